@@ -1,0 +1,382 @@
+#include "test/support/reference.h"
+
+#include <math.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { FAN_IN = 8 };
+
+/* ---- Formats. An element travels as its bits, in the low end of a uint64_t. ---- */
+
+enum kind { SIGNED, UNSIGNED, REAL };
+
+static const struct format {
+    enum kind kind;
+    int bytes;
+    int mantissa_bits;
+    int min_exponent; /* of a normal number */
+    uint64_t largest; /* the bits of the largest finite value */
+    bool has_infinity;
+} formats[] = {
+    [CHORALE_INT8] = {.kind = SIGNED, .bytes = 1},
+    [CHORALE_UINT8] = {.kind = UNSIGNED, .bytes = 1},
+    [CHORALE_INT32] = {.kind = SIGNED, .bytes = 4},
+    [CHORALE_UINT32] = {.kind = UNSIGNED, .bytes = 4},
+    [CHORALE_INT64] = {.kind = SIGNED, .bytes = 8},
+    [CHORALE_UINT64] = {.kind = UNSIGNED, .bytes = 8},
+    [CHORALE_FLOAT16] = {REAL, 2, 10, -14, 0x7bff, true},
+    [CHORALE_FLOAT32] = {REAL, 4, 23, -126, 0x7f7fffff, true},
+    [CHORALE_FLOAT64] = {REAL, 8, 52, -1022, 0x7fefffffffffffff, true},
+    [CHORALE_BFLOAT16] = {REAL, 2, 7, -126, 0x7f7f, true},
+    [CHORALE_FLOAT8_E4M3] = {REAL, 1, 3, -6, 0x7e, false},
+    [CHORALE_FLOAT8_E5M2] = {REAL, 1, 2, -14, 0x7b, true},
+};
+
+static uint64_t sign_bit(const struct format *format)
+{
+    return UINT64_C(1) << (8 * format->bytes - 1);
+}
+
+static uint64_t hidden_bit(const struct format *format)
+{
+    return UINT64_C(1) << format->mantissa_bits;
+}
+
+static uint64_t wrap(const struct format *format, uint64_t bits)
+{
+    return bits & (2 * sign_bit(format) - 1);
+}
+
+static uint64_t load(const struct format *format, const void *buffer, size_t index)
+{
+    switch (format->bytes) {
+    case 1:
+        return ((const uint8_t *)buffer)[index];
+    case 2:
+        return ((const uint16_t *)buffer)[index];
+    case 4:
+        return ((const uint32_t *)buffer)[index];
+    default:
+        return ((const uint64_t *)buffer)[index];
+    }
+}
+
+static void store(const struct format *format, uint64_t bits, size_t index, void *buffer)
+{
+    switch (format->bytes) {
+    case 1:
+        ((uint8_t *)buffer)[index] = (uint8_t)bits;
+        break;
+    case 2:
+        ((uint16_t *)buffer)[index] = (uint16_t)bits;
+        break;
+    case 4:
+        ((uint32_t *)buffer)[index] = (uint32_t)bits;
+        break;
+    default:
+        ((uint64_t *)buffer)[index] = bits;
+    }
+}
+
+static double decode(const struct format *format, uint64_t bits)
+{
+    double sign = bits & sign_bit(format) ? -1 : 1;
+    uint64_t magnitude = bits & ~sign_bit(format);
+    if (magnitude > format->largest)
+        return format->has_infinity && magnitude == format->largest + 1 ? sign * INFINITY : NAN;
+
+    int field = (int)(magnitude >> format->mantissa_bits);
+    uint64_t steps = (magnitude & (hidden_bit(format) - 1)) + (field ? hidden_bit(format) : 0);
+    int exponent = format->min_exponent + (field ? field - 1 : 0);
+    return sign * ldexp((double)steps, exponent - format->mantissa_bits);
+}
+
+static uint64_t encode(const struct format *format, double value)
+{
+    if (isnan(value))
+        return sign_bit(format) - 1;
+    uint64_t sign = signbit(value) ? sign_bit(format) : 0;
+    uint64_t overflow = format->bytes == 1 ? format->largest : format->largest + 1;
+    if (isinf(value))
+        return sign | overflow;
+
+    int exponent = format->min_exponent;
+    if (value != 0 && ilogb(value) > exponent)
+        exponent = ilogb(value);
+    double steps = rint(ldexp(fabs(value), format->mantissa_bits - exponent));
+    uint64_t magnitude = (exponent - format->min_exponent) * hidden_bit(format) + (uint64_t)steps;
+    return sign | (magnitude > format->largest ? overflow : magnitude);
+}
+
+size_t reference_type_bytes(chorale_type type)
+{
+    return formats[type].bytes;
+}
+
+double reference_decode(chorale_type type, uint64_t bits)
+{
+    return decode(&formats[type], bits);
+}
+
+uint64_t reference_encode(chorale_type type, double value)
+{
+    return encode(&formats[type], value);
+}
+
+size_t reference_differences(chorale_type type, const void *got, const void *want, size_t count,
+                             size_t *first)
+{
+    const struct format *format = &formats[type];
+    size_t differences = 0;
+    for (size_t i = 0; i < count; i++) {
+        uint64_t a = load(format, got, i), b = load(format, want, i);
+        if (a == b)
+            continue;
+        if (format->kind == REAL && isnan(decode(format, a)) && isnan(decode(format, b)))
+            continue;
+        if (differences++ == 0 && first)
+            *first = i;
+    }
+    return differences;
+}
+
+/* ---- Folding one element ---- */
+
+static double combine_reals(chorale_op op, double a, double b)
+{
+    if (op == CHORALE_SUM || op == CHORALE_AVG)
+        return a + b;
+    if (op == CHORALE_PROD)
+        return a * b;
+    if (isnan(a) || isnan(b))
+        return isnan(a) ? b : a;
+    bool a_is_lower = a == b ? signbit(a) != 0 : a < b;
+    return a_is_lower == (op == CHORALE_MIN) ? a : b;
+}
+
+/* An fp64 operation on fp32 operands, rounded to fp32, equals the fp32 operation: fp64 has over
+ * twice the precision, so rounding twice does no harm. */
+static double to_accumulator(const struct format *format, double value)
+{
+    return format->bytes == 8 ? value : (float)value;
+}
+
+static uint64_t fold_reals(const struct format *format, chorale_op op, uint32_t divisor,
+                           const uint64_t *items, int count)
+{
+    double result = decode(format, items[0]);
+    for (int k = 1; k < count; k++)
+        result = to_accumulator(format, combine_reals(op, result, decode(format, items[k])));
+    if (divisor)
+        result = to_accumulator(format, result / to_accumulator(format, divisor));
+    return encode(format, result);
+}
+
+static uint64_t fold_integers(const struct format *format, chorale_op op, uint32_t divisor,
+                              const uint64_t *items, int count)
+{
+    /* Flipping the sign bit puts signed values in unsigned order. */
+    uint64_t sign = format->kind == SIGNED ? sign_bit(format) : 0;
+    uint64_t result = items[0];
+    for (int k = 1; k < count; k++) {
+        if (op == CHORALE_SUM || op == CHORALE_AVG)
+            result = wrap(format, result + items[k]);
+        else if (op == CHORALE_PROD)
+            result = wrap(format, result * items[k]);
+        else if (((items[k] ^ sign) < (result ^ sign)) == (op == CHORALE_MIN))
+            result = items[k];
+    }
+    if (!divisor)
+        return result;
+    return result & sign ? wrap(format, -(wrap(format, -result) / divisor)) : result / divisor;
+}
+
+static uint64_t fold(const struct format *format, chorale_op op, uint32_t divisor,
+                     const uint64_t *items, int count)
+{
+    return (format->kind == REAL ? fold_reals : fold_integers)(format, op, divisor, items, count);
+}
+
+static void *allocate(size_t count, size_t bytes)
+{
+    void *memory = calloc(count, bytes);
+    if (!memory)
+        abort();
+    return memory;
+}
+
+void reference_fold(chorale_type type, chorale_op op, uint32_t divisor, const void *const *inputs,
+                    int input_count, size_t count, void *out)
+{
+    const struct format *format = &formats[type];
+    uint64_t *items = allocate(input_count, sizeof *items);
+    for (size_t i = 0; i < count; i++) {
+        for (int k = 0; k < input_count; k++)
+            items[k] = load(format, inputs[k], i);
+        store(format, fold(format, op, divisor, items, input_count), i, out);
+    }
+    free(items);
+}
+
+/* ---- The hierarchy ---- */
+
+struct nodes {
+    int count;
+    int *ranks; /* node by node */
+    int *start; /* node n has ranks[start[n]] up to, but not including, ranks[start[n + 1]] */
+};
+
+static struct nodes nodes_find(const int *node_of, int ranks)
+{
+    struct nodes nodes = {0, allocate(ranks, sizeof(int)), allocate(ranks + 1, sizeof(int))};
+    bool *placed = allocate(ranks, sizeof *placed);
+    int next = 0;
+    for (int lowest = 0; lowest < ranks; lowest++) {
+        if (placed[lowest])
+            continue;
+        for (int rank = lowest; rank < ranks; rank++) {
+            if (!node_of || node_of[rank] == node_of[lowest]) {
+                placed[rank] = true;
+                nodes.ranks[next++] = rank;
+            }
+        }
+        nodes.start[++nodes.count] = next;
+    }
+    free(placed);
+    return nodes;
+}
+
+/* `items` holds one element of each rank, node by node. Each level overwrites it. */
+static uint64_t fold_levels(const struct format *format, chorale_op op, const struct nodes *nodes,
+                            int ranks, uint64_t *items)
+{
+    bool divides_first = format->kind == REAL && format->bytes < 4;
+    bool by_node = nodes->count == 1 || nodes->count < ranks;
+    int n = ranks;
+    for (bool first = true; first || n > 1; first = by_node = false) {
+        int groups = by_node ? nodes->count : (n + FAN_IN - 1) / FAN_IN;
+        bool divides = op == CHORALE_AVG && (divides_first ? first : groups == 1);
+        for (int g = 0; g < groups; g++) {
+            int begin = by_node ? nodes->start[g] : (int)((int64_t)g * n / groups);
+            int end = by_node ? nodes->start[g + 1] : (int)((int64_t)(g + 1) * n / groups);
+            items[g] = fold(format, op, divides ? ranks : 0, items + begin, end - begin);
+        }
+        n = groups;
+    }
+    return items[0];
+}
+
+void reference_reduce(chorale_type type, chorale_op op, const void *const *inputs,
+                      const int *node_of, int ranks, size_t count, void *out)
+{
+    const struct format *format = &formats[type];
+    struct nodes nodes = nodes_find(node_of, ranks);
+    uint64_t *items = allocate(ranks, sizeof *items);
+    for (size_t i = 0; i < count; i++) {
+        for (int k = 0; k < ranks; k++)
+            items[k] = load(format, inputs[nodes.ranks[k]], i);
+        store(format, fold_levels(format, op, &nodes, ranks, items), i, out);
+    }
+    free(items);
+    free(nodes.start);
+    free(nodes.ranks);
+}
+
+/* ---- Inputs ---- */
+
+static uint64_t scramble(uint64_t x)
+{
+    for (int round = 0; round < 3; round++) {
+        x = (x + 1) * UINT64_C(0x9e3779b97f4a7c15);
+        x ^= x >> 32;
+    }
+    return x;
+}
+
+/* What decides one element. Cases that need all ranks to play along go by `shared`, which is the
+ * same for every seed. */
+struct dice {
+    uint64_t shared, choice, bits;
+};
+
+static struct dice dice_roll(uint64_t seed, size_t index)
+{
+    uint64_t shared = scramble(index);
+    uint64_t choice = scramble(shared + scramble(seed));
+    return (struct dice){shared, choice, scramble(choice)};
+}
+
+/* A random sign and mantissa, with this exponent. */
+static uint64_t with_exponent(const struct format *format, uint64_t bits, int exponent)
+{
+    return (bits & (sign_bit(format) | (hidden_bit(format) - 1))) |
+           (exponent - format->min_exponent + 1) * hidden_bit(format);
+}
+
+static uint64_t ordinary_element(const struct format *format, chorale_op op, struct dice dice)
+{
+    /* Even factors would soon make an integer product zero. */
+    if (format->kind != REAL)
+        return dice.bits | (op == CHORALE_PROD);
+    if (op == CHORALE_PROD)
+        return with_exponent(format, dice.bits, -(int)(dice.choice % 2));
+    if (dice.shared % 4)
+        return with_exponent(format, dice.bits, (int)(dice.choice % 7) - 3);
+
+    /* Narrowing hides the order of an fp32 sum, unless large terms swallow small ones and then
+     * cancel. So here all ranks draw either the same large magnitude or a small one. */
+    int reach = -format->min_exponent < 14 ? -format->min_exponent : 14;
+    if (dice.choice % 2)
+        return with_exponent(format, dice.bits, 1 - reach);
+    return with_exponent(format, dice.bits & sign_bit(format), reach - 3);
+}
+
+static uint64_t edge_element(const struct format *format, chorale_op op, struct dice dice)
+{
+    uint64_t top = sign_bit(format), sign = dice.bits & top;
+    uint64_t pick = dice.choice >> 32;
+    if (format->kind != REAL) {
+        const uint64_t edges[] = {0, 1, UINT64_MAX, top, top - 1, top + 1};
+        return dice.shared % 2 ? edges[pick % (sizeof edges / sizeof *edges)]
+                               : ordinary_element(format, op, dice);
+    }
+    /* Past the largest value come infinity and a signalling NaN, if the format has them. */
+    uint64_t beyond = format->largest + 1, normal = hidden_bit(format);
+    const uint64_t edges[] = {
+        0, 1, normal - 1, normal, format->largest, beyond, beyond + format->has_infinity, top - 1,
+    };
+    uint64_t edge = sign | edges[pick % (sizeof edges / sizeof *edges)];
+
+    /* Among many ranks a NaN would drown all else, so some indices have only zeros or tiny values.
+     */
+    switch ((dice.shared >> 32) % 8) {
+    case 0:
+        return sign;
+    case 1:
+        return sign | dice.bits % (2 * normal);
+    case 2:
+        return wrap(format, dice.bits);
+    case 3:
+    case 4:
+        return edge;
+    default:
+        return (pick >> 16) % 8 ? ordinary_element(format, op, dice) : edge;
+    }
+}
+
+void reference_fill(chorale_type type, chorale_op op, uint64_t seed, size_t first, size_t count,
+                    void *out)
+{
+    const struct format *format = &formats[type];
+    for (size_t i = 0; i < count; i++)
+        store(format, ordinary_element(format, op, dice_roll(seed, first + i)), i, out);
+}
+
+void reference_fill_edges(chorale_type type, chorale_op op, uint64_t seed, size_t first,
+                          size_t count, void *out)
+{
+    const struct format *format = &formats[type];
+    for (size_t i = 0; i < count; i++)
+        store(format, edge_element(format, op, dice_roll(seed, first + i)), i, out);
+}

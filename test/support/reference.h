@@ -1,0 +1,53 @@
+/* The arithmetic contract, written for obviousness and sharing no code with the library. It expects
+ * the default floating-point environment, and needs -lm. */
+#ifndef TEST_SUPPORT_REFERENCE_H
+#define TEST_SUPPORT_REFERENCE_H
+
+#include <chorale.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Writes elements first .. first + count - 1 of the pseudo-random sequence that `seed` names. They
+ * are finite, and sized so that combining up to 64 sequences with `op` gives varied results that
+ * show the order of the operations. */
+void reference_fill(chorale_type type, chorale_op op, uint64_t seed, size_t first, size_t count,
+                    void *out);
+
+/* The same, mixed with NaNs, infinities, signed zeros, subnormals and extremes. */
+void reference_fill_edges(chorale_type type, chorale_op op, uint64_t seed, size_t first,
+                          size_t count, void *out);
+
+/* What allreduce must give. `node_of` labels each rank's node with any int; NULL means one node.
+ *
+ * Nodes are ordered by their lowest rank. The first level folds each node's ranks in order, unless
+ * there are several nodes and each has one rank. While n > 1 results remain, they are cut into
+ * g = ceil(n / 8) groups, and group i folds results [i * n / g, (i + 1) * n / g). Every level
+ * narrows to `type`. An average is divided in the first level for fp8, fp16 and bf16, and in the
+ * last for other types. */
+void reference_reduce(chorale_type type, chorale_op op, const void *const *inputs,
+                      const int *node_of, int ranks, size_t count, void *out);
+
+/* One level alone: folds the inputs in order, divides unless `divisor` is 0, and narrows. */
+void reference_fold(chorale_type type, chorale_op op, uint32_t divisor, const void *const *inputs,
+                    int input_count, size_t count, void *out);
+
+/* Counts the elements whose bits differ, except that any NaN equals any NaN. If there is one, and
+ * `first` is not NULL, *first is the lowest such index. */
+size_t reference_differences(chorale_type type, const void *got, const void *want, size_t count,
+                             size_t *first);
+
+size_t reference_type_bytes(chorale_type type);
+
+/* Between the bits of a floating-point type and their value. Encoding rounds as narrowing does. */
+double reference_decode(chorale_type type, uint64_t bits);
+uint64_t reference_encode(chorale_type type, double value);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
