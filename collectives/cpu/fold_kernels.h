@@ -1,0 +1,17 @@
+/* What each instruction set hands to fold.c. */
+#ifndef COLLECTIVES_CPU_FOLD_KERNELS_H
+#define COLLECTIVES_CPU_FOLD_KERNELS_H
+
+#include "collectives/cpu/fold.h"
+
+struct fold_kernels {
+    void (*run[CHORALE_FLOAT8_E5M2 + 1][CHORALE_AVG + 1])(const struct fold *fold);
+};
+
+extern const struct fold_kernels fold_portable_kernels;
+#ifdef __x86_64__
+extern const struct fold_kernels fold_avx2_kernels;
+extern const struct fold_kernels fold_avx512_kernels;
+#endif
+
+#endif

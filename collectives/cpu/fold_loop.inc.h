@@ -1,0 +1,106 @@
+/* The fold loop, and a table of its instances for every type and operator. See fold_vector.h. */
+#include "collectives/cpu/fold_combine.inc.h"
+#include "collectives/cpu/fold_convert.inc.h"
+#include "collectives/cpu/fold_kernels.h"
+
+#include <string.h>
+
+/* Enough independent chains to hide an addition's latency, and few enough for 16 registers. */
+enum { ACCUMULATORS = 4 };
+
+/* Arrays of vectors stay in registers only if every loop over them is unrolled. */
+#define UNROLLED _Pragma("GCC unroll 4")
+
+VECTOR_INLINE vec vec_load(const char *from, size_t bytes)
+{
+    if (bytes < VECTOR_BYTES)
+        return vec_load_partial(from, bytes);
+    vec value;
+    memcpy(&value, from, sizeof value);
+    return value;
+}
+
+VECTOR_INLINE void vec_store(vec value, size_t bytes, char *to)
+{
+    if (bytes < VECTOR_BYTES)
+        vec_store_partial(value, bytes, to);
+    else
+        memcpy(to, &value, sizeof value);
+}
+
+VECTOR_INLINE void load_widened(chorale_type type, const char *from, size_t vectors,
+                                size_t vector_bytes, vec *wide)
+{
+    UNROLLED
+    for (size_t v = 0; v < vectors; v++)
+        vec_widen(type, vec_load(from + v * VECTOR_BYTES, vector_bytes),
+                  wide + v * widening_of(type));
+}
+
+/* Folds `vectors` vectors at `offset`, of which only `vector_bytes` each need exist. Every load
+ * comes before the first store, which is what lets a sink be a source. */
+VECTOR_INLINE void fold_vectors(chorale_type type, chorale_op op, const struct fold *fold,
+                                size_t offset, size_t vectors, size_t vector_bytes)
+{
+    const size_t used = vectors * widening_of(type);
+    vec total[ACCUMULATORS], next[ACCUMULATORS], result[ACCUMULATORS];
+
+    load_widened(type, fold->sources[0] + offset, vectors, vector_bytes, total);
+    for (uint32_t k = 1; k < fold->source_count; k++) {
+        load_widened(type, fold->sources[k] + offset, vectors, vector_bytes, next);
+        UNROLLED
+        for (size_t i = 0; i < used; i++)
+            total[i] = vec_combine(type, op, total[i], next[i]);
+    }
+    if (fold->divisor) {
+        UNROLLED
+        for (size_t i = 0; i < used; i++)
+            total[i] = vec_divide(type, total[i], fold->divisor);
+    }
+    UNROLLED
+    for (size_t v = 0; v < vectors; v++)
+        result[v] = vec_narrow(type, total + v * widening_of(type));
+    for (uint32_t k = 0; k < fold->sink_count; k++) {
+        char *to = fold->sinks[k] + offset;
+        UNROLLED
+        for (size_t v = 0; v < vectors; v++)
+            vec_store(result[v], vector_bytes, to + v * VECTOR_BYTES);
+    }
+}
+
+VECTOR_INLINE void fold_loop(chorale_type type, chorale_op op, const struct fold *shared)
+{
+    /* A copy, which the compiler knows that no store to a sink can change. */
+    const struct fold fold = *shared;
+    const size_t vectors = ACCUMULATORS / widening_of(type);
+    size_t offset = 0;
+    for (; fold.bytes - offset >= vectors * VECTOR_BYTES; offset += vectors * VECTOR_BYTES)
+        fold_vectors(type, op, &fold, offset, vectors, VECTOR_BYTES);
+    for (; offset < fold.bytes; offset += VECTOR_BYTES)
+        fold_vectors(type, op, &fold, offset, 1, fold.bytes - offset);
+}
+
+/* clang-format off */
+#define EACH_TYPE(X) \
+    X(INT8) X(UINT8) X(INT32) X(UINT32) X(INT64) X(UINT64) \
+    X(FLOAT16) X(FLOAT32) X(FLOAT64) X(BFLOAT16) X(FLOAT8_E4M3) X(FLOAT8_E5M2)
+/* clang-format on */
+
+#define KERNEL(type, op) \
+    VECTOR_TARGET static void fold_##type##_##op(const struct fold *fold) \
+    { \
+        fold_loop(CHORALE_##type, CHORALE_##op, fold); \
+    }
+
+#define KERNELS(type) KERNEL(type, SUM) KERNEL(type, PROD) KERNEL(type, MAX) KERNEL(type, MIN)
+
+#define KERNEL_ROW(type) \
+    [CHORALE_##type] = { \
+        [CHORALE_SUM] = fold_##type##_SUM, [CHORALE_PROD] = fold_##type##_PROD, \
+        [CHORALE_MAX] = fold_##type##_MAX, [CHORALE_MIN] = fold_##type##_MIN, \
+        [CHORALE_AVG] = fold_##type##_SUM, \
+    },
+
+EACH_TYPE(KERNELS)
+
+const struct fold_kernels FOLD_KERNELS = {{EACH_TYPE(KERNEL_ROW)}};
