@@ -4,28 +4,25 @@
 #ifdef __x86_64__
 
 #include <immintrin.h>
-#include <string.h>
 
 #define VECTOR_BYTES 32
 #define VECTOR_TARGET __attribute__((target("avx2,f16c")))
 #define FOLD_KERNELS fold_avx2_kernels
 #include "collectives/cpu/fold_vector.h"
 
-/* Copying through the stack would stall store forwarding, once for every source. */
 VECTOR_INLINE vec vec_load_partial(const char *from, size_t bytes)
 {
-    const vec_i32 lane = {0, 1, 2, 3, 4, 5, 6, 7};
-    int32_t words = (int32_t)(bytes / 4);
-    uint32_t rest = 0;
-    for (size_t i = bytes; i % 4; i--)
-        rest = rest << 8 | (uint8_t)from[i - 1];
-    vec whole = (vec)_mm256_maskload_ps((const void *)from, (__m256i)(lane < words));
-    return whole | ((vec)(lane == words) & rest);
+    if (bytes < 16)
+        return vec_load_ends(from, bytes);
+    return (vec)_mm256_loadu2_m128i((const void *)(from + bytes - 16), (const void *)from);
 }
 
 VECTOR_INLINE void vec_store_partial(vec value, size_t bytes, char *to)
 {
-    memcpy(to, &value, bytes);
+    if (bytes < 16)
+        vec_store_ends(value, bytes, to);
+    else
+        _mm256_storeu2_m128i((void *)(to + bytes - 16), (void *)to, (__m256i)value);
 }
 
 VECTOR_INLINE void vec_f16_widen(vec_u16 halves, vec wide[2])

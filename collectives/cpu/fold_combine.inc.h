@@ -29,57 +29,41 @@ VECTOR_INLINE vec vec_sum_or_product(chorale_type type, chorale_op op, vec a, ve
     }
 }
 
+/* Floating-point elements come as keys; see vec_to_keys(). */
 VECTOR_INLINE vec vec_less(chorale_type type, vec a, vec b)
 {
     switch (type) {
-    case CHORALE_INT8:
-        return (vec)((vec_i8)a < (vec_i8)b);
     case CHORALE_UINT8:
         return (vec)((vec_u8)a < (vec_u8)b);
-    case CHORALE_INT32:
-        return (vec)((vec_i32)a < (vec_i32)b);
     case CHORALE_UINT32:
         return (vec)(a < b);
-    case CHORALE_INT64:
-        return (vec)((vec_i64)a < (vec_i64)b);
     case CHORALE_UINT64:
         return (vec)((vec_u64)a < (vec_u64)b);
+    case CHORALE_FLOAT16:
+    case CHORALE_BFLOAT16:
+        return (vec)((vec_i16)a < (vec_i16)b);
+    case CHORALE_INT32:
+    case CHORALE_FLOAT32:
+        return (vec)((vec_i32)a < (vec_i32)b);
+    case CHORALE_INT64:
     case CHORALE_FLOAT64:
-        return (vec)((vec_f64)a < (vec_f64)b);
+        return (vec)((vec_i64)a < (vec_i64)b);
     default:
-        return (vec)((vec_f32)a < (vec_f32)b);
+        return (vec)((vec_i8)a < (vec_i8)b);
     }
-}
-
-VECTOR_INLINE vec vec_reals_equal(chorale_type type, vec a, vec b)
-{
-    if (type == CHORALE_FLOAT64)
-        return (vec)((vec_f64)a == (vec_f64)b);
-    return (vec)((vec_f32)a == (vec_f32)b);
-}
-
-VECTOR_INLINE vec vec_min_or_max(chorale_type type, chorale_op op, vec a, vec b)
-{
-    vec b_wins = op == CHORALE_MIN ? vec_less(type, b, a) : vec_less(type, a, b);
-    vec best = vec_select(b_wins, b, a);
-    if (is_integer(type))
-        return best;
-    /* Equal numbers have equal bits, but for the sign of a zero. */
-    best = vec_select(vec_reals_equal(type, a, b), op == CHORALE_MIN ? a | b : a & b, best);
-    vec a_is_number = vec_reals_equal(type, a, a);
-    return vec_select(a_is_number, best, b);
 }
 
 VECTOR_INLINE vec vec_combine(chorale_type type, chorale_op op, vec a, vec b)
 {
-    if (op == CHORALE_MIN || op == CHORALE_MAX)
-        return vec_min_or_max(type, op, a, b);
+    if (op == CHORALE_MIN)
+        return vec_select(vec_less(type, b, a), b, a);
+    if (op == CHORALE_MAX)
+        return vec_select(vec_less(type, a, b), b, a);
     return vec_sum_or_product(type, op, a, b);
 }
 
 /* There is no vector division of integers. A floating-point quotient truncates to the same result
- * as long as the dividend is exact with bits to spare: so fp32 serves 8 bits, and fp64 serves 32.
- */
+ * if the dividend is exact with bits to spare: so fp32 serves 8 bits, and fp64 serves 32. */
 VECTOR_INLINE vec vec_divide_bytes(bool is_signed, vec value, uint32_t divisor)
 {
     vec result = {0};

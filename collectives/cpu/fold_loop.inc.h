@@ -9,7 +9,11 @@
 enum { ACCUMULATORS = 4 };
 
 /* Arrays of vectors stay in registers only if every loop over them is unrolled. */
+#ifdef __clang__
+#define UNROLLED _Pragma("clang loop unroll(full)")
+#else
 #define UNROLLED _Pragma("GCC unroll 4")
+#endif
 
 VECTOR_INLINE vec vec_load(const char *from, size_t bytes)
 {
@@ -28,13 +32,53 @@ VECTOR_INLINE void vec_store(vec value, size_t bytes, char *to)
         memcpy(to, &value, sizeof value);
 }
 
-VECTOR_INLINE void load_widened(chorale_type type, const char *from, size_t vectors,
-                                size_t vector_bytes, vec *wide)
+VECTOR_INLINE bool uses_keys(chorale_type type, chorale_op op)
+{
+    return !is_integer(type) && (op == CHORALE_MIN || op == CHORALE_MAX);
+}
+
+VECTOR_INLINE size_t accumulators_per_vector(chorale_type type, chorale_op op)
+{
+    return uses_keys(type, op) ? 1 : widening_of(type);
+}
+
+VECTOR_INLINE void load_accumulators(chorale_type type, chorale_op op, const char *from,
+                                     size_t vectors, size_t vector_bytes, vec *accumulators)
 {
     UNROLLED
-    for (size_t v = 0; v < vectors; v++)
-        vec_widen(type, vec_load(from + v * VECTOR_BYTES, vector_bytes),
-                  wide + v * widening_of(type));
+    for (size_t v = 0; v < vectors; v++) {
+        vec elements = vec_load(from + v * VECTOR_BYTES, vector_bytes);
+        if (uses_keys(type, op))
+            accumulators[v] = vec_to_keys(type, op, elements);
+        else
+            vec_widen(type, op, elements, accumulators + v * widening_of(type));
+    }
+}
+
+/* Out of line, because no collective divides a minimum or a maximum. */
+__attribute__((noinline)) VECTOR_TARGET static vec divide_elements(chorale_type type, vec elements,
+                                                                   uint32_t divisor)
+{
+    vec wide[ACCUMULATORS] = {{0}};
+    vec_widen(type, CHORALE_SUM, elements, wide);
+    for (size_t i = 0; i < widening_of(type); i++)
+        wide[i] = vec_divide(type, wide[i], divisor);
+    return vec_narrow(type, CHORALE_SUM, wide);
+}
+
+/* Turns the accumulators of one vector back into elements. */
+VECTOR_INLINE vec finish(chorale_type type, chorale_op op, uint32_t divisor, vec *accumulators)
+{
+    if (uses_keys(type, op)) {
+        vec elements = vec_from_keys(type, op, accumulators[0]);
+        return divisor ? divide_elements(type, elements, divisor) : vec_saturate(type, elements);
+    }
+    if (divisor) {
+        UNROLLED
+        for (size_t i = 0; i < widening_of(type); i++)
+            accumulators[i] = vec_divide(type, accumulators[i], divisor);
+    }
+    return vec_narrow(type, op, accumulators);
 }
 
 /* Folds `vectors` vectors at `offset`, of which only `vector_bytes` each need exist. Every load
@@ -42,24 +86,19 @@ VECTOR_INLINE void load_widened(chorale_type type, const char *from, size_t vect
 VECTOR_INLINE void fold_vectors(chorale_type type, chorale_op op, const struct fold *fold,
                                 size_t offset, size_t vectors, size_t vector_bytes)
 {
-    const size_t used = vectors * widening_of(type);
+    const size_t per_vector = accumulators_per_vector(type, op);
     vec total[ACCUMULATORS], next[ACCUMULATORS], result[ACCUMULATORS];
 
-    load_widened(type, fold->sources[0] + offset, vectors, vector_bytes, total);
+    load_accumulators(type, op, fold->sources[0] + offset, vectors, vector_bytes, total);
     for (uint32_t k = 1; k < fold->source_count; k++) {
-        load_widened(type, fold->sources[k] + offset, vectors, vector_bytes, next);
+        load_accumulators(type, op, fold->sources[k] + offset, vectors, vector_bytes, next);
         UNROLLED
-        for (size_t i = 0; i < used; i++)
+        for (size_t i = 0; i < vectors * per_vector; i++)
             total[i] = vec_combine(type, op, total[i], next[i]);
-    }
-    if (fold->divisor) {
-        UNROLLED
-        for (size_t i = 0; i < used; i++)
-            total[i] = vec_divide(type, total[i], fold->divisor);
     }
     UNROLLED
     for (size_t v = 0; v < vectors; v++)
-        result[v] = vec_narrow(type, total + v * widening_of(type));
+        result[v] = finish(type, op, fold->divisor, total + v * per_vector);
     for (uint32_t k = 0; k < fold->sink_count; k++) {
         char *to = fold->sinks[k] + offset;
         UNROLLED
@@ -72,7 +111,7 @@ VECTOR_INLINE void fold_loop(chorale_type type, chorale_op op, const struct fold
 {
     /* A copy, which the compiler knows that no store to a sink can change. */
     const struct fold fold = *shared;
-    const size_t vectors = ACCUMULATORS / widening_of(type);
+    const size_t vectors = ACCUMULATORS / accumulators_per_vector(type, op);
     size_t offset = 0;
     for (; fold.bytes - offset >= vectors * VECTOR_BYTES; offset += vectors * VECTOR_BYTES)
         fold_vectors(type, op, &fold, offset, vectors, VECTOR_BYTES);
