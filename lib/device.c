@@ -1,0 +1,74 @@
+#include "lib/device.h"
+
+#include <sys/mman.h>
+
+#include "lib/status.h"
+
+#ifdef CHORALE_WITH_CUDA
+#include "lib/gpu.h"
+#endif
+
+/* Straight from the kernel, so that pages that are never used cost nothing. */
+static chorale_status host_allocate(const struct device *device, enum memory_kind kind,
+                                    size_t bytes, void **out)
+{
+    (void)device, (void)kind;
+    void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (memory == MAP_FAILED)
+        return fail_errno("allocating %zu bytes", bytes);
+    *out = memory;
+    return CHORALE_OK;
+}
+
+static void host_release(const struct device *device, enum memory_kind kind, size_t bytes,
+                         void *memory)
+{
+    (void)device, (void)kind;
+    if (memory)
+        munmap(memory, bytes);
+}
+
+static const struct device_ops host_ops = {.allocate = host_allocate, .release = host_release};
+
+chorale_status device_count_gpus(int *count)
+{
+    *count = 0;
+#ifdef CHORALE_WITH_CUDA
+    return gpu_count(count);
+#else
+    return fail(CHORALE_ERR_UNAVAILABLE, "this library was built without CUDA");
+#endif
+}
+
+chorale_status device_open(int wanted, int node_rank, struct device *device)
+{
+    *device = (struct device){.ops = &host_ops, .ordinal = CHORALE_DEVICE_HOST, .name = "host"};
+    if (wanted == CHORALE_DEVICE_HOST)
+        return CHORALE_OK;
+    int count;
+    chorale_status status = device_count_gpus(&count);
+    if (status == CHORALE_ERR_UNAVAILABLE && wanted == CHORALE_DEVICE_AUTO)
+        return CHORALE_OK;
+    if (status == CHORALE_ERR_UNAVAILABLE)
+        return fail(status, "config.device is %d, but %s", wanted, chorale_last_error());
+    if (status != CHORALE_OK)
+        return status;
+    if (wanted >= count)
+        return fail(CHORALE_ERR_UNAVAILABLE, "config.device is %d, but the last visible GPU is %d",
+                    wanted, count - 1);
+#ifdef CHORALE_WITH_CUDA
+    if (wanted == CHORALE_DEVICE_AUTO)
+        wanted = gpu_current_or(node_rank % count);
+    status = gpu_open(wanted, device);
+#else
+    (void)node_rank;
+#endif
+    return status;
+}
+
+void device_close(struct device *device)
+{
+    if (device->ops && device->ops->close)
+        device->ops->close(device);
+    device->ops = NULL;
+}

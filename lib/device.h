@@ -1,0 +1,47 @@
+/* The device that a rank runs on, and memory for its executor. */
+#ifndef LIB_DEVICE_H
+#define LIB_DEVICE_H
+
+#include <chorale.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+struct device {
+    const struct device_ops *ops;
+    int ordinal; /* or CHORALE_DEVICE_HOST */
+
+    /* Of a GPU. */
+    int handle;
+    struct CUctx_st *context;
+    struct CUstream_st *stream; /* for the library's own copies */
+    unsigned char uuid[16];
+    uint32_t multiprocessors;
+    char name[96];
+};
+
+enum memory_kind {
+    MEMORY_LOCAL, /* the device's own */
+    MEMORY_HOST   /* reached by the device and by host threads, at one address */
+};
+
+/* These may be called from any thread, and while a stream is being captured. */
+struct device_ops {
+    /* The memory is zeroed and aligned to 128 bytes. */
+    chorale_status (*allocate)(const struct device *, enum memory_kind, size_t bytes, void **out);
+    void (*release)(const struct device *, enum memory_kind, size_t bytes, void *memory);
+    void (*close)(struct device *);
+};
+
+static inline bool device_is_gpu(const struct device *device)
+{
+    return device->ordinal >= 0;
+}
+
+/* CHORALE_ERR_UNAVAILABLE, with the reason, if there is no GPU. */
+chorale_status device_count_gpus(int *count);
+
+/* `wanted` is as in chorale_config. */
+chorale_status device_open(int wanted, int node_rank, struct device *device);
+void device_close(struct device *device);
+
+#endif

@@ -1,0 +1,83 @@
+/* The CUDA driver, opened at run time. Every CUDA call goes through this one table. */
+#ifndef LIB_DRIVER_H
+#define LIB_DRIVER_H
+
+#include <cuda.h>
+
+#include "lib/status.h"
+
+/* cuda.h renames many of these to a versioned symbol, in the table and at its users alike. */
+#define DRIVER_FUNCTIONS(X) \
+    X(cuInit) \
+    X(cuGetErrorString) \
+    X(cuDeviceGet) \
+    X(cuDeviceGetCount) \
+    X(cuDeviceGetName) \
+    X(cuDeviceGetUuid) \
+    X(cuDeviceGetAttribute) \
+    X(cuDevicePrimaryCtxRetain) \
+    X(cuDevicePrimaryCtxRelease) \
+    X(cuCtxGetCurrent) \
+    X(cuCtxGetDevice) \
+    X(cuCtxGetId) \
+    X(cuCtxPushCurrent) \
+    X(cuCtxPopCurrent) \
+    X(cuCtxSynchronize) \
+    X(cuThreadExchangeStreamCaptureMode) \
+    X(cuMemAlloc) \
+    X(cuMemFree) \
+    X(cuMemHostAlloc) \
+    X(cuMemFreeHost) \
+    X(cuMemHostRegister) \
+    X(cuMemHostUnregister) \
+    X(cuMemHostGetDevicePointer) \
+    X(cuMemsetD8Async) \
+    X(cuMemcpyHtoDAsync) \
+    X(cuMemGetAllocationGranularity) \
+    X(cuMemCreate) \
+    X(cuMemRelease) \
+    X(cuMemExportToShareableHandle) \
+    X(cuMemImportFromShareableHandle) \
+    X(cuMemAddressReserve) \
+    X(cuMemAddressFree) \
+    X(cuMemMap) \
+    X(cuMemUnmap) \
+    X(cuMemSetAccess) \
+    X(cuModuleLoadData) \
+    X(cuModuleGetFunction) \
+    X(cuLaunchKernel) \
+    X(cuStreamCreate) \
+    X(cuStreamDestroy) \
+    X(cuStreamSynchronize) \
+    X(cuStreamIsCapturing) \
+    X(cuStreamWaitEvent) \
+    X(cuEventCreate) \
+    X(cuEventDestroy) \
+    X(cuEventRecord) \
+    X(cuEventQuery)
+
+struct driver {
+#define DRIVER_FIELD(name) __typeof__(name) *(name);
+    DRIVER_FUNCTIONS(DRIVER_FIELD)
+#undef DRIVER_FIELD
+};
+
+extern struct driver driver;
+
+/* CHORALE_ERR_UNAVAILABLE if there is no driver or no GPU; CHORALE_ERR_CUDA if it is broken. */
+chorale_status driver_open(void);
+
+/* Turns a result into a status. `action` reads as in "launching a kernel". */
+chorale_status driver_fail(CUresult result, const char *action);
+
+static inline chorale_status driver_check(CUresult result, const char *action)
+{
+    return result == CUDA_SUCCESS ? CHORALE_OK : driver_fail(result, action);
+}
+
+static inline void *driver_pointer(CUdeviceptr address)
+{
+    return (void *)address; // NOLINT(performance-no-int-to-ptr)
+}
+
+#endif

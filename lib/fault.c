@@ -1,0 +1,52 @@
+#include "lib/fault.h"
+
+#include <sched.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <sys/eventfd.h>
+
+#include "lib/host.h"
+#include "lib/log.h"
+
+chorale_status fault_open(struct fault *fault, const char *label)
+{
+    *fault = (struct fault){.claimed = ATOMIC_FLAG_INIT};
+    snprintf(fault->label, sizeof fault->label, "%s", label);
+    fault->event_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    return fault->event_fd < 0 ? fail_errno("creating an event descriptor") : CHORALE_OK;
+}
+
+void fault_close(struct fault *fault)
+{
+    fd_close(&fault->event_fd);
+}
+
+void fault_raise(struct fault *fault, chorale_status status, const char *format, ...)
+{
+    if (atomic_flag_test_and_set(&fault->claimed)) {
+        /* Callers go on to report the record, so let the winner finish it. */
+        while (fault_status(fault) == CHORALE_OK)
+            sched_yield();
+        return;
+    }
+    va_list args;
+    va_start(args, format);
+    vsnprintf(fault->message, sizeof fault->message, format, args);
+    va_end(args);
+    atomic_store_explicit(&fault->status, status, memory_order_release);
+    eventfd_write(fault->event_fd, 1);
+    log_line(status == CHORALE_ERR_ABORTED ? LOG_INFO : LOG_ERROR, "%s: %s", fault->label,
+             fault->message);
+}
+
+chorale_status fault_report(const struct fault *fault)
+{
+    chorale_status status = fault_status(fault);
+    return status == CHORALE_OK ? status : fail(status, "%s", fault->message);
+}
+
+chorale_status fault_status_for_peers(chorale_status status)
+{
+    bool shared = status == CHORALE_ERR_MISMATCH || status == CHORALE_ERR_TIMEOUT;
+    return shared ? status : CHORALE_ERR_PEER;
+}

@@ -1,0 +1,39 @@
+/* The fault record: a communicator's first failure. Any thread may raise or read it. */
+#ifndef LIB_FAULT_H
+#define LIB_FAULT_H
+
+#include <stdatomic.h>
+#include <stdbool.h>
+
+#include "lib/status.h"
+
+#define FAULT_LABEL_BYTES 96
+
+struct fault {
+    _Atomic chorale_status status; /* set after the message */
+    atomic_flag claimed;
+    atomic_bool aborted;           /* by this rank, whatever came first */
+    int event_fd;                  /* readable once there is a failure */
+    char label[FAULT_LABEL_BYTES]; /* whose log lines these are */
+    char message[MESSAGE_BYTES];   /* reads the same on any rank */
+};
+
+chorale_status fault_open(struct fault *fault, const char *label);
+void fault_close(struct fault *fault);
+
+/* Records and logs the failure unless there already is one. */
+void fault_raise(struct fault *fault, chorale_status status, const char *format, ...)
+    PRINTF_LIKE(3);
+
+static inline chorale_status fault_status(const struct fault *fault)
+{
+    return atomic_load_explicit(&fault->status, memory_order_acquire);
+}
+
+/* As fault_status(), and puts any failure in chorale_last_error(). */
+chorale_status fault_report(const struct fault *fault);
+
+/* What other ranks should return when this one has failed with `status`. */
+chorale_status fault_status_for_peers(chorale_status status);
+
+#endif

@@ -1,0 +1,149 @@
+#include "lib/gpu.h"
+
+#include <string.h>
+
+chorale_status gpu_count(int *count)
+{
+    chorale_status status = driver_open();
+    if (status == CHORALE_OK)
+        status = driver_check(driver.cuDeviceGetCount(count), "counting GPUs");
+    if (status == CHORALE_OK && *count == 0)
+        return fail(CHORALE_ERR_UNAVAILABLE, "the CUDA driver sees no GPU");
+    return status;
+}
+
+int gpu_current_or(int fallback)
+{
+    CUdevice current;
+    return driver.cuCtxGetDevice(&current) == CUDA_SUCCESS ? current : fallback;
+}
+
+struct gpu_visit gpu_enter(const struct device *device)
+{
+    struct gpu_visit visit = {.mode = CU_STREAM_CAPTURE_MODE_RELAXED};
+    CUcontext current = NULL;
+    driver.cuCtxGetCurrent(&current);
+    if (current != device->context)
+        visit.pushed = driver.cuCtxPushCurrent(device->context) == CUDA_SUCCESS;
+    driver.cuThreadExchangeStreamCaptureMode(&visit.mode);
+    return visit;
+}
+
+void gpu_leave(struct gpu_visit visit)
+{
+    CUcontext popped;
+    driver.cuThreadExchangeStreamCaptureMode(&visit.mode);
+    if (visit.pushed)
+        driver.cuCtxPopCurrent(&popped);
+}
+
+chorale_status gpu_zero(const struct device *device, void *memory, size_t bytes)
+{
+    struct gpu_visit visit = gpu_enter(device);
+    CUresult result = driver.cuMemsetD8Async((CUdeviceptr)memory, 0, bytes, device->stream);
+    if (result == CUDA_SUCCESS)
+        result = driver.cuStreamSynchronize(device->stream);
+    gpu_leave(visit);
+    return driver_check(result, "zeroing GPU memory");
+}
+
+chorale_status gpu_upload(const struct device *device, const void *from, size_t bytes, void *to)
+{
+    struct gpu_visit visit = gpu_enter(device);
+    CUresult result = driver.cuMemcpyHtoDAsync((CUdeviceptr)to, from, bytes, device->stream);
+    if (result == CUDA_SUCCESS)
+        result = driver.cuStreamSynchronize(device->stream);
+    gpu_leave(visit);
+    return driver_check(result, "copying to the GPU");
+}
+
+static chorale_status allocate_local(const struct device *device, size_t bytes, void **out)
+{
+    CUdeviceptr address;
+    CUresult result = driver.cuMemAlloc(&address, bytes);
+    if (result != CUDA_SUCCESS)
+        return driver_fail(result, "allocating GPU memory");
+    chorale_status status = gpu_zero(device, driver_pointer(address), bytes);
+    if (status == CHORALE_OK)
+        *out = driver_pointer(address);
+    else
+        driver.cuMemFree(address);
+    return status;
+}
+
+static chorale_status allocate_pinned(size_t bytes, void **out)
+{
+    void *memory;
+    CUresult result = driver.cuMemHostAlloc(&memory, bytes, CU_MEMHOSTALLOC_DEVICEMAP);
+    if (result != CUDA_SUCCESS)
+        return driver_fail(result, "allocating pinned host memory");
+    *out = memset(memory, 0, bytes);
+    return CHORALE_OK;
+}
+
+static chorale_status allocate(const struct device *device, enum memory_kind kind, size_t bytes,
+                               void **out)
+{
+    struct gpu_visit visit = gpu_enter(device);
+    chorale_status status =
+        kind == MEMORY_LOCAL ? allocate_local(device, bytes, out) : allocate_pinned(bytes, out);
+    gpu_leave(visit);
+    return status;
+}
+
+static void release(const struct device *device, enum memory_kind kind, size_t bytes, void *memory)
+{
+    (void)bytes;
+    if (!memory)
+        return;
+    struct gpu_visit visit = gpu_enter(device);
+    if (kind == MEMORY_LOCAL)
+        driver.cuMemFree((CUdeviceptr)memory);
+    else
+        driver.cuMemFreeHost(memory);
+    gpu_leave(visit);
+}
+
+static void close_gpu(struct device *device)
+{
+    if (device->stream) {
+        struct gpu_visit visit = gpu_enter(device);
+        driver.cuStreamDestroy(device->stream);
+        gpu_leave(visit);
+    }
+    if (device->context)
+        driver.cuDevicePrimaryCtxRelease(device->handle);
+}
+
+static const struct device_ops gpu_ops = {allocate, release, close_gpu};
+
+static CUresult identify(struct device *device)
+{
+    CUuuid uuid = {0};
+    int multiprocessors = 0;
+    CUresult result = driver.cuDeviceGet(&device->handle, device->ordinal);
+    if (result == CUDA_SUCCESS)
+        result = driver.cuDeviceGetName(device->name, sizeof device->name, device->handle);
+    if (result == CUDA_SUCCESS)
+        result = driver.cuDeviceGetUuid(&uuid, device->handle);
+    if (result == CUDA_SUCCESS)
+        result = driver.cuDeviceGetAttribute(
+            &multiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device->handle);
+    memcpy(device->uuid, uuid.bytes, sizeof device->uuid);
+    device->multiprocessors = (uint32_t)multiprocessors;
+    return result;
+}
+
+chorale_status gpu_open(int ordinal, struct device *device)
+{
+    *device = (struct device){.ops = &gpu_ops, .ordinal = ordinal};
+    CUresult result = identify(device);
+    if (result == CUDA_SUCCESS)
+        result = driver.cuDevicePrimaryCtxRetain(&device->context, device->handle);
+    if (result != CUDA_SUCCESS)
+        return driver_fail(result, "opening the GPU");
+    struct gpu_visit visit = gpu_enter(device);
+    result = driver.cuStreamCreate(&device->stream, CU_STREAM_NON_BLOCKING);
+    gpu_leave(visit);
+    return driver_check(result, "creating a stream");
+}

@@ -1,0 +1,59 @@
+#include "lib/host.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "lib/status.h"
+
+void host_name(char name[HOST_NAME_BYTES])
+{
+    memset(name, 0, HOST_NAME_BYTES);
+    gethostname(name, HOST_NAME_BYTES - 1);
+}
+
+uint64_t host_identity(void)
+{
+    char boot[HOST_NAME_BYTES] = {0};
+    int fd = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
+    if (fd < 0 || read(fd, boot, sizeof boot) <= 0)
+        host_name(boot);
+    fd_close(&fd);
+    struct stat network;
+    uint64_t inode = stat("/proc/self/ns/net", &network) == 0 ? network.st_ino : 0;
+    return hash_bytes(hash_bytes(HASH_START, boot, sizeof boot), &inode, sizeof inode);
+}
+
+chorale_status host_random(void *out, size_t bytes)
+{
+    if (TEMP_FAILURE_RETRY(getrandom(out, bytes, 0)) != (ssize_t)bytes)
+        return fail_errno("reading random bytes");
+    return CHORALE_OK;
+}
+
+chorale_status host_start_thread(const char *name, void *(*run)(void *), void *argument,
+                                 pthread_t *thread)
+{
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    int error = pthread_create(thread, NULL, run, argument);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (error) {
+        errno = error;
+        return fail_errno("starting the thread %s", name);
+    }
+    pthread_setname_np(*thread, name);
+    return CHORALE_OK;
+}
+
+void fd_close(int *fd)
+{
+    if (*fd >= 0)
+        close(*fd);
+    *fd = -1;
+}

@@ -1,0 +1,97 @@
+#include "lib/parse.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
+
+#include "lib/base.h"
+
+#define BLANKS " \t\r\n"
+
+struct unit {
+    const char *names;
+    uint64_t scale;
+};
+
+bool parse_is_word(const char *text, const char *word)
+{
+    text += strspn(text, BLANKS);
+    size_t length = strlen(word);
+    return strncasecmp(text, word, length) == 0 && !text[length + strspn(text + length, BLANKS)];
+}
+
+bool parse_next_item(const char **list, char *item, size_t capacity)
+{
+    const char *start = *list + strspn(*list, "," BLANKS);
+    size_t length = strcspn(start, "," BLANKS);
+    snprintf(item, capacity, "%.*s", (int)length, start);
+    *list = start + length;
+    return length > 0;
+}
+
+/* The first unit is that of a bare number. Returns 0 for an unknown one. */
+static uint64_t scale_of(const char *text, const struct unit *units, size_t unit_count)
+{
+    if (parse_is_word(text, ""))
+        return units[0].scale;
+    for (size_t i = 0; i < unit_count; i++) {
+        char name[16];
+        for (const char *list = units[i].names; parse_next_item(&list, name, sizeof name);)
+            if (parse_is_word(text, name))
+                return units[i].scale;
+    }
+    return 0;
+}
+
+/* Not strtod: it follows the locale, rounds, and takes signs, hexadecimal and "nan". */
+static bool parse_scaled(const char *text, const struct unit *units, size_t unit_count,
+                         uint64_t *value)
+{
+    uint64_t digits = 0, divisor = 1;
+    bool any_digit = false, in_fraction = false;
+    for (text += strspn(text, BLANKS);; text++) {
+        if (*text == '.' && !in_fraction) {
+            in_fraction = true;
+            continue;
+        }
+        if (*text < '0' || *text > '9')
+            break;
+        any_digit = true;
+        if (__builtin_mul_overflow(digits, 10, &digits) ||
+            __builtin_add_overflow(digits, *text - '0', &digits) ||
+            __builtin_mul_overflow(divisor, in_fraction ? 10 : 1, &divisor))
+            return false;
+    }
+    uint64_t scale = scale_of(text, units, unit_count);
+    __extension__ unsigned __int128 scaled = (unsigned __int128)digits * scale;
+    if (!any_digit || !scale || scaled % divisor || scaled / divisor > UINT64_MAX)
+        return false;
+    *value = (uint64_t)(scaled / divisor);
+    return true;
+}
+
+bool parse_bytes(const char *text, uint64_t *bytes)
+{
+    static const struct unit units[] = {
+        {"b byte bytes", 1},  {"k kb ki kib", KIB},       {"m mb mi mib", MIB},
+        {"g gb gi gib", GIB}, {"t tb ti tib", KIB * GIB},
+    };
+    return parse_scaled(text, units, LENGTH(units), bytes);
+}
+
+bool parse_count(const char *text, uint64_t *count)
+{
+    static const struct unit none = {"", 1};
+    return parse_scaled(text, &none, 1, count);
+}
+
+bool parse_duration(const char *text, uint64_t *ns)
+{
+    static const struct unit units[] = {
+        {"s sec secs second seconds", SECOND},
+        {"ms", MILLISECOND},
+        {"m min mins minute minutes", 60 * SECOND},
+        {"h hour hours", 3600 * SECOND},
+    };
+    return parse_scaled(text, units, LENGTH(units), ns);
+}

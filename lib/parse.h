@@ -1,0 +1,23 @@
+/* Reads values as people type them: in any letter case, with blanks and line ends around them. */
+#ifndef LIB_PARSE_H
+#define LIB_PARSE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* "4096", "4k", "4 MiB", "1.5G". Units are powers of 1024, and the result must be whole. */
+bool parse_bytes(const char *text, uint64_t *bytes);
+
+bool parse_count(const char *text, uint64_t *count);
+
+/* "30", "0.5 s", "200ms", "5min", "2h". A bare number is in seconds. */
+bool parse_duration(const char *text, uint64_t *ns);
+
+bool parse_is_word(const char *text, const char *word);
+
+/* Copies the next item of a list separated by commas or blanks, and advances *list past it. Returns
+ * false at the end. An item that does not fit is cut short. */
+bool parse_next_item(const char **list, char *item, size_t capacity);
+
+#endif

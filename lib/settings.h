@@ -1,0 +1,60 @@
+/* The settings of one communicator, read from the environment when it is made. */
+#ifndef LIB_SETTINGS_H
+#define LIB_SETTINGS_H
+
+#include <chorale.h>
+#include <stdint.h>
+
+#define SETTING_AUTO UINT64_MAX
+#define SETTING_TEXT_BYTES 256
+
+enum on_error { ON_ERROR_EXIT, ON_ERROR_HOLD };
+
+#define SETTING_FIELD_TEXT(field) char field[SETTING_TEXT_BYTES];
+#define SETTING_FIELD_DURATION(field) uint64_t field; /* or NEVER */
+#define SETTING_FIELD_CHOICE(field) uint64_t field;
+#define SETTING_FIELD_COUNT(field) uint64_t field; /* this and the rest: or SETTING_AUTO */
+#define SETTING_FIELD_POWER_OF_TWO(field) uint64_t field;
+#define SETTING_FIELD_BYTES(field) uint64_t field;
+
+struct settings {
+#define SETTING(field, name, kind, ...) SETTING_FIELD_##kind(field)
+#include "lib/settings.def"
+#undef SETTING
+};
+
+enum {
+#define SETTING(field, ...) SETTING_INDEX_##field,
+#include "lib/settings.def"
+#undef SETTING
+    SETTING_COUNT
+};
+
+/* Also sets the log level, and warns about unknown variables. A malformed setting fails, and takes
+ * its default, so the result can still be used to tell the other ranks. */
+chorale_status settings_load(struct settings *settings);
+
+static inline uint64_t setting_or(uint64_t value, uint64_t automatic)
+{
+    return value == SETTING_AUTO ? automatic : value;
+}
+
+/* Stands for the settings that all ranks must agree on. */
+struct settings_digest {
+    uint64_t values[SETTING_COUNT];
+};
+
+void settings_digest(const struct settings *settings, struct settings_digest *digest);
+
+/* The name of a variable in which the two differ, or NULL. */
+const char *settings_difference(const struct settings_digest *a, const struct settings_digest *b);
+
+struct setting_description {
+    const char *name, *fallback, *help;
+    const char *value; /* as typed, or NULL if unset */
+    int all_ranks;
+};
+
+void settings_describe(int index, struct setting_description *description);
+
+#endif
