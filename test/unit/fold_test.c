@@ -133,7 +133,7 @@ static void check_all(enum fold_isa isa, struct trial trial)
 FOLD_TEST(combines_any_number_of_sources_in_order)
 {
     for (uint32_t sources = 1; sources <= 9; sources++)
-        check_all(isa, (struct trial){.sources = sources, .sinks = 9 - sources, .count = 333});
+        check_all(isa, (struct trial){.sources = sources, .sinks = 10 - sources, .count = 333});
 }
 
 /* Up to the widest unrolled step, one more vector, and every remainder. */
@@ -274,13 +274,15 @@ static void flush_subnormals(void)
 
 static uint64_t current_modes(void)
 {
-    uint64_t modes = (uint64_t)fegetround();
 #if defined(__x86_64__)
-    modes = _mm_getcsr() & ~_MM_EXCEPT_MASK;
+    return _mm_getcsr() & ~_MM_EXCEPT_MASK;
 #elif defined(__aarch64__)
-    __asm__ volatile("mrs %0, fpcr" : "=r"(modes));
+    uint64_t control;
+    __asm__ volatile("mrs %0, fpcr" : "=r"(control));
+    return control;
+#else
+    return (uint64_t)fegetround();
 #endif
-    return modes;
 }
 
 /* Runs in the modes that the caller has set, and goes back to those that the reference needs. */
