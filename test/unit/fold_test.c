@@ -261,10 +261,12 @@ FOLD_TEST(every_narrow_value_rounds_once_when_divided)
 
 /* ---- The floating-point environment ---- */
 
-static void flush_subnormals(void)
+/* AArch64 has one mode for both directions. */
+static void flush_subnormals(bool inputs)
 {
+    (void)inputs;
 #if defined(__x86_64__)
-    _mm_setcsr(_mm_getcsr() | _MM_FLUSH_ZERO_ON | _MM_DENORMALS_ZERO_ON);
+    _mm_setcsr(_mm_getcsr() | (inputs ? _MM_DENORMALS_ZERO_ON : _MM_FLUSH_ZERO_ON));
 #elif defined(__aarch64__)
     uint64_t control;
     __asm__ volatile("mrs %0, fpcr" : "=r"(control));
@@ -295,9 +297,15 @@ static void run_and_reset(enum fold_isa isa, const struct fold *fold)
     cr_assert_eq(after, before, "the fold changed its caller's floating-point modes");
 }
 
-static void run_flushing(enum fold_isa isa, const struct fold *fold)
+static void run_flushing_inputs(enum fold_isa isa, const struct fold *fold)
 {
-    flush_subnormals();
+    flush_subnormals(true);
+    run_and_reset(isa, fold);
+}
+
+static void run_flushing_results(enum fold_isa isa, const struct fold *fold)
+{
+    flush_subnormals(false);
     run_and_reset(isa, fold);
 }
 
@@ -316,7 +324,8 @@ static void run_trapping(enum fold_isa isa, const struct fold *fold)
 
 FOLD_TEST(the_callers_floating_point_modes_have_no_effect)
 {
-    run_function *const runs[] = {run_flushing, run_rounding_down, run_trapping};
+    run_function *const runs[] = {run_flushing_inputs, run_flushing_results, run_rounding_down,
+                                  run_trapping};
     struct trial trial = {.sources = 3, .sinks = 1, .count = 1001, .fill = reference_fill_edges};
     for (size_t i = 0; i < sizeof runs / sizeof *runs; i++) {
         trial.run = runs[i];
