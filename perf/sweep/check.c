@@ -1,0 +1,112 @@
+#include "perf/sweep/check.h"
+
+#include <string.h>
+
+#include "perf/sweep/device.h"
+#include "perf/sweep/job.h"
+#include "perf/sweep/pattern.h"
+
+/* A whole number of periods of any type. */
+#define WINDOW_BYTES (128 * PATTERN_MAX_BYTES)
+
+/* Pinned memory, through which data goes to and from the device. */
+static char *window;
+
+void check_open(void)
+{
+    window = device.allocate_pinned(WINDOW_BYTES);
+    job_require(window, "there is no room for %zu bytes of pinned memory", WINDOW_BYTES);
+}
+
+void check_close(void)
+{
+    device.release_pinned(window);
+}
+
+static size_t smaller(size_t a, size_t b)
+{
+    return a < b ? a : b;
+}
+
+static struct pattern part_pattern(const struct call *call, uint32_t seed, int part)
+{
+    /* Data that is only moved may use the whole range, as the inputs of a maximum do. */
+    chorale_op op = call->collective->reduces ? call->op : CHORALE_MAX;
+    return (struct pattern){call->type, op, job.size, (uint64_t)seed << 32 | (uint32_t)part};
+}
+
+/* Uploads one period, and doubles it on the device until there are `count` elements. */
+static void fill(char *to, size_t count, const struct pattern *pattern)
+{
+    size_t element_bytes = chorale_type_bytes(pattern->type);
+    size_t period = smaller(count, PATTERN_PERIOD), bytes = count * element_bytes;
+    pattern_input(pattern, job.rank, period, window);
+    device.copy(to, window, period * element_bytes);
+    for (size_t done = period * element_bytes; done < bytes; done *= 2)
+        device.copy(to + done, to, smaller(done, bytes - done));
+    device.sync();
+}
+
+void check_fill(const struct call *call, const struct buffers *buffers)
+{
+    struct pattern pattern = part_pattern(call, 0, 0);
+    size_t count = buffers->bytes / chorale_type_bytes(call->type);
+    fill(buffers->send, count, &pattern);
+    fill(buffers->recv, count, &pattern);
+}
+
+void check_prepare(const struct call *call, uint32_t seed)
+{
+    size_t part_bytes = call_part_bytes(call);
+    device.set(call->recv, PATTERN_POISON, (size_t)call_recv_parts(call) * part_bytes);
+    for (int part = 0; part < call_send_parts(call); part++) {
+        struct pattern pattern = part_pattern(call, seed, part);
+        fill((char *)call->send + (size_t)part * part_bytes, call->count, &pattern);
+    }
+}
+
+static int64_t differences(const char *got, const char *want, size_t bytes, size_t element_bytes)
+{
+    if (memcmp(got, want, bytes) == 0)
+        return 0;
+    int64_t wrong = 0;
+    for (size_t at = 0; at < bytes; at += element_bytes)
+        wrong += memcmp(got + at, want + at, element_bytes) != 0;
+    return wrong;
+}
+
+static int64_t count_wrong_in_part(const struct call *call, const char *part, const char *period)
+{
+    size_t element_bytes = chorale_type_bytes(call->type);
+    size_t period_bytes = PATTERN_PERIOD * element_bytes, part_bytes = call_part_bytes(call);
+    int64_t wrong = 0;
+    for (size_t done = 0; done < part_bytes; done += WINDOW_BYTES) {
+        size_t bytes = smaller(WINDOW_BYTES, part_bytes - done);
+        device.copy(window, part + done, bytes);
+        device.sync();
+        for (size_t at = 0; at < bytes; at += period_bytes)
+            wrong +=
+                differences(window + at, period, smaller(period_bytes, bytes - at), element_bytes);
+    }
+    return wrong;
+}
+
+int64_t check_count_wrong(const struct call *call, uint32_t seed)
+{
+    size_t count = smaller(call->count, PATTERN_PERIOD);
+    int64_t wrong = 0;
+    for (int part = 0; part < call_recv_parts(call); part++) {
+        struct origin origin = call->collective->origin(call, part);
+        if (origin.rank == ORIGIN_NONE)
+            continue;
+        struct pattern pattern = part_pattern(call, seed, origin.part);
+        char period[PATTERN_MAX_BYTES];
+        if (origin.rank == ORIGIN_REDUCED)
+            pattern_reduced(&pattern, count, period);
+        else
+            pattern_input(&pattern, origin.rank, count, period);
+        const char *got = (const char *)call->recv + (size_t)part * call_part_bytes(call);
+        wrong += count_wrong_in_part(call, got, period);
+    }
+    return wrong;
+}

@@ -1,0 +1,21 @@
+/* Writes test data to the device, and counts wrong results. The stream must be idle. */
+#ifndef PERF_SWEEP_CHECK_H
+#define PERF_SWEEP_CHECK_H
+
+#include <stdint.h>
+
+#include "perf/sweep/buffers.h"
+
+void check_open(void);
+void check_close(void);
+
+/* Fills both buffers with ordinary values of the call's type, for the timed calls to work on. */
+void check_fill(const struct call *call, const struct buffers *buffers);
+
+/* Poisons the call's output, then writes the input that `seed` names. */
+void check_prepare(const struct call *call, uint32_t seed);
+
+/* Counts the elements of this rank's output that are not what that input should give. */
+int64_t check_count_wrong(const struct call *call, uint32_t seed);
+
+#endif

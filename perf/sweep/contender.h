@@ -1,0 +1,34 @@
+/* Whatever is timed: Chorale, and the peers that --vs names. A failure ends the job. */
+#ifndef PERF_SWEEP_CONTENDER_H
+#define PERF_SWEEP_CONTENDER_H
+
+#include "perf/sweep/buffers.h"
+
+#define MAX_CONTENDERS 4
+#define NOTE_BYTES 512
+
+struct options;
+
+struct contender {
+    const char *name;
+    bool can_be_captured;
+
+    /* Collective. Writes a line that says exactly what will be timed. */
+    void (*open)(const struct options *options, const struct buffers *buffers,
+                 char note[NOTE_BYTES]);
+    void (*call)(const struct call *call);
+
+    /* The rest may be NULL. */
+    bool (*lacks)(const struct call *call);
+    bool (*is_unchecked)(const struct call *call); /* its output may differ from the pattern's */
+    void (*poll)(void);                            /* looks for a failure of queued calls */
+    void (*abort)(void);                           /* ends kernels that wait for other ranks */
+    void (*close)(void);
+};
+
+extern const struct contender contender_chorale, contender_nccl, contender_mpi, contender_copy;
+
+/* Lists the transports over which Chorale reaches the other ranks. */
+void contender_chorale_transports(char *list, size_t list_bytes);
+
+#endif

@@ -1,0 +1,38 @@
+/* The copy floor: every rank copies the message once within its own memory, all at once. */
+#include <stdio.h>
+
+#include "perf/sweep/contender.h"
+#include "perf/sweep/device.h"
+
+static void describe(const struct options *options, const struct buffers *buffers,
+                     char note[NOTE_BYTES])
+{
+    (void)options, (void)buffers;
+    snprintf(note, NOTE_BYTES, "every rank copies the message once, with %s",
+             device_is_gpu() ? "cudaMemcpyAsync" : "memcpy");
+}
+
+static void make_call(const struct call *call)
+{
+    device.copy(call->recv, call->send, call_bytes(call));
+}
+
+static bool lacks(const struct call *call)
+{
+    return call->in_place;
+}
+
+static bool is_unchecked(const struct call *call)
+{
+    (void)call;
+    return true;
+}
+
+const struct contender contender_copy = {
+    .name = "copy",
+    .can_be_captured = true,
+    .open = describe,
+    .call = make_call,
+    .lacks = lacks,
+    .is_unchecked = is_unchecked,
+};

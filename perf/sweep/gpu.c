@@ -1,0 +1,144 @@
+#include "perf/sweep/gpu.h"
+
+#include <cuda_runtime_api.h>
+#include <stdio.h>
+
+#include "perf/sweep/device.h"
+#include "perf/sweep/job.h"
+
+static void require(cudaError_t error, const char *action)
+{
+    if (error != cudaSuccess)
+        job_die("%s: %s", action, cudaGetErrorString(error));
+}
+
+static void *allocated(cudaError_t error, void *memory)
+{
+    if (error == cudaErrorMemoryAllocation)
+        return NULL;
+    require(error, "allocating memory");
+    return memory;
+}
+
+static void *gpu_allocate(size_t bytes)
+{
+    void *memory = NULL;
+    cudaError_t error = cudaMalloc(&memory, bytes);
+    return allocated(error, memory);
+}
+
+static void *gpu_allocate_pinned(size_t bytes)
+{
+    void *memory = NULL;
+    cudaError_t error = cudaMallocHost(&memory, bytes);
+    return allocated(error, memory);
+}
+
+static void gpu_release(void *memory)
+{
+    require(cudaFree(memory), "freeing GPU memory");
+}
+
+static void gpu_release_pinned(void *memory)
+{
+    require(cudaFreeHost(memory), "freeing pinned memory");
+}
+
+static void gpu_copy(void *to, const void *from, size_t bytes)
+{
+    if (bytes)
+        require(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, device.stream), "copying");
+}
+
+static void gpu_set(void *to, int byte, size_t bytes)
+{
+    if (bytes)
+        require(cudaMemsetAsync(to, byte, bytes, device.stream), "filling GPU memory");
+}
+
+static bool gpu_is_idle(void)
+{
+    cudaError_t state = cudaStreamQuery(device.stream);
+    if (state == cudaErrorNotReady)
+        return false;
+    require(state, "running on the GPU");
+    return true;
+}
+
+static void gpu_sync(void)
+{
+    require(cudaStreamSynchronize(device.stream), "running on the GPU");
+}
+
+static void gpu_capture_begin(void)
+{
+    /* Thread-local, so that a library's own threads may go on calling CUDA. */
+    require(cudaStreamBeginCapture(device.stream, cudaStreamCaptureModeThreadLocal),
+            "starting a graph capture");
+}
+
+static device_graph gpu_capture_end(void)
+{
+    cudaGraph_t captured = NULL;
+    cudaGraphExec_t graph = NULL;
+    require(cudaStreamEndCapture(device.stream, &captured), "ending a graph capture");
+    require(cudaGraphInstantiateWithFlags(&graph, captured, 0), "instantiating a graph");
+    require(cudaGraphDestroy(captured), "destroying a graph");
+    return graph;
+}
+
+static void gpu_replay(device_graph graph)
+{
+    require(cudaGraphLaunch(graph, device.stream), "launching a graph");
+}
+
+static void gpu_release_graph(device_graph graph)
+{
+    require(cudaGraphExecDestroy(graph), "destroying a graph");
+}
+
+int gpu_count(const char **why)
+{
+    int count = 0;
+    cudaError_t error = cudaGetDeviceCount(&count);
+    *why = error == cudaSuccess ? "none is visible" : cudaGetErrorString(error);
+    if (error == cudaSuccess)
+        return count;
+    if (error == cudaErrorNoDevice || error == cudaErrorStubLibrary)
+        return 0;
+
+    /* The runtime gives one error for a driver that is too old and for none at all. */
+    int driver_version = 0;
+    cudaDriverGetVersion(&driver_version);
+    if (error == cudaErrorInsufficientDriver && driver_version == 0) {
+        *why = "there is no CUDA driver";
+        return 0;
+    }
+    return GPU_DRIVER_BROKEN;
+}
+
+void gpu_open(int ordinal)
+{
+    struct cudaDeviceProp gpu;
+    require(cudaSetDevice(ordinal), "selecting the GPU");
+    require(cudaGetDeviceProperties(&gpu, ordinal), "querying the GPU");
+    device = (struct device){
+        .ordinal = ordinal,
+        .arch = 10 * gpu.major + gpu.minor,
+        .allocate = gpu_allocate,
+        .release = gpu_release,
+        .allocate_pinned = gpu_allocate_pinned,
+        .release_pinned = gpu_release_pinned,
+        .copy = gpu_copy,
+        .set = gpu_set,
+        .is_idle = gpu_is_idle,
+        .sync = gpu_sync,
+        .capture_begin = gpu_capture_begin,
+        .capture_end = gpu_capture_end,
+        .replay = gpu_replay,
+        .release_graph = gpu_release_graph,
+    };
+    snprintf(device.name, sizeof device.name, "%d [%04x:%02x:%02x] %.80s", ordinal, gpu.pciDomainID,
+             gpu.pciBusID, gpu.pciDeviceID, gpu.name);
+    require(cudaStreamCreateWithFlags(&device.stream, cudaStreamNonBlocking), "creating a stream");
+}

@@ -1,0 +1,13 @@
+/* The device, on the CUDA runtime. */
+#ifndef PERF_SWEEP_GPU_H
+#define PERF_SWEEP_GPU_H
+
+#define GPU_DRIVER_BROKEN (-1)
+
+/* Returns the number of visible GPUs, or GPU_DRIVER_BROKEN. Unless there is one, *why says why. */
+int gpu_count(const char **why);
+
+/* Makes the GPU current and fills in `device`. */
+void gpu_open(int ordinal);
+
+#endif

@@ -1,0 +1,119 @@
+#include "perf/sweep/job.h"
+
+#include <mpi.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#define DEATH_LIMIT_S 10
+
+struct job job;
+
+bool job_has_launcher(void)
+{
+    return getenv("PMIX_RANK") || getenv("PMI_RANK");
+}
+
+void job_start(int *argc, char ***argv)
+{
+    /* A higher level would make MPI take locks, and so slow it as a peer. */
+    int provided;
+    MPI_Init_thread(argc, argv, MPI_THREAD_FUNNELED, &provided);
+    MPI_Comm_rank(MPI_COMM_WORLD, &job.rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &job.size);
+
+    MPI_Comm node;
+    MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, job.rank, MPI_INFO_NULL, &node);
+    MPI_Comm_rank(node, &job.node_rank);
+    MPI_Comm_free(&node);
+}
+
+void job_finish(void)
+{
+    /* The launcher kills the job at the first bad exit, so all output must be out before any. */
+    fflush(stdout);
+    job_barrier();
+    MPI_Finalize();
+}
+
+static void complain(bool name_rank, const char *format, va_list arguments)
+{
+    char message[2048];
+    vsnprintf(message, sizeof message, format, arguments);
+    fflush(stdout);
+    if (name_rank)
+        fprintf(stderr, "chorale-perf: rank %d: %s\n", job.rank, message);
+    else
+        fprintf(stderr, "chorale-perf: %s\n", message);
+}
+
+void job_die(const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    complain(true, format, arguments);
+    va_end(arguments);
+
+    alarm(DEATH_LIMIT_S); /* NCCL's abort can block while a graph holds its calls */
+    if (job.before_death)
+        job.before_death();
+    MPI_Abort(MPI_COMM_WORLD, EXIT_FAILURE);
+    _exit(EXIT_FAILURE);
+}
+
+void *job_calloc(size_t count, size_t bytes)
+{
+    void *memory = calloc(count, bytes);
+    if (!memory)
+        job_die("out of memory for %zu items of %zu bytes", count, bytes);
+    return memory;
+}
+
+void job_require(bool ok, const char *format, ...)
+{
+    int first = ok ? job.size : job.rank;
+    MPI_Allreduce(MPI_IN_PLACE, &first, 1, MPI_INT, MPI_MIN, MPI_COMM_WORLD);
+    if (first == job.size)
+        return;
+    if (first == job.rank) {
+        va_list arguments;
+        va_start(arguments, format);
+        complain(job.rank != 0, format, arguments);
+        va_end(arguments);
+    }
+    job_finish();
+    exit(EXIT_REFUSED);
+}
+
+void job_barrier(void)
+{
+    MPI_Barrier(MPI_COMM_WORLD);
+}
+
+bool job_all(bool condition)
+{
+    return job_sum(condition) == job.size;
+}
+
+int64_t job_sum(int64_t value)
+{
+    MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_INT64_T, MPI_SUM, MPI_COMM_WORLD);
+    return value;
+}
+
+double job_average(double value, enum average how)
+{
+    MPI_Op op = how == AVERAGE_MIN ? MPI_MIN : how == AVERAGE_MAX ? MPI_MAX : MPI_SUM;
+    if (how == AVERAGE_RANK_0 && job.rank != 0)
+        value = 0;
+    MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_DOUBLE, op, MPI_COMM_WORLD);
+    return how == AVERAGE_MEAN ? value / job.size : value;
+}
+
+void *job_gather(const void *record, size_t bytes)
+{
+    void *all = job.rank == 0 ? job_calloc((size_t)job.size, bytes) : NULL;
+    MPI_Gather(record, (int)bytes, MPI_BYTE, all, (int)bytes, MPI_BYTE, 0, MPI_COMM_WORLD);
+    return all;
+}

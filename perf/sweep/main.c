@@ -1,0 +1,36 @@
+/* chorale-perf: times and checks a collective under MPI. See docs/benchmarking.md. */
+#include <stdlib.h>
+
+#include "perf/sweep/job.h"
+#include "perf/sweep/options.h"
+#include "perf/sweep/sweep.h"
+
+/* Gives the help or the complaint. MPI is started only if it takes that to give it once. */
+static int answer(int argc, char **argv, const char *error)
+{
+    bool launched = job_has_launcher();
+    if (launched)
+        job_start(&argc, &argv);
+    if (job.rank == 0 && error)
+        fprintf(stderr, "chorale-perf: %s\n", error);
+    else if (job.rank == 0)
+        options_print_help(stdout);
+    if (launched)
+        job_finish();
+    return error ? EXIT_REFUSED : EXIT_SUCCESS;
+}
+
+int main(int argc, char **argv)
+{
+    struct options options;
+    char error[ERROR_BYTES];
+    if (!options_parse(argc, argv, &options, error))
+        return answer(argc, argv, error);
+    if (options.help)
+        return answer(argc, argv, NULL);
+
+    job_start(&argc, &argv);
+    bool ok = sweep_run(&options);
+    job_finish();
+    return ok ? EXIT_SUCCESS : EXIT_FAILURE;
+}

@@ -1,0 +1,18 @@
+/* Times and checks one call, for every contender, with one loop. */
+#ifndef PERF_SWEEP_MEASURE_H
+#define PERF_SWEEP_MEASURE_H
+
+#include "perf/sweep/options.h"
+
+#define UNCHECKED (-1)
+
+struct result {
+    double time_us; /* of one call, or NaN if it was not made */
+    int64_t wrong;  /* elements on all ranks, or UNCHECKED */
+};
+
+/* Collective. Gives one result for each of the options' contenders, the same on every rank. */
+void measure(const struct options *options, const struct buffers *buffers, const struct call *call,
+             int iters, struct result results[MAX_CONTENDERS]);
+
+#endif

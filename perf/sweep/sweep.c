@@ -1,0 +1,178 @@
+#include "perf/sweep/sweep.h"
+
+#include <errno.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "perf/sweep/check.h"
+#include "perf/sweep/job.h"
+#include "perf/sweep/json.h"
+#include "perf/sweep/save.h"
+#include "perf/sweep/table.h"
+#include "perf/sweep/types.h"
+
+struct sweep {
+    const struct options *options;
+    struct buffers buffers;
+    struct report report;
+};
+
+struct range {
+    int first, last;
+};
+
+/* For abort_contenders(), which takes no argument. */
+static const struct options *running;
+
+/* Killing a process whose kernels still wait can leave an MPS server unusable. So end this rank's
+ * kernels, and give the other ranks time to hear of it and end theirs. */
+static void abort_contenders(void)
+{
+    for (int i = 0; i < running->contender_count; i++)
+        if (running->contenders[i]->abort)
+            running->contenders[i]->abort();
+    if (device_is_gpu())
+        sleep(1);
+}
+
+static void refuse_impossible(const struct options *options)
+{
+    job_require(options->root < job.size, "-r %d: the ranks are 0 to %d", options->root,
+                job.size - 1);
+    job_require(!options->graph_launches || device_is_gpu(), "-G needs GPU ranks");
+    bool can_save = job.rank != 0 || !options->json || save_is_possible(options->json);
+    job_require(can_save, "--json: cannot write %s: %s", options->json, strerror(errno));
+}
+
+static struct rank_info *gather_ranks(void)
+{
+    struct rank_info info = {.pid = (int)getpid()};
+    gethostname(info.host, sizeof info.host - 1);
+    memcpy(info.device, device.name, sizeof info.device);
+    contender_chorale_transports(info.transports, sizeof info.transports);
+    return job_gather(&info, sizeof info);
+}
+
+static void sweep_open(struct sweep *sweep)
+{
+    const struct options *options = sweep->options;
+    device_open(options->device);
+    refuse_impossible(options);
+
+    struct buffers *buffers = &sweep->buffers;
+    buffers->bytes = options->max_bytes ? options->max_bytes : 1;
+    buffers->send = device.allocate(buffers->bytes);
+    buffers->recv = device.allocate(buffers->bytes);
+    job_require(buffers->send && buffers->recv,
+                "there is no room for two buffers of %zu bytes; lower -e", buffers->bytes);
+    check_open();
+
+    running = options;
+    job.before_death = abort_contenders;
+    /* Chorale comes last, so that it does not take a peer's refusal for the death of a rank. */
+    for (int i = options->contender_count - 1; i >= 0; i--)
+        options->contenders[i]->open(options, buffers, sweep->report.notes[i]);
+    sweep->report.ranks = gather_ranks();
+}
+
+static void sweep_close(struct sweep *sweep)
+{
+    for (int i = 0; i < sweep->options->contender_count; i++)
+        if (sweep->options->contenders[i]->close)
+            sweep->options->contenders[i]->close();
+    check_close();
+    device.release(sweep->buffers.send);
+    device.release(sweep->buffers.recv);
+}
+
+static void measure_row(struct sweep *sweep, struct call call)
+{
+    const struct options *options = sweep->options;
+    struct row row = {
+        .call = call,
+        .iters = call_bytes(&call) > LARGE_BYTES ? options->large_iters : options->iters,
+    };
+    for (enum placement placement = 0; placement < PLACEMENTS; placement++) {
+        call.in_place = placement == IN_PLACE;
+        call_place(&call, &sweep->buffers, 0);
+        measure(options, &sweep->buffers, &call, row.iters, row.results[placement]);
+    }
+    if (job.rank == 0) {
+        report_add(&sweep->report, &row);
+        table_print_row(&sweep->report, &row);
+    }
+}
+
+static uint64_t next_size(const struct options *options, uint64_t bytes)
+{
+    if (options->step_factor == 1)
+        return bytes + options->step_bytes;
+    return bytes ? bytes * (uint64_t)options->step_factor : 1;
+}
+
+static void measure_sizes(struct sweep *sweep, struct call call)
+{
+    const struct options *options = sweep->options;
+    check_fill(&call, &sweep->buffers);
+    for (uint64_t bytes = options->min_bytes; bytes <= options->max_bytes;
+         bytes = next_size(options, bytes)) {
+        call.count = call_fit_count(&call, bytes);
+        measure_row(sweep, call);
+    }
+}
+
+static struct range range_of(int choice, int count)
+{
+    return choice == EVERY ? (struct range){0, count - 1} : (struct range){choice, choice};
+}
+
+static void measure_all(struct sweep *sweep)
+{
+    const struct options *options = sweep->options;
+    const struct collective *collective = options->collective;
+    struct range kinds = range_of(options->type, TYPE_COUNT);
+    struct range ops = range_of(collective->reduces ? options->op : CHORALE_SUM, OP_COUNT);
+    struct range roots =
+        collective->has_root ? range_of(options->root, job.size) : (struct range){-1, -1};
+
+    struct call call = {.collective = collective, .stream = device.stream};
+    for (int type = kinds.first; type <= kinds.last; type++) {
+        for (int op = ops.first; op <= ops.last; op++) {
+            call.type = type;
+            call.op = op;
+            for (call.root = roots.first; call.root <= roots.last; call.root++)
+                measure_sizes(sweep, call);
+        }
+    }
+}
+
+static bool conclude(const struct report *report)
+{
+    const char *path = report->options->json;
+    table_print_footer(report);
+    fflush(stdout);
+    if (report_wrong(report, CHORALE_INDEX) > 0) {
+        if (path)
+            fprintf(stderr, "chorale-perf: results are wrong, so %s was not written\n", path);
+        return false;
+    }
+    if (path && !json_save(report, path)) {
+        fprintf(stderr, "chorale-perf: --json: cannot write %s: %s\n", path, strerror(errno));
+        return false;
+    }
+    return true;
+}
+
+bool sweep_run(const struct options *options)
+{
+    struct sweep sweep = {.options = options, .report.options = options};
+    sweep_open(&sweep);
+    if (job.rank == 0)
+        table_print_header(&sweep.report);
+    measure_all(&sweep);
+    sweep_close(&sweep);
+
+    bool ok = job.rank != 0 || conclude(&sweep.report);
+    report_release(&sweep.report);
+    return job_all(ok);
+}

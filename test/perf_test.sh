@@ -1,0 +1,245 @@
+#!/usr/bin/env bash
+# Tests chorale-perf and perf/compare on CPU ranks.
+# shellcheck disable=SC2317  # the cases are called by name
+set -u
+[[ $# == 1 ]] || { echo "usage: perf_test.sh BUILD" >&2; exit 2; }
+build=$1
+root=$(dirname "$0")/..
+perf=$build/bin/chorale-perf
+[[ -x $perf ]] || { echo "SKIP perf: there is no $perf, which needs MPI"; exit 0; }
+
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+out=$scratch/out
+err=$scratch/err
+# Otherwise mpirun lingers for seconds after a rank exits with a failure.
+export OMPI_MCA_odls_base_sigkill_timeout=0
+
+# A case is a function in a subshell, which these two end.
+fail() { echo "$*"; exit 1; }
+skip() { echo "$*"; exit 77; }
+
+# exits STATUS COMMAND...
+exits() {
+    local want=$1 got=0
+    shift
+    timeout -k 5 60 "$@" >"$out" 2>"$err" </dev/null || got=$?
+    ((got == want)) || fail "exit status $got, not $want, from ${*##*/}: $(head -n 3 "$err")"
+}
+
+# sweep STATUS RANKS ARG..., through the command in `wrapper` if there is one.
+wrapper=()
+sweep() {
+    exits "$1" "$root/test/launch" "$2" "${wrapper[@]}" "$perf" --device host -n 2 -w 1 "${@:3}"
+}
+
+prints() { grep -Eq -- "$1" "$out" || fail "nothing in the output matches '$1'"; }
+complains_once() { [[ $(grep -Fc -- "$1" "$err") == 1 ]] || fail "not said once: $1: $(<"$err")"; }
+
+# Prints an awk expression for each row, on one line.
+cells() { awk '!/^#/ { printf "%s%s", gap, '"$1"'; gap = " " }' "$out"; }
+cells_are() { [[ $(cells "$1") == "$2" ]] || fail "$1 is '$(cells "$1")', not '$2'"; }
+
+# Puts an allreduce in front of the library's that goes wrong on rank 1 in the way named.
+break_allreduce() {
+    cat >"$scratch/broken.c" <<'END'
+#include <chorale.h>
+#include <dlfcn.h>
+#include <stdlib.h>
+#include <string.h>
+
+chorale_status chorale_allreduce(const void *send, void *recv, size_t count, chorale_type type,
+                                 chorale_op op, chorale_comm *comm, chorale_stream stream)
+{
+    __typeof__(chorale_allreduce) *real = dlsym(RTLD_NEXT, "chorale_allreduce");
+    int rank;
+    chorale_comm_rank(comm, &rank);
+    const char *fault = rank == 1 ? getenv("FAULT") : "none";
+    float *last = (float *)recv + count - 1, before = *last;
+    chorale_status status = real(send, recv, count, strcmp(fault, "refused") ? type : 99, op, comm,
+                                 stream);
+    if (!strcmp(fault, "changed"))
+        *last += 1;
+    if (!strcmp(fault, "unwritten") && send != recv)
+        *last = before;
+    return status;
+}
+END
+    [[ -e $scratch/broken.so ]] ||
+        "${CC:-cc}" -D_GNU_SOURCE -shared -fPIC -I"$root/include" "$scratch/broken.c" -ldl \
+            -o "$scratch/broken.so" || fail "the shim does not compile"
+    wrapper=(env "LD_PRELOAD=$scratch/broken.so" "FAULT=$1"
+        "ASAN_OPTIONS=${ASAN_OPTIONS-}:verify_asan_link_order=0")
+}
+
+# The columns that the cases look at.
+size=\$1 count=\$2 type=\$3 redop=\$4 wrong=\$9 wrong_in_place=\$13 peer_time=\$14
+
+case_help_needs_no_launcher() {
+    exits 0 "$perf" --help
+    prints '-b, --minbytes'
+    prints 'allreduce allgather sendrecv'
+}
+
+case_bad_flags_are_named() {
+    local line message
+    while IFS='|' read -r line message; do
+        # shellcheck disable=SC2086  # the line is several words
+        exits 2 "$perf" $line
+        complains_once "$message"
+    done <<'END'
+|name a collective
+allreduc|unknown collective "allreduc"
+allreduce allgather|unexpected "allgather"
+allreduce --frob|unknown flag --frob
+allreduce -Z|unknown flag -Z
+allreduce -b|-b (--minbytes) needs a value
+allreduce --reuse-buffers=1|--reuse-buffers takes no value
+allreduce -b 4x|-b (--minbytes) must be a size
+allreduce -e 999999G|-e (--maxbytes) must be a size
+allreduce -b 2M -e 1M|is above -e
+allreduce -i 0|-i (--stepbytes) must be
+allreduce -f 1.5|-f (--stepfactor) must be
+allreduce -n 0|-n (--iters) must be
+allreduce -n 99999999999999999999|-n (--iters) must be
+allreduce -w -1|-w (--warmup_iters) must be
+allreduce -a 4|from 0 to 3
+allreduce -g 2|-g (--ngpus) must be 1
+allreduce -d int4|bfloat16
+allreduce -o xor|sum, prod
+allreduce --vs mpi,gloo|nccl, mpi, copy
+allreduce --vs mpi,|--vs must be
+allreduce --device tpu|host, gpu
+END
+}
+
+case_a_bad_flag_is_reported_once() {
+    sweep 2 3 allreduce -d int4
+    complains_once 'not "int4"'
+}
+
+case_what_the_ranks_cannot_do_is_refused() {
+    sweep 2 2 allreduce -G 1
+    complains_once '-G needs GPU ranks'
+    sweep 2 2 allreduce -e 1K --vs nccl
+    complains_once '--vs nccl needs GPU ranks'
+    sweep 2 2 allreduce -r 2
+    complains_once 'the ranks are 0 to 1'
+    sweep 2 2 allreduce -e 200000G
+    complains_once 'lower -e'
+}
+
+case_sizes_step_by_a_factor() {
+    sweep 0 2 all_reduce --minbytes 1k --maxbytes '4 MiB' --stepfactor 64 -g 1 -a 3 -c 2
+    cells_are "$size" '1024 65536 4194304'
+    cells_are "$count" '256 16384 1048576'
+    cells_are "$wrong + $wrong_in_place" '0 0 0'
+    prints '^#  Rank  1 Pid +[0-9]+ on .+ device host transport [a-z]+'
+    prints '^# Out of bounds values : 0 OK'
+    prints '^# Avg bus bandwidth    : [0-9]'
+}
+
+case_sizes_step_by_bytes_from_zero() {
+    sweep 0 1 AllReduce -b 0 -e 25 -i 12 -d float64 -c 0
+    cells_are "$size" '0 8 24'
+    cells_are "$type" 'double double double'
+    cells_are "$wrong" 'N/A N/A N/A'
+}
+
+case_every_type_and_operator_is_exact() {
+    sweep 0 3 allreduce -b 9000 -e 9000 -d all -o all --vs mpi
+    [[ $(cells "$redop" | wc -w) == 60 ]] || fail "there are not 60 rows"
+    prints ' 0 OK'
+    prints ' half +sum .* N/A +N/A$'
+    prints ' float +avg .* N/A +N/A$'
+    prints ' float +sum .*[0-9]$'
+}
+
+case_allgather_counts_the_whole_output() {
+    sweep 0 3 all_gather_perf -b 24 -e 24K -f 1000 -d half --vs mpi --reuse-buffers
+    cells_are "$size" '24 24000'
+    cells_are "$count" '4 4000'
+    cells_are "$redop" 'none none'
+    cells_are "$wrong $wrong_in_place" '00 00'
+    cells_are "($peer_time > 0)" '1 1'
+}
+
+case_sendrecv_has_no_in_place_form() {
+    sweep 0 3 sendrecv -b 5000 -e 5000 --vs copy,mpi --vs copy --repeats 3
+    cells_are "$wrong $wrong_in_place" '0N/A'
+    cells_are NF 21
+    prints '^# Geomean ratio, mpi   : [0-9.]+ out-of-place, N/A in-place'
+}
+
+case_json_holds_the_rows() {
+    command -v python3 >/dev/null || skip "there is no python3"
+    local file=$scratch/a\"quoted\\name.json
+    echo old >"$file"
+    sweep 0 2 allreduce -b 1M -e 2M --large-iters 1 --vs mpi,copy --json "$file"
+    python3 - "$file" 2>&1 <<'END' || exit
+import json, math, sys
+run = json.load(open(sys.argv[1]))
+assert (run["format_version"], run["collective"], run["device"]) == (1, "allreduce", "host")
+assert run["command"][-1] == sys.argv[1] and len(run["ranks"]) == 2
+assert [(row["bytes"], row["iters"]) for row in run["rows"]] == [(1 << 20, 2), (2 << 20, 1)]
+ratios = []
+for row in run["rows"]:
+    ours, peer = row["out_of_place"]["chorale"], row["out_of_place"]["mpi"]
+    assert ours["wrong"] == peer["wrong"] == 0 and row["in_place"]["copy"] is None
+    assert math.isclose(ours["algbw_gb_s"], row["bytes"] / ours["time_us"] / 1e3, rel_tol=1e-4)
+    assert math.isclose(peer["ratio"], peer["time_us"] / ours["time_us"], rel_tol=1e-4)
+    ratios.append(peer["ratio"])
+mean = run["contenders"]["mpi"]["geomean_ratio"]["out_of_place"]
+assert math.isclose(mean, math.sqrt(ratios[0] * ratios[1]), rel_tol=1e-4)
+END
+}
+
+case_an_unwritable_json_path_is_refused_first() {
+    local path
+    for path in "$scratch/missing/out.json" "$scratch"; do
+        sweep 2 2 allreduce -e 1K --json "$path"
+        complains_once "cannot write $path"
+        cells_are "$size" ''
+    done
+}
+
+case_one_wrong_element_fails_the_run() {
+    break_allreduce changed
+    echo old >"$scratch/kept.json"
+    sweep 1 2 allreduce -b 3M -e 3M --json "$scratch/kept.json"
+    cells_are "$wrong $wrong_in_place" 11
+    prints '^# Out of bounds values : 2 FAILED'
+    [[ $(cat "$scratch"/kept.json*) == old ]] || fail "the old JSON file was not left alone"
+}
+
+case_an_unwritten_element_fails_the_run() {
+    break_allreduce unwritten
+    sweep 1 2 allreduce -e 1K
+    cells_are "$wrong $wrong_in_place" 10
+}
+
+case_a_failed_call_ends_the_job() {
+    break_allreduce refused
+    echo old >"$scratch/kept.json"
+    sweep 1 2 allreduce -e 1K --json "$scratch/kept.json"
+    complains_once 'chorale-perf: rank 1: CHORALE_ERR_ARGUMENT: '
+    [[ $(cat "$scratch"/kept.json*) == old ]] || fail "the old JSON file was not left alone"
+}
+
+case_compare_runs_each_rank_count() {
+    exits 0 env BUILD="$build" RANKS='1 2' "$root/perf/compare" cpu allgather -e 1K -n 2 \
+        --json "$scratch/on-%r.json"
+    cells_are "$size" '256 1024 256 1024'
+    [[ -s $scratch/on-1.json && -s $scratch/on-2.json ]] || fail "a JSON file is missing"
+}
+
+status=0
+for name in $(compgen -A function case_); do
+    why=$("$name")
+    case $? in
+    0) echo "PASS perf.${name#case_}" ;;
+    77) echo "SKIP perf.${name#case_}: $why" ;;
+    *) echo "FAIL perf.${name#case_}: ${why//$'\n'/ }"; status=1 ;;
+    esac
+done
+exit $status
