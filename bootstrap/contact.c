@@ -1,0 +1,152 @@
+#include "bootstrap/contact.h"
+
+#include <arpa/inet.h>
+#include <ifaddrs.h>
+#include <net/if.h>
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
+
+#include "lib/host.h"
+#include "lib/parse.h"
+#include "lib/status.h"
+
+static const unsigned char mapped_prefix[12] = {[10] = 0xff, [11] = 0xff};
+
+static bool is_v4(const struct endpoint *endpoint)
+{
+    return memcmp(endpoint->ip, mapped_prefix, sizeof mapped_prefix) == 0;
+}
+
+bool endpoint_is_loopback(const struct endpoint *endpoint)
+{
+    return is_v4(endpoint) ? endpoint->ip[12] == 127
+                           : memcmp(endpoint->ip, &in6addr_loopback, sizeof endpoint->ip) == 0;
+}
+
+struct address endpoint_address(const struct endpoint *endpoint)
+{
+    struct address address;
+    memset(&address, 0, sizeof address);
+    if (is_v4(endpoint)) {
+        address.length = sizeof address.v4;
+        address.v4.sin_family = AF_INET;
+        address.v4.sin_port = endpoint->port;
+        memcpy(&address.v4.sin_addr, endpoint->ip + sizeof mapped_prefix, 4);
+    } else {
+        address.length = sizeof address.v6;
+        address.v6.sin6_family = AF_INET6;
+        address.v6.sin6_port = endpoint->port;
+        memcpy(&address.v6.sin6_addr, endpoint->ip, sizeof endpoint->ip);
+    }
+    return address;
+}
+
+struct address contact_unix_address(const struct contact *contact)
+{
+    struct address address = {.local.sun_family = AF_UNIX};
+    int length = snprintf(address.local.sun_path + 1, sizeof address.local.sun_path - 1,
+                          "chorale-%08x", contact->unix_name);
+    address.length = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length);
+    return address;
+}
+
+void contact_describe(const struct contact *contact, char *text, size_t capacity)
+{
+    text[0] = 0;
+    for (unsigned i = 0; i < contact->endpoint_count; i++) {
+        const struct endpoint *endpoint = &contact->endpoints[i];
+        bool v4 = is_v4(endpoint);
+        char ip[INET6_ADDRSTRLEN];
+        inet_ntop(v4 ? AF_INET : AF_INET6, endpoint->ip + (v4 ? sizeof mapped_prefix : 0), ip,
+                  sizeof ip);
+        text_append(text, capacity, v4 ? "%s%s:%u" : "%s[%s]:%u", i ? ", " : "", ip,
+                    ntohs(endpoint->port));
+    }
+}
+
+/* A link-local address means nothing to a peer without its own scope number. */
+static bool is_usable(const struct ifaddrs *entry)
+{
+    const struct sockaddr *address = entry->ifa_addr;
+    if (!address || !(entry->ifa_flags & IFF_UP) || !(entry->ifa_flags & IFF_RUNNING))
+        return false;
+    return address->sa_family == AF_INET ||
+           (address->sa_family == AF_INET6 &&
+            !IN6_IS_ADDR_LINKLOCAL(&((const struct sockaddr_in6 *)address)->sin6_addr));
+}
+
+/* The address that stands for an interface: its first in IPv4, or else in IPv6. */
+static const struct ifaddrs *best_address(const struct ifaddrs *all, const char *name)
+{
+    const struct ifaddrs *best = NULL;
+    for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next) {
+        if (!is_usable(entry) || strcasecmp(entry->ifa_name, name) != 0)
+            continue;
+        if (entry->ifa_addr->sa_family == AF_INET)
+            return entry;
+        best = best ? best : entry;
+    }
+    return best;
+}
+
+static void add_endpoint(const struct ifaddrs *entry, struct contact *contact)
+{
+    unsigned char *ip = contact->endpoints[contact->endpoint_count++].ip;
+    if (entry->ifa_addr->sa_family == AF_INET) {
+        memcpy(ip, mapped_prefix, sizeof mapped_prefix);
+        memcpy(ip + sizeof mapped_prefix, &((struct sockaddr_in *)entry->ifa_addr)->sin_addr, 4);
+    } else {
+        memcpy(ip, &((struct sockaddr_in6 *)entry->ifa_addr)->sin6_addr, 16);
+    }
+}
+
+static chorale_status refuse_interface(const struct ifaddrs *all, const char *name)
+{
+    char present[512] = "";
+    for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next)
+        if (best_address(all, entry->ifa_name) == entry)
+            text_append(present, sizeof present, "%s%s", *present ? ", " : "", entry->ifa_name);
+    return fail(CHORALE_ERR_ARGUMENT,
+                "CHORALE_IFNAME names \"%s\", which is not an interface that is up and has an "
+                "address; there are: %s",
+                name, *present ? present : "none");
+}
+
+static chorale_status add_named(const struct ifaddrs *all, const char *list,
+                                struct contact *contact)
+{
+    for (char name[64]; parse_next_item(&list, name, sizeof name);) {
+        const struct ifaddrs *entry = best_address(all, name);
+        if (!entry)
+            return refuse_interface(all, name);
+        if (contact->endpoint_count == MAX_ENDPOINTS)
+            return fail(CHORALE_ERR_ARGUMENT, "CHORALE_IFNAME names more than %d interfaces",
+                        MAX_ENDPOINTS);
+        add_endpoint(entry, contact);
+    }
+    return CHORALE_OK;
+}
+
+static void add_all(const struct ifaddrs *all, struct contact *contact)
+{
+    for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next)
+        if (contact->endpoint_count < MAX_ENDPOINTS && best_address(all, entry->ifa_name) == entry)
+            add_endpoint(entry, contact);
+}
+
+chorale_status contact_from_interfaces(const char *ifnames, struct contact *contact)
+{
+    memset(contact, 0, sizeof *contact);
+    contact->host = host_identity();
+    struct ifaddrs *all;
+    if (getifaddrs(&all) != 0)
+        return fail_errno("listing the network interfaces");
+    chorale_status status = add_named(all, ifnames, contact);
+    if (status == CHORALE_OK && !contact->endpoint_count)
+        add_all(all, contact);
+    freeifaddrs(all);
+    if (status == CHORALE_OK && !contact->endpoint_count)
+        return fail(CHORALE_ERR_UNAVAILABLE, "no network interface is up, not even loopback");
+    return status;
+}

@@ -1,0 +1,173 @@
+#include "bootstrap/control.h"
+
+#include <stdlib.h>
+#include <sys/eventfd.h>
+
+#include "bootstrap/ring.h"
+#include "bootstrap/socket.h"
+
+#define TICK_NS (100 * MILLISECOND)
+
+struct control {
+    struct job *job;
+    pthread_t thread;
+    bool running;
+    int stop_fd;
+    struct listener *listener;
+    atomic_int *links; /* by peer */
+
+    pthread_mutex_t lock; /* over the rest */
+    struct ring ring;
+    int published_fd;
+    void (*tick)(void *);
+    void *tick_context;
+};
+
+static void take_connection(struct control *control, const struct hello *hello, int fd)
+{
+    if (hello->from < control->job->size && hello->purpose == PURPOSE_WATCH) {
+        ring_add_previous(&control->ring, hello->from, fd);
+        return;
+    }
+    if (hello->from < control->job->size && hello->purpose == PURPOSE_LINK)
+        fd = atomic_exchange(&control->links[hello->from], fd);
+    else if (hello->purpose == PURPOSE_FETCH && control->published_fd >= 0)
+        socket_send_fd(fd, control->published_fd);
+    fd_close(&fd);
+}
+
+static void serve_listener(struct control *control)
+{
+    struct job *job = control->job;
+    struct hello hello;
+    int fd;
+    if (listener_next(control->listener, &hello, &fd) != CHORALE_OK) {
+        fault_raise(&job->fault, CHORALE_ERR_SYSTEM, "%s: %s", job_name(job, job->rank).text,
+                    chorale_last_error());
+        listener_close(control->listener);
+        control->listener = NULL;
+    } else if (fd >= 0) {
+        take_connection(control, &hello, fd);
+    }
+}
+
+static void *run(void *argument)
+{
+    enum { STOP, FAULT, LISTENER, RING };
+    struct control *control = argument;
+    const struct fault *fault = &control->job->fault;
+    uint64_t next_tick_ns = deadline_after(TICK_NS);
+    struct pollfd polls[RING + RING_POLLS] = {[STOP] = {.fd = control->stop_fd, .events = POLLIN},
+                                              [FAULT] = {.fd = fault->event_fd, .events = POLLIN},
+                                              [LISTENER] = {.events = POLLIN}};
+    while (!polls[STOP].revents) {
+        /* It stays readable, and from now on the ring looks at the record itself. */
+        if (polls[FAULT].revents)
+            polls[FAULT].fd = -1;
+        bool tick = clock_ns() >= next_tick_ns;
+        if (tick)
+            next_tick_ns = deadline_after(TICK_NS);
+        pthread_mutex_lock(&control->lock);
+        if (polls[LISTENER].revents)
+            serve_listener(control);
+        if (tick && control->tick)
+            control->tick(control->tick_context);
+        ring_serve(&control->ring, tick);
+        ring_fill_polls(&control->ring, polls + RING);
+        pthread_mutex_unlock(&control->lock);
+        polls[LISTENER].fd = control->listener ? listener_fd(control->listener) : -1;
+        socket_poll(polls, LENGTH(polls), next_tick_ns);
+    }
+    return NULL;
+}
+
+static chorale_status start_thread(struct control *control)
+{
+    uint32_t size = control->job->size;
+    control->links = calloc(size, sizeof *control->links);
+    if (!control->links)
+        return fail_memory("the control thread");
+    for (uint32_t peer = 0; peer < size; peer++)
+        atomic_init(&control->links[peer], -1);
+    control->stop_fd = eventfd(0, EFD_CLOEXEC);
+    if (control->stop_fd < 0)
+        return fail_errno("creating an event descriptor");
+    chorale_status status = host_start_thread("chorale-control", run, control, &control->thread);
+    control->running = status == CHORALE_OK;
+    return status;
+}
+
+chorale_status control_start(struct job *job, struct listener *listener, struct control **out)
+{
+    struct control *control = malloc(sizeof *control);
+    if (!control) {
+        listener_close(listener);
+        return fail_memory("the control thread");
+    }
+    *control = (struct control){.job = job,
+                                .listener = listener,
+                                .stop_fd = -1,
+                                .published_fd = -1,
+                                .lock = PTHREAD_MUTEX_INITIALIZER};
+    ring_init(job, &control->ring);
+    *out = control;
+    chorale_status status = start_thread(control);
+    if (status != CHORALE_OK || job->size == 1)
+        return status;
+    int fd;
+    status = ring_dial_next(job, &fd);
+    if (status == CHORALE_OK) {
+        pthread_mutex_lock(&control->lock);
+        ring_add_next(&control->ring, fd);
+        pthread_mutex_unlock(&control->lock);
+    }
+    return status;
+}
+
+void control_stop(struct control *control)
+{
+    if (!control)
+        return;
+    if (control->running) {
+        eventfd_write(control->stop_fd, 1);
+        pthread_join(control->thread, NULL);
+    }
+    listener_close(control->listener);
+    ring_leave(&control->ring);
+    for (uint32_t peer = 0; control->links && peer < control->job->size; peer++)
+        fd_close(&(int){control->links[peer]});
+    fd_close(&control->stop_fd);
+    free(control->links);
+    free(control);
+}
+
+void control_publish(struct control *control, int fd)
+{
+    pthread_mutex_lock(&control->lock);
+    control->published_fd = fd;
+    pthread_mutex_unlock(&control->lock);
+}
+
+chorale_status control_fetch(const struct job *job, uint32_t peer, int *fd)
+{
+    int connection;
+    chorale_status status = job_dial(job, peer, PURPOSE_FETCH, &connection);
+    if (status == CHORALE_OK &&
+        !socket_receive_fd(connection, deadline_after(job->settings.timeout_ns), fd))
+        status = fail_errno("fetching a descriptor from rank %u", peer);
+    fd_close(&connection);
+    return status;
+}
+
+int control_take_link(struct control *control, uint32_t peer)
+{
+    return control->links[peer] < 0 ? -1 : atomic_exchange(&control->links[peer], -1);
+}
+
+void control_set_tick(struct control *control, void (*tick)(void *), void *context)
+{
+    pthread_mutex_lock(&control->lock);
+    control->tick = tick;
+    control->tick_context = context;
+    pthread_mutex_unlock(&control->lock);
+}

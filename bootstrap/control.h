@@ -1,0 +1,25 @@
+/* The control thread answers peers without the application's help: it carries failures, hands out
+ * descriptors, and takes in connections for the transports. */
+#ifndef BOOTSTRAP_CONTROL_H
+#define BOOTSTRAP_CONTROL_H
+
+#include "bootstrap/job.h"
+#include "bootstrap/listener.h"
+
+/* Takes over the listener. *out may be set, and must then be stopped, even on failure. */
+chorale_status control_start(struct job *job, struct listener *listener, struct control **out);
+void control_stop(struct control *control);
+
+/* Offers `fd` to the ranks of this host, until the next call. -1 offers nothing. */
+void control_publish(struct control *control, int fd);
+
+/* Gets a copy of the descriptor that `peer` has published. */
+chorale_status control_fetch(const struct job *job, uint32_t peer, int *fd);
+
+/* The connection that `peer` has dialled with PURPOSE_LINK, which the caller then owns, or -1. */
+int control_take_link(struct control *control, uint32_t peer);
+
+/* Has the thread call `tick` ten times a second. With NULL it stops, and none is running. */
+void control_set_tick(struct control *control, void (*tick)(void *), void *context);
+
+#endif

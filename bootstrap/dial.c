@@ -1,0 +1,119 @@
+#include "bootstrap/dial.h"
+
+#include <errno.h>
+#include <string.h>
+
+#include "bootstrap/socket.h"
+#include "lib/base.h"
+#include "lib/host.h"
+
+/* A crowded listener drops callers, and a full Unix backlog turns them away. */
+#define TRIES 8
+
+static void give_up(struct dial *dial, struct pollfd *attempt)
+{
+    dial->error = errno;
+    fd_close(&attempt->fd);
+}
+
+static void start_attempt(struct dial *dial, size_t index, struct address address)
+{
+    struct pollfd *attempt = &dial->attempts[index];
+    attempt->fd = socket_open(address.any.sa_family);
+    if (attempt->fd < 0 ||
+        (connect(attempt->fd, &address.any, address.length) != 0 && errno != EINPROGRESS))
+        give_up(dial, attempt);
+}
+
+void dial_start(const struct contact *contact, const struct hello *hello, struct dial *dial)
+{
+    *dial = (struct dial){.hello = *hello, .error = ENETUNREACH};
+    for (size_t i = 0; i < MAX_ENDPOINTS; i++)
+        dial->attempts[i] = (struct pollfd){.fd = -1, .events = POLLOUT};
+    if (hello->purpose == PURPOSE_FETCH) {
+        start_attempt(dial, 0, contact_unix_address(contact));
+        return;
+    }
+    /* Loopback is the only address worth trying on the same host, and useless from another. */
+    bool same_host = contact->host == host_identity();
+    for (size_t i = 0; same_host && i < contact->endpoint_count; i++) {
+        if (endpoint_is_loopback(&contact->endpoints[i])) {
+            start_attempt(dial, i, endpoint_address(&contact->endpoints[i]));
+            return;
+        }
+    }
+    for (size_t i = 0; i < contact->endpoint_count; i++)
+        if (!endpoint_is_loopback(&contact->endpoints[i]))
+            start_attempt(dial, i, endpoint_address(&contact->endpoints[i]));
+}
+
+void dial_cancel(struct dial *dial)
+{
+    for (size_t i = 0; i < MAX_ENDPOINTS; i++)
+        fd_close(&dial->attempts[i].fd);
+}
+
+/* Returns true once the attempt has won. */
+static bool advance_attempt(struct dial *dial, struct pollfd *attempt)
+{
+    if (attempt->events == POLLOUT) { /* H1; a failed connect shows as a failed send */
+        attempt->events = POLLIN;
+        if (!socket_send(attempt->fd, &dial->hello, sizeof dial->hello, 0))
+            give_up(dial, attempt);
+        return false;
+    }
+    char byte;
+    errno = EPROTO;
+    if (socket_receive(attempt->fd, &byte, 1, 0) && byte == HELLO_ACCEPTED &&
+        socket_send(attempt->fd, &byte, 1, 0)) /* H3 */
+        return true;
+    give_up(dial, attempt);
+    return false;
+}
+
+enum dial_state dial_advance(struct dial *dial, int *fd)
+{
+    bool any_ready = socket_poll(dial->attempts, MAX_ENDPOINTS, 0);
+    enum dial_state state = DIAL_FAILED;
+    for (size_t i = 0; i < MAX_ENDPOINTS; i++) {
+        struct pollfd *attempt = &dial->attempts[i];
+        if (any_ready && attempt->revents && advance_attempt(dial, attempt)) {
+            *fd = attempt->fd;
+            attempt->fd = -1;
+            dial_cancel(dial);
+            return DIAL_CONNECTED;
+        }
+        if (attempt->fd >= 0)
+            state = DIAL_PENDING;
+    }
+    return state;
+}
+
+static int dial_once(const struct contact *contact, const struct hello *hello, uint64_t deadline_ns,
+                     int cancel_fd)
+{
+    struct dial dial;
+    dial_start(contact, hello, &dial);
+    int fd = -1;
+    while (dial_advance(&dial, &fd) == DIAL_PENDING) {
+        struct pollfd polls[1 + MAX_ENDPOINTS] = {{.fd = cancel_fd, .events = POLLIN}};
+        memcpy(polls + 1, dial.attempts, sizeof dial.attempts);
+        if (!socket_poll(polls, LENGTH(polls), deadline_ns) || polls[0].revents) {
+            dial.error = polls[0].revents ? ECANCELED : errno;
+            dial_cancel(&dial);
+        }
+    }
+    errno = dial.error;
+    return fd;
+}
+
+int dial_and_wait(const struct contact *contact, const struct hello *hello, uint64_t deadline_ns,
+                  int cancel_fd)
+{
+    for (int tried = 1;; tried++) {
+        int fd = dial_once(contact, hello, deadline_ns, cancel_fd);
+        if (fd >= 0 || tried == TRIES || (errno != ECONNRESET && errno != EPIPE && errno != EAGAIN))
+            return fd;
+        nanosleep(&(struct timespec){.tv_nsec = (long)MILLISECOND << tried}, NULL);
+    }
+}

@@ -1,0 +1,28 @@
+/* The calling side of hello.h. */
+#ifndef BOOTSTRAP_DIAL_H
+#define BOOTSTRAP_DIAL_H
+
+#include <poll.h>
+
+#include "bootstrap/contact.h"
+#include "bootstrap/hello.h"
+
+/* A dial in progress, for a thread that must not block. It polls `attempts`. */
+struct dial {
+    struct hello hello;
+    struct pollfd attempts[MAX_ENDPOINTS]; /* unused ones have a negative fd */
+    int error;                             /* the errno of the latest attempt to fail */
+};
+
+enum dial_state { DIAL_PENDING, DIAL_CONNECTED, DIAL_FAILED };
+
+void dial_start(const struct contact *contact, const struct hello *hello, struct dial *dial);
+enum dial_state dial_advance(struct dial *dial, int *fd);
+void dial_cancel(struct dial *dial);
+
+/* Blocks, until the deadline or until `cancel_fd` is readable; that may be -1. Returns the socket,
+ * or -1 with errno set. */
+int dial_and_wait(const struct contact *contact, const struct hello *hello, uint64_t deadline_ns,
+                  int cancel_fd);
+
+#endif

@@ -1,0 +1,34 @@
+/* Every connection opens the same way:
+ *
+ *   H1 The dialler sends a hello to each of the listener's addresses at once.
+ *   H2 A listener that holds the secret, and is the one meant, answers with one byte.
+ *   H3 The dialler confirms the first answer with one byte, and closes the other sockets.
+ *
+ * H1 and H2 prove reach, so a dead interface or an address that two hosts share costs no time.
+ * H3 keeps a listener from admitting one dialler twice. */
+#ifndef BOOTSTRAP_HELLO_H
+#define BOOTSTRAP_HELLO_H
+
+#include <stdint.h>
+
+#define HELLO_ACCEPTED 0x06
+#define HELLO_TO_ROOT UINT32_MAX
+
+struct secret {
+    unsigned char bytes[16];
+};
+
+enum purpose {
+    PURPOSE_JOIN,  /* to the root: take part in start-up */
+    PURPOSE_WATCH, /* pass failures along, and notice death */
+    PURPOSE_FETCH, /* over the Unix socket: take the published descriptor */
+    PURPOSE_LINK   /* carry a transport's bytes to the listener's rank */
+};
+
+struct hello {
+    struct secret secret;
+    uint32_t from, to; /* ranks */
+    uint32_t purpose;
+};
+
+#endif

@@ -1,0 +1,122 @@
+#include "bootstrap/job.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "bootstrap/control.h"
+#include "bootstrap/dial.h"
+#include "bootstrap/listener.h"
+
+_Static_assert(sizeof(struct member) <= MAX_SPEECH_BYTES, "a member fits in one speech");
+
+chorale_status job_open(const struct invitation *invitation, uint32_t rank, uint32_t size,
+                        const struct settings *settings, struct job *job)
+{
+    *job = (struct job){.rank = rank,
+                        .size = size,
+                        .secret = invitation->secret,
+                        .settings = *settings,
+                        .fault.event_fd = -1};
+    return meeting_join(invitation, rank, size, settings->timeout_ns, &job->meeting);
+}
+
+static chorale_status check_settings(const struct job *job)
+{
+    for (uint32_t rank = 1; rank < job->size; rank++) {
+        const char *name =
+            settings_difference(&job->members[0].settings, &job->members[rank].settings);
+        if (name)
+            return fail(CHORALE_ERR_MISMATCH, "%s and %s differ in %s, which must be equal",
+                        job_name(job, 0).text, job_name(job, rank).text, name);
+    }
+    return CHORALE_OK;
+}
+
+static chorale_status find_topology(struct job *job)
+{
+    uint64_t *labels = calloc(job->size, sizeof *labels);
+    if (!labels)
+        return fail_memory("the topology");
+    for (uint32_t rank = 0; rank < job->size; rank++)
+        labels[rank] = job->members[rank].node;
+    chorale_status status = topology_build(labels, job->size, &job->topology);
+    free(labels);
+    return status;
+}
+
+static chorale_status meet_members(struct job *job, struct member *self)
+{
+    const char *node = job->settings.node;
+    self->node = *node ? hash_bytes(HASH_START, node, strlen(node)) : self->contact.host;
+    self->pid = getpid();
+    host_name(self->host);
+    settings_digest(&job->settings, &self->settings);
+    job->members = calloc(job->size, sizeof *job->members);
+    if (!job->members)
+        return fail_memory("the list of ranks");
+    chorale_status status = meeting_gather(&job->meeting, self, sizeof *self, job->members);
+    if (status == CHORALE_OK)
+        status = check_settings(job);
+    return status == CHORALE_OK ? find_topology(job) : status;
+}
+
+chorale_status job_start(struct job *job, const char *name)
+{
+    char label[FAULT_LABEL_BYTES];
+    snprintf(label, sizeof label, "%.60s%srank %u", name ? name : "", name ? ", " : "", job->rank);
+    struct member self = {0};
+    struct listener *listener = NULL;
+    chorale_status status = fault_open(&job->fault, label);
+    if (status == CHORALE_OK)
+        status =
+            listener_open(job->settings.ifname, &job->secret, job->rank, &self.contact, &listener);
+    if (status == CHORALE_OK)
+        status = meet_members(job, &self);
+    if (status == CHORALE_OK)
+        return control_start(job, listener, &job->control);
+    listener_close(listener);
+    return status;
+}
+
+void job_close(struct job *job)
+{
+    control_stop(job->control);
+    fd_close(&job->meeting.fd);
+    fault_close(&job->fault);
+    topology_free(&job->topology);
+    free(job->members);
+}
+
+struct rank_name job_name(const struct job *job, uint32_t rank)
+{
+    struct rank_name name;
+    const struct member *member = &job->members[rank];
+    snprintf(name.text, sizeof name.text, "rank %u (%.*s, pid %d)", rank, HOST_NAME_BYTES - 1,
+             member->host, (int)member->pid);
+    return name;
+}
+
+chorale_status job_dial(const struct job *job, uint32_t peer, enum purpose purpose, int *fd)
+{
+    const struct contact *contact = &job->members[peer].contact;
+    struct hello hello = job_hello(job, peer, purpose);
+    *fd = dial_and_wait(contact, &hello, deadline_after(job->settings.timeout_ns),
+                        job->fault.event_fd);
+    if (*fd >= 0)
+        return CHORALE_OK;
+    int cause = errno;
+    if (cause == ECANCELED)
+        return fault_report(&job->fault);
+    if (cause == EMFILE || cause == ENFILE)
+        return fail_errno("opening a socket to rank %u", peer);
+    char where[256] = "its Unix socket";
+    if (purpose != PURPOSE_FETCH)
+        contact_describe(contact, where, sizeof where);
+    struct rank_name from = job_name(job, job->rank), to = job_name(job, peer);
+    errno = cause;
+    return fail(cause == ETIMEDOUT ? CHORALE_ERR_TIMEOUT : CHORALE_ERR_PEER,
+                "%s cannot reach %s at %s: %m", from.text, to.text, where);
+}

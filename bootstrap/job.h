@@ -1,0 +1,57 @@
+/* A job: the ranks of one communicator, how to reach them, and their shared fate. */
+#ifndef BOOTSTRAP_JOB_H
+#define BOOTSTRAP_JOB_H
+
+#include "bootstrap/meeting.h"
+#include "bootstrap/topology.h"
+#include "lib/fault.h"
+#include "lib/host.h"
+#include "lib/settings.h"
+
+/* What each rank tells the others about itself. */
+struct member {
+    struct contact contact;
+    uint64_t node;
+    struct settings_digest settings;
+    char host[HOST_NAME_BYTES];
+    int64_t pid;
+};
+
+struct job {
+    uint32_t rank, size;
+    struct secret secret;
+    struct settings settings;
+    struct member *members;
+    struct topology topology;
+    struct fault fault;
+    struct meeting meeting; /* open until start-up ends */
+    struct control *control;
+};
+
+/* Enters the meeting. Whatever it returns, the job may be closed. If later set-up fails, tell the
+ * others with meeting_quit(). */
+chorale_status job_open(const struct invitation *invitation, uint32_t rank, uint32_t size,
+                        const struct settings *settings, struct job *job);
+
+/* Learns the members and the topology, and starts the control thread. `name` may be NULL. */
+chorale_status job_start(struct job *job, const char *name);
+
+/* Says goodbye, or passes on the failure if there is one. */
+void job_close(struct job *job);
+
+/* "rank 3 (node7, pid 1234)" */
+struct rank_name {
+    char text[HOST_NAME_BYTES + 48];
+};
+
+struct rank_name job_name(const struct job *job, uint32_t rank);
+
+static inline struct hello job_hello(const struct job *job, uint32_t peer, enum purpose purpose)
+{
+    return (struct hello){job->secret, job->rank, peer, purpose};
+}
+
+/* Blocks until it has a connection to the peer's control thread, or the job fails. */
+chorale_status job_dial(const struct job *job, uint32_t peer, enum purpose purpose, int *fd);
+
+#endif

@@ -1,0 +1,92 @@
+#include "bootstrap/meeting.h"
+
+#include <errno.h>
+#include <string.h>
+
+#include "bootstrap/dial.h"
+#include "bootstrap/socket.h"
+#include "lib/host.h"
+#include "lib/status.h"
+
+/* The root knows who is missing, so it gets time to say so. */
+#define ROOT_GRACE_NS (5 * SECOND)
+
+chorale_status meeting_join(const struct invitation *invitation, uint32_t rank, uint32_t size,
+                            uint64_t timeout_ns, struct meeting *meeting)
+{
+    struct hello hello = {invitation->secret, rank, HELLO_TO_ROOT, PURPOSE_JOIN};
+    int fd = dial_and_wait(&invitation->root, &hello, deadline_after(timeout_ns), -1);
+    *meeting = (struct meeting){.fd = fd, .size = size, .timeout_ns = timeout_ns};
+    if (fd >= 0)
+        return CHORALE_OK;
+    int cause = errno;
+    char where[256];
+    contact_describe(&invitation->root, where, sizeof where);
+    errno = cause;
+    if (cause == EMFILE || cause == ENFILE)
+        return fail_errno("opening a socket to %s", where);
+    return fail(cause == ETIMEDOUT ? CHORALE_ERR_TIMEOUT : CHORALE_ERR_PEER,
+                "rank %u cannot reach the id's meeting point at %s: %m; the process that made the "
+                "id must still be running, an id works only once, and CHORALE_IFNAME picks the "
+                "network",
+                rank, where);
+}
+
+static chorale_status lose_root(struct meeting *meeting)
+{
+    chorale_status status = fail(errno == ETIMEDOUT ? CHORALE_ERR_TIMEOUT : CHORALE_ERR_PEER,
+                                 "lost the process that made the id during start-up: %m");
+    fd_close(&meeting->fd);
+    return status;
+}
+
+static void speak(const struct meeting *meeting, struct speech speech, const void *data)
+{
+    speech.version = CHORALE_VERSION;
+    speech.size = meeting->size;
+    speech.timeout_ns = meeting->timeout_ns;
+    uint64_t deadline_ns = deadline_after(ROOT_GRACE_NS);
+    /* If this fails, the root has gone, and may have left its reason to be read. */
+    if (socket_send(meeting->fd, &speech, sizeof speech, deadline_ns))
+        socket_send(meeting->fd, data, speech.bytes, deadline_ns);
+}
+
+static chorale_status hear_answer(struct meeting *meeting, size_t bytes, void *all)
+{
+    uint64_t deadline_ns =
+        meeting->timeout_ns == NEVER ? NEVER : deadline_after(meeting->timeout_ns + ROOT_GRACE_NS);
+    struct speech answer;
+    if (!socket_receive(meeting->fd, &answer, sizeof answer, deadline_ns))
+        return lose_root(meeting);
+    if (answer.status == CHORALE_OK)
+        return socket_receive(meeting->fd, all, bytes, deadline_ns) ? CHORALE_OK
+                                                                    : lose_root(meeting);
+    char message[MESSAGE_BYTES] = "";
+    if (!socket_receive(meeting->fd, message, min_u64(answer.bytes, sizeof message - 1),
+                        deadline_ns))
+        return lose_root(meeting);
+    fd_close(&meeting->fd);
+    return fail((chorale_status)answer.status, "%s", message);
+}
+
+chorale_status meeting_gather(struct meeting *meeting, const void *mine, uint32_t bytes, void *all)
+{
+    speak(meeting, (struct speech){.bytes = bytes}, mine);
+    return hear_answer(meeting, (size_t)bytes * meeting->size, all);
+}
+
+chorale_status meeting_finish(struct meeting *meeting)
+{
+    speak(meeting, (struct speech){.is_last = 1}, NULL);
+    chorale_status status = hear_answer(meeting, 0, NULL);
+    fd_close(&meeting->fd);
+    return status;
+}
+
+void meeting_quit(struct meeting *meeting, chorale_status status)
+{
+    const char *message = chorale_last_error();
+    if (meeting->fd >= 0)
+        speak(meeting, (struct speech){.status = status, .bytes = strlen(message)}, message);
+    fd_close(&meeting->fd);
+}

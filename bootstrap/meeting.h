@@ -1,0 +1,59 @@
+/* Start-up is a meeting: a few rounds of allgather through a root thread, which lives in the
+ * process that made the id.
+ *
+ * In each round every member sends the root a `struct speech` and its bytes. When all have, the
+ * root answers each with a speech and everyone's bytes, in rank order. A speech whose status is not
+ * CHORALE_OK carries a message instead, and ends the meeting for all; so does a member that hangs
+ * up or stays silent past the shortest timeout. */
+#ifndef BOOTSTRAP_MEETING_H
+#define BOOTSTRAP_MEETING_H
+
+#include "bootstrap/contact.h"
+#include "bootstrap/hello.h"
+
+#define MAX_RANKS (1 << 20)
+#define MAX_SPEECH_BYTES 1024
+
+/* What a chorale_id holds. */
+struct invitation {
+    uint64_t magic;
+    struct secret secret;
+    struct contact root;
+};
+
+#define INVITATION_MAGIC 0x31454c41524f4843u /* "CHORALE1" */
+
+/* Its layout is the same in every version, so that a difference in versions can be reported. */
+struct speech {
+    uint32_t status;
+    uint32_t bytes; /* from each member */
+    uint32_t version;
+    uint32_t size;
+    uint32_t is_last;
+    uint32_t unused;
+    uint64_t timeout_ns;
+};
+
+/* Starts a root, which ends by itself. */
+chorale_status root_start(const char *ifnames, struct invitation *invitation);
+
+/* A member's side. */
+struct meeting {
+    int fd;
+    uint32_t size;
+    uint64_t timeout_ns;
+};
+
+chorale_status meeting_join(const struct invitation *invitation, uint32_t rank, uint32_t size,
+                            uint64_t timeout_ns, struct meeting *meeting);
+
+/* With no bytes, a barrier. */
+chorale_status meeting_gather(struct meeting *meeting, const void *mine, uint32_t bytes, void *all);
+
+/* The last round, a barrier. */
+chorale_status meeting_finish(struct meeting *meeting);
+
+/* Leaves, telling the others chorale_last_error(), which it keeps. Does nothing after the end. */
+void meeting_quit(struct meeting *meeting, chorale_status status);
+
+#endif

@@ -1,0 +1,115 @@
+#include "bootstrap/socket.h"
+
+#include <errno.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <stdalign.h>
+#include <string.h>
+#include <sys/socket.h>
+
+#include "lib/base.h"
+
+int socket_open(int family)
+{
+    int on = 1;
+    int fd = socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (fd >= 0 && family != AF_UNIX)
+        setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+    return fd;
+}
+
+bool socket_would_block(void)
+{
+    return errno == EAGAIN || errno == EINTR;
+}
+
+bool socket_poll(struct pollfd *polls, size_t count, uint64_t deadline_ns)
+{
+    for (;;) {
+        uint64_t now = clock_ns();
+        uint64_t left_ns = deadline_ns > now ? min_u64(deadline_ns - now, 3600 * SECOND) : 0;
+        int ready = poll(polls, count, (int)divide_up(left_ns, MILLISECOND));
+        if (ready > 0)
+            return true;
+        if (ready < 0 && errno != EINTR)
+            return false;
+        if (!left_ns) {
+            errno = ETIMEDOUT;
+            return false;
+        }
+    }
+}
+
+static bool await(int fd, short events, uint64_t deadline_ns)
+{
+    return socket_poll(&(struct pollfd){.fd = fd, .events = events}, 1, deadline_ns);
+}
+
+bool socket_send(int fd, const void *data, size_t bytes, uint64_t deadline_ns)
+{
+    for (size_t done = 0; done < bytes;) {
+        ssize_t sent = send(fd, (const char *)data + done, bytes - done, MSG_NOSIGNAL);
+        if (sent >= 0)
+            done += (size_t)sent;
+        else if (!socket_would_block() || !await(fd, POLLOUT, deadline_ns))
+            return false;
+    }
+    return true;
+}
+
+bool socket_receive(int fd, void *data, size_t bytes, uint64_t deadline_ns)
+{
+    for (size_t done = 0; done < bytes;) {
+        ssize_t got = recv(fd, (char *)data + done, bytes - done, 0);
+        if (got == 0)
+            errno = ECONNRESET;
+        if (got > 0)
+            done += (size_t)got;
+        else if (!socket_would_block() || !await(fd, POLLIN, deadline_ns))
+            return false;
+    }
+    return true;
+}
+
+/* A descriptor has to ride on at least one byte of data. */
+struct parcel {
+    char byte;
+    struct iovec data;
+    alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
+};
+
+static struct msghdr parcel_wrap(struct parcel *parcel)
+{
+    *parcel = (struct parcel){.data = {&parcel->byte, 1}};
+    return (struct msghdr){.msg_iov = &parcel->data,
+                           .msg_iovlen = 1,
+                           .msg_control = parcel->control,
+                           .msg_controllen = sizeof parcel->control};
+}
+
+bool socket_send_fd(int fd, int passed)
+{
+    struct parcel parcel;
+    struct msghdr message = parcel_wrap(&parcel);
+    struct cmsghdr *header = (struct cmsghdr *)parcel.control;
+    header->cmsg_level = SOL_SOCKET;
+    header->cmsg_type = SCM_RIGHTS;
+    header->cmsg_len = CMSG_LEN(sizeof passed);
+    memcpy(CMSG_DATA(header), &passed, sizeof passed);
+    return sendmsg(fd, &message, MSG_NOSIGNAL) == 1;
+}
+
+bool socket_receive_fd(int fd, uint64_t deadline_ns, int *passed)
+{
+    struct parcel parcel;
+    struct msghdr message = parcel_wrap(&parcel);
+    if (!await(fd, POLLIN, deadline_ns) || recvmsg(fd, &message, MSG_CMSG_CLOEXEC) < 0)
+        return false;
+    struct cmsghdr *header = CMSG_FIRSTHDR(&message);
+    if (!header || header->cmsg_type != SCM_RIGHTS) {
+        errno = message.msg_flags & MSG_CTRUNC ? EMFILE : ECONNRESET;
+        return false;
+    }
+    memcpy(passed, CMSG_DATA(header), sizeof *passed);
+    return true;
+}

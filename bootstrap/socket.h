@@ -1,0 +1,27 @@
+/* Whole transfers on non-blocking stream sockets. On failure errno says why: ETIMEDOUT at the
+ * deadline, and ECONNRESET if the other end has closed. */
+#ifndef BOOTSTRAP_SOCKET_H
+#define BOOTSTRAP_SOCKET_H
+
+#include <poll.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* Non-blocking, closed on exec, and without Nagle's delay. Returns -1 on failure. */
+int socket_open(int family);
+
+/* False at the deadline. */
+bool socket_poll(struct pollfd *polls, size_t count, uint64_t deadline_ns);
+
+bool socket_send(int fd, const void *data, size_t bytes, uint64_t deadline_ns);
+bool socket_receive(int fd, void *data, size_t bytes, uint64_t deadline_ns);
+
+/* Over a Unix socket. */
+bool socket_send_fd(int fd, int passed);
+bool socket_receive_fd(int fd, uint64_t deadline_ns, int *passed);
+
+/* Whether the last call failed only because it would have blocked. */
+bool socket_would_block(void);
+
+#endif
