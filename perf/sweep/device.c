@@ -1,5 +1,6 @@
 #include "perf/sweep/device.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -58,5 +59,6 @@ void device_open(int wanted)
         return;
     job_require(count > 0, "no GPU: %s; --device host runs on CPU ranks", why);
     job_require(wanted < count, "--device %d: the visible GPUs are 0 to %d", wanted, count - 1);
+    assert(count > 0);
     gpu_open(wanted >= 0 ? wanted : job.node_rank % count);
 }
