@@ -1,0 +1,352 @@
+#include "test/ranks/batch.h"
+
+#include <string.h>
+
+#include "test/ranks/random.h"
+#include "test/ranks/verdict.h"
+#include "test/support/reference.h"
+
+#define BUFFER_BYTES (128 * MIB)
+#define SCRATCH_BYTES (32 * MIB)
+#define GUARD_BYTES ((size_t)256) /* at least; also the alignment of an unstaggered buffer */
+#define MAX_CALLS 4096
+
+/* A call's memory is [guard, output, guard, input, guard]. Offsets count from batch.base. */
+struct entry {
+    struct call call;
+    struct extent extent;
+    size_t begin, output, input, end;
+    int ordinal; /* among the calls that must meet their partners in order */
+};
+
+static struct {
+    struct device *device;
+    char *memory;        /* on the device: the scratch area, then the buffers */
+    char *wanted, *copy; /* on the host */
+
+    const struct team *team;
+    uint64_t seed;
+
+    char *base;
+    size_t used_bytes;
+    struct entry entries[MAX_CALLS];
+    int calls, open_groups;
+    int step_starts[MAX_CALLS + 1], steps;
+} batch;
+
+void batch_open(struct device *device)
+{
+    batch.device = device;
+    batch.memory = device->allocate(SCRATCH_BYTES + BUFFER_BYTES);
+    batch.wanted = cpu_device.allocate(BUFFER_BYTES);
+    batch.copy = cpu_device.allocate(BUFFER_BYTES);
+}
+
+void batch_close(void)
+{
+    cpu_device.release(batch.copy, BUFFER_BYTES);
+    cpu_device.release(batch.wanted, BUFFER_BYTES);
+    batch.device->release(batch.memory, SCRATCH_BYTES + BUFFER_BYTES);
+}
+
+void batch_clear(void)
+{
+    batch.base = batch.memory + SCRATCH_BYTES;
+    batch.used_bytes = 0;
+    batch.calls = batch.open_groups = batch.steps = 0;
+}
+
+void batch_begin_case(const struct team *team, uint64_t seed)
+{
+    batch.team = team;
+    batch.seed = seed;
+    batch_clear();
+}
+
+/* ---- Laying out ---- */
+
+static void reserve_guard(void)
+{
+    batch.used_bytes = (batch.used_bytes + 2 * GUARD_BYTES - 1) / GUARD_BYTES * GUARD_BYTES;
+}
+
+static size_t reserve_buffer(const struct call *call, int shift, size_t bytes)
+{
+    reserve_guard();
+    size_t offset =
+        batch.used_bytes + call->stagger * shift % 16 * reference_type_bytes(call->type);
+    batch.used_bytes = offset + bytes;
+    return offset;
+}
+
+static int count_predecessors(const struct call *call)
+{
+    int count = 0;
+    for (int i = 0; i < batch.calls; i++) {
+        const struct call *other = &batch.entries[i].call;
+        count +=
+            other->kind == call->kind && other->comm == call->comm && other->peer == call->peer;
+    }
+    return count;
+}
+
+static void add_one(struct call call)
+{
+    struct entry entry = {.call = call, .extent = call_extent(&call, batch.team)};
+    entry.ordinal = count_predecessors(&call);
+    entry.begin = batch.used_bytes;
+    entry.output = reserve_buffer(&call, 3 * batch.team->rank + 1, entry.extent.output_bytes);
+    if (call.in_place)
+        entry.input = entry.output + entry.extent.in_place_offset;
+    else if (call.chained)
+        entry.input = batch.entries[batch.calls - 1].output;
+    else
+        entry.input = reserve_buffer(&call, batch.team->rank, entry.extent.input_bytes);
+    reserve_guard();
+    entry.end = batch.used_bytes;
+
+    if (batch.calls == MAX_CALLS || batch.used_bytes > BUFFER_BYTES)
+        die("a batch of %d calls and %zu bytes is too large", batch.calls + 1, batch.used_bytes);
+    batch.entries[batch.calls++] = entry;
+    batch.open_groups += (call.kind == GROUP_BEGIN) - (call.kind == GROUP_END);
+    if (batch.open_groups == 0)
+        batch.step_starts[++batch.steps] = batch.calls;
+}
+
+void batch_begin_group(void)
+{
+    add_one((struct call){.kind = GROUP_BEGIN});
+}
+
+void batch_end_group(void)
+{
+    add_one((struct call){.kind = GROUP_END});
+}
+
+void batch_add(struct call call)
+{
+    call.in_place &= call.kind == ALLREDUCE || call.kind == ALLGATHER;
+    if (call.kind != RING) {
+        add_one(call);
+        return;
+    }
+    struct call recv = call, send = call;
+    recv.kind = RECV;
+    recv.peer = team_neighbour(batch.team, -1);
+    send.kind = SEND;
+    send.peer = team_neighbour(batch.team, 1);
+    send.delay_s = 0;
+    batch_begin_group();
+    add_one(recv);
+    add_one(send);
+    batch_end_group();
+}
+
+void batch_move_to_end(void)
+{
+    struct entry *last = &batch.entries[batch.calls - 1];
+    while (last->call.kind == GROUP_END)
+        last--;
+    batch.used_bytes = last->end = last->input + last->extent.input_bytes;
+    while (++last < batch.entries + batch.calls)
+        last->begin = last->output = last->input = last->end = batch.used_bytes;
+    batch.base = batch.memory + SCRATCH_BYTES + BUFFER_BYTES - batch.used_bytes;
+}
+
+/* ---- Loading and checking ---- */
+
+/* Guards differ by rank and place, or a copy that ran too far could bring the same bytes. */
+static void write_guard(size_t begin, size_t end)
+{
+    reference_fill(CHORALE_UINT8, CHORALE_SUM, batch.team->rank, begin, end - begin,
+                   batch.wanted + begin);
+}
+
+static void write_images(const struct entry *entry)
+{
+    const struct call *call = &entry->call;
+    uint64_t seed = seed_with(batch.seed, (uint64_t)entry->ordinal * COMMS + call->comm);
+    size_t written = entry->output + entry->extent.output_bytes;
+
+    write_guard(entry->begin, entry->output);
+    call_write_output(call, batch.team, seed, batch.wanted + entry->input,
+                      batch.wanted + entry->output);
+    if (!call->in_place && !call->chained) {
+        write_guard(written, entry->input);
+        call_write_input(call, batch.team, seed, batch.wanted + entry->input);
+        written = entry->input + entry->extent.input_bytes;
+    }
+    write_guard(written, entry->end);
+
+    memcpy(batch.copy + entry->begin, batch.wanted + entry->begin, entry->end - entry->begin);
+    poison(batch.copy + entry->output, entry->extent.output_bytes);
+    if (call->in_place)
+        call_write_input(call, batch.team, seed, batch.copy + entry->input);
+}
+
+bool batch_load(void)
+{
+    if (!team_is_well(batch.team))
+        return false;
+    batch.seed = seed_with(batch.seed, 0);
+    for (int i = 0; i < batch.calls; i++)
+        write_images(&batch.entries[i]);
+    batch.device->copy_now(batch.base, batch.copy, batch.used_bytes);
+    return team_is_well(batch.team);
+}
+
+static unsigned long long bits_at(const char *at, size_t bytes)
+{
+    unsigned long long bits = 0;
+    memcpy(&bits, at, bytes);
+    return bits;
+}
+
+static void check_output(int index)
+{
+    const struct entry *entry = &batch.entries[index];
+    const char *got = batch.copy + entry->output, *wanted = batch.wanted + entry->output;
+    if (memcmp(got, wanted, entry->extent.output_bytes) == 0)
+        return;
+
+    /* Only a reduction may change a NaN's payload. */
+    bool reduced = entry->call.kind == ALLREDUCE;
+    chorale_type type = reduced ? entry->call.type : CHORALE_UINT8;
+    size_t size = reference_type_bytes(type), count = entry->extent.output_bytes / size, first = 0;
+    size_t wrong = reference_differences(type, got, wanted, count, &first);
+    unsigned long long got_bits = bits_at(got + first * size, size);
+    unsigned long long wanted_bits = bits_at(wanted + first * size, size);
+    bool poisoned = (got_bits ^ wanted_bits) == ~0ULL >> (64 - 8 * size);
+    expect(wrong == 0, "call %d, %s: %zu of %zu %s are wrong; [%zu] is 0x%llx%s, not 0x%llx", index,
+           call_describe(&entry->call), wrong, count, reduced ? "elements" : "bytes", first,
+           got_bits, poisoned ? " (poison)" : "", wanted_bits);
+}
+
+static void check_untouched(int index, size_t begin, size_t end)
+{
+    if (memcmp(batch.copy + begin, batch.wanted + begin, end - begin) == 0)
+        return;
+    const struct entry *entry = &batch.entries[index];
+    size_t at = begin;
+    while (batch.copy[at] == batch.wanted[at])
+        at++;
+    if (at >= entry->input && at < entry->input + entry->extent.input_bytes)
+        expect(false, "call %d, %s: byte %zu of the input was changed", index,
+               call_describe(&entry->call), at - entry->input);
+    else
+        expect(false, "call %d, %s: byte %td was written, but the output has %zu", index,
+               call_describe(&entry->call), (ptrdiff_t)(at - entry->output),
+               entry->extent.output_bytes);
+}
+
+static void check(bool with_outputs)
+{
+    batch.device->copy_now(batch.copy, batch.base, batch.used_bytes);
+    for (int i = 0; i < batch.calls && !verdict_failed(); i++) {
+        const struct entry *entry = &batch.entries[i];
+        if (with_outputs)
+            check_output(i);
+        check_untouched(i, entry->begin, entry->output);
+        check_untouched(i, entry->output + entry->extent.output_bytes, entry->end);
+    }
+}
+
+void batch_check_guards(void)
+{
+    check(false);
+}
+
+void batch_finish(void)
+{
+    if (!verdict_failed() && EXPECT_OK(team_wait(batch.team)))
+        check(true);
+}
+
+/* ---- Making the calls ---- */
+
+int batch_steps(void)
+{
+    return batch.steps;
+}
+
+static size_t step_begin(int step)
+{
+    return batch.entries[batch.step_starts[step]].begin;
+}
+
+static size_t step_bytes(int step)
+{
+    return batch.entries[batch.step_starts[step + 1] - 1].end - step_begin(step);
+}
+
+/* `memory` stands for the offset `origin`. */
+static chorale_status make_call_at(int index, char *memory, size_t origin)
+{
+    const struct entry *entry = &batch.entries[index];
+    return call_make(&entry->call, batch.team, memory + (entry->input - origin),
+                     memory + (entry->output - origin));
+}
+
+/* A group goes on after a failure, so that it is closed. */
+static void make_step_at(int step, char *memory, size_t origin)
+{
+    if (verdict_failed())
+        return;
+    for (int i = batch.step_starts[step]; i < batch.step_starts[step + 1]; i++) {
+        chorale_status status = make_call_at(i, memory, origin);
+        if (status != CHORALE_OK)
+            expect_status(status, CHORALE_OK, call_describe(&batch.entries[i].call));
+    }
+}
+
+chorale_status batch_try_call(int index)
+{
+    return make_call_at(index, batch.base, 0);
+}
+
+void batch_make_step(int step)
+{
+    make_step_at(step, batch.base, 0);
+}
+
+void batch_make_all(void)
+{
+    for (int step = 0; step < batch.steps; step++)
+        batch_make_step(step);
+}
+
+void batch_run(void)
+{
+    if (batch_load()) {
+        batch_make_all();
+        batch_finish();
+    }
+    batch_clear();
+}
+
+char *batch_scratch(void)
+{
+    return batch.memory;
+}
+
+static void copy_step(int step, void *to, const void *from)
+{
+    expect(step_bytes(step) <= SCRATCH_BYTES, "step %d does not fit in the scratch area", step);
+    if (!verdict_failed())
+        batch.device->copy(to, from, step_bytes(step), batch.device->streams[0]);
+}
+
+void batch_copy_to_scratch(int step)
+{
+    copy_step(step, batch_scratch(), batch.base + step_begin(step));
+}
+
+void batch_make_step_in_scratch(int step)
+{
+    make_step_at(step, batch_scratch(), step_begin(step));
+}
+
+void batch_copy_from_scratch(int step)
+{
+    copy_step(step, batch.base + step_begin(step), batch_scratch());
+}

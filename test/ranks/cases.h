@@ -1,0 +1,52 @@
+/* A case is a claim, checked by all ranks of a team. It starts with team->comms[0] connected, and
+ * may leave the communicators in any state that its ranks share. */
+#ifndef TEST_RANKS_CASES_H
+#define TEST_RANKS_CASES_H
+
+#include "test/ranks/batch.h"
+#include "test/ranks/verdict.h"
+
+#define LENGTH(array) ((int)(sizeof(array) / sizeof *(array)))
+
+struct test_case {
+    const char *name; /* NULL ends a list */
+    void (*run)(struct team *team);
+    enum topic topic;
+    int min_ranks;
+};
+
+#define CASE(function, topic, min_ranks) \
+    { \
+#function, function, topic, min_ranks \
+    }
+
+extern const struct test_case collective_cases[], transfer_cases[], sequence_cases[], comm_cases[],
+    setting_cases[], refusal_cases[], cpu_refusal_cases[], mismatch_cases[], stall_cases[],
+    huge_cases[], stream_cases[], graph_cases[];
+
+/* From --seed, and the same on all ranks. */
+extern uint64_t run_seed;
+
+/* ---- Shared by several files of cases ---- */
+
+struct counts {
+    int length;
+    size_t values[32];
+};
+
+/* From 0 up to about `max_bytes`, on both sides of each size at which the path may change. */
+struct counts counts_at_boundaries(const struct team *team, chorale_type type, size_t max_bytes);
+
+/* One odd count well inside each path's range, up to `max_bytes`. */
+struct counts counts_of_paths(chorale_type type, size_t max_bytes);
+
+/* Runs `call` at the counts_at_boundaries(). */
+void run_at_boundaries(const struct team *team, struct call call, size_t max_bytes);
+
+/* Collective. Runs a small call of each kind. */
+void expect_usable(void);
+
+/* Polls the communicator until it fails, for as long as the news may take. */
+chorale_status await_failure(const struct team *team);
+
+#endif

@@ -1,0 +1,151 @@
+/* Calls captured in CUDA graphs. Replays and eager calls share the first stream, which orders them.
+ * A graph works in the scratch area, so each replay gets new data without a wait on the host. */
+#include "test/ranks/cases.h"
+#include "test/ranks/gpu_device.h"
+
+struct graph {
+    cudaGraph_t nodes;
+    cudaGraphExec_t runnable;
+};
+
+/* The global mode is the strictest: an unsafe call from a library thread spoils the capture too. */
+static struct graph graph_capture(const struct team *team, int step)
+{
+    struct graph graph = {0};
+    cudaStream_t stream = team->device->streams[0];
+    if (!EXPECT_CUDA(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal)))
+        return graph;
+    batch_make_step_in_scratch(step);
+    if (EXPECT_CUDA(cudaStreamEndCapture(stream, &graph.nodes)))
+        EXPECT_CUDA(cudaGraphInstantiateWithFlags(&graph.runnable, graph.nodes, 0));
+    return graph;
+}
+
+/* `step` has the shape of the step that was captured. */
+static void graph_replay(const struct team *team, struct graph graph, int step)
+{
+    batch_copy_to_scratch(step);
+    if (!verdict_failed())
+        EXPECT_CUDA(cudaGraphLaunch(graph.runnable, team->device->streams[0]));
+    batch_copy_from_scratch(step);
+}
+
+/* Collective: after a failure, a replay holds its stream until the ranks disconnect. */
+static void graph_destroy(struct team *team, struct graph graph)
+{
+    if (!team_is_well(team))
+        team_disconnect(team);
+    if (graph.runnable)
+        EXPECT_CUDA(cudaGraphExecDestroy(graph.runnable));
+    if (graph.nodes)
+        EXPECT_CUDA(cudaGraphDestroy(graph.nodes));
+}
+
+/* `script` has a letter for each step: r replays a graph of `call`, s makes the same call eagerly,
+ * and e makes a small one. It starts with r. */
+static void run_script(struct team *team, struct call call, const char *script)
+{
+    for (int step = 0; script[step]; step++) {
+        struct call small = {.kind = step % SYMMETRIC_KINDS, .type = CHORALE_INT32, .count = 50};
+        batch_add(script[step] == 'e' ? small : call);
+    }
+    if (batch_load()) {
+        struct graph graph = graph_capture(team, 0);
+        bool captured = team_is_well(team);
+        for (int step = 0; captured && script[step]; step++) {
+            if (script[step] == 'r')
+                graph_replay(team, graph, step);
+            else
+                batch_make_step(step);
+        }
+        if (captured)
+            batch_finish();
+        graph_destroy(team, graph);
+    }
+    batch_clear();
+}
+
+/* Odd and even numbers of eager calls come between replays, to upset any alternating buffers. */
+static void graph_replays_mix_with_eager_calls(struct team *team)
+{
+    for (int kind = 0; kind < SYMMETRIC_KINDS; kind++) {
+        size_t max_bytes = team->max_bytes / (kind == ALLGATHER ? team->size + 1 : 1);
+        struct counts counts = counts_of_paths(CHORALE_FLOAT32, max_bytes);
+        for (int i = 0; i < counts.length; i++) {
+            struct call call = {.kind = kind, .type = CHORALE_FLOAT32, .count = counts.values[i]};
+            run_script(team, call, team->light ? "rrer" : "rrrersresr");
+        }
+    }
+}
+
+/* A ring and a collective need different links, so each gets a new communicator. */
+static void graph_may_hold_the_first_use_of_a_link(struct team *team)
+{
+    static const enum call_kind kinds[] = {RING, ALLREDUCE};
+    chorale_config config = team_config(team);
+    for (int i = 0; i < LENGTH(kinds) && team_reconnect(team, &config); i++) {
+        struct call call = {.kind = kinds[i], .type = CHORALE_FLOAT32, .count = 30001};
+        run_script(team, call, "rrsr");
+    }
+}
+
+/* Capturing must not count as making the call, or the ranks fall out of step. */
+static void graph_on_one_rank_meets_eager_calls_on_the_others(struct team *team)
+{
+    for (int kind = 0; kind < SYMMETRIC_KINDS; kind++) {
+        for (int step = 0; step < 3; step++)
+            batch_add((struct call){.kind = kind, .type = CHORALE_FLOAT32, .count = 777});
+        if (!batch_load())
+            return;
+        struct graph graph = team->rank == 0 ? graph_capture(team, 0) : (struct graph){0};
+        if (team_is_well(team)) {
+            for (int step = 0; step < batch_steps(); step++) {
+                if (team->rank == 0)
+                    graph_replay(team, graph, step);
+                else
+                    batch_make_step(step);
+            }
+            batch_finish();
+        }
+        graph_destroy(team, graph);
+        batch_clear();
+    }
+}
+
+static void expect_one_kernel(struct graph graph, const struct call *call)
+{
+    size_t count = 0;
+    if (verdict_failed() || !EXPECT_CUDA(cudaGraphGetNodes(graph.nodes, NULL, &count)) ||
+        !expect(count == 1, "%s made %zu graph nodes", call_describe(call), count))
+        return;
+    cudaGraphNode_t node;
+    enum cudaGraphNodeType type;
+    if (EXPECT_CUDA(cudaGraphGetNodes(graph.nodes, &node, &count)) &&
+        EXPECT_CUDA(cudaGraphNodeGetType(node, &type)))
+        expect(type == cudaGraphNodeTypeKernel, "%s made a graph node of type %d, not a kernel",
+               call_describe(call), type);
+}
+
+static void graph_has_one_kernel_for_a_call(struct team *team)
+{
+    struct counts counts = counts_of_paths(CHORALE_FLOAT32, team->max_bytes);
+    for (int kind = 0; kind < SYMMETRIC_KINDS; kind++) {
+        for (int i = 0; i < counts.length && team_is_well(team); i++) {
+            struct call call = {.kind = kind, .type = CHORALE_FLOAT32, .count = counts.values[i]};
+            batch_add(call);
+            struct graph graph = graph_capture(team, 0);
+            expect_one_kernel(graph, &call);
+            graph_destroy(team, graph);
+            batch_clear();
+        }
+    }
+    expect_usable();
+}
+
+const struct test_case graph_cases[] = {
+    CASE(graph_replays_mix_with_eager_calls, DATA, 1),
+    CASE(graph_on_one_rank_meets_eager_calls_on_the_others, DATA, 2),
+    CASE(graph_has_one_kernel_for_a_call, DATA, 2),
+    CASE(graph_may_hold_the_first_use_of_a_link, DATA, 2),
+    {0},
+};

@@ -1,0 +1,71 @@
+/* Eager GPU calls and their streams. */
+#include "test/ranks/cases.h"
+#include "test/ranks/gpu_device.h"
+
+/* Each call reads the output of the one before, which a late rank holds up on another stream. */
+static void streams_may_change_between_calls(struct team *team)
+{
+    struct counts counts = counts_of_paths(CHORALE_UINT32, team->max_bytes);
+    for (int i = 0; i < counts.length; i++) {
+        for (int link = 0; link < 2 * STREAMS; link++) {
+            bool late = link == 0 && team->rank == i % team->size;
+            batch_add((struct call){.kind = ALLREDUCE,
+                                    .type = CHORALE_UINT32,
+                                    .count = counts.values[i],
+                                    .stream = (i + link) % STREAMS,
+                                    .chained = link > 0,
+                                    .delay_s = late ? 0.002 : 0});
+        }
+    }
+    batch_run();
+}
+
+static void streams_may_differ_between_ranks(struct team *team)
+{
+    struct counts counts = counts_of_paths(CHORALE_FLOAT32, team->max_bytes / team->size);
+    for (int round = 0; round < SYMMETRIC_KINDS * counts.length; round++)
+        batch_add((struct call){.kind = round % SYMMETRIC_KINDS,
+                                .type = CHORALE_FLOAT32,
+                                .count = counts.values[round / SYMMETRIC_KINDS],
+                                .stream = round * team->rank % STREAMS});
+    batch_run();
+}
+
+static void stream_may_be_destroyed_after_a_sync(struct team *team)
+{
+    chorale_stream *stream = &team->device->streams[1], old = *stream;
+    batch_add((struct call){.kind = ALLREDUCE, .count = 1000, .stream = 1});
+    batch_run();
+    if (!team_is_well(team))
+        return;
+    /* Made first, so that it cannot get the old one's handle. */
+    if (EXPECT_CUDA(cudaStreamCreateWithFlags(stream, cudaStreamNonBlocking)))
+        EXPECT_CUDA(cudaStreamDestroy(old));
+    expect_usable();
+}
+
+/* Rank 0 makes its calls before any other rank starts. Had one blocked, it would time out. */
+static void stream_calls_do_not_wait_for_peers(struct team *team)
+{
+    for (int kind = 0; kind < SYMMETRIC_KINDS; kind++)
+        batch_add((struct call){.kind = kind, .type = CHORALE_FLOAT32, .count = 20000});
+    if (!batch_load())
+        return;
+    if (team->rank == 0) {
+        batch_make_all();
+        expect(!team->device->streams_are_idle(), "the calls ended without the other ranks");
+    }
+    if (!team_is_well(team))
+        return;
+    if (team->rank != 0)
+        batch_make_all();
+    batch_finish();
+}
+
+const struct test_case stream_cases[] = {
+    CASE(streams_may_change_between_calls, DATA, 1),
+    CASE(streams_may_differ_between_ranks, DATA, 2),
+    CASE(stream_may_be_destroyed_after_a_sync, INTERFACE, 1),
+    CASE(stream_calls_do_not_wait_for_peers, INTERFACE, 2),
+    {0},
+};

@@ -1,0 +1,116 @@
+/* Counts and offsets that do not fit in 32 bits. The buffers are too large for a host image, so
+ * they are written and checked one window at a time. */
+#include <string.h>
+
+#include "test/ranks/cases.h"
+#include "test/ranks/wait.h"
+
+#define GIB (1024 * MIB)
+#define BEYOND_32_BITS (4 * GIB + 1 * MIB + 13)
+
+/* A whole number of periods, so that every window of a message has the same bytes. */
+#define WINDOW_BYTES ((size_t)PERIOD * 1024)
+
+static size_t window_at(size_t offset, size_t bytes)
+{
+    return bytes - offset < WINDOW_BYTES ? bytes - offset : WINDOW_BYTES;
+}
+
+static void write_windows(const struct team *team, const char *window, size_t bytes, char *memory)
+{
+    for (size_t at = 0; at < bytes; at += WINDOW_BYTES)
+        team->device->copy_now(memory + at, window, window_at(at, bytes));
+}
+
+static void check_windows(const struct team *team, const char *window, const char *memory,
+                          size_t begin, size_t bytes)
+{
+    static char got[WINDOW_BYTES];
+    for (size_t at = 0; at < bytes && !verdict_failed(); at += WINDOW_BYTES) {
+        team->device->copy_now(got, memory + begin + at, window_at(at, bytes));
+        expect(memcmp(got, window, window_at(at, bytes)) == 0,
+               "the output is wrong in the %zu bytes from %zu", window_at(at, bytes), begin + at);
+    }
+}
+
+/* Leaves a third of the memory to whatever else the machine is doing. */
+static bool memory_suffices(const struct team *team, size_t bytes)
+{
+    size_t needed = bytes * team->size / 2 * 3, available = team->device->free_bytes();
+    if (needed > available)
+        skip("it needs %zu GiB of free memory, and there are %zu", needed / GIB, available / GIB);
+    return !any_rank(team->mpi, needed > available);
+}
+
+/* `call` is on bytes, and in place unless it has only one buffer. Its output has one part of
+ * call.count bytes for each rank at most. */
+static void run_huge(struct team *team, struct call call)
+{
+    struct extent extent = call_extent(&call, team);
+    size_t bytes = extent.output_bytes ? extent.output_bytes : extent.input_bytes;
+    size_t parts = extent.output_bytes / call.count;
+    if (!memory_suffices(team, bytes))
+        return;
+
+    static char window[WINDOW_BYTES];
+    struct call sample = call;
+    sample.count = WINDOW_BYTES;
+    char *wanted = cpu_device.allocate(team->size * WINDOW_BYTES);
+    call_write_output(&sample, team, run_seed, NULL, wanted);
+
+    char *memory = team->device->allocate(bytes);
+    for (size_t part = 0; part < bytes / call.count; part++) {
+        if (extent.input_bytes && part * call.count == extent.in_place_offset) {
+            call_write_input(&sample, team, run_seed, window);
+        } else {
+            memcpy(window, wanted + part * WINDOW_BYTES, WINDOW_BYTES);
+            poison(window, WINDOW_BYTES);
+        }
+        write_windows(team, window, call.count, memory + part * call.count);
+    }
+
+    if (team_is_well(team) &&
+        EXPECT_OK(call_make(&call, team, memory + extent.in_place_offset, memory)) &&
+        EXPECT_OK(team_wait(team)))
+        for (size_t part = 0; part < parts; part++)
+            check_windows(team, wanted + part * WINDOW_BYTES, memory, part * call.count,
+                          call.count);
+
+    team_disconnect(team);
+    team->device->release(memory, bytes);
+    cpu_device.release(wanted, team->size * WINDOW_BYTES);
+}
+
+static void allreduce_takes_a_count_beyond_32_bits(struct team *team)
+{
+    run_huge(team,
+             (struct call){.kind = ALLREDUCE, .type = CHORALE_UINT8, .count = BEYOND_32_BITS});
+}
+
+static void transfer_takes_a_count_beyond_32_bits(struct team *team)
+{
+    run_huge(team, (struct call){.kind = team->rank == 0 ? SEND : RECV,
+                                 .type = CHORALE_UINT8,
+                                 .peer = 1 - team->rank,
+                                 .count = BEYOND_32_BITS});
+}
+
+static void allgather_fills_an_output_beyond_32_bits(struct team *team)
+{
+    size_t count = BEYOND_32_BITS / team->size;
+    run_huge(team, (struct call){.kind = ALLGATHER, .type = CHORALE_UINT8, .count = count});
+}
+
+static void allgather_takes_a_count_beyond_32_bits(struct team *team)
+{
+    run_huge(team,
+             (struct call){.kind = ALLGATHER, .type = CHORALE_UINT8, .count = BEYOND_32_BITS});
+}
+
+const struct test_case huge_cases[] = {
+    CASE(allreduce_takes_a_count_beyond_32_bits, HUGE_COUNTS, 2),
+    CASE(transfer_takes_a_count_beyond_32_bits, HUGE_COUNTS, 2),
+    CASE(allgather_fills_an_output_beyond_32_bits, HUGE_COUNTS, 2),
+    CASE(allgather_takes_a_count_beyond_32_bits, HUGE_COUNTS, 2),
+    {0},
+};

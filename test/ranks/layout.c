@@ -1,0 +1,72 @@
+#include "test/ranks/layout.h"
+
+/* With these even a modest message takes many steps, and laps the staging ring. */
+static const struct setting one_slot[] = {
+    {"CHORALE_SLOT_BYTES", "4k"},
+    {"CHORALE_DEPTH", "1"},
+    {"CHORALE_MAX_BLOCKS", "3"},
+    {0},
+};
+static const struct setting two_slots[] = {
+    {"CHORALE_SLOT_BYTES", "4k"},
+    {"CHORALE_DEPTH", "2"},
+    {"CHORALE_MAX_BLOCKS", "1"},
+    {0},
+};
+
+/* These send small messages down the paths of larger ones. */
+static const struct setting no_packets[] = {{"CHORALE_PACKET_BYTES", "0"}, {0}};
+static const struct setting no_one_shot[] = {{"CHORALE_ONE_SHOT_BYTES", "0"}, {0}};
+
+const struct layout cpu_layouts[] = {
+    {"shm/1", "a", "shm", DATA | INTERFACE, 100, 4 * MIB, NULL},
+    {"shm/2", "aa", "shm", DATA | INTERFACE, 1000, 16 * MIB, NULL},
+    {"shm/3", "aaa", "shm", DATA, 300, 8 * MIB, NULL},
+    {"shm/4", "aaaa", "shm", DATA | INTERFACE, 300, 4 * MIB, NULL},
+    {"shm/7", "aaaaaaa", "shm", DATA, 100, 2 * MIB, NULL},
+    {"shm/8", "aaaaaaaa", "shm", DATA, 100, 4 * MIB, NULL},
+    {"shm/3-one-slot", "aaa", "shm", DATA, 100, 512 * KIB, one_slot},
+    {"shm/2-two-slots", "aa", "shm", DATA, 100, 512 * KIB, two_slots},
+    {"shm/3-no-packets", "aaa", "shm", DATA, 100, 512 * KIB, no_packets},
+    {"shm/4-no-one-shot", "aaaa", "shm", DATA, 100, 512 * KIB, no_one_shot},
+    {"tcp/2x1", "ab", "shm,tcp", DATA | INTERFACE, 300, 8 * MIB, NULL},
+    {"tcp/5x1", "abcde", "shm,tcp", DATA, 100, 2 * MIB, NULL},
+    {"tcp/2x2", "aabb", "shm,tcp", DATA | INTERFACE, 300, 8 * MIB, NULL},
+    {"tcp/3+1", "aaab", "shm,tcp", DATA, 100, 4 * MIB, NULL},
+    {"tcp/interleaved", "abcabca", "shm,tcp", DATA, 100, 2 * MIB, NULL},
+    {"tcp/2x2-one-slot", "aabb", "shm,tcp", DATA, 100, 128 * KIB, one_slot},
+    {"tcp/3+1-two-slots", "aaab", "shm,tcp", DATA, 100, 128 * KIB, two_slots},
+    {"huge/shm", "aa", "shm", HUGE_COUNTS, 0, 0, NULL},
+    /* More nodes than one level of the hierarchy takes. */
+    {"deep/9x2", "aabbccddeeffgghhii", "shm,tcp", DATA, 20, 128 * KIB, NULL},
+    {"deep/uneven", "aaabcdefghii", "shm,tcp", DATA, 20, 128 * KIB, NULL},
+    {0},
+};
+
+const struct layout gpu_layouts[] = {
+    {"cuda_ipc/1", "a", "cuda_ipc", DATA | INTERFACE, 100, 4 * MIB, NULL},
+    {"cuda_ipc/2", "aa", "cuda_ipc", DATA | INTERFACE, 1000, 16 * MIB, NULL},
+    {"cuda_ipc/3", "aaa", "cuda_ipc", DATA | INTERFACE, 300, 16 * MIB, NULL},
+    {"cuda_ipc/4", "aaaa", "cuda_ipc", DATA, 300, 16 * MIB, NULL},
+    {"cuda_ipc/7", "aaaaaaa", "cuda_ipc", DATA, 300, 8 * MIB, NULL},
+    {"cuda_ipc/8", "aaaaaaaa", "cuda_ipc", DATA, 1000, 16 * MIB, NULL},
+    {"cuda_ipc/3-one-slot", "aaa", "cuda_ipc", DATA, 100, 2 * MIB, one_slot},
+    {"cuda_ipc/2-two-slots", "aa", "cuda_ipc", DATA, 100, 2 * MIB, two_slots},
+    {"cuda_ipc/3-no-packets", "aaa", "cuda_ipc", DATA, 100, 2 * MIB, no_packets},
+    {"cuda_ipc/4-no-one-shot", "aaaa", "cuda_ipc", DATA, 100, 2 * MIB, no_one_shot},
+    {"staged/1", "a", "staged", DATA, 100, 2 * MIB, NULL},
+    {"staged/2", "aa", "staged", DATA | INTERFACE, 300, 8 * MIB, NULL},
+    {"staged/3", "aaa", "staged", DATA, 100, 4 * MIB, NULL},
+    {"staged/4", "aaaa", "staged", DATA, 100, 4 * MIB, NULL},
+    {"staged/7", "aaaaaaa", "staged", DATA, 100, 2 * MIB, NULL},
+    {"staged/8", "aaaaaaaa", "staged", DATA, 100, 4 * MIB, NULL},
+    {"staged/3-one-slot", "aaa", "staged", DATA, 100, 512 * KIB, one_slot},
+    {"tcp/2x1", "ab", "cuda_ipc,staged,tcp", DATA | INTERFACE, 100, 4 * MIB, NULL},
+    {"tcp/4x1", "abcd", "cuda_ipc,staged,tcp", DATA, 100, 2 * MIB, NULL},
+    {"tcp/2x2", "aabb", "cuda_ipc,staged,tcp", DATA, 300, 8 * MIB, NULL},
+    {"tcp/3+1", "aaab", "cuda_ipc,staged,tcp", DATA, 100, 4 * MIB, NULL},
+    {"tcp/interleaved", "abcab", "staged,tcp", DATA, 100, 2 * MIB, NULL},
+    {"tcp/2x2-one-slot", "aabb", "cuda_ipc,staged,tcp", DATA, 100, 128 * KIB, one_slot},
+    {"huge/cuda_ipc", "aa", "cuda_ipc", HUGE_COUNTS, 0, 0, NULL},
+    {0},
+};

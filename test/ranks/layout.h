@@ -1,0 +1,34 @@
+/* A layout says how many ranks there are, where, over what, and how hard to work them. */
+#ifndef TEST_RANKS_LAYOUT_H
+#define TEST_RANKS_LAYOUT_H
+
+#include <stddef.h>
+
+#define MAX_RANKS 32
+#define KIB ((size_t)1 << 10)
+#define MIB ((size_t)1 << 20)
+
+/* A layout runs the cases of its topics. */
+enum topic {
+    DATA = 1,      /* calls give the right result */
+    INTERFACE = 2, /* start-up, bad input and faults, which make many communicators */
+    HUGE_COUNTS = 4
+};
+
+struct setting {
+    const char *name, *value;
+};
+
+struct layout {
+    const char *name;       /* NULL ends a list */
+    const char *nodes;      /* one letter per rank, naming its node: "aab" */
+    const char *transports; /* the first joins the ranks of a node; tcp joins nodes */
+    unsigned topics;
+    int rounds;                     /* calls in a long run, such as the random mix */
+    size_t max_bytes;               /* about the largest message */
+    const struct setting *settings; /* ended by a NULL name; may be NULL */
+};
+
+extern const struct layout cpu_layouts[], gpu_layouts[];
+
+#endif

@@ -1,0 +1,120 @@
+/* The last rank makes a different call from the others. */
+#include <stdio.h>
+
+#include "test/ranks/cases.h"
+
+static void expect_both_sides(const struct team *team, const char *value, const char *odd_value)
+{
+    bool names_another = false;
+    for (int rank = 0; rank < team->size - 1; rank++)
+        names_another |= error_mentions_rank(rank);
+    expect(names_another, "only one side's rank is in the message \"%s\"", chorale_last_error());
+    expect_rank_mention(team->size - 1);
+    expect_mention(value);
+    expect_mention(odd_value);
+}
+
+/* `call` is NULL on a rank that stands by. It must still hear of the failure. */
+static void expect_mismatch(struct team *team, const struct call *call, const char *value,
+                            const char *odd_value)
+{
+    if (call)
+        batch_add(*call);
+    if (!batch_load())
+        return;
+    chorale_status status = call ? batch_try_call(0) : CHORALE_OK;
+    if (status == CHORALE_OK)
+        status = chorale_comm_sync(team->comms[0]);
+    if (status == CHORALE_OK && (!call || call->kind == SEND))
+        status = await_failure(team);
+
+    if (!call)
+        expect(status != CHORALE_OK, "the failure did not reach a rank that stood by");
+    else if (expect_status(status, CHORALE_ERR_MISMATCH, call_describe(call)))
+        expect_both_sides(team, value, odd_value);
+    expect_status(chorale_comm_sync(team->comms[0]), status, "waiting again");
+    if (team_disconnect(team))
+        batch_check_guards();
+}
+
+static bool is_odd_one(const struct team *team)
+{
+    return team->rank == team->size - 1;
+}
+
+/* `kind` is a collective, or SEND from rank 0 to the last. Bytes and counts are the same number. */
+static void expect_count_mismatch(struct team *team, enum call_kind kind, size_t count,
+                                  size_t odd_count)
+{
+    char value[32], odd_value[32];
+    snprintf(value, sizeof value, "%zu", count);
+    snprintf(odd_value, sizeof odd_value, "%zu", odd_count);
+    struct call call = {.kind = kind, .type = CHORALE_UINT8, .count = count};
+    if (is_odd_one(team))
+        call.count = odd_count;
+
+    bool stands_by = kind == SEND && team->rank != 0 && !is_odd_one(team);
+    if (kind == SEND) {
+        call.kind = is_odd_one(team) ? RECV : SEND;
+        call.peer = team->size - 1 - team->rank;
+    }
+    expect_mismatch(team, stands_by ? NULL : &call, value, odd_value);
+}
+
+static void mismatch_of_close_counts_is_named(struct team *team)
+{
+    expect_count_mismatch(team, ALLREDUCE, 1024, 1025);
+}
+
+static void mismatch_of_large_counts_is_named(struct team *team)
+{
+    expect_count_mismatch(team, ALLGATHER, 2000001, 2000000);
+}
+
+/* The two sides take different paths, and so wait in different places. */
+static void mismatch_of_distant_counts_is_named(struct team *team)
+{
+    expect_count_mismatch(team, ALLREDUCE, 8000000, 8);
+}
+
+static void mismatch_of_transfer_sizes_is_named(struct team *team)
+{
+    expect_count_mismatch(team, SEND, 1000, 999);
+}
+
+static void mismatch_of_distant_transfer_sizes_is_named(struct team *team)
+{
+    expect_count_mismatch(team, SEND, 2000000, 100);
+}
+
+static void mismatch_of_types_is_named(struct team *team)
+{
+    chorale_type type = CHORALE_FLOAT32, odd_type = CHORALE_INT32;
+    struct call call = {.kind = ALLREDUCE, .type = is_odd_one(team) ? odd_type : type, .count = 64};
+    expect_mismatch(team, &call, chorale_type_name(type), chorale_type_name(odd_type));
+}
+
+static void mismatch_of_ops_is_named(struct team *team)
+{
+    chorale_op op = CHORALE_SUM, odd_op = CHORALE_MAX;
+    struct call call = {.kind = ALLREDUCE, .op = is_odd_one(team) ? odd_op : op, .count = 300000};
+    expect_mismatch(team, &call, chorale_op_name(op), chorale_op_name(odd_op));
+}
+
+static void mismatch_of_collectives_is_named(struct team *team)
+{
+    struct call call = {.kind = is_odd_one(team) ? ALLGATHER : ALLREDUCE, .count = 64};
+    expect_mismatch(team, &call, "allreduce", "allgather");
+}
+
+const struct test_case mismatch_cases[] = {
+    CASE(mismatch_of_close_counts_is_named, INTERFACE, 2),
+    CASE(mismatch_of_large_counts_is_named, INTERFACE, 2),
+    CASE(mismatch_of_distant_counts_is_named, INTERFACE, 2),
+    CASE(mismatch_of_transfer_sizes_is_named, INTERFACE, 2),
+    CASE(mismatch_of_distant_transfer_sizes_is_named, INTERFACE, 2),
+    CASE(mismatch_of_types_is_named, INTERFACE, 2),
+    CASE(mismatch_of_ops_is_named, INTERFACE, 2),
+    CASE(mismatch_of_collectives_is_named, INTERFACE, 2),
+    {0},
+};

@@ -1,0 +1,249 @@
+/* A bad call is refused with the argument's name, and leaves the communicator usable. Only the last
+ * rank makes the bad calls, so one that counted as a call would put the ranks out of step. */
+#include "test/ranks/cases.h"
+
+#define F32 CHORALE_FLOAT32
+#define SUM CHORALE_SUM
+
+static void expect_refusal(chorale_status status, const char *argument, const char *call)
+{
+    if (expect_status(status, CHORALE_ERR_ARGUMENT, call))
+        expect(error_mentions(argument), "%s: \"%s\" is not in the message \"%s\"", call, argument,
+               chorale_last_error());
+}
+
+#define EXPECT_REFUSAL(argument, call) expect_refusal(call, argument, #call)
+#define EXPECT_MISUSE(call) expect_status(call, CHORALE_ERR_USAGE, #call)
+
+/* Arguments that are good for up to 1024 floats. */
+struct good {
+    char *in, *out;
+    int peer, rank, size;
+    chorale_comm *comm;
+    chorale_stream stream;
+};
+
+static void try_on_last_rank(const struct team *team, void (*attempt)(struct good))
+{
+    if (team->rank == team->size - 1)
+        attempt((struct good){
+            .in = batch_scratch(),
+            .out = batch_scratch() + 512 * KIB,
+            .peer = 0,
+            .rank = team->rank,
+            .size = team->size,
+            .comm = team->comms[0],
+            .stream = team->device->streams[0],
+        });
+    expect_usable();
+}
+
+static void pass_nulls(struct good g)
+{
+    EXPECT_REFUSAL("send", chorale_allreduce(NULL, g.out, 8, F32, SUM, g.comm, g.stream));
+    EXPECT_REFUSAL("recv", chorale_allreduce(g.in, NULL, 8, F32, SUM, g.comm, g.stream));
+    EXPECT_REFUSAL("send", chorale_allgather(NULL, g.out, 8, F32, g.comm, g.stream));
+    EXPECT_REFUSAL("recv", chorale_allgather(g.in, NULL, 8, F32, g.comm, g.stream));
+    EXPECT_REFUSAL("buffer", chorale_send(NULL, 8, F32, g.peer, g.comm, g.stream));
+    EXPECT_REFUSAL("buffer", chorale_recv(NULL, 8, F32, g.peer, g.comm, g.stream));
+
+    EXPECT_REFUSAL("comm", chorale_allreduce(g.in, g.out, 8, F32, SUM, NULL, g.stream));
+    EXPECT_REFUSAL("comm", chorale_allgather(g.in, g.out, 8, F32, NULL, g.stream));
+    EXPECT_REFUSAL("comm", chorale_send(g.in, 8, F32, g.peer, NULL, g.stream));
+    EXPECT_REFUSAL("comm", chorale_recv(g.out, 8, F32, g.peer, NULL, g.stream));
+    EXPECT_REFUSAL("comm", chorale_comm_sync(NULL));
+    EXPECT_REFUSAL("comm", chorale_comm_status(NULL));
+    EXPECT_REFUSAL("comm", chorale_comm_rank(NULL, &g.rank));
+
+    EXPECT_REFUSAL("rank", chorale_comm_rank(g.comm, NULL));
+    EXPECT_REFUSAL("size", chorale_comm_size(g.comm, NULL));
+    EXPECT_REFUSAL("node_rank", chorale_comm_node_rank(g.comm, NULL));
+    EXPECT_REFUSAL("device", chorale_comm_device(g.comm, NULL));
+    EXPECT_REFUSAL("name", chorale_comm_transport(g.comm, g.peer, NULL));
+    EXPECT_REFUSAL("id", chorale_id_create(NULL));
+}
+
+static void null_pointer_is_refused(struct team *team)
+{
+    try_on_last_rank(team, pass_nulls);
+}
+
+static void pass_bad_peers(struct good g)
+{
+    const int peers[] = {-1, g.size};
+    for (int i = 0; i < LENGTH(peers); i++) {
+        const char *name;
+        EXPECT_REFUSAL("peer", chorale_send(g.in, 8, F32, peers[i], g.comm, g.stream));
+        EXPECT_REFUSAL("peer", chorale_recv(g.out, 8, F32, peers[i], g.comm, g.stream));
+        EXPECT_REFUSAL("peer", chorale_comm_transport(g.comm, peers[i], &name));
+    }
+}
+
+static void peer_out_of_range_is_refused(struct team *team)
+{
+    try_on_last_rank(team, pass_bad_peers);
+}
+
+static void pass_bad_enums(struct good g)
+{
+    const int types[] = {-1, TYPES}, ops[] = {-1, OPS};
+    for (int i = 0; i < LENGTH(types); i++) {
+        EXPECT_REFUSAL("type", chorale_allreduce(g.in, g.out, 8, types[i], SUM, g.comm, g.stream));
+        EXPECT_REFUSAL("type", chorale_allgather(g.in, g.out, 8, types[i], g.comm, g.stream));
+        EXPECT_REFUSAL("type", chorale_send(g.in, 8, types[i], g.peer, g.comm, g.stream));
+        EXPECT_REFUSAL("type", chorale_recv(g.out, 8, types[i], g.peer, g.comm, g.stream));
+        EXPECT_REFUSAL("op", chorale_allreduce(g.in, g.out, 8, F32, ops[i], g.comm, g.stream));
+    }
+}
+
+static void unknown_type_or_op_is_refused(struct team *team)
+{
+    try_on_last_rank(team, pass_bad_enums);
+}
+
+/* These sizes wrap around to a few bytes, which would pass every other check. */
+static void pass_overflowing_counts(struct good g)
+{
+    size_t count = SIZE_MAX / sizeof(float) + 2;
+    EXPECT_REFUSAL("count", chorale_allreduce(g.in, g.out, count, F32, SUM, g.comm, g.stream));
+    EXPECT_REFUSAL("count", chorale_allgather(g.in, g.out, count, F32, g.comm, g.stream));
+    EXPECT_REFUSAL("count", chorale_send(g.in, count, F32, g.peer, g.comm, g.stream));
+    EXPECT_REFUSAL("count", chorale_recv(g.out, count, F32, g.peer, g.comm, g.stream));
+    if (g.size > 1) {
+        count = SIZE_MAX / sizeof(float) / g.size + 2;
+        EXPECT_REFUSAL("count", chorale_allgather(g.in, g.out, count, F32, g.comm, g.stream));
+    }
+}
+
+static void overflowing_count_is_refused(struct team *team)
+{
+    try_on_last_rank(team, pass_overflowing_counts);
+}
+
+static void pass_misaligned_buffers(struct good g)
+{
+    EXPECT_REFUSAL("send", chorale_allreduce(g.in + 2, g.out, 8, F32, SUM, g.comm, g.stream));
+    EXPECT_REFUSAL("recv", chorale_allreduce(g.in, g.out + 1, 8, F32, SUM, g.comm, g.stream));
+    EXPECT_REFUSAL("send", chorale_allgather(g.in + 1, g.out, 8, F32, g.comm, g.stream));
+    EXPECT_REFUSAL("recv", chorale_allgather(g.in, g.out + 2, 8, F32, g.comm, g.stream));
+    EXPECT_REFUSAL("buffer", chorale_send(g.in + 3, 8, F32, g.peer, g.comm, g.stream));
+    EXPECT_REFUSAL("buffer", chorale_recv(g.out + 3, 8, F32, g.peer, g.comm, g.stream));
+}
+
+static void misaligned_buffer_is_refused(struct team *team)
+{
+    try_on_last_rank(team, pass_misaligned_buffers);
+}
+
+static void pass_overlapping_buffers(struct good g)
+{
+    char *last = g.out + 7 * sizeof(float);
+    EXPECT_REFUSAL("send", chorale_allreduce(last, g.out, 8, F32, SUM, g.comm, g.stream));
+    EXPECT_REFUSAL("send", chorale_allreduce(g.out, last, 8, F32, SUM, g.comm, g.stream));
+    last = g.out + (8 * g.size - 1) * sizeof(float);
+    EXPECT_REFUSAL("send", chorale_allgather(last, g.out, 8, F32, g.comm, g.stream));
+    if (g.rank > 0) /* another rank's part */
+        EXPECT_REFUSAL("send", chorale_allgather(g.out, g.out, 8, F32, g.comm, g.stream));
+}
+
+static void overlapping_buffers_are_refused(struct team *team)
+{
+    try_on_last_rank(team, pass_overlapping_buffers);
+}
+
+static void pass_a_stream(struct good g)
+{
+    chorale_stream stream = (chorale_stream)g.in;
+    EXPECT_REFUSAL("stream", chorale_allreduce(g.in, g.out, 8, F32, SUM, g.comm, stream));
+    EXPECT_REFUSAL("stream", chorale_allgather(g.in, g.out, 8, F32, g.comm, stream));
+    EXPECT_REFUSAL("stream", chorale_send(g.in, 8, F32, g.peer, g.comm, stream));
+    EXPECT_REFUSAL("stream", chorale_recv(g.out, 8, F32, g.peer, g.comm, stream));
+}
+
+static void stream_on_a_cpu_rank_is_refused(struct team *team)
+{
+    try_on_last_rank(team, pass_a_stream);
+}
+
+static void end_too_many_groups(struct good g)
+{
+    (void)g;
+    EXPECT_MISUSE(chorale_group_end());
+    EXPECT_OK(chorale_group_begin());
+    EXPECT_OK(chorale_group_end());
+    EXPECT_MISUSE(chorale_group_end());
+}
+
+static void group_end_without_begin_is_refused(struct team *team)
+{
+    try_on_last_rank(team, end_too_many_groups);
+}
+
+static void leave_self_transfers_unmatched(struct good g)
+{
+    EXPECT_MISUSE(chorale_send(g.in, 8, F32, g.rank, g.comm, g.stream));
+    EXPECT_MISUSE(chorale_recv(g.out, 8, F32, g.rank, g.comm, g.stream));
+    EXPECT_OK(chorale_group_begin());
+    EXPECT_OK(chorale_send(g.in, 8, F32, g.rank, g.comm, g.stream));
+    EXPECT_MISUSE(chorale_group_end());
+}
+
+static void unmatched_self_transfer_is_refused(struct team *team)
+{
+    try_on_last_rank(team, leave_self_transfers_unmatched);
+}
+
+/* Makes the batch, one group of `calls`, with one more send just before its end. */
+static void run_group_with_refused_send(const struct team *team, int calls, int peer,
+                                        chorale_status wanted)
+{
+    if (!batch_load())
+        return;
+    for (int i = 0; i < calls - 1; i++)
+        EXPECT_OK(batch_try_call(i));
+    struct call extra = {.kind = SEND, .type = F32, .peer = peer, .count = 8};
+    expect_status(call_make(&extra, team, batch_scratch(), NULL), wanted, "the extra send");
+    EXPECT_OK(batch_try_call(calls - 1));
+    batch_finish();
+}
+
+static void refused_call_is_left_out_of_its_group(struct team *team)
+{
+    batch_add((struct call){.kind = RING, .type = F32, .count = 100});
+    run_group_with_refused_send(team, 4, team->size, CHORALE_ERR_ARGUMENT);
+}
+
+static void full_group_runs_and_refuses_one_more(struct team *team)
+{
+    batch_begin_group();
+    for (int i = 0; i < CHORALE_MAX_TRANSFERS / 2; i++) {
+        struct call call = {.kind = SEND, .type = F32, .peer = team_neighbour(team, i)};
+        call.count = 1 + i % 50;
+        batch_add(call);
+        call.kind = RECV;
+        call.peer = team_neighbour(team, -i);
+        batch_add(call);
+    }
+    batch_end_group();
+    run_group_with_refused_send(team, CHORALE_MAX_TRANSFERS + 2, team_neighbour(team, 1),
+                                CHORALE_ERR_USAGE);
+}
+
+const struct test_case refusal_cases[] = {
+    CASE(null_pointer_is_refused, INTERFACE, 1),
+    CASE(peer_out_of_range_is_refused, INTERFACE, 1),
+    CASE(unknown_type_or_op_is_refused, INTERFACE, 1),
+    CASE(overflowing_count_is_refused, INTERFACE, 1),
+    CASE(misaligned_buffer_is_refused, INTERFACE, 1),
+    CASE(overlapping_buffers_are_refused, INTERFACE, 1),
+    CASE(group_end_without_begin_is_refused, INTERFACE, 1),
+    CASE(unmatched_self_transfer_is_refused, INTERFACE, 1),
+    CASE(refused_call_is_left_out_of_its_group, INTERFACE, 1),
+    CASE(full_group_runs_and_refuses_one_more, INTERFACE, 1),
+    {0},
+};
+
+const struct test_case cpu_refusal_cases[] = {
+    CASE(stream_on_a_cpu_rank_is_refused, INTERFACE, 1),
+    {0},
+};

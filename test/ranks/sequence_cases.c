@@ -1,0 +1,115 @@
+/* Long runs of calls with no wait between them, where one call can trample the next. */
+#include "test/ranks/cases.h"
+#include "test/ranks/random.h"
+#include "test/support/reference.h"
+
+/* Few enough to fit in a stream's queue, so that a held stream does not block the host. */
+#define STEPS_PER_BATCH 100
+
+/* One rank in turn falls behind, so the others run as far ahead as the protocol lets them. */
+static double skew_s(const struct team *team, int round)
+{
+    return round % 10 == 0 && round / 10 % team->size == team->rank ? 0.001 : 0;
+}
+
+static void run_if_due(const struct team *team, int round)
+{
+    if ((round + 1) % STEPS_PER_BATCH == 0 || round + 1 == team->rounds)
+        batch_run();
+}
+
+static void back_to_back_calls_survive_skew(struct team *team)
+{
+    for (int kind = 0; kind < SYMMETRIC_KINDS; kind++) {
+        for (int round = 0; round < team->rounds; round++) {
+            /* A short message after a long one leaves old data behind for the next long one. */
+            batch_add((struct call){.kind = kind,
+                                    .type = CHORALE_UINT32,
+                                    .count = round % 3 ? 1 + round % 7 : 200,
+                                    .delay_s = skew_s(team, round)});
+            run_if_due(team, round);
+        }
+    }
+}
+
+/* On a GPU this also shows that a call is ordered after, and before, the rest of its stream. */
+static void buffers_can_be_reused_at_once(struct team *team)
+{
+    struct counts counts = counts_of_paths(CHORALE_FLOAT32, 2 * team->max_bytes / team->size);
+    for (int i = 0; i < counts.length; i++)
+        for (int round = 0; round < 2 * SYMMETRIC_KINDS; round++)
+            batch_add((struct call){.kind = round / 2,
+                                    .type = CHORALE_FLOAT32,
+                                    .count = counts.values[i],
+                                    .delay_s = (i + round) % team->size == team->rank ? 3e-4 : 0});
+    if (!batch_load())
+        return;
+    for (int step = 0; step < batch_steps(); step++) {
+        batch_copy_to_scratch(step);
+        batch_make_step_in_scratch(step);
+        batch_copy_from_scratch(step);
+    }
+    batch_finish();
+}
+
+/* Each power of two is about as likely as the next. */
+static size_t random_bytes(const struct team *team, uint64_t *state)
+{
+    size_t bytes = random_below(state, 2 << random_below(state, 19));
+    return bytes % (team->max_bytes / team->size);
+}
+
+static struct call random_call(const struct team *team, uint64_t *state)
+{
+    struct call call = {0};
+    call.kind = random_below(state, SYMMETRIC_KINDS);
+    call.type = random_below(state, TYPES);
+    call.op = random_below(state, OPS);
+    call.count = random_bytes(team, state) / reference_type_bytes(call.type);
+    call.stagger = random_below(state, 3);
+    call.in_place = random_below(state, 2);
+    call.edges = random_below(state, 2);
+    return call;
+}
+
+/* Every rank draws all the transfers, and keeps its own ends of them. */
+static void add_random_group(const struct team *team, uint64_t *state)
+{
+    batch_begin_group();
+    for (int left = random_below(state, 2 * team->size + 1); left > 0; left--) {
+        struct call call = random_call(team, state);
+        int from = random_below(state, team->size);
+        int to = random_below(state, team->size);
+        call.kind = SEND;
+        call.peer = to;
+        if (team->rank == from)
+            batch_add(call);
+        call.kind = RECV;
+        call.peer = from;
+        if (team->rank == to)
+            batch_add(call);
+    }
+    batch_end_group();
+}
+
+static void random_mix_is_exact(struct team *team)
+{
+    uint64_t state = seed_with(run_seed, team->size);
+    for (int round = 0; round < team->rounds; round++) {
+        if (random_below(&state, 4) == 0) {
+            add_random_group(team, &state);
+        } else {
+            struct call call = random_call(team, &state);
+            call.delay_s = random_below(&state, 8 * team->size) == team->rank ? 5e-4 : 0;
+            batch_add(call);
+        }
+        run_if_due(team, round);
+    }
+}
+
+const struct test_case sequence_cases[] = {
+    CASE(back_to_back_calls_survive_skew, DATA, 2),
+    CASE(buffers_can_be_reused_at_once, DATA, 1),
+    CASE(random_mix_is_exact, DATA, 1),
+    {0},
+};
