@@ -1,0 +1,74 @@
+#!/usr/bin/env bash
+# The checks that guard the project must be able to fail: each is shown a planted fault.
+set -uo pipefail
+here=$(cd "$(dirname "$0")" && pwd)
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+failures=0
+
+# claim NAME STATUS TEXT COMMAND...: the command exits with STATUS, and its output has TEXT.
+claim() {
+    local name=$1 wanted_status=$2 text=$3 output status=0
+    shift 3
+    output=$("$@" 2>&1) || status=$?
+    if [[ $status == "$wanted_status" && $output == *"$text"* ]]; then
+        echo "PASS scripts/$name"
+    else
+        echo "FAIL scripts/$name: status $status and output '${output//$'\n'/ }'"
+        failures=$((failures + 1))
+    fi
+}
+
+# claim_source NAME STATUS TEXT FILE LINE: checks a tree whose only file holds LINE.
+claim_source() {
+    mkdir -p "$(dirname "$work/$1/$4")"
+    echo "$5" >"$work/$1/$4"
+    claim "$1" "$2" "$3" "$here/lint/sources" "$work/$1"
+}
+
+claim_source lower_layer_is_allowed 0 '' transports/tcp/a.c '#include "lib/log.h"'
+claim_source own_layer_is_allowed 0 '' collectives/cpu/a.c '#include "collectives/cpu/a.h"'
+claim_source tests_see_everything 0 '' test/unit/a.c '#include "collectives/comm/a.h"'
+claim_source higher_layer_is_refused 1 'lib/a.c:1: lib may not include bootstrap' \
+    lib/a.c '#include "bootstrap/a.h"'
+claim_source executors_stay_apart 1 'may not include collectives/cpu' \
+    collectives/kernel/a.cu '#  include "collectives/cpu/a.h"'
+claim_source front_sees_only_public_headers 1 'may not include lib' \
+    collectives/mpi/a.c '#include "lib/log.h"'
+claim_source public_header_sees_nothing_private 1 'may not include lib' \
+    include/chorale/a.h '#include "lib/log.h"'
+claim_source relative_include_is_refused 1 'from the root' lib/a.c '#include "lib/../test/a.h"'
+claim_source bare_include_is_refused 1 'from the root' lib/a.c '#include "log.h"'
+claim_source brackets_hide_nothing 1 'in quotes' lib/a.c '#include <bootstrap/a.h>'
+claim_source quoted_public_header_is_refused 1 'angle brackets' lib/a.c '#include "chorale.h"'
+claim_source unknown_folder_is_refused 1 'no place' collectives/new/a.c 'int a;'
+claim_source settings_may_call_getenv 0 '' lib/settings.c 'getenv("A");'
+claim_source stray_getenv_is_refused 1 'only lib/settings.c' bootstrap/a.c 'secure_getenv("A");'
+
+# claim_library NAME STATUS TEXT SOURCE [LINKER_ARG...]
+claim_library() {
+    "${CC:-cc}" -shared -fPIC -o "$work/lib$1.so" -x c - "${@:5}" <<<"$4"
+    claim "$1" "$2" "$3" "$here/lint/library" "$work/lib$1.so"
+}
+
+claim_library clean 0 '' 'int chorale_a;'
+claim_library stray_export_is_refused 1 'exports stray' 'int chorale_a, stray;'
+claim_library stray_dependency_is_refused 1 'needs libclean.so' 'int chorale_b;' \
+    -L"$work" -Wl,--no-as-needed -lclean
+
+# totals_of SCRIPT: what test/run makes of a program with this text.
+totals_of() (
+    # shellcheck source=test/tally.sh
+    source "$here/tally.sh"
+    tally program 1 bash -c "$1"
+    tally_totals
+)
+
+claim results_are_counted 1 '2 passed, 1 failed, 1 skipped' \
+    totals_of 'printf "PASS a\nFAIL b: why\nSKIP c: why\nPASS d\n"; exit 1'
+claim success_is_success 0 '1 passed, 0 failed, 0 skipped' totals_of 'echo PASS a'
+claim bad_exit_is_a_failure 1 '1 passed, 1 failed' totals_of 'echo PASS a; exit 139'
+claim hang_is_a_failure 1 '1 passed, 1 failed' totals_of 'echo PASS a; exec sleep 30'
+claim silence_is_a_failure 1 '0 passed, 1 failed' totals_of 'true'
+
+((failures == 0))

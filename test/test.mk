@@ -1,0 +1,73 @@
+# The test programs, and the targets deps, test, test-gpu, lint and format.
+
+SUPPORT_OBJECTS := $(call objects,$(wildcard test/support/*.c))
+UNIT_OBJECTS := $(call objects,$(wildcard test/unit/*.c))
+RANKS_SOURCES := $(filter-out $(if $(NVCC),,test/ranks/gpu_%),$(wildcard test/ranks/*.c))
+RANKS_OBJECTS := $(call objects,$(RANKS_SOURCES) test/support/reference.c)
+GPU_TESTS := $(if $(NVCC),$(patsubst %.cu,$(BUILD)/%,$(wildcard test/gpu/*.cu)))
+
+$(BUILD)/test/unit: $(UNIT_OBJECTS) $(SUPPORT_OBJECTS) $(LIBRARY_OBJECTS)
+	@mkdir -p $(@D)
+	$(CC) $(ALL_LDFLAGS) $^ $(LIBRARY_LIBS) -lcriterion -lm -o $@
+
+$(call objects,$(RANKS_SOURCES)): COMPILER = $(MPICC)
+
+$(BUILD)/test/ranks: $(RANKS_OBJECTS) | $(BUILD)/lib/libchorale.so $(BUILD)/lib/libchorale_mpi.so
+	@mkdir -p $(@D)
+	$(MPICC) $(ALL_LDFLAGS) $^ $(CHORALE_LIBS) $(CUDART_LIBS) -lm -o $@
+
+$(BUILD)/test/gpu/%: test/gpu/%.cu
+	@mkdir -p $(@D) $(BUILD)/obj/test/gpu
+	$(NVCC) -I. -Iinclude $(NVCC_FLAGS) $(NVCC_ARCHS) \
+		-MMD -MP -MT $@ -MF $(BUILD)/obj/test/gpu/$*.d $< -o $@
+
+# All that test/run needs.
+gpu-test-programs: $(BUILD)/test/ranks $(GPU_TESTS)
+test-programs: all gpu-test-programs $(BUILD)/test/unit
+
+deps:
+	MPICC='$(MPICC)' test/install-deps
+
+# A second make does the building, because `deps` may install MPI after this one has looked for it.
+test test-gpu lint: | $(filter deps,$(MAKECMDGOALS))
+TEST_JOBS = $(if $(filter -j%,$(MAKEFLAGS)),,-j$$(nproc))
+TEST_RUN = MPIRUN='$(MPIRUN)' test/run
+
+test:
+	$(MAKE) $(TEST_JOBS) test-programs
+	$(MAKE) $(TEST_JOBS) test-programs BUILD=$(BUILD)/sanitized SANITIZE=address,undefined NVCC=
+	$(TEST_RUN) cpu $(BUILD) sanitized $(BUILD)/sanitized gpu-if-any $(BUILD)
+
+test-gpu:
+	$(MAKE) $(TEST_JOBS) gpu-test-programs
+	$(TEST_RUN) gpu $(BUILD)
+
+SOURCE_FOLDERS = $(wildcard include lib bootstrap transports collectives perf test docs)
+ALL_SOURCES = $(shell find $(SOURCE_FOLDERS) -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh')
+SCRIPTS = $(shell grep -rlE '^.!.*\b(ba)?sh$$' .ci $(SOURCE_FOLDERS))
+
+# clang-tidy takes the flags of the build, so without nvcc it leaves out the files that need CUDA.
+TIDY_SOURCES = $(filter %.c,$(ALL_SOURCES))
+TIDY_TARGETS = $(addprefix tidy/,$(if $(NVCC),$(TIDY_SOURCES),\
+	$(shell grep -LE 'include .(cuda|.*/gpu_device)' $(TIDY_SOURCES))))
+# Open MPI's wrapper answers to the first flag, and MPICH's to the second.
+MPI_CPPFLAGS = $(patsubst -I%,-isystem %,$(filter -I%,\
+	$(shell $(MPICC) --showme:compile 2>/dev/null || $(MPICC) -compile-info)))
+
+lint:
+	clang-format --dry-run --Werror $(ALL_SOURCES)
+	shellcheck $(SCRIPTS)
+	test/lint/sources .
+	$(MAKE) $(TEST_JOBS) $(BUILD)/lib/libchorale.so
+	test/lint/library $(BUILD)/lib/libchorale.so
+	$(MAKE) $(TEST_JOBS) --keep-going $(TIDY_TARGETS)
+
+tidy/%:
+	@echo clang-tidy $*
+	@report=$$(clang-tidy --quiet $* -- -std=c11 $(ALL_CPPFLAGS) $(MPI_CPPFLAGS) 2>&1) || \
+		{ echo "$$report"; exit 1; }
+
+format:
+	clang-format -i $(ALL_SOURCES)
+
+.PHONY: deps test test-gpu test-programs gpu-test-programs lint format
