@@ -12,7 +12,6 @@
 struct fault {
     _Atomic chorale_status status; /* set after the message */
     atomic_flag claimed;
-    atomic_bool aborted;           /* by this rank, whatever came first */
     int event_fd;                  /* readable once there is a failure */
     char label[FAULT_LABEL_BYTES]; /* whose log lines these are */
     char message[MESSAGE_BYTES];   /* reads the same on any rank */

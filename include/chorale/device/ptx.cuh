@@ -1,0 +1,143 @@
+/* All of Chorale's inline PTX. It needs compute capability 8.0 or later. */
+#ifndef CHORALE_DEVICE_PTX_CUH
+#define CHORALE_DEVICE_PTX_CUH
+
+#include <stdint.h>
+
+namespace chorale::ptx
+{
+
+/* ---- Ordering among all GPUs and the host ---- */
+
+__device__ __forceinline__ uint64_t load_acquire(const uint64_t *from)
+{
+    uint64_t value;
+    asm volatile("ld.acquire.sys.global.u64 %0, [%1];" : "=l"(value) : "l"(from) : "memory");
+    return value;
+}
+
+__device__ __forceinline__ uint64_t load_relaxed(const uint64_t *from)
+{
+    uint64_t value;
+    asm volatile("ld.relaxed.sys.global.u64 %0, [%1];" : "=l"(value) : "l"(from) : "memory");
+    return value;
+}
+
+__device__ __forceinline__ void store_relaxed(uint64_t *to, uint64_t value)
+{
+    asm volatile("st.relaxed.sys.global.u64 [%0], %1;" ::"l"(to), "l"(value) : "memory");
+}
+
+/* Each of the two words is atomic. The pair is not. */
+__device__ __forceinline__ ulonglong2 load_relaxed(const ulonglong2 *from)
+{
+    ulonglong2 value;
+    asm volatile("ld.relaxed.sys.global.v2.u64 {%0, %1}, [%2];"
+                 : "=l"(value.x), "=l"(value.y)
+                 : "l"(from)
+                 : "memory");
+    return value;
+}
+
+__device__ __forceinline__ void store_relaxed(ulonglong2 *to, ulonglong2 value)
+{
+    asm volatile("st.relaxed.sys.global.v2.u64 [%0], {%1, %2};" ::"l"(to), "l"(value.x),
+                 "l"(value.y)
+                 : "memory");
+}
+
+__device__ __forceinline__ void fence()
+{
+    asm volatile("fence.acq_rel.sys;" ::: "memory");
+}
+
+/* ---- Ordering within a block, on shared memory ---- */
+
+__device__ __forceinline__ uint32_t shared_address(const void *pointer)
+{
+    return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+__device__ __forceinline__ uint64_t shared_load_acquire(const uint64_t *from)
+{
+    uint64_t value;
+    asm volatile("ld.acquire.cta.shared.u64 %0, [%1];"
+                 : "=l"(value)
+                 : "r"(shared_address(from))
+                 : "memory");
+    return value;
+}
+
+__device__ __forceinline__ uint32_t shared_load_acquire(const uint32_t *from)
+{
+    uint32_t value;
+    asm volatile("ld.acquire.cta.shared.u32 %0, [%1];"
+                 : "=r"(value)
+                 : "r"(shared_address(from))
+                 : "memory");
+    return value;
+}
+
+__device__ __forceinline__ void shared_store_release(uint64_t *to, uint64_t value)
+{
+    asm volatile("st.release.cta.shared.u64 [%0], %1;" ::"r"(shared_address(to)), "l"(value)
+                 : "memory");
+}
+
+__device__ __forceinline__ void shared_add_release(uint32_t *to, uint32_t value)
+{
+    asm volatile("red.release.cta.shared.add.u32 [%0], %1;" ::"r"(shared_address(to)), "r"(value)
+                 : "memory");
+}
+
+/* A named barrier for `threads` threads, in whole warps. Returns whether any of them voted true. */
+__device__ __forceinline__ bool barrier_any(uint32_t barrier, uint32_t threads, bool vote)
+{
+    uint32_t any;
+    asm volatile("{ .reg .pred p, q; setp.ne.u32 p, %3, 0; barrier.red.or.pred q, %1, %2, p;"
+                 " selp.u32 %0, 1, 0, q; }"
+                 : "=r"(any)
+                 : "r"(barrier), "r"(threads), "r"(static_cast<uint32_t>(vote))
+                 : "memory");
+    return any;
+}
+
+/* ---- Bulk data ---- */
+
+/* What the L2 cache should do with a line. Data that is touched once should leave first, so that
+ * staging slots can stay. */
+__device__ __forceinline__ uint64_t cache_policy(bool touched_once)
+{
+    uint64_t first, normal;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(first));
+    asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(normal));
+    return touched_once ? first : normal;
+}
+
+__device__ __forceinline__ uint4 load(const void *from, uint64_t policy)
+{
+    uint4 value;
+    asm volatile("ld.global.L1::no_allocate.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], %5;"
+                 : "=r"(value.x), "=r"(value.y), "=r"(value.z), "=r"(value.w)
+                 : "l"(from), "l"(policy)
+                 : "memory");
+    return value;
+}
+
+__device__ __forceinline__ void store(void *to, uint4 value, uint64_t policy)
+{
+    asm volatile("st.global.L2::cache_hint.v4.u32 [%0], {%1, %2, %3, %4}, %5;" ::"l"(to),
+                 "r"(value.x), "r"(value.y), "r"(value.z), "r"(value.w), "l"(policy)
+                 : "memory");
+}
+
+__device__ __forceinline__ uint64_t clock_ns()
+{
+    uint64_t now;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+    return now;
+}
+
+} // namespace chorale::ptx
+
+#endif

@@ -1,0 +1,172 @@
+#include "transports/pairing.h"
+
+#include <stdlib.h>
+
+#include "bootstrap/control.h"
+
+static bool places_has(const struct places *places, uint32_t place)
+{
+    return places->bits[place / 64] >> place % 64 & 1;
+}
+
+static void places_add(struct places *places, uint32_t place)
+{
+    places->bits[place / 64] |= (uint64_t)1 << place % 64;
+}
+
+chorale_status pairing_open(const struct job *job, struct pairing *pairing)
+{
+    *pairing = (struct pairing){.linked = calloc(2 * (size_t)job->size, sizeof(struct places))};
+    if (!pairing->linked)
+        return fail_memory("the table of links");
+    pairing->mapped = pairing->linked + job->size;
+    for (uint32_t rank = 0; rank < job->size; rank++)
+        places_add(&pairing->linked[rank], job->topology.place_of[rank]);
+    return CHORALE_OK;
+}
+
+void pairing_close(struct pairing *pairing)
+{
+    free(pairing->linked);
+}
+
+static bool is_served(const struct pairing *pairing, const struct topology *topology, uint32_t rank)
+{
+    for (uint32_t place = 0; place < topology_node_size(topology, topology->node_of[rank]); place++)
+        if (!places_has(&pairing->linked[rank], place))
+            return false;
+    return true;
+}
+
+bool pairing_is_complete(const struct pairing *pairing, const struct topology *topology)
+{
+    for (uint32_t rank = 0; rank < topology->size; rank++)
+        if (!is_served(pairing, topology, rank))
+            return false;
+    return true;
+}
+
+static size_t arena_bytes(const struct links *links)
+{
+    const struct topology *topology = &links->job->topology;
+    return (topology_node_size(topology, topology->node_of[links->job->rank]) - 1) *
+           links->box_bytes;
+}
+
+/* An arena has no inbox for its owner. */
+static size_t inbox_offset(const struct links *links, uint32_t owner_place, uint32_t writer_place)
+{
+    return (writer_place - (writer_place > owner_place)) * links->box_bytes;
+}
+
+static void note_obstacle(struct pairing *pairing, const struct transport *transport)
+{
+    text_append(pairing->obstacle, sizeof pairing->obstacle, "%s%s: %s",
+                *pairing->obstacle ? "; " : "", transport->name, chorale_last_error());
+}
+
+static chorale_status map_peer(const struct transport *transport, struct links *links,
+                               uint32_t peer)
+{
+    const uint32_t *place_of = links->job->topology.place_of;
+    int fd = -1;
+    chorale_status status = control_fetch(links->job, peer, &fd);
+    if (status == CHORALE_OK)
+        status =
+            transport->mapped->map(links->device, fd, arena_bytes(links),
+                                   inbox_offset(links, place_of[peer], place_of[links->job->rank]),
+                                   links->box_bytes, &links->peers[peer].outbox);
+    fd_close(&fd);
+    return status;
+}
+
+static struct places map_peers(struct pairing *pairing, const struct transport *transport,
+                               struct links *links)
+{
+    const struct topology *topology = &links->job->topology;
+    uint32_t rank = links->job->rank, node = topology->node_of[rank];
+    struct places mapped = {0};
+    bool any_failed = false;
+    for (uint32_t place = 0; place < topology_node_size(topology, node); place++) {
+        if (places_has(&pairing->linked[rank], place))
+            continue;
+        if (map_peer(transport, links, topology_rank_at(topology, node, place)) == CHORALE_OK) {
+            places_add(&mapped, place);
+        } else if (!any_failed) {
+            note_obstacle(pairing, transport);
+            any_failed = true;
+        }
+    }
+    return mapped;
+}
+
+static void record_pairs(struct pairing *pairing, const struct topology *topology)
+{
+    for (uint32_t rank = 0; rank < topology->size; rank++) {
+        uint32_t node = topology->node_of[rank];
+        for (uint32_t place = 0; place < topology_node_size(topology, node); place++) {
+            uint32_t peer = topology_rank_at(topology, node, place);
+            if (places_has(&pairing->mapped[rank], place) &&
+                places_has(&pairing->mapped[peer], topology->place_of[rank]))
+                places_add(&pairing->linked[rank], place);
+        }
+    }
+}
+
+/* Keeps the mappings whose opposite succeeded too. */
+static void settle(const struct pairing *pairing, struct arena *arena, struct links *links)
+{
+    const struct topology *topology = &links->job->topology;
+    uint32_t rank = links->job->rank, node = topology->node_of[rank];
+    bool used = false;
+    for (uint32_t place = 0; place < topology_node_size(topology, node); place++) {
+        uint32_t peer = topology_rank_at(topology, node, place);
+        struct peer_link *entry = &links->peers[peer];
+        if (peer == rank || entry->transport)
+            continue;
+        if (!places_has(&pairing->linked[rank], place)) {
+            arena->transport->mapped->release(links->device, &entry->outbox);
+            continue;
+        }
+        used = true;
+        entry->transport = arena->transport;
+        entry->link = (struct chorale_link){
+            .inbox = arena->region.address + inbox_offset(links, topology->place_of[rank], place),
+            .outbox = entry->outbox.address,
+            .peer = peer};
+    }
+    if (!used)
+        arena->transport->mapped->release(links->device, &arena->region);
+}
+
+static bool create_arena(struct pairing *pairing, struct arena *arena, struct links *links, int *fd)
+{
+    chorale_status status = transport_probe(arena->transport, links->device);
+    if (status == CHORALE_OK)
+        status =
+            arena->transport->mapped->create(links->device, arena_bytes(links), &arena->region, fd);
+    if (status != CHORALE_OK)
+        note_obstacle(pairing, arena->transport);
+    return status == CHORALE_OK;
+}
+
+chorale_status pairing_try(struct pairing *pairing, struct arena *arena, struct links *links)
+{
+    struct job *job = links->job;
+    int fd = -1;
+    bool offering =
+        !is_served(pairing, &job->topology, job->rank) && create_arena(pairing, arena, links, &fd);
+    control_publish(job->control, offering ? fd : -1);
+    chorale_status status = meeting_gather(&job->meeting, NULL, 0, NULL);
+    struct places mapped = {0};
+    if (status == CHORALE_OK && offering)
+        mapped = map_peers(pairing, arena->transport, links);
+    if (status == CHORALE_OK)
+        status = meeting_gather(&job->meeting, &mapped, sizeof mapped, pairing->mapped);
+    control_publish(job->control, -1);
+    fd_close(&fd);
+    if (status == CHORALE_OK)
+        record_pairs(pairing, &job->topology);
+    settle(pairing, arena, links);
+    return status;
+}

@@ -1,0 +1,19 @@
+/* The proxy thread posts a GPU rank's notices and drives its posted transport. It makes no CUDA
+ * call, because one could stall behind the application's. */
+#ifndef TRANSPORTS_PROXY_H
+#define TRANSPORTS_PROXY_H
+
+#include <chorale/device/fifo.h>
+
+#include "transports/transport.h"
+
+struct proxy;
+
+/* Fills in the FIFO's memory. *out may be set, and must then be stopped, even on failure. */
+chorale_status proxy_start(const struct device *device, const struct posted_ops *ops,
+                           void *transport, struct chorale_fifo *fifo, struct proxy **out);
+
+/* Posts what is in the FIFO and frees it. No kernel may push any more. */
+void proxy_stop(struct proxy *proxy);
+
+#endif

@@ -1,0 +1,9 @@
+/* Shared host memory, which `staged` builds on. */
+#ifndef TRANSPORTS_SHM_H
+#define TRANSPORTS_SHM_H
+
+#include "transports/transport.h"
+
+extern const struct mapped_ops shm_ops;
+
+#endif

@@ -1,0 +1,56 @@
+#include "transports/transport.h"
+
+#include <string.h>
+
+#include "lib/parse.h"
+
+extern const struct transport shm_transport, tcp_transport;
+
+#ifdef CHORALE_WITH_CUDA
+extern const struct transport cuda_ipc_transport, staged_transport;
+#else
+/* A list that names these is still valid; no rank of this build can use them. */
+static const struct transport cuda_ipc_transport = {.name = "cuda_ipc", .serves_gpu = true};
+static const struct transport staged_transport = {.name = "staged", .serves_gpu = true};
+#endif
+
+const struct transport *const transports[] = {&cuda_ipc_transport, &shm_transport,
+                                              &staged_transport, &tcp_transport, NULL};
+
+_Static_assert(LENGTH(transports) <= MAX_TRANSPORTS + 1, "every transport can be chosen");
+
+chorale_status transport_probe(const struct transport *transport, const struct device *device)
+{
+    if (device_is_gpu(device) ? !transport->serves_gpu : !transport->serves_cpu)
+        return fail(CHORALE_ERR_UNAVAILABLE, "it is for %s ranks",
+                    transport->serves_gpu ? "GPU" : "CPU");
+    return transport->probe ? transport->probe(device) : CHORALE_OK;
+}
+
+static chorale_status refuse(const char *source, const char *name)
+{
+    char known[128] = "";
+    for (size_t i = 0; transports[i]; i++)
+        text_append(known, sizeof known, "%s%s", i ? ", " : "", transports[i]->name);
+    return fail(CHORALE_ERR_ARGUMENT, "%s names \"%s\", which is not a transport; there are: %s",
+                source, name, known);
+}
+
+chorale_status transports_parse(const char *list, const char *source,
+                                const struct transport *chosen[MAX_TRANSPORTS + 1])
+{
+    memset(chosen, 0, (MAX_TRANSPORTS + 1) * sizeof *chosen);
+    for (char name[64]; parse_next_item(&list, name, sizeof name);) {
+        size_t known = 0, place = 0;
+        while (transports[known] && !parse_is_word(name, transports[known]->name))
+            known++;
+        if (!transports[known])
+            return refuse(source, name);
+        while (chosen[place] && chosen[place] != transports[known])
+            place++;
+        chosen[place] = transports[known];
+    }
+    if (!chosen[0])
+        memcpy(chosen, transports, sizeof transports);
+    return CHORALE_OK;
+}

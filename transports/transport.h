@@ -1,0 +1,75 @@
+/* A transport is a table of functions. It knows the job and the device, never the communicator. */
+#ifndef TRANSPORTS_TRANSPORT_H
+#define TRANSPORTS_TRANSPORT_H
+
+#include <chorale/device/link.h>
+
+#include "bootstrap/job.h"
+#include "lib/device.h"
+
+/* Memory that a mapped transport has created or mapped. Zeroed, it holds nothing. */
+struct region {
+    char *address; /* as the rank's executor sees it */
+    void *base;    /* the rest is the transport's */
+    size_t bytes;
+};
+
+/* Each rank makes one arena, which holds its inboxes for the other ranks of its node. */
+struct mapped_ops {
+    /* The arena is zeroed, and `fd` lets other ranks map it. */
+    chorale_status (*create)(const struct device *, size_t bytes, struct region *arena, int *fd);
+
+    /* Maps at least the `bytes` at `offset`, which are both multiples of the page size. */
+    chorale_status (*map)(const struct device *, int fd, size_t arena_bytes, size_t offset,
+                          size_t bytes, struct region *out);
+
+    /* Also after a failure. The memory lives until every rank has released it. */
+    void (*release)(const struct device *, struct region *);
+};
+
+/* Inboxes and outboxes are in host memory. One thread posts and progresses; connect() may run
+ * beside it. A link that breaks raises the job's fault. */
+struct posted_ops {
+    /* At most `most_pending` notices to one peer are ever unsent. */
+    chorale_status (*open)(struct job *, size_t box_bytes, size_t most_pending, void **state);
+
+    /* Needs no call from the peer. */
+    chorale_status (*connect)(void *state, const struct chorale_link *);
+
+    /* Notices to one peer arrive in order. */
+    void (*post)(void *state, const struct chorale_notice *);
+
+    /* Sends and receives what it can without waiting. Returns whether anything moved. */
+    bool (*progress)(void *state);
+
+    /* Whether all that was posted will arrive without further progress. */
+    bool (*is_flushed)(void *state);
+
+    void (*close)(void *state);
+};
+
+struct transport {
+    const char *name;
+    bool serves_cpu, serves_gpu;
+
+    /* Says why this device cannot use the transport. May be NULL. */
+    chorale_status (*probe)(const struct device *);
+
+    const struct mapped_ops *mapped; /* one of these two */
+    const struct posted_ops *posted;
+};
+
+#define MAX_TRANSPORTS 8
+
+/* Fastest first, and ending with NULL. */
+extern const struct transport *const transports[];
+
+/* Fails with the reason if ranks on this kind of device cannot use the transport. */
+chorale_status transport_probe(const struct transport *transport, const struct device *device);
+
+/* Reads a list of names into `chosen`, which ends with NULL. An empty list means all. `source` says
+ * where the list came from. */
+chorale_status transports_parse(const char *list, const char *source,
+                                const struct transport *chosen[MAX_TRANSPORTS + 1]);
+
+#endif
