@@ -38,12 +38,10 @@ static void take_connection(struct control *control, const struct hello *hello, 
 
 static void serve_listener(struct control *control)
 {
-    struct job *job = control->job;
     struct hello hello;
     int fd;
     if (listener_next(control->listener, &hello, &fd) != CHORALE_OK) {
-        fault_raise(&job->fault, CHORALE_ERR_SYSTEM, "%s: %s", job_name(job, job->rank).text,
-                    chorale_last_error());
+        job_fail(control->job, CHORALE_ERR_SYSTEM);
         listener_close(control->listener);
         control->listener = NULL;
     } else if (fd >= 0) {

@@ -120,3 +120,10 @@ chorale_status job_dial(const struct job *job, uint32_t peer, enum purpose purpo
     return fail(cause == ETIMEDOUT ? CHORALE_ERR_TIMEOUT : CHORALE_ERR_PEER,
                 "%s cannot reach %s at %s: %m", from.text, to.text, where);
 }
+
+chorale_status job_fail(struct job *job, chorale_status status)
+{
+    fault_raise(&job->fault, status, "%s failed: %s", job_name(job, job->rank).text,
+                chorale_last_error());
+    return fault_report(&job->fault);
+}

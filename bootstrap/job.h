@@ -46,6 +46,9 @@ struct rank_name {
 
 struct rank_name job_name(const struct job *job, uint32_t rank);
 
+/* Makes the failure in chorale_last_error() stick, and returns the job's first one. */
+chorale_status job_fail(struct job *job, chorale_status status);
+
 static inline struct hello job_hello(const struct job *job, uint32_t peer, enum purpose purpose)
 {
     return (struct hello){job->secret, job->rank, peer, purpose};

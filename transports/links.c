@@ -130,18 +130,23 @@ chorale_status links_get(struct links *links, uint32_t peer, struct chorale_link
     return status;
 }
 
-chorale_status links_flush(struct links *links)
+void links_check_delivery(struct links *links, uint64_t idle_ns)
 {
     struct job *job = links->job;
+    if (idle_ns >= job->settings.timeout_ns)
+        fault_raise(&job->fault, CHORALE_ERR_TIMEOUT,
+                    "%s could not deliver its last sends within CHORALE_TIMEOUT",
+                    job_name(job, job->rank).text);
+}
+
+void links_flush(struct links *links)
+{
     struct backoff backoff = {0};
     while (links->posted_state && !links->posted->is_flushed(links->posted_state) &&
-           fault_status(&job->fault) == CHORALE_OK) {
+           fault_status(&links->job->fault) == CHORALE_OK) {
         if (links->posted->progress(links->posted_state))
             backoff = (struct backoff){0};
-        else if (backoff_pause(&backoff) > job->settings.timeout_ns)
-            fault_raise(&job->fault, CHORALE_ERR_TIMEOUT,
-                        "%s could not deliver its last sends within CHORALE_TIMEOUT",
-                        job_name(job, job->rank).text);
+        else
+            links_check_delivery(links, backoff_pause(&backoff));
     }
-    return fault_report(&job->fault);
 }

@@ -39,6 +39,9 @@ void links_close(struct links *links);
 chorale_status links_get(struct links *links, uint32_t peer, struct chorale_link *link);
 
 /* Drives the posted transport until all that was posted is on its way, or the job fails. */
-chorale_status links_flush(struct links *links);
+void links_flush(struct links *links);
+
+/* Fails the job if what was posted has been stuck for `idle_ns`, and that is past the timeout. */
+void links_check_delivery(struct links *links, uint64_t idle_ns);
 
 #endif

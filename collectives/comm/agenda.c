@@ -1,0 +1,96 @@
+#include "collectives/comm/agenda.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+chorale_status agenda_add_call(struct agenda *agenda, const struct call *call)
+{
+    if (agenda->call_count == agenda->call_capacity) {
+        uint32_t capacity = 2 * agenda->call_capacity + 16;
+        struct call *calls = reallocarray(agenda->calls, capacity, sizeof *calls);
+        if (!calls)
+            return fail_memory("the group's calls");
+        agenda->calls = calls;
+        agenda->call_capacity = capacity;
+    }
+    agenda->calls[agenda->call_count++] = *call;
+    return CHORALE_OK;
+}
+
+static void note_stream(struct agenda *agenda, chorale_stream stream)
+{
+    for (uint32_t i = 0; i < agenda->stream_count; i++)
+        if (agenda->streams[i] == stream)
+            return;
+    agenda->streams[agenda->stream_count++] = stream;
+}
+
+chorale_status agenda_add_transfer(struct agenda *agenda, const struct layout *layout,
+                                   const struct transfer_call *call)
+{
+    if (agenda->transfer_count == CHORALE_MAX_TRANSFERS)
+        return fail(CHORALE_ERR_USAGE,
+                    "a group holds at most CHORALE_MAX_TRANSFERS (%d) sends and receives for one "
+                    "communicator",
+                    CHORALE_MAX_TRANSFERS);
+    uint32_t first = call->sends ? 0 : agenda->send_count;
+    uint32_t place = call->sends ? agenda->send_count : agenda->transfer_count;
+    while (place > first && agenda->transfers[place - 1].peer > call->peer)
+        place--;
+    struct transfer *transfer = &agenda->transfers[place];
+    memmove(transfer + 1, transfer, (agenda->transfer_count++ - place) * sizeof *transfer);
+    *transfer =
+        (struct transfer){.buffer = call->buffer,
+                          .bytes = call->bytes,
+                          .peer = call->peer,
+                          .workers = (uint16_t)layout_transfer_workers(layout, call->bytes)};
+    agenda->send_count += call->sends;
+    note_stream(agenda, call->stream);
+    return CHORALE_OK;
+}
+
+/* The next transfer with `peer` from *index up to `end`, or NULL. */
+static const struct transfer *next_with(const struct agenda *agenda, uint32_t peer, uint32_t *index,
+                                        uint32_t end)
+{
+    while (*index < end)
+        if (agenda->transfers[(*index)++].peer == peer)
+            return &agenda->transfers[*index - 1];
+    return NULL;
+}
+
+chorale_status agenda_check(const struct agenda *agenda, uint32_t rank)
+{
+    uint32_t next_send = 0, next_receive = agenda->send_count;
+    for (;;) {
+        const struct transfer *send = next_with(agenda, rank, &next_send, agenda->send_count);
+        const struct transfer *recv =
+            next_with(agenda, rank, &next_receive, agenda->transfer_count);
+        if (!send && !recv)
+            return CHORALE_OK;
+        if (!send || !recv)
+            return fail(CHORALE_ERR_USAGE,
+                        "rank %u %s itself with no matching %s in the same group", rank,
+                        send ? "sends to" : "receives from", send ? "receive" : "send");
+        if (send->bytes != recv->bytes)
+            return fail(CHORALE_ERR_USAGE,
+                        "rank %u sends %" PRIu64 " bytes to itself, but receives %" PRIu64, rank,
+                        send->bytes, recv->bytes);
+    }
+}
+
+struct batch agenda_take(struct agenda *agenda)
+{
+    for (uint32_t i = agenda->transfer_count; i--;) {
+        struct transfer *transfer = &agenda->transfers[i];
+        bool ends_queue = i + 1 == agenda->transfer_count || i + 1 == agenda->send_count ||
+                          transfer[1].peer != transfer->peer;
+        transfer->queue_end = ends_queue ? (uint16_t)(i + 1) : transfer[1].queue_end;
+    }
+    struct batch batch = {agenda->calls,          agenda->call_count, agenda->transfers,
+                          agenda->transfer_count, agenda->send_count, agenda->streams,
+                          agenda->stream_count};
+    agenda->call_count = agenda->transfer_count = agenda->send_count = agenda->stream_count = 0;
+    return batch;
+}

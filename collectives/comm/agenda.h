@@ -1,0 +1,35 @@
+/* The calls that an open group has noted for one communicator. */
+#ifndef COLLECTIVES_COMM_AGENDA_H
+#define COLLECTIVES_COMM_AGENDA_H
+
+#include "collectives/exec/executor.h"
+
+struct transfer_call {
+    void *buffer;
+    uint64_t bytes;
+    uint32_t peer;
+    bool sends;
+    chorale_stream stream;
+};
+
+/* Starts zeroed. Its arrays are kept from group to group. */
+struct agenda {
+    struct call *calls;
+    uint32_t call_count, call_capacity;
+
+    uint32_t transfer_count, send_count, stream_count;
+    struct transfer transfers[CHORALE_MAX_TRANSFERS]; /* in the order that a batch needs */
+    chorale_stream streams[CHORALE_MAX_TRANSFERS];
+};
+
+chorale_status agenda_add_call(struct agenda *agenda, const struct call *call);
+chorale_status agenda_add_transfer(struct agenda *agenda, const struct layout *layout,
+                                   const struct transfer_call *call);
+
+/* Fails if a send to oneself lacks its receive, or the other way round. */
+chorale_status agenda_check(const struct agenda *agenda, uint32_t rank);
+
+/* Empties the agenda. The batch is valid until the next call is added. */
+struct batch agenda_take(struct agenda *agenda);
+
+#endif

@@ -1,0 +1,51 @@
+/* The communicator. Nothing outside this folder sees it. */
+#ifndef COLLECTIVES_COMM_COMM_H
+#define COLLECTIVES_COMM_COMM_H
+
+#include "collectives/comm/agenda.h"
+
+struct chorale_comm {
+    struct workshop shop;
+    const struct executor_ops *executor;
+    void *executor_state;
+    uint64_t serial; /* the same on all its ranks */
+
+    /* While a thread's open group has calls for it. */
+    bool in_group;
+    struct agenda agenda;
+
+    /* The handle holds one, and so does each call in progress. So an abort from another thread
+     * leaves the freeing to the call that it interrupts. */
+    atomic_uint references;
+};
+
+static inline void comm_hold(chorale_comm *comm)
+{
+    atomic_fetch_add_explicit(&comm->references, 1, memory_order_relaxed);
+}
+
+/* The last one out finishes the work and frees everything, and gets any failure. */
+chorale_status comm_drop(chorale_comm *comm);
+
+/* Frees a communicator in any state of building, and keeps chorale_last_error(). */
+void comm_free(chorale_comm *comm);
+
+/* Polls until each has finished its work or failed, and returns a failure that stopped one. It
+ * reorders the array. */
+chorale_status comms_wait(chorale_comm **comms, size_t count);
+
+static inline chorale_status refuse_null(const char *function, const char *argument)
+{
+    return fail(CHORALE_ERR_ARGUMENT, "%s: %s is NULL", function, argument);
+}
+
+static inline chorale_status comm_check_peer(const char *function, const chorale_comm *comm,
+                                             int peer)
+{
+    if (peer < 0 || (uint32_t)peer >= comm->shop.job.size)
+        return fail(CHORALE_ERR_ARGUMENT, "%s: peer is %d, but the ranks are 0 to %u", function,
+                    peer, comm->shop.job.size - 1);
+    return CHORALE_OK;
+}
+
+#endif

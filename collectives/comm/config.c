@@ -1,0 +1,80 @@
+#include "collectives/comm/config.h"
+
+#include <math.h>
+#include <string.h>
+
+/* The size of the first released struct. Later fields take their defaults if a caller lacks them.
+ */
+#define SMALLEST_CONFIG (offsetof(chorale_config, transports) + sizeof(const char *))
+#define LARGEST_CONFIG 4096
+
+static chorale_status copy_config(const chorale_config *given, chorale_config *config)
+{
+    if (given->size < SMALLEST_CONFIG || given->size > LARGEST_CONFIG)
+        return fail(CHORALE_ERR_ARGUMENT, "config.size is %zu; start from CHORALE_CONFIG_INIT",
+                    given->size);
+    for (size_t i = sizeof *config; i < given->size; i++)
+        if (((const char *)given)[i])
+            return fail(CHORALE_ERR_ARGUMENT,
+                        "config sets a field that is newer than this library (version %d)",
+                        CHORALE_VERSION);
+    memcpy(config, given, min_u64(given->size, sizeof *config));
+    return CHORALE_OK;
+}
+
+static chorale_status check_config(const chorale_config *config)
+{
+    if (config->device < CHORALE_DEVICE_HOST)
+        return fail(CHORALE_ERR_ARGUMENT,
+                    "config.device is %d, but must be a CUDA ordinal, CHORALE_DEVICE_AUTO or "
+                    "CHORALE_DEVICE_HOST",
+                    config->device);
+    if (config->max_blocks < 0)
+        return fail(CHORALE_ERR_ARGUMENT, "config.max_blocks is %d, but must not be negative",
+                    config->max_blocks);
+    if ((unsigned)config->on_error > CHORALE_ON_ERROR_HOLD)
+        return fail(CHORALE_ERR_ARGUMENT, "config.on_error is %d, which is not a policy",
+                    (int)config->on_error);
+    if (isnan(config->timeout_s) ||
+        (config->timeout_s < 0 && config->timeout_s != CHORALE_TIMEOUT_NONE))
+        return fail(CHORALE_ERR_ARGUMENT,
+                    "config.timeout_s is %g, but must be positive, 0 or CHORALE_TIMEOUT_NONE",
+                    config->timeout_s);
+    if (config->transports && strlen(config->transports) >= SETTING_TEXT_BYTES)
+        return fail(CHORALE_ERR_ARGUMENT, "config.transports is longer than %d characters",
+                    SETTING_TEXT_BYTES - 1);
+    return CHORALE_OK;
+}
+
+static void apply_config(const chorale_config *config, struct settings *settings)
+{
+    if (config->max_blocks)
+        settings->max_blocks = (uint64_t)config->max_blocks;
+    if (config->on_error != CHORALE_ON_ERROR_DEFAULT)
+        settings->on_error =
+            config->on_error == CHORALE_ON_ERROR_HOLD ? ON_ERROR_HOLD : ON_ERROR_EXIT;
+    double timeout_ns = config->timeout_s * (double)SECOND;
+    if (timeout_ns != 0)
+        settings->timeout_ns =
+            timeout_ns < 0 || timeout_ns > 1e18 ? NEVER : max_u64((uint64_t)timeout_ns, 1);
+    if (config->transports)
+        memcpy(settings->transports, config->transports, strlen(config->transports) + 1);
+}
+
+chorale_status wishes_read(const chorale_config *given, struct wishes *wishes)
+{
+    chorale_config config = CHORALE_CONFIG_INIT;
+    chorale_status status = settings_load(&wishes->settings);
+    if (status == CHORALE_OK && given)
+        status = copy_config(given, &config);
+    if (status == CHORALE_OK)
+        status = check_config(&config);
+    if (status != CHORALE_OK)
+        return status;
+    apply_config(&config, &wishes->settings);
+    wishes->device = config.device;
+    wishes->name = config.name;
+    return transports_parse(wishes->settings.transports,
+                            config.transports ? "config.transports" : "CHORALE_TRANSPORT",
+                            wishes->transports);
+}

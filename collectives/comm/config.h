@@ -1,0 +1,18 @@
+/* What the caller wants of a new communicator: its config, laid over the settings. */
+#ifndef COLLECTIVES_COMM_CONFIG_H
+#define COLLECTIVES_COMM_CONFIG_H
+
+#include "lib/settings.h"
+#include "transports/transport.h"
+
+struct wishes {
+    struct settings settings;
+    int device;
+    const char *name;
+    const struct transport *transports[MAX_TRANSPORTS + 1];
+};
+
+/* `config` may be NULL. The settings are usable even after a failure. */
+chorale_status wishes_read(const chorale_config *config, struct wishes *wishes);
+
+#endif

@@ -1,0 +1,10 @@
+/* Every call goes through the calling thread's group. Outside one, it is a group by itself. */
+#ifndef COLLECTIVES_COMM_GROUP_H
+#define COLLECTIVES_COMM_GROUP_H
+
+#include "collectives/comm/comm.h"
+
+chorale_status group_add_call(chorale_comm *comm, const struct call *call);
+chorale_status group_add_transfer(chorale_comm *comm, const struct transfer_call *call);
+
+#endif

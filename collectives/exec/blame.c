@@ -1,0 +1,76 @@
+#include "collectives/exec/blame.h"
+
+#include <inttypes.h>
+
+#include "lib/log.h"
+
+#define LATE_NS (60 * SECOND)
+
+struct call_name {
+    char text[128];
+};
+
+static const char *or_unknown(const char *name)
+{
+    return name ? name : "unknown";
+}
+
+static unsigned collective_of(struct chorale_signature signature)
+{
+    return signature.tag >> TAG_COLLECTIVE_SHIFT & 0xff;
+}
+
+static struct call_name name_call(struct chorale_signature signature)
+{
+    static const struct {
+        const char *name;
+        bool reduces;
+    } collectives[] = {[ALLREDUCE] = {"allreduce", true}, [ALLGATHER] = {"allgather", false}};
+    struct call_name name = {""};
+    unsigned collective = collective_of(signature);
+    if (collective >= LENGTH(collectives)) {
+        text_append(name.text, sizeof name.text, "a send or receive of %" PRIu64 " bytes",
+                    signature.count);
+        return name;
+    }
+    text_append(name.text, sizeof name.text, "%s(count %" PRIu64 ", %s",
+                collectives[collective].name, signature.count,
+                or_unknown(chorale_type_name(signature.tag >> TAG_TYPE_SHIFT & 0xf)));
+    if (collectives[collective].reduces)
+        text_append(name.text, sizeof name.text, ", %s",
+                    or_unknown(chorale_op_name(signature.tag & 0xf)));
+    text_append(name.text, sizeof name.text, ") as call %" PRIu64,
+                signature.tag >> TAG_SEQUENCE_SHIFT);
+    return name;
+}
+
+void blame_mismatch(struct job *job, uint32_t peer, struct chorale_signature mine,
+                    struct chorale_signature theirs)
+{
+    struct rank_name self = job_name(job, job->rank), other = job_name(job, peer);
+    if (collective_of(mine) == SEND_RECV)
+        fault_raise(&job->fault, CHORALE_ERR_MISMATCH,
+                    "%s sent %" PRIu64 " bytes, but %s is receiving %" PRIu64 " bytes", other.text,
+                    theirs.count, self.text, mine.count);
+    else
+        fault_raise(&job->fault, CHORALE_ERR_MISMATCH, "%s called %s, but %s called %s", self.text,
+                    name_call(mine).text, other.text, name_call(theirs).text);
+}
+
+void blame_wait(struct job *job, uint32_t peer, struct chorale_signature call, uint64_t waited_ns,
+                uint64_t *warned_ns)
+{
+    bool expired = waited_ns >= job->settings.timeout_ns;
+    if (!expired && (waited_ns < LATE_NS || clock_ns() - waited_ns < *warned_ns))
+        return;
+    char message[MESSAGE_BYTES] = "";
+    text_append(message, sizeof message, "%s has waited %.1f s for %s in %s",
+                job_name(job, job->rank).text, (double)waited_ns / SECOND, job_name(job, peer).text,
+                name_call(call).text);
+    *warned_ns = clock_ns();
+    if (expired)
+        fault_raise(&job->fault, CHORALE_ERR_TIMEOUT, "%s; CHORALE_TIMEOUT sets the limit",
+                    message);
+    else
+        log_line(LOG_WARN, "%s", message);
+}

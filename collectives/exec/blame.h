@@ -1,0 +1,17 @@
+/* Puts what an executor has seen into words that name the ranks. */
+#ifndef COLLECTIVES_EXEC_BLAME_H
+#define COLLECTIVES_EXEC_BLAME_H
+
+#include "bootstrap/job.h"
+#include "collectives/exec/signature.h"
+
+/* Fails the job: `peer` sent `theirs` where this rank expected `mine`. */
+void blame_mismatch(struct job *job, uint32_t peer, struct chorale_signature mine,
+                    struct chorale_signature theirs);
+
+/* Warns that `peer` is late, or fails the job past its timeout. *warned_ns starts at 0 and keeps
+ * one wait from being reported over and over. */
+void blame_wait(struct job *job, uint32_t peer, struct chorale_signature call, uint64_t waited_ns,
+                uint64_t *warned_ns);
+
+#endif

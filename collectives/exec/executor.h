@@ -1,0 +1,51 @@
+/* An executor runs plans and transfers on one kind of device. */
+#ifndef COLLECTIVES_EXEC_EXECUTOR_H
+#define COLLECTIVES_EXEC_EXECUTOR_H
+
+#include "collectives/exec/layout.h"
+#include "collectives/exec/transfers.h"
+#include "collectives/exec/wiring.h"
+
+/* What one group asks of one communicator. */
+struct batch {
+    const struct call *calls; /* they run in order */
+    uint32_t call_count;
+    const struct transfer *transfers;
+    uint32_t transfer_count, send_count;
+    const chorale_stream *streams; /* of the transfers, each once */
+    uint32_t stream_count;
+};
+
+enum progress { PROGRESS_NONE, PROGRESS_SOME, PROGRESS_DONE };
+
+/* What an executor works with. It outlives the executor. */
+struct workshop {
+    struct job job;
+    struct device device;
+    struct layout layout;
+    struct links links;
+    struct planner planner;
+    struct wiring wiring;
+};
+
+/* A failure in any of these fails the job. */
+struct executor_ops {
+    /* Whether a batch has to finish before the call that submitted it returns. */
+    bool blocks;
+
+    /* *state may be set, and must then be closed, even on failure. */
+    chorale_status (*open)(struct workshop *, void **state);
+
+    /* A blocking executor uses the batch's arrays until it is done. */
+    chorale_status (*submit)(void *state, const struct batch *);
+
+    /* Never waits. `idle_ns` is how long the caller has seen no progress. */
+    enum progress (*poll)(void *state, uint64_t idle_ns);
+
+    /* Ends every wait on the device, for good. Any thread may call it. May be NULL. */
+    void (*release)(void *state);
+
+    void (*close)(void *state);
+};
+
+#endif

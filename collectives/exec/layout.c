@@ -1,0 +1,159 @@
+#include "collectives/exec/layout.h"
+
+#include <chorale/device/packet.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "collectives/plan/call.h"
+#include "transports/links.h"
+
+/* A GPU's slots should fit in its L2 cache, and a CPU rank's in its core's. */
+#define GPU_STAGING_BYTES (32 * MIB)
+#define CPU_STAGING_BYTES MIB
+#define DEFAULT_DEPTH 4
+
+#define DEFAULT_MOST_BLOCKS 32
+#define DEFAULT_PACKET_BYTES MIB
+
+/* The least that is worth giving a worker of its own. */
+#define TILE_BYTES (2 * KIB)
+#define TRANSFER_TILE_BYTES (16 * KIB)
+
+struct card {
+    unsigned char uuid[16];
+    uint64_t max_blocks;
+    uint32_t multiprocessors;
+    int32_t ordinal;
+};
+
+static uint32_t count_sharers(const struct job *job, const struct card *cards, uint32_t rank)
+{
+    uint32_t sharers = 0;
+    for (uint32_t other = 0; other < job->size; other++)
+        sharers += memcmp(cards[other].uuid, cards[rank].uuid, sizeof cards->uuid) == 0;
+    return sharers;
+}
+
+/* Blocks that wait for each other must all be resident, each on a multiprocessor of its own. By
+ * default a communicator takes a quarter of what it could. */
+static uint32_t blocks_for(const struct card *card, uint32_t sharers)
+{
+    uint64_t resident = max_u64(card->multiprocessors / sharers, 1);
+    uint64_t modest = clamp_u64(resident / 4, 1, DEFAULT_MOST_BLOCKS);
+    return (uint32_t)min_u64(setting_or(card->max_blocks, modest), resident);
+}
+
+static chorale_status check_cards(const struct job *job, const struct card *cards)
+{
+    bool on_gpu = cards[0].ordinal >= 0;
+    for (uint32_t rank = 1; rank < job->size; rank++)
+        if ((cards[rank].ordinal >= 0) != on_gpu)
+            return fail(CHORALE_ERR_MISMATCH, "%s is a GPU rank, but %s is a CPU rank",
+                        job_name(job, on_gpu ? 0 : rank).text,
+                        job_name(job, on_gpu ? rank : 0).text);
+    uint32_t most = on_gpu ? MAX_FAN : MAX_NODE_RANKS;
+    if (job->topology.largest_node > most)
+        return fail(CHORALE_ERR_UNAVAILABLE,
+                    "a node has %u %s ranks, and the most is %u; CHORALE_NODE can split it",
+                    job->topology.largest_node, on_gpu ? "GPU" : "CPU", most);
+    return CHORALE_OK;
+}
+
+static void add_channel(struct layout *layout, enum channel channel, uint64_t slot_bytes,
+                        uint32_t depth)
+{
+    struct chorale_lane_set *set = &layout->channels[channel];
+    *set = (struct chorale_lane_set){layout->lanes_bytes,
+                                     (uint32_t)round_up(slot_bytes, CHORALE_LINE_BYTES), depth};
+    layout->lanes_bytes += layout->workers * chorale_lane_bytes(set);
+    layout->slots += (size_t)layout->workers * depth;
+}
+
+static void lay_lanes(const struct job *job, uint32_t sharers, struct layout *layout)
+{
+    const struct settings *settings = &job->settings;
+    uint32_t depth = (uint32_t)setting_or(settings->depth, DEFAULT_DEPTH);
+    uint64_t budget =
+        setting_or(settings->staging_bytes, layout->on_gpu ? GPU_STAGING_BYTES : CPU_STAGING_BYTES);
+    uint64_t peers = job->topology.largest_node - 1 + min_u64(job->topology.node_count, FAN_IN) - 1;
+    uint64_t slots = sharers * max_u64(peers, 1) * layout->workers * 2 * depth;
+    uint64_t least = layout->on_gpu ? 4 * KIB : 16 * KIB;
+    uint64_t most = settings->staging_bytes == SETTING_AUTO ? 64 * KIB : 16 * MIB;
+    uint64_t slot_bytes = clamp_u64(budget / slots / (4 * KIB) * (4 * KIB), least, most);
+    add_channel(layout, CHANNEL_UP, setting_or(settings->slot_bytes, slot_bytes), depth);
+    add_channel(layout, CHANNEL_DOWN, setting_or(settings->slot_bytes, slot_bytes), depth);
+    /* A pair of ranks has only its own lanes to keep busy, so it gets fewer and larger slots. */
+    add_channel(layout, CHANNEL_PAIR,
+                setting_or(settings->slot_bytes, max_u64(slot_bytes, 32 * KIB)),
+                (uint32_t)setting_or(settings->depth, layout->on_gpu ? 2 : depth));
+}
+
+static void lay_packets(const struct job *job, struct layout *layout)
+{
+    layout->inbox_bytes = layout->lanes_bytes;
+    if (!layout->on_gpu || job->topology.node_count > 1 || job->size == 1 ||
+        job->size > CHORALE_PACKET_RANKS)
+        return;
+    uint64_t bytes = setting_or(job->settings.packet_bytes, DEFAULT_PACKET_BYTES);
+    if (!bytes)
+        return;
+    /* Room for two shots of the largest call. */
+    uint64_t part_bytes = chorale_tile_stride(bytes, job->size);
+    layout->largest_packet_call_bytes = bytes;
+    layout->packet_payload_bytes = 2 * (uint32_t)chorale_tile_stride(part_bytes, layout->workers);
+    layout->inbox_bytes += layout->workers * chorale_packet_box_bytes(layout->packet_payload_bytes);
+}
+
+/* One shot saves a hop, but each rank takes in the whole message from every other. */
+static uint64_t default_one_shot_bytes(const struct job *job, bool on_gpu)
+{
+    uint64_t intake_bytes = on_gpu ? 512 * KIB : 16 * KIB;
+    return intake_bytes / max_u64(job->topology.largest_node - 1, 1);
+}
+
+static void derive(const struct job *job, const struct card *cards, struct layout *layout)
+{
+    *layout = (struct layout){.on_gpu = cards[0].ordinal >= 0, .workers = 1};
+    uint32_t most_sharers = 1;
+    for (uint32_t rank = 0; layout->on_gpu && rank < job->size; rank++) {
+        uint32_t sharers = count_sharers(job, cards, rank);
+        uint32_t blocks = blocks_for(&cards[rank], sharers);
+        most_sharers = (uint32_t)max_u64(most_sharers, sharers);
+        layout->workers = rank ? (uint32_t)min_u64(layout->workers, blocks) : blocks;
+    }
+    lay_lanes(job, most_sharers, layout);
+    lay_packets(job, layout);
+    layout->one_shot_bytes =
+        setting_or(job->settings.one_shot_bytes, default_one_shot_bytes(job, layout->on_gpu));
+}
+
+chorale_status layout_agree(struct job *job, const struct device *device, struct layout *layout)
+{
+    struct card card = {.max_blocks = job->settings.max_blocks,
+                        .multiprocessors = device->multiprocessors,
+                        .ordinal = device->ordinal};
+    memcpy(card.uuid, device->uuid, sizeof card.uuid);
+    struct card *cards = calloc(job->size, sizeof *cards);
+    if (!cards)
+        return fail_memory("the list of devices");
+    chorale_status status = meeting_gather(&job->meeting, &card, sizeof card, cards);
+    if (status == CHORALE_OK)
+        status = check_cards(job, cards);
+    if (status == CHORALE_OK)
+        derive(job, cards, layout);
+    free(cards);
+    return status;
+}
+
+struct tiling layout_tiling(const struct layout *layout, const struct plan *plan)
+{
+    uint32_t workers =
+        (uint32_t)clamp_u64(divide_up(plan->part_bytes, TILE_BYTES), 1, layout->workers);
+    return (struct tiling){chorale_tile_stride(plan->part_bytes, workers),
+                           layout->channels[CHANNEL_UP].slot_bytes, workers};
+}
+
+uint32_t layout_transfer_workers(const struct layout *layout, uint64_t bytes)
+{
+    return (uint32_t)clamp_u64(divide_up(bytes, TRANSFER_TILE_BYTES), 1, layout->workers);
+}

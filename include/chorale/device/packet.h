@@ -1,0 +1,69 @@
+/* Packets carry small messages over mapped links with no fence and no barrier. Every 8 bytes hold 4
+ * of payload and a flag, because a wider store could be seen torn. A receiver polls until the flag
+ * is that of the call.
+ *
+ * Each worker has a box in each inbox, with two halves that its calls use in turn. A call opens by
+ * sending its signature to every peer and cannot finish until it has theirs. So a rank that starts
+ * call n + 2 knows that every peer has finished call n, and may overwrite that half.
+ *
+ * A flag is the call's number modulo 2^31, with the top bit set so that zeroed memory has none. The
+ * receiver zeroes each half every 2^30 calls, before a stale flag could come round again. */
+#ifndef CHORALE_DEVICE_PACKET_H
+#define CHORALE_DEVICE_PACKET_H
+
+#include "lane.h"
+
+/* A thread polls all peers at once, from registers. */
+#define CHORALE_PACKET_RANKS 8
+
+#define CHORALE_PACKET_SCRUB_CALLS ((uint64_t)1 << 30)
+
+/* A half is one line for the signature, then the payload at twice its size. */
+CHORALE_INLINE uint64_t chorale_packet_half_bytes(uint32_t payload_bytes)
+{
+    return CHORALE_LINE_BYTES + 2 * (uint64_t)payload_bytes;
+}
+
+CHORALE_INLINE uint64_t chorale_packet_box_bytes(uint32_t payload_bytes)
+{
+    return 2 * chorale_packet_half_bytes(payload_bytes);
+}
+
+CHORALE_INLINE uint32_t chorale_packet_flag(uint64_t call)
+{
+    return (uint32_t)call | 0x80000000u;
+}
+
+/* Whether the receiver zeroes the call's half when it has finished with it. */
+CHORALE_INLINE bool chorale_packet_scrub_is_due(uint64_t call)
+{
+    return (call + 2) % CHORALE_PACKET_SCRUB_CALLS < 2;
+}
+
+#ifdef __CUDACC__
+/* Two packets, which carry 8 bytes in one store. */
+typedef ulonglong2 chorale_packet_pair;
+
+CHORALE_INLINE void chorale_packet_send(chorale_packet_pair *to, uint2 payload, uint32_t flag)
+{
+    uint64_t high = static_cast<uint64_t>(flag) << 32;
+    chorale::ptx::store_relaxed(to, make_ulonglong2(high | payload.x, high | payload.y));
+}
+
+CHORALE_INLINE chorale_packet_pair chorale_packet_peek(const chorale_packet_pair *from)
+{
+    return chorale::ptx::load_relaxed(from);
+}
+
+CHORALE_INLINE bool chorale_packet_has_arrived(chorale_packet_pair pair, uint32_t flag)
+{
+    return pair.x >> 32 == flag && pair.y >> 32 == flag;
+}
+
+CHORALE_INLINE uint2 chorale_packet_payload(chorale_packet_pair pair)
+{
+    return make_uint2(static_cast<uint32_t>(pair.x), static_cast<uint32_t>(pair.y));
+}
+#endif
+
+#endif

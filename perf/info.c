@@ -1,0 +1,106 @@
+/* chorale-info: the devices, transports and settings, as a communicator made here would see them.
+ */
+#include <stdio.h>
+#include <string.h>
+
+#include "collectives/comm/config.h"
+
+static void print_transports(const struct device *device)
+{
+    for (size_t i = 0; transports[i]; i++) {
+        bool usable = transport_probe(transports[i], device) == CHORALE_OK;
+        printf("    %-10s%s%s\n", transports[i]->name,
+               usable ? "available" : "unavailable: ", usable ? "" : chorale_last_error());
+    }
+}
+
+static bool print_device(int ordinal)
+{
+    struct device device;
+    bool opened = device_open(ordinal, 0, &device) == CHORALE_OK;
+    if (!opened)
+        printf("  GPU %d: %s\n", ordinal, chorale_last_error());
+    else if (device_is_gpu(&device))
+        printf("  GPU %d: %s, %u multiprocessors\n", ordinal, device.name, device.multiprocessors);
+    else
+        printf("  host\n");
+    if (opened)
+        print_transports(&device);
+    device_close(&device);
+    return opened;
+}
+
+static bool print_devices(void)
+{
+    printf("\nDevices, and their transports\n");
+    bool healthy = print_device(CHORALE_DEVICE_HOST);
+    int count;
+    chorale_status status = device_count_gpus(&count);
+    if (status != CHORALE_OK) {
+        printf("  no GPU: %s\n", chorale_last_error());
+        return healthy && status == CHORALE_ERR_UNAVAILABLE;
+    }
+    for (int ordinal = 0; ordinal < count; ordinal++)
+        healthy &= print_device(ordinal);
+    return healthy;
+}
+
+static void print_settings(void)
+{
+    printf("\nSettings\n");
+    for (int i = 0; i < SETTING_COUNT; i++) {
+        struct setting_description setting;
+        settings_describe(i, &setting);
+        const char *fallback = *setting.fallback ? setting.fallback : "unset";
+        if (setting.value)
+            printf("  %s=%s (default: %s)\n", setting.name, setting.value, fallback);
+        else
+            printf("  %s (default: %s)\n", setting.name, fallback);
+        printf("    %s%s\n", setting.help, setting.all_ranks ? " All ranks must agree." : "");
+    }
+}
+
+static void print_settings_table(void)
+{
+    printf("| Variable | Default | Same on all ranks | Meaning |\n|---|---|---|---|\n");
+    for (int i = 0; i < SETTING_COUNT; i++) {
+        struct setting_description setting;
+        settings_describe(i, &setting);
+        printf("| `%s` | %s | %s | %s |\n", setting.name,
+               *setting.fallback ? setting.fallback : "unset", setting.all_ranks ? "yes" : "no",
+               setting.help);
+    }
+}
+
+static bool check_settings(void)
+{
+    struct wishes wishes;
+    struct contact contact;
+    if (wishes_read(NULL, &wishes) == CHORALE_OK &&
+        contact_from_interfaces(wishes.settings.ifname, &contact) == CHORALE_OK)
+        return true;
+    fflush(stdout);
+    fprintf(stderr, "chorale-info: %s\n", chorale_last_error());
+    return false;
+}
+
+int main(int argc, char **argv)
+{
+    if (argc == 2 && strcmp(argv[1], "--markdown") == 0) {
+        print_settings_table();
+        return 0;
+    }
+    if (argc > 1) {
+        bool asked = strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0;
+        fprintf(asked ? stdout : stderr,
+                "usage: chorale-info [--markdown]\n"
+                "Lists the devices, transports and settings. Exits with 1 if a setting is\n"
+                "malformed or the CUDA driver is broken. --markdown prints the manual's table.\n");
+        return asked ? 0 : 2;
+    }
+    printf("Chorale %d.%d.%d\n", CHORALE_VERSION_MAJOR, CHORALE_VERSION_MINOR,
+           CHORALE_VERSION_PATCH);
+    bool healthy = print_devices();
+    print_settings();
+    return check_settings() && healthy ? 0 : 1;
+}
