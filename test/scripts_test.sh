@@ -29,6 +29,7 @@ claim_source() {
 claim_source lower_layer_is_allowed 0 '' transports/tcp/a.c '#include "lib/log.h"'
 claim_source own_layer_is_allowed 0 '' collectives/cpu/a.c '#include "collectives/cpu/a.h"'
 claim_source tests_see_everything 0 '' test/unit/a.c '#include "collectives/comm/a.h"'
+claim_source public_neighbour_is_allowed 0 '' include/chorale/a.h '#include "b.h"'
 claim_source higher_layer_is_refused 1 'lib/a.c:1: lib may not include bootstrap' \
     lib/a.c '#include "bootstrap/a.h"'
 claim_source executors_stay_apart 1 'may not include collectives/cpu' \
@@ -51,16 +52,16 @@ claim_library() {
     claim "$1" "$2" "$3" "$here/lint/library" "$work/lib$1.so"
 }
 
-claim_library clean 0 '' 'int chorale_a;'
+claim_library clean_library 0 '' 'int chorale_a;'
 claim_library stray_export_is_refused 1 'exports stray' 'int chorale_a, stray;'
-claim_library stray_dependency_is_refused 1 'needs libclean.so' 'int chorale_b;' \
-    -L"$work" -Wl,--no-as-needed -lclean
+claim_library stray_dependency_is_refused 1 'needs libclean_library.so' 'int chorale_b;' \
+    -L"$work" -Wl,--no-as-needed -lclean_library
 
 # totals_of SCRIPT: what test/run makes of a program with this text.
 totals_of() (
     # shellcheck source=test/tally.sh
     source "$here/tally.sh"
-    tally program 1 bash -c "$1"
+    tally program 2 bash -c "$1"
     tally_totals
 )
 
@@ -68,7 +69,7 @@ claim results_are_counted 1 '2 passed, 1 failed, 1 skipped' \
     totals_of 'printf "PASS a\nFAIL b: why\nSKIP c: why\nPASS d\n"; exit 1'
 claim success_is_success 0 '1 passed, 0 failed, 0 skipped' totals_of 'echo PASS a'
 claim bad_exit_is_a_failure 1 '1 passed, 1 failed' totals_of 'echo PASS a; exit 139'
-claim hang_is_a_failure 1 '1 passed, 1 failed' totals_of 'echo PASS a; exec sleep 30'
+claim hang_is_a_failure 1 '1 passed, 1 failed' totals_of 'echo PASS a; sleep 30; true'
 claim silence_is_a_failure 1 '0 passed, 1 failed' totals_of 'true'
 
 ((failures == 0))

@@ -22,20 +22,20 @@ tally_line() {
 
 # tally NAME SECONDS COMMAND...: a crash, a time-out or a run with no result fails as NAME.
 tally() {
-    local name=$1 limit_s=$2 failed_before=$tally_failed start_s=$SECONDS line status
+    local name=$1 limit_s=$2 failed_before=$tally_failed start_s=$SECONDS status=0 line log pid
     local total_before=$((tally_passed + tally_failed + tally_skipped))
     shift 2
-    # The status comes last through the same pipe. --foreground lets Ctrl-C reach the command.
-    while IFS= read -r line; do
-        case $line in
-        '') ;;
-        tally-status=*) status=${line#*=} ;;
-        *) tally_line "$line" ;;
-        esac
-    done < <(
-        timeout --foreground --kill-after 10 "$limit_s" "$@" </dev/null 2>&1
-        printf '\ntally-status=%d\n' $?
-    )
+    # A file and not a pipe, which a stray child could hold open for ever.
+    log=$(mktemp)
+    timeout --kill-after 10 "$limit_s" "$@" </dev/null >>"$log" 2>&1 &
+    pid=$!
+    trap 'kill "$pid"; rm -f "$log"; exit 130' INT TERM
+    while IFS= read -r line || [[ $line ]]; do
+        tally_line "$line"
+    done < <(tail --lines +1 --follow --sleep-interval 0.1 --pid "$pid" "$log")
+    wait "$pid" || status=$?
+    trap - INT TERM
+    rm -f "$log"
 
     if ((status == 124)); then
         tally_line "FAIL $name: still running after $limit_s s"

@@ -18,8 +18,7 @@ $(BUILD)/test/ranks: $(RANKS_OBJECTS) | $(BUILD)/lib/libchorale.so $(BUILD)/lib/
 
 $(BUILD)/test/gpu/%: test/gpu/%.cu
 	@mkdir -p $(@D) $(BUILD)/obj/test/gpu
-	$(NVCC) -I. -Iinclude $(NVCC_FLAGS) $(NVCC_ARCHS) \
-		-MMD -MP -MT $@ -MF $(BUILD)/obj/test/gpu/$*.d $< -o $@
+	$(NVCC) $(NVCC_FLAGS) $(NVCC_ARCHS) -MMD -MP -MT $@ -MF $(BUILD)/obj/test/gpu/$*.d $< -o $@
 
 # All that test/run needs.
 gpu-test-programs: $(BUILD)/test/ranks $(GPU_TESTS)
@@ -47,9 +46,8 @@ ALL_SOURCES = $(shell find $(SOURCE_FOLDERS) -name '*.[ch]' -o -name '*.cu' -o -
 SCRIPTS = $(shell grep -rlE '^.!.*\b(ba)?sh$$' .ci $(SOURCE_FOLDERS))
 
 # clang-tidy takes the flags of the build, so without nvcc it leaves out the files that need CUDA.
-TIDY_SOURCES = $(filter %.c,$(ALL_SOURCES))
-TIDY_TARGETS = $(addprefix tidy/,$(if $(NVCC),$(TIDY_SOURCES),\
-	$(shell grep -LE 'include .(cuda|.*/gpu_device)' $(TIDY_SOURCES))))
+NEEDS_CUDA = $(GPU_SOURCES) perf/sweep/gpu.c test/ranks/gpu_%
+TIDY_SOURCES = $(filter-out $(if $(NVCC),,$(NEEDS_CUDA)),$(filter %.c,$(ALL_SOURCES)))
 # Open MPI's wrapper answers to the first flag, and MPICH's to the second.
 MPI_CPPFLAGS = $(patsubst -I%,-isystem %,$(filter -I%,\
 	$(shell $(MPICC) --showme:compile 2>/dev/null || $(MPICC) -compile-info)))
@@ -60,8 +58,9 @@ lint:
 	test/lint/sources .
 	$(MAKE) $(TEST_JOBS) $(BUILD)/lib/libchorale.so
 	test/lint/library $(BUILD)/lib/libchorale.so
-	$(MAKE) $(TEST_JOBS) --keep-going $(TIDY_TARGETS)
+	$(MAKE) $(TEST_JOBS) --keep-going $(TIDY_SOURCES:%=tidy/%)
 
+tidy/collectives/kernel/modules.c: ALL_CPPFLAGS += -DFATBIN_FOLDER='""'
 tidy/%:
 	@echo clang-tidy $*
 	@report=$$(clang-tidy --quiet $* -- -std=c11 $(ALL_CPPFLAGS) $(MPI_CPPFLAGS) 2>&1) || \
