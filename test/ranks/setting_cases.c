@@ -60,10 +60,13 @@ static void misspelt_setting_warns_with_the_nearest_name(struct team *team)
 
     bool culprit = team->rank == team->size - 1;
     char text[2048];
-    if (culprit)
+    if (culprit) {
+        environment_push("CHORALE_LOG", "warn");
         environment_push(typo, "1");
+    }
     reconnect_capturing_stderr(team, text, sizeof text);
     if (culprit) {
+        environment_pop();
         environment_pop();
         expect(strstr(text, typo) && strstr(text, "CHORALE_MAX_BLOCKS"),
                "with %s set, stderr has \"%s\"", typo, text);
