@@ -50,6 +50,7 @@
     X(cuStreamDestroy) \
     X(cuStreamSynchronize) \
     X(cuStreamIsCapturing) \
+    X(cuStreamGetId) \
     X(cuStreamWaitEvent) \
     X(cuEventCreate) \
     X(cuEventDestroy) \

@@ -10,7 +10,7 @@
 struct batch {
     const struct call *calls; /* they run in order */
     uint32_t call_count;
-    const struct transfer *transfers;
+    const struct transfer *transfers; /* with room for the most, as a launch may copy them all */
     uint32_t transfer_count, send_count;
     const chorale_stream *streams; /* of the transfers, each once */
     uint32_t stream_count;

@@ -1,0 +1,212 @@
+/* The kernel executor: its resources, and the order of its launches across streams. */
+#include "collectives/kernel/executor.h"
+
+#include <stdlib.h>
+
+#include "bootstrap/control.h"
+#include "collectives/kernel/launch.h"
+#include "collectives/kernel/watchdog.h"
+#include "transports/proxy.h"
+
+/* Flags wrap and halves are scrubbed within every communicator's first calls, instead of only after
+ * hours in which no test would see it. */
+#define FIRST_PACKET_CALL (UINT32_MAX - 15)
+
+struct gpu {
+    struct launcher launcher;
+    struct watchdog watchdog;
+    struct proxy *proxy;
+    void *memory; /* the workers' states, the links, and the count of mismatches */
+    size_t memory_bytes;
+
+    CUevent finished; /* follows the latest eager launch */
+    CUevent junction; /* joins the streams of a batch's transfers */
+    bool has_launched;
+    unsigned long long latest_stream_id;
+};
+
+static chorale_status allocate_state(struct gpu *gpu)
+{
+    struct launcher *launcher = &gpu->launcher;
+    const struct device *device = &launcher->shop->device;
+    uint32_t workers = launcher->shop->layout.workers;
+    uint32_t entries = launcher->shop->planner.roster.entry_count;
+    gpu->memory_bytes = workers * sizeof(struct worker_state) +
+                        entries * sizeof(struct chorale_link) + sizeof(uint32_t);
+    void *watch = NULL;
+    chorale_status status =
+        device->ops->allocate(device, MEMORY_HOST, sizeof(struct watch), &watch);
+    gpu->watchdog = (struct watchdog){.job = &launcher->shop->job, .watch = watch};
+    if (status == CHORALE_OK)
+        status = device->ops->allocate(device, MEMORY_LOCAL, gpu->memory_bytes, &gpu->memory);
+    if (status != CHORALE_OK)
+        return status;
+    launcher->home = (struct kernel_home){.watch = watch, .workers = gpu->memory};
+    launcher->links = (struct chorale_link *)(launcher->home.workers + workers);
+    launcher->home.mismatches = (uint32_t *)(launcher->links + entries);
+    launcher->fifo.abort = &launcher->home.watch->released;
+
+    struct worker_state *states = calloc(workers, sizeof *states);
+    if (!states)
+        return fail_memory("the workers' states");
+    for (uint32_t i = 0; i < workers; i++)
+        states[i].packet_calls = FIRST_PACKET_CALL;
+    status = gpu_upload(device, states, workers * sizeof *states, launcher->home.workers);
+    free(states);
+    return status;
+}
+
+static chorale_status build(struct gpu *gpu)
+{
+    struct workshop *shop = gpu->launcher.shop;
+    CUresult result = driver.cuEventCreate(&gpu->finished, CU_EVENT_DISABLE_TIMING);
+    if (result == CUDA_SUCCESS)
+        result = driver.cuEventCreate(&gpu->junction, CU_EVENT_DISABLE_TIMING);
+    chorale_status status = driver_check(result, "creating an event");
+    if (status == CHORALE_OK)
+        status = kernels_load(&shop->device, &gpu->launcher.kernels);
+    if (status == CHORALE_OK)
+        status = allocate_state(gpu);
+    if (status == CHORALE_OK)
+        status = launcher_upload_links(&gpu->launcher);
+    if (status == CHORALE_OK && shop->links.posted)
+        status = proxy_start(&shop->device, shop->links.posted, shop->links.posted_state,
+                             &gpu->launcher.fifo, &gpu->proxy);
+    if (status == CHORALE_OK)
+        control_set_tick(shop->job.control, watchdog_tick, &gpu->watchdog);
+    return status;
+}
+
+static chorale_status kernel_open(struct workshop *shop, void **state)
+{
+    struct gpu *gpu = calloc(1, sizeof *gpu);
+    if (!gpu)
+        return fail_memory("the kernel executor");
+    gpu->launcher.shop = shop;
+    *state = gpu;
+    struct gpu_visit visit = gpu_enter(&shop->device);
+    chorale_status status = build(gpu);
+    gpu_leave(visit);
+    return status;
+}
+
+/* Puts an eager launch on `stream` behind the one before. A captured one is the caller's to order.
+ */
+static chorale_status begin_launch(struct gpu *gpu, CUstream stream, bool *is_eager)
+{
+    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+    CUresult result = driver.cuStreamIsCapturing(stream, &capture);
+    *is_eager = capture == CU_STREAM_CAPTURE_STATUS_NONE;
+    /* Handles are reused, and one stands for each thread's own default stream. */
+    unsigned long long id = gpu->latest_stream_id;
+    if (result == CUDA_SUCCESS && *is_eager)
+        result = driver.cuStreamGetId(stream, &id);
+    if (result == CUDA_SUCCESS && gpu->has_launched && id != gpu->latest_stream_id)
+        result = driver.cuStreamWaitEvent(stream, gpu->finished, 0);
+    gpu->latest_stream_id = id;
+    return driver_check(result, "using the call's stream");
+}
+
+static chorale_status end_launch(struct gpu *gpu, CUstream stream, bool is_eager)
+{
+    gpu->has_launched |= is_eager;
+    return is_eager
+               ? driver_check(driver.cuEventRecord(gpu->finished, stream), "recording an event")
+               : CHORALE_OK;
+}
+
+static chorale_status submit_call(struct gpu *gpu, const struct call *call)
+{
+    bool is_eager;
+    chorale_status status = begin_launch(gpu, call->stream, &is_eager);
+    if (status == CHORALE_OK)
+        status = launch_call(&gpu->launcher, call);
+    return status == CHORALE_OK ? end_launch(gpu, call->stream, is_eager) : status;
+}
+
+static chorale_status join_streams(const struct gpu *gpu, CUstream earlier, CUstream later)
+{
+    CUresult result = driver.cuEventRecord(gpu->junction, earlier);
+    if (result == CUDA_SUCCESS)
+        result = driver.cuStreamWaitEvent(later, gpu->junction, 0);
+    return driver_check(result, "joining the streams of a group");
+}
+
+/* The one launch goes on the first stream, and stands in the order of all of them. */
+static chorale_status submit_transfers(struct gpu *gpu, const struct batch *batch)
+{
+    CUstream stream = batch->streams[0];
+    bool is_eager;
+    chorale_status status = begin_launch(gpu, stream, &is_eager);
+    for (uint32_t i = 1; i < batch->stream_count && status == CHORALE_OK; i++)
+        status = join_streams(gpu, batch->streams[i], stream);
+    if (status == CHORALE_OK)
+        status = launch_transfers(&gpu->launcher, batch, stream);
+    for (uint32_t i = 1; i < batch->stream_count && status == CHORALE_OK; i++)
+        status = join_streams(gpu, stream, batch->streams[i]);
+    return status == CHORALE_OK ? end_launch(gpu, stream, is_eager) : status;
+}
+
+static chorale_status kernel_submit(void *state, const struct batch *batch)
+{
+    struct gpu *gpu = state;
+    struct workshop *shop = gpu->launcher.shop;
+    struct gpu_visit visit = gpu_enter(&shop->device);
+    chorale_status status = CHORALE_OK;
+    for (uint32_t i = 0; i < batch->call_count && status == CHORALE_OK; i++)
+        status = submit_call(gpu, &batch->calls[i]);
+    if (status == CHORALE_OK && batch->transfer_count)
+        status = submit_transfers(gpu, batch);
+    gpu_leave(visit);
+    return status == CHORALE_OK ? status : job_fail(&shop->job, status);
+}
+
+static enum progress kernel_poll(void *state, uint64_t idle_ns)
+{
+    (void)idle_ns; /* the kernels time their own waits */
+    struct gpu *gpu = state;
+    struct workshop *shop = gpu->launcher.shop;
+    struct gpu_visit visit = gpu_enter(&shop->device);
+    CUresult result = driver.cuEventQuery(gpu->finished);
+    gpu_leave(visit);
+    watchdog_check_mismatch(&gpu->watchdog);
+    if (result != CUDA_SUCCESS && result != CUDA_ERROR_NOT_READY)
+        job_fail(&shop->job, driver_fail(result, "waiting for the GPU"));
+    /* An abort also ends kernels, but it raises the fault first. */
+    bool done = result == CUDA_SUCCESS && fault_status(&shop->job.fault) == CHORALE_OK;
+    return done ? PROGRESS_DONE : PROGRESS_NONE;
+}
+
+static void kernel_release(void *state)
+{
+    watchdog_release(&((struct gpu *)state)->watchdog);
+}
+
+static void kernel_close(void *state)
+{
+    struct gpu *gpu = state;
+    struct workshop *shop = gpu->launcher.shop;
+    const struct device *device = &shop->device;
+    control_set_tick(shop->job.control, NULL, NULL);
+    struct gpu_visit visit = gpu_enter(device);
+    if (gpu->watchdog.watch)
+        kernel_release(gpu);
+    /* Released kernels may still be running, from graphs too, which no event of ours follows. */
+    if (fault_status(&shop->job.fault) != CHORALE_OK)
+        driver.cuCtxSynchronize();
+    proxy_stop(gpu->proxy);
+    if (gpu->finished)
+        driver.cuEventDestroy(gpu->finished);
+    if (gpu->junction)
+        driver.cuEventDestroy(gpu->junction);
+    gpu_leave(visit);
+    device->ops->release(device, MEMORY_LOCAL, gpu->memory_bytes, gpu->memory);
+    device->ops->release(device, MEMORY_HOST, sizeof(struct watch), gpu->watchdog.watch);
+    free(gpu);
+}
+
+const struct executor_ops kernel_executor = {.open = kernel_open,
+                                             .submit = kernel_submit,
+                                             .poll = kernel_poll,
+                                             .release = kernel_release,
+                                             .close = kernel_close};

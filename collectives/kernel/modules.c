@@ -1,0 +1,90 @@
+#include "collectives/kernel/modules.h"
+
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#ifndef FATBIN_FOLDER
+#define FATBIN_FOLDER "build/obj/collectives/kernel"
+#endif
+
+#define EMBED(name) \
+    __asm__(".pushsection .rodata\n.balign 64\n" #name "_fatbin:\n" \
+            ".incbin \"" FATBIN_FOLDER "/" #name ".fatbin\"\n.popsection"); \
+    extern const char name##_fatbin[] __attribute__((visibility("hidden")))
+
+EMBED(pipeline);
+EMBED(packets);
+EMBED(transfers);
+
+/* Unloading would wait for the whole device, so a context keeps its modules until it ends. */
+struct loaded {
+    unsigned long long context_id;
+    struct kernels kernels;
+    struct loaded *next;
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct loaded *contexts;
+
+static CUresult load_family(const void *fatbin, const char *name, struct kernel_family *family)
+{
+    CUmodule module;
+    CUresult result = driver.cuModuleLoadData(&module, fatbin);
+    for (size_t size = 0; size < KERNEL_SIZES && result == CUDA_SUCCESS; size++) {
+        char symbol[64];
+        snprintf(symbol, sizeof symbol, "chorale_%s_%u", name, family->capacities[size]);
+        result = driver.cuModuleGetFunction(&family->functions[size], module, symbol);
+    }
+    return result;
+}
+
+static chorale_status load_all(const struct device *device, struct kernels *kernels)
+{
+    *kernels = (struct kernels){.packets.capacities = {2, 4, 8},
+                                .transfers.capacities = {16, 128, CHORALE_MAX_TRANSFERS}};
+    CUmodule module;
+    CUresult result = driver.cuModuleLoadData(&module, pipeline_fatbin);
+    if (result == CUDA_SUCCESS)
+        result = driver.cuModuleGetFunction(&kernels->pipeline, module, "chorale_pipeline");
+    if (result == CUDA_SUCCESS)
+        result = load_family(packets_fatbin, "packets", &kernels->packets);
+    if (result == CUDA_SUCCESS)
+        result = load_family(transfers_fatbin, "transfers", &kernels->transfers);
+    if (result == CUDA_ERROR_NO_BINARY_FOR_GPU)
+        return fail(CHORALE_ERR_CUDA,
+                    "this library has no kernels for the %s; build it with CUDA_ARCHS set to that "
+                    "GPU's compute capability, which must be 80 or more",
+                    device->name);
+    return driver_check(result, "loading the kernels");
+}
+
+static chorale_status find_or_load(const struct device *device, unsigned long long context_id,
+                                   struct kernels *kernels)
+{
+    for (const struct loaded *known = contexts; known; known = known->next) {
+        if (known->context_id == context_id) {
+            *kernels = known->kernels;
+            return CHORALE_OK;
+        }
+    }
+    chorale_status status = load_all(device, kernels);
+    struct loaded *added = status == CHORALE_OK ? malloc(sizeof *added) : NULL;
+    if (added) {
+        *added = (struct loaded){context_id, *kernels, contexts};
+        contexts = added;
+    }
+    return status;
+}
+
+chorale_status kernels_load(const struct device *device, struct kernels *kernels)
+{
+    unsigned long long context_id;
+    CUresult result = driver.cuCtxGetId(device->context, &context_id);
+    if (result != CUDA_SUCCESS)
+        return driver_fail(result, "identifying the CUDA context");
+    pthread_mutex_lock(&lock);
+    chorale_status status = find_or_load(device, context_id, kernels);
+    pthread_mutex_unlock(&lock);
+    return status;
+}

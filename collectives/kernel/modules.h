@@ -1,0 +1,32 @@
+/* The kernels, which are embedded in the library. */
+#ifndef COLLECTIVES_KERNEL_MODULES_H
+#define COLLECTIVES_KERNEL_MODULES_H
+
+#include "lib/gpu.h"
+
+#define KERNEL_SIZES 3
+
+/* The same kernel, built for up to so many ranks or transfers. Smallest first. */
+struct kernel_family {
+    uint32_t capacities[KERNEL_SIZES];
+    CUfunction functions[KERNEL_SIZES];
+};
+
+struct kernels {
+    CUfunction pipeline;
+    struct kernel_family packets, transfers;
+};
+
+/* Loads all of them now into the current context, because loading one at its first launch could
+ * wait for a kernel that is itself waiting. */
+chorale_status kernels_load(const struct device *device, struct kernels *kernels);
+
+static inline CUfunction kernel_for(const struct kernel_family *family, uint32_t need)
+{
+    size_t size = 0;
+    while (size + 1 < KERNEL_SIZES && family->capacities[size] < need)
+        size++;
+    return family->functions[size];
+}
+
+#endif

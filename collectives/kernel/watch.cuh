@@ -1,0 +1,77 @@
+/* A kernel's side of watch.h. */
+#ifndef COLLECTIVES_KERNEL_WATCH_CUH
+#define COLLECTIVES_KERNEL_WATCH_CUH
+
+#include "collectives/kernel/watch.h"
+
+namespace ptx = chorale::ptx;
+
+constexpr uint32_t warp_size = 32;
+constexpr uint32_t whole_warp = 0xffffffffu;
+
+__device__ __forceinline__ worker_state load_worker_state(const kernel_home &home)
+{
+    ulonglong2 raw = ptx::load_relaxed(reinterpret_cast<ulonglong2 *>(&home.workers[blockIdx.x]));
+    return {raw.x, static_cast<uint32_t>(raw.y), static_cast<uint32_t>(raw.y >> 32)};
+}
+
+/* Whom a thread is waiting for. */
+struct stall {
+    uint32_t place, peer; /* the place is an index into `stalls` */
+    chorale_signature call;
+};
+
+/* Out of line, to keep it out of the way of the polling loops. Returns whether to give up. */
+static __device__ __noinline__ bool consult_host(watch *watch, worker_state *worker, stall stall,
+                                                 uint64_t waited_ns)
+{
+    constexpr uint64_t millisecond = 1000000, worth_reporting_ns = 10 * millisecond;
+    if (waited_ns > worth_reporting_ns) {
+        ptx::store_relaxed(&watch->stalled_call.count, stall.call.count);
+        ptx::store_relaxed(&watch->stalled_call.tag, stall.call.tag);
+        ptx::store_relaxed(&watch->stalls[stall.place], waited_ns / millisecond << 32 | stall.peer);
+    }
+    if (!ptx::load_relaxed(&watch->released))
+        return false;
+    worker->dead = true;
+    return true;
+}
+
+/* Every wait in a kernel asks one of these after each poll that fails. */
+class patience
+{
+  public:
+    /* `describe` returns a stall, and is seldom called. */
+    template <typename Describe>
+    __device__ __forceinline__ bool runs_out(const kernel_home &home, Describe describe)
+    {
+        if (++polls % polls_per_consultation)
+            return false;
+        uint64_t now = ptx::clock_ns();
+        since_ns = since_ns ? since_ns : now;
+        return consult_host(home.watch, &home.workers[blockIdx.x], describe(), now - since_ns);
+    }
+
+  private:
+    static constexpr uint32_t polls_per_consultation = 1024;
+    uint32_t polls = 0;
+    uint64_t since_ns = 0;
+};
+
+/* Reports that the peer sent `theirs` for this call, then holds until released. One thread is
+ * enough. */
+static __device__ __noinline__ void hold_on_mismatch(kernel_home home, stall mine,
+                                                     chorale_signature theirs)
+{
+    if (atomicAdd(home.mismatches, 1) == 0) {
+        home.watch->mismatched_peer = mine.peer;
+        home.watch->mine = mine.call;
+        home.watch->theirs = theirs;
+        chorale_semaphore_fence();
+        chorale_semaphore_set(&home.watch->has_mismatch, 1);
+    }
+    for (patience patience; !patience.runs_out(home, [=] { return mine; });)
+        __nanosleep(1000);
+}
+
+#endif

@@ -1,0 +1,37 @@
+/* What kernels and the host tell each other while a kernel runs, and what outlasts a kernel. */
+#ifndef COLLECTIVES_KERNEL_WATCH_H
+#define COLLECTIVES_KERNEL_WATCH_H
+
+#include "collectives/exec/signature.h"
+
+/* In pinned host memory. A kernel comes here only after a long wait.
+ *
+ * A failure does not end a wait: the kernel holds its stream, so that later ones cannot consume a
+ * wrong result. Only `released` does, which the host sets on abort and destroy. */
+struct watch {
+    uint64_t released;
+
+    /* A waiting kernel keeps rewriting these, and the host keeps clearing them. The lowest step
+     * that waits is nearest the cause. */
+    uint64_t stalls[2 * MAX_STEPS]; /* milliseconds << 32 | peer; for data, then for room */
+    struct chorale_signature stalled_call;
+
+    uint64_t has_mismatch; /* a semaphore over the rest */
+    uint64_t mismatched_peer;
+    struct chorale_signature mine, theirs;
+};
+
+/* In GPU memory, one for each block. */
+struct worker_state {
+    uint64_t calls;        /* collectives that this block took part in */
+    uint32_t packet_calls; /* those of them that went as packets */
+    uint32_t dead;         /* it has given up a call, and so must skip the ones queued behind */
+} __attribute__((aligned(16)));
+
+struct kernel_home {
+    struct watch *watch;
+    struct worker_state *workers;
+    uint32_t *mismatches; /* in GPU memory; the first to count one reports it */
+};
+
+#endif

@@ -1,0 +1,65 @@
+#include "collectives/kernel/watchdog.h"
+
+#include <unistd.h>
+
+#include "collectives/exec/blame.h"
+#include "lib/log.h"
+
+#define LONGEST_HOLD_NS (30 * SECOND)
+
+/* Ending a process while its kernel runs can break an MPS server. */
+#define LEAVE_NS (200 * MILLISECOND)
+
+void watchdog_release(const struct watchdog *watchdog)
+{
+    chorale_semaphore_set(&watchdog->watch->released, 1);
+}
+
+void watchdog_check_mismatch(const struct watchdog *watchdog)
+{
+    const struct watch *watch = watchdog->watch;
+    if (chorale_semaphore_read(&watch->has_mismatch))
+        blame_mismatch(watchdog->job, (uint32_t)watch->mismatched_peer, watch->mine, watch->theirs);
+}
+
+/* The stall that best names the culprit since the last tick, or 0. */
+static uint64_t take_stall(const struct watchdog *watchdog)
+{
+    uint64_t best = 0;
+    for (size_t i = 0; i < LENGTH(watchdog->watch->stalls); i++) {
+        uint64_t stall = __atomic_exchange_n(&watchdog->watch->stalls[i], 0, __ATOMIC_ACQUIRE);
+        if (stall && (!best || (uint32_t)best == watchdog->job->rank))
+            best = stall;
+    }
+    return best;
+}
+
+static void end_process(const struct watchdog *watchdog)
+{
+    const struct fault *fault = &watchdog->job->fault;
+    log_line(LOG_OFF,
+             "%s: exiting, because a failed call has held its stream for %d s "
+             "(CHORALE_ON_ERROR=hold keeps waiting): %s",
+             fault->label, (int)(LONGEST_HOLD_NS / SECOND), fault->message);
+    watchdog_release(watchdog);
+    nanosleep(&(struct timespec){.tv_nsec = LEAVE_NS}, NULL);
+    _exit(1);
+}
+
+void watchdog_tick(void *context)
+{
+    struct watchdog *watchdog = context;
+    struct job *job = watchdog->job;
+    watchdog_check_mismatch(watchdog);
+    uint64_t stall = take_stall(watchdog);
+    if (!stall || chorale_semaphore_read(&watchdog->watch->released))
+        return;
+    if (fault_status(&job->fault) == CHORALE_OK)
+        blame_wait(job, (uint32_t)stall, watchdog->watch->stalled_call, (stall >> 32) * MILLISECOND,
+                   &watchdog->warned_ns);
+    else if (!watchdog->held_since_ns)
+        watchdog->held_since_ns = clock_ns();
+    else if (job->settings.on_error == ON_ERROR_EXIT &&
+             clock_ns() - watchdog->held_since_ns > LONGEST_HOLD_NS)
+        end_process(watchdog);
+}

@@ -1,0 +1,21 @@
+/* The host's side of watch.h. It runs on the control thread, so it works while the application
+ * sits in a CUDA call. */
+#ifndef COLLECTIVES_KERNEL_WATCHDOG_H
+#define COLLECTIVES_KERNEL_WATCHDOG_H
+
+#include "bootstrap/job.h"
+#include "collectives/kernel/watch.h"
+
+struct watchdog {
+    struct job *job;
+    struct watch *watch;
+    uint64_t warned_ns, held_since_ns;
+};
+
+void watchdog_tick(void *watchdog);
+
+/* Any thread may call these two. */
+void watchdog_check_mismatch(const struct watchdog *watchdog);
+void watchdog_release(const struct watchdog *watchdog);
+
+#endif
