@@ -10,8 +10,8 @@
 #include "test/ranks/wait.h"
 
 #define COMMON_CASES \
-    comm_cases, collective_cases, transfer_cases, sequence_cases, refusal_cases, setting_cases, \
-        mismatch_cases, stall_cases, huge_cases
+    comm_cases, collective_cases, transfer_cases, sequence_cases, refusal_cases, mismatch_cases, \
+        stall_cases, setting_cases, huge_cases
 
 static const struct platform {
     const char *name;
