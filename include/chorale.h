@@ -94,7 +94,9 @@ typedef struct chorale_config {
 } chorale_config;
 
 #define CHORALE_CONFIG_INIT \
-    { sizeof(chorale_config), CHORALE_DEVICE_AUTO, 0, CHORALE_ON_ERROR_DEFAULT, 0.0, NULL, NULL }
+    { \
+        sizeof(chorale_config), CHORALE_DEVICE_AUTO, 0, CHORALE_ON_ERROR_DEFAULT, 0.0, NULL, NULL \
+    }
 
 /* ---- Names. The strings are static, and any thread may ask. ---- */
 

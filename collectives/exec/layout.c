@@ -100,7 +100,9 @@ static void lay_packets(const struct job *job, struct layout *layout)
     /* Room for two shots of the largest call. */
     uint64_t part_bytes = chorale_tile_stride(bytes, job->size);
     layout->largest_packet_call_bytes = bytes;
-    layout->packet_payload_bytes = 2 * (uint32_t)chorale_tile_stride(part_bytes, layout->workers);
+    layout->packet_payload_bytes =
+        2 * (uint32_t)round_up(chorale_tile_stride(part_bytes, layout->workers),
+                               CHORALE_PACKET_ROW_BYTES);
     layout->inbox_bytes += layout->workers * chorale_packet_box_bytes(layout->packet_payload_bytes);
 }
 

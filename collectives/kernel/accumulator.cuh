@@ -16,30 +16,12 @@ struct integer_format {
                                     std::conditional_t<std::is_signed_v<T>, int32_t, uint32_t>>;
     using wrapping = std::make_unsigned_t<wide>;
 
-    static __device__ __forceinline__ wide widen(stored a)
-    {
-        return a;
-    }
-    static __device__ __forceinline__ stored narrow(wide a)
-    {
-        return static_cast<stored>(a);
-    }
-    static __device__ __forceinline__ wide sum(wrapping a, wrapping b)
-    {
-        return a + b;
-    }
-    static __device__ __forceinline__ wide product(wrapping a, wrapping b)
-    {
-        return a * b;
-    }
-    static __device__ __forceinline__ wide least(wide a, wide b)
-    {
-        return a < b ? a : b;
-    }
-    static __device__ __forceinline__ wide most(wide a, wide b)
-    {
-        return a < b ? b : a;
-    }
+    static __device__ __forceinline__ wide widen(stored a) { return a; }
+    static __device__ __forceinline__ stored narrow(wide a) { return static_cast<stored>(a); }
+    static __device__ __forceinline__ wide sum(wrapping a, wrapping b) { return a + b; }
+    static __device__ __forceinline__ wide product(wrapping a, wrapping b) { return a * b; }
+    static __device__ __forceinline__ wide least(wide a, wide b) { return a < b ? a : b; }
+    static __device__ __forceinline__ wide most(wide a, wide b) { return a < b ? b : a; }
     static __device__ __noinline__ wide divide(wide a, uint32_t n)
     {
         return widen(narrow(a)) / static_cast<wide>(n);
@@ -51,38 +33,14 @@ struct float_format {
     using stored = T;
     using wide = T;
 
-    static __device__ __forceinline__ wide widen(stored a)
-    {
-        return a;
-    }
-    static __device__ __forceinline__ stored narrow(wide a)
-    {
-        return a;
-    }
-    static __device__ __forceinline__ wide sum(wide a, wide b)
-    {
-        return a + b;
-    }
-    static __device__ __forceinline__ wide product(wide a, wide b)
-    {
-        return a * b;
-    }
-    static __device__ __forceinline__ float least(float a, float b)
-    {
-        return f32_min(a, b);
-    }
-    static __device__ __forceinline__ float most(float a, float b)
-    {
-        return f32_max(a, b);
-    }
-    static __device__ __forceinline__ double least(double a, double b)
-    {
-        return f64_min(a, b);
-    }
-    static __device__ __forceinline__ double most(double a, double b)
-    {
-        return f64_max(a, b);
-    }
+    static __device__ __forceinline__ wide widen(stored a) { return a; }
+    static __device__ __forceinline__ stored narrow(wide a) { return a; }
+    static __device__ __forceinline__ wide sum(wide a, wide b) { return a + b; }
+    static __device__ __forceinline__ wide product(wide a, wide b) { return a * b; }
+    static __device__ __forceinline__ float least(float a, float b) { return f32_min(a, b); }
+    static __device__ __forceinline__ float most(float a, float b) { return f32_max(a, b); }
+    static __device__ __forceinline__ double least(double a, double b) { return f64_min(a, b); }
+    static __device__ __forceinline__ double most(double a, double b) { return f64_max(a, b); }
     static __device__ __forceinline__ wide divide(wide a, uint32_t n)
     {
         return a / static_cast<wide>(n);
@@ -93,14 +51,8 @@ template <typename T, float (*Widen)(T), T (*Narrow)(float)>
 struct narrow_format : float_format<float> {
     using stored = T;
 
-    static __device__ __forceinline__ float widen(stored a)
-    {
-        return Widen(a);
-    }
-    static __device__ __forceinline__ stored narrow(float a)
-    {
-        return Narrow(a);
-    }
+    static __device__ __forceinline__ float widen(stored a) { return Widen(a); }
+    static __device__ __forceinline__ stored narrow(float a) { return Narrow(a); }
 };
 
 /* Calls `body` with a value of the type's format. */
@@ -133,6 +85,20 @@ __device__ __forceinline__ void with_format(uint32_t type, Body body)
     default:
         return body(narrow_format<uint8_t, e5m2_widen, e5m2_narrow>());
     }
+}
+
+/* Calls `body` with the operator as a constant, to lift the choice out of whatever it does. */
+template <typename Body>
+__device__ __forceinline__ void with_op(uint32_t op, Body body)
+{
+    if (op == CHORALE_SUM || op == CHORALE_AVG)
+        body(CHORALE_SUM);
+    else if (op == CHORALE_MAX)
+        body(CHORALE_MAX);
+    else if (op == CHORALE_MIN)
+        body(CHORALE_MIN);
+    else
+        body(CHORALE_PROD);
 }
 
 /* `Packed` is any plain type that holds whole elements, such as uint2 or an array of uint4. */

@@ -13,6 +13,10 @@
 #define PACKET_DATA_THREADS 512 /* at most; one more warp minds the signatures */
 #define PACKET_UNIT_BYTES 8
 
+#ifndef __CUDACC__
+_Static_assert(32 * PACKET_UNIT_BYTES == CHORALE_PACKET_ROW_BYTES, "a warp sends one row");
+#endif
+
 struct operands {
     const char *input; /* moved back to where the message would start */
     char *output;
@@ -48,7 +52,10 @@ struct packet_args {
     struct kernel_home home;
     struct operands operands;
     struct packet_phases phases;
-    uint32_t rank, size;
+    uint32_t size;
+    uint32_t peers;    /* a bit for each */
+    uint32_t units;    /* in a tile, rounded up to whole warps */
+    uint32_t is_plain; /* the buffers and their parts consist of aligned units */
     uint32_t message_bytes, part_bytes, tile_bytes, half_bytes;
     struct {
         char *in, *out; /* the first worker's */

@@ -30,7 +30,8 @@ static bool fits_packets(const struct workshop *shop, const struct pipeline_args
     return layout->packet_payload_bytes && shop->links.all_mapped &&
            call->plan.message_bytes <= layout->largest_packet_call_bytes &&
            lower_to_packets(&call->plan, shop->job.size, phases) &&
-           (phases->shares ? 2 : 1) * call->tiling.tile_bytes <= layout->packet_payload_bytes;
+           (phases->shares ? 2 : 1) * round_up(call->tiling.tile_bytes, CHORALE_PACKET_ROW_BYTES) <=
+               layout->packet_payload_bytes;
 }
 
 static chorale_status launch_packets(const struct launcher *launcher,
@@ -42,20 +43,24 @@ static chorale_status launch_packets(const struct launcher *launcher,
         .home = launcher->home,
         .operands = call->operands,
         .phases = phases,
-        .rank = shop->job.rank,
         .size = shop->job.size,
+        .peers = (1u << shop->job.size) - 1 - (1u << shop->job.rank),
+        .units = (uint32_t)round_up(call->tiling.tile_bytes / PACKET_UNIT_BYTES, WARP),
+        .is_plain = ((uintptr_t)call->operands.input | (uintptr_t)call->operands.output |
+                     call->plan.message_bytes | call->plan.part_bytes) %
+                        PACKET_UNIT_BYTES ==
+                    0,
         .message_bytes = (uint32_t)call->plan.message_bytes,
         .part_bytes = (uint32_t)call->plan.part_bytes,
         .tile_bytes = (uint32_t)call->tiling.tile_bytes,
         .half_bytes = (uint32_t)chorale_packet_half_bytes(shop->layout.packet_payload_bytes)};
     for (uint32_t peer = 0; peer < args.size; peer++) {
-        if (peer != args.rank) {
+        if (peer != shop->job.rank) {
             args.boxes[peer].in = shop->wiring.table[peer].inbox + shop->layout.lanes_bytes;
             args.boxes[peer].out = shop->wiring.table[peer].outbox + shop->layout.lanes_bytes;
         }
     }
-    uint64_t threads =
-        min_u64(round_up(args.tile_bytes / PACKET_UNIT_BYTES, WARP), PACKET_DATA_THREADS);
+    uint64_t threads = min_u64(args.units, PACKET_DATA_THREADS);
     return launch(kernel_for(&launcher->kernels.packets, args.size), call->tiling.workers,
                   (uint32_t)threads + WARP, stream, (void *[]){&args});
 }

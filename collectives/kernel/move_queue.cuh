@@ -31,7 +31,7 @@ struct move {
     uint32_t bytes[warp_size]; /* of each pair; other moves have one */
     uint32_t units_per_item;
     uint32_t divisor;
-    bool is_paired, folds;
+    bool is_paired, folds, is_aligned;
 };
 
 struct ticket {
@@ -54,14 +54,8 @@ struct move_queue {
             issued = claimed_units = retired = idle_dispatchers = 0;
     }
 
-    static __device__ __forceinline__ uint32_t lane()
-    {
-        return threadIdx.x % warp_size;
-    }
-    static __device__ __forceinline__ void pause()
-    {
-        __nanosleep(20);
-    }
+    static __device__ __forceinline__ uint32_t lane() { return threadIdx.x % warp_size; }
+    static __device__ __forceinline__ void pause() { __nanosleep(20); }
 
     __device__ __forceinline__ ticket reserve(uint32_t units)
     {

@@ -41,6 +41,11 @@ struct leg_end {
         return is_ready = is_ready || chorale_lane_ready(&lane); /* S1 or R1 */
     }
 
+    __device__ __forceinline__ bool is_aligned(const char *buffer) const
+    {
+        return kind != LEG_BUFFER || chorale::is_aligned(buffer, chorale::vector_bytes);
+    }
+
     /* Closes up the gaps that legs of nothing leave, and returns this one's place. */
     __device__ __forceinline__ uint32_t enter(move_side &side, const char *buffer, uint32_t bytes)
     {
@@ -136,10 +141,14 @@ class dispatcher
                                       : (longest + unit_bytes(false) - 1) / unit_bytes(false);
         uint32_t units =
             units_per_item * (is_paired ? __popc(__ballot_sync(whole_warp, has_item)) : 1);
+        const char *input = args.operands.input + span.offset;
+        const char *output = args.operands.output + span.offset;
+        bool is_aligned =
+            __all_sync(whole_warp, source.is_aligned(input) && sink.is_aligned(output));
         ticket ticket = queue.reserve(units);
         move &move = queue.moves[ticket.number % queue_length];
-        uint32_t place = source.enter(move.from, args.operands.input + span.offset, span.bytes);
-        sink.enter(move.to, args.operands.output + span.offset, span.bytes);
+        uint32_t place = source.enter(move.from, input, span.bytes);
+        sink.enter(move.to, output, span.bytes);
         if (has_item)
             move.bytes[place] = span.bytes;
         if (move_queue::lane() == 0) {
@@ -147,6 +156,7 @@ class dispatcher
             move.divisor = own_step.divides ? args.operands.divisor : 0;
             move.is_paired = is_paired;
             move.folds = own_step.folds;
+            move.is_aligned = is_aligned;
         }
         queue.publish(ticket, units);
     }

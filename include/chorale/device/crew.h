@@ -45,12 +45,23 @@ CHORALE_INLINE void chorale_crew_copy(struct chorale_crew crew, char *buffer, ch
     constexpr int vectors = 8;
     chorale::place user = {buffer, chorale::ptx::cache_policy(true)};
     chorale::place staging = {slot, chorale::ptx::cache_policy(false)};
-    uint32_t stride = crew.size * chorale::vector_bytes;
-    for (uint32_t at = crew.member * chorale::vector_bytes; at < bytes; at += vectors * stride) {
-        chorale::share<vectors> share = {at, stride, bytes};
+    chorale::place from = to_slot ? user : staging, to = to_slot ? staging : user;
+    uint32_t first = crew.member * chorale::vector_bytes,
+             stride = crew.size * chorale::vector_bytes;
+    uint32_t plain_bytes = chorale::is_aligned(buffer, chorale::vector_bytes)
+                               ? bytes - bytes % chorale::vector_bytes
+                               : 0;
+    for (uint32_t at = first; at < plain_bytes; at += vectors * stride) {
+        chorale::share<vectors> share = {at, stride, plain_bytes};
         uint4 values[vectors];
-        share.load(to_slot ? user : staging, values);
-        share.store(to_slot ? staging : user, values);
+        share.load(from, values);
+        share.store(to, values);
+    }
+    for (uint32_t at = plain_bytes + first; at < bytes; at += stride) {
+        chorale::ragged_share share = {at, bytes};
+        uint4 values[1];
+        share.load(from, values);
+        share.store(to, values);
     }
 #else
     (void)crew;

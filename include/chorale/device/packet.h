@@ -16,6 +16,9 @@
 /* A thread polls all peers at once, from registers. */
 #define CHORALE_PACKET_RANKS 8
 
+/* A tile's payload is padded to a multiple of this. */
+#define CHORALE_PACKET_ROW_BYTES 256
+
 #define CHORALE_PACKET_SCRUB_CALLS ((uint64_t)1 << 30)
 
 /* A half is one line for the signature, then the payload at twice its size. */
@@ -57,7 +60,8 @@ CHORALE_INLINE chorale_packet_pair chorale_packet_peek(const chorale_packet_pair
 
 CHORALE_INLINE bool chorale_packet_has_arrived(chorale_packet_pair pair, uint32_t flag)
 {
-    return pair.x >> 32 == flag && pair.y >> 32 == flag;
+    return !((static_cast<uint32_t>(pair.x >> 32) ^ flag) |
+             (static_cast<uint32_t>(pair.y >> 32) ^ flag));
 }
 
 CHORALE_INLINE uint2 chorale_packet_payload(chorale_packet_pair pair)

@@ -131,6 +131,26 @@ __device__ __forceinline__ void store(void *to, uint4 value, uint64_t policy)
                  : "memory");
 }
 
+/* Predicated, so that they cost no branch. Without the load, the value is zero. */
+__device__ __forceinline__ uint2 load_if(bool condition, const void *from)
+{
+    uint2 value = {0, 0};
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; @p ld.global.v2.u32 {%0, %1}, [%3]; }"
+                 : "+r"(value.x), "+r"(value.y)
+                 : "r"(static_cast<uint32_t>(condition)), "l"(from)
+                 : "memory");
+    return value;
+}
+
+__device__ __forceinline__ void store_if(bool condition, void *to, uint2 value)
+{
+    asm volatile(
+        "{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.v2.u32 [%1], {%2, %3}; }" ::"r"(
+            static_cast<uint32_t>(condition)),
+        "l"(to), "r"(value.x), "r"(value.y)
+        : "memory");
+}
+
 __device__ __forceinline__ uint64_t clock_ns()
 {
     uint64_t now;

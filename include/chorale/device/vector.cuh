@@ -61,44 +61,43 @@ struct place {
 };
 
 /* A thread's share of a span: `N` vectors, `stride` bytes apart from `first` on, as far as they lie
- * below `end`. All loads are issued before any is used. */
+ * below `end`. The addresses and `end` must be aligned. All loads are issued before any is used. */
 template <int N>
 struct share {
+    static constexpr int vectors = N;
     uint32_t first, stride, end;
-
-    __device__ __forceinline__ bool is_plain(const void *address) const
-    {
-        return is_aligned(address, vector_bytes) && end % vector_bytes == 0;
-    }
 
     __device__ __forceinline__ void load(place from, uint4 (&values)[N]) const
     {
-        if (is_plain(from.address)) {
 #pragma unroll
-            for (uint32_t i = 0, at = first; i < N; i++, at += stride)
-                if (at < end)
-                    values[i] = ptx::load(from.address + at, from.policy);
-            return;
-        }
-#pragma unroll
-        for (uint32_t i = 0, at = first; i < N; i++, at += stride)
-            if (at < end)
-                values[i] = load_ragged(from.address + at, static_cast<int>(end - at));
+        for (uint32_t i = 0; i < N; i++)
+            if (first + i * stride < end)
+                values[i] = ptx::load(from.address + first + i * stride, from.policy);
     }
 
     __device__ __forceinline__ void store(place to, const uint4 (&values)[N]) const
     {
-        if (is_plain(to.address)) {
 #pragma unroll
-            for (uint32_t i = 0, at = first; i < N; i++, at += stride)
-                if (at < end)
-                    ptx::store(to.address + at, values[i], to.policy);
-            return;
-        }
-#pragma unroll
-        for (uint32_t i = 0, at = first; i < N; i++, at += stride)
-            if (at < end)
-                store_ragged(to.address + at, static_cast<int>(end - at), values[i]);
+        for (uint32_t i = 0; i < N; i++)
+            if (first + i * stride < end)
+                ptx::store(to.address + first + i * stride, values[i], to.policy);
+    }
+};
+
+/* The same for one vector, with no alignment. Keep it out of the fast loops: its calls would cost
+ * them registers. */
+struct ragged_share {
+    static constexpr int vectors = 1;
+    uint32_t first, end;
+
+    __device__ __forceinline__ void load(place from, uint4 (&values)[1]) const
+    {
+        values[0] = load_ragged(from.address + first, static_cast<int>(end - first));
+    }
+
+    __device__ __forceinline__ void store(place to, const uint4 (&values)[1]) const
+    {
+        store_ragged(to.address + first, static_cast<int>(end - first), values[0]);
     }
 };
 
