@@ -31,6 +31,8 @@ static void take_connection(struct control *control, const struct hello *hello, 
     }
     if (hello->from < control->job->size && hello->purpose == PURPOSE_LINK)
         fd = atomic_exchange(&control->links[hello->from], fd);
+    else if (hello->purpose == PURPOSE_ASK)
+        inquiry_answer(control->job, fd);
     else if (hello->purpose == PURPOSE_FETCH && control->published_fd >= 0)
         socket_send_fd(fd, control->published_fd);
     fd_close(&fd);
@@ -51,7 +53,7 @@ static void serve_listener(struct control *control)
 
 static void *run(void *argument)
 {
-    enum { STOP, FAULT, LISTENER, RING };
+    enum { STOP, FAULT, LISTENER, INQUIRY, RING = INQUIRY + MAX_ENDPOINTS };
     struct control *control = argument;
     const struct fault *fault = &control->job->fault;
     uint64_t next_tick_ns = deadline_after(TICK_NS);
@@ -73,6 +75,8 @@ static void *run(void *argument)
         ring_serve(&control->ring, tick);
         ring_fill_polls(&control->ring, polls + RING);
         pthread_mutex_unlock(&control->lock);
+        inquiry_serve(control->job);
+        inquiry_fill_polls(&control->job->inquiry, polls + INQUIRY);
         polls[LISTENER].fd = control->listener ? listener_fd(control->listener) : -1;
         socket_poll(polls, LENGTH(polls), next_tick_ns);
     }

@@ -1,5 +1,5 @@
-/* The control thread answers peers without the application's help: it carries failures, hands out
- * descriptors, and takes in connections for the transports. */
+/* The control thread answers peers without the application's help: it carries failures and
+ * inquiries, hands out descriptors, and takes in connections for the transports. */
 #ifndef BOOTSTRAP_CONTROL_H
 #define BOOTSTRAP_CONTROL_H
 

@@ -21,6 +21,7 @@ struct secret {
 enum purpose {
     PURPOSE_JOIN,  /* to the root: take part in start-up */
     PURPOSE_WATCH, /* pass failures along, and notice death */
+    PURPOSE_ASK,   /* learn whom the rank is waiting for */
     PURPOSE_FETCH, /* over the Unix socket: take the published descriptor */
     PURPOSE_LINK   /* carry a transport's bytes to the listener's rank */
 };

@@ -20,6 +20,7 @@ chorale_status job_open(const struct invitation *invitation, uint32_t rank, uint
                         .secret = invitation->secret,
                         .settings = *settings,
                         .fault.event_fd = -1};
+    inquiry_init(&job->inquiry);
     return meeting_join(invitation, rank, size, settings->timeout_ns, &job->meeting);
 }
 
@@ -84,6 +85,7 @@ chorale_status job_start(struct job *job, const char *name)
 void job_close(struct job *job)
 {
     control_stop(job->control);
+    inquiry_close(&job->inquiry);
     fd_close(&job->meeting.fd);
     fault_close(&job->fault);
     topology_free(&job->topology);

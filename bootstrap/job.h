@@ -2,6 +2,7 @@
 #ifndef BOOTSTRAP_JOB_H
 #define BOOTSTRAP_JOB_H
 
+#include "bootstrap/inquiry.h"
 #include "bootstrap/meeting.h"
 #include "bootstrap/topology.h"
 #include "lib/fault.h"
@@ -24,6 +25,7 @@ struct job {
     struct member *members;
     struct topology topology;
     struct fault fault;
+    struct inquiry inquiry;
     struct meeting meeting; /* open until start-up ends */
     struct control *control;
 };

@@ -124,15 +124,16 @@ static void condemn(struct peer *peer)
 }
 
 /* Lists what is left of a frame after `done` bytes. Returns the number of vectors. */
-static size_t list_frame(struct frame *frame, char *box, size_t done, struct iovec *vectors)
+static size_t list_frame(const struct frame *frame, const char *box, size_t done,
+                         struct iovec *vectors)
 {
     size_t count = 0;
     if (done < sizeof *frame)
         vectors[count++] = (struct iovec){(char *)frame + done, sizeof *frame - done};
     done -= min_u64(done, sizeof *frame);
     if (frame->bytes)
-        vectors[count++] =
-            (struct iovec){box + frame->offset + sizeof frame->value + done, frame->bytes - done};
+        vectors[count++] = (struct iovec){(char *)box + frame->offset + sizeof frame->value + done,
+                                          frame->bytes - done};
     return count;
 }
 

@@ -12,7 +12,7 @@ struct wishes {
     const struct transport *transports[MAX_TRANSPORTS + 1];
 };
 
-/* `config` may be NULL. The settings are usable even after a failure. */
-chorale_status wishes_read(const chorale_config *config, struct wishes *wishes);
+/* `given` may be NULL. The settings are usable even after a failure. */
+chorale_status wishes_read(const chorale_config *given, struct wishes *wishes);
 
 #endif

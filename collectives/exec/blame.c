@@ -4,6 +4,7 @@
 
 #include "lib/log.h"
 
+#define SUSPICIOUS_NS (50 * MILLISECOND)
 #define LATE_NS (60 * SECOND)
 
 struct call_name {
@@ -39,8 +40,10 @@ static struct call_name name_call(struct chorale_signature signature)
     if (collectives[collective].reduces)
         text_append(name.text, sizeof name.text, ", %s",
                     or_unknown(chorale_op_name(signature.tag & 0xf)));
-    text_append(name.text, sizeof name.text, ") as call %" PRIu64,
-                signature.tag >> TAG_SEQUENCE_SHIFT);
+    uint64_t number = signature.tag >> TAG_SEQUENCE_SHIFT;
+    text_append(name.text, sizeof name.text, ")");
+    if (number)
+        text_append(name.text, sizeof name.text, " as call %" PRIu64, number);
     return name;
 }
 
@@ -57,16 +60,40 @@ void blame_mismatch(struct job *job, uint32_t peer, struct chorale_signature min
                     name_call(mine).text, other.text, name_call(theirs).text);
 }
 
+/* Calls of very different sizes may wait in different places, and never see each other's data. */
+static bool is_same_call_made_differently(struct chorale_signature mine,
+                                          struct chorale_signature theirs)
+{
+    uint64_t number = mine.tag >> TAG_SEQUENCE_SHIFT;
+    return number && number == theirs.tag >> TAG_SEQUENCE_SHIFT &&
+           !chorale_signature_equal(mine, theirs);
+}
+
+static void describe_wait(const struct job *job, uint32_t peer, uint32_t culprit,
+                          struct chorale_signature call, uint64_t waited_ns, char *message)
+{
+    text_append(message, MESSAGE_BYTES, "%s has waited %.1f s for %s in %s",
+                job_name(job, job->rank).text, (double)waited_ns / SECOND,
+                job_name(job, culprit).text, name_call(call).text);
+    if (culprit != peer)
+        text_append(message, MESSAGE_BYTES, ", by way of rank %u", peer);
+}
+
 void blame_wait(struct job *job, uint32_t peer, struct chorale_signature call, uint64_t waited_ns,
                 uint64_t *warned_ns)
 {
     bool expired = waited_ns >= job->settings.timeout_ns;
+    if (!expired && waited_ns < SUSPICIOUS_NS)
+        return;
+    struct standing standing =
+        inquiry_note_wait(job, peer, (uint64_t[]){call.count, call.tag}, waited_ns);
+    struct chorale_signature theirs = {standing.call[0], standing.call[1]};
+    if (standing.is_waiting && is_same_call_made_differently(call, theirs))
+        blame_mismatch(job, peer, call, theirs);
     if (!expired && (waited_ns < LATE_NS || clock_ns() - waited_ns < *warned_ns))
         return;
     char message[MESSAGE_BYTES] = "";
-    text_append(message, sizeof message, "%s has waited %.1f s for %s in %s",
-                job_name(job, job->rank).text, (double)waited_ns / SECOND, job_name(job, peer).text,
-                name_call(call).text);
+    describe_wait(job, peer, standing.culprit, call, waited_ns, message);
     *warned_ns = clock_ns();
     if (expired)
         fault_raise(&job->fault, CHORALE_ERR_TIMEOUT, "%s; CHORALE_TIMEOUT sets the limit",

@@ -9,8 +9,9 @@
 void blame_mismatch(struct job *job, uint32_t peer, struct chorale_signature mine,
                     struct chorale_signature theirs);
 
-/* Warns that `peer` is late, or fails the job past its timeout. *warned_ns starts at 0 and keeps
- * one wait from being reported over and over. */
+/* For as long as an executor waits for `peer`. It warns of a late rank, and fails the job past its
+ * timeout or if the peer waits in a different call of the same number. *warned_ns starts at 0 and
+ * keeps one wait from being reported over and over. */
 void blame_wait(struct job *job, uint32_t peer, struct chorale_signature call, uint64_t waited_ns,
                 uint64_t *warned_ns);
 

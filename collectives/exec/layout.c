@@ -28,9 +28,10 @@ struct card {
 
 static uint32_t count_sharers(const struct job *job, const struct card *cards, uint32_t rank)
 {
-    uint32_t sharers = 0;
+    uint32_t sharers = 1;
     for (uint32_t other = 0; other < job->size; other++)
-        sharers += memcmp(cards[other].uuid, cards[rank].uuid, sizeof cards->uuid) == 0;
+        sharers +=
+            other != rank && memcmp(cards[other].uuid, cards[rank].uuid, sizeof cards->uuid) == 0;
     return sharers;
 }
 

@@ -17,6 +17,12 @@ CHORALE_INLINE struct chorale_signature signature_numbered(struct chorale_signat
     return signature;
 }
 
+CHORALE_INLINE struct chorale_signature signature_unnumbered(struct chorale_signature signature)
+{
+    signature.tag &= ((uint64_t)1 << TAG_SEQUENCE_SHIFT) - 1;
+    return signature;
+}
+
 /* A send and its receive need only agree on their size. */
 CHORALE_INLINE struct chorale_signature signature_of_transfer(uint64_t bytes)
 {

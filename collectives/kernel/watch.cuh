@@ -28,7 +28,9 @@ static __device__ __noinline__ bool consult_host(watch *watch, worker_state *wor
     constexpr uint64_t millisecond = 1000000, worth_reporting_ns = 10 * millisecond;
     if (waited_ns > worth_reporting_ns) {
         ptx::store_relaxed(&watch->stalled_call.count, stall.call.count);
-        ptx::store_relaxed(&watch->stalled_call.tag, stall.call.tag);
+        ptx::store_relaxed(&watch->stalled_call.tag, signature_unnumbered(stall.call).tag);
+        if (blockIdx.x == 0)
+            ptx::store_relaxed(&watch->first_block_tag, stall.call.tag);
         ptx::store_relaxed(&watch->stalls[stall.place], waited_ns / millisecond << 32 | stall.peer);
     }
     if (!ptx::load_relaxed(&watch->released))

@@ -15,6 +15,7 @@ struct watch {
      * that waits is nearest the cause. */
     uint64_t stalls[2 * MAX_STEPS]; /* milliseconds << 32 | peer; for data, then for room */
     struct chorale_signature stalled_call;
+    uint64_t first_block_tag; /* the only block that counts every call */
 
     uint64_t has_mismatch; /* a semaphore over the rest */
     uint64_t mismatched_peer;

@@ -34,6 +34,18 @@ static uint64_t take_stall(const struct watchdog *watchdog)
     return best;
 }
 
+/* The words can come from two calls, so a number is trusted only if it is seen twice running. */
+static struct chorale_signature take_stalled_call(struct watchdog *watchdog)
+{
+    struct watch *watch = watchdog->watch;
+    struct chorale_signature call = {chorale_semaphore_read(&watch->stalled_call.count),
+                                     chorale_semaphore_read(&watch->stalled_call.tag)};
+    struct chorale_signature before = watchdog->seen;
+    watchdog->seen = (struct chorale_signature){
+        call.count, __atomic_exchange_n(&watch->first_block_tag, 0, __ATOMIC_ACQUIRE)};
+    return before.tag && chorale_signature_equal(before, watchdog->seen) ? before : call;
+}
+
 static void end_process(const struct watchdog *watchdog)
 {
     const struct fault *fault = &watchdog->job->fault;
@@ -52,11 +64,11 @@ void watchdog_tick(void *context)
     struct job *job = watchdog->job;
     watchdog_check_mismatch(watchdog);
     uint64_t stall = take_stall(watchdog);
+    struct chorale_signature call = take_stalled_call(watchdog);
     if (!stall || chorale_semaphore_read(&watchdog->watch->released))
         return;
     if (fault_status(&job->fault) == CHORALE_OK)
-        blame_wait(job, (uint32_t)stall, watchdog->watch->stalled_call, (stall >> 32) * MILLISECOND,
-                   &watchdog->warned_ns);
+        blame_wait(job, (uint32_t)stall, call, (stall >> 32) * MILLISECOND, &watchdog->warned_ns);
     else if (!watchdog->held_since_ns)
         watchdog->held_since_ns = clock_ns();
     else if (job->settings.on_error == ON_ERROR_EXIT &&

@@ -9,10 +9,12 @@
 struct watchdog {
     struct job *job;
     struct watch *watch;
+    struct chorale_signature seen; /* at the last tick */
     uint64_t warned_ns, held_since_ns;
 };
 
-void watchdog_tick(void *watchdog);
+/* `context` is the watchdog. */
+void watchdog_tick(void *context);
 
 /* Any thread may call these two. */
 void watchdog_check_mismatch(const struct watchdog *watchdog);
