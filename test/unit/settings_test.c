@@ -1,0 +1,160 @@
+/* Values as people type them. */
+#include <criterion/criterion.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "collectives/comm/config.h"
+#include "lib/parse.h"
+
+struct reading {
+    const char *text;
+    uint64_t value;
+};
+
+static void expect_readings(bool (*parse)(const char *, uint64_t *), const struct reading *readings,
+                            size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        uint64_t value = 1;
+        cr_assert(parse(readings[i].text, &value), "refused \"%s\"", readings[i].text);
+        cr_assert_eq(value, readings[i].value, "misread \"%s\"", readings[i].text);
+    }
+}
+
+Test(parse, reads_sizes)
+{
+    static const struct reading readings[] = {
+        {"0", 0},
+        {"4096", 4096},
+        {"4k", 4 * KIB},
+        {"4m", 4 * MIB},
+        {"4 MiB", 4 * MIB},
+        {" 4mB\r\n", 4 * MIB},
+        {"1.5G", 1536 * MIB},
+        {".5k", 512},
+        {"12 bytes", 12},
+        {"18446744073709551615", UINT64_MAX},
+    };
+    expect_readings(parse_bytes, readings, LENGTH(readings));
+}
+
+Test(parse, refuses_what_is_not_a_size)
+{
+    static const char *const texts[] = {
+        "",     "k",   ".",     "-1",  "4x",    "4 k k",     "1.5",
+        "0x10", "1e3", "4,096", "4 4", "1..5k", "16777216T", "18446744073709551616"};
+    for (size_t i = 0; i < LENGTH(texts); i++)
+        cr_assert_not(parse_bytes(texts[i], &(uint64_t){0}), "took \"%s\"", texts[i]);
+}
+
+Test(parse, reads_durations)
+{
+    static const struct reading readings[] = {{"30", 30 * SECOND},
+                                              {"0.25", 250 * MILLISECOND},
+                                              {"200MS", 200 * MILLISECOND},
+                                              {"5m", 300 * SECOND},
+                                              {"2 hours\r", 7200 * SECOND}};
+    expect_readings(parse_duration, readings, LENGTH(readings));
+}
+
+/* Each test has a process of its own. */
+static void start_clean(void)
+{
+    clearenv();
+}
+
+TestSuite(settings, .init = start_clean);
+
+Test(settings, have_defaults_and_treat_blank_as_unset)
+{
+    struct settings settings;
+    setenv("CHORALE_TIMEOUT", " ", 1);
+    cr_assert_eq(settings_load(&settings), CHORALE_OK);
+    cr_assert_eq(settings.timeout_ns, 1800 * SECOND);
+    cr_assert_eq(settings.slot_bytes, SETTING_AUTO);
+    cr_assert_eq(settings.on_error, ON_ERROR_EXIT);
+}
+
+Test(settings, are_read_in_any_case_and_with_line_ends)
+{
+    struct wishes wishes;
+    setenv("CHORALE_SLOT_BYTES", "64 kib\r", 1);
+    setenv("CHORALE_ON_ERROR", "Hold\r\n", 1);
+    setenv("CHORALE_TIMEOUT", "NONE", 1);
+    setenv("CHORALE_NODE", " left \r", 1);
+    setenv("CHORALE_TRANSPORT", "TCP, Shm,tcp\r", 1);
+    cr_assert_eq(wishes_read(NULL, &wishes), CHORALE_OK);
+    cr_assert_eq(wishes.settings.slot_bytes, 64 * KIB);
+    cr_assert_eq(wishes.settings.on_error, ON_ERROR_HOLD);
+    cr_assert_eq(wishes.settings.timeout_ns, NEVER);
+    cr_assert_str_eq(wishes.settings.node, "left");
+    cr_assert_str_eq(wishes.transports[0]->name, "tcp");
+    cr_assert_str_eq(wishes.transports[1]->name, "shm");
+    cr_assert_null(wishes.transports[2]);
+}
+
+Test(settings, that_are_malformed_are_named_with_their_value)
+{
+    static const char *const cases[][2] = {
+        {"CHORALE_DEPTH", "3"},      {"CHORALE_MAX_BLOCKS", "0"}, {"CHORALE_SLOT_BYTES", "1T"},
+        {"CHORALE_TIMEOUT", "soon"}, {"CHORALE_LOG", "loud"},     {"CHORALE_TRANSPORT", "pigeon"}};
+    for (size_t i = 0; i < LENGTH(cases); i++) {
+        struct wishes wishes;
+        setenv(cases[i][0], cases[i][1], 1);
+        cr_assert_eq(wishes_read(NULL, &wishes), CHORALE_ERR_ARGUMENT);
+        const char *message = chorale_last_error();
+        cr_assert(strstr(message, cases[i][0]) && strstr(message, cases[i][1]), "%s", message);
+        unsetenv(cases[i][0]);
+    }
+}
+
+static struct settings_digest digest_with(const char *name, const char *value)
+{
+    struct settings settings;
+    struct settings_digest digest;
+    setenv(name, value, 1);
+    cr_assert_eq(settings_load(&settings), CHORALE_OK);
+    unsetenv(name);
+    settings_digest(&settings, &digest);
+    return digest;
+}
+
+static const char *difference(const char *name, const char *one, const char *other)
+{
+    struct settings_digest a = digest_with(name, one), b = digest_with(name, other);
+    return settings_difference(&a, &b);
+}
+
+Test(settings, differ_by_meaning_and_only_where_ranks_must_agree)
+{
+    cr_assert_null(difference("CHORALE_SLOT_BYTES", "4k", "4096"));
+    cr_assert_null(difference("CHORALE_TRANSPORT", "shm,tcp", "SHM, tcp"));
+    cr_assert_null(difference("CHORALE_TIMEOUT", "1", "2"));
+    cr_assert_str_eq(difference("CHORALE_TRANSPORT", "shm,tcp", "tcp,shm"), "CHORALE_TRANSPORT");
+    cr_assert_str_eq(difference("CHORALE_DEPTH", "2", "4"), "CHORALE_DEPTH");
+}
+
+Test(settings, give_way_to_the_config)
+{
+    struct wishes wishes;
+    chorale_config config = CHORALE_CONFIG_INIT;
+    config.timeout_s = 1.5;
+    setenv("CHORALE_TIMEOUT", "9", 1);
+    setenv("CHORALE_MAX_BLOCKS", "9", 1);
+    cr_assert_eq(wishes_read(&config, &wishes), CHORALE_OK);
+    cr_assert_eq(wishes.settings.timeout_ns, 1500 * MILLISECOND);
+    cr_assert_eq(wishes.settings.max_blocks, 9);
+}
+
+Test(settings, take_a_newer_config_unless_it_sets_a_newer_field)
+{
+    struct wishes wishes;
+    struct {
+        chorale_config config;
+        uint64_t newer;
+    } larger = {CHORALE_CONFIG_INIT, 0};
+    larger.config.size = sizeof larger;
+    cr_assert_eq(wishes_read(&larger.config, &wishes), CHORALE_OK);
+    larger.newer = 1;
+    cr_assert_eq(wishes_read(&larger.config, &wishes), CHORALE_ERR_ARGUMENT);
+}
