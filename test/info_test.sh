@@ -1,0 +1,37 @@
+#!/usr/bin/env bash
+# chorale-info, and the manual's table of settings, which comes from it.
+# shellcheck disable=SC2317 # the claims are called by name
+set -u
+info=${1:?usage: info_test.sh BUILD}/bin/chorale-info
+manual=$(dirname "$0")/../docs/settings.md
+status=0
+
+lists_transports_with_reasons() {
+    local output
+    output=$("$info") && grep -Eq '^ +shm +available' <<<"$output" &&
+        grep -Eq '^ +cuda_ipc +unavailable: .*GPU ranks' <<<"$output"
+}
+
+shows_a_setting_as_typed() {
+    CHORALE_SLOT_BYTES='4 KiB' "$info" | grep -q 'CHORALE_SLOT_BYTES=4 KiB (default: auto)'
+}
+
+fails_on_a_malformed_setting() {
+    local errors
+    ! errors=$(CHORALE_DEPTH=3 "$info" 2>&1 >/dev/null) && [[ $errors == *CHORALE_DEPTH*'"3"'* ]]
+}
+
+agrees_with_the_manual() {
+    [[ $(<"$manual") == *"$("$info" --markdown || echo failed)"* ]]
+}
+
+for claim in lists_transports_with_reasons shows_a_setting_as_typed fails_on_a_malformed_setting \
+    agrees_with_the_manual; do
+    if "$claim"; then
+        echo "PASS info/$claim"
+    else
+        echo "FAIL info/$claim: it does not hold"
+        status=1
+    fi
+done
+exit "$status"
