@@ -1,5 +1,6 @@
 #include "bootstrap/inquiry.h"
 
+#include <errno.h>
 #include <string.h>
 
 #include "bootstrap/job.h"
@@ -7,6 +8,9 @@
 
 /* A wait that has not been noted for this long is over. */
 #define STALE_NS (350 * MILLISECOND)
+
+/* For what a peer sent before it left to arrive, or for the news of why it left. */
+#define DEPARTURE_NS (2 * SECOND)
 
 /* Questions get rarer as a wait goes on, since each costs a connection. */
 #define SHORTEST_PAUSE_NS (50 * MILLISECOND)
@@ -44,8 +48,12 @@ struct standing inquiry_note_wait(struct job *job, uint32_t peer, const uint64_t
 {
     struct inquiry *inquiry = &job->inquiry;
     pthread_mutex_lock(&inquiry->lock);
-    if (peer != inquiry->awaited || !is_waiting(inquiry))
+    if (peer != inquiry->awaited || !is_waiting(inquiry)) {
         inquiry->heard = (struct standing){0};
+        inquiry->refused_ns = 0;
+    }
+    bool has_left = inquiry->refused_ns && waited_ns > DEPARTURE_NS &&
+                    clock_ns() - inquiry->refused_ns > DEPARTURE_NS;
     inquiry->awaited = peer;
     memcpy(inquiry->call, call, sizeof inquiry->call);
     inquiry->noted_ns = clock_ns();
@@ -53,6 +61,10 @@ struct standing inquiry_note_wait(struct job *job, uint32_t peer, const uint64_t
     struct standing standing = inquiry->heard;
     standing.culprit = culprit_of(job);
     pthread_mutex_unlock(&inquiry->lock);
+    if (has_left)
+        fault_raise(&job->fault, CHORALE_ERR_PEER,
+                    "%s has destroyed its communicator or exited, but %s is waiting for it",
+                    job_name(job, peer).text, job_name(job, job->rank).text);
     return standing;
 }
 
@@ -91,6 +103,15 @@ static void ask_if_due(struct job *job)
         deadline_after(clamp_u64(inquiry->waited_ns / 4, SHORTEST_PAUSE_NS, LONGEST_PAUSE_NS));
 }
 
+static void advance_question(struct inquiry *inquiry)
+{
+    enum dial_state state = dial_advance(&inquiry->dial, &inquiry->fd);
+    inquiry->is_dialling = state == DIAL_PENDING;
+    if (state == DIAL_FAILED && inquiry->dial.error == ECONNREFUSED &&
+        inquiry->asked == inquiry->awaited && !inquiry->refused_ns)
+        inquiry->refused_ns = clock_ns();
+}
+
 static void hear_answer(struct inquiry *inquiry)
 {
     struct standing answer;
@@ -108,7 +129,7 @@ void inquiry_serve(struct job *job)
     pthread_mutex_lock(&inquiry->lock);
     ask_if_due(job);
     if (inquiry->is_dialling)
-        inquiry->is_dialling = dial_advance(&inquiry->dial, &inquiry->fd) == DIAL_PENDING;
+        advance_question(inquiry);
     if (inquiry->fd >= 0)
         hear_answer(inquiry);
     pthread_mutex_unlock(&inquiry->lock);

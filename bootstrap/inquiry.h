@@ -20,6 +20,7 @@ struct inquiry {
     uint64_t call[2];
     uint64_t noted_ns, waited_ns;
     struct standing heard; /* from `awaited`, during this wait */
+    uint64_t refused_ns;   /* when it was first found gone; 0 if it was not */
 
     /* The control thread's question. */
     uint32_t asked;
@@ -35,7 +36,8 @@ void inquiry_init(struct inquiry *inquiry);
 void inquiry_close(struct inquiry *inquiry);
 
 /* For the executor, which must repeat it at least ten times a second while it waits. Returns the
- * peer's standing as far as it is known, with the likeliest culprit filled in. */
+ * peer's standing as far as it is known, with the likeliest culprit filled in. Fails the job if the
+ * peer has left. */
 struct standing inquiry_note_wait(struct job *job, uint32_t peer, const uint64_t call[2],
                                   uint64_t waited_ns);
 

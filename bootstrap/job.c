@@ -30,7 +30,8 @@ static chorale_status check_settings(const struct job *job)
         const char *name =
             settings_difference(&job->members[0].settings, &job->members[rank].settings);
         if (name)
-            return fail(CHORALE_ERR_MISMATCH, "%s and %s differ in %s, which must be equal",
+            return fail(CHORALE_ERR_MISMATCH,
+                        "%s and %s differ in %s, or in the config field that overrides it",
                         job_name(job, 0).text, job_name(job, rank).text, name);
     }
     return CHORALE_OK;

@@ -10,16 +10,18 @@
 
 #define MAX_DOORS (MAX_ENDPOINTS + 1)
 
-/* When these are all taken, the oldest is dropped. A dialler that meets that fate tries again. */
+/* When these are all taken, one that has been silent for a while is dropped, and tries again if it
+ * was a dialler. One that has been answered must stay, because it may think itself connected. */
 #define MAX_CALLERS 64
+#define SILENCE_NS (50 * MILLISECOND)
 
 /* Bounds the time that a flood of connections can take from the owner's other duties. */
 #define EVENTS_PER_CALL 256
 
 struct caller {
     int fd;
-    uint32_t received; /* bytes: the hello, then the confirmation */
-    uint64_t arrival;
+    uint32_t received;     /* bytes: the hello, then the confirmation */
+    uint64_t droppable_ns; /* from when on its place may be taken */
     struct hello hello;
 };
 
@@ -29,7 +31,6 @@ struct listener {
     int epoll_fd;
     int doors[MAX_DOORS];
     struct caller callers[MAX_CALLERS];
-    uint64_t arrivals;
 };
 
 /* An event's number is an index into `doors`, or MAX_DOORS and an index into `callers`. */
@@ -136,17 +137,19 @@ static void drop(struct listener *listener, struct caller *caller)
 
 static chorale_status answer_door(struct listener *listener, int door)
 {
+    size_t oldest = 0;
+    for (size_t i = 1; i < MAX_CALLERS; i++)
+        if (listener->callers[i].droppable_ns < listener->callers[oldest].droppable_ns)
+            oldest = i;
+    struct caller *caller = &listener->callers[oldest];
+    if (caller->droppable_ns > clock_ns())
+        return CHORALE_OK;
+    drop(listener, caller);
     int fd = accept4(door, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
     if (fd < 0)
         return errno == EMFILE || errno == ENFILE ? fail_errno("accepting a connection")
                                                   : CHORALE_OK;
-    size_t oldest = 0;
-    for (size_t i = 1; i < MAX_CALLERS; i++)
-        if (listener->callers[i].arrival < listener->callers[oldest].arrival)
-            oldest = i;
-    struct caller *caller = &listener->callers[oldest];
-    drop(listener, caller);
-    *caller = (struct caller){.fd = fd, .arrival = ++listener->arrivals};
+    *caller = (struct caller){.fd = fd, .droppable_ns = deadline_after(SILENCE_NS)};
     if (!watch(listener, fd, MAX_DOORS + oldest))
         drop(listener, caller);
     return CHORALE_OK;
@@ -176,6 +179,8 @@ static bool hear_caller(struct listener *listener, struct caller *caller)
     caller->received += keep ? (uint32_t)got : 0;
     if (keep && caller->received == sizeof caller->hello) /* H2 */
         keep = is_welcome(listener, &caller->hello) && socket_send(caller->fd, &byte, 1, 0);
+    if (caller->received == sizeof caller->hello)
+        caller->droppable_ns = NEVER;
     if (!keep)
         drop(listener, caller);
     return false;

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "bootstrap/dial.h"
 #include "bootstrap/socket.h"
@@ -44,6 +45,7 @@ static void speak(const struct meeting *meeting, struct speech speech, const voi
 {
     speech.version = CHORALE_VERSION;
     speech.size = meeting->size;
+    speech.pid = (uint32_t)getpid();
     speech.timeout_ns = meeting->timeout_ns;
     uint64_t deadline_ns = deadline_after(ROOT_GRACE_NS);
     /* If this fails, the root has gone, and may have left its reason to be read. */

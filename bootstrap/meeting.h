@@ -30,7 +30,7 @@ struct speech {
     uint32_t version;
     uint32_t size;
     uint32_t is_last;
-    uint32_t unused;
+    uint32_t pid;
     uint64_t timeout_ns;
 };
 

@@ -1,6 +1,8 @@
 /* The root's side of meeting.h. */
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "bootstrap/listener.h"
 #include "bootstrap/meeting.h"
@@ -21,6 +23,7 @@ struct root {
     uint32_t size; /* 0 until the first member has come */
     uint32_t first_rank, first_version;
     uint32_t arrivals;
+    uint32_t resident;    /* a member in this process, if there is one */
     struct pollfd *polls; /* one for each rank, then the listener's */
     bool *has_spoken;
     uint32_t speakers;
@@ -31,6 +34,12 @@ struct root {
     chorale_status verdict;
     char reason[MESSAGE_BYTES];
 };
+
+/* The resident hears last, because it may then end the process, and the root with it. */
+static uint32_t rank_in_turn(const struct root *root, uint32_t turn)
+{
+    return (root->resident + 1 + turn) % root->size;
+}
 
 static void dismiss(const struct root *root, int *fd)
 {
@@ -47,8 +56,8 @@ static void judge(struct root *root, chorale_status status)
         return;
     root->verdict = status;
     text_append(root->reason, sizeof root->reason, "%s", chorale_last_error());
-    for (uint32_t rank = 0; rank < root->size; rank++)
-        dismiss(root, &root->polls[rank].fd);
+    for (uint32_t turn = 0; turn < root->size; turn++)
+        dismiss(root, &root->polls[rank_in_turn(root, turn)].fd);
     root->round_start_ns = clock_ns();
     root->timeout_ns = LINGER_NS;
     root->warned = true;
@@ -66,7 +75,8 @@ static chorale_status hear(int fd, uint32_t rank, struct speech *speech, char *d
 static void answer_all(struct root *root)
 {
     size_t bytes = (size_t)root->round.bytes * root->size;
-    for (uint32_t rank = 0; rank < root->size; rank++) {
+    for (uint32_t turn = 0; turn < root->size; turn++) {
+        uint32_t rank = rank_in_turn(root, turn);
         /* A member that cannot be written to shows up when it is next read. */
         uint64_t deadline_ns = deadline_after(TRANSFER_NS);
         if (socket_send(root->polls[rank].fd, &root->round, sizeof root->round, deadline_ns))
@@ -144,6 +154,8 @@ static void admit(struct root *root, int fd, uint32_t rank)
         return;
     }
     root->polls[rank].fd = fd;
+    if (speech.pid == (uint32_t)getpid())
+        root->resident = rank;
     judge(root, record(root, rank, &speech, data));
 }
 
@@ -202,7 +214,15 @@ static void serve(struct root *root)
     uint64_t patience_ns = root->warned ? root->timeout_ns : min_u64(root->timeout_ns, LATE_NS);
     bool unbounded = !root->round_start_ns || patience_ns == NEVER;
     if (!socket_poll(polls, seats + 1, unbounded ? NEVER : root->round_start_ns + patience_ns)) {
-        time_is_up(root);
+        if (errno == ETIMEDOUT) {
+            time_is_up(root);
+            return;
+        }
+        judge(root,
+              fail_errno("watching %u ranks from the process that made the id; ulimit -n must "
+                         "be higher than that",
+                         seats));
+        root->finished = true;
         return;
     }
     for (uint32_t rank = 0; rank < seats && !root->finished; rank++)

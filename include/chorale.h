@@ -4,8 +4,11 @@
  * CHORALE_ERR_ARGUMENT and CHORALE_ERR_USAGE mean that nothing was done and the communicator is
  * still usable. Any other failure of a communicator sticks to it and reaches all of its ranks.
  *
- * Threads. One thread at a time may use a communicator, except for the queries and
- * chorale_comm_abort(). Different communicators are independent. */
+ * Threads. One thread at a time may use a communicator, except for the queries,
+ * chorale_comm_revoke() and chorale_comm_abort(). Different communicators are independent.
+ *
+ * Processes. One that ends without destroying its communicators fails their other ranks. A forked
+ * child must not use its parent's. */
 #ifndef CHORALE_H
 #define CHORALE_H
 
@@ -31,7 +34,7 @@ typedef enum chorale_status {
     CHORALE_ERR_MISMATCH = 6,    /* ranks disagree about a call, a setting or the version */
     CHORALE_ERR_PEER = 7,        /* another rank died, aborted or could not start */
     CHORALE_ERR_TIMEOUT = 8,     /* another rank did not arrive within the timeout */
-    CHORALE_ERR_ABORTED = 9      /* chorale_comm_abort() ended the call */
+    CHORALE_ERR_ABORTED = 9      /* this rank revoked or aborted the communicator */
 } chorale_status;
 
 typedef enum chorale_type {
@@ -81,8 +84,8 @@ typedef enum chorale_on_error {
     CHORALE_ON_ERROR_HOLD = 2  /* keep holding until the communicator is aborted or destroyed */
 } chorale_on_error;
 
-/* Start from CHORALE_CONFIG_INIT. A field left at 0 or NULL follows the setting in brackets.
- * Strings are copied. */
+/* Start from CHORALE_CONFIG_INIT, not from zeros: device 0 is the first GPU. Any other field left
+ * at 0 or NULL follows the setting in brackets. Strings are copied. */
 typedef struct chorale_config {
     size_t size;               /* of this struct, so that it can grow */
     int device;                /* a CUDA ordinal, CHORALE_DEVICE_AUTO or CHORALE_DEVICE_HOST */
@@ -108,7 +111,7 @@ const char *chorale_last_error(void);
 
 const char *chorale_status_name(chorale_status status);
 
-/* Types and operators are numbered from 0 with no gaps. Past the last, these give NULL or 0. */
+/* These enums are numbered from 0 with no gaps. Past the last, these give NULL or 0. */
 const char *chorale_type_name(chorale_type type);
 size_t chorale_type_bytes(chorale_type type);
 const char *chorale_op_name(chorale_op op);
@@ -116,11 +119,13 @@ const char *chorale_op_name(chorale_op op);
 /* ---- Communicators ---- */
 
 /* Opens a meeting point in this process, which must live until all ranks have joined. Hand the id
- * to every rank by any means. An id makes one communicator. */
+ * to every rank by any means. An id serves one attempt to make a communicator, and keeps a thread
+ * until that is over. */
 chorale_status chorale_id_create(chorale_id *id);
 
 /* Joins as `rank` of `size`, and blocks until all ranks have. The ranks must be all GPU ranks or
- * all CPU ranks. `config` may be NULL. On failure *comm is NULL. */
+ * all CPU ranks. `config` may be NULL. The shortest of their timeouts bounds the wait. On failure
+ * *comm is NULL. */
 chorale_status chorale_comm_init_id(const chorale_id *id, int rank, int size,
                                     const chorale_config *config, chorale_comm **comm);
 
@@ -132,13 +137,19 @@ chorale_status chorale_comm_sync(chorale_comm *comm);
 chorale_status chorale_comm_status(const chorale_comm *comm);
 
 /* Waits as chorale_comm_sync() does, delivers what this rank has sent, and frees the communicator,
- * also if it returns a failure. Other ranks need not call it at the same time. Graphs that hold its
- * calls must have finished, and must not be replayed again. NULL is accepted. */
+ * also if it returns a failure other than CHORALE_ERR_USAGE. Other ranks need not call it at the
+ * same time. Graphs that hold its calls must have finished, and must not be replayed again. NULL is
+ * accepted. */
 chorale_status chorale_comm_destroy(chorale_comm *comm);
 
-/* Ends every call in progress, fails the other ranks, and frees the communicator. It needs no peer.
- * Any thread may call it, also while another is blocked in a call, which then returns
- * CHORALE_ERR_ABORTED. The outputs of unfinished calls are undefined. NULL is accepted. */
+/* Ends every call in progress with CHORALE_ERR_ABORTED, and fails the other ranks. The outputs of
+ * unfinished calls are undefined. It needs no peer and frees nothing, so any thread may call it at
+ * any time, also more than once. */
+chorale_status chorale_comm_revoke(chorale_comm *comm);
+
+/* Revokes the communicator and frees it. Another thread may be blocked in a call on it, but must
+ * not start one: where that cannot be known, revoke, and let that thread destroy. NULL is
+ * accepted. */
 chorale_status chorale_comm_abort(chorale_comm *comm);
 
 chorale_status chorale_comm_rank(const chorale_comm *comm, int *rank);
@@ -154,9 +165,9 @@ chorale_status chorale_comm_transport(const chorale_comm *comm, int peer, const 
 /* ---- Communication ----
  *
  * On GPU ranks a call is ordered on `stream`, returns at once, and may be captured in a CUDA graph.
- * A communicator's eager calls run in the order made, whatever their streams; ordering graph
- * replays against each other and against eager calls is up to the caller. On CPU ranks `stream` is
- * NULL and the call blocks.
+ * A communicator's eager calls run in the order made, whatever their streams, and so do those of
+ * one capture; ordering graph replays against each other and against eager calls is up to the
+ * caller. On CPU ranks `stream` is NULL and the call blocks.
  *
  * Buffers must be aligned to their element, and may be NULL if the count is 0. All ranks make the
  * same collective calls in the same order, with the same count, type and operator. */
@@ -181,9 +192,11 @@ chorale_status chorale_recv(void *buffer, size_t count, chorale_type type, int p
                             chorale_comm *comm, chorale_stream stream);
 
 /* The calling thread's calls between these two are checked and noted, and start at the outermost
- * chorale_group_end(). A group's sends and receives progress together, so they must not depend on
- * each other's buffers. A call that was refused is left out, and the rest of the group still runs.
- * A group holds at most CHORALE_MAX_TRANSFERS sends and receives for each communicator. */
+ * chorale_group_end(). A group's sends and receives progress together, but may wait for its
+ * collectives. So they must not depend on each other's buffers or on a collective's, and no rank's
+ * collective may depend on them. A call that was refused is left out, and the rest of the group
+ * still runs. A group always has room for CHORALE_MAX_TRANSFERS sends and receives on each
+ * communicator, and may refuse more. */
 chorale_status chorale_group_begin(void);
 chorale_status chorale_group_end(void);
 

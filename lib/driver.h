@@ -49,7 +49,7 @@
     X(cuStreamCreate) \
     X(cuStreamDestroy) \
     X(cuStreamSynchronize) \
-    X(cuStreamIsCapturing) \
+    X(cuStreamGetCaptureInfo) \
     X(cuStreamGetId) \
     X(cuStreamWaitEvent) \
     X(cuEventCreate) \

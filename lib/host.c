@@ -16,13 +16,21 @@ void host_name(char name[HOST_NAME_BYTES])
     gethostname(name, HOST_NAME_BYTES - 1);
 }
 
-uint64_t host_identity(void)
+static char boot[HOST_NAME_BYTES];
+
+static void read_boot_id(void)
 {
-    char boot[HOST_NAME_BYTES] = {0};
     int fd = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
     if (fd < 0 || read(fd, boot, sizeof boot) <= 0)
         host_name(boot);
     fd_close(&fd);
+}
+
+uint64_t host_identity(void)
+{
+    /* Once, so that running out of descriptors later cannot change the answer. */
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, read_boot_id);
     struct stat network;
     uint64_t inode = stat("/proc/self/ns/net", &network) == 0 ? network.st_ino : 0;
     return hash_bytes(hash_bytes(HASH_START, boot, sizeof boot), &inode, sizeof inode);

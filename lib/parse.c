@@ -57,6 +57,8 @@ static bool parse_scaled(const char *text, const struct unit *units, size_t unit
         if (*text < '0' || *text > '9')
             break;
         any_digit = true;
+        if (divisor >= SECOND * 1000) /* finer than any unit can show */
+            continue;
         if (__builtin_mul_overflow(digits, 10, &digits) ||
             __builtin_add_overflow(digits, *text - '0', &digits) ||
             __builtin_mul_overflow(divisor, in_fraction ? 10 : 1, &divisor))
@@ -64,9 +66,10 @@ static bool parse_scaled(const char *text, const struct unit *units, size_t unit
     }
     uint64_t scale = scale_of(text, units, unit_count);
     __extension__ unsigned __int128 scaled = (unsigned __int128)digits * scale;
-    if (!any_digit || !scale || scaled % divisor || scaled / divisor > UINT64_MAX)
+    __extension__ unsigned __int128 rounded = (scaled + divisor - 1) / divisor;
+    if (!any_digit || !scale || (scale == 1 && scaled % divisor) || rounded > UINT64_MAX)
         return false;
-    *value = (uint64_t)(scaled / divisor);
+    *value = (uint64_t)rounded;
     return true;
 }
 

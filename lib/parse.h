@@ -6,7 +6,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* "4096", "4k", "4 MiB", "1.5G". Units are powers of 1024, and the result must be whole. */
+/* "4096", "4k", "4 MiB", "1.5G". Units are powers of 1024, and a fraction of one rounds up to
+ * bytes. */
 bool parse_bytes(const char *text, uint64_t *bytes);
 
 bool parse_count(const char *text, uint64_t *count);

@@ -73,11 +73,12 @@ static chorale_status read_duration(const struct setting *setting, const char *t
 
 static chorale_status read_choice(const struct setting *setting, const char *text, uint64_t *index)
 {
-    char choice[16];
+    char choice[32];
     const char *list = setting->limits.choices;
     for (*index = 0; parse_next_item(&list, choice, sizeof choice); ++*index)
-        if (parse_is_word(text, choice))
-            return CHORALE_OK;
+        for (char *rest = choice, *spelling; (spelling = strsep(&rest, "|"));)
+            if (parse_is_word(text, spelling))
+                return CHORALE_OK;
     char wanted[80];
     snprintf(wanted, sizeof wanted, "one of %s", setting->limits.choices);
     return refuse(setting, text, wanted);

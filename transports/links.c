@@ -142,7 +142,7 @@ void links_check_delivery(struct links *links, uint64_t idle_ns)
 void links_flush(struct links *links)
 {
     struct backoff backoff = {0};
-    while (links->posted_state && !links->posted->is_flushed(links->posted_state) &&
+    while (links->posted_state && !links->posted->is_flushed(links->posted_state, true) &&
            fault_status(&links->job->fault) == CHORALE_OK) {
         if (links->posted->progress(links->posted_state))
             backoff = (struct backoff){0};

@@ -72,10 +72,15 @@ chorale_status proxy_start(const struct device *device, const struct posted_ops 
 
 void proxy_stop(struct proxy *proxy)
 {
+    if (proxy && atomic_exchange(&proxy->running, false))
+        pthread_join(proxy->thread, NULL);
+}
+
+void proxy_free(struct proxy *proxy)
+{
     if (!proxy)
         return;
-    if (atomic_exchange(&proxy->running, false))
-        pthread_join(proxy->thread, NULL);
+    proxy_stop(proxy);
     const struct device *device = proxy->device;
     device->ops->release(device, MEMORY_HOST, sizeof *proxy->fifo, proxy->fifo);
     device->ops->release(device, MEMORY_LOCAL, sizeof(struct chorale_fifo_tickets), proxy->tickets);

@@ -2,9 +2,11 @@
  * ranks never race to connect, and a sender has nothing unread when it closes, which would make the
  * kernel discard what it has yet to deliver. */
 #include <errno.h>
+#include <linux/sockios.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <sys/ioctl.h>
 #include <sys/uio.h>
 
 #include "bootstrap/control.h"
@@ -254,11 +256,20 @@ static bool tcp_progress(void *state)
     return moved;
 }
 
-static bool tcp_is_flushed(void *state)
+/* The kernel gives up on a closed socket after some minutes, and a receiver may be later than that.
+ */
+static bool holds_unsent_bytes(int fd)
+{
+    int bytes = 0;
+    bool is_broken = socket_poll(&(struct pollfd){.fd = fd}, 1, 0);
+    return !is_broken && ioctl(fd, SIOCOUTQNSD, &bytes) == 0 && bytes;
+}
+
+static bool tcp_is_flushed(void *state, bool closing)
 {
     const struct tcp *tcp = state;
     for (const struct peer *peer = tcp->connected; peer; peer = peer->next)
-        if (peer->sent < peer->posted)
+        if (peer->sent < peer->posted || (closing && holds_unsent_bytes(peer->out_fd)))
             return false;
     return true;
 }

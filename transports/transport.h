@@ -42,8 +42,9 @@ struct posted_ops {
     /* Sends and receives what it can without waiting. Returns whether anything moved. */
     bool (*progress)(void *state);
 
-    /* Whether all that was posted will arrive without further progress. */
-    bool (*is_flushed)(void *state);
+    /* Whether all that was posted will arrive without further progress and, if `closing`, even
+     * after close(). */
+    bool (*is_flushed)(void *state, bool closing);
 
     void (*close)(void *state);
 };

@@ -60,7 +60,7 @@ static const struct transfer *next_with(const struct agenda *agenda, uint32_t pe
     return NULL;
 }
 
-chorale_status agenda_check(const struct agenda *agenda, uint32_t rank)
+static chorale_status check_own(const struct agenda *agenda, uint32_t rank)
 {
     uint32_t next_send = 0, next_receive = agenda->send_count;
     for (;;) {
@@ -78,6 +78,23 @@ chorale_status agenda_check(const struct agenda *agenda, uint32_t rank)
                         "rank %u sends %" PRIu64 " bytes to itself, but receives %" PRIu64, rank,
                         send->bytes, recv->bytes);
     }
+}
+
+chorale_status agenda_match_own(struct agenda *agenda, uint32_t rank)
+{
+    chorale_status status = check_own(agenda, rank);
+    if (status == CHORALE_OK)
+        return status;
+    uint32_t kept = 0, kept_sends = 0;
+    for (uint32_t i = 0; i < agenda->transfer_count; i++) {
+        if (agenda->transfers[i].peer == rank)
+            continue;
+        kept_sends += i < agenda->send_count;
+        agenda->transfers[kept++] = agenda->transfers[i];
+    }
+    agenda->transfer_count = kept;
+    agenda->send_count = kept_sends;
+    return status;
 }
 
 struct batch agenda_take(struct agenda *agenda)

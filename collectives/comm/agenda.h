@@ -26,8 +26,8 @@ chorale_status agenda_add_call(struct agenda *agenda, const struct call *call);
 chorale_status agenda_add_transfer(struct agenda *agenda, const struct layout *layout,
                                    const struct transfer_call *call);
 
-/* Fails if a send to oneself lacks its receive, or the other way round. */
-chorale_status agenda_check(const struct agenda *agenda, uint32_t rank);
+/* If the rank's sends to itself do not match its receives, takes them all out and fails. */
+chorale_status agenda_match_own(struct agenda *agenda, uint32_t rank);
 
 /* Empties the agenda. The batch is valid until the next call is added. */
 struct batch agenda_take(struct agenda *agenda);

@@ -10,13 +10,14 @@ struct chorale_comm {
     void *executor_state;
     uint64_t serial; /* the same on all its ranks */
 
-    /* While a thread's open group has calls for it. */
-    bool in_group;
+    /* The open group that has calls for it, if any. */
+    const struct group *group;
     struct agenda agenda;
 
     /* The handle holds one, and so does each call in progress. So an abort from another thread
      * leaves the freeing to the call that it interrupts. */
     atomic_uint references;
+    atomic_bool handle_is_dropped;
 };
 
 static inline void comm_hold(chorale_comm *comm)
@@ -24,7 +25,7 @@ static inline void comm_hold(chorale_comm *comm)
     atomic_fetch_add_explicit(&comm->references, 1, memory_order_relaxed);
 }
 
-/* The last one out finishes the work and frees everything, and gets any failure. */
+/* The last one out frees everything, and gets any failure. */
 chorale_status comm_drop(chorale_comm *comm);
 
 /* Frees a communicator in any state of building, and keeps chorale_last_error(). */

@@ -31,29 +31,27 @@ chorale_status comms_wait(chorale_comm **comms, size_t count)
     return status;
 }
 
+static chorale_status refuse_in_group(const char *function)
+{
+    return fail(CHORALE_ERR_USAGE, "%s: a group that has not ended has calls for this communicator",
+                function);
+}
+
 chorale_status chorale_comm_sync(chorale_comm *comm)
 {
     if (!comm)
         return refuse_null(__func__, "comm");
     comm_hold(comm);
-    chorale_status status = comms_wait(&comm, 1);
-    comm_drop(comm);
-    return status;
-}
-
-/* Afterwards nothing runs on the device, and what it sent is on its way. */
-static void stop_executor(chorale_comm *comm)
-{
-    if (comm->executor_state)
-        comm->executor->close(comm->executor_state);
-    comm->executor_state = NULL;
-    links_flush(&comm->shop.links);
+    chorale_status status = comm->group ? refuse_in_group(__func__) : comms_wait(&comm, 1);
+    chorale_status dropped = comm_drop(comm);
+    return status == CHORALE_OK ? dropped : status;
 }
 
 void comm_free(chorale_comm *comm)
 {
     struct workshop *shop = &comm->shop;
-    stop_executor(comm);
+    if (comm->executor_state)
+        comm->executor->close(comm->executor_state);
     wiring_close(&shop->wiring);
     roster_free(&shop->planner.roster);
     links_close(&shop->links);
@@ -67,27 +65,58 @@ chorale_status comm_drop(chorale_comm *comm)
 {
     if (atomic_fetch_sub_explicit(&comm->references, 1, memory_order_acq_rel) > 1)
         return CHORALE_OK;
-    comms_wait(&comm, 1);
-    stop_executor(comm);
     chorale_status status = fault_report(&comm->shop.job.fault);
     comm_free(comm);
     return status;
 }
 
+/* The caller holds a reference of its own. An abort may overtake a destroy, so only the first of
+ * them drops the handle's. */
+static void drop_handle(chorale_comm *comm)
+{
+    if (!atomic_exchange(&comm->handle_is_dropped, true))
+        atomic_fetch_sub(&comm->references, 1);
+}
+
 chorale_status chorale_comm_destroy(chorale_comm *comm)
 {
-    return comm ? comm_drop(comm) : CHORALE_OK;
+    if (!comm)
+        return CHORALE_OK;
+    if (comm->group)
+        return refuse_in_group(__func__);
+    comm_hold(comm);
+    if (comms_wait(&comm, 1) == CHORALE_OK) {
+        if (comm->executor->retire)
+            comm->executor->retire(comm->executor_state);
+        links_flush(&comm->shop.links);
+    }
+    chorale_status status = fault_report(&comm->shop.job.fault);
+    drop_handle(comm);
+    comm_drop(comm);
+    return status;
+}
+
+chorale_status chorale_comm_revoke(chorale_comm *comm)
+{
+    if (!comm)
+        return refuse_null(__func__, "comm");
+    struct job *job = &comm->shop.job;
+    comm_hold(comm); /* its owner may destroy it as soon as a call fails */
+    fault_raise(&job->fault, CHORALE_ERR_ABORTED, "%s aborted the communicator",
+                job_name(job, job->rank).text);
+    if (comm->executor->release)
+        comm->executor->release(comm->executor_state);
+    comm_drop(comm);
+    return CHORALE_OK;
 }
 
 chorale_status chorale_comm_abort(chorale_comm *comm)
 {
     if (!comm)
         return CHORALE_OK;
-    struct job *job = &comm->shop.job;
-    fault_raise(&job->fault, CHORALE_ERR_ABORTED, "%s aborted the communicator",
-                job_name(job, job->rank).text);
-    if (comm->executor->release)
-        comm->executor->release(comm->executor_state);
+    comm_hold(comm);
+    chorale_comm_revoke(comm);
+    drop_handle(comm);
     comm_drop(comm);
     return CHORALE_OK;
 }

@@ -38,8 +38,10 @@ static chorale_status make_room(struct group *group)
 static chorale_status enlist(struct group *group, chorale_comm *comm)
 {
     chorale_status status = fault_report(&comm->shop.job.fault);
-    if (status != CHORALE_OK || comm->in_group)
+    if (status != CHORALE_OK || comm->group == group)
         return status;
+    if (comm->group)
+        return fail(CHORALE_ERR_USAGE, "another thread is using this communicator");
     status = make_room(group);
     if (status != CHORALE_OK)
         return status;
@@ -48,9 +50,15 @@ static chorale_status enlist(struct group *group, chorale_comm *comm)
     for (; place && comms[place - 1]->serial > comm->serial; place--)
         comms[place] = comms[place - 1];
     comms[place] = comm;
-    comm->in_group = true;
+    comm->group = group;
     comm_hold(comm);
     return CHORALE_OK;
+}
+
+/* Of two failures the later one counts, because chorale_last_error() describes that one. */
+static chorale_status later(chorale_status first, chorale_status second)
+{
+    return second == CHORALE_OK ? first : second;
 }
 
 static chorale_status submit(chorale_comm *comm)
@@ -75,24 +83,20 @@ static chorale_status run_all(chorale_comm **comms, size_t count)
             comms[blocking++] = comm;
         }
     }
-    chorale_status waited = comms_wait(comms, blocking);
-    return waited == CHORALE_OK ? status : waited;
+    return later(status, comms_wait(comms, blocking));
 }
 
 static chorale_status finish(struct group *group)
 {
     chorale_comm **comms = members(group);
     chorale_status status = CHORALE_OK;
-    for (size_t i = 0; i < group->count && status == CHORALE_OK; i++)
+    for (size_t i = 0; i < group->count; i++)
         if (comms[i]->agenda.transfer_count)
-            status = agenda_check(&comms[i]->agenda, comms[i]->shop.job.rank);
-    if (status == CHORALE_OK)
-        status = run_all(comms, group->count);
+            status = later(status, agenda_match_own(&comms[i]->agenda, comms[i]->shop.job.rank));
+    status = later(status, run_all(comms, group->count));
     for (size_t i = 0; i < group->count; i++) {
-        if (status != CHORALE_OK)
-            agenda_take(&comms[i]->agenda);
-        comms[i]->in_group = false;
-        comm_drop(comms[i]);
+        comms[i]->group = NULL;
+        status = later(status, comm_drop(comms[i]));
     }
     group->count = 0;
     if (group->many)
@@ -104,8 +108,7 @@ static chorale_status finish(struct group *group)
 /* `noted` is how the call just made has fared. */
 static chorale_status finish_unless_open(struct group *group, chorale_status noted)
 {
-    chorale_status status = group->depth ? CHORALE_OK : finish(group);
-    return noted == CHORALE_OK ? status : noted;
+    return group->depth ? noted : later(noted, finish(group));
 }
 
 chorale_status group_add_call(chorale_comm *comm, const struct call *call)

@@ -15,6 +15,8 @@ struct cpu {
     uint32_t calls_finished; /* of the batch */
     uint64_t calls_started;  /* ever */
     uint64_t warned_ns;
+    uint32_t awaited_peer; /* with the call: the last thing that a poll found blocked */
+    struct chorale_signature awaited_call;
     struct run run;
     struct queue_state queues[CHORALE_MAX_TRANSFERS];
 };
@@ -58,20 +60,19 @@ static enum progress combine(enum progress a, enum progress b)
     return a == PROGRESS_DONE ? b : b == PROGRESS_DONE || a > b ? a : b;
 }
 
-static enum progress advance_calls(struct cpu *cpu, uint64_t idle_ns)
+static enum progress advance_calls(struct cpu *cpu)
 {
     if (cpu->calls_finished == cpu->batch.call_count)
         return PROGRESS_DONE;
     enum progress progress = run_advance(&cpu->run);
-    if (progress == PROGRESS_NONE && idle_ns)
-        blame_wait(&cpu->shop->job, cpu->run.awaited_peer, cpu->run.signature, idle_ns,
-                   &cpu->warned_ns);
+    cpu->awaited_peer = cpu->run.awaited_peer;
+    cpu->awaited_call = cpu->run.signature;
     if (progress != PROGRESS_DONE || ++cpu->calls_finished == cpu->batch.call_count)
         return progress;
     return start_next_call(cpu) == CHORALE_OK ? PROGRESS_SOME : PROGRESS_NONE;
 }
 
-static enum progress advance_transfers(struct cpu *cpu, bool sends, uint64_t idle_ns)
+static enum progress advance_transfers(struct cpu *cpu, bool sends)
 {
     const struct batch *batch = &cpu->batch;
     struct workshop *shop = cpu->shop;
@@ -87,11 +88,10 @@ static enum progress advance_transfers(struct cpu *cpu, bool sends, uint64_t idl
         return PROGRESS_DONE;
     if (outcome.state == CHORALE_TILE_MOVING)
         return PROGRESS_SOME;
-    struct chorale_signature mine = signature_of_transfer(outcome.transfer->bytes);
+    cpu->awaited_peer = outcome.transfer->peer;
+    cpu->awaited_call = signature_of_waiting_transfer(outcome.transfer->bytes, sends);
     if (outcome.state == CHORALE_TILE_MISMATCH)
-        blame_mismatch(&shop->job, outcome.transfer->peer, mine, outcome.theirs);
-    else if (idle_ns)
-        blame_wait(&shop->job, outcome.transfer->peer, mine, idle_ns, &cpu->warned_ns);
+        blame_mismatch(&shop->job, cpu->awaited_peer, cpu->awaited_call, outcome.theirs);
     return PROGRESS_NONE;
 }
 
@@ -99,7 +99,7 @@ static enum progress advance_transfers(struct cpu *cpu, bool sends, uint64_t idl
 static enum progress advance_network(struct links *links, uint64_t idle_ns, enum progress rest)
 {
     bool moved = links->posted->progress(links->posted_state);
-    if (rest == PROGRESS_DONE && links->posted->is_flushed(links->posted_state))
+    if (rest == PROGRESS_DONE && links->posted->is_flushed(links->posted_state, false))
         return PROGRESS_DONE;
     if (rest == PROGRESS_DONE && !moved)
         links_check_delivery(links, idle_ns);
@@ -109,11 +109,14 @@ static enum progress advance_network(struct links *links, uint64_t idle_ns, enum
 static enum progress cpu_poll(void *state, uint64_t idle_ns)
 {
     struct cpu *cpu = state;
-    enum progress progress = advance_calls(cpu, idle_ns);
+    enum progress progress = PROGRESS_DONE;
     if (cpu->batch.transfer_count) {
-        progress = combine(progress, advance_transfers(cpu, true, idle_ns));
-        progress = combine(progress, advance_transfers(cpu, false, idle_ns));
+        progress = advance_transfers(cpu, true);
+        progress = combine(progress, advance_transfers(cpu, false));
     }
+    progress = combine(progress, advance_calls(cpu));
+    if (progress == PROGRESS_NONE && idle_ns)
+        blame_wait(&cpu->shop->job, cpu->awaited_peer, cpu->awaited_call, idle_ns, &cpu->warned_ns);
     if (cpu->shop->links.posted)
         progress = advance_network(&cpu->shop->links, idle_ns, progress);
     if (progress == PROGRESS_DONE)

@@ -30,8 +30,8 @@ static struct call_name name_call(struct chorale_signature signature)
     struct call_name name = {""};
     unsigned collective = collective_of(signature);
     if (collective >= LENGTH(collectives)) {
-        text_append(name.text, sizeof name.text, "a send or receive of %" PRIu64 " bytes",
-                    signature.count);
+        text_append(name.text, sizeof name.text, "a %s of %" PRIu64 " bytes",
+                    signature.tag & 1 ? "send" : "receive", signature.count);
         return name;
     }
     text_append(name.text, sizeof name.text, "%s(count %" PRIu64 ", %s",

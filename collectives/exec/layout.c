@@ -77,7 +77,7 @@ static void lay_lanes(const struct job *job, uint32_t sharers, struct layout *la
     uint64_t budget =
         setting_or(settings->staging_bytes, layout->on_gpu ? GPU_STAGING_BYTES : CPU_STAGING_BYTES);
     uint64_t peers = job->topology.largest_node - 1 + min_u64(job->topology.node_count, FAN_IN) - 1;
-    uint64_t slots = sharers * max_u64(peers, 1) * layout->workers * 2 * depth;
+    uint64_t slots = max_u64(sharers * peers * layout->workers * 2 * depth, 1);
     uint64_t least = layout->on_gpu ? 4 * KIB : 16 * KIB;
     uint64_t most = settings->staging_bytes == SETTING_AUTO ? 64 * KIB : 16 * MIB;
     uint64_t slot_bytes = clamp_u64(budget / slots / (4 * KIB) * (4 * KIB), least, most);

@@ -30,6 +30,14 @@ CHORALE_INLINE struct chorale_signature signature_of_transfer(uint64_t bytes)
     return signature;
 }
 
+/* For messages, which say which way it goes. */
+CHORALE_INLINE struct chorale_signature signature_of_waiting_transfer(uint64_t bytes, bool sends)
+{
+    struct chorale_signature signature = signature_of_transfer(bytes);
+    signature.tag |= sends;
+    return signature;
+}
+
 #ifndef __CUDACC__
 static inline struct chorale_signature signature_of_call(const struct call *call)
 {

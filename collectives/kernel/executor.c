@@ -12,6 +12,13 @@
  * hours in which no test would see it. */
 #define FIRST_PACKET_CALL (UINT32_MAX - 15)
 
+/* Launches that must run in the order made: the eager ones, or those of one capture. */
+struct chain {
+    CUevent event; /* follows the latest */
+    bool has_begun;
+    unsigned long long capture_id, stream_id;
+};
+
 struct gpu {
     struct launcher launcher;
     struct watchdog watchdog;
@@ -19,10 +26,8 @@ struct gpu {
     void *memory; /* the workers' states, the links, and the count of mismatches */
     size_t memory_bytes;
 
-    CUevent finished; /* follows the latest eager launch */
+    struct chain eager, captured;
     CUevent junction; /* joins the streams of a batch's transfers */
-    bool has_launched;
-    unsigned long long latest_stream_id;
 };
 
 static chorale_status allocate_state(struct gpu *gpu)
@@ -59,7 +64,9 @@ static chorale_status allocate_state(struct gpu *gpu)
 static chorale_status build(struct gpu *gpu)
 {
     struct workshop *shop = gpu->launcher.shop;
-    CUresult result = driver.cuEventCreate(&gpu->finished, CU_EVENT_DISABLE_TIMING);
+    CUresult result = driver.cuEventCreate(&gpu->eager.event, CU_EVENT_DISABLE_TIMING);
+    if (result == CUDA_SUCCESS)
+        result = driver.cuEventCreate(&gpu->captured.event, CU_EVENT_DISABLE_TIMING);
     if (result == CUDA_SUCCESS)
         result = driver.cuEventCreate(&gpu->junction, CU_EVENT_DISABLE_TIMING);
     chorale_status status = driver_check(result, "creating an event");
@@ -90,38 +97,48 @@ static chorale_status kernel_open(struct workshop *shop, void **state)
     return status;
 }
 
-/* Puts an eager launch on `stream` behind the one before. A captured one is the caller's to order.
- */
-static chorale_status begin_launch(struct gpu *gpu, CUstream stream, bool *is_eager)
+/* Gives 0 unless the stream is being captured. */
+static CUresult get_capture_id(CUstream stream, unsigned long long *capture_id)
 {
     CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
-    CUresult result = driver.cuStreamIsCapturing(stream, &capture);
-    *is_eager = capture == CU_STREAM_CAPTURE_STATUS_NONE;
-    /* Handles are reused, and one stands for each thread's own default stream. */
-    unsigned long long id = gpu->latest_stream_id;
-    if (result == CUDA_SUCCESS && *is_eager)
-        result = driver.cuStreamGetId(stream, &id);
-    if (result == CUDA_SUCCESS && gpu->has_launched && id != gpu->latest_stream_id)
-        result = driver.cuStreamWaitEvent(stream, gpu->finished, 0);
-    gpu->latest_stream_id = id;
+    cuuint64_t id = 0;
+#if CUDA_VERSION >= 13000
+    CUresult result = driver.cuStreamGetCaptureInfo(stream, &capture, &id, NULL, NULL, NULL, NULL);
+#else
+    CUresult result = driver.cuStreamGetCaptureInfo(stream, &capture, &id, NULL, NULL, NULL);
+#endif
+    *capture_id = capture == CU_STREAM_CAPTURE_STATUS_NONE ? 0 : id + 1;
+    return result;
+}
+
+/* Puts the next launch on `stream` behind the latest of its chain. */
+static chorale_status begin_launch(struct gpu *gpu, CUstream stream, struct chain **out)
+{
+    unsigned long long capture_id, stream_id = (uintptr_t)stream;
+    CUresult result = get_capture_id(stream, &capture_id);
+    struct chain *chain = *out = capture_id ? &gpu->captured : &gpu->eager;
+    /* Over time handles are reused, and one stands for each thread's own default stream. */
+    if (result == CUDA_SUCCESS && !capture_id)
+        result = driver.cuStreamGetId(stream, &stream_id);
+    if (result == CUDA_SUCCESS && chain->has_begun && chain->capture_id == capture_id &&
+        chain->stream_id != stream_id)
+        result = driver.cuStreamWaitEvent(stream, chain->event, 0);
+    *chain = (struct chain){chain->event, true, capture_id, stream_id};
     return driver_check(result, "using the call's stream");
 }
 
-static chorale_status end_launch(struct gpu *gpu, CUstream stream, bool is_eager)
+static chorale_status end_launch(const struct chain *chain, CUstream stream)
 {
-    gpu->has_launched |= is_eager;
-    return is_eager
-               ? driver_check(driver.cuEventRecord(gpu->finished, stream), "recording an event")
-               : CHORALE_OK;
+    return driver_check(driver.cuEventRecord(chain->event, stream), "recording an event");
 }
 
 static chorale_status submit_call(struct gpu *gpu, const struct call *call)
 {
-    bool is_eager;
-    chorale_status status = begin_launch(gpu, call->stream, &is_eager);
+    struct chain *chain;
+    chorale_status status = begin_launch(gpu, call->stream, &chain);
     if (status == CHORALE_OK)
         status = launch_call(&gpu->launcher, call);
-    return status == CHORALE_OK ? end_launch(gpu, call->stream, is_eager) : status;
+    return status == CHORALE_OK ? end_launch(chain, call->stream) : status;
 }
 
 static chorale_status join_streams(const struct gpu *gpu, CUstream earlier, CUstream later)
@@ -136,15 +153,15 @@ static chorale_status join_streams(const struct gpu *gpu, CUstream earlier, CUst
 static chorale_status submit_transfers(struct gpu *gpu, const struct batch *batch)
 {
     CUstream stream = batch->streams[0];
-    bool is_eager;
-    chorale_status status = begin_launch(gpu, stream, &is_eager);
+    struct chain *chain;
+    chorale_status status = begin_launch(gpu, stream, &chain);
     for (uint32_t i = 1; i < batch->stream_count && status == CHORALE_OK; i++)
         status = join_streams(gpu, batch->streams[i], stream);
     if (status == CHORALE_OK)
         status = launch_transfers(&gpu->launcher, batch, stream);
     for (uint32_t i = 1; i < batch->stream_count && status == CHORALE_OK; i++)
         status = join_streams(gpu, stream, batch->streams[i]);
-    return status == CHORALE_OK ? end_launch(gpu, stream, is_eager) : status;
+    return status == CHORALE_OK ? end_launch(chain, stream) : status;
 }
 
 static chorale_status kernel_submit(void *state, const struct batch *batch)
@@ -167,7 +184,7 @@ static enum progress kernel_poll(void *state, uint64_t idle_ns)
     struct gpu *gpu = state;
     struct workshop *shop = gpu->launcher.shop;
     struct gpu_visit visit = gpu_enter(&shop->device);
-    CUresult result = driver.cuEventQuery(gpu->finished);
+    CUresult result = driver.cuEventQuery(gpu->eager.event);
     gpu_leave(visit);
     watchdog_check_mismatch(&gpu->watchdog);
     if (result != CUDA_SUCCESS && result != CUDA_ERROR_NOT_READY)
@@ -182,6 +199,11 @@ static void kernel_release(void *state)
     watchdog_release(&((struct gpu *)state)->watchdog);
 }
 
+static void kernel_retire(void *state)
+{
+    proxy_stop(((struct gpu *)state)->proxy);
+}
+
 static void kernel_close(void *state)
 {
     struct gpu *gpu = state;
@@ -194,11 +216,10 @@ static void kernel_close(void *state)
     /* Released kernels may still be running, from graphs too, which no event of ours follows. */
     if (fault_status(&shop->job.fault) != CHORALE_OK)
         driver.cuCtxSynchronize();
-    proxy_stop(gpu->proxy);
-    if (gpu->finished)
-        driver.cuEventDestroy(gpu->finished);
-    if (gpu->junction)
-        driver.cuEventDestroy(gpu->junction);
+    proxy_free(gpu->proxy);
+    CUevent events[] = {gpu->eager.event, gpu->captured.event, gpu->junction};
+    for (size_t i = 0; i < LENGTH(events) && events[i]; i++)
+        driver.cuEventDestroy(events[i]);
     gpu_leave(visit);
     device->ops->release(device, MEMORY_LOCAL, gpu->memory_bytes, gpu->memory);
     device->ops->release(device, MEMORY_HOST, sizeof(struct watch), gpu->watchdog.watch);
@@ -209,4 +230,5 @@ const struct executor_ops kernel_executor = {.open = kernel_open,
                                              .submit = kernel_submit,
                                              .poll = kernel_poll,
                                              .release = kernel_release,
+                                             .retire = kernel_retire,
                                              .close = kernel_close};

@@ -2,7 +2,7 @@
  * A move's data is cut into units, which are numbered on from one move to the next.
  *
  * Dispatcher: D1 take a ticket and a range of units; D2 acquire retired > t - queue_length; fill
- * the entry; D3 release progress += lap - units, and then the range. Mover:      M1 take a unit; M2
+ * the entry; D3 release the range, and then progress += lap - units. Mover:      M1 take a unit; M2
  * acquire the range that holds it; move it; M3 release progress += 1. Signaller:  N1 acquire
  * progress = a whole number of laps; fence; send the notices; N2 release retired = t + 1.
  *
@@ -76,8 +76,8 @@ struct move_queue {
         uint32_t entry = ticket.number % queue_length;
         __syncwarp();
         if (lane() == 0) { /* D3 */
-            ptx::shared_add_release(&progress[entry], queue_lap - units);
             ptx::shared_store_release(&ranges[entry], uint64_t{ticket.first_unit} << 32 | units);
+            ptx::shared_add_release(&progress[entry], queue_lap - units);
         }
     }
 
@@ -104,7 +104,8 @@ struct move_queue {
         uint32_t unit =
             __shfl_sync(whole_warp, lane() ? 0 : atomicAdd(&claimed_units, 1), 0); /* M1 */
         for (;; pause()) {
-            uint64_t range = ptx::shared_load_acquire(&ranges[lane() % queue_length]); /* M2 */
+            uint64_t range =
+                lane() < queue_length ? ptx::shared_load_acquire(&ranges[lane()]) : 0; /* M2 */
             index = unit - static_cast<uint32_t>(range >> 32);
             if (uint32_t holders =
                     __ballot_sync(whole_warp, index < static_cast<uint32_t>(range))) {

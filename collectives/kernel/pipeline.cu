@@ -173,6 +173,7 @@ __device__ __forceinline__ void run_signaller(const pipeline_args &args, move_qu
     uint32_t next = 0;
     while (uint32_t count = queue.await_finished(args.plan.step_count, next)) {
         chorale_semaphore_fence(); /* S2 and R2 */
+#pragma unroll 1
         for (uint32_t end = next + count; next != end; next++) {
             send_notices(args, queue.moves[next % queue_length].to);
             send_notices(args, queue.moves[next % queue_length].from);

@@ -18,7 +18,7 @@ __device__ __forceinline__ void run_crew(const transfer_args &args, const transf
             return;
         auto describe = [&] {
             return stall{Sends, outcome.transfer->peer,
-                         signature_of_transfer(outcome.transfer->bytes)};
+                         signature_of_waiting_transfer(outcome.transfer->bytes, Sends)};
         };
         if (outcome.state == CHORALE_TILE_MISMATCH) {
             if (leads)

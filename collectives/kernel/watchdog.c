@@ -1,5 +1,6 @@
 #include "collectives/kernel/watchdog.h"
 
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "collectives/exec/blame.h"
@@ -46,6 +47,11 @@ static struct chorale_signature take_stalled_call(struct watchdog *watchdog)
     return before.tag && chorale_signature_equal(before, watchdog->seen) ? before : call;
 }
 
+static void exit_in_failure(void)
+{
+    _exit(1);
+}
+
 static void end_process(const struct watchdog *watchdog)
 {
     const struct fault *fault = &watchdog->job->fault;
@@ -53,9 +59,10 @@ static void end_process(const struct watchdog *watchdog)
              "%s: exiting, because a failed call has held its stream for %d s "
              "(CHORALE_ON_ERROR=hold keeps waiting): %s",
              fault->label, (int)(LONGEST_HOLD_NS / SECOND), fault->message);
+    atexit(exit_in_failure); /* the application wakes too, and may reach its own end first */
     watchdog_release(watchdog);
     nanosleep(&(struct timespec){.tv_nsec = LEAVE_NS}, NULL);
-    _exit(1);
+    exit_in_failure();
 }
 
 void watchdog_tick(void *context)

@@ -1,4 +1,4 @@
-/* For libraries that put another interface in front of Chorale. */
+/* For libraries that put another interface in front of Chorale, such as its MPI one. */
 #ifndef CHORALE_FRONT_H
 #define CHORALE_FRONT_H
 

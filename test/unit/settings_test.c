@@ -32,6 +32,7 @@ Test(parse, reads_sizes)
         {" 4mB\r\n", 4 * MIB},
         {"1.5G", 1536 * MIB},
         {".5k", 512},
+        {"1.1k", 1127},
         {"12 bytes", 12},
         {"18446744073709551615", UINT64_MAX},
     };
@@ -51,6 +52,7 @@ Test(parse, reads_durations)
 {
     static const struct reading readings[] = {{"30", 30 * SECOND},
                                               {"0.25", 250 * MILLISECOND},
+                                              {"33.33333333333333600000000", 33333333334},
                                               {"200MS", 200 * MILLISECOND},
                                               {"5m", 300 * SECOND},
                                               {"2 hours\r", 7200 * SECOND}};
@@ -81,6 +83,7 @@ Test(settings, are_read_in_any_case_and_with_line_ends)
     setenv("CHORALE_SLOT_BYTES", "64 kib\r", 1);
     setenv("CHORALE_ON_ERROR", "Hold\r\n", 1);
     setenv("CHORALE_TIMEOUT", "NONE", 1);
+    setenv("CHORALE_LOG", "Warning", 1);
     setenv("CHORALE_NODE", " left \r", 1);
     setenv("CHORALE_TRANSPORT", "TCP, Shm,tcp\r", 1);
     cr_assert_eq(wishes_read(NULL, &wishes), CHORALE_OK);

@@ -23,7 +23,7 @@ enum chorale_tile_state {
 CHORALE_INLINE uint64_t chorale_tile_stride(uint64_t bytes, uint32_t workers)
 {
     uint64_t lines = (bytes + CHORALE_LINE_BYTES - 1) / CHORALE_LINE_BYTES;
-    return (lines > workers ? (lines + workers - 1) / workers : 1) * CHORALE_LINE_BYTES;
+    return (workers && lines > workers ? (lines + workers - 1) / workers : 1) * CHORALE_LINE_BYTES;
 }
 
 /* How many of the `most` bytes from `start` on lie below `end`. */
