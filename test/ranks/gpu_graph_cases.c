@@ -142,10 +142,40 @@ static void graph_has_one_kernel_for_a_call(struct team *team)
     expect_usable();
 }
 
+static void order_streams(cudaStream_t earlier, cudaStream_t later, cudaEvent_t event)
+{
+    EXPECT_CUDA(cudaEventRecord(event, earlier));
+    EXPECT_CUDA(cudaStreamWaitEvent(later, event, 0));
+}
+
+/* Side by side, the two calls would share their lanes. */
+static void graph_orders_calls_on_forked_streams(struct team *team)
+{
+    const chorale_stream *streams = team->device->streams;
+    struct graph graph = {0};
+    cudaEvent_t event;
+    size_t roots = 0;
+    for (int stream = 0; stream < 2; stream++)
+        batch_add((struct call){.kind = ALLREDUCE, .count = 100, .stream = stream});
+    if (!EXPECT_CUDA(cudaEventCreate(&event)))
+        return;
+    EXPECT_CUDA(cudaStreamBeginCapture(streams[0], cudaStreamCaptureModeGlobal));
+    order_streams(streams[0], streams[1], event);
+    batch_make_all();
+    order_streams(streams[1], streams[0], event);
+    if (EXPECT_CUDA(cudaStreamEndCapture(streams[0], &graph.nodes)) &&
+        EXPECT_CUDA(cudaGraphGetRootNodes(graph.nodes, NULL, &roots)))
+        expect(roots == 1, "%zu calls can start at once", roots);
+    EXPECT_CUDA(cudaEventDestroy(event));
+    graph_destroy(team, graph);
+    batch_clear();
+}
+
 const struct test_case graph_cases[] = {
     CASE(graph_replays_mix_with_eager_calls, DATA, 1),
     CASE(graph_on_one_rank_meets_eager_calls_on_the_others, DATA, 2),
     CASE(graph_has_one_kernel_for_a_call, DATA, 2),
     CASE(graph_may_hold_the_first_use_of_a_link, DATA, 2),
+    CASE(graph_orders_calls_on_forked_streams, INTERFACE, 1),
     {0},
 };

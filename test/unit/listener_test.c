@@ -82,3 +82,27 @@ Test(listener, lists_the_interfaces_when_one_is_unknown)
     const char *message = chorale_last_error();
     cr_assert(strstr(message, "nosuch0") && strstr(message, "there are: lo"), "%s", message);
 }
+
+Test(listener, admits_a_crowd_that_is_slow_to_confirm)
+{
+    struct dial dials[100];
+    int dialled[LENGTH(dials)], fd;
+    size_t admitted = 0;
+    for (size_t i = 0; i < LENGTH(dials); i++) {
+        dialled[i] = -1;
+        dial_start(&contact, &good, &dials[i]);
+        cr_assert_eq(dial_advance(&dials[i], &dialled[i]), DIAL_PENDING);
+    }
+    uint64_t confirm_ns = deadline_after(200 * MILLISECOND), end_ns = deadline_after(5 * SECOND);
+    while (admitted < LENGTH(dials) && clock_ns() < end_ns) {
+        cr_assert_eq(listener_next(listener, &(struct hello){0}, &fd), CHORALE_OK);
+        admitted += fd >= 0;
+        fd_close(&fd);
+        for (size_t i = 0; i < LENGTH(dials) && clock_ns() > confirm_ns; i++)
+            if (dialled[i] < 0)
+                cr_assert_neq(dial_advance(&dials[i], &dialled[i]), DIAL_FAILED);
+    }
+    cr_assert_eq(admitted, LENGTH(dials));
+    for (size_t i = 0; i < LENGTH(dials); i++)
+        fd_close(&dialled[i]);
+}
