@@ -30,6 +30,8 @@ static chorale_status cpu_open(struct workshop *shop, void **state)
         cpu->outlet = (chorale_outlet){shop->links.posted->post, shop->links.posted_state};
     cpu->shop = cpu->run.shop = shop;
     cpu->run.outlet = &cpu->outlet;
+    cpu->run.courier.slots = shop->layout.channels[CHANNEL_UP].depth *
+                             (uint32_t)max_u64(shop->job.topology.largest_node - 1, 1);
     *state = cpu;
     return CHORALE_OK;
 }

@@ -31,6 +31,14 @@ static bool exchange_signature(struct run *run, const struct chorale_lane *lane,
     return lane->sends;
 }
 
+static void list_address(struct run *run, char **addresses, uint32_t count, char *address,
+                         bool is_near_sink)
+{
+    uint32_t place = is_near_sink ? run->near_sinks++ : count;
+    addresses[count] = addresses[place];
+    addresses[place] = address;
+}
+
 /* Lists the addresses of one side, and opens its lanes. Returns how many, or NOT_READY. */
 static uint32_t claim_side(struct run *run, const struct side *side, struct cursor cursor,
                            char *buffer, char **addresses)
@@ -40,7 +48,7 @@ static uint32_t claim_side(struct run *run, const struct side *side, struct curs
     for (uint32_t i = 0; i < side_leg_count(side, 1); i++) {
         struct leg leg = side_leg(side, cursor, i);
         if (leg.kind == LEG_BUFFER)
-            addresses[count++] = buffer;
+            list_address(run, addresses, count++, buffer, sends);
         if (leg.kind != LEG_LANE)
             continue;
         const struct chorale_link *link = &run->shop->wiring.table[leg.entry];
@@ -54,20 +62,25 @@ static uint32_t claim_side(struct run *run, const struct side *side, struct curs
         }
         if (cursor.offset == 0 && !exchange_signature(run, lane, link->peer))
             return NOT_READY;
-        addresses[count++] = chorale_lane_slot(lane);
+        list_address(run, addresses, count++, chorale_lane_slot(lane),
+                     sends && (link->posted || link->inbox == link->outbox));
     }
     return count;
 }
 
-static void transform(const struct run *run, const struct step *step, uint32_t source_count,
+static void transform(struct run *run, const struct step *step, uint32_t source_count,
                       uint32_t sink_count, uint32_t bytes)
 {
     const struct call *call = run->call;
     if (!step->folds) {
-        for (uint32_t i = 0; i < sink_count; i++)
+        for (uint32_t i = run->near_sinks; i < sink_count; i++)
+            courier_deliver(&run->courier, run->sinks[i], run->sources[0], bytes, true);
+        for (uint32_t i = 0; i < run->near_sinks; i++)
             memcpy(run->sinks[i], run->sources[0], bytes);
         return;
     }
+    uint32_t folded_sinks =
+        run->near_sinks && courier_streams(&run->courier, bytes) ? run->near_sinks : sink_count;
     fold_run(&(struct fold){.type = call->type,
                             .op = call->op,
                             .divisor =
@@ -75,8 +88,10 @@ static void transform(const struct run *run, const struct step *step, uint32_t s
                             .sources = (const char *const *)run->sources,
                             .source_count = source_count,
                             .sinks = run->sinks,
-                            .sink_count = sink_count,
+                            .sink_count = folded_sinks,
                             .bytes = bytes});
+    for (uint32_t i = folded_sinks; i < sink_count; i++)
+        courier_deliver(&run->courier, run->sinks[i], run->sinks[0], bytes, false);
 }
 
 static bool try_move(struct run *run, const struct step *step, struct cursor cursor)
@@ -85,7 +100,7 @@ static bool try_move(struct run *run, const struct step *step, struct cursor cur
     /* A span may lie outside a buffer that the step does not touch, so add as integers. */
     uintptr_t input = (uintptr_t)run->call->input + span.offset - run->plan.input_origin;
     uintptr_t output = (uintptr_t)run->call->output + span.offset;
-    run->lane_count = 0;
+    run->lane_count = run->near_sinks = 0;
     // NOLINTBEGIN(performance-no-int-to-ptr)
     uint32_t source_count = claim_side(run, &step->from, cursor, (char *)input, run->sources);
     if (source_count == NOT_READY)

@@ -2,6 +2,7 @@
 #ifndef COLLECTIVES_CPU_RUN_H
 #define COLLECTIVES_CPU_RUN_H
 
+#include "collectives/cpu/courier.h"
 #include "collectives/exec/executor.h"
 
 struct run {
@@ -13,9 +14,11 @@ struct run {
     struct tiling tiling;
     struct cursor cursors[MAX_STEPS];
     uint32_t awaited_peer;
+    struct courier courier;
 
     /* The move at hand. */
     uint32_t lane_count;
+    uint32_t near_sinks; /* the first ones, which only this core will read soon */
     struct chorale_lane lanes[2 * MAX_NODE_RANKS];
     char *sources[MAX_NODE_RANKS], *sinks[MAX_NODE_RANKS];
 };

@@ -1,0 +1,79 @@
+#include "collectives/cpu/courier.h"
+
+#include <string.h>
+
+#ifdef __x86_64__
+#include <emmintrin.h>
+#endif
+
+#include "lib/base.h"
+
+/* Below this, the trip to memory costs more than it can save. */
+#define LEAST_STREAMED_BYTES (8 * KIB)
+
+/* A round's second pair of laps tries the way that is not preferred. */
+#define LAPS_PER_ROUND 128
+#define TRIAL_LAPS 2
+
+#ifdef __x86_64__
+#define CAN_STREAM true
+
+static void stream(char *slot, const char *from, size_t bytes)
+{
+    size_t whole = bytes - bytes % 64;
+    for (size_t line = 0; line < whole; line += 64)
+#pragma GCC unroll 4
+        for (size_t at = 0; at < 64; at += sizeof(__m128i))
+            _mm_stream_si128((__m128i *)(slot + line + at),
+                             _mm_loadu_si128((const __m128i *)(from + line + at)));
+    memcpy(slot + whole, from + whole, bytes - whole);
+    _mm_sfence(); /* a release does not cover streaming stores */
+}
+#else
+#define CAN_STREAM false
+#define stream memcpy
+#endif
+
+static uint32_t lap_of(const struct courier *courier)
+{
+    return courier->pieces / courier->slots;
+}
+
+static bool is_trial(const struct courier *courier)
+{
+    return lap_of(courier) / TRIAL_LAPS == 1;
+}
+
+bool courier_streams(const struct courier *courier, size_t bytes)
+{
+    return CAN_STREAM && bytes >= LEAST_STREAMED_BYTES &&
+           courier->prefers_streaming != is_trial(courier);
+}
+
+static void learn(struct courier *courier, bool streamed, uint64_t picoseconds_per_byte)
+{
+    uint32_t *cost = &courier->picoseconds_per_byte[streamed];
+    /* The least of a lap, because an interrupt can only add time. */
+    if (courier->pieces % courier->slots == 0 || picoseconds_per_byte < *cost)
+        *cost = (uint32_t)min_u64(picoseconds_per_byte, UINT32_MAX / 4);
+    courier->pieces = (courier->pieces + 1) % (LAPS_PER_ROUND * courier->slots);
+    if (courier->pieces % (TRIAL_LAPS * courier->slots) || lap_of(courier) < 2 * TRIAL_LAPS)
+        return;
+    /* The reader of streamed data pays too, so a narrow win is not enough. */
+    courier->prefers_streaming =
+        2 * courier->picoseconds_per_byte[0] > 3 * courier->picoseconds_per_byte[1];
+}
+
+void courier_deliver(struct courier *courier, char *slot, const char *from, size_t bytes,
+                     bool timed)
+{
+    bool streams = courier_streams(courier, bytes);
+    timed &= CAN_STREAM && bytes >= LEAST_STREAMED_BYTES;
+    uint64_t start_ns = timed ? clock_ns() : 0;
+    if (streams)
+        stream(slot, from, bytes);
+    else
+        memcpy(slot, from, bytes);
+    if (timed)
+        learn(courier, streams, (clock_ns() - start_ns) * 1000 / bytes);
+}
