@@ -44,8 +44,9 @@
     X(cuMemUnmap) \
     X(cuMemSetAccess) \
     X(cuModuleLoadData) \
+    X(cuFuncGetAttribute) \
     X(cuModuleGetFunction) \
-    X(cuLaunchKernel) \
+    X(cuLaunchKernelEx) \
     X(cuStreamCreate) \
     X(cuStreamDestroy) \
     X(cuStreamSynchronize) \

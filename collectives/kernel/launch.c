@@ -14,12 +14,15 @@ chorale_status launcher_upload_links(struct launcher *launcher)
                       wiring->roster->entry_count * sizeof *wiring->table, launcher->links);
 }
 
-static chorale_status launch(CUfunction kernel, uint32_t blocks, uint32_t threads, CUstream stream,
-                             void **arguments)
+static chorale_status launch(const struct launcher *launcher, CUfunction kernel, uint32_t blocks,
+                             uint32_t threads, CUstream stream, void **arguments)
 {
-    return driver_check(
-        driver.cuLaunchKernel(kernel, blocks, 1, 1, threads, 1, 1, 0, stream, arguments, NULL),
-        "launching a kernel");
+    CUlaunchAttribute early = {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+                               .value.programmaticStreamSerializationAllowed = 1};
+    CUlaunchConfig config = {blocks, 1, 1,      threads, 1,
+                             1,      0, stream, &early,  launcher->kernels.start_early};
+    return driver_check(driver.cuLaunchKernelEx(&config, kernel, arguments, NULL),
+                        "launching a kernel");
 }
 
 /* The answer depends only on what all ranks agree on. */
@@ -61,7 +64,7 @@ static chorale_status launch_packets(const struct launcher *launcher,
         }
     }
     uint64_t threads = min_u64(args.units, PACKET_DATA_THREADS);
-    return launch(kernel_for(&launcher->kernels.packets, args.size), call->tiling.workers,
+    return launch(launcher, kernel_for(&launcher->kernels.packets, args.size), call->tiling.workers,
                   (uint32_t)threads + WARP, stream, (void *[]){&args});
 }
 
@@ -90,8 +93,8 @@ chorale_status launch_call(struct launcher *launcher, const struct call *call)
         status = launcher_upload_links(launcher);
     if (status != CHORALE_OK)
         return status;
-    return launch(launcher->kernels.pipeline, args.tiling.workers, PIPELINE_THREADS, call->stream,
-                  (void *[]){&args});
+    return launch(launcher, launcher->kernels.pipeline, args.tiling.workers, PIPELINE_THREADS,
+                  call->stream, (void *[]){&args});
 }
 
 chorale_status launch_transfers(struct launcher *launcher, const struct batch *batch,
@@ -111,6 +114,6 @@ chorale_status launch_transfers(struct launcher *launcher, const struct batch *b
     struct transfer_args args = {
         launcher->home, launcher->links,       shop->layout.channels[CHANNEL_PAIR],
         launcher->fifo, batch->transfer_count, batch->send_count};
-    return launch(kernel_for(&launcher->kernels.transfers, args.count), blocks, TRANSFER_THREADS,
-                  stream, (void *[]){&args, (void *)batch->transfers});
+    return launch(launcher, kernel_for(&launcher->kernels.transfers, args.count), blocks,
+                  TRANSFER_THREADS, stream, (void *[]){&args, (void *)batch->transfers});
 }

@@ -47,6 +47,11 @@ static chorale_status load_all(const struct device *device, struct kernels *kern
     CUresult result = driver.cuModuleLoadData(&module, pipeline_fatbin);
     if (result == CUDA_SUCCESS)
         result = driver.cuModuleGetFunction(&kernels->pipeline, module, "chorale_pipeline");
+    int built_for = 0;
+    if (result == CUDA_SUCCESS)
+        result =
+            driver.cuFuncGetAttribute(&built_for, CU_FUNC_ATTRIBUTE_PTX_VERSION, kernels->pipeline);
+    kernels->start_early = built_for >= 90;
     if (result == CUDA_SUCCESS)
         result = load_family(packets_fatbin, "packets", &kernels->packets);
     if (result == CUDA_SUCCESS)

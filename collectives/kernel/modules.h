@@ -13,6 +13,7 @@ struct kernel_family {
 };
 
 struct kernels {
+    bool start_early; /* they wait for the kernel before them by themselves */
     CUfunction pipeline;
     struct kernel_family packets, transfers;
 };

@@ -75,8 +75,11 @@ class packet_call
     __device__ __forceinline__ bool admit()
     {
         gave_up = __any_sync(whole_warp, !is_alive());
-        if (!admitted)
+        if (!admitted) {
             gave_up = __syncthreads_or(gave_up);
+            /* No sooner, or its blocks could take the room that a peer on this GPU still needs. */
+            ptx::let_next_kernel_start();
+        }
         admitted = true;
         return !gave_up;
     }

@@ -151,6 +151,24 @@ __device__ __forceinline__ void store_if(bool condition, void *to, uint2 value)
         : "memory");
 }
 
+/* ---- Overlapping launches. Before compute capability 9.0 there are none, and these do nothing.
+ * ---- */
+
+/* A kernel that may have started early must call this before it touches global memory. */
+__device__ __forceinline__ void await_previous_kernel()
+{
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+__device__ __forceinline__ void let_next_kernel_start()
+{
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
 __device__ __forceinline__ uint64_t clock_ns()
 {
     uint64_t now;
