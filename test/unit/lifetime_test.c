@@ -36,8 +36,8 @@ TestSuite(lifetime, .init = set_up, .fini = tear_down, .timeout = 60);
 
 struct errand {
     chorale_status (*run)(int rank);
-    int rank;
     pthread_t thread;
+    int rank;
     chorale_status status;
     char error[1024];
 };
