@@ -96,16 +96,21 @@ chorale_status chorale_comm_destroy(chorale_comm *comm)
     return status;
 }
 
-chorale_status chorale_comm_revoke(chorale_comm *comm)
+static void revoke_held(chorale_comm *comm)
 {
-    if (!comm)
-        return refuse_null(__func__, "comm");
     struct job *job = &comm->shop.job;
-    comm_hold(comm); /* its owner may destroy it as soon as a call fails */
     fault_raise(&job->fault, CHORALE_ERR_ABORTED, "%s aborted the communicator",
                 job_name(job, job->rank).text);
     if (comm->executor->release)
         comm->executor->release(comm->executor_state);
+}
+
+chorale_status chorale_comm_revoke(chorale_comm *comm)
+{
+    if (!comm)
+        return refuse_null(__func__, "comm");
+    comm_hold(comm); /* its owner may destroy it as soon as a call fails */
+    revoke_held(comm);
     comm_drop(comm);
     return CHORALE_OK;
 }
@@ -115,7 +120,7 @@ chorale_status chorale_comm_abort(chorale_comm *comm)
     if (!comm)
         return CHORALE_OK;
     comm_hold(comm);
-    chorale_comm_revoke(comm);
+    revoke_held(comm);
     drop_handle(comm);
     comm_drop(comm);
     return CHORALE_OK;
