@@ -21,15 +21,28 @@ struct control {
     int published_fd;
     void (*tick)(void *);
     void *tick_context;
+    struct taker {
+        control_taker *take;
+        void *context;
+    } takers[PURPOSE_COUNT];
 };
 
 static void take_connection(struct control *control, const struct hello *hello, int fd)
 {
-    if (hello->from < control->job->size && hello->purpose == PURPOSE_WATCH) {
+    if (hello->from >= control->job->size || hello->purpose >= PURPOSE_COUNT) {
+        fd_close(&fd);
+        return;
+    }
+    const struct taker *taker = &control->takers[hello->purpose];
+    if (taker->take) {
+        taker->take(taker->context, hello->from, fd);
+        return;
+    }
+    if (hello->purpose == PURPOSE_WATCH) {
         ring_add_previous(&control->ring, hello->from, fd);
         return;
     }
-    if (hello->from < control->job->size && hello->purpose == PURPOSE_LINK)
+    if (hello->purpose == PURPOSE_LINK)
         fd = atomic_exchange(&control->links[hello->from], fd);
     else if (hello->purpose == PURPOSE_ASK)
         inquiry_answer(control->job, fd);
@@ -164,6 +177,14 @@ chorale_status control_fetch(const struct job *job, uint32_t peer, int *fd)
 int control_take_link(struct control *control, uint32_t peer)
 {
     return control->links[peer] < 0 ? -1 : atomic_exchange(&control->links[peer], -1);
+}
+
+void control_set_taker(struct control *control, enum purpose purpose, control_taker *take,
+                       void *context)
+{
+    pthread_mutex_lock(&control->lock);
+    control->takers[purpose] = (struct taker){take, context};
+    pthread_mutex_unlock(&control->lock);
 }
 
 void control_set_tick(struct control *control, void (*tick)(void *), void *context)

@@ -19,6 +19,12 @@ chorale_status control_fetch(const struct job *job, uint32_t peer, int *fd);
 /* The connection that `peer` has dialled with PURPOSE_LINK, which the caller then owns, or -1. */
 int control_take_link(struct control *control, uint32_t peer);
 
+/* Has the thread hand each connection of a purpose to `take`, which then owns it and must not
+ * block. With NULL they are dropped again, and none is being handed over. */
+typedef void control_taker(void *context, uint32_t peer, int fd);
+void control_set_taker(struct control *control, enum purpose purpose, control_taker *take,
+                       void *context);
+
 /* Has the thread call `tick` ten times a second. With NULL it stops, and none is running. */
 void control_set_tick(struct control *control, void (*tick)(void *), void *context);
 

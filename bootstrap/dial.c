@@ -30,7 +30,7 @@ void dial_start(const struct contact *contact, const struct hello *hello, struct
     *dial = (struct dial){.hello = *hello, .error = ENETUNREACH};
     for (size_t i = 0; i < MAX_ENDPOINTS; i++)
         dial->attempts[i] = (struct pollfd){.fd = -1, .events = POLLOUT};
-    if (hello->purpose == PURPOSE_FETCH) {
+    if (purpose_needs_unix_socket(hello->purpose)) {
         start_attempt(dial, 0, contact_unix_address(contact));
         return;
     }

@@ -9,6 +9,7 @@
 #ifndef BOOTSTRAP_HELLO_H
 #define BOOTSTRAP_HELLO_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #define HELLO_ACCEPTED 0x06
@@ -23,8 +24,17 @@ enum purpose {
     PURPOSE_WATCH, /* pass failures along, and notice death */
     PURPOSE_ASK,   /* learn whom the rank is waiting for */
     PURPOSE_FETCH, /* over the Unix socket: take the published descriptor */
-    PURPOSE_LINK   /* carry a transport's bytes to the listener's rank */
+    PURPOSE_LINK,  /* carry a transport's bytes to the listener's rank */
+    PURPOSE_SHARE, /* over the Unix socket: have the listener's rank map registered memory */
+    PURPOSE_MEET,  /* get the invitation to a meeting of the job's ranks */
+    PURPOSE_COUNT
 };
+
+/* These pass descriptors. */
+static inline bool purpose_needs_unix_socket(uint32_t purpose)
+{
+    return purpose == PURPOSE_FETCH || purpose == PURPOSE_SHARE;
+}
 
 struct hello {
     struct secret secret;

@@ -116,7 +116,7 @@ chorale_status job_dial(const struct job *job, uint32_t peer, enum purpose purpo
     if (cause == EMFILE || cause == ENFILE)
         return fail_errno("opening a socket to rank %u", peer);
     char where[256] = "its Unix socket";
-    if (purpose != PURPOSE_FETCH)
+    if (!purpose_needs_unix_socket(purpose))
         contact_describe(contact, where, sizeof where);
     struct rank_name from = job_name(job, job->rank), to = job_name(job, peer);
     errno = cause;

@@ -4,8 +4,9 @@
  * CHORALE_ERR_ARGUMENT and CHORALE_ERR_USAGE mean that nothing was done and the communicator is
  * still usable. Any other failure of a communicator sticks to it and reaches all of its ranks.
  *
- * Threads. One thread at a time may use a communicator, except for the queries,
- * chorale_comm_revoke() and chorale_comm_abort(). Different communicators are independent.
+ * Threads. One thread at a time may use a communicator, except for the queries, registration,
+ * chorale_comm_revoke() and chorale_comm_abort(). Different communicators are independent. Ranks
+ * may be processes or threads, or one thread may drive several in a group.
  *
  * Processes. One that ends without destroying its communicators fails their other ranks. A forked
  * child must not use its parent's. */
@@ -34,7 +35,8 @@ typedef enum chorale_status {
     CHORALE_ERR_MISMATCH = 6,    /* ranks disagree about a call, a setting or the version */
     CHORALE_ERR_PEER = 7,        /* another rank died, aborted or could not start */
     CHORALE_ERR_TIMEOUT = 8,     /* another rank did not arrive within the timeout */
-    CHORALE_ERR_ABORTED = 9      /* this rank revoked or aborted the communicator */
+    CHORALE_ERR_ABORTED = 9,     /* this rank revoked or aborted the communicator */
+    CHORALE_IN_PROGRESS = 10     /* no failure; only from the functions that say so */
 } chorale_status;
 
 typedef enum chorale_type {
@@ -57,10 +59,16 @@ typedef enum chorale_op {
     CHORALE_PROD = 1,
     CHORALE_MAX = 2,
     CHORALE_MIN = 3,
-    CHORALE_AVG = 4
+    CHORALE_AVG = 4,
+    CHORALE_BAND = 5, /* these three are for integers */
+    CHORALE_BOR = 6,
+    CHORALE_BXOR = 7,
+    CHORALE_OP_NONE = 0x7fffffff /* no operator; those that are created lie below it */
 } chorale_op;
 
 typedef struct chorale_comm chorale_comm;
+typedef struct chorale_request chorale_request;
+typedef struct chorale_registration chorale_registration;
 
 /* The same type as cudaStream_t and CUstream. CPU ranks pass NULL. */
 typedef struct CUstream_st *chorale_stream;
@@ -94,11 +102,14 @@ typedef struct chorale_config {
     double timeout_s;          /* seconds, or CHORALE_TIMEOUT_NONE [CHORALE_TIMEOUT] */
     const char *name;          /* shown in messages */
     const char *transports;    /* the allowed ones in order, as in "shm,tcp" [CHORALE_TRANSPORT] */
+    int nonblocking;           /* if not 0, creation goes on in the background */
+    int reserved;              /* must be 0 */
 } chorale_config;
 
 #define CHORALE_CONFIG_INIT \
     { \
-        sizeof(chorale_config), CHORALE_DEVICE_AUTO, 0, CHORALE_ON_ERROR_DEFAULT, 0.0, NULL, NULL \
+        sizeof(chorale_config), CHORALE_DEVICE_AUTO, 0, CHORALE_ON_ERROR_DEFAULT, 0.0, NULL, NULL, \
+            0, 0 \
     }
 
 /* ---- Names. The strings are static, and any thread may ask. ---- */
@@ -111,7 +122,8 @@ const char *chorale_last_error(void);
 
 const char *chorale_status_name(chorale_status status);
 
-/* These enums are numbered from 0 with no gaps. Past the last, these give NULL or 0. */
+/* Types and built-in operators are numbered from 0 with no gaps. Past the last, these give NULL or
+ * 0. */
 const char *chorale_type_name(chorale_type type);
 size_t chorale_type_bytes(chorale_type type);
 const char *chorale_op_name(chorale_op op);
@@ -125,21 +137,38 @@ chorale_status chorale_id_create(chorale_id *id);
 
 /* Joins as `rank` of `size`, and blocks until all ranks have. The ranks must be all GPU ranks or
  * all CPU ranks. `config` may be NULL. The shortest of their timeouts bounds the wait. On failure
- * *comm is NULL. */
+ * *comm is NULL.
+ *
+ * Inside a group, or with config.nonblocking, it sets *comm and returns at once. That handle must
+ * be destroyed or aborted even if creation then fails, and aborting it ends the wait for other
+ * ranks. The group's end waits for creation unless config.nonblocking is set. So does any call that
+ * needs the communicator, while chorale_comm_status() and the queries of rank and size do not. */
 chorale_status chorale_comm_init_id(const chorale_id *id, int rank, int size,
                                     const chorale_config *config, chorale_comm **comm);
+
+/* The color of a rank that joins no new communicator. */
+#define CHORALE_SPLIT_NONE (-1)
+
+/* Collective over `parent`. The ranks that give the same `color`, from 0 up, get a communicator in
+ * which they are ordered by `key` and then by their rank in `parent`. With CHORALE_SPLIT_NONE,
+ * *comm is NULL. The new communicator is independent of `parent`, and is on the same device. It
+ * inherits each field that `config` leaves at its default, except `nonblocking`; `config` may be
+ * NULL. Otherwise as chorale_comm_init_id(). */
+chorale_status chorale_comm_split(chorale_comm *parent, int color, int key,
+                                  const chorale_config *config, chorale_comm **comm);
 
 /* Blocks until the calls made so far have finished, or the communicator has failed. It cannot see
  * graph replays: wait for those on their stream, polling chorale_comm_status(). */
 chorale_status chorale_comm_sync(chorale_comm *comm);
 
-/* Returns the communicator's failure, if it has one, without waiting. */
+/* Returns the communicator's failure if it has one, or CHORALE_IN_PROGRESS while it is being
+ * created, without waiting. */
 chorale_status chorale_comm_status(const chorale_comm *comm);
 
 /* Waits as chorale_comm_sync() does, delivers what this rank has sent, and frees the communicator,
  * also if it returns a failure other than CHORALE_ERR_USAGE. Other ranks need not call it at the
- * same time. Graphs that hold its calls must have finished, and must not be replayed again. NULL is
- * accepted. */
+ * same time. Graphs that hold its calls must have finished, and must not be replayed again. Its
+ * registrations end with it. NULL is accepted. */
 chorale_status chorale_comm_destroy(chorale_comm *comm);
 
 /* Ends every call in progress with CHORALE_ERR_ABORTED, and fails the other ranks. The outputs of
@@ -169,38 +198,206 @@ chorale_status chorale_comm_transport(const chorale_comm *comm, int peer, const 
  * one capture; ordering graph replays against each other and against eager calls is up to the
  * caller. On CPU ranks `stream` is NULL and the call blocks.
  *
- * Buffers must be aligned to their element, and may be NULL if the count is 0. All ranks make the
- * same collective calls in the same order, with the same count, type and operator. */
+ * GPU ranks take device, managed and pinned buffers, and CPU ranks any that the host can reach.
+ * Buffers must be aligned to their element, and may be NULL if nothing is read from or written to
+ * them on this rank. `send` and `recv` must not overlap, except in place as each call describes.
+ *
+ * All ranks make the same collective calls in the same order, with the same count, type, operator
+ * and root. Counts and offsets are in elements. Arrays of them have one entry for each rank, lie in
+ * host memory, and are copied by the call. */
 
 /* Combines the `count` elements of every rank's `send` into every rank's `recv`, with the same bits
- * everywhere. In place if send == recv; the buffers must not overlap otherwise. */
+ * everywhere. In place if send == recv. */
 chorale_status chorale_allreduce(const void *send, void *recv, size_t count, chorale_type type,
                                  chorale_op op, chorale_comm *comm, chorale_stream stream);
 
+/* Gives the result of chorale_allreduce() to the root alone. In place if send == recv. */
+chorale_status chorale_reduce(const void *send, void *recv, size_t count, chorale_type type,
+                              chorale_op op, int root, chorale_comm *comm, chorale_stream stream);
+
+/* `send` has one part of `count` elements for each rank, and rank r gets part r of the result of
+ * chorale_allreduce(). In place if `recv` is this rank's part of `send`. */
+chorale_status chorale_reduce_scatter(const void *send, void *recv, size_t count, chorale_type type,
+                                      chorale_op op, chorale_comm *comm, chorale_stream stream);
+
+/* The same with parts of counts[r] elements, which lie one after another. */
+chorale_status chorale_reduce_scatterv(const void *send, void *recv, const size_t *counts,
+                                       chorale_type type, chorale_op op, chorale_comm *comm,
+                                       chorale_stream stream);
+
 /* Puts rank r's `count` elements at element r * count of every rank's `recv`. In place if `send` is
- * this rank's part of `recv`; the buffers must not overlap otherwise. */
+ * this rank's part of `recv`. */
 chorale_status chorale_allgather(const void *send, void *recv, size_t count, chorale_type type,
                                  chorale_comm *comm, chorale_stream stream);
 
+/* The same with rank r's counts[r] elements at offsets[r]. Each rank has its own `offsets`, and
+ * NULL puts the parts one after another. */
+chorale_status chorale_allgatherv(const void *send, void *recv, const size_t *counts,
+                                  const size_t *offsets, chorale_type type, chorale_comm *comm,
+                                  chorale_stream stream);
+
+/* Copies the root's `send` to every rank's `recv`, its own too. In place if send == recv. */
+chorale_status chorale_broadcast(const void *send, void *recv, size_t count, chorale_type type,
+                                 int root, chorale_comm *comm, chorale_stream stream);
+
+/* Puts rank r's `count` elements at element r * count of the root's `recv`. In place if `send` is
+ * the root's part of `recv`. */
+chorale_status chorale_gather(const void *send, void *recv, size_t count, chorale_type type,
+                              int root, chorale_comm *comm, chorale_stream stream);
+
+/* Gives rank r the `count` elements at element r * count of the root's `send`. In place if `recv`
+ * is the root's part of `send`. */
+chorale_status chorale_scatter(const void *send, void *recv, size_t count, chorale_type type,
+                               int root, chorale_comm *comm, chorale_stream stream);
+
+/* Both buffers have one part of `count` elements for each rank. Part q of rank r's `send` goes to
+ * part r of rank q's `recv`. In place if send == recv. */
+chorale_status chorale_alltoall(const void *send, void *recv, size_t count, chorale_type type,
+                                chorale_comm *comm, chorale_stream stream);
+
+/* The same with parts of any size and place. Rank r's send_counts[q] must equal rank q's
+ * recv_counts[r]. NULL offsets put the parts one after another. In place if each part of `send` is
+ * the same memory as that part of `recv`. */
+chorale_status chorale_alltoallv(const void *send, const size_t *send_counts,
+                                 const size_t *send_offsets, void *recv, const size_t *recv_counts,
+                                 const size_t *recv_offsets, chorale_type type, chorale_comm *comm,
+                                 chorale_stream stream);
+
+/* The most GPU ranks that the three calls with arrays of counts take. */
+#define CHORALE_MAX_GPU_RANKS_V 960
+
+/* No rank, or on GPUs no rank's stream, passes it until all have reached it. */
+chorale_status chorale_barrier(chorale_comm *comm, chorale_stream stream);
+
 /* There are no tags: the n-th send to a peer meets that peer's n-th receive from this rank, and the
- * two must have the same size in bytes. A send may wait for its receive, so two ranks that both
- * send first can deadlock unless each puts its send and receive in one group. A send to oneself
- * needs its receive in the same group. */
+ * two must have the same size in bytes. A send of any size may wait for its receive. So ranks that
+ * send to each other, or round a ring, before they receive can deadlock, unless each puts its send
+ * and receive in one group. A send to oneself needs its receive in the same group. */
 chorale_status chorale_send(const void *buffer, size_t count, chorale_type type, int peer,
                             chorale_comm *comm, chorale_stream stream);
 chorale_status chorale_recv(void *buffer, size_t count, chorale_type type, int peer,
                             chorale_comm *comm, chorale_stream stream);
 
+/* ---- Pre-multiplied sums ---- */
+
+typedef enum chorale_scalar {
+    CHORALE_SCALAR_HOST = 0,  /* it is read now */
+    CHORALE_SCALAR_DEVICE = 1 /* it is read each time a call runs, from memory as for a buffer */
+} chorale_scalar;
+
+/* Makes an operator that multiplies this rank's elements by `*scalar` and sums them. Each rank has
+ * its own scalar, of `type`. The operator serves any communicator of this process, for calls of
+ * that type. Any thread may call these two. */
+chorale_status chorale_op_create_premul_sum(const void *scalar, chorale_type type,
+                                            chorale_scalar where, chorale_op *op);
+
+/* Calls that have been made with it, in open groups and graphs too, are not affected. */
+chorale_status chorale_op_destroy(chorale_op op);
+
+/* ---- Groups and requests ---- */
+
 /* The calling thread's calls between these two are checked and noted, and start at the outermost
- * chorale_group_end(). A group's sends and receives progress together, but may wait for its
- * collectives. So they must not depend on each other's buffers or on a collective's, and no rank's
- * collective may depend on them. A call that was refused is left out, and the rest of the group
- * still runs. A group always has room for CHORALE_MAX_TRANSFERS sends and receives on each
- * communicator, and may refuse more. */
+ * chorale_group_end(). Groups nest, and hold any mix of calls, communicators and streams.
+ *
+ * A group's sends and receives progress together, but may wait for its collectives. So they must
+ * not depend on each other's buffers or on a collective's, and no rank's collective may depend on
+ * them. A call that was refused is left out, and the rest of the group still runs. A group always
+ * has room for CHORALE_MAX_TRANSFERS sends and receives on each communicator, and may refuse more.
+ */
 chorale_status chorale_group_begin(void);
 chorale_status chorale_group_end(void);
 
 #define CHORALE_MAX_TRANSFERS 1024
+
+/* Ends the outermost group without waiting. A thread of the library carries on with the calls of
+ * CPU ranks, whose buffers must be left alone until the request is over. Later calls and requests
+ * on those communicators may follow at once: collectives run in the order made, and so do the sends
+ * to one peer and the receives from it. Calls of GPU ranks are launched as ever, and the request
+ * does not wait for them. Unless it returns CHORALE_ERR_ARGUMENT or finds no outermost group, there
+ * is a request to finish, and any failure comes from that. */
+chorale_status chorale_group_end_request(chorale_request **request);
+
+/* Returns CHORALE_IN_PROGRESS, or else frees the request, sets *request to NULL and returns how its
+ * calls have fared. A NULL *request is over. Any one thread may call these two, also after the
+ * communicators were destroyed. */
+chorale_status chorale_request_test(chorale_request **request);
+
+/* The same, but it blocks until the request is over. */
+chorale_status chorale_request_wait(chorale_request **request);
+
+/* ---- Devices and memory. Any thread may call these. ---- */
+
+typedef enum chorale_device_kind {
+    CHORALE_DEVICE_KIND_HOST = 0,
+    CHORALE_DEVICE_KIND_CUDA = 1
+} chorale_device_kind;
+
+/* Kinds are numbered from 0 with no gaps. Past the last, this gives NULL. */
+const char *chorale_device_kind_name(chorale_device_kind kind);
+
+/* There is one host. Having no driver or no GPU gives 0, and is not a failure. */
+chorale_status chorale_device_count(chorale_device_kind kind, int *count);
+
+typedef struct chorale_device_info {
+    size_t size; /* of this struct; set it before the call */
+    size_t memory_bytes;
+    int device;             /* as chorale_config and chorale_mem_alloc() take it */
+    int processors;         /* CPUs or multiprocessors */
+    unsigned char uuid[16]; /* zeros for the host */
+    char name[96];
+} chorale_device_info;
+
+/* Describes the `index`-th device of a kind, and makes no CUDA context. */
+chorale_status chorale_device_describe(chorale_device_kind kind, int index,
+                                       chorale_device_info *info);
+
+typedef enum chorale_mem_kind {
+    CHORALE_MEM_HOST = 0,   /* pageable */
+    CHORALE_MEM_PINNED = 1, /* host memory that every GPU can reach */
+    CHORALE_MEM_DEVICE = 2,
+    CHORALE_MEM_MANAGED = 3
+} chorale_mem_kind;
+
+const char *chorale_mem_kind_name(chorale_mem_kind kind);
+
+/* The memory is zeroed, and aligned to at least 256 bytes. `device` is a CUDA ordinal, or
+ * CHORALE_DEVICE_AUTO for the calling thread's current GPU, else the first; host memory ignores it.
+ * No bytes give NULL.
+ *
+ * Device memory on GPU ranks, and host memory on CPU ranks, is ready for zero-copy: a communicator
+ * registers it by itself when a large call first uses it, and freeing it ends that. */
+chorale_status chorale_mem_alloc(chorale_mem_kind kind, int device, size_t bytes, void **memory);
+
+/* Takes what chorale_mem_alloc() gave, or NULL. Work that uses the memory must have finished. */
+chorale_status chorale_mem_free(void *memory);
+
+/* Says what lies at any address, whoever allocated it. The device of host and pinned memory is
+ * CHORALE_DEVICE_HOST. Either output may be NULL. */
+chorale_status chorale_mem_query(const void *address, chorale_mem_kind *kind, int *device);
+
+/* Copies between any two kinds of memory, which must not overlap. If both are pageable and `stream`
+ * is NULL it is a memcpy, and needs no GPU. Otherwise it is ordered on `stream`, and blocks only
+ * where cudaMemcpyAsync does. */
+chorale_status chorale_copy(void *dst, const void *src, size_t bytes, chorale_stream stream);
+
+/* Lets the ranks of this node reach the memory, so that large calls on it skip staging. It is local
+ * to this rank, and never waits for another: peers map the memory in the background. Calls are
+ * right whichever ranks have registered, and also on memory that cannot be shared. Ranges may
+ * overlap. No bytes give NULL. */
+chorale_status chorale_mem_register(void *memory, size_t bytes, chorale_comm *comm,
+                                    chorale_registration **registration);
+
+/* Call it after this rank's calls on the memory have finished, and before freeing the memory.
+ * Graphs that were captured with it stay right. NULL is accepted. */
+chorale_status chorale_mem_deregister(chorale_registration *registration);
+
+/* Optional. Blocks until every other rank of this node has mapped the memory, which needs no call
+ * from them. CHORALE_ERR_UNAVAILABLE says why calls on it will be staged instead, and harms
+ * nothing. */
+chorale_status chorale_registration_wait(chorale_registration *registration);
+
+/* How many of this rank's finished collectives and sends have skipped staging. */
+chorale_status chorale_comm_zero_copy_count(chorale_comm *comm, size_t *count);
 
 #ifdef __cplusplus
 }

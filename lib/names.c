@@ -63,6 +63,7 @@ const char *chorale_status_name(chorale_status status)
         [CHORALE_ERR_PEER] = "CHORALE_ERR_PEER",
         [CHORALE_ERR_TIMEOUT] = "CHORALE_ERR_TIMEOUT",
         [CHORALE_ERR_ABORTED] = "CHORALE_ERR_ABORTED",
+        [CHORALE_IN_PROGRESS] = "CHORALE_IN_PROGRESS",
     };
     return (unsigned)status < LENGTH(names) ? names[status] : "unknown status";
 }

@@ -67,6 +67,6 @@ tidy/%:
 		{ echo "$$report"; exit 1; }
 
 format:
-	clang-format -i $(ALL_SOURCES)
+	@clang-format -i $(ALL_SOURCES)
 
 .PHONY: deps test test-gpu test-programs gpu-test-programs lint format

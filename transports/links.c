@@ -123,7 +123,7 @@ chorale_status links_get(struct links *links, uint32_t peer, struct chorale_link
             links->device->ops->allocate(links->device, MEMORY_HOST, 2 * links->box_bytes, &boxes);
         if (status != CHORALE_OK)
             return status;
-        *made = (struct chorale_link){boxes, (char *)boxes + links->box_bytes, peer, true};
+        *made = (struct chorale_link){boxes, (char *)boxes + links->box_bytes, peer, true, NULL};
         status = links->posted->connect(links->posted_state, made);
     }
     *link = *made;

@@ -26,8 +26,7 @@ static void note_stream(struct agenda *agenda, chorale_stream stream)
     agenda->streams[agenda->stream_count++] = stream;
 }
 
-chorale_status agenda_add_transfer(struct agenda *agenda, const struct layout *layout,
-                                   const struct transfer_call *call)
+chorale_status agenda_add_transfer(struct agenda *agenda, const struct transfer_call *call)
 {
     if (agenda->transfer_count == CHORALE_MAX_TRANSFERS)
         return fail(CHORALE_ERR_USAGE,
@@ -40,11 +39,8 @@ chorale_status agenda_add_transfer(struct agenda *agenda, const struct layout *l
         place--;
     struct transfer *transfer = &agenda->transfers[place];
     memmove(transfer + 1, transfer, (agenda->transfer_count++ - place) * sizeof *transfer);
-    *transfer =
-        (struct transfer){.buffer = call->buffer,
-                          .bytes = call->bytes,
-                          .peer = call->peer,
-                          .workers = (uint16_t)layout_transfer_workers(layout, call->bytes)};
+    *transfer = (struct transfer){
+        .buffer = call->buffer, .bytes = call->bytes, .key = call->key, .peer = call->peer};
     agenda->send_count += call->sends;
     note_stream(agenda, call->stream);
     return CHORALE_OK;
@@ -103,7 +99,7 @@ struct batch agenda_take(struct agenda *agenda)
         struct transfer *transfer = &agenda->transfers[i];
         bool ends_queue = i + 1 == agenda->transfer_count || i + 1 == agenda->send_count ||
                           transfer[1].peer != transfer->peer;
-        transfer->queue_end = ends_queue ? (uint16_t)(i + 1) : transfer[1].queue_end;
+        transfer->queue_end = ends_queue ? i + 1 : transfer[1].queue_end;
     }
     struct batch batch = {agenda->calls,          agenda->call_count, agenda->transfers,
                           agenda->transfer_count, agenda->send_count, agenda->streams,

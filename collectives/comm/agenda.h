@@ -10,6 +10,7 @@ struct transfer_call {
     uint32_t peer;
     bool sends;
     chorale_stream stream;
+    uint32_t key;
 };
 
 /* Starts zeroed. Its arrays are kept from group to group. */
@@ -23,8 +24,7 @@ struct agenda {
 };
 
 chorale_status agenda_add_call(struct agenda *agenda, const struct call *call);
-chorale_status agenda_add_transfer(struct agenda *agenda, const struct layout *layout,
-                                   const struct transfer_call *call);
+chorale_status agenda_add_transfer(struct agenda *agenda, const struct transfer_call *call);
 
 /* If the rank's sends to itself do not match its receives, takes them all out and fails. */
 chorale_status agenda_match_own(struct agenda *agenda, uint32_t rank);

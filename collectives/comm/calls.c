@@ -64,7 +64,7 @@ static chorale_status check_buffers(const char *function, const struct call *cal
 chorale_status chorale_allreduce(const void *send, void *recv, size_t count, chorale_type type,
                                  chorale_op op, chorale_comm *comm, chorale_stream stream)
 {
-    struct call call = {ALLREDUCE, type, op, send, recv, count, stream};
+    struct call call = {ALLREDUCE, type, op, send, recv, count, stream, NULL};
     chorale_status status = check_common(__func__, comm, type, stream);
     if (status == CHORALE_OK && !chorale_op_name(op))
         return fail(CHORALE_ERR_ARGUMENT, "%s: op is %d, which is not a chorale_op", __func__,
@@ -77,7 +77,7 @@ chorale_status chorale_allreduce(const void *send, void *recv, size_t count, cho
 chorale_status chorale_allgather(const void *send, void *recv, size_t count, chorale_type type,
                                  chorale_comm *comm, chorale_stream stream)
 {
-    struct call call = {ALLGATHER, type, CHORALE_SUM, send, recv, count, stream};
+    struct call call = {ALLGATHER, type, CHORALE_SUM, send, recv, count, stream, NULL};
     chorale_status status = check_common(__func__, comm, type, stream);
     if (status == CHORALE_OK)
         status = check_buffers(__func__, &call, comm->shop.job.size, comm->shop.job.rank);
@@ -97,7 +97,7 @@ static chorale_status transfer(const char *function, bool sends, const void *buf
     if (status != CHORALE_OK)
         return status;
     struct transfer_call call = {(void *)buffer, count * element_bytes, (uint32_t)peer, sends,
-                                 stream};
+                                 stream,         CHORALE_NO_KEY};
     return group_add_transfer(comm, &call);
 }
 

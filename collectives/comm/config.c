@@ -5,7 +5,7 @@
 
 /* The size of the first released struct. Later fields take their defaults if a caller lacks them.
  */
-#define SMALLEST_CONFIG (offsetof(chorale_config, transports) + sizeof(const char *))
+#define SMALLEST_CONFIG (offsetof(chorale_config, reserved) + sizeof(int))
 #define LARGEST_CONFIG 4096
 
 static chorale_status copy_config(const chorale_config *given, chorale_config *config)

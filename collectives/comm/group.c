@@ -125,7 +125,7 @@ chorale_status group_add_transfer(chorale_comm *comm, const struct transfer_call
     struct group *group = &open_group;
     chorale_status status = enlist(group, comm);
     if (status == CHORALE_OK)
-        status = agenda_add_transfer(&comm->agenda, &comm->shop.layout, call);
+        status = agenda_add_transfer(&comm->agenda, call);
     return finish_unless_open(group, status);
 }
 

@@ -82,7 +82,8 @@ static enum progress advance_transfers(struct cpu *cpu, bool sends)
                                  .states = cpu->queues,
                                  .links = shop->wiring.table,
                                  .lanes = &shop->layout.channels[CHANNEL_PAIR],
-                                 .outlet = &cpu->outlet};
+                                 .outlet = &cpu->outlet,
+                                 .most_workers = 1};
     struct transfer_outcome outcome =
         transfers_advance((struct chorale_crew){.size = 1}, &work, sends ? 0 : batch->send_count,
                           sends ? batch->send_count : batch->transfer_count, sends);

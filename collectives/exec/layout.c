@@ -17,7 +17,6 @@
 
 /* The least that is worth giving a worker of its own. */
 #define TILE_BYTES (2 * KIB)
-#define TRANSFER_TILE_BYTES (16 * KIB)
 
 struct card {
     unsigned char uuid[16];
@@ -154,9 +153,4 @@ struct tiling layout_tiling(const struct layout *layout, const struct plan *plan
         (uint32_t)clamp_u64(divide_up(plan->part_bytes, TILE_BYTES), 1, layout->workers);
     return (struct tiling){chorale_tile_stride(plan->part_bytes, workers),
                            layout->channels[CHANNEL_UP].slot_bytes, workers};
-}
-
-uint32_t layout_transfer_workers(const struct layout *layout, uint64_t bytes)
-{
-    return (uint32_t)clamp_u64(divide_up(bytes, TRANSFER_TILE_BYTES), 1, layout->workers);
 }

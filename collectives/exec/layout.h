@@ -25,6 +25,5 @@ struct layout {
 chorale_status layout_agree(struct job *job, const struct device *device, struct layout *layout);
 
 struct tiling layout_tiling(const struct layout *layout, const struct plan *plan);
-uint32_t layout_transfer_workers(const struct layout *layout, uint64_t bytes);
 
 #endif

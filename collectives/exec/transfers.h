@@ -11,10 +11,20 @@
 struct transfer {
     void *buffer;
     uint64_t bytes;
-    uint32_t peer;
-    uint16_t queue_end; /* the index after its queue */
-    uint16_t workers;   /* follows from `bytes` alone, so both ends agree */
+    uint32_t key; /* of the registration that a send offers, if any */
+    uint32_t peer : 20;
+    uint32_t queue_end : 12; /* the index after its queue */
 };
+
+/* The least that is worth giving a worker of its own. */
+#define TRANSFER_TILE_BYTES 16384
+
+/* It follows from `bytes` alone, so both ends agree. */
+CHORALE_INLINE uint32_t transfer_workers(uint64_t bytes, uint32_t most)
+{
+    uint64_t tiles = (bytes + TRANSFER_TILE_BYTES - 1) / TRANSFER_TILE_BYTES;
+    return tiles > most ? most : tiles ? (uint32_t)tiles : 1;
+}
 
 /* Kept at the index where the queue starts. Starts zeroed. */
 struct queue_state {
@@ -28,7 +38,7 @@ struct transfer_work {
     const struct chorale_link *links; /* by peer */
     const struct chorale_lane_set *lanes;
     const chorale_outlet *outlet;
-    uint32_t worker;
+    uint32_t worker, most_workers;
 };
 
 struct transfer_outcome {
@@ -45,11 +55,12 @@ queue_advance(struct chorale_crew crew, const struct transfer_work *work, uint32
     struct transfer_outcome outcome = {
         CHORALE_TILE_DONE, &work->list[head + state.finished], {0, 0}};
     const struct transfer *transfer = outcome.transfer;
-    if (work->worker < transfer->workers) {
+    uint32_t workers = transfer_workers(transfer->bytes, work->most_workers);
+    if (work->worker < workers) {
         struct chorale_lane lane =
             chorale_lane_open(&work->links[transfer->peer], work->lanes, work->worker, sends);
         struct chorale_tile tile =
-            chorale_tile_cut(transfer->buffer, transfer->bytes, transfer->workers, work->worker);
+            chorale_tile_cut(transfer->buffer, transfer->bytes, workers, work->worker);
         struct chorale_signature signature = signature_of_transfer(transfer->bytes);
         tile.pieces_moved = state.pieces_moved;
         outcome.state = sends ? chorale_send_tile(crew, work->outlet, &lane, signature, &tile)

@@ -104,7 +104,8 @@ chorale_status launch_transfers(struct launcher *launcher, const struct batch *b
     chorale_status status = CHORALE_OK;
     uint32_t blocks = 1;
     for (uint32_t i = 0; i < batch->transfer_count && status == CHORALE_OK; i++) {
-        blocks = (uint32_t)max_u64(blocks, batch->transfers[i].workers);
+        blocks = (uint32_t)max_u64(
+            blocks, transfer_workers(batch->transfers[i].bytes, shop->layout.workers));
         status = wiring_require(&shop->wiring, batch->transfers[i].peer);
     }
     if (status == CHORALE_OK)

@@ -16,6 +16,7 @@ struct call {
     void *output;
     uint64_t count;
     chorale_stream stream;
+    struct extent *extents; /* NULL, or from malloc; whoever is done with the call frees it */
 };
 
 /* A step has at most this many legs on one side, except across the ranks of a CPU node. */

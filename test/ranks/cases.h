@@ -22,7 +22,8 @@ struct test_case {
 
 extern const struct test_case collective_cases[], transfer_cases[], sequence_cases[], comm_cases[],
     setting_cases[], refusal_cases[], cpu_refusal_cases[], mismatch_cases[], stall_cases[],
-    huge_cases[], stream_cases[], graph_cases[];
+    split_cases[], request_cases[], memory_cases[], huge_cases[], stream_cases[], graph_cases[],
+    gpu_thread_cases[], gpu_memory_cases[];
 
 /* From --seed, and the same on all ranks. */
 extern uint64_t run_seed;

@@ -11,17 +11,20 @@
 
 #define COMMON_CASES \
     comm_cases, collective_cases, transfer_cases, sequence_cases, refusal_cases, mismatch_cases, \
-        stall_cases, setting_cases, huge_cases
+        stall_cases, setting_cases, split_cases, memory_cases, huge_cases
 
 static const struct platform {
     const char *name;
     struct device *device; /* NULL if this build lacks it */
     const struct layout *layouts;
-    const struct test_case *lists[16];
+    const struct test_case *lists[32];
 } platforms[] = {
-    {"cpu", &cpu_device, cpu_layouts, {COMMON_CASES, cpu_refusal_cases}},
+    {"cpu", &cpu_device, cpu_layouts, {COMMON_CASES, cpu_refusal_cases, request_cases}},
 #ifdef CHORALE_WITH_CUDA
-    {"gpu", &gpu_device, gpu_layouts, {COMMON_CASES, stream_cases, graph_cases}},
+    {"gpu",
+     &gpu_device,
+     gpu_layouts,
+     {COMMON_CASES, stream_cases, graph_cases, gpu_thread_cases, gpu_memory_cases}},
 #else
     {"gpu", NULL, gpu_layouts, {COMMON_CASES}},
 #endif

@@ -28,7 +28,7 @@ static enum chorale_tile_state take_turn(bool sends, bool posted, struct chorale
 {
     static const chorale_outlet outlet = {.post = post};
     uint32_t peer = sends;
-    struct chorale_link link = {boxes[!peer], boxes[posted ? 2 + peer : peer], peer, posted};
+    struct chorale_link link = {boxes[!peer], boxes[posted ? 2 + peer : peer], peer, posted, NULL};
     struct chorale_lane lane = chorale_lane_open(&link, &lanes, 0, sends);
     return sends ? chorale_send_tile(crew, &outlet, &lane, expected, tile)
                  : chorale_recv_tile(crew, &outlet, &lane, expected, tile);

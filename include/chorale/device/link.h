@@ -2,7 +2,7 @@
 #ifndef CHORALE_DEVICE_LINK_H
 #define CHORALE_DEVICE_LINK_H
 
-#include "semaphore.h"
+#include "window.h"
 
 /* On a mapped link the outbox is the peer's inbox. On a posted link it is a local mirror, and a
  * transport carries parts of it across. */
@@ -10,6 +10,7 @@ struct chorale_link {
     char *inbox, *outbox;
     uint32_t peer;
     uint32_t posted;
+    const struct chorale_window *windows; /* NULL if the peer cannot map this rank's buffers */
 };
 
 /* An order to set a semaphore in an outbox, after the `bytes` that follow it have arrived. */
