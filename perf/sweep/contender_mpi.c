@@ -82,10 +82,9 @@ static MPI_Op mpi_op(chorale_op op)
         return MPI_MAX;
     case CHORALE_MIN:
         return MPI_MIN;
-    case CHORALE_AVG:
-        break;
+    default:
+        return MPI_OP_NULL;
     }
-    return MPI_OP_NULL;
 }
 
 static bool lacks(const struct call *call)

@@ -59,11 +59,9 @@ static double input(const struct pattern *pattern, int rank, size_t index)
         int unit = average_unit(ranks);
         return sign * unit * (draw % (share(limit / unit, ranks, turn) + 1));
     }
-    case CHORALE_MAX:
-    case CHORALE_MIN:
-        break;
+    default:
+        return sign * (draw % (limit + 1));
     }
-    return sign * (draw % (limit + 1));
 }
 
 static double combine(chorale_op op, double a, double b)
@@ -75,11 +73,9 @@ static double combine(chorale_op op, double a, double b)
         return fmax(a, b);
     case CHORALE_MIN:
         return fmin(a, b);
-    case CHORALE_SUM:
-    case CHORALE_AVG:
-        break;
+    default:
+        return a + b;
     }
-    return a + b;
 }
 
 void pattern_input(const struct pattern *pattern, int rank, size_t count, void *out)
