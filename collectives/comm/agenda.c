@@ -93,7 +93,7 @@ chorale_status agenda_match_own(struct agenda *agenda, uint32_t rank)
     return status;
 }
 
-struct batch agenda_take(struct agenda *agenda)
+struct batch agenda_batch(struct agenda *agenda)
 {
     for (uint32_t i = agenda->transfer_count; i--;) {
         struct transfer *transfer = &agenda->transfers[i];
@@ -101,9 +101,15 @@ struct batch agenda_take(struct agenda *agenda)
                           transfer[1].peer != transfer->peer;
         transfer->queue_end = ends_queue ? i + 1 : transfer[1].queue_end;
     }
-    struct batch batch = {agenda->calls,          agenda->call_count, agenda->transfers,
+    return (struct batch){agenda->calls,          agenda->call_count, agenda->transfers,
                           agenda->transfer_count, agenda->send_count, agenda->streams,
                           agenda->stream_count};
+}
+
+void agenda_clear(struct agenda *agenda)
+{
+    for (uint32_t i = 0; i < agenda->call_count; i++)
+        if (agenda->calls[i].extents)
+            free(agenda->calls[i].extents);
     agenda->call_count = agenda->transfer_count = agenda->send_count = agenda->stream_count = 0;
-    return batch;
 }

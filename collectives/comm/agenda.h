@@ -29,7 +29,10 @@ chorale_status agenda_add_transfer(struct agenda *agenda, const struct transfer_
 /* If the rank's sends to itself do not match its receives, takes them all out and fails. */
 chorale_status agenda_match_own(struct agenda *agenda, uint32_t rank);
 
-/* Empties the agenda. The batch is valid until the next call is added. */
-struct batch agenda_take(struct agenda *agenda);
+/* The batch is valid until the agenda is cleared. */
+struct batch agenda_batch(struct agenda *agenda);
+
+/* Empties the agenda, and frees its calls' extents. */
+void agenda_clear(struct agenda *agenda);
 
 #endif

@@ -8,7 +8,8 @@ struct chorale_comm {
     struct workshop shop;
     const struct executor_ops *executor;
     void *executor_state;
-    uint64_t serial; /* the same on all its ranks */
+    uint64_t serial;      /* the same on all its ranks */
+    atomic_bool is_built; /* until then the above belongs to the thread that creates it */
 
     /* The open group that has calls for it, if any. */
     const struct group *group;
@@ -27,6 +28,16 @@ static inline void comm_hold(chorale_comm *comm)
 
 /* The last one out frees everything, and gets any failure. */
 chorale_status comm_drop(chorale_comm *comm);
+
+chorale_status comm_await_creation(chorale_comm *comm);
+
+/* Comes before any use of the workshop. Waits for a creation that goes on in the background, and
+ * returns its failure. */
+static inline chorale_status comm_await_start(chorale_comm *comm)
+{
+    return atomic_load_explicit(&comm->is_built, memory_order_acquire) ? CHORALE_OK
+                                                                       : comm_await_creation(comm);
+}
 
 /* Frees a communicator in any state of building, and keeps chorale_last_error(). */
 void comm_free(chorale_comm *comm);

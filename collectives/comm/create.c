@@ -91,6 +91,11 @@ static void log_start(const struct workshop *shop)
              shop->links.box_bytes);
 }
 
+chorale_status comm_await_creation(chorale_comm *comm)
+{
+    return fault_report(&comm->shop.job.fault);
+}
+
 chorale_status chorale_comm_init_id(const chorale_id *id, int rank, int size,
                                     const chorale_config *config, chorale_comm **comm)
 {
@@ -121,6 +126,7 @@ chorale_status chorale_comm_init_id(const chorale_id *id, int rank, int size,
         return status;
     }
     log_start(&made->shop);
+    atomic_store_explicit(&made->is_built, true, memory_order_release);
     *comm = made;
     return CHORALE_OK;
 }

@@ -63,7 +63,7 @@ static chorale_status later(chorale_status first, chorale_status second)
 
 static chorale_status submit(chorale_comm *comm)
 {
-    struct batch batch = agenda_take(&comm->agenda);
+    struct batch batch = agenda_batch(&comm->agenda);
     chorale_status status = fault_report(&comm->shop.job.fault);
     return status == CHORALE_OK ? comm->executor->submit(comm->executor_state, &batch) : status;
 }
@@ -95,6 +95,7 @@ static chorale_status finish(struct group *group)
             status = later(status, agenda_match_own(&comms[i]->agenda, comms[i]->shop.job.rank));
     status = later(status, run_all(comms, group->count));
     for (size_t i = 0; i < group->count; i++) {
+        agenda_clear(&comms[i]->agenda);
         comms[i]->group = NULL;
         status = later(status, comm_drop(comms[i]));
     }
@@ -117,6 +118,8 @@ chorale_status group_add_call(chorale_comm *comm, const struct call *call)
     chorale_status status = enlist(group, comm);
     if (status == CHORALE_OK)
         status = agenda_add_call(&comm->agenda, call);
+    if (status != CHORALE_OK)
+        free(call->extents);
     return finish_unless_open(group, status);
 }
 
