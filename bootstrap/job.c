@@ -9,11 +9,12 @@
 #include "bootstrap/control.h"
 #include "bootstrap/dial.h"
 #include "bootstrap/listener.h"
+#include "bootstrap/usher.h"
 
 _Static_assert(sizeof(struct member) <= MAX_SPEECH_BYTES, "a member fits in one speech");
 
 chorale_status job_open(const struct invitation *invitation, uint32_t rank, uint32_t size,
-                        const struct settings *settings, struct job *job)
+                        const struct settings *settings, int cancel_fd, struct job *job)
 {
     *job = (struct job){.rank = rank,
                         .size = size,
@@ -21,7 +22,9 @@ chorale_status job_open(const struct invitation *invitation, uint32_t rank, uint
                         .settings = *settings,
                         .fault.event_fd = -1};
     inquiry_init(&job->inquiry);
-    return meeting_join(invitation, rank, size, settings->timeout_ns, &job->meeting);
+    job->meeting = (struct meeting){
+        .size = size, .timeout_ns = settings->timeout_ns, .cancel_fds = {cancel_fd, -1}};
+    return meeting_join(invitation, rank, &job->meeting);
 }
 
 static chorale_status check_settings(const struct job *job)
@@ -68,7 +71,7 @@ static chorale_status meet_members(struct job *job, struct member *self)
 chorale_status job_start(struct job *job, const char *name)
 {
     char label[FAULT_LABEL_BYTES];
-    snprintf(label, sizeof label, "%.60s%srank %u", name ? name : "", name ? ", " : "", job->rank);
+    snprintf(label, sizeof label, "%.60s%srank %u", name, *name ? ", " : "", job->rank);
     struct member self = {0};
     struct listener *listener = NULL;
     chorale_status status = fault_open(&job->fault, label);
@@ -77,15 +80,18 @@ chorale_status job_start(struct job *job, const char *name)
             listener_open(job->settings.ifname, &job->secret, job->rank, &self.contact, &listener);
     if (status == CHORALE_OK)
         status = meet_members(job, &self);
-    if (status == CHORALE_OK)
-        return control_start(job, listener, &job->control);
-    listener_close(listener);
-    return status;
+    if (status != CHORALE_OK) {
+        listener_close(listener);
+        return status;
+    }
+    status = control_start(job, listener, &job->control);
+    return status == CHORALE_OK ? usher_open(job) : status;
 }
 
 void job_close(struct job *job)
 {
     control_stop(job->control);
+    usher_close(job->usher);
     inquiry_close(&job->inquiry);
     fd_close(&job->meeting.fd);
     fault_close(&job->fault);

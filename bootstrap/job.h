@@ -28,14 +28,15 @@ struct job {
     struct inquiry inquiry;
     struct meeting meeting; /* open until start-up ends */
     struct control *control;
+    struct usher *usher;
 };
 
 /* Enters the meeting. Whatever it returns, the job may be closed. If later set-up fails, tell the
- * others with meeting_quit(). */
+ * others with meeting_quit(). Start-up ends early once `cancel_fd` is readable; that may be -1. */
 chorale_status job_open(const struct invitation *invitation, uint32_t rank, uint32_t size,
-                        const struct settings *settings, struct job *job);
+                        const struct settings *settings, int cancel_fd, struct job *job);
 
-/* Learns the members and the topology, and starts the control thread. `name` may be NULL. */
+/* Learns the members and the topology, and starts the control thread. `name` may be empty. */
 chorale_status job_start(struct job *job, const char *name);
 
 /* Says goodbye, or passes on the failure if there is one. */

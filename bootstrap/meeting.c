@@ -5,21 +5,32 @@
 #include <unistd.h>
 
 #include "bootstrap/dial.h"
-#include "bootstrap/socket.h"
 #include "lib/host.h"
 #include "lib/status.h"
 
 /* The root knows who is missing, so it gets time to say so. */
 #define ROOT_GRACE_NS (5 * SECOND)
 
-chorale_status meeting_join(const struct invitation *invitation, uint32_t rank, uint32_t size,
-                            uint64_t timeout_ns, struct meeting *meeting)
+/* How long a member that is giving up still tries to reach the root, so that the others hear. */
+#define FAREWELL_NS SECOND
+
+static chorale_status give_up(void)
+{
+    return fail(CHORALE_ERR_ABORTED, "the communicator was aborted while it was being created");
+}
+
+chorale_status meeting_join(const struct invitation *invitation, uint32_t rank,
+                            struct meeting *meeting)
 {
     struct hello hello = {invitation->secret, rank, HELLO_TO_ROOT, PURPOSE_JOIN};
-    int fd = dial_and_wait(&invitation->root, &hello, deadline_after(timeout_ns), -1);
-    *meeting = (struct meeting){.fd = fd, .size = size, .timeout_ns = timeout_ns};
-    if (fd >= 0)
+    meeting->fd = dial_and_wait(&invitation->root, &hello, deadline_after(meeting->timeout_ns),
+                                meeting->cancel_fds[0]);
+    if (meeting->fd >= 0)
         return CHORALE_OK;
+    if (errno == ECANCELED) {
+        meeting->fd = dial_and_wait(&invitation->root, &hello, deadline_after(FAREWELL_NS), -1);
+        return give_up();
+    }
     int cause = errno;
     char where[256];
     contact_describe(&invitation->root, where, sizeof where);
@@ -58,6 +69,8 @@ static chorale_status hear_answer(struct meeting *meeting, size_t bytes, void *a
     uint64_t deadline_ns =
         meeting->timeout_ns == NEVER ? NEVER : deadline_after(meeting->timeout_ns + ROOT_GRACE_NS);
     struct speech answer;
+    if (!socket_await(meeting->fd, meeting->cancel_fds, MAX_CANCEL_FDS, deadline_ns))
+        return errno == ECANCELED ? give_up() : lose_root(meeting);
     if (!socket_receive(meeting->fd, &answer, sizeof answer, deadline_ns))
         return lose_root(meeting);
     if (answer.status == CHORALE_OK)

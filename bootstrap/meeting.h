@@ -10,6 +10,7 @@
 
 #include "bootstrap/contact.h"
 #include "bootstrap/hello.h"
+#include "bootstrap/socket.h"
 
 #define MAX_RANKS (1 << 20)
 #define MAX_SPEECH_BYTES 1024
@@ -22,6 +23,12 @@ struct invitation {
 };
 
 #define INVITATION_MAGIC 0x31454c41524f4843u /* "CHORALE1" */
+
+static inline bool invitation_is_valid(const struct invitation *invitation)
+{
+    return invitation->magic == INVITATION_MAGIC &&
+           invitation->root.endpoint_count <= MAX_ENDPOINTS;
+}
 
 /* Its layout is the same in every version, so that a difference in versions can be reported. */
 struct speech {
@@ -42,10 +49,12 @@ struct meeting {
     int fd;
     uint32_t size;
     uint64_t timeout_ns;
+    int cancel_fds[MAX_CANCEL_FDS]; /* a readable one ends any wait with CHORALE_ERR_ABORTED */
 };
 
-chorale_status meeting_join(const struct invitation *invitation, uint32_t rank, uint32_t size,
-                            uint64_t timeout_ns, struct meeting *meeting);
+/* The caller has filled in all of the meeting but its `fd`. */
+chorale_status meeting_join(const struct invitation *invitation, uint32_t rank,
+                            struct meeting *meeting);
 
 /* With no bytes, a barrier. */
 chorale_status meeting_gather(struct meeting *meeting, const void *mine, uint32_t bytes, void *all);

@@ -45,6 +45,17 @@ static bool await(int fd, short events, uint64_t deadline_ns)
     return socket_poll(&(struct pollfd){.fd = fd, .events = events}, 1, deadline_ns);
 }
 
+bool socket_await(int fd, const int *cancel_fds, size_t cancel_count, uint64_t deadline_ns)
+{
+    struct pollfd polls[1 + MAX_CANCEL_FDS] = {{.fd = fd, .events = POLLIN}};
+    for (size_t i = 0; i < cancel_count; i++)
+        polls[1 + i] = (struct pollfd){.fd = cancel_fds[i], .events = POLLIN};
+    if (!socket_poll(polls, 1 + cancel_count, deadline_ns))
+        return false;
+    errno = ECANCELED;
+    return polls[0].revents;
+}
+
 bool socket_send(int fd, const void *data, size_t bytes, uint64_t deadline_ns)
 {
     for (size_t done = 0; done < bytes;) {

@@ -14,6 +14,11 @@ int socket_open(int family);
 /* False at the deadline. */
 bool socket_poll(struct pollfd *polls, size_t count, uint64_t deadline_ns);
 
+/* Waits until `fd` is readable. False at the deadline, or with ECANCELED if one of up to
+ * MAX_CANCEL_FDS others is readable first. Negative ones are ignored. */
+#define MAX_CANCEL_FDS 2
+bool socket_await(int fd, const int *cancel_fds, size_t cancel_count, uint64_t deadline_ns);
+
 bool socket_send(int fd, const void *data, size_t bytes, uint64_t deadline_ns);
 bool socket_receive(int fd, void *data, size_t bytes, uint64_t deadline_ns);
 

@@ -1,7 +1,7 @@
 # libchorale.so and libchorale_mpi.so.
 
-GPU_SOURCES := lib/driver.c lib/gpu.c transports/cuda_ipc.c transports/staged.c \
-	$(wildcard collectives/kernel/*.c)
+GPU_SOURCES := lib/driver.c lib/vmm.c transports/staged.c \
+	$(wildcard lib/gpu*.c transports/cuda_*.c collectives/kernel/*.c)
 CPU_SOURCES := $(filter-out $(GPU_SOURCES),$(wildcard lib/*.c bootstrap/*.c transports/*.c \
 	$(foreach folder,plan exec cpu comm,collectives/$(folder)/*.c)))
 LIBRARY_OBJECTS := $(call objects,$(CPU_SOURCES))

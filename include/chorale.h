@@ -153,7 +153,7 @@ chorale_status chorale_comm_init_id(const chorale_id *id, int rank, int size,
  * which they are ordered by `key` and then by their rank in `parent`. With CHORALE_SPLIT_NONE,
  * *comm is NULL. The new communicator is independent of `parent`, and is on the same device. It
  * inherits each field that `config` leaves at its default, except `nonblocking`; `config` may be
- * NULL. Otherwise as chorale_comm_init_id(). */
+ * NULL. Otherwise as chorale_comm_init_id(), but the queries of rank and size wait too. */
 chorale_status chorale_comm_split(chorale_comm *parent, int color, int key,
                                   const chorale_config *config, chorale_comm **comm);
 
@@ -256,8 +256,8 @@ chorale_status chorale_alltoall(const void *send, void *recv, size_t count, chor
                                 chorale_comm *comm, chorale_stream stream);
 
 /* The same with parts of any size and place. Rank r's send_counts[q] must equal rank q's
- * recv_counts[r]. NULL offsets put the parts one after another. In place if each part of `send` is
- * the same memory as that part of `recv`. */
+ * recv_counts[r]. NULL offsets put the parts one after another. A part is in place if it is the
+ * same memory in `send` as in `recv`. */
 chorale_status chorale_alltoallv(const void *send, const size_t *send_counts,
                                  const size_t *send_offsets, void *recv, const size_t *recv_counts,
                                  const size_t *recv_offsets, chorale_type type, chorale_comm *comm,

@@ -2,6 +2,7 @@
 #ifndef LIB_BASE_H
 #define LIB_BASE_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <time.h>
@@ -41,6 +42,11 @@ static inline uint64_t divide_up(uint64_t value, uint64_t divisor)
 static inline uint64_t round_up(uint64_t value, uint64_t multiple)
 {
     return divide_up(value, multiple) * multiple;
+}
+
+static inline bool range_holds(uint64_t start, uint64_t bytes, uint64_t inner, uint64_t inner_bytes)
+{
+    return inner - start <= bytes && inner_bytes <= bytes - (inner - start);
 }
 
 static inline uint64_t clock_ns(void)

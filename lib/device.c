@@ -1,11 +1,19 @@
 #include "lib/device.h"
 
+#include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
+#include "lib/gpu_memory.h"
 #include "lib/status.h"
 
 #ifdef CHORALE_WITH_CUDA
 #include "lib/gpu.h"
+#else
+const struct gpu_memory_ops *gpu_memory_if_used(void)
+{
+    return NULL;
+}
 #endif
 
 /* Straight from the kernel, so that pages that are never used cost nothing. */
@@ -28,7 +36,16 @@ static void host_release(const struct device *device, enum memory_kind kind, siz
         munmap(memory, bytes);
 }
 
-static const struct device_ops host_ops = {.allocate = host_allocate, .release = host_release};
+static chorale_status host_copy(const struct device *device, const void *from, size_t bytes,
+                                void *to)
+{
+    (void)device;
+    memcpy(to, from, bytes);
+    return CHORALE_OK;
+}
+
+static const struct device_ops host_ops = {
+    .allocate = host_allocate, .release = host_release, .copy = host_copy};
 
 chorale_status device_count_gpus(int *count)
 {
@@ -38,6 +55,29 @@ chorale_status device_count_gpus(int *count)
 #else
     return fail(CHORALE_ERR_UNAVAILABLE, "this library was built without CUDA");
 #endif
+}
+
+chorale_status device_describe(int ordinal, chorale_device_info *info)
+{
+#ifdef CHORALE_WITH_CUDA
+    if (ordinal != CHORALE_DEVICE_HOST)
+        return gpu_describe(ordinal, info);
+#endif
+    *info = (chorale_device_info){.memory_bytes = (size_t)sysconf(_SC_PHYS_PAGES) *
+                                                  (size_t)sysconf(_SC_PAGESIZE),
+                                  .device = ordinal,
+                                  .processors = (int)sysconf(_SC_NPROCESSORS_ONLN),
+                                  .name = "host"};
+    return CHORALE_OK;
+}
+
+int device_of_this_thread(void)
+{
+#ifdef CHORALE_WITH_CUDA
+    if (driver_is_in_use())
+        return gpu_current_or(CHORALE_DEVICE_AUTO);
+#endif
+    return CHORALE_DEVICE_AUTO;
 }
 
 chorale_status device_open(int wanted, int node_rank, struct device *device)

@@ -29,6 +29,9 @@ struct device_ops {
     /* The memory is zeroed and aligned to 128 bytes. */
     chorale_status (*allocate)(const struct device *, enum memory_kind, size_t bytes, void **out);
     void (*release)(const struct device *, enum memory_kind, size_t bytes, void *memory);
+
+    /* Between the two kinds, or pageable memory. It has finished when it returns. */
+    chorale_status (*copy)(const struct device *, const void *from, size_t bytes, void *to);
     void (*close)(struct device *);
 };
 
@@ -39,6 +42,12 @@ static inline bool device_is_gpu(const struct device *device)
 
 /* CHORALE_ERR_UNAVAILABLE, with the reason, if there is no GPU. */
 chorale_status device_count_gpus(int *count);
+
+/* `ordinal` is that of a visible GPU, or CHORALE_DEVICE_HOST. */
+chorale_status device_describe(int ordinal, chorale_device_info *info);
+
+/* The calling thread's current GPU, or CHORALE_DEVICE_AUTO. It does not load the driver. */
+int device_of_this_thread(void);
 
 /* `wanted` is as in chorale_config. */
 chorale_status device_open(int wanted, int node_rank, struct device *device);

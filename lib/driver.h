@@ -3,6 +3,7 @@
 #define LIB_DRIVER_H
 
 #include <cuda.h>
+#include <stdbool.h>
 
 #include "lib/status.h"
 
@@ -15,6 +16,7 @@
     X(cuDeviceGetName) \
     X(cuDeviceGetUuid) \
     X(cuDeviceGetAttribute) \
+    X(cuDeviceTotalMem) \
     X(cuDevicePrimaryCtxRetain) \
     X(cuDevicePrimaryCtxRelease) \
     X(cuCtxGetCurrent) \
@@ -23,8 +25,13 @@
     X(cuCtxPushCurrent) \
     X(cuCtxPopCurrent) \
     X(cuCtxSynchronize) \
+    X(cuCtxEnablePeerAccess) \
     X(cuThreadExchangeStreamCaptureMode) \
+    X(cuPointerGetAttribute) \
+    X(cuPointerGetAttributes) \
+    X(cuMemGetAddressRange) \
     X(cuMemAlloc) \
+    X(cuMemAllocManaged) \
     X(cuMemFree) \
     X(cuMemHostAlloc) \
     X(cuMemFreeHost) \
@@ -32,10 +39,11 @@
     X(cuMemHostUnregister) \
     X(cuMemHostGetDevicePointer) \
     X(cuMemsetD8Async) \
-    X(cuMemcpyHtoDAsync) \
+    X(cuMemcpyAsync) \
     X(cuMemGetAllocationGranularity) \
     X(cuMemCreate) \
     X(cuMemRelease) \
+    X(cuMemRetainAllocationHandle) \
     X(cuMemExportToShareableHandle) \
     X(cuMemImportFromShareableHandle) \
     X(cuMemAddressReserve) \
@@ -43,6 +51,15 @@
     X(cuMemMap) \
     X(cuMemUnmap) \
     X(cuMemSetAccess) \
+    X(cuMemPoolExportToShareableHandle) \
+    X(cuMemPoolImportFromShareableHandle) \
+    X(cuMemPoolExportPointer) \
+    X(cuMemPoolImportPointer) \
+    X(cuMemPoolSetAccess) \
+    X(cuMemPoolDestroy) \
+    X(cuIpcGetMemHandle) \
+    X(cuIpcOpenMemHandle) \
+    X(cuIpcCloseMemHandle) \
     X(cuModuleLoadData) \
     X(cuFuncGetAttribute) \
     X(cuModuleGetFunction) \
@@ -51,6 +68,8 @@
     X(cuStreamDestroy) \
     X(cuStreamSynchronize) \
     X(cuStreamGetCaptureInfo) \
+    X(cuStreamIsCapturing) \
+    X(cuStreamGetCtx) \
     X(cuStreamGetId) \
     X(cuStreamWaitEvent) \
     X(cuEventCreate) \
@@ -68,6 +87,9 @@ extern struct driver driver;
 
 /* CHORALE_ERR_UNAVAILABLE if there is no driver or no GPU; CHORALE_ERR_CUDA if it is broken. */
 chorale_status driver_open(void);
+
+/* Opens it only if something else in this process has loaded it, and says whether it works. */
+bool driver_is_in_use(void);
 
 /* Turns a result into a status. `action` reads as in "launching a kernel". */
 chorale_status driver_fail(CUresult result, const char *action);

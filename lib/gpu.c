@@ -47,14 +47,15 @@ chorale_status gpu_zero(const struct device *device, void *memory, size_t bytes)
     return driver_check(result, "zeroing GPU memory");
 }
 
-chorale_status gpu_upload(const struct device *device, const void *from, size_t bytes, void *to)
+chorale_status gpu_copy(const struct device *device, const void *from, size_t bytes, void *to)
 {
     struct gpu_visit visit = gpu_enter(device);
-    CUresult result = driver.cuMemcpyHtoDAsync((CUdeviceptr)to, from, bytes, device->stream);
+    CUresult result =
+        driver.cuMemcpyAsync((CUdeviceptr)to, (CUdeviceptr)from, bytes, device->stream);
     if (result == CUDA_SUCCESS)
         result = driver.cuStreamSynchronize(device->stream);
     gpu_leave(visit);
-    return driver_check(result, "copying to the GPU");
+    return driver_check(result, "copying to or from the GPU");
 }
 
 static chorale_status allocate_local(const struct device *device, size_t bytes, void **out)
@@ -115,7 +116,7 @@ static void close_gpu(struct device *device)
         driver.cuDevicePrimaryCtxRelease(device->handle);
 }
 
-static const struct device_ops gpu_ops = {allocate, release, close_gpu};
+static const struct device_ops gpu_ops = {allocate, release, gpu_copy, close_gpu};
 
 static CUresult identify(struct device *device)
 {
@@ -132,6 +133,18 @@ static CUresult identify(struct device *device)
     memcpy(device->uuid, uuid.bytes, sizeof device->uuid);
     device->multiprocessors = (uint32_t)multiprocessors;
     return result;
+}
+
+chorale_status gpu_describe(int ordinal, chorale_device_info *info)
+{
+    struct device device = {.ordinal = ordinal};
+    CUresult result = identify(&device);
+    *info = (chorale_device_info){.device = ordinal, .processors = (int)device.multiprocessors};
+    memcpy(info->uuid, device.uuid, sizeof info->uuid);
+    memcpy(info->name, device.name, sizeof info->name);
+    if (result == CUDA_SUCCESS)
+        result = driver.cuDeviceTotalMem(&info->memory_bytes, device.handle);
+    return driver_check(result, "describing the GPU");
 }
 
 chorale_status gpu_open(int ordinal, struct device *device)

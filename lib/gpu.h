@@ -7,6 +7,7 @@
 
 chorale_status gpu_count(int *count);
 int gpu_current_or(int fallback);
+chorale_status gpu_describe(int ordinal, chorale_device_info *info);
 chorale_status gpu_open(int ordinal, struct device *device);
 
 /* Between these two, the GPU is current, and calls that are not captured may be made while a
@@ -21,6 +22,6 @@ void gpu_leave(struct gpu_visit visit);
 
 /* These two have finished when they return. */
 chorale_status gpu_zero(const struct device *device, void *memory, size_t bytes);
-chorale_status gpu_upload(const struct device *device, const void *from, size_t bytes, void *to);
+chorale_status gpu_copy(const struct device *device, const void *from, size_t bytes, void *to);
 
 #endif

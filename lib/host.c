@@ -2,10 +2,13 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/futex.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/random.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "lib/status.h"
@@ -34,6 +37,40 @@ uint64_t host_identity(void)
     struct stat network;
     uint64_t inode = stat("/proc/self/ns/net", &network) == 0 ? network.st_ino : 0;
     return hash_bytes(hash_bytes(HASH_START, boot, sizeof boot), &inode, sizeof inode);
+}
+
+static uint64_t drawn;
+
+static void draw_token(void)
+{
+    if (host_random(&drawn, sizeof drawn) != CHORALE_OK)
+        drawn = clock_ns();
+}
+
+uint64_t host_process_token(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, draw_token);
+    return drawn + (uint64_t)getpid(); /* a forked child has drawn the same */
+}
+
+chorale_status host_create_shared(size_t bytes, int *fd)
+{
+    *fd = memfd_create("chorale", MFD_CLOEXEC);
+    if (*fd >= 0 && ftruncate(*fd, (off_t)bytes) == 0)
+        return CHORALE_OK;
+    chorale_status status = fail_errno("creating %zu bytes of shared memory", bytes);
+    fd_close(fd);
+    return status;
+}
+
+bool host_can_read(const void *address)
+{
+    /* A futex wait has the kernel read one word, and needs no descriptor. */
+    const uint32_t unlikely_value = 0x9e3779b9;
+    return syscall(SYS_futex, (uintptr_t)address & ~(uintptr_t)3, FUTEX_WAIT_PRIVATE,
+                   unlikely_value, &(struct timespec){0}, NULL, 0) == 0 ||
+           errno != EFAULT;
 }
 
 chorale_status host_random(void *out, size_t bytes)

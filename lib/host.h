@@ -1,9 +1,10 @@
-/* What the library needs from the operating system besides sockets and memory. */
+/* What the library needs from the operating system besides sockets. */
 #ifndef LIB_HOST_H
 #define LIB_HOST_H
 
 #include <chorale.h>
 #include <pthread.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 #define HOST_NAME_BYTES 64
@@ -13,6 +14,15 @@ void host_name(char name[HOST_NAME_BYTES]);
 /* Equal for processes that share a kernel and a network namespace, and so can reach each other's
  * loopback and abstract Unix sockets. Host names say neither. */
 uint64_t host_identity(void);
+
+/* Equal only within a process. A pid is not, as containers have their own. */
+uint64_t host_process_token(void);
+
+/* Zeroed memory that leaves no file behind, and is not limited by the size of /dev/shm. */
+chorale_status host_create_shared(size_t bytes, int *fd);
+
+/* Whether a load from the address would work. */
+bool host_can_read(const void *address);
 
 chorale_status host_random(void *out, size_t bytes);
 

@@ -41,13 +41,35 @@ bool type_is_narrow(chorale_type type)
     return types[type].narrow;
 }
 
-const char *chorale_op_name(chorale_op op)
+const char *op_name(chorale_op op)
 {
     static const char *const names[] = {
         [CHORALE_SUM] = "sum", [CHORALE_PROD] = "prod", [CHORALE_MAX] = "max",
-        [CHORALE_MIN] = "min", [CHORALE_AVG] = "avg",
+        [CHORALE_MIN] = "min", [CHORALE_AVG] = "avg",   [CHORALE_BAND] = "band",
+        [CHORALE_BOR] = "bor", [CHORALE_BXOR] = "bxor", [OP_PREMUL_SUM] = "premul_sum",
     };
     return (unsigned)op < LENGTH(names) ? names[op] : NULL;
+}
+
+const char *chorale_op_name(chorale_op op)
+{
+    return op == OP_PREMUL_SUM ? NULL : op_name(op);
+}
+
+const char *chorale_device_kind_name(chorale_device_kind kind)
+{
+    static const char *const names[] = {
+        [CHORALE_DEVICE_KIND_HOST] = "host", [CHORALE_DEVICE_KIND_CUDA] = "cuda"};
+    return (unsigned)kind < LENGTH(names) ? names[kind] : NULL;
+}
+
+const char *chorale_mem_kind_name(chorale_mem_kind kind)
+{
+    static const char *const names[] = {[CHORALE_MEM_HOST] = "host",
+                                        [CHORALE_MEM_PINNED] = "pinned",
+                                        [CHORALE_MEM_DEVICE] = "device",
+                                        [CHORALE_MEM_MANAGED] = "managed"};
+    return (unsigned)kind < LENGTH(names) ? names[kind] : NULL;
 }
 
 const char *chorale_status_name(chorale_status status)

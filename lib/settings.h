@@ -9,6 +9,7 @@
 #define SETTING_TEXT_BYTES 256
 
 enum on_error { ON_ERROR_EXIT, ON_ERROR_HOLD };
+enum counters { COUNTERS_ZERO, COUNTERS_WRAP };
 
 #define SETTING_FIELD_TEXT(field) char field[SETTING_TEXT_BYTES];
 #define SETTING_FIELD_DURATION(field) uint64_t field; /* or NEVER */

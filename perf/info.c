@@ -76,7 +76,7 @@ static bool check_settings(void)
 {
     struct wishes wishes;
     struct contact contact;
-    if (wishes_read(NULL, &wishes) == CHORALE_OK &&
+    if (wishes_read(NULL, NULL, &wishes) == CHORALE_OK &&
         contact_from_interfaces(wishes.settings.ifname, &contact) == CHORALE_OK)
         return true;
     fflush(stdout);

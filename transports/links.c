@@ -6,6 +6,7 @@
 #include "lib/backoff.h"
 #include "lib/log.h"
 #include "transports/pairing.h"
+#include "transports/registry.h"
 
 static bool serves(const struct transport *transport, const struct device *device)
 {
@@ -90,6 +91,8 @@ chorale_status links_open(struct job *job, const struct device *device,
     if (status == CHORALE_OK)
         status = link_rest(links, allowed, slots, pairing.obstacle);
     if (status == CHORALE_OK)
+        status = registry_open(links);
+    if (status == CHORALE_OK)
         log_choices(links, pairing.obstacle);
     pairing_close(&pairing);
     return status;
@@ -98,6 +101,7 @@ chorale_status links_open(struct job *job, const struct device *device,
 void links_close(struct links *links)
 {
     const struct device *device = links->device;
+    registry_close(links->registry);
     if (links->posted_state)
         links->posted->close(links->posted_state);
     for (uint32_t peer = 0; links->peers && peer < links->job->size; peer++) {

@@ -26,6 +26,8 @@ struct links {
 
     const struct posted_ops *posted; /* NULL if no peer needs it */
     void *posted_state;
+
+    struct registry *registry;
 };
 
 /* Takes part in the job's meeting. `slots` is how many one inbox holds. Whatever it returns, the

@@ -47,8 +47,18 @@ static void *run(void *argument)
     return NULL;
 }
 
+static chorale_status start_counters(const struct proxy *proxy, uint64_t first_ticket)
+{
+    proxy->fifo->popped = first_ticket;
+    for (size_t i = 0; i < CHORALE_FIFO_ENTRIES; i++)
+        proxy->fifo->entries[i].turn = first_ticket;
+    struct chorale_fifo_tickets tickets = {first_ticket, first_ticket};
+    return proxy->device->ops->copy(proxy->device, &tickets, sizeof tickets, proxy->tickets);
+}
+
 chorale_status proxy_start(const struct device *device, const struct posted_ops *ops,
-                           void *transport, struct chorale_fifo *fifo, struct proxy **out)
+                           void *transport, uint64_t first_ticket, struct chorale_fifo *fifo,
+                           struct proxy **out)
 {
     struct proxy *proxy = malloc(sizeof *proxy);
     if (!proxy)
@@ -62,6 +72,8 @@ chorale_status proxy_start(const struct device *device, const struct posted_ops 
         status =
             device->ops->allocate(device, MEMORY_LOCAL, sizeof *fifo->tickets, &proxy->tickets);
     fifo->tickets = proxy->tickets;
+    if (status == CHORALE_OK)
+        status = start_counters(proxy, first_ticket);
     proxy->running = true;
     if (status == CHORALE_OK)
         status = host_start_thread("chorale-proxy", run, proxy, &proxy->thread);

@@ -11,7 +11,8 @@ struct proxy;
 
 /* Fills in the FIFO's memory. *out may be set, and must then be freed, even on failure. */
 chorale_status proxy_start(const struct device *device, const struct posted_ops *ops,
-                           void *transport, struct chorale_fifo *fifo, struct proxy **out);
+                           void *transport, uint64_t first_ticket, struct chorale_fifo *fifo,
+                           struct proxy **out);
 
 /* Posts what is in the FIFO, and leaves the transport to the caller. Both accept NULL. */
 void proxy_stop(struct proxy *proxy);

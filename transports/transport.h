@@ -27,6 +27,32 @@ struct mapped_ops {
     void (*release)(const struct device *, struct region *);
 };
 
+#define MAX_SEGMENTS 128
+#define DEED_HANDLE_BYTES 64
+#define DEED_PRIVATE 0 /* the memory can be used only within its process */
+
+/* What a peer needs, with some descriptors, to map a user's memory. It travels as plain bytes. */
+struct deed {
+    uint32_t kind; /* the other values are the transport's */
+    uint32_t fd_count;
+    uint64_t base; /* of what the peer maps, at or before the memory, as its owner sees it */
+    uint64_t process, context;
+    uint64_t segment_bytes[MAX_SEGMENTS]; /* by descriptor */
+    unsigned char handle[DEED_HANDLE_BYTES];
+};
+
+/* For a mapped transport whose ranks can reach each other's buffers. */
+struct share_ops {
+    /* Gets a private deed. A failure says why it stays one. */
+    chorale_status (*export)(const struct device *, void *address, size_t bytes, struct deed *,
+                             int *fds);
+
+    /* The region's address stands for the deed's base. */
+    chorale_status (*map)(const struct device *, const struct deed *, const int *fds,
+                          struct region *out);
+    void (*unmap)(const struct device *, uint32_t kind, struct region *);
+};
+
 /* Inboxes and outboxes are in host memory. One thread posts and progresses; connect() may run
  * beside it. A link that breaks raises the job's fault. */
 struct posted_ops {
@@ -58,6 +84,7 @@ struct transport {
 
     const struct mapped_ops *mapped; /* one of these two */
     const struct posted_ops *posted;
+    const struct share_ops *share; /* may be NULL */
 };
 
 #define MAX_TRANSPORTS 8

@@ -18,12 +18,20 @@ chorale_status agenda_add_call(struct agenda *agenda, const struct call *call)
     return CHORALE_OK;
 }
 
-static void note_stream(struct agenda *agenda, chorale_stream stream)
+static bool has_transfer_on(const struct agenda *agenda, chorale_stream stream)
 {
     for (uint32_t i = 0; i < agenda->stream_count; i++)
         if (agenda->streams[i] == stream)
-            return;
-    agenda->streams[agenda->stream_count++] = stream;
+            return true;
+    return false;
+}
+
+bool agenda_uses_stream(const struct agenda *agenda, chorale_stream stream)
+{
+    for (uint32_t i = 0; i < agenda->call_count; i++)
+        if (agenda->calls[i].stream == stream)
+            return true;
+    return has_transfer_on(agenda, stream);
 }
 
 chorale_status agenda_add_transfer(struct agenda *agenda, const struct transfer_call *call)
@@ -42,7 +50,8 @@ chorale_status agenda_add_transfer(struct agenda *agenda, const struct transfer_
     *transfer = (struct transfer){
         .buffer = call->buffer, .bytes = call->bytes, .key = call->key, .peer = call->peer};
     agenda->send_count += call->sends;
-    note_stream(agenda, call->stream);
+    if (!has_transfer_on(agenda, call->stream))
+        agenda->streams[agenda->stream_count++] = call->stream;
     return CHORALE_OK;
 }
 
@@ -93,7 +102,7 @@ chorale_status agenda_match_own(struct agenda *agenda, uint32_t rank)
     return status;
 }
 
-struct batch agenda_batch(struct agenda *agenda)
+void agenda_make_batch(struct agenda *agenda)
 {
     for (uint32_t i = agenda->transfer_count; i--;) {
         struct transfer *transfer = &agenda->transfers[i];
@@ -101,9 +110,14 @@ struct batch agenda_batch(struct agenda *agenda)
                           transfer[1].peer != transfer->peer;
         transfer->queue_end = ends_queue ? i + 1 : transfer[1].queue_end;
     }
-    return (struct batch){agenda->calls,          agenda->call_count, agenda->transfers,
-                          agenda->transfer_count, agenda->send_count, agenda->streams,
-                          agenda->stream_count};
+    agenda->batch = (struct batch){.calls = agenda->calls,
+                                   .call_count = agenda->call_count,
+                                   .transfers = agenda->transfers,
+                                   .transfer_count = agenda->transfer_count,
+                                   .send_count = agenda->send_count,
+                                   .streams = agenda->streams,
+                                   .stream_count = agenda->stream_count,
+                                   .queues = agenda->queues};
 }
 
 void agenda_clear(struct agenda *agenda)

@@ -21,16 +21,21 @@ struct agenda {
     uint32_t transfer_count, send_count, stream_count;
     struct transfer transfers[CHORALE_MAX_TRANSFERS]; /* in the order that a batch needs */
     chorale_stream streams[CHORALE_MAX_TRANSFERS];
+
+    struct batch batch;
+    struct queue_state queues[CHORALE_MAX_TRANSFERS];
 };
 
 chorale_status agenda_add_call(struct agenda *agenda, const struct call *call);
 chorale_status agenda_add_transfer(struct agenda *agenda, const struct transfer_call *call);
 
+bool agenda_uses_stream(const struct agenda *agenda, chorale_stream stream);
+
 /* If the rank's sends to itself do not match its receives, takes them all out and fails. */
 chorale_status agenda_match_own(struct agenda *agenda, uint32_t rank);
 
-/* The batch is valid until the agenda is cleared. */
-struct batch agenda_batch(struct agenda *agenda);
+/* Fills in the agenda's batch, which is valid until it is cleared. */
+void agenda_make_batch(struct agenda *agenda);
 
 /* Empties the agenda, and frees its calls' extents. */
 void agenda_clear(struct agenda *agenda);

@@ -1,114 +1,151 @@
 /* The entry points that communicate. They check their arguments, and hand over to the group. */
-#include "collectives/comm/comm.h"
+#include "collectives/comm/checks.h"
 #include "collectives/comm/group.h"
+#include "collectives/comm/operator.h"
+#include "transports/registry.h"
 
-/* Beyond any address space, and low enough that no offset within a message can overflow. */
-#define LARGEST_BYTES ((uint64_t)1 << 56)
-
-/* A buffer argument, which holds `copies` times the call's count. */
-struct buffer {
-    const char *name;
-    const void *address;
-    uint32_t copies;
-};
-
-static chorale_status check_buffer(const char *function, struct buffer buffer, size_t count,
-                                   size_t element_bytes)
+/* `lists` has as many as the collective takes. */
+static chorale_status collective(const char *function, chorale_comm *comm, struct call call,
+                                 const struct list *lists)
 {
-    uint64_t bytes;
-    if (__builtin_mul_overflow(count, element_bytes * buffer.copies, &bytes) ||
-        bytes > LARGEST_BYTES)
-        return fail(CHORALE_ERR_ARGUMENT, "%s: count is %zu, which is too large for any buffer",
-                    function, count);
-    if (count && !buffer.address)
-        return refuse_null(function, buffer.name);
-    if (count && (uintptr_t)buffer.address & (element_bytes - 1))
-        return fail(CHORALE_ERR_ARGUMENT, "%s: %s is %p, which is not aligned to its %zu-byte type",
-                    function, buffer.name, buffer.address, element_bytes);
-    return CHORALE_OK;
-}
-
-static chorale_status check_common(const char *function, const chorale_comm *comm,
-                                   chorale_type type, chorale_stream stream)
-{
-    if (!comm)
-        return refuse_null(function, "comm");
-    if (!chorale_type_bytes(type))
-        return fail(CHORALE_ERR_ARGUMENT, "%s: type is %d, which is not a chorale_type", function,
-                    (int)type);
-    if (stream && !device_is_gpu(&comm->shop.device))
-        return fail(CHORALE_ERR_ARGUMENT, "%s: stream must be NULL, because this is a CPU rank",
-                    function);
-    return CHORALE_OK;
-}
-
-/* `recv` has `parts` times the elements of `send`, which is in place if it is part `own_part`. */
-static chorale_status check_buffers(const char *function, const struct call *call, uint32_t parts,
-                                    uint32_t own_part)
-{
-    size_t element_bytes = chorale_type_bytes(call->type);
-    chorale_status status =
-        check_buffer(function, (struct buffer){"send", call->input, 1}, call->count, element_bytes);
+    const struct collective_traits *traits = &collective_traits[call.collective];
+    struct checking checking = {function, comm, call.type, call.stream};
+    chorale_status status = check_common(&checking);
+    if (status == CHORALE_OK && traits->root != HAS_NO_ROOT)
+        status = comm_check_rank(function, comm, "root", (int)call.root);
+    if (status == CHORALE_OK && traits->reduces)
+        status = operator_resolve(function, &call);
+    if (status == CHORALE_OK && call.scale.address)
+        status = check_buffer(&checking, "the scalar of op", call.scale.address, 0);
     if (status == CHORALE_OK)
-        status = check_buffer(function, (struct buffer){"recv", call->output, parts}, call->count,
-                              element_bytes);
-    uintptr_t send = (uintptr_t)call->input, recv = (uintptr_t)call->output;
-    uint64_t bytes = call->count * element_bytes;
-    if (status == CHORALE_OK && send != recv + own_part * bytes && send < recv + parts * bytes &&
-        recv < send + bytes)
-        return fail(CHORALE_ERR_ARGUMENT, "%s: send and recv overlap, but are not in place",
-                    function);
-    return status;
+        status = lists ? check_listed_parts(&checking, lists, &call)
+                       : check_even_parts(&checking, &call);
+    return status == CHORALE_OK ? group_add_call(comm, &call) : status;
 }
+
+/* The arguments that nearly all have, under the names that they have. */
+#define COMMON .input = send, .output = recv, .type = type, .stream = stream
 
 chorale_status chorale_allreduce(const void *send, void *recv, size_t count, chorale_type type,
                                  chorale_op op, chorale_comm *comm, chorale_stream stream)
 {
-    struct call call = {ALLREDUCE, type, op, send, recv, count, stream, NULL};
-    chorale_status status = check_common(__func__, comm, type, stream);
-    if (status == CHORALE_OK && !chorale_op_name(op))
-        return fail(CHORALE_ERR_ARGUMENT, "%s: op is %d, which is not a chorale_op", __func__,
-                    (int)op);
-    if (status == CHORALE_OK)
-        status = check_buffers(__func__, &call, 1, 0);
-    return status == CHORALE_OK ? group_add_call(comm, &call) : status;
+    struct call call = {ALLREDUCE, COMMON, .count = count, .op = op};
+    return collective(__func__, comm, call, NULL);
+}
+
+chorale_status chorale_reduce(const void *send, void *recv, size_t count, chorale_type type,
+                              chorale_op op, int root, chorale_comm *comm, chorale_stream stream)
+{
+    struct call call = {REDUCE, COMMON, .count = count, .op = op, .root = (uint32_t)root};
+    return collective(__func__, comm, call, NULL);
+}
+
+chorale_status chorale_reduce_scatter(const void *send, void *recv, size_t count, chorale_type type,
+                                      chorale_op op, chorale_comm *comm, chorale_stream stream)
+{
+    struct call call = {REDUCE_SCATTER, COMMON, .count = count, .op = op};
+    return collective(__func__, comm, call, NULL);
+}
+
+chorale_status chorale_reduce_scatterv(const void *send, void *recv, const size_t *counts,
+                                       chorale_type type, chorale_op op, chorale_comm *comm,
+                                       chorale_stream stream)
+{
+    struct call call = {REDUCE_SCATTERV, COMMON, .op = op};
+    return collective(__func__, comm, call, &(struct list){"counts", "counts", counts, NULL});
 }
 
 chorale_status chorale_allgather(const void *send, void *recv, size_t count, chorale_type type,
                                  chorale_comm *comm, chorale_stream stream)
 {
-    struct call call = {ALLGATHER, type, CHORALE_SUM, send, recv, count, stream, NULL};
-    chorale_status status = check_common(__func__, comm, type, stream);
-    if (status == CHORALE_OK)
-        status = check_buffers(__func__, &call, comm->shop.job.size, comm->shop.job.rank);
-    return status == CHORALE_OK ? group_add_call(comm, &call) : status;
+    struct call call = {ALLGATHER, COMMON, .count = count};
+    return collective(__func__, comm, call, NULL);
 }
 
-static chorale_status transfer(const char *function, bool sends, const void *buffer, size_t count,
-                               chorale_type type, int peer, chorale_comm *comm,
-                               chorale_stream stream)
+chorale_status chorale_allgatherv(const void *send, void *recv, const size_t *counts,
+                                  const size_t *offsets, chorale_type type, chorale_comm *comm,
+                                  chorale_stream stream)
 {
-    size_t element_bytes = chorale_type_bytes(type);
-    chorale_status status = check_common(function, comm, type, stream);
+    struct call call = {ALLGATHERV, COMMON};
+    return collective(__func__, comm, call, &(struct list){"counts", "offsets", counts, offsets});
+}
+
+chorale_status chorale_broadcast(const void *send, void *recv, size_t count, chorale_type type,
+                                 int root, chorale_comm *comm, chorale_stream stream)
+{
+    struct call call = {BROADCAST, COMMON, .count = count, .root = (uint32_t)root};
+    return collective(__func__, comm, call, NULL);
+}
+
+chorale_status chorale_gather(const void *send, void *recv, size_t count, chorale_type type,
+                              int root, chorale_comm *comm, chorale_stream stream)
+{
+    struct call call = {GATHER, COMMON, .count = count, .root = (uint32_t)root};
+    return collective(__func__, comm, call, NULL);
+}
+
+chorale_status chorale_scatter(const void *send, void *recv, size_t count, chorale_type type,
+                               int root, chorale_comm *comm, chorale_stream stream)
+{
+    struct call call = {SCATTER, COMMON, .count = count, .root = (uint32_t)root};
+    return collective(__func__, comm, call, NULL);
+}
+
+chorale_status chorale_alltoall(const void *send, void *recv, size_t count, chorale_type type,
+                                chorale_comm *comm, chorale_stream stream)
+{
+    struct call call = {ALLTOALL, COMMON, .count = count};
+    return collective(__func__, comm, call, NULL);
+}
+
+chorale_status chorale_alltoallv(const void *send, const size_t *send_counts,
+                                 const size_t *send_offsets, void *recv, const size_t *recv_counts,
+                                 const size_t *recv_offsets, chorale_type type, chorale_comm *comm,
+                                 chorale_stream stream)
+{
+    struct call call = {ALLTOALLV, COMMON};
+    struct list lists[] = {{"send_counts", "send_offsets", send_counts, send_offsets},
+                           {"recv_counts", "recv_offsets", recv_counts, recv_offsets}};
+    return collective(__func__, comm, call, lists);
+}
+
+chorale_status chorale_barrier(chorale_comm *comm, chorale_stream stream)
+{
+    return collective(__func__, comm, (struct call){BARRIER, .stream = stream}, NULL);
+}
+
+static chorale_status transfer(const struct checking *checking, bool sends, const void *buffer,
+                               size_t count, int peer)
+{
+    chorale_status status = check_common(checking);
     if (status == CHORALE_OK)
-        status = comm_check_peer(function, comm, peer);
+        status = comm_check_rank(checking->function, checking->comm, "peer", peer);
     if (status == CHORALE_OK)
-        status = check_buffer(function, (struct buffer){"buffer", buffer, 1}, count, element_bytes);
+        status = check_count(checking, "count", count, 1);
+    if (status == CHORALE_OK && count)
+        status = check_buffer(checking, "buffer", buffer, 0);
     if (status != CHORALE_OK)
         return status;
-    struct transfer_call call = {(void *)buffer, count * element_bytes, (uint32_t)peer, sends,
-                                 stream,         CHORALE_NO_KEY};
-    return group_add_transfer(comm, &call);
+    struct workshop *shop = &checking->comm->shop;
+    struct transfer_call call = {.buffer = (void *)buffer,
+                                 .bytes = count * chorale_type_bytes(checking->type),
+                                 .peer = (uint32_t)peer,
+                                 .sends = sends,
+                                 .stream = checking->stream};
+    if (sends && count && call.bytes >= shop->job.settings.direct_bytes &&
+        shop->links.peers[peer].transport && shop->links.peers[peer].transport->share)
+        call.key = registry_find_key(shop->links.registry, buffer, call.bytes);
+    return group_add_transfer(checking->comm, &call);
 }
 
 chorale_status chorale_send(const void *buffer, size_t count, chorale_type type, int peer,
                             chorale_comm *comm, chorale_stream stream)
 {
-    return transfer(__func__, true, buffer, count, type, peer, comm, stream);
+    return transfer(&(struct checking){__func__, comm, type, stream}, true, buffer, count, peer);
 }
 
 chorale_status chorale_recv(void *buffer, size_t count, chorale_type type, int peer,
                             chorale_comm *comm, chorale_stream stream)
 {
-    return transfer(__func__, false, buffer, count, type, peer, comm, stream);
+    return transfer(&(struct checking){__func__, comm, type, stream}, false, buffer, count, peer);
 }

@@ -3,17 +3,27 @@
 #define COLLECTIVES_COMM_COMM_H
 
 #include "collectives/comm/agenda.h"
+#include "collectives/comm/creation.h"
+#include "collectives/comm/runner.h"
+#include "lib/memory.h"
+
+enum life { LIFE_CREATING, LIFE_BUILT, LIFE_STILLBORN };
 
 struct chorale_comm {
+    /* Until it is built, the next paragraph belongs to the thread that creates it. */
+    _Atomic enum life life;
+    struct creation creation;
+
     struct workshop shop;
     const struct executor_ops *executor;
     void *executor_state;
-    uint64_t serial;      /* the same on all its ranks */
-    atomic_bool is_built; /* until then the above belongs to the thread that creates it */
+    uint64_t serial; /* the same on all its ranks */
 
     /* The open group that has calls for it, if any. */
     const struct group *group;
     struct agenda agenda;
+    struct runner runner;
+    struct host_pages pages;
 
     /* The handle holds one, and so does each call in progress. So an abort from another thread
      * leaves the freeing to the call that it interrupts. */
@@ -29,18 +39,20 @@ static inline void comm_hold(chorale_comm *comm)
 /* The last one out frees everything, and gets any failure. */
 chorale_status comm_drop(chorale_comm *comm);
 
-chorale_status comm_await_creation(chorale_comm *comm);
+chorale_status comm_await_creation(const chorale_comm *comm);
 
 /* Comes before any use of the workshop. Waits for a creation that goes on in the background, and
  * returns its failure. */
-static inline chorale_status comm_await_start(chorale_comm *comm)
+static inline chorale_status comm_await_start(const chorale_comm *comm)
 {
-    return atomic_load_explicit(&comm->is_built, memory_order_acquire) ? CHORALE_OK
-                                                                       : comm_await_creation(comm);
+    return atomic_load_explicit(&comm->life, memory_order_acquire) == LIFE_BUILT
+               ? CHORALE_OK
+               : comm_await_creation(comm);
 }
 
-/* Frees a communicator in any state of building, and keeps chorale_last_error(). */
-void comm_free(chorale_comm *comm);
+/* Closes the workshop, in any state of building from job_open() on. It keeps chorale_last_error().
+ */
+void comm_dismantle(chorale_comm *comm);
 
 /* Polls until each has finished its work or failed, and returns a failure that stopped one. It
  * reorders the array. */
@@ -51,12 +63,18 @@ static inline chorale_status refuse_null(const char *function, const char *argum
     return fail(CHORALE_ERR_ARGUMENT, "%s: %s is NULL", function, argument);
 }
 
-static inline chorale_status comm_check_peer(const char *function, const chorale_comm *comm,
-                                             int peer)
+/* The first check of any call that needs the communicator. */
+static inline chorale_status comm_check(const char *function, const chorale_comm *comm)
 {
-    if (peer < 0 || (uint32_t)peer >= comm->shop.job.size)
-        return fail(CHORALE_ERR_ARGUMENT, "%s: peer is %d, but the ranks are 0 to %u", function,
-                    peer, comm->shop.job.size - 1);
+    return comm ? comm_await_start(comm) : refuse_null(function, "comm");
+}
+
+static inline chorale_status comm_check_rank(const char *function, const chorale_comm *comm,
+                                             const char *argument, int rank)
+{
+    if (rank < 0 || (uint32_t)rank >= comm->shop.job.size)
+        return fail(CHORALE_ERR_ARGUMENT, "%s: %s is %d, but the ranks are 0 to %u", function,
+                    argument, rank, comm->shop.job.size - 1);
     return CHORALE_OK;
 }
 

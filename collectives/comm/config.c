@@ -1,6 +1,7 @@
 #include "collectives/comm/config.h"
 
 #include <math.h>
+#include <stdio.h>
 #include <string.h>
 
 /* The size of the first released struct. Later fields take their defaults if a caller lacks them.
@@ -40,6 +41,8 @@ static chorale_status check_config(const chorale_config *config)
         return fail(CHORALE_ERR_ARGUMENT,
                     "config.timeout_s is %g, but must be positive, 0 or CHORALE_TIMEOUT_NONE",
                     config->timeout_s);
+    if (config->reserved)
+        return fail(CHORALE_ERR_ARGUMENT, "config.reserved is %d, but must be 0", config->reserved);
     if (config->transports && strlen(config->transports) >= SETTING_TEXT_BYTES)
         return fail(CHORALE_ERR_ARGUMENT, "config.transports is longer than %d characters",
                     SETTING_TEXT_BYTES - 1);
@@ -61,19 +64,23 @@ static void apply_config(const chorale_config *config, struct settings *settings
         memcpy(settings->transports, config->transports, strlen(config->transports) + 1);
 }
 
-chorale_status wishes_read(const chorale_config *given, struct wishes *wishes)
+chorale_status wishes_read(const chorale_config *given, const struct wishes *inherited,
+                           struct wishes *wishes)
 {
     chorale_config config = CHORALE_CONFIG_INIT;
-    chorale_status status = settings_load(&wishes->settings);
-    if (status == CHORALE_OK && given)
-        status = copy_config(given, &config);
+    *wishes = inherited ? *inherited : (struct wishes){0};
+    chorale_status status = inherited ? CHORALE_OK : settings_load(&wishes->settings);
+    if (given && copy_config(given, &config) != CHORALE_OK)
+        status = CHORALE_ERR_ARGUMENT;
+    wishes->nonblocking = config.nonblocking;
     if (status == CHORALE_OK)
         status = check_config(&config);
     if (status != CHORALE_OK)
         return status;
     apply_config(&config, &wishes->settings);
     wishes->device = config.device;
-    wishes->name = config.name;
+    if (config.name)
+        snprintf(wishes->name, sizeof wishes->name, "%s", config.name);
     return transports_parse(wishes->settings.transports,
                             config.transports ? "config.transports" : "CHORALE_TRANSPORT",
                             wishes->transports);

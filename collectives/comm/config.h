@@ -8,11 +8,14 @@
 struct wishes {
     struct settings settings;
     int device;
-    const char *name;
+    bool nonblocking;
+    char name[64];
     const struct transport *transports[MAX_TRANSPORTS + 1];
 };
 
-/* `given` may be NULL. The settings are usable even after a failure. */
-chorale_status wishes_read(const chorale_config *given, struct wishes *wishes);
+/* `given` may be NULL. It is laid over `inherited`, or over the environment if that is NULL. The
+ * settings are usable even after a failure. */
+chorale_status wishes_read(const chorale_config *given, const struct wishes *inherited,
+                           struct wishes *wishes);
 
 #endif

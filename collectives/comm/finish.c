@@ -37,17 +37,27 @@ static chorale_status refuse_in_group(const char *function)
                 function);
 }
 
+static chorale_status await_work(chorale_comm *comm)
+{
+    chorale_status status = comm_await_start(comm);
+    if (status != CHORALE_OK)
+        return status;
+    for (struct backoff backoff = {0}; runner_is_busy(&comm->runner);)
+        backoff_pause(&backoff);
+    return comms_wait(&comm, 1);
+}
+
 chorale_status chorale_comm_sync(chorale_comm *comm)
 {
     if (!comm)
         return refuse_null(__func__, "comm");
     comm_hold(comm);
-    chorale_status status = comm->group ? refuse_in_group(__func__) : comms_wait(&comm, 1);
+    chorale_status status = comm->group ? refuse_in_group(__func__) : await_work(comm);
     chorale_status dropped = comm_drop(comm);
     return status == CHORALE_OK ? dropped : status;
 }
 
-void comm_free(chorale_comm *comm)
+void comm_dismantle(chorale_comm *comm)
 {
     struct workshop *shop = &comm->shop;
     if (comm->executor_state)
@@ -57,16 +67,21 @@ void comm_free(chorale_comm *comm)
     links_close(&shop->links);
     job_close(&shop->job);
     device_close(&shop->device);
-    free(comm->agenda.calls);
-    free(comm);
 }
 
 chorale_status comm_drop(chorale_comm *comm)
 {
     if (atomic_fetch_sub_explicit(&comm->references, 1, memory_order_acq_rel) > 1)
         return CHORALE_OK;
-    chorale_status status = fault_report(&comm->shop.job.fault);
-    comm_free(comm);
+    creation_close(&comm->creation);
+    chorale_status status = CHORALE_OK;
+    if (comm->life == LIFE_BUILT) {
+        status = fault_report(&comm->shop.job.fault);
+        runner_close(&comm->runner);
+        comm_dismantle(comm);
+    }
+    free(comm->agenda.calls);
+    free(comm);
     return status;
 }
 
@@ -85,12 +100,12 @@ chorale_status chorale_comm_destroy(chorale_comm *comm)
     if (comm->group)
         return refuse_in_group(__func__);
     comm_hold(comm);
-    if (comms_wait(&comm, 1) == CHORALE_OK) {
+    if (await_work(comm) == CHORALE_OK) {
         if (comm->executor->retire)
             comm->executor->retire(comm->executor_state);
         links_flush(&comm->shop.links);
     }
-    chorale_status status = fault_report(&comm->shop.job.fault);
+    chorale_status status = chorale_comm_status(comm);
     drop_handle(comm);
     comm_drop(comm);
     return status;
@@ -98,6 +113,9 @@ chorale_status chorale_comm_destroy(chorale_comm *comm)
 
 static void revoke_held(chorale_comm *comm)
 {
+    creation_cancel(comm);
+    if (comm->life != LIFE_BUILT)
+        return;
     struct job *job = &comm->shop.job;
     fault_raise(&job->fault, CHORALE_ERR_ABORTED, "%s aborted the communicator",
                 job_name(job, job->rank).text);

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "collectives/comm/request.h"
+
 #define FEW_COMMS 8
 
 struct group {
@@ -12,6 +14,8 @@ struct group {
     size_t count, capacity;
     chorale_comm **many; /* once `few` is too small */
     chorale_comm *few[FEW_COMMS];
+
+    chorale_comm *creations;
 };
 
 static _Thread_local struct group open_group;
@@ -35,9 +39,27 @@ static chorale_status make_room(struct group *group)
     return CHORALE_OK;
 }
 
-static chorale_status enlist(struct group *group, chorale_comm *comm)
+/* The second kernel would never start, because the first waits for it. */
+static chorale_status check_stream(struct group *group, const chorale_comm *comm,
+                                   chorale_stream stream)
+{
+    for (size_t i = 0; i < group->count && !comm->executor->blocks; i++) {
+        const chorale_comm *other = members(group)[i];
+        if (other != comm && other->serial == comm->serial &&
+            other->shop.device.ordinal == comm->shop.device.ordinal &&
+            agenda_uses_stream(&other->agenda, stream))
+            return fail(CHORALE_ERR_USAGE,
+                        "rank %u and rank %u of one communicator cannot share a stream",
+                        other->shop.job.rank, comm->shop.job.rank);
+    }
+    return CHORALE_OK;
+}
+
+static chorale_status enlist(struct group *group, chorale_comm *comm, chorale_stream stream)
 {
     chorale_status status = fault_report(&comm->shop.job.fault);
+    if (status == CHORALE_OK)
+        status = check_stream(group, comm, stream);
     if (status != CHORALE_OK || comm->group == group)
         return status;
     if (comm->group)
@@ -61,24 +83,56 @@ static chorale_status later(chorale_status first, chorale_status second)
     return second == CHORALE_OK ? first : second;
 }
 
-static chorale_status submit(chorale_comm *comm)
+static chorale_status submit(chorale_comm *comm, struct batch *batch)
 {
-    struct batch batch = agenda_batch(&comm->agenda);
     chorale_status status = fault_report(&comm->shop.job.fault);
-    return status == CHORALE_OK ? comm->executor->submit(comm->executor_state, &batch) : status;
+    return status == CHORALE_OK ? comm->executor->submit(comm->executor_state, batch) : status;
 }
 
-/* One communicator's failure does not keep the others from running: their peers are waiting. */
-static chorale_status run_all(chorale_comm **comms, size_t count)
+/* Launches all but the last collective of some ranks of one communicator, in turns. One rank's
+ * launches could otherwise fill its stream, and block before the ranks that it waits for begin. */
+static void launch_in_turns(chorale_comm **comms, size_t count)
+{
+    for (bool any = count > 1; any;) {
+        any = false;
+        for (size_t i = 0; i < count; i++) {
+            struct batch *rest = &comms[i]->agenda.batch;
+            if (rest->call_count <= 1)
+                continue;
+            submit(comms[i], &(struct batch){.calls = rest->calls++, .call_count = 1});
+            rest->call_count--; /* a failure sticks, and shows with the rest */
+            any = true;
+        }
+    }
+}
+
+static size_t count_fellows(chorale_comm *const *comms, size_t count)
+{
+    size_t fellows = 1;
+    while (fellows < count && comms[fellows]->serial == comms[0]->serial)
+        fellows++;
+    return fellows;
+}
+
+/* Work goes to a communicator's runner if the caller will not wait, or if that has earlier work.
+ * One communicator's failure does not keep the others from running: their peers are waiting. */
+static chorale_status run_all(chorale_comm **comms, size_t count, bool waits,
+                              chorale_request *request)
 {
     chorale_status status = CHORALE_OK;
     size_t blocking = 0;
     for (size_t i = 0; i < count; i++) {
         chorale_comm *comm = comms[i];
-        chorale_status submitted = submit(comm);
-        if (submitted != CHORALE_OK) {
-            status = submitted;
-        } else if (comm->executor->blocks) {
+        bool blocks = comm->executor->blocks;
+        if (blocks && (!waits || runner_is_busy(&comm->runner))) {
+            status = later(status, runner_post(&comm->runner, &comm->agenda, request));
+            continue;
+        }
+        if (!blocks)
+            launch_in_turns(comms + i, count_fellows(comms + i, count - i));
+        chorale_status submitted = submit(comm, &comm->agenda.batch);
+        status = later(status, submitted);
+        if (submitted == CHORALE_OK && blocks) {
             comms[i] = comms[blocking];
             comms[blocking++] = comm;
         }
@@ -86,14 +140,31 @@ static chorale_status run_all(chorale_comm **comms, size_t count)
     return later(status, comms_wait(comms, blocking));
 }
 
-static chorale_status finish(struct group *group)
+static chorale_status await_creations(struct group *group, chorale_status status)
+{
+    while (group->creations) {
+        chorale_comm *comm = group->creations;
+        group->creations = comm->creation.next_in_group;
+        status = later(status, comm_await_creation(comm));
+        status = later(status, comm_drop(comm));
+    }
+    return status;
+}
+
+/* Without a `request`, it waits. */
+static chorale_status finish(struct group *group, chorale_request *request)
 {
     chorale_comm **comms = members(group);
     chorale_status status = CHORALE_OK;
-    for (size_t i = 0; i < group->count; i++)
+    for (size_t i = 0; i < group->count; i++) {
         if (comms[i]->agenda.transfer_count)
             status = later(status, agenda_match_own(&comms[i]->agenda, comms[i]->shop.job.rank));
-    status = later(status, run_all(comms, group->count));
+        agenda_make_batch(&comms[i]->agenda);
+    }
+    chorale_request own;
+    request_init(&own);
+    status = later(status, run_all(comms, group->count, !request, request ? request : &own));
+    status = later(status, request_await(&own));
     for (size_t i = 0; i < group->count; i++) {
         agenda_clear(&comms[i]->agenda);
         comms[i]->group = NULL;
@@ -103,19 +174,19 @@ static chorale_status finish(struct group *group)
     if (group->many)
         free(group->many);
     group->many = NULL;
-    return status;
+    return await_creations(group, status);
 }
 
 /* `noted` is how the call just made has fared. */
 static chorale_status finish_unless_open(struct group *group, chorale_status noted)
 {
-    return group->depth ? noted : later(noted, finish(group));
+    return group->depth ? noted : later(noted, finish(group, NULL));
 }
 
 chorale_status group_add_call(chorale_comm *comm, const struct call *call)
 {
     struct group *group = &open_group;
-    chorale_status status = enlist(group, comm);
+    chorale_status status = enlist(group, comm, call->stream);
     if (status == CHORALE_OK)
         status = agenda_add_call(&comm->agenda, call);
     if (status != CHORALE_OK)
@@ -126,10 +197,22 @@ chorale_status group_add_call(chorale_comm *comm, const struct call *call)
 chorale_status group_add_transfer(chorale_comm *comm, const struct transfer_call *call)
 {
     struct group *group = &open_group;
-    chorale_status status = enlist(group, comm);
+    chorale_status status = enlist(group, comm, call->stream);
     if (status == CHORALE_OK)
         status = agenda_add_transfer(&comm->agenda, call);
     return finish_unless_open(group, status);
+}
+
+bool group_is_open(void)
+{
+    return open_group.depth;
+}
+
+void group_add_creation(chorale_comm *comm)
+{
+    comm_hold(comm);
+    comm->creation.next_in_group = open_group.creations;
+    open_group.creations = comm;
 }
 
 chorale_status chorale_group_begin(void)
@@ -145,4 +228,23 @@ chorale_status chorale_group_end(void)
         return fail(CHORALE_ERR_USAGE, "chorale_group_end: there was no chorale_group_begin");
     group->depth--;
     return finish_unless_open(group, CHORALE_OK);
+}
+
+chorale_status chorale_group_end_request(chorale_request **request)
+{
+    if (!request)
+        return refuse_null(__func__, "request");
+    *request = NULL;
+    struct group *group = &open_group;
+    if (group->depth != 1)
+        return fail(CHORALE_ERR_USAGE, "%s: %s", __func__,
+                    group->depth ? "only the outermost group can end as a request"
+                                 : "there was no chorale_group_begin");
+    group->depth = 0;
+    *request = malloc(sizeof **request);
+    if (!*request)
+        return finish(group, NULL); /* which leaves nothing to wait for */
+    request_init(*request);
+    request_note(*request, finish(group, *request));
+    return CHORALE_OK;
 }

@@ -8,4 +8,9 @@
 chorale_status group_add_call(chorale_comm *comm, const struct call *call);
 chorale_status group_add_transfer(chorale_comm *comm, const struct transfer_call *call);
 
+bool group_is_open(void);
+
+/* The open group's end will wait for this communicator's creation. */
+void group_add_creation(chorale_comm *comm);
+
 #endif

@@ -4,29 +4,38 @@
 static chorale_status check(const char *function, const chorale_comm *comm, const void *out,
                             const char *out_name)
 {
-    if (!comm || !out)
-        return refuse_null(function, comm ? out_name : "comm");
-    return CHORALE_OK;
+    return comm && !out ? refuse_null(function, out_name) : comm_check(function, comm);
+}
+
+/* Only a split has to find its seat. */
+static chorale_status check_seat(const char *function, const chorale_comm *comm, const void *out,
+                                 const char *out_name)
+{
+    return comm && out && !comm->creation.find_seat ? CHORALE_OK
+                                                    : check(function, comm, out, out_name);
 }
 
 chorale_status chorale_comm_status(const chorale_comm *comm)
 {
-    return comm ? fault_report(&comm->shop.job.fault) : refuse_null(__func__, "comm");
+    if (comm && comm->life == LIFE_CREATING)
+        return CHORALE_IN_PROGRESS;
+    chorale_status status = comm_check(__func__, comm);
+    return status == CHORALE_OK ? fault_report(&comm->shop.job.fault) : status;
 }
 
 chorale_status chorale_comm_rank(const chorale_comm *comm, int *rank)
 {
-    chorale_status status = check(__func__, comm, rank, "rank");
+    chorale_status status = check_seat(__func__, comm, rank, "rank");
     if (status == CHORALE_OK)
-        *rank = (int)comm->shop.job.rank;
+        *rank = (int)comm->creation.seat.rank;
     return status;
 }
 
 chorale_status chorale_comm_size(const chorale_comm *comm, int *size)
 {
-    chorale_status status = check(__func__, comm, size, "size");
+    chorale_status status = check_seat(__func__, comm, size, "size");
     if (status == CHORALE_OK)
-        *size = (int)comm->shop.job.size;
+        *size = (int)comm->creation.seat.size;
     return status;
 }
 
@@ -50,10 +59,21 @@ chorale_status chorale_comm_transport(const chorale_comm *comm, int peer, const 
 {
     chorale_status status = check(__func__, comm, name, "name");
     if (status == CHORALE_OK)
-        status = comm_check_peer(__func__, comm, peer);
+        status = comm_check_rank(__func__, comm, "peer", peer);
     if (status == CHORALE_OK) {
         const struct transport *transport = comm->shop.links.peers[peer].transport;
         *name = transport ? transport->name : "self";
     }
+    return status;
+}
+
+chorale_status chorale_comm_zero_copy_count(chorale_comm *comm, size_t *count)
+{
+    uint64_t counted = 0;
+    chorale_status status = check(__func__, comm, count, "count");
+    if (status == CHORALE_OK)
+        status = comm->executor->count_zero_copies(comm->executor_state, &counted);
+    if (status == CHORALE_OK)
+        *count = counted;
     return status;
 }

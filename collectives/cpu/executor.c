@@ -1,9 +1,8 @@
-/* The CPU executor works in the caller's thread, and posts its own notices. A batch's collectives
- * run one after another, beside its transfers. */
+/* The CPU executor works in the thread that polls it, and posts its own notices. Collectives run
+ * one after another, beside the transfers. */
 #include "collectives/cpu/executor.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "collectives/cpu/run.h"
 #include "collectives/exec/blame.h"
@@ -11,49 +10,57 @@
 struct cpu {
     struct workshop *shop;
     chorale_outlet outlet;
-    struct batch batch;
-    uint32_t calls_finished; /* of the batch */
-    uint64_t calls_started;  /* ever */
+    struct batch *batches; /* the oldest first */
+    uint64_t calls_started;
+    bool is_running; /* a collective */
+    struct run run;
+
+    /* A poll marks the collectives, or a queue, once a batch has left them unfinished. */
+    uint64_t polls, calls_mark;
+    uint64_t *queue_marks; /* by peer and direction */
+
     uint64_t warned_ns;
     uint32_t awaited_peer; /* with the call: the last thing that a poll found blocked */
     struct chorale_signature awaited_call;
-    struct run run;
-    struct queue_state queues[CHORALE_MAX_TRANSFERS];
 };
 
 static chorale_status cpu_open(struct workshop *shop, void **state)
 {
-    struct cpu *cpu = calloc(1, sizeof *cpu);
-    if (!cpu)
+    struct cpu *cpu = *state = calloc(1, sizeof *cpu);
+    if (cpu)
+        cpu->queue_marks = calloc(2 * (size_t)shop->job.size, sizeof *cpu->queue_marks);
+    if (!cpu || !cpu->queue_marks)
         return fail_memory("the CPU executor");
     if (shop->links.posted)
         cpu->outlet = (chorale_outlet){shop->links.posted->post, shop->links.posted_state};
     cpu->shop = cpu->run.shop = shop;
+    cpu->calls_started = shop->layout.first_count;
     cpu->run.outlet = &cpu->outlet;
     cpu->run.courier.slots = shop->layout.channels[CHANNEL_UP].depth *
                              (uint32_t)max_u64(shop->job.topology.largest_node - 1, 1);
-    *state = cpu;
     return CHORALE_OK;
 }
 
-static chorale_status start_next_call(struct cpu *cpu)
+static void cpu_close(void *state)
 {
-    if (cpu->calls_finished == cpu->batch.call_count)
-        return CHORALE_OK;
-    return run_start(&cpu->run, &cpu->batch.calls[cpu->calls_finished], cpu->calls_started++);
+    free(((struct cpu *)state)->queue_marks);
+    free(state);
 }
 
-static chorale_status cpu_submit(void *state, const struct batch *batch)
+static chorale_status cpu_submit(void *state, struct batch *batch)
 {
     struct cpu *cpu = state;
-    cpu->batch = *batch;
-    cpu->calls_finished = 0;
-    chorale_status status = CHORALE_OK;
-    for (uint32_t i = 0; i < batch->transfer_count && status == CHORALE_OK; i++) {
-        cpu->queues[i] = (struct queue_state){0};
-        status = wiring_require(&cpu->shop->wiring, batch->transfers[i].peer);
+    for (uint32_t i = 0; i < batch->transfer_count; i++) {
+        batch->queues[i] = (struct queue_state){0};
+        chorale_status status = wiring_require(&cpu->shop->wiring, batch->transfers[i].peer);
+        if (status != CHORALE_OK)
+            return status;
     }
-    return status == CHORALE_OK ? start_next_call(cpu) : status;
+    struct batch **end = &cpu->batches;
+    while (*end)
+        end = &(*end)->next;
+    *end = batch;
+    return CHORALE_OK;
 }
 
 /* Done only if both are. */
@@ -62,43 +69,88 @@ static enum progress combine(enum progress a, enum progress b)
     return a == PROGRESS_DONE ? b : b == PROGRESS_DONE || a > b ? a : b;
 }
 
-static enum progress advance_calls(struct cpu *cpu)
+static enum progress advance_call(struct cpu *cpu, struct batch *batch)
 {
-    if (cpu->calls_finished == cpu->batch.call_count)
-        return PROGRESS_DONE;
+    if (!cpu->is_running && run_start(&cpu->run, &batch->calls[batch->calls_finished],
+                                      cpu->calls_started++) != CHORALE_OK)
+        return PROGRESS_NONE;
     enum progress progress = run_advance(&cpu->run);
     cpu->awaited_peer = cpu->run.awaited_peer;
-    cpu->awaited_call = cpu->run.signature;
-    if (progress != PROGRESS_DONE || ++cpu->calls_finished == cpu->batch.call_count)
+    cpu->awaited_call = cpu->run.self.signature;
+    cpu->is_running = progress != PROGRESS_DONE;
+    if (cpu->is_running)
         return progress;
-    return start_next_call(cpu) == CHORALE_OK ? PROGRESS_SOME : PROGRESS_NONE;
+    return ++batch->calls_finished == batch->call_count ? PROGRESS_DONE : PROGRESS_SOME;
 }
 
-static enum progress advance_transfers(struct cpu *cpu, bool sends)
+static enum progress advance_calls(struct cpu *cpu, struct batch *batch)
 {
-    const struct batch *batch = &cpu->batch;
+    if (batch->calls_finished == batch->call_count)
+        return PROGRESS_DONE;
+    enum progress progress =
+        cpu->calls_mark == cpu->polls ? PROGRESS_NONE : advance_call(cpu, batch);
+    if (progress != PROGRESS_DONE)
+        cpu->calls_mark = cpu->polls;
+    return progress;
+}
+
+static enum progress advance_queue(struct cpu *cpu, struct batch *batch, uint32_t head)
+{
     struct workshop *shop = cpu->shop;
+    const struct transfer *first = &batch->transfers[head];
+    bool sends = head < batch->send_count;
+    uint64_t *mark = &cpu->queue_marks[2 * first->peer + sends];
+    if (head + batch->queues[head].finished == first->queue_end)
+        return PROGRESS_DONE;
+    if (*mark == cpu->polls)
+        return PROGRESS_NONE;
     struct transfer_work work = {.list = batch->transfers,
-                                 .states = cpu->queues,
+                                 .states = batch->queues,
                                  .links = shop->wiring.table,
                                  .lanes = &shop->layout.channels[CHANNEL_PAIR],
                                  .outlet = &cpu->outlet,
+                                 .zero_copy_count = &cpu->run.zero_copy_count,
                                  .most_workers = 1};
     struct transfer_outcome outcome =
-        transfers_advance((struct chorale_crew){.size = 1}, &work, sends ? 0 : batch->send_count,
-                          sends ? batch->send_count : batch->transfer_count, sends);
+        transfers_advance((struct chorale_crew){.size = 1}, &work, head, first->queue_end, sends);
     if (!outcome.transfer)
         return PROGRESS_DONE;
+    *mark = cpu->polls;
     if (outcome.state == CHORALE_TILE_MOVING)
         return PROGRESS_SOME;
-    cpu->awaited_peer = outcome.transfer->peer;
+    cpu->awaited_peer = first->peer;
     cpu->awaited_call = signature_of_waiting_transfer(outcome.transfer->bytes, sends);
     if (outcome.state == CHORALE_TILE_MISMATCH)
         blame_mismatch(&shop->job, cpu->awaited_peer, cpu->awaited_call, outcome.theirs);
     return PROGRESS_NONE;
 }
 
-/* Nobody drives the transport between calls, so a call lasts until its data has left. */
+static enum progress advance_batch(struct cpu *cpu, struct batch *batch)
+{
+    enum progress progress = PROGRESS_DONE;
+    for (uint32_t head = 0; head < batch->transfer_count; head = batch->transfers[head].queue_end)
+        progress = combine(progress, advance_queue(cpu, batch, head));
+    return combine(progress, advance_calls(cpu, batch));
+}
+
+static enum progress advance_batches(struct cpu *cpu)
+{
+    bool moved = false;
+    cpu->polls++;
+    for (struct batch **link = &cpu->batches; *link;) {
+        struct batch *batch = *link;
+        enum progress progress = advance_batch(cpu, batch);
+        moved |= progress != PROGRESS_NONE;
+        batch->is_done = progress == PROGRESS_DONE;
+        if (batch->is_done)
+            *link = batch->next;
+        else
+            link = &batch->next;
+    }
+    return !cpu->batches ? PROGRESS_DONE : moved ? PROGRESS_SOME : PROGRESS_NONE;
+}
+
+/* Nobody drives the transport between calls, so the work lasts until its data has left. */
 static enum progress advance_network(struct links *links, uint64_t idle_ns, enum progress rest)
 {
     bool moved = links->posted->progress(links->posted_state);
@@ -112,20 +164,22 @@ static enum progress advance_network(struct links *links, uint64_t idle_ns, enum
 static enum progress cpu_poll(void *state, uint64_t idle_ns)
 {
     struct cpu *cpu = state;
-    enum progress progress = PROGRESS_DONE;
-    if (cpu->batch.transfer_count) {
-        progress = advance_transfers(cpu, true);
-        progress = combine(progress, advance_transfers(cpu, false));
-    }
-    progress = combine(progress, advance_calls(cpu));
+    enum progress progress = advance_batches(cpu);
     if (progress == PROGRESS_NONE && idle_ns)
         blame_wait(&cpu->shop->job, cpu->awaited_peer, cpu->awaited_call, idle_ns, &cpu->warned_ns);
-    if (cpu->shop->links.posted)
-        progress = advance_network(&cpu->shop->links, idle_ns, progress);
-    if (progress == PROGRESS_DONE)
-        cpu->batch.call_count = cpu->batch.transfer_count = cpu->calls_finished = 0;
-    return progress;
+    return cpu->shop->links.posted ? advance_network(&cpu->shop->links, idle_ns, progress)
+                                   : progress;
 }
 
-const struct executor_ops cpu_executor = {
-    .blocks = true, .open = cpu_open, .submit = cpu_submit, .poll = cpu_poll, .close = free};
+static chorale_status cpu_count_zero_copies(void *state, uint64_t *count)
+{
+    *count = chorale_semaphore_read(&((struct cpu *)state)->run.zero_copy_count);
+    return CHORALE_OK;
+}
+
+const struct executor_ops cpu_executor = {.blocks = true,
+                                          .open = cpu_open,
+                                          .submit = cpu_submit,
+                                          .poll = cpu_poll,
+                                          .count_zero_copies = cpu_count_zero_copies,
+                                          .close = cpu_close};

@@ -7,9 +7,11 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* Each element is widened, combined over the sources in order, divided, narrowed once and stored to
- * every sink. fp8, fp16 and bf16 widen to fp32. Integers wrap at their own width, and their
- * division truncates.
+#define FOLD_MOST_SOURCES 256
+
+/* Each element is widened, scaled, combined over the sources in order, divided, narrowed once and
+ * stored to every sink. fp8, fp16 and bf16 widen to fp32. Integers wrap at their own width, and
+ * their division truncates.
  *
  * Buffers need only be aligned to their element. A sink may equal a source, but must not overlap
  * one otherwise. */
@@ -18,7 +20,8 @@ struct fold {
     chorale_op op;    /* CHORALE_AVG combines as CHORALE_SUM does */
     uint32_t divisor; /* 0: none */
     const char *const *sources;
-    uint32_t source_count; /* at least 1 */
+    const uint64_t *scales; /* for OP_PREMUL_SUM: the bits of an element, for each source */
+    uint32_t source_count;  /* from 1 to FOLD_MOST_SOURCES */
     char *const *sinks;
     uint32_t sink_count;
     size_t bytes; /* of each buffer */

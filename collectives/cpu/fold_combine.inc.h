@@ -2,10 +2,7 @@
 #include <chorale.h>
 #include <stdbool.h>
 
-VECTOR_INLINE bool is_integer(chorale_type type)
-{
-    return type <= CHORALE_UINT64;
-}
+#include "lib/names.h"
 
 /* Signed integers take the unsigned form, which wraps and has the same bits. */
 #define ARITHMETIC(lanes) (vec)(op == CHORALE_PROD ? (lanes)a * (lanes)b : (lanes)a + (lanes)b)
@@ -55,6 +52,8 @@ VECTOR_INLINE vec vec_less(chorale_type type, vec a, vec b)
 
 VECTOR_INLINE vec vec_combine(chorale_type type, chorale_op op, vec a, vec b)
 {
+    if (op_is_bitwise(op))
+        return op == CHORALE_BAND ? a & b : op == CHORALE_BOR ? a | b : a ^ b;
     if (op == CHORALE_MIN)
         return vec_select(vec_less(type, b, a), b, a);
     if (op == CHORALE_MAX)
@@ -102,7 +101,7 @@ __attribute__((noinline)) VECTOR_TARGET static vec vec_divide_integers(chorale_t
 
 VECTOR_INLINE vec vec_divide(chorale_type type, vec value, uint32_t divisor)
 {
-    if (is_integer(type))
+    if (type_is_integer(type))
         return vec_divide_integers(type, value, divisor);
     if (type == CHORALE_FLOAT64)
         return (vec)((vec_f64)value / (double)divisor);

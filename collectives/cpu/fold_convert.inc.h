@@ -5,6 +5,8 @@
 #include <chorale.h>
 #include <stdbool.h>
 
+#include "lib/names.h"
+
 /* Leaves the bf16 in the upper half of each lane. A NaN needs no care: it came from a bf16 or is
  * the CPU's default, so its lower half is zero and nothing carries. */
 VECTOR_INLINE vec bf16_round(vec value)
@@ -17,7 +19,7 @@ VECTOR_INLINE vec bf16_round(vec value)
  * quotients stay at that scale: they are too far from underflow to round any differently. */
 VECTOR_INLINE bool needs_scaling(chorale_type type, chorale_op op)
 {
-    return type == CHORALE_FLOAT8_E4M3 && op == CHORALE_PROD;
+    return type == CHORALE_FLOAT8_E4M3 && (op == CHORALE_PROD || op == OP_PREMUL_SUM);
 }
 
 VECTOR_INLINE void fp8_widen(chorale_type type, chorale_op op, vec_u16 halves, vec wide[2])

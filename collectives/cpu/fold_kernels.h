@@ -3,9 +3,10 @@
 #define COLLECTIVES_CPU_FOLD_KERNELS_H
 
 #include "collectives/cpu/fold.h"
+#include "lib/names.h"
 
 struct fold_kernels {
-    void (*run[CHORALE_FLOAT8_E5M2 + 1][CHORALE_AVG + 1])(const struct fold *fold);
+    void (*run[TYPE_COUNT][OP_PREMUL_SUM + 1])(const struct fold *fold);
 };
 
 extern const struct fold_kernels fold_portable_kernels;

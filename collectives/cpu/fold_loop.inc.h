@@ -34,7 +34,7 @@ VECTOR_INLINE void vec_store(vec value, size_t bytes, char *to)
 
 VECTOR_INLINE bool uses_keys(chorale_type type, chorale_op op)
 {
-    return !is_integer(type) && (op == CHORALE_MIN || op == CHORALE_MAX);
+    return !type_is_integer(type) && (op == CHORALE_MIN || op == CHORALE_MAX);
 }
 
 VECTOR_INLINE size_t accumulators_per_vector(chorale_type type, chorale_op op)
@@ -81,17 +81,39 @@ VECTOR_INLINE vec finish(chorale_type type, chorale_op op, uint32_t divisor, vec
     return vec_narrow(type, op, accumulators);
 }
 
+VECTOR_INLINE void scale_accumulators(chorale_type type, vec scale, size_t count, vec *accumulators)
+{
+    UNROLLED
+    for (size_t i = 0; i < count; i++)
+        accumulators[i] = vec_sum_or_product(type, CHORALE_PROD, accumulators[i], scale);
+}
+
+/* An accumulator with the element in every lane. */
+VECTOR_INLINE vec spread_scale(chorale_type type, uint64_t bits)
+{
+    for (size_t width = 8 * chorale_type_bytes(type); width < 64; width *= 2)
+        bits |= bits << width;
+    vec wide[ACCUMULATORS];
+    vec_widen(type, OP_PREMUL_SUM, (vec)((vec_u64){0} + bits), wide);
+    return wide[0];
+}
+
 /* Folds `vectors` vectors at `offset`, of which only `vector_bytes` each need exist. Every load
  * comes before the first store, which is what lets a sink be a source. */
 VECTOR_INLINE void fold_vectors(chorale_type type, chorale_op op, const struct fold *fold,
-                                size_t offset, size_t vectors, size_t vector_bytes)
+                                const vec *scales, size_t offset, size_t vectors,
+                                size_t vector_bytes)
 {
     const size_t per_vector = accumulators_per_vector(type, op);
     vec total[ACCUMULATORS], next[ACCUMULATORS], result[ACCUMULATORS];
 
     load_accumulators(type, op, fold->sources[0] + offset, vectors, vector_bytes, total);
+    if (op == OP_PREMUL_SUM)
+        scale_accumulators(type, scales[0], vectors * per_vector, total);
     for (uint32_t k = 1; k < fold->source_count; k++) {
         load_accumulators(type, op, fold->sources[k] + offset, vectors, vector_bytes, next);
+        if (op == OP_PREMUL_SUM)
+            scale_accumulators(type, scales[k], vectors * per_vector, next);
         UNROLLED
         for (size_t i = 0; i < vectors * per_vector; i++)
             total[i] = vec_combine(type, op, total[i], next[i]);
@@ -107,16 +129,26 @@ VECTOR_INLINE void fold_vectors(chorale_type type, chorale_op op, const struct f
     }
 }
 
-VECTOR_INLINE void fold_loop(chorale_type type, chorale_op op, const struct fold *shared)
+VECTOR_INLINE void fold_loop(chorale_type type, chorale_op op, const struct fold *shared,
+                             const vec *scales)
 {
     /* A copy, which the compiler knows that no store to a sink can change. */
     const struct fold fold = *shared;
     const size_t vectors = ACCUMULATORS / accumulators_per_vector(type, op);
     size_t offset = 0;
     for (; fold.bytes - offset >= vectors * VECTOR_BYTES; offset += vectors * VECTOR_BYTES)
-        fold_vectors(type, op, &fold, offset, vectors, VECTOR_BYTES);
+        fold_vectors(type, op, &fold, scales, offset, vectors, VECTOR_BYTES);
     for (; offset < fold.bytes; offset += VECTOR_BYTES)
-        fold_vectors(type, op, &fold, offset, 1, fold.bytes - offset);
+        fold_vectors(type, op, &fold, scales, offset, 1, fold.bytes - offset);
+}
+
+VECTOR_INLINE void fold_scaled(chorale_type type, const struct fold *fold)
+{
+    vec scales[FOLD_MOST_SOURCES];
+    scales[0] = spread_scale(type, fold->scales[0]);
+    for (uint32_t k = 1; k < fold->source_count; k++)
+        scales[k] = spread_scale(type, fold->scales[k]);
+    fold_loop(type, OP_PREMUL_SUM, fold, scales);
 }
 
 /* clang-format off */
@@ -128,18 +160,28 @@ VECTOR_INLINE void fold_loop(chorale_type type, chorale_op op, const struct fold
 #define KERNEL(type, op) \
     VECTOR_TARGET static void fold_##type##_##op(const struct fold *fold) \
     { \
-        fold_loop(CHORALE_##type, CHORALE_##op, fold); \
+        fold_loop(CHORALE_##type, CHORALE_##op, fold, NULL); \
     }
 
-#define KERNELS(type) KERNEL(type, SUM) KERNEL(type, PROD) KERNEL(type, MAX) KERNEL(type, MIN)
+#define KERNELS(type) \
+    VECTOR_TARGET static void fold_##type##_PREMUL(const struct fold *fold) \
+    { \
+        fold_scaled(CHORALE_##type, fold); \
+    } \
+    KERNEL(type, SUM) KERNEL(type, PROD) KERNEL(type, MAX) KERNEL(type, MIN)
 
 #define KERNEL_ROW(type) \
     [CHORALE_##type] = { \
         [CHORALE_SUM] = fold_##type##_SUM, [CHORALE_PROD] = fold_##type##_PROD, \
         [CHORALE_MAX] = fold_##type##_MAX, [CHORALE_MIN] = fold_##type##_MIN, \
-        [CHORALE_AVG] = fold_##type##_SUM, \
+        [CHORALE_AVG] = fold_##type##_SUM, [OP_PREMUL_SUM] = fold_##type##_PREMUL, \
+        [CHORALE_BAND] = fold_UINT8_BAND,  [CHORALE_BOR] = fold_UINT8_BOR, \
+        [CHORALE_BXOR] = fold_UINT8_BXOR, \
     },
 
 EACH_TYPE(KERNELS)
+KERNEL(UINT8, BAND)
+KERNEL(UINT8, BOR)
+KERNEL(UINT8, BXOR)
 
 const struct fold_kernels FOLD_KERNELS = {{EACH_TYPE(KERNEL_ROW)}};

@@ -4,31 +4,70 @@
 
 #include "collectives/cpu/fold.h"
 #include "collectives/exec/blame.h"
+#include "lib/names.h"
 
 #define NOT_READY UINT32_MAX
 
+_Static_assert(MAX_NODE_RANKS <= FOLD_MOST_SOURCES, "one fold takes a whole node");
+
 chorale_status run_start(struct run *run, const struct call *call, uint64_t earlier_calls)
 {
+    struct workshop *shop = run->shop;
     run->call = call;
-    run->signature = signature_numbered(signature_of_call(call), earlier_calls);
-    plan_call(&run->shop->planner, call, &run->plan);
-    run->tiling = layout_tiling(&run->shop->layout, &run->plan);
+    plan_call(&shop->planner, call, &run->plan);
+    run->tiling = layout_tiling(&shop->layout, &run->plan);
+    run->self = (struct direct_call){
+        .walk = {&run->plan, &run->tiling, call->extents, shop->planner.roster.seats, 0},
+        .channels = shop->layout.channels,
+        .mailboxes_offset = shop->layout.lanes_bytes,
+        .input = (uintptr_t)call->input,
+        .output = (uintptr_t)call->output,
+        .signature = signature_numbered(signature_of_call(call), earlier_calls),
+        .earlier_calls = earlier_calls,
+        .scale = call->scale.bits};
+    if (call->scale.address)
+        memcpy(&run->self.scale, call->scale.address, chorale_type_bytes(call->type));
     for (uint32_t i = 0; i < run->plan.step_count; i++)
         run->cursors[i] = (struct cursor){0};
-    return wiring_require_plan(&run->shop->wiring, &run->plan);
+    run->way = WAY_LANES;
+    if (workshop_find_keys(shop, call, &run->plan, &run->self.keys))
+        run_offer(run);
+    return wiring_require_plan(&shop->wiring, &run->plan);
 }
 
-/* Writes the signature for the receiver, or checks the sender's. */
-static bool exchange_signature(struct run *run, const struct chorale_lane *lane, uint32_t peer)
+struct move {
+    const struct step *step;
+    struct cursor cursor;
+    struct span span;
+};
+
+/* Opens a leg's lane. Gives its slot, or NULL if that is not ready or the calls do not match. */
+static char *claim_slot(struct run *run, const struct move *move, const struct chorale_link *link,
+                        bool sends, uint64_t *scale)
 {
-    struct chorale_signature *carried = &chorale_lane_header(lane)->signature;
-    if (lane->sends)
-        *carried = run->signature;
-    else if (!chorale_signature_equal(*carried, run->signature))
-        blame_mismatch(&run->shop->job, peer, run->signature, *carried);
-    else
-        return true;
-    return lane->sends;
+    const struct side *side = sends ? &move->step->to : &move->step->from;
+    struct chorale_lane *lane = &run->lanes[run->lane_count++];
+    *lane = chorale_lane_open(link, &run->self.channels[side->channel], 0, sends);
+    if (!chorale_lane_ready(lane)) { /* S1 or R1 */
+        /* Earlier steps are nearer the cause, and a lane to oneself is never it. */
+        if (run->awaited_peer == run->shop->job.rank)
+            run->awaited_peer = link->peer;
+        return NULL;
+    }
+    if (move->cursor.offset)
+        return chorale_lane_slot(lane);
+    struct chorale_slot_header *header = chorale_lane_header(lane);
+    struct chorale_signature mine = signature_of_part(run->self.signature, move->span.part.bytes);
+    if (sends) {
+        header->signature = mine;
+        header->note = run->self.scale;
+    } else if (!chorale_signature_equal(header->signature, mine)) {
+        blame_mismatch(&run->shop->job, link->peer, mine, header->signature);
+        return NULL;
+    } else if (move->step->scales) {
+        *scale = header->note;
+    }
+    return chorale_lane_slot(lane);
 }
 
 static void list_address(struct run *run, char **addresses, uint32_t count, char *address,
@@ -39,31 +78,34 @@ static void list_address(struct run *run, char **addresses, uint32_t count, char
     addresses[place] = address;
 }
 
-/* Lists the addresses of one side, and opens its lanes. Returns how many, or NOT_READY. */
-static uint32_t claim_side(struct run *run, const struct side *side, struct cursor cursor,
-                           char *buffer, char **addresses)
+/* Lists the addresses of one side. Returns how many, or NOT_READY. */
+static uint32_t claim_side(struct run *run, const struct move *move, bool sends)
 {
-    bool sends = addresses == run->sinks;
+    const struct side *side = sends ? &move->step->to : &move->step->from;
+    const struct part *part = &move->span.part;
     uint32_t count = 0;
     for (uint32_t i = 0; i < side_leg_count(side, 1); i++) {
-        struct leg leg = side_leg(side, cursor, i);
-        if (leg.kind == LEG_BUFFER)
-            list_address(run, addresses, count++, buffer, sends);
-        if (leg.kind != LEG_LANE)
+        struct leg leg = side_leg(side, move->cursor, i);
+        if (leg.kind == LEG_NOTHING)
             continue;
         const struct chorale_link *link = &run->shop->wiring.table[leg.entry];
-        struct chorale_lane *lane = &run->lanes[run->lane_count++];
-        *lane = chorale_lane_open(link, &run->shop->layout.channels[side->channel], 0, sends);
-        if (!chorale_lane_ready(lane)) { /* S1 or R1 */
-            /* Earlier steps are nearer the cause, and a lane to oneself is never it. */
-            if (run->awaited_peer == run->shop->job.rank)
-                run->awaited_peer = link->peer;
-            return NOT_READY;
+        uint64_t whole = sends ? run->self.output + part->output : run->self.input + part->input;
+        uint64_t scale = run->self.scale;
+        char *slot = NULL;
+        if (leg.kind == LEG_LANE && run->way == WAY_DIRECT) {
+            const struct offer *offer = &run->offers[link->peer];
+            whole = sends ? offer->sink : offer->source;
+            scale = offer->scale;
+        } else if (leg.kind == LEG_LANE) {
+            slot = claim_slot(run, move, link, sends, &scale);
+            if (!slot)
+                return NOT_READY;
         }
-        if (cursor.offset == 0 && !exchange_signature(run, lane, link->peer))
-            return NOT_READY;
-        list_address(run, addresses, count++, chorale_lane_slot(lane),
-                     sends && (link->posted || link->inbox == link->outbox));
+        if (!sends && move->step->scales && move->cursor.offset == 0)
+            run->scales[i] = scale;
+        list_address(run, sends ? run->sinks : run->sources, count++,
+                     slot ? slot : chorale_address(whole + move->span.start),
+                     sends && (!slot || link->posted || link->inbox == link->outbox));
     }
     return count;
 }
@@ -76,61 +118,60 @@ static void transform(struct run *run, const struct step *step, uint32_t source_
         for (uint32_t i = run->near_sinks; i < sink_count; i++)
             courier_deliver(&run->courier, run->sinks[i], run->sources[0], bytes, true);
         for (uint32_t i = 0; i < run->near_sinks; i++)
-            memcpy(run->sinks[i], run->sources[0], bytes);
+            if (run->sinks[i] != run->sources[0])
+                memcpy(run->sinks[i], run->sources[0], bytes);
         return;
     }
     uint32_t folded_sinks =
         run->near_sinks && courier_streams(&run->courier, bytes) ? run->near_sinks : sink_count;
-    fold_run(&(struct fold){.type = call->type,
-                            .op = call->op,
-                            .divisor =
-                                step->divides && call->op == CHORALE_AVG ? run->shop->job.size : 0,
-                            .sources = (const char *const *)run->sources,
-                            .source_count = source_count,
-                            .sinks = run->sinks,
-                            .sink_count = folded_sinks,
-                            .bytes = bytes});
+    fold_run(&(struct fold){
+        .type = call->type,
+        .op = call->op == OP_PREMUL_SUM && !step->scales ? CHORALE_SUM : call->op,
+        .divisor = step->divides && call->op == CHORALE_AVG ? run->shop->job.size : 0,
+        .sources = (const char *const *)run->sources,
+        .scales = run->scales,
+        .source_count = source_count,
+        .sinks = run->sinks,
+        .sink_count = folded_sinks,
+        .bytes = bytes});
     for (uint32_t i = folded_sinks; i < sink_count; i++)
         courier_deliver(&run->courier, run->sinks[i], run->sinks[0], bytes, false);
 }
 
 static bool try_move(struct run *run, const struct step *step, struct cursor cursor)
 {
-    struct span span = move_span(&run->plan, step, &run->tiling, 0, cursor, 0);
-    /* A span may lie outside a buffer that the step does not touch, so add as integers. */
-    uintptr_t input = (uintptr_t)run->call->input + span.offset - run->plan.input_origin;
-    uintptr_t output = (uintptr_t)run->call->output + span.offset;
+    struct move move = {step, cursor, move_span(&run->self.walk, step, cursor, 0)};
+    if (move.span.is_skipped)
+        return true;
     run->lane_count = run->near_sinks = 0;
-    // NOLINTBEGIN(performance-no-int-to-ptr)
-    uint32_t source_count = claim_side(run, &step->from, cursor, (char *)input, run->sources);
-    if (source_count == NOT_READY)
-        return false;
-    uint32_t sink_count = claim_side(run, &step->to, cursor, (char *)output, run->sinks);
-    // NOLINTEND(performance-no-int-to-ptr)
+    uint32_t source_count = claim_side(run, &move, false);
+    uint32_t sink_count = source_count == NOT_READY ? NOT_READY : claim_side(run, &move, true);
     if (sink_count == NOT_READY)
         return false;
-    if (span.bytes)
-        transform(run, step, source_count, sink_count, span.bytes);
+    if (move.span.bytes)
+        transform(run, step, source_count, sink_count, move.span.bytes);
     chorale_semaphore_fence(); /* S2 and R2; sinks first, because someone is waiting for those */
     for (uint32_t i = run->lane_count; i--;)
-        chorale_notice_send(run->outlet, chorale_lane_advance(&run->lanes[i], span.bytes));
+        chorale_notice_send(run->outlet, chorale_lane_advance(&run->lanes[i], move.span.bytes));
     return true;
 }
 
 /* Stops at the end of a slice, so that the steps stay close and their data stays in cache. */
 static bool advance_step(struct run *run, const struct step *step, struct cursor *cursor)
 {
-    bool moved = false;
-    while (move_skips(step, *cursor, 0) || try_move(run, step, *cursor)) {
-        moved = true;
-        cursor_advance(cursor, step, &run->tiling, 1);
-        if (cursor->item == 0)
-            break;
+    for (bool moved = false;; moved = true) {
+        struct cursor end = *cursor;
+        cursor_advance(&end, step, &run->tiling, 1);
+        if ((step->follows && !cursor_has_reached(run->cursors[0], end)) ||
+            !try_move(run, step, *cursor))
+            return moved;
+        *cursor = end;
+        if (end.item == 0)
+            return true;
     }
-    return moved;
 }
 
-enum progress run_advance(struct run *run)
+static enum progress advance_lanes(struct run *run)
 {
     bool moved = false, done = true;
     run->awaited_peer = run->shop->job.rank;
@@ -141,4 +182,22 @@ enum progress run_advance(struct run *run)
         done &= cursor_is_done(*cursor, &run->tiling);
     }
     return done ? PROGRESS_DONE : moved ? PROGRESS_SOME : PROGRESS_NONE;
+}
+
+enum progress run_advance(struct run *run)
+{
+    switch (run->way) {
+    case WAY_OFFERED:
+        run_hear_answers(run);
+        return run->way == WAY_OFFERED ? PROGRESS_NONE : PROGRESS_SOME;
+    case WAY_DIRECT:
+        advance_step(run, direct_step(&run->plan), run->cursors);
+        if (cursor_is_done(run->cursors[0], &run->tiling))
+            run_finish_direct(run);
+        return PROGRESS_SOME;
+    case WAY_FINISHING:
+        return run_peers_have_finished(run) ? PROGRESS_DONE : PROGRESS_NONE;
+    default:
+        return advance_lanes(run);
+    }
 }

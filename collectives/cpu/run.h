@@ -5,20 +5,27 @@
 #include "collectives/cpu/courier.h"
 #include "collectives/exec/executor.h"
 
+enum way { WAY_LANES, WAY_OFFERED, WAY_DIRECT, WAY_FINISHING };
+
 struct run {
     struct workshop *shop;
     const chorale_outlet *outlet;
     const struct call *call;
-    struct chorale_signature signature;
+    struct direct_call self; /* most of it serves the lanes as well */
     struct plan plan;
     struct tiling tiling;
     struct cursor cursors[MAX_STEPS];
     uint32_t awaited_peer;
     struct courier courier;
+    uint64_t scales[MAX_NODE_RANKS]; /* by source of the step that scales */
+
+    enum way way;
+    struct offer offers[MAX_NODE_RANKS]; /* by peer */
+    uint64_t zero_copy_count;
 
     /* The move at hand. */
     uint32_t lane_count;
-    uint32_t near_sinks; /* the first ones, which only this core will read soon */
+    uint32_t near_sinks; /* the first ones, which are not slots that another core will soon read */
     struct chorale_lane lanes[2 * MAX_NODE_RANKS];
     char *sources[MAX_NODE_RANKS], *sinks[MAX_NODE_RANKS];
 };
@@ -27,5 +34,11 @@ chorale_status run_start(struct run *run, const struct call *call, uint64_t earl
 
 /* Gives each step a turn, and never waits. */
 enum progress run_advance(struct run *run);
+
+/* A CPU rank's side of direct.h. Each sets the way that comes next, once it is known. */
+void run_offer(struct run *run);
+void run_hear_answers(struct run *run);
+void run_finish_direct(struct run *run);
+bool run_peers_have_finished(struct run *run);
 
 #endif

@@ -3,12 +3,13 @@
 #include <inttypes.h>
 
 #include "lib/log.h"
+#include "lib/names.h"
 
 #define SUSPICIOUS_NS (50 * MILLISECOND)
 #define LATE_NS (60 * SECOND)
 
 struct call_name {
-    char text[128];
+    char text[160];
 };
 
 static const char *or_unknown(const char *name)
@@ -18,32 +19,40 @@ static const char *or_unknown(const char *name)
 
 static unsigned collective_of(struct chorale_signature signature)
 {
-    return signature.tag >> TAG_COLLECTIVE_SHIFT & 0xff;
+    return signature.tag >> TAG_COLLECTIVE_SHIFT & 0xf;
+}
+
+static void name_arguments(struct chorale_signature signature, char *text, size_t capacity)
+{
+    const struct collective_traits *traits = &collective_traits[collective_of(signature)];
+    if (!traits->lists)
+        text_append(text, capacity, "count %" PRIu64 ", ", signature.count);
+    else if (signature.count != COUNT_LISTED)
+        text_append(text, capacity, "a part of %" PRIu64 " bytes, ", signature.count);
+    text_append(text, capacity, "%s",
+                or_unknown(chorale_type_name(signature.tag >> TAG_TYPE_SHIFT & 0xf)));
+    if (traits->reduces)
+        text_append(text, capacity, ", %s", or_unknown(op_name(signature.tag & 0xf)));
+    if (traits->root != HAS_NO_ROOT)
+        text_append(text, capacity, ", root %u", (uint32_t)signature.tag >> TAG_ROOT_SHIFT);
 }
 
 static struct call_name name_call(struct chorale_signature signature)
 {
-    static const struct {
-        const char *name;
-        bool reduces;
-    } collectives[] = {[ALLREDUCE] = {"allreduce", true}, [ALLGATHER] = {"allgather", false}};
     struct call_name name = {""};
     unsigned collective = collective_of(signature);
-    if (collective >= LENGTH(collectives)) {
+    if (collective >= SEND_RECV) {
         text_append(name.text, sizeof name.text, "a %s of %" PRIu64 " bytes",
                     signature.tag & 1 ? "send" : "receive", signature.count);
         return name;
     }
-    text_append(name.text, sizeof name.text, "%s(count %" PRIu64 ", %s",
-                collectives[collective].name, signature.count,
-                or_unknown(chorale_type_name(signature.tag >> TAG_TYPE_SHIFT & 0xf)));
-    if (collectives[collective].reduces)
-        text_append(name.text, sizeof name.text, ", %s",
-                    or_unknown(chorale_op_name(signature.tag & 0xf)));
-    uint64_t number = signature.tag >> TAG_SEQUENCE_SHIFT;
+    text_append(name.text, sizeof name.text, "%s(", collective_traits[collective].name);
+    if (collective != BARRIER)
+        name_arguments(signature, name.text, sizeof name.text);
     text_append(name.text, sizeof name.text, ")");
-    if (number)
-        text_append(name.text, sizeof name.text, " as call %" PRIu64, number);
+    if (signature.tag >> TAG_NUMBERED_SHIFT)
+        text_append(name.text, sizeof name.text, " as call %" PRIu64,
+                    signature.tag >> TAG_SEQUENCE_SHIFT);
     return name;
 }
 
@@ -64,8 +73,8 @@ void blame_mismatch(struct job *job, uint32_t peer, struct chorale_signature min
 static bool is_same_call_made_differently(struct chorale_signature mine,
                                           struct chorale_signature theirs)
 {
-    uint64_t number = mine.tag >> TAG_SEQUENCE_SHIFT;
-    return number && number == theirs.tag >> TAG_SEQUENCE_SHIFT &&
+    uint64_t number = mine.tag >> TAG_NUMBERED_SHIFT;
+    return number && number == theirs.tag >> TAG_NUMBERED_SHIFT &&
            !chorale_signature_equal(mine, theirs);
 }
 

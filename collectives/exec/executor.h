@@ -2,6 +2,7 @@
 #ifndef COLLECTIVES_EXEC_EXECUTOR_H
 #define COLLECTIVES_EXEC_EXECUTOR_H
 
+#include "collectives/exec/direct.h"
 #include "collectives/exec/layout.h"
 #include "collectives/exec/transfers.h"
 #include "collectives/exec/wiring.h"
@@ -14,6 +15,12 @@ struct batch {
     uint32_t transfer_count, send_count;
     const chorale_stream *streams; /* of the transfers, each once */
     uint32_t stream_count;
+
+    /* For a blocking executor, which may have several batches in hand. */
+    struct queue_state *queues; /* room for one for each transfer */
+    uint32_t calls_finished;
+    bool is_done;
+    struct batch *next;
 };
 
 enum progress { PROGRESS_NONE, PROGRESS_SOME, PROGRESS_DONE };
@@ -28,6 +35,10 @@ struct workshop {
     struct wiring wiring;
 };
 
+/* The registrations that a call should offer. Returns false if it must be staged. */
+bool workshop_find_keys(struct workshop *shop, const struct call *call, const struct plan *plan,
+                        struct direct_keys *keys);
+
 /* A failure in any of these fails the job. */
 struct executor_ops {
     /* Whether a batch has to finish before the call that submitted it returns. */
@@ -36,11 +47,16 @@ struct executor_ops {
     /* *state may be set, and must then be closed, even on failure. */
     chorale_status (*open)(struct workshop *, void **state);
 
-    /* A blocking executor uses the batch's arrays until it is done. */
-    chorale_status (*submit)(void *state, const struct batch *);
+    /* A blocking executor uses the batch until it is done or the job has failed. It keeps the order
+     * of collectives, and of each queue, from one batch to the next. */
+    chorale_status (*submit)(void *state, struct batch *);
 
-    /* Never waits. `idle_ns` is how long the caller has seen no progress. */
+    /* Serves all batches, and never waits. `idle_ns` is how long the caller has seen no progress.
+     */
     enum progress (*poll)(void *state, uint64_t idle_ns);
+
+    /* Any thread may call it. */
+    chorale_status (*count_zero_copies)(void *state, uint64_t *count);
 
     /* Ends every wait on the device, for good. Any thread may call it. May be NULL. */
     void (*release)(void *state);

@@ -1,10 +1,9 @@
 #include "collectives/exec/layout.h"
 
-#include <chorale/device/packet.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "collectives/plan/call.h"
+#include "collectives/exec/direct.h"
 #include "transports/links.h"
 
 /* A GPU's slots should fit in its L2 cache, and a CPU rank's in its core's. */
@@ -15,8 +14,8 @@
 #define DEFAULT_MOST_BLOCKS 32
 #define DEFAULT_PACKET_BYTES MIB
 
-/* The least that is worth giving a worker of its own. */
-#define TILE_BYTES (2 * KIB)
+/* More than the deepest lane, and few enough that a short test gets across. */
+#define COUNTS_BEFORE_WRAP 80
 
 struct card {
     unsigned char uuid[16];
@@ -90,20 +89,20 @@ static void lay_lanes(const struct job *job, uint32_t sharers, struct layout *la
 
 static void lay_packets(const struct job *job, struct layout *layout)
 {
-    layout->inbox_bytes = layout->lanes_bytes;
+    layout->packets_offset = layout->lanes_bytes + layout->workers * sizeof(struct mailbox);
+    layout->inbox_bytes = layout->packets_offset;
     if (!layout->on_gpu || job->topology.node_count > 1 || job->size == 1 ||
         job->size > CHORALE_PACKET_RANKS)
         return;
     uint64_t bytes = setting_or(job->settings.packet_bytes, DEFAULT_PACKET_BYTES);
     if (!bytes)
         return;
-    /* Room for two shots of the largest call. */
-    uint64_t part_bytes = chorale_tile_stride(bytes, job->size);
-    layout->largest_packet_call_bytes = bytes;
-    layout->packet_payload_bytes =
-        2 * (uint32_t)round_up(chorale_tile_stride(part_bytes, layout->workers),
-                               CHORALE_PACKET_ROW_BYTES);
-    layout->inbox_bytes += layout->workers * chorale_packet_box_bytes(layout->packet_payload_bytes);
+    layout->packet_part_bytes = chorale_tile_stride(bytes, job->size);
+    uint64_t tile_bytes =
+        max_u64(divide_up(layout->packet_part_bytes, layout->workers), LEAST_TILE_BYTES);
+    layout->packet_rows = (uint32_t)divide_up(tile_bytes, CHORALE_PACKET_ROW_BYTES);
+    layout->inbox_bytes +=
+        layout->workers * chorale_packet_box_bytes(layout_packet_payload_bytes(layout));
 }
 
 /* One shot saves a hop, but each rank takes in the whole message from every other. */
@@ -125,6 +124,7 @@ static void derive(const struct job *job, const struct card *cards, struct layou
     }
     lay_lanes(job, most_sharers, layout);
     lay_packets(job, layout);
+    layout->first_count = job->settings.counters == COUNTERS_WRAP ? -COUNTS_BEFORE_WRAP : 0;
     layout->one_shot_bytes =
         setting_or(job->settings.one_shot_bytes, default_one_shot_bytes(job, layout->on_gpu));
 }
@@ -149,8 +149,15 @@ chorale_status layout_agree(struct job *job, const struct device *device, struct
 
 struct tiling layout_tiling(const struct layout *layout, const struct plan *plan)
 {
-    uint32_t workers =
-        (uint32_t)clamp_u64(divide_up(plan->part_bytes, TILE_BYTES), 1, layout->workers);
-    return (struct tiling){chorale_tile_stride(plan->part_bytes, workers),
-                           layout->channels[CHANNEL_UP].slot_bytes, workers};
+    struct tiling tiling = {.slice_bytes = layout->channels[CHANNEL_UP].slot_bytes,
+                            .workers = layout->workers};
+    /* A rank may not know all the listed sizes, so it cannot choose its workers by them. */
+    if (plan->extent_count) {
+        tiling.tile_bytes = listed_tile_bytes(plan->part_bytes, tiling.workers);
+        return tiling;
+    }
+    tiling.workers =
+        (uint32_t)clamp_u64(divide_up(plan->part_bytes, LEAST_TILE_BYTES), 1, layout->workers);
+    tiling.tile_bytes = chorale_tile_stride(plan->part_bytes, tiling.workers);
+    return tiling;
 }

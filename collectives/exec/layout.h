@@ -2,6 +2,8 @@
 #ifndef COLLECTIVES_EXEC_LAYOUT_H
 #define COLLECTIVES_EXEC_LAYOUT_H
 
+#include <chorale/device/packet.h>
+
 #include "bootstrap/job.h"
 #include "collectives/plan/moves.h"
 #include "lib/device.h"
@@ -13,16 +15,23 @@ struct layout {
     size_t lanes_bytes;
     size_t slots;
 
-    /* Packets come after the lanes, if at all. */
-    uint32_t packet_payload_bytes; /* that one worker may send to one peer in one call */
-    uint64_t largest_packet_call_bytes;
+    /* A mailbox for each worker comes after the lanes, and then the packets, if there are any. */
+    size_t packets_offset;
+    uint32_t packet_rows;       /* that one worker may send to one peer on one channel */
+    uint64_t packet_part_bytes; /* the largest part that goes as packets */
     size_t inbox_bytes;
 
+    uint64_t first_count; /* of every counter */
     uint64_t one_shot_bytes;
 };
 
 /* Takes part in the job's meeting, to learn the other ranks' devices. */
 chorale_status layout_agree(struct job *job, const struct device *device, struct layout *layout);
+
+static inline uint32_t layout_packet_payload_bytes(const struct layout *layout)
+{
+    return CHANNEL_PAIR * layout->packet_rows * CHORALE_PACKET_ROW_BYTES;
+}
 
 struct tiling layout_tiling(const struct layout *layout, const struct plan *plan);
 

@@ -6,21 +6,37 @@
 
 #include "collectives/plan/call.h"
 
-/* A tag has the operator, type and collective from bit 0, and a sequence number at the top. */
-enum { TAG_TYPE_SHIFT = 4, TAG_COLLECTIVE_SHIFT = 8, TAG_SEQUENCE_SHIFT = 40 };
+/* A tag has the operator from bit 0, then these. */
+enum {
+    TAG_TYPE_SHIFT = 4,
+    TAG_COLLECTIVE_SHIFT = 8,
+    TAG_ROOT_SHIFT = 12,
+    TAG_NUMBERED_SHIFT = 39,
+    TAG_SEQUENCE_SHIFT = 40
+};
+
+/* The count of a call whose parts are listed. Its pieces carry their part's bytes instead. */
+#define COUNT_LISTED UINT64_MAX
 
 /* The executor counts the calls, since the host does not see a graph's replays. */
 CHORALE_INLINE struct chorale_signature signature_numbered(struct chorale_signature signature,
                                                            uint64_t earlier_calls)
 {
-    signature.tag |= (earlier_calls + 1) << TAG_SEQUENCE_SHIFT;
+    signature.tag |= (2 * (earlier_calls + 1) + 1) << TAG_NUMBERED_SHIFT;
     return signature;
 }
 
 CHORALE_INLINE struct chorale_signature signature_unnumbered(struct chorale_signature signature)
 {
-    signature.tag &= ((uint64_t)1 << TAG_SEQUENCE_SHIFT) - 1;
+    signature.tag &= ((uint64_t)1 << TAG_NUMBERED_SHIFT) - 1;
     return signature;
+}
+
+CHORALE_INLINE struct chorale_signature signature_of_part(struct chorale_signature call,
+                                                          uint64_t part_bytes)
+{
+    call.count = call.count == COUNT_LISTED ? part_bytes : call.count;
+    return call;
 }
 
 /* A send and its receive need only agree on their size. */
@@ -41,9 +57,10 @@ CHORALE_INLINE struct chorale_signature signature_of_waiting_transfer(uint64_t b
 #ifndef __CUDACC__
 static inline struct chorale_signature signature_of_call(const struct call *call)
 {
-    return (struct chorale_signature){call->count,
-                                      (uint64_t)call->collective << TAG_COLLECTIVE_SHIFT |
-                                          (uint64_t)call->type << TAG_TYPE_SHIFT | call->op};
+    return (struct chorale_signature){call->extents ? COUNT_LISTED : call->count,
+                                      (uint64_t)call->root << TAG_ROOT_SHIFT |
+                                          call->collective << TAG_COLLECTIVE_SHIFT |
+                                          call->type << TAG_TYPE_SHIFT | call->op};
 }
 #endif
 

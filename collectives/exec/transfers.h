@@ -30,6 +30,7 @@ CHORALE_INLINE uint32_t transfer_workers(uint64_t bytes, uint32_t most)
 struct queue_state {
     uint64_t pieces_moved;
     uint32_t finished; /* transfers */
+    bool is_lent;
 };
 
 struct transfer_work {
@@ -38,6 +39,7 @@ struct transfer_work {
     const struct chorale_link *links; /* by peer */
     const struct chorale_lane_set *lanes;
     const chorale_outlet *outlet;
+    uint64_t *zero_copy_count;
     uint32_t worker, most_workers;
 };
 
@@ -46,6 +48,27 @@ struct transfer_outcome {
     const struct transfer *transfer; /* one that is blocked, or that does not match */
     struct chorale_signature theirs; /* after a mismatch */
 };
+
+/* Each worker lends its tile if it finds a window for it. The first one keeps the count. */
+CHORALE_INLINE enum chorale_tile_state
+transfer_send(struct chorale_crew crew, const struct transfer_work *work,
+              const struct transfer *transfer, struct chorale_lane *lane, struct chorale_tile *tile)
+{
+    struct chorale_signature signature = signature_of_transfer(transfer->bytes);
+    bool leads = chorale_crew_leads(crew);
+    bool may_lend = transfer->key != CHORALE_NO_KEY && !tile->pieces_moved && !tile->is_lent;
+    uint64_t address = 0;
+    if (may_lend && leads)
+        address = chorale_window_translate(work->links[transfer->peer].windows, transfer->key,
+                                           (uintptr_t)transfer->buffer);
+    if (!tile->is_lent && !(may_lend && chorale_crew_any(crew, address)))
+        return chorale_send_tile(crew, work->outlet, lane, signature, tile);
+    enum chorale_tile_state state =
+        chorale_lend_tile(crew, work->outlet, lane, signature, address, tile);
+    if (state == CHORALE_TILE_DONE && leads && work->worker == 0)
+        chorale_semaphore_set(work->zero_copy_count, *work->zero_copy_count + 1);
+    return state;
+}
 
 /* Moves what it can of one queue, which has not finished. */
 CHORALE_INLINE struct transfer_outcome
@@ -61,11 +84,13 @@ queue_advance(struct chorale_crew crew, const struct transfer_work *work, uint32
             chorale_lane_open(&work->links[transfer->peer], work->lanes, work->worker, sends);
         struct chorale_tile tile =
             chorale_tile_cut(transfer->buffer, transfer->bytes, workers, work->worker);
-        struct chorale_signature signature = signature_of_transfer(transfer->bytes);
         tile.pieces_moved = state.pieces_moved;
-        outcome.state = sends ? chorale_send_tile(crew, work->outlet, &lane, signature, &tile)
-                              : chorale_recv_tile(crew, work->outlet, &lane, signature, &tile);
+        tile.is_lent = state.is_lent;
+        outcome.state = sends ? transfer_send(crew, work, transfer, &lane, &tile)
+                              : chorale_recv_tile(crew, work->outlet, &lane,
+                                                  signature_of_transfer(transfer->bytes), &tile);
         state.pieces_moved = tile.pieces_moved;
+        state.is_lent = tile.is_lent;
         if (outcome.state == CHORALE_TILE_MISMATCH)
             outcome.theirs = chorale_lane_header(&lane)->signature;
     } else {
@@ -73,6 +98,7 @@ queue_advance(struct chorale_crew crew, const struct transfer_work *work, uint32
     }
     if (outcome.state == CHORALE_TILE_DONE) {
         state.pieces_moved = 0;
+        state.is_lent = false;
         state.finished++;
     }
     if (chorale_crew_leads(crew))

@@ -2,20 +2,21 @@
 #ifndef COLLECTIVES_EXEC_WIRING_H
 #define COLLECTIVES_EXEC_WIRING_H
 
+#include "collectives/exec/layout.h"
 #include "collectives/plan/roster.h"
 #include "transports/links.h"
 
 struct wiring {
     const struct roster *roster;
     struct links *links;
-    size_t loop_bytes;
+    const struct layout *layout;
     struct chorale_link *table; /* an entry's inbox is NULL until it is first needed */
     uint64_t made;              /* entries so far */
 };
 
 /* Whatever it returns, the wiring may be closed. */
-chorale_status wiring_open(const struct roster *roster, struct links *links, size_t loop_bytes,
-                           struct wiring *wiring);
+chorale_status wiring_open(const struct roster *roster, struct links *links,
+                           const struct layout *layout, struct wiring *wiring);
 void wiring_close(struct wiring *wiring);
 
 /* These make any links that are missing. A failure fails the job. */

@@ -2,11 +2,12 @@
 #ifndef COLLECTIVES_KERNEL_ACCUMULATOR_CUH
 #define COLLECTIVES_KERNEL_ACCUMULATOR_CUH
 
-#include <chorale.h>
-
+#include <chorale/device/vector.cuh>
 #include <type_traits>
 
+#include "collectives/kernel/args.h"
 #include "collectives/plan/arith.h"
+#include "lib/names.h"
 
 /* A format says how an element is stored, and how it is combined. */
 template <typename T>
@@ -87,8 +88,11 @@ __device__ __forceinline__ void with_format(uint32_t type, Body body)
     }
 }
 
+template <typename Format>
+constexpr bool takes_bitwise_ops = std::is_same_v<Format, integer_format<uint32_t>>;
+
 /* Calls `body` with the operator as a constant, to lift the choice out of whatever it does. */
-template <typename Body>
+template <typename Format, typename Body>
 __device__ __forceinline__ void with_op(uint32_t op, Body body)
 {
     if (op == CHORALE_SUM || op == CHORALE_AVG)
@@ -97,8 +101,26 @@ __device__ __forceinline__ void with_op(uint32_t op, Body body)
         body(CHORALE_MAX);
     else if (op == CHORALE_MIN)
         body(CHORALE_MIN);
-    else
+    else if (op == OP_PREMUL_SUM)
+        body(OP_PREMUL_SUM);
+    else if (!takes_bitwise_ops<Format> || op == CHORALE_PROD)
         body(CHORALE_PROD);
+    else if (op == CHORALE_BAND)
+        body(CHORALE_BAND);
+    else if (op == CHORALE_BOR)
+        body(CHORALE_BOR);
+    else
+        body(CHORALE_BXOR);
+}
+
+/* The bits of this rank's factor in a pre-multiplied sum. */
+__device__ __forceinline__ uint64_t load_scale(const operands &operands)
+{
+    if (!operands.scale.address)
+        return operands.scale.bits;
+    uint4 value = chorale::load_ragged(static_cast<const char *>(operands.scale.address),
+                                       operands.element_bytes);
+    return uint64_t{value.y} << 32 | value.x;
 }
 
 /* `Packed` is any plain type that holds whole elements, such as uint2 or an array of uint4. */
@@ -106,21 +128,24 @@ template <typename Format, typename Packed>
 class accumulator
 {
   public:
-    __device__ __forceinline__ void start(const Packed &packed)
+    /* `scale` is the bits of an element, and is read only for a pre-multiplied sum. */
+    __device__ __forceinline__ void start(uint32_t op, const Packed &packed, const uint64_t &scale)
     {
         combine(packed, [](wide, wide b) { return b; });
+        if (op != OP_PREMUL_SUM)
+            return;
+        wide factor = widen_scale(scale);
+#pragma unroll
+        for (wide &value : values)
+            value = Format::product(value, factor);
     }
 
-    __device__ __forceinline__ void add(uint32_t op, const Packed &packed)
+    __device__ __forceinline__ void add(uint32_t op, const Packed &packed, const uint64_t &scale)
     {
-        if (op == CHORALE_SUM || op == CHORALE_AVG)
-            combine(packed, [](wide a, wide b) { return Format::sum(a, b); });
-        else if (op == CHORALE_MAX)
-            combine(packed, [](wide a, wide b) { return Format::most(a, b); });
-        else if (op == CHORALE_MIN)
-            combine(packed, [](wide a, wide b) { return Format::least(a, b); });
-        else
-            combine(packed, [](wide a, wide b) { return Format::product(a, b); });
+        with_op<Format>(op, [&](uint32_t known_op) {
+            wide factor = known_op == OP_PREMUL_SUM ? widen_scale(scale) : wide();
+            combine(packed, [=](wide a, wide b) { return apply(known_op, a, b, factor); });
+        });
     }
 
     /* Divides unless `divisor` is 0, and rounds. */
@@ -142,6 +167,26 @@ class accumulator
     using stored = typename Format::stored;
     using wide = typename Format::wide;
     static constexpr int count = sizeof(Packed) / sizeof(stored);
+
+    static __device__ __forceinline__ wide widen_scale(uint64_t bits)
+    {
+        stored element;
+        memcpy(&element, &bits, sizeof element);
+        return Format::widen(element);
+    }
+
+    static __device__ __forceinline__ wide apply(uint32_t op, wide a, wide b, wide factor)
+    {
+        if constexpr (takes_bitwise_ops<Format>) {
+            if (op >= CHORALE_BAND && op <= CHORALE_BXOR)
+                return op == CHORALE_BAND ? a & b : op == CHORALE_BOR ? a | b : a ^ b;
+        }
+        return op == CHORALE_SUM     ? Format::sum(a, b)
+               : op == CHORALE_MAX   ? Format::most(a, b)
+               : op == CHORALE_MIN   ? Format::least(a, b)
+               : op == OP_PREMUL_SUM ? Format::sum(a, Format::product(b, factor))
+                                     : Format::product(a, b);
+    }
 
     template <typename Op>
     __device__ __forceinline__ void combine(const Packed &packed, Op op)

@@ -4,62 +4,84 @@
 
 #include <chorale/device/packet.h>
 
+#include "collectives/exec/direct.h"
 #include "collectives/exec/transfers.h"
 #include "collectives/kernel/watch.h"
-#include "collectives/plan/moves.h"
 
 #define PIPELINE_THREADS 640
 #define TRANSFER_THREADS 512
 #define PACKET_DATA_THREADS 512 /* at most; one more warp minds the signatures */
 #define PACKET_UNIT_BYTES 8
+#define FEW_EXTENTS 32
+#define MOST_EXTENTS (2 * CHORALE_MAX_GPU_RANKS_V)
 
 #ifndef __CUDACC__
 _Static_assert(32 * PACKET_UNIT_BYTES == CHORALE_PACKET_ROW_BYTES, "a warp sends one row");
 #endif
 
 struct operands {
-    const char *input; /* moved back to where the message would start */
-    char *output;
     struct chorale_signature signature;
-    uint16_t type, op;
+    uint8_t type, op; /* a bitwise operator always gets CHORALE_UINT32 */
+    uint8_t element_bytes;
     uint32_t divisor; /* for steps that divide; 0 unless this is an average */
+    struct scale scale;
 };
 
+/* The plan's extents are a second argument, whose capacity is in the kernel's name. */
 struct pipeline_args {
     struct kernel_home home;
     struct operands operands;
+    uint64_t input, output;
     const struct chorale_link *links; /* by roster entry */
+    const uint32_t *seats;
     struct chorale_lane_set channels[CHANNEL_PAIR];
     struct chorale_fifo fifo;
+    uint64_t mailboxes_offset;
+    struct direct_keys keys;
+    uint32_t rank, size;
+    bool offers;    /* to go direct */
+    bool continues; /* the packet kernel has done the small parts, and has counted the call */
     struct tiling tiling;
     struct plan plan;
 };
 
-/* A plan whose every team is the whole communicator, as up to three phases. A thread takes its
- * units through all of them, so a call in place needs no barrier. */
-struct packet_phases {
-    /* Peer p gets the input at scatter_offset + p * scatter_stride. */
-    uint32_t scatter_offset, scatter_stride;
-    /* What the peers scattered is folded, with the input at fold_offset, into the output there. */
-    uint32_t fold_offset;
-    bool keeps_own; /* the scattered input also goes to the output */
-    bool folds;
-    bool shares;  /* the result of the fold goes to all peers */
-    bool gathers; /* the last thing that peer p sent goes to part p of the output */
+/* What a rank trades with some peers over one channel. */
+struct packet_phase {
+    uint32_t peers; /* a bit for each */
+    uint32_t first_pair;
+    uint32_t bytes; /* the most for one peer */
 };
 
+/* A plan within one team, as three phases. The rank gives parts of its input to peers. In the
+ * middle it hears one part from some, folds or just keeps that, and tells it to others. Last it
+ * takes parts of its output from peers. */
 struct packet_args {
     struct kernel_home home;
     struct operands operands;
-    struct packet_phases phases;
-    uint32_t size;
-    uint32_t peers;    /* a bit for each */
-    uint32_t units;    /* in a tile, rounded up to whole warps */
-    uint32_t is_plain; /* the buffers and their parts consist of aligned units */
-    uint32_t message_bytes, part_bytes, tile_bytes, half_bytes;
-    struct {
-        char *in, *out; /* the first worker's */
-    } boxes[CHORALE_PACKET_RANKS];
+    uint32_t size, rank;
+    uint32_t half_bytes;
+    bool is_plain;   /* all the ranges consist of aligned units */
+    bool gives_same; /* every peer gets what the first entry says */
+    bool folds;
+    struct packet_phase give, hear, tell, take;
+    const char *fold_input;
+    char *middle_output; /* may be NULL */
+
+    struct packet_copy {
+        const char *from;
+        char *to;
+        uint32_t bytes;
+    } own;
+
+    struct packet_peer {
+        char *in, *out; /* the first worker's boxes */
+        const char *give;
+        char *take;
+        uint32_t give_bytes, take_bytes;
+    } peers[CHORALE_PACKET_RANKS];
+
+    /* For the signatures of listed parts, including those that are too large for packets. */
+    uint64_t sent_bytes[CHORALE_PACKET_RANKS], received_bytes[CHORALE_PACKET_RANKS];
 };
 
 /* The list is a second argument, whose capacity is in the kernel's name. */

@@ -23,21 +23,38 @@ struct gpu {
     struct launcher launcher;
     struct watchdog watchdog;
     struct proxy *proxy;
-    void *memory; /* the workers' states, the links, and the count of mismatches */
+    void *memory; /* the workers' states, the links, the tallies and the seats */
     size_t memory_bytes;
 
     struct chain eager, captured;
     CUevent junction; /* joins the streams of a batch's transfers */
 };
 
+static chorale_status start_workers(const struct launcher *launcher)
+{
+    const struct workshop *shop = launcher->shop;
+    struct worker_state *states = calloc(shop->layout.workers, sizeof *states);
+    if (!states)
+        return fail_memory("the workers' states");
+    for (uint32_t i = 0; i < shop->layout.workers; i++)
+        states[i] = (struct worker_state){shop->layout.first_count, FIRST_PACKET_CALL, false};
+    chorale_status status = gpu_copy(&shop->device, states, shop->layout.workers * sizeof *states,
+                                     launcher->home.workers);
+    free(states);
+    return status;
+}
+
 static chorale_status allocate_state(struct gpu *gpu)
 {
     struct launcher *launcher = &gpu->launcher;
     const struct device *device = &launcher->shop->device;
+    const struct roster *roster = &launcher->shop->planner.roster;
     uint32_t workers = launcher->shop->layout.workers;
-    uint32_t entries = launcher->shop->planner.roster.entry_count;
+    size_t seats_bytes =
+        roster->seats ? (size_t)roster->rows * roster->row_seats * sizeof *roster->seats : 0;
     gpu->memory_bytes = workers * sizeof(struct worker_state) +
-                        entries * sizeof(struct chorale_link) + sizeof(uint32_t);
+                        roster->entry_count * sizeof(struct chorale_link) + sizeof(struct tallies) +
+                        seats_bytes;
     void *watch = NULL;
     chorale_status status =
         device->ops->allocate(device, MEMORY_HOST, sizeof(struct watch), &watch);
@@ -48,17 +65,12 @@ static chorale_status allocate_state(struct gpu *gpu)
         return status;
     launcher->home = (struct kernel_home){.watch = watch, .workers = gpu->memory};
     launcher->links = (struct chorale_link *)(launcher->home.workers + workers);
-    launcher->home.mismatches = (uint32_t *)(launcher->links + entries);
+    launcher->home.tallies = (struct tallies *)(launcher->links + roster->entry_count);
+    launcher->seats = (uint32_t *)(launcher->home.tallies + 1);
     launcher->fifo.abort = &launcher->home.watch->released;
-
-    struct worker_state *states = calloc(workers, sizeof *states);
-    if (!states)
-        return fail_memory("the workers' states");
-    for (uint32_t i = 0; i < workers; i++)
-        states[i].packet_calls = FIRST_PACKET_CALL;
-    status = gpu_upload(device, states, workers * sizeof *states, launcher->home.workers);
-    free(states);
-    return status;
+    if (seats_bytes)
+        status = gpu_copy(device, roster->seats, seats_bytes, launcher->seats);
+    return status == CHORALE_OK ? start_workers(launcher) : status;
 }
 
 static chorale_status build(struct gpu *gpu)
@@ -78,7 +90,7 @@ static chorale_status build(struct gpu *gpu)
         status = launcher_upload_links(&gpu->launcher);
     if (status == CHORALE_OK && shop->links.posted)
         status = proxy_start(&shop->device, shop->links.posted, shop->links.posted_state,
-                             &gpu->launcher.fifo, &gpu->proxy);
+                             shop->layout.first_count, &gpu->launcher.fifo, &gpu->proxy);
     if (status == CHORALE_OK)
         control_set_tick(shop->job.control, watchdog_tick, &gpu->watchdog);
     return status;
@@ -164,7 +176,7 @@ static chorale_status submit_transfers(struct gpu *gpu, const struct batch *batc
     return status == CHORALE_OK ? end_launch(chain, stream) : status;
 }
 
-static chorale_status kernel_submit(void *state, const struct batch *batch)
+static chorale_status kernel_submit(void *state, struct batch *batch)
 {
     struct gpu *gpu = state;
     struct workshop *shop = gpu->launcher.shop;
@@ -192,6 +204,13 @@ static enum progress kernel_poll(void *state, uint64_t idle_ns)
     /* An abort also ends kernels, but it raises the fault first. */
     bool done = result == CUDA_SUCCESS && fault_status(&shop->job.fault) == CHORALE_OK;
     return done ? PROGRESS_DONE : PROGRESS_NONE;
+}
+
+static chorale_status kernel_count_zero_copies(void *state, uint64_t *count)
+{
+    const struct launcher *launcher = &((struct gpu *)state)->launcher;
+    return gpu_copy(&launcher->shop->device, &launcher->home.tallies->zero_copies, sizeof *count,
+                    count);
 }
 
 static void kernel_release(void *state)
@@ -229,6 +248,7 @@ static void kernel_close(void *state)
 const struct executor_ops kernel_executor = {.open = kernel_open,
                                              .submit = kernel_submit,
                                              .poll = kernel_poll,
+                                             .count_zero_copies = kernel_count_zero_copies,
                                              .release = kernel_release,
                                              .retire = kernel_retire,
                                              .close = kernel_close};

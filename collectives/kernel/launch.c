@@ -1,6 +1,9 @@
 #include "collectives/kernel/launch.h"
 
+#include <string.h>
+
 #include "collectives/kernel/lower.h"
+#include "lib/names.h"
 
 #define WARP 32
 
@@ -10,8 +13,8 @@ chorale_status launcher_upload_links(struct launcher *launcher)
     if (launcher->links_uploaded == wiring->made)
         return CHORALE_OK;
     launcher->links_uploaded = wiring->made;
-    return gpu_upload(&launcher->shop->device, wiring->table,
-                      wiring->roster->entry_count * sizeof *wiring->table, launcher->links);
+    return gpu_copy(&launcher->shop->device, wiring->table,
+                    wiring->roster->entry_count * sizeof *wiring->table, launcher->links);
 }
 
 static chorale_status launch(const struct launcher *launcher, CUfunction kernel, uint32_t blocks,
@@ -26,75 +29,91 @@ static chorale_status launch(const struct launcher *launcher, CUfunction kernel,
 }
 
 /* The answer depends only on what all ranks agree on. */
-static bool fits_packets(const struct workshop *shop, const struct pipeline_args *call,
-                         struct packet_phases *phases)
+static bool starts_as_packets(const struct workshop *shop, const struct plan *plan)
 {
-    const struct layout *layout = &shop->layout;
-    return layout->packet_payload_bytes && shop->links.all_mapped &&
-           call->plan.message_bytes <= layout->largest_packet_call_bytes &&
-           lower_to_packets(&call->plan, shop->job.size, phases) &&
-           (phases->shares ? 2 : 1) * round_up(call->tiling.tile_bytes, CHORALE_PACKET_ROW_BYTES) <=
-               layout->packet_payload_bytes;
+    return shop->layout.packet_rows && shop->links.all_mapped &&
+           (plan->extent_count || plan->part_bytes <= shop->layout.packet_part_bytes);
 }
 
-static chorale_status launch_packets(const struct launcher *launcher,
-                                     const struct pipeline_args *call, struct packet_phases phases,
-                                     CUstream stream)
+static struct operands operands_of(const struct workshop *shop, const struct call *call)
+{
+    chorale_type type = op_is_bitwise(call->op) ? CHORALE_UINT32 : call->type;
+    return (struct operands){.signature = signature_of_call(call),
+                             .type = type,
+                             .op = call->op,
+                             .element_bytes = (uint8_t)chorale_type_bytes(type),
+                             .divisor = call->op == CHORALE_AVG ? shop->job.size : 0,
+                             .scale = call->scale};
+}
+
+static chorale_status launch_packets(const struct launcher *launcher, const struct call *call,
+                                     const struct walk *walk)
 {
     const struct workshop *shop = launcher->shop;
-    struct packet_args args = {
-        .home = launcher->home,
-        .operands = call->operands,
-        .phases = phases,
-        .size = shop->job.size,
-        .peers = (1u << shop->job.size) - 1 - (1u << shop->job.rank),
-        .units = (uint32_t)round_up(call->tiling.tile_bytes / PACKET_UNIT_BYTES, WARP),
-        .is_plain = ((uintptr_t)call->operands.input | (uintptr_t)call->operands.output |
-                     call->plan.message_bytes | call->plan.part_bytes) %
-                        PACKET_UNIT_BYTES ==
-                    0,
-        .message_bytes = (uint32_t)call->plan.message_bytes,
-        .part_bytes = (uint32_t)call->plan.part_bytes,
-        .tile_bytes = (uint32_t)call->tiling.tile_bytes,
-        .half_bytes = (uint32_t)chorale_packet_half_bytes(shop->layout.packet_payload_bytes)};
+    struct packet_args args = {.home = launcher->home,
+                               .operands = operands_of(shop, call),
+                               .size = shop->job.size,
+                               .rank = shop->job.rank,
+                               .half_bytes = (uint32_t)chorale_packet_half_bytes(
+                                   layout_packet_payload_bytes(&shop->layout))};
     for (uint32_t peer = 0; peer < args.size; peer++) {
-        if (peer != shop->job.rank) {
-            args.boxes[peer].in = shop->wiring.table[peer].inbox + shop->layout.lanes_bytes;
-            args.boxes[peer].out = shop->wiring.table[peer].outbox + shop->layout.lanes_bytes;
+        if (peer != args.rank) {
+            args.peers[peer].in = shop->wiring.table[peer].inbox + shop->layout.packets_offset;
+            args.peers[peer].out = shop->wiring.table[peer].outbox + shop->layout.packets_offset;
         }
     }
-    uint64_t threads = min_u64(args.units, PACKET_DATA_THREADS);
-    return launch(launcher, kernel_for(&launcher->kernels.packets, args.size), call->tiling.workers,
-                  (uint32_t)threads + WARP, stream, (void *[]){&args});
+    uint64_t bytes = lower_to_packets(&shop->layout, call, walk, &args);
+    uint32_t blocks = walk->tiling->workers;
+    uint64_t rows = divide_up(bytes, (uint64_t)blocks * CHORALE_PACKET_ROW_BYTES);
+    return launch(launcher, kernel_for(&launcher->kernels.packets, args.size), blocks,
+                  (uint32_t)min_u64(rows * WARP, PACKET_DATA_THREADS) + WARP, call->stream,
+                  (void *[]){&args});
 }
 
-chorale_status launch_call(struct launcher *launcher, const struct call *call)
+/* The plan and its tiling are in `args` already. */
+static chorale_status launch_pipeline(struct launcher *launcher, const struct call *call,
+                                      struct pipeline_args *args)
 {
     struct workshop *shop = launcher->shop;
-    struct pipeline_args args = {
-        .home = launcher->home,
-        .links = launcher->links,
-        .channels = {shop->layout.channels[CHANNEL_UP], shop->layout.channels[CHANNEL_DOWN]},
-        .fifo = launcher->fifo};
-    plan_call(&shop->planner, call, &args.plan);
-    args.tiling = layout_tiling(&shop->layout, &args.plan);
-    args.operands = (struct operands){
-        .input = driver_pointer((CUdeviceptr)call->input - args.plan.input_origin),
-        .output = call->output,
-        .signature = signature_of_call(call),
-        .type = call->type,
-        .op = call->op,
-        .divisor = call->op == CHORALE_AVG ? shop->job.size : 0};
-    struct packet_phases phases;
-    if (fits_packets(shop, &args, &phases))
-        return launch_packets(launcher, &args, phases, call->stream);
-    chorale_status status = wiring_require_plan(&shop->wiring, &args.plan);
+    chorale_status status = wiring_require_plan(&shop->wiring, &args->plan);
     if (status == CHORALE_OK)
         status = launcher_upload_links(launcher);
     if (status != CHORALE_OK)
         return status;
-    return launch(launcher, launcher->kernels.pipeline, args.tiling.workers, PIPELINE_THREADS,
-                  call->stream, (void *[]){&args});
+    args->home = launcher->home;
+    args->operands = operands_of(shop, call);
+    args->input = (uintptr_t)call->input;
+    args->output = (uintptr_t)call->output;
+    args->links = launcher->links;
+    args->seats = launcher->seats;
+    memcpy(args->channels, shop->layout.channels, sizeof args->channels);
+    args->fifo = launcher->fifo;
+    args->mailboxes_offset = shop->layout.lanes_bytes;
+    args->rank = shop->job.rank;
+    args->size = shop->job.size;
+    args->offers = workshop_find_keys(shop, call, &args->plan, &args->keys);
+    if (call->extents)
+        memcpy(launcher->extents, call->extents, args->plan.extent_count * sizeof *call->extents);
+    return launch(launcher, kernel_for(&launcher->kernels.pipeline, args->plan.extent_count),
+                  args->tiling.workers, PIPELINE_THREADS, call->stream,
+                  (void *[]){args, launcher->extents});
+}
+
+chorale_status launch_call(struct launcher *launcher, const struct call *call)
+{
+    const struct workshop *shop = launcher->shop;
+    struct pipeline_args args = {0};
+    plan_call(&shop->planner, call, &args.plan);
+    args.tiling = layout_tiling(&shop->layout, &args.plan);
+    args.continues = starts_as_packets(shop, &args.plan);
+    if (args.continues) {
+        chorale_status status = launch_packets(
+            launcher, call, &(struct walk){&args.plan, &args.tiling, call->extents, NULL, 0});
+        args.tiling.least_part_bytes = shop->layout.packet_part_bytes + 1;
+        if (status != CHORALE_OK || args.plan.part_bytes < args.tiling.least_part_bytes)
+            return status;
+    }
+    return launch_pipeline(launcher, call, &args);
 }
 
 chorale_status launch_transfers(struct launcher *launcher, const struct batch *batch,

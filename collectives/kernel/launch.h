@@ -1,5 +1,5 @@
-/* Turns calls into kernel launches: one for a collective, and one for all of a batch's transfers.
- */
+/* Turns calls into kernel launches: one for all of a batch's transfers, and one for a collective.
+ * Where parts are listed, the small ones go as packets and any others take a second launch. */
 #ifndef COLLECTIVES_KERNEL_LAUNCH_H
 #define COLLECTIVES_KERNEL_LAUNCH_H
 
@@ -14,6 +14,8 @@ struct launcher {
     struct chorale_fifo fifo;
     struct chorale_link *links; /* the wiring's table, in GPU memory */
     uint64_t links_uploaded;
+    uint32_t *seats;                     /* the roster's, in GPU memory */
+    struct extent extents[MOST_EXTENTS]; /* a launch copies as many as its kernel takes */
 };
 
 /* The GPU must be current. */

@@ -1,59 +1,119 @@
 #include "collectives/kernel/lower.h"
 
-static bool is_buffer(const struct side *side)
+/* One side of an item. A lane to oneself only saves a copy of the input, which threads that carry
+ * their units through all phases do not need. */
+struct ends {
+    uint32_t peers;
+    bool is_own;
+    uint32_t first_pair;
+};
+
+/* One item of a step, as a whole part. */
+struct hop {
+    struct ends from, to;
+    const char *input;
+    char *output;
+    uint32_t bytes;
+};
+
+static struct ends find_ends(const struct layout *layout, const struct side *side, uint32_t item,
+                             uint32_t rank)
 {
-    return side->count == 0;
+    const uint32_t pairs_per_row = CHORALE_PACKET_ROW_BYTES / PACKET_UNIT_BYTES;
+    struct ends ends = {.first_pair = CHORALE_PACKET_HEAD_PAIRS +
+                                      side->channel * layout->packet_rows * pairs_per_row};
+    for (uint32_t i = 0; i < side_leg_count(side, 1); i++) {
+        struct leg leg = side_leg(side, (struct cursor){0, item}, i);
+        if (leg.kind == LEG_LANE && leg.entry != rank)
+            ends.peers |= 1u << leg.entry;
+        ends.is_own |= leg.kind == LEG_BUFFER;
+    }
+    return ends;
 }
 
-static bool is_everyone(const struct side *side, uint32_t size)
+static void extend_phase(struct packet_phase *phase, struct ends ends, uint32_t bytes)
 {
-    return side->first == 0 && side->count == size;
+    *phase = (struct packet_phase){phase->peers | ends.peers, ends.first_pair,
+                                   (uint32_t)max_u64(phase->bytes, bytes)};
 }
 
-/* One item for each rank, or one for all of them. */
-static bool reaches_all_once(const struct step *step, const struct side *side, uint32_t size)
+static void add_middle(const struct hop *hop, bool folds, struct packet_args *args)
 {
-    return is_everyone(side, size) && step->items == (side->routed ? size : 1);
+    extend_phase(&args->hear, hop->from, hop->bytes);
+    extend_phase(&args->tell, hop->to, hop->bytes);
+    args->folds = folds;
+    args->fold_input = hop->input;
+    args->middle_output = hop->to.is_own ? hop->output : NULL;
 }
 
-static bool lower_scatter(const struct plan *plan, const struct step *step, uint32_t size,
-                          struct packet_phases *phases)
+static void add_give(const struct hop *hop, struct packet_args *args)
 {
-    phases->scatter_offset = (uint32_t)(step->first_part * plan->part_bytes);
-    phases->scatter_stride = step->to.routed ? (uint32_t)(step->part_stride * plan->part_bytes) : 0;
-    phases->keeps_own = step->to.own == OWN_BUFFER;
-    return !step->folds && is_buffer(&step->from) && reaches_all_once(step, &step->to, size) &&
-           !(phases->keeps_own && phases->scatter_stride);
+    if (hop->to.is_own && !args->own.bytes)
+        args->own = (struct packet_copy){hop->input, hop->output, 0};
+    args->own.bytes += hop->to.is_own ? hop->bytes : 0; /* any further items follow the first */
+    if (!hop->to.peers)
+        return;
+    args->gives_same = !args->give.peers;
+    extend_phase(&args->give, hop->to, hop->bytes);
+    for (uint32_t peer = 0; peer < args->size; peer++) {
+        if (hop->to.peers >> peer & 1 || (peer == 0 && args->gives_same)) {
+            args->peers[peer].give = hop->input;
+            args->peers[peer].give_bytes = hop->bytes;
+        }
+    }
 }
 
-static bool lower_fold(const struct plan *plan, const struct step *step, uint32_t size,
-                       struct packet_phases *phases)
+static void add_take(const struct hop *hop, struct packet_args *args)
 {
-    phases->folds = true;
-    phases->fold_offset = (uint32_t)(step->first_part * plan->part_bytes);
-    phases->shares = !is_buffer(&step->to);
-    return step->divides && !step->from.routed && reaches_all_once(step, &step->from, size) &&
-           (!phases->shares || (reaches_all_once(step, &step->to, size) && !step->to.routed &&
-                                step->to.own == OWN_BUFFER));
+    struct packet_peer *peer = &args->peers[__builtin_ctz(hop->from.peers)];
+    extend_phase(&args->take, hop->from, hop->bytes);
+    peer->take = hop->output;
+    peer->take_bytes = hop->bytes;
 }
 
-static bool lower_gather(const struct step *step, uint32_t size, struct packet_phases *phases)
+static void add_hop(const struct hop *hop, bool folds, struct packet_args *args)
 {
-    phases->gathers = true;
-    return !step->folds && step->from.routed && reaches_all_once(step, &step->from, size) &&
-           step->from.own == OWN_NOTHING && is_buffer(&step->to) && step->first_part == 0 &&
-           step->part_stride == 1;
+    bool reads = hop->from.is_own || folds;
+    uintptr_t bits = (reads ? (uintptr_t)hop->input : 0) |
+                     (hop->to.is_own ? (uintptr_t)hop->output : 0) | hop->bytes;
+    args->is_plain &= bits % PACKET_UNIT_BYTES == 0;
+    if (folds || (hop->from.peers && hop->to.peers))
+        add_middle(hop, folds, args);
+    else if (hop->from.is_own)
+        add_give(hop, args);
+    else if (hop->from.peers)
+        add_take(hop, args);
 }
 
-bool lower_to_packets(const struct plan *plan, uint32_t size, struct packet_phases *phases)
+static void note_listed_bytes(const struct hop *hop, uint64_t bytes, struct packet_args *args)
 {
-    const struct step *step = plan->steps, *end = step + plan->step_count;
-    *phases = (struct packet_phases){0};
-    if (plan->step_count < 2 || !lower_scatter(plan, step++, size, phases))
-        return false;
-    if (step->folds && !lower_fold(plan, step++, size, phases))
-        return false;
-    if (step < end && !lower_gather(step++, size, phases))
-        return false;
-    return step == end;
+    for (uint32_t peer = 0; peer < args->size; peer++) {
+        if (hop->to.peers >> peer & 1)
+            args->sent_bytes[peer] = bytes;
+        if (hop->from.peers >> peer & 1)
+            args->received_bytes[peer] = bytes;
+    }
+}
+
+uint32_t lower_to_packets(const struct layout *layout, const struct call *call,
+                          const struct walk *walk, struct packet_args *args)
+{
+    const struct plan *plan = walk->plan;
+    args->is_plain = true;
+    for (const struct step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
+        for (uint32_t item = 0; item < step->share.items; item++) {
+            struct part part = step_part(walk, step, item);
+            struct hop hop = {find_ends(layout, &step->from, item, args->rank),
+                              find_ends(layout, &step->to, item, args->rank),
+                              chorale_address((uintptr_t)call->input + part.input),
+                              chorale_address((uintptr_t)call->output + part.output),
+                              (uint32_t)part.bytes};
+            if (plan->extent_count)
+                note_listed_bytes(&hop, part.bytes, args);
+            if (part.bytes && part.bytes <= layout->packet_part_bytes)
+                add_hop(&hop, step->folds, args);
+        }
+    }
+    return (uint32_t)max_u64(max_u64(args->give.bytes, args->own.bytes),
+                             max_u64(args->hear.bytes, args->take.bytes));
 }

@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "collectives/kernel/args.h"
+
 #ifndef FATBIN_FOLDER
 #define FATBIN_FOLDER "build/obj/collectives/kernel"
 #endif
@@ -31,7 +33,8 @@ static CUresult load_family(const void *fatbin, const char *name, struct kernel_
 {
     CUmodule module;
     CUresult result = driver.cuModuleLoadData(&module, fatbin);
-    for (size_t size = 0; size < KERNEL_SIZES && result == CUDA_SUCCESS; size++) {
+    for (size_t size = 0; size < KERNEL_SIZES && family->capacities[size] && result == CUDA_SUCCESS;
+         size++) {
         char symbol[64];
         snprintf(symbol, sizeof symbol, "chorale_%s_%u", name, family->capacities[size]);
         result = driver.cuModuleGetFunction(&family->functions[size], module, symbol);
@@ -41,16 +44,14 @@ static CUresult load_family(const void *fatbin, const char *name, struct kernel_
 
 static chorale_status load_all(const struct device *device, struct kernels *kernels)
 {
-    *kernels = (struct kernels){.packets.capacities = {2, 4, 8},
+    *kernels = (struct kernels){.pipeline.capacities = {FEW_EXTENTS, MOST_EXTENTS},
+                                .packets.capacities = {2, 4, 8},
                                 .transfers.capacities = {16, 128, CHORALE_MAX_TRANSFERS}};
-    CUmodule module;
-    CUresult result = driver.cuModuleLoadData(&module, pipeline_fatbin);
-    if (result == CUDA_SUCCESS)
-        result = driver.cuModuleGetFunction(&kernels->pipeline, module, "chorale_pipeline");
+    CUresult result = load_family(pipeline_fatbin, "pipeline", &kernels->pipeline);
     int built_for = 0;
     if (result == CUDA_SUCCESS)
-        result =
-            driver.cuFuncGetAttribute(&built_for, CU_FUNC_ATTRIBUTE_PTX_VERSION, kernels->pipeline);
+        result = driver.cuFuncGetAttribute(&built_for, CU_FUNC_ATTRIBUTE_PTX_VERSION,
+                                           kernels->pipeline.functions[0]);
     kernels->start_early = built_for >= 90;
     if (result == CUDA_SUCCESS)
         result = load_family(packets_fatbin, "packets", &kernels->packets);

@@ -6,7 +6,8 @@
 
 #define KERNEL_SIZES 3
 
-/* The same kernel, built for up to so many ranks or transfers. Smallest first. */
+/* The same kernel, built for up to so many extents, ranks or transfers. Smallest first, and
+ * followed by 0 if there are fewer. */
 struct kernel_family {
     uint32_t capacities[KERNEL_SIZES];
     CUfunction functions[KERNEL_SIZES];
@@ -14,8 +15,7 @@ struct kernel_family {
 
 struct kernels {
     bool start_early; /* they wait for the kernel before them by themselves */
-    CUfunction pipeline;
-    struct kernel_family packets, transfers;
+    struct kernel_family pipeline, packets, transfers;
 };
 
 /* Loads all of them now into the current context, because loading one at its first launch could

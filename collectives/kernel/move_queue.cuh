@@ -2,9 +2,11 @@
  * A move's data is cut into units, which are numbered on from one move to the next.
  *
  * Dispatcher: D1 take a ticket and a range of units; D2 acquire retired > t - queue_length; fill
- * the entry; D3 release the range, and then progress += lap - units. Mover:      M1 take a unit; M2
- * acquire the range that holds it; move it; M3 release progress += 1. Signaller:  N1 acquire
- * progress = a whole number of laps; fence; send the notices; N2 release retired = t + 1.
+ *             the entry; D3 release the range, and then progress += lap - units.
+ * Mover:      M1 take a unit; M2 acquire the range that holds it; move it;
+ *             M3 release progress += 1.
+ * Signaller:  N1 acquire progress = a whole number of laps; fence; send the notices;
+ *             N2 release retired = t + 1.
  *
  * D3 -> M2 carries a lane's S1 or R1 to the movers, and M3 -> N1 carries their work to S2 or R2. A
  * move is queued only when its lanes are ready, so nothing in the queue ever waits for a peer. */
@@ -26,12 +28,17 @@ struct move_side {
     uint32_t lanes;   /* a bit for each notice */
 };
 
+/* A fold of few sources takes longer units, to have as many loads in flight as the others. */
+enum class move_shape : uint8_t { copy, fold_few, fold_many };
+
 struct move {
     move_side from, to;
     uint32_t bytes[warp_size]; /* of each pair; other moves have one */
     uint32_t units_per_item;
     uint32_t divisor;
-    bool is_paired, folds, is_aligned;
+    uint8_t op;
+    bool is_paired, is_aligned;
+    move_shape shape;
 };
 
 struct ticket {
@@ -44,6 +51,8 @@ struct move_queue {
     uint32_t progress[queue_length];
     uint64_t issued; /* units << 32 | tickets */
     uint32_t claimed_units, retired, idle_dispatchers;
+    uint64_t lead;              /* the first step's moves << 32 | the ticket after its latest */
+    uint64_t scales[warp_size]; /* by source of the step that scales */
 
     /* Every function is called by whole warps. This one needs a barrier after it. */
     __device__ __forceinline__ void reset()
@@ -51,7 +60,7 @@ struct move_queue {
         if (threadIdx.x < queue_length)
             ranges[threadIdx.x] = progress[threadIdx.x] = 0;
         if (threadIdx.x == 0)
-            issued = claimed_units = retired = idle_dispatchers = 0;
+            issued = lead = claimed_units = retired = idle_dispatchers = 0;
     }
 
     static __device__ __forceinline__ uint32_t lane() { return threadIdx.x % warp_size; }
@@ -78,6 +87,28 @@ struct move_queue {
         if (lane() == 0) { /* D3 */
             ptx::shared_store_release(&ranges[entry], uint64_t{ticket.first_unit} << 32 | units);
             ptx::shared_add_release(&progress[entry], queue_lap - units);
+        }
+    }
+
+    __device__ __forceinline__ void note_lead(uint32_t moves, ticket latest)
+    {
+        if (lane() == 0)
+            ptx::shared_store_release(&lead, uint64_t{moves} << 32 | (latest.number + 1));
+    }
+
+    /* Waits until the first step has finished so many moves. False if it has given up. */
+    __device__ __forceinline__ bool await_lead(uint32_t moves)
+    {
+        for (;; pause()) {
+            bool has_stopped = ptx::shared_load_acquire(&idle_dispatchers);
+            uint64_t seen = ptx::shared_load_acquire(&lead);
+            if (__all_sync(whole_warp, static_cast<int32_t>((seen >> 32) - moves) >= 0)) {
+                while (static_cast<int32_t>(ptx::shared_load_acquire(&retired) - seen) < 0)
+                    pause();
+                return true;
+            }
+            if (__all_sync(whole_warp, has_stopped))
+                return false;
         }
     }
 

@@ -1,9 +1,7 @@
-/* Runs a plan as packets, which wins while latency matters more than bytes. Each thread carries
- * units of 8 bytes through every phase. The block's last warp trades signatures with the peers in
- * the meantime, and nothing received is stored until it has found them equal.
- *
- * Whole warps send, padding where the message has ended, so that only loads from and stores to the
- * user's buffers need bounds. */
+/* Runs a plan as packets, which wins while latency matters more than bytes. Every range is dealt to
+ * the blocks row by row, and each thread carries the same units of 8 bytes through every phase, so
+ * a call in place needs no barrier. The block's last warp trades signatures with all peers in the
+ * meantime, and nothing received is stored until it has found them equal. */
 #include "collectives/kernel/accumulator.cuh"
 #include "collectives/kernel/packet_operands.cuh"
 #include "collectives/kernel/watch.cuh"
@@ -12,15 +10,16 @@ namespace
 {
 
 constexpr uint32_t pair_bytes = sizeof(chorale_packet_pair);
-constexpr uint32_t first_payload_pair = CHORALE_LINE_BYTES / pair_bytes;
+enum : uint32_t { count_pair, tag_pair, scale_pair };
 
 /* The communicator has more than half of `Ranks` ranks, and at most that many. */
 template <int Ranks>
 class packet_call
 {
   public:
-    __device__ __forceinline__ explicit packet_call(const packet_args &args)
-        : args(args), state(load_worker_state(args.home)), threads(blockDim.x - warp_size)
+    __device__ __forceinline__ packet_call(const packet_args &args, uint64_t *scales)
+        : args(args), scales(scales), state(load_worker_state(args.home)),
+          threads(blockDim.x - warp_size)
     {
     }
 
@@ -29,11 +28,15 @@ class packet_call
         if (threadIdx.x >= threads) {
             trade_signatures();
         } else {
-            scatter();
-            if (args.phases.folds)
-                fold();
-            if (args.phases.gathers)
-                gather();
+            if (args.gives_same)
+                give<1>();
+            else if (args.give.peers)
+                give<Ranks>();
+            keep_own();
+            middle();
+            take();
+            if (!admitted)
+                admit();
         }
         if (chorale_packet_scrub_is_due(state.packet_calls))
             scrub();
@@ -41,12 +44,16 @@ class packet_call
 
   private:
     const packet_args &args;
+    uint64_t *const scales; /* by rank, in shared memory; the barrier publishes them */
     const worker_state state;
     const uint32_t threads;
     uint32_t admitted = false, gave_up = false;
 
     __device__ __forceinline__ bool is_alive() const { return !(state.dead | gave_up); }
-    __device__ __forceinline__ bool is_peer(uint32_t p) const { return args.peers >> p & 1; }
+    __device__ __forceinline__ bool is_peer(uint32_t p) const
+    {
+        return p < args.size && p != args.rank;
+    }
     __device__ __forceinline__ uint32_t flag() const
     {
         return chorale_packet_flag(state.packet_calls);
@@ -59,11 +66,15 @@ class packet_call
             box + (half * args.half_bytes + index * pair_bytes));
     }
 
-    __device__ __forceinline__ unit_set units_at(uint32_t unit, uint32_t first, uint32_t stride = 0,
-                                                 uint32_t mask = 1) const
+    /* Where the row with one of this block's units starts in a range, and where the unit does. */
+    static __device__ __forceinline__ uint32_t row_offset(uint32_t unit)
     {
-        return {first, stride, blockIdx.x * args.tile_bytes + unit * PACKET_UNIT_BYTES,
-                unit * PACKET_UNIT_BYTES < args.tile_bytes ? mask : 0};
+        return (unit / warp_size * gridDim.x + blockIdx.x) * CHORALE_PACKET_ROW_BYTES;
+    }
+
+    static __device__ __forceinline__ uint32_t offset_of(uint32_t unit)
+    {
+        return row_offset(unit) + unit % warp_size * PACKET_UNIT_BYTES;
     }
 
     __device__ __forceinline__ chorale_signature signature() const
@@ -85,24 +96,25 @@ class packet_call
     }
 
     template <int N>
-    __device__ __forceinline__ void send(uint32_t index, const uint2 (&values)[N])
+    __device__ __forceinline__ void send(uint32_t peers, uint32_t index, const uint2 (&values)[N])
     {
 #pragma unroll
         for (int p = 0; p < Ranks; p++)
-            if (is_peer(p))
-                chorale_packet_send(pair_at(args.boxes[p].out, index), values[p % N], flag());
+            if (peers >> p & 1)
+                chorale_packet_send(pair_at(args.peers[p].out, index), values[p % N], flag());
     }
 
-    /* Waits for pair `index` from every peer, polling them all at once. Other ranks give `own`. */
-    __device__ __forceinline__ void collect(uint32_t index, uint2 own, uint2 (&values)[Ranks])
+    /* Waits for pair `index` from `peers`, polling them all at once. Other ranks give `own`. */
+    __device__ __forceinline__ void collect(uint32_t peers, uint32_t index, uint2 own,
+                                            uint2 (&values)[Ranks])
     {
         chorale_packet_pair pairs[Ranks] = {};
         for (patience patience; is_alive();) {
 #pragma unroll
             for (int p = 0; p < Ranks; p++)
-                if (is_peer(p))
-                    pairs[p] = chorale_packet_peek(pair_at(args.boxes[p].in, index));
-            uint32_t missing = args.peers;
+                if (peers >> p & 1)
+                    pairs[p] = chorale_packet_peek(pair_at(args.peers[p].in, index));
+            uint32_t missing = peers;
 #pragma unroll
             for (int p = 0; p < Ranks; p++)
                 missing &= ~(chorale_packet_has_arrived(pairs[p], flag()) << p);
@@ -115,40 +127,67 @@ class packet_call
 #pragma unroll
         for (int p = 0; p < Ranks; p++) {
             uint2 payload = chorale_packet_payload(pairs[p]);
-            values[p] = make_uint2(is_peer(p) ? payload.x : own.x, is_peer(p) ? payload.y : own.y);
+            bool is_heard = peers >> p & 1;
+            values[p] = make_uint2(is_heard ? payload.x : own.x, is_heard ? payload.y : own.y);
         }
     }
 
-    __device__ __forceinline__ void check_signature_of(uint32_t p)
+    __device__ __forceinline__ void send_word(uint32_t p, uint32_t index, uint64_t word) const
     {
-        auto split = [](uint64_t word) { return make_uint2(word, word >> 32); };
-        auto join = [](uint2 halves) { return uint64_t{halves.y} << 32 | halves.x; };
-        stall mine = {0, p, signature()};
-        chorale_packet_pair *out = pair_at(args.boxes[p].out, 0),
-                            *in = pair_at(args.boxes[p].in, 0);
-        chorale_packet_send(out, split(mine.call.count), flag());
-        chorale_packet_send(out + 1, split(mine.call.tag), flag());
+        chorale_packet_send(pair_at(args.peers[p].out, index), make_uint2(word, word >> 32),
+                            flag());
+    }
+
+    /* Waits for `N` words of a peer's head. Returns false if it gave up. */
+    template <int N>
+    __device__ __forceinline__ bool await_words(uint32_t p, uint32_t index, uint64_t (&words)[N])
+    {
         for (patience patience; !gave_up;) {
-            chorale_packet_pair count = chorale_packet_peek(in), tag = chorale_packet_peek(in + 1);
-            if (!chorale_packet_has_arrived(count, flag()) ||
-                !chorale_packet_has_arrived(tag, flag())) {
-                gave_up = patience.runs_out(args.home, [&] { return mine; });
-                continue;
+            bool arrived = true;
+#pragma unroll
+            for (int i = 0; i < N; i++) {
+                chorale_packet_pair pair =
+                    chorale_packet_peek(pair_at(args.peers[p].in, index + i));
+                uint2 payload = chorale_packet_payload(pair);
+                words[i] = uint64_t{payload.y} << 32 | payload.x;
+                arrived &= chorale_packet_has_arrived(pair, flag());
             }
-            chorale_signature theirs = {join(chorale_packet_payload(count)),
-                                        join(chorale_packet_payload(tag))};
-            if (chorale_signature_equal(mine.call, theirs))
-                return;
-            hold_on_mismatch(args.home, mine, theirs);
+            if (arrived)
+                return true;
+            gave_up = patience.runs_out(args.home, [&] { return stall{0, p, signature()}; });
+        }
+        return false;
+    }
+
+    __device__ __forceinline__ bool check_signature_of(uint32_t p)
+    {
+        chorale_signature sent = signature(), expected = sent;
+        if (sent.count == COUNT_LISTED) {
+            sent.count = args.sent_bytes[p];
+            expected.count = args.received_bytes[p];
+        }
+        send_word(p, count_pair, sent.count);
+        send_word(p, tag_pair, sent.tag);
+        uint64_t words[2];
+        if (await_words(p, count_pair, words) &&
+            !chorale_signature_equal(expected, {words[0], words[1]})) {
+            hold_on_mismatch(args.home, {0, p, expected}, {words[0], words[1]});
             gave_up = true;
         }
+        return !gave_up;
     }
 
     __device__ __forceinline__ void trade_signatures()
     {
         uint32_t p = threadIdx.x - threads;
-        if (is_peer(p) && is_alive())
-            check_signature_of(p);
+        bool has_scales = args.operands.op == OP_PREMUL_SUM, trades = is_peer(p) && is_alive();
+        uint64_t scale[1] = {has_scales ? load_scale(args.operands) : 0};
+        if (trades && has_scales)
+            send_word(p, scale_pair, scale[0]);
+        if (trades && check_signature_of(p) && has_scales)
+            await_words(p, scale_pair, scale);
+        if (has_scales && p < Ranks)
+            scales[p] = scale[0];
         /* Past the barrier, every thread has read the counters. */
         if (admit() && p == 0) {
             args.home.workers[blockIdx.x].calls = state.calls + 1;
@@ -156,75 +195,115 @@ class packet_call
         }
     }
 
-    /* Scatters `N` different units in each round. The first loads stand before the loop, so that
-     * they overlap with that of the state. */
+    /* Gives `N` different units in each round. The first loads stand before the loop, so that they
+     * overlap with that of the state. */
     template <int N>
-    __device__ __forceinline__ void scatter(uint32_t mask)
+    __device__ __forceinline__ void give()
     {
-        auto units = [&](uint32_t unit) {
-            return units_at(unit, args.phases.scatter_offset, args.phases.scatter_stride, mask);
+        uint32_t unit = threadIdx.x;
+        auto place_of = [&](int p) {
+            bool is_given = N == 1 || args.give.peers >> p & 1;
+            return unit_place(args.peers[p].give, is_given ? args.peers[p].give_bytes : 0,
+                              offset_of(unit));
         };
         uint2 values[N];
-        uint32_t unit = threadIdx.x;
-        units(unit).load(args, values);
+        load_units(args.is_plain, place_of, values);
         while (is_alive()) {
-            send(first_payload_pair + unit, values);
-            if (N == 1 && args.phases.keeps_own)
-                units(unit).store(args, values);
-            if ((unit += threads) >= args.units)
+            uint32_t peers =
+                N == 1 ? (place_of(0).exists() ? args.give.peers : 0) : ranks_with_unit(place_of);
+            send(peers, args.give.first_pair + unit, values);
+            if (row_offset(unit += threads) >= args.give.bytes)
                 break;
-            units(unit).load(args, values);
+            load_units(args.is_plain, place_of, values);
         }
     }
 
-    __device__ __forceinline__ void scatter()
+    template <typename PlaceOf>
+    static __device__ __forceinline__ uint32_t ranks_with_unit(PlaceOf place_of)
     {
-        if (args.phases.scatter_stride)
-            scatter<Ranks>(args.peers);
-        else
-            scatter<1>(1);
+        uint32_t ranks = 0;
+#pragma unroll
+        for (int p = 0; p < Ranks; p++)
+            ranks |= place_of(p).exists() << p;
+        return ranks;
+    }
+
+    __device__ __forceinline__ void keep_own()
+    {
+        for (uint32_t unit = threadIdx.x; row_offset(unit) < args.own.bytes && is_alive();
+             unit += threads) {
+            uint32_t offset = offset_of(unit);
+            uint2 value[1];
+            load_units(
+                args.is_plain,
+                [&](int) { return unit_place(args.own.from, args.own.bytes, offset); }, value);
+            store_units(
+                args.is_plain, [&](int) { return unit_place(args.own.to, args.own.bytes, offset); },
+                value);
+        }
     }
 
     __device__ __forceinline__ void reduce(const uint2 (&values)[Ranks], uint2 &result) const
     {
         with_format(args.operands.type, [&](auto format) {
             accumulator<decltype(format), uint2> total;
-            total.start(values[0]);
-            with_op(args.operands.op, [&](uint32_t op) {
+            with_op<decltype(format)>(args.operands.op, [&](uint32_t op) {
+                total.start(op, values[0], scales[0]);
 #pragma unroll
                 for (int p = 1; p < Ranks; p++)
                     if (p <= Ranks / 2 || p < args.size)
-                        total.add(op, values[p]);
+                        total.add(op, values[p], scales[p]);
             });
             total.finish(args.operands.divisor, result);
         });
     }
 
-    __device__ __forceinline__ void fold()
+    /* Only one rank was heard, and the others gave zeros. */
+    static __device__ __forceinline__ void relay(const uint2 (&values)[Ranks], uint2 &result)
     {
-        for (uint32_t unit = threadIdx.x; unit < args.units; unit += threads) {
-            unit_set own_unit = units_at(unit, args.phases.fold_offset);
+#pragma unroll
+        for (int p = 0; p < Ranks; p++)
+            result = make_uint2(result.x | values[p].x, result.y | values[p].y);
+    }
+
+    __device__ __forceinline__ void middle()
+    {
+        uint32_t bytes = args.hear.bytes;
+        for (uint32_t unit = threadIdx.x; row_offset(unit) < bytes; unit += threads) {
+            uint32_t offset = offset_of(unit), mask = offset < bytes ? ~0u : 0;
             uint2 own[1], values[Ranks];
-            own_unit.load(args, own);
-            collect(first_payload_pair + unit, own[0], values);
+            load_units(
+                args.is_plain,
+                [&](int) { return unit_place(args.fold_input, args.folds ? bytes : 0, offset); },
+                own);
+            collect(args.hear.peers & mask, args.hear.first_pair + unit, own[0], values);
             if (!admit())
                 return;
-            reduce(values, own[0]);
-            if (args.phases.shares)
-                send(first_payload_pair + args.units + unit, own);
-            own_unit.store(args, own);
+            if (args.folds)
+                reduce(values, own[0]);
+            else
+                relay(values, own[0]);
+            send(args.tell.peers & mask, args.tell.first_pair + unit, own);
+            store_units(
+                args.is_plain,
+                [&](int) {
+                    return unit_place(args.middle_output, args.middle_output ? bytes : 0, offset);
+                },
+                own);
         }
     }
 
-    __device__ __forceinline__ void gather()
+    __device__ __forceinline__ void take()
     {
-        uint32_t first_pair = first_payload_pair + (args.phases.shares ? args.units : 0);
-        for (uint32_t unit = threadIdx.x; unit < args.units; unit += threads) {
+        for (uint32_t unit = threadIdx.x; row_offset(unit) < args.take.bytes; unit += threads) {
+            auto place_of = [&](int p) {
+                return unit_place(args.peers[p].take, args.peers[p].take_bytes, offset_of(unit));
+            };
             uint2 values[Ranks];
-            collect(first_pair + unit, uint2(), values);
+            collect(ranks_with_unit(place_of), args.take.first_pair + unit, uint2(), values);
             if (!admit())
                 return;
-            units_at(unit, 0, args.part_bytes, args.peers).store(args, values);
+            store_units(args.is_plain, place_of, values);
         }
     }
 
@@ -236,7 +315,7 @@ class packet_call
 #pragma unroll 1
             for (uint32_t i = threadIdx.x; is_peer(p) && i < args.half_bytes / pair_bytes;
                  i += blockDim.x)
-                chorale_packet_send(pair_at(args.boxes[p].in, i), uint2(), 0);
+                chorale_packet_send(pair_at(args.peers[p].in, i), uint2(), 0);
         ptx::fence(); /* before the next call lets a peer write here again */
     }
 };
@@ -247,7 +326,8 @@ class packet_call
     extern "C" __global__ void __launch_bounds__(PACKET_DATA_THREADS + warp_size, 1) \
         chorale_packets_##ranks(const __grid_constant__ packet_args args) \
     { \
-        packet_call<ranks>(args).run(); \
+        __shared__ uint64_t scales[ranks]; \
+        packet_call<ranks>(args, scales).run(); \
     }
 
 PACKET_KERNEL(2)

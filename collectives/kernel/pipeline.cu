@@ -3,164 +3,15 @@
  * Slots are small, so that they stay in the L2 cache, and a fence or a poll would then take as long
  * as filling one. So the warps that move data do neither. Each step has a dispatcher warp, which
  * waits for its lanes and queues moves. One signaller warp tells the peers what has finished, with
- * one fence for many moves. All other warps are movers. */
-#include "collectives/kernel/mover.cuh"
+ * one fence for many moves. All other warps are movers. A call that goes direct has one dispatcher,
+ * and no notices. */
+#include "collectives/kernel/direct.cuh"
+#include "collectives/kernel/dispatcher.cuh"
 
-static_assert(MAX_FAN <= warp_size, "a dispatcher has a thread for each leg");
 static_assert(MAX_STEPS + 1 < PIPELINE_THREADS / warp_size, "some warps are left to move data");
 
 namespace
 {
-
-/* One thread's leg on one side of a step. Its lane stays open from move to move. */
-template <bool Sends>
-struct leg_end {
-    leg_kind kind;
-    uint32_t entry = UINT32_MAX, peer;
-    chorale_lane lane;
-    bool is_ready;
-
-    __device__ __forceinline__ void choose(const pipeline_args &args, const side &side,
-                                           cursor cursor, uint32_t items, bool skips)
-    {
-        uint32_t index = move_queue::lane();
-        leg leg = side_leg(&side, cursor, index);
-        kind = index < side_leg_count(&side, items) && !skips ? leg.kind : LEG_NOTHING;
-        is_ready = kind != LEG_LANE;
-        if (kind != LEG_LANE || leg.entry == entry)
-            return;
-        entry = leg.entry;
-        chorale_link link = args.links[entry];
-        peer = link.peer;
-        lane = chorale_lane_open(&link, &args.channels[side.channel], blockIdx.x, Sends);
-    }
-
-    __device__ __forceinline__ bool poll()
-    {
-        lane.sends = Sends;
-        return is_ready = is_ready || chorale_lane_ready(&lane); /* S1 or R1 */
-    }
-
-    __device__ __forceinline__ bool is_aligned(const char *buffer) const
-    {
-        return kind != LEG_BUFFER || chorale::is_aligned(buffer, chorale::vector_bytes);
-    }
-
-    /* Closes up the gaps that legs of nothing leave, and returns this one's place. */
-    __device__ __forceinline__ uint32_t enter(move_side &side, const char *buffer, uint32_t bytes)
-    {
-        uint32_t index = move_queue::lane();
-        uint32_t present = __ballot_sync(whole_warp, kind != LEG_NOTHING);
-        uint32_t place = __popc(present & ((1u << index) - 1));
-        uint32_t buffers = __reduce_or_sync(whole_warp, (kind == LEG_BUFFER) << place);
-        uint32_t lanes = __ballot_sync(whole_warp, kind == LEG_LANE);
-        lane.sends = Sends;
-        if (kind != LEG_NOTHING)
-            side.addresses[place] =
-                kind == LEG_LANE ? chorale_lane_slot(&lane) : const_cast<char *>(buffer);
-        if (kind == LEG_LANE)
-            side.notices[index] = chorale_lane_advance(&lane, bytes);
-        if (index == 0) {
-            side.count = __popc(present);
-            side.buffers = buffers;
-            side.lanes = lanes;
-        }
-        return place;
-    }
-};
-
-class dispatcher
-{
-  public:
-    __device__ __forceinline__ dispatcher(const pipeline_args &args, uint32_t step_index,
-                                          uint64_t earlier_calls)
-        : args(args), own_step(args.plan.steps[step_index]), step_index(step_index),
-          signature(signature_numbered(args.operands.signature, earlier_calls))
-    {
-    }
-
-    __device__ __forceinline__ void run(move_queue &queue)
-    {
-        for (cursor cursor = {}; !cursor_is_done(cursor, &args.tiling);) {
-            uint32_t items = move_items(&own_step, cursor, warp_size);
-            uint32_t index = step_is_paired(&own_step) ? move_queue::lane() : 0;
-            bool skips = move_skips(&own_step, cursor, index);
-            source.choose(args, own_step.from, cursor, items, skips);
-            sink.choose(args, own_step.to, cursor, items, skips);
-            span span = move_span(&args.plan, &own_step, &args.tiling, blockIdx.x, cursor, index);
-            if (!await_lanes() || (cursor.offset == 0 && !trade_signatures()))
-                return;
-            enqueue(queue, span);
-            cursor_advance(&cursor, &own_step, &args.tiling, items);
-        }
-    }
-
-  private:
-    const pipeline_args &args;
-    const step own_step;
-    const uint32_t step_index;
-    const chorale_signature signature;
-    leg_end<false> source;
-    leg_end<true> sink;
-
-    __device__ __forceinline__ bool await_lanes()
-    {
-        for (patience patience;;) {
-            bool has_room = sink.poll(), has_data = source.poll();
-            if (__all_sync(whole_warp, has_room && has_data))
-                return true;
-            bool gives_up = !(has_room && has_data) && patience.runs_out(args.home, [&] {
-                return stall{2 * step_index + has_data, has_data ? sink.peer : source.peer,
-                             signature};
-            });
-            if (__any_sync(whole_warp, gives_up))
-                return false;
-        }
-    }
-
-    __device__ __forceinline__ bool trade_signatures()
-    {
-        if (sink.kind == LEG_LANE)
-            chorale_lane_header(&sink.lane)->signature = signature;
-        chorale_signature theirs = signature;
-        if (source.kind == LEG_LANE)
-            theirs = chorale_lane_header(&source.lane)->signature;
-        bool differs = !chorale_signature_equal(signature, theirs);
-        if (differs)
-            hold_on_mismatch(args.home, {2 * step_index, source.peer, signature}, theirs);
-        return !__any_sync(whole_warp, differs);
-    }
-
-    __device__ __forceinline__ void enqueue(move_queue &queue, span span)
-    {
-        bool has_item = source.kind != LEG_NOTHING;
-        bool is_paired = step_is_paired(&own_step);
-        uint32_t longest = __reduce_max_sync(whole_warp, has_item ? span.bytes : 0);
-        uint32_t units_per_item = own_step.folds
-                                      ? (longest + unit_bytes(true) - 1) / unit_bytes(true)
-                                      : (longest + unit_bytes(false) - 1) / unit_bytes(false);
-        uint32_t units =
-            units_per_item * (is_paired ? __popc(__ballot_sync(whole_warp, has_item)) : 1);
-        const char *input = args.operands.input + span.offset;
-        const char *output = args.operands.output + span.offset;
-        bool is_aligned =
-            __all_sync(whole_warp, source.is_aligned(input) && sink.is_aligned(output));
-        ticket ticket = queue.reserve(units);
-        move &move = queue.moves[ticket.number % queue_length];
-        uint32_t place = source.enter(move.from, input, span.bytes);
-        sink.enter(move.to, output, span.bytes);
-        if (has_item)
-            move.bytes[place] = span.bytes;
-        if (move_queue::lane() == 0) {
-            move.units_per_item = units_per_item;
-            move.divisor = own_step.divides ? args.operands.divisor : 0;
-            move.is_paired = is_paired;
-            move.folds = own_step.folds;
-            move.is_aligned = is_aligned;
-        }
-        queue.publish(ticket, units);
-    }
-};
 
 __device__ __forceinline__ void send_notices(const pipeline_args &args, const move_side &side)
 {
@@ -183,27 +34,62 @@ __device__ __forceinline__ void run_signaller(const pipeline_args &args, move_qu
     }
 }
 
-} // namespace
+/* Only the first warp's result counts. */
+__device__ __forceinline__ bool negotiate(const pipeline_args &args, const walk &way, offer *offers)
+{
+    if (!args.offers || threadIdx.x >= warp_size)
+        return false;
+    worker_state state = load_worker_state(args.home);
+    return !__any_sync(whole_warp, state.dead) &&
+           direct_warp(args, way, state.calls).negotiate(offers[threadIdx.x]);
+}
 
-extern "C" __global__ void __launch_bounds__(PIPELINE_THREADS, 1)
-    chorale_pipeline(const __grid_constant__ pipeline_args args)
+__device__ __forceinline__ void run(const pipeline_args &args, const extent *extents)
 {
     __shared__ move_queue queue;
+    __shared__ offer offers[warp_size];
+    const walk way = {&args.plan, &args.tiling, extents, args.seats, blockIdx.x};
     uint32_t warp = threadIdx.x / warp_size, steps = args.plan.step_count;
     queue.reset();
-    __syncthreads();
+    bool is_direct = __syncthreads_or(negotiate(args, way, offers));
     if (warp > steps) {
         run_mover(args, queue);
         return;
     }
     worker_state state = load_worker_state(args.home);
+    uint64_t earlier_calls = state.calls - args.continues;
     if (warp < steps) {
-        if (!__any_sync(whole_warp, state.dead))
-            dispatcher(args, warp, state.calls).run(queue);
+        if (is_direct && warp == 0)
+            direct_warp(args, way, earlier_calls).dispatch(queue, offers[threadIdx.x]);
+        else if (!is_direct && !__any_sync(whole_warp, state.dead))
+            dispatcher(args, way, warp, earlier_calls).run(queue);
         queue.close_dispatcher();
         return;
     }
     run_signaller(args, queue);
+    if (is_direct)
+        direct_warp(args, way, earlier_calls).finish();
     if (move_queue::lane() == 0)
-        args.home.workers[blockIdx.x].calls = state.calls + 1;
+        args.home.workers[blockIdx.x].calls = earlier_calls + 1;
 }
+
+} // namespace
+
+template <int Capacity>
+struct extent_list {
+    extent items[Capacity];
+};
+
+/* A launch takes longer with larger arguments, so there are two sizes. */
+#define PIPELINE_KERNEL(capacity) \
+    extern "C" __global__ void __launch_bounds__(PIPELINE_THREADS, 1) \
+        chorale_pipeline_##capacity(const __grid_constant__ pipeline_args args, \
+                                    const __grid_constant__ extent_list<capacity> list) \
+    { \
+        run(args, list.items); \
+    }
+
+PIPELINE_KERNEL(32)
+PIPELINE_KERNEL(1920)
+
+static_assert(FEW_EXTENTS == 32 && MOST_EXTENTS == 1920, "the kernels' names give their sizes");

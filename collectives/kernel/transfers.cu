@@ -39,7 +39,9 @@ __device__ __forceinline__ void run(const transfer_args &args, const transfer *l
         states[i] = {};
     if (__syncthreads_or(load_worker_state(args.home).dead))
         return;
-    transfer_work work = {list, states, args.links, &args.lanes, &args.fifo, blockIdx.x, gridDim.x};
+    transfer_work work = {list,        states,     args.links,
+                          &args.lanes, &args.fifo, &args.home.tallies->zero_copies,
+                          blockIdx.x,  gridDim.x};
     uint32_t senders = args.send_count == args.count ? TRANSFER_THREADS
                        : args.send_count             ? TRANSFER_THREADS / 2
                                                      : 0;

@@ -62,12 +62,25 @@ class patience
     uint64_t since_ns = 0;
 };
 
+/* Waits until `poll` holds in every thread of the warp. Returns false if it gave up. */
+template <typename Poll, typename Describe>
+__device__ __forceinline__ bool warp_awaits(const kernel_home &home, Poll poll, Describe describe)
+{
+    for (patience patience;;) {
+        bool is_over = poll();
+        if (__all_sync(whole_warp, is_over))
+            return true;
+        if (__any_sync(whole_warp, !is_over && patience.runs_out(home, describe)))
+            return false;
+    }
+}
+
 /* Reports that the peer sent `theirs` for this call, then holds until released. One thread is
  * enough. */
 static __device__ __noinline__ void hold_on_mismatch(kernel_home home, stall mine,
                                                      chorale_signature theirs)
 {
-    if (atomicAdd(home.mismatches, 1) == 0) {
+    if (atomicAdd(&home.tallies->mismatches, 1) == 0) {
         home.watch->mismatched_peer = mine.peer;
         home.watch->mine = mine.call;
         home.watch->theirs = theirs;

@@ -29,10 +29,16 @@ struct worker_state {
     uint32_t dead;         /* it has given up a call, and so must skip the ones queued behind */
 } __attribute__((aligned(16)));
 
+/* In GPU memory, one for all blocks. */
+struct tallies {
+    uint64_t zero_copies;
+    uint32_t mismatches; /* the first to count one reports it */
+};
+
 struct kernel_home {
     struct watch *watch;
     struct worker_state *workers;
-    uint32_t *mismatches; /* in GPU memory; the first to count one reports it */
+    struct tallies *tallies;
 };
 
 #endif

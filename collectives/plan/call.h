@@ -6,17 +6,55 @@
 
 #include "collectives/plan/roster.h"
 
-enum collective { ALLREDUCE, ALLGATHER, SEND_RECV };
+enum collective {
+    ALLREDUCE,
+    REDUCE,
+    REDUCE_SCATTER,
+    REDUCE_SCATTERV,
+    ALLGATHER,
+    ALLGATHERV,
+    BROADCAST,
+    GATHER,
+    SCATTER,
+    ALLTOALL,
+    ALLTOALLV,
+    BARRIER,
+    SEND_RECV /* not a collective; it comes after them */
+};
 
+/* What a buffer holds: nothing, `count` elements, or a part for each rank. */
+enum holding { HOLDS_NOTHING, HOLDS_ONE, HOLDS_ALL };
+
+enum root_role { HAS_NO_ROOT, ROOT_GIVES, ROOT_TAKES };
+
+struct collective_traits {
+    const char *name;
+    enum holding input, output;
+    enum root_role root; /* only the root has the buffer that it gives from, or takes into */
+    bool reduces;
+    uint8_t lists; /* of extents, each with one for every rank; a second is the output's */
+};
+
+extern const struct collective_traits collective_traits[SEND_RECV];
+
+/* This rank's factor in a pre-multiplied sum. */
+struct scale {
+    uint64_t bits;
+    const void *address; /* if not NULL, the bits are read from here when the call runs */
+};
+
+/* Fields that a collective has no use for are 0. */
 struct call {
     enum collective collective;
     chorale_type type;
-    chorale_op op;
+    chorale_op op; /* built in, or OP_PREMUL_SUM */
+    uint32_t root;
     const void *input;
     void *output;
     uint64_t count;
     chorale_stream stream;
-    struct extent *extents; /* NULL, or from malloc; whoever is done with the call frees it */
+    struct extent *extents; /* from malloc; whoever is done with the call frees it */
+    struct scale scale;
 };
 
 /* A step has at most this many legs on one side, except across the ranks of a CPU node. */
@@ -28,12 +66,5 @@ struct planner {
 };
 
 void plan_call(const struct planner *planner, const struct call *call, struct plan *plan);
-
-/* The algorithms. */
-void plan_allreduce(const struct planner *planner, const struct call *call, struct plan *plan);
-void plan_allgather(const struct planner *planner, const struct call *call, struct plan *plan);
-
-/* Leaves out a step that would do nothing. */
-void plan_add_step(struct plan *plan, const struct step *step);
 
 #endif

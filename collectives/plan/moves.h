@@ -6,11 +6,24 @@
 
 #include "collectives/plan/plan.h"
 
-/* How a plan's parts are cut. It must be the same on every rank. */
+/* The least that is worth giving a worker of its own. */
+#define LEAST_TILE_BYTES 2048
+
+/* How a plan's parts are cut. The two ends of a lane must come to the same pieces. */
 struct tiling {
-    uint64_t tile_bytes; /* never 0, so that even an empty call exchanges signatures */
+    uint64_t tile_bytes;       /* never 0, so that even an empty call exchanges signatures */
+    uint64_t least_part_bytes; /* listed parts that are smaller have gone some other way */
     uint32_t slice_bytes;
     uint32_t workers;
+};
+
+/* What one worker needs to walk a plan, all in its executor's memory. */
+struct walk {
+    const struct plan *plan;
+    const struct tiling *tiling;
+    const struct extent *extents;
+    const uint32_t *seats;
+    uint32_t worker;
 };
 
 /* Starts zeroed. */
@@ -27,10 +40,19 @@ struct leg {
     uint32_t entry; /* of the roster */
 };
 
-/* Bytes of the message. */
+/* An offset means nothing for a buffer that the step does not touch. */
+struct part {
+    uint64_t input, output; /* offsets */
+    uint64_t bytes;
+    bool exists;
+};
+
+/* One item of a move. Unless it is skipped, its lanes take a piece even if it has no bytes. */
 struct span {
-    uint64_t offset;
+    struct part part;
+    uint64_t start; /* within the part */
     uint32_t bytes;
+    bool is_skipped;
 };
 
 CHORALE_INLINE bool cursor_is_done(struct cursor cursor, const struct tiling *tiling)
@@ -42,7 +64,7 @@ CHORALE_INLINE void cursor_advance(struct cursor *cursor, const struct step *ste
                                    const struct tiling *tiling, uint32_t items)
 {
     cursor->item += items;
-    if (cursor->item == step->items) {
+    if (cursor->item == step->share.items) {
         cursor->item = 0;
         cursor->offset += tiling->slice_bytes;
     }
@@ -71,7 +93,7 @@ CHORALE_INLINE uint32_t move_items(const struct step *step, struct cursor cursor
 {
     if (most == 1 || !step_is_paired(step))
         return 1;
-    uint32_t left = step->items - cursor.item;
+    uint32_t left = step->share.items - cursor.item;
     most = side_limit_items(&step->from, cursor.item, left < most ? left : most);
     return side_limit_items(&step->to, cursor.item, most);
 }
@@ -81,13 +103,9 @@ CHORALE_INLINE uint32_t side_leg_count(const struct side *side, uint32_t items)
     return side_is_single(side) ? items : side->count;
 }
 
-CHORALE_INLINE struct leg side_leg(const struct side *side, struct cursor cursor, uint32_t index)
+CHORALE_INLINE struct leg side_member(const struct side *side, uint32_t member)
 {
-    struct leg leg = {LEG_BUFFER, 0};
-    if (!side->count)
-        return leg;
-    uint32_t member = side_is_single(side) ? (cursor.item + index) % side->count : index;
-    leg.entry = side->first + member;
+    struct leg leg = {LEG_BUFFER, side->first + member + (member >= side->gap - 1u)};
     if (member != side->self || side->own == OWN_LANE)
         leg.kind = LEG_LANE;
     else if (side->own == OWN_NOTHING)
@@ -95,26 +113,69 @@ CHORALE_INLINE struct leg side_leg(const struct side *side, struct cursor cursor
     return leg;
 }
 
-/* Whether item `index` of a move does nothing, because its data stays where it is. */
-CHORALE_INLINE bool move_skips(const struct step *step, struct cursor cursor, uint32_t index)
+CHORALE_INLINE struct leg side_leg(const struct side *side, struct cursor cursor, uint32_t index)
 {
-    return step_is_paired(step) && (side_leg(&step->from, cursor, index).kind == LEG_NOTHING ||
-                                    side_leg(&step->to, cursor, index).kind == LEG_NOTHING);
+    struct leg buffer = {LEG_BUFFER, 0};
+    if (!side->count)
+        return buffer;
+    return side_member(side, side_is_single(side) ? (cursor.item + index) % side->count : index);
 }
 
-/* The bytes that item `index` of a move covers. If there are none, its lanes still take a piece. */
-CHORALE_INLINE struct span move_span(const struct plan *plan, const struct step *step,
-                                     const struct tiling *tiling, uint32_t worker,
+CHORALE_INLINE struct part step_part(const struct walk *walk, const struct step *step,
+                                     uint32_t item)
+{
+    const struct plan *plan = walk->plan;
+    struct part part = {0, 0, 0, false};
+    uint32_t index = step->share.first_part + item * step->share.part_stride;
+    if (plan->is_seated && (index = walk->seats[index]) == EMPTY_SEAT)
+        return part;
+    if (plan->extent_count) {
+        struct extent in = walk->extents[index], out = walk->extents[plan->output_list + index];
+        part.input = in.offset;
+        part.output = out.offset;
+        part.bytes = step->from.count ? out.bytes : in.bytes;
+    } else {
+        part.input = part.output = index * plan->part_bytes;
+        part.bytes = chorale_bytes_within(part.input, plan->part_bytes, plan->message_bytes);
+    }
+    part.input -= plan->input_origin;
+    part.output -= plan->output_origin;
+    part.exists = part.bytes >= walk->tiling->least_part_bytes;
+    return part;
+}
+
+/* A listed part is cut by its own size, which is all that the other end knows. */
+CHORALE_INLINE uint64_t listed_tile_bytes(uint64_t part_bytes, uint32_t workers)
+{
+    uint64_t stride = chorale_tile_stride(part_bytes, workers);
+    return stride < LEAST_TILE_BYTES ? LEAST_TILE_BYTES : stride;
+}
+
+CHORALE_INLINE struct span move_span(const struct walk *walk, const struct step *step,
                                      struct cursor cursor, uint32_t index)
 {
-    uint64_t part = step->first_part + (uint64_t)(cursor.item + index) * step->part_stride;
-    uint64_t within_part = worker * tiling->tile_bytes + cursor.offset;
+    const struct tiling *tiling = walk->tiling;
+    bool is_listed = walk->plan->extent_count;
     struct span span;
-    span.offset = part * plan->part_bytes + within_part;
-    uint64_t bytes = chorale_bytes_within(cursor.offset, tiling->slice_bytes, tiling->tile_bytes);
-    bytes = chorale_bytes_within(within_part, bytes, plan->part_bytes);
-    span.bytes = (uint32_t)chorale_bytes_within(span.offset, bytes, plan->message_bytes);
+    span.part = step_part(walk, step, cursor.item + index);
+    uint64_t tile_bytes =
+        is_listed ? listed_tile_bytes(span.part.bytes, tiling->workers) : tiling->tile_bytes;
+    span.start = walk->worker * tile_bytes + cursor.offset;
+    uint64_t bytes = chorale_bytes_within(cursor.offset, tiling->slice_bytes, tile_bytes);
+    span.bytes = (uint32_t)chorale_bytes_within(span.start, bytes, span.part.bytes);
+
+    bool stays =
+        step_is_paired(step) && (side_leg(&step->from, cursor, index).kind == LEG_NOTHING ||
+                                 side_leg(&step->to, cursor, index).kind == LEG_NOTHING);
+    span.is_skipped = stays || !span.part.exists || (is_listed && !span.bytes && span.start);
     return span;
+}
+
+/* Whether a move that `follows`, and ends at `end`, may go once the first step has got to `lead`.
+ */
+CHORALE_INLINE bool cursor_has_reached(struct cursor lead, struct cursor end)
+{
+    return lead.offset > end.offset || (lead.offset == end.offset && lead.item >= end.item);
 }
 
 #endif

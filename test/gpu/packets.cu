@@ -10,14 +10,14 @@ namespace
 constexpr uint32_t units = 32, half_words = (CHORALE_LINE_BYTES + 2 * 8 * units * 2) / 8;
 constexpr uint32_t first_payload_word = CHORALE_LINE_BYTES / 8;
 constexpr uint32_t own_value = 100, peer_value = 23, poison = 0xa5a5a5a5;
-constexpr chorale_signature expected_signature = {2 * units, uint64_t{1} << TAG_SEQUENCE_SHIFT};
+constexpr chorale_signature expected_signature = {2 * units, uint64_t{3} << TAG_NUMBERED_SHIFT};
 
 struct scene {
     worker_state worker;
     uint64_t inbox[2][half_words], outbox[2][half_words];
     uint32_t input[2 * units], output[2 * units];
     watch host;
-    uint32_t mismatches;
+    tallies counted;
 };
 
 /* The peer's side of call number `call` has arrived in full. Any wait ends at once. */
@@ -44,18 +44,18 @@ void prepare(scene &s, uint32_t call)
 bool run(scene &s)
 {
     packet_args args = {};
-    args.home = {&s.host, &s.worker, &s.mismatches};
-    args.operands.input = reinterpret_cast<char *>(s.input);
-    args.operands.output = reinterpret_cast<char *>(s.output);
+    args.home = {&s.host, &s.worker, &s.counted};
     args.operands.signature.count = expected_signature.count;
     args.operands.type = CHORALE_UINT32;
-    args.phases.folds = true;
-    args.size = args.peers = 2;
-    args.units = units;
-    args.is_plain = true;
-    args.message_bytes = args.part_bytes = args.tile_bytes = sizeof s.input;
+    args.size = 2;
     args.half_bytes = sizeof s.inbox[0];
-    args.boxes[1] = {reinterpret_cast<char *>(s.inbox), reinterpret_cast<char *>(s.outbox)};
+    args.is_plain = args.gives_same = args.folds = true;
+    args.give = args.hear = {1 << 1, CHORALE_PACKET_HEAD_PAIRS, sizeof s.input};
+    args.fold_input = args.peers[0].give = reinterpret_cast<char *>(s.input);
+    args.peers[0].give_bytes = sizeof s.input;
+    args.middle_output = reinterpret_cast<char *>(s.output);
+    args.peers[1].in = reinterpret_cast<char *>(s.inbox);
+    args.peers[1].out = reinterpret_cast<char *>(s.outbox);
     chorale_packets_2<<<1, units + warp_size>>>(args);
     return cudaGetLastError() == cudaSuccess && cudaDeviceSynchronize() == cudaSuccess;
 }

@@ -6,12 +6,13 @@
 #include "test/ranks/verdict.h"
 #include "test/support/reference.h"
 
-#define BUFFER_BYTES (128 * MIB)
 #define SCRATCH_BYTES (32 * MIB)
+#define BUFFER_BYTES (ARENA_BYTES - SCRATCH_BYTES)
 #define GUARD_BYTES ((size_t)256) /* at least; also the alignment of an unstaggered buffer */
 #define MAX_CALLS 4096
 
-/* A call's memory is [guard, output, guard, input, guard]. Offsets count from batch.base. */
+/* A call's memory is [guard, output, guard, input, guard], or in place [guard, both, guard].
+ * Offsets count from batch.base. */
 struct entry {
     struct call call;
     struct extent extent;
@@ -21,7 +22,9 @@ struct entry {
 
 static struct {
     struct device *device;
-    char *memory;        /* on the device: the scratch area, then the buffers */
+    char *memory; /* on the device: the scratch area, then the buffers */
+    char *plain;
+    void *shared;        /* from chorale_mem_alloc, once a layout has asked for it */
     char *wanted, *copy; /* on the host */
 
     const struct team *team;
@@ -37,7 +40,8 @@ static struct {
 void batch_open(struct device *device)
 {
     batch.device = device;
-    batch.memory = device->allocate(SCRATCH_BYTES + BUFFER_BYTES);
+    batch.plain = device->allocate(ARENA_BYTES);
+    calls_open(device);
     batch.wanted = cpu_device.allocate(BUFFER_BYTES);
     batch.copy = cpu_device.allocate(BUFFER_BYTES);
 }
@@ -46,7 +50,9 @@ void batch_close(void)
 {
     cpu_device.release(batch.copy, BUFFER_BYTES);
     cpu_device.release(batch.wanted, BUFFER_BYTES);
-    batch.device->release(batch.memory, SCRATCH_BYTES + BUFFER_BYTES);
+    batch.device->release(batch.plain, ARENA_BYTES);
+    calls_close(batch.device);
+    EXPECT_OK(chorale_mem_free(batch.shared));
 }
 
 void batch_clear(void)
@@ -56,11 +62,29 @@ void batch_clear(void)
     batch.calls = batch.open_groups = batch.steps = 0;
 }
 
+char *batch_plain_arena(void)
+{
+    return batch.plain;
+}
+
+void batch_use_arena(char *arena)
+{
+    const struct team *team = batch.team;
+    bool shares = team->layout->topics & ALL_REGISTERED ||
+                  (team->layout->topics & SOME_REGISTERED && team->rank != 1);
+    if (shares && !batch.shared &&
+        chorale_mem_alloc(batch.device->memory_kind, batch.device->ordinal, ARENA_BYTES,
+                          &batch.shared) != CHORALE_OK)
+        die("%s", chorale_last_error());
+    batch.memory = arena ? arena : shares ? batch.shared : batch.plain;
+    batch_clear();
+}
+
 void batch_begin_case(const struct team *team, uint64_t seed)
 {
     batch.team = team;
     batch.seed = seed;
-    batch_clear();
+    batch_use_arena(NULL);
 }
 
 /* ---- Laying out ---- */
@@ -90,18 +114,27 @@ static int count_predecessors(const struct call *call)
     return count;
 }
 
+static size_t joint_bytes(const struct extent *extent)
+{
+    return extent->input_bytes > extent->output_bytes ? extent->input_bytes : extent->output_bytes;
+}
+
 static void add_one(struct call call)
 {
     struct entry entry = {.call = call, .extent = call_extent(&call, batch.team)};
     entry.ordinal = count_predecessors(&call);
     entry.begin = batch.used_bytes;
-    entry.output = reserve_buffer(&call, 3 * batch.team->rank + 1, entry.extent.output_bytes);
-    if (call.in_place)
-        entry.input = entry.output + entry.extent.in_place_offset;
-    else if (call.chained)
+    const struct extent *extent = &entry.extent;
+    entry.output = reserve_buffer(&call, 3 * batch.team->rank + 1,
+                                  call.in_place ? joint_bytes(extent) : extent->output_bytes);
+    if (call.in_place) {
+        entry.input = entry.output + extent->input_offset;
+        entry.output += extent->output_offset;
+    } else if (call.chained) {
         entry.input = batch.entries[batch.calls - 1].output;
-    else
-        entry.input = reserve_buffer(&call, batch.team->rank, entry.extent.input_bytes);
+    } else {
+        entry.input = reserve_buffer(&call, batch.team->rank, extent->input_bytes);
+    }
     reserve_guard();
     entry.end = batch.used_bytes;
 
@@ -125,7 +158,9 @@ void batch_end_group(void)
 
 void batch_add(struct call call)
 {
-    call.in_place &= call.kind == ALLREDUCE || call.kind == ALLGATHER;
+    call.in_place &= call.kind != RING && call.kind < SEND;
+    if (!kind_traits[call.kind].reduces)
+        call.op = CHORALE_SUM;
     if (call.kind != RING) {
         add_one(call);
         return;
@@ -166,20 +201,23 @@ static void write_images(const struct entry *entry)
 {
     const struct call *call = &entry->call;
     uint64_t seed = seed_with(batch.seed, (uint64_t)entry->ordinal * COMMS + call->comm);
-    size_t written = entry->output + entry->extent.output_bytes;
+    size_t first = entry->output - (call->in_place ? entry->extent.output_offset : 0);
+    size_t written =
+        first + (call->in_place ? joint_bytes(&entry->extent) : entry->extent.output_bytes);
 
-    write_guard(entry->begin, entry->output);
-    call_write_output(call, batch.team, seed, batch.wanted + entry->input,
-                      batch.wanted + entry->output);
+    write_guard(entry->begin, first);
     if (!call->in_place && !call->chained) {
         write_guard(written, entry->input);
-        call_write_input(call, batch.team, seed, batch.wanted + entry->input);
         written = entry->input + entry->extent.input_bytes;
     }
     write_guard(written, entry->end);
+    if (!call->chained)
+        call_write_input(call, batch.team, seed, batch.wanted + entry->input);
+    call_write_output(call, batch.team, seed, batch.wanted + entry->input,
+                      batch.wanted + entry->output);
 
     memcpy(batch.copy + entry->begin, batch.wanted + entry->begin, entry->end - entry->begin);
-    poison(batch.copy + entry->output, entry->extent.output_bytes);
+    call_poison(call, batch.team, batch.copy + entry->output);
     if (call->in_place)
         call_write_input(call, batch.team, seed, batch.copy + entry->input);
 }
@@ -210,7 +248,7 @@ static void check_output(int index)
         return;
 
     /* Only a reduction may change a NaN's payload. */
-    bool reduced = entry->call.kind == ALLREDUCE;
+    bool reduced = kind_traits[entry->call.kind].reduces;
     chorale_type type = reduced ? entry->call.type : CHORALE_UINT8;
     size_t size = reference_type_bytes(type), count = entry->extent.output_bytes / size, first = 0;
     size_t wrong = reference_differences(type, got, wanted, count, &first);

@@ -6,13 +6,22 @@
 #ifndef TEST_RANKS_BATCH_H
 #define TEST_RANKS_BATCH_H
 
-#include "test/ranks/call.h"
+#include "test/ranks/data.h"
+
+#define ARENA_BYTES (160 * MIB)
 
 void batch_open(struct device *device);
 void batch_close(void);
 
 /* Each case starts with an empty batch, and data that depends only on `seed`. */
 void batch_begin_case(const struct team *team, uint64_t seed);
+
+/* Moves the buffers and the scratch area to ARENA_BYTES of the case's own. NULL moves them back to
+ * where the layout has them. The batch must be empty. */
+void batch_use_arena(char *arena);
+
+/* The device's ordinary memory, which is the arena unless the layout is a registered one. */
+char *batch_plain_arena(void);
 
 void batch_add(struct call call);
 void batch_begin_group(void);

@@ -1,159 +1,152 @@
-#include "test/ranks/call.h"
-
 #include <stdio.h>
-#include <string.h>
 
-#include "test/ranks/random.h"
+#include "test/ranks/data.h"
 #include "test/ranks/verdict.h"
 #include "test/ranks/wait.h"
 #include "test/support/reference.h"
 
-static size_t smaller(size_t a, size_t b)
+const struct kind_traits kind_traits[GROUP_END + 1] = {
+    [ALLREDUCE] = {"allreduce", .reduces = true},
+    [ALLGATHER] = {"allgather", .output_by_rank = true},
+    [RING] = {.name = "ring"},
+    [REDUCE] = {"reduce", .reduces = true, .has_root = true},
+    [REDUCE_SCATTER] = {"reduce_scatter", .reduces = true, .input_by_rank = true},
+    [BROADCAST] = {"broadcast", .has_root = true},
+    [GATHER] = {"gather", .has_root = true, .output_by_rank = true},
+    [SCATTER] = {"scatter", .has_root = true, .input_by_rank = true},
+    [ALLTOALL] = {"alltoall", .input_by_rank = true, .output_by_rank = true},
+    [BARRIER] = {.name = "barrier"},
+    [REDUCE_SCATTERV] = {"reduce_scatterv", .reduces = true, .is_listed = true,
+                         .input_by_rank = true},
+    [ALLGATHERV] = {"allgatherv", .is_listed = true, .output_by_rank = true},
+    [ALLTOALLV] = {"alltoallv", .is_listed = true, .input_by_rank = true, .output_by_rank = true},
+    [SEND] = {.name = "send"},
+    [RECV] = {.name = "recv"},
+    [GROUP_BEGIN] = {.name = "group_begin"},
+    [GROUP_END] = {.name = "group_end"},
+};
+
+static uint64_t (*device_scales)[MAX_RANKS];
+
+void calls_open(struct device *device)
 {
-    return a < b ? a : b;
+    static uint64_t scales[TYPES][MAX_RANKS];
+    for (int type = 0; type < TYPES; type++)
+        for (int rank = 0; rank < MAX_RANKS; rank++)
+            scales[type][rank] = reference_scale(type, rank);
+    device_scales = device->allocate(sizeof scales);
+    device->copy_now(device_scales, scales, sizeof scales);
 }
 
-static size_t message_bytes(const struct call *call)
+void calls_close(struct device *device)
 {
-    return call->count * reference_type_bytes(call->type);
+    device->release(device_scales, TYPES * sizeof *device_scales);
 }
 
-struct extent call_extent(const struct call *call, const struct team *team)
+struct call call_shared_out(struct call call, const struct team *team)
 {
-    size_t bytes = message_bytes(call);
-    switch (call->kind) {
-    case ALLREDUCE:
-        return (struct extent){bytes, bytes, 0};
-    case ALLGATHER:
-        return (struct extent){bytes, bytes * team->size, bytes * team->rank};
-    case SEND:
-        return (struct extent){bytes, 0, 0};
-    case RECV:
-        return (struct extent){0, bytes, 0};
-    default:
-        return (struct extent){0};
-    }
+    if (kind_traits[call.kind].input_by_rank || kind_traits[call.kind].output_by_rank)
+        call.count = (call.count + team->size - 1) / team->size;
+    return call;
 }
 
-static void repeat(char *data, size_t period_bytes, size_t bytes)
-{
-    for (size_t done = period_bytes; done < bytes; done *= 2)
-        memcpy(data + done, data, smaller(done, bytes - done));
-}
-
-/* Random bytes whatever the type, since moving data must keep the bits of a NaN too. */
-static void write_message(const struct call *call, uint64_t seed, int from, int to, void *out)
-{
-    size_t bytes = message_bytes(call);
-    seed = seed_with(seed_with(seed, from), to);
-    reference_fill(CHORALE_UINT8, CHORALE_SUM, seed, 0, smaller(bytes, PERIOD), out);
-    repeat(out, PERIOD, bytes);
-}
-
-/* The reference ties some choices to the index alone, so the seed also picks where to start. */
-static void write_operand_period(const struct call *call, uint64_t seed, int rank, void *out)
-{
-    (call->edges ? reference_fill_edges : reference_fill)(
-        call->type, call->op, seed_with(seed, rank), seed >> 32, smaller(call->count, PERIOD), out);
-}
-
-static void write_reduced_period(const struct call *call, const struct team *team, uint64_t seed,
-                                 const void *input, void *out)
-{
-    static uint64_t periods[MAX_RANKS][PERIOD];
-    const void *operands[MAX_RANKS];
-    for (int rank = 0; rank < team->size; rank++) {
-        operands[rank] = call->chained ? input : periods[rank];
-        if (!call->chained)
-            write_operand_period(call, seed, rank, periods[rank]);
-    }
-    reference_reduce(call->type, call->op, operands, team->node_of, team->size,
-                     smaller(call->count, PERIOD), out);
-}
-
-void call_write_input(const struct call *call, const struct team *team, uint64_t seed, void *input)
-{
-    if (call->kind == ALLREDUCE) {
-        write_operand_period(call, seed, team->rank, input);
-        repeat(input, PERIOD * reference_type_bytes(call->type), message_bytes(call));
-    } else if (call->kind == ALLGATHER) {
-        write_message(call, seed, team->rank, team->size, input);
-    } else if (call->kind == SEND) {
-        write_message(call, seed, team->rank, call->peer, input);
-    }
-}
-
-void call_write_output(const struct call *call, const struct team *team, uint64_t seed,
-                       const void *input, void *output)
-{
-    size_t bytes = message_bytes(call);
-    if (call->kind == ALLREDUCE) {
-        write_reduced_period(call, team, seed, input, output);
-        repeat(output, PERIOD * reference_type_bytes(call->type), bytes);
-    } else if (call->kind == ALLGATHER) {
-        for (int rank = 0; rank < team->size; rank++)
-            write_message(call, seed, rank, team->size, (char *)output + rank * bytes);
-    } else if (call->kind == RECV) {
-        write_message(call, seed, call->peer, team->rank, output);
-    }
-}
-
-void poison(void *output, size_t bytes)
-{
-    unsigned char *at = output;
-    for (uint64_t word; bytes >= sizeof word; at += sizeof word, bytes -= sizeof word) {
-        memcpy(&word, at, sizeof word);
-        word = ~word;
-        memcpy(at, &word, sizeof word);
-    }
-    for (; bytes > 0; at++, bytes--)
-        *at = ~*at;
-}
-
-chorale_status call_make(const struct call *call, const struct team *team, const void *input,
-                         void *output)
+static chorale_status make_listed(const struct call *call, const struct team *team, chorale_op op,
+                                  const void *send, void *recv)
 {
     chorale_comm *comm = team->comms[call->comm];
     chorale_stream stream = team->device->streams[call->stream];
-    if (call->delay_s > 0)
-        sleep_s(call->delay_s);
+    struct parts in = call_parts(call, team, team->rank, true);
+    struct parts out = call_parts(call, team, team->rank, false);
+    const size_t *send_offsets = call->stagger ? in.offsets : NULL;
+    const size_t *recv_offsets = call->stagger ? out.offsets : NULL;
+    if (call->kind == REDUCE_SCATTERV)
+        return chorale_reduce_scatterv(send, recv, in.counts, call->type, op, comm, stream);
+    if (call->kind == ALLGATHERV)
+        return chorale_allgatherv(send, recv, out.counts, recv_offsets, call->type, comm, stream);
+    return chorale_alltoallv(send, in.counts, send_offsets, recv, out.counts, recv_offsets,
+                             call->type, comm, stream);
+}
+
+static chorale_status make_with(const struct call *call, const struct team *team, chorale_op op,
+                                const void *send, void *recv)
+{
+    chorale_comm *comm = team->comms[call->comm];
+    chorale_stream stream = team->device->streams[call->stream];
+    size_t count = call->count;
     switch (call->kind) {
     case ALLREDUCE:
-        return chorale_allreduce(input, output, call->count, call->type, call->op, comm, stream);
+        return chorale_allreduce(send, recv, count, call->type, op, comm, stream);
     case ALLGATHER:
-        return chorale_allgather(input, output, call->count, call->type, comm, stream);
+        return chorale_allgather(send, recv, count, call->type, comm, stream);
+    case REDUCE:
+        return chorale_reduce(send, recv, count, call->type, op, call->peer, comm, stream);
+    case REDUCE_SCATTER:
+        return chorale_reduce_scatter(send, recv, count, call->type, op, comm, stream);
+    case BROADCAST:
+        return chorale_broadcast(send, recv, count, call->type, call->peer, comm, stream);
+    case GATHER:
+        return chorale_gather(send, recv, count, call->type, call->peer, comm, stream);
+    case SCATTER:
+        return chorale_scatter(send, recv, count, call->type, call->peer, comm, stream);
+    case ALLTOALL:
+        return chorale_alltoall(send, recv, count, call->type, comm, stream);
+    case BARRIER:
+        return chorale_barrier(comm, stream);
     case SEND:
-        return chorale_send(input, call->count, call->type, call->peer, comm, stream);
+        return chorale_send(send, count, call->type, call->peer, comm, stream);
     case RECV:
-        return chorale_recv(output, call->count, call->type, call->peer, comm, stream);
+        return chorale_recv(recv, count, call->type, call->peer, comm, stream);
     case GROUP_BEGIN:
         return chorale_group_begin();
     case GROUP_END:
         return chorale_group_end();
     case RING:
-        break;
+        die("a ring is several calls, which batch_add() spells out");
+    default:
+        return make_listed(call, team, op, send, recv);
     }
-    die("a ring is several calls, which batch_add() spells out");
+}
+
+/* A created operator is destroyed at once, which must not affect the call. */
+chorale_status call_make(const struct call *call, const struct team *team, const void *input,
+                         void *output)
+{
+    if (call->delay_s > 0)
+        sleep_s(call->delay_s);
+    if (call->stagger) {
+        struct extent extent = call_extent(call, team);
+        input = extent.input_bytes ? input : NULL;
+        output = extent.output_bytes ? output : NULL;
+    }
+    chorale_op op = call->op;
+    if (op < (chorale_op)PREMUL_HOST)
+        return make_with(call, team, op, input, output);
+    uint64_t scale = reference_scale(call->type, team->rank);
+    if (op == (chorale_op)PREMUL_HOST)
+        EXPECT_OK(chorale_op_create_premul_sum(&scale, call->type, CHORALE_SCALAR_HOST, &op));
+    else
+        EXPECT_OK(chorale_op_create_premul_sum(&device_scales[call->type][team->rank], call->type,
+                                               CHORALE_SCALAR_DEVICE, &op));
+    chorale_status status = make_with(call, team, op, input, output);
+    EXPECT_OK(chorale_op_destroy(op));
+    return status;
 }
 
 const char *call_describe(const struct call *call)
 {
-    static const char *const names[] = {
-        [ALLREDUCE] = "allreduce", [ALLGATHER] = "allgather", [RING] = "ring",
-        [SEND] = "send",           [RECV] = "recv",           [GROUP_BEGIN] = "group_begin",
-        [GROUP_END] = "group_end",
-    };
+    const struct kind_traits *traits = &kind_traits[call->kind];
     if (call->kind == GROUP_BEGIN || call->kind == GROUP_END)
-        return names[call->kind];
+        return traits->name;
 
-    static char text[160];
-    char detail[32] = "";
-    if (call->kind == ALLREDUCE)
-        snprintf(detail, sizeof detail, ", %s", chorale_op_name(call->op));
-    else if (call->kind == SEND || call->kind == RECV)
-        snprintf(detail, sizeof detail, ", peer %d", call->peer);
-    snprintf(text, sizeof text, "%s(%zu %s%s%s%s%s)", names[call->kind], call->count,
-             chorale_type_name(call->type), detail, call->in_place ? ", in place" : "",
+    static char text[192];
+    char op[32] = "", peer[32] = "";
+    if (traits->reduces)
+        snprintf(op, sizeof op, ", %s",
+                 chorale_op_name(call->op) ? chorale_op_name(call->op) : "premul");
+    if (traits->has_root || call->kind >= SEND)
+        snprintf(peer, sizeof peer, ", %s %d", traits->has_root ? "root" : "peer", call->peer);
+    snprintf(text, sizeof text, "%s(%zu %s%s%s%s%s%s)", traits->name, call->count,
+             chorale_type_name(call->type), op, peer, call->in_place ? ", in place" : "",
              call->stagger ? ", staggered" : "", call->edges ? ", edge values" : "");
     return text;
 }

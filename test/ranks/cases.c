@@ -46,7 +46,7 @@ void run_at_boundaries(const struct team *team, struct call call, size_t max_byt
 
 void expect_usable(void)
 {
-    for (int kind = 0; kind < SYMMETRIC_KINDS; kind++)
+    for (int kind = 0; kind < BASIC_KINDS; kind++)
         batch_add((struct call){.kind = kind, .type = CHORALE_FLOAT32, .count = 1000});
     batch_run();
 }

@@ -11,7 +11,7 @@
 struct test_case {
     const char *name; /* NULL ends a list */
     void (*run)(struct team *team);
-    enum topic topic;
+    unsigned topic;
     int min_ranks;
 };
 
@@ -22,8 +22,9 @@ struct test_case {
 
 extern const struct test_case collective_cases[], transfer_cases[], sequence_cases[], comm_cases[],
     setting_cases[], refusal_cases[], cpu_refusal_cases[], mismatch_cases[], stall_cases[],
+    arithmetic_cases[], argument_cases[], creation_cases[], thread_cases[], registration_cases[],
     split_cases[], request_cases[], memory_cases[], huge_cases[], stream_cases[], graph_cases[],
-    gpu_thread_cases[], gpu_memory_cases[];
+    gpu_memory_cases[], gpu_thread_cases[], cpu_registration_cases[];
 
 /* From --seed, and the same on all ranks. */
 extern uint64_t run_seed;
@@ -44,7 +45,7 @@ struct counts counts_of_paths(chorale_type type, size_t max_bytes);
 /* Runs `call` at the counts_at_boundaries(). */
 void run_at_boundaries(const struct team *team, struct call call, size_t max_bytes);
 
-/* Collective. Runs a small call of each kind. */
+/* Collective. Runs a small call of each basic kind. */
 void expect_usable(void);
 
 /* Polls the communicator until it fails, for as long as the news may take. */

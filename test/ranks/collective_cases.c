@@ -1,5 +1,6 @@
-/* Allreduce and allgather, by size, type, operator and placement of the buffers. */
+/* The collectives, by size, type, operator and placement of the buffers. */
 #include "test/ranks/cases.h"
+#include "test/ranks/wait.h"
 
 static const chorale_type one_of_each_width[] = {
     CHORALE_UINT8,
@@ -36,35 +37,61 @@ static void allreduce_needs_only_element_alignment(struct team *team)
     run_staggered(team, ALLREDUCE, team->max_bytes / 4);
 }
 
+/* Each pair of type and operator gets one size and one collective, which differ between layouts. */
 static void run_every_type_and_op(const struct team *team, bool edges)
 {
+    static const enum call_kind kinds[] = {ALLREDUCE, REDUCE_SCATTER, REDUCE, REDUCE_SCATTERV};
     for (int type = 0; type < TYPES; type++) {
-        struct counts counts = counts_of_paths(type, team->max_bytes / 2);
+        struct counts counts = counts_of_paths(type, team->max_bytes);
         for (int op = 0; op < OPS; op++) {
-            for (int i = 0; i < counts.length; i++) {
-                /* A light run gives each pair one size, and still gives each type all sizes. */
-                if (team->light && i != (type + op + edges) % counts.length)
-                    continue;
-                batch_add((struct call){.kind = ALLREDUCE,
-                                        .type = type,
-                                        .op = op,
-                                        .count = counts.values[i],
-                                        .in_place = (op + i) % 2,
-                                        .edges = edges});
-            }
+            int pick = type + op + team->size + edges;
+            struct call call = {.kind = kinds[pick % LENGTH(kinds)],
+                                .type = type,
+                                .op = op,
+                                .peer = op % team->size,
+                                .count = counts.values[(pick + pick / 4) % counts.length],
+                                .stagger = pick % 5 == 0,
+                                .in_place = pick % 3 == 0,
+                                .edges = edges};
+            if (op_suits(op, type))
+                batch_add(call_shared_out(call, team));
         }
-        batch_run();
     }
+    batch_run();
 }
 
-static void allreduce_is_exact_for_every_type_and_op(struct team *team)
+static void reductions_are_exact_for_each_type_and_op(struct team *team)
 {
     run_every_type_and_op(team, false);
 }
 
-static void allreduce_is_exact_on_edge_values(struct team *team)
+static void reductions_are_exact_on_edge_values(struct team *team)
 {
     run_every_type_and_op(team, true);
+}
+
+/* Every collective, type and operator, on the quickest path and on a pipelined one. */
+static void every_combination_is_exact(struct team *team)
+{
+    const size_t sizes[] = {3 * KIB, team->light ? 100 * KIB : 1200 * KIB};
+    for (int kind = 0; kind < SYMMETRIC_KINDS; kind++) {
+        for (int type = 0; type < TYPES; type++) {
+            for (int i = 0; i < LENGTH(sizes) * (kind_traits[kind].reduces ? OPS : 1); i++) {
+                struct call call = {.kind = kind,
+                                    .type = type,
+                                    .op = i / LENGTH(sizes),
+                                    .peer = (type + i) % team->size,
+                                    .count = sizes[i % LENGTH(sizes)] / chorale_type_bytes(type),
+                                    .stagger = (type + i / 2) % 3 == 0,
+                                    .edges = (type + i / 2) % 2};
+                call = call_shared_out(call, team);
+                call.count |= 1;
+                if (op_suits(call.op, type))
+                    batch_add(call);
+            }
+            batch_run();
+        }
+    }
 }
 
 static size_t max_part_bytes(const struct team *team)
@@ -89,24 +116,63 @@ static void allgather_needs_only_element_alignment(struct team *team)
     run_staggered(team, ALLGATHER, max_part_bytes(team) / 8);
 }
 
-static void moving_data_keeps_the_bits_of_every_type(struct team *team)
+/* Placement, alignment and the root change from size to size. */
+static void run_at_every_size(const struct team *team, enum call_kind kind)
 {
-    (void)team;
-    for (int type = 0; type < TYPES; type++) {
-        batch_add((struct call){.kind = ALLGATHER, .type = type, .count = 1001});
-        batch_add((struct call){.kind = RING, .type = type, .count = 1001});
+    chorale_type type = one_of_each_width[(kind + team->size) % LENGTH(one_of_each_width)];
+    struct counts counts = counts_at_boundaries(team, type, team->max_bytes / 2);
+    for (int i = 0; i < 2 * counts.length; i++) {
+        struct call call = {.kind = kind,
+                            .type = type,
+                            .peer = i / 2 % team->size,
+                            .count = counts.values[i / 2],
+                            .stagger = (i + i / 2) % 3,
+                            .in_place = i % 2};
+        batch_add(call.count < 100 ? call : call_shared_out(call, team));
     }
     batch_run();
+}
+
+#define AT_EVERY_SIZE(name, kind) \
+    static void name##_is_exact_at_every_size(struct team *team) \
+    { \
+        run_at_every_size(team, kind); \
+    }
+
+AT_EVERY_SIZE(reduce, REDUCE)
+AT_EVERY_SIZE(reduce_scatter, REDUCE_SCATTER)
+AT_EVERY_SIZE(reduce_scatterv, REDUCE_SCATTERV)
+AT_EVERY_SIZE(allgatherv, ALLGATHERV)
+AT_EVERY_SIZE(broadcast, BROADCAST)
+AT_EVERY_SIZE(gather, GATHER)
+AT_EVERY_SIZE(scatter, SCATTER)
+AT_EVERY_SIZE(alltoall, ALLTOALL)
+AT_EVERY_SIZE(alltoallv, ALLTOALLV)
+
+/* The late rank says when it came, by a clock that the ranks share. */
+static void barrier_holds_all_until_the_last_has_come(struct team *team)
+{
+    for (int late = 0; late < team->size && team_is_well(team); late += 1 + team->size / 3) {
+        if (team->rank == late)
+            sleep_s(0.01);
+        double came_s = now_s();
+        EXPECT_OK(chorale_barrier(team->comms[0], team->device->streams[0]));
+        EXPECT_OK(team_wait(team));
+        double left_s = now_s();
+        MPI_Bcast(&came_s, 1, MPI_DOUBLE, late, team->mpi);
+        expect(left_s >= came_s, "passed the barrier %g s before rank %d came", came_s - left_s,
+               late);
+    }
 }
 
 static void no_call_reads_past_its_input(struct team *team)
 {
     for (int kind = 0; kind < SYMMETRIC_KINDS; kind++) {
-        struct counts counts = counts_of_paths(CHORALE_FLOAT16, max_part_bytes(team));
+        struct counts counts = counts_of_paths(CHORALE_FLOAT16, team->max_bytes);
         counts.values[counts.length++] = 1;
-        for (int i = 0; i < counts.length; i++) {
-            batch_add(
-                (struct call){.kind = kind, .type = CHORALE_FLOAT16, .count = counts.values[i]});
+        for (int i = 0; i < counts.length; i += kind < BASIC_KINDS ? 1 : 3) {
+            struct call call = {.kind = kind, .type = CHORALE_FLOAT16, .count = counts.values[i]};
+            batch_add(call_shared_out(call, team));
             batch_move_to_end();
             batch_run();
         }
@@ -115,15 +181,9 @@ static void no_call_reads_past_its_input(struct team *team)
 
 static void empty_calls_accept_null_buffers(struct team *team)
 {
-    chorale_comm *comm = team->comms[0];
-    chorale_stream stream = team->device->streams[0];
-    EXPECT_OK(chorale_allreduce(NULL, NULL, 0, CHORALE_FLOAT32, CHORALE_SUM, comm, stream));
-    EXPECT_OK(chorale_allgather(NULL, NULL, 0, CHORALE_FLOAT32, comm, stream));
-    EXPECT_OK(chorale_group_begin());
-    EXPECT_OK(chorale_send(NULL, 0, CHORALE_FLOAT32, team_neighbour(team, 1), comm, stream));
-    EXPECT_OK(chorale_recv(NULL, 0, CHORALE_FLOAT32, team_neighbour(team, -1), comm, stream));
-    EXPECT_OK(chorale_group_end());
-    EXPECT_OK(team_wait(team));
+    (void)team;
+    for (int kind = 0; kind < SYMMETRIC_KINDS; kind++)
+        batch_add((struct call){.kind = kind, .type = CHORALE_FLOAT32, .stagger = 1});
     expect_usable();
 }
 
@@ -131,12 +191,22 @@ const struct test_case collective_cases[] = {
     CASE(allreduce_is_exact_at_every_size, DATA, 1),
     CASE(allreduce_is_exact_in_place, DATA, 1),
     CASE(allreduce_needs_only_element_alignment, DATA, 1),
-    CASE(allreduce_is_exact_for_every_type_and_op, DATA, 1),
-    CASE(allreduce_is_exact_on_edge_values, DATA, 1),
+    CASE(reductions_are_exact_for_each_type_and_op, DATA, 1),
+    CASE(reductions_are_exact_on_edge_values, DATA, 1),
+    CASE(every_combination_is_exact, COMBINATIONS, 1),
     CASE(allgather_is_exact_at_every_size, DATA, 1),
     CASE(allgather_is_exact_in_place, DATA, 1),
     CASE(allgather_needs_only_element_alignment, DATA, 1),
-    CASE(moving_data_keeps_the_bits_of_every_type, DATA, 1),
+    CASE(reduce_is_exact_at_every_size, DATA, 1),
+    CASE(reduce_scatter_is_exact_at_every_size, DATA, 1),
+    CASE(reduce_scatterv_is_exact_at_every_size, DATA, 1),
+    CASE(allgatherv_is_exact_at_every_size, DATA, 1),
+    CASE(broadcast_is_exact_at_every_size, DATA, 1),
+    CASE(gather_is_exact_at_every_size, DATA, 1),
+    CASE(scatter_is_exact_at_every_size, DATA, 1),
+    CASE(alltoall_is_exact_at_every_size, DATA, 1),
+    CASE(alltoallv_is_exact_at_every_size, DATA, 1),
+    CASE(barrier_holds_all_until_the_last_has_come, DATA, 2),
     CASE(no_call_reads_past_its_input, DATA, 1),
     CASE(empty_calls_accept_null_buffers, DATA, 1),
     {0},

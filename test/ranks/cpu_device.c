@@ -81,6 +81,7 @@ static bool cpu_streams_are_idle(void)
 }
 
 struct device cpu_device = {
+    .memory_kind = CHORALE_MEM_HOST,
     .open = cpu_open,
     .free_bytes = cpu_free_bytes,
     .allocate = cpu_allocate,

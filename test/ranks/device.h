@@ -9,6 +9,7 @@
 
 struct device {
     int ordinal;                     /* for chorale_config; set by open */
+    chorale_mem_kind memory_kind;    /* the one that is ready for zero-copy */
     chorale_stream streams[STREAMS]; /* set by open; the last is NULL, as are all of a CPU's */
 
     /* Returns NULL, or the reason why the device cannot be used. */

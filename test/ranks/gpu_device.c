@@ -8,6 +8,29 @@ bool expect_cuda(cudaError_t error, const char *what)
     return expect(error == cudaSuccess, "%s: %s", what, cudaGetErrorString(error));
 }
 
+/* The global mode is the strictest: an unsafe call from a library thread spoils the capture too. */
+struct graph graph_begin(const struct team *team)
+{
+    EXPECT_CUDA(cudaStreamBeginCapture(team->device->streams[0], cudaStreamCaptureModeGlobal));
+    return (struct graph){0};
+}
+
+void graph_end(const struct team *team, struct graph *graph)
+{
+    if (EXPECT_CUDA(cudaStreamEndCapture(team->device->streams[0], &graph->nodes)))
+        EXPECT_CUDA(cudaGraphInstantiateWithFlags(&graph->runnable, graph->nodes, 0));
+}
+
+void graph_destroy(struct team *team, struct graph graph)
+{
+    if (!team_is_well(team))
+        team_disconnect(team);
+    if (graph.runnable)
+        EXPECT_CUDA(cudaGraphExecDestroy(graph.runnable));
+    if (graph.nodes)
+        EXPECT_CUDA(cudaGraphDestroy(graph.nodes));
+}
+
 static const char *gpu_open(int rank)
 {
     int count = 0;
@@ -67,6 +90,7 @@ static bool gpu_streams_are_idle(void)
 }
 
 struct device gpu_device = {
+    .memory_kind = CHORALE_MEM_DEVICE,
     .open = gpu_open,
     .free_bytes = gpu_free_bytes,
     .allocate = gpu_allocate,

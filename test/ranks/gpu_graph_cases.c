@@ -3,21 +3,11 @@
 #include "test/ranks/cases.h"
 #include "test/ranks/gpu_device.h"
 
-struct graph {
-    cudaGraph_t nodes;
-    cudaGraphExec_t runnable;
-};
-
-/* The global mode is the strictest: an unsafe call from a library thread spoils the capture too. */
 static struct graph graph_capture(const struct team *team, int step)
 {
-    struct graph graph = {0};
-    cudaStream_t stream = team->device->streams[0];
-    if (!EXPECT_CUDA(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal)))
-        return graph;
+    struct graph graph = graph_begin(team);
     batch_make_step_in_scratch(step);
-    if (EXPECT_CUDA(cudaStreamEndCapture(stream, &graph.nodes)))
-        EXPECT_CUDA(cudaGraphInstantiateWithFlags(&graph.runnable, graph.nodes, 0));
+    graph_end(team, &graph);
     return graph;
 }
 
@@ -28,17 +18,6 @@ static void graph_replay(const struct team *team, struct graph graph, int step)
     if (!verdict_failed())
         EXPECT_CUDA(cudaGraphLaunch(graph.runnable, team->device->streams[0]));
     batch_copy_from_scratch(step);
-}
-
-/* Collective: after a failure, a replay holds its stream until the ranks disconnect. */
-static void graph_destroy(struct team *team, struct graph graph)
-{
-    if (!team_is_well(team))
-        team_disconnect(team);
-    if (graph.runnable)
-        EXPECT_CUDA(cudaGraphExecDestroy(graph.runnable));
-    if (graph.nodes)
-        EXPECT_CUDA(cudaGraphDestroy(graph.nodes));
 }
 
 /* `script` has a letter for each step: r replays a graph of `call`, s makes the same call eagerly,
@@ -69,11 +48,15 @@ static void run_script(struct team *team, struct call call, const char *script)
 static void graph_replays_mix_with_eager_calls(struct team *team)
 {
     for (int kind = 0; kind < SYMMETRIC_KINDS; kind++) {
-        size_t max_bytes = team->max_bytes / (kind == ALLGATHER ? team->size + 1 : 1);
-        struct counts counts = counts_of_paths(CHORALE_FLOAT32, max_bytes);
-        for (int i = 0; i < counts.length; i++) {
-            struct call call = {.kind = kind, .type = CHORALE_FLOAT32, .count = counts.values[i]};
-            run_script(team, call, team->light ? "rrer" : "rrrersresr");
+        struct counts counts = counts_of_paths(CHORALE_FLOAT32, team->max_bytes);
+        bool is_basic = kind < BASIC_KINDS;
+        for (int i = !is_basic; i < counts.length; i += is_basic ? 1 : 2) {
+            struct call call = {.kind = kind,
+                                .type = CHORALE_FLOAT32,
+                                .op = is_basic ? CHORALE_SUM : (chorale_op)PREMUL_DEVICE,
+                                .count = counts.values[i]};
+            run_script(team, call_shared_out(call, team),
+                       team->light || !is_basic ? "rrer" : "rrrersresr");
         }
     }
 }
@@ -92,7 +75,7 @@ static void graph_may_hold_the_first_use_of_a_link(struct team *team)
 /* Capturing must not count as making the call, or the ranks fall out of step. */
 static void graph_on_one_rank_meets_eager_calls_on_the_others(struct team *team)
 {
-    for (int kind = 0; kind < SYMMETRIC_KINDS; kind++) {
+    for (int kind = 0; kind < BASIC_KINDS; kind++) {
         for (int step = 0; step < 3; step++)
             batch_add((struct call){.kind = kind, .type = CHORALE_FLOAT32, .count = 777});
         if (!batch_load())
@@ -130,9 +113,11 @@ static void graph_has_one_kernel_for_a_call(struct team *team)
 {
     struct counts counts = counts_of_paths(CHORALE_FLOAT32, team->max_bytes);
     for (int kind = 0; kind < SYMMETRIC_KINDS; kind++) {
-        for (int i = 0; i < counts.length && team_is_well(team); i++) {
+        /* Listed parts that are large take a second launch. */
+        for (int i = 0; i < (kind_traits[kind].is_listed ? 1 : counts.length) && team_is_well(team);
+             i++) {
             struct call call = {.kind = kind, .type = CHORALE_FLOAT32, .count = counts.values[i]};
-            batch_add(call);
+            batch_add(call_shared_out(call, team));
             struct graph graph = graph_capture(team, 0);
             expect_one_kernel(graph, &call);
             graph_destroy(team, graph);
@@ -174,7 +159,7 @@ static void graph_orders_calls_on_forked_streams(struct team *team)
 const struct test_case graph_cases[] = {
     CASE(graph_replays_mix_with_eager_calls, DATA, 1),
     CASE(graph_on_one_rank_meets_eager_calls_on_the_others, DATA, 2),
-    CASE(graph_has_one_kernel_for_a_call, DATA, 2),
+    CASE(graph_has_one_kernel_for_a_call, INTERFACE, 2),
     CASE(graph_may_hold_the_first_use_of_a_link, DATA, 2),
     CASE(graph_orders_calls_on_forked_streams, INTERFACE, 1),
     {0},

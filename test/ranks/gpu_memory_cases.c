@@ -1,5 +1,211 @@
-#include "test/ranks/cases.h"
+/* GPU ranks with memory from each of CUDA's allocators. */
+#include <cuda.h>
+
+#include "test/ranks/gpu_device.h"
+#include "test/ranks/refusal.h"
+#include "test/ranks/sharing.h"
+#include "test/ranks/wait.h"
+
+/* The tests link only to the runtime, which hands out the driver's functions. */
+static void *driver_function(const char *name)
+{
+    void *function = NULL;
+    cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableDefault, NULL);
+    if (!function)
+        die("the driver lacks %s", name);
+    return function;
+}
+
+#define DRIVER(name, ...) \
+    expect(((__typeof__(name) *)driver_function(#name))(__VA_ARGS__) == CUDA_SUCCESS, \
+           #name " failed")
+
+static void run_on_arena(struct team *team, void *arena, bool is_shareable)
+{
+    chorale_registration *registration =
+        register_arena(team, arena, is_shareable ? CHORALE_OK : CHORALE_ERR_UNAVAILABLE);
+    run_large_calls(team, is_shareable ? DIRECT_CALLS : 0);
+    deregister_arena(team, registration);
+}
+
+static void memory_from_cuda_malloc_skips_staging(struct team *team)
+{
+    run_on_arena(team, batch_plain_arena(), true);
+}
+
+/* The buffers start 32 MiB in, so calls reach across the ends of segments. */
+static void run_on_vmm(struct team *team, CUmemAllocationHandleType handle_type)
+{
+    const size_t segment_bytes = 4 * MIB;
+    CUmemAllocationProp properties = {
+        .type = CU_MEM_ALLOCATION_TYPE_PINNED,
+        .requestedHandleTypes = handle_type,
+        .location = {CU_MEM_LOCATION_TYPE_DEVICE, team->device->ordinal}};
+    CUmemAccessDesc access = {properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    CUdeviceptr base = 0;
+    DRIVER(cuMemAddressReserve, &base, ARENA_BYTES, 0, 0, 0);
+    for (size_t offset = 0; offset < ARENA_BYTES; offset += segment_bytes) {
+        CUmemGenericAllocationHandle handle = 0;
+        DRIVER(cuMemCreate, &handle, segment_bytes, &properties, 0);
+        DRIVER(cuMemMap, base + offset, segment_bytes, 0, handle, 0);
+        DRIVER(cuMemRelease, handle);
+    }
+    DRIVER(cuMemSetAccess, base, ARENA_BYTES, &access, 1);
+    if (team_is_well(team))
+        run_on_arena(team, (void *)base, handle_type); // NOLINT(performance-no-int-to-ptr)
+    DRIVER(cuMemUnmap, base, ARENA_BYTES);
+    DRIVER(cuMemAddressFree, base, ARENA_BYTES);
+}
+
+static void memory_of_many_vmm_segments_skips_staging(struct team *team)
+{
+    run_on_vmm(team, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
+}
+
+static void vmm_memory_without_handles_is_staged(struct team *team)
+{
+    run_on_vmm(team, CU_MEM_HANDLE_TYPE_NONE);
+}
+
+static void run_on_pool(struct team *team, enum cudaMemAllocationHandleType handle_type)
+{
+    struct cudaMemPoolProps properties = {
+        .allocType = cudaMemAllocationTypePinned,
+        .handleTypes = handle_type,
+        .location = {cudaMemLocationTypeDevice, team->device->ordinal}};
+    cudaStream_t stream = team->device->streams[0];
+    cudaMemPool_t pool = NULL;
+    void *before = NULL, *arena = NULL;
+    EXPECT_CUDA(cudaMemPoolCreate(&pool, &properties));
+    EXPECT_CUDA(cudaMallocFromPoolAsync(&before, 1000, pool, stream));
+    EXPECT_CUDA(cudaMallocFromPoolAsync(&arena, ARENA_BYTES, pool, stream));
+    EXPECT_CUDA(cudaStreamSynchronize(stream));
+    if (team_is_well(team))
+        run_on_arena(team, arena, handle_type);
+    EXPECT_CUDA(cudaFree(arena));
+    EXPECT_CUDA(cudaFree(before));
+    EXPECT_CUDA(cudaMemPoolDestroy(pool));
+}
+
+static void memory_from_a_shareable_pool_skips_staging(struct team *team)
+{
+    run_on_pool(team, cudaMemHandleTypePosixFileDescriptor);
+}
+
+static void memory_from_a_private_pool_is_staged(struct team *team)
+{
+    run_on_pool(team, cudaMemHandleTypeNone);
+}
+
+static void managed_and_pinned_buffers_work(struct team *team)
+{
+    const chorale_mem_kind kinds[] = {CHORALE_MEM_MANAGED, CHORALE_MEM_PINNED};
+    for (int i = 0; i < LENGTH(kinds); i++) {
+        void *arena = NULL;
+        EXPECT_OK(chorale_mem_alloc(kinds[i], team->device->ordinal, ARENA_BYTES, &arena));
+        if (team_is_well(team)) {
+            batch_use_arena(arena);
+            expect_usable();
+        }
+        if (team_is_well(team))
+            run_on_arena(team, arena, false);
+        EXPECT_OK(chorale_mem_free(arena));
+    }
+}
+
+static void replay(const struct team *team, struct graph graph, size_t skipped)
+{
+    batch_add((struct call){.kind = ALLREDUCE, .type = F32, .count = MIB});
+    batch_add((struct call){.kind = RING, .type = F32, .count = MIB});
+    if (batch_load()) {
+        size_t before = zero_copy_count(team);
+        EXPECT_CUDA(cudaGraphLaunch(graph.runnable, team->device->streams[0]));
+        batch_finish();
+        expect(verdict_failed() || zero_copy_count(team) - before == skipped,
+               "the replay should have skipped staging %zu times", skipped);
+    }
+    batch_clear();
+}
+
+/* The graph has the old key, which must open no window onto either the old or the new memory. */
+static void graph_outlives_its_registration(struct team *team)
+{
+    char *arena = team->device->allocate(ARENA_BYTES), *first = arena;
+    chorale_registration *registration = register_arena(team, arena, CHORALE_OK);
+    batch_add((struct call){.kind = ALLREDUCE, .type = F32, .count = MIB});
+    batch_add((struct call){.kind = RING, .type = F32, .count = MIB});
+    struct graph graph = graph_begin(team);
+    batch_make_all();
+    graph_end(team, &graph);
+    batch_clear();
+    replay(team, graph, 2);
+    deregister_arena(team, registration);
+    team->device->release(arena, ARENA_BYTES);
+
+    arena = team->device->allocate(ARENA_BYTES);
+    if (any_rank(team->mpi, arena != first)) {
+        skip("the new memory has another address");
+    } else if (team_is_well(team)) {
+        batch_use_arena(arena);
+        replay(team, graph, 0);
+        registration = register_arena(team, arena, CHORALE_OK);
+        replay(team, graph, 0);
+        run_large_calls(team, DIRECT_CALLS);
+        deregister_arena(team, registration);
+    }
+    graph_destroy(team, graph);
+    team->device->release(arena, ARENA_BYTES);
+}
+
+static void graph_may_allocate_its_own_buffer(struct team *team)
+{
+    cudaStream_t stream = team->device->streams[0];
+    int *buffer = NULL, *result = (int *)batch_scratch(), got = 0;
+    struct graph graph = graph_begin(team);
+    EXPECT_CUDA(cudaMallocAsync((void **)&buffer, sizeof *buffer, stream));
+    EXPECT_CUDA(cudaMemsetAsync(buffer, 1, sizeof *buffer, stream));
+    EXPECT_OK(chorale_allreduce(buffer, result, 1, CHORALE_INT32, SUM, team->comms[0], stream));
+    EXPECT_CUDA(cudaFreeAsync(buffer, stream));
+    graph_end(team, &graph);
+    if (team_is_well(team) && EXPECT_CUDA(cudaGraphLaunch(graph.runnable, stream)) &&
+        EXPECT_OK(team_wait(team))) {
+        team->device->copy_now(&got, result, sizeof got);
+        expect(got == 0x01010101 * team->size, "the sum is 0x%x", got);
+    }
+    graph_destroy(team, graph);
+}
+
+static void pass_wrong_kinds(struct good g)
+{
+    static float pageable[8];
+    EXPECT_REFUSAL("pageable", chorale_allreduce(pageable, g.out, 8, F32, SUM, g.comm, g.stream));
+    EXPECT_REFUSAL("pageable", chorale_recv(pageable, 8, F32, g.peer, g.comm, g.stream));
+
+    chorale_id id;
+    chorale_comm *on_cpu = NULL;
+    chorale_config config = CHORALE_CONFIG_INIT;
+    config.device = CHORALE_DEVICE_HOST;
+    if (EXPECT_OK(chorale_id_create(&id)) &&
+        EXPECT_OK(chorale_comm_init_id(&id, 0, 1, &config, &on_cpu)))
+        EXPECT_REFUSAL("device memory",
+                       chorale_allreduce(pageable, g.out, 8, F32, SUM, on_cpu, NULL));
+    EXPECT_OK(chorale_comm_destroy(on_cpu));
+}
+
+static void buffer_of_the_wrong_kind_is_refused(struct team *team)
+{
+    try_on_last_rank(team, pass_wrong_kinds);
+}
 
 const struct test_case gpu_memory_cases[] = {
+    CASE(memory_from_cuda_malloc_skips_staging, SHARING, 2),
+    CASE(memory_of_many_vmm_segments_skips_staging, SHARING, 2),
+    CASE(vmm_memory_without_handles_is_staged, SHARING, 2),
+    CASE(memory_from_a_shareable_pool_skips_staging, SHARING, 2),
+    CASE(memory_from_a_private_pool_is_staged, SHARING, 2),
+    CASE(managed_and_pinned_buffers_work, SHARING, 2),
+    CASE(graph_outlives_its_registration, SHARING, 2),
+    CASE(graph_may_allocate_its_own_buffer, SHARING, 2),
+    CASE(buffer_of_the_wrong_kind_is_refused, INTERFACE, 1),
     {0},
 };

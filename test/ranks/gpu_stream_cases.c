@@ -22,12 +22,13 @@ static void streams_may_change_between_calls(struct team *team)
 
 static void streams_may_differ_between_ranks(struct team *team)
 {
-    struct counts counts = counts_of_paths(CHORALE_FLOAT32, team->max_bytes / team->size);
+    struct counts counts = counts_of_paths(CHORALE_FLOAT32, team->max_bytes);
     for (int round = 0; round < SYMMETRIC_KINDS * counts.length; round++)
-        batch_add((struct call){.kind = round % SYMMETRIC_KINDS,
-                                .type = CHORALE_FLOAT32,
-                                .count = counts.values[round / SYMMETRIC_KINDS],
-                                .stream = round * team->rank % STREAMS});
+        batch_add(call_shared_out((struct call){.kind = round % SYMMETRIC_KINDS,
+                                                .type = CHORALE_FLOAT32,
+                                                .count = counts.values[round / SYMMETRIC_KINDS],
+                                                .stream = round * team->rank % STREAMS},
+                                  team));
     batch_run();
 }
 

@@ -60,7 +60,7 @@ static void run_huge(struct team *team, struct call call)
 
     char *memory = team->device->allocate(bytes);
     for (size_t part = 0; part < bytes / call.count; part++) {
-        if (extent.input_bytes && part * call.count == extent.in_place_offset) {
+        if (extent.input_bytes && part * call.count == extent.input_offset) {
             call_write_input(&sample, team, run_seed, window);
         } else {
             memcpy(window, wanted + part * WINDOW_BYTES, WINDOW_BYTES);
@@ -70,7 +70,7 @@ static void run_huge(struct team *team, struct call call)
     }
 
     if (team_is_well(team) &&
-        EXPECT_OK(call_make(&call, team, memory + extent.in_place_offset, memory)) &&
+        EXPECT_OK(call_make(&call, team, memory + extent.input_offset, memory)) &&
         EXPECT_OK(team_wait(team)))
         for (size_t part = 0; part < parts; part++)
             check_windows(team, wanted + part * WINDOW_BYTES, memory, part * call.count,

@@ -12,7 +12,17 @@
 enum topic {
     DATA = 1,      /* calls give the right result */
     INTERFACE = 2, /* start-up, bad input and faults, which make many communicators */
-    HUGE_COUNTS = 4
+    HUGE_COUNTS = 4,
+    LONG_RUN = 8,      /* the random mix alone */
+    COMBINATIONS = 16, /* of every collective, type and operator */
+    SHARING = 32,      /* registering memory of all kinds */
+    ONE_PROCESS = 64,  /* what needs no second process, such as ranks that are threads */
+    EXAMPLES = 128,    /* sums with known results, which hold on one node or with four ranks */
+
+    /* These are no topics. They put the buffers of all ranks, or of all but rank 1, in memory that
+     * is ready for zero-copy. */
+    ALL_REGISTERED = 256,
+    SOME_REGISTERED = 512
 };
 
 struct setting {

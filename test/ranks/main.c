@@ -11,7 +11,8 @@
 
 #define COMMON_CASES \
     comm_cases, collective_cases, transfer_cases, sequence_cases, refusal_cases, mismatch_cases, \
-        stall_cases, setting_cases, split_cases, memory_cases, huge_cases
+        stall_cases, setting_cases, arithmetic_cases, argument_cases, creation_cases, \
+        thread_cases, split_cases, memory_cases, registration_cases, huge_cases
 
 static const struct platform {
     const char *name;
@@ -19,7 +20,10 @@ static const struct platform {
     const struct layout *layouts;
     const struct test_case *lists[32];
 } platforms[] = {
-    {"cpu", &cpu_device, cpu_layouts, {COMMON_CASES, cpu_refusal_cases, request_cases}},
+    {"cpu",
+     &cpu_device,
+     cpu_layouts,
+     {COMMON_CASES, cpu_refusal_cases, request_cases, cpu_registration_cases}},
 #ifdef CHORALE_WITH_CUDA
     {"gpu",
      &gpu_device,

@@ -107,6 +107,48 @@ static void mismatch_of_collectives_is_named(struct team *team)
     expect_mismatch(team, &call, "allreduce", "allgather");
 }
 
+/* A rank that only gives, or whose giver agrees with it, may finish first, and then hears of it. */
+static void expect_mismatch_in_the_end(struct team *team, struct call call, const char *words)
+{
+    batch_add(call);
+    if (!batch_load())
+        return;
+    chorale_status status = batch_try_call(0);
+    if (status == CHORALE_OK)
+        status = chorale_comm_sync(team->comms[0]);
+    if (status == CHORALE_OK)
+        status = await_failure(team);
+    if (expect_status(status, CHORALE_ERR_MISMATCH, call_describe(&call))) {
+        expect_rank_mention(team->size - 1);
+        expect_mention(words);
+    }
+    if (team_disconnect(team))
+        batch_check_guards();
+}
+
+/* The odd one takes itself for the root, and waits for what nobody sends. */
+static void mismatch_of_roots_is_named(struct team *team)
+{
+    struct call call = {.kind = GATHER, .peer = is_odd_one(team) ? team->rank : 0, .count = 64};
+    expect_mismatch_in_the_end(team, call, "root 0");
+}
+
+static void mismatch_of_listed_counts_is_named(struct team *team)
+{
+    size_t counts[MAX_RANKS], odd_counts[MAX_RANKS];
+    for (int rank = 0; rank < team->size; rank++)
+        odd_counts[rank] = counts[rank] = 70;
+    odd_counts[0] += is_odd_one(team);
+    chorale_status status =
+        chorale_alltoallv(batch_scratch(), counts, NULL, batch_scratch() + 64 * KIB, odd_counts,
+                          NULL, CHORALE_UINT8, team->comms[0], team->device->streams[0]);
+    if (status == CHORALE_OK)
+        status = await_failure(team);
+    if (expect_status(status, CHORALE_ERR_MISMATCH, "alltoallv"))
+        expect_both_sides(team, "70 bytes", "71 bytes");
+    team_disconnect(team);
+}
+
 const struct test_case mismatch_cases[] = {
     CASE(mismatch_of_close_counts_is_named, INTERFACE, 2),
     CASE(mismatch_of_large_counts_is_named, INTERFACE, 2),
@@ -116,5 +158,7 @@ const struct test_case mismatch_cases[] = {
     CASE(mismatch_of_types_is_named, INTERFACE, 2),
     CASE(mismatch_of_ops_is_named, INTERFACE, 2),
     CASE(mismatch_of_collectives_is_named, INTERFACE, 2),
+    CASE(mismatch_of_roots_is_named, INTERFACE, 2),
+    CASE(mismatch_of_listed_counts_is_named, INTERFACE, 2),
     {0},
 };

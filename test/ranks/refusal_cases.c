@@ -1,42 +1,5 @@
-/* A bad call is refused with the argument's name, and leaves the communicator usable. Only the last
- * rank makes the bad calls, so one that counted as a call would put the ranks out of step. */
-#include "test/ranks/cases.h"
-
-#define F32 CHORALE_FLOAT32
-#define SUM CHORALE_SUM
-
-static void expect_refusal(chorale_status status, const char *argument, const char *call)
-{
-    if (expect_status(status, CHORALE_ERR_ARGUMENT, call))
-        expect(error_mentions(argument), "%s: \"%s\" is not in the message \"%s\"", call, argument,
-               chorale_last_error());
-}
-
-#define EXPECT_REFUSAL(argument, call) expect_refusal(call, argument, #call)
-#define EXPECT_MISUSE(call) expect_status(call, CHORALE_ERR_USAGE, #call)
-
-/* Arguments that are good for up to 1024 floats. */
-struct good {
-    char *in, *out;
-    int peer, rank, size;
-    chorale_comm *comm;
-    chorale_stream stream;
-};
-
-static void try_on_last_rank(const struct team *team, void (*attempt)(struct good))
-{
-    if (team->rank == team->size - 1)
-        attempt((struct good){
-            .in = batch_scratch(),
-            .out = batch_scratch() + 512 * KIB,
-            .peer = 0,
-            .rank = team->rank,
-            .size = team->size,
-            .comm = team->comms[0],
-            .stream = team->device->streams[0],
-        });
-    expect_usable();
-}
+/* A bad call is refused with the argument's name, and leaves the communicator usable. */
+#include "test/ranks/refusal.h"
 
 static void pass_nulls(struct good g)
 {
@@ -86,7 +49,7 @@ static void peer_out_of_range_is_refused(struct team *team)
 
 static void pass_bad_enums(struct good g)
 {
-    const int types[] = {-1, TYPES}, ops[] = {-1, OPS};
+    const int types[] = {-1, TYPES}, ops[] = {-1, CHORALE_BXOR + 1};
     for (int i = 0; i < LENGTH(types); i++) {
         EXPECT_REFUSAL("type", chorale_allreduce(g.in, g.out, 8, types[i], SUM, g.comm, g.stream));
         EXPECT_REFUSAL("type", chorale_allgather(g.in, g.out, 8, types[i], g.comm, g.stream));

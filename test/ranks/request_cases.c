@@ -1,5 +1,142 @@
-#include "test/ranks/cases.h"
+/* Groups of CPU ranks that end as requests. */
+#include "test/ranks/refusal.h"
+#include "test/ranks/wait.h"
+
+static chorale_request *request_step(int step)
+{
+    chorale_request *request = NULL;
+    EXPECT_OK(chorale_group_begin());
+    batch_make_step(step);
+    EXPECT_OK(chorale_group_end_request(&request));
+    return request;
+}
+
+/* Rank 0 makes no call while the others finish, which they cannot without it. */
+static void request_progresses_while_the_caller_is_away(struct team *team)
+{
+    batch_begin_group();
+    for (int kind = 0; kind < SYMMETRIC_KINDS; kind++)
+        batch_add(call_shared_out((struct call){.kind = kind, .type = F32, .count = 300001}, team));
+    batch_end_group();
+    if (!batch_load())
+        return;
+    chorale_request *request = NULL;
+    if (team->rank == 0) {
+        request = request_step(0);
+        expect_status(chorale_request_test(&request), CHORALE_IN_PROGRESS, "testing at once");
+    }
+    team_is_well(team);
+    if (team->rank != 0)
+        batch_make_all();
+    team_is_well(team);
+    chorale_status status;
+    for (double start_s = now_s();
+         (status = chorale_request_test(&request)) == CHORALE_IN_PROGRESS;)
+        nap(start_s);
+    EXPECT_OK(status);
+    expect(!request, "a finished request is still set");
+    batch_finish();
+}
+
+/* Some steps block in between, and the requests are finished backwards. */
+static void requests_and_blocking_calls_keep_their_order(struct team *team)
+{
+    enum { STEPS = 4 * SYMMETRIC_KINDS };
+    chorale_request *requests[STEPS] = {0};
+    for (int step = 0; step < STEPS; step++)
+        batch_add(
+            call_shared_out((struct call){.kind = step % 2 ? RING : step / 2 % SYMMETRIC_KINDS,
+                                          .type = F32,
+                                          .count = step % 3 ? 100 : 90001},
+                            team));
+    if (!batch_load())
+        return;
+    for (int step = 0; step < STEPS; step++) {
+        if ((step + team->rank) % 7 == 0)
+            batch_make_step(step);
+        else
+            requests[step] = request_step(step);
+    }
+    for (int step = STEPS; step--;)
+        EXPECT_OK(chorale_request_wait(&requests[step]));
+    batch_finish();
+}
+
+/* If a request held up later calls, every rank would wait in its receive. */
+static void pending_receive_does_not_hold_up_later_calls(struct team *team)
+{
+    struct call call = {
+        .kind = RECV, .type = F32, .peer = team_neighbour(team, -1), .count = 500000};
+    batch_add(call);
+    batch_add((struct call){.kind = ALLREDUCE, .type = F32, .count = 100});
+    call.kind = SEND;
+    call.peer = team_neighbour(team, 1);
+    batch_add(call);
+    if (!batch_load())
+        return;
+    chorale_request *request = request_step(0);
+    batch_make_step(1);
+    batch_make_step(2);
+    EXPECT_OK(chorale_request_wait(&request));
+    batch_finish();
+}
+
+static void request_outlives_its_communicator(struct team *team)
+{
+    batch_add((struct call){.kind = ALLREDUCE, .type = F32, .count = 300000});
+    if (!batch_load())
+        return;
+    chorale_request *request = request_step(0);
+    EXPECT_OK(chorale_comm_destroy(team->comms[0]));
+    team->comms[0] = NULL;
+    EXPECT_OK(chorale_request_test(&request));
+    batch_finish();
+}
+
+static void abort_ends_a_request(struct team *team)
+{
+    batch_add(
+        (struct call){.kind = RECV, .type = F32, .peer = team_neighbour(team, 1), .count = 8});
+    if (!batch_load())
+        return;
+    chorale_request *request = request_step(0);
+    team_is_well(team);
+    if (team->rank == 0) {
+        EXPECT_OK(chorale_comm_abort(team->comms[0]));
+        team->comms[0] = NULL;
+    }
+    if (expect_status(chorale_request_wait(&request),
+                      team->rank == 0 ? CHORALE_ERR_ABORTED : CHORALE_ERR_PEER, "waiting"))
+        expect_rank_mention(0);
+}
+
+static void misuse_requests(struct good g)
+{
+    chorale_request *request = NULL;
+    EXPECT_OK(chorale_request_wait(&request));
+    EXPECT_REFUSAL("request", chorale_request_test(NULL));
+    EXPECT_MISUSE(chorale_group_end_request(&request));
+    EXPECT_OK(chorale_group_begin());
+    EXPECT_OK(chorale_group_begin());
+    EXPECT_MISUSE(chorale_group_end_request(&request));
+    EXPECT_OK(chorale_group_end());
+    EXPECT_OK(chorale_send(g.in, 8, F32, g.rank, g.comm, g.stream));
+    EXPECT_REFUSAL("request", chorale_group_end_request(NULL));
+    EXPECT_OK(chorale_group_end_request(&request));
+    EXPECT_MISUSE(chorale_request_wait(&request)); /* for the send with no receive */
+}
+
+static void misused_request_is_refused(struct team *team)
+{
+    try_on_last_rank(team, misuse_requests);
+}
 
 const struct test_case request_cases[] = {
+    CASE(request_progresses_while_the_caller_is_away, INTERFACE, 2),
+    CASE(requests_and_blocking_calls_keep_their_order, INTERFACE, 1),
+    CASE(pending_receive_does_not_hold_up_later_calls, INTERFACE, 2),
+    CASE(request_outlives_its_communicator, INTERFACE, 2),
+    CASE(abort_ends_a_request, INTERFACE, 2),
+    CASE(misused_request_is_refused, INTERFACE, 1),
     {0},
 };

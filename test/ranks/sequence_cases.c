@@ -20,10 +20,12 @@ static void run_if_due(const struct team *team, int round)
 
 static void back_to_back_calls_survive_skew(struct team *team)
 {
-    for (int kind = 0; kind < SYMMETRIC_KINDS; kind++) {
+    /* In the rooted ones some ranks only send, so nothing that they receive holds them back. */
+    static const enum call_kind kinds[] = {ALLREDUCE, RING, BROADCAST, GATHER};
+    for (int i = 0; i < LENGTH(kinds); i++) {
         for (int round = 0; round < team->rounds; round++) {
             /* A short message after a long one leaves old data behind for the next long one. */
-            batch_add((struct call){.kind = kind,
+            batch_add((struct call){.kind = kinds[i],
                                     .type = CHORALE_UINT32,
                                     .count = round % 3 ? 1 + round % 7 : 200,
                                     .delay_s = skew_s(team, round)});
@@ -35,13 +37,15 @@ static void back_to_back_calls_survive_skew(struct team *team)
 /* On a GPU this also shows that a call is ordered after, and before, the rest of its stream. */
 static void buffers_can_be_reused_at_once(struct team *team)
 {
-    struct counts counts = counts_of_paths(CHORALE_FLOAT32, 2 * team->max_bytes / team->size);
+    struct counts counts = counts_of_paths(CHORALE_FLOAT32, team->max_bytes);
     for (int i = 0; i < counts.length; i++)
-        for (int round = 0; round < 2 * SYMMETRIC_KINDS; round++)
-            batch_add((struct call){.kind = round / 2,
-                                    .type = CHORALE_FLOAT32,
-                                    .count = counts.values[i],
-                                    .delay_s = (i + round) % team->size == team->rank ? 3e-4 : 0});
+        for (int round = 0; round < SYMMETRIC_KINDS + BASIC_KINDS; round++)
+            batch_add(call_shared_out(
+                (struct call){.kind = round < 2 * BASIC_KINDS ? round / 2 : round - BASIC_KINDS,
+                              .type = CHORALE_FLOAT32,
+                              .count = counts.values[i],
+                              .delay_s = (i + round) % team->size == team->rank ? 3e-4 : 0},
+                team));
     if (!batch_load())
         return;
     for (int step = 0; step < batch_steps(); step++) {
@@ -55,8 +59,8 @@ static void buffers_can_be_reused_at_once(struct team *team)
 /* Each power of two is about as likely as the next. */
 static size_t random_bytes(const struct team *team, uint64_t *state)
 {
-    size_t bytes = random_below(state, 2 << random_below(state, 19));
-    return bytes % (team->max_bytes / team->size);
+    size_t bytes = random_below(state, 2 << random_below(state, 21));
+    return bytes % (team->max_bytes / 2);
 }
 
 static struct call random_call(const struct team *team, uint64_t *state)
@@ -64,12 +68,16 @@ static struct call random_call(const struct team *team, uint64_t *state)
     struct call call = {0};
     call.kind = random_below(state, SYMMETRIC_KINDS);
     call.type = random_below(state, TYPES);
-    call.op = random_below(state, OPS);
+    do
+        call.op = random_below(state, OPS);
+    while (!op_suits(call.op, call.type));
+    call.peer = random_below(state, team->size);
     call.count = random_bytes(team, state) / reference_type_bytes(call.type);
     call.stagger = random_below(state, 3);
     call.in_place = random_below(state, 2);
     call.edges = random_below(state, 2);
-    return call;
+    call.stream = random_below(state, 16) ? 0 : random_below(state, STREAMS);
+    return call_shared_out(call, team);
 }
 
 /* Every rank draws all the transfers, and keeps its own ends of them. */
@@ -78,6 +86,7 @@ static void add_random_group(const struct team *team, uint64_t *state)
     batch_begin_group();
     for (int left = random_below(state, 2 * team->size + 1); left > 0; left--) {
         struct call call = random_call(team, state);
+        call.count /= team->size;
         int from = random_below(state, team->size);
         int to = random_below(state, team->size);
         call.kind = SEND;
@@ -110,6 +119,6 @@ static void random_mix_is_exact(struct team *team)
 const struct test_case sequence_cases[] = {
     CASE(back_to_back_calls_survive_skew, DATA, 2),
     CASE(buffers_can_be_reused_at_once, DATA, 1),
-    CASE(random_mix_is_exact, DATA, 1),
+    CASE(random_mix_is_exact, DATA | LONG_RUN, 1),
     {0},
 };

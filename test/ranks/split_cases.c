@@ -1,5 +1,132 @@
-#include "test/ranks/cases.h"
+/* Splitting a communicator. MPI's own split says what must come out. */
+#include <string.h>
+
+#include "test/ranks/refusal.h"
+
+/* Collective over `parent`. Checks `comm`, which is NULL on a rank with no color. */
+static void check_child(const struct team *parent, int color, int key, chorale_comm *comm)
+{
+    struct team child = *parent;
+    memset(child.comms, 0, sizeof child.comms);
+    child.comms[0] = comm;
+    MPI_Comm_split(parent->mpi, color < 0 ? MPI_UNDEFINED : color, key, &child.mpi);
+    expect((comm == NULL) == (color < 0), "color %d gave the communicator %p", color, (void *)comm);
+    if (color < 0)
+        return;
+    MPI_Comm_rank(child.mpi, &child.rank);
+    MPI_Comm_size(child.mpi, &child.size);
+    MPI_Allgather(&parent->node_of[parent->rank], 1, MPI_INT, child.node_of, 1, MPI_INT, child.mpi);
+    int rank = -1, size = -1;
+    if (EXPECT_OK(chorale_comm_rank(comm, &rank)) && EXPECT_OK(chorale_comm_size(comm, &size)))
+        expect(rank == child.rank && size == child.size, "it is rank %d of %d, not %d of %d", rank,
+               size, child.rank, child.size);
+    batch_begin_case(&child, (uint64_t)color);
+    expect_usable();
+    batch_begin_case(parent, 0);
+    MPI_Comm_free(&child.mpi);
+}
+
+static void end_child(const struct team *team, chorale_comm *comm)
+{
+    EXPECT_OK(team_is_well(team) ? chorale_comm_destroy(comm) : chorale_comm_abort(comm));
+}
+
+static void split_and_check(const struct team *team, int color, int key)
+{
+    chorale_comm *comm = NULL;
+    EXPECT_OK(chorale_comm_split(team->comms[0], color, key, NULL, &comm));
+    if (team_is_well(team))
+        check_child(team, color, key, comm);
+    end_child(team, comm);
+}
+
+static void split_orders_ranks_by_key_and_then_by_rank(struct team *team)
+{
+    split_and_check(team, team->rank % 2 * 1000, -team->rank);
+    split_and_check(team, 7, team->rank < 2);
+    expect_usable();
+}
+
+static void split_leaves_out_ranks_with_no_color(struct team *team)
+{
+    split_and_check(team, team->rank == 0 ? CHORALE_SPLIT_NONE : 0, 0);
+    split_and_check(team, CHORALE_SPLIT_NONE, 0);
+}
+
+static void splits_may_overlap_and_outlive_their_parent(struct team *team)
+{
+    const int colors[] = {0, team->rank / 2, team->rank == 0 ? CHORALE_SPLIT_NONE : 1};
+    chorale_comm *comms[LENGTH(colors)] = {0};
+    chorale_config config = CHORALE_CONFIG_INIT;
+    config.nonblocking = 1;
+    EXPECT_OK(chorale_comm_split(team->comms[0], colors[0], 0, &config, &comms[0]));
+    EXPECT_OK(chorale_group_begin());
+    for (int i = 1; i < LENGTH(colors); i++)
+        EXPECT_OK(chorale_comm_split(team->comms[0], colors[i], 0, NULL, &comms[i]));
+    EXPECT_OK(chorale_group_end());
+    team_disconnect(team);
+    for (int i = 0; i < LENGTH(colors); i++) {
+        if (team_is_well(team))
+            check_child(team, colors[i], 0, comms[i]);
+        end_child(team, comms[i]);
+    }
+}
+
+static void split_inherits_the_config(struct team *team)
+{
+    chorale_config config = team_config(team);
+    config.transports = "tcp";
+    chorale_comm *comm = NULL;
+    const char *name = "";
+    if (!team_reconnect(team, &config))
+        return;
+    if (EXPECT_OK(chorale_comm_split(team->comms[0], 0, 0, NULL, &comm)) &&
+        EXPECT_OK(chorale_comm_transport(comm, team_neighbour(team, 1), &name)))
+        expect(strcmp(name, "tcp") == 0, "the child uses %s", name);
+    end_child(team, comm);
+    team_disconnect(team);
+}
+
+static void failure_of_the_parent_ends_a_split(struct team *team)
+{
+    chorale_comm *comm = NULL;
+    chorale_config config = CHORALE_CONFIG_INIT;
+    config.nonblocking = 1;
+    bool is_last = team->rank == team->size - 1;
+    if (!is_last)
+        EXPECT_OK(chorale_comm_split(team->comms[0], 0, 0, &config, &comm));
+    team_is_well(team);
+    if (is_last)
+        EXPECT_OK(chorale_comm_revoke(team->comms[0]));
+    else if (expect_status(chorale_comm_sync(comm), CHORALE_ERR_PEER, "the split"))
+        expect_rank_mention(team->size - 1);
+    EXPECT_OK(chorale_comm_abort(comm));
+    team_disconnect(team);
+}
+
+static void pass_bad_splits(struct good g)
+{
+    chorale_comm *comm;
+    chorale_config config = CHORALE_CONFIG_INIT;
+    config.device = 99;
+    EXPECT_REFUSAL("parent", chorale_comm_split(NULL, 0, 0, NULL, &comm));
+    EXPECT_REFUSAL("color", chorale_comm_split(g.comm, -2, 0, NULL, &comm));
+    EXPECT_REFUSAL("config.device", chorale_comm_split(g.comm, 0, 0, &config, &comm));
+    EXPECT_REFUSAL("comm", chorale_comm_split(g.comm, 0, 0, NULL, NULL));
+}
+
+static void bad_split_is_refused_and_may_be_tried_again(struct team *team)
+{
+    try_on_last_rank(team, pass_bad_splits);
+    split_and_check(team, 0, 0);
+}
 
 const struct test_case split_cases[] = {
+    CASE(split_orders_ranks_by_key_and_then_by_rank, INTERFACE, 1),
+    CASE(split_leaves_out_ranks_with_no_color, INTERFACE, 2),
+    CASE(splits_may_overlap_and_outlive_their_parent, INTERFACE, 3),
+    CASE(split_inherits_the_config, INTERFACE, 2),
+    CASE(failure_of_the_parent_ends_a_split, INTERFACE, 2),
+    CASE(bad_split_is_refused_and_may_be_tried_again, INTERFACE, 2),
     {0},
 };

@@ -14,11 +14,15 @@
 struct rank {
     struct planner planner;
     struct plan plan;
+    struct tiling tiling;
+    struct extent *extents;
     struct cursor cursors[MAX_STEPS];
     bool in_place;
-    uint64_t input_cell; /* where the input lies in the output, if in place */
-    uint32_t *reads;     /* by cell of the input */
-    symbol *output;      /* 0 where it is unwritten */
+    uint64_t input_cells, output_cells;
+    uint64_t shift;  /* in place: a cell of the output is this cell of the input, less the shift */
+    uint32_t *reads; /* by cell of the input */
+    symbol *output;  /* 0 where it is unwritten */
+    uint64_t bytes_moved[2]; /* received, sent */
 };
 
 struct lane {
@@ -31,8 +35,6 @@ struct lane {
 struct world {
     const struct check *check;
     struct topology topology;
-    struct tiling tiling;
-    uint64_t input_cells, output_cells;
     struct rank *ranks;
     struct lane *lanes; /* a hash table, for the worker at hand */
     size_t lane_capacity;
@@ -61,7 +63,7 @@ static void *allocate(size_t count, size_t bytes)
 
 static size_t slot_length(const struct world *world)
 {
-    return 1 + world->tiling.slice_bytes / CELL_BYTES;
+    return 1 + world->check->slice_bytes / CELL_BYTES;
 }
 
 static struct lane *find_lane(struct world *world, uint32_t rank, const struct step *step,
@@ -91,6 +93,15 @@ static symbol *slot_of(const struct world *world, const struct lane *lane, bool 
     return lane->slots + lane->pieces[sends] % world->check->depth * slot_length(world);
 }
 
+static struct span span_of(const struct world *world, uint32_t rank, const struct step *step,
+                           struct cursor cursor, uint32_t item)
+{
+    const struct rank *self = &world->ranks[rank];
+    struct walk walk = {&self->plan, &self->tiling, self->extents, self->planner.roster.seats,
+                        world->worker};
+    return move_span(&walk, step, cursor, item);
+}
+
 /* Returns whether every lane is ready. */
 static bool find_legs(struct world *world, uint32_t rank, const struct step *step,
                       struct cursor cursor, bool sends, struct legs *legs)
@@ -104,13 +115,14 @@ static bool find_legs(struct world *world, uint32_t rank, const struct step *ste
     legs->count = 0;
     for (uint32_t i = 0; i < count; i++) {
         struct leg leg = side_leg(side, cursor, i);
-        if (leg.kind == LEG_NOTHING || move_skips(step, cursor, i))
+        uint32_t item = step_is_paired(step) ? i : 0;
+        if (leg.kind == LEG_NOTHING || span_of(world, rank, step, cursor, item).is_skipped)
             continue;
         struct lane *lane =
             leg.kind == LEG_LANE ? find_lane(world, rank, step, leg.entry, sends) : NULL;
         if (lane && lane->pieces[1] - lane->pieces[0] == (sends ? world->check->depth : 0))
             return false;
-        legs->items[legs->count] = step_is_paired(step) ? i : 0;
+        legs->items[legs->count] = item;
         legs->lanes[legs->count++] = lane;
     }
     return true;
@@ -119,8 +131,8 @@ static bool find_legs(struct world *world, uint32_t rank, const struct step *ste
 static symbol read_input(struct world *world, uint32_t rank, uint64_t offset)
 {
     struct rank *self = &world->ranks[rank];
-    uint64_t cell = (offset - self->plan.input_origin) / CELL_BYTES;
-    if (offset < self->plan.input_origin || cell >= world->input_cells) {
+    uint64_t cell = offset / CELL_BYTES;
+    if (cell >= self->input_cells) {
         FLAW(world, "rank %u reads outside its input", rank);
         return 0;
     }
@@ -128,15 +140,24 @@ static symbol read_input(struct world *world, uint32_t rank, uint64_t offset)
     return symbol_input(rank, cell);
 }
 
-static void write_output(struct world *world, uint32_t rank, uint64_t offset, symbol value)
+/* A result that depends on the input that it replaces cannot come before that is first read. Any
+ * other must be made to wait. */
+static void write_output(struct world *world, uint32_t rank, const struct step *step,
+                         uint64_t offset, symbol value)
 {
-    uint64_t cell = offset / CELL_BYTES;
-    if (cell >= world->output_cells)
+    struct rank *self = &world->ranks[rank];
+    uint64_t cell = offset / CELL_BYTES, input_cell = cell + self->shift;
+    if (cell >= self->output_cells)
         FLAW(world, "rank %u writes outside its output", rank);
-    else if (world->ranks[rank].output[cell])
+    else if (self->output[cell])
         FLAW(world, "rank %u writes byte %" PRIu64 " twice", rank, offset);
     else
-        world->ranks[rank].output[cell] = value;
+        self->output[cell] = value;
+    bool depends = collective_traits[world->check->collective].reduces ||
+                   value == symbol_input(rank, input_cell);
+    if (self->in_place && input_cell < self->input_cells && !depends &&
+        !(step->follows && self->reads[input_cell]))
+        FLAW(world, "rank %u may overwrite input that it still needs", rank);
 }
 
 /* Moves one item's span from the sources to the sinks that belong to it. */
@@ -150,7 +171,8 @@ static void move_item(struct world *world, uint32_t rank, const struct step *ste
             if (sides[0].items[i] != item)
                 continue;
             symbol term = lane ? slot_of(world, lane, false)[1 + at / CELL_BYTES]
-                               : read_input(world, rank, span.offset + at);
+                               : read_input(world, rank, span.part.input + span.start + at);
+            term = step->scales ? symbol_scale(term) : term;
             value = step->folds || value ? symbol_add(value, term) : term;
         }
         value = step->folds ? symbol_close(value, step->divides) : value;
@@ -158,7 +180,7 @@ static void move_item(struct world *world, uint32_t rank, const struct step *ste
             if (sides[1].items[i] == item && sides[1].lanes[i])
                 slot_of(world, sides[1].lanes[i], true)[1 + at / CELL_BYTES] = value;
             else if (sides[1].items[i] == item)
-                write_output(world, rank, span.offset + at, value);
+                write_output(world, rank, step, span.part.output + span.start + at, value);
         }
     }
 }
@@ -172,6 +194,8 @@ static void finish_piece(struct world *world, uint32_t rank, struct lane *lane, 
         FLAW(world, "rank %u takes %u bytes from a piece of %" PRIu64, rank, bytes, *length);
     if (!sends && world->topology.node_of[from] != world->topology.node_of[rank])
         world->verdict.bytes_between_nodes += bytes;
+    if ((lane->key - 1) % ((uint64_t)1 << 34) >> 2 < world->check->size)
+        world->ranks[rank].bytes_moved[sends] += bytes;
     *length = bytes;
     lane->pieces[sends]++;
 }
@@ -179,22 +203,26 @@ static void finish_piece(struct world *world, uint32_t rank, struct lane *lane, 
 static bool try_move(struct world *world, uint32_t rank, const struct step *step,
                      struct cursor *cursor)
 {
-    const struct plan *plan = &world->ranks[rank].plan;
+    const struct rank *self = &world->ranks[rank];
+    if (cursor_is_done(*cursor, &self->tiling))
+        return false;
+    uint32_t items = move_items(step, *cursor, world->check->widest_move);
+    struct cursor end = *cursor;
+    cursor_advance(&end, step, &self->tiling, items);
     struct legs sides[2];
-    if (cursor_is_done(*cursor, &world->tiling) ||
+    if ((step->follows && !cursor_has_reached(self->cursors[0], end)) ||
         !find_legs(world, rank, step, *cursor, false, &sides[0]) ||
         !find_legs(world, rank, step, *cursor, true, &sides[1]))
         return false;
-    uint32_t items = move_items(step, *cursor, world->check->widest_move);
     for (uint32_t item = 0; item < items; item++) {
-        struct span span = move_span(plan, step, &world->tiling, world->worker, *cursor, item);
+        struct span span = span_of(world, rank, step, *cursor, item);
         move_item(world, rank, step, item, span, sides);
         for (int sends = 0; sends < 2; sends++)
             for (uint32_t i = 0; i < sides[sends].count; i++)
                 if (sides[sends].items[i] == item && sides[sends].lanes[i])
                     finish_piece(world, rank, sides[sends].lanes[i], sends, span.bytes);
     }
-    cursor_advance(cursor, step, &world->tiling, items);
+    *cursor = end;
     return true;
 }
 
@@ -212,7 +240,7 @@ static void run_worker(struct world *world)
     for (uint32_t rank = 0; rank < world->check->size; rank++) {
         struct rank *self = &world->ranks[rank];
         for (uint32_t i = 0; i < self->plan.step_count; i++)
-            if (!cursor_is_done(self->cursors[i], &world->tiling))
+            if (!cursor_is_done(self->cursors[i], &self->tiling))
                 FLAW(world, "deadlock in step %u of rank %u", i, rank);
         memset(self->cursors, 0, sizeof self->cursors);
     }
@@ -224,20 +252,62 @@ static void run_worker(struct world *world)
     }
 }
 
-/* A right result that replaces an input depends on it, so it is written after that input is first
- * read. Any other read could come too late. */
-static void judge_cell(struct world *world, uint32_t rank, uint64_t cell, symbol expected)
+/* A second read of an input that is replaced could come too late. */
+static void judge_rank(struct world *world, uint32_t rank)
 {
     const struct rank *self = &world->ranks[rank];
-    symbol value = self->output[cell];
-    uint64_t input_cell = cell - self->input_cell;
-    if (self->in_place && input_cell < world->input_cells) {
-        if (value && self->reads[input_cell] > 1)
-            FLAW(world, "rank %u may overwrite input that it still needs", rank);
-        value = value ? value : symbol_input(rank, input_cell);
+    symbol *expected = allocate(self->output_cells, sizeof *expected);
+    symbols_expected(world->check, rank, expected);
+    for (uint64_t cell = 0; cell < self->output_cells; cell++) {
+        symbol value = self->output[cell];
+        uint64_t input_cell = cell + self->shift;
+        if (self->in_place && input_cell < self->input_cells) {
+            if (value && self->reads[input_cell] > 1)
+                FLAW(world, "rank %u may overwrite input that it still needs", rank);
+            value = value || !expected[cell] ? value : symbol_input(rank, input_cell);
+        }
+        if (value != expected[cell])
+            FLAW(world, "rank %u has a wrong result at byte %" PRIu64, rank, cell * CELL_BYTES);
     }
-    if (value != expected)
-        FLAW(world, "rank %u has a wrong result at byte %" PRIu64, rank, cell * CELL_BYTES);
+    free(expected);
+    struct verdict *verdict = &world->verdict;
+    verdict->most_bytes_received = max_u64(verdict->most_bytes_received, self->bytes_moved[0]);
+    verdict->most_bytes_sent = max_u64(verdict->most_bytes_sent, self->bytes_moved[1]);
+}
+
+static struct extent extent_of(struct stretch stretch, uint64_t *buffer_cells)
+{
+    if (stretch.length)
+        *buffer_cells = max_u64(*buffer_cells, stretch.first + stretch.length);
+    return (struct extent){stretch.first * CELL_BYTES, stretch.length * CELL_BYTES};
+}
+
+/* Sizes the rank's buffers, and makes its call. */
+static struct call make_call(const struct check *check, uint32_t rank, struct rank *self)
+{
+    struct extent *extents = self->extents = allocate(2 * (size_t)check->size, sizeof *extents);
+    for (uint32_t peer = 0; peer < check->size; peer++) {
+        extents[peer] = extent_of(stretch_given(check, rank, peer), &self->input_cells);
+        extents[check->size + peer] =
+            extent_of(stretch_taken(check, peer, rank), &self->output_cells);
+    }
+    self->shift =
+        (extents[rank].offset / CELL_BYTES) - extents[check->size + rank].offset / CELL_BYTES;
+    if (check->collective == ALLGATHERV)
+        memcpy(extents, extents + check->size, check->size * sizeof *extents);
+    self->in_place = check->placement == IN_PLACE || (check->placement != APART && rank % 2);
+    const uint64_t output = (uint64_t)1 << 40;
+    bool is_listed = collective_traits[check->collective].lists;
+    return (struct call){
+        .collective = check->collective,
+        .type = check->type,
+        .root = check->root,
+        .input = chorale_address(self->in_place ? output - self->shift * CELL_BYTES : 2 * output),
+        .output = chorale_address(output),
+        .count = is_listed || check->collective == BARRIER
+                     ? 0
+                     : check->bytes / chorale_type_bytes(check->type),
+        .extents = is_listed ? extents : NULL};
 }
 
 static void make_rank(struct world *world, uint32_t rank)
@@ -247,52 +317,41 @@ static void make_rank(struct world *world, uint32_t rank)
     if (roster_build(&world->topology, rank, &self->planner.roster) != CHORALE_OK)
         abort();
     self->planner.one_shot_bytes = check->one_shot ? UINT64_MAX : 0;
-    self->in_place = check->placement == IN_PLACE || (check->placement != APART && rank % 2);
-    self->input_cell = check->collective == ALLGATHER ? rank * world->input_cells : 0;
-    self->reads = allocate(world->input_cells, sizeof *self->reads);
-    self->output = allocate(world->output_cells, CELL_BYTES); /* so that it has real addresses */
-    struct call call = {.collective = check->collective,
-                        .type = check->type,
-                        .input = self->in_place
-                                     ? (char *)self->output + self->input_cell * CELL_BYTES
-                                     : (char *)self->reads,
-                        .output = self->output,
-                        .count = check->bytes / chorale_type_bytes(check->type)};
+    struct call call = make_call(check, rank, self);
+    self->reads = allocate(self->input_cells, sizeof *self->reads);
+    self->output = allocate(self->output_cells, sizeof *self->output);
     plan_call(&self->planner, &call, &self->plan);
     if (check->sabotage)
         check->sabotage(rank, &self->plan);
-    if (self->plan.part_bytes != world->ranks[0].plan.part_bytes)
+    if (!call.extents && self->plan.part_bytes != world->ranks[0].plan.part_bytes)
         FLAW(world, "rank %u cuts the message differently", rank);
+    self->tiling =
+        (struct tiling){.tile_bytes = (call.extents ? listed_tile_bytes : chorale_tile_stride)(
+                            self->plan.part_bytes, check->workers),
+                        .slice_bytes = check->slice_bytes,
+                        .workers = check->workers};
     for (uint32_t i = 0; i < self->plan.step_count; i++)
         world->lane_capacity += self->plan.steps[i].from.count + self->plan.steps[i].to.count;
 }
 
 struct verdict check_plans(const struct check *check)
 {
-    struct world world = {.check = check,
-                          .input_cells = check->bytes / CELL_BYTES,
-                          .ranks = allocate(check->size, sizeof *world.ranks),
-                          .lane_capacity = 1};
-    world.output_cells = world.input_cells * (check->collective == ALLGATHER ? check->size : 1);
+    struct world world = {
+        .check = check, .ranks = allocate(check->size, sizeof *world.ranks), .lane_capacity = 1};
     if (topology_build(check->nodes, check->size, &world.topology) != CHORALE_OK)
         abort();
     for (uint32_t rank = 0; rank < check->size; rank++)
         make_rank(&world, rank);
-    world.tiling =
-        (struct tiling){chorale_tile_stride(world.ranks[0].plan.part_bytes, check->workers),
-                        check->slice_bytes, check->workers};
     world.lanes = allocate(world.lane_capacity, sizeof *world.lanes);
     for (; world.worker < check->workers; world.worker++)
         run_worker(&world);
-    for (uint64_t cell = 0; cell < world.output_cells; cell++) {
-        symbol expected = symbol_expected(check, cell);
-        for (uint32_t rank = 0; rank < check->size; rank++)
-            judge_cell(&world, rank, cell, expected);
-    }
     for (uint32_t rank = 0; rank < check->size; rank++) {
-        roster_free(&world.ranks[rank].planner.roster);
-        free(world.ranks[rank].reads);
-        free(world.ranks[rank].output);
+        struct rank *self = &world.ranks[rank];
+        judge_rank(&world, rank);
+        roster_free(&self->planner.roster);
+        free(self->extents);
+        free(self->reads);
+        free(self->output);
     }
     free(world.lanes);
     free(world.ranks);

@@ -1,7 +1,7 @@
 /* The plan checker runs all ranks' plans on symbols instead of data, with the executors' own
  * iterator. It proves that
  *
- *  - every output is the contract's expression, with its order, rounding and division;
+ *  - every output is the contract's expression, with its order, scaling and rounding;
  *  - nothing deadlocks, and every lane ends empty;
  *  - no access leaves its buffer, and a call in place loses no input.
  *
@@ -24,7 +24,8 @@ struct check {
     const uint64_t *nodes; /* a label for each rank */
     enum collective collective;
     chorale_type type;
-    uint64_t bytes; /* of one rank's input */
+    uint32_t root;
+    uint64_t bytes; /* of the call's count; listed parts have up to so many */
     enum placement placement;
     bool one_shot;
     uint32_t workers, slice_bytes, depth;
@@ -35,6 +36,7 @@ struct check {
 struct verdict {
     char flaw[256]; /* empty if the plans are proven */
     uint64_t bytes_between_nodes;
+    uint64_t most_bytes_sent, most_bytes_received; /* by any one rank, to or from others */
 };
 
 struct verdict check_plans(const struct check *check);

@@ -143,9 +143,14 @@ size_t reference_differences(chorale_type type, const void *got, const void *wan
 
 /* ---- Folding one element ---- */
 
+static bool is_sum(chorale_op op)
+{
+    return op == CHORALE_SUM || op == CHORALE_AVG || op == REFERENCE_PREMUL_SUM;
+}
+
 static double combine_reals(chorale_op op, double a, double b)
 {
-    if (op == CHORALE_SUM || op == CHORALE_AVG)
+    if (is_sum(op))
         return a + b;
     if (op == CHORALE_PROD)
         return a * b;
@@ -162,26 +167,37 @@ static double to_accumulator(const struct format *format, double value)
     return format->bytes == 8 ? value : (float)value;
 }
 
+/* `scales` is NULL unless they apply. */
 static uint64_t fold_reals(const struct format *format, chorale_op op, uint32_t divisor,
-                           const uint64_t *items, int count)
+                           const uint64_t *items, const uint64_t *scales, int count)
 {
-    double result = decode(format, items[0]);
-    for (int k = 1; k < count; k++)
-        result = to_accumulator(format, combine_reals(op, result, decode(format, items[k])));
+    double result = 0;
+    for (int k = 0; k < count; k++) {
+        double term = decode(format, items[k]);
+        if (scales)
+            term = to_accumulator(format, term * decode(format, scales[k]));
+        result = k ? to_accumulator(format, combine_reals(op, result, term)) : term;
+    }
     if (divisor)
         result = to_accumulator(format, result / to_accumulator(format, divisor));
     return encode(format, result);
 }
 
 static uint64_t fold_integers(const struct format *format, chorale_op op, uint32_t divisor,
-                              const uint64_t *items, int count)
+                              const uint64_t *items, const uint64_t *scales, int count)
 {
     /* Flipping the sign bit puts signed values in unsigned order. */
     uint64_t sign = format->kind == SIGNED ? sign_bit(format) : 0;
-    uint64_t result = items[0];
+    uint64_t result = wrap(format, items[0] * (scales ? scales[0] : 1));
     for (int k = 1; k < count; k++) {
-        if (op == CHORALE_SUM || op == CHORALE_AVG)
-            result = wrap(format, result + items[k]);
+        if (is_sum(op))
+            result = wrap(format, result + items[k] * (scales ? scales[k] : 1));
+        else if (op == CHORALE_BAND)
+            result &= items[k];
+        else if (op == CHORALE_BOR)
+            result |= items[k];
+        else if (op == CHORALE_BXOR)
+            result ^= items[k];
         else if (op == CHORALE_PROD)
             result = wrap(format, result * items[k]);
         else if (((items[k] ^ sign) < (result ^ sign)) == (op == CHORALE_MIN))
@@ -193,9 +209,11 @@ static uint64_t fold_integers(const struct format *format, chorale_op op, uint32
 }
 
 static uint64_t fold(const struct format *format, chorale_op op, uint32_t divisor,
-                     const uint64_t *items, int count)
+                     const uint64_t *items, const uint64_t *scales, int count)
 {
-    return (format->kind == REAL ? fold_reals : fold_integers)(format, op, divisor, items, count);
+    scales = op == REFERENCE_PREMUL_SUM ? scales : NULL;
+    return (format->kind == REAL ? fold_reals : fold_integers)(format, op, divisor, items, scales,
+                                                               count);
 }
 
 static void *allocate(size_t count, size_t bytes)
@@ -210,11 +228,14 @@ void reference_fold(chorale_type type, chorale_op op, uint32_t divisor, const vo
                     int input_count, size_t count, void *out)
 {
     const struct format *format = &formats[type];
-    uint64_t *items = allocate(input_count, sizeof *items);
+    uint64_t *items = allocate(2 * (size_t)input_count, sizeof *items),
+             *scales = items + input_count;
+    for (int k = 0; k < input_count; k++)
+        scales[k] = reference_scale(type, k);
     for (size_t i = 0; i < count; i++) {
         for (int k = 0; k < input_count; k++)
             items[k] = load(format, inputs[k], i);
-        store(format, fold(format, op, divisor, items, input_count), i, out);
+        store(format, fold(format, op, divisor, items, scales, input_count), i, out);
     }
     free(items);
 }
@@ -249,7 +270,7 @@ static struct nodes nodes_find(const int *node_of, int ranks)
 
 /* `items` holds one element of each rank, node by node. Each level overwrites it. */
 static uint64_t fold_levels(const struct format *format, chorale_op op, const struct nodes *nodes,
-                            int ranks, uint64_t *items)
+                            int ranks, const uint64_t *scales, uint64_t *items)
 {
     bool divides_first = format->kind == REAL && format->bytes < 4;
     bool by_node = nodes->count == 1 || nodes->count < ranks;
@@ -260,7 +281,8 @@ static uint64_t fold_levels(const struct format *format, chorale_op op, const st
         for (int g = 0; g < groups; g++) {
             int begin = by_node ? nodes->start[g] : (int)((int64_t)g * n / groups);
             int end = by_node ? nodes->start[g + 1] : (int)((int64_t)(g + 1) * n / groups);
-            items[g] = fold(format, op, divides ? ranks : 0, items + begin, end - begin);
+            items[g] = fold(format, op, divides ? ranks : 0, items + begin,
+                            first ? scales + begin : NULL, end - begin);
         }
         n = groups;
     }
@@ -272,11 +294,13 @@ void reference_reduce(chorale_type type, chorale_op op, const void *const *input
 {
     const struct format *format = &formats[type];
     struct nodes nodes = nodes_find(node_of, ranks);
-    uint64_t *items = allocate(ranks, sizeof *items);
+    uint64_t *items = allocate(2 * (size_t)ranks, sizeof *items), *scales = items + ranks;
+    for (int k = 0; k < ranks; k++)
+        scales[k] = reference_scale(type, nodes.ranks[k]);
     for (size_t i = 0; i < count; i++) {
         for (int k = 0; k < ranks; k++)
             items[k] = load(format, inputs[nodes.ranks[k]], i);
-        store(format, fold_levels(format, op, &nodes, ranks, items), i, out);
+        store(format, fold_levels(format, op, &nodes, ranks, scales, items), i, out);
     }
     free(items);
     free(nodes.start);
@@ -317,8 +341,12 @@ static uint64_t with_exponent(const struct format *format, uint64_t bits, int ex
 static uint64_t ordinary_element(const struct format *format, chorale_op op, struct dice dice)
 {
     /* Even factors would soon make an integer product zero. */
-    if (format->kind != REAL)
+    if (format->kind != REAL && op != CHORALE_BAND && op != CHORALE_BOR)
         return dice.bits | (op == CHORALE_PROD);
+    if (format->kind != REAL) { /* likewise, most bits must leave these two alone */
+        uint64_t sparse = dice.bits & dice.choice & scramble(dice.bits);
+        return op == CHORALE_BOR ? sparse : ~sparse;
+    }
     if (op == CHORALE_PROD)
         return with_exponent(format, dice.bits, -(int)(dice.choice % 2));
     if (dice.shared % 4)
@@ -363,6 +391,12 @@ static uint64_t edge_element(const struct format *format, chorale_op op, struct 
     default:
         return (pick >> 16) % 8 ? ordinary_element(format, op, dice) : edge;
     }
+}
+
+uint64_t reference_scale(chorale_type type, int input)
+{
+    const struct format *format = &formats[type];
+    return wrap(format, ordinary_element(format, CHORALE_PROD, dice_roll(type, input)));
 }
 
 void reference_fill(chorale_type type, chorale_op op, uint64_t seed, size_t first, size_t count,

@@ -11,6 +11,13 @@
 extern "C" {
 #endif
 
+/* Stands for a pre-multiplied sum. Each input is multiplied by its scale in the accumulator's type,
+ * which rounds, before it is added in the first level. */
+#define REFERENCE_PREMUL_SUM ((chorale_op)(CHORALE_BXOR + 1))
+
+/* The bits of the scale that the functions below give to an input or a rank. */
+uint64_t reference_scale(chorale_type type, int input);
+
 /* Writes elements first .. first + count - 1 of the pseudo-random sequence that `seed` names. They
  * are finite, and sized so that combining up to 64 sequences with `op` gives varied results that
  * show the order of the operations. */

@@ -1,5 +1,6 @@
 /* The CPU fold against the reference, on every instruction set. */
 #include "collectives/cpu/fold.h"
+#include "lib/names.h"
 #include "test/support/reference.h"
 
 #include <criterion/criterion.h>
@@ -12,6 +13,8 @@
 #ifdef __x86_64__
 #include <pmmintrin.h>
 #endif
+
+_Static_assert(OP_PREMUL_SUM == REFERENCE_PREMUL_SUM, "one number serves both");
 
 enum { MAX_BUFFERS = 17, LINE_BYTES = 64, GUARD_BYTES = 256, POISON = 0xa5 };
 
@@ -71,11 +74,13 @@ static void check(enum fold_isa isa, struct trial trial)
     const void *inputs[MAX_BUFFERS];
     const char *sources[MAX_BUFFERS];
     char *sinks[MAX_BUFFERS];
+    uint64_t scales[MAX_BUFFERS];
 
     for (uint32_t k = 0; k < total; k++) {
         size_t skew_bytes = trial.misaligned ? (3 * k + 1) * element_bytes % LINE_BYTES : 0;
         buffers[k] = buffer_create(bytes, skew_bytes);
         inputs[k] = sources[k] = sinks[total - 1 - k] = buffers[k].data;
+        scales[k] = reference_scale(trial.type, (int)k);
         if (k < trial.sources)
             (trial.fill ? trial.fill : reference_fill)(trial.type, trial.op, k, 0, trial.count,
                                                        buffers[k].data);
@@ -83,7 +88,7 @@ static void check(enum fold_isa isa, struct trial trial)
     reference_fold(trial.type, trial.op, trial.divisor, inputs, (int)trial.sources, trial.count,
                    want.data);
 
-    struct fold fold = {trial.type,    trial.op, trial.divisor, sources,
+    struct fold fold = {trial.type,    trial.op, trial.divisor, sources, scales,
                         trial.sources, sinks,    trial.sinks,   bytes};
     (trial.run ? trial.run : fold_run_on)(isa, &fold);
 
@@ -103,7 +108,9 @@ static void check(enum fold_isa isa, struct trial trial)
 static void check_all(enum fold_isa isa, struct trial trial)
 {
     for (chorale_type type = 0; type <= CHORALE_FLOAT8_E5M2; type++) {
-        for (chorale_op op = 0; op <= CHORALE_AVG; op++) {
+        for (chorale_op op = 0; op <= OP_PREMUL_SUM; op++) {
+            if (op_is_bitwise(op) && !type_is_integer(type))
+                continue;
             trial.type = type;
             trial.op = op;
             trial.divisor = op == CHORALE_AVG ? trial.sources : 0;
@@ -141,7 +148,9 @@ FOLD_TEST(takes_any_length_at_element_alignment)
 {
     struct trial trial = {.sources = 2, .sinks = 2, .misaligned = true};
     for (chorale_type type = 0; type <= CHORALE_FLOAT8_E5M2; type++) {
-        for (chorale_op op = 0; op <= CHORALE_AVG; op++) {
+        for (chorale_op op = 0; op <= OP_PREMUL_SUM; op++) {
+            if (op_is_bitwise(op) && !type_is_integer(type))
+                continue;
             trial.type = type;
             trial.op = op;
             trial.divisor = op == CHORALE_AVG ? 2 : 0;
@@ -174,8 +183,8 @@ FOLD_TEST(reads_nothing_outside_its_sources)
             for (size_t bytes = 0; bytes <= sizeof out; bytes += reference_type_bytes(type)) {
                 const char *sources[] = {zeros, zeros + page_bytes - bytes};
                 memset(out, POISON, sizeof out);
-                fold_run_on(isa,
-                            &(struct fold){type, op, 0, sources, 2, (char *[]){out}, 1, bytes});
+                fold_run_on(
+                    isa, &(struct fold){type, op, 0, sources, NULL, 2, (char *[]){out}, 1, bytes});
                 if (memcmp(out, zeros, bytes) != 0)
                     cr_assert_fail("type %d, op %d, %zu bytes: not zero", type, op, bytes);
             }
@@ -230,7 +239,9 @@ FOLD_TEST(every_pair_of_bytes_and_every_half_combines)
     for (chorale_type type = 0; type <= CHORALE_FLOAT8_E5M2; type++) {
         if (reference_type_bytes(type) > 2)
             continue;
-        for (chorale_op op = 0; op <= CHORALE_AVG; op++) {
+        for (chorale_op op = 0; op <= OP_PREMUL_SUM; op++) {
+            if (op_is_bitwise(op) && !type_is_integer(type))
+                continue;
             trial.type = type;
             trial.op = op;
             trial.divisor = op == CHORALE_AVG ? 3 : 0;

@@ -20,30 +20,46 @@ static void prove(struct check check)
     check.nodes = nodes;
     struct verdict verdict = check_plans(&check);
     if (*verdict.flaw)
-        cr_assert_fail(
-            "%s: collective %d of %lu bytes on %u ranks, type %d, placement %d, one shot "
-            "%d, %u workers, slices of %u, depth %u, moves of %u",
-            verdict.flaw, check.collective, check.bytes, check.size, check.type, check.placement,
-            check.one_shot, check.workers, check.slice_bytes, check.depth, check.widest_move);
+        cr_assert_fail("%s: %s of %lu bytes on %u ranks, root %u, type %d, placement %d, one shot "
+                       "%d, %u workers, slices of %u, depth %u, moves of %u",
+                       verdict.flaw, collective_traits[check.collective].name, check.bytes,
+                       check.size, check.root, check.type, check.placement, check.one_shot,
+                       check.workers, check.slice_bytes, check.depth, check.widest_move);
 }
 
-/* Every algorithm and placement, with the rest drawn at random. Depth 1 is where a deadlock would
- * be. Moves of one item are the CPU's, and of MAX_FAN the GPU's. */
+static uint64_t pick_cells(const struct check *check)
+{
+    const struct collective_traits *traits = &collective_traits[check->collective];
+    bool is_shared_out =
+        traits->input == HOLDS_ONE && traits->output == HOLDS_ONE && !check->one_shot;
+    /* Listed parts reach a second worker only beyond the least tile. */
+    uint32_t most = is_shared_out ? 12 * check->size : traits->lists && check->size < 12 ? 200 : 12;
+    return pick(4) ? pick(most) : pick(3);
+}
+
+/* Every algorithm, with both widths of move and the rest drawn at random. Depth 1 is where a
+ * deadlock would be. Moves of one item are the CPU's, and of MAX_FAN the GPU's. */
 static void prove_all_algorithms(uint32_t size)
 {
-    for (int variant = 0; variant < 3 * 3 * 2; variant++) {
-        int algorithm = variant % 3;
-        uint64_t most_cells = algorithm == 0 ? 24 * size : 24;
-        prove((struct check){.size = size,
-                             .collective = algorithm == 2 ? ALLGATHER : ALLREDUCE,
-                             .one_shot = algorithm == 1,
-                             .placement = (enum placement)(variant / 3 % 3),
-                             .widest_move = variant < 9 ? 1 : MAX_FAN,
-                             .type = pick(2) ? CHORALE_FLOAT32 : CHORALE_BFLOAT16,
-                             .bytes = CELL_BYTES * (pick(4) ? pick(most_cells) : pick(3)),
-                             .workers = 1 + pick(3),
-                             .slice_bytes = 128 << pick(2),
-                             .depth = pick(4) ? 1 : 2});
+    for (enum collective collective = 0; collective < SEND_RECV; collective++) {
+        int shots = collective_traits[collective].input == HOLDS_ONE &&
+                            collective_traits[collective].output == HOLDS_ONE
+                        ? 2
+                        : 1;
+        for (int variant = 0; variant < (size <= 16 ? 6 : 2) * shots; variant++) {
+            struct check check = {.size = size,
+                                  .collective = collective,
+                                  .root = collective_traits[collective].root ? pick(size) : 0,
+                                  .one_shot = variant % shots,
+                                  .widest_move = variant / shots % 2 ? 1 : MAX_FAN,
+                                  .placement = (enum placement)((variant / shots + size) % 3),
+                                  .type = pick(2) ? CHORALE_FLOAT32 : CHORALE_BFLOAT16,
+                                  .workers = 1 + pick(3),
+                                  .slice_bytes = 128 << pick(2),
+                                  .depth = pick(4) ? 1 : 2};
+            check.bytes = CELL_BYTES * pick_cells(&check);
+            prove(check);
+        }
     }
 }
 
@@ -87,14 +103,39 @@ static struct check plain_allreduce(uint32_t size, uint64_t bytes)
                           .widest_move = MAX_FAN};
 }
 
-Test(plan, allreduce_is_proven_through_five_levels)
+Test(plan, climbs_are_proven_through_five_levels)
 {
     for (uint32_t rank = 0; rank < 1100; rank++)
         nodes[rank] = rank / 2;
-    struct check check = plain_allreduce(1100, 4096);
+    static const enum collective climbs[] = {ALLREDUCE, REDUCE, BROADCAST};
+    for (int variant = 0; variant < 6; variant++) {
+        struct check check = plain_allreduce(1100, 1024);
+        check.collective = climbs[variant / 2];
+        check.root = check.collective == ALLREDUCE ? 0 : 1099 - 333 * variant / 2;
+        check.one_shot = variant % 2;
+        prove(check);
+    }
+}
+
+Test(plan, seats_are_proven_through_four_uneven_levels)
+{
+    for (uint32_t rank = 0; rank < 170; rank++)
+        nodes[rank] = rank % 77;
+    struct check check = plain_allreduce(170, CELL_BYTES);
+    check.collective = REDUCE_SCATTER;
     prove(check);
-    check.one_shot = true;
+    check.collective = ALLGATHER;
     prove(check);
+}
+
+Test(plan, no_rank_of_a_broadcast_or_reduce_carries_the_message_twice)
+{
+    struct check check = plain_allreduce(8, 7 * 1024);
+    check.root = 3;
+    check.collective = BROADCAST;
+    cr_assert_eq(check_plans(&check).most_bytes_sent, check.bytes);
+    check.collective = REDUCE;
+    cr_assert_eq(check_plans(&check).most_bytes_received, check.bytes);
 }
 
 Test(plan, allreduce_sends_the_fewest_bytes_between_nodes)
@@ -128,7 +169,7 @@ static void drop_last_step(uint32_t rank, struct plan *plan)
 
 static void fold_another_part(uint32_t rank, struct plan *plan)
 {
-    plan->steps[1].first_part ^= rank == 2;
+    plan->steps[1].share.first_part ^= rank == 2;
 }
 
 static void forget_to_divide(uint32_t rank, struct plan *plan)
@@ -154,6 +195,16 @@ static void misplace_the_input(uint32_t rank, struct plan *plan)
     plan->input_origin += rank == 2 ? CELL_BYTES : 0;
 }
 
+static void forget_to_scale(uint32_t rank, struct plan *plan)
+{
+    plan->steps[1].scales &= rank != 2;
+}
+
+static void forget_to_follow(uint32_t rank, struct plan *plan)
+{
+    plan->steps[1].follows &= rank != 2;
+}
+
 Test(checker, rejects_a_deadlock)
 {
     expect_flaw(plain_allreduce(4, 2048), drop_first_step, "deadlock");
@@ -172,6 +223,7 @@ Test(checker, rejects_a_wrong_part)
 Test(checker, rejects_wrong_arithmetic)
 {
     expect_flaw(plain_allreduce(4, 2048), forget_to_divide, "wrong result");
+    expect_flaw(plain_allreduce(4, 2048), forget_to_scale, "wrong result");
 }
 
 Test(checker, rejects_a_lane_that_two_steps_share)
@@ -190,4 +242,6 @@ Test(checker, rejects_a_race_in_place)
     check.one_shot = true;
     check.placement = IN_PLACE;
     expect_flaw(check, fold_from_the_buffer, "overwrite input");
+    check.collective = ALLTOALL;
+    expect_flaw(check, forget_to_follow, "overwrite input");
 }

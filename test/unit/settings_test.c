@@ -86,7 +86,7 @@ Test(settings, are_read_in_any_case_and_with_line_ends)
     setenv("CHORALE_LOG", "Warning", 1);
     setenv("CHORALE_NODE", " left \r", 1);
     setenv("CHORALE_TRANSPORT", "TCP, Shm,tcp\r", 1);
-    cr_assert_eq(wishes_read(NULL, &wishes), CHORALE_OK);
+    cr_assert_eq(wishes_read(NULL, NULL, &wishes), CHORALE_OK);
     cr_assert_eq(wishes.settings.slot_bytes, 64 * KIB);
     cr_assert_eq(wishes.settings.on_error, ON_ERROR_HOLD);
     cr_assert_eq(wishes.settings.timeout_ns, NEVER);
@@ -104,7 +104,7 @@ Test(settings, that_are_malformed_are_named_with_their_value)
     for (size_t i = 0; i < LENGTH(cases); i++) {
         struct wishes wishes;
         setenv(cases[i][0], cases[i][1], 1);
-        cr_assert_eq(wishes_read(NULL, &wishes), CHORALE_ERR_ARGUMENT);
+        cr_assert_eq(wishes_read(NULL, NULL, &wishes), CHORALE_ERR_ARGUMENT);
         const char *message = chorale_last_error();
         cr_assert(strstr(message, cases[i][0]) && strstr(message, cases[i][1]), "%s", message);
         unsetenv(cases[i][0]);
@@ -144,7 +144,7 @@ Test(settings, give_way_to_the_config)
     config.timeout_s = 1.5;
     setenv("CHORALE_TIMEOUT", "9", 1);
     setenv("CHORALE_MAX_BLOCKS", "9", 1);
-    cr_assert_eq(wishes_read(&config, &wishes), CHORALE_OK);
+    cr_assert_eq(wishes_read(&config, NULL, &wishes), CHORALE_OK);
     cr_assert_eq(wishes.settings.timeout_ns, 1500 * MILLISECOND);
     cr_assert_eq(wishes.settings.max_blocks, 9);
 }
@@ -157,7 +157,7 @@ Test(settings, take_a_newer_config_unless_it_sets_a_newer_field)
         uint64_t newer;
     } larger = {CHORALE_CONFIG_INIT, 0};
     larger.config.size = sizeof larger;
-    cr_assert_eq(wishes_read(&larger.config, &wishes), CHORALE_OK);
+    cr_assert_eq(wishes_read(&larger.config, NULL, &wishes), CHORALE_OK);
     larger.newer = 1;
-    cr_assert_eq(wishes_read(&larger.config, &wishes), CHORALE_ERR_ARGUMENT);
+    cr_assert_eq(wishes_read(&larger.config, NULL, &wishes), CHORALE_ERR_ARGUMENT);
 }

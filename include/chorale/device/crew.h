@@ -37,20 +37,24 @@ CHORALE_INLINE void chorale_crew_sync(struct chorale_crew crew)
     chorale_crew_any(crew, false);
 }
 
-/* Copies between a user's buffer and a slot. */
-CHORALE_INLINE void chorale_crew_copy(struct chorale_crew crew, char *buffer, char *slot,
-                                      uint32_t bytes, bool to_slot)
+/* One end of a copy. A user's buffer is touched once, while a slot should stay in the cache. */
+struct chorale_end {
+    char *address;
+    bool is_slot;
+};
+
+CHORALE_INLINE void chorale_crew_copy(struct chorale_crew crew, struct chorale_end source,
+                                      struct chorale_end sink, uint32_t bytes)
 {
 #ifdef __CUDACC__
     constexpr int vectors = 8;
-    chorale::place user = {buffer, chorale::ptx::cache_policy(true)};
-    chorale::place staging = {slot, chorale::ptx::cache_policy(false)};
-    chorale::place from = to_slot ? user : staging, to = to_slot ? staging : user;
+    chorale::place from = {source.address, chorale::ptx::cache_policy(!source.is_slot)};
+    chorale::place to = {sink.address, chorale::ptx::cache_policy(!sink.is_slot)};
     uint32_t first = crew.member * chorale::vector_bytes,
              stride = crew.size * chorale::vector_bytes;
-    uint32_t plain_bytes = chorale::is_aligned(buffer, chorale::vector_bytes)
-                               ? bytes - bytes % chorale::vector_bytes
-                               : 0;
+    bool is_aligned = chorale::is_aligned(from.address, chorale::vector_bytes) &&
+                      chorale::is_aligned(to.address, chorale::vector_bytes);
+    uint32_t plain_bytes = is_aligned ? bytes - bytes % chorale::vector_bytes : 0;
     for (uint32_t at = first; at < plain_bytes; at += vectors * stride) {
         chorale::share<vectors> share = {at, stride, plain_bytes};
         uint4 values[vectors];
@@ -65,7 +69,7 @@ CHORALE_INLINE void chorale_crew_copy(struct chorale_crew crew, char *buffer, ch
     }
 #else
     (void)crew;
-    memcpy(to_slot ? slot : buffer, to_slot ? buffer : slot, bytes);
+    memcpy(sink.address, source.address, bytes);
 #endif
 }
 

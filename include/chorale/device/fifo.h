@@ -44,7 +44,7 @@ static __device__ __noinline__ void chorale_outlet_post(const chorale_outlet *fi
 {
     uint64_t ticket = atomicAdd(&fifo->tickets->next, 1ull); /* P1 */
     uint64_t popped = chorale_semaphore_read(&fifo->tickets->popped_seen);
-    while (popped + CHORALE_FIFO_ENTRIES <= ticket) { /* P2 */
+    while (ticket - popped >= CHORALE_FIFO_ENTRIES) { /* P2 */
         if (chorale_semaphore_read(fifo->abort))
             return;
         popped = chorale_semaphore_read(&fifo->host->popped);

@@ -2,14 +2,15 @@
  * k % depth.
  *
  * Sender:    S1 acquire slot_free > k - depth; fill the slot; S2 release its data_ready = k + 1.
- * Receiver:  R1 acquire the slot's data_ready > k; drain it; R2 release slot_free = k + 1.
+ * Receiver:  R1 acquire the slot's data_ready = k + 1; drain it; R2 release slot_free = k + 1.
  *
  * S2 -> R1 publishes the data. R2 -> S1 keeps a slot from being overwritten while it is read; on a
  * posted link it also shows that the mirror of the slot has been sent. Each end polls only its own
  * inbox. An end that gives up skips S2 or R2, so no peer sees false success.
  *
  * A call's first piece carries its signature, which the receiver checks between R1 and draining.
- * The counters stay in memory between calls, because a graph freezes a kernel's arguments. */
+ * The counters stay in memory between calls, because a graph freezes a kernel's arguments. They
+ * count modulo 2^64, and may start anywhere but in the last `depth` values. */
 #ifndef CHORALE_DEVICE_LANE_H
 #define CHORALE_DEVICE_LANE_H
 
@@ -35,9 +36,10 @@ struct chorale_lane_head {
 
 /* The semaphore comes right before the bytes that it covers, so one notice describes a piece. */
 struct chorale_slot_header {
-    char line[CHORALE_LINE_BYTES - 24];
+    char line[CHORALE_LINE_BYTES - 32];
     uint64_t data_ready;
     struct chorale_signature signature;
+    uint64_t note; /* goes with the signature, but may differ between the ends */
 };
 
 /* The lanes of one channel: one for each worker, in every inbox. */
@@ -101,7 +103,7 @@ CHORALE_INLINE char *chorale_lane_slot(const struct chorale_lane *lane)
 CHORALE_INLINE bool chorale_lane_ready(struct chorale_lane *lane)
 {
     if (!lane->sends)
-        return chorale_semaphore_read(&chorale_lane_header(lane)->data_ready) > lane->piece;
+        return chorale_semaphore_read(&chorale_lane_header(lane)->data_ready) == lane->piece + 1;
     if (lane->piece - lane->slot_free_seen < lane->depth)
         return true;
     lane->slot_free_seen = chorale_semaphore_read(&lane->near->slot_free);
@@ -111,6 +113,12 @@ CHORALE_INLINE bool chorale_lane_ready(struct chorale_lane *lane)
     return true;
 }
 
+/* For a sender: whether all that it has sent has been drained. */
+CHORALE_INLINE bool chorale_lane_is_drained(const struct chorale_lane *lane)
+{
+    return chorale_semaphore_read(&lane->near->slot_free) == lane->piece;
+}
+
 /* Goes on to the next piece. Sending the result, once the slot is filled with `bytes` or drained,
  * is S2 or R2. */
 CHORALE_INLINE struct chorale_notice chorale_lane_advance(struct chorale_lane *lane, uint32_t bytes)
@@ -118,7 +126,7 @@ CHORALE_INLINE struct chorale_notice chorale_lane_advance(struct chorale_lane *l
     struct chorale_notice notice;
     notice.semaphore = lane->sends ? &chorale_lane_header(lane)->data_ready : &lane->far->slot_free;
     notice.value = ++lane->piece;
-    notice.bytes = lane->sends ? (uint32_t)sizeof(struct chorale_signature) + bytes : 0;
+    notice.bytes = lane->sends ? (uint32_t)(sizeof(struct chorale_signature) + 8) + bytes : 0;
     notice.posted_to = lane->posted_to;
     *(lane->sends ? &lane->near->sent : &lane->near->received) = lane->piece;
     return notice;

@@ -16,8 +16,10 @@
 /* A thread polls all peers at once, from registers. */
 #define CHORALE_PACKET_RANKS 8
 
-/* A tile's payload is padded to a multiple of this. */
+/* What one warp sends at a time. */
 #define CHORALE_PACKET_ROW_BYTES 256
+
+#define CHORALE_PACKET_HEAD_PAIRS (CHORALE_LINE_BYTES / 16)
 
 #define CHORALE_PACKET_SCRUB_CALLS ((uint64_t)1 << 30)
 

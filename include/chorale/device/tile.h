@@ -1,4 +1,8 @@
-/* A message is cut into one tile for each worker, and a tile goes through a lane piece by piece. */
+/* A message is cut into one tile for each worker, and a tile goes through a lane piece by piece.
+ *
+ * If the receiver can reach the sender's buffer, the tile may be lent instead. Then one empty piece
+ * stands for all of it, and its note is the message's address as the receiver sees it. The receiver
+ * copies from there before R2, and the sender is done only once the lane is drained. */
 #ifndef CHORALE_DEVICE_TILE_H
 #define CHORALE_DEVICE_TILE_H
 
@@ -10,7 +14,11 @@ struct chorale_tile {
     char *buffer; /* the whole message */
     uint64_t offset, bytes;
     uint64_t pieces_moved;
+    bool is_lent;
 };
+
+/* How much of a lent tile a receiver copies before it looks to its other peers. */
+#define CHORALE_LOAN_PIECE_BYTES (256 * 1024)
 
 enum chorale_tile_state {
     CHORALE_TILE_BLOCKED, /* nothing moved */
@@ -41,42 +49,73 @@ CHORALE_INLINE struct chorale_tile chorale_tile_cut(void *buffer, uint64_t bytes
     tile.offset = worker * stride;
     tile.bytes = chorale_bytes_within(tile.offset, stride, bytes);
     tile.pieces_moved = 0;
+    tile.is_lent = false;
     return tile;
+}
+
+/* S2 or R2, once the whole crew has done its part. */
+CHORALE_INLINE void chorale_tile_pass_piece(struct chorale_crew crew, const chorale_outlet *outlet,
+                                            struct chorale_lane *lane, uint32_t bytes)
+{
+    chorale_crew_sync(crew);
+    if (chorale_crew_leads(crew)) {
+        struct chorale_notice notice = chorale_lane_advance(lane, bytes);
+        chorale_semaphore_fence();
+        chorale_notice_send(outlet, notice);
+    } else {
+        lane->piece++;
+    }
 }
 
 /* Moves the piece that is next, whose slot is ready. Returns whether it was the last. */
 CHORALE_INLINE bool chorale_tile_move_piece(struct chorale_crew crew, const chorale_outlet *outlet,
                                             struct chorale_lane *lane, struct chorale_tile *tile)
 {
-    uint64_t start = tile->pieces_moved++ * lane->slot_bytes;
-    uint32_t bytes = (uint32_t)chorale_bytes_within(start, lane->slot_bytes, tile->bytes);
-    if (bytes)
-        chorale_crew_copy(crew, tile->buffer + tile->offset + start, chorale_lane_slot(lane), bytes,
-                          lane->sends);
-    chorale_crew_sync(crew);
-    if (chorale_crew_leads(crew)) {
-        struct chorale_notice notice = chorale_lane_advance(lane, bytes);
-        chorale_semaphore_fence(); /* S2 or R2 */
-        chorale_notice_send(outlet, notice);
-    } else {
-        lane->piece++;
+    uint32_t piece_bytes = tile->is_lent ? CHORALE_LOAN_PIECE_BYTES : lane->slot_bytes;
+    uint64_t start = tile->pieces_moved++ * piece_bytes;
+    uint32_t bytes = (uint32_t)chorale_bytes_within(start, piece_bytes, tile->bytes);
+    if (bytes) {
+        struct chorale_end near = {tile->buffer + tile->offset + start, false};
+        struct chorale_end far = {chorale_lane_slot(lane), !tile->is_lent};
+        if (tile->is_lent)
+            far.address = chorale_address(chorale_lane_header(lane)->note + tile->offset + start);
+        chorale_crew_copy(crew, lane->sends ? near : far, lane->sends ? far : near, bytes);
     }
-    return start + bytes == tile->bytes;
+    bool is_last = start + bytes == tile->bytes;
+    if (is_last || !tile->is_lent)
+        chorale_tile_pass_piece(crew, outlet, lane, bytes);
+    return is_last;
+}
+
+/* Writes or reads what the first piece carries. Returns whether the signatures agree. */
+CHORALE_INLINE bool chorale_tile_open(struct chorale_crew crew, const struct chorale_lane *lane,
+                                      struct chorale_signature signature, uint64_t note,
+                                      struct chorale_tile *tile)
+{
+    struct chorale_slot_header *header = chorale_lane_header(lane);
+    if (lane->sends && chorale_crew_leads(crew)) {
+        header->signature = signature;
+        header->note = note;
+    }
+    if (lane->sends)
+        return true;
+    tile->is_lent = header->note;
+    return chorale_signature_equal(header->signature, signature);
+}
+
+CHORALE_INLINE bool chorale_tile_may_move(struct chorale_crew crew, struct chorale_lane *lane)
+{
+    return chorale_crew_any(crew, chorale_crew_leads(crew) && chorale_lane_ready(lane));
 }
 
 CHORALE_INLINE enum chorale_tile_state
 chorale_tile_move(struct chorale_crew crew, const chorale_outlet *outlet, struct chorale_lane *lane,
                   struct chorale_signature signature, struct chorale_tile *tile)
 {
-    bool leads = chorale_crew_leads(crew);
     for (uint32_t moved = 0; moved < lane->depth; moved++) {
-        if (!chorale_crew_any(crew, leads && chorale_lane_ready(lane))) /* S1 or R1 */
+        if (!chorale_tile_may_move(crew, lane)) /* S1 or R1 */
             return moved ? CHORALE_TILE_MOVING : CHORALE_TILE_BLOCKED;
-        struct chorale_signature *carried = &chorale_lane_header(lane)->signature;
-        if (!tile->pieces_moved && lane->sends && leads)
-            *carried = signature;
-        if (!tile->pieces_moved && !lane->sends &&
-            chorale_crew_any(crew, leads && !chorale_signature_equal(*carried, signature)))
+        if (!tile->pieces_moved && !chorale_tile_open(crew, lane, signature, 0, tile))
             return CHORALE_TILE_MISMATCH;
         if (chorale_tile_move_piece(crew, outlet, lane, tile))
             return CHORALE_TILE_DONE;
@@ -84,7 +123,7 @@ chorale_tile_move(struct chorale_crew crew, const chorale_outlet *outlet, struct
     return CHORALE_TILE_MOVING;
 }
 
-/* These two move up to one lane's worth of a tile, and never wait: the caller repeats them until
+/* These three move up to one lane's worth of a tile, and never wait: the caller repeats them until
  * the tile is done, serving other peers and checking for abort in between. An empty tile still
  * takes one piece. Sync the crew before opening the lane again. */
 
@@ -93,7 +132,27 @@ chorale_send_tile(struct chorale_crew crew, const chorale_outlet *outlet, struct
                   struct chorale_signature signature, struct chorale_tile *tile)
 {
     lane->sends = true; /* as it was opened; saying so lets the compiler drop the other half */
+    tile->is_lent = false;
     return chorale_tile_move(crew, outlet, lane, signature, tile);
+}
+
+/* `address` is the receiver's for the message. Only the leader's counts, and only until the tile
+ * has moved. */
+CHORALE_INLINE enum chorale_tile_state
+chorale_lend_tile(struct chorale_crew crew, const chorale_outlet *outlet, struct chorale_lane *lane,
+                  struct chorale_signature signature, uint64_t address, struct chorale_tile *tile)
+{
+    lane->sends = true;
+    if (tile->is_lent)
+        return chorale_crew_any(crew, chorale_crew_leads(crew) && chorale_lane_is_drained(lane))
+                   ? CHORALE_TILE_DONE
+                   : CHORALE_TILE_BLOCKED;
+    if (!chorale_tile_may_move(crew, lane)) /* S1 */
+        return CHORALE_TILE_BLOCKED;
+    chorale_tile_open(crew, lane, signature, address, tile);
+    chorale_tile_pass_piece(crew, outlet, lane, 0);
+    tile->is_lent = true;
+    return CHORALE_TILE_MOVING;
 }
 
 CHORALE_INLINE enum chorale_tile_state

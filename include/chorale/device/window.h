@@ -1,5 +1,5 @@
 /* A window says where one peer sees a registration of this rank. Each mapped link has a table of
- * them in the executor's memory.
+ * them in host memory, so keeping it up takes no CUDA call.
  *
  * Host:     W1 once the peer has mapped the memory, write `shift`; W2 release `key`. Deregistering
  *           zeroes `key` before it returns.
@@ -19,16 +19,22 @@ struct chorale_window {
     uint64_t shift; /* the peer's address minus this rank's, modulo 2^64 */
 };
 
+/* Addresses that may lie outside any object are worked out as integers. */
+CHORALE_INLINE char *chorale_address(uint64_t address)
+{
+    return (char *)(uintptr_t)address; // NOLINT(performance-no-int-to-ptr)
+}
+
 /* The peer's address for one within registration `key`, or 0. `windows` may be NULL. */
 CHORALE_INLINE uint64_t chorale_window_translate(const struct chorale_window *windows, uint32_t key,
-                                                 const void *address)
+                                                 uint64_t address)
 {
     if (!windows || key == CHORALE_NO_KEY)
         return 0;
     const struct chorale_window *window = &windows[key % CHORALE_WINDOWS];
     if (chorale_semaphore_read(&window->key) != key) /* X1 */
         return 0;
-    return (uintptr_t)address + window->shift;
+    return address + window->shift;
 }
 
 #endif

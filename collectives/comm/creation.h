@@ -1,0 +1,42 @@
+/* The one start-up path. It runs in the caller's thread, or else in one of its own. */
+#ifndef COLLECTIVES_COMM_CREATION_H
+#define COLLECTIVES_COMM_CREATION_H
+
+#include "collectives/comm/config.h"
+
+/* A rank's place in a communicator that is about to be made. */
+struct seat {
+    struct invitation invitation;
+    uint32_t rank, size;
+};
+
+struct creation {
+    struct wishes wishes;
+    struct seat seat;
+
+    /* For a split: runs first, and turns the seat in the parent's meeting into one in the child. */
+    chorale_status (*find_seat)(struct creation *);
+    chorale_comm *parent; /* held until then */
+    int color, key;
+
+    int cancel_fd; /* readable once the creation is to end; -1 in the caller's thread */
+    atomic_bool is_cancelled;
+    bool has_thread;
+    pthread_t thread;
+    chorale_comm *next_in_group;
+
+    /* Its failure. One that is there from the start is told to the other ranks. */
+    chorale_status status;
+    char message[MESSAGE_BYTES];
+};
+
+/* Makes a communicator as `plan` describes. It takes over the hold on the parent, even if it fails.
+ */
+chorale_status creation_start(const struct creation *plan, chorale_comm **comm);
+
+/* Returns once the creation has ended, one way or the other. Any thread may call it. */
+void creation_cancel(chorale_comm *comm);
+
+void creation_close(struct creation *creation);
+
+#endif

@@ -1,0 +1,46 @@
+/* Making a communicator from an id. */
+#include <string.h>
+
+#include "collectives/comm/comm.h"
+
+_Static_assert(sizeof(struct invitation) <= sizeof(chorale_id), "an id holds an invitation");
+
+chorale_status chorale_id_create(chorale_id *id)
+{
+    if (!id)
+        return refuse_null(__func__, "id");
+    memset(id, 0, sizeof *id);
+    struct settings settings;
+    struct invitation invitation;
+    chorale_status status = settings_load(&settings);
+    if (status == CHORALE_OK)
+        status = root_start(settings.ifname, &invitation);
+    if (status == CHORALE_OK)
+        memcpy(id->bytes, &invitation, sizeof invitation);
+    return status;
+}
+
+chorale_status chorale_comm_init_id(const chorale_id *id, int rank, int size,
+                                    const chorale_config *config, chorale_comm **comm)
+{
+    if (!comm)
+        return refuse_null(__func__, "comm");
+    *comm = NULL;
+    if (!id)
+        return refuse_null(__func__, "id");
+    if (size < 1 || size > MAX_RANKS)
+        return fail(CHORALE_ERR_ARGUMENT, "%s: size is %d, but must be from 1 to %d", __func__,
+                    size, MAX_RANKS);
+    if (rank < 0 || rank >= size)
+        return fail(CHORALE_ERR_ARGUMENT, "%s: rank is %d, but must be from 0 to %d", __func__,
+                    rank, size - 1);
+    struct creation plan = {.seat = {.rank = (uint32_t)rank, .size = (uint32_t)size}};
+    memcpy(&plan.seat.invitation, id->bytes, sizeof plan.seat.invitation);
+    if (!invitation_is_valid(&plan.seat.invitation))
+        return fail(CHORALE_ERR_ARGUMENT, "%s: id does not come from chorale_id_create", __func__);
+    /* A rank with a bad setting still shows up, so that the others do not wait for it. */
+    plan.status = wishes_read(config, NULL, &plan.wishes);
+    if (plan.status != CHORALE_OK)
+        text_append(plan.message, sizeof plan.message, "%s", chorale_last_error());
+    return creation_start(&plan, comm);
+}

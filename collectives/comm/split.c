@@ -1,0 +1,115 @@
+/* A split is a meeting of the parent's ranks, in two rounds: all tell their color and key, and then
+ * the first rank of each color tells an invitation. The usual start-up follows. */
+#include <stdlib.h>
+
+#include "bootstrap/usher.h"
+#include "collectives/comm/comm.h"
+
+struct choice {
+    int color, key;
+};
+
+/* Fills in the rank and the size, and returns the parent's rank that comes first in this color. */
+static uint32_t count_fellows(const struct choice *choices, const struct job *parent,
+                              struct seat *seat)
+{
+    struct choice own = choices[parent->rank];
+    uint32_t first = UINT32_MAX;
+    seat->rank = seat->size = 0;
+    for (uint32_t rank = 0; rank < parent->size; rank++) {
+        if (choices[rank].color != own.color)
+            continue;
+        seat->size++;
+        seat->rank +=
+            choices[rank].key < own.key || (choices[rank].key == own.key && rank < parent->rank);
+        if (first == UINT32_MAX || choices[rank].key < choices[first].key)
+            first = rank;
+    }
+    return first;
+}
+
+static chorale_status hold_rounds(struct creation *creation, struct meeting *meeting,
+                                  struct choice *choices, struct invitation *invitations)
+{
+    const struct job *parent = &creation->parent->shop.job;
+    struct choice choice = {creation->color, creation->key};
+    chorale_status status = meeting_gather(meeting, &choice, sizeof choice, choices);
+    if (status != CHORALE_OK)
+        return status;
+    uint32_t first = count_fellows(choices, parent, &creation->seat);
+    bool joins = choice.color != CHORALE_SPLIT_NONE;
+    struct invitation own = {0};
+    if (joins && first == parent->rank)
+        status = root_start(parent->settings.ifname, &own);
+    if (status == CHORALE_OK)
+        status = meeting_gather(meeting, &own, sizeof own, invitations);
+    if (status != CHORALE_OK)
+        return status;
+    creation->seat.invitation = invitations[first];
+    if (joins && !invitation_is_valid(&invitations[first]))
+        return fail(CHORALE_ERR_PEER, "rank %u sent a broken invitation", first);
+    return meeting_finish(meeting);
+}
+
+static chorale_status find_seat(struct creation *creation)
+{
+    const struct job *parent = &creation->parent->shop.job;
+    struct meeting meeting = {.size = parent->size,
+                              .timeout_ns = creation->wishes.settings.timeout_ns,
+                              .cancel_fds = {creation->cancel_fd, parent->fault.event_fd}};
+    struct choice *choices = calloc(parent->size, sizeof *choices);
+    struct invitation *invitations = calloc(parent->size, sizeof *invitations);
+    chorale_status status = meeting_join(&creation->seat.invitation, parent->rank, &meeting);
+    if (status == CHORALE_OK)
+        status = choices && invitations ? hold_rounds(creation, &meeting, choices, invitations)
+                                        : fail_memory("the split");
+    if (status != CHORALE_OK && fault_status(&parent->fault) != CHORALE_OK)
+        status = fault_report(&parent->fault);
+    if (status != CHORALE_OK)
+        meeting_quit(&meeting, status);
+    free(invitations);
+    free(choices);
+    comm_drop(creation->parent);
+    return status;
+}
+
+static chorale_status read_wishes(const chorale_comm *parent, const chorale_config *config,
+                                  struct wishes *wishes)
+{
+    int device = parent->shop.device.ordinal;
+    chorale_status status = wishes_read(config, &parent->creation.wishes, wishes);
+    if (status == CHORALE_OK && wishes->device != CHORALE_DEVICE_AUTO && wishes->device != device)
+        return fail(CHORALE_ERR_ARGUMENT,
+                    "chorale_comm_split: config.device is %d, but the parent's device is %d",
+                    wishes->device, device);
+    wishes->device = device;
+    return status;
+}
+
+chorale_status chorale_comm_split(chorale_comm *parent, int color, int key,
+                                  const chorale_config *config, chorale_comm **comm)
+{
+    if (!comm)
+        return refuse_null(__func__, "comm");
+    *comm = NULL;
+    if (!parent)
+        return refuse_null(__func__, "parent");
+    if (color < CHORALE_SPLIT_NONE)
+        return fail(CHORALE_ERR_ARGUMENT,
+                    "%s: color is %d, but must be 0 or more, or CHORALE_SPLIT_NONE", __func__,
+                    color);
+    struct creation plan = {.find_seat = find_seat, .parent = parent, .color = color, .key = key};
+    comm_hold(parent);
+    chorale_status status = comm_await_start(parent);
+    if (status == CHORALE_OK)
+        status = fault_report(&parent->shop.job.fault);
+    if (status == CHORALE_OK)
+        status = read_wishes(parent, config, &plan.wishes);
+    /* Here, so that splits which overlap get their meetings in the order of the calls. */
+    if (status == CHORALE_OK && (status = usher_ask(&parent->shop.job, &plan.seat.invitation)))
+        status = job_fail(&parent->shop.job, status);
+    if (status == CHORALE_OK)
+        return creation_start(&plan, comm);
+    comm_drop(parent);
+    return status;
+}

@@ -1,0 +1,60 @@
+#include "collectives/cpu/run.h"
+#include "collectives/exec/blame.h"
+
+#define EACH_PEER(run, peer) \
+    for (uint32_t peer = 0; peer < (run)->shop->job.size; peer++) \
+        if (peer != (run)->shop->job.rank)
+
+static const struct chorale_link *link_to(const struct run *run, uint32_t peer)
+{
+    return &run->shop->wiring.table[peer];
+}
+
+void run_offer(struct run *run)
+{
+    EACH_PEER (run, peer)
+        if (!direct_draft(&run->self, link_to(run, peer), &run->offers[peer]))
+            return;
+    EACH_PEER (run, peer)
+        direct_send_offer(&run->self, link_to(run, peer), &run->offers[peer]);
+    run->way = WAY_OFFERED;
+}
+
+void run_hear_answers(struct run *run)
+{
+    struct job *job = &run->shop->job;
+    EACH_PEER (run, peer) {
+        struct offer *offer = &run->offers[peer];
+        enum answer answer = direct_poll_answer(&run->self, link_to(run, peer), offer);
+        run->awaited_peer = peer;
+        if (answer == ANSWER_LANES)
+            run->way = WAY_LANES;
+        if (answer != ANSWER_OFFER)
+            return;
+        if (!chorale_signature_equal(offer->signature, run->self.signature)) {
+            blame_mismatch(job, peer, run->self.signature, offer->signature);
+            return;
+        }
+    }
+    run->way = WAY_DIRECT;
+    run->tiling.slice_bytes = DIRECT_SLICE_BYTES;
+}
+
+void run_finish_direct(struct run *run)
+{
+    chorale_semaphore_fence();
+    EACH_PEER (run, peer)
+        direct_send_finish(&run->self, link_to(run, peer));
+    run->way = WAY_FINISHING;
+}
+
+bool run_peers_have_finished(struct run *run)
+{
+    EACH_PEER (run, peer) {
+        run->awaited_peer = peer;
+        if (!direct_has_finished(&run->self, link_to(run, peer)))
+            return false;
+    }
+    chorale_semaphore_set(&run->zero_copy_count, run->zero_copy_count + 1);
+    return true;
+}

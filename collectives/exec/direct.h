@@ -1,0 +1,140 @@
+/* A symmetric plan can run with no staging. One step is left: the fold if there is one, and else
+ * the first. Its lanes are replaced by the parts of the peers' buffers that the other steps would
+ * have moved. Each worker settles this for its own tiles, through a mailbox in each peer's inbox.
+ *
+ *   O1 A worker that has a window at every peer writes its offers, and O2 releases `offered`.
+ *   O3 It acquires every peer's `offered`, and checks the signatures. Then it moves the data.
+ *   O4 It releases `finished`, and O5 acquires every peer's.
+ *
+ * O2 -> O3 shows that the peer has reached the call, so its buffers may be touched. O4 -> O5 keeps
+ * a call from ending while a peer still touches this rank's.
+ *
+ * A worker with nothing to offer goes straight to its lanes, and its first piece tells the others
+ * to do the same. So ranks that register nothing pay nothing. Either all offer and all see that, or
+ * all end up in the lanes. Either way a worker hears from every peer after O3 of that peer, so its
+ * next offer overwrites none that is still being read. */
+#ifndef COLLECTIVES_EXEC_DIRECT_H
+#define COLLECTIVES_EXEC_DIRECT_H
+
+#include "collectives/exec/signature.h"
+#include "collectives/plan/moves.h"
+
+#define DIRECT_SLICE_BYTES (256 * 1024)
+
+/* The addresses are of whole parts, as the receiver of the offer sees them. */
+struct offer {
+    struct chorale_signature signature;
+    uint64_t scale;
+    uint64_t source, sink;
+};
+
+struct mailbox {
+    struct offer offer;
+    uint64_t offered, finished;
+    char line[CHORALE_LINE_BYTES - sizeof(struct offer) - 16];
+};
+
+struct direct_keys {
+    uint32_t input, output;
+};
+
+/* One worker's call. */
+struct direct_call {
+    struct walk walk;
+    const struct chorale_lane_set *channels;
+    uint64_t mailboxes_offset;
+    uint64_t input, output;
+    struct direct_keys keys;
+    struct chorale_signature signature;
+    uint64_t earlier_calls;
+    uint64_t scale;
+};
+
+enum answer { ANSWER_NONE, ANSWER_OFFER, ANSWER_LANES };
+
+CHORALE_INLINE const struct step *direct_step(const struct plan *plan)
+{
+    return &plan->steps[plan->steps[1].folds];
+}
+
+CHORALE_INLINE bool direct_reads_peers(const struct plan *plan)
+{
+    return direct_step(plan)->from.count;
+}
+
+CHORALE_INLINE bool direct_writes_peers(const struct plan *plan)
+{
+    return direct_step(plan)->to.count;
+}
+
+CHORALE_INLINE struct mailbox *direct_mailbox(const struct direct_call *call, char *box)
+{
+    return (struct mailbox *)(box + call->mailboxes_offset) + call->walk.worker;
+}
+
+/* Odd, so that no call's is found in zeroed memory. */
+CHORALE_INLINE uint64_t direct_number(const struct direct_call *call)
+{
+    return 2 * call->earlier_calls + 1;
+}
+
+/* Returns false if the peer has not mapped what it would need. */
+CHORALE_INLINE bool direct_draft(const struct direct_call *call, const struct chorale_link *link,
+                                 struct offer *offer)
+{
+    const struct plan *plan = call->walk.plan;
+    const struct step *first = plan->steps, *last = first + plan->step_count - 1;
+    bool reads = direct_reads_peers(plan), writes = direct_writes_peers(plan);
+    offer->signature = call->signature;
+    offer->scale = call->scale;
+    offer->source = offer->sink = 0;
+    if (reads)
+        offer->source =
+            chorale_window_translate(link->windows, call->keys.input,
+                                     call->input + step_part(&call->walk, first, link->peer).input);
+    if (writes)
+        offer->sink = chorale_window_translate(link->windows, call->keys.output,
+                                               call->output +
+                                                   step_part(&call->walk, last, link->peer).output);
+    return (!reads || offer->source) && (!writes || offer->sink);
+}
+
+CHORALE_INLINE void direct_send_offer(const struct direct_call *call,
+                                      const struct chorale_link *link, const struct offer *offer)
+{
+    struct mailbox *mailbox = direct_mailbox(call, link->outbox);
+    mailbox->offer = *offer; /* O1 */
+    chorale_semaphore_fence();
+    chorale_semaphore_set(&mailbox->offered, direct_number(call)); /* O2 */
+}
+
+/* O3, without waiting. */
+CHORALE_INLINE enum answer direct_poll_answer(const struct direct_call *call,
+                                              const struct chorale_link *link, struct offer *theirs)
+{
+    const struct mailbox *mailbox = direct_mailbox(call, link->inbox);
+    if (chorale_semaphore_read(&mailbox->offered) == direct_number(call)) {
+        *theirs = mailbox->offer;
+        return ANSWER_OFFER;
+    }
+    struct chorale_lane lane = chorale_lane_open(
+        link, &call->channels[call->walk.plan->steps[1].from.channel], call->walk.worker, false);
+    return chorale_lane_ready(&lane) ? ANSWER_LANES : ANSWER_NONE;
+}
+
+/* O4. Call chorale_semaphore_fence() first. */
+CHORALE_INLINE void direct_send_finish(const struct direct_call *call,
+                                       const struct chorale_link *link)
+{
+    chorale_semaphore_set(&direct_mailbox(call, link->outbox)->finished, direct_number(call));
+}
+
+/* O5, without waiting. */
+CHORALE_INLINE bool direct_has_finished(const struct direct_call *call,
+                                        const struct chorale_link *link)
+{
+    return chorale_semaphore_read(&direct_mailbox(call, link->inbox)->finished) ==
+           direct_number(call);
+}
+
+#endif

@@ -1,0 +1,17 @@
+#include "collectives/exec/executor.h"
+
+#include "transports/registry.h"
+
+bool workshop_find_keys(struct workshop *shop, const struct call *call, const struct plan *plan,
+                        struct direct_keys *keys)
+{
+    if (!plan->is_symmetric || plan->message_bytes < shop->job.settings.direct_bytes ||
+        !shop->links.all_mapped || !plan->message_bytes)
+        return false;
+    bool reads = direct_reads_peers(plan), writes = direct_writes_peers(plan);
+    struct registry *registry = shop->links.registry;
+    *keys = (struct direct_keys){
+        reads ? registry_find_key(registry, call->input, plan->message_bytes) : CHORALE_NO_KEY,
+        writes ? registry_find_key(registry, call->output, plan->message_bytes) : CHORALE_NO_KEY};
+    return (!reads || keys->input) && (!writes || keys->output);
+}

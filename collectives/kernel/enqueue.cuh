@@ -1,0 +1,94 @@
+/* How a dispatcher warp turns its threads' legs into one move of the queue. */
+#ifndef COLLECTIVES_KERNEL_ENQUEUE_CUH
+#define COLLECTIVES_KERNEL_ENQUEUE_CUH
+
+#include "collectives/kernel/mover.cuh"
+
+static_assert(MAX_FAN <= warp_size, "a dispatcher has a thread for each leg");
+
+/* One thread's leg on one side of a move. A peer's buffer counts as a buffer. */
+struct terminal {
+    leg_kind kind;
+    char *address;
+    chorale_notice notice; /* of a lane */
+
+    __device__ __forceinline__ bool is_aligned() const
+    {
+        return kind != LEG_BUFFER || chorale::is_aligned(address, chorale::vector_bytes);
+    }
+
+    /* Closes up the gaps that legs of nothing leave, and returns this one's place. */
+    __device__ __forceinline__ uint32_t enter(move_side &side) const
+    {
+        uint32_t index = move_queue::lane();
+        uint32_t present = __ballot_sync(whole_warp, kind != LEG_NOTHING);
+        uint32_t place = __popc(present & ((1u << index) - 1));
+        uint32_t buffers = __reduce_or_sync(whole_warp, (kind == LEG_BUFFER) << place);
+        uint32_t lanes = __ballot_sync(whole_warp, kind == LEG_LANE);
+        if (kind != LEG_NOTHING)
+            side.addresses[place] = address;
+        if (kind == LEG_LANE)
+            side.notices[index] = notice;
+        if (index == 0) {
+            side.count = __popc(present);
+            side.buffers = buffers;
+            side.lanes = lanes;
+        }
+        return place;
+    }
+};
+
+/* This thread's span and legs in the move at `cursor`, which covers `items`. */
+struct move_outline {
+    span own;
+    leg from, to;
+
+    __device__ __forceinline__ move_outline(const walk &walk, const step &step, cursor cursor,
+                                            uint32_t items)
+    {
+        uint32_t index = move_queue::lane();
+        own = move_span(&walk, &step, cursor, index < items ? index : 0);
+        from = leg_of(step.from, cursor, items);
+        to = leg_of(step.to, cursor, items);
+    }
+
+  private:
+    __device__ __forceinline__ leg leg_of(const side &side, cursor cursor, uint32_t items) const
+    {
+        uint32_t index = move_queue::lane();
+        leg leg = side_leg(&side, cursor, index);
+        if (index >= side_leg_count(&side, items) || own.is_skipped)
+            leg.kind = LEG_NOTHING;
+        return leg;
+    }
+};
+
+__device__ __forceinline__ ticket enqueue(move_queue &queue, const operands &operands,
+                                          const step &step, const terminal &source,
+                                          const terminal &sink, uint32_t bytes)
+{
+    bool has_item = source.kind != LEG_NOTHING, is_paired = step_is_paired(&step);
+    move_shape shape = shape_of(step, operands);
+    uint32_t longest = __reduce_max_sync(whole_warp, has_item ? bytes : 0);
+    uint32_t units_per_item = (longest + (1u << unit_shift(shape)) - 1) >> unit_shift(shape);
+    uint32_t units = units_per_item * (is_paired ? __popc(__ballot_sync(whole_warp, has_item)) : 1);
+    bool is_aligned = __all_sync(whole_warp, source.is_aligned() && sink.is_aligned());
+    ticket ticket = queue.reserve(units);
+    move &move = queue.moves[ticket.number % queue_length];
+    uint32_t place = source.enter(move.from);
+    sink.enter(move.to);
+    if (has_item)
+        move.bytes[place] = bytes;
+    if (move_queue::lane() == 0) {
+        move.units_per_item = units_per_item;
+        move.divisor = step.divides ? operands.divisor : 0;
+        move.op = operands.op == OP_PREMUL_SUM && !step.scales ? CHORALE_SUM : operands.op;
+        move.is_paired = is_paired;
+        move.is_aligned = is_aligned;
+        move.shape = shape;
+    }
+    queue.publish(ticket, units);
+    return ticket;
+}
+
+#endif

@@ -1,0 +1,96 @@
+/* Creation that goes on in the background. */
+#include "test/ranks/refusal.h"
+#include "test/ranks/wait.h"
+
+/* Collective. Ends the team's communicators too. */
+static bool share_id(struct team *team, chorale_id *id)
+{
+    if (team->rank == 0)
+        EXPECT_OK(chorale_id_create(id));
+    MPI_Bcast(id, sizeof *id, MPI_BYTE, 0, team->mpi);
+    return team_disconnect(team);
+}
+
+static void join_without_waiting(struct team *team, const chorale_id *id)
+{
+    chorale_config config = team_config(team);
+    config.nonblocking = 1;
+    EXPECT_OK(chorale_comm_init_id(id, team->rank, team->size, &config, &team->comms[0]));
+}
+
+static chorale_status await_creation(const chorale_comm *comm)
+{
+    chorale_status status;
+    for (double start_s = now_s(); (status = chorale_comm_status(comm)) == CHORALE_IN_PROGRESS;)
+        nap(start_s);
+    return status;
+}
+
+/* Rank 0 has returned before any other rank starts. The others' first calls wait for creation. */
+static void nonblocking_creation_returns_at_once(struct team *team)
+{
+    chorale_id id;
+    if (!share_id(team, &id))
+        return;
+    if (team->rank == 0) {
+        int rank = -1, size = -1;
+        join_without_waiting(team, &id);
+        EXPECT_OK(chorale_comm_rank(team->comms[0], &rank));
+        EXPECT_OK(chorale_comm_size(team->comms[0], &size));
+        expect(rank == 0 && size == team->size, "it is rank %d of %d", rank, size);
+        expect_status(chorale_comm_status(team->comms[0]), CHORALE_IN_PROGRESS, "the status");
+    }
+    team_is_well(team);
+    if (team->rank == 0)
+        EXPECT_OK(await_creation(team->comms[0]));
+    else
+        join_without_waiting(team, &id);
+    expect_usable();
+}
+
+/* The last rank never comes. */
+static void abort_ends_a_creation_and_tells_the_others(struct team *team)
+{
+    chorale_id id;
+    if (!share_id(team, &id))
+        return;
+    bool joins = team->rank < team->size - 1;
+    if (joins)
+        join_without_waiting(team, &id);
+    team_is_well(team);
+    double start_s = now_s();
+    if (team->rank == 0) {
+        EXPECT_OK(chorale_comm_revoke(team->comms[0]));
+        expect_status(chorale_comm_status(team->comms[0]), CHORALE_ERR_ABORTED, "the status");
+    } else if (joins) {
+        if (expect_status(chorale_barrier(team->comms[0], NULL), CHORALE_ERR_PEER, "a call"))
+            expect_rank_mention(0);
+    }
+    expect(now_s() < start_s + 3, "it took %.1f s", now_s() - start_s);
+    EXPECT_OK(chorale_comm_abort(team->comms[0]));
+    team->comms[0] = NULL;
+}
+
+static void failed_creation_in_a_group_shows_at_its_end(struct team *team)
+{
+    chorale_id id;
+    if (!share_id(team, &id))
+        return;
+    chorale_config config = team_config(team);
+    config.max_blocks = team->rank == 0 ? -1 : 0;
+    chorale_status wanted = team->rank == 0 ? CHORALE_ERR_ARGUMENT : CHORALE_ERR_PEER;
+    chorale_comm *comm = NULL;
+    EXPECT_OK(chorale_group_begin());
+    EXPECT_OK(chorale_comm_init_id(&id, team->rank, team->size, &config, &comm));
+    if (expect_status(chorale_group_end(), wanted, "the group's end"))
+        expect_mention("config.max_blocks");
+    expect_status(chorale_comm_status(comm), wanted, "the status");
+    expect_status(chorale_comm_destroy(comm), wanted, "destroying it");
+}
+
+const struct test_case creation_cases[] = {
+    CASE(nonblocking_creation_returns_at_once, INTERFACE, 2),
+    CASE(abort_ends_a_creation_and_tells_the_others, INTERFACE, 2),
+    CASE(failed_creation_in_a_group_shows_at_its_end, INTERFACE, 1),
+    {0},
+};

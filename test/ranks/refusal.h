@@ -1,0 +1,45 @@
+/* What the cases about bad arguments share. */
+#ifndef TEST_RANKS_REFUSAL_H
+#define TEST_RANKS_REFUSAL_H
+
+#include "test/ranks/cases.h"
+
+#define F32 CHORALE_FLOAT32
+#define SUM CHORALE_SUM
+
+static inline void expect_refusal(chorale_status status, const char *argument, const char *call)
+{
+    if (expect_status(status, CHORALE_ERR_ARGUMENT, call))
+        expect(error_mentions(argument), "%s: \"%s\" is not in the message \"%s\"", call, argument,
+               chorale_last_error());
+}
+
+#define EXPECT_REFUSAL(argument, call) expect_refusal(call, argument, #call)
+#define EXPECT_MISUSE(call) expect_status(call, CHORALE_ERR_USAGE, #call)
+
+/* Arguments that are good for up to 1024 floats. */
+struct good {
+    char *in, *out;
+    int peer, rank, size;
+    chorale_comm *comm;
+    chorale_stream stream;
+};
+
+/* Only the last rank makes the bad calls, so one that counted as a call would put the ranks out of
+ * step. */
+static inline void try_on_last_rank(const struct team *team, void (*attempt)(struct good))
+{
+    if (team->rank == team->size - 1)
+        attempt((struct good){
+            .in = batch_scratch(),
+            .out = batch_scratch() + 512 * KIB,
+            .peer = 0,
+            .rank = team->rank,
+            .size = team->size,
+            .comm = team->comms[0],
+            .stream = team->device->streams[0],
+        });
+    expect_usable();
+}
+
+#endif

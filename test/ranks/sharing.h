@@ -1,0 +1,23 @@
+/* What the cases about registered memory share. */
+#ifndef TEST_RANKS_SHARING_H
+#define TEST_RANKS_SHARING_H
+
+#include "test/ranks/cases.h"
+
+/* How many of the calls in run_large_calls() can skip staging: the collectives, and the send. */
+enum { DIRECT_COLLECTIVES = 4, DIRECT_CALLS = DIRECT_COLLECTIVES + 1 };
+
+size_t zero_copy_count(const struct team *team);
+
+/* Collective. Runs one of each call that can skip staging, at offsets that differ by rank, and
+ * expects so many of them to have. */
+void run_large_calls(const struct team *team, size_t skipped);
+
+/* Makes `arena` the batch's, registers it, and expects this of the wait for the other ranks. */
+chorale_registration *register_arena(const struct team *team, char *arena, chorale_status wanted);
+
+/* Collective. Once a rank has failed, it ends the communicators instead, so that the memory can be
+ * freed either way. */
+void deregister_arena(struct team *team, chorale_registration *registration);
+
+#endif

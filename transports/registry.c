@@ -1,0 +1,318 @@
+#include "transports/registry.h"
+
+#include <stdlib.h>
+
+#include "lib/backoff.h"
+#include "lib/log.h"
+#include "lib/memory.h"
+#include "transports/share.h"
+
+struct chorale_registration {
+    struct registry *registry;
+    uintptr_t address;
+    size_t bytes;
+    bool is_automatic;        /* the user has no handle */
+    uint32_t key;             /* CHORALE_NO_KEY if it is not shared */
+    uint32_t awaited, mapped; /* peers */
+    char obstacle[SHARE_REASON_BYTES + 128];
+    char export_obstacle[SHARE_REASON_BYTES];
+    struct chorale_registration *next;
+};
+
+struct registry {
+    struct circle circle;
+    const char *outsiders; /* the transport of any ranks on this node that are not in the circle */
+    struct chorale_window *windows; /* a table for each member of the circle */
+    struct sharer *sharer;
+    struct mapper *mapper;
+    uint32_t last_key;
+    chorale_registration *registrations;
+    chorale_registration *by_window[CHORALE_WINDOWS];
+    struct registry *next;
+};
+
+/* One for all, because freeing memory concerns all. Only large calls take it. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct registry *registries;
+
+static struct chorale_window *window_of(const struct registry *registry, uint32_t member,
+                                        uint32_t key)
+{
+    return &registry->windows[(size_t)member * CHORALE_WINDOWS + key % CHORALE_WINDOWS];
+}
+
+static size_t windows_bytes(const struct registry *registry)
+{
+    return (size_t)registry->circle.count * CHORALE_WINDOWS * sizeof *registry->windows;
+}
+
+/* The first one is kept. */
+static void note_obstacle(chorale_registration *registration, const char *who, const char *why)
+{
+    if (*registration->obstacle)
+        return;
+    text_append(registration->obstacle, sizeof registration->obstacle, "%s%s%s", who,
+                *who ? " cannot map it: " : "", why);
+    log_line(LOG_INFO, "%s: calls on %zu registered bytes will be staged, because %s",
+             registration->registry->circle.job->fault.label, registration->bytes,
+             registration->obstacle);
+}
+
+static void hear_reply(void *context, uint32_t key, uint32_t member,
+                       const struct share_reply *reply)
+{
+    struct registry *registry = context;
+    pthread_mutex_lock(&lock);
+    chorale_registration *registration = registry->by_window[key % CHORALE_WINDOWS];
+    if (registration && registration->key == key) {
+        registration->awaited--;
+        if (*reply->obstacle) {
+            const char *why = registration->export_obstacle;
+            note_obstacle(registration,
+                          job_name(registry->circle.job, registry->circle.peers[member]).text,
+                          *why ? why : reply->obstacle);
+        } else {
+            struct chorale_window *window = window_of(registry, member, key);
+            window->shift = reply->shift; /* W1 */
+            chorale_semaphore_fence();
+            chorale_semaphore_set(&window->key, key); /* W2 */
+            registration->mapped++;
+        }
+    }
+    pthread_mutex_unlock(&lock);
+}
+
+static uint32_t take_key(struct registry *registry)
+{
+    uint32_t key = registry->last_key;
+    for (uint32_t tried = 0; tried < CHORALE_WINDOWS && key < UINT32_MAX; tried++)
+        if (!registry->by_window[++key % CHORALE_WINDOWS])
+            return registry->last_key = key;
+    return CHORALE_NO_KEY;
+}
+
+static void share(chorale_registration *registration, struct share_request *request, int *fds)
+{
+    struct registry *registry = registration->registry;
+    request->key = take_key(registry);
+    if (request->key == CHORALE_NO_KEY) {
+        note_obstacle(registration, "", "the communicator has no more room for registrations");
+        for (uint32_t i = 0; i < request->deed.fd_count; i++)
+            fd_close(&fds[i]);
+    } else if (sharer_post(registry->sharer, request, fds) != CHORALE_OK) {
+        note_obstacle(registration, "", chorale_last_error());
+    } else {
+        registration->key = request->key;
+        registration->awaited = registry->circle.count;
+        registry->by_window[request->key % CHORALE_WINDOWS] = registration;
+    }
+}
+
+static void withdraw(chorale_registration *registration)
+{
+    struct registry *registry = registration->registry;
+    uint32_t key = registration->key;
+    if (key == CHORALE_NO_KEY)
+        return;
+    for (uint32_t member = 0; member < registry->circle.count; member++)
+        chorale_semaphore_set(&window_of(registry, member, key)->key, CHORALE_NO_KEY);
+    registry->by_window[key % CHORALE_WINDOWS] = NULL;
+    registration->key = CHORALE_NO_KEY;
+    registration->awaited = 0;
+    /* If this fails, the peers keep their mappings until the communicator ends. */
+    sharer_post(registry->sharer, &(struct share_request){.key = key}, NULL);
+}
+
+static void unlist(chorale_registration **link)
+{
+    chorale_registration *registration = *link;
+    withdraw(registration);
+    *link = registration->next;
+    free(registration);
+}
+
+/* Gives the key too, because an automatic registration may be gone once the lock is. */
+static chorale_registration *add(struct registry *registry, void *address, size_t bytes,
+                                 bool is_automatic, uint32_t *key)
+{
+    chorale_registration *registration = malloc(sizeof *registration);
+    if (!registration)
+        return NULL;
+    *registration = (chorale_registration){.registry = registry,
+                                           .address = (uintptr_t)address,
+                                           .bytes = bytes,
+                                           .is_automatic = is_automatic};
+    const struct circle *circle = &registry->circle;
+    struct share_request request = {
+        .maps = true, .deed = {.base = (uintptr_t)address, .process = host_process_token()}};
+    int fds[MAX_SEGMENTS];
+    if (circle->count &&
+        circle->ops->export(circle->device, address, bytes, &request.deed, fds) != CHORALE_OK)
+        text_append(registration->export_obstacle, sizeof registration->export_obstacle, "%s",
+                    chorale_last_error());
+    pthread_mutex_lock(&lock);
+    if (registry->outsiders)
+        note_obstacle(registration, "a rank on this node", registry->outsiders);
+    if (circle->count)
+        share(registration, &request, fds);
+    *key = registration->key;
+    registration->next = registry->registrations;
+    registry->registrations = registration;
+    pthread_mutex_unlock(&lock);
+    return registration;
+}
+
+chorale_status registry_add(struct registry *registry, void *address, size_t bytes,
+                            chorale_registration **out)
+{
+    *out = add(registry, address, bytes, false, &(uint32_t){0});
+    return *out ? CHORALE_OK : fail_memory("a registration");
+}
+
+void registration_remove(chorale_registration *registration)
+{
+    pthread_mutex_lock(&lock);
+    chorale_registration **link = &registration->registry->registrations;
+    while (*link != registration)
+        link = &(*link)->next;
+    unlist(link);
+    pthread_mutex_unlock(&lock);
+}
+
+chorale_status registration_wait(chorale_registration *registration)
+{
+    const struct job *job = registration->registry->circle.job;
+    chorale_status status = CHORALE_IN_PROGRESS;
+    for (struct backoff backoff = {0}; status == CHORALE_IN_PROGRESS;) {
+        bool is_late = backoff_pause(&backoff) >= job->settings.timeout_ns;
+        pthread_mutex_lock(&lock);
+        if (fault_status(&job->fault) != CHORALE_OK)
+            status = fault_report(&job->fault);
+        else if (!registration->awaited && !*registration->obstacle)
+            status = CHORALE_OK;
+        else if (!registration->awaited || is_late)
+            status = fail(CHORALE_ERR_UNAVAILABLE, "calls on this memory are staged, because %s",
+                          registration->awaited ? "some ranks have not answered yet"
+                                                : registration->obstacle);
+        pthread_mutex_unlock(&lock);
+    }
+    return status;
+}
+
+uint32_t registry_find_key(struct registry *registry, const void *address, size_t bytes)
+{
+    if (!registry->circle.count)
+        return CHORALE_NO_KEY;
+    uint32_t key = CHORALE_NO_KEY, most_mapped = 0;
+    bool is_registered = false;
+    pthread_mutex_lock(&lock);
+    for (const chorale_registration *each = registry->registrations; each; each = each->next) {
+        if (!range_holds(each->address, each->bytes, (uintptr_t)address, bytes))
+            continue;
+        is_registered = true;
+        /* One that is still being mapped counts too, as a graph may run much later. */
+        if (each->mapped > most_mapped || (each->awaited && key == CHORALE_NO_KEY)) {
+            key = each->key;
+            most_mapped = each->mapped;
+        }
+    }
+    pthread_mutex_unlock(&lock);
+    struct allocation allocation;
+    const struct device *device = registry->circle.device;
+    if (!is_registered && memory_find(address, bytes, &allocation) && allocation.is_mapped &&
+        allocation.device.ordinal == device->ordinal)
+        add(registry, allocation.base, allocation.bytes, true, &key);
+    return key;
+}
+
+void registries_forget(const void *address, size_t bytes)
+{
+    pthread_mutex_lock(&lock);
+    for (struct registry *registry = registries; registry; registry = registry->next) {
+        for (chorale_registration **link = &registry->registrations; *link;) {
+            chorale_registration *registration = *link;
+            bool is_inside = registration->address - (uintptr_t)address < bytes;
+            if (is_inside && registration->is_automatic) {
+                unlist(link);
+                continue;
+            }
+            if (is_inside) {
+                withdraw(registration);
+                registration->bytes = 0;
+                note_obstacle(registration, "", "it has been freed");
+            }
+            link = &registration->next;
+        }
+    }
+    pthread_mutex_unlock(&lock);
+}
+
+static void form_circle(const struct links *links, struct registry *registry)
+{
+    struct circle *circle = &registry->circle;
+    const struct topology *topology = &links->job->topology;
+    uint32_t node = topology->node_of[links->job->rank];
+    for (uint32_t place = 0; place < topology_node_size(topology, node); place++) {
+        uint32_t peer = topology_rank_at(topology, node, place);
+        const struct transport *transport = links->peers[peer].transport;
+        if (transport && transport->share) {
+            circle->ops = transport->share;
+            circle->peers[circle->count++] = peer;
+        } else if (transport) {
+            registry->outsiders = "its transport does not reach this rank's memory";
+        }
+    }
+}
+
+chorale_status registry_open(struct links *links)
+{
+    struct registry *registry = links->registry = calloc(1, sizeof *registry);
+    if (!registry)
+        return fail_memory("the registry");
+    pthread_mutex_lock(&lock);
+    registry->next = registries;
+    registries = registry;
+    pthread_mutex_unlock(&lock);
+    struct circle *circle = &registry->circle;
+    *circle =
+        (struct circle){.job = links->job,
+                        .device = links->device,
+                        .peers = calloc(links->job->topology.largest_node, sizeof *circle->peers)};
+    if (!circle->peers)
+        return fail_memory("the registry");
+    form_circle(links, registry);
+    if (!circle->count)
+        return CHORALE_OK;
+    void *windows = NULL;
+    chorale_status status =
+        links->device->ops->allocate(links->device, MEMORY_HOST, windows_bytes(registry), &windows);
+    registry->windows = windows;
+    for (uint32_t member = 0; windows && member < circle->count; member++)
+        links->peers[circle->peers[member]].link.windows = window_of(registry, member, 0);
+    if (status == CHORALE_OK)
+        status = sharer_open(circle, hear_reply, registry, &registry->sharer);
+    return status == CHORALE_OK ? mapper_open(circle, &registry->mapper) : status;
+}
+
+void registry_close(struct registry *registry)
+{
+    if (!registry)
+        return;
+    pthread_mutex_lock(&lock);
+    struct registry **link = &registries;
+    while (*link != registry)
+        link = &(*link)->next;
+    *link = registry->next;
+    pthread_mutex_unlock(&lock);
+    sharer_close(registry->sharer);
+    mapper_close(registry->mapper);
+    for (chorale_registration *each = registry->registrations, *next; each; each = next) {
+        next = each->next;
+        free(each);
+    }
+    const struct device *device = registry->circle.device;
+    if (registry->windows)
+        device->ops->release(device, MEMORY_HOST, windows_bytes(registry), registry->windows);
+    free(registry->circle.peers);
+    free(registry);
+}
