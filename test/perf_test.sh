@@ -78,7 +78,7 @@ size=\$1 count=\$2 type=\$3 redop=\$4 wrong=\$9 wrong_in_place=\$13 peer_time=\$
 case_help_needs_no_launcher() {
     exits 0 "$perf" --help
     prints '-b, --minbytes'
-    prints 'allreduce allgather sendrecv'
+    prints 'allreduce reduce .* sendrecv'
 }
 
 case_bad_flags_are_named() {
@@ -104,7 +104,11 @@ allreduce -n 0|-n (--iters) must be
 allreduce -n 99999999999999999999|-n (--iters) must be
 allreduce -w -1|-w (--warmup_iters) must be
 allreduce -a 4|from 0 to 3
-allreduce -g 2|-g (--ngpus) must be 1
+allreduce -g 0|-g (--ngpus) must be
+allreduce -t 9 -g 8|-t times -g
+allreduce -R 3|-R (--local_register) must be
+allreduce -o bxor|is for integers
+copy --vs mpi|copy takes none
 allreduce -d int4|bfloat16
 allreduce -o xor|sum, prod
 allreduce --vs mpi,gloo|nccl, mpi, copy
@@ -123,6 +127,8 @@ case_what_the_ranks_cannot_do_is_refused() {
     complains_once '-G needs GPU ranks'
     sweep 2 2 allreduce -e 1K --vs nccl
     complains_once '--vs nccl needs GPU ranks'
+    sweep 2 2 allreduce -e 1K -t 2 --vs mpi
+    complains_once 'one rank in each process'
     sweep 2 2 allreduce -r 2
     complains_once 'the ranks are 0 to 1'
     sweep 2 2 allreduce -e 200000G
@@ -148,7 +154,7 @@ case_sizes_step_by_bytes_from_zero() {
 
 case_every_type_and_operator_is_exact() {
     sweep 0 3 allreduce -b 9000 -e 9000 -d all -o all --vs mpi
-    [[ $(cells "$redop" | wc -w) == 60 ]] || fail "there are not 60 rows"
+    [[ $(cells "$redop" | wc -w) == 90 ]] || fail "there are not 90 rows"
     prints ' 0 OK'
     prints ' half +sum .* N/A +N/A$'
     prints ' float +avg .* N/A +N/A$'
@@ -162,6 +168,35 @@ case_allgather_counts_the_whole_output() {
     cells_are "$redop" 'none none'
     cells_are "$wrong $wrong_in_place" '00 00'
     cells_are "($peer_time > 0)" '1 1'
+}
+
+# MPI's results pass the same check, which shows that the check itself is right.
+case_every_collective_is_exact() {
+    local name
+    for name in reduce reduce_scatter{,v} allgatherv broadcast gather scatter alltoall{,v} barrier; do
+        sweep 0 3 "$name" -b 100 -e 400K -f 64 -r all --vs mpi
+        prints ' 0 OK'
+        prints '^# Geomean ratio, mpi .*[0-9]'
+        ! grep Warning "$out" || fail "in $name"
+    done
+}
+
+case_a_process_may_hold_several_ranks() {
+    sweep 0 2 alltoallv -b 1K -e 1M -f 1000 -t 2 -g 2 -m 3
+    prints 'alltoallv on 8 CPU ranks'
+    prints '^#  Rank  7 '
+    cells_are "$wrong $wrong_in_place" '00 00'
+}
+
+case_buffers_may_be_registered() {
+    sweep 0 2 reduce_scatter -b 1M -e 1M -R 1 -o mulsum
+    prints '^# Chorale .*, registered:'
+    cells_are "$wrong $wrong_in_place" 00
+}
+
+case_copy_is_timed_beside_memcpy() {
+    sweep 0 1 copy -b 8 -e 8K -f 1024
+    cells_are "$size \$NF" '8ok 8192ok'
 }
 
 case_sendrecv_has_no_in_place_form() {

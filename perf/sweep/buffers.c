@@ -1,6 +1,6 @@
 #include "perf/sweep/buffers.h"
 
-#include "perf/sweep/job.h"
+#include "perf/sweep/device.h"
 
 #define VECTOR_BYTES 16
 
@@ -22,34 +22,82 @@ static size_t parts(const struct call *call)
 
 size_t call_fit_count(const struct call *call, size_t bytes)
 {
-    size_t part_bytes = bytes / parts(call);
+    size_t part_bytes = call->collective->id == BARRIER ? 0 : bytes / parts(call);
     /* Otherwise an odd number of ranks would measure unaligned parts. */
     if (parts(call) > 1 && part_bytes > VECTOR_BYTES)
         part_bytes -= part_bytes % VECTOR_BYTES;
     return part_bytes / chorale_type_bytes(call->type);
 }
 
-size_t call_part_bytes(const struct call *call)
-{
-    return call->count * chorale_type_bytes(call->type);
-}
-
 size_t call_bytes(const struct call *call)
 {
-    return parts(call) * call_part_bytes(call);
+    return parts(call) * call->count * chorale_type_bytes(call->type);
 }
 
-void call_place(struct call *call, const struct buffers *buffers, size_t offset)
+/* Uneven parts are half as large again and half as large, in turn, so their sum stays the same. In
+ * an alltoall, two ranks must agree on what lies between them. */
+static size_t part_count(const struct call *call, int part)
 {
-    char *send = buffers->send + offset, *recv = buffers->recv + offset;
-    if (call->in_place) {
-        /* The smaller buffer is this rank's part of the larger. */
-        send = recv;
-        if (call_send_parts(call) < call_recv_parts(call))
-            send += (size_t)job.rank * call_part_bytes(call);
-        else if (call_recv_parts(call) < call_send_parts(call))
-            recv += (size_t)job.rank * call_part_bytes(call);
+    const struct collective *collective = call->collective;
+    size_t per_vector = VECTOR_BYTES / chorale_type_bytes(call->type);
+    size_t change = collective->is_uneven ? call->count / 2 / per_vector * per_vector : 0;
+    if (collective->send_part_per_rank && collective->recv_part_per_rank)
+        part = (part + call->rank) % job.size;
+    return part % 2              ? call->count - change
+           : part + 1 < job.size ? call->count + change
+                                 : call->count;
+}
+
+void call_place(struct call *call, int local, const struct buffers *buffers)
+{
+    call->local = local;
+    call->rank = job_rank(local);
+    call->stream = stations[local].stream;
+    call->counts = buffers->counts;
+    call->offsets = buffers->offsets;
+    for (int part = 0; part < job.size; part++) {
+        buffers->counts[part] = part_count(call, part);
+        buffers->offsets[part] = part ? buffers->offsets[part - 1] + buffers->counts[part - 1] : 0;
     }
-    call->send = send;
-    call->recv = recv;
+    call->send = call->in_place ? buffers->recv : buffers->send;
+    call->recv = buffers->recv;
+    /* In place, the smaller buffer is this rank's part of the larger. */
+    if (call->in_place && call_send_parts(call) < call_recv_parts(call))
+        call->send = call_recv_part(call, call->rank).address;
+    else if (call->in_place && call_recv_parts(call) < call_send_parts(call))
+        call->recv = call_send_part(call, call->rank).address;
+}
+
+/* A buffer with one part gives that one, whichever is asked for. */
+static struct part part_of(const struct call *call, char *buffer, bool per_rank, int part)
+{
+    if (!per_rank)
+        return (struct part){buffer, call->counts[call->rank]};
+    return (struct part){buffer + call->offsets[part] * chorale_type_bytes(call->type),
+                         call->counts[part]};
+}
+
+struct part call_send_part(const struct call *call, int part)
+{
+    return part_of(call, call->send, call->collective->send_part_per_rank, part);
+}
+
+struct part call_recv_part(const struct call *call, int part)
+{
+    return part_of(call, call->recv, call->collective->recv_part_per_rank, part);
+}
+
+static size_t buffer_bytes(const struct call *call, bool per_rank)
+{
+    return per_rank ? call_bytes(call) : call->counts[call->rank] * chorale_type_bytes(call->type);
+}
+
+size_t call_send_bytes(const struct call *call)
+{
+    return buffer_bytes(call, call->collective->send_part_per_rank);
+}
+
+size_t call_recv_bytes(const struct call *call)
+{
+    return buffer_bytes(call, call->collective->recv_part_per_rank);
 }

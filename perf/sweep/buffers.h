@@ -1,4 +1,4 @@
-/* A pair of buffers, and where in them a call's data lies. */
+/* A rank's pair of buffers, and where in them a call's data lies. */
 #ifndef PERF_SWEEP_BUFFERS_H
 #define PERF_SWEEP_BUFFERS_H
 
@@ -6,20 +6,30 @@
 
 struct buffers {
     char *send, *recv;
-    size_t bytes; /* of each */
+    size_t bytes;             /* of each */
+    size_t *counts, *offsets; /* room for a call's */
+};
+
+struct part {
+    char *address;
+    size_t count;
 };
 
 /* The count of the largest call whose message fits in `bytes`. */
 size_t call_fit_count(const struct call *call, size_t bytes);
 
-int call_send_parts(const struct call *call);
-int call_recv_parts(const struct call *call);
-size_t call_part_bytes(const struct call *call);
-
 /* The size of the message, which is the larger of the input and the output. */
 size_t call_bytes(const struct call *call);
 
-/* Points the call at the message that starts `offset` bytes into the buffers. */
-void call_place(struct call *call, const struct buffers *buffers, size_t offset);
+/* Makes the call that of a rank of this process, on the start of its buffers. */
+void call_place(struct call *call, int local, const struct buffers *buffers);
+
+/* These are for a call that has been placed. */
+int call_send_parts(const struct call *call);
+int call_recv_parts(const struct call *call);
+struct part call_send_part(const struct call *call, int part);
+struct part call_recv_part(const struct call *call, int part);
+size_t call_send_bytes(const struct call *call);
+size_t call_recv_bytes(const struct call *call);
 
 #endif

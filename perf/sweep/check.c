@@ -31,16 +31,16 @@ static size_t smaller(size_t a, size_t b)
 static struct pattern part_pattern(const struct call *call, uint32_t seed, int part)
 {
     /* Data that is only moved may use the whole range, as the inputs of a maximum do. */
-    chorale_op op = call->collective->reduces ? call->op : CHORALE_MAX;
+    int op = call->collective->reduces ? call->op : CHORALE_MAX;
     return (struct pattern){call->type, op, job.size, (uint64_t)seed << 32 | (uint32_t)part};
 }
 
 /* Uploads one period, and doubles it on the device until there are `count` elements. */
-static void fill(char *to, size_t count, const struct pattern *pattern)
+static void fill(const struct call *call, char *to, size_t count, const struct pattern *pattern)
 {
     size_t element_bytes = chorale_type_bytes(pattern->type);
     size_t period = smaller(count, PATTERN_PERIOD), bytes = count * element_bytes;
-    pattern_input(pattern, job.rank, period, window);
+    pattern_input(pattern, call->rank, period, window);
     device.copy(to, window, period * element_bytes);
     for (size_t done = period * element_bytes; done < bytes; done *= 2)
         device.copy(to + done, to, smaller(done, bytes - done));
@@ -51,17 +51,19 @@ void check_fill(const struct call *call, const struct buffers *buffers)
 {
     struct pattern pattern = part_pattern(call, 0, 0);
     size_t count = buffers->bytes / chorale_type_bytes(call->type);
-    fill(buffers->send, count, &pattern);
-    fill(buffers->recv, count, &pattern);
+    device.enter(call->local);
+    fill(call, buffers->send, count, &pattern);
+    fill(call, buffers->recv, count, &pattern);
 }
 
 void check_prepare(const struct call *call, uint32_t seed)
 {
-    size_t part_bytes = call_part_bytes(call);
-    device.set(call->recv, PATTERN_POISON, (size_t)call_recv_parts(call) * part_bytes);
-    for (int part = 0; part < call_send_parts(call); part++) {
-        struct pattern pattern = part_pattern(call, seed, part);
-        fill((char *)call->send + (size_t)part * part_bytes, call->count, &pattern);
+    device.enter(call->local);
+    device.set(call->recv, PATTERN_POISON, call_recv_bytes(call));
+    for (int index = 0; index < call_send_parts(call); index++) {
+        struct pattern pattern = part_pattern(call, seed, index);
+        struct part part = call_send_part(call, index);
+        fill(call, part.address, part.count, &pattern);
     }
 }
 
@@ -75,14 +77,14 @@ static int64_t differences(const char *got, const char *want, size_t bytes, size
     return wrong;
 }
 
-static int64_t count_wrong_in_part(const struct call *call, const char *part, const char *period)
+static int64_t count_wrong_in_part(const struct call *call, struct part part, const char *period)
 {
     size_t element_bytes = chorale_type_bytes(call->type);
-    size_t period_bytes = PATTERN_PERIOD * element_bytes, part_bytes = call_part_bytes(call);
+    size_t period_bytes = PATTERN_PERIOD * element_bytes, part_bytes = part.count * element_bytes;
     int64_t wrong = 0;
     for (size_t done = 0; done < part_bytes; done += WINDOW_BYTES) {
         size_t bytes = smaller(WINDOW_BYTES, part_bytes - done);
-        device.copy(window, part + done, bytes);
+        device.copy(window, part.address + done, bytes);
         device.sync();
         for (size_t at = 0; at < bytes; at += period_bytes)
             wrong +=
@@ -93,10 +95,12 @@ static int64_t count_wrong_in_part(const struct call *call, const char *part, co
 
 int64_t check_count_wrong(const struct call *call, uint32_t seed)
 {
-    size_t count = smaller(call->count, PATTERN_PERIOD);
+    device.enter(call->local);
     int64_t wrong = 0;
     for (int part = 0; part < call_recv_parts(call); part++) {
-        struct origin origin = call->collective->origin(call, part);
+        struct origin origin = call_origin(call, part);
+        struct part got = call_recv_part(call, part);
+        size_t count = smaller(got.count, PATTERN_PERIOD);
         if (origin.rank == ORIGIN_NONE)
             continue;
         struct pattern pattern = part_pattern(call, seed, origin.part);
@@ -105,7 +109,6 @@ int64_t check_count_wrong(const struct call *call, uint32_t seed)
             pattern_reduced(&pattern, count, period);
         else
             pattern_input(&pattern, origin.rank, count, period);
-        const char *got = (const char *)call->recv + (size_t)part * call_part_bytes(call);
         wrong += count_wrong_in_part(call, got, period);
     }
     return wrong;

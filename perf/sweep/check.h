@@ -1,4 +1,5 @@
-/* Writes test data to the device, and counts wrong results. The stream must be idle. */
+/* Writes test data to the device, and counts wrong results. Calls have been placed, and streams are
+ * idle. */
 #ifndef PERF_SWEEP_CHECK_H
 #define PERF_SWEEP_CHECK_H
 

@@ -1,23 +1,41 @@
-/* What can be measured. Adding a collective takes one entry in the table of collectives.c. */
+/* What can be measured. A collective is one entry in the table of collectives.c, and one call in
+ * each contender that has it. */
 #ifndef PERF_SWEEP_COLLECTIVES_H
 #define PERF_SWEEP_COLLECTIVES_H
 
 #include <chorale.h>
-#include <mpi.h>
 #include <stdbool.h>
-
-#include "perf/sweep/nccl_abi.h"
 
 #define ORIGIN_REDUCED (-1) /* all ranks' parts, combined */
 #define ORIGIN_NONE (-2)    /* not written on this rank */
 
-/* One call on this rank. A buffer holds one part of `count` elements, or one for each rank. */
+enum collective_id {
+    ALLREDUCE,
+    REDUCE,
+    REDUCE_SCATTER,
+    REDUCE_SCATTERV,
+    ALLGATHER,
+    ALLGATHERV,
+    BROADCAST,
+    GATHER,
+    SCATTER,
+    ALLTOALL,
+    ALLTOALLV,
+    BARRIER,
+    SENDRECV, /* a shift around the ring */
+    COLLECTIVE_COUNT
+};
+
+/* One call on one rank. A buffer holds one part, or one for each rank. Parts have `count` elements,
+ * or that many on average where they are uneven. */
 struct call {
     const struct collective *collective;
+    int local, rank; /* among the ranks of this process, and among all */
     void *send, *recv;
     size_t count;
+    const size_t *counts, *offsets; /* of the parts of a buffer that has one for each rank */
     chorale_type type;
-    chorale_op op;
+    int op;   /* a chorale_op, or OP_MULSUM */
     int root; /* or -1 */
     bool in_place;
     chorale_stream stream;
@@ -29,22 +47,27 @@ struct origin {
 };
 
 struct collective {
+    enum collective_id id;
     const char *name;
-    bool reduces, has_root, has_in_place;
+    bool reduces, has_root, is_uneven;
     bool send_part_per_rank, recv_part_per_rank;
-    /* Where a part of this rank's output comes from. */
-    struct origin (*origin)(const struct call *call, int part);
-    /* Bus bandwidth over algorithm bandwidth. */
-    double (*bus_factor)(int ranks);
-
-    chorale_status (*chorale)(const struct call *call, chorale_comm *comm);
-    /* NULL where the peer lacks the collective. */
-    void (*mpi)(const struct call *call, MPI_Datatype type, MPI_Op op);
-    nccl_status (*nccl)(const struct call *call, const struct nccl *nccl);
-    const char *nccl_function; /* NULL if sends and receives are enough */
+    bool only_root_receives;
 };
 
-extern const struct collective collectives[];
-extern const size_t collective_count;
+extern const struct collective collectives[COLLECTIVE_COUNT];
+
+static inline bool collective_has_in_place(const struct collective *collective)
+{
+    return collective->id != SENDRECV && collective->id != BARRIER;
+}
+
+/* Bus bandwidth over algorithm bandwidth. */
+double collective_bus_factor(const struct collective *collective, int ranks);
+
+/* Where a part of this rank's output comes from. */
+struct origin call_origin(const struct call *call, int part);
+
+/* The rank so many places on in the ring. */
+int call_neighbour(const struct call *call, int distance);
 
 #endif

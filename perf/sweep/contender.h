@@ -13,15 +13,21 @@ struct contender {
     const char *name;
     bool can_be_captured;
 
-    /* Collective. Writes a line that says exactly what will be timed. */
+    /* Collective. Gets each local rank's buffers, and writes a line that says exactly what will be
+     * timed. */
     void (*open)(const struct options *options, const struct buffers *buffers,
                  char note[NOTE_BYTES]);
     void (*call)(const struct call *call);
 
-    /* The rest may be NULL. */
+    /* The rest may be NULL. With -R, the buffers come from the last contender that has the first
+     * two. */
+    void *(*allocate)(const struct options *options, int local, size_t bytes);
+    void (*release)(void *memory);
+    void (*begin_group)(void);
+    void (*end_group)(void);
     bool (*lacks)(const struct call *call);
     bool (*is_unchecked)(const struct call *call); /* its output may differ from the pattern's */
-    void (*poll)(void);                            /* looks for a failure of queued calls */
+    void (*poll)(int local);                       /* looks for a failure of queued calls */
     void (*abort)(void);                           /* ends kernels that wait for other ranks */
     void (*close)(void);
 };
@@ -29,6 +35,6 @@ struct contender {
 extern const struct contender contender_chorale, contender_nccl, contender_mpi, contender_copy;
 
 /* Lists the transports over which Chorale reaches the other ranks. */
-void contender_chorale_transports(char *list, size_t list_bytes);
+void contender_chorale_transports(int local, char *list, size_t list_bytes);
 
 #endif

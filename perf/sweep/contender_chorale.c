@@ -2,11 +2,11 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "perf/sweep/contender.h"
 #include "perf/sweep/device.h"
-#include "perf/sweep/job.h"
+#include "perf/sweep/options.h"
+#include "perf/sweep/pattern.h"
 
-static chorale_comm *comm;
+static chorale_comm *comms[MAX_LOCAL_RANKS];
 
 static void require(chorale_status status)
 {
@@ -14,50 +14,161 @@ static void require(chorale_status status)
         job_die("%s: %s", chorale_status_name(status), chorale_last_error());
 }
 
-static void open_comm(const struct options *options, const struct buffers *buffers,
-                      char note[NOTE_BYTES])
+static void begin_group(void)
 {
-    (void)options, (void)buffers;
-    chorale_config config = CHORALE_CONFIG_INIT;
-    config.device = device.ordinal;
-    require(chorale_comm_init_mpi(MPI_COMM_WORLD, &config, &comm));
+    require(chorale_group_begin());
+}
 
+static void end_group(void)
+{
+    require(chorale_group_end());
+}
+
+static void join(void)
+{
+    chorale_config config = CHORALE_CONFIG_INIT;
+    config.device = stations[0].ordinal;
+    if (job.locals == 1) {
+        require(chorale_comm_init_mpi(MPI_COMM_WORLD, &config, comms));
+        return;
+    }
+    chorale_id id;
+    if (job.process == 0)
+        require(chorale_id_create(&id));
+    MPI_Bcast(&id, sizeof id, MPI_BYTE, 0, MPI_COMM_WORLD);
+    begin_group();
+    for (int local = 0; local < job.locals; local++) {
+        config.device = stations[local].ordinal;
+        require(chorale_comm_init_id(&id, job_rank(local), job.size, &config, &comms[local]));
+    }
+    end_group();
+}
+
+/* Waits for the mappings, so that no call is timed on its way there. */
+static bool register_buffer(void *buffer, size_t bytes, chorale_comm *comm)
+{
+    chorale_registration *registration;
+    require(chorale_mem_register(buffer, bytes, comm, &registration));
+    chorale_status status = chorale_registration_wait(registration);
+    require(status == CHORALE_ERR_UNAVAILABLE ? CHORALE_OK : status);
+    return status == CHORALE_OK;
+}
+
+static void open_comms(const struct options *options, const struct buffers *buffers,
+                       char note[NOTE_BYTES])
+{
+    join();
+    bool is_shared = true;
+    for (int local = 0; options->registers && local < job.locals; local++) {
+        is_shared &= register_buffer(buffers[local].send, buffers[local].bytes, comms[local]);
+        is_shared &= register_buffer(buffers[local].recv, buffers[local].bytes, comms[local]);
+    }
     int version = chorale_version();
-    snprintf(note, NOTE_BYTES, "Chorale %d.%d.%d", version / 10000, version / 100 % 100,
-             version % 100);
+    snprintf(note, NOTE_BYTES, "Chorale %d.%d.%d%s", version / 10000, version / 100 % 100,
+             version % 100,
+             !options->registers  ? ""
+             : job_all(is_shared) ? ", registered"
+                                  : ", registered but staged");
+}
+
+static void *allocate(const struct options *options, int local, size_t bytes)
+{
+    (void)options;
+    void *memory;
+    chorale_mem_alloc(device_is_gpu() ? CHORALE_MEM_DEVICE : CHORALE_MEM_HOST,
+                      stations[local].ordinal, bytes, &memory);
+    return memory;
+}
+
+static void release(void *memory)
+{
+    require(chorale_mem_free(memory));
+}
+
+static chorale_status shift(const struct call *c, chorale_comm *comm)
+{
+    begin_group();
+    require(chorale_send(c->send, c->count, c->type, call_neighbour(c, 1), comm, c->stream));
+    require(chorale_recv(c->recv, c->count, c->type, call_neighbour(c, -1), comm, c->stream));
+    return chorale_group_end();
+}
+
+static chorale_status call_with(const struct call *c, chorale_op op)
+{
+    chorale_comm *comm = comms[c->local];
+    switch (c->collective->id) {
+    case ALLREDUCE:
+        return chorale_allreduce(c->send, c->recv, c->count, c->type, op, comm, c->stream);
+    case REDUCE:
+        return chorale_reduce(c->send, c->recv, c->count, c->type, op, c->root, comm, c->stream);
+    case REDUCE_SCATTER:
+        return chorale_reduce_scatter(c->send, c->recv, c->count, c->type, op, comm, c->stream);
+    case REDUCE_SCATTERV:
+        return chorale_reduce_scatterv(c->send, c->recv, c->counts, c->type, op, comm, c->stream);
+    case ALLGATHER:
+        return chorale_allgather(c->send, c->recv, c->count, c->type, comm, c->stream);
+    case ALLGATHERV:
+        return chorale_allgatherv(c->send, c->recv, c->counts, NULL, c->type, comm, c->stream);
+    case BROADCAST:
+        return chorale_broadcast(c->send, c->recv, c->count, c->type, c->root, comm, c->stream);
+    case GATHER:
+        return chorale_gather(c->send, c->recv, c->count, c->type, c->root, comm, c->stream);
+    case SCATTER:
+        return chorale_scatter(c->send, c->recv, c->count, c->type, c->root, comm, c->stream);
+    case ALLTOALL:
+        return chorale_alltoall(c->send, c->recv, c->count, c->type, comm, c->stream);
+    case ALLTOALLV:
+        return chorale_alltoallv(c->send, c->counts, NULL, c->recv, c->counts, NULL, c->type, comm,
+                                 c->stream);
+    case BARRIER:
+        return chorale_barrier(comm, c->stream);
+    default:
+        return shift(c, comm);
+    }
 }
 
 static void make_call(const struct call *call)
 {
-    require(call->collective->chorale(call, comm));
+    chorale_op op = (chorale_op)call->op;
+    if (call->op == OP_MULSUM) {
+        uint64_t scalar = pattern_scalar(call->type, call->rank);
+        require(chorale_op_create_premul_sum(&scalar, call->type, CHORALE_SCALAR_HOST, &op));
+    }
+    require(call_with(call, op));
+    if (call->op == OP_MULSUM)
+        require(chorale_op_destroy(op));
 }
 
-static void poll_comm(void)
+static void poll_comm(int local)
 {
-    require(chorale_comm_status(comm));
+    require(chorale_comm_status(comms[local]));
 }
 
-static void abort_comm(void)
+static void abort_comms(void)
 {
-    chorale_comm_abort(comm);
+    for (int local = 0; local < job.locals; local++)
+        if (comms[local])
+            chorale_comm_revoke(comms[local]);
 }
 
-static void close_comm(void)
+static void close_comms(void)
 {
-    chorale_comm *closing = comm;
-    comm = NULL; /* a failed destroy frees it too */
-    require(chorale_comm_destroy(closing));
+    for (int local = 0; local < job.locals; local++) {
+        chorale_comm *closing = comms[local];
+        comms[local] = NULL; /* a failed destroy frees it too */
+        require(chorale_comm_destroy(closing));
+    }
 }
 
-void contender_chorale_transports(char *list, size_t list_bytes)
+void contender_chorale_transports(int local, char *list, size_t list_bytes)
 {
     const char *seen[16];
     size_t count = 0;
     snprintf(list, list_bytes, "self");
     for (int peer = 0; peer < job.size && count < LENGTH(seen); peer++) {
-        if (peer == job.rank)
+        if (peer == job_rank(local))
             continue;
-        require(chorale_comm_transport(comm, peer, &seen[count]));
+        require(chorale_comm_transport(comms[local], peer, &seen[count]));
         size_t first = 0;
         while (strcmp(seen[first], seen[count]) != 0)
             first++;
@@ -72,9 +183,13 @@ void contender_chorale_transports(char *list, size_t list_bytes)
 const struct contender contender_chorale = {
     .name = "chorale",
     .can_be_captured = true,
-    .open = open_comm,
+    .open = open_comms,
     .call = make_call,
+    .allocate = allocate,
+    .release = release,
+    .begin_group = begin_group,
+    .end_group = end_group,
     .poll = poll_comm,
-    .abort = abort_comm,
-    .close = close_comm,
+    .abort = abort_comms,
+    .close = close_comms,
 };

@@ -19,7 +19,7 @@ static void make_call(const struct call *call)
 
 static bool lacks(const struct call *call)
 {
-    return call->in_place;
+    return call->in_place || call->collective->id == BARRIER;
 }
 
 static bool is_unchecked(const struct call *call)

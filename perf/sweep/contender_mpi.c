@@ -1,7 +1,9 @@
 /* MPI's own collectives. Where it cannot reach GPU memory, they go through pinned host memory. */
 #include <dlfcn.h>
 #include <limits.h>
+#include <mpi.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "perf/sweep/contender.h"
@@ -10,6 +12,9 @@
 
 /* Empty unless calls are staged. */
 static struct buffers staging;
+
+/* A call's counts and offsets, as MPI takes them. */
+static int *counts, *offsets;
 
 /* Looked up at run time, because it is an extension that only some MPIs have. */
 static bool is_cuda_aware(void)
@@ -22,12 +27,15 @@ static void open_mpi(const struct options *options, const struct buffers *buffer
                      char note[NOTE_BYTES])
 {
     (void)options;
+    job_require(job.locals == 1, "--vs mpi needs one rank in each process: -t 1 -g 1");
+    counts = job_calloc(2 * (size_t)job.size, sizeof *counts);
+    offsets = counts + job.size;
     const char *path = "host buffers";
     if (device_is_gpu() && job_all(is_cuda_aware())) {
         path = "device buffers (CUDA-aware), never in a graph";
     } else if (device_is_gpu()) {
         path = "staged through pinned host memory (not CUDA-aware), never in a graph";
-        staging.bytes = buffers->bytes;
+        staging = *buffers;
         staging.send = device.allocate_pinned(staging.bytes);
         staging.recv = device.allocate_pinned(staging.bytes);
         job_require(staging.send && staging.recv,
@@ -71,7 +79,7 @@ static MPI_Datatype mpi_type(const struct call *call)
     return MPI_DATATYPE_NULL;
 }
 
-static MPI_Op mpi_op(chorale_op op)
+static MPI_Op mpi_op(int op)
 {
     switch (op) {
     case CHORALE_SUM:
@@ -82,31 +90,99 @@ static MPI_Op mpi_op(chorale_op op)
         return MPI_MAX;
     case CHORALE_MIN:
         return MPI_MIN;
+    case CHORALE_BAND:
+        return MPI_BAND;
+    case CHORALE_BOR:
+        return MPI_BOR;
+    case CHORALE_BXOR:
+        return MPI_BXOR;
     default:
         return MPI_OP_NULL;
     }
 }
 
+/* MPI's broadcast has one buffer, and its reduce-scatter in place moves the result to the front. */
 static bool lacks(const struct call *call)
 {
-    return !call->collective->mpi || call->count > INT_MAX || mpi_type(call) == MPI_DATATYPE_NULL ||
-           mpi_op(call->op) == MPI_OP_NULL;
+    const struct collective *collective = call->collective;
+    size_t most = collective->is_uneven ? INT_MAX / (size_t)job.size : INT_MAX;
+    return call->count > most || mpi_type(call) == MPI_DATATYPE_NULL ||
+           mpi_op(call->op) == MPI_OP_NULL || (collective->id == BROADCAST && !call->in_place) ||
+           (collective->reduces && collective->send_part_per_rank && call->in_place);
 }
 
-static void call_directly(const struct call *call)
+static void call_uneven(const struct call *c, const void *send, MPI_Datatype type)
 {
-    call->collective->mpi(call, mpi_type(call), mpi_op(call->op));
+    for (int part = 0; part < job.size; part++) {
+        counts[part] = (int)c->counts[part];
+        offsets[part] = (int)c->offsets[part];
+    }
+    if (c->collective->id == REDUCE_SCATTERV)
+        MPI_Reduce_scatter(send, c->recv, counts, type, mpi_op(c->op), MPI_COMM_WORLD);
+    else if (c->collective->id == ALLGATHERV)
+        MPI_Allgatherv(send, counts[c->rank], type, c->recv, counts, offsets, type, MPI_COMM_WORLD);
+    else
+        MPI_Alltoallv(send, counts, offsets, type, c->recv, counts, offsets, type, MPI_COMM_WORLD);
 }
 
+static void call_directly(const struct call *c)
+{
+    MPI_Comm world = MPI_COMM_WORLD;
+    MPI_Datatype type = mpi_type(c);
+    int count = (int)c->count;
+    bool in_place = c->in_place && (!c->collective->has_root || c->rank == c->root);
+    const void *send = in_place ? MPI_IN_PLACE : c->send;
+    switch (c->collective->id) {
+    case ALLREDUCE:
+        MPI_Allreduce(send, c->recv, count, type, mpi_op(c->op), world);
+        break;
+    case REDUCE:
+        MPI_Reduce(send, c->recv, count, type, mpi_op(c->op), c->root, world);
+        break;
+    case REDUCE_SCATTER:
+        MPI_Reduce_scatter_block(send, c->recv, count, type, mpi_op(c->op), world);
+        break;
+    case ALLGATHER:
+        MPI_Allgather(send, count, type, c->recv, count, type, world);
+        break;
+    case BROADCAST:
+        MPI_Bcast(c->recv, count, type, c->root, world);
+        break;
+    case GATHER:
+        MPI_Gather(send, count, type, c->recv, count, type, c->root, world);
+        break;
+    case SCATTER:
+        MPI_Scatter(c->send, count, type, in_place ? MPI_IN_PLACE : c->recv, count, type, c->root,
+                    world);
+        break;
+    case ALLTOALL:
+        MPI_Alltoall(send, count, type, c->recv, count, type, world);
+        break;
+    case BARRIER:
+        MPI_Barrier(world);
+        break;
+    case SENDRECV:
+        MPI_Sendrecv(send, count, type, call_neighbour(c, 1), 0, c->recv, count, type,
+                     call_neighbour(c, -1), 0, world, MPI_STATUS_IGNORE);
+        break;
+    default:
+        call_uneven(c, send, type);
+    }
+}
+
+/* It copies only what this rank gives, and what it gets. */
 static void call_staged(const struct call *call)
 {
-    size_t part_bytes = call_part_bytes(call);
+    const struct collective *collective = call->collective;
+    bool is_idle_end = collective->has_root && call->rank != call->root;
     struct call on_host = *call;
-    call_place(&on_host, &staging, 0);
-    device.copy(on_host.send, call->send, (size_t)call_send_parts(call) * part_bytes);
+    call_place(&on_host, 0, &staging);
+    if (!is_idle_end || collective->only_root_receives)
+        device.copy(on_host.send, call->send, call_send_bytes(call));
     device.sync(); /* also for the last call's upload, whose source is about to be overwritten */
     call_directly(&on_host);
-    device.copy(call->recv, on_host.recv, (size_t)call_recv_parts(call) * part_bytes);
+    if (!is_idle_end || !collective->only_root_receives)
+        device.copy(call->recv, on_host.recv, call_recv_bytes(call));
 }
 
 static void make_call(const struct call *call)
@@ -119,6 +195,7 @@ static void make_call(const struct call *call)
 
 static void close_mpi(void)
 {
+    free(counts);
     if (!staging.bytes)
         return;
     device.release_pinned(staging.send);

@@ -1,103 +1,189 @@
-/* NCCL, opened at run time, with its default configuration and whatever NCCL_* variables are set.
+/* NCCL, opened at run time, with its default configuration and any NCCL_* variables that are set.
  */
 #include <dlfcn.h>
+#include <mpi.h>
 #include <stdio.h>
 
-#include "perf/sweep/contender.h"
 #include "perf/sweep/device.h"
-#include "perf/sweep/job.h"
+#include "perf/sweep/nccl_abi.h"
 #include "perf/sweep/options.h"
+#include "perf/sweep/pattern.h"
 
 #define FP8_VERSION 22400
 #define FP8_REDUCTION_ARCH 90
 
-static struct nccl nccl;
-
 static struct {
-    int version;
-    nccl_status (*get_version)(int *);
-    nccl_status (*get_unique_id)(nccl_id *);
-    nccl_status (*comm_init_rank)(nccl_comm *, int, nccl_id, int);
-    nccl_status (*comm_get_async_error)(nccl_comm, nccl_status *);
-    nccl_status (*comm_abort)(nccl_comm);
-    nccl_status (*comm_destroy)(nccl_comm);
-    const char *(*get_error_string)(nccl_status);
-    const char *(*get_last_error)(nccl_comm);
-} library;
+#define NCCL_FIELD(name, since, result, ...) result (*(name))(__VA_ARGS__);
+    NCCL_FUNCTIONS(NCCL_FIELD)
+#undef NCCL_FIELD
+} nccl;
+
+static int version;
+static nccl_comm comms[MAX_LOCAL_RANKS];
 
 static void require(nccl_status status, const char *action)
 {
     if (status != NCCL_OK)
-        job_die("NCCL, %s: %s: %s", action, library.get_error_string(status),
-                library.get_last_error(nccl.comm));
+        job_die("NCCL, %s: %s: %s", action, nccl.GetErrorString(status),
+                nccl.GetLastError(comms[0]));
 }
 
-static void *find(void *handle, const char *name)
+/* Collective. The library stays loaded, because its threads may outlive the communicators. */
+static void load(const struct options *options)
 {
-    void *address = dlsym(handle, name);
-    job_require(address, "--vs nccl: the library has no %s; it must be NCCL 2.13 or later", name);
-    return address;
-}
-
-#define BIND(pointer, handle, name) ((pointer) = (__typeof__(pointer))find(handle, name))
-
-/* The library stays loaded, because its threads may outlive the communicator. */
-static void load(const char *path, const struct collective *collective)
-{
-    void *handle = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-    job_require(handle, "--vs nccl: %s; name the library with --nccl-lib", handle ? "" : dlerror());
-    BIND(library.get_version, handle, "ncclGetVersion");
-    BIND(library.get_unique_id, handle, "ncclGetUniqueId");
-    BIND(library.comm_init_rank, handle, "ncclCommInitRank");
-    BIND(library.comm_get_async_error, handle, "ncclCommGetAsyncError");
-    BIND(library.comm_abort, handle, "ncclCommAbort");
-    BIND(library.comm_destroy, handle, "ncclCommDestroy");
-    BIND(library.get_error_string, handle, "ncclGetErrorString");
-    BIND(library.get_last_error, handle, "ncclGetLastError");
-    BIND(nccl.send, handle, "ncclSend");
-    BIND(nccl.recv, handle, "ncclRecv");
-    BIND(nccl.group_start, handle, "ncclGroupStart");
-    BIND(nccl.group_end, handle, "ncclGroupEnd");
-    if (collective->nccl_function)
-        nccl.function = (void (*)(void))dlsym(handle, collective->nccl_function);
-}
-
-static void open_comm(const struct options *options, const struct buffers *buffers,
-                      char note[NOTE_BYTES])
-{
-    (void)buffers;
+    static const struct {
+        const char *name;
+        int since;
+        void *slot;
+    } functions[] = {
+#define NCCL_ROW(name, since, ...) {"nccl" #name, since, &nccl.name},
+        NCCL_FUNCTIONS(NCCL_ROW)
+#undef NCCL_ROW
+    };
+    static const int needed_to_register[] = {21300, 21900, 22700};
+    if (version)
+        return;
     job_require(device_is_gpu(), "--vs nccl needs GPU ranks");
-    load(options->nccl_lib, options->collective);
-    require(library.get_version(&library.version), "reading the version");
+    void *handle = dlopen(options->nccl_lib, RTLD_NOW | RTLD_LOCAL);
+    job_require(handle, "--vs nccl: %s; name the library with --nccl-lib", handle ? "" : dlerror());
+    int needed = needed_to_register[options->registers];
+    for (size_t i = 0; i < LENGTH(functions); i++) {
+        void *function = *(void **)functions[i].slot = dlsym(handle, functions[i].name);
+        job_require(function || functions[i].since > needed,
+                    "--vs nccl: the library has no %s; it must be NCCL 2.%d or later",
+                    functions[i].name, needed / 100 % 100);
+    }
+    require(nccl.GetVersion(&version), "reading the version");
+}
 
+/* NCCL's registered paths need its own allocator, and Chorale's take any. */
+static void *allocate(const struct options *options, int local, size_t bytes)
+{
+    (void)local;
+    void *memory = NULL;
+    load(options);
+    return nccl.MemAlloc(&memory, bytes) == NCCL_OK ? memory : NULL;
+}
+
+static void release(void *memory)
+{
+    require(nccl.MemFree(memory), "freeing memory");
+}
+
+static void begin_group(void)
+{
+    require(nccl.GroupStart(), "starting a group");
+}
+
+static void end_group(void)
+{
+    require(nccl.GroupEnd(), "ending a group");
+}
+
+static void register_buffers(const struct buffers *buffers, bool as_windows)
+{
+    static void *handles[2 * MAX_LOCAL_RANKS];
+    begin_group();
+    for (int i = 0; i < 2 * job.locals; i++) {
+        const struct buffers *own = &buffers[i / 2];
+        void *buffer = i % 2 ? own->recv : own->send;
+        require(as_windows ? nccl.CommWindowRegister(comms[i / 2], buffer, own->bytes, &handles[i],
+                                                     NCCL_WINDOW_SYMMETRIC)
+                           : nccl.CommRegister(comms[i / 2], buffer, own->bytes, &handles[i]),
+                "registering a buffer");
+    }
+    end_group();
+}
+
+static void open_comms(const struct options *options, const struct buffers *buffers,
+                       char note[NOTE_BYTES])
+{
+    static const char *const registration_names[] = {"", ", registered", ", symmetric windows"};
+    load(options);
     nccl_id id = {{0}};
-    if (job.rank == 0)
-        require(library.get_unique_id(&id), "making an id");
+    if (job.process == 0)
+        require(nccl.GetUniqueId(&id), "making an id");
     MPI_Bcast(&id, sizeof id, MPI_BYTE, 0, MPI_COMM_WORLD);
-    nccl_comm comm = NULL;
-    require(library.comm_init_rank(&comm, job.size, id, job.rank), "making a communicator");
-    nccl.comm = comm;
+    begin_group();
+    for (int local = 0; local < job.locals; local++) {
+        device.enter(local);
+        require(nccl.CommInitRank(&comms[local], job.size, id, job_rank(local)),
+                "making a communicator");
+    }
+    end_group();
+    if (options->registers)
+        register_buffers(buffers, options->registers == 2);
 
     Dl_info found;
-    bool has_path = dladdr((void *)library.get_version, &found) != 0;
-    snprintf(note, NOTE_BYTES, "NCCL %d.%d.%d, %s", library.version / 10000,
-             library.version / 100 % 100, library.version % 100,
+    bool has_path = dladdr((void *)nccl.GetVersion, &found) != 0;
+    snprintf(note, NOTE_BYTES, "NCCL %d.%d.%d%s, %s", version / 10000, version / 100 % 100,
+             version % 100, registration_names[options->registers],
              has_path ? found.dli_fname : options->nccl_lib);
+}
+
+/* The rest are sends and receives in a group, as nccl-tests makes them. */
+static nccl_status exchange(const struct call *c, nccl_comm comm)
+{
+    enum collective_id id = c->collective->id;
+    begin_group();
+    for (int peer = 0; peer < job.size; peer++) {
+        struct part out = call_send_part(c, peer), in = call_recv_part(c, peer);
+        bool sends = id == SENDRECV ? peer == call_neighbour(c, 1)
+                     : id == GATHER ? peer == c->root
+                                    : id != SCATTER || c->rank == c->root;
+        bool receives = id == SENDRECV  ? peer == call_neighbour(c, -1)
+                        : id == SCATTER ? peer == c->root
+                                        : id != GATHER || c->rank == c->root;
+        if (sends)
+            require(nccl.Send(out.address, out.count, c->type, peer, comm, c->stream), "sending");
+        if (receives)
+            require(nccl.Recv(in.address, in.count, c->type, peer, comm, c->stream), "receiving");
+    }
+    return nccl.GroupEnd();
+}
+
+static nccl_status call_with(const struct call *c, nccl_op op, nccl_comm comm)
+{
+    switch (c->collective->id) {
+    case ALLREDUCE:
+        return nccl.AllReduce(c->send, c->recv, c->count, c->type, op, comm, c->stream);
+    case REDUCE:
+        return nccl.Reduce(c->send, c->recv, c->count, c->type, op, c->root, comm, c->stream);
+    case REDUCE_SCATTER:
+        return nccl.ReduceScatter(c->send, c->recv, c->count, c->type, op, comm, c->stream);
+    case ALLGATHER:
+        return nccl.AllGather(c->send, c->recv, c->count, c->type, comm, c->stream);
+    case BROADCAST:
+        return nccl.Broadcast(c->send, c->recv, c->count, c->type, c->root, comm, c->stream);
+    default:
+        return exchange(c, comm);
+    }
 }
 
 static void make_call(const struct call *call)
 {
-    require(call->collective->nccl(call, &nccl), call->collective->name);
+    nccl_comm comm = comms[call->local];
+    nccl_op op = (nccl_op)call->op;
+    if (call->op == OP_MULSUM) {
+        uint64_t scalar = pattern_scalar(call->type, call->rank);
+        require(nccl.RedOpCreatePreMulSum(&op, &scalar, call->type, NCCL_SCALAR_HOST, comm),
+                "creating an operator");
+    }
+    require(call_with(call, op, comm), call->collective->name);
+    if (call->op == OP_MULSUM)
+        require(nccl.RedOpDestroy(op, comm), "destroying an operator");
 }
 
 static bool lacks(const struct call *call)
 {
     const struct collective *collective = call->collective;
-    if (!collective->nccl || (collective->nccl_function && !nccl.function))
+    bool is_alltoall = collective->send_part_per_rank && collective->recv_part_per_rank;
+    if (collective->id == REDUCE_SCATTERV || collective->id == BARRIER || op_is_bitwise(call->op) ||
+        (is_alltoall && call->in_place))
         return true;
     if (call->type == CHORALE_FLOAT8_E4M3 || call->type == CHORALE_FLOAT8_E5M2)
-        return library.version < FP8_VERSION ||
-               (collective->reduces && device.arch < FP8_REDUCTION_ARCH);
+        return version < FP8_VERSION ||
+               (collective->reduces && stations[0].arch < FP8_REDUCTION_ARCH);
     return false;
 }
 
@@ -107,34 +193,43 @@ static bool is_unchecked(const struct call *call)
     return call->op == CHORALE_AVG;
 }
 
-static void poll_comm(void)
+static void poll_comm(int local)
 {
     nccl_status failure = NCCL_OK;
-    require(library.comm_get_async_error(nccl.comm, &failure), "asking for errors");
+    require(nccl.CommGetAsyncError(comms[local], &failure), "asking for errors");
     require(failure, "running");
 }
 
-static void abort_comm(void)
+static void abort_comms(void)
 {
-    if (nccl.comm)
-        library.comm_abort(nccl.comm);
+    for (int local = 0; local < job.locals; local++)
+        if (comms[local])
+            nccl.CommAbort(comms[local]);
 }
 
-static void close_comm(void)
+static void close_comms(void)
 {
-    nccl_comm closing = nccl.comm;
-    nccl.comm = NULL;
-    require(library.comm_destroy(closing), "destroying the communicator");
+    begin_group();
+    for (int local = 0; local < job.locals; local++) {
+        nccl_comm closing = comms[local];
+        comms[local] = NULL;
+        require(nccl.CommDestroy(closing), "destroying the communicator");
+    }
+    end_group();
 }
 
 const struct contender contender_nccl = {
     .name = "nccl",
     .can_be_captured = true,
-    .open = open_comm,
+    .open = open_comms,
     .call = make_call,
+    .allocate = allocate,
+    .release = release,
+    .begin_group = begin_group,
+    .end_group = end_group,
     .lacks = lacks,
     .is_unchecked = is_unchecked,
     .poll = poll_comm,
-    .abort = abort_comm,
-    .close = close_comm,
+    .abort = abort_comms,
+    .close = close_comms,
 };

@@ -34,9 +34,15 @@ static void host_sync(void)
 {
 }
 
+static void host_enter(int local)
+{
+    (void)local;
+}
+
+struct station stations[MAX_LOCAL_RANKS];
+
 struct device device = {
-    .ordinal = CHORALE_DEVICE_HOST,
-    .name = "host",
+    .enter = host_enter,
     .allocate = host_allocate,
     .release = free,
     .allocate_pinned = host_allocate,
@@ -47,8 +53,10 @@ struct device device = {
     .sync = host_sync,
 };
 
-void device_open(int wanted)
+void device_open(int wanted, int station_count)
 {
+    for (int local = 0; local < station_count; local++)
+        stations[local] = (struct station){.ordinal = CHORALE_DEVICE_HOST, .name = "host"};
     if (wanted == CHORALE_DEVICE_HOST)
         return;
     const char *why;
@@ -60,5 +68,15 @@ void device_open(int wanted)
     job_require(count > 0, "no GPU: %s; --device host runs on CPU ranks", why);
     job_require(wanted < count, "--device %d: the visible GPUs are 0 to %d", wanted, count - 1);
     assert(count > 0);
-    gpu_open(wanted >= 0 ? wanted : job.node_rank % count);
+    for (int local = 0; local < station_count; local++)
+        gpu_open(wanted >= 0 ? wanted : (job.node_process * station_count + local) % count, local);
+    device.enter(0);
+}
+
+void device_add_stream(int index, bool is_own)
+{
+    stations[index] = stations[0];
+    stations[index].stream = NULL;
+    if (is_own && device_is_gpu())
+        gpu_open(stations[0].ordinal, index);
 }

@@ -12,6 +12,15 @@ static void require(cudaError_t error, const char *action)
         job_die("%s: %s", action, cudaGetErrorString(error));
 }
 
+static _Thread_local const struct station *here;
+
+static void gpu_enter(int local)
+{
+    if (!here || here->ordinal != stations[local].ordinal)
+        require(cudaSetDevice(stations[local].ordinal), "selecting the GPU");
+    here = &stations[local];
+}
+
 static void *allocated(cudaError_t error, void *memory)
 {
     if (error == cudaErrorMemoryAllocation)
@@ -47,18 +56,18 @@ static void gpu_release_pinned(void *memory)
 static void gpu_copy(void *to, const void *from, size_t bytes)
 {
     if (bytes)
-        require(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, device.stream), "copying");
+        require(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, here->stream), "copying");
 }
 
 static void gpu_set(void *to, int byte, size_t bytes)
 {
     if (bytes)
-        require(cudaMemsetAsync(to, byte, bytes, device.stream), "filling GPU memory");
+        require(cudaMemsetAsync(to, byte, bytes, here->stream), "filling GPU memory");
 }
 
 static bool gpu_is_idle(void)
 {
-    cudaError_t state = cudaStreamQuery(device.stream);
+    cudaError_t state = cudaStreamQuery(here->stream);
     if (state == cudaErrorNotReady)
         return false;
     require(state, "running on the GPU");
@@ -67,13 +76,13 @@ static bool gpu_is_idle(void)
 
 static void gpu_sync(void)
 {
-    require(cudaStreamSynchronize(device.stream), "running on the GPU");
+    require(cudaStreamSynchronize(here->stream), "running on the GPU");
 }
 
 static void gpu_capture_begin(void)
 {
     /* Thread-local, so that a library's own threads may go on calling CUDA. */
-    require(cudaStreamBeginCapture(device.stream, cudaStreamCaptureModeThreadLocal),
+    require(cudaStreamBeginCapture(here->stream, cudaStreamCaptureModeThreadLocal),
             "starting a graph capture");
 }
 
@@ -81,7 +90,7 @@ static device_graph gpu_capture_end(void)
 {
     cudaGraph_t captured = NULL;
     cudaGraphExec_t graph = NULL;
-    require(cudaStreamEndCapture(device.stream, &captured), "ending a graph capture");
+    require(cudaStreamEndCapture(here->stream, &captured), "ending a graph capture");
     require(cudaGraphInstantiateWithFlags(&graph, captured, 0), "instantiating a graph");
     require(cudaGraphDestroy(captured), "destroying a graph");
     return graph;
@@ -89,7 +98,7 @@ static device_graph gpu_capture_end(void)
 
 static void gpu_replay(device_graph graph)
 {
-    require(cudaGraphLaunch(graph, device.stream), "launching a graph");
+    require(cudaGraphLaunch(graph, here->stream), "launching a graph");
 }
 
 static void gpu_release_graph(device_graph graph)
@@ -117,14 +126,13 @@ int gpu_count(const char **why)
     return GPU_DRIVER_BROKEN;
 }
 
-void gpu_open(int ordinal)
+void gpu_open(int ordinal, int local)
 {
     struct cudaDeviceProp gpu;
     require(cudaSetDevice(ordinal), "selecting the GPU");
     require(cudaGetDeviceProperties(&gpu, ordinal), "querying the GPU");
     device = (struct device){
-        .ordinal = ordinal,
-        .arch = 10 * gpu.major + gpu.minor,
+        .enter = gpu_enter,
         .allocate = gpu_allocate,
         .release = gpu_release,
         .allocate_pinned = gpu_allocate_pinned,
@@ -138,7 +146,11 @@ void gpu_open(int ordinal)
         .replay = gpu_replay,
         .release_graph = gpu_release_graph,
     };
-    snprintf(device.name, sizeof device.name, "%d [%04x:%02x:%02x] %.80s", ordinal, gpu.pciDomainID,
-             gpu.pciBusID, gpu.pciDeviceID, gpu.name);
-    require(cudaStreamCreateWithFlags(&device.stream, cudaStreamNonBlocking), "creating a stream");
+    struct station *station = &stations[local];
+    *station = (struct station){.ordinal = ordinal, .arch = 10 * gpu.major + gpu.minor};
+    here = station;
+    snprintf(station->name, sizeof station->name, "%d [%04x:%02x:%02x] %.80s", ordinal,
+             gpu.pciDomainID, gpu.pciBusID, gpu.pciDeviceID, gpu.name);
+    require(cudaStreamCreateWithFlags(&station->stream, cudaStreamNonBlocking),
+            "creating a stream");
 }

@@ -7,7 +7,7 @@
 /* Returns the number of visible GPUs, or GPU_DRIVER_BROKEN. Unless there is one, *why says why. */
 int gpu_count(const char **why);
 
-/* Makes the GPU current and fills in `device`. */
-void gpu_open(int ordinal);
+/* Fills in `device` and a station, and enters that. */
+void gpu_open(int ordinal, int local);
 
 #endif

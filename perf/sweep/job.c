@@ -15,17 +15,19 @@ bool job_has_launcher(void)
     return getenv("PMIX_RANK") || getenv("PMI_RANK");
 }
 
-void job_start(int *argc, char ***argv)
+void job_start(int *argc, char ***argv, int locals)
 {
     /* A higher level would make MPI take locks, and so slow it as a peer. */
     int provided;
     MPI_Init_thread(argc, argv, MPI_THREAD_FUNNELED, &provided);
-    MPI_Comm_rank(MPI_COMM_WORLD, &job.rank);
-    MPI_Comm_size(MPI_COMM_WORLD, &job.size);
+    MPI_Comm_rank(MPI_COMM_WORLD, &job.process);
+    MPI_Comm_size(MPI_COMM_WORLD, &job.processes);
+    job.locals = locals;
+    job.size = job.processes * locals;
 
     MPI_Comm node;
-    MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, job.rank, MPI_INFO_NULL, &node);
-    MPI_Comm_rank(node, &job.node_rank);
+    MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, job.process, MPI_INFO_NULL, &node);
+    MPI_Comm_rank(node, &job.node_process);
     MPI_Comm_free(&node);
 }
 
@@ -43,7 +45,7 @@ static void complain(bool name_rank, const char *format, va_list arguments)
     vsnprintf(message, sizeof message, format, arguments);
     fflush(stdout);
     if (name_rank)
-        fprintf(stderr, "chorale-perf: rank %d: %s\n", job.rank, message);
+        fprintf(stderr, "chorale-perf: rank %d: %s\n", job_rank(0), message);
     else
         fprintf(stderr, "chorale-perf: %s\n", message);
 }
@@ -72,14 +74,14 @@ void *job_calloc(size_t count, size_t bytes)
 
 void job_require(bool ok, const char *format, ...)
 {
-    int first = ok ? job.size : job.rank;
+    int first = ok ? job.processes : job.process;
     MPI_Allreduce(MPI_IN_PLACE, &first, 1, MPI_INT, MPI_MIN, MPI_COMM_WORLD);
-    if (first == job.size)
+    if (first == job.processes)
         return;
-    if (first == job.rank) {
+    if (first == job.process) {
         va_list arguments;
         va_start(arguments, format);
-        complain(job.rank != 0, format, arguments);
+        complain(job.process != 0, format, arguments);
         va_end(arguments);
     }
     job_finish();
@@ -93,7 +95,7 @@ void job_barrier(void)
 
 bool job_all(bool condition)
 {
-    return job_sum(condition) == job.size;
+    return job_sum(condition) == job.processes;
 }
 
 int64_t job_sum(int64_t value)
@@ -105,15 +107,15 @@ int64_t job_sum(int64_t value)
 double job_average(double value, enum average how)
 {
     MPI_Op op = how == AVERAGE_MIN ? MPI_MIN : how == AVERAGE_MAX ? MPI_MAX : MPI_SUM;
-    if (how == AVERAGE_RANK_0 && job.rank != 0)
+    if (how == AVERAGE_RANK_0 && job.process != 0)
         value = 0;
     MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_DOUBLE, op, MPI_COMM_WORLD);
-    return how == AVERAGE_MEAN ? value / job.size : value;
+    return how == AVERAGE_MEAN ? value / job.processes : value;
 }
 
 void *job_gather(const void *record, size_t bytes)
 {
-    void *all = job.rank == 0 ? job_calloc((size_t)job.size, bytes) : NULL;
+    void *all = job.process == 0 ? job_calloc((size_t)job.processes, bytes) : NULL;
     MPI_Gather(record, (int)bytes, MPI_BYTE, all, (int)bytes, MPI_BYTE, 0, MPI_COMM_WORLD);
     return all;
 }

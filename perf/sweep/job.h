@@ -1,4 +1,4 @@
-/* The MPI job: who this rank is, how ranks agree, and how the job ends early. */
+/* The MPI job: who this process is, how processes agree, and how the job ends early. */
 #ifndef PERF_SWEEP_JOB_H
 #define PERF_SWEEP_JOB_H
 
@@ -8,20 +8,28 @@
 
 #define EXIT_REFUSED 2 /* nothing was measured */
 
+#define MAX_LOCAL_RANKS 64
+
 #define LENGTH(array) (sizeof(array) / sizeof((array)[0]))
 
 /* The values of -a. */
 enum average { AVERAGE_RANK_0, AVERAGE_MEAN, AVERAGE_MIN, AVERAGE_MAX };
 
 extern struct job {
-    int rank, size, node_rank;
+    int process, processes, node_process;
+    int locals, size; /* the ranks in each process, and in all */
     void (*before_death)(void);
 } job;
+
+static inline int job_rank(int local)
+{
+    return job.process * job.locals + local;
+}
 
 /* Whether mpirun or the like started this process. Needs no job_start(). */
 bool job_has_launcher(void);
 
-void job_start(int *argc, char ***argv);
+void job_start(int *argc, char ***argv, int locals);
 void job_finish(void);
 
 /* Prints the message and ends all ranks, whatever they are doing. */
@@ -40,7 +48,7 @@ bool job_all(bool condition);
 int64_t job_sum(int64_t value);
 double job_average(double value, enum average how);
 
-/* Rank 0 gets every rank's record in an array that it frees, and the others get NULL. */
+/* The first process gets every one's record in an array that it frees, and the others get NULL. */
 void *job_gather(const void *record, size_t bytes);
 
 #endif

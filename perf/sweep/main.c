@@ -1,6 +1,7 @@
 /* chorale-perf: times and checks a collective under MPI. See docs/benchmarking.md. */
 #include <stdlib.h>
 
+#include "perf/sweep/copies.h"
 #include "perf/sweep/job.h"
 #include "perf/sweep/options.h"
 #include "perf/sweep/sweep.h"
@@ -10,10 +11,10 @@ static int answer(int argc, char **argv, const char *error)
 {
     bool launched = job_has_launcher();
     if (launched)
-        job_start(&argc, &argv);
-    if (job.rank == 0 && error)
+        job_start(&argc, &argv, 1);
+    if (job.process == 0 && error)
         fprintf(stderr, "chorale-perf: %s\n", error);
-    else if (job.rank == 0)
+    else if (job.process == 0)
         options_print_help(stdout);
     if (launched)
         job_finish();
@@ -29,8 +30,8 @@ int main(int argc, char **argv)
     if (options.help)
         return answer(argc, argv, NULL);
 
-    job_start(&argc, &argv);
-    bool ok = sweep_run(&options);
+    job_start(&argc, &argv, options.threads * options.gpus);
+    bool ok = options.collective ? sweep_run(&options) : copies_run(&options);
     job_finish();
     return ok ? EXIT_SUCCESS : EXIT_FAILURE;
 }

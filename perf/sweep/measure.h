@@ -11,7 +11,8 @@ struct result {
     int64_t wrong;  /* elements on all ranks, or UNCHECKED */
 };
 
-/* Collective. Gives one result for each of the options' contenders, the same on every rank. */
+/* Collective. `buffers` are the local ranks'. Gives one result for each of the options' contenders,
+ * the same on every rank. */
 void measure(const struct options *options, const struct buffers *buffers, const struct call *call,
              int iters, struct result results[MAX_CONTENDERS]);
 

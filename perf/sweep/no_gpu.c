@@ -8,7 +8,8 @@ int gpu_count(const char **why)
     return 0;
 }
 
-void gpu_open(int ordinal)
+void gpu_open(int ordinal, int local)
 {
+    (void)local;
     job_die("opening GPU %d: this program was built without CUDA", ordinal);
 }

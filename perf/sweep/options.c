@@ -82,8 +82,6 @@ static bool read_number(const struct flag *flag, const char *text, struct option
     long value = strtol(text, &end, 10);
     if (end != text && !*end && !errno && value >= flag->min && value <= flag->max)
         return set(field(flag, options), (int)value);
-    if (flag->min == flag->max)
-        return say(wanted, "%d", flag->min);
     return say(wanted, "a whole number from %d to %d", flag->min, flag->max);
 }
 
@@ -195,7 +193,14 @@ static const struct flag flags[] = {
     {0, "nccl-lib", "PATH", read_path, FIELD(nccl_lib), 0, 0, "the NCCL to open [libnccl.so.2]"},
     {0, "device", "WHERE", read_device, FIELD(device), 0, INT_MAX,
      "host, gpu or a CUDA ordinal [gpu if there is one]"},
-    {'g', "ngpus", "N", read_number, FIELD(gpus), 1, 1, "GPUs per process; only 1"},
+    {'t', "nthreads", "N", read_number, FIELD(threads), 1, MAX_LOCAL_RANKS,
+     "threads in a process [1]"},
+    {'g', "ngpus", "N", read_number, FIELD(gpus), 1, MAX_LOCAL_RANKS,
+     "ranks that a thread drives [1]"},
+    {'m', "agg_iters", "N", read_number, FIELD(calls_per_group), 1, INT_MAX,
+     "calls in each group [1]"},
+    {'R', "local_register", "N", read_number, FIELD(registers), 0, 2,
+     "1 registers the buffers; 2 gives NCCL windows [0]"},
     {'T', "timeout", "SECONDS", read_number, FIELD(timeout_s), 1, INT_MAX,
      "longest wait for the GPU [600]"},
     {0, "json", "FILE", read_path, FIELD(json), 0, 0, "save the rows, if the run succeeds"},
@@ -214,7 +219,9 @@ static const struct options defaults = {
     .op = CHORALE_SUM,
     .checks = 1,
     .average = AVERAGE_MEAN,
+    .threads = 1,
     .gpus = 1,
+    .calls_per_group = 1,
     .device = CHORALE_DEVICE_AUTO,
     .timeout_s = 600,
     .nccl_lib = "libnccl.so.2",
@@ -276,16 +283,18 @@ static bool spells(const char *text, const char *name)
 
 static bool list_collectives(char *message)
 {
-    for (size_t i = 0; i < collective_count; i++)
+    for (size_t i = 0; i < COLLECTIVE_COUNT; i++)
         say(message, "%s%s", i ? ", " : "", collectives[i].name);
-    return false;
+    return say(message, ", or copy");
 }
 
 static bool read_collective(const char *text, struct options *options, char *error)
 {
-    if (options->collective)
+    if (options->collective || options->copies)
         return say(error, "unexpected \"%s\": a run measures one collective", text);
-    for (size_t i = 0; i < collective_count; i++) {
+    if (spells(text, "copy"))
+        return options->copies = true;
+    for (size_t i = 0; i < COLLECTIVE_COUNT; i++) {
         if (spells(text, collectives[i].name)) {
             options->collective = &collectives[i];
             return true;
@@ -295,9 +304,24 @@ static bool read_collective(const char *text, struct options *options, char *err
     return list_collectives(error);
 }
 
+static bool check_combination(const struct options *options, char *error)
+{
+    if (options->threads * options->gpus > MAX_LOCAL_RANKS)
+        return say(error, "-t times -g must be at most %d", MAX_LOCAL_RANKS);
+    if (options->copies && (options->json || options->contender_count > 1 || options->registers ||
+                            options->graph_launches || options->threads * options->gpus > 1 ||
+                            options->calls_per_group > 1))
+        return say(error, "copy takes none of --json, --vs, -G, -R, -t, -g and -m");
+    if (options->collective && options->collective->reduces && options->type != EVERY &&
+        options->op != EVERY && !op_suits(options->op, options->type))
+        return say(error, "-o %s is for integers, but -d is %s", op_names[options->op],
+                   types[options->type].name);
+    return true;
+}
+
 static bool complete(struct options *options, char *error)
 {
-    if (!options->collective) {
+    if (!options->collective && !options->copies) {
         say(error, "see --help, or name a collective: ");
         return list_collectives(error);
     }
@@ -311,7 +335,7 @@ static bool complete(struct options *options, char *error)
         return say(error, "-b (%" PRIu64 " bytes) is above -e (%" PRIu64 " bytes)", min, max);
     if (!options->large_iters)
         options->large_iters = options->iters;
-    return true;
+    return check_combination(options, error);
 }
 
 bool options_parse(int argc, char **argv, struct options *options, char error[ERROR_BYTES])
@@ -346,19 +370,21 @@ bool options_parse(int argc, char **argv, struct options *options, char error[ER
 
 void options_print_help(FILE *out)
 {
-    fputs("usage: mpirun -n RANKS chorale-perf COLLECTIVE [FLAG...]\n\n"
-          "Times a collective over a range of sizes, and checks its results.\n\n",
-          out);
+    fputs(
+        "usage: mpirun -n RANKS chorale-perf COLLECTIVE [FLAG...]\n"
+        "       chorale-perf copy [FLAG...]\n\n"
+        "Times a collective, or chorale_copy(), over a range of sizes, and checks its results.\n\n",
+        out);
     for (const struct flag *flag = flags; flag < flags + LENGTH(flags); flag++) {
         char spelling[64];
         snprintf(spelling, sizeof spelling, "--%s %s", flag->name, flag->value ? flag->value : "");
         if (flag->letter)
-            fprintf(out, "  -%c, %-19s %s\n", flag->letter, spelling, flag->help);
+            fprintf(out, "  -%c, %-20s %s\n", flag->letter, spelling, flag->help);
         else
-            fprintf(out, "      %-19s %s\n", spelling, flag->help);
+            fprintf(out, "      %-20s %s\n", spelling, flag->help);
     }
     fputs("\nCollectives:", out);
-    for (size_t i = 0; i < collective_count; i++)
+    for (size_t i = 0; i < COLLECTIVE_COUNT; i++)
         fprintf(out, " %s", collectives[i].name);
     fputs("\nTypes:      ", out);
     for (int type = 0; type < TYPE_COUNT; type++)

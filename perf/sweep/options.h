@@ -14,13 +14,14 @@
 
 struct options {
     char *const *argv;
-    const struct collective *collective;
+    const struct collective *collective; /* NULL to measure chorale_copy() */
     uint64_t min_bytes, max_bytes, step_bytes;
     int step_factor;
     int iters, large_iters, warmup_iters, graph_launches, repeats;
     int type, op, root;
-    int checks, average, gpus, device, timeout_s;
-    bool reuse_buffers, help;
+    int checks, average, device, timeout_s;
+    int threads, gpus, calls_per_group, registers;
+    bool reuse_buffers, copies, help;
     const char *nccl_lib, *json;
     const struct contender *contenders[MAX_CONTENDERS]; /* Chorale, then the peers */
     int contender_count;
@@ -30,5 +31,17 @@ struct options {
 bool options_parse(int argc, char **argv, struct options *options, char error[ERROR_BYTES]);
 
 void options_print_help(FILE *out);
+
+static inline int options_iters(const struct options *options, uint64_t bytes)
+{
+    return bytes > LARGE_BYTES ? options->large_iters : options->iters;
+}
+
+static inline uint64_t options_next_size(const struct options *options, uint64_t bytes)
+{
+    if (options->step_factor == 1)
+        return bytes + options->step_bytes;
+    return bytes ? bytes * (uint64_t)options->step_factor : 1;
+}
 
 #endif

@@ -2,12 +2,11 @@
 
 #include <math.h>
 
-#include "perf/sweep/types.h"
-
 #define MAX_DOUBLINGS 3      /* keeps products within 8 */
 #define FINEST_FRACTION 64   /* 1/64 is the smallest normal number of e4m3 */
 #define WIDE_LIMIT (1 << 20) /* for the types of 32 bits and more */
 #define BYTE_LIMIT 100       /* below the poison */
+#define BITWISE_LIMIT 64     /* likewise, whichever bits are set */
 
 static uint64_t hash(uint64_t seed, uint64_t value)
 {
@@ -40,6 +39,18 @@ static int share(int budget, int ranks, int turn)
     return budget >= ranks ? budget / ranks : turn < budget;
 }
 
+static int factor_of(int rank)
+{
+    return 1 + rank % 2;
+}
+
+uint64_t pattern_scalar(chorale_type type, int rank)
+{
+    uint64_t bits = 0;
+    type_store(type, factor_of(rank), &bits);
+    return bits;
+}
+
 static double input(const struct pattern *pattern, int rank, size_t index)
 {
     uint64_t element = hash(pattern->seed, index);
@@ -55,6 +66,12 @@ static double input(const struct pattern *pattern, int rank, size_t index)
         return sign * (turn < MAX_DOUBLINGS ? 1 + draw % 2 : 1);
     case CHORALE_SUM:
         return sign * (draw % (share(limit, ranks, turn) + 1));
+    case OP_MULSUM:
+        return sign * (draw % (share(limit / 2, ranks, turn) + 1));
+    case CHORALE_BAND:
+    case CHORALE_BOR:
+    case CHORALE_BXOR:
+        return draw % BITWISE_LIMIT;
     case CHORALE_AVG: {
         int unit = average_unit(ranks);
         return sign * unit * (draw % (share(limit / unit, ranks, turn) + 1));
@@ -64,7 +81,7 @@ static double input(const struct pattern *pattern, int rank, size_t index)
     }
 }
 
-static double combine(chorale_op op, double a, double b)
+static double combine(int op, double a, double b, int rank)
 {
     switch (op) {
     case CHORALE_PROD:
@@ -73,6 +90,14 @@ static double combine(chorale_op op, double a, double b)
         return fmax(a, b);
     case CHORALE_MIN:
         return fmin(a, b);
+    case CHORALE_BAND:
+        return (int)a & (int)b;
+    case CHORALE_BOR:
+        return (int)a | (int)b;
+    case CHORALE_BXOR:
+        return (int)a ^ (int)b;
+    case OP_MULSUM:
+        return a + factor_of(rank) * b; /* the first rank's is 1 */
     default:
         return a + b;
     }
@@ -91,7 +116,7 @@ void pattern_reduced(const struct pattern *pattern, size_t count, void *out)
     for (size_t i = 0; i < count; i++) {
         double result = input(pattern, 0, i);
         for (int rank = 1; rank < pattern->ranks; rank++)
-            result = combine(pattern->op, result, input(pattern, rank, i));
+            result = combine(pattern->op, result, input(pattern, rank, i), rank);
         if (pattern->op == CHORALE_AVG)
             result /= pattern->ranks;
         type_store(pattern->type, result, (char *)out + i * element_bytes);

@@ -4,8 +4,9 @@
 #ifndef PERF_SWEEP_PATTERN_H
 #define PERF_SWEEP_PATTERN_H
 
-#include <chorale.h>
 #include <stdint.h>
+
+#include "perf/sweep/types.h"
 
 /* In elements. A prime, so that data misplaced by a tile or a slot does not match. */
 #define PATTERN_PERIOD 1021
@@ -16,10 +17,13 @@
 
 struct pattern {
     chorale_type type;
-    chorale_op op;
+    int op;
     int ranks;
     uint64_t seed;
 };
+
+/* The bits of a rank's factor in OP_MULSUM. */
+uint64_t pattern_scalar(chorale_type type, int rank);
 
 /* Both write the first `count` <= PATTERN_PERIOD elements. */
 void pattern_input(const struct pattern *pattern, int rank, size_t count, void *out);

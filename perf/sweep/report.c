@@ -36,14 +36,17 @@ double row_algbw(const struct row *row, enum placement placement, int contender)
 
 double row_busbw(const struct row *row, enum placement placement, int contender)
 {
-    return row_algbw(row, placement, contender) * row->call.collective->bus_factor(job.size);
+    return row_algbw(row, placement, contender) *
+           collective_bus_factor(row->call.collective, job.size);
 }
 
 double row_ratio(const struct row *row, enum placement placement, int peer)
 {
     const struct result *results = row->results[placement];
     /* An empty call does no work, so its ratio would only distort the mean. */
-    return row->call.count ? results[peer].time_us / results[CHORALE_INDEX].time_us : NAN;
+    return row->call.count || row->call.collective->id == BARRIER
+               ? results[peer].time_us / results[CHORALE_INDEX].time_us
+               : NAN;
 }
 
 struct mean {

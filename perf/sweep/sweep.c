@@ -1,6 +1,7 @@
 #include "perf/sweep/sweep.h"
 
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -13,7 +14,8 @@
 
 struct sweep {
     const struct options *options;
-    struct buffers buffers;
+    struct buffers buffers[MAX_LOCAL_RANKS];
+    const struct contender *allocator; /* NULL for the device's usual one */
     struct report report;
 };
 
@@ -40,38 +42,61 @@ static void refuse_impossible(const struct options *options)
     job_require(options->root < job.size, "-r %d: the ranks are 0 to %d", options->root,
                 job.size - 1);
     job_require(!options->graph_launches || device_is_gpu(), "-G needs GPU ranks");
-    bool can_save = job.rank != 0 || !options->json || save_is_possible(options->json);
+    bool can_save = job.process != 0 || !options->json || save_is_possible(options->json);
     job_require(can_save, "--json: cannot write %s: %s", options->json, strerror(errno));
 }
 
 static struct rank_info *gather_ranks(void)
 {
-    struct rank_info info = {.pid = (int)getpid()};
-    gethostname(info.host, sizeof info.host - 1);
-    memcpy(info.device, device.name, sizeof info.device);
-    contender_chorale_transports(info.transports, sizeof info.transports);
-    return job_gather(&info, sizeof info);
+    struct rank_info infos[MAX_LOCAL_RANKS] = {{0}};
+    for (int local = 0; local < job.locals; local++) {
+        struct rank_info *info = &infos[local];
+        info->pid = (int)getpid();
+        gethostname(info->host, sizeof info->host - 1);
+        memcpy(info->device, stations[local].name, sizeof info->device);
+        contender_chorale_transports(local, info->transports, sizeof info->transports);
+    }
+    return job_gather(infos, (size_t)job.locals * sizeof *infos);
+}
+
+static char *allocate(const struct sweep *sweep, int local, size_t bytes)
+{
+    device.enter(local);
+    return sweep->allocator ? sweep->allocator->allocate(sweep->options, local, bytes)
+                            : device.allocate(bytes);
+}
+
+static void open_buffers(struct sweep *sweep)
+{
+    const struct options *options = sweep->options;
+    for (int i = 0; options->registers && i < options->contender_count; i++)
+        if (options->contenders[i]->allocate)
+            sweep->allocator = options->contenders[i];
+    for (int local = 0; local < job.locals; local++) {
+        struct buffers *buffers = &sweep->buffers[local];
+        buffers->bytes = options->max_bytes ? options->max_bytes : 1;
+        buffers->send = allocate(sweep, local, buffers->bytes);
+        buffers->recv = allocate(sweep, local, buffers->bytes);
+        job_require(buffers->send && buffers->recv,
+                    "there is no room for two buffers of %zu bytes; lower -e", buffers->bytes);
+        buffers->counts = job_calloc(2 * (size_t)job.size, sizeof *buffers->counts);
+        buffers->offsets = buffers->counts + job.size;
+    }
 }
 
 static void sweep_open(struct sweep *sweep)
 {
     const struct options *options = sweep->options;
-    device_open(options->device);
+    device_open(options->device, job.locals);
     refuse_impossible(options);
-
-    struct buffers *buffers = &sweep->buffers;
-    buffers->bytes = options->max_bytes ? options->max_bytes : 1;
-    buffers->send = device.allocate(buffers->bytes);
-    buffers->recv = device.allocate(buffers->bytes);
-    job_require(buffers->send && buffers->recv,
-                "there is no room for two buffers of %zu bytes; lower -e", buffers->bytes);
+    open_buffers(sweep);
     check_open();
 
     running = options;
     job.before_death = abort_contenders;
     /* Chorale comes last, so that it does not take a peer's refusal for the death of a rank. */
     for (int i = options->contender_count - 1; i >= 0; i--)
-        options->contenders[i]->open(options, buffers, sweep->report.notes[i]);
+        options->contenders[i]->open(options, sweep->buffers, sweep->report.notes[i]);
     sweep->report.ranks = gather_ranks();
 }
 
@@ -81,8 +106,13 @@ static void sweep_close(struct sweep *sweep)
         if (sweep->options->contenders[i]->close)
             sweep->options->contenders[i]->close();
     check_close();
-    device.release(sweep->buffers.send);
-    device.release(sweep->buffers.recv);
+    void (*release)(void *) = sweep->allocator ? sweep->allocator->release : device.release;
+    for (int local = 0; local < job.locals; local++) {
+        device.enter(local);
+        release(sweep->buffers[local].send);
+        release(sweep->buffers[local].recv);
+        free(sweep->buffers[local].counts);
+    }
 }
 
 static void measure_row(struct sweep *sweep, struct call call)
@@ -90,34 +120,31 @@ static void measure_row(struct sweep *sweep, struct call call)
     const struct options *options = sweep->options;
     struct row row = {
         .call = call,
-        .iters = call_bytes(&call) > LARGE_BYTES ? options->large_iters : options->iters,
+        .iters = options_iters(options, call_bytes(&call)),
     };
     for (enum placement placement = 0; placement < PLACEMENTS; placement++) {
         call.in_place = placement == IN_PLACE;
-        call_place(&call, &sweep->buffers, 0);
-        measure(options, &sweep->buffers, &call, row.iters, row.results[placement]);
+        measure(options, sweep->buffers, &call, row.iters, row.results[placement]);
     }
-    if (job.rank == 0) {
+    if (job.process == 0) {
         report_add(&sweep->report, &row);
         table_print_row(&sweep->report, &row);
     }
 }
 
-static uint64_t next_size(const struct options *options, uint64_t bytes)
-{
-    if (options->step_factor == 1)
-        return bytes + options->step_bytes;
-    return bytes ? bytes * (uint64_t)options->step_factor : 1;
-}
-
 static void measure_sizes(struct sweep *sweep, struct call call)
 {
     const struct options *options = sweep->options;
-    check_fill(&call, &sweep->buffers);
+    for (int local = 0; local < job.locals; local++) {
+        call_place(&call, local, &sweep->buffers[local]);
+        check_fill(&call, &sweep->buffers[local]);
+    }
     for (uint64_t bytes = options->min_bytes; bytes <= options->max_bytes;
-         bytes = next_size(options, bytes)) {
+         bytes = options_next_size(options, bytes)) {
         call.count = call_fit_count(&call, bytes);
         measure_row(sweep, call);
+        if (call.collective->id == BARRIER)
+            return;
     }
 }
 
@@ -135,12 +162,13 @@ static void measure_all(struct sweep *sweep)
     struct range roots =
         collective->has_root ? range_of(options->root, job.size) : (struct range){-1, -1};
 
-    struct call call = {.collective = collective, .stream = device.stream};
+    struct call call = {.collective = collective};
     for (int type = kinds.first; type <= kinds.last; type++) {
         for (int op = ops.first; op <= ops.last; op++) {
             call.type = type;
             call.op = op;
-            for (call.root = roots.first; call.root <= roots.last; call.root++)
+            for (call.root = roots.first; op_suits(op, type) && call.root <= roots.last;
+                 call.root++)
                 measure_sizes(sweep, call);
         }
     }
@@ -167,12 +195,12 @@ bool sweep_run(const struct options *options)
 {
     struct sweep sweep = {.options = options, .report.options = options};
     sweep_open(&sweep);
-    if (job.rank == 0)
+    if (job.process == 0)
         table_print_header(&sweep.report);
     measure_all(&sweep);
     sweep_close(&sweep);
 
-    bool ok = job.rank != 0 || conclude(&sweep.report);
+    bool ok = job.process != 0 || conclude(&sweep.report);
     report_release(&sweep.report);
     return job_all(ok);
 }

@@ -43,14 +43,16 @@ static void print_settings(const struct report *report)
     const struct options *options = report->options;
     printf("# %s: %s on %d %s rank%s\n", report->notes[CHORALE_INDEX], options->collective->name,
            job.size, device_is_gpu() ? "GPU" : "CPU", job.size == 1 ? "" : "s");
-    printf("# minBytes %" PRIu64 " maxBytes %" PRIu64, options->min_bytes, options->max_bytes);
+    printf("# nThread %d nGpus %d minBytes %" PRIu64 " maxBytes %" PRIu64, options->threads,
+           options->gpus, options->min_bytes, options->max_bytes);
     if (options->step_factor > 1)
         printf(" step: %d(factor)", options->step_factor);
     else
         printf(" step: %" PRIu64 "(bytes)", options->step_bytes);
-    printf(" warmup iters: %d iters: %d large iters: %d validation: %d graph: %d repeats: %d%s\n",
-           options->warmup_iters, options->iters, options->large_iters, options->checks,
-           options->graph_launches, options->repeats,
+    printf(" warmup iters: %d iters: %d large iters: %d agg iters: %d validation: %d "
+           "graph: %d repeats: %d%s\n",
+           options->warmup_iters, options->iters, options->large_iters, options->calls_per_group,
+           options->checks, options->graph_launches, options->repeats,
            options->reuse_buffers ? " buffers: reused" : "");
     for (int peer = 1; peer < options->contender_count; peer++)
         printf("# vs %s: %s\n", options->contenders[peer]->name, report->notes[peer]);

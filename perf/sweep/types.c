@@ -14,7 +14,8 @@ const struct type types[TYPE_COUNT] = {
 
 const char *const op_names[OP_COUNT] = {
     [CHORALE_SUM] = "sum", [CHORALE_PROD] = "prod", [CHORALE_MAX] = "max",
-    [CHORALE_MIN] = "min", [CHORALE_AVG] = "avg",
+    [CHORALE_MIN] = "min", [CHORALE_AVG] = "avg",   [CHORALE_BAND] = "band",
+    [CHORALE_BOR] = "bor", [CHORALE_BXOR] = "bxor", [OP_MULSUM] = "mulsum",
 };
 
 /* Moves the fields of a double into a narrower format, in which nothing needs rounding. */

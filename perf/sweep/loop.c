@@ -1,0 +1,170 @@
+#include "perf/sweep/loop.h"
+
+#include <math.h>
+#include <pthread.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <time.h>
+
+/* One thread's part in a loop. */
+struct shift {
+    struct loop *loop;
+    int first, end; /* local ranks */
+    int launches;
+    pthread_barrier_t *start;
+    double seconds;
+};
+
+double now_s(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+static int compare_doubles(const void *left, const void *right)
+{
+    double a = *(const double *)left, b = *(const double *)right;
+    return (a > b) - (a < b);
+}
+
+double median(double *values, int count)
+{
+    qsort(values, (size_t)count, sizeof *values, compare_doubles);
+    return (values[(count - 1) / 2] + values[count / 2]) / 2;
+}
+
+/* Like nccl-tests, moves on through the buffers, so that a call seldom finds its data cached. */
+static void issue(const struct shift *shift)
+{
+    const struct loop *loop = shift->loop;
+    const struct contender *contender = loop->contender;
+    bool groups =
+        contender->begin_group && (shift->end - shift->first > 1 || loop->calls_per_group > 1);
+    size_t bytes = call_bytes(loop->calls), stride = loop->options->reuse_buffers ? 0 : bytes;
+    size_t offset = 0;
+    for (int i = 0; i < loop->iters; i++) {
+        if (groups)
+            contender->begin_group();
+        for (int k = 0; k < loop->calls_per_group; k++) {
+            for (int local = shift->first; local < shift->end; local++) {
+                struct call call = loop->calls[local];
+                call.send = (char *)call.send + offset;
+                call.recv = (char *)call.recv + offset;
+                device.enter(local);
+                contender->call(&call);
+            }
+            offset = offset + stride + bytes <= loop->buffers->bytes ? offset + stride : 0;
+        }
+        if (groups)
+            contender->end_group();
+    }
+}
+
+/* Polls, because a call that has failed holds its stream. */
+static void await_rank(const struct loop *loop, int local)
+{
+    const struct contender *contender = loop->contender;
+    double deadline_s = now_s() + loop->options->timeout_s;
+    for (device.enter(local);; sched_yield()) {
+        bool idle = device.is_idle();
+        if (contender->poll)
+            contender->poll(local);
+        if (idle)
+            return;
+        if (now_s() > deadline_s)
+            job_die("%s: %s of %zu bytes did not finish in %d s; -T allows longer", contender->name,
+                    loop->calls->collective->name, call_bytes(loop->calls),
+                    loop->options->timeout_s);
+    }
+}
+
+static void replay(const struct shift *shift)
+{
+    for (int i = 0; i < shift->launches; i++) {
+        for (int local = shift->first; local < shift->end; local++) {
+            device.enter(local);
+            device.replay(shift->loop->graphs[local]);
+        }
+    }
+}
+
+static void *time_shift(void *argument)
+{
+    struct shift *shift = argument;
+    const struct loop *loop = shift->loop;
+    device.enter(shift->first);
+    if (shift->first == 0)
+        job_barrier(); /* it also keeps contenders from overlapping */
+    if (loop->options->threads > 1)
+        pthread_barrier_wait(shift->start);
+    double start_s = now_s();
+    (loop->graphs[0] ? replay : issue)(shift);
+    for (int local = shift->first; local < shift->end; local++)
+        await_rank(loop, local);
+    shift->seconds = (now_s() - start_s) / loop->iters / loop->calls_per_group /
+                     (loop->graphs[0] ? shift->launches : 1);
+    return NULL;
+}
+
+static void *capture_shift(void *argument)
+{
+    const struct shift *shift = argument;
+    for (int local = shift->first; local < shift->end; local++) {
+        device.enter(local);
+        device.capture_begin();
+    }
+    issue(shift);
+    for (int local = shift->first; local < shift->end; local++) {
+        device.enter(local);
+        shift->loop->graphs[local] = device.capture_end();
+    }
+    return NULL;
+}
+
+/* The first shift is the calling thread's, which alone may use MPI. */
+static void run_shifts(struct loop *loop, int launches, void *(*run)(void *), struct shift *shifts)
+{
+    int count = loop->options->threads, ranks = loop->options->gpus;
+    pthread_t threads[MAX_LOCAL_RANKS];
+    pthread_barrier_t start;
+    pthread_barrier_init(&start, NULL, (unsigned)count);
+    shifts[0] = (struct shift){loop, 0, ranks, launches, &start, 0};
+    for (int i = 1; i < count; i++) {
+        shifts[i] = (struct shift){loop, i * ranks, (i + 1) * ranks, launches, &start, 0};
+        if (pthread_create(&threads[i], NULL, run, &shifts[i]) != 0)
+            job_die("cannot start thread %d", i);
+    }
+    run(&shifts[0]);
+    for (int i = 1; i < count; i++)
+        pthread_join(threads[i], NULL);
+    pthread_barrier_destroy(&start);
+}
+
+double loop_run(struct loop *loop, int launches)
+{
+    struct shift shifts[MAX_LOCAL_RANKS];
+    run_shifts(loop, launches, time_shift, shifts);
+    enum average how = loop->options->average;
+    double seconds = shifts[0].seconds;
+    for (int i = 1; i < loop->options->threads && how != AVERAGE_RANK_0; i++)
+        seconds = how == AVERAGE_MIN   ? fmin(seconds, shifts[i].seconds)
+                  : how == AVERAGE_MAX ? fmax(seconds, shifts[i].seconds)
+                                       : (seconds * i + shifts[i].seconds) / (i + 1);
+    return seconds;
+}
+
+void loop_capture_if_asked(struct loop *loop)
+{
+    struct shift shifts[MAX_LOCAL_RANKS];
+    if (loop->options->graph_launches && loop->contender->can_be_captured)
+        run_shifts(loop, 0, capture_shift, shifts);
+}
+
+void loop_release(struct loop *loop)
+{
+    for (int local = 0; local < job.locals && loop->graphs[local]; local++) {
+        device.release_graph(loop->graphs[local]);
+        loop->graphs[local] = NULL;
+    }
+}
