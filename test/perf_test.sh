@@ -1,9 +1,10 @@
 #!/usr/bin/env bash
-# Tests chorale-perf and perf/compare on CPU ranks.
+# Tests chorale-perf and perf/compare on CPU ranks, or what only GPU ranks can show.
 # shellcheck disable=SC2317  # the cases are called by name
 set -u
-[[ $# == 1 ]] || { echo "usage: perf_test.sh BUILD" >&2; exit 2; }
+[[ $# == 1 || ${2-} == gpu ]] || { echo "usage: perf_test.sh BUILD [gpu]" >&2; exit 2; }
 build=$1
+prefix=${2:+gpu_}case_
 root=$(dirname "$0")/..
 perf=$build/bin/chorale-perf
 [[ -x $perf ]] || { echo "SKIP perf: there is no $perf, which needs MPI"; exit 0; }
@@ -268,13 +269,29 @@ case_compare_runs_each_rank_count() {
     [[ -s $scratch/on-1.json && -s $scratch/on-2.json ]] || fail "a JSON file is missing"
 }
 
+gpu_case_threads_replay_graphs_on_registered_buffers() {
+    sweep 0 2 allreduce --device gpu -b 1K -e 4M -f 4096 -t 2 -m 2 -G 2 -R 1 -o mulsum -T 20
+    prints 'registered: allreduce on 4 GPU ranks'
+    cells_are "$wrong $wrong_in_place" '00 00'
+}
+
+gpu_case_one_thread_drives_several_ranks() {
+    sweep 0 1 alltoallv --device gpu -b 1K -e 4M -f 4096 -g 3 -T 20
+    cells_are "$wrong $wrong_in_place" '00 00'
+}
+
+gpu_case_copy_joins_all_kinds() {
+    sweep 0 1 copy --device gpu -b 1000 -e 1000
+    [[ $(grep -c ' ok$' "$out") == 48 ]] || fail "not all 48 rows are right"
+}
+
 status=0
-for name in $(compgen -A function case_); do
+for name in $(compgen -A function "$prefix"); do
     why=$("$name")
     case $? in
-    0) echo "PASS perf.${name#case_}" ;;
-    77) echo "SKIP perf.${name#case_}: $why" ;;
-    *) echo "FAIL perf.${name#case_}: ${why//$'\n'/ }"; status=1 ;;
+    0) echo "PASS perf.${name/case_/}" ;;
+    77) echo "SKIP perf.${name/case_/}: $why" ;;
+    *) echo "FAIL perf.${name/case_/}: ${why//$'\n'/ }"; status=1 ;;
     esac
 done
 exit $status

@@ -20,9 +20,22 @@ $(BUILD)/test/gpu/%: test/gpu/%.cu
 	@mkdir -p $(@D) $(BUILD)/obj/test/gpu
 	$(NVCC) $(NVCC_FLAGS) $(NVCC_ARCHS) -MMD -MP -MT $@ -MF $(BUILD)/obj/test/gpu/$*.d $< -o $@
 
+# The library finds the double already loaded, under the driver's name.
+DOUBLE := $(BUILD)/test/double/libcuda.so.1
+DOUBLE_OBJECTS := $(call objects,$(wildcard test/driver/double_*.c))
+$(DOUBLE_OBJECTS): WARNINGS += -Wno-unused-parameter
+
+$(DOUBLE): $(DOUBLE_OBJECTS)
+	@mkdir -p $(@D)
+	$(CC) $(ALL_LDFLAGS) -shared -Wl,-soname,$(@F) $^ -o $@
+
+$(BUILD)/test/driver: $(call objects,test/driver/gpus_test.c) $(DOUBLE) | $(BUILD)/lib/libchorale.so
+	$(CC) $(ALL_LDFLAGS) $^ -L$(BUILD)/lib -lchorale -lcriterion -o $@ \
+		-Wl,--disable-new-dtags,-rpath,'$$ORIGIN/../lib:$$ORIGIN/double'
+
 # All that test/run needs.
-gpu-test-programs: $(BUILD)/test/ranks $(GPU_TESTS)
-test-programs: all gpu-test-programs $(BUILD)/test/unit
+gpu-test-programs: $(BUILD)/bin/chorale-perf $(BUILD)/test/ranks $(GPU_TESTS)
+test-programs: all gpu-test-programs $(BUILD)/test/unit $(if $(NVCC),$(BUILD)/test/driver)
 
 deps:
 	MPICC='$(MPICC)' test/install-deps
@@ -46,7 +59,7 @@ ALL_SOURCES = $(shell find $(SOURCE_FOLDERS) -name '*.[ch]' -o -name '*.cu' -o -
 SCRIPTS = $(shell grep -rlE '^.!.*\b(ba)?sh$$' .ci $(SOURCE_FOLDERS))
 
 # clang-tidy takes the flags of the build, so without nvcc it leaves out the files that need CUDA.
-NEEDS_CUDA = $(GPU_SOURCES) perf/sweep/gpu.c test/ranks/gpu_%
+NEEDS_CUDA = $(GPU_SOURCES) perf/sweep/gpu.c test/ranks/gpu_% test/driver/%
 TIDY_SOURCES = $(filter-out $(if $(NVCC),,$(NEEDS_CUDA)),$(filter %.c,$(ALL_SOURCES)))
 # Open MPI's wrapper answers to the first flag, and MPICH's to the second.
 MPI_CPPFLAGS = $(patsubst -I%,-isystem %,$(filter -I%,\

@@ -1,0 +1,341 @@
+/* The double's GPUs, contexts, streams, events and kernels. */
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "collectives/kernel/args.h"
+#include "test/driver/double.h"
+
+#define STACK_DEPTH 8
+
+struct CUstream_st {
+    CUcontext context;
+};
+
+struct CUevent_st {
+    CUcontext context;
+};
+
+struct CUfunc_st {
+    CUcontext context;
+    size_t argument_bytes;
+};
+
+static struct CUctx_st contexts[DOUBLE_GPUS];
+static struct CUfunc_st functions[DOUBLE_GPUS][3];
+static int visible;
+static atomic_int live_objects;
+static atomic_flag has_flaw = ATOMIC_FLAG_INIT;
+static char flaw[256];
+
+static _Thread_local CUcontext stack[STACK_DEPTH];
+static _Thread_local int depth;
+
+const char *double_flaw(void)
+{
+    return flaw;
+}
+
+int double_launches(int ordinal)
+{
+    return contexts[ordinal].launches;
+}
+
+int double_live_objects(void)
+{
+    return live_objects;
+}
+
+void double_count(int change)
+{
+    live_objects += change;
+}
+
+CUresult double_complain(const char *function, const char *what)
+{
+    if (!atomic_flag_test_and_set(&has_flaw))
+        snprintf(flaw, sizeof flaw, "%s: %s", function, what);
+    return CUDA_ERROR_INVALID_VALUE;
+}
+
+CUcontext double_current(void)
+{
+    return depth ? stack[depth - 1] : NULL;
+}
+
+CUcontext double_context(int ordinal)
+{
+    return ordinal >= 0 && ordinal < visible ? &contexts[ordinal] : NULL;
+}
+
+bool double_has_peer_access(void)
+{
+    return !getenv("DOUBLE_NO_PEER_ACCESS");
+}
+
+CUresult cuInit(unsigned flags)
+{
+    const char *list = getenv("CUDA_VISIBLE_DEVICES");
+    if (visible)
+        return CUDA_SUCCESS;
+    for (list = list ? list : "0,1,2,3,4,5,6,7"; *list && visible < DOUBLE_GPUS; list++) {
+        if (*list == ',')
+            continue;
+        contexts[visible] = (struct CUctx_st){.ordinal = visible, .card = *list - '0'};
+        visible++;
+    }
+    return visible ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
+}
+
+CUresult cuGetErrorString(CUresult error, const char **text)
+{
+    *text = "refused by the double";
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetCount(int *count)
+{
+    *count = visible;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGet(CUdevice *device, int ordinal)
+{
+    *device = ordinal;
+    return double_context(ordinal) ? CUDA_SUCCESS : double_complain(__func__, "no such GPU");
+}
+
+CUresult cuDeviceGetName(char *name, int length, CUdevice device)
+{
+    snprintf(name, (size_t)length, "Card %d", contexts[device].card);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice device)
+{
+    *uuid = (CUuuid){{1, (char)contexts[device].card}};
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device)
+{
+    *value = attribute == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT ? 8 : 1;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceTotalMem(size_t *bytes, CUdevice device)
+{
+    *bytes = (size_t)1 << 30;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device)
+{
+    *context = double_context(device);
+    double_count(1);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxRelease(CUdevice device)
+{
+    double_count(-1);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetCurrent(CUcontext *context)
+{
+    *context = double_current();
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetDevice(CUdevice *device)
+{
+    if (!double_current())
+        return CUDA_ERROR_INVALID_CONTEXT;
+    *device = double_current()->ordinal;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetId(CUcontext context, unsigned long long *id)
+{
+    *id = (uintptr_t)context;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxPushCurrent(CUcontext context)
+{
+    if (!context || depth == STACK_DEPTH)
+        return double_complain(__func__, "no context, or too many");
+    stack[depth++] = context;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxPopCurrent(CUcontext *context)
+{
+    NEED_CONTEXT();
+    *context = stack[--depth];
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxSynchronize(void)
+{
+    NEED_CONTEXT();
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxEnablePeerAccess(CUcontext peer, unsigned flags)
+{
+    NEED_CONTEXT();
+    if (!double_has_peer_access())
+        return CUDA_ERROR_PEER_ACCESS_UNSUPPORTED;
+    unsigned bit = 1u << peer->ordinal;
+    return __atomic_fetch_or(&double_current()->peers, bit, __ATOMIC_SEQ_CST) & bit
+               ? CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED
+               : CUDA_SUCCESS;
+}
+
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode)
+{
+    static _Thread_local CUstreamCaptureMode own;
+    CUstreamCaptureMode before = own;
+    own = *mode;
+    *mode = before;
+    return CUDA_SUCCESS;
+}
+
+static CUresult check_owner(const char *function, CUcontext owner)
+{
+    return owner && owner == double_current()
+               ? CUDA_SUCCESS
+               : double_complain(function, "its object is not of the current context");
+}
+
+CUresult double_check_stream(const char *function, CUstream stream)
+{
+    return check_owner(function, stream ? stream->context : double_current());
+}
+
+/* Streams and events are alike. */
+static CUresult create_object(void **object)
+{
+    NEED_CONTEXT();
+    *object = malloc(sizeof(CUcontext));
+    if (!*object)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    *(CUcontext *)*object = double_current();
+    double_count(1);
+    return CUDA_SUCCESS;
+}
+
+static CUresult destroy_object(void *object)
+{
+    free(object);
+    double_count(-1);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamCreate(CUstream *stream, unsigned flags)
+{
+    return create_object((void **)stream);
+}
+
+CUresult cuStreamDestroy(CUstream stream)
+{
+    return destroy_object(stream);
+}
+
+CUresult cuStreamSynchronize(CUstream stream)
+{
+    return double_check_stream(__func__, stream);
+}
+
+CUresult cuStreamGetCtx(CUstream stream, CUcontext *context)
+{
+    *context = stream ? stream->context : double_current();
+    return *context ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT;
+}
+
+CUresult cuStreamGetId(CUstream stream, unsigned long long *id)
+{
+    *id = (uintptr_t)stream;
+    return double_check_stream(__func__, stream);
+}
+
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status)
+{
+    *status = CU_STREAM_CAPTURE_STATUS_NONE;
+    return double_check_stream(__func__, stream);
+}
+
+CUresult cuStreamGetCaptureInfo(CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *id,
+                                CUgraph *graph, const CUgraphNode **dependencies,
+#if CUDA_VERSION >= 13000
+                                const CUgraphEdgeData **edges,
+#endif
+                                size_t *count)
+{
+    return cuStreamIsCapturing(stream, status);
+}
+
+CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags)
+{
+    return double_check_stream(__func__, stream);
+}
+
+CUresult cuEventCreate(CUevent *event, unsigned flags)
+{
+    return create_object((void **)event);
+}
+
+CUresult cuEventDestroy(CUevent event)
+{
+    return destroy_object(event);
+}
+
+CUresult cuEventRecord(CUevent event, CUstream stream)
+{
+    CUresult result = check_owner(__func__, event->context);
+    return result == CUDA_SUCCESS ? double_check_stream(__func__, stream) : result;
+}
+
+CUresult cuEventQuery(CUevent event)
+{
+    return CUDA_SUCCESS;
+}
+
+CUresult cuModuleLoadData(CUmodule *module, const void *image)
+{
+    NEED_CONTEXT();
+    *module = (CUmodule)double_current();
+    return CUDA_SUCCESS;
+}
+
+CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name)
+{
+    static const size_t bytes[] = {offsetof(struct pipeline_args, tiling),
+                                   sizeof(struct packet_args), sizeof(struct transfer_args)};
+    CUcontext context = (CUcontext)module;
+    int family = strstr(name, "pipeline") ? 0 : strstr(name, "packets") ? 1 : 2;
+    *function = &functions[context->ordinal][family];
+    **function = (struct CUfunc_st){context, bytes[family]};
+    return CUDA_SUCCESS;
+}
+
+CUresult cuFuncGetAttribute(int *value, CUfunction_attribute attribute, CUfunction function)
+{
+    *value = 90;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **arguments,
+                          void **extra)
+{
+    CUresult result = check_owner(__func__, function->context);
+    if (result == CUDA_SUCCESS)
+        result = double_check_stream(__func__, config->hStream);
+    if (result == CUDA_SUCCESS)
+        result = double_check_addresses(arguments[0], function->argument_bytes);
+    function->context->launches += result == CUDA_SUCCESS;
+    return result;
+}

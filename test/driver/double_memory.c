@@ -1,0 +1,351 @@
+/* The double's memory. An address on a GPU is reserved but unreadable, and its bytes lie elsewhere.
+ */
+#include <pthread.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "test/driver/double.h"
+
+#define PAGE_BYTES ((size_t)2 << 20)
+#define MAX_MAPPINGS 1024
+#define ANY_GPU (~0u)
+
+enum origin { UNUSED, PLAIN, MANAGED, PINNED, VMM };
+
+static struct mapping {
+    enum origin origin;
+    CUdeviceptr base;
+    size_t bytes;
+    char *contents;
+    CUcontext owner;
+    unsigned readers; /* a bit for each ordinal, apart from peer access */
+    int fd;           /* of a VMM allocation, whose size is that of the memory plus its card */
+} mappings[MAX_MAPPINGS];
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+static void *as_pointer(CUdeviceptr address)
+{
+    return (void *)address; // NOLINT(performance-no-int-to-ptr)
+}
+
+/* Entries stay where they are, and only their own users change them. */
+static struct mapping *find(CUdeviceptr address)
+{
+    struct mapping *found = NULL;
+    pthread_mutex_lock(&lock);
+    for (struct mapping *each = mappings; each < mappings + MAX_MAPPINGS && !found; each++)
+        if (each->origin && address - each->base < each->bytes)
+            found = each;
+    pthread_mutex_unlock(&lock);
+    return found;
+}
+
+static CUresult add(struct mapping mapping)
+{
+    pthread_mutex_lock(&lock);
+    struct mapping *place = mappings;
+    while (place->origin)
+        if (++place == mappings + MAX_MAPPINGS)
+            abort();
+    *place = mapping;
+    pthread_mutex_unlock(&lock);
+    double_count(1);
+    return CUDA_SUCCESS;
+}
+
+static struct mapping take(CUdeviceptr base, const char *function)
+{
+    struct mapping *found = find(base), taken = {0};
+    if (!found || found->base != base) {
+        double_complain(function, "nothing starts there");
+        return taken;
+    }
+    pthread_mutex_lock(&lock);
+    taken = *found;
+    found->origin = UNUSED;
+    pthread_mutex_unlock(&lock);
+    double_count(-1);
+    return taken;
+}
+
+static char *map_pages(size_t bytes, int protection, int fd)
+{
+    void *pages =
+        mmap(NULL, bytes, protection, fd < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED, fd, 0);
+    if (pages == MAP_FAILED)
+        abort();
+    return pages;
+}
+
+static bool is_reached(const struct mapping *mapping)
+{
+    CUcontext current = double_current();
+    return current && (mapping->readers >> current->ordinal & 1 ||
+                       (mapping->origin == PLAIN && current->peers >> mapping->owner->ordinal & 1));
+}
+
+static CUresult allocate(enum origin origin, size_t bytes, unsigned readers, CUdeviceptr *base)
+{
+    NEED_CONTEXT();
+    char *contents = map_pages(bytes, PROT_READ | PROT_WRITE, -1);
+    *base = (CUdeviceptr)(origin == PLAIN ? map_pages(bytes, PROT_NONE, -1) : contents);
+    readers |= 1u << double_current()->ordinal;
+    return add((struct mapping){origin, *base, bytes, contents, double_current(), readers, -1});
+}
+
+CUresult cuMemAlloc(CUdeviceptr *base, size_t bytes)
+{
+    return allocate(PLAIN, bytes, 0, base);
+}
+
+CUresult cuMemAllocManaged(CUdeviceptr *base, size_t bytes, unsigned flags)
+{
+    return allocate(MANAGED, bytes, ANY_GPU, base);
+}
+
+CUresult cuMemHostAlloc(void **base, size_t bytes, unsigned flags)
+{
+    return allocate(PINNED, bytes, flags & CU_MEMHOSTALLOC_PORTABLE ? ANY_GPU : 0,
+                    (CUdeviceptr *)base);
+}
+
+CUresult cuMemFree(CUdeviceptr base)
+{
+    NEED_CONTEXT();
+    struct mapping mapping = take(base, __func__);
+    munmap(mapping.contents, mapping.bytes);
+    if (mapping.origin == PLAIN)
+        munmap(as_pointer(base), mapping.bytes);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemFreeHost(void *base)
+{
+    return cuMemFree((CUdeviceptr)base);
+}
+
+CUresult cuMemHostRegister(void *base, size_t bytes, unsigned flags)
+{
+    NEED_CONTEXT();
+    CUcontext current = double_current();
+    return add((struct mapping){PINNED, (CUdeviceptr)base, bytes, base, current,
+                                1u << current->ordinal, -1});
+}
+
+CUresult cuMemHostUnregister(void *base)
+{
+    NEED_CONTEXT();
+    take((CUdeviceptr)base, __func__);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemHostGetDevicePointer(CUdeviceptr *address, void *base, unsigned flags)
+{
+    NEED_CONTEXT();
+    *address = (CUdeviceptr)base;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemGetAllocationGranularity(size_t *bytes, const CUmemAllocationProp *properties,
+                                       CUmemAllocationGranularity_flags option)
+{
+    *bytes = PAGE_BYTES;
+    return CUDA_SUCCESS;
+}
+
+/* A handle is a descriptor. */
+CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t bytes,
+                     const CUmemAllocationProp *properties, unsigned long long flags)
+{
+    CUcontext owner = double_context(properties->location.id);
+    if (!owner || owner != double_current())
+        return double_complain(__func__, "the memory is not on the current GPU");
+    int fd = memfd_create("double", MFD_CLOEXEC);
+    *handle = (CUmemGenericAllocationHandle)fd;
+    return ftruncate(fd, (off_t)bytes + owner->card) ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_SUCCESS;
+}
+
+CUresult cuMemRelease(CUmemGenericAllocationHandle handle)
+{
+    return close((int)handle) ? double_complain(__func__, "no such handle") : CUDA_SUCCESS;
+}
+
+CUresult cuMemExportToShareableHandle(void *fd, CUmemGenericAllocationHandle handle,
+                                      CUmemAllocationHandleType type, unsigned long long flags)
+{
+    *(int *)fd = dup((int)handle);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *handle, void *fd,
+                                        CUmemAllocationHandleType type)
+{
+    *handle = (CUmemGenericAllocationHandle)dup((int)(uintptr_t)fd);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemRetainAllocationHandle(CUmemGenericAllocationHandle *handle, void *address)
+{
+    const struct mapping *mapping = find((CUdeviceptr)address);
+    if (!mapping || mapping->origin != VMM)
+        return CUDA_ERROR_INVALID_VALUE;
+    *handle = (CUmemGenericAllocationHandle)dup(mapping->fd);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemAddressReserve(CUdeviceptr *base, size_t bytes, size_t alignment, CUdeviceptr hint,
+                             unsigned long long flags)
+{
+    *base = (CUdeviceptr)map_pages(bytes, PROT_NONE, -1);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemAddressFree(CUdeviceptr base, size_t bytes)
+{
+    munmap(as_pointer(base), bytes);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemMap(CUdeviceptr base, size_t bytes, size_t offset,
+                  CUmemGenericAllocationHandle handle, unsigned long long flags)
+{
+    NEED_CONTEXT();
+    char *contents = map_pages(bytes, PROT_READ | PROT_WRITE, (int)handle);
+    return add((struct mapping){VMM, base, bytes, contents, double_current(), 0, dup((int)handle)});
+}
+
+CUresult cuMemUnmap(CUdeviceptr base, size_t bytes)
+{
+    struct mapping mapping = take(base, __func__);
+    munmap(mapping.contents, mapping.bytes);
+    close(mapping.fd);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemSetAccess(CUdeviceptr base, size_t bytes, const CUmemAccessDesc *access, size_t count)
+{
+    struct mapping *mapping = find(base);
+    CUcontext reader = double_context(access->location.id);
+    struct stat status;
+    if (!mapping || !reader || fstat(mapping->fd, &status))
+        return double_complain(__func__, "no such memory or GPU");
+    if ((size_t)status.st_size % PAGE_BYTES != (size_t)reader->card && !double_has_peer_access())
+        return CUDA_ERROR_INVALID_DEVICE;
+    mapping->readers |= 1u << reader->ordinal;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemGetAddressRange(CUdeviceptr *base, size_t *bytes, CUdeviceptr address)
+{
+    NEED_CONTEXT();
+    const struct mapping *mapping = find(address);
+    if (!mapping)
+        return CUDA_ERROR_NOT_FOUND;
+    *base = mapping->base;
+    *bytes = mapping->bytes;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuPointerGetAttribute(void *value, CUpointer_attribute attribute, CUdeviceptr address)
+{
+    const struct mapping *mapping = find(address);
+    if (!mapping || (attribute == CU_POINTER_ATTRIBUTE_DEVICE_POINTER && !is_reached(mapping)))
+        return CUDA_ERROR_INVALID_VALUE;
+    if (attribute == CU_POINTER_ATTRIBUTE_DEVICE_POINTER)
+        *(CUdeviceptr *)value = address;
+    else if (attribute == CU_POINTER_ATTRIBUTE_MEMORY_TYPE)
+        *(unsigned *)value = mapping->origin == PINNED ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
+    else if (attribute == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL)
+        *(int *)value = mapping->owner->ordinal;
+    else if (attribute == CU_POINTER_ATTRIBUTE_IS_MANAGED)
+        *(unsigned *)value = mapping->origin == MANAGED;
+    else if (attribute == CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE)
+        *(unsigned *)value = mapping->origin == PLAIN;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute *attributes, void **values,
+                                CUdeviceptr address)
+{
+    for (unsigned i = 0; i < count; i++)
+        cuPointerGetAttribute(values[i], attributes[i], address);
+    return CUDA_SUCCESS;
+}
+
+static char *contents_at(CUdeviceptr address)
+{
+    const struct mapping *mapping = find(address);
+    return mapping ? mapping->contents + (address - mapping->base) : as_pointer(address);
+}
+
+CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream)
+{
+    if (!double_current())
+        return CUDA_ERROR_INVALID_CONTEXT;
+    memcpy(contents_at(to), contents_at(from), bytes);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes, CUstream stream)
+{
+    if (!find(to) || !is_reached(find(to)))
+        return double_complain(__func__, "the current GPU does not reach the memory");
+    memset(contents_at(to), value, bytes);
+    return double_check_stream(__func__, stream);
+}
+
+static bool reaches_all(const char *words, size_t bytes)
+{
+    for (size_t at = 0; at + sizeof(CUdeviceptr) <= bytes; at += sizeof(CUdeviceptr)) {
+        const struct mapping *mapping = find(*(const CUdeviceptr *)(words + at));
+        if (mapping && !is_reached(mapping))
+            return false;
+    }
+    return true;
+}
+
+CUresult double_check_addresses(const void *arguments, size_t bytes)
+{
+    const size_t table_bytes = 4096; /* anything larger holds data */
+    bool reached = reaches_all(arguments, bytes);
+    for (size_t i = 0; reached && i < bytes / sizeof(CUdeviceptr); i++) {
+        const struct mapping *mapping = find(((const CUdeviceptr *)arguments)[i]);
+        if (mapping && mapping->origin == PLAIN && mapping->bytes <= table_bytes)
+            reached = reaches_all(mapping->contents, mapping->bytes);
+    }
+    return reached ? CUDA_SUCCESS
+                   : double_complain("a kernel", "its GPU does not reach an address");
+}
+
+/* Plain allocations can be exported, but only their own process can use them. There are no pools.
+ */
+
+CUresult cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr base)
+{
+    NEED_CONTEXT();
+    *handle = (CUipcMemHandle){{0}};
+    return CUDA_SUCCESS;
+}
+
+#define UNSUPPORTED(name, ...) \
+    CUresult name(__VA_ARGS__) \
+    { \
+        return CUDA_ERROR_NOT_SUPPORTED; \
+    }
+
+UNSUPPORTED(cuIpcOpenMemHandle, CUdeviceptr *base, CUipcMemHandle handle, unsigned flags)
+UNSUPPORTED(cuIpcCloseMemHandle, CUdeviceptr base)
+UNSUPPORTED(cuMemPoolDestroy, CUmemoryPool pool)
+UNSUPPORTED(cuMemPoolSetAccess, CUmemoryPool pool, const CUmemAccessDesc *access, size_t count)
+UNSUPPORTED(cuMemPoolExportPointer, CUmemPoolPtrExportData *data, CUdeviceptr base)
+UNSUPPORTED(cuMemPoolImportPointer, CUdeviceptr *base, CUmemoryPool pool,
+            CUmemPoolPtrExportData *data)
+UNSUPPORTED(cuMemPoolExportToShareableHandle, void *fd, CUmemoryPool pool,
+            CUmemAllocationHandleType type, unsigned long long flags)
+UNSUPPORTED(cuMemPoolImportFromShareableHandle, CUmemoryPool *pool, void *fd,
+            CUmemAllocationHandleType type, unsigned long long flags)
