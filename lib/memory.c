@@ -36,10 +36,13 @@ static chorale_status map_host(struct allocation *allocation)
     if (base == MAP_FAILED)
         return fail_errno("allocating %zu bytes", allocation->bytes);
     allocation->base = base;
-    /* Without a descriptor the memory still works, through staging. */
+    /* Without a descriptor the memory still works, through staging. So it leaves half of them to
+     * those who cannot do without. */
     if (host_create_shared(allocation->bytes, &allocation->fd) == CHORALE_OK &&
-        mmap(base, allocation->bytes, protection, MAP_SHARED | MAP_FIXED, allocation->fd, 0) ==
-            MAP_FAILED)
+        allocation->fd >= sysconf(_SC_OPEN_MAX) / 2)
+        fd_close(&allocation->fd);
+    if (allocation->fd >= 0 && mmap(base, allocation->bytes, protection, MAP_SHARED | MAP_FIXED,
+                                    allocation->fd, 0) == MAP_FAILED)
         return fail_errno("mapping %zu bytes", allocation->bytes);
     return CHORALE_OK;
 }

@@ -31,7 +31,10 @@ struct registry {
     struct registry *next;
 };
 
-/* One for all, because freeing memory concerns all. Only large calls take it. */
+/* These serve all registries, because freeing memory concerns all. Whoever opens or closes windows
+ * takes the first throughout, and may then take the second, which is over the lists. That one is
+ * never held during a copy to a GPU, which can stall: large calls need it. */
+static pthread_mutex_t window_lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct registry *registries;
 
@@ -58,28 +61,45 @@ static void note_obstacle(chorale_registration *registration, const char *who, c
              registration->obstacle);
 }
 
+/* It has happened when this returns. A GPU that fails to do it fails the job. */
+static void write_word(const struct registry *registry, uint64_t *word, uint64_t value)
+{
+    const struct circle *circle = &registry->circle;
+    if (!device_is_gpu(circle->device)) {
+        chorale_semaphore_fence();
+        chorale_semaphore_set(word, value);
+        return;
+    }
+    chorale_status status = circle->device->ops->copy(circle->device, &value, sizeof value, word);
+    if (status != CHORALE_OK)
+        job_fail(circle->job, status);
+}
+
 static void hear_reply(void *context, uint32_t key, uint32_t member,
                        const struct share_reply *reply)
 {
     struct registry *registry = context;
+    pthread_mutex_lock(&window_lock);
     pthread_mutex_lock(&lock);
     chorale_registration *registration = registry->by_window[key % CHORALE_WINDOWS];
-    if (registration && registration->key == key) {
-        registration->awaited--;
-        if (*reply->obstacle) {
-            const char *why = registration->export_obstacle;
+    bool is_current = registration && registration->key == key, is_mapped = !*reply->obstacle;
+    pthread_mutex_unlock(&lock);
+    if (is_current && is_mapped) {
+        write_word(registry, &window_of(registry, member, key)->shift, reply->shift); /* W1 */
+        write_word(registry, &window_of(registry, member, key)->key, key);            /* W2 */
+    }
+    pthread_mutex_lock(&lock);
+    if (is_current) {
+        const char *why =
+            *registration->export_obstacle ? registration->export_obstacle : reply->obstacle;
+        if (!is_mapped)
             note_obstacle(registration,
-                          job_name(registry->circle.job, registry->circle.peers[member]).text,
-                          *why ? why : reply->obstacle);
-        } else {
-            struct chorale_window *window = window_of(registry, member, key);
-            window->shift = reply->shift; /* W1 */
-            chorale_semaphore_fence();
-            chorale_semaphore_set(&window->key, key); /* W2 */
-            registration->mapped++;
-        }
+                          job_name(registry->circle.job, registry->circle.peers[member]).text, why);
+        registration->mapped += is_mapped;
+        registration->awaited--;
     }
     pthread_mutex_unlock(&lock);
+    pthread_mutex_unlock(&window_lock);
 }
 
 static uint32_t take_key(struct registry *registry)
@@ -108,25 +128,33 @@ static void share(chorale_registration *registration, struct share_request *requ
     }
 }
 
+/* These two are called with both locks, and let go of the second for a while. Meanwhile the lists
+ * can only grow, at their heads. */
+
 static void withdraw(chorale_registration *registration)
 {
     struct registry *registry = registration->registry;
     uint32_t key = registration->key;
     if (key == CHORALE_NO_KEY)
         return;
-    for (uint32_t member = 0; member < registry->circle.count; member++)
-        chorale_semaphore_set(&window_of(registry, member, key)->key, CHORALE_NO_KEY);
+    bool has_windows = registration->mapped;
     registry->by_window[key % CHORALE_WINDOWS] = NULL;
     registration->key = CHORALE_NO_KEY;
-    registration->awaited = 0;
+    registration->awaited = registration->mapped = 0;
+    pthread_mutex_unlock(&lock);
+    for (uint32_t member = 0; has_windows && member < registry->circle.count; member++)
+        write_word(registry, &window_of(registry, member, key)->key, CHORALE_NO_KEY);
     /* If this fails, the peers keep their mappings until the communicator ends. */
     sharer_post(registry->sharer, &(struct share_request){.key = key}, NULL);
+    pthread_mutex_lock(&lock);
 }
 
-static void unlist(chorale_registration **link)
+static void unlist(chorale_registration *registration)
 {
-    chorale_registration *registration = *link;
     withdraw(registration);
+    chorale_registration **link = &registration->registry->registrations;
+    while (*link != registration)
+        link = &(*link)->next;
     *link = registration->next;
     free(registration);
 }
@@ -171,12 +199,11 @@ chorale_status registry_add(struct registry *registry, void *address, size_t byt
 
 void registration_remove(chorale_registration *registration)
 {
+    pthread_mutex_lock(&window_lock);
     pthread_mutex_lock(&lock);
-    chorale_registration **link = &registration->registry->registrations;
-    while (*link != registration)
-        link = &(*link)->next;
-    unlist(link);
+    unlist(registration);
     pthread_mutex_unlock(&lock);
+    pthread_mutex_unlock(&window_lock);
 }
 
 chorale_status registration_wait(chorale_registration *registration)
@@ -227,24 +254,24 @@ uint32_t registry_find_key(struct registry *registry, const void *address, size_
 
 void registries_forget(const void *address, size_t bytes)
 {
+    pthread_mutex_lock(&window_lock);
     pthread_mutex_lock(&lock);
     for (struct registry *registry = registries; registry; registry = registry->next) {
-        for (chorale_registration **link = &registry->registrations; *link;) {
-            chorale_registration *registration = *link;
-            bool is_inside = registration->address - (uintptr_t)address < bytes;
-            if (is_inside && registration->is_automatic) {
-                unlist(link);
+        for (chorale_registration *each = registry->registrations, *next; each; each = next) {
+            next = each->next;
+            if (each->address - (uintptr_t)address >= bytes)
                 continue;
+            if (each->is_automatic) {
+                unlist(each);
+            } else {
+                withdraw(each);
+                each->bytes = 0;
+                note_obstacle(each, "", "it has been freed");
             }
-            if (is_inside) {
-                withdraw(registration);
-                registration->bytes = 0;
-                note_obstacle(registration, "", "it has been freed");
-            }
-            link = &registration->next;
         }
     }
     pthread_mutex_unlock(&lock);
+    pthread_mutex_unlock(&window_lock);
 }
 
 static void form_circle(const struct links *links, struct registry *registry)
@@ -284,8 +311,8 @@ chorale_status registry_open(struct links *links)
     if (!circle->count)
         return CHORALE_OK;
     void *windows = NULL;
-    chorale_status status =
-        links->device->ops->allocate(links->device, MEMORY_HOST, windows_bytes(registry), &windows);
+    chorale_status status = links->device->ops->allocate(links->device, MEMORY_LOCAL,
+                                                         windows_bytes(registry), &windows);
     registry->windows = windows;
     for (uint32_t member = 0; windows && member < circle->count; member++)
         links->peers[circle->peers[member]].link.windows = window_of(registry, member, 0);
@@ -298,12 +325,14 @@ void registry_close(struct registry *registry)
 {
     if (!registry)
         return;
+    pthread_mutex_lock(&window_lock);
     pthread_mutex_lock(&lock);
     struct registry **link = &registries;
     while (*link != registry)
         link = &(*link)->next;
     *link = registry->next;
     pthread_mutex_unlock(&lock);
+    pthread_mutex_unlock(&window_lock);
     sharer_close(registry->sharer);
     mapper_close(registry->mapper);
     for (chorale_registration *each = registry->registrations, *next; each; each = next) {
@@ -312,7 +341,7 @@ void registry_close(struct registry *registry)
     }
     const struct device *device = registry->circle.device;
     if (registry->windows)
-        device->ops->release(device, MEMORY_HOST, windows_bytes(registry), registry->windows);
+        device->ops->release(device, MEMORY_LOCAL, windows_bytes(registry), registry->windows);
     free(registry->circle.peers);
     free(registry);
 }

@@ -24,6 +24,7 @@ struct chorale_comm {
     struct agenda agenda;
     struct runner runner;
     struct host_pages pages;
+    atomic_uint splits; /* that have yet to leave their meeting */
 
     /* The handle holds one, and so does each call in progress. So an abort from another thread
      * leaves the freeing to the call that it interrupts. */

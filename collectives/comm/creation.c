@@ -116,12 +116,19 @@ static chorale_status start_thread(chorale_comm *comm)
     return status;
 }
 
+void creation_release_parent(const struct creation *creation)
+{
+    if (!creation->parent)
+        return;
+    creation->parent->splits--;
+    comm_drop(creation->parent);
+}
+
 chorale_status creation_start(const struct creation *plan, chorale_comm **comm)
 {
     chorale_comm *made = calloc(1, sizeof *made);
     if (!made) {
-        if (plan->parent)
-            comm_drop(plan->parent);
+        creation_release_parent(plan);
         return fail_memory("a communicator");
     }
     struct creation *creation = &made->creation;
@@ -135,8 +142,8 @@ chorale_status creation_start(const struct creation *plan, chorale_comm **comm)
     chorale_status status;
     if (plan->wishes.nonblocking || group_is_open()) {
         status = start_thread(made);
-        if (status != CHORALE_OK && plan->parent)
-            comm_drop(plan->parent);
+        if (status != CHORALE_OK)
+            creation_release_parent(plan);
         if (status == CHORALE_OK && !plan->wishes.nonblocking)
             group_add_creation(made);
     } else {

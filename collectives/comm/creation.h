@@ -34,6 +34,9 @@ struct creation {
  */
 chorale_status creation_start(const struct creation *plan, chorale_comm **comm);
 
+/* Ends a split's hold on its parent, whose destruction waits for that. */
+void creation_release_parent(const struct creation *creation);
+
 /* Returns once the creation has ended, one way or the other. Any thread may call it. */
 void creation_cancel(chorale_comm *comm);
 

@@ -42,7 +42,7 @@ static chorale_status await_work(chorale_comm *comm)
     chorale_status status = comm_await_start(comm);
     if (status != CHORALE_OK)
         return status;
-    for (struct backoff backoff = {0}; runner_is_busy(&comm->runner);)
+    for (struct backoff backoff = {0}; runner_is_busy(&comm->runner) || comm->splits;)
         backoff_pause(&backoff);
     return comms_wait(&comm, 1);
 }

@@ -69,7 +69,7 @@ static chorale_status find_seat(struct creation *creation)
         meeting_quit(&meeting, status);
     free(invitations);
     free(choices);
-    comm_drop(creation->parent);
+    creation_release_parent(creation);
     return status;
 }
 
@@ -100,6 +100,7 @@ chorale_status chorale_comm_split(chorale_comm *parent, int color, int key,
                     color);
     struct creation plan = {.find_seat = find_seat, .parent = parent, .color = color, .key = key};
     comm_hold(parent);
+    parent->splits++;
     chorale_status status = comm_await_start(parent);
     if (status == CHORALE_OK)
         status = fault_report(&parent->shop.job.fault);
@@ -110,6 +111,6 @@ chorale_status chorale_comm_split(chorale_comm *parent, int color, int key,
         status = job_fail(&parent->shop.job, status);
     if (status == CHORALE_OK)
         return creation_start(&plan, comm);
-    comm_drop(parent);
+    creation_release_parent(&plan);
     return status;
 }

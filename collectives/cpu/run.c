@@ -38,6 +38,7 @@ chorale_status run_start(struct run *run, const struct call *call, uint64_t earl
 struct move {
     const struct step *step;
     struct cursor cursor;
+    struct stint stint;
     struct span span;
 };
 
@@ -57,7 +58,7 @@ static char *claim_slot(struct run *run, const struct move *move, const struct c
     if (move->cursor.offset)
         return chorale_lane_slot(lane);
     struct chorale_slot_header *header = chorale_lane_header(lane);
-    struct chorale_signature mine = signature_of_part(run->self.signature, move->span.part.bytes);
+    struct chorale_signature mine = signature_of_part(run->self.signature, move->stint.part_bytes);
     if (sends) {
         header->signature = mine;
         header->note = run->self.scale;
@@ -82,19 +83,19 @@ static void list_address(struct run *run, char **addresses, uint32_t count, char
 static uint32_t claim_side(struct run *run, const struct move *move, bool sends)
 {
     const struct side *side = sends ? &move->step->to : &move->step->from;
-    const struct part *part = &move->span.part;
+    const struct stint *stint = &move->stint;
     uint32_t count = 0;
     for (uint32_t i = 0; i < side_leg_count(side, 1); i++) {
         struct leg leg = side_leg(side, move->cursor, i);
         if (leg.kind == LEG_NOTHING)
             continue;
         const struct chorale_link *link = &run->shop->wiring.table[leg.entry];
-        uint64_t whole = sends ? run->self.output + part->output : run->self.input + part->input;
+        uint64_t tile = sends ? run->self.output + stint->output : run->self.input + stint->input;
         uint64_t scale = run->self.scale;
         char *slot = NULL;
         if (leg.kind == LEG_LANE && run->way == WAY_DIRECT) {
             const struct offer *offer = &run->offers[link->peer];
-            whole = sends ? offer->sink : offer->source;
+            tile = (sends ? offer->sink : offer->source) + stint->start;
             scale = offer->scale;
         } else if (leg.kind == LEG_LANE) {
             slot = claim_slot(run, move, link, sends, &scale);
@@ -104,7 +105,7 @@ static uint32_t claim_side(struct run *run, const struct move *move, bool sends)
         if (!sends && move->step->scales && move->cursor.offset == 0)
             run->scales[i] = scale;
         list_address(run, sends ? run->sinks : run->sources, count++,
-                     slot ? slot : chorale_address(whole + move->span.start),
+                     slot ? slot : chorale_address(tile + move->cursor.offset),
                      sends && (!slot || link->posted || link->inbox == link->outbox));
     }
     return count;
@@ -140,7 +141,8 @@ static void transform(struct run *run, const struct step *step, uint32_t source_
 
 static bool try_move(struct run *run, const struct step *step, struct cursor cursor)
 {
-    struct move move = {step, cursor, move_span(&run->self.walk, step, cursor, 0)};
+    struct stint stint = move_stint(&run->self.walk, step, cursor, 0);
+    struct move move = {step, cursor, stint, stint_span(&run->self.walk, &stint, cursor)};
     if (move.span.is_skipped)
         return true;
     run->lane_count = run->near_sinks = 0;

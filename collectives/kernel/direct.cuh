@@ -49,23 +49,23 @@ class direct_warp
         const step own_step = *direct_step(&args.plan);
         tiling coarse = args.tiling;
         coarse.slice_bytes = DIRECT_SLICE_BYTES;
+        queue.scales[peer] = theirs.scale;
         walk way = call.walk;
         way.tiling = &coarse;
-        queue.scales[peer] = theirs.scale;
-        auto terminal_of = [](leg leg, uint64_t own, uint64_t peers, uint64_t start) {
+        const move_outline outline(way, own_step, {});
+        auto terminal_of = [&](leg leg, uint64_t own, uint64_t peers, cursor cursor) {
+            uint64_t tile = leg.kind == LEG_LANE ? peers + outline.own.start : own;
             return terminal{leg.kind == LEG_NOTHING ? LEG_NOTHING : LEG_BUFFER,
-                            chorale_address((leg.kind == LEG_LANE ? peers : own) + start),
+                            chorale_address(tile + cursor.offset),
                             {}};
         };
         for (cursor cursor = {}; !cursor_is_done(cursor, &coarse);) {
-            move_outline outline(way, own_step, cursor, own_step.share.items);
-            const span &span = outline.own;
             enqueue(
                 queue, args.operands, own_step,
-                terminal_of(outline.from, args.input + span.part.input, theirs.source, span.start),
-                terminal_of(outline.to, args.output + span.part.output, theirs.sink, span.start),
-                span.bytes);
-            cursor_advance(&cursor, &own_step, &coarse, own_step.share.items);
+                terminal_of(outline.from, args.input + outline.own.input, theirs.source, cursor),
+                terminal_of(outline.to, args.output + outline.own.output, theirs.sink, cursor),
+                stint_span(&way, &outline.own, cursor).bytes);
+            cursor_advance(&cursor, &own_step, &coarse, outline.items);
         }
     }
 

@@ -8,20 +8,20 @@
 template <bool Sends>
 struct leg_end {
     leg_kind kind = LEG_NOTHING;
-    uint32_t entry, peer;
+    uint32_t entry;
     chorale_lane lane;
     bool is_ready;
 
-    __device__ __forceinline__ void choose(const pipeline_args &args, const side &side, leg leg)
+    __device__ __forceinline__ void choose(const pipeline_args &args, const side &side, leg leg,
+                                           bool skips)
     {
         bool is_open = kind == LEG_LANE && leg.entry == entry;
-        kind = leg.kind;
+        kind = skips ? LEG_NOTHING : leg.kind;
         entry = leg.entry;
         is_ready = kind != LEG_LANE;
         if (kind != LEG_LANE || is_open)
             return;
         chorale_link link = args.links[entry];
-        peer = link.peer;
         lane = chorale_lane_open(&link, &args.channels[side.channel], blockIdx.x, Sends);
     }
 
@@ -49,8 +49,7 @@ class dispatcher
     __device__ __forceinline__ dispatcher(const pipeline_args &args, const walk &way,
                                           uint32_t step_index, uint64_t earlier_calls)
         : args(args), way(way), own_step(args.plan.steps[step_index]), step_index(step_index),
-          signature(signature_numbered(args.operands.signature, earlier_calls)),
-          scale(load_scale(args.operands))
+          tag(signature_numbered(args.operands.signature, earlier_calls).tag)
     {
     }
 
@@ -58,36 +57,44 @@ class dispatcher
     {
         bool leads = step_index == 0 && args.plan.steps[args.plan.step_count - 1].follows;
         uint32_t moves = 0;
+        move_outline outline(way, own_step, {});
         for (cursor cursor = {}; !cursor_is_done(cursor, &args.tiling);) {
-            uint32_t items = move_items(&own_step, cursor, warp_size);
-            move_outline outline(way, own_step, cursor, items);
-            const span &span = outline.own;
-            source.choose(args, own_step.from, outline.from);
-            sink.choose(args, own_step.to, outline.to);
-            if (!await_lanes() || (cursor.offset == 0 && !trade_signatures(queue, span.part)))
+            /* Most steps have one move to a slice, and this warp's pace is the pipeline's. */
+            if (cursor.item != outline.item)
+                outline = move_outline(way, own_step, cursor);
+            const stint &stint = outline.own;
+            span span = stint_span(&way, &stint, cursor);
+            source.choose(args, own_step.from, outline.from, span.is_skipped);
+            sink.choose(args, own_step.to, outline.to, span.is_skipped);
+            if (!await_lanes() ||
+                (cursor.offset == 0 && !trade_signatures(queue, stint.part_bytes)))
                 return;
             moves++;
             if (own_step.follows && !queue.await_lead(moves))
                 return;
             ticket ticket = enqueue(
                 queue, args.operands, own_step,
-                source.advance(args.input + span.part.input + span.start, span.bytes),
-                sink.advance(args.output + span.part.output + span.start, span.bytes), span.bytes);
+                source.advance(args.input + stint.input + cursor.offset, span.bytes),
+                sink.advance(args.output + stint.output + cursor.offset, span.bytes), span.bytes);
             if (leads)
                 queue.note_lead(moves, ticket);
-            cursor_advance(&cursor, &own_step, &args.tiling, items);
+            cursor_advance(&cursor, &own_step, &args.tiling, outline.items);
         }
     }
 
   private:
     const pipeline_args &args;
     const walk &way;
-    const step own_step;
+    const step &own_step; /* registers are scarce, and a spill is slow behind an acquire */
     const uint32_t step_index;
-    const chorale_signature signature;
-    const uint64_t scale;
+    const uint64_t tag;
     leg_end<false> source;
     leg_end<true> sink;
+
+    __device__ __forceinline__ chorale_signature signature() const
+    {
+        return {args.operands.signature.count, tag};
+    }
 
     __device__ __forceinline__ bool await_lanes()
     {
@@ -95,14 +102,15 @@ class dispatcher
             args.home, [&] { return sink.poll() & source.poll(); },
             [&] {
                 return stall{2 * step_index + source.is_ready,
-                             source.is_ready ? sink.peer : source.peer, signature};
+                             args.links[source.is_ready ? sink.entry : source.entry].peer,
+                             signature()};
             });
     }
 
-    __device__ __forceinline__ bool trade_signatures(move_queue &queue, const part &part)
+    __device__ __forceinline__ bool trade_signatures(move_queue &queue, uint64_t part_bytes)
     {
-        chorale_signature mine = signature_of_part(signature, part.bytes), theirs = mine;
-        uint64_t their_scale = scale;
+        chorale_signature mine = signature_of_part(signature(), part_bytes), theirs = mine;
+        uint64_t scale = load_scale(args.operands), their_scale = scale;
         if (sink.kind == LEG_LANE) {
             chorale_lane_header(&sink.lane)->signature = mine;
             chorale_lane_header(&sink.lane)->note = scale;
@@ -115,7 +123,8 @@ class dispatcher
             queue.scales[move_queue::lane()] = their_scale;
         bool differs = !chorale_signature_equal(mine, theirs);
         if (differs)
-            hold_on_mismatch(args.home, {2 * step_index, source.peer, mine}, theirs);
+            hold_on_mismatch(args.home, {2 * step_index, args.links[source.entry].peer, mine},
+                             theirs);
         return !__any_sync(whole_warp, differs);
     }
 };

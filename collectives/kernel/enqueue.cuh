@@ -38,22 +38,23 @@ struct terminal {
     }
 };
 
-/* This thread's span and legs in the move at `cursor`, which covers `items`. */
+/* This thread's part in the move at `cursor`. It holds for every slice. */
 struct move_outline {
-    span own;
+    uint32_t item, items;
+    stint own;
     leg from, to;
 
-    __device__ __forceinline__ move_outline(const walk &walk, const step &step, cursor cursor,
-                                            uint32_t items)
+    __device__ __forceinline__ move_outline(const walk &walk, const step &step, cursor cursor)
+        : item(cursor.item), items(move_items(&step, cursor, warp_size))
     {
         uint32_t index = move_queue::lane();
-        own = move_span(&walk, &step, cursor, index < items ? index : 0);
-        from = leg_of(step.from, cursor, items);
-        to = leg_of(step.to, cursor, items);
+        own = move_stint(&walk, &step, cursor, index < items ? index : 0);
+        from = leg_of(step.from, cursor);
+        to = leg_of(step.to, cursor);
     }
 
   private:
-    __device__ __forceinline__ leg leg_of(const side &side, cursor cursor, uint32_t items) const
+    __device__ __forceinline__ leg leg_of(const side &side, cursor cursor) const
     {
         uint32_t index = move_queue::lane();
         leg leg = side_leg(&side, cursor, index);

@@ -37,7 +37,7 @@ template <typename Share>
 __device__ __forceinline__ void copy_share(const move &move, uint32_t item, Share share)
 {
     uint32_t end = move.is_paired ? item + 1 : move.to.count;
-    uint4 values[Share::vectors];
+    uint4 values[Share::vectors] = {};
     share.load(place_of(move.from, item), values);
 #pragma unroll 1
     for (uint32_t sink = item; sink < end; sink++)

@@ -320,6 +320,18 @@ class packet_call
     }
 };
 
+/* A kernel that has started early fetches its arguments while it waits for the one before. */
+template <int Ranks>
+__device__ __forceinline__ void fetch_arguments(const packet_args &args)
+{
+    constexpr uint32_t bytes = offsetof(packet_args, peers) + Ranks * sizeof(*args.peers);
+    uint32_t all = 0;
+#pragma unroll
+    for (uint32_t at = 0; at < bytes; at += 32)
+        all ^= reinterpret_cast<const uint32_t *>(&args)[at / sizeof all];
+    ptx::need_now(all);
+}
+
 } // namespace
 
 #define PACKET_KERNEL(ranks) \
@@ -327,6 +339,7 @@ class packet_call
         chorale_packets_##ranks(const __grid_constant__ packet_args args) \
     { \
         __shared__ uint64_t scales[ranks]; \
+        fetch_arguments<ranks>(args); \
         packet_call<ranks>(args, scales).run(); \
     }
 

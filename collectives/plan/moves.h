@@ -47,10 +47,16 @@ struct part {
     bool exists;
 };
 
-/* One item of a move. Unless it is skipped, its lanes take a piece even if it has no bytes. */
+/* One worker's tile of one item. */
+struct stint {
+    uint64_t start, bytes;  /* within the part */
+    uint64_t input, output; /* offsets of that start */
+    uint64_t part_bytes;
+    bool is_skipped; /* wholly, because it does not exist or its data stays where it is */
+};
+
+/* One slice of that. Unless it is skipped, its lanes take a piece even if it has no bytes. */
 struct span {
-    struct part part;
-    uint64_t start; /* within the part */
     uint32_t bytes;
     bool is_skipped;
 };
@@ -151,23 +157,35 @@ CHORALE_INLINE uint64_t listed_tile_bytes(uint64_t part_bytes, uint32_t workers)
     return stride < LEAST_TILE_BYTES ? LEAST_TILE_BYTES : stride;
 }
 
-CHORALE_INLINE struct span move_span(const struct walk *walk, const struct step *step,
-                                     struct cursor cursor, uint32_t index)
+/* Of item `index` of a move. It is the same in every slice. */
+CHORALE_INLINE struct stint move_stint(const struct walk *walk, const struct step *step,
+                                       struct cursor cursor, uint32_t index)
 {
-    const struct tiling *tiling = walk->tiling;
-    bool is_listed = walk->plan->extent_count;
-    struct span span;
-    span.part = step_part(walk, step, cursor.item + index);
-    uint64_t tile_bytes =
-        is_listed ? listed_tile_bytes(span.part.bytes, tiling->workers) : tiling->tile_bytes;
-    span.start = walk->worker * tile_bytes + cursor.offset;
-    uint64_t bytes = chorale_bytes_within(cursor.offset, tiling->slice_bytes, tile_bytes);
-    span.bytes = (uint32_t)chorale_bytes_within(span.start, bytes, span.part.bytes);
+    struct stint stint;
+    struct part part = step_part(walk, step, cursor.item + index);
+    uint64_t tile_bytes = walk->plan->extent_count
+                              ? listed_tile_bytes(part.bytes, walk->tiling->workers)
+                              : walk->tiling->tile_bytes;
+    stint.start = walk->worker * tile_bytes;
+    stint.bytes = chorale_bytes_within(stint.start, tile_bytes, part.bytes);
+    stint.input = part.input + stint.start;
+    stint.output = part.output + stint.start;
+    stint.part_bytes = part.bytes;
+    stint.is_skipped = !part.exists || (step_is_paired(step) &&
+                                        (side_leg(&step->from, cursor, index).kind == LEG_NOTHING ||
+                                         side_leg(&step->to, cursor, index).kind == LEG_NOTHING));
+    return stint;
+}
 
-    bool stays =
-        step_is_paired(step) && (side_leg(&step->from, cursor, index).kind == LEG_NOTHING ||
-                                 side_leg(&step->to, cursor, index).kind == LEG_NOTHING);
-    span.is_skipped = stays || !span.part.exists || (is_listed && !span.bytes && span.start);
+/* Empty slices of a listed part are skipped, except for its first, which carries the signature. */
+CHORALE_INLINE struct span stint_span(const struct walk *walk, const struct stint *stint,
+                                      struct cursor cursor)
+{
+    struct span span;
+    span.bytes =
+        (uint32_t)chorale_bytes_within(cursor.offset, walk->tiling->slice_bytes, stint->bytes);
+    span.is_skipped = stint->is_skipped ||
+                      (walk->plan->extent_count && !span.bytes && (walk->worker || cursor.offset));
     return span;
 }
 

@@ -4,7 +4,6 @@
 #include "test/ranks/gpu_device.h"
 #include "test/ranks/refusal.h"
 #include "test/ranks/sharing.h"
-#include "test/ranks/wait.h"
 
 /* The tests link only to the runtime, which hands out the driver's functions. */
 static void *driver_function(const char *name)
@@ -26,15 +25,30 @@ static void run_on_arena(struct team *team, void *arena, bool is_shareable)
         register_arena(team, arena, is_shareable ? CHORALE_OK : CHORALE_ERR_UNAVAILABLE);
     run_large_calls(team, is_shareable ? DIRECT_CALLS : 0);
     deregister_arena(team, registration);
+    if (is_shareable)
+        remap_during_a_call(team, arena);
+    deregister_arena(team, NULL);
 }
 
 static void memory_from_cuda_malloc_skips_staging(struct team *team)
 {
-    run_on_arena(team, batch_plain_arena(), true);
+    /* Peers let go of each in the background, while the next is allocated and mapped. */
+    for (int round = 0; round < 3 && team_is_well(team); round++) {
+        void *arena = team->device->allocate(ARENA_BYTES);
+        run_on_arena(team, arena, true);
+        team->device->release(arena, ARENA_BYTES);
+    }
 }
 
-/* The buffers start 32 MiB in, so calls reach across the ends of segments. */
-static void run_on_vmm(struct team *team, CUmemAllocationHandleType handle_type)
+static void *vmm_reserve(void)
+{
+    CUdeviceptr base = 0;
+    DRIVER(cuMemAddressReserve, &base, ARENA_BYTES, 0, 0, 0);
+    return (void *)base; // NOLINT(performance-no-int-to-ptr)
+}
+
+/* The segments are small, so that calls reach across their ends. */
+static void vmm_fill(const struct team *team, void *arena, CUmemAllocationHandleType handle_type)
 {
     const size_t segment_bytes = 4 * MIB;
     CUmemAllocationProp properties = {
@@ -42,19 +56,28 @@ static void run_on_vmm(struct team *team, CUmemAllocationHandleType handle_type)
         .requestedHandleTypes = handle_type,
         .location = {CU_MEM_LOCATION_TYPE_DEVICE, team->device->ordinal}};
     CUmemAccessDesc access = {properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-    CUdeviceptr base = 0;
-    DRIVER(cuMemAddressReserve, &base, ARENA_BYTES, 0, 0, 0);
     for (size_t offset = 0; offset < ARENA_BYTES; offset += segment_bytes) {
         CUmemGenericAllocationHandle handle = 0;
         DRIVER(cuMemCreate, &handle, segment_bytes, &properties, 0);
-        DRIVER(cuMemMap, base + offset, segment_bytes, 0, handle, 0);
+        DRIVER(cuMemMap, (CUdeviceptr)arena + offset, segment_bytes, 0, handle, 0);
         DRIVER(cuMemRelease, handle);
     }
-    DRIVER(cuMemSetAccess, base, ARENA_BYTES, &access, 1);
+    DRIVER(cuMemSetAccess, (CUdeviceptr)arena, ARENA_BYTES, &access, 1);
+}
+
+static void vmm_free(void *arena)
+{
+    DRIVER(cuMemUnmap, (CUdeviceptr)arena, ARENA_BYTES);
+    DRIVER(cuMemAddressFree, (CUdeviceptr)arena, ARENA_BYTES);
+}
+
+static void run_on_vmm(struct team *team, CUmemAllocationHandleType handle_type)
+{
+    void *arena = vmm_reserve();
+    vmm_fill(team, arena, handle_type);
     if (team_is_well(team))
-        run_on_arena(team, (void *)base, handle_type); // NOLINT(performance-no-int-to-ptr)
-    DRIVER(cuMemUnmap, base, ARENA_BYTES);
-    DRIVER(cuMemAddressFree, base, ARENA_BYTES);
+        run_on_arena(team, arena, handle_type);
+    vmm_free(arena);
 }
 
 static void memory_of_many_vmm_segments_skips_staging(struct team *team)
@@ -130,7 +153,8 @@ static void replay(const struct team *team, struct graph graph, size_t skipped)
 /* The graph has the old key, which must open no window onto either the old or the new memory. */
 static void graph_outlives_its_registration(struct team *team)
 {
-    char *arena = team->device->allocate(ARENA_BYTES), *first = arena;
+    char *arena = vmm_reserve();
+    vmm_fill(team, arena, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
     chorale_registration *registration = register_arena(team, arena, CHORALE_OK);
     batch_add((struct call){.kind = ALLREDUCE, .type = F32, .count = MIB});
     batch_add((struct call){.kind = RING, .type = F32, .count = MIB});
@@ -140,12 +164,10 @@ static void graph_outlives_its_registration(struct team *team)
     batch_clear();
     replay(team, graph, 2);
     deregister_arena(team, registration);
-    team->device->release(arena, ARENA_BYTES);
 
-    arena = team->device->allocate(ARENA_BYTES);
-    if (any_rank(team->mpi, arena != first)) {
-        skip("the new memory has another address");
-    } else if (team_is_well(team)) {
+    DRIVER(cuMemUnmap, (CUdeviceptr)arena, ARENA_BYTES);
+    vmm_fill(team, arena, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
+    if (team_is_well(team)) {
         batch_use_arena(arena);
         replay(team, graph, 0);
         registration = register_arena(team, arena, CHORALE_OK);
@@ -154,7 +176,7 @@ static void graph_outlives_its_registration(struct team *team)
         deregister_arena(team, registration);
     }
     graph_destroy(team, graph);
-    team->device->release(arena, ARENA_BYTES);
+    vmm_free(arena);
 }
 
 static void graph_may_allocate_its_own_buffer(struct team *team)

@@ -1,5 +1,7 @@
 /* Devices, allocation and copies. A CPU rank has only host memory to try. */
 #include <string.h>
+#include <sys/resource.h>
+#include <unistd.h>
 
 #include "test/ranks/refusal.h"
 #include "test/support/reference.h"
@@ -69,6 +71,25 @@ static void allocations_are_zeroed_and_known_by_address(struct team *team)
             expect_fresh(team, kind, sizes[i / 2]);
 }
 
+static void host_allocations_do_not_use_up_the_descriptors(struct team *team)
+{
+    (void)team;
+    enum { LIMIT = 512 };
+    void *memory[LIMIT] = {0};
+    struct rlimit before;
+    getrlimit(RLIMIT_NOFILE, &before);
+    setrlimit(RLIMIT_NOFILE, &(struct rlimit){LIMIT, before.rlim_max});
+    for (int i = 0; i < LIMIT; i++)
+        if (EXPECT_OK(chorale_mem_alloc(CHORALE_MEM_HOST, 0, MIB, &memory[i])))
+            *(char *)memory[i] = 1;
+    int fd = dup(STDERR_FILENO);
+    if (expect(fd >= 0, "no descriptor is left"))
+        close(fd);
+    for (int i = 0; i < LIMIT; i++)
+        EXPECT_OK(chorale_mem_free(memory[i]));
+    setrlimit(RLIMIT_NOFILE, &before);
+}
+
 static void expect_copy(const struct team *team, char *to, char *from, size_t bytes, int stream)
 {
     static uint64_t seed;
@@ -128,6 +149,7 @@ static void misused_memory_is_refused(struct team *team)
 const struct test_case memory_cases[] = {
     CASE(devices_are_listed, ONE_PROCESS, 1),
     CASE(allocations_are_zeroed_and_known_by_address, ONE_PROCESS, 1),
+    CASE(host_allocations_do_not_use_up_the_descriptors, ONE_PROCESS, 1),
     CASE(copy_joins_any_two_kinds, ONE_PROCESS, 1),
     CASE(misused_memory_is_refused, ONE_PROCESS, 1),
     {0},

@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "test/ranks/cases.h"
+#include "test/ranks/environment.h"
 
 static void expect_both_sides(const struct team *team, const char *value, const char *odd_value)
 {
@@ -149,6 +150,18 @@ static void mismatch_of_listed_counts_is_named(struct team *team)
     team_disconnect(team);
 }
 
+/* A message is the one place where a counter shows. It has 24 bits of it. */
+static void mismatch_shows_that_counters_can_start_below_their_wrap(struct team *team)
+{
+    chorale_config config = team_config(team);
+    environment_push("CHORALE_COUNTERS", "wrap");
+    if (team_reconnect(team, &config)) {
+        struct call call = {.kind = is_odd_one(team) ? BARRIER : ALLREDUCE, .count = 1};
+        expect_mismatch(team, &call, "barrier()", "call 16777137");
+    }
+    environment_pop();
+}
+
 const struct test_case mismatch_cases[] = {
     CASE(mismatch_of_close_counts_is_named, INTERFACE, 2),
     CASE(mismatch_of_large_counts_is_named, INTERFACE, 2),
@@ -160,5 +173,6 @@ const struct test_case mismatch_cases[] = {
     CASE(mismatch_of_collectives_is_named, INTERFACE, 2),
     CASE(mismatch_of_roots_is_named, INTERFACE, 2),
     CASE(mismatch_of_listed_counts_is_named, INTERFACE, 2),
+    CASE(mismatch_shows_that_counters_can_start_below_their_wrap, INTERFACE, 2),
     {0},
 };

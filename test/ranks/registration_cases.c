@@ -68,6 +68,14 @@ static void memory_at_the_same_address_is_never_stale(struct team *team)
         skip("no address was used twice");
 }
 
+static void registration_needs_nothing_of_ranks_that_wait(struct team *team)
+{
+    char *arena = allocate_arena(team);
+    remap_during_a_call(team, arena);
+    deregister_arena(team, NULL);
+    EXPECT_OK(chorale_mem_free(arena));
+}
+
 static void overlapping_registrations_stand_by_themselves(struct team *team)
 {
     char *arena = allocate_arena(team);
@@ -127,6 +135,7 @@ const struct test_case registration_cases[] = {
     CASE(calls_are_right_when_only_some_have_registered, SHARING, 2),
     CASE(allocated_memory_registers_itself, SHARING, 2),
     CASE(memory_at_the_same_address_is_never_stale, SHARING, 2),
+    CASE(registration_needs_nothing_of_ranks_that_wait, SHARING, 2),
     CASE(overlapping_registrations_stand_by_themselves, SHARING, 2),
     CASE(registrations_may_be_many, SHARING, 2),
     CASE(mismatch_of_registered_calls_is_named, SHARING, 2),

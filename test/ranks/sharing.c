@@ -1,5 +1,7 @@
 #include "test/ranks/sharing.h"
 
+#include "test/ranks/wait.h"
+
 size_t zero_copy_count(const struct team *team)
 {
     size_t count = 0;
@@ -22,6 +24,24 @@ void run_large_calls(const struct team *team, size_t skipped)
     batch_run();
     size_t counted = verdict_failed() ? skipped : zero_copy_count(team) - before;
     expect(counted == skipped, "%zu calls skipped staging, not %zu", counted, skipped);
+}
+
+void remap_during_a_call(const struct team *team, void *arena)
+{
+    batch_add((struct call){.kind = ALLREDUCE, .count = 100});
+    if (!batch_load())
+        return;
+    if (team->rank == 0)
+        sleep_s(0.02);
+    for (int round = 0; team->rank == 0 && round < 2; round++) {
+        chorale_registration *registration = NULL;
+        EXPECT_OK(chorale_mem_register(arena, ARENA_BYTES, team->comms[0], &registration));
+        EXPECT_OK(chorale_registration_wait(registration));
+        EXPECT_OK(chorale_mem_deregister(registration));
+    }
+    batch_make_all();
+    batch_finish();
+    batch_clear();
 }
 
 chorale_registration *register_arena(const struct team *team, char *arena, chorale_status wanted)

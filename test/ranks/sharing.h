@@ -4,14 +4,17 @@
 
 #include "test/ranks/cases.h"
 
-/* How many of the calls in run_large_calls() can skip staging: the collectives, and the send. */
-enum { DIRECT_COLLECTIVES = 4, DIRECT_CALLS = DIRECT_COLLECTIVES + 1 };
+/* How many calls run_large_calls() makes: four collectives and a send. */
+#define DIRECT_CALLS 5
 
 size_t zero_copy_count(const struct team *team);
 
 /* Collective. Runs one of each call that can skip staging, at offsets that differ by rank, and
  * expects so many of them to have. */
 void run_large_calls(const struct team *team, size_t skipped);
+
+/* Collective. While the others wait in a call, rank 0 has them map and let go of its memory. */
+void remap_during_a_call(const struct team *team, void *arena);
 
 /* Makes `arena` the batch's, registers it, and expects this of the wait for the other ranks. */
 chorale_registration *register_arena(const struct team *team, char *arena, chorale_status wanted);

@@ -141,7 +141,7 @@ static void group_mixes_transfers_and_collectives(struct team *team)
         add_transfer(SEND, team_neighbour(team, 1), call.count * sizeof(float));
         for (int kind = 0; kind < SYMMETRIC_KINDS; kind++) {
             call.kind = kind;
-            batch_add(call);
+            batch_add(call_shared_out(call, team));
         }
         add_transfer(RECV, team_neighbour(team, -1), call.count * sizeof(float));
         batch_end_group();
@@ -159,8 +159,11 @@ static void group_holds_two_communicators(struct team *team)
         batch_begin_group();
         for (int kind = 0; kind < SYMMETRIC_KINDS; kind++)
             for (int comm = 0; comm < COMMS; comm++)
-                batch_add((struct call){
-                    .kind = kind, .type = CHORALE_INT32, .count = counts.values[i], .comm = comm});
+                batch_add(call_shared_out((struct call){.kind = kind,
+                                                        .type = CHORALE_INT32,
+                                                        .count = counts.values[i],
+                                                        .comm = comm},
+                                          team));
         batch_end_group();
     }
     batch_run();

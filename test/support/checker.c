@@ -93,13 +93,20 @@ static symbol *slot_of(const struct world *world, const struct lane *lane, bool 
     return lane->slots + lane->pieces[sends] % world->check->depth * slot_length(world);
 }
 
-static struct span span_of(const struct world *world, uint32_t rank, const struct step *step,
-                           struct cursor cursor, uint32_t item)
+struct slice {
+    uint64_t input, output;
+    struct span span;
+};
+
+static struct slice slice_of(const struct world *world, uint32_t rank, const struct step *step,
+                             struct cursor cursor, uint32_t item)
 {
     const struct rank *self = &world->ranks[rank];
     struct walk walk = {&self->plan, &self->tiling, self->extents, self->planner.roster.seats,
                         world->worker};
-    return move_span(&walk, step, cursor, item);
+    struct stint stint = move_stint(&walk, step, cursor, item);
+    return (struct slice){stint.input + cursor.offset, stint.output + cursor.offset,
+                          stint_span(&walk, &stint, cursor)};
 }
 
 /* Returns whether every lane is ready. */
@@ -116,7 +123,7 @@ static bool find_legs(struct world *world, uint32_t rank, const struct step *ste
     for (uint32_t i = 0; i < count; i++) {
         struct leg leg = side_leg(side, cursor, i);
         uint32_t item = step_is_paired(step) ? i : 0;
-        if (leg.kind == LEG_NOTHING || span_of(world, rank, step, cursor, item).is_skipped)
+        if (leg.kind == LEG_NOTHING || slice_of(world, rank, step, cursor, item).span.is_skipped)
             continue;
         struct lane *lane =
             leg.kind == LEG_LANE ? find_lane(world, rank, step, leg.entry, sends) : NULL;
@@ -162,8 +169,9 @@ static void write_output(struct world *world, uint32_t rank, const struct step *
 
 /* Moves one item's span from the sources to the sinks that belong to it. */
 static void move_item(struct world *world, uint32_t rank, const struct step *step, uint32_t item,
-                      struct span span, const struct legs sides[2])
+                      struct slice slice, const struct legs sides[2])
 {
+    struct span span = slice.span;
     for (uint32_t at = 0; at < span.bytes; at += CELL_BYTES) {
         symbol value = 0;
         for (uint32_t i = 0; i < sides[0].count; i++) {
@@ -171,7 +179,7 @@ static void move_item(struct world *world, uint32_t rank, const struct step *ste
             if (sides[0].items[i] != item)
                 continue;
             symbol term = lane ? slot_of(world, lane, false)[1 + at / CELL_BYTES]
-                               : read_input(world, rank, span.part.input + span.start + at);
+                               : read_input(world, rank, slice.input + at);
             term = step->scales ? symbol_scale(term) : term;
             value = step->folds || value ? symbol_add(value, term) : term;
         }
@@ -180,7 +188,7 @@ static void move_item(struct world *world, uint32_t rank, const struct step *ste
             if (sides[1].items[i] == item && sides[1].lanes[i])
                 slot_of(world, sides[1].lanes[i], true)[1 + at / CELL_BYTES] = value;
             else if (sides[1].items[i] == item)
-                write_output(world, rank, step, span.part.output + span.start + at, value);
+                write_output(world, rank, step, slice.output + at, value);
         }
     }
 }
@@ -215,12 +223,12 @@ static bool try_move(struct world *world, uint32_t rank, const struct step *step
         !find_legs(world, rank, step, *cursor, true, &sides[1]))
         return false;
     for (uint32_t item = 0; item < items; item++) {
-        struct span span = span_of(world, rank, step, *cursor, item);
-        move_item(world, rank, step, item, span, sides);
+        struct slice slice = slice_of(world, rank, step, *cursor, item);
+        move_item(world, rank, step, item, slice, sides);
         for (int sends = 0; sends < 2; sends++)
             for (uint32_t i = 0; i < sides[sends].count; i++)
                 if (sides[sends].items[i] == item && sides[sends].lanes[i])
-                    finish_piece(world, rank, sides[sends].lanes[i], sends, span.bytes);
+                    finish_piece(world, rank, sides[sends].lanes[i], sends, slice.span.bytes);
     }
     *cursor = end;
     return true;

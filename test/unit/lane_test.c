@@ -66,6 +66,33 @@ Test(lane, loses_nothing_at_any_pace_when_posted)
     pass_messages_at_random_paces(true);
 }
 
+Test(lane, loses_nothing_as_its_counters_wrap)
+{
+    const uint64_t first = -100;
+    struct chorale_lane_head *heads[] = {(void *)boxes[0], (void *)boxes[1]};
+    *heads[0] = *heads[1] = (struct chorale_lane_head){
+        .slot_free = first, .sent = first, .slot_free_seen = first, .received = first};
+    pass_messages_at_random_paces(false);
+    cr_assert(heads[0]->sent < first && heads[0]->sent == heads[1]->received);
+}
+
+Test(lane, keeps_a_lender_until_its_tile_is_copied)
+{
+    memset(message, 7, sizeof message);
+    struct chorale_tile out = chorale_tile_cut(message, MOST_BYTES, 1, 0);
+    struct chorale_tile in = chorale_tile_cut(received, MOST_BYTES, 1, 0);
+    struct chorale_link link = {boxes[0], boxes[1], 1, false, NULL};
+    struct chorale_lane lane = chorale_lane_open(&link, &lanes, 0, true);
+    uint64_t address = (uintptr_t)message;
+    cr_assert_eq(chorale_lend_tile(crew, NULL, &lane, signature, address, &out),
+                 CHORALE_TILE_MOVING);
+    cr_assert_eq(chorale_lend_tile(crew, NULL, &lane, signature, address, &out),
+                 CHORALE_TILE_BLOCKED);
+    cr_assert_eq(take_turn(false, false, signature, &in), CHORALE_TILE_DONE);
+    cr_assert_arr_eq(received, message, MOST_BYTES);
+    cr_assert_eq(chorale_lend_tile(crew, NULL, &lane, signature, address, &out), CHORALE_TILE_DONE);
+}
+
 Test(lane, stops_a_sender_whose_slots_are_full)
 {
     struct chorale_tile tile = chorale_tile_cut(message, MOST_BYTES, 1, 0);

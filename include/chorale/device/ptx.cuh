@@ -162,6 +162,13 @@ __device__ __forceinline__ void await_previous_kernel()
 #endif
 }
 
+/* Has the value computed here. The compiler keeps it for the sake of a profiler's event, which is
+ * harmless if it ever fires. */
+__device__ __forceinline__ void need_now(uint32_t value)
+{
+    asm volatile("{ .reg .pred p; setp.eq.u32 p, %0, 0x9e3779b9; @p pmevent 0; }" ::"r"(value));
+}
+
 __device__ __forceinline__ void let_next_kernel_start()
 {
 #if __CUDA_ARCH__ >= 900

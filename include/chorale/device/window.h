@@ -1,5 +1,5 @@
 /* A window says where one peer sees a registration of this rank. Each mapped link has a table of
- * them in host memory, so keeping it up takes no CUDA call.
+ * them in the executor's memory.
  *
  * Host:     W1 once the peer has mapped the memory, write `shift`; W2 release `key`. Deregistering
  *           zeroes `key` before it returns.
