@@ -5,6 +5,7 @@
 
 #include "bootstrap/control.h"
 #include "bootstrap/socket.h"
+#include "lib/clerk.h"
 #include "transports/share.h"
 
 /* For a peer to finish a request that it has begun. */
@@ -13,6 +14,7 @@
 #define STOP_EVENT UINT32_MAX
 
 struct guest {
+    struct chore chore;
     uint32_t member, key;
     uint32_t kind; /* of its deed */
     struct region region;
@@ -25,24 +27,28 @@ struct mapper {
     bool is_running;
     pthread_t thread;
     struct guest *guests;
+    struct clerk unmapper;
     atomic_int fds[]; /* by member; each is set once, by the control thread */
 };
 
-static void let_go(struct mapper *mapper, struct guest **link)
+static void unmap(void *context, struct chore *chore)
 {
-    struct guest *guest = *link;
-    mapper->circle->ops->unmap(mapper->circle->device, guest->kind, &guest->region);
-    *link = guest->next;
+    const struct circle *circle = ((struct mapper *)context)->circle;
+    struct guest *guest = (struct guest *)chore;
+    circle->ops->unmap(circle->device, guest->kind, &guest->region);
     free(guest);
 }
 
+/* Unmapping may wait for this rank's kernels, which may be waiting for the rank that asks. So it is
+ * left to a thread that nobody waits for. */
 static void unmap_key(struct mapper *mapper, uint32_t member, uint32_t key)
 {
     struct guest **link = &mapper->guests;
     while (*link && ((*link)->member != member || (*link)->key != key))
         link = &(*link)->next;
-    if (*link)
-        let_go(mapper, link);
+    struct guest *guest = *link, *next = guest ? guest->next : NULL;
+    if (guest && clerk_post(&mapper->unmapper, &guest->chore) == CHORALE_OK)
+        *link = next;
 }
 
 static chorale_status map_key(struct mapper *mapper, uint32_t member,
@@ -51,7 +57,8 @@ static chorale_status map_key(struct mapper *mapper, uint32_t member,
     struct guest *guest = malloc(sizeof *guest);
     if (!guest)
         return fail_memory("a mapping");
-    *guest = (struct guest){member, request->key, request->deed.kind, {0}, mapper->guests};
+    *guest = (struct guest){
+        .member = member, .key = request->key, .kind = request->deed.kind, .next = mapper->guests};
     const struct circle *circle = mapper->circle;
     chorale_status status = circle->ops->map(circle->device, &request->deed, fds, &guest->region);
     *shift = (uintptr_t)guest->region.address - request->deed.base;
@@ -143,6 +150,7 @@ chorale_status mapper_open(const struct circle *circle, struct mapper **out)
     *mapper = (struct mapper){.circle = circle, .epoll_fd = -1, .stop_fd = -1};
     for (uint32_t member = 0; member < circle->count; member++)
         atomic_init(&mapper->fds[member], -1);
+    clerk_init("chorale-unmap", unmap, mapper, &mapper->unmapper);
     control_set_taker(circle->job->control, PURPOSE_SHARE, take_connection, mapper);
     *out = mapper;
     return CHORALE_OK;
@@ -157,8 +165,11 @@ void mapper_close(struct mapper *mapper)
         eventfd_write(mapper->stop_fd, 1);
         pthread_join(mapper->thread, NULL);
     }
-    while (mapper->guests)
-        let_go(mapper, &mapper->guests);
+    clerk_close(&mapper->unmapper);
+    for (struct guest *guest = mapper->guests, *next; guest; guest = next) {
+        next = guest->next;
+        unmap(mapper, &guest->chore);
+    }
     for (uint32_t member = 0; member < mapper->circle->count; member++)
         fd_close(&(int){mapper->fds[member]});
     fd_close(&mapper->stop_fd);

@@ -7,12 +7,13 @@
 
 #include "bootstrap/dial.h"
 #include "bootstrap/socket.h"
+#include "lib/clerk.h"
 #include "transports/share.h"
 
 struct parcel {
+    struct chore chore;
     struct share_request request;
     int fds[MAX_SEGMENTS];
-    struct parcel *next;
 };
 
 struct sharer {
@@ -20,12 +21,7 @@ struct sharer {
     share_listener *listen;
     void *context;
     int stop_fd;
-
-    pthread_mutex_t lock; /* over this paragraph */
-    pthread_cond_t wake;
-    struct parcel *first, **end;
-    bool is_running, must_stop;
-    pthread_t thread;
+    struct clerk clerk;
 
     struct connection {
         int fd;
@@ -90,28 +86,12 @@ static void deliver(struct sharer *sharer, const struct parcel *parcel)
     }
 }
 
-/* NULL when it is time to stop. */
-static struct parcel *await_parcel(struct sharer *sharer)
+static void perform(void *context, struct chore *chore)
 {
-    pthread_mutex_lock(&sharer->lock);
-    while (!sharer->first && !sharer->must_stop)
-        pthread_cond_wait(&sharer->wake, &sharer->lock);
-    struct parcel *parcel = sharer->must_stop ? NULL : sharer->first;
-    if (parcel)
-        sharer->first = parcel->next;
-    if (!sharer->first)
-        sharer->end = &sharer->first;
-    pthread_mutex_unlock(&sharer->lock);
-    return parcel;
-}
-
-static void *run(void *argument)
-{
-    struct sharer *sharer = argument;
-    for (struct parcel *parcel; (parcel = await_parcel(sharer)); parcel_free(parcel))
-        if (fault_status(&sharer->circle->job->fault) == CHORALE_OK)
-            deliver(sharer, parcel);
-    return NULL;
+    struct sharer *sharer = context;
+    if (fault_status(&sharer->circle->job->fault) == CHORALE_OK)
+        deliver(sharer, (struct parcel *)chore);
+    parcel_free((struct parcel *)chore);
 }
 
 chorale_status sharer_post(struct sharer *sharer, const struct share_request *request, int *fds)
@@ -126,19 +106,9 @@ chorale_status sharer_post(struct sharer *sharer, const struct share_request *re
     if (!parcel)
         return fail_memory("a registration");
     parcel->request = *request;
-    pthread_mutex_lock(&sharer->lock);
-    chorale_status status = sharer->is_running
-                                ? CHORALE_OK
-                                : host_start_thread("chorale-sharer", run, sharer, &sharer->thread);
-    sharer->is_running = status == CHORALE_OK;
-    if (sharer->is_running) {
-        *sharer->end = parcel;
-        sharer->end = &parcel->next;
-        pthread_cond_signal(&sharer->wake);
-    } else {
+    chorale_status status = clerk_post(&sharer->clerk, &parcel->chore);
+    if (status != CHORALE_OK)
         parcel_free(parcel);
-    }
-    pthread_mutex_unlock(&sharer->lock);
     return status;
 }
 
@@ -148,13 +118,9 @@ chorale_status sharer_open(const struct circle *circle, share_listener *listen, 
     struct sharer *sharer = malloc(sizeof *sharer + circle->count * sizeof *sharer->connections);
     if (!sharer)
         return fail_memory("the sharer");
-    *sharer = (struct sharer){.circle = circle,
-                              .listen = listen,
-                              .context = context,
-                              .stop_fd = eventfd(0, EFD_CLOEXEC),
-                              .lock = PTHREAD_MUTEX_INITIALIZER,
-                              .wake = PTHREAD_COND_INITIALIZER,
-                              .end = &sharer->first};
+    *sharer = (struct sharer){
+        .circle = circle, .listen = listen, .context = context, .stop_fd = eventfd(0, EFD_CLOEXEC)};
+    clerk_init("chorale-sharer", perform, sharer, &sharer->clerk);
     for (uint32_t member = 0; member < circle->count; member++)
         sharer->connections[member] = (struct connection){.fd = -1};
     *out = sharer;
@@ -165,18 +131,8 @@ void sharer_close(struct sharer *sharer)
 {
     if (!sharer)
         return;
-    if (sharer->is_running) {
-        pthread_mutex_lock(&sharer->lock);
-        sharer->must_stop = true;
-        pthread_cond_signal(&sharer->wake);
-        pthread_mutex_unlock(&sharer->lock);
-        eventfd_write(sharer->stop_fd, 1);
-        pthread_join(sharer->thread, NULL);
-    }
-    for (struct parcel *parcel = sharer->first, *next; parcel; parcel = next) {
-        next = parcel->next;
-        parcel_free(parcel);
-    }
+    eventfd_write(sharer->stop_fd, 1); /* no wait for a peer lasts any longer */
+    clerk_close(&sharer->clerk);
     for (uint32_t member = 0; member < sharer->circle->count; member++)
         fd_close(&sharer->connections[member].fd);
     fd_close(&sharer->stop_fd);

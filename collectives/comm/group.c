@@ -18,7 +18,13 @@ struct group {
     chorale_comm *creations;
 };
 
-static _Thread_local struct group open_group;
+/* Finding a thread's own variable takes a call, which the compiler would repeat at every use. */
+static struct group *this_threads_group(void)
+{
+    static _Thread_local struct group group;
+    struct group *volatile address = &group;
+    return address;
+}
 
 static chorale_comm **members(struct group *group)
 {
@@ -185,7 +191,7 @@ static chorale_status finish_unless_open(struct group *group, chorale_status not
 
 chorale_status group_add_call(chorale_comm *comm, const struct call *call)
 {
-    struct group *group = &open_group;
+    struct group *group = this_threads_group();
     chorale_status status = enlist(group, comm, call->stream);
     if (status == CHORALE_OK)
         status = agenda_add_call(&comm->agenda, call);
@@ -196,7 +202,7 @@ chorale_status group_add_call(chorale_comm *comm, const struct call *call)
 
 chorale_status group_add_transfer(chorale_comm *comm, const struct transfer_call *call)
 {
-    struct group *group = &open_group;
+    struct group *group = this_threads_group();
     chorale_status status = enlist(group, comm, call->stream);
     if (status == CHORALE_OK)
         status = agenda_add_transfer(&comm->agenda, call);
@@ -205,25 +211,26 @@ chorale_status group_add_transfer(chorale_comm *comm, const struct transfer_call
 
 bool group_is_open(void)
 {
-    return open_group.depth;
+    return this_threads_group()->depth;
 }
 
 void group_add_creation(chorale_comm *comm)
 {
     comm_hold(comm);
-    comm->creation.next_in_group = open_group.creations;
-    open_group.creations = comm;
+    struct group *group = this_threads_group();
+    comm->creation.next_in_group = group->creations;
+    group->creations = comm;
 }
 
 chorale_status chorale_group_begin(void)
 {
-    open_group.depth++;
+    this_threads_group()->depth++;
     return CHORALE_OK;
 }
 
 chorale_status chorale_group_end(void)
 {
-    struct group *group = &open_group;
+    struct group *group = this_threads_group();
     if (!group->depth)
         return fail(CHORALE_ERR_USAGE, "chorale_group_end: there was no chorale_group_begin");
     group->depth--;
@@ -235,7 +242,7 @@ chorale_status chorale_group_end_request(chorale_request **request)
     if (!request)
         return refuse_null(__func__, "request");
     *request = NULL;
-    struct group *group = &open_group;
+    struct group *group = this_threads_group();
     if (group->depth != 1)
         return fail(CHORALE_ERR_USAGE, "%s: %s", __func__,
                     group->depth ? "only the outermost group can end as a request"

@@ -10,19 +10,36 @@
 
 _Static_assert(MAX_NODE_RANKS <= FOLD_MOST_SOURCES, "one fold takes a whole node");
 
+/* Programs repeat their calls, and planning is a good part of a small one. */
+static chorale_status prepare_plan(struct run *run, const struct call *call)
+{
+    struct workshop *shop = run->shop;
+    struct chorale_signature signature = signature_of_call(call);
+    uintptr_t distance = (uintptr_t)call->input - (uintptr_t)call->output;
+    if (run->has_plan && !call->extents && distance == run->planned_distance &&
+        chorale_signature_equal(signature, run->planned_signature))
+        return CHORALE_OK;
+    run->has_plan = true;
+    run->planned_signature = signature;
+    run->planned_distance = distance;
+    plan_call(&shop->planner, call, &run->plan);
+    run->tiling = layout_tiling(&shop->layout, &run->plan);
+    return wiring_require_plan(&shop->wiring, &run->plan);
+}
+
 chorale_status run_start(struct run *run, const struct call *call, uint64_t earlier_calls)
 {
     struct workshop *shop = run->shop;
+    chorale_status status = prepare_plan(run, call);
     run->call = call;
-    plan_call(&shop->planner, call, &run->plan);
-    run->tiling = layout_tiling(&shop->layout, &run->plan);
+    run->tiling.slice_bytes = shop->layout.channels[CHANNEL_UP].slot_bytes;
     run->self = (struct direct_call){
         .walk = {&run->plan, &run->tiling, call->extents, shop->planner.roster.seats, 0},
         .channels = shop->layout.channels,
         .mailboxes_offset = shop->layout.lanes_bytes,
         .input = (uintptr_t)call->input,
         .output = (uintptr_t)call->output,
-        .signature = signature_numbered(signature_of_call(call), earlier_calls),
+        .signature = signature_numbered(run->planned_signature, earlier_calls),
         .earlier_calls = earlier_calls,
         .scale = call->scale.bits};
     if (call->scale.address)
@@ -30,9 +47,9 @@ chorale_status run_start(struct run *run, const struct call *call, uint64_t earl
     for (uint32_t i = 0; i < run->plan.step_count; i++)
         run->cursors[i] = (struct cursor){0};
     run->way = WAY_LANES;
-    if (workshop_find_keys(shop, call, &run->plan, &run->self.keys))
+    if (status == CHORALE_OK && workshop_find_keys(shop, call, &run->plan, &run->self.keys))
         run_offer(run);
-    return wiring_require_plan(&shop->wiring, &run->plan);
+    return status;
 }
 
 struct move {

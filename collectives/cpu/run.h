@@ -12,12 +12,17 @@ struct run {
     const chorale_outlet *outlet;
     const struct call *call;
     struct direct_call self; /* most of it serves the lanes as well */
-    struct plan plan;
-    struct tiling tiling;
     struct cursor cursors[MAX_STEPS];
     uint32_t awaited_peer;
     struct courier courier;
     uint64_t scales[MAX_NODE_RANKS]; /* by source of the step that scales */
+
+    /* A plan follows from the signature, and from how far apart the buffers are. */
+    bool has_plan;
+    struct chorale_signature planned_signature;
+    uintptr_t planned_distance;
+    struct plan plan;
+    struct tiling tiling;
 
     enum way way;
     struct offer offers[MAX_NODE_RANKS]; /* by peer */

@@ -19,19 +19,16 @@ static void finish_in_team(const struct climb *climb, const struct call *call, s
 {
     struct plan *plan = climb->plan;
     bool is_root = climb->distance == 0, has_it = is_root && plan_is_in_place(plan, call);
-    enum own own = has_it ? OWN_NOTHING : OWN_BUFFER;
-    if (is_root && climb->height) {
-        step.to = side_of_team(climb_team(climb, 0), CHANNEL_DOWN, own);
-    } else if (is_root) {
-        step.to = side_of_one(climb_team(climb, 0), call->root, CHANNEL_DOWN, own);
-    } else if (climb->height) {
-        step.to = climb->owners[0];
+    if (climb->height) {
+        step.to = is_root ? side_of_team(climb_team(climb, 0), CHANNEL_DOWN, OWN_BUFFER)
+                          : climb->owners[0];
         step.to.channel = CHANNEL_DOWN;
-        step.to.own = own;
+        step.to.own = has_it ? OWN_NOTHING : OWN_BUFFER;
         step.to.routed = false;
-    }
-    if (is_root || climb->height)
         plan_add_step(plan, &step);
+    } else if (is_root && !has_it) {
+        plan_add_step(plan, &(struct step){.share = climb->shares[0]});
+    }
     step = climb_collect(climb, 0);
     if (!is_root)
         plan_add_step(plan, &step);

@@ -38,6 +38,7 @@ void remap_during_a_call(const struct team *team, void *arena)
         EXPECT_OK(chorale_mem_register(arena, ARENA_BYTES, team->comms[0], &registration));
         EXPECT_OK(chorale_registration_wait(registration));
         EXPECT_OK(chorale_mem_deregister(registration));
+        sleep_s(0.01);
     }
     batch_make_all();
     batch_finish();
