@@ -1,7 +1,8 @@
 #include "collectives/cpu/run.h"
 #include "collectives/exec/blame.h"
 
-#define EACH_PEER(run, peer) \
+/* The loop's variable is `peer`. */
+#define EACH_PEER(run) \
     for (uint32_t peer = 0; peer < (run)->shop->job.size; peer++) \
         if (peer != (run)->shop->job.rank)
 
@@ -12,10 +13,10 @@ static const struct chorale_link *link_to(const struct run *run, uint32_t peer)
 
 void run_offer(struct run *run)
 {
-    EACH_PEER (run, peer)
+    EACH_PEER (run)
         if (!direct_draft(&run->self, link_to(run, peer), &run->offers[peer]))
             return;
-    EACH_PEER (run, peer)
+    EACH_PEER (run)
         direct_send_offer(&run->self, link_to(run, peer), &run->offers[peer]);
     run->way = WAY_OFFERED;
 }
@@ -23,7 +24,7 @@ void run_offer(struct run *run)
 void run_hear_answers(struct run *run)
 {
     struct job *job = &run->shop->job;
-    EACH_PEER (run, peer) {
+    EACH_PEER (run) {
         struct offer *offer = &run->offers[peer];
         enum answer answer = direct_poll_answer(&run->self, link_to(run, peer), offer);
         run->awaited_peer = peer;
@@ -43,14 +44,14 @@ void run_hear_answers(struct run *run)
 void run_finish_direct(struct run *run)
 {
     chorale_semaphore_fence();
-    EACH_PEER (run, peer)
+    EACH_PEER (run)
         direct_send_finish(&run->self, link_to(run, peer));
     run->way = WAY_FINISHING;
 }
 
 bool run_peers_have_finished(struct run *run)
 {
-    EACH_PEER (run, peer) {
+    EACH_PEER (run) {
         run->awaited_peer = peer;
         if (!direct_has_finished(&run->self, link_to(run, peer)))
             return false;

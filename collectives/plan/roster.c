@@ -1,5 +1,6 @@
 #include "collectives/plan/roster.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -129,6 +130,7 @@ static chorale_status list_seats(struct roster *roster, const uint32_t *seat_of)
 
 static chorale_status deal_seats(struct roster *roster)
 {
+    assert(roster->row_seats > 0);
     uint32_t *seat_of = calloc((size_t)roster->size + roster->row_seats, sizeof *seat_of);
     if (!seat_of)
         return fail_memory("the roster");

@@ -78,8 +78,8 @@ struct extent call_extent(const struct call *call, const struct team *team)
                            (own_in - common) * size};
 }
 
-/* Visits the parts that exist, and just one if they are all the same. */
-#define EACH_PART(call, team, parts, given, peer) \
+/* Visits each `peer` whose part exists, and just one if they are all the same. */
+#define EACH_PART(call, team, parts, given) \
     for (int peer = 0, done = 0; peer < (team)->size && !done; \
          done = (parts).counts[peer++] && !is_by_rank(call, given)) \
         if ((parts).counts[peer])
@@ -134,13 +134,13 @@ void call_write_input(const struct call *call, const struct team *team, uint64_t
 {
     size_t size = reference_type_bytes(call->type);
     struct parts parts = call_parts(call, team, team->rank, true);
-    EACH_PART (call, team, parts, true, taker) {
-        char *part = (char *)input + parts.offsets[taker] * size;
+    EACH_PART (call, team, parts, true) {
+        char *part = (char *)input + parts.offsets[peer] * size;
         if (kind_traits[call->kind].reduces) {
-            write_operand_period(call, seed, team->rank, taker, parts.counts[taker], part);
-            repeat(part, PERIOD * size, parts.counts[taker] * size);
+            write_operand_period(call, seed, team->rank, peer, parts.counts[peer], part);
+            repeat(part, PERIOD * size, parts.counts[peer] * size);
         } else {
-            write_message(call, seed, team->rank, taker, parts.counts[taker], part);
+            write_message(call, seed, team->rank, peer, parts.counts[peer], part);
         }
     }
 }
@@ -150,13 +150,13 @@ void call_write_output(const struct call *call, const struct team *team, uint64_
 {
     size_t size = reference_type_bytes(call->type);
     struct parts parts = call_parts(call, team, team->rank, false);
-    EACH_PART (call, team, parts, false, giver) {
-        char *part = (char *)output + parts.offsets[giver] * size;
+    EACH_PART (call, team, parts, false) {
+        char *part = (char *)output + parts.offsets[peer] * size;
         if (kind_traits[call->kind].reduces) {
-            write_reduced_period(call, team, seed, input, parts.counts[giver], part);
-            repeat(part, PERIOD * size, parts.counts[giver] * size);
+            write_reduced_period(call, team, seed, input, parts.counts[peer], part);
+            repeat(part, PERIOD * size, parts.counts[peer] * size);
         } else {
-            write_message(call, seed, giver, team->rank, parts.counts[giver], part);
+            write_message(call, seed, peer, team->rank, parts.counts[peer], part);
         }
     }
 }
@@ -177,6 +177,6 @@ void call_poison(const struct call *call, const struct team *team, void *output)
 {
     size_t size = reference_type_bytes(call->type);
     struct parts parts = call_parts(call, team, team->rank, false);
-    EACH_PART (call, team, parts, false, giver)
-        poison((char *)output + parts.offsets[giver] * size, parts.counts[giver] * size);
+    EACH_PART (call, team, parts, false)
+        poison((char *)output + parts.offsets[peer] * size, parts.counts[peer] * size);
 }

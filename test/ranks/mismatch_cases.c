@@ -137,7 +137,7 @@ static void mismatch_of_roots_is_named(struct team *team)
 static void mismatch_of_listed_counts_is_named(struct team *team)
 {
     size_t counts[MAX_RANKS], odd_counts[MAX_RANKS];
-    for (int rank = 0; rank < team->size; rank++)
+    for (int rank = 0; rank < MAX_RANKS; rank++)
         odd_counts[rank] = counts[rank] = 70;
     odd_counts[0] += is_odd_one(team);
     chorale_status status =

@@ -14,8 +14,6 @@
 #include <pmmintrin.h>
 #endif
 
-_Static_assert(OP_PREMUL_SUM == REFERENCE_PREMUL_SUM, "one number serves both");
-
 enum { MAX_BUFFERS = 17, LINE_BYTES = 64, GUARD_BYTES = 256, POISON = 0xa5 };
 
 typedef void fill_function(chorale_type type, chorale_op op, uint64_t seed, size_t first,
