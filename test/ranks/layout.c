@@ -58,7 +58,7 @@ const struct layout cpu_layouts[] = {
 
 const struct layout gpu_layouts[] = {
     {"cuda_ipc/1", "a", "cuda_ipc", DATA | INTERFACE | ONE_PROCESS, 100, 4 * MIB, NULL},
-    {"cuda_ipc/2", "aa", "cuda_ipc", DATA | INTERFACE, 1000, 16 * MIB, NULL},
+    {"cuda_ipc/2", "aa", "cuda_ipc", DATA | INTERFACE | SHARING, 1000, 16 * MIB, NULL},
     {"cuda_ipc/3", "aaa", "cuda_ipc", DATA | INTERFACE | COMBINATIONS | SHARING, 300, 16 * MIB,
      NULL},
     {"cuda_ipc/4", "aaaa", "cuda_ipc", DATA | EXAMPLES, 300, 16 * MIB, NULL},
