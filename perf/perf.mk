@@ -24,7 +24,7 @@ $(BUILD)/bin/chorale-perf:
 endif
 
 # A second make does the building, because `deps` may install MPI after this one has looked for it.
-run: | $(filter deps,$(MAKECMDGOALS))
+run: | $(filter deps all,$(MAKECMDGOALS))
 	$(MAKE) $(if $(filter -j%,$(MAKEFLAGS)),,-j$$(nproc)) all $(BUILD)/bin/chorale-perf
 	$(if $(NVCC),,CUDA_VISIBLE_DEVICES= )BUILD='$(BUILD)' MPIRUN='$(MPIRUN)' perf/compare quick
 

@@ -41,7 +41,8 @@ deps:
 	MPICC='$(MPICC)' test/install-deps
 
 # A second make does the building, because `deps` may install MPI after this one has looked for it.
-test test-gpu lint: | $(filter deps,$(MAKECMDGOALS))
+# It must not run beside this one's building.
+test test-gpu lint: | $(filter deps all,$(MAKECMDGOALS))
 TEST_JOBS = $(if $(filter -j%,$(MAKEFLAGS)),,-j$$(nproc))
 TEST_RUN = MPIRUN='$(MPIRUN)' test/run
 
