@@ -280,6 +280,12 @@ gpu_case_one_thread_drives_several_ranks() {
     cells_are "$wrong $wrong_in_place" '00 00'
 }
 
+# So many take the kernel with larger arguments, and no packets.
+gpu_case_seventeen_ranks_trade_uneven_parts() {
+    sweep 0 17 alltoallv --device gpu -b 1K -e 4M -f 4096 -T 20
+    cells_are "$wrong $wrong_in_place" '00 00'
+}
+
 gpu_case_copy_joins_all_kinds() {
     sweep 0 1 copy --device gpu -b 1000 -e 1000
     [[ $(grep -c ' ok$' "$out") == 48 ]] || fail "not all 48 rows are right"
