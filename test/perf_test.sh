@@ -189,6 +189,12 @@ case_a_process_may_hold_several_ranks() {
     cells_are "$wrong $wrong_in_place" '00 00'
 }
 
+case_128_ranks_start_and_reduce() {
+    [[ ! ${UBSAN_OPTIONS-} ]] || skip "so many do not fit under the sanitizers"
+    sweep 0 128 allreduce -b 1K -e 1M -f 1024 -n 1
+    cells_are "$wrong $wrong_in_place" '00 00'
+}
+
 case_buffers_may_be_registered() {
     sweep 0 2 reduce_scatter -b 1M -e 1M -R 1 -o mulsum
     prints '^# Chorale .*, registered:'

@@ -260,6 +260,25 @@ static void run_worker(struct world *world)
     }
 }
 
+static uint32_t count_links(const struct rank *self, uint32_t size)
+{
+    bool *is_linked = allocate(size, sizeof *is_linked);
+    const struct roster *roster = &self->planner.roster;
+    uint32_t links = 0;
+    is_linked[roster->rank] = true;
+    for (uint32_t i = 0; i < 2 * self->plan.step_count; i++) {
+        const struct step *step = &self->plan.steps[i / 2];
+        const struct side *side = i % 2 ? &step->to : &step->from;
+        for (uint32_t member = 0; member < side->count; member++) {
+            uint32_t peer = roster->ranks[side_member(side, member).entry];
+            links += !is_linked[peer];
+            is_linked[peer] = true;
+        }
+    }
+    free(is_linked);
+    return links;
+}
+
 /* A second read of an input that is replaced could come too late. */
 static void judge_rank(struct world *world, uint32_t rank)
 {
@@ -280,6 +299,9 @@ static void judge_rank(struct world *world, uint32_t rank)
     free(expected);
     struct verdict *verdict = &world->verdict;
     verdict->most_bytes_received = max_u64(verdict->most_bytes_received, self->bytes_moved[0]);
+    verdict->most_steps = (uint32_t)max_u64(verdict->most_steps, self->plan.step_count);
+    verdict->most_links =
+        (uint32_t)max_u64(verdict->most_links, count_links(self, world->check->size));
     verdict->most_bytes_sent = max_u64(verdict->most_bytes_sent, self->bytes_moved[1]);
 }
 

@@ -37,6 +37,7 @@ struct verdict {
     char flaw[256]; /* empty if the plans are proven */
     uint64_t bytes_between_nodes;
     uint64_t most_bytes_sent, most_bytes_received; /* by any one rank, to or from others */
+    uint32_t most_steps, most_links; /* of any one rank; a link is what it must make for its plan */
 };
 
 struct verdict check_plans(const struct check *check);

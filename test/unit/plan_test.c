@@ -5,7 +5,7 @@
 
 #include "test/support/checker.h"
 
-#define MOST_RANKS 2048
+#define MOST_RANKS 4096
 
 static uint64_t nodes[MOST_RANKS];
 static unsigned seed = 1;
@@ -15,7 +15,7 @@ static uint32_t pick(uint32_t bound)
     return (uint32_t)rand_r(&seed) % bound;
 }
 
-static void prove(struct check check)
+static struct verdict prove(struct check check)
 {
     check.nodes = nodes;
     struct verdict verdict = check_plans(&check);
@@ -25,6 +25,7 @@ static void prove(struct check check)
                        verdict.flaw, collective_traits[check.collective].name, check.bytes,
                        check.size, check.root, check.type, check.placement, check.one_shot,
                        check.workers, check.slice_bytes, check.depth, check.widest_move);
+    return verdict;
 }
 
 static uint64_t pick_cells(const struct check *check)
@@ -138,13 +139,58 @@ Test(plan, no_rank_of_a_broadcast_or_reduce_carries_the_message_twice)
     cr_assert_eq(check_plans(&check).most_bytes_received, check.bytes);
 }
 
-Test(plan, allreduce_sends_the_fewest_bytes_between_nodes)
+/* Proves the collectives that climb, on the ranks in `nodes`. A node must get, or give, all that
+ * starts or ends elsewhere; for an allreduce, both. */
+static void prove_scaling(uint32_t size, uint32_t node_count, uint32_t largest_node)
 {
-    const uint64_t bytes = 64 * 128;
-    for (uint32_t rank = 0; rank < 64; rank++)
-        nodes[rank] = rank / 4;
-    struct check check = plain_allreduce(64, bytes);
-    cr_assert_eq(check_plans(&check).bytes_between_nodes, 2 * (16 - 1) * bytes);
+    static const enum collective climbs[] = {ALLREDUCE, ALLGATHER, REDUCE_SCATTER, BROADCAST};
+    uint32_t levels = 1;
+    for (uint32_t units = node_count; units > 1; units = (units + FAN_IN - 1) / FAN_IN)
+        levels++;
+    bool is_regular = size == node_count * largest_node && __builtin_popcount(node_count) == 1;
+    for (size_t i = 0; i < sizeof climbs / sizeof *climbs; i++) {
+        bool by_rank = climbs[i] == ALLGATHER || climbs[i] == REDUCE_SCATTER;
+        struct check check = plain_allreduce(size, by_rank ? CELL_BYTES : size > 1000 ? 160 : 1024);
+        check.collective = climbs[i];
+        check.root = climbs[i] == BROADCAST ? size / 3 : 0;
+        struct verdict verdict = prove(check);
+        uint64_t fewest = (node_count - 1) * check.bytes *
+                          (by_rank                  ? size
+                           : climbs[i] == ALLREDUCE ? 2
+                                                    : 1);
+        /* A broadcast also hands the message back to the root's unit. */
+        uint64_t most = is_regular && climbs[i] != BROADCAST ? fewest : 2 * fewest;
+        const char *name = collective_traits[climbs[i]].name;
+        cr_assert(verdict.bytes_between_nodes >= fewest && verdict.bytes_between_nodes <= most,
+                  "%s on %u nodes sends %lu bytes between them, and %lu would do", name, node_count,
+                  verdict.bytes_between_nodes, fewest);
+        cr_assert_leq(verdict.most_steps, 2 * levels + 1);
+        cr_assert(verdict.most_links <= 2 * (largest_node + FAN_IN * (levels - 1)),
+                  "a rank of %s on %u nodes has %u links", name, node_count, verdict.most_links);
+    }
+}
+
+Test(plan, scales_to_4096_ranks)
+{
+#ifdef __SANITIZE_ADDRESS__
+    cr_skip_test("it takes minutes under the sanitizers");
+#endif
+    for (uint32_t rank = 0; rank < 4096; rank++)
+        nodes[rank] = rank / 8;
+    prove_scaling(4096, 512, 8);
+}
+
+Test(plan, scales_on_prime_and_uneven_nodes)
+{
+    static const uint32_t node_counts[] = {2, 3, 7, 11, 16, 17, 67};
+    for (size_t i = 0; i < sizeof node_counts / sizeof *node_counts; i++) {
+        uint32_t node_count = node_counts[i];
+        for (uint32_t missing = 0; missing <= node_count / 2; missing += node_count / 2) {
+            for (uint32_t rank = 0; rank < 4 * node_count - missing; rank++)
+                nodes[rank] = rank % node_count;
+            prove_scaling(4 * node_count - missing, node_count, 4);
+        }
+    }
 }
 
 static void expect_flaw(struct check check, void (*sabotage)(uint32_t, struct plan *),
