@@ -128,6 +128,10 @@ const char *chorale_type_name(chorale_type type);
 size_t chorale_type_bytes(chorale_type type);
 const char *chorale_op_name(chorale_op op);
 
+/* The transports that this library knows, from 0 up, and NULL past the last. Their numbers may
+ * differ between versions. */
+const char *chorale_transport_name(int index);
+
 /* ---- Communicators ---- */
 
 /* Opens a meeting point in this process, which must live until all ranks have joined. Hand the id

@@ -19,6 +19,11 @@ const struct transport *const transports[] = {&cuda_ipc_transport, &shm_transpor
 
 _Static_assert(LENGTH(transports) <= MAX_TRANSPORTS + 1, "every transport can be chosen");
 
+const char *chorale_transport_name(int index)
+{
+    return index >= 0 && (size_t)index < LENGTH(transports) - 1 ? transports[index]->name : NULL;
+}
+
 chorale_status transport_probe(const struct transport *transport, const struct device *device)
 {
     if (device_is_gpu(device) ? !transport->serves_gpu : !transport->serves_cpu)
