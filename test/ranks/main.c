@@ -116,7 +116,7 @@ static bool run_layout(struct run *run, const struct layout *layout,
                        const struct test_case *const *cases, int count)
 {
     struct team team;
-    if (!team_form(layout, run->platform->device, run->options.light, &team))
+    if (!team_form(layout, run->platform->device, &run->options, &team))
         return true;
     int done = 0;
     while (done < count && !must_stop(run, team.mpi))

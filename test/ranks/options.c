@@ -14,6 +14,7 @@ static const char usage[] =
     "  --case PATTERNS     run only these cases, as in 'allreduce_*'\n"
     "  --exclude PATTERNS  leave out these layouts and cases\n"
     "  --light             try fewer and smaller calls in each case\n"
+    "  --real-nodes        leave CHORALE_NODE alone, for ranks that are on the layout's nodes\n"
     "  --seed N            choose other data and another random mix\n"
     "  --max-failures N    stop after N failures (10)\n"
     "  --max-seconds N     start no case after N seconds, and fail\n"
@@ -54,6 +55,9 @@ static void apply(int option, const char *value, struct options *options)
     case 'i':
         options->light = true;
         break;
+    case 'n':
+        options->real_nodes = true;
+        break;
     case 's':
         options->seed = parse_number(value);
         break;
@@ -82,6 +86,7 @@ struct options options_parse(int argc, char **argv)
         {"case", required_argument, NULL, 'c'},
         {"exclude", required_argument, NULL, 'x'},
         {"light", no_argument, NULL, 'i'},
+        {"real-nodes", no_argument, NULL, 'n'},
         {"seed", required_argument, NULL, 's'},
         {"max-failures", required_argument, NULL, 'f'},
         {"max-seconds", required_argument, NULL, 't'},

@@ -13,12 +13,15 @@
 #define LIGHT_ROUNDS 20
 #define LIGHT_BYTES (2 * MIB)
 
-bool team_form(const struct layout *layout, struct device *device, bool light, struct team *team)
+bool team_form(const struct layout *layout, struct device *device, const struct options *options,
+               struct team *team)
 {
+    bool light = options->light;
     *team = (struct team){
         .layout = layout,
         .device = device,
         .size = (int)strlen(layout->nodes),
+        .fakes_nodes = !options->real_nodes && strchr(layout->nodes, 'b'),
         .light = light,
         .rounds = light ? LIGHT_ROUNDS : layout->rounds,
         .max_bytes = light && layout->max_bytes > LIGHT_BYTES ? LIGHT_BYTES : layout->max_bytes,
@@ -31,7 +34,7 @@ bool team_form(const struct layout *layout, struct device *device, bool light, s
 
     for (int rank = 0; rank < team->size; rank++)
         team->node_of[rank] = layout->nodes[rank] - 'a';
-    if (strchr(layout->nodes, 'b'))
+    if (team->fakes_nodes)
         environment_push("CHORALE_NODE", (char[]){layout->nodes[team->rank], '\0'});
     for (const struct setting *setting = layout->settings; setting && setting->name; setting++)
         environment_push(setting->name, setting->value);
@@ -43,7 +46,7 @@ void team_disband(struct team *team)
     const struct layout *layout = team->layout;
     for (const struct setting *setting = layout->settings; setting && setting->name; setting++)
         environment_pop();
-    if (strchr(layout->nodes, 'b'))
+    if (team->fakes_nodes)
         environment_pop();
     MPI_Comm_free(&team->mpi);
 }

@@ -8,6 +8,7 @@
 
 #include "test/ranks/device.h"
 #include "test/ranks/layout.h"
+#include "test/ranks/options.h"
 
 #define COMMS 2
 
@@ -17,6 +18,7 @@ struct team {
     MPI_Comm mpi;
     int rank, size;
     int node_of[MAX_RANKS];
+    bool fakes_nodes; /* with CHORALE_NODE */
 
     bool light; /* cases try fewer variants, and the next two are below the layout's */
     int rounds;
@@ -27,7 +29,8 @@ struct team {
 };
 
 /* Collective over MPI_COMM_WORLD, whose first ranks it takes. False on the others. */
-bool team_form(const struct layout *layout, struct device *device, bool light, struct team *team);
+bool team_form(const struct layout *layout, struct device *device, const struct options *options,
+               struct team *team);
 void team_disband(struct team *team);
 
 /* The rank `distance` places after this one in a ring. */
