@@ -1,6 +1,7 @@
 #include "bootstrap/contact.h"
 
 #include <arpa/inet.h>
+#include <glob.h>
 #include <ifaddrs.h>
 #include <net/if.h>
 #include <stdio.h>
@@ -128,11 +129,75 @@ static chorale_status add_named(const struct ifaddrs *all, const char *list,
     return CHORALE_OK;
 }
 
-static void add_all(const struct ifaddrs *all, struct contact *contact)
+/* A default route is one whose mask, or prefix length, is all zeros. */
+static bool has_default_route(const char *name)
 {
-    for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next)
-        if (contact->endpoint_count < MAX_ENDPOINTS && best_address(all, entry->ifa_name) == entry)
-            add_endpoint(entry, contact);
+    bool found = false;
+    for (int v6 = 0; v6 <= 1 && !found; v6++) {
+        FILE *table = fopen(v6 ? "/proc/net/ipv6_route" : "/proc/net/route", "re");
+        if (!table)
+            continue;
+        char line[256], owner[16], mask[16];
+        while (!found && fgets(line, sizeof line, table)) {
+            int fields = v6 ? sscanf(line, "%*s %15s %*s %*s %*s %*s %*s %*s %*s %15s", mask, owner)
+                            : sscanf(line, "%15s %*s %*s %*s %*s %*s %*s %15s", owner, mask);
+            found = fields == 2 && !mask[strspn(mask, "0")] && strcmp(owner, name) == 0;
+        }
+        fclose(table);
+    }
+    return found;
+}
+
+static bool sysfs_has(const char *name, const char *pattern)
+{
+    char path[128];
+    snprintf(path, sizeof path, "/sys/class/net/%s/%s", name, pattern);
+    glob_t matches = {0};
+    bool found = glob(path, GLOB_NOSORT, NULL, &matches) == 0;
+    globfree(&matches);
+    return found;
+}
+
+/* Directly, or from as high up as a bridge on a VLAN on a bond. */
+static bool rests_on_device(const char *name)
+{
+    return sysfs_has(name, "device") || sysfs_has(name, "lower_*/device") ||
+           sysfs_has(name, "lower_*/lower_*/device") ||
+           sysfs_has(name, "lower_*/lower_*/lower_*/device");
+}
+
+/* Best first. Loopback serves this host's ranks, and the rest go by how likely they are to lead to
+ * other hosts. A bridge with no device under it serves containers or guests. */
+enum preference { LOOPBACK, DEFAULT_ROUTE, DEVICE, VIRTUAL, LOCAL_BRIDGE, PREFERENCE_COUNT };
+
+static enum preference preference_of(const struct ifaddrs *entry)
+{
+    char name[IF_NAMESIZE]; /* of the interface, where the entry is an alias such as eth0:1 */
+    snprintf(name, sizeof name, "%.*s", (int)strcspn(entry->ifa_name, ":"), entry->ifa_name);
+    if (entry->ifa_flags & IFF_LOOPBACK)
+        return strcmp(name, entry->ifa_name) == 0 ? LOOPBACK : VIRTUAL;
+    if (has_default_route(name))
+        return DEFAULT_ROUTE;
+    if (rests_on_device(name))
+        return DEVICE;
+    return sysfs_has(name, "bridge") ? LOCAL_BRIDGE : VIRTUAL;
+}
+
+/* A host may have more interfaces than a contact has room for. */
+static void add_preferred(const struct ifaddrs *all, struct contact *contact)
+{
+    const struct ifaddrs *found[PREFERENCE_COUNT][MAX_ENDPOINTS] = {0};
+    size_t counts[PREFERENCE_COUNT] = {0};
+    for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next) {
+        if (best_address(all, entry->ifa_name) != entry)
+            continue;
+        enum preference preference = preference_of(entry);
+        if (counts[preference] < MAX_ENDPOINTS)
+            found[preference][counts[preference]++] = entry;
+    }
+    for (int preference = 0; preference < PREFERENCE_COUNT; preference++)
+        for (size_t i = 0; contact->endpoint_count < MAX_ENDPOINTS && found[preference][i]; i++)
+            add_endpoint(found[preference][i], contact);
 }
 
 chorale_status contact_from_interfaces(const char *ifnames, struct contact *contact)
@@ -144,7 +209,7 @@ chorale_status contact_from_interfaces(const char *ifnames, struct contact *cont
         return fail_errno("listing the network interfaces");
     chorale_status status = add_named(all, ifnames, contact);
     if (status == CHORALE_OK && !contact->endpoint_count)
-        add_all(all, contact);
+        add_preferred(all, contact);
     freeifaddrs(all);
     if (status == CHORALE_OK && !contact->endpoint_count)
         return fail(CHORALE_ERR_UNAVAILABLE, "no network interface is up, not even loopback");

@@ -32,8 +32,8 @@ struct address {
     };
 };
 
-/* Fills in one address for each interface that `ifnames` lists, or that is up if it is empty.
- * Ports are left at 0. */
+/* Fills in one address for each interface that `ifnames` lists. If it is empty, takes loopback
+ * and those most likely to reach other hosts. Ports are left at 0. */
 chorale_status contact_from_interfaces(const char *ifnames, struct contact *contact);
 
 bool endpoint_is_loopback(const struct endpoint *endpoint);
