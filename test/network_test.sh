@@ -1,0 +1,90 @@
+#!/usr/bin/env bash
+# Ranks on separate hosts, which must find their nodes and each other's addresses by themselves.
+# shellcheck disable=SC2317 # the claims and the hosts' functions are called by name
+set -uo pipefail
+transports=(tcp)
+
+ranks=("${1:?usage: network_test.sh BUILD}/test/ranks" --real-nodes --light)
+here=$(dirname "$0")
+apart=$here/launch-apart
+# shellcheck source=test/tally.sh
+source "$here/tally.sh"
+export CHORALE_LOG=${CHORALE_LOG:-off}
+# Otherwise mpirun lingers for seconds after a rank exits with a failure.
+export OMPI_MCA_odls_base_sigkill_timeout=0
+
+# decoy NAME veth|bridge ADDRESS: it is up, and what is sent through it vanishes.
+decoy() {
+    if [[ $2 == bridge ]]; then
+        echo "link add $1 up arp off type bridge"
+        echo "link add $1-port up master $1 type veth peer name $1-end"
+    else
+        echo "link add $1 up arp off type veth peer name $1-end"
+    fi
+    echo "link set $1-end up"
+    echo "address add $3/24 dev $1"
+}
+
+# decoys veth|bridge COUNT HOST: a docker0 with one address on all hosts, a veth, and COUNT more.
+decoys() {
+    local i
+    decoy docker0 bridge 172.17.0.1
+    decoy nowhere veth "10.78.0.$3"
+    for ((i = 1; i <= $2; i++)); do
+        decoy "decoy$i" "$1" "10.78.$i.$3"
+    done
+}
+
+# starts_among KIND COUNT SCRIPT [OPTION...]: each rank runs SCRIPT first. Waiting on a decoy would
+# take minutes, so the time-out bounds the start-up.
+starts_among() {
+    CHORALE_TIMEOUT=3 timeout 15 "$apart" "${@:4}" \
+        --before "$(declare -f decoy decoys); decoys $1 $2 \$1 | ip -batch -" aabb \
+        env -u CHORALE_IFNAME bash -ec "$3; exec \"\$@\"" rank "${ranks[@]}" --layout tcp/2x2 \
+        --max-failures 1 --case 'comm_is_made_from_an_id,group_joins_all_pairs'
+}
+
+dead_interfaces_do_not_stall_start_up() { starts_among veth 1 true; }
+bridges_do_not_crowd_out_the_network() { starts_among bridge 6 true; }
+default_route_marks_the_network() { starts_among veth 6 'ip route replace default dev eth0'; }
+default_ipv6_route_marks_the_network() {
+    starts_among veth 6 'ip -6 route replace default dev eth0' --ipv6
+}
+
+# No namespace has a real device, so /sys is made to show eth0 as a bond of one.
+device_marks_the_network() {
+    starts_among veth 6 \
+        'mount -t tmpfs net /sys/class/net; mkdir -p /sys/class/net/eth0/lower_eno1/device'
+}
+
+unknown_interface_is_refused_with_those_present() {
+    local output
+    output=$(timeout 15 "$apart" ab env CHORALE_IFNAME=eth7 "${ranks[@]}" --layout tcp/2x1 \
+        --case comm_knows_its_place 2>&1) && return 1
+    echo "$output"
+    [[ $output == *'CHORALE_IFNAME names "eth7"'*'there are: lo, eth0'* ]]
+}
+
+problem=$(timeout 15 "$apart" a true 2>&1)
+(($? != 77)) || { echo "SKIP network: $problem"; exit 0; }
+
+for transport in "${transports[@]}"; do
+    tally_prefix=network/
+    tally "$transport/2x2" 60 "$apart" aabb "${ranks[@]}" --layout "$transport/2x2"
+    tally "$transport/3+1" 60 "$apart" aaab "${ranks[@]}" --layout "$transport/3+1"
+    tally_prefix=network/ipv6/
+    tally "$transport/2x2" 30 "$apart" --ipv6 aabb "${ranks[@]}" --layout "$transport/2x2" \
+        --case 'comm_*,all*_at_every_size'
+done
+
+tally_prefix=network/
+for claim in dead_interfaces_do_not_stall_start_up bridges_do_not_crowd_out_the_network \
+    default_route_marks_the_network default_ipv6_route_marks_the_network device_marks_the_network \
+    unknown_interface_is_refused_with_those_present; do
+    if output=$("$claim" 2>&1 </dev/null); then
+        tally_line "PASS $claim"
+    else
+        tally_line "FAIL $claim: status $? and output '${output//$'\n'/ }'"
+    fi
+done
+((tally_failed == 0))
