@@ -109,7 +109,7 @@ allreduce -g 0|-g (--ngpus) must be
 allreduce -t 9 -g 8|-t times -g
 allreduce -R 3|-R (--local_register) must be
 allreduce -o bxor|is for integers
-copy --vs mpi|copy takes none
+copy --vs mpi|--vs is not for copy
 allreduce -d int4|bfloat16
 allreduce -o xor|sum, prod
 allreduce --vs mpi,gloo|nccl, mpi, copy

@@ -1,10 +1,8 @@
 /* chorale-perf: times and checks a collective under MPI. See docs/benchmarking.md. */
 #include <stdlib.h>
 
-#include "perf/sweep/copies.h"
 #include "perf/sweep/job.h"
-#include "perf/sweep/options.h"
-#include "perf/sweep/sweep.h"
+#include "perf/sweep/modes.h"
 
 /* Gives the help or the complaint. MPI is started only if it takes that to give it once. */
 static int answer(int argc, char **argv, const char *error)
@@ -31,7 +29,7 @@ int main(int argc, char **argv)
         return answer(argc, argv, NULL);
 
     job_start(&argc, &argv, options.threads * options.gpus);
-    bool ok = options.collective ? sweep_run(&options) : copies_run(&options);
+    bool ok = options.mode->run(&options);
     job_finish();
     return ok ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -5,11 +5,12 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "lib/parse.h"
 #include "perf/sweep/flags.h"
 #include "perf/sweep/job.h"
+#include "perf/sweep/modes.h"
 #include "perf/sweep/types.h"
 
-#define DEFAULT_BYTES (32 << 20)
 #define UNSET UINT64_MAX
 #define GETOPT_OPERAND 1
 #define GETOPT_FIRST_LONG 256
@@ -21,7 +22,6 @@ static const struct options defaults = {
     .step_factor = 1,
     .iters = 20,
     .warmup_iters = 5,
-    .repeats = 1,
     .type = CHORALE_FLOAT32,
     .op = CHORALE_SUM,
     .checks = 1,
@@ -30,7 +30,6 @@ static const struct options defaults = {
     .gpus = 1,
     .calls_per_group = 1,
     .device = CHORALE_DEVICE_AUTO,
-    .timeout_s = 600,
     .nccl_lib = "libnccl.so.2",
     .contenders = {&contender_chorale},
     .contender_count = 1,
@@ -56,7 +55,8 @@ static bool refuse(const struct flag *flag, char *error, const char *problem)
     return say(error, "--%s %s", flag->name, problem);
 }
 
-static bool read_flag(int code, const char *word, struct options *options, char *error)
+static bool read_flag(int code, const char *word, struct options *options, bool given[MAX_FLAGS],
+                      char *error)
 {
     const struct flag *flag = find_flag(code == ':' || code == '?' ? optopt : code);
     if (!flag && optopt)
@@ -66,6 +66,7 @@ static bool read_flag(int code, const char *word, struct options *options, char 
     if (code == ':' || code == '?')
         return refuse(flag, error, flag->value ? "needs a value" : "takes no value");
 
+    given[flag - flags] = true;
     char wanted[ERROR_BYTES] = "";
     if (flag->read(flag, optarg, options, wanted))
         return true;
@@ -88,37 +89,73 @@ static bool spells(const char *text, const char *name)
     return !*text || !strcmp(text, "_perf");
 }
 
-static bool list_collectives(char *message)
+static bool list_choices(char *message)
 {
     for (size_t i = 0; i < COLLECTIVE_COUNT; i++)
         say(message, "%s%s", i ? ", " : "", collectives[i].name);
-    return say(message, ", or copy");
+    for (size_t i = 0; i < mode_count; i++)
+        if (modes[i].name)
+            say(message, ", or %s", modes[i].name);
+    return false;
 }
 
-static bool read_collective(const char *text, struct options *options, char *error)
+static bool read_mode(const char *text, struct options *options, char *error)
 {
-    if (options->collective || options->copies)
-        return say(error, "unexpected \"%s\": a run measures one collective", text);
-    if (spells(text, "copy"))
-        return options->copies = true;
+    if (options->mode)
+        return say(error, "unexpected \"%s\": a run has one collective or mode", text);
+    for (size_t i = 0; i < mode_count; i++) {
+        if (modes[i].name && spells(text, modes[i].name)) {
+            options->mode = &modes[i];
+            return true;
+        }
+    }
     for (size_t i = 0; i < COLLECTIVE_COUNT; i++) {
         if (spells(text, collectives[i].name)) {
+            options->mode = MODE_SWEEP;
             options->collective = &collectives[i];
             return true;
         }
     }
     say(error, "unknown collective \"%s\"; the choices are ", text);
-    return list_collectives(error);
+    return list_choices(error);
+}
+
+static bool takes(const struct mode *mode, const struct flag *flag)
+{
+    char name[32];
+    for (const char *list = mode->flags; list && parse_next_item(&list, name, sizeof name);)
+        if (!strcmp(name, flag->name))
+            return true;
+    return !mode->flags;
+}
+
+static bool list_flags(const struct mode *mode, char *message)
+{
+    for (const struct flag *flag = flags; flag < flags + flag_count; flag++) {
+        if (takes(mode, flag) && flag->letter)
+            say(message, " -%c", flag->letter);
+        else if (takes(mode, flag))
+            say(message, " --%s", flag->name);
+    }
+    return false;
+}
+
+static bool check_flags(const struct mode *mode, const bool given[MAX_FLAGS], char *error)
+{
+    for (size_t i = 0; i < flag_count; i++) {
+        if (!given[i] || takes(mode, &flags[i]))
+            continue;
+        refuse(&flags[i], error, "is not for");
+        say(error, " %s: it %s, and takes only", mode->name, mode->purpose);
+        return list_flags(mode, error);
+    }
+    return true;
 }
 
 static bool check_combination(const struct options *options, char *error)
 {
     if (options->threads * options->gpus > MAX_LOCAL_RANKS)
         return say(error, "-t times -g must be at most %d", MAX_LOCAL_RANKS);
-    if (options->copies && (options->json || options->contender_count > 1 || options->registers ||
-                            options->graph_launches || options->threads * options->gpus > 1 ||
-                            options->calls_per_group > 1))
-        return say(error, "copy takes none of --json, --vs, -G, -R, -t, -g and -m");
     if (options->collective && options->collective->reduces && options->type != EVERY &&
         options->op != EVERY && !op_suits(options->op, options->type))
         return say(error, "-o %s is for integers, but -d is %s", op_names[options->op],
@@ -126,22 +163,30 @@ static bool check_combination(const struct options *options, char *error)
     return true;
 }
 
-static bool complete(struct options *options, char *error)
+static bool complete(struct options *options, const bool given[MAX_FLAGS], char *error)
 {
-    if (!options->collective && !options->copies) {
+    const struct mode *mode = options->mode;
+    if (!mode) {
         say(error, "see --help, or name a collective: ");
-        return list_collectives(error);
+        return list_choices(error);
     }
+    if (!check_flags(mode, given, error))
+        return false;
     /* A default gives way to the bound that was given. */
     uint64_t min = options->min_bytes, max = options->max_bytes;
     if (max == UNSET)
-        options->max_bytes = min != UNSET && min > DEFAULT_BYTES ? min : DEFAULT_BYTES;
+        options->max_bytes =
+            min != UNSET && min > mode->defaults.max_bytes ? min : mode->defaults.max_bytes;
     if (min == UNSET)
-        options->min_bytes = max < DEFAULT_BYTES ? max : DEFAULT_BYTES;
+        options->min_bytes = max < mode->defaults.min_bytes ? max : mode->defaults.min_bytes;
     if (options->min_bytes > options->max_bytes)
         return say(error, "-b (%" PRIu64 " bytes) is above -e (%" PRIu64 " bytes)", min, max);
     if (!options->large_iters)
         options->large_iters = options->iters;
+    if (!options->repeats)
+        options->repeats = mode->defaults.repeats;
+    if (!options->timeout_s)
+        options->timeout_s = mode->defaults.timeout_s;
     return check_combination(options, error);
 }
 
@@ -163,25 +208,36 @@ bool options_parse(int argc, char **argv, struct options *options, char error[ER
     *options = defaults;
     options->argv = argv;
     error[0] = '\0';
+    bool given[MAX_FLAGS] = {false};
     for (int code; (code = getopt_long(argc, argv, letters, names, NULL)) != -1;) {
-        bool ok = code == GETOPT_OPERAND ? read_collective(optarg, options, error)
-                                         : read_flag(code, argv[optind - 1], options, error);
+        bool ok = code == GETOPT_OPERAND ? read_mode(optarg, options, error)
+                                         : read_flag(code, argv[optind - 1], options, given, error);
         if (!ok || options->help)
             return ok;
     }
     for (int i = optind; i < argc; i++)
-        if (!read_collective(argv[i], options, error))
+        if (!read_mode(argv[i], options, error))
             return false;
-    return complete(options, error);
+    return complete(options, given, error);
+}
+
+static void print_modes(FILE *out)
+{
+    for (const struct mode *mode = modes; mode < modes + mode_count; mode++) {
+        fprintf(out, "%-6s %s [FLAG...]\n         %s\n", mode == modes ? "usage:" : "", mode->usage,
+                mode->purpose);
+        if (!mode->flags)
+            continue;
+        char taken[ERROR_BYTES] = "";
+        list_flags(mode, taken);
+        fprintf(out, "         takes%s\n", taken);
+    }
+    fputc('\n', out);
 }
 
 void options_print_help(FILE *out)
 {
-    fputs(
-        "usage: mpirun -n RANKS chorale-perf COLLECTIVE [FLAG...]\n"
-        "       chorale-perf copy [FLAG...]\n\n"
-        "Times a collective, or chorale_copy(), over a range of sizes, and checks its results.\n\n",
-        out);
+    print_modes(out);
     for (const struct flag *flag = flags; flag < flags + flag_count; flag++) {
         char spelling[64];
         snprintf(spelling, sizeof spelling, "--%s %s", flag->name, flag->value ? flag->value : "");

@@ -12,16 +12,19 @@
 #define MAX_REPEATS 1000
 #define ERROR_BYTES 512
 
+struct mode;
+
 struct options {
     char *const *argv;
-    const struct collective *collective; /* NULL to measure chorale_copy() */
+    const struct mode *mode;
+    const struct collective *collective; /* the sweep's; NULL in other modes */
     uint64_t min_bytes, max_bytes, step_bytes;
     int step_factor;
     int iters, large_iters, warmup_iters, graph_launches, repeats;
     int type, op, root;
     int checks, average, device, timeout_s;
     int threads, gpus, calls_per_group, registers;
-    bool reuse_buffers, copies, help;
+    bool reuse_buffers, help;
     const char *nccl_lib, *json;
     const struct contender *contenders[MAX_CONTENDERS]; /* Chorale, then the peers */
     int contender_count;

@@ -1,0 +1,27 @@
+#include "perf/sweep/modes.h"
+
+#include "perf/sweep/copies.h"
+#include "perf/sweep/job.h"
+#include "perf/sweep/sweep.h"
+
+#define USUAL_DEFAULTS .min_bytes = 32 << 20, .max_bytes = 32 << 20, .repeats = 1, .timeout_s = 600
+
+const struct mode modes[] = {
+    {
+        .usage = "mpirun -n RANKS chorale-perf COLLECTIVE",
+        .purpose = "times a collective over a range of sizes, and checks its results",
+        .defaults = {USUAL_DEFAULTS},
+        .run = sweep_run,
+    },
+    {
+        .name = "copy",
+        .usage = "chorale-perf copy",
+        .purpose = "times chorale_copy() beside a plain copy, in one thread",
+        .flags = "minbytes maxbytes stepbytes stepfactor iters large-iters warmup_iters repeats "
+                 "check device",
+        .defaults = {USUAL_DEFAULTS},
+        .run = copies_run,
+    },
+};
+
+const size_t mode_count = LENGTH(modes);
