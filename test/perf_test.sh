@@ -35,6 +35,7 @@ sweep() {
 }
 
 prints() { grep -Eq -- "$1" "$out" || fail "nothing in the output matches '$1'"; }
+never_prints() { ! grep -E -- "$1" "$out" || fail "should not be in the output"; }
 complains_once() { [[ $(grep -Fc -- "$1" "$err") == 1 ]] || fail "not said once: $1: $(<"$err")"; }
 
 # Prints an awk expression for each row, on one line.
@@ -115,6 +116,13 @@ allreduce -o xor|sum, prod
 allreduce --vs mpi,gloo|nccl, mpi, copy
 allreduce --vs mpi,|--vs must be
 allreduce --device tpu|host, gpu
+allreduce --slot-bytes 16K,64|--slot-bytes must be a size such as 64K, from 128 to
+allreduce --slot-bytes 16K,,64K|--slot-bytes must be
+allreduce --slot-bytes 1G|--slot-bytes must be
+allreduce --depth 2,3|--depth must be a power of two
+allreduce --depth 2,|--depth must be
+allreduce --blocks 0|--blocks must be a whole number from 1
+copy --depth 2|--depth is not for copy
 END
 }
 
@@ -130,6 +138,8 @@ case_what_the_ranks_cannot_do_is_refused() {
     complains_once '--vs nccl needs GPU ranks'
     sweep 2 2 allreduce -e 1K -t 2 --vs mpi
     complains_once 'one rank in each process'
+    sweep 2 2 allreduce -e 1K --blocks 8
+    complains_once '--blocks needs GPU ranks'
     sweep 2 2 allreduce -r 2
     complains_once 'the ranks are 0 to 1'
     sweep 2 2 allreduce -e 200000G
@@ -144,6 +154,7 @@ case_sizes_step_by_a_factor() {
     prints '^#  Rank  1 Pid +[0-9]+ on .+ device host transport [a-z]+'
     prints '^# Out of bounds values : 0 OK'
     prints '^# Avg bus bandwidth    : [0-9]'
+    never_prints '^# +[Ww]ith'
 }
 
 case_sizes_step_by_bytes_from_zero() {
@@ -236,6 +247,34 @@ assert math.isclose(mean, math.sqrt(ratios[0] * ratios[1]), rel_tol=1e-4)
 END
 }
 
+# Prints the lanes of rank 0's communicators, as the library logs them.
+lanes() { sed -En 's/.*rank 0: .* ([0-9]+) workers, lanes of ([0-9]+) slots of ([0-9]+) .*/'"$1"'/p' "$err" | xargs; }
+
+case_each_combination_gets_its_own_communicator() {
+    wrapper=(env CHORALE_LOG=info CHORALE_DEPTH=16)
+    sweep 0 2 allreduce -b 1K -e 1M -f 1024 -R 1 --vs mpi --slot-bytes '16k, 1 MiB' --depth 2,8
+    [[ $(lanes '\3x\2') == '16384x2 16384x8 1048576x2 1048576x8' ]] || fail "lanes: $(lanes '\3x\2')"
+    local got want
+    got=$(awk '/^# With/ { $1 = ""; print } !/^#/ { print $1 }' "$out" | xargs)
+    want=$(printf 'With slot_bytes %s depth %s 1024 1048576\n' 16384 2 16384 8 1048576 2 1048576 8 | xargs)
+    [[ $got == "$want" ]] || fail "the table has: $got"
+    prints '^#   with slot_bytes 1048576 depth 8 : [0-9]'
+    prints ' 0 OK'
+}
+
+case_json_rows_name_their_combination() {
+    command -v python3 >/dev/null || skip "there is no python3"
+    wrapper=(env CHORALE_SLOT_BYTES=32K)
+    sweep 0 2 allreduce -e 1K --depth Auto,2 --json "$scratch/tuned.json"
+    python3 - "$scratch/tuned.json" 2>&1 <<'END' || exit
+import json, sys
+run = json.load(open(sys.argv[1]))
+assert [row["depth"] for row in run["rows"]] == ["auto", 2]
+assert not {"slot_bytes", "max_blocks"} & set(run["rows"][0])
+assert run["environment"]["CHORALE_SLOT_BYTES"] == "32K" and "CHORALE_DEPTH" not in run["environment"]
+END
+}
+
 case_an_unwritable_json_path_is_refused_first() {
     local path
     for path in "$scratch/missing/out.json" "$scratch"; do
@@ -289,6 +328,13 @@ gpu_case_one_thread_drives_several_ranks() {
 # So many take the kernel with larger arguments, and no packets.
 gpu_case_seventeen_ranks_trade_uneven_parts() {
     sweep 0 17 alltoallv --device gpu -b 1K -e 4M -f 4096 -T 20
+    cells_are "$wrong $wrong_in_place" '00 00'
+}
+
+gpu_case_each_block_count_gets_its_own_communicator() {
+    wrapper=(env CHORALE_LOG=info)
+    sweep 0 2 allreduce --device gpu -b 4M -e 4M -G 1 -R 1 --blocks 2,8 -T 20
+    [[ $(lanes '\1') == '2 8' ]] || fail "workers: $(lanes '\1')"
     cells_are "$wrong $wrong_in_place" '00 00'
 }
 

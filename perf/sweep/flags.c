@@ -142,6 +142,12 @@ static bool read_peers(const struct flag *flag, const char *text, struct options
     return say(wanted, "or a list of them with commas");
 }
 
+static bool read_knob(const struct flag *flag, const char *text, struct options *options,
+                      char *wanted)
+{
+    return tuning_read(&options->tuning, (enum knob)flag->field, text, wanted);
+}
+
 /* ---- Flags ---- */
 
 #define FIELD(name) offsetof(struct options, name)
@@ -182,6 +188,10 @@ const struct flag flags[] = {
      "calls in each group [1]"},
     {'R', "local_register", "N", read_number, FIELD(registers), 0, 2,
      "1 registers the buffers; 2 gives NCCL windows [0]"},
+    {0, "slot-bytes", "SIZES", read_knob, KNOB_SLOT_BYTES, 0, 0,
+     "sweep with each slot size, as in 16K,64K"},
+    {0, "depth", "LIST", read_knob, KNOB_DEPTH, 0, 0, "and with each number of slots in a lane"},
+    {0, "blocks", "LIST", read_knob, KNOB_BLOCKS, 0, 0, "and with each limit on thread blocks"},
     {'T', "timeout", "SECONDS", read_number, FIELD(timeout_s), 1, INT_MAX,
      "longest wait for the GPU [600]"},
     {0, "json", "FILE", read_path, FIELD(json), 0, 0, "save the rows, if the run succeeds"},

@@ -12,7 +12,7 @@ struct flag {
     const char *value; /* its name in the help, or NULL if the flag takes none */
     /* Stores the value, or else returns false and describes what would have been right. */
     bool (*read)(const struct flag *flag, const char *text, struct options *options, char *wanted);
-    size_t field;
+    size_t field; /* its offset in the options, or its knob */
     int min, max;
     const char *help;
 };

@@ -69,6 +69,8 @@ static void print_settings(FILE *out, const struct options *options)
         const char *equals = strchr(*entry, '=');
         if (!equals || (strncmp(*entry, "CHORALE_", 8) != 0 && strncmp(*entry, "NCCL_", 5) != 0))
             continue;
+        if (tuning_overrides(&options->tuning, *entry))
+            continue;
         put_span(out, separator, *entry, (size_t)(equals - *entry));
         put_text(out, ": ", equals + 1);
         separator = ", ";
@@ -131,6 +133,7 @@ static void print_row(FILE *out, const struct options *options, const struct row
             "\"iters\": %d",
             call_bytes(call), call->count, types[call->type].name, row_op_name(row), call->root,
             row->iters);
+    tuning_print(out, &options->tuning, row->combination, true);
     for (enum placement placement = 0; placement < PLACEMENTS; placement++) {
         fprintf(out, ",\n     \"%s\": {", placement_keys[placement]);
         for (int i = 0; i < options->contender_count; i++) {

@@ -28,6 +28,8 @@ int main(int argc, char **argv)
     if (options.help)
         return answer(argc, argv, NULL);
 
+    /* Adding a variable is safe only before MPI and CUDA start their threads. */
+    tuning_apply(&options.tuning, 0);
     job_start(&argc, &argv, options.threads * options.gpus);
     bool ok = options.mode->run(&options);
     job_finish();

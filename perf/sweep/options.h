@@ -6,6 +6,7 @@
 #include <stdio.h>
 
 #include "perf/sweep/contender.h"
+#include "perf/sweep/tuning.h"
 
 #define EVERY (-1) /* type, operator or root */
 #define LARGE_BYTES (1 << 20)
@@ -28,6 +29,7 @@ struct options {
     const char *nccl_lib, *json;
     const struct contender *contenders[MAX_CONTENDERS]; /* Chorale, then the peers */
     int contender_count;
+    struct tuning tuning;
 };
 
 /* Prints nothing and needs no MPI. */

@@ -76,6 +76,15 @@ double report_mean_busbw(const struct report *report)
     return mean_value(&mean);
 }
 
+double report_combination_busbw(const struct report *report, int combination)
+{
+    /* Every combination has the same rows. */
+    struct report part = *report;
+    part.row_count /= (size_t)tuning_combinations(&report->options->tuning);
+    part.rows += (size_t)combination * part.row_count;
+    return report_mean_busbw(&part);
+}
+
 double report_geomean_ratio(const struct report *report, enum placement placement, int peer)
 {
     struct mean mean = {0};

@@ -19,6 +19,7 @@ struct rank_info {
 struct row {
     struct call call;
     int iters;
+    int combination; /* of the options' tuning */
     struct result results[PLACEMENTS][MAX_CONTENDERS];
 };
 
@@ -41,6 +42,7 @@ double row_busbw(const struct row *row, enum placement placement, int contender)
 /* The peer's time over Chorale's. */
 double row_ratio(const struct row *row, enum placement placement, int peer);
 double report_mean_busbw(const struct report *report);
+double report_combination_busbw(const struct report *report, int combination);
 double report_geomean_ratio(const struct report *report, enum placement placement, int peer);
 
 /* The wrong elements of all rows, or UNCHECKED. */

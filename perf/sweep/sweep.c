@@ -16,6 +16,7 @@ struct sweep {
     const struct options *options;
     struct buffers buffers[MAX_LOCAL_RANKS];
     const struct contender *allocator; /* NULL for the device's usual one */
+    int combination;                   /* of the options' tuning */
     struct report report;
 };
 
@@ -42,6 +43,8 @@ static void refuse_impossible(const struct options *options)
     job_require(options->root < job.size, "-r %d: the ranks are 0 to %d", options->root,
                 job.size - 1);
     job_require(!options->graph_launches || device_is_gpu(), "-G needs GPU ranks");
+    job_require(!options->tuning.counts[KNOB_BLOCKS] || device_is_gpu(),
+                "--blocks needs GPU ranks");
     bool can_save = job.process != 0 || !options->json || save_is_possible(options->json);
     job_require(can_save, "--json: cannot write %s: %s", options->json, strerror(errno));
 }
@@ -121,6 +124,7 @@ static void measure_row(struct sweep *sweep, struct call call)
     struct row row = {
         .call = call,
         .iters = options_iters(options, call_bytes(&call)),
+        .combination = sweep->combination,
     };
     for (enum placement placement = 0; placement < PLACEMENTS; placement++) {
         call.in_place = placement == IN_PLACE;
@@ -174,6 +178,22 @@ static void measure_all(struct sweep *sweep)
     }
 }
 
+/* Settings are read when a communicator is made. The peers and the buffers stay. */
+static void measure_combinations(struct sweep *sweep)
+{
+    const struct options *options = sweep->options;
+    for (; sweep->combination < tuning_combinations(&options->tuning); sweep->combination++) {
+        if (job.process == 0)
+            table_print_combination(&sweep->report, sweep->combination);
+        if (sweep->combination > 0) {
+            contender_chorale.close();
+            tuning_apply(&options->tuning, sweep->combination);
+            contender_chorale.open(options, sweep->buffers, sweep->report.notes[CHORALE_INDEX]);
+        }
+        measure_all(sweep);
+    }
+}
+
 static bool conclude(const struct report *report)
 {
     const char *path = report->options->json;
@@ -197,7 +217,7 @@ bool sweep_run(const struct options *options)
     sweep_open(&sweep);
     if (job.process == 0)
         table_print_header(&sweep.report);
-    measure_all(&sweep);
+    measure_combinations(&sweep);
     sweep_close(&sweep);
 
     bool ok = job.process != 0 || conclude(&sweep.report);

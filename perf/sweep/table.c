@@ -99,6 +99,16 @@ void table_print_header(const struct report *report)
     fflush(stdout);
 }
 
+void table_print_combination(const struct report *report, int combination)
+{
+    if (!tuning_is_asked(&report->options->tuning))
+        return;
+    fputs("# With", stdout);
+    tuning_print(stdout, &report->options->tuning, combination, false);
+    putchar('\n');
+    fflush(stdout);
+}
+
 void table_print_row(const struct report *report, const struct row *row)
 {
     const struct call *call = &row->call;
@@ -125,6 +135,12 @@ void table_print_footer(const struct report *report)
     const char *verdict = wrong == UNCHECKED ? "(not checked)" : wrong ? "FAILED" : "OK";
     printf("# Out of bounds values : %s %s\n", wrong_cell(wrong).text, verdict);
     printf("# Avg bus bandwidth    : %g\n", report_mean_busbw(report));
+    const struct tuning *tuning = &report->options->tuning;
+    for (int i = 0; tuning_is_asked(tuning) && i < tuning_combinations(tuning); i++) {
+        fputs("#   with", stdout);
+        tuning_print(stdout, tuning, i, false);
+        printf(" : %g\n", report_combination_busbw(report, i));
+    }
     for (int peer = 1; peer < report->options->contender_count; peer++) {
         const char *name = report->options->contenders[peer]->name;
         printf("# Geomean ratio, %-5s : %s %s, %s %s\n", name,
