@@ -1,8 +1,27 @@
 #include "perf/sweep/buffers.h"
 
+#include <stdlib.h>
+
 #include "perf/sweep/device.h"
 
 #define VECTOR_BYTES 16
+
+void buffers_open(char *send, char *recv, size_t bytes, struct buffers *buffers)
+{
+    job_require(send && recv, "there is no room for two buffers of %zu bytes; lower -e", bytes);
+    buffers->send = send;
+    buffers->recv = recv;
+    buffers->bytes = bytes;
+    buffers->counts = job_calloc(2 * (size_t)job.size, sizeof *buffers->counts);
+    buffers->offsets = buffers->counts + job.size;
+}
+
+void buffers_close(struct buffers *buffers, void (*release)(void *memory))
+{
+    release(buffers->send);
+    release(buffers->recv);
+    free(buffers->counts);
+}
 
 int call_send_parts(const struct call *call)
 {

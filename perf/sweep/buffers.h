@@ -15,6 +15,10 @@ struct part {
     size_t count;
 };
 
+/* Collective. Takes two allocations of `bytes`, and refuses the run if either has failed. */
+void buffers_open(char *send, char *recv, size_t bytes, struct buffers *buffers);
+void buffers_close(struct buffers *buffers, void (*release)(void *memory));
+
 /* The count of the largest call whose message fits in `bytes`. */
 size_t call_fit_count(const struct call *call, size_t bytes);
 

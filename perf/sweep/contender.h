@@ -34,6 +34,9 @@ struct contender {
 
 extern const struct contender contender_chorale, contender_nccl, contender_mpi, contender_copy;
 
+/* Makes job_die() abort the options' contenders first. */
+void contenders_abort_at_death(const struct options *options);
+
 /* Lists the transports over which Chorale reaches the other ranks. */
 void contender_chorale_transports(int local, char *list, size_t list_bytes);
 

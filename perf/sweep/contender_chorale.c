@@ -1,63 +1,35 @@
-#include <chorale_mpi.h>
 #include <stdio.h>
 #include <string.h>
 
+#include "perf/sweep/comms.h"
 #include "perf/sweep/device.h"
 #include "perf/sweep/options.h"
 #include "perf/sweep/pattern.h"
 
-static chorale_comm *comms[MAX_LOCAL_RANKS];
-
-static void require(chorale_status status)
-{
-    if (status != CHORALE_OK)
-        job_die("%s: %s", chorale_status_name(status), chorale_last_error());
-}
-
 static void begin_group(void)
 {
-    require(chorale_group_begin());
+    comms_require(chorale_group_begin());
 }
 
 static void end_group(void)
 {
-    require(chorale_group_end());
-}
-
-static void join(void)
-{
-    chorale_config config = CHORALE_CONFIG_INIT;
-    config.device = stations[0].ordinal;
-    if (job.locals == 1) {
-        require(chorale_comm_init_mpi(MPI_COMM_WORLD, &config, comms));
-        return;
-    }
-    chorale_id id;
-    if (job.process == 0)
-        require(chorale_id_create(&id));
-    MPI_Bcast(&id, sizeof id, MPI_BYTE, 0, MPI_COMM_WORLD);
-    begin_group();
-    for (int local = 0; local < job.locals; local++) {
-        config.device = stations[local].ordinal;
-        require(chorale_comm_init_id(&id, job_rank(local), job.size, &config, &comms[local]));
-    }
-    end_group();
+    comms_require(chorale_group_end());
 }
 
 /* Waits for the mappings, so that no call is timed on its way there. */
 static bool register_buffer(void *buffer, size_t bytes, chorale_comm *comm)
 {
     chorale_registration *registration;
-    require(chorale_mem_register(buffer, bytes, comm, &registration));
+    comms_require(chorale_mem_register(buffer, bytes, comm, &registration));
     chorale_status status = chorale_registration_wait(registration);
-    require(status == CHORALE_ERR_UNAVAILABLE ? CHORALE_OK : status);
+    comms_require(status == CHORALE_ERR_UNAVAILABLE ? CHORALE_OK : status);
     return status == CHORALE_OK;
 }
 
 static void open_comms(const struct options *options, const struct buffers *buffers,
                        char note[NOTE_BYTES])
 {
-    join();
+    comms_open((chorale_config)CHORALE_CONFIG_INIT);
     bool is_shared = true;
     for (int local = 0; options->registers && local < job.locals; local++) {
         is_shared &= register_buffer(buffers[local].send, buffers[local].bytes, comms[local]);
@@ -82,14 +54,14 @@ static void *allocate(const struct options *options, int local, size_t bytes)
 
 static void release(void *memory)
 {
-    require(chorale_mem_free(memory));
+    comms_require(chorale_mem_free(memory));
 }
 
 static chorale_status shift(const struct call *c, chorale_comm *comm)
 {
     begin_group();
-    require(chorale_send(c->send, c->count, c->type, call_neighbour(c, 1), comm, c->stream));
-    require(chorale_recv(c->recv, c->count, c->type, call_neighbour(c, -1), comm, c->stream));
+    comms_require(chorale_send(c->send, c->count, c->type, call_neighbour(c, 1), comm, c->stream));
+    comms_require(chorale_recv(c->recv, c->count, c->type, call_neighbour(c, -1), comm, c->stream));
     return chorale_group_end();
 }
 
@@ -132,32 +104,16 @@ static void make_call(const struct call *call)
     chorale_op op = (chorale_op)call->op;
     if (call->op == OP_MULSUM) {
         uint64_t scalar = pattern_scalar(call->type, call->rank);
-        require(chorale_op_create_premul_sum(&scalar, call->type, CHORALE_SCALAR_HOST, &op));
+        comms_require(chorale_op_create_premul_sum(&scalar, call->type, CHORALE_SCALAR_HOST, &op));
     }
-    require(call_with(call, op));
+    comms_require(call_with(call, op));
     if (call->op == OP_MULSUM)
-        require(chorale_op_destroy(op));
+        comms_require(chorale_op_destroy(op));
 }
 
 static void poll_comm(int local)
 {
-    require(chorale_comm_status(comms[local]));
-}
-
-static void abort_comms(void)
-{
-    for (int local = 0; local < job.locals; local++)
-        if (comms[local])
-            chorale_comm_revoke(comms[local]);
-}
-
-static void close_comms(void)
-{
-    for (int local = 0; local < job.locals; local++) {
-        chorale_comm *closing = comms[local];
-        comms[local] = NULL; /* a failed destroy frees it too */
-        require(chorale_comm_destroy(closing));
-    }
+    comms_require(chorale_comm_status(comms[local]));
 }
 
 void contender_chorale_transports(int local, char *list, size_t list_bytes)
@@ -168,7 +124,7 @@ void contender_chorale_transports(int local, char *list, size_t list_bytes)
     for (int peer = 0; peer < job.size && count < LENGTH(seen); peer++) {
         if (peer == job_rank(local))
             continue;
-        require(chorale_comm_transport(comms[local], peer, &seen[count]));
+        comms_require(chorale_comm_transport(comms[local], peer, &seen[count]));
         size_t first = 0;
         while (strcmp(seen[first], seen[count]) != 0)
             first++;
@@ -190,6 +146,6 @@ const struct contender contender_chorale = {
     .begin_group = begin_group,
     .end_group = end_group,
     .poll = poll_comm,
-    .abort = abort_comms,
-    .close = close_comms,
+    .abort = comms_revoke,
+    .close = comms_close,
 };

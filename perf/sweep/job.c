@@ -113,6 +113,11 @@ double job_average(double value, enum average how)
     return how == AVERAGE_MEAN ? value / job.processes : value;
 }
 
+void job_broadcast(void *record, size_t bytes, int from)
+{
+    MPI_Bcast(record, (int)bytes, MPI_BYTE, from, MPI_COMM_WORLD);
+}
+
 void *job_gather(const void *record, size_t bytes)
 {
     void *all = job.process == 0 ? job_calloc((size_t)job.processes, bytes) : NULL;

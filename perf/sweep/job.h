@@ -47,6 +47,7 @@ void job_barrier(void);
 bool job_all(bool condition);
 int64_t job_sum(int64_t value);
 double job_average(double value, enum average how);
+void job_broadcast(void *record, size_t bytes, int from);
 
 /* The first process gets every one's record in an array that it frees, and the others get NULL. */
 void *job_gather(const void *record, size_t bytes);

@@ -24,20 +24,6 @@ struct range {
     int first, last;
 };
 
-/* For abort_contenders(), which takes no argument. */
-static const struct options *running;
-
-/* Killing a process whose kernels still wait can leave an MPS server unusable. So end this rank's
- * kernels, and give the other ranks time to hear of it and end theirs. */
-static void abort_contenders(void)
-{
-    for (int i = 0; i < running->contender_count; i++)
-        if (running->contenders[i]->abort)
-            running->contenders[i]->abort();
-    if (device_is_gpu())
-        sleep(1);
-}
-
 static void refuse_impossible(const struct options *options)
 {
     job_require(options->root < job.size, "-r %d: the ranks are 0 to %d", options->root,
@@ -75,16 +61,10 @@ static void open_buffers(struct sweep *sweep)
     for (int i = 0; options->registers && i < options->contender_count; i++)
         if (options->contenders[i]->allocate)
             sweep->allocator = options->contenders[i];
-    for (int local = 0; local < job.locals; local++) {
-        struct buffers *buffers = &sweep->buffers[local];
-        buffers->bytes = options->max_bytes ? options->max_bytes : 1;
-        buffers->send = allocate(sweep, local, buffers->bytes);
-        buffers->recv = allocate(sweep, local, buffers->bytes);
-        job_require(buffers->send && buffers->recv,
-                    "there is no room for two buffers of %zu bytes; lower -e", buffers->bytes);
-        buffers->counts = job_calloc(2 * (size_t)job.size, sizeof *buffers->counts);
-        buffers->offsets = buffers->counts + job.size;
-    }
+    size_t bytes = options->max_bytes ? options->max_bytes : 1;
+    for (int local = 0; local < job.locals; local++)
+        buffers_open(allocate(sweep, local, bytes), allocate(sweep, local, bytes), bytes,
+                     &sweep->buffers[local]);
 }
 
 static void sweep_open(struct sweep *sweep)
@@ -95,8 +75,7 @@ static void sweep_open(struct sweep *sweep)
     open_buffers(sweep);
     check_open();
 
-    running = options;
-    job.before_death = abort_contenders;
+    contenders_abort_at_death(options);
     /* Chorale comes last, so that it does not take a peer's refusal for the death of a rank. */
     for (int i = options->contender_count - 1; i >= 0; i--)
         options->contenders[i]->open(options, sweep->buffers, sweep->report.notes[i]);
@@ -112,9 +91,7 @@ static void sweep_close(struct sweep *sweep)
     void (*release)(void *) = sweep->allocator ? sweep->allocator->release : device.release;
     for (int local = 0; local < job.locals; local++) {
         device.enter(local);
-        release(sweep->buffers[local].send);
-        release(sweep->buffers[local].recv);
-        free(sweep->buffers[local].counts);
+        buffers_close(&sweep->buffers[local], release);
     }
 }
 

@@ -1,0 +1,48 @@
+#include "perf/sweep/comms.h"
+
+#include <chorale_mpi.h>
+
+#include "perf/sweep/device.h"
+
+chorale_comm *comms[MAX_LOCAL_RANKS];
+
+void comms_require(chorale_status status)
+{
+    if (status != CHORALE_OK)
+        job_die("%s: %s", chorale_status_name(status), chorale_last_error());
+}
+
+void comms_open(chorale_config config)
+{
+    config.device = stations[0].ordinal;
+    if (job.locals == 1) {
+        comms_require(chorale_comm_init_mpi(MPI_COMM_WORLD, &config, comms));
+        return;
+    }
+    chorale_id id;
+    if (job.process == 0)
+        comms_require(chorale_id_create(&id));
+    job_broadcast(&id, sizeof id, 0);
+    comms_require(chorale_group_begin());
+    for (int local = 0; local < job.locals; local++) {
+        config.device = stations[local].ordinal;
+        comms_require(chorale_comm_init_id(&id, job_rank(local), job.size, &config, &comms[local]));
+    }
+    comms_require(chorale_group_end());
+}
+
+void comms_revoke(void)
+{
+    for (int local = 0; local < job.locals; local++)
+        if (comms[local])
+            chorale_comm_revoke(comms[local]);
+}
+
+void comms_close(void)
+{
+    for (int local = 0; local < job.locals; local++) {
+        chorale_comm *closing = comms[local];
+        comms[local] = NULL; /* a failed destroy frees it too */
+        comms_require(chorale_comm_destroy(closing));
+    }
+}

@@ -1,0 +1,19 @@
+/* The Chorale communicators of this process's ranks, and what becomes of their failures. */
+#ifndef PERF_SWEEP_COMMS_H
+#define PERF_SWEEP_COMMS_H
+
+#include <chorale.h>
+
+#include "perf/sweep/job.h"
+
+extern chorale_comm *comms[MAX_LOCAL_RANKS];
+
+/* Collective. Each rank's device is its station's. */
+void comms_open(chorale_config config);
+void comms_revoke(void);
+void comms_close(void);
+
+/* Takes what a call of the library returned. A failure ends the job. */
+void comms_require(chorale_status status);
+
+#endif

@@ -1,0 +1,26 @@
+#include "perf/sweep/contender.h"
+
+#include <unistd.h>
+
+#include "perf/sweep/device.h"
+#include "perf/sweep/options.h"
+
+/* For abort_contenders(), which takes no argument. */
+static const struct options *running;
+
+/* Killing a process whose kernels still wait can leave an MPS server unusable. So end this rank's
+ * kernels, and give the other ranks time to hear of it and end theirs. */
+static void abort_contenders(void)
+{
+    for (int i = 0; i < running->contender_count; i++)
+        if (running->contenders[i]->abort)
+            running->contenders[i]->abort();
+    if (device_is_gpu())
+        sleep(1);
+}
+
+void contenders_abort_at_death(const struct options *options)
+{
+    running = options;
+    job.before_death = abort_contenders;
+}
