@@ -1,7 +1,9 @@
 #include "perf/sweep/comms.h"
 
 #include <chorale_mpi.h>
+#include <stdlib.h>
 
+#include "lib/parse.h"
 #include "perf/sweep/device.h"
 
 chorale_comm *comms[MAX_LOCAL_RANKS];
@@ -45,4 +47,14 @@ void comms_close(void)
         comms[local] = NULL; /* a failed destroy frees it too */
         comms_require(chorale_comm_destroy(closing));
     }
+}
+
+bool comms_setting_names(const char *transport)
+{
+    char name[64];
+    for (const char *list = getenv("CHORALE_TRANSPORT");
+         list && parse_next_item(&list, name, sizeof name);)
+        if (parse_is_word(name, transport))
+            return true;
+    return false;
 }

@@ -16,4 +16,7 @@ void comms_close(void);
 /* Takes what a call of the library returned. A failure ends the job. */
 void comms_require(chorale_status status);
 
+/* Whether CHORALE_TRANSPORT names it. */
+bool comms_setting_names(const char *transport);
+
 #endif

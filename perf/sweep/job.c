@@ -15,11 +15,11 @@ bool job_has_launcher(void)
     return getenv("PMIX_RANK") || getenv("PMI_RANK");
 }
 
-void job_start(int *argc, char ***argv, int locals)
+void job_start(int *argc, char ***argv, int locals, bool any_thread)
 {
-    /* A higher level would make MPI take locks, and so slow it as a peer. */
+    /* The higher level makes MPI take locks, and so slows it as a peer. */
     int provided;
-    MPI_Init_thread(argc, argv, MPI_THREAD_FUNNELED, &provided);
+    MPI_Init_thread(argc, argv, any_thread ? MPI_THREAD_MULTIPLE : MPI_THREAD_FUNNELED, &provided);
     MPI_Comm_rank(MPI_COMM_WORLD, &job.process);
     MPI_Comm_size(MPI_COMM_WORLD, &job.processes);
     job.locals = locals;

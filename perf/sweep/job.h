@@ -29,7 +29,8 @@ static inline int job_rank(int local)
 /* Whether mpirun or the like started this process. Needs no job_start(). */
 bool job_has_launcher(void);
 
-void job_start(int *argc, char ***argv, int locals);
+/* `any_thread` asks for an MPI that any thread may call. */
+void job_start(int *argc, char ***argv, int locals, bool any_thread);
 void job_finish(void);
 
 /* Prints the message and ends all ranks, whatever they are doing. */

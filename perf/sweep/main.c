@@ -1,6 +1,7 @@
 /* chorale-perf: times and checks a collective under MPI. See docs/benchmarking.md. */
 #include <stdlib.h>
 
+#include "perf/sweep/comms.h"
 #include "perf/sweep/job.h"
 #include "perf/sweep/modes.h"
 
@@ -9,7 +10,7 @@ static int answer(int argc, char **argv, const char *error)
 {
     bool launched = job_has_launcher();
     if (launched)
-        job_start(&argc, &argv, 1);
+        job_start(&argc, &argv, 1, false);
     if (job.process == 0 && error)
         fprintf(stderr, "chorale-perf: %s\n", error);
     else if (job.process == 0)
@@ -30,7 +31,7 @@ int main(int argc, char **argv)
 
     /* Adding a variable is safe only before MPI and CUDA start their threads. */
     tuning_apply(&options.tuning, 0);
-    job_start(&argc, &argv, options.threads * options.gpus);
+    job_start(&argc, &argv, options.threads * options.gpus, comms_setting_names("mpi"));
     bool ok = options.mode->run(&options);
     job_finish();
     return ok ? EXIT_SUCCESS : EXIT_FAILURE;
