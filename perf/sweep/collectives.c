@@ -31,7 +31,7 @@ double collective_bus_factor(const struct collective *collective, int ranks)
 
 int call_neighbour(const struct call *call, int distance)
 {
-    return (call->rank + job.size + distance) % job.size;
+    return call->is_paired ? call->partner : (call->rank + job.size + distance) % job.size;
 }
 
 struct origin call_origin(const struct call *call, int part)

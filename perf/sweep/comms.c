@@ -1,6 +1,7 @@
 #include "perf/sweep/comms.h"
 
 #include <chorale_mpi.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "lib/parse.h"
@@ -8,10 +9,24 @@
 
 chorale_comm *comms[MAX_LOCAL_RANKS];
 
+static struct failure *kept;
+
+void comms_keep_failures(struct failure *failure)
+{
+    kept = failure;
+}
+
 void comms_require(chorale_status status)
 {
-    if (status != CHORALE_OK)
+    if (status == CHORALE_OK)
+        return;
+    if (!kept)
         job_die("%s: %s", chorale_status_name(status), chorale_last_error());
+    if (kept->status == CHORALE_OK) {
+        kept->status = status;
+        snprintf(kept->message, sizeof kept->message, "%s", chorale_last_error());
+    }
+    comms_revoke();
 }
 
 void comms_open(chorale_config config)

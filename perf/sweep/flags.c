@@ -153,8 +153,8 @@ static bool read_knob(const struct flag *flag, const char *text, struct options 
 #define FIELD(name) offsetof(struct options, name)
 
 const struct flag flags[] = {
-    {'b', "minbytes", "SIZE", read_bytes, FIELD(min_bytes), 0, 0, "first size [32M]"},
-    {'e', "maxbytes", "SIZE", read_bytes, FIELD(max_bytes), 0, 0, "last size [32M]"},
+    {'b', "minbytes", "SIZE", read_bytes, FIELD(min_bytes), 0, 0, "first size [32M; verify 256]"},
+    {'e', "maxbytes", "SIZE", read_bytes, FIELD(max_bytes), 0, 0, "last size [32M; verify 4M]"},
     {'i', "stepbytes", "SIZE", read_bytes, FIELD(step_bytes), 1, 0, "step between sizes [1M]"},
     {'f', "stepfactor", "N", read_number, FIELD(step_factor), 1, MAX_FACTOR,
      "factor between sizes; 1 steps by -i [1]"},
@@ -170,7 +170,7 @@ const struct flag flags[] = {
     {'G', "cudagraph", "N", read_number, FIELD(graph_launches), 0, INT_MAX,
      "capture the loop, and time N replays [0]"},
     {0, "repeats", "N", read_number, FIELD(repeats), 1, MAX_REPEATS,
-     "report the median of N interleaved rounds [1]"},
+     "report the median of N rounds [1; verify 3]"},
     {'a', "average", "N", read_number, FIELD(average), AVERAGE_RANK_0, AVERAGE_MAX,
      "time of 0 rank 0, 1 mean, 2 fastest, 3 slowest [1]"},
     {0, "reuse-buffers", NULL, read_switch, FIELD(reuse_buffers), 0, 0,
@@ -193,7 +193,7 @@ const struct flag flags[] = {
     {0, "depth", "LIST", read_knob, KNOB_DEPTH, 0, 0, "and with each number of slots in a lane"},
     {0, "blocks", "LIST", read_knob, KNOB_BLOCKS, 0, 0, "and with each limit on thread blocks"},
     {'T', "timeout", "SECONDS", read_number, FIELD(timeout_s), 1, INT_MAX,
-     "longest wait for the GPU [600]"},
+     "longest wait for the GPU [600]; in verify, for a rank [60]"},
     {0, "json", "FILE", read_path, FIELD(json), 0, 0, "save the rows, if the run succeeds"},
     {'h', "help", NULL, read_switch, FIELD(help), 0, 0, "print this"},
 };

@@ -113,6 +113,13 @@ double job_average(double value, enum average how)
     return how == AVERAGE_MEAN ? value / job.processes : value;
 }
 
+int job_least(int value)
+{
+    int entry[2] = {value, job.process};
+    MPI_Allreduce(MPI_IN_PLACE, entry, 1, MPI_2INT, MPI_MINLOC, MPI_COMM_WORLD);
+    return entry[1];
+}
+
 void job_broadcast(void *record, size_t bytes, int from)
 {
     MPI_Bcast(record, (int)bytes, MPI_BYTE, from, MPI_COMM_WORLD);
@@ -122,5 +129,12 @@ void *job_gather(const void *record, size_t bytes)
 {
     void *all = job.process == 0 ? job_calloc((size_t)job.processes, bytes) : NULL;
     MPI_Gather(record, (int)bytes, MPI_BYTE, all, (int)bytes, MPI_BYTE, 0, MPI_COMM_WORLD);
+    return all;
+}
+
+void *job_gather_all(const void *record, size_t bytes)
+{
+    void *all = job_calloc((size_t)job.processes, bytes);
+    MPI_Allgather(record, (int)bytes, MPI_BYTE, all, (int)bytes, MPI_BYTE, MPI_COMM_WORLD);
     return all;
 }

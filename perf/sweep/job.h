@@ -48,9 +48,16 @@ void job_barrier(void);
 bool job_all(bool condition);
 int64_t job_sum(int64_t value);
 double job_average(double value, enum average how);
+
+/* The process with the least value, and the first of those. */
+int job_least(int value);
+
 void job_broadcast(void *record, size_t bytes, int from);
 
 /* The first process gets every one's record in an array that it frees, and the others get NULL. */
 void *job_gather(const void *record, size_t bytes);
+
+/* The same, but every process gets them. */
+void *job_gather_all(const void *record, size_t bytes);
 
 #endif

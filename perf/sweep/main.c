@@ -31,7 +31,9 @@ int main(int argc, char **argv)
 
     /* Adding a variable is safe only before MPI and CUDA start their threads. */
     tuning_apply(&options.tuning, 0);
-    job_start(&argc, &argv, options.threads * options.gpus, comms_setting_names("mpi"));
+    /* The library's own threads call MPI for that transport. */
+    bool may_use_mpi = options.mode->tries_every_transport || comms_setting_names("mpi");
+    job_start(&argc, &argv, options.threads * options.gpus, may_use_mpi);
     bool ok = options.mode->run(&options);
     job_finish();
     return ok ? EXIT_SUCCESS : EXIT_FAILURE;

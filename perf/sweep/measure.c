@@ -16,6 +16,20 @@ static void loop_warm_up(struct loop *loop)
         loop_run(loop, 1);
 }
 
+/* Makes the loop's one call on new input, and counts this process's wrong elements. */
+static int64_t check_once(struct loop *single)
+{
+    static uint32_t seed; /* new each time, so that data left by an earlier call is wrong */
+    seed++;
+    for (int local = 0; local < job.locals; local++)
+        check_prepare(&single->calls[local], seed);
+    loop_run(single, 1);
+    int64_t wrong = 0;
+    for (int local = 0; local < job.locals; local++)
+        wrong += check_count_wrong(&single->calls[local], seed);
+    return wrong;
+}
+
 static int64_t count_wrong(struct loop single)
 {
     const struct contender *contender = single.contender;
@@ -23,19 +37,11 @@ static int64_t count_wrong(struct loop single)
         (contender->is_unchecked && contender->is_unchecked(single.calls)))
         return UNCHECKED;
 
-    static uint32_t seed; /* new each time, so that data left by an earlier call is wrong */
     int64_t wrong = 0;
     single.iters = single.calls_per_group = 1;
     loop_capture_if_asked(&single);
-    for (int i = 0; i < single.options->checks && !wrong; i++) {
-        seed++;
-        for (int local = 0; local < job.locals; local++)
-            check_prepare(&single.calls[local], seed);
-        loop_run(&single, 1);
-        for (int local = 0; local < job.locals; local++)
-            wrong += check_count_wrong(&single.calls[local], seed);
-        wrong = job_sum(wrong);
-    }
+    for (int i = 0; i < single.options->checks && !wrong; i++)
+        wrong = job_sum(check_once(&single));
     loop_release(&single);
     return wrong;
 }
@@ -92,4 +98,23 @@ void measure(const struct options *options, const struct buffers *buffers, const
         entries[i].result->time_us = 1e6 * median(entries[i].seconds, options->repeats);
         entries[i].result->wrong = count_wrong(entries[i].loop);
     }
+}
+
+int64_t measure_wrong_here(const struct options *options, const struct buffers *buffers,
+                           struct call call)
+{
+    call_place(&call, 0, buffers);
+    return check_once(&(struct loop){options, buffers, &call, {NULL}, &contender_chorale, 1, 1});
+}
+
+double measure_seconds_here(const struct options *options, const struct buffers *buffers,
+                            struct call call, int iters)
+{
+    call_place(&call, 0, buffers);
+    struct loop loop = {options, buffers, &call, {NULL}, &contender_chorale, iters, 1};
+    loop_warm_up(&loop);
+    double seconds[MAX_REPEATS];
+    for (int round = 0; round < options->repeats; round++)
+        seconds[round] = loop_run(&loop, 0);
+    return median(seconds, options->repeats);
 }

@@ -16,4 +16,11 @@ struct result {
 void measure(const struct options *options, const struct buffers *buffers, const struct call *call,
              int iters, struct result results[MAX_CONTENDERS]);
 
+/* Collective, with one rank to a process and no graphs. These give this rank's own figure for
+ * Chorale, so the ranks' calls may differ. */
+int64_t measure_wrong_here(const struct options *options, const struct buffers *buffers,
+                           struct call call);
+double measure_seconds_here(const struct options *options, const struct buffers *buffers,
+                            struct call call, int iters);
+
 #endif

@@ -3,6 +3,7 @@
 #include "perf/sweep/copies.h"
 #include "perf/sweep/job.h"
 #include "perf/sweep/sweep.h"
+#include "perf/sweep/verify.h"
 
 #define USUAL_DEFAULTS .min_bytes = 32 << 20, .max_bytes = 32 << 20, .repeats = 1, .timeout_s = 600
 
@@ -21,6 +22,15 @@ const struct mode modes[] = {
                  "check device",
         .defaults = {USUAL_DEFAULTS},
         .run = copies_run,
+    },
+    {
+        .name = "verify",
+        .usage = "mpirun -n RANKS chorale-perf verify",
+        .purpose = "checks every transport, collective and pair of ranks at two sizes",
+        .flags = "minbytes maxbytes iters large-iters warmup_iters repeats device timeout",
+        .tries_every_transport = true,
+        .defaults = {.min_bytes = 256, .max_bytes = 4 << 20, .repeats = 3, .timeout_s = 60},
+        .run = verify_run,
     },
 };
 

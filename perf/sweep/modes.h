@@ -9,6 +9,7 @@ struct mode {
     const char *usage;   /* the command line, up to its flags */
     const char *purpose; /* goes on from "it" */
     const char *flags;   /* the long names of those that it takes, or NULL for all */
+    bool tries_every_transport;
     struct {
         uint64_t min_bytes, max_bytes;
         int repeats, timeout_s;
