@@ -42,37 +42,22 @@ complains_once() { [[ $(grep -Fc -- "$1" "$err") == 1 ]] || fail "not said once:
 cells() { awk '!/^#/ { printf "%s%s", gap, '"$1"'; gap = " " }' "$out"; }
 cells_are() { [[ $(cells "$1") == "$2" ]] || fail "$1 is '$(cells "$1")', not '$2'"; }
 
-# Puts an allreduce in front of the library's that goes wrong on rank 1 in the way named.
-break_allreduce() {
-    cat >"$scratch/broken.c" <<'END'
-#include <chorale.h>
-#include <dlfcn.h>
-#include <stdlib.h>
-#include <string.h>
-
-chorale_status chorale_allreduce(const void *send, void *recv, size_t count, chorale_type type,
-                                 chorale_op op, chorale_comm *comm, chorale_stream stream)
-{
-    __typeof__(chorale_allreduce) *real = dlsym(RTLD_NEXT, "chorale_allreduce");
-    int rank;
-    chorale_comm_rank(comm, &rank);
-    const char *fault = rank == 1 ? getenv("FAULT") : "none";
-    float *last = (float *)recv + count - 1, before = *last;
-    chorale_status status = real(send, recv, count, strcmp(fault, "refused") ? type : 99, op, comm,
-                                 stream);
-    if (!strcmp(fault, "changed"))
-        *last += 1;
-    if (!strcmp(fault, "unwritten") && send != recv)
-        *last = before;
-    return status;
-}
-END
-    [[ -e $scratch/broken.so ]] ||
-        "${CC:-cc}" -D_GNU_SOURCE -shared -fPIC -I"$root/include" "$scratch/broken.c" -ldl \
-            -o "$scratch/broken.so" || fail "the shim does not compile"
-    wrapper=(env "LD_PRELOAD=$scratch/broken.so" "FAULT=$1"
+# plant FAULT, which is one of those in shim/perf_faults.c.
+plant() {
+    local shim=$build/test/perf_faults.so
+    [[ -e $shim ]] || fail "there is no $shim; make test-programs builds it"
+    wrapper+=(env "LD_PRELOAD=$(realpath "$shim")" "FAULT=$1"
         "ASAN_OPTIONS=${ASAN_OPTIONS-}:verify_asan_link_order=0")
 }
+
+# on_nodes EXPRESSION, which gives a node's number from `rank`. It must come before `plant`.
+on_nodes() {
+    # shellcheck disable=SC2016  # each rank's shell expands them
+    wrapper+=(bash -c 'rank=${PMIX_RANK-$PMI_RANK}; CHORALE_NODE=n$(($0)) exec "$@"' "$1")
+}
+
+# verify STATUS RANKS TRANSPORTS [ARG...]
+verify() { CHORALE_TRANSPORT=$3 sweep "$1" "$2" verify -e 64K --repeats 1 "${@:4}"; }
 
 # The columns that the cases look at.
 size=\$1 count=\$2 type=\$3 redop=\$4 wrong=\$9 wrong_in_place=\$13 peer_time=\$14
@@ -123,6 +108,9 @@ allreduce --depth 2,3|--depth must be a power of two
 allreduce --depth 2,|--depth must be
 allreduce --blocks 0|--blocks must be a whole number from 1
 copy --depth 2|--depth is not for copy
+verify -c 0|-c (--check) is not for verify: it checks every transport
+--json out verify|--json is not for verify
+verify allreduce|unexpected "allreduce"
 END
 }
 
@@ -285,7 +273,7 @@ case_an_unwritable_json_path_is_refused_first() {
 }
 
 case_one_wrong_element_fails_the_run() {
-    break_allreduce changed
+    plant changed
     echo old >"$scratch/kept.json"
     sweep 1 2 allreduce -b 3M -e 3M --json "$scratch/kept.json"
     cells_are "$wrong $wrong_in_place" 11
@@ -294,17 +282,132 @@ case_one_wrong_element_fails_the_run() {
 }
 
 case_an_unwritten_element_fails_the_run() {
-    break_allreduce unwritten
+    plant unwritten
     sweep 1 2 allreduce -e 1K
     cells_are "$wrong $wrong_in_place" 10
 }
 
 case_a_failed_call_ends_the_job() {
-    break_allreduce refused
+    plant refused
     echo old >"$scratch/kept.json"
     sweep 1 2 allreduce -e 1K --json "$scratch/kept.json"
     complains_once 'chorale-perf: rank 1: CHORALE_ERR_ARGUMENT: '
     [[ $(cat "$scratch"/kept.json*) == old ]] || fail "the old JSON file was not left alone"
+}
+
+case_only_runs_that_may_use_the_mpi_transport_ask_for_threads() {
+    plant none
+    sweep 0 2 allreduce -e 1K
+    prints 'MULTIPLE: no'
+    CHORALE_TRANSPORT='shm, MPI' sweep 0 1 copy -e 1K
+    prints 'MULTIPLE: yes'
+    verify 0 2 shm
+    prints 'MULTIPLE: yes'
+}
+
+case_verify_tries_every_transport() {
+    verify 0 2 '' -b 0 -e 2M
+    prints '^cuda_ipc: unavailable: .*CPU rank'
+    [[ $(grep -c '^cuda_ipc' "$out") == 1 ]] || fail "an unavailable transport has several lines"
+    prints '^shm: all 13 collectives are right'
+    prints '^tcp: timed 1 pair within a node: median [0-9.]+ us and [0-9.e-]+ GB/s'
+    prints '^# OK: '
+}
+
+case_verify_tries_only_the_named_transports() {
+    verify 0 2 ' TCP'
+    prints '^# OK: transports tried 1,'
+    never_prints '^(shm|cuda_ipc)'
+    verify 0 2 cuda_ipc
+    prints '^# NOTHING CHECKED'
+}
+
+case_verify_refuses_what_it_cannot_do() {
+    verify 2 1 ''
+    complains_once 'at least 2 ranks'
+    verify 2 2 shm,pigeon
+    complains_once '"pigeon", which is not a transport'
+}
+
+case_verify_names_a_wrong_collective() {
+    plant unwritten
+    verify 1 2 shm
+    prints '^shm: WRONG allreduce of 65536 bytes: #wrong 1 on 1 of 2 ranks, first on rank 1 '
+    never_prints 'are right'
+    prints '^# FAILED: .* wrong calls 2, wrong pairs 0'
+}
+
+case_verify_names_a_wrong_pair() {
+    plant garbled
+    verify 1 4 shm,tcp
+    prints "^shm: WRONG from rank 3 \\($HOSTNAME\\) to rank 1 \\($HOSTNAME\\): #wrong 2"
+    prints '^# FAILED: transports tried 2, failed 0; wrong calls 0, wrong pairs 1, slow pairs 0'
+}
+
+case_verify_names_a_pair_with_high_latency() {
+    plant laggy
+    verify 0 4 shm
+    prints '^shm: SLOW between rank 1 .* and rank 3 .*: 10000.00 us .* is 1000.00 us'
+    prints '^# SLOW: .* slow pairs 1$'
+}
+
+case_verify_names_a_pair_with_low_bandwidth() {
+    plant narrow
+    verify 0 4 shm
+    prints '^shm: SLOW between rank 1 .* and rank 3 .* 0.00655 GB/s, .* 0.0655 GB/s'
+    prints '^# SLOW: .* slow pairs 1$'
+}
+
+case_verify_forgives_a_pair_that_is_slow_once() {
+    plant hiccup
+    verify 0 4 shm
+    prints '^# OK: '
+}
+
+case_verify_compares_like_with_like() {
+    on_nodes 'rank / 4'
+    plant far
+    verify 0 5 shm,tcp
+    prints '^shm: links 6 of 10 pairs, and tcp the rest'
+    never_prints '^shm: .* across nodes'
+    prints '^tcp: timed 6 pairs within a node: median 1000.00 us'
+    prints '^tcp: timed 4 pairs across nodes: median 10000.00 us'
+    prints '^# OK: '
+}
+
+# With every receive garbled, the wrong pairs are all that were tried.
+case_verify_meets_every_rank_of_a_large_job_in_few_rounds() {
+    [[ ! ${UBSAN_OPTIONS-} ]] || skip "so many take too long under the sanitizers"
+    on_nodes 'rank % 3'
+    plant all_garbled
+    verify 1 24 tcp -e 256 -n 1
+    local found
+    found=$(sed -En 's/^tcp: WRONG from rank ([0-9]+) .* to rank ([0-9]+) .*/\1 \2/p' "$out" | sort -u |
+        awk '$1 % 3 == $2 % 3 { near[$2]++; next } { far[$2]++ }
+             END { for (r = 0; r < 24; r++) if (near[r] != 7 || far[r] < 4 || far[r] > 10) print r }')
+    [[ ! $found ]] || fail "too few or too many partners for ranks $found"
+}
+
+case_verify_goes_on_after_a_transport_fails() {
+    plant broken
+    verify 1 4 shm,tcp
+    prints '^shm: FAILED in a round of pairs, on rank 1 .*: CHORALE_ERR_ARGUMENT: chorale_recv'
+    never_prints '^shm: (WRONG|SLOW|timed)'
+    prints '^tcp: timed 6 pairs'
+    prints '^# FAILED: transports tried 2, failed 1; wrong calls 0, wrong pairs 0'
+}
+
+case_verify_goes_on_after_a_transport_stalls() {
+    plant stalled
+    verify 1 4 shm,tcp -T 3
+    prints '^shm: FAILED .*: CHORALE_ERR_TIMEOUT: '
+    prints '^# FAILED: transports tried 2,'
+}
+
+case_verify_reports_a_communicator_that_cannot_be_made() {
+    CHORALE_DEPTH=3 verify 1 2 shm,tcp
+    prints '^tcp: FAILED in making a communicator, .*CHORALE_DEPTH'
+    prints '^# FAILED: transports tried 2, failed 2'
 }
 
 case_compare_runs_each_rank_count() {
@@ -336,6 +439,12 @@ gpu_case_each_block_count_gets_its_own_communicator() {
     sweep 0 2 allreduce --device gpu -b 4M -e 4M -G 1 -R 1 --blocks 2,8 -T 20
     [[ $(lanes '\1') == '2 8' ]] || fail "workers: $(lanes '\1')"
     cells_are "$wrong $wrong_in_place" '00 00'
+}
+
+gpu_case_verify_tries_every_transport() {
+    verify 0 3 '' --device gpu -e 1M -T 20
+    prints '^cuda_ipc: timed 3 pairs'
+    prints '^tcp: all 13 collectives are right'
 }
 
 gpu_case_copy_joins_all_kinds() {

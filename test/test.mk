@@ -33,9 +33,17 @@ $(BUILD)/test/driver: $(call objects,test/driver/gpus_test.c) $(DOUBLE) | $(BUIL
 	$(CC) $(ALL_LDFLAGS) $^ -L$(BUILD)/lib -lchorale -lcriterion -o $@ \
 		-Wl,--disable-new-dtags,-rpath,'$$ORIGIN/../lib:$$ORIGIN/double'
 
+FAULTS_OBJECT := $(call objects,test/shim/perf_faults.c)
+$(FAULTS_OBJECT): COMPILER = $(MPICC)
+
+$(BUILD)/test/perf_faults.so: $(FAULTS_OBJECT)
+	@mkdir -p $(@D)
+	$(CC) $(ALL_LDFLAGS) -shared $^ -ldl -o $@
+
 # All that test/run needs.
 gpu-test-programs: $(BUILD)/bin/chorale-perf $(BUILD)/test/ranks $(GPU_TESTS)
 test-programs: all gpu-test-programs $(BUILD)/test/unit $(if $(NVCC),$(BUILD)/test/driver)
+test-programs: $(BUILD)/test/perf_faults.so
 
 deps:
 	MPICC='$(MPICC)' test/install-deps
