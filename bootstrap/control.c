@@ -14,7 +14,6 @@ struct control {
     bool running;
     int stop_fd;
     struct listener *listener;
-    atomic_int *links; /* by peer */
 
     pthread_mutex_t lock; /* over the rest */
     struct ring ring;
@@ -42,9 +41,7 @@ static void take_connection(struct control *control, const struct hello *hello, 
         ring_add_previous(&control->ring, hello->from, fd);
         return;
     }
-    if (hello->purpose == PURPOSE_LINK)
-        fd = atomic_exchange(&control->links[hello->from], fd);
-    else if (hello->purpose == PURPOSE_ASK)
+    if (hello->purpose == PURPOSE_ASK)
         inquiry_answer(control->job, fd);
     else if (hello->purpose == PURPOSE_FETCH && control->published_fd >= 0)
         socket_send_fd(fd, control->published_fd);
@@ -98,12 +95,6 @@ static void *run(void *argument)
 
 static chorale_status start_thread(struct control *control)
 {
-    uint32_t size = control->job->size;
-    control->links = calloc(size, sizeof *control->links);
-    if (!control->links)
-        return fail_memory("the control thread");
-    for (uint32_t peer = 0; peer < size; peer++)
-        atomic_init(&control->links[peer], -1);
     control->stop_fd = eventfd(0, EFD_CLOEXEC);
     if (control->stop_fd < 0)
         return fail_errno("creating an event descriptor");
@@ -149,10 +140,7 @@ void control_stop(struct control *control)
     }
     listener_close(control->listener);
     ring_leave(&control->ring);
-    for (uint32_t peer = 0; control->links && peer < control->job->size; peer++)
-        fd_close(&(int){control->links[peer]});
     fd_close(&control->stop_fd);
-    free(control->links);
     free(control);
 }
 
@@ -172,11 +160,6 @@ chorale_status control_fetch(const struct job *job, uint32_t peer, int *fd)
         status = fail_errno("fetching a descriptor from rank %u", peer);
     fd_close(&connection);
     return status;
-}
-
-int control_take_link(struct control *control, uint32_t peer)
-{
-    return control->links[peer] < 0 ? -1 : atomic_exchange(&control->links[peer], -1);
 }
 
 void control_set_taker(struct control *control, enum purpose purpose, control_taker *take,

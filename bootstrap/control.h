@@ -16,9 +16,6 @@ void control_publish(struct control *control, int fd);
 /* Gets a copy of the descriptor that `peer` has published. */
 chorale_status control_fetch(const struct job *job, uint32_t peer, int *fd);
 
-/* The connection that `peer` has dialled with PURPOSE_LINK, which the caller then owns, or -1. */
-int control_take_link(struct control *control, uint32_t peer);
-
 /* Has the thread hand each connection of a purpose to `take`, which then owns it and must not
  * block. With NULL they are dropped again, and none is being handed over. */
 typedef void control_taker(void *context, uint32_t peer, int fd);

@@ -107,12 +107,17 @@ static int dial_once(const struct contact *contact, const struct hello *hello, u
     return fd;
 }
 
+bool dial_is_worth_repeating(int error, uint32_t tries)
+{
+    return tries < TRIES && (error == ECONNRESET || error == EPIPE || error == EAGAIN);
+}
+
 int dial_and_wait(const struct contact *contact, const struct hello *hello, uint64_t deadline_ns,
                   int cancel_fd)
 {
-    for (int tried = 1;; tried++) {
+    for (uint32_t tried = 1;; tried++) {
         int fd = dial_once(contact, hello, deadline_ns, cancel_fd);
-        if (fd >= 0 || tried == TRIES || (errno != ECONNRESET && errno != EPIPE && errno != EAGAIN))
+        if (fd >= 0 || !dial_is_worth_repeating(errno, tried))
             return fd;
         nanosleep(&(struct timespec){.tv_nsec = (long)MILLISECOND << tried}, NULL);
     }

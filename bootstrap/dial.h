@@ -20,6 +20,9 @@ void dial_start(const struct contact *contact, const struct hello *hello, struct
 enum dial_state dial_advance(struct dial *dial, int *fd);
 void dial_cancel(struct dial *dial);
 
+/* Whether a dial that has failed with this errno, after so many tries, deserves another. */
+bool dial_is_worth_repeating(int error, uint32_t tries);
+
 /* Blocks, until the deadline or until `cancel_fd` is readable; that may be -1. Returns the socket,
  * or -1 with errno set. */
 int dial_and_wait(const struct contact *contact, const struct hello *hello, uint64_t deadline_ns,

@@ -24,7 +24,7 @@ enum purpose {
     PURPOSE_WATCH, /* pass failures along, and notice death */
     PURPOSE_ASK,   /* learn whom the rank is waiting for */
     PURPOSE_FETCH, /* over the Unix socket: take the published descriptor */
-    PURPOSE_LINK,  /* carry a transport's bytes to the listener's rank */
+    PURPOSE_LINK,  /* make a posted link to the listener's rank */
     PURPOSE_SHARE, /* over the Unix socket: have the listener's rank map registered memory */
     PURPOSE_MEET,  /* get the invitation to a meeting of the job's ranks */
     PURPOSE_COUNT

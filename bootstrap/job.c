@@ -108,26 +108,29 @@ struct rank_name job_name(const struct job *job, uint32_t rank)
     return name;
 }
 
-chorale_status job_dial(const struct job *job, uint32_t peer, enum purpose purpose, int *fd)
+chorale_status job_fail_to_dial(const struct job *job, uint32_t peer, enum purpose purpose,
+                                int cause)
 {
-    const struct contact *contact = &job->members[peer].contact;
-    struct hello hello = job_hello(job, peer, purpose);
-    *fd = dial_and_wait(contact, &hello, deadline_after(job->settings.timeout_ns),
-                        job->fault.event_fd);
-    if (*fd >= 0)
-        return CHORALE_OK;
-    int cause = errno;
-    if (cause == ECANCELED)
-        return fault_report(&job->fault);
-    if (cause == EMFILE || cause == ENFILE)
-        return fail_errno("opening a socket to rank %u", peer);
     char where[256] = "its Unix socket";
     if (!purpose_needs_unix_socket(purpose))
-        contact_describe(contact, where, sizeof where);
+        contact_describe(&job->members[peer].contact, where, sizeof where);
     struct rank_name from = job_name(job, job->rank), to = job_name(job, peer);
     errno = cause;
+    if (cause == EMFILE || cause == ENFILE)
+        return fail_errno("opening a socket to rank %u", peer);
     return fail(cause == ETIMEDOUT ? CHORALE_ERR_TIMEOUT : CHORALE_ERR_PEER,
                 "%s cannot reach %s at %s: %m", from.text, to.text, where);
+}
+
+chorale_status job_dial(const struct job *job, uint32_t peer, enum purpose purpose, int *fd)
+{
+    struct hello hello = job_hello(job, peer, purpose);
+    *fd = dial_and_wait(&job->members[peer].contact, &hello,
+                        deadline_after(job->settings.timeout_ns), job->fault.event_fd);
+    if (*fd >= 0)
+        return CHORALE_OK;
+    return errno == ECANCELED ? fault_report(&job->fault)
+                              : job_fail_to_dial(job, peer, purpose, errno);
 }
 
 chorale_status job_fail(struct job *job, chorale_status status)

@@ -60,4 +60,8 @@ static inline struct hello job_hello(const struct job *job, uint32_t peer, enum 
 /* Blocks until it has a connection to the peer's control thread, or the job fails. */
 chorale_status job_dial(const struct job *job, uint32_t peer, enum purpose purpose, int *fd);
 
+/* Describes a dial that has ended with the errno `cause`. */
+chorale_status job_fail_to_dial(const struct job *job, uint32_t peer, enum purpose purpose,
+                                int cause);
+
 #endif

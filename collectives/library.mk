@@ -4,6 +4,21 @@ GPU_SOURCES := lib/driver.c lib/vmm.c transports/staged.c \
 	$(wildcard lib/gpu*.c transports/cuda_*.c collectives/kernel/*.c)
 CPU_SOURCES := $(filter-out $(GPU_SOURCES),$(wildcard lib/*.c bootstrap/*.c transports/*.c \
 	$(foreach folder,plan exec cpu comm,collectives/$(folder)/*.c)))
+
+# These libraries are opened at run time, but their transports need their headers to be built.
+declares = $(shell echo 'void *found = (void *)$(2);' | \
+	$(CC) $(CPPFLAGS) -include $(1) -fsyntax-only -xc - 2>/dev/null && echo yes)
+WITH_IB := $(call declares,infiniband/verbs.h,ibv_reg_dmabuf_mr)
+WITH_UCX := $(call declares,ucp/api/ucp.h,ucp_am_send_nbx)
+CPU_SOURCES += $(wildcard $(if $(WITH_IB),transports/ib/*.c) $(if $(WITH_UCX),transports/ucx/*.c))
+ALL_CPPFLAGS += $(if $(WITH_IB),-DCHORALE_WITH_IB) $(if $(WITH_UCX),-DCHORALE_WITH_UCX)
+
+# Its name changes with what was found, so that installing a header rebuilds those who ask.
+FOUND := $(BUILD)/obj/found-ib$(WITH_IB)-ucx$(WITH_UCX)-hwloc$(call declares,hwloc.h,hwloc_distrib)
+$(call objects,transports/transport.c lib/locality.c): $(FOUND)
+$(FOUND):
+	@mkdir -p $(@D) && rm -f $(@D)/found-* && touch $@
+
 LIBRARY_OBJECTS := $(call objects,$(CPU_SOURCES))
 LIBRARY_LIBS := -ldl
 
@@ -39,8 +54,9 @@ $(BUILD)/lib/libchorale.so: $(LIBRARY_OBJECTS) collectives/exports.map
 	$(CC) $(SHARED) $(LIBRARY_OBJECTS) $(LIBRARY_LIBS) -o $@
 	$(if $(NVCC),,@echo "Built without nvcc: this library serves CPU ranks only.")
 
-$(call objects,collectives/mpi/init.c): COMPILER = $(MPICC)
-$(BUILD)/lib/libchorale_mpi.so: $(call objects,collectives/mpi/init.c) $(BUILD)/lib/libchorale.so
-	$(MPICC) $(SHARED) $< -L$(@D) -Wl,-rpath,'$$ORIGIN' -lchorale -o $@
+MPI_OBJECTS := $(call objects,$(wildcard collectives/mpi/*.c))
+$(MPI_OBJECTS): COMPILER = $(MPICC)
+$(BUILD)/lib/libchorale_mpi.so: $(MPI_OBJECTS) $(BUILD)/lib/libchorale.so
+	$(MPICC) $(SHARED) $(MPI_OBJECTS) -L$(@D) -Wl,-rpath,'$$ORIGIN' -lchorale -o $@
 
 all: $(BUILD)/lib/libchorale.so $(if $(HAVE_MPI),$(BUILD)/lib/libchorale_mpi.so)

@@ -6,6 +6,11 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#define PCI_ID_BYTES 16 /* "0000:3b:00.0" */
+
+/* What a NIC's writes to a device's own memory need before the device may rely on them. */
+enum rdma_support { RDMA_NONE, RDMA_NEEDS_FLUSH, RDMA_ORDERED };
+
 struct device {
     const struct device_ops *ops;
     int ordinal; /* or CHORALE_DEVICE_HOST */
@@ -16,6 +21,8 @@ struct device {
     struct CUstream_st *stream; /* for the library's own copies */
     unsigned char uuid[16];
     uint32_t multiprocessors;
+    enum rdma_support rdma;
+    char pci_id[PCI_ID_BYTES];
     char name[96];
 };
 
@@ -32,6 +39,9 @@ struct device_ops {
 
     /* Between the two kinds, or pageable memory. It has finished when it returns. */
     chorale_status (*copy)(const struct device *, const void *from, size_t bytes, void *to);
+
+    /* A dma-buf for whole pages of a GPU's own memory. */
+    chorale_status (*export_dma_buf)(const struct device *, void *memory, size_t bytes, int *fd);
     void (*close)(struct device *);
 };
 

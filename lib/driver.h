@@ -5,9 +5,8 @@
 #include <cuda.h>
 #include <stdbool.h>
 
-#include "lib/status.h"
+#include "lib/library.h"
 
-/* cuda.h renames many of these to a versioned symbol, in the table and at its users alike. */
 #define DRIVER_FUNCTIONS(X) \
     X(cuInit) \
     X(cuGetErrorString) \
@@ -15,6 +14,7 @@
     X(cuDeviceGetCount) \
     X(cuDeviceGetName) \
     X(cuDeviceGetUuid) \
+    X(cuDeviceGetPCIBusId) \
     X(cuDeviceGetAttribute) \
     X(cuDeviceTotalMem) \
     X(cuDevicePrimaryCtxRetain) \
@@ -30,6 +30,7 @@
     X(cuPointerGetAttribute) \
     X(cuPointerGetAttributes) \
     X(cuMemGetAddressRange) \
+    X(cuMemGetHandleForAddressRange) \
     X(cuMemAlloc) \
     X(cuMemAllocManaged) \
     X(cuMemFree) \
@@ -78,9 +79,7 @@
     X(cuEventQuery)
 
 struct driver {
-#define DRIVER_FIELD(name) __typeof__(name) *(name);
-    DRIVER_FUNCTIONS(DRIVER_FIELD)
-#undef DRIVER_FIELD
+    DRIVER_FUNCTIONS(LIBRARY_FIELD)
 };
 
 extern struct driver driver;

@@ -105,6 +105,16 @@ static void release(const struct device *device, enum memory_kind kind, size_t b
     gpu_leave(visit);
 }
 
+static chorale_status export_dma_buf(const struct device *device, void *memory, size_t bytes,
+                                     int *fd)
+{
+    struct gpu_visit visit = gpu_enter(device);
+    CUresult result = driver.cuMemGetHandleForAddressRange(fd, (CUdeviceptr)memory, bytes,
+                                                           CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0);
+    gpu_leave(visit);
+    return driver_check(result, "making a dma-buf");
+}
+
 static void close_gpu(struct device *device)
 {
     if (device->stream) {
@@ -116,7 +126,19 @@ static void close_gpu(struct device *device)
         driver.cuDevicePrimaryCtxRelease(device->handle);
 }
 
-static const struct device_ops gpu_ops = {allocate, release, gpu_copy, close_gpu};
+static const struct device_ops gpu_ops = {allocate, release, gpu_copy, export_dma_buf, close_gpu};
+
+static enum rdma_support find_rdma_support(CUdevice handle)
+{
+    int is_supported = 0, ordering = CU_GPU_DIRECT_RDMA_WRITES_ORDERING_NONE;
+    driver.cuDeviceGetAttribute(&is_supported, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED,
+                                handle);
+    driver.cuDeviceGetAttribute(&ordering, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING,
+                                handle);
+    if (!is_supported)
+        return RDMA_NONE;
+    return ordering >= CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER ? RDMA_ORDERED : RDMA_NEEDS_FLUSH;
+}
 
 static CUresult identify(struct device *device)
 {
@@ -155,6 +177,9 @@ chorale_status gpu_open(int ordinal, struct device *device)
         result = driver.cuDevicePrimaryCtxRetain(&device->context, device->handle);
     if (result != CUDA_SUCCESS)
         return driver_fail(result, "opening the GPU");
+    device->rdma = find_rdma_support(device->handle);
+    if (driver.cuDeviceGetPCIBusId(device->pci_id, PCI_ID_BYTES, device->handle) != CUDA_SUCCESS)
+        *device->pci_id = '\0';
     struct gpu_visit visit = gpu_enter(device);
     result = driver.cuStreamCreate(&device->stream, CU_STREAM_NON_BLOCKING);
     gpu_leave(visit);

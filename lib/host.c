@@ -7,6 +7,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/random.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -71,6 +72,17 @@ bool host_can_read(const void *address)
     return syscall(SYS_futex, (uintptr_t)address & ~(uintptr_t)3, FUTEX_WAIT_PRIVATE,
                    unlikely_value, &(struct timespec){0}, NULL, 0) == 0 ||
            errno != EFAULT;
+}
+
+struct advice host_advise_on_locking(void)
+{
+    struct advice advice = {""};
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_MEMLOCK, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY)
+        text_append(advice.text, sizeof advice.text,
+                    "; the locked-memory limit (ulimit -l) is %ju KiB, and RDMA wants it unlimited",
+                    (uintmax_t)(limit.rlim_cur / KIB));
+    return advice;
 }
 
 chorale_status host_random(void *out, size_t bytes)

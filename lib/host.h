@@ -24,6 +24,14 @@ chorale_status host_create_shared(size_t bytes, int *fd);
 /* Whether a load from the address would work. */
 bool host_can_read(const void *address);
 
+/* For a message about memory that could not be registered: "; the locked-memory limit is ...", or
+ * nothing if there is no limit. It keeps errno. */
+struct advice {
+    char text[128];
+};
+
+struct advice host_advise_on_locking(void);
+
 chorale_status host_random(void *out, size_t bytes);
 
 /* The thread takes no signals. `name` has at most 15 characters. */

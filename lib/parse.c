@@ -1,6 +1,7 @@
 #include "lib/parse.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
@@ -29,17 +30,22 @@ bool parse_next_item(const char **list, char *item, size_t capacity)
     return length > 0;
 }
 
+bool parse_list_has(const char *list, const char *word)
+{
+    for (char item[80]; parse_next_item(&list, item, sizeof item);)
+        if (parse_is_word(word, item))
+            return true;
+    return false;
+}
+
 /* The first unit is that of a bare number. Returns 0 for an unknown one. */
 static uint64_t scale_of(const char *text, const struct unit *units, size_t unit_count)
 {
     if (parse_is_word(text, ""))
         return units[0].scale;
-    for (size_t i = 0; i < unit_count; i++) {
-        char name[16];
-        for (const char *list = units[i].names; parse_next_item(&list, name, sizeof name);)
-            if (parse_is_word(text, name))
-                return units[i].scale;
-    }
+    for (size_t i = 0; i < unit_count; i++)
+        if (parse_list_has(units[i].names, text))
+            return units[i].scale;
     return 0;
 }
 
@@ -82,8 +88,18 @@ bool parse_bytes(const char *text, uint64_t *bytes)
     return parse_scaled(text, units, LENGTH(units), bytes);
 }
 
+static bool parse_hexadecimal(const char *digits, uint64_t *value)
+{
+    size_t length = strspn(digits, "0123456789abcdefABCDEF");
+    *value = strtoull(digits, NULL, 16);
+    return length && length <= 16 && parse_is_word(digits + length, "");
+}
+
 bool parse_count(const char *text, uint64_t *count)
 {
+    text += strspn(text, BLANKS);
+    if (strncasecmp(text, "0x", 2) == 0)
+        return parse_hexadecimal(text + 2, count);
     static const struct unit none = {"", 1};
     return parse_scaled(text, &none, 1, count);
 }

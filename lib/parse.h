@@ -10,12 +10,15 @@
  * bytes. */
 bool parse_bytes(const char *text, uint64_t *bytes);
 
+/* "12", or "0x8001". */
 bool parse_count(const char *text, uint64_t *count);
 
 /* "30", "0.5 s", "200ms", "5min", "2h". A bare number is in seconds. */
 bool parse_duration(const char *text, uint64_t *ns);
 
 bool parse_is_word(const char *text, const char *word);
+
+bool parse_list_has(const char *list, const char *word);
 
 /* Copies the next item of a list separated by commas or blanks, and advances *list past it. Returns
  * false at the end. An item that does not fit is cut short. */

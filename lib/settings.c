@@ -88,6 +88,8 @@ static chorale_status read_number(const struct setting *setting, const char *tex
 {
     *value = SETTING_AUTO;
     if (parse_is_word(text, "auto"))
+        text = setting->fallback;
+    if (parse_is_word(text, "auto"))
         return CHORALE_OK;
     bool parsed = setting->kind == BYTES ? parse_bytes(text, value) : parse_count(text, value);
     if (parsed && *value >= setting->limits.least && *value <= setting->limits.most &&

@@ -9,6 +9,7 @@
 #define SETTING_TEXT_BYTES 256
 
 enum on_error { ON_ERROR_EXIT, ON_ERROR_HOLD };
+enum gpu_direct { GPU_DIRECT_AUTO, GPU_DIRECT_ON, GPU_DIRECT_OFF };
 enum counters { COUNTERS_ZERO, COUNTERS_WRAP };
 
 #define SETTING_FIELD_TEXT(field) char field[SETTING_TEXT_BYTES];

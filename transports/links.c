@@ -5,6 +5,7 @@
 
 #include "lib/backoff.h"
 #include "lib/log.h"
+#include "transports/election.h"
 #include "transports/pairing.h"
 #include "transports/registry.h"
 
@@ -13,87 +14,118 @@ static bool serves(const struct transport *transport, const struct device *devic
     return device_is_gpu(device) ? transport->serves_gpu : transport->serves_cpu;
 }
 
-/* Tries the mapped transports that come before the first posted one. */
-static chorale_status link_node(struct links *links, const struct transport *const *allowed,
-                                struct pairing *pairing)
+/* Each pair of ranks gets the first allowed transport that works for it. A posted one has to work
+ * for all ranks, and then takes all pairs that are left. */
+struct selection {
+    const struct transport *const *allowed;
+    struct obstacle obstacles[MAX_TRANSPORTS]; /* in the same order */
+};
+
+static chorale_status try_transports(struct links *links, struct selection *selection,
+                                     struct pairing *pairing)
 {
     const struct topology *topology = &links->job->topology;
     chorale_status status = CHORALE_OK;
-    for (size_t i = 0; allowed[i] && status == CHORALE_OK; i++) {
-        if (!serves(allowed[i], links->device))
+    for (size_t i = 0; selection->allowed[i] && status == CHORALE_OK && !links->network; i++) {
+        const struct transport *transport = selection->allowed[i];
+        bool nodes_are_linked = pairing_is_complete(pairing, topology);
+        if (!serves(transport, links->device) ||
+            (nodes_are_linked && (transport->mapped || topology->node_count == 1)))
             continue;
-        if (allowed[i]->posted || pairing_is_complete(pairing, topology))
-            break;
-        links->arenas[i].transport = allowed[i];
-        status = pairing_try(pairing, &links->arenas[i], links);
+        if (transport->mapped) {
+            links->arenas[i].transport = transport;
+            status = pairing_try(pairing, &links->arenas[i], links, &selection->obstacles[i]);
+            continue;
+        }
+        status = election_hold(links, transport, &selection->obstacles[i]);
+        for (uint32_t peer = 0; links->network && peer < topology->size; peer++)
+            if (peer != links->job->rank && !links->peers[peer].transport)
+                links->peers[peer].transport = transport;
     }
     links->all_mapped = topology->node_count == 1 && pairing_is_complete(pairing, topology);
     return status;
 }
 
-static chorale_status refuse_peer(const struct links *links, uint32_t peer, const char *obstacle)
+static bool is_near(const struct job *job, uint32_t peer)
 {
-    const struct job *job = links->job;
-    bool near = job->topology.node_of[peer] == job->topology.node_of[job->rank];
-    return fail(CHORALE_ERR_UNAVAILABLE,
-                "no transport that CHORALE_TRANSPORT or config.transports allows (\"%s\") reaches "
-                "%s, a %s rank on %s node%s%s",
-                job->settings.transports, job_name(job, peer).text,
-                device_is_gpu(links->device) ? "GPU" : "CPU", near ? "the same" : "another",
-                *obstacle ? "; " : "", obstacle);
+    return job->topology.node_of[peer] == job->topology.node_of[job->rank];
 }
 
-static chorale_status link_rest(struct links *links, const struct transport *const *allowed,
-                                size_t slots, const char *obstacle)
+/* Lists the transports that come before the peer's, each with why it does not reach the peer. */
+static void explain(const struct links *links, const struct selection *selection, uint32_t peer,
+                    char text[MESSAGE_BYTES])
 {
-    while (*allowed && !((*allowed)->posted && serves(*allowed, links->device)))
-        allowed++;
-    for (uint32_t peer = 0; peer < links->job->size; peer++) {
-        if (peer == links->job->rank || links->peers[peer].transport)
-            continue;
-        if (!*allowed)
-            return refuse_peer(links, peer, obstacle);
-        links->peers[peer].transport = *allowed;
-        links->posted = (*allowed)->posted;
+    const struct transport *const *allowed = selection->allowed;
+    for (size_t i = 0; allowed[i] && allowed[i] != links->peers[peer].transport; i++) {
+        const char *reason = selection->obstacles[i].reason;
+        if (allowed[i]->mapped && !is_near(links->job, peer))
+            reason = "the peer is on another node";
+        if (serves(allowed[i], links->device))
+            text_append(text, MESSAGE_BYTES, "; not %s: %s", allowed[i]->name,
+                        *reason ? reason : "the peer cannot use it, and says why");
     }
-    /* For each slot, one notice of data going out and one of room coming free. */
-    return links->posted
-               ? links->posted->open(links->job, links->box_bytes, 2 * slots, &links->posted_state)
-               : CHORALE_OK;
 }
 
-static void log_choices(const struct links *links, const char *obstacle)
+static chorale_status check_reach(const struct links *links, const struct selection *selection)
 {
     const struct job *job = links->job;
-    if (*obstacle)
-        log_line(LOG_WARN, "%s: using a slower transport for some peers, because of %s",
-                 job->fault.label, obstacle);
-    for (uint32_t peer = 0; job->settings.log >= LOG_INFO && peer < job->size; peer++)
-        if (peer != job->rank)
-            log_line(LOG_INFO, "%s: %s reaches %s", job->fault.label,
-                     links->peers[peer].transport->name, job_name(job, peer).text);
+    for (uint32_t peer = 0; peer < job->size; peer++) {
+        if (peer == job->rank || links->peers[peer].transport)
+            continue;
+        char reasons[MESSAGE_BYTES] = "";
+        explain(links, selection, peer, reasons);
+        return fail(CHORALE_ERR_UNAVAILABLE,
+                    "no transport that CHORALE_TRANSPORT or config.transports allows (\"%s\") "
+                    "reaches %s, a %s rank on %s node%s",
+                    job->settings.transports, job_name(job, peer).text,
+                    device_is_gpu(links->device) ? "GPU" : "CPU",
+                    is_near(job, peer) ? "the same" : "another", reasons);
+    }
+    return CHORALE_OK;
+}
+
+static void log_choices(const struct links *links, const struct selection *selection)
+{
+    const struct job *job = links->job;
+    for (size_t i = 0; selection->allowed[i]; i++)
+        if (selection->obstacles[i].is_surprise)
+            log_line(LOG_WARN, "%s: using a slower transport for some peers, because of %s: %s",
+                     job->fault.label, selection->allowed[i]->name, selection->obstacles[i].reason);
+    for (uint32_t peer = 0; job->settings.log >= LOG_INFO && peer < job->size; peer++) {
+        const struct transport *transport = links->peers[peer].transport;
+        if (!transport)
+            continue;
+        char reasons[MESSAGE_BYTES] = "";
+        explain(links, selection, peer, reasons);
+        log_line(LOG_INFO, "%s: %s reaches %s%s%s", job->fault.label, transport->name,
+                 job_name(job, peer).text, transport->posted ? network_route(links->network) : "",
+                 reasons);
+    }
 }
 
 chorale_status links_open(struct job *job, const struct device *device,
-                          const struct transport *const *allowed, size_t box_bytes, size_t slots,
-                          struct links *links)
+                          const struct transport *const *allowed, const struct carriage *carriage,
+                          struct link_needs needs, struct links *links)
 {
+    needs.box_bytes = round_up(needs.box_bytes + SPARE_BOX_BYTES, (size_t)sysconf(_SC_PAGESIZE));
     *links = (struct links){.job = job,
                             .device = device,
-                            .box_bytes = round_up(box_bytes, (size_t)sysconf(_SC_PAGESIZE)),
+                            .carriage = carriage,
+                            .needs = needs,
                             .peers = calloc(job->size, sizeof *links->peers)};
     if (!links->peers)
         return fail_memory("the links");
+    struct selection selection = {.allowed = allowed};
     struct pairing pairing;
     chorale_status status = pairing_open(job, &pairing);
     if (status == CHORALE_OK)
-        status = link_node(links, allowed, &pairing);
+        status = try_transports(links, &selection, &pairing);
     if (status == CHORALE_OK)
-        status = link_rest(links, allowed, slots, pairing.obstacle);
+        status = check_reach(links, &selection);
     if (status == CHORALE_OK)
         status = registry_open(links);
     if (status == CHORALE_OK)
-        log_choices(links, pairing.obstacle);
+        log_choices(links, &selection);
     pairing_close(&pairing);
     return status;
 }
@@ -102,13 +134,10 @@ void links_close(struct links *links)
 {
     const struct device *device = links->device;
     registry_close(links->registry);
-    if (links->posted_state)
-        links->posted->close(links->posted_state);
+    network_close(links->network);
     for (uint32_t peer = 0; links->peers && peer < links->job->size; peer++) {
         struct peer_link *entry = &links->peers[peer];
-        if (entry->link.posted)
-            device->ops->release(device, MEMORY_HOST, 2 * links->box_bytes, entry->link.inbox);
-        else if (entry->link.inbox)
+        if (entry->link.inbox)
             entry->transport->mapped->release(device, &entry->outbox);
     }
     for (size_t i = 0; i < MAX_TRANSPORTS; i++)
@@ -119,38 +148,33 @@ void links_close(struct links *links)
 
 chorale_status links_get(struct links *links, uint32_t peer, struct chorale_link *link)
 {
-    struct chorale_link *made = &links->peers[peer].link;
-    chorale_status status = CHORALE_OK;
-    if (!made->inbox) {
-        void *boxes;
-        status =
-            links->device->ops->allocate(links->device, MEMORY_HOST, 2 * links->box_bytes, &boxes);
-        if (status != CHORALE_OK)
-            return status;
-        *made = (struct chorale_link){boxes, (char *)boxes + links->box_bytes, peer, true, NULL};
-        status = links->posted->connect(links->posted_state, made);
-    }
-    *link = *made;
-    return status;
+    *link = links->peers[peer].link;
+    return link->inbox ? CHORALE_OK : network_link(links->network, peer, link);
 }
 
-void links_check_delivery(struct links *links, uint64_t idle_ns)
+bool links_are_flushed(struct links *links, bool closing, uint64_t idle_ns)
 {
     struct job *job = links->job;
-    if (idle_ns >= job->settings.timeout_ns)
+    uint32_t peer = network_find_unflushed(links->network, closing);
+    if (peer != NO_PEER && idle_ns >= job->settings.timeout_ns)
         fault_raise(&job->fault, CHORALE_ERR_TIMEOUT,
-                    "%s could not deliver its last sends within CHORALE_TIMEOUT",
-                    job_name(job, job->rank).text);
+                    "%s could not deliver its last sends to %s within CHORALE_TIMEOUT",
+                    job_name(job, job->rank).text, job_name(job, peer).text);
+    return peer == NO_PEER;
 }
 
 void links_flush(struct links *links)
 {
+    if (!links->network)
+        return;
     struct backoff backoff = {0};
-    while (links->posted_state && !links->posted->is_flushed(links->posted_state, true) &&
-           fault_status(&links->job->fault) == CHORALE_OK) {
-        if (links->posted->progress(links->posted_state))
+    uint64_t idle_ns = 0;
+    network_hold(links->network);
+    do {
+        if (network_progress(links->network))
             backoff = (struct backoff){0};
-        else
-            links_check_delivery(links, backoff_pause(&backoff));
-    }
+        idle_ns = backoff_pause(&backoff);
+    } while (!links_are_flushed(links, true, idle_ns) &&
+             fault_status(&links->job->fault) == CHORALE_OK);
+    network_release(links->network);
 }

@@ -2,20 +2,30 @@
 #ifndef TRANSPORTS_LINKS_H
 #define TRANSPORTS_LINKS_H
 
-#include "transports/transport.h"
+#include "transports/network.h"
 
 #define MAX_NODE_RANKS 256
 
+/* At the end of each box, for trying a link. */
+#define SPARE_BOX_BYTES 128
+
+/* Why a transport was passed over, for some peers or for all. */
+struct obstacle {
+    char reason[MESSAGE_BYTES / 2]; /* empty if it was not */
+    bool is_surprise;               /* the hardware is there */
+};
+
 struct peer_link {
     const struct transport *transport; /* NULL for this rank */
-    struct chorale_link link;          /* its inbox is NULL until it is made */
-    struct region outbox;              /* of a mapped link */
+    struct chorale_link link;          /* of a mapped link, as is the rest */
+    struct region outbox;
 };
 
 struct links {
     struct job *job;
     const struct device *device;
-    size_t box_bytes;
+    const struct carriage *carriage;
+    struct link_needs needs;
     struct peer_link *peers;
     bool all_mapped; /* between every two ranks of the job */
 
@@ -24,26 +34,26 @@ struct links {
         struct region region;
     } arenas[MAX_TRANSPORTS];
 
-    const struct posted_ops *posted; /* NULL if no peer needs it */
-    void *posted_state;
+    struct network *network; /* NULL if no rank needs one */
 
     struct registry *registry;
 };
 
-/* Takes part in the job's meeting. `slots` is how many one inbox holds. Whatever it returns, the
- * links may be closed. */
+/* Takes part in the job's meeting. Whatever it returns, the links may be closed. */
 chorale_status links_open(struct job *job, const struct device *device,
-                          const struct transport *const *allowed, size_t box_bytes, size_t slots,
-                          struct links *links);
+                          const struct transport *const *allowed, const struct carriage *carriage,
+                          struct link_needs needs, struct links *links);
 void links_close(struct links *links);
 
 /* Makes the link to another rank if this is its first use. */
 chorale_status links_get(struct links *links, uint32_t peer, struct chorale_link *link);
 
-/* Drives the posted transport until all that was posted is on its way, or the job fails. */
-void links_flush(struct links *links);
+/* For the thread that holds the network. Returns whether all that was posted is on its way, and
+ * fails the job if that has been stuck for `idle_ns` and so past the timeout. */
+bool links_are_flushed(struct links *links, bool closing, uint64_t idle_ns);
 
-/* Fails the job if what was posted has been stuck for `idle_ns`, and that is past the timeout. */
-void links_check_delivery(struct links *links, uint64_t idle_ns);
+/* Returns once all that was posted will arrive even if the links are closed, or the job has failed.
+ */
+void links_flush(struct links *links);
 
 #endif

@@ -50,19 +50,21 @@ static size_t arena_bytes(const struct links *links)
 {
     const struct topology *topology = &links->job->topology;
     return (topology_node_size(topology, topology->node_of[links->job->rank]) - 1) *
-           links->box_bytes;
+           links->needs.box_bytes;
 }
 
 /* An arena has no inbox for its owner. */
 static size_t inbox_offset(const struct links *links, uint32_t owner_place, uint32_t writer_place)
 {
-    return (writer_place - (writer_place > owner_place)) * links->box_bytes;
+    return (writer_place - (writer_place > owner_place)) * links->needs.box_bytes;
 }
 
-static void note_obstacle(struct pairing *pairing, const struct transport *transport)
+/* The first one is kept. */
+static void note_obstacle(struct obstacle *obstacle)
 {
-    text_append(pairing->obstacle, sizeof pairing->obstacle, "%s%s: %s",
-                *pairing->obstacle ? "; " : "", transport->name, chorale_last_error());
+    if (!*obstacle->reason)
+        text_append(obstacle->reason, sizeof obstacle->reason, "%s", chorale_last_error());
+    obstacle->is_surprise = true;
 }
 
 static chorale_status map_peer(const struct transport *transport, struct links *links,
@@ -75,27 +77,24 @@ static chorale_status map_peer(const struct transport *transport, struct links *
         status =
             transport->mapped->map(links->device, fd, arena_bytes(links),
                                    inbox_offset(links, place_of[peer], place_of[links->job->rank]),
-                                   links->box_bytes, &links->peers[peer].outbox);
+                                   links->needs.box_bytes, &links->peers[peer].outbox);
     fd_close(&fd);
     return status;
 }
 
-static struct places map_peers(struct pairing *pairing, const struct transport *transport,
-                               struct links *links)
+static struct places map_peers(const struct pairing *pairing, const struct transport *transport,
+                               struct links *links, struct obstacle *obstacle)
 {
     const struct topology *topology = &links->job->topology;
     uint32_t rank = links->job->rank, node = topology->node_of[rank];
     struct places mapped = {0};
-    bool any_failed = false;
     for (uint32_t place = 0; place < topology_node_size(topology, node); place++) {
         if (places_has(&pairing->linked[rank], place))
             continue;
-        if (map_peer(transport, links, topology_rank_at(topology, node, place)) == CHORALE_OK) {
+        if (map_peer(transport, links, topology_rank_at(topology, node, place)) == CHORALE_OK)
             places_add(&mapped, place);
-        } else if (!any_failed) {
-            note_obstacle(pairing, transport);
-            any_failed = true;
-        }
+        else
+            note_obstacle(obstacle);
     }
     return mapped;
 }
@@ -139,28 +138,30 @@ static void settle(const struct pairing *pairing, struct arena *arena, struct li
         arena->transport->mapped->release(links->device, &arena->region);
 }
 
-static bool create_arena(struct pairing *pairing, struct arena *arena, struct links *links, int *fd)
+static bool create_arena(struct arena *arena, struct links *links, struct obstacle *obstacle,
+                         int *fd)
 {
     chorale_status status = transport_probe(arena->transport, links->device);
     if (status == CHORALE_OK)
         status =
             arena->transport->mapped->create(links->device, arena_bytes(links), &arena->region, fd);
     if (status != CHORALE_OK)
-        note_obstacle(pairing, arena->transport);
+        note_obstacle(obstacle);
     return status == CHORALE_OK;
 }
 
-chorale_status pairing_try(struct pairing *pairing, struct arena *arena, struct links *links)
+chorale_status pairing_try(struct pairing *pairing, struct arena *arena, struct links *links,
+                           struct obstacle *obstacle)
 {
     struct job *job = links->job;
     int fd = -1;
     bool offering =
-        !is_served(pairing, &job->topology, job->rank) && create_arena(pairing, arena, links, &fd);
+        !is_served(pairing, &job->topology, job->rank) && create_arena(arena, links, obstacle, &fd);
     control_publish(job->control, offering ? fd : -1);
     chorale_status status = meeting_gather(&job->meeting, NULL, 0, NULL);
     struct places mapped = {0};
     if (status == CHORALE_OK && offering)
-        mapped = map_peers(pairing, arena->transport, links);
+        mapped = map_peers(pairing, arena->transport, links, obstacle);
     if (status == CHORALE_OK)
         status = meeting_gather(&job->meeting, &mapped, sizeof mapped, pairing->mapped);
     control_publish(job->control, -1);

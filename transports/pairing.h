@@ -13,7 +13,6 @@ struct places {
 struct pairing {
     struct places *linked; /* by rank */
     struct places *mapped; /* by rank: what it managed with the latest transport */
-    char obstacle[MESSAGE_BYTES];
 };
 
 chorale_status pairing_open(const struct job *job, struct pairing *pairing);
@@ -23,6 +22,7 @@ void pairing_close(struct pairing *pairing);
 bool pairing_is_complete(const struct pairing *pairing, const struct topology *topology);
 
 /* Links the pairs that it can. Fails only if the meeting does. */
-chorale_status pairing_try(struct pairing *pairing, struct arena *arena, struct links *links);
+chorale_status pairing_try(struct pairing *pairing, struct arena *arena, struct links *links,
+                           struct obstacle *obstacle);
 
 #endif

@@ -1,21 +1,43 @@
-/* The proxy thread posts a GPU rank's notices and drives its posted transport. It makes no CUDA
- * call, because one could stall behind the application's. */
+/* The proxy thread drives a network while no caller does. For a GPU rank that is always, and it
+ * also posts the kernels' notices. For a CPU rank it stands by between calls, so that peers get
+ * their links and their answers. It makes no CUDA call, because one could stall behind the
+ * application's. */
 #ifndef TRANSPORTS_PROXY_H
 #define TRANSPORTS_PROXY_H
 
-#include <chorale/device/fifo.h>
+#include <semaphore.h>
 
-#include "transports/transport.h"
+#include "transports/network.h"
 
-struct proxy;
+struct proxy {
+    struct network *network;
+    const struct device *device;
+    pthread_t thread;
+    atomic_bool is_running;
+    sem_t alarm;
 
-/* Fills in the FIFO's memory. *out may be set, and must then be freed, even on failure. */
-chorale_status proxy_start(const struct device *device, const struct posted_ops *ops,
-                           void *transport, uint64_t first_ticket, struct chorale_fifo *fifo,
-                           struct proxy **out);
+    pthread_mutex_t helm;  /* held by whoever drives */
+    atomic_bool is_wanted; /* by a caller, now or since the proxy last looked */
+    _Atomic(struct chorale_fifo_host *) fifo;
+    struct chorale_fifo_host *fifo_memory;
+    void *tickets;
+};
 
-/* Posts what is in the FIFO, and leaves the transport to the caller. Both accept NULL. */
-void proxy_stop(struct proxy *proxy);
-void proxy_free(struct proxy *proxy);
+void proxy_init(struct network *network, const struct device *device, struct proxy *proxy);
+chorale_status proxy_start(struct proxy *proxy);
+void proxy_close(struct proxy *proxy);
+
+/* Ends a nap. Any thread may call it. */
+void proxy_wake(struct proxy *proxy);
+
+/* Between these two, the calling thread drives. */
+void proxy_relieve(struct proxy *proxy);
+void proxy_resume(struct proxy *proxy);
+
+chorale_status proxy_open_fifo(struct proxy *proxy, uint64_t first_ticket,
+                               struct chorale_fifo *fifo);
+
+/* For whoever drives. Returns whether it has posted any notice. */
+bool proxy_drain_fifo(struct proxy *proxy);
 
 #endif

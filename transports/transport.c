@@ -4,18 +4,40 @@
 
 #include "lib/parse.h"
 
-extern const struct transport shm_transport, tcp_transport;
+extern const struct transport shm_transport, tcp_transport, mpi_transport;
+
+/* A list that names a transport which this build lacks is still valid. */
+#define LACKING(title, cpu, why) \
+    static chorale_status title##_probe(const struct device *device) \
+    { \
+        (void)device; \
+        return fail(CHORALE_ERR_UNAVAILABLE, "this library was built without " why); \
+    } \
+    static const struct transport title##_transport = { \
+        .name = #title, .serves_cpu = (cpu), .serves_gpu = true, .probe = title##_probe}
 
 #ifdef CHORALE_WITH_CUDA
 extern const struct transport cuda_ipc_transport, staged_transport;
 #else
-/* A list that names these is still valid; no rank of this build can use them. */
-static const struct transport cuda_ipc_transport = {.name = "cuda_ipc", .serves_gpu = true};
-static const struct transport staged_transport = {.name = "staged", .serves_gpu = true};
+LACKING(cuda_ipc, false, "CUDA");
+LACKING(staged, false, "CUDA");
 #endif
 
-const struct transport *const transports[] = {&cuda_ipc_transport, &shm_transport,
-                                              &staged_transport, &tcp_transport, NULL};
+#ifdef CHORALE_WITH_IB
+extern const struct transport ib_transport;
+#else
+LACKING(ib, true, "the headers of rdma-core 34 or later");
+#endif
+
+#ifdef CHORALE_WITH_UCX
+extern const struct transport ucx_transport;
+#else
+LACKING(ucx, true, "the headers of UCX 1.10 or later");
+#endif
+
+const struct transport *const transports[] = {
+    &cuda_ipc_transport, &shm_transport, &staged_transport, &ib_transport,
+    &ucx_transport,      &tcp_transport, &mpi_transport,    NULL};
 
 _Static_assert(LENGTH(transports) <= MAX_TRANSPORTS + 1, "every transport can be chosen");
 

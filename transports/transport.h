@@ -53,41 +53,53 @@ struct share_ops {
     void (*unmap)(const struct device *, uint32_t kind, struct region *);
 };
 
-/* Inboxes and outboxes are in host memory. One thread posts and progresses; connect() may run
- * beside it. A link that breaks raises the job's fault. */
+struct fabric;
+struct wire;
+struct greeting;
+
+/* Carries the frames of wire.h. One thread at a time calls these, and none of them waits. */
 struct posted_ops {
-    /* At most `most_pending` notices to one peer are ever unsent. */
-    chorale_status (*open)(struct job *, size_t box_bytes, size_t most_pending, void **state);
+    bool needs_trial;  /* start-up itself has not shown that it reaches the other ranks */
+    bool is_offloaded; /* what is in flight arrives without further progress */
 
-    /* Needs no call from the peer. */
-    chorale_status (*connect)(void *state, const struct chorale_link *);
+    /* fabric->state may be set, and is then closed, even on failure. */
+    chorale_status (*open)(struct fabric *);
 
-    /* Notices to one peer arrive in order. */
-    void (*post)(void *state, const struct chorale_notice *);
+    /* Makes this end, and describes it for the other. wire->state may be set, and is then detached,
+     * even on failure. */
+    chorale_status (*attach)(struct fabric *, struct wire *, struct greeting *own);
 
-    /* Sends and receives what it can without waiting. Returns whether anything moved. */
-    bool (*progress)(void *state);
+    /* After this, the wire must take in what the peer sends. */
+    chorale_status (*join)(struct fabric *, struct wire *, const struct greeting *theirs);
 
-    /* Whether all that was posted will arrive without further progress and, if `closing`, even
-     * after close(). */
-    bool (*is_flushed)(void *state, bool closing);
+    /* These two do what they can, and return whether anything moved. The first is called for an
+     * open wire that has frames due or in flight. */
+    bool (*send)(struct fabric *, struct wire *);
+    bool (*receive)(struct fabric *);
 
-    void (*close)(void *state);
+    /* Whether closing would lose something that is no longer in flight. May be NULL. */
+    bool (*holds_back)(const struct wire *);
+
+    void (*detach)(struct fabric *, struct wire *);
+    void (*close)(struct fabric *);
 };
 
 struct transport {
     const char *name;
     bool serves_cpu, serves_gpu;
 
-    /* Says why this device cannot use the transport. May be NULL. */
+    /* Says why the machine lacks what the transport needs. May be NULL. */
     chorale_status (*probe)(const struct device *);
+
+    /* Says why it should be used only if it is named. May be NULL. */
+    chorale_status (*recommend)(void);
 
     const struct mapped_ops *mapped; /* one of these two */
     const struct posted_ops *posted;
     const struct share_ops *share; /* may be NULL */
 };
 
-#define MAX_TRANSPORTS 8
+#define MAX_TRANSPORTS 12
 
 /* Fastest first, and ending with NULL. */
 extern const struct transport *const transports[];

@@ -3,6 +3,7 @@
 #define COLLECTIVES_COMM_CONFIG_H
 
 #include "lib/settings.h"
+#include "transports/carriage.h"
 #include "transports/transport.h"
 
 struct wishes {
@@ -11,6 +12,7 @@ struct wishes {
     bool nonblocking;
     char name[64];
     const struct transport *transports[MAX_TRANSPORTS + 1];
+    struct carriage carriage;
 };
 
 /* `given` may be NULL. It is laid over `inherited`, or over the environment if that is NULL. The

@@ -28,8 +28,8 @@ static chorale_status build(chorale_comm *comm, const struct wishes *wishes)
     if (status == CHORALE_OK)
         status = layout_agree(job, &shop->device, &shop->layout);
     if (status == CHORALE_OK)
-        status = links_open(job, &shop->device, wishes->transports, layout->inbox_bytes,
-                            layout->slots, &shop->links);
+        status = links_open(job, &shop->device, wishes->transports, &wishes->carriage,
+                            layout_needs(layout), &shop->links);
     if (status == CHORALE_OK)
         status = roster_build(&job->topology, job->rank, &shop->planner.roster);
     if (status == CHORALE_OK)
@@ -50,7 +50,7 @@ static void log_start(const struct workshop *shop)
              "inboxes of %zu bytes",
              shop->job.fault.label, shop->job.size, shop->job.topology.node_count,
              shop->device.name, shop->layout.workers, lanes->depth, lanes->slot_bytes,
-             shop->links.box_bytes);
+             shop->links.needs.box_bytes);
 }
 
 static chorale_status join(chorale_comm *comm)

@@ -100,11 +100,8 @@ chorale_status chorale_comm_destroy(chorale_comm *comm)
     if (comm->group)
         return refuse_in_group(__func__);
     comm_hold(comm);
-    if (await_work(comm) == CHORALE_OK) {
-        if (comm->executor->retire)
-            comm->executor->retire(comm->executor_state);
+    if (await_work(comm) == CHORALE_OK)
         links_flush(&comm->shop.links);
-    }
     chorale_status status = chorale_comm_status(comm);
     drop_handle(comm);
     comm_drop(comm);

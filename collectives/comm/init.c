@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "collectives/comm/comm.h"
+#include "lib/parse.h"
 
 _Static_assert(sizeof(struct invitation) <= sizeof(chorale_id), "an id holds an invitation");
 
@@ -20,27 +21,64 @@ chorale_status chorale_id_create(chorale_id *id)
     return status;
 }
 
-chorale_status chorale_comm_init_id(const chorale_id *id, int rank, int size,
-                                    const chorale_config *config, chorale_comm **comm)
+int chorale_config_names_transport(const chorale_config *config, const char *name)
+{
+    struct wishes wishes;
+    return name && wishes_read(config, NULL, &wishes) == CHORALE_OK &&
+           parse_list_has(wishes.settings.transports, name);
+}
+
+static chorale_status copy_carrier(const chorale_carrier *carrier, int rank,
+                                   struct carriage *carriage)
+{
+    if (carrier->size < sizeof *carrier)
+        return fail(CHORALE_ERR_ARGUMENT, "carrier.size is %zu, not the struct's", carrier->size);
+    if (carrier->obstacle)
+        text_append(carriage->obstacle, sizeof carriage->obstacle, "%s", carrier->obstacle);
+    else if (!carrier->send || !carrier->receive || !carrier->test || !carrier->cancel)
+        return fail(CHORALE_ERR_ARGUMENT, "the carrier lacks a function");
+    else
+        *carriage = (struct carriage){.carrier = *carrier, .address = rank};
+    return CHORALE_OK;
+}
+
+static chorale_status init(const char *function, const chorale_id *id, int rank, int size,
+                           const chorale_config *config, const chorale_carrier *carrier,
+                           chorale_comm **comm)
 {
     if (!comm)
-        return refuse_null(__func__, "comm");
+        return refuse_null(function, "comm");
     *comm = NULL;
     if (!id)
-        return refuse_null(__func__, "id");
+        return refuse_null(function, "id");
     if (size < 1 || size > MAX_RANKS)
-        return fail(CHORALE_ERR_ARGUMENT, "%s: size is %d, but must be from 1 to %d", __func__,
+        return fail(CHORALE_ERR_ARGUMENT, "%s: size is %d, but must be from 1 to %d", function,
                     size, MAX_RANKS);
     if (rank < 0 || rank >= size)
-        return fail(CHORALE_ERR_ARGUMENT, "%s: rank is %d, but must be from 0 to %d", __func__,
+        return fail(CHORALE_ERR_ARGUMENT, "%s: rank is %d, but must be from 0 to %d", function,
                     rank, size - 1);
     struct creation plan = {.seat = {.rank = (uint32_t)rank, .size = (uint32_t)size}};
     memcpy(&plan.seat.invitation, id->bytes, sizeof plan.seat.invitation);
     if (!invitation_is_valid(&plan.seat.invitation))
-        return fail(CHORALE_ERR_ARGUMENT, "%s: id does not come from chorale_id_create", __func__);
+        return fail(CHORALE_ERR_ARGUMENT, "%s: id does not come from chorale_id_create", function);
     /* A rank with a bad setting still shows up, so that the others do not wait for it. */
     plan.status = wishes_read(config, NULL, &plan.wishes);
+    if (plan.status == CHORALE_OK && carrier)
+        plan.status = copy_carrier(carrier, rank, &plan.wishes.carriage);
     if (plan.status != CHORALE_OK)
         text_append(plan.message, sizeof plan.message, "%s", chorale_last_error());
     return creation_start(&plan, comm);
+}
+
+chorale_status chorale_comm_init_id(const chorale_id *id, int rank, int size,
+                                    const chorale_config *config, chorale_comm **comm)
+{
+    return init(__func__, id, rank, size, config, NULL, comm);
+}
+
+chorale_status chorale_comm_init_carried(const chorale_id *id, int rank, int size,
+                                         const chorale_config *config,
+                                         const chorale_carrier *carrier, chorale_comm **comm)
+{
+    return init(__func__, id, rank, size, config, carrier, comm);
 }

@@ -31,8 +31,7 @@ static chorale_status cpu_open(struct workshop *shop, void **state)
         cpu->queue_marks = calloc(2 * (size_t)shop->job.size, sizeof *cpu->queue_marks);
     if (!cpu || !cpu->queue_marks)
         return fail_memory("the CPU executor");
-    if (shop->links.posted)
-        cpu->outlet = (chorale_outlet){shop->links.posted->post, shop->links.posted_state};
+    cpu->outlet = (chorale_outlet){network_post, shop->links.network};
     cpu->shop = cpu->run.shop = shop;
     cpu->calls_started = shop->layout.first_count;
     cpu->run.outlet = &cpu->outlet;
@@ -150,25 +149,28 @@ static enum progress advance_batches(struct cpu *cpu)
     return !cpu->batches ? PROGRESS_DONE : moved ? PROGRESS_SOME : PROGRESS_NONE;
 }
 
-/* Nobody drives the transport between calls, so the work lasts until its data has left. */
-static enum progress advance_network(struct links *links, uint64_t idle_ns, enum progress rest)
+static enum progress advance_work(struct cpu *cpu, uint64_t idle_ns)
 {
-    bool moved = links->posted->progress(links->posted_state);
-    if (rest == PROGRESS_DONE && links->posted->is_flushed(links->posted_state, false))
-        return PROGRESS_DONE;
-    if (rest == PROGRESS_DONE && !moved)
-        links_check_delivery(links, idle_ns);
-    return moved || rest == PROGRESS_SOME ? PROGRESS_SOME : PROGRESS_NONE;
+    enum progress progress = advance_batches(cpu);
+    if (progress == PROGRESS_NONE && idle_ns)
+        blame_wait(&cpu->shop->job, cpu->awaited_peer, cpu->awaited_call, idle_ns, &cpu->warned_ns);
+    return progress;
 }
 
 static enum progress cpu_poll(void *state, uint64_t idle_ns)
 {
     struct cpu *cpu = state;
-    enum progress progress = advance_batches(cpu);
-    if (progress == PROGRESS_NONE && idle_ns)
-        blame_wait(&cpu->shop->job, cpu->awaited_peer, cpu->awaited_call, idle_ns, &cpu->warned_ns);
-    return cpu->shop->links.posted ? advance_network(&cpu->shop->links, idle_ns, progress)
-                                   : progress;
+    struct links *links = &cpu->shop->links;
+    if (!links->network)
+        return advance_work(cpu, idle_ns);
+    network_hold(links->network);
+    enum progress progress = advance_work(cpu, idle_ns);
+    bool moved = network_progress(links->network);
+    /* The proxy would be slow to send the rest, so the work lasts until its data has left. */
+    if (progress == PROGRESS_DONE && !links_are_flushed(links, false, moved ? 0 : idle_ns))
+        progress = PROGRESS_NONE;
+    network_release(links->network);
+    return moved && progress == PROGRESS_NONE ? PROGRESS_SOME : progress;
 }
 
 static chorale_status cpu_count_zero_copies(void *state, uint64_t *count)

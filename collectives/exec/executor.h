@@ -61,9 +61,6 @@ struct executor_ops {
     /* Ends every wait on the device, for good. Any thread may call it. May be NULL. */
     void (*release)(void *state);
 
-    /* Once all work is done: leaves the posted transport to the calling thread. May be NULL. */
-    void (*retire)(void *state);
-
     void (*close)(void *state);
 };
 

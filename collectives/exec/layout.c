@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "collectives/exec/direct.h"
-#include "transports/links.h"
 
 /* A GPU's slots should fit in its L2 cache, and a CPU rank's in its core's. */
 #define GPU_STAGING_BYTES (32 * MIB)
@@ -65,7 +64,6 @@ static void add_channel(struct layout *layout, enum channel channel, uint64_t sl
     *set = (struct chorale_lane_set){layout->lanes_bytes,
                                      (uint32_t)round_up(slot_bytes, CHORALE_LINE_BYTES), depth};
     layout->lanes_bytes += layout->workers * chorale_lane_bytes(set);
-    layout->slots += (size_t)layout->workers * depth;
 }
 
 static void lay_lanes(const struct job *job, uint32_t sharers, struct layout *layout)
@@ -145,6 +143,17 @@ chorale_status layout_agree(struct job *job, const struct device *device, struct
         derive(job, cards, layout);
     free(cards);
     return status;
+}
+
+struct link_needs layout_needs(const struct layout *layout)
+{
+    struct link_needs needs = {.box_bytes = layout->inbox_bytes, .least_depth = UINT32_MAX};
+    for (enum channel channel = 0; channel < CHANNEL_COUNT; channel++) {
+        uint32_t depth = layout->channels[channel].depth;
+        needs.slots += (size_t)layout->workers * depth;
+        needs.least_depth = (uint32_t)min_u64(needs.least_depth, depth);
+    }
+    return needs;
 }
 
 struct tiling layout_tiling(const struct layout *layout, const struct plan *plan)

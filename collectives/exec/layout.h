@@ -6,14 +6,13 @@
 
 #include "bootstrap/job.h"
 #include "collectives/plan/moves.h"
-#include "lib/device.h"
+#include "transports/links.h"
 
 struct layout {
     bool on_gpu;
     uint32_t workers;
     struct chorale_lane_set channels[CHANNEL_COUNT];
     size_t lanes_bytes;
-    size_t slots;
 
     /* A mailbox for each worker comes after the lanes, and then the packets, if there are any. */
     size_t packets_offset;
@@ -33,6 +32,7 @@ static inline uint32_t layout_packet_payload_bytes(const struct layout *layout)
     return CHANNEL_PAIR * layout->packet_rows * CHORALE_PACKET_ROW_BYTES;
 }
 
+struct link_needs layout_needs(const struct layout *layout);
 struct tiling layout_tiling(const struct layout *layout, const struct plan *plan);
 
 #endif

@@ -6,7 +6,6 @@
 #include "bootstrap/control.h"
 #include "collectives/kernel/launch.h"
 #include "collectives/kernel/watchdog.h"
-#include "transports/proxy.h"
 
 /* Flags wrap and halves are scrubbed within every communicator's first calls, instead of only after
  * hours in which no test would see it. */
@@ -22,7 +21,6 @@ struct chain {
 struct gpu {
     struct launcher launcher;
     struct watchdog watchdog;
-    struct proxy *proxy;
     void *memory; /* the workers' states, the links, the tallies and the seats */
     size_t memory_bytes;
 
@@ -88,9 +86,9 @@ static chorale_status build(struct gpu *gpu)
         status = allocate_state(gpu);
     if (status == CHORALE_OK)
         status = launcher_upload_links(&gpu->launcher);
-    if (status == CHORALE_OK && shop->links.posted)
-        status = proxy_start(&shop->device, shop->links.posted, shop->links.posted_state,
-                             shop->layout.first_count, &gpu->launcher.fifo, &gpu->proxy);
+    if (status == CHORALE_OK && shop->links.network)
+        status =
+            network_open_fifo(shop->links.network, shop->layout.first_count, &gpu->launcher.fifo);
     if (status == CHORALE_OK)
         control_set_tick(shop->job.control, watchdog_tick, &gpu->watchdog);
     return status;
@@ -218,11 +216,6 @@ static void kernel_release(void *state)
     watchdog_release(&((struct gpu *)state)->watchdog);
 }
 
-static void kernel_retire(void *state)
-{
-    proxy_stop(((struct gpu *)state)->proxy);
-}
-
 static void kernel_close(void *state)
 {
     struct gpu *gpu = state;
@@ -235,7 +228,6 @@ static void kernel_close(void *state)
     /* Released kernels may still be running, from graphs too, which no event of ours follows. */
     if (fault_status(&shop->job.fault) != CHORALE_OK)
         driver.cuCtxSynchronize();
-    proxy_free(gpu->proxy);
     CUevent events[] = {gpu->eager.event, gpu->captured.event, gpu->junction};
     for (size_t i = 0; i < LENGTH(events) && events[i]; i++)
         driver.cuEventDestroy(events[i]);
@@ -250,5 +242,4 @@ const struct executor_ops kernel_executor = {.open = kernel_open,
                                              .poll = kernel_poll,
                                              .count_zero_copies = kernel_count_zero_copies,
                                              .release = kernel_release,
-                                             .retire = kernel_retire,
                                              .close = kernel_close};

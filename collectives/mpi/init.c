@@ -1,24 +1,14 @@
-/* MPI only carries an id from rank 0 to the others. */
-#include <chorale/front.h>
+/* MPI carries an id from rank 0 to the others. It carries data only if the transport is named. */
 #include <chorale_mpi.h>
 #include <stdio.h>
+
+#include "collectives/mpi/carrier.h"
 
 struct announcement {
     int status;
     chorale_id id;
     char message[1024];
 };
-
-static chorale_status check_mpi(int result, const char *call)
-{
-    if (result == MPI_SUCCESS)
-        return CHORALE_OK;
-    char cause[MPI_MAX_ERROR_STRING] = "", message[MPI_MAX_ERROR_STRING + 64];
-    int length;
-    MPI_Error_string(result, cause, &length);
-    snprintf(message, sizeof message, "chorale_comm_init_mpi: %s failed: %s", call, cause);
-    return chorale_error_set(CHORALE_ERR_SYSTEM, message);
-}
 
 static chorale_status check_mpi_comm(MPI_Comm mpi_comm)
 {
@@ -64,12 +54,16 @@ chorale_status chorale_comm_init_mpi(MPI_Comm mpi_comm, const chorale_config *co
     *comm = NULL;
     int rank = 0, size = 0;
     chorale_id id;
+    chorale_carrier carrier;
     chorale_status status = check_mpi_comm(mpi_comm);
     if (status == CHORALE_OK)
         status = check_mpi(MPI_Comm_rank(mpi_comm, &rank), "MPI_Comm_rank");
     if (status == CHORALE_OK)
         status = check_mpi(MPI_Comm_size(mpi_comm, &size), "MPI_Comm_size");
     if (status == CHORALE_OK)
+        status = carrier_open(mpi_comm, chorale_config_names_transport(config, "mpi"), &carrier);
+    if (status == CHORALE_OK)
         status = share_id(mpi_comm, rank, &id);
-    return status == CHORALE_OK ? chorale_comm_init_id(&id, rank, size, config, comm) : status;
+    return status == CHORALE_OK ? chorale_comm_init_carried(&id, rank, size, config, &carrier, comm)
+                                : status;
 }

@@ -124,6 +124,18 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
     return CUDA_SUCCESS;
 }
 
+CUresult cuDeviceGetPCIBusId(char *id, int capacity, CUdevice device)
+{
+    snprintf(id, (size_t)capacity, "0000:%02x:00.0", 0xa0 + device);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemGetHandleForAddressRange(void *handle, CUdeviceptr address, size_t bytes,
+                                       CUmemRangeHandleType type, unsigned long long flags)
+{
+    return CUDA_ERROR_NOT_SUPPORTED;
+}
+
 CUresult cuDeviceTotalMem(size_t *bytes, CUdevice device)
 {
     *bytes = (size_t)1 << 30;

@@ -1,0 +1,34 @@
+#include "lib/library.h"
+
+#include <dlfcn.h>
+
+static chorale_status load(const struct library *library)
+{
+    void *handle = dlopen(library->file, RTLD_NOW | RTLD_LOCAL);
+    if (!handle)
+        return fail(CHORALE_ERR_UNAVAILABLE, "no %s: %s", library->title, dlerror());
+    for (size_t i = 0; i < library->binding_count; i++) {
+        const struct binding *binding = &library->bindings[i];
+        void *function = dlsym(handle, binding->symbol);
+        if (!function)
+            return fail(library->if_too_old, "the %s is too old: it lacks %s", library->title,
+                        binding->symbol);
+        *(void **)binding->slot = function;
+    }
+    return library->start ? library->start() : CHORALE_OK;
+}
+
+chorale_status library_open(struct library *library)
+{
+    if (library->verdict == CHORALE_OK)
+        return CHORALE_OK;
+    pthread_mutex_lock(&library->lock);
+    if (library->verdict == CHORALE_IN_PROGRESS) {
+        chorale_status status = load(library);
+        text_append(library->reason, sizeof library->reason, "%s", chorale_last_error());
+        library->verdict = status;
+    }
+    pthread_mutex_unlock(&library->lock);
+    chorale_status status = library->verdict;
+    return status == CHORALE_OK ? status : fail(status, "%s", library->reason);
+}

@@ -1,0 +1,140 @@
+#include "transports/election.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "lib/backoff.h"
+
+#define TRIAL_NS (10 * SECOND)
+
+enum vote { VOTE_WORKS, VOTE_LACKS, VOTE_FAILS };
+
+/* The last bytes of each box, which no lane uses. */
+struct sample {
+    uint64_t semaphore;
+    uint64_t words[SPARE_BOX_BYTES / 8 - 1];
+};
+
+static struct sample sample_from(const struct job *job, uint32_t rank)
+{
+    struct sample sample = {.semaphore = 1};
+    for (size_t i = 0; i < LENGTH(sample.words); i++)
+        sample.words[i] = hash_bytes(rank + i, &job->secret, sizeof job->secret);
+    return sample;
+}
+
+/* On a regular layout, the rank with the same place on the next or the previous node. */
+static uint32_t neighbour(const struct job *job, bool next)
+{
+    const struct topology *topology = &job->topology;
+    uint32_t stride = topology->node_count > 1 ? topology->largest_node : 1;
+    uint32_t at =
+        topology->node_start[topology->node_of[job->rank]] + topology->place_of[job->rank];
+    return topology->ranks[(at + (next ? stride : job->size - stride)) % job->size];
+}
+
+static chorale_status send_sample(const struct links *links)
+{
+    struct chorale_link link;
+    struct sample sample = sample_from(links->job, links->job->rank);
+    chorale_status status = network_link(links->network, neighbour(links->job, true), &link);
+    if (status != CHORALE_OK)
+        return status;
+    void *place = link.outbox + links->needs.box_bytes - sizeof sample;
+    status = links->device->ops->copy(links->device, &sample, sizeof sample, place);
+    network_hold(links->network);
+    network_post(links->network,
+                 &(struct chorale_notice){place, sample.semaphore, sizeof sample.words, link.peer});
+    network_release(links->network);
+    return status;
+}
+
+/* CHORALE_IN_PROGRESS until both samples have been delivered. */
+static chorale_status poll_samples(const struct links *links, const struct sample *place)
+{
+    uint64_t semaphore = 0;
+    network_hold(links->network);
+    network_progress(links->network);
+    bool is_sent = network_find_unflushed(links->network, false) == NO_PEER;
+    chorale_status status = network_check(links->network);
+    network_release(links->network);
+    if (status == CHORALE_OK)
+        status = fault_report(&links->job->fault);
+    if (status == CHORALE_OK)
+        status = links->device->ops->copy(links->device, place, sizeof semaphore, &semaphore);
+    return status == CHORALE_OK && !(is_sent && semaphore) ? CHORALE_IN_PROGRESS : status;
+}
+
+static chorale_status trade_samples(const struct links *links)
+{
+    const struct job *job = links->job;
+    struct chorale_link link;
+    chorale_status status = send_sample(links);
+    if (status == CHORALE_OK)
+        status = network_link(links->network, neighbour(job, false), &link);
+    if (status != CHORALE_OK)
+        return status;
+    struct sample got, wanted = sample_from(job, link.peer);
+    const struct sample *place = (struct sample *)(link.inbox + links->needs.box_bytes) - 1;
+    uint64_t patience_ns = min_u64(TRIAL_NS, job->settings.timeout_ns / 2);
+    for (struct backoff backoff = {0};
+         (status = poll_samples(links, place)) == CHORALE_IN_PROGRESS;)
+        if (backoff_pause(&backoff) > patience_ns)
+            return fail(CHORALE_ERR_TIMEOUT, "a trial with ranks %u and %u got nowhere in %.1f s",
+                        link.peer, neighbour(job, true), (double)patience_ns / SECOND);
+    if (status == CHORALE_OK)
+        status = links->device->ops->copy(links->device, place, sizeof got, &got);
+    if (status == CHORALE_OK && memcmp(&got, &wanted, sizeof got) != 0)
+        return fail(CHORALE_ERR_PEER, "wrong data came from %s", job_name(job, link.peer).text);
+    return status;
+}
+
+/* A rank's own reason is in chorale_last_error(). */
+static chorale_status count_votes(struct job *job, uint8_t own, struct obstacle *obstacle)
+{
+    if (own != VOTE_WORKS)
+        text_append(obstacle->reason, sizeof obstacle->reason, "%s", chorale_last_error());
+    uint8_t *votes = malloc(job->size);
+    if (!votes)
+        return fail_memory("the choice of a transport");
+    chorale_status status = meeting_gather(&job->meeting, &own, sizeof own, votes);
+    bool all_lack = true;
+    for (uint32_t rank = 0; status == CHORALE_OK && rank < job->size; rank++) {
+        all_lack &= votes[rank] == VOTE_LACKS;
+        if (votes[rank] != VOTE_WORKS && !*obstacle->reason)
+            text_append(obstacle->reason, sizeof obstacle->reason, "%s cannot use it, and says why",
+                        job_name(job, rank).text);
+    }
+    obstacle->is_surprise = *obstacle->reason && !all_lack;
+    free(votes);
+    return status;
+}
+
+static enum vote stand(struct links *links, const struct transport *transport)
+{
+    bool is_named = *links->job->settings.transports;
+    if ((!is_named && transport->recommend && transport->recommend() != CHORALE_OK) ||
+        transport_probe(transport, links->device) != CHORALE_OK)
+        return VOTE_LACKS;
+    return network_open(transport, links->job, links->device, links->carriage, &links->needs,
+                        &links->network) == CHORALE_OK
+               ? VOTE_WORKS
+               : VOTE_FAILS;
+}
+
+chorale_status election_hold(struct links *links, const struct transport *transport,
+                             struct obstacle *obstacle)
+{
+    chorale_status status = count_votes(links->job, stand(links, transport), obstacle);
+    /* The proxy serves the others' trials while this rank waits for their votes. */
+    if (status == CHORALE_OK && !*obstacle->reason && transport->posted->needs_trial)
+        status = count_votes(
+            links->job, trade_samples(links) == CHORALE_OK ? VOTE_WORKS : VOTE_FAILS, obstacle);
+    if (status == CHORALE_OK && !*obstacle->reason) {
+        network_pass_trial(links->network);
+    } else if (status == CHORALE_OK) {
+        network_close(links->network);
+        links->network = NULL;
+    }
+    return status;
+}

@@ -1,0 +1,168 @@
+/* Setting up the rails and the wires. */
+#include "transports/ib/ib.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "lib/locality.h"
+#include "transports/ib/flusher.h"
+
+static chorale_status ib_probe(const struct device *device)
+{
+    (void)device;
+    return ports_probe();
+}
+
+/* Through a CPU's PCI root, a NIC reaches GPU memory more slowly than host memory, if at all. */
+static chorale_status check_gpu_direct(const struct fabric *fabric)
+{
+    const struct ib *ib = fabric->state;
+    uint64_t wish = fabric->job->settings.ib_gpu_direct;
+    if (wish == GPU_DIRECT_OFF)
+        return fail(CHORALE_ERR_UNAVAILABLE, "CHORALE_IB_GPU_DIRECT is off");
+    if (fabric->device->rdma == RDMA_NONE)
+        return fail(CHORALE_ERR_UNAVAILABLE, "the GPU lacks GPUDirect RDMA");
+    if (wish == GPU_DIRECT_AUTO && ib->rails->port.distance >= DISTANCE_HOST_BRIDGE)
+        return fail(CHORALE_ERR_UNAVAILABLE,
+                    "hwloc shows no PCI switch between it and the GPU; see CHORALE_IB_GPU_DIRECT");
+    return CHORALE_OK;
+}
+
+static chorale_status try_gpu_memory(const struct fabric *fabric)
+{
+    const struct ib *ib = fabric->state;
+    const struct device *device = fabric->device;
+    void *memory = NULL;
+    int dma_buf = -1;
+    chorale_status status = device->ops->allocate(device, MEMORY_LOCAL, GPU_PAGE_BYTES, &memory);
+    if (status == CHORALE_OK) /* or else there may be a peer-memory module */
+        device->ops->export_dma_buf(device, memory, GPU_PAGE_BYTES, &dma_buf);
+    for (uint32_t i = 0; i < ib->rail_count && status == CHORALE_OK; i++) {
+        struct ibv_mr *region;
+        status = rail_register(&ib->rails[i], memory, GPU_PAGE_BYTES, dma_buf, &region);
+        if (status == CHORALE_OK)
+            verbs.ibv_dereg_mr(region);
+        else
+            status =
+                fail(status, "neither dma-buf nor nvidia-peermem works: %s", chorale_last_error());
+    }
+    fd_close(&dma_buf);
+    device->ops->release(device, MEMORY_LOCAL, GPU_PAGE_BYTES, memory);
+    return status;
+}
+
+static chorale_status choose_gpu_boxes(struct fabric *fabric)
+{
+    struct ib *ib = fabric->state;
+    if (check_gpu_direct(fabric) != CHORALE_OK || try_gpu_memory(fabric) != CHORALE_OK) {
+        text_append(fabric->route, sizeof fabric->route, ", staged in host memory (%s)",
+                    chorale_last_error());
+        return CHORALE_OK;
+    }
+    bool needs_flush = fabric->device->rdma == RDMA_NEEDS_FLUSH;
+    fabric->box_memory = MEMORY_LOCAL;
+    text_append(fabric->route, sizeof fabric->route, ", in GPU memory%s",
+                needs_flush ? " with a flush" : "");
+    chorale_status status = CHORALE_OK;
+    for (uint32_t i = 0; needs_flush && i < ib->rail_count && status == CHORALE_OK; i++)
+        status = flusher_open(&ib->rails[i]);
+    return status;
+}
+
+static chorale_status ib_open(struct fabric *fabric)
+{
+    const struct job *job = fabric->job;
+    struct ib *ib = fabric->state = calloc(1, sizeof *ib);
+    if (!ib)
+        return fail_memory("the ib transport");
+    struct port ports[MAX_RAILS];
+    chorale_status status = ports_open(&job->settings, fabric->device,
+                                       job->topology.place_of[job->rank], ports, &ib->rail_count);
+    for (uint32_t i = 0; i < ib->rail_count; i++) {
+        ib->rails[i].port = ports[i];
+        if (status == CHORALE_OK)
+            status = rail_open(&job->settings, &ib->rails[i]);
+        text_append(fabric->route, sizeof fabric->route, "%s %s (GID %u)", i ? " and" : " over",
+                    ports[i].name, ports[i].gid.gid_index);
+    }
+    return status == CHORALE_OK && device_is_gpu(fabric->device) ? choose_gpu_boxes(fabric)
+                                                                 : status;
+}
+
+static void ib_close(struct fabric *fabric)
+{
+    struct ib *ib = fabric->state;
+    for (uint32_t i = 0; i < ib->rail_count; i++) {
+        flusher_close(&ib->rails[i]);
+        rail_close(&ib->rails[i]);
+    }
+    free(ib);
+}
+
+static chorale_status ib_attach(struct fabric *fabric, struct wire *wire, struct greeting *own)
+{
+    const struct ib *ib = fabric->state;
+    struct cable *cable = wire->state = calloc(1, sizeof *cable);
+    if (!cable)
+        return fail_memory("a link");
+    struct card *card = &cable->own;
+    *card = (struct card){(uintptr_t)wire->link.inbox, ib->rail_count,
+                          .needs_flush = ib->rails->flusher != NULL};
+    chorale_status status = CHORALE_OK;
+    for (uint32_t i = 0; i < ib->rail_count && status == CHORALE_OK; i++) {
+        const struct rail *rail = &ib->rails[i];
+        struct strand *strand = &cable->strands[i];
+        status = rail_register(rail, wire->link.inbox, 2 * fabric->box_bytes, wire->dma_buf,
+                               &strand->boxes);
+        if (status == CHORALE_OK) {
+            card->keys[i] = strand->boxes->rkey;
+            status = rail_create_pair(rail, rail->sent, &strand->pair, &card->terminals[i]);
+        }
+    }
+    memcpy(own->data, card, own->bytes = sizeof *card);
+    return status;
+}
+
+static chorale_status ib_join(struct fabric *fabric, struct wire *wire,
+                              const struct greeting *theirs)
+{
+    const struct ib *ib = fabric->state;
+    struct cable *cable = wire->state;
+    memcpy(&cable->peer, theirs->data, sizeof cable->peer);
+    cable->rail_count = (uint32_t)clamp_u64(cable->peer.rail_count, 1, ib->rail_count);
+    cable->most_bytes = UINT32_MAX;
+    chorale_status status = CHORALE_OK;
+    for (uint32_t i = 0; i < cable->rail_count && status == CHORALE_OK; i++) {
+        const struct terminal *own = &cable->own.terminals[i], *peer = &cable->peer.terminals[i];
+        cable->most_bytes =
+            (uint32_t)min_u64(cable->most_bytes, min_u64(own->most_bytes, peer->most_bytes));
+        status = rail_connect_pair(&ib->rails[i], cable->strands[i].pair, own, peer);
+    }
+    return status;
+}
+
+static void ib_detach(struct fabric *fabric, struct wire *wire)
+{
+    (void)fabric;
+    struct cable *cable = wire->state;
+    for (size_t i = 0; i < MAX_RAILS; i++) {
+        if (cable->strands[i].pair)
+            verbs.ibv_destroy_qp(cable->strands[i].pair);
+        if (cable->strands[i].boxes)
+            verbs.ibv_dereg_mr(cable->strands[i].boxes);
+    }
+    free(cable);
+}
+
+static const struct posted_ops ib_ops = {.needs_trial = true,
+                                         .is_offloaded = true,
+                                         .open = ib_open,
+                                         .attach = ib_attach,
+                                         .join = ib_join,
+                                         .send = ib_send,
+                                         .receive = ib_receive,
+                                         .detach = ib_detach,
+                                         .close = ib_close};
+
+const struct transport ib_transport = {
+    .name = "ib", .serves_cpu = true, .serves_gpu = true, .probe = ib_probe, .posted = &ib_ops};

@@ -1,0 +1,211 @@
+#include "transports/ib/ports.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <netinet/in.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "lib/locality.h"
+#include "lib/parse.h"
+
+#define MOST_PORTS 64
+#define FULL_MEMBER 0x8000
+
+struct survey {
+    struct ibv_device **devices;
+    uint32_t count;
+    struct port ports[MOST_PORTS]; /* the active ones, without contexts */
+    char seen[MESSAGE_BYTES / 2];
+};
+
+static unsigned distance_to(const struct ibv_device *nic, const struct device *device)
+{
+    char link[IBV_SYSFS_PATH_MAX + 8], path[PATH_MAX];
+    snprintf(link, sizeof link, "%s/device", nic->ibdev_path);
+    return device && realpath(link, path) ? locality_distance(device->pci_id, basename(path))
+                                          : DISTANCE_UNKNOWN;
+}
+
+static void survey_device(struct ibv_device *nic, const char *allowed, const struct device *device,
+                          struct survey *survey)
+{
+    struct ibv_device_attr limits = {0};
+    struct ibv_context *context = verbs.ibv_open_device(nic);
+    if (!context) {
+        text_append(survey->seen, sizeof survey->seen, ", %s (%m)", nic->name);
+        return;
+    }
+    verbs.ibv_query_device(context, &limits);
+    for (uint32_t number = 1; number <= limits.phys_port_cnt && survey->count < MOST_PORTS;
+         number++) {
+        struct port port = {
+            .nic = nic, .number = (uint8_t)number, .most_completions = (uint32_t)limits.max_cqe};
+        snprintf(port.name, sizeof port.name, "%s:%u", nic->name, number);
+        verbs.ibv_query_port(context, port.number,
+                             (struct _compat_ibv_port_attr *)&port.attributes);
+        bool is_active = port.attributes.state == IBV_PORT_ACTIVE;
+        /* iWARP and EFA have no queue pairs that can be connected by their numbers. */
+        bool is_known = nic->transport_type == IBV_TRANSPORT_IB;
+        text_append(survey->seen, sizeof survey->seen, ", %s%s", port.name,
+                    !is_known   ? " (neither InfiniBand nor RoCE)"
+                    : is_active ? ""
+                                : " (down)");
+        port.is_ethernet = port.attributes.link_layer == IBV_LINK_LAYER_ETHERNET;
+        if (!is_active || !is_known ||
+            (*allowed && !parse_list_has(allowed, nic->name) &&
+             !parse_list_has(allowed, port.name)))
+            continue;
+        port.distance = distance_to(nic, device);
+        survey->ports[survey->count++] = port;
+    }
+    verbs.ibv_close_device(context);
+}
+
+/* *out may be set, and must then be ended, even on failure. */
+static chorale_status survey_take(const char *allowed, const struct device *device,
+                                  struct survey **out)
+{
+    chorale_status status = verbs_load();
+    if (status != CHORALE_OK)
+        return status;
+    struct survey *survey = *out = calloc(1, sizeof *survey);
+    if (!survey)
+        return fail_memory("the list of RDMA ports");
+    survey->devices = verbs.ibv_get_device_list(NULL);
+    for (size_t i = 0; survey->devices && survey->devices[i]; i++)
+        survey_device(survey->devices[i], allowed, device, survey);
+    if (survey->count)
+        return CHORALE_OK;
+    if (!*survey->seen)
+        return fail(CHORALE_ERR_UNAVAILABLE, "there is no RDMA device");
+    if (!*allowed)
+        return fail(CHORALE_ERR_UNAVAILABLE, "no RDMA port can be used:%s", survey->seen + 1);
+    return fail(CHORALE_ERR_UNAVAILABLE,
+                "CHORALE_IB_DEVICES is \"%s\", which names no active port; there are:%s", allowed,
+                survey->seen + 1);
+}
+
+static void survey_end(struct survey *survey)
+{
+    if (survey && survey->devices)
+        verbs.ibv_free_device_list(survey->devices);
+    free(survey);
+}
+
+chorale_status ports_probe(void)
+{
+    struct survey *survey = NULL;
+    chorale_status status = survey_take("", NULL, &survey);
+    survey_end(survey);
+    return status;
+}
+
+/* Where there is InfiniBand, an Ethernet port is usually there for management. */
+static unsigned cost_of(const struct port *port)
+{
+    return port->is_ethernet << 16 | port->distance;
+}
+
+/* By name, so that the same rails meet on all nodes. */
+static int compare_ports(const void *left, const void *right)
+{
+    const struct port *a = left, *b = right;
+    return cost_of(a) == cost_of(b)  ? strverscmp(a->name, b->name)
+           : cost_of(a) < cost_of(b) ? -1
+                                     : 1;
+}
+
+uint32_t ports_choose(struct port *ports, uint32_t count, uint32_t most, uint32_t turn)
+{
+    qsort(ports, count, sizeof *ports, compare_ports);
+    uint32_t best = 0;
+    while (best < count && cost_of(&ports[best]) == cost_of(ports))
+        best++;
+    if (best <= most)
+        return best;
+    memmove(ports, ports + turn % (best / most) * most, most * sizeof *ports);
+    return most;
+}
+
+unsigned gid_merit(const struct ibv_gid_entry *entry)
+{
+    struct in6_addr address;
+    memcpy(&address, entry->gid.raw, sizeof address);
+    if (IN6_IS_ADDR_UNSPECIFIED(&address))
+        return 0;
+    if (entry->gid_type != IBV_GID_TYPE_ROCE_V2)
+        return 1;
+    if (!IN6_IS_ADDR_V4MAPPED(&address))
+        return IN6_IS_ADDR_LINKLOCAL(&address) ? 2 : 3;
+    return address.s6_addr[12] == 169 && address.s6_addr[13] == 254 ? 2 : 4;
+}
+
+static chorale_status find_gid(uint64_t wanted, struct port *port)
+{
+    unsigned best = 0;
+    for (uint32_t index = 0; index < (uint32_t)port->attributes.gid_tbl_len; index++) {
+        struct ibv_gid_entry entry;
+        if (setting_or(wanted, index) == index &&
+            verbs._ibv_query_gid_ex(port->context, port->number, index, &entry, 0, sizeof entry) ==
+                0 &&
+            gid_merit(&entry) > best) {
+            best = gid_merit(&entry);
+            port->gid = entry;
+        }
+    }
+    if (best)
+        return CHORALE_OK;
+    return wanted == SETTING_AUTO
+               ? fail(CHORALE_ERR_UNAVAILABLE, "%s has no GID", port->name)
+               : fail(CHORALE_ERR_UNAVAILABLE, "CHORALE_IB_GID_INDEX is %u, but %s has none there",
+                      (unsigned)wanted, port->name);
+}
+
+static chorale_status find_partition(uint64_t wanted, struct port *port)
+{
+    if (wanted == SETTING_AUTO)
+        return CHORALE_OK;
+    for (uint16_t index = 0; index < port->attributes.pkey_tbl_len; index++) {
+        __be16 key;
+        if (verbs.ibv_query_pkey(port->context, port->number, index, &key) == 0 &&
+            (ntohs(key) | FULL_MEMBER) == (wanted | FULL_MEMBER)) {
+            port->partition_index = index;
+            return CHORALE_OK;
+        }
+    }
+    return fail(CHORALE_ERR_UNAVAILABLE, "CHORALE_IB_PARTITION_KEY is %#x, but %s is not a member",
+                (unsigned)wanted, port->name);
+}
+
+static chorale_status open_port(const struct settings *settings, struct port *port)
+{
+    port->context = verbs.ibv_open_device(port->nic);
+    if (!port->context)
+        return verbs_fail("opening the device", port->name);
+    chorale_status status = find_gid(settings->ib_gid_index, port);
+    return status == CHORALE_OK ? find_partition(settings->ib_partition_key, port) : status;
+}
+
+chorale_status ports_open(const struct settings *settings, const struct device *device,
+                          uint32_t turn, struct port ports[MAX_RAILS], uint32_t *count)
+{
+    struct survey *survey = NULL;
+    chorale_status status = survey_take(settings->ib_devices, device, &survey);
+    uint32_t chosen = status == CHORALE_OK ? ports_choose(survey->ports, survey->count,
+                                                          (uint32_t)settings->ib_rails, turn)
+                                           : 0;
+    for (*count = 0; *count < chosen && status == CHORALE_OK; ++*count) {
+        ports[*count] = survey->ports[*count];
+        status = open_port(settings, &ports[*count]);
+    }
+    survey_end(survey);
+    return status;
+}
+
+void port_close(struct port *port)
+{
+    if (port->context)
+        verbs.ibv_close_device(port->context);
+}

@@ -1,0 +1,41 @@
+/* Which RDMA ports a rank uses, and under which address. */
+#ifndef TRANSPORTS_IB_PORTS_H
+#define TRANSPORTS_IB_PORTS_H
+
+#include "lib/device.h"
+#include "lib/settings.h"
+#include "transports/ib/verbs.h"
+
+#define MAX_RAILS 4
+
+struct port {
+    struct ibv_device *nic;
+    struct ibv_context *context;
+    char name[IBV_SYSFS_NAME_MAX + 8]; /* "mlx5_0:1" */
+    uint8_t number;
+    bool is_ethernet;
+    unsigned distance; /* from the rank's device */
+    struct ibv_port_attr attributes;
+    uint32_t most_completions;
+    struct ibv_gid_entry gid;
+    uint16_t partition_index;
+};
+
+/* Fails with the reason unless some port is active. */
+chorale_status ports_probe(void);
+
+/* Opens the ports for a rank's rails, each with a context of its own. `turn` spreads ranks over
+ * ports that are equally good. The first *count must be closed, even on failure. */
+chorale_status ports_open(const struct settings *settings, const struct device *device,
+                          uint32_t turn, struct port ports[MAX_RAILS], uint32_t *count);
+void port_close(struct port *port);
+
+/* ---- The choices themselves, which need no hardware ---- */
+
+/* Moves the best ports to the front, and returns how many of them to use. */
+uint32_t ports_choose(struct port *ports, uint32_t count, uint32_t most, uint32_t turn);
+
+/* More is better, and 0 is unusable. */
+unsigned gid_merit(const struct ibv_gid_entry *entry);
+
+#endif

@@ -1,0 +1,333 @@
+/* Any two ranks, over whatever UCX drives.
+ *
+ * A frame's bytes are put, and the endpoint is flushed. Once that is over, the frame follows as an
+ * active message. A fence would save that round trip, but with several lanes it blocks, and no
+ * abort could end it. Small frames take their bytes along, and go at once. */
+#include <dirent.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "transports/ucx/library.h"
+#include "transports/wire.h"
+
+#define WINDOW 64
+#define FRAME_MESSAGE 0
+#define MOST_BYTES_ALONG (8 * KIB)
+#define CLOSING_NS SECOND
+
+struct ucx {
+    ucp_context_h context;
+    ucp_worker_h worker;
+    ucp_address_t *address;
+    size_t address_bytes;
+};
+
+/* The greeting. The worker's address and the packed key follow. */
+struct card {
+    uint64_t inbox;
+    uint64_t address_bytes;
+};
+
+struct parcel {
+    struct frame frame;
+    enum { PARCEL_WRITING, PARCEL_SIGNALLING, PARCEL_GONE } stage;
+    ucs_status_ptr_t request; /* NULL once the stage is over */
+};
+
+struct channel {
+    const struct fabric *fabric;
+    ucp_mem_h memory;
+    ucp_ep_h endpoint;
+    ucp_rkey_h key;
+    uint64_t peer_inbox;
+    uint64_t started, ended;
+    struct parcel parcels[WINDOW];
+};
+
+/* Loading UCX installs its signal handlers and memory hooks, and over sockets it is the slower. */
+static chorale_status ucx_recommend(void)
+{
+    DIR *devices = opendir("/sys/class/infiniband");
+    const struct dirent *entry = NULL;
+    while (devices && (entry = readdir(devices)) && entry->d_name[0] == '.')
+        ;
+    bool has_one = entry;
+    if (devices)
+        closedir(devices);
+    return has_one ? CHORALE_OK
+                   : fail(CHORALE_ERR_UNAVAILABLE,
+                          "without an RDMA device, it is used only if it is named");
+}
+
+static chorale_status ucx_probe(const struct device *device)
+{
+    (void)device;
+    return ucp_load();
+}
+
+static ucs_status_t take_frame(void *context, const void *header, size_t header_bytes, void *data,
+                               size_t bytes, const ucp_am_recv_param_t *facts)
+{
+    (void)facts;
+    struct fabric *fabric = context;
+    struct frame frame = {.from = UINT32_MAX};
+    if (header_bytes == sizeof frame)
+        memcpy(&frame, header, sizeof frame);
+    struct wire *wire = fabric_admit(fabric, &frame);
+    if (!wire || (bytes && bytes != frame.bytes))
+        return UCS_OK;
+    if (bytes)
+        memcpy(frame_data(&frame, wire->link.inbox), data, bytes);
+    /* UCP promises no order, so a credit may have been overtaken. */
+    uint64_t before = *(uint64_t *)(wire->link.inbox + frame.offset);
+    if (frame.bytes || (int64_t)(frame.value - before) > 0)
+        wire_publish(wire, &frame);
+    return UCS_OK;
+}
+
+static chorale_status ucx_open(struct fabric *fabric)
+{
+    struct ucx *ucx = fabric->state = calloc(1, sizeof *ucx);
+    if (!ucx)
+        return fail_memory("the ucx transport");
+    ucp_params_t wishes = {.field_mask = UCP_PARAM_FIELD_FEATURES,
+                           .features = UCP_FEATURE_RMA | UCP_FEATURE_AM};
+    ucp_worker_params_t worker = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
+                                  .thread_mode = UCS_THREAD_MODE_SERIALIZED};
+    ucp_am_handler_param_t handler = {
+        .field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_FLAGS |
+                      UCP_AM_HANDLER_PARAM_FIELD_CB | UCP_AM_HANDLER_PARAM_FIELD_ARG,
+        .id = FRAME_MESSAGE,
+        .flags = UCP_AM_FLAG_WHOLE_MSG,
+        .cb = take_frame,
+        .arg = fabric};
+    ucs_status_t result =
+        ucp.ucp_init_version(UCP_API_MAJOR, UCP_API_MINOR, &wishes, NULL, &ucx->context);
+    if (result == UCS_OK)
+        result = ucp.ucp_worker_create(ucx->context, &worker, &ucx->worker);
+    if (result == UCS_OK)
+        result = ucp.ucp_worker_set_am_recv_handler(ucx->worker, &handler);
+    if (result == UCS_OK)
+        result = ucp.ucp_worker_get_address(ucx->worker, &ucx->address, &ucx->address_bytes);
+    return ucp_check(result, "starting UCX");
+}
+
+static void ucx_close(struct fabric *fabric)
+{
+    struct ucx *ucx = fabric->state;
+    if (ucx->address)
+        ucp.ucp_worker_release_address(ucx->worker, ucx->address);
+    if (ucx->worker)
+        ucp.ucp_worker_destroy(ucx->worker);
+    if (ucx->context)
+        ucp.ucp_cleanup(ucx->context);
+    free(ucx);
+}
+
+static chorale_status write_greeting(const struct ucx *ucx, const struct wire *wire,
+                                     struct greeting *own)
+{
+    const struct channel *channel = wire->state;
+    struct card card = {(uintptr_t)wire->link.inbox, ucx->address_bytes};
+    void *key;
+    size_t key_bytes;
+    chorale_status status = ucp_check(
+        ucp.ucp_rkey_pack(ucx->context, channel->memory, &key, &key_bytes), "packing a key");
+    if (status != CHORALE_OK)
+        return status;
+    own->bytes = (uint32_t)(sizeof card + ucx->address_bytes + key_bytes);
+    if (own->bytes <= sizeof own->data) {
+        char *end = mempcpy(own->data, &card, sizeof card);
+        memcpy(mempcpy(end, ucx->address, ucx->address_bytes), key, key_bytes);
+    } else {
+        status = fail(CHORALE_ERR_SYSTEM, "UCX has too many devices; UCX_NET_DEVICES picks some");
+    }
+    ucp.ucp_rkey_buffer_release(key);
+    return status;
+}
+
+static chorale_status ucx_attach(struct fabric *fabric, struct wire *wire, struct greeting *own)
+{
+    const struct ucx *ucx = fabric->state;
+    struct channel *channel = wire->state = calloc(1, sizeof *channel);
+    if (!channel)
+        return fail_memory("a link");
+    channel->fabric = fabric;
+    /* Saying what it is spares UCX from asking CUDA, which the proxy must not do. */
+    ucp_mem_map_params_t boxes = {.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS |
+                                                UCP_MEM_MAP_PARAM_FIELD_LENGTH |
+                                                UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE,
+                                  .address = wire->link.inbox,
+                                  .length = 2 * fabric->box_bytes,
+                                  .memory_type = UCS_MEMORY_TYPE_HOST};
+    ucs_status_t result = ucp.ucp_mem_map(ucx->context, &boxes, &channel->memory);
+    if (result != UCS_OK)
+        return fail(CHORALE_ERR_SYSTEM, "registering %zu bytes with UCX: %s%s", boxes.length,
+                    ucp.ucs_status_string(result), host_advise_on_locking().text);
+    return write_greeting(ucx, wire, own);
+}
+
+static void note_failure(void *context, ucp_ep_h endpoint, ucs_status_t result)
+{
+    (void)endpoint;
+    struct wire *wire = context;
+    wire_break(((struct channel *)wire->state)->fabric, wire, ucp_check(result, "its endpoint"));
+}
+
+static chorale_status ucx_join(struct fabric *fabric, struct wire *wire,
+                               const struct greeting *theirs)
+{
+    const struct ucx *ucx = fabric->state;
+    struct channel *channel = wire->state;
+    struct card card;
+    memcpy(&card, theirs->data, sizeof card);
+    if (theirs->bytes < sizeof card || card.address_bytes > theirs->bytes - sizeof card)
+        return fail(CHORALE_ERR_PEER, "its greeting makes no sense");
+    const char *address = theirs->data + sizeof card;
+    ucp_ep_params_t peer = {.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS |
+                                          UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
+                                          UCP_EP_PARAM_FIELD_ERR_HANDLER,
+                            .address = (const ucp_address_t *)address,
+                            .err_mode = UCP_ERR_HANDLING_MODE_PEER,
+                            .err_handler = {note_failure, wire}};
+    channel->peer_inbox = card.inbox;
+    ucs_status_t result = ucp.ucp_ep_create(ucx->worker, &peer, &channel->endpoint);
+    if (result == UCS_OK)
+        result =
+            ucp.ucp_ep_rkey_unpack(channel->endpoint, address + card.address_bytes, &channel->key);
+    return ucp_check(result, "making an endpoint");
+}
+
+static ucs_status_t poll_request(ucs_status_ptr_t *request)
+{
+    bool is_request = UCS_PTR_IS_PTR(*request);
+    ucs_status_t result =
+        is_request ? ucp.ucp_request_check_status(*request) : UCS_PTR_STATUS(*request);
+    if (result == UCS_INPROGRESS)
+        return result;
+    if (is_request)
+        ucp.ucp_request_free(*request);
+    *request = NULL;
+    return result;
+}
+
+static void let_go(ucs_status_ptr_t request)
+{
+    if (UCS_PTR_IS_PTR(request))
+        ucp.ucp_request_free(request);
+}
+
+static void ucx_detach(struct fabric *fabric, struct wire *wire)
+{
+    const struct ucx *ucx = fabric->state;
+    struct channel *channel = wire->state;
+    if (channel->endpoint) {
+        /* Anything gentler would need the peer. */
+        ucs_status_ptr_t request = ucp.ucp_ep_close_nbx(
+            channel->endpoint, &(ucp_request_param_t){.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
+                                                      .flags = UCP_EP_CLOSE_FLAG_FORCE});
+        for (uint64_t end_ns = deadline_after(CLOSING_NS);
+             poll_request(&request) == UCS_INPROGRESS && clock_ns() < end_ns;)
+            ucp.ucp_worker_progress(ucx->worker);
+        let_go(request);
+    }
+    for (size_t i = 0; i < WINDOW; i++)
+        let_go(channel->parcels[i].request);
+    if (channel->key)
+        ucp.ucp_rkey_destroy(channel->key);
+    if (channel->memory)
+        ucp.ucp_mem_unmap(ucx->context, channel->memory);
+    free(channel);
+}
+
+static void signal_parcel(const struct wire *wire, struct parcel *parcel, uint32_t bytes_along)
+{
+    static const ucp_request_param_t eagerly = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS |
+                                                                UCP_OP_ATTR_FIELD_MEMORY_TYPE,
+                                                .flags = UCP_AM_SEND_FLAG_EAGER,
+                                                .memory_type = UCS_MEMORY_TYPE_HOST};
+    parcel->stage = PARCEL_SIGNALLING;
+    parcel->request = ucp.ucp_am_send_nbx(
+        ((struct channel *)wire->state)->endpoint, FRAME_MESSAGE, &parcel->frame,
+        sizeof parcel->frame, frame_data(&parcel->frame, wire->link.outbox), bytes_along, &eagerly);
+}
+
+static void write_parcel(const struct wire *wire, struct parcel *parcel)
+{
+    static const ucp_request_param_t from_host = {.op_attr_mask = UCP_OP_ATTR_FIELD_MEMORY_TYPE,
+                                                  .memory_type = UCS_MEMORY_TYPE_HOST};
+    const struct channel *channel = wire->state;
+    char *data = frame_data(&parcel->frame, wire->link.outbox);
+    parcel->stage = PARCEL_WRITING;
+    parcel->request = ucp.ucp_put_nbx(channel->endpoint, data, parcel->frame.bytes,
+                                      channel->peer_inbox + (uint64_t)(data - wire->link.outbox),
+                                      channel->key, &from_host);
+    if (UCS_PTR_IS_ERR(parcel->request))
+        return;
+    let_go(parcel->request); /* the flush speaks for it */
+    parcel->request = ucp.ucp_ep_flush_nbx(channel->endpoint, &(ucp_request_param_t){0});
+}
+
+/* Returns whether it has reached another stage. */
+static bool advance_parcel(const struct fabric *fabric, struct wire *wire, struct parcel *parcel)
+{
+    for (bool moved = false;; moved = true) {
+        ucs_status_t result =
+            parcel->stage == PARCEL_GONE ? UCS_INPROGRESS : poll_request(&parcel->request);
+        if (result == UCS_INPROGRESS)
+            return moved;
+        if (result != UCS_OK)
+            wire_break(fabric, wire, ucp_check(result, "sending"));
+        if (result == UCS_OK && parcel->stage == PARCEL_WRITING)
+            signal_parcel(wire, parcel, 0);
+        else
+            parcel->stage = PARCEL_GONE;
+    }
+}
+
+static bool ucx_send(struct fabric *fabric, struct wire *wire)
+{
+    struct channel *channel = wire->state;
+    bool moved = false;
+    for (uint64_t i = channel->ended; i < channel->started; i++)
+        moved |= advance_parcel(fabric, wire, &channel->parcels[i % WINDOW]);
+    for (const struct frame *frame;
+         channel->started - channel->ended < WINDOW && (frame = wire_peek(wire, 0));
+         wire->taken++) {
+        struct parcel *parcel = &channel->parcels[channel->started++ % WINDOW];
+        parcel->frame = *frame;
+        if (frame->bytes <= MOST_BYTES_ALONG)
+            signal_parcel(wire, parcel, frame->bytes);
+        else
+            write_parcel(wire, parcel);
+        advance_parcel(fabric, wire, parcel);
+        moved = true;
+    }
+    while (channel->ended < channel->started &&
+           channel->parcels[channel->ended % WINDOW].stage == PARCEL_GONE)
+        channel->ended++;
+    wire->in_flight = (uint32_t)(channel->started - channel->ended);
+    return moved;
+}
+
+static bool ucx_receive(struct fabric *fabric)
+{
+    struct ucx *ucx = fabric->state;
+    return ucp.ucp_worker_progress(ucx->worker) != 0;
+}
+
+static const struct posted_ops ucx_ops = {.needs_trial = true,
+                                          .open = ucx_open,
+                                          .attach = ucx_attach,
+                                          .join = ucx_join,
+                                          .send = ucx_send,
+                                          .receive = ucx_receive,
+                                          .detach = ucx_detach,
+                                          .close = ucx_close};
+
+const struct transport ucx_transport = {.name = "ucx",
+                                        .serves_cpu = true,
+                                        .serves_gpu = true,
+                                        .probe = ucx_probe,
+                                        .recommend = ucx_recommend,
+                                        .posted = &ucx_ops};

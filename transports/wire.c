@@ -1,0 +1,194 @@
+#include "transports/wire.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "bootstrap/socket.h"
+
+/* A broken wire is usually the echo of a failure elsewhere, which gets time to arrive. */
+#define GRACE_NS SECOND
+
+#define LOOK_NS (50 * MILLISECOND)
+#define GREETING_HEAD_BYTES offsetof(struct greeting, data)
+
+struct wire *fabric_admit(const struct fabric *fabric, const struct frame *frame)
+{
+    size_t room = fabric->box_bytes - sizeof frame->value;
+    bool fits = frame->offset % sizeof frame->value == 0 && frame->offset <= room &&
+                frame->bytes <= room - frame->offset;
+    return fits && frame->from < fabric->job->size ? fabric->wires[frame->from] : NULL;
+}
+
+void wire_publish(const struct wire *wire, const struct frame *frame)
+{
+    chorale_semaphore_fence();
+    chorale_semaphore_set((uint64_t *)(wire->link.inbox + frame->offset), frame->value);
+}
+
+void wire_break(const struct fabric *fabric, struct wire *wire, chorale_status status)
+{
+    if (wire->fails_at_ns)
+        return;
+    text_append(wire->trouble, sizeof wire->trouble, "%s %s its %s link to %s: %s",
+                job_name(fabric->job, fabric->job->rank).text,
+                wire->is_open ? "lost" : "could not make", fabric->transport->name,
+                job_name(fabric->job, wire->link.peer).text, chorale_last_error());
+    wire->status = status;
+    wire->is_open = false;
+    wire->fails_at_ns = deadline_after(status == CHORALE_ERR_PEER ? GRACE_NS : 0);
+}
+
+void fabric_break(const struct fabric *fabric, chorale_status status)
+{
+    for (uint32_t peer = 0; peer < fabric->job->size; peer++)
+        if (fabric->wires[peer])
+            wire_break(fabric, fabric->wires[peer], status);
+}
+
+static uint32_t mark_of(const struct transport *transport)
+{
+    return (uint32_t)hash_bytes(HASH_START, transport->name, strlen(transport->name));
+}
+
+static void start_dial(const struct job *job, struct wire *wire)
+{
+    struct hello hello = job_hello(job, wire->link.peer, PURPOSE_LINK);
+    dial_start(&job->members[wire->link.peer].contact, &hello, &wire->dial);
+    wire->dials++;
+    wire->stage = WIRE_DIALLING;
+}
+
+static chorale_status attach(struct fabric *fabric, struct wire *wire)
+{
+    wire->own = calloc(2, sizeof *wire->own);
+    if (!wire->own)
+        return fail_memory("a greeting");
+    wire->theirs = wire->own + 1;
+    wire->own->transport = mark_of(fabric->transport);
+    chorale_status status = fabric->transport->posted->attach(fabric, wire, wire->own);
+    if (status == CHORALE_OK)
+        start_dial(fabric->job, wire);
+    return status;
+}
+
+static chorale_status greet(const struct job *job, struct wire *wire)
+{
+    enum dial_state state = dial_advance(&wire->dial, &wire->out_fd);
+    if (state == DIAL_PENDING)
+        return CHORALE_OK;
+    if (state == DIAL_FAILED && dial_is_worth_repeating(wire->dial.error, wire->dials)) {
+        start_dial(job, wire);
+        return CHORALE_OK;
+    }
+    wire->stage = WIRE_GREETED;
+    if (state == DIAL_FAILED) {
+        wire->peer_has_left = wire->dial.error == ECONNREFUSED;
+        return job_fail_to_dial(job, wire->link.peer, PURPOSE_LINK, wire->dial.error);
+    }
+    /* A new socket has room for it. */
+    return socket_send(wire->out_fd, wire->own, GREETING_HEAD_BYTES + wire->own->bytes,
+                       deadline_after(GRACE_NS))
+               ? CHORALE_OK
+               : fail(CHORALE_ERR_PEER, "%m");
+}
+
+static chorale_status hear_answer(struct wire *wire)
+{
+    char byte;
+    if (socket_receive(wire->out_fd, &byte, 1, 0))
+        wire->stage = WIRE_ANSWERED;
+    else if (errno != ETIMEDOUT)
+        return fail(CHORALE_ERR_PEER, "%m");
+    return CHORALE_OK;
+}
+
+/* Returns whether all of it has come. A socket that brings anything else is dropped. */
+static bool hear_greeting(struct wire *wire)
+{
+    struct greeting *theirs = wire->theirs;
+    for (;;) {
+        bool has_head = wire->heard_bytes >= GREETING_HEAD_BYTES;
+        if (has_head &&
+            (theirs->transport != wire->own->transport || theirs->bytes > MAX_GREETING_BYTES))
+            break;
+        size_t missing = GREETING_HEAD_BYTES + (has_head ? theirs->bytes : 0) - wire->heard_bytes;
+        if (!missing)
+            return true;
+        ssize_t got = recv(wire->in_fd, (char *)theirs + wire->heard_bytes, missing, 0);
+        if (got < 0 && socket_would_block())
+            return false;
+        if (got <= 0)
+            break;
+        wire->heard_bytes += (size_t)got;
+    }
+    fd_close(&wire->in_fd);
+    wire->heard_bytes = 0;
+    return false;
+}
+
+static chorale_status join(struct fabric *fabric, struct wire *wire)
+{
+    if (wire->in_fd < 0)
+        wire->in_fd = atomic_exchange(&wire->offered_fd, -1);
+    if (wire->in_fd < 0 || !hear_greeting(wire))
+        return CHORALE_OK;
+    chorale_status status = fabric->transport->posted->join(fabric, wire, wire->theirs);
+    wire->has_joined = status == CHORALE_OK;
+    if (wire->has_joined)
+        socket_send(wire->in_fd, "", 1, 0); /* a peer that has gone shows on the other socket */
+    return status;
+}
+
+bool wire_set_up(struct fabric *fabric, struct wire *wire)
+{
+    enum wire_stage stage = wire->stage;
+    bool had_joined = wire->has_joined;
+    chorale_status status = stage == WIRE_NEW        ? attach(fabric, wire)
+                            : stage == WIRE_DIALLING ? greet(fabric->job, wire)
+                            : stage == WIRE_GREETED  ? hear_answer(wire)
+                                                     : CHORALE_OK;
+    if (status == CHORALE_OK && !had_joined)
+        status = join(fabric, wire);
+    if (status != CHORALE_OK)
+        wire_break(fabric, wire, status);
+    wire->is_open = wire->stage == WIRE_ANSWERED && wire->has_joined && status == CHORALE_OK;
+    if (wire->is_open) {
+        free(wire->own);
+        wire->own = wire->theirs = NULL;
+    }
+    return wire->stage != stage || wire->has_joined != had_joined;
+}
+
+bool wire_watch(const struct fabric *fabric, struct wire *wire)
+{
+    uint64_t now_ns = clock_ns();
+    if (!wire->peer_has_left && (wire->fails_at_ns || now_ns >= wire->next_look_ns)) {
+        wire->next_look_ns = now_ns + LOOK_NS;
+        wire->peer_has_left =
+            socket_poll(&(struct pollfd){.fd = wire->out_fd, .events = POLLRDHUP}, 1, 0);
+        if (wire->peer_has_left)
+            wire_break(fabric, wire, fail(CHORALE_ERR_PEER, "the peer has closed it"));
+    }
+    if (!wire->fails_at_ns)
+        return false;
+    /* A peer that has left needs no more credits, but it cannot have left before its data came. */
+    bool is_excused = wire->peer_has_left && wire->status == CHORALE_ERR_PEER;
+    while (is_excused && wire_peek(wire, 0) && !wire_peek(wire, 0)->bytes)
+        wire->taken++;
+    wire->is_finished = is_excused && !wire_peek(wire, 0);
+    return !wire->is_finished && now_ns >= wire->fails_at_ns;
+}
+
+void wire_close(struct fabric *fabric, struct wire *wire)
+{
+    if (wire->state)
+        fabric->transport->posted->detach(fabric, wire);
+    if (wire->stage == WIRE_DIALLING)
+        dial_cancel(&wire->dial);
+    fd_close(&wire->out_fd);
+    fd_close(&wire->in_fd);
+    fd_close(&(int){wire->offered_fd});
+    fd_close(&wire->dma_buf);
+    free(wire->own);
+}
