@@ -6,6 +6,7 @@
 #include <stdint.h>
 
 #define SETTING_AUTO UINT64_MAX
+#define MOST_DEPTH 64
 #define SETTING_TEXT_BYTES 256
 
 enum on_error { ON_ERROR_EXIT, ON_ERROR_HOLD };

@@ -9,11 +9,6 @@
 #include "transports/pairing.h"
 #include "transports/registry.h"
 
-static bool serves(const struct transport *transport, const struct device *device)
-{
-    return device_is_gpu(device) ? transport->serves_gpu : transport->serves_cpu;
-}
-
 /* Each pair of ranks gets the first allowed transport that works for it. A posted one has to work
  * for all ranks, and then takes all pairs that are left. */
 struct selection {
@@ -29,7 +24,7 @@ static chorale_status try_transports(struct links *links, struct selection *sele
     for (size_t i = 0; selection->allowed[i] && status == CHORALE_OK && !links->network; i++) {
         const struct transport *transport = selection->allowed[i];
         bool nodes_are_linked = pairing_is_complete(pairing, topology);
-        if (!serves(transport, links->device) ||
+        if (!transport_serves(transport, links->device) ||
             (nodes_are_linked && (transport->mapped || topology->node_count == 1)))
             continue;
         if (transport->mapped) {
@@ -60,9 +55,10 @@ static void explain(const struct links *links, const struct selection *selection
         const char *reason = selection->obstacles[i].reason;
         if (allowed[i]->mapped && !is_near(links->job, peer))
             reason = "the peer is on another node";
-        if (serves(allowed[i], links->device))
-            text_append(text, MESSAGE_BYTES, "; not %s: %s", allowed[i]->name,
-                        *reason ? reason : "the peer cannot use it, and says why");
+        if (!transport_serves(allowed[i], links->device))
+            reason = device_is_gpu(links->device) ? "it is for CPU ranks" : "it is for GPU ranks";
+        text_append(text, MESSAGE_BYTES, "; not %s: %s", allowed[i]->name,
+                    *reason ? reason : "the peer cannot use it, and says why");
     }
 }
 

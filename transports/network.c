@@ -13,6 +13,7 @@ struct network {
     size_t queue_length;
     uint32_t most_held_credits;
     atomic_bool is_on_trial;
+    bool has_diverted;
     struct proxy proxy;
 
     /* Making boxes can stall in CUDA, so neither the control thread nor the proxy does it. */
@@ -186,9 +187,14 @@ void network_hold(struct network *network)
     proxy_relieve(&network->proxy);
 }
 
+/* After a failure, diverted memory is the user's again at once, so the proxy must not touch it. */
 void network_release(struct network *network)
 {
-    proxy_resume(&network->proxy);
+    bool diverts = false;
+    for (const struct wire *wire = network->wires; network->has_diverted && wire; wire = wire->next)
+        diverts |= wire->diversion_count;
+    network->has_diverted = diverts;
+    proxy_resume(&network->proxy, !diverts);
 }
 
 void network_post(void *context, const struct chorale_notice *notice)
@@ -202,6 +208,20 @@ void network_post(void *context, const struct chorale_notice *notice)
     if (notice->bytes ||
         wire->posted - max_u64(wire->due, wire->taken) > network->most_held_credits)
         wire->due = wire->posted;
+}
+
+static void divert(void *context, const struct chorale_diversion *diversion)
+{
+    struct network *network = context;
+    struct wire *wire = network->fabric.wires[diversion->peer];
+    wire->diversions[wire->diversion_count++] = *diversion;
+    network->has_diverted = true;
+}
+
+struct chorale_poster network_poster(struct network *network)
+{
+    return (struct chorale_poster){network_post, network,
+                                   network->fabric.transport->posted->diverts ? divert : NULL};
 }
 
 static bool has_work(const struct wire *wire)

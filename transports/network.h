@@ -43,8 +43,9 @@ chorale_status network_open_fifo(struct network *network, uint64_t first_ticket,
 void network_hold(struct network *network);
 void network_release(struct network *network);
 
-/* As chorale_poster takes it. The next progress sends it. */
+/* The next progress sends what is posted. */
 void network_post(void *network, const struct chorale_notice *notice);
+struct chorale_poster network_poster(struct network *network);
 
 /* Sends and receives what it can without waiting. Returns whether anything moved. */
 bool network_progress(struct network *network);

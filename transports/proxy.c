@@ -25,8 +25,9 @@ void proxy_relieve(struct proxy *proxy)
     pthread_mutex_lock(&proxy->helm);
 }
 
-void proxy_resume(struct proxy *proxy)
+void proxy_resume(struct proxy *proxy, bool may_drive)
 {
+    proxy->is_barred = !may_drive;
     pthread_mutex_unlock(&proxy->helm);
 }
 
@@ -66,7 +67,7 @@ static bool take_turn(struct proxy *proxy)
     }
     if (pthread_mutex_trylock(&proxy->helm) != 0)
         return false;
-    bool moved = network_progress(proxy->network);
+    bool moved = !proxy->is_barred && network_progress(proxy->network);
     pthread_mutex_unlock(&proxy->helm);
     return moved;
 }

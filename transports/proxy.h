@@ -18,6 +18,7 @@ struct proxy {
 
     pthread_mutex_t helm;  /* held by whoever drives */
     atomic_bool is_wanted; /* by a caller, now or since the proxy last looked */
+    bool is_barred;        /* under the helm */
     _Atomic(struct chorale_fifo_host *) fifo;
     struct chorale_fifo_host *fifo_memory;
     void *tickets;
@@ -32,7 +33,7 @@ void proxy_wake(struct proxy *proxy);
 
 /* Between these two, the calling thread drives. */
 void proxy_relieve(struct proxy *proxy);
-void proxy_resume(struct proxy *proxy);
+void proxy_resume(struct proxy *proxy, bool may_drive);
 
 chorale_status proxy_open_fifo(struct proxy *proxy, uint64_t first_ticket,
                                struct chorale_fifo *fifo);

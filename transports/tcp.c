@@ -69,26 +69,32 @@ static chorale_status tcp_join(struct fabric *fabric, struct wire *wire,
 }
 
 /* What is left of a frame after `done` bytes: of itself, or else of its bytes. */
-static struct iovec rest_of(const struct frame *frame, char *box, size_t done)
+static struct iovec rest_of(const struct wire *wire, const struct frame *frame, char *box,
+                            size_t done)
 {
-    if (done < sizeof *frame)
-        return (struct iovec){(char *)frame + done, sizeof *frame - done};
-    done -= sizeof *frame;
-    return (struct iovec){frame_data(frame, box) + done, frame->bytes - done};
+    return done < sizeof *frame ? (struct iovec){(char *)frame + done, sizeof *frame - done}
+                                : wire_locate(wire, frame, box, done - sizeof *frame);
+}
+
+/* Lists up to 3 vectors. */
+static size_t list_rest(const struct wire *wire, const struct frame *frame, char *box, size_t done,
+                        struct iovec *vectors)
+{
+    size_t count = 0;
+    for (; done < sizeof *frame + frame->bytes; done += vectors[count++].iov_len)
+        vectors[count] = rest_of(wire, frame, box, done);
+    return count;
 }
 
 static bool tcp_send(struct fabric *fabric, struct wire *wire)
 {
     struct stream *stream = wire->state;
-    struct iovec vectors[2 * FRAMES_PER_SEND];
+    struct iovec vectors[3 * FRAMES_PER_SEND];
     struct msghdr message = {.msg_iov = vectors};
     const struct frame *frame;
-    for (size_t i = 0; i < FRAMES_PER_SEND && (frame = wire_peek(wire, i)); i++) {
-        for (size_t done = i ? 0 : stream->sent_bytes; done < sizeof *frame + frame->bytes;) {
-            vectors[message.msg_iovlen] = rest_of(frame, wire->link.outbox, done);
-            done += vectors[message.msg_iovlen++].iov_len;
-        }
-    }
+    for (size_t i = 0; i < FRAMES_PER_SEND && (frame = wire_peek(wire, i)); i++)
+        message.msg_iovlen += list_rest(wire, frame, wire->link.outbox, i ? 0 : stream->sent_bytes,
+                                        vectors + message.msg_iovlen);
     ssize_t sent = sendmsg(wire->out_fd, &message, MSG_NOSIGNAL);
     if (sent < 0) {
         if (!socket_would_block())
@@ -97,50 +103,68 @@ static bool tcp_send(struct fabric *fabric, struct wire *wire)
     }
     stream->sent_bytes += (size_t)sent;
     for (; (frame = wire_peek(wire, 0)) && stream->sent_bytes >= sizeof *frame + frame->bytes;
-         wire->taken++)
+         wire->taken++) {
         stream->sent_bytes -= sizeof *frame + frame->bytes;
+        wire_end_diversion(wire, frame, wire->link.outbox);
+    }
     return true;
 }
 
-/* Counts bytes that have been put in their place. False if they make no sense. */
+static bool makes_sense(const struct fabric *fabric, const struct wire *wire,
+                        const struct frame *frame)
+{
+    return fabric_admit(fabric, frame) == wire &&
+           (!frame->bytes || wire_locate(wire, frame, wire->link.inbox, frame->bytes - 1).iov_base);
+}
+
+/* Counts bytes that have been put in their place. False if their frame makes no sense. */
 static bool count_received(const struct fabric *fabric, struct wire *wire, size_t bytes)
 {
     struct stream *stream = wire->state;
     const struct frame *frame = &stream->incoming;
     stream->received_bytes += bytes;
-    if (stream->received_bytes == sizeof *frame && fabric_admit(fabric, frame) != wire)
+    if (stream->received_bytes == sizeof *frame && !makes_sense(fabric, wire, frame))
         return false;
-    if (stream->received_bytes >= sizeof *frame &&
-        stream->received_bytes == sizeof *frame + frame->bytes) {
+    if (stream->received_bytes == sizeof *frame + frame->bytes) {
+        wire_end_diversion(wire, frame, wire->link.inbox);
         wire_publish(wire, frame);
         stream->received_bytes = 0;
     }
     return true;
 }
 
-/* Reads the rest of a frame straight into the inbox, and a little of what follows. Returns the
+/* Reads the rest of a frame straight into its place, and a little of what follows. Returns the
  * bytes read, or -1 with errno set. */
 static ssize_t receive_once(const struct fabric *fabric, struct wire *wire, bool *may_have_more)
 {
     struct tcp *tcp = fabric->state;
     struct stream *stream = wire->state;
-    struct iovec vectors[2] = {rest_of(&stream->incoming, wire->link.inbox, stream->received_bytes),
-                               {tcp->ahead, sizeof tcp->ahead}};
-    ssize_t got = recvmsg(wire->in_fd, &(struct msghdr){.msg_iov = vectors, .msg_iovlen = 2}, 0);
-    *may_have_more = got == (ssize_t)(vectors[0].iov_len + vectors[1].iov_len);
+    struct iovec vectors[3] = {
+        rest_of(wire, &stream->incoming, wire->link.inbox, stream->received_bytes)};
+    struct msghdr message = {.msg_iov = vectors, .msg_iovlen = 1};
+    size_t known = vectors->iov_len;
+    if (stream->received_bytes >= sizeof(struct frame)) {
+        message.msg_iovlen =
+            list_rest(wire, &stream->incoming, wire->link.inbox, stream->received_bytes, vectors);
+        known = sizeof(struct frame) + stream->incoming.bytes - stream->received_bytes;
+    }
+    vectors[message.msg_iovlen++] = (struct iovec){tcp->ahead, sizeof tcp->ahead};
+    ssize_t got = recvmsg(wire->in_fd, &message, 0);
+    *may_have_more = got == (ssize_t)(known + sizeof tcp->ahead);
     if (got <= 0)
         return got;
-    size_t direct = min_u64((size_t)got, vectors[0].iov_len), ahead = (size_t)got - direct;
-    bool makes_sense = count_received(fabric, wire, direct);
-    for (size_t at = 0; makes_sense && at < ahead;) {
-        struct iovec rest = rest_of(&stream->incoming, wire->link.inbox, stream->received_bytes);
+    size_t direct = min_u64((size_t)got, known), ahead = (size_t)got - direct;
+    bool is_sound = count_received(fabric, wire, direct);
+    for (size_t at = 0; is_sound && at < ahead;) {
+        struct iovec rest =
+            rest_of(wire, &stream->incoming, wire->link.inbox, stream->received_bytes);
         size_t bytes = min_u64(rest.iov_len, ahead - at);
         memcpy(rest.iov_base, tcp->ahead + at, bytes);
         at += bytes;
-        makes_sense = count_received(fabric, wire, bytes);
+        is_sound = count_received(fabric, wire, bytes);
     }
     errno = EPROTO;
-    return makes_sense ? got : -1;
+    return is_sound ? got : -1;
 }
 
 static bool receive_from(const struct fabric *fabric, struct wire *wire)
@@ -177,7 +201,8 @@ static bool tcp_holds_back(const struct wire *wire)
     return !is_broken && ioctl(wire->out_fd, SIOCOUTQNSD, &bytes) == 0 && bytes;
 }
 
-static const struct posted_ops tcp_ops = {.open = tcp_open,
+static const struct posted_ops tcp_ops = {.diverts = true,
+                                          .open = tcp_open,
                                           .attach = tcp_attach,
                                           .join = tcp_join,
                                           .send = tcp_send,

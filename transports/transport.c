@@ -46,9 +46,16 @@ const char *chorale_transport_name(int index)
     return index >= 0 && (size_t)index < LENGTH(transports) - 1 ? transports[index]->name : NULL;
 }
 
+bool transports_begin_posted(const struct transport *const *list, const struct device *device)
+{
+    while (*list && !transport_serves(*list, device))
+        list++;
+    return *list && (*list)->posted;
+}
+
 chorale_status transport_probe(const struct transport *transport, const struct device *device)
 {
-    if (device_is_gpu(device) ? !transport->serves_gpu : !transport->serves_cpu)
+    if (!transport_serves(transport, device))
         return fail(CHORALE_ERR_UNAVAILABLE, "it is for %s ranks",
                     transport->serves_gpu ? "GPU" : "CPU");
     return transport->probe ? transport->probe(device) : CHORALE_OK;

@@ -61,6 +61,7 @@ struct greeting;
 struct posted_ops {
     bool needs_trial;  /* start-up itself has not shown that it reaches the other ranks */
     bool is_offloaded; /* what is in flight arrives without further progress */
+    bool diverts;      /* it follows wire_locate(), and touches that memory only in its own calls */
 
     /* fabric->state may be set, and is then closed, even on failure. */
     chorale_status (*open)(struct fabric *);
@@ -103,6 +104,14 @@ struct transport {
 
 /* Fastest first, and ending with NULL. */
 extern const struct transport *const transports[];
+
+static inline bool transport_serves(const struct transport *transport, const struct device *device)
+{
+    return device_is_gpu(device) ? transport->serves_gpu : transport->serves_cpu;
+}
+
+/* Whether the first of a list that serves this kind of device is a posted one. */
+bool transports_begin_posted(const struct transport *const *list, const struct device *device);
 
 /* Fails with the reason if ranks on this kind of device cannot use the transport. */
 chorale_status transport_probe(const struct transport *transport, const struct device *device);

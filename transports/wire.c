@@ -12,6 +12,34 @@
 #define LOOK_NS (50 * MILLISECOND)
 #define GREETING_HEAD_BYTES offsetof(struct greeting, data)
 
+static uint32_t find_diversion(const struct wire *wire, const struct frame *frame, char *box)
+{
+    uint32_t index = 0;
+    while (index < wire->diversion_count &&
+           (size_t)(wire->diversions[index].slot - frame_data(frame, box)) >= frame->bytes)
+        index++;
+    return index;
+}
+
+struct iovec wire_locate(const struct wire *wire, const struct frame *frame, char *box, size_t done)
+{
+    char *data = frame_data(frame, box);
+    uint32_t index = find_diversion(wire, frame, box);
+    const struct chorale_diversion *diversion = &wire->diversions[index];
+    size_t in_box = index < wire->diversion_count ? (size_t)(diversion->slot - data) : frame->bytes;
+    if (done < in_box)
+        return (struct iovec){data + done, in_box - done};
+    bool fits = frame->bytes - in_box <= diversion->bytes;
+    return (struct iovec){fits ? diversion->address + (done - in_box) : NULL, frame->bytes - done};
+}
+
+void wire_end_diversion(struct wire *wire, const struct frame *frame, char *box)
+{
+    uint32_t index = find_diversion(wire, frame, box);
+    if (index < wire->diversion_count)
+        wire->diversions[index] = wire->diversions[--wire->diversion_count];
+}
+
 struct wire *fabric_admit(const struct fabric *fabric, const struct frame *frame)
 {
     size_t room = fabric->box_bytes - sizeof frame->value;

@@ -15,6 +15,9 @@
 #ifndef TRANSPORTS_WIRE_H
 #define TRANSPORTS_WIRE_H
 
+#include <chorale/device/fifo.h>
+#include <sys/uio.h>
+
 #include "bootstrap/dial.h"
 #include "transports/carriage.h"
 #include "transports/transport.h"
@@ -81,6 +84,9 @@ struct wire {
     chorale_status status;
     char trouble[MESSAGE_BYTES];
 
+    uint32_t diversion_count;
+    struct chorale_diversion diversions[2 * MOST_DEPTH];
+
     uint64_t posted, due, taken; /* frames. Credits may wait for company, and are then not due */
     size_t queue_length;         /* a power of two */
     struct frame queue[];
@@ -99,6 +105,12 @@ static inline char *frame_data(const struct frame *frame, char *box)
 {
     return box + frame->offset + sizeof frame->value;
 }
+
+/* Where the frame's bytes are from `done` on, as far as they lie together. This follows diversions,
+ * and gives a NULL base if the frame would overrun one. Once all have passed, end the diversion. */
+struct iovec wire_locate(const struct wire *wire, const struct frame *frame, char *box,
+                         size_t done);
+void wire_end_diversion(struct wire *wire, const struct frame *frame, char *box);
 
 /* The wire that a received frame is for. NULL if it names none, or would leave its inbox. */
 struct wire *fabric_admit(const struct fabric *fabric, const struct frame *frame);

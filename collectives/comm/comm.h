@@ -6,6 +6,7 @@
 #include "collectives/comm/creation.h"
 #include "collectives/comm/runner.h"
 #include "lib/memory.h"
+#include "transports/gauge.h"
 
 enum life { LIFE_CREATING, LIFE_BUILT, LIFE_STILLBORN };
 
@@ -17,7 +18,8 @@ struct chorale_comm {
     struct workshop shop;
     const struct executor_ops *executor;
     void *executor_state;
-    uint64_t serial; /* the same on all its ranks */
+    struct gauge gauge; /* unused unless the creation has asked for one */
+    uint64_t serial;    /* the same on all its ranks */
 
     /* The open group that has calls for it, if any. */
     const struct group *group;
@@ -50,6 +52,10 @@ static inline chorale_status comm_await_start(const chorale_comm *comm)
                ? CHORALE_OK
                : comm_await_creation(comm);
 }
+
+/* chorale_comm_split(), whose result also has a gauge unless `gauge_bytes` is 0. */
+chorale_status comm_split(chorale_comm *parent, int color, int key, const chorale_config *config,
+                          size_t gauge_bytes, chorale_comm **comm);
 
 /* Closes the workshop, in any state of building from job_open() on. It keeps chorale_last_error().
  */

@@ -17,6 +17,19 @@ static const struct executor_ops *executor_for(const struct device *device)
     return &cpu_executor;
 }
 
+static chorale_status open_links(chorale_comm *comm, const struct wishes *wishes)
+{
+    struct workshop *shop = &comm->shop;
+    size_t gauge_bytes = comm->creation.gauge_bytes;
+    struct link_needs needs = layout_needs(&shop->layout);
+    if (gauge_bytes)
+        gauge_add_needs(gauge_bytes, &needs);
+    chorale_status status = links_open(&shop->job, &shop->device, wishes->transports,
+                                       &wishes->carriage, needs, &shop->links);
+    return status == CHORALE_OK && gauge_bytes ? gauge_open(&shop->links, gauge_bytes, &comm->gauge)
+                                               : status;
+}
+
 static chorale_status build(chorale_comm *comm, const struct wishes *wishes)
 {
     struct workshop *shop = &comm->shop;
@@ -26,10 +39,9 @@ static chorale_status build(chorale_comm *comm, const struct wishes *wishes)
     if (status == CHORALE_OK)
         status = device_open(wishes->device, (int)job->topology.place_of[job->rank], &shop->device);
     if (status == CHORALE_OK)
-        status = layout_agree(job, &shop->device, &shop->layout);
+        status = layout_agree(job, &shop->device, wishes->transports, &shop->layout);
     if (status == CHORALE_OK)
-        status = links_open(job, &shop->device, wishes->transports, &wishes->carriage,
-                            layout_needs(layout), &shop->links);
+        status = open_links(comm, wishes);
     if (status == CHORALE_OK)
         status = roster_build(&job->topology, job->rank, &shop->planner.roster);
     if (status == CHORALE_OK)

@@ -13,6 +13,7 @@ struct seat {
 struct creation {
     struct wishes wishes;
     struct seat seat;
+    size_t gauge_bytes;
 
     /* For a split: runs first, and turns the seat in the parent's meeting into one in the child. */
     chorale_status (*find_seat)(struct creation *);

@@ -64,6 +64,7 @@ void comm_dismantle(chorale_comm *comm)
         comm->executor->close(comm->executor_state);
     wiring_close(&shop->wiring);
     roster_free(&shop->planner.roster);
+    gauge_close(&comm->gauge);
     links_close(&shop->links);
     job_close(&shop->job);
     device_close(&shop->device);

@@ -86,19 +86,14 @@ static chorale_status read_wishes(const chorale_comm *parent, const chorale_conf
     return status;
 }
 
-chorale_status chorale_comm_split(chorale_comm *parent, int color, int key,
-                                  const chorale_config *config, chorale_comm **comm)
+chorale_status comm_split(chorale_comm *parent, int color, int key, const chorale_config *config,
+                          size_t gauge_bytes, chorale_comm **comm)
 {
-    if (!comm)
-        return refuse_null(__func__, "comm");
-    *comm = NULL;
-    if (!parent)
-        return refuse_null(__func__, "parent");
-    if (color < CHORALE_SPLIT_NONE)
-        return fail(CHORALE_ERR_ARGUMENT,
-                    "%s: color is %d, but must be 0 or more, or CHORALE_SPLIT_NONE", __func__,
-                    color);
-    struct creation plan = {.find_seat = find_seat, .parent = parent, .color = color, .key = key};
+    struct creation plan = {.gauge_bytes = gauge_bytes,
+                            .find_seat = find_seat,
+                            .parent = parent,
+                            .color = color,
+                            .key = key};
     comm_hold(parent);
     parent->splits++;
     chorale_status status = comm_await_start(parent);
@@ -113,4 +108,19 @@ chorale_status chorale_comm_split(chorale_comm *parent, int color, int key,
         return creation_start(&plan, comm);
     creation_release_parent(&plan);
     return status;
+}
+
+chorale_status chorale_comm_split(chorale_comm *parent, int color, int key,
+                                  const chorale_config *config, chorale_comm **comm)
+{
+    if (!comm)
+        return refuse_null(__func__, "comm");
+    *comm = NULL;
+    if (!parent)
+        return refuse_null(__func__, "parent");
+    if (color < CHORALE_SPLIT_NONE)
+        return fail(CHORALE_ERR_ARGUMENT,
+                    "%s: color is %d, but must be 0 or more, or CHORALE_SPLIT_NONE", __func__,
+                    color);
+    return comm_split(parent, color, key, config, 0, comm);
 }

@@ -31,7 +31,8 @@ static chorale_status cpu_open(struct workshop *shop, void **state)
         cpu->queue_marks = calloc(2 * (size_t)shop->job.size, sizeof *cpu->queue_marks);
     if (!cpu || !cpu->queue_marks)
         return fail_memory("the CPU executor");
-    cpu->outlet = (chorale_outlet){network_post, shop->links.network};
+    if (shop->links.network)
+        cpu->outlet = network_poster(shop->links.network);
     cpu->shop = cpu->run.shop = shop;
     cpu->calls_started = shop->layout.first_count;
     cpu->run.outlet = &cpu->outlet;

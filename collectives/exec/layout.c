@@ -9,6 +9,10 @@
 #define GPU_STAGING_BYTES (32 * MIB)
 #define CPU_STAGING_BYTES MIB
 #define DEFAULT_DEPTH 4
+#define MOST_SLOT_BYTES (64 * KIB)
+
+/* A network takes longer over each piece, and needs more of them in flight. */
+#define NETWORK_FACTOR 4
 
 #define DEFAULT_MOST_BLOCKS 32
 #define DEFAULT_PACKET_BYTES MIB
@@ -70,18 +74,20 @@ static void lay_lanes(const struct job *job, uint32_t sharers, struct layout *la
 {
     const struct settings *settings = &job->settings;
     uint32_t depth = (uint32_t)setting_or(settings->depth, DEFAULT_DEPTH);
-    uint64_t budget =
-        setting_or(settings->staging_bytes, layout->on_gpu ? GPU_STAGING_BYTES : CPU_STAGING_BYTES);
+    uint64_t factor = layout->has_network ? NETWORK_FACTOR : 1;
+    uint64_t budget = setting_or(settings->staging_bytes,
+                                 layout->on_gpu ? GPU_STAGING_BYTES : factor * CPU_STAGING_BYTES);
     uint64_t peers = job->topology.largest_node - 1 + min_u64(job->topology.node_count, FAN_IN) - 1;
     uint64_t slots = max_u64(sharers * peers * layout->workers * 2 * depth, 1);
     uint64_t least = layout->on_gpu ? 4 * KIB : 16 * KIB;
-    uint64_t most = settings->staging_bytes == SETTING_AUTO ? 64 * KIB : 16 * MIB;
+    uint64_t most = settings->staging_bytes == SETTING_AUTO ? factor * MOST_SLOT_BYTES : 16 * MIB;
     uint64_t slot_bytes = clamp_u64(budget / slots / (4 * KIB) * (4 * KIB), least, most);
     add_channel(layout, CHANNEL_UP, setting_or(settings->slot_bytes, slot_bytes), depth);
     add_channel(layout, CHANNEL_DOWN, setting_or(settings->slot_bytes, slot_bytes), depth);
     /* A pair of ranks has only its own lanes to keep busy, so it gets fewer and larger slots. */
-    add_channel(layout, CHANNEL_PAIR,
-                setting_or(settings->slot_bytes, max_u64(slot_bytes, 32 * KIB)),
+    uint64_t pair_bytes =
+        max_u64(layout->has_network ? 2 * slot_bytes : slot_bytes, factor * 32 * KIB);
+    add_channel(layout, CHANNEL_PAIR, setting_or(settings->slot_bytes, pair_bytes),
                 (uint32_t)setting_or(settings->depth, layout->on_gpu ? 2 : depth));
 }
 
@@ -89,7 +95,7 @@ static void lay_packets(const struct job *job, struct layout *layout)
 {
     layout->packets_offset = layout->lanes_bytes + layout->workers * sizeof(struct mailbox);
     layout->inbox_bytes = layout->packets_offset;
-    if (!layout->on_gpu || job->topology.node_count > 1 || job->size == 1 ||
+    if (!layout->on_gpu || layout->has_network || job->size == 1 ||
         job->size > CHORALE_PACKET_RANKS)
         return;
     uint64_t bytes = setting_or(job->settings.packet_bytes, DEFAULT_PACKET_BYTES);
@@ -110,9 +116,11 @@ static uint64_t default_one_shot_bytes(const struct job *job, bool on_gpu)
     return intake_bytes / max_u64(job->topology.largest_node - 1, 1);
 }
 
-static void derive(const struct job *job, const struct card *cards, struct layout *layout)
+static void derive(const struct job *job, const struct card *cards, bool has_network,
+                   struct layout *layout)
 {
-    *layout = (struct layout){.on_gpu = cards[0].ordinal >= 0, .workers = 1};
+    *layout =
+        (struct layout){.on_gpu = cards[0].ordinal >= 0, .has_network = has_network, .workers = 1};
     uint32_t most_sharers = 1;
     for (uint32_t rank = 0; layout->on_gpu && rank < job->size; rank++) {
         uint32_t sharers = count_sharers(job, cards, rank);
@@ -127,7 +135,8 @@ static void derive(const struct job *job, const struct card *cards, struct layou
         setting_or(job->settings.one_shot_bytes, default_one_shot_bytes(job, layout->on_gpu));
 }
 
-chorale_status layout_agree(struct job *job, const struct device *device, struct layout *layout)
+chorale_status layout_agree(struct job *job, const struct device *device,
+                            const struct transport *const *allowed, struct layout *layout)
 {
     struct card card = {.max_blocks = job->settings.max_blocks,
                         .multiprocessors = device->multiprocessors,
@@ -140,7 +149,8 @@ chorale_status layout_agree(struct job *job, const struct device *device, struct
     if (status == CHORALE_OK)
         status = check_cards(job, cards);
     if (status == CHORALE_OK)
-        derive(job, cards, layout);
+        derive(job, cards, job->topology.node_count > 1 || transports_begin_posted(allowed, device),
+               layout);
     free(cards);
     return status;
 }

@@ -9,7 +9,7 @@
 #include "transports/links.h"
 
 struct layout {
-    bool on_gpu;
+    bool on_gpu, has_network;
     uint32_t workers;
     struct chorale_lane_set channels[CHANNEL_COUNT];
     size_t lanes_bytes;
@@ -25,7 +25,8 @@ struct layout {
 };
 
 /* Takes part in the job's meeting, to learn the other ranks' devices. */
-chorale_status layout_agree(struct job *job, const struct device *device, struct layout *layout);
+chorale_status layout_agree(struct job *job, const struct device *device,
+                            const struct transport *const *allowed, struct layout *layout);
 
 static inline uint32_t layout_packet_payload_bytes(const struct layout *layout)
 {

@@ -43,6 +43,14 @@ static inline struct side side_of_one(struct team team, uint32_t member, enum ch
     return side_of_team((struct team){team.first + member, 1, team.self != member}, channel, own);
 }
 
+/* The side then has one member less. */
+static inline void side_leave_out(struct side *side, uint32_t member)
+{
+    side->gap = (uint16_t)(member + 1);
+    side->count--;
+    side->self = side->self == member ? side->count : side->self - (side->self > member);
+}
+
 static inline struct team team_of_all(const struct roster *roster)
 {
     return (struct team){0, roster->size, roster->rank};

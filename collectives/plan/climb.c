@@ -56,7 +56,7 @@ void climb_start_seated(const struct roster *roster, struct plan *plan, struct c
 
 /* A single owner is the one on the root's way, if that can own. At the top, the root's unit has the
  * whole message to give or to take, which fills its links; so it owns everything or nothing. */
-void climb_start_rooted(const struct roster *roster, bool one_shot, uint32_t root,
+void climb_start_rooted(const struct roster *roster, bool one_shot, bool root_gives, uint32_t root,
                         struct plan *plan, struct climb *climb)
 {
     begin(roster, one_shot, plan, climb);
@@ -68,15 +68,12 @@ void climb_start_rooted(const struct roster *roster, bool one_shot, uint32_t roo
         struct side *owners = &climb->owners[l];
         uint32_t place = climb->root.places[l];
         bool is_top = l + 1 == climb->levels;
-        if (one_shot || (is_top && owners->count <= 2)) {
+        bool gives_across = root_gives && climb->levels > 1 && (l > 0 || !roster->joins_nodes);
+        if (one_shot || (is_top && owners->count <= 2 && !gives_across))
             *owners = side_of_one(climb_team(climb, l), place % roster->levels[l].owners,
                                   CHANNEL_UP, OWN_NOTHING);
-        } else if (is_top) {
-            owners->gap = (uint16_t)(place + 1);
-            owners->count--;
-            owners->self =
-                owners->self == place ? owners->count : owners->self - (owners->self > place);
-        }
+        else if ((is_top || gives_across) && place < owners->count)
+            side_leave_out(owners, place);
     }
     cut_evenly(climb);
 }

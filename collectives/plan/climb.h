@@ -25,7 +25,7 @@ struct climb {
 void climb_start(const struct roster *roster, bool one_shot, struct plan *plan,
                  struct climb *climb);
 void climb_start_seated(const struct roster *roster, struct plan *plan, struct climb *climb);
-void climb_start_rooted(const struct roster *roster, bool one_shot, uint32_t root,
+void climb_start_rooted(const struct roster *roster, bool one_shot, bool root_gives, uint32_t root,
                         struct plan *plan, struct climb *climb);
 
 static inline struct team climb_team(const struct climb *climb, uint32_t level)

@@ -4,8 +4,8 @@
 void plan_reduce(const struct planner *planner, const struct call *call, struct plan *plan)
 {
     struct climb climb;
-    climb_start_rooted(&planner->roster, plan->message_bytes <= planner->one_shot_bytes, call->root,
-                       plan, &climb);
+    climb_start_rooted(&planner->roster, plan->message_bytes <= planner->one_shot_bytes, false,
+                       call->root, plan, &climb);
     struct step step = climb_up(&climb, call->type, climb.levels);
     if (climb.height < climb.levels)
         step = climb_collect(&climb, climb.height);

@@ -92,6 +92,7 @@ static void list_teams(struct roster *roster)
         for (uint32_t place = 0; place < team->count; place++)
             roster->ranks[roster->entry_count++] =
                 counterpart(roster, l, unit_at(roster, l, group, place));
+        roster->ranks[roster->entry_count++] = roster->rank;
     }
 }
 
@@ -149,7 +150,8 @@ static chorale_status deal_seats(struct roster *roster)
 
 chorale_status roster_build(const struct topology *topology, uint32_t rank, struct roster *roster)
 {
-    size_t capacity = 2 * (size_t)topology->size + topology->largest_node + MAX_LEVELS * FAN_IN;
+    size_t capacity =
+        2 * (size_t)topology->size + topology->largest_node + MAX_LEVELS * (FAN_IN + 1);
     *roster = (struct roster){.topology = topology,
                               .rank = rank,
                               .size = topology->size,

@@ -1,5 +1,6 @@
 /* The roster lists the ranks that a rank's plans can name: first all of them in order, then its
- * team at each level of the hierarchy, then its bench.
+ * team at each level of the hierarchy, then its bench. Where there are several levels, each team is
+ * followed by one more entry for the rank itself.
  *
  * The topology alone fixes the hierarchy, and with it the order of every reduction. The first level
  * joins the ranks of each node; it is left out if there are several nodes of one rank each. While

@@ -38,7 +38,8 @@ struct call {
     int op;   /* a chorale_op, or OP_MULSUM */
     int root; /* or -1 */
     bool in_place;
-    bool is_paired; /* the ring is just this rank and `partner` */
+    bool is_checked; /* and not timed */
+    bool is_paired;  /* the ring is just this rank and `partner` */
     int partner;
     chorale_stream stream;
 };

@@ -66,10 +66,6 @@ void comms_close(void)
 
 bool comms_setting_names(const char *transport)
 {
-    char name[64];
-    for (const char *list = getenv("CHORALE_TRANSPORT");
-         list && parse_next_item(&list, name, sizeof name);)
-        if (parse_is_word(name, transport))
-            return true;
-    return false;
+    const char *list = getenv("CHORALE_TRANSPORT");
+    return list && parse_list_has(list, transport);
 }

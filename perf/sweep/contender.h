@@ -4,7 +4,7 @@
 
 #include "perf/sweep/buffers.h"
 
-#define MAX_CONTENDERS 4
+#define MAX_CONTENDERS 5
 #define NOTE_BYTES 512
 
 struct options;
@@ -32,7 +32,8 @@ struct contender {
     void (*close)(void);
 };
 
-extern const struct contender contender_chorale, contender_nccl, contender_mpi, contender_copy;
+extern const struct contender contender_chorale, contender_nccl, contender_mpi, contender_copy,
+    contender_put;
 
 /* Makes job_die() abort the options' contenders first. */
 void contenders_abort_at_death(const struct options *options);

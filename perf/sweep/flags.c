@@ -14,7 +14,8 @@
 #define MAX_BYTES (UINT64_C(1) << 48) /* times MAX_FACTOR, this cannot overflow */
 #define MAX_FACTOR 32768
 
-static const struct contender *const peers[] = {&contender_nccl, &contender_mpi, &contender_copy};
+static const struct contender *const peers[] = {&contender_nccl, &contender_mpi, &contender_copy,
+                                                &contender_put};
 _Static_assert(LENGTH(peers) + 1 == MAX_CONTENDERS, "Chorale and every peer must fit");
 
 bool say(char *message, const char *format, ...)
@@ -176,7 +177,7 @@ const struct flag flags[] = {
     {0, "reuse-buffers", NULL, read_switch, FIELD(reuse_buffers), 0, 0,
      "give every call of a loop the same addresses"},
     {'c', "check", "N", read_number, FIELD(checks), 0, INT_MAX, "checked calls at each size [1]"},
-    {0, "vs", "PEERS", read_peers, 0, 0, 0, "also time nccl, mpi or copy; takes a list"},
+    {0, "vs", "PEERS", read_peers, 0, 0, 0, "also time nccl, mpi, copy or put; takes a list"},
     {0, "nccl-lib", "PATH", read_path, FIELD(nccl_lib), 0, 0, "the NCCL to open [libnccl.so.2]"},
     {0, "device", "WHERE", read_device, FIELD(device), 0, INT_MAX,
      "host, gpu or a CUDA ordinal [gpu if there is one]"},

@@ -17,13 +17,19 @@ static void loop_warm_up(struct loop *loop)
 }
 
 /* Makes the loop's one call on new input, and counts this process's wrong elements. */
-static int64_t check_once(struct loop *single)
+static int64_t check_once(const struct loop *single)
 {
     static uint32_t seed; /* new each time, so that data left by an earlier call is wrong */
     seed++;
-    for (int local = 0; local < job.locals; local++)
-        check_prepare(&single->calls[local], seed);
-    loop_run(single, 1);
+    struct call calls[MAX_LOCAL_RANKS];
+    struct loop checked = *single;
+    checked.calls = calls;
+    for (int local = 0; local < job.locals; local++) {
+        calls[local] = single->calls[local];
+        calls[local].is_checked = true;
+        check_prepare(&calls[local], seed);
+    }
+    loop_run(&checked, 1);
     int64_t wrong = 0;
     for (int local = 0; local < job.locals; local++)
         wrong += check_count_wrong(&single->calls[local], seed);

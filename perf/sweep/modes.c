@@ -7,6 +7,14 @@
 
 #define USUAL_DEFAULTS .min_bytes = 32 << 20, .max_bytes = 32 << 20, .repeats = 1, .timeout_s = 600
 
+static bool put_run(const struct options *asked)
+{
+    struct options options = *asked;
+    options.collective = &collectives[SENDRECV];
+    options.contenders[0] = &contender_put;
+    return sweep_run(&options);
+}
+
 const struct mode modes[] = {
     {
         .usage = "mpirun -n RANKS chorale-perf COLLECTIVE",
@@ -22,6 +30,15 @@ const struct mode modes[] = {
                  "check device",
         .defaults = {USUAL_DEFAULTS},
         .run = copies_run,
+    },
+    {
+        .name = "put",
+        .usage = "mpirun -n RANKS chorale-perf put",
+        .purpose = "times raw writes to the next rank, which are the ceiling for sendrecv",
+        .flags = "minbytes maxbytes stepbytes stepfactor iters large-iters warmup_iters repeats "
+                 "average check device json",
+        .defaults = {USUAL_DEFAULTS},
+        .run = put_run,
     },
     {
         .name = "verify",

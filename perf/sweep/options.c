@@ -122,11 +122,7 @@ static bool read_mode(const char *text, struct options *options, char *error)
 
 static bool takes(const struct mode *mode, const struct flag *flag)
 {
-    char name[32];
-    for (const char *list = mode->flags; list && parse_next_item(&list, name, sizeof name);)
-        if (!strcmp(name, flag->name))
-            return true;
-    return !mode->flags;
+    return !mode->flags || parse_list_has(mode->flags, flag->name);
 }
 
 static bool list_flags(const struct mode *mode, char *message)

@@ -143,7 +143,8 @@ Test(plan, no_rank_of_a_broadcast_or_reduce_carries_the_message_twice)
  * starts or ends elsewhere; for an allreduce, both. */
 static void prove_scaling(uint32_t size, uint32_t node_count, uint32_t largest_node)
 {
-    static const enum collective climbs[] = {ALLREDUCE, ALLGATHER, REDUCE_SCATTER, BROADCAST};
+    static const enum collective climbs[] = {ALLREDUCE, ALLGATHER, REDUCE_SCATTER, BROADCAST,
+                                             REDUCE};
     uint32_t levels = 1;
     for (uint32_t units = node_count; units > 1; units = (units + FAN_IN - 1) / FAN_IN)
         levels++;
@@ -152,14 +153,13 @@ static void prove_scaling(uint32_t size, uint32_t node_count, uint32_t largest_n
         bool by_rank = climbs[i] == ALLGATHER || climbs[i] == REDUCE_SCATTER;
         struct check check = plain_allreduce(size, by_rank ? CELL_BYTES : size > 1000 ? 160 : 1024);
         check.collective = climbs[i];
-        check.root = climbs[i] == BROADCAST ? size / 3 : 0;
+        check.root = collective_traits[climbs[i]].root ? size / 3 : 0;
         struct verdict verdict = prove(check);
         uint64_t fewest = (node_count - 1) * check.bytes *
                           (by_rank                  ? size
                            : climbs[i] == ALLREDUCE ? 2
                                                     : 1);
-        /* A broadcast also hands the message back to the root's unit. */
-        uint64_t most = is_regular && climbs[i] != BROADCAST ? fewest : 2 * fewest;
+        uint64_t most = is_regular && climbs[i] != REDUCE ? fewest : 2 * fewest;
         const char *name = collective_traits[climbs[i]].name;
         cr_assert(verdict.bytes_between_nodes >= fewest && verdict.bytes_between_nodes <= most,
                   "%s on %u nodes sends %lu bytes between them, and %lu would do", name, node_count,

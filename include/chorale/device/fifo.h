@@ -31,9 +31,18 @@ struct chorale_fifo {
     const uint64_t *abort; /* ends a wait for room */
 };
 
+/* Has the next piece that would pass through a slot go straight from or to `address`. */
+struct chorale_diversion {
+    const char *slot; /* in the outbox or the inbox */
+    char *address;
+    uint32_t bytes;
+    uint32_t peer;
+};
+
 struct chorale_poster {
     void (*post)(void *transport, const struct chorale_notice *notice);
     void *transport;
+    void (*divert)(void *transport, const struct chorale_diversion *diversion); /* may be NULL */
 };
 
 #ifdef __CUDACC__

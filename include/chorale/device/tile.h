@@ -67,6 +67,31 @@ CHORALE_INLINE void chorale_tile_pass_piece(struct chorale_crew crew, const chor
     }
 }
 
+/* Returns whether the piece at `start` needs no copy, because the transport reaches the buffer.
+ *
+ * Credits make that safe, with no word to the other end. A sender diverts a piece that has another
+ * one lap behind it, since that cannot go until the first has arrived. A receiver diverts that
+ * later piece, since it cannot come before R2. */
+CHORALE_INLINE bool chorale_tile_divert(const chorale_outlet *outlet,
+                                        const struct chorale_lane *lane,
+                                        const struct chorale_tile *tile, uint64_t start)
+{
+#ifdef __CUDACC__
+    return false;
+#else
+    if (lane->posted_to == CHORALE_MAPPED || !outlet->divert)
+        return false;
+    uint64_t lap = (uint64_t)lane->depth * lane->slot_bytes, at = start + (lane->sends ? 0 : lap);
+    bool is_followed = start + lap < tile->bytes;
+    struct chorale_diversion diversion = {
+        chorale_lane_slot(lane), tile->buffer + tile->offset + (is_followed ? at : 0),
+        (uint32_t)chorale_bytes_within(at, lane->slot_bytes, tile->bytes), lane->posted_to};
+    if (is_followed)
+        outlet->divert(outlet->transport, &diversion);
+    return lane->sends ? is_followed : start >= lap;
+#endif
+}
+
 /* Moves the piece that is next, whose slot is ready. Returns whether it was the last. */
 CHORALE_INLINE bool chorale_tile_move_piece(struct chorale_crew crew, const chorale_outlet *outlet,
                                             struct chorale_lane *lane, struct chorale_tile *tile)
@@ -74,7 +99,7 @@ CHORALE_INLINE bool chorale_tile_move_piece(struct chorale_crew crew, const chor
     uint32_t piece_bytes = tile->is_lent ? CHORALE_LOAN_PIECE_BYTES : lane->slot_bytes;
     uint64_t start = tile->pieces_moved++ * piece_bytes;
     uint32_t bytes = (uint32_t)chorale_bytes_within(start, piece_bytes, tile->bytes);
-    if (bytes) {
+    if (bytes && !chorale_tile_divert(outlet, lane, tile, start)) {
         struct chorale_end near = {tile->buffer + tile->offset + start, false};
         struct chorale_end far = {chorale_lane_slot(lane), !tile->is_lent};
         if (tile->is_lent)

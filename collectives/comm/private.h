@@ -1,0 +1,17 @@
+/* Exported for this project's own tools. Any release may change it. */
+#ifndef COLLECTIVES_COMM_PRIVATE_H
+#define COLLECTIVES_COMM_PRIVATE_H
+
+#include <chorale.h>
+
+/* As a split that all ranks join, of at least two. Its links have room for puts of `capacity`
+ * bytes.
+ */
+chorale_status chorale_private_gauge_create(chorale_comm *parent, size_t capacity,
+                                            chorale_comm **comm);
+
+/* Collective, and blocks. See transports/gauge.h. */
+chorale_status chorale_private_gauge_put(chorale_comm *comm, const void *send, void *recv,
+                                         size_t bytes);
+
+#endif
