@@ -2,7 +2,7 @@
 # Ranks on separate hosts, which must find their nodes and each other's addresses by themselves.
 # shellcheck disable=SC2317 # the claims and the hosts' functions are called by name
 set -uo pipefail
-transports=(tcp)
+transports=(tcp ucx)
 
 ranks=("${1:?usage: network_test.sh BUILD}/test/ranks" --real-nodes --light)
 here=$(dirname "$0")

@@ -1,4 +1,4 @@
-# The test programs, and the targets deps, test, test-gpu, lint and format.
+# The test programs, and the targets deps, test, test-gpu, test-rdma, lint and format.
 
 SUPPORT_OBJECTS := $(call objects,$(wildcard test/support/*.c))
 UNIT_OBJECTS := $(call objects,$(wildcard test/unit/*.c))
@@ -15,6 +15,14 @@ $(call objects,$(RANKS_SOURCES)): COMPILER = $(MPICC)
 $(BUILD)/test/ranks: $(RANKS_OBJECTS) | $(BUILD)/lib/libchorale.so $(BUILD)/lib/libchorale_mpi.so
 	@mkdir -p $(@D)
 	$(MPICC) $(ALL_LDFLAGS) $^ $(CHORALE_LIBS) $(CUDART_LIBS) -lm -o $@
+
+CONFORMANCE_OBJECTS := $(call objects,$(wildcard test/conformance/*.c))
+$(CONFORMANCE_OBJECTS): COMPILER = $(MPICC)
+
+$(BUILD)/test/conformance: $(CONFORMANCE_OBJECTS) $(LIBRARY_OBJECTS) \
+		$(call objects,collectives/mpi/carrier.c test/ranks/verdict.c test/ranks/wait.c)
+	@mkdir -p $(@D)
+	$(MPICC) $(ALL_LDFLAGS) $^ $(LIBRARY_LIBS) -lm -o $@
 
 $(BUILD)/test/gpu/%: test/gpu/%.cu
 	@mkdir -p $(@D) $(BUILD)/obj/test/gpu
@@ -41,8 +49,9 @@ $(BUILD)/test/perf_faults.so: $(FAULTS_OBJECT)
 	$(CC) $(ALL_LDFLAGS) -shared $^ -ldl -o $@
 
 # All that test/run needs.
-gpu-test-programs: $(BUILD)/bin/chorale-perf $(BUILD)/test/ranks $(GPU_TESTS)
-test-programs: all gpu-test-programs $(BUILD)/test/unit $(if $(NVCC),$(BUILD)/test/driver)
+rank-test-programs: all $(BUILD)/bin/chorale-perf $(BUILD)/test/ranks $(BUILD)/test/conformance
+gpu-test-programs: rank-test-programs $(GPU_TESTS)
+test-programs: gpu-test-programs $(BUILD)/test/unit $(if $(NVCC),$(BUILD)/test/driver)
 test-programs: $(BUILD)/test/perf_faults.so
 
 deps:
@@ -50,7 +59,7 @@ deps:
 
 # A second make does the building, because `deps` may install MPI after this one has looked for it.
 # It must not run beside this one's building.
-test test-gpu lint: | $(filter deps all,$(MAKECMDGOALS))
+test test-gpu test-rdma lint: | $(filter deps all,$(MAKECMDGOALS))
 TEST_JOBS = $(if $(filter -j%,$(MAKEFLAGS)),,-j$$(nproc))
 TEST_RUN = MPIRUN='$(MPIRUN)' test/run
 
@@ -62,6 +71,10 @@ test:
 test-gpu:
 	$(MAKE) $(TEST_JOBS) gpu-test-programs
 	$(TEST_RUN) gpu $(BUILD)
+
+test-rdma:
+	$(MAKE) $(TEST_JOBS) rank-test-programs
+	$(TEST_RUN) rdma $(BUILD)
 
 SOURCE_FOLDERS = $(wildcard include lib bootstrap transports collectives perf test docs)
 ALL_SOURCES = $(shell find $(SOURCE_FOLDERS) -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh')
@@ -91,4 +104,4 @@ tidy/%:
 format:
 	@clang-format -i $(ALL_SOURCES)
 
-.PHONY: deps test test-gpu test-programs gpu-test-programs lint format
+.PHONY: deps test test-gpu test-rdma test-programs rank-test-programs gpu-test-programs lint format

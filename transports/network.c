@@ -13,7 +13,6 @@ struct network {
     size_t queue_length;
     uint32_t most_held_credits;
     atomic_bool is_on_trial;
-    bool has_diverted;
     struct proxy proxy;
 
     /* Making boxes can stall in CUDA, so neither the control thread nor the proxy does it. */
@@ -187,14 +186,14 @@ void network_hold(struct network *network)
     proxy_relieve(&network->proxy);
 }
 
-/* After a failure, diverted memory is the user's again at once, so the proxy must not touch it. */
 void network_release(struct network *network)
 {
-    bool diverts = false;
-    for (const struct wire *wire = network->wires; network->has_diverted && wire; wire = wire->next)
-        diverts |= wire->diversion_count;
-    network->has_diverted = diverts;
-    proxy_resume(&network->proxy, !diverts);
+    proxy_resume(&network->proxy, true);
+}
+
+void network_set_aside(struct network *network)
+{
+    proxy_resume(&network->proxy, false);
 }
 
 void network_post(void *context, const struct chorale_notice *notice)
@@ -215,7 +214,6 @@ static void divert(void *context, const struct chorale_diversion *diversion)
     struct network *network = context;
     struct wire *wire = network->fabric.wires[diversion->peer];
     wire->diversions[wire->diversion_count++] = *diversion;
-    network->has_diverted = true;
 }
 
 struct chorale_poster network_poster(struct network *network)
@@ -237,15 +235,15 @@ bool network_progress(struct network *network)
     for (struct wire *wire = network->wires; wire; wire = wire->next) {
         if (!wire->is_open && !wire->fails_at_ns)
             moved |= wire_set_up(fabric, wire);
-        if (wire->is_open && has_work(wire))
-            moved |= ops->send(fabric, wire);
         if ((!wire->is_open || has_work(wire)) && wire_watch(fabric, wire) && !network->is_on_trial)
             fault_raise(&fabric->job->fault, wire->status, "%s", wire->trouble);
+        if (wire->is_open && has_work(wire))
+            moved |= ops->send(fabric, wire);
     }
     return ops->receive(fabric) || moved;
 }
 
-static bool is_flushed(const struct posted_ops *ops, const struct wire *wire, bool closing)
+static bool is_flushed(const struct posted_ops *ops, struct wire *wire, bool closing)
 {
     if (wire->fails_at_ns)
         return wire->is_finished && wire->taken == wire->posted;
@@ -256,7 +254,7 @@ static bool is_flushed(const struct posted_ops *ops, const struct wire *wire, bo
 
 uint32_t network_find_unflushed(const struct network *network, bool closing)
 {
-    for (const struct wire *wire = network->wires; wire; wire = wire->next)
+    for (struct wire *wire = network->wires; wire; wire = wire->next)
         if (!is_flushed(network->fabric.transport->posted, wire, closing))
             return wire->link.peer;
     return NO_PEER;

@@ -43,6 +43,10 @@ chorale_status network_open_fifo(struct network *network, uint64_t first_ticket,
 void network_hold(struct network *network);
 void network_release(struct network *network);
 
+/* Releases it, but keeps the proxy off until the next release. That is for work that diverts: after
+ * a failure, its memory is the user's again at once. */
+void network_set_aside(struct network *network);
+
 /* The next progress sends what is posted. */
 void network_post(void *network, const struct chorale_notice *notice);
 struct chorale_poster network_poster(struct network *network);

@@ -110,20 +110,13 @@ static bool tcp_send(struct fabric *fabric, struct wire *wire)
     return true;
 }
 
-static bool makes_sense(const struct fabric *fabric, const struct wire *wire,
-                        const struct frame *frame)
-{
-    return fabric_admit(fabric, frame) == wire &&
-           (!frame->bytes || wire_locate(wire, frame, wire->link.inbox, frame->bytes - 1).iov_base);
-}
-
 /* Counts bytes that have been put in their place. False if their frame makes no sense. */
 static bool count_received(const struct fabric *fabric, struct wire *wire, size_t bytes)
 {
     struct stream *stream = wire->state;
     const struct frame *frame = &stream->incoming;
     stream->received_bytes += bytes;
-    if (stream->received_bytes == sizeof *frame && !makes_sense(fabric, wire, frame))
+    if (stream->received_bytes == sizeof *frame && fabric_admit(fabric, frame) != wire)
         return false;
     if (stream->received_bytes == sizeof *frame + frame->bytes) {
         wire_end_diversion(wire, frame, wire->link.inbox);
@@ -194,7 +187,7 @@ static bool tcp_receive(struct fabric *fabric)
 }
 
 /* The kernel gives up on a closed socket after a while, and a stopped peer may be later. */
-static bool tcp_holds_back(const struct wire *wire)
+static bool tcp_holds_back(struct wire *wire)
 {
     int bytes = 0;
     bool is_broken = socket_poll(&(struct pollfd){.fd = wire->out_fd}, 1, 0);

@@ -78,8 +78,9 @@ struct posted_ops {
     bool (*send)(struct fabric *, struct wire *);
     bool (*receive)(struct fabric *);
 
-    /* Whether closing would lose something that is no longer in flight. May be NULL. */
-    bool (*holds_back)(const struct wire *);
+    /* Whether closing could lose something that is no longer in flight. It may put something in
+     * flight to find out. May be NULL. */
+    bool (*holds_back)(struct wire *);
 
     void (*detach)(struct fabric *, struct wire *);
     void (*close)(struct fabric *);

@@ -27,10 +27,9 @@ struct iovec wire_locate(const struct wire *wire, const struct frame *frame, cha
     uint32_t index = find_diversion(wire, frame, box);
     const struct chorale_diversion *diversion = &wire->diversions[index];
     size_t in_box = index < wire->diversion_count ? (size_t)(diversion->slot - data) : frame->bytes;
-    if (done < in_box)
+    if (done < in_box || index == wire->diversion_count)
         return (struct iovec){data + done, in_box - done};
-    bool fits = frame->bytes - in_box <= diversion->bytes;
-    return (struct iovec){fits ? diversion->address + (done - in_box) : NULL, frame->bytes - done};
+    return (struct iovec){diversion->address + (done - in_box), frame->bytes - done};
 }
 
 void wire_end_diversion(struct wire *wire, const struct frame *frame, char *box)
@@ -45,7 +44,13 @@ struct wire *fabric_admit(const struct fabric *fabric, const struct frame *frame
     size_t room = fabric->box_bytes - sizeof frame->value;
     bool fits = frame->offset % sizeof frame->value == 0 && frame->offset <= room &&
                 frame->bytes <= room - frame->offset;
-    return fits && frame->from < fabric->job->size ? fabric->wires[frame->from] : NULL;
+    struct wire *wire = fits && frame->from < fabric->job->size ? fabric->wires[frame->from] : NULL;
+    uint32_t index = wire ? find_diversion(wire, frame, wire->link.inbox) : 0;
+    if (!wire || index == wire->diversion_count)
+        return wire;
+    const struct chorale_diversion *diversion = &wire->diversions[index];
+    const char *end = frame_data(frame, wire->link.inbox) + frame->bytes;
+    return end <= diversion->slot + diversion->bytes ? wire : NULL;
 }
 
 void wire_publish(const struct wire *wire, const struct frame *frame)

@@ -106,13 +106,13 @@ static inline char *frame_data(const struct frame *frame, char *box)
     return box + frame->offset + sizeof frame->value;
 }
 
-/* Where the frame's bytes are from `done` on, as far as they lie together. This follows diversions,
- * and gives a NULL base if the frame would overrun one. Once all have passed, end the diversion. */
+/* Where the frame's bytes are from `done` on, as far as they lie together. This follows diversions.
+ * Once all have passed, end the diversion. */
 struct iovec wire_locate(const struct wire *wire, const struct frame *frame, char *box,
                          size_t done);
 void wire_end_diversion(struct wire *wire, const struct frame *frame, char *box);
 
-/* The wire that a received frame is for. NULL if it names none, or would leave its inbox. */
+/* The wire that a received frame is for. NULL if it names none, or would overrun its place. */
 struct wire *fabric_admit(const struct fabric *fabric, const struct frame *frame);
 
 /* Sets the semaphore of a frame whose bytes have arrived in host memory. */

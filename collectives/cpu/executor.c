@@ -170,7 +170,10 @@ static enum progress cpu_poll(void *state, uint64_t idle_ns)
     /* The proxy would be slow to send the rest, so the work lasts until its data has left. */
     if (progress == PROGRESS_DONE && !links_are_flushed(links, false, moved ? 0 : idle_ns))
         progress = PROGRESS_NONE;
-    network_release(links->network);
+    if (cpu->batches)
+        network_set_aside(links->network);
+    else
+        network_release(links->network);
     return moved && progress == PROGRESS_NONE ? PROGRESS_SOME : progress;
 }
 

@@ -6,6 +6,7 @@
 #include "test/ranks/batch.h"
 #include "test/ranks/verdict.h"
 
+#undef LENGTH /* the cases count in ints */
 #define LENGTH(array) ((int)(sizeof(array) / sizeof *(array)))
 
 struct test_case {

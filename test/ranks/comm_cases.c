@@ -28,7 +28,9 @@ static void comm_uses_the_chosen_transports(struct team *team)
 {
     for (int peer = 0; peer < team->size; peer++) {
         bool near = team->node_of[peer] == team->node_of[team->rank];
-        const char *wanted = peer == team->rank ? "self" : near ? team->layout->transports : "tcp";
+        const char *wanted = peer == team->rank ? "self"
+                             : near             ? team->layout->transports
+                                                : strrchr(team->layout->transports, ',') + 1;
         size_t length = strcspn(wanted, ",");
         const char *got = "";
         if (EXPECT_OK(chorale_comm_transport(team->comms[0], peer, &got)))

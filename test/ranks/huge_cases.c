@@ -5,7 +5,6 @@
 #include "test/ranks/cases.h"
 #include "test/ranks/wait.h"
 
-#define GIB (1024 * MIB)
 #define BEYOND_32_BITS (4 * GIB + 1 * MIB + 13)
 
 /* A whole number of periods, so that every window of a message has the same bytes. */

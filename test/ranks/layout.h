@@ -2,11 +2,9 @@
 #ifndef TEST_RANKS_LAYOUT_H
 #define TEST_RANKS_LAYOUT_H
 
-#include <stddef.h>
+#include "lib/base.h"
 
 #define MAX_RANKS 32
-#define KIB ((size_t)1 << 10)
-#define MIB ((size_t)1 << 20)
 
 /* A layout runs the cases of its topics. */
 enum topic {
@@ -32,7 +30,7 @@ struct setting {
 struct layout {
     const char *name;       /* NULL ends a list */
     const char *nodes;      /* one letter per rank, naming its node: "aab" */
-    const char *transports; /* the first joins the ranks of a node; tcp joins nodes */
+    const char *transports; /* the first joins the ranks of a node, and the last joins nodes */
     unsigned topics;
     int rounds;                     /* calls in a long run, such as the random mix */
     size_t max_bytes;               /* about the largest message */

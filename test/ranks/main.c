@@ -183,7 +183,8 @@ int main(int argc, char **argv)
 
     setenv("CHORALE_TIMEOUT", "20", 0);
     int thread_level;
-    MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &thread_level);
+    MPI_Init_thread(NULL, NULL, run.options.mpi_threads ? MPI_THREAD_MULTIPLE : MPI_THREAD_FUNNELED,
+                    &thread_level);
     MPI_Comm_rank(MPI_COMM_WORLD, &run.rank);
     MPI_Comm_size(MPI_COMM_WORLD, &run.size);
     const char *problem = open_device(&run);

@@ -15,6 +15,7 @@ static const char usage[] =
     "  --exclude PATTERNS  leave out these layouts and cases\n"
     "  --light             try fewer and smaller calls in each case\n"
     "  --real-nodes        leave CHORALE_NODE alone, for ranks that are on the layout's nodes\n"
+    "  --mpi-threads       start MPI with MPI_THREAD_MULTIPLE, which the mpi layouts need\n"
     "  --seed N            choose other data and another random mix\n"
     "  --max-failures N    stop after N failures (10)\n"
     "  --max-seconds N     start no case after N seconds, and fail\n"
@@ -58,6 +59,9 @@ static void apply(int option, const char *value, struct options *options)
     case 'n':
         options->real_nodes = true;
         break;
+    case 'M':
+        options->mpi_threads = true;
+        break;
     case 's':
         options->seed = parse_number(value);
         break;
@@ -87,6 +91,7 @@ struct options options_parse(int argc, char **argv)
         {"exclude", required_argument, NULL, 'x'},
         {"light", no_argument, NULL, 'i'},
         {"real-nodes", no_argument, NULL, 'n'},
+        {"mpi-threads", no_argument, NULL, 'M'},
         {"seed", required_argument, NULL, 's'},
         {"max-failures", required_argument, NULL, 'f'},
         {"max-seconds", required_argument, NULL, 't'},

@@ -5,7 +5,7 @@
 #include <stdint.h>
 
 struct options {
-    bool gpu, light, real_nodes, list, probe;
+    bool gpu, light, real_nodes, mpi_threads, list, probe;
     const char *layouts, *cases, *excluded; /* lists for name_matches() */
     uint64_t seed;
     int max_failures;

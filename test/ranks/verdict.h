@@ -7,7 +7,7 @@
 #include <mpi.h>
 #include <stdbool.h>
 
-#define PRINTF_LIKE(position) __attribute__((format(printf, position, (position) + 1)))
+#include "lib/base.h"
 
 /* These return whether the expectation held. The first one that does not is reported. */
 bool expect(bool holds, const char *format, ...) PRINTF_LIKE(2);

@@ -2,8 +2,13 @@
  *
  * A frame's bytes are put, and the endpoint is flushed. Once that is over, the frame follows as an
  * active message. A fence would save that round trip, but with several lanes it blocks, and no
- * abort could end it. Small frames take their bytes along, and go at once. */
+ * abort could end it. Small frames take their bytes along, and go at once.
+ *
+ * Over sockets all frames do. There UCX only emulates puts, with an answer to every 8 KiB, and it
+ * aborts the process if such an answer finds that the peer has gone. */
+#include <chorale/device/lane.h>
 #include <dirent.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -20,6 +25,7 @@ struct ucx {
     ucp_worker_h worker;
     ucp_address_t *address;
     size_t address_bytes;
+    struct channel *closing; /* a list */
 };
 
 /* The greeting. The worker's address and the packed key follow. */
@@ -28,8 +34,14 @@ struct card {
     uint64_t address_bytes;
 };
 
-struct parcel {
+/* An active message's header. If a frame's bytes are diverted, those before that come in it. */
+struct label {
     struct frame frame;
+    char head[sizeof(struct chorale_signature) + 8];
+};
+
+struct parcel {
+    struct label label;
     enum { PARCEL_WRITING, PARCEL_SIGNALLING, PARCEL_GONE } stage;
     ucs_status_ptr_t request; /* NULL once the stage is over */
 };
@@ -40,8 +52,11 @@ struct channel {
     ucp_ep_h endpoint;
     ucp_rkey_h key;
     uint64_t peer_inbox;
-    uint64_t started, ended;
+    bool is_on_sockets;
+    uint64_t started, ended, flushed; /* parcels */
     struct parcel parcels[WINDOW];
+    ucs_status_ptr_t closure;
+    struct channel *next;
 };
 
 /* Loading UCX installs its signal handlers and memory hooks, and over sockets it is the slower. */
@@ -65,23 +80,38 @@ static chorale_status ucx_probe(const struct device *device)
     return ucp_load();
 }
 
+/* Puts a frame's bytes where they belong, from `done` on. */
+static void place_bytes(const struct wire *wire, const struct frame *frame, size_t done,
+                        const char *source)
+{
+    for (struct iovec place; done < frame->bytes; done += place.iov_len, source += place.iov_len) {
+        place = wire_locate(wire, frame, wire->link.inbox, done);
+        if (place.iov_base != source)
+            memcpy(place.iov_base, source, place.iov_len);
+    }
+}
+
 static ucs_status_t take_frame(void *context, const void *header, size_t header_bytes, void *data,
                                size_t bytes, const ucp_am_recv_param_t *facts)
 {
     (void)facts;
-    struct fabric *fabric = context;
-    struct frame frame = {.from = UINT32_MAX};
-    if (header_bytes == sizeof frame)
-        memcpy(&frame, header, sizeof frame);
-    struct wire *wire = fabric_admit(fabric, &frame);
-    if (!wire || (bytes && bytes != frame.bytes))
+    struct label label;
+    const struct frame *frame = &label.frame;
+    size_t head_bytes = header_bytes - sizeof *frame;
+    if (head_bytes > sizeof label.head)
         return UCS_OK;
-    if (bytes)
-        memcpy(frame_data(&frame, wire->link.inbox), data, bytes);
+    memcpy(&label, header, header_bytes);
+    struct wire *wire = fabric_admit(context, frame);
+    if (!wire || head_bytes + bytes != (bytes ? frame->bytes : 0))
+        return UCS_OK;
+    char *in_box = frame_data(frame, wire->link.inbox);
+    memcpy(in_box, label.head, head_bytes);
+    place_bytes(wire, frame, head_bytes, bytes ? data : in_box);
+    wire_end_diversion(wire, frame, wire->link.inbox);
     /* UCP promises no order, so a credit may have been overtaken. */
-    uint64_t before = *(uint64_t *)(wire->link.inbox + frame.offset);
-    if (frame.bytes || (int64_t)(frame.value - before) > 0)
-        wire_publish(wire, &frame);
+    uint64_t before = *(uint64_t *)(wire->link.inbox + frame->offset);
+    if (frame->bytes || (int64_t)(frame->value - before) > 0)
+        wire_publish(wire, frame);
     return UCS_OK;
 }
 
@@ -110,18 +140,6 @@ static chorale_status ucx_open(struct fabric *fabric)
     if (result == UCS_OK)
         result = ucp.ucp_worker_get_address(ucx->worker, &ucx->address, &ucx->address_bytes);
     return ucp_check(result, "starting UCX");
-}
-
-static void ucx_close(struct fabric *fabric)
-{
-    struct ucx *ucx = fabric->state;
-    if (ucx->address)
-        ucp.ucp_worker_release_address(ucx->worker, ucx->address);
-    if (ucx->worker)
-        ucp.ucp_worker_destroy(ucx->worker);
-    if (ucx->context)
-        ucp.ucp_cleanup(ucx->context);
-    free(ucx);
 }
 
 static chorale_status write_greeting(const struct ucx *ucx, const struct wire *wire,
@@ -174,6 +192,19 @@ static void note_failure(void *context, ucp_ep_h endpoint, ucs_status_t result)
     wire_break(((struct channel *)wire->state)->fabric, wire, ucp_check(result, "its endpoint"));
 }
 
+/* Only later releases have a query for this. */
+static bool is_on_sockets(ucp_ep_h endpoint)
+{
+    char text[2048] = "", first_lane[64] = "";
+    FILE *stream = fmemopen(text, sizeof text - 1, "w");
+    if (stream) {
+        ucp.ucp_ep_print_info(endpoint, stream);
+        fclose(stream);
+    }
+    const char *lane = strstr(text, "lane[0]:");
+    return lane && sscanf(lane, "%*s %63s", first_lane) == 1 && strstr(first_lane, ":tcp/");
+}
+
 static chorale_status ucx_join(struct fabric *fabric, struct wire *wire,
                                const struct greeting *theirs)
 {
@@ -192,6 +223,7 @@ static chorale_status ucx_join(struct fabric *fabric, struct wire *wire,
                             .err_handler = {note_failure, wire}};
     channel->peer_inbox = card.inbox;
     ucs_status_t result = ucp.ucp_ep_create(ucx->worker, &peer, &channel->endpoint);
+    channel->is_on_sockets = result == UCS_OK && is_on_sockets(channel->endpoint);
     if (result == UCS_OK)
         result =
             ucp.ucp_ep_rkey_unpack(channel->endpoint, address + card.address_bytes, &channel->key);
@@ -217,39 +249,60 @@ static void let_go(ucs_status_ptr_t request)
         ucp.ucp_request_free(request);
 }
 
+/* Anything gentler would need the peer. Nothing progresses until all endpoints have had this, since
+ * after a failure their diverted memory may be gone. */
 static void ucx_detach(struct fabric *fabric, struct wire *wire)
 {
-    const struct ucx *ucx = fabric->state;
+    struct ucx *ucx = fabric->state;
     struct channel *channel = wire->state;
-    if (channel->endpoint) {
-        /* Anything gentler would need the peer. */
-        ucs_status_ptr_t request = ucp.ucp_ep_close_nbx(
+    if (channel->endpoint)
+        channel->closure = ucp.ucp_ep_close_nbx(
             channel->endpoint, &(ucp_request_param_t){.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
                                                       .flags = UCP_EP_CLOSE_FLAG_FORCE});
-        for (uint64_t end_ns = deadline_after(CLOSING_NS);
-             poll_request(&request) == UCS_INPROGRESS && clock_ns() < end_ns;)
-            ucp.ucp_worker_progress(ucx->worker);
-        let_go(request);
-    }
-    for (size_t i = 0; i < WINDOW; i++)
-        let_go(channel->parcels[i].request);
-    if (channel->key)
-        ucp.ucp_rkey_destroy(channel->key);
-    if (channel->memory)
-        ucp.ucp_mem_unmap(ucx->context, channel->memory);
-    free(channel);
+    wire->diversion_count = 0;
+    channel->next = ucx->closing;
+    ucx->closing = channel;
 }
 
-static void signal_parcel(const struct wire *wire, struct parcel *parcel, uint32_t bytes_along)
+static void ucx_close(struct fabric *fabric)
+{
+    struct ucx *ucx = fabric->state;
+    uint64_t end_ns = deadline_after(CLOSING_NS);
+    for (struct channel *channel = ucx->closing; channel; channel = channel->next) {
+        while (poll_request(&channel->closure) == UCS_INPROGRESS && clock_ns() < end_ns)
+            ucp.ucp_worker_progress(ucx->worker);
+        let_go(channel->closure);
+        for (size_t i = 0; i < WINDOW; i++)
+            let_go(channel->parcels[i].request);
+        if (channel->key)
+            ucp.ucp_rkey_destroy(channel->key);
+    }
+    if (ucx->address)
+        ucp.ucp_worker_release_address(ucx->worker, ucx->address);
+    if (ucx->worker)
+        ucp.ucp_worker_destroy(ucx->worker);
+    for (struct channel *channel = ucx->closing, *next; channel; channel = next) {
+        next = channel->next;
+        if (channel->memory)
+            ucp.ucp_mem_unmap(ucx->context, channel->memory);
+        free(channel);
+    }
+    if (ucx->context)
+        ucp.ucp_cleanup(ucx->context);
+    free(ucx);
+}
+
+static void signal_parcel(const struct wire *wire, struct parcel *parcel, size_t head_bytes,
+                          struct iovec along)
 {
     static const ucp_request_param_t eagerly = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS |
                                                                 UCP_OP_ATTR_FIELD_MEMORY_TYPE,
                                                 .flags = UCP_AM_SEND_FLAG_EAGER,
                                                 .memory_type = UCS_MEMORY_TYPE_HOST};
     parcel->stage = PARCEL_SIGNALLING;
-    parcel->request = ucp.ucp_am_send_nbx(
-        ((struct channel *)wire->state)->endpoint, FRAME_MESSAGE, &parcel->frame,
-        sizeof parcel->frame, frame_data(&parcel->frame, wire->link.outbox), bytes_along, &eagerly);
+    parcel->request = ucp.ucp_am_send_nbx(((struct channel *)wire->state)->endpoint, FRAME_MESSAGE,
+                                          &parcel->label, sizeof(struct frame) + head_bytes,
+                                          along.iov_base, along.iov_len, &eagerly);
 }
 
 static void write_parcel(const struct wire *wire, struct parcel *parcel)
@@ -257,15 +310,34 @@ static void write_parcel(const struct wire *wire, struct parcel *parcel)
     static const ucp_request_param_t from_host = {.op_attr_mask = UCP_OP_ATTR_FIELD_MEMORY_TYPE,
                                                   .memory_type = UCS_MEMORY_TYPE_HOST};
     const struct channel *channel = wire->state;
-    char *data = frame_data(&parcel->frame, wire->link.outbox);
+    char *data = frame_data(&parcel->label.frame, wire->link.outbox);
     parcel->stage = PARCEL_WRITING;
-    parcel->request = ucp.ucp_put_nbx(channel->endpoint, data, parcel->frame.bytes,
+    parcel->request = ucp.ucp_put_nbx(channel->endpoint, data, parcel->label.frame.bytes,
                                       channel->peer_inbox + (uint64_t)(data - wire->link.outbox),
                                       channel->key, &from_host);
     if (UCS_PTR_IS_ERR(parcel->request))
         return;
     let_go(parcel->request); /* the flush speaks for it */
     parcel->request = ucp.ucp_ep_flush_nbx(channel->endpoint, &(ucp_request_param_t){0});
+}
+
+static void start_parcel(struct wire *wire, const struct frame *frame, struct parcel *parcel)
+{
+    char *in_box = frame_data(frame, wire->link.outbox);
+    struct iovec rest = wire_locate(wire, frame, wire->link.outbox, 0);
+    size_t head_bytes = rest.iov_len < frame->bytes ? rest.iov_len : 0;
+    if (head_bytes)
+        rest = wire_locate(wire, frame, wire->link.outbox, head_bytes);
+    wire_end_diversion(wire, frame, wire->link.outbox);
+    parcel->label.frame = *frame;
+    if (frame->bytes <= MOST_BYTES_ALONG || ((struct channel *)wire->state)->is_on_sockets) {
+        memcpy(parcel->label.head, in_box, head_bytes);
+        signal_parcel(wire, parcel, head_bytes, rest);
+        return;
+    }
+    if (head_bytes) /* only the boxes are registered */
+        memcpy(in_box + head_bytes, rest.iov_base, rest.iov_len);
+    write_parcel(wire, parcel);
 }
 
 /* Returns whether it has reached another stage. */
@@ -279,7 +351,7 @@ static bool advance_parcel(const struct fabric *fabric, struct wire *wire, struc
         if (result != UCS_OK)
             wire_break(fabric, wire, ucp_check(result, "sending"));
         if (result == UCS_OK && parcel->stage == PARCEL_WRITING)
-            signal_parcel(wire, parcel, 0);
+            signal_parcel(wire, parcel, 0, (struct iovec){0});
         else
             parcel->stage = PARCEL_GONE;
     }
@@ -295,11 +367,7 @@ static bool ucx_send(struct fabric *fabric, struct wire *wire)
          channel->started - channel->ended < WINDOW && (frame = wire_peek(wire, 0));
          wire->taken++) {
         struct parcel *parcel = &channel->parcels[channel->started++ % WINDOW];
-        parcel->frame = *frame;
-        if (frame->bytes <= MOST_BYTES_ALONG)
-            signal_parcel(wire, parcel, frame->bytes);
-        else
-            write_parcel(wire, parcel);
+        start_parcel(wire, frame, parcel);
         advance_parcel(fabric, wire, parcel);
         moved = true;
     }
@@ -316,12 +384,28 @@ static bool ucx_receive(struct fabric *fabric)
     return ucp.ucp_worker_progress(ucx->worker) != 0;
 }
 
+/* A message is over once UCX has copied it, which is before the peer has it. */
+static bool ucx_holds_back(struct wire *wire)
+{
+    struct channel *channel = wire->state;
+    if (channel->flushed == channel->started)
+        return false;
+    channel->parcels[channel->started++ % WINDOW] = (struct parcel){
+        .stage = PARCEL_SIGNALLING,
+        .request = ucp.ucp_ep_flush_nbx(channel->endpoint, &(ucp_request_param_t){0})};
+    channel->flushed = channel->started;
+    wire->in_flight++;
+    return true;
+}
+
 static const struct posted_ops ucx_ops = {.needs_trial = true,
+                                          .diverts = true,
                                           .open = ucx_open,
                                           .attach = ucx_attach,
                                           .join = ucx_join,
                                           .send = ucx_send,
                                           .receive = ucx_receive,
+                                          .holds_back = ucx_holds_back,
                                           .detach = ucx_detach,
                                           .close = ucx_close};
 
