@@ -194,6 +194,27 @@ case_128_ranks_start_and_reduce() {
     cells_are "$wrong $wrong_in_place" '00 00'
 }
 
+case_put_is_timed_and_checked() {
+    CHORALE_TRANSPORT=tcp sweep 0 3 put -b 4 -e 4M -f 1024
+    prints '^# Raw writes.* on 3 CPU ranks'
+    cells_are "$size $wrong" '40 40960 41943040'
+    on_nodes 'rank / 2'
+    sweep 0 4 sendrecv -b 1M -e 1M --vs put
+    prints '^# Geomean ratio, put +: [0-9]'
+    never_prints Warning
+    sweep 2 2 allreduce --vs put
+    complains_once 'only for sendrecv'
+}
+
+case_log_says_why_transports_were_passed_over() {
+    on_nodes rank
+    CHORALE_LOG=info CHORALE_TRANSPORT=shm,mpi,tcp sweep 0 2 barrier
+    complains_once 'mpi reaches rank 1'
+    CHORALE_LOG=info CHORALE_IB_DEVICES=none sweep 0 2 barrier
+    grep -Eq 'reaches rank 1 .*not shm: the peer is on another node.*; not ib: [^;]+' "$err" ||
+        fail "no reasons in: $(<"$err")"
+}
+
 case_buffers_may_be_registered() {
     sweep 0 2 reduce_scatter -b 1M -e 1M -R 1 -o mulsum
     prints '^# Chorale .*, registered:'
@@ -445,6 +466,12 @@ gpu_case_verify_tries_every_transport() {
     verify 0 3 '' --device gpu -e 1M -T 20
     prints '^cuda_ipc: timed 3 pairs'
     prints '^tcp: all 13 collectives are right'
+}
+
+gpu_case_put_is_timed_and_checked() {
+    on_nodes 'rank / 2'
+    sweep 0 4 put --device gpu -b 4 -e 4M -f 1024
+    cells_are "$wrong" '0 0 0'
 }
 
 gpu_case_copy_joins_all_kinds() {

@@ -4,7 +4,6 @@
 
 #include "collectives/cpu/fold.h"
 #include "collectives/exec/blame.h"
-#include "lib/names.h"
 
 #define NOT_READY UINT32_MAX
 
@@ -142,16 +141,16 @@ static void transform(struct run *run, const struct step *step, uint32_t source_
     }
     uint32_t folded_sinks =
         run->near_sinks && courier_streams(&run->courier, bytes) ? run->near_sinks : sink_count;
-    fold_run(&(struct fold){
-        .type = call->type,
-        .op = call->op == OP_PREMUL_SUM && !step->scales ? CHORALE_SUM : call->op,
-        .divisor = step->divides && call->op == CHORALE_AVG ? run->shop->job.size : 0,
-        .sources = (const char *const *)run->sources,
-        .scales = run->scales,
-        .source_count = source_count,
-        .sinks = run->sinks,
-        .sink_count = folded_sinks,
-        .bytes = bytes});
+    fold_run(&(struct fold){.type = call->type,
+                            .op = step_op(step, call->op),
+                            .divisor =
+                                step->divides && call->op == CHORALE_AVG ? run->shop->job.size : 0,
+                            .sources = (const char *const *)run->sources,
+                            .scales = run->scales,
+                            .source_count = source_count,
+                            .sinks = run->sinks,
+                            .sink_count = folded_sinks,
+                            .bytes = bytes});
     for (uint32_t i = folded_sinks; i < sink_count; i++)
         courier_deliver(&run->courier, run->sinks[i], run->sinks[0], bytes, false);
 }

@@ -83,7 +83,7 @@ __device__ __forceinline__ ticket enqueue(move_queue &queue, const operands &ope
     if (move_queue::lane() == 0) {
         move.units_per_item = units_per_item;
         move.divisor = step.divides ? operands.divisor : 0;
-        move.op = operands.op == OP_PREMUL_SUM && !step.scales ? CHORALE_SUM : operands.op;
+        move.op = step_op(&step, operands.op);
         move.is_paired = is_paired;
         move.is_aligned = is_aligned;
         move.shape = shape;

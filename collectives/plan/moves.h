@@ -5,6 +5,7 @@
 #include <chorale/device/tile.h>
 
 #include "collectives/plan/plan.h"
+#include "lib/names.h"
 
 /* The least that is worth giving a worker of its own. */
 #define LEAST_TILE_BYTES 2048
@@ -85,6 +86,12 @@ CHORALE_INLINE bool side_is_single(const struct side *side)
 CHORALE_INLINE bool step_is_paired(const struct step *step)
 {
     return !step->folds && side_is_single(&step->from) && side_is_single(&step->to);
+}
+
+/* Inputs are scaled by one step only, and the others then just add. */
+CHORALE_INLINE uint32_t step_op(const struct step *step, uint32_t op)
+{
+    return op == OP_PREMUL_SUM && !step->scales ? CHORALE_SUM : op;
 }
 
 CHORALE_INLINE uint32_t side_limit_items(const struct side *side, uint32_t item, uint32_t most)

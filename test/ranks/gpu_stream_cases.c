@@ -63,10 +63,33 @@ static void stream_calls_do_not_wait_for_peers(struct team *team)
     batch_finish();
 }
 
+/* Rank 0's first kernel waits until the other communicator has made its links and used them. */
+static void links_are_made_while_another_communicator_waits(struct team *team)
+{
+    chorale_config config = team_config(team);
+    if (!team_connect(team, &config, 1))
+        return;
+    batch_add((struct call){.kind = ALLREDUCE, .count = 1000});
+    batch_add((struct call){.kind = RING, .count = 30001, .comm = 1, .stream = 1});
+    batch_add((struct call){.kind = ALLTOALL, .count = 30001, .comm = 1, .stream = 1});
+    if (!batch_load())
+        return;
+    for (int step = team->rank != 0; step < batch_steps(); step++)
+        batch_make_step(step);
+    if (EXPECT_OK(chorale_comm_sync(team->comms[1])) && team->rank == 0)
+        expect(!team->device->streams_are_idle(), "the first kernel ended without the others");
+    if (!team_is_well(team))
+        return;
+    if (team->rank != 0)
+        batch_make_step(0);
+    batch_finish();
+}
+
 const struct test_case stream_cases[] = {
     CASE(streams_may_change_between_calls, DATA, 1),
     CASE(streams_may_differ_between_ranks, DATA, 2),
     CASE(stream_may_be_destroyed_after_a_sync, INTERFACE, 1),
     CASE(stream_calls_do_not_wait_for_peers, INTERFACE, 2),
+    CASE(links_are_made_while_another_communicator_waits, DATA, 2),
     {0},
 };

@@ -61,7 +61,7 @@ const struct layout cpu_layouts[] = {
     {"long/tcp-wrap", "aab", "shm,tcp", LONG_RUN | ALL_REGISTERED, 10000, 1 * MIB, near_wrap},
     {"huge/shm", "aa", "shm", HUGE_COUNTS, 0, 0, NULL},
     /* More nodes than one level of the hierarchy takes. */
-    {"deep/9x2", "aabbccddeeffgghhii", "shm,tcp", DATA, 20, 128 * KIB, NULL},
+    {"deep/9x2", "aabbccddeeffgghhii", "shm,tcp", DATA | SCALE, 20, 128 * KIB, NULL},
     {"deep/uneven", "aaabcdefghii", "shm,tcp", DATA, 20, 128 * KIB, NULL},
     {0},
 };

@@ -16,11 +16,12 @@ enum topic {
     SHARING = 32,      /* registering memory of all kinds */
     ONE_PROCESS = 64,  /* what needs no second process, such as ranks that are threads */
     EXAMPLES = 128,    /* sums with known results, which hold on one node or with four ranks */
+    SCALE = 256,       /* what shows only on many nodes */
 
     /* These are no topics. They put the buffers of all ranks, or of all but rank 1, in memory that
      * is ready for zero-copy. */
-    ALL_REGISTERED = 256,
-    SOME_REGISTERED = 512
+    ALL_REGISTERED = 512,
+    SOME_REGISTERED = 1024
 };
 
 struct setting {

@@ -12,7 +12,7 @@
 #define COMMON_CASES \
     comm_cases, collective_cases, transfer_cases, sequence_cases, refusal_cases, mismatch_cases, \
         stall_cases, setting_cases, arithmetic_cases, argument_cases, creation_cases, \
-        thread_cases, split_cases, memory_cases, registration_cases, huge_cases
+        thread_cases, split_cases, memory_cases, registration_cases, huge_cases, network_cases
 
 static const struct platform {
     const char *name;

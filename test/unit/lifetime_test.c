@@ -147,31 +147,33 @@ Test(lifetime, revoke_is_safe_at_any_moment)
     }
 }
 
-/* The message fits in the sender's socket buffer, and not in the receiver's. */
-static void start_a_destroy_that_waits(struct errand *destroyer)
+Test(lifetime, destroy_does_not_wait_for_a_late_receiver)
 {
     connect_ranks(2, "tcp");
     memset(message, 7, sizeof message);
     cr_assert_eq(send_to_previous(1), CHORALE_OK);
-    start(destroyer, destroy, 1);
-    usleep(300000);
-    if (pthread_tryjoin_np(destroyer->thread, NULL) == 0)
-        cr_skip_test("this machine's receive buffers take the whole message");
+    cr_assert_eq(destroy(1), CHORALE_OK);
+    cr_assert_eq(receive_from_next(0), CHORALE_OK);
+    cr_assert_arr_eq(received, message, sizeof message);
 }
 
-Test(lifetime, destroy_keeps_its_socket_until_a_late_receiver_has_read)
+static chorale_status request_a_receive_and_destroy(int rank)
 {
-    struct errand destroyer;
-    start_a_destroy_that_waits(&destroyer);
-    cr_assert_eq(receive_from_next(0), CHORALE_OK);
-    finish(&destroyer, CHORALE_OK, "");
-    cr_assert_arr_eq(received, message, sizeof message);
+    chorale_request *request;
+    chorale_group_begin();
+    receive_from_next(rank);
+    chorale_group_end_request(&request);
+    chorale_status status = destroy(rank);
+    chorale_request_wait(&request);
+    return status;
 }
 
 Test(lifetime, abort_ends_a_destroy_that_waits)
 {
     struct errand destroyer;
-    start_a_destroy_that_waits(&destroyer);
+    connect_ranks(2, "tcp");
+    start(&destroyer, request_a_receive_and_destroy, 1);
+    usleep(300000);
     cr_assert_eq(chorale_comm_abort(comms[1]), CHORALE_OK);
     finish(&destroyer, CHORALE_ERR_ABORTED, "rank 1");
 }

@@ -161,3 +161,15 @@ Test(settings, take_a_newer_config_unless_it_sets_a_newer_field)
     larger.newer = 1;
     cr_assert_eq(wishes_read(&larger.config, NULL, &wishes), CHORALE_ERR_ARGUMENT);
 }
+
+Test(settings, a_count_may_be_hexadecimal_and_auto_is_the_default)
+{
+    struct settings settings;
+    setenv("CHORALE_IB_PARTITION_KEY", " 0X80a1\r", 1);
+    setenv("CHORALE_DIRECT_BYTES", "Auto", 1);
+    cr_assert_eq(settings_load(&settings), CHORALE_OK);
+    cr_assert_eq(settings.ib_partition_key, 0x80a1);
+    cr_assert_eq(settings.direct_bytes, 256 * KIB);
+    setenv("CHORALE_IB_PARTITION_KEY", "0x", 1);
+    cr_assert_eq(settings_load(&settings), CHORALE_ERR_ARGUMENT);
+}

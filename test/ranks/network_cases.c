@@ -1,0 +1,52 @@
+/* Choosing and making the links between nodes. */
+#include <chorale_mpi.h>
+#include <dirent.h>
+#include <sys/stat.h>
+
+#include "test/ranks/cases.h"
+
+static int count_sockets(void)
+{
+    int count = 0;
+    DIR *folder = opendir("/proc/self/fd");
+    if (!folder)
+        die("cannot list the descriptors");
+    struct stat facts;
+    for (const struct dirent *entry; (entry = readdir(folder));)
+        count += fstatat(dirfd(folder), entry->d_name, &facts, 0) == 0 && S_ISSOCK(facts.st_mode);
+    closedir(folder);
+    return count;
+}
+
+/* A rank listens on two sockets, and has two in the ring. The root may not have closed its own. */
+static void start_up_opens_no_mesh_of_sockets(struct team *team)
+{
+    if (!team_disconnect(team))
+        return;
+    chorale_config config = team_config(team);
+    int before = count_sockets();
+    if (team_connect(team, &config, 0) && team->rank != 0)
+        expect(count_sockets() - before == 4, "%d sockets were opened", count_sockets() - before);
+}
+
+static void mpi_transport_names_a_low_thread_level(struct team *team)
+{
+    int level;
+    MPI_Query_thread(&level);
+    if (level == MPI_THREAD_MULTIPLE) {
+        skip("MPI has been started with MPI_THREAD_MULTIPLE");
+        return;
+    }
+    chorale_config config = team_config(team);
+    config.transports = "mpi";
+    if (expect_status(chorale_comm_init_mpi(team->mpi, &config, &team->comms[1]),
+                      CHORALE_ERR_UNAVAILABLE, "asking for mpi"))
+        expect(error_mentions("MPI_THREAD_FUNNELED") && error_mentions("MPI_THREAD_MULTIPLE"),
+               "the message is \"%s\"", chorale_last_error());
+}
+
+const struct test_case network_cases[] = {
+    CASE(start_up_opens_no_mesh_of_sockets, SCALE, 2),
+    CASE(mpi_transport_names_a_low_thread_level, INTERFACE, 2),
+    {0},
+};

@@ -1,0 +1,68 @@
+/* In two_sockets.xml, CPU 0 has a GPU and three NICs, each further off, and CPU 1 has a NIC. */
+#include <criterion/criterion.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "lib/locality.h"
+
+#define GPU "0000:03:00.0"
+#define NIC_OF_CPU_1 "0000:80:00.0"
+
+static void set_up(void)
+{
+    setenv("HWLOC_XMLFILE", "test/unit/two_sockets.xml", 1);
+    setenv("HWLOC_THISSYSTEM", "1", 1);
+    setenv("HWLOC_PLUGINS_PATH", "/dev/null", 1);
+}
+
+TestSuite(locality, .init = set_up);
+
+Test(locality, distance_grows_with_each_step_up)
+{
+    cr_assert_lt(locality_distance(GPU, "0000:04:00.0"), DISTANCE_HOST_BRIDGE);
+    cr_assert_eq(locality_distance(GPU, "0000:05:00.0"), DISTANCE_HOST_BRIDGE);
+    cr_assert_eq(locality_distance(GPU, "0000:10:00.0"), DISTANCE_SAME_MEMORY);
+    cr_assert_eq(locality_distance(GPU, NIC_OF_CPU_1), DISTANCE_OTHER_MEMORY);
+    cr_assert_eq(locality_distance(GPU, "0000:77:00.0"), DISTANCE_UNKNOWN);
+    cr_assert_eq(locality_distance(GPU, "virtual"), DISTANCE_UNKNOWN);
+}
+
+static void expect_only_cpu(int cpu)
+{
+    cpu_set_t cpus;
+    cr_assert_eq(sched_getaffinity(0, sizeof cpus, &cpus), 0);
+    cr_assert(CPU_COUNT(&cpus) == 1 && CPU_ISSET(cpu, &cpus));
+}
+
+Test(locality, a_thread_moves_to_its_device)
+{
+    cpu_set_t cpus;
+    if (sched_getaffinity(0, sizeof cpus, &cpus) || !CPU_ISSET(0, &cpus) || !CPU_ISSET(1, &cpus))
+        cr_skip_test("it needs CPUs 0 and 1");
+    locality_bind_thread(NIC_OF_CPU_1);
+    expect_only_cpu(1);
+    cr_assert_eq(locality_distance("", NIC_OF_CPU_1), DISTANCE_SAME_MEMORY);
+    locality_bind_thread(GPU);
+    expect_only_cpu(0);
+    cr_assert_eq(locality_distance("", NIC_OF_CPU_1), DISTANCE_OTHER_MEMORY);
+}
+
+/* MPOL_DEFAULT is 0. */
+static int memory_policy(void)
+{
+    int policy;
+    if (syscall(SYS_get_mempolicy, &policy, NULL, 0, NULL, 0) != 0)
+        cr_skip_test("this kernel has no memory policies");
+    return policy;
+}
+
+Test(locality, memory_is_preferred_for_a_visit_only)
+{
+    cr_assert_eq(memory_policy(), 0);
+    struct memory_visit visit = locality_enter_memory(GPU);
+    cr_assert_neq(memory_policy(), 0);
+    locality_leave_memory(visit);
+    cr_assert_eq(memory_policy(), 0);
+}
