@@ -34,7 +34,7 @@ static void take_connection(struct control *control, const struct hello *hello, 
     }
     const struct taker *taker = &control->takers[hello->purpose];
     if (taker->take) {
-        taker->take(taker->context, hello->from, fd);
+        taker->take(taker->context, hello, fd);
         return;
     }
     if (hello->purpose == PURPOSE_WATCH) {

@@ -18,7 +18,7 @@ chorale_status control_fetch(const struct job *job, uint32_t peer, int *fd);
 
 /* Has the thread hand each connection of a purpose to `take`, which then owns it and must not
  * block. With NULL they are dropped again, and none is being handed over. */
-typedef void control_taker(void *context, uint32_t peer, int fd);
+typedef void control_taker(void *context, const struct hello *hello, int fd);
 void control_set_taker(struct control *control, enum purpose purpose, control_taker *take,
                        void *context);
 

@@ -40,6 +40,7 @@ struct hello {
     struct secret secret;
     uint32_t from, to; /* ranks */
     uint32_t purpose;
+    uint32_t topic; /* what the purpose's taker may tell its callers by */
 };
 
 #endif

@@ -54,7 +54,7 @@ chorale_status job_fail(struct job *job, chorale_status status);
 
 static inline struct hello job_hello(const struct job *job, uint32_t peer, enum purpose purpose)
 {
-    return (struct hello){job->secret, job->rank, peer, purpose};
+    return (struct hello){job->secret, job->rank, peer, purpose, 0};
 }
 
 /* Blocks until it has a connection to the peer's control thread, or the job fails. */

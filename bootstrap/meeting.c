@@ -22,7 +22,7 @@ static chorale_status give_up(void)
 chorale_status meeting_join(const struct invitation *invitation, uint32_t rank,
                             struct meeting *meeting)
 {
-    struct hello hello = {invitation->secret, rank, HELLO_TO_ROOT, PURPOSE_JOIN};
+    struct hello hello = {invitation->secret, rank, HELLO_TO_ROOT, PURPOSE_JOIN, 0};
     meeting->fd = dial_and_wait(&invitation->root, &hello, deadline_after(meeting->timeout_ns),
                                 meeting->cancel_fds[0]);
     if (meeting->fd >= 0)

@@ -38,8 +38,9 @@ static struct session *open_session(const struct usher *usher, uint64_t number)
     return session;
 }
 
-static void take_connection(void *context, uint32_t peer, int fd)
+static void take_connection(void *context, const struct hello *hello, int fd)
 {
+    uint32_t peer = hello->from;
     struct usher *usher = context;
     struct session **link = &usher->sessions;
     while (*link && (*link)->number != usher->asked[peer])

@@ -1,10 +1,10 @@
 #include "lib/device.h"
 
 #include <string.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include "lib/gpu_memory.h"
+#include "lib/host.h"
 #include "lib/status.h"
 
 #ifdef CHORALE_WITH_CUDA
@@ -16,24 +16,18 @@ const struct gpu_memory_ops *gpu_memory_if_used(void)
 }
 #endif
 
-/* Straight from the kernel, so that pages that are never used cost nothing. */
 static chorale_status host_allocate(const struct device *device, enum memory_kind kind,
                                     size_t bytes, void **out)
 {
     (void)device, (void)kind;
-    void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (memory == MAP_FAILED)
-        return fail_errno("allocating %zu bytes", bytes);
-    *out = memory;
-    return CHORALE_OK;
+    return host_map(bytes, out);
 }
 
 static void host_release(const struct device *device, enum memory_kind kind, size_t bytes,
                          void *memory)
 {
     (void)device, (void)kind;
-    if (memory)
-        munmap(memory, bytes);
+    host_unmap(memory, bytes);
 }
 
 static chorale_status host_copy(const struct device *device, const void *from, size_t bytes,

@@ -55,6 +55,22 @@ uint64_t host_process_token(void)
     return drawn + (uint64_t)getpid(); /* a forked child has drawn the same */
 }
 
+chorale_status host_map(size_t bytes, void **out)
+{
+    void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (memory == MAP_FAILED)
+        return fail_errno("allocating %zu bytes", bytes);
+    madvise(memory, bytes, MADV_DONTFORK);
+    *out = memory;
+    return CHORALE_OK;
+}
+
+void host_unmap(void *memory, size_t bytes)
+{
+    if (memory)
+        munmap(memory, bytes);
+}
+
 chorale_status host_create_shared(size_t bytes, int *fd)
 {
     *fd = memfd_create("chorale", MFD_CLOEXEC);

@@ -18,6 +18,11 @@ uint64_t host_identity(void);
 /* Equal only within a process. A pid is not, as containers have their own. */
 uint64_t host_process_token(void);
 
+/* Zeroed pages, which cost nothing until they are used. A forked child does not get them: the
+ * parent's next store would move it to a copy, and a NIC would stay with the original. */
+chorale_status host_map(size_t bytes, void **out);
+void host_unmap(void *memory, size_t bytes);
+
 /* Zeroed memory that leaves no file behind, and is not limited by the size of /dev/shm. */
 chorale_status host_create_shared(size_t bytes, int *fd);
 

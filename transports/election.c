@@ -9,11 +9,18 @@
 
 enum vote { VOTE_WORKS, VOTE_LACKS, VOTE_FAILS };
 
-/* The last bytes of each box, which no lane uses. */
+/* There is one for each rail that a transport may have, and they are larger than any packet. */
+#define SAMPLES 4
+
 struct sample {
     uint64_t semaphore;
-    uint64_t words[SPARE_BOX_BYTES / 8 - 1];
+    uint64_t words[SPARE_BOX_BYTES / SAMPLES / 8 - 1];
 };
+
+static struct sample *samples_in(const struct links *links, char *box)
+{
+    return (struct sample *)(box + links->needs.box_bytes) - SAMPLES;
+}
 
 static struct sample sample_from(const struct job *job, uint32_t rank)
 {
@@ -33,24 +40,24 @@ static uint32_t neighbour(const struct job *job, bool next)
     return topology->ranks[(at + (next ? stride : job->size - stride)) % job->size];
 }
 
-static chorale_status send_sample(const struct links *links)
+static chorale_status send_samples(const struct links *links)
 {
     struct chorale_link link;
     struct sample sample = sample_from(links->job, links->job->rank);
     chorale_status status = network_link(links->network, neighbour(links->job, true), &link);
-    if (status != CHORALE_OK)
-        return status;
-    void *place = link.outbox + links->needs.box_bytes - sizeof sample;
-    status = links->device->ops->copy(links->device, &sample, sizeof sample, place);
-    network_hold(links->network);
-    network_post(links->network,
-                 &(struct chorale_notice){place, sample.semaphore, sizeof sample.words, link.peer});
-    network_release(links->network);
+    for (size_t i = 0; i < SAMPLES && status == CHORALE_OK; i++) {
+        struct sample *place = samples_in(links, link.outbox) + i;
+        status = links->device->ops->copy(links->device, &sample, sizeof sample, place);
+        network_hold(links->network);
+        network_post(links->network, &(struct chorale_notice){&place->semaphore, sample.semaphore,
+                                                              sizeof sample.words, link.peer});
+        network_release(links->network);
+    }
     return status;
 }
 
-/* CHORALE_IN_PROGRESS until both samples have been delivered. */
-static chorale_status poll_samples(const struct links *links, const struct sample *place)
+/* CHORALE_IN_PROGRESS until this sample has come, and the rank's own have gone. */
+static chorale_status poll_sample(const struct links *links, const struct sample *place)
 {
     uint64_t semaphore = 0;
     network_hold(links->network);
@@ -65,27 +72,32 @@ static chorale_status poll_samples(const struct links *links, const struct sampl
     return status == CHORALE_OK && !(is_sent && semaphore) ? CHORALE_IN_PROGRESS : status;
 }
 
-static chorale_status trade_samples(const struct links *links)
+static chorale_status await_sample(const struct links *links, uint32_t peer,
+                                   const struct sample *place)
 {
     const struct job *job = links->job;
-    struct chorale_link link;
-    chorale_status status = send_sample(links);
-    if (status == CHORALE_OK)
-        status = network_link(links->network, neighbour(job, false), &link);
-    if (status != CHORALE_OK)
-        return status;
-    struct sample got, wanted = sample_from(job, link.peer);
-    const struct sample *place = (struct sample *)(link.inbox + links->needs.box_bytes) - 1;
     uint64_t patience_ns = min_u64(TRIAL_NS, job->settings.timeout_ns / 2);
-    for (struct backoff backoff = {0};
-         (status = poll_samples(links, place)) == CHORALE_IN_PROGRESS;)
+    chorale_status status;
+    for (struct backoff backoff = {0}; (status = poll_sample(links, place)) == CHORALE_IN_PROGRESS;)
         if (backoff_pause(&backoff) > patience_ns)
             return fail(CHORALE_ERR_TIMEOUT, "a trial with ranks %u and %u got nowhere in %.1f s",
-                        link.peer, neighbour(job, true), (double)patience_ns / SECOND);
+                        peer, neighbour(job, true), (double)patience_ns / SECOND);
+    struct sample got, wanted = sample_from(job, peer);
     if (status == CHORALE_OK)
         status = links->device->ops->copy(links->device, place, sizeof got, &got);
     if (status == CHORALE_OK && memcmp(&got, &wanted, sizeof got) != 0)
-        return fail(CHORALE_ERR_PEER, "wrong data came from %s", job_name(job, link.peer).text);
+        return fail(CHORALE_ERR_PEER, "wrong data came from %s", job_name(job, peer).text);
+    return status;
+}
+
+static chorale_status trade_samples(const struct links *links)
+{
+    struct chorale_link link;
+    chorale_status status = send_samples(links);
+    if (status == CHORALE_OK)
+        status = network_link(links->network, neighbour(links->job, false), &link);
+    for (size_t i = 0; i < SAMPLES && status == CHORALE_OK; i++)
+        status = await_sample(links, link.peer, samples_in(links, link.inbox) + i);
     return status;
 }
 

@@ -142,6 +142,7 @@ static chorale_status await_chunks(const struct gauge *gauge, size_t chunks)
             status = fault_report(&job->fault);
     }
     atomic_thread_fence(memory_order_acquire);
+    links_flush(gauge->links); /* or the next put's signals could overtake these */
     return status;
 }
 

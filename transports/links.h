@@ -7,7 +7,7 @@
 #define MAX_NODE_RANKS 256
 
 /* At the end of each box, for trying a link. */
-#define SPARE_BOX_BYTES 128
+#define SPARE_BOX_BYTES (48 * KIB)
 
 /* Why a transport was passed over, for some peers or for all. */
 struct obstacle {

@@ -127,8 +127,9 @@ static bool start(struct mapper *mapper)
 }
 
 /* If this fails the peer sees a closed connection, and stages its calls. */
-static void take_connection(void *context, uint32_t peer, int fd)
+static void take_connection(void *context, const struct hello *hello, int fd)
 {
+    uint32_t peer = hello->from;
     struct mapper *mapper = context;
     uint32_t member = 0;
     while (member < mapper->circle->count && mapper->circle->peers[member] != peer)

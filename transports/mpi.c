@@ -26,6 +26,7 @@ struct window {
 struct outgoing {
     struct card peer;
     struct window window;
+    uint64_t confirmed; /* transfers */
 };
 
 struct incoming {
@@ -90,7 +91,7 @@ static chorale_status end_oldest(const chorale_carrier *carrier, struct window *
 }
 
 static chorale_status start_send(const chorale_carrier *carrier, struct wire *wire,
-                                 const struct frame *frame, bool of_bytes)
+                                 const struct frame *frame, bool of_bytes, bool confirms)
 {
     struct outgoing *out = wire->state;
     struct errand *errand = &out->window.errands[out->window.started % WINDOW];
@@ -98,7 +99,7 @@ static chorale_status start_send(const chorale_carrier *carrier, struct wire *wi
     chorale_status status = carrier->send(
         carrier->context, of_bytes ? frame_data(frame, wire->link.outbox) : (char *)&errand->frame,
         of_bytes ? frame->bytes : sizeof *frame, out->peer.address, out->peer.tag + of_bytes,
-        &errand->ticket);
+        confirms, &errand->ticket);
     out->window.started += status == CHORALE_OK;
     return status;
 }
@@ -112,9 +113,9 @@ static bool mpi_send(struct fabric *fabric, struct wire *wire)
     const struct frame *frame;
     while (status == CHORALE_OK && window->started - window->ended + 2 <= WINDOW &&
            (frame = wire_peek(wire, 0))) {
-        status = start_send(carrier, wire, frame, false);
+        status = start_send(carrier, wire, frame, false, false);
         if (status == CHORALE_OK && frame->bytes)
-            status = start_send(carrier, wire, frame, true);
+            status = start_send(carrier, wire, frame, true, false);
         wire->taken += status == CHORALE_OK;
     }
     while (status == CHORALE_OK)
@@ -123,6 +124,24 @@ static bool mpi_send(struct fabric *fabric, struct wire *wire)
         wire_break(fabric, wire, status);
     wire->in_flight = (uint32_t)(window->started - window->ended);
     return window->started + window->ended != before;
+}
+
+/* A send may be over while MPI still has its data. Messages are matched in order, so one more that
+ * is confirmed speaks for all. It goes to the spare end of the box. */
+static bool mpi_holds_back(struct fabric *fabric, struct wire *wire)
+{
+    struct outgoing *out = wire->state;
+    if (out->confirmed == out->window.started)
+        return false;
+    struct frame last = {fabric->box_bytes - 2 * sizeof last.value, 1, 1, fabric->job->rank};
+    chorale_status status = start_send(&fabric->carriage->carrier, wire, &last, false, false);
+    if (status == CHORALE_OK)
+        status = start_send(&fabric->carriage->carrier, wire, &last, true, true);
+    if (status != CHORALE_OK)
+        wire_break(fabric, wire, status);
+    out->confirmed = out->window.started;
+    wire->in_flight = (uint32_t)(out->window.started - out->window.ended);
+    return true;
 }
 
 static chorale_status take_frame(struct fabric *fabric, const struct frame *frame)
@@ -217,6 +236,7 @@ static const struct posted_ops mpi_ops = {.needs_trial = true,
                                           .join = mpi_join,
                                           .send = mpi_send,
                                           .receive = mpi_receive,
+                                          .holds_back = mpi_holds_back,
                                           .detach = mpi_detach,
                                           .close = mpi_close};
 

@@ -43,7 +43,8 @@ static chorale_status make_wire(struct network *network, uint32_t peer)
         return status;
     }
     wire->link = (struct chorale_link){boxes, (char *)boxes + fabric->box_bytes, peer, true, NULL};
-    wire->out_fd = wire->in_fd = wire->offered_fd = wire->dma_buf = -1;
+    wire->out_fd = wire->in_fd = wire->dma_buf = -1;
+    atomic_init(&wire->offered_fd, -1);
     if (fabric->box_memory == MEMORY_LOCAL) /* or else the transport does without */
         device->ops->export_dma_buf(device, boxes, boxes_bytes(fabric), &wire->dma_buf);
     wire->queue_length = network->queue_length;
@@ -90,9 +91,14 @@ static void seat_caller(void *context, struct chore *chore) /* W2 */
     proxy_wake(&network->proxy);
 }
 
-static void take_connection(void *context, uint32_t peer, int fd)
+static void take_connection(void *context, const struct hello *hello, int fd)
 {
+    uint32_t peer = hello->from;
     struct network *network = context;
+    if (hello->topic != fabric_topic(&network->fabric)) { /* left over from a failed trial */
+        fd_close(&fd);
+        return;
+    }
     struct wire *wire = network->fabric.wires[peer];
     if (wire) {
         fd_close(&(int){atomic_exchange(&wire->offered_fd, fd)});
@@ -196,9 +202,8 @@ void network_set_aside(struct network *network)
     proxy_resume(&network->proxy, false);
 }
 
-void network_post(void *context, const struct chorale_notice *notice)
+void network_post(struct network *network, const struct chorale_notice *notice)
 {
-    struct network *network = context;
     struct wire *wire = network->fabric.wires[notice->posted_to];
     wire->queue[wire->posted++ & (wire->queue_length - 1)] =
         (struct frame){(uint64_t)((char *)notice->semaphore - wire->link.outbox), notice->value,
@@ -207,6 +212,11 @@ void network_post(void *context, const struct chorale_notice *notice)
     if (notice->bytes ||
         wire->posted - max_u64(wire->due, wire->taken) > network->most_held_credits)
         wire->due = wire->posted;
+}
+
+static void post(void *network, const struct chorale_notice *notice)
+{
+    network_post(network, notice);
 }
 
 static void divert(void *context, const struct chorale_diversion *diversion)
@@ -218,7 +228,7 @@ static void divert(void *context, const struct chorale_diversion *diversion)
 
 struct chorale_poster network_poster(struct network *network)
 {
-    return (struct chorale_poster){network_post, network,
+    return (struct chorale_poster){post, network,
                                    network->fabric.transport->posted->diverts ? divert : NULL};
 }
 
@@ -243,19 +253,20 @@ bool network_progress(struct network *network)
     return ops->receive(fabric) || moved;
 }
 
-static bool is_flushed(const struct posted_ops *ops, struct wire *wire, bool closing)
+static bool is_flushed(struct fabric *fabric, struct wire *wire, bool closing)
 {
+    const struct posted_ops *ops = fabric->transport->posted;
     if (wire->fails_at_ns)
         return wire->is_finished && wire->taken == wire->posted;
     if (wire->taken < wire->due || (wire->in_flight && (closing || !ops->is_offloaded)))
         return false;
-    return !closing || !wire->is_open || !ops->holds_back || !ops->holds_back(wire);
+    return !closing || !wire->is_open || !ops->holds_back || !ops->holds_back(fabric, wire);
 }
 
-uint32_t network_find_unflushed(const struct network *network, bool closing)
+uint32_t network_find_unflushed(struct network *network, bool closing)
 {
     for (struct wire *wire = network->wires; wire; wire = wire->next)
-        if (!is_flushed(network->fabric.transport->posted, wire, closing))
+        if (!is_flushed(&network->fabric, wire, closing))
             return wire->link.peer;
     return NO_PEER;
 }

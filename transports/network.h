@@ -48,7 +48,7 @@ void network_release(struct network *network);
 void network_set_aside(struct network *network);
 
 /* The next progress sends what is posted. */
-void network_post(void *network, const struct chorale_notice *notice);
+void network_post(struct network *network, const struct chorale_notice *notice);
 struct chorale_poster network_poster(struct network *network);
 
 /* Sends and receives what it can without waiting. Returns whether anything moved. */
@@ -57,7 +57,7 @@ bool network_progress(struct network *network);
 /* A peer that has yet to get what was posted, or NO_PEER. Unless `closing`, it is enough that this
  * takes no more progress. */
 #define NO_PEER UINT32_MAX
-uint32_t network_find_unflushed(const struct network *network, bool closing);
+uint32_t network_find_unflushed(struct network *network, bool closing);
 
 /* Fails with the trouble of a link that has broken, if there is one. */
 chorale_status network_check(const struct network *network);

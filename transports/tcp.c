@@ -187,8 +187,9 @@ static bool tcp_receive(struct fabric *fabric)
 }
 
 /* The kernel gives up on a closed socket after a while, and a stopped peer may be later. */
-static bool tcp_holds_back(struct wire *wire)
+static bool tcp_holds_back(struct fabric *fabric, struct wire *wire)
 {
+    (void)fabric;
     int bytes = 0;
     bool is_broken = socket_poll(&(struct pollfd){.fd = wire->out_fd}, 1, 0);
     return !is_broken && ioctl(wire->out_fd, SIOCOUTQNSD, &bytes) == 0 && bytes;

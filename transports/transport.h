@@ -80,7 +80,7 @@ struct posted_ops {
 
     /* Whether closing could lose something that is no longer in flight. It may put something in
      * flight to find out. May be NULL. */
-    bool (*holds_back)(struct wire *);
+    bool (*holds_back)(struct fabric *, struct wire *);
 
     void (*detach)(struct fabric *, struct wire *);
     void (*close)(struct fabric *);

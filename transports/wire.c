@@ -79,14 +79,17 @@ void fabric_break(const struct fabric *fabric, chorale_status status)
             wire_break(fabric, fabric->wires[peer], status);
 }
 
-static uint32_t mark_of(const struct transport *transport)
+uint32_t fabric_topic(const struct fabric *fabric)
 {
-    return (uint32_t)hash_bytes(HASH_START, transport->name, strlen(transport->name));
+    const char *name = fabric->transport->name;
+    return (uint32_t)hash_bytes(HASH_START, name, strlen(name));
 }
 
-static void start_dial(const struct job *job, struct wire *wire)
+static void start_dial(const struct fabric *fabric, struct wire *wire)
 {
+    const struct job *job = fabric->job;
     struct hello hello = job_hello(job, wire->link.peer, PURPOSE_LINK);
+    hello.topic = fabric_topic(fabric);
     dial_start(&job->members[wire->link.peer].contact, &hello, &wire->dial);
     wire->dials++;
     wire->stage = WIRE_DIALLING;
@@ -98,26 +101,25 @@ static chorale_status attach(struct fabric *fabric, struct wire *wire)
     if (!wire->own)
         return fail_memory("a greeting");
     wire->theirs = wire->own + 1;
-    wire->own->transport = mark_of(fabric->transport);
     chorale_status status = fabric->transport->posted->attach(fabric, wire, wire->own);
     if (status == CHORALE_OK)
-        start_dial(fabric->job, wire);
+        start_dial(fabric, wire);
     return status;
 }
 
-static chorale_status greet(const struct job *job, struct wire *wire)
+static chorale_status greet(const struct fabric *fabric, struct wire *wire)
 {
     enum dial_state state = dial_advance(&wire->dial, &wire->out_fd);
     if (state == DIAL_PENDING)
         return CHORALE_OK;
     if (state == DIAL_FAILED && dial_is_worth_repeating(wire->dial.error, wire->dials)) {
-        start_dial(job, wire);
+        start_dial(fabric, wire);
         return CHORALE_OK;
     }
     wire->stage = WIRE_GREETED;
     if (state == DIAL_FAILED) {
         wire->peer_has_left = wire->dial.error == ECONNREFUSED;
-        return job_fail_to_dial(job, wire->link.peer, PURPOSE_LINK, wire->dial.error);
+        return job_fail_to_dial(fabric->job, wire->link.peer, PURPOSE_LINK, wire->dial.error);
     }
     /* A new socket has room for it. */
     return socket_send(wire->out_fd, wire->own, GREETING_HEAD_BYTES + wire->own->bytes,
@@ -142,8 +144,7 @@ static bool hear_greeting(struct wire *wire)
     struct greeting *theirs = wire->theirs;
     for (;;) {
         bool has_head = wire->heard_bytes >= GREETING_HEAD_BYTES;
-        if (has_head &&
-            (theirs->transport != wire->own->transport || theirs->bytes > MAX_GREETING_BYTES))
+        if (has_head && theirs->bytes > MAX_GREETING_BYTES)
             break;
         size_t missing = GREETING_HEAD_BYTES + (has_head ? theirs->bytes : 0) - wire->heard_bytes;
         if (!missing)
@@ -178,7 +179,7 @@ bool wire_set_up(struct fabric *fabric, struct wire *wire)
     enum wire_stage stage = wire->stage;
     bool had_joined = wire->has_joined;
     chorale_status status = stage == WIRE_NEW        ? attach(fabric, wire)
-                            : stage == WIRE_DIALLING ? greet(fabric->job, wire)
+                            : stage == WIRE_DIALLING ? greet(fabric, wire)
                             : stage == WIRE_GREETED  ? hear_answer(wire)
                                                      : CHORALE_OK;
     if (status == CHORALE_OK && !had_joined)

@@ -36,8 +36,7 @@ struct frame {
 #define MAX_GREETING_BYTES (16 * KIB)
 
 struct greeting {
-    uint32_t transport; /* tells it from one that an earlier trial has left on its way */
-    uint32_t bytes;
+    uint64_t bytes;
     _Alignas(8) char data[MAX_GREETING_BYTES];
 };
 
@@ -126,6 +125,9 @@ void wire_break(const struct fabric *fabric, struct wire *wire, chorale_status s
 void fabric_break(const struct fabric *fabric, chorale_status status);
 
 /* ---- For the network ---- */
+
+/* Of the hellos of its wires. */
+uint32_t fabric_topic(const struct fabric *fabric);
 
 /* Takes the next steps of W1 and W3. Returns whether there were any. */
 bool wire_set_up(struct fabric *fabric, struct wire *wire);

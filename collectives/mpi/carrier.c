@@ -46,13 +46,14 @@ static MPI_Comm comm_of(void *context)
 /* The analyser cannot follow a request into a ticket. */
 // NOLINTBEGIN(clang-analyzer-optin.mpi.MPI-Checker)
 static chorale_status start_send(void *context, const void *buffer, size_t bytes, int peer, int tag,
-                                 uint64_t *ticket)
+                                 int confirms, uint64_t *ticket)
 {
     chorale_status status = enter();
     if (status == CHORALE_OK)
-        status = check_mpi(MPI_Isend(buffer, (int)bytes, MPI_BYTE, peer, tag, comm_of(context),
-                                     (MPI_Request *)ticket),
-                           "MPI_Isend");
+        status =
+            check_mpi((confirms ? MPI_Issend : MPI_Isend)(buffer, (int)bytes, MPI_BYTE, peer, tag,
+                                                          comm_of(context), (MPI_Request *)ticket),
+                      "MPI_Isend");
     return leave(status);
 }
 

@@ -27,9 +27,10 @@ typedef struct chorale_carrier {
     void *context;
     int largest_tag;
 
-    /* These start a transfer and give it a ticket. A receive may be from CHORALE_ANY_PEER. */
+    /* These start a transfer and give it a ticket. A send that `confirms` is not over until it has
+     * met its receive. A receive may be from CHORALE_ANY_PEER. */
     chorale_status (*send)(void *context, const void *buffer, size_t bytes, int peer, int tag,
-                           uint64_t *ticket);
+                           int confirms, uint64_t *ticket);
     chorale_status (*receive)(void *context, void *buffer, size_t bytes, int peer, int tag,
                               uint64_t *ticket);
 

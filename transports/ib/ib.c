@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "lib/locality.h"
-#include "transports/ib/flusher.h"
+#include "transports/ib/landing.h"
 
 static chorale_status ib_probe(const struct device *device)
 {
@@ -51,22 +51,16 @@ static chorale_status try_gpu_memory(const struct fabric *fabric)
     return status;
 }
 
-static chorale_status choose_gpu_boxes(struct fabric *fabric)
+static void choose_gpu_boxes(struct fabric *fabric)
 {
-    struct ib *ib = fabric->state;
     if (check_gpu_direct(fabric) != CHORALE_OK || try_gpu_memory(fabric) != CHORALE_OK) {
         text_append(fabric->route, sizeof fabric->route, ", staged in host memory (%s)",
                     chorale_last_error());
-        return CHORALE_OK;
+        return;
     }
-    bool needs_flush = fabric->device->rdma == RDMA_NEEDS_FLUSH;
     fabric->box_memory = MEMORY_LOCAL;
     text_append(fabric->route, sizeof fabric->route, ", in GPU memory%s",
-                needs_flush ? " with a flush" : "");
-    chorale_status status = CHORALE_OK;
-    for (uint32_t i = 0; needs_flush && i < ib->rail_count && status == CHORALE_OK; i++)
-        status = flusher_open(&ib->rails[i]);
-    return status;
+                fabric->device->rdma == RDMA_NEEDS_FLUSH ? " with a flush" : "");
 }
 
 static chorale_status ib_open(struct fabric *fabric)
@@ -85,15 +79,18 @@ static chorale_status ib_open(struct fabric *fabric)
         text_append(fabric->route, sizeof fabric->route, "%s %s (GID %u)", i ? " and" : " over",
                     ports[i].name, ports[i].gid.gid_index);
     }
-    return status == CHORALE_OK && device_is_gpu(fabric->device) ? choose_gpu_boxes(fabric)
-                                                                 : status;
+    if (status == CHORALE_OK && device_is_gpu(fabric->device))
+        choose_gpu_boxes(fabric);
+    for (uint32_t i = 0; i < ib->rail_count && status == CHORALE_OK; i++)
+        status = landing_open(fabric, &ib->rails[i]);
+    return status;
 }
 
 static void ib_close(struct fabric *fabric)
 {
     struct ib *ib = fabric->state;
     for (uint32_t i = 0; i < ib->rail_count; i++) {
-        flusher_close(&ib->rails[i]);
+        landing_close(&ib->rails[i]);
         rail_close(&ib->rails[i]);
     }
     free(ib);
@@ -106,8 +103,7 @@ static chorale_status ib_attach(struct fabric *fabric, struct wire *wire, struct
     if (!cable)
         return fail_memory("a link");
     struct card *card = &cable->own;
-    *card = (struct card){(uintptr_t)wire->link.inbox, ib->rail_count,
-                          .needs_flush = ib->rails->flusher != NULL};
+    *card = (struct card){.inbox = (uintptr_t)wire->link.inbox, .rail_count = ib->rail_count};
     chorale_status status = CHORALE_OK;
     for (uint32_t i = 0; i < ib->rail_count && status == CHORALE_OK; i++) {
         const struct rail *rail = &ib->rails[i];

@@ -1,8 +1,7 @@
 /* Any two ranks, over InfiniBand or RoCE. A wire has a reliable queue pair on each rail.
  *
- * A frame's bytes are RDMA writes. Its semaphore is one more, behind them on the same queue pair,
- * except as flusher.h describes. Frames with bytes take the rails in turn, and credits the first.
- */
+ * A frame's bytes are RDMA writes, and the frame follows them on the same queue pair, as landing.h
+ * describes. Frames with bytes take the rails in turn, and credits the first. */
 #ifndef TRANSPORTS_IB_IB_H
 #define TRANSPORTS_IB_IB_H
 
@@ -24,7 +23,6 @@ struct strand {
 struct card {
     uint64_t inbox;
     uint32_t rail_count;
-    uint32_t needs_flush;
     uint32_t keys[MAX_RAILS];
     struct terminal terminals[MAX_RAILS];
 };

@@ -123,7 +123,7 @@ uint32_t ports_choose(struct port *ports, uint32_t count, uint32_t most, uint32_
     uint32_t best = 0;
     while (best < count && cost_of(&ports[best]) == cost_of(ports))
         best++;
-    if (best <= most)
+    if (best <= most || !most)
         return best;
     memmove(ports, ports + turn % (best / most) * most, most * sizeof *ports);
     return most;

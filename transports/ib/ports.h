@@ -11,14 +11,14 @@
 struct port {
     struct ibv_device *nic;
     struct ibv_context *context;
-    char name[IBV_SYSFS_NAME_MAX + 8]; /* "mlx5_0:1" */
+    struct ibv_gid_entry gid;
+    struct ibv_port_attr attributes;
+    unsigned distance; /* from the rank's device */
+    uint32_t most_completions;
+    uint16_t partition_index;
     uint8_t number;
     bool is_ethernet;
-    unsigned distance; /* from the rank's device */
-    struct ibv_port_attr attributes;
-    uint32_t most_completions;
-    struct ibv_gid_entry gid;
-    uint16_t partition_index;
+    char name[IBV_SYSFS_NAME_MAX + 8]; /* "mlx5_0:1" */
 };
 
 /* Fails with the reason unless some port is active. */

@@ -9,7 +9,6 @@
 #define RECEIVER_NOT_READY_10_US 1
 #define RETRY_FOR_EVER 7
 
-/* Relaxed ordering is not asked for, as a signal relies on the order of writes. */
 #define ACCESS (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ)
 
 chorale_status rail_open(const struct settings *settings, struct rail *rail)
@@ -61,12 +60,10 @@ chorale_status rail_create_pair(const struct rail *rail, struct ibv_cq *completi
 {
     const struct port *port = &rail->port;
     struct ibv_qp_init_attr shape = {.send_cq = completions,
-                                     .recv_cq = rail->landing ? rail->landed : completions,
-                                     .srq = rail->landing,
+                                     .recv_cq = rail->received,
+                                     .srq = rail->receives,
                                      .cap = {.max_send_wr = SEND_QUEUE_LENGTH,
-                                             .max_recv_wr = !rail->landing,
                                              .max_send_sge = 1,
-                                             .max_recv_sge = !rail->landing,
                                              .max_inline_data = sizeof(struct frame)},
                                      .qp_type = IBV_QPT_RC};
     *out = verbs.ibv_create_qp(rail->domain, &shape);

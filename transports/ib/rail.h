@@ -14,10 +14,9 @@ struct rail {
     struct ibv_cq *sent;
     uint32_t capacity, in_flight; /* requests, any of which may complete with an error */
 
-    /* Where the peers' frames land. NULL unless writes to the inboxes need a flush. */
-    struct ibv_srq *landing;
-    struct ibv_cq *landed;
-    struct flusher *flusher;
+    struct landing *landing; /* it makes the next two */
+    struct ibv_srq *receives;
+    struct ibv_cq *received;
 };
 
 /* What the other end of a queue pair must know. It travels as plain bytes. */

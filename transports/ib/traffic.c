@@ -1,8 +1,8 @@
 /* Posting frames, and hearing how they have fared. */
 #include <errno.h>
 
-#include "transports/ib/flusher.h"
 #include "transports/ib/ib.h"
+#include "transports/ib/landing.h"
 
 #define BATCH_LENGTH 32
 #define COMPLETIONS_PER_POLL 32
@@ -17,19 +17,16 @@ struct batch {
 /* A request's id has the peer, and how many requests its completion stands for. */
 #define PEER_SHIFT 32
 
-static struct ibv_send_wr *add_write(const struct wire *wire, uint32_t rail, struct ibv_sge source,
-                                     uint64_t offset, struct batch *batch)
+static struct ibv_send_wr *add_request(const struct wire *wire, enum ibv_wr_opcode opcode,
+                                       struct ibv_sge source, struct batch *batch)
 {
-    const struct cable *cable = wire->state;
     struct ibv_send_wr *request = &batch->requests[batch->count];
     batch->spans[batch->count] = source;
-    *request =
-        (struct ibv_send_wr){.wr_id = (uint64_t)wire->link.peer << PEER_SHIFT,
-                             .next = request + 1,
-                             .sg_list = &batch->spans[batch->count++],
-                             .num_sge = 1,
-                             .opcode = IBV_WR_RDMA_WRITE,
-                             .wr.rdma = {cable->peer.inbox + offset, cable->peer.keys[rail]}};
+    *request = (struct ibv_send_wr){.wr_id = (uint64_t)wire->link.peer << PEER_SHIFT,
+                                    .next = request + 1,
+                                    .sg_list = &batch->spans[batch->count++],
+                                    .num_sge = 1,
+                                    .opcode = opcode};
     return request;
 }
 
@@ -38,25 +35,20 @@ static void add_bytes(const struct wire *wire, const struct frame *frame, uint32
 {
     struct cable *cable = wire->state;
     const char *start = frame_data(frame, wire->link.outbox) + cable->sent_bytes;
-    uint32_t bytes = (uint32_t)min_u64(frame->bytes - cable->sent_bytes, cable->most_bytes);
-    add_write(wire, rail,
-              (struct ibv_sge){(uintptr_t)start, bytes, cable->strands[rail].boxes->lkey},
-              (uint64_t)(start - wire->link.outbox), batch);
-    cable->sent_bytes += bytes;
+    struct ibv_sge source = {(uintptr_t)start,
+                             (uint32_t)min_u64(frame->bytes - cable->sent_bytes, cable->most_bytes),
+                             cable->strands[rail].boxes->lkey};
+    struct ibv_send_wr *request = add_request(wire, IBV_WR_RDMA_WRITE, source, batch);
+    request->wr.rdma.remote_addr = cable->peer.inbox + (uint64_t)(start - wire->link.outbox);
+    request->wr.rdma.rkey = cable->peer.keys[rail];
+    cable->sent_bytes += source.length;
 }
 
-/* Inline data is copied when it is posted, and nothing enters the wire's queue before that. */
-static void add_signal(const struct wire *wire, const struct frame *frame, uint32_t rail,
-                       struct batch *batch)
+/* L1. Inline data is copied when it is posted, and nothing enters the wire's queue before that. */
+static void add_frame(const struct wire *wire, const struct frame *frame, struct batch *batch)
 {
-    bool needs_flush = frame->bytes && ((struct cable *)wire->state)->peer.needs_flush;
-    struct ibv_sge whole = {(uintptr_t)frame, sizeof *frame, 0};
-    struct ibv_sge value = {(uintptr_t)&frame->value, sizeof frame->value, 0};
-    struct ibv_send_wr *request =
-        add_write(wire, rail, needs_flush ? whole : value, frame->offset, batch);
-    request->send_flags = IBV_SEND_INLINE;
-    if (needs_flush)
-        request->opcode = IBV_WR_SEND; /* F1 */
+    struct ibv_sge source = {(uintptr_t)frame, sizeof *frame, 0};
+    add_request(wire, IBV_WR_SEND, source, batch)->send_flags = IBV_SEND_INLINE;
 }
 
 static void post_batch(struct fabric *fabric, struct wire *wire, uint32_t index,
@@ -96,7 +88,7 @@ bool ib_send(struct fabric *fabric, struct wire *wire)
             add_bytes(wire, frame, rail, &batches[rail]);
             continue;
         }
-        add_signal(wire, frame, rail, &batches[rail]);
+        add_frame(wire, frame, &batches[rail]);
         cable->turn = (cable->turn + (frame->bytes != 0)) % cable->rail_count;
         cable->sent_bytes = 0;
         wire->taken++;
@@ -132,12 +124,6 @@ static bool reap(struct fabric *fabric, uint32_t index)
     return count > 0;
 }
 
-static uint32_t find_key(const struct fabric *fabric, const struct wire *wire,
-                         const struct rail *rail)
-{
-    return ((struct cable *)wire->state)->own.keys[rail - ((struct ib *)fabric->state)->rails];
-}
-
 bool ib_receive(struct fabric *fabric)
 {
     struct ib *ib = fabric->state;
@@ -145,8 +131,7 @@ bool ib_receive(struct fabric *fabric)
     for (uint32_t i = 0; i < ib->rail_count; i++) {
         if (ib->rails[i].in_flight)
             moved |= reap(fabric, i);
-        if (ib->rails[i].flusher)
-            moved |= flusher_serve(fabric, &ib->rails[i], find_key);
+        moved |= landing_serve(fabric, i);
     }
     return moved;
 }

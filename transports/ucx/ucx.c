@@ -153,7 +153,7 @@ static chorale_status write_greeting(const struct ucx *ucx, const struct wire *w
         ucp.ucp_rkey_pack(ucx->context, channel->memory, &key, &key_bytes), "packing a key");
     if (status != CHORALE_OK)
         return status;
-    own->bytes = (uint32_t)(sizeof card + ucx->address_bytes + key_bytes);
+    own->bytes = sizeof card + ucx->address_bytes + key_bytes;
     if (own->bytes <= sizeof own->data) {
         char *end = mempcpy(own->data, &card, sizeof card);
         memcpy(mempcpy(end, ucx->address, ucx->address_bytes), key, key_bytes);
@@ -255,6 +255,10 @@ static void ucx_detach(struct fabric *fabric, struct wire *wire)
 {
     struct ucx *ucx = fabric->state;
     struct channel *channel = wire->state;
+    if (channel->key && !wire->in_flight) { /* otherwise a put may need it until the end */
+        ucp.ucp_rkey_destroy(channel->key);
+        channel->key = NULL;
+    }
     if (channel->endpoint)
         channel->closure = ucp.ucp_ep_close_nbx(
             channel->endpoint, &(ucp_request_param_t){.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
@@ -385,8 +389,9 @@ static bool ucx_receive(struct fabric *fabric)
 }
 
 /* A message is over once UCX has copied it, which is before the peer has it. */
-static bool ucx_holds_back(struct wire *wire)
+static bool ucx_holds_back(struct fabric *fabric, struct wire *wire)
 {
+    (void)fabric;
     struct channel *channel = wire->state;
     if (channel->flushed == channel->started)
         return false;
