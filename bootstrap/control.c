@@ -63,23 +63,32 @@ static void serve_listener(struct control *control)
 
 static void *run(void *argument)
 {
-    enum { STOP, FAULT, LISTENER, INQUIRY, RING = INQUIRY + MAX_ENDPOINTS };
+    enum { STOP, FAULT, CANCEL, LISTENER, INQUIRY, RING = INQUIRY + MAX_ENDPOINTS };
     struct control *control = argument;
     const struct fault *fault = &control->job->fault;
     uint64_t next_tick_ns = deadline_after(TICK_NS);
-    struct pollfd polls[RING + RING_POLLS] = {[STOP] = {.fd = control->stop_fd, .events = POLLIN},
-                                              [FAULT] = {.fd = fault->event_fd, .events = POLLIN},
-                                              [LISTENER] = {.events = POLLIN}};
+    struct pollfd polls[RING + RING_POLLS] = {
+        [STOP] = {.fd = control->stop_fd, .events = POLLIN},
+        [FAULT] = {.fd = fault->event_fd, .events = POLLIN},
+        [CANCEL] = {.fd = control->job->meeting.cancel_fds[0], .events = POLLIN},
+        [LISTENER] = {.events = POLLIN}};
     while (!polls[STOP].revents) {
         /* It stays readable, and from now on the ring looks at the record itself. */
         if (polls[FAULT].revents)
             polls[FAULT].fd = -1;
+        /* That ends start-up's waits for single peers too. */
+        if (polls[CANCEL].revents) {
+            job_abort(control->job);
+            polls[CANCEL].fd = -1;
+        }
         bool tick = clock_ns() >= next_tick_ns;
         if (tick)
             next_tick_ns = deadline_after(TICK_NS);
         pthread_mutex_lock(&control->lock);
         if (polls[LISTENER].revents)
             serve_listener(control);
+        if (tick && control->listener)
+            listener_sweep(control->listener);
         if (tick && control->tick)
             control->tick(control->tick_context);
         ring_serve(&control->ring, tick);
@@ -155,8 +164,9 @@ chorale_status control_fetch(const struct job *job, uint32_t peer, int *fd)
 {
     int connection;
     chorale_status status = job_dial(job, peer, PURPOSE_FETCH, &connection);
-    if (status == CHORALE_OK &&
-        !socket_receive_fd(connection, deadline_after(job->settings.timeout_ns), fd))
+    uint64_t deadline_ns = deadline_after(job->settings.timeout_ns);
+    if (status == CHORALE_OK && !(socket_await(connection, &job->fault.event_fd, 1, deadline_ns) &&
+                                  socket_receive_fd(connection, deadline_ns, fd)))
         status = fail_errno("fetching a descriptor from rank %u", peer);
     fd_close(&connection);
     return status;
@@ -175,5 +185,12 @@ void control_set_tick(struct control *control, void (*tick)(void *), void *conte
     pthread_mutex_lock(&control->lock);
     control->tick = tick;
     control->tick_context = context;
+    pthread_mutex_unlock(&control->lock);
+}
+
+void control_set_audit(struct control *control, struct audit audit)
+{
+    pthread_mutex_lock(&control->lock);
+    ring_set_audit(&control->ring, audit);
     pthread_mutex_unlock(&control->lock);
 }

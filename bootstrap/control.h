@@ -22,6 +22,17 @@ typedef void control_taker(void *context, const struct hello *hello, int fd);
 void control_set_taker(struct control *control, enum purpose purpose, control_taker *take,
                        void *context);
 
+/* The collectives that the executor has run, and whom to tell if a peer ran another in the place of
+ * one. */
+struct audit {
+    const struct journal *journal;
+    void (*object)(struct job *, uint32_t peer, struct chorale_signature mine,
+                   struct chorale_signature theirs);
+};
+
+/* With a zeroed one it stops, and none is running. */
+void control_set_audit(struct control *control, struct audit audit);
+
 /* Has the thread call `tick` ten times a second. With NULL it stops, and none is running. */
 void control_set_tick(struct control *control, void (*tick)(void *), void *context);
 

@@ -36,6 +36,9 @@ static chorale_status check_settings(const struct job *job)
             return fail(CHORALE_ERR_MISMATCH,
                         "%s and %s differ in %s, or in the config field that overrides it",
                         job_name(job, 0).text, job_name(job, rank).text, name);
+        if (job->members[0].lineage != job->members[rank].lineage)
+            return fail(CHORALE_ERR_MISMATCH, "%s and %s have shrunk by different lists of ranks",
+                        job_name(job, 0).text, job_name(job, rank).text);
     }
     return CHORALE_OK;
 }
@@ -68,11 +71,11 @@ static chorale_status meet_members(struct job *job, struct member *self)
     return status == CHORALE_OK ? find_topology(job) : status;
 }
 
-chorale_status job_start(struct job *job, const char *name)
+chorale_status job_start(struct job *job, const char *name, uint64_t lineage)
 {
     char label[FAULT_LABEL_BYTES];
     snprintf(label, sizeof label, "%.60s%srank %u", name, *name ? ", " : "", job->rank);
-    struct member self = {0};
+    struct member self = {.lineage = lineage};
     struct listener *listener = NULL;
     chorale_status status = fault_open(&job->fault, label);
     if (status == CHORALE_OK)
@@ -138,4 +141,10 @@ chorale_status job_fail(struct job *job, chorale_status status)
     fault_raise(&job->fault, status, "%s failed: %s", job_name(job, job->rank).text,
                 chorale_last_error());
     return fault_report(&job->fault);
+}
+
+void job_abort(struct job *job)
+{
+    fault_raise(&job->fault, CHORALE_ERR_ABORTED, "%s aborted the communicator",
+                job_name(job, job->rank).text);
 }

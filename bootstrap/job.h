@@ -7,12 +7,14 @@
 #include "bootstrap/topology.h"
 #include "lib/fault.h"
 #include "lib/host.h"
+#include "lib/journal.h"
 #include "lib/settings.h"
 
 /* What each rank tells the others about itself. */
 struct member {
     struct contact contact;
     uint64_t node;
+    uint64_t lineage;
     struct settings_digest settings;
     char host[HOST_NAME_BYTES];
     int64_t pid;
@@ -25,6 +27,8 @@ struct job {
     struct member *members;
     struct topology topology;
     struct fault fault;
+    struct journal history; /* the calls that the application has made */
+    uint64_t calls_made;
     struct inquiry inquiry;
     struct meeting meeting; /* open until start-up ends */
     struct control *control;
@@ -36,8 +40,9 @@ struct job {
 chorale_status job_open(const struct invitation *invitation, uint32_t rank, uint32_t size,
                         const struct settings *settings, int cancel_fd, struct job *job);
 
-/* Learns the members and the topology, and starts the control thread. `name` may be empty. */
-chorale_status job_start(struct job *job, const char *name);
+/* Learns the members and the topology, and starts the control thread. `name` may be empty.
+ * `lineage` stands for the ranks that a shrink has left out, and must be the same on all. */
+chorale_status job_start(struct job *job, const char *name, uint64_t lineage);
 
 /* Says goodbye, or passes on the failure if there is one. */
 void job_close(struct job *job);
@@ -51,6 +56,8 @@ struct rank_name job_name(const struct job *job, uint32_t rank);
 
 /* Makes the failure in chorale_last_error() stick, and returns the job's first one. */
 chorale_status job_fail(struct job *job, chorale_status status);
+
+void job_abort(struct job *job);
 
 static inline struct hello job_hello(const struct job *job, uint32_t peer, enum purpose purpose)
 {

@@ -1,6 +1,7 @@
 #include "bootstrap/listener.h"
 
 #include <errno.h>
+#include <netinet/tcp.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
 
@@ -14,6 +15,9 @@
  * was a dialler. One that has been answered must stay, because it may think itself connected. */
 #define MAX_CALLERS 64
 #define SILENCE_NS (50 * MILLISECOND)
+
+/* The kernel holds a silent caller for this long, and the listener then for as long again. */
+#define LONGEST_SILENCE_S 1
 
 /* Bounds the time that a flood of connections can take from the owner's other duties. */
 #define EVENTS_PER_CALL 256
@@ -45,6 +49,8 @@ static bool open_door(struct listener *listener, size_t door, struct address *ad
     int *fd = &listener->doors[door];
     fd_close(fd);
     *fd = socket_open(address->any.sa_family);
+    if (*fd >= 0 && address->any.sa_family != AF_UNIX)
+        setsockopt(*fd, IPPROTO_TCP, TCP_DEFER_ACCEPT, &(int){LONGEST_SILENCE_S}, sizeof(int));
     return *fd >= 0 && bind(*fd, &address->any, address->length) == 0 &&
            listen(*fd, SOMAXCONN) == 0 && getsockname(*fd, &address->any, &address->length) == 0 &&
            watch(listener, *fd, door);
@@ -135,6 +141,25 @@ static void drop(struct listener *listener, struct caller *caller)
     fd_close(&fd);
 }
 
+/* Returns whether there were any. */
+static bool drop_silent(struct listener *listener, uint64_t droppable_ns)
+{
+    bool any = false;
+    for (struct caller *caller = listener->callers; caller < listener->callers + MAX_CALLERS;
+         caller++) {
+        if (caller->fd >= 0 && caller->droppable_ns < droppable_ns) {
+            drop(listener, caller);
+            any = true;
+        }
+    }
+    return any;
+}
+
+void listener_sweep(struct listener *listener)
+{
+    drop_silent(listener, clock_ns() - LONGEST_SILENCE_S * SECOND);
+}
+
 static chorale_status answer_door(struct listener *listener, int door)
 {
     size_t oldest = 0;
@@ -145,10 +170,12 @@ static chorale_status answer_door(struct listener *listener, int door)
     if (caller->droppable_ns > clock_ns())
         return CHORALE_OK;
     drop(listener, caller);
-    int fd = accept4(door, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    int fd = socket_accept(door);
+    /* Strangers must not use up the descriptors. */
+    if (fd < 0 && (errno == EMFILE || errno == ENFILE) && !drop_silent(listener, NEVER))
+        return fail_errno("accepting a connection");
     if (fd < 0)
-        return errno == EMFILE || errno == ENFILE ? fail_errno("accepting a connection")
-                                                  : CHORALE_OK;
+        return CHORALE_OK;
     *caller = (struct caller){.fd = fd, .droppable_ns = deadline_after(SILENCE_NS)};
     if (!watch(listener, fd, MAX_DOORS + oldest))
         drop(listener, caller);
@@ -179,8 +206,8 @@ static bool hear_caller(struct listener *listener, struct caller *caller)
     caller->received += keep ? (uint32_t)got : 0;
     if (keep && caller->received == sizeof caller->hello) /* H2 */
         keep = is_welcome(listener, &caller->hello) && socket_send(caller->fd, &byte, 1, 0);
-    if (caller->received == sizeof caller->hello)
-        caller->droppable_ns = NEVER;
+    /* A dialler sends its hello in one piece, so half of one earns no protection. */
+    caller->droppable_ns = caller->received == sizeof caller->hello ? NEVER : clock_ns();
     if (!keep)
         drop(listener, caller);
     return false;

@@ -15,6 +15,9 @@ void listener_close(struct listener *listener);
 /* Readable when listener_next() has work. */
 int listener_fd(const struct listener *listener);
 
+/* Drops callers that have been silent for long. It is due every second or so. */
+void listener_sweep(struct listener *listener);
+
 /* Gives an admitted connection, which the caller then owns, or -1 in *fd if there is none yet. */
 chorale_status listener_next(struct listener *listener, struct hello *hello, int *fd);
 

@@ -1,8 +1,8 @@
 #include "bootstrap/meeting.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "bootstrap/dial.h"
 #include "lib/host.h"
@@ -27,11 +27,11 @@ chorale_status meeting_join(const struct invitation *invitation, uint32_t rank,
                                 meeting->cancel_fds[0]);
     if (meeting->fd >= 0)
         return CHORALE_OK;
-    if (errno == ECANCELED) {
-        meeting->fd = dial_and_wait(&invitation->root, &hello, deadline_after(FAREWELL_NS), -1);
-        return give_up();
-    }
     int cause = errno;
+    if (cause == ECANCELED || ((cause == EMFILE || cause == ENFILE) && fd_spend_reserve()))
+        meeting->fd = dial_and_wait(&invitation->root, &hello, deadline_after(FAREWELL_NS), -1);
+    if (cause == ECANCELED)
+        return give_up();
     char where[256];
     contact_describe(&invitation->root, where, sizeof where);
     errno = cause;
@@ -47,7 +47,8 @@ chorale_status meeting_join(const struct invitation *invitation, uint32_t rank,
 static chorale_status lose_root(struct meeting *meeting)
 {
     chorale_status status = fail(errno == ETIMEDOUT ? CHORALE_ERR_TIMEOUT : CHORALE_ERR_PEER,
-                                 "lost the process that made the id during start-up: %m");
+                                 "lost %sthe process that made the id%s during start-up: %m",
+                                 meeting->root_name, *meeting->root_name ? "," : "");
     fd_close(&meeting->fd);
     return status;
 }
@@ -56,7 +57,7 @@ static void speak(const struct meeting *meeting, struct speech speech, const voi
 {
     speech.version = CHORALE_VERSION;
     speech.size = meeting->size;
-    speech.pid = (uint32_t)getpid();
+    speech.process = (uint32_t)host_process_token();
     speech.timeout_ns = meeting->timeout_ns;
     uint64_t deadline_ns = deadline_after(ROOT_GRACE_NS);
     /* If this fails, the root has gone, and may have left its reason to be read. */
@@ -69,10 +70,14 @@ static chorale_status hear_answer(struct meeting *meeting, size_t bytes, void *a
     uint64_t deadline_ns =
         meeting->timeout_ns == NEVER ? NEVER : deadline_after(meeting->timeout_ns + ROOT_GRACE_NS);
     struct speech answer;
-    if (!socket_await(meeting->fd, meeting->cancel_fds, MAX_CANCEL_FDS, deadline_ns))
-        return errno == ECANCELED ? give_up() : lose_root(meeting);
-    if (!socket_receive(meeting->fd, &answer, sizeof answer, deadline_ns))
-        return lose_root(meeting);
+    do {
+        if (!socket_await(meeting->fd, meeting->cancel_fds, MAX_CANCEL_FDS, deadline_ns))
+            return errno == ECANCELED ? give_up() : lose_root(meeting);
+        if (!socket_receive(meeting->fd, &answer, sizeof answer, deadline_ns))
+            return lose_root(meeting);
+        if (answer.status == CHORALE_IN_PROGRESS)
+            snprintf(meeting->root_name, sizeof meeting->root_name, "rank %u, ", answer.size);
+    } while (answer.status == CHORALE_IN_PROGRESS);
     if (answer.status == CHORALE_OK)
         return socket_receive(meeting->fd, all, bytes, deadline_ns) ? CHORALE_OK
                                                                     : lose_root(meeting);
@@ -104,4 +109,5 @@ void meeting_quit(struct meeting *meeting, chorale_status status)
     if (meeting->fd >= 0)
         speak(meeting, (struct speech){.status = status, .bytes = strlen(message)}, message);
     fd_close(&meeting->fd);
+    fd_restock_reserve();
 }

@@ -4,15 +4,16 @@
  * In each round every member sends the root a `struct speech` and its bytes. When all have, the
  * root answers each with a speech and everyone's bytes, in rank order. A speech whose status is not
  * CHORALE_OK carries a message instead, and ends the meeting for all; so does a member that hangs
- * up or stays silent past the shortest timeout. */
+ * up or stays silent past the shortest timeout. The exception is the root's CHORALE_IN_PROGRESS,
+ * whose `size` is the rank in its own process. */
 #ifndef BOOTSTRAP_MEETING_H
 #define BOOTSTRAP_MEETING_H
 
 #include "bootstrap/contact.h"
 #include "bootstrap/hello.h"
 #include "bootstrap/socket.h"
+#include "lib/settings.h"
 
-#define MAX_RANKS (1 << 20)
 #define MAX_SPEECH_BYTES 1024
 
 /* What a chorale_id holds. */
@@ -37,18 +38,19 @@ struct speech {
     uint32_t version;
     uint32_t size;
     uint32_t is_last;
-    uint32_t pid;
+    uint32_t process;
     uint64_t timeout_ns;
 };
 
 /* Starts a root, which ends by itself. */
-chorale_status root_start(const char *ifnames, struct invitation *invitation);
+chorale_status root_start(const struct settings *settings, struct invitation *invitation);
 
 /* A member's side. */
 struct meeting {
     int fd;
     uint32_t size;
     uint64_t timeout_ns;
+    char root_name[24];             /* "rank 3, ", once that is known */
     int cancel_fds[MAX_CANCEL_FDS]; /* a readable one ends any wait with CHORALE_ERR_ABORTED */
 };
 

@@ -8,11 +8,17 @@
 #define BULLETIN_NS (2 * SECOND)
 #define REPAIR_NS (10 * SECOND)
 
-enum news { GREETING, GOODBYE, FAILURE };
+/* For a neighbour to take in a goodbye. Closing sooner could reset the connection and lose it. */
+#define PARTING_NS (250 * MILLISECOND)
+
+enum news { GREETING, GOODBYE, FAILURE, JOURNAL, RECEIPT };
 
 struct bulletin {
     uint32_t news, status;
-    char message[MESSAGE_BYTES];
+    union {
+        char message[MESSAGE_BYTES];
+        struct journal journal;
+    };
 };
 
 void ring_init(struct job *job, struct ring *ring)
@@ -27,10 +33,13 @@ chorale_status ring_dial_next(const struct job *job, int *fd)
     uint32_t next = (job->rank + 1) % job->size;
     chorale_status status = job_dial(job, next, PURPOSE_WATCH, fd);
     struct bulletin greeting;
-    if (status != CHORALE_OK ||
-        socket_receive(*fd, &greeting, sizeof greeting, deadline_after(job->settings.timeout_ns)))
+    uint64_t deadline_ns = deadline_after(job->settings.timeout_ns);
+    if (status != CHORALE_OK || (socket_await(*fd, &job->fault.event_fd, 1, deadline_ns) &&
+                                 socket_receive(*fd, &greeting, sizeof greeting, deadline_ns)))
         return status;
     fd_close(fd);
+    if (fault_status(&job->fault) != CHORALE_OK)
+        return fault_report(&job->fault);
     return fail(CHORALE_ERR_PEER, "lost %s during start-up", job_name(job, next).text);
 }
 
@@ -41,9 +50,10 @@ void ring_add_next(struct ring *ring, int fd)
 }
 
 /* The socket's buffer always has room, and a neighbour that has gone shows up when it is read. */
-static void tell(const struct neighbour *neighbour, const struct bulletin *bulletin)
+static void tell(struct neighbour *neighbour, const struct bulletin *bulletin)
 {
-    socket_send(neighbour->fd, bulletin, sizeof *bulletin, 0);
+    if (!socket_send(neighbour->fd, bulletin, sizeof *bulletin, 0) && !neighbour->error)
+        neighbour->error = errno;
 }
 
 void ring_add_previous(struct ring *ring, uint32_t rank, int fd)
@@ -68,25 +78,69 @@ void ring_fill_polls(const struct ring *ring, struct pollfd polls[RING_POLLS])
         memcpy(polls + MAX_NEIGHBOURS, ring->dial.attempts, sizeof ring->dial.attempts);
 }
 
+static void lose(struct job *job, struct neighbour *neighbour, int error)
+{
+    struct rank_name name = job_name(job, neighbour->rank);
+    if (neighbour->greeted && socket_was_cut(neighbour->error ? neighbour->error : error))
+        fault_raise(&job->fault, CHORALE_ERR_PEER,
+                    "the host of %s has stopped answering %s: it is down, or the network is cut; "
+                    "CHORALE_NETWORK_TIMEOUT sets the limit",
+                    name.text, job_name(job, job->rank).text);
+    else if (neighbour->greeted)
+        fault_raise(&job->fault, CHORALE_ERR_PEER,
+                    "%s died, or ended without destroying its communicator", name.text);
+    fd_close(&neighbour->fd);
+}
+
 static void hear(struct ring *ring, struct neighbour *neighbour)
 {
     struct job *job = ring->job;
     struct bulletin bulletin;
     if (!socket_receive(neighbour->fd, &bulletin, sizeof bulletin, deadline_after(BULLETIN_NS))) {
-        if (neighbour->greeted)
-            fault_raise(&job->fault, CHORALE_ERR_PEER,
-                        "%s died, or ended without destroying its communicator",
-                        job_name(job, neighbour->rank).text);
-        fd_close(&neighbour->fd);
+        lose(job, neighbour, errno);
     } else if (bulletin.news == GREETING) {
         neighbour->greeted = true;
     } else if (bulletin.news == FAILURE) {
         fault_raise(&job->fault, fault_status_for_peers((chorale_status)bulletin.status), "%.*s",
                     MESSAGE_BYTES - 1, bulletin.message);
         neighbour->told = true;
+    } else if (bulletin.news == JOURNAL) {
+        ring->heard = bulletin.journal;
+        ring->heard_from = neighbour->rank;
+        tell(neighbour, &(struct bulletin){.news = RECEIPT});
+    } else if (bulletin.news == RECEIPT) {
+        neighbour->owes_receipt = false;
     } else {
         fd_close(&neighbour->fd);
     }
+}
+
+static void run_audit(struct ring *ring, bool is_last)
+{
+    struct neighbour *next = &ring->neighbours[0];
+    struct bulletin bulletin = {.news = JOURNAL};
+    if (!ring->audit.journal)
+        return;
+    journal_copy(ring->audit.journal, &bulletin.journal);
+    for (size_t i = 0; i < JOURNAL_ENTRIES; i++) {
+        const struct journal_entry *mine = &bulletin.journal.entries[i];
+        const struct journal_entry *theirs = &ring->heard.entries[i];
+        if (journal_entry_is_whole(mine) && journal_entry_is_whole(theirs) &&
+            mine->number == theirs->number && !chorale_signature_equal(mine->call, theirs->call))
+            ring->audit.object(ring->job, ring->heard_from, mine->call, theirs->call);
+    }
+    if (next->fd < 0 || (next->owes_receipt && !is_last) ||
+        memcmp(&ring->sent, &bulletin.journal, sizeof ring->sent) == 0)
+        return;
+    ring->sent = bulletin.journal;
+    next->owes_receipt = true;
+    tell(next, &bulletin);
+}
+
+void ring_set_audit(struct ring *ring, struct audit audit)
+{
+    run_audit(ring, true);
+    ring->audit = audit;
 }
 
 static void spread_failure(struct ring *ring)
@@ -130,7 +184,7 @@ static void repair_ring(struct ring *ring, bool may_start)
     }
 }
 
-void ring_serve(struct ring *ring, bool repair)
+void ring_serve(struct ring *ring, bool is_tick)
 {
     struct pollfd polls[RING_POLLS];
     ring_fill_polls(ring, polls);
@@ -138,7 +192,9 @@ void ring_serve(struct ring *ring, bool repair)
         for (size_t i = 0; i < MAX_NEIGHBOURS; i++)
             if (polls[i].revents)
                 hear(ring, &ring->neighbours[i]);
-    repair_ring(ring, repair);
+    repair_ring(ring, is_tick);
+    if (is_tick)
+        run_audit(ring, false);
     spread_failure(ring);
 }
 
@@ -147,9 +203,15 @@ void ring_leave(struct ring *ring)
     spread_failure(ring);
     if (ring->dial_deadline_ns)
         dial_cancel(&ring->dial);
-    for (size_t i = 0; i < MAX_NEIGHBOURS; i++) {
+    for (size_t i = 0; i < MAX_NEIGHBOURS; i++)
         if (ring->neighbours[i].fd >= 0)
             tell(&ring->neighbours[i], &(struct bulletin){.news = GOODBYE});
+    uint64_t deadline_ns = deadline_after(PARTING_NS);
+    for (size_t i = 0; i < MAX_NEIGHBOURS; i++) {
+        struct bulletin bulletin = {.news = GREETING};
+        while (ring->neighbours[i].fd >= 0 && bulletin.news != GOODBYE &&
+               socket_receive(ring->neighbours[i].fd, &bulletin, sizeof bulletin, deadline_ns))
+            ;
         fd_close(&ring->neighbours[i].fd);
     }
 }

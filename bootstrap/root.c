@@ -2,7 +2,6 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "bootstrap/listener.h"
 #include "bootstrap/meeting.h"
@@ -13,7 +12,6 @@
 
 /* For a member to finish a speech that it has begun, or to take an answer. */
 #define TRANSFER_NS (30 * SECOND)
-#define LATE_NS (60 * SECOND)
 
 /* After a failure the root stays this long, to give the reason to members still on their way. */
 #define LINGER_NS (60 * SECOND)
@@ -22,14 +20,15 @@ struct root {
     struct listener *listener;
     uint32_t size; /* 0 until the first member has come */
     uint32_t first_rank, first_version;
-    uint32_t arrivals;
-    uint32_t resident;    /* a member in this process, if there is one */
+    uint32_t arrivals, expected;
+    uint32_t resident; /* a member in this process, if there is one */
+    bool has_resident;
     struct pollfd *polls; /* one for each rank, then the listener's */
     bool *has_spoken;
     uint32_t speakers;
     char *minutes; /* this round's bytes */
     struct speech round;
-    uint64_t round_start_ns, timeout_ns;
+    uint64_t round_start_ns, timeout_ns, late_ns;
     bool warned, finished;
     chorale_status verdict;
     char reason[MESSAGE_BYTES];
@@ -110,7 +109,7 @@ static chorale_status record(struct root *root, uint32_t rank, const struct spee
 
 static chorale_status set_seats(struct root *root, uint32_t rank, const struct speech *first)
 {
-    uint32_t size = (uint32_t)clamp_u64(first->size, 1, MAX_RANKS);
+    uint32_t size = (uint32_t)clamp_u64(first->size, 1, CHORALE_MAX_RANKS);
     root->polls = calloc(size + 1, sizeof *root->polls);
     root->has_spoken = calloc(size, sizeof *root->has_spoken);
     root->minutes = calloc(size, MAX_SPEECH_BYTES);
@@ -139,12 +138,22 @@ static chorale_status check_newcomer(const struct root *root, uint32_t rank,
     return CHORALE_OK;
 }
 
+/* So that they can name it if this process dies. */
+static void introduce_resident(const struct root *root, uint32_t newcomer)
+{
+    struct speech aside = {.status = CHORALE_IN_PROGRESS, .size = root->resident};
+    for (uint32_t rank = 0; rank < root->size; rank++)
+        if ((rank == newcomer || root->resident == newcomer) && root->polls[rank].fd >= 0)
+            socket_send(root->polls[rank].fd, &aside, sizeof aside, 0);
+}
+
 static void admit(struct root *root, int fd, uint32_t rank)
 {
-    struct speech speech;
+    struct speech speech = {0};
     char data[MAX_SPEECH_BYTES];
     root->arrivals++;
     judge(root, hear(fd, rank, &speech, data));
+    root->expected = (uint32_t)max_u64(root->expected, speech.size);
     if (root->verdict == CHORALE_OK && !root->size)
         judge(root, set_seats(root, rank, &speech));
     if (root->verdict == CHORALE_OK)
@@ -154,8 +163,12 @@ static void admit(struct root *root, int fd, uint32_t rank)
         return;
     }
     root->polls[rank].fd = fd;
-    if (speech.pid == (uint32_t)getpid())
+    if (speech.process == (uint32_t)host_process_token() && !root->has_resident) {
         root->resident = rank;
+        root->has_resident = true;
+    }
+    if (root->has_resident)
+        introduce_resident(root, rank);
     judge(root, record(root, rank, &speech, data));
 }
 
@@ -194,7 +207,7 @@ static void time_is_up(struct root *root)
     char missing[512] = "";
     list_missing(root, missing, sizeof missing);
     double waited_s = (double)(clock_ns() - root->round_start_ns) / SECOND;
-    if (!root->warned && LATE_NS < root->timeout_ns)
+    if (!root->warned && root->late_ns < root->timeout_ns)
         log_line(LOG_WARN, "start-up has waited %.0f s for %s", waited_s, missing);
     else if (root->verdict == CHORALE_OK)
         judge(root, fail(CHORALE_ERR_TIMEOUT,
@@ -211,11 +224,15 @@ static void serve(struct root *root)
     struct pollfd *polls = root->size ? root->polls : &door;
     uint32_t seats = root->size;
     polls[seats] = door;
-    uint64_t patience_ns = root->warned ? root->timeout_ns : min_u64(root->timeout_ns, LATE_NS);
+    uint64_t patience_ns =
+        root->warned ? root->timeout_ns : min_u64(root->timeout_ns, root->late_ns);
     bool unbounded = !root->round_start_ns || patience_ns == NEVER;
-    if (!socket_poll(polls, seats + 1, unbounded ? NEVER : root->round_start_ns + patience_ns)) {
+    uint64_t deadline_ns = unbounded ? NEVER : root->round_start_ns + patience_ns;
+    listener_sweep(root->listener);
+    if (!socket_poll(polls, seats + 1, min_u64(deadline_ns, deadline_after(SECOND)))) {
         if (errno == ETIMEDOUT) {
-            time_is_up(root);
+            if (clock_ns() >= deadline_ns)
+                time_is_up(root);
             return;
         }
         judge(root,
@@ -230,7 +247,8 @@ static void serve(struct root *root)
             serve_member(root, rank);
     if (polls[seats].revents)
         serve_listener(root);
-    root->finished |= root->verdict != CHORALE_OK && root->size && root->arrivals >= root->size;
+    root->finished |=
+        root->verdict != CHORALE_OK && root->expected && root->arrivals >= root->expected;
 }
 
 static void root_free(struct root *root)
@@ -253,17 +271,18 @@ static void *run(void *argument)
     return NULL;
 }
 
-chorale_status root_start(const char *ifnames, struct invitation *invitation)
+chorale_status root_start(const struct settings *settings, struct invitation *invitation)
 {
     struct root *root = calloc(1, sizeof *root);
     if (!root)
         return fail_memory("the meeting point");
     root->timeout_ns = NEVER;
+    root->late_ns = settings->warn_after_ns;
     invitation->magic = INVITATION_MAGIC;
     chorale_status status = host_random(&invitation->secret, sizeof invitation->secret);
     if (status == CHORALE_OK)
-        status = listener_open(ifnames, &invitation->secret, HELLO_TO_ROOT, &invitation->root,
-                               &root->listener);
+        status = listener_open(settings->ifname, &invitation->secret, HELLO_TO_ROOT,
+                               &invitation->root, &root->listener);
     pthread_t thread;
     if (status == CHORALE_OK)
         status = host_start_thread("chorale-root", run, root, &thread);

@@ -1,6 +1,7 @@
 #include "bootstrap/socket.h"
 
 #include <errno.h>
+#include <limits.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <stdalign.h>
@@ -8,14 +9,46 @@
 #include <sys/socket.h>
 
 #include "lib/base.h"
+#include "lib/descriptors.h"
+#include "lib/settings.h"
+
+static void set_option(int fd, int level, int name, uint64_t value)
+{
+    setsockopt(fd, level, name, &(int){(int)min_u64(value, INT_MAX)}, sizeof(int));
+}
+
+void socket_set_patience(int fd, uint64_t patience_ns)
+{
+    const uint64_t longest_idle_s = 600;
+    bool has_limit = patience_ns != NEVER;
+    set_option(fd, SOL_SOCKET, SO_KEEPALIVE, has_limit);
+    set_option(fd, IPPROTO_TCP, TCP_USER_TIMEOUT,
+               has_limit ? divide_up(patience_ns, MILLISECOND) : 0);
+    if (!has_limit)
+        return;
+    set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE,
+               clamp_u64(patience_ns / SECOND / 2, 1, longest_idle_s));
+    set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, 1);
+}
 
 int socket_open(int family)
 {
-    int on = 1;
-    int fd = socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (fd >= 0 && family != AF_UNIX)
-        setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+    int fd = fd_keep_from_children(socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+    if (fd >= 0 && family != AF_UNIX) {
+        set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+        socket_set_patience(fd, settings_network_timeout_ns());
+    }
     return fd;
+}
+
+int socket_accept(int door)
+{
+    return fd_keep_from_children(accept4(door, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
+}
+
+bool socket_was_cut(int error)
+{
+    return error == ETIMEDOUT || error == EHOSTUNREACH || error == ENETUNREACH;
 }
 
 bool socket_would_block(void)

@@ -8,8 +8,17 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* Non-blocking, closed on exec, and without Nagle's delay. Returns -1 on failure. */
+/* Non-blocking, kept from children, without Nagle's delay, and with the patience that
+ * CHORALE_NETWORK_TIMEOUT gives. Both return -1 on failure. */
 int socket_open(int family);
+int socket_accept(int door);
+
+/* The socket fails once the other host has been silent for so long. Its kernel answers for a
+ * process that is stopped, until that has more unread than its buffer holds. */
+void socket_set_patience(int fd, uint64_t patience_ns);
+
+/* Whether an errno is that of such a failure. */
+bool socket_was_cut(int error);
 
 /* False at the deadline. */
 bool socket_poll(struct pollfd *polls, size_t count, uint64_t deadline_ns);

@@ -1,5 +1,6 @@
 #include "bootstrap/usher.h"
 
+#include <errno.h>
 #include <stdlib.h>
 
 #include "bootstrap/control.h"
@@ -11,48 +12,50 @@ struct answer {
     char message[256];
 };
 
-/* It is kept until every rank has had its answer. */
-struct session {
-    uint64_t number;
-    uint32_t answered;
+/* It is kept until all who will attend have had its answer. */
+struct sitting {
+    enum occasion occasion;
+    uint32_t unanswered;
     struct answer answer;
-    struct session *next;
+    struct sitting *next;
+    bool is_answered[]; /* by rank */
 };
 
 struct usher {
     const struct job *job;
-    struct session *sessions;
-    uint64_t asked[]; /* by rank */
+    struct sitting *sittings;
 };
 
-static struct session *open_session(const struct usher *usher, uint64_t number)
+/* A hello's topic is twice the attendance, plus the occasion. */
+static struct sitting *open_sitting(const struct usher *usher, uint32_t topic)
 {
-    struct session *session = calloc(1, sizeof *session);
-    if (!session)
+    struct sitting *sitting =
+        calloc(1, sizeof *sitting + usher->job->size * sizeof *sitting->is_answered);
+    if (!sitting)
         return NULL;
-    struct answer *answer = &session->answer;
-    session->number = number;
-    answer->status = root_start(usher->job->settings.ifname, &answer->invitation);
+    struct answer *answer = &sitting->answer;
+    sitting->occasion = topic % 2;
+    sitting->unanswered = topic / 2;
+    answer->status = root_start(&usher->job->settings, &answer->invitation);
     if (answer->status != CHORALE_OK)
         text_append(answer->message, sizeof answer->message, "%s", chorale_last_error());
-    return session;
+    return sitting;
 }
 
 static void take_connection(void *context, const struct hello *hello, int fd)
 {
-    uint32_t peer = hello->from;
     struct usher *usher = context;
-    struct session **link = &usher->sessions;
-    while (*link && (*link)->number != usher->asked[peer])
+    struct sitting **link = &usher->sittings;
+    while (*link && ((*link)->occasion != hello->topic % 2 || (*link)->is_answered[hello->from]))
         link = &(*link)->next;
     if (!*link)
-        *link = open_session(usher, usher->asked[peer]);
-    struct session *session = *link;
-    if (session && socket_send(fd, &session->answer, sizeof session->answer, 0)) {
-        usher->asked[peer]++;
-        if (++session->answered == usher->job->size) {
-            *link = session->next;
-            free(session);
+        *link = open_sitting(usher, hello->topic);
+    struct sitting *sitting = *link;
+    if (sitting && socket_send(fd, &sitting->answer, sizeof sitting->answer, 0)) {
+        sitting->is_answered[hello->from] = true;
+        if (--sitting->unanswered == 0) {
+            *link = sitting->next;
+            free(sitting);
         }
     }
     fd_close(&fd);
@@ -60,9 +63,7 @@ static void take_connection(void *context, const struct hello *hello, int fd)
 
 chorale_status usher_open(struct job *job)
 {
-    if (job->rank != 0)
-        return CHORALE_OK;
-    job->usher = calloc(1, sizeof *job->usher + job->size * sizeof *job->usher->asked);
+    job->usher = calloc(1, sizeof *job->usher);
     if (!job->usher)
         return fail_memory("the usher");
     job->usher->job = job;
@@ -72,28 +73,32 @@ chorale_status usher_open(struct job *job)
 
 void usher_close(struct usher *usher)
 {
-    while (usher && usher->sessions) {
-        struct session *session = usher->sessions;
-        usher->sessions = session->next;
-        free(session);
+    while (usher && usher->sittings) {
+        struct sitting *sitting = usher->sittings;
+        usher->sittings = sitting->next;
+        free(sitting);
     }
     free(usher);
 }
 
-chorale_status usher_ask(const struct job *job, struct invitation *invitation)
+chorale_status usher_ask(const struct job *job, enum occasion occasion, uint32_t host,
+                         uint32_t attendance, struct invitation *invitation)
 {
-    int fd;
-    struct answer answer = {0};
+    struct answer answer;
+    struct hello hello = job_hello(job, host, PURPOSE_MEET);
+    hello.topic = 2 * attendance + occasion;
+    int cancel_fd = occasion == OCCASION_SHRINK ? -1 : job->fault.event_fd;
     uint64_t deadline_ns = deadline_after(job->settings.timeout_ns);
-    chorale_status status = job_dial(job, 0, PURPOSE_MEET, &fd);
-    if (status == CHORALE_OK && !(socket_await(fd, &job->fault.event_fd, 1, deadline_ns) &&
-                                  socket_receive(fd, &answer, sizeof answer, deadline_ns)))
-        status = fail(CHORALE_ERR_PEER, "asking %s for a meeting: %m", job_name(job, 0).text);
+    int fd = dial_and_wait(&job->members[host].contact, &hello, deadline_ns, cancel_fd);
+    bool is_answered = fd >= 0 && socket_await(fd, &cancel_fd, 1, deadline_ns) &&
+                       socket_receive(fd, &answer, sizeof answer, deadline_ns);
+    int cause = errno;
     fd_close(&fd);
-    if (status == CHORALE_OK &&
-        (answer.status != CHORALE_OK || !invitation_is_valid(&answer.invitation)))
-        return fail(CHORALE_ERR_PEER, "%s could not open a meeting: %.*s", job_name(job, 0).text,
+    if (!is_answered)
+        return job_fail_to_dial(job, host, PURPOSE_MEET, cause);
+    if (answer.status != CHORALE_OK || !invitation_is_valid(&answer.invitation))
+        return fail(CHORALE_ERR_PEER, "%s could not open a meeting: %.*s", job_name(job, host).text,
                     (int)sizeof answer.message - 1, answer.message);
     *invitation = answer.invitation;
-    return status;
+    return CHORALE_OK;
 }

@@ -1,18 +1,23 @@
-/* Lets the ranks of a job meet again, as they do to split it. Each dials rank 0 with PURPOSE_MEET,
- * and its n-th connection gets the invitation to the n-th meeting. Rank 0's control thread starts
- * that meeting's root for the first to ask, so no rank needs a call from another. */
+/* Lets ranks of a job meet again, as they do to split or shrink it. Each dials the same one of them
+ * with PURPOSE_MEET, and gets the invitation to the oldest meeting for that occasion which it has
+ * not had. That rank's control thread starts a root for the first to ask, so none needs a call from
+ * another. */
 #ifndef BOOTSTRAP_USHER_H
 #define BOOTSTRAP_USHER_H
 
 #include "bootstrap/job.h"
 
-/* On rank 0 this sets job->usher, and elsewhere it does nothing. */
+enum occasion { OCCASION_SPLIT, OCCASION_SHRINK };
+
+/* Sets job->usher. */
 chorale_status usher_open(struct job *job);
 
 /* After the control thread has stopped. NULL is accepted. */
 void usher_close(struct usher *usher);
 
-/* A rank asks from one thread at a time. */
-chorale_status usher_ask(const struct job *job, struct invitation *invitation);
+/* A rank asks from one thread at a time. The job's failure ends the wait, unless it is a shrink's.
+ */
+chorale_status usher_ask(const struct job *job, enum occasion occasion, uint32_t host,
+                         uint32_t attendance, struct invitation *invitation);
 
 #endif

@@ -8,8 +8,9 @@
  * chorale_comm_revoke() and chorale_comm_abort(). Different communicators are independent. Ranks
  * may be processes or threads, or one thread may drive several in a group.
  *
- * Processes. One that ends without destroying its communicators fails their other ranks. A forked
- * child must not use its parent's. */
+ * Processes. One that ends without destroying its communicators fails their other ranks. In a
+ * forked child, destroying, revoking or aborting one of the parent's does nothing, and other calls
+ * on it are refused. */
 #ifndef CHORALE_H
 #define CHORALE_H
 
@@ -85,7 +86,7 @@ typedef struct chorale_id {
 
 #define CHORALE_TIMEOUT_NONE (-1.0)
 
-/* What happens when a failed GPU call has held its stream for 30 seconds. */
+/* What happens when a failed GPU call has held its stream for CHORALE_HOLD_TIMEOUT. */
 typedef enum chorale_on_error {
     CHORALE_ON_ERROR_DEFAULT = 0,
     CHORALE_ON_ERROR_EXIT = 1, /* print the cause and end the process */
@@ -139,6 +140,8 @@ const char *chorale_transport_name(int index);
  * until that is over. */
 chorale_status chorale_id_create(chorale_id *id);
 
+#define CHORALE_MAX_RANKS (1 << 20)
+
 /* Joins as `rank` of `size`, and blocks until all ranks have. The ranks must be all GPU ranks or
  * all CPU ranks. `config` may be NULL. The shortest of their timeouts bounds the wait. On failure
  * *comm is NULL.
@@ -160,6 +163,20 @@ chorale_status chorale_comm_init_id(const chorale_id *id, int rank, int size,
  * NULL. Otherwise as chorale_comm_init_id(), but the queries of rank and size wait too. */
 chorale_status chorale_comm_split(chorale_comm *parent, int color, int key,
                                   const chorale_config *config, chorale_comm **comm);
+
+/* Lists, in order, the ranks that are gone or do not answer within CHORALE_NETWORK_TIMEOUT. `ranks`
+ * has room for the communicator's size. It works after a failure, and needs no call from the
+ * others.
+ */
+chorale_status chorale_comm_lost_ranks(chorale_comm *comm, int *ranks, int *count);
+
+/* Makes a communicator of the ranks of `parent` that are not among the `count` in `excluded`, in
+ * the same order. Those ranks all call it, with the same list; the others need not exist. `parent`
+ * may have failed or been revoked, and its held streams then go on. Destroy or abort it afterwards.
+ * If a further rank is lost meanwhile, it fails, and may be tried again. Otherwise as
+ * chorale_comm_split(). */
+chorale_status chorale_comm_shrink(chorale_comm *parent, const int *excluded, int count,
+                                   const chorale_config *config, chorale_comm **comm);
 
 /* Blocks until the calls made so far have finished, or the communicator has failed. It cannot see
  * graph replays: wait for those on their stream, polling chorale_comm_status(). */
@@ -194,6 +211,10 @@ chorale_status chorale_comm_device(const chorale_comm *comm, int *device);
 
 /* The static name of the transport that reaches `peer`, or "self". */
 chorale_status chorale_comm_transport(const chorale_comm *comm, int peer, const char **name);
+
+/* Writes this rank's last 16 calls for people to read, oldest first and one to a line. What does
+ * not fit is cut off; 2048 bytes hold all. A graph's calls count when they are captured. */
+chorale_status chorale_comm_recent_calls(const chorale_comm *comm, char *text, size_t capacity);
 
 /* ---- Communication ----
  *

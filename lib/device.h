@@ -11,6 +11,9 @@
 /* What a NIC's writes to a device's own memory need before the device may rely on them. */
 enum rdma_support { RDMA_NONE, RDMA_NEEDS_FLUSH, RDMA_ORDERED };
 
+/* It is abandoned if it is closing with kernels that may not have ended. */
+enum device_phase { DEVICE_OPEN, DEVICE_CLOSING, DEVICE_ABANDONED };
+
 struct device {
     const struct device_ops *ops;
     int ordinal; /* or CHORALE_DEVICE_HOST */
@@ -22,6 +25,7 @@ struct device {
     unsigned char uuid[16];
     uint32_t multiprocessors;
     enum rdma_support rdma;
+    _Atomic enum device_phase phase;
     char pci_id[PCI_ID_BYTES];
     char name[96];
 };

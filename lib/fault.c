@@ -33,10 +33,14 @@ void fault_raise(struct fault *fault, chorale_status status, const char *format,
     va_start(args, format);
     vsnprintf(fault->message, sizeof fault->message, format, args);
     va_end(args);
-    atomic_store_explicit(&fault->status, status, memory_order_release);
-    eventfd_write(fault->event_fd, 1);
+    /* First, as the application may end the process as soon as it sees the status. */
     log_line(status == CHORALE_ERR_ABORTED ? LOG_INFO : LOG_ERROR, "%s: %s", fault->label,
              fault->message);
+    void (*epilogue)(const struct fault *) = fault->epilogue;
+    if (epilogue && status != CHORALE_ERR_ABORTED)
+        epilogue(fault);
+    atomic_store_explicit(&fault->status, status, memory_order_release);
+    eventfd_write(fault->event_fd, 1);
 }
 
 chorale_status fault_report(const struct fault *fault)

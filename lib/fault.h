@@ -15,6 +15,9 @@ struct fault {
     int event_fd;                  /* readable once there is a failure */
     char label[FAULT_LABEL_BYTES]; /* whose log lines these are */
     char message[MESSAGE_BYTES];   /* reads the same on any rank */
+
+    /* Logs more about a failure. May be NULL. */
+    _Atomic(void (*)(const struct fault *)) epilogue;
 };
 
 chorale_status fault_open(struct fault *fault, const char *label);

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "lib/gpu_debris.h"
+
 chorale_status gpu_count(int *count)
 {
     chorale_status status = driver_open();
@@ -92,17 +94,21 @@ static chorale_status allocate(const struct device *device, enum memory_kind kin
     return status;
 }
 
+static void free_local(struct remains remains)
+{
+    driver.cuMemFree((CUdeviceptr)remains.base);
+}
+
+static void free_pinned(struct remains remains)
+{
+    driver.cuMemFreeHost(remains.base);
+}
+
 static void release(const struct device *device, enum memory_kind kind, size_t bytes, void *memory)
 {
-    (void)bytes;
-    if (!memory)
-        return;
-    struct gpu_visit visit = gpu_enter(device);
-    if (kind == MEMORY_LOCAL)
-        driver.cuMemFree((CUdeviceptr)memory);
-    else
-        driver.cuMemFreeHost(memory);
-    gpu_leave(visit);
+    if (memory)
+        gpu_discard(device, kind == MEMORY_LOCAL ? free_local : free_pinned,
+                    (struct remains){.base = memory, .bytes = bytes});
 }
 
 static chorale_status export_dma_buf(const struct device *device, void *memory, size_t bytes,

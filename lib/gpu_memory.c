@@ -67,7 +67,7 @@ static void release(const struct allocation *allocation)
 {
     struct gpu_visit visit = gpu_enter(&allocation->device);
     if (allocation->is_mapped)
-        vmm_release(allocation->base, allocation->bytes);
+        vmm_release((struct remains){.base = allocation->base, .bytes = allocation->bytes});
     else if (allocation->kind == CHORALE_MEM_PINNED)
         driver.cuMemFreeHost(allocation->base);
     else

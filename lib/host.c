@@ -123,10 +123,3 @@ chorale_status host_start_thread(const char *name, void *(*run)(void *), void *a
     pthread_setname_np(*thread, name);
     return CHORALE_OK;
 }
-
-void fd_close(int *fd)
-{
-    if (*fd >= 0)
-        close(*fd);
-    *fd = -1;
-}

@@ -7,6 +7,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "lib/descriptors.h"
+
 #define HOST_NAME_BYTES 64
 
 void host_name(char name[HOST_NAME_BYTES]);
@@ -42,8 +44,5 @@ chorale_status host_random(void *out, size_t bytes);
 /* The thread takes no signals. `name` has at most 15 characters. */
 chorale_status host_start_thread(const char *name, void *(*run)(void *), void *argument,
                                  pthread_t *thread);
-
-/* Closes *fd unless it is negative, and makes it -1. */
-void fd_close(int *fd);
 
 #endif

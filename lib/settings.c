@@ -165,6 +165,13 @@ static void warn_if_unknown(const char *variable)
                  variable, nearest);
 }
 
+static _Atomic uint64_t network_timeout_ns = NEVER;
+
+uint64_t settings_network_timeout_ns(void)
+{
+    return network_timeout_ns;
+}
+
 chorale_status settings_load(struct settings *settings)
 {
     chorale_status status = CHORALE_OK;
@@ -177,6 +184,7 @@ chorale_status settings_load(struct settings *settings)
             status = CHORALE_ERR_ARGUMENT;
         read_setting(&table[i], table[i].fallback, settings);
     }
+    network_timeout_ns = settings->network_timeout_ns;
     log_set_level((enum log_level)settings->log);
     for (char **variable = environ; variable && *variable; variable++)
         if (strncasecmp(*variable, PREFIX, strlen(PREFIX)) == 0)

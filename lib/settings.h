@@ -37,6 +37,9 @@ enum {
  * its default, so the result can still be used to tell the other ranks. */
 chorale_status settings_load(struct settings *settings);
 
+/* As last loaded, for sockets that belong to no one communicator. */
+uint64_t settings_network_timeout_ns(void);
+
 static inline uint64_t setting_or(uint64_t value, uint64_t automatic)
 {
     return value == SETTING_AUTO ? automatic : value;

@@ -87,8 +87,8 @@ CUresult vmm_export(void *address, int *fd)
     return result;
 }
 
-void vmm_release(void *base, size_t bytes)
+void vmm_release(struct remains remains)
 {
-    driver.cuMemUnmap((CUdeviceptr)base, bytes);
-    driver.cuMemAddressFree((CUdeviceptr)base, bytes);
+    driver.cuMemUnmap((CUdeviceptr)remains.base, remains.bytes);
+    driver.cuMemAddressFree((CUdeviceptr)remains.base, remains.bytes);
 }

@@ -4,7 +4,7 @@
 #ifndef LIB_VMM_H
 #define LIB_VMM_H
 
-#include "lib/gpu.h"
+#include "lib/gpu_debris.h"
 
 #define VMM_HANDLE_TYPE CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
 
@@ -22,6 +22,6 @@ CUresult vmm_export(void *address, int *fd);
 CUresult vmm_import(const struct device *device, const int *fds, const uint64_t *bytes,
                     uint32_t count, void **base);
 
-void vmm_release(void *base, size_t bytes);
+void vmm_release(struct remains remains);
 
 #endif

@@ -37,10 +37,8 @@ static chorale_status ipc_map(const struct device *device, int fd, size_t arena_
 
 static void ipc_release(const struct device *device, struct region *region)
 {
-    struct gpu_visit visit = gpu_enter(device);
     if (region->base)
-        vmm_release(region->base, region->bytes);
-    gpu_leave(visit);
+        gpu_discard(device, vmm_release, region_remains(region));
     *region = (struct region){0};
 }
 

@@ -170,20 +170,25 @@ static chorale_status cuda_map(const struct device *device, const struct deed *d
     return driver_check(result, "mapping it");
 }
 
+static void unmap_legacy(struct remains remains)
+{
+    driver.cuIpcCloseMemHandle((CUdeviceptr)remains.base);
+}
+
+static void unmap_pooled(struct remains remains)
+{
+    driver.cuMemFree((CUdeviceptr)remains.address);
+    driver.cuMemPoolDestroy(remains.base);
+}
+
 static void cuda_unmap(const struct device *device, uint32_t kind, struct region *region)
 {
-    if (!region->base)
-        return;
-    struct gpu_visit visit = gpu_enter(device);
-    if (kind == DEED_VMM) {
-        vmm_release(region->base, region->bytes);
-    } else if (kind == DEED_LEGACY) {
-        driver.cuIpcCloseMemHandle((CUdeviceptr)region->base);
-    } else {
-        driver.cuMemFree((CUdeviceptr)region->address);
-        driver.cuMemPoolDestroy(region->base);
-    }
-    gpu_leave(visit);
+    if (region->base)
+        gpu_discard(device,
+                    kind == DEED_VMM      ? vmm_release
+                    : kind == DEED_LEGACY ? unmap_legacy
+                                          : unmap_pooled,
+                    region_remains(region));
 }
 
 const struct share_ops cuda_share_ops = {cuda_export, cuda_map, cuda_unmap};

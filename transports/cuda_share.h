@@ -1,7 +1,13 @@
 #ifndef TRANSPORTS_CUDA_SHARE_H
 #define TRANSPORTS_CUDA_SHARE_H
 
+#include "lib/gpu_debris.h"
 #include "transports/transport.h"
+
+static inline struct remains region_remains(const struct region *region)
+{
+    return (struct remains){region->base, region->address, region->bytes};
+}
 
 extern const struct share_ops cuda_share_ops;
 

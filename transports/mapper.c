@@ -87,8 +87,7 @@ static bool serve(struct mapper *mapper, uint32_t member)
         unmap_key(mapper, member, request.key);
     else if (is_whole && map_key(mapper, member, &request, fds, &reply.shift) != CHORALE_OK)
         text_append(reply.obstacle, sizeof reply.obstacle, "%s", chorale_last_error());
-    while (count)
-        fd_close(&fds[--count]);
+    fds_close(fds, count);
     return is_whole && socket_send(fd, &reply, sizeof reply, deadline_after(TRANSFER_NS));
 }
 

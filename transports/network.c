@@ -8,11 +8,14 @@
 #include "transports/proxy.h"
 #include "transports/wire.h"
 
+#define CUT_LOOK_NS (500 * MILLISECOND)
+
 struct network {
     struct fabric fabric;
     size_t queue_length;
     uint32_t most_held_credits;
     atomic_bool is_on_trial;
+    uint64_t next_cut_look_ns;
     struct proxy proxy;
 
     /* Making boxes can stall in CUDA, so neither the control thread nor the proxy does it. */
@@ -242,7 +245,12 @@ bool network_progress(struct network *network)
     struct fabric *fabric = &network->fabric;
     const struct posted_ops *ops = fabric->transport->posted;
     bool moved = proxy_drain_fifo(&network->proxy);
+    bool looks_for_cuts = clock_ns() >= network->next_cut_look_ns;
+    if (looks_for_cuts)
+        network->next_cut_look_ns = deadline_after(CUT_LOOK_NS);
     for (struct wire *wire = network->wires; wire; wire = wire->next) {
+        if (looks_for_cuts)
+            wire_look_for_cut(fabric, wire);
         if (!wire->is_open && !wire->fails_at_ns)
             moved |= wire_set_up(fabric, wire);
         if ((!wire->is_open || has_work(wire)) && wire_watch(fabric, wire) && !network->is_on_trial)

@@ -31,8 +31,7 @@ struct sharer {
 
 static void parcel_free(struct parcel *parcel)
 {
-    for (uint32_t i = 0; i < parcel->request.deed.fd_count; i++)
-        fd_close(&parcel->fds[i]);
+    fds_close(parcel->fds, parcel->request.deed.fd_count);
     free(parcel);
 }
 
@@ -97,14 +96,12 @@ static void perform(void *context, struct chore *chore)
 chorale_status sharer_post(struct sharer *sharer, const struct share_request *request, int *fds)
 {
     struct parcel *parcel = calloc(1, sizeof *parcel);
-    for (uint32_t i = 0; i < request->deed.fd_count; i++) {
-        if (parcel)
-            parcel->fds[i] = fds[i];
-        else
-            fd_close(&fds[i]);
-    }
-    if (!parcel)
+    if (!parcel) {
+        fds_close(fds, request->deed.fd_count);
         return fail_memory("a registration");
+    }
+    for (uint32_t i = 0; i < request->deed.fd_count; i++)
+        parcel->fds[i] = fds[i];
     parcel->request = *request;
     chorale_status status = clerk_post(&sharer->clerk, &parcel->chore);
     if (status != CHORALE_OK)

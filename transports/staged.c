@@ -1,6 +1,6 @@
 /* GPU ranks on one node that cannot reach each other's memory. Their kernels write and read shared
  * host memory, which each has pinned. */
-#include "lib/gpu.h"
+#include "transports/cuda_share.h"
 #include "transports/shm.h"
 
 static chorale_status pin(const struct device *device, struct region *region)
@@ -33,14 +33,19 @@ static chorale_status staged_map(const struct device *device, int fd, size_t are
     return status == CHORALE_OK ? pin(device, out) : status;
 }
 
+static void unpin(struct remains remains)
+{
+    driver.cuMemHostUnregister(remains.base);
+    shm_ops.release(NULL, &(struct region){.base = remains.base, .bytes = remains.bytes});
+}
+
 static void staged_release(const struct device *device, struct region *region)
 {
-    if (region->address) {
-        struct gpu_visit visit = gpu_enter(device);
-        driver.cuMemHostUnregister(region->base);
-        gpu_leave(visit);
-    }
-    shm_ops.release(device, region);
+    if (region->address)
+        gpu_discard(device, unpin, region_remains(region));
+    else
+        shm_ops.release(device, region);
+    *region = (struct region){0};
 }
 
 static const struct mapped_ops staged_ops = {staged_create, staged_map, staged_release};

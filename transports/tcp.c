@@ -98,7 +98,7 @@ static bool tcp_send(struct fabric *fabric, struct wire *wire)
     ssize_t sent = sendmsg(wire->out_fd, &message, MSG_NOSIGNAL);
     if (sent < 0) {
         if (!socket_would_block())
-            wire_break(fabric, wire, fail(CHORALE_ERR_PEER, "%m"));
+            wire_break(fabric, wire, wire_fail_socket(errno));
         return false;
     }
     stream->sent_bytes += (size_t)sent;
@@ -170,7 +170,7 @@ static bool receive_from(const struct fabric *fabric, struct wire *wire)
     if (got > 0 || (got < 0 && socket_would_block()))
         return moved;
     if (got < 0)
-        wire_break(fabric, wire, fail(CHORALE_ERR_PEER, "%m"));
+        wire_break(fabric, wire, wire_fail_socket(errno));
     epoll_ctl(tcp->epoll_fd, EPOLL_CTL_DEL, wire->in_fd, NULL);
     return moved;
 }

@@ -121,11 +121,13 @@ static chorale_status greet(const struct fabric *fabric, struct wire *wire)
         wire->peer_has_left = wire->dial.error == ECONNREFUSED;
         return job_fail_to_dial(fabric->job, wire->link.peer, PURPOSE_LINK, wire->dial.error);
     }
+    /* A peer that is stopped would use up its patience, so the other socket minds the network. */
+    socket_set_patience(wire->out_fd, NEVER);
     /* A new socket has room for it. */
     return socket_send(wire->out_fd, wire->own, GREETING_HEAD_BYTES + wire->own->bytes,
                        deadline_after(GRACE_NS))
                ? CHORALE_OK
-               : fail(CHORALE_ERR_PEER, "%m");
+               : wire_fail_socket(errno);
 }
 
 static chorale_status hear_answer(struct wire *wire)
@@ -134,7 +136,7 @@ static chorale_status hear_answer(struct wire *wire)
     if (socket_receive(wire->out_fd, &byte, 1, 0))
         wire->stage = WIRE_ANSWERED;
     else if (errno != ETIMEDOUT)
-        return fail(CHORALE_ERR_PEER, "%m");
+        return wire_fail_socket(errno);
     return CHORALE_OK;
 }
 
@@ -192,6 +194,24 @@ bool wire_set_up(struct fabric *fabric, struct wire *wire)
         wire->own = wire->theirs = NULL;
     }
     return wire->stage != stage || wire->has_joined != had_joined;
+}
+
+void wire_look_for_cut(const struct fabric *fabric, struct wire *wire)
+{
+    int error = 0;
+    if (socket_poll(&(struct pollfd){.fd = wire->in_fd}, 1, 0) &&
+        getsockopt(wire->in_fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof error}) == 0 &&
+        socket_was_cut(error))
+        wire_break(fabric, wire, wire_fail_socket(error));
+}
+
+chorale_status wire_fail_socket(int error)
+{
+    errno = error;
+    return fail(CHORALE_ERR_PEER, "%m%s",
+                socket_was_cut(error) ? "; its host is down or the network is cut, and "
+                                        "CHORALE_NETWORK_TIMEOUT sets the limit"
+                                      : "");
 }
 
 bool wire_watch(const struct fabric *fabric, struct wire *wire)

@@ -121,6 +121,9 @@ void wire_publish(const struct wire *wire, const struct frame *frame);
  * out to have left with all that it needed. */
 void wire_break(const struct fabric *fabric, struct wire *wire, chorale_status status);
 
+/* Describes the errno of one of its sockets. */
+chorale_status wire_fail_socket(int error);
+
 /* For a failure that is no one peer's. */
 void fabric_break(const struct fabric *fabric, chorale_status status);
 
@@ -131,6 +134,8 @@ uint32_t fabric_topic(const struct fabric *fabric);
 
 /* Takes the next steps of W1 and W3. Returns whether there were any. */
 bool wire_set_up(struct fabric *fabric, struct wire *wire);
+
+void wire_look_for_cut(const struct fabric *fabric, struct wire *wire);
 
 /* Looks whether the peer has left. Returns true if the job must fail with the wire's trouble. */
 bool wire_watch(const struct fabric *fabric, struct wire *wire);

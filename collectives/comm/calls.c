@@ -2,6 +2,7 @@
 #include "collectives/comm/checks.h"
 #include "collectives/comm/group.h"
 #include "collectives/comm/operator.h"
+#include "lib/trace.h"
 #include "transports/registry.h"
 
 /* `lists` has as many as the collective takes. */
@@ -20,7 +21,12 @@ static chorale_status collective(const char *function, chorale_comm *comm, struc
     if (status == CHORALE_OK)
         status = lists ? check_listed_parts(&checking, lists, &call)
                        : check_even_parts(&checking, &call);
-    return status == CHORALE_OK ? group_add_call(comm, &call) : status;
+    if (status != CHORALE_OK)
+        return status;
+    trace_begin(function);
+    status = group_add_call(comm, &call);
+    trace_end();
+    return status;
 }
 
 /* The arguments that nearly all have, under the names that they have. */
@@ -135,7 +141,10 @@ static chorale_status transfer(const struct checking *checking, bool sends, cons
     if (sends && count && call.bytes >= shop->job.settings.direct_bytes &&
         shop->links.peers[peer].transport && shop->links.peers[peer].transport->share)
         call.key = registry_find_key(shop->links.registry, buffer, call.bytes);
-    return group_add_transfer(checking->comm, &call);
+    trace_begin(checking->function);
+    status = group_add_transfer(checking->comm, &call);
+    trace_end();
+    return status;
 }
 
 chorale_status chorale_send(const void *buffer, size_t count, chorale_type type, int peer,

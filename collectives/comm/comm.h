@@ -13,6 +13,7 @@ enum life { LIFE_CREATING, LIFE_BUILT, LIFE_STILLBORN };
 struct chorale_comm {
     /* Until it is built, the next paragraph belongs to the thread that creates it. */
     _Atomic enum life life;
+    uint32_t fork_generation;
     struct creation creation;
 
     struct workshop shop;
@@ -42,13 +43,23 @@ static inline void comm_hold(chorale_comm *comm)
 /* The last one out frees everything, and gets any failure. */
 chorale_status comm_drop(chorale_comm *comm);
 
+/* From the parent of a forked process. */
+static inline bool comm_is_inherited(const chorale_comm *comm)
+{
+    return comm->fork_generation != fork_generation;
+}
+
+/* The caller holds a reference. */
+void comm_revoke(chorale_comm *comm);
+
 chorale_status comm_await_creation(const chorale_comm *comm);
 
 /* Comes before any use of the workshop. Waits for a creation that goes on in the background, and
  * returns its failure. */
 static inline chorale_status comm_await_start(const chorale_comm *comm)
 {
-    return atomic_load_explicit(&comm->life, memory_order_acquire) == LIFE_BUILT
+    return atomic_load_explicit(&comm->life, memory_order_acquire) == LIFE_BUILT &&
+                   !comm_is_inherited(comm)
                ? CHORALE_OK
                : comm_await_creation(comm);
 }

@@ -35,11 +35,15 @@ static chorale_status build(chorale_comm *comm, const struct wishes *wishes)
     struct workshop *shop = &comm->shop;
     struct job *job = &shop->job;
     const struct layout *layout = &shop->layout;
-    chorale_status status = job_start(job, wishes->name);
+    chorale_status status = job_start(job, wishes->name, comm->creation.lineage);
     if (status == CHORALE_OK)
         status = device_open(wishes->device, (int)job->topology.place_of[job->rank], &shop->device);
-    if (status == CHORALE_OK)
-        status = layout_agree(job, &shop->device, wishes->transports, &shop->layout);
+    if (status != CHORALE_OK)
+        return status;
+    comm->executor = executor_for(&shop->device);
+    if (comm->executor->tidy)
+        comm->executor->tidy(&shop->device);
+    status = layout_agree(job, &shop->device, wishes->transports, &shop->layout);
     if (status == CHORALE_OK)
         status = open_links(comm, wishes);
     if (status == CHORALE_OK)
@@ -49,7 +53,6 @@ static chorale_status build(chorale_comm *comm, const struct wishes *wishes)
     if (status != CHORALE_OK)
         return status;
     shop->planner.one_shot_bytes = layout->one_shot_bytes;
-    comm->executor = executor_for(&shop->device);
     status = comm->executor->open(shop, &comm->executor_state);
     return status == CHORALE_OK ? meeting_finish(&job->meeting) : status;
 }
@@ -101,6 +104,8 @@ static void create(chorale_comm *comm)
     *creation->message = '\0';
     if (status != CHORALE_OK)
         text_append(creation->message, sizeof creation->message, "%s", chorale_last_error());
+    if (!creation->find_seat)
+        creation_release_parent(creation);
     atomic_store_explicit(
         &comm->life, status == CHORALE_OK && !joins_none(creation) ? LIFE_BUILT : LIFE_STILLBORN,
         memory_order_release);
@@ -128,6 +133,18 @@ static chorale_status start_thread(chorale_comm *comm)
     return status;
 }
 
+chorale_status creation_inherit(const char *function, const chorale_comm *parent,
+                                const chorale_config *config, struct wishes *wishes)
+{
+    int device = parent->shop.device.ordinal;
+    chorale_status status = wishes_read(config, &parent->creation.wishes, wishes);
+    if (status == CHORALE_OK && wishes->device != CHORALE_DEVICE_AUTO && wishes->device != device)
+        return fail(CHORALE_ERR_ARGUMENT, "%s: config.device is %d, but the parent's device is %d",
+                    function, wishes->device, device);
+    wishes->device = device;
+    return status;
+}
+
 void creation_release_parent(const struct creation *creation)
 {
     if (!creation->parent)
@@ -136,13 +153,26 @@ void creation_release_parent(const struct creation *creation)
     comm_drop(creation->parent);
 }
 
+/* For a creation that cannot even begin. Tells the other ranks chorale_last_error(). */
+static chorale_status decline(const struct creation *plan, chorale_status status)
+{
+    char reason[MESSAGE_BYTES] = "";
+    text_append(reason, sizeof reason, "%s", chorale_last_error());
+    struct meeting meeting = {.size = plan->seat.size,
+                              .timeout_ns = plan->wishes.settings.timeout_ns,
+                              .cancel_fds = {-1, -1}};
+    meeting_join(&plan->seat.invitation, plan->seat.rank, &meeting);
+    meeting_quit(&meeting, fail(status, "%s", reason));
+    creation_release_parent(plan);
+    return fail(status, "%s", reason);
+}
+
 chorale_status creation_start(const struct creation *plan, chorale_comm **comm)
 {
     chorale_comm *made = calloc(1, sizeof *made);
-    if (!made) {
-        creation_release_parent(plan);
-        return fail_memory("a communicator");
-    }
+    if (!made)
+        return decline(plan, fail_memory("a communicator"));
+    made->fork_generation = fork_generation;
     struct creation *creation = &made->creation;
     *creation = *plan;
     creation->cancel_fd = -1;
@@ -155,7 +185,7 @@ chorale_status creation_start(const struct creation *plan, chorale_comm **comm)
     if (plan->wishes.nonblocking || group_is_open()) {
         status = start_thread(made);
         if (status != CHORALE_OK)
-            creation_release_parent(plan);
+            decline(plan, status);
         if (status == CHORALE_OK && !plan->wishes.nonblocking)
             group_add_creation(made);
     } else {
@@ -181,6 +211,8 @@ chorale_status comm_await_creation(const chorale_comm *comm)
 {
     chorale_comm *held = (chorale_comm *)comm;
     const struct creation *creation = &comm->creation;
+    if (comm_is_inherited(comm))
+        return fail(CHORALE_ERR_USAGE, "a forked child cannot use its parent's communicator");
     comm_hold(held);
     await_end(comm);
     chorale_status status = creation->status;
@@ -201,11 +233,10 @@ void creation_cancel(chorale_comm *comm)
     await_end(comm);
 }
 
-void creation_close(struct creation *creation)
+void creation_join(struct creation *creation)
 {
     if (creation->has_thread && pthread_equal(creation->thread, pthread_self()))
         pthread_detach(creation->thread);
     else if (creation->has_thread)
         pthread_join(creation->thread, NULL);
-    fd_close(&creation->cancel_fd);
 }

@@ -14,10 +14,11 @@ struct creation {
     struct wishes wishes;
     struct seat seat;
     size_t gauge_bytes;
+    uint64_t lineage; /* see job_start() */
 
     /* For a split: runs first, and turns the seat in the parent's meeting into one in the child. */
     chorale_status (*find_seat)(struct creation *);
-    chorale_comm *parent; /* held until then */
+    chorale_comm *parent; /* held until then, or by a shrink until its end */
     int color, key;
 
     int cancel_fd; /* readable once the creation is to end; -1 in the caller's thread */
@@ -35,12 +36,16 @@ struct creation {
  */
 chorale_status creation_start(const struct creation *plan, chorale_comm **comm);
 
+/* The wishes of a communicator that comes from `parent`. */
+chorale_status creation_inherit(const char *function, const chorale_comm *parent,
+                                const chorale_config *config, struct wishes *wishes);
+
 /* Ends a split's hold on its parent, whose destruction waits for that. */
 void creation_release_parent(const struct creation *creation);
 
 /* Returns once the creation has ended, one way or the other. Any thread may call it. */
 void creation_cancel(chorale_comm *comm);
 
-void creation_close(struct creation *creation);
+void creation_join(struct creation *creation);
 
 #endif

@@ -60,6 +60,8 @@ chorale_status chorale_comm_sync(chorale_comm *comm)
 void comm_dismantle(chorale_comm *comm)
 {
     struct workshop *shop = &comm->shop;
+    bool is_abandoned = comm->life == LIFE_BUILT && fault_status(&shop->job.fault) != CHORALE_OK;
+    shop->device.phase = is_abandoned ? DEVICE_ABANDONED : DEVICE_CLOSING;
     if (comm->executor_state)
         comm->executor->close(comm->executor_state);
     wiring_close(&shop->wiring);
@@ -67,6 +69,8 @@ void comm_dismantle(chorale_comm *comm)
     gauge_close(&comm->gauge);
     links_close(&shop->links);
     job_close(&shop->job);
+    if (!is_abandoned && comm->executor && comm->executor->tidy)
+        comm->executor->tidy(&shop->device);
     device_close(&shop->device);
 }
 
@@ -74,13 +78,14 @@ chorale_status comm_drop(chorale_comm *comm)
 {
     if (atomic_fetch_sub_explicit(&comm->references, 1, memory_order_acq_rel) > 1)
         return CHORALE_OK;
-    creation_close(&comm->creation);
+    creation_join(&comm->creation);
     chorale_status status = CHORALE_OK;
     if (comm->life == LIFE_BUILT) {
         status = fault_report(&comm->shop.job.fault);
         runner_close(&comm->runner);
         comm_dismantle(comm);
     }
+    fd_close(&comm->creation.cancel_fd); /* the control thread has watched it until now */
     free(comm->agenda.calls);
     free(comm);
     return status;
@@ -96,7 +101,7 @@ static void drop_handle(chorale_comm *comm)
 
 chorale_status chorale_comm_destroy(chorale_comm *comm)
 {
-    if (!comm)
+    if (!comm || comm_is_inherited(comm))
         return CHORALE_OK;
     if (comm->group)
         return refuse_in_group(__func__);
@@ -109,14 +114,12 @@ chorale_status chorale_comm_destroy(chorale_comm *comm)
     return status;
 }
 
-static void revoke_held(chorale_comm *comm)
+void comm_revoke(chorale_comm *comm)
 {
     creation_cancel(comm);
     if (comm->life != LIFE_BUILT)
         return;
-    struct job *job = &comm->shop.job;
-    fault_raise(&job->fault, CHORALE_ERR_ABORTED, "%s aborted the communicator",
-                job_name(job, job->rank).text);
+    job_abort(&comm->shop.job);
     if (comm->executor->release)
         comm->executor->release(comm->executor_state);
 }
@@ -125,18 +128,20 @@ chorale_status chorale_comm_revoke(chorale_comm *comm)
 {
     if (!comm)
         return refuse_null(__func__, "comm");
+    if (comm_is_inherited(comm))
+        return CHORALE_OK;
     comm_hold(comm); /* its owner may destroy it as soon as a call fails */
-    revoke_held(comm);
+    comm_revoke(comm);
     comm_drop(comm);
     return CHORALE_OK;
 }
 
 chorale_status chorale_comm_abort(chorale_comm *comm)
 {
-    if (!comm)
+    if (!comm || comm_is_inherited(comm))
         return CHORALE_OK;
     comm_hold(comm);
-    revoke_held(comm);
+    comm_revoke(comm);
     drop_handle(comm);
     comm_drop(comm);
     return CHORALE_OK;

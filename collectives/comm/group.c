@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "collectives/comm/request.h"
+#include "lib/trace.h"
 
 #define FEW_COMMS 8
 
@@ -189,13 +190,20 @@ static chorale_status finish_unless_open(struct group *group, chorale_status not
     return group->depth ? noted : later(noted, finish(group, NULL));
 }
 
+static void remember(struct job *job, struct chorale_signature call)
+{
+    journal_write(&job->history, job->calls_made++, call);
+}
+
 chorale_status group_add_call(chorale_comm *comm, const struct call *call)
 {
     struct group *group = this_threads_group();
     chorale_status status = enlist(group, comm, call->stream);
     if (status == CHORALE_OK)
         status = agenda_add_call(&comm->agenda, call);
-    if (status != CHORALE_OK)
+    if (status == CHORALE_OK)
+        remember(&comm->shop.job, signature_of_call(call));
+    else
         free(call->extents);
     return finish_unless_open(group, status);
 }
@@ -206,6 +214,10 @@ chorale_status group_add_transfer(chorale_comm *comm, const struct transfer_call
     chorale_status status = enlist(group, comm, call->stream);
     if (status == CHORALE_OK)
         status = agenda_add_transfer(&comm->agenda, call);
+    struct chorale_signature signature = signature_of_waiting_transfer(call->bytes, call->sends);
+    signature.tag |= (uint64_t)call->peer << TAG_ROOT_SHIFT;
+    if (status == CHORALE_OK)
+        remember(&comm->shop.job, signature);
     return finish_unless_open(group, status);
 }
 
@@ -234,7 +246,10 @@ chorale_status chorale_group_end(void)
     if (!group->depth)
         return fail(CHORALE_ERR_USAGE, "chorale_group_end: there was no chorale_group_begin");
     group->depth--;
-    return finish_unless_open(group, CHORALE_OK);
+    trace_begin(__func__);
+    chorale_status status = finish_unless_open(group, CHORALE_OK);
+    trace_end();
+    return status;
 }
 
 chorale_status chorale_group_end_request(chorale_request **request)

@@ -15,7 +15,7 @@ chorale_status chorale_id_create(chorale_id *id)
     struct invitation invitation;
     chorale_status status = settings_load(&settings);
     if (status == CHORALE_OK)
-        status = root_start(settings.ifname, &invitation);
+        status = root_start(&settings, &invitation);
     if (status == CHORALE_OK)
         memcpy(id->bytes, &invitation, sizeof invitation);
     return status;
@@ -51,9 +51,9 @@ static chorale_status init(const char *function, const chorale_id *id, int rank,
     *comm = NULL;
     if (!id)
         return refuse_null(function, "id");
-    if (size < 1 || size > MAX_RANKS)
+    if (size < 1 || size > CHORALE_MAX_RANKS)
         return fail(CHORALE_ERR_ARGUMENT, "%s: size is %d, but must be from 1 to %d", function,
-                    size, MAX_RANKS);
+                    size, CHORALE_MAX_RANKS);
     if (rank < 0 || rank >= size)
         return fail(CHORALE_ERR_ARGUMENT, "%s: rank is %d, but must be from 0 to %d", function,
                     rank, size - 1);

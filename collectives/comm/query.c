@@ -1,5 +1,7 @@
 /* Questions about a communicator, which any thread may ask. */
+#include "bootstrap/census.h"
 #include "collectives/comm/comm.h"
+#include "collectives/exec/blame.h"
 
 static chorale_status check(const char *function, const chorale_comm *comm, const void *out,
                             const char *out_name)
@@ -11,13 +13,14 @@ static chorale_status check(const char *function, const chorale_comm *comm, cons
 static chorale_status check_seat(const char *function, const chorale_comm *comm, const void *out,
                                  const char *out_name)
 {
-    return comm && out && !comm->creation.find_seat ? CHORALE_OK
-                                                    : check(function, comm, out, out_name);
+    return comm && out && !comm->creation.find_seat && !comm_is_inherited(comm)
+               ? CHORALE_OK
+               : check(function, comm, out, out_name);
 }
 
 chorale_status chorale_comm_status(const chorale_comm *comm)
 {
-    if (comm && comm->life == LIFE_CREATING)
+    if (comm && comm->life == LIFE_CREATING && !comm_is_inherited(comm))
         return CHORALE_IN_PROGRESS;
     chorale_status status = comm_check(__func__, comm);
     return status == CHORALE_OK ? fault_report(&comm->shop.job.fault) : status;
@@ -76,4 +79,22 @@ chorale_status chorale_comm_zero_copy_count(chorale_comm *comm, size_t *count)
     if (status == CHORALE_OK)
         *count = counted;
     return status;
+}
+
+chorale_status chorale_comm_recent_calls(const chorale_comm *comm, char *text, size_t capacity)
+{
+    chorale_status status = check(__func__, comm, text, "text");
+    if (status == CHORALE_OK && !capacity)
+        return fail(CHORALE_ERR_ARGUMENT, "%s: capacity is 0", __func__);
+    if (status == CHORALE_OK)
+        blame_list_calls(&comm->shop.job, "", text, capacity);
+    return status;
+}
+
+chorale_status chorale_comm_lost_ranks(chorale_comm *comm, int *ranks, int *count)
+{
+    chorale_status status = check(__func__, comm, ranks, "ranks");
+    if (status == CHORALE_OK && !count)
+        return refuse_null(__func__, "count");
+    return status == CHORALE_OK ? census_take(&comm->shop.job, ranks, count) : status;
 }

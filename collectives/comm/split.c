@@ -40,7 +40,7 @@ static chorale_status hold_rounds(struct creation *creation, struct meeting *mee
     bool joins = choice.color != CHORALE_SPLIT_NONE;
     struct invitation own = {0};
     if (joins && first == parent->rank)
-        status = root_start(parent->settings.ifname, &own);
+        status = root_start(&parent->settings, &own);
     if (status == CHORALE_OK)
         status = meeting_gather(meeting, &own, sizeof own, invitations);
     if (status != CHORALE_OK)
@@ -73,19 +73,6 @@ static chorale_status find_seat(struct creation *creation)
     return status;
 }
 
-static chorale_status read_wishes(const chorale_comm *parent, const chorale_config *config,
-                                  struct wishes *wishes)
-{
-    int device = parent->shop.device.ordinal;
-    chorale_status status = wishes_read(config, &parent->creation.wishes, wishes);
-    if (status == CHORALE_OK && wishes->device != CHORALE_DEVICE_AUTO && wishes->device != device)
-        return fail(CHORALE_ERR_ARGUMENT,
-                    "chorale_comm_split: config.device is %d, but the parent's device is %d",
-                    wishes->device, device);
-    wishes->device = device;
-    return status;
-}
-
 chorale_status comm_split(chorale_comm *parent, int color, int key, const chorale_config *config,
                           size_t gauge_bytes, chorale_comm **comm)
 {
@@ -100,9 +87,12 @@ chorale_status comm_split(chorale_comm *parent, int color, int key, const choral
     if (status == CHORALE_OK)
         status = fault_report(&parent->shop.job.fault);
     if (status == CHORALE_OK)
-        status = read_wishes(parent, config, &plan.wishes);
+        status = creation_inherit("chorale_comm_split", parent, config, &plan.wishes);
+    if (status == CHORALE_OK)
+        plan.seat = (struct seat){.rank = parent->shop.job.rank, .size = parent->shop.job.size};
     /* Here, so that splits which overlap get their meetings in the order of the calls. */
-    if (status == CHORALE_OK && (status = usher_ask(&parent->shop.job, &plan.seat.invitation)))
+    if (status == CHORALE_OK && (status = usher_ask(&parent->shop.job, OCCASION_SPLIT, 0,
+                                                    plan.seat.size, &plan.seat.invitation)))
         status = job_fail(&parent->shop.job, status);
     if (status == CHORALE_OK)
         return creation_start(&plan, comm);

@@ -12,28 +12,30 @@ struct cpu {
     chorale_outlet outlet;
     struct batch *batches; /* the oldest first */
     uint64_t calls_started;
+    struct journal journal;
     bool is_running; /* a collective */
     struct run run;
 
     /* A poll marks the collectives, or a queue, once a batch has left them unfinished. */
     uint64_t polls, calls_mark;
-    uint64_t *queue_marks; /* by peer and direction */
 
     uint64_t warned_ns;
     uint32_t awaited_peer; /* with the call: the last thing that a poll found blocked */
     struct chorale_signature awaited_call;
+
+    uint64_t queue_marks[]; /* by peer and direction */
 };
 
 static chorale_status cpu_open(struct workshop *shop, void **state)
 {
-    struct cpu *cpu = *state = calloc(1, sizeof *cpu);
-    if (cpu)
-        cpu->queue_marks = calloc(2 * (size_t)shop->job.size, sizeof *cpu->queue_marks);
-    if (!cpu || !cpu->queue_marks)
+    struct cpu *cpu = *state =
+        calloc(1, sizeof *cpu + 2 * (size_t)shop->job.size * sizeof *cpu->queue_marks);
+    if (!cpu)
         return fail_memory("the CPU executor");
+    cpu->shop = cpu->run.shop = shop;
+    blame_begin(&shop->job, &cpu->journal);
     if (shop->links.network)
         cpu->outlet = network_poster(shop->links.network);
-    cpu->shop = cpu->run.shop = shop;
     cpu->calls_started = shop->layout.first_count;
     cpu->run.outlet = &cpu->outlet;
     cpu->run.courier.slots = shop->layout.channels[CHANNEL_UP].depth *
@@ -43,7 +45,7 @@ static chorale_status cpu_open(struct workshop *shop, void **state)
 
 static void cpu_close(void *state)
 {
-    free(((struct cpu *)state)->queue_marks);
+    blame_end(&((struct cpu *)state)->shop->job);
     free(state);
 }
 
@@ -71,9 +73,12 @@ static enum progress combine(enum progress a, enum progress b)
 
 static enum progress advance_call(struct cpu *cpu, struct batch *batch)
 {
-    if (!cpu->is_running && run_start(&cpu->run, &batch->calls[batch->calls_finished],
-                                      cpu->calls_started++) != CHORALE_OK)
-        return PROGRESS_NONE;
+    if (!cpu->is_running) {
+        if (run_start(&cpu->run, &batch->calls[batch->calls_finished], cpu->calls_started) !=
+            CHORALE_OK)
+            return PROGRESS_NONE;
+        journal_write(&cpu->journal, cpu->calls_started++, cpu->run.self.signature);
+    }
     enum progress progress = run_advance(&cpu->run);
     cpu->awaited_peer = cpu->run.awaited_peer;
     cpu->awaited_call = cpu->run.self.signature;

@@ -2,11 +2,11 @@
 
 #include <inttypes.h>
 
+#include "bootstrap/control.h"
 #include "lib/log.h"
 #include "lib/names.h"
 
 #define SUSPICIOUS_NS (50 * MILLISECOND)
-#define LATE_NS (60 * SECOND)
 
 struct call_name {
     char text[160];
@@ -99,7 +99,8 @@ void blame_wait(struct job *job, uint32_t peer, struct chorale_signature call, u
     struct chorale_signature theirs = {standing.call[0], standing.call[1]};
     if (standing.is_waiting && is_same_call_made_differently(call, theirs))
         blame_mismatch(job, peer, call, theirs);
-    if (!expired && (waited_ns < LATE_NS || clock_ns() - waited_ns < *warned_ns))
+    if (!expired &&
+        (waited_ns < job->settings.warn_after_ns || clock_ns() - waited_ns < *warned_ns))
         return;
     char message[MESSAGE_BYTES] = "";
     describe_wait(job, peer, standing.culprit, call, waited_ns, message);
@@ -109,4 +110,45 @@ void blame_wait(struct job *job, uint32_t peer, struct chorale_signature call, u
                     message);
     else
         log_line(LOG_WARN, "%s", message);
+}
+
+void blame_list_calls(const struct job *job, const char *indent, char *text, size_t capacity)
+{
+    struct journal history;
+    journal_copy(&job->history, &history);
+    uint64_t end = 0;
+    for (size_t i = 0; i < JOURNAL_ENTRIES; i++)
+        if (journal_entry_is_whole(&history.entries[i]))
+            end = max_u64(end, history.entries[i].number + 1);
+    *text = '\0';
+    for (uint64_t number = end - min_u64(end, JOURNAL_ENTRIES); number < end; number++) {
+        const struct journal_entry *entry = &history.entries[number % JOURNAL_ENTRIES];
+        if (!journal_entry_is_whole(entry) || entry->number != number)
+            continue;
+        text_append(text, capacity, "%s%s%s", *text ? "\n" : "", indent,
+                    name_call(entry->call).text);
+        if (collective_of(entry->call) == SEND_RECV)
+            text_append(text, capacity, " %s rank %u", entry->call.tag & 1 ? "to" : "from",
+                        (uint32_t)entry->call.tag >> TAG_ROOT_SHIFT);
+    }
+}
+
+static void log_calls(const struct fault *fault)
+{
+    char calls[JOURNAL_ENTRIES * 100];
+    blame_list_calls((const struct job *)((const char *)fault - offsetof(struct job, fault)),
+                     "    ", calls, sizeof calls);
+    if (*calls)
+        log_line(LOG_ERROR, "%s: last calls, oldest first:\n%s", fault->label, calls);
+}
+
+void blame_begin(struct job *job, const struct journal *journal)
+{
+    job->fault.epilogue = log_calls;
+    control_set_audit(job->control, (struct audit){journal, blame_mismatch});
+}
+
+void blame_end(struct job *job)
+{
+    control_set_audit(job->control, (struct audit){0});
 }

@@ -5,6 +5,14 @@
 #include "bootstrap/job.h"
 #include "collectives/exec/signature.h"
 
+/* Between these two, peers' collectives are compared with those in the executor's journal. From the
+ * first on, the job's history is logged with a failure. */
+void blame_begin(struct job *job, const struct journal *journal);
+void blame_end(struct job *job);
+
+/* The job's history, one call to a line. `capacity` is not 0. */
+void blame_list_calls(const struct job *job, const char *indent, char *text, size_t capacity);
+
 /* Fails the job: `peer` sent `theirs` where this rank expected `mine`. */
 void blame_mismatch(struct job *job, uint32_t peer, struct chorale_signature mine,
                     struct chorale_signature theirs);

@@ -62,6 +62,10 @@ struct executor_ops {
     void (*release)(void *state);
 
     void (*close)(void *state);
+
+    /* Frees what closed executors have left on the device, unless that might have to wait for a
+     * peer. May be NULL. */
+    void (*tidy)(const struct device *);
 };
 
 #endif

@@ -39,6 +39,7 @@ struct pipeline_args {
     uint64_t mailboxes_offset;
     struct direct_keys keys;
     uint32_t rank, size;
+    bool is_rooted; /* so ranks may finish without hearing from each other */
     bool offers;    /* to go direct */
     bool continues; /* the packet kernel has done the small parts, and has counted the call */
     struct tiling tiling;

@@ -4,8 +4,10 @@
 #include <stdlib.h>
 
 #include "bootstrap/control.h"
+#include "collectives/exec/blame.h"
 #include "collectives/kernel/launch.h"
 #include "collectives/kernel/watchdog.h"
+#include "lib/gpu_debris.h"
 
 /* Flags wrap and halves are scrubbed within every communicator's first calls, instead of only after
  * hours in which no test would see it. */
@@ -26,7 +28,12 @@ struct gpu {
 
     struct chain eager, captured;
     CUevent junction; /* joins the streams of a batch's transfers */
+    struct gpu *next;
 };
+
+/* Those of the whole process that are built. */
+static pthread_mutex_t list_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct gpu *all_gpus;
 
 static chorale_status start_workers(const struct launcher *launcher)
 {
@@ -89,9 +96,15 @@ static chorale_status build(struct gpu *gpu)
     if (status == CHORALE_OK && shop->links.network)
         status =
             network_open_fifo(shop->links.network, shop->layout.first_count, &gpu->launcher.fifo);
-    if (status == CHORALE_OK)
-        control_set_tick(shop->job.control, watchdog_tick, &gpu->watchdog);
-    return status;
+    if (status != CHORALE_OK)
+        return status;
+    control_set_tick(shop->job.control, watchdog_tick, &gpu->watchdog);
+    blame_begin(&shop->job, &gpu->watchdog.watch->journal);
+    pthread_mutex_lock(&list_lock);
+    gpu->next = all_gpus;
+    all_gpus = gpu;
+    pthread_mutex_unlock(&list_lock);
+    return CHORALE_OK;
 }
 
 static chorale_status kernel_open(struct workshop *shop, void **state)
@@ -222,12 +235,18 @@ static void kernel_close(void *state)
     struct workshop *shop = gpu->launcher.shop;
     const struct device *device = &shop->device;
     control_set_tick(shop->job.control, NULL, NULL);
-    struct gpu_visit visit = gpu_enter(device);
+    blame_end(&shop->job);
+    pthread_mutex_lock(&list_lock);
+    for (struct gpu **link = &all_gpus; *link; link = &(*link)->next) {
+        if (*link == gpu) {
+            *link = gpu->next;
+            break;
+        }
+    }
+    pthread_mutex_unlock(&list_lock);
     if (gpu->watchdog.watch)
         kernel_release(gpu);
-    /* Released kernels may still be running, from graphs too, which no event of ours follows. */
-    if (fault_status(&shop->job.fault) != CHORALE_OK)
-        driver.cuCtxSynchronize();
+    struct gpu_visit visit = gpu_enter(device);
     CUevent events[] = {gpu->eager.event, gpu->captured.event, gpu->junction};
     for (size_t i = 0; i < LENGTH(events) && events[i]; i++)
         driver.cuEventDestroy(events[i]);
@@ -237,7 +256,24 @@ static void kernel_close(void *state)
     free(gpu);
 }
 
-const struct executor_ops kernel_executor = {.open = kernel_open,
+/* No event follows a graph's replay, but its kernels report their waits. */
+static void kernel_tidy(const struct device *device)
+{
+    bool may_wait = false;
+    struct gpu_visit visit = gpu_enter(device);
+    pthread_mutex_lock(&list_lock);
+    for (const struct gpu *gpu = all_gpus; gpu && !may_wait; gpu = gpu->next)
+        may_wait = gpu->launcher.shop->device.context == device->context &&
+                   (driver.cuEventQuery(gpu->eager.event) == CUDA_ERROR_NOT_READY ||
+                    watchdog_sees_wait(&gpu->watchdog));
+    pthread_mutex_unlock(&list_lock);
+    gpu_leave(visit);
+    if (!may_wait)
+        gpu_clear_debris(device);
+}
+
+const struct executor_ops kernel_executor = {.tidy = kernel_tidy,
+                                             .open = kernel_open,
                                              .submit = kernel_submit,
                                              .poll = kernel_poll,
                                              .count_zero_copies = kernel_count_zero_copies,

@@ -91,6 +91,7 @@ static chorale_status launch_pipeline(struct launcher *launcher, const struct ca
     args->mailboxes_offset = shop->layout.lanes_bytes;
     args->rank = shop->job.rank;
     args->size = shop->job.size;
+    args->is_rooted = collective_traits[call->collective].root != HAS_NO_ROOT;
     args->offers = workshop_find_keys(shop, call, &args->plan, &args->keys);
     if (call->extents)
         memcpy(launcher->extents, call->extents, args->plan.extent_count * sizeof *call->extents);

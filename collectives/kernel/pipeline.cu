@@ -66,6 +66,9 @@ __device__ __forceinline__ void run(const pipeline_args &args, const extent *ext
         queue.close_dispatcher();
         return;
     }
+    if (blockIdx.x == 0 && move_queue::lane() == 0 && args.is_rooted)
+        journal_write(&args.home.watch->journal, earlier_calls,
+                      signature_numbered(args.operands.signature, earlier_calls));
     run_signaller(args, queue);
     if (is_direct)
         direct_warp(args, way, earlier_calls).finish();

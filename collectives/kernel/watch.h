@@ -3,8 +3,9 @@
 #define COLLECTIVES_KERNEL_WATCH_H
 
 #include "collectives/exec/signature.h"
+#include "lib/journal.h"
 
-/* In pinned host memory. A kernel comes here only after a long wait.
+/* In pinned host memory. A kernel reads it only after a long wait.
  *
  * A failure does not end a wait: the kernel holds its stream, so that later ones cannot consume a
  * wrong result. Only `released` does, which the host sets on abort and destroy. */
@@ -20,6 +21,9 @@ struct watch {
     uint64_t has_mismatch; /* a semaphore over the rest */
     uint64_t mismatched_peer;
     struct chorale_signature mine, theirs;
+
+    /* Only of rooted calls that go through lanes. In any other, a rank waits for its peers. */
+    struct journal journal;
 };
 
 /* In GPU memory, one for each block. */

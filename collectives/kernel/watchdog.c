@@ -6,14 +6,20 @@
 #include "collectives/exec/blame.h"
 #include "lib/log.h"
 
-#define LONGEST_HOLD_NS (30 * SECOND)
-
 /* Ending a process while its kernel runs can break an MPS server. */
 #define LEAVE_NS (200 * MILLISECOND)
 
 void watchdog_release(const struct watchdog *watchdog)
 {
     chorale_semaphore_set(&watchdog->watch->released, 1);
+}
+
+bool watchdog_sees_wait(const struct watchdog *watchdog)
+{
+    bool sees = watchdog->saw_wait;
+    for (size_t i = 0; i < LENGTH(watchdog->watch->stalls); i++)
+        sees |= chorale_semaphore_read(&watchdog->watch->stalls[i]) != 0;
+    return sees;
 }
 
 void watchdog_check_mismatch(const struct watchdog *watchdog)
@@ -56,9 +62,10 @@ static void end_process(const struct watchdog *watchdog)
 {
     const struct fault *fault = &watchdog->job->fault;
     log_line(LOG_OFF,
-             "%s: exiting, because a failed call has held its stream for %d s "
+             "%s: exiting, because a failed call has held its stream for %g s "
              "(CHORALE_ON_ERROR=hold keeps waiting): %s",
-             fault->label, (int)(LONGEST_HOLD_NS / SECOND), fault->message);
+             fault->label, (double)watchdog->job->settings.hold_timeout_ns / SECOND,
+             fault->message);
     atexit(exit_in_failure); /* the application wakes too, and may reach its own end first */
     watchdog_release(watchdog);
     nanosleep(&(struct timespec){.tv_nsec = LEAVE_NS}, NULL);
@@ -72,6 +79,7 @@ void watchdog_tick(void *context)
     watchdog_check_mismatch(watchdog);
     uint64_t stall = take_stall(watchdog);
     struct chorale_signature call = take_stalled_call(watchdog);
+    watchdog->saw_wait = stall;
     if (!stall || chorale_semaphore_read(&watchdog->watch->released))
         return;
     if (fault_status(&job->fault) == CHORALE_OK)
@@ -79,6 +87,6 @@ void watchdog_tick(void *context)
     else if (!watchdog->held_since_ns)
         watchdog->held_since_ns = clock_ns();
     else if (job->settings.on_error == ON_ERROR_EXIT &&
-             clock_ns() - watchdog->held_since_ns > LONGEST_HOLD_NS)
+             clock_ns() - watchdog->held_since_ns > job->settings.hold_timeout_ns)
         end_process(watchdog);
 }

@@ -11,12 +11,14 @@ struct watchdog {
     struct watch *watch;
     struct chorale_signature seen; /* at the last tick */
     uint64_t warned_ns, held_since_ns;
+    atomic_bool saw_wait; /* at the last tick */
 };
 
 /* `context` is the watchdog. */
 void watchdog_tick(void *context);
 
-/* Any thread may call these two. */
+/* Any thread may call these. */
+bool watchdog_sees_wait(const struct watchdog *watchdog);
 void watchdog_check_mismatch(const struct watchdog *watchdog);
 void watchdog_release(const struct watchdog *watchdog);
 

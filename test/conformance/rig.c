@@ -19,7 +19,7 @@ static chorale_status start(struct rig *rig, const struct settings *settings,
     struct link_needs needs = {RIG_BOX_BYTES, RIG_SLOTS, .least_depth = 1};
     chorale_status status = job_open(invitation, rig->rank, rig->size, settings, -1, &rig->job);
     if (status == CHORALE_OK)
-        status = job_start(&rig->job, "");
+        status = job_start(&rig->job, "", 0);
     if (status == CHORALE_OK)
         status = links_open(&rig->job, rig->device, allowed, &rig->carriage, needs, &rig->links);
     if (status == CHORALE_OK)
@@ -47,7 +47,7 @@ bool rig_open(struct rig *rig)
     text_append(settings.transports, sizeof settings.transports, "%s", rig->transport->name);
     EXPECT_OK(carrier_open(MPI_COMM_WORLD, true, &rig->carriage.carrier));
     if (rank == 0)
-        EXPECT_OK(root_start(settings.ifname, &invitation));
+        EXPECT_OK(root_start(&settings, &invitation));
     MPI_Bcast(&invitation, sizeof invitation, MPI_BYTE, 0, MPI_COMM_WORLD);
     EXPECT_OK(start(rig, &settings, &invitation));
     return !any_rank(MPI_COMM_WORLD, verdict_failed());
