@@ -22,7 +22,8 @@ void host_name(char name[HOST_NAME_BYTES])
 
 static char boot[HOST_NAME_BYTES];
 
-static void read_boot_id(void)
+/* At once, so that running out of descriptors later cannot change the answer. */
+__attribute__((constructor)) static void read_boot_id(void)
 {
     int fd = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
     if (fd < 0 || read(fd, boot, sizeof boot) <= 0)
@@ -32,9 +33,6 @@ static void read_boot_id(void)
 
 uint64_t host_identity(void)
 {
-    /* Once, so that running out of descriptors later cannot change the answer. */
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, read_boot_id);
     struct stat network;
     uint64_t inode = stat("/proc/self/ns/net", &network) == 0 ? network.st_ino : 0;
     return hash_bytes(hash_bytes(HASH_START, boot, sizeof boot), &inode, sizeof inode);

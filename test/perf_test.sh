@@ -215,6 +215,16 @@ case_log_says_why_transports_were_passed_over() {
         fail "no reasons in: $(<"$err")"
 }
 
+case_a_profiler_sees_a_range_for_each_call() {
+    [[ -e $build/test/nvtx_tool.so ]] || skip "NVTX comes with CUDA's headers"
+    wrapper=(env "NVTX_INJECTION64_PATH=$(realpath "$build/test/nvtx_tool.so")")
+    sweep 0 1 sendrecv -b 8 -e 8 -c 0
+    [[ $(sort "$err" | uniq -c | xargs) == \
+        '3 range chorale_group_end 3 range chorale_recv 3 range chorale_send' ]] || fail "$(<"$err")"
+    sweep 0 1 barrier -c 0
+    grep -qx 'range chorale_barrier' "$err" || fail "no range for a collective"
+}
+
 case_buffers_may_be_registered() {
     sweep 0 2 reduce_scatter -b 1M -e 1M -R 1 -o mulsum
     prints '^# Chorale .*, registered:'

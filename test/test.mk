@@ -8,7 +8,8 @@ GPU_TESTS := $(if $(NVCC),$(patsubst %.cu,$(BUILD)/%,$(wildcard test/gpu/*.cu)))
 
 $(BUILD)/test/unit: $(UNIT_OBJECTS) $(SUPPORT_OBJECTS) $(LIBRARY_OBJECTS)
 	@mkdir -p $(@D)
-	$(CC) $(ALL_LDFLAGS) $^ $(LIBRARY_LIBS) -lcriterion -lm -o $@
+	$(CC) $(ALL_LDFLAGS) $^ $(LIBRARY_LIBS) -lcriterion -lm -o $@ \
+		$(foreach name,malloc calloc reallocarray free mmap munmap pthread_create,-Wl,--wrap=$(name))
 
 $(call objects,$(RANKS_SOURCES)): COMPILER = $(MPICC)
 
@@ -20,7 +21,8 @@ CONFORMANCE_OBJECTS := $(call objects,$(wildcard test/conformance/*.c))
 $(CONFORMANCE_OBJECTS): COMPILER = $(MPICC)
 
 $(BUILD)/test/conformance: $(CONFORMANCE_OBJECTS) $(LIBRARY_OBJECTS) \
-		$(call objects,collectives/mpi/carrier.c test/ranks/verdict.c test/ranks/wait.c)
+		$(call objects,collectives/mpi/carrier.c test/ranks/verdict.c test/ranks/wait.c \
+		test/support/process.c)
 	@mkdir -p $(@D)
 	$(MPICC) $(ALL_LDFLAGS) $^ $(LIBRARY_LIBS) -lm -o $@
 
@@ -41,10 +43,10 @@ $(BUILD)/test/driver: $(call objects,test/driver/gpus_test.c) $(DOUBLE) | $(BUIL
 	$(CC) $(ALL_LDFLAGS) $^ -L$(BUILD)/lib -lchorale -lcriterion -o $@ \
 		-Wl,--disable-new-dtags,-rpath,'$$ORIGIN/../lib:$$ORIGIN/double'
 
-FAULTS_OBJECT := $(call objects,test/shim/perf_faults.c)
-$(FAULTS_OBJECT): COMPILER = $(MPICC)
+$(call objects,test/shim/perf_faults.c): COMPILER = $(MPICC)
+SHIMS := $(BUILD)/test/perf_faults.so $(if $(NVCC),$(BUILD)/test/nvtx_tool.so)
 
-$(BUILD)/test/perf_faults.so: $(FAULTS_OBJECT)
+$(SHIMS): $(BUILD)/test/%.so: $(BUILD)/obj/test/shim/%.o
 	@mkdir -p $(@D)
 	$(CC) $(ALL_LDFLAGS) -shared $^ -ldl -o $@
 
@@ -52,7 +54,7 @@ $(BUILD)/test/perf_faults.so: $(FAULTS_OBJECT)
 rank-test-programs: all $(BUILD)/bin/chorale-perf $(BUILD)/test/ranks $(BUILD)/test/conformance
 gpu-test-programs: rank-test-programs $(GPU_TESTS)
 test-programs: gpu-test-programs $(BUILD)/test/unit $(if $(NVCC),$(BUILD)/test/driver)
-test-programs: $(BUILD)/test/perf_faults.so
+test-programs: $(SHIMS)
 
 deps:
 	MPICC='$(MPICC)' test/install-deps
@@ -81,7 +83,7 @@ ALL_SOURCES = $(shell find $(SOURCE_FOLDERS) -name '*.[ch]' -o -name '*.cu' -o -
 SCRIPTS = $(shell grep -rlE '^.!.*\b(ba)?sh$$' .ci $(SOURCE_FOLDERS))
 
 # clang-tidy takes the flags of the build, so without nvcc it leaves out the files that need CUDA.
-NEEDS_CUDA = $(GPU_SOURCES) perf/sweep/gpu.c test/ranks/gpu_% test/driver/%
+NEEDS_CUDA = $(GPU_SOURCES) perf/sweep/gpu.c test/ranks/gpu_% test/driver/% test/shim/nvtx_%
 TIDY_SOURCES = $(filter-out $(if $(NVCC),,$(NEEDS_CUDA)),$(filter %.c,$(ALL_SOURCES)))
 # Open MPI's wrapper answers to the first flag, and MPICH's to the second.
 MPI_CPPFLAGS = $(patsubst -I%,-isystem %,$(filter -I%,\

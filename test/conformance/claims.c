@@ -1,9 +1,8 @@
 /* What every transport promises. */
-#include <dirent.h>
-
 #include "test/conformance/rig.h"
 #include "test/ranks/verdict.h"
 #include "test/ranks/wait.h"
+#include "test/support/process.h"
 
 #define CREDIT_OFFSET (RIG_BOX_BYTES - 256)
 
@@ -123,20 +122,9 @@ static void bytes_for_a_peer_that_left_fail_naming_it(struct rig *rig)
     rig_close(rig);
 }
 
-static int count_entries(const char *path)
-{
-    int count = 0;
-    DIR *folder = opendir(path);
-    while (folder && readdir(folder))
-        count++;
-    if (folder)
-        closedir(folder);
-    return count;
-}
-
 static int count_resources(void)
 {
-    return count_entries("/proc/self/fd") + count_entries("/proc/self/task");
+    return process_count_fds() + process_count_threads();
 }
 
 static void closing_in_mid_flight_leaves_nothing(struct rig *rig)

@@ -1,6 +1,7 @@
 /* The double's memory. An address on a GPU is reserved but unreadable, and its bytes lie elsewhere.
  */
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
@@ -89,9 +90,24 @@ static bool is_reached(const struct mapping *mapping)
                        (mapping->origin == PLAIN && current->peers >> mapping->owner->ordinal & 1));
 }
 
+static atomic_int starved_ordinal = -1, supply_left;
+
+void double_starve(int ordinal, int supply)
+{
+    supply_left = supply;
+    starved_ordinal = ordinal;
+}
+
+static bool is_starved(void)
+{
+    return double_current()->ordinal == starved_ordinal && supply_left-- <= 0;
+}
+
 static CUresult allocate(enum origin origin, size_t bytes, unsigned readers, CUdeviceptr *base)
 {
     NEED_CONTEXT();
+    if (is_starved())
+        return CUDA_ERROR_OUT_OF_MEMORY;
     char *contents = map_pages(bytes, PROT_READ | PROT_WRITE, -1);
     *base = (CUdeviceptr)(origin == PLAIN ? map_pages(bytes, PROT_NONE, -1) : contents);
     readers |= 1u << double_current()->ordinal;
@@ -165,6 +181,8 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t bytes,
     CUcontext owner = double_context(properties->location.id);
     if (!owner || owner != double_current())
         return double_complain(__func__, "the memory is not on the current GPU");
+    if (is_starved())
+        return CUDA_ERROR_OUT_OF_MEMORY;
     int fd = memfd_create("double", MFD_CLOEXEC);
     *handle = (CUmemGenericAllocationHandle)fd;
     return ftruncate(fd, (off_t)bytes + owner->card) ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_SUCCESS;

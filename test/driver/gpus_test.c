@@ -165,6 +165,54 @@ Test(gpus, on_different_nodes_use_the_proxy)
     run_on_all_gpus("tcp", CHORALE_ERR_UNAVAILABLE);
 }
 
+/* Returns how many of the ranks have failed. */
+static int start_with_a_starved_gpu(int supply)
+{
+    chorale_id id;
+    chorale_comm *comms[3];
+    int failures = 0;
+    double_starve(1, supply);
+    OK(chorale_id_create(&id));
+    for (int number = 0; number < 3; number++) {
+        chorale_config config = CHORALE_CONFIG_INIT;
+        config.device = number;
+        config.nonblocking = true;
+        setenv("CHORALE_NODE", number == 2 ? "b" : "a", 1);
+        OK(chorale_comm_init_id(&id, number, 3, &config, &comms[number]));
+    }
+    for (int number = 0; number < 3; number++) {
+        chorale_status status = chorale_comm_sync(comms[number]);
+        failures += status != CHORALE_OK;
+        require(status == CHORALE_OK || number == 1 || strstr(chorale_last_error(), "rank 1"),
+                "the rank is not named");
+    }
+    for (int number = 0; number < 3; number++)
+        chorale_comm_destroy(comms[number]);
+    cr_assert_eq(double_live_objects(), 0, "after %d allocations", supply);
+    return failures;
+}
+
+Test(gpus, one_that_runs_out_of_memory_fails_all_and_leaks_nothing)
+{
+    int supply = 0;
+    for (int failures; (failures = start_with_a_starved_gpu(supply)); supply++)
+        cr_assert(failures == 3 && supply < 50);
+    cr_assert_geq(supply, 5);
+}
+
+Test(gpus, an_aborted_rank_leaves_its_memory_to_the_next_creation)
+{
+    struct rank rank = {0};
+    join_all(&rank, 1);
+    int in_use = double_live_objects();
+    OK(chorale_comm_abort(rank.comm));
+    cr_assert_gt(double_live_objects(), 0);
+    join_all(&rank, 1);
+    cr_assert_eq(double_live_objects(), in_use);
+    OK(chorale_comm_destroy(rank.comm));
+    cr_assert_eq(double_live_objects(), 0);
+}
+
 Test(gpus, the_default_is_the_callers_also_in_the_background)
 {
     make_current(5);

@@ -1,117 +1,37 @@
 /* Ranks that come and go at different times. They are threads, except where a process must end. */
-#include <chorale.h>
 #include <criterion/criterion.h>
-#include <pthread.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "lib/base.h"
+#include "test/unit/threads.h"
 
-enum { MOST_RANKS = 8, MESSAGE_BYTES = 200000 };
+enum { MESSAGE_BYTES = 200000 };
 
-static chorale_id id;
-static chorale_config config = CHORALE_CONFIG_INIT;
-static int size;
-static chorale_comm *comms[MOST_RANKS];
 static char message[MESSAGE_BYTES], received[MESSAGE_BYTES];
 
-static void set_up(void)
-{
-    clearenv();
-    setenv("CHORALE_IFNAME", "lo", 1);
-    setenv("CHORALE_LOG", "off", 1);
-    config.device = CHORALE_DEVICE_HOST;
-    config.timeout_s = 15;
-}
-
-static void tear_down(void)
-{
-    for (int rank = 0; rank < size; rank++)
-        chorale_comm_abort(comms[rank]);
-}
-
-TestSuite(lifetime, .init = set_up, .fini = tear_down, .timeout = 60);
-
-struct errand {
-    chorale_status (*run)(int rank);
-    pthread_t thread;
-    int rank;
-    chorale_status status;
-    char error[1024];
-};
-
-static void *run_errand(void *argument)
-{
-    struct errand *errand = argument;
-    errand->status = errand->run(errand->rank);
-    strncpy(errand->error, chorale_last_error(), sizeof errand->error - 1);
-    return NULL;
-}
-
-static void start(struct errand *errand, chorale_status (*run)(int), int rank)
-{
-    *errand = (struct errand){.run = run, .rank = rank};
-    cr_assert_eq(pthread_create(&errand->thread, NULL, run_errand, errand), 0);
-}
-
-static void finish(struct errand *errand, chorale_status wanted, const char *words)
-{
-    pthread_join(errand->thread, NULL);
-    cr_assert(errand->status == wanted && strstr(errand->error, words), "rank %d got %s: %s",
-              errand->rank, chorale_status_name(errand->status), errand->error);
-}
-
-static chorale_status join(int rank)
-{
-    return chorale_comm_init_id(&id, rank, size, &config, &comms[rank]);
-}
-
-static void connect_ranks(int count, const char *transports)
-{
-    struct errand errands[MOST_RANKS];
-    size = count;
-    config.transports = transports;
-    cr_assert_eq(chorale_id_create(&id), CHORALE_OK);
-    for (int rank = 0; rank < size; rank++)
-        start(&errands[rank], join, rank);
-    for (int rank = 0; rank < size; rank++)
-        finish(&errands[rank], CHORALE_OK, "");
-}
-
-static chorale_status destroy(int rank)
-{
-    chorale_status status = chorale_comm_destroy(comms[rank]);
-    comms[rank] = NULL;
-    return status;
-}
-
-static chorale_status reduce(int rank)
-{
-    int value = 1;
-    return chorale_allreduce(&value, &value, 1, CHORALE_INT32, CHORALE_SUM, comms[rank], NULL);
-}
+TestSuite(lifetime, .init = ranks_set_up, .fini = ranks_tear_down, .timeout = 60);
 
 static chorale_status receive_from_next(int rank)
 {
-    return chorale_recv(received, MESSAGE_BYTES, CHORALE_UINT8, (rank + 1) % size, comms[rank],
-                        NULL);
+    return chorale_recv(received, MESSAGE_BYTES, CHORALE_UINT8, (rank + 1) % ranks.size,
+                        ranks.comms[rank], NULL);
 }
 
 static chorale_status send_to_previous(int rank)
 {
-    return chorale_send(message, MESSAGE_BYTES, CHORALE_UINT8, (rank + size - 1) % size,
-                        comms[rank], NULL);
+    return chorale_send(message, MESSAGE_BYTES, CHORALE_UINT8, (rank + ranks.size - 1) % ranks.size,
+                        ranks.comms[rank], NULL);
 }
 
 static void expect_departure_is_named(const char *transport)
 {
     struct errand waiter;
-    connect_ranks(2, transport);
-    cr_assert_eq(destroy(1), CHORALE_OK);
-    start(&waiter, receive_from_next, 0);
-    finish(&waiter, CHORALE_ERR_PEER, "has destroyed its communicator");
+    ranks_connect(2, transport);
+    cr_assert_eq(rank_destroy(1), CHORALE_OK);
+    errand_start(&waiter, receive_from_next, 0);
+    errand_finish(&waiter, CHORALE_ERR_PEER, "has destroyed its communicator");
     cr_assert_eq(strncmp(waiter.error, "rank 1", 6), 0);
 }
 
@@ -129,30 +49,30 @@ static chorale_status reduce_until_it_fails_then_destroy(int rank)
 {
     chorale_status status = CHORALE_OK;
     for (int i = 0; i < 100000000 && status == CHORALE_OK; i++)
-        status = reduce(rank);
-    return status == CHORALE_OK ? status : destroy(rank);
+        status = rank_reduce(rank);
+    return status == CHORALE_OK ? status : rank_destroy(rank);
 }
 
 Test(lifetime, revoke_is_safe_at_any_moment)
 {
     for (int round = 0; round < 20; round++) {
         struct errand errands[2];
-        connect_ranks(2, "shm");
+        ranks_connect(2, "shm");
         for (int rank = 0; rank < 2; rank++)
-            start(&errands[rank], reduce_until_it_fails_then_destroy, rank);
+            errand_start(&errands[rank], reduce_until_it_fails_then_destroy, rank);
         usleep(100 * round);
-        cr_assert_eq(chorale_comm_revoke(comms[0]), CHORALE_OK);
-        finish(&errands[0], CHORALE_ERR_ABORTED, "rank 0");
-        finish(&errands[1], CHORALE_ERR_PEER, "rank 0");
+        cr_assert_eq(chorale_comm_revoke(ranks.comms[0]), CHORALE_OK);
+        errand_finish(&errands[0], CHORALE_ERR_ABORTED, "rank 0");
+        errand_finish(&errands[1], CHORALE_ERR_PEER, "rank 0");
     }
 }
 
 Test(lifetime, destroy_does_not_wait_for_a_late_receiver)
 {
-    connect_ranks(2, "tcp");
+    ranks_connect(2, "tcp");
     memset(message, 7, sizeof message);
     cr_assert_eq(send_to_previous(1), CHORALE_OK);
-    cr_assert_eq(destroy(1), CHORALE_OK);
+    cr_assert_eq(rank_destroy(1), CHORALE_OK);
     cr_assert_eq(receive_from_next(0), CHORALE_OK);
     cr_assert_arr_eq(received, message, sizeof message);
 }
@@ -163,7 +83,7 @@ static chorale_status request_a_receive_and_destroy(int rank)
     chorale_group_begin();
     receive_from_next(rank);
     chorale_group_end_request(&request);
-    chorale_status status = destroy(rank);
+    chorale_status status = rank_destroy(rank);
     chorale_request_wait(&request);
     return status;
 }
@@ -171,25 +91,26 @@ static chorale_status request_a_receive_and_destroy(int rank)
 Test(lifetime, abort_ends_a_destroy_that_waits)
 {
     struct errand destroyer;
-    connect_ranks(2, "tcp");
-    start(&destroyer, request_a_receive_and_destroy, 1);
+    ranks_connect(2, "tcp");
+    errand_start(&destroyer, request_a_receive_and_destroy, 1);
     usleep(300000);
-    cr_assert_eq(chorale_comm_abort(comms[1]), CHORALE_OK);
-    finish(&destroyer, CHORALE_ERR_ABORTED, "rank 1");
+    cr_assert_eq(chorale_comm_abort(ranks.comms[1]), CHORALE_OK);
+    errand_finish(&destroyer, CHORALE_ERR_ABORTED, "rank 1");
 }
 
 Test(lifetime, an_open_group_keeps_others_off_its_communicator)
 {
     struct errand intruder;
     int value = 3, sum = 0;
-    connect_ranks(1, NULL);
+    ranks_connect(1, NULL);
     chorale_group_begin();
-    cr_assert_eq(chorale_allreduce(&value, &sum, 1, CHORALE_INT32, CHORALE_SUM, comms[0], NULL),
-                 CHORALE_OK);
-    cr_assert_eq(chorale_comm_sync(comms[0]), CHORALE_ERR_USAGE);
-    cr_assert_eq(chorale_comm_destroy(comms[0]), CHORALE_ERR_USAGE);
-    start(&intruder, reduce, 0);
-    finish(&intruder, CHORALE_ERR_USAGE, "another thread");
+    cr_assert_eq(
+        chorale_allreduce(&value, &sum, 1, CHORALE_INT32, CHORALE_SUM, ranks.comms[0], NULL),
+        CHORALE_OK);
+    cr_assert_eq(chorale_comm_sync(ranks.comms[0]), CHORALE_ERR_USAGE);
+    cr_assert_eq(chorale_comm_destroy(ranks.comms[0]), CHORALE_ERR_USAGE);
+    errand_start(&intruder, rank_reduce, 0);
+    errand_finish(&intruder, CHORALE_ERR_USAGE, "another thread");
     cr_assert_eq(chorale_group_end(), CHORALE_OK);
     cr_assert_eq(sum, 3);
 }
@@ -197,13 +118,13 @@ Test(lifetime, an_open_group_keeps_others_off_its_communicator)
 Test(lifetime, an_unmatched_send_to_oneself_spares_the_rest_of_its_group)
 {
     struct errand receiver;
-    connect_ranks(2, "shm");
-    start(&receiver, receive_from_next, 0);
+    ranks_connect(2, "shm");
+    errand_start(&receiver, receive_from_next, 0);
     chorale_group_begin();
-    cr_assert_eq(chorale_send(message, 1, CHORALE_UINT8, 1, comms[1], NULL), CHORALE_OK);
+    cr_assert_eq(chorale_send(message, 1, CHORALE_UINT8, 1, ranks.comms[1], NULL), CHORALE_OK);
     cr_assert_eq(send_to_previous(1), CHORALE_OK);
     cr_assert_eq(chorale_group_end(), CHORALE_ERR_USAGE);
-    finish(&receiver, CHORALE_OK, "");
+    errand_finish(&receiver, CHORALE_OK, "");
 }
 
 static chorale_status pass_along(int rank)
@@ -211,7 +132,7 @@ static chorale_status pass_along(int rank)
     static char large[16 * MIB];
     chorale_group_begin();
     if (rank)
-        chorale_send(large, sizeof large, CHORALE_UINT8, 3, comms[rank], NULL);
+        chorale_send(large, sizeof large, CHORALE_UINT8, 3, ranks.comms[rank], NULL);
     receive_from_next(rank);
     return chorale_group_end();
 }
@@ -219,39 +140,74 @@ static chorale_status pass_along(int rank)
 Test(lifetime, a_chain_of_waits_names_its_end)
 {
     struct errand errands[3];
-    config.timeout_s = 2;
-    connect_ranks(4, "shm");
+    ranks.config.timeout_s = 2;
+    ranks_connect(4, "shm");
     for (int rank = 0; rank < 3; rank++) {
-        start(&errands[rank], pass_along, rank);
+        errand_start(&errands[rank], pass_along, rank);
         usleep(200000); /* so that the rank furthest from the culprit times out first */
     }
     for (int rank = 0; rank < 3; rank++)
-        finish(&errands[rank], CHORALE_ERR_TIMEOUT, "for rank 3");
+        errand_finish(&errands[rank], CHORALE_ERR_TIMEOUT, "for rank 3");
 }
 
 /* Rank 0 makes the id, and every rank exits as soon as it can. */
 static void live_briefly(int rank, const int id_pipe[2])
 {
-    if (rank == 0 && chorale_id_create(&id) != CHORALE_OK)
+    if (rank == 0 && chorale_id_create(&ranks.id) != CHORALE_OK)
         _exit(1);
-    for (int i = 1; rank == 0 && i < size; i++)
-        if (write(id_pipe[1], &id, sizeof id) != sizeof id)
+    for (int i = 1; rank == 0 && i < ranks.size; i++)
+        if (write(id_pipe[1], &ranks.id, sizeof ranks.id) != sizeof ranks.id)
             _exit(1);
-    if (rank && read(id_pipe[0], &id, sizeof id) != sizeof id)
+    if (rank && read(id_pipe[0], &ranks.id, sizeof ranks.id) != sizeof ranks.id)
         _exit(1);
-    _exit(join(rank) != CHORALE_OK || destroy(rank) != CHORALE_OK);
+    _exit(rank_join(rank) != CHORALE_OK || rank_destroy(rank) != CHORALE_OK);
 }
 
 Test(lifetime, the_maker_of_the_id_may_exit_first)
 {
     int id_pipe[2], status;
     cr_assert_eq(pipe(id_pipe), 0);
-    size = MOST_RANKS;
+    ranks.size = MOST_RANKS;
     for (int round = 0; round < 60; round++) {
-        for (int rank = 0; rank < size; rank++)
+        for (int rank = 0; rank < ranks.size; rank++)
             if (fork() == 0)
                 live_briefly(rank, id_pipe);
-        for (int rank = 0; rank < size; rank++)
+        for (int rank = 0; rank < ranks.size; rank++)
             cr_assert(wait(&status) > 0 && status == 0, "a rank failed in round %d", round);
     }
+}
+
+Test(lifetime, bad_shrink_is_refused_and_harms_nothing)
+{
+    chorale_comm *child;
+    int lost[2], count = -1;
+    ranks_connect(2, "shm");
+    static const int lists[] = {0, 2, -1};
+    for (size_t i = 0; i < LENGTH(lists); i++)
+        cr_assert_eq(chorale_comm_shrink(ranks.comms[0], lists + i, 1, NULL, &child),
+                     CHORALE_ERR_ARGUMENT);
+    cr_assert_eq(chorale_comm_shrink(ranks.comms[0], NULL, 1, NULL, &child), CHORALE_ERR_ARGUMENT);
+    cr_assert_eq(chorale_comm_shrink(ranks.comms[0], lists, -1, NULL, &child),
+                 CHORALE_ERR_ARGUMENT);
+    cr_assert(chorale_comm_lost_ranks(ranks.comms[0], lost, &count) == CHORALE_OK && count == 0);
+    ranks_run(rank_reduce);
+}
+
+Test(lifetime, recent_calls_are_the_last_16_in_order)
+{
+    char text[2048], byte = 0;
+    ranks_connect(1, NULL);
+    for (size_t count = 1; count <= 20; count++)
+        chorale_broadcast(message, message, count, CHORALE_INT8, 0, ranks.comms[0], NULL);
+    chorale_group_begin();
+    chorale_send(message, 1, CHORALE_INT8, 0, ranks.comms[0], NULL);
+    chorale_recv(&byte, 1, CHORALE_INT8, 0, ranks.comms[0], NULL);
+    cr_assert_eq(chorale_group_end(), CHORALE_OK);
+    cr_assert_eq(chorale_comm_recent_calls(ranks.comms[0], text, sizeof text), CHORALE_OK);
+    cr_assert_eq(strstr(text, "broadcast(count 7, int8, root 0)\nbroadcast(count 8,"), text);
+    cr_assert_str_eq(strstr(text, "count 20"), "count 20, int8, root 0)\n"
+                                               "a send of 1 bytes to rank 0\n"
+                                               "a receive of 1 bytes from rank 0");
+    cr_assert_eq(chorale_comm_recent_calls(ranks.comms[0], text, 6), CHORALE_OK);
+    cr_assert_str_eq(text, "broad");
 }
