@@ -141,7 +141,7 @@ static chorale_status await_chunks(const struct gauge *gauge, size_t chunks)
         if (status == CHORALE_OK)
             status = fault_report(&job->fault);
     }
-    atomic_thread_fence(memory_order_acquire);
+    chorale_semaphore_fence();
     links_flush(gauge->links); /* or the next put's signals could overtake these */
     return status;
 }

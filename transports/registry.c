@@ -117,8 +117,7 @@ static void share(chorale_registration *registration, struct share_request *requ
     request->key = take_key(registry);
     if (request->key == CHORALE_NO_KEY) {
         note_obstacle(registration, "", "the communicator has no more room for registrations");
-        for (uint32_t i = 0; i < request->deed.fd_count; i++)
-            fd_close(&fds[i]);
+        fds_close(fds, request->deed.fd_count);
     } else if (sharer_post(registry->sharer, request, fds) != CHORALE_OK) {
         note_obstacle(registration, "", chorale_last_error());
     } else {

@@ -127,7 +127,7 @@ static chorale_status transfer(const struct checking *checking, bool sends, cons
     if (status == CHORALE_OK)
         status = comm_check_rank(checking->function, checking->comm, "peer", peer);
     if (status == CHORALE_OK)
-        status = check_count(checking, "count", count, 1);
+        status = check_count(checking, count, 1);
     if (status == CHORALE_OK && count)
         status = check_buffer(checking, "buffer", buffer, 0);
     if (status != CHORALE_OK)

@@ -19,14 +19,13 @@ chorale_status check_common(const struct checking *checking)
     return check_type(checking->function, checking->type);
 }
 
-chorale_status check_count(const struct checking *checking, const char *name, size_t count,
-                           uint32_t copies)
+chorale_status check_count(const struct checking *checking, size_t count, uint32_t copies)
 {
     uint64_t bytes;
     if (__builtin_mul_overflow(count, chorale_type_bytes(checking->type) * copies, &bytes) ||
         bytes > LARGEST_BYTES)
-        return fail(CHORALE_ERR_ARGUMENT, "%s: %s is %zu, which is too large for any buffer",
-                    checking->function, name, count);
+        return fail(CHORALE_ERR_ARGUMENT, "%s: count is %zu, which is too large for any buffer",
+                    checking->function, count);
     return CHORALE_OK;
 }
 
@@ -56,7 +55,7 @@ chorale_status check_even_parts(const struct checking *checking, struct call *ca
     uint32_t input_parts = traits->input == HOLDS_ALL ? job->size : 1;
     uint32_t output_parts = traits->output == HOLDS_ALL ? job->size : 1;
     chorale_status status =
-        check_count(checking, "count", call->count, (uint32_t)max_u64(input_parts, output_parts));
+        check_count(checking, call->count, (uint32_t)max_u64(input_parts, output_parts));
     bool reads = call->count && (traits->root != ROOT_GIVES || job->rank == call->root);
     bool writes = call->count && (traits->root != ROOT_TAKES || job->rank == call->root);
     if (status == CHORALE_OK && reads)

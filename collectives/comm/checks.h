@@ -21,8 +21,7 @@ chorale_status check_type(const char *function, chorale_type type);
 chorale_status check_common(const struct checking *checking);
 
 /* Whether a buffer could hold `copies` times `count` elements. */
-chorale_status check_count(const struct checking *checking, const char *name, size_t count,
-                           uint32_t copies);
+chorale_status check_count(const struct checking *checking, size_t count, uint32_t copies);
 
 /* For a buffer that is read or written, from `offset` bytes on. */
 chorale_status check_buffer(const struct checking *checking, const char *name, const void *buffer,

@@ -113,7 +113,7 @@ uint64_t rig_read(struct rig *rig, uint32_t peer, size_t offset)
         network_release(rig->links.network);
     }
     copy(rig, link.inbox + offset, sizeof value, &value);
-    atomic_thread_fence(memory_order_acquire);
+    chorale_semaphore_fence();
     return value;
 }
 

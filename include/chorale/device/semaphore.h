@@ -33,8 +33,8 @@ CHORALE_INLINE void chorale_semaphore_fence(void)
 {
 #ifdef __CUDACC__
     chorale::ptx::fence();
-#else
-    __atomic_thread_fence(__ATOMIC_RELEASE);
+#elif !defined(__SANITIZE_THREAD__)
+    __atomic_thread_fence(__ATOMIC_ACQ_REL);
 #endif
 }
 
@@ -43,6 +43,8 @@ CHORALE_INLINE void chorale_semaphore_set(uint64_t *semaphore, uint64_t value)
 {
 #ifdef __CUDACC__
     chorale::ptx::store_relaxed(semaphore, value);
+#elif defined(__SANITIZE_THREAD__) /* which does not follow fences */
+    __atomic_store_n(semaphore, value, __ATOMIC_RELEASE);
 #else
     __atomic_store_n(semaphore, value, __ATOMIC_RELAXED);
 #endif
