@@ -1,0 +1,51 @@
+/* A caller's config of any size, with its list of transports. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "collectives/comm/config.h"
+#include "lib/parse.h"
+#include "test/fuzz/rig.h"
+
+static void check_transports(const struct wishes *wishes)
+{
+    const char *list = wishes->settings.transports;
+    bool names_none = !list[strspn(list, ", \t\r\n")];
+    for (size_t known = 0; transports[known]; known++) {
+        int times = 0;
+        for (size_t i = 0; wishes->transports[i]; i++)
+            times += wishes->transports[i] == transports[known];
+        require(times == (names_none || parse_list_has(list, transports[known]->name)));
+    }
+}
+
+void fuzz(void)
+{
+    char *list = take_text();
+    chorale_config config = {.size = sizeof config + (size_t)(int8_t)take_byte()};
+    config.device = (int)take_number(0);
+    config.max_blocks = (int)take_number(0);
+    config.on_error = (chorale_on_error)take_number(0);
+    config.reserved = (int)take_number(0);
+    take_bytes(&config.timeout_s, sizeof config.timeout_s);
+    char *name = take_text();
+    config.name = *name ? name : NULL;
+    config.transports = *list ? list : NULL;
+
+    /* No more memory than it claims to have, unless the claim is absurd. */
+    size_t bytes = clamp_u64(config.size, sizeof config.size, 2 * KIB);
+    chorale_config *given = allocate(bytes);
+    take_bytes(given, bytes);
+    memcpy(given, &config, min_u64(bytes, sizeof config));
+
+    struct wishes inherited = {.settings = {.timeout_ns = SECOND, .max_blocks = 1}}, wishes;
+    if (wishes_read(given, &inherited, &wishes) == CHORALE_OK) {
+        require(wishes.device >= CHORALE_DEVICE_HOST);
+        require(wishes.settings.max_blocks >= 1 && wishes.settings.max_blocks <= INT32_MAX);
+        require(wishes.settings.timeout_ns == NEVER || wishes.settings.timeout_ns - 1 < NEVER / 2);
+        require(memchr(wishes.name, 0, sizeof wishes.name));
+        check_transports(&wishes);
+    }
+    free(given);
+    free(name);
+    free(list);
+}
