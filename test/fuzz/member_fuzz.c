@@ -1,0 +1,36 @@
+/* A root answers anything. A member succeeds just when it has had a whole, good answer. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "test/fuzz/rig.h"
+
+void fuzz(void)
+{
+    struct meeting meeting = {.size = 1 + take_byte() % 4, .timeout_ns = NEVER};
+    memset(meeting.cancel_fds, -1, sizeof meeting.cancel_fds);
+    char mine[UINT8_MAX] = "";
+    uint32_t bytes = take_byte();
+    bool is_last = !bytes;
+    struct {
+        struct speech speech;
+        char data[2 * MESSAGE_BYTES];
+    } answer;
+    size_t sent = min_u64(take_number(MESSAGE_BYTES + sizeof answer.speech), sizeof answer);
+    memset(&answer, take_byte(), sizeof answer);
+    take_bytes(&answer, min_u64(input_left(), sizeof answer));
+
+    int root = open_pair(&meeting.fd);
+    feed(root, &answer, sent);
+    shutdown(root, SHUT_WR);
+    size_t all_bytes = (size_t)bytes * meeting.size;
+    char *all = allocate(all_bytes);
+    chorale_status status =
+        is_last ? meeting_finish(&meeting) : meeting_gather(&meeting, mine, bytes, all);
+    if (answer.speech.status == CHORALE_OK && sent >= sizeof answer.speech + all_bytes)
+        require(status == CHORALE_OK && memcmp(all, answer.data, all_bytes) == 0);
+    else
+        require(status != CHORALE_OK && meeting.fd < 0);
+    free(all);
+    fd_close(&meeting.fd);
+    fd_close(&root);
+}
