@@ -86,7 +86,9 @@ static chorale_status hear_answer(struct meeting *meeting, size_t bytes, void *a
                         deadline_ns))
         return lose_root(meeting);
     fd_close(&meeting->fd);
-    return fail((chorale_status)answer.status, "%s", message);
+    return fail(answer.status < CHORALE_IN_PROGRESS ? (chorale_status)answer.status
+                                                    : CHORALE_ERR_PEER,
+                "%s", message);
 }
 
 chorale_status meeting_gather(struct meeting *meeting, const void *mine, uint32_t bytes, void *all)

@@ -50,6 +50,8 @@ $(SHIMS): $(BUILD)/test/%.so: $(BUILD)/obj/test/shim/%.o
 	@mkdir -p $(@D)
 	$(CC) $(ALL_LDFLAGS) -shared $^ -ldl -o $@
 
+include test/fuzz/fuzz.mk
+
 # All that test/run needs.
 rank-test-programs: all $(BUILD)/bin/chorale-perf $(BUILD)/test/ranks $(BUILD)/test/conformance
 gpu-test-programs: rank-test-programs $(GPU_TESTS)
@@ -68,6 +70,7 @@ TEST_RUN = MPIRUN='$(MPIRUN)' test/run
 test:
 	$(MAKE) $(TEST_JOBS) test-programs
 	$(MAKE) $(TEST_JOBS) test-programs BUILD=$(BUILD)/sanitized SANITIZE=address,undefined NVCC=
+	$(MAKE) $(TEST_JOBS) fuzz-programs
 	$(TEST_RUN) cpu $(BUILD) sanitized $(BUILD)/sanitized gpu-if-any $(BUILD)
 
 test-gpu:

@@ -19,6 +19,7 @@ struct window {
     struct errand {
         struct frame frame;
         uint64_t ticket;
+        bool is_static; /* its buffer */
     } errands[WINDOW];
 };
 
@@ -90,16 +91,22 @@ static chorale_status end_oldest(const chorale_carrier *carrier, struct window *
     return status;
 }
 
+enum cargo { CARGO_FRAME, CARGO_BYTES, CARGO_CONFIRMATION };
+
 static chorale_status start_send(const chorale_carrier *carrier, struct wire *wire,
-                                 const struct frame *frame, bool of_bytes, bool confirms)
+                                 const struct frame *frame, enum cargo cargo)
 {
+    static const char nothing;
     struct outgoing *out = wire->state;
     struct errand *errand = &out->window.errands[out->window.started % WINDOW];
-    errand->frame = *frame;
-    chorale_status status = carrier->send(
-        carrier->context, of_bytes ? frame_data(frame, wire->link.outbox) : (char *)&errand->frame,
-        of_bytes ? frame->bytes : sizeof *frame, out->peer.address, out->peer.tag + of_bytes,
-        confirms, &errand->ticket);
+    *errand = (struct errand){.frame = *frame, .is_static = cargo == CARGO_CONFIRMATION};
+    const char *buffer = cargo == CARGO_FRAME   ? (char *)&errand->frame
+                         : cargo == CARGO_BYTES ? frame_data(frame, wire->link.outbox)
+                                                : &nothing;
+    chorale_status status =
+        carrier->send(carrier->context, buffer, cargo == CARGO_FRAME ? sizeof *frame : frame->bytes,
+                      out->peer.address, out->peer.tag + (cargo != CARGO_FRAME),
+                      cargo == CARGO_CONFIRMATION, &errand->ticket);
     out->window.started += status == CHORALE_OK;
     return status;
 }
@@ -113,9 +120,9 @@ static bool mpi_send(struct fabric *fabric, struct wire *wire)
     const struct frame *frame;
     while (status == CHORALE_OK && window->started - window->ended + 2 <= WINDOW &&
            (frame = wire_peek(wire, 0))) {
-        status = start_send(carrier, wire, frame, false, false);
+        status = start_send(carrier, wire, frame, CARGO_FRAME);
         if (status == CHORALE_OK && frame->bytes)
-            status = start_send(carrier, wire, frame, true, false);
+            status = start_send(carrier, wire, frame, CARGO_BYTES);
         wire->taken += status == CHORALE_OK;
     }
     while (status == CHORALE_OK)
@@ -134,9 +141,9 @@ static bool mpi_holds_back(struct fabric *fabric, struct wire *wire)
     if (out->confirmed == out->window.started)
         return false;
     struct frame last = {fabric->box_bytes - 2 * sizeof last.value, 1, 1, fabric->job->rank};
-    chorale_status status = start_send(&fabric->carriage->carrier, wire, &last, false, false);
+    chorale_status status = start_send(&fabric->carriage->carrier, wire, &last, CARGO_FRAME);
     if (status == CHORALE_OK)
-        status = start_send(&fabric->carriage->carrier, wire, &last, true, true);
+        status = start_send(&fabric->carriage->carrier, wire, &last, CARGO_CONFIRMATION);
     if (status != CHORALE_OK)
         wire_break(fabric, wire, status);
     out->confirmed = out->window.started;
@@ -205,10 +212,12 @@ static bool cancel_all(struct fabric *fabric, struct window *window, bool are_re
 {
     const chorale_carrier *carrier = &fabric->carriage->carrier;
     bool is_clear = true;
-    for (; window->ended < window->started; window->ended++)
-        is_clear &=
-            carrier->cancel(carrier->context, &window->errands[window->ended % WINDOW].ticket,
-                            are_receives) != CHORALE_IN_PROGRESS;
+    for (; window->ended < window->started; window->ended++) {
+        struct errand *errand = &window->errands[window->ended % WINDOW];
+        bool is_over =
+            carrier->cancel(carrier->context, &errand->ticket, are_receives) != CHORALE_IN_PROGRESS;
+        is_clear &= is_over || errand->is_static;
+    }
     fabric->boxes_are_in_use |= !is_clear;
     return is_clear;
 }

@@ -122,6 +122,27 @@ static void bytes_for_a_peer_that_left_fail_naming_it(struct rig *rig)
     rig_close(rig);
 }
 
+static void closing_after_the_peer_frees_the_boxes(struct rig *rig)
+{
+    struct chorale_link link;
+    struct piece piece = {0, 1, 8};
+    if (rig->rank == 1 && EXPECT_OK(links_get(&rig->links, 0, &link))) {
+        rig_put(rig, 0, piece);
+        rig_read(rig, 0, 0);
+    }
+    if (rig->rank == 0) {
+        rig_expect(rig, 1, piece);
+        rig_flush(rig);
+        rig_close(rig);
+    }
+    meet();
+    if (rig->rank != 1 || verdict_failed())
+        return;
+    rig_flush(rig);
+    rig_close(rig);
+    expect(!host_can_read(link.inbox), "the inbox is still there");
+}
+
 static int count_resources(void)
 {
     return process_count_fds() + process_count_threads();
@@ -160,6 +181,7 @@ const struct claim claims[] = {
     CLAIM(delivery_needs_no_call_from_the_peer, false),
     CLAIM(credits_for_a_peer_that_left_do_no_harm, false),
     CLAIM(bytes_for_a_peer_that_left_fail_naming_it, true),
+    CLAIM(closing_after_the_peer_frees_the_boxes, true),
     CLAIM(closing_in_mid_flight_leaves_nothing, false),
     {0},
 };

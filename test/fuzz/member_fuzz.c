@@ -28,8 +28,9 @@ void fuzz(void)
         is_last ? meeting_finish(&meeting) : meeting_gather(&meeting, mine, bytes, all);
     if (answer.speech.status == CHORALE_OK && sent >= sizeof answer.speech + all_bytes)
         require(status == CHORALE_OK && memcmp(all, answer.data, all_bytes) == 0);
-    else
+    else if (answer.speech.status != CHORALE_IN_PROGRESS) /* after which anything may follow */
         require(status != CHORALE_OK && meeting.fd < 0);
+    require(status < CHORALE_IN_PROGRESS);
     free(all);
     fd_close(&meeting.fd);
     fd_close(&root);

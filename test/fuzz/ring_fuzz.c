@@ -43,8 +43,8 @@ void fuzz(void)
                 memmem(bulletin, (size_t)whole, job.fault.message, strlen(job.fault.message));
         require(is_passed_on);
     }
-    ring_leave(&ring);
     fd_close(&next);
     fd_close(&previous);
+    ring_leave(&ring);
     job_close(&job);
 }

@@ -33,6 +33,7 @@ static void speak(struct caller *caller)
     uint8_t oddities = take_byte();
     speech.is_last = oddities & 1;
     speech.version = oddities & 2;
+    speech.process = oddities & 16 ? (uint32_t)host_process_token() : 0;
     speech.status = oddities & 4 ? (uint32_t)take_number(0) : CHORALE_OK;
     size_t whole = sizeof speech + speech.bytes;
     size_t sent = min_u64(oddities & 8 ? take_byte() : sizeof caller->data, whole);
@@ -61,7 +62,11 @@ static void hear_answers(void)
     for (struct caller *caller = callers; caller < callers + CALLERS; caller++) {
         struct speech answer;
         char reason[MESSAGE_BYTES];
-        if (caller->fd < 0 || !socket_receive(caller->fd, &answer, sizeof answer, 0))
+        bool has_answer;
+        do
+            has_answer = caller->fd >= 0 && socket_receive(caller->fd, &answer, sizeof answer, 0);
+        while (has_answer && answer.status == CHORALE_IN_PROGRESS);
+        if (!has_answer)
             continue;
         is_round_over = true;
         if (answer.status == CHORALE_OK)
@@ -90,6 +95,11 @@ int listener_fd(const struct listener *listener)
 {
     (void)listener;
     return always_ready;
+}
+
+void listener_sweep(struct listener *listener)
+{
+    (void)listener;
 }
 
 chorale_status listener_next(struct listener *listener, struct hello *hello, int *fd)
@@ -124,7 +134,8 @@ void fuzz(void)
     size = 0;
     for (size_t i = 0; i < CALLERS; i++)
         callers[i] = (struct caller){.fd = -1};
-    require(root_start("", &(struct invitation){0}) == CHORALE_OK);
+    require(root_start(&(struct settings){.warn_after_ns = NEVER}, &(struct invitation){0}) ==
+            CHORALE_OK);
     while (sem_wait(&ended) != 0)
         continue;
     hear_answers();
