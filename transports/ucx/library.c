@@ -1,5 +1,8 @@
 #include "transports/ucx/library.h"
 
+#include <string.h>
+#include <sys/uio.h>
+
 struct ucp ucp;
 
 #define BINDING(name) LIBRARY_BINDING(ucp, name)
@@ -20,4 +23,36 @@ chorale_status ucp_check(ucs_status_t result, const char *action)
                    result == UCS_ERR_INVALID_PARAM || result == UCS_ERR_UNSUPPORTED;
     return fail(is_ours ? CHORALE_ERR_SYSTEM : CHORALE_ERR_PEER, "%s: %s", action,
                 ucp.ucs_status_string(result));
+}
+
+static void *start_packing(void *context, const void *vector, size_t count)
+{
+    (void)context, (void)count;
+    return (void *)vector;
+}
+
+static size_t count_packed(void *vector)
+{
+    return ((struct iovec *)vector)->iov_len;
+}
+
+static size_t pack(void *vector, size_t offset, void *to, size_t most)
+{
+    size_t bytes = min_u64(most, count_packed(vector) - offset);
+    memcpy(to, (char *)((struct iovec *)vector)->iov_base + offset, bytes);
+    return bytes;
+}
+
+static void finish_packing(void *vector)
+{
+    (void)vector;
+}
+
+ucs_status_t ucp_create_copied_type(ucp_datatype_t *type)
+{
+    static const ucp_generic_dt_ops_t ops = {.start_pack = start_packing,
+                                             .packed_size = count_packed,
+                                             .pack = pack,
+                                             .finish = finish_packing};
+    return ucp.ucp_dt_create_generic(&ops, NULL, type);
 }

@@ -16,6 +16,8 @@
     X(ucp_worker_release_address) \
     X(ucp_worker_set_am_recv_handler) \
     X(ucp_worker_progress) \
+    X(ucp_dt_create_generic) \
+    X(ucp_dt_destroy) \
     X(ucp_mem_map) \
     X(ucp_mem_unmap) \
     X(ucp_rkey_pack) \
@@ -36,6 +38,10 @@ extern struct ucp {
 } ucp;
 
 chorale_status ucp_load(void);
+
+/* A datatype for sending what one `struct iovec` holds. UCX always copies it, and reads the vector
+ * until the send is over. */
+ucs_status_t ucp_create_copied_type(ucp_datatype_t *type);
 
 /* Turns a result into a status. `action` reads as in "creating a worker". */
 chorale_status ucp_check(ucs_status_t result, const char *action);

@@ -4,8 +4,8 @@
  * active message. A fence would save that round trip, but with several lanes it blocks, and no
  * abort could end it. Small frames take their bytes along, and go at once.
  *
- * Over sockets all frames do. There UCX only emulates puts, with an answer to every 8 KiB, and it
- * aborts the process if such an answer finds that the peer has gone. */
+ * Over sockets all frames do, and UCX is made to copy their bytes. It aborts the process there if
+ * the peer goes in the middle of a put, which it only emulates, or of a send without a copy. */
 #include <chorale/device/lane.h>
 #include <dirent.h>
 #include <stdio.h>
@@ -23,6 +23,7 @@
 struct ucx {
     ucp_context_h context;
     ucp_worker_h worker;
+    ucp_datatype_t copied;
     ucp_address_t *address;
     size_t address_bytes;
     struct channel *closing; /* a list */
@@ -42,6 +43,7 @@ struct label {
 
 struct parcel {
     struct label label;
+    struct iovec along;
     enum { PARCEL_WRITING, PARCEL_SIGNALLING, PARCEL_GONE } stage;
     ucs_status_ptr_t request; /* NULL once the stage is over */
 };
@@ -139,6 +141,8 @@ static chorale_status ucx_open(struct fabric *fabric)
         result = ucp.ucp_worker_set_am_recv_handler(ucx->worker, &handler);
     if (result == UCS_OK)
         result = ucp.ucp_worker_get_address(ucx->worker, &ucx->address, &ucx->address_bytes);
+    if (result == UCS_OK)
+        result = ucp_create_copied_type(&ucx->copied);
     return ucp_check(result, "starting UCX");
 }
 
@@ -291,6 +295,8 @@ static void ucx_close(struct fabric *fabric)
             ucp.ucp_mem_unmap(ucx->context, channel->memory);
         free(channel);
     }
+    if (ucx->copied)
+        ucp.ucp_dt_destroy(ucx->copied);
     if (ucx->context)
         ucp.ucp_cleanup(ucx->context);
     free(ucx);
@@ -299,14 +305,19 @@ static void ucx_close(struct fabric *fabric)
 static void signal_parcel(const struct wire *wire, struct parcel *parcel, size_t head_bytes,
                           struct iovec along)
 {
-    static const ucp_request_param_t eagerly = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS |
-                                                                UCP_OP_ATTR_FIELD_MEMORY_TYPE,
-                                                .flags = UCP_AM_SEND_FLAG_EAGER,
-                                                .memory_type = UCS_MEMORY_TYPE_HOST};
+    const struct channel *channel = wire->state;
+    ucp_request_param_t eagerly = {.op_attr_mask =
+                                       UCP_OP_ATTR_FIELD_FLAGS | UCP_OP_ATTR_FIELD_MEMORY_TYPE,
+                                   .flags = UCP_AM_SEND_FLAG_EAGER,
+                                   .datatype = ((struct ucx *)channel->fabric->state)->copied,
+                                   .memory_type = UCS_MEMORY_TYPE_HOST};
+    bool copies = channel->is_on_sockets && along.iov_len;
+    eagerly.op_attr_mask |= copies ? UCP_OP_ATTR_FIELD_DATATYPE : 0;
+    parcel->along = along;
     parcel->stage = PARCEL_SIGNALLING;
-    parcel->request = ucp.ucp_am_send_nbx(((struct channel *)wire->state)->endpoint, FRAME_MESSAGE,
-                                          &parcel->label, sizeof(struct frame) + head_bytes,
-                                          along.iov_base, along.iov_len, &eagerly);
+    parcel->request = ucp.ucp_am_send_nbx(
+        channel->endpoint, FRAME_MESSAGE, &parcel->label, sizeof(struct frame) + head_bytes,
+        copies ? &parcel->along : along.iov_base, copies ? 1 : along.iov_len, &eagerly);
 }
 
 static void write_parcel(const struct wire *wire, struct parcel *parcel)
