@@ -1,0 +1,22 @@
+/* Each layout forces one transport, and one of the ways to use it. */
+#include "test/faults/trial.h"
+
+const struct fault_layout cpu_fault_layouts[] = {
+    {"shm", .near = "shm"},
+    {"shm-zero-copy", .near = "shm", .zero_copy = true},
+    {"tcp", .near = "shm", .far = "tcp"},
+    {"ucx", .near = "shm", .far = "ucx", .may_be_lacking = true},
+    {"ib", .near = "shm", .far = "ib", .may_be_lacking = true, .only_if_named = true},
+    {0},
+};
+
+const struct fault_layout gpu_fault_layouts[] = {
+    {"cuda_ipc", .near = "cuda_ipc", .may_be_lacking = true},
+    {"cuda_ipc-no-packets", .near = "cuda_ipc", .packet_bytes = "0", .may_be_lacking = true},
+    {"cuda_ipc-zero-copy", .near = "cuda_ipc", .zero_copy = true, .may_be_lacking = true},
+    {"staged", .near = "staged"},
+    {"tcp", .near = "cuda_ipc", .far = "tcp"},
+    {"ucx", .near = "cuda_ipc", .far = "ucx", .may_be_lacking = true},
+    {"ib", .near = "cuda_ipc", .far = "ib", .may_be_lacking = true, .only_if_named = true},
+    {0},
+};

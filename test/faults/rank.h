@@ -1,0 +1,75 @@
+/* What a case does in a rank. The supervisor bounds every wait. */
+#ifndef TEST_FAULTS_RANK_H
+#define TEST_FAULTS_RANK_H
+
+#include <pthread.h>
+
+#include "test/faults/trial.h"
+#include "test/ranks/device.h"
+
+extern struct rank {
+    int rank; /* in the first communicator */
+    struct device *device;
+} self;
+
+_Noreturn void rank_main(int rank);
+
+bool rank_is_victim(void);
+
+/* Barriers of the ranks that are alive. The second tells whether any said yes. */
+void rank_meet(void);
+bool rank_any(bool yes);
+
+/* Tells the supervisor that this rank has reached the case's next point, and awaits its word. */
+void rank_cue(void);
+void rank_await_signal(void);
+
+_Noreturn void rank_await_kill(void);
+
+/* Returns the set of ranks that have been killed, once they are all gone. */
+unsigned rank_await_deaths(void);
+
+/* Opens the device and allocates the buffers. It is a rank's first use of CUDA. */
+void rank_open(void);
+
+chorale_config rank_config(void);
+
+/* Collective. The case's id_maker makes it. */
+chorale_id rank_share_id(void);
+
+/* Collective. Makes a communicator, and checks that it has the layout's transports. */
+chorale_comm *rank_connect(void);
+
+/* Collective. Checks a call, and then more until large ones skip staging if the layout says so. */
+void rank_warm_up(chorale_comm *comm);
+
+/* Opens, connects and warms up. */
+chorale_comm *rank_start(void);
+
+/* Polls the communicator until it fails or the time comes, and returns its status. */
+chorale_status await_status(const chorale_comm *comm, double deadline_s);
+
+/* The latest error must name one of `ranks`. */
+void expect_named(unsigned ranks);
+
+/* `status` must be news of the death of one of `ranks`, and be in time. */
+void expect_death(chorale_status status, unsigned ranks);
+
+/* Destroying must report the failure, be quick, and release the streams. */
+void destroy_failed(chorale_comm *comm);
+
+void expect_idle_streams(void);
+
+/* A thread that aborts `comm` at the supervisor's next signal. */
+struct aborter {
+    chorale_comm *comm;
+    pthread_t thread;
+    double start_s;
+};
+
+void aborter_start(struct aborter *aborter, chorale_comm *comm);
+
+/* Call it when the wait that the abort should end is over. Both must have been quick. */
+void aborter_finish(struct aborter *aborter);
+
+#endif
