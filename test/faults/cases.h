@@ -1,0 +1,19 @@
+/* The tables of cases. A GPU rank is slow to start, so on GPUs most cases take fewer ranks, and
+ * only the layouts that differ for their claim. */
+#ifndef TEST_FAULTS_CASES_H
+#define TEST_FAULTS_CASES_H
+
+#include "test/faults/rank.h"
+#include "test/faults/supervisor.h"
+
+extern const struct fault_case death_cases[], startup_cases[], late_cases[], cut_cases[],
+    shrink_cases[], abort_cases[], diagnosis_cases[], resource_cases[], gpu_cases[];
+
+/* Collective over the survivors. `lost` is the set of the failed parent's ranks that have died.
+ * Checks that the parent knows them, shrinks it, and destroys it. */
+chorale_comm *shrink_after_deaths(chorale_comm *parent, unsigned lost);
+
+/* Runs random trials on the layouts, which end with NULL, and prints what they did. */
+void soak(struct trial model, const struct fault_layout *const *layouts, int seconds, int jobs);
+
+#endif

@@ -1,0 +1,69 @@
+/* The network between two nodes is cut, so that packets vanish and no connection is closed. */
+#include <stdlib.h>
+
+#include "test/faults/cases.h"
+#include "test/faults/isolation.h"
+
+#define NETWORK_TIMEOUT "2"
+#define NOTICE_CUT_WITHIN_S (2 + 3.0)
+
+static bool is_bridged(void)
+{
+    return trial.test->prepare == isolate_on_bridge;
+}
+
+static chorale_status idle_until_failure(chorale_comm *comm)
+{
+    rank_cue();
+    rank_await_signal();
+    return await_status(comm, trial.board->moment_s + NOTICE_CUT_WITHIN_S);
+}
+
+/* A case with no call is idle. */
+static void notice_the_cut(void)
+{
+    setenv("CHORALE_NETWORK_TIMEOUT", NETWORK_TIMEOUT, 1);
+    if (is_bridged())
+        enter_bridged_node(node_of(self.rank));
+    chorale_comm *comm = rank_start();
+    struct call call = trial.test->call;
+    chorale_status status = call.count ? call_until_failure(comm, call) : idle_until_failure(comm);
+    expect(status != CHORALE_OK, "no error came within %.0f s of the cut", NOTICE_CUT_WITHIN_S);
+    expect(trial.board->fault_s > 0, "before the cut, %s", chorale_last_error());
+
+    unsigned other_side = 0;
+    for (int rank = 0; rank < trial.size; rank++)
+        other_side |= node_of(rank) != node_of(self.rank) ? RANK(rank) : 0;
+    expect_named(other_side);
+    if (call.count)
+        rank_await_signal();
+    expect_within(trial.board->moment_s, NOTICE_CUT_WITHIN_S, "noticing the cut");
+    destroy_failed(comm);
+}
+
+/* Running `ip` takes a while, so the cut lies between fault_s and moment_s. */
+static void cut_on_cue(void)
+{
+    supervisor_await_cue();
+    supervisor_sleep(trial.test->call.count ? 0.02 : 0.5);
+    trial.board->fault_s = now_s();
+    if (is_bridged())
+        cut_bridge();
+    else
+        cut_loopback();
+    trial.board->moment_s = now_s();
+    supervisor_signal();
+}
+
+/* Without loopback the ranks of one node would lose each other too, so there each node has one. */
+const struct fault_case cut_cases[] = {
+    {"cut_in_mid_traffic_is_named_on_both_sides", notice_the_cut, cut_on_cue, .cpu = {"tcp,ucx", 4},
+     .prepare = isolate_on_bridge, .call = {LARGE_ALLREDUCE}},
+    {"cut_while_idle_is_named_on_both_sides", notice_the_cut, cut_on_cue, .cpu = {"tcp,ucx", 4},
+     .prepare = isolate_on_bridge},
+    {"cut_of_loopback_in_mid_traffic_is_named", notice_the_cut, cut_on_cue, .cpu = {"tcp,ucx", 2},
+     .gpu = {"tcp,ucx", 2}, .prepare = isolate_on_loopback, .call = {LARGE_ALLREDUCE}},
+    {"cut_of_loopback_while_idle_is_named", notice_the_cut, cut_on_cue, .cpu = {"tcp", 2},
+     .gpu = {"tcp", 2}, .prepare = isolate_on_loopback},
+    {0},
+};

@@ -1,0 +1,179 @@
+/* What only GPU ranks can get wrong: held streams, kernels that wait, and which GPUs they see. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "test/faults/cases.h"
+#include "test/ranks/gpu_device.h"
+
+#define HOLD_TIMEOUT "1"
+#define HOLD_S 1.0
+#define KERNEL_START_S 0.2
+
+static chorale_comm *launch_without_the_victim(void)
+{
+    setenv("CHORALE_HOLD_TIMEOUT", HOLD_TIMEOUT, 1);
+    chorale_comm *comm = rank_start();
+    rank_meet();
+    if (!rank_is_victim())
+        EXPECT_OK(call_launch(comm, trial.test->call));
+    rank_cue();
+    if (rank_is_victim())
+        rank_await_kill();
+    return comm;
+}
+
+static void only_synchronize(void)
+{
+    setenv("CHORALE_ON_ERROR", "exit", 1);
+    launch_without_the_victim();
+    cudaStreamSynchronize(self.device->streams[0]);
+    /* As an application would, which now takes the result for good. */
+    _exit(EXIT_SUCCESS);
+}
+
+static void expect_exit(void)
+{
+    supervisor_allow_end(0);
+    kill_victims_on_cue();
+    int status = supervisor_await_end(0);
+    expect(WIFEXITED(status) && WEXITSTATUS(status) != 0, "the survivor ended with wait status %#x",
+           status);
+    expect(now_s() > trial.board->fault_s + HOLD_S, "the survivor did not wait before it ended");
+    expect_within(trial.board->fault_s, HOLD_S + NOTICE_WITHIN_S, "the survivor's exit");
+    expect(text_names_one_of(stderr_of(0), trial.test->victims), "stderr does not name the victim");
+}
+
+static void synchronize_until_aborted(void)
+{
+    setenv("CHORALE_ON_ERROR", "hold", 1);
+    struct aborter aborter;
+    aborter_start(&aborter, launch_without_the_victim());
+    EXPECT_CUDA(cudaStreamSynchronize(self.device->streams[0]));
+    aborter_finish(&aborter);
+}
+
+static void expect_hold(void)
+{
+    kill_victims_on_cue();
+    while (!text_names_one_of(stderr_of(0), trial.test->victims)) {
+        expect_within(trial.board->fault_s, NOTICE_WITHIN_S, "logging the death");
+        supervisor_sleep(0.05);
+    }
+    supervisor_sleep(2 * HOLD_S);
+    supervisor_signal();
+}
+
+static bool is_busy(int stream)
+{
+    return cudaStreamQuery(self.device->streams[stream]) == cudaErrorNotReady;
+}
+
+static void start_two(chorale_comm **comms)
+{
+    comms[0] = rank_start();
+    comms[1] = rank_connect();
+    rank_warm_up(comms[1]);
+    rank_meet();
+}
+
+static void launch_and_see_it_wait(chorale_comm *comm, int stream)
+{
+    EXPECT_OK(call_launch(comm, (struct call){SMALL_ALLREDUCE, .stream = stream}));
+    sleep_s(KERNEL_START_S);
+    expect(is_busy(stream), "a call ended without its peer");
+}
+
+static void abort_and_see_it_end(chorale_comm *comm, int stream)
+{
+    double start_s = now_s();
+    EXPECT_OK(chorale_comm_abort(comm));
+    EXPECT_CUDA(cudaStreamSynchronize(self.device->streams[stream]));
+    expect_within(start_s, ABORT_WITHIN_S, "the abort");
+}
+
+static void abort_one_and_then_the_other(void)
+{
+    chorale_comm *comms[2];
+    start_two(comms);
+    if (self.rank == 0) {
+        launch_and_see_it_wait(comms[0], 0);
+        launch_and_see_it_wait(comms[1], 1);
+        abort_and_see_it_end(comms[0], 0);
+        EXPECT_OK(chorale_comm_status(comms[1]));
+        expect(is_busy(1), "the abort ended another communicator's call");
+        abort_and_see_it_end(comms[1], 1);
+    }
+    rank_meet();
+    for (int i = 0; i < 2 && self.rank != 0; i++)
+        EXPECT_OK(chorale_comm_abort(comms[i]));
+    chorale_comm *comm = rank_connect();
+    expect_working(comm);
+    EXPECT_OK(chorale_comm_destroy(comm));
+}
+
+static void destroy_one_while_the_other_waits(void)
+{
+    chorale_comm *comms[2];
+    struct call call = {SMALL_ALLREDUCE};
+    start_two(comms);
+    call_load(comms[1], call);
+    if (self.rank == 0)
+        launch_and_see_it_wait(comms[1], 0);
+    double start_s = now_s();
+    EXPECT_OK(chorale_comm_destroy(comms[0]));
+    expect_within(start_s, ABORT_WITHIN_S, "the destroy");
+    rank_meet();
+    EXPECT_OK(self.rank == 0 ? chorale_comm_sync(comms[1]) : call_make(comms[1], call));
+    call_check(comms[1], call);
+    EXPECT_OK(chorale_comm_destroy(comms[1]));
+}
+
+static void publish_uuid(void)
+{
+    chorale_device_info info = {.size = sizeof info};
+    EXPECT_OK(chorale_device_describe(CHORALE_DEVICE_KIND_CUDA, 0, &info));
+    for (size_t i = 0; i < sizeof info.uuid; i++)
+        trial.board->uuid[i] = info.uuid[i];
+}
+
+static void show_only_the_published_gpu(void)
+{
+    char name[48] = "GPU";
+    for (int i = 0, used = 3; i < (int)sizeof trial.board->uuid; i++) {
+        bool has_dash = i == 0 || i == 4 || i == 6 || i == 8 || i == 10;
+        used += snprintf(name + used, sizeof name - used, "%s%02x", has_dash ? "-" : "",
+                         trial.board->uuid[i]);
+    }
+    setenv("CUDA_VISIBLE_DEVICES", name, 1);
+}
+
+/* The driver reads the variable once, so rank 0 finds the UUID for the other. */
+static void name_the_gpu_differently(void)
+{
+    if (self.rank == 0) {
+        setenv("CUDA_VISIBLE_DEVICES", "0", 1);
+        publish_uuid();
+    }
+    rank_meet();
+    if (self.rank != 0)
+        show_only_the_published_gpu();
+    chorale_comm *comm = rank_start();
+    expect_working(comm);
+    EXPECT_OK(chorale_comm_destroy(comm));
+}
+
+const struct fault_case gpu_cases[] = {
+    {"held_stream_ends_the_process_and_names_the_victim", only_synchronize, expect_exit,
+     .gpu = {"cuda_ipc,*-no-packets,tcp", 2}, .victims = RANK(1), .call = {SMALL_ALLREDUCE}},
+    {"held_stream_stays_held_with_on_error_hold", synchronize_until_aborted, expect_hold,
+     .gpu = {"cuda_ipc", 2}, .victims = RANK(1), .call = {SMALL_ALLREDUCE}},
+    {"abort_works_while_another_communicators_kernel_waits", abort_one_and_then_the_other,
+     .gpu = {"*-zero-copy,staged,tcp", 2}},
+    {"destroy_works_while_another_communicators_kernel_waits", destroy_one_while_the_other_waits,
+     .gpu = {"*-zero-copy,staged,tcp", 2}},
+    {"visible_devices_may_differ_between_ranks", name_the_gpu_differently,
+     .gpu = {"*-zero-copy,staged", 2}},
+    {0},
+};

@@ -1,0 +1,152 @@
+/* A rank sleeps or is stopped. That is no failure until the timeout. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "test/faults/cases.h"
+
+/* Twice the network's timeout, so a library that took the stop for a cut has time to say so. */
+#define STOP_S 4.0
+
+static void warn_early(void)
+{
+    setenv("CHORALE_WARN_AFTER", "0.5", 1);
+    setenv("CHORALE_NETWORK_TIMEOUT", "2", 1);
+}
+
+/* It bounds start-up too, which is slow on a GPU that other cases share. */
+static int timeout_s(void)
+{
+    return trial.gpu ? 4 : 2;
+}
+
+static void time_out_early(void)
+{
+    char text[16];
+    snprintf(text, sizeof text, "%d", timeout_s());
+    setenv("CHORALE_TIMEOUT", text, 1);
+}
+
+/* The first signal lets the others make their call, and the second the victim. */
+static chorale_comm *start_and_await_turn(void)
+{
+    chorale_comm *comm = rank_start();
+    EXPECT_OK(call_run(comm, trial.test->call));
+    rank_cue();
+    rank_await_signal();
+    if (rank_is_victim())
+        rank_await_signal();
+    return comm;
+}
+
+static void finish_late(void)
+{
+    chorale_comm *comm = start_and_await_turn();
+    struct call call = trial.test->call;
+    call.salt++;
+    EXPECT_OK(call_run(comm, call));
+    expect_working(comm);
+    EXPECT_OK(chorale_comm_destroy(comm));
+}
+
+static bool is_the_warning(const char *line)
+{
+    bool names_call = trial.test->call.kind == RING ? strstr(line, "send") || strstr(line, "rec")
+                                                    : strstr(line, "allreduce(") != NULL;
+    return names_call && strstr(line, "warning") &&
+           text_mentions(line, "for rank %d", first_victim());
+}
+
+static int count_warnings(void)
+{
+    int count = 0;
+    for (int rank = 0; rank < trial.size; rank++) {
+        char *rest, *line = strtok_r(stderr_of(rank), "\n", &rest);
+        for (; line; line = strtok_r(NULL, "\n", &rest))
+            count += is_the_warning(line);
+    }
+    return count;
+}
+
+static void await_warning(void)
+{
+    int before = count_warnings(); /* a busy machine can make any rank late */
+    supervisor_signal();
+    for (double start_s = now_s(); count_warnings() == before; supervisor_sleep(0.05))
+        expect_within(start_s, NOTICE_WITHIN_S, "a warning that names the late rank and the call");
+}
+
+static void hold_back_until_the_warning(void)
+{
+    supervisor_await_cue();
+    await_warning();
+    supervisor_signal();
+}
+
+static void stop_past_the_warning(void)
+{
+    supervisor_await_cue();
+    supervisor_stop(first_victim());
+    await_warning();
+    supervisor_sleep(trial.board->fault_s + STOP_S - now_s());
+    supervisor_wake(first_victim());
+    supervisor_signal();
+}
+
+static void time_out(void)
+{
+    chorale_comm *comm = start_and_await_turn();
+    if (rank_is_victim()) {
+        expect(await_status(comm, now_s() + NOTICE_WITHIN_S) != CHORALE_OK,
+               "the timeout did not reach the late rank");
+    } else {
+        expect_status(call_run(comm, trial.test->call), CHORALE_ERR_TIMEOUT, "the waiting call");
+        expect(text_mentions(chorale_last_error(), "for rank %d", first_victim()),
+               "the late rank %d is not blamed in \"%s\"", first_victim(), chorale_last_error());
+        expect(now_s() > trial.board->fault_s + 0.9 * timeout_s(), "the timeout came early");
+        expect_within(trial.board->fault_s, timeout_s() + NOTICE_WITHIN_S, "the timeout");
+    }
+    destroy_failed(comm);
+    rank_cue();
+}
+
+static void await_timeouts(void)
+{
+    supervisor_signal();
+    supervisor_await_cue_of_all_but(first_victim());
+    supervisor_signal();
+}
+
+static void hold_back_past_the_timeout(void)
+{
+    supervisor_await_cue();
+    trial.board->fault_s = now_s();
+    await_timeouts();
+}
+
+static void stop_past_the_timeout(void)
+{
+    supervisor_await_cue();
+    supervisor_stop(first_victim());
+    await_timeouts();
+    supervisor_wake(first_victim());
+}
+
+const struct fault_case late_cases[] = {
+    {"stopped_rank_is_warned_of_and_finishes", finish_late, stop_past_the_warning,
+     .cpu = {"shm,tcp,ucx,ib", 4}, .gpu = {"cuda_ipc", 4}, .prepare = warn_early,
+     .victims = RANK(2), .call = {SMALL_ALLREDUCE}},
+    {"stopped_receiver_of_a_large_send_is_no_cut", finish_late, stop_past_the_warning,
+     .cpu = {"*", 4}, .gpu = {"tcp,ucx,ib", 4}, .prepare = warn_early, .victims = RANK(2),
+     .call = {LARGE_RING}},
+    {"stopped_rank_is_named_by_the_timeout", time_out, stop_past_the_timeout,
+     .cpu = {"shm,tcp,ucx,ib", 4}, .gpu = {"tcp", 4}, .prepare = time_out_early, .victims = RANK(2),
+     .call = {SMALL_ALLREDUCE}},
+    {"sleeping_rank_is_named_by_the_timeout", time_out, hold_back_past_the_timeout,
+     .cpu = {"shm,tcp", 4}, .gpu = {"cuda_ipc", 4}, .prepare = time_out_early, .victims = RANK(2),
+     .call = {SMALL_ALLREDUCE}},
+    {"sleeping_rank_is_warned_of_and_finishes", finish_late, hold_back_until_the_warning,
+     .cpu = {"*", 4}, .gpu = {"*-zero-copy", 4}, .prepare = warn_early, .victims = RANK(2),
+     .call = {LARGE_ALLREDUCE}},
+    {0},
+};

@@ -1,0 +1,190 @@
+/* What communicators take from the machine, and whether they give it back. */
+#include <malloc.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "test/faults/cases.h"
+#include "test/faults/isolation.h"
+#include "test/support/process.h"
+
+#define MOST_DESCRIPTORS 256
+#define WARM_UP_CYCLES 10
+#define GPU_CYCLES_PER_CALL 25
+#define SETTLE_S 0.2
+#define IDLE_S 2.0
+
+#ifdef __SANITIZE_ADDRESS__
+#define IS_SANITIZED true
+#else
+#define IS_SANITIZED false
+#endif
+
+static long descriptors(void)
+{
+    return process_count_fds();
+}
+
+static long threads(void)
+{
+    return process_count_threads();
+}
+
+static long heap_bytes(void)
+{
+    struct mallinfo2 heap = mallinfo2();
+    return (long)(heap.uordblks + heap.hblkhd);
+}
+
+static FILE *open_file(const char *path)
+{
+    FILE *file = fopen(path, "r");
+    if (!file)
+        die("opening %s: %m", path);
+    return file;
+}
+
+static long resident_bytes(void)
+{
+    FILE *file = open_file("/proc/self/statm");
+    long pages = 0;
+    expect(fscanf(file, "%*d %ld", &pages) == 1, "cannot read /proc/self/statm");
+    fclose(file);
+    return pages * sysconf(_SC_PAGESIZE);
+}
+
+/* A mapping that leaks may have no resident page. */
+static long mappings(void)
+{
+    FILE *file = open_file("/proc/self/maps");
+    long lines = 0;
+    for (int c; (c = getc(file)) != EOF;)
+        lines += c == '\n';
+    fclose(file);
+    return lines;
+}
+
+static long gpu_bytes(void)
+{
+    return trial.gpu ? -(long)self.device->free_bytes() : 0;
+}
+
+/* The slack is for caches. ASan holds back freed memory, and looks for leaks by itself. */
+static const struct gauge {
+    const char *name;
+    long (*read)(void);
+    long slack;
+    bool is_skewed_by_asan;
+} gauges[] = {
+    {"descriptors", descriptors, 2, false},
+    {"threads", threads, 0, false},
+    {"bytes of heap", heap_bytes, 64 * KIB, true},
+    {"resident bytes", resident_bytes, 4 * MIB, true},
+    {"mappings", mappings, 32, true},
+    {"bytes of GPU memory", gpu_bytes, 16 * MIB, false},
+};
+
+/* It looks while a communicator lives, since an aborted one's memory may stay until a creation. */
+static void read_gauges(long *values)
+{
+    chorale_comm *comm = rank_connect();
+    sleep_s(SETTLE_S); /* the id's thread ends by itself */
+    rank_meet();
+    for (size_t i = 0; i < LENGTH(gauges); i++)
+        values[i] = gauges[i].read();
+    rank_meet();
+    EXPECT_OK(chorale_comm_destroy(comm));
+}
+
+static void use_and_destroy(chorale_comm *comm, int cycle)
+{
+    /* Only a large call makes the peers map this rank's memory. */
+    struct call call = {.count = trial.layout->zero_copy ? 256 * KIB : 100, .salt = cycle};
+    if (!trial.gpu || cycle % GPU_CYCLES_PER_CALL == 0)
+        EXPECT_OK(call_run(comm, call));
+    EXPECT_OK(chorale_comm_destroy(comm));
+}
+
+static void abort_unused(chorale_comm *comm, int cycle)
+{
+    (void)cycle;
+    rank_meet(); /* or the abort could fail the peer's creation */
+    EXPECT_OK(chorale_comm_abort(comm));
+}
+
+static void expect_flat_cycles(void (*end)(chorale_comm *, int))
+{
+    struct rlimit limit = {MOST_DESCRIPTORS, MOST_DESCRIPTORS};
+    expect(setrlimit(RLIMIT_NOFILE, &limit) == 0, "limiting descriptors: %m");
+    rank_open();
+    const char *name = trial.layout->name;
+    int cycles = strcmp(name, "shm") == 0 || strcmp(name, "cuda_ipc") == 0 ? 1000 : 100;
+    long before[LENGTH(gauges)], after[LENGTH(gauges)];
+    for (int cycle = 0; cycle < WARM_UP_CYCLES; cycle++)
+        end(rank_connect(), cycle);
+    read_gauges(before);
+    for (int cycle = WARM_UP_CYCLES; cycle < cycles; cycle++)
+        end(rank_connect(), cycle);
+    read_gauges(after);
+    for (size_t i = 0; i < LENGTH(gauges); i++)
+        expect(after[i] - before[i] <= gauges[i].slack ||
+                   (IS_SANITIZED && gauges[i].is_skewed_by_asan),
+               "%d cycles left %ld more %s", cycles - WARM_UP_CYCLES, after[i] - before[i],
+               gauges[i].name);
+}
+
+static void cycle_with_destroy(void)
+{
+    expect_flat_cycles(use_and_destroy);
+}
+
+static void cycle_with_abort(void)
+{
+    expect_flat_cycles(abort_unused);
+}
+
+static double cpu_time_s(void)
+{
+    struct timespec used;
+    clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used);
+    return (double)used.tv_sec + (double)used.tv_nsec * 1e-9;
+}
+
+static void idle_after_traffic(void)
+{
+    chorale_comm *comm = rank_start();
+    expect_working(comm);
+    rank_meet();
+    sleep_s(1);
+    double start_s = now_s(), used_s = cpu_time_s();
+    sleep_s(IDLE_S);
+    double percent = 100 * (cpu_time_s() - used_s) / (now_s() - start_s);
+    struct seat *seat = &trial.board->seats[self.rank];
+    snprintf(seat->note, sizeof seat->note, "idle at %.2f%% of a core", percent);
+    expect(percent < 1, "%s", seat->note);
+    expect_working(comm);
+    EXPECT_OK(chorale_comm_destroy(comm));
+}
+
+static void make_large_calls(void)
+{
+    chorale_comm *comm = rank_start();
+    EXPECT_OK(call_run(comm, (struct call){LARGE_ALLREDUCE}));
+    expect_working(comm);
+    EXPECT_OK(chorale_comm_destroy(comm));
+}
+
+/* GPU memory is measured for the whole card. */
+const struct fault_case resource_cases[] = {
+    {"cycles_of_create_and_destroy_leak_nothing", cycle_with_destroy, .cpu = {"*", 2},
+     .gpu = {"cuda_ipc,*-zero-copy,staged,tcp,ucx,ib", 2}, .extra_s = 90, .needs_whole_gpu = true},
+    {"cycles_of_create_and_abort_leak_nothing", cycle_with_abort, .cpu = {"shm,tcp,ucx,ib", 2},
+     .gpu = {"cuda_ipc,staged,tcp,ucx,ib", 2}, .extra_s = 90, .needs_whole_gpu = true},
+    {"idle_communicator_uses_under_1_percent_of_a_core", idle_after_traffic, .cpu = {"*", 2},
+     .gpu = {"*-zero-copy,tcp,ucx,ib", 2}},
+    {"dev_shm_of_1_mb_is_enough", make_large_calls, .cpu = {"*", 3},
+     .gpu = {"*-zero-copy,staged", 2}, .prepare = isolate_with_tiny_dev_shm},
+    {0},
+};

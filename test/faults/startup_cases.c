@@ -1,0 +1,110 @@
+/* A rank is killed during start-up. One that dies before it has reached the meeting point is only
+ * late, so the last rank holds back until all the others have joined. */
+#include <string.h>
+
+#include "test/faults/cases.h"
+
+/* Long enough for the last rank to see a signal, so that both sides can aim at one moment. */
+#define LEAD_S 0.03
+
+static bool is_last(void)
+{
+    return self.rank == trial.size - 1;
+}
+
+static void await_all_but_the_last(void)
+{
+    supervisor_await_cue();
+    supervisor_await_blocked(RANK(trial.size - 1) - 1);
+}
+
+static void join_and_expect_the_death(const chorale_id *id)
+{
+    chorale_config config = rank_config();
+    chorale_comm *comm;
+    chorale_status status = chorale_comm_init_id(id, self.rank, trial.size, &config, &comm);
+    if (rank_is_victim())
+        rank_await_kill();
+    if (status == CHORALE_OK)
+        status = call_run(comm, (struct call){SMALL_ALLREDUCE});
+
+    /* An id does not know its maker's rank, so a rank that never reached the maker cannot either.
+     */
+    if (is_last() && first_victim() == trial.test->id_maker && !comm &&
+        strstr(chorale_last_error(), "the process that made the id")) {
+        expect_status(status, CHORALE_ERR_PEER, "the death of the id's maker");
+        expect_within(trial.board->fault_s, NOTICE_WITHIN_S, "noticing the death");
+    } else {
+        expect_death(status, trial.test->victims);
+    }
+    if (comm)
+        destroy_failed(comm);
+}
+
+/* The last rank comes only when the others have noticed without it. */
+static void join_before_a_late_rank(void)
+{
+    rank_open();
+    chorale_id id = rank_share_id();
+    rank_cue();
+    if (is_last())
+        rank_meet();
+    join_and_expect_the_death(&id);
+    if (!is_last())
+        rank_meet();
+}
+
+static void kill_a_waiting_rank(void)
+{
+    await_all_but_the_last();
+    supervisor_kill(trial.test->victims);
+}
+
+static void join_at_the_set_moment(void)
+{
+    rank_open();
+    /* The second creation shows how long one takes once all libraries are loaded. */
+    for (int i = 0; i < 2; i++) {
+        rank_meet();
+        double start_s = now_s();
+        chorale_comm *comm = rank_connect();
+        if (is_last())
+            trial.board->moment_s = now_s() - start_s;
+        EXPECT_OK(chorale_comm_destroy(comm));
+    }
+    chorale_id id = rank_share_id();
+    rank_cue();
+    if (is_last()) {
+        rank_await_signal();
+        double left_s = trial.board->moment_s - now_s();
+        sleep_s(left_s > 0 ? left_s : 0);
+    }
+    join_and_expect_the_death(&id);
+}
+
+/* Each run of the case takes its own share of the time that creation needs. */
+static void kill_at_a_random_moment(void)
+{
+    await_all_but_the_last();
+    uint64_t random = seed_with(trial.seed, trial.run);
+    double share = (trial.run + random_below(&random, 1000) * 1e-3) / (trial.test->extra_runs + 1);
+    double delay_s = share * trial.board->moment_s;
+    trial.board->moment_s = now_s() + LEAD_S;
+    supervisor_signal();
+    supervisor_sleep(LEAD_S + delay_s);
+    supervisor_kill(trial.test->victims);
+}
+
+const struct fault_case startup_cases[] = {
+    {"startup_names_a_rank_that_dies_waiting", join_before_a_late_rank, kill_a_waiting_rank,
+     .cpu = {"shm,tcp", 4}, .gpu = {"cuda_ipc", 3}, .victims = RANK(1)},
+    {"startup_names_an_ids_maker_that_dies_waiting", join_before_a_late_rank, kill_a_waiting_rank,
+     .cpu = {"shm,tcp", 4}, .gpu = {"cuda_ipc", 3}, .victims = RANK(1), .id_maker = 1},
+    {"startup_names_a_rank_that_dies_at_any_moment", join_at_the_set_moment,
+     kill_at_a_random_moment, .cpu = {"shm,tcp,ucx,ib", 4}, .gpu = {"cuda_ipc,tcp", 3},
+     .extra_runs = 2, .victims = RANK(1)},
+    {"startup_names_an_ids_maker_that_dies_at_any_moment", join_at_the_set_moment,
+     kill_at_a_random_moment, .cpu = {"shm,tcp,ucx,ib", 4}, .gpu = {"cuda_ipc", 3}, .extra_runs = 2,
+     .victims = RANK(1), .id_maker = 1},
+    {0},
+};
