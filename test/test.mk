@@ -110,3 +110,5 @@ format:
 	@clang-format -i $(ALL_SOURCES)
 
 .PHONY: deps test test-gpu test-rdma test-programs rank-test-programs gpu-test-programs lint format
+
+include test/faults/faults.mk
