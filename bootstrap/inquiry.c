@@ -34,31 +34,51 @@ static bool is_waiting(const struct inquiry *inquiry)
     return inquiry->noted_ns && clock_ns() - inquiry->noted_ns < STALE_NS;
 }
 
-/* Where ranks wait in a circle, each blames the next. */
+static bool is_sure(const struct job *job)
+{
+    const struct standing *heard = &job->inquiry.heard;
+    return job->inquiry.has_result &&
+           (!heard->is_waiting || (heard->is_sure && heard->awaited != job->rank &&
+                                   heard->culprit != job->rank && heard->culprit < job->size));
+}
+
+/* Where ranks only wait in a circle, each blames the next. */
 static uint32_t culprit_of(const struct job *job)
 {
     const struct inquiry *inquiry = &job->inquiry;
-    uint32_t named = inquiry->heard.culprit;
-    return inquiry->heard.is_waiting && named != job->rank && named < job->size ? named
-                                                                                : inquiry->awaited;
+    return is_sure(job) && inquiry->heard.is_waiting ? inquiry->heard.culprit : inquiry->awaited;
 }
 
-struct standing inquiry_note_wait(struct job *job, uint32_t peer, const uint64_t call[2],
-                                  uint64_t waited_ns)
+static void turn_to(struct inquiry *inquiry, uint32_t suspect)
+{
+    inquiry->awaited = suspect;
+    inquiry->has_result = false;
+    inquiry->heard = (struct standing){0};
+    inquiry->refused_ns = 0;
+}
+
+struct standing inquiry_note_wait(struct job *job, const struct suspects *suspects,
+                                  const uint64_t call[2], uint64_t waited_ns)
 {
     struct inquiry *inquiry = &job->inquiry;
     pthread_mutex_lock(&inquiry->lock);
-    if (peer != inquiry->awaited || !is_waiting(inquiry)) {
-        inquiry->heard = (struct standing){0};
-        inquiry->refused_ns = 0;
+    inquiry->suspects.count = 0;
+    for (uint32_t i = 0; i < suspects->count; i++) /* a rank's lane to itself is never the cause */
+        if (suspects->ranks[i] != job->rank && suspects->ranks[i] < job->size)
+            suspects_add(&inquiry->suspects, suspects->ranks[i]);
+    if (!is_waiting(inquiry) || !suspects_include(&inquiry->suspects, inquiry->awaited)) {
+        turn_to(inquiry, inquiry->suspects.count ? inquiry->suspects.ranks[0] : job->rank);
+        inquiry->next_question_ns =
+            min_u64(inquiry->next_question_ns, deadline_after(SHORTEST_PAUSE_NS));
     }
+    uint32_t peer = inquiry->awaited;
     bool has_left = inquiry->refused_ns && waited_ns > DEPARTURE_NS &&
                     clock_ns() - inquiry->refused_ns > DEPARTURE_NS;
-    inquiry->awaited = peer;
     memcpy(inquiry->call, call, sizeof inquiry->call);
     inquiry->noted_ns = clock_ns();
     inquiry->waited_ns = waited_ns;
     struct standing standing = inquiry->heard;
+    standing.awaited = peer;
     standing.culprit = culprit_of(job);
     pthread_mutex_unlock(&inquiry->lock);
     if (has_left)
@@ -72,8 +92,11 @@ void inquiry_answer(struct job *job, int fd)
 {
     struct inquiry *inquiry = &job->inquiry;
     pthread_mutex_lock(&inquiry->lock);
-    struct standing own = {
-        is_waiting(inquiry), culprit_of(job), {inquiry->call[0], inquiry->call[1]}};
+    struct standing own = {is_waiting(inquiry),
+                           inquiry->awaited,
+                           culprit_of(job),
+                           is_sure(job),
+                           {inquiry->call[0], inquiry->call[1]}};
     pthread_mutex_unlock(&inquiry->lock);
     socket_send(fd, &own, sizeof own, 0);
 }
@@ -85,6 +108,17 @@ void inquiry_fill_polls(const struct inquiry *inquiry, struct pollfd polls[MAX_E
                                         : (struct pollfd){i ? -1 : inquiry->fd, POLLIN, 0};
 }
 
+static void turn_to_next(struct inquiry *inquiry)
+{
+    const struct suspects *suspects = &inquiry->suspects;
+    for (uint32_t i = 0; suspects->count > 1 && i < suspects->count; i++) {
+        if (suspects->ranks[i] == inquiry->awaited) {
+            turn_to(inquiry, suspects->ranks[(i + 1) % suspects->count]);
+            return;
+        }
+    }
+}
+
 static void ask_if_due(struct job *job)
 {
     struct inquiry *inquiry = &job->inquiry;
@@ -92,15 +126,19 @@ static void ask_if_due(struct job *job)
         inquiry->awaited == job->rank || fault_status(&job->fault) != CHORALE_OK)
         return;
     /* A peer that has not answered by now is stopped, whatever it said before. */
-    if (inquiry->is_dialling || inquiry->fd >= 0)
+    if ((inquiry->is_dialling || inquiry->fd >= 0) && inquiry->asked == inquiry->awaited) {
         inquiry->heard = (struct standing){0};
+        inquiry->has_result = true;
+    }
+    if (inquiry->has_result && !is_sure(job))
+        turn_to_next(inquiry);
     inquiry_close(inquiry);
     inquiry->asked = inquiry->awaited;
     struct hello hello = job_hello(job, inquiry->asked, PURPOSE_ASK);
     dial_start(&job->members[inquiry->asked].contact, &hello, &inquiry->dial);
     inquiry->is_dialling = true;
     inquiry->next_question_ns =
-        deadline_after(clamp_u64(inquiry->waited_ns / 4, SHORTEST_PAUSE_NS, LONGEST_PAUSE_NS));
+        deadline_after(clamp_u64(inquiry->waited_ns / 16, SHORTEST_PAUSE_NS, LONGEST_PAUSE_NS));
 }
 
 static void advance_question(struct inquiry *inquiry)
@@ -108,8 +146,11 @@ static void advance_question(struct inquiry *inquiry)
     enum dial_state state = dial_advance(&inquiry->dial, &inquiry->fd);
     inquiry->is_dialling = state == DIAL_PENDING;
     if (state == DIAL_FAILED && inquiry->dial.error == ECONNREFUSED &&
-        inquiry->asked == inquiry->awaited && !inquiry->refused_ns)
+        inquiry->asked == inquiry->awaited && !inquiry->refused_ns) {
         inquiry->refused_ns = clock_ns();
+        inquiry->heard = (struct standing){0};
+        inquiry->has_result = true;
+    }
 }
 
 static void hear_answer(struct inquiry *inquiry)
@@ -118,8 +159,10 @@ static void hear_answer(struct inquiry *inquiry)
     ssize_t got = recv(inquiry->fd, &answer, sizeof answer, 0);
     if (got < 0 && socket_would_block())
         return;
-    if (got == sizeof answer && inquiry->asked == inquiry->awaited)
+    if (got == sizeof answer && inquiry->asked == inquiry->awaited) {
         inquiry->heard = answer;
+        inquiry->has_result = true;
+    }
     fd_close(&inquiry->fd);
 }
 

@@ -1,6 +1,7 @@
-/* Finds out who is really late. The peer that a rank waits for may itself be waiting, so the
- * control thread of a stalled rank keeps asking that peer's for its standing. The name of the rank
- * at the end of the chain travels back one hop with each answer. */
+/* Finds out who is really late. The peers that a rank waits for may themselves be waiting, also for
+ * each other. So the control thread of a stalled rank asks theirs in turn, and stays with one that
+ * is not waiting, does not answer, or knows of such a rank. That name travels back one hop with
+ * each answer. */
 #ifndef BOOTSTRAP_INQUIRY_H
 #define BOOTSTRAP_INQUIRY_H
 
@@ -8,15 +9,40 @@
 
 #include "bootstrap/dial.h"
 
+#define MOST_SUSPECTS 32
+
+/* The peers that a rank waits for, the likeliest first. Starts zeroed. */
+struct suspects {
+    uint32_t count;
+    uint32_t ranks[MOST_SUSPECTS];
+};
+
+static inline bool suspects_include(const struct suspects *suspects, uint32_t rank)
+{
+    for (uint32_t i = 0; i < suspects->count; i++)
+        if (suspects->ranks[i] == rank)
+            return true;
+    return false;
+}
+
+static inline void suspects_add(struct suspects *suspects, uint32_t rank)
+{
+    if (suspects->count < MOST_SUSPECTS && !suspects_include(suspects, rank))
+        suspects->ranks[suspects->count++] = rank;
+}
+
 struct standing {
     uint32_t is_waiting;
-    uint32_t culprit;
+    uint32_t awaited, culprit;
+    uint32_t is_sure; /* that the culprit waits for nobody */
     uint64_t call[2]; /* the executor's name for the call that waits */
 };
 
 struct inquiry {
     pthread_mutex_t lock; /* over this paragraph */
-    uint32_t awaited;
+    struct suspects suspects;
+    uint32_t awaited; /* the one whose turn it is */
+    bool has_result;  /* from it: an answer, or none in time */
     uint64_t call[2];
     uint64_t noted_ns, waited_ns;
     struct standing heard; /* from `awaited`, during this wait */
@@ -35,11 +61,11 @@ struct job;
 void inquiry_init(struct inquiry *inquiry);
 void inquiry_close(struct inquiry *inquiry);
 
-/* For the executor, which must repeat it at least ten times a second while it waits. Returns the
- * peer's standing as far as it is known, with the likeliest culprit filled in. Fails the job if the
- * peer has left. */
-struct standing inquiry_note_wait(struct job *job, uint32_t peer, const uint64_t call[2],
-                                  uint64_t waited_ns);
+/* For the executor, which must repeat it at least ten times a second while it waits. Returns one
+ * suspect's standing as far as it is known, with that rank as `awaited` and the likeliest culprit
+ * filled in. Fails the job if that rank has left. */
+struct standing inquiry_note_wait(struct job *job, const struct suspects *suspects,
+                                  const uint64_t call[2], uint64_t waited_ns);
 
 /* For the control thread. */
 void inquiry_answer(struct job *job, int fd);

@@ -105,11 +105,19 @@ chorale_status meeting_finish(struct meeting *meeting)
     return status;
 }
 
-void meeting_quit(struct meeting *meeting, chorale_status status)
+chorale_status meeting_quit(struct meeting *meeting, chorale_status status)
 {
     const char *message = chorale_last_error();
     if (meeting->fd >= 0)
         speak(meeting, (struct speech){.status = status, .bytes = strlen(message)}, message);
+    /* A peer that is gone may only have given up for another's sake. The root knows who was first.
+     */
+    if (meeting->fd >= 0 && status == CHORALE_ERR_PEER &&
+        socket_await(meeting->fd, meeting->cancel_fds, 1, deadline_after(FAREWELL_NS))) {
+        chorale_status verdict = hear_answer(meeting, 0, NULL);
+        status = verdict == CHORALE_OK ? status : verdict;
+    }
     fd_close(&meeting->fd);
     fd_restock_reserve();
+    return status;
 }

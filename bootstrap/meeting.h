@@ -64,7 +64,8 @@ chorale_status meeting_gather(struct meeting *meeting, const void *mine, uint32_
 /* The last round, a barrier. */
 chorale_status meeting_finish(struct meeting *meeting);
 
-/* Leaves, telling the others chorale_last_error(), which it keeps. Does nothing after the end. */
-void meeting_quit(struct meeting *meeting, chorale_status status);
+/* Leaves, telling the others chorale_last_error(). It keeps that and returns `status`, unless it
+ * hears of an earlier cause. Does nothing after the end. */
+chorale_status meeting_quit(struct meeting *meeting, chorale_status status);
 
 #endif

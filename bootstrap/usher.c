@@ -15,7 +15,7 @@ struct answer {
 /* It is kept until all who will attend have had its answer. */
 struct sitting {
     enum occasion occasion;
-    uint32_t unanswered;
+    uint32_t answered, attendance; /* the most that any has expected */
     struct answer answer;
     struct sitting *next;
     bool is_answered[]; /* by rank */
@@ -35,7 +35,6 @@ static struct sitting *open_sitting(const struct usher *usher, uint32_t topic)
         return NULL;
     struct answer *answer = &sitting->answer;
     sitting->occasion = topic % 2;
-    sitting->unanswered = topic / 2;
     answer->status = root_start(&usher->job->settings, &answer->invitation);
     if (answer->status != CHORALE_OK)
         text_append(answer->message, sizeof answer->message, "%s", chorale_last_error());
@@ -53,7 +52,8 @@ static void take_connection(void *context, const struct hello *hello, int fd)
     struct sitting *sitting = *link;
     if (sitting && socket_send(fd, &sitting->answer, sizeof sitting->answer, 0)) {
         sitting->is_answered[hello->from] = true;
-        if (--sitting->unanswered == 0) {
+        sitting->attendance = (uint32_t)max_u64(sitting->attendance, hello->topic / 2);
+        if (++sitting->answered >= sitting->attendance) {
             *link = sitting->next;
             free(sitting);
         }

@@ -83,7 +83,7 @@ static chorale_status join(chorale_comm *comm)
     if (status == CHORALE_OK) {
         log_start(&comm->shop);
     } else {
-        meeting_quit(&job->meeting, status);
+        status = meeting_quit(&job->meeting, status);
         comm_dismantle(comm);
     }
     return status;

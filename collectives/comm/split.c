@@ -66,7 +66,7 @@ static chorale_status find_seat(struct creation *creation)
     if (status != CHORALE_OK && fault_status(&parent->fault) != CHORALE_OK)
         status = fault_report(&parent->fault);
     if (status != CHORALE_OK)
-        meeting_quit(&meeting, status);
+        status = meeting_quit(&meeting, status);
     free(invitations);
     free(choices);
     creation_release_parent(creation);

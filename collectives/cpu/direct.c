@@ -27,7 +27,8 @@ void run_hear_answers(struct run *run)
     EACH_PEER (run) {
         struct offer *offer = &run->offers[peer];
         enum answer answer = direct_poll_answer(&run->self, link_to(run, peer), offer);
-        run->awaited_peer = peer;
+        if (answer == ANSWER_NONE)
+            run_note_wait(run, peer, false);
         if (answer == ANSWER_LANES)
             run->way = WAY_LANES;
         if (answer != ANSWER_OFFER)
@@ -52,9 +53,10 @@ void run_finish_direct(struct run *run)
 bool run_peers_have_finished(struct run *run)
 {
     EACH_PEER (run) {
-        run->awaited_peer = peer;
-        if (!direct_has_finished(&run->self, link_to(run, peer)))
+        if (!direct_has_finished(&run->self, link_to(run, peer))) {
+            run_note_wait(run, peer, false);
             return false;
+        }
     }
     chorale_semaphore_set(&run->zero_copy_count, run->zero_copy_count + 1);
     return true;

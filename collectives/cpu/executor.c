@@ -20,8 +20,8 @@ struct cpu {
     uint64_t polls, calls_mark;
 
     uint64_t warned_ns;
-    uint32_t awaited_peer; /* with the call: the last thing that a poll found blocked */
-    struct chorale_signature awaited_call;
+    struct suspects suspects[2];
+    struct chorale_signature awaited_call; /* the last that a poll found blocked */
 
     uint64_t queue_marks[]; /* by peer and direction */
 };
@@ -80,7 +80,6 @@ static enum progress advance_call(struct cpu *cpu, struct batch *batch)
         journal_write(&cpu->journal, cpu->calls_started++, cpu->run.self.signature);
     }
     enum progress progress = run_advance(&cpu->run);
-    cpu->awaited_peer = cpu->run.awaited_peer;
     cpu->awaited_call = cpu->run.self.signature;
     cpu->is_running = progress != PROGRESS_DONE;
     if (cpu->is_running)
@@ -123,10 +122,10 @@ static enum progress advance_queue(struct cpu *cpu, struct batch *batch, uint32_
     *mark = cpu->polls;
     if (outcome.state == CHORALE_TILE_MOVING)
         return PROGRESS_SOME;
-    cpu->awaited_peer = first->peer;
+    run_note_wait(&cpu->run, first->peer, sends);
     cpu->awaited_call = signature_of_waiting_transfer(outcome.transfer->bytes, sends);
     if (outcome.state == CHORALE_TILE_MISMATCH)
-        blame_mismatch(&shop->job, cpu->awaited_peer, cpu->awaited_call, outcome.theirs);
+        blame_mismatch(&shop->job, first->peer, cpu->awaited_call, outcome.theirs);
     return PROGRESS_NONE;
 }
 
@@ -157,9 +156,15 @@ static enum progress advance_batches(struct cpu *cpu)
 
 static enum progress advance_work(struct cpu *cpu, uint64_t idle_ns)
 {
+    struct suspects *suspects = cpu->run.suspects = idle_ns ? cpu->suspects : NULL;
+    if (suspects)
+        suspects[0].count = suspects[1].count = 0;
     enum progress progress = advance_batches(cpu);
-    if (progress == PROGRESS_NONE && idle_ns)
-        blame_wait(&cpu->shop->job, cpu->awaited_peer, cpu->awaited_call, idle_ns, &cpu->warned_ns);
+    if (progress != PROGRESS_NONE || !suspects)
+        return progress;
+    for (uint32_t i = 0; i < suspects[1].count; i++)
+        suspects_add(suspects, suspects[1].ranks[i]);
+    blame_wait(&cpu->shop->job, suspects, cpu->awaited_call, idle_ns, &cpu->warned_ns);
     return progress;
 }
 

@@ -66,9 +66,7 @@ static char *claim_slot(struct run *run, const struct move *move, const struct c
     struct chorale_lane *lane = &run->lanes[run->lane_count++];
     *lane = chorale_lane_open(link, &run->self.channels[side->channel], 0, sends);
     if (!chorale_lane_ready(lane)) { /* S1 or R1 */
-        /* Earlier steps are nearer the cause, and a lane to oneself is never it. */
-        if (run->awaited_peer == run->shop->job.rank)
-            run->awaited_peer = link->peer;
+        run_note_wait(run, link->peer, sends);
         return NULL;
     }
     if (move->cursor.offset)
@@ -192,7 +190,6 @@ static bool advance_step(struct run *run, const struct step *step, struct cursor
 static enum progress advance_lanes(struct run *run)
 {
     bool moved = false, done = true;
-    run->awaited_peer = run->shop->job.rank;
     for (uint32_t i = 0; i < run->plan.step_count; i++) {
         struct cursor *cursor = &run->cursors[i];
         if (!cursor_is_done(*cursor, &run->tiling))

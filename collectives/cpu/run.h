@@ -13,7 +13,7 @@ struct run {
     const struct call *call;
     struct direct_call self; /* most of it serves the lanes as well */
     struct cursor cursors[MAX_STEPS];
-    uint32_t awaited_peer;
+    struct suspects *suspects; /* by whether they owe data or room; NULL until the wait is long */
     struct courier courier;
     uint64_t scales[MAX_NODE_RANKS]; /* by source of the step that scales */
 
@@ -34,6 +34,12 @@ struct run {
     struct chorale_lane lanes[2 * MAX_NODE_RANKS];
     char *sources[MAX_NODE_RANKS], *sinks[MAX_NODE_RANKS];
 };
+
+static inline void run_note_wait(const struct run *run, uint32_t peer, bool for_room)
+{
+    if (run->suspects)
+        suspects_add(&run->suspects[for_room], peer);
+}
 
 chorale_status run_start(struct run *run, const struct call *call, uint64_t earlier_calls);
 

@@ -88,14 +88,15 @@ static void describe_wait(const struct job *job, uint32_t peer, uint32_t culprit
         text_append(message, MESSAGE_BYTES, ", by way of rank %u", peer);
 }
 
-void blame_wait(struct job *job, uint32_t peer, struct chorale_signature call, uint64_t waited_ns,
-                uint64_t *warned_ns)
+void blame_wait(struct job *job, const struct suspects *suspects, struct chorale_signature call,
+                uint64_t waited_ns, uint64_t *warned_ns)
 {
     bool expired = waited_ns >= job->settings.timeout_ns;
     if (!expired && waited_ns < SUSPICIOUS_NS)
         return;
     struct standing standing =
-        inquiry_note_wait(job, peer, (uint64_t[]){call.count, call.tag}, waited_ns);
+        inquiry_note_wait(job, suspects, (uint64_t[]){call.count, call.tag}, waited_ns);
+    uint32_t peer = standing.awaited;
     struct chorale_signature theirs = {standing.call[0], standing.call[1]};
     if (standing.is_waiting && is_same_call_made_differently(call, theirs))
         blame_mismatch(job, peer, call, theirs);

@@ -17,10 +17,10 @@ void blame_list_calls(const struct job *job, const char *indent, char *text, siz
 void blame_mismatch(struct job *job, uint32_t peer, struct chorale_signature mine,
                     struct chorale_signature theirs);
 
-/* For as long as an executor waits for `peer`. It warns of a late rank, and fails the job past its
- * timeout or if the peer waits in a different call of the same number. *warned_ns starts at 0 and
+/* For as long as an executor waits for peers. It warns of a late rank, and fails the job past its
+ * timeout or if a peer waits in a different call of the same number. *warned_ns starts at 0 and
  * keeps one wait from being reported over and over. */
-void blame_wait(struct job *job, uint32_t peer, struct chorale_signature call, uint64_t waited_ns,
-                uint64_t *warned_ns);
+void blame_wait(struct job *job, const struct suspects *suspects, struct chorale_signature call,
+                uint64_t waited_ns, uint64_t *warned_ns);
 
 #endif

@@ -12,8 +12,7 @@
 struct watch {
     uint64_t released;
 
-    /* A waiting kernel keeps rewriting these, and the host keeps clearing them. The lowest step
-     * that waits is nearest the cause. */
+    /* A waiting kernel keeps rewriting these, and the host keeps clearing them. */
     uint64_t stalls[2 * MAX_STEPS]; /* milliseconds << 32 | peer; for data, then for room */
     struct chorale_signature stalled_call;
     uint64_t first_block_tag; /* the only block that counts every call */

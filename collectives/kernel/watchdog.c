@@ -29,16 +29,19 @@ void watchdog_check_mismatch(const struct watchdog *watchdog)
         blame_mismatch(watchdog->job, (uint32_t)watch->mismatched_peer, watch->mine, watch->theirs);
 }
 
-/* The stall that best names the culprit since the last tick, or 0. */
-static uint64_t take_stall(const struct watchdog *watchdog)
+/* Those since the last tick. Returns the longest, in milliseconds. */
+static uint64_t take_stalls(const struct watchdog *watchdog, struct suspects *suspects)
 {
-    uint64_t best = 0;
-    for (size_t i = 0; i < LENGTH(watchdog->watch->stalls); i++) {
-        uint64_t stall = __atomic_exchange_n(&watchdog->watch->stalls[i], 0, __ATOMIC_ACQUIRE);
-        if (stall && (!best || (uint32_t)best == watchdog->job->rank))
-            best = stall;
+    uint64_t longest = 0;
+    for (size_t for_room = 0; for_room < 2; for_room++) {
+        for (size_t i = for_room; i < LENGTH(watchdog->watch->stalls); i += 2) {
+            uint64_t stall = __atomic_exchange_n(&watchdog->watch->stalls[i], 0, __ATOMIC_ACQUIRE);
+            if (stall)
+                suspects_add(suspects, (uint32_t)stall);
+            longest = max_u64(longest, stall >> 32);
+        }
     }
-    return best;
+    return longest;
 }
 
 /* The words can come from two calls, so a number is trusted only if it is seen twice running. */
@@ -77,13 +80,14 @@ void watchdog_tick(void *context)
     struct watchdog *watchdog = context;
     struct job *job = watchdog->job;
     watchdog_check_mismatch(watchdog);
-    uint64_t stall = take_stall(watchdog);
+    struct suspects suspects = {0};
+    uint64_t waited_ms = take_stalls(watchdog, &suspects);
     struct chorale_signature call = take_stalled_call(watchdog);
-    watchdog->saw_wait = stall;
-    if (!stall || chorale_semaphore_read(&watchdog->watch->released))
+    watchdog->saw_wait = suspects.count;
+    if (!suspects.count || chorale_semaphore_read(&watchdog->watch->released))
         return;
     if (fault_status(&job->fault) == CHORALE_OK)
-        blame_wait(job, (uint32_t)stall, call, (stall >> 32) * MILLISECOND, &watchdog->warned_ns);
+        blame_wait(job, &suspects, call, waited_ms * MILLISECOND, &watchdog->warned_ns);
     else if (!watchdog->held_since_ns)
         watchdog->held_since_ns = clock_ns();
     else if (job->settings.on_error == ON_ERROR_EXIT &&

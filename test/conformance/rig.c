@@ -24,8 +24,7 @@ static chorale_status start(struct rig *rig, const struct settings *settings,
         status = links_open(&rig->job, rig->device, allowed, &rig->carriage, needs, &rig->links);
     if (status == CHORALE_OK)
         return meeting_finish(&rig->job.meeting);
-    meeting_quit(&rig->job.meeting, status);
-    return status;
+    return meeting_quit(&rig->job.meeting, status);
 }
 
 bool rig_open(struct rig *rig)
