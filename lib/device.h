@@ -24,6 +24,7 @@ struct device {
     struct CUstream_st *stream; /* for the library's own copies */
     unsigned char uuid[16];
     uint32_t multiprocessors;
+    bool may_use_mps;
     enum rdma_support rdma;
     _Atomic enum device_phase phase;
     char pci_id[PCI_ID_BYTES];

@@ -134,6 +134,17 @@ static void close_gpu(struct device *device)
 
 static const struct device_ops gpu_ops = {allocate, release, gpu_copy, export_dma_buf, close_gpu};
 
+static bool may_use_mps(CUdevice handle)
+{
+    int uses = true;
+#if CUDA_VERSION >= 12040
+    driver.cuDeviceGetAttribute(&uses, CU_DEVICE_ATTRIBUTE_MPS_ENABLED, handle);
+#else
+    (void)handle;
+#endif
+    return uses;
+}
+
 static enum rdma_support find_rdma_support(CUdevice handle)
 {
     int is_supported = 0, ordering = CU_GPU_DIRECT_RDMA_WRITES_ORDERING_NONE;
@@ -183,6 +194,7 @@ chorale_status gpu_open(int ordinal, struct device *device)
         result = driver.cuDevicePrimaryCtxRetain(&device->context, device->handle);
     if (result != CUDA_SUCCESS)
         return driver_fail(result, "opening the GPU");
+    device->may_use_mps = may_use_mps(device->handle);
     device->rdma = find_rdma_support(device->handle);
     if (driver.cuDeviceGetPCIBusId(device->pci_id, PCI_ID_BYTES, device->handle) != CUDA_SUCCESS)
         *device->pci_id = '\0';

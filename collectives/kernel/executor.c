@@ -63,7 +63,8 @@ static chorale_status allocate_state(struct gpu *gpu)
     void *watch = NULL;
     chorale_status status =
         device->ops->allocate(device, MEMORY_HOST, sizeof(struct watch), &watch);
-    gpu->watchdog = (struct watchdog){.job = &launcher->shop->job, .watch = watch};
+    gpu->watchdog = (struct watchdog){
+        .job = &launcher->shop->job, .watch = watch, .may_use_mps = device->may_use_mps};
     if (status == CHORALE_OK)
         status = device->ops->allocate(device, MEMORY_LOCAL, gpu->memory_bytes, &gpu->memory);
     if (status != CHORALE_OK)

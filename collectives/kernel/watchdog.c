@@ -6,7 +6,6 @@
 #include "collectives/exec/blame.h"
 #include "lib/log.h"
 
-/* Ending a process while its kernel runs can break an MPS server. */
 #define LEAVE_NS (200 * MILLISECOND)
 
 void watchdog_release(const struct watchdog *watchdog)
@@ -69,9 +68,13 @@ static void end_process(const struct watchdog *watchdog)
              "(CHORALE_ON_ERROR=hold keeps waiting): %s",
              fault->label, (double)watchdog->job->settings.hold_timeout_ns / SECOND,
              fault->message);
-    atexit(exit_in_failure); /* the application wakes too, and may reach its own end first */
-    watchdog_release(watchdog);
-    nanosleep(&(struct timespec){.tv_nsec = LEAVE_NS}, NULL);
+    /* Ending a process while its kernel runs can break an MPS server. Otherwise the kernel is
+     * better left waiting, so that the application never wakes to a wrong result. */
+    if (watchdog->may_use_mps) {
+        atexit(exit_in_failure); /* it may reach its own end first */
+        watchdog_release(watchdog);
+        nanosleep(&(struct timespec){.tv_nsec = LEAVE_NS}, NULL);
+    }
     exit_in_failure();
 }
 

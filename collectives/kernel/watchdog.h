@@ -9,6 +9,7 @@
 struct watchdog {
     struct job *job;
     struct watch *watch;
+    bool may_use_mps;
     struct chorale_signature seen; /* at the last tick */
     uint64_t warned_ns, held_since_ns;
     atomic_bool saw_wait; /* at the last tick */
