@@ -10,7 +10,37 @@ namespace
 {
 
 constexpr uint32_t pair_bytes = sizeof(chorale_packet_pair);
-enum : uint32_t { count_pair, tag_pair, scale_pair };
+enum : uint32_t { count_pair, tag_pair, scale_pair, head_pairs = 4 };
+
+static_assert(CHORALE_PACKET_RANKS * head_pairs <= warp_size,
+              "a thread for each word of each head");
+
+/* The word of a peer's head that a thread of the last warp trades. Arguments are slow to fetch by a
+ * thread's own index, so that is done before the wait for the kernel ahead. */
+struct head_word {
+    char *in, *out;
+    uint64_t sent_count, expected_count;
+
+    static __device__ __forceinline__ uint32_t peer()
+    {
+        return threadIdx.x % warp_size / head_pairs;
+    }
+    static __device__ __forceinline__ uint32_t pair() { return threadIdx.x % head_pairs; }
+
+    __device__ __forceinline__ explicit head_word(const packet_args &args)
+    {
+        if (threadIdx.x < blockDim.x - warp_size)
+            return;
+        in = args.peers[peer()].in;
+        out = args.peers[peer()].out;
+        sent_count = expected_count = args.operands.signature.count;
+        if (sent_count == COUNT_LISTED) {
+            sent_count = args.sent_bytes[peer()];
+            expected_count = args.received_bytes[peer()];
+        }
+        ptx::need_now(static_cast<uint32_t>(in - out + sent_count + expected_count));
+    }
+};
 
 /* The communicator has more than half of `Ranks` ranks, and at most that many. */
 template <int Ranks>
@@ -23,10 +53,10 @@ class packet_call
     {
     }
 
-    __device__ __forceinline__ void run()
+    __device__ __forceinline__ void run(const head_word &word)
     {
         if (threadIdx.x >= threads) {
-            trade_signatures();
+            trade_signatures(word);
         } else {
             if (args.gives_same)
                 give<1>();
@@ -132,64 +162,47 @@ class packet_call
         }
     }
 
-    __device__ __forceinline__ void send_word(uint32_t p, uint32_t index, uint64_t word) const
+    /* Sends a word of this rank's head to the peer, and returns the same word of the peer's. */
+    __device__ __forceinline__ uint64_t trade(const head_word &word, uint64_t own)
     {
-        chorale_packet_send(pair_at(args.peers[p].out, index), make_uint2(word, word >> 32),
-                            flag());
+        chorale_packet_send(pair_at(word.out, word.pair()), make_uint2(own, own >> 32), flag());
+        const chorale_packet_pair *place = pair_at(word.in, word.pair());
+        chorale_packet_pair pair = chorale_packet_peek(place);
+        for (patience patience; !chorale_packet_has_arrived(pair, flag());
+             pair = chorale_packet_peek(place)) {
+            gave_up = patience.runs_out(args.home, [&] {
+                return stall{0, word.peer(), signature()};
+            });
+            if (gave_up)
+                break;
+        }
+        uint2 payload = chorale_packet_payload(pair);
+        return uint64_t{payload.y} << 32 | payload.x;
     }
 
-    /* Waits for `N` words of a peer's head. Returns false if it gave up. */
-    template <int N>
-    __device__ __forceinline__ bool await_words(uint32_t p, uint32_t index, uint64_t (&words)[N])
+    __device__ __forceinline__ void trade_signatures(const head_word &word)
     {
-        for (patience patience; !gave_up;) {
-            bool arrived = true;
-#pragma unroll
-            for (int i = 0; i < N; i++) {
-                chorale_packet_pair pair =
-                    chorale_packet_peek(pair_at(args.peers[p].in, index + i));
-                uint2 payload = chorale_packet_payload(pair);
-                words[i] = uint64_t{payload.y} << 32 | payload.x;
-                arrived &= chorale_packet_has_arrived(pair, flag());
-            }
-            if (arrived)
-                return true;
-            gave_up = patience.runs_out(args.home, [&] { return stall{0, p, signature()}; });
-        }
-        return false;
-    }
-
-    __device__ __forceinline__ bool check_signature_of(uint32_t p)
-    {
-        chorale_signature sent = signature(), expected = sent;
-        if (sent.count == COUNT_LISTED) {
-            sent.count = args.sent_bytes[p];
-            expected.count = args.received_bytes[p];
-        }
-        send_word(p, count_pair, sent.count);
-        send_word(p, tag_pair, sent.tag);
-        uint64_t words[2];
-        if (await_words(p, count_pair, words) &&
-            !chorale_signature_equal(expected, {words[0], words[1]})) {
-            hold_on_mismatch(args.home, {0, p, expected}, {words[0], words[1]});
-            gave_up = true;
-        }
-        return !gave_up;
-    }
-
-    __device__ __forceinline__ void trade_signatures()
-    {
-        uint32_t p = threadIdx.x - threads;
-        bool has_scales = args.operands.op == OP_PREMUL_SUM, trades = is_peer(p) && is_alive();
-        uint64_t scale[1] = {has_scales ? load_scale(args.operands) : 0};
-        if (trades && has_scales)
-            send_word(p, scale_pair, scale[0]);
-        if (trades && check_signature_of(p) && has_scales)
-            await_words(p, scale_pair, scale);
-        if (has_scales && p < Ranks)
-            scales[p] = scale[0];
+        uint32_t p = word.peer();
+        bool trades = is_peer(p) && is_alive();
+        chorale_signature expected = {word.expected_count, signature().tag};
+        bool has_scales = args.operands.op == OP_PREMUL_SUM;
+        uint64_t scale = has_scales ? load_scale(args.operands) : 0;
+        uint64_t heard = word.pair() == count_pair ? word.sent_count
+                         : word.pair() == tag_pair ? expected.tag
+                                                   : scale;
+        if (trades && word.pair() <= scale_pair)
+            heard = trade(word, heard);
+        if (has_scales && word.pair() == scale_pair && p < Ranks)
+            scales[p] = heard;
+        chorale_signature theirs = {heard, __shfl_down_sync(whole_warp, heard, 1)};
+        gave_up = __any_sync(whole_warp, gave_up);
+        bool differs =
+            trades && word.pair() == count_pair && !chorale_signature_equal(expected, theirs);
+        if (differs && !gave_up)
+            hold_on_mismatch(args.home, {0, p, expected}, theirs);
+        gave_up |= __any_sync(whole_warp, differs);
         /* Past the barrier, every thread has read the counters. */
-        if (admit() && p == 0) {
+        if (admit() && threadIdx.x == threads) {
             args.home.workers[blockIdx.x].calls = state.calls + 1;
             args.home.workers[blockIdx.x].packet_calls = state.packet_calls + 1;
         }
@@ -340,7 +353,8 @@ __device__ __forceinline__ void fetch_arguments(const packet_args &args)
     { \
         __shared__ uint64_t scales[ranks]; \
         fetch_arguments<ranks>(args); \
-        packet_call<ranks>(args, scales).run(); \
+        head_word word(args); \
+        packet_call<ranks>(args, scales).run(word); \
     }
 
 PACKET_KERNEL(2)
