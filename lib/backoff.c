@@ -7,7 +7,10 @@
 
 #define SPINS 64
 #define YIELD_NS (2 * MILLISECOND)
-#define LONGEST_SLEEP_NS MILLISECOND
+
+/* Waking a thousand times a second takes over 1% of a core, so the longest waits sleep longer. */
+#define LONG_SLEEP_NS MILLISECOND
+#define LONGEST_SLEEP_NS (4 * MILLISECOND)
 
 /* A yield that takes this long has run another thread. */
 #define CROWDED_YIELD_NS (3 * MICROSECOND)
@@ -40,7 +43,8 @@ uint64_t backoff_pause(struct backoff *backoff)
         crowded = clock_ns() - now > CROWDED_YIELD_NS;
     } else {
         /* In proportion, so that oversleeping adds little to a wait of any length. */
-        struct timespec nap = {.tv_nsec = (long)min_u64(waited / 32, LONGEST_SLEEP_NS)};
+        uint64_t most_ns = clamp_u64(waited / 256, LONG_SLEEP_NS, LONGEST_SLEEP_NS);
+        struct timespec nap = {.tv_nsec = (long)min_u64(waited / 32, most_ns)};
         nanosleep(&nap, NULL);
     }
     return waited;

@@ -10,7 +10,7 @@ struct backoff {
     uint64_t since_ns;
 };
 
-/* Pauses once, for 1 ms at most. Returns how long the wait has lasted, or 0 while it spins. */
+/* Pauses once, for 4 ms at most. Returns how long the wait has lasted, or 0 while it spins. */
 uint64_t backoff_pause(struct backoff *backoff);
 
 #endif
