@@ -56,3 +56,22 @@ ucs_status_t ucp_create_copied_type(ucp_datatype_t *type)
                                              .finish = finish_packing};
     return ucp.ucp_dt_create_generic(&ops, NULL, type);
 }
+
+ucs_status_t ucp_poll(ucs_status_ptr_t *request)
+{
+    bool is_request = UCS_PTR_IS_PTR(*request);
+    ucs_status_t result =
+        is_request ? ucp.ucp_request_check_status(*request) : UCS_PTR_STATUS(*request);
+    if (result == UCS_INPROGRESS)
+        return result;
+    if (is_request)
+        ucp.ucp_request_free(*request);
+    *request = NULL;
+    return result;
+}
+
+void ucp_let_go(ucs_status_ptr_t request)
+{
+    if (UCS_PTR_IS_PTR(request))
+        ucp.ucp_request_free(request);
+}

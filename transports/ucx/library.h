@@ -43,6 +43,11 @@ chorale_status ucp_load(void);
  * until the send is over. */
 ucs_status_t ucp_create_copied_type(ucp_datatype_t *type);
 
+/* These take whatever a call that may start a request has returned. The first ends it, and makes it
+ * NULL, unless the result is UCS_INPROGRESS. */
+ucs_status_t ucp_poll(ucs_status_ptr_t *request);
+void ucp_let_go(ucs_status_ptr_t request);
+
 /* Turns a result into a status. `action` reads as in "creating a worker". */
 chorale_status ucp_check(ucs_status_t result, const char *action);
 

@@ -1,64 +1,17 @@
-/* Any two ranks, over whatever UCX drives.
- *
- * A frame's bytes are put, and the endpoint is flushed. Once that is over, the frame follows as an
- * active message. A fence would save that round trip, but with several lanes it blocks, and no
- * abort could end it. Small frames take their bytes along, and go at once.
- *
- * Over sockets all frames do, and UCX is made to copy their bytes. It aborts the process there if
- * the peer goes in the middle of a put, which it only emulates, or of a send without a copy. */
-#include <chorale/device/lane.h>
+/* Setting up the worker and the wires. */
+#include "transports/ucx/ucx.h"
+
 #include <dirent.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "transports/ucx/library.h"
-#include "transports/wire.h"
-
-#define WINDOW 64
-#define FRAME_MESSAGE 0
-#define MOST_BYTES_ALONG (8 * KIB)
 #define CLOSING_NS SECOND
-
-struct ucx {
-    ucp_context_h context;
-    ucp_worker_h worker;
-    ucp_datatype_t copied;
-    ucp_address_t *address;
-    size_t address_bytes;
-    struct channel *closing; /* a list */
-};
 
 /* The greeting. The worker's address and the packed key follow. */
 struct card {
     uint64_t inbox;
     uint64_t address_bytes;
-};
-
-/* An active message's header. If a frame's bytes are diverted, those before that come in it. */
-struct label {
-    struct frame frame;
-    char head[sizeof(struct chorale_signature) + 8];
-};
-
-struct parcel {
-    struct label label;
-    struct iovec along;
-    enum { PARCEL_WRITING, PARCEL_SIGNALLING, PARCEL_GONE } stage;
-    ucs_status_ptr_t request; /* NULL once the stage is over */
-};
-
-struct channel {
-    const struct fabric *fabric;
-    ucp_mem_h memory;
-    ucp_ep_h endpoint;
-    ucp_rkey_h key;
-    uint64_t peer_inbox;
-    bool is_on_sockets;
-    uint64_t started, ended, flushed; /* parcels */
-    struct parcel parcels[WINDOW];
-    ucs_status_ptr_t closure;
-    struct channel *next;
 };
 
 /* Loading UCX installs its signal handlers and memory hooks, and over sockets it is the slower. */
@@ -82,41 +35,6 @@ static chorale_status ucx_probe(const struct device *device)
     return ucp_load();
 }
 
-/* Puts a frame's bytes where they belong, from `done` on. */
-static void place_bytes(const struct wire *wire, const struct frame *frame, size_t done,
-                        const char *source)
-{
-    for (struct iovec place; done < frame->bytes; done += place.iov_len, source += place.iov_len) {
-        place = wire_locate(wire, frame, wire->link.inbox, done);
-        if (place.iov_base != source)
-            memcpy(place.iov_base, source, place.iov_len);
-    }
-}
-
-static ucs_status_t take_frame(void *context, const void *header, size_t header_bytes, void *data,
-                               size_t bytes, const ucp_am_recv_param_t *facts)
-{
-    (void)facts;
-    struct label label;
-    const struct frame *frame = &label.frame;
-    size_t head_bytes = header_bytes - sizeof *frame;
-    if (head_bytes > sizeof label.head)
-        return UCS_OK;
-    memcpy(&label, header, header_bytes);
-    struct wire *wire = fabric_admit(context, frame);
-    if (!wire || head_bytes + bytes != (bytes ? frame->bytes : 0))
-        return UCS_OK;
-    char *in_box = frame_data(frame, wire->link.inbox);
-    memcpy(in_box, label.head, head_bytes);
-    place_bytes(wire, frame, head_bytes, bytes ? data : in_box);
-    wire_end_diversion(wire, frame, wire->link.inbox);
-    /* UCP promises no order, so a credit may have been overtaken. */
-    uint64_t before = *(uint64_t *)(wire->link.inbox + frame->offset);
-    if (frame->bytes || (int64_t)(frame->value - before) > 0)
-        wire_publish(wire, frame);
-    return UCS_OK;
-}
-
 static chorale_status ucx_open(struct fabric *fabric)
 {
     struct ucx *ucx = fabric->state = calloc(1, sizeof *ucx);
@@ -131,7 +49,7 @@ static chorale_status ucx_open(struct fabric *fabric)
                       UCP_AM_HANDLER_PARAM_FIELD_CB | UCP_AM_HANDLER_PARAM_FIELD_ARG,
         .id = FRAME_MESSAGE,
         .flags = UCP_AM_FLAG_WHOLE_MSG,
-        .cb = take_frame,
+        .cb = ucx_take_frame,
         .arg = fabric};
     ucs_status_t result =
         ucp.ucp_init_version(UCP_API_MAJOR, UCP_API_MINOR, &wishes, NULL, &ucx->context);
@@ -227,6 +145,8 @@ static chorale_status ucx_join(struct fabric *fabric, struct wire *wire,
                             .err_handler = {note_failure, wire}};
     channel->peer_inbox = card.inbox;
     ucs_status_t result = ucp.ucp_ep_create(ucx->worker, &peer, &channel->endpoint);
+    if (result == UCS_OK)
+        channel->first_flush = ucp.ucp_ep_flush_nbx(channel->endpoint, &(ucp_request_param_t){0});
     channel->is_on_sockets = result == UCS_OK && is_on_sockets(channel->endpoint);
     if (result == UCS_OK)
         result =
@@ -234,57 +154,55 @@ static chorale_status ucx_join(struct fabric *fabric, struct wire *wire,
     return ucp_check(result, "making an endpoint");
 }
 
-static ucs_status_t poll_request(ucs_status_ptr_t *request)
-{
-    bool is_request = UCS_PTR_IS_PTR(*request);
-    ucs_status_t result =
-        is_request ? ucp.ucp_request_check_status(*request) : UCS_PTR_STATUS(*request);
-    if (result == UCS_INPROGRESS)
-        return result;
-    if (is_request)
-        ucp.ucp_request_free(*request);
-    *request = NULL;
-    return result;
-}
-
-static void let_go(ucs_status_ptr_t request)
-{
-    if (UCS_PTR_IS_PTR(request))
-        ucp.ucp_request_free(request);
-}
-
-/* Anything gentler would need the peer. Nothing progresses until all endpoints have had this, since
- * after a failure their diverted memory may be gone. */
 static void ucx_detach(struct fabric *fabric, struct wire *wire)
 {
     struct ucx *ucx = fabric->state;
     struct channel *channel = wire->state;
+    ucx->is_wiring_up |= channel->endpoint ? channel->is_on_sockets &&
+                                                 ucp_poll(&channel->first_flush) == UCS_INPROGRESS
+                                           : wire->out_fd >= 0; /* the peer may have begun */
     if (channel->key && !wire->in_flight) { /* otherwise a put may need it until the end */
         ucp.ucp_rkey_destroy(channel->key);
         channel->key = NULL;
     }
-    if (channel->endpoint)
-        channel->closure = ucp.ucp_ep_close_nbx(
-            channel->endpoint, &(ucp_request_param_t){.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
-                                                      .flags = UCP_EP_CLOSE_FLAG_FORCE});
     wire->diversion_count = 0;
     channel->next = ucx->closing;
     ucx->closing = channel;
 }
 
-static void ucx_close(struct fabric *fabric)
+/* Anything gentler would need the peers. Nothing progresses until all have been told, since after a
+ * failure their diverted memory may be gone. */
+static void close_endpoints(const struct ucx *ucx)
 {
-    struct ucx *ucx = fabric->state;
+    static const ucp_request_param_t by_force = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
+                                                 .flags = UCP_EP_CLOSE_FLAG_FORCE};
+    for (struct channel *channel = ucx->closing; channel; channel = channel->next)
+        if (channel->endpoint)
+            channel->closure = ucp.ucp_ep_close_nbx(channel->endpoint, &by_force);
     uint64_t end_ns = deadline_after(CLOSING_NS);
     for (struct channel *channel = ucx->closing; channel; channel = channel->next) {
-        while (poll_request(&channel->closure) == UCS_INPROGRESS && clock_ns() < end_ns)
+        while (ucp_poll(&channel->closure) == UCS_INPROGRESS && clock_ns() < end_ns)
             ucp.ucp_worker_progress(ucx->worker);
-        let_go(channel->closure);
+        ucp_let_go(channel->closure);
+        ucp_let_go(channel->first_flush);
         for (size_t i = 0; i < WINDOW; i++)
-            let_go(channel->parcels[i].request);
+            ucp_let_go(channel->parcels[i].request);
         if (channel->key)
             ucp.ucp_rkey_destroy(channel->key);
     }
+}
+
+static void ucx_close(struct fabric *fabric)
+{
+    static _Atomic(struct ucx *) abandoned;
+    struct ucx *ucx = fabric->state;
+    /* Closing an endpoint in the middle of UCX's own handshake can abort the process. */
+    if (ucx->is_wiring_up) {
+        fabric->boxes_are_in_use = true;
+        ucx->next = atomic_exchange(&abandoned, ucx);
+        return;
+    }
+    close_endpoints(ucx);
     if (ucx->address)
         ucp.ucp_worker_release_address(ucx->worker, ucx->address);
     if (ucx->worker)
@@ -300,118 +218,6 @@ static void ucx_close(struct fabric *fabric)
     if (ucx->context)
         ucp.ucp_cleanup(ucx->context);
     free(ucx);
-}
-
-static void signal_parcel(const struct wire *wire, struct parcel *parcel, size_t head_bytes,
-                          struct iovec along)
-{
-    const struct channel *channel = wire->state;
-    ucp_request_param_t eagerly = {.op_attr_mask =
-                                       UCP_OP_ATTR_FIELD_FLAGS | UCP_OP_ATTR_FIELD_MEMORY_TYPE,
-                                   .flags = UCP_AM_SEND_FLAG_EAGER,
-                                   .datatype = ((struct ucx *)channel->fabric->state)->copied,
-                                   .memory_type = UCS_MEMORY_TYPE_HOST};
-    bool copies = channel->is_on_sockets && along.iov_len;
-    eagerly.op_attr_mask |= copies ? UCP_OP_ATTR_FIELD_DATATYPE : 0;
-    parcel->along = along;
-    parcel->stage = PARCEL_SIGNALLING;
-    parcel->request = ucp.ucp_am_send_nbx(
-        channel->endpoint, FRAME_MESSAGE, &parcel->label, sizeof(struct frame) + head_bytes,
-        copies ? &parcel->along : along.iov_base, copies ? 1 : along.iov_len, &eagerly);
-}
-
-static void write_parcel(const struct wire *wire, struct parcel *parcel)
-{
-    static const ucp_request_param_t from_host = {.op_attr_mask = UCP_OP_ATTR_FIELD_MEMORY_TYPE,
-                                                  .memory_type = UCS_MEMORY_TYPE_HOST};
-    const struct channel *channel = wire->state;
-    char *data = frame_data(&parcel->label.frame, wire->link.outbox);
-    parcel->stage = PARCEL_WRITING;
-    parcel->request = ucp.ucp_put_nbx(channel->endpoint, data, parcel->label.frame.bytes,
-                                      channel->peer_inbox + (uint64_t)(data - wire->link.outbox),
-                                      channel->key, &from_host);
-    if (UCS_PTR_IS_ERR(parcel->request))
-        return;
-    let_go(parcel->request); /* the flush speaks for it */
-    parcel->request = ucp.ucp_ep_flush_nbx(channel->endpoint, &(ucp_request_param_t){0});
-}
-
-static void start_parcel(struct wire *wire, const struct frame *frame, struct parcel *parcel)
-{
-    char *in_box = frame_data(frame, wire->link.outbox);
-    struct iovec rest = wire_locate(wire, frame, wire->link.outbox, 0);
-    size_t head_bytes = rest.iov_len < frame->bytes ? rest.iov_len : 0;
-    if (head_bytes)
-        rest = wire_locate(wire, frame, wire->link.outbox, head_bytes);
-    wire_end_diversion(wire, frame, wire->link.outbox);
-    parcel->label.frame = *frame;
-    if (frame->bytes <= MOST_BYTES_ALONG || ((struct channel *)wire->state)->is_on_sockets) {
-        memcpy(parcel->label.head, in_box, head_bytes);
-        signal_parcel(wire, parcel, head_bytes, rest);
-        return;
-    }
-    if (head_bytes) /* only the boxes are registered */
-        memcpy(in_box + head_bytes, rest.iov_base, rest.iov_len);
-    write_parcel(wire, parcel);
-}
-
-/* Returns whether it has reached another stage. */
-static bool advance_parcel(const struct fabric *fabric, struct wire *wire, struct parcel *parcel)
-{
-    for (bool moved = false;; moved = true) {
-        ucs_status_t result =
-            parcel->stage == PARCEL_GONE ? UCS_INPROGRESS : poll_request(&parcel->request);
-        if (result == UCS_INPROGRESS)
-            return moved;
-        if (result != UCS_OK)
-            wire_break(fabric, wire, ucp_check(result, "sending"));
-        if (result == UCS_OK && parcel->stage == PARCEL_WRITING)
-            signal_parcel(wire, parcel, 0, (struct iovec){0});
-        else
-            parcel->stage = PARCEL_GONE;
-    }
-}
-
-static bool ucx_send(struct fabric *fabric, struct wire *wire)
-{
-    struct channel *channel = wire->state;
-    bool moved = false;
-    for (uint64_t i = channel->ended; i < channel->started; i++)
-        moved |= advance_parcel(fabric, wire, &channel->parcels[i % WINDOW]);
-    for (const struct frame *frame;
-         channel->started - channel->ended < WINDOW && (frame = wire_peek(wire, 0));
-         wire->taken++) {
-        struct parcel *parcel = &channel->parcels[channel->started++ % WINDOW];
-        start_parcel(wire, frame, parcel);
-        advance_parcel(fabric, wire, parcel);
-        moved = true;
-    }
-    while (channel->ended < channel->started &&
-           channel->parcels[channel->ended % WINDOW].stage == PARCEL_GONE)
-        channel->ended++;
-    wire->in_flight = (uint32_t)(channel->started - channel->ended);
-    return moved;
-}
-
-static bool ucx_receive(struct fabric *fabric)
-{
-    struct ucx *ucx = fabric->state;
-    return ucp.ucp_worker_progress(ucx->worker) != 0;
-}
-
-/* A message is over once UCX has copied it, which is before the peer has it. */
-static bool ucx_holds_back(struct fabric *fabric, struct wire *wire)
-{
-    (void)fabric;
-    struct channel *channel = wire->state;
-    if (channel->flushed == channel->started)
-        return false;
-    channel->parcels[channel->started++ % WINDOW] = (struct parcel){
-        .stage = PARCEL_SIGNALLING,
-        .request = ucp.ucp_ep_flush_nbx(channel->endpoint, &(ucp_request_param_t){0})};
-    channel->flushed = channel->started;
-    wire->in_flight++;
-    return true;
 }
 
 static const struct posted_ops ucx_ops = {.needs_trial = true,
