@@ -10,7 +10,7 @@
 
 #define PIPELINE_THREADS 640
 #define TRANSFER_THREADS 512
-#define PACKET_DATA_THREADS 512 /* at most; one more warp minds the signatures */
+#define PACKET_THREADS 512 /* at most */
 #define PACKET_UNIT_BYTES 8
 #define FEW_EXTENTS 32
 #define MOST_EXTENTS (2 * CHORALE_MAX_GPU_RANKS_V)

@@ -66,7 +66,7 @@ static chorale_status launch_packets(const struct launcher *launcher, const stru
     uint32_t blocks = walk->tiling->workers;
     uint64_t rows = divide_up(bytes, (uint64_t)blocks * CHORALE_PACKET_ROW_BYTES);
     return launch(launcher, kernel_for(&launcher->kernels.packets, args.size), blocks,
-                  (uint32_t)min_u64(rows * WARP, PACKET_DATA_THREADS) + WARP, call->stream,
+                  (uint32_t)min_u64((rows + 1) * WARP, PACKET_THREADS), call->stream,
                   (void *[]){&args});
 }
 

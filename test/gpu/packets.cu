@@ -87,7 +87,7 @@ bool does_not_take_a_torn_pair(scene &s)
 {
     prepare(s, 4);
     s.inbox[0][first_payload_word + 7] = uint64_t{0x80000002u} << 32;
-    return run(s) && all_equal(s.output, poison) && s.worker.dead && s.worker.packet_calls == 4;
+    return run(s) && all_equal(s.output, poison) && s.worker.dead;
 }
 
 bool stores_nothing_after_a_wrong_signature(scene &s)

@@ -98,7 +98,7 @@ end:
 
 inline open(peer)
 {
-    store(cell(me, peer, SIGNATURE), packet); /* trade_signatures */
+    store(cell(me, peer, SIGNATURE), packet); /* send_heads */
     if
     :: gives(me) -> store(cell(me, peer, GIVEN), packet) /* give */
     :: else
@@ -151,7 +151,7 @@ active [RANKS] proctype rank()
            d_step { for_peers(open) }
        }
        atomic {
-           if /* await_words and collect, which meet in admit */
+           if /* collect */
            :: !every_peer(is_fresh) -> assert(false)
            :: every_peer(is_signed) && every_peer(agrees) && every_peer(has_given)
            :: at_last && !every_peer(agrees) -> aborted = true; break /* hold_on_mismatch */

@@ -49,10 +49,15 @@ CHORALE_INLINE bool chorale_packet_scrub_is_due(uint64_t call)
 /* Two packets, which carry 8 bytes in one store. */
 typedef ulonglong2 chorale_packet_pair;
 
-CHORALE_INLINE void chorale_packet_send(chorale_packet_pair *to, uint2 payload, uint32_t flag)
+CHORALE_INLINE chorale_packet_pair chorale_packet_make(uint2 payload, uint32_t flag)
 {
     uint64_t high = static_cast<uint64_t>(flag) << 32;
-    chorale::ptx::store_relaxed(to, make_ulonglong2(high | payload.x, high | payload.y));
+    return make_ulonglong2(high | payload.x, high | payload.y);
+}
+
+CHORALE_INLINE void chorale_packet_send(chorale_packet_pair *to, uint2 payload, uint32_t flag)
+{
+    chorale::ptx::store_relaxed(to, chorale_packet_make(payload, flag));
 }
 
 CHORALE_INLINE chorale_packet_pair chorale_packet_peek(const chorale_packet_pair *from)

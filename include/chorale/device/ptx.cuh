@@ -90,7 +90,19 @@ __device__ __forceinline__ void shared_add_release(uint32_t *to, uint32_t value)
                  : "memory");
 }
 
-/* A named barrier for `threads` threads, in whole warps. Returns whether any of them voted true. */
+/* Named barriers for `threads` threads, in whole warps. */
+__device__ __forceinline__ void barrier_wait(uint32_t barrier, uint32_t threads)
+{
+    asm volatile("barrier.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
+}
+
+/* Counts as arriving, but does not wait for the others. */
+__device__ __forceinline__ void barrier_pass(uint32_t barrier, uint32_t threads)
+{
+    asm volatile("barrier.arrive %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
+}
+
+/* Returns whether any of the threads voted true. */
 __device__ __forceinline__ bool barrier_any(uint32_t barrier, uint32_t threads, bool vote)
 {
     uint32_t any;
