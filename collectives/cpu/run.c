@@ -56,6 +56,7 @@ struct move {
     struct cursor cursor;
     struct stint stint;
     struct span span;
+    struct chorale_signature signature;
 };
 
 /* Opens a leg's lane. Gives its slot, or NULL if that is not ready or the calls do not match. */
@@ -69,20 +70,27 @@ static char *claim_slot(struct run *run, const struct move *move, const struct c
         run_note_wait(run, link->peer, sends);
         return NULL;
     }
-    if (move->cursor.offset)
+    if (sends || move->cursor.offset)
         return chorale_lane_slot(lane);
-    struct chorale_slot_header *header = chorale_lane_header(lane);
-    struct chorale_signature mine = signature_of_part(run->self.signature, move->stint.part_bytes);
-    if (sends) {
-        header->signature = mine;
-        header->note = run->self.scale;
-    } else if (!chorale_signature_equal(header->signature, mine)) {
-        blame_mismatch(&run->shop->job, link->peer, mine, header->signature);
+    const struct chorale_slot_header *header = chorale_lane_header(lane);
+    if (!chorale_signature_equal(header->signature, move->signature)) {
+        blame_mismatch(&run->shop->job, link->peer, move->signature, header->signature);
         return NULL;
-    } else if (move->step->scales) {
-        *scale = header->note;
     }
+    if (move->step->scales)
+        *scale = header->note;
     return chorale_lane_slot(lane);
+}
+
+/* The receiver is polling the header's cache line, so all stores to it come together. */
+static void pass_slot(struct run *run, const struct move *move, struct chorale_lane *lane)
+{
+    if (lane->sends && !move->cursor.offset) {
+        chorale_lane_header(lane)->signature = move->signature;
+        chorale_lane_header(lane)->note = run->self.scale;
+    }
+    chorale_semaphore_fence(); /* S2 or R2 */
+    chorale_notice_send(run->outlet, chorale_lane_advance(lane, move->span.bytes));
 }
 
 static void list_address(struct run *run, char **addresses, uint32_t count, char *address,
@@ -156,7 +164,8 @@ static void transform(struct run *run, const struct step *step, uint32_t source_
 static bool try_move(struct run *run, const struct step *step, struct cursor cursor)
 {
     struct stint stint = move_stint(&run->self.walk, step, cursor, 0);
-    struct move move = {step, cursor, stint, stint_span(&run->self.walk, &stint, cursor)};
+    struct move move = {step, cursor, stint, stint_span(&run->self.walk, &stint, cursor),
+                        signature_of_part(run->self.signature, stint.part_bytes)};
     if (move.span.is_skipped)
         return true;
     run->lane_count = run->near_sinks = 0;
@@ -166,9 +175,8 @@ static bool try_move(struct run *run, const struct step *step, struct cursor cur
         return false;
     if (move.span.bytes)
         transform(run, step, source_count, sink_count, move.span.bytes);
-    chorale_semaphore_fence(); /* S2 and R2; sinks first, because someone is waiting for those */
-    for (uint32_t i = run->lane_count; i--;)
-        chorale_notice_send(run->outlet, chorale_lane_advance(&run->lanes[i], move.span.bytes));
+    for (uint32_t i = run->lane_count; i--;) /* sinks first, because someone is waiting for those */
+        pass_slot(run, &move, &run->lanes[i]);
     return true;
 }
 
