@@ -70,8 +70,11 @@ TEST_RUN = MPIRUN='$(MPIRUN)' test/run
 test:
 	$(MAKE) $(TEST_JOBS) test-programs
 	$(MAKE) $(TEST_JOBS) test-programs BUILD=$(BUILD)/sanitized SANITIZE=address,undefined NVCC=
+	$(MAKE) $(TEST_JOBS) $(BUILD)/threads/test/ranks $(BUILD)/threads/test/faults \
+		BUILD=$(BUILD)/threads SANITIZE=thread NVCC= CFLAGS='-O1 -g'
 	$(MAKE) $(TEST_JOBS) fuzz-programs
-	$(TEST_RUN) cpu $(BUILD) sanitized $(BUILD)/sanitized gpu-if-any $(BUILD)
+	$(TEST_RUN) cpu $(BUILD) sanitized $(BUILD)/sanitized threads $(BUILD)/threads \
+		gpu-if-any $(BUILD)
 
 test-gpu:
 	$(MAKE) $(TEST_JOBS) gpu-test-programs

@@ -95,16 +95,17 @@ static void kill_at_a_random_moment(void)
     supervisor_kill(trial.test->victims);
 }
 
+/* Not on ucx: UCX 1.13 may abort a process whose peer dies in the middle of its handshake. */
 const struct fault_case startup_cases[] = {
     {"startup_names_a_rank_that_dies_waiting", join_before_a_late_rank, kill_a_waiting_rank,
      .cpu = {"shm,tcp", 4}, .gpu = {"cuda_ipc", 3}, .victims = RANK(1)},
     {"startup_names_an_ids_maker_that_dies_waiting", join_before_a_late_rank, kill_a_waiting_rank,
      .cpu = {"shm,tcp", 4}, .gpu = {"cuda_ipc", 3}, .victims = RANK(1), .id_maker = 1},
     {"startup_names_a_rank_that_dies_at_any_moment", join_at_the_set_moment,
-     kill_at_a_random_moment, .cpu = {"shm,tcp,ucx,ib", 4}, .gpu = {"cuda_ipc,tcp", 3},
-     .extra_runs = 2, .victims = RANK(1)},
+     kill_at_a_random_moment, .cpu = {"shm,tcp,ib", 4}, .gpu = {"cuda_ipc,tcp", 3}, .extra_runs = 2,
+     .victims = RANK(1)},
     {"startup_names_an_ids_maker_that_dies_at_any_moment", join_at_the_set_moment,
-     kill_at_a_random_moment, .cpu = {"shm,tcp,ucx,ib", 4}, .gpu = {"cuda_ipc", 3}, .extra_runs = 2,
+     kill_at_a_random_moment, .cpu = {"shm,tcp,ib", 4}, .gpu = {"cuda_ipc", 3}, .extra_runs = 2,
      .victims = RANK(1), .id_maker = 1},
     {0},
 };
