@@ -6,10 +6,10 @@
 #define DIALS_AT_ONCE 32
 
 struct visit {
-    bool is_under_way;
-    uint32_t rank, tries;
     uint64_t deadline_ns;
+    uint32_t rank, tries;
     struct dial dial;
+    bool is_under_way;
 };
 
 static void knock(const struct job *job, struct visit *visit)

@@ -91,15 +91,20 @@ static const struct ifaddrs *best_address(const struct ifaddrs *all, const char 
     return best;
 }
 
+/* Several patterns may match one interface. */
 static void add_endpoint(const struct ifaddrs *entry, struct contact *contact)
 {
-    unsigned char *ip = contact->endpoints[contact->endpoint_count++].ip;
+    unsigned char ip[sizeof contact->endpoints->ip];
     if (entry->ifa_addr->sa_family == AF_INET) {
         memcpy(ip, mapped_prefix, sizeof mapped_prefix);
         memcpy(ip + sizeof mapped_prefix, &((struct sockaddr_in *)entry->ifa_addr)->sin_addr, 4);
     } else {
         memcpy(ip, &((struct sockaddr_in6 *)entry->ifa_addr)->sin6_addr, 16);
     }
+    for (unsigned i = 0; i < contact->endpoint_count; i++)
+        if (memcmp(contact->endpoints[i].ip, ip, sizeof ip) == 0)
+            return;
+    memcpy(contact->endpoints[contact->endpoint_count++].ip, ip, sizeof ip);
 }
 
 static chorale_status refuse_interface(const struct ifaddrs *all, const char *name)
@@ -112,21 +117,6 @@ static chorale_status refuse_interface(const struct ifaddrs *all, const char *na
                 "CHORALE_IFNAME names \"%s\", which is not an interface that is up and has an "
                 "address; there are: %s",
                 name, *present ? present : "none");
-}
-
-static chorale_status add_named(const struct ifaddrs *all, const char *list,
-                                struct contact *contact)
-{
-    for (char name[64]; parse_next_item(&list, name, sizeof name);) {
-        const struct ifaddrs *entry = best_address(all, name);
-        if (!entry)
-            return refuse_interface(all, name);
-        if (contact->endpoint_count == MAX_ENDPOINTS)
-            return fail(CHORALE_ERR_ARGUMENT, "CHORALE_IFNAME names more than %d interfaces",
-                        MAX_ENDPOINTS);
-        add_endpoint(entry, contact);
-    }
-    return CHORALE_OK;
 }
 
 /* A default route is one whose mask, or prefix length, is all zeros. */
@@ -184,12 +174,13 @@ static enum preference preference_of(const struct ifaddrs *entry)
 }
 
 /* A host may have more interfaces than a contact has room for. */
-static void add_preferred(const struct ifaddrs *all, struct contact *contact)
+static void add_preferred(const struct ifaddrs *all, const char *filter, struct contact *contact)
 {
     const struct ifaddrs *found[PREFERENCE_COUNT][MAX_ENDPOINTS] = {0};
     size_t counts[PREFERENCE_COUNT] = {0};
     for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next) {
-        if (best_address(all, entry->ifa_name) != entry)
+        if (best_address(all, entry->ifa_name) != entry ||
+            !parse_filter_admits(filter, entry->ifa_name, NULL))
             continue;
         enum preference preference = preference_of(entry);
         if (counts[preference] < MAX_ENDPOINTS)
@@ -200,6 +191,26 @@ static void add_preferred(const struct ifaddrs *all, struct contact *contact)
             add_endpoint(found[preference][i], contact);
 }
 
+/* A pattern need not match, but a plain name must. */
+static chorale_status add_listed(const struct ifaddrs *all, const char *list,
+                                 struct contact *contact)
+{
+    for (char name[64]; parse_next_item(&list, name, sizeof name);) {
+        if (strpbrk(name, "*?[")) {
+            add_preferred(all, name, contact);
+            continue;
+        }
+        const struct ifaddrs *entry = best_address(all, name);
+        if (!entry)
+            return refuse_interface(all, name);
+        if (contact->endpoint_count == MAX_ENDPOINTS)
+            return fail(CHORALE_ERR_ARGUMENT, "CHORALE_IFNAME names more than %d interfaces",
+                        MAX_ENDPOINTS);
+        add_endpoint(entry, contact);
+    }
+    return CHORALE_OK;
+}
+
 chorale_status contact_from_interfaces(const char *ifnames, struct contact *contact)
 {
     memset(contact, 0, sizeof *contact);
@@ -207,9 +218,12 @@ chorale_status contact_from_interfaces(const char *ifnames, struct contact *cont
     struct ifaddrs *all;
     if (getifaddrs(&all) != 0)
         return fail_errno("listing the network interfaces");
-    chorale_status status = add_named(all, ifnames, contact);
+    chorale_status status =
+        parse_filter_exclusions(ifnames) ? CHORALE_OK : add_listed(all, ifnames, contact);
     if (status == CHORALE_OK && !contact->endpoint_count)
-        add_preferred(all, contact);
+        add_preferred(all, ifnames, contact);
+    if (status == CHORALE_OK && !contact->endpoint_count && *ifnames)
+        status = refuse_interface(all, ifnames);
     freeifaddrs(all);
     if (status == CHORALE_OK && !contact->endpoint_count)
         return fail(CHORALE_ERR_UNAVAILABLE, "no network interface is up, not even loopback");

@@ -153,6 +153,14 @@ void control_stop(struct control *control)
     free(control);
 }
 
+void control_say_goodbye(struct control *control)
+{
+    pthread_mutex_lock(&control->lock);
+    ring_set_audit(&control->ring, (struct audit){0});
+    ring_leave(&control->ring);
+    pthread_mutex_unlock(&control->lock);
+}
+
 void control_publish(struct control *control, int fd)
 {
     pthread_mutex_lock(&control->lock);

@@ -10,6 +10,9 @@
 chorale_status control_start(struct job *job, struct listener *listener, struct control **out);
 void control_stop(struct control *control);
 
+/* Leaves the ring early, so that no later failure of this rank reaches the others. */
+void control_say_goodbye(struct control *control);
+
 /* Offers `fd` to the ranks of this host, until the next call. -1 offers nothing. */
 void control_publish(struct control *control, int fd);
 

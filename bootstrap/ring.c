@@ -58,7 +58,7 @@ static void tell(struct neighbour *neighbour, const struct bulletin *bulletin)
 
 void ring_add_previous(struct ring *ring, uint32_t rank, int fd)
 {
-    for (size_t i = 1; i < MAX_NEIGHBOURS; i++) {
+    for (size_t i = 1; i < MAX_NEIGHBOURS && !ring->has_left; i++) {
         struct neighbour *neighbour = &ring->neighbours[i];
         if (neighbour->fd < 0) {
             *neighbour = (struct neighbour){.fd = fd, .rank = rank, .greeted = true};
@@ -192,7 +192,7 @@ void ring_serve(struct ring *ring, bool is_tick)
         for (size_t i = 0; i < MAX_NEIGHBOURS; i++)
             if (polls[i].revents)
                 hear(ring, &ring->neighbours[i]);
-    repair_ring(ring, is_tick);
+    repair_ring(ring, is_tick && !ring->has_left);
     if (is_tick)
         run_audit(ring, false);
     spread_failure(ring);
@@ -203,6 +203,8 @@ void ring_leave(struct ring *ring)
     spread_failure(ring);
     if (ring->dial_deadline_ns)
         dial_cancel(&ring->dial);
+    ring->dial_deadline_ns = 0;
+    ring->has_left = true;
     for (size_t i = 0; i < MAX_NEIGHBOURS; i++)
         if (ring->neighbours[i].fd >= 0)
             tell(&ring->neighbours[i], &(struct bulletin){.news = GOODBYE});

@@ -31,6 +31,8 @@ struct ring {
     struct dial dial;
     uint64_t dial_deadline_ns; /* 0 unless dialling */
 
+    bool has_left;
+
     struct audit audit;
     struct journal sent, heard;
     uint32_t heard_from;

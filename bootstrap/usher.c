@@ -82,12 +82,11 @@ void usher_close(struct usher *usher)
 }
 
 chorale_status usher_ask(const struct job *job, enum occasion occasion, uint32_t host,
-                         uint32_t attendance, struct invitation *invitation)
+                         uint32_t attendance, int cancel_fd, struct invitation *invitation)
 {
     struct answer answer;
     struct hello hello = job_hello(job, host, PURPOSE_MEET);
     hello.topic = 2 * attendance + occasion;
-    int cancel_fd = occasion == OCCASION_SHRINK ? -1 : job->fault.event_fd;
     uint64_t deadline_ns = deadline_after(job->settings.timeout_ns);
     int fd = dial_and_wait(&job->members[host].contact, &hello, deadline_ns, cancel_fd);
     bool is_answered = fd >= 0 && socket_await(fd, &cancel_fd, 1, deadline_ns) &&

@@ -15,9 +15,8 @@ chorale_status usher_open(struct job *job);
 /* After the control thread has stopped. NULL is accepted. */
 void usher_close(struct usher *usher);
 
-/* A rank asks from one thread at a time. The job's failure ends the wait, unless it is a shrink's.
- */
+/* A rank asks from one thread at a time. `cancel_fd`, which may be -1, ends the wait. */
 chorale_status usher_ask(const struct job *job, enum occasion occasion, uint32_t host,
-                         uint32_t attendance, struct invitation *invitation);
+                         uint32_t attendance, int cancel_fd, struct invitation *invitation);
 
 #endif

@@ -1,4 +1,4 @@
-# libchorale.so and libchorale_mpi.so.
+# libchorale.so, and its fronts libchorale_mpi.so and nccl/libnccl.so.2.
 
 GPU_SOURCES := lib/driver.c lib/vmm.c transports/staged.c \
 	$(wildcard lib/gpu*.c transports/cuda_*.c collectives/kernel/*.c)
@@ -46,7 +46,8 @@ $(call objects,collectives/kernel/modules.c): \
 	ALL_CPPFLAGS += -DFATBIN_FOLDER='"$(BUILD)/obj/collectives/kernel"'
 endif
 
-SHARED = -shared -Wl,-soname,$(@F),--version-script=collectives/exports.map,-z,nodelete \
+EXPORTS = collectives/exports.map
+SHARED = -shared -Wl,-soname,$(@F),--version-script=$(EXPORTS),-z,nodelete \
 	$(if $(SANITIZE),,-Wl,--no-undefined) $(ALL_LDFLAGS)
 
 $(BUILD)/lib/libchorale.so: $(LIBRARY_OBJECTS) collectives/exports.map
@@ -59,4 +60,15 @@ $(MPI_OBJECTS): COMPILER = $(MPICC)
 $(BUILD)/lib/libchorale_mpi.so: $(MPI_OBJECTS) $(BUILD)/lib/libchorale.so
 	$(MPICC) $(SHARED) $(MPI_OBJECTS) -L$(@D) -Wl,-rpath,'$$ORIGIN' -lchorale -o $@
 
-all: $(BUILD)/lib/libchorale.so $(if $(HAVE_MPI),$(BUILD)/lib/libchorale_mpi.so)
+# Each function is also exported with a p in front, for profilers.
+NCCL_FRONT := $(BUILD)/lib/nccl/libnccl.so.2
+NCCL_OBJECTS := $(call objects,$(wildcard collectives/nccl/*.c))
+$(NCCL_FRONT): private EXPORTS = collectives/nccl/exports.map
+$(NCCL_FRONT): $(NCCL_OBJECTS) $(BUILD)/lib/libchorale.so collectives/nccl/exports.map
+	@mkdir -p $(@D)
+	$(CC) $(SHARED) $(NCCL_OBJECTS) -Wl,-Bsymbolic-functions -L$(BUILD)/lib \
+		-Wl,-rpath,'$$ORIGIN/..' -lchorale -ldl -o $@ \
+		$$(nm $(NCCL_OBJECTS) | sed -n '/Internal/d; s/.* T \(nccl.*\)/-Wl,--defsym=p\1=\1/p')
+	ln -sf $(@F) $(@D)/libnccl.so
+
+all: $(BUILD)/lib/libchorale.so $(NCCL_FRONT) $(if $(HAVE_MPI),$(BUILD)/lib/libchorale_mpi.so)

@@ -140,6 +140,9 @@ const char *chorale_transport_name(int index);
  * until that is over. */
 chorale_status chorale_id_create(chorale_id *id);
 
+/* Closes the meeting point of an id that no rank is going to use. Any process may call it. */
+chorale_status chorale_id_discard(const chorale_id *id);
+
 #define CHORALE_MAX_RANKS (1 << 20)
 
 /* Joins as `rank` of `size`, and blocks until all ranks have. The ranks must be all GPU ranks or
@@ -160,7 +163,8 @@ chorale_status chorale_comm_init_id(const chorale_id *id, int rank, int size,
  * which they are ordered by `key` and then by their rank in `parent`. With CHORALE_SPLIT_NONE,
  * *comm is NULL. The new communicator is independent of `parent`, and is on the same device. It
  * inherits each field that `config` leaves at its default, except `nonblocking`; `config` may be
- * NULL. Otherwise as chorale_comm_init_id(), but the queries of rank and size wait too. */
+ * NULL. A parent that has failed can be split once all of its ranks have revoked it. Otherwise as
+ * chorale_comm_init_id(), but the queries of rank and size wait too. */
 chorale_status chorale_comm_split(chorale_comm *parent, int color, int key,
                                   const chorale_config *config, chorale_comm **comm);
 
@@ -178,9 +182,13 @@ chorale_status chorale_comm_lost_ranks(chorale_comm *comm, int *ranks, int *coun
 chorale_status chorale_comm_shrink(chorale_comm *parent, const int *excluded, int count,
                                    const chorale_config *config, chorale_comm **comm);
 
-/* Blocks until the calls made so far have finished, or the communicator has failed. It cannot see
- * graph replays: wait for those on their stream, polling chorale_comm_status(). */
+/* Blocks until the calls made so far have finished, or the communicator has failed. It sees graph
+ * replays only with CHORALE_ORDER_GRAPHS: otherwise wait for those on their stream, polling
+ * chorale_comm_status(). */
 chorale_status chorale_comm_sync(chorale_comm *comm);
+
+/* The same, but it returns CHORALE_IN_PROGRESS instead of blocking. */
+chorale_status chorale_comm_test(chorale_comm *comm);
 
 /* Returns the communicator's failure if it has one, or CHORALE_IN_PROGRESS while it is being
  * created, without waiting. */
@@ -209,6 +217,9 @@ chorale_status chorale_comm_node_rank(const chorale_comm *comm, int *node_rank);
 /* A CUDA ordinal, or CHORALE_DEVICE_HOST. */
 chorale_status chorale_comm_device(const chorale_comm *comm, int *device);
 
+/* The GPU memory that the communicator holds on this rank. */
+chorale_status chorale_comm_gpu_bytes(const chorale_comm *comm, size_t *bytes);
+
 /* The static name of the transport that reaches `peer`, or "self". */
 chorale_status chorale_comm_transport(const chorale_comm *comm, int peer, const char **name);
 
@@ -221,7 +232,7 @@ chorale_status chorale_comm_recent_calls(const chorale_comm *comm, char *text, s
  * On GPU ranks a call is ordered on `stream`, returns at once, and may be captured in a CUDA graph.
  * A communicator's eager calls run in the order made, whatever their streams, and so do those of
  * one capture; ordering graph replays against each other and against eager calls is up to the
- * caller. On CPU ranks `stream` is NULL and the call blocks.
+ * caller, unless CHORALE_ORDER_GRAPHS is on. On CPU ranks `stream` is NULL and the call blocks.
  *
  * GPU ranks take device, managed and pinned buffers, and CPU ranks any that the host can reach.
  * Buffers must be aligned to their element, and may be NULL if nothing is read from or written to
@@ -322,7 +333,8 @@ chorale_status chorale_op_destroy(chorale_op op);
 /* ---- Groups and requests ---- */
 
 /* The calling thread's calls between these two are checked and noted, and start at the outermost
- * chorale_group_end(). Groups nest, and hold any mix of calls, communicators and streams.
+ * chorale_group_end(). Groups nest, and hold any mix of calls, communicators and streams. A
+ * communicator's calls wait for all of the streams that they are on, and then hold up all of them.
  *
  * A group's sends and receives progress together, but may wait for its collectives. So they must
  * not depend on each other's buffers or on a collective's, and no rank's collective may depend on
@@ -331,6 +343,10 @@ chorale_status chorale_op_destroy(chorale_op op);
  */
 chorale_status chorale_group_begin(void);
 chorale_status chorale_group_end(void);
+
+/* Ends a group as chorale_group_end() does, but the outermost one's calls never run. Creations in
+ * it have begun, and are waited for. */
+chorale_status chorale_group_discard(void);
 
 #define CHORALE_MAX_TRANSFERS 1024
 

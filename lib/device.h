@@ -27,6 +27,7 @@ struct device {
     bool may_use_mps;
     enum rdma_support rdma;
     _Atomic enum device_phase phase;
+    _Atomic size_t gpu_bytes; /* of MEMORY_LOCAL */
     char pci_id[PCI_ID_BYTES];
     char name[96];
 };

@@ -73,6 +73,8 @@
     X(cuStreamGetCtx) \
     X(cuStreamGetId) \
     X(cuStreamWaitEvent) \
+    X(cuGraphAddEventRecordNode) \
+    X(cuGraphDestroyNode) \
     X(cuEventCreate) \
     X(cuEventDestroy) \
     X(cuEventRecord) \

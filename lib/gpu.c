@@ -84,6 +84,13 @@ static chorale_status allocate_pinned(size_t bytes, void **out)
     return CHORALE_OK;
 }
 
+/* The tally is the one field that the users of a device change. */
+static void tally(const struct device *device, enum memory_kind kind, size_t change)
+{
+    if (kind == MEMORY_LOCAL)
+        ((struct device *)device)->gpu_bytes += change;
+}
+
 static chorale_status allocate(const struct device *device, enum memory_kind kind, size_t bytes,
                                void **out)
 {
@@ -91,6 +98,7 @@ static chorale_status allocate(const struct device *device, enum memory_kind kin
     chorale_status status =
         kind == MEMORY_LOCAL ? allocate_local(device, bytes, out) : allocate_pinned(bytes, out);
     gpu_leave(visit);
+    tally(device, kind, status == CHORALE_OK ? bytes : 0);
     return status;
 }
 
@@ -106,6 +114,7 @@ static void free_pinned(struct remains remains)
 
 static void release(const struct device *device, enum memory_kind kind, size_t bytes, void *memory)
 {
+    tally(device, kind, memory ? -bytes : 0);
     if (memory)
         gpu_discard(device, kind == MEMORY_LOCAL ? free_local : free_pinned,
                     (struct remains){.base = memory, .bytes = bytes});

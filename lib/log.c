@@ -1,5 +1,8 @@
 #include "lib/log.h"
 
+#include <chorale/front.h>
+#include <fcntl.h>
+#include <limits.h>
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -9,10 +12,53 @@
 #include "lib/status.h"
 
 static atomic_int threshold = LOG_WARN;
+static atomic_int sink = STDERR_FILENO;
 
 void log_set_level(enum log_level level)
 {
     threshold = level;
+}
+
+static void expand(const char *pattern, char path[PATH_MAX])
+{
+    char host[HOST_NAME_BYTES];
+    host_name(host);
+    for (*path = '\0'; *pattern; pattern++) {
+        if (pattern[0] != '%' || (pattern[1] != 'h' && pattern[1] != 'p'))
+            text_append(path, PATH_MAX, "%c", *pattern);
+        else if (*++pattern == 'h')
+            text_append(path, PATH_MAX, "%s", host);
+        else
+            text_append(path, PATH_MAX, "%d", (int)getpid());
+    }
+}
+
+chorale_status log_set_file(const char *pattern)
+{
+    if (!*pattern) {
+        sink = STDERR_FILENO;
+        return CHORALE_OK;
+    }
+    char path[PATH_MAX];
+    expand(pattern, path);
+    int fd = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+    if (fd < 0) {
+        sink = STDERR_FILENO;
+        return fail(CHORALE_ERR_ARGUMENT, "the log file %s cannot be opened: %m", path);
+    }
+    /* Other threads may be writing, so the first descriptor stays and is pointed elsewhere. */
+    static atomic_int kept = -1;
+    if (!atomic_compare_exchange_strong(&kept, &(int){-1}, fd)) {
+        dup3(fd, kept, O_CLOEXEC);
+        close(fd);
+    }
+    sink = kept;
+    return CHORALE_OK;
+}
+
+void chorale_log(chorale_log_level level, const char *message)
+{
+    log_line(level == CHORALE_LOG_WARNING ? LOG_WARN : LOG_INFO, "%s", message);
 }
 
 void log_line(enum log_level level, const char *format, ...)
@@ -28,5 +74,6 @@ void log_line(enum log_level level, const char *format, ...)
     char host[HOST_NAME_BYTES];
     host_name(host);
     /* Not through stdio: the application may be stuck holding its lock. */
-    dprintf(STDERR_FILENO, "chorale %s [%s:%d] %s\n", labels[level], host, (int)getpid(), message);
+    dprintf(level == LOG_OFF ? STDERR_FILENO : sink, "chorale %s [%s:%d] %s\n", labels[level], host,
+            (int)getpid(), message);
 }

@@ -1,5 +1,6 @@
 #include "lib/parse.h"
 
+#include <fnmatch.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -28,6 +29,24 @@ bool parse_next_item(const char **list, char *item, size_t capacity)
     snprintf(item, capacity, "%.*s", (int)length, start);
     *list = start + length;
     return length > 0;
+}
+
+const char *parse_filter_exclusions(const char *filter)
+{
+    filter += strspn(filter, BLANKS);
+    return *filter == '^' ? filter + 1 : NULL;
+}
+
+bool parse_filter_admits(const char *filter, const char *name, const char *alias)
+{
+    const char *exclusions = parse_filter_exclusions(filter);
+    const char *list = exclusions ? exclusions : filter;
+    bool is_empty = true;
+    for (char pattern[80]; parse_next_item(&list, pattern, sizeof pattern); is_empty = false)
+        if (fnmatch(pattern, name, FNM_CASEFOLD) == 0 ||
+            (alias && fnmatch(pattern, alias, FNM_CASEFOLD) == 0))
+            return !exclusions;
+    return exclusions || is_empty;
 }
 
 bool parse_list_has(const char *list, const char *word)

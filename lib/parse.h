@@ -20,6 +20,14 @@ bool parse_is_word(const char *text, const char *word);
 
 bool parse_list_has(const char *list, const char *word);
 
+/* A filter is a list of shell patterns. It admits what matches one of them, or with `^` in front
+ * what matches none. An empty one admits all. `alias` is another name of the same thing, or NULL.
+ */
+bool parse_filter_admits(const char *filter, const char *name, const char *alias);
+
+/* The patterns after the `^`, or NULL if there is none. */
+const char *parse_filter_exclusions(const char *filter);
+
 /* Copies the next item of a list separated by commas or blanks, and advances *list past it. Returns
  * false at the end. An item that does not fit is cut short. */
 bool parse_next_item(const char **list, char *item, size_t capacity);

@@ -1,5 +1,6 @@
 #include "lib/settings.h"
 
+#include <chorale/front.h>
 #include <ctype.h>
 #include <inttypes.h>
 #include <stdatomic.h>
@@ -127,6 +128,27 @@ static const char *typed_value(const struct setting *setting)
     return text && !parse_is_word(text, "") ? text : NULL;
 }
 
+static _Thread_local const chorale_default *defaults;
+
+chorale_status chorale_defaults_set(const chorale_default *list)
+{
+    struct settings settings;
+    defaults = list;
+    return list ? settings_load(&settings) : CHORALE_OK;
+}
+
+/* Renames the setting after the value's source, for any complaint. */
+static const char *find_default(struct setting *setting)
+{
+    for (const chorale_default *each = defaults; each && each->setting; each++) {
+        if (strcmp(each->setting, setting->name) == 0) {
+            setting->name = each->source ? each->source : setting->name;
+            return each->value;
+        }
+    }
+    return NULL;
+}
+
 static size_t edit_distance(const char *typed, size_t typed_length, const char *name)
 {
     size_t row[LONGEST_NAME + 1];
@@ -177,15 +199,19 @@ chorale_status settings_load(struct settings *settings)
     chorale_status status = CHORALE_OK;
     memset(settings, 0, sizeof *settings);
     for (size_t i = 0; i < SETTING_COUNT; i++) {
-        const char *text = typed_value(&table[i]);
-        if (text && read_setting(&table[i], text, settings) == CHORALE_OK)
+        struct setting setting = table[i];
+        const char *text = typed_value(&setting);
+        text = text ? text : find_default(&setting);
+        if (text && read_setting(&setting, text, settings) == CHORALE_OK)
             continue;
         if (text)
             status = CHORALE_ERR_ARGUMENT;
-        read_setting(&table[i], table[i].fallback, settings);
+        read_setting(&setting, setting.fallback, settings);
     }
     network_timeout_ns = settings->network_timeout_ns;
     log_set_level((enum log_level)settings->log);
+    if (log_set_file(settings->log_file) != CHORALE_OK)
+        status = CHORALE_ERR_ARGUMENT;
     for (char **variable = environ; variable && *variable; variable++)
         if (strncasecmp(*variable, PREFIX, strlen(PREFIX)) == 0)
             warn_if_unknown(*variable);

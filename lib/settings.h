@@ -33,7 +33,7 @@ enum {
     SETTING_COUNT
 };
 
-/* Also sets the log level, and warns about unknown variables. A malformed setting fails, and takes
+/* Also sets up the log, and warns about unknown variables. A malformed setting fails, and takes
  * its default, so the result can still be used to tell the other ranks. */
 chorale_status settings_load(struct settings *settings);
 

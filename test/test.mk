@@ -115,3 +115,4 @@ format:
 .PHONY: deps test test-gpu test-rdma test-programs rank-test-programs gpu-test-programs lint format
 
 include test/faults/faults.mk
+include test/nccl/nccl.mk

@@ -14,6 +14,7 @@ static chorale_status ipc_create(const struct device *device, size_t bytes, stru
     gpu_leave(visit);
     arena->address = arena->base;
     arena->bytes = bytes;
+    arena->gpu_bytes = arena->base ? bytes : 0;
     if (result != CUDA_SUCCESS)
         return driver_fail(result, "allocating GPU memory to share");
     return gpu_zero(device, arena->address, bytes);
@@ -31,7 +32,8 @@ static chorale_status ipc_map(const struct device *device, int fd, size_t arena_
         result = vmm_import(device, &fd, &(uint64_t){arena_bytes}, 1, &base);
     gpu_leave(visit);
     if (result == CUDA_SUCCESS)
-        *out = (struct region){(char *)base + offset, base, arena_bytes};
+        *out =
+            (struct region){.address = (char *)base + offset, .base = base, .bytes = arena_bytes};
     return driver_check(result, "mapping a peer's GPU memory");
 }
 

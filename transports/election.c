@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "lib/backoff.h"
+#include "lib/parse.h"
 
 #define TRIAL_NS (10 * SECOND)
 
@@ -124,7 +125,8 @@ static chorale_status count_votes(struct job *job, uint8_t own, struct obstacle 
 
 static enum vote stand(struct links *links, const struct transport *transport)
 {
-    bool is_named = *links->job->settings.transports;
+    const char *list = links->job->settings.transports;
+    bool is_named = *list && !parse_filter_exclusions(list);
     if ((!is_named && transport->recommend && transport->recommend() != CHORALE_OK) ||
         transport_probe(transport, links->device) != CHORALE_OK)
         return VOTE_LACKS;

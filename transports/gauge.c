@@ -142,7 +142,7 @@ static chorale_status await_chunks(const struct gauge *gauge, size_t chunks)
             status = fault_report(&job->fault);
     }
     chorale_semaphore_fence();
-    links_flush(gauge->links); /* or the next put's signals could overtake these */
+    links_flush(gauge->links, NEVER); /* or the next put's signals could overtake these */
     return status;
 }
 

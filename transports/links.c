@@ -159,18 +159,19 @@ bool links_are_flushed(struct links *links, bool closing, uint64_t idle_ns)
     return peer == NO_PEER;
 }
 
-void links_flush(struct links *links)
+bool links_flush(struct links *links, uint64_t deadline_ns)
 {
     if (!links->network)
-        return;
+        return true;
     struct backoff backoff = {0};
-    uint64_t idle_ns = 0;
+    bool is_flushed;
     network_hold(links->network);
     do {
         if (network_progress(links->network))
             backoff = (struct backoff){0};
-        idle_ns = backoff_pause(&backoff);
-    } while (!links_are_flushed(links, true, idle_ns) &&
-             fault_status(&links->job->fault) == CHORALE_OK);
+        is_flushed = links_are_flushed(links, true, backoff_pause(&backoff));
+    } while (!is_flushed && fault_status(&links->job->fault) == CHORALE_OK &&
+             clock_ns() < deadline_ns);
     network_release(links->network);
+    return is_flushed;
 }

@@ -52,8 +52,8 @@ chorale_status links_get(struct links *links, uint32_t peer, struct chorale_link
  * fails the job if that has been stuck for `idle_ns` and so past the timeout. */
 bool links_are_flushed(struct links *links, bool closing, uint64_t idle_ns);
 
-/* Returns once all that was posted will arrive even if the links are closed, or the job has failed.
- */
-void links_flush(struct links *links);
+/* Returns true once all that was posted will arrive even if the links are closed, or false if the
+ * job fails or the deadline passes first. */
+bool links_flush(struct links *links, uint64_t deadline_ns);
 
 #endif

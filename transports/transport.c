@@ -74,6 +74,8 @@ chorale_status transports_parse(const char *list, const char *source,
                                 const struct transport *chosen[MAX_TRANSPORTS + 1])
 {
     memset(chosen, 0, (MAX_TRANSPORTS + 1) * sizeof *chosen);
+    const char *exclusions = parse_filter_exclusions(list);
+    list = exclusions ? exclusions : list;
     for (char name[64]; parse_next_item(&list, name, sizeof name);) {
         size_t known = 0, place = 0;
         while (transports[known] && !parse_is_word(name, transports[known]->name))
@@ -84,7 +86,12 @@ chorale_status transports_parse(const char *list, const char *source,
             place++;
         chosen[place] = transports[known];
     }
-    if (!chosen[0])
-        memcpy(chosen, transports, sizeof transports);
-    return CHORALE_OK;
+    if (chosen[0] && !exclusions)
+        return CHORALE_OK;
+    size_t count = 0;
+    for (size_t i = 0; transports[i]; i++)
+        if (!exclusions || !parse_list_has(exclusions, transports[i]->name))
+            chosen[count++] = transports[i];
+    memset(chosen + count, 0, (MAX_TRANSPORTS + 1 - count) * sizeof *chosen);
+    return count ? CHORALE_OK : fail(CHORALE_ERR_ARGUMENT, "%s leaves out every transport", source);
 }

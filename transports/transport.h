@@ -12,6 +12,7 @@ struct region {
     char *address; /* as the rank's executor sees it */
     void *base;    /* the rest is the transport's */
     size_t bytes;
+    size_t gpu_bytes; /* that an arena takes */
 };
 
 /* Each rank makes one arena, which holds its inboxes for the other ranks of its node. */

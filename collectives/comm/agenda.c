@@ -4,6 +4,25 @@
 #include <stdlib.h>
 #include <string.h>
 
+bool agenda_uses_stream(const struct agenda *agenda, chorale_stream stream)
+{
+    for (uint32_t i = 0; i < agenda->stream_count; i++)
+        if (agenda->streams[i] == stream)
+            return true;
+    return false;
+}
+
+static chorale_status add_stream(struct agenda *agenda, chorale_stream stream)
+{
+    if (agenda_uses_stream(agenda, stream))
+        return CHORALE_OK;
+    if (agenda->stream_count == LENGTH(agenda->streams))
+        return fail(CHORALE_ERR_USAGE, "a group holds at most %zu streams for one communicator",
+                    LENGTH(agenda->streams));
+    agenda->streams[agenda->stream_count++] = stream;
+    return CHORALE_OK;
+}
+
 chorale_status agenda_add_call(struct agenda *agenda, const struct call *call)
 {
     if (agenda->call_count == agenda->call_capacity) {
@@ -14,24 +33,10 @@ chorale_status agenda_add_call(struct agenda *agenda, const struct call *call)
         agenda->calls = calls;
         agenda->call_capacity = capacity;
     }
-    agenda->calls[agenda->call_count++] = *call;
-    return CHORALE_OK;
-}
-
-static bool has_transfer_on(const struct agenda *agenda, chorale_stream stream)
-{
-    for (uint32_t i = 0; i < agenda->stream_count; i++)
-        if (agenda->streams[i] == stream)
-            return true;
-    return false;
-}
-
-bool agenda_uses_stream(const struct agenda *agenda, chorale_stream stream)
-{
-    for (uint32_t i = 0; i < agenda->call_count; i++)
-        if (agenda->calls[i].stream == stream)
-            return true;
-    return has_transfer_on(agenda, stream);
+    chorale_status status = add_stream(agenda, call->stream);
+    if (status == CHORALE_OK)
+        agenda->calls[agenda->call_count++] = *call;
+    return status;
 }
 
 chorale_status agenda_add_transfer(struct agenda *agenda, const struct transfer_call *call)
@@ -41,6 +46,8 @@ chorale_status agenda_add_transfer(struct agenda *agenda, const struct transfer_
                     "a group holds at most CHORALE_MAX_TRANSFERS (%d) sends and receives for one "
                     "communicator",
                     CHORALE_MAX_TRANSFERS);
+    if (add_stream(agenda, call->stream) != CHORALE_OK)
+        return CHORALE_ERR_USAGE;
     uint32_t first = call->sends ? 0 : agenda->send_count;
     uint32_t place = call->sends ? agenda->send_count : agenda->transfer_count;
     while (place > first && agenda->transfers[place - 1].peer > call->peer)
@@ -50,8 +57,6 @@ chorale_status agenda_add_transfer(struct agenda *agenda, const struct transfer_
     *transfer = (struct transfer){
         .buffer = call->buffer, .bytes = call->bytes, .key = call->key, .peer = call->peer};
     agenda->send_count += call->sends;
-    if (!has_transfer_on(agenda, call->stream))
-        agenda->streams[agenda->stream_count++] = call->stream;
     return CHORALE_OK;
 }
 

@@ -27,6 +27,7 @@ struct chorale_comm {
     struct agenda agenda;
     struct runner runner;
     struct host_pages pages;
+    atomic_bool is_revoked, has_logged_end;
     atomic_uint splits; /* that have yet to leave their meeting */
 
     /* The handle holds one, and so does each call in progress. So an abort from another thread

@@ -20,6 +20,7 @@ struct creation {
     chorale_status (*find_seat)(struct creation *);
     chorale_comm *parent; /* held until then, or by a shrink until its end */
     int color, key;
+    int parents_fault_fd; /* ends the split; -1 if the parent had been revoked */
 
     int cancel_fd; /* readable once the creation is to end; -1 in the caller's thread */
     atomic_bool is_cancelled;

@@ -1,8 +1,11 @@
 /* Waiting for a communicator's work, and ending its life. */
+#include <inttypes.h>
 #include <stdlib.h>
 
+#include "bootstrap/control.h"
 #include "collectives/comm/comm.h"
 #include "lib/backoff.h"
+#include "lib/log.h"
 
 chorale_status comms_wait(chorale_comm **comms, size_t count)
 {
@@ -57,6 +60,28 @@ chorale_status chorale_comm_sync(chorale_comm *comm)
     return status == CHORALE_OK ? dropped : status;
 }
 
+/* A blocking executor has work only during a call, or in the runner's hands. */
+static bool is_at_rest(chorale_comm *comm)
+{
+    return !runner_is_busy(&comm->runner) && !comm->splits &&
+           (comm->executor->blocks ||
+            comm->executor->poll(comm->executor_state, 0) == PROGRESS_DONE);
+}
+
+chorale_status chorale_comm_test(chorale_comm *comm)
+{
+    if (!comm)
+        return refuse_null(__func__, "comm");
+    chorale_status status = chorale_comm_status(comm);
+    if (status != CHORALE_OK)
+        return status;
+    if (comm->group)
+        return refuse_in_group(__func__);
+    bool rests = is_at_rest(comm);
+    status = fault_report(&comm->shop.job.fault);
+    return status == CHORALE_OK && !rests ? CHORALE_IN_PROGRESS : status;
+}
+
 void comm_dismantle(chorale_comm *comm)
 {
     struct workshop *shop = &comm->shop;
@@ -74,6 +99,20 @@ void comm_dismantle(chorale_comm *comm)
     device_close(&shop->device);
 }
 
+static void log_end(chorale_comm *comm)
+{
+    const struct job *job = &comm->shop.job;
+    uint64_t direct;
+    if (job->settings.log < LOG_INFO || atomic_exchange(&comm->has_logged_end, true))
+        return;
+    char detail[64] = "";
+    if (fault_status(&job->fault) == CHORALE_OK &&
+        comm->executor->count_zero_copies(comm->executor_state, &direct) == CHORALE_OK)
+        text_append(detail, sizeof detail, "; %" PRIu64 " skipped staging", direct);
+    log_line(LOG_INFO, "%s: ends after %" PRIu64 " calls%s", job->fault.label, job->calls_made,
+             detail);
+}
+
 chorale_status comm_drop(chorale_comm *comm)
 {
     if (atomic_fetch_sub_explicit(&comm->references, 1, memory_order_acq_rel) > 1)
@@ -81,6 +120,7 @@ chorale_status comm_drop(chorale_comm *comm)
     creation_join(&comm->creation);
     chorale_status status = CHORALE_OK;
     if (comm->life == LIFE_BUILT) {
+        log_end(comm);
         status = fault_report(&comm->shop.job.fault);
         runner_close(&comm->runner);
         comm_dismantle(comm);
@@ -107,7 +147,7 @@ chorale_status chorale_comm_destroy(chorale_comm *comm)
         return refuse_in_group(__func__);
     comm_hold(comm);
     if (await_work(comm) == CHORALE_OK)
-        links_flush(&comm->shop.links);
+        links_flush(&comm->shop.links, NEVER);
     chorale_status status = chorale_comm_status(comm);
     drop_handle(comm);
     comm_drop(comm);
@@ -119,6 +159,7 @@ void comm_revoke(chorale_comm *comm)
     creation_cancel(comm);
     if (comm->life != LIFE_BUILT)
         return;
+    comm->is_revoked = true;
     job_abort(&comm->shop.job);
     if (comm->executor->release)
         comm->executor->release(comm->executor_state);
@@ -131,6 +172,22 @@ chorale_status chorale_comm_revoke(chorale_comm *comm)
     if (comm_is_inherited(comm))
         return CHORALE_OK;
     comm_hold(comm); /* its owner may destroy it as soon as a call fails */
+    comm_revoke(comm);
+    comm_drop(comm);
+    return CHORALE_OK;
+}
+
+chorale_status chorale_comm_leave(chorale_comm *comm)
+{
+    if (!comm || comm_is_inherited(comm))
+        return CHORALE_OK;
+    comm_hold(comm);
+    bool is_in_a_call = comm->references > 2; /* beyond the handle's and this function's */
+    if (!is_in_a_call && chorale_comm_status(comm) == CHORALE_OK && is_at_rest(comm) &&
+        links_flush(&comm->shop.links, deadline_after(SECOND))) {
+        log_end(comm);
+        control_say_goodbye(comm->shop.job.control);
+    }
     comm_revoke(comm);
     comm_drop(comm);
     return CHORALE_OK;

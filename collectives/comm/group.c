@@ -106,7 +106,10 @@ static void launch_in_turns(chorale_comm **comms, size_t count)
             struct batch *rest = &comms[i]->agenda.batch;
             if (rest->call_count <= 1)
                 continue;
-            submit(comms[i], &(struct batch){.calls = rest->calls++, .call_count = 1});
+            submit(comms[i], &(struct batch){.calls = rest->calls++,
+                                             .call_count = 1,
+                                             .streams = rest->streams,
+                                             .stream_count = rest->stream_count});
             rest->call_count--; /* a failure sticks, and shows with the rest */
             any = true;
         }
@@ -158,6 +161,22 @@ static chorale_status await_creations(struct group *group, chorale_status status
     return status;
 }
 
+/* `status` is how its calls have fared. */
+static chorale_status disband(struct group *group, chorale_status status)
+{
+    chorale_comm **comms = members(group);
+    for (size_t i = 0; i < group->count; i++) {
+        agenda_clear(&comms[i]->agenda);
+        comms[i]->group = NULL;
+        status = later(status, comm_drop(comms[i]));
+    }
+    group->count = 0;
+    if (group->many)
+        free(group->many);
+    group->many = NULL;
+    return await_creations(group, status);
+}
+
 /* Without a `request`, it waits. */
 static chorale_status finish(struct group *group, chorale_request *request)
 {
@@ -171,17 +190,7 @@ static chorale_status finish(struct group *group, chorale_request *request)
     chorale_request own;
     request_init(&own);
     status = later(status, run_all(comms, group->count, !request, request ? request : &own));
-    status = later(status, request_await(&own));
-    for (size_t i = 0; i < group->count; i++) {
-        agenda_clear(&comms[i]->agenda);
-        comms[i]->group = NULL;
-        status = later(status, comm_drop(comms[i]));
-    }
-    group->count = 0;
-    if (group->many)
-        free(group->many);
-    group->many = NULL;
-    return await_creations(group, status);
+    return disband(group, later(status, request_await(&own)));
 }
 
 /* `noted` is how the call just made has fared. */
@@ -250,6 +259,14 @@ chorale_status chorale_group_end(void)
     chorale_status status = finish_unless_open(group, CHORALE_OK);
     trace_end();
     return status;
+}
+
+chorale_status chorale_group_discard(void)
+{
+    struct group *group = this_threads_group();
+    if (!group->depth)
+        return fail(CHORALE_ERR_USAGE, "chorale_group_discard: there was no chorale_group_begin");
+    return --group->depth ? CHORALE_OK : disband(group, CHORALE_OK);
 }
 
 chorale_status chorale_group_end_request(chorale_request **request)

@@ -21,10 +21,39 @@ chorale_status chorale_id_create(chorale_id *id)
     return status;
 }
 
+static chorale_status read_id(const char *function, const chorale_id *id,
+                              struct invitation *invitation)
+{
+    if (!id)
+        return refuse_null(function, "id");
+    memcpy(invitation, id->bytes, sizeof *invitation);
+    if (!invitation_is_valid(invitation))
+        return fail(CHORALE_ERR_ARGUMENT, "%s: id does not come from chorale_id_create", function);
+    return CHORALE_OK;
+}
+
+/* A meeting of one, which is over at once. */
+chorale_status chorale_id_discard(const chorale_id *id)
+{
+    struct invitation invitation;
+    struct settings settings;
+    settings_load(&settings);
+    chorale_status status = read_id(__func__, id, &invitation);
+    if (status != CHORALE_OK)
+        return status;
+    struct meeting meeting = {
+        .size = 1, .timeout_ns = settings.network_timeout_ns, .cancel_fds = {-1, -1}};
+    status = meeting_join(&invitation, 0, &meeting);
+    if (status == CHORALE_OK)
+        status = meeting_finish(&meeting);
+    return status == CHORALE_OK ? status : meeting_quit(&meeting, status);
+}
+
 int chorale_config_names_transport(const chorale_config *config, const char *name)
 {
     struct wishes wishes;
     return name && wishes_read(config, NULL, &wishes) == CHORALE_OK &&
+           !parse_filter_exclusions(wishes.settings.transports) &&
            parse_list_has(wishes.settings.transports, name);
 }
 
@@ -49,8 +78,6 @@ static chorale_status init(const char *function, const chorale_id *id, int rank,
     if (!comm)
         return refuse_null(function, "comm");
     *comm = NULL;
-    if (!id)
-        return refuse_null(function, "id");
     if (size < 1 || size > CHORALE_MAX_RANKS)
         return fail(CHORALE_ERR_ARGUMENT, "%s: size is %d, but must be from 1 to %d", function,
                     size, CHORALE_MAX_RANKS);
@@ -58,9 +85,8 @@ static chorale_status init(const char *function, const chorale_id *id, int rank,
         return fail(CHORALE_ERR_ARGUMENT, "%s: rank is %d, but must be from 0 to %d", function,
                     rank, size - 1);
     struct creation plan = {.seat = {.rank = (uint32_t)rank, .size = (uint32_t)size}};
-    memcpy(&plan.seat.invitation, id->bytes, sizeof plan.seat.invitation);
-    if (!invitation_is_valid(&plan.seat.invitation))
-        return fail(CHORALE_ERR_ARGUMENT, "%s: id does not come from chorale_id_create", function);
+    if (read_id(function, id, &plan.seat.invitation) != CHORALE_OK)
+        return CHORALE_ERR_ARGUMENT;
     /* A rank with a bad setting still shows up, so that the others do not wait for it. */
     plan.status = wishes_read(config, NULL, &plan.wishes);
     if (plan.status == CHORALE_OK && carrier)

@@ -58,6 +58,25 @@ chorale_status chorale_comm_device(const chorale_comm *comm, int *device)
     return status;
 }
 
+chorale_status chorale_comm_serial(const chorale_comm *comm, uint64_t *serial)
+{
+    chorale_status status = check(__func__, comm, serial, "serial");
+    if (status == CHORALE_OK)
+        *serial = comm->serial;
+    return status;
+}
+
+chorale_status chorale_comm_gpu_bytes(const chorale_comm *comm, size_t *bytes)
+{
+    chorale_status status = check(__func__, comm, bytes, "bytes");
+    if (status != CHORALE_OK)
+        return status;
+    *bytes = comm->shop.device.gpu_bytes;
+    for (size_t i = 0; i < MAX_TRANSPORTS; i++)
+        *bytes += comm->shop.links.arenas[i].region.gpu_bytes;
+    return status;
+}
+
 chorale_status chorale_comm_transport(const chorale_comm *comm, int peer, const char **name)
 {
     chorale_status status = check(__func__, comm, name, "name");

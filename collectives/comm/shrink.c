@@ -56,7 +56,7 @@ chorale_status chorale_comm_shrink(chorale_comm *parent, const int *excluded, in
     if (status == CHORALE_OK && fault_status(&parent->shop.job.fault) != CHORALE_OK)
         comm_revoke(parent); /* which lets its streams go on */
     if (status == CHORALE_OK)
-        status = usher_ask(&parent->shop.job, OCCASION_SHRINK, lowest, plan.seat.size,
+        status = usher_ask(&parent->shop.job, OCCASION_SHRINK, lowest, plan.seat.size, -1,
                            &plan.seat.invitation);
     if (status == CHORALE_OK)
         return creation_start(&plan, comm);

@@ -56,14 +56,15 @@ static chorale_status find_seat(struct creation *creation)
     const struct job *parent = &creation->parent->shop.job;
     struct meeting meeting = {.size = parent->size,
                               .timeout_ns = creation->wishes.settings.timeout_ns,
-                              .cancel_fds = {creation->cancel_fd, parent->fault.event_fd}};
+                              .cancel_fds = {creation->cancel_fd, creation->parents_fault_fd}};
     struct choice *choices = calloc(parent->size, sizeof *choices);
     struct invitation *invitations = calloc(parent->size, sizeof *invitations);
     chorale_status status = meeting_join(&creation->seat.invitation, parent->rank, &meeting);
     if (status == CHORALE_OK)
         status = choices && invitations ? hold_rounds(creation, &meeting, choices, invitations)
                                         : fail_memory("the split");
-    if (status != CHORALE_OK && fault_status(&parent->fault) != CHORALE_OK)
+    if (status != CHORALE_OK && creation->parents_fault_fd >= 0 &&
+        fault_status(&parent->fault) != CHORALE_OK)
         status = fault_report(&parent->fault);
     if (status != CHORALE_OK)
         status = meeting_quit(&meeting, status);
@@ -80,19 +81,23 @@ chorale_status comm_split(chorale_comm *parent, int color, int key, const choral
                             .find_seat = find_seat,
                             .parent = parent,
                             .color = color,
-                            .key = key};
+                            .key = key,
+                            .parents_fault_fd = -1};
     comm_hold(parent);
     parent->splits++;
     chorale_status status = comm_await_start(parent);
-    if (status == CHORALE_OK)
+    if (status == CHORALE_OK && !parent->is_revoked) {
+        plan.parents_fault_fd = parent->shop.job.fault.event_fd;
         status = fault_report(&parent->shop.job.fault);
+    }
     if (status == CHORALE_OK)
         status = creation_inherit("chorale_comm_split", parent, config, &plan.wishes);
     if (status == CHORALE_OK)
         plan.seat = (struct seat){.rank = parent->shop.job.rank, .size = parent->shop.job.size};
     /* Here, so that splits which overlap get their meetings in the order of the calls. */
-    if (status == CHORALE_OK && (status = usher_ask(&parent->shop.job, OCCASION_SPLIT, 0,
-                                                    plan.seat.size, &plan.seat.invitation)))
+    if (status == CHORALE_OK &&
+        (status = usher_ask(&parent->shop.job, OCCASION_SPLIT, 0, plan.seat.size,
+                            plan.parents_fault_fd, &plan.seat.invitation)))
         status = job_fail(&parent->shop.job, status);
     if (status == CHORALE_OK)
         return creation_start(&plan, comm);

@@ -13,7 +13,7 @@ struct batch {
     uint32_t call_count;
     const struct transfer *transfers; /* with room for the most, as a launch may copy them all */
     uint32_t transfer_count, send_count;
-    const chorale_stream *streams; /* of the transfers, each once */
+    const chorale_stream *streams; /* of the calls and transfers, each once */
     uint32_t stream_count;
 
     /* For a blocking executor, which may have several batches in hand. */

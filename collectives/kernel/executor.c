@@ -1,4 +1,4 @@
-/* The kernel executor: its resources, and the order of its launches across streams. */
+/* The kernel executor: its resources. */
 #include "collectives/kernel/executor.h"
 
 #include <stdlib.h>
@@ -6,6 +6,7 @@
 #include "bootstrap/control.h"
 #include "collectives/exec/blame.h"
 #include "collectives/kernel/launch.h"
+#include "collectives/kernel/order.h"
 #include "collectives/kernel/watchdog.h"
 #include "lib/gpu_debris.h"
 
@@ -13,21 +14,12 @@
  * hours in which no test would see it. */
 #define FIRST_PACKET_CALL (UINT32_MAX - 15)
 
-/* Launches that must run in the order made: the eager ones, or those of one capture. */
-struct chain {
-    CUevent event; /* follows the latest */
-    bool has_begun;
-    unsigned long long capture_id, stream_id;
-};
-
 struct gpu {
     struct launcher launcher;
     struct watchdog watchdog;
     void *memory; /* the workers' states, the links, the tallies and the seats */
     size_t memory_bytes;
-
-    struct chain eager, captured;
-    CUevent junction; /* joins the streams of a batch's transfers */
+    struct order order;
     struct gpu *next;
 };
 
@@ -82,12 +74,7 @@ static chorale_status allocate_state(struct gpu *gpu)
 static chorale_status build(struct gpu *gpu)
 {
     struct workshop *shop = gpu->launcher.shop;
-    CUresult result = driver.cuEventCreate(&gpu->eager.event, CU_EVENT_DISABLE_TIMING);
-    if (result == CUDA_SUCCESS)
-        result = driver.cuEventCreate(&gpu->captured.event, CU_EVENT_DISABLE_TIMING);
-    if (result == CUDA_SUCCESS)
-        result = driver.cuEventCreate(&gpu->junction, CU_EVENT_DISABLE_TIMING);
-    chorale_status status = driver_check(result, "creating an event");
+    chorale_status status = order_open(shop->job.settings.order_graphs, &gpu->order);
     if (status == CHORALE_OK)
         status = kernels_load(&shop->device, &gpu->launcher.kernels);
     if (status == CHORALE_OK)
@@ -121,83 +108,21 @@ static chorale_status kernel_open(struct workshop *shop, void **state)
     return status;
 }
 
-/* Gives 0 unless the stream is being captured. */
-static CUresult get_capture_id(CUstream stream, unsigned long long *capture_id)
-{
-    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
-    cuuint64_t id = 0;
-#if CUDA_VERSION >= 13000
-    CUresult result = driver.cuStreamGetCaptureInfo(stream, &capture, &id, NULL, NULL, NULL, NULL);
-#else
-    CUresult result = driver.cuStreamGetCaptureInfo(stream, &capture, &id, NULL, NULL, NULL);
-#endif
-    *capture_id = capture == CU_STREAM_CAPTURE_STATUS_NONE ? 0 : id + 1;
-    return result;
-}
-
-/* Puts the next launch on `stream` behind the latest of its chain. */
-static chorale_status begin_launch(struct gpu *gpu, CUstream stream, struct chain **out)
-{
-    unsigned long long capture_id, stream_id = (uintptr_t)stream;
-    CUresult result = get_capture_id(stream, &capture_id);
-    struct chain *chain = *out = capture_id ? &gpu->captured : &gpu->eager;
-    /* Over time handles are reused, and one stands for each thread's own default stream. */
-    if (result == CUDA_SUCCESS && !capture_id)
-        result = driver.cuStreamGetId(stream, &stream_id);
-    if (result == CUDA_SUCCESS && chain->has_begun && chain->capture_id == capture_id &&
-        chain->stream_id != stream_id)
-        result = driver.cuStreamWaitEvent(stream, chain->event, 0);
-    *chain = (struct chain){chain->event, true, capture_id, stream_id};
-    return driver_check(result, "using the call's stream");
-}
-
-static chorale_status end_launch(const struct chain *chain, CUstream stream)
-{
-    return driver_check(driver.cuEventRecord(chain->event, stream), "recording an event");
-}
-
-static chorale_status submit_call(struct gpu *gpu, const struct call *call)
-{
-    struct chain *chain;
-    chorale_status status = begin_launch(gpu, call->stream, &chain);
-    if (status == CHORALE_OK)
-        status = launch_call(&gpu->launcher, call);
-    return status == CHORALE_OK ? end_launch(chain, call->stream) : status;
-}
-
-static chorale_status join_streams(const struct gpu *gpu, CUstream earlier, CUstream later)
-{
-    CUresult result = driver.cuEventRecord(gpu->junction, earlier);
-    if (result == CUDA_SUCCESS)
-        result = driver.cuStreamWaitEvent(later, gpu->junction, 0);
-    return driver_check(result, "joining the streams of a group");
-}
-
-/* The one launch goes on the first stream, and stands in the order of all of them. */
-static chorale_status submit_transfers(struct gpu *gpu, const struct batch *batch)
-{
-    CUstream stream = batch->streams[0];
-    struct chain *chain;
-    chorale_status status = begin_launch(gpu, stream, &chain);
-    for (uint32_t i = 1; i < batch->stream_count && status == CHORALE_OK; i++)
-        status = join_streams(gpu, batch->streams[i], stream);
-    if (status == CHORALE_OK)
-        status = launch_transfers(&gpu->launcher, batch, stream);
-    for (uint32_t i = 1; i < batch->stream_count && status == CHORALE_OK; i++)
-        status = join_streams(gpu, stream, batch->streams[i]);
-    return status == CHORALE_OK ? end_launch(chain, stream) : status;
-}
-
 static chorale_status kernel_submit(void *state, struct batch *batch)
 {
     struct gpu *gpu = state;
     struct workshop *shop = gpu->launcher.shop;
+    if (!batch->call_count && !batch->transfer_count)
+        return CHORALE_OK;
     struct gpu_visit visit = gpu_enter(&shop->device);
-    chorale_status status = CHORALE_OK;
+    gpu->launcher.stream = batch->streams[0];
+    chorale_status status = order_begin(&gpu->order, batch);
     for (uint32_t i = 0; i < batch->call_count && status == CHORALE_OK; i++)
-        status = submit_call(gpu, &batch->calls[i]);
+        status = launch_call(&gpu->launcher, &batch->calls[i]);
     if (status == CHORALE_OK && batch->transfer_count)
-        status = submit_transfers(gpu, batch);
+        status = launch_transfers(&gpu->launcher, batch);
+    if (status == CHORALE_OK)
+        status = order_end(&gpu->order, batch);
     gpu_leave(visit);
     return status == CHORALE_OK ? status : job_fail(&shop->job, status);
 }
@@ -208,7 +133,7 @@ static enum progress kernel_poll(void *state, uint64_t idle_ns)
     struct gpu *gpu = state;
     struct workshop *shop = gpu->launcher.shop;
     struct gpu_visit visit = gpu_enter(&shop->device);
-    CUresult result = driver.cuEventQuery(gpu->eager.event);
+    CUresult result = driver.cuEventQuery(gpu->order.eager.event);
     gpu_leave(visit);
     watchdog_check_mismatch(&gpu->watchdog);
     if (result != CUDA_SUCCESS && result != CUDA_ERROR_NOT_READY)
@@ -248,16 +173,14 @@ static void kernel_close(void *state)
     if (gpu->watchdog.watch)
         kernel_release(gpu);
     struct gpu_visit visit = gpu_enter(device);
-    CUevent events[] = {gpu->eager.event, gpu->captured.event, gpu->junction};
-    for (size_t i = 0; i < LENGTH(events) && events[i]; i++)
-        driver.cuEventDestroy(events[i]);
+    order_close(&gpu->order);
     gpu_leave(visit);
     device->ops->release(device, MEMORY_LOCAL, gpu->memory_bytes, gpu->memory);
     device->ops->release(device, MEMORY_HOST, sizeof(struct watch), gpu->watchdog.watch);
     free(gpu);
 }
 
-/* No event follows a graph's replay, but its kernels report their waits. */
+/* No event may follow a graph's replay, but its kernels report their waits. */
 static void kernel_tidy(const struct device *device)
 {
     bool may_wait = false;
@@ -265,7 +188,7 @@ static void kernel_tidy(const struct device *device)
     pthread_mutex_lock(&list_lock);
     for (const struct gpu *gpu = all_gpus; gpu && !may_wait; gpu = gpu->next)
         may_wait = gpu->launcher.shop->device.context == device->context &&
-                   (driver.cuEventQuery(gpu->eager.event) == CUDA_ERROR_NOT_READY ||
+                   (driver.cuEventQuery(gpu->order.eager.event) == CUDA_ERROR_NOT_READY ||
                     watchdog_sees_wait(&gpu->watchdog));
     pthread_mutex_unlock(&list_lock);
     gpu_leave(visit);

@@ -18,12 +18,12 @@ chorale_status launcher_upload_links(struct launcher *launcher)
 }
 
 static chorale_status launch(const struct launcher *launcher, CUfunction kernel, uint32_t blocks,
-                             uint32_t threads, CUstream stream, void **arguments)
+                             uint32_t threads, void **arguments)
 {
     CUlaunchAttribute early = {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
                                .value.programmaticStreamSerializationAllowed = 1};
-    CUlaunchConfig config = {blocks, 1, 1,      threads, 1,
-                             1,      0, stream, &early,  launcher->kernels.start_early};
+    CUlaunchConfig config = {
+        blocks, 1, 1, threads, 1, 1, 0, launcher->stream, &early, launcher->kernels.start_early};
     return driver_check(driver.cuLaunchKernelEx(&config, kernel, arguments, NULL),
                         "launching a kernel");
 }
@@ -66,8 +66,7 @@ static chorale_status launch_packets(const struct launcher *launcher, const stru
     uint32_t blocks = walk->tiling->workers;
     uint64_t rows = divide_up(bytes, (uint64_t)blocks * CHORALE_PACKET_ROW_BYTES);
     return launch(launcher, kernel_for(&launcher->kernels.packets, args.size), blocks,
-                  (uint32_t)min_u64((rows + 1) * WARP, PACKET_THREADS), call->stream,
-                  (void *[]){&args});
+                  (uint32_t)min_u64((rows + 1) * WARP, PACKET_THREADS), (void *[]){&args});
 }
 
 /* The plan and its tiling are in `args` already. */
@@ -96,8 +95,7 @@ static chorale_status launch_pipeline(struct launcher *launcher, const struct ca
     if (call->extents)
         memcpy(launcher->extents, call->extents, args->plan.extent_count * sizeof *call->extents);
     return launch(launcher, kernel_for(&launcher->kernels.pipeline, args->plan.extent_count),
-                  args->tiling.workers, PIPELINE_THREADS, call->stream,
-                  (void *[]){args, launcher->extents});
+                  args->tiling.workers, PIPELINE_THREADS, (void *[]){args, launcher->extents});
 }
 
 chorale_status launch_call(struct launcher *launcher, const struct call *call)
@@ -117,8 +115,7 @@ chorale_status launch_call(struct launcher *launcher, const struct call *call)
     return launch_pipeline(launcher, call, &args);
 }
 
-chorale_status launch_transfers(struct launcher *launcher, const struct batch *batch,
-                                CUstream stream)
+chorale_status launch_transfers(struct launcher *launcher, const struct batch *batch)
 {
     struct workshop *shop = launcher->shop;
     chorale_status status = CHORALE_OK;
@@ -136,5 +133,5 @@ chorale_status launch_transfers(struct launcher *launcher, const struct batch *b
         launcher->home, launcher->links,       shop->layout.channels[CHANNEL_PAIR],
         launcher->fifo, batch->transfer_count, batch->send_count};
     return launch(launcher, kernel_for(&launcher->kernels.transfers, args.count), blocks,
-                  TRANSFER_THREADS, stream, (void *[]){&args, (void *)batch->transfers});
+                  TRANSFER_THREADS, (void *[]){&args, (void *)batch->transfers});
 }

@@ -9,6 +9,7 @@
 
 struct launcher {
     struct workshop *shop;
+    CUstream stream; /* for the next launches */
     struct kernels kernels;
     struct kernel_home home;
     struct chorale_fifo fifo;
@@ -20,8 +21,7 @@ struct launcher {
 
 /* The GPU must be current. */
 chorale_status launch_call(struct launcher *launcher, const struct call *call);
-chorale_status launch_transfers(struct launcher *launcher, const struct batch *batch,
-                                CUstream stream);
+chorale_status launch_transfers(struct launcher *launcher, const struct batch *batch);
 
 /* Brings the table in GPU memory up to date. Running kernels read only entries that stay as they
  * are. */

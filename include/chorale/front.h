@@ -13,6 +13,30 @@ extern "C" {
 /* Copies `message` into the calling thread's chorale_last_error(), and returns `status`. */
 chorale_status chorale_error_set(chorale_status status, const char *message);
 
+typedef enum chorale_log_level { CHORALE_LOG_WARNING = 0, CHORALE_LOG_INFO = 1 } chorale_log_level;
+
+/* Adds a line to the library's log. */
+void chorale_log(chorale_log_level level, const char *message);
+
+typedef struct chorale_default {
+    const char *setting; /* as in "CHORALE_TIMEOUT"; NULL ends a list */
+    const char *value;
+    const char *source; /* what to blame for a bad value, or NULL */
+} chorale_default;
+
+/* Gives values to settings that are unset, for the ids and communicators that the calling thread
+ * goes on to make. The list must last until it is replaced, with NULL at the latest. A list also
+ * has the log follow the settings at once, and a failure describes one that is malformed. */
+chorale_status chorale_defaults_set(const chorale_default *list);
+
+/* A number that is the same on all ranks of the communicator, and otherwise random. */
+chorale_status chorale_comm_serial(const chorale_comm *comm, uint64_t *serial);
+
+/* As chorale_comm_revoke(), but if this rank has no unfinished call it says goodbye as
+ * chorale_comm_destroy() does, so that only ranks which go on to wait for it fail. It takes up to a
+ * second to deliver what was sent. Abort the communicator next, or end the process. */
+chorale_status chorale_comm_leave(chorale_comm *comm);
+
 /* Whether `config`, which may be NULL, or else CHORALE_TRANSPORT names this transport. */
 int chorale_config_names_transport(const chorale_config *config, const char *name);
 

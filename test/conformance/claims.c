@@ -113,7 +113,7 @@ static void bytes_for_a_peer_that_left_fail_naming_it(struct rig *rig)
     for (uint32_t slot = 0; rig->rank == 1 && slot < 100 && !fault_status(&rig->job.fault);
          slot++) {
         rig_put(rig, 0, slot_piece(slot, 1));
-        links_flush(&rig->links);
+        links_flush(&rig->links, NEVER);
         sleep_s(0.02);
     }
     if (rig->rank == 1 && expect_status(fault_report(&rig->job.fault), CHORALE_ERR_PEER, "sending"))
@@ -126,6 +126,7 @@ static void closing_after_the_peer_frees_the_boxes(struct rig *rig)
 {
     struct chorale_link link;
     struct piece piece = {0, 1, 8};
+    link.inbox = NULL;
     if (rig->rank == 1 && EXPECT_OK(links_get(&rig->links, 0, &link))) {
         rig_put(rig, 0, piece);
         rig_read(rig, 0, 0);

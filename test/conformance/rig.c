@@ -54,7 +54,7 @@ bool rig_open(struct rig *rig)
 
 void rig_flush(struct rig *rig)
 {
-    links_flush(&rig->links);
+    links_flush(&rig->links, NEVER);
     EXPECT_OK(fault_report(&rig->job.fault));
 }
 

@@ -290,6 +290,17 @@ CUresult cuStreamGetCaptureInfo(CUstream stream, CUstreamCaptureStatus *status, 
     return cuStreamIsCapturing(stream, status);
 }
 
+CUresult cuGraphAddEventRecordNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *before,
+                                   size_t count, CUevent event)
+{
+    return double_complain(__func__, "nothing is being captured");
+}
+
+CUresult cuGraphDestroyNode(CUgraphNode node)
+{
+    return double_complain(__func__, "nothing is being captured");
+}
+
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags)
 {
     return double_check_stream(__func__, stream);

@@ -9,12 +9,15 @@
 static void check_transports(const struct wishes *wishes)
 {
     const char *list = wishes->settings.transports;
+    const char *exclusions = parse_filter_exclusions(list);
     bool names_none = !list[strspn(list, ", \t\r\n")];
     for (size_t known = 0; transports[known]; known++) {
         int times = 0;
         for (size_t i = 0; wishes->transports[i]; i++)
             times += wishes->transports[i] == transports[known];
-        require(times == (names_none || parse_list_has(list, transports[known]->name)));
+        const char *name = transports[known]->name;
+        require(times == (exclusions ? !parse_list_has(exclusions, name)
+                                     : names_none || parse_list_has(list, name)));
     }
 }
 

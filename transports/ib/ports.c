@@ -53,9 +53,7 @@ static void survey_device(struct ibv_device *nic, const char *allowed, const str
                     : is_active ? ""
                                 : " (down)");
         port.is_ethernet = port.attributes.link_layer == IBV_LINK_LAYER_ETHERNET;
-        if (!is_active || !is_known ||
-            (*allowed && !parse_list_has(allowed, nic->name) &&
-             !parse_list_has(allowed, port.name)))
+        if (!is_active || !is_known || !parse_filter_admits(allowed, nic->name, port.name))
             continue;
         port.distance = distance_to(nic, device);
         survey->ports[survey->count++] = port;

@@ -1,0 +1,63 @@
+"""Times PyTorch on whichever libnccl.so.2 is loaded. perf/compare-torch runs it under torchrun."""
+
+import os
+import statistics
+import time
+from collections.abc import Callable
+
+import torch
+import torch.distributed as dist
+from torch import nn
+
+REPEATS = 7
+
+
+def median_us(step: Callable[[], object], calls: int) -> float:
+    """Each repeat counts its slowest rank. The first is a warm-up."""
+    times = []
+    for _ in range(REPEATS + 1):
+        dist.barrier()
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        for _ in range(calls):
+            step()
+        torch.cuda.synchronize()
+        times.append((time.perf_counter() - start) * 1e6 / calls)
+    slowest = torch.tensor(times[1:], device="cuda")
+    dist.all_reduce(slowest, dist.ReduceOp.MAX)
+    return float(statistics.median(slowest.tolist()))
+
+
+def time_allreduce() -> float:
+    tensor = torch.randn(1024, device="cuda")
+    return median_us(lambda: dist.all_reduce(tensor, dist.ReduceOp.AVG), 2000)
+
+
+def time_ddp_step() -> float:
+    layers = [nn.TransformerEncoderLayer(1024, 16, 4096, 0, batch_first=True) for _ in range(6)]
+    model = nn.parallel.DistributedDataParallel(nn.Sequential(*layers).cuda())
+    optimizer = torch.optim.AdamW(model.parameters(), fused=True)
+    tokens = torch.randn(8, 512, 1024, device="cuda")
+
+    def step() -> None:
+        optimizer.zero_grad()
+        with torch.autocast("cuda", torch.bfloat16):
+            loss = model(tokens).square().mean()
+        loss.backward()
+        optimizer.step()
+
+    return median_us(step, 5)
+
+
+def main() -> None:
+    device = torch.device("cuda", int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
+    torch.cuda.set_device(device)
+    dist.init_process_group("nccl", device_id=device)
+    allreduce_us, step_us = time_allreduce(), time_ddp_step()
+    if dist.get_rank() == 0:
+        print(f"4 KiB allreduce {allreduce_us:.1f} us, DDP step {step_us / 1000:.2f} ms")
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main()

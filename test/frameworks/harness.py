@@ -1,0 +1,37 @@
+"""What the ranks of a framework test share. They meet through files in $MEETING."""
+
+import os
+import sys
+import time
+import traceback
+from pathlib import Path
+
+RANK = int(os.environ.get("RANK") or os.environ["OMPI_COMM_WORLD_RANK"])
+SIZE = int(os.environ.get("WORLD_SIZE") or os.environ["OMPI_COMM_WORLD_SIZE"])
+MEETING = Path(os.environ["MEETING"])
+RIGHT, LEFT = (RANK + 1) % SIZE, (RANK - 1) % SIZE
+
+
+def share(name, make):
+    """Return the bytes that `make` gives on rank 0."""
+    path = MEETING / name
+    if RANK == 0:
+        path.with_suffix(".part").write_bytes(make())
+        path.with_suffix(".part").rename(path)
+    deadline = time.monotonic() + 60
+    while not path.exists():
+        assert time.monotonic() < deadline, f"rank 0 has not shared {name}"
+        time.sleep(0.01)
+    return path.read_bytes()
+
+
+def check(name, claim, *arguments):
+    """Run a claim. A failure ends the rank, since its calls are then out of step."""
+    try:
+        claim(*arguments)
+    except Exception as error:  # noqa: BLE001
+        traceback.print_exc()
+        print(f"FAIL {name}: rank {RANK}: {' '.join(repr(error).split())[:400]}", flush=True)
+        sys.exit(1)
+    if RANK == 0:
+        print(f"PASS {name}", flush=True)

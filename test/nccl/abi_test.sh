@@ -1,0 +1,48 @@
+#!/usr/bin/env bash
+# The front's exports, layouts, constants and prototypes, against NVIDIA's. names.txt is what NCCL
+# 2.32.3 exports. NCCL_HOME is where its include/ and lib/ are.
+# shellcheck disable=SC2317 # the claims are called by name
+set -uo pipefail
+build=${1:?usage: abi_test.sh BUILD}
+here=$(dirname "$0") root=$(dirname "$0")/../..
+# shellcheck source=test/nccl/claims.sh
+source "$here/claims.sh"
+cuda=${CUDA_HOME:-/usr/local/cuda}
+nccl=${NCCL_HOME:-$cuda}
+compile=("${CC:-cc}" -std=c11 -D_GNU_SOURCE -I"$root" -I"$root/include")
+theirs=(-isystem "$nccl/include" -isystem "$cuda/include" -include nccl.h -DCOLLECTIVES_NCCL_ABI_H)
+export LC_ALL=C
+
+exports() { nm --dynamic --defined-only "$1" | awk '{ print $3 }' | sort; }
+have() { [[ -e $nccl/$1 ]] || { echo "there is no $nccl/$1" && exit 77; }; }
+
+exports_the_names_of_nccl_2_32_and_no_others() {
+    exports "$front/libnccl.so.2" | grep -v '^__[a-z]*san' | diff - <(sort "$here/names.txt")
+}
+
+exports_all_that_the_toolkits_library_does() {
+    have lib/libnccl.so.2
+    ! comm -13 <(exports "$front/libnccl.so.2") <(exports "$nccl/lib/libnccl.so.2") | grep .
+}
+
+has_nccls_soname_and_binds_no_name_of_nccls() {
+    readelf --dynamic "$front/libnccl.so.2" | grep -q 'SONAME.*\[libnccl\.so\.2\]' &&
+        ! readelf --dynamic --relocs --wide "$front/libnccl.so.2" | grep -E 'NEEDED.*nccl| p?nccl[A-Z]'
+}
+
+agrees_on_layouts_and_constants() {
+    have include/nccl.h
+    grep -q 'NCCL_VERSION_CODE 228' "$nccl/include/nccl.h" || { echo "it is not NCCL 2.28" && exit 77; }
+    "${compile[@]}" "$here/layout.c" -o "$scratch/ours" &&
+        "${compile[@]}" "${theirs[@]}" "$here/layout.c" -o "$scratch/theirs" &&
+        "$scratch/ours" >"$scratch/ours.txt" && "$scratch/theirs" | diff - "$scratch/ours.txt"
+}
+
+agrees_on_prototypes() {
+    have include/nccl.h
+    "${compile[@]}" "${theirs[@]}" -fsyntax-only \
+        "$root"/collectives/nccl/{calls,comm,group,init,memory,results}.c
+}
+
+check abi exports_the_names_of_nccl_2_32_and_no_others exports_all_that_the_toolkits_library_does \
+    has_nccls_soname_and_binds_no_name_of_nccls agrees_on_layouts_and_constants agrees_on_prototypes

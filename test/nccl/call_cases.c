@@ -1,0 +1,205 @@
+/* Calls, groups, operators and memory. */
+#include <dlfcn.h>
+
+#include "test/nccl/client.h"
+
+#define COLLECTIVES_NCCL_ABI_H /* NVIDIA's header stands in for it */
+#include "collectives/nccl/later_abi.h"
+
+#define COUNT 1001
+#define PLACE self.comm, self.stream
+
+static void reductions_are_exact(void)
+{
+    int root = self.size - 1;
+    OK(ncclAllReduce(self.in, self.out, MOST_COUNT, ncclInt32, ncclSum, PLACE));
+    expect_output(0, MOST_COUNT, EVERY_RANK, 0);
+    OK(ncclAllReduce(self.in, self.out, COUNT, ncclInt32, ncclMin, PLACE));
+    expect_output(0, COUNT, 0, 0);
+    OK(ncclReduce(self.in, self.rank == root ? self.out : NULL, COUNT, ncclInt32, ncclMax, root,
+                  PLACE));
+    expect_output(0, COUNT, self.rank == root ? root : 0, 0);
+    OK(ncclReduceScatter(self.in, self.out, COUNT, ncclInt32, ncclSum, PLACE));
+    expect_output(0, COUNT, EVERY_RANK, self.rank * COUNT);
+}
+
+static void rooted_copies_are_exact(void)
+{
+    bool is_root = self.rank == 1;
+    OK(ncclGather(self.in, is_root ? self.out : NULL, COUNT, ncclInt32, 1, PLACE));
+    for (int rank = 0; rank < self.size && is_root; rank++)
+        expect_output(rank * COUNT, COUNT, rank, 0);
+    OK(ncclScatter(is_root ? self.in : NULL, self.out, COUNT, ncclInt32, 1, PLACE));
+    expect_output(0, COUNT, 1, self.rank * COUNT);
+    OK(ncclBroadcast(is_root ? self.in : NULL, self.out, COUNT, ncclInt32, 1, PLACE));
+    expect_output(0, COUNT, 1, 0);
+    OK(ncclBcast(self.rank ? self.out : self.in, COUNT, ncclInt32, 0, PLACE));
+    expect_output(0, COUNT, self.rank ? 0 : 1, 0);
+}
+
+static void exchanges_are_exact(void)
+{
+    OK(ncclAllGather(self.in, self.out, COUNT, ncclInt32, PLACE));
+    for (int rank = 0; rank < self.size; rank++)
+        expect_output(rank * COUNT, COUNT, rank, 0);
+    OK(ncclAlltoAll(self.in, self.out, COUNT, ncclInt32, PLACE));
+    for (int rank = 0; rank < self.size; rank++)
+        expect_output(rank * COUNT, COUNT, rank, self.rank * COUNT);
+}
+
+static void exchange_by_transfers(const int *in, int *out, int count)
+{
+    OK(ncclGroupStart());
+    for (int peer = 0; peer < self.size; peer++) {
+        OK(ncclGroupStart());
+        OK(ncclRecv(out + peer * count, count, ncclInt32, peer, PLACE));
+        OK(ncclRecv(NULL, 0, ncclInt32, peer, PLACE));
+        OK(ncclGroupEnd());
+        OK(ncclSend(in + peer * count, count, ncclInt32, peer, PLACE));
+        OK(ncclSend(NULL, 0, ncclInt32, peer, PLACE));
+    }
+    OK(ncclGroupEnd());
+}
+
+static void groups_nest_and_take_self_sends_and_empty_ones(void)
+{
+    exchange_by_transfers(self.in, self.out, COUNT);
+    for (int rank = 0; rank < self.size; rank++)
+        expect_output(rank * COUNT, COUNT, rank, self.rank * COUNT);
+    OK(ncclGroupStart());
+    OK(ncclGroupEnd());
+    EXPECT(ncclInvalidUsage, ncclGroupEnd());
+}
+
+/* Benchmarks do this, and ignore the result. */
+static void transfers_in_place_finish(void)
+{
+    exchange_by_transfers(self.out, self.out, COUNT);
+    exchange_by_transfers(self.out, self.out, MOST_COUNT / self.size);
+    OK(ncclAlltoAll(self.out, self.out, MOST_COUNT / self.size, ncclInt32, PLACE));
+    expect_working(self.comm, self.rank, self.size);
+}
+
+static void refused_call_keeps_its_group_from_running(void)
+{
+    OK(ncclGroupStart());
+    OK(ncclAllReduce(self.in, self.out, COUNT, ncclInt32, ncclSum, PLACE));
+    EXPECT(ncclInvalidArgument, ncclSend(self.in, COUNT, ncclInt32, self.size, PLACE));
+    EXPECT(ncclInvalidArgument, ncclGroupEnd());
+    expect_last_error("peer");
+    expect_poison(0);
+    expect_working(self.comm, self.rank, self.size);
+}
+
+static void simulated_group_does_not_run(void)
+{
+    ncclSimInfo_t info = NCCL_SIM_INFO_INITIALIZER;
+    OK(ncclGroupStart());
+    if (self.rank == 0)
+        OK(ncclAllReduce(self.in, self.out, COUNT, ncclInt32, ncclSum, PLACE));
+    OK(ncclGroupSimulateEnd(&info));
+    expect_poison(0);
+    expect_working(self.comm, self.rank, self.size);
+}
+
+/* Only rank 1's scalar is not 0. */
+static void premultiplied_sums_read_their_scalars_when_nccl_does(void)
+{
+    int *on_device = self.out + COUNT, scalar = self.rank == 1;
+    ncclRedOp_t by_host, by_device;
+    OK(ncclRedOpCreatePreMulSum(&by_host, &scalar, ncclInt32, ncclScalarHostImmediate, self.comm));
+    OK(ncclRedOpCreatePreMulSum(&by_device, on_device, ncclInt32, ncclScalarDevice, self.comm));
+    scalar = self.rank == 2;
+    self.device->copy_now(on_device, &scalar, sizeof scalar);
+    OK(ncclGroupStart());
+    OK(ncclAllReduce(self.in, self.out, COUNT, ncclInt32, by_host, PLACE));
+    OK(ncclAllReduce(self.in, on_device + 1, COUNT, ncclInt32, by_device, PLACE));
+    OK(ncclRedOpDestroy(by_host, self.comm));
+    OK(ncclRedOpDestroy(by_device, self.comm));
+    OK(ncclGroupEnd());
+    expect_output(0, COUNT, 1, 0);
+    expect_output(COUNT + 1, COUNT, 2, 0);
+}
+
+static void bad_operators_are_never_taken_for_others(void)
+{
+    ncclRedOp_t op = ncclSum;
+    EXPECT(ncclInvalidArgument,
+           ncclRedOpCreatePreMulSum(&op, NULL, ncclInt32, ncclScalarDevice, self.comm));
+    EXPECT(ncclInvalidArgument, ncclAllReduce(self.in, self.out, 1, ncclInt32, op, PLACE));
+    EXPECT(ncclInvalidArgument, ncclAllReduce(self.in, self.out, 1, ncclInt32, ncclNumOps, PLACE));
+    EXPECT(ncclInvalidArgument, ncclAllReduce(self.in, self.out, 1, ncclNumTypes, ncclSum, PLACE));
+    EXPECT(ncclInvalidArgument,
+           ncclAllReduce(self.in, self.out, 1, ncclInt32, ncclSum, NULL, NULL));
+}
+
+/* client_test.sh finds in the log that this communicator's call skipped staging. */
+static void windows_work_and_outlast_finalize(void)
+{
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    config.commName = "windows";
+    ncclComm_t comm;
+    ncclWindow_t windows[2];
+    void *handle;
+    size_t bytes = MOST_COUNT * sizeof(int);
+    if (!OK(ncclCommSplit(self.comm, 0, 0, &comm, &config)))
+        return;
+    OK(ncclCommWindowRegister(comm, self.in, bytes, &windows[0], NCCL_WIN_COLL_SYMMETRIC));
+    OK(ncclCommWindowRegister(comm, self.out, bytes, &windows[1], NCCL_WIN_DEFAULT));
+    OK(ncclCommRegister(comm, self.out, bytes / 2, &handle));
+    OK(ncclAllReduce(self.in, self.out, MOST_COUNT, ncclInt32, ncclSum, comm, self.stream));
+    OK(ncclCommFinalize(comm));
+    expect_output(0, MOST_COUNT, EVERY_RANK, 0);
+    OK(ncclCommDeregister(comm, handle));
+    for (int i = 0; i < 2; i++)
+        OK(ncclCommWindowDeregister(comm, windows[i]));
+    OK(ncclCommDestroy(comm));
+}
+
+#define LATER(name) ((__typeof__(name) *)dlsym(RTLD_DEFAULT, #name))
+
+static void later_queries_are_answered(void)
+{
+    struct {
+        ncclCommProperties_t known;
+        int newer;
+    } query = {{sizeof query, 0xcafebeef, 23203, .deviceApiSupport = true}, 1};
+    const ncclCommProperties_t *found = &query.known;
+    OK(LATER(ncclCommQueryProperties)(self.comm, &query.known));
+    expect(found->rank == self.rank && found->nRanks == self.size && !found->deviceApiSupport &&
+               !query.newer && found->cudaDev == self.device->ordinal,
+           "the properties are wrong");
+    int hash = (int)(found->commHash & INT_MAX);
+    expect(largest_of_ranks(MPI_COMM_WORLD, hash) == hash, "the ranks' hashes differ");
+    uint64_t total = 0, suspended = 1;
+    OK(LATER(ncclCommMemStats)(self.comm, ncclStatGpuMemTotal, &total));
+    OK(LATER(ncclCommMemStats)(self.comm, ncclStatGpuMemSuspended, &suspended));
+    expect(!suspended && (self.device->ordinal < 0 ? !total : total > MIB && total < GIB),
+           "it holds %ju bytes", (uintmax_t)total);
+}
+
+static void device_api_is_refused_by_name(void)
+{
+    ncclResult_t (*create)(ncclComm_t, void *, void *) = dlsym(RTLD_DEFAULT, "pncclDevCommCreate");
+    EXPECT(ncclInvalidUsage, create(self.comm, NULL, NULL));
+    expect_last_error("ncclDevCommCreate is not in Chorale");
+    int version = 0;
+    OK(ncclGetVersion(&version));
+    expect(version == 22809, "the version is %d", version);
+}
+
+const struct client_case call_cases[] = {
+    CASE(device_api_is_refused_by_name),
+    CASE(reductions_are_exact),
+    CASE(rooted_copies_are_exact),
+    CASE(exchanges_are_exact),
+    CASE(groups_nest_and_take_self_sends_and_empty_ones),
+    CASE(transfers_in_place_finish),
+    CASE(refused_call_keeps_its_group_from_running),
+    CASE(simulated_group_does_not_run),
+    CASE(premultiplied_sums_read_their_scalars_when_nccl_does),
+    CASE(bad_operators_are_never_taken_for_others),
+    CASE(windows_work_and_outlast_finalize),
+    CASE(later_queries_are_answered),
+    {0},
+};

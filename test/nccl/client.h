@@ -1,0 +1,59 @@
+/* A program for NCCL: it is compiled against NVIDIA's header and linked to NVIDIA's library. */
+#ifndef TEST_NCCL_CLIENT_H
+#define TEST_NCCL_CLIENT_H
+
+#include <nccl.h>
+
+#include "test/ranks/device.h"
+#include "test/ranks/verdict.h"
+#include "test/ranks/wait.h"
+
+#define MOST_COUNT (1 << 20)
+
+extern struct client {
+    int rank, size;
+    struct device *device;
+    cudaStream_t stream;
+    ncclComm_t comm; /* new for each case, which sets it to NULL if it ends it */
+    int *in, *out;   /* of MOST_COUNT, from ncclMemAlloc */
+} self;
+
+struct client_case {
+    const char *name; /* NULL ends a list */
+    void (*run)(void);
+};
+
+#define CASE(function) \
+    { \
+#function, function \
+    }
+
+extern const struct client_case call_cases[], life_cases[], gpu_cases[];
+
+bool expect_result(ncclResult_t got, ncclResult_t wanted, const char *what);
+#define EXPECT(wanted, call) expect_result(call, wanted, #call)
+#define OK(call) EXPECT(ncclSuccess, call)
+
+void expect_last_error(const char *words);
+
+/* Collective. */
+ncclUniqueId share_id(int maker);
+
+/* Element i of rank r's input is value_of(r, i). The output is poisoned. */
+int value_of(int rank, int i);
+void fill(void);
+
+/* Waits for the streams. `first` is in the output, and the value is that of `rank` from its element
+ * `from` on, or the sum over all ranks for EVERY_RANK. */
+#define EVERY_RANK (-1)
+void expect_output(int first, int count, int rank, int from);
+void expect_poison(int first);
+int read_output(int index);
+
+/* Polls until it is no longer in progress. */
+ncclResult_t await_state(ncclComm_t comm);
+
+/* Checks the communicator's shape, and that it sums. */
+void expect_working(ncclComm_t comm, int rank, int size);
+
+#endif

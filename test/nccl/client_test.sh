@@ -1,0 +1,18 @@
+#!/usr/bin/env bash
+# Run NCCL's client on the front, and find in the log what it cannot see for itself.
+# shellcheck disable=SC2317 # the claims are called by name
+set -u
+build=${1:?usage: client_test.sh BUILD cpu|gpu} kind=${2:?}
+# shellcheck source=test/nccl/claims.sh
+source "$(dirname "$0")/claims.sh"
+need_client "$kind"
+
+CHORALE_LOG=info CHORALE_LOG_FILE=$scratch/log \
+    "$(dirname "$0")/../launch" 4 "$build/test/nccl_client" "$kind" || status=$?
+
+all_ranks_log() { (($(grep -c "$1" "$scratch/log") == 4)); }
+windows_skip_staging() { all_ranks_log 'windows.* ends after 1 calls; 1 skipped staging'; }
+max_ctas_caps_the_blocks() { all_ranks_log 'capped.* 3 workers'; }
+
+[[ $kind == cpu ]] || check "$kind" max_ctas_caps_the_blocks
+check "$kind" windows_skip_staging

@@ -1,0 +1,83 @@
+#!/usr/bin/env bash
+# NCCL's variables and files, on two CPU ranks.
+# shellcheck disable=SC2317 # the claims are called by name
+set -u
+build=${1:?usage: variables_test.sh BUILD}
+# shellcheck source=test/nccl/claims.sh
+source "$(dirname "$0")/claims.sh"
+need_client variables
+unset "${!NCCL_@}" "${!CHORALE_@}"
+export HOME=$scratch CUDA_VISIBLE_DEVICES='' NCCL_SOCKET_IFNAME=lo NCCL_DEBUG=INFO
+
+# start [NAME=value...]: its output goes to $output.
+start() { output=$(env "$@" timeout 30 "$build/test/nccl_client" start 2>&1); }
+says() { [[ $output == *"$1"* ]] || { echo "no \"$1\" in: $output" && false; }; }
+lacks() { [[ $output != *"$1"* ]] || { echo "\"$1\" in: $output" && false; }; }
+
+ib_variables_are_translated() {
+    start NCCL_IB_HCA=^=mlx5_0:1,mlx5_2 NCCL_IB_GID_INDEX=3 NCCL_IB_TC=106 NCCL_IB_SL=-1 \
+        NCCL_IB_TIMEOUT=20 NCCL_IB_RETRY_CNT=7 NCCL_IB_DISABLE=1 NCCL_P2P_DISABLE=1 &&
+        says 'IB_DEVICES=^[m]lx5_0:1,[m]lx5_2,' && says IB_GID_INDEX=3, && says CLASS=106, &&
+        says LEVEL=auto, && says IB_TIMEOUT=4294.967296ms && says RETRIES=7, &&
+        says 'TRANSPORT=^cuda_ipc,ib,ucx' && lacks ignored
+}
+
+interfaces_are_prefixes_unless_exact() {
+    start NCCL_SOCKET_IFNAME=absent,lo && says 'IFNAME=absent*,lo*,' &&
+        start NCCL_SOCKET_IFNAME==absent,lo && ! start NCCL_SOCKET_IFNAME==l && says 'there are: lo'
+}
+
+interfaces_may_be_excluded() {
+    local others
+    others=$(find /sys/class/net -mindepth 1 ! -name lo -printf %f,)absent
+    start NCCL_SOCKET_IFNAME="^$others" && ! start NCCL_SOCKET_IFNAME="^$others,l" && says 'there are'
+}
+
+chorales_settings_come_first() {
+    start NCCL_SOCKET_IFNAME=absent CHORALE_IFNAME=lo CHORALE_LOG=warn && lacks info
+}
+
+bad_value_is_refused_under_its_own_name() {
+    ! start NCCL_IB_TC=many && says 'failed: NCCL_IB_TC is "many"'
+}
+
+others_are_reported_once() {
+    start NCCL_DEBUG=warn NCCL_ALGO=Ring NCCL_NET_PLUGIN=ofi NCCL_VERSION=1 NCCL_IB_DISABLE=maybe &&
+        says NCCL_ALGO && says NCCL_NET_PLUGIN && says NCCL_IB_DISABLE && lacks NCCL_VERSION &&
+        (($(wc -l <<<"$output") == 1))
+}
+
+installed_plugin_is_reported_and_not_loaded() {
+    "${CC:-cc}" -shared -xc - -o "$scratch/libnccl-net.so" \
+        <<<'__attribute__((constructor)) void run(void) { __builtin_trap(); }' &&
+        start && lacks plugin && start LD_LIBRARY_PATH="$LD_LIBRARY_PATH:$scratch" &&
+        says 'libnccl-net.so is ignored'
+}
+
+log_goes_to_the_debug_file() {
+    start NCCL_DEBUG_FILE="$scratch/%h.%p.log" && lacks info &&
+        grep -q 'stands in for NCCL' "$scratch/$(uname -n)".[0-9]*.log &&
+        ! start NCCL_DEBUG_FILE="$scratch/absent/log" && says 'cannot be opened'
+}
+
+file_is_read_as_people_write_it() {
+    printf '\xef\xbb\xbfNCCL_IB_SL = 2\r\n# NCCL_IB_TC=1\r\n\r\nexport nccl_ib_tc="5" # why\r\nwhat\r\n%s' \
+        $'NCCL_MAX_CTAS=9\r\nNCCL_IB_HCA==mlx5_1' >"$scratch/site.conf"
+    start NCCL_CONF_FILE="$scratch/site.conf" NCCL_MAX_CTAS=4 && says LEVEL=2, && says CLASS=5, &&
+        says BLOCKS=4, && says 'DEVICES=[m]lx5_1,' && says 'line 5 is not NAME=value'
+}
+
+missing_file_is_reported_and_the_users_own_is_found() {
+    start NCCL_CONF_FILE="$scratch/absent" && says 'absent cannot be read' &&
+        echo NCCL_IB_SL=3 >"$HOME/.nccl.conf" && start && says LEVEL=3,
+}
+
+ending_the_process_is_no_death() {
+    start && says 'ends after 0 calls' && lacks error
+}
+
+check variables ib_variables_are_translated interfaces_are_prefixes_unless_exact \
+    interfaces_may_be_excluded chorales_settings_come_first bad_value_is_refused_under_its_own_name \
+    others_are_reported_once installed_plugin_is_reported_and_not_loaded log_goes_to_the_debug_file \
+    file_is_read_as_people_write_it missing_file_is_reported_and_the_users_own_is_found \
+    ending_the_process_is_no_death
