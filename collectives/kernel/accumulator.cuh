@@ -88,6 +88,18 @@ __device__ __forceinline__ void with_format(uint32_t type, Body body)
     }
 }
 
+/* The same for the types of type_is_common(). */
+template <typename Body>
+__device__ __forceinline__ void with_common_format(uint32_t type, Body body)
+{
+    if (type == CHORALE_FLOAT32)
+        body(float_format<float>());
+    else if (type == CHORALE_BFLOAT16)
+        body(narrow_format<uint16_t, bf16_widen, bf16_narrow>());
+    else
+        body(narrow_format<uint16_t, f16_widen, f16_narrow>());
+}
+
 template <typename Format>
 constexpr bool takes_bitwise_ops = std::is_same_v<Format, integer_format<uint32_t>>;
 

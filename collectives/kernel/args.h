@@ -85,6 +85,21 @@ struct packet_args {
     uint64_t sent_bytes[CHORALE_PACKET_RANKS], received_bytes[CHORALE_PACKET_RANKS];
 };
 
+#ifndef __CUDACC__
+static inline bool type_is_common(uint32_t type)
+{
+    return type == CHORALE_FLOAT32 || type == CHORALE_BFLOAT16 || type == CHORALE_FLOAT16;
+}
+
+/* Whether it is a plain sum or average in one shot, which has a kernel of its own. */
+static inline bool packet_args_are_sum(const struct packet_args *args)
+{
+    return args->is_plain && args->gives_same && args->folds && !args->tell.peers &&
+           !args->take.peers && !args->own.bytes && type_is_common(args->operands.type) &&
+           (args->operands.op == CHORALE_SUM || args->operands.op == CHORALE_AVG);
+}
+#endif
+
 /* The list is a second argument, whose capacity is in the kernel's name. */
 struct transfer_args {
     struct kernel_home home;

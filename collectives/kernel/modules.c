@@ -29,10 +29,9 @@ struct loaded {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct loaded *contexts;
 
-static CUresult load_family(const void *fatbin, const char *name, struct kernel_family *family)
+static CUresult find_family(CUmodule module, const char *name, struct kernel_family *family)
 {
-    CUmodule module;
-    CUresult result = driver.cuModuleLoadData(&module, fatbin);
+    CUresult result = CUDA_SUCCESS;
     for (size_t size = 0; size < KERNEL_SIZES && family->capacities[size] && result == CUDA_SUCCESS;
          size++) {
         char symbol[64];
@@ -46,17 +45,29 @@ static chorale_status load_all(const struct device *device, struct kernels *kern
 {
     *kernels = (struct kernels){.pipeline.capacities = {FEW_EXTENTS, MOST_EXTENTS},
                                 .packets.capacities = {2, 4, 8},
+                                .packet_sums.capacities = {2, 4, 8},
                                 .transfers.capacities = {16, 128, CHORALE_MAX_TRANSFERS}};
-    CUresult result = load_family(pipeline_fatbin, "pipeline", &kernels->pipeline);
+    const struct {
+        const void *fatbin; /* NULL for the same as before */
+        const char *name;
+        struct kernel_family *family;
+    } parts[] = {{pipeline_fatbin, "pipeline", &kernels->pipeline},
+                 {packets_fatbin, "packets", &kernels->packets},
+                 {NULL, "packet_sums", &kernels->packet_sums},
+                 {transfers_fatbin, "transfers", &kernels->transfers}};
+    CUresult result = CUDA_SUCCESS;
+    CUmodule module = NULL;
+    for (size_t i = 0; i < LENGTH(parts) && result == CUDA_SUCCESS; i++) {
+        if (parts[i].fatbin)
+            result = driver.cuModuleLoadData(&module, parts[i].fatbin);
+        if (result == CUDA_SUCCESS)
+            result = find_family(module, parts[i].name, parts[i].family);
+    }
     int built_for = 0;
     if (result == CUDA_SUCCESS)
         result = driver.cuFuncGetAttribute(&built_for, CU_FUNC_ATTRIBUTE_PTX_VERSION,
                                            kernels->pipeline.functions[0]);
     kernels->start_early = built_for >= 90;
-    if (result == CUDA_SUCCESS)
-        result = load_family(packets_fatbin, "packets", &kernels->packets);
-    if (result == CUDA_SUCCESS)
-        result = load_family(transfers_fatbin, "transfers", &kernels->transfers);
     if (result == CUDA_ERROR_NO_BINARY_FOR_GPU)
         return fail(CHORALE_ERR_CUDA,
                     "this library has no kernels for the %s; build it with CUDA_ARCHS set to that "

@@ -15,7 +15,7 @@ struct kernel_family {
 
 struct kernels {
     bool start_early; /* they wait for the kernel before them by themselves */
-    struct kernel_family pipeline, packets, transfers;
+    struct kernel_family pipeline, packets, packet_sums, transfers;
 };
 
 /* Loads all of them now into the current context, because loading one at its first launch could

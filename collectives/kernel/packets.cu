@@ -12,6 +12,7 @@ namespace
 {
 
 constexpr uint32_t pair_bytes = sizeof(chorale_packet_pair);
+constexpr uint32_t eager_polls = 1024;
 enum : uint32_t { count_pair, tag_pair, scale_pair, head_pairs = 4 };
 
 static_assert(CHORALE_PACKET_RANKS * head_pairs <= warp_size,
@@ -52,52 +53,88 @@ __device__ __forceinline__ uint64_t word_of(chorale_packet_pair pair)
     return uint64_t{payload.y} << 32 | payload.x;
 }
 
-/* The pair that it returns has not arrived if it gave up. */
-__device__ __noinline__ chorale_packet_pair await_pair(kernel_home home, stall stall,
-                                                       const chorale_packet_pair *place,
-                                                       uint32_t flag)
+/* One call's half of this block's boxes, for waits that may be long. They are out of line, to keep
+ * their duties away from the polling loop. */
+struct inbox {
+    const packet_args &args;
+    uint64_t earlier_calls;
+    uint32_t flag, half_offset;
+
+    __device__ __forceinline__ chorale_signature signature() const
+    {
+        return signature_numbered(args.operands.signature, earlier_calls);
+    }
+};
+
+/* Returns false if it gave up. */
+__device__ __forceinline__ bool await_word(const inbox &box, uint32_t peer, uint32_t index,
+                                           uint64_t &word)
 {
+    auto place =
+        reinterpret_cast<const chorale_packet_pair *>(box.args.peers[peer].in + box.half_offset) +
+        index;
     for (patience patience;;) {
         chorale_packet_pair pair = chorale_packet_peek(place);
-        if (chorale_packet_has_arrived(pair, flag) ||
-            patience.runs_out(home, [=] { return stall; }))
-            return pair;
+        word = word_of(pair);
+        if (chorale_packet_has_arrived(pair, box.flag))
+            return true;
+        if (patience.runs_out(box.args.home, [&] {
+                return stall{index >= head_pairs, peer, box.signature()};
+            }))
+            return false;
     }
 }
 
-/* A word of the head differs. The other may not have come yet, and the report needs both. */
-__device__ __noinline__ void hold_on_head(kernel_home home, stall mine,
-                                          const chorale_packet_pair *head, uint32_t flag)
+/* Has a warp check all heads, and then wait for pair `index` from `peers`. */
+__device__ __noinline__ bool collect_patiently(inbox box, uint32_t peers, uint32_t index,
+                                               uint64_t *words)
 {
-    chorale_packet_pair count = await_pair(home, mine, head + count_pair, flag);
-    chorale_packet_pair tag = await_pair(home, mine, head + tag_pair, flag);
-    if (chorale_packet_has_arrived(count, flag) && chorale_packet_has_arrived(tag, flag))
-        hold_on_mismatch(home, mine, {word_of(count), word_of(tag)});
+    const packet_args &args = box.args;
+    uint32_t peer = threadIdx.x % warp_size;
+    bool is_well = true;
+    if (peer < args.size && peer != args.rank) {
+        chorale_signature mine = signature_of_part(box.signature(), args.received_bytes[peer]),
+                          theirs;
+        is_well = await_word(box, peer, count_pair, theirs.count) &&
+                  await_word(box, peer, tag_pair, theirs.tag);
+        if (is_well && !chorale_signature_equal(mine, theirs)) {
+            hold_on_mismatch(args.home, {0, peer, mine}, theirs);
+            is_well = false;
+        }
+    }
+    for (is_well = __all_sync(whole_warp, is_well); is_well && peers; peers &= peers - 1)
+        is_well = await_word(box, __ffs(peers) - 1, index, words[__ffs(peers) - 1]);
+    return __all_sync(whole_warp, is_well);
 }
 
-/* The communicator has more than half of `Ranks` ranks, and at most that many. */
-template <int Ranks>
+/* The communicator has more than half of `Ranks` ranks, and at most that many. A lone warp pays for
+ * every instruction and more for every jump, so `IsSum` leaves out all that packet_args_are_sum()
+ * rules out. */
+template <int Ranks, bool IsSum>
 class packet_call
 {
   public:
     __device__ __forceinline__ packet_call(const packet_args &args, const head_word &word,
                                            uint64_t *scales)
-        : args(args), word(word), scales(scales), state(load_worker_state(args.home))
+        : args(args), word(word), scales(scales)
     {
     }
 
     __device__ __forceinline__ void run()
     {
-        if (is_last_warp())
-            send_heads();
-        if (args.gives_same)
+        ptx::await_previous_kernel();
+        if (IsSum || args.gives_same)
             give<1>();
         else if (args.give.peers)
             give<Ranks>();
+        else
+            begin();
         open();
-        keep_own();
+        if (!IsSum)
+            keep_own();
         middle();
-        take();
+        if (!IsSum)
+            take();
         uint2 nothing[Ranks];
         if (!admitted && threadIdx.x < warp_size)
             collect(0, 0, uint2(), nothing);
@@ -109,7 +146,7 @@ class packet_call
     const packet_args &args;
     const head_word word;
     uint64_t *const scales; /* by rank, in shared memory */
-    const worker_state state;
+    worker_state state;     /* from begin() on */
     uint32_t admitted = false, gave_up = false;
 
     __device__ __forceinline__ bool is_alive() const { return !(state.dead | gave_up); }
@@ -118,7 +155,11 @@ class packet_call
         gave_up = true;
         return false;
     }
-    __device__ __forceinline__ bool has_scales() const { return args.operands.op == OP_PREMUL_SUM; }
+    __device__ __forceinline__ bool is_plain() const { return IsSum || args.is_plain; }
+    __device__ __forceinline__ bool has_scales() const
+    {
+        return !IsSum && args.operands.op == OP_PREMUL_SUM;
+    }
     __device__ __forceinline__ bool is_peer(uint32_t p) const
     {
         return p < args.size && p != args.rank;
@@ -128,11 +169,19 @@ class packet_call
         return chorale_packet_flag(state.packet_calls);
     }
 
+    __device__ __forceinline__ uint32_t half_offset() const
+    {
+        return (2 * blockIdx.x + state.packet_calls % 2) * args.half_bytes;
+    }
+
+    __device__ __forceinline__ inbox box() const
+    {
+        return {args, state.calls, flag(), half_offset()};
+    }
+
     __device__ __forceinline__ chorale_packet_pair *pair_at(char *box, uint32_t index) const
     {
-        uint32_t half = 2 * blockIdx.x + state.packet_calls % 2;
-        return reinterpret_cast<chorale_packet_pair *>(
-            box + (half * args.half_bytes + index * pair_bytes));
+        return reinterpret_cast<chorale_packet_pair *>(box + (half_offset() + index * pair_bytes));
     }
 
     /* Where the row with one of this block's units starts in a range, and where the unit does. */
@@ -156,8 +205,8 @@ class packet_call
     {
 #pragma unroll
         for (int p = 0; p < Ranks; p++)
-            if (peers >> p & 1)
-                chorale_packet_send(pair_at(args.peers[p].out, index), values[p % N], flag());
+            ptx::store_relaxed_if(peers >> p & 1, pair_at(args.peers[p].out, index),
+                                  chorale_packet_make(values[p % N], flag()));
     }
 
     /* Waits for pair `index` from `peers`, polling them all at once, and the first time also for
@@ -170,48 +219,46 @@ class packet_call
         const chorale_packet_pair expected =
             pair_of(word.pair() == count_pair ? word.expected_count : signature().tag, flag());
         bool checks = !admitted && is_peer(word.peer()) && word.pair() <= tag_pair;
-        chorale_packet_pair pairs[Ranks] = {};
-        for (patience patience;;) {
-            chorale_packet_pair head =
-                checks ? chorale_packet_peek(pair_at(word.in, word.pair())) : expected;
+        const chorale_packet_pair *head_place = pair_at(word.in, word.pair()), *places[Ranks];
+        chorale_packet_pair head = expected, pairs[Ranks];
 #pragma unroll
-            for (int p = 0; p < Ranks; p++)
-                if (peers >> p & 1)
-                    pairs[p] = chorale_packet_peek(pair_at(args.peers[p].in, index));
-            uint32_t missing = peers;
+        for (int p = 0; p < Ranks; p++) {
+            places[p] = pair_at(args.peers[p].in, index);
+            pairs[p] = chorale_packet_make(own, flag());
+        }
+        auto poll_briefly = [&] {
+#pragma unroll 1
+            for (uint32_t polls = 0; polls < eager_polls; polls++) {
+                ptx::load_relaxed_if(checks, head_place, head);
 #pragma unroll
-            for (int p = 0; p < Ranks; p++)
-                missing &= ~(chorale_packet_has_arrived(pairs[p], flag()) << p);
-            bool agrees = head.x == expected.x && head.y == expected.y;
-            if (__all_sync(whole_warp, agrees && !missing))
-                break;
-
-            bool differs = !agrees && chorale_packet_has_arrived(head, flag());
-            if (__any_sync(whole_warp, differs)) {
-                if (differs)
-                    hold_on_head(args.home,
-                                 {0, word.peer(), {word.expected_count, signature().tag}},
-                                 pair_at(word.in, 0), flag());
-                return give_up();
+                for (int p = 0; p < Ranks; p++)
+                    ptx::load_relaxed_if(peers >> p & 1, places[p], pairs[p]);
+                uint64_t discord = (head.x ^ expected.x) | (head.y ^ expected.y);
+                uint32_t lateness = static_cast<uint32_t>(discord | discord >> 32);
+#pragma unroll
+                for (int p = 0; p < Ranks; p++)
+                    lateness |= chorale_packet_lateness(pairs[p], flag());
+                if (!__any_sync(whole_warp, lateness))
+                    return true;
             }
-            auto describe = [&] {
-                return agrees ? stall{1, static_cast<uint32_t>(__ffs(missing) - 1), signature()}
-                              : stall{0, word.peer(), signature()};
-            };
-            if (__any_sync(whole_warp,
-                           (missing || !agrees) && patience.runs_out(args.home, describe)))
+            return false;
+        };
+        if (__builtin_expect(poll_briefly(), true)) {
+#pragma unroll
+            for (int p = 0; p < Ranks; p++)
+                values[p] = chorale_packet_payload(pairs[p]);
+        } else {
+            uint64_t words[Ranks];
+            if (!collect_patiently(box(), peers, index, words))
                 return give_up();
+#pragma unroll
+            for (int p = 0; p < Ranks; p++)
+                values[p] = peers >> p & 1 ? make_uint2(words[p], words[p] >> 32) : own;
         }
         /* No sooner, or its blocks could take the room that a peer on this GPU still needs. */
         if (!admitted)
             ptx::let_next_kernel_start();
         admitted = true;
-#pragma unroll
-        for (int p = 0; p < Ranks; p++) {
-            uint2 payload = chorale_packet_payload(pairs[p]);
-            bool is_heard = peers >> p & 1;
-            values[p] = make_uint2(is_heard ? payload.x : own.x, is_heard ? payload.y : own.y);
-        }
         return true;
     }
 
@@ -225,24 +272,23 @@ class packet_call
         return is_peer(word.peer()) && is_alive();
     }
 
-    __device__ __forceinline__ void send_heads()
+    __device__ __forceinline__ void begin()
     {
+        state = read_worker_state(args.home);
         uint64_t own = word.pair() == count_pair ? word.sent_count : signature().tag;
-        if (trades() && word.pair() <= tag_pair)
-            chorale_packet_send(pair_at(word.out, word.pair()), make_uint2(own, own >> 32), flag());
+        ptx::store_relaxed_if(is_last_warp() && trades() && word.pair() <= tag_pair,
+                              pair_at(word.out, word.pair()), pair_of(own, flag()));
     }
 
     __device__ __forceinline__ void trade_scales()
     {
         if (word.pair() == scale_pair && word.peer() < Ranks) {
-            chorale_packet_pair pair = pair_of(load_scale(args.operands), flag());
+            uint64_t scale = load_scale(args.operands);
             if (trades()) {
-                ptx::store_relaxed(pair_at(word.out, scale_pair), pair);
-                pair = await_pair(args.home, {0, word.peer(), signature()},
-                                  pair_at(word.in, scale_pair), flag());
+                ptx::store_relaxed(pair_at(word.out, scale_pair), pair_of(scale, flag()));
+                gave_up = !await_word(box(), word.peer(), scale_pair, scale);
             }
-            gave_up = !chorale_packet_has_arrived(pair, flag());
-            scales[word.peer()] = word_of(pair);
+            scales[word.peer()] = scale;
         }
         __syncwarp();
     }
@@ -266,8 +312,8 @@ class packet_call
         }
     }
 
-    /* Gives `N` different units in each round. The first loads stand before the loop, so that they
-     * overlap with that of the state. */
+    /* Gives `N` different units in each round. The first loads come before that of the state, so
+     * that they overlap. */
     template <int N>
     __device__ __forceinline__ void give()
     {
@@ -278,14 +324,14 @@ class packet_call
                               offset_of(unit));
         };
         uint2 values[N];
-        load_units(args.is_plain, place_of, values);
-        while (is_alive()) {
+        load_units(is_plain(), place_of, values);
+        for (begin();;) {
             uint32_t peers =
                 N == 1 ? (place_of(0).exists() ? args.give.peers : 0) : ranks_with_unit(place_of);
-            send(peers, args.give.first_pair + unit, values);
+            send(is_alive() ? peers : 0, args.give.first_pair + unit, values);
             if (row_offset(unit += blockDim.x) >= args.give.bytes)
                 break;
-            load_units(args.is_plain, place_of, values);
+            load_units(is_plain(), place_of, values);
         }
     }
 
@@ -306,19 +352,19 @@ class packet_call
             uint32_t offset = offset_of(unit);
             uint2 value[1];
             load_units(
-                args.is_plain,
-                [&](int) { return unit_place(args.own.from, args.own.bytes, offset); }, value);
+                is_plain(), [&](int) { return unit_place(args.own.from, args.own.bytes, offset); },
+                value);
             store_units(
-                args.is_plain, [&](int) { return unit_place(args.own.to, args.own.bytes, offset); },
+                is_plain(), [&](int) { return unit_place(args.own.to, args.own.bytes, offset); },
                 value);
         }
     }
 
     __device__ __forceinline__ void reduce(const uint2 (&values)[Ranks], uint2 &result) const
     {
-        with_format(args.operands.type, [&](auto format) {
+        auto fold = [&](auto format) {
             accumulator<decltype(format), uint2> total;
-            with_op<decltype(format)>(args.operands.op, [&](uint32_t op) {
+            with_op<decltype(format)>(IsSum ? CHORALE_SUM : args.operands.op, [&](uint32_t op) {
                 total.start(op, values[0], scales[0]);
 #pragma unroll
                 for (int p = 1; p < Ranks; p++)
@@ -326,7 +372,11 @@ class packet_call
                         total.add(op, values[p], scales[p]);
             });
             total.finish(args.operands.divisor, result);
-        });
+        };
+        if constexpr (IsSum)
+            with_common_format(args.operands.type, fold);
+        else
+            with_format(args.operands.type, fold);
     }
 
     /* Only one rank was heard, and the others gave zeros. */
@@ -344,18 +394,21 @@ class packet_call
             uint32_t offset = offset_of(unit), mask = offset < bytes ? ~0u : 0;
             uint2 own[1], values[Ranks];
             load_units(
-                args.is_plain,
-                [&](int) { return unit_place(args.fold_input, args.folds ? bytes : 0, offset); },
+                is_plain(),
+                [&](int) {
+                    return unit_place(args.fold_input, IsSum || args.folds ? bytes : 0, offset);
+                },
                 own);
             if (!collect(args.hear.peers & mask, args.hear.first_pair + unit, own[0], values))
                 return;
-            if (args.folds)
+            if (IsSum || args.folds)
                 reduce(values, own[0]);
             else
                 relay(values, own[0]);
-            send(args.tell.peers & mask, args.tell.first_pair + unit, own);
+            if (!IsSum)
+                send(args.tell.peers & mask, args.tell.first_pair + unit, own);
             store_units(
-                args.is_plain,
+                is_plain(),
                 [&](int) {
                     return unit_place(args.middle_output, args.middle_output ? bytes : 0, offset);
                 },
@@ -372,7 +425,7 @@ class packet_call
             uint2 values[Ranks];
             if (!collect(ranks_with_unit(place_of), args.take.first_pair + unit, uint2(), values))
                 return;
-            store_units(args.is_plain, place_of, values);
+            store_units(is_plain(), place_of, values);
         }
     }
 
@@ -403,15 +456,18 @@ __device__ __forceinline__ void fetch_arguments(const packet_args &args)
 
 } // namespace
 
-#define PACKET_KERNEL(ranks) \
+#define PACKET_KERNEL(name, ranks, is_sum) \
     extern "C" __global__ void __launch_bounds__(PACKET_THREADS, 1) \
-        chorale_packets_##ranks(const __grid_constant__ packet_args args) \
+        chorale_##name##_##ranks(const __grid_constant__ packet_args args) \
     { \
         __shared__ uint64_t scales[ranks]; \
         fetch_arguments<ranks>(args); \
-        packet_call<ranks>(args, head_word(args), scales).run(); \
+        packet_call<ranks, is_sum>(args, head_word(args), scales).run(); \
     }
 
-PACKET_KERNEL(2)
-PACKET_KERNEL(4)
-PACKET_KERNEL(8)
+PACKET_KERNEL(packets, 2, false)
+PACKET_KERNEL(packets, 4, false)
+PACKET_KERNEL(packets, 8, false)
+PACKET_KERNEL(packet_sums, 2, true)
+PACKET_KERNEL(packet_sums, 4, true)
+PACKET_KERNEL(packet_sums, 8, true)

@@ -9,12 +9,17 @@ namespace ptx = chorale::ptx;
 constexpr uint32_t warp_size = 32;
 constexpr uint32_t whole_warp = 0xffffffffu;
 
-/* This is where a kernel first touches global memory. */
+__device__ __forceinline__ worker_state read_worker_state(const kernel_home &home)
+{
+    ulonglong2 raw = ptx::load_relaxed(reinterpret_cast<ulonglong2 *>(&home.workers[blockIdx.x]));
+    return {raw.x, static_cast<uint32_t>(raw.y), static_cast<uint32_t>(raw.y >> 32)};
+}
+
+/* For a kernel's first touch of global memory. */
 __device__ __forceinline__ worker_state load_worker_state(const kernel_home &home)
 {
     ptx::await_previous_kernel();
-    ulonglong2 raw = ptx::load_relaxed(reinterpret_cast<ulonglong2 *>(&home.workers[blockIdx.x]));
-    return {raw.x, static_cast<uint32_t>(raw.y), static_cast<uint32_t>(raw.y >> 32)};
+    return read_worker_state(home);
 }
 
 /* Whom a thread is waiting for. */

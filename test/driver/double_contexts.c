@@ -339,7 +339,7 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
     static const size_t bytes[] = {offsetof(struct pipeline_args, tiling),
                                    sizeof(struct packet_args), sizeof(struct transfer_args)};
     CUcontext context = (CUcontext)module;
-    int family = strstr(name, "pipeline") ? 0 : strstr(name, "packets") ? 1 : 2;
+    int family = strstr(name, "pipeline") ? 0 : strstr(name, "packet") ? 1 : 2;
     *function = &functions[context->ordinal][family];
     **function = (struct CUfunc_st){context, bytes[family]};
     return CUDA_SUCCESS;

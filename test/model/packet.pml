@@ -98,7 +98,7 @@ end:
 
 inline open(peer)
 {
-    store(cell(me, peer, SIGNATURE), packet); /* send_heads */
+    store(cell(me, peer, SIGNATURE), packet); /* begin */
     if
     :: gives(me) -> store(cell(me, peer, GIVEN), packet) /* give */
     :: else

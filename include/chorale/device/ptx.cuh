@@ -46,6 +46,26 @@ __device__ __forceinline__ void store_relaxed(ulonglong2 *to, ulonglong2 value)
                  : "memory");
 }
 
+/* Predicated, so that they cost no branch, and their addresses can be made outside any loop. */
+__device__ __forceinline__ void load_relaxed_if(bool condition, const ulonglong2 *from,
+                                                ulonglong2 &value)
+{
+    asm volatile(
+        "{ .reg .pred p; setp.ne.u32 p, %2, 0; @p ld.relaxed.sys.global.v2.u64 {%0, %1}, [%3]; }"
+        : "+l"(value.x), "+l"(value.y)
+        : "r"(static_cast<uint32_t>(condition)), "l"(from)
+        : "memory");
+}
+
+__device__ __forceinline__ void store_relaxed_if(bool condition, ulonglong2 *to, ulonglong2 value)
+{
+    asm volatile(
+        "{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.relaxed.sys.global.v2.u64 [%1], {%2, %3}; }" ::
+            "r"(static_cast<uint32_t>(condition)),
+        "l"(to), "l"(value.x), "l"(value.y)
+        : "memory");
+}
+
 __device__ __forceinline__ void fence()
 {
     asm volatile("fence.acq_rel.sys;" ::: "memory");
