@@ -95,7 +95,15 @@ TIDY_SOURCES = $(filter-out $(if $(NVCC),,$(NEEDS_CUDA)),$(filter %.c,$(ALL_SOUR
 MPI_CPPFLAGS = $(patsubst -I%,-isystem %,$(filter -I%,\
 	$(shell $(MPICC) --showme:compile 2>/dev/null || $(MPICC) -compile-info)))
 
-lint:
+PYTHON_TOOLS := $(BUILD)/python/bin
+$(PYTHON_TOOLS)/ruff:
+	python3 -m venv $(BUILD)/python
+	$(PYTHON_TOOLS)/pip install --quiet ruff==0.17.8 mypy==2.5.0
+
+lint: $(PYTHON_TOOLS)/ruff
+	$(PYTHON_TOOLS)/ruff format --check $(SOURCE_FOLDERS)
+	$(PYTHON_TOOLS)/ruff check $(SOURCE_FOLDERS)
+	$(PYTHON_TOOLS)/mypy --strict --ignore-missing-imports --cache-dir $(BUILD)/mypy perf/*.py
 	clang-format --dry-run --Werror $(ALL_SOURCES)
 	shellcheck $(SCRIPTS)
 	test/lint/sources .
@@ -109,7 +117,8 @@ tidy/%:
 	@report=$$(clang-tidy --quiet $* -- -std=c11 $(ALL_CPPFLAGS) $(MPI_CPPFLAGS) 2>&1) || \
 		{ echo "$$report"; exit 1; }
 
-format:
+format: $(PYTHON_TOOLS)/ruff
+	@$(PYTHON_TOOLS)/ruff format --quiet $(SOURCE_FOLDERS)
 	@clang-format -i $(ALL_SOURCES)
 
 .PHONY: deps test test-gpu test-rdma test-programs rank-test-programs gpu-test-programs lint format

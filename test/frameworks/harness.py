@@ -25,13 +25,18 @@ def share(name, make):
     return path.read_bytes()
 
 
+def report(line):
+    """The ranks share their output, so a line is written whole and starts afresh."""
+    os.write(sys.stdout.fileno(), f"\n{line}\n".encode())
+
+
 def check(name, claim, *arguments):
     """Run a claim. A failure ends the rank, since its calls are then out of step."""
     try:
         claim(*arguments)
     except Exception as error:  # noqa: BLE001
         traceback.print_exc()
-        print(f"FAIL {name}: rank {RANK}: {' '.join(repr(error).split())[:400]}", flush=True)
+        report(f"FAIL {name}: rank {RANK}: {' '.join(repr(error).split())[:400]}")
         sys.exit(1)
     if RANK == 0:
-        print(f"PASS {name}", flush=True)
+        report(f"PASS {name}")

@@ -1,7 +1,8 @@
-"""Every operation of torch.distributed, with each way of initialising it."""
+"""Every operation of torch.distributed, initialised in the way that the argument names."""
 
 import functools
 import os
+import sys
 
 import torch
 import torch.distributed as dist
@@ -189,6 +190,7 @@ def subgroups():
         tensor = data(RANK)
         dist.all_reduce(tensor, group=group)
         same(tensor, total(ranks=ranks))
+    for group in groups:
         dist.destroy_process_group(group)
 
 
@@ -226,7 +228,7 @@ def graphs_mix_with_eager_calls():
 def registered_pool():
     backend = dist.group.WORLD._get_backend(DEVICE)
     for is_symmetric in (False, True):
-        pool = torch.cuda.MemPool(backend.mem_allocator)
+        pool = torch.cuda.MemPool()
         with torch.cuda.use_mem_pool(pool):
             tensor = torch.empty(COUNTS[-1], device=DEVICE)
         backend.register_mem_pool(pool, is_symmetric)
@@ -255,16 +257,14 @@ CLAIMS = [
     send_and_recv,
     objects_and_barrier,
     coalesced_and_functional_calls,
-    subgroups,
     time_estimate_runs_nothing,
     graphs_mix_with_eager_calls,
     *([] if EXPANDS else [registered_pool]),  # PyTorch has no pools of expandable segments
+    subgroups,  # last, as PyTorch's allocator hook goes on using the groups that it destroys
+    shrink,
 ]
 
-for mode in ("lazy", "nonblocking", "eager"):
-    start(mode)
-    for claim in CLAIMS:
-        check(f"{mode}/{claim.__name__}", claim)
-    if mode == "eager":
-        check(f"{mode}/shrink", shrink)
-    dist.destroy_process_group()
+start(sys.argv[1])
+for claim in CLAIMS:
+    check(claim.__name__, claim)
+dist.destroy_process_group()

@@ -10,18 +10,18 @@ DEVICE = torch.device("cuda", RANK % torch.cuda.device_count())
 
 
 def start(mode):
-    """`mode` is lazy, eager or nonblocking, and may be used once."""
+    """`mode` is lazy, eager or nonblocking."""
     torch.cuda.set_device(DEVICE)
     if dist.is_torchelastic_launched():
         store = next(dist.rendezvous("env://"))[0]
     else:
-        store = dist.FileStore(str(MEETING / f"store-{mode}"), SIZE)
+        store = dist.FileStore(str(MEETING / "store"), SIZE)
     options = dist.ProcessGroupNCCL.Options()
     options.config.blocking = mode != "nonblocking"
     options._timeout = timedelta(seconds=60)
     dist.init_process_group(
         "nccl",
-        store=dist.PrefixStore(mode, store),
+        store=store,
         rank=RANK,
         world_size=SIZE,
         timeout=options._timeout,

@@ -63,6 +63,13 @@ static void nonblocking_calls_are_polled(void)
         OK(await_state(comms[0]));
     }
     expect_working(comms[1], self.size - 1 - self.rank, self.size);
+    for (int member = 0; member < self.size; member++) { /* as PyTorch makes its groups */
+        ncclComm_t lone;
+        int color = self.rank == member ? 0 : NCCL_SPLIT_NOCOLOR;
+        EXPECT(ncclInProgress, ncclCommSplit(comms[0], color, 0, &lone, NULL));
+        if (OK(await_state(comms[0])) && lone)
+            use_and_destroy(lone, 0, 1);
+    }
     OK(ncclGroupStart());
     OK(ncclCommFinalize(comms[1]));
     EXPECT(ncclInProgress, ncclGroupEnd());

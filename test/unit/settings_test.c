@@ -173,3 +173,26 @@ Test(settings, a_count_may_be_hexadecimal_and_auto_is_the_default)
     setenv("CHORALE_IB_PARTITION_KEY", "0x", 1);
     cr_assert_eq(settings_load(&settings), CHORALE_ERR_ARGUMENT);
 }
+
+Test(parse, filters_by_patterns_and_exclusions)
+{
+    cr_assert(parse_filter_admits("", "eth0", NULL));
+    cr_assert(parse_filter_admits("ib0, ETH*", "eth0", NULL));
+    cr_assert_not(parse_filter_admits("eth", "eth0", NULL));
+    cr_assert_not(parse_filter_admits(" ^lo,docker*", "docker0", NULL));
+    cr_assert(parse_filter_admits("^lo,docker*", "eth0", NULL));
+    cr_assert(parse_filter_admits("mlx5_0*:2", "mlx5_0", "mlx5_0:2"));
+    cr_assert_not(parse_filter_admits("^mlx5_0:1", "mlx5_0", "mlx5_0:1"));
+}
+
+Test(parse, transports_may_be_left_out_but_not_all)
+{
+    const struct transport *chosen[MAX_TRANSPORTS + 1];
+    cr_assert_eq(transports_parse("^cuda_ipc,staged,IB,ucx,mpi", "it", chosen), CHORALE_OK);
+    cr_assert_str_eq(chosen[0]->name, "shm");
+    cr_assert_str_eq(chosen[1]->name, "tcp");
+    cr_assert_null(chosen[2]);
+    cr_assert_eq(transports_parse("^nope", "it", chosen), CHORALE_ERR_ARGUMENT);
+    cr_assert_eq(transports_parse("^cuda_ipc,shm,staged,ib,ucx,tcp,mpi", "it", chosen),
+                 CHORALE_ERR_ARGUMENT);
+}
