@@ -1,7 +1,8 @@
-"""Times PyTorch on whichever libnccl.so.2 is loaded. perf/compare-torch runs it under torchrun."""
+"""Times PyTorch on whichever libnccl.so.2 is loaded. Its ranks meet in the file that is named."""
 
 import os
 import statistics
+import sys
 import time
 from collections.abc import Callable
 
@@ -30,7 +31,7 @@ def median_us(step: Callable[[], object], calls: int) -> float:
 
 def time_allreduce() -> float:
     tensor = torch.randn(1024, device="cuda")
-    return median_us(lambda: dist.all_reduce(tensor, dist.ReduceOp.AVG), 2000)
+    return median_us(lambda: dist.all_reduce(tensor, dist.ReduceOp.AVG), 1000)
 
 
 def time_ddp_step() -> float:
@@ -50,11 +51,14 @@ def time_ddp_step() -> float:
 
 
 def main() -> None:
-    device = torch.device("cuda", int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
+    rank, size = (int(os.environ[f"OMPI_COMM_WORLD_{name}"]) for name in ("RANK", "SIZE"))
+    device = torch.device("cuda", rank % torch.cuda.device_count())
     torch.cuda.set_device(device)
-    dist.init_process_group("nccl", device_id=device)
+    dist.init_process_group(
+        "nccl", f"file://{sys.argv[1]}", rank=rank, world_size=size, device_id=device
+    )
     allreduce_us, step_us = time_allreduce(), time_ddp_step()
-    if dist.get_rank() == 0:
+    if rank == 0:
         print(f"4 KiB allreduce {allreduce_us:.1f} us, DDP step {step_us / 1000:.2f} ms")
     dist.destroy_process_group()
 

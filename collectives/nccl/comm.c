@@ -25,7 +25,7 @@ static void leave_all(void)
 }
 
 ncclResult_t comm_adopt(chorale_comm *native, bool is_nonblocking, ncclComm_t awaiting_parent,
-                        ncclComm_t *out)
+                        ncclComm_t *handle)
 {
     struct ncclComm *comm = malloc(sizeof *comm);
     if (!comm) {
@@ -46,7 +46,7 @@ ncclResult_t comm_adopt(chorale_comm *native, bool is_nonblocking, ncclComm_t aw
         atexit(leave_all);
     }
     pthread_mutex_unlock(&lock);
-    *out = comm;
+    *handle = comm;
     return ncclSuccess;
 }
 

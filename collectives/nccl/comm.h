@@ -21,7 +21,7 @@ struct ncclComm {
 
 /* Gives `native` a handle, or aborts it. `awaiting_parent` may be NULL. */
 ncclResult_t comm_adopt(chorale_comm *native, bool is_nonblocking, ncclComm_t awaiting_parent,
-                        ncclComm_t *comm);
+                        ncclComm_t *handle);
 
 static inline chorale_comm *comm_native(ncclComm_t comm)
 {

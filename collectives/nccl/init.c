@@ -156,8 +156,9 @@ static ncclResult_t check_devices(const char *function, int count, const int *de
 ncclResult_t ncclCommInitAll(ncclComm_t *comms, int count, const int *devices)
 {
     ncclUniqueId id;
-    ncclResult_t result =
-        comms ? check_devices(__func__, count, devices) : refuse_null(__func__, "comm");
+    if (!comms)
+        return group_note_call(refuse_null(__func__, "comm"));
+    ncclResult_t result = check_devices(__func__, count, devices);
     if (result == ncclSuccess)
         result = ncclGetUniqueId(&id);
     if (result != ncclSuccess)

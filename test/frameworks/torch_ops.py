@@ -14,6 +14,8 @@ RANKS = range(SIZE)
 LAST = SIZE - 1
 COUNTS = (1, 1001, 3_000_017)
 EXPANDS = "expandable_segments:True" in os.environ.get("PYTORCH_ALLOC_CONF", "")
+HOOKS = "TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK" in os.environ
+MODE = sys.argv[1]
 Op = dist.ReduceOp
 
 
@@ -259,12 +261,13 @@ CLAIMS = [
     coalesced_and_functional_calls,
     time_estimate_runs_nothing,
     graphs_mix_with_eager_calls,
-    *([] if EXPANDS else [registered_pool]),  # PyTorch has no pools of expandable segments
-    subgroups,  # last, as PyTorch's allocator hook goes on using the groups that it destroys
-    shrink,
+    # PyTorch has no pools of expandable segments, and with its hook it deregisters a pool twice.
+    *([] if EXPANDS or HOOKS else [registered_pool]),
+    subgroups,  # late, as the hook goes on using the groups that are destroyed
+    *([] if MODE == "lazy" else [shrink]),  # which would give a group for the CPU
 ]
 
-start(sys.argv[1])
+start(MODE)
 for claim in CLAIMS:
     check(claim.__name__, claim)
 dist.destroy_process_group()
