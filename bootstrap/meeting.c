@@ -114,6 +114,8 @@ chorale_status meeting_quit(struct meeting *meeting, chorale_status status)
      */
     if (meeting->fd >= 0 && status == CHORALE_ERR_PEER &&
         socket_await(meeting->fd, meeting->cancel_fds, 1, deadline_after(FAREWELL_NS))) {
+        meeting->cancel_fds[1] = -1; /* a parent's failure, which may be the very reason */
+        meeting->timeout_ns = FAREWELL_NS;
         chorale_status verdict = hear_answer(meeting, 0, NULL);
         status = verdict == CHORALE_OK ? status : verdict;
     }

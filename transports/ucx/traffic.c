@@ -127,7 +127,9 @@ bool ucx_send(struct fabric *fabric, struct wire *wire)
     while (channel->ended < channel->started &&
            channel->parcels[channel->ended % WINDOW].stage == PARCEL_GONE)
         channel->ended++;
-    wire->in_flight = (uint32_t)(channel->started - channel->ended);
+    /* UCX's handshake counts, so that start-up and goodbyes see it out. */
+    wire->in_flight = (uint32_t)(channel->started - channel->ended) +
+                      (ucp_poll(&channel->first_flush) == UCS_INPROGRESS);
     return moved;
 }
 

@@ -147,6 +147,7 @@ static chorale_status ucx_join(struct fabric *fabric, struct wire *wire,
     ucs_status_t result = ucp.ucp_ep_create(ucx->worker, &peer, &channel->endpoint);
     if (result == UCS_OK)
         channel->first_flush = ucp.ucp_ep_flush_nbx(channel->endpoint, &(ucp_request_param_t){0});
+    wire->in_flight = result == UCS_OK;
     channel->is_on_sockets = result == UCS_OK && is_on_sockets(channel->endpoint);
     if (result == UCS_OK)
         result =
