@@ -41,6 +41,8 @@ static char *take_variable(void)
 {
     int index = take_byte() % (SETTING_COUNT + 1);
     struct setting_description setting = {.name = "CHORALE_"};
+    if (index == SETTING_INDEX_log_file) /* which would make files */
+        index = SETTING_INDEX_node;
     if (index < SETTING_COUNT)
         settings_describe(index, &setting);
     char *text = take_text(), *variable;
