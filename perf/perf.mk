@@ -1,4 +1,4 @@
-# The tools, chorale-info and chorale-perf, and the `run` target.
+# The tools, chorale-info and chorale-perf, and the targets `run` and `bench`.
 
 PERF_SOURCES := $(filter-out perf/sweep/$(if $(NVCC),no_gpu,gpu).c,$(wildcard perf/sweep/*.c))
 PERF_OBJECTS := $(call objects,$(PERF_SOURCES))
@@ -28,4 +28,7 @@ run: | $(filter deps all,$(MAKECMDGOALS))
 	$(MAKE) $(if $(filter -j%,$(MAKEFLAGS)),,-j$$(nproc)) all $(BUILD)/bin/chorale-perf
 	$(if $(NVCC),,CUDA_VISIBLE_DEVICES= )BUILD='$(BUILD)' MPIRUN='$(MPIRUN)' perf/compare quick
 
-.PHONY: run
+bench: all $(BUILD)/bin/chorale-perf
+	BUILD='$(BUILD)' MPIRUN='$(MPIRUN)' python3 -B perf/bench/bench.py $(BUILD)/bench $(BENCH_FLAGS)
+
+.PHONY: run bench

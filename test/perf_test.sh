@@ -448,9 +448,30 @@ case_compare_runs_each_rank_count() {
     [[ -s $scratch/on-1.json && -s $scratch/on-2.json ]] || fail "a JSON file is missing"
 }
 
+case_offset_reaches_the_library() {
+    sweep 0 2 allreduce -b 1M -e 1M --offset 4 -R 1
+    cells_are "$wrong $wrong_in_place" '00 00'
+    sweep 1 1 allreduce -b 1K -e 1K --offset 2
+    complains_once 'not aligned'
+}
+
+case_tune_prints_only_comments_and_exports() {
+    CHORALE_DEPTH=2 sweep 0 2 tune -e 64K --repeats 1
+    prints '^# CHORALE_ONE_SHOT_BYTES: auto [0-9.]+ us, 1K [0-9.]+'
+    prints '^# CHORALE_DIRECT_BYTES: '
+    prints '^# CHORALE_DEPTH is set'
+    never_prints 'PACKET|SLOT'
+    ! grep -Ev '^(#|export CHORALE_[A-Z_]+=[0-9]+[KM]?$)' "$out" || fail "is not for a shell"
+}
+
+gpu_case_tune_tries_packets() {
+    sweep 0 2 tune --device gpu -e 128K --repeats 1 -T 20
+    prints '^# CHORALE_PACKET_BYTES: '
+}
+
 gpu_case_threads_replay_graphs_on_registered_buffers() {
     sweep 0 2 allreduce --device gpu -b 1K -e 4M -f 4096 -t 2 -m 2 -G 2 -R 1 -o mulsum -T 20
-    prints 'registered: allreduce on 4 GPU ranks'
+    prints 'registered \([0-9.]+ MiB of GPU memory\): allreduce on 4 GPU ranks'
     cells_are "$wrong $wrong_in_place" '00 00'
 }
 

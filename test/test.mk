@@ -69,7 +69,8 @@ TEST_RUN = MPIRUN='$(MPIRUN)' test/run
 
 test:
 	$(MAKE) $(TEST_JOBS) test-programs
-	$(MAKE) $(TEST_JOBS) test-programs BUILD=$(BUILD)/sanitized SANITIZE=address,undefined NVCC=
+	$(MAKE) $(TEST_JOBS) test-programs BUILD=$(BUILD)/sanitized SANITIZE=address,undefined NVCC= \
+		CFLAGS='-O1 -g'
 	$(MAKE) $(TEST_JOBS) $(BUILD)/threads/test/ranks $(BUILD)/threads/test/faults \
 		BUILD=$(BUILD)/threads SANITIZE=thread NVCC= CFLAGS='-O1 -g'
 	$(MAKE) $(TEST_JOBS) fuzz-programs
@@ -103,7 +104,7 @@ $(PYTHON_TOOLS)/ruff:
 lint: $(PYTHON_TOOLS)/ruff
 	$(PYTHON_TOOLS)/ruff format --check $(SOURCE_FOLDERS)
 	$(PYTHON_TOOLS)/ruff check $(SOURCE_FOLDERS)
-	$(PYTHON_TOOLS)/mypy --strict --ignore-missing-imports --cache-dir $(BUILD)/mypy perf/*.py
+	$(PYTHON_TOOLS)/mypy --strict --ignore-missing-imports --cache-dir $(BUILD)/mypy perf/*.py perf/bench/*.py
 	clang-format --dry-run --Werror $(ALL_SOURCES)
 	shellcheck $(SCRIPTS)
 	test/lint/sources .

@@ -41,6 +41,11 @@ static void open_comms(const struct options *options, const struct buffers *buff
              !options->registers  ? ""
              : job_all(is_shared) ? ", registered"
                                   : ", registered but staged");
+    size_t gpu_bytes = 0, used = strlen(note);
+    comms_require(chorale_comm_gpu_bytes(comms[0], &gpu_bytes));
+    if (gpu_bytes)
+        snprintf(note + used, NOTE_BYTES - used, " (%.1f MiB of GPU memory)",
+                 (double)gpu_bytes / (1 << 20));
 }
 
 static void *allocate(const struct options *options, int local, size_t bytes)

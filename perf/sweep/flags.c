@@ -155,7 +155,8 @@ static bool read_knob(const struct flag *flag, const char *text, struct options 
 
 const struct flag flags[] = {
     {'b', "minbytes", "SIZE", read_bytes, FIELD(min_bytes), 0, 0, "first size [32M; verify 256]"},
-    {'e', "maxbytes", "SIZE", read_bytes, FIELD(max_bytes), 0, 0, "last size [32M; verify 4M]"},
+    {'e', "maxbytes", "SIZE", read_bytes, FIELD(max_bytes), 0, 0,
+     "last size [32M; tune 64M; verify 4M]"},
     {'i', "stepbytes", "SIZE", read_bytes, FIELD(step_bytes), 1, 0, "step between sizes [1M]"},
     {'f', "stepfactor", "N", read_number, FIELD(step_factor), 1, MAX_FACTOR,
      "factor between sizes; 1 steps by -i [1]"},
@@ -176,6 +177,8 @@ const struct flag flags[] = {
      "time of 0 rank 0, 1 mean, 2 fastest, 3 slowest [1]"},
     {0, "reuse-buffers", NULL, read_switch, FIELD(reuse_buffers), 0, 0,
      "give every call of a loop the same addresses"},
+    {0, "offset", "BYTES", read_number, FIELD(offset_bytes), 0, 255,
+     "start the buffers this far past an aligned address [0]"},
     {'c', "check", "N", read_number, FIELD(checks), 0, INT_MAX, "checked calls at each size [1]"},
     {0, "vs", "PEERS", read_peers, 0, 0, 0, "also time nccl, mpi, copy or put; takes a list"},
     {0, "nccl-lib", "PATH", read_path, FIELD(nccl_lib), 0, 0, "the NCCL to open [libnccl.so.2]"},

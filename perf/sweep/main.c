@@ -31,6 +31,8 @@ int main(int argc, char **argv)
 
     /* Adding a variable is safe only before MPI and CUDA start their threads. */
     tuning_apply(&options.tuning, 0);
+    if (options.mode->prepare)
+        options.mode->prepare();
     /* The library's own threads call MPI for that transport. */
     bool may_use_mpi = options.mode->tries_every_transport || comms_setting_names("mpi");
     job_start(&argc, &argv, options.threads * options.gpus, may_use_mpi);

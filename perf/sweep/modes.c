@@ -3,6 +3,7 @@
 #include "perf/sweep/copies.h"
 #include "perf/sweep/job.h"
 #include "perf/sweep/sweep.h"
+#include "perf/sweep/tune.h"
 #include "perf/sweep/verify.h"
 
 #define USUAL_DEFAULTS .min_bytes = 32 << 20, .max_bytes = 32 << 20, .repeats = 1, .timeout_s = 600
@@ -39,6 +40,16 @@ const struct mode modes[] = {
                  "average check device json",
         .defaults = {USUAL_DEFAULTS},
         .run = put_run,
+    },
+    {
+        .name = "tune",
+        .usage = "mpirun -n RANKS chorale-perf tune",
+        .purpose = "tries values for the settings that change speed, and prints those to export",
+        .flags = "maxbytes iters large-iters warmup_iters repeats reuse-buffers device timeout",
+        .defaults =
+            {.max_bytes = 64 << 20, .repeats = 5, .timeout_s = 600, .iters = 100, .large_iters = 4},
+        .prepare = tune_prepare,
+        .run = tune_run,
     },
     {
         .name = "verify",

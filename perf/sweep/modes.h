@@ -13,7 +13,10 @@ struct mode {
     struct {
         uint64_t min_bytes, max_bytes;
         int repeats, timeout_s;
+        int iters, large_iters; /* 0 for the usual */
     } defaults;
+
+    void (*prepare)(void); /* before MPI starts; may be NULL */
 
     /* Collective. Returns whether all went well. */
     bool (*run)(const struct options *options);

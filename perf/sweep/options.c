@@ -12,6 +12,7 @@
 #include "perf/sweep/types.h"
 
 #define UNSET UINT64_MAX
+#define USUAL_ITERS 20
 #define GETOPT_OPERAND 1
 #define GETOPT_FIRST_LONG 256
 
@@ -20,7 +21,6 @@ static const struct options defaults = {
     .max_bytes = UNSET,
     .step_bytes = 1 << 20,
     .step_factor = 1,
-    .iters = 20,
     .warmup_iters = 5,
     .type = CHORALE_FLOAT32,
     .op = CHORALE_SUM,
@@ -177,6 +177,10 @@ static bool complete(struct options *options, const bool given[MAX_FLAGS], char 
         options->min_bytes = max < mode->defaults.min_bytes ? max : mode->defaults.min_bytes;
     if (options->min_bytes > options->max_bytes)
         return say(error, "-b (%" PRIu64 " bytes) is above -e (%" PRIu64 " bytes)", min, max);
+    if (!options->large_iters && !options->iters)
+        options->large_iters = mode->defaults.large_iters;
+    if (!options->iters)
+        options->iters = mode->defaults.iters ? mode->defaults.iters : USUAL_ITERS;
     if (!options->large_iters)
         options->large_iters = options->iters;
     if (!options->repeats)

@@ -51,8 +51,10 @@ static struct rank_info *gather_ranks(void)
 static char *allocate(const struct sweep *sweep, int local, size_t bytes)
 {
     device.enter(local);
-    return sweep->allocator ? sweep->allocator->allocate(sweep->options, local, bytes)
-                            : device.allocate(bytes);
+    bytes += (size_t)sweep->options->offset_bytes;
+    char *memory = sweep->allocator ? sweep->allocator->allocate(sweep->options, local, bytes)
+                                    : device.allocate(bytes);
+    return memory ? memory + sweep->options->offset_bytes : NULL;
 }
 
 static void open_buffers(struct sweep *sweep)
@@ -91,6 +93,8 @@ static void sweep_close(struct sweep *sweep)
     void (*release)(void *) = sweep->allocator ? sweep->allocator->release : device.release;
     for (int local = 0; local < job.locals; local++) {
         device.enter(local);
+        sweep->buffers[local].send -= sweep->options->offset_bytes;
+        sweep->buffers[local].recv -= sweep->options->offset_bytes;
         buffers_close(&sweep->buffers[local], release);
     }
 }

@@ -1,0 +1,67 @@
+"""The sweeps of `make bench`, and their saved results."""
+
+import json
+import os
+import subprocess
+from dataclasses import dataclass, field
+from pathlib import Path
+
+FORMAT_VERSION = 1
+MOVERS = ("allgather", "reduce_scatter", "alltoall", "broadcast")
+
+Times = dict[int, float]  # in µs, by bytes
+
+
+@dataclass(frozen=True)
+class Sweep:
+    name: str
+    arguments: str  # for perf/compare
+    variables: dict[str, str] = field(default_factory=dict)  # {cap} is 128 / ranks
+
+    @property
+    def is_on_gpu(self) -> bool:
+        return self.arguments.startswith("gpu")
+
+    @property
+    def rank_counts(self) -> tuple[int, ...]:
+        return (2, 4, 8) if self.is_on_gpu else (2, 8)
+
+    def run(self, ranks: int, folder: Path, flags: list[str]) -> bool:
+        variables = {name: value.format(cap=128 // ranks) for name, value in self.variables.items()}
+        path = folder / f"{self.name}-{ranks}.json"
+        command = [str(Path(__file__).parents[1] / "compare"), *self.arguments.split(), *flags]
+        with path.with_suffix(".txt").open("w") as table:
+            return not subprocess.call(
+                [*command, "--json", str(path)],
+                stdout=table,
+                env=os.environ | variables | {"RANKS": str(ranks)},
+            )
+
+
+SWEEPS = [
+    Sweep("allreduce", "gpu allreduce"),
+    Sweep("registered", "gpu allreduce -R 2"),
+    Sweep("registered-capped", "gpu allreduce -R 2", {"NCCL_SYM_CTAS": "{cap}"}),
+    Sweep("misaligned", "gpu allreduce --offset 4"),
+    Sweep("sendrecv-registered", "gpu sendrecv -R 1 -b 256M"),
+    *(Sweep(name, f"gpu {name}") for name in (*MOVERS, "sendrecv")),
+    *(Sweep(f"{name}-bf16", f"gpu {name} -d bfloat16") for name in ("allreduce", "reduce_scatter")),
+    *(
+        Sweep(f"{cap}-blocks", "gpu allreduce", {"CHORALE_MAX_BLOCKS": cap, "NCCL_MAX_CTAS": cap})
+        for cap in ("8", "16")
+    ),
+    *(Sweep(f"cpu-{name}", f"cpu {name}") for name in ("allreduce", *MOVERS)),
+]
+
+
+def load(folder: Path, name: str, ranks: int, who: str) -> Times:
+    """Give nothing for a sweep that has not run. MPI broadcasts only in place."""
+    path = folder / f"{name}-{ranks}.json"
+    if not path.exists():
+        return {}
+    saved = json.loads(path.read_text())
+    if saved["format_version"] != FORMAT_VERSION:
+        raise SystemExit(f"bench: {path} has format {saved['format_version']}")
+    placement = "in_place" if name == "cpu-broadcast" else "out_of_place"
+    cells = {row["bytes"]: row[placement].get(who) for row in saved["rows"]}
+    return {size: cell["time_us"] for size, cell in cells.items() if cell}
