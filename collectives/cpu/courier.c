@@ -18,20 +18,25 @@
 #ifdef __x86_64__
 #define CAN_STREAM true
 
-static void stream(char *slot, const char *from, size_t bytes)
+void courier_stream(char *to, const char *from, size_t bytes)
 {
-    size_t whole = bytes - bytes % 64;
-    for (size_t line = 0; line < whole; line += 64)
+    size_t start = min_u64(-(uintptr_t)to % 64, bytes), end = bytes - (bytes - start) % 64;
+    memcpy(to, from, start);
+    for (size_t line = start; line < end; line += 64)
 #pragma GCC unroll 4
         for (size_t at = 0; at < 64; at += sizeof(__m128i))
-            _mm_stream_si128((__m128i *)(slot + line + at),
+            _mm_stream_si128((__m128i *)(to + line + at),
                              _mm_loadu_si128((const __m128i *)(from + line + at)));
-    memcpy(slot + whole, from + whole, bytes - whole);
+    memcpy(to + end, from + end, bytes - end);
     _mm_sfence(); /* a release does not cover streaming stores */
 }
 #else
 #define CAN_STREAM false
-#define stream memcpy
+
+void courier_stream(char *to, const char *from, size_t bytes)
+{
+    memcpy(to, from, bytes);
+}
 #endif
 
 static uint32_t lap_of(const struct courier *courier)
@@ -71,7 +76,7 @@ void courier_deliver(struct courier *courier, char *slot, const char *from, size
     timed &= CAN_STREAM && bytes >= LEAST_STREAMED_BYTES;
     uint64_t start_ns = timed ? clock_ns() : 0;
     if (streams)
-        stream(slot, from, bytes);
+        courier_stream(slot, from, bytes);
     else
         memcpy(slot, from, bytes);
     if (timed)

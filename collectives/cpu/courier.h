@@ -17,6 +17,9 @@ struct courier {
     uint32_t picoseconds_per_byte[2]; /* plain, streaming */
 };
 
+/* As memcpy, but past the caches where the CPU can. */
+void courier_stream(char *to, const char *from, size_t bytes);
+
 /* Whether the next piece of this size would be streamed. */
 bool courier_streams(const struct courier *courier, size_t bytes);
 

@@ -23,6 +23,8 @@ static chorale_status prepare_plan(struct run *run, const struct call *call)
     run->planned_distance = distance;
     plan_call(&shop->planner, call, &run->plan);
     run->tiling = layout_tiling(&shop->layout, &run->plan);
+    /* In place, it has just been read anyway. */
+    run->streams_output = distance && run->plan.message_bytes >= shop->job.settings.stream_bytes;
     return wiring_require_plan(&shop->wiring, &run->plan);
 }
 
@@ -124,6 +126,8 @@ static uint32_t claim_side(struct run *run, const struct move *move, bool sends)
             if (!slot)
                 return NOT_READY;
         }
+        if (sends && leg.kind == LEG_BUFFER)
+            run->output = chorale_address(tile + move->cursor.offset);
         if (!sends && move->step->scales && move->cursor.offset == 0)
             run->scales[i] = scale;
         list_address(run, sends ? run->sinks : run->sources, count++,
@@ -140,9 +144,14 @@ static void transform(struct run *run, const struct step *step, uint32_t source_
     if (!step->folds) {
         for (uint32_t i = run->near_sinks; i < sink_count; i++)
             courier_deliver(&run->courier, run->sinks[i], run->sources[0], bytes, true);
-        for (uint32_t i = 0; i < run->near_sinks; i++)
-            if (run->sinks[i] != run->sources[0])
+        for (uint32_t i = 0; i < run->near_sinks; i++) {
+            if (run->sinks[i] == run->sources[0])
+                continue;
+            if (run->streams_output && run->sinks[i] == run->output)
+                courier_stream(run->sinks[i], run->sources[0], bytes);
+            else
                 memcpy(run->sinks[i], run->sources[0], bytes);
+        }
         return;
     }
     uint32_t folded_sinks =
@@ -169,6 +178,7 @@ static bool try_move(struct run *run, const struct step *step, struct cursor cur
     if (move.span.is_skipped)
         return true;
     run->lane_count = run->near_sinks = 0;
+    run->output = NULL;
     uint32_t source_count = claim_side(run, &move, false);
     uint32_t sink_count = source_count == NOT_READY ? NOT_READY : claim_side(run, &move, true);
     if (sink_count == NOT_READY)

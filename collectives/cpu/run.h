@@ -23,6 +23,7 @@ struct run {
     uintptr_t planned_distance;
     struct plan plan;
     struct tiling tiling;
+    bool streams_output; /* it would not stay in cache, so reading it in first is a waste */
 
     enum way way;
     struct offer offers[MAX_NODE_RANKS]; /* by peer */
@@ -31,6 +32,7 @@ struct run {
     /* The move at hand. */
     uint32_t lane_count;
     uint32_t near_sinks; /* the first ones, which are not slots that another core will soon read */
+    char *output;        /* the sink in the user's buffer, or NULL */
     struct chorale_lane lanes[2 * MAX_NODE_RANKS];
     char *sources[MAX_NODE_RANKS], *sinks[MAX_NODE_RANKS];
 };

@@ -17,6 +17,7 @@ static const struct setting two_slots[] = {
 /* These send small messages down the paths of larger ones. */
 static const struct setting no_packets[] = {{"CHORALE_PACKET_BYTES", "0"}, {0}};
 static const struct setting no_one_shot[] = {{"CHORALE_ONE_SHOT_BYTES", "0"}, {0}};
+static const struct setting streamed[] = {{"CHORALE_STREAM_BYTES", "0"}, {0}};
 
 static const struct setting all_direct[] = {{"CHORALE_DIRECT_BYTES", "1"},
                                             {"CHORALE_ONE_SHOT_BYTES", "1k"},
@@ -36,6 +37,7 @@ const struct layout cpu_layouts[] = {
     {"shm/2-two-slots", "aa", "shm", DATA, 100, 512 * KIB, two_slots},
     {"shm/3-no-packets", "aaa", "shm", DATA, 100, 512 * KIB, no_packets},
     {"shm/4-no-one-shot", "aaaa", "shm", DATA, 100, 512 * KIB, no_one_shot},
+    {"shm/2-streamed", "aa", "shm", DATA, 100, 512 * KIB, streamed},
     {"shm/2-registered", "aa", "shm", DATA | ALL_REGISTERED, 100, 4 * MIB, NULL},
     {"shm/3-registered", "aaa", "shm", DATA | ALL_REGISTERED, 100, 512 * KIB, all_direct},
     {"shm/3-some-registered", "aaa", "shm", DATA | SOME_REGISTERED, 100, 512 * KIB, all_direct},
