@@ -15,6 +15,7 @@
 #define GPU_CYCLES_PER_CALL 25
 #define SETTLE_S 0.2
 #define IDLE_S 2.0
+#define NAMES_BYTES 300
 
 #ifdef __SANITIZE_ADDRESS__
 #define IS_SANITIZED true
@@ -87,13 +88,14 @@ static const struct gauge {
 };
 
 /* It looks while a communicator lives, since an aborted one's memory may stay until a creation. */
-static void read_gauges(long *values)
+static void read_gauges(long *values, char thread_names[NAMES_BYTES])
 {
     chorale_comm *comm = rank_connect();
     sleep_s(SETTLE_S); /* the id's thread ends by itself */
     rank_meet();
     for (size_t i = 0; i < LENGTH(gauges); i++)
         values[i] = gauges[i].read();
+    process_name_threads(thread_names, NAMES_BYTES);
     rank_meet();
     EXPECT_OK(chorale_comm_destroy(comm));
 }
@@ -122,17 +124,19 @@ static void expect_flat_cycles(void (*end)(chorale_comm *, int))
     const char *name = trial.layout->name;
     int cycles = strcmp(name, "shm") == 0 || strcmp(name, "cuda_ipc") == 0 ? 1000 : 100;
     long before[LENGTH(gauges)], after[LENGTH(gauges)];
+    char names_before[NAMES_BYTES], names_after[NAMES_BYTES];
     for (int cycle = 0; cycle < WARM_UP_CYCLES; cycle++)
         end(rank_connect(), cycle);
-    read_gauges(before);
+    read_gauges(before, names_before);
     for (int cycle = WARM_UP_CYCLES; cycle < cycles; cycle++)
         end(rank_connect(), cycle);
-    read_gauges(after);
+    read_gauges(after, names_after);
     for (size_t i = 0; i < LENGTH(gauges); i++)
         expect(after[i] - before[i] <= gauges[i].slack ||
                    (IS_SANITIZED && gauges[i].is_skewed_by_asan),
-               "%d cycles left %ld more %s", cycles - WARM_UP_CYCLES, after[i] - before[i],
-               gauges[i].name);
+               "%d cycles left %ld more %s; the threads were %s, and are %s",
+               cycles - WARM_UP_CYCLES, after[i] - before[i], gauges[i].name, names_before,
+               names_after);
 }
 
 static void cycle_with_destroy(void)

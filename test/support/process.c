@@ -1,7 +1,9 @@
 #include "test/support/process.h"
 
 #include <dirent.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 static int count_entries(const char *path)
 {
@@ -23,4 +25,22 @@ int process_count_fds(void)
 int process_count_threads(void)
 {
     return count_entries("/proc/self/task");
+}
+
+void process_name_threads(char *text, size_t capacity)
+{
+    DIR *folder = opendir("/proc/self/task");
+    if (!folder)
+        abort();
+    *text = '\0';
+    for (const struct dirent *entry; (entry = readdir(folder));) {
+        char path[300], name[32];
+        snprintf(path, sizeof path, "/proc/self/task/%s/comm", entry->d_name);
+        FILE *file = entry->d_name[0] == '.' ? NULL : fopen(path, "r");
+        if (file && fscanf(file, "%31[^\n]", name) == 1)
+            snprintf(text + strlen(text), capacity - strlen(text), "%s%s", *text ? ", " : "", name);
+        if (file)
+            fclose(file);
+    }
+    closedir(folder);
 }
