@@ -344,8 +344,8 @@ chorale_status chorale_op_destroy(chorale_op op);
 chorale_status chorale_group_begin(void);
 chorale_status chorale_group_end(void);
 
-/* Ends a group as chorale_group_end() does, but the outermost one's calls never run. Creations in
- * it have begun, and are waited for. */
+/* Ends a group as chorale_group_end() does, but the outermost one's calls never run. Unfinished
+ * creations in it fail, and their handles must still be destroyed or aborted. */
 chorale_status chorale_group_discard(void);
 
 #define CHORALE_MAX_TRANSFERS 1024

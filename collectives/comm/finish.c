@@ -50,14 +50,32 @@ static chorale_status await_work(chorale_comm *comm)
     return comms_wait(&comm, 1);
 }
 
-chorale_status chorale_comm_sync(chorale_comm *comm)
+static chorale_status await_delivery(chorale_comm *comm)
+{
+    if (await_work(comm) == CHORALE_OK)
+        links_flush(&comm->shop.links, NEVER);
+    return chorale_comm_status(comm);
+}
+
+static chorale_status hold_during(const char *function, chorale_comm *comm,
+                                  chorale_status (*wait)(chorale_comm *))
 {
     if (!comm)
-        return refuse_null(__func__, "comm");
+        return refuse_null(function, "comm");
     comm_hold(comm);
-    chorale_status status = comm->group ? refuse_in_group(__func__) : await_work(comm);
+    chorale_status status = comm->group ? refuse_in_group(function) : wait(comm);
     chorale_status dropped = comm_drop(comm);
     return status == CHORALE_OK ? dropped : status;
+}
+
+chorale_status chorale_comm_sync(chorale_comm *comm)
+{
+    return hold_during(__func__, comm, await_work);
+}
+
+chorale_status chorale_comm_flush(chorale_comm *comm)
+{
+    return hold_during(__func__, comm, await_delivery);
 }
 
 /* A blocking executor has work only during a call, or in the runner's hands. */
@@ -146,9 +164,7 @@ chorale_status chorale_comm_destroy(chorale_comm *comm)
     if (comm->group)
         return refuse_in_group(__func__);
     comm_hold(comm);
-    if (await_work(comm) == CHORALE_OK)
-        links_flush(&comm->shop.links, NEVER);
-    chorale_status status = chorale_comm_status(comm);
+    chorale_status status = await_delivery(comm);
     drop_handle(comm);
     comm_drop(comm);
     return status;

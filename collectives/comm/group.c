@@ -266,7 +266,12 @@ chorale_status chorale_group_discard(void)
     struct group *group = this_threads_group();
     if (!group->depth)
         return fail(CHORALE_ERR_USAGE, "chorale_group_discard: there was no chorale_group_begin");
-    return --group->depth ? CHORALE_OK : disband(group, CHORALE_OK);
+    if (--group->depth)
+        return CHORALE_OK;
+    for (chorale_comm *comm = group->creations; comm; comm = comm->creation.next_in_group)
+        creation_cancel(comm);
+    disband(group, CHORALE_OK); /* a communicator keeps its own failure */
+    return CHORALE_OK;
 }
 
 chorale_status chorale_group_end_request(chorale_request **request)

@@ -1,6 +1,6 @@
 /* The calls that communicate, and their operators. */
-#include "collectives/nccl/comm.h"
 #include "collectives/nccl/group.h"
+#include "collectives/nccl/handles.h"
 
 _Static_assert((int)ncclNumTypes == CHORALE_FLOAT8_E5M2 + 1 && (int)ncclNumOps == CHORALE_AVG + 1,
                "types and operators have the same numbers");

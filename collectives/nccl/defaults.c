@@ -44,6 +44,19 @@ static void spell_number(const char *value, char *text)
     spell_as_it_is(read_integer(value, &number) && number < 0 ? "auto" : value, text);
 }
 
+/* The field has three bits, but NCCL takes any number. */
+static void spell_retries(const char *value, char *text)
+{
+    long number;
+    spell_number(read_integer(value, &number) && number > 7 ? "7" : value, text);
+}
+
+static void spell_cap(const char *value, char *text)
+{
+    long number;
+    spell_as_it_is(read_integer(value, &number) && number < 1 ? "auto" : value, text);
+}
+
 /* Names are prefixes unless the list has `=` in front, and need not exist, so all become patterns.
  * A port follows its device after a colon. */
 static void spell_names(const char *value, char *text)
@@ -89,8 +102,8 @@ static const struct translation {
     {"NCCL_IB_TC", "CHORALE_IB_TRAFFIC_CLASS", spell_number},
     {"NCCL_IB_SL", "CHORALE_IB_SERVICE_LEVEL", spell_number},
     {"NCCL_IB_TIMEOUT", "CHORALE_IB_TIMEOUT", spell_exponent},
-    {"NCCL_IB_RETRY_CNT", "CHORALE_IB_RETRIES", spell_number},
-    {"NCCL_MAX_CTAS", "CHORALE_MAX_BLOCKS", spell_number},
+    {"NCCL_IB_RETRY_CNT", "CHORALE_IB_RETRIES", spell_retries},
+    {"NCCL_MAX_CTAS", "CHORALE_MAX_BLOCKS", spell_cap},
     {"NCCL_DEBUG", "CHORALE_LOG", spell_level},
     {"NCCL_DEBUG_FILE", "CHORALE_LOG_FILE", spell_as_it_is},
     {"NCCL_GRAPH_MIXING_SUPPORT", "CHORALE_ORDER_GRAPHS", spell_as_it_is},

@@ -1,12 +1,15 @@
 #include "collectives/nccl/group.h"
 
-#include <stdbool.h>
-
 static _Thread_local struct {
     unsigned depth;
     ncclResult_t failure;
     bool is_in_progress;
 } group;
+
+bool group_is_open(void)
+{
+    return group.depth;
+}
 
 ncclResult_t group_note_call(ncclResult_t result)
 {

@@ -2,7 +2,11 @@
 #ifndef COLLECTIVES_NCCL_GROUP_H
 #define COLLECTIVES_NCCL_GROUP_H
 
+#include <stdbool.h>
+
 #include "collectives/nccl/results.h"
+
+bool group_is_open(void);
 
 /* Returns `result`. A failure keeps the open group, if there is one, from running. */
 ncclResult_t group_note_call(ncclResult_t result);

@@ -1,9 +1,10 @@
 /* Making communicators. */
 #include <string.h>
+#include <time.h>
 
-#include "collectives/nccl/comm.h"
 #include "collectives/nccl/defaults.h"
 #include "collectives/nccl/group.h"
+#include "collectives/nccl/handles.h"
 
 _Static_assert(sizeof(ncclUniqueId) == sizeof(chorale_id), "one id is the other");
 
@@ -54,6 +55,7 @@ struct birth {
     struct defaults defaults;
     chorale_config config;
     bool is_nonblocking; /* the new communicator, as opposed to its creation */
+    bool goes_on;        /* after the call has returned */
     ncclComm_t parent;
     chorale_comm *native;
 };
@@ -62,6 +64,7 @@ struct birth {
 static ncclResult_t begin(const char *function, ncclComm_t parent, const ncclConfig_t *given,
                           ncclComm_t *comm, struct birth *birth)
 {
+    *birth = (struct birth){.config = CHORALE_CONFIG_INIT, .parent = parent};
     if (!comm)
         return refuse_null(function, "the place for the new communicator");
     *comm = NULL;
@@ -69,27 +72,45 @@ static ncclResult_t begin(const char *function, ncclComm_t parent, const ncclCon
     ncclResult_t result = read_config(function, given, &config);
     if (result != ncclSuccess)
         return result;
-    *birth = (struct birth){.config = CHORALE_CONFIG_INIT, .parent = parent};
     defaults_begin(config.trafficClass, &birth->defaults);
     const int unset = NCCL_CONFIG_UNDEF_INT;
     int blocking = birth->defaults.blocking != unset ? birth->defaults.blocking : config.blocking;
     birth->is_nonblocking = blocking != unset ? !blocking : parent && parent->is_nonblocking;
-    birth->config.nonblocking = parent ? parent->is_nonblocking : birth->is_nonblocking;
+    birth->goes_on = parent ? parent->is_nonblocking : birth->is_nonblocking;
+    birth->config.nonblocking = birth->goes_on || (parent && !group_is_open());
     birth->config.name = config.commName;
     if (config.maxCTAs != unset && !birth->defaults.caps_blocks)
         birth->config.max_blocks = config.maxCTAs;
     return ncclSuccess;
 }
 
+/* The caller has no handle for the child yet, so aborting the parent is what ends this wait. */
+static chorale_status await_child(struct birth *birth)
+{
+    chorale_status status;
+    while ((status = chorale_comm_status(birth->native)) == CHORALE_IN_PROGRESS &&
+           handle_is_live(birth->parent))
+        nanosleep(&(struct timespec){.tv_nsec = 200000}, NULL);
+    if (status == CHORALE_IN_PROGRESS)
+        chorale_comm_revoke(birth->native);
+    status = chorale_comm_device(birth->native, &(int){0}); /* fails only if the creation has */
+    if (status != CHORALE_OK) {
+        chorale_comm_abort(birth->native);
+        birth->native = NULL;
+    }
+    return status;
+}
+
 static ncclResult_t finish(struct birth *birth, chorale_status status, ncclComm_t *comm)
 {
     defaults_end(&birth->defaults);
-    bool goes_on = birth->config.nonblocking;
+    if (birth->native && birth->config.nonblocking && !birth->goes_on)
+        status = await_child(birth);
     ncclResult_t result = result_of(status);
     if (birth->native)
-        result =
-            comm_adopt(birth->native, birth->is_nonblocking, goes_on ? birth->parent : NULL, comm);
-    return group_note_progress(result == ncclSuccess && goes_on ? ncclInProgress : result);
+        result = handle_make(birth->native, birth->is_nonblocking,
+                             birth->goes_on ? birth->parent : NULL, comm);
+    return group_note_progress(result == ncclSuccess && birth->goes_on ? ncclInProgress : result);
 }
 
 static ncclResult_t init(const char *function, ncclComm_t *comm, int size, const ncclUniqueId *id,
@@ -168,8 +189,6 @@ ncclResult_t ncclCommInitAll(ncclComm_t *comms, int count, const int *devices)
     for (; begun < count && result == ncclSuccess; begun++)
         result = init(__func__, &comms[begun], count, &id, begun, NULL,
                       devices ? devices[begun] : begun);
-    for (int i = 0; i < begun && result != ncclSuccess; i++) /* or they would wait for the rest */
-        ncclCommRevoke(comms[i], 0);
     result = ncclGroupEnd();
     for (int i = 0; i < count && result != ncclSuccess && result != ncclInProgress; i++) {
         ncclCommAbort(i < begun ? comms[i] : NULL);
@@ -185,7 +204,10 @@ ncclResult_t ncclCommSplit(ncclComm_t parent, int color, int key, ncclComm_t *co
     ncclResult_t result = begin(__func__, parent, config, comm, &birth);
     if (result != ncclSuccess)
         return group_note_call(result);
-    color = color == NCCL_SPLIT_NOCOLOR ? CHORALE_SPLIT_NONE : color;
+    if (color == NCCL_SPLIT_NOCOLOR) { /* which leaves no child to wait for */
+        color = CHORALE_SPLIT_NONE;
+        birth.config.nonblocking = birth.goes_on;
+    }
     return finish(&birth,
                   chorale_comm_split(comm_native(parent), color, key, &birth.config, &birth.native),
                   comm);

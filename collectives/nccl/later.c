@@ -1,6 +1,6 @@
 #include <string.h>
 
-#include "collectives/nccl/comm.h"
+#include "collectives/nccl/handles.h"
 #include "collectives/nccl/later_abi.h"
 
 /* No memory can be suspended. */

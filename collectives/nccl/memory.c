@@ -1,5 +1,5 @@
 /* Memory for zero-copy. A window is a registration that the peers have mapped. */
-#include "collectives/nccl/comm.h"
+#include "collectives/nccl/handles.h"
 
 ncclResult_t ncclMemAlloc(void **memory, size_t bytes)
 {
@@ -37,12 +37,14 @@ ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void *memory, size_t bytes,
     (void)flags; /* zero-copy does not need the ranks to use equal offsets */
     if (!window)
         return refuse_null(__func__, "win");
-    bool waits = comm && !comm->is_nonblocking;
+    if (handle_borrow(__func__, comm) != ncclSuccess)
+        return ncclInvalidArgument;
     chorale_registration *registration;
-    chorale_status status = chorale_mem_register(memory, bytes, comm_native(comm), &registration);
+    chorale_status status = chorale_mem_register(memory, bytes, comm->native, &registration);
     *window = (ncclWindow_t)registration;
-    if (status == CHORALE_OK && waits)
+    if (status == CHORALE_OK && !comm->is_nonblocking)
         chorale_registration_wait(registration); /* if that fails, calls are staged or fail too */
+    handle_return(comm);
     return result_of(status);
 }
 

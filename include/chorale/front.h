@@ -32,6 +32,10 @@ chorale_status chorale_defaults_set(const chorale_default *list);
 /* A number that is the same on all ranks of the communicator, and otherwise random. */
 chorale_status chorale_comm_serial(const chorale_comm *comm, uint64_t *serial);
 
+/* As chorale_comm_sync(), and then waits until what was sent will arrive whatever this rank does.
+ */
+chorale_status chorale_comm_flush(chorale_comm *comm);
+
 /* As chorale_comm_revoke(), but if this rank has no unfinished call it says goodbye as
  * chorale_comm_destroy() does, so that only ranks which go on to wait for it fail. It takes up to a
  * second to deliver what was sent. Abort the communicator next, or end the process. */

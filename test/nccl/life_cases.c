@@ -1,4 +1,5 @@
 /* Making and ending communicators. */
+#include <pthread.h>
 #include <string.h>
 
 #include "test/nccl/client.h"
@@ -208,7 +209,84 @@ static void mismatch_is_named(void)
     abort_comm();
 }
 
+static void *abort_soon(void *comm)
+{
+    sleep_s(0.2);
+    ncclCommAbort(comm);
+    return NULL;
+}
+
+/* The last rank never comes. */
+static void abort_ends_a_blocking_shrink(void)
+{
+    pthread_t thread;
+    ncclComm_t comm;
+    meet();
+    if (is_last() || !expect(!pthread_create(&thread, NULL, abort_soon, self.comm), "no thread")) {
+        meet();
+        abort_comm();
+        return;
+    }
+    double start_s = now_s();
+    expect(ncclCommShrink(self.comm, NULL, 0, &comm, NULL, NCCL_SHRINK_ABORT) && !comm,
+           "it shrank");
+    expect(now_s() < start_s + 3, "the abort did not end the shrink");
+    pthread_join(thread, NULL);
+    self.comm = NULL;
+    meet();
+}
+
+static void abort_may_overtake_a_poll(void)
+{
+    pthread_t thread;
+    ncclResult_t state;
+    meet();
+    if (!expect(!pthread_create(&thread, NULL, abort_soon, self.comm), "no thread"))
+        return;
+    for (double start_s = now_s();
+         !ncclCommGetAsyncError(self.comm, &state) && now_s() < start_s + 5;)
+        ;
+    pthread_join(thread, NULL);
+    EXPECT(ncclInvalidArgument, ncclCommGetAsyncError(self.comm, &state));
+    self.comm = NULL;
+}
+
+static void refused_initialisation_ends_the_others_of_its_group(void)
+{
+    ncclUniqueId id;
+    ncclComm_t comms[2];
+    double start_s = now_s();
+    OK(ncclGetUniqueId(&id));
+    OK(ncclGroupStart());
+    OK(ncclCommInitRank(&comms[0], 2, id, 0));
+    EXPECT(ncclInvalidArgument, ncclCommInitRank(&comms[1], 2, id, 2));
+    EXPECT(ncclInvalidArgument, ncclGroupEnd());
+    expect_last_error("rank is 2");
+    expect(now_s() < start_s + 3, "the group waited for the refused rank");
+    OK(ncclCommAbort(comms[0]));
+}
+
+static void later_failure_of_a_child_is_not_its_parents(void)
+{
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    config.blocking = 0;
+    ncclComm_t parent, child;
+    if (!OK(ncclCommSplit(self.comm, 0, 0, &parent, &config)))
+        return;
+    EXPECT(ncclInProgress, ncclCommSplit(parent, 0, 0, &child, NULL));
+    OK(await_state(child));
+    meet();
+    OK(ncclCommRevoke(child, NCCL_REVOKE_DEFAULT));
+    OK(await_state(parent));
+    OK(ncclCommDestroy(child));
+    OK(ncclCommDestroy(parent));
+}
+
 const struct client_case life_cases[] = {
+    CASE(abort_ends_a_blocking_shrink),
+    CASE(abort_may_overtake_a_poll),
+    CASE(refused_initialisation_ends_the_others_of_its_group),
+    CASE(later_failure_of_a_child_is_not_its_parents),
     CASE(config_may_be_shorter_or_longer),
     CASE(nonblocking_calls_are_polled),
     CASE(initialisation_may_be_grouped),

@@ -16,7 +16,7 @@ lacks() { [[ $output != *"$1"* ]] || { echo "\"$1\" in: $output" && false; }; }
 
 ib_variables_are_translated() {
     start NCCL_IB_HCA=^=mlx5_0:1,mlx5_2 NCCL_IB_GID_INDEX=3 NCCL_IB_TC=106 NCCL_IB_SL=-1 \
-        NCCL_IB_TIMEOUT=20 NCCL_IB_RETRY_CNT=7 NCCL_IB_DISABLE=1 NCCL_P2P_DISABLE=1 &&
+        NCCL_IB_TIMEOUT=20 NCCL_IB_RETRY_CNT=13 NCCL_MAX_CTAS=0 NCCL_IB_DISABLE=1 NCCL_P2P_DISABLE=1 &&
         says 'IB_DEVICES=^[m]lx5_0:1,[m]lx5_2,' && says IB_GID_INDEX=3, && says CLASS=106, &&
         says LEVEL=auto, && says IB_TIMEOUT=4294.967296ms && says RETRIES=7, &&
         says 'TRANSPORT=^cuda_ipc,ib,ucx' && lacks ignored
