@@ -450,7 +450,7 @@ case_compare_runs_each_rank_count() {
 
 case_offset_reaches_the_library() {
     sweep 0 2 allreduce -b 1M -e 1M --offset 4 -R 1
-    cells_are "$wrong $wrong_in_place" '00 00'
+    cells_are "$wrong $wrong_in_place" 00
     sweep 1 1 allreduce -b 1K -e 1K --offset 2
     complains_once 'not aligned'
 }

@@ -112,9 +112,13 @@ lint: $(PYTHON_TOOLS)/ruff
 	$(MAKE) $(TEST_JOBS) --keep-going $(TIDY_SOURCES:%=tidy/%)
 
 tidy/collectives/kernel/modules.c: ALL_CPPFLAGS += -DFATBIN_FOLDER='""'
+# How far the analyser follows a function's paths. Its default of 225000 would take minutes.
+TIDY_NODES = 75000
+tidy/test/% tidy/perf/%: TIDY_NODES = 25000
 tidy/%:
 	@echo clang-tidy $*
-	@report=$$(clang-tidy --quiet $* -- -std=c11 $(ALL_CPPFLAGS) $(MPI_CPPFLAGS) 2>&1) || \
+	@report=$$(clang-tidy --quiet $* -- -std=c11 $(ALL_CPPFLAGS) $(MPI_CPPFLAGS) \
+		-Xclang -analyzer-config -Xclang max-nodes=$(TIDY_NODES) 2>&1) || \
 		{ echo "$$report"; exit 1; }
 
 format: $(PYTHON_TOOLS)/ruff

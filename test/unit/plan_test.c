@@ -140,8 +140,8 @@ Test(plan, no_rank_of_a_broadcast_or_reduce_carries_the_message_twice)
 }
 
 /* Proves the collectives that climb, on the ranks in `nodes`. A node must get, or give, all that
- * starts or ends elsewhere; for an allreduce, both. */
-static void prove_scaling(uint32_t size, uint32_t node_count, uint32_t largest_node)
+ * starts or ends elsewhere; for an allreduce, both. `half` is 0 or 1, and picks every other one. */
+static void prove_scaling(uint32_t size, uint32_t node_count, uint32_t largest_node, size_t half)
 {
     static const enum collective climbs[] = {ALLREDUCE, ALLGATHER, REDUCE_SCATTER, BROADCAST,
                                              REDUCE};
@@ -149,7 +149,7 @@ static void prove_scaling(uint32_t size, uint32_t node_count, uint32_t largest_n
     for (uint32_t units = node_count; units > 1; units = (units + FAN_IN - 1) / FAN_IN)
         levels++;
     bool is_regular = size == node_count * largest_node && __builtin_popcount(node_count) == 1;
-    for (size_t i = 0; i < sizeof climbs / sizeof *climbs; i++) {
+    for (size_t i = half; i < sizeof climbs / sizeof *climbs; i += 2) {
         bool by_rank = climbs[i] == ALLGATHER || climbs[i] == REDUCE_SCATTER;
         struct check check = plain_allreduce(size, by_rank ? CELL_BYTES : size > 1000 ? 160 : 1024);
         check.collective = climbs[i];
@@ -170,14 +170,22 @@ static void prove_scaling(uint32_t size, uint32_t node_count, uint32_t largest_n
     }
 }
 
-Test(plan, scales_to_4096_ranks)
+static void prove_4096_ranks(size_t half)
 {
-#ifdef __SANITIZE_ADDRESS__
-    cr_skip_test("it takes minutes under the sanitizers");
-#endif
     for (uint32_t rank = 0; rank < 4096; rank++)
         nodes[rank] = rank / 8;
-    prove_scaling(4096, 512, 8);
+    prove_scaling(4096, 512, 8, half);
+}
+
+/* These take longest, and their names have them start first. */
+Test(plan, at_4096_ranks_the_reductions_scale)
+{
+    prove_4096_ranks(0);
+}
+
+Test(plan, at_4096_ranks_allgather_and_broadcast_scale)
+{
+    prove_4096_ranks(1);
 }
 
 Test(plan, scales_on_prime_and_uneven_nodes)
@@ -188,7 +196,8 @@ Test(plan, scales_on_prime_and_uneven_nodes)
         for (uint32_t missing = 0; missing <= node_count / 2; missing += node_count / 2) {
             for (uint32_t rank = 0; rank < 4 * node_count - missing; rank++)
                 nodes[rank] = rank % node_count;
-            prove_scaling(4 * node_count - missing, node_count, 4);
+            for (size_t half = 0; half < 2; half++)
+                prove_scaling(4 * node_count - missing, node_count, 4, half);
         }
     }
 }
