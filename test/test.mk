@@ -71,7 +71,8 @@ test:
 	$(MAKE) $(TEST_JOBS) test-programs
 	$(MAKE) $(TEST_JOBS) test-programs BUILD=$(BUILD)/sanitized SANITIZE=address,undefined NVCC= \
 		CFLAGS='-O1 -g'
-	$(MAKE) $(TEST_JOBS) rank-test-programs BUILD=$(BUILD)/threads SANITIZE=thread NVCC= CFLAGS='-O1 -g'
+	$(MAKE) $(TEST_JOBS) $(BUILD)/threads/test/ranks $(BUILD)/threads/test/faults \
+		BUILD=$(BUILD)/threads SANITIZE=thread NVCC= CFLAGS='-O1 -g'
 	$(MAKE) $(TEST_JOBS) fuzz-programs
 	$(TEST_RUN) cpu $(BUILD) sanitized $(BUILD)/sanitized threads $(BUILD)/threads \
 		gpu-if-any $(BUILD)

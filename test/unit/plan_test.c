@@ -64,6 +64,13 @@ static void prove_all_algorithms(uint32_t size)
     }
 }
 
+static void skip_if_sanitized(void)
+{
+#ifdef __SANITIZE_ADDRESS__
+    cr_skip_test("it takes too long under the sanitizers");
+#endif
+}
+
 Test(plan, is_proven_for_1_to_64_ranks_on_one_node)
 {
     for (uint32_t size = 1; size <= 64; size++)
@@ -72,6 +79,7 @@ Test(plan, is_proven_for_1_to_64_ranks_on_one_node)
 
 Test(plan, is_proven_for_1_to_64_ranks_on_regular_nodes)
 {
+    skip_if_sanitized();
     for (uint32_t size = 1; size <= 64; size++) {
         for (uint32_t per_node = 1; per_node <= 8; per_node *= 2) {
             for (uint32_t rank = 0; rank < size; rank++)
@@ -106,6 +114,7 @@ static struct check plain_allreduce(uint32_t size, uint64_t bytes)
 
 Test(plan, climbs_are_proven_through_five_levels)
 {
+    skip_if_sanitized();
     for (uint32_t rank = 0; rank < 1100; rank++)
         nodes[rank] = rank / 2;
     static const enum collective climbs[] = {ALLREDUCE, REDUCE, BROADCAST};
@@ -172,6 +181,7 @@ static void prove_scaling(uint32_t size, uint32_t node_count, uint32_t largest_n
 
 static void prove_4096_ranks(size_t half)
 {
+    skip_if_sanitized();
     for (uint32_t rank = 0; rank < 4096; rank++)
         nodes[rank] = rank / 8;
     prove_scaling(4096, 512, 8, half);
