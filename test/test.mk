@@ -70,9 +70,9 @@ TEST_RUN = MPIRUN='$(MPIRUN)' test/run
 test:
 	$(MAKE) $(TEST_JOBS) test-programs
 	$(MAKE) $(TEST_JOBS) test-programs BUILD=$(BUILD)/sanitized SANITIZE=address,undefined NVCC= \
-		CFLAGS='-O1 -g'
+		CFLAGS='-O1 -g1'
 	$(MAKE) $(TEST_JOBS) $(BUILD)/threads/test/ranks $(BUILD)/threads/test/faults \
-		BUILD=$(BUILD)/threads SANITIZE=thread NVCC= CFLAGS='-O1 -g'
+		BUILD=$(BUILD)/threads SANITIZE=thread NVCC= CFLAGS='-O1 -g1'
 	$(MAKE) $(TEST_JOBS) fuzz-programs
 	$(TEST_RUN) cpu $(BUILD) sanitized $(BUILD)/sanitized threads $(BUILD)/threads \
 		gpu-if-any $(BUILD)
