@@ -349,6 +349,9 @@ case_verify_tries_only_the_named_transports() {
     verify 0 2 ' TCP'
     prints '^# OK: transports tried 1,'
     never_prints '^(shm|cuda_ipc)'
+    verify 0 2 '^ib,ucx,mpi,shm'
+    prints '^# OK: transports tried 1,'
+    never_prints '^(shm|ucx|mpi)'
     verify 0 2 cuda_ipc
     prints '^# NOTHING CHECKED'
 }

@@ -21,10 +21,8 @@ struct totals {
 /* Whether CHORALE_TRANSPORT lets it be tried. */
 static bool is_wanted(const char *transport)
 {
-    bool names_any = false;
-    for (int i = 0; chorale_transport_name(i); i++)
-        names_any |= comms_setting_names(chorale_transport_name(i));
-    return !names_any || comms_setting_names(transport);
+    const char *list = getenv("CHORALE_TRANSPORT");
+    return !list || parse_filter_admits(list, transport, NULL);
 }
 
 /* The library never reads CHORALE_TRANSPORT here, so it cannot be the one to complain. */
@@ -33,6 +31,8 @@ static void refuse_bad_transports(void)
     char name[64] = "";
     bool is_known = true;
     const char *list = getenv("CHORALE_TRANSPORT");
+    if (list && parse_filter_exclusions(list))
+        list = parse_filter_exclusions(list);
     while (is_known && list && parse_next_item(&list, name, sizeof name)) {
         is_known = false;
         for (int i = 0; chorale_transport_name(i); i++)
