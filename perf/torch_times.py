@@ -11,7 +11,8 @@ def time_allreduce(group: dist.ProcessGroup) -> float:
     return median_us(lambda: dist.all_reduce(tensor, dist.ReduceOp.AVG, group), 1000)
 
 
-def time_ddp_step(group: dist.ProcessGroup) -> float:
+def time_ddp_step(group: dist.ProcessGroup) -> tuple[float, float]:
+    """With its allreduces, and without."""
     layers = [nn.TransformerEncoderLayer(1024, 16, 4096, 0, batch_first=True) for _ in range(6)]
     model = nn.parallel.DistributedDataParallel(nn.Sequential(*layers).cuda(), process_group=group)
     optimizer = torch.optim.AdamW(model.parameters(), fused=True)
@@ -24,12 +25,17 @@ def time_ddp_step(group: dist.ProcessGroup) -> float:
         loss.backward()
         optimizer.step()
 
-    return median_us(step, 5)
+    step_us = median_us(step, 5)
+    with model.no_sync():
+        return step_us, median_us(step, 5)
 
 
 def measure(group: dist.ProcessGroup) -> str:
-    allreduce_us, step_us = time_allreduce(group), time_ddp_step(group)
-    return f"4 KiB allreduce {allreduce_us:.1f} us, DDP step {step_us / 1000:.2f} ms"
+    allreduce_us, (step_us, alone_us) = time_allreduce(group), time_ddp_step(group)
+    return (
+        f"4 KiB allreduce {allreduce_us:.1f} us, DDP step {step_us / 1000:.2f} ms, "
+        f"or {alone_us / 1000:.2f} ms without its allreduces"
+    )
 
 
 if __name__ == "__main__":

@@ -159,7 +159,7 @@ static chorale_status open_bells(struct links *links, const struct transport *tr
 static chorale_status choose_engines(struct links *links, const struct transport *const *allowed)
 {
     const struct transport *transport = transports_find_engines(allowed, links->device);
-    if (!transport || links->job->size == 1)
+    if (!links->needs.wants_engines)
         return CHORALE_OK;
     struct obstacle obstacle = {0};
     const char *reason = why_not_all_mapped(links);

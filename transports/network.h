@@ -14,6 +14,7 @@ struct link_needs {
     size_t slots;         /* in one inbox */
     uint32_t least_depth; /* of any lane */
     size_t board_bytes;   /* that each rank shows to all its mapped links; may be 0 */
+    bool wants_engines;
 
     /* Such a network is apart from the lanes' own. Its boxes are in host memory, and it has no
      * proxy: its user drives it all the time. */

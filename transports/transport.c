@@ -26,7 +26,7 @@ extern const struct transport nvls_transport, cuda_ipc_transport, staged_transpo
 LACKING(cuda_ipc, false, "CUDA");
 LACKING(staged, false, "CUDA");
 LACKING(nvls, false, "CUDA", .companion = &cuda_ipc_transport);
-LACKING(copy_engine, false, "CUDA", .companion = &cuda_ipc_transport);
+LACKING(copy_engine, false, "CUDA", .companion = &cuda_ipc_transport, .drives_streams = true);
 #endif
 
 #ifdef CHORALE_WITH_IB
@@ -99,6 +99,14 @@ static void choose(const struct transport *transport, const struct transport **c
     *chosen = transport;
 }
 
+static bool is_default(const struct transport *transport, const char *exclusions)
+{
+    if (exclusions && parse_list_has(exclusions, transport->name))
+        return false;
+    return !transport->companion ||
+           (transport->drives_streams && is_default(transport->companion, exclusions));
+}
+
 chorale_status transports_parse(const char *list, const char *source,
                                 const struct transport *chosen[MAX_TRANSPORTS + 1])
 {
@@ -119,8 +127,7 @@ chorale_status transports_parse(const char *list, const char *source,
         return CHORALE_OK;
     size_t count = 0;
     for (size_t i = 0; transports[i]; i++)
-        if (!transports[i]->companion &&
-            !(exclusions && parse_list_has(exclusions, transports[i]->name)))
+        if (is_default(transports[i], exclusions))
             chosen[count++] = transports[i];
     memset(chosen + count, 0, (MAX_TRANSPORTS + 1 - count) * sizeof *chosen);
     return count ? CHORALE_OK : fail(CHORALE_ERR_ARGUMENT, "%s leaves out every transport", source);

@@ -118,9 +118,9 @@ struct transport {
     const struct posted_ops *posted;
     const struct share_ops *share; /* may be NULL */
 
-    /* A transport that has a companion makes no links: naming it also names that, which does. It is
-     * never used unless it is named. It has multicast, or else it drives streams, and its mapped
-     * memory then holds what they wait on. */
+    /* A transport that has a companion makes no links: naming it also names that, which does. It
+     * has multicast, and is used only if it is named. Or else it drives streams, and its mapped
+     * memory holds what they wait on. */
     const struct transport *companion;
     const struct multicast_ops *multicast;
     bool drives_streams;

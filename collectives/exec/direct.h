@@ -31,7 +31,8 @@ struct offer {
 struct mailbox {
     struct offer offer;
     uint64_t offered, finished;
-    char line[CHORALE_LINE_BYTES - sizeof(struct offer) - 16];
+    uint64_t own_gates, peer_gates; /* in the first worker's; see collectives/kernel/gate.cu */
+    char line[CHORALE_LINE_BYTES - sizeof(struct offer) - 32];
 };
 
 /* A buffer that the peers need has a key, and its part p is for rank p. */

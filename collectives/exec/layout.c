@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "collectives/exec/direct.h"
+#include "lib/parse.h"
 
 /* A GPU's slots should fit in its L2 cache, and a CPU rank's in its core's. With trays and a
  * board it touches about a quarter of them. */
@@ -35,17 +36,39 @@
 struct card {
     unsigned char uuid[16];
     uint64_t max_blocks;
+    uint64_t tenant; /* ranks on a GPU run at the same time if theirs are equal; 0 under MPS */
     uint32_t multiprocessors;
     int32_t ordinal;
 };
+
+static bool is_same_gpu(const struct card *a, const struct card *b)
+{
+    return memcmp(a->uuid, b->uuid, sizeof a->uuid) == 0;
+}
 
 static uint32_t count_sharers(const struct job *job, const struct card *cards, uint32_t rank)
 {
     uint32_t sharers = 1;
     for (uint32_t other = 0; other < job->size; other++)
-        sharers +=
-            other != rank && memcmp(cards[other].uuid, cards[rank].uuid, sizeof cards->uuid) == 0;
+        sharers += other != rank && is_same_gpu(&cards[other], &cards[rank]);
     return sharers;
+}
+
+/* Processes that share a GPU without MPS take turns on it, and a kernel that waits wastes its turn.
+ */
+static bool wants_engines(const struct job *job, const struct card *cards,
+                          const struct transport *engines)
+{
+    if (!engines || job->size == 1)
+        return false;
+    if (parse_filter_names(job->settings.transports, engines->name))
+        return true;
+    for (uint32_t rank = 1; job->topology.node_count == 1 && rank < job->size; rank++)
+        for (uint32_t other = 0; other < rank; other++)
+            if (is_same_gpu(&cards[rank], &cards[other]) &&
+                cards[rank].tenant != cards[other].tenant)
+                return true;
+    return false;
 }
 
 /* Blocks that wait for each other must all be resident, each on a multiprocessor of its own. By
@@ -218,6 +241,7 @@ chorale_status layout_agree(struct job *job, const struct device *device,
                             const struct transport *const *allowed, struct layout *layout)
 {
     struct card card = {.max_blocks = job->settings.max_blocks,
+                        .tenant = device->may_use_mps ? 0 : host_process_token(),
                         .multiprocessors = device->multiprocessors,
                         .ordinal = device->ordinal};
     memcpy(card.uuid, device->uuid, sizeof card.uuid);
@@ -232,8 +256,9 @@ chorale_status layout_agree(struct job *job, const struct device *device,
                layout);
     if (status == CHORALE_OK && !layout->has_network && transports_find_multicast(allowed, device))
         lay_multicast(job, layout);
-    if (status == CHORALE_OK && job->topology.node_count == 1 && job->size > 1 &&
-        transports_find_engines(allowed, device))
+    layout->wants_engines =
+        status == CHORALE_OK && wants_engines(job, cards, transports_find_engines(allowed, device));
+    if (layout->wants_engines && job->topology.node_count == 1)
         lay_engines(job, layout);
     free(cards);
     return status;
@@ -243,7 +268,8 @@ struct link_needs layout_needs(const struct layout *layout)
 {
     struct link_needs needs = {.box_bytes = layout->inbox_bytes,
                                .least_depth = UINT32_MAX,
-                               .board_bytes = layout->board_bytes};
+                               .board_bytes = layout->board_bytes,
+                               .wants_engines = layout->wants_engines};
     for (enum channel channel = 0; channel < CHANNEL_COUNT; channel++) {
         uint32_t depth = layout->channels[channel].depth;
         needs.slots += (size_t)layout->workers * depth;

@@ -13,7 +13,7 @@
 #define MUSTER_BYTES (2 * CHORALE_LINE_BYTES)
 
 struct layout {
-    bool on_gpu, has_network, shares_gpus;
+    bool on_gpu, has_network, shares_gpus, wants_engines;
     uint32_t workers;
     struct chorale_lane_set channels[CHANNEL_COUNT];
     uint32_t round_trip_slice_bytes; /* other plans, with half as many lanes, fill their slots */
@@ -30,7 +30,7 @@ struct layout {
     /* Both are 0 unless multicast is named; see collectives/kernel/multicast.h. */
     size_t musters_offset;
     uint32_t multicast_half_bytes;
-    /* 0 unless copy engines are named. If they are used, their slots replace all of the above. */
+    /* 0 unless copy engines are wanted. If they are used, their slots replace all of the above. */
     size_t engine_slot_bytes;
     size_t inbox_bytes;
     size_t board_bytes; /* see collectives/cpu/board.h */

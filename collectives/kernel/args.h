@@ -8,6 +8,7 @@
 #include "collectives/exec/transfers.h"
 #include "collectives/kernel/watch.h"
 
+#define GATE_THREADS 32
 #define PIPELINE_THREADS 640
 #define EXPRESS_THREADS 768
 #define EXPRESS_RANKS 8
@@ -33,6 +34,13 @@ struct operands {
     uint8_t element_bytes;
     uint32_t divisor; /* for steps that divide; 0 unless this is an average */
     struct scale scale;
+};
+
+struct gate_args {
+    const struct watch *watch;
+    const struct chorale_link *links; /* by rank */
+    uint64_t mailboxes_offset;
+    uint32_t rank, size;
 };
 
 /* For the kernels that run a plan through lanes, or direct. */

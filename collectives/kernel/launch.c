@@ -74,6 +74,18 @@ static chorale_status launch_packets(const struct launcher *launcher, const stru
                   (uint32_t)min_u64((rows + 1) * WARP, PACKET_THREADS), (void *[]){&args});
 }
 
+/* Like the choice of packets, it is the same on all ranks. */
+static chorale_status launch_gate_if_due(const struct launcher *launcher, const struct plan *plan)
+{
+    const struct workshop *shop = launcher->shop;
+    if (!shop->links.all_mapped || shop->job.size == 1 || !plan->is_symmetric ||
+        plan->message_bytes < shop->job.settings.gate_bytes)
+        return CHORALE_OK;
+    struct gate_args args = {launcher->home.watch, launcher->links, shop->layout.lanes_bytes,
+                             shop->job.rank, shop->job.size};
+    return launch(launcher, launcher->kernels.gate, 1, GATE_THREADS, (void *[]){&args});
+}
+
 static struct call_args common_args_of(const struct launcher *launcher, const struct call *call)
 {
     const struct workshop *shop = launcher->shop;
@@ -140,12 +152,12 @@ chorale_status launch_call(struct launcher *launcher, const struct call *call)
     struct tiling tiling = layout_tiling(&shop->layout, &plan);
     const struct walk walk = {&plan, &tiling, call->extents, NULL, 0};
     bool has_packets = starts_as_packets(shop, &plan);
-    if (has_packets) {
-        chorale_status status = launch_packets(launcher, call, &walk);
+    chorale_status status =
+        has_packets ? launch_packets(launcher, call, &walk) : launch_gate_if_due(launcher, &plan);
+    if (has_packets)
         tiling.least_part_bytes = layout_packet_part_bytes(&shop->layout, &plan) + 1;
-        if (status != CHORALE_OK || plan.part_bytes < tiling.least_part_bytes)
-            return status;
-    }
+    if (status != CHORALE_OK || plan.part_bytes < tiling.least_part_bytes)
+        return status;
     struct outline outline;
     if (shop->links.multicast.transport && plan_outline(&plan, call, shop->job.size, &outline) &&
         multicast_suits(call, &outline))

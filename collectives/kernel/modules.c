@@ -13,6 +13,7 @@
 #define MULTICAST_FOLDER FATBIN_FOLDER
 #endif
 
+EMBED(FATBIN_FOLDER, gate);
 EMBED(FATBIN_FOLDER, pipeline);
 EMBED(FATBIN_FOLDER, express);
 EMBED(FATBIN_FOLDER, packets);
@@ -79,6 +80,10 @@ static chorale_status load_all(const struct device *device, struct kernels *kern
         if (result == CUDA_SUCCESS)
             result = find_family(module, parts[i].name, parts[i].family);
     }
+    if (result == CUDA_SUCCESS)
+        result = driver.cuModuleLoadData(&module, gate_fatbin);
+    if (result == CUDA_SUCCESS)
+        result = driver.cuModuleGetFunction(&kernels->gate, module, "chorale_gate");
     int built_for = 0;
     if (result == CUDA_SUCCESS)
         result = driver.cuFuncGetAttribute(&built_for, CU_FUNC_ATTRIBUTE_PTX_VERSION,

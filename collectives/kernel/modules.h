@@ -22,6 +22,7 @@ struct kernel_family {
 struct kernels {
     bool start_early; /* they wait for the kernel before them by themselves */
     struct kernel_family pipeline, express, packets[PACKET_SCOPES], transfers, small_transfers;
+    CUfunction gate;
     CUfunction multicast, multicast_trial; /* NULL until a communicator has needed them */
 };
 

@@ -30,6 +30,7 @@ struct inbox {
 struct peers {
     chorale::channel to[most_ranks];
     int rank, size;
+    bool holds_rows; /* some channel reads its source later */
 };
 
 __device__ float sum_over_block(float value)
@@ -65,6 +66,7 @@ __global__ void __launch_bounds__(threads) norm_alone(layer *layer)
                  layer->residual[blockIdx.x][threadIdx.x], layer->weight[threadIdx.x]);
 }
 
+template <int Ranks>
 __global__ void __launch_bounds__(threads) fused(layer *layer, const __grid_constant__ peers peers)
 {
     chorale_crew block = chorale::this_block();
@@ -75,32 +77,32 @@ __global__ void __launch_bounds__(threads) fused(layer *layer, const __grid_cons
     auto area_of = [=](int rank) {
         return ((call % 2 * most_ranks + rank) * tokens + blockIdx.x) * area_bytes;
     };
-    for (int peer = 0; peer < peers.size; peer++)
-        if (peer != peers.rank &&
+#pragma unroll
+    for (int peer = 0; peer < Ranks; peer++)
+        if (peer < peers.size && peer != peers.rank &&
             !chorale::send_packets<16>(block, peers.to[peer], area_of(peers.rank), row,
                                        sizeof(quad[threads]), flag))
             return;
 
+    uint2 parts[Ranks] = {};
+    if (!__syncthreads_and(
+            chorale::read_packets<16>(peers.to, peers.size, area_of, threadIdx.x, flag, parts)))
+        return;
+
     /* In rank order and in floats, as the library sums, so that every rank gets the same bits. */
     float sums[4] = {};
-    bool is_well = true, holds_row = false;
-    for (int peer = 0; peer < peers.size; peer++) {
+#pragma unroll
+    for (int peer = 0; peer < Ranks; peer++) {
         quad part = own;
-        if (uint2 bits; peer != peers.rank) {
-            is_well &=
-                chorale::read_packet<16>(peers.to[peer], area_of(peer), threadIdx.x, flag, bits);
-            memcpy(&part, &bits, sizeof part);
-        }
-        holds_row |= peers.to[peer].path != CHORALE_PATH_MAPPED;
+        if (peer != peers.rank)
+            memcpy(&part, &parts[peer], sizeof part);
         for (int i = 0; i < 4; i++)
             sums[i] += float(part.values[i]);
     }
-    if (!__syncthreads_and(is_well))
-        return;
     add_and_norm(layer, {{sums[0], sums[1], sums[2], sums[3]}}, residual, weight);
     if (threadIdx.x == 0)
         layer->calls[blockIdx.x] = call + 1;
-    if (holds_row)
+    if (peers.holds_rows)
         chorale::quiet(block, peers.to, peers.size);
 }
 
@@ -178,8 +180,11 @@ int main(int argc, char **argv)
     for (int rank = 0; rank < job.size; rank++)
         ranks.push_back(rank);
     job.connect(job.allocate<inbox>(), sizeof(inbox), ranks, peers.to);
+    for (int rank : ranks)
+        peers.holds_rows |= peers.to[rank].path != CHORALE_PATH_MAPPED;
 
-    double fused_us = time_us(job, [&] { fused<<<tokens, threads, 0, job.stream>>>(own, peers); });
+    auto kernel = job.size <= 2 ? fused<2> : job.size <= 4 ? fused<4> : fused<most_ranks>;
+    double fused_us = time_us(job, [&] { kernel<<<tokens, threads, 0, job.stream>>>(own, peers); });
     int wrong = count_wrong(job, own);
     fill(job, own->output, tokens * hidden, 0);
     double apart_us = time_us(job, [&] {

@@ -23,7 +23,7 @@ struct CUfunc_st {
 };
 
 static struct CUctx_st contexts[DOUBLE_GPUS];
-static struct CUfunc_st functions[DOUBLE_GPUS][4];
+static struct CUfunc_st functions[DOUBLE_GPUS][5];
 static int visible;
 static atomic_int live_objects;
 static atomic_flag has_flaw = ATOMIC_FLAG_INIT;
@@ -337,12 +337,14 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image)
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name)
 {
     static const size_t bytes[] = {offsetof(struct pipeline_args, plan), sizeof(struct call_args),
-                                   sizeof(struct packet_args), sizeof(struct transfer_args)};
+                                   sizeof(struct packet_args), sizeof(struct gate_args),
+                                   sizeof(struct transfer_args)};
     CUcontext context = (CUcontext)module;
     int family = strstr(name, "pipeline")  ? 0
                  : strstr(name, "express") ? 1
                  : strstr(name, "packet")  ? 2
-                                           : 3;
+                 : strstr(name, "gate")    ? 3
+                                           : 4;
     *function = &functions[context->ordinal][family];
     **function = (struct CUfunc_st){context, bytes[family]};
     return CUDA_SUCCESS;

@@ -16,7 +16,9 @@ static void check_transports(const struct wishes *wishes)
         for (size_t i = 0; wishes->transports[i]; i++)
             times += wishes->transports[i] == transports[known];
         const char *name = transports[known]->name;
-        bool is_default = strcmp(name, "nvls") != 0 && strcmp(name, "copy_engine") != 0;
+        bool lacks_links = strcmp(name, "copy_engine") == 0 && exclusions &&
+                           parse_list_has(exclusions, "cuda_ipc");
+        bool is_default = strcmp(name, "nvls") != 0 && !lacks_links;
         bool is_brought = strcmp(name, "cuda_ipc") == 0 &&
                           (parse_list_has(list, "nvls") || parse_list_has(list, "copy_engine"));
         require(times == (exclusions   ? is_default && !parse_list_has(exclusions, name)

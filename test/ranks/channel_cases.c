@@ -17,7 +17,7 @@ static void expect_paths(const struct mesh *mesh, enum mesh_memory kind, unsigne
         EXPECT_OK(chorale_channel_describe(mesh->channels[peer], &handle));
         bool are_shared = kind == MESH_SHARED || (kind != MESH_ORDINARY && peer && team->rank);
         bool maps = peer == team->rank || are_all_engines || strcmp(transport, "cuda_ipc") == 0 ||
-                    (strcmp(transport, "shm") == 0 && are_shared);
+                    strcmp(transport, "nvls") == 0 || (strcmp(transport, "shm") == 0 && are_shared);
         bool has_engines =
             are_all_engines || (flags && team->device->ordinal != CHORALE_DEVICE_HOST);
         chorale_channel_path path = !maps         ? CHORALE_PATH_RELAYED

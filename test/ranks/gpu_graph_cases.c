@@ -1,6 +1,7 @@
 /* Calls captured in CUDA graphs. Replays and eager calls share the first stream, which orders them.
  * A graph works in the scratch area, so each replay gets new data without a wait on the host. */
 #include "test/ranks/cases.h"
+#include "test/ranks/environment.h"
 #include "test/ranks/gpu_device.h"
 
 static struct graph graph_capture(const struct team *team, int step)
@@ -127,6 +128,29 @@ static void graph_has_one_kernel_for_a_call(struct team *team)
     expect_usable();
 }
 
+static void graph_has_a_gate_before_a_large_call(struct team *team)
+{
+    environment_push("CHORALE_GATE_BYTES", "1m");
+    chorale_config config = team_config(team);
+    bool is_well = team_reconnect(team, &config);
+    environment_pop();
+    if (!is_well)
+        return;
+    batch_add((struct call){.kind = ALLREDUCE, .type = CHORALE_FLOAT32, .count = MIB});
+    struct graph graph = graph_capture(team, 0);
+    cudaGraphNode_t root;
+    enum cudaGraphNodeType type = cudaGraphNodeTypeEmpty;
+    size_t nodes = 0;
+    if (!verdict_failed() && EXPECT_CUDA(cudaGraphGetNodes(graph.nodes, NULL, &nodes)) &&
+        EXPECT_CUDA(cudaGraphGetRootNodes(graph.nodes, &root, &(size_t){1})) &&
+        EXPECT_CUDA(cudaGraphNodeGetType(root, &type)))
+        expect(nodes == 2 && type == cudaGraphNodeTypeKernel, "there are %zu nodes, from type %d",
+               nodes, type);
+    graph_destroy(team, graph);
+    batch_clear();
+    team_disconnect(team);
+}
+
 static void order_streams(cudaStream_t earlier, cudaStream_t later, cudaEvent_t event)
 {
     EXPECT_CUDA(cudaEventRecord(event, earlier));
@@ -160,6 +184,7 @@ const struct test_case graph_cases[] = {
     CASE(graph_replays_mix_with_eager_calls, DATA, 1),
     CASE(graph_on_one_rank_meets_eager_calls_on_the_others, DATA, 2),
     CASE(graph_has_one_kernel_for_a_call, INTERFACE, 2),
+    CASE(graph_has_a_gate_before_a_large_call, SHARING, 2),
     CASE(graph_may_hold_the_first_use_of_a_link, DATA, 2),
     CASE(graph_orders_calls_on_forked_streams, INTERFACE, 1),
     {0},

@@ -1,4 +1,7 @@
 /* Eager GPU calls and their streams. */
+#include <stdlib.h>
+#include <string.h>
+
 #include "test/ranks/cases.h"
 #include "test/ranks/gpu_device.h"
 
@@ -85,7 +88,30 @@ static void links_are_made_while_another_communicator_waits(struct team *team)
     batch_finish();
 }
 
+static void expect_choice(struct team *team, const char *transports, const char *wanted)
+{
+    const char *chosen = "";
+    chorale_config config = team_config(team);
+    config.transports = transports;
+    if (team_reconnect(team, &config) &&
+        EXPECT_OK(chorale_comm_transport(team->comms[0], team_neighbour(team, 1), &chosen)))
+        expect(strcmp(chosen, wanted) == 0, "\"%s\" gave %s, not %s", transports, chosen, wanted);
+    if (team_is_well(team))
+        expect_usable();
+}
+
+static void comm_picks_copy_engines_only_for_a_gpu_shared_without_mps(struct team *team)
+{
+    int gpus = 0;
+    EXPECT_CUDA(cudaGetDeviceCount(&gpus));
+    bool take_turns = gpus < team->size && !getenv("CUDA_MPS_PIPE_DIRECTORY");
+    expect_choice(team, "", take_turns ? "copy_engine" : "cuda_ipc");
+    expect_choice(team, "^copy_engine", "cuda_ipc");
+    team_disconnect(team);
+}
+
 const struct test_case stream_cases[] = {
+    CASE(comm_picks_copy_engines_only_for_a_gpu_shared_without_mps, SHARING, 2),
     CASE(streams_may_change_between_calls, DATA, 1),
     CASE(streams_may_differ_between_ranks, DATA, 2),
     CASE(stream_may_be_destroyed_after_a_sync, INTERFACE, 1),

@@ -29,6 +29,9 @@ static const struct setting all_direct[] = {{"CHORALE_DIRECT_BYTES", "1"},
                                             {"CHORALE_PACKET_BYTES", "8k"},
                                             {0}};
 
+static const struct setting gated[] = {
+    {"CHORALE_GATE_BYTES", "0"}, {"CHORALE_PACKET_BYTES", "8k"}, {0}};
+
 static const struct setting near_wrap[] = {{"CHORALE_COUNTERS", "wrap"}, {0}};
 
 const struct layout cpu_layouts[] = {
@@ -85,6 +88,7 @@ const struct layout gpu_layouts[] = {
     {"cuda_ipc/2-two-slots", "aa", "cuda_ipc", DATA, 100, 2 * MIB, two_slots},
     {"cuda_ipc/3-no-packets", "aaa", "cuda_ipc", DATA, 100, 2 * MIB, no_packets},
     {"cuda_ipc/4-no-one-shot", "aaaa", "cuda_ipc", DATA, 100, 2 * MIB, no_one_shot},
+    {"cuda_ipc/4-gated", "aaaa", "cuda_ipc", DATA, 300, 2 * MIB, gated},
     {"cuda_ipc/2-registered", "aa", "cuda_ipc", DATA | COMBINATIONS | ALL_REGISTERED, 100, 16 * MIB,
      NULL},
     {"cuda_ipc/5-registered", "aaaaa", "cuda_ipc", DATA | EXAMPLES | ALL_REGISTERED, 100, 4 * MIB,

@@ -207,6 +207,17 @@ Test(parse, nvls_must_be_named_and_brings_cuda_ipc)
     cr_assert_null(chosen[3]);
 }
 
+Test(parse, copy_engine_is_allowed_unless_it_or_cuda_ipc_is_left_out)
+{
+    const struct transport *chosen[MAX_TRANSPORTS + 1];
+    const struct device gpu = {.ordinal = 0};
+    const char *const lists[] = {"", "^ib", "copy_engine", "^copy_engine", "^cuda_ipc", "cuda_ipc"};
+    for (size_t i = 0; i < LENGTH(lists); i++) {
+        cr_assert_eq(transports_parse(lists[i], "it", chosen), CHORALE_OK);
+        cr_assert_eq(transports_find_engines(chosen, &gpu) != NULL, i < 3, "%s", lists[i]);
+    }
+}
+
 Test(parse, transports_may_be_left_out_but_not_all)
 {
     const struct transport *chosen[MAX_TRANSPORTS + 1];

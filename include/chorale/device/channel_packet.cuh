@@ -33,12 +33,9 @@ struct packet<8> {
         ptx::store_relaxed(&word, chorale_packet_make({value, 0}, flag).x);
     }
 
-    __device__ __forceinline__ bool peek(uint32_t flag, payload &value) const
-    {
-        uint64_t seen = ptx::load_relaxed(&word);
-        value = static_cast<payload>(seen);
-        return seen >> 32 == flag;
-    }
+    __device__ __forceinline__ packet peek() const { return {ptx::load_relaxed(&word)}; }
+    __device__ __forceinline__ bool has(uint32_t flag) const { return word >> 32 == flag; }
+    __device__ __forceinline__ payload value() const { return static_cast<payload>(word); }
 };
 
 template <>
@@ -51,13 +48,32 @@ struct packet<16> {
         chorale_packet_send(&pair, value, flag);
     }
 
-    __device__ __forceinline__ bool peek(uint32_t flag, payload &value) const
+    __device__ __forceinline__ packet peek() const { return {chorale_packet_peek(&pair)}; }
+    __device__ __forceinline__ bool has(uint32_t flag) const
     {
-        chorale_packet_pair seen = chorale_packet_peek(&pair);
-        value = chorale_packet_payload(seen);
-        return chorale_packet_has_arrived(seen, flag);
+        return chorale_packet_has_arrived(pair, flag);
     }
+    __device__ __forceinline__ payload value() const { return chorale_packet_payload(pair); }
 };
+
+template <int Bytes>
+__device__ __forceinline__ packet<Bytes> peek_packet(const channel &from, size_t offset,
+                                                     size_t index)
+{
+    return reinterpret_cast<const packet<Bytes> *>(from.memory + offset + packet_head_bytes)[index]
+        .peek();
+}
+
+/* Out of line, to keep the mapped path short. */
+static __device__ __noinline__ bool send_unpacked(chorale_crew crew, const channel &to,
+                                                  size_t offset, const void *source, size_t bytes,
+                                                  uint32_t flag)
+{
+    size_t start = offset + packet_head_bytes;
+    return fits(to, start, 2 * bytes)
+               ? put_signal(crew, to, start, source, bytes, offset, flag)
+               : refuse(crew, to, CHORALE_ORDER_OUT_OF_RANGE, 2 * bytes, start);
+}
 
 } // namespace detail
 
@@ -74,12 +90,11 @@ __device__ __forceinline__ bool send_packets(chorale_crew crew, const channel &t
 {
     using packet = detail::packet<Bytes>;
     size_t start = offset + detail::packet_head_bytes;
-    if (!detail::fits(to, start, 2 * bytes))
-        return detail::refuse(crew, to, CHORALE_ORDER_OUT_OF_RANGE, 2 * bytes, start);
-    if (to.path != CHORALE_PATH_MAPPED)
-        return put_signal(crew, to, start, source, bytes, offset, flag);
+    if (to.path != CHORALE_PATH_MAPPED || !detail::fits(to, start, 2 * bytes))
+        return detail::send_unpacked(crew, to, offset, source, bytes, flag);
     chorale_crew_sync(crew);
     auto *packets = reinterpret_cast<packet *>(to.peer_memory + start);
+#pragma unroll 1
     for (size_t i = crew.member; i < 2 * bytes / Bytes; i += crew.size)
         packets[i].send(static_cast<const typename packet::payload *>(source)[i], flag);
     return true;
@@ -95,11 +110,52 @@ __device__ __forceinline__ bool read_packet(const channel &from, size_t offset, 
     const char *start = from.memory + offset + detail::packet_head_bytes;
     if (from.path == CHORALE_PATH_MAPPED)
         return detail::await(from, from.peer, [&] {
-            return reinterpret_cast<const packet *>(start)[index].peek(flag, value);
+            packet seen = detail::peek_packet<Bytes>(from, offset, index);
+            value = seen.value();
+            return seen.has(flag);
         });
     bool has_arrived = detail::await(from, from.peer, [&] { return poll(from, offset) == flag; });
     value = reinterpret_cast<const typename packet::payload *>(start)[index];
     return has_arrived;
+}
+
+/* The same for each of the first `count` channels that leads to another rank. It polls them all at
+ * once, which saves a trip to memory for each. `offset_of(i)` gives the area for channel i. */
+template <int Bytes, int Most, int Room, typename OffsetOf>
+__device__ __forceinline__ bool
+read_packets(const channel (&from)[Room], int count, OffsetOf offset_of, size_t index,
+             uint32_t flag, typename detail::packet<Bytes>::payload (&values)[Most])
+{
+    constexpr int eager_polls = 1024;
+    uint32_t heard = 0;
+    bool all_mapped = true, all_came = false;
+#pragma unroll
+    for (int i = 0; i < Most; i++) {
+        heard |= uint32_t{i < count && from[i].peer != from[i].rank} << i;
+        all_mapped &= !(heard >> i & 1) || from[i].path == CHORALE_PATH_MAPPED;
+    }
+#pragma unroll 1
+    for (int polls = 0; all_mapped && !all_came && polls < eager_polls; polls++) {
+        detail::packet<Bytes> seen[Most] = {};
+#pragma unroll
+        for (int i = 0; i < Most; i++)
+            if (heard >> i & 1)
+                seen[i] = detail::peek_packet<Bytes>(from[i], offset_of(i), index);
+        all_came = true;
+#pragma unroll
+        for (int i = 0; i < Most; i++) {
+            all_came &= !(heard >> i & 1) || seen[i].has(flag);
+            values[i] = heard >> i & 1 ? seen[i].value() : values[i];
+        }
+    }
+    if (all_came)
+        return true;
+    bool is_well = true;
+#pragma unroll
+    for (int i = 0; i < Most; i++)
+        if (heard >> i & 1 && is_well)
+            is_well = read_packet<Bytes>(from[i], offset_of(i), index, flag, values[i]);
+    return is_well;
 }
 
 template <int Bytes>
