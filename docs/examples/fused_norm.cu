@@ -71,22 +71,19 @@ __global__ void __launch_bounds__(threads) fused(layer *layer, const __grid_cons
 {
     chorale_crew block = chorale::this_block();
     const quad *row = layer->partial[blockIdx.x];
-    quad own = row[threadIdx.x], residual = layer->residual[blockIdx.x][threadIdx.x];
-    quad weight = layer->weight[threadIdx.x];
+    quad own = row[threadIdx.x];
     uint32_t call = layer->calls[blockIdx.x], flag = call | 0x80000000u;
     auto area_of = [=](int rank) {
         return ((call % 2 * most_ranks + rank) * tokens + blockIdx.x) * area_bytes;
     };
-#pragma unroll
-    for (int peer = 0; peer < Ranks; peer++)
-        if (peer < peers.size && peer != peers.rank &&
-            !chorale::send_packets<16>(block, peers.to[peer], area_of(peers.rank), row,
-                                       sizeof(quad[threads]), flag))
-            return;
+    if (!chorale::send_packets_to_all<16, Ranks>(block, peers.to, peers.size, area_of(peers.rank),
+                                                 row, sizeof(quad[threads]), flag))
+        return;
 
+    quad residual = layer->residual[blockIdx.x][threadIdx.x], weight = layer->weight[threadIdx.x];
     uint2 parts[Ranks] = {};
-    if (!__syncthreads_and(
-            chorale::read_packets<16>(peers.to, peers.size, area_of, threadIdx.x, flag, parts)))
+    if (!__syncthreads_and(chorale::read_packet_from_all<16>(peers.to, peers.size, area_of,
+                                                             threadIdx.x, flag, parts)))
         return;
 
     /* In rank order and in floats, as the library sums, so that every rank gets the same bits. */

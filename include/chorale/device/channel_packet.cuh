@@ -2,10 +2,10 @@
  * packet.h. On other paths a copy could tear a packet, so the bytes go as they are, and the flag
  * follows as a signal.
  *
- * An area lies in the receiver's memory, is aligned to 16 bytes, and starts zeroed. It must not be
- * used again until its message has been received. A flag is not 0, and differs from that of any
- * message whose packets may still be in the area. `Bytes` is a packet's size, 8 or 16, and half of
- * that must divide the buffers' addresses and the message's size. */
+ * An area lies in the receiver's memory, is aligned to 16 bytes or, for speed, to 128, and starts
+ * zeroed. It must not be used again until its message has been received. A flag is not 0, and
+ * differs from that of any message whose packets may still be in the area. `Bytes` is a packet's
+ * size, 8 or 16, and half of that must divide the buffers' addresses and the message's size. */
 #ifndef CHORALE_DEVICE_CHANNEL_PACKET_CUH
 #define CHORALE_DEVICE_CHANNEL_PACKET_CUH
 
@@ -18,7 +18,8 @@ namespace chorale
 namespace detail
 {
 
-constexpr size_t packet_head_bytes = 16;
+/* For the signal. A whole line, so that a warp's packets fill whole lines too. */
+constexpr size_t packet_head_bytes = CHORALE_LINE_BYTES;
 
 template <int Bytes>
 struct packet;
@@ -75,11 +76,53 @@ static __device__ __noinline__ bool send_unpacked(chorale_crew crew, const chann
                : refuse(crew, to, CHORALE_ORDER_OUT_OF_RANGE, 2 * bytes, start);
 }
 
+/* `chosen` has a bit for each channel. */
+template <int Bytes, int Most>
+__device__ __forceinline__ bool send_packets(chorale_crew crew, const channel *to, uint32_t chosen,
+                                             size_t offset, const void *source, size_t bytes,
+                                             uint32_t flag)
+{
+    size_t start = offset + packet_head_bytes;
+    uint32_t mapped = 0;
+#pragma unroll
+    for (int i = 0; i < Most; i++)
+        mapped |= uint32_t{chosen >> i & 1 && to[i].path == CHORALE_PATH_MAPPED &&
+                           fits(to[i], start, 2 * bytes)}
+                  << i;
+    chorale_crew_sync(crew);
+#pragma unroll 1
+    for (size_t index = crew.member; mapped && index < 2 * bytes / Bytes; index += crew.size) {
+        auto value = static_cast<const typename packet<Bytes>::payload *>(source)[index];
+#pragma unroll
+        for (int i = 0; i < Most; i++)
+            if (mapped >> i & 1)
+                reinterpret_cast<packet<Bytes> *>(to[i].peer_memory + start)[index].send(value,
+                                                                                         flag);
+    }
+    for (uint32_t rest = chosen & ~mapped; rest; rest &= rest - 1)
+        if (!send_unpacked(crew, to[__ffs(rest) - 1], offset, source, bytes, flag))
+            return false;
+    return true;
+}
+
+/* A bit for each channel that leads to another rank. */
+template <int Most>
+__device__ __forceinline__ uint32_t others(const channel *channels, int count)
+{
+    static_assert(Most <= 32);
+    uint32_t bits = 0;
+#pragma unroll
+    for (int i = 0; i < Most; i++)
+        bits |= uint32_t{i < count && channels[i].peer != channels[i].rank} << i;
+    return bits;
+}
+
 } // namespace detail
 
 __host__ __device__ constexpr size_t packet_area_bytes(size_t message_bytes)
 {
-    return detail::packet_head_bytes + (2 * message_bytes + 15) / 16 * 16;
+    return detail::packet_head_bytes +
+           (2 * message_bytes + CHORALE_LINE_BYTES - 1) / CHORALE_LINE_BYTES * CHORALE_LINE_BYTES;
 }
 
 /* On the mapped path the source is free once the crew has met again. On others it is held as by
@@ -88,16 +131,17 @@ template <int Bytes>
 __device__ __forceinline__ bool send_packets(chorale_crew crew, const channel &to, size_t offset,
                                              const void *source, size_t bytes, uint32_t flag)
 {
-    using packet = detail::packet<Bytes>;
-    size_t start = offset + detail::packet_head_bytes;
-    if (to.path != CHORALE_PATH_MAPPED || !detail::fits(to, start, 2 * bytes))
-        return detail::send_unpacked(crew, to, offset, source, bytes, flag);
-    chorale_crew_sync(crew);
-    auto *packets = reinterpret_cast<packet *>(to.peer_memory + start);
-#pragma unroll 1
-    for (size_t i = crew.member; i < 2 * bytes / Bytes; i += crew.size)
-        packets[i].send(static_cast<const typename packet::payload *>(source)[i], flag);
-    return true;
+    return detail::send_packets<Bytes, 1>(crew, &to, 1, offset, source, bytes, flag);
+}
+
+/* The same to each of `count` channels that leads to another rank. `count` is at most `Most`. */
+template <int Bytes, int Most>
+__device__ __forceinline__ bool send_packets_to_all(chorale_crew crew, const channel *to, int count,
+                                                    size_t offset, const void *source, size_t bytes,
+                                                    uint32_t flag)
+{
+    return detail::send_packets<Bytes, Most>(crew, to, detail::others<Most>(to, count), offset,
+                                             source, bytes, flag);
 }
 
 /* For one thread: waits for the `index`-th packet of a message, which has a uint32_t or a uint2. */
@@ -119,21 +163,19 @@ __device__ __forceinline__ bool read_packet(const channel &from, size_t offset, 
     return has_arrived;
 }
 
-/* The same for each of the first `count` channels that leads to another rank. It polls them all at
- * once, which saves a trip to memory for each. `offset_of(i)` gives the area for channel i. */
-template <int Bytes, int Most, int Room, typename OffsetOf>
+/* The same from each of `count` channels that leads to another rank. It polls them all at once,
+ * which saves a trip to memory for each. `offset_of(i)` gives the area for channel i. */
+template <int Bytes, int Most, typename OffsetOf>
 __device__ __forceinline__ bool
-read_packets(const channel (&from)[Room], int count, OffsetOf offset_of, size_t index,
-             uint32_t flag, typename detail::packet<Bytes>::payload (&values)[Most])
+read_packet_from_all(const channel *from, int count, OffsetOf offset_of, size_t index,
+                     uint32_t flag, typename detail::packet<Bytes>::payload (&values)[Most])
 {
     constexpr int eager_polls = 1024;
-    uint32_t heard = 0;
+    const uint32_t heard = detail::others<Most>(from, count);
     bool all_mapped = true, all_came = false;
 #pragma unroll
-    for (int i = 0; i < Most; i++) {
-        heard |= uint32_t{i < count && from[i].peer != from[i].rank} << i;
+    for (int i = 0; i < Most; i++)
         all_mapped &= !(heard >> i & 1) || from[i].path == CHORALE_PATH_MAPPED;
-    }
 #pragma unroll 1
     for (int polls = 0; all_mapped && !all_came && polls < eager_polls; polls++) {
         detail::packet<Bytes> seen[Most] = {};
