@@ -1,4 +1,4 @@
-# libchorale.so, and its fronts libchorale_mpi.so and nccl/libnccl.so.2.
+# libchorale, and its fronts libchorale_mpi and nccl/libnccl.so.2.
 
 GPU_SOURCES := lib/driver.c lib/vmm.c transports/staged.c \
 	$(wildcard lib/gpu*.c transports/cuda_*.c transports/nvls/*.c collectives/kernel/*.c \
@@ -24,13 +24,20 @@ LIBRARY_OBJECTS := $(call objects,$(CPU_SOURCES))
 LIBRARY_LIBS := -ldl
 
 ifneq ($(NVCC),)
-# The GPUs that are here, or else Hopper. The last one also gets PTX, for GPUs newer than it.
-ifeq ($(origin CUDA_ARCHS),undefined)
-CUDA_ARCHS := $(or $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | \
-	tr -d . | grep -E '^[0-9]+$$' | sort -nu),90)
+# The GPUs that are here, or else those of Ampere, Hopper and Blackwell that the toolkit knows.
+PRESENT_ARCHS = $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | \
+	grep -E '^([89]|[1-9][0-9])\.[0-9]$$' | sort -u)
+USUAL_ARCHS = $(filter sm_80 sm_90 sm_100 sm_120,$(shell $(NVCC) --list-gpu-code))
+$(eval $(call choose,CUDA_ARCHS,$(or $(PRESENT_ARCHS),$(USUAL_ARCHS))))
+
+# "80 90", "8.0;9.0" and "sm_90,sm_80" are alike. The newest also gets PTX, for GPUs newer than it.
+ARCHS := $(shell echo '$(CUDA_ARCHS)' | tr -d . | grep -oE '[0-9]+' | sort -nu)
+ifneq ($(if $(ARCHS),$(filter-out 8% 9% 1%,$(ARCHS)),none),)
+$(error CUDA_ARCHS is "$(CUDA_ARCHS)", but must list compute capabilities from 80 up, as in "80 90")
 endif
-NVCC_ARCHS := $(foreach arch,$(CUDA_ARCHS),-gencode arch=compute_$(arch),code=sm_$(arch)) \
-	-gencode arch=compute_$(lastword $(CUDA_ARCHS)),code=compute_$(lastword $(CUDA_ARCHS))
+NVCC_ARCHS := $(foreach arch,$(ARCHS),-gencode arch=compute_$(arch),code=sm_$(arch)) \
+	-gencode arch=compute_$(lastword $(ARCHS)),code=compute_$(lastword $(ARCHS))
+NVCC_CHOICES := $(BUILD)/obj/NVCC $(BUILD)/obj/CUDA_ARCHS
 NVCC_FLAGS := -std=c++17 -O3 -fmad=false -I. -Iinclude $(if $(WERROR),-Werror all-warnings) \
 	$(NVCCFLAGS)
 
@@ -38,9 +45,15 @@ KERNELS := $(basename $(notdir $(wildcard collectives/kernel/*.cu)))
 FATBINS := $(KERNELS:%=$(BUILD)/obj/collectives/kernel/%.fatbin)
 LIBRARY_OBJECTS += $(call objects,$(GPU_SOURCES))
 
-$(BUILD)/obj/%.fatbin: %.cu
+$(BUILD)/obj/%.fatbin: %.cu $(NVCC_CHOICES)
 	@mkdir -p $(@D)
 	$(NVCC) $(NVCC_FLAGS) $(NVCC_ARCHS) -MMD -MP -MF $@.d -fatbin $< -o $@
+
+# For the examples and tests.
+$(BUILD)/obj/%.o: %.cu $(NVCC_CHOICES) $(BUILD)/obj/MPICC
+	@mkdir -p $(@D)
+	$(NVCC) $(NVCC_FLAGS) $(NVCC_ARCHS) $(MPI_CPPFLAGS) -DOMPI_SKIP_MPICXX -DMPICH_SKIP_MPICXX \
+		-MMD -MP -c $< -o $@
 
 # Its PTX stays readable, so that a test can find the instructions without a disassembler.
 $(BUILD)/obj/collectives/kernel/multicast.fatbin: NVCC_FLAGS += --no-compress
@@ -54,23 +67,39 @@ $(call objects,collectives/stream/executor.c): \
 	ALL_CPPFLAGS += -DCHORES_FOLDER='"$(BUILD)/obj/collectives/stream"'
 endif
 
+# It would rise with a break of the ABI, whatever the release's version.
+ABI_VERSION := 0
+SONAME = $(@F).$(ABI_VERSION)
 EXPORTS = collectives/exports.map
-SHARED = -shared -Wl,-soname,$(@F),--version-script=$(EXPORTS),-z,nodelete \
+SHARED = -shared -Wl,-soname,$(SONAME),--version-script=$(EXPORTS),-z,nodelete \
 	$(if $(SANITIZE),,-Wl,--no-undefined) $(ALL_LDFLAGS)
 
 $(BUILD)/lib/libchorale.so: $(LIBRARY_OBJECTS) collectives/exports.map
 	@mkdir -p $(@D)
 	$(CC) $(SHARED) $(LIBRARY_OBJECTS) $(LIBRARY_LIBS) -o $@
+	ln -sf $(@F) $(@D)/$(SONAME)
 	$(if $(NVCC),,@echo "Built without nvcc: this library serves CPU ranks only.")
 
 MPI_OBJECTS := $(call objects,$(wildcard collectives/mpi/*.c))
 $(MPI_OBJECTS): COMPILER = $(MPICC)
 $(BUILD)/lib/libchorale_mpi.so: $(MPI_OBJECTS) $(BUILD)/lib/libchorale.so
 	$(MPICC) $(SHARED) $(MPI_OBJECTS) -L$(@D) -Wl,-rpath,'$$ORIGIN' -lchorale -o $@
+	ln -sf $(@F) $(@D)/$(SONAME)
+
+# An archive has one object, in which no name but the public ones can clash with a program's.
+OBJCOPY ?= $(shell $(CC) -print-prog-name=objcopy)
+$(BUILD)/lib/libchorale.a: $(LIBRARY_OBJECTS)
+$(BUILD)/lib/libchorale_mpi.a: $(MPI_OBJECTS)
+$(BUILD)/lib/%.a:
+	@mkdir -p $(@D)
+	$(CC) -r -nostdlib $^ -o $(BUILD)/obj/$*.o
+	$(OBJCOPY) --wildcard --keep-global-symbol='chorale_*' $(BUILD)/obj/$*.o
+	rm -f $@ && $(AR) rcs $@ $(BUILD)/obj/$*.o
 
 # Each function is also exported with a p in front, for profilers.
 NCCL_FRONT := $(BUILD)/lib/nccl/libnccl.so.2
 NCCL_OBJECTS := $(call objects,$(wildcard collectives/nccl/*.c))
+$(NCCL_FRONT): private SONAME = $(@F)
 $(NCCL_FRONT): private EXPORTS = collectives/nccl/exports.map
 $(NCCL_FRONT): $(NCCL_OBJECTS) $(BUILD)/lib/libchorale.so collectives/nccl/exports.map
 	@mkdir -p $(@D)
@@ -79,4 +108,5 @@ $(NCCL_FRONT): $(NCCL_OBJECTS) $(BUILD)/lib/libchorale.so collectives/nccl/expor
 		$$(nm $(NCCL_OBJECTS) | sed -n '/Internal/d; s/.* T \(nccl.*\)/-Wl,--defsym=p\1=\1/p')
 	ln -sf $(@F) $(@D)/libnccl.so
 
-all: $(BUILD)/lib/libchorale.so $(NCCL_FRONT) $(if $(HAVE_MPI),$(BUILD)/lib/libchorale_mpi.so)
+all: $(NCCL_FRONT) $(foreach name,chorale $(if $(MPICC),chorale_mpi),\
+	$(BUILD)/lib/lib$(name).so $(BUILD)/lib/lib$(name).a)

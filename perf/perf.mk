@@ -9,8 +9,7 @@ $(BUILD)/bin/chorale-info: $(call objects,perf/info.c) $(LIBRARY_OBJECTS)
 	@mkdir -p $(@D)
 	$(CC) $(ALL_LDFLAGS) $^ $(LIBRARY_LIBS) -o $@
 
-ifneq ($(HAVE_MPI),)
-all: $(BUILD)/bin/chorale-perf
+all: $(if $(MPICC),$(BUILD)/bin/chorale-perf)
 
 $(PERF_OBJECTS): COMPILER = $(MPICC)
 
@@ -18,14 +17,10 @@ $(BUILD)/bin/chorale-perf: $(PERF_OBJECTS) $(call objects,lib/parse.c) \
 		| $(BUILD)/lib/libchorale.so $(BUILD)/lib/libchorale_mpi.so
 	@mkdir -p $(@D)
 	$(MPICC) $(ALL_LDFLAGS) $^ $(CHORALE_LIBS) $(CUDART_LIBS) -ldl -lm -o $@
-else
-$(BUILD)/bin/chorale-perf:
-	$(error chorale-perf needs MPI, and there is no $(MPICC): run `make deps`, or set MPICC)
-endif
 
 # A second make does the building, because `deps` may install MPI after this one has looked for it.
 run: | $(filter deps all,$(MAKECMDGOALS))
-	$(MAKE) $(if $(filter -j%,$(MAKEFLAGS)),,-j$$(nproc)) all $(BUILD)/bin/chorale-perf
+	$(MAKE) $(ALL_CORES) all $(BUILD)/bin/chorale-perf
 	$(if $(NVCC),,CUDA_VISIBLE_DEVICES= )BUILD='$(BUILD)' MPIRUN='$(MPIRUN)' perf/compare quick
 
 bench: all $(BUILD)/bin/chorale-perf

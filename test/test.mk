@@ -14,18 +14,6 @@ $(BUILD)/test/unit: $(UNIT_OBJECTS) $(SUPPORT_OBJECTS) $(LIBRARY_OBJECTS)
 
 $(call objects,$(RANKS_SOURCES)): COMPILER = $(MPICC)
 
-$(BUILD)/obj/%.o: %.cu
-	@mkdir -p $(@D)
-	$(NVCC) $(NVCC_FLAGS) $(NVCC_ARCHS) $(MPI_CPPFLAGS) -DOMPI_SKIP_MPICXX -DMPICH_SKIP_MPICXX \
-		-MMD -MP -c $< -o $@
-
-EXAMPLES := $(if $(NVCC),$(patsubst docs/%.cu,$(BUILD)/%,$(wildcard docs/examples/*.cu)))
-$(EXAMPLES): $(BUILD)/%: $(BUILD)/obj/docs/%.o | $(BUILD)/lib/libchorale_mpi.so
-	@mkdir -p $(@D)
-	$(MPICC) $(ALL_LDFLAGS) $^ $(CHORALE_LIBS) $(CUDART_LIBS) -lstdc++ -lm -o $@
-
-examples: $(EXAMPLES)
-
 $(BUILD)/test/ranks: $(RANKS_OBJECTS) | $(BUILD)/lib/libchorale.so $(BUILD)/lib/libchorale_mpi.so
 	@mkdir -p $(@D)
 	$(MPICC) $(ALL_LDFLAGS) $^ $(CHORALE_LIBS) $(CUDART_LIBS) $(if $(NVCC),-lstdc++) -lm -o $@
@@ -39,7 +27,7 @@ $(BUILD)/test/conformance: $(CONFORMANCE_OBJECTS) $(LIBRARY_OBJECTS) \
 	@mkdir -p $(@D)
 	$(MPICC) $(ALL_LDFLAGS) $^ $(LIBRARY_LIBS) -lm -o $@
 
-$(BUILD)/test/gpu/%: test/gpu/%.cu
+$(BUILD)/test/gpu/%: test/gpu/%.cu $(NVCC_CHOICES)
 	@mkdir -p $(@D) $(BUILD)/obj/test/gpu
 	$(NVCC) $(NVCC_FLAGS) $(NVCC_ARCHS) -MMD -MP -MT $@ -MF $(BUILD)/obj/test/gpu/$*.d $< -o $@
 
@@ -72,43 +60,50 @@ gpu-test-programs: rank-test-programs $(GPU_TESTS) examples
 test-programs: gpu-test-programs $(BUILD)/test/unit $(if $(NVCC),$(BUILD)/test/driver)
 test-programs: $(SHIMS)
 
+# With no goal beside these, what only the tests need is left out.
+BUILDING_GOALS := run all bench examples install
 deps:
-	MPICC='$(MPICC)' test/install-deps
+	MPICC='$(MPICC)' test/install-deps $(if $(filter $(BUILDING_GOALS),$(MAKECMDGOALS)),\
+		$(if $(filter-out deps $(BUILDING_GOALS),$(MAKECMDGOALS)),,--to-build))
 
 # A second make does the building, because `deps` may install MPI after this one has looked for it.
 # It must not run beside this one's building.
-test test-gpu test-rdma lint: | $(filter deps all,$(MAKECMDGOALS))
-TEST_JOBS = $(if $(filter -j%,$(MAKEFLAGS)),,-j$$(nproc))
+test test-gpu test-rdma test-install lint: | $(filter deps all,$(MAKECMDGOALS))
 TEST_RUN = MPIRUN='$(MPIRUN)' test/run
+INSTRUMENTED = NVCC= $(if $(MPICC),MPICC='$(MPICC)') CFLAGS='-O1 -g1'
 
 test:
-	$(MAKE) $(TEST_JOBS) test-programs
-	$(MAKE) $(TEST_JOBS) test-programs BUILD=$(BUILD)/sanitized SANITIZE=address,undefined NVCC= \
-		CFLAGS='-O1 -g1'
-	$(MAKE) $(TEST_JOBS) $(BUILD)/threads/test/ranks $(BUILD)/threads/test/faults \
-		BUILD=$(BUILD)/threads SANITIZE=thread NVCC= CFLAGS='-O1 -g1'
-	$(MAKE) $(TEST_JOBS) fuzz-programs
+	$(MAKE) $(ALL_CORES) test-programs
+	$(MAKE) $(ALL_CORES) test-programs BUILD=$(BUILD)/sanitized SANITIZE=address,undefined \
+		$(INSTRUMENTED)
+	$(MAKE) $(ALL_CORES) $(BUILD)/threads/test/ranks $(BUILD)/threads/test/faults \
+		BUILD=$(BUILD)/threads SANITIZE=thread $(INSTRUMENTED)
+	$(MAKE) $(ALL_CORES) fuzz-programs
 	$(TEST_RUN) cpu $(BUILD) sanitized $(BUILD)/sanitized threads $(BUILD)/threads \
 		gpu-if-any $(BUILD)
 
 test-gpu:
-	$(MAKE) $(TEST_JOBS) gpu-test-programs
+	$(MAKE) $(ALL_CORES) gpu-test-programs
 	$(TEST_RUN) gpu $(BUILD)
 
 test-rdma:
-	$(MAKE) $(TEST_JOBS) rank-test-programs
+	$(MAKE) $(ALL_CORES) rank-test-programs
 	$(TEST_RUN) rdma $(BUILD)
 
-SOURCE_FOLDERS = $(wildcard include lib bootstrap transports collectives perf test docs)
+test-install:
+	$(TEST_RUN) install $(BUILD)
+
+# Run it for each release, so that what the release adds is held too.
+abi-record: $(BUILD)/lib/libchorale.so $(BUILD)/lib/libchorale_mpi.so
+	test/abi/check --record $(BUILD)
+
+SOURCE_FOLDERS = include lib bootstrap transports collectives perf packaging test docs
 ALL_SOURCES = $(shell find $(SOURCE_FOLDERS) -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh')
 SCRIPTS = $(shell grep -rlE '^.!.*\b(ba)?sh$$' .ci $(SOURCE_FOLDERS))
 
 # clang-tidy takes the flags of the build, so without nvcc it leaves out the files that need CUDA.
 NEEDS_CUDA = $(GPU_SOURCES) perf/sweep/gpu.c test/ranks/gpu_% test/driver/% test/shim/nvtx_%
 TIDY_SOURCES = $(filter-out $(if $(NVCC),,$(NEEDS_CUDA)),$(filter %.c,$(ALL_SOURCES)))
-# Open MPI's wrapper answers to the first flag, and MPICH's to the second.
-MPI_CPPFLAGS = $(patsubst -I%,-isystem %,$(filter -I%,\
-	$(shell $(MPICC) --showme:compile 2>/dev/null || $(MPICC) -compile-info)))
 
 PYTHON_TOOLS := $(BUILD)/python/bin
 $(PYTHON_TOOLS)/ruff:
@@ -116,12 +111,13 @@ $(PYTHON_TOOLS)/ruff:
 	$(PYTHON_TOOLS)/pip install --quiet ruff==0.17.8 mypy==2.5.0
 
 lint:
-	$(MAKE) $(TEST_JOBS) --keep-going lint-sources lint-library $(TIDY_SOURCES:%=tidy/%)
+	$(MAKE) $(ALL_CORES) --keep-going lint-sources lint-library $(TIDY_SOURCES:%=tidy/%)
 
 lint-sources: $(PYTHON_TOOLS)/ruff
 	$(PYTHON_TOOLS)/ruff format --check $(SOURCE_FOLDERS)
 	$(PYTHON_TOOLS)/ruff check $(SOURCE_FOLDERS)
-	$(PYTHON_TOOLS)/mypy --strict --ignore-missing-imports --cache-dir $(BUILD)/mypy perf/*.py perf/bench/*.py
+	$(PYTHON_TOOLS)/mypy --strict --ignore-missing-imports --cache-dir $(BUILD)/mypy \
+		perf/*.py perf/bench/*.py docs/examples/*.py
 	clang-format --dry-run --Werror $(ALL_SOURCES)
 	shellcheck $(SCRIPTS)
 	test/lint/sources .
@@ -132,7 +128,7 @@ lint-library: $(BUILD)/lib/libchorale.so
 tidy/collectives/kernel/modules.c: ALL_CPPFLAGS += -DFATBIN_FOLDER='""'
 # How far the analyser follows a function's paths. Its default of 225000 would take minutes.
 TIDY_NODES = 30000
-tidy/test/% tidy/perf/%: TIDY_NODES = 8000
+tidy/test/% tidy/perf/% tidy/docs/%: TIDY_NODES = 8000
 tidy/%:
 	@echo clang-tidy $*
 	@report=$$(clang-tidy --quiet $* -- -std=c11 $(ALL_CPPFLAGS) $(MPI_CPPFLAGS) \
@@ -143,8 +139,8 @@ format: $(PYTHON_TOOLS)/ruff
 	@$(PYTHON_TOOLS)/ruff format --quiet $(SOURCE_FOLDERS)
 	@clang-format -i $(ALL_SOURCES)
 
-.PHONY: deps examples test test-gpu test-rdma test-programs rank-test-programs gpu-test-programs lint format
-.PHONY: lint-sources lint-library
+.PHONY: deps test test-gpu test-rdma test-programs rank-test-programs gpu-test-programs lint format
+.PHONY: test-install abi-record lint-sources lint-library
 
 include test/faults/faults.mk
 include test/nccl/nccl.mk

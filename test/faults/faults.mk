@@ -12,7 +12,7 @@ BORROWED := $(BUILD)/obj/test/faults/borrowed
 BORROWED_OBJECTS := $(patsubst %,$(BORROWED)/%.o,cpu_device options wait $(if $(NVCC),gpu_device))
 $(call objects,$(FAULT_SOURCES)): COMPILER = $(MPICC)
 
-$(BORROWED)/%.o: test/ranks/%.c
+$(BORROWED)/%.o: test/ranks/%.c $(BUILD)/obj/NVCC $(BUILD)/obj/MPICC
 	@mkdir -p $(@D)
 	$(MPICC) $(ALL_CPPFLAGS) $(ALL_CFLAGS) -ffunction-sections -MMD -MP -c $< -o $@
 

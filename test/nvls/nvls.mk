@@ -7,7 +7,7 @@ ifneq ($(NVCC),)
 LOOPED := $(BUILD)/test/looped/libchorale.so
 LOOPED_FOLDER := $(BUILD)/obj/test/nvls
 
-$(LOOPED_FOLDER)/multicast.fatbin: collectives/kernel/multicast.cu
+$(LOOPED_FOLDER)/multicast.fatbin: collectives/kernel/multicast.cu $(NVCC_CHOICES)
 	@mkdir -p $(@D)
 	$(NVCC) $(NVCC_FLAGS) $(NVCC_ARCHS) --no-compress -include test/nvls/looped.cuh -MMD -MP \
 		-MF $@.d -fatbin $< -o $@

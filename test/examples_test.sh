@@ -1,0 +1,41 @@
+#!/usr/bin/env bash
+# The programs in docs/examples. Each checks its own result.
+# shellcheck disable=SC2317 # the claims are called by name
+set -u
+examples=${1:?usage: examples_test.sh BUILD host|gpu}/examples device=${2:?}
+here=$(dirname "$0")
+# shellcheck source=test/claims.sh
+source "$here/claims.sh"
+
+first_allreduce_counts_the_ranks() { prints '^3 ranks$' "$here/launch" 3 "$examples/first_allreduce"; }
+
+readme_shows_the_first_allreduce() {
+    [[ $(<"$here/../README.md") == *"$(<"$here/../docs/examples/first_allreduce.c")"* ]]
+}
+
+solve() { "$here/launch" "$1" "$examples/conjugate_gradient" "$device"; }
+
+conjugate_gradient_converges_alike_in_every_run() {
+    local first
+    first=$(solve 3) && [[ $first == "3 ranks took"* ]] && prints "^$first\$" solve 3
+}
+
+conjugate_gradient_converges_between_nodes() { CHORALE_TRANSPORT=tcp prints '^2 ranks took' solve 2; }
+
+recovery_names_the_dead_rank_and_finishes() {
+    CHORALE_IFNAME=lo prints '^rank 0, in step [45]: .*rank 2 \(.*\) died' "$examples/recovery"
+}
+
+jacobi_is_right() { prints '^PASS' "$here/launch" 4 "$examples/jacobi"; }
+fused_norm_is_right() { prints '^PASS' "$here/launch" 4 "$examples/fused_norm"; }
+
+check "examples/$device" conjugate_gradient_converges_{alike_in_every_run,between_nodes}
+if [[ $device == host ]]; then
+    check examples first_allreduce_counts_the_ranks readme_shows_the_first_allreduce \
+        recovery_names_the_dead_rank_and_finishes
+else
+    for transport in cuda_ipc tcp; do
+        CHORALE_TRANSPORT=$transport check "examples/$transport" jacobi_is_right fused_norm_is_right
+    done
+fi
+exit "$status"
