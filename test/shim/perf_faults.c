@@ -1,4 +1,4 @@
-/* Preloaded into chorale-perf by perf_test.sh, to plant the fault that FAULT names. */
+/* Preloaded into chorale-perf by test/perf/rig.sh, to plant the fault that FAULT names. */
 #include <chorale.h>
 #include <dlfcn.h>
 #include <mpi.h>

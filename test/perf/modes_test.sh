@@ -1,0 +1,61 @@
+#!/usr/bin/env bash
+# chorale-perf's modes put, copy and tune, and what each mode asks of MPI.
+# shellcheck disable=SC2317  # the cases are called by name
+set -u
+# shellcheck source=test/perf/rig.sh
+source "$(dirname "$0")/rig.sh"
+
+case_put_is_timed_and_checked() {
+    CHORALE_TRANSPORT=tcp sweep 0 3 put -b 4 -e 4M -f 1024
+    prints '^# Raw writes.* on 3 CPU ranks'
+    cells_are "$size $wrong" '40 40960 41943040'
+    on_nodes 'rank / 2'
+    sweep 0 4 sendrecv -b 1M -e 1M --vs put
+    prints '^# Geomean ratio, put +: [0-9]'
+    never_prints Warning
+    sweep 2 2 allreduce --vs put
+    complains_once 'only for sendrecv'
+}
+
+case_copy_is_timed_beside_memcpy() {
+    sweep 0 1 copy -b 8 -e 8K -f 1024
+    cells_are "$size \$NF" '8ok 8192ok'
+}
+
+case_only_runs_that_may_use_the_mpi_transport_ask_for_threads() {
+    plant none
+    sweep 0 2 allreduce -e 1K
+    prints 'MULTIPLE: no'
+    CHORALE_TRANSPORT='shm, MPI' sweep 0 1 copy -e 1K
+    prints 'MULTIPLE: yes'
+    verify 0 2 shm
+    prints 'MULTIPLE: yes'
+}
+
+case_tune_prints_only_comments_and_exports() {
+    CHORALE_DEPTH=2 sweep 0 2 tune -e 1M --repeats 1
+    prints '^# CHORALE_ONE_SHOT_BYTES: auto [0-9.]+ us, 1K [0-9.]+'
+    prints '^# CHORALE_DIRECT_BYTES: '
+    prints '^# CHORALE_STREAM_BYTES: '
+    prints '^# CHORALE_DEPTH is set'
+    never_prints 'PACKET|SLOT'
+    ! grep -Ev '^(#|export CHORALE_[A-Z_]+=[0-9]+[KMG]?$)' "$out" || fail "is not for a shell"
+}
+
+gpu_case_tune_tries_packets() {
+    sweep 0 2 tune --device gpu -e 128K --repeats 1 -T 20
+    prints '^# CHORALE_PACKET_BYTES: '
+}
+
+gpu_case_put_is_timed_and_checked() {
+    on_nodes 'rank / 2'
+    sweep 0 4 put --device gpu -b 4 -e 4M -f 1024
+    cells_are "$wrong" '0 0 0'
+}
+
+gpu_case_copy_joins_all_kinds() {
+    sweep 0 1 copy --device gpu -b 1000 -e 1000
+    [[ $(grep -c ' ok$' "$out") == 48 ]] || fail "not all 48 rows are right"
+}
+
+run_cases

@@ -1,0 +1,122 @@
+#!/usr/bin/env bash
+# chorale-perf verify.
+# shellcheck disable=SC2317  # the cases are called by name
+set -u
+# shellcheck source=test/perf/rig.sh
+source "$(dirname "$0")/rig.sh"
+
+case_verify_tries_every_transport() {
+    verify 0 2 '' -b 0 -e 2M
+    prints '^cuda_ipc: unavailable: .*CPU rank'
+    [[ $(grep -c '^cuda_ipc' "$out") == 1 ]] || fail "an unavailable transport has several lines"
+    prints '^shm: all 13 collectives are right'
+    prints '^tcp: timed 1 pair within a node: median [0-9.]+ us and [0-9.e-]+ GB/s'
+    prints '^# OK: '
+}
+
+case_verify_tries_only_the_named_transports() {
+    verify 0 2 ' TCP'
+    prints '^# OK: transports tried 1,'
+    never_prints '^(shm|cuda_ipc)'
+    verify 0 2 '^ib,ucx,mpi,shm'
+    prints '^# OK: transports tried 1,'
+    never_prints '^(shm|ucx|mpi)'
+    verify 0 2 cuda_ipc
+    prints '^# NOTHING CHECKED'
+}
+
+case_verify_refuses_what_it_cannot_do() {
+    verify 2 1 ''
+    complains_once 'at least 2 ranks'
+    verify 2 2 shm,pigeon
+    complains_once '"pigeon", which is not a transport'
+}
+
+case_verify_names_a_wrong_collective() {
+    plant unwritten
+    verify 1 2 shm
+    prints '^shm: WRONG allreduce of 65536 bytes: #wrong 1 on 1 of 2 ranks, first on rank 1 '
+    never_prints 'are right'
+    prints '^# FAILED: .* wrong calls 2, wrong pairs 0'
+}
+
+case_verify_names_a_wrong_pair() {
+    plant garbled
+    verify 1 4 shm,tcp
+    prints "^shm: WRONG from rank 3 \\($HOSTNAME\\) to rank 1 \\($HOSTNAME\\): #wrong 2"
+    prints '^# FAILED: transports tried 2, failed 0; wrong calls 0, wrong pairs 1, slow pairs 0'
+}
+
+case_verify_names_a_pair_with_high_latency() {
+    plant laggy
+    verify 0 4 shm
+    prints '^shm: SLOW between rank 1 .* and rank 3 .*: 10000.00 us .* is 1000.00 us'
+    prints '^# SLOW: .* slow pairs 1$'
+}
+
+case_verify_names_a_pair_with_low_bandwidth() {
+    plant narrow
+    verify 0 4 shm
+    prints '^shm: SLOW between rank 1 .* and rank 3 .* 0.00655 GB/s, .* 0.0655 GB/s'
+    prints '^# SLOW: .* slow pairs 1$'
+}
+
+case_verify_forgives_a_pair_that_is_slow_once() {
+    plant hiccup
+    verify 0 4 shm
+    prints '^# OK: '
+}
+
+case_verify_compares_like_with_like() {
+    on_nodes 'rank / 4'
+    plant far
+    verify 0 5 shm,tcp
+    prints '^shm: links 6 of 10 pairs, and tcp the rest'
+    never_prints '^shm: .* across nodes'
+    prints '^tcp: timed 6 pairs within a node: median 1000.00 us'
+    prints '^tcp: timed 4 pairs across nodes: median 10000.00 us'
+    prints '^# OK: '
+}
+
+# With every receive garbled, the wrong pairs are all that were tried.
+case_verify_meets_every_rank_of_a_large_job_in_few_rounds() {
+    [[ ! ${UBSAN_OPTIONS-} ]] || skip "so many take too long under the sanitizers"
+    on_nodes 'rank % 3'
+    plant all_garbled
+    verify 1 24 tcp -e 256 -n 1
+    local found
+    found=$(sed -En 's/^tcp: WRONG from rank ([0-9]+) .* to rank ([0-9]+) .*/\1 \2/p' "$out" | sort -u |
+        awk '$1 % 3 == $2 % 3 { near[$2]++; next } { far[$2]++ }
+             END { for (r = 0; r < 24; r++) if (near[r] != 7 || far[r] < 4 || far[r] > 10) print r }')
+    [[ ! $found ]] || fail "too few or too many partners for ranks $found"
+}
+
+case_verify_goes_on_after_a_transport_fails() {
+    plant broken
+    verify 1 4 shm,tcp
+    prints '^shm: FAILED in a round of pairs, on rank 1 .*: CHORALE_ERR_ARGUMENT: chorale_recv'
+    never_prints '^shm: (WRONG|SLOW|timed)'
+    prints '^tcp: timed 6 pairs'
+    prints '^# FAILED: transports tried 2, failed 1; wrong calls 0, wrong pairs 0'
+}
+
+case_verify_goes_on_after_a_transport_stalls() {
+    plant stalled
+    verify 1 4 shm,tcp -T 3
+    prints '^shm: FAILED .*: CHORALE_ERR_TIMEOUT: '
+    prints '^# FAILED: transports tried 2,'
+}
+
+case_verify_reports_a_communicator_that_cannot_be_made() {
+    CHORALE_DEPTH=3 verify 1 2 shm,tcp
+    prints '^tcp: FAILED in making a communicator, .*CHORALE_DEPTH'
+    prints '^# FAILED: transports tried 2, failed 2'
+}
+
+gpu_case_verify_tries_every_transport() {
+    verify 0 3 '' --device gpu -e 1M -T 20
+    prints '^cuda_ipc: timed 3 pairs'
+    prints '^tcp: all 13 collectives are right'
+}
+
+run_cases
