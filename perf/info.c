@@ -1,5 +1,4 @@
-/* chorale-info: the devices, transports and settings, as a communicator made here would see them.
- */
+/* chorale-info: the devices, transports and settings that a communicator made here would see. */
 #include <stdio.h>
 #include <string.h>
 

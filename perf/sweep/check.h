@@ -1,5 +1,4 @@
-/* Writes test data to the device, and counts wrong results. Calls have been placed, and streams are
- * idle. */
+/* Writes test data, and counts wrong results. Calls must have been placed, and streams be idle. */
 #ifndef PERF_SWEEP_CHECK_H
 #define PERF_SWEEP_CHECK_H
 

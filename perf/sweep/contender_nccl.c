@@ -1,5 +1,4 @@
-/* NCCL, opened at run time, with its default configuration and any NCCL_* variables that are set.
- */
+/* NCCL, opened at run time, with its default configuration and the caller's NCCL_* variables. */
 #include <dlfcn.h>
 #include <mpi.h>
 #include <stdio.h>

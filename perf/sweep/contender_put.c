@@ -1,6 +1,5 @@
 /* A link's raw write rate: every rank writes the message into the next one's memory, all at once.
- * That is the ceiling for sendrecv. The memory is the link's own, so only a check uses the buffers.
- */
+ * That is the ceiling for sendrecv. The memory is the link's, so only checks use the buffers. */
 #include <stdio.h>
 
 #include "collectives/comm/private.h"

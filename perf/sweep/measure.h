@@ -16,8 +16,7 @@ struct result {
 void measure(const struct options *options, const struct buffers *buffers, const struct call *call,
              int iters, struct result results[MAX_CONTENDERS]);
 
-/* Collective. Opens the contender and makes the call once. Gives the slowest rank's time for both.
- */
+/* Collective. The slowest rank's time to open the contender and make the call once. */
 double measure_start_up_ms(const struct options *options, const struct buffers *buffers,
                            struct call call, const struct contender *contender,
                            char note[NOTE_BYTES]);

@@ -46,8 +46,7 @@ void trial_say(const struct trial *trial, const char *format, ...)
 
 int trial_find_cause(const struct trial *trial, struct failure *cause)
 {
-    /* A real failure must not hide behind a rank that lacks the transport, or one that only heard.
-     */
+    /* A real failure must not hide behind a rank that lacks the transport or has only heard. */
     chorale_status status = trial->failure.status;
     int rank = job_least(status == CHORALE_OK         ? 3
                          : status == CHORALE_ERR_PEER ? 2

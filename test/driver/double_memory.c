@@ -1,5 +1,4 @@
-/* The double's memory. An address on a GPU is reserved but unreadable, and its bytes lie elsewhere.
- */
+/* The double's memory. A GPU address is reserved but unreadable, and its bytes lie elsewhere. */
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdint.h>
@@ -340,8 +339,7 @@ CUresult double_check_addresses(const void *arguments, size_t bytes)
                    : double_complain("a kernel", "its GPU does not reach an address");
 }
 
-/* Plain allocations can be exported, but only their own process can use them. There are no pools.
- */
+/* Plain allocations can be exported, but no other process can use them. There are no pools. */
 
 CUresult cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr base)
 {

@@ -1,4 +1,4 @@
-/* Ranks of one process for the tests of nvls. Rank r is on GPU r, unless they share GPU 0. */
+/* Ranks of one process on the double. Rank r is on GPU r, unless they share GPU 0. */
 #ifndef TEST_DRIVER_NVLS_RIG_H
 #define TEST_DRIVER_NVLS_RIG_H
 

@@ -202,8 +202,7 @@ Test(engine_faults, an_abort_ends_every_queued_wait_and_later_replays)
     bench_abort();
 }
 
-/* Once released, rank 0 overwrites the two pieces that rank 1 has yet to read, and rings for both.
- */
+/* Once released, rank 0 overwrites the two pieces that rank 1 has not read, and rings for both. */
 static void expect_no_false_result(bool has_begun)
 {
     bench_begin(2);

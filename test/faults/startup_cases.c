@@ -28,8 +28,7 @@ static void join_and_expect_the_death(const chorale_id *id)
     if (status == CHORALE_OK)
         status = call_run(comm, (struct call){SMALL_ALLREDUCE});
 
-    /* An id does not know its maker's rank, so a rank that never reached the maker cannot either.
-     */
+    /* An id does not know its maker's rank, nor can a rank that never reached the maker. */
     if (is_last() && first_victim() == trial.test->id_maker && !comm &&
         strstr(chorale_last_error(), "the process that made the id")) {
         expect_status(status, CHORALE_ERR_PEER, "the death of the id's maker");

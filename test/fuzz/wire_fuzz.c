@@ -1,6 +1,5 @@
 /* A peer sends any greeting and any frames over tcp's socket, in any pieces. Frames that fit land
- * in the inbox or its diversions, just as in a plain copy. The first that does not ends the wire.
- */
+ * in the inbox or its diversions, as in a plain copy. The first that does not ends the wire. */
 #include <stdlib.h>
 #include <string.h>
 

@@ -31,8 +31,7 @@ void batch_end_group(void);
  * calls of the batch must have the same type. */
 void batch_move_to_end(void);
 
-/* Collective: loads, makes all steps, finishes and clears. It only clears once a rank has failed.
- */
+/* Collective: loads, makes all steps, finishes and clears. After a failure it only clears. */
 void batch_run(void);
 
 /* ---- The parts of batch_run(), for cases that do something in between ---- */
@@ -62,7 +61,7 @@ void batch_copy_to_scratch(int step);
 void batch_make_step_in_scratch(int step);
 void batch_copy_from_scratch(int step);
 
-/* Aligned device memory that no step uses otherwise, at least a MiB of it. */
+/* Aligned device memory that no step uses otherwise, 32 MiB of it. */
 char *batch_scratch(void);
 
 #endif

@@ -38,8 +38,7 @@ void pattern_write(const struct team *team, char *memory, size_t bytes, int seed
 /* The byte after them must be poison. */
 void pattern_expect(const struct team *team, const char *memory, size_t bytes, int seed);
 
-/* ---- An alltoall. Each rank has a part for what each sends it, then one for what it sends each.
- * ---- */
+/* ---- An alltoall. A rank has a part from each rank, and then a part for each. ---- */
 
 /* It laps a relay's lane. */
 #define LARGE_BYTES (MIB + 300 * KIB + 5)

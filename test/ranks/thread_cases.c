@@ -1,4 +1,4 @@
-/* Several ranks in one process.  */
+/* Several ranks in one process. */
 #include <pthread.h>
 #include <stdio.h>
 
@@ -107,8 +107,7 @@ static bool join_in_one_group(const struct team *team, chorale_id *id, struct me
     return true;
 }
 
-/* One rank's calls all come before the next one's, and there are more than a stream's queue holds.
- */
+/* One rank's calls all come before the next one's, and may be more than a stream's queue holds. */
 static void sum_in_one_group(const struct team *team, struct member *members, int small_calls)
 {
     EXPECT_OK(chorale_group_begin());

@@ -376,8 +376,7 @@ static uint64_t edge_element(const struct format *format, chorale_op op, struct 
     };
     uint64_t edge = sign | edges[pick % (sizeof edges / sizeof *edges)];
 
-    /* Among many ranks a NaN would drown all else, so some indices have only zeros or tiny values.
-     */
+    /* Among many ranks a NaN would drown all else, so some indices are all zero or tiny. */
     switch ((dice.shared >> 32) % 8) {
     case 0:
         return sign;
