@@ -1,6 +1,5 @@
 #include "test/conformance/rig.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "collectives/mpi/carrier.h"

@@ -1,7 +1,6 @@
 /* The host's side of channels on GPU ranks, against the double. A test stands in for a kernel by
  * pushing its orders. */
 #include <chorale/device/order.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 

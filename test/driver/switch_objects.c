@@ -1,6 +1,5 @@
 /* The switch's multicast objects. As for memory, a handle is a descriptor. */
 #include <pthread.h>
-#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 

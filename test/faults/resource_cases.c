@@ -1,7 +1,6 @@
 /* What communicators take from the machine, and whether they give it back. */
 #include <malloc.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <unistd.h>

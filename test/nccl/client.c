@@ -35,7 +35,7 @@ ncclUniqueId share_id(int maker)
     return id;
 }
 
-int value_of(int rank, int i)
+static int value_of(int rank, int i)
 {
     return (rank + 1) * (i % 1021 + 1) + rank * rank;
 }
@@ -58,7 +58,7 @@ static void fetch(int first, int count)
     self.device->copy_now(host, self.out + first, count * sizeof *host);
 }
 
-int read_output(int index)
+static int read_output(int index)
 {
     fetch(index, 1);
     return *host;

@@ -39,8 +39,7 @@ void expect_last_error(const char *words);
 /* Collective. */
 ncclUniqueId share_id(int maker);
 
-/* Element i of rank r's input is value_of(r, i). The output is poisoned. */
-int value_of(int rank, int i);
+/* Gives each rank an input of its own, and poisons the output. */
 void fill(void);
 
 /* Waits for the streams. `first` is in the output, and the value is that of `rank` from its element
@@ -48,7 +47,6 @@ void fill(void);
 #define EVERY_RANK (-1)
 void expect_output(int first, int count, int rank, int from);
 void expect_poison(int first);
-int read_output(int index);
 
 /* Polls until it is no longer in progress. */
 ncclResult_t await_state(ncclComm_t comm);

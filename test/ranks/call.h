@@ -4,7 +4,6 @@
 
 #include <chorale.h>
 #include <stdbool.h>
-#include <stdint.h>
 
 #include "test/ranks/team.h"
 

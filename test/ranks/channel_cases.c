@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "test/ranks/mesh.h"
-#include "test/ranks/wait.h"
 
 static void expect_paths(const struct mesh *mesh, enum mesh_memory kind, unsigned flags)
 {

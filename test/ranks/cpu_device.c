@@ -5,8 +5,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "lib/base.h"
 #include "test/ranks/device.h"
-#include "test/ranks/layout.h"
 #include "test/ranks/verdict.h"
 
 /* The number that follows `key` at the start of a line of a file, or `otherwise`. */
