@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "lib/base.h"
 #include "perf/sweep/device.h"
 #include "perf/sweep/job.h"
 #include "perf/sweep/pattern.h"
@@ -23,11 +24,6 @@ void check_close(void)
     device.release_pinned(window);
 }
 
-static size_t smaller(size_t a, size_t b)
-{
-    return a < b ? a : b;
-}
-
 static struct pattern part_pattern(const struct call *call, uint32_t seed, int part)
 {
     /* Data that is only moved may use the whole range, as the inputs of a maximum do. */
@@ -39,11 +35,11 @@ static struct pattern part_pattern(const struct call *call, uint32_t seed, int p
 static void fill(const struct call *call, char *to, size_t count, const struct pattern *pattern)
 {
     size_t element_bytes = chorale_type_bytes(pattern->type);
-    size_t period = smaller(count, PATTERN_PERIOD), bytes = count * element_bytes;
+    size_t period = min_u64(count, PATTERN_PERIOD), bytes = count * element_bytes;
     pattern_input(pattern, call->rank, period, window);
     device.copy(to, window, period * element_bytes);
     for (size_t done = period * element_bytes; done < bytes; done *= 2)
-        device.copy(to + done, to, smaller(done, bytes - done));
+        device.copy(to + done, to, min_u64(done, bytes - done));
     device.sync();
 }
 
@@ -83,12 +79,12 @@ static int64_t count_wrong_in_part(const struct call *call, struct part part, co
     size_t period_bytes = PATTERN_PERIOD * element_bytes, part_bytes = part.count * element_bytes;
     int64_t wrong = 0;
     for (size_t done = 0; done < part_bytes; done += WINDOW_BYTES) {
-        size_t bytes = smaller(WINDOW_BYTES, part_bytes - done);
+        size_t bytes = min_u64(WINDOW_BYTES, part_bytes - done);
         device.copy(window, part.address + done, bytes);
         device.sync();
         for (size_t at = 0; at < bytes; at += period_bytes)
             wrong +=
-                differences(window + at, period, smaller(period_bytes, bytes - at), element_bytes);
+                differences(window + at, period, min_u64(period_bytes, bytes - at), element_bytes);
     }
     return wrong;
 }
@@ -100,7 +96,7 @@ int64_t check_count_wrong(const struct call *call, uint32_t seed)
     for (int part = 0; part < call_recv_parts(call); part++) {
         struct origin origin = call_origin(call, part);
         struct part got = call_recv_part(call, part);
-        size_t count = smaller(got.count, PATTERN_PERIOD);
+        size_t count = min_u64(got.count, PATTERN_PERIOD);
         if (origin.rank == ORIGIN_NONE)
             continue;
         struct pattern pattern = part_pattern(call, seed, origin.part);

@@ -6,11 +6,11 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "lib/base.h"
+
 #define EXIT_REFUSED 2 /* nothing was measured */
 
 #define MAX_LOCAL_RANKS 64
-
-#define LENGTH(array) (sizeof(array) / sizeof((array)[0]))
 
 /* The values of -a. */
 enum average { AVERAGE_RANK_0, AVERAGE_MEAN, AVERAGE_MIN, AVERAGE_MAX };

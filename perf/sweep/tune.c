@@ -4,14 +4,12 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "lib/base.h"
 #include "lib/parse.h"
 #include "perf/sweep/check.h"
 #include "perf/sweep/device.h"
 #include "perf/sweep/measure.h"
 
-#define KIB UINT64_C(1024)
-#define MIB (KIB * KIB)
-#define GIB (KIB * MIB)
 #define MOST_VALUES 6
 
 /* A value must win by this much, twice, or it may be noise. */

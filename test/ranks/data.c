@@ -2,20 +2,16 @@
 
 #include <string.h>
 
+#include "lib/base.h"
 #include "test/ranks/random.h"
 #include "test/support/reference.h"
-
-static size_t smaller(size_t a, size_t b)
-{
-    return a < b ? a : b;
-}
 
 /* Often none or a few, so that one call mixes all paths. */
 static size_t listed_count(const struct call *call, int a, int b)
 {
     uint64_t state = seed_with(seed_with(call->count, a), b);
     const size_t choices[] = {
-        0, smaller(call->count, 3), call->count / 50, call->count / 2, call->count, call->count};
+        0, min_u64(call->count, 3), call->count / 50, call->count / 2, call->count, call->count};
     return choices[random_below(&state, sizeof choices / sizeof *choices)];
 }
 
@@ -73,7 +69,7 @@ struct extent call_extent(const struct call *call, const struct team *team)
     struct parts in = call_parts(call, team, team->rank, true);
     struct parts out = call_parts(call, team, team->rank, false);
     size_t own_in = in.offsets[team->rank], own_out = out.offsets[team->rank];
-    size_t common = smaller(own_in, own_out);
+    size_t common = min_u64(own_in, own_out);
     return (struct extent){in.total * size, out.total * size, (own_out - common) * size,
                            (own_in - common) * size};
 }
@@ -87,7 +83,7 @@ struct extent call_extent(const struct call *call, const struct team *team)
 static void repeat(char *data, size_t period_bytes, size_t bytes)
 {
     for (size_t done = period_bytes; done < bytes; done *= 2)
-        memcpy(data + done, data, smaller(done, bytes - done));
+        memcpy(data + done, data, min_u64(done, bytes - done));
 }
 
 /* Random bytes whatever the type, since moving data must keep the bits of a NaN too. */
@@ -97,7 +93,7 @@ static void write_message(const struct call *call, uint64_t seed, int giver, int
     size_t bytes = count * reference_type_bytes(call->type);
     seed = seed_with(seed_with(seed, giver),
                      is_by_rank(call, true) || call->kind >= SEND ? taker : -1);
-    reference_fill(CHORALE_UINT8, CHORALE_SUM, seed, 0, smaller(bytes, PERIOD), out);
+    reference_fill(CHORALE_UINT8, CHORALE_SUM, seed, 0, min_u64(bytes, PERIOD), out);
     repeat(out, PERIOD, bytes);
 }
 
@@ -113,7 +109,7 @@ static void write_operand_period(const struct call *call, uint64_t seed, int giv
     seed = is_by_rank(call, true) ? seed_with(seed, taker) : seed;
     (call->edges ? reference_fill_edges : reference_fill)(call->type, reference_op(call),
                                                           seed_with(seed, giver), seed >> 32,
-                                                          smaller(count, PERIOD), out);
+                                                          min_u64(count, PERIOD), out);
 }
 
 static void write_reduced_period(const struct call *call, const struct team *team, uint64_t seed,
@@ -127,7 +123,7 @@ static void write_reduced_period(const struct call *call, const struct team *tea
             write_operand_period(call, seed, rank, team->rank, count, periods[rank]);
     }
     reference_reduce(call->type, reference_op(call), operands, team->node_of, team->size,
-                     smaller(count, PERIOD), out);
+                     min_u64(count, PERIOD), out);
 }
 
 void call_write_input(const struct call *call, const struct team *team, uint64_t seed, void *input)
