@@ -51,6 +51,12 @@ void expect_usable(void)
     batch_run();
 }
 
+chorale_status call_and_sync(const struct team *team)
+{
+    chorale_status status = batch_try_call(0);
+    return status == CHORALE_OK ? chorale_comm_sync(team->comms[0]) : status;
+}
+
 chorale_status await_failure(const struct team *team)
 {
     for (double start_s = now_s();; nap(start_s)) {

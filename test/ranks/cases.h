@@ -51,6 +51,9 @@ void run_at_boundaries(const struct team *team, struct call call, size_t max_byt
 /* Collective. Runs a small call of each basic kind. */
 void expect_usable(void);
 
+/* Makes the batch's first call and waits for it. Returns the first failure, and expects nothing. */
+chorale_status call_and_sync(const struct team *team);
+
 /* Polls the communicator until it fails, for as long as the news may take. */
 chorale_status await_failure(const struct team *team);
 

@@ -23,9 +23,7 @@ static void expect_mismatch(struct team *team, const struct call *call, const ch
         batch_add(*call);
     if (!batch_load())
         return;
-    chorale_status status = call ? batch_try_call(0) : CHORALE_OK;
-    if (status == CHORALE_OK)
-        status = chorale_comm_sync(team->comms[0]);
+    chorale_status status = call ? call_and_sync(team) : chorale_comm_sync(team->comms[0]);
     if (status == CHORALE_OK && (!call || call->kind == SEND))
         status = await_failure(team);
 
@@ -141,9 +139,7 @@ static void expect_mismatch_in_the_end(struct team *team, struct call call, cons
     batch_add(call);
     if (!batch_load())
         return;
-    chorale_status status = batch_try_call(0);
-    if (status == CHORALE_OK)
-        status = chorale_comm_sync(team->comms[0]);
+    chorale_status status = call_and_sync(team);
     if (status == CHORALE_OK)
         status = await_failure(team);
     if (expect_status(status, CHORALE_ERR_MISMATCH, call_describe(&call))) {

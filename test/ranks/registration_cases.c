@@ -110,12 +110,8 @@ static void mismatch_of_registered_calls_is_named(struct team *team)
     char *arena = allocate_arena(team);
     register_arena(team, arena, CHORALE_OK);
     batch_add((struct call){.kind = ALLREDUCE, .count = 4000000 + (team->rank == 1)});
-    if (batch_load()) {
-        chorale_status status = batch_try_call(0);
-        status = status == CHORALE_OK ? chorale_comm_sync(team->comms[0]) : status;
-        if (expect_status(status, CHORALE_ERR_MISMATCH, "the call"))
-            expect_mention("4000001");
-    }
+    if (batch_load() && expect_status(call_and_sync(team), CHORALE_ERR_MISMATCH, "the call"))
+        expect_mention("4000001");
     if (team_disconnect(team))
         batch_check_guards();
     EXPECT_OK(chorale_mem_free(arena));

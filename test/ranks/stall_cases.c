@@ -11,12 +11,6 @@
 #define TIMEOUT_S 1.0
 #define TIMEOUT_SETTING "1"
 
-static chorale_status call_and_sync(const struct team *team)
-{
-    chorale_status status = batch_try_call(0);
-    return status == CHORALE_OK ? chorale_comm_sync(team->comms[0]) : status;
-}
-
 struct aborter {
     chorale_comm *comm;
     chorale_status status;
