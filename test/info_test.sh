@@ -22,7 +22,8 @@ fails_on_a_malformed_setting() {
 }
 
 agrees_with_the_manual() {
-    [[ $(<"$manual") == *"$("$info" --markdown || echo failed)"* ]]
+    local table
+    table=$("$info" --markdown) && [[ $table == *CHORALE_* && $(<"$manual") == *"$table"* ]]
 }
 
 for claim in lists_transports_with_reasons shows_a_setting_as_typed fails_on_a_malformed_setting \
