@@ -1,16 +1,42 @@
 /* Chorale: collective communication for GPU and CPU ranks.
  *
- * Errors. A call that fails returns a status and leaves a message in chorale_last_error().
- * CHORALE_ERR_ARGUMENT and CHORALE_ERR_USAGE mean that nothing was done and the communicator is
- * still usable. Any other failure of a communicator sticks to it and reaches all of its ranks.
+ * Each function's comment ends with a tag of four fields, which use these words.
  *
- * Threads. One thread at a time may use a communicator, except for the queries, registration,
- * chorale_comm_revoke() and chorale_comm_abort(). Different communicators are independent. Ranks
- * may be processes or threads, or one thread may drive several in a group.
+ * Blocks   no         It waits for no other rank and no queued work.
+ *          for ...    It waits for that, or until there is a failure.
+ *          on CPUs    A CPU rank waits until its part is done, and a GPU rank only queues it. In a
+ *                     group both return at once, and the group's end does this for them.
+ *          in CUDA    It waits only where the driver does, which may be behind other GPU work.
+ * Threads  any        Any threads, at the same time, while nothing frees the handle.
+ *          one        One thread at a time for each communicator, channel or request. An open group
+ *                     is using the communicators that it has calls for.
+ *          own        Any threads. It acts on the calling thread's own state.
+ * Owns     nothing    Nothing changes hands, and no argument is kept. Strings stay the library's.
+ *          gives x    The caller gets x, and must end it.
+ *          frees x    It ends x.
+ *          borrows x  x stays the caller's, but must last while the library uses it. Buffers must
+ *                     be left alone until the work on them has finished.
+ * Errors   none       It cannot fail.
+ *          ARGUMENT   CHORALE_ERR_ARGUMENT, and so on for the other names.
+ *          sticky     The communicator's failure, new or earlier. It may be any but ARGUMENT and
+ *                     USAGE. It stays with the communicator, and reaches all of its ranks.
+ *          start-up   A failure to make a communicator, which may be any but USAGE.
+ *
+ * Errors. A call that fails returns a status and leaves a message in chorale_last_error(). Only a
+ * sticky failure harms a communicator. CHORALE_ERR_ARGUMENT and CHORALE_ERR_USAGE mean that nothing
+ * was done, except where a function says otherwise. CHORALE_ERR_SYSTEM beside `sticky` in a tag is
+ * a lack of memory to note the call, which is then left out.
+ *
+ * Threads. Different communicators are independent. Ranks may be processes or threads, or one
+ * thread may drive several in a group.
+ *
+ * Creation. Whatever its tag says, a call that needs a communicator first waits for a creation that
+ * goes on in the background, and returns its failure. chorale_comm_status(), chorale_comm_test(),
+ * revoking and aborting do not wait for that; chorale_comm_init_id() has the details.
  *
  * Processes. One that ends without destroying its communicators fails their other ranks. In a
  * forked child, destroying, revoking or aborting one of the parent's does nothing, and other calls
- * on it are refused. */
+ * on it give CHORALE_ERR_USAGE, whatever their tags say. */
 #ifndef CHORALE_H
 #define CHORALE_H
 
@@ -113,52 +139,63 @@ typedef struct chorale_config {
             0, 0 \
     }
 
-/* ---- Names. The strings are static, and any thread may ask. ---- */
+/* ---- Names. The strings are static. ---- */
 
-/* The CHORALE_VERSION of the library that is running. */
+/* The CHORALE_VERSION of the library that is running.
+ * Blocks: no. Threads: any. Owns: nothing. Errors: none. */
 int chorale_version(void);
 
-/* Describes the calling thread's latest failure. Valid until that thread's next call. */
+/* Describes the calling thread's latest failure. Valid until that thread's next call.
+ * Blocks: no. Threads: own. Owns: nothing. Errors: none. */
 const char *chorale_last_error(void);
 
+/* Never NULL, even for a number that is no status.
+ * Blocks: no. Threads: any. Owns: nothing. Errors: none. */
 const char *chorale_status_name(chorale_status status);
 
 /* Types and built-in operators are numbered from 0 with no gaps. Past the last, these give NULL or
- * 0. */
+ * 0.
+ * Blocks: no. Threads: any. Owns: nothing. Errors: none. */
 const char *chorale_type_name(chorale_type type);
 size_t chorale_type_bytes(chorale_type type);
 const char *chorale_op_name(chorale_op op);
 
 /* The transports that this library knows, from 0 up, and NULL past the last. Their numbers may
- * differ between versions. */
+ * differ between versions.
+ * Blocks: no. Threads: any. Owns: nothing. Errors: none. */
 const char *chorale_transport_name(int index);
 
 /* ---- Communicators ---- */
 
 /* Opens a meeting point in this process, which must live until all ranks have joined. Hand the id
  * to every rank by any means. An id serves one attempt to make a communicator, and keeps a thread
- * until that is over. */
+ * until that is over.
+ * Blocks: no. Threads: any. Owns: gives *id. Errors: ARGUMENT, UNAVAILABLE, SYSTEM. */
 chorale_status chorale_id_create(chorale_id *id);
 
-/* Closes the meeting point of an id that no rank is going to use. Any process may call it. */
+/* Closes the meeting point of an id that no rank is going to use. Any process may call it.
+ * Blocks: for the meeting point. Threads: any. Owns: frees *id.
+ * Errors: ARGUMENT, SYSTEM, MISMATCH, PEER, TIMEOUT. */
 chorale_status chorale_id_discard(const chorale_id *id);
 
 #define CHORALE_MAX_RANKS (1 << 20)
 
 /* Joins as `rank` of `size`, and blocks until all ranks have. The ranks must be all GPU ranks or
  * all CPU ranks. `config` may be NULL. The shortest of their timeouts bounds the wait. On failure
- * *comm is NULL.
+ * *comm is NULL. A rank with a bad config or setting still shows up, to fail the others.
  *
  * Inside a group, or with config.nonblocking, it sets *comm and returns at once. That handle must
  * be destroyed or aborted even if creation then fails, and aborting it ends the wait for other
  * ranks. The group's end waits for creation unless config.nonblocking is set. So does any call that
- * needs the communicator, while chorale_comm_status() and the queries of rank and size do not. */
+ * needs the communicator, while chorale_comm_status() and the queries of rank and size do not.
+ * Blocks: for all ranks. Threads: any. Owns: gives *comm. Errors: start-up. */
 chorale_status chorale_comm_init_id(const chorale_id *id, int rank, int size,
                                     const chorale_config *config, chorale_comm **comm);
 
 /* The same for ranks that share no id, but an address such as "node1:29500" and a secret of at
  * least 16 characters. Rank 0 runs on that host and opens the port, which is free again on return.
- * The ranks may start in any order. Whoever has the secret can join in a rank's place. */
+ * The ranks may start in any order. Whoever has the secret can join in a rank's place.
+ * Blocks: for all ranks. Threads: any. Owns: gives *comm. Errors: start-up. */
 chorale_status chorale_comm_init_address(const char *address, const char *secret, int rank,
                                          int size, const chorale_config *config,
                                          chorale_comm **comm);
@@ -171,68 +208,85 @@ chorale_status chorale_comm_init_address(const char *address, const char *secret
  * *comm is NULL. The new communicator is independent of `parent`, and is on the same device. It
  * inherits each field that `config` leaves at its default, except `nonblocking`; `config` may be
  * NULL. A parent that has failed can be split once all of its ranks have revoked it. Otherwise as
- * chorale_comm_init_id(), but the queries of rank and size wait too. */
+ * chorale_comm_init_id(), but the queries of rank and size wait too, a bad config is refused
+ * without telling the others, and even in the background it first waits for an answer from the
+ * process of the parent's rank 0.
+ * Blocks: for all ranks. Threads: one. Owns: gives *comm. Errors: start-up, sticky. */
 chorale_status chorale_comm_split(chorale_comm *parent, int color, int key,
                                   const chorale_config *config, chorale_comm **comm);
 
-/* Lists, in order, the ranks that are gone or do not answer within CHORALE_NETWORK_TIMEOUT. `ranks`
- * has room for the communicator's size. It works after a failure, and needs no call from the
- * others.
- */
+/* Lists, in order, the ranks that are gone or do not answer within CHORALE_NETWORK_TIMEOUT, or the
+ * communicator's timeout if that is shorter. `ranks` has room for the communicator's size. It works
+ * after a failure, and needs no call from the others.
+ * Blocks: for the answers. Threads: any. Owns: nothing. Errors: ARGUMENT, SYSTEM. */
 chorale_status chorale_comm_lost_ranks(chorale_comm *comm, int *ranks, int *count);
 
 /* Makes a communicator of the ranks of `parent` that are not among the `count` in `excluded`, in
  * the same order. Those ranks all call it, with the same list; the others need not exist. `parent`
  * may have failed or been revoked, and its held streams then go on. Destroy or abort it afterwards.
  * If a further rank is lost meanwhile, it fails, and may be tried again. Otherwise as
- * chorale_comm_split(). */
+ * chorale_comm_split().
+ * Blocks: for the ranks that remain. Threads: one. Owns: gives *comm. Errors: start-up. */
 chorale_status chorale_comm_shrink(chorale_comm *parent, const int *excluded, int count,
                                    const chorale_config *config, chorale_comm **comm);
 
 /* Blocks until the calls made so far have finished, or the communicator has failed. It sees graph
  * replays only with CHORALE_ORDER_GRAPHS: otherwise wait for those on their stream, polling
- * chorale_comm_status(). */
+ * chorale_comm_status(). It is refused while an open group has calls for the communicator.
+ * Blocks: for its calls. Threads: one. Owns: nothing. Errors: ARGUMENT, USAGE, sticky. */
 chorale_status chorale_comm_sync(chorale_comm *comm);
 
-/* The same, but it returns CHORALE_IN_PROGRESS instead of blocking. */
+/* The same, but it returns CHORALE_IN_PROGRESS instead of blocking.
+ * Blocks: no. Threads: one. Owns: nothing. Errors: ARGUMENT, USAGE, sticky. */
 chorale_status chorale_comm_test(chorale_comm *comm);
 
 /* Returns the communicator's failure if it has one, or CHORALE_IN_PROGRESS while it is being
- * created, without waiting. */
+ * created, without waiting.
+ * Blocks: no. Threads: any. Owns: nothing. Errors: ARGUMENT, sticky. */
 chorale_status chorale_comm_status(const chorale_comm *comm);
 
 /* Waits as chorale_comm_sync() does, delivers what this rank has sent, and frees the communicator,
  * also if it returns a failure other than CHORALE_ERR_USAGE. Other ranks need not call it at the
  * same time. Graphs that hold its calls must have finished, and must not be replayed again. Its
- * registrations end with it. NULL is accepted. */
+ * registrations and channels end with it. NULL is accepted.
+ * Blocks: for its calls and their delivery. Threads: one. Owns: frees comm.
+ * Errors: USAGE, sticky. */
 chorale_status chorale_comm_destroy(chorale_comm *comm);
 
 /* Ends every call in progress with CHORALE_ERR_ABORTED, and fails the other ranks. The outputs of
  * unfinished calls are undefined. It needs no peer and frees nothing, so any thread may call it at
- * any time, also more than once. */
+ * any time, also more than once. It waits only for a creation in the background to give up.
+ * Blocks: no. Threads: any. Owns: nothing. Errors: ARGUMENT. */
 chorale_status chorale_comm_revoke(chorale_comm *comm);
 
-/* Revokes the communicator and frees it. Another thread may be blocked in a call on it, but must
- * not start one: where that cannot be known, revoke, and let that thread destroy. NULL is
- * accepted. */
+/* Revokes the communicator and frees it. Another thread may be blocked in a call on it, other than
+ * chorale_comm_lost_ranks() and chorale_registration_wait(), but must not start one: where that
+ * cannot be known, revoke, and let that thread destroy. NULL is accepted.
+ * Blocks: no. Threads: any. Owns: frees comm. Errors: none. */
 chorale_status chorale_comm_abort(chorale_comm *comm);
 
+/* This rank's number, the number of ranks, and this rank's number among those of its node.
+ * Blocks: no. Threads: any. Owns: nothing. Errors: ARGUMENT. */
 chorale_status chorale_comm_rank(const chorale_comm *comm, int *rank);
 chorale_status chorale_comm_size(const chorale_comm *comm, int *size);
 chorale_status chorale_comm_node_rank(const chorale_comm *comm, int *node_rank);
 
-/* A CUDA ordinal, or CHORALE_DEVICE_HOST. */
+/* A CUDA ordinal, or CHORALE_DEVICE_HOST.
+ * Blocks: no. Threads: any. Owns: nothing. Errors: ARGUMENT. */
 chorale_status chorale_comm_device(const chorale_comm *comm, int *device);
 
-/* The GPU memory that the communicator holds on this rank. */
+/* The GPU memory that the communicator holds on this rank.
+ * Blocks: no. Threads: any. Owns: nothing. Errors: ARGUMENT. */
 chorale_status chorale_comm_gpu_bytes(const chorale_comm *comm, size_t *bytes);
 
 /* The static name of the transport that reaches `peer`, or "self". While nvls is in use, that is
- * every peer's. */
+ * every peer's.
+ * Blocks: no. Threads: any. Owns: nothing. Errors: ARGUMENT. */
 chorale_status chorale_comm_transport(const chorale_comm *comm, int peer, const char **name);
 
 /* Writes this rank's last 16 calls for people to read, oldest first and one to a line. What does
- * not fit is cut off; 2048 bytes hold all. A graph's calls count when they are captured. */
+ * not fit is cut off; 2048 bytes hold all. A graph's calls count when they are captured.
+ * Blocks: no. Threads: any. Owns: nothing. Errors: ARGUMENT. */
 chorale_status chorale_comm_recent_calls(const chorale_comm *comm, char *text, size_t capacity);
 
 /* ---- Communication ----
@@ -241,6 +295,7 @@ chorale_status chorale_comm_recent_calls(const chorale_comm *comm, char *text, s
  * A communicator's eager calls run in the order made, whatever their streams, and so do those of
  * one capture; ordering graph replays against each other and against eager calls is up to the
  * caller, unless CHORALE_ORDER_GRAPHS is on. On CPU ranks `stream` is NULL and the call blocks.
+ * A GPU call can still wait inside the driver, as when a late peer lets its queue fill up.
  *
  * GPU ranks take device, managed and pinned buffers, and CPU ranks any that the host can reach.
  * Buffers must be aligned to their element, and may be NULL if nothing is read from or written to
@@ -251,57 +306,68 @@ chorale_status chorale_comm_recent_calls(const chorale_comm *comm, char *text, s
  * host memory, and are copied by the call. */
 
 /* Combines the `count` elements of every rank's `send` into every rank's `recv`, with the same bits
- * everywhere. In place if send == recv. */
+ * everywhere. In place if send == recv.
+ * Blocks: on CPUs. Threads: one. Owns: borrows buffers. Errors: ARGUMENT, USAGE, SYSTEM, sticky. */
 chorale_status chorale_allreduce(const void *send, void *recv, size_t count, chorale_type type,
                                  chorale_op op, chorale_comm *comm, chorale_stream stream);
 
-/* Gives the result of chorale_allreduce() to the root alone. In place if send == recv. */
+/* Gives the result of chorale_allreduce() to the root alone. In place if send == recv.
+ * Blocks: on CPUs. Threads: one. Owns: borrows buffers. Errors: ARGUMENT, USAGE, SYSTEM, sticky. */
 chorale_status chorale_reduce(const void *send, void *recv, size_t count, chorale_type type,
                               chorale_op op, int root, chorale_comm *comm, chorale_stream stream);
 
 /* `send` has one part of `count` elements for each rank, and rank r gets part r of the result of
- * chorale_allreduce(). In place if `recv` is this rank's part of `send`. */
+ * chorale_allreduce(). In place if `recv` is this rank's part of `send`.
+ * Blocks: on CPUs. Threads: one. Owns: borrows buffers. Errors: ARGUMENT, USAGE, SYSTEM, sticky. */
 chorale_status chorale_reduce_scatter(const void *send, void *recv, size_t count, chorale_type type,
                                       chorale_op op, chorale_comm *comm, chorale_stream stream);
 
-/* The same with parts of counts[r] elements, which lie one after another. */
+/* The same with parts of counts[r] elements, which lie one after another.
+ * Blocks: on CPUs. Threads: one. Owns: borrows buffers. Errors: ARGUMENT, USAGE, SYSTEM, sticky. */
 chorale_status chorale_reduce_scatterv(const void *send, void *recv, const size_t *counts,
                                        chorale_type type, chorale_op op, chorale_comm *comm,
                                        chorale_stream stream);
 
 /* Puts rank r's `count` elements at element r * count of every rank's `recv`. In place if `send` is
- * this rank's part of `recv`. */
+ * this rank's part of `recv`.
+ * Blocks: on CPUs. Threads: one. Owns: borrows buffers. Errors: ARGUMENT, USAGE, SYSTEM, sticky. */
 chorale_status chorale_allgather(const void *send, void *recv, size_t count, chorale_type type,
                                  chorale_comm *comm, chorale_stream stream);
 
 /* The same with rank r's counts[r] elements at offsets[r]. Each rank has its own `offsets`, and
- * NULL puts the parts one after another. */
+ * NULL puts the parts one after another.
+ * Blocks: on CPUs. Threads: one. Owns: borrows buffers. Errors: ARGUMENT, USAGE, SYSTEM, sticky. */
 chorale_status chorale_allgatherv(const void *send, void *recv, const size_t *counts,
                                   const size_t *offsets, chorale_type type, chorale_comm *comm,
                                   chorale_stream stream);
 
-/* Copies the root's `send` to every rank's `recv`, its own too. In place if send == recv. */
+/* Copies the root's `send` to every rank's `recv`, its own too. In place if send == recv.
+ * Blocks: on CPUs. Threads: one. Owns: borrows buffers. Errors: ARGUMENT, USAGE, SYSTEM, sticky. */
 chorale_status chorale_broadcast(const void *send, void *recv, size_t count, chorale_type type,
                                  int root, chorale_comm *comm, chorale_stream stream);
 
 /* Puts rank r's `count` elements at element r * count of the root's `recv`. In place if `send` is
- * the root's part of `recv`. */
+ * the root's part of `recv`.
+ * Blocks: on CPUs. Threads: one. Owns: borrows buffers. Errors: ARGUMENT, USAGE, SYSTEM, sticky. */
 chorale_status chorale_gather(const void *send, void *recv, size_t count, chorale_type type,
                               int root, chorale_comm *comm, chorale_stream stream);
 
 /* Gives rank r the `count` elements at element r * count of the root's `send`. In place if `recv`
- * is the root's part of `send`. */
+ * is the root's part of `send`.
+ * Blocks: on CPUs. Threads: one. Owns: borrows buffers. Errors: ARGUMENT, USAGE, SYSTEM, sticky. */
 chorale_status chorale_scatter(const void *send, void *recv, size_t count, chorale_type type,
                                int root, chorale_comm *comm, chorale_stream stream);
 
 /* Both buffers have one part of `count` elements for each rank. Part q of rank r's `send` goes to
- * part r of rank q's `recv`. In place if send == recv. */
+ * part r of rank q's `recv`. In place if send == recv.
+ * Blocks: on CPUs. Threads: one. Owns: borrows buffers. Errors: ARGUMENT, USAGE, SYSTEM, sticky. */
 chorale_status chorale_alltoall(const void *send, void *recv, size_t count, chorale_type type,
                                 chorale_comm *comm, chorale_stream stream);
 
 /* The same with parts of any size and place. Rank r's send_counts[q] must equal rank q's
  * recv_counts[r]. NULL offsets put the parts one after another. A part is in place if it is the
- * same memory in `send` as in `recv`. */
+ * same memory in `send` as in `recv`.
+ * Blocks: on CPUs. Threads: one. Owns: borrows buffers. Errors: ARGUMENT, USAGE, SYSTEM, sticky. */
 chorale_status chorale_alltoallv(const void *send, const size_t *send_counts,
                                  const size_t *send_offsets, void *recv, const size_t *recv_counts,
                                  const size_t *recv_offsets, chorale_type type, chorale_comm *comm,
@@ -310,13 +376,15 @@ chorale_status chorale_alltoallv(const void *send, const size_t *send_counts,
 /* The most GPU ranks that the three calls with arrays of counts take. */
 #define CHORALE_MAX_GPU_RANKS_V 960
 
-/* No rank, or on GPUs no rank's stream, passes it until all have reached it. */
+/* No rank, or on GPUs no rank's stream, passes it until all have reached it.
+ * Blocks: on CPUs. Threads: one. Owns: nothing. Errors: ARGUMENT, USAGE, SYSTEM, sticky. */
 chorale_status chorale_barrier(chorale_comm *comm, chorale_stream stream);
 
 /* There are no tags: the n-th send to a peer meets that peer's n-th receive from this rank, and the
  * two must have the same size in bytes. A send of any size may wait for its receive. So ranks that
  * send to each other, or round a ring, before they receive can deadlock, unless each puts its send
- * and receive in one group. A send to oneself needs its receive in the same group. */
+ * and receive in one group. A send to oneself needs its receive in the same group.
+ * Blocks: on CPUs. Threads: one. Owns: borrows buffers. Errors: ARGUMENT, USAGE, SYSTEM, sticky. */
 chorale_status chorale_send(const void *buffer, size_t count, chorale_type type, int peer,
                             chorale_comm *comm, chorale_stream stream);
 chorale_status chorale_recv(void *buffer, size_t count, chorale_type type, int peer,
@@ -330,15 +398,19 @@ chorale_status chorale_recv(void *buffer, size_t count, chorale_type type, int p
 #define CHORALE_MAX_MESSAGE_BYTES ((size_t)1 << 30)
 
 /* A send never waits for its receive. Messages with one sender and tag keep their order, and must
- * be received with the size that they were sent with. Tags are from 0 up. Any thread may call these
- * two. */
+ * be received with the size that they were sent with. Tags are from 0 up.
+ * Blocks: for the network. Threads: any. Owns: nothing. Errors: ARGUMENT, sticky. */
 chorale_status chorale_bootstrap_send(const void *data, size_t bytes, int peer, int tag,
                                       chorale_comm *comm);
+
+/* Takes the oldest message from `peer` with this tag.
+ * Blocks: for the message. Threads: any. Owns: nothing. Errors: ARGUMENT, sticky. */
 chorale_status chorale_bootstrap_recv(void *data, size_t bytes, int peer, int tag,
                                       chorale_comm *comm);
 
 /* Puts rank r's bytes at r * bytes of every rank's `all`, which may overlap `data`. With no bytes
- * it is a barrier for the hosts. */
+ * it is a barrier for the hosts.
+ * Blocks: for all ranks. Threads: one. Owns: nothing. Errors: ARGUMENT, sticky. */
 chorale_status chorale_bootstrap_allgather(const void *data, void *all, size_t bytes,
                                            chorale_comm *comm);
 
@@ -351,16 +423,18 @@ typedef enum chorale_scalar {
 
 /* Makes an operator that multiplies this rank's elements by `*scalar` and sums them. Each rank has
  * its own scalar, of `type`. The operator serves any communicator of this process, for calls of
- * that type. Any thread may call these two. */
+ * that type.
+ * Blocks: no. Threads: any. Owns: gives *op, borrows a device scalar. Errors: ARGUMENT, SYSTEM. */
 chorale_status chorale_op_create_premul_sum(const void *scalar, chorale_type type,
                                             chorale_scalar where, chorale_op *op);
 
-/* Calls that have been made with it, in open groups and graphs too, are not affected. */
+/* Calls that have been made with it, in open groups and graphs too, are not affected.
+ * Blocks: no. Threads: any. Owns: frees op. Errors: ARGUMENT. */
 chorale_status chorale_op_destroy(chorale_op op);
 
 /* ---- Groups and requests ---- */
 
-/* The calling thread's calls between these two are checked and noted, and start at the outermost
+/* The calling thread's calls from here on are checked and noted, and start at the outermost
  * chorale_group_end(). Groups nest, and hold any mix of calls, communicators and streams. A
  * communicator's calls wait for all of the streams that they are on, and then hold up all of them.
  *
@@ -368,43 +442,56 @@ chorale_status chorale_op_destroy(chorale_op op);
  * not depend on each other's buffers or on a collective's, and no rank's collective may depend on
  * them. A call that was refused is left out, and the rest of the group still runs. A group always
  * has room for CHORALE_MAX_TRANSFERS sends and receives on each communicator, and may refuse more.
- */
+ * Blocks: no. Threads: own. Owns: nothing. Errors: none. */
 chorale_status chorale_group_begin(void);
+
+/* Only the outermost one starts anything. If a rank's sends to itself and its receives from itself
+ * do not match, it leaves them out, runs the rest and returns CHORALE_ERR_USAGE.
+ * Blocks: on CPUs, and for its creations. Threads: own. Owns: nothing.
+ * Errors: USAGE, start-up, sticky. */
 chorale_status chorale_group_end(void);
 
 /* Ends a group as chorale_group_end() does, but the outermost one's calls never run. Unfinished
- * creations in it fail, and their handles must still be destroyed or aborted. */
+ * creations in it fail, and their handles must still be destroyed or aborted.
+ * Blocks: no. Threads: own. Owns: nothing. Errors: USAGE. */
 chorale_status chorale_group_discard(void);
 
 #define CHORALE_MAX_TRANSFERS 1024
 
-/* Ends the outermost group without waiting. A thread of the library carries on with the calls of
- * CPU ranks, whose buffers must be left alone until the request is over. Later calls and requests
- * on those communicators may follow at once: collectives run in the order made, and so do the sends
- * to one peer and the receives from it. Calls of GPU ranks are launched as ever, and the request
- * does not wait for them. Unless it returns CHORALE_ERR_ARGUMENT or finds no outermost group, there
- * is a request to finish, and any failure comes from that. */
+/* Ends the outermost group without waiting for its calls. A thread of the library carries on with
+ * the calls of CPU ranks, whose buffers must be left alone until the request is over. Later calls
+ * and requests on those communicators may follow at once: collectives run in the order made, and so
+ * do the sends to one peer and the receives from it. Calls of GPU ranks are launched as ever, and
+ * the request does not wait for them. If it is refused, the group stays open. Otherwise any failure
+ * comes from the request. With no memory for one, it acts as chorale_group_end() and leaves
+ * *request NULL.
+ * Blocks: for its creations. Threads: own. Owns: gives *request. Errors: ARGUMENT, USAGE. */
 chorale_status chorale_group_end_request(chorale_request **request);
 
-/* Returns CHORALE_IN_PROGRESS, or else frees the request, sets *request to NULL and returns how its
- * calls have fared. A NULL *request is over. Any one thread may call these two, also after the
- * communicators were destroyed. */
+/* Returns CHORALE_IN_PROGRESS, or else frees the request, sets *request to NULL and returns what
+ * chorale_group_end() would have. A NULL *request is over. These two work also after the
+ * communicators were destroyed.
+ * Blocks: no. Threads: one. Owns: frees *request. Errors: ARGUMENT, USAGE, start-up, sticky. */
 chorale_status chorale_request_test(chorale_request **request);
 
-/* The same, but it blocks until the request is over. */
+/* The same, but it blocks until the request is over.
+ * Blocks: for its calls. Threads: one. Owns: frees *request.
+ * Errors: ARGUMENT, USAGE, start-up, sticky. */
 chorale_status chorale_request_wait(chorale_request **request);
 
-/* ---- Devices and memory. Any thread may call these. ---- */
+/* ---- Devices and memory ---- */
 
 typedef enum chorale_device_kind {
     CHORALE_DEVICE_KIND_HOST = 0,
     CHORALE_DEVICE_KIND_CUDA = 1
 } chorale_device_kind;
 
-/* Kinds are numbered from 0 with no gaps. Past the last, this gives NULL. */
+/* Kinds are numbered from 0 with no gaps. Past the last, this gives NULL.
+ * Blocks: no. Threads: any. Owns: nothing. Errors: none. */
 const char *chorale_device_kind_name(chorale_device_kind kind);
 
-/* There is one host. Having no driver or no GPU gives 0, and is not a failure. */
+/* There is one host. Having no driver or no GPU gives 0, and is not a failure.
+ * Blocks: no. Threads: any. Owns: nothing. Errors: ARGUMENT, CUDA. */
 chorale_status chorale_device_count(chorale_device_kind kind, int *count);
 
 typedef struct chorale_device_info {
@@ -416,7 +503,8 @@ typedef struct chorale_device_info {
     char name[96];
 } chorale_device_info;
 
-/* Describes the `index`-th device of a kind, and makes no CUDA context. */
+/* Describes the `index`-th device of a kind, and makes no CUDA context.
+ * Blocks: no. Threads: any. Owns: nothing. Errors: ARGUMENT, CUDA. */
 chorale_status chorale_device_describe(chorale_device_kind kind, int index,
                                        chorale_device_info *info);
 
@@ -427,6 +515,8 @@ typedef enum chorale_mem_kind {
     CHORALE_MEM_MANAGED = 3
 } chorale_mem_kind;
 
+/* Kinds are numbered from 0 with no gaps. Past the last, this gives NULL.
+ * Blocks: no. Threads: any. Owns: nothing. Errors: none. */
 const char *chorale_mem_kind_name(chorale_mem_kind kind);
 
 /* The memory is zeroed, and aligned to at least 256 bytes. `device` is a CUDA ordinal, or
@@ -434,38 +524,48 @@ const char *chorale_mem_kind_name(chorale_mem_kind kind);
  * No bytes give NULL.
  *
  * Device memory on GPU ranks, and host memory on CPU ranks, is ready for zero-copy: a communicator
- * registers it by itself when a large call first uses it, and freeing it ends that. */
+ * registers it by itself when a large call first uses it, and freeing it ends that.
+ * Blocks: in CUDA. Threads: any. Owns: gives *memory.
+ * Errors: ARGUMENT, UNAVAILABLE, SYSTEM, CUDA. */
 chorale_status chorale_mem_alloc(chorale_mem_kind kind, int device, size_t bytes, void **memory);
 
-/* Takes what chorale_mem_alloc() gave, or NULL. Work that uses the memory must have finished. */
+/* Takes what chorale_mem_alloc() gave, or NULL. Work that uses the memory must have finished.
+ * Blocks: in CUDA. Threads: any. Owns: frees memory. Errors: ARGUMENT. */
 chorale_status chorale_mem_free(void *memory);
 
 /* Says what lies at any address, whoever allocated it. The device of host and pinned memory is
- * CHORALE_DEVICE_HOST. Either output may be NULL. */
+ * CHORALE_DEVICE_HOST. Either output may be NULL.
+ * Blocks: no. Threads: any. Owns: nothing. Errors: CUDA. */
 chorale_status chorale_mem_query(const void *address, chorale_mem_kind *kind, int *device);
 
 /* Copies between any two kinds of memory, which must not overlap. If both are pageable and `stream`
  * is NULL it is a memcpy, and needs no GPU. Otherwise it is ordered on `stream`, and blocks only
- * where cudaMemcpyAsync does. */
+ * where cudaMemcpyAsync does.
+ * Blocks: in CUDA. Threads: any. Owns: borrows buffers. Errors: ARGUMENT, CUDA. */
 chorale_status chorale_copy(void *dst, const void *src, size_t bytes, chorale_stream stream);
 
 /* Lets the ranks of this node reach the memory, so that large calls on it skip staging. It is local
  * to this rank, and never waits for another: peers map the memory in the background. Calls are
  * right whichever ranks have registered, and also on memory that cannot be shared. Ranges may
- * overlap. No bytes give NULL. */
+ * overlap. No bytes give NULL.
+ * Blocks: in CUDA. Threads: any. Owns: gives *registration, borrows memory.
+ * Errors: ARGUMENT, SYSTEM. */
 chorale_status chorale_mem_register(void *memory, size_t bytes, chorale_comm *comm,
                                     chorale_registration **registration);
 
 /* Call it after this rank's calls on the memory have finished, and before freeing the memory.
- * Graphs that were captured with it stay right. NULL is accepted. */
+ * Graphs that were captured with it stay right. NULL is accepted.
+ * Blocks: in CUDA. Threads: any. Owns: frees registration. Errors: none. */
 chorale_status chorale_mem_deregister(chorale_registration *registration);
 
 /* Optional. Blocks until every other rank of this node has mapped the memory, which needs no call
  * from them. CHORALE_ERR_UNAVAILABLE says why calls on it will be staged instead, and harms
- * nothing. */
+ * nothing. It also comes if some have not answered within the timeout. NULL is accepted.
+ * Blocks: for the node's ranks. Threads: any. Owns: nothing. Errors: UNAVAILABLE, sticky. */
 chorale_status chorale_registration_wait(chorale_registration *registration);
 
-/* How many of this rank's finished collectives and sends have skipped staging. */
+/* How many of this rank's finished collectives and sends have skipped staging.
+ * Blocks: in CUDA. Threads: any. Owns: nothing. Errors: ARGUMENT, CUDA. */
 chorale_status chorale_comm_zero_copy_count(chorale_comm *comm, size_t *count);
 
 #ifdef __cplusplus

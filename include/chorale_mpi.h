@@ -1,4 +1,5 @@
-/* Makes a Chorale communicator from an MPI one. Link with -lchorale_mpi -lchorale. */
+/* Makes a Chorale communicator from an MPI one. Link with -lchorale_mpi -lchorale.
+ * chorale.h explains the tag. */
 #ifndef CHORALE_MPI_H
 #define CHORALE_MPI_H
 
@@ -11,7 +12,10 @@ extern "C" {
 #endif
 
 /* Collective over the intracommunicator `mpi_comm`, whose rank numbers it keeps. `mpi_comm` may be
- * freed afterwards. Otherwise as chorale_comm_init_id(). */
+ * freed afterwards. Call it between MPI_Init and MPI_Finalize. It makes collective MPI calls on
+ * `mpi_comm`, which wait for all ranks even in a group or with config.nonblocking, and have no
+ * timeout. Otherwise as chorale_comm_init_id().
+ * Blocks: for all ranks. Threads: as MPI allows. Owns: gives *comm. Errors: USAGE, start-up. */
 chorale_status chorale_comm_init_mpi(MPI_Comm mpi_comm, const chorale_config *config,
                                      chorale_comm **comm);
 

@@ -1,4 +1,5 @@
-/* For libraries that put another interface in front of Chorale, such as its MPI one. */
+/* For libraries that put another interface in front of Chorale, such as its MPI one.
+ * chorale.h explains the tags. */
 #ifndef CHORALE_FRONT_H
 #define CHORALE_FRONT_H
 
@@ -10,12 +11,14 @@
 extern "C" {
 #endif
 
-/* Copies `message` into the calling thread's chorale_last_error(), and returns `status`. */
+/* Copies `message` into the calling thread's chorale_last_error(), and returns `status`.
+ * Blocks: no. Threads: own. Owns: nothing. Errors: none. */
 chorale_status chorale_error_set(chorale_status status, const char *message);
 
 typedef enum chorale_log_level { CHORALE_LOG_WARNING = 0, CHORALE_LOG_INFO = 1 } chorale_log_level;
 
-/* Adds a line to the library's log. */
+/* Adds a line to the library's log. `message` must not be NULL.
+ * Blocks: no. Threads: any. Owns: nothing. Errors: none. */
 void chorale_log(chorale_log_level level, const char *message);
 
 typedef struct chorale_default {
@@ -26,22 +29,30 @@ typedef struct chorale_default {
 
 /* Gives values to settings that are unset, for the ids and communicators that the calling thread
  * goes on to make. The list must last until it is replaced, with NULL at the latest. A list also
- * has the log follow the settings at once, and a failure describes one that is malformed. */
+ * has the log follow the settings at once, and a failure describes one that is malformed. The list
+ * is in force even then.
+ * Blocks: no. Threads: own. Owns: borrows list. Errors: ARGUMENT. */
 chorale_status chorale_defaults_set(const chorale_default *list);
 
-/* A number that is the same on all ranks of the communicator, and otherwise random. */
+/* A number that is the same on all ranks of the communicator, and otherwise random.
+ * Blocks: no. Threads: any. Owns: nothing. Errors: ARGUMENT. */
 chorale_status chorale_comm_serial(const chorale_comm *comm, uint64_t *serial);
 
 /* As chorale_comm_sync(), and then waits until what was sent will arrive whatever this rank does.
- */
+ * Blocks: for its calls and their delivery. Threads: one. Owns: nothing.
+ * Errors: ARGUMENT, USAGE, sticky. */
 chorale_status chorale_comm_flush(chorale_comm *comm);
 
 /* As chorale_comm_revoke(), but if this rank has no unfinished call it says goodbye as
  * chorale_comm_destroy() does, so that only ranks which go on to wait for it fail. It takes up to a
- * second to deliver what was sent. Abort the communicator next, or end the process. */
+ * second to deliver what was sent. Abort the communicator next, or end the process. Another thread
+ * may be blocked in a call on it, but must not start one. NULL is accepted.
+ * Blocks: for up to a second. Threads: any. Owns: nothing. Errors: none. */
 chorale_status chorale_comm_leave(chorale_comm *comm);
 
-/* Whether `config`, which may be NULL, or else CHORALE_TRANSPORT names this transport. */
+/* Whether `config`, which may be NULL, or else CHORALE_TRANSPORT names this transport. A bad config
+ * or setting gives 0.
+ * Blocks: no. Threads: any. Owns: nothing. Errors: none. */
 int chorale_config_names_transport(const chorale_config *config, const char *name);
 
 /* Tagged messages of host memory, on which the `mpi` transport runs. Peers are numbered as in the
@@ -71,7 +82,9 @@ typedef struct chorale_carrier {
 
 #define CHORALE_ANY_PEER (-1)
 
-/* As chorale_comm_init_id(). `carrier` is copied, and may be NULL. */
+/* As chorale_comm_init_id(). `carrier` is copied, and may be NULL.
+ * Blocks: for all ranks. Threads: any. Owns: gives *comm, borrows the carrier's context.
+ * Errors: start-up. */
 chorale_status chorale_comm_init_carried(const chorale_id *id, int rank, int size,
                                          const chorale_config *config,
                                          const chorale_carrier *carrier, chorale_comm **comm);
