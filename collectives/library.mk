@@ -11,11 +11,13 @@ declares = $(shell echo 'void *found = (void *)$(2);' | \
 	$(CC) $(CPPFLAGS) -include $(1) -fsyntax-only -xc - 2>/dev/null && echo yes)
 WITH_IB := $(call declares,infiniband/verbs.h,ibv_reg_dmabuf_mr)
 WITH_UCX := $(call declares,ucp/api/ucp.h,ucp_am_send_nbx)
+WITH_HWLOC := $(call declares,hwloc.h,hwloc_distrib)
 CPU_SOURCES += $(wildcard $(if $(WITH_IB),transports/ib/*.c) $(if $(WITH_UCX),transports/ucx/*.c))
-ALL_CPPFLAGS += $(if $(WITH_IB),-DCHORALE_WITH_IB) $(if $(WITH_UCX),-DCHORALE_WITH_UCX)
+ALL_CPPFLAGS += $(if $(WITH_IB),-DCHORALE_WITH_IB) $(if $(WITH_UCX),-DCHORALE_WITH_UCX) \
+	$(if $(WITH_HWLOC),-DCHORALE_WITH_HWLOC)
 
 # Its name changes with what was found, so that installing a header rebuilds those who ask.
-FOUND := $(BUILD)/obj/found-ib$(WITH_IB)-ucx$(WITH_UCX)-hwloc$(call declares,hwloc.h,hwloc_distrib)
+FOUND := $(BUILD)/obj/found-ib$(WITH_IB)-ucx$(WITH_UCX)-hwloc$(WITH_HWLOC)
 $(call objects,transports/transport.c lib/locality.c): $(FOUND)
 $(FOUND):
 	@mkdir -p $(@D) && rm -f $(@D)/found-* && touch $@

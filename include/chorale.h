@@ -259,9 +259,8 @@ chorale_status chorale_comm_destroy(chorale_comm *comm);
  * Blocks: no. Threads: any. Owns: nothing. Errors: ARGUMENT. */
 chorale_status chorale_comm_revoke(chorale_comm *comm);
 
-/* Revokes the communicator and frees it. Another thread may be blocked in a call on it, other than
- * chorale_comm_lost_ranks() and chorale_registration_wait(), but must not start one: where that
- * cannot be known, revoke, and let that thread destroy. NULL is accepted.
+/* Revokes the communicator and frees it. Another thread may be blocked in a call on it, but must
+ * not start one: where that cannot be known, revoke, and let that thread destroy. NULL is accepted.
  * Blocks: no. Threads: any. Owns: frees comm. Errors: none. */
 chorale_status chorale_comm_abort(chorale_comm *comm);
 

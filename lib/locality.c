@@ -4,7 +4,7 @@
 
 #include "lib/library.h"
 
-#if __has_include(<hwloc.h>)
+#ifdef CHORALE_WITH_HWLOC
 #include <hwloc.h>
 #endif
 

@@ -4,7 +4,8 @@
 set -u
 info=${1:?usage: info_test.sh BUILD}/bin/chorale-info
 manual=$(dirname "$0")/../docs/settings.md
-status=0
+# shellcheck source=test/claims.sh
+source "$(dirname "$0")/claims.sh"
 
 lists_transports_with_reasons() {
     local output
@@ -26,13 +27,5 @@ agrees_with_the_manual() {
     table=$("$info" --markdown) && [[ $table == *CHORALE_* && $(<"$manual") == *"$table"* ]]
 }
 
-for claim in lists_transports_with_reasons shows_a_setting_as_typed fails_on_a_malformed_setting \
-    agrees_with_the_manual; do
-    if "$claim"; then
-        echo "PASS info/$claim"
-    else
-        echo "FAIL info/$claim: it does not hold"
-        status=1
-    fi
-done
-exit "$status"
+check info lists_transports_with_reasons shows_a_setting_as_typed fails_on_a_malformed_setting \
+    agrees_with_the_manual

@@ -57,6 +57,18 @@ claim_library stray_export_is_refused 1 'exports stray' 'int chorale_a, stray;'
 claim_library stray_dependency_is_refused 1 'needs libclean_library.so' 'int chorale_b;' \
     -L"$work" -Wl,--no-as-needed -lclean_library
 
+# claim_api NAME STATUS TEXT HEADER_LINE...
+claim_api() {
+    printf '%s\n' "${@:4}" >"$work/$1.h"
+    claim "$1" "$2" "$3" "$here/lint/api" "$here/../docs/api.md" "$work/$1.h"
+}
+
+tag='/* Blocks: no. Threads: any. Owns: nothing. Errors: none. */'
+claim_api tagged_function_is_allowed 0 '' "$tag" 'int chorale_version(void);'
+claim_api tag_ends_at_a_blank_line 1 'has no tag' "$tag" '' 'int chorale_version(void);'
+claim_api short_tag_is_refused 1 'has no tag' "${tag/Owns/Has}" 'int chorale_version(void);'
+claim_api unlisted_function_is_refused 1 'chorale_new is not in' "$tag" 'int chorale_new(void);'
+
 # totals_of SCRIPT: what test/run makes of a program with this text.
 totals_of() (
     # shellcheck source=test/tally.sh

@@ -121,6 +121,7 @@ lint-sources: $(PYTHON_TOOLS)/ruff
 	clang-format --dry-run --Werror $(ALL_SOURCES)
 	shellcheck $(SCRIPTS)
 	test/lint/sources .
+	test/lint/api docs/api.md include/*.h include/chorale/front.h
 
 lint-library: $(BUILD)/lib/libchorale.so
 	test/lint/library $<

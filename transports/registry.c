@@ -209,9 +209,14 @@ void registration_remove(chorale_registration *registration)
     pthread_mutex_unlock(&window_lock);
 }
 
+struct job *registration_job(const chorale_registration *registration)
+{
+    return registration->registry->circle.job;
+}
+
 chorale_status registration_wait(chorale_registration *registration)
 {
-    const struct job *job = registration->registry->circle.job;
+    const struct job *job = registration_job(registration);
     chorale_status status = CHORALE_IN_PROGRESS;
     for (struct backoff backoff = {0}; status == CHORALE_IN_PROGRESS;) {
         bool is_late = backoff_pause(&backoff) >= job->settings.timeout_ns;

@@ -15,6 +15,7 @@ void registry_close(struct registry *registry);
 chorale_status registry_add(struct registry *registry, void *address, size_t bytes,
                             chorale_registration **out);
 void registration_remove(chorale_registration *registration);
+struct job *registration_job(const chorale_registration *registration);
 chorale_status registration_wait(chorale_registration *registration);
 
 /* The key of a registration that holds the whole range, or CHORALE_NO_KEY. Memory that was

@@ -60,6 +60,8 @@ int chorale_config_names_transport(const chorale_config *config, const char *nam
 static chorale_status copy_carrier(const chorale_carrier *carrier, int rank,
                                    struct carriage *carriage)
 {
+    _Static_assert(sizeof *carrier == offsetof(chorale_carrier, cancel) + sizeof carrier->cancel,
+                   "once it grows, accept the carriers that end here");
     if (carrier->size < sizeof *carrier)
         return fail(CHORALE_ERR_ARGUMENT, "carrier.size is %zu, not the struct's", carrier->size);
     if (carrier->obstacle)

@@ -140,5 +140,12 @@ chorale_status chorale_mem_deregister(chorale_registration *registration)
 
 chorale_status chorale_registration_wait(chorale_registration *registration)
 {
-    return registration ? registration_wait(registration) : CHORALE_OK;
+    if (!registration)
+        return CHORALE_OK;
+    chorale_comm *comm =
+        (chorale_comm *)((char *)registration_job(registration) - offsetof(chorale_comm, shop.job));
+    comm_hold(comm);
+    chorale_status status = registration_wait(registration);
+    comm_drop(comm);
+    return status;
 }

@@ -115,5 +115,10 @@ chorale_status chorale_comm_lost_ranks(chorale_comm *comm, int *ranks, int *coun
     chorale_status status = check(__func__, comm, ranks, "ranks");
     if (status == CHORALE_OK && !count)
         return refuse_null(__func__, "count");
-    return status == CHORALE_OK ? census_take(&comm->shop.job, ranks, count) : status;
+    if (status != CHORALE_OK)
+        return status;
+    comm_hold(comm);
+    status = census_take(&comm->shop.job, ranks, count);
+    comm_drop(comm);
+    return status;
 }

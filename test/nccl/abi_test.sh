@@ -44,5 +44,5 @@ agrees_on_prototypes() {
         "$root"/collectives/nccl/{calls,comm,group,handles,init,memory,results}.c
 }
 
-check abi exports_the_names_of_nccl_2_32_and_no_others exports_all_that_the_toolkits_library_does \
+check nccl/abi exports_the_names_of_nccl_2_32_and_no_others exports_all_that_the_toolkits_library_does \
     has_nccls_soname_and_binds_no_name_of_nccls agrees_on_layouts_and_constants agrees_on_prototypes

@@ -14,5 +14,5 @@ all_ranks_log() { (($(grep -c "$1" "$scratch/log") == 4)); }
 windows_skip_staging() { all_ranks_log 'windows.* ends after 1 calls; 1 skipped staging'; }
 max_ctas_caps_the_blocks() { all_ranks_log 'capped.* 3 workers'; }
 
-[[ $kind == cpu ]] || check "$kind" max_ctas_caps_the_blocks
-check "$kind" windows_skip_staging
+[[ $kind == cpu ]] || check "nccl/$kind" max_ctas_caps_the_blocks
+check "nccl/$kind" windows_skip_staging

@@ -76,7 +76,7 @@ ending_the_process_is_no_death() {
     start && says 'ends after 0 calls' && lacks error
 }
 
-check variables ib_variables_are_translated interfaces_are_prefixes_unless_exact \
+check nccl/variables ib_variables_are_translated interfaces_are_prefixes_unless_exact \
     interfaces_may_be_excluded chorales_settings_come_first bad_value_is_refused_under_its_own_name \
     others_are_reported_once installed_plugin_is_reported_and_not_loaded log_goes_to_the_debug_file \
     file_is_read_as_people_write_it missing_file_is_reported_and_the_users_own_is_found \

@@ -2,7 +2,6 @@
 #include "test/ranks/gpu_channel_kernels.h"
 #include "test/ranks/gpu_device.h"
 #include "test/ranks/mesh.h"
-#include "test/ranks/wait.h"
 
 #define ECHO_BYTES 1003
 

@@ -1,5 +1,6 @@
 /* Ranks that come and go at different times. They are threads, except where a process must end. */
 #include <criterion/criterion.h>
+#include <signal.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -175,6 +176,54 @@ Test(lifetime, the_maker_of_the_id_may_exit_first)
         for (int rank = 0; rank < ranks.size; rank++)
             cr_assert(wait(&status) > 0 && status == 0, "a rank failed in round %d", round);
     }
+}
+
+static chorale_status ask_who_is_lost(int rank)
+{
+    int lost[2], count;
+    return chorale_comm_lost_ranks(ranks.comms[rank], lost, &count);
+}
+
+static chorale_status await_a_registration(int rank)
+{
+    static void *memory;
+    chorale_registration *registration = NULL;
+    chorale_mem_alloc(CHORALE_MEM_HOST, 0, MIB, &memory);
+    chorale_mem_register(memory, MIB, ranks.comms[rank], &registration);
+    return chorale_registration_wait(registration);
+}
+
+/* Rank 1 is a stopped process, so it answers nothing. */
+static void abort_during(chorale_status (*call)(int), chorale_status wanted)
+{
+    int id_pipe[2];
+    cr_assert_eq(pipe(id_pipe), 0);
+    ranks.size = 2;
+    ranks.config.timeout_s = 2;
+    pid_t peer = fork();
+    if (peer == 0)
+        _exit(read(id_pipe[0], &ranks.id, sizeof ranks.id) < 0 || rank_join(1) || raise(SIGSTOP));
+    cr_assert_eq(chorale_id_create(&ranks.id), CHORALE_OK);
+    cr_assert_eq(write(id_pipe[1], &ranks.id, sizeof ranks.id), sizeof ranks.id);
+    cr_assert_eq(rank_join(0), CHORALE_OK);
+    cr_assert_eq(waitpid(peer, NULL, WUNTRACED), peer);
+    struct errand waiter;
+    errand_start(&waiter, call, 0);
+    usleep(300000);
+    cr_assert_eq(chorale_comm_abort(ranks.comms[0]), CHORALE_OK);
+    kill(peer, SIGKILL);
+    errand_finish(&waiter, wanted, "");
+    ranks.comms[0] = NULL;
+}
+
+Test(lifetime, abort_is_safe_while_lost_ranks_are_counted)
+{
+    abort_during(ask_who_is_lost, CHORALE_OK);
+}
+
+Test(lifetime, abort_ends_the_wait_for_a_registration)
+{
+    abort_during(await_a_registration, CHORALE_ERR_ABORTED);
 }
 
 Test(lifetime, bad_shrink_is_refused_and_harms_nothing)
