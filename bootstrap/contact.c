@@ -188,7 +188,7 @@ static enum preference preference_of(const struct ifaddrs *entry)
 /* A host may have more interfaces than a contact has room for. */
 static void add_preferred(const struct ifaddrs *all, const char *filter, struct contact *contact)
 {
-    const struct ifaddrs *found[PREFERENCE_COUNT][MAX_ENDPOINTS] = {0};
+    const struct ifaddrs *found[PREFERENCE_COUNT][MAX_ENDPOINTS];
     size_t counts[PREFERENCE_COUNT] = {0};
     for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next) {
         if (best_address(all, entry->ifa_name) != entry ||
@@ -199,7 +199,7 @@ static void add_preferred(const struct ifaddrs *all, const char *filter, struct 
             found[preference][counts[preference]++] = entry;
     }
     for (int preference = 0; preference < PREFERENCE_COUNT; preference++)
-        for (size_t i = 0; contact->endpoint_count < MAX_ENDPOINTS && found[preference][i]; i++)
+        for (size_t i = 0; i < counts[preference]; i++)
             add_endpoint(found[preference][i], contact);
 }
 
