@@ -95,8 +95,7 @@ void pairing_unmap(const struct transport *transport, const struct device *devic
                    struct peer_link *entry)
 {
     transport->mapped->release(device, &entry->outbox);
-    if (entry->board.address)
-        transport->mapped->release(device, &entry->board);
+    transport->mapped->release(device, &entry->board);
 }
 
 static struct places map_peers(const struct pairing *pairing, const struct transport *transport,
