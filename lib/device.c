@@ -1,5 +1,6 @@
 #include "lib/device.h"
 
+#include <chorale/device/semaphore.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -105,4 +106,22 @@ void device_close(struct device *device)
     if (device->ops && device->ops->close)
         device->ops->close(device);
     device->ops = NULL;
+}
+
+chorale_status device_store_semaphore(const struct device *device, void *semaphore, uint64_t value)
+{
+    if (device_is_gpu(device))
+        return device->ops->copy(device, &value, sizeof value, semaphore);
+    chorale_semaphore_fence();
+    chorale_semaphore_set(semaphore, value);
+    return CHORALE_OK;
+}
+
+chorale_status device_load_semaphore(const struct device *device, const void *semaphore,
+                                     uint64_t *value)
+{
+    if (device_is_gpu(device))
+        return device->ops->copy(device, semaphore, sizeof *value, value);
+    *value = chorale_semaphore_read(semaphore);
+    return CHORALE_OK;
 }

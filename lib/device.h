@@ -69,4 +69,9 @@ int device_of_this_thread(void);
 chorale_status device_open(int wanted, int node_rank, struct device *device);
 void device_close(struct device *device);
 
+/* For a semaphore in memory that the device uses. They have finished when they return. */
+chorale_status device_store_semaphore(const struct device *device, void *semaphore, uint64_t value);
+chorale_status device_load_semaphore(const struct device *device, const void *semaphore,
+                                     uint64_t *value);
+
 #endif

@@ -66,12 +66,7 @@ static void note_obstacle(chorale_registration *registration, const char *who, c
 static void write_word(const struct registry *registry, uint64_t *word, uint64_t value)
 {
     const struct circle *circle = &registry->circle;
-    if (!device_is_gpu(circle->device)) {
-        chorale_semaphore_fence();
-        chorale_semaphore_set(word, value);
-        return;
-    }
-    chorale_status status = circle->device->ops->copy(circle->device, &value, sizeof value, word);
+    chorale_status status = device_store_semaphore(circle->device, word, value);
     if (status != CHORALE_OK)
         job_fail(circle->job, status);
 }

@@ -52,7 +52,7 @@ static chorale_status perform_now(const chorale_channel *channel, const struct t
 {
     char *place = channel->peer_memory + task->offset;
     if (task->kind == CHORALE_ORDER_SIGNAL)
-        return semaphore_store(&channel->comm->shop.device, place, task->value);
+        return device_store_semaphore(&channel->comm->shop.device, place, task->value);
     if (task->kind == CHORALE_ORDER_FLUSH)
         chorale_semaphore_fence();
     else if (task->bytes && task->kind == CHORALE_ORDER_PUT)
@@ -151,7 +151,7 @@ static chorale_status watch(const char *function, chorale_channel *channel, size
     if (!least && !needs_no_hub(channel))
         hub_turn(channel->hub);
     for (status = fault_report(&vigil.job->fault); status == CHORALE_OK;) {
-        status = semaphore_load(&channel->comm->shop.device, handle->memory + offset, value);
+        status = device_load_semaphore(&channel->comm->shop.device, handle->memory + offset, value);
         if (status != CHORALE_OK)
             return job_fail(vigil.job, status);
         if (*value >= least)

@@ -34,20 +34,3 @@ chorale_status task_check(const struct task *task, size_t bytes, uint32_t owner)
                     span, task->offset, bytes, owner);
     return CHORALE_OK;
 }
-
-chorale_status semaphore_store(const struct device *device, char *semaphore, uint64_t value)
-{
-    if (device_is_gpu(device))
-        return device->ops->copy(device, &value, sizeof value, semaphore);
-    chorale_semaphore_fence();
-    chorale_semaphore_set((uint64_t *)semaphore, value);
-    return CHORALE_OK;
-}
-
-chorale_status semaphore_load(const struct device *device, const char *semaphore, uint64_t *value)
-{
-    if (device_is_gpu(device))
-        return device->ops->copy(device, semaphore, sizeof *value, value);
-    *value = chorale_semaphore_read((const uint64_t *)semaphore);
-    return CHORALE_OK;
-}

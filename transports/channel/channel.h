@@ -70,8 +70,4 @@ void tasks_free(struct tasks *tasks);
 /* Whether a task stays within `bytes` of memory. A failure says what it tried. */
 chorale_status task_check(const struct task *task, size_t bytes, uint32_t owner);
 
-/* These have finished when they return, wherever the semaphore lies. */
-chorale_status semaphore_store(const struct device *device, char *semaphore, uint64_t value);
-chorale_status semaphore_load(const struct device *device, const char *semaphore, uint64_t *value);
-
 #endif

@@ -109,7 +109,7 @@ static chorale_status start_on_engines(struct hub *hub, chorale_channel *channel
     assert(hub->dock_ops);
     char *place = channel->peer_memory + task->offset;
     if (task->kind == CHORALE_ORDER_SIGNAL)
-        return semaphore_store(hub->links->device, place, task->value);
+        return device_store_semaphore(hub->links->device, place, task->value);
     bool puts = task->kind == CHORALE_ORDER_PUT;
     channel->copy_round = hub->dock.round + 1;
     return hub->dock_ops->start_copy(&hub->dock, task->queue, puts ? task->buffer : place,

@@ -109,7 +109,7 @@ static chorale_status take_message(struct tie *tie, struct message message, cons
     if (message.kind == MESSAGE_GET) /* C2 */
         return tasks_add(&tie->replies, task);
     if (message.kind == MESSAGE_SIGNAL) /* C3 */
-        return semaphore_store(tie->device, place, message.value);
+        return device_store_semaphore(tie->device, place, message.value);
     return refuse_message(tie);
 }
 
