@@ -222,9 +222,9 @@ static chorale_status check_offer(const char *function, const void *memory, size
     *channel = NULL;
     if (bytes && !memory)
         return refuse_null(function, "memory");
-    if (bytes > LARGEST_BYTES)
-        return fail(CHORALE_ERR_ARGUMENT, "%s: bytes is %zu, which is too large for any buffer",
-                    function, bytes);
+    chorale_status status = check_bytes(function, bytes);
+    if (status != CHORALE_OK)
+        return status;
     if (bytes && (uintptr_t)memory % sizeof(uint64_t))
         return fail(CHORALE_ERR_ARGUMENT, "%s: memory is %p, which is not aligned to 8 bytes",
                     function, memory);

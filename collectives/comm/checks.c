@@ -8,6 +8,14 @@ chorale_status check_type(const char *function, chorale_type type)
     return CHORALE_OK;
 }
 
+chorale_status check_bytes(const char *function, size_t bytes)
+{
+    if (bytes > LARGEST_BYTES)
+        return fail(CHORALE_ERR_ARGUMENT, "%s: bytes is %zu, which is too large for any buffer",
+                    function, bytes);
+    return CHORALE_OK;
+}
+
 chorale_status check_common(const struct checking *checking)
 {
     chorale_status status = comm_check(checking->function, checking->comm);

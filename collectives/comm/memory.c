@@ -4,14 +4,6 @@
 #include "collectives/comm/checks.h"
 #include "transports/registry.h"
 
-static chorale_status check_bytes(const char *function, size_t bytes)
-{
-    if (bytes > LARGEST_BYTES)
-        return fail(CHORALE_ERR_ARGUMENT, "%s: bytes is %zu, which is too large for any buffer",
-                    function, bytes);
-    return CHORALE_OK;
-}
-
 static chorale_status count_devices(const char *function, chorale_device_kind kind, int *count)
 {
     if (!chorale_device_kind_name(kind))
