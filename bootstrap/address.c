@@ -3,7 +3,6 @@
 #include <ctype.h>
 #include <errno.h>
 #include <netdb.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "bootstrap/dial.h"

@@ -3,7 +3,6 @@
 #define LIB_FAULT_H
 
 #include <stdatomic.h>
-#include <stdbool.h>
 
 #include "lib/status.h"
 

@@ -4,7 +4,6 @@
 #define LIB_LIBRARY_H
 
 #include <pthread.h>
-#include <stdatomic.h>
 
 #include "lib/status.h"
 

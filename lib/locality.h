@@ -3,8 +3,6 @@
 #ifndef LIB_LOCALITY_H
 #define LIB_LOCALITY_H
 
-#include <stdbool.h>
-
 /* Less is nearer. Below the first, two devices meet in a PCI switch so many steps up. */
 enum distance {
     DISTANCE_HOST_BRIDGE = 16,

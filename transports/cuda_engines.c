@@ -1,9 +1,8 @@
 /* GPU ranks on one node whose streams copy into each other's inboxes. What the streams wait on lies
  * in host memory, so that an abort can end the waits without a call to the driver. */
 #include "lib/driver.h"
+#include "transports/cuda_share.h"
 #include "transports/staged.h"
-
-extern const struct transport cuda_ipc_transport;
 
 static chorale_status engines_probe(const struct device *device)
 {

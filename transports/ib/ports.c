@@ -1,6 +1,5 @@
 #include "transports/ib/ports.h"
 
-#include <errno.h>
 #include <limits.h>
 #include <netinet/in.h>
 #include <stdio.h>
