@@ -34,8 +34,7 @@ chorale_status mail_open(struct job *job);
 void mail_close(struct mail *mail);
 
 /* Blocks until the letter is on its way. The descriptors stay the caller's. A failure fails the
- * job, except that an offer of a channel to a peer that has left is dropped: it may never be used.
- */
+ * job, but an offer of a channel to a peer that has left is dropped: it may never be used. */
 chorale_status mail_send(struct mail *mail, uint32_t peer, struct envelope envelope,
                          const void *data, const int *fds);
 

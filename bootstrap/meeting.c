@@ -129,8 +129,7 @@ chorale_status meeting_quit(struct meeting *meeting, chorale_status status)
     const char *message = chorale_last_error();
     if (meeting->fd >= 0)
         speak(meeting, (struct speech){.status = status, .bytes = strlen(message)}, message);
-    /* A peer that is gone may only have given up for another's sake. The root knows who was first.
-     */
+    /* A peer that is gone may have given up for another's sake. The root knows who was first. */
     if (meeting->fd >= 0 && status == CHORALE_ERR_PEER &&
         socket_await(meeting->fd, meeting->cancel_fds, 1, deadline_after(FAREWELL_NS))) {
         meeting->cancel_fds[1] = -1; /* a parent's failure, which may be the very reason */

@@ -6,8 +6,7 @@
  * death. After a goodbye, the rank before dials further round.
  *
  * A rank also sends the next one its journal, each time that has changed and the last has had its
- * receipt. If any two ranks differ in a call, so do two neighbours, even if none waits for another.
- */
+ * receipt. If any two ranks differ in a call, so do two neighbours, even if no rank waits. */
 #ifndef BOOTSTRAP_RING_H
 #define BOOTSTRAP_RING_H
 

@@ -21,8 +21,7 @@ bool parse_is_word(const char *text, const char *word);
 bool parse_list_has(const char *list, const char *word);
 
 /* A filter is a list of shell patterns. It admits what matches one of them, or with `^` in front
- * what matches none. An empty one admits all. `alias` is another name of the same thing, or NULL.
- */
+ * what matches none. An empty one admits all. `alias` is the thing's other name, or NULL. */
 bool parse_filter_admits(const char *filter, const char *name, const char *alias);
 
 /* Whether it asks for `name` in so many words, which is more than admitting it. */

@@ -23,8 +23,7 @@ void gauge_add_needs(size_t capacity, struct link_needs *needs);
 chorale_status gauge_open(struct links *links, size_t capacity, struct gauge *gauge);
 void gauge_close(struct gauge *gauge);
 
-/* The bytes come from `send` and end in `recv`, at the cost of a copy each, unless they are NULL.
- */
+/* The bytes come from `send` and end in `recv`, which each cost a copy unless they are NULL. */
 chorale_status gauge_put(struct gauge *gauge, const char *send, char *recv, size_t bytes);
 
 #endif

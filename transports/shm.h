@@ -1,4 +1,4 @@
-/* Shared host memory, which `staged` builds on. */
+/* Shared host memory, which `staged` and the ties of channels build on. */
 #ifndef TRANSPORTS_SHM_H
 #define TRANSPORTS_SHM_H
 

@@ -78,8 +78,7 @@ chorale_status comm_split(chorale_comm *parent, int color, int key, const choral
 /* Returns once what its channels were given has taken effect, or the communicator has failed. */
 void comm_flush_channels(chorale_comm *comm);
 
-/* Closes the workshop, in any state of building from job_open() on. It keeps chorale_last_error().
- */
+/* Closes the workshop, in any state from job_open() on. It keeps chorale_last_error(). */
 void comm_dismantle(chorale_comm *comm);
 
 /* Polls until each has finished its work or failed, and returns a failure that stopped one. It

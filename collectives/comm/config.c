@@ -4,8 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-/* The size of the first released struct. Later fields take their defaults if a caller lacks them.
- */
+/* The size of the first released struct. Later fields that a caller lacks take their defaults. */
 #define SMALLEST_CONFIG (offsetof(chorale_config, reserved) + sizeof(int))
 #define LARGEST_CONFIG 4096
 

@@ -34,15 +34,14 @@ struct creation {
     char message[MESSAGE_BYTES];
 };
 
-/* Makes a communicator as `plan` describes. It takes over the hold on the parent, even if it fails.
- */
+/* Makes a communicator as `plan` describes. Takes over the hold on the parent, even on failure. */
 chorale_status creation_start(const struct creation *plan, chorale_comm **comm);
 
 /* The wishes of a communicator that comes from `parent`. */
 chorale_status creation_inherit(const char *function, const chorale_comm *parent,
                                 const chorale_config *config, struct wishes *wishes);
 
-/* Ends a split's hold on its parent, whose destruction waits for that. */
+/* Ends a split's or a shrink's hold on its parent, whose destruction waits for that. */
 void creation_release_parent(const struct creation *creation);
 
 /* Returns once the creation has ended, one way or the other. Any thread may call it. */

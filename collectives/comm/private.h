@@ -4,9 +4,7 @@
 
 #include <chorale.h>
 
-/* As a split that all ranks join, of at least two. Its links have room for puts of `capacity`
- * bytes.
- */
+/* As a split that all ranks join, of at least two. Its links take puts of `capacity` bytes. */
 chorale_status chorale_private_gauge_create(chorale_comm *parent, size_t capacity,
                                             chorale_comm **comm);
 

@@ -9,7 +9,7 @@ static chorale_status check(const char *function, const chorale_comm *comm, cons
     return comm && !out ? refuse_null(function, out_name) : comm_check(function, comm);
 }
 
-/* Only a split has to find its seat. */
+/* The seat is known from the start, unless the creation has to find it. */
 static chorale_status check_seat(const char *function, const chorale_comm *comm, const void *out,
                                  const char *out_name)
 {

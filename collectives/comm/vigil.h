@@ -1,5 +1,4 @@
-/* A host thread's wait for one peer, outside any executor. It is held to the same failure contract.
- */
+/* A host thread's wait for one peer, outside any executor. It fails as an executor's would. */
 #ifndef COLLECTIVES_COMM_VIGIL_H
 #define COLLECTIVES_COMM_VIGIL_H
 

@@ -2,8 +2,9 @@
  * always written by one core and read by the other, so the writer has to win each line back before
  * it can store. A tray is written by the core that has just read it, and has the lines in hand.
  *
- * T1 Between S1 and S2, a sender that holds a tray may fill it in place of the slot. The header
- * says which, or that it is the slot. T2 The receiver holds that tray once it has drained it.
+ *   T1 Between S1 and S2, a sender that holds a tray may fill it in place of the slot. The header
+ *      says which, or that it is the slot.
+ *   T2 The receiver holds that tray once it has drained it.
  *
  * S2 -> R1 hands the tray over, so it has one holder at a time. Nobody waits for one: where data
  * flows one way they gather at the receiver, and the sender uses its slots. */

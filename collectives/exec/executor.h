@@ -51,8 +51,7 @@ struct executor_ops {
      * of collectives, and of each queue, from one batch to the next. */
     chorale_status (*submit)(void *state, struct batch *);
 
-    /* Serves all batches, and never waits. `idle_ns` is how long the caller has seen no progress.
-     */
+    /* Serves all batches, and never waits. `idle_ns` is how long the caller has seen none move. */
     enum progress (*poll)(void *state, uint64_t idle_ns);
 
     /* Any thread may call it. */

@@ -54,8 +54,7 @@ static uint32_t count_sharers(const struct job *job, const struct card *cards, u
     return sharers;
 }
 
-/* Processes that share a GPU without MPS take turns on it, and a kernel that waits wastes its turn.
- */
+/* Processes that share a GPU without MPS take turns on it, and a waiting kernel wastes its turn. */
 static bool wants_engines(const struct job *job, const struct card *cards,
                           const struct transport *engines)
 {

@@ -1,5 +1,6 @@
 /* Turns calls into kernel launches: one for all of a batch's transfers, and one for a collective.
- * Where parts are listed, the small ones go as packets and any others take a second launch. */
+ * Where parts are listed, the small ones go as packets and any others take a second launch.
+ * A large call may have a gate before it; see gate.cu. */
 #ifndef COLLECTIVES_KERNEL_LAUNCH_H
 #define COLLECTIVES_KERNEL_LAUNCH_H
 

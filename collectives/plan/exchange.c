@@ -1,5 +1,4 @@
-/* Gather, scatter and alltoall. Each part has one giver and one taker, so it goes straight there.
- */
+/* Gather, scatter and alltoall. Each part has one giver and one taker, and goes straight there. */
 #include "collectives/plan/algorithms.h"
 
 static struct share every_part(const struct roster *roster)

@@ -201,8 +201,7 @@ CHORALE_INLINE struct span stint_span(const struct walk *walk, const struct stin
     return span;
 }
 
-/* Whether a move that `follows`, and ends at `end`, may go once the first step has got to `lead`.
- */
+/* Whether a move that `follows`, and ends at `end`, may go once the first step is at `lead`. */
 CHORALE_INLINE bool cursor_has_reached(struct cursor lead, struct cursor end)
 {
     return lead.offset > end.offset || (lead.offset == end.offset && lead.item >= end.item);

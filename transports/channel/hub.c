@@ -335,8 +335,7 @@ static void unlist(struct hub *hub, const chorale_channel *channel)
     *link = channel->next;
 }
 
-/* After a failure it stays until the hub is closed, since unmapping could wait for a held stream.
- */
+/* After a failure it stays until the hub is closed: unmapping could wait for a held stream. */
 void hub_remove_channel(chorale_channel *channel)
 {
     struct hub *hub = channel->hub;
