@@ -7,10 +7,11 @@ RANKS_OBJECTS := $(call objects,$(RANKS_SOURCES) test/support/reference.c \
 	$(if $(NVCC),$(wildcard test/ranks/*.cu)))
 GPU_TESTS := $(if $(NVCC),$(patsubst %.cu,$(BUILD)/%,$(wildcard test/gpu/*.cu)))
 
+WRAPPED := malloc calloc reallocarray free mmap munmap pthread_create getifaddrs freeifaddrs
 $(BUILD)/test/unit: $(UNIT_OBJECTS) $(SUPPORT_OBJECTS) $(LIBRARY_OBJECTS)
 	@mkdir -p $(@D)
 	$(CC) $(ALL_LDFLAGS) $^ $(LIBRARY_LIBS) -lcriterion -lm -o $@ \
-		$(foreach name,malloc calloc reallocarray free mmap munmap pthread_create,-Wl,--wrap=$(name))
+		$(WRAPPED:%=-Wl,--wrap=%)
 
 $(call objects,$(RANKS_SOURCES)): COMPILER = $(MPICC)
 

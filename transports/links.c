@@ -172,6 +172,9 @@ static chorale_status choose_engines(struct links *links, const struct transport
         log_line(LOG_WARN, "%s: not using %s: %s", links->job->fault.label, transport->name,
                  reason);
         drop_bells(links);
+    } else {
+        log_line(LOG_INFO, "%s: %s moves the data of all calls", links->job->fault.label,
+                 transport->name);
     }
     return CHORALE_OK;
 }

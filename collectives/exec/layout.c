@@ -36,8 +36,8 @@
 struct card {
     unsigned char uuid[16];
     uint64_t max_blocks;
-    uint64_t tenant; /* ranks on a GPU run at the same time if theirs are equal; 0 under MPS */
-    uint32_t multiprocessors;
+    uint64_t process;
+    uint16_t multiprocessors, may_use_mps;
     int32_t ordinal;
 };
 
@@ -54,7 +54,8 @@ static uint32_t count_sharers(const struct job *job, const struct card *cards, u
     return sharers;
 }
 
-/* Processes that share a GPU without MPS take turns on it, and a waiting kernel wastes its turn. */
+/* Processes on one GPU take turns without MPS, and a kernel that waits wastes its turn. But ranks
+ * of one process on one GPU share its queues, where a waiting stream could hold up its peer. */
 static bool wants_engines(const struct job *job, const struct card *cards,
                           const struct transport *engines)
 {
@@ -62,12 +63,16 @@ static bool wants_engines(const struct job *job, const struct card *cards,
         return false;
     if (parse_filter_names(job->settings.transports, engines->name))
         return true;
-    for (uint32_t rank = 1; job->topology.node_count == 1 && rank < job->size; rank++)
-        for (uint32_t other = 0; other < rank; other++)
-            if (is_same_gpu(&cards[rank], &cards[other]) &&
-                cards[rank].tenant != cards[other].tenant)
-                return true;
-    return false;
+    bool take_turns = false, share_queues = false;
+    for (uint32_t rank = 1; job->topology.node_count == 1 && rank < job->size; rank++) {
+        for (const struct card *other = cards; other < cards + rank; other++) {
+            if (!is_same_gpu(&cards[rank], other))
+                continue;
+            share_queues |= cards[rank].process == other->process;
+            take_turns |= !cards[rank].may_use_mps || !other->may_use_mps;
+        }
+    }
+    return take_turns && !share_queues;
 }
 
 /* Blocks that wait for each other must all be resident, each on a multiprocessor of its own. By
@@ -240,8 +245,9 @@ chorale_status layout_agree(struct job *job, const struct device *device,
                             const struct transport *const *allowed, struct layout *layout)
 {
     struct card card = {.max_blocks = job->settings.max_blocks,
-                        .tenant = device->may_use_mps ? 0 : host_process_token(),
-                        .multiprocessors = device->multiprocessors,
+                        .process = host_process_token(),
+                        .may_use_mps = device->may_use_mps,
+                        .multiprocessors = (uint16_t)device->multiprocessors,
                         .ordinal = device->ordinal};
     memcpy(card.uuid, device->uuid, sizeof card.uuid);
     struct card *cards = calloc(job->size, sizeof *cards);

@@ -9,7 +9,7 @@ static_assert(MAX_FAN <= GATE_THREADS && GATE_THREADS == warp_size, "a thread fo
 
 static __device__ __forceinline__ void meet(const gate_args &args, uint32_t peer)
 {
-    constexpr uint64_t most_wait_ns = 50 * 1000000;
+    constexpr uint64_t most_wait_ns = 20 * 1000000;
     constexpr uint32_t polls_per_look = 256;
     chorale_link link = load_link(&args.links[peer]);
     mailbox *own = reinterpret_cast<mailbox *>(link.inbox + args.mailboxes_offset);

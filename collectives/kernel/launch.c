@@ -74,11 +74,14 @@ static chorale_status launch_packets(const struct launcher *launcher, const stru
                   (uint32_t)min_u64((rows + 1) * WARP, PACKET_THREADS), (void *[]){&args});
 }
 
-/* Like the choice of packets, it is the same on all ranks. */
-static chorale_status launch_gate_if_due(const struct launcher *launcher, const struct plan *plan)
+/* Ranks count their gates, so this too depends only on what they all agree on. In a call with no
+ * root, each needs all the others anyway. */
+static chorale_status launch_gate_if_due(const struct launcher *launcher, const struct call *call,
+                                         const struct plan *plan)
 {
     const struct workshop *shop = launcher->shop;
-    if (!shop->links.all_mapped || shop->job.size == 1 || !plan->is_symmetric ||
+    if (!shop->links.all_mapped || shop->job.size == 1 || plan->extent_count ||
+        collective_traits[call->collective].root != HAS_NO_ROOT ||
         plan->message_bytes < shop->job.settings.gate_bytes)
         return CHORALE_OK;
     struct gate_args args = {launcher->home.watch, launcher->links, shop->layout.lanes_bytes,
@@ -152,8 +155,8 @@ chorale_status launch_call(struct launcher *launcher, const struct call *call)
     struct tiling tiling = layout_tiling(&shop->layout, &plan);
     const struct walk walk = {&plan, &tiling, call->extents, NULL, 0};
     bool has_packets = starts_as_packets(shop, &plan);
-    chorale_status status =
-        has_packets ? launch_packets(launcher, call, &walk) : launch_gate_if_due(launcher, &plan);
+    chorale_status status = has_packets ? launch_packets(launcher, call, &walk)
+                                        : launch_gate_if_due(launcher, call, &plan);
     if (has_packets)
         tiling.least_part_bytes = layout_packet_part_bytes(&shop->layout, &plan) + 1;
     if (status != CHORALE_OK || plan.part_bytes < tiling.least_part_bytes)

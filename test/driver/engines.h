@@ -11,6 +11,12 @@
 /* If set, that GPU has no stream waits. */
 extern int engines_lacking_ordinal;
 
+/* If set, no GPU has MPS. */
+extern bool engines_lack_mps;
+
+/* Of the pinnings on GPU 0, so many pass and the next fails. Below 0, none does. */
+extern int engines_pinnings_left;
+
 /* The streams of a paused GPU do nothing. */
 void engines_pause(int ordinal, bool is_paused);
 

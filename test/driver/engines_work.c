@@ -9,6 +9,8 @@
 #include "test/driver/engines.h"
 
 int engines_lacking_ordinal = -1;
+bool engines_lack_mps;
+int engines_pinnings_left = -1;
 static atomic_int launches;
 
 int engines_launches(void)
@@ -21,7 +23,18 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
     CUresult result = BELOW(cuDeviceGetAttribute)(value, attribute, gpu);
     if (attribute == CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS)
         *value = gpu != engines_lacking_ordinal;
+#if CUDA_VERSION >= 12040
+    if (attribute == CU_DEVICE_ATTRIBUTE_MPS_ENABLED)
+        *value = !engines_lack_mps;
+#endif
     return result;
+}
+
+CUresult cuMemHostRegister(void *base, size_t bytes, unsigned flags)
+{
+    if (double_current() && double_current()->ordinal == 0 && engines_pinnings_left-- == 0)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    return BELOW(cuMemHostRegister)(base, bytes, flags);
 }
 
 CUresult cuMemAlloc(CUdeviceptr *base, size_t bytes)

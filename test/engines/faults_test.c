@@ -1,7 +1,9 @@
 /* The choice of copy_engine, and the failure contract on it. */
 #include <chorale/front.h>
 #include <chorale_channel.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "test/engines/bench.h"
@@ -9,9 +11,32 @@
 TestSuite(engine_choice, .init = rig_open, .timeout = 60);
 TestSuite(engine_faults, .init = rig_open, .timeout = 60);
 
-Test(engine_choice, it_is_not_used_unless_it_is_named)
+static int count_shared_mappings(void)
 {
-    rig.shares_a_gpu = true;
+    int count = 0;
+    FILE *maps = fopen("/proc/self/maps", "re");
+    cr_assert(maps);
+    for (char line[512]; fgets(line, sizeof line, maps);)
+        count += strstr(line, "memfd:chorale ") != NULL;
+    fclose(maps);
+    return count;
+}
+
+/* Its own bells, its peer's porch, and its peer's board. */
+Test(engine_choice, failure_to_pin_any_bells_leaves_no_mapping)
+{
+    for (int passes = 0; passes < 3; passes++) {
+        engines_pinnings_left = passes;
+        rig_join(2, "copy_engine");
+        rig_expect_transport("cuda_ipc");
+        rig_destroy();
+        cr_assert_eq(count_shared_mappings(), 0, "after %d pinnings", passes);
+    }
+}
+
+Test(engine_choice, ranks_of_one_process_do_not_get_it_unless_it_is_named)
+{
+    rig.shares_a_gpu = engines_lack_mps = true;
     rig_join(2, "^tcp");
     rig_expect_transport("cuda_ipc");
     rig_destroy();

@@ -134,20 +134,17 @@ static void graph_has_a_gate_before_a_large_call(struct team *team)
     chorale_config config = team_config(team);
     bool is_well = team_reconnect(team, &config);
     environment_pop();
-    if (!is_well)
-        return;
-    batch_add((struct call){.kind = ALLREDUCE, .type = CHORALE_FLOAT32, .count = MIB});
-    struct graph graph = graph_capture(team, 0);
-    cudaGraphNode_t root;
-    enum cudaGraphNodeType type = cudaGraphNodeTypeEmpty;
-    size_t nodes = 0;
-    if (!verdict_failed() && EXPECT_CUDA(cudaGraphGetNodes(graph.nodes, NULL, &nodes)) &&
-        EXPECT_CUDA(cudaGraphGetRootNodes(graph.nodes, &root, &(size_t){1})) &&
-        EXPECT_CUDA(cudaGraphNodeGetType(root, &type)))
-        expect(nodes == 2 && type == cudaGraphNodeTypeKernel, "there are %zu nodes, from type %d",
-               nodes, type);
-    graph_destroy(team, graph);
-    batch_clear();
+    /* Ranks may differ in being in place, but must not in their gates. */
+    for (int in_place = 0; in_place < 2 && is_well; in_place++) {
+        batch_add((struct call){
+            .kind = ALLTOALL, .type = CHORALE_FLOAT32, .count = MIB / 2, .in_place = in_place});
+        struct graph graph = graph_capture(team, 0);
+        size_t nodes = 0;
+        if (!verdict_failed() && EXPECT_CUDA(cudaGraphGetNodes(graph.nodes, NULL, &nodes)))
+            expect(nodes == 2, "there are %zu nodes", nodes);
+        graph_destroy(team, graph);
+        batch_clear();
+    }
     team_disconnect(team);
 }
 

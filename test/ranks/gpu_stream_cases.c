@@ -104,7 +104,8 @@ static void comm_picks_copy_engines_only_for_a_gpu_shared_without_mps(struct tea
 {
     int gpus = 0;
     EXPECT_CUDA(cudaGetDeviceCount(&gpus));
-    bool take_turns = gpus < team->size && !getenv("CUDA_MPS_PIPE_DIRECTORY");
+    bool take_turns =
+        gpus < team->size && !getenv("CUDA_MPS_PIPE_DIRECTORY") && CUDART_VERSION >= 12040;
     expect_choice(team, "", take_turns ? "copy_engine" : "cuda_ipc");
     expect_choice(team, "^copy_engine", "cuda_ipc");
     team_disconnect(team);
