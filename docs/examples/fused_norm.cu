@@ -1,27 +1,27 @@
 /* The end of a tensor-parallel layer, for a few tokens: allreduce, residual add and RMSNorm in one
- * kernel. It is checked against the host, and timed beside chorale_allreduce() and a second kernel.
- */
+ * kernel. It checks itself, and is timed beside chorale_allreduce() and a second kernel. */
 #include <cmath>
 #include <cuda_bf16.h>
 
 #include "example.cuh"
 
-constexpr int tokens = 4, hidden = 4096, most_ranks = 8, threads = hidden / 4, calls = 200;
+constexpr int tokens = 4, hidden = 4096, most_ranks = 8, quads = hidden / 4, calls = 200;
+constexpr int fused_share = 2; /* quads for each thread, over which it spreads its set-up */
 constexpr float epsilon = 1e-6f;
 
-/* What a thread has of a row, and a 16-byte packet carries. */
+/* What a 16-byte packet carries. */
 struct alignas(8) quad {
     __nv_bfloat16 values[4];
 };
 
 struct layer {
-    quad partial[tokens][threads], residual[tokens][threads], weight[threads];
-    quad sum[tokens][threads], output[tokens][threads];
+    quad partial[tokens][quads], residual[tokens][quads], weight[quads];
+    quad sum[tokens][quads], output[tokens][quads];
     uint32_t calls[tokens]; /* in memory, because a graph freezes a kernel's arguments */
 };
 
 /* Every call hears from every peer, so two sets of areas in turn are enough. */
-constexpr size_t area_bytes = chorale::packet_area_bytes(sizeof(quad[threads]));
+constexpr size_t area_bytes = chorale::packet_area_bytes(sizeof(quad[quads]));
 
 struct inbox {
     char areas[2][most_ranks][tokens][area_bytes];
@@ -33,9 +33,10 @@ struct peers {
     bool holds_rows; /* some channel reads its source later */
 };
 
+template <int Threads>
 __device__ float sum_over_block(float value)
 {
-    __shared__ float by_warp[threads / 32];
+    __shared__ float by_warp[Threads / 32];
     for (int distance = 16; distance; distance /= 2)
         value += __shfl_xor_sync(~0u, value, distance);
     if (threadIdx.x % 32 == 0)
@@ -47,56 +48,72 @@ __device__ float sum_over_block(float value)
     return value;
 }
 
-__device__ void add_and_norm(layer *layer, quad sum, quad residual, quad weight)
+/* A block takes a token. `sum_at(k, index)` gives the sum for a thread's k-th quad. */
+template <int Share, typename SumAt>
+__device__ void add_and_norm(layer *layer, SumAt sum_at)
 {
-    float values[4], squares = 0;
-    for (int i = 0; i < 4; i++) {
-        values[i] = float(sum.values[i]) + float(residual.values[i]);
-        squares += values[i] * values[i];
+    constexpr int threads = quads / Share;
+    quad residuals[Share], weights[Share];
+    for (int k = 0; k < Share; k++) {
+        residuals[k] = layer->residual[blockIdx.x][k * threads + threadIdx.x];
+        weights[k] = layer->weight[k * threads + threadIdx.x];
     }
-    float scale = rsqrtf(sum_over_block(squares) / hidden + epsilon);
-    for (int i = 0; i < 4; i++)
-        sum.values[i] = values[i] * scale * float(weight.values[i]);
-    layer->output[blockIdx.x][threadIdx.x] = sum;
+    float values[Share][4], squares = 0;
+#pragma unroll
+    for (int k = 0; k < Share; k++) {
+        quad sum = sum_at(k, k * threads + threadIdx.x);
+        for (int i = 0; i < 4; i++) {
+            values[k][i] = float(sum.values[i]) + float(residuals[k].values[i]);
+            squares += values[k][i] * values[k][i];
+        }
+    }
+    float scale = rsqrtf(sum_over_block<threads>(squares) / hidden + epsilon);
+    for (int k = 0; k < Share; k++) {
+        quad output;
+        for (int i = 0; i < 4; i++)
+            output.values[i] = values[k][i] * scale * float(weights[k].values[i]);
+        layer->output[blockIdx.x][k * threads + threadIdx.x] = output;
+    }
 }
 
-__global__ void __launch_bounds__(threads) norm_alone(layer *layer)
+__global__ void __launch_bounds__(quads) norm_alone(layer *layer)
 {
-    add_and_norm(layer, layer->sum[blockIdx.x][threadIdx.x],
-                 layer->residual[blockIdx.x][threadIdx.x], layer->weight[threadIdx.x]);
+    add_and_norm<1>(layer, [=](int, int index) { return layer->sum[blockIdx.x][index]; });
 }
 
+/* After a failure its output is undefined, and the communicator's status says so. */
 template <int Ranks>
-__global__ void __launch_bounds__(threads) fused(layer *layer, const __grid_constant__ peers peers)
+__global__ void __launch_bounds__(quads / fused_share)
+    fused(layer *layer, const __grid_constant__ peers peers)
 {
     chorale_crew block = chorale::this_block();
     const quad *row = layer->partial[blockIdx.x];
-    quad own = row[threadIdx.x];
+    quad own[fused_share];
+    for (int k = 0; k < fused_share; k++)
+        own[k] = row[k * blockDim.x + threadIdx.x];
     uint32_t call = layer->calls[blockIdx.x], flag = call | 0x80000000u;
     auto area_of = [=](int rank) {
         return ((call % 2 * most_ranks + rank) * tokens + blockIdx.x) * area_bytes;
     };
     if (!chorale::send_packets_to_all<16, Ranks>(block, peers.to, peers.size, area_of(peers.rank),
-                                                 row, sizeof(quad[threads]), flag))
-        return;
-
-    quad residual = layer->residual[blockIdx.x][threadIdx.x], weight = layer->weight[threadIdx.x];
-    uint2 parts[Ranks] = {};
-    if (!__syncthreads_and(chorale::read_packet_from_all<16>(peers.to, peers.size, area_of,
-                                                             threadIdx.x, flag, parts)))
+                                                 row, sizeof(quad[quads]), flag))
         return;
 
     /* In rank order and in floats, as the library sums, so that every rank gets the same bits. */
-    float sums[4] = {};
+    add_and_norm<fused_share>(layer, [&](int k, int index) {
+        uint2 parts[Ranks] = {};
+        chorale::read_packet_from_all<16>(peers.to, peers.size, area_of, index, flag, parts);
+        float sums[4] = {};
 #pragma unroll
-    for (int peer = 0; peer < Ranks; peer++) {
-        quad part = own;
-        if (peer != peers.rank)
-            memcpy(&part, &parts[peer], sizeof part);
-        for (int i = 0; i < 4; i++)
-            sums[i] += float(part.values[i]);
-    }
-    add_and_norm(layer, {{sums[0], sums[1], sums[2], sums[3]}}, residual, weight);
+        for (int peer = 0; peer < Ranks; peer++) {
+            quad part = own[k];
+            if (peer != peers.rank)
+                memcpy(&part, &parts[peer], sizeof part);
+            for (int i = 0; i < 4; i++)
+                sums[i] += float(part.values[i]);
+        }
+        return quad{{sums[0], sums[1], sums[2], sums[3]}};
+    });
     if (threadIdx.x == 0)
         layer->calls[blockIdx.x] = call + 1;
     if (peers.holds_rows)
@@ -181,13 +198,14 @@ int main(int argc, char **argv)
         peers.holds_rows |= peers.to[rank].path != CHORALE_PATH_MAPPED;
 
     auto kernel = job.size <= 2 ? fused<2> : job.size <= 4 ? fused<4> : fused<most_ranks>;
-    double fused_us = time_us(job, [&] { kernel<<<tokens, threads, 0, job.stream>>>(own, peers); });
+    double fused_us =
+        time_us(job, [&] { kernel<<<tokens, quads / fused_share, 0, job.stream>>>(own, peers); });
     int wrong = count_wrong(job, own);
     fill(job, own->output, tokens * hidden, 0);
     double apart_us = time_us(job, [&] {
         check(chorale_allreduce(own->partial, own->sum, tokens * hidden, CHORALE_BFLOAT16,
                                 CHORALE_SUM, job.comm, job.stream));
-        norm_alone<<<tokens, threads, 0, job.stream>>>(own);
+        norm_alone<<<tokens, quads, 0, job.stream>>>(own);
     });
     wrong += count_wrong(job, own);
     if (job.rank == 0)

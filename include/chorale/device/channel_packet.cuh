@@ -27,42 +27,41 @@ struct packet;
 template <>
 struct packet<8> {
     using payload = uint32_t;
-    uint64_t word;
+    uint64_t bits;
 
-    __device__ __forceinline__ void send(payload value, uint32_t flag)
+    static __device__ __forceinline__ packet make(payload value, uint32_t flag)
     {
-        ptx::store_relaxed(&word, chorale_packet_make({value, 0}, flag).x);
+        return {chorale_packet_make({value, 0}, flag).x};
     }
-
-    __device__ __forceinline__ packet peek() const { return {ptx::load_relaxed(&word)}; }
-    __device__ __forceinline__ bool has(uint32_t flag) const { return word >> 32 == flag; }
-    __device__ __forceinline__ payload value() const { return static_cast<payload>(word); }
+    __device__ __forceinline__ packet peek() const { return {ptx::load_relaxed(&bits)}; }
+    __device__ __forceinline__ uint32_t lateness(uint32_t flag) const
+    {
+        return static_cast<uint32_t>(bits >> 32) ^ flag;
+    }
+    __device__ __forceinline__ payload value() const { return static_cast<payload>(bits); }
 };
 
 template <>
 struct packet<16> {
     using payload = uint2;
-    chorale_packet_pair pair;
+    chorale_packet_pair bits;
 
-    __device__ __forceinline__ void send(payload value, uint32_t flag)
+    static __device__ __forceinline__ packet make(payload value, uint32_t flag)
     {
-        chorale_packet_send(&pair, value, flag);
+        return {chorale_packet_make(value, flag)};
     }
-
-    __device__ __forceinline__ packet peek() const { return {chorale_packet_peek(&pair)}; }
-    __device__ __forceinline__ bool has(uint32_t flag) const
+    __device__ __forceinline__ packet peek() const { return {chorale_packet_peek(&bits)}; }
+    __device__ __forceinline__ uint32_t lateness(uint32_t flag) const
     {
-        return chorale_packet_has_arrived(pair, flag);
+        return chorale_packet_lateness(bits, flag);
     }
-    __device__ __forceinline__ payload value() const { return chorale_packet_payload(pair); }
+    __device__ __forceinline__ payload value() const { return chorale_packet_payload(bits); }
 };
 
 template <int Bytes>
-__device__ __forceinline__ packet<Bytes> peek_packet(const channel &from, size_t offset,
-                                                     size_t index)
+__device__ __forceinline__ packet<Bytes> *packets_in(char *memory, size_t offset)
 {
-    return reinterpret_cast<const packet<Bytes> *>(from.memory + offset + packet_head_bytes)[index]
-        .peek();
+    return reinterpret_cast<packet<Bytes> *>(memory + offset + packet_head_bytes);
 }
 
 /* Out of line, to keep the mapped path short. */
@@ -92,12 +91,13 @@ __device__ __forceinline__ bool send_packets(chorale_crew crew, const channel *t
     chorale_crew_sync(crew);
 #pragma unroll 1
     for (size_t index = crew.member; mapped && index < 2 * bytes / Bytes; index += crew.size) {
-        auto value = static_cast<const typename packet<Bytes>::payload *>(source)[index];
+        auto made = packet<Bytes>::make(
+            static_cast<const typename packet<Bytes>::payload *>(source)[index], flag);
 #pragma unroll
         for (int i = 0; i < Most; i++)
             if (mapped >> i & 1)
-                reinterpret_cast<packet<Bytes> *>(to[i].peer_memory + start)[index].send(value,
-                                                                                         flag);
+                ptx::store_relaxed(&packets_in<Bytes>(to[i].peer_memory, offset)[index].bits,
+                                   made.bits);
     }
     for (uint32_t rest = chosen & ~mapped; rest; rest &= rest - 1)
         if (!send_unpacked(crew, to[__ffs(rest) - 1], offset, source, bytes, flag))
@@ -154,9 +154,9 @@ __device__ __forceinline__ bool read_packet(const channel &from, size_t offset, 
     const char *start = from.memory + offset + detail::packet_head_bytes;
     if (from.path == CHORALE_PATH_MAPPED)
         return detail::await(from, from.peer, [&] {
-            packet seen = detail::peek_packet<Bytes>(from, offset, index);
+            packet seen = detail::packets_in<Bytes>(from.memory, offset)[index].peek();
             value = seen.value();
-            return seen.has(flag);
+            return !seen.lateness(flag);
         });
     bool has_arrived = detail::await(from, from.peer, [&] { return poll(from, offset) == flag; });
     value = reinterpret_cast<const typename packet::payload *>(start)[index];
@@ -164,7 +164,8 @@ __device__ __forceinline__ bool read_packet(const channel &from, size_t offset, 
 }
 
 /* The same from each of `count` channels that leads to another rank. It polls them all at once,
- * which saves a trip to memory for each. `offset_of(i)` gives the area for channel i. */
+ * which saves a trip to memory for each. `offset_of(i)` gives the area for channel i. The other
+ * values stay as they are. */
 template <int Bytes, int Most, typename OffsetOf>
 __device__ __forceinline__ bool
 read_packet_from_all(const channel *from, int count, OffsetOf offset_of, size_t index,
@@ -172,26 +173,33 @@ read_packet_from_all(const channel *from, int count, OffsetOf offset_of, size_t 
 {
     constexpr int eager_polls = 1024;
     const uint32_t heard = detail::others<Most>(from, count);
-    bool all_mapped = true, all_came = false;
+    const detail::packet<Bytes> *places[Most];
+    detail::packet<Bytes> seen[Most];
+    bool all_mapped = true;
 #pragma unroll
-    for (int i = 0; i < Most; i++)
+    for (int i = 0; i < Most; i++) {
+        places[i] = heard >> i & 1 ? detail::packets_in<Bytes>(from[i].memory, offset_of(i)) + index
+                                   : nullptr;
+        seen[i] = detail::packet<Bytes>::make(values[i], flag);
         all_mapped &= !(heard >> i & 1) || from[i].path == CHORALE_PATH_MAPPED;
+    }
 #pragma unroll 1
-    for (int polls = 0; all_mapped && !all_came && polls < eager_polls; polls++) {
-        detail::packet<Bytes> seen[Most] = {};
+    for (int polls = 0; all_mapped && polls < eager_polls; polls++) {
 #pragma unroll
         for (int i = 0; i < Most; i++)
             if (heard >> i & 1)
-                seen[i] = detail::peek_packet<Bytes>(from[i], offset_of(i), index);
-        all_came = true;
+                seen[i] = places[i]->peek();
+        uint32_t lateness = 0;
 #pragma unroll
-        for (int i = 0; i < Most; i++) {
-            all_came &= !(heard >> i & 1) || seen[i].has(flag);
-            values[i] = heard >> i & 1 ? seen[i].value() : values[i];
-        }
-    }
-    if (all_came)
+        for (int i = 0; i < Most; i++)
+            lateness |= seen[i].lateness(flag);
+        if (lateness)
+            continue;
+#pragma unroll
+        for (int i = 0; i < Most; i++)
+            values[i] = seen[i].value();
         return true;
+    }
     bool is_well = true;
 #pragma unroll
     for (int i = 0; i < Most; i++)
