@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The programs in docs/examples. Each checks its own result.
+# The programs in docs/examples.
 # shellcheck disable=SC2317 # the claims are called by name
 set -u
 examples=${1:?usage: examples_test.sh BUILD host|gpu}/examples device=${2:?}
