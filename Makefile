@@ -56,10 +56,10 @@ MPI_CPPFLAGS = $(patsubst -I%,-isystem %,$(filter -I%,\
 
 # Targets whose sources include mpi.h set COMPILER to $(MPICC).
 COMPILER = $(CC)
+NO_MPI = $(error $< needs MPI: run `make deps`, or set MPICC)
 $(BUILD)/obj/%.o: %.c $(BUILD)/obj/NVCC $(BUILD)/obj/MPICC
 	@mkdir -p $(@D)
-	$(or $(COMPILER),$(error $< needs MPI: run `make deps`, or set MPICC)) \
-		$(ALL_CPPFLAGS) $(ALL_CFLAGS) -MMD -MP -c $< -o $@
+	$(or $(COMPILER),$(NO_MPI)) $(ALL_CPPFLAGS) $(ALL_CFLAGS) -MMD -MP -c $< -o $@
 
 include collectives/library.mk
 include perf/perf.mk

@@ -101,10 +101,10 @@ static void choose(const struct transport *transport, const struct transport **c
 
 static bool is_default(const struct transport *transport, const char *exclusions)
 {
-    if (exclusions && parse_list_has(exclusions, transport->name))
-        return false;
-    return !transport->companion ||
-           (transport->drives_streams && is_default(transport->companion, exclusions));
+    const struct transport *linker = transport->companion ? transport->companion : transport;
+    return (!transport->companion || transport->drives_streams) &&
+           !(exclusions && (parse_list_has(exclusions, transport->name) ||
+                            parse_list_has(exclusions, linker->name)));
 }
 
 chorale_status transports_parse(const char *list, const char *source,
