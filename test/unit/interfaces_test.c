@@ -30,7 +30,7 @@ Test(interfaces, many_with_one_address_are_listed_once)
     enum { COUNT = MAX_ENDPOINTS + 1 };
     struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(0x7f000002)};
     struct ifaddrs entries[COUNT];
-    char names[COUNT][IF_NAMESIZE];
+    char names[COUNT][32];
     for (int i = 0; i < COUNT; i++) {
         snprintf(names[i], sizeof names[i], "madeup%d", i);
         entries[i] = (struct ifaddrs){.ifa_next = i ? &entries[i - 1] : NULL,
