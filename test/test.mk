@@ -1,17 +1,17 @@
-# The test programs, and the targets deps, test, test-gpu, test-rdma, lint and format.
+# The test programs, and the targets that docs/testing.md lists.
 
+REFERENCE := $(wildcard test/support/reference*.c)
 SUPPORT_OBJECTS := $(call objects,$(wildcard test/support/*.c))
 UNIT_OBJECTS := $(call objects,$(wildcard test/unit/*.c))
 RANKS_SOURCES := $(filter-out $(if $(NVCC),,test/ranks/gpu_%),$(wildcard test/ranks/*.c))
-RANKS_OBJECTS := $(call objects,$(RANKS_SOURCES) test/support/reference.c \
+RANKS_OBJECTS := $(call objects,$(RANKS_SOURCES) $(REFERENCE) \
 	$(if $(NVCC),$(wildcard test/ranks/*.cu)))
 GPU_TESTS := $(if $(NVCC),$(patsubst %.cu,$(BUILD)/%,$(wildcard test/gpu/*.cu)))
 
 WRAPPED := malloc calloc reallocarray free mmap munmap pthread_create getifaddrs freeifaddrs
 $(BUILD)/test/unit: $(UNIT_OBJECTS) $(SUPPORT_OBJECTS) $(LIBRARY_OBJECTS)
 	@mkdir -p $(@D)
-	$(CC) $(ALL_LDFLAGS) $^ $(LIBRARY_LIBS) -lcriterion -lm -o $@ \
-		$(WRAPPED:%=-Wl,--wrap=%)
+	$(CC) $(ALL_LDFLAGS) $^ $(LIBRARY_LIBS) -lcriterion -lm $(WRAPPED:%=-Wl,--wrap=%) -o $@
 
 $(call objects,$(RANKS_SOURCES)): COMPILER = $(MPICC)
 

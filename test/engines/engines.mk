@@ -17,7 +17,7 @@ $(STREAMS): $(STREAMS_OBJECTS) $(BUILD)/test/switch/libdouble.so
 	$(CXX) $(ALL_LDFLAGS) -shared -Wl,-soname,$(@F),-z,now,-rpath,'$$ORIGIN/../switch' $^ -ldl -o $@
 
 $(BUILD)/test/engines: $(call objects,$(wildcard test/engines/*.c) test/driver/nvls_rig.c \
-		test/support/reference.c) $(STREAMS) $(BUILD)/test/switch/libdouble.so \
+		$(REFERENCE)) $(STREAMS) $(BUILD)/test/switch/libdouble.so \
 		| $(BUILD)/lib/libchorale.so
 	$(CC) $(ALL_LDFLAGS) $^ -L$(BUILD)/lib -lchorale -lcriterion -lm -o $@ \
 		-Wl,--disable-new-dtags,-rpath,'$$ORIGIN/../lib:$$ORIGIN/streams:$$ORIGIN/switch'

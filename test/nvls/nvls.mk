@@ -38,7 +38,7 @@ $(BUILD)/test/switch/libdouble.so: $(DOUBLE_OBJECTS)
 $(SWITCH): $(SWITCH_OBJECTS) $(BUILD)/test/switch/libdouble.so
 	$(CXX) $(ALL_LDFLAGS) -shared -Wl,-soname,$(@F),-z,now,-rpath,'$$ORIGIN' $^ -ldl -o $@
 
-$(BUILD)/test/nvls: $(call objects,$(wildcard test/driver/nvls_*.c) test/support/reference.c) \
+$(BUILD)/test/nvls: $(call objects,$(wildcard test/driver/nvls_*.c) $(REFERENCE)) \
 		$(SWITCH) $(BUILD)/test/switch/libdouble.so | $(BUILD)/lib/libchorale.so
 	$(CC) $(ALL_LDFLAGS) $^ -L$(BUILD)/lib -lchorale -lcriterion -lm -o $@ \
 		-Wl,--disable-new-dtags,-rpath,'$$ORIGIN/../lib:$$ORIGIN/switch'

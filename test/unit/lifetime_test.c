@@ -1,5 +1,6 @@
 /* Ranks that come and go at different times. They are threads, except where a process must end. */
 #include <criterion/criterion.h>
+#include <poll.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -193,6 +194,12 @@ static chorale_status await_a_registration(int rank)
     return chorale_registration_wait(registration);
 }
 
+static void doze(int number)
+{
+    (void)number;
+    poll(NULL, 0, 300);
+}
+
 /* Rank 1 is a stopped process, so it answers nothing. */
 static void abort_during(chorale_status (*call)(int), chorale_status wanted)
 {
@@ -210,6 +217,8 @@ static void abort_during(chorale_status (*call)(int), chorale_status wanted)
     struct errand waiter;
     errand_start(&waiter, call, 0);
     usleep(300000);
+    signal(SIGUSR2, doze); /* so that the abort is over before the waiter looks again */
+    pthread_kill(waiter.thread, SIGUSR2);
     cr_assert_eq(chorale_comm_abort(ranks.comms[0]), CHORALE_OK);
     kill(peer, SIGKILL);
     errand_finish(&waiter, wanted, "");
