@@ -6,8 +6,6 @@
 #include "bootstrap/ring.h"
 #include "bootstrap/socket.h"
 
-#define TICK_NS (100 * MILLISECOND)
-
 struct control {
     struct job *job;
     pthread_t thread;
@@ -66,7 +64,7 @@ static void *run(void *argument)
     enum { STOP, FAULT, CANCEL, LISTENER, INQUIRY, RING = INQUIRY + MAX_ENDPOINTS };
     struct control *control = argument;
     const struct fault *fault = &control->job->fault;
-    uint64_t next_tick_ns = deadline_after(TICK_NS);
+    uint64_t next_tick_ns = deadline_after(CLOCK_TICK_NS);
     struct pollfd polls[RING + RING_POLLS] = {
         [STOP] = {.fd = control->stop_fd, .events = POLLIN},
         [FAULT] = {.fd = fault->event_fd, .events = POLLIN},
@@ -83,7 +81,7 @@ static void *run(void *argument)
         }
         bool tick = clock_ns() >= next_tick_ns;
         if (tick)
-            next_tick_ns = deadline_after(TICK_NS);
+            next_tick_ns = deadline_after(CLOCK_TICK_NS);
         pthread_mutex_lock(&control->lock);
         if (polls[LISTENER].revents)
             serve_listener(control);

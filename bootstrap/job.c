@@ -12,6 +12,8 @@
 #include "bootstrap/mail.h"
 #include "bootstrap/usher.h"
 
+#define LOOPBACK_NAME "lo"
+
 _Static_assert(sizeof(struct member) <= MAX_SPEECH_BYTES, "a member fits in one speech");
 
 chorale_status job_open(const struct invitation *invitation, uint32_t rank, uint32_t size,
@@ -72,6 +74,33 @@ static chorale_status meet_members(struct job *job, struct member *self)
     return status == CHORALE_OK ? find_topology(job) : status;
 }
 
+/* All ranks come to the same answer, as those of one host see the same interfaces. */
+static bool should_move_to_loopback(const struct job *job)
+{
+    bool listens_beyond = false;
+    for (const struct member *each = job->members; each < job->members + job->size; each++) {
+        if (each->contact.host != job->members->contact.host)
+            return false;
+        for (size_t i = 0; i < min_u64(each->contact.endpoint_count, MAX_ENDPOINTS); i++)
+            listens_beyond |= !endpoint_is_loopback(&each->contact.endpoints[i]);
+    }
+    return listens_beyond &&
+           contact_from_interfaces(LOOPBACK_NAME, &(struct contact){0}) == CHORALE_OK;
+}
+
+/* A job on one host needs no other interface, and neither do its splits. */
+static chorale_status move_to_loopback(struct job *job, struct member *self,
+                                       struct listener **listener)
+{
+    strcpy(job->settings.ifname, LOOPBACK_NAME);
+    listener_close(*listener);
+    *listener = NULL;
+    chorale_status status =
+        listener_open(LOOPBACK_NAME, &job->secret, job->rank, &self->contact, listener);
+    return status == CHORALE_OK ? meeting_gather(&job->meeting, self, sizeof *self, job->members)
+                                : status;
+}
+
 chorale_status job_start(struct job *job, const char *name, uint64_t lineage)
 {
     char label[FAULT_LABEL_BYTES];
@@ -84,6 +113,8 @@ chorale_status job_start(struct job *job, const char *name, uint64_t lineage)
             listener_open(job->settings.ifname, &job->secret, job->rank, &self.contact, &listener);
     if (status == CHORALE_OK)
         status = meet_members(job, &self);
+    if (status == CHORALE_OK && should_move_to_loopback(job))
+        status = move_to_loopback(job, &self, &listener);
     if (status != CHORALE_OK) {
         listener_close(listener);
         return status;

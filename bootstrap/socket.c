@@ -33,6 +33,7 @@ void socket_set_patience(int fd, uint64_t patience_ns)
 
 int socket_open(int family)
 {
+    fd_fill_standard();
     int fd = fd_keep_from_children(socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
     if (fd >= 0 && family != AF_UNIX) {
         set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
@@ -43,6 +44,7 @@ int socket_open(int family)
 
 int socket_accept(int door)
 {
+    fd_fill_standard();
     return fd_keep_from_children(accept4(door, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
 }
 
@@ -60,7 +62,7 @@ bool socket_poll(struct pollfd *polls, size_t count, uint64_t deadline_ns)
 {
     for (;;) {
         uint64_t now = clock_ns();
-        uint64_t left_ns = deadline_ns > now ? min_u64(deadline_ns - now, 3600 * SECOND) : 0;
+        uint64_t left_ns = deadline_ns > now ? min_u64(deadline_ns - now, CLOCK_TICK_NS) : 0;
         int ready = poll(polls, count, (int)divide_up(left_ns, MILLISECOND));
         if (ready > 0)
             return true;
@@ -147,7 +149,10 @@ bool socket_receive_fd(int fd, uint64_t deadline_ns, int *passed)
 {
     struct parcel parcel;
     struct msghdr message = parcel_wrap(&parcel);
-    if (!await(fd, POLLIN, deadline_ns) || recvmsg(fd, &message, MSG_CMSG_CLOEXEC) < 0)
+    if (!await(fd, POLLIN, deadline_ns))
+        return false;
+    fd_fill_standard();
+    if (recvmsg(fd, &message, MSG_CMSG_CLOEXEC) < 0)
         return false;
     struct cmsghdr *header = CMSG_FIRSTHDR(&message);
     if (!header || header->cmsg_type != SCM_RIGHTS) {

@@ -1,11 +1,12 @@
-/* Small arithmetic and time helpers. */
+/* Small arithmetic helpers. */
 #ifndef LIB_BASE_H
 #define LIB_BASE_H
+
+#include "lib/clock.h"
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
-#include <time.h>
 
 #define LENGTH(array) (sizeof(array) / sizeof((array)[0]))
 #define PRINTF_LIKE(n) __attribute__((format(printf, n, (n) + 1)))
@@ -13,11 +14,6 @@
 #define KIB ((uint64_t)1 << 10)
 #define MIB ((uint64_t)1 << 20)
 #define GIB ((uint64_t)1 << 30)
-
-#define MICROSECOND ((uint64_t)1000)
-#define MILLISECOND (1000 * MICROSECOND)
-#define SECOND (1000 * MILLISECOND)
-#define NEVER UINT64_MAX
 
 static inline uint64_t min_u64(uint64_t a, uint64_t b)
 {
@@ -47,18 +43,6 @@ static inline uint64_t round_up(uint64_t value, uint64_t multiple)
 static inline bool range_holds(uint64_t start, uint64_t bytes, uint64_t inner, uint64_t inner_bytes)
 {
     return inner - start <= bytes && inner_bytes <= bytes - (inner - start);
-}
-
-static inline uint64_t clock_ns(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * SECOND + (uint64_t)now.tv_nsec;
-}
-
-static inline uint64_t deadline_after(uint64_t span_ns)
-{
-    return span_ns == NEVER ? NEVER : clock_ns() + span_ns;
 }
 
 #define HASH_START 0xcbf29ce484222325u

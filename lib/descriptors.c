@@ -1,5 +1,6 @@
 #include "lib/descriptors.h"
 
+#include <fcntl.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <sys/mman.h>
@@ -18,6 +19,16 @@ static atomic_int highest_kept;
 static pthread_mutex_t reserve_lock = PTHREAD_MUTEX_INITIALIZER;
 static int reserve = -1;
 static ino_t reserve_inode;
+
+void fd_fill_standard(void)
+{
+    int fd;
+    do
+        fd = open("/", O_PATH | O_CLOEXEC);
+    while (fd >= 0 && fd <= STDERR_FILENO);
+    if (fd >= 0)
+        close(fd);
+}
 
 int fd_keep_from_children(int fd)
 {

@@ -1,10 +1,15 @@
-/* The library's descriptors, across a fork and when they run out. */
+/* The library's descriptors, beside the standard ones, across a fork and when they run out. */
 #ifndef LIB_DESCRIPTORS_H
 #define LIB_DESCRIPTORS_H
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+
+/* Fills any of descriptors 0 to 2 that is closed with one that can be neither read nor written. The
+ * program's output would otherwise land in whatever the library, or one that it uses, opens next.
+ * So it comes before each entry into code that makes descriptors. */
+void fd_fill_standard(void);
 
 /* Has a forked child close it at once. A socket that stayed open there would hide this process's
  * end from its peers. Returns `fd`, which may be negative. */

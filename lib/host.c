@@ -12,6 +12,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "lib/descriptors.h"
 #include "lib/status.h"
 
 void host_name(char name[HOST_NAME_BYTES])
@@ -71,6 +72,7 @@ void host_unmap(void *memory, size_t bytes)
 
 chorale_status host_create_shared(size_t bytes, int *fd)
 {
+    fd_fill_standard();
     *fd = memfd_create("chorale", MFD_CLOEXEC);
     if (*fd >= 0 && ftruncate(*fd, (off_t)bytes) == 0)
         return CHORALE_OK;

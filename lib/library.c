@@ -1,9 +1,12 @@
 #include "lib/library.h"
 
+#include "lib/descriptors.h"
+
 #include <dlfcn.h>
 
 static chorale_status load(const struct library *library)
 {
+    fd_fill_standard();
     void *handle = dlopen(library->file, RTLD_NOW | RTLD_LOCAL);
     if (!handle)
         return fail(CHORALE_ERR_UNAVAILABLE, "no %s: %s", library->title, dlerror());

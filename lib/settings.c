@@ -9,6 +9,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "lib/descriptors.h"
 #include "lib/log.h"
 #include "lib/parse.h"
 #include "lib/status.h"
@@ -197,6 +198,7 @@ uint64_t settings_network_timeout_ns(void)
 chorale_status settings_load(struct settings *settings)
 {
     chorale_status status = CHORALE_OK;
+    fd_fill_standard();
     memset(settings, 0, sizeof *settings);
     for (size_t i = 0; i < SETTING_COUNT; i++) {
         struct setting setting = table[i];

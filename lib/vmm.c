@@ -1,5 +1,7 @@
 #include "lib/vmm.h"
 
+#include "lib/descriptors.h"
+
 static CUmemAllocationProp properties_for(const struct device *device)
 {
     return (CUmemAllocationProp){
@@ -82,6 +84,7 @@ CUresult vmm_export(void *address, int *fd)
     CUresult result = driver.cuMemRetainAllocationHandle(&handle, address);
     if (result != CUDA_SUCCESS)
         return result;
+    fd_fill_standard();
     result = driver.cuMemExportToShareableHandle(fd, handle, VMM_HANDLE_TYPE, 0);
     driver.cuMemRelease(handle);
     return result;

@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "lib/descriptors.h"
 #include "lib/memory.h"
 #include "lib/vmm.h"
 
@@ -34,6 +35,7 @@ static chorale_status export_vmm(CUdeviceptr end, struct deed *deed, int *fds)
 static chorale_status export_pooled(CUmemoryPool pool, struct deed *deed, int *fds)
 {
     CUmemPoolPtrExportData handle;
+    fd_fill_standard();
     CUresult result = driver.cuMemPoolExportToShareableHandle(fds, pool, VMM_HANDLE_TYPE, 0);
     deed->fd_count = result == CUDA_SUCCESS;
     if (result == CUDA_SUCCESS)

@@ -47,7 +47,7 @@ bool proxy_drain_fifo(struct proxy *proxy)
 /* Returns whether it was woken. */
 static bool nap(struct proxy *proxy, uint64_t span_ns)
 {
-    uint64_t end_ns = deadline_after(span_ns);
+    uint64_t end_ns = clock_monotonic_ns() + span_ns;
     struct timespec end = {(time_t)(end_ns / SECOND), (long)(end_ns % SECOND)};
     return sem_clockwait(&proxy->alarm, CLOCK_MONOTONIC, &end) == 0;
 }

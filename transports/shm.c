@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 
+#include "lib/descriptors.h"
 #include "lib/memory.h"
 
 #define DEED_SHARED (DEED_PRIVATE + 1)
@@ -44,6 +45,7 @@ static chorale_status shm_export(const struct device *device, void *address, siz
     if (!memory_find(address, bytes, &allocation) || allocation.fd < 0)
         return fail(CHORALE_ERR_UNAVAILABLE, "only large host allocations from chorale_mem_alloc() "
                                              "can be shared between processes");
+    fd_fill_standard();
     *fds = fcntl(allocation.fd, F_DUPFD_CLOEXEC, 0);
     if (*fds < 0)
         return fail_errno("copying its descriptor");

@@ -144,6 +144,7 @@ chorale_status creation_inherit(const char *function, const chorale_comm *parent
         return fail(CHORALE_ERR_ARGUMENT, "%s: config.device is %d, but the parent's device is %d",
                     function, wishes->device, device);
     wishes->device = device;
+    strcpy(wishes->settings.ifname, parent->shop.job.settings.ifname); /* it may be narrower */
     return status;
 }
 

@@ -18,10 +18,13 @@ chorale_status comms_wait(chorale_comm **comms, size_t count)
         for (size_t i = count; i--;) {
             chorale_comm *comm = comms[i];
             enum progress progress = PROGRESS_DONE;
-            if (fault_status(&comm->shop.job.fault) == CHORALE_OK)
+            if (fault_status(&comm->shop.job.fault) == CHORALE_OK) {
                 progress = comm->executor->poll(comm->executor_state, idle_ns);
-            else
+            } else {
+                if (comm->executor->cancel)
+                    comm->executor->cancel(comm->executor_state);
                 status = fault_report(&comm->shop.job.fault);
+            }
             moved |= progress != PROGRESS_NONE;
             if (progress == PROGRESS_DONE) {
                 comms[i] = comms[--count];

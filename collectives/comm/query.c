@@ -1,5 +1,5 @@
 /* Questions about a communicator, which any thread may ask. */
-#include "bootstrap/census.h"
+
 #include "collectives/comm/comm.h"
 #include "collectives/exec/blame.h"
 
@@ -107,18 +107,5 @@ chorale_status chorale_comm_recent_calls(const chorale_comm *comm, char *text, s
         return fail(CHORALE_ERR_ARGUMENT, "%s: capacity is 0", __func__);
     if (status == CHORALE_OK)
         blame_list_calls(&comm->shop.job, "", text, capacity);
-    return status;
-}
-
-chorale_status chorale_comm_lost_ranks(chorale_comm *comm, int *ranks, int *count)
-{
-    chorale_status status = check(__func__, comm, ranks, "ranks");
-    if (status == CHORALE_OK && !count)
-        return refuse_null(__func__, "count");
-    if (status != CHORALE_OK)
-        return status;
-    comm_hold(comm);
-    status = census_take(&comm->shop.job, ranks, count);
-    comm_drop(comm);
     return status;
 }

@@ -2,6 +2,7 @@
  * hands out. The usual start-up follows. */
 #include <stdlib.h>
 
+#include "bootstrap/census.h"
 #include "bootstrap/usher.h"
 #include "collectives/comm/comm.h"
 
@@ -61,5 +62,18 @@ chorale_status chorale_comm_shrink(chorale_comm *parent, const int *excluded, in
     if (status == CHORALE_OK)
         return creation_start(&plan, comm);
     creation_release_parent(&plan);
+    return status;
+}
+
+chorale_status chorale_comm_lost_ranks(chorale_comm *comm, int *ranks, int *count)
+{
+    if (comm && (!ranks || !count))
+        return refuse_null(__func__, ranks ? "count" : "ranks");
+    chorale_status status = comm_check(__func__, comm);
+    if (status != CHORALE_OK)
+        return status;
+    comm_hold(comm);
+    status = census_take(&comm->shop.job, ranks, count);
+    comm_drop(comm);
     return status;
 }

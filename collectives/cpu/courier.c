@@ -79,11 +79,11 @@ void courier_deliver(struct courier *courier, char *slot, const char *from, size
 {
     bool streams = courier_streams(courier, bytes);
     timed &= courier_has_choice(bytes);
-    uint64_t start_ns = timed ? clock_ns() : 0;
+    uint64_t start_ns = timed ? clock_monotonic_ns() : 0;
     if (streams)
         courier_stream(slot, from, bytes);
     else
         memcpy(slot, from, bytes);
     if (timed)
-        learn(courier, streams, (clock_ns() - start_ns) * 1000 / bytes);
+        learn(courier, streams, (clock_monotonic_ns() - start_ns) * 1000 / bytes);
 }

@@ -54,6 +54,9 @@ struct executor_ops {
     /* Serves all batches, and never waits. `idle_ns` is how long the caller has seen none move. */
     enum progress (*poll)(void *state, uint64_t idle_ns);
 
+    /* For the thread that polls, once the job has failed and before any buffer goes back to its
+     * owner: drops all batches, and ends the peers' use of their buffers. May be NULL. */
+    void (*cancel)(void *state);
     /* Any thread may call it. */
     chorale_status (*count_zero_copies)(void *state, uint64_t *count);
 
