@@ -25,16 +25,13 @@ static size_t trim(const char **text)
     return length;
 }
 
-/* The result is what a hello shows, so it only has to keep the text's variety. */
 static chorale_status read_secret(const char *text, struct secret *secret)
 {
     size_t length = trim(&text);
     if (length < LEAST_SECRET_BYTES)
         return fail(CHORALE_ERR_ARGUMENT, "secret has %zu characters, and needs at least %d",
                     length, LEAST_SECRET_BYTES);
-    uint64_t halves[2] = {hash_bytes(HASH_START, text, length)};
-    halves[1] = hash_bytes(__builtin_bswap64(halves[0]), text, length);
-    memcpy(secret, halves, sizeof *secret);
+    *secret = secret_from_text(text, length);
     return CHORALE_OK;
 }
 
@@ -136,6 +133,7 @@ static chorale_status await_root(const struct settings *settings,
                                  struct meeting *meeting)
 {
     struct hello hello = {invitation->secret, rank, HELLO_TO_ROOT, PURPOSE_JOIN, 0};
+    meeting->secret = invitation->secret;
     uint64_t deadline_ns = deadline_after(settings->timeout_ns);
     uint64_t late_ns = deadline_after(settings->warn_after_ns);
     char where[256];

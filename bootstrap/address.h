@@ -1,5 +1,5 @@
 /* Ranks that share only a host:port and a secret. They hold a short meeting there, in which rank 0
- * hands out an ordinary invitation. So the job's own secret is still random. */
+ * hands out an ordinary invitation. So each job has a secret of its own. */
 #ifndef BOOTSTRAP_ADDRESS_H
 #define BOOTSTRAP_ADDRESS_H
 

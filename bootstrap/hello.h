@@ -12,12 +12,10 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "bootstrap/secret.h"
+
 #define HELLO_ACCEPTED 0x06
 #define HELLO_TO_ROOT UINT32_MAX
-
-struct secret {
-    unsigned char bytes[16];
-};
 
 enum purpose {
     PURPOSE_JOIN,   /* to the root: take part in start-up */

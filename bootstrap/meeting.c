@@ -24,6 +24,7 @@ chorale_status meeting_join(const struct invitation *invitation, uint32_t rank,
                             struct meeting *meeting)
 {
     struct hello hello = {invitation->secret, rank, HELLO_TO_ROOT, PURPOSE_JOIN, 0};
+    meeting->secret = invitation->secret;
     meeting->fd = dial_and_wait(&invitation->root, &hello, deadline_after(meeting->timeout_ns),
                                 meeting->cancel_fds[0]);
     if (meeting->fd >= 0)
@@ -109,15 +110,16 @@ chorale_status meeting_finish(struct meeting *meeting)
 chorale_status meeting_hand_over(struct meeting *meeting, const struct settings *settings,
                                  bool hosts, uint32_t host, struct invitation *next)
 {
-    struct invitation own = {0}, *all = calloc(meeting->size, sizeof *all);
+    struct referral own = {0}, *all = calloc(meeting->size, sizeof *all);
     if (!all)
         return fail_memory("the invitations");
-    chorale_status status = hosts ? root_start(settings, &own) : CHORALE_OK;
+    chorale_status status =
+        hosts ? root_start_derived(settings, &meeting->secret, &own) : CHORALE_OK;
     if (status == CHORALE_OK)
         status = meeting_gather(meeting, &own, sizeof own, all);
     if (status == CHORALE_OK && next) {
-        *next = all[host];
-        if (!invitation_is_valid(next))
+        *next = invitation_from(&all[host], &meeting->secret);
+        if (!referral_is_valid(&all[host]))
             status = fail(CHORALE_ERR_PEER, "rank %u sent a broken invitation", host);
     }
     free(all);

@@ -31,6 +31,24 @@ static inline bool invitation_is_valid(const struct invitation *invitation)
            invitation->root.endpoint_count <= MAX_ENDPOINTS;
 }
 
+/* An invitation as it travels between ranks that share a secret already. */
+struct referral {
+    struct nonce nonce; /* from which they derive the new secret */
+    struct contact root;
+};
+
+static inline struct invitation invitation_from(const struct referral *referral,
+                                                const struct secret *shared)
+{
+    return (struct invitation){INVITATION_MAGIC, secret_derive(shared, &referral->nonce),
+                               referral->root};
+}
+
+static inline bool referral_is_valid(const struct referral *referral)
+{
+    return referral->root.endpoint_count && referral->root.endpoint_count <= MAX_ENDPOINTS;
+}
+
 /* Its layout is the same in every version, so that a difference in versions can be reported. */
 struct speech {
     uint32_t status;
@@ -45,19 +63,24 @@ struct speech {
 /* Starts a root, which ends by itself. */
 chorale_status root_start(const struct settings *settings, struct invitation *invitation);
 
+/* The same for those who hold `shared`. */
+chorale_status root_start_derived(const struct settings *settings, const struct secret *shared,
+                                  struct referral *referral);
+
 /* The same for an invitation that is already filled in. */
 chorale_status root_start_at(const struct settings *settings, struct invitation *invitation);
 
 /* A member's side. */
 struct meeting {
     int fd;
+    struct secret secret;
     uint32_t size;
     uint64_t timeout_ns;
     char root_name[24];             /* "rank 3, ", once that is known */
     int cancel_fds[MAX_CANCEL_FDS]; /* a readable one ends any wait with CHORALE_ERR_ABORTED */
 };
 
-/* The caller has filled in all of the meeting but its `fd`. */
+/* The caller has filled in all of the meeting but its `fd` and `secret`. */
 chorale_status meeting_join(const struct invitation *invitation, uint32_t rank,
                             struct meeting *meeting);
 

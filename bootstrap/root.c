@@ -74,6 +74,11 @@ static chorale_status hear(int fd, uint32_t rank, struct speech *speech, char *d
 static void answer_all(struct root *root)
 {
     size_t bytes = (size_t)root->round.bytes * root->size;
+    /* A member that has the last answer may at once start another meeting at the same address. */
+    if (root->round.is_last) {
+        listener_close(root->listener);
+        root->listener = NULL;
+    }
     for (uint32_t turn = 0; turn < root->size; turn++) {
         uint32_t rank = rank_in_turn(root, turn);
         /* A member that cannot be written to shows up when it is next read. */
@@ -245,7 +250,7 @@ static void serve(struct root *root)
     for (uint32_t rank = 0; rank < seats && !root->finished; rank++)
         if (polls[rank].revents && polls[rank].fd >= 0)
             serve_member(root, rank);
-    if (polls[seats].revents)
+    if (polls[seats].revents && !root->finished)
         serve_listener(root);
     root->finished |=
         root->verdict != CHORALE_OK && root->expected && root->arrivals >= root->expected;
@@ -296,6 +301,18 @@ chorale_status root_start(const struct settings *settings, struct invitation *in
     invitation->magic = INVITATION_MAGIC;
     chorale_status status = host_random(&invitation->secret, sizeof invitation->secret);
     return status == CHORALE_OK ? start(settings, settings->ifname, invitation) : status;
+}
+
+chorale_status root_start_derived(const struct settings *settings, const struct secret *shared,
+                                  struct referral *referral)
+{
+    chorale_status status = host_random(&referral->nonce, sizeof referral->nonce);
+    if (status != CHORALE_OK)
+        return status;
+    struct invitation invitation = invitation_from(referral, shared);
+    status = start(settings, settings->ifname, &invitation);
+    referral->root = invitation.root;
+    return status;
 }
 
 chorale_status root_start_at(const struct settings *settings, struct invitation *invitation)

@@ -8,7 +8,7 @@
 
 struct answer {
     uint32_t status;
-    struct invitation invitation;
+    struct referral referral;
     char message[256];
 };
 
@@ -35,7 +35,8 @@ static struct sitting *open_sitting(const struct usher *usher, uint32_t topic)
         return NULL;
     struct answer *answer = &sitting->answer;
     sitting->occasion = topic % 2;
-    answer->status = root_start(&usher->job->settings, &answer->invitation);
+    answer->status =
+        root_start_derived(&usher->job->settings, &usher->job->secret, &answer->referral);
     if (answer->status != CHORALE_OK)
         text_append(answer->message, sizeof answer->message, "%s", chorale_last_error());
     return sitting;
@@ -95,9 +96,9 @@ chorale_status usher_ask(const struct job *job, enum occasion occasion, uint32_t
     fd_close(&fd);
     if (!is_answered)
         return job_fail_to_dial(job, host, PURPOSE_MEET, cause);
-    if (answer.status != CHORALE_OK || !invitation_is_valid(&answer.invitation))
+    if (answer.status != CHORALE_OK || !referral_is_valid(&answer.referral))
         return fail(CHORALE_ERR_PEER, "%s could not open a meeting: %.*s", job_name(job, host).text,
                     (int)sizeof answer.message - 1, answer.message);
-    *invitation = answer.invitation;
+    *invitation = invitation_from(&answer.referral, &job->secret);
     return CHORALE_OK;
 }

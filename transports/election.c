@@ -26,8 +26,9 @@ static struct sample *samples_in(const struct links *links, char *box)
 static struct sample sample_from(const struct job *job, uint32_t rank)
 {
     struct sample sample = {.semaphore = 1};
+    uint64_t fingerprint = secret_fingerprint(&job->secret);
     for (size_t i = 0; i < LENGTH(sample.words); i++)
-        sample.words[i] = hash_bytes(rank + i, &job->secret, sizeof job->secret);
+        sample.words[i] = hash_bytes(rank + i, &fingerprint, sizeof fingerprint);
     return sample;
 }
 

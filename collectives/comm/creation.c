@@ -75,7 +75,7 @@ static chorale_status join(chorale_comm *comm)
     const struct creation *creation = &comm->creation;
     const struct seat *seat = &creation->seat;
     struct job *job = &comm->shop.job;
-    comm->serial = hash_bytes(HASH_START, &seat->invitation.secret, sizeof seat->invitation.secret);
+    comm->serial = secret_fingerprint(&seat->invitation.secret);
     chorale_status status = job_open(&seat->invitation, seat->rank, seat->size,
                                      &creation->wishes.settings, creation->cancel_fd, job);
     if (creation->status != CHORALE_OK)
