@@ -1,6 +1,5 @@
 #include "bootstrap/address.h"
 
-#include <ctype.h>
 #include <errno.h>
 #include <netdb.h>
 #include <string.h>
@@ -11,33 +10,13 @@
 #include "lib/parse.h"
 #include "lib/status.h"
 
-#define LEAST_SECRET_BYTES 16
 #define REDIAL_NS (50 * MILLISECOND)
+#define NOTICE_NS (300 * MILLISECOND)
 
-/* Moves *text past blanks, and returns its length without those at the end. */
-static size_t trim(const char **text)
+static chorale_status split_address(const char *name, const char *text, char host[NI_MAXHOST],
+                                    uint16_t *port)
 {
-    while (isspace((unsigned char)**text))
-        ++*text;
-    size_t length = strlen(*text);
-    while (length && isspace((unsigned char)(*text)[length - 1]))
-        length--;
-    return length;
-}
-
-static chorale_status read_secret(const char *text, struct secret *secret)
-{
-    size_t length = trim(&text);
-    if (length < LEAST_SECRET_BYTES)
-        return fail(CHORALE_ERR_ARGUMENT, "secret has %zu characters, and needs at least %d",
-                    length, LEAST_SECRET_BYTES);
-    *secret = secret_from_text(text, length);
-    return CHORALE_OK;
-}
-
-static chorale_status split_address(const char *text, char host[NI_MAXHOST], uint16_t *port)
-{
-    size_t length = trim(&text);
+    size_t length = parse_trim(&text);
     const char *colon = strrchr(text, ':');
     size_t host_length = colon ? (size_t)(colon - text) : 0;
     bool has_brackets = host_length > 2 && *text == '[' && colon[-1] == ']';
@@ -45,33 +24,32 @@ static chorale_status split_address(const char *text, char host[NI_MAXHOST], uin
     if (!host_length || host_length >= NI_MAXHOST || !parse_count(colon + 1, &number) || !number ||
         number > UINT16_MAX || (!has_brackets && memchr(text, ':', host_length)))
         return fail(CHORALE_ERR_ARGUMENT,
-                    "address is \"%.*s\", but must be a host and a port from 1 to 65535, as in "
+                    "%s is \"%.*s\", but must be a host and a port from 1 to 65535, as in "
                     "node1:29500 or [fd00::1]:29500",
-                    (int)min_u64(length, 200), text);
+                    name, (int)min_u64(length, 200), text);
     *host = '\0';
     text_append(host, NI_MAXHOST, "%.*s", (int)host_length - 2 * has_brackets, text + has_brackets);
     *port = htons((uint16_t)number);
     return CHORALE_OK;
 }
 
-chorale_status address_read(const char *address, const char *secret, struct invitation *invitation)
+chorale_status address_read(const char *name, const char *address, struct invitation *invitation)
 {
-    *invitation = (struct invitation){.magic = INVITATION_MAGIC, .root.host = host_identity()};
+    *invitation = (struct invitation){.magic = ADDRESS_MAGIC, .root.host = host_identity()};
     char host[NI_MAXHOST];
     uint16_t port = 0;
-    chorale_status status = read_secret(secret, &invitation->secret);
-    if (status == CHORALE_OK)
-        status = split_address(address, host, &port);
+    chorale_status status = split_address(name, address, host, &port);
     if (status != CHORALE_OK)
         return status;
     struct addrinfo *found;
     int error = getaddrinfo(host, NULL, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
     if (error)
-        return fail(CHORALE_ERR_ARGUMENT, "address names the host \"%.200s\": %s", host,
+        return fail(CHORALE_ERR_ARGUMENT, "%s names the host \"%.200s\": %s", name, host,
                     gai_strerror(error));
     for (const struct addrinfo *each = found; each; each = each->ai_next)
         contact_add(&invitation->root, endpoint_of(each->ai_addr, port));
     freeaddrinfo(found);
+    invitation->root.unix_name = 2U * ntohs(port);
     return CHORALE_OK;
 }
 
@@ -85,25 +63,51 @@ static bool is_local(struct endpoint endpoint)
     return binds;
 }
 
-/* It listens on its usual interfaces too: on its own host, a name often stands for loopback. */
+chorale_status address_add_interfaces(const struct settings *settings, struct contact *contact)
+{
+    struct contact usual;
+    chorale_status status = contact_from_interfaces(settings->ifname, &usual);
+    for (size_t i = 0; status == CHORALE_OK && i < usual.endpoint_count; i++) {
+        usual.endpoints[i].port = htons((uint16_t)(contact->unix_name / 2));
+        contact_add(contact, usual.endpoints[i]);
+    }
+    return status;
+}
+
+static struct contact local_part(const struct contact *named)
+{
+    struct contact local = {.host = host_identity(), .unix_name = named->unix_name};
+    for (size_t i = 0; i < named->endpoint_count; i++)
+        if ((named->host == local.host || !endpoint_is_loopback(&named->endpoints[i])) &&
+            is_local(named->endpoints[i]))
+            contact_add(&local, named->endpoints[i]);
+    return local;
+}
+
 static chorale_status open_root(const struct settings *settings, struct invitation *invitation)
 {
-    struct contact named = invitation->root, usual;
-    chorale_status status = contact_from_interfaces(settings->ifname, &usual);
+    invitation->root = local_part(&invitation->root);
+    chorale_status status = address_add_interfaces(settings, &invitation->root);
     if (status != CHORALE_OK)
         return status;
-    invitation->root.endpoint_count = 0;
-    for (size_t i = 0; i < named.endpoint_count; i++)
-        if (is_local(named.endpoints[i]))
-            contact_add(&invitation->root, named.endpoints[i]);
-    for (size_t i = 0; i < usual.endpoint_count; i++) {
-        usual.endpoints[i].port = named.endpoints->port;
-        contact_add(&invitation->root, usual.endpoints[i]);
-    }
     status = root_start_at(settings, invitation);
     return status == CHORALE_OK ? status
                                 : fail(status, "rank 0 cannot open port %u: %s",
-                                       ntohs(named.endpoints->port), chorale_last_error());
+                                       invitation->root.unix_name / 2, chorale_last_error());
+}
+
+/* It calls on rank 0 first, which then warns its own user. */
+static chorale_status ask_for_secret(const struct contact *root, uint32_t rank, int cancel_fd)
+{
+    const struct secret any = {{1}};
+    struct hello hello = {any, rank, HELLO_TO_ROOT, PURPOSE_JOIN, 0};
+    int fd = rank ? dial_and_wait(root, &hello, deadline_after(NOTICE_NS), cancel_fd) : -1;
+    fd_close(&fd);
+    char where[256];
+    contact_describe(root, where, sizeof where);
+    return fail(CHORALE_ERR_ARGUMENT,
+                "rank %u is not on the host of %s, and so needs a secret; " ADVICE_ON_SECRET, rank,
+                where);
 }
 
 static bool is_early(int error)
@@ -111,7 +115,7 @@ static bool is_early(int error)
     return error == ECONNREFUSED || error == EHOSTUNREACH || error == ETIMEDOUT;
 }
 
-static chorale_status describe_dial(uint32_t rank, const char *where, int error)
+static chorale_status describe_dial(uint32_t rank, const char *where, bool has_secret, int error)
 {
     errno = error;
     if (error == ECANCELED)
@@ -120,11 +124,17 @@ static chorale_status describe_dial(uint32_t rank, const char *where, int error)
         return fail(CHORALE_ERR_TIMEOUT,
                     "rank %u has not found rank 0 at %s: %m; CHORALE_TIMEOUT sets the limit", rank,
                     where);
-    if (error == ECONNRESET || error == EPIPE || error == EPROTO)
-        return fail(CHORALE_ERR_PEER,
-                    "rank %u was turned away at %s; its secret differs from that of rank 0, or "
-                    "another program has that port",
-                    rank, where);
+    bool is_turned_away = error == ECONNRESET || error == EPIPE || error == EPROTO;
+    if (!has_secret && (is_turned_away || error == EACCES))
+        return fail(CHORALE_ERR_ARGUMENT,
+                    "rank %u has no secret, and rank 0 at %s %s; " ADVICE_ON_SECRET, rank, where,
+                    is_turned_away ? "wants one" : "is not known to be the same user");
+    if (is_turned_away)
+        return fail(
+            CHORALE_ERR_PEER,
+            "rank %u was turned away at %s; its secret (CHORALE_SECRET, unless the "
+            "program gives one) differs from that of rank 0, or another program has that port",
+            rank, where);
     return fail_errno("opening a socket to %s", where);
 }
 
@@ -138,13 +148,17 @@ static chorale_status await_root(const struct settings *settings,
     uint64_t late_ns = deadline_after(settings->warn_after_ns);
     char where[256];
     contact_describe(&invitation->root, where, sizeof where);
+    struct contact root = invitation->root;
+    bool has_secret = !secret_is_none(&invitation->secret);
+    if (!has_secret)
+        root.endpoint_count = 0; /* which leaves the Unix socket */
     for (struct pollfd cancel = {.fd = *meeting->cancel_fds, .events = POLLIN};;) {
-        meeting->fd = dial_and_wait(&invitation->root, &hello, deadline_ns, cancel.fd);
+        meeting->fd = dial_and_wait(&root, &hello, deadline_ns, cancel.fd);
         int error = errno;
         if (meeting->fd >= 0)
             return CHORALE_OK;
         if (!is_early(error) || clock_ns() >= deadline_ns)
-            return describe_dial(rank, where, error);
+            return describe_dial(rank, where, has_secret, error);
         if (socket_poll(&cancel, 1, deadline_after(REDIAL_NS)))
             return meeting_give_up();
         if (clock_ns() >= late_ns) {
@@ -159,6 +173,9 @@ chorale_status address_meet(const struct settings *settings, uint32_t rank, uint
 {
     struct meeting meeting = {
         .fd = -1, .size = size, .timeout_ns = settings->timeout_ns, .cancel_fds = {cancel_fd, -1}};
+    bool has_secret = !secret_is_none(&invitation->secret);
+    if (!has_secret && !local_part(&invitation->root).endpoint_count)
+        return ask_for_secret(&invitation->root, rank, cancel_fd);
     chorale_status status = rank ? CHORALE_OK : open_root(settings, invitation);
     if (status == CHORALE_OK)
         status = await_root(settings, invitation, rank, &meeting);
@@ -166,5 +183,8 @@ chorale_status address_meet(const struct settings *settings, uint32_t rank, uint
         status = meeting_gather(&meeting, NULL, 0, NULL);
     if (status == CHORALE_OK)
         status = meeting_hand_over(&meeting, settings, rank == 0, 0, invitation);
+    if (status == CHORALE_ERR_TIMEOUT && !has_secret)
+        status =
+            fail(status, "%s; for ranks on other hosts, " ADVICE_ON_SECRET, chorale_last_error());
     return status == CHORALE_OK ? status : meeting_quit(&meeting, status);
 }

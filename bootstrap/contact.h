@@ -8,6 +8,8 @@
 #include <stdint.h>
 #include <sys/un.h>
 
+#include "lib/settings.h"
+
 #define MAX_ENDPOINTS 5
 
 struct endpoint {
@@ -35,6 +37,9 @@ struct address {
 /* Fills in one address for each interface that `ifnames` lists. If it is empty, takes loopback
  * and those most likely to reach other hosts. Ports are left at 0. */
 chorale_status contact_from_interfaces(const char *ifnames, struct contact *contact);
+
+/* Whether that would work for the settings' list. A failure names the user's variable. */
+chorale_status interfaces_check(const struct settings *settings);
 
 /* Unless it has that address already, or is full. */
 void contact_add(struct contact *contact, struct endpoint endpoint);

@@ -30,7 +30,7 @@ void dial_start(const struct contact *contact, const struct hello *hello, struct
     *dial = (struct dial){.hello = *hello, .error = ENETUNREACH};
     for (size_t i = 0; i < MAX_ENDPOINTS; i++)
         dial->attempts[i] = (struct pollfd){.fd = -1, .events = POLLOUT};
-    if (purpose_needs_unix_socket(hello->purpose)) {
+    if (purpose_needs_unix_socket(hello->purpose) || !contact->endpoint_count) {
         start_attempt(dial, 0, contact_unix_address(contact));
         return;
     }
@@ -53,20 +53,46 @@ void dial_cancel(struct dial *dial)
         fd_close(&dial->attempts[i].fd);
 }
 
-/* Returns true once the attempt has won. */
-static bool advance_attempt(struct dial *dial, struct pollfd *attempt)
+/* H1. A failed connect shows as a failed send. */
+static bool say_hello(const struct hello *hello, int fd, struct transcript *transcript)
 {
-    if (attempt->events == POLLOUT) { /* H1; a failed connect shows as a failed send */
+    struct introduction *self = &transcript->dialler;
+    *self = (struct introduction){hello->from, hello->to, hello->purpose, hello->topic, {{0}}};
+    if (host_random(&self->nonce, sizeof self->nonce) != CHORALE_OK)
+        return false;
+    struct signed_hello message = {*self, transcript_sign(transcript, &hello->secret, LABEL_HELLO)};
+    return (!secret_is_none(&hello->secret) || socket_peer_is_same_user(fd)) &&
+           socket_send(fd, &message, sizeof message, 0);
+}
+
+/* H3 */
+static bool respond(const struct secret *secret, int fd, struct handshake *handshake)
+{
+    struct transcript *transcript = &handshake->transcript;
+    transcript->listener = handshake->challenge.nonce;
+    struct sha256_digest response = transcript_sign(transcript, secret, LABEL_RESPONSE);
+    errno = EPROTO;
+    return signatures_match(handshake->challenge.signature,
+                            transcript_sign(transcript, secret, LABEL_CHALLENGE)) &&
+           socket_send(fd, &response, sizeof response, 0);
+}
+
+/* Returns true once the attempt has won. */
+static bool advance_attempt(struct dial *dial, size_t index)
+{
+    struct pollfd *attempt = &dial->attempts[index];
+    struct handshake *handshake = &dial->handshakes[index];
+    if (attempt->events == POLLOUT) {
         attempt->events = POLLIN;
-        if (!socket_send(attempt->fd, &dial->hello, sizeof dial->hello, 0))
-            give_up(dial, attempt);
+        if (say_hello(&dial->hello, attempt->fd, &handshake->transcript))
+            return false;
+    } else if (socket_receive_more(attempt->fd, &handshake->challenge, sizeof handshake->challenge,
+                                   &handshake->received)) {
+        if (respond(&dial->hello.secret, attempt->fd, handshake))
+            return true;
+    } else if (socket_would_block()) {
         return false;
     }
-    char byte;
-    errno = EPROTO;
-    if (socket_receive(attempt->fd, &byte, 1, 0) && byte == HELLO_ACCEPTED &&
-        socket_send(attempt->fd, &byte, 1, 0)) /* H3 */
-        return true;
     give_up(dial, attempt);
     return false;
 }
@@ -77,7 +103,7 @@ enum dial_state dial_advance(struct dial *dial, int *fd)
     enum dial_state state = DIAL_FAILED;
     for (size_t i = 0; i < MAX_ENDPOINTS; i++) {
         struct pollfd *attempt = &dial->attempts[i];
-        if (any_ready && attempt->revents && advance_attempt(dial, attempt)) {
+        if (any_ready && attempt->revents && advance_attempt(dial, i)) {
             *fd = attempt->fd;
             attempt->fd = -1;
             dial_cancel(dial);

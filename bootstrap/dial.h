@@ -11,7 +11,12 @@
 struct dial {
     struct hello hello;
     struct pollfd attempts[MAX_ENDPOINTS]; /* unused ones have a negative fd */
-    int error;                             /* the errno of the latest attempt to fail */
+    struct handshake {
+        struct transcript transcript;
+        struct challenge challenge;
+        size_t received; /* bytes of the challenge */
+    } handshakes[MAX_ENDPOINTS];
+    int error; /* the errno of the latest attempt to fail */
 };
 
 enum dial_state { DIAL_PENDING, DIAL_CONNECTED, DIAL_FAILED };

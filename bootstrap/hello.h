@@ -1,11 +1,18 @@
-/* Every connection opens the same way:
+/* Every connection opens with a challenge and response, in which each end proves to the other that
+ * it holds the secret:
  *
- *   H1 The dialler sends a hello to each of the listener's addresses at once.
- *   H2 A listener that holds the secret, and is the one meant, answers with one byte.
- *   H3 The dialler confirms the first answer with one byte, and closes the other sockets.
+ *   H1 The dialler sends a hello, with a nonce, to each of the listener's addresses at once.
+ *   H2 The listener checks its signature and that it is the one meant. It answers with a challenge,
+ *      which has a nonce of its own.
+ *   H3 The dialler checks the challenge's signature, responds to the first good one with a last
+ *      signature, and closes the other sockets. The listener checks it, and admits the dialler.
  *
- * H1 and H2 prove reach, so a dead interface or an address that two hosts share costs no time.
- * H3 keeps a listener from admitting one dialler twice. */
+ * Each signature covers its step and the transcript so far, so none is of use in another step or
+ * connection. A hello can be replayed, so it earns only an answer. H1 and H2 also prove reach, so
+ * a dead interface or an address that two hosts share costs no time.
+ *
+ * Where there is no secret, the steps run only over a Unix socket, and each end first has the
+ * kernel confirm that the other is the same user. */
 #ifndef BOOTSTRAP_HELLO_H
 #define BOOTSTRAP_HELLO_H
 
@@ -14,7 +21,6 @@
 
 #include "bootstrap/secret.h"
 
-#define HELLO_ACCEPTED 0x06
 #define HELLO_TO_ROOT UINT32_MAX
 
 enum purpose {
@@ -38,10 +44,35 @@ static inline bool purpose_needs_unix_socket(uint32_t purpose)
 }
 
 struct hello {
-    struct secret secret;
-    uint32_t from, to; /* ranks */
+    struct secret secret; /* which is not sent */
+    uint32_t from, to;    /* ranks */
     uint32_t purpose;
     uint32_t topic; /* what the purpose's taker may tell its callers by */
 };
+
+struct transcript {
+    struct introduction {
+        uint32_t from, to, purpose, topic;
+        struct nonce nonce;
+    } dialler;
+    struct nonce listener; /* zero in H1 */
+};
+
+struct signed_hello {
+    struct introduction dialler;
+    struct sha256_digest signature;
+};
+
+struct challenge {
+    struct nonce nonce;
+    struct sha256_digest signature;
+};
+
+static inline struct sha256_digest transcript_sign(const struct transcript *transcript,
+                                                   const struct secret *secret,
+                                                   enum secret_label step)
+{
+    return secret_sign(secret, step, transcript, sizeof *transcript);
+}
 
 #endif

@@ -41,6 +41,7 @@ static void add_endpoint(const struct ifaddrs *entry, struct contact *contact)
     contact_add(contact, endpoint_of(entry->ifa_addr, 0));
 }
 
+/* `name` is NULL for patterns, which a front end may have written. */
 static chorale_status refuse_interface(const struct ifaddrs *all, const char *name)
 {
     char present[512] = "";
@@ -48,9 +49,8 @@ static chorale_status refuse_interface(const struct ifaddrs *all, const char *na
         if (best_address(all, entry->ifa_name) == entry)
             text_append(present, sizeof present, "%s%s", *present ? ", " : "", entry->ifa_name);
     return fail(CHORALE_ERR_ARGUMENT,
-                "CHORALE_IFNAME names \"%s\", which is not an interface that is up and has an "
-                "address; there are: %s",
-                name, *present ? present : "none");
+                "no interface that is up and has an address %s%s; there are: %s",
+                name ? "is called " : "fits that", name ? name : "", *present ? present : "none");
 }
 
 /* A default route is one whose mask, or prefix length, is all zeros. */
@@ -129,7 +129,7 @@ static void add_preferred(const struct ifaddrs *all, const char *filter, struct 
 static chorale_status add_listed(const struct ifaddrs *all, const char *list,
                                  struct contact *contact)
 {
-    for (char name[64]; parse_next_item(&list, name, sizeof name);) {
+    for (char name[FILTER_BYTES]; parse_next_item(&list, name, sizeof name);) {
         if (strpbrk(name, "*?[")) {
             add_preferred(all, name, contact);
             continue;
@@ -138,8 +138,7 @@ static chorale_status add_listed(const struct ifaddrs *all, const char *list,
         if (!entry)
             return refuse_interface(all, name);
         if (contact->endpoint_count == MAX_ENDPOINTS)
-            return fail(CHORALE_ERR_ARGUMENT, "CHORALE_IFNAME names more than %d interfaces",
-                        MAX_ENDPOINTS);
+            return fail(CHORALE_ERR_ARGUMENT, "at most %d interfaces can be used", MAX_ENDPOINTS);
         add_endpoint(entry, contact);
     }
     return CHORALE_OK;
@@ -157,9 +156,20 @@ chorale_status contact_from_interfaces(const char *ifnames, struct contact *cont
     if (status == CHORALE_OK && !contact->endpoint_count)
         add_preferred(all, ifnames, contact);
     if (status == CHORALE_OK && !contact->endpoint_count && *ifnames)
-        status = refuse_interface(all, ifnames);
+        status = refuse_interface(all, NULL);
     freeifaddrs(all);
     if (status == CHORALE_OK && !contact->endpoint_count)
         return fail(CHORALE_ERR_UNAVAILABLE, "no network interface is up, not even loopback");
     return status;
+}
+
+chorale_status interfaces_check(const struct settings *settings)
+{
+    chorale_status status = *settings->ifname
+                                ? contact_from_interfaces(settings->ifname, &(struct contact){0})
+                                : CHORALE_OK;
+    return status == CHORALE_ERR_ARGUMENT
+               ? fail(status, "%s names \"%s\", but %s", ORIGIN_ARGUMENTS(settings->ifname_origin),
+                      chorale_last_error())
+               : status;
 }

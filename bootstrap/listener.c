@@ -3,16 +3,19 @@
 #include <errno.h>
 #include <netinet/tcp.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/epoll.h>
 
 #include "bootstrap/socket.h"
 #include "lib/host.h"
+#include "lib/log.h"
 #include "lib/status.h"
 
 #define MAX_DOORS (MAX_ENDPOINTS + 1)
 
-/* When these are all taken, one that has been silent for a while is dropped, and tries again if it
- * was a dialler. One that has been answered must stay, because it may think itself connected. */
+/* With this many in their handshakes, one that has been silent for a while is dropped, and tries
+ * again if it was a dialler. One that has been challenged must stay, because it may be stopped and
+ * will then think itself connected. It ceases to count instead, since it may be a replay. */
 #define MAX_CALLERS 64
 #define SILENCE_NS (50 * MILLISECOND)
 
@@ -24,9 +27,12 @@
 
 struct caller {
     int fd;
-    uint32_t received;     /* bytes: the hello, then the confirmation */
-    uint64_t droppable_ns; /* from when on its place may be taken */
-    struct hello hello;
+    bool is_challenged;
+    uint64_t overdue_ns; /* from when on its place may be taken */
+    struct transcript transcript;
+    size_t received; /* bytes of the next of these: */
+    struct signed_hello hello;
+    struct sha256_digest response;
 };
 
 struct listener {
@@ -34,7 +40,9 @@ struct listener {
     uint32_t rank;
     int epoll_fd;
     int doors[MAX_DOORS];
-    struct caller callers[MAX_CALLERS];
+    struct caller *callers;
+    size_t capacity;
+    bool has_warned;
 };
 
 /* An event's number is an index into `doors`, or MAX_DOORS and an index into `callers`. */
@@ -65,7 +73,7 @@ static chorale_status open_unix_door(struct listener *listener, struct contact *
         chorale_status status = host_random(&contact->unix_name, sizeof contact->unix_name);
         if (status != CHORALE_OK)
             return status;
-        contact->unix_name |= 1;
+        contact->unix_name |= 1; /* even names belong to ports */
         struct address address = contact_unix_address(contact);
         if (open_door(listener, MAX_ENDPOINTS, &address))
             return CHORALE_OK;
@@ -86,7 +94,12 @@ static chorale_status open_doors(struct listener *listener, struct contact *cont
         contact->endpoints[i].port =
             address.any.sa_family == AF_INET ? address.v4.sin_port : address.v6.sin6_port;
     }
-    return listener->rank == HELLO_TO_ROOT ? CHORALE_OK : open_unix_door(listener, contact);
+    if (listener->rank != HELLO_TO_ROOT)
+        return open_unix_door(listener, contact);
+    struct address address = contact_unix_address(contact);
+    return !contact->unix_name || open_door(listener, MAX_ENDPOINTS, &address)
+               ? CHORALE_OK
+               : fail_errno("listening on a Unix socket");
 }
 
 chorale_status listener_open(const char *ifnames, const struct secret *secret, uint32_t rank,
@@ -101,8 +114,6 @@ chorale_status listener_open(const char *ifnames, const struct secret *secret, u
     *listener = (struct listener){.secret = *secret, .rank = rank};
     for (size_t i = 0; i < MAX_DOORS; i++)
         listener->doors[i] = -1;
-    for (size_t i = 0; i < MAX_CALLERS; i++)
-        listener->callers[i].fd = -1;
     status = open_doors(listener, contact);
     if (status == CHORALE_OK)
         *out = listener;
@@ -117,8 +128,9 @@ void listener_close(struct listener *listener)
         return;
     for (size_t i = 0; i < MAX_DOORS; i++)
         fd_close(&listener->doors[i]);
-    for (size_t i = 0; i < MAX_CALLERS; i++)
+    for (size_t i = 0; i < listener->capacity; i++)
         fd_close(&listener->callers[i].fd);
+    free(listener->callers);
     fd_close(&listener->epoll_fd);
     free(listener);
 }
@@ -145,12 +157,12 @@ static void drop(struct listener *listener, struct caller *caller)
 }
 
 /* Returns whether there were any. */
-static bool drop_silent(struct listener *listener, uint64_t droppable_ns)
+static bool drop_silent(struct listener *listener, uint64_t overdue_ns)
 {
     bool any = false;
-    for (struct caller *caller = listener->callers; caller < listener->callers + MAX_CALLERS;
-         caller++) {
-        if (caller->fd >= 0 && caller->droppable_ns < droppable_ns) {
+    for (size_t i = 0; i < listener->capacity; i++) {
+        struct caller *caller = &listener->callers[i];
+        if (caller->fd >= 0 && !caller->is_challenged && caller->overdue_ns < overdue_ns) {
             drop(listener, caller);
             any = true;
         }
@@ -163,56 +175,116 @@ void listener_sweep(struct listener *listener)
     drop_silent(listener, clock_ns() - LONGEST_SILENCE_S * SECOND);
 }
 
+/* Returns the first new place, or NULL. */
+static struct caller *grow(struct listener *listener)
+{
+    size_t before = listener->capacity, capacity = max_u64(2 * before, 4);
+    struct caller *callers = reallocarray(listener->callers, capacity, sizeof *callers);
+    if (!callers)
+        return NULL;
+    for (size_t i = before; i < capacity; i++)
+        callers[i] = (struct caller){.fd = -1};
+    listener->callers = callers;
+    listener->capacity = capacity;
+    return &callers[before];
+}
+
 static chorale_status answer_door(struct listener *listener, int door)
 {
-    size_t oldest = 0;
-    for (size_t i = 1; i < MAX_CALLERS; i++)
-        if (listener->callers[i].droppable_ns < listener->callers[oldest].droppable_ns)
-            oldest = i;
-    struct caller *caller = &listener->callers[oldest];
-    if (caller->droppable_ns > clock_ns())
+    struct caller *caller = NULL, *oldest = NULL;
+    size_t count = 0;
+    uint64_t now_ns = clock_ns();
+    for (size_t i = 0; i < listener->capacity; i++) {
+        struct caller *each = &listener->callers[i];
+        if (each->fd < 0)
+            caller = each;
+        else if (each->overdue_ns > now_ns)
+            count++;
+        else if (!each->is_challenged) {
+            count++;
+            oldest = oldest && oldest->overdue_ns <= each->overdue_ns ? oldest : each;
+        }
+    }
+    if (count >= MAX_CALLERS && !oldest)
         return CHORALE_OK;
-    drop(listener, caller);
+    if (count >= MAX_CALLERS)
+        drop(listener, caller = oldest);
+    if (!caller && !(caller = grow(listener)))
+        return fail_memory("a connection");
     int fd = socket_accept(door);
     /* Strangers must not use up the descriptors. */
     if (fd < 0 && (errno == EMFILE || errno == ENFILE) && !drop_silent(listener, NEVER))
         return fail_errno("accepting a connection");
     if (fd < 0)
         return CHORALE_OK;
-    *caller = (struct caller){.fd = fd, .droppable_ns = deadline_after(SILENCE_NS)};
-    if (!watch(listener, fd, MAX_DOORS + oldest))
+    *caller = (struct caller){.fd = fd, .overdue_ns = deadline_after(SILENCE_NS)};
+    if (!watch(listener, fd, MAX_DOORS + (size_t)(caller - listener->callers)))
         drop(listener, caller);
     return CHORALE_OK;
 }
 
-/* Takes the same time wherever the secrets differ. */
-static bool is_welcome(const struct listener *listener, const struct hello *hello)
+/* So that a recorded hello can hold one descriptor at most. */
+static bool is_replay(const struct listener *listener, const struct introduction *dialler)
 {
-    volatile unsigned char difference = 0;
-    for (size_t i = 0; i < sizeof hello->secret.bytes; i++)
-        difference |= hello->secret.bytes[i] ^ listener->secret.bytes[i];
-    return !difference && hello->to == listener->rank;
+    for (size_t i = 0; i < listener->capacity; i++)
+        if (listener->callers[i].is_challenged &&
+            memcmp(&listener->callers[i].transcript.dialler, dialler, sizeof *dialler) == 0)
+            return true;
+    return false;
 }
 
-/* Returns true once the caller has confirmed. */
+/* Nothing that a stranger says may end the wait for ranks, so its user only gets a warning. */
+static bool is_stranger(struct listener *listener, int fd)
+{
+    if (!secret_is_none(&listener->secret) || socket_peer_is_same_user(fd))
+        return false;
+    if (!listener->has_warned)
+        log_line(LOG_WARN, "rank 0 has no secret, and turned away a caller that it cannot tell to "
+                           "be this user on this host; if that was a rank, " ADVICE_ON_SECRET);
+    listener->has_warned = true;
+    return true;
+}
+
+/* H2 */
+static bool challenge_caller(struct listener *listener, struct caller *caller)
+{
+    struct transcript *transcript = &caller->transcript;
+    transcript->dialler = caller->hello.dialler;
+    if (is_stranger(listener, caller->fd) ||
+        !signatures_match(caller->hello.signature,
+                          transcript_sign(transcript, &listener->secret, LABEL_HELLO)) ||
+        transcript->dialler.to != listener->rank || is_replay(listener, &transcript->dialler) ||
+        host_random(&transcript->listener, sizeof transcript->listener) != CHORALE_OK)
+        return false;
+    struct challenge challenge = {transcript->listener,
+                                  transcript_sign(transcript, &listener->secret, LABEL_CHALLENGE)};
+    caller->is_challenged = true;
+    caller->received = 0;
+    return socket_send(caller->fd, &challenge, sizeof challenge, 0);
+}
+
+/* Returns true once the caller has proved itself. */
 static bool hear_caller(struct listener *listener, struct caller *caller)
 {
-    char byte = HELLO_ACCEPTED;
-    size_t missing = sizeof caller->hello - caller->received;
-    ssize_t got = missing ? recv(caller->fd, (char *)&caller->hello + caller->received, missing, 0)
-                          : recv(caller->fd, &byte, 1, 0);
-    if (got < 0 && socket_would_block())
+    bool is_whole = caller->is_challenged
+                        ? socket_receive_more(caller->fd, &caller->response,
+                                              sizeof caller->response, &caller->received)
+                        : socket_receive_more(caller->fd, &caller->hello, sizeof caller->hello,
+                                              &caller->received);
+    if (!is_whole && socket_would_block()) {
+        /* A dialler sends each step in one piece, so half of one earns no protection. */
+        caller->overdue_ns = min_u64(caller->overdue_ns, clock_ns());
         return false;
-    if (got > 0 && !missing)
-        return true; /* H3 */
-    bool keep = got > 0;
-    caller->received += keep ? (uint32_t)got : 0;
-    if (keep && caller->received == sizeof caller->hello) /* H2 */
-        keep = is_welcome(listener, &caller->hello) && socket_send(caller->fd, &byte, 1, 0);
-    /* A dialler sends its hello in one piece, so half of one earns no protection. */
-    caller->droppable_ns = caller->received == sizeof caller->hello ? NEVER : clock_ns();
-    if (!keep)
-        drop(listener, caller);
+    }
+    if (is_whole && !caller->is_challenged) {
+        if (challenge_caller(listener, caller))
+            return false;
+    } else if (is_whole && signatures_match(caller->response, /* H3 */
+                                            transcript_sign(&caller->transcript, &listener->secret,
+                                                            LABEL_RESPONSE))) {
+        return true;
+    }
+    drop(listener, caller);
     return false;
 }
 
@@ -229,7 +301,9 @@ chorale_status listener_next(struct listener *listener, struct hello *hello, int
         }
         struct caller *caller = &listener->callers[event.data.u64 - MAX_DOORS];
         if (hear_caller(listener, caller)) {
-            *hello = caller->hello;
+            const struct introduction *dialler = &caller->transcript.dialler;
+            *hello = (struct hello){listener->secret, dialler->from, dialler->to, dialler->purpose,
+                                    dialler->topic};
             *fd = detach(listener, caller);
             break;
         }

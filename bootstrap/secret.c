@@ -3,6 +3,11 @@
 #include <assert.h>
 #include <string.h>
 
+bool secret_is_none(const struct secret *secret)
+{
+    return memcmp(secret, &(struct secret){0}, sizeof *secret) == 0;
+}
+
 struct sha256_digest secret_sign(const struct secret *secret, enum secret_label label,
                                  const void *data, size_t bytes)
 {
@@ -20,21 +25,16 @@ bool signatures_match(struct sha256_digest a, struct sha256_digest b)
     return !difference;
 }
 
-static struct secret shorten(struct sha256_digest digest)
+struct secret secret_from_digest(struct sha256_digest digest)
 {
     struct secret secret;
     memcpy(secret.bytes, digest.bytes, sizeof secret.bytes);
     return secret;
 }
 
-struct secret secret_from_text(const char *text, size_t length)
-{
-    return shorten(sha256(text, length));
-}
-
 struct secret secret_derive(const struct secret *parent, const struct nonce *nonce)
 {
-    return shorten(secret_sign(parent, LABEL_DERIVED, nonce, sizeof *nonce));
+    return secret_from_digest(secret_sign(parent, LABEL_DERIVED, nonce, sizeof *nonce));
 }
 
 uint64_t secret_fingerprint(const struct secret *secret)

@@ -9,9 +9,14 @@
 
 #include "lib/sha256.h"
 
+#define ADVICE_ON_SECRET "set CHORALE_SECRET to the same random text on every rank"
+
 struct secret {
     unsigned char bytes[16];
 };
+
+/* All zeros stand for none. */
+bool secret_is_none(const struct secret *secret);
 
 /* Random, public, and used once. */
 struct nonce {
@@ -19,7 +24,7 @@ struct nonce {
 };
 
 enum secret_label {
-    LABEL_GREETING, /* the three steps of hello.h */
+    LABEL_HELLO, /* the three steps of hello.h */
     LABEL_CHALLENGE,
     LABEL_RESPONSE,
     LABEL_DERIVED,
@@ -34,7 +39,7 @@ struct sha256_digest secret_sign(const struct secret *secret, enum secret_label 
 /* Takes the same time wherever they differ. */
 bool signatures_match(struct sha256_digest a, struct sha256_digest b);
 
-struct secret secret_from_text(const char *text, size_t length);
+struct secret secret_from_digest(struct sha256_digest digest);
 
 /* The secret of a meeting that follows from another. It tells nothing about the parent's. */
 struct secret secret_derive(const struct secret *parent, const struct nonce *nonce);

@@ -1,12 +1,14 @@
 #include "bootstrap/socket.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <stdalign.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include "lib/base.h"
 #include "lib/descriptors.h"
@@ -103,18 +105,45 @@ bool socket_send(int fd, const void *data, size_t bytes, uint64_t deadline_ns)
     return true;
 }
 
-bool socket_receive(int fd, void *data, size_t bytes, uint64_t deadline_ns)
+bool socket_receive_more(int fd, void *data, size_t bytes, size_t *done)
 {
-    for (size_t done = 0; done < bytes;) {
-        ssize_t got = recv(fd, (char *)data + done, bytes - done, 0);
+    while (*done < bytes) {
+        ssize_t got = recv(fd, (char *)data + *done, bytes - *done, 0);
         if (got == 0)
             errno = ECONNRESET;
-        if (got > 0)
-            done += (size_t)got;
-        else if (!socket_would_block() || !await(fd, POLLIN, deadline_ns))
+        if (got <= 0)
             return false;
+        *done += (size_t)got;
     }
     return true;
+}
+
+bool socket_receive(int fd, void *data, size_t bytes, uint64_t deadline_ns)
+{
+    for (size_t done = 0; !socket_receive_more(fd, data, bytes, &done);)
+        if (!socket_would_block() || !await(fd, POLLIN, deadline_ns))
+            return false;
+    return true;
+}
+
+/* In a user namespace that leaves users out, they all appear as `nobody`. */
+static bool names_one_user(uid_t uid)
+{
+    const uid_t nobody = 65534;
+    char map[64] = "";
+    int fd = uid == nobody ? open("/proc/self/uid_map", O_RDONLY | O_CLOEXEC) : -1;
+    bool maps_all = fd >= 0 && read(fd, map, sizeof map - 1) > 0 && strstr(map, " 4294967295");
+    fd_close(&fd);
+    return uid != nobody || maps_all;
+}
+
+bool socket_peer_is_same_user(int fd)
+{
+    struct ucred peer; /* any other kind of socket gives a uid of -1 */
+    bool is_same = getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) == 0 &&
+                   peer.uid == geteuid() && names_one_user(peer.uid);
+    errno = EACCES;
+    return is_same;
 }
 
 /* A descriptor has to ride on at least one byte of data. */

@@ -31,6 +31,13 @@ bool socket_await(int fd, const int *cancel_fds, size_t cancel_count, uint64_t d
 bool socket_send(int fd, const void *data, size_t bytes, uint64_t deadline_ns);
 bool socket_receive(int fd, void *data, size_t bytes, uint64_t deadline_ns);
 
+/* Reads what has come, and returns whether *done has reached `bytes`. If not, errno says why. */
+bool socket_receive_more(int fd, void *data, size_t bytes, size_t *done);
+
+/* Whether this is a Unix socket, and the kernel vouches that the other end is the same user. If
+ * not, errno is EACCES. */
+bool socket_peer_is_same_user(int fd);
+
 /* Over a Unix socket. */
 bool socket_send_fd(int fd, int passed);
 bool socket_receive_fd(int fd, uint64_t deadline_ns, int *passed);

@@ -44,8 +44,7 @@ chorale_status log_set_file(const char *pattern)
     int fd = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
     if (fd < 0) {
         sink = STDERR_FILENO;
-        return fail(CHORALE_ERR_ARGUMENT,
-                    "the log file %s cannot be opened: %m; see CHORALE_LOG_FILE", path);
+        return fail(CHORALE_ERR_ARGUMENT, "the log file %s cannot be opened: %m", path);
     }
     /* Other threads may be writing, so the first descriptor stays and is pointed elsewhere. */
     static atomic_int kept = -1;

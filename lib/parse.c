@@ -9,6 +9,7 @@
 #include "lib/base.h"
 
 #define BLANKS " \t\r\n"
+#define NUMERALS "0123456789."
 
 struct unit {
     const char *names;
@@ -22,6 +23,15 @@ bool parse_is_word(const char *text, const char *word)
     return strncasecmp(text, word, length) == 0 && !text[length + strspn(text + length, BLANKS)];
 }
 
+size_t parse_trim(const char **text)
+{
+    *text += strspn(*text, BLANKS);
+    size_t length = strlen(*text);
+    while (length && strchr(BLANKS, (*text)[length - 1]))
+        length--;
+    return length;
+}
+
 bool parse_next_item(const char **list, char *item, size_t capacity)
 {
     const char *start = *list + strspn(*list, "," BLANKS);
@@ -29,6 +39,31 @@ bool parse_next_item(const char **list, char *item, size_t capacity)
     snprintf(item, capacity, "%.*s", (int)length, start);
     *list = start + length;
     return length > 0;
+}
+
+const char *parse_filter(const char *text, char filter[FILTER_BYTES])
+{
+    *filter = '\0';
+    if (parse_is_word(text, "") || parse_is_word(text, "auto"))
+        return NULL;
+    const char *separator = parse_filter_exclusions(text) ? "^" : "";
+    size_t names = 0, marks = 0, used = 0;
+    for (; *(text += strspn(text, "," BLANKS)); names++, separator = ",") {
+        if (*text == '^') {
+            marks++;
+            text += 1 + strspn(text + 1, BLANKS);
+        }
+        size_t length = strcspn(text, "," BLANKS);
+        if (!length || *text == '^')
+            return "a list with a name after each ^";
+        if (used + strlen(separator) + length >= FILTER_BYTES)
+            return "a shorter list";
+        used += (size_t)sprintf(filter + used, "%s%.*s", separator, (int)length, text);
+        text += length;
+    }
+    if (marks && (*filter != '^' || (marks != 1 && marks != names)))
+        return "either names to use or names to leave out, with ^ on the first or on each";
+    return names ? NULL : "a list of names, or auto";
 }
 
 const char *parse_filter_exclusions(const char *filter)
@@ -42,7 +77,8 @@ bool parse_filter_admits(const char *filter, const char *name, const char *alias
     const char *exclusions = parse_filter_exclusions(filter);
     const char *list = exclusions ? exclusions : filter;
     bool is_empty = true;
-    for (char pattern[80]; parse_next_item(&list, pattern, sizeof pattern); is_empty = false)
+    for (char pattern[FILTER_BYTES]; parse_next_item(&list, pattern, sizeof pattern);
+         is_empty = false)
         if (fnmatch(pattern, name, FNM_CASEFOLD) == 0 ||
             (alias && fnmatch(pattern, alias, FNM_CASEFOLD) == 0))
             return !exclusions;
@@ -56,7 +92,7 @@ bool parse_filter_names(const char *filter, const char *name)
 
 bool parse_list_has(const char *list, const char *word)
 {
-    for (char item[80]; parse_next_item(&list, item, sizeof item);)
+    for (char item[FILTER_BYTES]; parse_next_item(&list, item, sizeof item);)
         if (parse_is_word(word, item))
             return true;
     return false;
@@ -128,13 +164,35 @@ bool parse_count(const char *text, uint64_t *count)
     return parse_scaled(text, &none, 1, count);
 }
 
+/* The terms of a sum all have units, which go from large to small. */
 bool parse_duration(const char *text, uint64_t *ns)
 {
     static const struct unit units[] = {
         {"s sec secs second seconds", SECOND},
-        {"ms", MILLISECOND},
+        {"us µs usec microsecond microseconds", MICROSECOND},
+        {"ms msec millisecond milliseconds", MILLISECOND},
         {"m min mins minute minutes", 60 * SECOND},
-        {"h hour hours", 3600 * SECOND},
+        {"h hr hrs hour hours", 3600 * SECOND},
+        {"d day days", 86400 * SECOND},
     };
-    return parse_scaled(text, units, LENGTH(units), ns);
+    *ns = 0;
+    text += strspn(text, BLANKS);
+    uint64_t last_scale = UINT64_MAX;
+    do {
+        char term[128];
+        size_t numerals = strspn(text, NUMERALS);
+        size_t length = numerals + strcspn(text + numerals, NUMERALS);
+        if (length >= sizeof term)
+            return false;
+        snprintf(term, sizeof term, "%.*s", (int)length, text);
+        text += length;
+        uint64_t scale = scale_of(term + numerals, units, LENGTH(units)), term_ns;
+        bool is_in_sum = *text || last_scale != UINT64_MAX;
+        if ((is_in_sum && parse_is_word(term + numerals, "")) || scale >= last_scale ||
+            !parse_scaled(term, units, LENGTH(units), &term_ns) ||
+            __builtin_add_overflow(*ns, term_ns, ns))
+            return false;
+        last_scale = scale;
+    } while (*text);
+    return true;
 }

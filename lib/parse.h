@@ -13,15 +13,26 @@ bool parse_bytes(const char *text, uint64_t *bytes);
 /* "12", or "0x8001". */
 bool parse_count(const char *text, uint64_t *count);
 
-/* "30", "0.5 s", "200ms", "5min", "2h". A bare number is in seconds. */
+/* "30", "0.5 s", "200ms", "5min", "1h30m". A bare number is in seconds. */
 bool parse_duration(const char *text, uint64_t *ns);
 
 bool parse_is_word(const char *text, const char *word);
 
+/* Narrows *text to what lies between the blanks at its ends, and returns that length. */
+size_t parse_trim(const char **text);
+
 bool parse_list_has(const char *list, const char *word);
 
+#define FILTER_BYTES 256
+
 /* A filter is a list of shell patterns. It admits what matches one of them, or with `^` in front
- * what matches none. An empty one admits all. `alias` is the thing's other name, or NULL. */
+ * what matches none. An empty one admits all.
+ *
+ * This makes one from what was typed, which may be `auto`, or have a `^` on each name. Returns
+ * NULL, or else what the text must be. */
+const char *parse_filter(const char *text, char filter[FILTER_BYTES]);
+
+/* `alias` is the thing's other name, or NULL. */
 bool parse_filter_admits(const char *filter, const char *name, const char *alias);
 
 /* Whether it asks for `name` in so many words, which is more than admitting it. */
@@ -31,7 +42,7 @@ bool parse_filter_names(const char *filter, const char *name);
 const char *parse_filter_exclusions(const char *filter);
 
 /* Copies the next item of a list separated by commas or blanks, and advances *list past it. Returns
- * false at the end. An item that does not fit is cut short. */
+ * false at the end. An item that does not fit is cut short, so give it the room of the list. */
 bool parse_next_item(const char **list, char *item, size_t capacity);
 
 #endif

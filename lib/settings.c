@@ -17,7 +17,7 @@
 #define PREFIX "CHORALE_"
 #define LONGEST_NAME 64
 
-enum kind { TEXT, DURATION, CHOICE, COUNT, POWER_OF_TWO, BYTES };
+enum kind { TEXT, FILTER, SECRET, DURATION, CHOICE, COUNT, POWER_OF_TWO, BYTES };
 enum scope { THIS_RANK, ALL_RANKS };
 
 struct setting {
@@ -43,54 +43,110 @@ static const struct setting table[SETTING_COUNT] = {
 #undef SETTING
 };
 
-static chorale_status refuse(const struct setting *setting, const char *text, const char *wanted)
+_Static_assert(offsetof(struct settings, node_origin) ==
+                   offsetof(struct settings, node) + SETTING_TEXT_BYTES,
+               "an origin follows its text");
+
+/* A setting's value on its way in. */
+struct reading {
+    const struct setting *setting;
+    const char *text;
+    struct setting_origin origin;
+};
+
+/* `source` is as in a chorale_default. */
+static struct reading reading_of(const struct setting *setting, const char *source,
+                                 const char *text)
 {
-    return fail(CHORALE_ERR_ARGUMENT, "%s is \"%.80s\", but must be %s", setting->name, text,
-                wanted);
+    struct reading reading = {.setting = setting, .text = text};
+    struct setting_origin *origin = &reading.origin;
+    size_t name_length = strcspn(source, "=");
+    const char *typed = source[name_length] ? source + name_length + 1 : text;
+    size_t length = parse_trim(&typed), room = sizeof origin->value - sizeof "...";
+    text_append(origin->name, sizeof origin->name, "%.*s", (int)name_length, source);
+    text_append(origin->value, sizeof origin->value, "%.*s%s", (int)min_u64(length, room), typed,
+                length > room ? "..." : "");
+    return reading;
 }
 
-static chorale_status read_text(const struct setting *setting, const char *text, char *value)
+static chorale_status refuse(const struct reading *reading, const char *wanted)
 {
-    while (isspace((unsigned char)*text))
-        text++;
-    size_t length = strlen(text);
-    while (length && isspace((unsigned char)text[length - 1]))
-        length--;
+    return fail(CHORALE_ERR_ARGUMENT, ORIGIN_FORMAT ", but must be %s",
+                ORIGIN_ARGUMENTS(reading->origin), wanted);
+}
+
+static chorale_status read_text(const struct reading *reading, char *value)
+{
+    const char *text = parse_is_word(reading->text, "auto") ? "" : reading->text;
+    memcpy(value + SETTING_TEXT_BYTES, &reading->origin, sizeof reading->origin);
+    if (reading->setting->kind == FILTER) {
+        const char *wanted = parse_filter(text, value);
+        return wanted ? refuse(reading, wanted) : CHORALE_OK;
+    }
+    size_t length = parse_trim(&text);
     if (length >= SETTING_TEXT_BYTES)
-        return refuse(setting, text, "shorter than 256 characters");
+        return refuse(reading, "shorter than 256 characters");
     snprintf(value, SETTING_TEXT_BYTES, "%.*s", (int)length, text);
     return CHORALE_OK;
 }
 
-static chorale_status read_duration(const struct setting *setting, const char *text, uint64_t *ns)
+chorale_status settings_set_transports(const char *name, const char *text,
+                                       struct settings *settings)
 {
-    if (parse_is_word(text, "none"))
+    struct reading reading = reading_of(&table[SETTING_INDEX_transports], name, text);
+    return read_text(&reading, (char *)settings + reading.setting->offset);
+}
+
+chorale_status settings_read_secret(const char *name, const char *text,
+                                    struct secret_setting *secret)
+{
+    secret->length = parse_trim(&text);
+    secret->digest = sha256(text, secret->length);
+    if (secret->length < LEAST_SECRET_BYTES)
+        return fail(CHORALE_ERR_ARGUMENT, "%s has %zu characters, and needs at least %d", name,
+                    secret->length, LEAST_SECRET_BYTES);
+    return CHORALE_OK;
+}
+
+static bool is_spelling_of(const char *text, const char *word)
+{
+    if (strcmp(word, "on") == 0)
+        word = "on true yes y 1 enable enabled";
+    else if (strcmp(word, "off") == 0)
+        word = "off false no n 0 disable disabled";
+    return parse_list_has(word, text);
+}
+
+static chorale_status read_duration(const struct reading *reading, uint64_t *ns)
+{
+    if (parse_list_has("none never inf infinite infinity", reading->text) ||
+        is_spelling_of(reading->text, "off"))
         *ns = 0;
-    else if (!parse_duration(text, ns))
-        return refuse(setting, text, "a time such as 30, 0.5s or 10min, or none");
+    else if (!parse_duration(reading->text, ns))
+        return refuse(reading, "a time such as 30, 0.5s, 10min or 1h30m, or none");
     if (*ns == 0 || *ns > NEVER / 2)
         *ns = NEVER;
     return CHORALE_OK;
 }
 
-static chorale_status read_choice(const struct setting *setting, const char *text, uint64_t *index)
+static chorale_status read_choice(const struct reading *reading, uint64_t *index)
 {
-    char choice[32];
-    const char *list = setting->limits.choices;
-    for (*index = 0; parse_next_item(&list, choice, sizeof choice); ++*index)
-        for (char *rest = choice, *spelling; (spelling = strsep(&rest, "|"));)
-            if (parse_is_word(text, spelling))
+    char choice[32], wanted[80] = "one of";
+    const char *list = reading->setting->limits.choices;
+    for (*index = 0; parse_next_item(&list, choice, sizeof choice); ++*index) {
+        for (char *rest = choice, *word; (word = strsep(&rest, "|"));)
+            if (is_spelling_of(reading->text, word))
                 return CHORALE_OK;
-    char wanted[80];
-    snprintf(wanted, sizeof wanted, "one of %s", setting->limits.choices);
-    return refuse(setting, text, wanted);
+        text_append(wanted, sizeof wanted, "%s %s", *index ? "," : "", choice);
+    }
+    return refuse(reading, wanted);
 }
 
-static chorale_status read_number(const struct setting *setting, const char *text, uint64_t *value)
+static chorale_status read_number(const struct reading *reading, uint64_t *value)
 {
+    const struct setting *setting = reading->setting;
+    const char *text = reading->text;
     *value = SETTING_AUTO;
-    if (parse_is_word(text, "auto"))
-        text = setting->fallback;
     if (parse_is_word(text, "auto"))
         return CHORALE_OK;
     bool parsed = setting->kind == BYTES ? parse_bytes(text, value) : parse_count(text, value);
@@ -103,22 +159,27 @@ static chorale_status read_number(const struct setting *setting, const char *tex
     char wanted[160];
     snprintf(wanted, sizeof wanted, "%s from %" PRIu64 " to %" PRIu64 ", or auto",
              nouns[setting->kind], setting->limits.least, setting->limits.most);
-    return refuse(setting, text, wanted);
+    return refuse(reading, wanted);
 }
 
-static chorale_status read_setting(const struct setting *setting, const char *text,
-                                   struct settings *settings)
+static chorale_status read_setting(const struct setting *setting, const char *source,
+                                   const char *text, struct settings *settings)
 {
     void *field = (char *)settings + setting->offset;
+    if (setting->kind == SECRET)
+        return *text ? settings_read_secret(setting->name, text, field) : CHORALE_OK;
+    struct reading reading =
+        reading_of(setting, source, parse_is_word(text, "auto") ? setting->fallback : text);
     switch (setting->kind) {
     case TEXT:
-        return read_text(setting, text, field);
+    case FILTER:
+        return read_text(&reading, field);
     case DURATION:
-        return read_duration(setting, text, field);
+        return read_duration(&reading, field);
     case CHOICE:
-        return read_choice(setting, text, field);
+        return read_choice(&reading, field);
     default:
-        return read_number(setting, text, field);
+        return read_number(&reading, field);
     }
 }
 
@@ -138,16 +199,23 @@ chorale_status chorale_defaults_set(const chorale_default *list)
     return list ? settings_load(&settings) : CHORALE_OK;
 }
 
-/* Renames the setting after the value's source, for any complaint. */
-static const char *find_default(struct setting *setting)
+/* `auto` overrides a value that a front end has from its user, but not the front end's own. */
+static chorale_status load_setting(const struct setting *setting, struct settings *settings)
 {
+    const char *text = typed_value(setting), *source = setting->name;
     for (const chorale_default *each = defaults; each && each->setting; each++) {
-        if (strcmp(each->setting, setting->name) == 0) {
-            setting->name = each->source ? each->source : setting->name;
-            return each->value;
+        if (each->value && strcmp(each->setting, setting->name) == 0 &&
+            (!text || (!each->source && parse_is_word(text, "auto")))) {
+            text = each->value;
+            source = each->source ? each->source : source;
+            break;
         }
     }
-    return NULL;
+    chorale_status status =
+        read_setting(setting, source, text ? text : setting->fallback, settings);
+    if (status != CHORALE_OK)
+        read_setting(setting, setting->name, setting->fallback, settings);
+    return status;
 }
 
 static size_t edit_distance(const char *typed, size_t typed_length, const char *name)
@@ -200,34 +268,34 @@ chorale_status settings_load(struct settings *settings)
     chorale_status status = CHORALE_OK;
     fd_fill_standard();
     memset(settings, 0, sizeof *settings);
-    for (size_t i = 0; i < SETTING_COUNT; i++) {
-        struct setting setting = table[i];
-        const char *text = typed_value(&setting);
-        text = text ? text : find_default(&setting);
-        if (text && read_setting(&setting, text, settings) == CHORALE_OK)
-            continue;
-        if (text)
+    for (size_t i = 0; i < SETTING_COUNT; i++)
+        if (load_setting(&table[i], settings) != CHORALE_OK)
             status = CHORALE_ERR_ARGUMENT;
-        read_setting(&setting, setting.fallback, settings);
-    }
     network_timeout_ns = settings->network_timeout_ns;
     log_set_level((enum log_level)settings->log);
     if (log_set_file(settings->log_file) != CHORALE_OK)
-        status = CHORALE_ERR_ARGUMENT;
+        status = fail(CHORALE_ERR_ARGUMENT, ORIGIN_FORMAT ", but %s",
+                      ORIGIN_ARGUMENTS(settings->log_file_origin), chorale_last_error());
+    for (const chorale_default *each = defaults; each && each->setting; each++)
+        if (!each->value && each->source)
+            status = fail(CHORALE_ERR_ARGUMENT, "%s", each->source);
     for (char **variable = environ; variable && *variable; variable++)
         if (strncasecmp(*variable, PREFIX, strlen(PREFIX)) == 0)
             warn_if_unknown(*variable);
     return status;
 }
 
-static uint64_t hash_list(const char *list)
+/* The order of what is left out does not matter. */
+static uint64_t hash_filter(const char *filter)
 {
+    const char *exclusions = parse_filter_exclusions(filter);
+    const char *list = exclusions ? exclusions : filter;
     uint64_t hash = HASH_START;
-    char item[SETTING_TEXT_BYTES];
-    while (parse_next_item(&list, item, sizeof item)) {
+    for (char item[FILTER_BYTES]; parse_next_item(&list, item, sizeof item);) {
         for (char *letter = item; *letter; letter++)
             *letter = (char)tolower((unsigned char)*letter);
-        hash = hash_bytes(hash, item, strlen(item) + 1);
+        size_t bytes = strlen(item) + 1;
+        hash = exclusions ? hash + hash_bytes(0, item, bytes) : hash_bytes(hash, item, bytes);
     }
     return hash;
 }
@@ -238,24 +306,37 @@ void settings_digest(const struct settings *settings, struct settings_digest *di
     for (size_t i = 0; i < SETTING_COUNT; i++) {
         const void *field = (const char *)settings + table[i].offset;
         if (table[i].scope == ALL_RANKS)
-            digest->values[i] = table[i].kind == TEXT ? hash_list(field) : *(const uint64_t *)field;
+            digest->values[i] =
+                table[i].kind == FILTER ? hash_filter(field) : *(const uint64_t *)field;
     }
+    const char *name = settings->transports_origin.name;
+    if (strcmp(name, table[SETTING_INDEX_transports].name) != 0 && !strstr(name, "config."))
+        text_append(digest->transports_name, sizeof digest->transports_name, "%s", name);
 }
 
 const char *settings_difference(const struct settings_digest *a, const struct settings_digest *b)
 {
-    for (size_t i = 0; i < SETTING_COUNT; i++)
-        if (a->values[i] != b->values[i])
-            return table[i].name;
-    return NULL;
+    size_t i = 0;
+    while (i < SETTING_COUNT && a->values[i] == b->values[i])
+        i++;
+    /* The longer, as one may name two variables. */
+    const size_t room = sizeof a->transports_name;
+    const char *name = strnlen(a->transports_name, room) > strnlen(b->transports_name, room)
+                           ? a->transports_name
+                           : b->transports_name;
+    if (i == SETTING_INDEX_transports && *name && memchr(name, 0, room))
+        return name;
+    return i < SETTING_COUNT ? table[i].name : NULL;
 }
 
 void settings_describe(int index, struct setting_description *description)
 {
     const struct setting *setting = &table[index];
-    *description = (struct setting_description){.name = setting->name,
-                                                .fallback = setting->fallback,
-                                                .help = setting->help,
-                                                .value = typed_value(setting),
-                                                .all_ranks = setting->scope == ALL_RANKS};
+    const char *value = typed_value(setting);
+    *description =
+        (struct setting_description){.name = setting->name,
+                                     .fallback = setting->fallback,
+                                     .help = setting->help,
+                                     .value = value && setting->kind == SECRET ? "(hidden)" : value,
+                                     .all_ranks = setting->scope == ALL_RANKS};
 }

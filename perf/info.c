@@ -74,9 +74,9 @@ static void print_settings_table(void)
 static bool check_settings(void)
 {
     struct wishes wishes;
-    struct contact contact;
     if (wishes_read(NULL, NULL, &wishes) == CHORALE_OK &&
-        contact_from_interfaces(wishes.settings.ifname, &contact) == CHORALE_OK)
+        interfaces_check(&wishes.settings) == CHORALE_OK &&
+        contact_from_interfaces(wishes.settings.ifname, &(struct contact){0}) == CHORALE_OK)
         return true;
     fflush(stdout);
     fprintf(stderr, "chorale-info: %s\n", chorale_last_error());

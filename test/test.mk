@@ -8,7 +8,7 @@ RANKS_OBJECTS := $(call objects,$(RANKS_SOURCES) $(REFERENCE) \
 	$(if $(NVCC),$(wildcard test/ranks/*.cu)))
 GPU_TESTS := $(if $(NVCC),$(patsubst %.cu,$(BUILD)/%,$(wildcard test/gpu/*.cu)))
 
-WRAPPED := malloc calloc reallocarray free mmap munmap pthread_create getifaddrs freeifaddrs
+WRAPPED := malloc calloc reallocarray free mmap munmap pthread_create getifaddrs freeifaddrs send
 $(BUILD)/test/unit: $(UNIT_OBJECTS) $(SUPPORT_OBJECTS) $(LIBRARY_OBJECTS)
 	@mkdir -p $(@D)
 	$(CC) $(ALL_LDFLAGS) $^ $(LIBRARY_LIBS) -lcriterion -lm $(WRAPPED:%=-Wl,--wrap=%) -o $@

@@ -73,9 +73,9 @@ static chorale_status check_reach(const struct links *links, const struct select
         char reasons[MESSAGE_BYTES] = "";
         explain(links, selection, peer, reasons);
         return fail(CHORALE_ERR_UNAVAILABLE,
-                    "no transport that CHORALE_TRANSPORT or config.transports allows (\"%s\") "
-                    "reaches %s, a %s rank on %s node%s",
-                    job->settings.transports, job_name(job, peer).text,
+                    ORIGIN_FORMAT ", and no transport that it allows reaches %s, a %s rank on %s "
+                                  "node%s",
+                    ORIGIN_ARGUMENTS(job->settings.transports_origin), job_name(job, peer).text,
                     device_is_gpu(links->device) ? "GPU" : "CPU",
                     is_near(job, peer) ? "the same" : "another", reasons);
     }

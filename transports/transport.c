@@ -113,7 +113,7 @@ chorale_status transports_parse(const char *list, const char *source,
     memset(chosen, 0, (MAX_TRANSPORTS + 1) * sizeof *chosen);
     const char *exclusions = parse_filter_exclusions(list);
     list = exclusions ? exclusions : list;
-    for (char name[64]; parse_next_item(&list, name, sizeof name);) {
+    for (char name[FILTER_BYTES]; parse_next_item(&list, name, sizeof name);) {
         size_t known = 0;
         while (transports[known] && !parse_is_word(name, transports[known]->name))
             known++;

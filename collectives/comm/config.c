@@ -42,9 +42,6 @@ static chorale_status check_config(const chorale_config *config)
                     config->timeout_s);
     if (config->reserved)
         return fail(CHORALE_ERR_ARGUMENT, "config.reserved is %d, but must be 0", config->reserved);
-    if (config->transports && strlen(config->transports) >= SETTING_TEXT_BYTES)
-        return fail(CHORALE_ERR_ARGUMENT, "config.transports is longer than %d characters",
-                    SETTING_TEXT_BYTES - 1);
     return CHORALE_OK;
 }
 
@@ -59,8 +56,6 @@ static void apply_config(const chorale_config *config, struct settings *settings
     if (timeout_ns != 0)
         settings->timeout_ns =
             timeout_ns < 0 || timeout_ns > 1e18 ? NEVER : max_u64((uint64_t)timeout_ns, 1);
-    if (config->transports)
-        memcpy(settings->transports, config->transports, strlen(config->transports) + 1);
 }
 
 chorale_status wishes_read(const chorale_config *given, const struct wishes *inherited,
@@ -80,7 +75,11 @@ chorale_status wishes_read(const chorale_config *given, const struct wishes *inh
     wishes->device = config.device;
     if (config.name)
         snprintf(wishes->name, sizeof wishes->name, "%s", config.name);
-    return transports_parse(wishes->settings.transports,
-                            config.transports ? "config.transports" : "CHORALE_TRANSPORT",
-                            wishes->transports);
+    struct settings *settings = &wishes->settings;
+    if (config.transports)
+        status = settings_set_transports("config.transports", config.transports, settings);
+    return status == CHORALE_OK
+               ? transports_parse(settings->transports, settings->transports_origin.name,
+                                  wishes->transports)
+               : status;
 }

@@ -1,6 +1,7 @@
 #include "collectives/nccl/defaults.h"
 
 #include <dlfcn.h>
+#include <errno.h>
 #include <fnmatch.h>
 #include <stdarg.h>
 #include <stdatomic.h>
@@ -26,75 +27,99 @@ __attribute__((format(printf, 2, 3))) static void append(char text[DEFAULT_BYTES
 static bool read_integer(const char *text, long *number)
 {
     char *end;
+    errno = 0;
     *number = strtol(text, &end, 0);
-    return end != text && !*end;
+    return end != text && !*end && !errno;
 }
 
-/* Each of these spells a value of NCCL's as one of Chorale's. What makes no sense is passed on, to
- * be refused under its own name. */
+/* `words` has a space after each. */
+static bool is_one_of(const char *value, const char *words)
+{
+    for (size_t length; *words; words += length + 1) {
+        length = strcspn(words, " ");
+        if (strlen(value) == length && strncasecmp(value, words, length) == 0)
+            return true;
+    }
+    return false;
+}
 
-static void spell_as_it_is(const char *value, char *text)
+#define YES "true yes y on enable enabled "
+#define NO "false no n off disable disabled "
+
+/* Each of these spells a value of NCCL's as one of Chorale's, and returns NULL or else what the
+ * value must be. What is left to Chorale to judge is refused under NCCL's name too. */
+
+static const char *spell_as_it_is(const char *value, char *text)
 {
     append(text, "%s", value);
+    return NULL;
 }
 
-static void spell_number(const char *value, char *text)
+static const char *spell_number(const char *value, char *text)
 {
     long number;
-    spell_as_it_is(read_integer(value, &number) && number < 0 ? "auto" : value, text);
+    return spell_as_it_is(read_integer(value, &number) && number < 0 ? "auto" : value, text);
 }
 
 /* The field has three bits, but NCCL takes any number. */
-static void spell_retries(const char *value, char *text)
+static const char *spell_retries(const char *value, char *text)
 {
     long number;
-    spell_number(read_integer(value, &number) && number > 7 ? "7" : value, text);
+    return spell_number(read_integer(value, &number) && number > 7 ? "7" : value, text);
 }
 
-static void spell_cap(const char *value, char *text)
+static const char *spell_cap(const char *value, char *text)
 {
     long number;
-    spell_as_it_is(read_integer(value, &number) && number < 1 ? "auto" : value, text);
+    return spell_as_it_is(read_integer(value, &number) && number < 1 ? "auto" : value, text);
 }
 
-/* Names are prefixes unless the list has `=` in front, and need not exist, so all become patterns.
- * A port follows its device after a colon. */
-static void spell_names(const char *value, char *text)
+/* Names are prefixes unless they or the list have `=` in front, and need not exist, so all become
+ * patterns. A port follows its device after a colon. */
+static const char *spell_names(const char *value, char *text)
 {
-    size_t marks = strspn(value, "^=");
-    bool is_exact = memchr(value, '=', marks);
-    append(text, "%s", memchr(value, '^', marks) ? "^" : "");
-    const char *comma = "";
-    for (value += marks; *(value += strspn(value, ", "));
-         value += strcspn(value, ", "), comma = ",") {
-        int name = (int)strcspn(value, ":, "), port = (int)strcspn(value, ", ") - name;
-        if (is_exact && name)
-            append(text, "%s[%c]%.*s", comma, *value, name + port - 1, value + 1);
+    bool are_exact = memchr(value, '=', strspn(value, "^= "));
+    for (const char *comma = ""; *(value += strspn(value, ", \t")); comma = ",") {
+        size_t marks = strspn(value, "^= ");
+        bool is_exact = are_exact || memchr(value, '=', marks);
+        append(text, "%s%s", comma, memchr(value, '^', marks) ? "^" : "");
+        value += marks;
+        int name = (int)strcspn(value, ":, \t"), port = (int)strcspn(value, ", \t") - name;
+        if (!name)
+            return "a list of names";
+        if (is_exact)
+            append(text, "[%c]%.*s", *value, name + port - 1, value + 1);
         else
-            append(text, "%s%.*s*%.*s", comma, name, value, port, value + name);
+            append(text, "%.*s*%.*s", name, value, port, value + name);
+        value += name + port;
     }
+    return *text ? NULL : "a list of names";
 }
 
-static void spell_exponent(const char *value, char *text)
+static const char *spell_exponent(const char *value, char *text)
 {
     long exponent;
     if (!read_integer(value, &exponent) || exponent < 0)
-        spell_as_it_is(value, text);
-    else if (exponent == 0 || exponent > 31)
-        spell_as_it_is("none", text);
-    else /* in whole numbers, whatever the locale */
-        append(text, "%ld.%06ldms", (4096L << exponent) / 1000000, (4096L << exponent) % 1000000);
+        return "a whole number from 0 to 31";
+    if (exponent == 0 || exponent > 31)
+        return spell_as_it_is("none", text);
+    /* In whole numbers, whatever the locale. */
+    append(text, "%ld.%06ldms", (4096L << exponent) / 1000000, (4096L << exponent) % 1000000);
+    return NULL;
 }
 
-static void spell_level(const char *value, char *text)
+static const char *spell_level(const char *value, char *text)
 {
-    bool is_chatty = strcasecmp(value, "info") == 0 || strcasecmp(value, "trace") == 0;
-    spell_as_it_is(is_chatty ? "info" : "warn", text);
+    if (is_one_of(value, "info trace debug 1 " YES))
+        return spell_as_it_is("info", text);
+    if (is_one_of(value, "none version error warn warning abort 0 " NO))
+        return spell_as_it_is("warn", text);
+    return "one of NONE, VERSION, WARN, INFO and TRACE";
 }
 
 static const struct translation {
     const char *variable, *setting;
-    void (*spell)(const char *value, char *text);
+    const char *(*spell)(const char *value, char *text);
 } translations[] = {
     {"NCCL_SOCKET_IFNAME", "CHORALE_IFNAME", spell_names},
     {"NCCL_IB_HCA", "CHORALE_IB_DEVICES", spell_names},
@@ -109,48 +134,90 @@ static const struct translation {
     {"NCCL_GRAPH_MIXING_SUPPORT", "CHORALE_ORDER_GRAPHS", spell_as_it_is},
 };
 
-_Static_assert(LENGTH(translations) + 4 <= MOST_DEFAULTS, "translate() adds four more");
+_Static_assert(LENGTH(translations) + 5 <= MOST_DEFAULTS, "translate() adds five more");
 
 /* Returns the room for its value. Of two for one setting, the first counts. */
 static char *add(struct defaults *defaults, const char *setting, const char *source)
 {
-    char *value = defaults->values[defaults->count];
-    defaults->list[defaults->count++] = (chorale_default){setting, value, source};
+    char *value = defaults->values[defaults->count], *kept = defaults->sources[defaults->count];
+    append(kept, "%s", source ? source : "");
+    defaults->list[defaults->count++] = (chorale_default){setting, value, source ? kept : NULL};
     return value;
 }
 
-/* A value that is no number stays unused, and so is reported. */
-static int take_switch(struct variables *variables, const char *name)
+static const struct variable *take_unless_auto(struct variables *variables, const char *name)
 {
-    for (struct variable *each = variables->first; each; each = each->next) {
-        long number;
-        if (strcmp(each->name, name) == 0 && (each->is_used = read_integer(each->value, &number)))
-            return number != 0;
-    }
+    const struct variable *variable = variables_take(variables, name);
+    return variable && !is_one_of(variable->value, "auto ") ? variable : NULL;
+}
+
+static void refuse_value(struct variables *variables, const struct variable *variable,
+                         const char *wanted)
+{
+    variables_refuse(variables, "%s is \"%.200s\", but must be %s", variable->label,
+                     variable->value, wanted);
+}
+
+static int read_switch(struct variables *variables, const struct variable *variable)
+{
+    long number;
+    if (variable && read_integer(variable->value, &number))
+        return number != 0;
+    if (variable && is_one_of(variable->value, YES NO))
+        return is_one_of(variable->value, YES);
+    if (variable)
+        refuse_value(variables, variable, "1 or 0, or a word such as true or false");
     return NCCL_CONFIG_UNDEF_INT;
+}
+
+static void translate_one(const struct translation *translation, struct defaults *defaults)
+{
+    const struct variable *variable = take_unless_auto(&defaults->variables, translation->variable);
+    if (!variable)
+        return;
+    char text[DEFAULT_BYTES] = "", source[DEFAULT_BYTES] = "";
+    const char *wanted = translation->spell(variable->value, text);
+    append(source, "%s=%s", variable->label, variable->value);
+    if (wanted)
+        refuse_value(&defaults->variables, variable, wanted);
+    else
+        append(add(defaults, translation->setting, source), "%s", text);
+}
+
+static void leave_out_transports(struct defaults *defaults)
+{
+    struct variables *variables = &defaults->variables;
+    const struct variable *ib = take_unless_auto(variables, "NCCL_IB_DISABLE");
+    const struct variable *p2p = take_unless_auto(variables, "NCCL_P2P_DISABLE");
+    ib = read_switch(variables, ib) == 1 ? ib : NULL;
+    p2p = read_switch(variables, p2p) == 1 ? p2p : NULL;
+    char source[DEFAULT_BYTES] = "";
+    if (ib && p2p)
+        append(source, "%s or %s=%s", ib->label, p2p->label, ib->value);
+    else if (ib || p2p)
+        append(source, "%s=%s", (ib ? ib : p2p)->label, (ib ? ib : p2p)->value);
+    if (*source)
+        append(add(defaults, "CHORALE_TRANSPORT", source), "^%s%s", p2p ? "cuda_ipc," : "",
+               ib ? "ib,ucx" : "");
 }
 
 static void translate(int traffic_class, struct defaults *defaults)
 {
     struct variables *variables = &defaults->variables;
-    for (const struct translation *each = translations; each < translations + LENGTH(translations);
-         each++) {
-        const char *value = variables_take(variables, each->variable);
-        if (value)
-            each->spell(value, add(defaults, each->setting, each->variable));
-    }
-    bool no_ib = take_switch(variables, "NCCL_IB_DISABLE") == 1;
-    bool no_p2p = take_switch(variables, "NCCL_P2P_DISABLE") == 1;
-    if (no_ib || no_p2p)
-        append(add(defaults, "CHORALE_TRANSPORT", no_ib ? "NCCL_IB_DISABLE" : "NCCL_P2P_DISABLE"),
-               "^%s%s", no_p2p ? "cuda_ipc," : "", no_ib ? "ib,ucx" : "");
+    for (size_t i = 0; i < LENGTH(translations); i++)
+        translate_one(&translations[i], defaults);
+    leave_out_transports(defaults);
     if (traffic_class >= 0)
         append(add(defaults, "CHORALE_IB_TRAFFIC_CLASS", "config.trafficClass"), "%d",
                traffic_class);
-    append(add(defaults, "CHORALE_ORDER_GRAPHS", NULL), "on");
-    append(add(defaults, "CHORALE_TIMEOUT", NULL), "none"); /* the framework owns the deadline */
-    defaults->caps_blocks = variables_take(variables, "NCCL_MAX_CTAS");
-    defaults->blocking = take_switch(variables, "NCCL_COMM_BLOCKING");
+    /* The framework owns the deadline, and the process once it knows of a failure. */
+    append(add(defaults, "CHORALE_TIMEOUT", NULL), "none");
+    append(add(defaults, "CHORALE_ON_ERROR", NULL), "exit_unless_polled");
+    defaults->comm_id = take_unless_auto(variables, "NCCL_COMM_ID");
+    defaults->caps_blocks = take_unless_auto(variables, "NCCL_MAX_CTAS");
+    defaults->blocking = read_switch(variables, take_unless_auto(variables, "NCCL_COMM_BLOCKING"));
+    if (*variables->mistake)
+        defaults->list[defaults->count++] = (chorale_default){"", NULL, variables->mistake};
 }
 
 /* Images and build systems set these, and NCCL does not read them either. */
@@ -180,8 +247,8 @@ static void introduce(const struct defaults *defaults)
            CHORALE_VERSION_MINOR, CHORALE_VERSION_PATCH, NCCL_VERSION_CODE);
     chorale_log(CHORALE_LOG_INFO, text);
     for (const chorale_default *each = defaults->list; each->source; each++) {
-        snprintf(text, sizeof text, "%s gives %s=%s, unless that is set", each->source,
-                 each->setting, each->value);
+        snprintf(text, sizeof text, "%.*s gives %s=%s, unless that is set",
+                 (int)strcspn(each->source, "="), each->source, each->setting, each->value);
         chorale_log(CHORALE_LOG_INFO, text);
     }
     if (is_installed("libnccl-net.so"))

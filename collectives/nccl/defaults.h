@@ -13,7 +13,8 @@ struct defaults {
     struct variables variables;
     size_t count;
     chorale_default list[MOST_DEFAULTS + 1];
-    char values[MOST_DEFAULTS][DEFAULT_BYTES];
+    char values[MOST_DEFAULTS][DEFAULT_BYTES], sources[MOST_DEFAULTS][DEFAULT_BYTES];
+    const struct variable *comm_id; /* or NULL */
     bool caps_blocks;
     int blocking; /* or NCCL_CONFIG_UNDEF_INT */
 };

@@ -11,15 +11,29 @@ _Static_assert(sizeof(ncclUniqueId) == sizeof(chorale_id), "one id is the other"
 /* The latest that this thread has made, until the thread initialises a communicator. */
 static _Thread_local ncclUniqueId fresh_id;
 
-ncclResult_t ncclGetUniqueId(ncclUniqueId *id)
+/* Ranks that are all in this process have no use for NCCL_COMM_ID, and leave its port to others. */
+static chorale_status make_id(const struct defaults *defaults, bool is_for_others, chorale_id *id)
+{
+    const struct variable *address = defaults->comm_id;
+    chorale_status status =
+        address ? chorale_id_from_address(address->value, address->label, id) : CHORALE_OK;
+    return status != CHORALE_OK || (address && is_for_others) ? status : chorale_id_create(id);
+}
+
+static ncclResult_t get_id(bool is_for_others, ncclUniqueId *id)
 {
     struct defaults defaults;
     defaults_begin(-1, &defaults);
-    chorale_status status = chorale_id_create((chorale_id *)id);
-    defaults_end(&defaults);
-    if (status == CHORALE_OK)
+    chorale_status status = make_id(&defaults, is_for_others, (chorale_id *)id);
+    if (status == CHORALE_OK && !(defaults.comm_id && is_for_others))
         fresh_id = *id;
+    defaults_end(&defaults);
     return result_of(status);
+}
+
+ncclResult_t ncclGetUniqueId(ncclUniqueId *id)
+{
+    return get_id(true, id);
 }
 
 /* Fields that the caller's struct lacks are left unset. */
@@ -127,8 +141,9 @@ static ncclResult_t init(const char *function, ncclComm_t *comm, int size, const
     static const ncclUniqueId none;
     bool is_fresh = memcmp(id, &fresh_id, sizeof *id) == 0 && memcmp(id, &none, sizeof *id) != 0;
     fresh_id = none;
-    chorale_status status =
-        size == 1 && rank == 0 && !is_fresh ? chorale_id_create(&native_id) : CHORALE_OK;
+    chorale_status status = size == 1 && rank == 0 && !is_fresh
+                                ? make_id(&birth.defaults, false, &native_id)
+                                : CHORALE_OK;
     if (status == CHORALE_OK)
         status = chorale_comm_init_id(&native_id, rank, size, &birth.config, &birth.native);
     return finish(&birth, status, comm);
@@ -181,7 +196,7 @@ ncclResult_t ncclCommInitAll(ncclComm_t *comms, int count, const int *devices)
         return group_note_call(refuse_null(__func__, "comm"));
     ncclResult_t result = check_devices(__func__, count, devices);
     if (result == ncclSuccess)
-        result = ncclGetUniqueId(&id);
+        result = get_id(false, &id);
     if (result != ncclSuccess)
         return group_note_call(result);
     int begun = 0;

@@ -11,15 +11,21 @@ struct variables {
         struct variable *next;
         bool is_used;
         const char *value; /* trimmed, and not empty */
+        char label[160];   /* the name, and the line of any file that it is from */
         char name[];
     } * first;
+    char mistake[512]; /* the first that was found */
 };
 
-/* A line that makes no sense, or a named file that cannot be read, gets a warning if `warns`. */
+/* A file that the user has not named, and that cannot be read, gets a warning if `warns`. */
 void variables_read(bool warns, struct variables *variables);
 void variables_free(struct variables *variables);
 
-/* The value, or NULL. It counts as used from then on. */
-const char *variables_take(struct variables *variables, const char *name);
+/* NULL if it is unset. It counts as used from then on. */
+const struct variable *variables_take(struct variables *variables, const char *name);
+
+/* Notes a mistake. */
+__attribute__((format(printf, 2, 3))) void variables_refuse(struct variables *variables,
+                                                            const char *format, ...);
 
 #endif

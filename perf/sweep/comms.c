@@ -64,8 +64,14 @@ void comms_close(void)
     }
 }
 
-bool comms_setting_names(const char *transport)
+const char *comms_allowed_transports(char filter[FILTER_BYTES])
 {
     const char *list = getenv("CHORALE_TRANSPORT");
-    return list && parse_filter_names(list, transport);
+    return parse_filter(list ? list : "", filter);
+}
+
+bool comms_setting_names(const char *transport)
+{
+    char filter[FILTER_BYTES];
+    return !comms_allowed_transports(filter) && parse_filter_names(filter, transport);
 }

@@ -4,6 +4,7 @@
 
 #include <chorale.h>
 
+#include "lib/parse.h"
 #include "perf/sweep/job.h"
 
 struct failure {
@@ -25,6 +26,9 @@ void comms_require(chorale_status status);
  * then fail at once on all ranks, which so stay in step for MPI. For one rank to a process. NULL
  * ends it. */
 void comms_keep_failures(struct failure *failure);
+
+/* Reads CHORALE_TRANSPORT, as parse_filter() does. */
+const char *comms_allowed_transports(char filter[FILTER_BYTES]);
 
 /* Whether CHORALE_TRANSPORT names it. */
 bool comms_setting_names(const char *transport);

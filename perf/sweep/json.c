@@ -72,7 +72,7 @@ static void print_settings(FILE *out, const struct options *options)
         if (tuning_overrides(&options->tuning, *entry))
             continue;
         put_span(out, separator, *entry, (size_t)(equals - *entry));
-        put_text(out, ": ", equals + 1);
+        put_text(out, ": ", strncasecmp(*entry, "CHORALE_SECRET", 14) ? equals + 1 : "(hidden)");
         separator = ", ";
     }
     fputs("},\n", out);

@@ -7,6 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "lib/parse.h"
 #include "perf/sweep/job.h"
 
 #define MOST_FOR_ALL_PAIRS 16
@@ -58,7 +59,10 @@ static struct place *gather_places(void)
     struct place place = {0};
     gethostname(place.host, sizeof place.host - 1);
     const char *node = getenv("CHORALE_NODE");
-    snprintf(place.node, sizeof place.node, "%s", node && *node ? node : place.host);
+    if (!node || parse_is_word(node, "") || parse_is_word(node, "auto"))
+        node = place.host;
+    int length = (int)parse_trim(&node);
+    snprintf(place.node, sizeof place.node, "%.*s", length, node);
     return job_gather_all(&place, sizeof place);
 }
 

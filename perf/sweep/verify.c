@@ -22,21 +22,21 @@ struct totals {
 /* Whether CHORALE_TRANSPORT lets it be tried. */
 static bool is_wanted(const char *transport)
 {
-    const char *list = getenv("CHORALE_TRANSPORT");
+    char filter[FILTER_BYTES];
     if (parse_list_has(ONLY_IF_NAMED, transport))
         return comms_setting_names(transport);
-    return !list || parse_filter_admits(list, transport, NULL);
+    return !comms_allowed_transports(filter) && parse_filter_admits(filter, transport, NULL);
 }
 
 /* The library never reads CHORALE_TRANSPORT here, so it cannot be the one to complain. */
 static void refuse_bad_transports(void)
 {
-    char name[64] = "";
+    char filter[FILTER_BYTES], name[FILTER_BYTES] = "";
     bool is_known = true;
-    const char *list = getenv("CHORALE_TRANSPORT");
-    if (list && parse_filter_exclusions(list))
-        list = parse_filter_exclusions(list);
-    while (is_known && list && parse_next_item(&list, name, sizeof name)) {
+    const char *wanted = comms_allowed_transports(filter);
+    job_require(!wanted, "CHORALE_TRANSPORT must be %s", wanted ? wanted : "valid on all ranks");
+    const char *list = filter + (*filter == '^');
+    while (is_known && parse_next_item(&list, name, sizeof name)) {
         is_known = false;
         for (int i = 0; chorale_transport_name(i); i++)
             is_known |= parse_is_word(name, chorale_transport_name(i));

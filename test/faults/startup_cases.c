@@ -1,8 +1,10 @@
-/* A rank is killed during start-up. One that dies before it has reached the meeting point is only
- * late, so the last rank holds back until all the others have joined. */
+/* Start-up goes wrong, mostly by a kill. A rank that dies before it has reached the meeting point
+ * is only late, so the last rank holds back until all the others have joined. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "test/faults/cases.h"
+#include "test/faults/isolation.h"
 
 /* Long enough for the last rank to see a signal, so that both sides can aim at one moment. */
 #define LEAD_S 0.03
@@ -94,6 +96,40 @@ static void kill_at_a_random_moment(void)
     supervisor_kill(trial.test->victims);
 }
 
+/* Rank 0 goes on waiting, since whoever has called may be a stranger. */
+static void meet_across_hosts(void)
+{
+    const char *address = "10.77.0.1:29500";
+    enter_bridged_node(node_of(self.rank));
+    setenv("CHORALE_LOG", "warn", 1);
+    rank_open();
+    chorale_config config = rank_config();
+    chorale_comm *comm = NULL;
+    config.nonblocking = self.rank == 0;
+    if (self.rank == 0)
+        EXPECT_OK(chorale_comm_init_address(address, NULL, 0, 2, &config, &comm));
+    while (!strstr(stderr_of(0), "CHORALE_SECRET")) {
+        double start_s = now_s();
+        if (self.rank == 0) {
+            sleep_s(0.01);
+            continue;
+        }
+        expect_status(chorale_comm_init_address(address, NULL, 1, 2, &config, &comm),
+                      CHORALE_ERR_ARGUMENT, "having no secret");
+        expect(strstr(chorale_last_error(), "CHORALE_SECRET"), "%s", chorale_last_error());
+        expect_within(start_s, 2, "asking for a secret");
+    }
+    if (self.rank == 0) {
+        expect_status(chorale_comm_status(comm), CHORALE_IN_PROGRESS, "rank 0's wait");
+        EXPECT_OK(chorale_comm_abort(comm));
+    }
+    setenv("CHORALE_SECRET", "known to both of the ranks", 1);
+    config.nonblocking = false;
+    EXPECT_OK(chorale_comm_init_address("10.77.0.1:29501", NULL, self.rank, 2, &config, &comm));
+    EXPECT_OK(call_run(comm, (struct call){SMALL_ALLREDUCE}));
+    EXPECT_OK(chorale_comm_destroy(comm));
+}
+
 /* Not on ucx: UCX 1.13 may abort a process whose peer dies in the middle of its handshake. */
 const struct fault_case startup_cases[] = {
     {"startup_names_a_rank_that_dies_waiting", join_before_a_late_rank, kill_a_waiting_rank,
@@ -106,5 +142,7 @@ const struct fault_case startup_cases[] = {
     {"startup_names_an_ids_maker_that_dies_at_any_moment", join_at_the_set_moment,
      kill_at_a_random_moment, .cpu = {"shm,tcp,ib", 4}, .gpu = {"cuda_ipc", 3}, .extra_runs = 2,
      .victims = RANK(1), .id_maker = 1},
+    {"startup_at_an_address_asks_another_host_for_a_secret", meet_across_hosts, NULL,
+     .cpu = {"tcp", 2}, .prepare = isolate_on_bridge},
     {0},
 };

@@ -1,4 +1,4 @@
-/* Callers send anything, in any pieces. Just those with the secret and the rank are admitted. */
+/* Callers say each step in any pieces, and spoil any of it. Just the faultless are admitted. */
 #include <string.h>
 
 #include "bootstrap/listener.h"
@@ -10,41 +10,58 @@ static const struct hello good = {.secret = {{1, 2, 3, [15] = 4}}, .to = 3};
 static struct listener *listener;
 static struct contact contact;
 
+struct words {
+    struct signed_hello hello;
+    struct sha256_digest response;
+};
+
 struct caller {
     int fd;
     size_t sent;
-    struct {
-        struct hello hello;
-        char rest[8]; /* H3, and what is for the taker */
-    } words;
+    struct transcript transcript;
+    struct words words;
+    unsigned char flips[sizeof(struct words)];
+    bool is_spoilt;
 };
 
-static void call(struct caller *caller)
+static void call(struct caller *caller, uint32_t rank)
 {
     struct address address = contact_unix_address(&contact);
-    *caller = (struct caller){.fd = socket_open(AF_UNIX)};
+    *caller = (struct caller){.fd = socket_open(AF_UNIX),
+                              .transcript.dialler = {.from = rank, .to = good.to}};
     require(connect(caller->fd, &address.any, address.length) == 0);
-    caller->words.hello = good;
+    caller->words.hello =
+        (struct signed_hello){caller->transcript.dialler,
+                              transcript_sign(&caller->transcript, &good.secret, LABEL_HELLO)};
     for (int flips = take_byte() % 4; flips > 0; flips--) {
-        size_t at = take_byte() % sizeof caller->words;
-        ((unsigned char *)&caller->words)[at] ^= take_byte();
+        size_t at = take_byte() % sizeof caller->flips;
+        caller->flips[at] ^= take_byte();
     }
 }
 
 static void say_more(struct caller *caller)
 {
-    size_t before = caller->sent;
-    caller->sent = min_u64(before + take_byte(), sizeof caller->words);
+    struct challenge challenge;
+    if (socket_receive(caller->fd, &challenge, sizeof challenge, 0)) {
+        require(caller->sent == sizeof caller->words.hello && !caller->is_spoilt);
+        caller->transcript.listener = challenge.nonce;
+        caller->words.response = transcript_sign(&caller->transcript, &good.secret, LABEL_RESPONSE);
+    }
+    size_t before = caller->sent, hello_bytes = sizeof caller->words.hello;
+    caller->sent =
+        min_u64(before + take_byte(), before < hello_bytes ? hello_bytes : sizeof caller->words);
+    for (size_t i = before; i < caller->sent; i++) {
+        ((unsigned char *)&caller->words)[i] ^= caller->flips[i];
+        caller->is_spoilt |= caller->flips[i];
+    }
     feed(caller->fd, (char *)&caller->words + before, caller->sent - before);
 
-    const struct hello *said = &caller->words.hello;
-    bool is_due = before <= sizeof good && caller->sent > sizeof good && said->to == good.to &&
-                  memcmp(&said->secret, &good.secret, sizeof good.secret) == 0;
     struct hello heard;
     int fd;
     require(listener_next(listener, &heard, &fd) == CHORALE_OK);
-    require((fd >= 0) == is_due);
-    require(fd < 0 || memcmp(&heard, said, sizeof heard) == 0);
+    require((fd >= 0) ==
+            (before < caller->sent && caller->sent == sizeof caller->words && !caller->is_spoilt));
+    require(fd < 0 || heard.from == caller->transcript.dialler.from);
     fd_close(&fd);
 }
 
@@ -53,8 +70,8 @@ void fuzz(void)
     if (!listener)
         require(listener_open("lo", &good.secret, good.to, &contact, &listener) == CHORALE_OK);
     struct caller callers[CALLERS];
-    for (size_t i = 0; i < CALLERS; i++)
-        call(&callers[i]);
+    for (uint32_t i = 0; i < CALLERS; i++)
+        call(&callers[i], i);
     for (int step = 0; step < 16 && input_left(); step++)
         say_more(&callers[take_byte() % CALLERS]);
     for (size_t i = 0; i < CALLERS; i++)

@@ -30,9 +30,14 @@ void fuzz(void)
         require(value == strtoull(text, NULL, strpbrk(text, "xX") ? 16 : 10));
     if (parse_bytes(text, &value))
         require(is_scaled(text, value, (uint64_t[]){1, KIB, MIB, GIB, KIB * GIB, 0}));
-    if (parse_duration(text, &value))
+    bool is_sum = strpbrk(text + strspn(text, " \t\r\n0123456789."), "0123456789");
+    if (parse_duration(text, &value) && !is_sum)
         require(is_scaled(text, value,
-                          (uint64_t[]){MILLISECOND, SECOND, 60 * SECOND, 3600 * SECOND, 0}));
+                          (uint64_t[]){MICROSECOND, MILLISECOND, SECOND, 60 * SECOND, 3600 * SECOND,
+                                       86400 * SECOND, 0}));
+    char filter[FILTER_BYTES];
+    if (!parse_filter(text, filter))
+        require(!strstr(filter, ",^") && !strpbrk(filter, " \t\r\n"));
     for (const char *list = text; parse_next_item(&list, item, capacity);)
         require(strstr(text, item) && !strpbrk(item, ", \t\r\n"));
     free(item);

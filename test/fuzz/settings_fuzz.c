@@ -28,6 +28,9 @@ static bool is_a_choice(uint64_t value, struct limits limits)
 
 #define LIMITS(...) ((struct limits){__VA_ARGS__})
 #define IS_TEXT(value, fallback, limits) memchr(value, 0, sizeof(value))
+#define IS_FILTER IS_TEXT
+#define IS_SECRET(value, fallback, limits) \
+    (status != CHORALE_OK || !(value).length || (value).length >= LEAST_SECRET_BYTES)
 #define IS_DURATION(value, fallback, limits) ((value) == NEVER || (value)-1 < NEVER / 2)
 #define IS_CHOICE(value, fallback, limits) is_a_choice(value, limits)
 #define IS_COUNT is_in_range

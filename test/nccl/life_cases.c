@@ -1,6 +1,10 @@
 /* Making and ending communicators. */
+#include <netinet/in.h>
 #include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "test/nccl/client.h"
 #include "test/support/process.h"
@@ -90,6 +94,38 @@ static void initialisation_may_be_grouped(void)
     OK(ncclGroupEnd());
     for (int i = 0; i < 2; i++)
         use_and_destroy(comms[i], self.rank, self.size);
+}
+
+/* Until it is closed, the socket keeps other programs off the port. */
+static int set_comm_id(const char *host)
+{
+    struct sockaddr_in bound = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    int fd = socket(AF_INET, SOCK_STREAM, 0);
+    setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
+    if (bind(fd, (struct sockaddr *)&bound, sizeof bound) ||
+        getsockname(fd, (struct sockaddr *)&bound, &(socklen_t){sizeof bound}))
+        die("cannot reserve a port");
+    char address[64];
+    snprintf(address, sizeof address, "%s:%u", host, ntohs(bound.sin_port));
+    MPI_Bcast(address, sizeof address, MPI_CHAR, 0, MPI_COMM_WORLD);
+    setenv("NCCL_COMM_ID", address, 1);
+    return fd;
+}
+
+static void ranks_meet_at_comm_id_with_their_own_ids_or_one_ranks(void)
+{
+    int fd = set_comm_id("localhost");
+    ncclUniqueId own, shared[] = {share_id(0), share_id(1)};
+    ncclComm_t comm;
+    OK(ncclGetUniqueId(&own));
+    if (OK(ncclCommInitRank(&comm, 1, own, 0)))
+        use_and_destroy(comm, 0, 1);
+    if (OK(ncclCommInitRank(&comm, self.size, own, self.rank)))
+        use_and_destroy(comm, self.rank, self.size);
+    unsetenv("NCCL_COMM_ID");
+    if (OK(ncclCommInitRankScalable(&comm, self.size, self.rank, 2, shared, NULL)))
+        use_and_destroy(comm, self.rank, self.size);
+    close(fd);
 }
 
 static void expect_threads(int threads)
@@ -290,6 +326,7 @@ const struct client_case life_cases[] = {
     CASE(config_may_be_shorter_or_longer),
     CASE(nonblocking_calls_are_polled),
     CASE(initialisation_may_be_grouped),
+    CASE(ranks_meet_at_comm_id_with_their_own_ids_or_one_ranks),
     CASE(scalable_initialisation_leaves_no_id_open),
     CASE(lone_rank_takes_any_id),
     CASE(split_without_the_last),

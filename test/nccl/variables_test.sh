@@ -37,14 +37,24 @@ chorales_settings_come_first() {
     start NCCL_SOCKET_IFNAME=absent CHORALE_IFNAME=lo CHORALE_LOG=warn && lacks info
 }
 
+values_are_read_as_people_type_them() {
+    start NCCL_IB_DISABLE=True NCCL_P2P_DISABLE=no NCCL_COMM_BLOCKING=yes NCCL_SOCKET_IFNAME=auto \
+        NCCL_GRAPH_MIXING_SUPPORT=false 'NCCL_IB_HCA=^mlx4, ^=mlx5_1' &&
+        says 'TRANSPORT=^ib,ucx,' && says 'DEVICES=^mlx4*,^[m]lx5_1,' && lacks IFNAME && lacks ignored
+}
+
 bad_value_is_refused_under_its_own_name() {
-    ! start NCCL_IB_TC=many && says 'failed: NCCL_IB_TC is "many"'
+    local typed
+    for typed in NCCL_IB_TC=many NCCL_IB_DISABLE=maybe NCCL_COMM_BLOCKING=x NCCL_DEBUG=nonsense \
+        NCCL_IB_TIMEOUT=20.5 'NCCL_IB_HCA=a,^b' NCCL_SOCKET_IFNAME=absent NCCL_COMM_ID=localhost \
+        "NCCL_DEBUG_FILE=$scratch/absent/log" "NCCL_CONF_FILE=$scratch/absent"; do
+        ! start "$typed" && says "failed: ${typed%%=*} " && says "\"${typed#*=}\"" || return 1
+    done
 }
 
 others_are_reported_once() {
-    start NCCL_DEBUG=warn NCCL_ALGO=Ring NCCL_NET_PLUGIN=ofi NCCL_VERSION=1 NCCL_IB_DISABLE=maybe &&
-        says NCCL_ALGO && says NCCL_NET_PLUGIN && says NCCL_IB_DISABLE && lacks NCCL_VERSION &&
-        (($(wc -l <<<"$output") == 1))
+    start NCCL_DEBUG=warn NCCL_ALGO=Ring NCCL_NET_PLUGIN=ofi NCCL_VERSION=1 &&
+        says NCCL_ALGO && says NCCL_NET_PLUGIN && lacks NCCL_VERSION && (($(wc -l <<<"$output") == 1))
 }
 
 installed_plugin_is_reported_and_not_loaded() {
@@ -61,15 +71,22 @@ log_goes_to_the_debug_file() {
 }
 
 file_is_read_as_people_write_it() {
-    printf '\xef\xbb\xbfNCCL_IB_SL = 2\r\n# NCCL_IB_TC=1\r\n\r\nexport nccl_ib_tc="5" # why\r\nwhat\r\n%s' \
-        $'NCCL_MAX_CTAS=9\r\nNCCL_IB_HCA==mlx5_1' >"$scratch/site.conf"
+    printf '\xef\xbb\xbfNCCL_IB_SL = 2\r\n# NCCL_IB_TC=1\r\n\r\nexport nccl_ib_tc="5" # why\r%s' \
+        $'NCCL_MAX_CTAS=9\nNCCL_IB_HCA==mlx5_1' >"$scratch/site.conf"
     start NCCL_CONF_FILE="$scratch/site.conf" NCCL_MAX_CTAS=4 && says LEVEL=2, && says CLASS=5, &&
-        says BLOCKS=4, && says 'DEVICES=[m]lx5_1,' && says 'line 5 is not NAME=value'
+        says BLOCKS=4, && says 'DEVICES=[m]lx5_1,'
 }
 
-missing_file_is_reported_and_the_users_own_is_found() {
-    start NCCL_CONF_FILE="$scratch/absent" && says 'absent cannot be read' &&
-        echo NCCL_IB_SL=3 >"$HOME/.nccl.conf" && start && says LEVEL=3,
+mistake_in_a_file_is_refused_with_its_line() {
+    local file=$scratch/bad.conf
+    printf 'NCCL_IB_SL=1\r\n\rNCCL IB_TC=2\n' >"$file"
+    ! start NCCL_CONF_FILE="$file" && says "$file: line 3 is not NAME=value" &&
+        printf '\nNCCL_IB_SL=99' >"$file" && ! start NCCL_CONF_FILE="$file" &&
+        says "NCCL_IB_SL (line 2 of $file) is \"99\""
+}
+
+users_own_file_is_found() {
+    echo NCCL_IB_SL=3 >"$HOME/.nccl.conf" && start && says LEVEL=3,
 }
 
 ending_the_process_is_no_death() {
@@ -79,5 +96,5 @@ ending_the_process_is_no_death() {
 check nccl/variables ib_variables_are_translated interfaces_are_prefixes_unless_exact \
     interfaces_may_be_excluded chorales_settings_come_first bad_value_is_refused_under_its_own_name \
     others_are_reported_once installed_plugin_is_reported_and_not_loaded log_goes_to_the_debug_file \
-    file_is_read_as_people_write_it missing_file_is_reported_and_the_users_own_is_found \
-    ending_the_process_is_no_death
+    file_is_read_as_people_write_it mistake_in_a_file_is_refused_with_its_line users_own_file_is_found \
+    values_are_read_as_people_type_them ending_the_process_is_no_death

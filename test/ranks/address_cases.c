@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "test/ranks/environment.h"
 #include "test/ranks/refusal.h"
 #include "test/ranks/wait.h"
 
@@ -59,6 +60,23 @@ static void wrong_secret_at_an_address_is_turned_away_and_harms_nobody(struct te
     close(fd);
 }
 
+static void one_user_needs_no_secret_unless_rank_0_has_one(struct team *team)
+{
+    char address[64];
+    int fd = reserve_port(team, "127.0.0.1:%u", address);
+    EXPECT_OK(join(team, address, NULL, 0));
+    expect_usable();
+    team_disconnect(team);
+    if (team->rank == 1 &&
+        expect_status(join(team, address, NULL, 0), CHORALE_ERR_ARGUMENT, "having no secret"))
+        expect_mention("CHORALE_SECRET");
+    environment_push("CHORALE_SECRET", SECRET);
+    EXPECT_OK(join(team, address, team->rank ? NULL : SECRET, 0));
+    environment_pop();
+    expect_usable();
+    close(fd);
+}
+
 static void absent_rank_0_at_an_address_is_named_and_can_be_given_up(struct team *team)
 {
     char address[64];
@@ -86,7 +104,6 @@ static void bad_address_or_secret_is_refused(struct team *team)
     int fd = reserve_port(team, "127.0.0.1:%u", address);
     for (int i = 0; i < LENGTH(addresses); i++)
         EXPECT_REFUSAL("address", join(team, addresses[i], SECRET, 1));
-    EXPECT_REFUSAL("secret", join(team, address, NULL, 1));
     EXPECT_REFUSAL("secret", join(team, address, "short                    ", 1));
     listen(fd, 1);
     if (expect_status(join(team, address, SECRET, 1), CHORALE_ERR_SYSTEM, "a port in use"))
@@ -97,6 +114,7 @@ static void bad_address_or_secret_is_refused(struct team *team)
 const struct test_case address_cases[] = {
     CASE(ranks_meet_at_an_address_in_any_order_and_again, SHARING | ONE_PROCESS, 1),
     CASE(wrong_secret_at_an_address_is_turned_away_and_harms_nobody, SHARING, 2),
+    CASE(one_user_needs_no_secret_unless_rank_0_has_one, SHARING, 2),
     CASE(absent_rank_0_at_an_address_is_named_and_can_be_given_up, SHARING, 2),
     CASE(bad_address_or_secret_is_refused, ONE_PROCESS, 1),
     {0},

@@ -1,12 +1,15 @@
 /* The handshake, over loopback. */
 #include <criterion/criterion.h>
+#include <errno.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "bootstrap/dial.h"
 #include "bootstrap/listener.h"
 #include "bootstrap/socket.h"
 #include "lib/base.h"
 #include "lib/host.h"
+#include "lib/log.h"
 
 static const struct hello good = {.secret = {{1, 2, 3}}, .from = 5, .to = 3};
 static struct listener *listener;
@@ -105,4 +108,146 @@ Test(listener, admits_a_crowd_that_is_slow_to_confirm)
     cr_assert_eq(admitted, LENGTH(dials));
     for (size_t i = 0; i < LENGTH(dials); i++)
         fd_close(&dialled[i]);
+}
+
+/* Gives the listener a turn, in which it must admit nobody. */
+static void expect_no_admission(void)
+{
+    int fd;
+    socket_poll(&(struct pollfd){listener_fd(listener), POLLIN, 0}, 1, deadline_after(SECOND));
+    cr_assert(listener_next(listener, &(struct hello){0}, &fd) == CHORALE_OK && fd < 0);
+}
+
+static struct signed_hello hello_with_nonce(unsigned char nonce)
+{
+    struct transcript transcript = {.dialler = {.to = good.to, .nonce = {{nonce}}}};
+    return (struct signed_hello){transcript.dialler,
+                                 transcript_sign(&transcript, &good.secret, LABEL_HELLO)};
+}
+
+static int say(struct signed_hello hello)
+{
+    struct address address = endpoint_address(&contact.endpoints[0]);
+    int fd = socket(address.any.sa_family, SOCK_STREAM, 0);
+    cr_assert_eq(connect(fd, &address.any, address.length), 0);
+    cr_assert(socket_send(fd, &hello, sizeof hello, NEVER));
+    return fd;
+}
+
+static void expect_hang_up(int fd)
+{
+    cr_assert_not(socket_receive(fd, &(char){0}, 1, NEVER));
+    fd_close(&fd);
+}
+
+Test(listener, turns_away_a_hello_that_was_altered, .timeout = 10)
+{
+    for (size_t i = 0; i < sizeof(struct signed_hello); i++) {
+        struct signed_hello hello = hello_with_nonce(1);
+        ((char *)&hello)[i] ^= 1;
+        int fd = say(hello);
+        expect_no_admission();
+        expect_hang_up(fd);
+    }
+}
+
+Test(listener, turns_away_a_response_that_is_replayed_or_reflected, .timeout = 10)
+{
+    struct sha256_digest earlier = {0};
+    for (int is_replayed = 0; is_replayed < 2; is_replayed++) {
+        struct signed_hello hello = hello_with_nonce(1);
+        struct challenge challenge;
+        int fd = say(hello);
+        expect_no_admission();
+        cr_assert(socket_receive(fd, &challenge, sizeof challenge, NEVER));
+        socket_send(fd, is_replayed ? &earlier : &challenge.signature, sizeof earlier, NEVER);
+        expect_no_admission();
+        expect_hang_up(fd);
+        earlier = transcript_sign(&(struct transcript){hello.dialler, challenge.nonce},
+                                  &good.secret, LABEL_RESPONSE);
+    }
+}
+
+Test(listener, is_not_held_up_by_recorded_hellos)
+{
+    int replays[100];
+    for (size_t i = 0; i < LENGTH(replays); i++)
+        replays[i] = say(hello_with_nonce((unsigned char)i));
+    cr_assert(admits(good));
+    for (size_t i = 0; i < LENGTH(replays); i++)
+        fd_close(&replays[i]);
+}
+
+Test(listener, must_prove_itself_to_the_dialler, .timeout = 10)
+{
+    struct contact impostor = contact;
+    impostor.unix_name += 2;
+    struct address address = contact_unix_address(&impostor);
+    int door = socket(AF_UNIX, SOCK_STREAM, 0), dialled = -1;
+    cr_assert(bind(door, &address.any, address.length) == 0 && listen(door, 1) == 0);
+    struct dial dial;
+    dial_start(&impostor, &(struct hello){good.secret, .purpose = PURPOSE_FETCH}, &dial);
+    cr_assert_eq(dial_advance(&dial, &dialled), DIAL_PENDING);
+    int fd = accept(door, NULL, NULL);
+    struct signed_hello hello;
+    cr_assert(socket_receive(fd, &hello, sizeof hello, NEVER));
+    socket_send(fd, &(struct challenge){.signature = hello.signature}, sizeof(struct challenge), 0);
+    cr_assert(dial_advance(&dial, &dialled) == DIAL_FAILED && dial.error == EPROTO);
+    expect_hang_up(fd);
+    fd_close(&door);
+}
+
+Test(listener, keeps_a_dialler_that_stops_before_its_response)
+{
+    struct dial dial;
+    int dialled = -1, admitted = -1;
+    dial_start(&contact, &good, &dial);
+    socket_poll(dial.attempts, MAX_ENDPOINTS, NEVER);
+    cr_assert_eq(dial_advance(&dial, &dialled), DIAL_PENDING);
+    expect_no_admission();
+    socket_poll(NULL, 0, deadline_after(1200 * MILLISECOND)); /* past LONGEST_SILENCE_S */
+    listener_sweep(listener);
+    cr_assert_eq(dial_advance(&dial, &dialled), DIAL_CONNECTED);
+    socket_poll(&(struct pollfd){listener_fd(listener), POLLIN, 0}, 1, deadline_after(SECOND));
+    cr_assert(listener_next(listener, &(struct hello){0}, &admitted) == CHORALE_OK &&
+              admitted >= 0);
+    fd_close(&dialled);
+    fd_close(&admitted);
+}
+
+static void listen_without_a_secret(void)
+{
+    close_listener();
+    cr_assert_eq(listener_open("lo", &(struct secret){0}, 0, &contact, &listener), CHORALE_OK);
+    log_set_level(LOG_OFF);
+}
+
+Test(listener, without_a_secret_admits_nobody_over_tcp, .timeout = 10)
+{
+    listen_without_a_secret();
+    cr_assert(admits((struct hello){.purpose = PURPOSE_FETCH}));
+    struct transcript zeros = {0};
+    struct secret none = {0};
+    int fd = say((struct signed_hello){zeros.dialler, transcript_sign(&zeros, &none, LABEL_HELLO)});
+    expect_no_admission();
+    expect_hang_up(fd);
+}
+
+Test(listener, without_a_secret_neither_end_trusts_another_user)
+{
+    const struct hello hello = {.purpose = PURPOSE_FETCH};
+    struct dial dial;
+    int fd = -1;
+    listen_without_a_secret();
+    if (geteuid() != 0 || seteuid(1) != 0)
+        cr_skip_test("changing the user needs root");
+    dial_start(&contact, &hello, &dial);
+    cr_assert(dial_advance(&dial, &fd) == DIAL_FAILED && dial.error == EACCES);
+
+    /* The kernel notes the user at the connect. */
+    dial_start(&contact, &hello, &dial);
+    cr_assert_eq(seteuid(0), 0);
+    cr_assert_eq(dial_advance(&dial, &fd), DIAL_PENDING);
+    expect_no_admission();
+    cr_assert(dial_advance(&dial, &fd) == DIAL_FAILED && dial.error == ECONNRESET);
 }

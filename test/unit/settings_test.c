@@ -55,8 +55,18 @@ Test(parse, reads_durations)
                                               {"33.33333333333333600000000", 33333333334},
                                               {"200MS", 200 * MILLISECOND},
                                               {"5m", 300 * SECOND},
-                                              {"2 hours\r", 7200 * SECOND}};
+                                              {"2 hours\r", 7200 * SECOND},
+                                              {"1h30m", 5400 * SECOND},
+                                              {" 1 d 2 min 0.5s\n", 86520500 * MILLISECOND}};
     expect_readings(parse_duration, readings, LENGTH(readings));
+}
+
+Test(parse, refuses_what_is_not_a_duration)
+{
+    static const char *const texts[] = {"",    "h",     "1h30", "1h30x",  "1 30",
+                                        "-1s", "1s30m", "1h1h", "1.5.5s", "213503d23h59m"};
+    for (size_t i = 0; i < LENGTH(texts); i++)
+        cr_assert_not(parse_duration(texts[i], &(uint64_t){0}), "took \"%s\"", texts[i]);
 }
 
 /* Each test has a process of its own. */
@@ -98,9 +108,17 @@ Test(settings, are_read_in_any_case_and_with_line_ends)
 
 Test(settings, that_are_malformed_are_named_with_their_value)
 {
-    static const char *const cases[][2] = {
-        {"CHORALE_DEPTH", "3"},      {"CHORALE_MAX_BLOCKS", "0"}, {"CHORALE_SLOT_BYTES", "1T"},
-        {"CHORALE_TIMEOUT", "soon"}, {"CHORALE_LOG", "loud"},     {"CHORALE_TRANSPORT", "pigeon"}};
+    static const char *const cases[][2] = {{"CHORALE_DEPTH", "3"},
+                                           {"CHORALE_MAX_BLOCKS", "0"},
+                                           {"CHORALE_SLOT_BYTES", "1T"},
+                                           {"CHORALE_TIMEOUT", "soon"},
+                                           {"CHORALE_LOG", "loud"},
+                                           {"CHORALE_TRANSPORT", "pigeon"},
+                                           {"CHORALE_TRANSPORT", "shm,^tcp"},
+                                           {"CHORALE_IFNAME", "^a,^b,c"},
+                                           {"CHORALE_IFNAME", "^"},
+                                           {"CHORALE_IB_DEVICES", ","},
+                                           {"CHORALE_ORDER_GRAPHS", "maybe"}};
     for (size_t i = 0; i < LENGTH(cases); i++) {
         struct wishes wishes;
         setenv(cases[i][0], cases[i][1], 1);
@@ -109,6 +127,49 @@ Test(settings, that_are_malformed_are_named_with_their_value)
         cr_assert(strstr(message, cases[i][0]) && strstr(message, cases[i][1]), "%s", message);
         unsetenv(cases[i][0]);
     }
+}
+
+Test(settings, take_the_usual_words_for_on_and_off)
+{
+    static const char *const words[] = {"off", "on", "false", "TRUE", "No", "yes\r\n", "0", " 1"};
+    for (size_t i = 0; i < LENGTH(words); i++) {
+        struct settings settings;
+        setenv("CHORALE_ORDER_GRAPHS", words[i], 1);
+        setenv("CHORALE_IB_GPU_DIRECT", words[i], 1);
+        cr_assert_eq(settings_load(&settings), CHORALE_OK, "%s", chorale_last_error());
+        cr_assert_eq(settings.order_graphs, i % 2);
+        cr_assert_eq(settings.ib_gpu_direct, i % 2 ? GPU_DIRECT_ON : GPU_DIRECT_OFF);
+    }
+}
+
+Test(settings, that_are_auto_have_their_defaults)
+{
+    struct wishes unset, automatic;
+    chorale_config config = CHORALE_CONFIG_INIT;
+    cr_assert_eq(wishes_read(NULL, NULL, &unset), CHORALE_OK);
+    for (int i = 0; i < SETTING_INDEX_secret; i++) {
+        struct setting_description setting;
+        settings_describe(i, &setting);
+        setenv(setting.name, " Auto\r", 1);
+    }
+    cr_assert_eq(wishes_read(NULL, NULL, &automatic), CHORALE_OK, "%s", chorale_last_error());
+    cr_assert_arr_eq(&unset.settings, &automatic.settings, sizeof unset.settings);
+    config.transports = "auto";
+    setenv("CHORALE_TRANSPORT", "tcp", 1);
+    cr_assert_eq(wishes_read(&config, NULL, &automatic), CHORALE_OK);
+    cr_assert_arr_eq(unset.transports, automatic.transports, sizeof unset.transports);
+}
+
+Test(settings, never_show_the_secret)
+{
+    struct settings settings;
+    struct setting_description description;
+    setenv("CHORALE_SECRET", "hunter2", 1);
+    cr_assert_eq(settings_load(&settings), CHORALE_ERR_ARGUMENT);
+    cr_assert_str_eq(chorale_last_error(),
+                     "CHORALE_SECRET has 7 characters, and needs at least 16");
+    settings_describe(SETTING_INDEX_secret, &description);
+    cr_assert_str_eq(description.value, "(hidden)");
 }
 
 static struct settings_digest digest_with(const char *name, const char *value)
@@ -132,6 +193,8 @@ Test(settings, differ_by_meaning_and_only_where_ranks_must_agree)
 {
     cr_assert_null(difference("CHORALE_SLOT_BYTES", "4k", "4096"));
     cr_assert_null(difference("CHORALE_TRANSPORT", "shm,tcp", "SHM, tcp"));
+    cr_assert_null(difference("CHORALE_TRANSPORT", "^ib,ucx", "^ucx, ^ib"));
+    cr_assert_null(difference("CHORALE_TRANSPORT", "", "Auto"));
     cr_assert_null(difference("CHORALE_TIMEOUT", "1", "2"));
     cr_assert_str_eq(difference("CHORALE_TRANSPORT", "shm,tcp", "tcp,shm"), "CHORALE_TRANSPORT");
     cr_assert_str_eq(difference("CHORALE_DEPTH", "2", "4"), "CHORALE_DEPTH");

@@ -61,9 +61,10 @@ static void survey_device(struct ibv_device *nic, const char *allowed, const str
 }
 
 /* *out may be set, and must then be ended, even on failure. */
-static chorale_status survey_take(const char *allowed, const struct device *device,
+static chorale_status survey_take(const struct settings *settings, const struct device *device,
                                   struct survey **out)
 {
+    const char *allowed = settings ? settings->ib_devices : "";
     chorale_status status = verbs_load();
     if (status != CHORALE_OK)
         return status;
@@ -79,9 +80,8 @@ static chorale_status survey_take(const char *allowed, const struct device *devi
         return fail(CHORALE_ERR_UNAVAILABLE, "there is no RDMA device");
     if (!*allowed)
         return fail(CHORALE_ERR_UNAVAILABLE, "no RDMA port can be used:%s", survey->seen + 1);
-    return fail(CHORALE_ERR_UNAVAILABLE,
-                "CHORALE_IB_DEVICES is \"%s\", which names no active port; there are:%s", allowed,
-                survey->seen + 1);
+    return fail(CHORALE_ERR_UNAVAILABLE, ORIGIN_FORMAT ", which names no active port; there are:%s",
+                ORIGIN_ARGUMENTS(settings->ib_devices_origin), survey->seen + 1);
 }
 
 static void survey_end(struct survey *survey)
@@ -94,7 +94,7 @@ static void survey_end(struct survey *survey)
 chorale_status ports_probe(void)
 {
     struct survey *survey = NULL;
-    chorale_status status = survey_take("", NULL, &survey);
+    chorale_status status = survey_take(NULL, NULL, &survey);
     survey_end(survey);
     return status;
 }
@@ -189,7 +189,7 @@ chorale_status ports_open(const struct settings *settings, const struct device *
                           uint32_t turn, struct port ports[MAX_RAILS], uint32_t *count)
 {
     struct survey *survey = NULL;
-    chorale_status status = survey_take(settings->ib_devices, device, &survey);
+    chorale_status status = survey_take(settings, device, &survey);
     uint32_t chosen = status == CHORALE_OK ? ports_choose(survey->ports, survey->count,
                                                           (uint32_t)settings->ib_rails, turn)
                                            : 0;
