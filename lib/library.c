@@ -3,6 +3,20 @@
 #include "lib/descriptors.h"
 
 #include <dlfcn.h>
+#include <pthread.h>
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+/* If a thread of the parent was loading a library, the child loads it again. */
+static void enter_child(void)
+{
+    pthread_mutex_init(&lock, NULL);
+}
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+    pthread_atfork(NULL, NULL, enter_child);
+}
 
 static chorale_status load(const struct library *library)
 {
@@ -25,13 +39,14 @@ chorale_status library_open(struct library *library)
 {
     if (library->verdict == CHORALE_OK)
         return CHORALE_OK;
-    pthread_mutex_lock(&library->lock);
+    pthread_mutex_lock(&lock);
     if (library->verdict == CHORALE_IN_PROGRESS) {
         chorale_status status = load(library);
+        *library->reason = '\0';
         text_append(library->reason, sizeof library->reason, "%s", chorale_last_error());
         library->verdict = status;
     }
-    pthread_mutex_unlock(&library->lock);
+    pthread_mutex_unlock(&lock);
     chorale_status status = library->verdict;
     return status == CHORALE_OK ? status : fail(status, "%s", library->reason);
 }

@@ -3,8 +3,6 @@
 #ifndef LIB_LIBRARY_H
 #define LIB_LIBRARY_H
 
-#include <pthread.h>
-
 #include "lib/status.h"
 
 struct binding {
@@ -24,15 +22,13 @@ struct library {
     chorale_status if_too_old;
     chorale_status (*start)(void); /* runs once the table is filled; may be NULL */
 
-    pthread_mutex_t lock;
     _Atomic chorale_status verdict; /* CHORALE_IN_PROGRESS until it has been tried */
     char reason[MESSAGE_BYTES];
 };
 
 #define LIBRARY(file, title, bindings, if_too_old, start) \
     { \
-        file, title, bindings, LENGTH(bindings), if_too_old, start, PTHREAD_MUTEX_INITIALIZER, \
-            CHORALE_IN_PROGRESS, "" \
+        file, title, bindings, LENGTH(bindings), if_too_old, start, CHORALE_IN_PROGRESS, "" \
     }
 
 /* Tries once, and then repeats the answer. CHORALE_ERR_UNAVAILABLE if the file is missing. */

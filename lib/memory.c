@@ -3,10 +3,11 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include "lib/gpu_memory.h"
+#include "lib/hash_table.h"
 #include "lib/host.h"
+#include "lib/host_memory.h"
 #include "lib/status.h"
 
 #define ALIGNMENT 256
@@ -18,7 +19,58 @@
 #define REGION_BYTES (2 * MIB)
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct allocation *allocations;
+static struct hash_table by_base;
+static struct interval_tree by_range; /* only those that are mapped or pinned */
+
+static uint32_t
+    generation; /* as fork_generation, but it changes after this file's handler has run */
+
+static bool is_inherited(const struct allocation *allocation)
+{
+    return allocation->generation != generation;
+}
+
+static bool has_range(const struct allocation *allocation)
+{
+    return allocation->is_mapped || allocation->kind == CHORALE_MEM_PINNED;
+}
+
+static struct allocation *allocation_of(struct interval *range)
+{
+    return range ? INTERVAL_OWNER(range, struct allocation, range) : NULL;
+}
+
+static void visit_shared_host_memory(void (*visit)(struct allocation *))
+{
+    for (struct allocation *each = allocation_of(interval_find(&by_range, UINTPTR_MAX, 0)); each;
+         each = allocation_of(interval_find(&by_range, each->range.start - 1, 0)))
+        if (each->fd >= 0 || (each->kind == CHORALE_MEM_PINNED && !is_inherited(each)))
+            visit(each);
+}
+
+static void prepare_fork(void)
+{
+    pthread_mutex_lock(&lock);
+    visit_shared_host_memory(host_memory_prepare_fork);
+}
+
+static void resume_parent(void)
+{
+    visit_shared_host_memory(host_memory_resume_parent);
+    pthread_mutex_unlock(&lock);
+}
+
+static void enter_child(void)
+{
+    visit_shared_host_memory(host_memory_enter_child);
+    generation++;
+    pthread_mutex_unlock(&lock);
+}
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+    pthread_atfork(prepare_fork, resume_parent, enter_child);
+}
 
 chorale_status memory_locate(const void *address, struct whereabouts *whereabouts)
 {
@@ -27,30 +79,10 @@ chorale_status memory_locate(const void *address, struct whereabouts *whereabout
     return gpu ? gpu->locate(address, whereabouts) : CHORALE_OK;
 }
 
-static chorale_status map_host(struct allocation *allocation)
-{
-    allocation->bytes = round_up(allocation->bytes, (size_t)sysconf(_SC_PAGESIZE));
-    /* A shared mapping is granted however large it is, so a private one asks first. */
-    int protection = PROT_READ | PROT_WRITE;
-    void *base = mmap(NULL, allocation->bytes, protection, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (base == MAP_FAILED)
-        return fail_errno("allocating %zu bytes", allocation->bytes);
-    allocation->base = base;
-    /* Without a descriptor the memory still works, through staging. So it leaves half of them to
-     * those who cannot do without. */
-    if (host_create_shared(allocation->bytes, &allocation->fd) == CHORALE_OK &&
-        allocation->fd >= sysconf(_SC_OPEN_MAX) / 2)
-        fd_close(&allocation->fd);
-    if (allocation->fd >= 0 && mmap(base, allocation->bytes, protection, MAP_SHARED | MAP_FIXED,
-                                    allocation->fd, 0) == MAP_FAILED)
-        return fail_errno("mapping %zu bytes", allocation->bytes);
-    return CHORALE_OK;
-}
-
 static chorale_status allocate_host(struct allocation *allocation)
 {
     if (allocation->is_mapped)
-        return map_host(allocation);
+        return host_memory_map(allocation);
     allocation->bytes = round_up(allocation->bytes, ALIGNMENT);
     allocation->base = aligned_alloc(ALIGNMENT, allocation->bytes);
     if (!allocation->base)
@@ -73,6 +105,18 @@ static chorale_status allocate_with_gpu(int wanted, struct allocation *allocatio
     return status == CHORALE_OK ? gpu_memory_if_used()->allocate(allocation) : status;
 }
 
+static chorale_status list(struct allocation *allocation)
+{
+    uintptr_t base = (uintptr_t)allocation->base;
+    allocation->range = (struct interval){base, .end = base + allocation->bytes};
+    pthread_mutex_lock(&lock);
+    bool is_listed = hash_table_insert(&by_base, base, allocation);
+    if (is_listed && has_range(allocation))
+        interval_insert(&by_range, &allocation->range);
+    pthread_mutex_unlock(&lock);
+    return is_listed ? CHORALE_OK : fail_memory("the allocation");
+}
+
 chorale_status memory_allocate(chorale_mem_kind kind, int device, size_t bytes, void **out)
 {
     struct allocation *allocation = malloc(sizeof *allocation);
@@ -82,36 +126,36 @@ chorale_status memory_allocate(chorale_mem_kind kind, int device, size_t bytes, 
                                       .kind = kind,
                                       .is_mapped = bytes >= LEAST_MAPPED_BYTES,
                                       .fd = -1,
+                                      .generation = generation,
                                       .device.ordinal = CHORALE_DEVICE_HOST};
     chorale_status status = kind == CHORALE_MEM_HOST ? allocate_host(allocation)
                                                      : allocate_with_gpu(device, allocation);
-    if (status != CHORALE_OK) {
+    if (status == CHORALE_OK)
+        status = list(allocation);
+    if (status == CHORALE_OK)
+        *out = allocation->base;
+    else
         memory_release(allocation);
-        return status;
-    }
-    *out = allocation->base;
-    pthread_mutex_lock(&lock);
-    allocation->next = allocations;
-    allocations = allocation;
-    pthread_mutex_unlock(&lock);
-    return CHORALE_OK;
+    return status;
 }
 
 struct allocation *memory_unlist(void *base)
 {
     pthread_mutex_lock(&lock);
-    struct allocation **link = &allocations;
-    while (*link && (*link)->base != base)
-        link = &(*link)->next;
-    struct allocation *allocation = *link;
-    if (allocation)
-        *link = allocation->next;
+    struct allocation *allocation = hash_table_remove(&by_base, (uintptr_t)base);
+    if (allocation && has_range(allocation))
+        interval_remove(&by_range, &allocation->range);
     pthread_mutex_unlock(&lock);
     return allocation;
 }
 
 void memory_release(struct allocation *allocation)
 {
+    /* A forked child cannot call the driver that its parent has used. */
+    if (allocation->kind != CHORALE_MEM_HOST && is_inherited(allocation)) {
+        free(allocation);
+        return;
+    }
     if (allocation->base && allocation->kind != CHORALE_MEM_HOST)
         gpu_memory_if_used()->release(allocation);
     else if (allocation->base && allocation->is_mapped)
@@ -123,16 +167,33 @@ void memory_release(struct allocation *allocation)
     free(allocation);
 }
 
+static struct allocation *find_mapped(const void *address, size_t bytes)
+{
+    struct allocation *found = allocation_of(interval_find_holder(&by_range, address, bytes));
+    return found && found->is_mapped ? found : NULL;
+}
+
 bool memory_find(const void *address, size_t bytes, struct allocation *allocation)
 {
     pthread_mutex_lock(&lock);
-    const struct allocation *found = allocations;
-    while (found && !range_holds((uintptr_t)found->base, found->bytes, (uintptr_t)address, bytes))
-        found = found->next;
+    const struct allocation *found = find_mapped(address, bytes);
     if (found)
         *allocation = *found;
     pthread_mutex_unlock(&lock);
     return found;
+}
+
+chorale_status memory_make_private(char *pages, size_t bytes)
+{
+    chorale_status status = CHORALE_OK;
+    pthread_mutex_lock(&lock);
+    struct allocation *found = find_mapped(pages, bytes);
+    if (found && found->fd >= 0) {
+        found->has_private_pages = true;
+        status = host_memory_make_private(found, pages, bytes);
+    }
+    pthread_mutex_unlock(&lock);
+    return status;
 }
 
 chorale_status memory_copy(void *to, const void *from, size_t bytes, chorale_stream stream)

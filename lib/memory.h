@@ -4,6 +4,7 @@
 #define LIB_MEMORY_H
 
 #include "lib/device.h"
+#include "lib/interval_tree.h"
 
 /* Anything that CUDA does not know counts as host memory. */
 struct whereabouts {
@@ -17,8 +18,11 @@ struct allocation {
     chorale_mem_kind kind;
     bool is_mapped; /* by pages of its own; small allocations come from the usual allocator */
     int fd;         /* of host memory that other processes can map, or -1 */
+    bool has_private_pages; /* so that its file no longer stands for it */
+    uint32_t generation;    /* of the process that made it, in a line of forks */
     struct device device;
-    struct allocation *next;
+    struct interval range;
+    char *snapshot; /* during a fork */
 };
 
 /* Does not load the CUDA driver: if nobody has, it can have no memory. */
@@ -30,8 +34,12 @@ chorale_status memory_allocate(chorale_mem_kind kind, int device, size_t bytes, 
 struct allocation *memory_unlist(void *base);
 void memory_release(struct allocation *allocation);
 
-/* Copies the record of the allocation that holds all of a range. */
+/* Copies the record of the mapped allocation that holds all of a range. */
 bool memory_find(const void *address, size_t bytes, struct allocation *allocation);
+
+/* Keeps what other processes store from ever showing in these whole pages, which lie in one host
+ * allocation that has a descriptor. */
+chorale_status memory_make_private(char *pages, size_t bytes);
 
 chorale_status memory_copy(void *to, const void *from, size_t bytes, chorale_stream stream);
 

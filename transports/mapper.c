@@ -5,6 +5,7 @@
 #include "bootstrap/desk.h"
 #include "bootstrap/socket.h"
 #include "lib/clerk.h"
+#include "lib/hash_table.h"
 #include "transports/share.h"
 
 /* For a peer to finish a request that it has begun. */
@@ -12,54 +13,61 @@
 
 struct guest {
     struct chore chore;
-    uint32_t peer, key;
     uint32_t kind; /* of its deed */
     struct region region;
-    struct guest *next;
 };
 
 struct mapper {
     const struct circle *circle;
     struct desk desk;
-    struct guest *guests;
+    struct hash_table guests; /* by peer and key */
     struct clerk unmapper;
 };
 
-static void unmap(void *context, struct chore *chore)
+static uint64_t name_guest(uint32_t peer, uint32_t key)
+{
+    return (uint64_t)peer << 32 | key;
+}
+
+static void release(void *context, void *value)
 {
     const struct circle *circle = ((struct mapper *)context)->circle;
-    struct guest *guest = (struct guest *)chore;
+    struct guest *guest = value;
     circle->ops->unmap(circle->device, guest->kind, &guest->region);
     free(guest);
+}
+
+static void unmap(void *context, struct chore *chore)
+{
+    release(context, chore);
 }
 
 /* Unmapping may wait for this rank's kernels, which may be waiting for the rank that asks. So it is
  * left to a thread that nobody waits for. */
 static void unmap_key(struct mapper *mapper, uint32_t peer, uint32_t key)
 {
-    struct guest **link = &mapper->guests;
-    while (*link && ((*link)->peer != peer || (*link)->key != key))
-        link = &(*link)->next;
-    struct guest *guest = *link, *next = guest ? guest->next : NULL;
+    struct guest *guest = hash_table_find(&mapper->guests, name_guest(peer, key));
     if (guest && clerk_post(&mapper->unmapper, &guest->chore) == CHORALE_OK)
-        *link = next;
+        hash_table_remove(&mapper->guests, name_guest(peer, key));
 }
 
 static chorale_status map_key(struct mapper *mapper, uint32_t peer,
                               const struct share_request *request, const int *fds, uint64_t *shift)
 {
+    uint64_t name = name_guest(peer, request->key);
+    if (hash_table_find(&mapper->guests, name))
+        return fail(CHORALE_ERR_PEER, "its key is in use");
     struct guest *guest = malloc(sizeof *guest);
-    if (!guest)
+    if (!guest || !hash_table_insert(&mapper->guests, name, guest)) {
+        free(guest);
         return fail_memory("a mapping");
-    *guest = (struct guest){
-        .peer = peer, .key = request->key, .kind = request->deed.kind, .next = mapper->guests};
+    }
+    *guest = (struct guest){.kind = request->deed.kind};
     const struct circle *circle = mapper->circle;
     chorale_status status = circle->ops->map(circle->device, &request->deed, fds, &guest->region);
     *shift = (uintptr_t)guest->region.address - request->deed.base;
-    if (status == CHORALE_OK)
-        mapper->guests = guest;
-    else
-        free(guest);
+    if (status != CHORALE_OK)
+        free(hash_table_remove(&mapper->guests, name));
     return status;
 }
 
@@ -110,9 +118,6 @@ void mapper_close(struct mapper *mapper)
     control_set_taker(mapper->circle->job->control, PURPOSE_SHARE, NULL, NULL);
     desk_close(&mapper->desk, NULL);
     clerk_close(&mapper->unmapper);
-    for (struct guest *guest = mapper->guests, *next; guest; guest = next) {
-        next = guest->next;
-        unmap(mapper, &guest->chore);
-    }
+    hash_table_clear(&mapper->guests, release, mapper);
     free(mapper);
 }

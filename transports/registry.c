@@ -1,43 +1,84 @@
 #include "transports/registry.h"
 
 #include <stdlib.h>
+#include <sys/queue.h>
 
 #include "lib/backoff.h"
 #include "lib/log.h"
 #include "lib/memory.h"
 #include "transports/share.h"
 
-struct chorale_registration {
+#define OUTSIDERS \
+    "a rank on this node cannot map it: its transport does not reach this rank's memory"
+
+/* How many of the circle have mapped a range, best first. An answer that is awaited counts as
+ * some, because a graph may run much later. */
+enum reach { REACH_ALL, REACH_SOME, REACH_NONE, REACHES };
+
+/* Memory that has a window. There are few windows, so what is searched stays small however many
+ * registrations there are. */
+struct shared_range {
     struct registry *registry;
-    uintptr_t address;
-    size_t bytes;
-    bool is_automatic;        /* the user has no handle */
-    uint32_t key;             /* CHORALE_NO_KEY if it is not shared */
+    chorale_registration *registration; /* NULL if it is automatic */
+    struct interval in_registry, in_process;
+    uint32_t key;
     uint32_t awaited, mapped; /* peers */
     char obstacle[SHARE_REASON_BYTES + 128];
-    char export_obstacle[SHARE_REASON_BYTES];
-    struct chorale_registration *next;
+};
+
+struct chorale_registration {
+    struct registry *registry;
+    struct shared_range *range; /* NULL if it has no window */
+    const char *obstacle;       /* may be NULL; it comes before the range's */
+    LIST_ENTRY(chorale_registration) link;
 };
 
 struct registry {
     struct circle circle;
-    const char *outsiders; /* the transport of any ranks on this node that are not in the circle */
+    bool has_outsiders; /* ranks on this node that are not in the circle */
+    uint32_t fork_generation;
     struct chorale_window *windows; /* a table for each member of the circle */
     struct multicast *multicast;
     struct sharer *sharer;
     struct mapper *mapper;
-    uint32_t last_key;
-    chorale_registration *registrations;
-    chorale_registration *by_window[CHORALE_WINDOWS];
-    struct registry *next;
+    uint32_t last_key, range_count;
+    const char *last_logged; /* obstacle */
+    LIST_HEAD(, chorale_registration) registrations;
+    struct interval_tree by_reach[REACHES];
+    struct shared_range *by_window[CHORALE_WINDOWS];
 };
 
-/* These serve all registries, because freeing memory concerns all. Whoever opens or closes windows
- * takes the first throughout, and may then take the second, which is over the lists. That one is
- * never held during a copy to a GPU, which can stall: large calls need it. */
+/* These serve all registries, because freeing memory concerns all. Whoever opens or closes windows,
+ * or needs a range to last, takes the first throughout. The second may follow, and is over the
+ * rest. It is never held during a CUDA call, which can stall: large calls need it. */
 static pthread_mutex_t window_lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct registry *registries;
+static struct interval_tree all_ranges;
+
+/* A forked child starts afresh, and never touches its parent's registries. */
+static void enter_child(void)
+{
+    pthread_mutex_init(&window_lock, NULL);
+    pthread_mutex_init(&lock, NULL);
+    all_ranges = (struct interval_tree){0};
+}
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+    pthread_atfork(NULL, NULL, enter_child);
+}
+
+static void lock_both(void)
+{
+    pthread_mutex_lock(&window_lock);
+    pthread_mutex_lock(&lock);
+}
+
+static void unlock_both(void)
+{
+    pthread_mutex_unlock(&lock);
+    pthread_mutex_unlock(&window_lock);
+}
 
 static struct chorale_window *window_of(const struct registry *registry, uint32_t member,
                                         uint32_t key)
@@ -50,16 +91,23 @@ static size_t windows_bytes(const struct registry *registry)
     return (size_t)registry->circle.count * CHORALE_WINDOWS * sizeof *registry->windows;
 }
 
-/* The first one is kept. */
-static void note_obstacle(chorale_registration *registration, const char *who, const char *why)
+static struct interval_tree *tree_of(const struct shared_range *range)
 {
-    if (*registration->obstacle)
-        return;
-    text_append(registration->obstacle, sizeof registration->obstacle, "%s%s%s", who,
-                *who ? " cannot map it: " : "", why);
+    struct registry *registry = range->registry;
+    return &registry->by_reach[range->mapped == registry->circle.count ? REACH_ALL
+                               : range->mapped || range->awaited       ? REACH_SOME
+                                                                       : REACH_NONE];
+}
+
+static void log_obstacle(const struct registry *registry, size_t bytes, const char *obstacle)
+{
     log_line(LOG_INFO, "%s: calls on %zu registered bytes will be staged, because %s",
-             registration->registry->circle.job->fault.label, registration->bytes,
-             registration->obstacle);
+             registry->circle.job->fault.label, bytes, obstacle);
+}
+
+static size_t bytes_of(const struct shared_range *range)
+{
+    return range->in_process.end - range->in_process.start;
 }
 
 /* It has happened when this returns. A GPU that fails to do it fails the job. */
@@ -71,137 +119,168 @@ static void write_word(const struct registry *registry, uint64_t *word, uint64_t
         job_fail(circle->job, status);
 }
 
+static uint32_t key_in(void *context, uint32_t window)
+{
+    const struct registry *registry = context;
+    pthread_mutex_lock(&lock);
+    const struct shared_range *range = registry->by_window[window];
+    uint32_t key = range ? range->key : CHORALE_NO_KEY;
+    pthread_mutex_unlock(&lock);
+    return key;
+}
+
+/* With the window lock. NULL if the key has been withdrawn. */
+static struct shared_range *range_of(struct registry *registry, uint32_t key)
+{
+    uint32_t window = key % CHORALE_WINDOWS;
+    return key_in(registry, window) == key ? registry->by_window[window] : NULL;
+}
+
+static chorale_status export_range(void *context, uint32_t key, struct deed *deed, int *fds)
+{
+    struct registry *registry = context;
+    const struct circle *circle = &registry->circle;
+    pthread_mutex_lock(&window_lock);
+    const struct shared_range *range = range_of(registry, key);
+    chorale_status status = range ? CHORALE_OK : fail(CHORALE_ERR_UNAVAILABLE, "it has ended");
+    if (range) {
+        *deed = (struct deed){.base = range->in_process.start, .process = host_process_token()};
+        fd_fill_standard();
+        status = circle->ops->export(circle->device, chorale_address(deed->base), bytes_of(range),
+                                     deed, fds);
+    }
+    pthread_mutex_unlock(&window_lock);
+    return status;
+}
+
+static void count_reply(struct shared_range *range, uint32_t member, const char *obstacle)
+{
+    const struct circle *circle = &range->registry->circle;
+    if (*obstacle && !*range->obstacle) {
+        text_append(range->obstacle, sizeof range->obstacle, "%s cannot map it: %s",
+                    job_name(circle->job, circle->peers[member]).text, obstacle);
+        log_obstacle(range->registry, bytes_of(range), range->obstacle);
+    }
+    interval_remove(tree_of(range), &range->in_registry);
+    range->mapped += !*obstacle;
+    range->awaited--;
+    interval_insert(tree_of(range), &range->in_registry);
+}
+
 static void hear_reply(void *context, uint32_t key, uint32_t member,
                        const struct share_reply *reply)
 {
     struct registry *registry = context;
     pthread_mutex_lock(&window_lock);
-    pthread_mutex_lock(&lock);
-    chorale_registration *registration = registry->by_window[key % CHORALE_WINDOWS];
-    bool is_current = registration && registration->key == key, is_mapped = !*reply->obstacle;
-    pthread_mutex_unlock(&lock);
-    if (is_current && is_mapped) {
+    struct shared_range *range = range_of(registry, key);
+    if (range && !*reply->obstacle) {
         write_word(registry, &window_of(registry, member, key)->shift, reply->shift); /* W1 */
         write_word(registry, &window_of(registry, member, key)->key, key);            /* W2 */
     }
     pthread_mutex_lock(&lock);
-    if (is_current) {
-        const char *why =
-            *registration->export_obstacle ? registration->export_obstacle : reply->obstacle;
-        if (!is_mapped)
-            note_obstacle(registration,
-                          job_name(registry->circle.job, registry->circle.peers[member]).text, why);
-        registration->mapped += is_mapped;
-        registration->awaited--;
-    }
-    pthread_mutex_unlock(&lock);
-    pthread_mutex_unlock(&window_lock);
+    if (range)
+        count_reply(range, member, reply->obstacle);
+    unlock_both();
 }
 
+/* CHORALE_NO_KEY if all windows are taken, or all keys have been used. */
 static uint32_t take_key(struct registry *registry)
 {
-    uint32_t key = registry->last_key;
-    for (uint32_t tried = 0; tried < CHORALE_WINDOWS && key < UINT32_MAX; tried++)
-        if (!registry->by_window[++key % CHORALE_WINDOWS])
-            return registry->last_key = key;
+    while (registry->range_count < CHORALE_WINDOWS && registry->last_key < UINT32_MAX)
+        if (!registry->by_window[++registry->last_key % CHORALE_WINDOWS])
+            return registry->last_key;
     return CHORALE_NO_KEY;
 }
 
-static void share(chorale_registration *registration, struct share_request *request, int *fds)
+/* With the second lock. Returns NULL and gives the range, or returns why there is none. */
+static const char *add_range(struct registry *registry, uintptr_t start, size_t bytes,
+                             struct shared_range **out)
 {
-    struct registry *registry = registration->registry;
-    request->key = take_key(registry);
-    if (request->key == CHORALE_NO_KEY) {
-        note_obstacle(registration, "", "the communicator has no more room for registrations");
-        fds_close(fds, request->deed.fd_count);
-    } else if (sharer_post(registry->sharer, request, fds) != CHORALE_OK) {
-        note_obstacle(registration, "", chorale_last_error());
-    } else {
-        registration->key = request->key;
-        registration->awaited = registry->circle.count;
-        registry->by_window[request->key % CHORALE_WINDOWS] = registration;
+    uint32_t key = take_key(registry);
+    if (key == CHORALE_NO_KEY)
+        return "the communicator has no more room for registrations";
+    struct shared_range *range = malloc(sizeof *range);
+    if (!range || sharer_post(registry->sharer, key % CHORALE_WINDOWS) != CHORALE_OK) {
+        free(range);
+        return "the process is out of memory or threads";
     }
+    struct interval span = {start, .end = start + min_u64(bytes, UINTPTR_MAX - start)};
+    *range = (struct shared_range){registry, .in_registry = span, .in_process = span, .key = key,
+                                   .awaited = registry->circle.count};
+    interval_insert(tree_of(range), &range->in_registry);
+    interval_insert(&all_ranges, &range->in_process);
+    *out = registry->by_window[key % CHORALE_WINDOWS] = range;
+    registry->range_count++;
+    return NULL;
 }
 
-/* These two are called with both locks, and let go of the second for a while. Meanwhile the lists
- * can only grow, at their heads. */
-
-static void withdraw(chorale_registration *registration)
+/* Returns the key, because an automatic range may be gone once the lock is. */
+static uint32_t share(struct registry *registry, void *address, size_t bytes,
+                      chorale_registration *registration)
 {
-    struct registry *registry = registration->registry;
-    uint32_t key = registration->key;
-    if (key == CHORALE_NO_KEY)
-        return;
-    bool has_windows = registration->mapped;
-    registry->by_window[key % CHORALE_WINDOWS] = NULL;
-    registration->key = CHORALE_NO_KEY;
-    registration->awaited = registration->mapped = 0;
+    struct shared_range *range = NULL;
+    pthread_mutex_lock(&lock);
+    const char *obstacle =
+        registry->circle.count ? add_range(registry, (uintptr_t)address, bytes, &range) : NULL;
+    if (registry->has_outsiders)
+        obstacle = OUTSIDERS;
+    uint32_t key = range ? range->key : CHORALE_NO_KEY;
+    if (range)
+        range->registration = registration;
+    if (registration) {
+        *registration = (chorale_registration){registry, range, .obstacle = obstacle};
+        LIST_INSERT_HEAD(&registry->registrations, registration, link);
+    }
+    bool is_news = obstacle && obstacle != registry->last_logged;
+    if (is_news)
+        registry->last_logged = obstacle;
     pthread_mutex_unlock(&lock);
-    for (uint32_t member = 0; has_windows && member < registry->circle.count; member++)
+    if (is_news)
+        log_obstacle(registry, bytes, obstacle);
+    if (key != CHORALE_NO_KEY)
+        multicast_admit(registry->multicast, key, address, bytes);
+    return key;
+}
+
+/* With both locks. It lets go of the second for a while. */
+static void withdraw(struct shared_range *range)
+{
+    struct registry *registry = range->registry;
+    uint32_t key = range->key;
+    interval_remove(tree_of(range), &range->in_registry);
+    interval_remove(&all_ranges, &range->in_process);
+    pthread_mutex_unlock(&lock);
+    for (uint32_t member = 0; range->mapped && member < registry->circle.count; member++)
         write_word(registry, &window_of(registry, member, key)->key, CHORALE_NO_KEY);
     multicast_evict(registry->multicast, key);
-    /* If this fails, the peers keep their mappings until the communicator ends. */
-    sharer_post(registry->sharer, &(struct share_request){.key = key}, NULL);
     pthread_mutex_lock(&lock);
-}
-
-static void unlist(chorale_registration *registration)
-{
-    withdraw(registration);
-    chorale_registration **link = &registration->registry->registrations;
-    while (*link != registration)
-        link = &(*link)->next;
-    *link = registration->next;
-    free(registration);
-}
-
-/* Gives the key too, because an automatic registration may be gone once the lock is. */
-static chorale_registration *add(struct registry *registry, void *address, size_t bytes,
-                                 bool is_automatic, uint32_t *key)
-{
-    chorale_registration *registration = malloc(sizeof *registration);
-    if (!registration)
-        return NULL;
-    *registration = (chorale_registration){.registry = registry,
-                                           .address = (uintptr_t)address,
-                                           .bytes = bytes,
-                                           .is_automatic = is_automatic};
-    const struct circle *circle = &registry->circle;
-    struct share_request request = {
-        .maps = true, .deed = {.base = (uintptr_t)address, .process = host_process_token()}};
-    int fds[MAX_SEGMENTS];
-    if (circle->count &&
-        circle->ops->export(circle->device, address, bytes, &request.deed, fds) != CHORALE_OK)
-        text_append(registration->export_obstacle, sizeof registration->export_obstacle, "%s",
-                    chorale_last_error());
-    pthread_mutex_lock(&lock);
-    if (registry->outsiders)
-        note_obstacle(registration, "a rank on this node", registry->outsiders);
-    if (circle->count)
-        share(registration, &request, fds);
-    *key = registration->key;
-    registration->next = registry->registrations;
-    registry->registrations = registration;
-    pthread_mutex_unlock(&lock);
-    if (*key != CHORALE_NO_KEY)
-        multicast_admit(registry->multicast, *key, address, bytes);
-    return registration;
+    if (range->registration)
+        range->registration->range = NULL;
+    registry->by_window[key % CHORALE_WINDOWS] = NULL;
+    registry->range_count--;
+    sharer_post(registry->sharer, key % CHORALE_WINDOWS); /* cannot fail, as its thread runs */
+    free(range);
 }
 
 chorale_status registry_add(struct registry *registry, void *address, size_t bytes,
                             chorale_registration **out)
 {
-    *out = add(registry, address, bytes, false, &(uint32_t){0});
-    return *out ? CHORALE_OK : fail_memory("a registration");
+    if (!(*out = malloc(sizeof **out)))
+        return fail_memory("a registration");
+    share(registry, address, bytes, *out);
+    return CHORALE_OK;
 }
 
 void registration_remove(chorale_registration *registration)
 {
-    pthread_mutex_lock(&window_lock);
-    pthread_mutex_lock(&lock);
-    unlist(registration);
-    pthread_mutex_unlock(&lock);
-    pthread_mutex_unlock(&window_lock);
+    if (registration->registry->fork_generation != fork_generation)
+        return;
+    lock_both();
+    if (registration->range)
+        withdraw(registration->range);
+    LIST_REMOVE(registration, link);
+    unlock_both();
+    free(registration);
 }
 
 struct job *registration_job(const chorale_registration *registration)
@@ -216,14 +295,18 @@ chorale_status registration_wait(chorale_registration *registration)
     for (struct backoff backoff = {0}; status == CHORALE_IN_PROGRESS;) {
         bool is_late = backoff_pause(&backoff) >= job->settings.timeout_ns;
         pthread_mutex_lock(&lock);
+        const struct shared_range *range = registration->range;
+        bool is_awaited = range && range->awaited;
+        const char *obstacle = registration->obstacle ? registration->obstacle
+                               : range                ? range->obstacle
+                                                      : "";
         if (fault_status(&job->fault) != CHORALE_OK)
             status = fault_report(&job->fault);
-        else if (!registration->awaited && !*registration->obstacle)
+        else if (!is_awaited && !*obstacle)
             status = CHORALE_OK;
-        else if (!registration->awaited || is_late)
+        else if (!is_awaited || is_late)
             status = fail(CHORALE_ERR_UNAVAILABLE, "calls on this memory are staged, because %s",
-                          registration->awaited ? "some ranks have not answered yet"
-                                                : registration->obstacle);
+                          is_awaited ? "some ranks have not answered yet" : obstacle);
         pthread_mutex_unlock(&lock);
     }
     return status;
@@ -233,48 +316,32 @@ uint32_t registry_find_key(struct registry *registry, const void *address, size_
 {
     if (!registry->circle.count)
         return CHORALE_NO_KEY;
-    uint32_t key = CHORALE_NO_KEY, most_mapped = 0;
-    bool is_registered = false;
+    uint32_t key = CHORALE_NO_KEY;
+    struct interval *found = NULL;
     pthread_mutex_lock(&lock);
-    for (const chorale_registration *each = registry->registrations; each; each = each->next) {
-        if (!range_holds(each->address, each->bytes, (uintptr_t)address, bytes))
-            continue;
-        is_registered = true;
-        /* One that is still being mapped counts too, as a graph may run much later. */
-        if (each->mapped > most_mapped || (each->awaited && key == CHORALE_NO_KEY)) {
-            key = each->key;
-            most_mapped = each->mapped;
-        }
+    for (enum reach reach = 0; reach < REACHES && !found; reach++) {
+        found = interval_find_holder(&registry->by_reach[reach], address, bytes);
+        if (found && reach != REACH_NONE)
+            key = INTERVAL_OWNER(found, struct shared_range, in_registry)->key;
     }
     pthread_mutex_unlock(&lock);
     struct allocation allocation;
-    const struct device *device = registry->circle.device;
-    if (!is_registered && memory_find(address, bytes, &allocation) && allocation.is_mapped &&
-        allocation.device.ordinal == device->ordinal)
-        add(registry, allocation.base, allocation.bytes, true, &key);
+    if (!found && memory_find(address, bytes, &allocation) &&
+        allocation.device.ordinal == registry->circle.device->ordinal)
+        return share(registry, allocation.base, allocation.bytes, NULL);
     return key;
 }
 
-void registries_forget(const void *address, size_t bytes)
+void registries_forget(const void *address, size_t bytes, const char *reason)
 {
-    pthread_mutex_lock(&window_lock);
-    pthread_mutex_lock(&lock);
-    for (struct registry *registry = registries; registry; registry = registry->next) {
-        for (chorale_registration *each = registry->registrations, *next; each; each = next) {
-            next = each->next;
-            if (each->address - (uintptr_t)address >= bytes)
-                continue;
-            if (each->is_automatic) {
-                unlist(each);
-            } else {
-                withdraw(each);
-                each->bytes = 0;
-                note_obstacle(each, "", "it has been freed");
-            }
-        }
+    lock_both();
+    for (struct interval *found; (found = interval_find_overlap(&all_ranges, address, bytes));) {
+        struct shared_range *range = INTERVAL_OWNER(found, struct shared_range, in_process);
+        if (range->registration)
+            range->registration->obstacle = reason;
+        withdraw(range);
     }
-    pthread_mutex_unlock(&lock);
-    pthread_mutex_unlock(&window_lock);
+    unlock_both();
 }
 
 static void form_circle(const struct links *links, struct registry *registry)
@@ -289,7 +356,7 @@ static void form_circle(const struct links *links, struct registry *registry)
             circle->ops = transport->share;
             circle->peers[circle->count++] = peer;
         } else if (transport) {
-            registry->outsiders = "its transport does not reach this rank's memory";
+            registry->has_outsiders = true;
         }
     }
 }
@@ -299,10 +366,7 @@ chorale_status registry_open(struct links *links)
     struct registry *registry = links->registry = calloc(1, sizeof *registry);
     if (!registry)
         return fail_memory("the registry");
-    pthread_mutex_lock(&lock);
-    registry->next = registries;
-    registries = registry;
-    pthread_mutex_unlock(&lock);
+    registry->fork_generation = fork_generation;
     registry->multicast = &links->multicast;
     struct circle *circle = &registry->circle;
     *circle =
@@ -321,7 +385,9 @@ chorale_status registry_open(struct links *links)
     for (uint32_t member = 0; windows && member < circle->count; member++)
         links->peers[circle->peers[member]].link.windows = window_of(registry, member, 0);
     if (status == CHORALE_OK)
-        status = sharer_open(circle, hear_reply, registry, &registry->sharer);
+        status =
+            sharer_open(circle, (struct share_source){registry, key_in, export_range, hear_reply},
+                        &registry->sharer);
     return status == CHORALE_OK ? mapper_open(circle, &registry->mapper) : status;
 }
 
@@ -329,18 +395,19 @@ void registry_close(struct registry *registry)
 {
     if (!registry)
         return;
-    pthread_mutex_lock(&window_lock);
-    pthread_mutex_lock(&lock);
-    struct registry **link = &registries;
-    while (*link != registry)
-        link = &(*link)->next;
-    *link = registry->next;
-    pthread_mutex_unlock(&lock);
-    pthread_mutex_unlock(&window_lock);
+    lock_both();
+    for (uint32_t window = 0; window < CHORALE_WINDOWS; window++) {
+        if (registry->by_window[window])
+            interval_remove(&all_ranges, &registry->by_window[window]->in_process);
+        free(registry->by_window[window]);
+        registry->by_window[window] = NULL;
+    }
+    unlock_both();
     sharer_close(registry->sharer);
     mapper_close(registry->mapper);
-    for (chorale_registration *each = registry->registrations, *next; each; each = next) {
-        next = each->next;
+    for (chorale_registration *each = LIST_FIRST(&registry->registrations), *next; each;
+         each = next) {
+        next = LIST_NEXT(each, link);
         free(each);
     }
     const struct device *device = registry->circle.device;

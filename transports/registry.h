@@ -22,7 +22,7 @@ chorale_status registration_wait(chorale_registration *registration);
  * allocated for zero-copy is registered here on its first use. */
 uint32_t registry_find_key(struct registry *registry, const void *address, size_t bytes);
 
-/* Closes every registry's windows onto memory that is about to be freed. */
-void registries_forget(const void *address, size_t bytes);
+/* Closes every registry's windows onto any of this memory. `reason` must be a literal. */
+void registries_forget(const void *address, size_t bytes, const char *reason);
 
 #endif

@@ -6,6 +6,9 @@
  * `struct share_reply`. They are two threads because a sharer waits for mappers, and the control
  * thread takes no part because CUDA calls can stall. Each is started when it is first needed.
  *
+ * A sharer queues windows, not requests, and exports what is in one when its turn comes. So a slow
+ * peer costs neither memory nor descriptors, and hears nothing of a registration that has ended.
+ *
  * Once its job has failed a sharer sends nothing more, and a mapper keeps what it has until it is
  * closed: the kernels of a failed call may still be using it. */
 #ifndef TRANSPORTS_SHARE_H
@@ -35,15 +38,25 @@ struct circle {
     uint32_t *peers;
 };
 
-/* Called from the sharer's thread, once for each peer in the circle. */
-typedef void share_listener(void *context, uint32_t key, uint32_t member,
-                            const struct share_reply *reply);
+/* What a sharer asks of its registry, from its own thread. */
+struct share_source {
+    void *context;
+
+    /* The key that is in a window now, or CHORALE_NO_KEY. */
+    uint32_t (*key_in)(void *context, uint32_t window);
+
+    /* As in share_ops. It also fails if the key has been withdrawn. */
+    chorale_status (*export)(void *context, uint32_t key, struct deed *deed, int *fds);
+
+    /* Once for each peer in the circle. */
+    void (*hear)(void *context, uint32_t key, uint32_t member, const struct share_reply *reply);
+};
 
 struct sharer;
 struct mapper;
 
 /* The circle must outlive both. *out may be set, and must then be closed, even on failure. */
-chorale_status sharer_open(const struct circle *circle, share_listener *listen, void *context,
+chorale_status sharer_open(const struct circle *circle, struct share_source source,
                            struct sharer **out);
 chorale_status mapper_open(const struct circle *circle, struct mapper **out);
 
@@ -51,7 +64,7 @@ chorale_status mapper_open(const struct circle *circle, struct mapper **out);
 void sharer_close(struct sharer *sharer);
 void mapper_close(struct mapper *mapper);
 
-/* Never waits, and takes over the descriptors. Requests go out in order. */
-chorale_status sharer_post(struct sharer *sharer, const struct share_request *request, int *fds);
+/* Has the peers catch up with a window whose key has changed. It never waits. */
+chorale_status sharer_post(struct sharer *sharer, uint32_t window);
 
 #endif

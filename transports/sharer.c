@@ -1,4 +1,5 @@
 /* The side of share.h that owns the memory. */
+#include <chorale/device/window.h>
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,29 +11,29 @@
 #include "transports/share.h"
 
 struct parcel {
-    struct chore chore;
     struct share_request request;
     int fds[MAX_SEGMENTS];
+    char obstacle[SHARE_REASON_BYTES]; /* why the deed is private, if it is */
+};
+
+struct window_state {
+    struct chore chore;
+    uint32_t sent_key; /* that the peers know */
+    atomic_bool is_queued;
 };
 
 struct sharer {
     const struct circle *circle;
-    share_listener *listen;
-    void *context;
+    struct share_source source;
     int stop_fd;
     struct clerk clerk;
+    struct window_state windows[CHORALE_WINDOWS];
 
     struct connection {
         int fd;
         int error; /* once it is broken, which is for good */
     } connections[];
 };
-
-static void parcel_free(struct parcel *parcel)
-{
-    fds_close(parcel->fds, parcel->request.deed.fd_count);
-    free(parcel);
-}
 
 static bool send_parcel(const struct sharer *sharer, uint32_t peer, const struct parcel *parcel,
                         int *fd)
@@ -79,44 +80,60 @@ static void deliver(struct sharer *sharer, const struct parcel *parcel)
         if (connection->error)
             snprintf(reply.obstacle, sizeof reply.obstacle, "it cannot be reached: %m");
         reply.obstacle[sizeof reply.obstacle - 1] = '\0';
+        if (*reply.obstacle && *parcel->obstacle)
+            snprintf(reply.obstacle, sizeof reply.obstacle, "%s", parcel->obstacle);
         if (parcel->request.maps)
-            sharer->listen(sharer->context, parcel->request.key, member, &reply);
+            sharer->source.hear(sharer->source.context, parcel->request.key, member, &reply);
     }
 }
 
-static void perform(void *context, struct chore *chore)
+static void offer(struct sharer *sharer, uint32_t key)
+{
+    struct parcel parcel = {.request = {key, .maps = true}};
+    struct deed *deed = &parcel.request.deed;
+    if (sharer->source.export(sharer->source.context, key, deed, parcel.fds) != CHORALE_OK)
+        text_append(parcel.obstacle, sizeof parcel.obstacle, "%s", chorale_last_error());
+    deliver(sharer, &parcel);
+    fds_close(parcel.fds, deed->fd_count);
+}
+
+static void update_peers(void *context, struct chore *chore)
 {
     struct sharer *sharer = context;
-    if (fault_status(&sharer->circle->job->fault) == CHORALE_OK)
-        deliver(sharer, (struct parcel *)chore);
-    parcel_free((struct parcel *)chore);
+    struct window_state *window = (struct window_state *)chore;
+    window->is_queued = false;
+    uint32_t key =
+        sharer->source.key_in(sharer->source.context, (uint32_t)(window - sharer->windows));
+    if (key == window->sent_key || fault_status(&sharer->circle->job->fault) != CHORALE_OK)
+        return;
+    if (window->sent_key != CHORALE_NO_KEY)
+        deliver(sharer, &(struct parcel){.request.key = window->sent_key});
+    window->sent_key = key;
+    if (key != CHORALE_NO_KEY)
+        offer(sharer, key);
 }
 
-chorale_status sharer_post(struct sharer *sharer, const struct share_request *request, int *fds)
+chorale_status sharer_post(struct sharer *sharer, uint32_t window)
 {
-    struct parcel *parcel = calloc(1, sizeof *parcel);
-    if (!parcel) {
-        fds_close(fds, request->deed.fd_count);
-        return fail_memory("a registration");
-    }
-    for (uint32_t i = 0; i < request->deed.fd_count; i++)
-        parcel->fds[i] = fds[i];
-    parcel->request = *request;
-    chorale_status status = clerk_post(&sharer->clerk, &parcel->chore);
+    struct window_state *state = &sharer->windows[window];
+    if (atomic_exchange(&state->is_queued, true))
+        return CHORALE_OK;
+    chorale_status status = clerk_post(&sharer->clerk, &state->chore);
     if (status != CHORALE_OK)
-        parcel_free(parcel);
+        state->is_queued = false;
     return status;
 }
 
-chorale_status sharer_open(const struct circle *circle, share_listener *listen, void *context,
+chorale_status sharer_open(const struct circle *circle, struct share_source source,
                            struct sharer **out)
 {
-    struct sharer *sharer = malloc(sizeof *sharer + circle->count * sizeof *sharer->connections);
+    struct sharer *sharer = calloc(1, sizeof *sharer + circle->count * sizeof *sharer->connections);
     if (!sharer)
         return fail_memory("the sharer");
-    *sharer = (struct sharer){
-        .circle = circle, .listen = listen, .context = context, .stop_fd = eventfd(0, EFD_CLOEXEC)};
-    clerk_init("chorale-sharer", perform, sharer, &sharer->clerk);
+    sharer->circle = circle;
+    sharer->source = source;
+    sharer->stop_fd = eventfd(0, EFD_CLOEXEC);
+    clerk_init("chorale-sharer", update_peers, sharer, &sharer->clerk);
     for (uint32_t member = 0; member < circle->count; member++)
         sharer->connections[member] = (struct connection){.fd = -1};
     *out = sharer;

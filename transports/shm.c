@@ -16,6 +16,7 @@ static chorale_status shm_map(const struct device *device, int fd, size_t arena_
     void *base = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, (off_t)offset);
     if (base == MAP_FAILED)
         return fail_errno("mapping %zu bytes of shared memory", bytes);
+    madvise(base, bytes, MADV_DONTFORK); /* a child has no use for it, and would keep it alive */
     *out = (struct region){.address = base, .base = base, .bytes = bytes};
     return CHORALE_OK;
 }
@@ -43,8 +44,11 @@ static chorale_status shm_export(const struct device *device, void *address, siz
     (void)device;
     struct allocation allocation;
     if (!memory_find(address, bytes, &allocation) || allocation.fd < 0)
-        return fail(CHORALE_ERR_UNAVAILABLE, "only large host allocations from chorale_mem_alloc() "
-                                             "can be shared between processes");
+        return fail(CHORALE_ERR_UNAVAILABLE, "only large host allocations from this process's "
+                                             "chorale_mem_alloc() can be shared between processes");
+    if (allocation.has_private_pages)
+        return fail(CHORALE_ERR_UNAVAILABLE, "it was taken back from a rank that had stopped while "
+                                             "writing to it");
     fd_fill_standard();
     *fds = fcntl(allocation.fd, F_DUPFD_CLOEXEC, 0);
     if (*fds < 0)

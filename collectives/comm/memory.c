@@ -76,7 +76,7 @@ chorale_status chorale_mem_free(void *memory)
         return fail(CHORALE_ERR_ARGUMENT,
                     "%s: memory is %p, which is not from chorale_mem_alloc, or has been freed",
                     __func__, memory);
-    registries_forget(allocation->base, allocation->bytes);
+    registries_forget(allocation->base, allocation->bytes, "it has been freed");
     memory_release(allocation);
     return CHORALE_OK;
 }
@@ -136,8 +136,11 @@ chorale_status chorale_registration_wait(chorale_registration *registration)
         return CHORALE_OK;
     chorale_comm *comm =
         (chorale_comm *)((char *)registration_job(registration) - offsetof(chorale_comm, shop.job));
+    chorale_status status = comm_check(__func__, comm);
+    if (status != CHORALE_OK)
+        return status;
     comm_hold(comm);
-    chorale_status status = registration_wait(registration);
+    status = registration_wait(registration);
     comm_drop(comm);
     return status;
 }

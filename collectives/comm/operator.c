@@ -4,30 +4,55 @@
 #include <string.h>
 
 #include "collectives/comm/checks.h"
+#include "lib/hash_table.h"
 #include "lib/names.h"
 
 /* Those below are kept for built-in operators. */
 #define FIRST_CREATED_OP 256
 
 struct premul {
-    chorale_op op;
     chorale_type type;
     struct scale scale;
-    struct premul *next;
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct premul *premuls;
+static struct hash_table premuls; /* by operator */
 
 /* Numbers go round before one is used again, so a destroyed operator is refused. */
 static int next_op = FIRST_CREATED_OP;
 
-static struct premul **find(chorale_op op)
+static void lock_premuls(void)
 {
-    struct premul **link = &premuls;
-    while (*link && (*link)->op != op)
-        link = &(*link)->next;
-    return link;
+    pthread_mutex_lock(&lock);
+}
+
+static void unlock_premuls(void)
+{
+    pthread_mutex_unlock(&lock);
+}
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+    pthread_atfork(lock_premuls, unlock_premuls, unlock_premuls);
+}
+
+/* Takes over `premul`. */
+static chorale_status list(struct premul *premul, chorale_op *op)
+{
+    int number;
+    lock_premuls();
+    do {
+        number = next_op;
+        next_op = next_op + 1 == CHORALE_OP_NONE ? FIRST_CREATED_OP : next_op + 1;
+    } while (hash_table_find(&premuls, (uint64_t)number));
+    bool is_listed = hash_table_insert(&premuls, (uint64_t)number, premul);
+    unlock_premuls();
+    if (!is_listed) {
+        free(premul);
+        return fail_memory("an operator");
+    }
+    *op = (chorale_op)number;
+    return CHORALE_OK;
 }
 
 static chorale_status refuse_op(const char *function, chorale_op op)
@@ -62,25 +87,14 @@ chorale_status chorale_op_create_premul_sum(const void *scalar, chorale_type typ
         memcpy(&premul->scale.bits, scalar, chorale_type_bytes(type));
     else
         premul->scale.address = scalar;
-    pthread_mutex_lock(&lock);
-    struct premul **end;
-    do {
-        *op = premul->op = (chorale_op)next_op;
-        next_op = next_op + 1 == CHORALE_OP_NONE ? FIRST_CREATED_OP : next_op + 1;
-        end = find(premul->op);
-    } while (*end);
-    *end = premul;
-    pthread_mutex_unlock(&lock);
-    return CHORALE_OK;
+    return list(premul, op);
 }
 
 chorale_status chorale_op_destroy(chorale_op op)
 {
-    pthread_mutex_lock(&lock);
-    struct premul **link = find(op), *premul = *link;
-    if (premul)
-        *link = premul->next;
-    pthread_mutex_unlock(&lock);
+    lock_premuls();
+    struct premul *premul = hash_table_remove(&premuls, (uint64_t)op);
+    unlock_premuls();
     chorale_status status = premul ? CHORALE_OK : refuse_op(__func__, op);
     free(premul);
     return status;
@@ -93,11 +107,11 @@ chorale_status operator_resolve(const char *function, struct call *call)
                     function, chorale_op_name(call->op), chorale_type_name(call->type));
     if (chorale_op_name(call->op))
         return CHORALE_OK;
-    pthread_mutex_lock(&lock);
-    const struct premul *found = *find(call->op);
-    struct premul premul = found ? *found : (struct premul){.op = CHORALE_SUM};
-    pthread_mutex_unlock(&lock);
-    if (premul.op == CHORALE_SUM)
+    lock_premuls();
+    const struct premul *found = hash_table_find(&premuls, (uint64_t)call->op);
+    struct premul premul = found ? *found : (struct premul){0};
+    unlock_premuls();
+    if (!found)
         return refuse_op(function, call->op);
     if (premul.type != call->type)
         return fail(CHORALE_ERR_ARGUMENT, "%s: op was created for %s, but type is %s", function,
