@@ -134,7 +134,7 @@ static const struct translation {
     {"NCCL_GRAPH_MIXING_SUPPORT", "CHORALE_ORDER_GRAPHS", spell_as_it_is},
 };
 
-_Static_assert(LENGTH(translations) + 5 <= MOST_DEFAULTS, "translate() adds five more");
+_Static_assert(LENGTH(translations) + 6 <= MOST_DEFAULTS, "translate() adds six more");
 
 /* Returns the room for its value. Of two for one setting, the first counts. */
 static char *add(struct defaults *defaults, const char *setting, const char *source)
@@ -210,6 +210,7 @@ static void translate(int traffic_class, struct defaults *defaults)
     if (traffic_class >= 0)
         append(add(defaults, "CHORALE_IB_TRAFFIC_CLASS", "config.trafficClass"), "%d",
                traffic_class);
+    append(add(defaults, "CHORALE_COPY_OVERLAPS", NULL), "on");
     /* The framework owns the deadline, and the process once it knows of a failure. */
     append(add(defaults, "CHORALE_TIMEOUT", NULL), "none");
     append(add(defaults, "CHORALE_ON_ERROR", NULL), "exit_unless_polled");

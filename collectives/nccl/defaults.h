@@ -6,7 +6,7 @@
 
 #include "collectives/nccl/variables.h"
 
-#define MOST_DEFAULTS 16
+#define MOST_DEFAULTS 17
 #define DEFAULT_BYTES 512
 
 struct defaults {

@@ -46,6 +46,11 @@ chorale_status chorale_id_from_address(const char *address, const char *source, 
  * Blocks: no. Threads: any. Owns: nothing. Errors: ARGUMENT. */
 chorale_status chorale_comm_serial(const chorale_comm *comm, uint64_t *serial);
 
+/* As chorale_group_discard(), but the calls count as refused, and so use up their places in the
+ * order. It is for a front that drops a whole group because of one bad call.
+ * Blocks: for earlier requests. Threads: own. Owns: nothing. Errors: USAGE. */
+chorale_status chorale_group_refuse(void);
+
 /* As chorale_comm_sync(), and then waits until what was sent will arrive whatever this rank does.
  * Blocks: for its calls and their delivery. Threads: one. Owns: nothing.
  * Errors: ARGUMENT, USAGE, sticky. */
