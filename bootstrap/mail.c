@@ -1,29 +1,37 @@
 #include "bootstrap/mail.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "bootstrap/control.h"
 #include "bootstrap/desk.h"
 #include "bootstrap/socket.h"
+#include "lib/backoff.h"
+#include "lib/hash_table.h"
 
 struct connection {
+    pthread_mutex_t lock; /* held for a whole letter */
+    atomic_int fd;
     uint32_t peer;
-    enum purpose purpose;
-    int fd;
     struct connection *next;
+};
+
+/* What is unmatched for one sender and tag: letters, or else refused receives. Never neither. */
+struct queue {
+    struct letter *first, **end;
+    uint64_t skips;
 };
 
 struct mail {
     struct job *job;
     struct desk desk;
+    _Atomic(struct connection *) connections; /* a list, which only grows */
 
-    pthread_mutex_t sending;
-    struct connection *connections;
-
-    pthread_mutex_t lock; /* over the letters that have arrived */
-    struct letter *first, **end;
+    pthread_mutex_t lock;        /* over the rest */
+    struct connection **by_peer; /* two each, for letters without descriptors and with them */
+    struct hash_table queues;
 };
 
 /* How much of a letter the desk has. */
@@ -40,30 +48,101 @@ void letter_free(struct letter *letter)
     free(letter);
 }
 
+static size_t data_bytes(struct envelope envelope)
+{
+    return envelope.bytes == MAIL_REFUSED ? 0 : envelope.bytes;
+}
+
 static chorale_status letter_make(uint32_t peer, struct envelope envelope, struct letter **out)
 {
-    if (envelope.bytes > CHORALE_MAX_MESSAGE_BYTES || envelope.fd_count > MOST_LETTER_FDS)
+    if (data_bytes(envelope) > CHORALE_MAX_MESSAGE_BYTES || envelope.fd_count > MOST_LETTER_FDS)
         return fail(CHORALE_ERR_PEER, "rank %u sent a broken message", peer);
-    *out = malloc(sizeof **out + envelope.bytes);
-    if (!*out)
+    size_t room = round_up(data_bytes(envelope), sizeof(int));
+    struct letter *letter = *out = malloc(sizeof *letter + room + envelope.fd_count * sizeof(int));
+    if (!letter)
         return fail_memory("a message");
-    **out = (struct letter){{envelope.tag, envelope.bytes, 0}, peer, .next = NULL};
+    *letter = (struct letter){
+        {envelope.tag, envelope.bytes, 0}, peer, .fds = (int *)(letter->data + room)};
     return CHORALE_OK;
+}
+
+/* Fails the job for a letter that just one of its two ends has refused. */
+static void blame_refusal(struct job *job, const struct letter *letter)
+{
+    bool by_sender = letter->envelope.bytes == MAIL_REFUSED;
+    char call[64] = "";
+    if (letter->envelope.tag == MAIL_TAG_GATHER)
+        text_append(call, sizeof call, "chorale_bootstrap_allgather");
+    else
+        text_append(call, sizeof call, "chorale_bootstrap_%s with tag %" PRIu64,
+                    by_sender ? "send" : "recv", letter->envelope.tag);
+    fault_raise(&job->fault, CHORALE_ERR_MISMATCH,
+                "%s had its %s refused for a bad argument, but %s made the matching call",
+                job_name(job, by_sender ? letter->peer : job->rank).text, call,
+                job_name(job, by_sender ? job->rank : letter->peer).text);
+}
+
+static void discard_skipped(struct job *job, struct letter *letter)
+{
+    if (letter->envelope.bytes != MAIL_REFUSED)
+        blame_refusal(job, letter);
+    letter_free(letter);
+}
+
+static uint64_t key_of(uint32_t peer, uint64_t tag)
+{
+    return tag * CHORALE_MAX_RANKS + peer;
+}
+
+/* Makes it if there is none. Without the memory, it fails the job and returns NULL. */
+static struct queue *queue_for(struct mail *mail, uint64_t key)
+{
+    struct queue *queue = hash_table_find(&mail->queues, key);
+    if (queue)
+        return queue;
+    queue = malloc(sizeof *queue);
+    if (queue && hash_table_insert(&mail->queues, key, queue)) {
+        *queue = (struct queue){.end = &queue->first};
+        return queue;
+    }
+    free(queue);
+    job_fail(mail->job, fail_memory("a message"));
+    return NULL;
+}
+
+static struct letter *dequeue(struct mail *mail, uint64_t key)
+{
+    struct queue *queue = hash_table_find(&mail->queues, key);
+    struct letter *letter = queue ? queue->first : NULL;
+    if (letter && !(queue->first = letter->next))
+        free(hash_table_remove(&mail->queues, key));
+    return letter;
 }
 
 static void file(struct mail *mail, struct letter *letter)
 {
+    uint64_t key = key_of(letter->peer, letter->envelope.tag);
     pthread_mutex_lock(&mail->lock);
-    *mail->end = letter;
-    mail->end = &letter->next;
+    struct queue *queue = queue_for(mail, key);
+    if (!queue) {
+        letter_free(letter);
+    } else if (queue->skips) {
+        discard_skipped(mail->job, letter);
+        if (!--queue->skips)
+            free(hash_table_remove(&mail->queues, key));
+    } else {
+        *queue->end = letter;
+        queue->end = &letter->next;
+    }
     pthread_mutex_unlock(&mail->lock);
 }
 
-/* Returns whether *done has reached `bytes`. If not, errno says why. */
+/* Returns whether *done has reached `bytes`. If not, errno says why, and is 0 at the stream's end.
+ */
 static bool read_on(int fd, void *data, size_t bytes, size_t *done)
 {
     while (*done < bytes) {
-        errno = ECONNRESET;
+        errno = 0;
         ssize_t got = recv(fd, (char *)data + *done, bytes - *done, 0);
         if (got <= 0)
             return false;
@@ -77,35 +156,50 @@ static bool read_descriptors(int fd, struct reading *reading)
     uint64_t *count = &reading->letter->envelope.fd_count;
     for (; *count < reading->envelope.fd_count; ++*count) {
         if (!socket_receive_fd(fd, 0, &reading->letter->fds[*count])) {
-            errno = errno == ETIMEDOUT ? EAGAIN : errno;
+            errno = errno == ETIMEDOUT ? EAGAIN : errno == ECONNRESET ? 0 : errno;
             return false;
         }
     }
     return true;
 }
 
-/* A sender that has gone is the control thread's to report. */
+/* After a read that fell short. A sender that has closed its end is the control thread's to report.
+ */
+static bool may_bring_more(struct job *job, uint32_t peer)
+{
+    int cause = errno;
+    if (!cause || socket_would_block())
+        return cause;
+    if (cause == EMFILE)
+        job_fail(job, fail_errno("taking a descriptor from rank %u", peer));
+    else
+        fault_raise(&job->fault, CHORALE_ERR_PEER,
+                    "%s lost the connection that brings set-up messages from %s: %s",
+                    job_name(job, job->rank).text, job_name(job, peer).text,
+                    socket_describe_error(cause).text);
+    return false;
+}
+
 static bool serve(void *context, struct visitor *visitor)
 {
     struct mail *mail = context;
     struct reading *reading = (struct reading *)visitor->state;
     if (!reading->letter) {
         if (!read_on(visitor->fd, &reading->envelope, sizeof reading->envelope, &reading->bytes))
-            return socket_would_block();
+            return may_bring_more(mail->job, visitor->peer);
         reading->bytes = 0;
         chorale_status status = letter_make(visitor->peer, reading->envelope, &reading->letter);
         if (status != CHORALE_OK)
             return job_fail(mail->job, status) == CHORALE_OK;
     }
     if (read_descriptors(visitor->fd, reading) &&
-        read_on(visitor->fd, reading->letter->data, reading->envelope.bytes, &reading->bytes)) {
+        read_on(visitor->fd, reading->letter->data, data_bytes(reading->envelope),
+                &reading->bytes)) {
         file(mail, reading->letter);
         *reading = (struct reading){0};
         return true;
     }
-    if (errno == EMFILE)
-        job_fail(mail->job, fail_errno("taking a descriptor from rank %u", visitor->peer));
-    return socket_would_block();
+    return may_bring_more(mail->job, visitor->peer);
 }
 
 static void take_connection(void *context, const struct hello *hello, int fd)
@@ -121,10 +215,7 @@ chorale_status mail_open(struct job *job)
     struct mail *mail = job->mail = malloc(sizeof *mail);
     if (!mail)
         return fail_memory("the mail");
-    *mail = (struct mail){.job = job,
-                          .sending = PTHREAD_MUTEX_INITIALIZER,
-                          .lock = PTHREAD_MUTEX_INITIALIZER,
-                          .end = &mail->first};
+    *mail = (struct mail){.job = job, .lock = PTHREAD_MUTEX_INITIALIZER};
     desk_init("chorale-mail", serve, mail, &mail->desk);
     control_set_taker(job->control, PURPOSE_MAIL, take_connection, mail);
     control_set_taker(job->control, PURPOSE_PARCEL, take_connection, mail);
@@ -136,38 +227,45 @@ static void forget_reading(void *reading)
     letter_free(((struct reading *)reading)->letter);
 }
 
+static void free_queue(void *context, void *queue)
+{
+    (void)context;
+    for (struct letter *letter = ((struct queue *)queue)->first, *next; letter; letter = next) {
+        next = letter->next;
+        letter_free(letter);
+    }
+    free(queue);
+}
+
 void mail_close(struct mail *mail)
 {
     if (!mail)
         return;
     desk_close(&mail->desk, forget_reading);
-    for (struct letter *letter = mail->first, *next; letter; letter = next) {
-        next = letter->next;
-        letter_free(letter);
-    }
+    hash_table_clear(&mail->queues, free_queue, NULL);
     for (struct connection *each = mail->connections, *next; each; each = next) {
         next = each->next;
-        fd_close(&each->fd);
+        fd_close(&(int){each->fd});
         free(each);
     }
+    free(mail->by_peer);
     free(mail);
 }
 
-static chorale_status connect_to(struct mail *mail, uint32_t peer, enum purpose purpose, int *fd)
+/* NULL if there is no memory. */
+static struct connection *find_connection(struct mail *mail, uint32_t peer, bool has_fds)
 {
-    struct connection *connection = mail->connections;
-    while (connection && (connection->peer != peer || connection->purpose != purpose))
-        connection = connection->next;
-    if (!connection) {
-        if (!(connection = malloc(sizeof *connection)))
-            return fail_memory("a connection");
-        *connection = (struct connection){peer, purpose, -1, mail->connections};
-        mail->connections = connection;
+    pthread_mutex_lock(&mail->lock);
+    if (!mail->by_peer)
+        mail->by_peer = calloc(mail->job->size, 2 * sizeof(struct connection *));
+    struct connection **place = mail->by_peer ? &mail->by_peer[2 * peer + has_fds] : NULL;
+    if (place && !*place && (*place = malloc(sizeof **place))) {
+        **place = (struct connection){PTHREAD_MUTEX_INITIALIZER, -1, peer, mail->connections};
+        mail->connections = *place;
     }
-    chorale_status status =
-        connection->fd < 0 ? job_dial(mail->job, peer, purpose, &connection->fd) : CHORALE_OK;
-    *fd = connection->fd;
-    return status;
+    struct connection *connection = place ? *place : NULL;
+    pthread_mutex_unlock(&mail->lock);
+    return connection;
 }
 
 /* After a send that has failed. Returns whether to try it again. */
@@ -190,22 +288,26 @@ static bool write_all(const struct job *job, int fd, const void *data, size_t by
     return true;
 }
 
-static chorale_status deliver(struct mail *mail, uint32_t peer, struct envelope envelope,
-                              const void *data, const int *fds)
+static chorale_status deliver(const struct job *job, struct connection *connection,
+                              struct envelope envelope, const void *data, const int *fds)
 {
-    const struct job *job = mail->job;
-    int fd;
-    chorale_status status =
-        connect_to(mail, peer, envelope.fd_count ? PURPOSE_PARCEL : PURPOSE_MAIL, &fd);
-    if (status != CHORALE_OK)
-        return status;
+    uint32_t peer = connection->peer;
+    int fd = connection->fd;
+    if (fd < 0) {
+        chorale_status status =
+            job_dial(job, peer, envelope.fd_count ? PURPOSE_PARCEL : PURPOSE_MAIL, &fd);
+        if (status != CHORALE_OK)
+            return status;
+        socket_set_patience(fd, NEVER);
+        connection->fd = fd;
+    }
     bool is_well = write_all(job, fd, &envelope, sizeof envelope);
     for (uint64_t i = 0; is_well && i < envelope.fd_count;) {
         bool is_sent = socket_send_fd(fd, fds[i]);
         is_well = is_sent || await_room(job, fd);
         i += is_sent;
     }
-    if (is_well && write_all(job, fd, data, envelope.bytes))
+    if (is_well && write_all(job, fd, data, data_bytes(envelope)))
         return CHORALE_OK;
     return fail(errno == ETIMEDOUT ? CHORALE_ERR_TIMEOUT : CHORALE_ERR_PEER,
                 "sending a message to %s: %m", job_name(job, peer).text);
@@ -215,11 +317,12 @@ static chorale_status keep(struct mail *mail, struct envelope envelope, const vo
 {
     struct letter *letter;
     chorale_status status = letter_make(mail->job->rank, envelope, &letter);
-    if (status == CHORALE_OK && envelope.bytes)
+    if (status != CHORALE_OK)
+        return status;
+    if (data_bytes(envelope))
         memcpy(letter->data, data, envelope.bytes);
-    if (status == CHORALE_OK)
-        file(mail, letter);
-    return status;
+    file(mail, letter);
+    return fault_report(&mail->job->fault);
 }
 
 static bool is_excused(struct envelope envelope, chorale_status status)
@@ -231,28 +334,64 @@ static bool is_excused(struct envelope envelope, chorale_status status)
 chorale_status mail_send(struct mail *mail, uint32_t peer, struct envelope envelope,
                          const void *data, const int *fds)
 {
-    pthread_mutex_lock(&mail->sending);
-    chorale_status status = fault_report(&mail->job->fault);
+    struct job *job = mail->job;
+    struct connection *connection = find_connection(mail, peer, envelope.fd_count);
+    if (!connection)
+        return job_fail(job, fail_memory("a connection"));
+    pthread_mutex_lock(&connection->lock);
+    chorale_status status = fault_report(&job->fault);
     if (status == CHORALE_OK)
-        status = peer == mail->job->rank ? keep(mail, envelope, data)
-                                         : deliver(mail, peer, envelope, data, fds);
+        status = peer == job->rank ? keep(mail, envelope, data)
+                                   : deliver(job, connection, envelope, data, fds);
     if (is_excused(envelope, status))
-        status = fault_report(&mail->job->fault);
+        status = fault_report(&job->fault);
     if (status != CHORALE_OK) /* before another letter can follow half of this one */
-        status = job_fail(mail->job, status);
-    pthread_mutex_unlock(&mail->sending);
+        status = job_fail(job, status);
+    pthread_mutex_unlock(&connection->lock);
     return status;
+}
+
+bool mail_flush(struct mail *mail, uint64_t deadline_ns)
+{
+    struct job *job = mail->job;
+    for (const struct connection *each = mail->connections; each; each = each->next) {
+        struct backoff backoff = {0};
+        for (size_t bytes, before = 0; (bytes = socket_unsent_bytes(each->fd)); before = bytes) {
+            if (bytes != before)
+                backoff = (struct backoff){0};
+            if (backoff_pause(&backoff) >= job->settings.timeout_ns)
+                fault_raise(&job->fault, CHORALE_ERR_TIMEOUT,
+                            "%s could not deliver its last set-up messages to %s within "
+                            "CHORALE_TIMEOUT",
+                            job_name(job, job->rank).text, job_name(job, each->peer).text);
+            if (fault_status(&job->fault) != CHORALE_OK || clock_ns() >= deadline_ns)
+                return false;
+        }
+    }
+    return true;
 }
 
 struct letter *mail_take(struct mail *mail, uint32_t peer, uint64_t tag)
 {
     pthread_mutex_lock(&mail->lock);
-    struct letter **link = &mail->first;
-    while (*link && ((*link)->peer != peer || (*link)->envelope.tag != tag))
-        link = &(*link)->next;
-    struct letter *letter = *link;
-    if (letter && !(*link = letter->next))
-        mail->end = link;
+    bool may_have_gaps = fault_status(&mail->job->fault) != CHORALE_OK;
+    struct letter *letter = may_have_gaps ? NULL : dequeue(mail, key_of(peer, tag));
     pthread_mutex_unlock(&mail->lock);
-    return letter;
+    if (!letter || letter->envelope.bytes != MAIL_REFUSED)
+        return letter;
+    blame_refusal(mail->job, letter);
+    letter_free(letter);
+    return NULL;
+}
+
+void mail_skip(struct mail *mail, uint32_t peer, uint64_t tag)
+{
+    pthread_mutex_lock(&mail->lock);
+    struct letter *letter = dequeue(mail, key_of(peer, tag));
+    struct queue *queue = letter ? NULL : queue_for(mail, key_of(peer, tag));
+    if (letter)
+        discard_skipped(mail->job, letter);
+    if (queue)
+        queue->skips++;
+    pthread_mutex_unlock(&mail->lock);
 }

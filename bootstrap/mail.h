@@ -3,7 +3,10 @@
  * with no call from the application, so a sender never waits for one.
  *
  * Letters with descriptors go over a Unix socket. Those of one kind and tag keep their order. Any
- * thread may use the mail. */
+ * thread may use the mail, and one that waits for a peer holds up none that write to others.
+ *
+ * A sender's socket has no time limit, because a stopped peer would run it out. The desk's end of
+ * it notices a cut or a reset, and fails the job. */
 #ifndef BOOTSTRAP_MAIL_H
 #define BOOTSTRAP_MAIL_H
 
@@ -19,10 +22,13 @@ struct envelope {
     uint64_t tag, bytes, fd_count;
 };
 
+/* As an envelope's `bytes`: it has none, and holds the place of a send that was refused. */
+#define MAIL_REFUSED UINT64_MAX
+
 struct letter {
     struct envelope envelope;
     uint32_t peer;
-    int fds[MOST_LETTER_FDS];
+    int *fds; /* behind the data */
     struct letter *next;
     _Alignas(8) char data[];
 };
@@ -38,8 +44,17 @@ void mail_close(struct mail *mail);
 chorale_status mail_send(struct mail *mail, uint32_t peer, struct envelope envelope,
                          const void *data, const int *fds);
 
-/* The oldest such letter that has arrived, or NULL. */
+/* Waits until all letters have left this host. Returns false at the deadline, or if the job has
+ * failed, as it does when a peer takes nothing for its whole timeout. */
+bool mail_flush(struct mail *mail, uint64_t deadline_ns);
+
+/* The oldest such letter that has arrived, or NULL. That of a refused send fails the job instead.
+ */
 struct letter *mail_take(struct mail *mail, uint32_t peer, uint64_t tag);
+
+/* For a receive that was refused. It uses up the next such letter, now or when that arrives. The
+ * job fails unless the send was refused too. */
+void mail_skip(struct mail *mail, uint32_t peer, uint64_t tag);
 
 /* Closes its descriptors. NULL is accepted. */
 void letter_free(struct letter *letter);

@@ -3,10 +3,13 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <linux/sockios.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <stdalign.h>
+#include <stdio.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -53,6 +56,24 @@ int socket_accept(int door)
 bool socket_was_cut(int error)
 {
     return error == ETIMEDOUT || error == EHOSTUNREACH || error == ENETUNREACH;
+}
+
+struct socket_error socket_describe_error(int error)
+{
+    struct socket_error description;
+    errno = error;
+    snprintf(description.text, sizeof description.text, "%m%s",
+             socket_was_cut(error) ? "; its host is down or the network is cut, and "
+                                     "CHORALE_NETWORK_TIMEOUT sets the limit"
+                                   : "");
+    return description;
+}
+
+size_t socket_unsent_bytes(int fd)
+{
+    int bytes = 0;
+    bool is_broken = socket_poll(&(struct pollfd){.fd = fd}, 1, 0);
+    return !is_broken && ioctl(fd, SIOCOUTQNSD, &bytes) == 0 ? (size_t)bytes : 0;
 }
 
 bool socket_would_block(void)

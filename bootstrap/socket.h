@@ -20,6 +20,17 @@ void socket_set_patience(int fd, uint64_t patience_ns);
 /* Whether an errno is that of such a failure. */
 bool socket_was_cut(int error);
 
+/* The errno's text, with advice if it is that of a cut. */
+struct socket_error {
+    char text[160];
+};
+
+struct socket_error socket_describe_error(int error);
+
+/* What a TCP socket has yet to send, or 0 if it never will. The kernel gives up on a closed socket
+ * after a while, and a stopped peer may be later. */
+size_t socket_unsent_bytes(int fd);
+
 /* False at the deadline. */
 bool socket_poll(struct pollfd *polls, size_t count, uint64_t deadline_ns);
 

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "bootstrap/mail.h"
 #include "lib/backoff.h"
 #include "lib/log.h"
 #include "transports/election.h"
@@ -262,6 +263,8 @@ bool links_are_flushed(struct links *links, bool closing, uint64_t idle_ns)
 
 bool links_flush(struct links *links, uint64_t deadline_ns)
 {
+    if (!mail_flush(links->job->mail, deadline_ns))
+        return false;
     if (!links->network)
         return true;
     struct backoff backoff = {0};

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "bootstrap/control.h"
+#include "bootstrap/socket.h"
 #include "lib/clerk.h"
 #include "lib/locality.h"
 #include "transports/proxy.h"
@@ -46,7 +47,7 @@ static chorale_status make_wire(struct network *network, uint32_t peer)
         return status;
     }
     wire->link = (struct chorale_link){boxes, (char *)boxes + fabric->box_bytes, peer, true, NULL};
-    wire->out_fd = wire->in_fd = wire->dma_buf = -1;
+    wire->out_fd = wire->in_fd = wire->probe_fd = wire->dma_buf = -1;
     atomic_init(&wire->offered_fd, -1);
     if (fabric->box_memory == MEMORY_LOCAL) /* or else the transport does without */
         device->ops->export_dma_buf(device, boxes, boxes_bytes(fabric), &wire->dma_buf);
@@ -98,7 +99,10 @@ static void take_connection(void *context, const struct hello *hello, int fd)
 {
     uint32_t peer = hello->from;
     struct network *network = context;
-    if (hello->topic != fabric_topic(&network->fabric)) { /* left over from a failed trial */
+    if (hello->topic == ~fabric_topic(&network->fabric))
+        socket_send(fd, "", 1, 0); /* W4 */
+    if (hello->topic !=
+        fabric_topic(&network->fabric)) { /* that, or left over from a failed trial */
         fd_close(&fd);
         return;
     }
@@ -252,8 +256,8 @@ bool network_progress(struct network *network)
     if (looks_for_cuts)
         network->next_cut_look_ns = deadline_after(CUT_LOOK_NS);
     for (struct wire *wire = network->wires; wire; wire = wire->next) {
-        if (looks_for_cuts)
-            wire_look_for_cut(fabric, wire);
+        if (looks_for_cuts || wire->peer == PEER_PROBED)
+            wire_look(fabric, wire);
         if (!wire->is_open && !wire->fails_at_ns)
             moved |= wire_set_up(fabric, wire);
         if ((!wire->is_open || has_work(wire)) && wire_watch(fabric, wire) && !network->is_on_trial)
@@ -267,6 +271,11 @@ bool network_progress(struct network *network)
 static bool is_flushed(struct fabric *fabric, struct wire *wire, bool closing)
 {
     const struct posted_ops *ops = fabric->transport->posted;
+    /* What was sent last may have been lost to a reset. */
+    if (closing && wire->is_open) {
+        wire->next_look_ns = 0;
+        wire_watch(fabric, wire);
+    }
     if (wire->fails_at_ns)
         return wire->is_finished && wire->taken == wire->posted;
     if (wire->taken < wire->due || (wire->in_flight && (closing || !ops->is_offloaded)))

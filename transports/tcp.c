@@ -2,11 +2,9 @@
  * has nothing unread there when it closes, which would make the kernel discard what it has yet to
  * deliver. On a socket, each frame is followed by its bytes. */
 #include <errno.h>
-#include <linux/sockios.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
-#include <sys/ioctl.h>
 #include <sys/uio.h>
 
 #include "bootstrap/socket.h"
@@ -166,11 +164,10 @@ static bool receive_from(const struct fabric *fabric, struct wire *wire)
     bool moved = false, may_have_more = true;
     ssize_t got = 1;
     while (may_have_more && (got = receive_once(fabric, wire, &may_have_more)) > 0)
-        moved = true;
+        moved = wire->has_received = true;
     if (got > 0 || (got < 0 && socket_would_block()))
         return moved;
-    if (got < 0)
-        wire_break(fabric, wire, wire_fail_socket(errno));
+    wire_note_input_end(fabric, wire, got < 0 ? errno : 0);
     epoll_ctl(tcp->epoll_fd, EPOLL_CTL_DEL, wire->in_fd, NULL);
     return moved;
 }
@@ -186,13 +183,10 @@ static bool tcp_receive(struct fabric *fabric)
     return moved;
 }
 
-/* The kernel gives up on a closed socket after a while, and a stopped peer may be later. */
 static bool tcp_holds_back(struct fabric *fabric, struct wire *wire)
 {
     (void)fabric;
-    int bytes = 0;
-    bool is_broken = socket_poll(&(struct pollfd){.fd = wire->out_fd}, 1, 0);
-    return !is_broken && ioctl(wire->out_fd, SIOCOUTQNSD, &bytes) == 0 && bytes;
+    return socket_unsent_bytes(wire->out_fd);
 }
 
 static const struct posted_ops tcp_ops = {.diverts = true,

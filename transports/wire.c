@@ -65,8 +65,9 @@ void wire_break(const struct fabric *fabric, struct wire *wire, chorale_status s
         return;
     text_append(wire->trouble, sizeof wire->trouble, "%s %s its %s link to %s: %s",
                 job_name(fabric->job, fabric->job->rank).text,
-                wire->is_open ? "lost" : "could not make", fabric->transport->name,
-                job_name(fabric->job, wire->link.peer).text, chorale_last_error());
+                wire->stage == WIRE_ANSWERED && wire->has_joined ? "lost" : "could not make",
+                fabric->transport->name, job_name(fabric->job, wire->link.peer).text,
+                chorale_last_error());
     wire->status = status;
     wire->is_open = false;
     wire->fails_at_ns = deadline_after(status == CHORALE_ERR_PEER ? GRACE_NS : 0);
@@ -85,14 +86,13 @@ uint32_t fabric_topic(const struct fabric *fabric)
     return (uint32_t)hash_bytes(HASH_START, name, strlen(name));
 }
 
-static void start_dial(const struct fabric *fabric, struct wire *wire)
+static void start_dial(const struct fabric *fabric, struct wire *wire, uint32_t topic)
 {
     const struct job *job = fabric->job;
     struct hello hello = job_hello(job, wire->link.peer, fabric->purpose);
-    hello.topic = fabric_topic(fabric);
+    hello.topic = topic;
     dial_start(&job->members[wire->link.peer].contact, &hello, &wire->dial);
     wire->dials++;
-    wire->stage = WIRE_DIALLING;
 }
 
 static chorale_status attach(struct fabric *fabric, struct wire *wire)
@@ -102,9 +102,11 @@ static chorale_status attach(struct fabric *fabric, struct wire *wire)
         return fail_memory("a greeting");
     wire->theirs = wire->own + 1;
     chorale_status status = fabric->transport->posted->attach(fabric, wire, wire->own);
-    if (status == CHORALE_OK)
-        start_dial(fabric, wire);
-    return status;
+    if (status != CHORALE_OK)
+        return status;
+    start_dial(fabric, wire, fabric_topic(fabric));
+    wire->stage = WIRE_DIALLING;
+    return CHORALE_OK;
 }
 
 static chorale_status greet(const struct fabric *fabric, struct wire *wire)
@@ -113,12 +115,12 @@ static chorale_status greet(const struct fabric *fabric, struct wire *wire)
     if (state == DIAL_PENDING)
         return CHORALE_OK;
     if (state == DIAL_FAILED && dial_is_worth_repeating(wire->dial.error, wire->dials)) {
-        start_dial(fabric, wire);
+        start_dial(fabric, wire, fabric_topic(fabric));
         return CHORALE_OK;
     }
     wire->stage = WIRE_GREETED;
     if (state == DIAL_FAILED) {
-        wire->peer_has_left = wire->dial.error == ECONNREFUSED;
+        wire->peer = wire->dial.error == ECONNREFUSED ? PEER_LEFT : PEER_CUT_OFF;
         return job_fail_to_dial(fabric->job, wire->link.peer, fabric->purpose, wire->dial.error);
     }
     /* A peer that is stopped would use up its patience, so the other socket minds the network. */
@@ -196,38 +198,86 @@ bool wire_set_up(struct fabric *fabric, struct wire *wire)
     return wire->stage != stage || wire->has_joined != had_joined;
 }
 
-void wire_look_for_cut(const struct fabric *fabric, struct wire *wire)
-{
-    int error = 0;
-    if (socket_poll(&(struct pollfd){.fd = wire->in_fd}, 1, 0) &&
-        getsockopt(wire->in_fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof error}) == 0 &&
-        socket_was_cut(error))
-        wire_break(fabric, wire, wire_fail_socket(error));
-}
-
 chorale_status wire_fail_socket(int error)
 {
-    errno = error;
-    return fail(CHORALE_ERR_PEER, "%m%s",
-                socket_was_cut(error) ? "; its host is down or the network is cut, and "
-                                        "CHORALE_NETWORK_TIMEOUT sets the limit"
-                                      : "");
+    return fail(CHORALE_ERR_PEER, "%s", socket_describe_error(error).text);
+}
+
+/* Its cause replaces any that was noted while the peer might have left. */
+static void cut_off(const struct fabric *fabric, struct wire *wire, chorale_status status)
+{
+    wire->peer = PEER_CUT_OFF;
+    wire->is_finished = false;
+    if (wire->status == CHORALE_ERR_PEER) {
+        *wire->trouble = '\0';
+        wire->fails_at_ns = 0;
+    }
+    wire_break(fabric, wire, status);
+}
+
+static void start_probe(const struct fabric *fabric, struct wire *wire)
+{
+    if (wire->peer != PEER_LINKED || wire->out_fd < 0)
+        return;
+    wire->peer = PEER_PROBED;
+    wire->dials = 0;
+    start_dial(fabric, wire, ~fabric_topic(fabric));
+}
+
+static void advance_probe(const struct fabric *fabric, struct wire *wire) /* W4 */
+{
+    enum dial_state state =
+        wire->probe_fd < 0 ? dial_advance(&wire->dial, &wire->probe_fd) : DIAL_CONNECTED;
+    if (state == DIAL_FAILED && dial_is_worth_repeating(wire->dial.error, wire->dials))
+        start_dial(fabric, wire, ~fabric_topic(fabric));
+    else if (state == DIAL_CONNECTED && socket_receive(wire->probe_fd, &(char){0}, 1, 0))
+        cut_off(
+            fabric, wire,
+            fail(CHORALE_ERR_PEER, "the connection was reset, and both ranks are still running"));
+    else if (state == DIAL_FAILED || (state == DIAL_CONNECTED && errno != ETIMEDOUT))
+        wire->peer = PEER_LEFT;
+    if (wire->peer != PEER_PROBED)
+        fd_close(&wire->probe_fd);
+}
+
+/* A peer that leaves resets this socket only if it never read the answer of W3, and so sent no
+ * frame. Any other error needs no probe, which could come after the peer has left in good faith. */
+void wire_note_input_end(const struct fabric *fabric, struct wire *wire, int error)
+{
+    bool may_have_left = !error || error == EPIPE || (error == ECONNRESET && !wire->has_received);
+    if (may_have_left)
+        start_probe(fabric, wire);
+    else if (wire->peer != PEER_CUT_OFF)
+        cut_off(fabric, wire, wire_fail_socket(error));
+}
+
+void wire_look(const struct fabric *fabric, struct wire *wire)
+{
+    struct pollfd polls[] = {{wire->in_fd, POLLRDHUP, 0}, {wire->out_fd, POLLRDHUP, 0}};
+    if (wire->peer == PEER_LINKED && socket_poll(polls, LENGTH(polls), 0)) {
+        int error = 0;
+        getsockopt(wire->in_fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof error});
+        wire_note_input_end(fabric, wire, error);
+    }
+    if (wire->peer == PEER_PROBED)
+        advance_probe(fabric, wire);
 }
 
 bool wire_watch(const struct fabric *fabric, struct wire *wire)
 {
     uint64_t now_ns = clock_ns();
-    if (!wire->peer_has_left && (wire->fails_at_ns || now_ns >= wire->next_look_ns)) {
+    if (wire->fails_at_ns || now_ns >= wire->next_look_ns) {
         wire->next_look_ns = now_ns + LOOK_NS;
-        wire->peer_has_left =
-            socket_poll(&(struct pollfd){.fd = wire->out_fd, .events = POLLRDHUP}, 1, 0);
-        if (wire->peer_has_left)
-            wire_break(fabric, wire, fail(CHORALE_ERR_PEER, "the peer has closed it"));
+        wire_look(fabric, wire);
     }
+    if (wire->peer != PEER_LINKED && !wire->fails_at_ns)
+        wire_break(fabric, wire, fail(CHORALE_ERR_PEER, "the connection has ended"));
     if (!wire->fails_at_ns)
         return false;
     /* A peer that has left needs no more credits, but it cannot have left before its data came. */
-    bool is_excused = wire->peer_has_left && wire->status == CHORALE_ERR_PEER;
+    bool has_left =
+        wire->peer == PEER_LEFT || (wire->peer == PEER_PROBED && now_ns >= wire->fails_at_ns);
+    bool is_excused = has_left && wire->status == CHORALE_ERR_PEER;
     while (is_excused && wire_peek(wire, 0) && !wire_peek(wire, 0)->bytes)
         wire->taken++;
     wire->is_finished = is_excused && !wire_peek(wire, 0);
@@ -238,8 +288,9 @@ void wire_close(struct fabric *fabric, struct wire *wire)
 {
     if (wire->state)
         fabric->transport->posted->detach(fabric, wire);
-    if (wire->stage == WIRE_DIALLING)
+    if (wire->dials)
         dial_cancel(&wire->dial);
+    fd_close(&wire->probe_fd);
     fd_close(&wire->out_fd);
     fd_close(&wire->in_fd);
     fd_close(&(int){wire->offered_fd});

@@ -10,8 +10,13 @@
  *   W2 A rank that is dialled makes its end if it has none, so it needs no call of its own.
  *   W3 Hear the peer's greeting on the socket that it has dialled, join, and answer with one byte.
  *
- * An end is open once it has done W3 and has had the answer. The sockets then stay: their end says
- * that the peer has left, and a transport may send on the one that it has dialled. */
+ * An end is open once it has done W3 and has had the answer. The sockets then stay, and a
+ * transport may send on the one that it has dialled. When either ends, the peer may have left, or
+ * the connection may have been reset. The two look alike, so:
+ *
+ *   W4 Dial the peer again, with a probe. Its network answers with one byte until it begins to
+ * close its wires. An answer means that the link is lost, and a refusal or a hang-up that the peer
+ * has left. A stopped peer gives neither, and counts as having left until it answers. */
 #ifndef TRANSPORTS_WIRE_H
 #define TRANSPORTS_WIRE_H
 
@@ -60,6 +65,8 @@ struct fabric {
 
 enum wire_stage { WIRE_NEW, WIRE_DIALLING, WIRE_GREETED, WIRE_ANSWERED };
 
+enum peer_state { PEER_LINKED, PEER_PROBED, PEER_LEFT, PEER_CUT_OFF };
+
 struct wire {
     struct chorale_link link; /* the outbox follows the inbox, in one allocation */
     struct wire *next;
@@ -78,9 +85,11 @@ struct wire {
     struct greeting *own, *theirs;
     size_t heard_bytes;
 
-    bool peer_has_left;
-    bool is_finished;      /* it has, and nothing is lost */
-    uint64_t next_look_ns; /* for whether it has */
+    enum peer_state peer;
+    int probe_fd;          /* once `dial` has connected for W4 */
+    bool has_received;     /* frames, on in_fd */
+    bool is_finished;      /* the peer has left, and nothing is lost */
+    uint64_t next_look_ns; /* at the sockets */
     uint64_t fails_at_ns;  /* 0 unless it is broken */
     chorale_status status;
     char trouble[MESSAGE_BYTES];
@@ -126,20 +135,25 @@ void wire_break(const struct fabric *fabric, struct wire *wire, chorale_status s
 /* Describes the errno of one of its sockets. */
 chorale_status wire_fail_socket(int error);
 
+/* For when reading in_fd has failed with this errno, or with 0 at its end. */
+void wire_note_input_end(const struct fabric *fabric, struct wire *wire, int error);
+
 /* For a failure that is no one peer's. */
 void fabric_break(const struct fabric *fabric, chorale_status status);
 
 /* ---- For the network ---- */
 
-/* Of the hellos of its wires. */
+/* Of the hellos of its wires. That of a probe is its complement. */
 uint32_t fabric_topic(const struct fabric *fabric);
 
 /* Takes the next steps of W1 and W3. Returns whether there were any. */
 bool wire_set_up(struct fabric *fabric, struct wire *wire);
 
-void wire_look_for_cut(const struct fabric *fabric, struct wire *wire);
+/* Looks whether a socket has ended, and takes the next steps of W4. */
+void wire_look(const struct fabric *fabric, struct wire *wire);
 
-/* Looks whether the peer has left. Returns true if the job must fail with the wire's trouble. */
+/* For a wire that has work, or is not open. Returns true if the job must fail with the wire's
+ * trouble. */
 bool wire_watch(const struct fabric *fabric, struct wire *wire);
 
 void wire_close(struct fabric *fabric, struct wire *wire);

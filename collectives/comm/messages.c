@@ -14,15 +14,24 @@ static chorale_status check_message(const char *function, const void *data, size
     return data || !bytes ? CHORALE_OK : refuse_null(function, "data");
 }
 
-static chorale_status check(const char *function, const void *data, size_t bytes, int peer, int tag,
-                            const chorale_comm *comm)
+/* A call that passes this has a place in the order, which it uses up even if it is then refused. */
+static chorale_status check_place(const char *function, int peer, int tag, const chorale_comm *comm)
 {
     chorale_status status = comm_check(function, comm);
     if (status == CHORALE_OK)
         status = comm_check_rank(function, comm, "peer", peer);
     if (status == CHORALE_OK && tag < 0)
         return fail(CHORALE_ERR_ARGUMENT, "%s: tag is %d, but must be 0 or more", function, tag);
-    return status == CHORALE_OK ? check_message(function, data, bytes) : status;
+    return status;
+}
+
+/* It keeps chorale_last_error(). */
+static void refuse_send(struct job *job, uint32_t peer, uint64_t tag)
+{
+    char reason[MESSAGE_BYTES] = "";
+    text_append(reason, sizeof reason, "%s", chorale_last_error());
+    mail_send(job->mail, peer, (struct envelope){tag, MAIL_REFUSED, 0}, NULL, NULL);
+    status_describe("%s", reason);
 }
 
 static chorale_status receive(struct job *job, void *data, size_t bytes, uint32_t peer,
@@ -47,12 +56,16 @@ static chorale_status receive(struct job *job, void *data, size_t bytes, uint32_
 chorale_status chorale_bootstrap_send(const void *data, size_t bytes, int peer, int tag,
                                       chorale_comm *comm)
 {
-    chorale_status status = check(__func__, data, bytes, peer, tag, comm);
+    chorale_status status = check_place(__func__, peer, tag, comm);
     if (status != CHORALE_OK)
         return status;
     comm_hold(comm);
-    status = mail_send(comm->shop.job.mail, (uint32_t)peer,
-                       (struct envelope){(uint64_t)tag, bytes, 0}, data, NULL);
+    status = check_message(__func__, data, bytes);
+    if (status == CHORALE_OK)
+        status = mail_send(comm->shop.job.mail, (uint32_t)peer,
+                           (struct envelope){(uint64_t)tag, bytes, 0}, data, NULL);
+    else
+        refuse_send(&comm->shop.job, (uint32_t)peer, (uint64_t)tag);
     comm_drop(comm);
     return status;
 }
@@ -60,11 +73,15 @@ chorale_status chorale_bootstrap_send(const void *data, size_t bytes, int peer, 
 chorale_status chorale_bootstrap_recv(void *data, size_t bytes, int peer, int tag,
                                       chorale_comm *comm)
 {
-    chorale_status status = check(__func__, data, bytes, peer, tag, comm);
+    chorale_status status = check_place(__func__, peer, tag, comm);
     if (status != CHORALE_OK)
         return status;
     comm_hold(comm);
-    status = receive(&comm->shop.job, data, bytes, (uint32_t)peer, (uint64_t)tag);
+    status = check_message(__func__, data, bytes);
+    if (status == CHORALE_OK)
+        status = receive(&comm->shop.job, data, bytes, (uint32_t)peer, (uint64_t)tag);
+    else
+        mail_skip(comm->shop.job.mail, (uint32_t)peer, (uint64_t)tag);
     comm_drop(comm);
     return status;
 }
@@ -83,6 +100,15 @@ static chorale_status gather(struct job *job, char *parts, size_t bytes)
                              (job->rank + known) % job->size, MAIL_TAG_GATHER);
     }
     return status;
+}
+
+/* The same steps, without a wait. */
+static void refuse_gather(struct job *job)
+{
+    for (uint32_t known = 1; known < job->size; known *= 2) {
+        refuse_send(job, (job->rank + job->size - known) % job->size, MAIL_TAG_GATHER);
+        mail_skip(job->mail, (job->rank + known) % job->size, MAIL_TAG_GATHER);
+    }
 }
 
 static chorale_status allgather(struct job *job, const void *data, char *all, size_t bytes)
@@ -105,16 +131,20 @@ static chorale_status allgather(struct job *job, const void *data, char *all, si
 chorale_status chorale_bootstrap_allgather(const void *data, void *all, size_t bytes,
                                            chorale_comm *comm)
 {
-    chorale_status status = check(__func__, data, bytes, 0, 0, comm);
+    chorale_status status = comm_check(__func__, comm);
     if (status != CHORALE_OK)
         return status;
-    if (bytes > CHORALE_MAX_MESSAGE_BYTES / comm->shop.job.size)
-        return fail(CHORALE_ERR_ARGUMENT, "%s: bytes is %zu, but all ranks may give at most 1 GiB",
-                    __func__, bytes);
-    if (bytes && !all)
-        return refuse_null(__func__, "all");
     comm_hold(comm);
-    status = allgather(&comm->shop.job, data, all, bytes);
+    status = check_message(__func__, data, bytes);
+    if (status == CHORALE_OK && bytes > CHORALE_MAX_MESSAGE_BYTES / comm->shop.job.size)
+        status = fail(CHORALE_ERR_ARGUMENT,
+                      "%s: bytes is %zu, but all ranks may give at most 1 GiB", __func__, bytes);
+    if (status == CHORALE_OK && bytes && !all)
+        status = refuse_null(__func__, "all");
+    if (status == CHORALE_OK)
+        status = allgather(&comm->shop.job, data, all, bytes);
+    else
+        refuse_gather(&comm->shop.job);
     comm_drop(comm);
     return status;
 }

@@ -7,7 +7,7 @@ void fuzz(void)
     struct job job;
     lonely_job_open(&job);
     struct mail *mail = job.mail = allocate(sizeof *mail);
-    *mail = (struct mail){.job = &job, .lock = PTHREAD_MUTEX_INITIALIZER, .end = &mail->first};
+    *mail = (struct mail){.job = &job, .lock = PTHREAD_MUTEX_INITIALIZER};
     desk_init("", serve, mail, &mail->desk);
     struct visitor *visitor = allocate(sizeof *visitor + sizeof(struct reading));
     int peer = open_pair(&visitor->fd);
@@ -24,7 +24,7 @@ void fuzz(void)
         if (!is_sound && take_byte() % 2)
             sent.envelope.fd_count = take_number(MOST_LETTER_FDS);
         else if (!is_sound)
-            sent.envelope.bytes = take_number(0) | CHORALE_MAX_MESSAGE_BYTES * 2;
+            sent.envelope.bytes = (take_number(0) | CHORALE_MAX_MESSAGE_BYTES * 2) & ~(uint64_t)1;
         feed(peer, &sent, cut);
         goes_on = serve(mail, visitor);
         feed(peer, (char *)&sent + cut, bytes - cut);

@@ -20,6 +20,8 @@ static struct letter *make_letter(int fd)
     size_t bytes = take_byte() < 240 ? sizeof offer : take_byte();
     struct letter *letter = allocate(sizeof *letter + bytes);
     letter->envelope = (struct envelope){.bytes = bytes, .fd_count = take_byte() % 3};
+    static int fds[MOST_LETTER_FDS];
+    letter->fds = fds;
     memcpy(letter->data, &offer, bytes);
     for (size_t i = 0; i < MOST_LETTER_FDS; i++)
         letter->fds[i] = i < letter->envelope.fd_count ? fd : -1;

@@ -112,7 +112,7 @@ static void open_wire(const struct target *target)
     wire = allocate(sizeof *wire);
     wire->link = (struct chorale_link){.inbox = target->inbox, .peer = PEER, .posted = true};
     wire->stage = WIRE_ANSWERED;
-    wire->out_fd = wire->in_fd = wire->dma_buf = -1;
+    wire->out_fd = wire->in_fd = wire->probe_fd = wire->dma_buf = -1;
     int fd;
     peer_fd = open_pair(&fd);
     wire->offered_fd = fd;

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "test/ranks/refusal.h"
+#include "test/ranks/wait.h"
 
 /* More than the sockets hold. */
 #define LARGE_WORDS (3 * MIB + 1)
@@ -106,6 +107,56 @@ static void message_that_never_comes_names_its_sender(struct team *team)
     team_disconnect(team);
 }
 
+static void messages_refused_at_both_ends_leave_the_rest_in_step(struct team *team)
+{
+    int next = team_neighbour(team, 1), previous = team_neighbour(team, -1);
+    uint32_t words[MAX_RANKS + 1];
+    EXPECT_REFUSAL("data", chorale_bootstrap_recv(NULL, 4, previous, 5, team->comms[0]));
+    EXPECT_REFUSAL("data", chorale_bootstrap_send(NULL, 4, next, 5, team->comms[0]));
+    EXPECT_REFUSAL("all", chorale_bootstrap_allgather(words, NULL, 4, team->comms[0]));
+    send_words(team, next, 5, 5, 1, words);
+    expect_words(team, previous, 5, 5, 1, words);
+    messages_are_gathered_from_all_ranks(team);
+}
+
+static void message_refused_at_one_end_is_a_named_mismatch(struct team *team)
+{
+    static const char *const calls[] = {"chorale_bootstrap_send with tag 5",
+                                        "chorale_bootstrap_recv with tag 5",
+                                        "chorale_bootstrap_allgather"};
+    chorale_config config = team_config(team);
+    for (int call = 0; call < LENGTH(calls) && team_reconnect(team, &config); call++) {
+        chorale_comm *comm = team->comms[0];
+        int refuser = call % 2;
+        char got[MAX_RANKS] = "", *bad = team->rank == refuser ? NULL : got;
+        if (call == 2)
+            chorale_bootstrap_allgather("1", bad, 1, comm);
+        else if (team->rank == 1)
+            chorale_bootstrap_recv(bad, 1, 0, 5, comm);
+        for (int i = 0; call < 2 && team->rank == 0 && i < 2; i++)
+            chorale_bootstrap_send(i || bad ? "1" : NULL, 1, 1, 5, comm);
+        if (expect_status(await_failure(team), CHORALE_ERR_MISMATCH, calls[call])) {
+            expect_rank_mention(refuser);
+            expect_mention(calls[call]);
+        }
+        expect(!*got, "the refused call's place went to another");
+    }
+    team_disconnect(team);
+}
+
+/* A search through those that wait would take minutes. */
+static void many_waiting_messages_are_taken_in_any_order(struct team *team)
+{
+    const int count = team->light ? 1000 : 100000;
+    uint32_t words[2];
+    for (int i = 0; i < count; i++)
+        send_words(team, team_neighbour(team, 1), i / 2, i, 1, words);
+    double start_s = now_s();
+    for (int i = count; i-- && !verdict_failed();)
+        expect_words(team, team_neighbour(team, -1), i / 2, i ^ 1, 1, words);
+    expect(now_s() - start_s < 5, "receiving took %.1f s", now_s() - start_s);
+}
+
 static void try_bad_messages(struct good good)
 {
     char byte = 0;
@@ -128,6 +179,9 @@ const struct test_case message_cases[] = {
     CASE(message_outlives_its_sender, INTERFACE, 2),
     CASE(message_of_another_size_fails_all_ranks, INTERFACE, 2),
     CASE(message_that_never_comes_names_its_sender, SHARING, 2),
+    CASE(messages_refused_at_both_ends_leave_the_rest_in_step, ONE_PROCESS | SHARING, 1),
+    CASE(message_refused_at_one_end_is_a_named_mismatch, SHARING, 2),
+    CASE(many_waiting_messages_are_taken_in_any_order, ONE_PROCESS, 1),
     CASE(message_with_a_bad_argument_is_refused, ONE_PROCESS, 1),
     {0},
 };

@@ -1,0 +1,173 @@
+/* One connection is reset, or carries set-up messages to a stopped peer, while both ranks live. */
+#include <linux/tcp.h>
+#include <netinet/in.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "test/faults/cases.h"
+
+#define MOST_FDS 256
+
+/* More than a receiver's socket holds, and less than a sender's. */
+#define BUFFERED_BYTES (512 * KIB)
+#define BLOCKING_BYTES (16 * MIB)
+
+enum direction { INCOMING = 1, OUTGOING = 2 };
+
+static char message[BLOCKING_BYTES];
+
+/* Only a connection for data or messages has carried so much. */
+static void reset_busy_connections(unsigned directions)
+{
+    int count = 0;
+    for (int fd = 0; fd < MOST_FDS; fd++) {
+        struct tcp_info info;
+        if (getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info}) == 0 &&
+            ((directions & INCOMING && info.tcpi_bytes_received > BUFFERED_BYTES) ||
+             (directions & OUTGOING && info.tcpi_bytes_acked > BUFFERED_BYTES)))
+            count += connect(fd, &(struct sockaddr){.sa_family = AF_UNSPEC},
+                             sizeof(struct sockaddr)) == 0;
+    }
+    expect(count, "no connection was reset");
+    trial.board->fault_s = now_s();
+}
+
+static void expect_lost_connection(chorale_comm *comm, chorale_status status)
+{
+    const char *error = chorale_last_error();
+    expect_status(status, CHORALE_ERR_PEER, "the reset");
+    expect(strstr(error, " lost ") && !strstr(error, "died") && !strstr(error, "exited"), "%s",
+           error);
+    expect_named(RANK(!self.rank));
+    expect_within(trial.board->fault_s, NOTICE_WITHIN_S, "noticing the reset");
+    rank_meet();
+    destroy_failed(comm);
+}
+
+/* The runs reset one direction, the other, and both. A case with no call stays idle. */
+static void notice_a_reset_link(void)
+{
+    chorale_comm *comm = rank_start();
+    EXPECT_OK(call_run(comm, (struct call){LARGE_ALLREDUCE}));
+    rank_meet();
+    if (self.rank == 0)
+        reset_busy_connections((unsigned)trial.run + 1);
+    rank_meet();
+    expect_lost_connection(comm, trial.test->call.count
+                                     ? call_run(comm, trial.test->call)
+                                     : await_status(comm, now_s() + NOTICE_WITHIN_S));
+}
+
+static void send_message(chorale_comm *comm, size_t bytes, int peer)
+{
+    memset(message, 'a' + peer, bytes);
+    EXPECT_OK(chorale_bootstrap_send(message, bytes, peer, 0, comm));
+}
+
+static void receive_message(chorale_comm *comm, size_t bytes)
+{
+    memset(message, 0, bytes);
+    EXPECT_OK(chorale_bootstrap_recv(message, bytes, 0, 0, comm));
+    expect(*message == 'a' + self.rank && memcmp(message, message + 1, bytes - 1) == 0,
+           "the message is wrong");
+}
+
+static void notice_a_reset_of_messages(void)
+{
+    rank_open();
+    chorale_comm *comm = rank_connect();
+    if (self.rank == 0)
+        send_message(comm, BLOCKING_BYTES, 1);
+    else
+        receive_message(comm, BLOCKING_BYTES);
+    rank_meet();
+    if (self.rank == 0)
+        reset_busy_connections(OUTGOING);
+    expect_lost_connection(comm, self.rank ? chorale_bootstrap_recv(message, 1, 0, 0, comm)
+                                           : await_status(comm, now_s() + NOTICE_WITHIN_S));
+}
+
+/* Returns with rank 0 connected to rank 1, which is stopped. */
+static chorale_comm *connect_to_a_stopped_rank(void)
+{
+    setenv("CHORALE_NETWORK_TIMEOUT", "1", 1);
+    rank_open();
+    chorale_comm *comm = rank_connect();
+    if (self.rank == 0)
+        send_message(comm, 1, 1);
+    if (self.rank == 1)
+        receive_message(comm, 1);
+    rank_cue();
+    rank_await_signal();
+    return comm;
+}
+
+static void stop_rank_1(void)
+{
+    supervisor_await_cue();
+    supervisor_stop(1);
+    supervisor_signal();
+}
+
+static void stop_rank_1_past_the_network_timeout(void)
+{
+    stop_rank_1();
+    supervisor_sleep(3);
+    expect(!trial.board->moment_s, "rank 0 ended with a message unsent");
+    supervisor_wake(1);
+}
+
+static void send_and_destroy(void)
+{
+    chorale_comm *comm = connect_to_a_stopped_rank();
+    if (self.rank == 0)
+        send_message(comm, BUFFERED_BYTES, 1);
+    else
+        receive_message(comm, BUFFERED_BYTES);
+    EXPECT_OK(chorale_comm_destroy(comm));
+    trial.board->moment_s = now_s();
+}
+
+static void *send_to_rank_1(void *comm)
+{
+    send_message(comm, BLOCKING_BYTES, 1);
+    return NULL;
+}
+
+static void send_past_a_blocked_send(void)
+{
+    chorale_comm *comm = connect_to_a_stopped_rank();
+    if (self.rank == 0) {
+        pthread_t thread;
+        expect(pthread_create(&thread, NULL, send_to_rank_1, comm) == 0, "starting a thread");
+        sleep_s(0.2);
+        EXPECT_OK(chorale_bootstrap_send("c", 1, 2, 0, comm));
+        rank_cue();
+        pthread_join(thread, NULL);
+    } else {
+        receive_message(comm, self.rank == 1 ? BLOCKING_BYTES : 1);
+        rank_cue();
+    }
+    rank_meet();
+    EXPECT_OK(chorale_comm_destroy(comm));
+}
+
+static void stop_rank_1_until_rank_2_has_its_message(void)
+{
+    stop_rank_1();
+    supervisor_await_cue_of_all_but(1);
+    supervisor_wake(1);
+}
+
+const struct fault_case connection_cases[] = {
+    {"message_to_a_stopped_rank_outlasts_the_network_timeout_and_destroy", send_and_destroy,
+     stop_rank_1_past_the_network_timeout, .cpu = {"shm", 2}},
+    {"message_to_a_stopped_rank_holds_up_no_other", send_past_a_blocked_send,
+     stop_rank_1_until_rank_2_has_its_message, .cpu = {"shm", 3}},
+    {"reset_of_messages_is_named_as_such", notice_a_reset_of_messages, NULL, .cpu = {"shm", 2}},
+    {"reset_link_is_named_as_such_in_a_call", notice_a_reset_link, NULL, .cpu = {"tcp", 2},
+     .gpu = {"tcp", 2}, .extra_runs = 2, .call = {LARGE_ALLREDUCE}},
+    {"reset_link_is_named_as_such_while_idle", notice_a_reset_link, NULL, .cpu = {"tcp", 2},
+     .extra_runs = 2},
+    {0},
+};
