@@ -4,7 +4,7 @@ REFERENCE := $(wildcard test/support/reference*.c)
 SUPPORT_OBJECTS := $(call objects,$(wildcard test/support/*.c))
 UNIT_OBJECTS := $(call objects,$(wildcard test/unit/*.c))
 RANKS_SOURCES := $(filter-out $(if $(NVCC),,test/ranks/gpu_%),$(wildcard test/ranks/*.c))
-RANKS_OBJECTS := $(call objects,$(RANKS_SOURCES) $(REFERENCE) \
+RANKS_OBJECTS := $(call objects,$(RANKS_SOURCES) $(REFERENCE) test/support/process.c \
 	$(if $(NVCC),$(wildcard test/ranks/*.cu)))
 GPU_TESTS := $(if $(NVCC),$(patsubst %.cu,$(BUILD)/%,$(wildcard test/gpu/*.cu)))
 

@@ -1,5 +1,4 @@
 /* Making and ending communicators. */
-#include <netinet/in.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -96,17 +95,15 @@ static void initialisation_may_be_grouped(void)
         use_and_destroy(comms[i], self.rank, self.size);
 }
 
-/* Until it is closed, the socket keeps other programs off the port. */
+/* Collective. Returns the socket that reserves the port. */
 static int set_comm_id(const char *host)
 {
-    struct sockaddr_in bound = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
-    int fd = socket(AF_INET, SOCK_STREAM, 0);
-    setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
-    if (bind(fd, (struct sockaddr *)&bound, sizeof bound) ||
-        getsockname(fd, (struct sockaddr *)&bound, &(socklen_t){sizeof bound}))
+    unsigned port;
+    int fd = process_reserve_port(&port);
+    if (fd < 0)
         die("cannot reserve a port");
     char address[64];
-    snprintf(address, sizeof address, "%s:%u", host, ntohs(bound.sin_port));
+    snprintf(address, sizeof address, "%s:%u", host, port);
     MPI_Bcast(address, sizeof address, MPI_CHAR, 0, MPI_COMM_WORLD);
     setenv("NCCL_COMM_ID", address, 1);
     return fd;

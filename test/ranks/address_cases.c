@@ -1,25 +1,23 @@
 /* Ranks that meet at a host:port. They use loopback, so these cases are for layouts of one node. */
-#include <netinet/in.h>
 #include <stdio.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include "test/ranks/environment.h"
 #include "test/ranks/refusal.h"
 #include "test/ranks/wait.h"
+#include "test/support/process.h"
 
 #define SECRET "a secret for this test"
 
-/* Collective. Ends the team's communicators too. Until it is closed, the socket keeps other users
- * off the port, but lets a listener have it. */
+/* Collective. Ends the team's communicators too. */
 static int reserve_port(struct team *team, const char *format, char address[64])
 {
-    struct sockaddr_in bound = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
-    int fd = socket(AF_INET, SOCK_STREAM, 0);
-    setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
-    if (bind(fd, (struct sockaddr *)&bound, sizeof bound) ||
-        getsockname(fd, (struct sockaddr *)&bound, &(socklen_t){sizeof bound}))
+    unsigned port;
+    int fd = process_reserve_port(&port);
+    if (fd < 0)
         die("cannot reserve a port");
-    snprintf(address, 64, format, ntohs(bound.sin_port));
+    snprintf(address, 64, format, port);
     MPI_Bcast(address, 64, MPI_CHAR, 0, team->mpi);
     team_disconnect(team);
     return fd;

@@ -1,9 +1,11 @@
 #include "test/support/process.h"
 
 #include <dirent.h>
+#include <netinet/in.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 static int count_entries(const char *path)
 {
@@ -43,4 +45,18 @@ void process_name_threads(char *text, size_t capacity)
             fclose(file);
     }
     closedir(folder);
+}
+
+int process_reserve_port(unsigned *port)
+{
+    struct sockaddr_in bound = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    int fd = socket(AF_INET, SOCK_STREAM, 0);
+    if (fd >= 0 && (setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) ||
+                    bind(fd, (struct sockaddr *)&bound, sizeof bound) ||
+                    getsockname(fd, (struct sockaddr *)&bound, &(socklen_t){sizeof bound}))) {
+        close(fd);
+        fd = -1;
+    }
+    *port = ntohs(bound.sin_port);
+    return fd;
 }

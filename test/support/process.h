@@ -10,4 +10,8 @@ int process_count_threads(void);
 /* Their names, oldest first, as far as they fit. */
 void process_name_threads(char *text, size_t capacity);
 
+/* Returns a socket on loopback, or -1. Until it is closed it keeps other programs off the port, but
+ * lets a listener have it. */
+int process_reserve_port(unsigned *port);
+
 #endif

@@ -1,12 +1,12 @@
 /* What the ranks put on their sockets, as someone who records the network would see it. */
 #include <criterion/criterion.h>
-#include <netinet/in.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "collectives/comm/comm.h"
+#include "test/support/process.h"
 #include "test/unit/threads.h"
 
 #define TYPED_SECRET "what a user has typed"
@@ -77,12 +77,10 @@ static chorale_status join_at_address(int rank)
 
 Test(secret, of_an_address_is_never_sent)
 {
-    struct sockaddr_in bound = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
-    int fd = socket(AF_INET, SOCK_STREAM, 0);
-    setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
-    cr_assert(!bind(fd, (struct sockaddr *)&bound, sizeof bound) &&
-              !getsockname(fd, (struct sockaddr *)&bound, &(socklen_t){sizeof bound}));
-    snprintf(address, sizeof address, "127.0.0.1:%u", ntohs(bound.sin_port));
+    unsigned port;
+    int fd = process_reserve_port(&port);
+    cr_assert_geq(fd, 0);
+    snprintf(address, sizeof address, "127.0.0.1:%u", port);
     ranks.size = 2;
     ranks_run(join_at_address);
     close(fd);
