@@ -5,12 +5,13 @@
 
 #include "bootstrap/ring.h"
 #include "bootstrap/socket.h"
+#include "lib/backoff.h"
 
 struct control {
     struct job *job;
     pthread_t thread;
-    bool running;
-    int stop_fd;
+    atomic_bool running;
+    int wake_fd;
     struct listener *listener;
 
     pthread_mutex_t lock; /* over the rest */
@@ -61,16 +62,18 @@ static void serve_listener(struct control *control)
 
 static void *run(void *argument)
 {
-    enum { STOP, FAULT, CANCEL, LISTENER, INQUIRY, RING = INQUIRY + MAX_ENDPOINTS };
+    enum { WAKE, FAULT, CANCEL, LISTENER, INQUIRY, RING = INQUIRY + MAX_ENDPOINTS };
     struct control *control = argument;
     const struct fault *fault = &control->job->fault;
     uint64_t next_tick_ns = deadline_after(CLOCK_TICK_NS);
     struct pollfd polls[RING + RING_POLLS] = {
-        [STOP] = {.fd = control->stop_fd, .events = POLLIN},
+        [WAKE] = {.fd = control->wake_fd, .events = POLLIN},
         [FAULT] = {.fd = fault->event_fd, .events = POLLIN},
         [CANCEL] = {.fd = control->job->meeting.cancel_fds[0], .events = POLLIN},
         [LISTENER] = {.events = POLLIN}};
-    while (!polls[STOP].revents) {
+    while (control->running) {
+        if (polls[WAKE].revents)
+            eventfd_read(control->wake_fd, &(eventfd_t){0});
         /* It stays readable, and from now on the ring looks at the record itself. */
         if (polls[FAULT].revents)
             polls[FAULT].fd = -1;
@@ -90,21 +93,22 @@ static void *run(void *argument)
         if (tick && control->tick)
             control->tick(control->tick_context);
         ring_serve(&control->ring, tick);
-        ring_fill_polls(&control->ring, polls + RING);
+        size_t poll_count = RING + ring_fill_polls(&control->ring, polls + RING);
         pthread_mutex_unlock(&control->lock);
         inquiry_serve(control->job);
         inquiry_fill_polls(&control->job->inquiry, polls + INQUIRY);
         polls[LISTENER].fd = control->listener ? listener_fd(control->listener) : -1;
-        socket_poll(polls, LENGTH(polls), next_tick_ns);
+        socket_poll(polls, poll_count, next_tick_ns);
     }
     return NULL;
 }
 
 static chorale_status start_thread(struct control *control)
 {
-    control->stop_fd = eventfd(0, EFD_CLOEXEC);
-    if (control->stop_fd < 0)
+    control->wake_fd = eventfd(0, EFD_CLOEXEC);
+    if (control->wake_fd < 0)
         return fail_errno("creating an event descriptor");
+    control->running = true;
     chorale_status status = host_start_thread("chorale-control", run, control, &control->thread);
     control->running = status == CHORALE_OK;
     return status;
@@ -119,7 +123,7 @@ chorale_status control_start(struct job *job, struct listener *listener, struct 
     }
     *control = (struct control){.job = job,
                                 .listener = listener,
-                                .stop_fd = -1,
+                                .wake_fd = -1,
                                 .published_fd = -1,
                                 .lock = PTHREAD_MUTEX_INITIALIZER};
     ring_init(job, &control->ring);
@@ -141,14 +145,24 @@ void control_stop(struct control *control)
 {
     if (!control)
         return;
-    if (control->running) {
-        eventfd_write(control->stop_fd, 1);
+    if (atomic_exchange(&control->running, false)) {
+        eventfd_write(control->wake_fd, 1);
         pthread_join(control->thread, NULL);
     }
     listener_close(control->listener);
     ring_leave(&control->ring);
-    fd_close(&control->stop_fd);
+    fd_close(&control->wake_fd);
     free(control);
+}
+
+void control_check_calls(struct control *control, uint64_t deadline_ns)
+{
+    pthread_mutex_lock(&control->lock);
+    ring_begin_check(&control->ring);
+    pthread_mutex_unlock(&control->lock);
+    eventfd_write(control->wake_fd, 1);
+    for (struct backoff backoff = {0}; control->ring.is_checking && clock_ns() < deadline_ns;)
+        backoff_pause(&backoff);
 }
 
 void control_say_goodbye(struct control *control)

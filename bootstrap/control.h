@@ -3,12 +3,19 @@
 #ifndef BOOTSTRAP_CONTROL_H
 #define BOOTSTRAP_CONTROL_H
 
-#include "bootstrap/job.h"
+#include "bootstrap/audit.h"
 #include "bootstrap/listener.h"
 
 /* Takes over the listener. *out may be set, and must then be stopped, even on failure. */
 chorale_status control_start(struct job *job, struct listener *listener, struct control **out);
 void control_stop(struct control *control);
+
+/* Enough for a check, unless a rank is stopped. */
+#define CHECK_NS (500 * MILLISECOND)
+
+/* Has this rank's calls compared with those that the others have made so far, which fails the job
+ * if they differ. It waits only for their control threads, and gives up at the deadline. */
+void control_check_calls(struct control *control, uint64_t deadline_ns);
 
 /* Leaves the ring early, so that no later failure of this rank reaches the others. */
 void control_say_goodbye(struct control *control);
@@ -24,14 +31,6 @@ chorale_status control_fetch(const struct job *job, uint32_t peer, int *fd);
 typedef void control_taker(void *context, const struct hello *hello, int fd);
 void control_set_taker(struct control *control, enum purpose purpose, control_taker *take,
                        void *context);
-
-/* The collectives that the executor has run, and whom to tell if a peer ran another in the place of
- * one. */
-struct audit {
-    const struct journal *journal;
-    void (*object)(struct job *, uint32_t peer, struct chorale_signature mine,
-                   struct chorale_signature theirs);
-};
 
 /* With a zeroed one it stops, and none is running. */
 void control_set_audit(struct control *control, struct audit audit);

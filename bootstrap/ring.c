@@ -11,21 +11,25 @@
 /* For a neighbour to take in a goodbye. Closing sooner could reset the connection and lose it. */
 #define PARTING_NS (250 * MILLISECOND)
 
-enum news { GREETING, GOODBYE, FAILURE, JOURNAL, RECEIPT };
+#define EACH_NEIGHBOUR(each, ring) \
+    for (struct neighbour * (each) = (ring)->neighbours; \
+         (each) < (ring)->neighbours + MAX_NEIGHBOURS; (each)++)
+
+enum news { GREETING, GOODBYE, FAILURE, JOURNAL, RECEIPT, CHECK, ANSWER };
 
 struct bulletin {
     uint32_t news, status;
     union {
-        char message[MESSAGE_BYTES];
-        struct journal journal;
+        char message[MESSAGE_BYTES]; /* of a failure */
+        struct known_calls calls;    /* with any other news */
     };
 };
 
 void ring_init(struct job *job, struct ring *ring)
 {
     *ring = (struct ring){.job = job};
-    for (size_t i = 0; i < MAX_NEIGHBOURS; i++)
-        ring->neighbours[i] = (struct neighbour){.fd = -1, .rank = job->rank};
+    EACH_NEIGHBOUR (neighbour, ring)
+        *neighbour = (struct neighbour){.fd = -1, .rank = job->rank};
 }
 
 chorale_status ring_dial_next(const struct job *job, int *fd)
@@ -49,171 +53,299 @@ void ring_add_next(struct ring *ring, int fd)
     ring->neighbours[0] = (struct neighbour){.fd = fd, .rank = next, .greeted = true};
 }
 
-/* The socket's buffer always has room, and a neighbour that has gone shows up when it is read. */
-static void tell(struct neighbour *neighbour, const struct bulletin *bulletin)
+static bool is_in_use(const struct neighbour *neighbour)
 {
-    if (!socket_send(neighbour->fd, bulletin, sizeof *bulletin, 0) && !neighbour->error)
+    return neighbour->fd >= 0 || neighbour->dials;
+}
+
+static void hang_up(struct neighbour *neighbour)
+{
+    if (neighbour->dials)
+        dial_cancel(&neighbour->dial);
+    fd_close(&neighbour->fd);
+    *neighbour = (struct neighbour){.fd = -1, .rank = neighbour->rank};
+}
+
+/* The socket's buffer always has room, and a neighbour that has gone shows up when it is read. */
+static void tell(const struct ring *ring, struct neighbour *neighbour, enum news news)
+{
+    const struct fault *fault = &ring->job->fault;
+    struct bulletin bulletin = {.news = news, .status = fault_status(fault), .calls = ring->known};
+    if (news == FAILURE)
+        memcpy(bulletin.message, fault->message, sizeof bulletin.message);
+    if (!socket_send(neighbour->fd, &bulletin, sizeof bulletin, 0) && !neighbour->error)
         neighbour->error = errno;
 }
 
 void ring_add_previous(struct ring *ring, uint32_t rank, int fd)
 {
+    struct neighbour newcomer = {.fd = fd, .rank = rank, .greeted = true};
     for (size_t i = 1; i < MAX_NEIGHBOURS && !ring->has_left; i++) {
-        struct neighbour *neighbour = &ring->neighbours[i];
-        if (neighbour->fd < 0) {
-            *neighbour = (struct neighbour){.fd = fd, .rank = rank, .greeted = true};
-            tell(neighbour, &(struct bulletin){.news = GREETING});
+        if (!is_in_use(&ring->neighbours[i])) {
+            tell(ring, &newcomer, GREETING);
+            ring->neighbours[i] = newcomer;
             return;
         }
     }
-    fd_close(&fd);
+    tell(ring, &newcomer, GOODBYE);
+    hang_up(&newcomer);
 }
 
-void ring_fill_polls(const struct ring *ring, struct pollfd polls[RING_POLLS])
+size_t ring_fill_polls(const struct ring *ring, struct pollfd polls[RING_POLLS])
 {
-    for (size_t i = 0; i < RING_POLLS; i++)
-        polls[i] = (struct pollfd){.fd = i < MAX_NEIGHBOURS ? ring->neighbours[i].fd : -1,
-                                   .events = POLLIN};
-    if (ring->dial_deadline_ns)
-        memcpy(polls + MAX_NEIGHBOURS, ring->dial.attempts, sizeof ring->dial.attempts);
+    size_t count = 0;
+    for (size_t i = 0; i < MAX_NEIGHBOURS; i++) {
+        const struct neighbour *neighbour = &ring->neighbours[i];
+        if (neighbour->fd >= 0)
+            polls[count++] = (struct pollfd){.fd = neighbour->fd, .events = POLLIN};
+        for (size_t j = 0; neighbour->dials && j < MAX_ENDPOINTS; j++)
+            if (neighbour->dial.attempts[j].fd >= 0)
+                polls[count++] = neighbour->dial.attempts[j];
+    }
+    return count;
 }
 
-static void lose(struct job *job, struct neighbour *neighbour, int error)
+static void dial(const struct job *job, struct neighbour *neighbour)
 {
-    struct rank_name name = job_name(job, neighbour->rank);
-    if (neighbour->greeted && socket_was_cut(neighbour->error ? neighbour->error : error))
+    struct hello hello = job_hello(job, neighbour->rank, PURPOSE_WATCH);
+    dial_start(&job->members[neighbour->rank].contact, &hello, &neighbour->dial);
+    neighbour->dials++;
+}
+
+/* `error` is 0 for a connection that the other end has closed. */
+static void report_loss(struct ring *ring, uint32_t rank, int error)
+{
+    struct job *job = ring->job;
+    struct rank_name name = job_name(job, rank), own = job_name(job, job->rank);
+    errno = error;
+    if (!error || error == ECONNREFUSED)
+        fault_raise(&job->fault, CHORALE_ERR_PEER,
+                    "%s died, or ended without destroying its communicator", name.text);
+    else if (socket_was_cut(error))
         fault_raise(&job->fault, CHORALE_ERR_PEER,
                     "the host of %s has stopped answering %s: it is down, or the network is cut; "
                     "CHORALE_NETWORK_TIMEOUT sets the limit",
-                    name.text, job_name(job, job->rank).text);
-    else if (neighbour->greeted)
+                    name.text, own.text);
+    else
         fault_raise(&job->fault, CHORALE_ERR_PEER,
-                    "%s died, or ended without destroying its communicator", name.text);
-    fd_close(&neighbour->fd);
+                    "%s lost its connection to %s, and cannot make another: %m", own.text,
+                    name.text);
+}
+
+/* R4. The connection to the next rank is always made again, and any other if it was the last. */
+static void redial(struct ring *ring, struct neighbour *lost)
+{
+    hang_up(lost);
+    EACH_NEIGHBOUR (other, ring)
+        if (lost != ring->neighbours && other->rank == lost->rank && is_in_use(other))
+            return;
+    lost->was_reset = true;
+    lost->is_due_a_check = ring->is_checking;
+    lost->dial_deadline_ns = NEVER; /* a stopped rank answers when it wakes */
+    dial(ring->job, lost);
+}
+
+static void lose(struct ring *ring, struct neighbour *neighbour, int error)
+{
+    /* A send takes the socket's error away. It gives EPIPE if the other end closed first. */
+    error = neighbour->error ? neighbour->error : error;
+    error = error == EPIPE ? 0 : error;
+    if (!neighbour->greeted && !neighbour->was_reset) {
+        hang_up(neighbour);
+    } else if (error && !socket_was_cut(error)) {
+        redial(ring, neighbour);
+    } else {
+        report_loss(ring, neighbour->rank, error);
+        hang_up(neighbour);
+    }
+}
+
+static bool is_beyond(const struct ring *ring, const struct neighbour *from,
+                      const struct neighbour *other)
+{
+    uint32_t own = ring->job->rank;
+    return is_in_use(other) && (from->rank < own) != (other->rank < own);
+}
+
+static void take_news(struct ring *ring, struct neighbour *neighbour, enum news news)
+{
+    switch (news) {
+    case GREETING:
+        neighbour->greeted = true;
+        break;
+    case JOURNAL:
+        tell(ring, neighbour, RECEIPT);
+        break;
+    case RECEIPT:
+        neighbour->owes_receipt = false;
+        break;
+    case CHECK:
+        neighbour->awaits_answer = true;
+        EACH_NEIGHBOUR (other, ring)
+            other->is_due_a_check |= is_beyond(ring, neighbour, other) && !other->owes_answer;
+        break;
+    case ANSWER:
+        neighbour->owes_answer = false;
+        break;
+    default:
+        EACH_NEIGHBOUR (other, ring)
+            if (other->rank == neighbour->rank)
+                hang_up(other);
+    }
 }
 
 static void hear(struct ring *ring, struct neighbour *neighbour)
 {
-    struct job *job = ring->job;
     struct bulletin bulletin;
-    if (!socket_receive(neighbour->fd, &bulletin, sizeof bulletin, deadline_after(BULLETIN_NS))) {
-        lose(job, neighbour, errno);
-    } else if (bulletin.news == GREETING) {
-        neighbour->greeted = true;
+    ssize_t peeked = recv(neighbour->fd, &bulletin, 1, MSG_PEEK);
+    if (peeked < 0 && socket_would_block())
+        return;
+    if (peeked <= 0 ||
+        !socket_receive(neighbour->fd, &bulletin, sizeof bulletin, deadline_after(BULLETIN_NS))) {
+        lose(ring, neighbour, peeked ? errno : 0);
     } else if (bulletin.news == FAILURE) {
-        fault_raise(&job->fault, fault_status_for_peers((chorale_status)bulletin.status), "%.*s",
-                    MESSAGE_BYTES - 1, bulletin.message);
+        fault_raise(&ring->job->fault, fault_status_for_peers((chorale_status)bulletin.status),
+                    "%.*s", MESSAGE_BYTES - 1, bulletin.message);
         neighbour->told = true;
-    } else if (bulletin.news == JOURNAL) {
-        ring->heard = bulletin.journal;
-        ring->heard_from = neighbour->rank;
-        tell(neighbour, &(struct bulletin){.news = RECEIPT});
-    } else if (bulletin.news == RECEIPT) {
-        neighbour->owes_receipt = false;
     } else {
-        fd_close(&neighbour->fd);
+        audit_run(&ring->audit, ring->job, &bulletin.calls, &ring->known);
+        take_news(ring, neighbour, bulletin.news);
     }
 }
 
-static void run_audit(struct ring *ring, bool is_last)
+static void send_journal(struct ring *ring) /* R5 */
 {
     struct neighbour *next = &ring->neighbours[0];
-    struct bulletin bulletin = {.news = JOURNAL};
-    if (!ring->audit.journal)
+    if (next->fd < 0 || next->owes_receipt ||
+        memcmp(&ring->sent, &ring->known, sizeof ring->sent) == 0)
         return;
-    journal_copy(ring->audit.journal, &bulletin.journal);
-    for (size_t i = 0; i < JOURNAL_ENTRIES; i++) {
-        const struct journal_entry *mine = &bulletin.journal.entries[i];
-        const struct journal_entry *theirs = &ring->heard.entries[i];
-        if (journal_entry_is_whole(mine) && journal_entry_is_whole(theirs) &&
-            mine->number == theirs->number && !chorale_signature_equal(mine->call, theirs->call))
-            ring->audit.object(ring->job, ring->heard_from, mine->call, theirs->call);
-    }
-    if (next->fd < 0 || (next->owes_receipt && !is_last) ||
-        memcmp(&ring->sent, &bulletin.journal, sizeof ring->sent) == 0)
-        return;
-    ring->sent = bulletin.journal;
+    ring->sent = ring->known;
     next->owes_receipt = true;
-    tell(next, &bulletin);
+    tell(ring, next, JOURNAL);
+}
+
+static void audit_own_calls(struct ring *ring)
+{
+    audit_run(&ring->audit, ring->job, &ring->known, &ring->known);
 }
 
 void ring_set_audit(struct ring *ring, struct audit audit)
 {
-    run_audit(ring, true);
+    audit_own_calls(ring);
     ring->audit = audit;
 }
 
-static void spread_failure(struct ring *ring)
+static void spread_failure(struct ring *ring) /* R2 */
 {
-    const struct fault *fault = &ring->job->fault;
-    struct bulletin bulletin = {.news = FAILURE, .status = fault_status(fault)};
-    if (bulletin.status == CHORALE_OK)
+    if (fault_status(&ring->job->fault) == CHORALE_OK)
         return;
-    memcpy(bulletin.message, fault->message, sizeof bulletin.message);
-    for (size_t i = 0; i < MAX_NEIGHBOURS; i++) {
-        struct neighbour *neighbour = &ring->neighbours[i];
-        if (neighbour->fd >= 0 && !neighbour->told)
-            tell(neighbour, &bulletin);
-        neighbour->told = true;
+    EACH_NEIGHBOUR (neighbour, ring) {
+        if (neighbour->fd >= 0 && !neighbour->told) {
+            tell(ring, neighbour, FAILURE);
+            neighbour->told = true;
+        }
     }
 }
 
-/* A rank that cannot be reached is taken to have left. */
-static void repair_ring(struct ring *ring, bool may_start)
+void ring_begin_check(struct ring *ring)
+{
+    audit_own_calls(ring);
+    ring->is_checking = !ring->has_left;
+    EACH_NEIGHBOUR (neighbour, ring)
+        neighbour->is_due_a_check = is_in_use(neighbour);
+}
+
+static bool is_being_checked(const struct neighbour *neighbour)
+{
+    return neighbour->is_due_a_check || neighbour->owes_answer;
+}
+
+static void serve_checks(struct ring *ring) /* R6 */
+{
+    const struct neighbour *next = &ring->neighbours[0];
+    bool is_over = is_in_use(next) || next->rank == ring->job->rank;
+    EACH_NEIGHBOUR (neighbour, ring) {
+        if (neighbour->is_due_a_check && neighbour->fd >= 0 && !neighbour->owes_answer) {
+            tell(ring, neighbour, CHECK);
+            neighbour->is_due_a_check = false;
+            neighbour->owes_answer = true;
+        }
+        bool may_answer = neighbour->awaits_answer;
+        EACH_NEIGHBOUR (other, ring)
+            may_answer &= !(is_beyond(ring, neighbour, other) && is_being_checked(other));
+        if (may_answer) {
+            tell(ring, neighbour, ANSWER);
+            neighbour->awaits_answer = false;
+        }
+        is_over &= !is_being_checked(neighbour);
+    }
+    if (is_over)
+        ring->is_checking = false;
+}
+
+/* Unless the dial follows a reset, a rank that cannot be reached is taken to have left. */
+static void advance_dial(struct ring *ring, struct neighbour *neighbour)
+{
+    enum dial_state state;
+    while ((state = dial_advance(&neighbour->dial, &neighbour->fd)) == DIAL_FAILED &&
+           dial_is_worth_repeating(neighbour->dial.error, neighbour->dials))
+        dial(ring->job, neighbour);
+    if (state == DIAL_CONNECTED) {
+        neighbour->dials = 0;
+        ring->sent = (struct known_calls){0};
+    } else if (state == DIAL_FAILED || clock_ns() >= neighbour->dial_deadline_ns) {
+        if (neighbour->was_reset)
+            report_loss(ring, neighbour->rank, neighbour->dial.error);
+        hang_up(neighbour);
+    }
+}
+
+static void repair_ring(struct ring *ring) /* R3 */
 {
     const struct job *job = ring->job;
     struct neighbour *next = &ring->neighbours[0];
-    while (next->fd < 0 && next->rank != job->rank) {
-        if (!ring->dial_deadline_ns) {
-            if (!may_start)
-                return;
-            *next = (struct neighbour){.fd = -1, .rank = (next->rank + 1) % job->size};
-            if (next->rank == job->rank)
-                return;
-            struct hello hello = job_hello(job, next->rank, PURPOSE_WATCH);
-            dial_start(&job->members[next->rank].contact, &hello, &ring->dial);
-            ring->dial_deadline_ns = deadline_after(REPAIR_NS);
-        }
-        if (dial_advance(&ring->dial, &next->fd) == DIAL_PENDING &&
-            clock_ns() < ring->dial_deadline_ns)
-            return;
-        dial_cancel(&ring->dial);
-        ring->dial_deadline_ns = 0;
-        next->told = false;
-        may_start = true;
+    while (!is_in_use(next) && next->rank != job->rank &&
+           (next->rank = (next->rank + 1) % job->size) != job->rank) {
+        next->is_due_a_check = ring->is_checking;
+        next->dial_deadline_ns = deadline_after(REPAIR_NS);
+        dial(job, next);
+        advance_dial(ring, next);
     }
 }
 
 void ring_serve(struct ring *ring, bool is_tick)
 {
-    struct pollfd polls[RING_POLLS];
-    ring_fill_polls(ring, polls);
-    if (socket_poll(polls, MAX_NEIGHBOURS, 0))
-        for (size_t i = 0; i < MAX_NEIGHBOURS; i++)
-            if (polls[i].revents)
-                hear(ring, &ring->neighbours[i]);
-    repair_ring(ring, is_tick && !ring->has_left);
-    if (is_tick)
-        run_audit(ring, false);
+    bool may_repair =
+        (is_tick || ring->is_checking || ring->neighbours[0].dials) && !ring->has_left;
+    EACH_NEIGHBOUR (neighbour, ring)
+        if (neighbour->fd >= 0)
+            hear(ring, neighbour);
+    EACH_NEIGHBOUR (neighbour, ring)
+        if (neighbour->dials)
+            advance_dial(ring, neighbour);
+    if (may_repair)
+        repair_ring(ring);
+    if (is_tick) {
+        audit_own_calls(ring);
+        send_journal(ring);
+    }
     spread_failure(ring);
+    serve_checks(ring);
 }
 
 void ring_leave(struct ring *ring)
 {
     spread_failure(ring);
-    if (ring->dial_deadline_ns)
-        dial_cancel(&ring->dial);
-    ring->dial_deadline_ns = 0;
     ring->has_left = true;
-    for (size_t i = 0; i < MAX_NEIGHBOURS; i++)
-        if (ring->neighbours[i].fd >= 0)
-            tell(&ring->neighbours[i], &(struct bulletin){.news = GOODBYE});
+    EACH_NEIGHBOUR (neighbour, ring)
+        if (neighbour->fd >= 0)
+            tell(ring, neighbour, GOODBYE);
     uint64_t deadline_ns = deadline_after(PARTING_NS);
-    for (size_t i = 0; i < MAX_NEIGHBOURS; i++) {
+    EACH_NEIGHBOUR (neighbour, ring) {
         struct bulletin bulletin = {.news = GREETING};
-        while (ring->neighbours[i].fd >= 0 && bulletin.news != GOODBYE &&
-               socket_receive(ring->neighbours[i].fd, &bulletin, sizeof bulletin, deadline_ns))
+        while (neighbour->fd >= 0 && bulletin.news != GOODBYE &&
+               socket_receive(neighbour->fd, &bulletin, sizeof bulletin, deadline_ns))
             ;
-        fd_close(&ring->neighbours[i].fd);
+        hang_up(neighbour);
     }
 }

@@ -1,40 +1,48 @@
-/* Spreads a failure to every live rank, and notices a death.
+/* Spreads a failure to every live rank, notices a death, and carries the ranks' journals.
  *
- * Each rank keeps a connection to the next one that has not left, and both ends send bulletins.
- * The end that was dialled opens with a greeting. A rank passes a failure on over all its
- * connections, once, and says goodbye before it leaves; a connection that ends without either is a
- * death. After a goodbye, the rank before dials further round.
- *
- * A rank also sends the next one its journal, each time that has changed and the last has had its
- * receipt. If any two ranks differ in a call, so do two neighbours, even if no rank waits. */
+ *   R1 Each rank keeps a connection to the next one that has not left, and both ends send
+ *      bulletins. The end that was dialled opens with a greeting.
+ *   R2 A rank passes a failure on over all its connections, once.
+ *   R3 It says goodbye before it leaves, and the rank before it then dials further round. A
+ *      connection that the other kernel closes without a goodbye is a death.
+ *   R4 A reset proves nothing, so each end dials again and repeats its news. A refusal is a death.
+ *   R5 A rank sends the next one the calls that it knows of, each time they have changed and the
+ *      last have had their receipt. If any two ranks differ in a call, so do two neighbours.
+ *   R6 Before a rank leaves in good order, it sends a check over each connection. The check travels
+ *      on, up to the highest rank or down to the lowest, and each rank answers once those beyond it
+ *      have. Both carry the known calls, so a mismatch comes back ahead of the answer. */
 #ifndef BOOTSTRAP_RING_H
 #define BOOTSTRAP_RING_H
 
-#include "bootstrap/control.h"
+#include "bootstrap/audit.h"
 #include "bootstrap/dial.h"
 
-/* One connection goes out and one comes in, but those of ranks that are leaving can linger. */
+/* One connection goes out and one comes in, but those of ranks that are leaving can linger, and a
+ * reset doubles one. */
 #define MAX_NEIGHBOURS 8
-#define RING_POLLS (MAX_NEIGHBOURS + MAX_ENDPOINTS)
+#define RING_POLLS (MAX_NEIGHBOURS * MAX_ENDPOINTS)
 
 struct neighbour {
     int fd;
     uint32_t rank;
     bool greeted, told, owes_receipt;
-    int error; /* that a send has met */
+    bool is_due_a_check, owes_answer, awaits_answer; /* R6 */
+    int error;                                       /* that a send has met */
+
+    struct dial dial;
+    uint32_t dials; /* 0 unless dialling */
+    uint64_t dial_deadline_ns;
+    bool was_reset; /* so this connection takes the place of another */
 };
 
 struct ring {
     struct job *job;
-    struct neighbour neighbours[MAX_NEIGHBOURS]; /* the first is the one that this rank dialled */
-    struct dial dial;
-    uint64_t dial_deadline_ns; /* 0 unless dialling */
-
+    struct neighbour neighbours[MAX_NEIGHBOURS]; /* the first is the next rank */
+    atomic_bool is_checking;
     bool has_left;
 
     struct audit audit;
-    struct journal sent, heard;
-    uint32_t heard_from;
+    struct known_calls known, sent;
 };
 
 void ring_init(struct job *job, struct ring *ring);
@@ -49,10 +57,14 @@ void ring_add_previous(struct ring *ring, uint32_t rank, int fd);
 /* Gives the one before a last turn, so that a rank which leaves at once is still compared. */
 void ring_set_audit(struct ring *ring, struct audit audit);
 
-void ring_fill_polls(const struct ring *ring, struct pollfd polls[RING_POLLS]);
+/* R6. It is over when `is_checking` is false again. */
+void ring_begin_check(struct ring *ring);
 
-/* Does whatever is due. It repairs the ring only on a tick, so that ranks which all leave at once
- * do not chase each other. */
+/* Returns how many it has filled. */
+size_t ring_fill_polls(const struct ring *ring, struct pollfd polls[RING_POLLS]);
+
+/* Does whatever is due. Outside a check it repairs the ring only on a tick, so that ranks which all
+ * leave at once do not chase each other. */
 void ring_serve(struct ring *ring, bool is_tick);
 
 void ring_leave(struct ring *ring);

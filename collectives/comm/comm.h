@@ -2,6 +2,8 @@
 #ifndef COLLECTIVES_COMM_COMM_H
 #define COLLECTIVES_COMM_COMM_H
 
+#include <sys/queue.h>
+
 #include "collectives/comm/agenda.h"
 #include "collectives/comm/creation.h"
 #include "collectives/comm/runner.h"
@@ -35,6 +37,8 @@ struct chorale_comm {
      * leaves the freeing to the call that it interrupts. */
     atomic_uint references;
     atomic_bool handle_is_dropped;
+
+    LIST_ENTRY(chorale_comm) in_exit_list;
 };
 
 static inline void comm_hold(chorale_comm *comm)
@@ -77,6 +81,13 @@ chorale_status comm_split(chorale_comm *parent, int color, int key, const choral
 
 /* Returns once what its channels were given has taken effect, or the communicator has failed. */
 void comm_flush_channels(chorale_comm *comm);
+
+/* The communicators that have been built and not freed, which say goodbye if the process exits. */
+void exit_list_add(chorale_comm *comm);
+void exit_list_remove(chorale_comm *comm);
+
+/* Only the first call logs anything. */
+void comm_log_end(chorale_comm *comm);
 
 /* Closes the workshop, in any state from job_open() on. It keeps chorale_last_error(). */
 void comm_dismantle(chorale_comm *comm);

@@ -84,6 +84,7 @@ static chorale_status join(chorale_comm *comm)
         status = build(comm, &creation->wishes);
     if (status == CHORALE_OK) {
         log_start(&comm->shop);
+        exit_list_add(comm);
     } else {
         status = meeting_quit(&job->meeting, status);
         comm_dismantle(comm);

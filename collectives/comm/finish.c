@@ -124,7 +124,7 @@ void comm_dismantle(chorale_comm *comm)
     device_close(&shop->device);
 }
 
-static void log_end(chorale_comm *comm)
+void comm_log_end(chorale_comm *comm)
 {
     const struct job *job = &comm->shop.job;
     uint64_t direct;
@@ -145,7 +145,8 @@ chorale_status comm_drop(chorale_comm *comm)
     creation_join(&comm->creation);
     chorale_status status = CHORALE_OK;
     if (comm->life == LIFE_BUILT) {
-        log_end(comm);
+        exit_list_remove(comm);
+        comm_log_end(comm);
         status = fault_report(&comm->shop.job.fault);
         runner_close(&comm->runner);
         comm_dismantle(comm);
@@ -164,6 +165,18 @@ static void drop_handle(chorale_comm *comm)
         atomic_fetch_sub(&comm->references, 1);
 }
 
+/* A rank that only sent in its last calls has yet to learn of a mismatch in them. One that knows of
+ * a mismatch must get the news to those who come later. Any other failure from now on is the
+ * peers' own affair. */
+static chorale_status check_last_calls(chorale_comm *comm, chorale_status status)
+{
+    const struct job *job = &comm->shop.job;
+    if (comm->life != LIFE_BUILT || (status != CHORALE_OK && status != CHORALE_ERR_MISMATCH))
+        return status;
+    control_check_calls(job->control, deadline_after(CHECK_NS));
+    return fault_status(&job->fault) == CHORALE_ERR_MISMATCH ? fault_report(&job->fault) : status;
+}
+
 chorale_status chorale_comm_destroy(chorale_comm *comm)
 {
     if (!comm || comm_is_inherited(comm))
@@ -171,7 +184,7 @@ chorale_status chorale_comm_destroy(chorale_comm *comm)
     if (comm->group)
         return refuse_in_group(__func__);
     comm_hold(comm);
-    chorale_status status = await_delivery(comm);
+    chorale_status status = check_last_calls(comm, await_delivery(comm));
     drop_handle(comm);
     comm_drop(comm);
     return status;
@@ -211,7 +224,7 @@ chorale_status chorale_comm_leave(chorale_comm *comm)
     if (!is_in_a_call && chorale_comm_status(comm) == CHORALE_OK && is_at_rest(comm) &&
         (!comm->hub || hub_find_unflushed(comm->hub, &(uint64_t){0}) == NO_PEER) &&
         links_flush(&comm->shop.links, deadline_after(SECOND))) {
-        log_end(comm);
+        comm_log_end(comm);
         control_say_goodbye(comm->shop.job.control);
     }
     comm_revoke(comm);

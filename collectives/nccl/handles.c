@@ -3,24 +3,9 @@
 #include <pthread.h>
 #include <sched.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct ncclComm *comms;
-static pid_t owner;
-
-/* NCCL's programs often end without destroying their communicators, and that is no death. */
-static void leave_all(void)
-{
-    if (getpid() != owner)
-        return;
-    pthread_mutex_lock(&lock);
-    for (struct ncclComm *comm = comms; comm; comm = comm->next) {
-        comm->is_revoked = true;
-        chorale_comm_leave(comm->native);
-    }
-    pthread_mutex_unlock(&lock);
-}
 
 static struct ncclComm **find(ncclComm_t comm)
 {
@@ -44,10 +29,6 @@ ncclResult_t handle_make(chorale_comm *native, bool is_nonblocking, ncclComm_t a
                               .next = comms,
                               .awaiting_parent = *find(awaiting_parent)};
     comms = comm;
-    if (owner != getpid()) { /* this late, it runs before CUDA's own handlers */
-        owner = getpid();
-        atexit(leave_all);
-    }
     pthread_mutex_unlock(&lock);
     *handle = comm;
     return ncclSuccess;

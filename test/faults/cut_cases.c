@@ -1,4 +1,7 @@
-/* The network between two nodes is cut, so that packets vanish and no connection is closed. */
+/* The network between two nodes is cut, so that packets vanish and no connection is closed. Or a
+ * connection is reset, while both ends live. */
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <stdlib.h>
 
 #include "test/faults/cases.h"
@@ -55,6 +58,64 @@ static void cut_on_cue(void)
     supervisor_signal();
 }
 
+/* Dissolving a connection sends the other end a reset, as a firewall does. */
+static void reset_own_connections(void)
+{
+    int fds[64], count = 0;
+    for (int fd = 0; fd < 1024 && count < (int)LENGTH(fds); fd++) {
+        struct tcp_info info;
+        if (getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info}) == 0 &&
+            info.tcpi_state == TCP_ESTABLISHED)
+            fds[count++] = fd;
+    }
+    expect(count, "there is no connection to reset");
+    while (count--)
+        (void)!connect(fds[count], &(struct sockaddr){AF_UNSPEC}, sizeof(struct sockaddr));
+}
+
+static void outlast_resets(void)
+{
+    chorale_comm *comm = rank_start();
+    for (int round = 0; round < 2 * MOST_RANKS; round++) {
+        expect_status(await_status(comm, now_s() + 0.1), CHORALE_OK, "a reset");
+        rank_meet();
+        if (self.rank == round % trial.size)
+            reset_own_connections();
+        rank_meet();
+    }
+    expect_working(comm);
+    expect_death(call_until_failure(comm, trial.test->call), trial.test->victims);
+    destroy_failed(comm);
+}
+
+/* Rank 1 cannot answer the new dial until it wakes. */
+static void fail_after_a_reset(void)
+{
+    chorale_comm *comm = rank_start();
+    rank_cue();
+    rank_await_signal();
+    if (self.rank == 0) {
+        reset_own_connections();
+        expect_status(await_status(comm, now_s() + 0.3), CHORALE_OK, "a reset");
+        EXPECT_OK(chorale_comm_revoke(comm));
+        rank_cue();
+    } else {
+        expect_status(await_status(comm, now_s() + NOTICE_WITHIN_S), CHORALE_ERR_PEER, "the abort");
+        expect(text_mentions(chorale_last_error(), "aborted"), "%s", chorale_last_error());
+    }
+    rank_meet();
+    destroy_failed(comm);
+}
+
+static void stop_rank_1_between_cues(void)
+{
+    supervisor_await_cue();
+    supervisor_stop(1);
+    supervisor_signal();
+    supervisor_await_cue_of_all_but(1);
+    supervisor_wake(1);
+}
+
 /* Without loopback the ranks of one node would lose each other too, so there each node has one. */
 const struct fault_case cut_cases[] = {
     {"cut_in_mid_traffic_is_named_on_both_sides", notice_the_cut, cut_on_cue, .cpu = {"tcp,ucx", 4},
@@ -65,5 +126,8 @@ const struct fault_case cut_cases[] = {
      .gpu = {"tcp,ucx", 2}, .prepare = isolate_on_loopback, .call = {LARGE_ALLREDUCE}},
     {"cut_of_loopback_while_idle_is_named", notice_the_cut, cut_on_cue, .cpu = {"tcp", 2},
      .gpu = {"tcp", 2}, .prepare = isolate_on_loopback},
+    {"reset_is_no_death_and_hides_none", outlast_resets, kill_victims_on_cue, .cpu = {"shm", 3},
+     .gpu = {"cuda_ipc", 2}, .victims = RANK(1), .call = {SMALL_ALLREDUCE}},
+    {"reset_loses_no_failure", fail_after_a_reset, stop_rank_1_between_cues, .cpu = {"shm", 2}},
     {0},
 };

@@ -1,0 +1,76 @@
+/* A process that exits with its calls finished says goodbye, as if it had destroyed its
+ * communicators. This comes after the program's own exit handlers, which may still use them. CUDA
+ * may be torn down by then and other threads may be running, so nothing is freed or asked of a GPU.
+ */
+#include "bootstrap/control.h"
+#include "collectives/comm/comm.h"
+#include "lib/backoff.h"
+#include "transports/channel/hub.h"
+
+/* For all communicators together. The kernel goes on delivering what it has been given. */
+#define DELIVERY_NS (2 * SECOND)
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static LIST_HEAD(, chorale_comm) comms;
+
+void exit_list_add(chorale_comm *comm)
+{
+    pthread_mutex_lock(&lock);
+    LIST_INSERT_HEAD(&comms, comm, in_exit_list);
+    pthread_mutex_unlock(&lock);
+}
+
+void exit_list_remove(chorale_comm *comm)
+{
+    pthread_mutex_lock(&lock);
+    LIST_REMOVE(comm, in_exit_list);
+    pthread_mutex_unlock(&lock);
+}
+
+/* Each call in progress holds a reference beside the handle's. */
+static bool has_finished(chorale_comm *comm)
+{
+    return comm->life == LIFE_BUILT && comm->references <= 1 && !runner_is_busy(&comm->runner);
+}
+
+static void deliver(chorale_comm *comm, uint64_t deadline_ns)
+{
+    links_flush(&comm->shop.links, deadline_ns);
+    if (!comm->hub || device_is_gpu(&comm->shop.device))
+        return;
+    for (struct backoff backoff = {0}; hub_find_unflushed(comm->hub, &(uint64_t){0}) != NO_PEER &&
+                                       fault_status(&comm->shop.job.fault) == CHORALE_OK &&
+                                       clock_ns() < deadline_ns;)
+        backoff_pause(&backoff);
+}
+
+/* The goodbye comes first, so that the peers hear of no failure in a transport whose library has
+ * ended. With this priority it runs last in a statically linked program too. */
+__attribute__((destructor(101))) static void leave_all(void)
+{
+    uint64_t check_deadline_ns = deadline_after(CHECK_NS);
+    chorale_comm *comm;
+    pthread_mutex_lock(&lock);
+    LIST_FOREACH (comm, &comms, in_exit_list) {
+        if (has_finished(comm)) {
+            control_check_calls(comm->shop.job.control, check_deadline_ns);
+            control_say_goodbye(comm->shop.job.control);
+        }
+    }
+    uint64_t deadline_ns = deadline_after(DELIVERY_NS);
+    LIST_FOREACH (comm, &comms, in_exit_list)
+        if (has_finished(comm))
+            deliver(comm, deadline_ns);
+    pthread_mutex_unlock(&lock);
+}
+
+static void forget_parents_comms(void)
+{
+    pthread_mutex_init(&lock, NULL);
+    LIST_INIT(&comms);
+}
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+    pthread_atfork(NULL, NULL, forget_parents_comms);
+}

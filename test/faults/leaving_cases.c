@@ -1,0 +1,122 @@
+/* A rank destroys its communicator or exits while the others are still at work. */
+#include <stdlib.h>
+
+#include "test/faults/cases.h"
+
+#define SMALL_BROADCAST .kind = BROADCAST, .count = 1
+
+static void await_end_of(int rank)
+{
+    for (double start_s = now_s(); !trial.board->seats[rank].is_gone;)
+        nap(start_s);
+}
+
+static void exit_after_the_last_call(void)
+{
+    chorale_comm *comm = rank_start();
+    if (self.rank != 0) {
+        await_end_of(0);
+        expect_status(await_status(comm, now_s() + 0.3), CHORALE_OK, "a peer's exit");
+    }
+    EXPECT_OK(call_run(comm, (struct call){SMALL_BROADCAST}));
+    if (self.rank == 0)
+        exit(EXIT_SUCCESS);
+    rank_meet();
+    double start_s = now_s();
+    expect_status(call_run(comm, (struct call){SMALL_ALLREDUCE}), CHORALE_ERR_PEER,
+                  "a call that needs the rank");
+    expect_named(RANK(0));
+    expect_within(start_s, NOTICE_WITHIN_S, "noticing the exit");
+    destroy_failed(comm);
+}
+
+static chorale_comm *comm_at_exit;
+
+static void make_last_calls(void)
+{
+    EXPECT_OK(call_run(comm_at_exit, (struct call){SMALL_ALLREDUCE}));
+    EXPECT_OK(chorale_comm_destroy(comm_at_exit));
+}
+
+static void call_from_an_exit_handler(void)
+{
+    rank_open();
+    atexit(make_last_calls);
+    comm_at_exit = rank_connect();
+    exit(EXIT_SUCCESS);
+}
+
+static void *wait_for_ever(void *comm)
+{
+    chorale_barrier(comm, NULL);
+    return NULL;
+}
+
+static void exit_beside_a_call(void)
+{
+    chorale_comm *comm = rank_start();
+    rank_meet();
+    if (self.rank == 0) {
+        pthread_t thread;
+        expect(pthread_create(&thread, NULL, wait_for_ever, comm) == 0, "cannot start a thread");
+        pthread_detach(thread);
+        sleep_s(0.3);
+        exit(EXIT_SUCCESS);
+    }
+    expect_status(await_status(comm, now_s() + NOTICE_WITHIN_S), CHORALE_ERR_PEER, "the exit");
+    expect_named(RANK(0));
+    destroy_failed(comm);
+}
+
+/* The victims each take themselves for the root. Such a call only sends, so it cannot tell. */
+static void call_as_root(chorale_comm *comm)
+{
+    chorale_status status = call_make(comm, (struct call){SMALL_BROADCAST, .root = self.rank});
+    expect(status == CHORALE_OK || status == CHORALE_ERR_MISMATCH, "%s", chorale_last_error());
+}
+
+static void destroy_together_after_a_mismatch(void)
+{
+    rank_open();
+    for (int round = 0; round < 5; round++) {
+        chorale_comm *comm = rank_connect();
+        rank_meet();
+        if (rank_is_victim())
+            call_as_root(comm);
+        rank_meet();
+        chorale_status status = chorale_comm_destroy(comm);
+        if (rank_is_victim())
+            expect_status(status, CHORALE_ERR_MISMATCH, "destroy");
+    }
+}
+
+/* Rank 2 makes its call last, when both of its neighbours have gone. */
+static void destroy_in_turn_after_a_mismatch(void)
+{
+    static const int turns[] = {0, 1, 3, 4, 2};
+    chorale_comm *comm = rank_start();
+    for (size_t turn = 0; turn < LENGTH(turns); turn++) {
+        rank_meet();
+        if (self.rank != turns[turn])
+            continue;
+        if (rank_is_victim())
+            call_as_root(comm);
+        expect_status(chorale_comm_destroy(comm),
+                      self.rank == 2 ? CHORALE_ERR_MISMATCH : CHORALE_OK, "destroy");
+    }
+}
+
+const struct fault_case leaving_cases[] = {
+    {"exit_without_destroy_fails_only_those_who_wait", exit_after_the_last_call, .cpu = {"*", 3},
+     .gpu = {"cuda_ipc,tcp", 2}},
+    {"exit_handler_may_call_and_destroy", call_from_an_exit_handler, .cpu = {"shm,tcp", 2},
+     .gpu = {"cuda_ipc", 2}},
+    {"exit_beside_an_unfinished_call_is_a_death", exit_beside_a_call, .cpu = {"shm,tcp", 2}},
+    {"destroy_reports_a_mismatch_to_two_ranks", destroy_together_after_a_mismatch,
+     .cpu = {"shm,tcp", 2}, .gpu = {"cuda_ipc", 2}, .victims = RANK(0) | RANK(1)},
+    {"destroy_reports_a_mismatch_across_idle_ranks", destroy_together_after_a_mismatch,
+     .cpu = {"shm", 5}, .victims = RANK(1) | RANK(3)},
+    {"destroy_reports_a_mismatch_with_a_rank_that_has_left", destroy_in_turn_after_a_mismatch,
+     .cpu = {"shm", 5}, .victims = RANK(0) | RANK(2)},
+    {0},
+};
