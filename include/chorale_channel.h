@@ -8,8 +8,9 @@
  * and the host's calls come before a kernel's only after a flush.
  *
  * A channel shares its communicator's fate: a failure ends every wait here, and a wait for a late
- * peer is reported and timed out as a collective's is. No function takes part in a group or a
- * stream. chorale.h explains the tags. Kernels use chorale_device.cuh. */
+ * peer is reported and timed out as a collective's is. Once the peer has closed its end, a put, get
+ * or signal is such a failure, and so is a wait for more than it has signalled. No function takes
+ * part in a group or a stream. chorale.h explains the tags. Kernels use chorale_device.cuh. */
 #ifndef CHORALE_CHANNEL_H
 #define CHORALE_CHANNEL_H
 
@@ -38,7 +39,8 @@ typedef enum chorale_channel_path {
 
 /* Registers the memory and offers it to `peer`, which may be this rank. The n-th channel opened to
  * a peer meets that peer's n-th to this rank. It does not wait for that: the first put, get,
- * signal, flush, description or close does.
+ * signal, flush, description or close does. An open that is refused counts too, if `comm` and
+ * `peer` are good: unless the peer's is also refused, both get CHORALE_ERR_MISMATCH later.
  *
  * The memory is of a kind that the communicator takes as a buffer, is aligned to 8 bytes, and must
  * last until the channel is closed. There may be none. The peer may write to it from this call on,
@@ -63,8 +65,9 @@ chorale_status chorale_channel_connect(void *memory, size_t bytes, const chorale
 
 /* Flushes the channel and frees it, also if it returns a failure other than CHORALE_ERR_USAGE.
  * After an accept or a connect it is chorale_comm_destroy(). No other thread or kernel may be using
- * it, and the peer must have finished with this end's memory. Destroying or aborting a communicator
- * frees its channels too, so to end another thread's wait, revoke it. NULL is accepted.
+ * it, and the peer's kernels must have finished with this end's memory. Its host calls cannot reach
+ * that afterwards. Destroying or aborting a communicator closes its channels too, so to end another
+ * thread's wait, revoke it. NULL is accepted.
  * Blocks: for the peer. Threads: one. Owns: frees channel. Errors: USAGE, sticky. */
 chorale_status chorale_channel_close(chorale_channel *channel);
 

@@ -43,14 +43,29 @@ chorale_status host_memory_map(struct allocation *allocation)
     return map_file(allocation, base, bytes, MAP_SHARED);
 }
 
-chorale_status host_memory_make_private(const struct allocation *allocation, char *pages,
-                                        size_t bytes)
+chorale_status host_memory_make_private(struct allocation *allocation, char *pages, size_t bytes)
 {
-    chorale_status status = map_file(allocation, pages, bytes, MAP_PRIVATE);
-    /* A private page follows the file until its first store. This one changes no value. */
-    for (size_t at = 0; status == CHORALE_OK && at < bytes; at += (size_t)getpagesize())
-        __atomic_fetch_or((volatile char *)pages + at, 0, __ATOMIC_SEQ_CST);
-    return status;
+    size_t page_bytes = (size_t)getpagesize();
+    if (!allocation->private_pages &&
+        !(allocation->private_pages = calloc(allocation->bytes / page_bytes, sizeof(bool))))
+        return fail_memory("a list of pages");
+    bool *is_private = allocation->private_pages + (size_t)(pages - allocation->base) / page_bytes;
+    /* Mapping a private page again would lose what has been stored in it since. */
+    for (size_t first = 0, end = 0; first < bytes / page_bytes; first = ++end) {
+        while (end < bytes / page_bytes && !is_private[end])
+            end++;
+        chorale_status status = end == first ? CHORALE_OK
+                                             : map_file(allocation, pages + first * page_bytes,
+                                                        (end - first) * page_bytes, MAP_PRIVATE);
+        if (status != CHORALE_OK)
+            return status;
+        /* A private page follows the file until its first store. This one changes no value. */
+        for (size_t page = first; page < end; page++) {
+            __atomic_fetch_or((volatile char *)pages + page * page_bytes, 0, __ATOMIC_SEQ_CST);
+            is_private[page] = true;
+        }
+    }
+    return CHORALE_OK;
 }
 
 struct pages {

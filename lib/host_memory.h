@@ -10,8 +10,7 @@ chorale_status host_memory_map(struct allocation *allocation);
 
 /* Detaches whole pages from the allocation's file. They keep their contents, and also what this
  * process stores meanwhile. */
-chorale_status host_memory_make_private(const struct allocation *allocation, char *pages,
-                                        size_t bytes);
+chorale_status host_memory_make_private(struct allocation *allocation, char *pages, size_t bytes);
 
 /* The steps of a fork. The parent makes a snapshot first, because it may store again before the
  * child has run. The child puts that in the allocation's place. */

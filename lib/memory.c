@@ -163,6 +163,7 @@ void memory_release(struct allocation *allocation)
     else
         free(allocation->base);
     fd_close(&allocation->fd);
+    free(allocation->private_pages);
     device_close(&allocation->device);
     free(allocation);
 }
@@ -188,10 +189,8 @@ chorale_status memory_make_private(char *pages, size_t bytes)
     chorale_status status = CHORALE_OK;
     pthread_mutex_lock(&lock);
     struct allocation *found = find_mapped(pages, bytes);
-    if (found && found->fd >= 0) {
-        found->has_private_pages = true;
+    if (found && found->fd >= 0)
         status = host_memory_make_private(found, pages, bytes);
-    }
     pthread_mutex_unlock(&lock);
     return status;
 }

@@ -16,10 +16,10 @@ struct allocation {
     char *base;
     size_t bytes; /* rounded up */
     chorale_mem_kind kind;
-    bool is_mapped; /* by pages of its own; small allocations come from the usual allocator */
-    int fd;         /* of host memory that other processes can map, or -1 */
-    bool has_private_pages; /* so that its file no longer stands for it */
-    uint32_t generation;    /* of the process that made it, in a line of forks */
+    bool is_mapped;      /* by pages of its own; small allocations come from the usual allocator */
+    int fd;              /* of host memory that other processes can map, or -1 */
+    bool *private_pages; /* NULL unless some no longer follow the file */
+    uint32_t generation; /* of the process that made it, in a line of forks */
     struct device device;
     struct interval range;
     char *snapshot; /* during a fork */
@@ -36,6 +36,9 @@ void memory_release(struct allocation *allocation);
 
 /* Copies the record of the mapped allocation that holds all of a range. */
 bool memory_find(const void *address, size_t bytes, struct allocation *allocation);
+
+#define MEMORY_IS_PARTLY_PRIVATE \
+    "it was taken back from a rank that had stopped while writing to it"
 
 /* Keeps what other processes store from ever showing in these whole pages, which lie in one host
  * allocation that has a descriptor. */

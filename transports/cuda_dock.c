@@ -2,15 +2,18 @@
 #include "transports/channel/dock.h"
 #include "transports/fifo.h"
 
+#define STATUS_BYTES (sizeof(struct chorale_hub_status) + CHORALE_MAX_CHANNELS * sizeof(uint64_t))
+
 static chorale_status open_view(struct dock *dock)
 {
     const struct device *device = dock->device;
     struct chorale_hub *view = &dock->view;
     void *page = NULL;
-    chorale_status status = device->ops->allocate(device, MEMORY_HOST, sizeof *view->status, &page);
+    chorale_status status = device->ops->allocate(device, MEMORY_HOST, STATUS_BYTES, &page);
     if (status != CHORALE_OK)
         return status;
     view->status = page;
+    dock->peer_states = (uint64_t *)(view->status + 1);
     view->fifo.abort = &view->status->has_failed;
     status = fifo_open(device, 0, &view->fifo);
     if (status == CHORALE_OK)
@@ -55,9 +58,7 @@ static CUresult drain_queues(struct dock *dock)
 
 static chorale_status finish_copies(struct dock *dock)
 {
-    CUresult result = drain_queues(dock);
-    dock->round += result == CUDA_SUCCESS;
-    return driver_check(result, "copying on a channel");
+    return driver_check(drain_queues(dock), "copying on a channel");
 }
 
 static void dock_close(struct dock *dock)
@@ -70,7 +71,7 @@ static void dock_close(struct dock *dock)
     gpu_leave(visit);
     fifo_close(device, &dock->view.fifo);
     device->ops->release(device, MEMORY_LOCAL, sizeof dock->view, dock->view_on_gpu);
-    device->ops->release(device, MEMORY_HOST, sizeof *dock->view.status, dock->view.status);
+    device->ops->release(device, MEMORY_HOST, STATUS_BYTES, dock->view.status);
 }
 
 const struct dock_ops cuda_dock_ops = {dock_open, dock_close, start_copy, finish_copies};

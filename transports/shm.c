@@ -46,9 +46,8 @@ static chorale_status shm_export(const struct device *device, void *address, siz
     if (!memory_find(address, bytes, &allocation) || allocation.fd < 0)
         return fail(CHORALE_ERR_UNAVAILABLE, "only large host allocations from this process's "
                                              "chorale_mem_alloc() can be shared between processes");
-    if (allocation.has_private_pages)
-        return fail(CHORALE_ERR_UNAVAILABLE, "it was taken back from a rank that had stopped while "
-                                             "writing to it");
+    if (allocation.private_pages)
+        return fail(CHORALE_ERR_UNAVAILABLE, MEMORY_IS_PARTLY_PRIVATE);
     fd_fill_standard();
     *fds = fcntl(allocation.fd, F_DUPFD_CLOEXEC, 0);
     if (*fds < 0)

@@ -1,13 +1,16 @@
 /* The entry points of chorale_channel.h. */
-#include <string.h>
-
 #include "collectives/comm/checks.h"
 #include "collectives/comm/group.h"
 #include "collectives/comm/vigil.h"
+#include "transports/channel/exposure.h"
 #include "transports/channel/hub.h"
 
 /* A caller that is further ahead of its channel waits. */
 #define MOST_TASKS_AHEAD 4096
+
+/* A wait outlasts the peer's end by this much, for a signal that is on its way by another channel
+ * to the same memory. */
+#define LINGER_NS (250 * MILLISECOND)
 
 static struct job *job_of(const chorale_channel *channel)
 {
@@ -23,7 +26,9 @@ static struct vigil vigil_on(const chorale_channel *channel, uint64_t awaited)
 static chorale_status work_or_pause(chorale_channel *channel, struct vigil *vigil)
 {
     hub_turn(channel->hub);
-    vigil_note_activity(vigil, channel->activity);
+    /* Signals that come and go bring a wait for another one no nearer. */
+    vigil_note_activity(vigil, vigil->call.count == AWAITS_SIGNAL ? channel->activity
+                                                                  : channel_progress(channel));
     return vigil_pause(vigil);
 }
 
@@ -47,21 +52,6 @@ static chorale_status await_task(chorale_channel *channel, uint64_t number)
     return status;
 }
 
-/* For a CPU rank that can reach the peer's memory. */
-static chorale_status perform_now(const chorale_channel *channel, const struct task *task)
-{
-    char *place = channel->peer_memory + task->offset;
-    if (task->kind == CHORALE_ORDER_SIGNAL)
-        return device_store_semaphore(&channel->comm->shop.device, place, task->value);
-    if (task->kind == CHORALE_ORDER_FLUSH)
-        chorale_semaphore_fence();
-    else if (task->bytes && task->kind == CHORALE_ORDER_PUT)
-        memmove(place, task->buffer, task->bytes);
-    else if (task->bytes)
-        memmove(task->buffer, place, task->bytes);
-    return CHORALE_OK;
-}
-
 static bool needs_no_hub(const chorale_channel *channel)
 {
     return channel->is_open && channel->handle.path == CHORALE_PATH_MAPPED && !channel->handle.hub;
@@ -80,8 +70,12 @@ static chorale_status perform(const char *function, chorale_channel *channel, st
     status = task_check(&task, channel->handle.peer_bytes, (uint32_t)channel->handle.peer);
     if (status != CHORALE_OK)
         return name_refusal(function, status);
-    if (needs_no_hub(channel))
-        return perform_now(channel, &task);
+    if (needs_no_hub(channel) && task.kind != CHORALE_ORDER_FLUSH)
+        return access_perform(channel, task);
+    if (needs_no_hub(channel)) {
+        chorale_semaphore_fence();
+        return CHORALE_OK;
+    }
     uint64_t number, lead = task.kind == CHORALE_ORDER_FLUSH ? 0 : MOST_TASKS_AHEAD;
     status = hub_post(channel, task, &number);
     return status == CHORALE_OK && number > lead ? await_task(channel, number - lead) : status;
@@ -150,12 +144,18 @@ static chorale_status watch(const char *function, chorale_channel *channel, size
     struct vigil vigil = vigil_on(channel, AWAITS_SIGNAL);
     if (!least && !needs_no_hub(channel))
         hub_turn(channel->hub);
+    uint64_t give_up_ns = NEVER;
     for (status = fault_report(&vigil.job->fault); status == CHORALE_OK;) {
+        bool is_last_try = give_up_ns != NEVER && clock_ns() >= give_up_ns;
         status = device_load_semaphore(&channel->comm->shop.device, handle->memory + offset, value);
         if (status != CHORALE_OK)
             return job_fail(vigil.job, status);
         if (*value >= least)
             break;
+        if (is_last_try)
+            return access_fail(channel, "is waiting on it");
+        if (give_up_ns == NEVER && channel->is_open && access_is_closed(channel))
+            give_up_ns = deadline_after(LINGER_NS);
         status = needs_no_hub(channel) ? vigil_pause(&vigil) : work_or_pause(channel, &vigil);
     }
     return status;
@@ -199,11 +199,17 @@ void comm_flush_channels(chorale_comm *comm)
 {
     if (!comm->hub)
         return;
-    struct vigil vigil = {&comm->shop.job, .call = signature_of_wait(WAIT_CHANNEL, AWAITS_FLUSH)};
-    for (uint64_t activity; (vigil.peer = hub_find_unflushed(comm->hub, &activity)) != NO_PEER;) {
-        vigil_note_activity(&vigil, activity);
-        if (vigil_pause(&vigil) != CHORALE_OK)
+    struct job *job = &comm->shop.job;
+    struct backoff backoff = {0};
+    uint64_t stuck_ns = 0, warned_ns = 0;
+    for (uint32_t peer; (peer = hub_find_unflushed(comm->hub, &stuck_ns)) != NO_PEER;) {
+        blame_wait(job, &(struct suspects){1, {peer}},
+                   signature_of_wait(WAIT_CHANNEL, AWAITS_FLUSH), stuck_ns, &warned_ns);
+        if (fault_report(&job->fault) != CHORALE_OK)
             return;
+        if (!stuck_ns)
+            backoff = (struct backoff){0};
+        backoff_pause(&backoff);
     }
     hub_flush_credits(comm->hub);
 }
@@ -234,21 +240,25 @@ static chorale_status check_offer(const char *function, const void *memory, size
     return CHORALE_OK;
 }
 
-static chorale_status add_channel(const char *function, void *memory, size_t bytes, uint32_t peer,
-                                  unsigned flags, chorale_comm *comm, chorale_channel **channel)
+static chorale_status provide_hub(chorale_comm *comm)
 {
     struct workshop *shop = &comm->shop;
     chorale_status status = fault_report(&shop->job.fault);
+    if (status != CHORALE_OK || comm->hub)
+        return status;
+    struct hub *hub;
+    status = hub_open(&shop->links, complain, &hub);
+    comm->hub = hub;
+    return status == CHORALE_OK ? status : job_fail(&shop->job, status);
+}
+
+static chorale_status add_channel(const char *function, void *memory, size_t bytes, uint32_t peer,
+                                  unsigned flags, chorale_comm *comm, chorale_channel **channel)
+{
+    chorale_status status = provide_hub(comm);
     if (status == CHORALE_OK && bytes)
         status = check_buffer(&(struct checking){function, comm, CHORALE_UINT8, NULL}, "memory",
                               memory, 0);
-    if (status == CHORALE_OK && !comm->hub) {
-        struct hub *hub;
-        status = hub_open(&shop->links, complain, &hub);
-        comm->hub = hub;
-        if (status != CHORALE_OK)
-            return job_fail(&shop->job, status);
-    }
     if (status == CHORALE_OK)
         status = hub_add_channel(comm->hub, memory, bytes, peer, flags, channel);
     if (*channel)
@@ -256,18 +266,32 @@ static chorale_status add_channel(const char *function, void *memory, size_t byt
     return status;
 }
 
+/* So that this rank's next channel does not meet the one that the peer has opened for this. */
+static chorale_status use_up_place(chorale_comm *comm, uint32_t peer, chorale_status refusal)
+{
+    char reason[MESSAGE_BYTES] = "";
+    text_append(reason, sizeof reason, "%s", chorale_last_error());
+    if (peer != comm->shop.job.rank && provide_hub(comm) == CHORALE_OK)
+        hub_refuse_channel(comm->hub, peer);
+    return fail(refusal, "%s", reason);
+}
+
 chorale_status chorale_channel_open(void *memory, size_t bytes, int peer, unsigned flags,
                                     chorale_comm *comm, chorale_channel **channel)
 {
-    chorale_status status = check_offer(__func__, memory, bytes, flags, channel);
-    if (status == CHORALE_OK)
-        status = comm_check(__func__, comm);
+    if (channel)
+        *channel = NULL;
+    chorale_status status = comm_check(__func__, comm);
     if (status == CHORALE_OK)
         status = comm_check_rank(__func__, comm, "peer", peer);
     if (status != CHORALE_OK)
         return status;
     comm_hold(comm);
-    status = add_channel(__func__, memory, bytes, (uint32_t)peer, flags, comm, channel);
+    status = check_offer(__func__, memory, bytes, flags, channel);
+    if (status == CHORALE_OK)
+        status = add_channel(__func__, memory, bytes, (uint32_t)peer, flags, comm, channel);
+    if (status != CHORALE_OK)
+        status = use_up_place(comm, (uint32_t)peer, status);
     comm_drop(comm);
     return status;
 }
@@ -326,6 +350,8 @@ chorale_status chorale_channel_close(chorale_channel *channel)
     comm_hold(comm);
     chorale_status status = perform(__func__, channel, (struct task){.kind = CHORALE_ORDER_FLUSH});
     hub_remove_channel(channel);
+    if (status == CHORALE_OK)
+        status = fault_report(&comm->shop.job.fault);
     comm_drop(comm);
     return status;
 }

@@ -1,6 +1,7 @@
 /* The host's side of channels on GPU ranks, against the double. A test stands in for a kernel by
  * pushing its orders. */
 #include <chorale/device/order.h>
+#include <chorale/device/window.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -145,6 +146,58 @@ Test(channels, an_order_out_of_range_is_named_and_releases_kernels)
     begin("cuda_ipc", 0, CHORALE_PATH_MAPPED);
     push(CHORALE_ORDER_OUT_OF_RANGE, (struct chorale_order){.operand = 2, .offset = BYTES - 1});
     expect_failure(CHORALE_ERR_MISMATCH, "outside the 4194304 that rank 1 has");
+}
+
+static void close_the_peer(void)
+{
+    SUCCEEDS(chorale_channel_close(ends[1].channel));
+    ends[1].channel = NULL;
+}
+
+static void put_after_a_close(const char *transports, unsigned flags, chorale_channel_path path)
+{
+    begin(transports, flags, path);
+    close_the_peer();
+    push(CHORALE_ORDER_PUT, (struct chorale_order){(uintptr_t)ends->memory + SOURCE, 64, 8, 0});
+    await_word(&ends->hub.status->has_failed, 1);
+    copy(1, found, ends[1].memory + 64, 1);
+    cr_assert_eq(*found, 0);
+    expect_failure(CHORALE_ERR_PEER, "has closed");
+}
+
+Test(channels, a_put_after_the_peer_has_closed_fails_without_a_write)
+{
+    put_after_a_close("cuda_ipc", 0, CHORALE_PATH_MAPPED);
+    put_after_a_close("cuda_ipc", CHORALE_CHANNEL_COPY_ENGINE, CHORALE_PATH_COPY_ENGINE);
+    put_after_a_close("staged", 0, CHORALE_PATH_RELAYED);
+}
+
+Test(channels, a_get_that_the_peer_closes_on_fails)
+{
+    begin("cuda_ipc", 0, CHORALE_PATH_MAPPED);
+    SUCCEEDS(chorale_get(ends->channel, ends->memory + SINK, 0, PART_BYTES));
+    chorale_channel_close(ends[1].channel);
+    ends[1].channel = NULL;
+    expect_failure(CHORALE_ERR_PEER, "was reading");
+}
+
+static void wait_after_a_close(const char *transports, chorale_channel_path path)
+{
+    begin(transports, 0, path);
+    uint64_t *state = (uint64_t *)chorale_address(ends->handle.spare[0]);
+    cr_assert_eq(chorale_semaphore_read(state), CHORALE_PEER_OPEN);
+    SUCCEEDS(chorale_signal(ends[1].channel, 8, 5));
+    close_the_peer();
+    await_word(state, CHORALE_PEER_CLOSED);
+    SUCCEEDS(chorale_wait(ends->channel, 8, 5));
+    chorale_semaphore_set(state, CHORALE_PEER_AWAITED);
+    expect_failure(CHORALE_ERR_PEER, "a kernel that waits");
+}
+
+Test(channels, a_kernel_hears_that_the_peer_has_closed_and_fails_if_it_still_waits)
+{
+    wait_after_a_close("cuda_ipc", CHORALE_PATH_MAPPED);
+    wait_after_a_close("tcp", CHORALE_PATH_RELAYED);
 }
 
 Test(channels, a_kernel_that_waits_past_the_timeout_names_its_peer)

@@ -64,6 +64,7 @@ static void channel_waits_of_two_threads_notice_that_their_peers_have_left(struc
     pthread_t thread;
     mesh_allocate(team, MESH_SHARED, 0, &mesh);
     mesh_open(&mesh, 0);
+    team_is_well(team);
     if (team->rank != 0) {
         EXPECT_OK(chorale_comm_destroy(team->comms[0]));
         team->comms[0] = NULL;
@@ -77,27 +78,131 @@ static void channel_waits_of_two_threads_notice_that_their_peers_have_left(struc
     mesh_close(&mesh);
 }
 
-static void channel_that_the_peer_has_closed_fails_without_a_write(struct team *team)
+enum use { PUT, GET, SIGNAL, WAIT, USES };
+
+static chorale_status use_and_flush(chorale_channel *channel, enum use use, char *target)
+{
+    chorale_status status = use == PUT      ? chorale_put(channel, SEMAPHORES_BYTES, "12345678", 8)
+                            : use == GET    ? chorale_get(channel, target, 0, 8)
+                            : use == SIGNAL ? chorale_signal(channel, SEMAPHORES_BYTES, 1)
+                                            : chorale_wait(channel, 0, 2);
+    return status == CHORALE_OK ? chorale_flush(channel) : status;
+}
+
+/* The last rank signals rank 0, and then closes its channel or destroys its communicator. */
+static void use_after_the_peer_has_closed(struct team *team, enum mesh_memory kind, enum use use,
+                                          bool destroys)
 {
     struct mesh mesh;
-    chorale_channel_handle handle = {0};
+    chorale_channel_handle handle;
     int last = team->size - 1;
-    mesh_allocate(team, MESH_ORDINARY, 16, &mesh);
+    mesh_allocate(team, kind, 16, &mesh);
     pattern_write(team, mesh.memory + SEMAPHORES_BYTES, 8, team->rank);
-    mesh_open(&mesh, 0);
-    EXPECT_OK(chorale_channel_describe(mesh.channels[last - team->rank], &handle));
-    if (!any_rank(team->mpi, team->rank == 0 && handle.path == CHORALE_PATH_RELAYED)) {
-        skip("only a relayed channel can know");
-    } else {
-        if (team->rank == last)
-            EXPECT_OK(chorale_channel_close(mesh.channels[0]));
-        if (team_is_well(team) && team->rank == 0)
-            chorale_put(mesh.channels[last], SEMAPHORES_BYTES, "12345678", 8);
-        if (expect_status(await_failure(team), CHORALE_ERR_PEER, "the status"))
-            expect(error_mentions_rank(0) && error_mentions("closed"), "%s", chorale_last_error());
-        pattern_expect(team, mesh.memory + SEMAPHORES_BYTES, 8, team->rank);
+    mesh_open(&mesh, use % 2 ? CHORALE_CHANNEL_COPY_ENGINE : 0);
+    for (int peer = 0; peer < team->size; peer++)
+        EXPECT_OK(chorale_channel_describe(mesh.channels[peer], &handle));
+    if (team_is_well(team) && team->rank == last) {
+        EXPECT_OK(chorale_signal(mesh.channels[0], 0, 1));
+        EXPECT_OK(destroys ? chorale_comm_destroy(team->comms[0])
+                           : chorale_channel_close(mesh.channels[0]));
+        team->comms[0] = destroys ? NULL : team->comms[0];
     }
+    if (team_is_well(team) && team->rank == 0) {
+        EXPECT_OK(chorale_wait(mesh.channels[last], 0, 1));
+        EXPECT_OK(chorale_flush(mesh.channels[last]));
+        double start_s = now_s();
+        if (expect_status(use_and_flush(mesh.channels[last], use, mesh.memory + 8),
+                          CHORALE_ERR_PEER, "the use"))
+            expect_rank_mention(last);
+        expect(now_s() < start_s + 5, "use %d took %.1f s to fail", use, now_s() - start_s);
+    }
+    team_is_well(team);
+    pattern_expect(team, mesh.memory + SEMAPHORES_BYTES, 8, team->rank);
     mesh_close(&mesh);
+}
+
+static void channel_that_the_peer_has_closed_fails_without_a_write(struct team *team)
+{
+    chorale_config config = team_config(team);
+    for (enum mesh_memory kind = MESH_SHARED; kind <= MESH_ORDINARY; kind++)
+        for (enum use use = 0; use < USES && team_reconnect(team, &config); use++)
+            use_after_the_peer_has_closed(team, kind, use, false);
+}
+
+static void channel_of_a_destroyed_communicator_fails_without_a_write(struct team *team)
+{
+    chorale_config config = team_config(team);
+    for (enum use use = 0; use < USES && team_reconnect(team, &config); use++)
+        use_after_the_peer_has_closed(team, MESH_SHARED, use, true);
+}
+
+static void channel_open_that_both_ends_refuse_is_harmless(struct team *team)
+{
+    struct mesh mesh;
+    chorale_channel *channel;
+    for (int round = 0; round < 2; round++) {
+        for (int peer = 0; peer < 2 * team->size; peer++)
+            EXPECT_REFUSAL("memory",
+                           chorale_channel_open(NULL, 8, peer / 2, 0, team->comms[0], &channel));
+        mesh_allocate(team, MESH_SHARED, 0, &mesh);
+        mesh_open(&mesh, 0);
+        EXPECT_OK(chorale_signal(mesh.channels[team_neighbour(team, 1)], 0, 1));
+        EXPECT_OK(chorale_wait(mesh.channels[team_neighbour(team, team->size - 1)], 0, 1));
+        mesh_close(&mesh);
+    }
+}
+
+/* In the second round rank 0 goes on to open its next channel. */
+static void channel_open_that_one_end_refuses_is_a_mismatch(struct team *team)
+{
+    chorale_config config = team_config(team);
+    int last = team->size - 1;
+    for (int goes_on = 0; goes_on < 2 && team_reconnect(team, &config); goes_on++) {
+        chorale_comm *comm = team->comms[0];
+        chorale_channel *channel = NULL;
+        if (team->rank == 0)
+            EXPECT_REFUSAL("flags", chorale_channel_open(NULL, 0, last, 2, comm, &channel));
+        if (team->rank == last || (team->rank == 0 && goes_on))
+            chorale_channel_open(NULL, 0, last - team->rank, 0, comm, &channel);
+        if (channel)
+            expect_status(chorale_flush(channel), CHORALE_ERR_MISMATCH, "the flush");
+        if (expect_status(await_failure(team), CHORALE_ERR_MISMATCH, "the status"))
+            expect(error_mentions_rank(0) && error_mentions("refused"), "%s", chorale_last_error());
+    }
+}
+
+static void *keep_putting(void *channel)
+{
+    while (chorale_put(channel, 8, "12345678", 8) == CHORALE_OK &&
+           chorale_flush(channel) == CHORALE_OK)
+        sleep_s(0.01);
+    return NULL;
+}
+
+/* Rank 0 waits on one channel to the last rank, and keeps a second one busy. */
+static void channel_wait_times_out_beside_traffic_on_another(struct team *team)
+{
+    chorale_config config = team_config(team);
+    config.timeout_s = team->rank == 0 ? 2 : 0;
+    if (!team_reconnect(team, &config))
+        return;
+    struct mesh quiet, busy;
+    pthread_t thread;
+    int last = team->size - 1;
+    mesh_allocate(team, MESH_ORDINARY, 0, &quiet);
+    mesh_allocate(team, MESH_ORDINARY, 0, &busy);
+    mesh_open(&quiet, 0);
+    mesh_open(&busy, 0);
+    if (team_is_well(team) && team->rank == 0) {
+        if (pthread_create(&thread, NULL, keep_putting, busy.channels[last]) != 0)
+            die("cannot start a thread");
+        if (expect_status(chorale_wait(quiet.channels[last], 0, 1), CHORALE_ERR_TIMEOUT,
+                          "the wait"))
+            expect_rank_mention(last);
+        pthread_join(thread, NULL);
+    }
+    mesh_close(&quiet);
+    mesh_close(&busy);
 }
 
 static void channel_with_a_bad_argument_is_refused(struct team *team)
@@ -107,12 +212,13 @@ static void channel_with_a_bad_argument_is_refused(struct team *team)
     chorale_channel *channel;
     mesh_allocate(team, MESH_SHARED, 0, &mesh);
     char *memory = mesh.memory;
-    EXPECT_REFUSAL("channel", chorale_channel_open(memory, 8, 0, 0, comm, NULL));
+    int self = team->rank;
+    EXPECT_REFUSAL("channel", chorale_channel_open(memory, 8, self, 0, comm, NULL));
     EXPECT_REFUSAL("comm", chorale_channel_open(memory, 8, 0, 0, NULL, &channel));
-    EXPECT_REFUSAL("memory", chorale_channel_open(NULL, 8, 0, 0, comm, &channel));
-    EXPECT_REFUSAL("aligned", chorale_channel_open(memory + 4, 8, 0, 0, comm, &channel));
+    EXPECT_REFUSAL("memory", chorale_channel_open(NULL, 8, self, 0, comm, &channel));
+    EXPECT_REFUSAL("aligned", chorale_channel_open(memory + 4, 8, self, 0, comm, &channel));
     EXPECT_REFUSAL("peer", chorale_channel_open(memory, 8, team->size, 0, comm, &channel));
-    EXPECT_REFUSAL("flags", chorale_channel_open(memory, 8, 0, 2, comm, &channel));
+    EXPECT_REFUSAL("flags", chorale_channel_open(memory, 8, self, 2, comm, &channel));
     EXPECT_REFUSAL("endpoint", chorale_channel_connect(memory, 8, NULL, 0, NULL, &channel));
     EXPECT_REFUSAL("id", chorale_channel_accept(memory, 8, &(chorale_id){0}, 0, NULL, &channel));
     mesh_open(&mesh, 0);
@@ -149,6 +255,10 @@ const struct test_case channel_fault_cases[] = {
     CASE(channel_wait_names_the_rank_that_is_really_late, SHARING, 3),
     CASE(channel_waits_of_two_threads_notice_that_their_peers_have_left, SHARING, 3),
     CASE(channel_that_the_peer_has_closed_fails_without_a_write, INTERFACE, 2),
+    CASE(channel_of_a_destroyed_communicator_fails_without_a_write, INTERFACE, 2),
+    CASE(channel_open_that_both_ends_refuse_is_harmless, INTERFACE, 2),
+    CASE(channel_open_that_one_end_refuses_is_a_mismatch, INTERFACE, 2),
+    CASE(channel_wait_times_out_beside_traffic_on_another, SHARING, 2),
     CASE(channel_with_a_bad_argument_is_refused, SHARING | ONE_PROCESS, 1),
     CASE(channel_past_the_most_is_refused_until_one_is_closed, ONE_PROCESS, 1),
     {0},

@@ -154,6 +154,32 @@ static void kernel_that_waits_for_a_late_rank_names_it_and_ends(struct team *tea
     mesh_close(&mesh);
 }
 
+/* Rank 0 signals once and closes. Rank 1's first kernel sees that, and its second waits in vain. */
+static void kernel_that_waits_on_a_closed_channel_names_its_peer_and_ends(struct team *team)
+{
+    chorale_config config = team_config(team);
+    for (unsigned flags = 0; flags <= CHORALE_CHANNEL_COPY_ENGINE; flags++) {
+        struct mesh mesh;
+        struct errand errand;
+        if (!team_reconnect(team, &config))
+            return;
+        if (set_up(team, flags, &mesh, &errand) && team->rank == 0) {
+            EXPECT_OK(chorale_signal(mesh.channels[1], semaphore_of(0), 1));
+            EXPECT_OK(chorale_channel_close(mesh.channels[1]));
+        }
+        if (team_is_well(team) && team->rank == 1) {
+            errand.kind = AWAIT_SIGNAL;
+            run(team, &errand);
+            errand.turn++;
+            launch(team, &errand);
+            expect(await_give_ups(team, &errand) == 1, "the wait did not give up");
+        }
+        if (expect_status(await_failure(team), CHORALE_ERR_PEER, "the status"))
+            expect(error_mentions_rank(0) && error_mentions("closed"), "%s", chorale_last_error());
+        mesh_close(&mesh);
+    }
+}
+
 static void kernel_that_puts_out_of_range_is_named(struct team *team)
 {
     struct mesh mesh;
@@ -174,6 +200,7 @@ const struct test_case gpu_channel_cases[] = {
     CASE(kernel_sends_uneven_tiles_at_every_scope, INTERFACE, 1),
     CASE(kernel_and_host_signal_each_other, INTERFACE, 2),
     CASE(kernel_that_waits_for_a_late_rank_names_it_and_ends, SHARING, 2),
+    CASE(kernel_that_waits_on_a_closed_channel_names_its_peer_and_ends, INTERFACE, 2),
     CASE(kernel_that_puts_out_of_range_is_named, INTERFACE, 2),
     {0},
 };

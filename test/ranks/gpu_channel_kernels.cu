@@ -103,6 +103,8 @@ __device__ bool echo(const errand &errand)
     const channel &to = errand.channels[next];
     if (!wait(this_block(), errand.channels[before], before * sizeof(uint64_t), errand.turn))
         return false;
+    if (errand.kind == AWAIT_SIGNAL)
+        return true;
     size_t offset = errand.kind == ECHO_SIGNAL ? errand.from[errand.rank] : to.peer_bytes - 1;
     return put_signal(this_block(), to, offset, to.memory + errand.from[before],
                       errand.from_bytes[before], errand.rank * sizeof(uint64_t), errand.turn) &&

@@ -18,7 +18,10 @@ enum errand_kind {
 
     /* With the next rank. */
     ECHO_SIGNAL,
-    PUT_OUT_OF_RANGE
+    PUT_OUT_OF_RANGE,
+
+    /* From the rank before. */
+    AWAIT_SIGNAL
 };
 
 /* What each pair of ranks has for packets, and then for lanes. */

@@ -4,6 +4,7 @@
 
 #include <chorale/device/order.h>
 
+#include "lib/interval_tree.h"
 #include "transports/transport.h"
 
 struct task {
@@ -28,6 +29,7 @@ struct chorale_channel {
     struct hub *hub;
     struct tie *tie;       /* NULL if the peer is this rank */
     uint64_t number;       /* among those of the tie, and the same at both ends */
+    uint64_t place;        /* the same, but counting the opens that were refused */
     chorale_channel *next; /* of the tie */
     unsigned flags, peer_flags;
 
@@ -42,13 +44,27 @@ struct chorale_channel {
     struct region mapping;
     char *peer_memory;
 
+    /* See exposure.h. The range is under that file's lock. */
+    uint32_t peer_index;
+    bool peer_is_in_process;
+    atomic_bool has_closing_letter;
+    bool is_copying, is_getting; /* on copy engines */
+    bool is_listed;
+    struct interval range;
+
     struct tasks tasks;
-    uint64_t posted;                   /* tasks */
-    _Atomic uint64_t finished;         /* those that are no longer queued */
-    _Atomic uint64_t activity;         /* changes while anything moves between the two ranks */
-    uint64_t gets_awaited, last_piece; /* of the relay */
-    uint64_t copy_round;               /* of the engines, plus 1 */
+    uint64_t posted;           /* tasks */
+    _Atomic uint64_t finished; /* those that are no longer queued */
+    _Atomic uint64_t activity; /* counts the pieces of data that it has moved or queued behind */
+    uint64_t gets_awaited, last_piece, replies_seen; /* of the relay */
+    uint64_t progress_seen, progress_ns;             /* by hub_find_unflushed() */
 };
+
+/* Changes while a flush gets anywhere. It needs no lock. */
+static inline uint64_t channel_progress(const chorale_channel *channel)
+{
+    return channel->activity + channel->finished;
+}
 
 static inline void tasks_push(struct tasks *tasks, struct task *task)
 {

@@ -1,12 +1,12 @@
 #include "transports/channel/hub.h"
 
-#include <assert.h>
 #include <stdlib.h>
 
 #include "lib/backoff.h"
 #include "lib/locality.h"
 #include "transports/channel/dock.h"
 #include "transports/channel/errand.h"
+#include "transports/channel/exposure.h"
 #include "transports/channel/opening.h"
 #include "transports/channel/tie.h"
 #include "transports/fifo.h"
@@ -29,9 +29,10 @@ struct hub {
     atomic_uint claimants;   /* of the lock, for whom the hub's thread stands back */
     struct network *network; /* NULL until there is a far peer */
     struct tie *ties;
-    const struct dock_ops *dock_ops; /* NULL on a CPU rank */
     struct dock dock;
     bool awaits_copies;
+    bool is_withdrawn;
+    struct clock_discount discount; /* of the waits that kernels report */
     uint64_t queued, warned_ns;
     uint32_t index_end, first_index;
     chorale_channel *channels[CHORALE_MAX_CHANNELS];
@@ -84,9 +85,10 @@ static void take_order(void *argument, const struct chorale_notice *notice, uint
 static bool hear_kernels(struct hub *hub)
 {
     uint64_t *stall = &hub->dock.view.status->stall, heard = chorale_semaphore_peek(stall);
+    uint64_t waited_ns = clock_discount(&hub->discount, (heard >> 32) * MILLISECOND);
     if (heard && (uint32_t)heard < hub->job->size) {
         chorale_semaphore_set(stall, 0);
-        hub->complain(hub->job, (uint32_t)heard, (heard >> 32) * MILLISECOND, &hub->warned_ns);
+        hub->complain(hub->job, (uint32_t)heard, waited_ns, &hub->warned_ns);
     }
     return hub->queued < MOST_QUEUED_TASKS && fifo_drain(hub->dock.view.fifo.host, take_order, hub);
 }
@@ -97,34 +99,29 @@ static bool has_delivered(chorale_channel *channel)
     struct hub *hub = channel->hub;
     if (channel->handle.path == CHORALE_PATH_RELAYED)
         return tie_has_delivered(channel);
-    bool is_copying = channel->copy_round > hub->dock.round;
-    hub->awaits_copies |= is_copying;
-    return !is_copying;
+    hub->awaits_copies |= channel->is_copying;
+    return !channel->is_copying;
 }
 
-/* For a GPU rank that can reach the peer's memory. */
-static chorale_status start_on_engines(struct hub *hub, chorale_channel *channel,
-                                       const struct task *task)
+static void finish_copies(struct hub *hub)
 {
-    assert(hub->dock_ops);
-    char *place = channel->peer_memory + task->offset;
-    if (task->kind == CHORALE_ORDER_SIGNAL)
-        return device_store_semaphore(hub->links->device, place, task->value);
-    bool puts = task->kind == CHORALE_ORDER_PUT;
-    channel->copy_round = hub->dock.round + 1;
-    return hub->dock_ops->start_copy(&hub->dock, task->queue, puts ? task->buffer : place,
-                                     task->bytes, puts ? place : task->buffer);
+    succeeds(hub, hub->dock.ops->finish_copies(&hub->dock));
+    for (uint32_t i = 0; i < hub->index_end; i++)
+        if (hub->channels[i] && hub->channels[i]->is_copying)
+            access_finish_in_flight(hub->channels[i]);
 }
 
 static bool advance_task(struct hub *hub, chorale_channel *channel)
 {
     const struct task *task = channel->tasks.first;
     bool flushes = task->kind == CHORALE_ORDER_FLUSH;
+    if (!flushes && access_is_closed(channel))
+        return succeeds(hub, access_fail(channel, "has used it"));
     if (!flushes && channel->handle.path == CHORALE_PATH_RELAYED)
         return tie_carry(channel);
     if ((flushes || task->kind == CHORALE_ORDER_SIGNAL) && !has_delivered(channel))
         return false;
-    if (!flushes && !succeeds(hub, start_on_engines(hub, channel, task)))
+    if (!flushes && !succeeds(hub, dock_start_task(&hub->dock, channel, task)))
         return false;
     if (flushes && task->value) {
         chorale_semaphore_fence();
@@ -139,6 +136,8 @@ static bool advance_channel(struct hub *hub, chorale_channel *channel)
     bool moved = false;
     while (!channel->is_open && opening_advance(hub->links, hub->network, channel))
         moved = true;
+    if (moved && channel->is_open)
+        exposure_settle(channel);
     for (uint32_t steps = 0; channel->tasks.first && steps < 4 * TIE_DEPTH; steps++) {
         const struct task *second = channel->tasks.first->next;
         if (has_failed(hub) || !advance_task(hub, channel))
@@ -149,8 +148,15 @@ static bool advance_channel(struct hub *hub, chorale_channel *channel)
             channel->finished++;
         }
     }
-    uint64_t pieces = channel->tie ? channel->tie->in.piece + channel->tie->out.piece : 0;
-    atomic_store_explicit(&channel->activity, pieces + channel->finished, memory_order_relaxed);
+    /* Replies come in order, so any of them brings this channel's gets nearer. */
+    if (channel->tie && channel->replies_seen != channel->tie->replies_taken) {
+        channel->replies_seen = channel->tie->replies_taken;
+        channel->activity += channel->gets_awaited != 0;
+    }
+    if (hub->dock.ops && channel->is_open && access_is_closed(channel)) {
+        hub->awaits_copies |= channel->is_copying; /* as the peer does */
+        dock_report_closing(&hub->dock, channel);
+    }
     return moved;
 }
 
@@ -162,13 +168,15 @@ void hub_release_kernels(const struct hub *hub)
 
 static bool turn(struct hub *hub)
 {
-    if (has_failed(hub)) {
+    if (has_failed(hub) || hub->is_withdrawn) {
         hub_release_kernels(hub);
         return false;
     }
-    bool moved = hub->dock_ops && hear_kernels(hub);
-    for (struct tie *tie = hub->ties; tie; tie = tie->next)
+    bool moved = hub->dock.ops && hear_kernels(hub);
+    for (struct tie *tie = hub->ties; tie; tie = tie->next) {
         moved |= tie_serve(tie);
+        opening_take_closings(tie);
+    }
     /* Channels take turns at going first, since those of a tie compete for its slots. */
     hub->first_index = hub->first_index + 1 < hub->index_end ? hub->first_index + 1 : 0;
     for (uint32_t i = 0; i < hub->index_end; i++) {
@@ -178,8 +186,9 @@ static bool turn(struct hub *hub)
     if (hub->network)
         moved |= network_progress(hub->network);
     /* Last, so that the copies of all channels overlap. */
-    if (hub->dock_ops && hub->awaits_copies)
-        moved |= succeeds(hub, hub->dock_ops->finish_copies(&hub->dock));
+    if (hub->dock.ops && hub->awaits_copies)
+        finish_copies(hub);
+    moved |= hub->awaits_copies;
     hub->awaits_copies = false;
     return moved;
 }
@@ -216,10 +225,10 @@ chorale_status hub_open(const struct links *links, hub_complaint *complain, stru
     hub->complain = complain;
     pthread_mutex_init(&hub->lock, NULL);
 #ifdef CHORALE_WITH_CUDA
-    hub->dock_ops = device_is_gpu(links->device) ? &cuda_dock_ops : NULL;
+    hub->dock.ops = device_is_gpu(links->device) ? &cuda_dock_ops : NULL;
 #endif
     chorale_status status =
-        hub->dock_ops ? hub->dock_ops->open(links->device, &hub->dock) : CHORALE_OK;
+        hub->dock.ops ? hub->dock.ops->open(links->device, &hub->dock) : CHORALE_OK;
     hub->is_running = true;
     if (status == CHORALE_OK)
         status = host_start_thread("chorale-hub", run, hub, &hub->thread);
@@ -230,9 +239,32 @@ chorale_status hub_open(const struct links *links, hub_complaint *complain, stru
 
 static void free_channel(chorale_channel *channel)
 {
+    exposure_end(channel);
     opening_undo(channel->hub->links, channel);
     tasks_free(&channel->tasks);
     free(channel);
+}
+
+void hub_withdraw(struct hub *hub)
+{
+    if (!hub)
+        return;
+    claim(hub);
+    uint32_t count = hub->is_withdrawn ? 0 : hub->index_end;
+    hub->is_withdrawn = true;
+    for (uint32_t i = 0; i < count; i++)
+        if (hub->channels[i])
+            exposure_end(hub->channels[i]);
+    uint64_t since_ns = clock_ns();
+    if (count && hub->dock.ops) /* first, since the peers may be waiting likewise */
+        finish_copies(hub);
+    for (uint32_t i = 0; i < count; i++) {
+        if (hub->channels[i]) {
+            exposure_drain(hub->channels[i], since_ns);
+            opening_mail_closing(hub->channels[i]);
+        }
+    }
+    pthread_mutex_unlock(&hub->lock);
 }
 
 void hub_close(struct hub *hub)
@@ -242,8 +274,9 @@ void hub_close(struct hub *hub)
     hub_release_kernels(hub);
     if (atomic_exchange(&hub->is_running, false))
         pthread_join(hub->thread, NULL);
-    if (hub->dock_ops)
-        hub->dock_ops->close(&hub->dock);
+    hub_withdraw(hub);
+    if (hub->dock.ops)
+        hub->dock.ops->close(&hub->dock);
     network_close(hub->network);
     for (uint32_t i = 0; i < hub->index_end; i++)
         if (hub->channels[i])
@@ -258,22 +291,42 @@ void hub_close(struct hub *hub)
     free(hub);
 }
 
-static chorale_status join_tie(struct hub *hub, chorale_channel *channel, int *inbox_fd)
+/* NULL if there is no memory. */
+static struct tie *tie_to(struct hub *hub, uint32_t peer)
 {
-    uint32_t peer = (uint32_t)channel->handle.peer;
     struct tie *tie = hub->ties;
     while (tie && tie->peer != peer)
         tie = tie->next;
-    if (!tie) {
-        if (!(tie = malloc(sizeof *tie)))
-            return fail_memory("a channel");
+    if (!tie && (tie = malloc(sizeof *tie))) {
         *tie = (struct tie){hub->job, hub->links->device, peer, .next = hub->ties};
         hub->ties = tie;
-        chorale_status status = opening_prepare(hub->links, tie, &hub->network, inbox_fd);
-        if (status != CHORALE_OK)
-            return status;
     }
+    return tie;
+}
+
+void hub_refuse_channel(struct hub *hub, uint32_t peer)
+{
+    claim(hub);
+    struct tie *tie = tie_to(hub, peer);
+    uint64_t place = tie ? tie->opened + tie->refused++ : 0;
+    pthread_mutex_unlock(&hub->lock);
+    if (tie)
+        opening_refuse(tie, place);
+    else
+        job_fail(hub->job, fail_memory("a channel"));
+}
+
+static chorale_status join_tie(struct hub *hub, chorale_channel *channel, int *inbox_fd)
+{
+    struct tie *tie = tie_to(hub, (uint32_t)channel->handle.peer);
+    if (!tie)
+        return fail_memory("a channel");
+    chorale_status status =
+        tie->opened ? CHORALE_OK : opening_prepare(hub->links, tie, &hub->network, inbox_fd);
+    if (status != CHORALE_OK)
+        return status;
     channel->tie = tie;
+    channel->place = tie->opened + tie->refused;
     channel->number = tie->opened++;
     channel->next = tie->channels;
     tie->channels = channel;
@@ -292,6 +345,9 @@ static chorale_status enlist(struct hub *hub, chorale_channel *channel, int *inb
         !succeeds(hub, join_tie(hub, channel, inbox_fd)))
         return fault_report(&hub->job->fault);
     channel->handle.index = index;
+    if (hub->dock.ops)
+        dock_admit(&hub->dock, channel);
+    exposure_begin(channel);
     hub->channels[index] = channel;
     hub->index_end += index == hub->index_end;
     return CHORALE_OK;
@@ -340,11 +396,16 @@ void hub_remove_channel(chorale_channel *channel)
 {
     struct hub *hub = channel->hub;
     claim(hub);
+    exposure_end(channel);
+    if (channel->is_copying)
+        finish_copies(hub);
+    pthread_mutex_unlock(&hub->lock);
+    exposure_drain(channel, clock_ns());
+    opening_mail_closing(channel);
+    claim(hub);
     bool stays = has_failed(hub);
     if (!stays)
         unlist(hub, channel);
-    else if (channel->copy_round > hub->dock.round)
-        hub->dock_ops->finish_copies(&hub->dock);
     pthread_mutex_unlock(&hub->lock);
     if (!stays)
         free_channel(channel);
@@ -354,7 +415,7 @@ chorale_status hub_post(chorale_channel *channel, struct task task, uint64_t *nu
 {
     struct hub *hub = channel->hub;
     claim(hub);
-    if (hub->dock_ops) /* what finished kernels have ordered comes first */
+    if (hub->dock.ops) /* what finished kernels have ordered comes first */
         fifo_drain(hub->dock.view.fifo.host, take_order, hub);
     task.queue = channel->posted % CHORALE_COPY_QUEUES;
     if (succeeds(hub, enqueue(channel, task)))
@@ -364,16 +425,23 @@ chorale_status hub_post(chorale_channel *channel, struct task task, uint64_t *nu
     return fault_report(&hub->job->fault);
 }
 
-uint32_t hub_find_unflushed(struct hub *hub, uint64_t *activity)
+uint32_t hub_find_unflushed(struct hub *hub, uint64_t *stuck_ns)
 {
     uint32_t peer = NO_PEER;
     claim(hub);
     turn(hub);
+    uint64_t now_ns = clock_ns();
     for (uint32_t i = 0; i < hub->index_end; i++) {
         chorale_channel *channel = hub->channels[i];
-        if (channel && channel->is_open && (channel->tasks.first || !has_delivered(channel))) {
+        if (!channel || !channel->is_open || (!channel->tasks.first && has_delivered(channel)))
+            continue;
+        uint64_t progress = channel->posted + channel_progress(channel);
+        if (progress != channel->progress_seen)
+            channel->progress_ns = now_ns;
+        channel->progress_seen = progress;
+        if (peer == NO_PEER || now_ns - channel->progress_ns > *stuck_ns) {
             peer = (uint32_t)channel->handle.peer;
-            *activity = channel->activity;
+            *stuck_ns = now_ns - channel->progress_ns;
         }
     }
     pthread_mutex_unlock(&hub->lock);

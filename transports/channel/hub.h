@@ -18,13 +18,20 @@ chorale_status hub_open(const struct links *links, hub_complaint *complain, stru
 /* Ends the waits of kernels, for good. It needs no lock. */
 void hub_release_kernels(const struct hub *hub);
 
-/* Does that too, and frees the channels. NULL is accepted. */
+/* Takes back the memory of all channels, and waits for this rank's own copies. Unless the job has
+ * failed, they must be flushed and never used again. NULL is accepted. */
+void hub_withdraw(struct hub *hub);
+
+/* Does both too, and frees the channels. NULL is accepted. */
 void hub_close(struct hub *hub);
 
 chorale_status hub_add_channel(struct hub *hub, void *memory, size_t bytes, uint32_t peer,
                                unsigned flags, chorale_channel **out);
 
-/* Unless the job has failed, the channel must be open and flushed. */
+/* Uses up the place of a channel that could not be added, and tells the peer. */
+void hub_refuse_channel(struct hub *hub, uint32_t peer);
+
+/* Takes its memory back. Unless the job has failed, the channel must be open and flushed. */
 void hub_remove_channel(chorale_channel *channel);
 
 /* Queues a task on an open channel. It is off the queue once `finished` has reached *number. */
@@ -33,9 +40,9 @@ chorale_status hub_post(chorale_channel *channel, struct task task, uint64_t *nu
 /* Takes a turn unless another thread is in one. Returns whether anything moved. */
 bool hub_turn(struct hub *hub);
 
-/* Takes a turn. Returns a peer that has yet to get what was posted, and gives the activity of that
- * channel; or NO_PEER. */
-uint32_t hub_find_unflushed(struct hub *hub, uint64_t *activity);
+/* Takes a turn. Of the channels that have yet to deliver what was posted, finds the one that these
+ * calls have seen stuck for longest. Returns its peer, or NO_PEER. */
+uint32_t hub_find_unflushed(struct hub *hub, uint64_t *stuck_ns);
 
 /* Returns once the peers will hear what has taken effect here, even if the hub is closed. */
 void hub_flush_credits(struct hub *hub);

@@ -1,14 +1,21 @@
 #include "transports/channel/opening.h"
 
+#include <inttypes.h>
+#include <unistd.h>
+
 #include "bootstrap/mail.h"
 #include "lib/log.h"
+#include "transports/channel/exposure.h"
 #include "transports/channel/tie.h"
 #include "transports/shm.h"
 
 _Static_assert(MAX_SEGMENTS < MOST_LETTER_FDS, "a letter holds a deed and an inbox");
 
-/* The inbox's descriptor comes after the deed's. */
+#define MAIL_TAG_CLOSING (MAIL_TAG_CHANNELS << 8) /* above those of the offers */
+
+/* The inbox's descriptor comes after the deed's. A refusal has only the place. */
 struct offer {
+    uint64_t place, index;
     uint64_t address, bytes, flags;
     struct deed deed;
 };
@@ -18,13 +25,27 @@ static const struct transport *transport_to(const struct links *links, const str
     return links->peers[tie->peer].transport;
 }
 
+static struct exposure_table *table_in(const struct region *box)
+{
+    return (struct exposure_table *)(box->address + tie_needs().box_bytes);
+}
+
+static chorale_status create_inbox(struct tie *tie, int *fd)
+{
+    size_t bytes = round_up(tie_needs().box_bytes + sizeof *tie->own_table, (size_t)getpagesize());
+    chorale_status status = shm_ops.create(tie->device, bytes, &tie->inbox, fd);
+    if (status == CHORALE_OK)
+        tie->own_table = table_in(&tie->inbox);
+    return status;
+}
+
 chorale_status opening_prepare(const struct links *links, struct tie *tie, struct network **network,
                                int *inbox_fd)
 {
     const struct transport *transport = transport_to(links, tie);
     struct link_needs needs = tie_needs();
     if (transport->mapped)
-        return shm_ops.create(tie->device, needs.box_bytes, &tie->inbox, inbox_fd);
+        return create_inbox(tie, inbox_fd);
     if (*network)
         return CHORALE_OK;
     chorale_status status =
@@ -51,7 +72,11 @@ chorale_status opening_offer(const struct links *links, const chorale_channel *c
     const chorale_channel_handle *own = &channel->handle;
     const struct share_ops *share = transport_to(links, tie)->share;
     struct offer offer = {
-        (uintptr_t)own->memory, own->bytes, channel->flags,
+        channel->place,
+        own->index,
+        (uintptr_t)own->memory,
+        own->bytes,
+        channel->flags,
         .deed = {.base = (uintptr_t)own->memory, .process = host_process_token()}};
     int fds[MOST_LETTER_FDS];
     if (share && own->bytes &&
@@ -65,14 +90,66 @@ chorale_status opening_offer(const struct links *links, const chorale_channel *c
     return status;
 }
 
+static void mail_number(const struct tie *tie, uint64_t tag, uint64_t number)
+{
+    mail_send(tie->job->mail, tie->peer, (struct envelope){tag, sizeof number, 0}, &number, NULL);
+}
+
+static bool read_number(const struct letter *letter, uint64_t *number)
+{
+    bool is_number = letter->envelope.bytes == sizeof *number;
+    if (is_number)
+        *number = *(const uint64_t *)letter->data;
+    return is_number;
+}
+
+void opening_refuse(const struct tie *tie, uint64_t place)
+{
+    mail_number(tie, MAIL_TAG_CHANNELS + tie->opened, place);
+}
+
+void opening_mail_closing(const chorale_channel *channel)
+{
+    const struct tie *tie = channel->tie;
+    if (tie && !tie->own_table && channel->is_open && !channel->has_closing_letter &&
+        fault_status(&tie->job->fault) == CHORALE_OK)
+        mail_number(tie, MAIL_TAG_CLOSING, channel->number);
+}
+
+void opening_take_closings(const struct tie *tie)
+{
+    if (!tie->is_linked || tie->own_table)
+        return;
+    for (struct letter *letter;
+         (letter = mail_take(tie->job->mail, tie->peer, MAIL_TAG_CLOSING));) {
+        uint64_t number;
+        chorale_channel *channel = read_number(letter, &number) ? tie_find(tie, number) : NULL;
+        if (channel)
+            channel->has_closing_letter = true;
+        letter_free(letter);
+    }
+}
+
+static chorale_status fail_for_refusal(const struct tie *tie, uint32_t refuser, uint64_t place)
+{
+    const struct job *job = tie->job;
+    return fail(CHORALE_ERR_MISMATCH,
+                "%s had its chorale_channel_open refused, but %s has opened the other end, which "
+                "is channel %" PRIu64 " between them",
+                job_name(job, refuser).text,
+                job_name(job, refuser == tie->peer ? job->rank : tie->peer).text, place);
+}
+
 static chorale_status link_near(struct tie *tie, int inbox_fd)
 {
     size_t bytes = tie->inbox.bytes;
     chorale_status status = shm_ops.map(tie->device, inbox_fd, bytes, 0, bytes, &tie->outbox);
-    if (status == CHORALE_OK)
-        tie_link(tie, &(struct chorale_link){tie->inbox.address, tie->outbox.address, tie->peer,
-                                             false, NULL});
-    return status;
+    if (status != CHORALE_OK)
+        return status;
+    tie->peer_table = table_in(&tie->outbox);
+    tie_link(tie, &(struct chorale_link){tie->inbox.address, tie->outbox.address, tie->peer, false,
+                                         NULL});
+    return CHORALE_OK;
 }
 
 static chorale_status link_far(struct tie *tie, struct network *network)
@@ -112,18 +189,35 @@ static chorale_status take_offer(const struct transport *transport, struct netwo
     struct tie *tie = channel->tie;
     const struct offer *offer = (const struct offer *)letter->data;
     bool has_inbox = transport->mapped && !tie->is_linked;
-    if (letter->envelope.bytes != sizeof *offer || offer->deed.fd_count > MAX_SEGMENTS ||
+    if (letter->envelope.bytes != sizeof *offer || offer->index >= CHORALE_MAX_CHANNELS ||
+        offer->deed.fd_count > MAX_SEGMENTS ||
         letter->envelope.fd_count != offer->deed.fd_count + has_inbox)
         return fail(CHORALE_ERR_PEER, "rank %u sent a broken offer of a channel", tie->peer);
+    if (offer->place != channel->place)
+        return fail_for_refusal(tie, offer->place > channel->place ? tie->peer : tie->job->rank,
+                                min_u64(offer->place, channel->place));
     chorale_status status = has_inbox        ? link_near(tie, letter->fds[offer->deed.fd_count])
                             : tie->is_linked ? CHORALE_OK
                                              : link_far(tie, network);
     if (status == CHORALE_OK && transport->share)
         status = try_mapping(transport->share, offer, letter->fds, channel);
     channel->handle.peer_bytes = offer->bytes;
+    channel->peer_index = (uint32_t)offer->index;
+    channel->peer_is_in_process = offer->deed.process == host_process_token();
     channel->peer_flags = (unsigned)offer->flags;
     channel->has_offer = status == CHORALE_OK;
     return status;
+}
+
+static chorale_status take_letter(const struct transport *transport, struct network *network,
+                                  const struct letter *letter, chorale_channel *channel)
+{
+    uint64_t refused;
+    if (!read_number(letter, &refused))
+        return take_offer(transport, network, letter, channel);
+    if (refused < channel->place)
+        return CHORALE_OK;
+    return fail_for_refusal(channel->tie, channel->tie->peer, channel->place);
 }
 
 static void settle(const struct links *links, chorale_channel *channel)
@@ -156,11 +250,12 @@ bool opening_advance(const struct links *links, struct network *network, chorale
                 ? mail_take(tie->job->mail, tie->peer, MAIL_TAG_CHANNELS + channel->number)
                 : NULL;
         chorale_status status =
-            letter ? take_offer(transport, network, letter, channel) : CHORALE_OK;
+            letter ? take_letter(transport, network, letter, channel) : CHORALE_OK;
         if (status != CHORALE_OK)
             job_fail(tie->job, status);
+        bool has_stepped = letter && status == CHORALE_OK;
         letter_free(letter);
-        return channel->has_offer;
+        return has_stepped;
     }
     if (transport->share && !channel->has_answered) /* O3 */
         return channel->has_answered = tie_answer(channel);

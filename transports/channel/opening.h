@@ -6,7 +6,10 @@
  *   O3 If the link allows mapping, send an answer through the tie that says whether it worked.
  *
  * An end is open once it has done these and has had any answer. The path is relayed unless both
- * have mapped. An offer shows that its sender's end exists, so nothing can arrive too early. */
+ * have mapped. An offer shows that its sender's end exists, so nothing can arrive too early.
+ *
+ * An open that is refused takes up a place, but no number. It is mailed under the next number, and
+ * O2 fails the job unless both ends have refused the same places. */
 #ifndef TRANSPORTS_CHANNEL_OPENING_H
 #define TRANSPORTS_CHANNEL_OPENING_H
 
@@ -22,8 +25,15 @@ chorale_status opening_prepare(const struct links *links, struct tie *tie, struc
 chorale_status opening_offer(const struct links *links, const chorale_channel *channel,
                              int inbox_fd);
 
+/* Tells the peer that the open at `place` was refused. It may block, and needs no lock. */
+void opening_refuse(const struct tie *tie, uint64_t place);
+
 /* The rest, as far as it goes without waiting. Returns whether it took a step. */
 bool opening_advance(const struct links *links, struct network *network, chorale_channel *channel);
+
+/* For a peer on another node, as exposure.h says. The first may block, and needs no lock. */
+void opening_mail_closing(const chorale_channel *channel);
+void opening_take_closings(const struct tie *tie);
 
 /* These may wait for this rank's kernels. */
 void opening_undo(const struct links *links, chorale_channel *channel);

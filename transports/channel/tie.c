@@ -38,8 +38,11 @@ static void pass_piece(const struct tie *tie, struct chorale_lane *lane, uint64_
 /* With the message's bytes from `source`, unless that is NULL. */
 static bool send_message(struct tie *tie, struct message message, const char *source)
 {
-    if (!chorale_lane_ready(&tie->out)) /* S1 */
+    if (!chorale_lane_ready(&tie->out)) { /* S1 */
+        tie->has_task_waiting |= message.kind != MESSAGE_REPLY;
         return false;
+    }
+    tie->has_just_replied = message.kind == MESSAGE_REPLY;
     char *slot = chorale_lane_slot(&tie->out);
     *(struct message *)slot = message;
     if (source && !succeeds(tie, tie->device->ops->copy(tie->device, source, message.bytes,
@@ -58,11 +61,18 @@ static bool use_up(struct task *task, uint64_t bytes)
     return !(task->bytes -= bytes);
 }
 
+chorale_channel *tie_find(const struct tie *tie, uint64_t number)
+{
+    chorale_channel *channel = tie->channels;
+    while (channel && channel->number != number)
+        channel = channel->next;
+    return channel;
+}
+
 static chorale_status find_channel(const struct tie *tie, uint64_t number, chorale_channel **found)
 {
-    for (*found = tie->channels; *found; *found = (*found)->next)
-        if ((*found)->number == number)
-            return CHORALE_OK;
+    if ((*found = tie_find(tie, number)))
+        return CHORALE_OK;
     return fail(CHORALE_ERR_PEER, "%s has used a channel that this rank has closed",
                 job_name(tie->job, tie->peer).text);
 }
@@ -78,6 +88,7 @@ static chorale_status take_reply(struct tie *tie, uint64_t bytes, const char *da
     struct task *get = tie->gets.first;
     if (!get || bytes > min_u64(get->bytes, TIE_PIECE_BYTES))
         return refuse_message(tie);
+    tie->replies_taken++;
     chorale_status status = tie->device->ops->copy(tie->device, data, bytes, get->buffer);
     if (status == CHORALE_OK && use_up(get, bytes)) {
         get->channel->gets_awaited--;
@@ -104,6 +115,8 @@ static chorale_status take_message(struct tie *tie, struct message message, cons
     if (task_check(&task, channel->handle.bytes, tie->job->rank) != CHORALE_OK)
         return refuse_message(tie);
     char *place = channel->handle.memory + message.offset;
+    if (message.kind == MESSAGE_PUT)
+        channel->activity++;
     if (message.kind == MESSAGE_PUT && message.bytes <= TIE_PIECE_BYTES) /* C1 */
         return tie->device->ops->copy(tie->device, data, message.bytes, place);
     if (message.kind == MESSAGE_GET) /* C2 */
@@ -133,6 +146,7 @@ static bool send_reply(struct tie *tie)
     struct message message = {MESSAGE_REPLY, .bytes = min_u64(reply->bytes, TIE_PIECE_BYTES)};
     if (!send_message(tie, message, channel->handle.memory + reply->offset))
         return false;
+    channel->activity++;
     if (use_up(reply, message.bytes))
         free(tasks_pop(&tie->replies));
     return true;
@@ -143,8 +157,9 @@ bool tie_serve(struct tie *tie)
     uint32_t received = 0, sent = 0;
     while (tie->is_linked && received < TIE_DEPTH && receive_message(tie))
         received++;
-    while (sent < TIE_DEPTH && send_reply(tie))
+    while (sent < TIE_DEPTH && !(tie->has_just_replied && tie->has_task_waiting) && send_reply(tie))
         sent++;
+    tie->has_task_waiting = false;
     return received || sent;
 }
 
@@ -169,6 +184,8 @@ bool tie_carry(chorale_channel *channel)
         !send_message(tie, message, puts ? task->buffer : NULL))
         return false;
     channel->last_piece = tie->out.piece;
+    if (puts)
+        channel->activity++;
     if (gets) {
         channel->gets_awaited++;
         tasks_push(&tie->gets, tasks_pop(&channel->tasks));

@@ -29,21 +29,29 @@ struct tie {
     struct job *job;
     const struct device *device;
     uint32_t peer;
-    uint64_t opened; /* channels, so far */
+    uint64_t opened, refused; /* channels, so far */
     chorale_channel *channels;
     struct tie *next;
 
-    struct region inbox, outbox; /* if the peer is near */
+    /* If the peer is near. */
+    struct region inbox, outbox;
+    struct exposure_table *own_table, *peer_table;
+
     bool is_linked;
     chorale_outlet outlet;
     struct chorale_lane in, out;
 
-    struct tasks gets;    /* this rank's, which await their replies */
-    struct tasks replies; /* to the peer's; `value` is the channel's number */
+    bool has_just_replied, has_task_waiting; /* so that the two take turns at the slots */
+    uint64_t replies_taken;                  /* pieces */
+    struct tasks gets;                       /* this rank's, which await their replies */
+    struct tasks replies;                    /* to the peer's; `value` is the channel's number */
 };
 
 struct link_needs tie_needs(void);
 void tie_link(struct tie *tie, const struct chorale_link *link);
+
+/* NULL if it has been closed. */
+chorale_channel *tie_find(const struct tie *tie, uint64_t number);
 
 /* None of these waits. They return whether anything moved, and a failure fails the job. */
 

@@ -21,11 +21,12 @@ namespace detail
 
 constexpr size_t most_bytes_at_once = size_t{1} << 30, least_queue_bytes = 64 * 1024;
 
-/* Asked after each poll that fails. It tells the host whom a long wait is for. */
+/* Asked after each poll that fails. It tells the host whom a long wait is for, and if a wait for
+ * the peer's stores can no longer be met. */
 class channel_patience
 {
   public:
-    __device__ __forceinline__ bool runs_out(const channel &on, int peer)
+    __device__ __forceinline__ bool runs_out(const channel &on, int peer, bool awaits_store = true)
     {
         constexpr uint64_t millisecond = 1000000;
         if (++polls % 1024)
@@ -35,20 +36,27 @@ class channel_patience
         chorale_hub_status *status = on.hub->status;
         if (peer != on.rank && now - since_ns > 10 * millisecond)
             chorale_semaphore_set(&status->stall, (now - since_ns) / millisecond << 32 | peer);
+        auto *state = reinterpret_cast<uint64_t *>(on.spare[0]);
+        if (peer_has_closed)
+            chorale_semaphore_set(state, CHORALE_PEER_AWAITED);
+        else if (awaits_store && peer != on.rank && state)
+            peer_has_closed = chorale_semaphore_read(state) != CHORALE_PEER_OPEN;
         return chorale_semaphore_peek(&status->has_failed);
     }
 
   private:
+    bool peer_has_closed = false;
     uint32_t polls = 0;
     uint64_t since_ns = 0;
 };
 
 /* For one thread. */
 template <typename Poll>
-__device__ __forceinline__ bool await(const channel &on, int peer, Poll poll)
+__device__ __forceinline__ bool await(const channel &on, int peer, Poll poll,
+                                      bool awaits_store = true)
 {
     for (channel_patience patience; !poll();)
-        if (patience.runs_out(on, peer))
+        if (patience.runs_out(on, peer, awaits_store))
             return false;
     return true;
 }
@@ -153,7 +161,8 @@ __device__ __forceinline__ bool flush(const channel &on)
     }
     uint64_t ticket = order(on, CHORALE_ORDER_FLUSH);
     const uint64_t *flushed = &on.hub->status->flushed[on.index];
-    return await(on, on.peer, [=] { return chorale_semaphore_read(flushed) > ticket; });
+    return await(
+        on, on.peer, [=] { return chorale_semaphore_read(flushed) > ticket; }, false);
 }
 
 } // namespace detail

@@ -41,6 +41,11 @@ struct chorale_hub_status {
     uint64_t flushed[CHORALE_MAX_CHANNELS]; /* one past the ticket of the last flush that is over */
 };
 
+/* A handle's spare[0] is 0, or the address of one of these, as a uint64_t in pinned memory. The
+ * host releases CLOSED after all that the peer has sent. A kernel that acquires that, and then
+ * still finds its wait unmet, sets AWAITED for the host to fail the communicator. */
+enum chorale_peer_state { CHORALE_PEER_OPEN, CHORALE_PEER_CLOSED, CHORALE_PEER_AWAITED };
+
 /* In GPU memory. */
 struct chorale_hub {
     struct chorale_fifo fifo;

@@ -1,0 +1,234 @@
+/* A channel's peer is stopped or killed in the middle of a copy. Rank 0 owns the memory. */
+#include <chorale/front.h>
+#include <chorale_channel.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "test/faults/cases.h"
+
+enum { BYTES = 4 << 20, MARK = 'm' };
+
+static char *memory, *trap;
+
+static bool is_marked(void)
+{
+    return *memory == MARK && memcmp(memory, memory + 1, BYTES - 1) == 0;
+}
+
+static chorale_channel *open_channel(chorale_comm *comm)
+{
+    chorale_channel *channel;
+    chorale_channel_handle handle;
+    if (!memory)
+        EXPECT_OK(chorale_mem_alloc(CHORALE_MEM_HOST, 0, BYTES, (void **)&memory));
+    EXPECT_OK(chorale_channel_open(memory, BYTES, !self.rank, 0, comm, &channel));
+    EXPECT_OK(chorale_channel_describe(channel, &handle));
+    return channel;
+}
+
+static void pause_in_mid_copy(int number)
+{
+    (void)number;
+    rank_cue();
+    rank_await_signal();
+    mprotect(trap, (size_t)getpagesize(), PROT_READ | PROT_WRITE);
+}
+
+/* Cues the supervisor when half of it has been copied, and goes on at its signal. */
+static char *make_buffer_with_a_trap(void)
+{
+    char *buffer = memset(allocate_shared(BYTES), 'b', BYTES);
+    trap = buffer + BYTES / 2;
+    mprotect(trap, (size_t)getpagesize(), PROT_NONE);
+    sigaction(SIGSEGV, &(struct sigaction){.sa_handler = pause_in_mid_copy}, NULL);
+    return buffer;
+}
+
+static void stop_rank_1_between_cues(void)
+{
+    supervisor_await_cue();
+    supervisor_stop(1);
+    supervisor_signal();
+    supervisor_await_cue_of_all_but(1);
+    supervisor_wake(1);
+}
+
+static void kill_rank_1_on_cue(void)
+{
+    supervisor_await_cue();
+    supervisor_kill(RANK(1));
+    supervisor_signal();
+}
+
+static void copy_until_stopped(chorale_comm *comm, chorale_channel *channel, bool gets)
+{
+    char *buffer = make_buffer_with_a_trap();
+    chorale_status status =
+        gets ? chorale_get(channel, buffer, 0, BYTES) : chorale_put(channel, 0, buffer, BYTES);
+    if (!gets && status == CHORALE_OK)
+        status = chorale_signal(channel, 0, 1);
+    expect_status(status, CHORALE_ERR_PEER, "the copy");
+    expect_named(RANK(0));
+    rank_meet();
+    EXPECT_OK(chorale_comm_abort(comm));
+}
+
+static void await_fault(void)
+{
+    rank_cue();
+    rank_await_signal();
+}
+
+static void mark_and_wake(double start_s)
+{
+    expect_within(start_s, ABORT_WITHIN_S, "taking the memory back");
+    memset(memory, MARK, BYTES);
+    rank_cue();
+    rank_meet();
+    expect(is_marked(), "the peer wrote to memory that rank 0 had back");
+}
+
+enum ending { CLOSE, DESTROY, ABORT };
+
+static void take_back(enum ending ending, bool gets)
+{
+    chorale_comm *comm = rank_start();
+    chorale_channel *channel = open_channel(comm);
+    if (self.rank == 1) {
+        copy_until_stopped(comm, channel, gets);
+        return;
+    }
+    await_fault();
+    double start_s = now_s();
+    EXPECT_OK(ending == CLOSE     ? chorale_channel_close(channel)
+              : ending == DESTROY ? chorale_comm_destroy(comm)
+                                  : chorale_comm_abort(comm));
+    expect(gets || memchr(memory, 'b', BYTES), "what had been put is lost");
+    mark_and_wake(start_s);
+    if (ending == CLOSE)
+        EXPECT_OK(chorale_comm_abort(comm));
+    EXPECT_OK(chorale_mem_free(memory));
+}
+
+static void close_during_a_put(void)
+{
+    take_back(CLOSE, false);
+}
+
+static void destroy_during_a_put(void)
+{
+    take_back(DESTROY, false);
+}
+
+static void abort_during_a_put(void)
+{
+    take_back(ABORT, false);
+}
+
+static void close_during_a_get(void)
+{
+    take_back(CLOSE, true);
+}
+
+/* A second communicator has a channel on the same memory, and a third a registration. */
+static void abort_beside_other_users(void)
+{
+    chorale_comm *comm = rank_start(), *second = rank_connect(), *third = rank_connect();
+    chorale_channel *channel = open_channel(comm), *other = open_channel(second);
+    chorale_registration *registration;
+    EXPECT_OK(chorale_mem_register(memory, BYTES, third, &registration));
+    EXPECT_OK(chorale_registration_wait(registration));
+    if (self.rank == 1) {
+        copy_until_stopped(comm, channel, false);
+        memset(memory, 0, BYTES);
+    } else {
+        await_fault();
+        double start_s = now_s();
+        EXPECT_OK(chorale_comm_abort(comm));
+        mark_and_wake(start_s);
+    }
+    expect_status(chorale_signal(other, 0, 1), CHORALE_ERR_PEER, "a signal on the other channel");
+    EXPECT_OK(chorale_allreduce(memory, memory, BYTES, CHORALE_INT8, CHORALE_SUM, third, NULL));
+    expect(is_marked(), "a peer has read stale pages");
+    EXPECT_OK(chorale_comm_abort(second));
+    EXPECT_OK(chorale_comm_destroy(third));
+    EXPECT_OK(chorale_mem_free(memory));
+}
+
+/* Rank 2 takes over from rank 1 before the first communicator is aborted. */
+static void outlive_a_put(void)
+{
+    chorale_comm *comm = rank_start(), *pair;
+    EXPECT_OK(chorale_comm_split(comm, self.rank % 2, self.rank, NULL, &pair));
+    chorale_channel *channel = self.rank < 2 ? open_channel(comm) : NULL;
+    if (self.rank == 1)
+        chorale_put(channel, 0, make_buffer_with_a_trap(), BYTES);
+    channel = open_channel(pair);
+    await_fault();
+    EXPECT_OK(chorale_comm_abort(comm));
+    rank_meet();
+    EXPECT_OK(chorale_signal(channel, 0, UINT64_MAX));
+    EXPECT_OK(chorale_wait(channel, 0, UINT64_MAX));
+    EXPECT_OK(chorale_comm_destroy(pair));
+    EXPECT_OK(chorale_mem_free(memory));
+}
+
+static void *keep_putting(void *channel)
+{
+    while (chorale_put(channel, 0, memory, 8) == CHORALE_OK)
+        sleep_s(0.001);
+    return NULL;
+}
+
+static void time_out_soon(void)
+{
+    setenv("CHORALE_TIMEOUT", "2", 1);
+}
+
+/* Rank 0 flushes a put to the stopped rank 1, while a thread of its own keeps rank 2 busy. */
+static void flush_beside_traffic(void)
+{
+    static uint64_t relayed[2];
+    chorale_comm *comm = rank_start();
+    chorale_channel *channels[3];
+    memory = (char *)&relayed[1];
+    for (int peer = 0; peer < 3; peer++)
+        EXPECT_OK(chorale_channel_open(relayed, 8, peer, 0, comm, &channels[peer]));
+    for (int peer = 0; peer < 3; peer++)
+        EXPECT_OK(chorale_flush(channels[peer]));
+    await_fault();
+    if (self.rank == 0) {
+        pthread_t thread;
+        double start_s = now_s();
+        EXPECT_OK(chorale_put(channels[1], 0, memory, 8));
+        expect(pthread_create(&thread, NULL, keep_putting, channels[2]) == 0, "starting a thread");
+        expect_status(chorale_comm_flush(comm), CHORALE_ERR_TIMEOUT, "the flush");
+        expect_named(RANK(1));
+        expect_within(start_s, 4, "the timeout");
+        pthread_join(thread, NULL);
+    }
+    rank_cue();
+    rank_meet();
+    EXPECT_OK(chorale_comm_abort(comm));
+}
+
+const struct fault_case channel_cases[] = {
+    {"stopped_put_writes_nothing_after_a_close", close_during_a_put, stop_rank_1_between_cues,
+     .cpu = {"shm", 2}},
+    {"stopped_put_writes_nothing_after_a_destroy", destroy_during_a_put, stop_rank_1_between_cues,
+     .cpu = {"shm", 2}},
+    {"stopped_put_writes_nothing_after_an_abort", abort_during_a_put, stop_rank_1_between_cues,
+     .cpu = {"shm", 2}},
+    {"stopped_get_fails_after_a_close", close_during_a_get, stop_rank_1_between_cues,
+     .cpu = {"shm", 2}},
+    {"stopped_put_gives_other_users_of_the_memory_no_wrong_result", abort_beside_other_users,
+     stop_rank_1_between_cues, .cpu = {"shm", 2}},
+    {"killed_put_leaves_other_channels_working", outlive_a_put, kill_rank_1_on_cue,
+     .cpu = {"shm", 3}},
+    {"stuck_flush_times_out_beside_traffic_with_another_peer", flush_beside_traffic,
+     stop_rank_1_between_cues, .cpu = {"shm,tcp", 3}, .prepare = time_out_soon},
+    {0},
+};

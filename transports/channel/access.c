@@ -1,0 +1,145 @@
+/* The origin's side of exposure.h. */
+#include <errno.h>
+#include <string.h>
+
+#include "lib/backoff.h"
+#include "transports/channel/exposure.h"
+#include "transports/channel/tie.h"
+
+/* The most that a target may have to copy, and enough for memmove() to bypass the caches. */
+#define PIECE_BYTES (32 * MIB)
+
+#define FAILURE_NEWS_NS SECOND
+
+static struct exposure_table *table_of(const chorale_channel *channel)
+{
+    return channel->tie ? channel->tie->peer_table : NULL;
+}
+
+static struct exposed_end *end_of(const chorale_channel *channel)
+{
+    return &table_of(channel)->ends[channel->peer_index];
+}
+
+bool access_is_closed(const chorale_channel *channel)
+{
+    return table_of(channel) ? end_of(channel)->channel != channel->number + 1
+                             : channel->has_closing_letter;
+}
+
+chorale_status access_fail(const chorale_channel *channel, const char *use)
+{
+    struct job *job = channel->tie->job;
+    if (table_of(channel) && table_of(channel)->has_failed)
+        for (struct backoff backoff = {0};
+             fault_status(&job->fault) == CHORALE_OK && backoff_pause(&backoff) < FAILURE_NEWS_NS;)
+            ;
+    fault_raise(&job->fault, CHORALE_ERR_PEER,
+                "%s has closed a channel or destroyed its communicator, but %s %s",
+                job_name(job, channel->tie->peer).text, job_name(job, job->rank).text, use);
+    return fault_report(&job->fault);
+}
+
+bool access_try_lock(struct access *access)
+{
+    int error = pthread_mutex_trylock(&access->lock);
+    return !error || (error == EOWNERDEAD && pthread_mutex_consistent(&access->lock) == 0);
+}
+
+static struct access *lock_any(struct exposure_table *table)
+{
+    static _Thread_local uint32_t index; /* so that threads keep out of each other's way */
+    for (struct backoff backoff = {0}; !access_try_lock(&table->accesses[index]);) {
+        index = (index + 1) % MOST_ACCESSES;
+        if (!index)
+            backoff_pause(&backoff);
+    }
+    return &table->accesses[index];
+}
+
+void access_end(struct access *access)
+{
+    if (!access)
+        return;
+    atomic_store_explicit(&access->channel, 0, memory_order_release);
+    pthread_mutex_unlock(&access->lock); /* A4 */
+}
+
+chorale_status access_begin(const chorale_channel *channel, const struct task *task,
+                            struct access **out)
+{
+    *out = NULL;
+    if (!channel->tie)
+        return CHORALE_OK;
+    struct access *access = lock_any(table_of(channel)); /* A1 */
+    uint64_t written_bytes = task->kind == CHORALE_ORDER_SIGNAL ? sizeof task->value
+                             : task->kind == CHORALE_ORDER_PUT  ? task->bytes
+                                                                : 0;
+    atomic_store_explicit(&access->offset, task->offset, memory_order_relaxed);
+    atomic_store_explicit(&access->written_bytes, written_bytes, memory_order_relaxed);
+    access->channel = channel->number + 1;
+    if (access_is_closed(channel)) { /* A2 */
+        access_end(access);
+        return access_fail(channel, "has used it");
+    }
+    *out = access;
+    return CHORALE_OK;
+}
+
+static chorale_status check_get(const chorale_channel *channel) /* A5 */
+{
+    chorale_semaphore_fence();
+    return access_is_closed(channel) ? access_fail(channel, "was reading from it") : CHORALE_OK;
+}
+
+static chorale_status perform_piece(const chorale_channel *channel, const struct task *piece)
+{
+    struct access *access;
+    chorale_status status = access_begin(channel, piece, &access);
+    if (status != CHORALE_OK)
+        return status;
+    char *place = channel->peer_memory + piece->offset; /* A3 */
+    if (piece->kind == CHORALE_ORDER_SIGNAL) {
+        chorale_semaphore_fence();
+        chorale_semaphore_set((uint64_t *)place, piece->value);
+    } else if (piece->kind == CHORALE_ORDER_PUT) {
+        memmove(place, piece->buffer, piece->bytes);
+    } else {
+        memmove(piece->buffer, place, piece->bytes);
+    }
+    access_end(access);
+    return piece->kind == CHORALE_ORDER_GET ? check_get(channel) : CHORALE_OK;
+}
+
+chorale_status access_perform(const chorale_channel *channel, struct task task)
+{
+    if (task.kind == CHORALE_ORDER_SIGNAL)
+        return perform_piece(channel, &task);
+    /* A copy within this rank stays whole, since its ends may overlap. */
+    uint64_t piece_bytes = channel->tie ? PIECE_BYTES : task.bytes;
+    chorale_status status = CHORALE_OK;
+    for (uint64_t left = task.bytes; left && status == CHORALE_OK; left -= task.bytes) {
+        task.bytes = min_u64(left, piece_bytes);
+        status = perform_piece(channel, &task);
+        task.buffer += task.bytes;
+        task.offset += task.bytes;
+    }
+    return status;
+}
+
+void access_add_in_flight(chorale_channel *channel, const struct task *task)
+{
+    channel->is_copying = true;
+    channel->is_getting |= task->kind == CHORALE_ORDER_GET;
+    if (channel->tie)
+        end_of(channel)->bytes_in_flight += task->bytes;
+}
+
+void access_finish_in_flight(chorale_channel *channel)
+{
+    if (channel->is_getting)
+        check_get(channel);
+    if (channel->tie)
+        end_of(channel)->bytes_in_flight = 0;
+    channel->is_copying = channel->is_getting = false;
+}
