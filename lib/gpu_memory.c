@@ -21,6 +21,8 @@ static chorale_status locate(const void *address, struct whereabouts *whereabout
     else
         *whereabouts =
             (struct whereabouts){type ? CHORALE_MEM_PINNED : CHORALE_MEM_HOST, CHORALE_DEVICE_HOST};
+    if (result == CUDA_ERROR_NOT_INITIALIZED) /* in a forked child, which has only host memory */
+        return CHORALE_OK;
     return driver_check(result, "finding out what lies at an address");
 }
 

@@ -176,6 +176,62 @@ static void outlive_a_put(void)
     EXPECT_OK(chorale_mem_free(memory));
 }
 
+static void *wait_in_vain(void *channel)
+{
+    expect_status(chorale_wait(channel, BYTES - 8, UINT64_MAX), CHORALE_ERR_ABORTED, "the wait");
+    return NULL;
+}
+
+static atomic_bool is_held;
+
+static void hold_this_thread(int number)
+{
+    (void)number;
+    for (is_held = true; is_held;)
+        sleep_s(0.001);
+}
+
+/* The call that the abort interrupts has yet to return, and so to free the communicator. */
+static void abort_during_a_put_and_a_wait(void)
+{
+    chorale_comm *comm = rank_start();
+    chorale_channel *channel = open_channel(comm);
+    if (self.rank == 1) {
+        copy_until_stopped(comm, channel, false);
+        return;
+    }
+    pthread_t thread;
+    sigaction(SIGUSR1, &(struct sigaction){.sa_handler = hold_this_thread}, NULL);
+    expect(pthread_create(&thread, NULL, wait_in_vain, channel) == 0, "starting a thread");
+    await_fault();
+    sleep_s(0.5);
+    for (pthread_kill(thread, SIGUSR1); !is_held;)
+        sleep_s(0.001);
+    double start_s = now_s();
+    EXPECT_OK(chorale_comm_abort(comm));
+    mark_and_wake(start_s);
+    is_held = false;
+    pthread_join(thread, NULL);
+    EXPECT_OK(chorale_mem_free(memory));
+}
+
+static void put_to_a_rank_that_exits(void)
+{
+    chorale_comm *comm = rank_start();
+    chorale_channel *channel = open_channel(comm);
+    rank_meet();
+    if (self.rank == 0)
+        exit(EXIT_SUCCESS);
+    chorale_status status = CHORALE_OK;
+    for (double start_s = now_s(); status == CHORALE_OK; nap(start_s)) {
+        status = chorale_put(channel, 0, memory, 8);
+        expect_within(start_s, NOTICE_WITHIN_S, "noticing the exit");
+    }
+    expect_status(status, CHORALE_ERR_PEER, "the put");
+    expect_named(RANK(0));
+    EXPECT_OK(chorale_comm_abort(comm));
+}
+
 static void *keep_putting(void *channel)
 {
     while (chorale_put(channel, 0, memory, 8) == CHORALE_OK)
@@ -222,6 +278,9 @@ const struct fault_case channel_cases[] = {
      .cpu = {"shm", 2}},
     {"stopped_put_writes_nothing_after_an_abort", abort_during_a_put, stop_rank_1_between_cues,
      .cpu = {"shm", 2}},
+    {"stopped_put_writes_nothing_after_another_threads_abort", abort_during_a_put_and_a_wait,
+     stop_rank_1_between_cues, .cpu = {"shm", 2}},
+    {"put_to_a_rank_that_has_exited_fails", put_to_a_rank_that_exits, .cpu = {"shm,tcp", 2}},
     {"stopped_get_fails_after_a_close", close_during_a_get, stop_rank_1_between_cues,
      .cpu = {"shm", 2}},
     {"stopped_put_gives_other_users_of_the_memory_no_wrong_result", abort_beside_other_users,

@@ -245,25 +245,42 @@ static void free_channel(chorale_channel *channel)
     free(channel);
 }
 
+static void end_exposures(struct hub *hub)
+{
+    for (uint32_t i = 0; i < hub->index_end; i++) {
+        if (hub->channels[i]) {
+            exposure_end(hub->channels[i]);
+            opening_mail_closing(hub->channels[i]);
+        }
+    }
+}
+
+void hub_say_goodbye(struct hub *hub)
+{
+    claim(hub);
+    end_exposures(hub);
+    pthread_mutex_unlock(&hub->lock);
+}
+
+static void withdraw(struct hub *hub)
+{
+    end_exposures(hub);
+    uint64_t since_ns = clock_ns();
+    if (hub->dock.ops && hub->index_end) /* first, since the peers may be waiting likewise */
+        finish_copies(hub);
+    for (uint32_t i = 0; i < hub->index_end; i++)
+        if (hub->channels[i])
+            exposure_drain(hub->channels[i], since_ns);
+}
+
 void hub_withdraw(struct hub *hub)
 {
     if (!hub)
         return;
     claim(hub);
-    uint32_t count = hub->is_withdrawn ? 0 : hub->index_end;
+    if (!hub->is_withdrawn)
+        withdraw(hub);
     hub->is_withdrawn = true;
-    for (uint32_t i = 0; i < count; i++)
-        if (hub->channels[i])
-            exposure_end(hub->channels[i]);
-    uint64_t since_ns = clock_ns();
-    if (count && hub->dock.ops) /* first, since the peers may be waiting likewise */
-        finish_copies(hub);
-    for (uint32_t i = 0; i < count; i++) {
-        if (hub->channels[i]) {
-            exposure_drain(hub->channels[i], since_ns);
-            opening_mail_closing(hub->channels[i]);
-        }
-    }
     pthread_mutex_unlock(&hub->lock);
 }
 

@@ -18,11 +18,14 @@ chorale_status hub_open(const struct links *links, hub_complaint *complain, stru
 /* Ends the waits of kernels, for good. It needs no lock. */
 void hub_release_kernels(const struct hub *hub);
 
+/* Tells the peers that all channels are closed, for a process that is about to end. */
+void hub_say_goodbye(struct hub *hub);
+
 /* Takes back the memory of all channels, and waits for this rank's own copies. Unless the job has
  * failed, they must be flushed and never used again. NULL is accepted. */
 void hub_withdraw(struct hub *hub);
 
-/* Does both too, and frees the channels. NULL is accepted. */
+/* Releases kernels, withdraws, and frees the channels. NULL is accepted. */
 void hub_close(struct hub *hub);
 
 chorale_status hub_add_channel(struct hub *hub, void *memory, size_t bytes, uint32_t peer,
