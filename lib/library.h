@@ -3,6 +3,8 @@
 #ifndef LIB_LIBRARY_H
 #define LIB_LIBRARY_H
 
+#include <pthread.h>
+
 #include "lib/status.h"
 
 struct binding {
