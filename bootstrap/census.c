@@ -3,63 +3,62 @@
 #include <errno.h>
 #include <string.h>
 
-#define DIALS_AT_ONCE 32
+#include "bootstrap/socket.h"
 
-struct visit {
-    uint64_t deadline_ns;
-    uint32_t rank, tries;
-    struct dial dial;
-    bool is_under_way;
+#define QUERIES_AT_ONCE 32
+
+/* A rank refuses dials a moment before the ranks beside it see its connections end. */
+#define MOST_COUNTS 10
+#define RECOUNT_NS (100 * MILLISECOND)
+
+/* What is known of a rank. */
+enum { ANSWERS = 1, IS_SILENT = 2, END_WAS_SEEN = 4, END_WAS_MISSED = 8 };
+
+struct census {
+    struct job *job;
+    int *marks; /* by rank */
+    bool has_suspended_rank;
 };
 
-static void knock(const struct job *job, struct visit *visit)
+static chorale_status mark(struct census *census, const struct query *query) /* C1 */
 {
-    struct hello hello = job_hello(job, visit->rank, PURPOSE_ASK);
-    dial_start(&job->members[visit->rank].contact, &hello, &visit->dial);
-    visit->tries++;
-}
-
-/* `is_lost` is by rank. */
-static chorale_status advance(const struct job *job, struct visit *visit, int *is_lost)
-{
-    int fd = -1;
-    enum dial_state state = dial_advance(&visit->dial, &fd);
-    fd_close(&fd);
-    if (state == DIAL_FAILED && dial_is_worth_repeating(visit->dial.error, visit->tries)) {
-        knock(job, visit);
+    struct job *job = census->job;
+    const struct report *report = &query->report;
+    uint32_t rank = query->dial.hello.to;
+    if (query->error == EMFILE || query->error == ENFILE)
+        return job_fail_to_dial(job, rank, PURPOSE_ASK, query->error);
+    if (!query->error && report->has_dropped_asker)
+        return fail(CHORALE_ERR_PEER, "%s has gone on without %s", job_name(job, rank).text,
+                    job_name(job, job->rank).text);
+    if (query->error == ECONNREFUSED || (!query->error && report->is_in_doubt))
+        return CHORALE_OK;
+    if (query->error || shrinks_have_dropped(&job->shrinks, rank)) {
+        census->marks[rank] |= IS_SILENT;
         return CHORALE_OK;
     }
-    if (state == DIAL_PENDING && clock_ns() < visit->deadline_ns)
-        return CHORALE_OK;
-    dial_cancel(&visit->dial);
-    visit->is_under_way = false;
-    is_lost[visit->rank] = state != DIAL_CONNECTED;
-    bool is_own_fault =
-        state == DIAL_FAILED && (visit->dial.error == EMFILE || visit->dial.error == ENFILE);
-    return is_own_fault ? job_fail_to_dial(job, visit->rank, PURPOSE_ASK, visit->dial.error)
-                        : CHORALE_OK;
+    census->marks[rank] |= ANSWERS;
+    census->has_suspended_rank |= report->was_suspended;
+    for (enum ring_side side = 0; side < SIDES; side++)
+        census->marks[job_rank_beside(job, rank, side)] |=
+            report->saw_end[side] ? END_WAS_SEEN : END_WAS_MISSED;
+    return CHORALE_OK;
 }
 
-static chorale_status visit_all(const struct job *job, struct visit *visits, int *is_lost)
+static chorale_status ask_all(struct census *census, struct query *queries)
 {
-    uint64_t patience_ns = min_u64(job->settings.network_timeout_ns, job->settings.timeout_ns);
+    const struct job *job = census->job;
     for (uint32_t next = 0;;) {
-        struct pollfd polls[DIALS_AT_ONCE * MAX_ENDPOINTS];
+        struct pollfd polls[QUERIES_AT_ONCE * MAX_ENDPOINTS];
         size_t count = 0;
-        for (struct visit *visit = visits; visit < visits + DIALS_AT_ONCE; visit++) {
-            if (!visit->is_under_way && next < job->size) {
-                *visit = (struct visit){.is_under_way = true,
-                                        .rank = next++,
-                                        .deadline_ns = deadline_after(patience_ns)};
-                knock(job, visit);
-            }
-            chorale_status status = visit->is_under_way ? advance(job, visit, is_lost) : CHORALE_OK;
+        for (struct query *query = queries; query < queries + QUERIES_AT_ONCE; query++) {
+            if (!query->is_pending && next < job->size)
+                job_query(job, next++, REPORT_TOPIC, job_patience_ns(job), query);
+            chorale_status status =
+                query->is_pending && query_advance(query) ? mark(census, query) : CHORALE_OK;
             if (status != CHORALE_OK)
                 return status;
-            if (visit->is_under_way) {
-                memcpy(polls + count, visit->dial.attempts, sizeof visit->dial.attempts);
-                count += MAX_ENDPOINTS;
-            }
+            if (query->is_pending)
+                count += query_fill_polls(query, polls + count);
         }
         if (!count && next == job->size)
             return CHORALE_OK;
@@ -68,16 +67,88 @@ static chorale_status visit_all(const struct job *job, struct visit *visits, int
     }
 }
 
-chorale_status census_take(const struct job *job, int *lost, int *count)
+static chorale_status count_all(struct census *census)
 {
-    struct visit visits[DIALS_AT_ONCE] = {0};
-    chorale_status status = visit_all(job, visits, lost);
-    for (size_t i = 0; i < DIALS_AT_ONCE; i++)
-        if (visits[i].is_under_way)
-            dial_cancel(&visits[i].dial);
+    const struct job *job = census->job;
+    struct query queries[QUERIES_AT_ONCE] = {0};
+    memset(census->marks, 0, job->size * sizeof *census->marks);
+    chorale_status status = ask_all(census, queries);
+    for (size_t i = 0; i < QUERIES_AT_ONCE; i++)
+        query_cancel(&queries[i]);
+    /* A rank that is too busy to answer itself in time has been as good as suspended. */
+    census->has_suspended_rank |= !(census->marks[job->rank] & ANSWERS);
+    census->marks[job->rank] = ANSWERS;
+    return status;
+}
+
+/* The ranks whose marks, of those in `mask`, are `wanted`. */
+struct tally {
+    uint32_t count, first;
+    bool is_quorum;
+};
+
+static struct tally tally_of(const struct census *census, int mask, int wanted)
+{
+    struct tally tally = {0};
+    uint32_t size = census->job->size;
+    for (uint32_t rank = 0; rank < size; rank++)
+        if ((census->marks[rank] & mask) == wanted && !tally.count++)
+            tally.first = rank;
+    tally.is_quorum = 2 * tally.count > size || (2 * tally.count == size && tally.first == 0);
+    return tally;
+}
+
+/* Returns CHORALE_IN_PROGRESS for a failure that another count may mend. */
+static chorale_status decide(const struct census *census)
+{
+    const struct job *job = census->job;
+    struct tally answering = tally_of(census, ANSWERS, ANSWERS);
+    struct tally silent = tally_of(census, IS_SILENT, IS_SILENT);
+    struct tally unseen = tally_of(census, ANSWERS | END_WAS_SEEN, 0);
+    struct tally missed = tally_of(census, ANSWERS | END_WAS_SEEN | END_WAS_MISSED, END_WAS_MISSED);
+    if (answering.is_quorum) /* C2 */
+        return CHORALE_OK;
+    if (silent.count)
+        return fail(CHORALE_ERR_PEER,
+                    "%s is silent, and only %u of %u ranks answer %s; to drop a silent rank takes "
+                    "more than half of them, or half with rank 0",
+                    job_name(job, silent.first).text, answering.count, job->size,
+                    job_name(job, job->rank).text);
+    if (!unseen.is_quorum || (!missed.count && !census->has_suspended_rank)) /* C4, C5 */
+        return CHORALE_OK;
+    return fail(CHORALE_IN_PROGRESS,
+                "%s has left, and may have gone on without %s, whom only %u of %u ranks answer",
+                job_name(job, missed.count ? missed.first : unseen.first).text,
+                job_name(job, job->rank).text, answering.count, job->size);
+}
+
+static chorale_status count_and_decide(struct census *census)
+{
+    struct job *job = census->job;
+    if (job->shrinks.is_in_doubt) /* C6 */
+        return fail(CHORALE_ERR_PEER,
+                    "%s lost the others at the very end of a shrink, and they may have gone on "
+                    "without it",
+                    job_name(job, job->rank).text);
+    for (int counts = 1;; counts++) {
+        chorale_status status = count_all(census);
+        if (status == CHORALE_OK)
+            status = decide(census);
+        if (status != CHORALE_IN_PROGRESS)
+            return status;
+        if (counts == MOST_COUNTS)
+            return CHORALE_ERR_PEER;
+        socket_poll(NULL, 0, deadline_after(RECOUNT_NS));
+    }
+}
+
+chorale_status census_take(struct job *job, int *lost, int *count)
+{
+    chorale_status status = count_and_decide(&(struct census){job, lost, false});
     *count = 0;
     for (uint32_t rank = 0; status == CHORALE_OK && rank < job->size; rank++)
-        if (lost[rank] && rank != job->rank)
+        if (!(lost[rank] & ANSWERS))
             lost[(*count)++] = (int)rank;
+    shrinks_note_census(&job->shrinks, lost, *count);
     return status;
 }

@@ -1,6 +1,7 @@
 #include "bootstrap/control.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <sys/eventfd.h>
 
 #include "bootstrap/ring.h"
@@ -25,6 +26,15 @@ struct control {
     } takers[PURPOSE_COUNT];
 };
 
+static void send_report(struct control *control, const struct hello *hello, int fd)
+{
+    struct report report;
+    memset(&report, 0, sizeof report);
+    ring_fill_report(&control->ring, &report);
+    shrinks_fill_report(&control->job->shrinks, hello, &report);
+    socket_send(fd, &report, sizeof report, 0);
+}
+
 static void take_connection(struct control *control, const struct hello *hello, int fd)
 {
     if (hello->from >= control->job->size || hello->purpose >= PURPOSE_COUNT) {
@@ -40,7 +50,9 @@ static void take_connection(struct control *control, const struct hello *hello, 
         ring_add_previous(&control->ring, hello->from, fd);
         return;
     }
-    if (hello->purpose == PURPOSE_ASK)
+    if (hello->purpose == PURPOSE_ASK && hello->topic)
+        send_report(control, hello, fd);
+    else if (hello->purpose == PURPOSE_ASK)
         inquiry_answer(control->job, fd);
     else if (hello->purpose == PURPOSE_FETCH && control->published_fd >= 0)
         socket_send_fd(fd, control->published_fd);
@@ -170,6 +182,13 @@ void control_say_goodbye(struct control *control)
     pthread_mutex_lock(&control->lock);
     ring_set_audit(&control->ring, (struct audit){0});
     ring_leave(&control->ring);
+    pthread_mutex_unlock(&control->lock);
+}
+
+void control_drop_neighbour(struct control *control, enum ring_side side)
+{
+    pthread_mutex_lock(&control->lock);
+    ring_drop_neighbour(&control->ring, side);
     pthread_mutex_unlock(&control->lock);
 }
 

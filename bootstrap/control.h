@@ -20,6 +20,9 @@ void control_check_calls(struct control *control, uint64_t deadline_ns);
 /* Leaves the ring early, so that no later failure of this rank reaches the others. */
 void control_say_goodbye(struct control *control);
 
+/* Tells the rank on that side that this one is going on without it. */
+void control_drop_neighbour(struct control *control, enum ring_side side);
+
 /* Offers `fd` to the ranks of this host, until the next call. -1 offers nothing. */
 void control_publish(struct control *control, int fd);
 

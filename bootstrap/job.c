@@ -23,7 +23,8 @@ chorale_status job_open(const struct invitation *invitation, uint32_t rank, uint
                         .size = size,
                         .secret = invitation->secret,
                         .settings = *settings,
-                        .fault.event_fd = -1};
+                        .fault.event_fd = -1,
+                        .shrinks.lock = PTHREAD_MUTEX_INITIALIZER};
     inquiry_init(&job->inquiry);
     job->meeting = (struct meeting){
         .size = size, .timeout_ns = settings->timeout_ns, .cancel_fds = {cancel_fd, -1}};
@@ -63,6 +64,7 @@ static chorale_status meet_members(struct job *job, struct member *self)
     const char *node = job->settings.node;
     self->node = *node ? hash_bytes(HASH_START, node, strlen(node)) : self->contact.host;
     self->pid = getpid();
+    self->patience_ns = job_patience_ns(job);
     host_name(self->host);
     settings_digest(&job->settings, &self->settings);
     job->members = calloc(job->size, sizeof *job->members);
@@ -131,6 +133,7 @@ void job_close(struct job *job)
     usher_close(job->usher);
     mail_close(job->mail);
     inquiry_close(&job->inquiry);
+    shrinks_close(&job->shrinks);
     fd_close(&job->meeting.fd);
     fault_close(&job->fault);
     topology_free(&job->topology);
@@ -169,6 +172,14 @@ chorale_status job_dial(const struct job *job, uint32_t peer, enum purpose purpo
         return CHORALE_OK;
     return errno == ECANCELED ? fault_report(&job->fault)
                               : job_fail_to_dial(job, peer, purpose, errno);
+}
+
+void job_query(const struct job *job, uint32_t peer, uint32_t topic, uint64_t patience_ns,
+               struct query *query)
+{
+    struct hello hello = job_hello(job, peer, PURPOSE_ASK);
+    hello.topic = topic;
+    query_start(&job->members[peer].contact, hello, patience_ns, query);
 }
 
 chorale_status job_fail(struct job *job, chorale_status status)

@@ -4,6 +4,7 @@
 
 #include "bootstrap/inquiry.h"
 #include "bootstrap/meeting.h"
+#include "bootstrap/shrinks.h"
 #include "bootstrap/topology.h"
 #include "lib/fault.h"
 #include "lib/host.h"
@@ -15,6 +16,7 @@ struct member {
     struct contact contact;
     uint64_t node;
     uint64_t lineage;
+    uint64_t patience_ns; /* its job_patience_ns() */
     struct settings_digest settings;
     char host[HOST_NAME_BYTES];
     int64_t pid;
@@ -30,6 +32,7 @@ struct job {
     struct journal history; /* the calls that the application has made */
     uint64_t calls_made;
     struct inquiry inquiry;
+    struct shrinks shrinks;
     struct meeting meeting; /* open until start-up ends */
     struct control *control;
     struct usher *usher;
@@ -64,6 +67,21 @@ static inline struct hello job_hello(const struct job *job, uint32_t peer, enum 
 {
     return (struct hello){job->secret, job->rank, peer, purpose, 0};
 }
+
+static inline uint32_t job_rank_beside(const struct job *job, uint32_t rank, enum ring_side side)
+{
+    return (rank + (side == SIDE_AFTER ? 1 : job->size - 1)) % job->size;
+}
+
+/* How long a peer may be silent before this rank counts it as lost. */
+static inline uint64_t job_patience_ns(const struct job *job)
+{
+    return min_u64(job->settings.network_timeout_ns, job->settings.timeout_ns);
+}
+
+/* Starts to ask the peer for its report. */
+void job_query(const struct job *job, uint32_t peer, uint32_t topic, uint64_t patience_ns,
+               struct query *query);
 
 /* Blocks until it has a connection to the peer's control thread, or the job fails. */
 chorale_status job_dial(const struct job *job, uint32_t peer, enum purpose purpose, int *fd);

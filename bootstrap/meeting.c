@@ -67,22 +67,42 @@ static void speak(const struct meeting *meeting, struct speech speech, const voi
         socket_send(meeting->fd, data, speech.bytes, deadline_ns);
 }
 
+static chorale_status await_root(struct meeting *meeting, uint64_t deadline_ns)
+{
+    while (!socket_await(meeting->fd, meeting->cancel_fds, MAX_CANCEL_FDS,
+                         min_u64(deadline_ns, deadline_after(CLOCK_TICK_NS)))) {
+        if (errno == ECANCELED)
+            return meeting_give_up();
+        if (errno != ETIMEDOUT || clock_ns() >= deadline_ns)
+            return lose_root(meeting);
+        chorale_status status =
+            meeting->watch ? meeting->watch(meeting->watch_context) : CHORALE_OK;
+        meeting->has_watch_failed |= status != CHORALE_OK;
+        if (status != CHORALE_OK)
+            return status;
+    }
+    return CHORALE_OK;
+}
+
 static chorale_status hear_answer(struct meeting *meeting, size_t bytes, void *all)
 {
     uint64_t deadline_ns =
         meeting->timeout_ns == NEVER ? NEVER : deadline_after(meeting->timeout_ns + ROOT_GRACE_NS);
     struct speech answer;
     do {
-        if (!socket_await(meeting->fd, meeting->cancel_fds, MAX_CANCEL_FDS, deadline_ns))
-            return errno == ECANCELED ? meeting_give_up() : lose_root(meeting);
+        chorale_status status = await_root(meeting, deadline_ns);
+        if (status != CHORALE_OK)
+            return status;
         if (!socket_receive(meeting->fd, &answer, sizeof answer, deadline_ns))
             return lose_root(meeting);
         if (answer.status == CHORALE_IN_PROGRESS)
             snprintf(meeting->root_name, sizeof meeting->root_name, "rank %u, ", answer.size);
     } while (answer.status == CHORALE_IN_PROGRESS);
+    meeting->is_in_doubt = false;
     if (answer.status == CHORALE_OK)
         return socket_receive(meeting->fd, all, bytes, deadline_ns) ? CHORALE_OK
                                                                     : lose_root(meeting);
+    meeting->has_refused_member = answer.size == CHORALE_ERR_ARGUMENT;
     char message[MESSAGE_BYTES] = "";
     if (!socket_receive(meeting->fd, message, min_u64(answer.bytes, sizeof message - 1),
                         deadline_ns))
@@ -96,11 +116,15 @@ static chorale_status hear_answer(struct meeting *meeting, size_t bytes, void *a
 chorale_status meeting_gather(struct meeting *meeting, const void *mine, uint32_t bytes, void *all)
 {
     speak(meeting, (struct speech){.bytes = bytes}, mine);
-    return hear_answer(meeting, (size_t)bytes * meeting->size, all);
+    chorale_status status = hear_answer(meeting, (size_t)bytes * meeting->size, all);
+    meeting->watch = NULL;
+    return status;
 }
 
 chorale_status meeting_finish(struct meeting *meeting)
 {
+    /* A root that has already hung up cannot hear this member. */
+    meeting->is_in_doubt = !socket_await(meeting->fd, NULL, 0, 0);
     speak(meeting, (struct speech){.is_last = 1}, NULL);
     chorale_status status = hear_answer(meeting, 0, NULL);
     fd_close(&meeting->fd);
@@ -114,7 +138,7 @@ chorale_status meeting_hand_over(struct meeting *meeting, const struct settings 
     if (!all)
         return fail_memory("the invitations");
     chorale_status status =
-        hosts ? root_start_derived(settings, &meeting->secret, &own) : CHORALE_OK;
+        hosts ? root_start_derived(settings, &meeting->secret, 0, &own) : CHORALE_OK;
     if (status == CHORALE_OK)
         status = meeting_gather(meeting, &own, sizeof own, all);
     if (status == CHORALE_OK && next) {
@@ -130,7 +154,10 @@ chorale_status meeting_quit(struct meeting *meeting, chorale_status status)
 {
     const char *message = chorale_last_error();
     if (meeting->fd >= 0)
-        speak(meeting, (struct speech){.status = status, .bytes = strlen(message)}, message);
+        speak(meeting,
+              (struct speech){
+                  .status = status, .bytes = strlen(message), .is_last = meeting->has_watch_failed},
+              message);
     /* A peer that is gone may have given up for another's sake. The root knows who was first. */
     if (meeting->fd >= 0 && status == CHORALE_ERR_PEER &&
         socket_await(meeting->fd, meeting->cancel_fds, 1, deadline_after(FAREWELL_NS))) {

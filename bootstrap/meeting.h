@@ -5,7 +5,9 @@
  * root answers each with a speech and everyone's bytes, in rank order. A speech whose status is not
  * CHORALE_OK carries a message instead, and ends the meeting for all; so does a member that hangs
  * up or stays silent past the shortest timeout. The exception is the root's CHORALE_IN_PROGRESS,
- * whose `size` is the rank in its own process. */
+ * whose `size` is the rank in its own process. If a member has ended the meeting, the `size` of the
+ * root's last speech is that member's status. A member that ends it over
+ * another's fault sets `is_last`, and its message is passed on as it is. */
 #ifndef BOOTSTRAP_MEETING_H
 #define BOOTSTRAP_MEETING_H
 
@@ -63,9 +65,10 @@ struct speech {
 /* Starts a root, which ends by itself. */
 chorale_status root_start(const struct settings *settings, struct invitation *invitation);
 
-/* The same for those who hold `shared`. */
+/* The same for those who hold `shared`. If a member gives CHORALE_ERR_ARGUMENT, it stays at least
+ * `refusal_linger_ns` to tell those that have yet to come. */
 chorale_status root_start_derived(const struct settings *settings, const struct secret *shared,
-                                  struct referral *referral);
+                                  uint64_t refusal_linger_ns, struct referral *referral);
 
 /* The same for an invitation that is already filled in. */
 chorale_status root_start_at(const struct settings *settings, struct invitation *invitation);
@@ -78,6 +81,14 @@ struct meeting {
     uint64_t timeout_ns;
     char root_name[24];             /* "rank 3, ", once that is known */
     int cancel_fds[MAX_CANCEL_FDS]; /* a readable one ends any wait with CHORALE_ERR_ABORTED */
+
+    /* Is called regularly until the first round is over, and may fail that. May be NULL. */
+    chorale_status (*watch)(void *context);
+    void *watch_context;
+
+    bool has_watch_failed;
+    bool has_refused_member; /* it has ended because one gave CHORALE_ERR_ARGUMENT */
+    bool is_in_doubt;        /* this member has spoken in the last round, and had no answer */
 };
 
 /* The caller has filled in all of the meeting but its `fd` and `secret`. */

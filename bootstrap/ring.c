@@ -1,7 +1,9 @@
 #include "bootstrap/ring.h"
 
 #include <errno.h>
+#include <linux/sockios.h>
 #include <string.h>
+#include <sys/ioctl.h>
 
 #include "bootstrap/socket.h"
 
@@ -15,7 +17,7 @@
     for (struct neighbour * (each) = (ring)->neighbours; \
          (each) < (ring)->neighbours + MAX_NEIGHBOURS; (each)++)
 
-enum news { GREETING, GOODBYE, FAILURE, JOURNAL, RECEIPT, CHECK, ANSWER };
+enum news { GREETING, GOODBYE, FAILURE, JOURNAL, RECEIPT, CHECK, ANSWER, DROP };
 
 struct bulletin {
     uint32_t news, status;
@@ -27,7 +29,11 @@ struct bulletin {
 
 void ring_init(struct job *job, struct ring *ring)
 {
-    *ring = (struct ring){.job = job};
+    *ring = (struct ring){
+        .job = job, .last_turn_ns = clock_monotonic_ns(), .shortest_patience_ns = NEVER};
+    for (uint32_t rank = 0; rank < job->size; rank++)
+        ring->shortest_patience_ns =
+            min_u64(ring->shortest_patience_ns, job->members[rank].patience_ns);
     EACH_NEIGHBOUR (neighbour, ring)
         *neighbour = (struct neighbour){.fd = -1, .rank = job->rank};
 }
@@ -112,12 +118,49 @@ static void dial(const struct job *job, struct neighbour *neighbour)
     neighbour->dials++;
 }
 
+static bool is_on(const struct ring *ring, enum ring_side side, const struct neighbour *neighbour)
+{
+    return neighbour->rank == job_rank_beside(ring->job, ring->job->rank, side);
+}
+
+/* The rank has ended, and all that it sent has been read. */
+static void note_end(struct ring *ring, const struct neighbour *neighbour)
+{
+    for (enum ring_side side = 0; side < SIDES; side++)
+        ring->saw_end[side] |= is_on(ring, side, neighbour);
+}
+
+static void note_turn(struct ring *ring)
+{
+    uint64_t now_ns = clock_monotonic_ns();
+    ring->was_suspended |= now_ns - ring->last_turn_ns > ring->shortest_patience_ns / 2;
+    ring->last_turn_ns = now_ns;
+}
+
+void ring_fill_report(struct ring *ring, struct report *report)
+{
+    note_turn(ring);
+    report->was_suspended = ring->was_suspended;
+    for (enum ring_side side = 0; side < SIDES; side++)
+        report->saw_end[side] = ring->saw_end[side] && !ring->was_dropped;
+}
+
+/* A process that ends with bulletins unread resets its connections. But so does one that ended
+ * earlier, behind a cut network, when this rank's bulletins reach it; its own are then lost. */
+static bool may_be_end_of_process(const struct ring *ring, const struct neighbour *reset)
+{
+    const struct member *members = ring->job->members;
+    int unacknowledged = 0;
+    return !ring->was_suspended &&
+           (members[reset->rank].contact.host == members[ring->job->rank].contact.host ||
+            (ioctl(reset->fd, SIOCOUTQ, &unacknowledged) == 0 && !unacknowledged));
+}
+
 /* `error` is 0 for a connection that the other end has closed. */
 static void report_loss(struct ring *ring, uint32_t rank, int error)
 {
     struct job *job = ring->job;
     struct rank_name name = job_name(job, rank), own = job_name(job, job->rank);
-    errno = error;
     if (!error || error == ECONNREFUSED)
         fault_raise(&job->fault, CHORALE_ERR_PEER,
                     "%s died, or ended without destroying its communicator", name.text);
@@ -128,18 +171,20 @@ static void report_loss(struct ring *ring, uint32_t rank, int error)
                     name.text, own.text);
     else
         fault_raise(&job->fault, CHORALE_ERR_PEER,
-                    "%s lost its connection to %s, and cannot make another: %m", own.text,
-                    name.text);
+                    "%s lost its connection to %s, and cannot make another: %s", own.text,
+                    name.text, socket_describe_error(error).text);
 }
 
 /* R4. The connection to the next rank is always made again, and any other if it was the last. */
 static void redial(struct ring *ring, struct neighbour *lost)
 {
+    bool may_be_end = may_be_end_of_process(ring, lost);
     hang_up(lost);
     EACH_NEIGHBOUR (other, ring)
         if (lost != ring->neighbours && other->rank == lost->rank && is_in_use(other))
             return;
     lost->was_reset = true;
+    lost->prompt_refusal_ns = may_be_end ? deadline_after(ring->shortest_patience_ns / 2) : 0;
     lost->is_due_a_check = ring->is_checking;
     lost->dial_deadline_ns = NEVER; /* a stopped rank answers when it wakes */
     dial(ring->job, lost);
@@ -155,6 +200,8 @@ static void lose(struct ring *ring, struct neighbour *neighbour, int error)
     } else if (error && !socket_was_cut(error)) {
         redial(ring, neighbour);
     } else {
+        if (!error)
+            note_end(ring, neighbour);
         report_loss(ring, neighbour->rank, error);
         hang_up(neighbour);
     }
@@ -187,7 +234,14 @@ static void take_news(struct ring *ring, struct neighbour *neighbour, enum news 
     case ANSWER:
         neighbour->owes_answer = false;
         break;
+    case DROP:
+        ring->was_dropped = true;
+        fault_raise(&ring->job->fault, CHORALE_ERR_PEER, "%s is going on without %s",
+                    job_name(ring->job, neighbour->rank).text,
+                    job_name(ring->job, ring->job->rank).text);
+        break;
     default:
+        note_end(ring, neighbour);
         EACH_NEIGHBOUR (other, ring)
             if (other->rank == neighbour->rank)
                 hang_up(other);
@@ -235,16 +289,28 @@ void ring_set_audit(struct ring *ring, struct audit audit)
     ring->audit = audit;
 }
 
-static void spread_failure(struct ring *ring) /* R2 */
+static void spread_news(struct ring *ring)
 {
-    if (fault_status(&ring->job->fault) == CHORALE_OK)
-        return;
+    bool has_failed = fault_status(&ring->job->fault) != CHORALE_OK;
     EACH_NEIGHBOUR (neighbour, ring) {
-        if (neighbour->fd >= 0 && !neighbour->told) {
+        if (neighbour->fd < 0)
+            continue;
+        if (has_failed && !neighbour->told) /* R2 */
             tell(ring, neighbour, FAILURE);
-            neighbour->told = true;
+        neighbour->told |= has_failed;
+        for (enum ring_side side = 0; side < SIDES; side++) {
+            if (ring->drops[side] && is_on(ring, side, neighbour) && !neighbour->told_of_drop) {
+                tell(ring, neighbour, DROP);
+                neighbour->told_of_drop = true;
+            }
         }
     }
+}
+
+void ring_drop_neighbour(struct ring *ring, enum ring_side side)
+{
+    ring->drops[side] = true;
+    spread_news(ring);
 }
 
 void ring_begin_check(struct ring *ring)
@@ -294,6 +360,9 @@ static void advance_dial(struct ring *ring, struct neighbour *neighbour)
         neighbour->dials = 0;
         ring->sent = (struct known_calls){0};
     } else if (state == DIAL_FAILED || clock_ns() >= neighbour->dial_deadline_ns) {
+        if (neighbour->dial.error == ECONNREFUSED && !ring->was_suspended &&
+            clock_ns() < neighbour->prompt_refusal_ns)
+            note_end(ring, neighbour);
         if (neighbour->was_reset)
             report_loss(ring, neighbour->rank, neighbour->dial.error);
         hang_up(neighbour);
@@ -315,6 +384,7 @@ static void repair_ring(struct ring *ring) /* R3 */
 
 void ring_serve(struct ring *ring, bool is_tick)
 {
+    note_turn(ring);
     bool may_repair =
         (is_tick || ring->is_checking || ring->neighbours[0].dials) && !ring->has_left;
     EACH_NEIGHBOUR (neighbour, ring)
@@ -329,13 +399,13 @@ void ring_serve(struct ring *ring, bool is_tick)
         audit_own_calls(ring);
         send_journal(ring);
     }
-    spread_failure(ring);
+    spread_news(ring);
     serve_checks(ring);
 }
 
 void ring_leave(struct ring *ring)
 {
-    spread_failure(ring);
+    spread_news(ring);
     ring->has_left = true;
     EACH_NEIGHBOUR (neighbour, ring)
         if (neighbour->fd >= 0)

@@ -25,14 +25,15 @@
 struct neighbour {
     int fd;
     uint32_t rank;
-    bool greeted, told, owes_receipt;
+    bool greeted, told, told_of_drop, owes_receipt;
     bool is_due_a_check, owes_answer, awaits_answer; /* R6 */
     int error;                                       /* that a send has met */
 
     struct dial dial;
     uint32_t dials; /* 0 unless dialling */
     uint64_t dial_deadline_ns;
-    bool was_reset; /* so this connection takes the place of another */
+    bool was_reset;             /* so this connection takes the place of another */
+    uint64_t prompt_refusal_ns; /* one before this time shows that the rank's end was the reset */
 };
 
 struct ring {
@@ -40,6 +41,11 @@ struct ring {
     struct neighbour neighbours[MAX_NEIGHBOURS]; /* the first is the next rank */
     atomic_bool is_checking;
     bool has_left;
+
+    /* For census.h. */
+    bool drops[SIDES], saw_end[SIDES];
+    bool was_dropped, was_suspended;
+    uint64_t last_turn_ns, shortest_patience_ns;
 
     struct audit audit;
     struct known_calls known, sent;
@@ -59,6 +65,9 @@ void ring_set_audit(struct ring *ring, struct audit audit);
 
 /* R6. It is over when `is_checking` is false again. */
 void ring_begin_check(struct ring *ring);
+
+void ring_drop_neighbour(struct ring *ring, enum ring_side side);
+void ring_fill_report(struct ring *ring, struct report *report);
 
 /* Returns how many it has filled. */
 size_t ring_fill_polls(const struct ring *ring, struct pollfd polls[RING_POLLS]);

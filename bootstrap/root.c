@@ -28,9 +28,10 @@ struct root {
     uint32_t speakers;
     char *minutes; /* this round's bytes */
     struct speech round;
-    uint64_t round_start_ns, timeout_ns, late_ns;
+    uint64_t round_start_ns, timeout_ns, late_ns, refusal_linger_ns;
     bool warned, finished;
     chorale_status verdict;
+    uint32_t members_status; /* of the one that has ended the meeting, if one has */
     char reason[MESSAGE_BYTES];
 };
 
@@ -42,7 +43,8 @@ static uint32_t rank_in_turn(const struct root *root, uint32_t turn)
 
 static void dismiss(const struct root *root, int *fd)
 {
-    struct speech speech = {.status = root->verdict, .bytes = strlen(root->reason)};
+    struct speech speech = {
+        .status = root->verdict, .bytes = strlen(root->reason), .size = root->members_status};
     if (*fd >= 0 && socket_send(*fd, &speech, sizeof speech, 0))
         socket_send(*fd, root->reason, speech.bytes, 0);
     fd_close(fd);
@@ -58,7 +60,8 @@ static void judge(struct root *root, chorale_status status)
     for (uint32_t turn = 0; turn < root->size; turn++)
         dismiss(root, &root->polls[rank_in_turn(root, turn)].fd);
     root->round_start_ns = clock_ns();
-    root->timeout_ns = LINGER_NS;
+    root->timeout_ns = max_u64(
+        LINGER_NS, root->members_status == CHORALE_ERR_ARGUMENT ? root->refusal_linger_ns : 0);
     root->warned = true;
 }
 
@@ -95,6 +98,10 @@ static void answer_all(struct root *root)
 static chorale_status record(struct root *root, uint32_t rank, const struct speech *speech,
                              const char *data)
 {
+    root->members_status = speech->status;
+    if (speech->status != CHORALE_OK && speech->is_last)
+        return fail(fault_status_for_peers((chorale_status)speech->status), "%.*s",
+                    (int)speech->bytes, data);
     if (speech->status != CHORALE_OK)
         return fail(fault_status_for_peers((chorale_status)speech->status),
                     "rank %u could not start: %.*s", rank, (int)speech->bytes, data);
@@ -277,12 +284,13 @@ static void *run(void *argument)
 }
 
 static chorale_status start(const struct settings *settings, const char *ifnames,
-                            struct invitation *invitation)
+                            uint64_t refusal_linger_ns, struct invitation *invitation)
 {
     struct root *root = calloc(1, sizeof *root);
     if (!root)
         return fail_memory("the meeting point");
     root->timeout_ns = NEVER;
+    root->refusal_linger_ns = refusal_linger_ns;
     root->late_ns = settings->warn_after_ns;
     chorale_status status = listener_open(ifnames, &invitation->secret, HELLO_TO_ROOT,
                                           &invitation->root, &root->listener);
@@ -300,22 +308,22 @@ chorale_status root_start(const struct settings *settings, struct invitation *in
 {
     invitation->magic = INVITATION_MAGIC;
     chorale_status status = host_random(&invitation->secret, sizeof invitation->secret);
-    return status == CHORALE_OK ? start(settings, settings->ifname, invitation) : status;
+    return status == CHORALE_OK ? start(settings, settings->ifname, 0, invitation) : status;
 }
 
 chorale_status root_start_derived(const struct settings *settings, const struct secret *shared,
-                                  struct referral *referral)
+                                  uint64_t refusal_linger_ns, struct referral *referral)
 {
     chorale_status status = host_random(&referral->nonce, sizeof referral->nonce);
     if (status != CHORALE_OK)
         return status;
     struct invitation invitation = invitation_from(referral, shared);
-    status = start(settings, settings->ifname, &invitation);
+    status = start(settings, settings->ifname, refusal_linger_ns, &invitation);
     referral->root = invitation.root;
     return status;
 }
 
 chorale_status root_start_at(const struct settings *settings, struct invitation *invitation)
 {
-    return start(settings, NULL, invitation);
+    return start(settings, NULL, 0, invitation);
 }

@@ -7,7 +7,11 @@
 
 #include "bootstrap/job.h"
 
-enum occasion { OCCASION_SPLIT, OCCASION_SHRINK };
+struct occasion {
+    bool is_shrink;
+    uint32_t attendance;
+    uint64_t key; /* its low bits tell apart meetings that are otherwise alike */
+};
 
 /* Sets job->usher. */
 chorale_status usher_open(struct job *job);
@@ -16,7 +20,11 @@ chorale_status usher_open(struct job *job);
 void usher_close(struct usher *usher);
 
 /* A rank asks from one thread at a time. `cancel_fd`, which may be -1, ends the wait. */
-chorale_status usher_ask(const struct job *job, enum occasion occasion, uint32_t host,
-                         uint32_t attendance, int cancel_fd, struct invitation *invitation);
+chorale_status usher_ask(const struct job *job, uint32_t host, struct occasion occasion,
+                         uint64_t patience_ns, int cancel_fd, struct invitation *invitation);
+
+/* Sends nobody else to the meeting that this rank was sent to, which has failed. A host that does
+ * not answer at once is not waited for. */
+void usher_cancel(const struct job *job, uint32_t host, struct occasion occasion);
 
 #endif

@@ -194,7 +194,8 @@ chorale_status chorale_comm_init_id(const chorale_id *id, int rank, int size,
 
 /* The same for ranks that share no id, but an address such as "node1:29500" and a secret of at
  * least 16 characters. Rank 0 runs on that host and opens the port, which is free again on return.
- * The ranks may start in any order. Whoever has the secret can join in a rank's place.
+ * The ranks may start in any order. Whoever has the secret can join in a rank's place. A NULL
+ * secret stands for CHORALE_SECRET; without that, only the same user on the same host is admitted.
  * Blocks: for all ranks. Threads: any. Owns: gives *comm. Errors: start-up. */
 chorale_status chorale_comm_init_address(const char *address, const char *secret, int rank,
                                          int size, const chorale_config *config,
@@ -229,6 +230,17 @@ chorale_status chorale_comm_lost_ranks(chorale_comm *comm, int *ranks, int *coun
  * Blocks: for the ranks that remain. Threads: one. Owns: gives *comm. Errors: start-up. */
 chorale_status chorale_comm_shrink(chorale_comm *parent, const int *excluded, int count,
                                    const chorale_config *config, chorale_comm **comm);
+
+/* Goes on after a failure: it revokes `failed`, shrinks it by its lost ranks, tries again if more
+ * are lost meanwhile, and aborts it. All survivors call it, or run that loop themselves. At most
+ * one group of them gets a communicator; the others get the error of chorale_comm_lost_ranks(). It
+ * waits for a survivor that is late for up to three times the timeout. `config` is as for
+ * chorale_comm_split(), but the call always blocks, and is refused in a group. It frees `failed`
+ * also if it returns a failure other than CHORALE_ERR_USAGE, and the others then go on without it.
+ * Blocks: for the survivors. Threads: one. Owns: frees failed, gives *comm.
+ * Errors: USAGE, start-up. */
+chorale_status chorale_comm_recover(chorale_comm *failed, const chorale_config *config,
+                                    chorale_comm **comm);
 
 /* Blocks until the calls made so far have finished, or the communicator has failed. It sees graph
  * replays only with CHORALE_ORDER_GRAPHS: otherwise wait for those on their stream, polling
@@ -392,7 +404,10 @@ chorale_status chorale_recv(void *buffer, size_t count, chorale_type type, int p
 /* ---- Messages for set-up ----
  *
  * These carry host memory over the sockets that start-up uses, on CPU and GPU ranks alike. They
- * block, are no part of any group or stream, and are not built for speed. */
+ * block, are no part of any group or stream, and are not built for speed. A call that is refused
+ * for anything but its communicator, peer or tag uses up its place: that is harmless if the
+ * matching call is refused too, and a mismatch otherwise. Destroying waits until what was sent has
+ * left. */
 
 #define CHORALE_MAX_MESSAGE_BYTES ((size_t)1 << 30)
 

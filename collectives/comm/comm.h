@@ -79,6 +79,10 @@ chorale_status comm_init(const char *function, const chorale_id *id, int rank, i
 chorale_status comm_split(chorale_comm *parent, int color, int key, const chorale_config *config,
                           size_t gauge_bytes, chorale_comm **comm);
 
+/* Takes this rank's place in a split, to tell the others chorale_last_error(). It keeps that, and
+ * returns `status`. */
+chorale_status comm_decline_split(chorale_comm *parent, chorale_status status);
+
 /* Returns once what its channels were given has taken effect, or the communicator has failed. */
 void comm_flush_channels(chorale_comm *comm);
 

@@ -36,7 +36,12 @@ static chorale_status build(chorale_comm *comm, const struct wishes *wishes)
     struct workshop *shop = &comm->shop;
     struct job *job = &shop->job;
     const struct layout *layout = &shop->layout;
-    chorale_status status = job_start(job, wishes->name, comm->creation.lineage);
+    struct shrink *shrink = comm->creation.shrink;
+    job->meeting.watch = shrink ? shrink_watch : NULL;
+    job->meeting.watch_context = shrink;
+    chorale_status status = job_start(job, wishes->name, shrink ? shrink->lineage : 0);
+    if (status == CHORALE_OK && shrink)
+        shrink_note_arrival_of_all(shrink);
     if (status == CHORALE_OK)
         status = device_open(wishes->device, (int)job->topology.place_of[job->rank], &shop->device);
     if (status != CHORALE_OK)
@@ -89,7 +94,7 @@ static chorale_status join(chorale_comm *comm)
         status = meeting_quit(&job->meeting, status);
         comm_dismantle(comm);
     }
-    return status;
+    return creation->shrink ? shrink_end(creation->shrink, &job->meeting, status) : status;
 }
 
 static bool joins_none(const struct creation *creation)
@@ -157,8 +162,7 @@ void creation_release_parent(const struct creation *creation)
     comm_drop(creation->parent);
 }
 
-/* For a creation that cannot even begin. Tells the other ranks chorale_last_error(). */
-static chorale_status decline(const struct creation *plan, chorale_status status)
+chorale_status creation_decline(const struct creation *plan, chorale_status status)
 {
     char reason[MESSAGE_BYTES] = "";
     text_append(reason, sizeof reason, "%s", chorale_last_error());
@@ -167,6 +171,8 @@ static chorale_status decline(const struct creation *plan, chorale_status status
                               .cancel_fds = {-1, -1}};
     meeting_join(&plan->seat.invitation, plan->seat.rank, &meeting);
     meeting_quit(&meeting, fail(status, "%s", reason));
+    if (plan->shrink)
+        shrink_end(plan->shrink, NULL, status);
     creation_release_parent(plan);
     return fail(status, "%s", reason);
 }
@@ -175,7 +181,7 @@ chorale_status creation_start(const struct creation *plan, chorale_comm **comm)
 {
     chorale_comm *made = calloc(1, sizeof *made);
     if (!made)
-        return decline(plan, fail_memory("a communicator"));
+        return creation_decline(plan, fail_memory("a communicator"));
     made->fork_generation = fork_generation;
     struct creation *creation = &made->creation;
     *creation = *plan;
@@ -189,7 +195,7 @@ chorale_status creation_start(const struct creation *plan, chorale_comm **comm)
     if (plan->wishes.nonblocking || group_is_open()) {
         status = start_thread(made);
         if (status != CHORALE_OK)
-            decline(plan, status);
+            creation_decline(plan, status);
         if (status == CHORALE_OK && !plan->wishes.nonblocking)
             group_add_creation(made);
     } else {

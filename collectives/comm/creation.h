@@ -14,7 +14,7 @@ struct creation {
     struct wishes wishes;
     struct seat seat;
     size_t gauge_bytes;
-    uint64_t lineage; /* see job_start() */
+    struct shrink *shrink; /* NULL unless it is one */
 
     /* For a split or an address: runs first, and turns the seat in an earlier meeting into one in
      * the communicator's own. */
@@ -36,6 +36,10 @@ struct creation {
 
 /* Makes a communicator as `plan` describes. Takes over the hold on the parent, even on failure. */
 chorale_status creation_start(const struct creation *plan, chorale_comm **comm);
+
+/* In its place, for one that cannot even begin. Tells the other ranks chorale_last_error(), which
+ * it keeps, and returns `status`. */
+chorale_status creation_decline(const struct creation *plan, chorale_status status);
 
 /* The wishes of a communicator that comes from `parent`. */
 chorale_status creation_inherit(const char *function, const chorale_comm *parent,

@@ -62,30 +62,55 @@ static chorale_status find_seat(struct creation *creation)
     return status;
 }
 
-chorale_status comm_split(chorale_comm *parent, int color, int key, const chorale_config *config,
-                          size_t gauge_bytes, chorale_comm **comm)
+/* Holds the parent, whatever it returns. */
+static chorale_status await_parent(chorale_comm *parent, struct creation *plan)
 {
-    struct creation plan = {.gauge_bytes = gauge_bytes,
-                            .find_seat = find_seat,
-                            .parent = parent,
-                            .color = color,
-                            .key = key,
-                            .parents_fault_fd = -1};
+    plan->parent = parent;
+    plan->parents_fault_fd = -1;
     comm_hold(parent);
     parent->splits++;
     chorale_status status = comm_await_start(parent);
-    if (status == CHORALE_OK && !parent->is_revoked) {
-        plan.parents_fault_fd = parent->shop.job.fault.event_fd;
-        status = fault_report(&parent->shop.job.fault);
+    if (status != CHORALE_OK)
+        return status;
+    const struct job *job = &parent->shop.job;
+    plan->seat = (struct seat){.rank = job->rank, .size = job->size};
+    if (parent->is_revoked)
+        return CHORALE_OK;
+    plan->parents_fault_fd = job->fault.event_fd;
+    return fault_report(&job->fault);
+}
+
+/* In the caller's thread, so that splits which overlap get their meetings in the calls' order. */
+static chorale_status get_invitation(struct creation *plan)
+{
+    const struct job *job = &plan->parent->shop.job;
+    return usher_ask(job, 0, (struct occasion){.attendance = job->size}, job->settings.timeout_ns,
+                     plan->parents_fault_fd, &plan->seat.invitation);
+}
+
+chorale_status comm_decline_split(chorale_comm *parent, chorale_status status)
+{
+    char reason[MESSAGE_BYTES] = "";
+    text_append(reason, sizeof reason, "%s", chorale_last_error());
+    struct creation plan = {0};
+    if (await_parent(parent, &plan) != CHORALE_OK || get_invitation(&plan) != CHORALE_OK) {
+        creation_release_parent(&plan);
+        return fail(status, "%s", reason);
     }
-    if (status == CHORALE_OK)
-        status = creation_inherit("chorale_comm_split", parent, config, &plan.wishes);
-    if (status == CHORALE_OK)
-        plan.seat = (struct seat){.rank = parent->shop.job.rank, .size = parent->shop.job.size};
-    /* Here, so that splits which overlap get their meetings in the order of the calls. */
+    plan.wishes = parent->creation.wishes;
+    return creation_decline(&plan, fail(status, "%s", reason));
+}
+
+chorale_status comm_split(chorale_comm *parent, int color, int key, const chorale_config *config,
+                          size_t gauge_bytes, chorale_comm **comm)
+{
+    struct creation plan = {
+        .gauge_bytes = gauge_bytes, .find_seat = find_seat, .color = color, .key = key};
+    chorale_status status = await_parent(parent, &plan);
     if (status == CHORALE_OK &&
-        (status = usher_ask(&parent->shop.job, OCCASION_SPLIT, 0, plan.seat.size,
-                            plan.parents_fault_fd, &plan.seat.invitation)))
+        (status = creation_inherit("chorale_comm_split", parent, config, &plan.wishes)))
+        status = comm_decline_split(parent, status);
+    if (status == CHORALE_OK && (status = get_invitation(&plan)))
         status = job_fail(&parent->shop.job, status);
     if (status == CHORALE_OK)
         return creation_start(&plan, comm);
@@ -96,14 +121,16 @@ chorale_status comm_split(chorale_comm *parent, int color, int key, const choral
 chorale_status chorale_comm_split(chorale_comm *parent, int color, int key,
                                   const chorale_config *config, chorale_comm **comm)
 {
-    if (!comm)
-        return refuse_null(__func__, "comm");
-    *comm = NULL;
+    if (comm)
+        *comm = NULL;
     if (!parent)
         return refuse_null(__func__, "parent");
+    if (!comm)
+        return comm_decline_split(parent, refuse_null(__func__, "comm"));
     if (color < CHORALE_SPLIT_NONE)
-        return fail(CHORALE_ERR_ARGUMENT,
-                    "%s: color is %d, but must be 0 or more, or CHORALE_SPLIT_NONE", __func__,
-                    color);
+        return comm_decline_split(
+            parent,
+            fail(CHORALE_ERR_ARGUMENT,
+                 "%s: color is %d, but must be 0 or more, or CHORALE_SPLIT_NONE", __func__, color));
     return comm_split(parent, color, key, config, 0, comm);
 }

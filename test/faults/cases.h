@@ -7,12 +7,15 @@
 #include "test/faults/supervisor.h"
 
 extern const struct fault_case death_cases[], startup_cases[], late_cases[], cut_cases[],
-    shrink_cases[], leaving_cases[], abort_cases[], diagnosis_cases[], resource_cases[],
-    gpu_cases[];
+    connection_cases[], shrink_cases[], recovery_cases[], leaving_cases[], abort_cases[],
+    diagnosis_cases[], resource_cases[], gpu_cases[];
 
 /* Collective over the survivors. `lost` is the set of the failed parent's ranks that have died.
  * Checks that the parent knows them, shrinks it, and destroys it. */
 chorale_comm *shrink_after_deaths(chorale_comm *parent, unsigned lost);
+
+/* The loop of the manual, which is safe even if it ignores the failure of a census. */
+chorale_status recover_by_hand(chorale_comm *failed, chorale_comm **comm);
 
 /* Runs random trials on the layouts, which end with NULL, and prints what they did. */
 void soak(struct trial model, const struct fault_layout *const *layouts, int seconds, int jobs);

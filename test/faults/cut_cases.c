@@ -76,7 +76,7 @@ static void reset_own_connections(void)
 static void outlast_resets(void)
 {
     chorale_comm *comm = rank_start();
-    for (int round = 0; round < 2 * MOST_RANKS; round++) {
+    for (int round = 0; round < 10; round++) {
         expect_status(await_status(comm, now_s() + 0.1), CHORALE_OK, "a reset");
         rank_meet();
         if (self.rank == round % trial.size)

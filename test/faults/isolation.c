@@ -152,3 +152,8 @@ void cut_bridge(void)
 {
     expect(shell("ip link set to-1 nomaster"), "ip cannot take a node off the bridge");
 }
+
+void mend_bridge(void)
+{
+    expect(shell("ip link set to-1 master hub"), "ip cannot put a node back on the bridge");
+}

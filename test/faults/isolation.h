@@ -13,5 +13,6 @@ void cut_loopback(void);
 void isolate_on_bridge(void);
 void enter_bridged_node(int node);
 void cut_bridge(void);
+void mend_bridge(void);
 
 #endif

@@ -13,7 +13,7 @@
 #include "test/ranks/verdict.h"
 #include "test/ranks/wait.h"
 
-#define MOST_RANKS 5
+#define MOST_RANKS 8
 #define RANK(rank) (1u << (rank)) /* as a member of a set */
 
 /* The contract's limits. */

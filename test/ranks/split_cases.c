@@ -104,21 +104,75 @@ static void failure_of_the_parent_ends_a_split(struct team *team)
     team_disconnect(team);
 }
 
-static void pass_bad_splits(struct good g)
+/* Each way to get a split or a shrink wrong, with the word that its message must have. */
+static const char *const faults[] = {"color",         "config.device", "comm",
+                                     "config.device", "comm",          "excluded",
+                                     "count",         "excluded rank", "excludes itself"};
+enum { FIRST_OF_SHRINK = 3 };
+
+static chorale_status make_child(const struct team *team, size_t fault, bool is_bad,
+                                 chorale_comm **comm)
 {
-    chorale_comm *comm;
     chorale_config config = CHORALE_CONFIG_INIT;
-    config.device = 99;
-    EXPECT_REFUSAL("parent", chorale_comm_split(NULL, 0, 0, NULL, &comm));
-    EXPECT_REFUSAL("color", chorale_comm_split(g.comm, -2, 0, NULL, &comm));
-    EXPECT_REFUSAL("config.device", chorale_comm_split(g.comm, 0, 0, &config, &comm));
-    EXPECT_REFUSAL("comm", chorale_comm_split(g.comm, 0, 0, NULL, NULL));
+    int color = 0, count = 0, rank = team->size, *excluded = &rank;
+    const char *word = is_bad ? faults[fault] : "";
+    if (strcmp(word, "color") == 0)
+        color = -2;
+    else if (strcmp(word, "config.device") == 0)
+        config.device = 99;
+    else if (strcmp(word, "comm") == 0)
+        comm = NULL;
+    else if (is_bad)
+        count = strcmp(word, "count") == 0 ? -1 : 1;
+    if (strcmp(word, "excluded") == 0)
+        excluded = NULL;
+    else if (strcmp(word, "excludes itself") == 0)
+        rank = team->rank;
+    return fault < FIRST_OF_SHRINK
+               ? chorale_comm_split(team->comms[0], color, 0, &config, comm)
+               : chorale_comm_shrink(team->comms[0], excluded, count, &config, comm);
 }
 
-static void bad_split_is_refused_and_may_be_tried_again(struct team *team)
+/* No barrier comes between the calls, so a refused rank runs ahead. */
+static void refuse_and_try_again(const struct team *team, size_t fault, int culprit, bool is_bad)
 {
-    try_on_last_rank(team, pass_bad_splits);
-    split_and_check(team, 0, 0);
+    chorale_comm *comm = NULL;
+    chorale_status status = make_child(team, fault, is_bad, &comm);
+    if (is_bad)
+        expect_refusal(status, faults[fault], "a bad split or shrink");
+    else if (expect_status(status, CHORALE_ERR_PEER, "a split or shrink that a peer got wrong"))
+        expect_rank_mention(culprit);
+    EXPECT_OK(make_child(team, fault, false, &comm));
+    if (team_is_well(team))
+        check_child(team, 0, 0, comm);
+    end_child(team, comm);
+}
+
+static void bad_split_or_shrink_on_one_rank_is_named_on_all(struct team *team)
+{
+    EXPECT_REFUSAL("parent", chorale_comm_split(NULL, 0, 0, NULL, &(chorale_comm *){0}));
+    for (size_t fault = 0; fault < LENGTH(faults) && team_is_well(team); fault++) {
+        int culprit = (int)fault % team->size;
+        refuse_and_try_again(team, fault, culprit, team->rank == culprit);
+    }
+    expect_usable();
+}
+
+static void bad_split_or_shrink_on_all_ranks_is_harmless(struct team *team)
+{
+    refuse_and_try_again(team, 0, 0, true);
+    refuse_and_try_again(team, FIRST_OF_SHRINK, 0, true);
+    expect_usable();
+}
+
+static void excluded_rank_that_calls_too_spoils_no_later_shrink(struct team *team)
+{
+    chorale_comm *comm = NULL;
+    expect_status(chorale_comm_shrink(team->comms[0], &(int){0}, 1, NULL, &comm),
+                  team->rank ? CHORALE_OK : CHORALE_ERR_ARGUMENT, "the shrink without rank 0");
+    end_child(team, comm);
+    EXPECT_OK(chorale_comm_shrink(team->comms[0], NULL, 0, NULL, &comm));
+    end_child(team, comm);
 }
 
 const struct test_case split_cases[] = {
@@ -127,6 +181,8 @@ const struct test_case split_cases[] = {
     CASE(splits_may_overlap_and_outlive_their_parent, INTERFACE, 3),
     CASE(split_inherits_the_config, INTERFACE, 2),
     CASE(failure_of_the_parent_ends_a_split, INTERFACE, 2),
-    CASE(bad_split_is_refused_and_may_be_tried_again, INTERFACE, 2),
+    CASE(bad_split_or_shrink_on_one_rank_is_named_on_all, INTERFACE, 2),
+    CASE(bad_split_or_shrink_on_all_ranks_is_harmless, INTERFACE, 2),
+    CASE(excluded_rank_that_calls_too_spoils_no_later_shrink, INTERFACE, 2),
     {0},
 };

@@ -1,0 +1,234 @@
+/* After deaths and stops, at most one group of ranks carries on. */
+#include <stdlib.h>
+
+#include "test/faults/cases.h"
+#include "test/faults/isolation.h"
+
+#define EVERYONE (RANK(trial.size) - 1)
+#define PATIENCE "1s"
+
+chorale_status recover_by_hand(chorale_comm *failed, chorale_comm **comm)
+{
+    chorale_status status = CHORALE_ERR_PEER;
+    int lost[MOST_RANKS], count;
+    for (int tries = 0; status != CHORALE_OK && tries < 3; tries++) {
+        chorale_comm_lost_ranks(failed, lost, &count);
+        status = chorale_comm_shrink(failed, lost, count, NULL, comm);
+    }
+    EXPECT_OK(chorale_comm_abort(failed));
+    return status;
+}
+
+static void expect_size(chorale_comm *comm, unsigned ranks)
+{
+    int rank, size;
+    EXPECT_OK(chorale_comm_rank(comm, &rank));
+    EXPECT_OK(chorale_comm_size(comm, &size));
+    expect(size == __builtin_popcount(ranks) &&
+               rank == __builtin_popcount(ranks & (RANK(self.rank) - 1)),
+           "it became rank %d of %d, but the survivors are %#x", rank, size, ranks);
+}
+
+static void finish_among(chorale_comm *comm, unsigned ranks)
+{
+    expect_size(comm, ranks);
+    expect_working(comm);
+    EXPECT_OK(chorale_comm_destroy(comm));
+}
+
+/* Odd ranks run the manual's loop, and even ones make the one call. */
+static chorale_status recover(chorale_comm *failed, chorale_comm **comm)
+{
+    return self.rank % 2 ? recover_by_hand(failed, comm) : chorale_comm_recover(failed, NULL, comm);
+}
+
+static void recover_among(chorale_comm *comm, unsigned ranks)
+{
+    EXPECT_OK(recover(comm, &comm));
+    finish_among(comm, ranks);
+}
+
+static void expect_no_recovery(chorale_comm *failed)
+{
+    chorale_comm *comm;
+    expect(recover(failed, &comm) != CHORALE_OK && !comm, "a second group carries on");
+}
+
+static chorale_comm *start_and_lose_the_victims(void)
+{
+    chorale_comm *comm = rank_start();
+    expect_death(call_until_failure(comm, (struct call){SMALL_ALLREDUCE}), trial.test->victims);
+    rank_await_deaths();
+    return comm;
+}
+
+static void outlive_the_victims(void)
+{
+    recover_among(start_and_lose_the_victims(), EVERYONE & ~trial.test->victims);
+}
+
+static void outlive_the_victims_with_one_late(void)
+{
+    setenv("CHORALE_NETWORK_TIMEOUT", PATIENCE, 1);
+    chorale_comm *comm = start_and_lose_the_victims();
+    if (self.rank == 0)
+        sleep_s(2);
+    recover_among(comm, EVERYONE & ~trial.test->victims);
+}
+
+/* The first survivor hosts the meeting. The last one never comes to it. */
+static int second_victim(void)
+{
+    return trial.run ? 0 : trial.size - 1;
+}
+
+static void kill_twice(void)
+{
+    kill_victims_on_cue();
+    supervisor_await_cue();
+    supervisor_sleep(0.3);
+    supervisor_kill(RANK(second_victim()));
+}
+
+static void kill_and_then_stop(void)
+{
+    kill_victims_on_cue();
+    supervisor_await_cue();
+    supervisor_sleep(0.3);
+    supervisor_stop(second_victim());
+    supervisor_await_cue_of_all_but(second_victim());
+    supervisor_kill(RANK(second_victim()));
+}
+
+static void lose_another_in_the_shrink(void)
+{
+    if (trial.test->supervise == kill_and_then_stop)
+        setenv("CHORALE_NETWORK_TIMEOUT", PATIENCE, 1);
+    chorale_comm *comm = start_and_lose_the_victims();
+    rank_cue();
+    if (self.rank == second_victim())
+        rank_await_kill();
+    EXPECT_OK(recover(comm, &comm));
+    expect_within(trial.board->fault_s, NOTICE_WITHIN_S, "recovering from the second loss");
+    finish_among(comm, EVERYONE & ~trial.test->victims & ~RANK(second_victim()));
+    rank_cue();
+}
+
+/* The victims stop. They wake only when the others have finished and exited. */
+static chorale_comm *start_and_stop_the_victims(void)
+{
+    setenv("CHORALE_NETWORK_TIMEOUT", PATIENCE, 1);
+    chorale_comm *comm = rank_start();
+    rank_cue();
+    rank_await_signal();
+    EXPECT_OK(chorale_comm_revoke(comm));
+    return comm;
+}
+
+static void stop_victims_until_the_others_end(void)
+{
+    supervisor_await_cue();
+    for (int rank = 0; rank < trial.size; rank++)
+        if (trial.test->victims & RANK(rank))
+            supervisor_stop(rank);
+    supervisor_signal();
+    for (int rank = 0; rank < trial.size; rank++)
+        if (!(trial.test->victims & RANK(rank)))
+            supervisor_await_end(rank);
+    /* With these gone, nothing that the others sent can reach the one between them. */
+    if (trial.run)
+        supervisor_kill(trial.test->victims & ~RANK(first_victim() + 1));
+    for (int rank = 0; rank < trial.size; rank++)
+        supervisor_wake(rank);
+}
+
+static void drop_the_stopped(void)
+{
+    chorale_comm *comm = start_and_stop_the_victims();
+    if (rank_is_victim()) {
+        expect_no_recovery(comm);
+        return;
+    }
+    recover_among(comm, EVERYONE & ~trial.test->victims);
+    exit(EXIT_SUCCESS);
+}
+
+static void fail_to_drop_the_stopped(void)
+{
+    chorale_comm *comm = start_and_stop_the_victims();
+    if (rank_is_victim()) {
+        recover_among(comm, trial.test->victims);
+        return;
+    }
+    int lost[MOST_RANKS], count = -1;
+    expect_status(chorale_comm_lost_ranks(comm, lost, &count), CHORALE_ERR_PEER, "the census");
+    expect_named(trial.test->victims);
+    expect(count == 0, "a census that failed lists %d ranks", count);
+    EXPECT_OK(chorale_comm_abort(comm));
+    exit(EXIT_SUCCESS);
+}
+
+/* The program knows better than the census. */
+static void shrink_a_minority_by_its_own_list(void)
+{
+    chorale_comm *parent = start_and_stop_the_victims(), *comm;
+    if (!rank_is_victim()) {
+        EXPECT_OK(chorale_comm_shrink(parent, (int[]){0, 1}, 2, NULL, &comm));
+        finish_among(comm, EVERYONE & ~trial.test->victims);
+    }
+    EXPECT_OK(chorale_comm_abort(parent));
+    exit(EXIT_SUCCESS);
+}
+
+/* The second node tries only when the first has finished, and the network is whole again. */
+static void recover_across_a_cut(void)
+{
+    setenv("CHORALE_TIMEOUT", "2s", 1);
+    enter_bridged_node(node_of(self.rank));
+    chorale_comm *comm = rank_start();
+    rank_cue();
+    rank_await_signal();
+    if (node_of(self.rank) == 0) {
+        recover_among(comm, RANK(0) | RANK(1));
+        exit(EXIT_SUCCESS);
+    }
+    rank_await_signal();
+    expect_no_recovery(comm);
+}
+
+static void cut_until_the_first_node_ends(void)
+{
+    supervisor_await_cue();
+    cut_bridge();
+    supervisor_signal();
+    supervisor_await_end(0);
+    supervisor_await_end(1);
+    mend_bridge();
+    supervisor_signal();
+}
+
+const struct fault_case recovery_cases[] = {
+    {"recovery_drops_the_dead", outlive_the_victims, kill_victims_on_cue, .cpu = {"*", 4},
+     .gpu = {"cuda_ipc,tcp", 3}, .victims = RANK(0)},
+    {"recovery_drops_a_dead_majority", outlive_the_victims, kill_victims_on_cue,
+     .cpu = {"shm", MOST_RANKS}, .victims = (RANK(MOST_RANKS) - 1) & ~RANK(4)},
+    {"recovery_waits_for_a_late_survivor", outlive_the_victims_with_one_late, kill_victims_on_cue,
+     .cpu = {"shm", 4}, .victims = RANK(1)},
+    {"recovery_outlives_a_second_death", lose_another_in_the_shrink, kill_twice,
+     .cpu = {"shm,tcp", 5}, .gpu = {"cuda_ipc", 4}, .victims = RANK(2), .extra_runs = 1},
+    {"recovery_outlasts_a_stop", lose_another_in_the_shrink, kill_and_then_stop, .cpu = {"shm", 5},
+     .victims = RANK(2), .extra_runs = 1},
+    {"recovery_by_half_with_rank_0_fails_the_dropped", drop_the_stopped,
+     stop_victims_until_the_others_end, .cpu = {"shm,tcp", 4}, .gpu = {"cuda_ipc", 4},
+     .victims = RANK(2) | RANK(3)},
+    {"recovery_fails_a_dropped_rank_whose_neighbours_died", drop_the_stopped,
+     stop_victims_until_the_others_end, .cpu = {"shm", 7}, .victims = RANK(2) | RANK(3) | RANK(4),
+     .extra_runs = 1},
+    {"recovery_by_half_without_rank_0_is_refused", fail_to_drop_the_stopped,
+     stop_victims_until_the_others_end, .cpu = {"shm", 4}, .victims = RANK(0) | RANK(1)},
+    {"recovery_by_an_own_list_needs_no_quorum", shrink_a_minority_by_its_own_list,
+     stop_victims_until_the_others_end, .cpu = {"shm", 3}, .victims = RANK(0) | RANK(1)},
+    {"recovery_goes_on_on_one_side_of_a_cut", recover_across_a_cut, cut_until_the_first_node_ends,
+     .cpu = {"tcp", 4}, .prepare = isolate_on_bridge},
+    {0},
+};
