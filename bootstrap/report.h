@@ -30,7 +30,6 @@ struct report {
 
 /* A request for a report, for a thread that must not block. */
 struct query {
-    bool is_pending;
     const struct contact *contact;
     uint64_t deadline_ns;
     struct dial dial;
@@ -38,6 +37,7 @@ struct query {
     int fd;
     size_t received;
 
+    bool is_pending;
     int error; /* once it is over: 0, or an errno */
     struct report report;
 };

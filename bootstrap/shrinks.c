@@ -271,6 +271,9 @@ chorale_status shrink_end(struct shrink *shrink, const struct meeting *meeting,
     bool has_waited_in_vain = stop_gathering(shrinks, shrink) && meeting;
     bool was_refused =
         has_waited_in_vain && (shrink->has_met_refusal || meeting->has_refused_member);
+    bool cancels = was_refused || (has_waited_in_vain && shrink->follows_census);
+    uint32_t host = shrink->lowest;
+    struct occasion occasion = occasion_of(shrink);
     if (was_refused) {
         status = CHORALE_ERR_PEER;
         shrinks->refusals = max_u64(shrinks->refusals, shrink->refusals_before + 1);
@@ -287,9 +290,8 @@ chorale_status shrink_end(struct shrink *shrink, const struct meeting *meeting,
         shrink = earlier;
     }
     pthread_mutex_unlock(&shrinks->lock);
-    /* Those that have yet to come are due at a later meeting. */
-    if (has_waited_in_vain && (was_refused || shrink->follows_census))
-        usher_cancel(job, shrink->lowest, occasion_of(shrink));
+    if (cancels) /* those that have yet to come are due at a later meeting */
+        usher_cancel(job, host, occasion);
     free(shrink);
     return status;
 }

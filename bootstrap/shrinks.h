@@ -61,7 +61,7 @@ bool shrinks_have_dropped(struct shrinks *shrinks, uint32_t rank);
 void shrinks_fill_report(struct shrinks *shrinks, const struct hello *hello, struct report *report);
 
 /* The ranks in `excluded` are valid, but may repeat. */
-chorale_status shrink_make(struct job *job, const int *excluded, int count, struct shrink **shrink);
+chorale_status shrink_make(struct job *job, const int *excluded, int count, struct shrink **out);
 
 /* Counts a call that is refused for the reason in chorale_last_error(). Takes over its `shrink`,
  * which is NULL if it got no further than a bad list. */
@@ -70,8 +70,8 @@ void shrinks_note_refusal(struct job *job, struct shrink *shrink);
 /* Gets the invitation to its meeting. A rank calls this from one thread at a time. */
 chorale_status shrink_begin(struct shrink *shrink, struct invitation *invitation);
 
-/* A `watch` for that meeting. */
-chorale_status shrink_watch(void *shrink);
+/* A `watch` for that meeting, whose context is the shrink. */
+chorale_status shrink_watch(void *context);
 
 /* Comes after the first round, and before the last. */
 void shrink_note_arrival_of_all(struct shrink *shrink);

@@ -150,7 +150,9 @@ chorale_status creation_inherit(const char *function, const chorale_comm *parent
         return fail(CHORALE_ERR_ARGUMENT, "%s: config.device is %d, but the parent's device is %d",
                     function, wishes->device, device);
     wishes->device = device;
-    strcpy(wishes->settings.ifname, parent->shop.job.settings.ifname); /* it may be narrower */
+    /* It may be narrower than the setting. */
+    memcpy(wishes->settings.ifname, parent->shop.job.settings.ifname,
+           sizeof wishes->settings.ifname);
     return status;
 }
 

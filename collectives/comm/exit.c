@@ -42,6 +42,7 @@ static void deliver(chorale_comm *comm, uint64_t deadline_ns)
                                        fault_status(&comm->shop.job.fault) == CHORALE_OK &&
                                        clock_ns() < deadline_ns;)
         backoff_pause(&backoff);
+    hub_say_goodbye(comm->hub);
 }
 
 /* The goodbye comes first, so that the peers hear of no failure in a transport whose library has

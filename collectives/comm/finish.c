@@ -161,6 +161,7 @@ chorale_status comm_drop(chorale_comm *comm)
  * them drops the handle's. */
 static void drop_handle(chorale_comm *comm)
 {
+    hub_withdraw(comm->hub); /* now, as another thread's reference may put off the freeing */
     if (!atomic_exchange(&comm->handle_is_dropped, true))
         atomic_fetch_sub(&comm->references, 1);
 }
@@ -226,6 +227,8 @@ chorale_status chorale_comm_leave(chorale_comm *comm)
         links_flush(&comm->shop.links, deadline_after(SECOND))) {
         comm_log_end(comm);
         control_say_goodbye(comm->shop.job.control);
+        if (comm->hub)
+            hub_say_goodbye(comm->hub);
     }
     comm_revoke(comm);
     comm_drop(comm);

@@ -8,7 +8,7 @@
 
 extern const struct fault_case death_cases[], startup_cases[], late_cases[], cut_cases[],
     connection_cases[], shrink_cases[], recovery_cases[], leaving_cases[], abort_cases[],
-    diagnosis_cases[], resource_cases[], gpu_cases[];
+    diagnosis_cases[], resource_cases[], memory_cases[], channel_cases[], gpu_cases[];
 
 /* Collective over the survivors. `lost` is the set of the failed parent's ranks that have died.
  * Checks that the parent knows them, shrinks it, and destroys it. */
