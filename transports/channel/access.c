@@ -6,7 +6,7 @@
 #include "transports/channel/exposure.h"
 #include "transports/channel/tie.h"
 
-/* The most that a target may have to copy, and enough for memmove() to bypass the caches. */
+/* The most that a target may have to make private. A running origin is through in milliseconds. */
 #define PIECE_BYTES (32 * MIB)
 
 #define FAILURE_NEWS_NS SECOND
