@@ -17,7 +17,7 @@ enum { ANSWERS = 1, IS_SILENT = 2, END_WAS_SEEN = 4, END_WAS_MISSED = 8 };
 struct census {
     struct job *job;
     int *marks; /* by rank */
-    bool has_suspended_rank;
+    bool may_have_been_silent;
 };
 
 static chorale_status mark(struct census *census, const struct query *query) /* C1 */
@@ -37,7 +37,7 @@ static chorale_status mark(struct census *census, const struct query *query) /* 
         return CHORALE_OK;
     }
     census->marks[rank] |= ANSWERS;
-    census->has_suspended_rank |= report->was_suspended;
+    census->may_have_been_silent |= report->may_have_been_silent;
     for (enum ring_side side = 0; side < SIDES; side++)
         census->marks[job_rank_beside(job, rank, side)] |=
             report->saw_end[side] ? END_WAS_SEEN : END_WAS_MISSED;
@@ -75,8 +75,8 @@ static chorale_status count_all(struct census *census)
     chorale_status status = ask_all(census, queries);
     for (size_t i = 0; i < QUERIES_AT_ONCE; i++)
         query_cancel(&queries[i]);
-    /* A rank that is too busy to answer itself in time has been as good as suspended. */
-    census->has_suspended_rank |= !(census->marks[job->rank] & ANSWERS);
+    /* A rank that is too busy to answer itself in time may have been silent to others. */
+    census->may_have_been_silent |= !(census->marks[job->rank] & ANSWERS);
     census->marks[job->rank] = ANSWERS;
     return status;
 }
@@ -114,7 +114,7 @@ static chorale_status decide(const struct census *census)
                     "more than half of them, or half with rank 0",
                     job_name(job, silent.first).text, answering.count, job->size,
                     job_name(job, job->rank).text);
-    if (!unseen.is_quorum || (!missed.count && !census->has_suspended_rank)) /* C4, C5 */
+    if (!unseen.is_quorum || (!missed.count && !census->may_have_been_silent)) /* C4, C5 */
         return CHORALE_OK;
     return fail(CHORALE_IN_PROGRESS,
                 "%s has left, and may have gone on without %s, whom only %u of %u ranks answer",

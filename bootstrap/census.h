@@ -11,8 +11,9 @@
  *   C4 Ranks that are gone may have died, or be a group that has dropped the asker and moved on.
  *      But a rank whose ring connection was seen to end with no such word is in no such group. The
  *      rest may go on if the gone ranks of which this is not known are no quorum.
- *   C5 They may also go on if it is known of every gone rank next to one of them, and none of them
- *      has been suspended for long: nobody can then have found them silent.
+ *   C5 They may also go on if that is known of every gone rank next to one of them, and nobody can
+ *      have found them silent: none of them has been suspended for long, or seen a rank leave after
+ *      a failure, as those next to a cut in the network do.
  *   C6 A rank that has spoken in a shrink's last round, and lost the root before the answer, is in
  *      doubt: the others may have succeeded. It counts as gone, and its own census fails.
  *

@@ -11,8 +11,8 @@ enum ring_side { SIDE_BEFORE, SIDE_AFTER, SIDES };
 
 struct report {
     /* The steps are those of census.h. */
-    uint8_t saw_end[SIDES]; /* C4 */
-    uint8_t was_suspended;  /* C5 */
+    uint8_t saw_end[SIDES];       /* C4 */
+    uint8_t may_have_been_silent; /* C5 */
     uint8_t has_dropped_asker, is_in_doubt;
 
     /* The oldest of its shrinks that wait for ranks to arrive, or zeros. */

@@ -140,7 +140,7 @@ static void note_turn(struct ring *ring)
 void ring_fill_report(struct ring *ring, struct report *report)
 {
     note_turn(ring);
-    report->was_suspended = ring->was_suspended;
+    report->may_have_been_silent = ring->was_suspended || ring->saw_failed_rank_leave;
     for (enum ring_side side = 0; side < SIDES; side++)
         report->saw_end[side] = ring->saw_end[side] && !ring->was_dropped;
 }
@@ -262,6 +262,7 @@ static void hear(struct ring *ring, struct neighbour *neighbour)
                     "%.*s", MESSAGE_BYTES - 1, bulletin.message);
         neighbour->told = true;
     } else {
+        ring->saw_failed_rank_leave |= bulletin.news == GOODBYE && bulletin.status != CHORALE_OK;
         audit_run(&ring->audit, ring->job, &bulletin.calls, &ring->known);
         take_news(ring, neighbour, bulletin.news);
     }

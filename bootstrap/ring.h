@@ -44,7 +44,7 @@ struct ring {
 
     /* For census.h. */
     bool drops[SIDES], saw_end[SIDES];
-    bool was_dropped, was_suspended;
+    bool was_dropped, was_suspended, saw_failed_rank_leave;
     uint64_t last_turn_ns, shortest_patience_ns;
 
     struct audit audit;
