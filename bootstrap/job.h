@@ -33,6 +33,7 @@ struct job {
     uint64_t calls_made;
     struct inquiry inquiry;
     struct shrinks shrinks;
+    atomic_uint leaver;     /* one more than a rank that is known to be leaving, or 0 */
     struct meeting meeting; /* open until start-up ends */
     struct control *control;
     struct usher *usher;

@@ -20,7 +20,7 @@
 enum news { GREETING, GOODBYE, FAILURE, JOURNAL, RECEIPT, CHECK, ANSWER, DROP };
 
 struct bulletin {
-    uint32_t news, status;
+    uint32_t news, status, leaver;
     union {
         char message[MESSAGE_BYTES]; /* of a failure */
         struct known_calls calls;    /* with any other news */
@@ -76,7 +76,10 @@ static void hang_up(struct neighbour *neighbour)
 static void tell(const struct ring *ring, struct neighbour *neighbour, enum news news)
 {
     const struct fault *fault = &ring->job->fault;
-    struct bulletin bulletin = {.news = news, .status = fault_status(fault), .calls = ring->known};
+    struct bulletin bulletin = {.news = news,
+                                .status = fault_status(fault),
+                                .leaver = ring->job->leaver,
+                                .calls = ring->known};
     if (news == FAILURE)
         memcpy(bulletin.message, fault->message, sizeof bulletin.message);
     if (!socket_send(neighbour->fd, &bulletin, sizeof bulletin, 0) && !neighbour->error)
@@ -262,6 +265,8 @@ static void hear(struct ring *ring, struct neighbour *neighbour)
                     "%.*s", MESSAGE_BYTES - 1, bulletin.message);
         neighbour->told = true;
     } else {
+        if (bulletin.leaver && bulletin.leaver <= ring->job->size)
+            ring->job->leaver = bulletin.leaver;
         ring->saw_failed_rank_leave |= bulletin.news == GOODBYE && bulletin.status != CHORALE_OK;
         audit_run(&ring->audit, ring->job, &bulletin.calls, &ring->known);
         take_news(ring, neighbour, bulletin.news);
@@ -317,6 +322,7 @@ void ring_drop_neighbour(struct ring *ring, enum ring_side side)
 void ring_begin_check(struct ring *ring)
 {
     audit_own_calls(ring);
+    ring->job->leaver = ring->job->rank + 1;
     ring->is_checking = !ring->has_left;
     EACH_NEIGHBOUR (neighbour, ring)
         neighbour->is_due_a_check = is_in_use(neighbour);
@@ -408,6 +414,7 @@ void ring_leave(struct ring *ring)
 {
     spread_news(ring);
     ring->has_left = true;
+    ring->job->leaver = ring->job->rank + 1;
     EACH_NEIGHBOUR (neighbour, ring)
         if (neighbour->fd >= 0)
             tell(ring, neighbour, GOODBYE);

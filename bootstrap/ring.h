@@ -10,7 +10,8 @@
  *      last have had their receipt. If any two ranks differ in a call, so do two neighbours.
  *   R6 Before a rank leaves in good order, it sends a check over each connection. The check travels
  *      on, up to the highest rank or down to the lowest, and each rank answers once those beyond it
- *      have. Both carry the known calls, so a mismatch comes back ahead of the answer. */
+ *      have. Both carry the known calls, so a mismatch comes back ahead of the answer. The check
+ *      also tells every rank that one is leaving. */
 #ifndef BOOTSTRAP_RING_H
 #define BOOTSTRAP_RING_H
 

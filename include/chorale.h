@@ -24,8 +24,10 @@
  *
  * Errors. A call that fails returns a status and leaves a message in chorale_last_error(). Only a
  * sticky failure harms a communicator. CHORALE_ERR_ARGUMENT and CHORALE_ERR_USAGE mean that nothing
- * was done, except where a function says otherwise. CHORALE_ERR_SYSTEM beside `sticky` in a tag is
- * a lack of memory to note the call, which is then left out.
+ * was done, except where a function says otherwise. But a refused collective, split or shrink, or a
+ * refused send or receive with a valid peer, uses up its place in the order. That is harmless if
+ * all ranks concerned refuse it. Otherwise it is a mismatch, or fails the others' split or shrink.
+ * Once a failed call has given its buffers back, no other rank writes them or relies on them.
  *
  * Threads. Different communicators are independent. Ranks may be processes or threads, or one
  * thread may drive several in a group.
@@ -34,7 +36,8 @@
  * goes on in the background, and returns its failure. chorale_comm_status(), chorale_comm_test(),
  * revoking and aborting do not wait for that; chorale_comm_init_id() has the details.
  *
- * Processes. One that ends without destroying its communicators fails their other ranks. In a
+ * Processes. One that exits with its calls finished leaves its communicators as destroying would,
+ * after its own exit handlers. One that ends in any other way fails their other ranks. In a
  * forked child, destroying, revoking or aborting one of the parent's does nothing, and other calls
  * on it give CHORALE_ERR_USAGE, whatever their tags say. */
 #ifndef CHORALE_H
@@ -209,24 +212,27 @@ chorale_status chorale_comm_init_address(const char *address, const char *secret
  * *comm is NULL. The new communicator is independent of `parent`, and is on the same device. It
  * inherits each field that `config` leaves at its default, except `nonblocking`; `config` may be
  * NULL. A parent that has failed can be split once all of its ranks have revoked it. Otherwise as
- * chorale_comm_init_id(), but the queries of rank and size wait too, a bad config is refused
- * without telling the others, and even in the background it first waits for an answer from the
- * process of the parent's rank 0.
+ * chorale_comm_init_id(), but the queries of rank and size wait too, and even in the background it
+ * first waits for an answer from the process of the parent's rank 0. If it is refused on one rank,
+ * the others get CHORALE_ERR_PEER, and `parent` is unharmed.
  * Blocks: for all ranks. Threads: one. Owns: gives *comm. Errors: start-up, sticky. */
 chorale_status chorale_comm_split(chorale_comm *parent, int color, int key,
                                   const chorale_config *config, chorale_comm **comm);
 
 /* Lists, in order, the ranks that are gone or do not answer within CHORALE_NETWORK_TIMEOUT, or the
  * communicator's timeout if that is shorter. `ranks` has room for the communicator's size. It works
- * after a failure, and needs no call from the others.
- * Blocks: for the answers. Threads: any. Owns: nothing. Errors: ARGUMENT, SYSTEM. */
+ * after a failure, and needs no call from the others. Of the groups that shrink by such lists, at
+ * most one succeeds. So it gives CHORALE_ERR_PEER, and a count of 0, if others may go on without
+ * this rank. To list a rank that is only silent, more than half of all ranks must answer, or half
+ * with rank 0 among them.
+ * Blocks: for the answers. Threads: any. Owns: nothing. Errors: ARGUMENT, SYSTEM, PEER. */
 chorale_status chorale_comm_lost_ranks(chorale_comm *comm, int *ranks, int *count);
 
 /* Makes a communicator of the ranks of `parent` that are not among the `count` in `excluded`, in
  * the same order. Those ranks all call it, with the same list; the others need not exist. `parent`
  * may have failed or been revoked, and its held streams then go on. Destroy or abort it afterwards.
- * If a further rank is lost meanwhile, it fails, and may be tried again. Otherwise as
- * chorale_comm_split().
+ * If a further rank dies meanwhile, it fails within 5 s, and may be tried again. It takes any list
+ * on trust, even one that leaves a minority. Otherwise as chorale_comm_split().
  * Blocks: for the ranks that remain. Threads: one. Owns: gives *comm. Errors: start-up. */
 chorale_status chorale_comm_shrink(chorale_comm *parent, const int *excluded, int count,
                                    const chorale_config *config, chorale_comm **comm);
@@ -243,8 +249,9 @@ chorale_status chorale_comm_recover(chorale_comm *failed, const chorale_config *
                                     chorale_comm **comm);
 
 /* Blocks until the calls made so far have finished, or the communicator has failed. It sees graph
- * replays only with CHORALE_ORDER_GRAPHS: otherwise wait for those on their stream, polling
- * chorale_comm_status(). It is refused while an open group has calls for the communicator.
+ * replays too, but for calls inside a conditional node or with CHORALE_ORDER_GRAPHS=off: wait for
+ * those on their stream, polling chorale_comm_status(). It is refused while an open group has calls
+ * for the communicator.
  * Blocks: for its calls. Threads: one. Owns: nothing. Errors: ARGUMENT, USAGE, sticky. */
 chorale_status chorale_comm_sync(chorale_comm *comm);
 
@@ -259,8 +266,9 @@ chorale_status chorale_comm_status(const chorale_comm *comm);
 
 /* Waits as chorale_comm_sync() does, delivers what this rank has sent, and frees the communicator,
  * also if it returns a failure other than CHORALE_ERR_USAGE. Other ranks need not call it at the
- * same time. Graphs that hold its calls must have finished, and must not be replayed again. Its
- * registrations and channels end with it. NULL is accepted.
+ * same time. It reports a mismatch between its last collectives and those that they have made.
+ * Graphs that hold its calls must have finished, and must not be replayed again. Its registrations
+ * and channels end with it. NULL is accepted.
  * Blocks: for its calls and their delivery. Threads: one. Owns: frees comm.
  * Errors: USAGE, sticky. */
 chorale_status chorale_comm_destroy(chorale_comm *comm);
@@ -318,67 +326,67 @@ chorale_status chorale_comm_recent_calls(const chorale_comm *comm, char *text, s
 
 /* Combines the `count` elements of every rank's `send` into every rank's `recv`, with the same bits
  * everywhere. In place if send == recv.
- * Blocks: on CPUs. Threads: one. Owns: borrows buffers. Errors: ARGUMENT, USAGE, SYSTEM, sticky. */
+ * Blocks: on CPUs. Threads: one. Owns: borrows buffers. Errors: ARGUMENT, USAGE, sticky. */
 chorale_status chorale_allreduce(const void *send, void *recv, size_t count, chorale_type type,
                                  chorale_op op, chorale_comm *comm, chorale_stream stream);
 
 /* Gives the result of chorale_allreduce() to the root alone. In place if send == recv.
- * Blocks: on CPUs. Threads: one. Owns: borrows buffers. Errors: ARGUMENT, USAGE, SYSTEM, sticky. */
+ * Blocks: on CPUs. Threads: one. Owns: borrows buffers. Errors: ARGUMENT, USAGE, sticky. */
 chorale_status chorale_reduce(const void *send, void *recv, size_t count, chorale_type type,
                               chorale_op op, int root, chorale_comm *comm, chorale_stream stream);
 
 /* `send` has one part of `count` elements for each rank, and rank r gets part r of the result of
  * chorale_allreduce(). In place if `recv` is this rank's part of `send`.
- * Blocks: on CPUs. Threads: one. Owns: borrows buffers. Errors: ARGUMENT, USAGE, SYSTEM, sticky. */
+ * Blocks: on CPUs. Threads: one. Owns: borrows buffers. Errors: ARGUMENT, USAGE, sticky. */
 chorale_status chorale_reduce_scatter(const void *send, void *recv, size_t count, chorale_type type,
                                       chorale_op op, chorale_comm *comm, chorale_stream stream);
 
 /* The same with parts of counts[r] elements, which lie one after another.
- * Blocks: on CPUs. Threads: one. Owns: borrows buffers. Errors: ARGUMENT, USAGE, SYSTEM, sticky. */
+ * Blocks: on CPUs. Threads: one. Owns: borrows buffers. Errors: ARGUMENT, USAGE, sticky. */
 chorale_status chorale_reduce_scatterv(const void *send, void *recv, const size_t *counts,
                                        chorale_type type, chorale_op op, chorale_comm *comm,
                                        chorale_stream stream);
 
 /* Puts rank r's `count` elements at element r * count of every rank's `recv`. In place if `send` is
  * this rank's part of `recv`.
- * Blocks: on CPUs. Threads: one. Owns: borrows buffers. Errors: ARGUMENT, USAGE, SYSTEM, sticky. */
+ * Blocks: on CPUs. Threads: one. Owns: borrows buffers. Errors: ARGUMENT, USAGE, sticky. */
 chorale_status chorale_allgather(const void *send, void *recv, size_t count, chorale_type type,
                                  chorale_comm *comm, chorale_stream stream);
 
 /* The same with rank r's counts[r] elements at offsets[r]. Each rank has its own `offsets`, and
  * NULL puts the parts one after another.
- * Blocks: on CPUs. Threads: one. Owns: borrows buffers. Errors: ARGUMENT, USAGE, SYSTEM, sticky. */
+ * Blocks: on CPUs. Threads: one. Owns: borrows buffers. Errors: ARGUMENT, USAGE, sticky. */
 chorale_status chorale_allgatherv(const void *send, void *recv, const size_t *counts,
                                   const size_t *offsets, chorale_type type, chorale_comm *comm,
                                   chorale_stream stream);
 
 /* Copies the root's `send` to every rank's `recv`, its own too. In place if send == recv.
- * Blocks: on CPUs. Threads: one. Owns: borrows buffers. Errors: ARGUMENT, USAGE, SYSTEM, sticky. */
+ * Blocks: on CPUs. Threads: one. Owns: borrows buffers. Errors: ARGUMENT, USAGE, sticky. */
 chorale_status chorale_broadcast(const void *send, void *recv, size_t count, chorale_type type,
                                  int root, chorale_comm *comm, chorale_stream stream);
 
 /* Puts rank r's `count` elements at element r * count of the root's `recv`. In place if `send` is
  * the root's part of `recv`.
- * Blocks: on CPUs. Threads: one. Owns: borrows buffers. Errors: ARGUMENT, USAGE, SYSTEM, sticky. */
+ * Blocks: on CPUs. Threads: one. Owns: borrows buffers. Errors: ARGUMENT, USAGE, sticky. */
 chorale_status chorale_gather(const void *send, void *recv, size_t count, chorale_type type,
                               int root, chorale_comm *comm, chorale_stream stream);
 
 /* Gives rank r the `count` elements at element r * count of the root's `send`. In place if `recv`
  * is the root's part of `send`.
- * Blocks: on CPUs. Threads: one. Owns: borrows buffers. Errors: ARGUMENT, USAGE, SYSTEM, sticky. */
+ * Blocks: on CPUs. Threads: one. Owns: borrows buffers. Errors: ARGUMENT, USAGE, sticky. */
 chorale_status chorale_scatter(const void *send, void *recv, size_t count, chorale_type type,
                                int root, chorale_comm *comm, chorale_stream stream);
 
 /* Both buffers have one part of `count` elements for each rank. Part q of rank r's `send` goes to
  * part r of rank q's `recv`. In place if send == recv.
- * Blocks: on CPUs. Threads: one. Owns: borrows buffers. Errors: ARGUMENT, USAGE, SYSTEM, sticky. */
+ * Blocks: on CPUs. Threads: one. Owns: borrows buffers. Errors: ARGUMENT, USAGE, sticky. */
 chorale_status chorale_alltoall(const void *send, void *recv, size_t count, chorale_type type,
                                 chorale_comm *comm, chorale_stream stream);
 
 /* The same with parts of any size and place. Rank r's send_counts[q] must equal rank q's
  * recv_counts[r]. NULL offsets put the parts one after another. A part is in place if it is the
  * same memory in `send` as in `recv`.
- * Blocks: on CPUs. Threads: one. Owns: borrows buffers. Errors: ARGUMENT, USAGE, SYSTEM, sticky. */
+ * Blocks: on CPUs. Threads: one. Owns: borrows buffers. Errors: ARGUMENT, USAGE, sticky. */
 chorale_status chorale_alltoallv(const void *send, const size_t *send_counts,
                                  const size_t *send_offsets, void *recv, const size_t *recv_counts,
                                  const size_t *recv_offsets, chorale_type type, chorale_comm *comm,
@@ -388,14 +396,15 @@ chorale_status chorale_alltoallv(const void *send, const size_t *send_counts,
 #define CHORALE_MAX_GPU_RANKS_V 960
 
 /* No rank, or on GPUs no rank's stream, passes it until all have reached it.
- * Blocks: on CPUs. Threads: one. Owns: nothing. Errors: ARGUMENT, USAGE, SYSTEM, sticky. */
+ * Blocks: on CPUs. Threads: one. Owns: nothing. Errors: ARGUMENT, USAGE, sticky. */
 chorale_status chorale_barrier(chorale_comm *comm, chorale_stream stream);
 
 /* There are no tags: the n-th send to a peer meets that peer's n-th receive from this rank, and the
- * two must have the same size in bytes. A send of any size may wait for its receive. So ranks that
- * send to each other, or round a ring, before they receive can deadlock, unless each puts its send
- * and receive in one group. A send to oneself needs its receive in the same group.
- * Blocks: on CPUs. Threads: one. Owns: borrows buffers. Errors: ARGUMENT, USAGE, SYSTEM, sticky. */
+ * two must have the same size in bytes. At least 64 sends of up to 1 KiB to a peer go ahead of
+ * their receives. Any other may wait for its receive. So ranks that send to each other, or round a
+ * ring, before they receive can deadlock, unless each puts its send and receive in one group. A
+ * send to oneself needs its receive in the same group.
+ * Blocks: on CPUs. Threads: one. Owns: borrows buffers. Errors: ARGUMENT, USAGE, sticky. */
 chorale_status chorale_send(const void *buffer, size_t count, chorale_type type, int peer,
                             chorale_comm *comm, chorale_stream stream);
 chorale_status chorale_recv(void *buffer, size_t count, chorale_type type, int peer,
@@ -454,8 +463,8 @@ chorale_status chorale_op_destroy(chorale_op op);
  *
  * A group's sends and receives progress together, but may wait for its collectives. So they must
  * not depend on each other's buffers or on a collective's, and no rank's collective may depend on
- * them. A call that was refused is left out, and the rest of the group still runs. A group always
- * has room for CHORALE_MAX_TRANSFERS sends and receives on each communicator, and may refuse more.
+ * them. A call that was refused does not run, and the rest of the group still does. A group takes
+ * any number of sends, receives and streams that memory allows.
  * Blocks: no. Threads: own. Owns: nothing. Errors: none. */
 chorale_status chorale_group_begin(void);
 
@@ -470,6 +479,7 @@ chorale_status chorale_group_end(void);
  * Blocks: no. Threads: own. Owns: nothing. Errors: USAGE. */
 chorale_status chorale_group_discard(void);
 
+/* So many sends and receives always fit in a group. It is no limit. */
 #define CHORALE_MAX_TRANSFERS 1024
 
 /* Ends the outermost group without waiting for its calls. A thread of the library carries on with

@@ -42,10 +42,24 @@ static chorale_status hold_rounds(struct creation *creation, struct meeting *mee
                              joins ? &creation->seat.invitation : NULL);
 }
 
+/* A rank leaves only after its own splits, so one that has left will not come. */
+static chorale_status watch_for_leaver(void *context)
+{
+    const struct job *parent = context;
+    uint32_t leaver = parent->leaver;
+    if (!leaver)
+        return CHORALE_OK;
+    return fail(CHORALE_ERR_PEER,
+                "%s has destroyed its communicator or exited, but %s is waiting for it in a split",
+                job_name(parent, leaver - 1).text, job_name(parent, parent->rank).text);
+}
+
 static chorale_status find_seat(struct creation *creation)
 {
-    const struct job *parent = &creation->parent->shop.job;
+    struct job *parent = &creation->parent->shop.job;
     struct meeting meeting = {.size = parent->size,
+                              .watch = watch_for_leaver,
+                              .watch_context = parent,
                               .timeout_ns = creation->wishes.settings.timeout_ns,
                               .cancel_fds = {creation->cancel_fd, creation->parents_fault_fd}};
     struct choice *choices = calloc(parent->size, sizeof *choices);

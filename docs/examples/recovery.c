@@ -7,7 +7,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { RANKS = 4, STEPS = 10, DOOMED_RANK = 2, DOOMED_STEP = 5, MOST_TRIES = 3 };
+enum { RANKS = 4, STEPS = 10, DOOMED_RANK = 2, DOOMED_STEP = 5 };
 
 static void check(chorale_status status)
 {
@@ -15,21 +15,6 @@ static void check(chorale_status status)
         fprintf(stderr, "%s\n", chorale_last_error());
         exit(1);
     }
-}
-
-static chorale_comm *leave_out_the_lost(chorale_comm *failed)
-{
-    int lost[RANKS], count;
-    chorale_comm *smaller = NULL;
-    chorale_status status = CHORALE_ERR_PEER;
-    /* Another rank may be lost meanwhile. */
-    for (int tries = 0; status != CHORALE_OK && tries < MOST_TRIES; tries++) {
-        check(chorale_comm_lost_ranks(failed, lost, &count));
-        status = chorale_comm_shrink(failed, lost, count, NULL, &smaller);
-    }
-    check(status);
-    check(chorale_comm_abort(failed));
-    return smaller;
 }
 
 /* Each step counts the ranks. Returns the last count. */
@@ -49,7 +34,7 @@ static int work(const chorale_id *id, int rank)
             continue;
         }
         printf("rank %d, in step %d: %s\n", rank, step, chorale_last_error());
-        comm = leave_out_the_lost(comm);
+        check(chorale_comm_recover(comm, NULL, &comm));
         /* The survivors may have failed in different steps, so all go back to the earliest. */
         check(chorale_allreduce(&step, &step, 1, CHORALE_INT32, CHORALE_MIN, comm, NULL));
     }

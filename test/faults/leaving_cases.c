@@ -30,6 +30,23 @@ static void exit_after_the_last_call(void)
     destroy_failed(comm);
 }
 
+/* Ranks 1 and 3 are next to the one that exits, and make no call. */
+static void exit_before_a_split(void)
+{
+    chorale_comm *comm = rank_start(), *child;
+    rank_meet();
+    if (self.rank == 2)
+        exit(EXIT_SUCCESS);
+    double start_s = now_s();
+    if (self.rank == 0) {
+        expect_status(chorale_comm_split(comm, 0, 0, NULL, &child), CHORALE_ERR_PEER, "the split");
+        expect_named(RANK(2));
+        expect_within(start_s, NOTICE_WITHIN_S, "noticing the exit");
+    }
+    rank_meet();
+    EXPECT_OK(chorale_comm_destroy(comm));
+}
+
 static chorale_comm *comm_at_exit;
 
 static void make_last_calls(void)
@@ -109,6 +126,7 @@ static void destroy_in_turn_after_a_mismatch(void)
 const struct fault_case leaving_cases[] = {
     {"exit_without_destroy_fails_only_those_who_wait", exit_after_the_last_call, .cpu = {"*", 3},
      .gpu = {"cuda_ipc,tcp", 2}},
+    {"exit_ends_a_split_that_waits_for_it", exit_before_a_split, .cpu = {"shm", 4}},
     {"exit_handler_may_call_and_destroy", call_from_an_exit_handler, .cpu = {"shm,tcp", 2},
      .gpu = {"cuda_ipc", 2}},
     {"exit_beside_an_unfinished_call_is_a_death", exit_beside_a_call, .cpu = {"shm,tcp", 2}},
