@@ -1,6 +1,7 @@
 #include "lib/driver.h"
 
 #include <link.h>
+#include <pthread.h>
 #include <string.h>
 
 struct driver driver;
@@ -62,12 +63,33 @@ static int look_for_driver(struct dl_phdr_info *library, size_t size, void *load
     return strstr(library->dlpi_name, "/libcuda.so") ? FOUND : KEEP_LOOKING;
 }
 
+/* dl_iterate_phdr() takes a lock that a forked child would inherit, so a fork waits for it. */
+static pthread_mutex_t search_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static void lock_search(void)
+{
+    pthread_mutex_lock(&search_lock);
+}
+
+static void unlock_search(void)
+{
+    pthread_mutex_unlock(&search_lock);
+}
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+    pthread_atfork(lock_search, unlock_search, unlock_search);
+}
+
 bool driver_is_in_use(void)
 {
     if (cuda.verdict != CHORALE_IN_PROGRESS)
         return cuda.verdict == CHORALE_OK;
     unsigned long long loads = 0;
-    if (dl_iterate_phdr(look_for_driver, &loads) == FOUND)
+    lock_search();
+    int result = dl_iterate_phdr(look_for_driver, &loads);
+    unlock_search();
+    if (result == FOUND)
         return driver_open() == CHORALE_OK;
     loads_searched = loads;
     return false;
