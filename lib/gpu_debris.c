@@ -1,73 +1,163 @@
 #include "lib/gpu_debris.h"
 
+#include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
+
+#include "lib/base.h"
+#include "lib/host.h"
+
+#define POLL_NS (20 * MILLISECOND)
+#define EXIT_WAIT_NS (2 * SECOND)
 
 /* Each keeps the primary context alive. */
 struct debris {
     CUcontext context;
-    bool may_be_in_use;
+    CUdevice handle;
     void (*release)(struct remains);
     struct remains remains;
     struct debris *next;
 };
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct debris *heap;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* over this paragraph */
+static struct debris *heap;                              /* the newest first */
+static bool (*guard)(CUcontext);
+static bool is_watched, is_exiting;
 
-void gpu_discard(const struct device *device, void (*release)(struct remains),
-                 struct remains remains)
+static atomic_int threads;
+
+void gpu_debris_set_guard(bool (*is_busy)(CUcontext))
 {
-    bool may_be_in_use = device->phase == DEVICE_ABANDONED;
-    struct debris *debris = device->phase == DEVICE_OPEN ? NULL : malloc(sizeof *debris);
-    CUcontext context;
-    if (debris && driver.cuDevicePrimaryCtxRetain(&context, device->handle) == CUDA_SUCCESS) {
-        pthread_mutex_lock(&lock);
-        *debris = (struct debris){context, may_be_in_use, release, remains, heap};
-        heap = debris;
-        pthread_mutex_unlock(&lock);
-        return;
-    }
-    free(debris);
-    struct gpu_visit visit = gpu_enter(device);
-    if (may_be_in_use)
-        driver.cuCtxSynchronize();
-    release(remains);
-    gpu_leave(visit);
+    pthread_mutex_lock(&lock);
+    guard = is_busy;
+    pthread_mutex_unlock(&lock);
 }
 
-static struct debris *take_debris(CUcontext context, bool *may_be_in_use)
+/* With the lock. Returns the oldest first, or NULL if the GPU is busy. */
+static struct debris *take_debris(CUcontext context)
 {
+    struct gpu_visit visit = gpu_enter(&(struct device){.context = context});
+    bool is_busy = guard && guard(context);
+    gpu_leave(visit);
     struct debris *taken = NULL;
-    pthread_mutex_lock(&lock);
-    for (struct debris **link = &heap, *debris; (debris = *link);) {
+    for (struct debris **link = &heap, *debris; !is_busy && (debris = *link);) {
         if (debris->context != context) {
             link = &debris->next;
             continue;
         }
-        *may_be_in_use |= debris->may_be_in_use;
         *link = debris->next;
         debris->next = taken;
         taken = debris;
     }
-    pthread_mutex_unlock(&lock);
     return taken;
+}
+
+/* The guard cannot see users' kernels, or a graph that is not ordered. The oldest debris is from
+ * cuMemAlloc() or cuMemHostAlloc(), and freeing that waits for them. cuCtxSynchronize() would too,
+ * but it would invalidate any capture that another thread has open. */
+static void free_debris(struct debris *debris)
+{
+    for (struct debris *next; debris; debris = next) {
+        next = debris->next;
+        struct gpu_visit visit = gpu_enter(&(struct device){.context = debris->context});
+        debris->release(debris->remains);
+        gpu_leave(visit);
+        driver.cuDevicePrimaryCtxRelease(debris->handle);
+        free(debris);
+    }
+}
+
+static void watch_heap(void);
+
+/* Freeing may block, so it first hands its watch to another thread. */
+static void *run(void *unused)
+{
+    struct debris *taken = NULL;
+    for (bool goes_on = true; goes_on;) {
+        nanosleep(&(struct timespec){.tv_nsec = POLL_NS}, NULL);
+        pthread_mutex_lock(&lock);
+        CUcontext tried = NULL;
+        for (struct debris *each = is_exiting ? NULL : heap; each; each = each->next)
+            if (each->context != tried && (taken = take_debris(tried = each->context)))
+                break;
+        goes_on = is_watched = heap && !taken && !is_exiting;
+        watch_heap();
+        pthread_mutex_unlock(&lock);
+    }
+    free_debris(taken);
+    threads--;
+    return unused;
+}
+
+/* No thread should be in the driver while that is torn down. */
+static void stop_at_exit(void)
+{
+    if (!threads)
+        return;
+    pthread_mutex_lock(&lock);
+    is_exiting = true;
+    pthread_mutex_unlock(&lock);
+    for (uint64_t deadline_ns = deadline_after(EXIT_WAIT_NS); threads && clock_ns() < deadline_ns;)
+        nanosleep(&(struct timespec){.tv_nsec = MILLISECOND}, NULL);
+}
+
+static void forget_threads(void)
+{
+    threads = 0;
+}
+
+/* Registered this late, the handler runs before the driver's own. */
+static void register_handlers(void)
+{
+    atexit(stop_at_exit);
+    pthread_atfork(NULL, NULL, forget_threads);
+}
+
+/* With the lock. Without a thread, the debris stays until the next attempt. It keeps
+ * chorale_last_error() unless that happens. */
+static void watch_heap(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    if (is_watched || !heap || is_exiting)
+        return;
+    pthread_once(&once, register_handlers);
+    pthread_t thread;
+    is_watched = host_start_thread("chorale-free", run, NULL, &thread) == CHORALE_OK;
+    threads += is_watched;
+    if (is_watched)
+        pthread_detach(thread);
+}
+
+void gpu_discard(const struct device *device, void (*release)(struct remains),
+                 struct remains remains)
+{
+    if (device->phase == DEVICE_OPEN) {
+        struct gpu_visit visit = gpu_enter(device);
+        release(remains);
+        gpu_leave(visit);
+        return;
+    }
+
+    /* If it cannot be noted it is lost, since kernels may still be using it. */
+    struct debris *debris = malloc(sizeof *debris);
+    CUcontext context;
+    if (!debris || driver.cuDevicePrimaryCtxRetain(&context, device->handle) != CUDA_SUCCESS) {
+        free(debris);
+        return;
+    }
+    pthread_mutex_lock(&lock);
+    *debris = (struct debris){context, device->handle, release, remains, heap};
+    heap = debris;
+    if (device->phase == DEVICE_ABANDONED)
+        watch_heap();
+    pthread_mutex_unlock(&lock);
 }
 
 void gpu_clear_debris(const struct device *device)
 {
-    bool may_be_in_use = false;
-    struct debris *debris = take_debris(device->context, &may_be_in_use);
-    if (!debris)
-        return;
-    struct gpu_visit visit = gpu_enter(device);
-    /* Released kernels may still be running, from graphs too, which no event of ours follows. */
-    if (may_be_in_use)
-        driver.cuCtxSynchronize();
-    for (struct debris *next; debris; debris = next) {
-        next = debris->next;
-        debris->release(debris->remains);
-        driver.cuDevicePrimaryCtxRelease(device->handle);
-        free(debris);
-    }
-    gpu_leave(visit);
+    pthread_mutex_lock(&lock);
+    struct debris *taken = heap ? take_debris(device->context) : NULL;
+    watch_heap();
+    pthread_mutex_unlock(&lock);
+    free_debris(taken);
 }

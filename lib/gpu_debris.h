@@ -1,5 +1,6 @@
 /* Freeing GPU or pinned memory can wait for all work on the GPU, and so for a kernel that waits for
- * a peer. What a closing device gives up is therefore kept as debris, until a safe moment. */
+ * a peer. What a closing device gives up is therefore kept as debris, until none of the
+ * library's kernels is running there. A thread watches for that moment while there is any. */
 #ifndef LIB_GPU_DEBRIS_H
 #define LIB_GPU_DEBRIS_H
 
@@ -14,7 +15,11 @@ struct remains {
 void gpu_discard(const struct device *device, void (*release)(struct remains),
                  struct remains remains);
 
-/* Frees the debris of all devices on this GPU. It may wait for the GPU's work. */
+/* `is_busy` is asked with that GPU current, now and then for as long as the GPU has debris. */
+void gpu_debris_set_guard(bool (*is_busy)(struct CUctx_st *));
+
+/* Frees the debris of all devices on this GPU, or else leaves that to the thread. It may wait for
+ * the application's own work on the GPU. */
 void gpu_clear_debris(const struct device *device);
 
 #endif

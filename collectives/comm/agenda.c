@@ -4,79 +4,120 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* Returns the array with room for `count` items, or NULL. */
+static void *reserve(void *array, uint32_t *capacity, uint64_t count, size_t item_bytes)
+{
+    if (count <= *capacity)
+        return array;
+    uint64_t wanted = max_u64(count, 2 * (uint64_t)*capacity);
+    void *larger = wanted <= INT32_MAX ? reallocarray(array, wanted, item_bytes) : NULL;
+    if (larger)
+        *capacity = (uint32_t)wanted;
+    return larger;
+}
+
+/* From the end, since calls tend to stay on a stream. */
 bool agenda_uses_stream(const struct agenda *agenda, chorale_stream stream)
 {
-    for (uint32_t i = 0; i < agenda->stream_count; i++)
+    for (uint32_t i = agenda->stream_count; i--;)
         if (agenda->streams[i] == stream)
             return true;
     return false;
 }
 
-static chorale_status add_stream(struct agenda *agenda, chorale_stream stream)
+chorale_status agenda_add_stream(struct agenda *agenda, chorale_stream stream)
 {
     if (agenda_uses_stream(agenda, stream))
         return CHORALE_OK;
-    if (agenda->stream_count == LENGTH(agenda->streams))
-        return fail(CHORALE_ERR_USAGE, "a group holds at most %zu streams for one communicator",
-                    LENGTH(agenda->streams));
-    agenda->streams[agenda->stream_count++] = stream;
+    chorale_stream *streams = reserve(agenda->streams, &agenda->stream_capacity,
+                                      agenda->stream_count + 1, sizeof(chorale_stream));
+    if (!streams)
+        return fail_memory("the group's streams");
+    agenda->streams = streams;
+    streams[agenda->stream_count++] = stream;
     return CHORALE_OK;
 }
 
 chorale_status agenda_add_call(struct agenda *agenda, const struct call *call)
 {
-    if (agenda->call_count == agenda->call_capacity) {
-        uint32_t capacity = 2 * agenda->call_capacity + 16;
-        struct call *calls = reallocarray(agenda->calls, capacity, sizeof *calls);
-        if (!calls)
-            return fail_memory("the group's calls");
-        agenda->calls = calls;
-        agenda->call_capacity = capacity;
-    }
-    chorale_status status = add_stream(agenda, call->stream);
-    if (status == CHORALE_OK)
-        agenda->calls[agenda->call_count++] = *call;
-    return status;
-}
-
-chorale_status agenda_add_transfer(struct agenda *agenda, const struct transfer_call *call)
-{
-    if (agenda->transfer_count == CHORALE_MAX_TRANSFERS)
-        return fail(CHORALE_ERR_USAGE,
-                    "a group holds at most CHORALE_MAX_TRANSFERS (%d) sends and receives for one "
-                    "communicator",
-                    CHORALE_MAX_TRANSFERS);
-    if (add_stream(agenda, call->stream) != CHORALE_OK)
-        return CHORALE_ERR_USAGE;
-    uint32_t first = call->sends ? 0 : agenda->send_count;
-    uint32_t place = call->sends ? agenda->send_count : agenda->transfer_count;
-    while (place > first && agenda->transfers[place - 1].peer > call->peer)
-        place--;
-    struct transfer *transfer = &agenda->transfers[place];
-    memmove(transfer + 1, transfer, (agenda->transfer_count++ - place) * sizeof *transfer);
-    *transfer = (struct transfer){
-        .buffer = call->buffer, .bytes = call->bytes, .key = call->key, .peer = call->peer};
-    agenda->send_count += call->sends;
+    struct call *calls =
+        reserve(agenda->calls, &agenda->call_capacity, agenda->call_count + 1, sizeof *calls);
+    if (!calls)
+        return fail_memory("the group's calls");
+    agenda->calls = calls;
+    calls[agenda->call_count++] = *call;
     return CHORALE_OK;
 }
 
-/* The next transfer with `peer` from *index up to `end`, or NULL. */
-static const struct transfer *next_with(const struct agenda *agenda, uint32_t peer, uint32_t *index,
-                                        uint32_t end)
+/* Until the batch is made, a transfer's `queue` is its place among all that there could be, and its
+ * `queue_end` is its place among the calls. */
+enum { FIRST_RECEIVE_QUEUE = CHORALE_MAX_RANKS };
+
+chorale_status agenda_add_transfer(struct agenda *agenda, const struct transfer_call *call)
 {
-    while (*index < end)
-        if (agenda->transfers[(*index)++].peer == peer)
+    uint32_t index = agenda->transfer_count;
+    struct transfer *transfers =
+        reserve(agenda->transfers, &agenda->transfer_capacity,
+                max_u64(index + 1, LEAST_TRANSFER_ROOM), sizeof *transfers);
+    if (!transfers)
+        return fail_memory("the group's sends and receives");
+    agenda->transfers = transfers;
+    transfers[agenda->transfer_count++] = (struct transfer){
+        .buffer = call->buffer,
+        .bytes = call->bytes,
+        .key = call->key,
+        .peer = call->peer,
+        .refusals = agenda->refusals ? agenda->refusals[2 * call->peer + call->sends] : 0,
+        .queue = (call->sends ? 0 : FIRST_RECEIVE_QUEUE) + call->peer,
+        .queue_end = index};
+    return CHORALE_OK;
+}
+
+chorale_status agenda_refuse_transfer(struct agenda *agenda, uint32_t ranks, uint32_t peer,
+                                      bool sends)
+{
+    if (!agenda->refusals && !(agenda->refusals = calloc(2 * (size_t)ranks, sizeof(uint16_t))))
+        return fail_memory("the count of refused calls");
+    uint16_t *refusals = &agenda->refusals[2 * peer + sends];
+    *refusals = (*refusals + 1) % REFUSALS_MODULUS;
+    return CHORALE_OK;
+}
+
+chorale_status agenda_refuse_all(struct agenda *agenda, uint32_t ranks)
+{
+    for (uint32_t i = 0; i < agenda->call_count; i++)
+        agenda->calls[i].is_refused = true;
+    chorale_status status = CHORALE_OK;
+    for (; agenda->transfer_count && status == CHORALE_OK; agenda->transfer_count--) {
+        const struct transfer *last = &agenda->transfers[agenda->transfer_count - 1];
+        status =
+            agenda_refuse_transfer(agenda, ranks, last->peer, last->queue < FIRST_RECEIVE_QUEUE);
+    }
+    return status;
+}
+
+static int compare_transfers(const void *a, const void *b)
+{
+    const struct transfer *first = a, *second = b;
+    if (first->queue != second->queue)
+        return first->queue < second->queue ? -1 : 1;
+    return (first->queue_end > second->queue_end) - (first->queue_end < second->queue_end);
+}
+
+/* The next transfer of a queue from *index on, or NULL. */
+static const struct transfer *next_in(const struct agenda *agenda, uint32_t queue, uint32_t *index)
+{
+    while (*index < agenda->transfer_count)
+        if (agenda->transfers[(*index)++].queue == queue)
             return &agenda->transfers[*index - 1];
     return NULL;
 }
 
 static chorale_status check_own(const struct agenda *agenda, uint32_t rank)
 {
-    uint32_t next_send = 0, next_receive = agenda->send_count;
-    for (;;) {
-        const struct transfer *send = next_with(agenda, rank, &next_send, agenda->send_count);
-        const struct transfer *recv =
-            next_with(agenda, rank, &next_receive, agenda->transfer_count);
+    for (uint32_t next_send = 0, next_receive = 0;;) {
+        const struct transfer *send = next_in(agenda, rank, &next_send);
+        const struct transfer *recv = next_in(agenda, FIRST_RECEIVE_QUEUE + rank, &next_receive);
         if (!send && !recv)
             return CHORALE_OK;
         if (!send || !recv)
@@ -90,39 +131,58 @@ static chorale_status check_own(const struct agenda *agenda, uint32_t rank)
     }
 }
 
-chorale_status agenda_match_own(struct agenda *agenda, uint32_t rank)
+/* A rank's transfers to itself meet within the group, so no refusal can shift them. */
+static chorale_status match_own(struct agenda *agenda, uint32_t rank)
 {
     chorale_status status = check_own(agenda, rank);
-    if (status == CHORALE_OK)
-        return status;
-    uint32_t kept = 0, kept_sends = 0;
+    uint32_t kept = 0;
     for (uint32_t i = 0; i < agenda->transfer_count; i++) {
-        if (agenda->transfers[i].peer == rank)
-            continue;
-        kept_sends += i < agenda->send_count;
-        agenda->transfers[kept++] = agenda->transfers[i];
+        struct transfer transfer = agenda->transfers[i];
+        if (transfer.peer == rank)
+            transfer.refusals = 0;
+        if (transfer.peer != rank || status == CHORALE_OK)
+            agenda->transfers[kept++] = transfer;
     }
     agenda->transfer_count = kept;
-    agenda->send_count = kept_sends;
     return status;
 }
 
-void agenda_make_batch(struct agenda *agenda)
+static void form_queues(struct transfer *transfers, struct batch *batch)
 {
-    for (uint32_t i = agenda->transfer_count; i--;) {
-        struct transfer *transfer = &agenda->transfers[i];
-        bool ends_queue = i + 1 == agenda->transfer_count || i + 1 == agenda->send_count ||
-                          transfer[1].peer != transfer->peer;
-        transfer->queue_end = ends_queue ? i + 1 : transfer[1].queue_end;
+    uint32_t count = batch->transfer_count;
+    if (count > 1)
+        qsort(transfers, count, sizeof *transfers, compare_transfers);
+    for (uint32_t head = 0, end = 0; head < count; batch->queue_count++) {
+        while (end < count && transfers[end].queue == transfers[head].queue)
+            end++;
+        if (transfers[head].queue < FIRST_RECEIVE_QUEUE)
+            batch->send_count = end;
+        for (; head < end; head++) {
+            transfers[head].queue = batch->queue_count;
+            transfers[head].queue_end = end;
+        }
     }
-    agenda->batch = (struct batch){.calls = agenda->calls,
-                                   .call_count = agenda->call_count,
-                                   .transfers = agenda->transfers,
-                                   .transfer_count = agenda->transfer_count,
-                                   .send_count = agenda->send_count,
-                                   .streams = agenda->streams,
-                                   .stream_count = agenda->stream_count,
-                                   .queues = agenda->queues};
+}
+
+chorale_status agenda_make_batch(struct agenda *agenda, uint32_t rank)
+{
+    chorale_status status = agenda->transfer_count ? match_own(agenda, rank) : CHORALE_OK;
+    struct batch *batch = &agenda->batch;
+    *batch = (struct batch){.calls = agenda->calls,
+                            .call_count = agenda->call_count,
+                            .transfers = agenda->transfers,
+                            .transfer_count = agenda->transfer_count,
+                            .streams = agenda->streams,
+                            .stream_count = agenda->stream_count};
+    if (!batch->transfer_count)
+        return status;
+    form_queues(agenda->transfers, batch);
+    batch->queues =
+        reserve(agenda->queues, &agenda->queue_capacity, batch->queue_count, sizeof *batch->queues);
+    if (!batch->queues)
+        return fail_memory("the group's sends and receives");
+    agenda->queues = batch->queues;
+    return status;
 }
 
 void agenda_clear(struct agenda *agenda)
@@ -130,5 +190,14 @@ void agenda_clear(struct agenda *agenda)
     for (uint32_t i = 0; i < agenda->call_count; i++)
         if (agenda->calls[i].extents)
             free(agenda->calls[i].extents);
-    agenda->call_count = agenda->transfer_count = agenda->send_count = agenda->stream_count = 0;
+    agenda->call_count = agenda->transfer_count = agenda->stream_count = 0;
+}
+
+void agenda_free(struct agenda *agenda)
+{
+    free(agenda->calls);
+    free(agenda->transfers);
+    free(agenda->streams);
+    free(agenda->queues);
+    free(agenda->refusals);
 }

@@ -16,28 +16,35 @@ struct transfer_call {
 /* Starts zeroed. Its arrays are kept from group to group. */
 struct agenda {
     struct call *calls;
-    uint32_t call_count, call_capacity;
-
-    uint32_t transfer_count, send_count, stream_count;
-    struct transfer transfers[CHORALE_MAX_TRANSFERS]; /* in the order that a batch needs */
-    chorale_stream streams[CHORALE_MAX_TRANSFERS];
-
+    struct transfer *transfers;
+    chorale_stream *streams;
+    struct batch_queue *queues;
+    uint32_t call_count, transfer_count, stream_count;
+    uint32_t call_capacity, transfer_capacity, stream_capacity, queue_capacity;
+    uint16_t *refusals; /* of transfers, by peer and direction; NULL until there is one */
     struct batch batch;
-    struct queue_state queues[CHORALE_MAX_TRANSFERS];
 };
 
+/* These leave out the stream. */
 chorale_status agenda_add_call(struct agenda *agenda, const struct call *call);
 chorale_status agenda_add_transfer(struct agenda *agenda, const struct transfer_call *call);
 
 bool agenda_uses_stream(const struct agenda *agenda, chorale_stream stream);
+chorale_status agenda_add_stream(struct agenda *agenda, chorale_stream stream);
 
-/* If the rank's sends to itself do not match its receives, takes them all out and fails. */
-chorale_status agenda_match_own(struct agenda *agenda, uint32_t rank);
+/* Counts a send or receive that was refused, so that later ones cannot take its place unnoticed. */
+chorale_status agenda_refuse_transfer(struct agenda *agenda, uint32_t ranks, uint32_t peer,
+                                      bool sends);
 
-/* Fills in the agenda's batch, which is valid until it is cleared. */
-void agenda_make_batch(struct agenda *agenda);
+/* Turns all that it holds into refusals. */
+chorale_status agenda_refuse_all(struct agenda *agenda, uint32_t ranks);
+
+/* Fills in the agenda's batch, which is valid until it is cleared. If the rank's sends to itself do
+ * not match its receives, it leaves them all out and returns CHORALE_ERR_USAGE. */
+chorale_status agenda_make_batch(struct agenda *agenda, uint32_t rank);
 
 /* Empties the agenda, and frees its calls' extents. */
 void agenda_clear(struct agenda *agenda);
+void agenda_free(struct agenda *agenda);
 
 #endif

@@ -11,7 +11,10 @@ static chorale_status collective(const char *function, chorale_comm *comm, struc
 {
     const struct collective_traits *traits = &collective_traits[call->collective];
     struct checking checking = {function, comm, call->type, call->stream};
-    chorale_status status = check_common(&checking);
+    chorale_status status = comm_check(function, comm);
+    if (status != CHORALE_OK)
+        return status;
+    status = check_common(&checking);
     if (status == CHORALE_OK && traits->root != HAS_NO_ROOT)
         status = comm_check_rank(function, comm, "root", (int)call->root);
     if (status == CHORALE_OK && traits->reduces)
@@ -22,7 +25,7 @@ static chorale_status collective(const char *function, chorale_comm *comm, struc
         status =
             lists ? check_listed_parts(&checking, lists, call) : check_even_parts(&checking, call);
     if (status != CHORALE_OK)
-        return status;
+        return group_refuse_call(comm, call->stream, status);
     trace_begin(function);
     status = group_add_call(comm, call);
     trace_end();
@@ -123,23 +126,27 @@ chorale_status chorale_barrier(chorale_comm *comm, chorale_stream stream)
 static chorale_status transfer(const struct checking *checking, bool sends, const void *buffer,
                                size_t count, int peer)
 {
-    chorale_status status = check_common(checking);
+    chorale_status status = comm_check(checking->function, checking->comm);
     if (status == CHORALE_OK)
         status = comm_check_rank(checking->function, checking->comm, "peer", peer);
+    if (status != CHORALE_OK)
+        return status;
+    status = check_common(checking);
     if (status == CHORALE_OK)
         status = check_count(checking, count, 1);
     if (status == CHORALE_OK && count)
         status = check_buffer(checking, "buffer", buffer, 0);
     if (status != CHORALE_OK)
-        return status;
+        return group_refuse_transfer(checking->comm, (uint32_t)peer, sends, status);
     struct workshop *shop = &checking->comm->shop;
     struct transfer_call call = {.buffer = (void *)buffer,
                                  .bytes = count * chorale_type_bytes(checking->type),
                                  .peer = (uint32_t)peer,
                                  .sends = sends,
                                  .stream = checking->stream};
-    if (sends && count && call.bytes >= shop->job.settings.direct_bytes &&
-        shop->links.peers[peer].transport && shop->links.peers[peer].transport->share)
+    if (sends && call.bytes > EAGER_BYTES && call.bytes >= shop->job.settings.direct_bytes &&
+        !shop->links.bells && shop->links.peers[peer].transport &&
+        shop->links.peers[peer].transport->share)
         call.key = registry_find_key(shop->links.registry, buffer, call.bytes);
     trace_begin(checking->function);
     status = group_add_transfer(checking->comm, &call);

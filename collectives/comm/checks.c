@@ -18,9 +18,7 @@ chorale_status check_bytes(const char *function, size_t bytes)
 
 chorale_status check_common(const struct checking *checking)
 {
-    chorale_status status = comm_check(checking->function, checking->comm);
-    if (status != CHORALE_OK)
-        return status;
+
     if (checking->stream && !device_is_gpu(&checking->comm->shop.device))
         return fail(CHORALE_ERR_ARGUMENT, "%s: stream must be NULL, because this is a CPU rank",
                     checking->function);
@@ -79,7 +77,9 @@ chorale_status check_even_parts(const struct checking *checking, struct call *ca
     uint64_t bytes = call->count * chorale_type_bytes(call->type), own_offset = job->rank * bytes;
     bool in_place = send + (input_parts > output_parts ? own_offset : 0) ==
                     recv + (output_parts > input_parts ? own_offset : 0);
-    if (!in_place && send < recv + output_parts * bytes && recv < send + input_parts * bytes)
+    call->copies_input =
+        !in_place && send < recv + output_parts * bytes && recv < send + input_parts * bytes;
+    if (call->copies_input && !job->settings.copy_overlaps)
         return fail(CHORALE_ERR_ARGUMENT, "%s: send and recv overlap, but are not in place",
                     checking->function);
     return CHORALE_OK;

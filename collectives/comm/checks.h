@@ -18,7 +18,7 @@ struct checking {
 chorale_status check_type(const char *function, chorale_type type);
 chorale_status check_bytes(const char *function, size_t bytes);
 
-/* This one comes first. It waits for the communicator to be built. */
+/* Of the stream and the type. It comes first, after comm_check(). */
 chorale_status check_common(const struct checking *checking);
 
 /* Whether a buffer could hold `copies` times `count` elements. */

@@ -1,5 +1,6 @@
 #include "collectives/comm/group.h"
 
+#include <chorale/front.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -62,16 +63,20 @@ static chorale_status check_stream(struct group *group, const chorale_comm *comm
     return CHORALE_OK;
 }
 
-static chorale_status enlist(struct group *group, chorale_comm *comm, chorale_stream stream)
+/* A call that is lost would leave this rank out of step, so a lack of memory fails the job. */
+static chorale_status stick(chorale_comm *comm, chorale_status status)
+{
+    return status == CHORALE_ERR_SYSTEM ? job_fail(&comm->shop.job, status) : status;
+}
+
+static chorale_status enlist(struct group *group, chorale_comm *comm)
 {
     chorale_status status = fault_report(&comm->shop.job.fault);
-    if (status == CHORALE_OK)
-        status = check_stream(group, comm, stream);
     if (status != CHORALE_OK || comm->group == group)
         return status;
     if (comm->group)
         return fail(CHORALE_ERR_USAGE, "another thread is using this communicator");
-    status = make_room(group);
+    status = stick(comm, make_room(group));
     if (status != CHORALE_OK)
         return status;
     chorale_comm **comms = members(group);
@@ -183,9 +188,8 @@ static chorale_status finish(struct group *group, chorale_request *request)
     chorale_comm **comms = members(group);
     chorale_status status = CHORALE_OK;
     for (size_t i = 0; i < group->count; i++) {
-        if (comms[i]->agenda.transfer_count)
-            status = later(status, agenda_match_own(&comms[i]->agenda, comms[i]->shop.job.rank));
-        agenda_make_batch(&comms[i]->agenda);
+        chorale_comm *comm = comms[i];
+        status = later(status, stick(comm, agenda_make_batch(&comm->agenda, comm->shop.job.rank)));
     }
     chorale_request own;
     request_init(&own);
@@ -204,15 +208,56 @@ static void remember(struct job *job, struct chorale_signature call)
     journal_write(&job->history, job->calls_made++, call);
 }
 
-chorale_status group_add_call(chorale_comm *comm, const struct call *call)
+/* Returns the refusal with its message, whatever has come of using up the call's place. */
+static chorale_status finish_refusal(struct group *group, chorale_status refusal,
+                                     const char *message)
 {
-    struct group *group = this_threads_group();
-    chorale_status status = enlist(group, comm, call->stream);
+    finish_unless_open(group, refusal);
+    return fail(refusal, "%s", message);
+}
+
+static chorale_status note_call(chorale_comm *comm, const struct call *call, bool has_stream)
+{
+    chorale_status status =
+        has_stream ? agenda_add_stream(&comm->agenda, call->stream) : CHORALE_OK;
     if (status == CHORALE_OK)
         status = agenda_add_call(&comm->agenda, call);
     if (status == CHORALE_OK)
         remember(&comm->shop.job, signature_of_call(call));
-    else
+    return stick(comm, status);
+}
+
+chorale_status group_refuse_call(chorale_comm *comm, chorale_stream stream, chorale_status refusal)
+{
+    char message[MESSAGE_BYTES] = "";
+    text_append(message, sizeof message, "%s", chorale_last_error());
+    struct group *group = this_threads_group();
+    if (enlist(group, comm) == CHORALE_OK)
+        note_call(comm, &(struct call){.stream = stream, .is_refused = true},
+                  check_stream(group, comm, stream) == CHORALE_OK);
+    return finish_refusal(group, refusal, message);
+}
+
+chorale_status group_refuse_transfer(chorale_comm *comm, uint32_t peer, bool sends,
+                                     chorale_status refusal)
+{
+    char message[MESSAGE_BYTES] = "";
+    text_append(message, sizeof message, "%s", chorale_last_error());
+    struct group *group = this_threads_group();
+    if (enlist(group, comm) == CHORALE_OK)
+        stick(comm, agenda_refuse_transfer(&comm->agenda, comm->shop.job.size, peer, sends));
+    return finish_refusal(group, refusal, message);
+}
+
+chorale_status group_add_call(chorale_comm *comm, const struct call *call)
+{
+    struct group *group = this_threads_group();
+    chorale_status status = check_stream(group, comm, call->stream);
+    if (status != CHORALE_OK)
+        status = group_refuse_call(comm, call->stream, status);
+    else if ((status = enlist(group, comm)) == CHORALE_OK)
+        status = note_call(comm, call, true);
+    if (status != CHORALE_OK)
         free(call->extents);
     return finish_unless_open(group, status);
 }
@@ -220,10 +265,16 @@ chorale_status group_add_call(chorale_comm *comm, const struct call *call)
 chorale_status group_add_transfer(chorale_comm *comm, const struct transfer_call *call)
 {
     struct group *group = this_threads_group();
-    chorale_status status = enlist(group, comm, call->stream);
+    chorale_status status = check_stream(group, comm, call->stream);
+    if (status != CHORALE_OK)
+        return group_refuse_transfer(comm, call->peer, call->sends, status);
+    status = enlist(group, comm);
     if (status == CHORALE_OK)
-        status = agenda_add_transfer(&comm->agenda, call);
-    struct chorale_signature signature = signature_of_waiting_transfer(call->bytes, call->sends);
+        status = stick(comm, agenda_add_stream(&comm->agenda, call->stream));
+    if (status == CHORALE_OK)
+        status = stick(comm, agenda_add_transfer(&comm->agenda, call));
+    struct chorale_signature signature =
+        signature_directed(signature_of_transfer(call->bytes), call->sends);
     signature.tag |= (uint64_t)call->peer << TAG_ROOT_SHIFT;
     if (status == CHORALE_OK)
         remember(&comm->shop.job, signature);
@@ -261,17 +312,35 @@ chorale_status chorale_group_end(void)
     return status;
 }
 
-chorale_status chorale_group_discard(void)
+static chorale_status drop(const char *function, bool uses_places)
 {
     struct group *group = this_threads_group();
     if (!group->depth)
-        return fail(CHORALE_ERR_USAGE, "chorale_group_discard: there was no chorale_group_begin");
+        return fail(CHORALE_ERR_USAGE, "%s: there was no chorale_group_begin", function);
     if (--group->depth)
         return CHORALE_OK;
     for (chorale_comm *comm = group->creations; comm; comm = comm->creation.next_in_group)
         creation_cancel(comm);
-    disband(group, CHORALE_OK); /* a communicator keeps its own failure */
+    for (size_t i = 0; uses_places && i < group->count; i++) {
+        chorale_comm *comm = members(group)[i];
+        stick(comm, agenda_refuse_all(&comm->agenda, comm->shop.job.size));
+    }
+    /* A communicator keeps its own failure. */
+    if (uses_places)
+        finish(group, NULL);
+    else
+        disband(group, CHORALE_OK);
     return CHORALE_OK;
+}
+
+chorale_status chorale_group_discard(void)
+{
+    return drop(__func__, false);
+}
+
+chorale_status chorale_group_refuse(void)
+{
+    return drop(__func__, true);
 }
 
 chorale_status chorale_group_end_request(chorale_request **request)

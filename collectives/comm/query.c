@@ -23,7 +23,9 @@ chorale_status chorale_comm_status(const chorale_comm *comm)
     if (comm && comm->life == LIFE_CREATING && !comm_is_inherited(comm))
         return CHORALE_IN_PROGRESS;
     chorale_status status = comm_check(__func__, comm);
-    return status == CHORALE_OK ? fault_report(&comm->shop.job.fault) : status;
+    if (status == CHORALE_OK && (status = fault_report(&comm->shop.job.fault)) != CHORALE_OK)
+        failure_was_polled = true;
+    return status;
 }
 
 chorale_status chorale_comm_rank(const chorale_comm *comm, int *rank)

@@ -15,20 +15,23 @@ struct errand {
     struct errand *next;
 };
 
-static struct errand *errand_take(struct agenda *agenda, chorale_request *request)
+static struct errand *errand_take(struct runner *runner, struct agenda *agenda,
+                                  chorale_request *request)
 {
     size_t calls_bytes = agenda->call_count * sizeof *agenda->calls;
     size_t transfers_bytes = agenda->transfer_count * sizeof *agenda->transfers;
     struct errand *errand = malloc(sizeof *errand + calls_bytes + transfers_bytes +
-                                   agenda->transfer_count * sizeof *agenda->queues);
+                                   agenda->batch.queue_count * sizeof *agenda->queues);
     if (!errand)
         return NULL;
     char *arrays = (char *)(errand + 1);
     *errand = (struct errand){.batch = agenda->batch, .request = request};
     if (calls_bytes)
         errand->batch.calls = memcpy(arrays, agenda->calls, calls_bytes);
-    errand->batch.transfers = memcpy(arrays + calls_bytes, agenda->transfers, transfers_bytes);
-    errand->batch.queues = (struct queue_state *)(arrays + calls_bytes + transfers_bytes);
+    if (transfers_bytes)
+        errand->batch.transfers = memcpy(arrays + calls_bytes, agenda->transfers, transfers_bytes);
+    errand->batch.queues = (struct batch_queue *)(arrays + calls_bytes + transfers_bytes);
+    errand->batch.ended = &runner->ended;
     agenda->call_count = 0; /* their extents are the errand's now */
     atomic_fetch_add(&request->errands, 1);
     return errand;
@@ -52,23 +55,20 @@ static void begin_waiting_errands(struct runner *runner)
     pthread_mutex_unlock(&runner->lock);
     for (struct errand *next; errand; errand = next) {
         next = errand->next;
-        errand->next = runner->begun;
-        runner->begun = errand;
-        if (fault_status(&comm->shop.job.fault) == CHORALE_OK)
-            comm->executor->submit(comm->executor_state, &errand->batch); /* or the job fails */
+        if (fault_status(&comm->shop.job.fault) == CHORALE_OK &&
+            comm->executor->submit(comm->executor_state, &errand->batch) == CHORALE_OK)
+            continue;
+        errand->batch.is_cancelled = true;
+        errand->batch.next = runner->ended;
+        runner->ended = &errand->batch;
     }
 }
 
-static void end_errands(struct runner *runner, chorale_status failure)
+static void end_errands(const struct fault *fault, struct batch *batch)
 {
-    for (struct errand **link = &runner->begun; *link;) {
-        struct errand *errand = *link;
-        if (errand->batch.is_done || failure != CHORALE_OK) {
-            *link = errand->next;
-            errand_end(errand, errand->batch.is_done ? CHORALE_OK : failure);
-        } else {
-            link = &errand->next;
-        }
+    for (struct batch *next; batch; batch = next) {
+        next = batch->next;
+        errand_end((struct errand *)batch, batch->is_cancelled ? fault_report(fault) : CHORALE_OK);
     }
 }
 
@@ -84,17 +84,20 @@ static void work_until_idle(struct runner *runner)
             begin_waiting_errands(runner);
             backoff = (struct backoff){0};
         }
-        chorale_status failure = fault_report(&comm->shop.job.fault);
-        enum progress progress = failure == CHORALE_OK
-                                     ? comm->executor->poll(comm->executor_state, idle_ns)
-                                     : PROGRESS_DONE;
+        enum progress progress = PROGRESS_DONE;
+        if (fault_status(&comm->shop.job.fault) == CHORALE_OK)
+            progress = comm->executor->poll(comm->executor_state, idle_ns);
+        else
+            comm->executor->cancel(comm->executor_state);
+        struct batch *ended = runner->ended;
+        runner->ended = NULL;
         if (progress == PROGRESS_DONE) {
             pthread_mutex_lock(&runner->lock);
             is_idle = !runner->waiting;
             runner->is_busy = !is_idle;
             pthread_mutex_unlock(&runner->lock);
         }
-        end_errands(runner, failure);
+        end_errands(&comm->shop.job.fault, ended);
         if (progress != PROGRESS_NONE)
             backoff = (struct backoff){0};
         idle_ns = progress == PROGRESS_NONE ? backoff_pause(&backoff) : 0;
@@ -136,18 +139,16 @@ chorale_status runner_post(struct runner *runner, struct agenda *agenda, chorale
             return job_fail(job, status);
         runner->has_thread = true;
     }
-    struct errand *errand = errand_take(agenda, request);
+    struct errand *errand = errand_take(runner, agenda, request);
     if (!errand)
         return job_fail(job, fail_memory("a request"));
     pthread_mutex_lock(&runner->lock);
-    struct errand *last = runner->waiting;
-    while (last && last->next)
-        last = last->next;
     runner->is_busy = true;
-    if (last)
-        last->next = errand;
+    if (runner->waiting)
+        runner->last_waiting->next = errand;
     else
         runner->waiting = errand;
+    runner->last_waiting = errand;
     pthread_cond_signal(&runner->wake);
     pthread_mutex_unlock(&runner->lock);
     return CHORALE_OK;

@@ -10,11 +10,12 @@ struct runner {
     chorale_comm *comm;
     bool has_thread;
     pthread_t thread;
-    struct errand *begun; /* the thread's own */
+    struct batch *ended; /* of errands; the thread's own */
 
     pthread_mutex_t lock; /* over changes to the rest */
     pthread_cond_t wake;
     struct errand *_Atomic waiting; /* the oldest first */
+    struct errand *last_waiting;
     atomic_bool is_busy, must_stop;
 };
 

@@ -1,35 +1,37 @@
+/* Waits are timed apart, so that traffic with one peer cannot hide a stuck wait for another. That
+ * is done when nothing moves, and otherwise only so often, to keep the clock out of short calls. */
+#define POLLS_PER_TIMING 256
+
 /* The CPU executor works in the thread that polls it, and posts its own notices. Collectives run
  * one after another, beside the transfers. */
 #include "collectives/cpu/executor.h"
 
 #include <stdlib.h>
+#include <string.h>
 
-#include "collectives/cpu/run.h"
+#include "collectives/cpu/queues.h"
 #include "collectives/exec/blame.h"
 
 struct cpu {
     struct workshop *shop;
     chorale_outlet outlet;
-    struct batch *batches; /* the oldest first */
+    struct queues queues;
+    uint64_t polls, warned_ns;
+
+    /* The batches that have collectives left, oldest first. */
+    struct batch *first, *last;
     uint64_t calls_started;
     struct journal journal;
-    bool is_running; /* a collective */
-    struct run run;
-
-    /* A poll marks the collectives, or a queue, once a batch has left them unfinished. */
-    uint64_t polls, calls_mark;
-
-    uint64_t warned_ns;
+    bool is_running;
+    uint64_t blocked_since_ns; /* 0 if it has moved since it was last timed */
     struct suspects suspects[2];
-    struct chorale_signature awaited_call; /* the last that a poll found blocked */
-
-    uint64_t queue_marks[]; /* by peer and direction */
+    void *input_copy; /* if the call has one */
+    struct run run;
 };
 
 static chorale_status cpu_open(struct workshop *shop, void **state)
 {
-    struct cpu *cpu = *state =
-        calloc(1, sizeof *cpu + 2 * (size_t)shop->job.size * sizeof *cpu->queue_marks);
+    struct cpu *cpu = *state = calloc(1, sizeof *cpu);
     if (!cpu)
         return fail_memory("the CPU executor");
     cpu->shop = shop;
@@ -38,131 +40,124 @@ static chorale_status cpu_open(struct workshop *shop, void **state)
         cpu->outlet = network_poster(shop->links.network);
     cpu->calls_started = shop->layout.first_count;
     run_init(shop, &cpu->outlet, &cpu->run);
-    return CHORALE_OK;
+    return queues_open(&cpu->run, &cpu->queues);
 }
 
 static void cpu_close(void *state)
 {
-    blame_end(&((struct cpu *)state)->shop->job);
-    free(state);
+    struct cpu *cpu = state;
+    blame_end(&cpu->shop->job);
+    queues_close(&cpu->queues);
+    free(cpu->input_copy);
+    free(cpu);
 }
 
 static chorale_status cpu_submit(void *state, struct batch *batch)
 {
     struct cpu *cpu = state;
-    for (uint32_t i = 0; i < batch->transfer_count; i++) {
-        batch->queues[i] = (struct queue_state){0};
+    for (uint32_t i = 0; i < batch->transfer_count; i = batch->transfers[i].queue_end) {
         chorale_status status = wiring_require(&cpu->shop->wiring, batch->transfers[i].peer);
         if (status != CHORALE_OK)
             return status;
     }
-    struct batch **end = &cpu->batches;
-    while (*end)
-        end = &(*end)->next;
-    *end = batch;
+    batch->unfinished = batch->queue_count + 1;
+    queues_add(&cpu->queues, batch);
+    if (batch->call_count)
+        cpu->last = *(cpu->first ? &cpu->last->next : &cpu->first) = batch;
+    else
+        batch_end_part(batch);
     return CHORALE_OK;
 }
 
-/* Done only if both are. */
-static enum progress combine(enum progress a, enum progress b)
+static void end_calls(struct cpu *cpu)
 {
-    return a == PROGRESS_DONE ? b : b == PROGRESS_DONE || a > b ? a : b;
+    struct batch *batch = cpu->first;
+    cpu->first = batch->next;
+    batch_end_part(batch);
 }
 
-static enum progress advance_call(struct cpu *cpu, struct batch *batch)
+static chorale_status copy_input(struct cpu *cpu, struct call *call)
 {
+    size_t bytes = call_input_bytes(call, cpu->shop->job.size);
+    free(cpu->input_copy);
+    if (!(cpu->input_copy = malloc(bytes)))
+        return job_fail(&cpu->shop->job, fail_memory("a copy of the input"));
+    call->input = memcpy(cpu->input_copy, call->input, bytes);
+    return CHORALE_OK;
+}
+
+static chorale_status start_call(struct cpu *cpu, struct call *call)
+{
+    uint64_t number = cpu->calls_started++;
+    journal_write(&cpu->journal, number, signature_numbered(signature_of_call(call), number));
+    if (call->is_refused)
+        return CHORALE_OK;
+    chorale_status status = call->copies_input ? copy_input(cpu, call) : CHORALE_OK;
+    return status == CHORALE_OK ? run_start(&cpu->run, call, number) : status;
+}
+
+/* Returns whether the collective moved. */
+static bool advance_call(struct cpu *cpu)
+{
+    struct batch *batch = cpu->first;
+    struct call *call = &batch->calls[batch->calls_finished];
     if (!cpu->is_running) {
-        if (run_start(&cpu->run, &batch->calls[batch->calls_finished], cpu->calls_started) !=
-            CHORALE_OK)
-            return PROGRESS_NONE;
-        journal_write(&cpu->journal, cpu->calls_started++, cpu->run.self.signature);
+        if (start_call(cpu, call) != CHORALE_OK)
+            return false;
+        cpu->blocked_since_ns = 0;
     }
-    enum progress progress = run_advance(&cpu->run);
-    cpu->awaited_call = cpu->run.self.signature;
+    enum progress progress = call->is_refused ? PROGRESS_DONE : run_advance(&cpu->run);
     cpu->is_running = progress != PROGRESS_DONE;
-    if (cpu->is_running)
-        return progress;
-    return ++batch->calls_finished == batch->call_count ? PROGRESS_DONE : PROGRESS_SOME;
+    if (progress == PROGRESS_NONE)
+        return false;
+    cpu->blocked_since_ns = 0;
+    if (!cpu->is_running && ++batch->calls_finished == batch->call_count)
+        end_calls(cpu);
+    return true;
 }
 
-static enum progress advance_calls(struct cpu *cpu, struct batch *batch)
+/* The suspects are the peers of the longest wait, and of those that are at least half as long. */
+static void time_waits(struct cpu *cpu)
 {
-    if (batch->calls_finished == batch->call_count)
-        return PROGRESS_DONE;
-    enum progress progress =
-        cpu->calls_mark == cpu->polls ? PROGRESS_NONE : advance_call(cpu, batch);
-    if (progress != PROGRESS_DONE)
-        cpu->calls_mark = cpu->polls;
-    return progress;
-}
-
-static enum progress advance_queue(struct cpu *cpu, struct batch *batch, uint32_t head)
-{
-    struct workshop *shop = cpu->shop;
-    const struct transfer *first = &batch->transfers[head];
-    bool sends = head < batch->send_count;
-    uint64_t *mark = &cpu->queue_marks[2 * first->peer + sends];
-    if (head + batch->queues[head].finished == first->queue_end)
-        return PROGRESS_DONE;
-    if (*mark == cpu->polls)
-        return PROGRESS_NONE;
-    struct transfer_work work = {.list = batch->transfers,
-                                 .states = batch->queues,
-                                 .links = shop->wiring.table,
-                                 .layout = &shop->layout.transfers,
-                                 .outlet = &cpu->outlet,
-                                 .zero_copy_count = &cpu->run.zero_copy_count};
-    struct transfer_outcome outcome =
-        transfers_advance((struct chorale_crew){.size = 1}, &work, head, first->queue_end, sends);
-    if (!outcome.transfer)
-        return PROGRESS_DONE;
-    *mark = cpu->polls;
-    if (outcome.state == CHORALE_TILE_MOVING)
-        return PROGRESS_SOME;
-    run_note_wait(&cpu->run, first->peer, sends);
-    cpu->awaited_call = signature_of_waiting_transfer(outcome.transfer->bytes, sends);
-    if (outcome.state == CHORALE_TILE_MISMATCH)
-        blame_mismatch(&shop->job, first->peer, cpu->awaited_call, outcome.theirs);
-    return PROGRESS_NONE;
-}
-
-static enum progress advance_batch(struct cpu *cpu, struct batch *batch)
-{
-    enum progress progress = PROGRESS_DONE;
-    for (uint32_t head = 0; head < batch->transfer_count; head = batch->transfers[head].queue_end)
-        progress = combine(progress, advance_queue(cpu, batch, head));
-    return combine(progress, advance_calls(cpu, batch));
-}
-
-static enum progress advance_batches(struct cpu *cpu)
-{
-    bool moved = false;
-    cpu->polls++;
-    for (struct batch **link = &cpu->batches; *link;) {
-        struct batch *batch = *link;
-        enum progress progress = advance_batch(cpu, batch);
-        moved |= progress != PROGRESS_NONE;
-        batch->is_done = progress == PROGRESS_DONE;
-        if (batch->is_done)
-            *link = batch->next;
-        else
-            link = &batch->next;
+    uint64_t now_ns = clock_ns();
+    struct chorale_signature call;
+    uint64_t longest_ns = queues_time_waits(&cpu->queues, now_ns, &call);
+    if (cpu->is_running && !cpu->blocked_since_ns)
+        cpu->blocked_since_ns = now_ns;
+    uint64_t call_ns = cpu->is_running ? now_ns - cpu->blocked_since_ns : 0;
+    longest_ns = max_u64(longest_ns, call_ns);
+    if (!longest_ns)
+        return;
+    struct suspects *suspects = cpu->suspects;
+    if (2 * call_ns >= longest_ns) {
+        call = cpu->run.self.signature;
+        for (uint32_t i = 0; i < suspects[1].count; i++)
+            suspects_add(suspects, suspects[1].ranks[i]);
+    } else {
+        suspects->count = 0;
     }
-    return !cpu->batches ? PROGRESS_DONE : moved ? PROGRESS_SOME : PROGRESS_NONE;
+    queues_list_blocked(&cpu->queues, now_ns - longest_ns / 2, suspects);
+    blame_wait(&cpu->shop->job, suspects, call, longest_ns, &cpu->warned_ns);
+}
+
+static bool has_work(const struct cpu *cpu)
+{
+    return cpu->first || cpu->queues.active;
 }
 
 static enum progress advance_work(struct cpu *cpu, uint64_t idle_ns)
 {
-    struct suspects *suspects = cpu->run.suspects = idle_ns ? cpu->suspects : NULL;
-    if (suspects)
-        suspects[0].count = suspects[1].count = 0;
-    enum progress progress = advance_batches(cpu);
-    if (progress != PROGRESS_NONE || !suspects)
-        return progress;
-    for (uint32_t i = 0; i < suspects[1].count; i++)
-        suspects_add(suspects, suspects[1].ranks[i]);
-    blame_wait(&cpu->shop->job, suspects, cpu->awaited_call, idle_ns, &cpu->warned_ns);
-    return progress;
+    bool is_timed = idle_ns || ++cpu->polls % POLLS_PER_TIMING == 0;
+    cpu->run.suspects = is_timed ? cpu->suspects : NULL;
+    if (is_timed)
+        cpu->suspects[0].count = cpu->suspects[1].count = 0;
+    bool moved = cpu->queues.active && queues_advance(&cpu->queues);
+    moved |= cpu->first && advance_call(cpu);
+    if (!has_work(cpu))
+        return PROGRESS_DONE;
+    if (is_timed)
+        time_waits(cpu);
+    return moved ? PROGRESS_SOME : PROGRESS_NONE;
 }
 
 static enum progress cpu_poll(void *state, uint64_t idle_ns)
@@ -177,11 +172,22 @@ static enum progress cpu_poll(void *state, uint64_t idle_ns)
     /* The proxy would be slow to send the rest, so the work lasts until its data has left. */
     if (progress == PROGRESS_DONE && !links_are_flushed(links, false, moved ? 0 : idle_ns))
         progress = PROGRESS_NONE;
-    if (cpu->batches)
+    if (has_work(cpu))
         network_set_aside(links->network);
     else
         network_release(links->network);
     return moved && progress == PROGRESS_NONE ? PROGRESS_SOME : progress;
+}
+
+static void cpu_cancel(void *state)
+{
+    struct cpu *cpu = state;
+    run_withdraw(&cpu->run);
+    queues_cancel(&cpu->queues);
+    while (cpu->first) {
+        cpu->first->is_cancelled = true;
+        end_calls(cpu);
+    }
 }
 
 static chorale_status cpu_count_zero_copies(void *state, uint64_t *count)
@@ -194,5 +200,6 @@ const struct executor_ops cpu_executor = {.blocks = true,
                                           .open = cpu_open,
                                           .submit = cpu_submit,
                                           .poll = cpu_poll,
+                                          .cancel = cpu_cancel,
                                           .count_zero_copies = cpu_count_zero_copies,
                                           .close = cpu_close};

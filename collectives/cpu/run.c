@@ -14,6 +14,7 @@ void run_init(struct workshop *shop, const chorale_outlet *outlet, struct run *r
     const struct layout *layout = &shop->layout;
     run->shop = shop;
     run->outlet = outlet;
+    run->process = host_process_token();
     run->walk = (struct walk){&run->plan, &run->tiling, NULL, shop->planner.roster.seats, 0};
     run->self.mailboxes_offset = layout->lanes_bytes;
     run->courier.slots = layout->channels[CHANNEL_UP].depth *
@@ -159,16 +160,17 @@ static uint32_t claim_side(struct run *run, const struct move *move, bool sends)
     char *spot = NULL;
     for (uint32_t i = 0; i < side_leg_count(side, 1); i++) {
         struct leg leg = side_leg(side, move->cursor, i);
-        if (leg.kind == LEG_NOTHING)
+        if (leg.kind == LEG_NOTHING || (leg.kind == LEG_LANE && sends && run->way == WAY_DIRECT))
             continue;
         const struct chorale_link *link = &run->shop->wiring.table[leg.entry];
         uint64_t tile = sends ? run->self.output + stint->output : run->self.input + stint->input;
         uint64_t scale = run->self.scale;
         char *slot = NULL;
         if (leg.kind == LEG_LANE && run->way == WAY_DIRECT) {
-            const struct offer *offer = &run->offers[link->peer];
-            tile = (sends ? offer->sink : offer->source) + stint->start;
-            scale = offer->scale;
+            tile = run_locate_direct(run, move->step, link, move->cursor.offset);
+            if (!tile)
+                return NOT_READY;
+            scale = run->offers[link->peer].scale;
         } else if (leg.kind == LEG_LANE) {
             slot = claim_slot(run, move, link, sends, &scale);
             if (!slot)
@@ -256,8 +258,8 @@ static bool try_move(struct run *run, const struct step *step, struct cursor cur
 
 /* Stops at the end of a slice, so that the steps stay close and their data stays in cache. It is
  * flattened so that each side is compiled for its own direction. */
-__attribute__((flatten)) static bool advance_step(struct run *run, const struct step *step,
-                                                  struct cursor *cursor)
+__attribute__((flatten)) bool run_advance_step(struct run *run, const struct step *step,
+                                               struct cursor *cursor)
 {
     for (bool moved = false;; moved = true) {
         struct cursor end = *cursor;
@@ -277,7 +279,7 @@ static enum progress advance_lanes(struct run *run)
     for (uint32_t i = 0; i < run->plan.step_count; i++) {
         struct cursor *cursor = &run->cursors[i];
         if (!cursor_is_done(*cursor, &run->tiling))
-            moved |= advance_step(run, &run->plan.steps[i], cursor);
+            moved |= run_advance_step(run, &run->plan.steps[i], cursor);
         done &= cursor_is_done(*cursor, &run->tiling);
     }
     return done ? PROGRESS_DONE : moved ? PROGRESS_SOME : PROGRESS_NONE;
@@ -290,10 +292,7 @@ enum progress run_advance(struct run *run)
         run_hear_answers(run);
         return run->way == WAY_OFFERED ? PROGRESS_NONE : PROGRESS_SOME;
     case WAY_DIRECT:
-        advance_step(run, direct_step(&run->plan), run->cursors);
-        if (cursor_is_done(run->cursors[0], &run->tiling))
-            run_finish_direct(run);
-        return PROGRESS_SOME;
+        return run_move_direct(run) ? PROGRESS_SOME : PROGRESS_NONE;
     case WAY_FINISHING:
         return run_peers_have_finished(run) ? PROGRESS_DONE : PROGRESS_NONE;
     default:

@@ -38,6 +38,7 @@ struct run {
     enum way way;
     struct offer offers[MAX_NODE_RANKS]; /* by peer */
     uint64_t zero_copy_count;
+    uint64_t process; /* see host_process_token() */
 
     /* The move at hand. */
     uint32_t claim_count;
@@ -61,10 +62,18 @@ chorale_status run_start(struct run *run, const struct call *call, uint64_t earl
 /* Gives each step a turn, and never waits. */
 enum progress run_advance(struct run *run);
 
+/* Goes on to the end of a slice at most. Returns whether anything moved. */
+bool run_advance_step(struct run *run, const struct step *step, struct cursor *cursor);
+
 /* A CPU rank's side of direct.h. Each sets the way that comes next, once it is known. */
 void run_offer(struct run *run);
 void run_hear_answers(struct run *run);
-void run_finish_direct(struct run *run);
+bool run_move_direct(struct run *run); /* returns whether it did */
 bool run_peers_have_finished(struct run *run);
+void run_withdraw(struct run *run);
+
+/* The part of a peer's buffer that stands for its lane, or 0 if that is not ready at `offset`. */
+uint64_t run_locate_direct(const struct run *run, const struct step *step,
+                           const struct chorale_link *link, uint64_t offset);
 
 #endif

@@ -8,6 +8,8 @@
 
 #define SUSPICIOUS_NS (50 * MILLISECOND)
 
+atomic_bool failure_was_polled;
+
 struct call_name {
     char text[160];
 };
@@ -58,17 +60,21 @@ static struct call_name name_call(struct chorale_signature signature)
 {
     struct call_name name = {""};
     unsigned collective = collective_of(signature);
-    if (collective > SEND_RECV)
+    if (collective == WAIT_MESSAGE || collective == WAIT_CHANNEL)
         return name_wait(signature);
     if (collective == SEND_RECV) {
         text_append(name.text, sizeof name.text, "a %s of %" PRIu64 " bytes",
                     signature.tag & 1 ? "send" : "receive", signature.count);
         return name;
     }
-    text_append(name.text, sizeof name.text, "%s(", collective_traits[collective].name);
-    if (collective != BARRIER)
-        name_arguments(signature, name.text, sizeof name.text);
-    text_append(name.text, sizeof name.text, ")");
+    if (collective == REFUSED_CALL) {
+        text_append(name.text, sizeof name.text, "a collective that was refused");
+    } else {
+        text_append(name.text, sizeof name.text, "%s(", collective_traits[collective].name);
+        if (collective != BARRIER)
+            name_arguments(signature, name.text, sizeof name.text);
+        text_append(name.text, sizeof name.text, ")");
+    }
     if (signature.tag >> TAG_NUMBERED_SHIFT)
         text_append(name.text, sizeof name.text, " as call %" PRIu64,
                     signature.tag >> TAG_SEQUENCE_SHIFT);
@@ -79,13 +85,22 @@ void blame_mismatch(struct job *job, uint32_t peer, struct chorale_signature min
                     struct chorale_signature theirs)
 {
     struct rank_name self = job_name(job, job->rank), other = job_name(job, peer);
-    if (collective_of(mine) == SEND_RECV)
+    bool is_shifted = mine.tag >> TAG_NUMBERED_SHIFT != theirs.tag >> TAG_NUMBERED_SHIFT;
+    uint32_t my_refusals = (uint32_t)mine.tag >> TAG_ROOT_SHIFT,
+             their_refusals = (uint32_t)theirs.tag >> TAG_ROOT_SHIFT;
+    if (collective_of(mine) == SEND_RECV && my_refusals != their_refusals)
+        fault_raise(&job->fault, CHORALE_ERR_MISMATCH,
+                    "%s has had %u sends refused, but %s %u of their receives, so later ones no "
+                    "longer match",
+                    other.text, their_refusals, self.text, my_refusals);
+    else if (collective_of(mine) == SEND_RECV)
         fault_raise(&job->fault, CHORALE_ERR_MISMATCH,
                     "%s sent %" PRIu64 " bytes, but %s is receiving %" PRIu64 " bytes", other.text,
                     theirs.count, self.text, mine.count);
     else
-        fault_raise(&job->fault, CHORALE_ERR_MISMATCH, "%s called %s, but %s called %s", self.text,
-                    name_call(mine).text, other.text, name_call(theirs).text);
+        fault_raise(&job->fault, CHORALE_ERR_MISMATCH, "%s called %s, but %s called %s%s",
+                    self.text, name_call(mine).text, other.text, name_call(theirs).text,
+                    is_shifted ? "; a refused call uses up its number too" : "");
 }
 
 /* Calls of very different sizes may wait in different places, and never see each other's data. */

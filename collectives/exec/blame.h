@@ -5,6 +5,9 @@
 #include "bootstrap/job.h"
 #include "collectives/exec/signature.h"
 
+/* Whether chorale_comm_status() has given this process a failure, of any communicator. */
+extern atomic_bool failure_was_polled;
+
 /* Between these two, peers' collectives are compared with those in the executor's journal. From the
  * first on, the job's history is logged with a failure. */
 void blame_begin(struct job *job, const struct journal *journal);

@@ -1,5 +1,4 @@
-/* A symmetric plan can run with no staging. One step is left: the fold if there is one, and else
- * the first. Its lanes are replaced by the parts of the peers' buffers that the other steps would
+/* A symmetric plan can run with no staging, on the parts of the peers' buffers that its lanes would
  * have moved. Each worker settles this for its own tiles, through a mailbox in each peer's inbox.
  *
  *   O1 A worker that has a window at every peer writes its offers, and O2 releases `offered`.
@@ -12,7 +11,19 @@
  * A worker with nothing to offer goes straight to its lanes, and its first piece tells the others
  * to do the same. So ranks that register nothing pay nothing. Either all offer and all see that, or
  * all end up in the lanes. Either way a worker hears from every peer after O3 of that peer, so its
- * next offer overwrites none that is still being read. */
+ * next offer overwrites none that is still being read.
+ *
+ * A worker that leaves any other way than by O5, for its lanes or because its call has failed,
+ * first O6 withdraws its offer and fences in full. It touches no peer's buffer after that, and a
+ * peer that finds this at O3 does not go direct. Once the buffers are the caller's again, no peer
+ * may write them or take them for input:
+ *
+ * - A kernel runs one step: the fold if there is one, and else the first. That writes to peers, so
+ *   after O6 it O7 waits until each has withdrawn, finished or died. O2 fences in full too, so O7
+ *   sees the offer of any peer that has missed O6.
+ * - A CPU rank can be stopped in mid-move for any time, so nobody waits for one. Instead it never
+ *   writes to a peer: it fetches the results that the peers have `produced`. And it repeats O3
+ *   before each slice and before O4. */
 #ifndef COLLECTIVES_EXEC_DIRECT_H
 #define COLLECTIVES_EXEC_DIRECT_H
 
@@ -31,8 +42,10 @@ struct offer {
 struct mailbox {
     struct offer offer;
     uint64_t offered, finished;
+    uint64_t produced; /* bytes of the sink, for CPU ranks */
+    uint64_t reader;   /* set by the owner of the inbox; see collectives/cpu/readers.h */
     uint64_t own_gates, peer_gates; /* in the first worker's; see collectives/kernel/gate.cu */
-    char line[CHORALE_LINE_BYTES - sizeof(struct offer) - 32];
+    char line[CHORALE_LINE_BYTES - sizeof(struct offer) - 48];
 };
 
 /* A buffer that the peers need has a key, and its part p is for rank p. */
@@ -74,6 +87,12 @@ CHORALE_INLINE bool direct_writes_peers(const struct plan *plan)
     return direct_step(plan)->to.count;
 }
 
+/* Whether each peer gets a part of the input as it is. */
+CHORALE_INLINE bool direct_only_routes(const struct plan *plan)
+{
+    return direct_step(plan)->to.routed;
+}
+
 CHORALE_INLINE struct mailbox *direct_mailbox(const struct direct_call *call, char *box)
 {
     return (struct mailbox *)(box + call->mailboxes_offset) + call->worker;
@@ -108,15 +127,30 @@ CHORALE_INLINE void direct_send_offer(const struct direct_call *call,
     chorale_semaphore_set(&mailbox->offered, direct_number(call)); /* O2 */
 }
 
+/* O6. A full fence must follow. */
+CHORALE_INLINE void direct_withdraw(const struct direct_call *call, const struct chorale_link *link)
+{
+    chorale_semaphore_set(&direct_mailbox(call, link->outbox)->offered, direct_number(call) + 1);
+}
+
+CHORALE_INLINE bool direct_has_offer(const struct direct_call *call,
+                                     const struct chorale_link *link)
+{
+    return chorale_semaphore_read(&direct_mailbox(call, link->inbox)->offered) ==
+           direct_number(call);
+}
+
 /* O3, without waiting. `opening` is the lane from the peer on that channel. */
 CHORALE_INLINE enum answer direct_poll_answer(const struct direct_call *call,
                                               const struct chorale_link *link,
                                               const struct chorale_lane *opening)
 {
     uint64_t data_ready = chorale_semaphore_peek(&chorale_lane_header(opening)->data_ready);
-    if (chorale_semaphore_read(&direct_mailbox(call, link->inbox)->offered) == direct_number(call))
+    uint64_t offered = chorale_semaphore_read(&direct_mailbox(call, link->inbox)->offered);
+    if (offered == direct_number(call))
         return ANSWER_OFFER;
-    return data_ready == opening->piece + 1 ? ANSWER_LANES : ANSWER_NONE;
+    return offered == direct_number(call) + 1 || data_ready == opening->piece + 1 ? ANSWER_LANES
+                                                                                  : ANSWER_NONE;
 }
 
 /* After ANSWER_OFFER. */

@@ -9,6 +9,8 @@ bool workshop_find_keys(struct workshop *shop, const struct call *call, const st
         !shop->links.all_mapped || !plan->message_bytes)
         return false;
     bool reads = direct_reads_peers(plan), writes = direct_writes_peers(plan);
+    if (!shop->layout.on_gpu && direct_only_routes(plan)) /* peers fetch it from where it is */
+        reads = true, writes = false;
     struct registry *registry = shop->links.registry;
     *keys = (struct direct_keys){
         reads ? registry_find_key(registry, call->input, plan->message_bytes) : CHORALE_NO_KEY,

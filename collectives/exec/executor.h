@@ -7,19 +7,29 @@
 #include "collectives/exec/transfers.h"
 #include "collectives/exec/wiring.h"
 
+/* One queue of a batch, in a blocking executor's hands. */
+struct batch_queue {
+    struct queue_state state;
+    struct batch *batch;
+    const struct transfer *first;
+    struct batch_queue *next;
+};
+
 /* What one group asks of one communicator. */
 struct batch {
-    const struct call *calls; /* they run in order */
+    struct call *calls; /* they run in order; the executor may point one at a copy of its input */
     uint32_t call_count;
-    const struct transfer *transfers; /* with room for the most, as a launch may copy them all */
-    uint32_t transfer_count, send_count;
+    const struct transfer *transfers;
+    uint32_t transfer_count, send_count, queue_count;
     const chorale_stream *streams; /* of the calls and transfers, each once */
     uint32_t stream_count;
 
-    /* For a blocking executor, which may have several batches in hand. */
-    struct queue_state *queues; /* room for one for each transfer */
+    /* For a blocking executor, which may have many batches in hand. */
+    struct batch_queue *queues; /* room for `queue_count` */
+    struct batch **ended;       /* a list that it joins when it is done or cancelled; may be NULL */
     uint32_t calls_finished;
-    bool is_done;
+    uint32_t unfinished; /* queues, and one for all the calls */
+    bool is_cancelled;
     struct batch *next;
 };
 
@@ -39,7 +49,8 @@ struct workshop {
 bool workshop_find_keys(struct workshop *shop, const struct call *call, const struct plan *plan,
                         struct direct_keys *keys);
 
-/* A failure in any of these fails the job. */
+/* A failure in any of these fails the job, but for a batch that is refused with CHORALE_ERR_USAGE.
+ */
 struct executor_ops {
     /* Whether a batch has to finish before the call that submitted it returns. */
     bool blocks;

@@ -109,6 +109,34 @@ static void add_channel(struct layout *layout, enum channel channel, uint64_t sl
     layout->lanes_bytes += layout->workers * chorale_lane_bytes(set);
 }
 
+static uint64_t packet_bytes(const struct job *job, const struct layout *layout)
+{
+    return layout->on_gpu && !layout->has_network
+               ? setting_or(job->settings.packet_bytes, DEFAULT_PACKET_BYTES)
+               : 0;
+}
+
+/* These come first, because copy engines put their slots over all that follows. */
+static void lay_transfers(const struct job *job, uint64_t slot_bytes, uint32_t depth,
+                          struct layout *layout)
+{
+    /* A network holds some credits back, for which the ring needs room as well. */
+    uint16_t eager_depth = layout->has_network ? 2 * EAGER_SENDS : EAGER_SENDS;
+    layout->lanes_bytes = eager_depth * EAGER_SLOT_STRIDE;
+    add_channel(layout, CHANNEL_PAIR, slot_bytes, depth);
+    layout->transfers = (struct transfer_layout){.lanes = layout->channels[CHANNEL_PAIR],
+                                                 .boxes_offset = layout->lanes_bytes,
+                                                 .workers = (uint16_t)layout->workers,
+                                                 .eager_depth = eager_depth};
+    uint64_t bytes =
+        min_u64(packet_bytes(job, layout), (uint64_t)layout->workers * CHORALE_PACKET_TILE_BYTES);
+    if (!bytes)
+        return;
+    layout->transfers.least_staged_bytes = (uint32_t)bytes + 1;
+    layout->lanes_bytes +=
+        EAGER_BOX_BYTES + layout->workers * chorale_packet_box_bytes(CHORALE_PACKET_TILE_BYTES);
+}
+
 static void lay_lanes(const struct job *job, uint32_t sharers, struct layout *layout)
 {
     const struct settings *settings = &job->settings;
@@ -138,30 +166,17 @@ static void lay_lanes(const struct job *job, uint32_t sharers, struct layout *la
     }
     layout->round_trip_slice_bytes =
         (uint32_t)round_up(setting_or(settings->slot_bytes, slice_bytes), CHORALE_LINE_BYTES);
+    if (layout->engine_slot_bytes)
+        pair_bytes = layout->engine_slot_bytes / layout->workers;
+    lay_transfers(job, setting_or(settings->slot_bytes, pair_bytes),
+                  (uint32_t)setting_or(settings->depth, layout->on_gpu ? 2 : depth), layout);
     add_channel(layout, CHANNEL_UP, setting_or(settings->slot_bytes, slot_bytes), depth);
     add_channel(layout, CHANNEL_DOWN, setting_or(settings->slot_bytes, slot_bytes), depth);
-    add_channel(layout, CHANNEL_PAIR, setting_or(settings->slot_bytes, pair_bytes),
-                (uint32_t)setting_or(settings->depth, layout->on_gpu ? 2 : depth));
-}
-
-static void lay_transfers(uint64_t packet_bytes, struct layout *layout)
-{
-    layout->transfers = (struct transfer_layout){.lanes = layout->channels[CHANNEL_PAIR],
-                                                 .boxes_offset = layout->lanes_bytes,
-                                                 .workers = layout->workers};
-    if (!packet_bytes)
-        return;
-    layout->transfers.least_staged_bytes =
-        (uint32_t)min_u64(packet_bytes, (uint64_t)layout->workers * CHORALE_PACKET_TILE_BYTES) + 1;
-    layout->lanes_bytes += layout->workers * chorale_packet_box_bytes(CHORALE_PACKET_TILE_BYTES);
 }
 
 static void lay_packets(const struct job *job, struct layout *layout)
 {
-    uint64_t bytes = layout->on_gpu && !layout->has_network
-                         ? setting_or(job->settings.packet_bytes, DEFAULT_PACKET_BYTES)
-                         : 0;
-    lay_transfers(bytes, layout);
+    uint64_t bytes = packet_bytes(job, layout);
     layout->packets_offset = layout->lanes_bytes + layout->workers * sizeof(struct mailbox);
     layout->inbox_bytes = layout->packets_offset;
     if (!bytes || job->size == 1 || job->size > CHORALE_PACKET_RANKS)
@@ -200,7 +215,8 @@ static void lay_multicast(const struct job *job, struct layout *layout)
     layout->inbox_bytes += (size_t)layout->workers * MUSTER_BYTES;
 }
 
-static void lay_engines(const struct job *job, struct layout *layout)
+/* Transfers get as much room as each channel of the collectives. */
+static size_t engine_slot_bytes(const struct job *job)
 {
     const struct settings *settings = &job->settings;
     const uint64_t slots = (uint64_t)CHANNEL_COUNT * ENGINE_DEPTH;
@@ -208,9 +224,7 @@ static void lay_engines(const struct job *job, struct layout *layout)
     uint64_t most = settings->staging_bytes == SETTING_AUTO ? MOST_ENGINE_SLOT_BYTES : GIB;
     uint64_t slot_bytes =
         clamp_u64(budget / (slots * (job->size - 1)) / (4 * KIB) * (4 * KIB), 4 * KIB, most);
-    layout->engine_slot_bytes =
-        round_up(setting_or(settings->slot_bytes, slot_bytes), CHORALE_LINE_BYTES);
-    layout->inbox_bytes = max_u64(layout->inbox_bytes, slots * layout->engine_slot_bytes);
+    return round_up(setting_or(settings->slot_bytes, slot_bytes), CHORALE_LINE_BYTES);
 }
 
 /* One shot saves a hop, but each rank takes in the whole message from every other. */
@@ -220,11 +234,16 @@ static uint64_t default_one_shot_bytes(const struct job *job, bool on_gpu)
     return intake_bytes / max_u64(job->topology.largest_node - 1, 1);
 }
 
-static void derive(const struct job *job, const struct card *cards, bool has_network,
-                   struct layout *layout)
+static void derive(const struct job *job, const struct card *cards, const struct device *device,
+                   const struct transport *const *allowed, struct layout *layout)
 {
-    *layout =
-        (struct layout){.on_gpu = cards[0].ordinal >= 0, .has_network = has_network, .workers = 1};
+    *layout = (struct layout){
+        .on_gpu = cards[0].ordinal >= 0,
+        .has_network = job->topology.node_count > 1 || transports_begin_posted(allowed, device),
+        .wants_engines = wants_engines(job, cards, transports_find_engines(allowed, device)),
+        .workers = 1};
+    if (layout->wants_engines && job->topology.node_count == 1)
+        layout->engine_slot_bytes = engine_slot_bytes(job);
     uint32_t most_sharers = 1;
     for (uint32_t rank = 0; layout->on_gpu && rank < job->size; rank++) {
         uint32_t sharers = count_sharers(job, cards, rank);
@@ -232,10 +251,16 @@ static void derive(const struct job *job, const struct card *cards, bool has_net
         most_sharers = (uint32_t)max_u64(most_sharers, sharers);
         layout->workers = rank ? (uint32_t)min_u64(layout->workers, blocks) : blocks;
     }
+    for (uint32_t rank = 0; rank < min_u64(job->size, MAX_FAN); rank++)
+        layout->processes[rank] = cards[rank].process;
     layout->shares_gpus = most_sharers > 1;
     lay_lanes(job, most_sharers, layout);
     lay_packets(job, layout);
     lay_trays_and_board(job, layout);
+    if (!layout->has_network && transports_find_multicast(allowed, device))
+        lay_multicast(job, layout);
+    layout->inbox_bytes =
+        max_u64(layout->inbox_bytes, layout_engine_slot_offset(layout, CHANNEL_PAIR, 0));
     layout->first_count = job->settings.counters == COUNTERS_WRAP ? -COUNTS_BEFORE_WRAP : 0;
     layout->one_shot_bytes =
         setting_or(job->settings.one_shot_bytes, default_one_shot_bytes(job, layout->on_gpu));
@@ -257,14 +282,7 @@ chorale_status layout_agree(struct job *job, const struct device *device,
     if (status == CHORALE_OK)
         status = check_cards(job, cards);
     if (status == CHORALE_OK)
-        derive(job, cards, job->topology.node_count > 1 || transports_begin_posted(allowed, device),
-               layout);
-    if (status == CHORALE_OK && !layout->has_network && transports_find_multicast(allowed, device))
-        lay_multicast(job, layout);
-    layout->wants_engines =
-        status == CHORALE_OK && wants_engines(job, cards, transports_find_engines(allowed, device));
-    if (layout->wants_engines && job->topology.node_count == 1)
-        lay_engines(job, layout);
+        derive(job, cards, device, allowed, layout);
     free(cards);
     return status;
 }
@@ -272,6 +290,7 @@ chorale_status layout_agree(struct job *job, const struct device *device,
 struct link_needs layout_needs(const struct layout *layout)
 {
     struct link_needs needs = {.box_bytes = layout->inbox_bytes,
+                               .slots = layout->transfers.eager_depth,
                                .least_depth = UINT32_MAX,
                                .board_bytes = layout->board_bytes,
                                .wants_engines = layout->wants_engines};

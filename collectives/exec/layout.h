@@ -10,6 +10,7 @@
 #include "transports/links.h"
 
 #define MOST_TRAYS 4
+
 #define MUSTER_BYTES (2 * CHORALE_LINE_BYTES)
 
 struct layout {
@@ -30,18 +31,27 @@ struct layout {
     /* Both are 0 unless multicast is named; see collectives/kernel/multicast.h. */
     size_t musters_offset;
     uint32_t multicast_half_bytes;
-    /* 0 unless copy engines are wanted. If they are used, their slots replace all of the above. */
+    /* 0 unless copy engines are wanted. If they are used, their slots replace all of the above but
+     * what transfers need. */
     size_t engine_slot_bytes;
     size_t inbox_bytes;
     size_t board_bytes; /* see collectives/cpu/board.h */
 
     uint64_t first_count; /* of every counter */
     uint64_t one_shot_bytes;
+    uint64_t processes[MAX_FAN]; /* of the first ranks; see host_process_token() */
 };
 
 /* Takes part in the job's meeting, to learn the other ranks' devices. */
 chorale_status layout_agree(struct job *job, const struct device *device,
                             const struct transport *const *allowed, struct layout *layout);
+
+static inline size_t layout_engine_slot_offset(const struct layout *layout, uint32_t channel,
+                                               uint32_t slot)
+{
+    return layout->channels[CHANNEL_UP].offset +
+           (size_t)(channel * ENGINE_DEPTH + slot) * layout->engine_slot_bytes;
+}
 
 static inline uint32_t layout_packet_payload_bytes(const struct layout *layout)
 {

@@ -26,6 +26,11 @@ CHORALE_INLINE struct chorale_signature signature_numbered(struct chorale_signat
     return signature;
 }
 
+CHORALE_INLINE bool signature_is_numbered(struct chorale_signature signature)
+{
+    return signature.tag >> TAG_NUMBERED_SHIFT;
+}
+
 CHORALE_INLINE struct chorale_signature signature_unnumbered(struct chorale_signature signature)
 {
     signature.tag &= ((uint64_t)1 << TAG_NUMBERED_SHIFT) - 1;
@@ -39,24 +44,34 @@ CHORALE_INLINE struct chorale_signature signature_of_part(struct chorale_signatu
     return call;
 }
 
-/* A send and its receive need only agree on their size. */
+/* A send and its receive need only agree on their size, and on their counts of refusals. */
 CHORALE_INLINE struct chorale_signature signature_of_transfer(uint64_t bytes)
 {
     struct chorale_signature signature = {bytes, (uint64_t)SEND_RECV << TAG_COLLECTIVE_SHIFT};
     return signature;
 }
 
-/* For messages, which say which way it goes. */
-CHORALE_INLINE struct chorale_signature signature_of_waiting_transfer(uint64_t bytes, bool sends)
+CHORALE_INLINE struct chorale_signature signature_after_refusals(uint64_t bytes, uint32_t refusals)
 {
     struct chorale_signature signature = signature_of_transfer(bytes);
-    signature.tag |= sends;
+    signature.tag |= (uint64_t)refusals << TAG_ROOT_SHIFT;
     return signature;
+}
+
+/* For messages, which say which way it goes. */
+CHORALE_INLINE struct chorale_signature signature_directed(struct chorale_signature transfer,
+                                                           bool sends)
+{
+    transfer.tag |= sends;
+    return transfer;
 }
 
 #ifndef __CUDACC__
 /* Waits that are no executor's, numbered after the collectives. */
 enum wait { WAIT_MESSAGE = SEND_RECV + 1, WAIT_CHANNEL };
+
+/* A refused collective keeps its number, and nothing else. */
+enum { REFUSED_CALL = WAIT_CHANNEL + 1 };
 
 /* What a rank waits for on a channel. A message's detail is its tag. */
 enum { AWAITS_OPENING, AWAITS_SIGNAL, AWAITS_FLUSH, AWAITS_IN_KERNEL };
@@ -68,6 +83,8 @@ static inline struct chorale_signature signature_of_wait(enum wait wait, uint64_
 
 static inline struct chorale_signature signature_of_call(const struct call *call)
 {
+    if (call->is_refused)
+        return (struct chorale_signature){0, (uint64_t)REFUSED_CALL << TAG_COLLECTIVE_SHIFT};
     return (struct chorale_signature){call->extents ? COUNT_LISTED : call->count,
                                       (uint64_t)call->root << TAG_ROOT_SHIFT |
                                           call->collective << TAG_COLLECTIVE_SHIFT |

@@ -2,6 +2,7 @@
 #ifndef COLLECTIVES_EXEC_TRANSFERS_H
 #define COLLECTIVES_EXEC_TRANSFERS_H
 
+#include <chorale/device/packet.h>
 #include <chorale/device/tile.h>
 
 #include "collectives/exec/signature.h"
@@ -10,8 +11,14 @@
 #include <chorale/device/packet_tile.cuh>
 #endif
 
-/* The slots of a lane that copy engines fill, for transfers and plans alike. */
-#define ENGINE_DEPTH 2
+/* So many sends of up to so many bytes go ahead of their receives, as programs written for MPI or
+ * NCCL expect. Such an eager transfer is one piece of the first worker's lane, which keeps it in
+ * order, but it goes through a longer ring of smaller slots that lies before the lane's head. */
+#define EAGER_SENDS 64
+#define EAGER_BYTES 1024
+
+/* Refusals are counted modulo this prime, so that no round number of them looks like none. */
+#define REFUSALS_MODULUS 4093
 
 /* In a list, sends come before receives, and each kind is sorted by peer and then by the order of
  * the calls. A queue is the run of one kind for one peer. */
@@ -20,16 +27,24 @@ struct transfer {
     uint64_t bytes;
     uint32_t key; /* of the registration that a send offers, if any */
     uint32_t peer : 20;
-    uint32_t queue_end : 12; /* the index after its queue */
+    uint32_t refusals : 12; /* of earlier calls of its kind for that peer */
+    uint32_t queue;         /* from 0 up */
+    uint32_t queue_end;     /* the index after its queue */
 };
+
+/* A launch may copy so many of a list, however many there are. */
+#define LEAST_TRANSFER_ROOM 128
 
 /* How transfers are cut. It is the same at both ends. */
 struct transfer_layout {
     struct chorale_lane_set lanes;
-    uint64_t boxes_offset;
+    uint64_t boxes_offset;       /* for packets: the eager box, and then one for each worker */
     uint32_t least_staged_bytes; /* smaller transfers go as packets */
-    uint32_t workers;
+    uint16_t workers, eager_depth;
 };
+
+#define EAGER_SLOT_STRIDE (sizeof(struct chorale_slot_header) + EAGER_BYTES)
+#define EAGER_BOX_BYTES (EAGER_SENDS * chorale_packet_half_bytes(EAGER_BYTES))
 
 CHORALE_INLINE bool transfer_is_packets(const struct transfer_layout *layout, uint64_t bytes)
 {
@@ -43,7 +58,12 @@ CHORALE_INLINE uint32_t transfer_workers(const struct transfer_layout *layout, u
     return more < layout->workers ? (uint32_t)more + 1 : layout->workers;
 }
 
-/* Kept at the index where the queue starts. Starts zeroed. */
+CHORALE_INLINE struct chorale_signature transfer_signature(const struct transfer *transfer)
+{
+    return signature_after_refusals(transfer->bytes, transfer->refusals);
+}
+
+/* Starts zeroed. */
 struct queue_state {
     uint64_t pieces_moved;
     uint32_t finished; /* transfers */
@@ -51,8 +71,6 @@ struct queue_state {
 };
 
 struct transfer_work {
-    const struct transfer *list;
-    struct queue_state *states;
     const struct chorale_link *links; /* by peer */
     const struct transfer_layout *layout;
     const chorale_outlet *outlet;
@@ -62,16 +80,29 @@ struct transfer_work {
 
 struct transfer_outcome {
     enum chorale_tile_state state;
-    const struct transfer *transfer; /* one that is blocked, or that does not match */
+    const struct transfer *transfer; /* whose turn it was */
     struct chorale_signature theirs; /* after a mismatch */
 };
+
+CHORALE_INLINE struct chorale_lane transfer_lane(const struct transfer_work *work,
+                                                 const struct chorale_link *link, bool is_eager,
+                                                 bool sends)
+{
+    struct chorale_lane lane = chorale_lane_open(link, &work->layout->lanes, work->worker, sends);
+    if (is_eager) {
+        lane.slot_bytes = EAGER_BYTES;
+        lane.depth = work->layout->eager_depth;
+        lane.slots_offset = -(int32_t)(lane.depth * EAGER_SLOT_STRIDE);
+    }
+    return lane;
+}
 
 /* Each worker lends its tile if it finds a window for it. The first one keeps the count. */
 CHORALE_INLINE enum chorale_tile_state
 transfer_send(struct chorale_crew crew, const struct transfer_work *work,
               const struct transfer *transfer, struct chorale_lane *lane, struct chorale_tile *tile)
 {
-    struct chorale_signature signature = signature_of_transfer(transfer->bytes);
+    struct chorale_signature signature = transfer_signature(transfer);
     bool leads = chorale_crew_leads(crew);
     bool may_lend = transfer->key != CHORALE_NO_KEY && !tile->pieces_moved && !tile->is_lent;
     uint64_t address = 0;
@@ -89,31 +120,54 @@ transfer_send(struct chorale_crew crew, const struct transfer_work *work,
 
 #ifdef __CUDACC__
 CHORALE_INLINE chorale::packet_tile transfer_packet_tile(const struct transfer_work *work,
+                                                         const struct chorale_link *link,
                                                          const struct transfer *transfer,
-                                                         const struct chorale_lane *lane)
+                                                         const struct chorale_lane *lane,
+                                                         bool is_eager)
 {
-    return {work->links[transfer->peer], *lane, work->layout->boxes_offset, work->worker,
-            transfer->bytes};
+    uint64_t offset = work->layout->boxes_offset;
+    uint64_t own_offset = offset + EAGER_BOX_BYTES +
+                          work->worker * chorale_packet_box_bytes(CHORALE_PACKET_TILE_BYTES);
+    chorale::packet_box eager = {offset, EAGER_BYTES, EAGER_SENDS, 0},
+                        own = {own_offset, CHORALE_PACKET_TILE_BYTES, 2, 1};
+    return {*link, *lane, is_eager ? eager : own, static_cast<uint32_t>(transfer->bytes),
+            static_cast<uint16_t>(transfer->refusals)};
+}
+#endif
+
+/* Whether the next piece has come to the eager slots or box, or else to the ordinary ones. */
+CHORALE_INLINE bool transfer_peek(const struct transfer_work *work, const struct transfer *receive,
+                                  bool is_eager, struct chorale_signature *theirs)
+{
+    const struct chorale_link *link = &work->links[receive->peer];
+    struct chorale_lane lane = transfer_lane(work, link, is_eager, false);
+    if (chorale_lane_ready(&lane)) {
+        *theirs = chorale_lane_header(&lane)->signature;
+        return true;
+    }
+#ifdef __CUDACC__
+    uint32_t bytes;
+    uint16_t refusals;
+    if (work->layout->least_staged_bytes &&
+        transfer_packet_tile(work, link, receive, &lane, is_eager).peek(bytes, refusals)) {
+        *theirs = signature_after_refusals(bytes, refusals);
+        return true;
+    }
+#endif
+    return false;
 }
 
-/* A receive is blocked for good if its send has another size and one of them goes as packets. That
- * takes further loads to see, so one thread looks for it once a wait is long. */
+/* A receive that has not begun is blocked for good if its send differs and has gone another way.
+ * That takes further loads to see, so one thread of the first worker looks once a wait is long. */
 CHORALE_INLINE bool transfer_is_mismatched(const struct transfer_work *work,
                                            const struct transfer *receive,
                                            struct chorale_signature *theirs)
 {
-    const struct transfer_layout *layout = work->layout;
-    struct chorale_lane lane =
-        chorale_lane_open(&work->links[receive->peer], &layout->lanes, work->worker, false);
-    if (transfer_is_packets(layout, receive->bytes) && chorale_lane_ready(&lane)) {
-        *theirs = chorale_lane_header(&lane)->signature;
-        return true;
-    }
-    *theirs = signature_of_transfer(0);
-    return layout->least_staged_bytes && transfer_packet_tile(work, receive, &lane)
-                                             .is_of_other_size(receive->bytes, theirs->count);
+    return work->worker == 0 &&
+           (transfer_peek(work, receive, true, theirs) ||
+            transfer_peek(work, receive, false, theirs)) &&
+           !chorale_signature_equal(*theirs, transfer_signature(receive));
 }
-#endif
 
 CHORALE_INLINE enum chorale_tile_state
 transfer_move(struct chorale_crew crew, const struct transfer_work *work,
@@ -121,28 +175,30 @@ transfer_move(struct chorale_crew crew, const struct transfer_work *work,
 {
 #ifdef __CUDACC__
     if (transfer_is_packets(work->layout, transfer->bytes)) {
-        chorale::packet_tile packets = transfer_packet_tile(work, transfer, lane);
+        chorale::packet_tile packets = transfer_packet_tile(
+            work, &work->links[transfer->peer], transfer, lane, transfer->bytes <= EAGER_BYTES);
         bool has_moved = lane->sends ? packets.send(crew, *tile) : packets.receive(crew, *tile);
         return has_moved ? CHORALE_TILE_DONE : CHORALE_TILE_BLOCKED;
     }
 #endif
-    return lane->sends ? transfer_send(crew, work, transfer, lane, tile)
-                       : chorale_recv_tile(crew, work->outlet, lane,
-                                           signature_of_transfer(transfer->bytes), tile);
+    return lane->sends
+               ? transfer_send(crew, work, transfer, lane, tile)
+               : chorale_recv_tile(crew, work->outlet, lane, transfer_signature(transfer), tile);
 }
 
-/* Moves what it can of one queue, which has not finished. */
-CHORALE_INLINE struct transfer_outcome
-queue_advance(struct chorale_crew crew, const struct transfer_work *work, uint32_t head, bool sends)
+/* Moves what it can of the queue that starts at `first`, which has not finished. It never waits. */
+CHORALE_INLINE struct transfer_outcome queue_advance(struct chorale_crew crew,
+                                                     const struct transfer_work *work,
+                                                     const struct transfer *first,
+                                                     struct queue_state *kept, bool sends)
 {
-    struct queue_state state = work->states[head];
-    struct transfer_outcome outcome = {
-        CHORALE_TILE_DONE, &work->list[head + state.finished], {0, 0}};
+    struct queue_state state = *kept;
+    struct transfer_outcome outcome = {CHORALE_TILE_DONE, first + state.finished, {0, 0}};
     const struct transfer *transfer = outcome.transfer;
     uint32_t workers = transfer_workers(work->layout, transfer->bytes);
     if (work->worker < workers) {
-        struct chorale_lane lane = chorale_lane_open(&work->links[transfer->peer],
-                                                     &work->layout->lanes, work->worker, sends);
+        struct chorale_lane lane = transfer_lane(work, &work->links[transfer->peer],
+                                                 transfer->bytes <= EAGER_BYTES, sends);
         struct chorale_tile tile =
             chorale_tile_cut(transfer->buffer, transfer->bytes, workers, work->worker);
         tile.pieces_moved = state.pieces_moved;
@@ -161,32 +217,17 @@ queue_advance(struct chorale_crew crew, const struct transfer_work *work, uint32
         state.finished++;
     }
     if (chorale_crew_leads(crew))
-        work->states[head] = state;
+        *kept = state;
     chorale_crew_sync(crew);
     return outcome;
 }
 
-/* Gives one turn to each queue from `first` up to `end`, and never waits. */
-CHORALE_INLINE struct transfer_outcome transfers_advance(struct chorale_crew crew,
-                                                         const struct transfer_work *work,
-                                                         uint32_t first, uint32_t end, bool sends)
+/* For one thread of a sender that gives up. A fence must follow. */
+CHORALE_INLINE void queue_recall(const struct transfer_work *work, const struct transfer *first,
+                                 const struct queue_state *state)
 {
-    struct transfer_outcome all = {CHORALE_TILE_DONE, NULL, {0, 0}};
-    bool moved = false;
-    for (uint32_t head = first; head < end; head = work->list[head].queue_end) {
-        uint32_t length = work->list[head].queue_end - head;
-        if (work->states[head].finished == length)
-            continue;
-        struct transfer_outcome outcome = queue_advance(crew, work, head, sends);
-        if (outcome.state == CHORALE_TILE_MISMATCH)
-            return outcome;
-        moved |= outcome.state != CHORALE_TILE_BLOCKED;
-        if (work->states[head].finished < length)
-            all.transfer = outcome.transfer;
-    }
-    if (all.transfer)
-        all.state = moved ? CHORALE_TILE_MOVING : CHORALE_TILE_BLOCKED;
-    return all;
+    if (state->is_lent)
+        chorale_recall_tile(transfer_lane(work, &work->links[first->peer], false, true));
 }
 
 #endif

@@ -49,8 +49,8 @@ static chorale_status start_counters(const struct wiring *wiring, char *inbox)
     uint64_t first = layout->first_count;
     struct chorale_lane_head head = {
         .slot_free = first, .sent = first, .slot_free_seen = first, .received = first};
-    /* A count must not wrap before its slot's first use, which packet tiles may put off. */
-    uint32_t channels = layout->transfers.least_staged_bytes ? CHANNEL_PAIR : CHANNEL_COUNT;
+    /* A count must not wrap before its slot's first use, which small transfers may put off. */
+    const uint32_t channels = CHANNEL_PAIR;
     chorale_status status = CHORALE_OK;
     for (uint32_t i = 0; first && i < channels * layout->workers && status == CHORALE_OK; i++) {
         const struct chorale_lane_set *set = &layout->channels[i % channels];

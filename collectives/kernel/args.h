@@ -43,6 +43,11 @@ struct gate_args {
     uint32_t rank, size;
 };
 
+struct skip_args {
+    struct kernel_home home;
+    struct chorale_signature signature;
+};
+
 /* For the kernels that run a plan through lanes, or direct. */
 struct call_args {
     struct kernel_home home;

@@ -28,19 +28,28 @@ class direct_warp
             return false;
         if (is_peer)
             direct_send_offer(&call, &link, &mine);
-        answer answer = is_peer ? ANSWER_NONE : ANSWER_OFFER;
-        bool all_answered = await_all(call, [&] {
-            if (answer == ANSWER_NONE)
-                answer = direct_poll_answer(&call, &link, &opening);
-            return answer != ANSWER_NONE;
+        chorale_semaphore_fence_in_full();
+
+        /* An offer may be withdrawn while another is awaited, so all are polled to the end. */
+        answer answer;
+        bool all_offer = await_all(call,
+                                   [&] {
+                                       answer = is_peer ? direct_poll_answer(&call, &link, &opening)
+                                                        : ANSWER_OFFER;
+                                       return __any_sync(whole_warp, answer == ANSWER_LANES) ||
+                                              answer == ANSWER_OFFER;
+                                   }) &&
+                         __all_sync(whole_warp, answer == ANSWER_OFFER);
+        theirs = is_peer && all_offer ? direct_offer_of(&call, &link)
+                                      : offer{call.signature, scale, 0, 0};
+        if (all_offer &&
+            __all_sync(whole_warp, chorale_signature_equal(theirs.signature, call.signature)))
+            return true;
+        withdraw(call);
+        warp_agrees(args.home, theirs.signature, call.signature, [&] {
+            return stall{0, peer, call.signature};
         });
-        theirs = is_peer && answer == ANSWER_OFFER ? direct_offer_of(&call, &link)
-                                                   : offer{call.signature, scale, 0, 0};
-        return warp_agrees(args.home, theirs.signature, call.signature,
-                           [&] {
-                               return stall{0, peer, call.signature};
-                           }) &&
-               __all_sync(whole_warp, all_answered && answer == ANSWER_OFFER);
+        return false;
     }
 
     /* O4 and O5, for the warp that has fenced the moves. */
@@ -49,8 +58,9 @@ class direct_warp
         const direct_call call = call_after(earlier_calls, 0);
         if (is_peer)
             direct_send_finish(&call, &link);
-        if (await_all(call, [&] { return !is_peer || direct_has_finished(&call, &link); }) &&
-            blockIdx.x == 0 && peer == 0)
+        if (!await_all(call, [&] { return !is_peer || direct_has_finished(&call, &link); }))
+            withdraw(call);
+        else if (blockIdx.x == 0 && peer == 0)
             atomicAdd(reinterpret_cast<unsigned long long *>(&args.home.tallies->zero_copies), 1);
     }
 
@@ -71,6 +81,20 @@ class direct_warp
                 signature_numbered(args.operands.signature, earlier_calls),
                 earlier_calls,
                 scale};
+    }
+
+    /* O6 and O7. */
+    __device__ __forceinline__ void withdraw(const direct_call &call) const
+    {
+        if (is_peer)
+            direct_withdraw(&call, &link);
+        chorale_semaphore_fence_in_full();
+        warp_awaits_letting_go(args.home,
+                               [&] {
+                                   return !is_peer || !direct_has_offer(&call, &link) ||
+                                          direct_has_finished(&call, &link);
+                               },
+                               {0, peer, call.signature});
     }
 
     template <typename Poll>

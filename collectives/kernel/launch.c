@@ -3,29 +3,16 @@
 #include <string.h>
 
 #include "collectives/kernel/lower.h"
+#include "collectives/kernel/stored.h"
 #include "lib/names.h"
 
 #define WARP 32
 
-chorale_status launcher_upload_links(struct launcher *launcher)
-{
-    const struct wiring *wiring = &launcher->shop->wiring;
-    if (launcher->links_uploaded == wiring->made)
-        return CHORALE_OK;
-    launcher->links_uploaded = wiring->made;
-    return gpu_copy(&launcher->shop->device, wiring->table,
-                    wiring->roster->entry_count * sizeof *wiring->table, launcher->links);
-}
-
 static chorale_status launch(const struct launcher *launcher, CUfunction kernel, uint32_t blocks,
                              uint32_t threads, void **arguments)
 {
-    CUlaunchAttribute early = {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
-                               .value.programmaticStreamSerializationAllowed = 1};
-    CUlaunchConfig config = {
-        blocks, 1, 1, threads, 1, 1, 0, launcher->stream, &early, launcher->kernels.start_early};
-    return driver_check(driver.cuLaunchKernelEx(&config, kernel, arguments, NULL),
-                        "launching a kernel");
+    return launcher_launch(launcher, kernel, launcher->kernels.start_early, blocks, threads,
+                           arguments);
 }
 
 /* The answer depends only on what all ranks agree on. */
@@ -150,6 +137,11 @@ static chorale_status launch_lanes(struct launcher *launcher, const struct call 
 chorale_status launch_call(struct launcher *launcher, const struct call *call)
 {
     const struct workshop *shop = launcher->shop;
+    if (call->is_refused)
+        return launcher_launch(
+            launcher, launcher->kernels.skip, false, 1, shop->layout.workers,
+            (void *[]){&(struct skip_args){launcher->home, signature_of_call(call)}});
+
     struct plan plan;
     plan_call(&shop->planner, call, &plan);
     struct tiling tiling = layout_tiling(&shop->layout, &plan);
@@ -170,25 +162,20 @@ chorale_status launch_call(struct launcher *launcher, const struct call *call)
 
 chorale_status launch_transfers(struct launcher *launcher, const struct batch *batch)
 {
-    struct workshop *shop = launcher->shop;
-    struct transfer_args args = {launcher->home, launcher->links,       shop->layout.transfers,
-                                 launcher->fifo, batch->transfer_count, batch->send_count};
-    if (!shop->links.all_mapped)
-        args.layout.least_staged_bytes = 0;
-    chorale_status status = CHORALE_OK;
-    uint32_t blocks = 1;
-    bool get_crews = args.count <= PACKET_CREWS;
-    for (uint32_t i = 0; i < args.count && status == CHORALE_OK; i++) {
-        const struct transfer *transfer = &batch->transfers[i];
-        blocks = (uint32_t)max_u64(blocks, transfer_workers(&args.layout, transfer->bytes));
-        get_crews &=
-            transfer_is_packets(&args.layout, transfer->bytes) && transfer->queue_end == i + 1;
-        status = wiring_require(&shop->wiring, transfer->peer);
+    if (batch->transfer_count > LEAST_TRANSFER_ROOM) {
+        struct stored_transfers stored;
+        chorale_status status = stored_begin(launcher, batch, &stored);
+        return status == CHORALE_OK ? stored_launch(launcher, &stored) : status;
     }
-    if (status == CHORALE_OK)
-        status = launcher_upload_links(launcher);
+
+    struct transfer_args args;
+    uint32_t blocks;
+    chorale_status status = launcher_prepare_transfers(launcher, batch, &args, &blocks);
     if (status != CHORALE_OK)
         return status;
+    bool get_crews = args.count <= PACKET_CREWS && batch->queue_count == args.count;
+    for (uint32_t i = 0; get_crews && i < args.count; i++)
+        get_crews = transfer_is_packets(&args.layout, batch->transfers[i].bytes);
     const struct kernels *kernels = &launcher->kernels;
     return launch(
         launcher,

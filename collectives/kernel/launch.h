@@ -4,30 +4,12 @@
 #ifndef COLLECTIVES_KERNEL_LAUNCH_H
 #define COLLECTIVES_KERNEL_LAUNCH_H
 
-#include "collectives/exec/executor.h"
-#include "collectives/kernel/args.h"
-#include "collectives/kernel/modules.h"
-
-struct launcher {
-    struct workshop *shop;
-    CUstream stream; /* for the next launches */
-    struct kernels kernels;
-    struct kernel_home home;
-    struct chorale_fifo fifo;
-    struct chorale_link *links; /* the wiring's table, in GPU memory */
-    uint64_t links_uploaded;
-    uint32_t *seats;                     /* the roster's, in GPU memory */
-    struct extent extents[MOST_EXTENTS]; /* a launch copies as many as its kernel takes */
-};
+#include "collectives/kernel/launcher.h"
 
 struct operands operands_of(const struct workshop *shop, const struct call *call);
 
 /* The GPU must be current. */
 chorale_status launch_call(struct launcher *launcher, const struct call *call);
 chorale_status launch_transfers(struct launcher *launcher, const struct batch *batch);
-
-/* Brings the table in GPU memory up to date. Running kernels read only entries that stay as they
- * are. */
-chorale_status launcher_upload_links(struct launcher *launcher);
 
 #endif

@@ -14,6 +14,8 @@
 #endif
 
 EMBED(FATBIN_FOLDER, gate);
+EMBED(FATBIN_FOLDER, skip);
+EMBED(FATBIN_FOLDER, stored);
 EMBED(FATBIN_FOLDER, pipeline);
 EMBED(FATBIN_FOLDER, express);
 EMBED(FATBIN_FOLDER, packets);
@@ -58,7 +60,7 @@ static chorale_status load_all(const struct device *device, struct kernels *kern
     *kernels = (struct kernels){.pipeline.capacities = {FEW_EXTENTS, MOST_EXTENTS},
                                 .express = by_ranks,
                                 .packets = {by_ranks, by_ranks, by_ranks, by_ranks},
-                                .transfers.capacities = {16, 128, CHORALE_MAX_TRANSFERS},
+                                .transfers.capacities = {16, LEAST_TRANSFER_ROOM},
                                 .small_transfers.capacities = {PACKET_CREWS}};
     const struct {
         const void *fatbin; /* NULL for the same as before */
@@ -84,6 +86,10 @@ static chorale_status load_all(const struct device *device, struct kernels *kern
         result = driver.cuModuleLoadData(&module, gate_fatbin);
     if (result == CUDA_SUCCESS)
         result = driver.cuModuleGetFunction(&kernels->gate, module, "chorale_gate");
+    if (result == CUDA_SUCCESS)
+        result = driver.cuModuleLoadData(&module, skip_fatbin);
+    if (result == CUDA_SUCCESS)
+        result = driver.cuModuleGetFunction(&kernels->skip, module, "chorale_skip");
     int built_for = 0;
     if (result == CUDA_SUCCESS)
         result = driver.cuFuncGetAttribute(&built_for, CU_FUNC_ATTRIBUTE_PTX_VERSION,
@@ -197,4 +203,10 @@ chorale_status kernels_load_named(const struct device *device, const void *fatbi
     for (size_t i = 0; names[i] && result == CUDA_SUCCESS; i++)
         result = driver.cuModuleGetFunction(&functions[i], module, names[i]);
     return check_load(device, result);
+}
+
+chorale_status kernels_load_stored(const struct device *device, CUfunction *functions)
+{
+    static const char *const names[] = {"chorale_store_transfers", "chorale_run_transfers", NULL};
+    return kernels_load_named(device, stored_fatbin, names, functions);
 }

@@ -22,7 +22,7 @@ struct kernel_family {
 struct kernels {
     bool start_early; /* they wait for the kernel before them by themselves */
     struct kernel_family pipeline, express, packets[PACKET_SCOPES], transfers, small_transfers;
-    CUfunction gate;
+    CUfunction gate, skip;
     CUfunction multicast, multicast_trial; /* NULL until a communicator has needed them */
 };
 
@@ -33,6 +33,9 @@ chorale_status kernels_load(const struct device *device, struct kernels *kernels
 /* Adds those for multicast. CHORALE_ERR_UNAVAILABLE if they were built without its instructions. */
 chorale_status kernels_load_multicast(const struct device *device, struct kernels *kernels);
 
+/* Those of stored.cu, in the order of enum stored_kernel. */
+chorale_status kernels_load_stored(const struct device *device, CUfunction *functions);
+
 /* The same for another executor's kernels. The names end with NULL. */
 chorale_status kernels_load_named(const struct device *device, const void *fatbin,
                                   const char *const *names, CUfunction *functions);
@@ -40,7 +43,8 @@ chorale_status kernels_load_named(const struct device *device, const void *fatbi
 static inline CUfunction kernel_for(const struct kernel_family *family, uint32_t need)
 {
     size_t size = 0;
-    while (size + 1 < KERNEL_SIZES && family->capacities[size] < need)
+    while (size + 1 < KERNEL_SIZES && family->capacities[size + 1] &&
+           family->capacities[size] < need)
         size++;
     return family->functions[size];
 }

@@ -36,6 +36,7 @@ class roll
             far->offer = mine;
         }
         theirs = mine;
+        offered_at = mine.source || mine.sink ? count + 1 : 0;
         return gather([&] {
             if (near)
                 theirs = near->offer;
@@ -54,6 +55,7 @@ class roll
     const chorale_signature signature;
     muster *near = nullptr, *far = nullptr;
     uint64_t count = 0;
+    uint64_t offered_at = 0; /* the count of the first muster, if that has had an offer */
 
     __device__ __forceinline__ stall waiting() const { return {0, threadIdx.x, signature}; }
 
@@ -62,12 +64,44 @@ class roll
     {
         ptx::fence_aliases(); /* M1 */
         chorale_semaphore_fence();
+        count++;
         if (far) {
-            chorale_semaphore_set(&far->arrived, ++count);
+            chorale_semaphore_set(&far->arrived, count);
             near->count = count;
         }
-        auto has_come = [&] { return !near || chorale_semaphore_read(&near->arrived) >= count; };
-        return warp_awaits(call.home, has_come, [&] { return waiting(); }); /* M2 */
+        bool is_offering = count == offered_at, is_refused = false;
+        if (is_offering)
+            chorale_semaphore_fence_in_full();
+        auto has_come = [&] {
+            bool has_arrived = !near || chorale_semaphore_read(&near->arrived) >= count;
+            is_refused = is_offering && __any_sync(whole_warp, near && has_withdrawn());
+            return has_arrived || is_refused;
+        };
+        if (warp_awaits(call.home, has_come, [&] { return waiting(); }) && !is_refused) /* M2 */
+            return true;
+        if (offered_at)
+            withdraw();
+        if (is_refused) /* it holds its stream, as any failed call does */
+            warp_awaits(
+                call.home, [&] { return !near; }, [&] { return waiting(); });
+        return false;
+    }
+
+    __device__ __forceinline__ bool has_withdrawn() const
+    {
+        return chorale_semaphore_read(&near->withdrawn) == offered_at;
+    }
+
+    __device__ __forceinline__ void withdraw() const
+    {
+        if (far)
+            chorale_semaphore_set(&far->withdrawn, offered_at); /* M3 */
+        chorale_semaphore_fence_in_full();
+        auto has_let_go = [&] {
+            return !near || chorale_semaphore_read(&near->arrived) != offered_at ||
+                   !(near->offer.source | near->offer.sink) || has_withdrawn();
+        };
+        warp_awaits_letting_go(call.home, has_let_go, waiting()); /* M4 */
     }
 
     template <typename Check>

@@ -21,7 +21,11 @@
  * The first muster carries the signature, which is checked before any user's buffer is written, and
  * an offer. If all offer the same, the buffers are bound at the same offsets, and owners serve
  * their whole tiles straight from and to those. A worker that offers puts off staging, so where the
- * offers differ, a fold musters once more. */
+ * offers differ, a fold musters once more.
+ *
+ * Peers write the buffers of a worker that has offered. So it fences in full after its first M1,
+ * and if it gives up, or finds that a peer has, it M3 releases `withdrawn` and fences in full. Then
+ * M4 it waits until each peer that has come with an offer has withdrawn, mustered again or died. */
 #ifndef COLLECTIVES_KERNEL_MULTICAST_H
 #define COLLECTIVES_KERNEL_MULTICAST_H
 
@@ -40,7 +44,8 @@ struct muster {
     uint64_t arrived; /* the peer sets this line */
     struct chorale_signature signature;
     struct multicast_offer offer;
-    char peer_line[CHORALE_LINE_BYTES - 40];
+    uint64_t withdrawn; /* the count of the muster whose offer no longer stands */
+    char peer_line[CHORALE_LINE_BYTES - 48];
     uint64_t count; /* of this worker's musters so far */
     char own_line[CHORALE_LINE_BYTES - 8];
 };

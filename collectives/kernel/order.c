@@ -1,7 +1,11 @@
 #include "collectives/kernel/order.h"
 
+#include <stdlib.h>
+#include <string.h>
+
 struct capture {
     unsigned long long id; /* 0 unless the stream is being captured */
+    bool is_invalid;
     CUgraph graph;
     const CUgraphNode *leaves;
     size_t leaf_count;
@@ -11,8 +15,7 @@ chorale_status order_open(bool covers_graphs, struct order *order)
 {
     order->covers_graphs = covers_graphs;
     CUresult result = driver.cuEventCreate(&order->eager.event, CU_EVENT_DISABLE_TIMING);
-    if (result == CUDA_SUCCESS)
-        result = driver.cuEventCreate(&order->captured.event, CU_EVENT_DISABLE_TIMING);
+
     if (result == CUDA_SUCCESS)
         result = driver.cuEventCreate(&order->junction, CU_EVENT_DISABLE_TIMING);
     return driver_check(result, "creating an event");
@@ -20,9 +23,13 @@ chorale_status order_open(bool covers_graphs, struct order *order)
 
 void order_close(struct order *order)
 {
-    CUevent events[] = {order->eager.event, order->captured.event, order->junction};
-    for (size_t i = 0; i < LENGTH(events) && events[i]; i++)
-        driver.cuEventDestroy(events[i]);
+    if (order->eager.event)
+        driver.cuEventDestroy(order->eager.event);
+    if (order->junction)
+        driver.cuEventDestroy(order->junction);
+    for (uint32_t i = 0; i < order->capture_count; i++)
+        driver.cuEventDestroy(order->captures[i].event);
+    free(order->captures);
 }
 
 static CUresult get_capture(CUstream stream, struct capture *capture)
@@ -37,18 +44,21 @@ static CUresult get_capture(CUstream stream, struct capture *capture)
 #endif
                                       &capture->leaf_count);
     capture->id = status == CU_STREAM_CAPTURE_STATUS_NONE ? 0 : id + 1;
+    capture->is_invalid = status == CU_STREAM_CAPTURE_STATUS_INVALIDATED;
     return result;
 }
 
-CUresult order_capture_id(CUstream stream, unsigned long long *id)
+bool order_finds_invalid_capture(const struct batch *batch)
 {
-    struct capture capture;
-    CUresult result = get_capture(stream, &capture);
-    *id = capture.id;
-    return result;
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    for (uint32_t i = 0; i < batch->stream_count && status != CU_STREAM_CAPTURE_STATUS_INVALIDATED;
+         i++)
+        driver.cuStreamIsCapturing(batch->streams[i], &status);
+    return status == CU_STREAM_CAPTURE_STATUS_INVALIDATED;
 }
 
-CUresult order_join(const struct order *order, CUstream earlier, CUstream later)
+/* What `later` gets from now on waits for what `earlier` has so far. */
+static CUresult join(const struct order *order, CUstream earlier, CUstream later)
 {
     CUresult result = driver.cuEventRecord(order->junction, earlier);
     return result == CUDA_SUCCESS ? driver.cuStreamWaitEvent(later, order->junction, 0) : result;
@@ -63,22 +73,78 @@ static CUresult follow_eager(struct order *order, CUstream stream)
     if (result == CUDA_SUCCESS &&
         (order->has_graphs || (chain->has_begun && chain->stream_id != stream_id)))
         result = driver.cuStreamWaitEvent(stream, chain->event, 0);
-    *chain = (struct chain){chain->event, true, 0, stream_id};
+    chain->stream_id = stream_id;
     return result;
 }
 
-static CUresult follow_captured(struct order *order, CUstream stream, unsigned long long id)
+static chorale_status add_chain(struct order *order)
 {
-    struct chain *chain = order->current = &order->captured;
+    if (!order->captures && !(order->captures = calloc(MOST_CAPTURES, sizeof *order->captures)))
+        return fail_memory("a capture");
+    CUresult result =
+        driver.cuEventCreate(&order->captures[order->capture_count].event, CU_EVENT_DISABLE_TIMING);
+    order->capture_count += result == CUDA_SUCCESS;
+    return driver_check(result, "creating an event");
+}
+
+/* Makes the capture's chain the current one, and the last of the list. Ids only grow. */
+static chorale_status find_chain(struct order *order, unsigned long long id)
+{
+    uint32_t end = order->capture_count;
+    while (end && order->captures[end - 1].capture_id != id)
+        end--;
+    if (!end && id <= order->highest_forgotten_id)
+        return fail(CHORALE_ERR_USAGE,
+                    "this capture has stayed open while the communicator had calls in %d others, "
+                    "which is the most",
+                    MOST_CAPTURES);
+    if (!end && order->capture_count < MOST_CAPTURES) {
+        chorale_status status = add_chain(order);
+        if (status != CHORALE_OK)
+            return status;
+        end = order->capture_count;
+    }
+
+    struct chain *place = &order->captures[end ? end - 1 : 0], chain = *place;
+    if (chain.capture_id != id) {
+        order->highest_forgotten_id = max_u64(order->highest_forgotten_id, chain.capture_id);
+        chain = (struct chain){.event = chain.event, .capture_id = id};
+    }
+    order->current = &order->captures[order->capture_count - 1];
+    memmove(place, place + 1, (size_t)(order->current - place) * sizeof *place);
+    *order->current = chain;
+    return CHORALE_OK;
+}
+
+/* CUDA has no query for this, but it refuses an event node in such a graph. */
+static bool is_conditional_body(const struct order *order, CUgraph graph)
+{
+    CUgraphNode node;
+    if (driver.cuGraphAddEventRecordNode(&node, graph, NULL, 0, order->junction) != CUDA_SUCCESS)
+        return true;
+    driver.cuGraphDestroyNode(node);
+    return false;
+}
+
+static bool orders_replays(const struct order *order)
+{
+    return order->covers_graphs && order->current != &order->eager &&
+           !order->current->is_conditional;
+}
+
+static CUresult follow_captured(struct order *order, CUstream stream, CUgraph graph)
+{
+    struct chain *chain = order->current;
     CUresult result = CUDA_SUCCESS;
-    if (chain->capture_id == id && chain->stream_id != (uintptr_t)stream) {
+    if (!chain->has_begun)
+        chain->is_conditional = is_conditional_body(order, graph);
+    if (chain->has_begun && chain->stream_id != (uintptr_t)stream) {
         result = driver.cuStreamWaitEvent(stream, chain->event, 0);
-    } else if (chain->capture_id != id && order->covers_graphs) {
+    } else if (!chain->has_begun && orders_replays(order)) {
         order->has_graphs = true;
-        order->record = NULL;
         result = driver.cuStreamWaitEvent(stream, order->eager.event, CU_EVENT_WAIT_EXTERNAL);
     }
-    *chain = (struct chain){chain->event, true, id, (uintptr_t)stream};
+    chain->stream_id = (uintptr_t)stream;
     return result;
 }
 
@@ -87,13 +153,19 @@ chorale_status order_begin(struct order *order, const struct batch *batch)
     CUstream stream = batch->streams[0];
     CUresult result = CUDA_SUCCESS;
     for (uint32_t i = 1; i < batch->stream_count && result == CUDA_SUCCESS; i++)
-        result = order_join(order, batch->streams[i], stream);
-    struct capture capture;
+        result = join(order, batch->streams[i], stream);
+    struct capture capture = {0};
     if (result == CUDA_SUCCESS)
         result = get_capture(stream, &capture);
+    if (result == CUDA_SUCCESS && capture.is_invalid)
+        result = CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
+    chorale_status status =
+        result == CUDA_SUCCESS && capture.id ? find_chain(order, capture.id) : CHORALE_OK;
+    if (status != CHORALE_OK)
+        return status;
     if (result == CUDA_SUCCESS)
-        result =
-            capture.id ? follow_captured(order, stream, capture.id) : follow_eager(order, stream);
+        result = capture.id ? follow_captured(order, stream, capture.graph)
+                            : follow_eager(order, stream);
     return driver_check(result, "using the call's stream");
 }
 
@@ -104,18 +176,20 @@ static CUresult move_record(struct order *order, CUstream stream)
     CUresult result = get_capture(stream, &capture);
     if (result != CUDA_SUCCESS || capture.leaf_count != 1) /* then nothing was launched */
         return result;
-    CUgraphNode before[] = {capture.leaves[0], order->record};
+    CUgraphNode before[] = {capture.leaves[0], order->current->record};
     /* A graph that allocates memory cannot lose a node. */
-    bool stays = order->record && driver.cuGraphDestroyNode(order->record) != CUDA_SUCCESS;
-    return driver.cuGraphAddEventRecordNode(&order->record, capture.graph, before, 1 + stays,
-                                            order->eager.event);
+    bool stays =
+        order->current->record && driver.cuGraphDestroyNode(order->current->record) != CUDA_SUCCESS;
+    return driver.cuGraphAddEventRecordNode(&order->current->record, capture.graph, before,
+                                            1 + stays, order->eager.event);
 }
 
 chorale_status order_end(struct order *order, const struct batch *batch)
 {
     CUstream stream = batch->streams[0];
     CUresult result = driver.cuEventRecord(order->current->event, stream);
-    if (result == CUDA_SUCCESS && order->current == &order->captured && order->covers_graphs)
+    order->current->has_begun = true;
+    if (result == CUDA_SUCCESS && orders_replays(order))
         result = move_record(order, stream);
     for (uint32_t i = 1; i < batch->stream_count && result == CUDA_SUCCESS; i++)
         result = driver.cuStreamWaitEvent(batch->streams[i], order->current->event, 0);

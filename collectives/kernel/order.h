@@ -10,15 +10,22 @@ struct chain {
     CUevent event; /* follows the latest */
     bool has_begun;
     unsigned long long capture_id, stream_id;
+    bool is_conditional; /* its graph is the body of such a node, and cannot hold events */
+    CUgraphNode record;  /* the graph's record of the eager chain's event */
 };
+
+/* CUDA does not tell when a capture has ended, so the chains of the latest so many are kept. */
+#define MOST_CAPTURES 1024
 
 /* Starts zeroed. If it covers graphs, each replay is a link of the eager chain: it opens by waiting
  * for that chain's event, and records it after its last launch. */
 struct order {
-    struct chain eager, captured, *current;
+    struct chain eager, *current;
+    struct chain *captures; /* the most recently used last */
+    uint32_t capture_count;
+    unsigned long long highest_forgotten_id;
     CUevent junction; /* joins the streams of a batch */
     bool covers_graphs, has_graphs;
-    CUgraphNode record; /* of the latest capture */
 };
 
 /* The GPU must be current for all of these. */
@@ -29,10 +36,7 @@ void order_close(struct order *order);
 chorale_status order_begin(struct order *order, const struct batch *batch);
 chorale_status order_end(struct order *order, const struct batch *batch);
 
-/* What `later` gets from now on waits for what `earlier` has so far. */
-CUresult order_join(const struct order *order, CUstream earlier, CUstream later);
-
-/* 0 unless the stream is being captured. */
-CUresult order_capture_id(CUstream stream, unsigned long long *id);
+/* Whether the capture of one of the batch's streams has been invalidated. */
+bool order_finds_invalid_capture(const struct batch *batch);
 
 #endif

@@ -140,7 +140,7 @@ class packet_call
         uint2 nothing[Ranks];
         if (!admitted && threadIdx.x < warp_size)
             collect(0, 0, uint2(), nothing);
-        if (chorale_packet_scrub_is_due(state.packet_calls))
+        if (chorale_packet_scrub_is_due(state.packet_calls, 2))
             scrub();
     }
 

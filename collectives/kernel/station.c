@@ -2,12 +2,8 @@
 
 #include "bootstrap/control.h"
 #include "collectives/exec/blame.h"
+#include "collectives/kernel/activity.h"
 #include "lib/gpu.h"
-#include "lib/gpu_debris.h"
-
-/* Those of the whole process that have started. */
-static pthread_mutex_t list_lock = PTHREAD_MUTEX_INITIALIZER;
-static struct station *stations;
 
 chorale_status station_open(struct workshop *shop, struct station *station)
 {
@@ -19,7 +15,12 @@ chorale_status station_open(struct workshop *shop, struct station *station)
         status = device->ops->allocate(device, MEMORY_HOST, sizeof(struct watch), &watch);
     station->watchdog =
         (struct watchdog){.job = &shop->job, .watch = watch, .may_use_mps = device->may_use_mps};
-    return status;
+    if (status == CHORALE_OK)
+        status = peer_processes_open(shop, &station->watchdog.peers);
+    if (status == CHORALE_OK)
+        status = activity_open(device, &station->watchdog, &station->order.eager.event,
+                               &station->activity);
+    return status == CHORALE_OK ? launcher_open(shop, watch, &station->launcher) : status;
 }
 
 void station_start(struct station *station, void (*tick)(void *), void *context)
@@ -27,10 +28,6 @@ void station_start(struct station *station, void (*tick)(void *), void *context)
     struct job *job = &station->shop->job;
     control_set_tick(job->control, tick, context);
     blame_begin(job, &station->watchdog.watch->journal);
-    pthread_mutex_lock(&list_lock);
-    station->next = stations;
-    stations = station;
-    pthread_mutex_unlock(&list_lock);
 }
 
 void station_close(struct station *station)
@@ -39,36 +36,83 @@ void station_close(struct station *station)
     const struct device *device = &shop->device;
     control_set_tick(shop->job.control, NULL, NULL);
     blame_end(&shop->job);
-    pthread_mutex_lock(&list_lock);
-    for (struct station **link = &stations; *link; link = &(*link)->next) {
-        if (*link == station) {
-            *link = station->next;
-            break;
-        }
-    }
-    pthread_mutex_unlock(&list_lock);
     if (station->watchdog.watch)
         station_release(station);
     struct gpu_visit visit = gpu_enter(device);
+    activity_close(station->activity);
     order_close(&station->order);
     gpu_leave(visit);
+    launcher_close(&station->launcher);
     device->ops->release(device, MEMORY_HOST, sizeof(struct watch), station->watchdog.watch);
 }
 
-chorale_status station_submit(void *state, const struct batch *batch,
-                              chorale_status (*enqueue)(void *state, const struct batch *))
+static chorale_status copy_input(struct launcher *launcher, struct call *call)
 {
-    struct station *station = state;
-    if (!batch->call_count && !batch->transfer_count)
-        return CHORALE_OK;
-    struct gpu_visit visit = gpu_enter(&station->shop->device);
+    size_t bytes = call_input_bytes(call, launcher->shop->job.size);
+    void *copy;
+    chorale_status status = launcher_reserve_scratch(launcher, bytes, &copy);
+    if (status != CHORALE_OK)
+        return status;
+    CUresult result =
+        driver.cuMemcpyAsync((CUdeviceptr)copy, (CUdeviceptr)call->input, bytes, launcher->stream);
+    call->input = copy;
+    return driver_check(result, "copying the input");
+}
+
+static chorale_status enqueue(struct launcher *launcher, const struct batch *batch,
+                              const struct enqueue_ops *ops)
+{
+    chorale_status status = CHORALE_OK;
+    launcher->stream = batch->streams[0];
+    for (struct call *call = batch->calls;
+         call < batch->calls + batch->call_count && status == CHORALE_OK; call++) {
+        if (call->copies_input && !call->is_refused)
+            status = copy_input(launcher, call);
+        if (status == CHORALE_OK)
+            status = ops->call(launcher, call);
+    }
+    return status == CHORALE_OK && batch->transfer_count ? ops->transfers(launcher, batch) : status;
+}
+
+static chorale_status submit(struct station *station, const struct batch *batch,
+                             const struct enqueue_ops *ops)
+{
     chorale_status status = order_begin(&station->order, batch);
+    if (status == CHORALE_OK && station->order.current->is_conditional &&
+        !ops->suits_conditional_nodes)
+        return fail(CHORALE_ERR_USAGE,
+                    "copy_engine cannot make a call inside a graph's conditional node, where CUDA "
+                    "allows no stream waits; set CHORALE_TRANSPORT=^copy_engine");
     if (status == CHORALE_OK)
-        status = enqueue(state, batch);
+        status = enqueue(&station->launcher, batch, ops);
     if (status == CHORALE_OK)
         status = order_end(&station->order, batch);
+
+    /* Nothing of such a capture will ever run, so it has done the communicator no harm. */
+    if (status != CHORALE_OK && order_finds_invalid_capture(batch))
+        return fail(
+            CHORALE_ERR_USAGE,
+            "the capture of the call's stream has been invalidated, so the call is left out");
+    return status;
+}
+
+chorale_status station_submit(void *state, const struct batch *given, const struct enqueue_ops *ops)
+{
+    struct station *station = state;
+    const struct device *device = &station->shop->device;
+    struct batch batch = *given;
+    if (!batch.call_count && !batch.transfer_count)
+        return CHORALE_OK;
+    if (!batch.stream_count) { /* its calls were refused for their streams */
+        batch.streams = &device->stream;
+        batch.stream_count = 1;
+    }
+    struct gpu_visit visit = gpu_enter(device);
+    chorale_status status = submit(station, &batch, ops);
     gpu_leave(visit);
-    return status == CHORALE_OK ? status : job_fail(&station->shop->job, status);
+    return status == CHORALE_OK || status == CHORALE_ERR_USAGE
+               ? status
+               : job_fail(&station->shop->job, status);
 }
 
 enum progress station_poll(void *state, uint64_t idle_ns)
@@ -90,20 +134,4 @@ enum progress station_poll(void *state, uint64_t idle_ns)
 void station_release(void *state)
 {
     watchdog_release(&((struct station *)state)->watchdog);
-}
-
-/* No event may follow a graph's replay, but its waits are reported. */
-void station_tidy(const struct device *device)
-{
-    bool may_wait = false;
-    struct gpu_visit visit = gpu_enter(device);
-    pthread_mutex_lock(&list_lock);
-    for (const struct station *each = stations; each && !may_wait; each = each->next)
-        may_wait = each->shop->device.context == device->context &&
-                   (driver.cuEventQuery(each->order.eager.event) == CUDA_ERROR_NOT_READY ||
-                    watchdog_sees_wait(&each->watchdog));
-    pthread_mutex_unlock(&list_lock);
-    gpu_leave(visit);
-    if (!may_wait)
-        gpu_clear_debris(device);
 }

@@ -1,7 +1,8 @@
-/* What every executor on a GPU has: the order of its work, and a watchdog. */
+/* What every executor on a GPU has: the order of its work, a launcher and a watchdog. */
 #ifndef COLLECTIVES_KERNEL_STATION_H
 #define COLLECTIVES_KERNEL_STATION_H
 
+#include "collectives/kernel/launcher.h"
 #include "collectives/kernel/order.h"
 #include "collectives/kernel/watchdog.h"
 
@@ -10,7 +11,8 @@ struct station {
     struct workshop *shop;
     struct watchdog watchdog;
     struct order order;
-    struct station *next;
+    struct launcher launcher;
+    struct activity *activity;
 };
 
 /* So that an executor's state can stand for its station. */
@@ -25,13 +27,18 @@ void station_start(struct station *station, void (*tick)(void *), void *context)
 /* Also ends every wait. */
 void station_close(struct station *station);
 
-/* `enqueue` puts the whole batch on its first stream, with the GPU current. */
+/* These put work on the launcher's stream, with the GPU current. */
+struct enqueue_ops {
+    chorale_status (*call)(struct launcher *, const struct call *);
+    chorale_status (*transfers)(struct launcher *, const struct batch *);
+    bool suits_conditional_nodes; /* whose graphs hold only kernels and copies */
+};
+
 chorale_status station_submit(void *state, const struct batch *batch,
-                              chorale_status (*enqueue)(void *state, const struct batch *));
+                              const struct enqueue_ops *ops);
 
 /* For executor_ops. */
 enum progress station_poll(void *state, uint64_t idle_ns);
 void station_release(void *state);
-void station_tidy(const struct device *device);
 
 #endif

@@ -1,8 +1,7 @@
 /* Runs a group's sends and receives. Half of each block sends while the other half receives, unless
  * the group has only one kind. A few small ones get a crew each instead, in a kernel that knows
  * nothing else. */
-#include "collectives/kernel/args.h"
-#include "collectives/kernel/watch.cuh"
+#include "collectives/kernel/queues.cuh"
 
 namespace
 {
@@ -10,63 +9,24 @@ namespace
 static_assert(TRANSFER_THREADS / 2 >= chorale::least_packet_crew &&
               PACKET_CREW_THREADS >= chorale::least_packet_crew);
 
-__device__ __forceinline__ transfer_work work_of(const transfer_args &args, const transfer *list,
-                                                 queue_state *states)
-{
-    return {list,         states,     args.links,
-            &args.layout, &args.fifo, &args.home.tallies->zero_copies,
-            blockIdx.x};
-}
-
-__device__ __forceinline__ stall stall_of(const transfer &transfer, bool sends)
-{
-    return {sends, transfer.peer, signature_of_waiting_transfer(transfer.bytes, sends)};
-}
-
-__device__ __noinline__ void hold_if_mismatched(const transfer_args &args, const transfer &receive)
-{
-    const transfer_work work = work_of(args, nullptr, nullptr);
-    chorale_signature theirs;
-    if (transfer_is_mismatched(&work, &receive, &theirs))
-        hold_on_mismatch(args.home, stall_of(receive, false), theirs);
-}
-
-/* After a turn in which nothing moved, each receive that has not begun is blocked. */
-__device__ __forceinline__ void inspect_receives(const transfer_args &args,
-                                                 const transfer_work &work)
-{
-    for (uint32_t head = args.send_count; head < args.count; head = work.list[head].queue_end) {
-        uint32_t next = head + work.states[head].finished;
-        if (next < work.list[head].queue_end && !work.states[head].pieces_moved)
-            hold_if_mismatched(args, work.list[next]);
-    }
-}
-
 template <bool Sends>
-__device__ __forceinline__ void run_crew(const transfer_args &args, const transfer_work &work,
-                                         chorale_crew crew)
+__device__ __forceinline__ void run_crew(const transfer_args &args, const transfer *list,
+                                         queue_state *states, chorale_crew crew)
 {
-    uint32_t first = Sends ? 0 : args.send_count, end = Sends ? args.send_count : args.count;
+    queue_turns<Sends> turns(args, list, states);
     bool leads = chorale_crew_leads(crew);
     for (patience waiting;;) {
-        transfer_outcome outcome = transfers_advance(crew, &work, first, end, Sends);
-        if (outcome.state == CHORALE_TILE_DONE)
+        turn_outcome outcome = turns.take(crew, [](uint32_t) {});
+        if (outcome == ALL_DONE)
             return;
-        if (outcome.state == CHORALE_TILE_MISMATCH) {
-            if (leads)
-                hold_on_mismatch(args.home, stall_of(*outcome.transfer, Sends), outcome.theirs);
-            return;
-        }
-        auto describe = [&] {
-            if (!Sends)
-                inspect_receives(args, work);
-            return stall_of(*outcome.transfer, Sends);
-        };
-        if (outcome.state == CHORALE_TILE_MOVING)
+        if (outcome == TIMED_QUEUE_MOVED)
             waiting = patience();
-        else if (chorale_crew_any(crew, leads && waiting.runs_out(args.home, describe)))
-            return;
+        else if (chorale_crew_any(
+                     crew, leads && waiting.runs_out(args.home, [&] { return turns.describe(); })))
+            break;
     }
+    if (leads)
+        turns.give_up();
 }
 
 __device__ __forceinline__ void run(const transfer_args &args, const transfer *list,
@@ -76,14 +36,14 @@ __device__ __forceinline__ void run(const transfer_args &args, const transfer *l
         states[i] = {};
     if (__syncthreads_or(load_worker_state(args.home).dead))
         return;
-    const transfer_work work = work_of(args, list, states);
+
     uint32_t senders = args.send_count == args.count ? TRANSFER_THREADS
                        : args.send_count             ? TRANSFER_THREADS / 2
                                                      : 0;
     if (threadIdx.x < senders)
-        run_crew<true>(args, work, {threadIdx.x, senders, 1});
+        run_crew<true>(args, list, states, {threadIdx.x, senders, 1});
     else
-        run_crew<false>(args, work, {threadIdx.x - senders, TRANSFER_THREADS - senders, 2});
+        run_crew<false>(args, list, states, {threadIdx.x - senders, TRANSFER_THREADS - senders, 2});
 }
 
 template <bool Sends>
@@ -98,12 +58,13 @@ __device__ __forceinline__ void run_packet_crew(const transfer_args &args, const
     bool is_dead = load_worker_state(args.home).dead;
     if (blockIdx.x >= workers)
         return;
-    chorale::packet_tile packets(link,
-                                 chorale_lane_open(&link, &args.layout.lanes, blockIdx.x, Sends),
-                                 args.layout.boxes_offset, blockIdx.x, transfer.bytes);
+    const transfer_work work = work_of(args);
+    const chorale_lane lane = chorale_lane_open(&link, &args.layout.lanes, blockIdx.x, Sends);
+    chorale::packet_tile packets =
+        transfer_packet_tile(&work, &link, &transfer, &lane, transfer.bytes <= EAGER_BYTES);
     auto describe = [&] {
         if (!Sends)
-            hold_if_mismatched(args, transfer);
+            report_if_mismatched(args, transfer);
         return stall_of(transfer, Sends);
     };
     for (patience waiting;
@@ -145,7 +106,6 @@ extern "C" __global__ void __launch_bounds__(PACKET_CREWS *PACKET_CREW_THREADS, 
 
 TRANSFER_KERNEL(16)
 TRANSFER_KERNEL(128)
-TRANSFER_KERNEL(1024)
 
-static_assert(PACKET_CREWS == 4 && CHORALE_MAX_TRANSFERS == 1024,
+static_assert(PACKET_CREWS == 4 && LEAST_TRANSFER_ROOM == 128,
               "the kernels' names give their sizes");

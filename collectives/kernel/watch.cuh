@@ -68,6 +68,11 @@ static __device__ __noinline__ bool consult_host(watch *watch, worker_state *wor
         ptx::store_relaxed(&watch->stalled_call.tag, signature_unnumbered(stall.call).tag);
         if (blockIdx.x == 0)
             ptx::store_relaxed(&watch->first_block_tag, stall.call.tag);
+        if (blockIdx.x == 0 && signature_is_numbered(stall.call)) { /* a peer may have refused it */
+            uint64_t calls = worker->calls,
+                     has_counted = (calls + 1 - (stall.call.tag >> TAG_SEQUENCE_SHIFT)) % 2;
+            journal_write(&watch->journal, calls - has_counted, stall.call);
+        }
         ptx::store_relaxed(&watch->stalls[stall.place], waited_ns / millisecond << 32 | stall.peer);
     }
     if (!ptx::load_relaxed(&watch->released))
@@ -110,10 +115,22 @@ __device__ __forceinline__ bool warp_awaits(const kernel_home &home, Poll poll, 
     }
 }
 
-/* Reports that the peer sent `theirs` for this call, then holds until released. One thread is
- * enough. */
-static __device__ __noinline__ void hold_on_mismatch(kernel_home home, stall mine,
-                                                     chorale_signature theirs)
+/* The wait before a kernel gives back buffers that peers may be writing. No release ends it: each
+ * thread waits until `has_let_go` holds or the process of its peer has ended. */
+template <typename Poll>
+__device__ __forceinline__ void warp_awaits_letting_go(const kernel_home &home, Poll has_let_go,
+                                                       stall own)
+{
+    bool is_over = false;
+#pragma unroll 1
+    for (patience patience; !__all_sync(whole_warp, is_over = is_over || has_let_go());)
+        if (!is_over && patience.runs_out(home, [&] { return own; }))
+            is_over = ptx::load_relaxed(&home.watch->dead_peers) >> own.peer & 1;
+}
+
+/* Tells the host that the peer sent `theirs` for this call. One thread is enough. */
+__device__ __forceinline__ void report_mismatch(const kernel_home &home, stall mine,
+                                                chorale_signature theirs)
 {
     if (atomicAdd(&home.tallies->mismatches, 1) == 0) {
         home.watch->mismatched_peer = mine.peer;
@@ -122,6 +139,13 @@ static __device__ __noinline__ void hold_on_mismatch(kernel_home home, stall min
         chorale_semaphore_fence();
         chorale_semaphore_set(&home.watch->has_mismatch, 1);
     }
+}
+
+/* The same, and then it holds until released. */
+static __device__ __noinline__ void hold_on_mismatch(kernel_home home, stall mine,
+                                                     chorale_signature theirs)
+{
+    report_mismatch(home, mine, theirs);
     for (patience patience; !patience.runs_out(home, [=] { return mine; });)
         __nanosleep(1000);
 }

@@ -11,6 +11,7 @@
  * wrong result. Only `released` does, which the host sets on abort and destroy. */
 struct watch {
     uint64_t released;
+    uint64_t dead_peers; /* a bit for each whose process has ended; set only after the release */
 
     /* A waiting kernel keeps rewriting these, and the host keeps clearing them. */
     uint64_t stalls[2 * MAX_STEPS]; /* milliseconds << 32 | peer; for data, then for room */
@@ -21,7 +22,8 @@ struct watch {
     uint64_t mismatched_peer;
     struct chorale_signature mine, theirs;
 
-    /* Only of rooted calls that go through lanes. In any other, a rank waits for its peers. */
+    /* Of rooted calls that go through lanes, refused calls, and calls that have stalled. In any
+     * other, the ranks have compared their signatures. */
     struct journal journal;
 };
 

@@ -17,6 +17,12 @@ const struct collective_traits collective_traits[SEND_RECV] = {
     [BARRIER] = {.name = "barrier"},
 };
 
+uint64_t call_input_bytes(const struct call *call, uint32_t ranks)
+{
+    uint32_t parts = collective_traits[call->collective].input == HOLDS_ALL ? ranks : 1;
+    return call->count * chorale_type_bytes(call->type) * parts;
+}
+
 static void lay_out(const struct roster *roster, const struct call *call, struct plan *plan)
 {
     const struct collective_traits *traits = &collective_traits[call->collective];

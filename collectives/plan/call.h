@@ -55,7 +55,12 @@ struct call {
     chorale_stream stream;
     struct extent *extents; /* from malloc; whoever is done with the call frees it */
     struct scale scale;
+    bool is_refused;   /* it only uses up its number, and the rest means nothing */
+    bool copies_input; /* first, because the output overlaps it */
 };
+
+/* Of a call with even parts. */
+uint64_t call_input_bytes(const struct call *call, uint32_t ranks);
 
 /* A step has at most this many legs on one side, except across the ranks of a CPU node. */
 #define MAX_FAN 32

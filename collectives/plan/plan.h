@@ -17,6 +17,9 @@
 /* A lane serves one step at each end, so stages that overlap use different channels. */
 enum channel { CHANNEL_UP, CHANNEL_DOWN, CHANNEL_PAIR, CHANNEL_COUNT };
 
+/* The slots of a lane that copy engines fill. */
+#define ENGINE_DEPTH 2
+
 /* What a side means at this rank's own place in the team. */
 enum own { OWN_LANE, OWN_BUFFER, OWN_NOTHING };
 

@@ -1,6 +1,6 @@
 /* How streams hand pieces to each other, and what their short kernels get.
  *
- * A lane is ENGINE_DEPTH slots in the receiver's inbox. Piece k of a call or transfer uses slot
+ * A lane is ENGINE_DEPTH slots in the receiver's inbox. Piece k of a collective uses slot
  * k % depth. A graph freezes the values of its waits, so a slot has two bells instead of counters.
  *
  * Sender:    S1 wait for `room`, and silence it; fill the slot; S2 ring `data`.
@@ -24,6 +24,7 @@
 #define COLLECTIVES_STREAM_BELLS_H
 
 #include "collectives/kernel/args.h"
+#include "collectives/kernel/stored_args.h"
 
 #define MOST_MARKS (CHANNEL_PAIR * MAX_FAN) /* and the threads of a kernel that takes them */
 #define FOLD_THREADS 256
@@ -48,7 +49,8 @@ struct porch {
 /* In shared host memory, one for each rank. */
 struct health {
     struct bell is_sound;
-    uint32_t spoiler; /* the rank to blame if it is not */
+    struct bell doorbell; /* see transfers.c */
+    uint32_t spoiler;     /* the rank to blame if it is not sound */
 };
 
 /* What a stream is waiting for. It writes the whole word, and the host only `is_seen`. */
@@ -60,38 +62,33 @@ union wait_note {
     } is;
 };
 
-enum wait_kind { WAITS_FOR_DATA = 1, WAITS_FOR_ROOM, WAITS_FOR_HEALTH };
-
-/* A track is a line of work that waits by itself: the collectives, or one queue of transfers. */
-#define TRACKS (1 + 2 * MAX_FAN)
+enum wait_kind { WAITS_FOR_DATA = 1, WAITS_FOR_ROOM, WAITS_FOR_HEALTH, WAITS_FOR_DOORBELL };
 
 /* In pinned host memory, for the watchdog. */
 struct sight {
     uint64_t is_sending;
     struct chorale_signature call; /* the latest collective */
-    struct {
-        union wait_note note;
-        uint64_t transfer_bytes;
-    } tracks[TRACKS];
+    union wait_note note;
+    struct yield_note transfers;
 };
 
 /* In GPU memory. */
 struct ledger {
     uint64_t calls[MOST_MARKS]; /* each thread counts them, which saves a barrier */
     uint64_t scales[MAX_FAN];   /* the ranks' factors in the latest collective */
-    uint32_t stamped[CHANNEL_COUNT][MAX_FAN], checked[CHANNEL_COUNT][MAX_FAN];
+    uint32_t stamped[CHANNEL_PAIR][MAX_FAN], checked[CHANNEL_PAIR][MAX_FAN];
     struct health *healths[MAX_FAN];
-    uint32_t mismatches;
+    uint32_t *doorbells[MAX_FAN];
 };
 
 /* For the kernels that stamp and check. Thread i takes mark i. */
 struct mark_args {
-    struct watch *watch;
+    struct kernel_home home;
     struct sight *sight;
     struct ledger *ledger;
     struct operands operands;
     uint32_t rank, size, count;
-    bool is_collective, is_rooted;
+
     struct mark {
         struct porch *porch; /* the receiver's */
         uint64_t part_bytes;

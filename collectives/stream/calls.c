@@ -141,9 +141,24 @@ static void keep_own(struct track *track, const struct stage *stage)
             track_copy(track, move->input, move->bytes, move->output);
 }
 
-chorale_status engine_enqueue_call(struct engine *engine, const struct call *call, CUstream stream)
+static chorale_status skip_call(struct engine *engine, const struct call *call)
 {
-    const struct workshop *shop = engine->station.shop;
+    struct track track;
+    struct mark_args marks;
+    track_begin(engine, &track);
+    track_start_marks(&track, (struct operands){.signature = signature_of_call(call)}, &marks);
+    track_stamp(&track, &marks);
+    track_write(&track, &engine->sight->is_sending, 0);
+    return track_end(&track);
+}
+
+chorale_status engine_enqueue_call(struct launcher *launcher, const struct call *call)
+{
+    struct engine *engine = engine_of(launcher);
+    const struct workshop *shop = launcher->shop;
+    if (call->is_refused)
+        return skip_call(engine, call);
+
     struct plan plan;
     plan_call(&shop->planner, call, &plan);
     const struct tiling tiling = {.tile_bytes = chorale_tile_stride(plan.part_bytes, 1),
@@ -153,10 +168,9 @@ chorale_status engine_enqueue_call(struct engine *engine, const struct call *cal
         .call = call, .walk = {&plan, &tiling, call->extents, shop->planner.roster.seats}};
     struct track *track = &lowering.track;
     struct stage stage;
-    track_begin(engine, stream, 0, track);
+    track_begin(engine, track);
     track_start_marks(track, operands_of(shop, call), &lowering.marks);
-    lowering.marks.is_collective = true;
-    lowering.marks.is_rooted = collective_traits[call->collective].root != HAS_NO_ROOT;
+
     for (uint32_t i = 0; i < plan.step_count; i++) {
         gather_stage(&lowering, &plan.steps[i], 0, &stage);
         add_marks(&lowering, &stage, true);

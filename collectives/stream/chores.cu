@@ -1,15 +1,15 @@
 /* The stream executor's kernels. None of them waits, and their threads never meet. */
 #include "collectives/kernel/accumulator.cuh"
+#include "collectives/kernel/watch.cuh"
 #include "collectives/stream/bells.h"
 
 namespace
 {
 
-/* Unlike the semaphores' fence, it also keeps a store ahead of a later load. */
 __device__ __forceinline__ bool sees_release(const mark_args &args)
 {
-    __threadfence_system();
-    return chorale_semaphore_read(&args.watch->released);
+    chorale_semaphore_fence_in_full();
+    return chorale_semaphore_read(&args.home.watch->released);
 }
 
 __device__ __forceinline__ void note_call(const mark_args &args, chorale_signature call,
@@ -18,18 +18,7 @@ __device__ __forceinline__ void note_call(const mark_args &args, chorale_signatu
     args.ledger->scales[args.rank] = scale;
     chorale_semaphore_set(&args.sight->call.count, call.count);
     chorale_semaphore_set(&args.sight->call.tag, call.tag);
-    if (args.is_rooted)
-        journal_write(&args.watch->journal, earlier_calls, call);
-}
-
-__device__ __forceinline__ void report_mismatch(watch *watch, uint32_t peer, chorale_signature mine,
-                                                chorale_signature theirs)
-{
-    watch->mine = mine;
-    watch->theirs = theirs;
-    watch->mismatched_peer = peer;
-    chorale_semaphore_fence();
-    chorale_semaphore_set(&watch->has_mismatch, 1);
+    journal_write(&args.home.watch->journal, earlier_calls, call);
 }
 
 template <typename Format, typename Packed>
@@ -61,14 +50,10 @@ extern "C" __global__ void chorale_stamp(const __grid_constant__ mark_args args)
             health_spoil(ledger.healths[peer], args.rank);
         return;
     }
-    chorale_signature call = args.operands.signature;
-    uint64_t scale = load_scale(args.operands);
-    if (args.is_collective) {
-        uint64_t earlier_calls = ledger.calls[threadIdx.x]++;
-        call = signature_numbered(call, earlier_calls);
-        if (threadIdx.x == 0)
-            note_call(args, call, earlier_calls, scale);
-    }
+    uint64_t scale = load_scale(args.operands), earlier_calls = ledger.calls[threadIdx.x]++;
+    chorale_signature call = signature_numbered(args.operands.signature, earlier_calls);
+    if (threadIdx.x == 0)
+        note_call(args, call, earlier_calls, scale);
     if (threadIdx.x >= args.count)
         return;
     const auto &mark = args.marks[threadIdx.x];
@@ -86,18 +71,15 @@ extern "C" __global__ void chorale_check(const __grid_constant__ mark_args args)
     chorale_signature theirs = {chorale_semaphore_peek(&got.signature.count),
                                 chorale_semaphore_peek(&got.signature.tag)};
     chorale_signature mine = signature_of_part(args.operands.signature, mark.part_bytes);
-    if (args.is_collective) {
-        mine = signature_numbered(mine, ledger.calls[threadIdx.x] - 1);
-        ledger.scales[mark.peer] = chorale_semaphore_peek(&got.scale);
-    }
+    mine = signature_numbered(mine, ledger.calls[threadIdx.x] - 1);
+    ledger.scales[mark.peer] = chorale_semaphore_peek(&got.scale);
     if (chorale_signature_equal(mine, theirs))
         return;
     /* After an abort at either end, the stamp may be an old one. */
     health *health = ledger.healths[args.rank];
     if (sees_release(args) || !bell_is_rung(&health->is_sound))
         return;
-    if (atomicAdd(&ledger.mismatches, 1) == 0)
-        report_mismatch(args.watch, mark.peer, mine, theirs);
+    report_mismatch(args.home, {0, mark.peer, mine}, theirs);
     health_spoil(health, mark.peer); /* C2 */
 }
 

@@ -13,31 +13,24 @@ struct engine {
     struct sight *sight;
     struct ledger *ledger;
 
-    /* For the queues of a group but its first. */
-    CUstream *spares;
-    size_t spare_count;
-
-    uint64_t waiting_since_ns[TRACKS]; /* the watchdog's */
+    uint64_t waiting_since_ns; /* the watchdog's */
 };
 
 STATION_COMES_FIRST(struct engine);
 
-/* The GPU must be current for these two. */
-chorale_status engine_enqueue_call(struct engine *engine, const struct call *call, CUstream stream);
-chorale_status engine_enqueue_transfers(struct engine *engine, const struct batch *batch);
+static inline struct engine *engine_of(struct launcher *launcher)
+{
+    return (struct engine *)((char *)launcher - offsetof(struct engine, station.launcher));
+}
 
-/* Creates streams until there are so many. */
-CUresult engine_add_spares(struct engine *engine, size_t count);
+/* For enqueue_ops. */
+chorale_status engine_enqueue_call(struct launcher *launcher, const struct call *call);
+chorale_status engine_enqueue_transfers(struct launcher *launcher, const struct batch *batch);
 
 /* The host's part in the protocol. `context` is the engine, and the watchdog is its own. */
 void engine_set_bells(const struct engine *engine);
 void engine_tick(void *context);
 void engine_open_bells(const struct watchdog *watchdog);
-
-static inline uint32_t track_of_queue(uint32_t peer, bool sends)
-{
-    return 1 + 2 * peer + sends;
-}
 
 /* These two are as the GPU sees them. */
 static inline struct porch *engine_porch(const struct engine *engine, uint32_t peer,

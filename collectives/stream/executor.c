@@ -5,26 +5,13 @@
 
 #include "collectives/kernel/modules.h"
 #include "collectives/stream/engine.h"
+#include "lib/gpu_debris.h"
 
 #ifndef CHORES_FOLDER
 #define CHORES_FOLDER "build/obj/collectives/stream"
 #endif
 
 EMBED(CHORES_FOLDER, chores);
-
-CUresult engine_add_spares(struct engine *engine, size_t count)
-{
-    CUstream *spares = reallocarray(engine->spares, count, sizeof(CUstream));
-    if (!spares)
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    engine->spares = spares;
-    CUresult result = CUDA_SUCCESS;
-    while (engine->spare_count < count && result == CUDA_SUCCESS) {
-        result = driver.cuStreamCreate(&spares[engine->spare_count], CU_STREAM_NON_BLOCKING);
-        engine->spare_count += result == CUDA_SUCCESS;
-    }
-    return result;
-}
 
 static chorale_status allocate_state(struct engine *engine)
 {
@@ -42,8 +29,10 @@ static chorale_status allocate_state(struct engine *engine)
     struct ledger ledger = {0};
     for (size_t i = 0; i < LENGTH(ledger.calls); i++)
         ledger.calls[i] = shop->layout.first_count;
-    for (uint32_t rank = 0; rank < shop->job.size; rank++)
+    for (uint32_t rank = 0; rank < shop->job.size; rank++) {
         ledger.healths[rank] = engine_health(engine, rank);
+        ledger.doorbells[rank] = &ledger.healths[rank]->doorbell.is_rung;
+    }
     return gpu_copy(device, &ledger, sizeof ledger, engine->ledger);
 }
 
@@ -55,9 +44,6 @@ static chorale_status build(struct workshop *shop, struct engine *engine)
         status = kernels_load_named(&shop->device, chores_fatbin, names, engine->chores);
     if (status == CHORALE_OK)
         status = allocate_state(engine);
-    if (status == CHORALE_OK)
-        status = driver_check(engine_add_spares(engine, 2 * (size_t)(shop->job.size - 1) - 1),
-                              "creating a stream");
     if (status != CHORALE_OK)
         return status;
     engine_set_bells(engine);
@@ -77,18 +63,11 @@ static chorale_status stream_open(struct workshop *shop, void **state)
     return status;
 }
 
-static chorale_status enqueue_batch(void *engine, const struct batch *batch)
-{
-    chorale_status status = CHORALE_OK;
-    for (uint32_t i = 0; i < batch->call_count && status == CHORALE_OK; i++)
-        status = engine_enqueue_call(engine, &batch->calls[i], batch->streams[0]);
-    return status == CHORALE_OK && batch->transfer_count ? engine_enqueue_transfers(engine, batch)
-                                                         : status;
-}
-
 static chorale_status stream_submit(void *state, struct batch *batch)
 {
-    return station_submit(state, batch, enqueue_batch);
+    static const struct enqueue_ops ops = {engine_enqueue_call, engine_enqueue_transfers,
+                                           .suits_conditional_nodes = false};
+    return station_submit(state, batch, &ops);
 }
 
 /* A queued copy has fixed addresses, but a peer's buffer is known only once that peer has made its
@@ -105,13 +84,9 @@ static void stream_close(void *state)
     struct engine *engine = state;
     const struct device *device = &engine->station.shop->device;
     station_close(&engine->station);
-    struct gpu_visit visit = gpu_enter(device);
-    for (size_t i = 0; i < engine->spare_count; i++)
-        driver.cuStreamDestroy(engine->spares[i]);
-    gpu_leave(visit);
     device->ops->release(device, MEMORY_LOCAL, sizeof *engine->ledger, engine->ledger);
     device->ops->release(device, MEMORY_HOST, sizeof *engine->sight, engine->sight);
-    free(engine->spares);
+
     free(engine);
 }
 
@@ -121,4 +96,4 @@ const struct executor_ops stream_executor = {.open = stream_open,
                                              .count_zero_copies = stream_count_zero_copies,
                                              .release = station_release,
                                              .close = stream_close,
-                                             .tidy = station_tidy};
+                                             .tidy = gpu_clear_debris};

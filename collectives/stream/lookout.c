@@ -19,7 +19,7 @@ static void visit_slots(const struct engine *engine, void (*visit)(struct porch 
 {
     const struct job *job = &engine->station.shop->job;
     for (uint32_t peer = 0; peer < job->size; peer++)
-        for (uint32_t i = 0; peer != job->rank && i < CHANNEL_COUNT * ENGINE_DEPTH; i++)
+        for (uint32_t i = 0; peer != job->rank && i < CHANNEL_PAIR * ENGINE_DEPTH; i++)
             visit(on_host(engine, engine_porch(engine, peer, i / ENGINE_DEPTH, false)),
                   i % ENGINE_DEPTH);
 }
@@ -57,16 +57,22 @@ void engine_open_bells(const struct watchdog *watchdog)
             health_spoil(health_on_host(engine, rank), job->rank);
     visit_slots(engine, open_slot); /* A3 */
     open_bell(&health_on_host(engine, job->rank)->is_sound);
+    open_bell(&health_on_host(engine, job->rank)->doorbell);
 }
 
 /* A bit for each rank that keeps the wait from ending. */
 static uint32_t find_silent(const struct engine *engine, union wait_note note)
 {
     const struct job *job = &engine->station.shop->job;
-    if (note.is.kind == WAITS_FOR_HEALTH) {
-        const struct health *health = health_on_host(engine, job->rank);
+    const struct health *health = health_on_host(engine, job->rank);
+    if (note.is.kind == WAITS_FOR_HEALTH)
         return bell_is_rung(&health->is_sound) ? 0 : 1u << health->spoiler % job->size;
-    }
+    if (note.is.kind == WAITS_FOR_DOORBELL)
+        return bell_is_rung(&health->doorbell)
+                   ? 0
+                   : 1u << (uint32_t)chorale_semaphore_read(&engine->sight->transfers.stall) %
+                               job->size;
+
     uint32_t silent = 0;
     for (uint32_t peers = note.is.peers; peers; peers &= peers - 1) {
         uint32_t peer = (uint32_t)__builtin_ctz(peers);
@@ -78,44 +84,36 @@ static uint32_t find_silent(const struct engine *engine, union wait_note note)
     return silent;
 }
 
-static void name_stalled_call(const struct engine *engine, uint32_t track)
+static void report_wait(const struct engine *engine, union wait_note note, uint32_t silent)
 {
     struct watch *watch = engine->station.watchdog.watch;
     const struct sight *sight = engine->sight;
-    struct chorale_signature call = {chorale_semaphore_read(&sight->call.count),
-                                     chorale_semaphore_read(&sight->call.tag)};
-    if (track)
-        call = signature_of_waiting_transfer(
-            chorale_semaphore_read(&sight->tracks[track].transfer_bytes),
-            track == track_of_queue((track - 1) / 2, true));
+    bool is_transfer = note.is.kind == WAITS_FOR_DOORBELL;
+    const struct chorale_signature *named = is_transfer ? &sight->transfers.call : &sight->call;
+    struct chorale_signature call = {chorale_semaphore_read(&named->count),
+                                     chorale_semaphore_read(&named->tag)};
     watch->stalled_call = signature_unnumbered(call);
     watch->first_block_tag = call.tag;
+
+    /* A transfer may have been blocked through earlier rounds, which other peers have ended. */
+    uint64_t waited_ms = 1 + (clock_ns() - engine->waiting_since_ns) / MILLISECOND +
+                         (is_transfer ? chorale_semaphore_read(&sight->transfers.stall) >> 32 : 0);
+    for (size_t place = note.is.kind == WAITS_FOR_ROOM; silent && place < LENGTH(watch->stalls);
+         silent &= silent - 1, place += 2)
+        chorale_semaphore_set(&watch->stalls[place], waited_ms << 32 | __builtin_ctz(silent));
 }
 
 void engine_tick(void *context)
 {
     struct engine *engine = context;
-    struct watch *watch = engine->station.watchdog.watch;
-    uint64_t now_ns = clock_ns(), longest_ms = 0;
-    size_t places[] = {0, 1}; /* the next in `stalls`: for data, and for room */
-    for (uint32_t track = 0; track < TRACKS; track++) {
-        union wait_note *shared = &engine->sight->tracks[track].note;
-        union wait_note note = {chorale_semaphore_read(&shared->word)};
-        if (!note.is.kind)
-            continue;
-        if (!note.is.is_seen) {
-            __atomic_store_n(&shared->is.is_seen, 1, __ATOMIC_RELAXED);
-            engine->waiting_since_ns[track] = now_ns;
-        }
-        uint64_t waited_ms = 1 + (now_ns - engine->waiting_since_ns[track]) / MILLISECOND;
-        uint32_t silent = find_silent(engine, note);
-        if (silent && waited_ms > longest_ms) {
-            longest_ms = waited_ms;
-            name_stalled_call(engine, track);
-        }
-        for (size_t *place = &places[note.is.kind == WAITS_FOR_ROOM];
-             silent && *place < LENGTH(watch->stalls); silent &= silent - 1, *place += 2)
-            chorale_semaphore_set(&watch->stalls[*place], waited_ms << 32 | __builtin_ctz(silent));
+    union wait_note *shared = &engine->sight->note;
+    union wait_note note = {chorale_semaphore_read(&shared->word)};
+    if (note.is.kind && !note.is.is_seen) {
+        __atomic_store_n(&shared->is.is_seen, 1, __ATOMIC_RELAXED);
+        engine->waiting_since_ns = clock_ns();
     }
+    uint32_t silent = note.is.kind ? find_silent(engine, note) : 0;
+    if (silent)
+        report_wait(engine, note, silent);
     watchdog_tick(&engine->station.watchdog);
 }

@@ -1,10 +1,9 @@
 #include "collectives/stream/track.h"
 
-void track_begin(struct engine *engine, CUstream stream, uint32_t index, struct track *track)
+void track_begin(struct engine *engine, struct track *track)
 {
     track->engine = engine;
-    track->stream = stream;
-    track->index = index;
+    track->stream = engine->station.launcher.stream;
     track->result = CUDA_SUCCESS;
     track->pending_count = 0;
 }
@@ -60,7 +59,7 @@ static void await_bell(struct track *track, const struct bell *bell)
 
 static void write_note(struct track *track, union wait_note note)
 {
-    track_write(track, &track->engine->sight->tracks[track->index].note.word, note.word);
+    track_write(track, &track->engine->sight->note.word, note.word);
 }
 
 char *track_slot(const struct track *track, struct slots slots, uint32_t peer)
@@ -68,7 +67,7 @@ char *track_slot(const struct track *track, struct slots slots, uint32_t peer)
     const struct workshop *shop = track->engine->station.shop;
     const struct chorale_link *link = &shop->links.peers[peer].link;
     return (slots.sends ? link->outbox : link->inbox) +
-           (size_t)(slots.channel * ENGINE_DEPTH + slots.slot) * shop->layout.engine_slot_bytes;
+           layout_engine_slot_offset(&shop->layout, slots.channel, slots.slot);
 }
 
 /* Of the first peer among `peers`: the one that this rank waits for, or the one that it rings. */
@@ -108,6 +107,18 @@ void track_await_health(struct track *track)
     write_note(track, (union wait_note){0});
 }
 
+void track_answer_doorbell(struct track *track, bool waits)
+{
+    const struct engine *engine = track->engine;
+    struct bell *doorbell = &engine_health(engine, engine->station.shop->job.rank)->doorbell;
+    if (waits) {
+        write_note(track, (union wait_note){.is.kind = WAITS_FOR_DOORBELL});
+        await_bell(track, doorbell);
+        write_note(track, (union wait_note){0});
+    }
+    set_bell(track, doorbell, false);
+}
+
 void track_copy(struct track *track, const void *from, uint64_t bytes, void *to)
 {
     if (bytes && from != to && flush(track))
@@ -145,7 +156,7 @@ void track_fold(struct track *track, struct fold_args *args)
 void track_start_marks(const struct track *track, struct operands operands, struct mark_args *args)
 {
     const struct engine *engine = track->engine;
-    *args = (struct mark_args){.watch = engine->station.watchdog.watch,
+    *args = (struct mark_args){.home = engine->station.launcher.home,
                                .sight = engine->sight,
                                .ledger = engine->ledger,
                                .operands = operands,

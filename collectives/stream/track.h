@@ -7,7 +7,6 @@
 struct track {
     struct engine *engine;
     CUstream stream;
-    uint32_t index;
     CUresult result;
 
     /* Writes and waits that follow each other go to the driver together. */
@@ -22,7 +21,7 @@ struct slots {
     bool sends;
 };
 
-void track_begin(struct engine *engine, CUstream stream, uint32_t index, struct track *track);
+void track_begin(struct engine *engine, struct track *track);
 chorale_status track_end(struct track *track);
 
 char *track_slot(const struct track *track, struct slots slots, uint32_t peer);
@@ -35,7 +34,7 @@ void track_copy(struct track *track, const void *from, uint64_t bytes, void *to)
 void track_write(struct track *track, uint64_t *to, uint64_t value);
 void track_fold(struct track *track, struct fold_args *args);
 
-/* Arguments that have no marks yet, and are for a transfer. */
+/* Arguments that have no marks yet. */
 void track_start_marks(const struct track *track, struct operands operands, struct mark_args *args);
 void track_add_mark(const struct track *track, struct slots slots, uint32_t peer,
                     uint64_t part_bytes, struct mark_args *args);
@@ -46,5 +45,8 @@ void track_check(struct track *track, struct mark_args *args);
 
 /* A4. */
 void track_await_health(struct track *track);
+
+/* Silences this rank's doorbell, and first waits for it if told to. */
+void track_answer_doorbell(struct track *track, bool waits);
 
 #endif

@@ -17,6 +17,10 @@ extern bool engines_lack_mps;
 /* Of the pinnings on GPU 0, so many pass and the next fails. Below 0, none does. */
 extern int engines_pinnings_left;
 
+/* Of the hardware queues that each GPU has for its streams, in turn. 0 gives each stream its own.
+ */
+extern int engines_hardware_queues;
+
 /* The streams of a paused GPU do nothing. */
 void engines_pause(int ordinal, bool is_paused);
 
@@ -36,6 +40,9 @@ struct operation {
     const struct operation *awaited; /* in another stream; may be NULL */
     struct operation *next, *replay;
     bool is_done;
+    uint64_t number;    /* in the order of all that has been queued */
+    uint64_t waited_at; /* for a kernel that waits: the count of changes when it last ran */
+    CUevent event;      /* whose latest record a replay waits for */
     union {
         struct {
             void *to;
@@ -62,6 +69,9 @@ struct CUfunc_st {
 
 /* Ending with a NULL name. */
 extern struct CUfunc_st engines_kernels[];
-void engines_run_kernel(const struct operation *launch);
+
+/* Unless it has ended, it waits and must be run again. */
+enum kernel_outcome { KERNEL_ENDED, KERNEL_MOVED, KERNEL_BLOCKED };
+enum kernel_outcome engines_run_kernel(const struct operation *launch);
 
 #endif

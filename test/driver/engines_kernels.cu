@@ -7,7 +7,7 @@ extern "C" {
 
 static decltype(blockDim) gridDim;
 
-#define __threadfence_system chorale::ptx::fence
+#include "collectives/kernel/stored.cu"
 #include "collectives/stream/chores.cu"
 
 static bool __syncthreads_or(bool)
@@ -20,9 +20,28 @@ static bool __any_sync(uint32_t, bool vote)
     return __syncthreads_or(vote);
 }
 
-[[maybe_unused]] static void __nanosleep(uint32_t)
+/* The kernel that runs transfers keeps its state in memory, so a wait becomes a later restart. */
+struct waiting {
+};
+
+static void __nanosleep(uint32_t)
 {
-    double_complain("a kernel", "it waits");
+    throw waiting();
+}
+
+bool chorale::ptx::barrier_any(uint32_t, uint32_t, bool vote)
+{
+    return __syncthreads_or(vote);
+}
+
+void chorale::ptx::load_relaxed_if(bool, const ulonglong2 *, ulonglong2 &)
+{
+    double_complain("a kernel", "it uses packets");
+}
+
+void chorale::ptx::store_relaxed_if(bool, ulonglong2 *, ulonglong2)
+{
+    double_complain("a kernel", "it uses packets");
 }
 
 template <typename Args, void (*Kernel)(Args)>
@@ -31,18 +50,41 @@ static constexpr CUfunc_st entry(const char *name)
     return {name, sizeof(Args), [](const void *args) { Kernel(*static_cast<const Args *>(args)); }};
 }
 
-CUfunc_st engines_kernels[] = {entry<mark_args, chorale_stamp>("chorale_stamp"),
-                               entry<mark_args, chorale_check>("chorale_check"),
-                               entry<fold_args, chorale_fold>("chorale_fold"),
-                               {}};
+CUfunc_st engines_kernels[] = {
+    entry<mark_args, chorale_stamp>("chorale_stamp"),
+    entry<mark_args, chorale_check>("chorale_check"),
+    entry<fold_args, chorale_fold>("chorale_fold"),
+    entry<store_args, chorale_store_transfers>("chorale_store_transfers"),
+    entry<stored_args, chorale_run_transfers>("chorale_run_transfers"),
+    {}};
+
+static uint64_t count_progress(const stored_args &args, uint32_t blocks)
+{
+    uint64_t count = 0;
+    for (uint32_t i = 0; i < blocks * args.queue_count; i++)
+        count += (uint64_t{args.states[i].finished} << 32) + args.states[i].pieces_moved;
+    return count;
+}
 
 /* Backwards, so that nothing can count on thread 0 going first. */
-void engines_run_kernel(const operation *launch)
+kernel_outcome engines_run_kernel(const operation *launch)
 {
     const auto &kernel = launch->of.kernel;
+    bool is_one_crew = strcmp(kernel.function->name, "chorale_run_transfers") == 0,
+         has_ended = true;
+    const auto *stored = static_cast<const stored_args *>(kernel.arguments);
+    uint64_t before = is_one_crew ? count_progress(*stored, kernel.blocks) : 0;
     gridDim.x = kernel.blocks;
-    blockDim.x = kernel.threads;
-    for (blockIdx.x = kernel.blocks; blockIdx.x--;)
-        for (threadIdx.x = kernel.threads; threadIdx.x--;)
-            kernel.function->run_thread(kernel.arguments);
+    blockDim.x = is_one_crew ? 1 : kernel.threads;
+    for (blockIdx.x = kernel.blocks; blockIdx.x--;) {
+        try {
+            for (threadIdx.x = blockDim.x; threadIdx.x--;)
+                kernel.function->run_thread(kernel.arguments);
+        } catch (waiting) {
+            has_ended = false;
+        }
+    }
+    return has_ended                                          ? KERNEL_ENDED
+           : count_progress(*stored, kernel.blocks) != before ? KERNEL_MOVED
+                                                              : KERNEL_BLOCKED;
 }

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <chorale/device/window.h>
+#include <stdatomic.h>
 
 #include "test/driver/engines.h"
 
@@ -16,6 +17,8 @@ struct line {
 };
 
 struct CUgraph_st {
+    cuuint64_t id;
+    CUevent recorded; /* after each replay */
     CUstream origin;
     struct line operations; /* of all its streams, as they came */
 };
@@ -38,6 +41,9 @@ static struct CUstream_st streams[MOST_STREAMS];
 static size_t stream_count;
 static bool paused[DOUBLE_GPUS];
 
+int engines_hardware_queues;
+static uint64_t queued, changes = 1;
+
 static void *make(size_t bytes)
 {
     void *memory = calloc(1, bytes);
@@ -46,10 +52,23 @@ static void *make(size_t bytes)
     return memory;
 }
 
+/* A hardware queue runs its streams' work in the order queued. */
+static bool is_held_up(const struct CUstream_st *stream)
+{
+    for (const struct CUstream_st *other = streams;
+         engines_hardware_queues && other < streams + stream_count; other++)
+        if (other->context == stream->context && (other - stream) % engines_hardware_queues == 0 &&
+            other->waiting.first && other->waiting.first->number < stream->waiting.first->number)
+            return true;
+    return false;
+}
+
 static bool can_go_on(const struct CUstream_st *stream)
 {
     const struct operation *first = stream->waiting.first;
     if (!first || paused[stream->context->ordinal] || (first->awaited && !first->awaited->is_done))
+        return false;
+    if (first->waited_at == changes || is_held_up(stream))
         return false;
     if (first->deed != DEED_MEMORY || first->of.memory.operation != CU_STREAM_MEM_OP_WAIT_VALUE_64)
         return true;
@@ -74,8 +93,13 @@ static void go_on(CUstream stream)
         memcpy(first->of.copy.to, first->of.copy.from, first->of.copy.bytes);
     else if (first->deed == DEED_MEMORY)
         write_value(&first->of.memory);
-    else if (first->deed == DEED_KERNEL)
-        engines_run_kernel(first);
+    enum kernel_outcome outcome =
+        first->deed == DEED_KERNEL ? engines_run_kernel(first) : KERNEL_ENDED;
+    changes += outcome != KERNEL_BLOCKED;
+    if (outcome != KERNEL_ENDED) {
+        first->waited_at = changes;
+        return;
+    }
     first->is_done = true;
     stream->waiting.first = first->next;
 }
@@ -98,6 +122,7 @@ static bool give_a_turn(void)
 void engines_settle(void)
 {
     pthread_mutex_lock(&lock);
+    changes++; /* the host may have made one */
     while (give_a_turn())
         ;
     pthread_mutex_unlock(&lock);
@@ -124,6 +149,7 @@ static struct operation *append(CUstream stream, struct operation operation)
     *added = operation;
     added->stream = stream;
     added->next = NULL;
+    added->number = queued++;
     *(line->first ? &line->last->next : &line->first) = added;
     stream->is_joined = false;
     return line->last = added;
@@ -222,6 +248,8 @@ CUresult cuEventQuery(CUevent event)
 /* Waiting for a captured event draws a stream into that capture. */
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags)
 {
+    if (flags == CU_EVENT_WAIT_EXTERNAL && stream && stream->capture)
+        return engines_enqueue(stream, (struct operation){DEED_NOTHING, .event = event});
     if (check(__func__, stream) || flags || (stream->capture && stream->capture != event->capture))
         return double_complain(__func__, "the event is outside the stream's capture");
     pthread_mutex_lock(&lock);
@@ -247,13 +275,19 @@ CUresult cuStreamGetCaptureInfo(CUstream stream, CUstreamCaptureStatus *status, 
 #endif
                                 size_t *leaf_count)
 {
-    *id = stream ? (uintptr_t)stream->capture : 0;
+    static CUgraphNode leaf;
+    *graph = stream ? stream->capture : NULL;
+    *id = *graph ? (*graph)->id : 0;
+    *leaves = &leaf;
+    *leaf_count = *graph != NULL;
     return cuStreamIsCapturing(stream, status);
 }
 
 CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode)
 {
     stream->capture = make(sizeof *stream->capture);
+    static atomic_int captures;
+    stream->capture->id = ++captures;
     stream->capture->origin = stream;
     return CUDA_SUCCESS;
 }
@@ -272,6 +306,21 @@ CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph)
     return result;
 }
 
+/* A graph has one such node, which comes after all of its work. */
+CUresult cuGraphAddEventRecordNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *before,
+                                   size_t count, CUevent event)
+{
+    graph->recorded = event;
+    *node = (CUgraphNode)graph;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphDestroyNode(CUgraphNode node)
+{
+    ((CUgraph)node)->recorded = NULL;
+    return CUDA_SUCCESS;
+}
+
 CUresult cuGraphInstantiate(CUgraphExec *runnable, CUgraph graph, unsigned long long flags)
 {
     *runnable = (CUgraphExec)graph;
@@ -285,9 +334,13 @@ CUresult cuGraphLaunch(CUgraphExec runnable, CUstream stream)
     pthread_mutex_lock(&lock);
     for (struct operation *each = graph->operations.first; each; each = each->next) {
         struct operation again = *each;
-        again.awaited = each->awaited ? each->awaited->replay : NULL;
+        again.awaited = each->event     ? each->event->record
+                        : each->awaited ? each->awaited->replay
+                                        : NULL;
         each->replay = append(each->stream == graph->origin ? stream : each->stream, again);
     }
+    if (graph->recorded)
+        graph->recorded->record = append(stream, (struct operation){DEED_NOTHING});
     pthread_mutex_unlock(&lock);
     return CUDA_SUCCESS;
 }

@@ -116,6 +116,11 @@ inline void fence()
     __atomic_thread_fence(__ATOMIC_SEQ_CST);
 }
 
+inline void fence_in_full()
+{
+    fence();
+}
+
 template <int Bytes>
 using word = std::conditional_t<Bytes == 16, uint4, uint64_t>;
 

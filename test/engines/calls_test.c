@@ -167,6 +167,7 @@ Test(engine_calls, a_group_trades_with_every_rank)
 Test(engine_calls, the_queues_of_a_group_do_not_wait_for_each_other)
 {
     const size_t bytes = 9 * SLOT_BYTES;
+    engines_hardware_queues = 1;
     bench_begin(4);
     for (int is_reversed = 0; is_reversed < 2; is_reversed++) {
         bench_load(CHORALE_UINT8, CHORALE_SUM);
@@ -183,6 +184,36 @@ Test(engine_calls, the_queues_of_a_group_do_not_wait_for_each_other)
         expect_transfer(1 + is_reversed, 2 - is_reversed, bytes, 1);
         bench_check("a chain");
     }
+    bench_end();
+}
+
+Test(engine_calls, small_sends_go_ahead_of_their_receives)
+{
+    bench_begin(2);
+    bench_load(CHORALE_UINT8, CHORALE_SUM);
+    for (size_t i = 0; i < 64; i++)
+        give(0, 1, i * 1024, 1024);
+    cr_assert(!bench_is_held(0), "the sends wait for their receives");
+    for (size_t i = 0; i < 64; i++) {
+        take(0, 1, i * 1024, 1024);
+        expect_transfer(0, 1, i * 1024, 1024);
+    }
+    bench_check("the sends");
+    bench_end();
+}
+
+Test(engine_calls, a_group_takes_more_transfers_than_it_has_rounds)
+{
+    bench_begin(2);
+    bench_load(CHORALE_UINT8, CHORALE_SUM);
+    SUCCEEDS(chorale_group_begin());
+    for (size_t i = 0; i < 30000; i++) {
+        give(0, 1, 3 * i, 3);
+        take(0, 1, 3 * i, 3);
+        expect_transfer(0, 1, 3 * i, 3);
+    }
+    SUCCEEDS(chorale_group_end());
+    bench_check("the group");
     bench_end();
 }
 

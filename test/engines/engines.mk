@@ -10,7 +10,7 @@ $(STREAMS_OBJECTS): WARNINGS += -Wno-unused-parameter
 $(BUILD)/obj/test/driver/engines_kernels.o: test/driver/engines_kernels.cu
 	@mkdir -p $(@D)
 	$(CXX) -x c++ -std=c++17 -O1 -fPIC -ffp-contract=off -fno-strict-aliasing -Wall \
-		-Wno-unknown-pragmas $(WERROR) $(ALL_CPPFLAGS) -MMD -MP -c $< -o $@
+		-Wno-unknown-pragmas -Wno-unused-function $(WERROR) $(ALL_CPPFLAGS) -MMD -MP -c $< -o $@
 
 $(STREAMS): $(STREAMS_OBJECTS) $(BUILD)/test/switch/libdouble.so
 	@mkdir -p $(@D)

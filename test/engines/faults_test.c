@@ -230,17 +230,16 @@ Test(engine_faults, an_abort_ends_every_queued_wait_and_later_replays)
 /* Once released, rank 0 overwrites the two pieces that rank 1 has not read, and rings for both. */
 static void expect_no_false_result(bool has_begun)
 {
+    const struct piece scatter = {SCATTER, 2 * SLOT_BYTES, .type = CHORALE_UINT8};
     bench_begin(2);
-    for (int i = 0; i < 2; i++) { /* so that old stamps would pass */
-        send_to_1(2 * SLOT_BYTES);
-        receive_from_0(2 * SLOT_BYTES);
-    }
+    for (int i = 0; i < 4; i++) /* so that old stamps would pass */
+        piece_call(scatter, i % 2);
     engines_settle();
     engines_pause(0, !has_begun);
     engines_pause(1, true);
-    send_to_1(2 * SLOT_BYTES);
-    send_to_1(2 * SLOT_BYTES);
-    receive_from_0(2 * SLOT_BYTES);
+    piece_call(scatter, 0);
+    piece_call(scatter, 0);
+    piece_call(scatter, 1);
     engines_settle();
     SUCCEEDS(chorale_comm_revoke(rig.comms[0]));
     engines_pause(0, false);

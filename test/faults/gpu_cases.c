@@ -130,6 +130,41 @@ static void destroy_one_while_the_other_waits(void)
     EXPECT_OK(chorale_comm_destroy(comms[1]));
 }
 
+static size_t free_gpu_bytes(void)
+{
+    size_t free_bytes = 0, total_bytes;
+    EXPECT_CUDA(cudaMemGetInfo(&free_bytes, &total_bytes));
+    return free_bytes;
+}
+
+static void abort_and_only_watch(void)
+{
+    chorale_comm *comm = rank_start();
+    size_t own_bytes;
+    EXPECT_OK(chorale_comm_gpu_bytes(comm, &own_bytes));
+    if (self.rank == 0)
+        launch_and_see_it_wait(comm, 0);
+    rank_meet();
+    size_t before = free_gpu_bytes();
+    rank_meet();
+    EXPECT_OK(chorale_comm_abort(comm));
+    for (double start_s = now_s(); free_gpu_bytes() < before + trial.size * own_bytes * 3 / 4;
+         sleep_s(0.02))
+        expect_within(start_s, NOTICE_WITHIN_S, "giving the memory back");
+    rank_meet();
+}
+
+/* The process outlives the time for which it would otherwise hold its stream. */
+static void poll_and_outlast_the_hold(void)
+{
+    setenv("CHORALE_ON_ERROR", "exit_unless_polled", 1);
+    chorale_comm *comm = launch_without_the_victim();
+    expect_death(await_status(comm, now_s() + 2 * NOTICE_WITHIN_S), trial.test->victims);
+    sleep_s(2 * HOLD_S);
+    expect(is_busy(0), "the failed call has let its stream go");
+    destroy_failed(comm);
+}
+
 static void publish_uuid(void)
 {
     chorale_device_info info = {.size = sizeof info};
@@ -169,6 +204,10 @@ const struct fault_case gpu_cases[] = {
      .gpu = {"cuda_ipc,*-no-packets,tcp", 2}, .victims = RANK(1), .call = {SMALL_ALLREDUCE}},
     {"held_stream_stays_held_with_on_error_hold", synchronize_until_aborted, expect_hold,
      .gpu = {"cuda_ipc", 2}, .victims = RANK(1), .call = {SMALL_ALLREDUCE}},
+    {"held_stream_is_left_to_a_program_that_has_polled", poll_and_outlast_the_hold,
+     kill_victims_on_cue, .gpu = {"cuda_ipc", 2}, .victims = RANK(1), .call = {SMALL_ALLREDUCE}},
+    {"abort_gives_gpu_memory_back_by_itself", abort_and_only_watch, .gpu = {"cuda_ipc", 2},
+     .needs_whole_gpu = true},
     {"abort_works_while_another_communicators_kernel_waits", abort_one_and_then_the_other,
      .gpu = {"*-zero-copy,staged,tcp", 2}},
     {"destroy_works_while_another_communicators_kernel_waits", destroy_one_while_the_other_waits,

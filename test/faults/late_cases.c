@@ -132,7 +132,58 @@ static void stop_past_the_timeout(void)
     supervisor_wake(first_victim());
 }
 
+static void suspend_all_past_the_timeout(void)
+{
+    supervisor_await_cue();
+    supervisor_signal();
+    supervisor_sleep(0.3);
+    for (int rank = 0; rank < trial.size; rank++)
+        supervisor_stop(rank);
+    supervisor_sleep(timeout_s() + 0.5);
+    for (int rank = 0; rank < trial.size; rank++)
+        supervisor_wake(rank);
+    supervisor_sleep(0.3);
+    supervisor_signal();
+}
+
+/* Rank 1 keeps rank 0's group moving for far longer than the timeout, and the victim sends nothing.
+ */
+static void trickle_beside_a_stuck_receive(void)
+{
+    enum { PIECES = 120 };
+    chorale_comm *comm = rank_start();
+    chorale_stream stream = self.device->streams[0];
+    int *words = self.device->allocate((PIECES + 1) * sizeof *words);
+    rank_meet();
+    double start_s = now_s();
+    chorale_status status = CHORALE_OK;
+    if (self.rank == 0) {
+        EXPECT_OK(chorale_group_begin());
+        for (int i = 0; i <= PIECES; i++)
+            EXPECT_OK(
+                chorale_recv(words + i, 1, CHORALE_INT32, i ? 1 : first_victim(), comm, stream));
+        status = chorale_group_end();
+    }
+    for (int i = 0; i < PIECES && self.rank == 1 && status == CHORALE_OK; i++) {
+        status = chorale_send(words, 1, CHORALE_INT32, 0, comm, stream);
+        sleep_s(0.1);
+    }
+    if (status == CHORALE_OK)
+        status = await_status(comm, start_s + timeout_s() + NOTICE_WITHIN_S);
+    expect_status(status, CHORALE_ERR_TIMEOUT, "the stuck receive");
+    expect(text_mentions(chorale_last_error(), "for rank %d", first_victim()),
+           "the late rank is not blamed in \"%s\"", chorale_last_error());
+    expect_within(start_s, timeout_s() + NOTICE_WITHIN_S, "the timeout");
+    destroy_failed(comm);
+    self.device->release(words, (PIECES + 1) * sizeof *words);
+}
+
 const struct fault_case late_cases[] = {
+    {"suspended_job_carries_on", finish_late, suspend_all_past_the_timeout,
+     .cpu = {"shm,tcp,ib", 2}, .gpu = {"cuda_ipc", 2}, .prepare = time_out_early,
+     .victims = RANK(1), .call = {LARGE_ALLREDUCE}},
+    {"traffic_with_one_peer_hides_no_wait_for_another", trickle_beside_a_stuck_receive,
+     .cpu = {"shm,tcp", 3}, .gpu = {"cuda_ipc", 3}, .prepare = time_out_early, .victims = RANK(2)},
     {"stopped_rank_is_warned_of_and_finishes", finish_late, stop_past_the_warning,
      .cpu = {"shm,tcp,ucx,ib", 4}, .gpu = {"cuda_ipc", 4}, .prepare = warn_early,
      .victims = RANK(2), .call = {SMALL_ALLREDUCE}},

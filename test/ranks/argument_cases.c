@@ -22,7 +22,7 @@ static void pass_bad_roots(struct good g)
 
 static void bad_root_or_its_buffer_is_refused(struct team *team)
 {
-    try_on_last_rank(team, pass_bad_roots);
+    try_on_all_ranks(team, pass_bad_roots);
 }
 
 static void pass_bad_lists(struct good g)
@@ -51,7 +51,7 @@ static void pass_bad_lists(struct good g)
 
 static void bad_list_is_refused(struct team *team)
 {
-    try_on_last_rank(team, pass_bad_lists);
+    try_on_all_ranks(team, pass_bad_lists);
 }
 
 static void pass_bad_ops(struct good g)
@@ -72,7 +72,7 @@ static void pass_bad_ops(struct good g)
 
 static void bad_operator_is_refused(struct team *team)
 {
-    try_on_last_rank(team, pass_bad_ops);
+    try_on_all_ranks(team, pass_bad_ops);
 }
 
 /* To the host, a GPU's memory looks like this too. */
@@ -87,6 +87,7 @@ static void pass_unreadable_memory(struct good g)
     EXPECT_REFUSAL("send", chorale_allreduce(middle, g.out, 8, F32, SUM, g.comm, g.stream));
     EXPECT_REFUSAL("recv", chorale_alltoall(g.in, middle, 8, F32, g.comm, g.stream));
     EXPECT_REFUSAL("buffer", chorale_recv(middle, 8, F32, g.peer, g.comm, g.stream));
+    EXPECT_REFUSAL("buffer", chorale_send(middle, 8, F32, g.peer, g.comm, g.stream));
     EXPECT_REFUSAL("scalar", chorale_op_create_premul_sum(middle, F32, CHORALE_SCALAR_HOST, &op));
     EXPECT_OK(chorale_op_create_premul_sum(middle, F32, CHORALE_SCALAR_DEVICE, &op));
     EXPECT_REFUSAL("scalar", chorale_allreduce(g.in, g.out, 8, F32, op, g.comm, g.stream));
@@ -96,7 +97,7 @@ static void pass_unreadable_memory(struct good g)
 
 static void unreadable_buffer_is_refused(struct team *team)
 {
-    try_on_last_rank(team, pass_unreadable_memory);
+    try_on_all_ranks(team, pass_unreadable_memory);
 }
 
 const struct test_case argument_cases[] = {

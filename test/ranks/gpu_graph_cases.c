@@ -3,6 +3,7 @@
 #include "test/ranks/cases.h"
 #include "test/ranks/environment.h"
 #include "test/ranks/gpu_device.h"
+#include "test/ranks/wait.h"
 
 static struct graph graph_capture(const struct team *team, int step)
 {
@@ -96,18 +97,18 @@ static void graph_on_one_rank_meets_eager_calls_on_the_others(struct team *team)
     }
 }
 
-static void expect_one_kernel(struct graph graph, const struct call *call)
+/* Beside them it has one wait and one record, which order its replays. */
+static void expect_kernels(struct graph graph, size_t wanted, const char *what)
 {
-    size_t count = 0;
-    if (verdict_failed() || !EXPECT_CUDA(cudaGraphGetNodes(graph.nodes, NULL, &count)) ||
-        !expect(count == 1, "%s made %zu graph nodes", call_describe(call), count))
+    cudaGraphNode_t nodes[16];
+    size_t count = LENGTH(nodes), kernels = 0;
+    if (verdict_failed() || !EXPECT_CUDA(cudaGraphGetNodes(graph.nodes, nodes, &count)))
         return;
-    cudaGraphNode_t node;
     enum cudaGraphNodeType type;
-    if (EXPECT_CUDA(cudaGraphGetNodes(graph.nodes, &node, &count)) &&
-        EXPECT_CUDA(cudaGraphNodeGetType(node, &type)))
-        expect(type == cudaGraphNodeTypeKernel, "%s made a graph node of type %d, not a kernel",
-               call_describe(call), type);
+    for (size_t i = 0; i < count && EXPECT_CUDA(cudaGraphNodeGetType(nodes[i], &type)); i++)
+        kernels += type == cudaGraphNodeTypeKernel;
+    expect(kernels == wanted && count == wanted + 2,
+           "%s made %zu graph nodes, of which %zu are kernels", what, count, kernels);
 }
 
 static void graph_has_one_kernel_for_a_call(struct team *team)
@@ -120,7 +121,7 @@ static void graph_has_one_kernel_for_a_call(struct team *team)
             struct call call = {.kind = kind, .type = CHORALE_FLOAT32, .count = counts.values[i]};
             batch_add(call_shared_out(call, team));
             struct graph graph = graph_capture(team, 0);
-            expect_one_kernel(graph, &call);
+            expect_kernels(graph, 1, call_describe(&call));
             graph_destroy(team, graph);
             batch_clear();
         }
@@ -139,9 +140,7 @@ static void graph_has_a_gate_before_a_large_call(struct team *team)
         batch_add((struct call){
             .kind = ALLTOALL, .type = CHORALE_FLOAT32, .count = MIB / 2, .in_place = in_place});
         struct graph graph = graph_capture(team, 0);
-        size_t nodes = 0;
-        if (!verdict_failed() && EXPECT_CUDA(cudaGraphGetNodes(graph.nodes, NULL, &nodes)))
-            expect(nodes == 2, "there are %zu nodes", nodes);
+        expect_kernels(graph, 2, "a large alltoall");
         graph_destroy(team, graph);
         batch_clear();
     }
@@ -177,7 +176,47 @@ static void graph_orders_calls_on_forked_streams(struct team *team)
     batch_clear();
 }
 
+static void dawdle(void *unused)
+{
+    (void)unused;
+    sleep_s(0.01);
+}
+
+/* Each rank holds up another stream, and the calls are alike: side by side they would swap data. */
+static void graph_replays_on_other_streams_keep_their_order(struct team *team)
+{
+    enum { GRAPHS = 2 };
+    const chorale_stream *streams = team->device->streams;
+    for (size_t count = 100; count <= 1000000 && count * sizeof(float) <= team->max_bytes;
+         count *= 10000) {
+        struct graph graphs[GRAPHS] = {0};
+        for (int step = 0; step <= GRAPHS; step++)
+            batch_add((struct call){.kind = ALLREDUCE,
+                                    .type = CHORALE_FLOAT32,
+                                    .count = count,
+                                    .stream = step < GRAPHS ? 0 : GRAPHS});
+        if (!batch_load())
+            return;
+        for (int i = 0; i < GRAPHS; i++) {
+            graphs[i] = graph_begin(team);
+            batch_make_step(i);
+            graph_end(team, &graphs[i]);
+        }
+        if (team_is_well(team)) {
+            EXPECT_CUDA(cudaLaunchHostFunc(streams[team->rank % GRAPHS], dawdle, NULL));
+            for (int i = 0; i < GRAPHS; i++)
+                EXPECT_CUDA(cudaGraphLaunch(graphs[i].runnable, streams[i]));
+            batch_make_step(GRAPHS);
+            batch_finish();
+        }
+        for (int i = 0; i < GRAPHS; i++)
+            graph_destroy(team, graphs[i]);
+        batch_clear();
+    }
+}
+
 const struct test_case graph_cases[] = {
+    CASE(graph_replays_on_other_streams_keep_their_order, INTERFACE, 2),
     CASE(graph_replays_mix_with_eager_calls, DATA, 1),
     CASE(graph_on_one_rank_meets_eager_calls_on_the_others, DATA, 2),
     CASE(graph_has_one_kernel_for_a_call, INTERFACE, 2),

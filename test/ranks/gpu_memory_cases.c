@@ -202,6 +202,7 @@ static void pass_wrong_kinds(struct good g)
     static float pageable[8];
     EXPECT_REFUSAL("pageable", chorale_allreduce(pageable, g.out, 8, F32, SUM, g.comm, g.stream));
     EXPECT_REFUSAL("pageable", chorale_recv(pageable, 8, F32, g.peer, g.comm, g.stream));
+    EXPECT_REFUSAL("pageable", chorale_send(pageable, 8, F32, g.peer, g.comm, g.stream));
 
     chorale_id id;
     chorale_comm *on_cpu = NULL;
@@ -216,7 +217,7 @@ static void pass_wrong_kinds(struct good g)
 
 static void buffer_of_the_wrong_kind_is_refused(struct team *team)
 {
-    try_on_last_rank(team, pass_wrong_kinds);
+    try_on_all_ranks(team, pass_wrong_kinds);
 }
 
 const struct test_case gpu_memory_cases[] = {

@@ -173,6 +173,78 @@ static void mismatch_of_listed_counts_is_named(struct team *team)
     team_disconnect(team);
 }
 
+static void expect_refusal_named(struct team *team, chorale_status status)
+{
+    if (status == CHORALE_OK)
+        status = await_failure(team);
+    if (expect_status(status, CHORALE_ERR_MISMATCH, "a call after a peer's refusal")) {
+        expect_rank_mention(team->size - 1);
+        expect_mention("refused");
+    }
+    team_disconnect(team);
+}
+
+/* The odd one has its first call refused, and then makes `further` calls that are like the others'.
+ */
+static void refuse_on_one_rank(struct team *team, struct call call, int further)
+{
+    char *input = batch_scratch(), *output = input + 8 * MIB;
+    chorale_status status = call_make(&call, team, input, output + is_odd_one(team));
+    if (is_odd_one(team) && expect_status(status, CHORALE_ERR_ARGUMENT, "the misaligned call"))
+        status = further ? call_make(&call, team, input, output) : CHORALE_OK;
+    if (status == CHORALE_OK && (further || !is_odd_one(team)))
+        status = chorale_comm_sync(team->comms[0]);
+    expect(status != CHORALE_OK || call.kind != ALLREDUCE || (is_odd_one(team) && !further),
+           "two different steps were summed");
+    expect_refusal_named(team, status);
+}
+
+static void mismatch_after_a_refused_small_call_is_named(struct team *team)
+{
+    refuse_on_one_rank(team, (struct call){.kind = ALLREDUCE, .type = CHORALE_INT32, .count = 1},
+                       1);
+}
+
+static void mismatch_after_a_refused_large_call_is_named(struct team *team)
+{
+    refuse_on_one_rank(team, (struct call){.kind = ALLREDUCE, .type = CHORALE_INT32, .count = MIB},
+                       1);
+}
+
+static void mismatch_of_a_refused_last_call_is_named(struct team *team)
+{
+    refuse_on_one_rank(team, (struct call){.kind = ALLREDUCE, .type = CHORALE_INT32, .count = 1},
+                       0);
+}
+
+static void mismatch_of_a_refused_broadcast_is_named(struct team *team)
+{
+    refuse_on_one_rank(team, (struct call){.kind = BROADCAST, .type = CHORALE_INT32, .count = 1},
+                       0);
+}
+
+static void mismatch_after_a_refused_send_is_named(struct team *team)
+{
+    static const size_t sizes[] = {4, 4000, 400000};
+    chorale_config config = team_config(team);
+    for (int i = 0; i < LENGTH(sizes) && team_reconnect(team, &config); i++) {
+        chorale_comm *comm = team->comms[0];
+        chorale_stream stream = team->device->streams[0];
+        chorale_status status = CHORALE_OK;
+        if (is_odd_one(team)) {
+            expect_status(chorale_send(NULL, sizes[i], CHORALE_UINT8, 0, comm, stream),
+                          CHORALE_ERR_ARGUMENT, "the bad send");
+            status = chorale_send(batch_scratch(), sizes[i], CHORALE_UINT8, 0, comm, stream);
+        } else if (team->rank == 0) {
+            status = chorale_recv(batch_scratch(), sizes[i], CHORALE_UINT8, team->size - 1, comm,
+                                  stream);
+            status = status == CHORALE_OK ? chorale_comm_sync(comm) : status;
+            expect(status != CHORALE_OK, "the second send was taken for the first");
+        }
+        expect_refusal_named(team, status);
+    }
+}
+
 /* A message is the one place where a counter shows. It has 24 bits of it. */
 static void mismatch_shows_that_counters_can_start_below_their_wrap(struct team *team)
 {
@@ -186,6 +258,12 @@ static void mismatch_shows_that_counters_can_start_below_their_wrap(struct team 
 }
 
 const struct test_case mismatch_cases[] = {
+    CASE(mismatch_after_a_refused_small_call_is_named, INTERFACE, 2),
+    CASE(mismatch_after_a_refused_large_call_is_named, INTERFACE, 2),
+    CASE(mismatch_of_a_refused_last_call_is_named, INTERFACE, 2),
+    CASE(mismatch_of_a_refused_broadcast_is_named, INTERFACE, 2),
+    CASE(mismatch_after_a_refused_send_is_named, INTERFACE, 2),
+
     CASE(mismatch_of_close_counts_is_named, INTERFACE, 2),
     CASE(mismatch_of_large_counts_is_named, INTERFACE, 2),
     CASE(mismatch_of_distant_counts_is_named, INTERFACE, 2),

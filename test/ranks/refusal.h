@@ -25,20 +25,29 @@ struct good {
     chorale_stream stream;
 };
 
-/* Only the last rank makes the bad calls, so one that counted as a call would put the ranks out of
- * step. */
+/* Ranks are each other's `peer`. */
+static inline struct good good_arguments(const struct team *team)
+{
+    return (struct good){.in = batch_scratch(),
+                         .out = batch_scratch() + 512 * KIB,
+                         .peer = team->size - 1 - team->rank,
+                         .rank = team->rank,
+                         .size = team->size,
+                         .comm = team->comms[0],
+                         .stream = team->device->streams[0]};
+}
+
+/* For bad calls that have no place in the order, so that one rank alone may make them. */
 static inline void try_on_last_rank(const struct team *team, void (*attempt)(struct good))
 {
     if (team->rank == team->size - 1)
-        attempt((struct good){
-            .in = batch_scratch(),
-            .out = batch_scratch() + 512 * KIB,
-            .peer = 0,
-            .rank = team->rank,
-            .size = team->size,
-            .comm = team->comms[0],
-            .stream = team->device->streams[0],
-        });
+        attempt(good_arguments(team));
+    expect_usable();
+}
+
+static inline void try_on_all_ranks(const struct team *team, void (*attempt)(struct good))
+{
+    attempt(good_arguments(team));
     expect_usable();
 }
 

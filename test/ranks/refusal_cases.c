@@ -28,7 +28,7 @@ static void pass_nulls(struct good g)
 
 static void null_pointer_is_refused(struct team *team)
 {
-    try_on_last_rank(team, pass_nulls);
+    try_on_all_ranks(team, pass_nulls);
 }
 
 static void pass_bad_peers(struct good g)
@@ -61,7 +61,7 @@ static void pass_bad_enums(struct good g)
 
 static void unknown_type_or_op_is_refused(struct team *team)
 {
-    try_on_last_rank(team, pass_bad_enums);
+    try_on_all_ranks(team, pass_bad_enums);
 }
 
 /* These sizes wrap around to a few bytes, which would pass every other check. */
@@ -80,7 +80,7 @@ static void pass_overflowing_counts(struct good g)
 
 static void overflowing_count_is_refused(struct team *team)
 {
-    try_on_last_rank(team, pass_overflowing_counts);
+    try_on_all_ranks(team, pass_overflowing_counts);
 }
 
 static void pass_misaligned_buffers(struct good g)
@@ -95,7 +95,7 @@ static void pass_misaligned_buffers(struct good g)
 
 static void misaligned_buffer_is_refused(struct team *team)
 {
-    try_on_last_rank(team, pass_misaligned_buffers);
+    try_on_all_ranks(team, pass_misaligned_buffers);
 }
 
 static void pass_overlapping_buffers(struct good g)
@@ -105,13 +105,14 @@ static void pass_overlapping_buffers(struct good g)
     EXPECT_REFUSAL("send", chorale_allreduce(g.out, last, 8, F32, SUM, g.comm, g.stream));
     last = g.out + (8 * g.size - 1) * sizeof(float);
     EXPECT_REFUSAL("send", chorale_allgather(last, g.out, 8, F32, g.comm, g.stream));
-    if (g.rank > 0) /* another rank's part */
-        EXPECT_REFUSAL("send", chorale_allgather(g.out, g.out, 8, F32, g.comm, g.stream));
+    char *next_part = g.out + (g.rank + 1) % g.size * 8 * sizeof(float);
+    if (g.size > 1)
+        EXPECT_REFUSAL("send", chorale_allgather(next_part, g.out, 8, F32, g.comm, g.stream));
 }
 
 static void overlapping_buffers_are_refused(struct team *team)
 {
-    try_on_last_rank(team, pass_overlapping_buffers);
+    try_on_all_ranks(team, pass_overlapping_buffers);
 }
 
 static void pass_a_stream(struct good g)
@@ -125,7 +126,7 @@ static void pass_a_stream(struct good g)
 
 static void stream_on_a_cpu_rank_is_refused(struct team *team)
 {
-    try_on_last_rank(team, pass_a_stream);
+    try_on_all_ranks(team, pass_a_stream);
 }
 
 static void end_too_many_groups(struct good g)
@@ -156,40 +157,19 @@ static void unmatched_self_transfer_is_refused(struct team *team)
     try_on_last_rank(team, leave_self_transfers_unmatched);
 }
 
-/* Makes the batch, one group of `calls`, with one more send just before its end. */
-static void run_group_with_refused_send(const struct team *team, int calls, int peer,
-                                        chorale_status wanted)
+static void refused_call_is_left_out_of_its_group(struct team *team)
 {
+    const int calls = 4;
+    batch_add((struct call){.kind = RING, .type = F32, .count = 100});
     if (!batch_load())
         return;
     for (int i = 0; i < calls - 1; i++)
         EXPECT_OK(batch_try_call(i));
-    struct call extra = {.kind = SEND, .type = F32, .peer = peer, .count = 8};
-    expect_status(call_make(&extra, team, batch_scratch(), NULL), wanted, "the extra send");
+    struct good g = good_arguments(team);
+    EXPECT_REFUSAL("peer", chorale_send(g.in, 8, F32, g.size, g.comm, g.stream));
+    EXPECT_REFUSAL("send", chorale_allreduce(NULL, g.out, 8, F32, SUM, g.comm, g.stream));
     EXPECT_OK(batch_try_call(calls - 1));
     batch_finish();
-}
-
-static void refused_call_is_left_out_of_its_group(struct team *team)
-{
-    batch_add((struct call){.kind = RING, .type = F32, .count = 100});
-    run_group_with_refused_send(team, 4, team->size, CHORALE_ERR_ARGUMENT);
-}
-
-static void full_group_runs_and_refuses_one_more(struct team *team)
-{
-    batch_begin_group();
-    for (int i = 0; i < CHORALE_MAX_TRANSFERS / 2; i++) {
-        struct call call = {.kind = SEND, .type = F32, .peer = team_neighbour(team, i)};
-        call.count = 1 + i % 50;
-        batch_add(call);
-        call.kind = RECV;
-        call.peer = team_neighbour(team, -i);
-        batch_add(call);
-    }
-    batch_end_group();
-    run_group_with_refused_send(team, CHORALE_MAX_TRANSFERS + 2, team_neighbour(team, 1),
-                                CHORALE_ERR_USAGE);
 }
 
 const struct test_case refusal_cases[] = {
@@ -202,7 +182,7 @@ const struct test_case refusal_cases[] = {
     CASE(group_end_without_begin_is_refused, INTERFACE, 1),
     CASE(unmatched_self_transfer_is_refused, INTERFACE, 1),
     CASE(refused_call_is_left_out_of_its_group, INTERFACE, 1),
-    CASE(full_group_runs_and_refuses_one_more, INTERFACE, 1),
+
     {0},
 };
 

@@ -1,6 +1,9 @@
 /* Groups of CPU ranks that end as requests. */
 #include "test/ranks/refusal.h"
+
 #include "test/ranks/wait.h"
+#include <stdlib.h>
+#include <time.h>
 
 static chorale_request *request_step(int step)
 {
@@ -131,7 +134,46 @@ static void misused_request_is_refused(struct team *team)
     try_on_last_rank(team, misuse_requests);
 }
 
+/* The CPU time in which rank 0 posts receives, and then waits for each. */
+static double time_open_requests(struct team *team, int count)
+{
+    chorale_request **requests = calloc(count, sizeof(chorale_request *));
+    int *values = calloc(count, sizeof *values);
+    if (!requests || !values)
+        die("out of memory");
+    clock_t start = clock();
+    for (int i = 0; i < count && team->rank == 0; i++) {
+        EXPECT_OK(chorale_group_begin());
+        EXPECT_OK(chorale_recv(&values[i], 1, CHORALE_INT32, 1, team->comms[0], NULL));
+        EXPECT_OK(chorale_group_end_request(&requests[i]));
+    }
+    team_is_well(team);
+    for (int i = 0; i < count && team->rank == 1; i++)
+        EXPECT_OK(chorale_send(&i, 1, CHORALE_INT32, 0, team->comms[0], NULL));
+    for (int i = 0; i < count && team->rank == 0; i++)
+        if (EXPECT_OK(chorale_request_wait(&requests[i])))
+            expect(values[i] == i, "request %d received %d", i, values[i]);
+    double seconds = (double)(clock() - start) / CLOCKS_PER_SEC;
+    free(requests);
+    free(values);
+    return seconds;
+}
+
+/* Work that grew with the square would take 100 times as long for each. */
+static void requests_cost_the_same_however_many_are_open(struct team *team)
+{
+    if (team->light || team->size != 2 || team->device != &cpu_device || team->node_of[1]) {
+        skip("it is for two CPU ranks on one node, at full size");
+        return;
+    }
+    double few_s = time_open_requests(team, 1000) / 1000,
+           many_s = time_open_requests(team, 100000) / 100000;
+    expect(many_s < 10 * few_s || team->rank,
+           "each of 1000 takes %.1f us, but each of 100,000 %.1f", few_s * 1e6, many_s * 1e6);
+}
+
 const struct test_case request_cases[] = {
+    CASE(requests_cost_the_same_however_many_are_open, INTERFACE, 2),
     CASE(request_progresses_while_the_caller_is_away, INTERFACE, 2),
     CASE(requests_and_blocking_calls_keep_their_order, INTERFACE, 1),
     CASE(pending_receive_does_not_hold_up_later_calls, INTERFACE, 2),

@@ -1,6 +1,8 @@
 /* Sends and receives, alone and in groups. */
 #include "test/ranks/cases.h"
 
+#include <stdlib.h>
+
 static void add_transfer(enum call_kind kind, int peer, size_t bytes)
 {
     batch_add((struct call){.kind = kind, .type = CHORALE_UINT8, .peer = peer, .count = bytes});
@@ -169,6 +171,47 @@ static void group_holds_two_communicators(struct team *team)
     batch_run();
 }
 
+/* Twice, so that the ring of slots is used from its middle, and after a large transfer. */
+static void small_sends_go_ahead_of_their_receives(struct team *team)
+{
+    for (int round = 0; round < 2; round++) {
+        for (int i = 0; i < 2 * 64; i++)
+            batch_add((struct call){.kind = i < 64 ? SEND : RECV,
+                                    .type = CHORALE_UINT8,
+                                    .peer = team_neighbour(team, i < 64 ? 1 : -1),
+                                    .count = i % 2 ? 1024 : i % 64 * 7});
+        batch_add((struct call){.kind = RING, .type = CHORALE_UINT8, .count = 70001});
+    }
+    batch_run();
+}
+
+/* Each piece is two numbers, the first of which tells the sender and the piece. */
+static void group_takes_any_number_of_transfers(struct team *team)
+{
+    const int pieces = team->light ? 1200 : 50000;
+    size_t bytes = pieces * 2 * sizeof(int);
+    int(*host)[2] = calloc(2, bytes), (*in)[2] = (void *)batch_scratch(), (*out)[2] = in + pieces;
+    if (!host)
+        die("out of memory");
+    for (int i = 0; i < pieces; i++)
+        host[i][0] = i * team->size + team->rank + 1;
+    team->device->copy_now(in, host, 2 * bytes);
+    chorale_stream stream = team->device->streams[0];
+    bool is_well = team_is_well(team) && EXPECT_OK(chorale_group_begin());
+    for (int i = 0; i < pieces && is_well; i++) {
+        EXPECT_OK(chorale_recv(out + i, 2, CHORALE_INT32, team_neighbour(team, -i), team->comms[0],
+                               stream));
+        EXPECT_OK(chorale_send(in + i, 2, CHORALE_INT32, team_neighbour(team, i), team->comms[0],
+                               stream));
+    }
+    if (is_well && EXPECT_OK(chorale_group_end()) && EXPECT_OK(team_wait(team)))
+        team->device->copy_now(host, out, bytes);
+    for (int i = 0; i < pieces && is_well && !verdict_failed(); i++)
+        expect(host[i][0] == i * team->size + team_neighbour(team, -i) + 1, "piece %d is %d", i,
+               host[i][0]);
+    free(host);
+}
+
 const struct test_case transfer_cases[] = {
     CASE(ring_is_exact_at_every_size, DATA, 1),
     CASE(ring_needs_only_element_alignment, DATA, 1),
@@ -180,6 +223,8 @@ const struct test_case transfer_cases[] = {
     CASE(ungrouped_transfers_need_only_their_two_ranks, DATA, 2),
     CASE(transfers_match_however_each_end_groups_them, DATA, 2),
     CASE(late_receiver_loses_nothing, DATA, 2),
+    CASE(small_sends_go_ahead_of_their_receives, DATA, 2),
+    CASE(group_takes_any_number_of_transfers, INTERFACE, 1),
     CASE(group_mixes_transfers_and_collectives, DATA, 1),
     CASE(group_holds_two_communicators, DATA, 1),
     {0},

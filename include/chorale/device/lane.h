@@ -31,8 +31,8 @@ struct chorale_lane_head {
     uint64_t slot_free; /* set by the peer */
     char peer_line[CHORALE_LINE_BYTES - 8];
     uint64_t sent, slot_free_seen, received;
-    uint32_t packet_tiles[2]; /* received and sent; see packet_tile.cuh */
-    char own_line[CHORALE_LINE_BYTES - 32];
+    uint32_t packet_tiles[2][2]; /* by box, received and sent; see packet_tile.cuh */
+    char own_line[CHORALE_LINE_BYTES - 40];
 };
 
 /* The semaphore comes right before the bytes that it covers, so one notice describes a piece. */
@@ -57,6 +57,7 @@ struct chorale_lane {
     uint64_t piece;
     uint64_t slot_free_seen;
     uint32_t slot_bytes, depth;
+    int32_t slots_offset; /* from the head */
     uint32_t posted_to;
     bool sends;
 };
@@ -87,6 +88,7 @@ CHORALE_INLINE struct chorale_lane chorale_lane_open(const struct chorale_link *
     lane.slot_free_seen = sends ? lane.near->slot_free_seen : 0;
     lane.slot_bytes = set->slot_bytes;
     lane.depth = set->depth;
+    lane.slots_offset = sizeof(struct chorale_lane_head);
     lane.posted_to = link->posted ? link->peer : CHORALE_MAPPED;
     lane.sends = sends;
     return lane;
@@ -95,7 +97,7 @@ CHORALE_INLINE struct chorale_lane chorale_lane_open(const struct chorale_link *
 CHORALE_INLINE struct chorale_slot_header *chorale_lane_header(const struct chorale_lane *lane)
 {
     size_t stride = sizeof(struct chorale_slot_header) + lane->slot_bytes;
-    char *slots = (char *)((lane->sends ? lane->far : lane->near) + 1);
+    char *slots = (char *)(lane->sends ? lane->far : lane->near) + lane->slots_offset;
     return (struct chorale_slot_header *)(slots + (lane->piece & (lane->depth - 1)) * stride);
 }
 

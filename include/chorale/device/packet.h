@@ -46,10 +46,10 @@ CHORALE_INLINE uint32_t chorale_packet_flag(uint64_t call)
     return (uint32_t)call | 0x80000000u;
 }
 
-/* Whether the receiver zeroes the call's half when it has finished with it. */
-CHORALE_INLINE bool chorale_packet_scrub_is_due(uint64_t call)
+/* Whether the receiver zeroes the call's half, which is one of so many, when it has finished. */
+CHORALE_INLINE bool chorale_packet_scrub_is_due(uint64_t call, uint32_t halves)
 {
-    return (call + 2) % CHORALE_PACKET_SCRUB_CALLS < 2;
+    return (call + halves) % CHORALE_PACKET_SCRUB_CALLS < halves;
 }
 
 #ifdef __CUDACC__

@@ -1,8 +1,10 @@
 /* A small tile goes over a mapped link as packets, so that neither end needs a fence. It counts as
  * one piece k of its lane, which keeps it in order with other tiles, but it leaves the slot alone.
- * The lane has a box instead, whose halves such tiles use in turn and number as packet.h says.
+ * The lane has two boxes instead, for two sizes of tile. A box is `depth` halves, which its tiles
+ * use in turn and number as packet.h says.
  *
- * Sender:    T1 acquire slot_free > k - 2; send the data, and a head with the message's size and k.
+ * Sender:    T1 acquire slot_free > k - depth; send the data, and a head with k and the message's
+ *            size and tag.
  * Receiver:  T2 poll until the data and that very head are there; T3 set slot_free = k + 1.
  *
  * T3 -> T1 keeps a half from being overwritten. It depends on every load of T2, as a collective's
@@ -19,21 +21,27 @@ namespace chorale
 
 constexpr uint32_t least_packet_crew = 256;
 
+struct packet_box {
+    uint64_t offset; /* in both inboxes */
+    uint32_t tile_bytes;
+    uint32_t depth; /* a power of two */
+    uint32_t index; /* among the lane's */
+};
+
 /* One end of the lane, for its next piece. As with other tiles, no call waits, and the crew must
  * sync before it opens the lane again. */
 class packet_tile
 {
   public:
-    /* The lanes' boxes lie one after another from `boxes_offset` on, in both inboxes. */
+    /* The two ends must agree on the size and the tag. */
     __device__ __forceinline__ packet_tile(const chorale_link &link, const chorale_lane &lane,
-                                           uint64_t boxes_offset, uint32_t worker,
-                                           uint64_t message_bytes)
-        : lane(lane), earlier(lane.near->packet_tiles[lane.sends]),
-          head(make_uint2(message_bytes, lane.piece))
+                                           packet_box box, uint32_t message_bytes, uint16_t tag)
+        : lane(lane), box(box), earlier(lane.near->packet_tiles[box.index][lane.sends]),
+          head(make_uint2(message_bytes, static_cast<uint32_t>(lane.piece) << 16 | tag))
     {
         half = reinterpret_cast<chorale_packet_pair *>((lane.sends ? link.outbox : link.inbox) +
-                                                       boxes_offset +
-                                                       (2 * worker + number() % 2) * half_bytes());
+                                                       box.offset +
+                                                       (number() & (box.depth - 1)) * half_bytes());
     }
 
     /* Returns whether it went. Any member may veto that, which spares it a vote of its own. */
@@ -44,7 +52,7 @@ class packet_tile
         load_units(
             bits_of(tile), [&](int i) { return place_of(crew, tile, i); }, values);
         uint64_t slot_free = chorale_semaphore_read(&lane.near->slot_free); /* T1 */
-        if (chorale_crew_any(crew, vetoes || lane.piece - slot_free >= 2))
+        if (chorale_crew_any(crew, vetoes || lane.piece - slot_free >= box.depth))
             return false;
 #pragma unroll
         for (int i = 0; i < units; i++)
@@ -80,7 +88,7 @@ class packet_tile
             return false;
         store_units(
             bits_of(tile), [&](int i) { return place_of(crew, tile, i); }, values);
-        if (chorale_packet_scrub_is_due(number())) {
+        if (chorale_packet_scrub_is_due(number(), box.depth)) {
             chorale_packet_scrub(half, half_bytes(), crew.member, crew.size);
             chorale_crew_sync(crew);
             chorale_semaphore_fence();
@@ -90,28 +98,29 @@ class packet_tile
         return true;
     }
 
-    /* For one thread of a receiver: whether the next piece has come as packets of a message of
-     * another size. */
-    __device__ __forceinline__ bool is_of_other_size(uint64_t own_bytes,
-                                                     uint64_t &their_bytes) const
+    /* For one thread of a receiver: whether the next piece has come to this box, with any size and
+     * tag. */
+    __device__ __forceinline__ bool peek(uint32_t &message_bytes, uint16_t &tag) const
     {
         chorale_packet_pair their_head = chorale_packet_peek(half);
-        their_bytes = chorale_packet_payload(their_head).x;
-        return chorale_packet_has_arrived(their_head, flag()) &&
-               chorale_packet_payload(their_head).y == head.y && their_bytes != own_bytes;
+        uint2 payload = chorale_packet_payload(their_head);
+        message_bytes = payload.x;
+        tag = static_cast<uint16_t>(payload.y);
+        return chorale_packet_has_arrived(their_head, flag()) && payload.y >> 16 == head.y >> 16;
     }
 
   private:
     static constexpr int units = CHORALE_PACKET_TILE_BYTES / unit_bytes / least_packet_crew;
 
     chorale_lane lane;
+    const packet_box box;
     const uint32_t earlier;
     const uint2 head;
     chorale_packet_pair *half;
 
-    static __device__ __forceinline__ uint32_t half_bytes()
+    __device__ __forceinline__ uint32_t half_bytes() const
     {
-        return chorale_packet_half_bytes(CHORALE_PACKET_TILE_BYTES);
+        return chorale_packet_half_bytes(box.tile_bytes);
     }
 
     __device__ __forceinline__ uint32_t number() const
@@ -142,7 +151,7 @@ class packet_tile
 
     __device__ __forceinline__ uint64_t count_piece()
     {
-        lane.near->packet_tiles[lane.sends] = earlier + 1;
+        lane.near->packet_tiles[box.index][lane.sends] = earlier + 1;
         return chorale_lane_advance(&lane, 0).value;
     }
 };

@@ -73,6 +73,11 @@ __device__ __forceinline__ void fence()
     asm volatile("fence.acq_rel.sys;" ::: "memory");
 }
 
+__device__ __forceinline__ void fence_in_full()
+{
+    asm volatile("fence.sc.sys;" ::: "memory");
+}
+
 /* Accesses to the same memory by different addresses are ordered only if this lies between them. */
 __device__ __forceinline__ void fence_aliases()
 {

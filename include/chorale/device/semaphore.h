@@ -48,6 +48,19 @@ CHORALE_INLINE void chorale_semaphore_fence(void)
 #endif
 }
 
+/* It also keeps a store ahead of a later load, for two ends of which one must see the other. */
+CHORALE_INLINE void chorale_semaphore_fence_in_full(void)
+{
+#ifdef __CUDACC__
+    chorale::ptx::fence_in_full();
+#elif defined(__SANITIZE_THREAD__)
+    static int word;
+    __atomic_fetch_add(&word, 0, __ATOMIC_SEQ_CST);
+#else
+    __atomic_thread_fence(__ATOMIC_SEQ_CST);
+#endif
+}
+
 // NOLINTNEXTLINE(readability-non-const-parameter): the check does not see the atomic store
 CHORALE_INLINE void chorale_semaphore_set(uint64_t *semaphore, uint64_t value)
 {

@@ -2,7 +2,10 @@
  *
  * If the receiver can reach the sender's buffer, the tile may be lent instead. Then one empty piece
  * stands for all of it, and its note is the message's address as the receiver sees it. The receiver
- * copies from there before R2, and the sender is done only once the lane is drained. */
+ * copies from there before R2, and the sender is done only once the lane is drained.
+ *
+ * A sender that gives up recalls the loan by undoing S2, before its caller can reuse the buffer.
+ * The receiver repeats R1 after its last copy, so it never takes reused memory for the message. */
 #ifndef CHORALE_DEVICE_TILE_H
 #define CHORALE_DEVICE_TILE_H
 
@@ -92,6 +95,19 @@ CHORALE_INLINE bool chorale_tile_divert(const chorale_outlet *outlet,
 #endif
 }
 
+CHORALE_INLINE bool chorale_tile_may_move(struct chorale_crew crew, struct chorale_lane *lane)
+{
+    return chorale_crew_any(crew, chorale_crew_leads(crew) && chorale_lane_ready(lane));
+}
+
+CHORALE_INLINE bool chorale_tile_is_still_lent(struct chorale_crew crew, struct chorale_lane *lane)
+{
+    chorale_crew_sync(crew);
+    if (chorale_crew_leads(crew))
+        chorale_semaphore_fence();
+    return chorale_tile_may_move(crew, lane); /* R1 again */
+}
+
 /* Moves the piece that is next, whose slot is ready. Returns whether it was the last. */
 CHORALE_INLINE bool chorale_tile_move_piece(struct chorale_crew crew, const chorale_outlet *outlet,
                                             struct chorale_lane *lane, struct chorale_tile *tile)
@@ -107,6 +123,10 @@ CHORALE_INLINE bool chorale_tile_move_piece(struct chorale_crew crew, const chor
         chorale_crew_copy(crew, lane->sends ? near : far, lane->sends ? far : near, bytes);
     }
     bool is_last = start + bytes == tile->bytes;
+    if (is_last && tile->is_lent && !chorale_tile_is_still_lent(crew, lane)) {
+        tile->pieces_moved--;
+        return false;
+    }
     if (is_last || !tile->is_lent)
         chorale_tile_pass_piece(crew, outlet, lane, bytes);
     return is_last;
@@ -124,11 +144,6 @@ CHORALE_INLINE bool chorale_tile_open(struct chorale_crew crew, const struct cho
         return true;
     tile->is_lent = header->note;
     return chorale_signature_equal(header->signature, signature);
-}
-
-CHORALE_INLINE bool chorale_tile_may_move(struct chorale_crew crew, struct chorale_lane *lane)
-{
-    return chorale_crew_any(crew, chorale_crew_leads(crew) && chorale_lane_ready(lane));
 }
 
 CHORALE_INLINE enum chorale_tile_state
@@ -176,6 +191,13 @@ chorale_lend_tile(struct chorale_crew crew, const chorale_outlet *outlet, struct
     chorale_tile_pass_piece(crew, outlet, lane, 0);
     tile->is_lent = true;
     return CHORALE_TILE_MOVING;
+}
+
+/* For one thread of a sender whose tile is lent and not done. A fence must follow. */
+CHORALE_INLINE void chorale_recall_tile(struct chorale_lane lane)
+{
+    lane.piece--;
+    chorale_semaphore_set(&chorale_lane_header(&lane)->data_ready, lane.piece);
 }
 
 CHORALE_INLINE enum chorale_tile_state

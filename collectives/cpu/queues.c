@@ -1,0 +1,149 @@
+#include "collectives/cpu/queues.h"
+
+#include <stdlib.h>
+
+#include "collectives/cpu/readers.h"
+#include "collectives/exec/blame.h"
+
+chorale_status queues_open(struct run *run, struct queues *queues)
+{
+    const struct workshop *shop = run->shop;
+    *queues =
+        (struct queues){.run = run,
+                        .work = {.links = shop->wiring.table,
+                                 .layout = &shop->layout.transfers,
+                                 .outlet = run->outlet,
+                                 .zero_copy_count = &run->zero_copy_count},
+                        .by_peer = calloc(2 * (size_t)shop->job.size, sizeof *queues->by_peer)};
+    return queues->by_peer ? CHORALE_OK : fail_memory("the CPU executor");
+}
+
+void queues_close(struct queues *queues)
+{
+    free(queues->by_peer);
+}
+
+static bool is_for_sends(const struct queues *queues, const struct peer_queue *pending)
+{
+    return (pending - queues->by_peer) % 2;
+}
+
+static const struct transfer *current_transfer(const struct batch_queue *queue)
+{
+    return queue->first + queue->state.finished;
+}
+
+/* From the last, so that sends get their turn before receives. */
+void queues_add(struct queues *queues, struct batch *batch)
+{
+    for (uint32_t head = batch->transfer_count; head--;) {
+        const struct transfer *first = &batch->transfers[head];
+        if (head && first[-1].queue == first->queue)
+            continue;
+        struct batch_queue *queue = &batch->queues[first->queue];
+        struct peer_queue *pending = &queues->by_peer[2 * first->peer + (head < batch->send_count)];
+        *queue = (struct batch_queue){.batch = batch, .first = first};
+        if (pending->first) {
+            pending->last = pending->last->next = queue;
+        } else {
+            *pending = (struct peer_queue){queue, queue, queues->active, 0};
+            queues->active = pending;
+        }
+    }
+}
+
+static struct transfer_outcome advance(const struct queues *queues, struct batch_queue *queue,
+                                       bool sends)
+{
+    const struct chorale_link *link = &queues->work.links[queue->first->peer];
+    bool may_borrow = !sends && link->windows && current_transfer(queue)->bytes > EAGER_BYTES;
+    if (may_borrow) {
+        reader_enter(queues->run, link);
+        chorale_semaphore_fence_in_full();
+    }
+    struct transfer_outcome outcome = queue_advance((struct chorale_crew){.size = 1}, &queues->work,
+                                                    queue->first, &queue->state, sends);
+    if (may_borrow)
+        reader_leave(queues->run, link);
+    return outcome;
+}
+
+static void pop(struct peer_queue *pending)
+{
+    struct batch_queue *queue = pending->first;
+    pending->first = queue->next;
+    batch_end_part(queue->batch);
+}
+
+static void blame(const struct queues *queues, const struct transfer *receive,
+                  struct chorale_signature theirs)
+{
+    blame_mismatch(&queues->run->shop->job, receive->peer, transfer_signature(receive), theirs);
+}
+
+bool queues_advance(struct queues *queues)
+{
+    bool moved = false;
+    for (struct peer_queue **link = &queues->active, *pending; (pending = *link);) {
+        struct batch_queue *queue = pending->first;
+        struct transfer_outcome outcome = advance(queues, queue, is_for_sends(queues, pending));
+        if (outcome.state == CHORALE_TILE_MISMATCH) {
+            blame(queues, outcome.transfer, outcome.theirs);
+        } else if (outcome.state != CHORALE_TILE_BLOCKED) {
+            moved = true;
+            pending->blocked_since_ns = 0;
+        }
+        if (current_transfer(queue) == queue->batch->transfers + queue->first->queue_end)
+            pop(pending);
+        if (pending->first)
+            link = &pending->next_active;
+        else
+            *link = pending->next_active;
+    }
+    return moved;
+}
+
+uint64_t queues_time_waits(struct queues *queues, uint64_t now_ns, struct chorale_signature *call)
+{
+    uint64_t longest_ns = 0;
+    for (struct peer_queue *pending = queues->active; pending; pending = pending->next_active) {
+        const struct transfer *transfer = current_transfer(pending->first);
+        bool sends = is_for_sends(queues, pending);
+        struct chorale_signature theirs;
+        if (!sends && !pending->first->state.pieces_moved &&
+            transfer_is_mismatched(&queues->work, transfer, &theirs))
+            blame(queues, transfer, theirs);
+        if (!pending->blocked_since_ns)
+            pending->blocked_since_ns = now_ns;
+        if (now_ns - pending->blocked_since_ns > longest_ns) {
+            longest_ns = now_ns - pending->blocked_since_ns;
+            *call = signature_directed(transfer_signature(transfer), sends);
+        }
+    }
+    return longest_ns;
+}
+
+/* A peer that owes data is a likelier cause than one that owes room. */
+void queues_list_blocked(const struct queues *queues, uint64_t since_ns, struct suspects *suspects)
+{
+    for (int sends = 0; sends < 2; sends++)
+        for (const struct peer_queue *each = queues->active; each; each = each->next_active)
+            if (is_for_sends(queues, each) == sends && each->blocked_since_ns <= since_ns)
+                suspects_add(suspects, each->first->first->peer);
+}
+
+void queues_cancel(struct queues *queues)
+{
+    for (struct peer_queue *pending = queues->active; pending; pending = pending->next_active) {
+        const struct batch_queue *queue = pending->first;
+        if (is_for_sends(queues, pending) && queue->state.is_lent) {
+            queue_recall(&queues->work, queue->first, &queue->state);
+            reader_await_leaving(queues->run, &queues->work.links[queue->first->peer]);
+        }
+        while (pending->first) {
+            pending->first->batch->is_cancelled = true;
+            pop(pending);
+        }
+    }
+    queues->active = NULL;
+}

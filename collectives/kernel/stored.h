@@ -1,0 +1,19 @@
+/* The host's side of stored_args.h. The GPU must be current. */
+#ifndef COLLECTIVES_KERNEL_STORED_H
+#define COLLECTIVES_KERNEL_STORED_H
+
+#include "collectives/kernel/launcher.h"
+#include "collectives/kernel/stored_args.h"
+
+struct stored_transfers {
+    struct stored_args args;
+    uint32_t blocks;
+};
+
+/* Queues the launches that store the batch's transfers. */
+chorale_status stored_begin(struct launcher *launcher, const struct batch *batch,
+                            struct stored_transfers *stored);
+
+chorale_status stored_launch(const struct launcher *launcher, struct stored_transfers *stored);
+
+#endif
