@@ -1,5 +1,7 @@
 #include "collectives/nccl/group.h"
 
+#include <chorale/front.h>
+
 static _Thread_local struct {
     unsigned depth;
     ncclResult_t failure;
@@ -36,8 +38,9 @@ static ncclResult_t end(const char *function, bool runs)
 {
     if (!group.depth)
         return refuse(ncclInvalidUsage, "%s: there was no ncclGroupStart", function);
-    ncclResult_t result = result_of(runs && group.failure == ncclSuccess ? chorale_group_end()
-                                                                         : chorale_group_discard());
+    ncclResult_t result = result_of(!runs                          ? chorale_group_discard()
+                                    : group.failure == ncclSuccess ? chorale_group_end()
+                                                                   : chorale_group_refuse());
     if (--group.depth)
         return result;
     result = group.failure != ncclSuccess ? group.failure : result;

@@ -2,6 +2,7 @@
 #include <dlfcn.h>
 
 #include "test/nccl/client.h"
+#include "test/ranks/wait.h"
 
 #define COLLECTIVES_NCCL_ABI_H /* NVIDIA's header stands in for it */
 #include "collectives/nccl/later_abi.h"
@@ -188,7 +189,87 @@ static void device_api_is_refused_by_name(void)
     expect(version == 22809, "the version is %d", version);
 }
 
+static void moves_match_by_bytes_whatever_the_types(void)
+{
+    for (size_t count = 250; count <= 250000; count *= 1000) {
+        bool is_odd = self.rank % 2;
+        ncclDataType_t type = is_odd ? ncclUint8 : ncclFloat32;
+        size_t own = is_odd ? count * sizeof(int) : count;
+        OK(ncclBroadcast(self.in, self.out, own, type, 0, self.comm, self.stream));
+        expect_output(0, (int)count, 0, 0);
+        OK(ncclAllGather(self.in, self.out, own, type, self.comm, self.stream));
+        expect_output((int)count, (int)count, 1, 0);
+    }
+}
+
+static void empty_collectives_need_not_be_made_by_all(void)
+{
+    if (self.rank == 0)
+        OK(ncclAllReduce(self.in, self.out, 0, ncclInt32, ncclSum, self.comm, self.stream));
+    expect_working(self.comm, self.rank, self.size);
+    if (self.rank == 1) {
+        OK(ncclBroadcast(NULL, NULL, 0, ncclInt32, 0, self.comm, self.stream));
+        OK(ncclAllGather(NULL, NULL, 0, ncclInt32, self.comm, self.stream));
+    }
+    expect_working(self.comm, self.rank, self.size);
+}
+
+/* Every rank uses the start of the buffer, which is in place only on rank 0. */
+static void buffers_may_overlap_without_being_in_place(void)
+{
+    for (int count = 250; count <= 250000; count *= 1000) {
+        fill();
+        self.device->copy(self.out, self.in, MOST_COUNT * sizeof(int), self.stream);
+        OK(ncclReduceScatter(self.out, self.out, count, ncclInt32, ncclSum, self.comm,
+                             self.stream));
+        expect_output(0, count, EVERY_RANK, self.rank * count);
+        self.device->copy(self.out, self.in, count * sizeof(int), self.stream);
+        OK(ncclAllGather(self.out, self.out, count, ncclInt32, self.comm, self.stream));
+        for (int rank = 0; rank < self.size; rank++)
+            expect_output(rank * count, count, rank, 0);
+    }
+}
+
+static void group_takes_thousands_of_transfers(void)
+{
+    const int pieces = 1200, count = 16;
+    int next = (self.rank + 1) % self.size, previous = (self.rank + self.size - 1) % self.size;
+    OK(ncclGroupStart());
+    for (int i = 0; i < pieces; i++) {
+        OK(ncclSend(self.in + i * count, count, ncclInt32, next, self.comm, self.stream));
+        OK(ncclRecv(self.out + i * count, count, ncclInt32, previous, self.comm, self.stream));
+    }
+    OK(ncclGroupEnd());
+    expect_output(0, pieces * count, previous, 0);
+}
+
+/* Rank 0's next call must not be summed with the one that the others have in their group. */
+static void group_that_one_rank_drops_is_a_mismatch(void)
+{
+    OK(ncclGroupStart());
+    OK(ncclAllReduce(self.in, self.out, 1, ncclInt32, ncclSum, self.comm, self.stream));
+    if (self.rank == 0)
+        EXPECT(ncclInvalidArgument, ncclSend(self.in, 1, ncclInt32, -1, self.comm, self.stream));
+    ncclGroupEnd();
+    if (self.rank == 0)
+        ncclAllReduce(self.in + 1, self.out, 1, ncclInt32, ncclSum, self.comm, self.stream);
+    ncclResult_t state = ncclSuccess;
+    for (double start_s = now_s(); state == ncclSuccess && now_s() < start_s + 5; nap(start_s))
+        OK(ncclCommGetAsyncError(self.comm, &state));
+    EXPECT(ncclInvalidUsage, state);
+    expect_last_error("refused");
+    any_rank(MPI_COMM_WORLD, false);
+    OK(ncclCommAbort(self.comm));
+    self.comm = NULL;
+}
+
 const struct client_case call_cases[] = {
+    CASE(moves_match_by_bytes_whatever_the_types),
+    CASE(empty_collectives_need_not_be_made_by_all),
+    CASE(buffers_may_overlap_without_being_in_place),
+    CASE(group_takes_thousands_of_transfers),
+    CASE(group_that_one_rank_drops_is_a_mismatch),
+
     CASE(device_api_is_refused_by_name),
     CASE(reductions_are_exact),
     CASE(rooted_copies_are_exact),

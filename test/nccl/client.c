@@ -1,5 +1,6 @@
 #include "test/nccl/client.h"
 
+#include <fnmatch.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -7,11 +8,12 @@
 #define POISON (-7)
 #define PATIENCE_S 20
 
-static const char usage[] = "usage: test/launch N client cpu|gpu    (N is 3 or more)\n"
+static const char usage[] = "usage: test/launch N client cpu|gpu [PATTERN]    (N is 3 or 4)\n"
                             "       client start                   two ranks, without MPI\n";
 
 struct client self;
 static int host[MOST_COUNT];
+static const char *chosen;
 
 bool expect_result(ncclResult_t got, ncclResult_t wanted, const char *what)
 {
@@ -105,6 +107,8 @@ static bool run_cases(const char *kind, const struct client_case *cases)
 {
     bool ok = true;
     for (; cases->name; cases++) {
+        if (fnmatch(chosen, cases->name, FNM_EXTMATCH) != 0)
+            continue;
         fill();
         if (OK(ncclCommInitRank(&self.comm, self.size, share_id(0), self.rank)))
             cases->run();
@@ -135,7 +139,8 @@ static int start_two_ranks(void)
 
 int main(int argc, char **argv)
 {
-    const char *kind = argc == 2 ? argv[1] : "";
+    const char *kind = argc == 2 || argc == 3 ? argv[1] : "";
+    chosen = argc == 3 ? argv[2] : "*";
     if (strcmp(kind, "start") == 0)
         return start_two_ranks();
     setenv("CHORALE_TIMEOUT", "10", 0);

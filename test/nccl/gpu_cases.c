@@ -1,6 +1,10 @@
 /* Streams, graphs and devices. */
 #include "test/nccl/client.h"
+
 #include "test/ranks/gpu_device.h"
+#include "test/ranks/wait.h"
+#include <stdlib.h>
+#include <string.h>
 
 #define PART (MOST_COUNT / 4)
 
@@ -69,6 +73,117 @@ static void replays_and_eager_calls_keep_their_order_across_streams(void)
         EXPECT_CUDA(cudaGraphExecDestroy(graphs[i]));
 }
 
+static void replay(cudaGraph_t graph)
+{
+    cudaGraphExec_t runnable;
+    if (any_rank(MPI_COMM_WORLD, verdict_failed()) ||
+        !EXPECT_CUDA(cudaGraphInstantiateWithFlags(&runnable, graph, 0)))
+        return;
+    EXPECT_CUDA(cudaGraphLaunch(runnable, self.stream));
+    EXPECT_CUDA(cudaGraphExecDestroy(runnable));
+}
+
+/* Only rank 0 spoils its capture. The others just drop theirs. */
+static void capture_that_is_spoilt_or_dropped_does_no_harm(void)
+{
+    cudaGraph_t graph = NULL;
+    expect_working(self.comm, self.rank, self.size);
+    EXPECT_CUDA(cudaStreamBeginCapture(self.stream, cudaStreamCaptureModeGlobal));
+    sum_part(1, self.stream);
+    if (self.rank == 0)
+        cudaStreamSynchronize(self.stream);
+    ncclAllReduce(self.in + PART, self.out + PART, PART, ncclInt32, ncclSum, self.comm,
+                  self.stream);
+    cudaError_t ended = cudaStreamEndCapture(self.stream, &graph);
+    expect(ended == (self.rank ? cudaSuccess : cudaErrorStreamCaptureInvalidated),
+           "the capture ended with %d", ended);
+    if (graph)
+        EXPECT_CUDA(cudaGraphDestroy(graph));
+    cudaGetLastError();
+
+    expect_working(self.comm, self.rank, self.size);
+    cudaGraphExec_t runnable = capture(2, false);
+    if (!any_rank(MPI_COMM_WORLD, verdict_failed()) &&
+        EXPECT_CUDA(cudaGraphLaunch(runnable, self.stream)))
+        expect_output(2 * PART, PART, EVERY_RANK, 2 * PART);
+    expect_poison(PART);
+    EXPECT_CUDA(cudaGraphExecDestroy(runnable));
+}
+
+static void follow(cudaStream_t earlier, cudaStream_t later)
+{
+    cudaEvent_t event;
+    EXPECT_CUDA(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
+    EXPECT_CUDA(cudaEventRecord(event, earlier));
+    EXPECT_CUDA(cudaStreamWaitEvent(later, event, 0));
+    EXPECT_CUDA(cudaEventDestroy(event));
+}
+
+/* Each graph's second call is on a side stream, and copies what its first call, which is late, has
+ * summed. */
+static void captures_may_take_turns(void)
+{
+    cudaStream_t origins[2], sides[2];
+    expect_working(self.comm, self.rank, self.size);
+    for (int i = 0; i < 2; i++) {
+        EXPECT_CUDA(cudaStreamCreateWithFlags(&origins[i], cudaStreamNonBlocking));
+        EXPECT_CUDA(cudaStreamCreateWithFlags(&sides[i], cudaStreamNonBlocking));
+        EXPECT_CUDA(cudaStreamBeginCapture(origins[i], cudaStreamCaptureModeRelaxed));
+        follow(origins[i], sides[i]);
+        EXPECT_CUDA(cudaLaunchHostFunc(origins[i], dawdle, NULL));
+    }
+    for (int i = 0; i < 2; i++)
+        sum_part(i, origins[i]);
+    for (int i = 0; i < 2; i++)
+        OK(ncclBroadcast(self.out + i * PART, self.out + (2 + i) * PART, PART, ncclInt32, 0,
+                         self.comm, sides[i]));
+    cudaGraph_t graphs[2] = {0};
+    for (int i = 0; i < 2; i++) {
+        follow(sides[i], origins[i]);
+        EXPECT_CUDA(cudaStreamEndCapture(origins[i], &graphs[i]));
+    }
+    for (int i = 0; i < 2; i++) {
+        replay(graphs[i]);
+        expect_output((2 + i) * PART, PART, EVERY_RANK, i * PART);
+        EXPECT_CUDA(cudaGraphDestroy(graphs[i]));
+        EXPECT_CUDA(cudaStreamDestroy(origins[i]));
+        EXPECT_CUDA(cudaStreamDestroy(sides[i]));
+    }
+}
+
+/* Where the ranks use copy_engine, the call must be refused with that name. */
+static void capture_may_be_the_body_of_a_conditional_node(void)
+{
+#if CUDART_VERSION < 13000
+    skip("the test is written for CUDA 13");
+#else
+    cudaGraph_t graph, body;
+    struct cudaGraphNodeParams node = {cudaGraphNodeTypeConditional,
+                                       .conditional = {.type = cudaGraphCondTypeIf, .size = 1}};
+    expect_working(self.comm, self.rank, self.size);
+    if (!EXPECT_CUDA(cudaGraphCreate(&graph, 0)) ||
+        !EXPECT_CUDA(cudaGraphConditionalHandleCreate(&node.conditional.handle, graph, 1,
+                                                      cudaGraphCondAssignDefault)) ||
+        !EXPECT_CUDA(cudaGraphAddNode(&(cudaGraphNode_t){NULL}, graph, NULL, NULL, 0, &node)))
+        return;
+    EXPECT_CUDA(cudaStreamBeginCaptureToGraph(self.stream, *node.conditional.phGraph_out, NULL,
+                                              NULL, 0, cudaStreamCaptureModeGlobal));
+    ncclResult_t result = ncclAllReduce(self.in + PART, self.out + PART, PART, ncclInt32, ncclSum,
+                                        self.comm, self.stream);
+    EXPECT_CUDA(cudaStreamEndCapture(self.stream, &body));
+    const char *transport = getenv("CHORALE_TRANSPORT");
+    if (transport && strcmp(transport, "copy_engine") == 0) {
+        EXPECT(ncclInvalidUsage, result);
+        expect_last_error("copy_engine cannot");
+    } else if (OK(result)) {
+        replay(graph);
+        expect_output(PART, PART, EVERY_RANK, PART);
+    }
+    EXPECT_CUDA(cudaGraphDestroy(graph));
+    expect_working(self.comm, self.rank, self.size);
+#endif
+}
+
 static void one_thread_drives_the_ranks_of_init_all(void)
 {
     int device = self.device->ordinal;
@@ -104,6 +219,9 @@ const struct client_case gpu_cases[] = {
     CASE(group_joins_all_of_its_streams),
     CASE(replays_and_eager_calls_keep_their_order_across_streams),
     CASE(one_thread_drives_the_ranks_of_init_all),
+    CASE(capture_that_is_spoilt_or_dropped_does_no_harm),
+    CASE(captures_may_take_turns),
+    CASE(capture_may_be_the_body_of_a_conditional_node),
     CASE(max_ctas_is_taken),
     {0},
 };
