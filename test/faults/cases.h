@@ -10,10 +10,6 @@ extern const struct fault_case death_cases[], startup_cases[], late_cases[], cut
     connection_cases[], shrink_cases[], recovery_cases[], leaving_cases[], abort_cases[],
     diagnosis_cases[], resource_cases[], memory_cases[], channel_cases[], gpu_cases[];
 
-/* Collective over the survivors. `lost` is the set of the failed parent's ranks that have died.
- * Checks that the parent knows them, shrinks it, and destroys it. */
-chorale_comm *shrink_after_deaths(chorale_comm *parent, unsigned lost);
-
 /* The loop of the manual, which is safe even if it ignores the failure of a census. */
 chorale_status recover_by_hand(chorale_comm *failed, chorale_comm **comm);
 

@@ -38,7 +38,7 @@ static void expect_lost(chorale_comm *comm, unsigned lost)
            got[0], lost);
 }
 
-chorale_comm *shrink_after_deaths(chorale_comm *parent, unsigned lost)
+static chorale_comm *shrink_after_deaths(chorale_comm *parent, unsigned lost)
 {
     expect_lost(parent, lost);
     chorale_comm *comm = shrink(parent, lost);

@@ -1,23 +1,53 @@
-/* Random calls under random delays, stops and kills. Each trial follows from its seed alone, so
- * `--soak 1 --jobs 1 --seed N` with the same layouts repeats its choices, though not its timing. */
+/* Random calls under random delays, refusals, stops and kills, with a recovery after each failure.
+ * Each trial follows from its seed alone, so `--soak 1 --jobs 1 --seed N` with the same layouts
+ * repeats its choices, though not its timing. */
+#include <chorale/front.h>
+#include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "test/faults/cases.h"
 #include "test/faults/pool.h"
 
-#define MOST_KILLS 2
+#define MOST_FAULTS 10
 #define MOST_FAILURES 10
+#define MOST_RECOVERIES 1000
+#define CALLS_PER_ROUND 16
 
-enum salt { LAYOUT_SALT, KILLS_SALT, SUPERVISOR_SALT, CALL_SALT, DELAY_SALT };
+enum salt { LAYOUT_SALT, TIMEOUT_SALT, SUPERVISOR_SALT, CALL_SALT, OWN_SALT };
 
 static struct {
-    atomic_long calls, delays, stops, kills;
+    atomic_long calls, refusals, stops, long_stops, kills, in_recovery, recoveries, left_out;
 } * totals;
 
-static int planned_kills(void)
+/* One trial's. */
+static struct {
+    _Atomic uint64_t serials[MOST_RECOVERIES]; /* of the communicator after so many recoveries */
+    atomic_uint recovering;                    /* a set of ranks */
+    atomic_bool has_lone_refusal;
+} * shared;
+
+/* In half of the trials, stops outlast the timeouts. The others keep the defaults, so that no
+ * timeout can stand in for noticing a fault. */
+static bool has_long_stops(void)
 {
-    uint64_t random = seed_with(trial.seed, KILLS_SALT);
-    return random_below(&random, MOST_KILLS + 1);
+    uint64_t random = seed_with(trial.seed, TIMEOUT_SALT);
+    return random_below(&random, 2);
+}
+
+/* A GPU rank needs longer to make a communicator. */
+static double timeout_s(void)
+{
+    return trial.gpu ? 6 : 1;
+}
+
+static void prepare(void)
+{
+    char timeout[16];
+    shared = allocate_shared(sizeof *shared);
+    snprintf(timeout, sizeof timeout, "%.0fs", timeout_s());
+    if (has_long_stops())
+        setenv("CHORALE_TIMEOUT", timeout, 1);
 }
 
 static struct call random_call(uint64_t *random, int size)
@@ -30,45 +60,128 @@ static struct call random_call(uint64_t *random, int size)
     return call;
 }
 
-/* Stops at a failure, or after `limit` calls if that is not 0. */
-static chorale_status make_calls(chorale_comm *comm, int round, int limit)
+/* One rank or all get an allreduce or a split wrong. The others' call must not succeed. */
+static chorale_status make_refused_call(chorale_comm *comm, uint64_t *random, int rank, int size)
 {
-    uint64_t shared = seed_with(seed_with(trial.seed, CALL_SALT), round);
-    uint64_t own = seed_with(seed_with(shared, DELAY_SALT), self.rank);
-    for (int i = 0; !limit || i < limit; i++) {
-        if (random_below(&own, 50) == 0) {
-            sleep_s(random_below(&own, 20000) * 1e-6);
-            totals->delays++;
-        }
-        chorale_status status = call_run(comm, random_call(&shared, trial.size - round));
-        if (status != CHORALE_OK)
-            return status;
-        int rank;
-        EXPECT_OK(chorale_comm_rank(comm, &rank));
-        totals->calls += rank == 0;
+    struct call call = {SMALL_ALLREDUCE};
+    bool is_split = random_below(random, 3) == 0, is_lone = random_below(random, 3) == 0;
+    int culprit = random_below(random, size);
+    chorale_comm *child = NULL;
+    chorale_status status;
+    totals->refusals += rank == 0;
+    if (is_lone && !is_split)
+        shared->has_lone_refusal = true;
+    if (is_lone && rank != culprit) {
+        status = is_split ? chorale_comm_split(comm, 0, 0, NULL, &child) : call_make(comm, call);
+        expect(status != CHORALE_OK, "a call succeeded that was refused on rank %d", culprit);
+        return is_split ? chorale_comm_status(comm) : status;
     }
-    return CHORALE_OK;
+    status = is_split ? chorale_comm_split(comm, -2, 0, NULL, &child)
+                      : chorale_allreduce(NULL, NULL, call.count, CHORALE_UINT32, CHORALE_SUM, comm,
+                                          self.device->streams[0]);
+    expect(status != CHORALE_OK, "a bad call was accepted");
+    return status == CHORALE_ERR_ARGUMENT ? CHORALE_OK : status;
+}
+
+static void dawdle(uint64_t *random, int one_in)
+{
+    if (random_below(random, one_in) == 0)
+        sleep_s(random_below(random, 20000) * 1e-6);
+}
+
+/* Stops at a failure, or once a rank has had the supervisor's word that the faults are over. */
+static chorale_status make_calls(chorale_comm *comm, int recoveries, uint64_t *own)
+{
+    uint64_t random = seed_with(seed_with(trial.seed, CALL_SALT), recoveries);
+    int rank, size;
+    EXPECT_OK(chorale_comm_rank(comm, &rank));
+    EXPECT_OK(chorale_comm_size(comm, &size));
+    chorale_status status = CHORALE_OK;
+    for (uint64_t words = 0; status == CHORALE_OK && !words;) {
+        for (int i = 0; i < CALLS_PER_ROUND && status == CHORALE_OK; i++) {
+            dawdle(own, 50);
+            status = random_below(&random, 25) ? call_run(comm, random_call(&random, size))
+                                               : make_refused_call(comm, &random, rank, size);
+            totals->calls += rank == 0 && status == CHORALE_OK;
+        }
+        _Static_assert(MOST_RANKS <= sizeof words, "each rank has a byte");
+        if (status == CHORALE_OK)
+            status =
+                chorale_bootstrap_allgather(&(char){trial.board->signals > 0}, &words, 1, comm);
+    }
+    return status;
+}
+
+static void expect_only_group(const chorale_comm *comm, int recoveries)
+{
+    uint64_t serial, first = 0;
+    EXPECT_OK(chorale_comm_serial(comm, &serial));
+    expect(recoveries < MOST_RECOVERIES, "the recoveries do not end");
+    if (atomic_compare_exchange_strong(&shared->serials[recoveries], &first, serial))
+        totals->recoveries++;
+    else
+        expect(first == serial, "a second group has come out of recovery %d", recoveries);
+}
+
+/* Returns NULL if this rank is left out. */
+static chorale_comm *recover(chorale_comm *failed, uint64_t *own)
+{
+    chorale_comm *comm = NULL;
+    bool is_by_hand = random_below(own, 2);
+    double start_s = now_s();
+    shared->recovering |= RANK(self.rank);
+    dawdle(own, 3);
+    if (random_below(own, 20) == 0) {
+        expect_status(chorale_comm_shrink(failed, NULL, -1, NULL, &comm), CHORALE_ERR_ARGUMENT,
+                      "a bad shrink");
+        totals->refusals++;
+    }
+    chorale_status status =
+        is_by_hand ? recover_by_hand(failed, &comm) : chorale_comm_recover(failed, NULL, &comm);
+    shared->recovering &= ~RANK(self.rank);
+    totals->left_out += status != CHORALE_OK;
+    if (has_long_stops())
+        return comm;
+    /* The loop by hand may run out of tries. Otherwise it takes a death in the last round. */
+    expect(status == CHORALE_OK || is_by_hand ||
+               (trial.board->killed && text_mentions(chorale_last_error(), "may have gone on")),
+           "recovery failed: %s", chorale_last_error());
+    expect_within(fmax(start_s, trial.board->fault_s), NOTICE_WITHIN_S * (trial.gpu ? 4 : 1),
+                  "recovery");
+    return comm;
 }
 
 static void run_rank(void)
 {
+    uint64_t own = seed_with(seed_with(trial.seed, OWN_SALT), self.rank);
     chorale_comm *comm = rank_start();
-    unsigned dead = 0;
-    for (int round = 0; round < planned_kills(); round++) {
-        rank_cue();
-        chorale_status status = make_calls(comm, round, 0);
-        unsigned victim = trial.board->killed & ~dead;
-        expect(victim, "with no new kill, %s", chorale_last_error());
-        /* Its rank in this communicator is the number of live ranks before it. */
-        unsigned lost = RANK(__builtin_popcount(~dead & (victim - 1)));
-        expect_death(status, lost);
-        dead = rank_await_deaths();
-        comm = shrink_after_deaths(comm, lost);
-    }
     rank_cue();
-    EXPECT_OK(make_calls(comm, planned_kills(), trial.gpu ? 60 : 300));
-    EXPECT_OK(chorale_comm_destroy(comm));
-    trial.board->moment_s = now_s();
+    for (int recoveries = 0; comm && make_calls(comm, recoveries, &own) != CHORALE_OK;) {
+        expect(has_long_stops() || trial.board->killed || shared->has_lone_refusal,
+               "with nothing amiss, %s", chorale_last_error());
+        if ((comm = recover(comm, &own)))
+            expect_only_group(comm, ++recoveries);
+    }
+    chorale_comm_destroy(comm); /* which may report a refusal in the last round */
+    rank_await_signal();
+}
+
+/* When each stopped rank is due to wake, or 0. */
+static double wake_s[MOST_RANKS];
+
+/* Wakes those that are due. It may end early, just after a recovery has begun. */
+static void pass_time(double seconds, bool until_recovery)
+{
+    for (double end_s = now_s() + seconds;
+         now_s() < end_s && !(until_recovery && shared->recovering & ~trial.board->killed);) {
+        supervisor_sleep(until_recovery ? 2e-4 : fmin(end_s - now_s(), 0.01));
+        for (int rank = 0; rank < trial.size; rank++) {
+            if (wake_s[rank] > 0 && now_s() >= wake_s[rank]) {
+                supervisor_wake(rank);
+                wake_s[rank] = 0;
+            }
+        }
+    }
 }
 
 static int random_live_rank(uint64_t *random)
@@ -80,49 +193,59 @@ static int random_live_rank(uint64_t *random)
     return rank;
 }
 
-static void stop_briefly(uint64_t *random)
+static void stop_one(uint64_t *random, double seconds)
 {
     int rank = random_live_rank(random);
     supervisor_stop(rank);
-    supervisor_sleep(random_below(random, 150) * 1e-3);
-    supervisor_wake(rank);
-    totals->stops++;
+    wake_s[rank] = fmax(wake_s[rank], now_s() + seconds);
 }
 
-static void pause_briefly(uint64_t *random)
+static void make_fault(uint64_t *random)
 {
-    supervisor_sleep(random_below(random, 400000) * 1e-6);
+    int kind = random_below(random, 4);
+    totals->in_recovery += (shared->recovering & ~trial.board->killed) != 0;
+    if (kind == 0 && __builtin_popcount(trial.board->killed) < trial.size - 1) {
+        supervisor_kill(RANK(random_live_rank(random)));
+        totals->kills++;
+    } else if (kind == 1 && has_long_stops()) {
+        /* A rank is dropped after two timeouts: one for the call, and one for the census. */
+        for (int ranks = 1 + random_below(random, 3); ranks; ranks--, totals->long_stops++)
+            stop_one(random, timeout_s() * (1 + random_below(random, 250) * 0.01));
+    } else {
+        stop_one(random, random_below(random, 150) * 1e-3);
+        totals->stops++;
+    }
 }
 
 static void supervise(void)
 {
     uint64_t random = seed_with(trial.seed, SUPERVISOR_SALT);
-    for (int round = 0; round < planned_kills(); round++) {
-        supervisor_await_cue();
-        pause_briefly(&random);
-        for (int stops = random_below(&random, 4); stops; stops--) {
-            stop_briefly(&random);
-            pause_briefly(&random);
-        }
-        supervisor_kill(RANK(random_live_rank(&random)));
-        totals->kills++;
-    }
     supervisor_await_cue();
-    /* A rank sets moment_s when it has finished. */
-    for (pause_briefly(&random); trial.board->moment_s == 0; pause_briefly(&random))
-        stop_briefly(&random);
+    for (int faults = 1 + random_below(&random, MOST_FAULTS); faults; faults--) {
+        bool aims_at_recovery = random_below(&random, 2);
+        double longest_s = has_long_stops() ? 1.5 * timeout_s() : 0.4;
+        pass_time(longest_s * random_below(&random, 1000) * 1e-3, aims_at_recovery);
+        if (aims_at_recovery)
+            pass_time(random_below(&random, trial.gpu ? 500000 : 20000) * 1e-6, false);
+        make_fault(&random);
+    }
+    for (int rank = 0; rank < trial.size; rank++)
+        while (wake_s[rank] > 0)
+            pass_time(0.01, false);
+    supervisor_signal();
 }
 
 void soak(struct trial model, const struct fault_layout *const *layouts, int seconds, int jobs)
 {
-    static const struct fault_case test = {"soak",          run_rank,        supervise,
-                                           .cpu = {"*", 5}, .gpu = {"*", 4}, .extra_s = 60};
+    static struct fault_case test = {"soak",          run_rank,        supervise,
+                                     .cpu = {"*", 5}, .gpu = {"*", 4}, .prepare = prepare};
     int layout_count = 0, trials = 0;
     while (layouts[layout_count])
         layout_count++;
     if (!layout_count)
         die("there is no layout to soak");
     totals = allocate_shared(sizeof *totals);
+    test.extra_s = model.gpu ? 180 : 40;
     model.test = &test;
     for (double end_s = now_s() + seconds; pool_drain(jobs - 1) < MOST_FAILURES && now_s() < end_s;
          trials++, model.seed++) {
@@ -131,8 +254,10 @@ void soak(struct trial model, const struct fault_layout *const *layouts, int sec
         pool_start(&model, jobs, NULL);
     }
     int failures = pool_drain(0);
-    printf("%d trials: %ld calls, %ld delays, %ld stops, %ld kills, %d failures\n", trials,
-           (long)totals->calls, (long)totals->delays, (long)totals->stops, (long)totals->kills,
-           failures);
+    printf("%d trials: %ld calls, %ld refusals, %ld short stops, %ld long stops, %ld kills, "
+           "%ld faults during recovery, %ld recoveries, %ld ranks left out, %d failures\n",
+           trials, (long)totals->calls, (long)totals->refusals, (long)totals->stops,
+           (long)totals->long_stops, (long)totals->kills, (long)totals->in_recovery,
+           (long)totals->recoveries, (long)totals->left_out, failures);
     pool_print_failed_seeds();
 }
