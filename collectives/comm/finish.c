@@ -152,7 +152,7 @@ chorale_status comm_drop(chorale_comm *comm)
         comm_dismantle(comm);
     }
     fd_close(&comm->creation.cancel_fd); /* the control thread has watched it until now */
-    free(comm->agenda.calls);
+    agenda_free(&comm->agenda);
     free(comm);
     return status;
 }

@@ -114,6 +114,23 @@ void call_check(chorale_comm *comm, struct call call)
     }
 }
 
+void calls_mark(void)
+{
+    memset(on_host, (uint8_t)POISON, BUFFER_BYTES);
+    self.device->copy_now(send, on_host, BUFFER_BYTES);
+    self.device->copy_now(recv, on_host, BUFFER_BYTES);
+}
+
+void calls_expect_mark(void)
+{
+    for (int is_output = 0; is_output < 2; is_output++) {
+        self.device->copy_now(on_host, is_output ? recv : send, BUFFER_BYTES);
+        for (size_t i = 0; i < LENGTH(on_host); i++)
+            if (on_host[i] != POISON)
+                die("element %zu of a buffer changed after the caller had it back", i);
+    }
+}
+
 static chorale_status launch_ring(chorale_comm *comm, struct shape shape, chorale_stream stream)
 {
     int next = (shape.rank + 1) % shape.size, previous = (shape.rank + shape.size - 1) % shape.size;

@@ -29,6 +29,10 @@ void calls_close(void);
 
 /* Fills the input and poisons the output. Like call_check(), it waits for the first stream. */
 void call_load(chorale_comm *comm, struct call call);
+/* Overwrites both buffers, as a caller that reuses them does, and sees that they stay so. */
+void calls_mark(void);
+void calls_expect_mark(void);
+
 chorale_status call_launch(chorale_comm *comm, struct call call);
 void call_check(chorale_comm *comm, struct call call);
 

@@ -8,7 +8,8 @@
 
 extern const struct fault_case death_cases[], startup_cases[], late_cases[], cut_cases[],
     connection_cases[], shrink_cases[], recovery_cases[], leaving_cases[], abort_cases[],
-    diagnosis_cases[], resource_cases[], memory_cases[], channel_cases[], gpu_cases[];
+    diagnosis_cases[], resource_cases[], memory_cases[], channel_cases[], reuse_cases[],
+    process_cases[], gpu_cases[];
 
 /* The loop of the manual, which is safe even if it ignores the failure of a census. */
 chorale_status recover_by_hand(chorale_comm *failed, chorale_comm **comm);

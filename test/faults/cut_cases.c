@@ -58,7 +58,7 @@ static void cut_on_cue(void)
     supervisor_signal();
 }
 
-/* Dissolving a connection sends the other end a reset, as a firewall does. */
+/* It lists them first, so as to spare those that take their place. */
 static void reset_own_connections(void)
 {
     int fds[64], count = 0;
@@ -70,7 +70,7 @@ static void reset_own_connections(void)
     }
     expect(count, "there is no connection to reset");
     while (count--)
-        (void)!connect(fds[count], &(struct sockaddr){AF_UNSPEC}, sizeof(struct sockaddr));
+        reset_connection(fds[count]);
 }
 
 static void outlast_resets(void)
@@ -107,15 +107,6 @@ static void fail_after_a_reset(void)
     destroy_failed(comm);
 }
 
-static void stop_rank_1_between_cues(void)
-{
-    supervisor_await_cue();
-    supervisor_stop(1);
-    supervisor_signal();
-    supervisor_await_cue_of_all_but(1);
-    supervisor_wake(1);
-}
-
 /* Without loopback the ranks of one node would lose each other too, so there each node has one. */
 const struct fault_case cut_cases[] = {
     {"cut_in_mid_traffic_is_named_on_both_sides", notice_the_cut, cut_on_cue, .cpu = {"tcp,ucx", 4},
@@ -128,6 +119,6 @@ const struct fault_case cut_cases[] = {
      .gpu = {"tcp", 2}, .prepare = isolate_on_loopback},
     {"reset_is_no_death_and_hides_none", outlast_resets, kill_victims_on_cue, .cpu = {"shm", 3},
      .gpu = {"cuda_ipc", 2}, .victims = RANK(1), .call = {SMALL_ALLREDUCE}},
-    {"reset_loses_no_failure", fail_after_a_reset, stop_rank_1_between_cues, .cpu = {"shm", 2}},
+    {"reset_loses_no_failure", fail_after_a_reset, stop_rank_1_for_a_cue, .cpu = {"shm", 2}},
     {0},
 };

@@ -11,6 +11,7 @@
 #include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "test/faults/supervisor.h"
@@ -156,4 +157,10 @@ void cut_bridge(void)
 void mend_bridge(void)
 {
     expect(shell("ip link set to-1 master hub"), "ip cannot put a node back on the bridge");
+}
+
+/* ThreadSanitizer would take connect() for a race with that thread. */
+bool reset_connection(int fd)
+{
+    return syscall(SYS_connect, fd, &(struct sockaddr){AF_UNSPEC}, sizeof(struct sockaddr)) == 0;
 }

@@ -3,6 +3,8 @@
 #ifndef TEST_FAULTS_ISOLATION_H
 #define TEST_FAULTS_ISOLATION_H
 
+#include <stdbool.h>
+
 void isolate_with_tiny_dev_shm(void);
 
 /* One network with only a loopback interface. It needs no `ip`. */
@@ -14,5 +16,9 @@ void isolate_on_bridge(void);
 void enter_bridged_node(int node);
 void cut_bridge(void);
 void mend_bridge(void);
+
+/* Dissolves a TCP connection, which sends the other end a reset, as a firewall does. Another thread
+ * may be using it. Returns whether that worked. */
+bool reset_connection(int fd);
 
 #endif

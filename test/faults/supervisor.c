@@ -229,6 +229,15 @@ void kill_victims_on_cue(void)
     supervisor_kill(trial.test->victims);
 }
 
+void stop_rank_1_for_a_cue(void)
+{
+    supervisor_await_cue();
+    supervisor_stop(1);
+    supervisor_signal();
+    supervisor_await_cue_of_all_but(1);
+    supervisor_wake(1);
+}
+
 static void start_rank(int rank)
 {
     int fd = children[rank].stderr_fd = memfd_create("stderr", MFD_CLOEXEC);

@@ -39,4 +39,7 @@ char *stderr_of(int rank);
 /* A whole script: after a cue and a random moment, kills the case's victims. */
 void kill_victims_on_cue(void);
 
+/* Another: after a cue, stops rank 1 and signals, and wakes it at the others' next cue. */
+void stop_rank_1_for_a_cue(void);
+
 #endif

@@ -1,0 +1,105 @@
+/* A rank's zero-copy call fails, and it reuses its buffers. A peer that goes on with the call must
+ * neither write them, nor take what it finds there for a result. */
+#include "test/faults/calls.h"
+#include "test/faults/cases.h"
+#include "test/faults/rank.h"
+#include "test/faults/supervisor.h"
+#include "test/ranks/random.h"
+
+#define ENTER_WAIT_S 0.3
+
+/* On a GPU this also waits for the stream, which the abort has to release. */
+static void abort_in_a_call_and_reuse(chorale_comm *comm, bool repeats)
+{
+    struct aborter aborter;
+    aborter_start(&aborter, comm);
+    rank_cue();
+    chorale_status status;
+    do
+        status = call_make(comm, trial.test->call);
+    while (status == CHORALE_OK && repeats);
+    expect_status(status, CHORALE_ERR_ABORTED, "the waiting call");
+    aborter_finish(&aborter);
+    expect_idle_streams();
+    calls_mark();
+}
+
+/* The victim makes its call as it wakes, before it has heard of the abort. */
+static void come_after_the_abort(void)
+{
+    chorale_comm *comm = rank_start();
+    struct call call = trial.test->call;
+    call_load(comm, call);
+    rank_meet();
+    if (rank_is_victim()) {
+        rank_cue();
+        rank_await_signal();
+        rank_await_signal();
+        if (call_make(comm, call) == CHORALE_OK)
+            call_check(comm, call);
+        destroy_failed(comm);
+    } else {
+        abort_in_a_call_and_reuse(comm, false);
+        rank_cue();
+    }
+    rank_meet();
+    if (!rank_is_victim())
+        calls_expect_mark();
+}
+
+/* The victim is stopped at a random moment of its calls, and so mostly in the middle of one. */
+static void be_stopped_in_mid_call(void)
+{
+    chorale_comm *comm = rank_start();
+    struct call call = trial.test->call;
+    call_load(comm, call);
+    rank_meet();
+    if (rank_is_victim()) {
+        rank_cue();
+        while (call_make(comm, call) == CHORALE_OK)
+            if (trial.board->moment_s > 0)
+                call_check(comm, call);
+        destroy_failed(comm);
+    } else {
+        abort_in_a_call_and_reuse(comm, true);
+        rank_cue();
+    }
+    rank_meet();
+    if (!rank_is_victim())
+        calls_expect_mark();
+}
+
+static void stop_until_the_reuse(void)
+{
+    uint64_t random = seed_with(trial.seed, trial.run);
+    supervisor_await_cue();
+    supervisor_sleep(0.05 + random_below(&random, 10000) * 1e-6);
+    supervisor_stop(first_victim());
+    supervisor_sleep(ENTER_WAIT_S);
+    supervisor_signal();
+    supervisor_await_cue_of_all_but(first_victim());
+    trial.board->moment_s = now_s();
+    supervisor_signal();
+    supervisor_wake(first_victim());
+}
+
+#define REUSE_CASE(name, run, kind, runs) \
+    { \
+        name, run, stop_until_the_reuse, .cpu = {"*-zero-copy", 2}, .gpu = {"*-zero-copy", 2}, \
+                                         .extra_runs = (runs)-1, .victims = RANK(1), .call = { \
+                                             kind, \
+                                             MOST_COUNT \
+                                         } \
+    }
+
+const struct fault_case reuse_cases[] = {
+    REUSE_CASE("late_allreduce_leaves_reused_buffers_alone", come_after_the_abort, ALLREDUCE, 1),
+    REUSE_CASE("late_receive_takes_no_reused_buffer", come_after_the_abort, RING, 1),
+    REUSE_CASE("stopped_allreduce_leaves_reused_buffers_alone", be_stopped_in_mid_call, ALLREDUCE,
+               3),
+    REUSE_CASE("stopped_allgather_leaves_reused_buffers_alone", be_stopped_in_mid_call, ALLGATHER,
+               1),
+    REUSE_CASE("stopped_alltoall_leaves_reused_buffers_alone", be_stopped_in_mid_call, ALLTOALL, 1),
+    REUSE_CASE("stopped_receive_takes_no_reused_buffer", be_stopped_in_mid_call, RING, 2),
+    {0},
+};
