@@ -2,13 +2,14 @@
 # Run NCCL's client on the front, and find in the log what it cannot see for itself.
 # shellcheck disable=SC2317 # the claims are called by name
 set -u
-build=${1:?usage: client_test.sh BUILD cpu|gpu} kind=${2:?}
+build=${1:?usage: client_test.sh BUILD cpu|gpu [PATTERN]} kind=${2:?}
 # shellcheck source=test/nccl/claims.sh
 source "$(dirname "$0")/claims.sh"
 need_client "$kind"
 
 CHORALE_LOG=info CHORALE_LOG_FILE=$scratch/log \
-    "$(dirname "$0")/../launch" 4 "$build/test/nccl_client" "$kind" || status=$?
+    "$(dirname "$0")/../launch" 4 "$build/test/nccl_client" "$kind" "${@:3}" || status=$?
+(($# < 3)) || exit
 
 all_ranks_log() { (($(grep -c "$1" "$scratch/log") == 4)); }
 windows_skip_staging() { all_ranks_log 'windows.* ends after 1 calls; 1 skipped staging'; }

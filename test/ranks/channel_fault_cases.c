@@ -169,6 +169,7 @@ static void channel_open_that_one_end_refuses_is_a_mismatch(struct team *team)
         if (expect_status(await_failure(team), CHORALE_ERR_MISMATCH, "the status"))
             expect(error_mentions_rank(0) && error_mentions("refused"), "%s", chorale_last_error());
     }
+    team_disconnect(team);
 }
 
 static void *keep_putting(void *channel)
