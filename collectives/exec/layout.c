@@ -222,8 +222,8 @@ static size_t engine_slot_bytes(const struct job *job)
     const uint64_t slots = (uint64_t)CHANNEL_COUNT * ENGINE_DEPTH;
     uint64_t budget = setting_or(settings->staging_bytes, ENGINE_STAGING_BYTES);
     uint64_t most = settings->staging_bytes == SETTING_AUTO ? MOST_ENGINE_SLOT_BYTES : GIB;
-    uint64_t slot_bytes =
-        clamp_u64(budget / (slots * (job->size - 1)) / (4 * KIB) * (4 * KIB), 4 * KIB, most);
+    uint64_t slot_bytes = clamp_u64(
+        budget / (slots * max_u64(job->size - 1, 1)) / (4 * KIB) * (4 * KIB), 4 * KIB, most);
     return round_up(setting_or(settings->slot_bytes, slot_bytes), CHORALE_LINE_BYTES);
 }
 

@@ -34,7 +34,7 @@ struct enqueue_ops {
     bool suits_conditional_nodes; /* whose graphs hold only kernels and copies */
 };
 
-chorale_status station_submit(void *state, const struct batch *batch,
+chorale_status station_submit(void *state, const struct batch *given,
                               const struct enqueue_ops *ops);
 
 /* For executor_ops. */

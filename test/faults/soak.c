@@ -106,8 +106,8 @@ static chorale_status make_calls(chorale_comm *comm, int recoveries, uint64_t *o
         }
         _Static_assert(MOST_RANKS <= sizeof words, "each rank has a byte");
         if (status == CHORALE_OK)
-            status =
-                chorale_bootstrap_allgather(&(char){trial.board->signals > 0}, &words, 1, comm);
+            status = chorale_bootstrap_allgather(&(char){(char)(trial.board->signals > 0)}, &words,
+                                                 1, comm);
     }
     return status;
 }

@@ -131,11 +131,15 @@ Test(tile, cuts_cover_any_size_once_on_aligned_starts)
 Test(packet, each_half_is_scrubbed_before_its_flag_comes_round)
 {
     const uint64_t period = (uint64_t)1 << 31;
+    for (uint32_t halves = 2; halves <= 64; halves *= 32) {
+        for (uint64_t half = 0; half < halves; half++) {
+            uint64_t scrub = CHORALE_PACKET_SCRUB_CALLS - halves + half;
+            cr_assert(chorale_packet_scrub_is_due(scrub, halves) && scrub % halves == half);
+            cr_assert(chorale_packet_scrub_is_due(scrub + CHORALE_PACKET_SCRUB_CALLS, halves));
+            cr_assert_not(chorale_packet_scrub_is_due(scrub + halves, halves));
+        }
+    }
     for (uint64_t half = 0; half < 2; half++) {
-        uint64_t scrub = CHORALE_PACKET_SCRUB_CALLS - 2 + half;
-        cr_assert(chorale_packet_scrub_is_due(scrub) && scrub % 2 == half);
-        cr_assert(chorale_packet_scrub_is_due(scrub + CHORALE_PACKET_SCRUB_CALLS));
-        cr_assert_not(chorale_packet_scrub_is_due(scrub + 2));
         cr_assert_neq(chorale_packet_flag(half), chorale_packet_flag(half + period / 2));
         cr_assert_neq(chorale_packet_flag(half * period), 0);
     }
