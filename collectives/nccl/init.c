@@ -217,8 +217,10 @@ ncclResult_t ncclCommSplit(ncclComm_t parent, int color, int key, ncclComm_t *co
 {
     struct birth birth;
     ncclResult_t result = begin(__func__, parent, config, comm, &birth);
-    if (result != ncclSuccess)
+    if (result != ncclSuccess) {
+        chorale_comm_decline_split(comm_native(parent), ncclGetLastError(parent));
         return group_note_call(result);
+    }
     if (color == NCCL_SPLIT_NOCOLOR) { /* which leaves no child to wait for */
         color = CHORALE_SPLIT_NONE;
         birth.config.nonblocking = birth.goes_on;
@@ -233,8 +235,10 @@ ncclResult_t ncclCommShrink(ncclComm_t parent, int *excluded, int count, ncclCom
 {
     struct birth birth;
     ncclResult_t result = begin(__func__, parent, config, comm, &birth);
-    if (result != ncclSuccess)
+    if (result != ncclSuccess) {
+        chorale_comm_decline_shrink(comm_native(parent), ncclGetLastError(parent));
         return group_note_call(result);
+    }
     /* Callers go on to poll the parent, which must not repeat the failure that they are mending. */
     chorale_status state = chorale_comm_status(comm_native(parent));
     if (flags & NCCL_SHRINK_ABORT || (state != CHORALE_OK && state != CHORALE_IN_PROGRESS))

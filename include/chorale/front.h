@@ -63,6 +63,13 @@ chorale_status chorale_comm_flush(chorale_comm *comm);
  * Blocks: for up to a second. Threads: any. Owns: nothing. Errors: none. */
 chorale_status chorale_comm_leave(chorale_comm *comm);
 
+/* For a split or a shrink that the front itself refuses. They take the call's place in the order,
+ * so that the other ranks' calls fail with `reason` and do not wait. Both return
+ * CHORALE_ERR_ARGUMENT, and accept a NULL parent.
+ * Blocks: as a refused split or shrink does. Threads: one. Owns: nothing. Errors: ARGUMENT. */
+chorale_status chorale_comm_decline_split(chorale_comm *parent, const char *reason);
+chorale_status chorale_comm_decline_shrink(chorale_comm *parent, const char *reason);
+
 /* Whether `config`, which may be NULL, or else CHORALE_TRANSPORT names this transport. A bad config
  * or setting gives 0.
  * Blocks: no. Threads: any. Owns: nothing. Errors: none. */

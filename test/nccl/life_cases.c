@@ -199,6 +199,21 @@ static void shrink_works_with_and_without_abort(void)
     OK(ncclCommRevoke(self.comm, NCCL_REVOKE_DEFAULT));
 }
 
+static void bad_config_on_one_rank_fails_the_others_split_and_shrink(void)
+{
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    config.maxCTAs = is_last() ? -5 : config.maxCTAs;
+    ncclResult_t wanted = is_last() ? ncclInvalidArgument : ncclRemoteError;
+    ncclComm_t comm;
+    EXPECT(wanted, ncclCommSplit(self.comm, 0, 0, &comm, &config));
+    expect_last_error("maxCTAs");
+    EXPECT(wanted, ncclCommShrink(self.comm, NULL, 0, &comm, &config, NCCL_SHRINK_DEFAULT));
+    expect_last_error("maxCTAs");
+    split_without_the_last();
+    if (OK(ncclCommShrink(self.comm, NULL, 0, &comm, NULL, NCCL_SHRINK_DEFAULT)))
+        use_and_destroy(comm, self.rank, self.size);
+}
+
 static void expect_failure(ncclResult_t of_the_call, ncclResult_t wanted, const char *words)
 {
     ncclResult_t state = of_the_call;
@@ -329,6 +344,7 @@ const struct client_case life_cases[] = {
     CASE(split_without_the_last),
     CASE(revoked_communicator_is_quiet_and_can_be_split),
     CASE(shrink_works_with_and_without_abort),
+    CASE(bad_config_on_one_rank_fails_the_others_split_and_shrink),
     CASE(idle_abort_fails_only_ranks_that_wait_for_it),
     CASE(mismatch_is_named),
     {0},
