@@ -47,15 +47,6 @@ static char *make_buffer_with_a_trap(void)
     return buffer;
 }
 
-static void stop_rank_1_between_cues(void)
-{
-    supervisor_await_cue();
-    supervisor_stop(1);
-    supervisor_signal();
-    supervisor_await_cue_of_all_but(1);
-    supervisor_wake(1);
-}
-
 static void kill_rank_1_on_cue(void)
 {
     supervisor_await_cue();
@@ -272,22 +263,22 @@ static void flush_beside_traffic(void)
 }
 
 const struct fault_case channel_cases[] = {
-    {"stopped_put_writes_nothing_after_a_close", close_during_a_put, stop_rank_1_between_cues,
+    {"stopped_put_writes_nothing_after_a_close", close_during_a_put, stop_rank_1_for_a_cue,
      .cpu = {"shm", 2}},
-    {"stopped_put_writes_nothing_after_a_destroy", destroy_during_a_put, stop_rank_1_between_cues,
+    {"stopped_put_writes_nothing_after_a_destroy", destroy_during_a_put, stop_rank_1_for_a_cue,
      .cpu = {"shm", 2}},
-    {"stopped_put_writes_nothing_after_an_abort", abort_during_a_put, stop_rank_1_between_cues,
+    {"stopped_put_writes_nothing_after_an_abort", abort_during_a_put, stop_rank_1_for_a_cue,
      .cpu = {"shm", 2}},
     {"stopped_put_writes_nothing_after_another_threads_abort", abort_during_a_put_and_a_wait,
-     stop_rank_1_between_cues, .cpu = {"shm", 2}},
+     stop_rank_1_for_a_cue, .cpu = {"shm", 2}},
     {"put_to_a_rank_that_has_exited_fails", put_to_a_rank_that_exits, .cpu = {"shm,tcp", 2}},
-    {"stopped_get_fails_after_a_close", close_during_a_get, stop_rank_1_between_cues,
+    {"stopped_get_fails_after_a_close", close_during_a_get, stop_rank_1_for_a_cue,
      .cpu = {"shm", 2}},
     {"stopped_put_gives_other_users_of_the_memory_no_wrong_result", abort_beside_other_users,
-     stop_rank_1_between_cues, .cpu = {"shm", 2}},
+     stop_rank_1_for_a_cue, .cpu = {"shm", 2}},
     {"killed_put_leaves_other_channels_working", outlive_a_put, kill_rank_1_on_cue,
      .cpu = {"shm", 3}},
     {"stuck_flush_times_out_beside_traffic_with_another_peer", flush_beside_traffic,
-     stop_rank_1_between_cues, .cpu = {"shm,tcp", 3}, .prepare = time_out_soon},
+     stop_rank_1_for_a_cue, .cpu = {"shm,tcp", 3}, .prepare = time_out_soon},
     {0},
 };

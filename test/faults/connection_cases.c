@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "test/faults/cases.h"
+#include "test/faults/isolation.h"
 
 #define MOST_FDS 256
 
@@ -25,8 +26,7 @@ static void reset_busy_connections(unsigned directions)
         if (getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info}) == 0 &&
             ((directions & INCOMING && info.tcpi_bytes_received > BUFFERED_BYTES) ||
              (directions & OUTGOING && info.tcpi_bytes_acked > BUFFERED_BYTES)))
-            count += connect(fd, &(struct sockaddr){.sa_family = AF_UNSPEC},
-                             sizeof(struct sockaddr)) == 0;
+            count += reset_connection(fd);
     }
     expect(count, "no connection was reset");
     trial.board->fault_s = now_s();
