@@ -74,7 +74,14 @@
     X(cuStreamGetId) \
     X(cuStreamWaitEvent) \
     X(cuGraphAddEventRecordNode) \
-    X(cuGraphDestroyNode) \
+    X(cuGraphAddDependencies) \
+    X(cuGraphRemoveDependencies) \
+    X(cuGraphCreate) \
+    X(cuGraphClone) \
+    X(cuGraphDestroy) \
+    X(cuGraphInstantiateWithFlags) \
+    X(cuGraphExecUpdate) \
+    X(cuGraphExecDestroy) \
     X(cuEventCreate) \
     X(cuEventDestroy) \
     X(cuEventRecord) \

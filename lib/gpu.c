@@ -117,7 +117,7 @@ static void release(const struct device *device, enum memory_kind kind, size_t b
     tally(device, kind, memory ? -bytes : 0);
     if (memory)
         gpu_discard(device, kind == MEMORY_LOCAL ? free_local : free_pinned,
-                    (struct remains){.base = memory, .bytes = bytes});
+                    (struct remains){.base = memory, .bytes = bytes, .waits_for_gpu = true});
 }
 
 static chorale_status export_dma_buf(const struct device *device, void *memory, size_t bytes,
@@ -132,6 +132,9 @@ static chorale_status export_dma_buf(const struct device *device, void *memory, 
 
 static void close_gpu(struct device *device)
 {
+    if (device->phase != DEVICE_OPEN && device->context)
+        gpu_clear_debris(device);
+
     if (device->stream) {
         struct gpu_visit visit = gpu_enter(device);
         driver.cuStreamDestroy(device->stream);

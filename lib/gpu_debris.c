@@ -16,6 +16,7 @@ struct debris {
     CUdevice handle;
     void (*release)(struct remains);
     struct remains remains;
+    const struct device *owner; /* until that has given up all that it had */
     struct debris *next;
 };
 
@@ -26,6 +27,30 @@ static bool is_watched, is_exiting;
 
 static atomic_int threads;
 
+/* The threads that are launching on a GPU, and those that are freeing there, exclude each other. */
+static struct users {
+    _Alignas(64) atomic_int launchers;
+    atomic_int freers;
+} gpus[64];
+
+static struct users *users_of(CUdevice handle)
+{
+    return &gpus[(unsigned)handle % LENGTH(gpus)];
+}
+
+void gpu_debris_hold(const struct device *device)
+{
+    struct users *users = users_of(device->handle);
+    users->launchers++;
+    while (users->freers)
+        nanosleep(&(struct timespec){.tv_nsec = MILLISECOND / 10}, NULL);
+}
+
+void gpu_debris_let_go(const struct device *device)
+{
+    users_of(device->handle)->launchers--;
+}
+
 void gpu_debris_set_guard(bool (*is_busy)(CUcontext))
 {
     pthread_mutex_lock(&lock);
@@ -33,15 +58,12 @@ void gpu_debris_set_guard(bool (*is_busy)(CUcontext))
     pthread_mutex_unlock(&lock);
 }
 
-/* With the lock. Returns the oldest first, or NULL if the GPU is busy. */
-static struct debris *take_debris(CUcontext context)
+/* With the lock. Puts the chosen debris before `taken`, the oldest first. */
+static struct debris *move_debris(CUcontext context, bool waits_for_gpu, struct debris *taken)
 {
-    struct gpu_visit visit = gpu_enter(&(struct device){.context = context});
-    bool is_busy = guard && guard(context);
-    gpu_leave(visit);
-    struct debris *taken = NULL;
-    for (struct debris **link = &heap, *debris; !is_busy && (debris = *link);) {
-        if (debris->context != context) {
+    for (struct debris **link = &heap, *debris; (debris = *link);) {
+        if (debris->context != context || debris->owner ||
+            debris->remains.waits_for_gpu != waits_for_gpu) {
             link = &debris->next;
             continue;
         }
@@ -52,9 +74,24 @@ static struct debris *take_debris(CUcontext context)
     return taken;
 }
 
-/* The guard cannot see users' kernels, or a graph that is not ordered. The oldest debris is from
- * cuMemAlloc() or cuMemHostAlloc(), and freeing that waits for them. cuCtxSynchronize() would too,
- * but it would invalidate any capture that another thread has open. */
+/* With the lock. Returns NULL if the GPU is busy.
+ *
+ * The guard cannot see users' kernels, or a graph that is not ordered, so the debris whose release
+ * waits for them comes first. cuCtxSynchronize() would wait too, but it would invalidate any
+ * capture that another thread has open. */
+static struct debris *take_debris(CUcontext context, CUdevice handle)
+{
+    struct users *users = users_of(handle);
+    users->freers++;
+    struct gpu_visit visit = gpu_enter(&(struct device){.context = context});
+    bool is_busy = users->launchers || (guard && guard(context));
+    gpu_leave(visit);
+    struct debris *taken =
+        is_busy ? NULL : move_debris(context, true, move_debris(context, false, NULL));
+    users->freers -= !taken;
+    return taken;
+}
+
 static void free_debris(struct debris *debris)
 {
     for (struct debris *next; debris; debris = next) {
@@ -63,6 +100,8 @@ static void free_debris(struct debris *debris)
         debris->release(debris->remains);
         gpu_leave(visit);
         driver.cuDevicePrimaryCtxRelease(debris->handle);
+        users_of(debris->handle)->freers -= !next;
+
         free(debris);
     }
 }
@@ -78,7 +117,8 @@ static void *run(void *unused)
         pthread_mutex_lock(&lock);
         CUcontext tried = NULL;
         for (struct debris *each = is_exiting ? NULL : heap; each; each = each->next)
-            if (each->context != tried && (taken = take_debris(tried = each->context)))
+            if (each->context != tried &&
+                (taken = take_debris(tried = each->context, each->handle)))
                 break;
         goes_on = is_watched = heap && !taken && !is_exiting;
         watch_heap();
@@ -146,17 +186,20 @@ void gpu_discard(const struct device *device, void (*release)(struct remains),
         return;
     }
     pthread_mutex_lock(&lock);
-    *debris = (struct debris){context, device->handle, release, remains, heap};
+    *debris = (struct debris){context, device->handle, release, remains, device, heap};
     heap = debris;
-    if (device->phase == DEVICE_ABANDONED)
-        watch_heap();
+
     pthread_mutex_unlock(&lock);
 }
 
 void gpu_clear_debris(const struct device *device)
 {
     pthread_mutex_lock(&lock);
-    struct debris *taken = heap ? take_debris(device->context) : NULL;
+    for (struct debris *each = heap; each; each = each->next)
+        each->owner = each->owner == device ? NULL : each->owner;
+    struct debris *taken = heap && device->phase != DEVICE_ABANDONED
+                               ? take_debris(device->context, device->handle)
+                               : NULL;
     watch_heap();
     pthread_mutex_unlock(&lock);
     free_debris(taken);

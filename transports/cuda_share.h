@@ -6,7 +6,7 @@
 
 static inline struct remains region_remains(const struct region *region)
 {
-    return (struct remains){region->base, region->address, region->bytes};
+    return (struct remains){region->base, region->address, region->bytes, false};
 }
 
 extern const struct share_ops cuda_share_ops;

@@ -49,8 +49,8 @@ chorale_status agenda_add_call(struct agenda *agenda, const struct call *call)
     return CHORALE_OK;
 }
 
-/* Until the batch is made, a transfer's `queue` is its place among all that there could be, and its
- * `queue_end` is its place among the calls. */
+/* Until the batch is made, a transfer's `queue` is its place among all that there could be, its
+ * `queue_end` is its place among the calls, and its `refusals` says whether it was refused. */
 enum { FIRST_RECEIVE_QUEUE = CHORALE_MAX_RANKS };
 
 chorale_status agenda_add_transfer(struct agenda *agenda, const struct transfer_call *call)
@@ -62,38 +62,45 @@ chorale_status agenda_add_transfer(struct agenda *agenda, const struct transfer_
     if (!transfers)
         return fail_memory("the group's sends and receives");
     agenda->transfers = transfers;
-    transfers[agenda->transfer_count++] = (struct transfer){
-        .buffer = call->buffer,
-        .bytes = call->bytes,
-        .key = call->key,
-        .peer = call->peer,
-        .refusals = agenda->refusals ? agenda->refusals[2 * call->peer + call->sends] : 0,
-        .queue = (call->sends ? 0 : FIRST_RECEIVE_QUEUE) + call->peer,
-        .queue_end = index};
+    transfers[agenda->transfer_count++] =
+        (struct transfer){.buffer = call->buffer,
+                          .bytes = call->bytes,
+                          .key = call->key,
+                          .peer = call->peer,
+                          .refusals = call->is_refused,
+                          .queue = (call->sends ? 0 : FIRST_RECEIVE_QUEUE) + call->peer,
+                          .queue_end = index};
     return CHORALE_OK;
 }
 
-chorale_status agenda_refuse_transfer(struct agenda *agenda, uint32_t ranks, uint32_t peer,
-                                      bool sends)
-{
-    if (!agenda->refusals && !(agenda->refusals = calloc(2 * (size_t)ranks, sizeof(uint16_t))))
-        return fail_memory("the count of refused calls");
-    uint16_t *refusals = &agenda->refusals[2 * peer + sends];
-    *refusals = (*refusals + 1) % REFUSALS_MODULUS;
-    return CHORALE_OK;
-}
-
-chorale_status agenda_refuse_all(struct agenda *agenda, uint32_t ranks)
+void agenda_refuse_all(struct agenda *agenda)
 {
     for (uint32_t i = 0; i < agenda->call_count; i++)
         agenda->calls[i].is_refused = true;
-    chorale_status status = CHORALE_OK;
-    for (; agenda->transfer_count && status == CHORALE_OK; agenda->transfer_count--) {
-        const struct transfer *last = &agenda->transfers[agenda->transfer_count - 1];
-        status =
-            agenda_refuse_transfer(agenda, ranks, last->peer, last->queue < FIRST_RECEIVE_QUEUE);
+    for (uint32_t i = 0; i < agenda->transfer_count; i++)
+        agenda->transfers[i].refusals = true;
+}
+
+/* Leaves out the refused transfers, and gives each of the others the count of those before it. A
+ * rank's transfers to itself meet within the group, so no refusal can shift them. */
+static chorale_status count_refusals(struct agenda *agenda, const struct job *job)
+{
+    uint32_t count = agenda->transfer_count;
+    agenda->transfer_count = 0;
+    for (uint32_t i = 0; i < count; i++) {
+        struct transfer transfer = agenda->transfers[i];
+        uint32_t index = refusals_index(transfer.peer, transfer.queue < FIRST_RECEIVE_QUEUE);
+        if (!transfer.refusals) {
+            transfer.refusals = agenda->refusals ? agenda->refusals[index] : 0;
+            agenda->transfers[agenda->transfer_count++] = transfer;
+        } else if (transfer.peer != job->rank) {
+            if (!agenda->refusals && !(agenda->refusals = calloc(job->size, sizeof(uint16_t[2]))))
+                return fail_memory("the count of refused calls");
+            agenda->refusals[index] = (agenda->refusals[index] + 1) % REFUSALS_MODULUS;
+            agenda->batch.refusals = agenda->refusals;
+        }
     }
-    return status;
+    return CHORALE_OK;
 }
 
 static int compare_transfers(const void *a, const void *b)
@@ -131,18 +138,15 @@ static chorale_status check_own(const struct agenda *agenda, uint32_t rank)
     }
 }
 
-/* A rank's transfers to itself meet within the group, so no refusal can shift them. */
 static chorale_status match_own(struct agenda *agenda, uint32_t rank)
 {
     chorale_status status = check_own(agenda, rank);
+    if (status == CHORALE_OK)
+        return CHORALE_OK;
     uint32_t kept = 0;
-    for (uint32_t i = 0; i < agenda->transfer_count; i++) {
-        struct transfer transfer = agenda->transfers[i];
-        if (transfer.peer == rank)
-            transfer.refusals = 0;
-        if (transfer.peer != rank || status == CHORALE_OK)
-            agenda->transfers[kept++] = transfer;
-    }
+    for (uint32_t i = 0; i < agenda->transfer_count; i++)
+        if (agenda->transfers[i].peer != rank)
+            agenda->transfers[kept++] = agenda->transfers[i];
     agenda->transfer_count = kept;
     return status;
 }
@@ -164,16 +168,20 @@ static void form_queues(struct transfer *transfers, struct batch *batch)
     }
 }
 
-chorale_status agenda_make_batch(struct agenda *agenda, uint32_t rank)
+chorale_status agenda_make_batch(struct agenda *agenda, const struct job *job)
 {
-    chorale_status status = agenda->transfer_count ? match_own(agenda, rank) : CHORALE_OK;
     struct batch *batch = &agenda->batch;
     *batch = (struct batch){.calls = agenda->calls,
                             .call_count = agenda->call_count,
                             .transfers = agenda->transfers,
-                            .transfer_count = agenda->transfer_count,
                             .streams = agenda->streams,
                             .stream_count = agenda->stream_count};
+    if (!agenda->transfer_count)
+        return CHORALE_OK;
+    chorale_status status = count_refusals(agenda, job);
+    if (status == CHORALE_OK)
+        status = match_own(agenda, job->rank);
+    batch->transfer_count = agenda->transfer_count;
     if (!batch->transfer_count)
         return status;
     form_queues(agenda->transfers, batch);

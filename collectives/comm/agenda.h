@@ -9,6 +9,7 @@ struct transfer_call {
     uint64_t bytes;
     uint32_t peer;
     bool sends;
+    bool is_refused; /* then only the peer, the direction and the stream count */
     chorale_stream stream;
     uint32_t key;
 };
@@ -21,7 +22,7 @@ struct agenda {
     struct batch_queue *queues;
     uint32_t call_count, transfer_count, stream_count;
     uint32_t call_capacity, transfer_capacity, stream_capacity, queue_capacity;
-    uint16_t *refusals; /* of transfers, by peer and direction; NULL until there is one */
+    uint16_t *refusals; /* see struct batch; NULL until there is one */
     struct batch batch;
 };
 
@@ -32,16 +33,12 @@ chorale_status agenda_add_transfer(struct agenda *agenda, const struct transfer_
 bool agenda_uses_stream(const struct agenda *agenda, chorale_stream stream);
 chorale_status agenda_add_stream(struct agenda *agenda, chorale_stream stream);
 
-/* Counts a send or receive that was refused, so that later ones cannot take its place unnoticed. */
-chorale_status agenda_refuse_transfer(struct agenda *agenda, uint32_t ranks, uint32_t peer,
-                                      bool sends);
-
 /* Turns all that it holds into refusals. */
-chorale_status agenda_refuse_all(struct agenda *agenda, uint32_t ranks);
+void agenda_refuse_all(struct agenda *agenda);
 
 /* Fills in the agenda's batch, which is valid until it is cleared. If the rank's sends to itself do
  * not match its receives, it leaves them all out and returns CHORALE_ERR_USAGE. */
-chorale_status agenda_make_batch(struct agenda *agenda, uint32_t rank);
+chorale_status agenda_make_batch(struct agenda *agenda, const struct job *job);
 
 /* Empties the agenda, and frees its calls' extents. */
 void agenda_clear(struct agenda *agenda);

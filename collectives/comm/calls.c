@@ -136,14 +136,14 @@ static chorale_status transfer(const struct checking *checking, bool sends, cons
         status = check_count(checking, count, 1);
     if (status == CHORALE_OK && count)
         status = check_buffer(checking, "buffer", buffer, 0);
-    if (status != CHORALE_OK)
-        return group_refuse_transfer(checking->comm, (uint32_t)peer, sends, status);
-    struct workshop *shop = &checking->comm->shop;
     struct transfer_call call = {.buffer = (void *)buffer,
-                                 .bytes = count * chorale_type_bytes(checking->type),
                                  .peer = (uint32_t)peer,
                                  .sends = sends,
                                  .stream = checking->stream};
+    if (status != CHORALE_OK)
+        return group_refuse_transfer(checking->comm, call, status);
+    struct workshop *shop = &checking->comm->shop;
+    call.bytes = count * chorale_type_bytes(checking->type);
     if (sends && call.bytes > EAGER_BYTES && call.bytes >= shop->job.settings.direct_bytes &&
         !shop->links.bells && shop->links.peers[peer].transport &&
         shop->links.peers[peer].transport->share)

@@ -119,8 +119,7 @@ void comm_dismantle(chorale_comm *comm)
     gauge_close(&comm->gauge);
     links_close(&shop->links);
     job_close(&shop->job);
-    if (!is_abandoned && comm->executor && comm->executor->tidy)
-        comm->executor->tidy(&shop->device);
+
     device_close(&shop->device);
 }
 

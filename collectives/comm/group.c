@@ -189,7 +189,7 @@ static chorale_status finish(struct group *group, chorale_request *request)
     chorale_status status = CHORALE_OK;
     for (size_t i = 0; i < group->count; i++) {
         chorale_comm *comm = comms[i];
-        status = later(status, stick(comm, agenda_make_batch(&comm->agenda, comm->shop.job.rank)));
+        status = later(status, stick(comm, agenda_make_batch(&comm->agenda, &comm->shop.job)));
     }
     chorale_request own;
     request_init(&own);
@@ -238,14 +238,25 @@ chorale_status group_refuse_call(chorale_comm *comm, chorale_stream stream, chor
     return finish_refusal(group, refusal, message);
 }
 
-chorale_status group_refuse_transfer(chorale_comm *comm, uint32_t peer, bool sends,
+static chorale_status note_transfer(chorale_comm *comm, const struct transfer_call *call,
+                                    bool has_stream)
+{
+    chorale_status status =
+        has_stream ? agenda_add_stream(&comm->agenda, call->stream) : CHORALE_OK;
+    if (status == CHORALE_OK)
+        status = agenda_add_transfer(&comm->agenda, call);
+    return stick(comm, status);
+}
+
+chorale_status group_refuse_transfer(chorale_comm *comm, struct transfer_call call,
                                      chorale_status refusal)
 {
     char message[MESSAGE_BYTES] = "";
     text_append(message, sizeof message, "%s", chorale_last_error());
     struct group *group = this_threads_group();
+    call.is_refused = true;
     if (enlist(group, comm) == CHORALE_OK)
-        stick(comm, agenda_refuse_transfer(&comm->agenda, comm->shop.job.size, peer, sends));
+        note_transfer(comm, &call, check_stream(group, comm, call.stream) == CHORALE_OK);
     return finish_refusal(group, refusal, message);
 }
 
@@ -267,12 +278,10 @@ chorale_status group_add_transfer(chorale_comm *comm, const struct transfer_call
     struct group *group = this_threads_group();
     chorale_status status = check_stream(group, comm, call->stream);
     if (status != CHORALE_OK)
-        return group_refuse_transfer(comm, call->peer, call->sends, status);
+        return group_refuse_transfer(comm, *call, status);
     status = enlist(group, comm);
     if (status == CHORALE_OK)
-        status = stick(comm, agenda_add_stream(&comm->agenda, call->stream));
-    if (status == CHORALE_OK)
-        status = stick(comm, agenda_add_transfer(&comm->agenda, call));
+        status = note_transfer(comm, call, true);
     struct chorale_signature signature =
         signature_directed(signature_of_transfer(call->bytes), call->sends);
     signature.tag |= (uint64_t)call->peer << TAG_ROOT_SHIFT;
@@ -321,10 +330,8 @@ static chorale_status drop(const char *function, bool uses_places)
         return CHORALE_OK;
     for (chorale_comm *comm = group->creations; comm; comm = comm->creation.next_in_group)
         creation_cancel(comm);
-    for (size_t i = 0; uses_places && i < group->count; i++) {
-        chorale_comm *comm = members(group)[i];
-        stick(comm, agenda_refuse_all(&comm->agenda, comm->shop.job.size));
-    }
+    for (size_t i = 0; uses_places && i < group->count; i++)
+        agenda_refuse_all(&members(group)[i]->agenda);
     /* A communicator keeps its own failure. */
     if (uses_places)
         finish(group, NULL);

@@ -11,7 +11,7 @@ chorale_status group_add_transfer(chorale_comm *comm, const struct transfer_call
 /* A call that was refused still uses up its place in the order, or later ones would meet the wrong
  * calls of the peers. These return `refusal`, and keep chorale_last_error(). */
 chorale_status group_refuse_call(chorale_comm *comm, chorale_stream stream, chorale_status refusal);
-chorale_status group_refuse_transfer(chorale_comm *comm, uint32_t peer, bool sends,
+chorale_status group_refuse_transfer(chorale_comm *comm, struct transfer_call call,
                                      chorale_status refusal);
 
 bool group_is_open(void);

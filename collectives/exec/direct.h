@@ -104,6 +104,12 @@ CHORALE_INLINE uint64_t direct_number(const struct direct_call *call)
     return 2 * call->earlier_calls + 1;
 }
 
+/* It is odd too, and the number of no call within reach. */
+CHORALE_INLINE uint64_t direct_withdrawal(const struct direct_call *call)
+{
+    return direct_number(call) ^ (uint64_t)1 << 63;
+}
+
 /* Returns false if the peer has not mapped what it would need. */
 CHORALE_INLINE bool direct_draft(const struct direct_call *call, const struct chorale_link *link,
                                  struct offer *offer)
@@ -130,7 +136,7 @@ CHORALE_INLINE void direct_send_offer(const struct direct_call *call,
 /* O6. A full fence must follow. */
 CHORALE_INLINE void direct_withdraw(const struct direct_call *call, const struct chorale_link *link)
 {
-    chorale_semaphore_set(&direct_mailbox(call, link->outbox)->offered, direct_number(call) + 1);
+    chorale_semaphore_set(&direct_mailbox(call, link->outbox)->offered, direct_withdrawal(call));
 }
 
 CHORALE_INLINE bool direct_has_offer(const struct direct_call *call,
@@ -149,7 +155,7 @@ CHORALE_INLINE enum answer direct_poll_answer(const struct direct_call *call,
     uint64_t offered = chorale_semaphore_read(&direct_mailbox(call, link->inbox)->offered);
     if (offered == direct_number(call))
         return ANSWER_OFFER;
-    return offered == direct_number(call) + 1 || data_ready == opening->piece + 1 ? ANSWER_LANES
+    return offered == direct_withdrawal(call) || data_ready == opening->piece + 1 ? ANSWER_LANES
                                                                                   : ANSWER_NONE;
 }
 

@@ -24,6 +24,10 @@ struct batch {
     const chorale_stream *streams; /* of the calls and transfers, each once */
     uint32_t stream_count;
 
+    /* If it had transfers refused, the counts that later batches start from, by refusals_index().
+     * An executor whose batches can be replayed must keep the counts itself, and zero these. */
+    uint16_t *refusals;
+
     /* For a blocking executor, which may have many batches in hand. */
     struct batch_queue *queues; /* room for `queue_count` */
     struct batch **ended;       /* a list that it joins when it is done or cancelled; may be NULL */

@@ -20,6 +20,11 @@
 /* Refusals are counted modulo this prime, so that no round number of them looks like none. */
 #define REFUSALS_MODULUS 4093
 
+CHORALE_INLINE uint32_t refusals_index(uint32_t peer, bool sends)
+{
+    return 2 * peer + sends;
+}
+
 /* In a list, sends come before receives, and each kind is sorted by peer and then by the order of
  * the calls. A queue is the run of one kind for one peer. */
 struct transfer {
@@ -76,7 +81,19 @@ struct transfer_work {
     const chorale_outlet *outlet;
     uint64_t *zero_copy_count;
     uint32_t worker;
+    const uint16_t *refusals; /* for kernels: the counts before the batch, by refusals_index() */
 };
+
+/* The transfer as its peer must see it. A graph's arguments hold only the refusals of its batch. */
+CHORALE_INLINE struct transfer transfer_counted(const struct transfer_work *work,
+                                                struct transfer transfer, bool sends)
+{
+    if (work->refusals)
+        transfer.refusals =
+            (transfer.refusals + work->refusals[refusals_index(transfer.peer, sends)]) %
+            REFUSALS_MODULUS;
+    return transfer;
+}
 
 struct transfer_outcome {
     enum chorale_tile_state state;
@@ -194,7 +211,8 @@ CHORALE_INLINE struct transfer_outcome queue_advance(struct chorale_crew crew,
 {
     struct queue_state state = *kept;
     struct transfer_outcome outcome = {CHORALE_TILE_DONE, first + state.finished, {0, 0}};
-    const struct transfer *transfer = outcome.transfer;
+    const struct transfer counted = transfer_counted(work, *outcome.transfer, sends),
+                          *transfer = &counted;
     uint32_t workers = transfer_workers(work->layout, transfer->bytes);
     if (work->worker < workers) {
         struct chorale_lane lane = transfer_lane(work, &work->links[transfer->peer],

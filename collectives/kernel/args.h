@@ -169,6 +169,7 @@ struct transfer_args {
     const struct chorale_link *links;
     struct transfer_layout layout;
     struct chorale_fifo fifo;
+    const uint16_t *refusals;
     uint32_t count, send_count;
 };
 

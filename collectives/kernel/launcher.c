@@ -34,9 +34,9 @@ static chorale_status allocate_state(struct launcher *launcher)
     uint32_t workers = launcher->shop->layout.workers;
     size_t seats_bytes =
         roster->seats ? (size_t)roster->rows * roster->row_seats * sizeof *roster->seats : 0;
-    launcher->state_bytes = workers * sizeof(struct worker_state) +
-                            roster->entry_count * sizeof(struct chorale_link) +
-                            sizeof(struct tallies) + seats_bytes;
+    launcher->state_bytes =
+        workers * sizeof(struct worker_state) + roster->entry_count * sizeof(struct chorale_link) +
+        sizeof(struct tallies) + seats_bytes + launcher->shop->job.size * sizeof(uint16_t[2]);
     void *memory;
     chorale_status status =
         device->ops->allocate(device, MEMORY_LOCAL, launcher->state_bytes, &memory);
@@ -47,7 +47,9 @@ static chorale_status allocate_state(struct launcher *launcher)
     launcher->links = (struct chorale_link *)(launcher->home.workers + workers);
     launcher->home.tallies = (struct tallies *)(launcher->links + roster->entry_count);
     launcher->seats = (uint32_t *)(launcher->home.tallies + 1);
+    launcher->refusals = (uint16_t *)((char *)launcher->seats + seats_bytes);
     if (seats_bytes)
+
         status = gpu_copy(device, roster->seats, seats_bytes, launcher->seats);
     return status == CHORALE_OK ? start_workers(launcher) : status;
 }
@@ -102,8 +104,9 @@ chorale_status launcher_prepare_transfers(struct launcher *launcher, const struc
                                           struct transfer_args *args, uint32_t *blocks)
 {
     struct workshop *shop = launcher->shop;
-    *args = (struct transfer_args){launcher->home, launcher->links,       shop->layout.transfers,
-                                   launcher->fifo, batch->transfer_count, batch->send_count};
+    *args = (struct transfer_args){launcher->home,   launcher->links,    shop->layout.transfers,
+                                   launcher->fifo,   launcher->refusals, batch->transfer_count,
+                                   batch->send_count};
     if (!shop->links.all_mapped || shop->links.bells)
         args->layout.least_staged_bytes = 0;
     chorale_status status = CHORALE_OK;

@@ -6,7 +6,7 @@
 #include "collectives/kernel/args.h"
 #include "collectives/kernel/modules.h"
 
-enum stored_kernel { STORE_TRANSFERS, RUN_TRANSFERS, STORED_KERNELS };
+enum stored_kernel { STORE_TRANSFERS, RUN_TRANSFERS, ADD_REFUSALS, STORED_KERNELS };
 
 /* Starts zeroed. */
 struct launcher {
@@ -18,10 +18,11 @@ struct launcher {
     struct chorale_fifo fifo;
     struct chorale_link *links; /* the wiring's table, in GPU memory */
     uint64_t links_uploaded;
-    uint32_t *seats;                     /* the roster's, in GPU memory */
+    uint32_t *seats;    /* the roster's, in GPU memory */
+    uint16_t *refusals; /* of transfers, in GPU memory, since the host sees no replays */
     struct extent extents[MOST_EXTENTS]; /* a launch copies as many as its kernel takes */
 
-    size_t state_bytes;      /* from home.workers on: those, the links, the tallies and the seats */
+    size_t state_bytes;      /* of one allocation, from home.workers to the refusals */
     struct scratch *scratch; /* the largest first */
 };
 

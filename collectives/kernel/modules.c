@@ -207,6 +207,7 @@ chorale_status kernels_load_named(const struct device *device, const void *fatbi
 
 chorale_status kernels_load_stored(const struct device *device, CUfunction *functions)
 {
-    static const char *const names[] = {"chorale_store_transfers", "chorale_run_transfers", NULL};
+    static const char *const names[] = {"chorale_store_transfers", "chorale_run_transfers",
+                                        "chorale_add_refusals", NULL};
     return kernels_load_named(device, stored_fatbin, names, functions);
 }

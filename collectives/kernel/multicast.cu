@@ -40,8 +40,10 @@ class roll
         return gather([&] {
             if (near)
                 theirs = near->offer;
-            return warp_agrees(call.home, near ? near->signature : signature, signature,
-                               [&] { return waiting(); });
+            const chorale_signature found = near ? near->signature : signature;
+            if (offered_at && !__all_sync(whole_warp, chorale_signature_equal(found, signature)))
+                withdraw();
+            return warp_agrees(call.home, found, signature, [&] { return waiting(); });
         });
     }
 

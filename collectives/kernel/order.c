@@ -3,6 +3,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#if CUDA_VERSION >= 13000
+#define NO_EDGE_DATA NULL,
+#else
+#define NO_EDGE_DATA
+#endif
+
 struct capture {
     unsigned long long id; /* 0 unless the stream is being captured */
     bool is_invalid;
@@ -116,14 +122,23 @@ static chorale_status find_chain(struct order *order, unsigned long long id)
     return CHORALE_OK;
 }
 
-/* CUDA has no query for this, but it refuses an event node in such a graph. */
-static bool is_conditional_body(const struct order *order, CUgraph graph)
+/* CUDA has no query for this, and refuses an event node there only at instantiation. But it clones
+ * no graph that another one owns, and takes none as the source of an update. The first test alone
+ * would also hold for a graph that has conditional or allocation nodes. */
+static bool is_conditional_body(CUgraph graph)
 {
-    CUgraphNode node;
-    if (driver.cuGraphAddEventRecordNode(&node, graph, NULL, 0, order->junction) != CUDA_SUCCESS)
-        return true;
-    driver.cuGraphDestroyNode(node);
-    return false;
+    CUgraph spare = NULL;
+    CUgraphExec empty = NULL;
+    bool is_body = driver.cuGraphClone(&spare, graph) != CUDA_SUCCESS &&
+                   driver.cuGraphCreate(&spare, 0) == CUDA_SUCCESS &&
+                   driver.cuGraphInstantiateWithFlags(&empty, spare, 0) == CUDA_SUCCESS &&
+                   driver.cuGraphExecUpdate(empty, graph, &(CUgraphExecUpdateResultInfo){0}) ==
+                       CUDA_ERROR_INVALID_VALUE;
+    if (empty)
+        driver.cuGraphExecDestroy(empty);
+    if (spare)
+        driver.cuGraphDestroy(spare);
+    return is_body;
 }
 
 static bool orders_replays(const struct order *order)
@@ -137,7 +152,7 @@ static CUresult follow_captured(struct order *order, CUstream stream, CUgraph gr
     struct chain *chain = order->current;
     CUresult result = CUDA_SUCCESS;
     if (!chain->has_begun)
-        chain->is_conditional = is_conditional_body(order, graph);
+        chain->is_conditional = is_conditional_body(graph);
     if (chain->has_begun && chain->stream_id != (uintptr_t)stream) {
         result = driver.cuStreamWaitEvent(stream, chain->event, 0);
     } else if (!chain->has_begun && orders_replays(order)) {
@@ -169,19 +184,24 @@ chorale_status order_begin(struct order *order, const struct batch *batch)
     return driver_check(result, "using the call's stream");
 }
 
-/* The node hangs off the launch, so that the stream's later work does not wait for it. */
+/* The node hangs off the latest launch, so that the stream's later work does not wait for it. No
+ * node can be removed during a capture, so it is the edge that moves. */
 static CUresult move_record(struct order *order, CUstream stream)
 {
     struct capture capture;
     CUresult result = get_capture(stream, &capture);
     if (result != CUDA_SUCCESS || capture.leaf_count != 1) /* then nothing was launched */
         return result;
-    CUgraphNode before[] = {capture.leaves[0], order->current->record};
-    /* A graph that allocates memory cannot lose a node. */
-    bool stays =
-        order->current->record && driver.cuGraphDestroyNode(order->current->record) != CUDA_SUCCESS;
-    return driver.cuGraphAddEventRecordNode(&order->current->record, capture.graph, before,
-                                            1 + stays, order->eager.event);
+    struct chain *chain = order->current;
+    CUgraphNode before = chain->last_launch;
+    chain->last_launch = capture.leaves[0];
+    if (!chain->record)
+        return driver.cuGraphAddEventRecordNode(&chain->record, capture.graph, &chain->last_launch,
+                                                1, order->eager.event);
+    /* A graph that allocates memory cannot lose an edge, and this one does no harm. */
+    driver.cuGraphRemoveDependencies(capture.graph, &before, &chain->record, NO_EDGE_DATA 1);
+    return driver.cuGraphAddDependencies(capture.graph, &chain->last_launch, &chain->record,
+                                         NO_EDGE_DATA 1);
 }
 
 chorale_status order_end(struct order *order, const struct batch *batch)

@@ -11,7 +11,7 @@ struct chain {
     bool has_begun;
     unsigned long long capture_id, stream_id;
     bool is_conditional; /* its graph is the body of such a node, and cannot hold events */
-    CUgraphNode record;  /* the graph's record of the eager chain's event */
+    CUgraphNode record, last_launch; /* the graph's record of the eager event follows that launch */
 };
 
 /* CUDA does not tell when a capture has ended, so the chains of the latest so many are kept. */

@@ -9,12 +9,16 @@
 
 __device__ __forceinline__ transfer_work work_of(const transfer_args &args)
 {
-    return {args.links, &args.layout, &args.fifo, &args.home.tallies->zero_copies, blockIdx.x};
+    return {args.links, &args.layout, &args.fifo, &args.home.tallies->zero_copies,
+            blockIdx.x, args.refusals};
 }
 
-__device__ __forceinline__ stall stall_of(const transfer &transfer, bool sends)
+__device__ __forceinline__ stall stall_of(const transfer_args &args, const transfer &listed,
+                                          bool sends)
 {
-    return {sends, transfer.peer, signature_directed(transfer_signature(&transfer), sends)};
+    const transfer_work work = work_of(args);
+    const transfer counted = transfer_counted(&work, listed, sends);
+    return {sends, counted.peer, signature_directed(transfer_signature(&counted), sends)};
 }
 
 /* The receive stays blocked, and so holds its stream. */
@@ -22,9 +26,10 @@ static __device__ __noinline__ void report_if_mismatched(const transfer_args &ar
                                                          const transfer &receive)
 {
     const transfer_work work = work_of(args);
+    const transfer counted = transfer_counted(&work, receive, false);
     chorale_signature theirs;
-    if (transfer_is_mismatched(&work, &receive, &theirs))
-        report_mismatch(args.home, stall_of(receive, false), theirs);
+    if (transfer_is_mismatched(&work, &counted, &theirs))
+        report_mismatch(args.home, stall_of(args, receive, false), theirs);
 }
 
 enum turn_outcome { ALL_DONE, TIMED_QUEUE_MOVED, TIMED_QUEUE_BLOCKED };
@@ -73,7 +78,7 @@ class queue_turns
         for (uint32_t head = first(); !Sends && head < end(); head = list[head].queue_end)
             if (is_unfinished(head) && !states[list[head].queue].pieces_moved)
                 report_if_mismatched(args, list[current(head)]);
-        return stall_of(list[current(timed)], Sends);
+        return stall_of(args, list[current(timed)], Sends);
     }
 
     __device__ __forceinline__ void give_up() const

@@ -1,9 +1,12 @@
 #include "collectives/kernel/station.h"
 
+#include <string.h>
+
 #include "bootstrap/control.h"
 #include "collectives/exec/blame.h"
 #include "collectives/kernel/activity.h"
-#include "lib/gpu.h"
+#include "collectives/kernel/stored.h"
+#include "lib/gpu_debris.h"
 
 chorale_status station_open(struct workshop *shop, struct station *station)
 {
@@ -71,7 +74,11 @@ static chorale_status enqueue(struct launcher *launcher, const struct batch *bat
         if (status == CHORALE_OK)
             status = ops->call(launcher, call);
     }
-    return status == CHORALE_OK && batch->transfer_count ? ops->transfers(launcher, batch) : status;
+    if (status == CHORALE_OK && batch->transfer_count)
+        status = ops->transfers(launcher, batch);
+    if (status == CHORALE_OK && batch->refusals)
+        status = stored_add_refusals(launcher, batch->refusals);
+    return status;
 }
 
 static chorale_status submit(struct station *station, const struct batch *batch,
@@ -101,15 +108,20 @@ chorale_status station_submit(void *state, const struct batch *given, const stru
     struct station *station = state;
     const struct device *device = &station->shop->device;
     struct batch batch = *given;
-    if (!batch.call_count && !batch.transfer_count)
+    if (!batch.call_count && !batch.transfer_count && !batch.refusals)
         return CHORALE_OK;
     if (!batch.stream_count) { /* its calls were refused for their streams */
         batch.streams = &device->stream;
         batch.stream_count = 1;
     }
     struct gpu_visit visit = gpu_enter(device);
+    gpu_debris_hold(device);
     chorale_status status = submit(station, &batch, ops);
+    gpu_debris_let_go(device);
+
     gpu_leave(visit);
+    if (batch.refusals)
+        memset(batch.refusals, 0, station->shop->job.size * sizeof(uint16_t[2]));
     return status == CHORALE_OK || status == CHORALE_ERR_USAGE
                ? status
                : job_fail(&station->shop->job, status);

@@ -48,3 +48,13 @@ chorale_status stored_launch(const struct launcher *launcher, struct stored_tran
 {
     return launch(launcher, RUN_TRANSFERS, stored->blocks, TRANSFER_THREADS, &stored->args);
 }
+
+chorale_status stored_add_refusals(const struct launcher *launcher, const uint16_t *refusals)
+{
+    chorale_status status = CHORALE_OK;
+    for (uint32_t i = 0; i < 2 * launcher->shop->job.size && status == CHORALE_OK; i++)
+        if (refusals[i])
+            status = launch(launcher, ADD_REFUSALS, 1, 1,
+                            &(struct refusal_args){&launcher->refusals[i], refusals[i]});
+    return status;
+}

@@ -54,6 +54,11 @@ extern "C" __global__ void chorale_store_transfers(const __grid_constant__ store
         args.zeroed[i] = 0;
 }
 
+extern "C" __global__ void chorale_add_refusals(const __grid_constant__ refusal_args args)
+{
+    *args.count = static_cast<uint16_t>((*args.count + args.added) % REFUSALS_MODULUS);
+}
+
 extern "C" __global__ void __launch_bounds__(TRANSFER_THREADS, 1)
     chorale_run_transfers(const __grid_constant__ stored_args args)
 {

@@ -16,4 +16,7 @@ chorale_status stored_begin(struct launcher *launcher, const struct batch *batch
 
 chorale_status stored_launch(const struct launcher *launcher, struct stored_transfers *stored);
 
+/* Adds a batch's refusals to the counts on the GPU, behind its transfers. */
+chorale_status stored_add_refusals(const struct launcher *launcher, const uint16_t *refusals);
+
 #endif

@@ -17,6 +17,11 @@ struct store_args {
     struct transfer items[STORE_CAPACITY];
 };
 
+struct refusal_args {
+    uint16_t *count;
+    uint32_t added;
+};
+
 /* What a block keeps from launch to launch, for its receives and for its sends. Starts zeroed. */
 struct stored_worker {
     uint64_t blocked_since_ns[2];

@@ -60,12 +60,13 @@ __device__ __forceinline__ void run_packet_crew(const transfer_args &args, const
         return;
     const transfer_work work = work_of(args);
     const chorale_lane lane = chorale_lane_open(&link, &args.layout.lanes, blockIdx.x, Sends);
+    const auto counted = transfer_counted(&work, transfer, Sends);
     chorale::packet_tile packets =
-        transfer_packet_tile(&work, &link, &transfer, &lane, transfer.bytes <= EAGER_BYTES);
+        transfer_packet_tile(&work, &link, &counted, &lane, transfer.bytes <= EAGER_BYTES);
     auto describe = [&] {
         if (!Sends)
             report_if_mismatched(args, transfer);
-        return stall_of(transfer, Sends);
+        return stall_of(args, transfer, Sends);
     };
     for (patience waiting;
          !(Sends ? packets.send(crew, tile, is_dead) : packets.receive(crew, tile, is_dead));)

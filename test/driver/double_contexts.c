@@ -23,7 +23,6 @@ struct CUfunc_st {
 };
 
 static struct CUctx_st contexts[DOUBLE_GPUS];
-static struct CUfunc_st functions[DOUBLE_GPUS][5];
 static int visible;
 static atomic_int live_objects;
 static atomic_flag has_flaw = ATOMIC_FLAG_INIT;
@@ -290,17 +289,6 @@ CUresult cuStreamGetCaptureInfo(CUstream stream, CUstreamCaptureStatus *status, 
     return cuStreamIsCapturing(stream, status);
 }
 
-CUresult cuGraphAddEventRecordNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *before,
-                                   size_t count, CUevent event)
-{
-    return double_complain(__func__, "nothing is being captured");
-}
-
-CUresult cuGraphDestroyNode(CUgraphNode node)
-{
-    return double_complain(__func__, "nothing is being captured");
-}
-
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags)
 {
     return double_check_stream(__func__, stream);
@@ -336,17 +324,23 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image)
 
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name)
 {
-    static const size_t bytes[] = {offsetof(struct pipeline_args, plan), sizeof(struct call_args),
-                                   sizeof(struct packet_args), sizeof(struct gate_args),
-                                   sizeof(struct transfer_args)};
+    static const struct {
+        const char *name;
+        size_t bytes;
+    } families[] = {{"pipeline", offsetof(struct pipeline_args, plan)},
+                    {"express", sizeof(struct call_args)},
+                    {"packet", sizeof(struct packet_args)},
+                    {"gate", sizeof(struct gate_args)},
+                    {"skip", sizeof(struct skip_args)},
+                    {"refusals", sizeof(uint16_t *)},
+                    {"", sizeof(struct transfer_args)}};
+    static struct CUfunc_st functions[DOUBLE_GPUS][sizeof families / sizeof *families];
     CUcontext context = (CUcontext)module;
-    int family = strstr(name, "pipeline")  ? 0
-                 : strstr(name, "express") ? 1
-                 : strstr(name, "packet")  ? 2
-                 : strstr(name, "gate")    ? 3
-                                           : 4;
+    int family = 0;
+    while (!strstr(name, families[family].name))
+        family++;
     *function = &functions[context->ordinal][family];
-    **function = (struct CUfunc_st){context, bytes[family]};
+    **function = (struct CUfunc_st){context, families[family].bytes};
     return CUDA_SUCCESS;
 }
 

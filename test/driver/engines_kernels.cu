@@ -56,6 +56,7 @@ CUfunc_st engines_kernels[] = {
     entry<fold_args, chorale_fold>("chorale_fold"),
     entry<store_args, chorale_store_transfers>("chorale_store_transfers"),
     entry<stored_args, chorale_run_transfers>("chorale_run_transfers"),
+    entry<refusal_args, chorale_add_refusals>("chorale_add_refusals"),
     {}};
 
 static uint64_t count_progress(const stored_args &args, uint32_t blocks)

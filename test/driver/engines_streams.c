@@ -315,18 +315,6 @@ CUresult cuGraphAddEventRecordNode(CUgraphNode *node, CUgraph graph, const CUgra
     return CUDA_SUCCESS;
 }
 
-CUresult cuGraphDestroyNode(CUgraphNode node)
-{
-    ((CUgraph)node)->recorded = NULL;
-    return CUDA_SUCCESS;
-}
-
-CUresult cuGraphInstantiate(CUgraphExec *runnable, CUgraph graph, unsigned long long flags)
-{
-    *runnable = (CUgraphExec)graph;
-    return CUDA_SUCCESS;
-}
-
 /* Its branches run on the streams that they were captured from. */
 CUresult cuGraphLaunch(CUgraphExec runnable, CUstream stream)
 {

@@ -98,7 +98,7 @@ static void graph_on_one_rank_meets_eager_calls_on_the_others(struct team *team)
 }
 
 /* Beside them it has one wait and one record, which order its replays. */
-static void expect_kernels(struct graph graph, size_t wanted, const char *what)
+static void expect_kernels(struct graph graph, size_t wanted, size_t others, const char *what)
 {
     cudaGraphNode_t nodes[16];
     size_t count = LENGTH(nodes), kernels = 0;
@@ -107,7 +107,7 @@ static void expect_kernels(struct graph graph, size_t wanted, const char *what)
     enum cudaGraphNodeType type;
     for (size_t i = 0; i < count && EXPECT_CUDA(cudaGraphNodeGetType(nodes[i], &type)); i++)
         kernels += type == cudaGraphNodeTypeKernel;
-    expect(kernels == wanted && count == wanted + 2,
+    expect(kernels == wanted && count == wanted + others + 2,
            "%s made %zu graph nodes, of which %zu are kernels", what, count, kernels);
 }
 
@@ -121,7 +121,7 @@ static void graph_has_one_kernel_for_a_call(struct team *team)
             struct call call = {.kind = kind, .type = CHORALE_FLOAT32, .count = counts.values[i]};
             batch_add(call_shared_out(call, team));
             struct graph graph = graph_capture(team, 0);
-            expect_kernels(graph, 1, call_describe(&call));
+            expect_kernels(graph, 1, 0, call_describe(&call));
             graph_destroy(team, graph);
             batch_clear();
         }
@@ -140,7 +140,7 @@ static void graph_has_a_gate_before_a_large_call(struct team *team)
         batch_add((struct call){
             .kind = ALLTOALL, .type = CHORALE_FLOAT32, .count = MIB / 2, .in_place = in_place});
         struct graph graph = graph_capture(team, 0);
-        expect_kernels(graph, 2, "a large alltoall");
+        expect_kernels(graph, 2, 0, "a large alltoall");
         graph_destroy(team, graph);
         batch_clear();
     }
@@ -215,7 +215,72 @@ static void graph_replays_on_other_streams_keep_their_order(struct team *team)
     }
 }
 
+/* A graph that allocates cannot be cloned, yet is no conditional node's body. */
+static void graph_has_one_record_for_several_calls(struct team *team)
+{
+    enum { CALLS = 3 };
+    const cudaStream_t stream = team->device->streams[0];
+    for (int allocates = 0; allocates < 2 && team_is_well(team); allocates++) {
+        for (int i = 0; i < CALLS; i++)
+            batch_add((struct call){.kind = ALLREDUCE, .count = 100});
+        void *memory = NULL;
+        struct graph graph = graph_begin(team);
+        if (allocates && EXPECT_CUDA(cudaMallocAsync(&memory, 8, stream)))
+            EXPECT_CUDA(cudaFreeAsync(memory, stream));
+        batch_make_all();
+        graph_end(team, &graph);
+        expect_kernels(graph, CALLS, 2 * (size_t)allocates, "three calls");
+        size_t edges = 0;
+#if CUDART_VERSION >= 13000
+        EXPECT_CUDA(cudaGraphGetEdges(graph.nodes, NULL, NULL, NULL, &edges));
+#else
+        EXPECT_CUDA(cudaGraphGetEdges(graph.nodes, NULL, NULL, &edges));
+#endif
+        expect(allocates || edges == CALLS + 1, "the graph is no chain: it has %zu edges", edges);
+        graph_destroy(team, graph);
+        batch_clear();
+    }
+}
+
+/* Rank 0 sends to rank 1, and the others have nothing to do. */
+static chorale_status send_or_receive(const struct team *team, void *buffer, size_t bytes)
+{
+    chorale_stream stream = team->device->streams[0];
+    return team->rank == 0   ? chorale_send(buffer, bytes, CHORALE_UINT8, 1, team->comms[0], stream)
+           : team->rank == 1 ? chorale_recv(buffer, bytes, CHORALE_UINT8, 0, team->comms[0], stream)
+                             : CHORALE_OK;
+}
+
+/* The send was captured before any refusal, and the receive is made anew each time. */
+static void graph_replay_counts_the_refusals_since_its_capture(struct team *team)
+{
+    chorale_config config = team_config(team);
+    for (size_t bytes = 4; bytes <= 400000 && team_reconnect(team, &config); bytes *= 100000) {
+        struct graph graph = graph_begin(team);
+        if (team->rank == 0)
+            EXPECT_OK(send_or_receive(team, batch_scratch(), bytes));
+        graph_end(team, &graph);
+        for (int refusers = 2; refusers && team_is_well(team); refusers--) {
+            if (team->rank < refusers)
+                expect_status(send_or_receive(team, NULL, bytes), CHORALE_ERR_ARGUMENT,
+                              "the bad call");
+            if (team->rank == 0)
+                EXPECT_CUDA(cudaGraphLaunch(graph.runnable, team->device->streams[0]));
+            else
+                EXPECT_OK(send_or_receive(team, batch_scratch(), bytes));
+            if (refusers == 2)
+                EXPECT_OK(chorale_comm_sync(team->comms[0]));
+            else if (expect_status(await_failure(team), CHORALE_ERR_MISMATCH, "the shifted replay"))
+                expect_mention("refused");
+        }
+        team_disconnect(team);
+        graph_destroy(team, graph);
+    }
+}
+
 const struct test_case graph_cases[] = {
+    CASE(graph_has_one_record_for_several_calls, INTERFACE, 2),
+    CASE(graph_replay_counts_the_refusals_since_its_capture, INTERFACE, 2),
     CASE(graph_replays_on_other_streams_keep_their_order, INTERFACE, 2),
     CASE(graph_replays_mix_with_eager_calls, DATA, 1),
     CASE(graph_on_one_rank_meets_eager_calls_on_the_others, DATA, 2),
