@@ -24,22 +24,17 @@ static void abort_in_a_call_and_reuse(chorale_comm *comm, bool repeats)
     calls_mark();
 }
 
-/* The victim makes its call as it wakes, before it has heard of the abort. */
-static void come_after_the_abort(void)
+static void reuse_beside(void (*victim)(chorale_comm *, struct call), bool repeats)
 {
     chorale_comm *comm = rank_start();
-    struct call call = trial.test->call;
-    call_load(comm, call);
+    call_load(comm, trial.test->call);
     rank_meet();
     if (rank_is_victim()) {
         rank_cue();
-        rank_await_signal();
-        rank_await_signal();
-        if (call_make(comm, call) == CHORALE_OK)
-            call_check(comm, call);
+        victim(comm, trial.test->call);
         destroy_failed(comm);
     } else {
-        abort_in_a_call_and_reuse(comm, false);
+        abort_in_a_call_and_reuse(comm, repeats);
         rank_cue();
     }
     rank_meet();
@@ -47,26 +42,31 @@ static void come_after_the_abort(void)
         calls_expect_mark();
 }
 
+static void call_on_waking(chorale_comm *comm, struct call call)
+{
+    rank_await_signal();
+    rank_await_signal();
+    if (call_make(comm, call) == CHORALE_OK)
+        call_check(comm, call);
+}
+
+static void call_and_check_until_failure(chorale_comm *comm, struct call call)
+{
+    while (call_make(comm, call) == CHORALE_OK)
+        if (trial.board->moment_s > 0)
+            call_check(comm, call);
+}
+
+/* The victim makes its call as it wakes, before it has heard of the abort. */
+static void come_after_the_abort(void)
+{
+    reuse_beside(call_on_waking, false);
+}
+
 /* The victim is stopped at a random moment of its calls, and so mostly in the middle of one. */
 static void be_stopped_in_mid_call(void)
 {
-    chorale_comm *comm = rank_start();
-    struct call call = trial.test->call;
-    call_load(comm, call);
-    rank_meet();
-    if (rank_is_victim()) {
-        rank_cue();
-        while (call_make(comm, call) == CHORALE_OK)
-            if (trial.board->moment_s > 0)
-                call_check(comm, call);
-        destroy_failed(comm);
-    } else {
-        abort_in_a_call_and_reuse(comm, true);
-        rank_cue();
-    }
-    rank_meet();
-    if (!rank_is_victim())
-        calls_expect_mark();
+    reuse_beside(call_and_check_until_failure, true);
 }
 
 static void stop_until_the_reuse(void)
