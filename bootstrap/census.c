@@ -11,6 +11,9 @@
 #define MOST_COUNTS 10
 #define RECOUNT_NS (100 * MILLISECOND)
 
+/* For a rank that has been silent to every census since it was first found so. */
+#define STILL_SILENT_NS SECOND
+
 /* What is known of a rank. */
 enum { ANSWERS = 1, IS_SILENT = 2, END_WAS_SEEN = 4, END_WAS_MISSED = 8 };
 
@@ -27,6 +30,7 @@ static chorale_status mark(struct census *census, const struct query *query) /* 
     uint32_t rank = query->dial.hello.to;
     if (query->error == EMFILE || query->error == ENFILE)
         return job_fail_to_dial(job, rank, PURPOSE_ASK, query->error);
+    job->members[rank].is_silent = query->error == ETIMEDOUT;
     if (!query->error && report->has_dropped_asker)
         return fail(CHORALE_ERR_PEER, "%s has gone on without %s", job_name(job, rank).text,
                     job_name(job, job->rank).text);
@@ -51,8 +55,11 @@ static chorale_status ask_all(struct census *census, struct query *queries)
         struct pollfd polls[QUERIES_AT_ONCE * MAX_ENDPOINTS];
         size_t count = 0;
         for (struct query *query = queries; query < queries + QUERIES_AT_ONCE; query++) {
-            if (!query->is_pending && next < job->size)
-                job_query(job, next++, REPORT_TOPIC, job_patience_ns(job), query);
+            if (!query->is_pending && next < job->size) {
+                uint64_t limit_ns = job->members[next].is_silent ? STILL_SILENT_NS : NEVER;
+                job_query(job, next++, REPORT_TOPIC, min_u64(job_patience_ns(job), limit_ns),
+                          query);
+            }
             chorale_status status =
                 query->is_pending && query_advance(query) ? mark(census, query) : CHORALE_OK;
             if (status != CHORALE_OK)

@@ -203,7 +203,7 @@ chorale_status control_fetch(const struct job *job, uint32_t peer, int *fd)
 {
     int connection;
     chorale_status status = job_dial(job, peer, PURPOSE_FETCH, &connection);
-    uint64_t deadline_ns = deadline_after(job->settings.timeout_ns);
+    uint64_t deadline_ns = deadline_after(job->dial_timeout_ns);
     if (status == CHORALE_OK && !(socket_await(connection, &job->fault.event_fd, 1, deadline_ns) &&
                                   socket_receive_fd(connection, deadline_ns, fd)))
         status = fail_errno("fetching a descriptor from rank %u", peer);

@@ -10,9 +10,26 @@
 /* A crowded listener drops callers, and a full Unix backlog turns them away. */
 #define TRIES 8
 
+/* How long a prompt dial still waits for other addresses, once one has refused it. */
+#define AFTER_REFUSAL_NS (2 * SECOND)
+
+/* A host often has addresses that lead nowhere, and their errors say least about the peer. */
+static int weight_of(int error)
+{
+    return dial_is_worth_repeating(error, 0) || error == EMFILE || error == ENFILE ? 2
+           : error == ECONNREFUSED                                                 ? 1
+                                                                                   : 0;
+}
+
 static void give_up(struct dial *dial, struct pollfd *attempt)
 {
-    dial->error = errno;
+    if (errno == ECONNREFUSED && dial->is_shared[attempt - dial->attempts])
+        errno = EHOSTUNREACH;
+    if (errno == ECONNREFUSED && dial->error != ECONNREFUSED)
+        dial->refused_ns = clock_ns();
+    if (weight_of(errno) >= weight_of(dial->error))
+        dial->error = errno;
+
     fd_close(&attempt->fd);
 }
 
@@ -23,6 +40,13 @@ static void start_attempt(struct dial *dial, size_t index, struct address addres
     if (attempt->fd < 0 ||
         (connect(attempt->fd, &address.any, address.length) != 0 && errno != EINPROGRESS))
         give_up(dial, attempt);
+}
+
+static bool leads_back_here(int fd, const struct endpoint *endpoint)
+{
+    struct address own = {.length = sizeof own.v6};
+    return fd >= 0 && getsockname(fd, &own.any, &own.length) == 0 &&
+           memcmp(endpoint_of(&own.any, 0).ip, endpoint->ip, sizeof endpoint->ip) == 0;
 }
 
 void dial_start(const struct contact *contact, const struct hello *hello, struct dial *dial)
@@ -42,9 +66,12 @@ void dial_start(const struct contact *contact, const struct hello *hello, struct
             return;
         }
     }
-    for (size_t i = 0; i < contact->endpoint_count; i++)
+    for (size_t i = 0; i < contact->endpoint_count; i++) {
         if (!endpoint_is_loopback(&contact->endpoints[i]))
             start_attempt(dial, i, endpoint_address(&contact->endpoints[i]));
+        dial->is_shared[i] =
+            !same_host && leads_back_here(dial->attempts[i].fd, &contact->endpoints[i]);
+    }
 }
 
 void dial_cancel(struct dial *dial)
@@ -100,6 +127,9 @@ static bool advance_attempt(struct dial *dial, size_t index)
 enum dial_state dial_advance(struct dial *dial, int *fd)
 {
     bool any_ready = socket_poll(dial->attempts, MAX_ENDPOINTS, 0);
+    bool is_overdue = dial->is_prompt && dial->error == ECONNREFUSED &&
+                      clock_ns() - dial->refused_ns > AFTER_REFUSAL_NS;
+
     enum dial_state state = DIAL_FAILED;
     for (size_t i = 0; i < MAX_ENDPOINTS; i++) {
         struct pollfd *attempt = &dial->attempts[i];
@@ -109,6 +139,8 @@ enum dial_state dial_advance(struct dial *dial, int *fd)
             dial_cancel(dial);
             return DIAL_CONNECTED;
         }
+        if (is_overdue && attempt->events == POLLOUT)
+            fd_close(&attempt->fd);
         if (attempt->fd >= 0)
             state = DIAL_PENDING;
     }

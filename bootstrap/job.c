@@ -24,6 +24,7 @@ chorale_status job_open(const struct invitation *invitation, uint32_t rank, uint
                         .secret = invitation->secret,
                         .settings = *settings,
                         .fault.event_fd = -1,
+                        .dial_timeout_ns = settings->timeout_ns,
                         .shrinks.lock = PTHREAD_MUTEX_INITIALIZER};
     inquiry_init(&job->inquiry);
     job->meeting = (struct meeting){
@@ -121,6 +122,7 @@ chorale_status job_start(struct job *job, const char *name, uint64_t lineage)
         listener_close(listener);
         return status;
     }
+    job->dial_timeout_ns = job->meeting.timeout_ns;
     status = control_start(job, listener, &job->control);
     if (status == CHORALE_OK)
         status = usher_open(job);
@@ -166,8 +168,8 @@ chorale_status job_fail_to_dial(const struct job *job, uint32_t peer, enum purpo
 chorale_status job_dial(const struct job *job, uint32_t peer, enum purpose purpose, int *fd)
 {
     struct hello hello = job_hello(job, peer, purpose);
-    *fd = dial_and_wait(&job->members[peer].contact, &hello,
-                        deadline_after(job->settings.timeout_ns), job->fault.event_fd);
+    *fd = dial_and_wait(&job->members[peer].contact, &hello, deadline_after(job->dial_timeout_ns),
+                        job->fault.event_fd);
     if (*fd >= 0)
         return CHORALE_OK;
     return errno == ECANCELED ? fault_report(&job->fault)

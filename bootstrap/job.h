@@ -20,6 +20,7 @@ struct member {
     struct settings_digest settings;
     char host[HOST_NAME_BYTES];
     int64_t pid;
+    atomic_bool is_silent; /* as this rank's latest census has found it */
 };
 
 struct job {
@@ -33,8 +34,9 @@ struct job {
     uint64_t calls_made;
     struct inquiry inquiry;
     struct shrinks shrinks;
-    atomic_uint leaver;     /* one more than a rank that is known to be leaving, or 0 */
-    struct meeting meeting; /* open until start-up ends */
+    atomic_uint leaver;               /* one more than a rank that is known to be leaving, or 0 */
+    struct meeting meeting;           /* open until start-up ends */
+    _Atomic uint64_t dial_timeout_ns; /* the meeting's until then */
     struct control *control;
     struct usher *usher;
     struct mail *mail;

@@ -327,7 +327,8 @@ static chorale_status keep(struct mail *mail, struct envelope envelope, const vo
 
 static bool is_excused(struct envelope envelope, chorale_status status)
 {
-    return status == CHORALE_ERR_PEER && envelope.tag >= MAIL_TAG_CHANNELS &&
+    return status == CHORALE_ERR_PEER &&
+           (envelope.tag >= MAIL_TAG_CHANNELS || envelope.bytes == MAIL_REFUSED) &&
            (errno == ECONNREFUSED || errno == ECONNRESET || errno == EPIPE);
 }
 

@@ -40,7 +40,8 @@ chorale_status mail_open(struct job *job);
 void mail_close(struct mail *mail);
 
 /* Blocks until the letter is on its way. The descriptors stay the caller's. A failure fails the
- * job, but an offer of a channel to a peer that has left is dropped: it may never be used. */
+ * job, but a refusal or a channel's offer to a peer that has left is dropped: it may never be
+ * missed. */
 chorale_status mail_send(struct mail *mail, uint32_t peer, struct envelope envelope,
                          const void *data, const int *fds);
 

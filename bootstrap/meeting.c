@@ -118,6 +118,9 @@ chorale_status meeting_gather(struct meeting *meeting, const void *mine, uint32_
     speak(meeting, (struct speech){.bytes = bytes}, mine);
     chorale_status status = hear_answer(meeting, (size_t)bytes * meeting->size, all);
     meeting->watch = NULL;
+    if (meeting->later_timeout_ns)
+        meeting->timeout_ns = meeting->later_timeout_ns;
+
     return status;
 }
 

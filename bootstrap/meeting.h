@@ -79,6 +79,7 @@ struct meeting {
     struct secret secret;
     uint32_t size;
     uint64_t timeout_ns;
+    uint64_t later_timeout_ns;      /* after the first round; 0 for the same */
     char root_name[24];             /* "rank 3, ", once that is known */
     int cancel_fds[MAX_CANCEL_FDS]; /* a readable one ends any wait with CHORALE_ERR_ABORTED */
 

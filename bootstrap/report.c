@@ -12,6 +12,7 @@ static void redial(struct query *query, struct hello hello)
     query->received = 0;
     query->dials++;
     dial_start(query->contact, &hello, &query->dial);
+    query->dial.is_prompt = true;
 }
 
 void query_start(const struct contact *contact, struct hello hello, uint64_t patience_ns,
@@ -78,7 +79,7 @@ bool query_await(struct query *query, uint64_t deadline_ns)
             return false;
         struct pollfd polls[MAX_ENDPOINTS];
         socket_poll(polls, query_fill_polls(query, polls),
-                    min_u64(deadline_ns, query->deadline_ns));
+                    min_u64(deadline_ns, deadline_after(CLOCK_TICK_NS)));
     }
     return true;
 }

@@ -43,7 +43,7 @@ chorale_status ring_dial_next(const struct job *job, int *fd)
     uint32_t next = (job->rank + 1) % job->size;
     chorale_status status = job_dial(job, next, PURPOSE_WATCH, fd);
     struct bulletin greeting;
-    uint64_t deadline_ns = deadline_after(job->settings.timeout_ns);
+    uint64_t deadline_ns = deadline_after(job->dial_timeout_ns);
     if (status != CHORALE_OK || (socket_await(*fd, &job->fault.event_fd, 1, deadline_ns) &&
                                  socket_receive(*fd, &greeting, sizeof greeting, deadline_ns)))
         return status;
@@ -118,6 +118,7 @@ static void dial(const struct job *job, struct neighbour *neighbour)
 {
     struct hello hello = job_hello(job, neighbour->rank, PURPOSE_WATCH);
     dial_start(&job->members[neighbour->rank].contact, &hello, &neighbour->dial);
+    neighbour->dial.is_prompt = true;
     neighbour->dials++;
 }
 

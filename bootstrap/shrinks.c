@@ -15,6 +15,9 @@
 /* Where a silent rank is only late, it is passed over after this long. */
 #define SILENCE_NS (2 * SECOND)
 
+/* Opening a GPU and its links takes its time, however short the limit on silence. */
+#define LEAST_ROUND_NS (5 * SECOND)
+
 void shrinks_close(struct shrinks *shrinks)
 {
     free(shrinks->recovery);
@@ -233,6 +236,13 @@ chorale_status shrink_watch(void *context)
             status = take_report(shrink);
     }
     return status;
+}
+
+uint64_t shrink_later_timeout_ns(const struct shrink *shrink, uint64_t timeout_ns)
+{
+    return shrink->follows_census
+               ? min_u64(timeout_ns, max_u64(job_patience_ns(shrink->job), LEAST_ROUND_NS))
+               : timeout_ns;
 }
 
 /* Returns whether it was still gathering. The caller holds the lock. */

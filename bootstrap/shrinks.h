@@ -73,6 +73,9 @@ chorale_status shrink_begin(struct shrink *shrink, struct invitation *invitation
 /* A `watch` for that meeting, whose context is the shrink. */
 chorale_status shrink_watch(void *context);
 
+/* For the rounds after the first. A recovery does not wait long for a rank that stops in them. */
+uint64_t shrink_later_timeout_ns(const struct shrink *shrink, uint64_t timeout_ns);
+
 /* Comes after the first round, and before the last. */
 void shrink_note_arrival_of_all(struct shrink *shrink);
 

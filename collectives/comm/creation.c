@@ -39,6 +39,9 @@ static chorale_status build(chorale_comm *comm, const struct wishes *wishes)
     struct shrink *shrink = comm->creation.shrink;
     job->meeting.watch = shrink ? shrink_watch : NULL;
     job->meeting.watch_context = shrink;
+    if (shrink)
+        job->meeting.later_timeout_ns = shrink_later_timeout_ns(shrink, job->settings.timeout_ns);
+
     chorale_status status = job_start(job, wishes->name, shrink ? shrink->lineage : 0);
     if (status == CHORALE_OK && shrink)
         shrink_note_arrival_of_all(shrink);
@@ -61,6 +64,7 @@ static chorale_status build(chorale_comm *comm, const struct wishes *wishes)
     shop->planner.one_shot_bytes = layout->one_shot_bytes;
     comm->executor = executor_for(shop); /* the links may have changed the answer */
     status = comm->executor->open(shop, &comm->executor_state);
+    job->dial_timeout_ns = job->settings.timeout_ns;
     return status == CHORALE_OK ? meeting_finish(&job->meeting) : status;
 }
 

@@ -5,10 +5,8 @@
 #include "bootstrap/control.h"
 #include "collectives/comm/comm.h"
 #include "lib/backoff.h"
+#include "lib/log.h"
 #include "transports/channel/hub.h"
-
-/* For all communicators together. The kernel goes on delivering what it has been given. */
-#define DELIVERY_NS (2 * SECOND)
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static LIST_HEAD(, chorale_comm) comms;
@@ -33,9 +31,14 @@ static bool has_finished(chorale_comm *comm)
     return comm->life == LIFE_BUILT && comm->references <= 1 && !runner_is_busy(&comm->runner);
 }
 
-static void deliver(chorale_comm *comm, uint64_t deadline_ns)
+/* Nobody is left to take an error, so it waits only until a peer counts as silent. */
+static void deliver(chorale_comm *comm, uint64_t start_ns)
 {
-    links_flush(&comm->shop.links, deadline_ns);
+    const struct job *job = &comm->shop.job;
+    uint64_t deadline_ns = start_ns + min_u64(job_patience_ns(job), NEVER - start_ns);
+    if (!links_flush(&comm->shop.links, deadline_ns) && fault_status(&job->fault) == CHORALE_OK)
+        log_line(LOG_WARN, "%s: exits with sends that a silent peer has yet to take in",
+                 job->fault.label);
     if (!comm->hub || device_is_gpu(&comm->shop.device))
         return;
     for (struct backoff backoff = {0}; hub_find_unflushed(comm->hub, &(uint64_t){0}) != NO_PEER &&
@@ -58,10 +61,10 @@ __attribute__((destructor(101))) static void leave_all(void)
             control_say_goodbye(comm->shop.job.control);
         }
     }
-    uint64_t deadline_ns = deadline_after(DELIVERY_NS);
+    uint64_t start_ns = clock_ns();
     LIST_FOREACH (comm, &comms, in_exit_list)
         if (has_finished(comm))
-            deliver(comm, deadline_ns);
+            deliver(comm, start_ns);
     pthread_mutex_unlock(&lock);
 }
 

@@ -143,6 +143,25 @@ void isolate_on_bridge(void)
     await_carrier(hub);
 }
 
+void isolate_on_bridge_with_bad_addresses(void)
+{
+    isolate_on_bridge();
+    int hub = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC);
+    for (int node = 0; node < 2; node++) {
+        enter_network(node_networks[node]);
+        expect(
+            shell("ip link add name void0 up type veth peer name same0 && ip link set same0 up && "
+                  "ip address add 10.78.0.%d/24 dev void0 && "
+                  "ip address add 10.79.0.1/24 dev same0 && "
+                  "ip neighbour add 10.78.0.%d lladdr 02:00:00:00:00:01 dev void0",
+                  node + 1, 2 - node),
+            "ip cannot add the interfaces");
+        await_carrier(node_networks[node]);
+    }
+    enter_network(hub);
+    close(hub);
+}
+
 void enter_bridged_node(int node)
 {
     enter_network(node_networks[node]);

@@ -13,6 +13,7 @@ void cut_loopback(void);
 
 /* A network for each node, with an eth0 on one bridge. A cut leaves the interfaces up. */
 void isolate_on_bridge(void);
+void isolate_on_bridge_with_bad_addresses(void); /* void0 drops all, and same0 is alike on both */
 void enter_bridged_node(int node);
 void cut_bridge(void);
 void mend_bridge(void);

@@ -30,6 +30,45 @@ static void exit_after_the_last_call(void)
     destroy_failed(comm);
 }
 
+/* It is the first use of the link, which the stopped rank has yet to answer. */
+static void exit_after_a_send_to_a_stopped_rank(void)
+{
+    rank_open();
+    chorale_comm *comm = rank_connect();
+    int word = 7 * (self.rank == 0);
+    rank_cue();
+    rank_await_signal();
+    if (self.rank == 0) {
+        EXPECT_OK(chorale_send(&word, 1, CHORALE_INT32, 1, comm, NULL));
+        exit(EXIT_SUCCESS);
+    }
+    EXPECT_OK(chorale_recv(&word, 1, CHORALE_INT32, 0, comm, NULL));
+    expect(word == 7, "it received %d", word);
+    EXPECT_OK(chorale_comm_destroy(comm));
+}
+
+static void stop_rank_1_for_a_while(void)
+{
+    supervisor_await_cue();
+    supervisor_stop(1);
+    supervisor_signal();
+    supervisor_sleep(4);
+    supervisor_wake(1);
+}
+
+static void refuse_a_message_after_the_peer_has_left(void)
+{
+    chorale_comm *comm = rank_start();
+    for (int turn = 0; turn < 2; turn++) {
+        rank_meet();
+        if (self.rank != turn)
+            continue;
+        expect_status(chorale_bootstrap_allgather(NULL, NULL, 1, comm), CHORALE_ERR_ARGUMENT,
+                      "the bad call");
+        EXPECT_OK(chorale_comm_destroy(comm));
+    }
+}
+
 /* Ranks 1 and 3 are next to the one that exits, and make no call. */
 static void exit_before_a_split(void)
 {
@@ -126,6 +165,10 @@ static void destroy_in_turn_after_a_mismatch(void)
 const struct fault_case leaving_cases[] = {
     {"exit_without_destroy_fails_only_those_who_wait", exit_after_the_last_call, .cpu = {"*", 3},
      .gpu = {"cuda_ipc,tcp", 2}},
+    {"exit_delivers_to_a_stopped_rank", exit_after_a_send_to_a_stopped_rank,
+     stop_rank_1_for_a_while, .cpu = {"shm,tcp", 2}},
+    {"destroy_is_good_after_all_have_refused_a_message", refuse_a_message_after_the_peer_has_left,
+     .cpu = {"shm", 2}},
     {"exit_ends_a_split_that_waits_for_it", exit_before_a_split, .cpu = {"shm", 4}},
     {"exit_handler_may_call_and_destroy", call_from_an_exit_handler, .cpu = {"shm,tcp", 2},
      .gpu = {"cuda_ipc", 2}},

@@ -1,5 +1,9 @@
 /* After deaths and stops, at most one group of ranks carries on. */
+#include <signal.h>
 #include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "test/faults/cases.h"
 #include "test/faults/isolation.h"
@@ -114,6 +118,70 @@ static void lose_another_in_the_shrink(void)
     rank_cue();
 }
 
+/* The census of the second attempt must not wait for the stopped rank all over again. */
+static void lose_another_beside_a_stopped_rank(void)
+{
+    setenv("CHORALE_NETWORK_TIMEOUT", "6s", 1);
+    chorale_comm *comm = rank_start();
+    rank_cue();
+    rank_await_signal();
+    if (self.rank == second_victim() || rank_is_victim())
+        rank_await_kill();
+    EXPECT_OK(chorale_comm_recover(comm, NULL, &comm));
+    expect_within(trial.board->fault_s, NOTICE_WITHIN_S, "recovering from the death");
+    finish_among(comm, EVERYONE & ~trial.test->victims & ~RANK(second_victim()));
+    exit(EXIT_SUCCESS);
+}
+
+static void stop_and_kill_after_the_census(void)
+{
+    supervisor_await_cue();
+    supervisor_stop(first_victim());
+    supervisor_signal();
+    supervisor_sleep(6.5);
+    supervisor_kill(RANK(second_victim()));
+    supervisor_await_end(0);
+    supervisor_kill(trial.test->victims);
+}
+
+static bool stops_at_its_inbox;
+
+/* The library makes its inbox after a shrink's first round, and before the last. */
+__attribute__((visibility("default"))) int memfd_create(const char *name, unsigned flags)
+{
+    if (stops_at_its_inbox)
+        raise(SIGSTOP);
+    return (int)syscall(SYS_memfd_create, name, flags);
+}
+
+static void stop_in_a_later_round(void)
+{
+    setenv("CHORALE_NETWORK_TIMEOUT", PATIENCE, 1);
+    setenv("CHORALE_TIMEOUT", "30m", 1);
+    chorale_comm *comm = rank_start();
+    rank_meet();
+    stops_at_its_inbox = rank_is_victim();
+    recover_among(comm, EVERYONE & ~trial.test->victims);
+    exit(EXIT_SUCCESS);
+}
+
+static void kill_victims_once_rank_0_ends(void)
+{
+    supervisor_await_end(0);
+    supervisor_kill(trial.test->victims);
+}
+
+/* Each node has an address that drops what is sent to it, and one that the other has too. */
+static void outlive_a_majority_among_bad_addresses(void)
+{
+    enter_bridged_node(node_of(self.rank));
+    setenv("CHORALE_IFNAME", "eth0,void0,same0", 1);
+    chorale_comm *comm = start_and_lose_the_victims();
+    EXPECT_OK(recover(comm, &comm));
+    expect_within(trial.board->fault_s, 2 * NOTICE_WITHIN_S, "recovering");
+    finish_among(comm, EVERYONE & ~trial.test->victims);
+}
+
 /* The victims stop. They wake only when the others have finished and exited. */
 static chorale_comm *start_and_stop_the_victims(void)
 {
@@ -218,6 +286,13 @@ const struct fault_case recovery_cases[] = {
      .cpu = {"shm,tcp", 5}, .gpu = {"cuda_ipc", 4}, .victims = RANK(2), .extra_runs = 1},
     {"recovery_outlasts_a_stop", lose_another_in_the_shrink, kill_and_then_stop, .cpu = {"shm", 5},
      .victims = RANK(2), .extra_runs = 1},
+    {"recovery_outlives_a_death_beside_a_stop", lose_another_beside_a_stopped_rank,
+     stop_and_kill_after_the_census, .cpu = {"shm", 5}, .victims = RANK(2)},
+    {"recovery_outlasts_a_stop_in_a_later_round", stop_in_a_later_round,
+     kill_victims_once_rank_0_ends, .cpu = {"shm", 4}, .victims = RANK(2)},
+    {"recovery_drops_the_dead_among_bad_addresses", outlive_a_majority_among_bad_addresses,
+     kill_victims_on_cue, .cpu = {"tcp", 4}, .victims = RANK(0) | RANK(1),
+     .prepare = isolate_on_bridge_with_bad_addresses},
     {"recovery_by_half_with_rank_0_fails_the_dropped", drop_the_stopped,
      stop_victims_until_the_others_end, .cpu = {"shm,tcp", 4}, .gpu = {"cuda_ipc", 4},
      .victims = RANK(2) | RANK(3)},

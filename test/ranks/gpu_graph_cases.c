@@ -219,7 +219,7 @@ static void graph_replays_on_other_streams_keep_their_order(struct team *team)
 static void graph_has_one_record_for_several_calls(struct team *team)
 {
     enum { CALLS = 3 };
-    const cudaStream_t stream = team->device->streams[0];
+    cudaStream_t stream = team->device->streams[0];
     for (int allocates = 0; allocates < 2 && team_is_well(team); allocates++) {
         for (int i = 0; i < CALLS; i++)
             batch_add((struct call){.kind = ALLREDUCE, .count = 100});
