@@ -39,21 +39,23 @@ static void exit_after_a_send_to_a_stopped_rank(void)
     rank_cue();
     rank_await_signal();
     if (self.rank == 0) {
-        EXPECT_OK(chorale_send(&word, 1, CHORALE_INT32, 1, comm, NULL));
+        EXPECT_OK(chorale_send(&word, 1, CHORALE_INT32, first_victim(), comm, NULL));
         exit(EXIT_SUCCESS);
     }
-    EXPECT_OK(chorale_recv(&word, 1, CHORALE_INT32, 0, comm, NULL));
-    expect(word == 7, "it received %d", word);
+    if (rank_is_victim()) {
+        EXPECT_OK(chorale_recv(&word, 1, CHORALE_INT32, 0, comm, NULL));
+        expect(word == 7, "it received %d", word);
+    }
     EXPECT_OK(chorale_comm_destroy(comm));
 }
 
-static void stop_rank_1_for_a_while(void)
+static void stop_the_victim_for_a_while(void)
 {
     supervisor_await_cue();
-    supervisor_stop(1);
+    supervisor_stop(first_victim());
     supervisor_signal();
     supervisor_sleep(4);
-    supervisor_wake(1);
+    supervisor_wake(first_victim());
 }
 
 static void refuse_a_message_after_the_peer_has_left(void)
@@ -166,7 +168,7 @@ const struct fault_case leaving_cases[] = {
     {"exit_without_destroy_fails_only_those_who_wait", exit_after_the_last_call, .cpu = {"*", 3},
      .gpu = {"cuda_ipc,tcp", 2}},
     {"exit_delivers_to_a_stopped_rank", exit_after_a_send_to_a_stopped_rank,
-     stop_rank_1_for_a_while, .cpu = {"shm,tcp", 2}},
+     stop_the_victim_for_a_while, .cpu = {"shm,tcp", 4}, .victims = RANK(3)},
     {"destroy_is_good_after_all_have_refused_a_message", refuse_a_message_after_the_peer_has_left,
      .cpu = {"shm", 2}},
     {"exit_ends_a_split_that_waits_for_it", exit_before_a_split, .cpu = {"shm", 4}},
