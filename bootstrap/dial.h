@@ -16,9 +16,9 @@ struct dial {
         struct challenge challenge;
         size_t received; /* bytes of the challenge */
     } handshakes[MAX_ENDPOINTS];
-    bool is_shared[MAX_ENDPOINTS]; /* this host has that address too, as with Docker's bridge */
-    int error;                     /* the errno of the failed attempt that says most */
     uint64_t refused_ns;
+    int error;                     /* the errno of the failed attempt that says most */
+    bool is_shared[MAX_ENDPOINTS]; /* this host has that address too, as with Docker's bridge */
 
     /* May be set after the start, for a peer that has been reached before. A refusal then ends the
      * dial soon, unless another address has connected. */
