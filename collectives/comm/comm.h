@@ -91,7 +91,7 @@ void exit_list_add(chorale_comm *comm);
 void exit_list_remove(chorale_comm *comm);
 
 /* Only the first call logs anything. */
-void comm_log_end(chorale_comm *comm);
+void comm_log_end(chorale_comm *comm, bool may_use_gpu);
 
 /* Closes the workshop, in any state from job_open() on. It keeps chorale_last_error(). */
 void comm_dismantle(chorale_comm *comm);

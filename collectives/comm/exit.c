@@ -57,6 +57,7 @@ __attribute__((destructor(101))) static void leave_all(void)
     pthread_mutex_lock(&lock);
     LIST_FOREACH (comm, &comms, in_exit_list) {
         if (has_finished(comm)) {
+            comm_log_end(comm, false);
             control_check_calls(comm->shop.job.control, check_deadline_ns);
             control_say_goodbye(comm->shop.job.control);
         }

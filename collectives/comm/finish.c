@@ -123,7 +123,7 @@ void comm_dismantle(chorale_comm *comm)
     device_close(&shop->device);
 }
 
-void comm_log_end(chorale_comm *comm)
+void comm_log_end(chorale_comm *comm, bool may_use_gpu)
 {
     const struct job *job = &comm->shop.job;
     uint64_t direct;
@@ -131,6 +131,7 @@ void comm_log_end(chorale_comm *comm)
         return;
     char detail[64] = "";
     if (fault_status(&job->fault) == CHORALE_OK &&
+        (may_use_gpu || !device_is_gpu(&comm->shop.device)) &&
         comm->executor->count_zero_copies(comm->executor_state, &direct) == CHORALE_OK)
         text_append(detail, sizeof detail, "; %" PRIu64 " skipped staging", direct);
     log_line(LOG_INFO, "%s: ends after %" PRIu64 " calls%s", job->fault.label, job->calls_made,
@@ -145,7 +146,7 @@ chorale_status comm_drop(chorale_comm *comm)
     chorale_status status = CHORALE_OK;
     if (comm->life == LIFE_BUILT) {
         exit_list_remove(comm);
-        comm_log_end(comm);
+        comm_log_end(comm, true);
         status = fault_report(&comm->shop.job.fault);
         runner_close(&comm->runner);
         comm_dismantle(comm);
@@ -224,7 +225,7 @@ chorale_status chorale_comm_leave(chorale_comm *comm)
     if (!is_in_a_call && chorale_comm_status(comm) == CHORALE_OK && is_at_rest(comm) &&
         (!comm->hub || hub_find_unflushed(comm->hub, &(uint64_t){0}) == NO_PEER) &&
         links_flush(&comm->shop.links, deadline_after(SECOND))) {
-        comm_log_end(comm);
+        comm_log_end(comm, true);
         control_say_goodbye(comm->shop.job.control);
         if (comm->hub)
             hub_say_goodbye(comm->hub);

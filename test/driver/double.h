@@ -21,6 +21,9 @@ int double_launches(int ordinal);
 /* Mappings, streams, events and holds on contexts that have not been released. */
 int double_live_objects(void);
 
+/* The same, once another thread has had up to five seconds to release them. */
+int double_lasting_objects(void);
+
 /* After so many more allocations on a visible GPU, it has no more memory. */
 void double_starve(int ordinal, int supply);
 

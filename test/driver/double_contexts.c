@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "collectives/kernel/args.h"
 #include "test/driver/double.h"
@@ -39,6 +40,13 @@ const char *double_flaw(void)
 int double_launches(int ordinal)
 {
     return contexts[ordinal].launches;
+}
+
+int double_lasting_objects(void)
+{
+    for (int waits = 0; double_live_objects() && waits < 500; waits++)
+        usleep(10000);
+    return double_live_objects();
 }
 
 int double_live_objects(void)

@@ -203,17 +203,13 @@ Test(gpus, one_that_runs_out_of_memory_fails_all_and_leaks_nothing)
     cr_assert_geq(supply, 5);
 }
 
-Test(gpus, an_aborted_rank_leaves_its_memory_to_the_next_creation)
+Test(gpus, an_aborted_rank_gives_its_memory_back_with_no_further_call)
 {
     struct rank rank = {0};
     join_all(&rank, 1);
-    int in_use = double_live_objects();
-    OK(chorale_comm_abort(rank.comm));
     cr_assert_gt(double_live_objects(), 0);
-    join_all(&rank, 1);
-    cr_assert_eq(double_live_objects(), in_use);
-    OK(chorale_comm_destroy(rank.comm));
-    cr_assert_eq(double_live_objects(), 0);
+    OK(chorale_comm_abort(rank.comm));
+    cr_assert_eq(double_lasting_objects(), 0);
 }
 
 Test(gpus, the_default_is_the_callers_also_in_the_background)

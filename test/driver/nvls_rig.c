@@ -104,6 +104,7 @@ void rig_abort(void)
 {
     for (int rank = 0; rank < rig.size; rank++)
         SUCCEEDS(chorale_comm_abort(rig.comms[rank]));
-    rig_join(rig.size, "cuda_ipc");
-    rig_destroy();
+    cr_assert_eq(double_lasting_objects(), 0);
+    cr_assert_str_empty(double_flaw());
+    cr_assert_eq(count_handles(), 0);
 }
