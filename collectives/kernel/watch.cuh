@@ -68,12 +68,12 @@ static __device__ __noinline__ bool consult_host(watch *watch, worker_state *wor
         ptx::store_relaxed(&watch->stalled_call.tag, signature_unnumbered(stall.call).tag);
         if (blockIdx.x == 0)
             ptx::store_relaxed(&watch->first_block_tag, stall.call.tag);
+        ptx::store_relaxed(&watch->stalls[stall.place], waited_ns / millisecond << 32 | stall.peer);
         if (blockIdx.x == 0 && signature_is_numbered(stall.call)) { /* a peer may have refused it */
             uint64_t calls = worker->calls,
                      has_counted = (calls + 1 - (stall.call.tag >> TAG_SEQUENCE_SHIFT)) % 2;
             journal_write(&watch->journal, calls - has_counted, stall.call);
         }
-        ptx::store_relaxed(&watch->stalls[stall.place], waited_ns / millisecond << 32 | stall.peer);
     }
     if (!ptx::load_relaxed(&watch->released))
         return false;
