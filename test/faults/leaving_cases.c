@@ -13,6 +13,8 @@ static void await_end_of(int rank)
 
 static void exit_after_the_last_call(void)
 {
+    setenv("CHORALE_PACKET_BYTES", "0", 1); /* a root that sends packets waits for its peers */
+
     chorale_comm *comm = rank_start();
     if (self.rank != 0) {
         await_end_of(0);
