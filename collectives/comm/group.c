@@ -264,9 +264,13 @@ chorale_status group_add_call(chorale_comm *comm, const struct call *call)
 {
     struct group *group = this_threads_group();
     chorale_status status = check_stream(group, comm, call->stream);
-    if (status != CHORALE_OK)
-        status = group_refuse_call(comm, call->stream, status);
-    else if ((status = enlist(group, comm)) == CHORALE_OK)
+    if (status != CHORALE_OK) {
+        free(call->extents);
+        return group_refuse_call(comm, call->stream, status);
+    }
+    status = enlist(group, comm);
+    if (status == CHORALE_OK)
+
         status = note_call(comm, call, true);
     if (status != CHORALE_OK)
         free(call->extents);
