@@ -248,6 +248,7 @@ static void group_that_one_rank_drops_is_a_mismatch(void)
 {
     OK(ncclGroupStart());
     OK(ncclAllReduce(self.in, self.out, 1, ncclInt32, ncclSum, self.comm, self.stream));
+    any_rank(MPI_COMM_WORLD, false); /* or a slow rank's call would already report the mismatch */
     if (self.rank == 0)
         EXPECT(ncclInvalidArgument, ncclSend(self.in, 1, ncclInt32, -1, self.comm, self.stream));
     ncclGroupEnd();
