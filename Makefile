@@ -6,7 +6,12 @@ CFLAGS ?= -O2 -g
 
 .DEFAULT_GOAL := all
 .DELETE_ON_ERROR:
+
+# A recipe prints one short line, or with V=1 its commands.
+Q := $(if $(filter-out 0,$(V)),,@)
+SILENT := $(findstring s,$(firstword -$(MAKEFLAGS)))
 MAKEFLAGS += --no-builtin-rules --no-print-directory
+brief = $(if $(Q),@$(if $(SILENT),,printf '  %-5s %s\n' $(1) $(if $(filter %.c %.cu,$<),$<,$@); ))
 
 # $(call choose,VARIABLE,DEFAULT): a build folder remembers the value in a file of that name, on
 # which its objects depend. So `sudo make install` builds nothing anew, and another value does.
@@ -59,12 +64,12 @@ COMPILER = $(CC)
 NO_MPI = $(error $< needs MPI: run `make deps`, or set MPICC)
 $(BUILD)/obj/%.o: %.c $(BUILD)/obj/NVCC $(BUILD)/obj/MPICC
 	@mkdir -p $(@D)
-	$(or $(COMPILER),$(NO_MPI)) $(ALL_CPPFLAGS) $(ALL_CFLAGS) -MMD -MP -c $< -o $@
+	$(call brief,CC)$(or $(COMPILER),$(NO_MPI)) $(ALL_CPPFLAGS) $(ALL_CFLAGS) -MMD -MP -c $< -o $@
 
-include collectives/library.mk
+include lib/package/library.mk
 include perf/perf.mk
 include docs/examples/examples.mk
-include packaging/packaging.mk
+include lib/package/package.mk
 include test/test.mk
 
 clean:

@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <sys/eventfd.h>
 
-#include "lib/descriptors.h"
+#include "lib/fd.h"
 #include "lib/log.h"
 
 chorale_status fault_open(struct fault *fault, const char *label)

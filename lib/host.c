@@ -12,7 +12,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "lib/descriptors.h"
+#include "lib/fd.h"
 #include "lib/status.h"
 
 void host_name(char name[HOST_NAME_BYTES])

@@ -7,7 +7,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "lib/descriptors.h"
+#include "lib/fd.h"
 
 #define HOST_NAME_BYTES 64
 

@@ -6,7 +6,7 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
-#include "lib/descriptors.h"
+#include "lib/fd.h"
 #include "lib/host.h"
 #include "lib/status.h"
 

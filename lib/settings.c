@@ -9,7 +9,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "lib/descriptors.h"
+#include "lib/fd.h"
 #include "lib/log.h"
 #include "lib/parse.h"
 #include "lib/status.h"

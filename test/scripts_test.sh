@@ -33,9 +33,9 @@ claim_source public_neighbour_is_allowed 0 '' include/chorale/a.h '#include "b.h
 claim_source higher_layer_is_refused 1 'lib/a.c:1: lib may not include bootstrap' \
     lib/a.c '#include "bootstrap/a.h"'
 claim_source executors_stay_apart 1 'may not include collectives/cpu' \
-    collectives/kernel/a.cu '#  include "collectives/cpu/a.h"'
+    collectives/gpu/kernel/a.cu '#  include "collectives/cpu/a.h"'
 claim_source front_sees_only_public_headers 1 'may not include lib' \
-    collectives/mpi/a.c '#include "lib/log.h"'
+    collectives/frontends/mpi/a.c '#include "lib/log.h"'
 claim_source public_header_sees_nothing_private 1 'may not include lib' \
     include/chorale/a.h '#include "lib/log.h"'
 claim_source relative_include_is_refused 1 'from the root' lib/a.c '#include "lib/../test/a.h"'

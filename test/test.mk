@@ -11,26 +11,26 @@ GPU_TESTS := $(if $(NVCC),$(patsubst %.cu,$(BUILD)/%,$(wildcard test/gpu/*.cu)))
 WRAPPED := malloc calloc reallocarray free mmap munmap pthread_create getifaddrs freeifaddrs send
 $(BUILD)/test/unit: $(UNIT_OBJECTS) $(SUPPORT_OBJECTS) $(LIBRARY_OBJECTS)
 	@mkdir -p $(@D)
-	$(CC) $(ALL_LDFLAGS) $^ $(LIBRARY_LIBS) -lcriterion -lm $(WRAPPED:%=-Wl,--wrap=%) -o $@
+	$(call brief,LD)$(CC) $(ALL_LDFLAGS) $^ $(LIBRARY_LIBS) -lcriterion -lm $(WRAPPED:%=-Wl,--wrap=%) -o $@
 
 $(call objects,$(RANKS_SOURCES)): COMPILER = $(MPICC)
 
 $(BUILD)/test/ranks: $(RANKS_OBJECTS) | $(BUILD)/lib/libchorale.so $(BUILD)/lib/libchorale_mpi.so
 	@mkdir -p $(@D)
-	$(MPICC) $(ALL_LDFLAGS) $^ $(CHORALE_LIBS) $(CUDART_LIBS) $(if $(NVCC),-lstdc++) -lm -o $@
+	$(call brief,LD)$(MPICC) $(ALL_LDFLAGS) $^ $(CHORALE_LIBS) $(CUDART_LIBS) $(if $(NVCC),-lstdc++) -lm -o $@
 
 CONFORMANCE_OBJECTS := $(call objects,$(wildcard test/conformance/*.c))
 $(CONFORMANCE_OBJECTS): COMPILER = $(MPICC)
 
 $(BUILD)/test/conformance: $(CONFORMANCE_OBJECTS) $(LIBRARY_OBJECTS) \
-		$(call objects,collectives/mpi/carrier.c test/ranks/verdict.c test/ranks/wait.c \
+		$(call objects,collectives/frontends/mpi/carrier.c test/ranks/verdict.c test/ranks/wait.c \
 		test/support/process.c)
 	@mkdir -p $(@D)
-	$(MPICC) $(ALL_LDFLAGS) $^ $(LIBRARY_LIBS) -lm -o $@
+	$(call brief,LD)$(MPICC) $(ALL_LDFLAGS) $^ $(LIBRARY_LIBS) -lm -o $@
 
 $(BUILD)/test/gpu/%: test/gpu/%.cu $(NVCC_CHOICES)
 	@mkdir -p $(@D) $(BUILD)/obj/test/gpu
-	$(NVCC) $(NVCC_FLAGS) $(NVCC_ARCHS) -MMD -MP -MT $@ -MF $(BUILD)/obj/test/gpu/$*.d $< -o $@
+	$(call brief,NVCC)$(NVCC) $(NVCC_FLAGS) $(NVCC_ARCHS) -MMD -MP -MT $@ -MF $(BUILD)/obj/test/gpu/$*.d $< -o $@
 
 # The library finds the double already loaded, under the driver's name.
 DOUBLE := $(BUILD)/test/double/libcuda.so.1
@@ -39,11 +39,11 @@ $(DOUBLE_OBJECTS): WARNINGS += -Wno-unused-parameter
 
 $(DOUBLE): $(DOUBLE_OBJECTS)
 	@mkdir -p $(@D)
-	$(CC) $(ALL_LDFLAGS) -shared -Wl,-soname,$(@F) $^ -o $@
+	$(call brief,LD)$(CC) $(ALL_LDFLAGS) -shared -Wl,-soname,$(@F) $^ -o $@
 
 $(BUILD)/test/driver: $(call objects,test/driver/gpus_test.c test/driver/channels_test.c) \
 		 $(DOUBLE) | $(BUILD)/lib/libchorale.so
-	$(CC) $(ALL_LDFLAGS) $^ -L$(BUILD)/lib -lchorale -lcriterion -o $@ \
+	$(call brief,LD)$(CC) $(ALL_LDFLAGS) $^ -L$(BUILD)/lib -lchorale -lcriterion -o $@ \
 		-Wl,--disable-new-dtags,-rpath,'$$ORIGIN/../lib:$$ORIGIN/double'
 
 $(call objects,test/shim/perf_faults.c): COMPILER = $(MPICC)
@@ -51,7 +51,7 @@ SHIMS := $(BUILD)/test/perf_faults.so $(if $(NVCC),$(BUILD)/test/nvtx_tool.so)
 
 $(SHIMS): $(BUILD)/test/%.so: $(BUILD)/obj/test/shim/%.o
 	@mkdir -p $(@D)
-	$(CC) $(ALL_LDFLAGS) -shared $^ -ldl -o $@
+	$(call brief,LD)$(CC) $(ALL_LDFLAGS) -shared $^ -ldl -o $@
 
 include test/fuzz/fuzz.mk
 
@@ -74,21 +74,21 @@ TEST_RUN = MPIRUN='$(MPIRUN)' test/run
 INSTRUMENTED = NVCC= $(if $(MPICC),MPICC='$(MPICC)') CFLAGS='-O1 -g1'
 
 test:
-	$(MAKE) $(ALL_CORES) test-programs
-	$(MAKE) $(ALL_CORES) test-programs BUILD=$(BUILD)/sanitized SANITIZE=address,undefined \
+	$(Q)$(MAKE) $(ALL_CORES) test-programs
+	$(Q)$(MAKE) $(ALL_CORES) test-programs BUILD=$(BUILD)/sanitized SANITIZE=address,undefined \
 		$(INSTRUMENTED)
-	$(MAKE) $(ALL_CORES) $(BUILD)/threads/test/ranks $(BUILD)/threads/test/faults \
+	$(Q)$(MAKE) $(ALL_CORES) $(BUILD)/threads/test/ranks $(BUILD)/threads/test/faults \
 		BUILD=$(BUILD)/threads SANITIZE=thread $(INSTRUMENTED)
-	$(MAKE) $(ALL_CORES) fuzz-programs
+	$(Q)$(MAKE) $(ALL_CORES) fuzz-programs
 	$(TEST_RUN) cpu $(BUILD) sanitized $(BUILD)/sanitized threads $(BUILD)/threads \
 		gpu-if-any $(BUILD)
 
 test-gpu:
-	$(MAKE) $(ALL_CORES) gpu-test-programs
+	$(Q)$(MAKE) $(ALL_CORES) gpu-test-programs
 	$(TEST_RUN) gpu $(BUILD)
 
 test-rdma:
-	$(MAKE) $(ALL_CORES) rank-test-programs
+	$(Q)$(MAKE) $(ALL_CORES) rank-test-programs
 	$(TEST_RUN) rdma $(BUILD)
 
 test-install:
@@ -98,7 +98,7 @@ test-install:
 abi-record: $(BUILD)/lib/libchorale.so $(BUILD)/lib/libchorale_mpi.so
 	test/abi/check --record $(BUILD)
 
-SOURCE_FOLDERS = include lib bootstrap transports collectives perf packaging test docs
+SOURCE_FOLDERS = include lib bootstrap transports collectives perf test docs
 ALL_SOURCES = $(shell find $(SOURCE_FOLDERS) -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh')
 SCRIPTS = $(shell grep -rlE '^.!.*\b(ba)?sh$$' .ci $(SOURCE_FOLDERS))
 
@@ -112,7 +112,7 @@ $(PYTHON_TOOLS)/ruff:
 	$(PYTHON_TOOLS)/pip install --quiet ruff==0.17.8 mypy==2.5.0
 
 lint:
-	$(MAKE) $(ALL_CORES) --keep-going lint-sources lint-library $(TIDY_SOURCES:%=tidy/%)
+	$(Q)$(MAKE) $(ALL_CORES) --keep-going lint-sources lint-library $(TIDY_SOURCES:%=tidy/%)
 
 lint-sources: $(PYTHON_TOOLS)/ruff
 	$(PYTHON_TOOLS)/ruff format --check $(SOURCE_FOLDERS)
@@ -127,7 +127,7 @@ lint-sources: $(PYTHON_TOOLS)/ruff
 lint-library: $(BUILD)/lib/libchorale.so
 	test/lint/library $<
 
-tidy/collectives/kernel/modules.c: ALL_CPPFLAGS += -DFATBIN_FOLDER='""'
+tidy/collectives/gpu/kernel/modules.c: ALL_CPPFLAGS += -DFATBIN_FOLDER='""'
 # How far the analyser follows a function's paths. Its default of 225000 would take minutes.
 TIDY_NODES = 30000
 tidy/test/% tidy/perf/% tidy/docs/%: TIDY_NODES = 8000

@@ -4,11 +4,11 @@
 
 #include <sys/queue.h>
 
-#include "collectives/comm/agenda.h"
-#include "collectives/comm/creation.h"
-#include "collectives/comm/runner.h"
-#include "lib/memory.h"
-#include "transports/gauge.h"
+#include "collectives/comm/async.h"
+#include "collectives/comm/init_task.h"
+#include "collectives/comm/pending_ops.h"
+#include "lib/device/memory.h"
+#include "transports/core/put_bench.h"
 
 enum life { LIFE_CREATING, LIFE_BUILT, LIFE_STILLBORN };
 

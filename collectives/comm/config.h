@@ -3,8 +3,8 @@
 #define COLLECTIVES_COMM_CONFIG_H
 
 #include "lib/settings.h"
-#include "transports/carriage.h"
-#include "transports/transport.h"
+#include "transports/core/carrier.h"
+#include "transports/core/transport.h"
 
 struct wishes {
     struct settings settings;

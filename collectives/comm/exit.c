@@ -2,11 +2,11 @@
  * communicators. This comes after the program's own exit handlers, which may still use them. CUDA
  * may be torn down by then and other threads may be running, so nothing is freed or asked of a GPU.
  */
-#include "bootstrap/control.h"
+#include "bootstrap/control/control.h"
 #include "collectives/comm/comm.h"
 #include "lib/backoff.h"
 #include "lib/log.h"
-#include "transports/channel/hub.h"
+#include "transports/channel/channel_proxy.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static LIST_HEAD(, chorale_comm) comms;

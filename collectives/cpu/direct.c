@@ -1,6 +1,6 @@
 #include "collectives/cpu/readers.h"
 #include "collectives/cpu/run.h"
-#include "collectives/exec/blame.h"
+#include "collectives/exec/diagnose.h"
 
 /* The loop's variable is `peer`. */
 #define EACH_PEER(run) \

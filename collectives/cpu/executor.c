@@ -10,7 +10,7 @@
 #include <string.h>
 
 #include "collectives/cpu/queues.h"
-#include "collectives/exec/blame.h"
+#include "collectives/exec/diagnose.h"
 
 struct cpu {
     struct workshop *shop;

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "collectives/cpu/readers.h"
-#include "collectives/exec/blame.h"
+#include "collectives/exec/diagnose.h"
 
 chorale_status queues_open(struct run *run, struct queues *queues)
 {

@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-#include "collectives/cpu/fold.h"
-#include "collectives/exec/blame.h"
+#include "collectives/cpu/reduce.h"
+#include "collectives/exec/diagnose.h"
 
 #define NOT_READY UINT32_MAX
 

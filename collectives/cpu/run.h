@@ -2,8 +2,8 @@
 #ifndef COLLECTIVES_CPU_RUN_H
 #define COLLECTIVES_CPU_RUN_H
 
-#include "collectives/cpu/board.h"
-#include "collectives/cpu/courier.h"
+#include "collectives/cpu/shared_slots.h"
+#include "collectives/cpu/store_policy.h"
 #include "collectives/exec/executor.h"
 
 enum way { WAY_LANES, WAY_OFFERED, WAY_DIRECT, WAY_FINISHING };

@@ -44,7 +44,7 @@ struct mailbox {
     uint64_t offered, finished;
     uint64_t produced; /* bytes of the sink, for CPU ranks */
     uint64_t reader;   /* set by the owner of the inbox; see collectives/cpu/readers.h */
-    uint64_t own_gates, peer_gates; /* in the first worker's; see collectives/kernel/gate.cu */
+    uint64_t own_gates, peer_gates; /* in the first worker's; see collectives/gpu/kernel/gate.cu */
     char line[CHORALE_LINE_BYTES - sizeof(struct offer) - 48];
 };
 

@@ -1,6 +1,6 @@
 #include "collectives/exec/executor.h"
 
-#include "transports/registry.h"
+#include "transports/registration/registry.h"
 
 bool workshop_find_keys(struct workshop *shop, const struct call *call, const struct plan *plan,
                         struct direct_keys *keys)

@@ -3,9 +3,9 @@
 #define COLLECTIVES_EXEC_EXECUTOR_H
 
 #include "collectives/exec/direct.h"
-#include "collectives/exec/layout.h"
+#include "collectives/exec/inbox_layout.h"
+#include "collectives/exec/link_table.h"
 #include "collectives/exec/transfers.h"
-#include "collectives/exec/wiring.h"
 
 /* One queue of a batch, in a blocking executor's hands. */
 struct batch_queue {

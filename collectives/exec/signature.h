@@ -2,7 +2,7 @@
 #ifndef COLLECTIVES_EXEC_SIGNATURE_H
 #define COLLECTIVES_EXEC_SIGNATURE_H
 
-#include <chorale/device/lane.h>
+#include <chorale/device/detail/lane.h>
 
 #include "collectives/plan/call.h"
 

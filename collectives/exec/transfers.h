@@ -2,13 +2,13 @@
 #ifndef COLLECTIVES_EXEC_TRANSFERS_H
 #define COLLECTIVES_EXEC_TRANSFERS_H
 
-#include <chorale/device/packet.h>
-#include <chorale/device/tile.h>
+#include <chorale/device/detail/packet.h>
+#include <chorale/device/detail/tile.h>
 
 #include "collectives/exec/signature.h"
 
 #ifdef __CUDACC__
-#include <chorale/device/packet_tile.cuh>
+#include <chorale/device/detail/packet_tile.cuh>
 #endif
 
 /* So many sends of up to so many bytes go ahead of their receives, as programs written for MPI or

@@ -1,4 +1,4 @@
-#include "collectives/plan/algorithms.h"
+#include "collectives/algorithms/algorithms.h"
 
 #include "lib/base.h"
 

@@ -4,7 +4,7 @@
 
 #include <chorale.h>
 
-#include "collectives/plan/roster.h"
+#include "collectives/plan/rank_table.h"
 
 enum collective {
     ALLREDUCE,

@@ -2,7 +2,7 @@
 #ifndef COLLECTIVES_PLAN_MOVES_H
 #define COLLECTIVES_PLAN_MOVES_H
 
-#include <chorale/device/tile.h>
+#include <chorale/device/detail/tile.h>
 
 #include "collectives/plan/plan.h"
 #include "lib/names.h"

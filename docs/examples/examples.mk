@@ -9,7 +9,7 @@ $(BUILD)/examples/conjugate_gradient: \
 
 $(CPU_EXAMPLES) $(GPU_EXAMPLES): $(BUILD)/%: $(BUILD)/obj/docs/%.o | $(BUILD)/lib/libchorale_mpi.so
 	@mkdir -p $(@D)
-	$(MPICC) $(ALL_LDFLAGS) $^ $(CHORALE_LIBS) $(CUDART_LIBS) $(if $(NVCC),-lstdc++) -lm -o $@
+	$(call brief,LD)$(MPICC) $(ALL_LDFLAGS) $^ $(CHORALE_LIBS) $(CUDART_LIBS) $(if $(NVCC),-lstdc++) -lm -o $@
 
 examples: $(CPU_EXAMPLES) $(GPU_EXAMPLES)
 

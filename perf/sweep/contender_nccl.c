@@ -3,7 +3,7 @@
 #include <mpi.h>
 #include <stdio.h>
 
-#include "collectives/nccl/abi.h"
+#include "collectives/frontends/nccl/abi.h"
 #include "perf/sweep/device.h"
 #include "perf/sweep/options.h"
 #include "perf/sweep/pattern.h"

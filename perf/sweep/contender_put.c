@@ -2,7 +2,7 @@
  * That is the ceiling for sendrecv. The memory is the link's, so only checks use the buffers. */
 #include <stdio.h>
 
-#include "collectives/comm/private.h"
+#include "collectives/api/private.h"
 #include "perf/sweep/comms.h"
 #include "perf/sweep/options.h"
 

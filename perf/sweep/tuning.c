@@ -7,7 +7,7 @@
 #include "lib/base.h"
 #include "lib/parse.h"
 #include "lib/settings.h"
-#include "perf/sweep/flags.h"
+#include "perf/sweep/cli/flags.h"
 
 #define UNWRAP(...) __VA_ARGS__
 

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "collectives/mpi/carrier.h"
+#include "collectives/frontends/mpi/carrier.h"
 #include "test/ranks/verdict.h"
 #include "test/ranks/wait.h"
 

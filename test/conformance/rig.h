@@ -2,7 +2,7 @@
 #ifndef TEST_CONFORMANCE_RIG_H
 #define TEST_CONFORMANCE_RIG_H
 
-#include "transports/links.h"
+#include "transports/core/links.h"
 
 #define RIG_BOX_BYTES (20 * MIB) /* more than Soft-RoCE takes in one message */
 #define RIG_SLOTS 256

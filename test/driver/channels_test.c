@@ -1,7 +1,7 @@
 /* The host's side of channels on GPU ranks, against the double. A test stands in for a kernel by
  * pushing its orders. */
-#include <chorale/device/order.h>
-#include <chorale/device/window.h>
+#include <chorale/device/detail/command.h>
+#include <chorale/device/detail/window.h>
 #include <string.h>
 #include <unistd.h>
 

@@ -5,7 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "collectives/kernel/args.h"
+#include "collectives/gpu/kernel/args.h"
 #include "test/driver/double.h"
 
 #define STACK_DEPTH 8
@@ -336,7 +336,7 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
         const char *name;
         size_t bytes;
     } families[] = {{"pipeline", offsetof(struct pipeline_args, plan)},
-                    {"express", sizeof(struct call_args)},
+                    {"intranode", sizeof(struct call_args)},
                     {"packet", sizeof(struct packet_args)},
                     {"gate", sizeof(struct gate_args)},
                     {"skip", sizeof(struct skip_args)},

@@ -7,8 +7,8 @@ extern "C" {
 
 static decltype(blockDim) gridDim;
 
-#include "collectives/kernel/stored.cu"
-#include "collectives/stream/chores.cu"
+#include "collectives/gpu/copy_engine/kernels.cu"
+#include "collectives/gpu/kernel/stored.cu"
 
 static bool __syncthreads_or(bool)
 {

@@ -4,7 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include <chorale/device/window.h>
+#include <chorale/device/detail/window.h>
 #include <stdatomic.h>
 
 #include "test/driver/engines.h"

@@ -6,7 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "collectives/kernel/multicast.h"
+#include "collectives/gpu/kernel/multicast.h"
 #include "test/driver/switch.h"
 
 #define MOST_BLOCKS 8

@@ -3,7 +3,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
-#include <chorale/device/window.h>
+#include <chorale/device/detail/window.h>
 
 #include "test/driver/switch.h"
 

@@ -11,11 +11,11 @@
 #include "test/nvls/looped.cuh"
 
 /* Smaller blocks run sooner, and their loops take more turns. */
-#include "collectives/kernel/multicast.h"
+#include "collectives/gpu/kernel/multicast.h"
 #undef MULTICAST_THREADS
 #define MULTICAST_THREADS 64
 
-#include "collectives/kernel/multicast.cu"
+#include "collectives/gpu/kernel/multicast.cu"
 
 namespace
 {

@@ -9,17 +9,17 @@ $(STREAMS_OBJECTS): WARNINGS += -Wno-unused-parameter
 
 $(BUILD)/obj/test/driver/engines_kernels.o: test/driver/engines_kernels.cu
 	@mkdir -p $(@D)
-	$(CXX) -x c++ -std=c++17 -O1 -fPIC -ffp-contract=off -fno-strict-aliasing -Wall \
+	$(call brief,CXX)$(CXX) -x c++ -std=c++17 -O1 -fPIC -ffp-contract=off -fno-strict-aliasing -Wall \
 		-Wno-unknown-pragmas -Wno-unused-function $(WERROR) $(ALL_CPPFLAGS) -MMD -MP -c $< -o $@
 
 $(STREAMS): $(STREAMS_OBJECTS) $(BUILD)/test/switch/libdouble.so
 	@mkdir -p $(@D)
-	$(CXX) $(ALL_LDFLAGS) -shared -Wl,-soname,$(@F),-z,now,-rpath,'$$ORIGIN/../switch' $^ -ldl -o $@
+	$(call brief,LD)$(CXX) $(ALL_LDFLAGS) -shared -Wl,-soname,$(@F),-z,now,-rpath,'$$ORIGIN/../switch' $^ -ldl -o $@
 
 $(BUILD)/test/engines: $(call objects,$(wildcard test/engines/*.c) test/driver/nvls_rig.c \
 		$(REFERENCE)) $(STREAMS) $(BUILD)/test/switch/libdouble.so \
 		| $(BUILD)/lib/libchorale.so
-	$(CC) $(ALL_LDFLAGS) $^ -L$(BUILD)/lib -lchorale -lcriterion -lm -o $@ \
+	$(call brief,LD)$(CC) $(ALL_LDFLAGS) $^ -L$(BUILD)/lib -lchorale -lcriterion -lm -o $@ \
 		-Wl,--disable-new-dtags,-rpath,'$$ORIGIN/../lib:$$ORIGIN/streams:$$ORIGIN/switch'
 
 test-programs: $(BUILD)/test/engines

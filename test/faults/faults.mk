@@ -14,12 +14,12 @@ $(call objects,$(FAULT_SOURCES)): COMPILER = $(MPICC)
 
 $(BORROWED)/%.o: test/ranks/%.c $(BUILD)/obj/NVCC $(BUILD)/obj/MPICC
 	@mkdir -p $(@D)
-	$(MPICC) $(ALL_CPPFLAGS) $(ALL_CFLAGS) -ffunction-sections -MMD -MP -c $< -o $@
+	$(call brief,CC)$(MPICC) $(ALL_CPPFLAGS) $(ALL_CFLAGS) -ffunction-sections -MMD -MP -c $< -o $@
 
 $(BUILD)/test/faults: $(call objects,$(FAULT_SOURCES) test/support/process.c) $(BORROWED_OBJECTS) \
 		| $(BUILD)/lib/libchorale.so
 	@mkdir -p $(@D)
-	$(CC) $(ALL_LDFLAGS) -Wl,--gc-sections $^ $(filter-out -lchorale_mpi,$(CHORALE_LIBS)) \
+	$(call brief,LD)$(CC) $(ALL_LDFLAGS) -Wl,--gc-sections $^ $(filter-out -lchorale_mpi,$(CHORALE_LIBS)) \
 		$(CUDART_LIBS) -lm -o $@
 
 rank-test-programs: $(BUILD)/test/faults

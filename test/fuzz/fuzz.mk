@@ -4,13 +4,14 @@ FUZZ_CC ?= clang
 FUZZ_FLAGS := -pthread -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all
 FUZZ_PROGRAMS := $(patsubst %_fuzz.c,$(BUILD)/%,$(wildcard test/fuzz/*_fuzz.c))
 FUZZ_SOURCES := $(filter lib/% bootstrap/%,$(CPU_SOURCES)) collectives/comm/config.c \
-	$(foreach name,transport wire tcp shm mpi network proxy fifo channel/channel channel/tie,transports/$(name).c) \
+	$(patsubst %,transports/%.c,$(addprefix core/,transport net net_conn proxy fifo) \
+	tcp/tcp shm/shm mpi/mpi channel/channel channel/relay) \
 	test/fuzz/rig.c
 
 # Not ALL_CPPFLAGS, which would bring in CUDA, ib and ucx.
 $(BUILD)/obj/fuzz/%.o: %.c
 	@mkdir -p $(@D)
-	$(FUZZ_CC) -D_GNU_SOURCE -I. -Iinclude -std=c11 -O1 -gline-tables-only $(WARNINGS) \
+	$(call brief,CC)$(FUZZ_CC) -D_GNU_SOURCE -I. -Iinclude -std=c11 -O1 -gline-tables-only $(WARNINGS) \
 		$(FUZZ_FLAGS) -MMD -MP -c $< -o $@
 
 # Tracing the comparisons in its edit distance would take most of the target's time.
@@ -18,11 +19,11 @@ $(call objects,fuzz/lib/settings.c): FUZZ_FLAGS += -fno-sanitize-coverage=trace-
 
 # An archive, so that a target can stand in for one of its files.
 $(BUILD)/obj/fuzz/library.a: $(call objects,$(FUZZ_SOURCES:%=fuzz/%))
-	rm -f $@ && $(AR) rcs $@ $^
+	$(Q)rm -f $@ && $(AR) rcs $@ $^
 
 $(FUZZ_PROGRAMS): $(BUILD)/%: $(BUILD)/obj/fuzz/%_fuzz.o $(BUILD)/obj/fuzz/library.a
 	@mkdir -p $(@D)
-	$(FUZZ_CC) $(FUZZ_FLAGS) $^ $(LIBRARY_LIBS) -o $@
+	$(call brief,LD)$(FUZZ_CC) $(FUZZ_FLAGS) $^ $(LIBRARY_LIBS) -o $@
 
 fuzz-programs: $(FUZZ_PROGRAMS)
 

@@ -1,7 +1,7 @@
 /* Callers say each step in any pieces, and spoil any of it. Just the faultless are admitted. */
 #include <string.h>
 
-#include "bootstrap/listener.h"
+#include "bootstrap/socket/listener.h"
 #include "test/fuzz/rig.h"
 
 #define CALLERS 3

@@ -2,7 +2,7 @@
 #ifndef TEST_FUZZ_RIG_H
 #define TEST_FUZZ_RIG_H
 
-#include "bootstrap/job.h"
+#include "bootstrap/job/job.h"
 
 void fuzz(void);
 

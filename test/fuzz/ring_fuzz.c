@@ -1,7 +1,7 @@
 /* A neighbour sends any bulletins. A failure is one that a peer can cause, and is passed on. */
 #include <string.h>
 
-#include "bootstrap/ring.h"
+#include "bootstrap/control/failure_ring.h"
 #include "test/fuzz/rig.h"
 
 void fuzz(void)

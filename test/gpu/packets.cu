@@ -2,7 +2,7 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "collectives/kernel/packets.cu"
+#include "collectives/gpu/kernel/packets.cu"
 
 namespace
 {

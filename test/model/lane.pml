@@ -1,4 +1,4 @@
-/* The lane of include/chorale/device/lane.h, with the loans of tile.h, at depths 1, 2 and 4. It
+/* The lane of include/chorale/device/detail/lane.h, with the loans of tile.h, at depths 1, 2 and 4. It
  * carries pieces for ever, from every allowed start. -DPOSTED puts it on the link of wire.pml.
  * Each BUG_ switch plants a bug that the search must find. */
 

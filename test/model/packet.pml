@@ -1,5 +1,5 @@
-/* The packets of include/chorale/device/packet.h, on 2 or 3 RANKS that make calls for ever. Steps
- * are named for their functions in collectives/kernel/packets.cu. Each BUG_ switch plants a bug
+/* The packets of include/chorale/device/detail/packet.h, on 2 or 3 RANKS that make calls for ever. Steps
+ * are named for their functions in collectives/gpu/kernel/packets.cu. Each BUG_ switch plants a bug
  * that the search must find. */
 
 #define MODULUS 8 /* stands for 2^31 */

@@ -1,4 +1,4 @@
-/* The lane of include/chorale/device/packet_tile.cuh, at depths 1, 2 and 4. It carries any mix of
+/* The lane of include/chorale/device/detail/packet_tile.cuh, at depths 1, 2 and 4. It carries any mix of
  * packet tiles and slot pieces for ever. Each BUG_ switch plants a bug that the search must
  * find. */
 

@@ -1,4 +1,4 @@
-/* The census and the shrink of bootstrap/census.h, in the loop of docs/failures.md, on RANKS ranks.
+/* The census and the shrink of bootstrap/control/liveness.h, in the loop of docs/failures.md, on RANKS ranks.
  * At most KILLS of them die, at any step. Claims:
  *
  *   - All ranks that get a communicator get the same one.

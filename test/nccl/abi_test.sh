@@ -41,7 +41,7 @@ agrees_on_layouts_and_constants() {
 agrees_on_prototypes() {
     have include/nccl.h
     "${compile[@]}" "${theirs[@]}" -fsyntax-only \
-        "$root"/collectives/nccl/{calls,comm,group,handles,init,memory,results}.c
+        "$root"/collectives/frontends/nccl/{calls,comm,group,handles,init,memory,results}.c
 }
 
 check nccl/abi exports_the_names_of_nccl_2_32_and_no_others exports_all_that_the_toolkits_library_does \

@@ -5,7 +5,7 @@
 #include "test/ranks/wait.h"
 
 #define COLLECTIVES_NCCL_ABI_H /* NVIDIA's header stands in for it */
-#include "collectives/nccl/later_abi.h"
+#include "collectives/frontends/nccl/queries_abi.h"
 
 #define COUNT 1001
 #define PLACE self.comm, self.stream

@@ -1,7 +1,7 @@
 /* Prints what the front relies on of NCCL's ABI, from whichever header is forced in. */
 #include <stdio.h>
 
-#include "collectives/nccl/abi.h"
+#include "collectives/frontends/nccl/abi.h"
 
 #define SHOW(value) printf("%s %.17g\n", #value, (double)(value))
 #define FIELD(type, field) (SHOW(offsetof(type, field)), SHOW(sizeof((type *)0)->field))
@@ -9,7 +9,7 @@
 #ifdef NCCL_H_
 #define PAIR(ours, theirs) printf("%s %u\n", #theirs, (unsigned)(theirs))
 #else
-#include "collectives/nccl/results.h"
+#include "collectives/frontends/nccl/results.h"
 #define PAIR(ours, theirs) printf("%s %u\n", #theirs, (unsigned)(ours))
 #endif
 

@@ -15,7 +15,7 @@ $(BUILD)/test/nccl_client: $(CLIENT_OBJECTS) $(BORROWED_OBJECTS) \
 		$(call objects,test/support/process.c test/ranks/verdict.c) \
 		| $(BUILD)/lib/libchorale.so $(BUILD)/lib/libchorale_mpi.so
 	@mkdir -p $(@D)
-	$(MPICC) $(ALL_LDFLAGS) -Wl,--gc-sections $^ $(NVIDIAS_NCCL) $(CHORALE_LIBS) $(CUDART_LIBS) -ldl -lm -o $@
+	$(call brief,LD)$(MPICC) $(ALL_LDFLAGS) -Wl,--gc-sections $^ $(NVIDIAS_NCCL) $(CHORALE_LIBS) $(CUDART_LIBS) -ldl -lm -o $@
 
 rank-test-programs: $(if $(NVIDIAS_NCCL),$(BUILD)/test/nccl_client)
 

@@ -27,7 +27,7 @@ looped_build_has_none() {
 # A multicast store is an ordinary one to the GPU, so only the loads show.
 machine_code_has_them() {
     local code
-    code=$(cuobjdump -sass "$build/obj/collectives/kernel/multicast.fatbin") &&
+    code=$(cuobjdump -sass "$build/obj/collectives/gpu/kernel/multicast.fatbin") &&
         [[ $code == *LDGMC*F32x4* && $code == *LDGMC*BF16x8* && $code == *LDGMC*.F16x8* ]]
 }
 

@@ -4,12 +4,12 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "bootstrap/control.h"
+#include "bootstrap/control/control.h"
 #include "collectives/plan/call.h"
 #include "lib/backoff.h"
-#include "lib/vmm.h"
-#include "transports/cuda_share.h"
-#include "transports/links.h"
+#include "lib/device/vmm.h"
+#include "transports/core/links.h"
+#include "transports/cuda_ipc/export.h"
 
 #define WINDOWS_BYTES (CHORALE_WINDOWS * sizeof(struct chorale_window))
 #define MAPPING_NS (5 * SECOND)

@@ -3,7 +3,7 @@
 #ifndef CHORALE_DEVICE_MULTIMEM_CUH
 #define CHORALE_DEVICE_MULTIMEM_CUH
 
-#include "collectives/kernel/accumulator.cuh"
+#include "collectives/gpu/accumulator.cuh"
 #include "test/nvls/looped.h"
 
 #ifndef FIND_COPY

@@ -6,7 +6,7 @@
 #ifndef TEST_NVLS_LOOPED_H
 #define TEST_NVLS_LOOPED_H
 
-#include <chorale/device/window.h>
+#include <chorale/device/detail/window.h>
 
 #define LOOPED_PAGE_BYTES ((uint64_t)2 << 20)
 #define LOOPED_PAGES 1024

@@ -7,19 +7,19 @@ ifneq ($(NVCC),)
 LOOPED := $(BUILD)/test/looped/libchorale.so
 LOOPED_FOLDER := $(BUILD)/obj/test/nvls
 
-$(LOOPED_FOLDER)/multicast.fatbin: collectives/kernel/multicast.cu $(NVCC_CHOICES)
+$(LOOPED_FOLDER)/multicast.fatbin: collectives/gpu/kernel/multicast.cu $(NVCC_CHOICES)
 	@mkdir -p $(@D)
-	$(NVCC) $(NVCC_FLAGS) $(NVCC_ARCHS) --no-compress -include test/nvls/looped.cuh -MMD -MP \
+	$(call brief,NVCC)$(NVCC) $(NVCC_FLAGS) $(NVCC_ARCHS) --no-compress -include test/nvls/looped.cuh -MMD -MP \
 		-MF $@.d -fatbin $< -o $@
 
-$(LOOPED_FOLDER)/modules.o: collectives/kernel/modules.c $(FATBINS) $(LOOPED_FOLDER)/multicast.fatbin
-	$(CC) $(ALL_CPPFLAGS) $(ALL_CFLAGS) -DFATBIN_FOLDER='"$(BUILD)/obj/collectives/kernel"' \
+$(LOOPED_FOLDER)/modules.o: collectives/gpu/kernel/modules.c $(FATBINS) $(LOOPED_FOLDER)/multicast.fatbin
+	$(call brief,CC)$(CC) $(ALL_CPPFLAGS) $(ALL_CFLAGS) -DFATBIN_FOLDER='"$(BUILD)/obj/collectives/gpu/kernel"' \
 		-DMULTICAST_FOLDER='"$(@D)"' -MMD -MP -c $< -o $@
 
 $(LOOPED): $(filter-out %/kernel/modules.o $(BUILD)/obj/transports/nvls/%,$(LIBRARY_OBJECTS)) \
 		$(LOOPED_FOLDER)/modules.o $(LOOPED_FOLDER)/looped.o
 	@mkdir -p $(@D)
-	$(CC) $(SHARED) $^ $(LIBRARY_LIBS) -o $@
+	$(call brief,LD)$(CC) $(SHARED) $^ $(LIBRARY_LIBS) -o $@
 
 # The switch takes the driver's name, and passes what it does not serve to the double below it.
 SWITCH := $(BUILD)/test/switch/libcuda.so.1
@@ -28,19 +28,19 @@ $(SWITCH_OBJECTS): WARNINGS += -Wno-unused-parameter
 
 $(BUILD)/obj/test/driver/switch_threads.o: test/driver/switch_threads.cu
 	@mkdir -p $(@D)
-	$(CXX) -x c++ -std=c++17 -O1 -fPIC -ffp-contract=off -Wall -Wno-unknown-pragmas $(WERROR) \
+	$(call brief,CXX)$(CXX) -x c++ -std=c++17 -O1 -fPIC -ffp-contract=off -Wall -Wno-unknown-pragmas $(WERROR) \
 		$(ALL_CPPFLAGS) -MMD -MP -c $< -o $@
 
 $(BUILD)/test/switch/libdouble.so: $(DOUBLE_OBJECTS)
 	@mkdir -p $(@D)
-	$(CC) $(ALL_LDFLAGS) -shared -Wl,-soname,$(@F),-Bsymbolic-functions $^ -o $@
+	$(call brief,LD)$(CC) $(ALL_LDFLAGS) -shared -Wl,-soname,$(@F),-Bsymbolic-functions $^ -o $@
 
 $(SWITCH): $(SWITCH_OBJECTS) $(BUILD)/test/switch/libdouble.so
-	$(CXX) $(ALL_LDFLAGS) -shared -Wl,-soname,$(@F),-z,now,-rpath,'$$ORIGIN' $^ -ldl -o $@
+	$(call brief,LD)$(CXX) $(ALL_LDFLAGS) -shared -Wl,-soname,$(@F),-z,now,-rpath,'$$ORIGIN' $^ -ldl -o $@
 
 $(BUILD)/test/nvls: $(call objects,$(wildcard test/driver/nvls_*.c) $(REFERENCE)) \
 		$(SWITCH) $(BUILD)/test/switch/libdouble.so | $(BUILD)/lib/libchorale.so
-	$(CC) $(ALL_LDFLAGS) $^ -L$(BUILD)/lib -lchorale -lcriterion -lm -o $@ \
+	$(call brief,LD)$(CC) $(ALL_LDFLAGS) $^ -L$(BUILD)/lib -lchorale -lcriterion -lm -o $@ \
 		-Wl,--disable-new-dtags,-rpath,'$$ORIGIN/../lib:$$ORIGIN/switch'
 
 $(BUILD)/test/driver: $(call objects,test/driver/old_driver_test.c test/driver/nvls_rig.c)

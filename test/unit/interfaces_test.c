@@ -5,7 +5,7 @@
 #include <net/if.h>
 #include <stdio.h>
 
-#include "bootstrap/contact.h"
+#include "bootstrap/socket/listen_address.h"
 
 static struct ifaddrs *made_up;
 

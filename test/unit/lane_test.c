@@ -1,6 +1,6 @@
 /* The lane and tile protocols, with both ends stepped by hand. */
-#include <chorale/device/packet.h>
-#include <chorale/device/tile.h>
+#include <chorale/device/detail/packet.h>
+#include <chorale/device/detail/tile.h>
 #include <criterion/criterion.h>
 #include <stdlib.h>
 

@@ -4,9 +4,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "bootstrap/dial.h"
-#include "bootstrap/listener.h"
-#include "bootstrap/socket.h"
+#include "bootstrap/socket/connect.h"
+#include "bootstrap/socket/listener.h"
+#include "bootstrap/socket/socket.h"
 #include "lib/base.h"
 #include "lib/host.h"
 #include "lib/log.h"

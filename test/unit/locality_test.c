@@ -5,7 +5,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "lib/locality.h"
+#include "lib/topology/locality.h"
 
 #define GPU "0000:03:00.0"
 #define NIC_OF_CPU_1 "0000:80:00.0"

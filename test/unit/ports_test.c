@@ -3,7 +3,7 @@
 #include <arpa/inet.h>
 #include <criterion/criterion.h>
 
-#include "lib/locality.h"
+#include "lib/topology/locality.h"
 #include "transports/ib/ports.h"
 
 static const char *choose(struct port *ports, uint32_t count, uint32_t most, uint32_t turn)

@@ -5,7 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "bootstrap/meeting.h"
+#include "bootstrap/rendezvous/client.h"
 #include "lib/base.h"
 #include "lib/host.h"
 #include "test/unit/threads.h"

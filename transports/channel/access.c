@@ -4,7 +4,7 @@
 
 #include "lib/backoff.h"
 #include "transports/channel/exposure.h"
-#include "transports/channel/tie.h"
+#include "transports/channel/relay.h"
 
 /* The most that a target may have to make private. A running origin is through in milliseconds. */
 #define PIECE_BYTES (32 * MIB)

@@ -2,10 +2,10 @@
 #ifndef TRANSPORTS_CHANNEL_CHANNEL_H
 #define TRANSPORTS_CHANNEL_CHANNEL_H
 
-#include <chorale/device/order.h>
+#include <chorale/device/detail/command.h>
 
 #include "lib/interval_tree.h"
-#include "transports/transport.h"
+#include "transports/core/transport.h"
 
 struct task {
     enum chorale_order_kind kind; /* from put to flush */

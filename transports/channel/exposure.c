@@ -4,10 +4,10 @@
 #include <unistd.h>
 
 #include "lib/backoff.h"
+#include "lib/device/memory.h"
 #include "lib/log.h"
-#include "lib/memory.h"
-#include "transports/channel/tie.h"
-#include "transports/registry.h"
+#include "transports/channel/relay.h"
+#include "transports/registration/registry.h"
 
 /* An origin that stays in one piece for this long is taken to be stopped. */
 #define PATIENCE_NS (200 * MILLISECOND)

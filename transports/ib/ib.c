@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "lib/locality.h"
-#include "transports/ib/landing.h"
+#include "lib/topology/locality.h"
+#include "transports/ib/recv_queue.h"
 
 static chorale_status ib_probe(const struct device *device)
 {

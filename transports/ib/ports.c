@@ -6,8 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "lib/locality.h"
 #include "lib/parse.h"
+#include "lib/topology/locality.h"
 
 #define MOST_PORTS 64
 #define FULL_MEMBER 0x8000

@@ -2,7 +2,7 @@
 #ifndef TRANSPORTS_IB_PORTS_H
 #define TRANSPORTS_IB_PORTS_H
 
-#include "lib/device.h"
+#include "lib/device/device.h"
 #include "lib/settings.h"
 #include "transports/ib/verbs.h"
 

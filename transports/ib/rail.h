@@ -2,8 +2,8 @@
 #ifndef TRANSPORTS_IB_RAIL_H
 #define TRANSPORTS_IB_RAIL_H
 
+#include "transports/core/net_conn.h"
 #include "transports/ib/ports.h"
-#include "transports/wire.h"
 
 #define SEND_QUEUE_LENGTH 256
 

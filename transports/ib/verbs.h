@@ -4,7 +4,7 @@
 
 #include <infiniband/verbs.h>
 
-#include "lib/library.h"
+#include "lib/dynlib.h"
 
 /* These macros choose among functions at link time. */
 #undef ibv_get_device_list

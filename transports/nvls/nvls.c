@@ -3,8 +3,8 @@
 
 #include <stdlib.h>
 
-#include "bootstrap/control.h"
-#include "transports/cuda_share.h"
+#include "bootstrap/control/control.h"
+#include "transports/cuda_ipc/export.h"
 
 #ifdef DRIVER_HAS_MULTICAST
 

@@ -4,8 +4,8 @@
 #ifndef TRANSPORTS_NVLS_NVLS_H
 #define TRANSPORTS_NVLS_NVLS_H
 
-#include "lib/vmm.h"
-#include "transports/multicast.h"
+#include "lib/device/vmm.h"
+#include "transports/core/multicast.h"
 
 #ifdef DRIVER_HAS_MULTICAST
 

@@ -9,10 +9,10 @@
 #ifndef TRANSPORTS_UCX_UCX_H
 #define TRANSPORTS_UCX_UCX_H
 
-#include <chorale/device/lane.h>
+#include <chorale/device/detail/lane.h>
 
-#include "transports/ucx/library.h"
-#include "transports/wire.h"
+#include "transports/core/net_conn.h"
+#include "transports/ucx/ucp.h"
 
 #define WINDOW 64
 #define FRAME_MESSAGE 0

@@ -8,8 +8,8 @@
 #define CHORALE_DEVICE_CHANNEL_CUH
 
 #include "crew.h"
-#include "lane.h"
-#include "order.h"
+#include "detail/command.h"
+#include "detail/lane.h"
 
 namespace chorale
 {

@@ -10,7 +10,7 @@
 #define CHORALE_DEVICE_CHANNEL_PACKET_CUH
 
 #include "channel.cuh"
-#include "packet.h"
+#include "detail/packet.h"
 
 namespace chorale
 {

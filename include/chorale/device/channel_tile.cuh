@@ -4,7 +4,7 @@
 #define CHORALE_DEVICE_CHANNEL_TILE_CUH
 
 #include "channel.cuh"
-#include "tile.h"
+#include "detail/tile.h"
 
 namespace chorale
 {

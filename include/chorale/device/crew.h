@@ -3,10 +3,10 @@
 #ifndef CHORALE_DEVICE_CREW_H
 #define CHORALE_DEVICE_CREW_H
 
-#include "semaphore.h"
+#include "detail/semaphore.h"
 
 #ifdef __CUDACC__
-#include "vector.cuh"
+#include "detail/vector.cuh"
 #else
 #include <string.h>
 #endif

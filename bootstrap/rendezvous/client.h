@@ -1,0 +1,117 @@
+/* Start-up is a meeting: a few rounds of allgather through a root thread, which lives in the
+ * process that made the id.
+ *
+ * In each round every member sends the root a `struct speech` and its bytes. When all have, the
+ * root answers each with a speech and everyone's bytes, in rank order. A speech whose status is not
+ * CHORALE_OK carries a message instead, and ends the meeting for all; so does a member that hangs
+ * up or stays silent past the shortest timeout. The exception is the root's CHORALE_IN_PROGRESS,
+ * whose `size` is the rank in its own process. If a member has ended the meeting, the `size` of the
+ * root's last speech is that member's status. A member that ends it over
+ * another's fault sets `is_last`, and its message is passed on as it is. */
+#ifndef BOOTSTRAP_RENDEZVOUS_CLIENT_H
+#define BOOTSTRAP_RENDEZVOUS_CLIENT_H
+
+#include "bootstrap/socket/handshake.h"
+#include "bootstrap/socket/listen_address.h"
+#include "bootstrap/socket/socket.h"
+#include "lib/settings.h"
+
+#define MAX_SPEECH_BYTES 1024
+
+/* What a chorale_id holds. */
+struct invitation {
+    uint64_t magic;
+    struct secret secret;
+    struct contact root;
+};
+
+#define INVITATION_MAGIC 0x31454c41524f4843u /* "CHORALE1" */
+
+static inline bool invitation_is_valid(const struct invitation *invitation)
+{
+    return invitation->magic == INVITATION_MAGIC &&
+           invitation->root.endpoint_count <= MAX_ENDPOINTS;
+}
+
+/* An invitation as it travels between ranks that share a secret already. */
+struct referral {
+    struct nonce nonce; /* from which they derive the new secret */
+    struct contact root;
+};
+
+static inline struct invitation invitation_from(const struct referral *referral,
+                                                const struct secret *shared)
+{
+    return (struct invitation){INVITATION_MAGIC, secret_derive(shared, &referral->nonce),
+                               referral->root};
+}
+
+static inline bool referral_is_valid(const struct referral *referral)
+{
+    return referral->root.endpoint_count && referral->root.endpoint_count <= MAX_ENDPOINTS;
+}
+
+/* Its layout is the same in every version, so that a difference in versions can be reported. */
+struct speech {
+    uint32_t status;
+    uint32_t bytes; /* from each member */
+    uint32_t version;
+    uint32_t size;
+    uint32_t is_last;
+    uint32_t process;
+    uint64_t timeout_ns;
+};
+
+/* Starts a root, which ends by itself. */
+chorale_status root_start(const struct settings *settings, struct invitation *invitation);
+
+/* The same for those who hold `shared`. If a member gives CHORALE_ERR_ARGUMENT, it stays at least
+ * `refusal_linger_ns` to tell those that have yet to come. */
+chorale_status root_start_derived(const struct settings *settings, const struct secret *shared,
+                                  uint64_t refusal_linger_ns, struct referral *referral);
+
+/* The same for an invitation that is already filled in. */
+chorale_status root_start_at(const struct settings *settings, struct invitation *invitation);
+
+/* A member's side. */
+struct meeting {
+    int fd;
+    struct secret secret;
+    uint32_t size;
+    uint64_t timeout_ns;
+    uint64_t later_timeout_ns;      /* after the first round; 0 for the same */
+    char root_name[24];             /* "rank 3, ", once that is known */
+    int cancel_fds[MAX_CANCEL_FDS]; /* a readable one ends any wait with CHORALE_ERR_ABORTED */
+
+    /* Is called regularly until the first round is over, and may fail that. May be NULL. */
+    chorale_status (*watch)(void *context);
+    void *watch_context;
+
+    bool has_watch_failed;
+    bool has_refused_member; /* it has ended because one gave CHORALE_ERR_ARGUMENT */
+    bool is_in_doubt;        /* this member has spoken in the last round, and had no answer */
+};
+
+/* The caller has filled in all of the meeting but its `fd` and `secret`. */
+chorale_status meeting_join(const struct invitation *invitation, uint32_t rank,
+                            struct meeting *meeting);
+
+/* With no bytes, a barrier. */
+chorale_status meeting_gather(struct meeting *meeting, const void *mine, uint32_t bytes, void *all);
+
+/* The last round, a barrier. */
+chorale_status meeting_finish(struct meeting *meeting);
+
+/* The last two rounds of a meeting that leads to others. A member that `hosts` one starts its root.
+ * Each gets the invitation of the member `host`, unless `next` is NULL. */
+chorale_status meeting_hand_over(struct meeting *meeting, const struct settings *settings,
+                                 bool hosts, uint32_t host, struct invitation *next);
+
+/* Describes a wait that has been cancelled. */
+chorale_status meeting_give_up(void);
+
+/* Leaves, telling the others chorale_last_error(). It keeps that and returns `status`, unless it
+ * hears of an earlier cause. Does nothing after the end. */
+chorale_status meeting_quit(struct meeting *meeting, chorale_status status);
+
+#endif

@@ -1,0 +1,55 @@
+/* Where a listener can be reached. These structs travel between ranks as plain bytes. */
+#ifndef BOOTSTRAP_SOCKET_LISTEN_ADDRESS_H
+#define BOOTSTRAP_SOCKET_LISTEN_ADDRESS_H
+
+#include <chorale.h>
+#include <netinet/in.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/un.h>
+
+#include "lib/settings.h"
+
+#define MAX_ENDPOINTS 5
+
+struct endpoint {
+    unsigned char ip[16]; /* IPv6, or IPv4 in its mapped form */
+    uint16_t port;        /* in network order */
+};
+
+struct contact {
+    uint64_t host; /* see host_identity() */
+    uint16_t endpoint_count;
+    struct endpoint endpoints[MAX_ENDPOINTS];
+    uint32_t unix_name; /* picks an abstract Unix socket; 0 if there is none */
+};
+
+struct address {
+    socklen_t length;
+    union {
+        struct sockaddr any;
+        struct sockaddr_in v4;
+        struct sockaddr_in6 v6;
+        struct sockaddr_un local;
+    };
+};
+
+/* Fills in one address for each interface that `ifnames` lists. If it is empty, takes loopback
+ * and those most likely to reach other hosts. Ports are left at 0. */
+chorale_status contact_from_interfaces(const char *ifnames, struct contact *contact);
+
+/* Whether that would work for the settings' list. A failure names the user's variable. */
+chorale_status interfaces_check(const struct settings *settings);
+
+/* Unless it has that address already, or is full. */
+void contact_add(struct contact *contact, struct endpoint endpoint);
+
+struct endpoint endpoint_of(const struct sockaddr *address, uint16_t port);
+bool endpoint_is_loopback(const struct endpoint *endpoint);
+struct address endpoint_address(const struct endpoint *endpoint);
+struct address contact_unix_address(const struct contact *contact);
+
+/* "10.0.0.1:4000, [fd00::1]:4001" */
+void contact_describe(const struct contact *contact, char *text, size_t capacity);
+
+#endif

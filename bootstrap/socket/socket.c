@@ -1,0 +1,214 @@
+#include "bootstrap/socket/socket.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <linux/sockios.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <stdalign.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "lib/base.h"
+#include "lib/fd.h"
+#include "lib/settings.h"
+
+static void set_option(int fd, int level, int name, uint64_t value)
+{
+    setsockopt(fd, level, name, &(int){(int)min_u64(value, INT_MAX)}, sizeof(int));
+}
+
+void socket_set_patience(int fd, uint64_t patience_ns)
+{
+    const uint64_t longest_idle_s = 600;
+    bool has_limit = patience_ns != NEVER;
+    set_option(fd, SOL_SOCKET, SO_KEEPALIVE, has_limit);
+    set_option(fd, IPPROTO_TCP, TCP_USER_TIMEOUT,
+               has_limit ? divide_up(patience_ns, MILLISECOND) : 0);
+    if (!has_limit)
+        return;
+    set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE,
+               clamp_u64(patience_ns / SECOND / 2, 1, longest_idle_s));
+    set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, 1);
+}
+
+int socket_open(int family)
+{
+    fd_fill_standard();
+    int fd = fd_keep_from_children(socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+    if (fd >= 0 && family != AF_UNIX) {
+        set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+        socket_set_patience(fd, settings_network_timeout_ns());
+    }
+    return fd;
+}
+
+int socket_accept(int door)
+{
+    fd_fill_standard();
+    return fd_keep_from_children(accept4(door, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
+}
+
+bool socket_was_cut(int error)
+{
+    return error == ETIMEDOUT || error == EHOSTUNREACH || error == ENETUNREACH;
+}
+
+struct socket_error socket_describe_error(int error)
+{
+    struct socket_error description;
+    errno = error;
+    snprintf(description.text, sizeof description.text, "%m%s",
+             socket_was_cut(error) ? "; its host is down or the network is cut, and "
+                                     "CHORALE_NETWORK_TIMEOUT sets the limit"
+                                   : "");
+    return description;
+}
+
+size_t socket_unsent_bytes(int fd)
+{
+    int bytes = 0;
+    bool is_broken = socket_poll(&(struct pollfd){.fd = fd}, 1, 0);
+    return !is_broken && ioctl(fd, SIOCOUTQNSD, &bytes) == 0 ? (size_t)bytes : 0;
+}
+
+bool socket_would_block(void)
+{
+    return errno == EAGAIN || errno == EINTR;
+}
+
+bool socket_poll(struct pollfd *polls, size_t count, uint64_t deadline_ns)
+{
+    for (;;) {
+        uint64_t now = clock_ns();
+        uint64_t left_ns = deadline_ns > now ? min_u64(deadline_ns - now, CLOCK_TICK_NS) : 0;
+        int ready = poll(polls, count, (int)divide_up(left_ns, MILLISECOND));
+        if (ready > 0)
+            return true;
+        if (ready < 0 && errno != EINTR)
+            return false;
+        if (!left_ns) {
+            errno = ETIMEDOUT;
+            return false;
+        }
+    }
+}
+
+static bool await(int fd, short events, uint64_t deadline_ns)
+{
+    return socket_poll(&(struct pollfd){.fd = fd, .events = events}, 1, deadline_ns);
+}
+
+bool socket_await(int fd, const int *cancel_fds, size_t cancel_count, uint64_t deadline_ns)
+{
+    struct pollfd polls[1 + MAX_CANCEL_FDS] = {{.fd = fd, .events = POLLIN}};
+    for (size_t i = 0; i < cancel_count; i++)
+        polls[1 + i] = (struct pollfd){.fd = cancel_fds[i], .events = POLLIN};
+    if (!socket_poll(polls, 1 + cancel_count, deadline_ns))
+        return false;
+    errno = ECANCELED;
+    return polls[0].revents;
+}
+
+bool socket_send(int fd, const void *data, size_t bytes, uint64_t deadline_ns)
+{
+    for (size_t done = 0; done < bytes;) {
+        ssize_t sent = send(fd, (const char *)data + done, bytes - done, MSG_NOSIGNAL);
+        if (sent >= 0)
+            done += (size_t)sent;
+        else if (!socket_would_block() || !await(fd, POLLOUT, deadline_ns))
+            return false;
+    }
+    return true;
+}
+
+bool socket_receive_more(int fd, void *data, size_t bytes, size_t *done)
+{
+    while (*done < bytes) {
+        ssize_t got = recv(fd, (char *)data + *done, bytes - *done, 0);
+        if (got == 0)
+            errno = ECONNRESET;
+        if (got <= 0)
+            return false;
+        *done += (size_t)got;
+    }
+    return true;
+}
+
+bool socket_receive(int fd, void *data, size_t bytes, uint64_t deadline_ns)
+{
+    for (size_t done = 0; !socket_receive_more(fd, data, bytes, &done);)
+        if (!socket_would_block() || !await(fd, POLLIN, deadline_ns))
+            return false;
+    return true;
+}
+
+/* In a user namespace that leaves users out, they all appear as `nobody`. */
+static bool names_one_user(uid_t uid)
+{
+    const uid_t nobody = 65534;
+    char map[64] = "";
+    int fd = uid == nobody ? open("/proc/self/uid_map", O_RDONLY | O_CLOEXEC) : -1;
+    bool maps_all = fd >= 0 && read(fd, map, sizeof map - 1) > 0 && strstr(map, " 4294967295");
+    fd_close(&fd);
+    return uid != nobody || maps_all;
+}
+
+bool socket_peer_is_same_user(int fd)
+{
+    struct ucred peer; /* any other kind of socket gives a uid of -1 */
+    bool is_same = getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) == 0 &&
+                   peer.uid == geteuid() && names_one_user(peer.uid);
+    errno = EACCES;
+    return is_same;
+}
+
+/* A descriptor has to ride on at least one byte of data. */
+struct parcel {
+    char byte;
+    struct iovec data;
+    alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
+};
+
+static struct msghdr parcel_wrap(struct parcel *parcel)
+{
+    *parcel = (struct parcel){.data = {&parcel->byte, 1}};
+    return (struct msghdr){.msg_iov = &parcel->data,
+                           .msg_iovlen = 1,
+                           .msg_control = parcel->control,
+                           .msg_controllen = sizeof parcel->control};
+}
+
+bool socket_send_fd(int fd, int passed)
+{
+    struct parcel parcel;
+    struct msghdr message = parcel_wrap(&parcel);
+    struct cmsghdr *header = (struct cmsghdr *)parcel.control;
+    header->cmsg_level = SOL_SOCKET;
+    header->cmsg_type = SCM_RIGHTS;
+    header->cmsg_len = CMSG_LEN(sizeof passed);
+    memcpy(CMSG_DATA(header), &passed, sizeof passed);
+    return sendmsg(fd, &message, MSG_NOSIGNAL) == 1;
+}
+
+bool socket_receive_fd(int fd, uint64_t deadline_ns, int *passed)
+{
+    struct parcel parcel;
+    struct msghdr message = parcel_wrap(&parcel);
+    if (!await(fd, POLLIN, deadline_ns))
+        return false;
+    fd_fill_standard();
+    if (recvmsg(fd, &message, MSG_CMSG_CLOEXEC) < 0)
+        return false;
+    struct cmsghdr *header = CMSG_FIRSTHDR(&message);
+    if (!header || header->cmsg_type != SCM_RIGHTS) {
+        errno = message.msg_flags & MSG_CTRUNC ? EMFILE : ECONNRESET;
+        return false;
+    }
+    memcpy(passed, CMSG_DATA(header), sizeof *passed);
+    return true;
+}

@@ -1,0 +1,59 @@
+/* Whole transfers on non-blocking stream sockets. On failure errno says why: ETIMEDOUT at the
+ * deadline, and ECONNRESET if the other end has closed. */
+#ifndef BOOTSTRAP_SOCKET_SOCKET_H
+#define BOOTSTRAP_SOCKET_SOCKET_H
+
+#include <poll.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* Non-blocking, kept from children, without Nagle's delay, and with the patience that
+ * CHORALE_NETWORK_TIMEOUT gives. Both return -1 on failure. */
+int socket_open(int family);
+int socket_accept(int door);
+
+/* The socket fails once the other host has been silent for so long. Its kernel answers for a
+ * process that is stopped, until that has more unread than its buffer holds. */
+void socket_set_patience(int fd, uint64_t patience_ns);
+
+/* Whether an errno is that of such a failure. */
+bool socket_was_cut(int error);
+
+/* The errno's text, with advice if it is that of a cut. */
+struct socket_error {
+    char text[160];
+};
+
+struct socket_error socket_describe_error(int error);
+
+/* What a TCP socket has yet to send, or 0 if it never will. The kernel gives up on a closed socket
+ * after a while, and a stopped peer may be later. */
+size_t socket_unsent_bytes(int fd);
+
+/* False at the deadline. */
+bool socket_poll(struct pollfd *polls, size_t count, uint64_t deadline_ns);
+
+/* Waits until `fd` is readable. False at the deadline, or with ECANCELED if one of up to
+ * MAX_CANCEL_FDS others is readable first. Negative ones are ignored. */
+#define MAX_CANCEL_FDS 2
+bool socket_await(int fd, const int *cancel_fds, size_t cancel_count, uint64_t deadline_ns);
+
+bool socket_send(int fd, const void *data, size_t bytes, uint64_t deadline_ns);
+bool socket_receive(int fd, void *data, size_t bytes, uint64_t deadline_ns);
+
+/* Reads what has come, and returns whether *done has reached `bytes`. If not, errno says why. */
+bool socket_receive_more(int fd, void *data, size_t bytes, size_t *done);
+
+/* Whether this is a Unix socket, and the kernel vouches that the other end is the same user. If
+ * not, errno is EACCES. */
+bool socket_peer_is_same_user(int fd);
+
+/* Over a Unix socket. */
+bool socket_send_fd(int fd, int passed);
+bool socket_receive_fd(int fd, uint64_t deadline_ns, int *passed);
+
+/* Whether the last call failed only because it would have blocked. */
+bool socket_would_block(void);
+
+#endif

@@ -1,0 +1,357 @@
+/* The entry points of chorale_channel.h. */
+#include "collectives/api/checks.h"
+#include "collectives/comm/group.h"
+#include "collectives/comm/peer_wait.h"
+#include "transports/channel/channel_proxy.h"
+#include "transports/channel/exposure.h"
+
+/* A caller that is further ahead of its channel waits. */
+#define MOST_TASKS_AHEAD 4096
+
+/* A wait outlasts the peer's end by this much, for a signal that is on its way by another channel
+ * to the same memory. */
+#define LINGER_NS (250 * MILLISECOND)
+
+static struct job *job_of(const chorale_channel *channel)
+{
+    return &channel->comm->shop.job;
+}
+
+static struct vigil vigil_on(const chorale_channel *channel, uint64_t awaited)
+{
+    return (struct vigil){job_of(channel), (uint32_t)channel->handle.peer,
+                          signature_of_wait(WAIT_CHANNEL, awaited), .warned_ns = 0};
+}
+
+static chorale_status work_or_pause(chorale_channel *channel, struct vigil *vigil)
+{
+    hub_turn(channel->hub);
+    /* Signals that come and go bring a wait for another one no nearer. */
+    vigil_note_activity(vigil, vigil->call.count == AWAITS_SIGNAL ? channel->activity
+                                                                  : channel_progress(channel));
+    return vigil_pause(vigil);
+}
+
+static chorale_status await_opening(chorale_channel *channel)
+{
+    chorale_status status = fault_report(&job_of(channel)->fault);
+    if (channel->is_open)
+        return status;
+    struct vigil vigil = vigil_on(channel, AWAITS_OPENING);
+    while (status == CHORALE_OK && !channel->is_open)
+        status = work_or_pause(channel, &vigil);
+    return status;
+}
+
+static chorale_status await_task(chorale_channel *channel, uint64_t number)
+{
+    chorale_status status = CHORALE_OK;
+    struct vigil vigil = vigil_on(channel, AWAITS_FLUSH);
+    while (status == CHORALE_OK && channel->finished < number)
+        status = work_or_pause(channel, &vigil);
+    return status;
+}
+
+static bool needs_no_hub(const chorale_channel *channel)
+{
+    return channel->is_open && channel->handle.path == CHORALE_PATH_MAPPED && !channel->handle.hub;
+}
+
+static chorale_status name_refusal(const char *function, chorale_status status)
+{
+    return fail(status, "%s: %s", function, chorale_last_error());
+}
+
+static chorale_status perform(const char *function, chorale_channel *channel, struct task task)
+{
+    chorale_status status = await_opening(channel);
+    if (status != CHORALE_OK)
+        return status;
+    status = task_check(&task, channel->handle.peer_bytes, (uint32_t)channel->handle.peer);
+    if (status != CHORALE_OK)
+        return name_refusal(function, status);
+    if (needs_no_hub(channel) && task.kind != CHORALE_ORDER_FLUSH)
+        return access_perform(channel, task);
+    if (needs_no_hub(channel)) {
+        chorale_semaphore_fence();
+        return CHORALE_OK;
+    }
+    uint64_t number, lead = task.kind == CHORALE_ORDER_FLUSH ? 0 : MOST_TASKS_AHEAD;
+    status = hub_post(channel, task, &number);
+    return status == CHORALE_OK && number > lead ? await_task(channel, number - lead) : status;
+}
+
+/* Unless it fails, the caller then holds the communicator. */
+static chorale_status enter(const char *function, const chorale_channel *channel)
+{
+    if (!channel)
+        return refuse_null(function, "channel");
+    chorale_status status = comm_check(function, channel->comm);
+    if (status == CHORALE_OK)
+        comm_hold(channel->comm);
+    return status;
+}
+
+static chorale_status leave(const chorale_channel *channel, chorale_status status)
+{
+    comm_drop(channel->comm);
+    return status;
+}
+
+static chorale_status submit(const char *function, chorale_channel *channel, struct task task)
+{
+    if (task.bytes && !task.buffer)
+        return refuse_null(function, task.kind == CHORALE_ORDER_PUT ? "source" : "target");
+    chorale_status status = enter(function, channel);
+    return status == CHORALE_OK ? leave(channel, perform(function, channel, task)) : status;
+}
+
+chorale_status chorale_put(chorale_channel *channel, size_t offset, const void *source,
+                           size_t bytes)
+{
+    return submit(__func__, channel,
+                  (struct task){CHORALE_ORDER_PUT, .buffer = (char *)source, .offset = offset,
+                                .bytes = bytes});
+}
+
+chorale_status chorale_get(chorale_channel *channel, void *target, size_t offset, size_t bytes)
+{
+    return submit(
+        __func__, channel,
+        (struct task){CHORALE_ORDER_GET, .buffer = target, .offset = offset, .bytes = bytes});
+}
+
+chorale_status chorale_signal(chorale_channel *channel, size_t offset, uint64_t value)
+{
+    return submit(__func__, channel,
+                  (struct task){CHORALE_ORDER_SIGNAL, .offset = offset, .value = value});
+}
+
+chorale_status chorale_flush(chorale_channel *channel)
+{
+    return submit(__func__, channel, (struct task){.kind = CHORALE_ORDER_FLUSH});
+}
+
+/* Polls once if `least` is 0. */
+static chorale_status watch(const char *function, chorale_channel *channel, size_t offset,
+                            uint64_t least, uint64_t *value)
+{
+    const chorale_channel_handle *handle = &channel->handle;
+    chorale_status status = task_check(&(struct task){CHORALE_ORDER_SIGNAL, .offset = offset},
+                                       handle->bytes, (uint32_t)handle->rank);
+    if (status != CHORALE_OK)
+        return name_refusal(function, status);
+    struct vigil vigil = vigil_on(channel, AWAITS_SIGNAL);
+    if (!least && !needs_no_hub(channel))
+        hub_turn(channel->hub);
+    uint64_t give_up_ns = NEVER;
+    for (status = fault_report(&vigil.job->fault); status == CHORALE_OK;) {
+        bool is_last_try = give_up_ns != NEVER && clock_ns() >= give_up_ns;
+        status = device_load_semaphore(&channel->comm->shop.device, handle->memory + offset, value);
+        if (status != CHORALE_OK)
+            return job_fail(vigil.job, status);
+        if (*value >= least)
+            break;
+        if (is_last_try)
+            return access_fail(channel, "is waiting on it");
+        if (give_up_ns == NEVER && channel->is_open && access_is_closed(channel))
+            give_up_ns = deadline_after(LINGER_NS);
+        status = needs_no_hub(channel) ? vigil_pause(&vigil) : work_or_pause(channel, &vigil);
+    }
+    return status;
+}
+
+chorale_status chorale_poll(chorale_channel *channel, size_t offset, uint64_t *value)
+{
+    chorale_status status = value ? enter(__func__, channel) : refuse_null(__func__, "value");
+    return status == CHORALE_OK ? leave(channel, watch(__func__, channel, offset, 0, value))
+                                : status;
+}
+
+chorale_status chorale_wait(chorale_channel *channel, size_t offset, uint64_t value)
+{
+    uint64_t seen;
+    chorale_status status = enter(__func__, channel);
+    return status == CHORALE_OK ? leave(channel, watch(__func__, channel, offset, value, &seen))
+                                : status;
+}
+
+chorale_status chorale_channel_describe(chorale_channel *channel, chorale_channel_handle *handle)
+{
+    chorale_status status = handle ? enter(__func__, channel) : refuse_null(__func__, "handle");
+    if (status != CHORALE_OK)
+        return status;
+    status = await_opening(channel);
+    if (status == CHORALE_OK)
+        *handle = channel->handle;
+    return leave(channel, status);
+}
+
+chorale_status chorale_channel_comm(const chorale_channel *channel, chorale_comm **comm)
+{
+    if (!channel || !comm)
+        return refuse_null(__func__, channel ? "comm" : "channel");
+    *comm = channel->comm;
+    return CHORALE_OK;
+}
+
+void comm_flush_channels(chorale_comm *comm)
+{
+    if (!comm->hub)
+        return;
+    struct job *job = &comm->shop.job;
+    struct backoff backoff = {0};
+    uint64_t stuck_ns = 0, warned_ns = 0;
+    for (uint32_t peer; (peer = hub_find_unflushed(comm->hub, &stuck_ns)) != NO_PEER;) {
+        blame_wait(job, &(struct suspects){1, {peer}},
+                   signature_of_wait(WAIT_CHANNEL, AWAITS_FLUSH), stuck_ns, &warned_ns);
+        if (fault_report(&job->fault) != CHORALE_OK)
+            return;
+        if (!stuck_ns)
+            backoff = (struct backoff){0};
+        backoff_pause(&backoff);
+    }
+    hub_flush_credits(comm->hub);
+}
+
+static void complain(struct job *job, uint32_t peer, uint64_t waited_ns, uint64_t *warned_ns)
+{
+    blame_wait(job, &(struct suspects){1, {peer}},
+               signature_of_wait(WAIT_CHANNEL, AWAITS_IN_KERNEL), waited_ns, warned_ns);
+}
+
+static chorale_status check_offer(const char *function, const void *memory, size_t bytes,
+                                  unsigned flags, chorale_channel **channel)
+{
+    if (!channel)
+        return refuse_null(function, "channel");
+    *channel = NULL;
+    if (bytes && !memory)
+        return refuse_null(function, "memory");
+    chorale_status status = check_bytes(function, bytes);
+    if (status != CHORALE_OK)
+        return status;
+    if (bytes && (uintptr_t)memory % sizeof(uint64_t))
+        return fail(CHORALE_ERR_ARGUMENT, "%s: memory is %p, which is not aligned to 8 bytes",
+                    function, memory);
+    if (flags & ~CHORALE_CHANNEL_COPY_ENGINE)
+        return fail(CHORALE_ERR_ARGUMENT, "%s: flags is %#x, which has an unknown flag", function,
+                    flags);
+    return CHORALE_OK;
+}
+
+static chorale_status provide_hub(chorale_comm *comm)
+{
+    struct workshop *shop = &comm->shop;
+    chorale_status status = fault_report(&shop->job.fault);
+    if (status != CHORALE_OK || comm->hub)
+        return status;
+    struct hub *hub;
+    status = hub_open(&shop->links, complain, &hub);
+    comm->hub = hub;
+    return status == CHORALE_OK ? status : job_fail(&shop->job, status);
+}
+
+static chorale_status add_channel(const char *function, void *memory, size_t bytes, uint32_t peer,
+                                  unsigned flags, chorale_comm *comm, chorale_channel **channel)
+{
+    chorale_status status = provide_hub(comm);
+    if (status == CHORALE_OK && bytes)
+        status = check_buffer(&(struct checking){function, comm, CHORALE_UINT8, NULL}, "memory",
+                              memory, 0);
+    if (status == CHORALE_OK)
+        status = hub_add_channel(comm->hub, memory, bytes, peer, flags, channel);
+    if (*channel)
+        (*channel)->comm = comm;
+    return status;
+}
+
+/* So that this rank's next channel does not meet the one that the peer has opened for this. */
+static chorale_status use_up_place(chorale_comm *comm, uint32_t peer, chorale_status refusal)
+{
+    char reason[MESSAGE_BYTES] = "";
+    text_append(reason, sizeof reason, "%s", chorale_last_error());
+    if (peer != comm->shop.job.rank && provide_hub(comm) == CHORALE_OK)
+        hub_refuse_channel(comm->hub, peer);
+    return fail(refusal, "%s", reason);
+}
+
+chorale_status chorale_channel_open(void *memory, size_t bytes, int peer, unsigned flags,
+                                    chorale_comm *comm, chorale_channel **channel)
+{
+    if (channel)
+        *channel = NULL;
+    chorale_status status = comm_check(__func__, comm);
+    if (status == CHORALE_OK)
+        status = comm_check_rank(__func__, comm, "peer", peer);
+    if (status != CHORALE_OK)
+        return status;
+    comm_hold(comm);
+    status = check_offer(__func__, memory, bytes, flags, channel);
+    if (status == CHORALE_OK)
+        status = add_channel(__func__, memory, bytes, (uint32_t)peer, flags, comm, channel);
+    if (status != CHORALE_OK)
+        status = use_up_place(comm, (uint32_t)peer, status);
+    comm_drop(comm);
+    return status;
+}
+
+static chorale_status meet(const char *function, void *memory, size_t bytes,
+                           const chorale_id *endpoint, int rank, unsigned flags,
+                           const chorale_config *config, chorale_channel **channel)
+{
+    chorale_status status = check_offer(function, memory, bytes, flags, channel);
+    if (status != CHORALE_OK)
+        return status;
+    if (!endpoint)
+        return refuse_null(function, "endpoint");
+    struct wishes wishes;
+    if (group_is_open() || (wishes_read(config, NULL, &wishes) == CHORALE_OK && wishes.nonblocking))
+        return fail(CHORALE_ERR_USAGE, "%s: it blocks, so it cannot be in a group or nonblocking",
+                    function);
+    chorale_comm *comm;
+    status = comm_init(function, endpoint, rank, 2, config, NULL, &comm);
+    if (status == CHORALE_OK)
+        status = add_channel(function, memory, bytes, !rank, flags, comm, channel);
+    if (*channel && (status = await_opening(*channel)) == CHORALE_OK) {
+        (*channel)->owns_comm = true;
+        return CHORALE_OK;
+    }
+    char reason[MESSAGE_BYTES] = "";
+    text_append(reason, sizeof reason, "%s", chorale_last_error());
+    if (comm)
+        job_fail(&comm->shop.job, status);
+    chorale_comm_abort(comm);
+    *channel = NULL;
+    return fail(status, "%s", reason);
+}
+
+chorale_status chorale_channel_accept(void *memory, size_t bytes, const chorale_id *endpoint,
+                                      unsigned flags, const chorale_config *config,
+                                      chorale_channel **channel)
+{
+    return meet(__func__, memory, bytes, endpoint, 0, flags, config, channel);
+}
+
+chorale_status chorale_channel_connect(void *memory, size_t bytes, const chorale_id *endpoint,
+                                       unsigned flags, const chorale_config *config,
+                                       chorale_channel **channel)
+{
+    return meet(__func__, memory, bytes, endpoint, 1, flags, config, channel);
+}
+
+chorale_status chorale_channel_close(chorale_channel *channel)
+{
+    if (!channel || comm_is_inherited(channel->comm))
+        return CHORALE_OK;
+    chorale_comm *comm = channel->comm;
+    if (channel->owns_comm)
+        return chorale_comm_destroy(comm);
+    comm_hold(comm);
+    chorale_status status = perform(__func__, channel, (struct task){.kind = CHORALE_ORDER_FLUSH});
+    hub_remove_channel(channel);
+    if (status == CHORALE_OK)
+        status = fault_report(&comm->shop.job.fault);
+    comm_drop(comm);
+    return status;
+}

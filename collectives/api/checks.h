@@ -1,0 +1,44 @@
+/* Checks of the arguments of calls that communicate. Each failure names its argument. */
+#ifndef COLLECTIVES_API_CHECKS_H
+#define COLLECTIVES_API_CHECKS_H
+
+#include "collectives/comm/comm.h"
+
+/* Beyond any address space, and low enough that no offset within a message can overflow. */
+#define LARGEST_BYTES ((uint64_t)1 << 56)
+
+/* What the checks of one call have in common. */
+struct checking {
+    const char *function;
+    chorale_comm *comm;
+    chorale_type type;
+    chorale_stream stream;
+};
+
+chorale_status check_type(const char *function, chorale_type type);
+chorale_status check_bytes(const char *function, size_t bytes);
+
+/* Of the stream and the type. It comes first, after comm_check(). */
+chorale_status check_common(const struct checking *checking);
+
+/* Whether a buffer could hold `copies` times `count` elements. */
+chorale_status check_count(const struct checking *checking, size_t count, uint32_t copies);
+
+/* For a buffer that is read or written, from `offset` bytes on. */
+chorale_status check_buffer(const struct checking *checking, const char *name, const void *buffer,
+                            uint64_t offset);
+
+/* The counts and offsets of one buffer's parts, as the user gave them. */
+struct list {
+    const char *counts_name, *offsets_name;
+    const size_t *counts, *offsets;
+};
+
+/* Checks as many lists as the collective has, and the buffers. On success the call has extents. */
+chorale_status check_listed_parts(const struct checking *checking, const struct list *lists,
+                                  struct call *call);
+
+/* For the other collectives. It makes NULL a buffer that this rank does not use. */
+chorale_status check_even_parts(const struct checking *checking, struct call *call);
+
+#endif

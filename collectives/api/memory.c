@@ -1,0 +1,146 @@
+/* The entry points for devices and memory. */
+#include <string.h>
+
+#include "collectives/api/checks.h"
+#include "transports/registration/registry.h"
+
+static chorale_status count_devices(const char *function, chorale_device_kind kind, int *count)
+{
+    if (!chorale_device_kind_name(kind))
+        return fail(CHORALE_ERR_ARGUMENT, "%s: kind is %d, which is not a chorale_device_kind",
+                    function, (int)kind);
+    *count = 1;
+    chorale_status status =
+        kind == CHORALE_DEVICE_KIND_CUDA ? device_count_gpus(count) : CHORALE_OK;
+    return status == CHORALE_ERR_UNAVAILABLE ? CHORALE_OK : status;
+}
+
+chorale_status chorale_device_count(chorale_device_kind kind, int *count)
+{
+    return count ? count_devices(__func__, kind, count) : refuse_null(__func__, "count");
+}
+
+chorale_status chorale_device_describe(chorale_device_kind kind, int index,
+                                       chorale_device_info *info)
+{
+    /* The size of the first released struct. A caller's later fields are left alone. */
+    const size_t smallest = offsetof(chorale_device_info, name) + sizeof info->name;
+    if (!info)
+        return refuse_null(__func__, "info");
+    if (info->size < smallest)
+        return fail(CHORALE_ERR_ARGUMENT, "%s: info->size is %zu; set it to sizeof *info", __func__,
+                    info->size);
+    int count = 0;
+    chorale_status status = count_devices(__func__, kind, &count);
+    if (status == CHORALE_OK && (index < 0 || index >= count))
+        return fail(CHORALE_ERR_ARGUMENT, "%s: index is %d, but there are %d %s devices", __func__,
+                    index, count, chorale_device_kind_name(kind));
+    chorale_device_info found;
+    if (status == CHORALE_OK)
+        status =
+            device_describe(kind == CHORALE_DEVICE_KIND_HOST ? CHORALE_DEVICE_HOST : index, &found);
+    if (status != CHORALE_OK)
+        return status;
+    found.size = info->size;
+    memcpy(info, &found, min_u64(found.size, sizeof found));
+    return CHORALE_OK;
+}
+
+chorale_status chorale_mem_alloc(chorale_mem_kind kind, int device, size_t bytes, void **memory)
+{
+    if (!memory)
+        return refuse_null(__func__, "memory");
+    *memory = NULL;
+    if (!chorale_mem_kind_name(kind))
+        return fail(CHORALE_ERR_ARGUMENT, "%s: kind is %d, which is not a chorale_mem_kind",
+                    __func__, (int)kind);
+    if (kind == CHORALE_MEM_PINNED && device == CHORALE_DEVICE_HOST)
+        device = CHORALE_DEVICE_AUTO;
+    if (kind != CHORALE_MEM_HOST && device < CHORALE_DEVICE_AUTO)
+        return fail(CHORALE_ERR_ARGUMENT,
+                    "%s: device is %d, but must be a CUDA ordinal or CHORALE_DEVICE_AUTO", __func__,
+                    device);
+    chorale_status status = check_bytes(__func__, bytes);
+    if (status != CHORALE_OK || !bytes)
+        return status;
+    status = memory_allocate(kind, device, bytes, memory);
+    return status == CHORALE_OK ? status : fail(status, "%s: %s", __func__, chorale_last_error());
+}
+
+chorale_status chorale_mem_free(void *memory)
+{
+    if (!memory)
+        return CHORALE_OK;
+    struct allocation *allocation = memory_unlist(memory);
+    if (!allocation)
+        return fail(CHORALE_ERR_ARGUMENT,
+                    "%s: memory is %p, which is not from chorale_mem_alloc, or has been freed",
+                    __func__, memory);
+    registries_forget(allocation->base, allocation->bytes, "it has been freed");
+    memory_release(allocation);
+    return CHORALE_OK;
+}
+
+chorale_status chorale_mem_query(const void *address, chorale_mem_kind *kind, int *device)
+{
+    struct whereabouts found;
+    chorale_status status = memory_locate(address, &found);
+    if (status == CHORALE_OK && kind)
+        *kind = found.kind;
+    if (status == CHORALE_OK && device)
+        *device = found.device;
+    return status;
+}
+
+chorale_status chorale_copy(void *dst, const void *src, size_t bytes, chorale_stream stream)
+{
+    if (!bytes)
+        return CHORALE_OK;
+    if (!dst || !src)
+        return refuse_null(__func__, dst ? "src" : "dst");
+    chorale_status status = check_bytes(__func__, bytes);
+    if (status != CHORALE_OK)
+        return status;
+    if ((uintptr_t)dst - (uintptr_t)src < bytes || (uintptr_t)src - (uintptr_t)dst < bytes)
+        return fail(CHORALE_ERR_ARGUMENT, "%s: dst and src overlap", __func__);
+    status = memory_copy(dst, src, bytes, stream);
+    return status == CHORALE_OK ? status : fail(status, "%s: %s", __func__, chorale_last_error());
+}
+
+chorale_status chorale_mem_register(void *memory, size_t bytes, chorale_comm *comm,
+                                    chorale_registration **registration)
+{
+    if (!registration)
+        return refuse_null(__func__, "registration");
+    *registration = NULL;
+    chorale_status status = comm_check(__func__, comm);
+    if (status == CHORALE_OK)
+        status = check_bytes(__func__, bytes);
+    if (status != CHORALE_OK || !bytes)
+        return status;
+    if (!memory)
+        return refuse_null(__func__, "memory");
+    return registry_add(comm->shop.links.registry, memory, bytes, registration);
+}
+
+chorale_status chorale_mem_deregister(chorale_registration *registration)
+{
+    if (registration)
+        registration_remove(registration);
+    return CHORALE_OK;
+}
+
+chorale_status chorale_registration_wait(chorale_registration *registration)
+{
+    if (!registration)
+        return CHORALE_OK;
+    chorale_comm *comm =
+        (chorale_comm *)((char *)registration_job(registration) - offsetof(chorale_comm, shop.job));
+    chorale_status status = comm_check(__func__, comm);
+    if (status != CHORALE_OK)
+        return status;
+    comm_hold(comm);
+    status = registration_wait(registration);
+    comm_drop(comm);
+    return status;
+}

@@ -1,0 +1,113 @@
+/* Questions about a communicator, which any thread may ask. */
+
+#include "collectives/comm/comm.h"
+#include "collectives/exec/diagnose.h"
+
+static chorale_status check(const char *function, const chorale_comm *comm, const void *out,
+                            const char *out_name)
+{
+    return comm && !out ? refuse_null(function, out_name) : comm_check(function, comm);
+}
+
+/* The seat is known from the start, unless the creation has to find it. */
+static chorale_status check_seat(const char *function, const chorale_comm *comm, const void *out,
+                                 const char *out_name)
+{
+    return comm && out && !comm->creation.find_seat && !comm_is_inherited(comm)
+               ? CHORALE_OK
+               : check(function, comm, out, out_name);
+}
+
+chorale_status chorale_comm_status(const chorale_comm *comm)
+{
+    if (comm && comm->life == LIFE_CREATING && !comm_is_inherited(comm))
+        return CHORALE_IN_PROGRESS;
+    chorale_status status = comm_check(__func__, comm);
+    if (status == CHORALE_OK && (status = fault_report(&comm->shop.job.fault)) != CHORALE_OK)
+        failure_was_polled = true;
+    return status;
+}
+
+chorale_status chorale_comm_rank(const chorale_comm *comm, int *rank)
+{
+    chorale_status status = check_seat(__func__, comm, rank, "rank");
+    if (status == CHORALE_OK)
+        *rank = (int)comm->creation.seat.rank;
+    return status;
+}
+
+chorale_status chorale_comm_size(const chorale_comm *comm, int *size)
+{
+    chorale_status status = check_seat(__func__, comm, size, "size");
+    if (status == CHORALE_OK)
+        *size = (int)comm->creation.seat.size;
+    return status;
+}
+
+chorale_status chorale_comm_node_rank(const chorale_comm *comm, int *node_rank)
+{
+    chorale_status status = check(__func__, comm, node_rank, "node_rank");
+    if (status == CHORALE_OK)
+        *node_rank = (int)comm->shop.job.topology.place_of[comm->shop.job.rank];
+    return status;
+}
+
+chorale_status chorale_comm_device(const chorale_comm *comm, int *device)
+{
+    chorale_status status = check(__func__, comm, device, "device");
+    if (status == CHORALE_OK)
+        *device = comm->shop.device.ordinal;
+    return status;
+}
+
+chorale_status chorale_comm_serial(const chorale_comm *comm, uint64_t *serial)
+{
+    chorale_status status = check(__func__, comm, serial, "serial");
+    if (status == CHORALE_OK)
+        *serial = comm->serial;
+    return status;
+}
+
+chorale_status chorale_comm_gpu_bytes(const chorale_comm *comm, size_t *bytes)
+{
+    chorale_status status = check(__func__, comm, bytes, "bytes");
+    if (status != CHORALE_OK)
+        return status;
+    *bytes = comm->shop.device.gpu_bytes + comm->shop.links.multicast.gpu_bytes;
+    for (size_t i = 0; i < MAX_TRANSPORTS; i++)
+        *bytes += comm->shop.links.arenas[i].region.gpu_bytes;
+    return status;
+}
+
+chorale_status chorale_comm_transport(const chorale_comm *comm, int peer, const char **name)
+{
+    chorale_status status = check(__func__, comm, name, "name");
+    if (status == CHORALE_OK)
+        status = comm_check_rank(__func__, comm, "peer", peer);
+    if (status == CHORALE_OK) {
+        const char *transport = links_transport_name(&comm->shop.links, (uint32_t)peer);
+        *name = transport ? transport : "self";
+    }
+    return status;
+}
+
+chorale_status chorale_comm_zero_copy_count(chorale_comm *comm, size_t *count)
+{
+    uint64_t counted = 0;
+    chorale_status status = check(__func__, comm, count, "count");
+    if (status == CHORALE_OK)
+        status = comm->executor->count_zero_copies(comm->executor_state, &counted);
+    if (status == CHORALE_OK)
+        *count = counted;
+    return status;
+}
+
+chorale_status chorale_comm_recent_calls(const chorale_comm *comm, char *text, size_t capacity)
+{
+    chorale_status status = check(__func__, comm, text, "text");
+    if (status == CHORALE_OK && !capacity)
+        return fail(CHORALE_ERR_ARGUMENT, "%s: capacity is 0", __func__);
+    if (status == CHORALE_OK)
+        blame_list_calls(&comm->shop.job, "", text, capacity);
+    return status;
+}

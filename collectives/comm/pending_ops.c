@@ -1,0 +1,211 @@
+#include "collectives/comm/pending_ops.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Returns the array with room for `count` items, or NULL. */
+static void *reserve(void *array, uint32_t *capacity, uint64_t count, size_t item_bytes)
+{
+    if (count <= *capacity)
+        return array;
+    uint64_t wanted = max_u64(count, 2 * (uint64_t)*capacity);
+    void *larger = wanted <= INT32_MAX ? reallocarray(array, wanted, item_bytes) : NULL;
+    if (larger)
+        *capacity = (uint32_t)wanted;
+    return larger;
+}
+
+/* From the end, since calls tend to stay on a stream. */
+bool agenda_uses_stream(const struct agenda *agenda, chorale_stream stream)
+{
+    for (uint32_t i = agenda->stream_count; i--;)
+        if (agenda->streams[i] == stream)
+            return true;
+    return false;
+}
+
+chorale_status agenda_add_stream(struct agenda *agenda, chorale_stream stream)
+{
+    if (agenda_uses_stream(agenda, stream))
+        return CHORALE_OK;
+    chorale_stream *streams = reserve(agenda->streams, &agenda->stream_capacity,
+                                      agenda->stream_count + 1, sizeof(chorale_stream));
+    if (!streams)
+        return fail_memory("the group's streams");
+    agenda->streams = streams;
+    streams[agenda->stream_count++] = stream;
+    return CHORALE_OK;
+}
+
+chorale_status agenda_add_call(struct agenda *agenda, const struct call *call)
+{
+    struct call *calls =
+        reserve(agenda->calls, &agenda->call_capacity, agenda->call_count + 1, sizeof *calls);
+    if (!calls)
+        return fail_memory("the group's calls");
+    agenda->calls = calls;
+    calls[agenda->call_count++] = *call;
+    return CHORALE_OK;
+}
+
+/* Until the batch is made, a transfer's `queue` is its place among all that there could be, its
+ * `queue_end` is its place among the calls, and its `refusals` says whether it was refused. */
+enum { FIRST_RECEIVE_QUEUE = CHORALE_MAX_RANKS };
+
+chorale_status agenda_add_transfer(struct agenda *agenda, const struct transfer_call *call)
+{
+    uint32_t index = agenda->transfer_count;
+    struct transfer *transfers =
+        reserve(agenda->transfers, &agenda->transfer_capacity,
+                max_u64(index + 1, LEAST_TRANSFER_ROOM), sizeof *transfers);
+    if (!transfers)
+        return fail_memory("the group's sends and receives");
+    agenda->transfers = transfers;
+    transfers[agenda->transfer_count++] =
+        (struct transfer){.buffer = call->buffer,
+                          .bytes = call->bytes,
+                          .key = call->key,
+                          .peer = call->peer,
+                          .refusals = call->is_refused,
+                          .queue = (call->sends ? 0 : FIRST_RECEIVE_QUEUE) + call->peer,
+                          .queue_end = index};
+    return CHORALE_OK;
+}
+
+void agenda_refuse_all(struct agenda *agenda)
+{
+    for (uint32_t i = 0; i < agenda->call_count; i++)
+        agenda->calls[i].is_refused = true;
+    for (uint32_t i = 0; i < agenda->transfer_count; i++)
+        agenda->transfers[i].refusals = true;
+}
+
+/* Leaves out the refused transfers, and gives each of the others the count of those before it. A
+ * rank's transfers to itself meet within the group, so no refusal can shift them. */
+static chorale_status count_refusals(struct agenda *agenda, const struct job *job)
+{
+    uint32_t count = agenda->transfer_count;
+    agenda->transfer_count = 0;
+    for (uint32_t i = 0; i < count; i++) {
+        struct transfer transfer = agenda->transfers[i];
+        uint32_t index = refusals_index(transfer.peer, transfer.queue < FIRST_RECEIVE_QUEUE);
+        if (!transfer.refusals) {
+            transfer.refusals = agenda->refusals ? agenda->refusals[index] : 0;
+            agenda->transfers[agenda->transfer_count++] = transfer;
+        } else if (transfer.peer != job->rank) {
+            if (!agenda->refusals && !(agenda->refusals = calloc(job->size, sizeof(uint16_t[2]))))
+                return fail_memory("the count of refused calls");
+            agenda->refusals[index] = (agenda->refusals[index] + 1) % REFUSALS_MODULUS;
+            agenda->batch.refusals = agenda->refusals;
+        }
+    }
+    return CHORALE_OK;
+}
+
+static int compare_transfers(const void *a, const void *b)
+{
+    const struct transfer *first = a, *second = b;
+    if (first->queue != second->queue)
+        return first->queue < second->queue ? -1 : 1;
+    return (first->queue_end > second->queue_end) - (first->queue_end < second->queue_end);
+}
+
+/* The next transfer of a queue from *index on, or NULL. */
+static const struct transfer *next_in(const struct agenda *agenda, uint32_t queue, uint32_t *index)
+{
+    while (*index < agenda->transfer_count)
+        if (agenda->transfers[(*index)++].queue == queue)
+            return &agenda->transfers[*index - 1];
+    return NULL;
+}
+
+static chorale_status check_own(const struct agenda *agenda, uint32_t rank)
+{
+    for (uint32_t next_send = 0, next_receive = 0;;) {
+        const struct transfer *send = next_in(agenda, rank, &next_send);
+        const struct transfer *recv = next_in(agenda, FIRST_RECEIVE_QUEUE + rank, &next_receive);
+        if (!send && !recv)
+            return CHORALE_OK;
+        if (!send || !recv)
+            return fail(CHORALE_ERR_USAGE,
+                        "rank %u %s itself with no matching %s in the same group", rank,
+                        send ? "sends to" : "receives from", send ? "receive" : "send");
+        if (send->bytes != recv->bytes)
+            return fail(CHORALE_ERR_USAGE,
+                        "rank %u sends %" PRIu64 " bytes to itself, but receives %" PRIu64, rank,
+                        send->bytes, recv->bytes);
+    }
+}
+
+static chorale_status match_own(struct agenda *agenda, uint32_t rank)
+{
+    chorale_status status = check_own(agenda, rank);
+    if (status == CHORALE_OK)
+        return CHORALE_OK;
+    uint32_t kept = 0;
+    for (uint32_t i = 0; i < agenda->transfer_count; i++)
+        if (agenda->transfers[i].peer != rank)
+            agenda->transfers[kept++] = agenda->transfers[i];
+    agenda->transfer_count = kept;
+    return status;
+}
+
+static void form_queues(struct transfer *transfers, struct batch *batch)
+{
+    uint32_t count = batch->transfer_count;
+    if (count > 1)
+        qsort(transfers, count, sizeof *transfers, compare_transfers);
+    for (uint32_t head = 0, end = 0; head < count; batch->queue_count++) {
+        while (end < count && transfers[end].queue == transfers[head].queue)
+            end++;
+        if (transfers[head].queue < FIRST_RECEIVE_QUEUE)
+            batch->send_count = end;
+        for (; head < end; head++) {
+            transfers[head].queue = batch->queue_count;
+            transfers[head].queue_end = end;
+        }
+    }
+}
+
+chorale_status agenda_make_batch(struct agenda *agenda, const struct job *job)
+{
+    struct batch *batch = &agenda->batch;
+    *batch = (struct batch){.calls = agenda->calls,
+                            .call_count = agenda->call_count,
+                            .transfers = agenda->transfers,
+                            .streams = agenda->streams,
+                            .stream_count = agenda->stream_count};
+    if (!agenda->transfer_count)
+        return CHORALE_OK;
+    chorale_status status = count_refusals(agenda, job);
+    if (status == CHORALE_OK)
+        status = match_own(agenda, job->rank);
+    batch->transfer_count = agenda->transfer_count;
+    if (!batch->transfer_count)
+        return status;
+    form_queues(agenda->transfers, batch);
+    batch->queues =
+        reserve(agenda->queues, &agenda->queue_capacity, batch->queue_count, sizeof *batch->queues);
+    if (!batch->queues)
+        return fail_memory("the group's sends and receives");
+    agenda->queues = batch->queues;
+    return status;
+}
+
+void agenda_clear(struct agenda *agenda)
+{
+    for (uint32_t i = 0; i < agenda->call_count; i++)
+        if (agenda->calls[i].extents)
+            free(agenda->calls[i].extents);
+    agenda->call_count = agenda->transfer_count = agenda->stream_count = 0;
+}
+
+void agenda_free(struct agenda *agenda)
+{
+    free(agenda->calls);
+    free(agenda->transfers);
+    free(agenda->streams);
+    free(agenda->queues);
+    free(agenda->refusals);
+}

@@ -1,0 +1,109 @@
+/* Picks a kernel, and runs it in the default floating-point environment. */
+#include "collectives/cpu/reduce.h"
+
+#include "collectives/cpu/reduce_kernels.h"
+
+#ifdef __x86_64__
+#include <cpuid.h>
+#include <xmmintrin.h>
+#endif
+
+/* A program linked with -ffast-math flushes subnormals to zero on all of its threads. <fenv.h> has
+ * no word for that, and is too slow for a small call. */
+#if defined(__x86_64__)
+
+/* MXCSR. Its low six bits only record past exceptions. */
+enum { FP_CONTROL_MODES = 0xffc0, FP_CONTROL_DEFAULT = 0x1f80 };
+
+static uint64_t fp_control_get(void)
+{
+    return _mm_getcsr();
+}
+
+static void fp_control_set(uint64_t control)
+{
+    _mm_setcsr((unsigned)control);
+}
+
+#elif defined(__aarch64__)
+
+enum { FP_CONTROL_MODES = ~0, FP_CONTROL_DEFAULT = 0 };
+
+static uint64_t fp_control_get(void)
+{
+    uint64_t control;
+    __asm__ volatile("mrs %0, fpcr" : "=r"(control));
+    return control;
+}
+
+static void fp_control_set(uint64_t control)
+{
+    __asm__ volatile("msr fpcr, %0" : : "r"(control) : "memory");
+}
+
+#else
+
+enum { FP_CONTROL_MODES = 0, FP_CONTROL_DEFAULT = 0 };
+
+static uint64_t fp_control_get(void)
+{
+    return FP_CONTROL_DEFAULT;
+}
+
+static void fp_control_set(uint64_t control)
+{
+    (void)control;
+}
+
+#endif
+
+/* NULL where the CPU lacks the instruction set. */
+static const struct fold_kernels *kernels_of[FOLD_ISA_COUNT] = {&fold_portable_kernels};
+static const struct fold_kernels *best_kernels = &fold_portable_kernels;
+
+#ifdef __x86_64__
+/* Not every compiler's __builtin_cpu_supports() knows this one. */
+static bool cpu_has_f16c(void)
+{
+    unsigned eax, ebx, ecx, edx;
+    return __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C);
+}
+
+/* At load time, so that a call needs neither a check nor a lock. */
+__attribute__((constructor)) static void find_kernels(void)
+{
+    __builtin_cpu_init();
+    if (__builtin_cpu_supports("avx2") && cpu_has_f16c())
+        best_kernels = kernels_of[FOLD_AVX2] = &fold_avx2_kernels;
+    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl"))
+        best_kernels = kernels_of[FOLD_AVX512] = &fold_avx512_kernels;
+}
+#endif
+
+/* The indirect call also keeps the compiler from moving arithmetic across a change of mode. */
+static void run_kernel(const struct fold_kernels *kernels, const struct fold *fold)
+{
+    uint64_t control = fp_control_get();
+    bool unusual = (control & FP_CONTROL_MODES) != FP_CONTROL_DEFAULT;
+    if (unusual)
+        fp_control_set(FP_CONTROL_DEFAULT);
+    kernels->run[fold->type][fold->op](fold);
+    if (unusual)
+        fp_control_set(control);
+}
+
+void fold_run(const struct fold *fold)
+{
+    run_kernel(best_kernels, fold);
+}
+
+bool fold_isa_supported(enum fold_isa isa)
+{
+    return kernels_of[isa] != NULL;
+}
+
+void fold_run_on(enum fold_isa isa, const struct fold *fold)
+{
+    run_kernel(kernels_of[isa], fold);
+}

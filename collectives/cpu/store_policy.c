@@ -1,0 +1,89 @@
+#include "collectives/cpu/store_policy.h"
+
+#include <string.h>
+
+#ifdef __x86_64__
+#include <emmintrin.h>
+#endif
+
+#include "lib/base.h"
+
+/* Below this, the trip to memory costs more than it can save. */
+#define LEAST_STREAMED_BYTES (8 * KIB)
+
+/* A round's second pair of laps tries the way that is not preferred. */
+#define LAPS_PER_ROUND 128
+#define TRIAL_LAPS 2
+
+#ifdef __x86_64__
+#define CAN_STREAM true
+
+void courier_stream(char *to, const char *from, size_t bytes)
+{
+    size_t start = min_u64(-(uintptr_t)to % 64, bytes), end = bytes - (bytes - start) % 64;
+    memcpy(to, from, start);
+    for (size_t line = start; line < end; line += 64)
+#pragma GCC unroll 4
+        for (size_t at = 0; at < 64; at += sizeof(__m128i))
+            _mm_stream_si128((__m128i *)(to + line + at),
+                             _mm_loadu_si128((const __m128i *)(from + line + at)));
+    memcpy(to + end, from + end, bytes - end);
+    _mm_sfence(); /* a release does not cover streaming stores */
+}
+#else
+#define CAN_STREAM false
+
+void courier_stream(char *to, const char *from, size_t bytes)
+{
+    memcpy(to, from, bytes);
+}
+#endif
+
+static uint32_t lap_of(const struct courier *courier)
+{
+    return courier->pieces / courier->slots;
+}
+
+static bool is_trial(const struct courier *courier)
+{
+    return lap_of(courier) / TRIAL_LAPS == 1;
+}
+
+bool courier_has_choice(size_t bytes)
+{
+    return CAN_STREAM && bytes >= LEAST_STREAMED_BYTES;
+}
+
+bool courier_streams(const struct courier *courier, size_t bytes)
+{
+    return courier_has_choice(bytes) && courier->prefers_streaming != is_trial(courier);
+}
+
+static void learn(struct courier *courier, bool streamed, uint64_t picoseconds_per_byte)
+{
+    uint32_t *cost = &courier->picoseconds_per_byte[streamed];
+    /* The least of a lap, because an interrupt can only add time. */
+    if (courier->pieces % courier->slots == 0 || picoseconds_per_byte < *cost)
+        *cost = (uint32_t)min_u64(picoseconds_per_byte, UINT32_MAX / 4);
+    courier->pieces = (courier->pieces + 1) % (LAPS_PER_ROUND * courier->slots);
+    if (courier->pieces % (TRIAL_LAPS * courier->slots) || lap_of(courier) < 2 * TRIAL_LAPS)
+        return;
+    /* Each reader of streamed data pays too, so a narrow win is not enough. */
+    uint64_t margin_percent = courier->has_many_readers ? 400 : 150;
+    courier->prefers_streaming = UINT64_C(100) * courier->picoseconds_per_byte[0] >
+                                 margin_percent * courier->picoseconds_per_byte[1];
+}
+
+void courier_deliver(struct courier *courier, char *slot, const char *from, size_t bytes,
+                     bool timed)
+{
+    bool streams = courier_streams(courier, bytes);
+    timed &= courier_has_choice(bytes);
+    uint64_t start_ns = timed ? clock_monotonic_ns() : 0;
+    if (streams)
+        courier_stream(slot, from, bytes);
+    else
+        memcpy(slot, from, bytes);
+    if (timed)
+        learn(courier, streams, (clock_monotonic_ns() - start_ns) * 1000 / bytes);
+}

@@ -1,0 +1,189 @@
+#include "collectives/exec/diagnose.h"
+
+#include <inttypes.h>
+
+#include "bootstrap/control/control.h"
+#include "lib/log.h"
+#include "lib/names.h"
+
+#define SUSPICIOUS_NS (50 * MILLISECOND)
+
+atomic_bool failure_was_polled;
+
+struct call_name {
+    char text[160];
+};
+
+static const char *or_unknown(const char *name)
+{
+    return name ? name : "unknown";
+}
+
+static unsigned collective_of(struct chorale_signature signature)
+{
+    return signature.tag >> TAG_COLLECTIVE_SHIFT & 0xf;
+}
+
+static void name_arguments(struct chorale_signature signature, char *text, size_t capacity)
+{
+    const struct collective_traits *traits = &collective_traits[collective_of(signature)];
+    if (!traits->lists)
+        text_append(text, capacity, "count %" PRIu64 ", ", signature.count);
+    else if (signature.count != COUNT_LISTED)
+        text_append(text, capacity, "a part of %" PRIu64 " bytes, ", signature.count);
+    text_append(text, capacity, "%s",
+                or_unknown(chorale_type_name(signature.tag >> TAG_TYPE_SHIFT & 0xf)));
+    if (traits->reduces)
+        text_append(text, capacity, ", %s", or_unknown(op_name(signature.tag & 0xf)));
+    if (traits->root != HAS_NO_ROOT)
+        text_append(text, capacity, ", root %u", (uint32_t)signature.tag >> TAG_ROOT_SHIFT);
+}
+
+static struct call_name name_wait(struct chorale_signature signature)
+{
+    static const char *const on_channel[] = {"the opening of a channel", "a wait for a signal",
+                                             "a flush of a channel",
+                                             "a kernel's wait on a channel"};
+    struct call_name name = {""};
+    if (collective_of(signature) == WAIT_CHANNEL)
+        text_append(name.text, sizeof name.text, "%s",
+                    on_channel[signature.count % LENGTH(on_channel)]);
+    else if (signature.count > INT32_MAX)
+        text_append(name.text, sizeof name.text, "chorale_bootstrap_allgather");
+    else
+        text_append(name.text, sizeof name.text, "chorale_bootstrap_recv with tag %" PRIu64,
+                    signature.count);
+    return name;
+}
+
+static struct call_name name_call(struct chorale_signature signature)
+{
+    struct call_name name = {""};
+    unsigned collective = collective_of(signature);
+    if (collective == WAIT_MESSAGE || collective == WAIT_CHANNEL)
+        return name_wait(signature);
+    if (collective == SEND_RECV) {
+        text_append(name.text, sizeof name.text, "a %s of %" PRIu64 " bytes",
+                    signature.tag & 1 ? "send" : "receive", signature.count);
+        return name;
+    }
+    if (collective == REFUSED_CALL) {
+        text_append(name.text, sizeof name.text, "a collective that was refused");
+    } else {
+        text_append(name.text, sizeof name.text, "%s(", collective_traits[collective].name);
+        if (collective != BARRIER)
+            name_arguments(signature, name.text, sizeof name.text);
+        text_append(name.text, sizeof name.text, ")");
+    }
+    if (signature.tag >> TAG_NUMBERED_SHIFT)
+        text_append(name.text, sizeof name.text, " as call %" PRIu64,
+                    signature.tag >> TAG_SEQUENCE_SHIFT);
+    return name;
+}
+
+void blame_mismatch(struct job *job, uint32_t peer, struct chorale_signature mine,
+                    struct chorale_signature theirs)
+{
+    struct rank_name self = job_name(job, job->rank), other = job_name(job, peer);
+    bool is_shifted = mine.tag >> TAG_NUMBERED_SHIFT != theirs.tag >> TAG_NUMBERED_SHIFT;
+    uint32_t my_refusals = (uint32_t)mine.tag >> TAG_ROOT_SHIFT,
+             their_refusals = (uint32_t)theirs.tag >> TAG_ROOT_SHIFT;
+    if (collective_of(mine) == SEND_RECV && my_refusals != their_refusals)
+        fault_raise(&job->fault, CHORALE_ERR_MISMATCH,
+                    "%s has had %u sends refused, but %s %u of their receives, so later ones no "
+                    "longer match",
+                    other.text, their_refusals, self.text, my_refusals);
+    else if (collective_of(mine) == SEND_RECV)
+        fault_raise(&job->fault, CHORALE_ERR_MISMATCH,
+                    "%s sent %" PRIu64 " bytes, but %s is receiving %" PRIu64 " bytes", other.text,
+                    theirs.count, self.text, mine.count);
+    else
+        fault_raise(&job->fault, CHORALE_ERR_MISMATCH, "%s called %s, but %s called %s%s",
+                    self.text, name_call(mine).text, other.text, name_call(theirs).text,
+                    is_shifted ? "; a refused call uses up its number too" : "");
+}
+
+/* Calls of very different sizes may wait in different places, and never see each other's data. */
+static bool is_same_call_made_differently(struct chorale_signature mine,
+                                          struct chorale_signature theirs)
+{
+    uint64_t number = mine.tag >> TAG_NUMBERED_SHIFT;
+    return number && number == theirs.tag >> TAG_NUMBERED_SHIFT &&
+           !chorale_signature_equal(mine, theirs);
+}
+
+static void describe_wait(const struct job *job, uint32_t peer, uint32_t culprit,
+                          struct chorale_signature call, uint64_t waited_ns, char *message)
+{
+    text_append(message, MESSAGE_BYTES, "%s has waited %.1f s for %s in %s",
+                job_name(job, job->rank).text, (double)waited_ns / SECOND,
+                job_name(job, culprit).text, name_call(call).text);
+    if (culprit != peer)
+        text_append(message, MESSAGE_BYTES, ", by way of rank %u", peer);
+}
+
+void blame_wait(struct job *job, const struct suspects *suspects, struct chorale_signature call,
+                uint64_t waited_ns, uint64_t *warned_ns)
+{
+    bool expired = waited_ns >= job->settings.timeout_ns;
+    if (!expired && waited_ns < SUSPICIOUS_NS)
+        return;
+    struct standing standing =
+        inquiry_note_wait(job, suspects, (uint64_t[]){call.count, call.tag}, waited_ns);
+    uint32_t peer = standing.awaited;
+    struct chorale_signature theirs = {standing.call[0], standing.call[1]};
+    if (standing.is_waiting && is_same_call_made_differently(call, theirs))
+        blame_mismatch(job, peer, call, theirs);
+    if (!expired &&
+        (waited_ns < job->settings.warn_after_ns || clock_ns() - waited_ns < *warned_ns))
+        return;
+    char message[MESSAGE_BYTES] = "";
+    describe_wait(job, peer, standing.culprit, call, waited_ns, message);
+    *warned_ns = clock_ns();
+    if (expired)
+        fault_raise(&job->fault, CHORALE_ERR_TIMEOUT, "%s; CHORALE_TIMEOUT sets the limit",
+                    message);
+    else
+        log_line(LOG_WARN, "%s", message);
+}
+
+void blame_list_calls(const struct job *job, const char *indent, char *text, size_t capacity)
+{
+    struct journal history;
+    journal_copy(&job->history, &history);
+    uint64_t end = 0;
+    for (size_t i = 0; i < JOURNAL_ENTRIES; i++)
+        if (journal_entry_is_whole(&history.entries[i]))
+            end = max_u64(end, history.entries[i].number + 1);
+    *text = '\0';
+    for (uint64_t number = end - min_u64(end, JOURNAL_ENTRIES); number < end; number++) {
+        const struct journal_entry *entry = &history.entries[number % JOURNAL_ENTRIES];
+        if (!journal_entry_is_whole(entry) || entry->number != number)
+            continue;
+        text_append(text, capacity, "%s%s%s", *text ? "\n" : "", indent,
+                    name_call(entry->call).text);
+        if (collective_of(entry->call) == SEND_RECV)
+            text_append(text, capacity, " %s rank %u", entry->call.tag & 1 ? "to" : "from",
+                        (uint32_t)entry->call.tag >> TAG_ROOT_SHIFT);
+    }
+}
+
+static void log_calls(const struct fault *fault)
+{
+    char calls[JOURNAL_ENTRIES * 100];
+    blame_list_calls((const struct job *)((const char *)fault - offsetof(struct job, fault)),
+                     "    ", calls, sizeof calls);
+    if (*calls)
+        log_line(LOG_ERROR, "%s: last calls, oldest first:\n%s", fault->label, calls);
+}
+
+void blame_begin(struct job *job, const struct journal *journal)
+{
+    job->fault.epilogue = log_calls;
+    control_set_audit(job->control, (struct audit){journal, blame_mismatch});
+}
+
+void blame_end(struct job *job)
+{
+    control_set_audit(job->control, (struct audit){0});
+}

@@ -1,0 +1,325 @@
+#include "collectives/exec/inbox_layout.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "collectives/exec/direct.h"
+#include "lib/parse.h"
+
+/* A GPU's slots should fit in its L2 cache, and a CPU rank's in its core's. With trays and a
+ * board it touches about a quarter of them. */
+#define GPU_STAGING_BYTES (28 * MIB)
+#define CPU_STAGING_BYTES (4 * MIB)
+#define DEFAULT_DEPTH 4
+#define MOST_SLOT_BYTES (64 * KIB)
+#define MOST_WIDE_PAIR_LANES 128  /* with slots of that size, they take 16 MiB */
+#define MOST_PAIR_BYTES (6 * MIB) /* for one peer; more gains little */
+
+/* One write to lines that others have read costs about as much as two to trays. */
+#define LEAST_BOARD_RANKS 4
+
+/* A network takes longer over each piece, and needs more of them in flight. */
+#define NETWORK_FACTOR 4
+
+#define MULTICAST_STAGING_BYTES (16 * MIB)
+
+/* The host queues several operations for each piece, so copy engines get large ones. */
+#define ENGINE_STAGING_BYTES (48 * MIB)
+#define MOST_ENGINE_SLOT_BYTES (4 * MIB)
+
+#define DEFAULT_MOST_BLOCKS 32
+#define DEFAULT_PACKET_BYTES (1280 * KIB)
+
+/* More than the deepest lane, and few enough that a short test gets across. */
+#define COUNTS_BEFORE_WRAP 80
+
+struct card {
+    unsigned char uuid[16];
+    uint64_t max_blocks;
+    uint64_t process;
+    uint16_t multiprocessors, may_use_mps;
+    int32_t ordinal;
+};
+
+static bool is_same_gpu(const struct card *a, const struct card *b)
+{
+    return memcmp(a->uuid, b->uuid, sizeof a->uuid) == 0;
+}
+
+static uint32_t count_sharers(const struct job *job, const struct card *cards, uint32_t rank)
+{
+    uint32_t sharers = 1;
+    for (uint32_t other = 0; other < job->size; other++)
+        sharers += other != rank && is_same_gpu(&cards[other], &cards[rank]);
+    return sharers;
+}
+
+/* Processes on one GPU take turns without MPS, and a kernel that waits wastes its turn. But ranks
+ * of one process on one GPU share its queues, where a waiting stream could hold up its peer. */
+static bool wants_engines(const struct job *job, const struct card *cards,
+                          const struct transport *engines)
+{
+    if (!engines || job->size == 1)
+        return false;
+    if (parse_filter_names(job->settings.transports, engines->name))
+        return true;
+    bool take_turns = false, share_queues = false;
+    for (uint32_t rank = 1; job->topology.node_count == 1 && rank < job->size; rank++) {
+        for (const struct card *other = cards; other < cards + rank; other++) {
+            if (!is_same_gpu(&cards[rank], other))
+                continue;
+            share_queues |= cards[rank].process == other->process;
+            take_turns |= !cards[rank].may_use_mps || !other->may_use_mps;
+        }
+    }
+    return take_turns && !share_queues;
+}
+
+/* Blocks that wait for each other must all be resident, each on a multiprocessor of its own. By
+ * default a communicator takes a quarter of what it could. */
+static uint32_t blocks_for(const struct card *card, uint32_t sharers)
+{
+    uint64_t resident = max_u64(card->multiprocessors / sharers, 1);
+    uint64_t modest = clamp_u64(resident / 4, 1, DEFAULT_MOST_BLOCKS);
+    return (uint32_t)min_u64(setting_or(card->max_blocks, modest), resident);
+}
+
+static chorale_status check_cards(const struct job *job, const struct card *cards)
+{
+    bool on_gpu = cards[0].ordinal >= 0;
+    for (uint32_t rank = 1; rank < job->size; rank++)
+        if ((cards[rank].ordinal >= 0) != on_gpu)
+            return fail(CHORALE_ERR_MISMATCH, "%s is a GPU rank, but %s is a CPU rank",
+                        job_name(job, on_gpu ? 0 : rank).text,
+                        job_name(job, on_gpu ? rank : 0).text);
+    uint32_t most = on_gpu ? MAX_FAN : MAX_NODE_RANKS;
+    if (job->topology.largest_node > most)
+        return fail(CHORALE_ERR_UNAVAILABLE,
+                    "a node has %u %s ranks, and the most is %u; CHORALE_NODE can split it",
+                    job->topology.largest_node, on_gpu ? "GPU" : "CPU", most);
+    return CHORALE_OK;
+}
+
+static void add_channel(struct layout *layout, enum channel channel, uint64_t slot_bytes,
+                        uint32_t depth)
+{
+    struct chorale_lane_set *set = &layout->channels[channel];
+    *set = (struct chorale_lane_set){layout->lanes_bytes,
+                                     (uint32_t)round_up(slot_bytes, CHORALE_LINE_BYTES), depth};
+    layout->lanes_bytes += layout->workers * chorale_lane_bytes(set);
+}
+
+static uint64_t packet_bytes(const struct job *job, const struct layout *layout)
+{
+    return layout->on_gpu && !layout->has_network
+               ? setting_or(job->settings.packet_bytes, DEFAULT_PACKET_BYTES)
+               : 0;
+}
+
+/* These come first, because copy engines put their slots over all that follows. */
+static void lay_transfers(const struct job *job, uint64_t slot_bytes, uint32_t depth,
+                          struct layout *layout)
+{
+    /* A network holds some credits back, for which the ring needs room as well. */
+    uint16_t eager_depth = layout->has_network ? 2 * EAGER_SENDS : EAGER_SENDS;
+    layout->lanes_bytes = eager_depth * EAGER_SLOT_STRIDE;
+    add_channel(layout, CHANNEL_PAIR, slot_bytes, depth);
+    layout->transfers = (struct transfer_layout){.lanes = layout->channels[CHANNEL_PAIR],
+                                                 .boxes_offset = layout->lanes_bytes,
+                                                 .workers = (uint16_t)layout->workers,
+                                                 .eager_depth = eager_depth};
+    uint64_t bytes =
+        min_u64(packet_bytes(job, layout), (uint64_t)layout->workers * CHORALE_PACKET_TILE_BYTES);
+    if (!bytes)
+        return;
+    layout->transfers.least_staged_bytes = (uint32_t)bytes + 1;
+    layout->lanes_bytes +=
+        EAGER_BOX_BYTES + layout->workers * chorale_packet_box_bytes(CHORALE_PACKET_TILE_BYTES);
+}
+
+static void lay_lanes(const struct job *job, uint32_t sharers, struct layout *layout)
+{
+    const struct settings *settings = &job->settings;
+    bool is_gpu_node = layout->on_gpu && !layout->has_network;
+    uint32_t depth = (uint32_t)setting_or(settings->depth, is_gpu_node ? 2 : DEFAULT_DEPTH);
+    uint64_t factor = layout->has_network ? NETWORK_FACTOR : 1;
+    uint64_t budget =
+        setting_or(settings->staging_bytes, layout->on_gpu ? GPU_STAGING_BYTES : CPU_STAGING_BYTES);
+    uint64_t peers = job->topology.largest_node - 1 + min_u64(job->topology.node_count, FAN_IN) - 1;
+    uint64_t slots = max_u64(sharers * peers * layout->workers * 2 * depth, 1);
+    uint64_t least = layout->on_gpu ? 4 * KIB : 16 * KIB;
+    uint64_t most = settings->staging_bytes == SETTING_AUTO ? factor * MOST_SLOT_BYTES : 16 * MIB;
+    uint64_t slot_bytes = clamp_u64(budget / slots / (4 * KIB) * (4 * KIB), least, most);
+    uint64_t slice_bytes = slot_bytes;
+    /* A pair of ranks has only its own lanes to keep busy, so it gets fewer and larger slots. */
+    uint64_t pair_bytes =
+        max_u64(layout->has_network ? 2 * slot_bytes : slot_bytes, factor * 32 * KIB);
+    if (is_gpu_node) {
+        slice_bytes =
+            (uint64_t)1 << (63 - __builtin_clzll(slot_bytes)); /* for the intranode kernel */
+        /* A plan that goes one way uses half of the lanes, so it may fill twice as much of each. */
+        bool has_room = slots / sharers * 2 * slice_bytes <= budget;
+        slot_bytes = min_u64(slice_bytes << has_room, most);
+        uint64_t wide_bytes = MOST_PAIR_BYTES / (2 * layout->workers) / (4 * KIB) * (4 * KIB);
+        if (peers * layout->workers <= MOST_WIDE_PAIR_LANES)
+            pair_bytes = max_u64(slice_bytes, clamp_u64(wide_bytes, 32 * KIB, MOST_SLOT_BYTES));
+    }
+    layout->round_trip_slice_bytes =
+        (uint32_t)round_up(setting_or(settings->slot_bytes, slice_bytes), CHORALE_LINE_BYTES);
+    if (layout->engine_slot_bytes)
+        pair_bytes = layout->engine_slot_bytes / layout->workers;
+    lay_transfers(job, setting_or(settings->slot_bytes, pair_bytes),
+                  (uint32_t)setting_or(settings->depth, layout->on_gpu ? 2 : depth), layout);
+    add_channel(layout, CHANNEL_UP, setting_or(settings->slot_bytes, slot_bytes), depth);
+    add_channel(layout, CHANNEL_DOWN, setting_or(settings->slot_bytes, slot_bytes), depth);
+}
+
+static void lay_packets(const struct job *job, struct layout *layout)
+{
+    uint64_t bytes = packet_bytes(job, layout);
+    layout->packets_offset = layout->lanes_bytes + layout->workers * sizeof(struct mailbox);
+    layout->inbox_bytes = layout->packets_offset;
+    if (!bytes || job->size == 1 || job->size > CHORALE_PACKET_RANKS)
+        return;
+    uint64_t way_bytes = chorale_tile_stride(bytes, 2 * (job->size - 1));
+    uint64_t tile_bytes = max_u64(divide_up(way_bytes, layout->workers), LEAST_TILE_BYTES);
+    layout->packet_part_bytes = 2 * way_bytes;
+    layout->packet_rows = 2 * (uint32_t)divide_up(tile_bytes, CHORALE_PACKET_ROW_BYTES);
+    layout->inbox_bytes +=
+        layout->workers * chorale_packet_box_bytes(layout_packet_payload_bytes(layout));
+}
+
+static void lay_trays_and_board(const struct job *job, struct layout *layout)
+{
+    if (layout->on_gpu || layout->has_network)
+        return;
+    const struct chorale_lane_set *set = &layout->channels[CHANNEL_UP];
+    layout->trays_offset = layout->inbox_bytes;
+    layout->trays = MOST_TRAYS;
+    layout->inbox_bytes += (size_t)layout->trays * set->slot_bytes;
+    if (job->size >= LEAST_BOARD_RANKS)
+        layout->board_bytes = (size_t)CHANNEL_PAIR * set->depth * set->slot_bytes;
+}
+
+/* A half has a slot for each rank. */
+static void lay_multicast(const struct job *job, struct layout *layout)
+{
+    const struct settings *settings = &job->settings;
+    uint64_t slots = 2 * (uint64_t)layout->workers * job->size;
+    uint64_t budget = setting_or(settings->staging_bytes, MULTICAST_STAGING_BYTES);
+    uint64_t slot_bytes =
+        clamp_u64(budget / slots / (4 * KIB) * (4 * KIB), 4 * KIB, 2 * MOST_SLOT_BYTES);
+    slot_bytes = round_up(setting_or(settings->slot_bytes, slot_bytes), CHORALE_LINE_BYTES);
+    layout->multicast_half_bytes = (uint32_t)(job->size * slot_bytes);
+    layout->musters_offset = layout->inbox_bytes;
+    layout->inbox_bytes += (size_t)layout->workers * MUSTER_BYTES;
+}
+
+/* Transfers get as much room as each channel of the collectives. */
+static size_t engine_slot_bytes(const struct job *job)
+{
+    const struct settings *settings = &job->settings;
+    const uint64_t slots = (uint64_t)CHANNEL_COUNT * ENGINE_DEPTH;
+    uint64_t budget = setting_or(settings->staging_bytes, ENGINE_STAGING_BYTES);
+    uint64_t most = settings->staging_bytes == SETTING_AUTO ? MOST_ENGINE_SLOT_BYTES : GIB;
+    uint64_t slot_bytes = clamp_u64(
+        budget / (slots * max_u64(job->size - 1, 1)) / (4 * KIB) * (4 * KIB), 4 * KIB, most);
+    return round_up(setting_or(settings->slot_bytes, slot_bytes), CHORALE_LINE_BYTES);
+}
+
+/* One shot saves a hop, but each rank takes in the whole message from every other. */
+static uint64_t default_one_shot_bytes(const struct job *job, bool on_gpu)
+{
+    uint64_t intake_bytes = on_gpu ? 512 * KIB : 16 * KIB;
+    return intake_bytes / max_u64(job->topology.largest_node - 1, 1);
+}
+
+static void derive(const struct job *job, const struct card *cards, const struct device *device,
+                   const struct transport *const *allowed, struct layout *layout)
+{
+    *layout = (struct layout){
+        .on_gpu = cards[0].ordinal >= 0,
+        .has_network = job->topology.node_count > 1 || transports_begin_posted(allowed, device),
+        .wants_engines = wants_engines(job, cards, transports_find_engines(allowed, device)),
+        .workers = 1};
+    if (layout->wants_engines && job->topology.node_count == 1)
+        layout->engine_slot_bytes = engine_slot_bytes(job);
+    uint32_t most_sharers = 1;
+    for (uint32_t rank = 0; layout->on_gpu && rank < job->size; rank++) {
+        uint32_t sharers = count_sharers(job, cards, rank);
+        uint32_t blocks = blocks_for(&cards[rank], sharers);
+        most_sharers = (uint32_t)max_u64(most_sharers, sharers);
+        layout->workers = rank ? (uint32_t)min_u64(layout->workers, blocks) : blocks;
+    }
+    for (uint32_t rank = 0; rank < min_u64(job->size, MAX_FAN); rank++)
+        layout->processes[rank] = cards[rank].process;
+    layout->shares_gpus = most_sharers > 1;
+    lay_lanes(job, most_sharers, layout);
+    lay_packets(job, layout);
+    lay_trays_and_board(job, layout);
+    if (!layout->has_network && transports_find_multicast(allowed, device))
+        lay_multicast(job, layout);
+    layout->inbox_bytes =
+        max_u64(layout->inbox_bytes, layout_engine_slot_offset(layout, CHANNEL_PAIR, 0));
+    layout->first_count = job->settings.counters == COUNTERS_WRAP ? -COUNTS_BEFORE_WRAP : 0;
+    layout->one_shot_bytes =
+        setting_or(job->settings.one_shot_bytes, default_one_shot_bytes(job, layout->on_gpu));
+}
+
+chorale_status layout_agree(struct job *job, const struct device *device,
+                            const struct transport *const *allowed, struct layout *layout)
+{
+    struct card card = {.max_blocks = job->settings.max_blocks,
+                        .process = host_process_token(),
+                        .may_use_mps = device->may_use_mps,
+                        .multiprocessors = (uint16_t)device->multiprocessors,
+                        .ordinal = device->ordinal};
+    memcpy(card.uuid, device->uuid, sizeof card.uuid);
+    struct card *cards = calloc(job->size, sizeof *cards);
+    if (!cards)
+        return fail_memory("the list of devices");
+    chorale_status status = meeting_gather(&job->meeting, &card, sizeof card, cards);
+    if (status == CHORALE_OK)
+        status = check_cards(job, cards);
+    if (status == CHORALE_OK)
+        derive(job, cards, device, allowed, layout);
+    free(cards);
+    return status;
+}
+
+struct link_needs layout_needs(const struct layout *layout)
+{
+    struct link_needs needs = {.box_bytes = layout->inbox_bytes,
+                               .slots = layout->transfers.eager_depth,
+                               .least_depth = UINT32_MAX,
+                               .board_bytes = layout->board_bytes,
+                               .wants_engines = layout->wants_engines};
+    for (enum channel channel = 0; channel < CHANNEL_COUNT; channel++) {
+        uint32_t depth = layout->channels[channel].depth;
+        needs.slots += (size_t)layout->workers * depth;
+        needs.least_depth = (uint32_t)min_u64(needs.least_depth, depth);
+    }
+    return needs;
+}
+
+struct tiling layout_even_tiling(const struct layout *layout, uint64_t part_bytes,
+                                 uint32_t slice_bytes)
+{
+    uint32_t workers =
+        (uint32_t)clamp_u64(divide_up(part_bytes, LEAST_TILE_BYTES), 1, layout->workers);
+    return (struct tiling){.tile_bytes = chorale_tile_stride(part_bytes, workers),
+                           .slice_bytes = slice_bytes,
+                           .workers = workers};
+}
+
+struct tiling layout_tiling(const struct layout *layout, const struct plan *plan)
+{
+    uint32_t slice_bytes = plan->is_round_trip ? layout->round_trip_slice_bytes
+                                               : layout->channels[CHANNEL_UP].slot_bytes;
+    if (!plan->extent_count)
+        return layout_even_tiling(layout, plan->part_bytes, slice_bytes);
+    /* A rank may not know all the listed sizes, so it cannot choose its workers by them. */
+    return (struct tiling){.tile_bytes = listed_tile_bytes(plan->part_bytes, layout->workers),
+                           .slice_bytes = slice_bytes,
+                           .workers = layout->workers};
+}

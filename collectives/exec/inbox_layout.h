@@ -1,0 +1,74 @@
+/* How an inbox is laid out, and where calls change algorithm. Every rank works out the same. */
+#ifndef COLLECTIVES_EXEC_INBOX_LAYOUT_H
+#define COLLECTIVES_EXEC_INBOX_LAYOUT_H
+
+#include <chorale/device/detail/packet.h>
+
+#include "bootstrap/job/job.h"
+#include "collectives/exec/transfers.h"
+#include "collectives/plan/moves.h"
+#include "transports/core/links.h"
+
+#define MOST_TRAYS 4
+
+#define MUSTER_BYTES (2 * CHORALE_LINE_BYTES)
+
+struct layout {
+    bool on_gpu, has_network, shares_gpus, wants_engines;
+    uint32_t workers;
+    struct chorale_lane_set channels[CHANNEL_COUNT];
+    uint32_t round_trip_slice_bytes; /* other plans, with half as many lanes, fill their slots */
+    struct transfer_layout transfers;
+    size_t lanes_bytes; /* with the boxes of those for transfers */
+
+    /* A mailbox for each worker comes after the lanes, and then the packets, if there are any. */
+    size_t packets_offset;
+    /* A round trip has half of each of these for each way. */
+    uint32_t packet_rows;       /* that one worker may send to one peer */
+    uint64_t packet_part_bytes; /* the largest part that goes as packets */
+    size_t trays_offset; /* in place of packets, for CPU ranks; see collectives/cpu/spare_slots.h */
+    uint32_t trays;
+    /* Both are 0 unless multicast is named; see collectives/gpu/kernel/multicast.h. */
+    size_t musters_offset;
+    uint32_t multicast_half_bytes;
+    /* 0 unless copy engines are wanted. If they are used, their slots replace all of the above but
+     * what transfers need. */
+    size_t engine_slot_bytes;
+    size_t inbox_bytes;
+    size_t board_bytes; /* see collectives/cpu/shared_slots.h */
+
+    uint64_t first_count; /* of every counter */
+    uint64_t one_shot_bytes;
+    uint64_t processes[MAX_FAN]; /* of the first ranks; see host_process_token() */
+};
+
+/* Takes part in the job's meeting, to learn the other ranks' devices. */
+chorale_status layout_agree(struct job *job, const struct device *device,
+                            const struct transport *const *allowed, struct layout *layout);
+
+static inline size_t layout_engine_slot_offset(const struct layout *layout, uint32_t channel,
+                                               uint32_t slot)
+{
+    return layout->channels[CHANNEL_UP].offset +
+           (size_t)(channel * ENGINE_DEPTH + slot) * layout->engine_slot_bytes;
+}
+
+static inline uint32_t layout_packet_payload_bytes(const struct layout *layout)
+{
+    return layout->packet_rows * CHORALE_PACKET_ROW_BYTES;
+}
+
+static inline uint64_t layout_packet_part_bytes(const struct layout *layout,
+                                                const struct plan *plan)
+{
+    return layout->packet_part_bytes >> plan->is_round_trip;
+}
+
+struct link_needs layout_needs(const struct layout *layout);
+struct tiling layout_tiling(const struct layout *layout, const struct plan *plan);
+
+/* For parts whose size all ranks know. */
+struct tiling layout_even_tiling(const struct layout *layout, uint64_t part_bytes,
+                                 uint32_t slice_bytes);
+
+#endif

@@ -1,0 +1,69 @@
+/* MPI carries an id from rank 0 to the others. It carries data only if the transport is named. */
+#include <chorale_mpi.h>
+#include <stdio.h>
+
+#include "collectives/frontends/mpi/carrier.h"
+
+struct announcement {
+    int status;
+    chorale_id id;
+    char message[1024];
+};
+
+static chorale_status check_mpi_comm(MPI_Comm mpi_comm)
+{
+    int started = 0, ended = 0, is_inter = 0;
+    MPI_Initialized(&started);
+    MPI_Finalized(&ended);
+    if (!started || ended)
+        return chorale_error_set(
+            CHORALE_ERR_USAGE, "chorale_comm_init_mpi: call it between MPI_Init and MPI_Finalize");
+    if (mpi_comm == MPI_COMM_NULL)
+        return chorale_error_set(CHORALE_ERR_ARGUMENT,
+                                 "chorale_comm_init_mpi: mpi_comm is MPI_COMM_NULL");
+    chorale_status status =
+        check_mpi(MPI_Comm_test_inter(mpi_comm, &is_inter), "MPI_Comm_test_inter");
+    if (status == CHORALE_OK && is_inter)
+        return chorale_error_set(CHORALE_ERR_ARGUMENT,
+                                 "chorale_comm_init_mpi: mpi_comm is an intercommunicator");
+    return status;
+}
+
+static chorale_status share_id(MPI_Comm mpi_comm, int rank, chorale_id *id)
+{
+    struct announcement announcement = {0};
+    if (rank == 0) {
+        announcement.status = chorale_id_create(&announcement.id);
+        snprintf(announcement.message, sizeof announcement.message, "rank 0 could not start: %s",
+                 chorale_last_error());
+    }
+    chorale_status status = check_mpi(
+        MPI_Bcast(&announcement, sizeof announcement, MPI_BYTE, 0, mpi_comm), "MPI_Bcast");
+    *id = announcement.id;
+    if (status != CHORALE_OK || announcement.status == CHORALE_OK)
+        return status;
+    return rank == 0 ? (chorale_status)announcement.status
+                     : chorale_error_set(CHORALE_ERR_PEER, announcement.message);
+}
+
+chorale_status chorale_comm_init_mpi(MPI_Comm mpi_comm, const chorale_config *config,
+                                     chorale_comm **comm)
+{
+    if (!comm)
+        return chorale_error_set(CHORALE_ERR_ARGUMENT, "chorale_comm_init_mpi: comm is NULL");
+    *comm = NULL;
+    int rank = 0, size = 0;
+    chorale_id id;
+    chorale_carrier carrier;
+    chorale_status status = check_mpi_comm(mpi_comm);
+    if (status == CHORALE_OK)
+        status = check_mpi(MPI_Comm_rank(mpi_comm, &rank), "MPI_Comm_rank");
+    if (status == CHORALE_OK)
+        status = check_mpi(MPI_Comm_size(mpi_comm, &size), "MPI_Comm_size");
+    if (status == CHORALE_OK)
+        status = carrier_open(mpi_comm, chorale_config_names_transport(config, "mpi"), &carrier);
+    if (status == CHORALE_OK)
+        status = share_id(mpi_comm, rank, &id);
+    return status == CHORALE_OK ? chorale_comm_init_carried(&id, rank, size, config, &carrier, comm)
+                                : status;
+}

@@ -1,0 +1,294 @@
+#include "collectives/frontends/nccl/defaults.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <fnmatch.h>
+#include <stdarg.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "collectives/frontends/nccl/abi.h"
+
+#define LENGTH(array) (sizeof(array) / sizeof *(array))
+
+__attribute__((format(printf, 2, 3))) static void append(char text[DEFAULT_BYTES],
+                                                         const char *format, ...)
+{
+    size_t used = strlen(text);
+    va_list args;
+    va_start(args, format);
+    vsnprintf(text + used, DEFAULT_BYTES - used, format, args);
+    va_end(args);
+}
+
+static bool read_integer(const char *text, long *number)
+{
+    char *end;
+    errno = 0;
+    *number = strtol(text, &end, 0);
+    return end != text && !*end && !errno;
+}
+
+/* `words` has a space after each. */
+static bool is_one_of(const char *value, const char *words)
+{
+    for (size_t length; *words; words += length + 1) {
+        length = strcspn(words, " ");
+        if (strlen(value) == length && strncasecmp(value, words, length) == 0)
+            return true;
+    }
+    return false;
+}
+
+#define YES "true yes y on enable enabled "
+#define NO "false no n off disable disabled "
+
+/* Each of these spells a value of NCCL's as one of Chorale's, and returns NULL or else what the
+ * value must be. What is left to Chorale to judge is refused under NCCL's name too. */
+
+static const char *spell_as_it_is(const char *value, char *text)
+{
+    append(text, "%s", value);
+    return NULL;
+}
+
+static const char *spell_number(const char *value, char *text)
+{
+    long number;
+    return spell_as_it_is(read_integer(value, &number) && number < 0 ? "auto" : value, text);
+}
+
+/* The field has three bits, but NCCL takes any number. */
+static const char *spell_retries(const char *value, char *text)
+{
+    long number;
+    return spell_number(read_integer(value, &number) && number > 7 ? "7" : value, text);
+}
+
+static const char *spell_cap(const char *value, char *text)
+{
+    long number;
+    return spell_as_it_is(read_integer(value, &number) && number < 1 ? "auto" : value, text);
+}
+
+/* Names are prefixes unless they or the list have `=` in front, and need not exist, so all become
+ * patterns. A port follows its device after a colon. */
+static const char *spell_names(const char *value, char *text)
+{
+    bool are_exact = memchr(value, '=', strspn(value, "^= "));
+    for (const char *comma = ""; *(value += strspn(value, ", \t")); comma = ",") {
+        size_t marks = strspn(value, "^= ");
+        bool is_exact = are_exact || memchr(value, '=', marks);
+        append(text, "%s%s", comma, memchr(value, '^', marks) ? "^" : "");
+        value += marks;
+        int name = (int)strcspn(value, ":, \t"), port = (int)strcspn(value, ", \t") - name;
+        if (!name)
+            return "a list of names";
+        if (is_exact)
+            append(text, "[%c]%.*s", *value, name + port - 1, value + 1);
+        else
+            append(text, "%.*s*%.*s", name, value, port, value + name);
+        value += name + port;
+    }
+    return *text ? NULL : "a list of names";
+}
+
+static const char *spell_exponent(const char *value, char *text)
+{
+    long exponent;
+    if (!read_integer(value, &exponent) || exponent < 0)
+        return "a whole number from 0 to 31";
+    if (exponent == 0 || exponent > 31)
+        return spell_as_it_is("none", text);
+    /* In whole numbers, whatever the locale. */
+    append(text, "%ld.%06ldms", (4096L << exponent) / 1000000, (4096L << exponent) % 1000000);
+    return NULL;
+}
+
+static const char *spell_level(const char *value, char *text)
+{
+    if (is_one_of(value, "info trace debug 1 " YES))
+        return spell_as_it_is("info", text);
+    if (is_one_of(value, "none version error warn warning abort 0 " NO))
+        return spell_as_it_is("warn", text);
+    return "one of NONE, VERSION, WARN, INFO and TRACE";
+}
+
+static const struct translation {
+    const char *variable, *setting;
+    const char *(*spell)(const char *value, char *text);
+} translations[] = {
+    {"NCCL_SOCKET_IFNAME", "CHORALE_IFNAME", spell_names},
+    {"NCCL_IB_HCA", "CHORALE_IB_DEVICES", spell_names},
+    {"NCCL_IB_GID_INDEX", "CHORALE_IB_GID_INDEX", spell_number},
+    {"NCCL_IB_TC", "CHORALE_IB_TRAFFIC_CLASS", spell_number},
+    {"NCCL_IB_SL", "CHORALE_IB_SERVICE_LEVEL", spell_number},
+    {"NCCL_IB_TIMEOUT", "CHORALE_IB_TIMEOUT", spell_exponent},
+    {"NCCL_IB_RETRY_CNT", "CHORALE_IB_RETRIES", spell_retries},
+    {"NCCL_MAX_CTAS", "CHORALE_MAX_BLOCKS", spell_cap},
+    {"NCCL_DEBUG", "CHORALE_LOG", spell_level},
+    {"NCCL_DEBUG_FILE", "CHORALE_LOG_FILE", spell_as_it_is},
+    {"NCCL_GRAPH_MIXING_SUPPORT", "CHORALE_ORDER_GRAPHS", spell_as_it_is},
+};
+
+_Static_assert(LENGTH(translations) + 6 <= MOST_DEFAULTS, "translate() adds six more");
+
+/* Returns the room for its value. Of two for one setting, the first counts. */
+static char *add(struct defaults *defaults, const char *setting, const char *source)
+{
+    char *value = defaults->values[defaults->count], *kept = defaults->sources[defaults->count];
+    append(kept, "%s", source ? source : "");
+    defaults->list[defaults->count++] = (chorale_default){setting, value, source ? kept : NULL};
+    return value;
+}
+
+static const struct variable *take_unless_auto(struct variables *variables, const char *name)
+{
+    const struct variable *variable = variables_take(variables, name);
+    return variable && !is_one_of(variable->value, "auto ") ? variable : NULL;
+}
+
+static void refuse_value(struct variables *variables, const struct variable *variable,
+                         const char *wanted)
+{
+    variables_refuse(variables, "%s is \"%.200s\", but must be %s", variable->label,
+                     variable->value, wanted);
+}
+
+static int read_switch(struct variables *variables, const struct variable *variable)
+{
+    long number;
+    if (variable && read_integer(variable->value, &number))
+        return number != 0;
+    if (variable && is_one_of(variable->value, YES NO))
+        return is_one_of(variable->value, YES);
+    if (variable)
+        refuse_value(variables, variable, "1 or 0, or a word such as true or false");
+    return NCCL_CONFIG_UNDEF_INT;
+}
+
+static void translate_one(const struct translation *translation, struct defaults *defaults)
+{
+    const struct variable *variable = take_unless_auto(&defaults->variables, translation->variable);
+    if (!variable)
+        return;
+    char text[DEFAULT_BYTES] = "", source[DEFAULT_BYTES] = "";
+    const char *wanted = translation->spell(variable->value, text);
+    append(source, "%s=%s", variable->label, variable->value);
+    if (wanted)
+        refuse_value(&defaults->variables, variable, wanted);
+    else
+        append(add(defaults, translation->setting, source), "%s", text);
+}
+
+static void leave_out_transports(struct defaults *defaults)
+{
+    struct variables *variables = &defaults->variables;
+    const struct variable *ib = take_unless_auto(variables, "NCCL_IB_DISABLE");
+    const struct variable *p2p = take_unless_auto(variables, "NCCL_P2P_DISABLE");
+    ib = read_switch(variables, ib) == 1 ? ib : NULL;
+    p2p = read_switch(variables, p2p) == 1 ? p2p : NULL;
+    char source[DEFAULT_BYTES] = "";
+    if (ib && p2p)
+        append(source, "%s or %s=%s", ib->label, p2p->label, ib->value);
+    else if (ib || p2p)
+        append(source, "%s=%s", (ib ? ib : p2p)->label, (ib ? ib : p2p)->value);
+    if (*source)
+        append(add(defaults, "CHORALE_TRANSPORT", source), "^%s%s", p2p ? "cuda_ipc," : "",
+               ib ? "ib,ucx" : "");
+}
+
+static void translate(int traffic_class, struct defaults *defaults)
+{
+    struct variables *variables = &defaults->variables;
+    for (size_t i = 0; i < LENGTH(translations); i++)
+        translate_one(&translations[i], defaults);
+    leave_out_transports(defaults);
+    if (traffic_class >= 0)
+        append(add(defaults, "CHORALE_IB_TRAFFIC_CLASS", "config.trafficClass"), "%d",
+               traffic_class);
+    append(add(defaults, "CHORALE_COPY_OVERLAPS", NULL), "on");
+    /* The framework owns the deadline, and the process once it knows of a failure. */
+    append(add(defaults, "CHORALE_TIMEOUT", NULL), "none");
+    append(add(defaults, "CHORALE_ON_ERROR", NULL), "exit_unless_polled");
+    defaults->comm_id = take_unless_auto(variables, "NCCL_COMM_ID");
+    defaults->caps_blocks = take_unless_auto(variables, "NCCL_MAX_CTAS");
+    defaults->blocking = read_switch(variables, take_unless_auto(variables, "NCCL_COMM_BLOCKING"));
+    if (*variables->mistake)
+        defaults->list[defaults->count++] = (chorale_default){"", NULL, variables->mistake};
+}
+
+/* Images and build systems set these, and NCCL does not read them either. */
+static bool is_for_builds(const char *name)
+{
+    static const char *const patterns[] = {"NCCL_VERSION", "NCCL_HOME", "NCCL_ROOT", "NCCL_*_DIR"};
+    for (size_t i = 0; i < LENGTH(patterns); i++)
+        if (fnmatch(patterns[i], name, 0) == 0)
+            return true;
+    return false;
+}
+
+/* Asked not to load it, dlopen() gives an error only if there is no such library. */
+static bool is_installed(const char *library)
+{
+    dlerror();
+    void *handle = dlopen(library, RTLD_LAZY | RTLD_NOLOAD);
+    if (handle)
+        dlclose(handle);
+    return !dlerror();
+}
+
+static void introduce(const struct defaults *defaults)
+{
+    char text[DEFAULT_BYTES] = "";
+    append(text, "Chorale %d.%d.%d stands in for NCCL %d", CHORALE_VERSION_MAJOR,
+           CHORALE_VERSION_MINOR, CHORALE_VERSION_PATCH, NCCL_VERSION_CODE);
+    chorale_log(CHORALE_LOG_INFO, text);
+    for (const chorale_default *each = defaults->list; each->source; each++) {
+        snprintf(text, sizeof text, "%.*s gives %s=%s, unless that is set",
+                 (int)strcspn(each->source, "="), each->source, each->setting, each->value);
+        chorale_log(CHORALE_LOG_INFO, text);
+    }
+    if (is_installed("libnccl-net.so"))
+        chorale_log(CHORALE_LOG_WARNING, "NCCL's network plugin libnccl-net.so is ignored");
+    const char *const heading = "these NCCL variables are ignored:";
+    for (const struct variable *each = defaults->variables.first; each;) {
+        snprintf(text, sizeof text, "%s", heading);
+        for (; each && strlen(text) < DEFAULT_BYTES - 128; each = each->next)
+            if (!each->is_used && !is_for_builds(each->name))
+                append(text, " %s", each->name);
+        if (strcmp(text, heading) != 0)
+            chorale_log(CHORALE_LOG_WARNING, text);
+    }
+}
+
+void defaults_begin(int traffic_class, struct defaults *defaults)
+{
+    static atomic_flag has_begun = ATOMIC_FLAG_INIT;
+    bool is_first = !atomic_flag_test_and_set(&has_begun);
+    *defaults = (struct defaults){0};
+    variables_read(is_first, &defaults->variables);
+    translate(traffic_class, defaults);
+    chorale_defaults_set(defaults->list); /* a bad value fails the call that follows */
+    if (is_first)
+        introduce(defaults);
+}
+
+void defaults_end(struct defaults *defaults)
+{
+    chorale_defaults_set(NULL);
+    variables_free(&defaults->variables);
+}
+
+void ncclResetDebugInit(void)
+{
+    struct defaults defaults;
+    defaults_begin(-1, &defaults);
+    defaults_end(&defaults);
+}
+
+extern __typeof__(ncclResetDebugInit) ncclResetDebugInitInternal
+    __attribute__((alias("ncclResetDebugInit")));

@@ -1,0 +1,175 @@
+#include "collectives/frontends/nccl/variables.h"
+
+#include <chorale/front.h>
+#include <ctype.h>
+#include <errno.h>
+#include <limits.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <unistd.h>
+
+#define PREFIX "NCCL_"
+#define BLANKS " \t\r\n\f\v"
+#define LINE_BYTES 4096
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+
+static struct variable **find(struct variables *variables, const char *name)
+{
+    struct variable **link = &variables->first;
+    while (*link && strcmp((*link)->name, name) != 0)
+        link = &(*link)->next;
+    return link;
+}
+
+const struct variable *variables_take(struct variables *variables, const char *name)
+{
+    struct variable *variable = *find(variables, name);
+    if (variable)
+        variable->is_used = true;
+    return variable;
+}
+
+void variables_refuse(struct variables *variables, const char *format, ...)
+{
+    if (*variables->mistake)
+        return;
+    va_list args;
+    va_start(args, format);
+    vsnprintf(variables->mistake, sizeof variables->mistake, format, args);
+    va_end(args);
+}
+
+static char *trim(char *text)
+{
+    text += strspn(text, BLANKS);
+    for (size_t length = strlen(text); length && strchr(BLANKS, text[length - 1]);)
+        text[--length] = '\0';
+    return text;
+}
+
+static char *unquote(char *text)
+{
+    size_t length = strlen(text);
+    if (length < 2 || !strchr("\"'", *text) || text[length - 1] != *text)
+        return text;
+    text[length - 1] = '\0';
+    return trim(text + 1);
+}
+
+/* Takes NAME=value, and where it is from. The first value for a name stays. */
+static void add(struct variables *variables, const char *assignment, const char *place)
+{
+    size_t bytes = strlen(assignment) + 1;
+    struct variable *variable = calloc(1, sizeof *variable + bytes);
+    if (!variable) {
+        variables_refuse(variables, "out of memory for NCCL's variables");
+        return;
+    }
+    char *value = memcpy(variable->name, assignment, bytes);
+    for (char *letter = trim(strsep(&value, "=")); *letter; letter++)
+        *letter = (char)toupper((unsigned char)*letter);
+    variable->value = value ? unquote(trim(value)) : "";
+    snprintf(variable->label, sizeof variable->label, "%s%s", variable->name, place);
+    struct variable **link = find(variables, variable->name);
+    if (*link || !*variable->value)
+        free(variable);
+    else
+        *link = variable;
+}
+
+static void cut_comment(char *line)
+{
+    char *mark = strchr(line, '#');
+    while (mark && mark > line && !strchr(BLANKS, mark[-1]))
+        mark = strchr(mark + 1, '#');
+    if (mark)
+        *mark = '\0';
+}
+
+/* Returns whether the line makes sense. */
+static bool read_line(struct variables *variables, char *line, const char *place)
+{
+    if (strncmp(line, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0)
+        line += strlen(BYTE_ORDER_MARK);
+    cut_comment(line);
+    line = trim(line);
+    if (strncasecmp(line, "export ", strlen("export ")) == 0)
+        line = trim(line + strlen("export "));
+    const char *end = line;
+    while (isalnum((unsigned char)*end) || *end == '_')
+        end++;
+    bool is_assignment = end > line && end[strspn(end, BLANKS)] == '=';
+    if (is_assignment)
+        add(variables, line, place);
+    return is_assignment || !*line;
+}
+
+/* A line ends with LF, CR LF or CR. Returns false if it is too long or has a zero byte. */
+static bool next_line(FILE *file, char line[LINE_BYTES])
+{
+    size_t length = 0;
+    int letter;
+    while ((letter = getc(file)) != EOF && letter != '\n' && letter != '\r') {
+        if (!letter || length == LINE_BYTES - 1)
+            return false;
+        line[length++] = (char)letter;
+    }
+    line[length] = '\0';
+    if (letter == '\r' && (letter = getc(file)) != '\n')
+        ungetc(letter, file);
+    return true;
+}
+
+/* Returns false, with errno set, if the file cannot be read. */
+static bool read_file(struct variables *variables, const char *path)
+{
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return false;
+    for (int number = 1; !feof(file) && !ferror(file); number++) {
+        char line[LINE_BYTES], place[PATH_MAX + 32];
+        snprintf(place, sizeof place, " (line %d of %s)", number, path);
+        if (!next_line(file, line) || !read_line(variables, line, place)) {
+            variables_refuse(variables, "%.400s: line %d is not NAME=value in UTF-8", path, number);
+            break;
+        }
+    }
+    int error = ferror(file) ? errno : 0;
+    fclose(file);
+    errno = error;
+    return !error;
+}
+
+static void read_usual_file(struct variables *variables, const char *path, bool warns)
+{
+    if (read_file(variables, path) || errno == ENOENT || !warns)
+        return;
+    char warning[PATH_MAX + 100];
+    snprintf(warning, sizeof warning, "%s cannot be read, and is ignored: %m", path);
+    chorale_log(CHORALE_LOG_WARNING, warning);
+}
+
+void variables_read(bool warns, struct variables *variables)
+{
+    for (char **each = environ; each && *each; each++)
+        if (strncmp(*each, PREFIX, strlen(PREFIX)) == 0)
+            add(variables, *each, "");
+    const struct variable *named = variables_take(variables, "NCCL_CONF_FILE");
+    const char *home = getenv("HOME");
+    char path[PATH_MAX];
+    if (named && !read_file(variables, named->value))
+        variables_refuse(variables, "NCCL_CONF_FILE is \"%.400s\", which cannot be read: %m",
+                         named->value);
+    if (!named && home && snprintf(path, sizeof path, "%s/.nccl.conf", home) < PATH_MAX)
+        read_usual_file(variables, path, warns);
+    read_usual_file(variables, "/etc/nccl.conf", warns);
+}
+
+void variables_free(struct variables *variables)
+{
+    for (struct variable *variable; (variable = variables->first); free(variable))
+        variables->first = variable->next;
+}

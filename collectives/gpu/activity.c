@@ -1,0 +1,86 @@
+#include "collectives/gpu/activity.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "lib/device/deferred_free.h"
+
+struct activity {
+    CUcontext context;
+    const struct watchdog *watchdog;
+    CUevent *event;
+    struct activity *next;
+
+    /* Once its communicator has gone, the two above point here. */
+    struct watchdog own_watchdog;
+    CUevent own_event;
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct activity *activities;
+
+/* No event follows a graph that is not ordered, but its waits are reported. */
+static bool is_running(const struct activity *activity)
+{
+    return driver.cuEventQuery(*activity->event) == CUDA_ERROR_NOT_READY ||
+           watchdog_sees_wait(activity->watchdog);
+}
+
+static bool is_gpu_busy(CUcontext context)
+{
+    bool is_busy = false;
+    pthread_mutex_lock(&lock);
+    for (struct activity **link = &activities, *each; (each = *link);) {
+        bool is_here = each->context == context;
+        if (is_here && each->own_event)
+            watchdog_tick_after_close(&each->own_watchdog);
+        bool runs = is_here && is_running(each);
+        is_busy |= runs;
+        if (is_here && !runs && each->own_event) {
+            *link = each->next;
+            driver.cuEventDestroy(each->own_event);
+            free(each);
+        } else {
+            link = &each->next;
+        }
+    }
+    pthread_mutex_unlock(&lock);
+    return is_busy;
+}
+
+chorale_status activity_open(const struct device *device, const struct watchdog *watchdog,
+                             CUevent *event, struct activity **activity)
+{
+    *activity = malloc(sizeof **activity);
+    if (!*activity)
+        return fail_memory("the GPU executor");
+    gpu_debris_set_guard(is_gpu_busy);
+    pthread_mutex_lock(&lock);
+    **activity = (struct activity){
+        .context = device->context, .watchdog = watchdog, .event = event, .next = activities};
+    activities = *activity;
+    pthread_mutex_unlock(&lock);
+    return CHORALE_OK;
+}
+
+void activity_close(struct activity *activity)
+{
+    if (!activity)
+        return;
+    pthread_mutex_lock(&lock);
+    if (fault_status(&activity->watchdog->job->fault) != CHORALE_OK && is_running(activity)) {
+        activity->own_watchdog = (struct watchdog){.watch = activity->watchdog->watch,
+                                                   .peers = activity->watchdog->peers};
+        activity->own_event = *activity->event;
+        *activity->event = NULL;
+        activity->watchdog = &activity->own_watchdog;
+        activity->event = &activity->own_event;
+    } else {
+        struct activity **link = &activities;
+        while (*link != activity)
+            link = &(*link)->next;
+        *link = activity->next;
+        free(activity);
+    }
+    pthread_mutex_unlock(&lock);
+}

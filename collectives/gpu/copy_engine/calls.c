@@ -1,0 +1,192 @@
+/* Lowers a plan to one stream: slice by slice, and within a slice step by step.
+ *
+ * On one node every rank's steps come in the same order of channels, and a step uses a lane once in
+ * a slice. So a wait is only ever for an earlier place in that order, and one stream is enough. */
+#include "collectives/gpu/copy_engine/stream_ops.h"
+#include "collectives/gpu/kernel/launch.h"
+
+struct lowering {
+    struct track track;
+    const struct call *call;
+    struct walk walk;
+    struct mark_args marks;
+};
+
+/* One item of one step in one slice. */
+struct move {
+    uint64_t part_bytes;
+    uint32_t bytes;
+    uint32_t from_peers, to_peers; /* a bit for each */
+    const char *input;
+    char *output;
+    bool writes_output;
+};
+
+/* All of a step's moves in one slice. */
+struct stage {
+    const struct step *step;
+    struct slots from, to;
+    uint32_t move_count;
+    struct move moves[MAX_FAN];
+};
+
+/* A lane to the rank itself only keeps input from being overwritten before it is sent. A stream has
+ * sent it by then, so it leaves out that lane and reads the input. */
+static uint32_t find_peers(const struct lowering *lowering, const struct side *side,
+                           struct cursor cursor, bool *has_buffer)
+{
+    const struct roster *roster = &lowering->track.engine->station.shop->planner.roster;
+    uint32_t peers = 0;
+    for (uint32_t i = 0; i < side_leg_count(side, 1); i++) {
+        struct leg leg = side_leg(side, cursor, i);
+        if (leg.kind == LEG_LANE)
+            peers |= 1u << roster->ranks[leg.entry];
+        *has_buffer |= leg.kind == LEG_BUFFER;
+    }
+    return peers & ~(1u << roster->rank);
+}
+
+static void gather_stage(const struct lowering *lowering, const struct step *step, uint64_t offset,
+                         struct stage *stage)
+{
+    const struct walk *walk = &lowering->walk;
+    uint8_t slot = offset / walk->tiling->slice_bytes % ENGINE_DEPTH;
+    stage->step = step;
+    stage->from = (struct slots){0, step->from.channel, slot, false};
+    stage->to = (struct slots){0, step->to.channel, slot, true};
+    stage->move_count = 0;
+    for (struct cursor cursor = {offset, 0}; cursor.item < step->share.items; cursor.item++) {
+        struct stint stint = move_stint(walk, step, cursor, 0);
+        struct span span = stint_span(walk, &stint, cursor);
+        if (span.is_skipped)
+            continue;
+        struct move *move = &stage->moves[stage->move_count++];
+        *move = (struct move){
+            .part_bytes = stint.part_bytes,
+            .bytes = span.bytes,
+            .input = chorale_address((uintptr_t)lowering->call->input + stint.input + offset),
+            .output = chorale_address((uintptr_t)lowering->call->output + stint.output + offset)};
+        move->from_peers = find_peers(lowering, &step->from, cursor, &(bool){false});
+        move->to_peers = find_peers(lowering, &step->to, cursor, &move->writes_output);
+        stage->from.peers |= move->from_peers;
+        stage->to.peers |= move->to_peers;
+    }
+}
+
+static void add_marks(struct lowering *lowering, const struct stage *stage, bool sends)
+{
+    for (const struct move *move = stage->moves; move < stage->moves + stage->move_count; move++)
+        for (uint32_t peers = sends ? move->to_peers : move->from_peers; peers; peers &= peers - 1)
+            track_add_mark(&lowering->track, sends ? stage->to : stage->from,
+                           (uint32_t)__builtin_ctz(peers), move->part_bytes, &lowering->marks);
+}
+
+static void fold_move(struct lowering *lowering, const struct stage *stage, const struct move *move)
+{
+    const struct operands *operands = &lowering->marks.operands;
+    struct fold_args args = {.type = operands->type,
+                             .op = step_op(stage->step, operands->op),
+                             .divisor = stage->step->divides ? operands->divisor : 0,
+                             .bytes = move->bytes,
+                             .source_count = lowering->marks.size};
+    for (uint32_t rank = 0; rank < args.source_count; rank++) {
+        args.sources[rank] = move->from_peers >> rank & 1
+                                 ? track_slot(&lowering->track, stage->from, rank)
+                                 : move->input;
+        if (move->to_peers >> rank & 1)
+            args.sinks[args.sink_count++] = track_slot(&lowering->track, stage->to, rank);
+    }
+    if (move->writes_output)
+        args.sinks[args.sink_count++] = move->output;
+    track_fold(&lowering->track, &args);
+}
+
+static void copy_move(struct track *track, const struct stage *stage, const struct move *move)
+{
+    const char *source =
+        move->from_peers ? track_slot(track, stage->from, (uint32_t)__builtin_ctz(move->from_peers))
+                         : move->input;
+    for (uint32_t peers = move->to_peers; peers; peers &= peers - 1)
+        track_copy(track, source, move->bytes,
+                   track_slot(track, stage->to, (uint32_t)__builtin_ctz(peers)));
+    if (move->writes_output && move->from_peers)
+        track_copy(track, source, move->bytes, move->output);
+}
+
+static void run_stage(struct lowering *lowering, const struct stage *stage, bool is_first_slice)
+{
+    struct track *track = &lowering->track;
+    track_claim(track, stage->from);
+    if (is_first_slice && stage->from.peers) {
+        lowering->marks.count = 0;
+        add_marks(lowering, stage, false);
+        track_check(track, &lowering->marks);
+    }
+    track_claim(track, stage->to);
+    for (const struct move *move = stage->moves; move < stage->moves + stage->move_count; move++) {
+        if (stage->step->folds)
+            fold_move(lowering, stage, move);
+        else
+            copy_move(track, stage, move);
+    }
+    track_hand_over(track, stage->to);
+    track_hand_over(track, stage->from);
+}
+
+/* What goes from the input straight to the output comes after the slice's checks. */
+static void keep_own(struct track *track, const struct stage *stage)
+{
+    for (const struct move *move = stage->moves; move < stage->moves + stage->move_count; move++)
+        if (move->writes_output && !move->from_peers)
+            track_copy(track, move->input, move->bytes, move->output);
+}
+
+static chorale_status skip_call(struct engine *engine, const struct call *call)
+{
+    struct track track;
+    struct mark_args marks;
+    track_begin(engine, &track);
+    track_start_marks(&track, (struct operands){.signature = signature_of_call(call)}, &marks);
+    track_stamp(&track, &marks);
+    track_write(&track, &engine->sight->is_sending, 0);
+    return track_end(&track);
+}
+
+chorale_status engine_enqueue_call(struct launcher *launcher, const struct call *call)
+{
+    struct engine *engine = engine_of(launcher);
+    const struct workshop *shop = launcher->shop;
+    if (call->is_refused)
+        return skip_call(engine, call);
+
+    struct plan plan;
+    plan_call(&shop->planner, call, &plan);
+    const struct tiling tiling = {.tile_bytes = chorale_tile_stride(plan.part_bytes, 1),
+                                  .slice_bytes = (uint32_t)shop->layout.engine_slot_bytes,
+                                  .workers = 1};
+    struct lowering lowering = {
+        .call = call, .walk = {&plan, &tiling, call->extents, shop->planner.roster.seats}};
+    struct track *track = &lowering.track;
+    struct stage stage;
+    track_begin(engine, track);
+    track_start_marks(track, operands_of(shop, call), &lowering.marks);
+
+    for (uint32_t i = 0; i < plan.step_count; i++) {
+        gather_stage(&lowering, &plan.steps[i], 0, &stage);
+        add_marks(&lowering, &stage, true);
+    }
+    track_stamp(track, &lowering.marks);
+    for (uint64_t offset = 0; offset < tiling.tile_bytes; offset += tiling.slice_bytes) {
+        for (uint32_t i = 0; i < plan.step_count; i++) {
+            gather_stage(&lowering, &plan.steps[i], offset, &stage);
+            run_stage(&lowering, &stage, offset == 0);
+        }
+        for (uint32_t i = 0; i < plan.step_count; i++) {
+            gather_stage(&lowering, &plan.steps[i], offset, &stage);
+            keep_own(track, &stage);
+        }
+    }
+    track_await_health(track);
+    track_write(track, &engine->sight->is_sending, 0);
+    return track_end(track);
+}

@@ -1,0 +1,49 @@
+/* Lowers a group's sends and receives. Any queue may be the one that the peers need first, so no
+ * fixed order of waits is safe. Nor is a stream for each queue: CUDA runs many streams through a
+ * few hardware queues, in which one wait holds up all. So the group runs in rounds, on one stream:
+ *
+ *   D1 Silence this rank's doorbell, and launch the kernel of collectives/gpu/kernel/stored_args.h.
+ *   D2 That moves what it can, rings the doorbell of each peer that it has served, and yields.
+ *   D3 The stream waits for the doorbell.
+ *
+ * D1 comes before the kernel's polls, so no ring is lost. The rounds are counted in advance, and
+ * the kernel of the last one does not yield. So a wrong count costs time, and nothing else. */
+#include "collectives/gpu/copy_engine/stream_ops.h"
+#include "collectives/gpu/kernel/stored.h"
+
+#define MOST_ROUNDS 256
+
+/* A round for each lap of each queue's lane, and one for a ring that is about an earlier group. */
+static uint32_t count_rounds(const struct transfer_layout *layout, const struct batch *batch)
+{
+    uint64_t pieces = 0, eager_pieces = 0;
+    for (uint32_t i = 0; i < batch->transfer_count; i++) {
+        uint64_t bytes = batch->transfers[i].bytes;
+        if (bytes <= EAGER_BYTES)
+            eager_pieces++;
+        else
+            pieces += divide_up(bytes, (uint64_t)transfer_workers(layout, bytes) *
+                                           layout->lanes.slot_bytes);
+    }
+    uint64_t laps = pieces / layout->lanes.depth + eager_pieces / layout->eager_depth;
+    return (uint32_t)min_u64(laps + batch->queue_count + 2, MOST_ROUNDS);
+}
+
+chorale_status engine_enqueue_transfers(struct launcher *launcher, const struct batch *batch)
+{
+    struct engine *engine = engine_of(launcher);
+    struct stored_transfers stored;
+    chorale_status status = stored_begin(launcher, batch, &stored);
+    stored.args.doorbells = engine->ledger->doorbells;
+    uint32_t rounds = count_rounds(&launcher->shop->layout.transfers, batch);
+    for (uint32_t round = 0; round < rounds && status == CHORALE_OK; round++) {
+        struct track track;
+        track_begin(engine, &track);
+        track_answer_doorbell(&track, round > 0); /* D3 and D1 */
+        status = track_end(&track);
+        stored.args.note = round + 1 < rounds ? &engine->sight->transfers : NULL;
+        if (status == CHORALE_OK)
+            status = stored_launch(launcher, &stored);
+    }
+    return status;
+}

@@ -1,0 +1,98 @@
+/* What one warp does with one unit of data. It knows addresses, and nothing of lanes.
+ *
+ * A `Unit` has `bytes`, `bits` as chorale::cover_copy() takes them, `sources` and `sinks`, and
+ * gives each one's place from `source(i)` and `sink(i)`. For a fold it also has `op`, `divisor` and
+ * `scale(i)`. */
+#ifndef COLLECTIVES_GPU_KERNEL_COPY_WARP_CUH
+#define COLLECTIVES_GPU_KERNEL_COPY_WARP_CUH
+
+#include "collectives/gpu/accumulator.cuh"
+#include "collectives/gpu/kernel/wait.cuh"
+
+constexpr int unit_vectors = chorale::vectors_in_flight<chorale::vector_bytes>;
+static_assert(UNIT_BYTES == warp_size * unit_vectors * chorale::vector_bytes);
+
+template <typename Unit, typename Share>
+__device__ __forceinline__ void store_to_sinks(const Unit &unit, Share share,
+                                               const typename Share::packed &values)
+{
+#pragma unroll 1
+    for (uint32_t sink = 0; sink < unit.sinks; sink++)
+        share.store(unit.sink(sink), values);
+}
+
+template <typename Unit>
+__device__ __forceinline__ void copy_unit(const Unit &unit)
+{
+    chorale::cover_copy(thread_in_warp(), warp_size, unit.bytes, unit.bits, [&](auto share) {
+        typename decltype(share)::packed values;
+        share.load(unit.source(0), values);
+        store_to_sinks(unit, share, values);
+    });
+}
+
+template <int Sources, typename Unit, typename Share>
+__device__ __forceinline__ void load_sources(const Unit &unit, uint32_t first, Share share,
+                                             typename Share::packed (&values)[Sources])
+{
+#pragma unroll
+    for (int i = 0; i < Sources; i++) {
+        bool exists = i == 0 || first + i < unit.sources;
+        Share{share.first, share.stride, exists ? share.end : 0}.load(
+            unit.source(exists ? first + i : 0), values[i]);
+    }
+}
+
+/* Loads `Sources` sources at a time. Knowing that there are no more spares registers. */
+template <typename Format, int Sources, bool AreAll, typename Unit, typename Share>
+__device__ __forceinline__ void reduce_share(const Unit &unit, Share share,
+                                             typename Share::packed &result)
+{
+    accumulator<Format, typename Share::packed> total;
+    uint32_t first = 0;
+#pragma unroll 1
+    do {
+        typename Share::packed values[Sources];
+        load_sources(unit, first, share, values);
+#pragma unroll
+        for (int i = 0; i < Sources; i++) {
+            if (i == 0 && first == 0)
+                total.start(unit.op, values[i], unit.scale(0));
+            else if (first + i < unit.sources)
+                total.add(unit.op, values[i], unit.scale(first + i));
+        }
+    } while (!AreAll && (first += Sources) < unit.sources);
+    total.finish(unit.divisor, result);
+}
+
+template <typename Unit>
+__device__ __forceinline__ bool is_whole_vectors(const Unit &unit)
+{
+    return (unit.bits | unit.bytes) % chorale::vector_bytes == 0;
+}
+
+/* For a unit of whole vectors, and of up to UNIT_BYTES / Sources. `reduce` takes a share and fills
+ * in its result. */
+template <int Sources, typename Unit, typename Reduce>
+__device__ __forceinline__ void fold_vectors(const Unit &unit, Reduce reduce)
+{
+    chorale::share<uint4[unit_vectors / Sources], chorale::vector_bytes> share = {
+        thread_in_warp() * chorale::vector_bytes, warp_size * chorale::vector_bytes, unit.bytes};
+    typename decltype(share)::packed result = {};
+    reduce(share, result);
+    store_to_sinks(unit, share, result);
+}
+
+/* For any other unit. It has `Vectors` of each of `Sources` in flight. */
+template <typename Format, int Sources, int Vectors, typename Unit>
+__device__ __forceinline__ void fold_elements(const Unit &unit)
+{
+    constexpr int grain = sizeof(typename Format::stored);
+    chorale::cover<Vectors, grain>(thread_in_warp(), warp_size, unit.bytes, [&](auto share) {
+        typename decltype(share)::packed result;
+        reduce_share<Format, Sources, false>(unit, share, result);
+        store_to_sinks(unit, share, result);
+    });
+}
+
+#endif

@@ -1,0 +1,107 @@
+/* A block's side of direct.h. Each function is for one warp, whose thread p deals with rank p. */
+#ifndef COLLECTIVES_GPU_KERNEL_DIRECT_CUH
+#define COLLECTIVES_GPU_KERNEL_DIRECT_CUH
+
+#include "collectives/gpu/kernel/args.h"
+#include "collectives/gpu/kernel/wait.cuh"
+
+class direct_warp
+{
+  public:
+    __device__ __forceinline__ explicit direct_warp(const call_args &args)
+        : args(args), peer(thread_in_warp()), is_peer(peer < args.size && peer != args.rank),
+          link(load_link(&args.links[is_peer ? peer : 0]))
+    {
+    }
+
+    /* O1 to O3. Returns whether the call goes direct, with the peer's offer in `theirs`. */
+    __device__ __forceinline__ bool negotiate(worker_state state, uint64_t scale,
+                                              offer &theirs) const
+    {
+        const direct_call call = call_after(state.calls, scale);
+        chorale_lane opening = {};
+        if (is_peer)
+            opening =
+                chorale_lane_open(&link, &args.channels[args.opening_channel], blockIdx.x, false);
+        offer mine = {};
+        if (!__all_sync(whole_warp, (!is_peer || direct_draft(&call, &link, &mine)) && !state.dead))
+            return false;
+        if (is_peer)
+            direct_send_offer(&call, &link, &mine);
+        chorale_semaphore_fence_in_full();
+
+        /* An offer may be withdrawn while another is awaited, so all are polled to the end. */
+        answer answer;
+        bool all_offer = await_all(call,
+                                   [&] {
+                                       answer = is_peer ? direct_poll_answer(&call, &link, &opening)
+                                                        : ANSWER_OFFER;
+                                       return __any_sync(whole_warp, answer == ANSWER_LANES) ||
+                                              answer == ANSWER_OFFER;
+                                   }) &&
+                         __all_sync(whole_warp, answer == ANSWER_OFFER);
+        theirs = is_peer && all_offer ? direct_offer_of(&call, &link)
+                                      : offer{call.signature, scale, 0, 0};
+        if (all_offer &&
+            __all_sync(whole_warp, chorale_signature_equal(theirs.signature, call.signature)))
+            return true;
+        withdraw(call);
+        warp_agrees(args.home, theirs.signature, call.signature, [&] {
+            return stall{0, peer, call.signature};
+        });
+        return false;
+    }
+
+    /* O4 and O5, for the warp that has fenced the moves. */
+    __device__ __forceinline__ void finish(uint64_t earlier_calls) const
+    {
+        const direct_call call = call_after(earlier_calls, 0);
+        if (is_peer)
+            direct_send_finish(&call, &link);
+        if (!await_all(call, [&] { return !is_peer || direct_has_finished(&call, &link); }))
+            withdraw(call);
+        else if (blockIdx.x == 0 && peer == 0)
+            atomicAdd(reinterpret_cast<unsigned long long *>(&args.home.tallies->zero_copies), 1);
+    }
+
+  private:
+    const call_args &args;
+    const uint32_t peer;
+    const bool is_peer;
+    const chorale_link link;
+
+    __device__ __forceinline__ direct_call call_after(uint64_t earlier_calls, uint64_t scale) const
+    {
+        return {args.mailboxes_offset,
+                blockIdx.x,
+                args.input,
+                args.output,
+                args.part_bytes,
+                args.keys,
+                signature_numbered(args.operands.signature, earlier_calls),
+                earlier_calls,
+                scale};
+    }
+
+    /* O6 and O7. */
+    __device__ __forceinline__ void withdraw(const direct_call &call) const
+    {
+        if (is_peer)
+            direct_withdraw(&call, &link);
+        chorale_semaphore_fence_in_full();
+        warp_awaits_letting_go(args.home,
+                               [&] {
+                                   return !is_peer || !direct_has_offer(&call, &link) ||
+                                          direct_has_finished(&call, &link);
+                               },
+                               {0, peer, call.signature});
+    }
+
+    template <typename Poll>
+    __device__ __forceinline__ bool await_all(const direct_call &call, Poll poll) const
+    {
+        return warp_awaits(args.home, poll, [&] { return stall{0, peer, call.signature}; });
+    }
+};
+
+#endif

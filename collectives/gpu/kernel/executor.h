@@ -1,0 +1,8 @@
+#ifndef COLLECTIVES_GPU_KERNEL_EXECUTOR_H
+#define COLLECTIVES_GPU_KERNEL_EXECUTOR_H
+
+#include "collectives/exec/executor.h"
+
+extern const struct executor_ops kernel_executor;
+
+#endif

@@ -1,0 +1,35 @@
+/* A large call's blocks each fill a multiprocessor, also while they only wait for a late rank. So
+ * one warp goes first, and lets them start once every peer's stream has come as far.
+ *
+ * That is only a hint. It orders no memory and checks no signature, and after a while it gives way
+ * to the call's own kernel, which knows how to name a late rank. */
+#include "collectives/gpu/kernel/wait.cuh"
+
+static_assert(MAX_FAN <= GATE_THREADS && GATE_THREADS == warp_size, "a thread for each peer");
+
+static __device__ __forceinline__ void meet(const gate_args &args, uint32_t peer)
+{
+    constexpr uint64_t most_wait_ns = 20 * 1000000;
+    constexpr uint32_t polls_per_look = 256;
+    chorale_link link = load_link(&args.links[peer]);
+    mailbox *own = reinterpret_cast<mailbox *>(link.inbox + args.mailboxes_offset);
+    mailbox *theirs = reinterpret_cast<mailbox *>(link.outbox + args.mailboxes_offset);
+    uint64_t gates = ptx::load_relaxed(&own->own_gates) + 1, start_ns = ptx::clock_ns();
+    ptx::store_relaxed(&own->own_gates, gates);
+    ptx::store_relaxed(&theirs->peer_gates, gates);
+    for (uint32_t polls = 1; ptx::load_relaxed(&own->peer_gates) < gates; polls++)
+        if (polls % polls_per_look == 0 &&
+            (ptx::clock_ns() - start_ns > most_wait_ns || ptx::load_relaxed(&args.watch->released)))
+            return;
+}
+
+/* It may start while the kernel before it finishes, which hides its round trip. That one has waited
+ * for the previous gate, and the next one waits only for this. */
+extern "C" __global__ void chorale_gate(const __grid_constant__ gate_args args)
+{
+    if (threadIdx.x < args.size && threadIdx.x != args.rank)
+        meet(args, threadIdx.x);
+    __syncwarp();
+    ptx::let_next_kernel_start();
+    ptx::await_previous_kernel();
+}

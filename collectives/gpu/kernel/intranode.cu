@@ -1,0 +1,385 @@
+/* The pipeline kernel's common case: copies and plain sums among a few ranks of one node, where
+ * each step uses the same lanes for every slice. Addresses then follow from a small table, so there
+ * is no queue, and the little code that is left matters as much: a call starts with a cold
+ * instruction cache.
+ *
+ * A step's data is cut into units, which are dealt to the mover warps in turn. Two more warps serve
+ * each step, with a thread for each leg.
+ *
+ * Scout:     E1 S1 or R1 on every lane; release `ready`, the number of units that may move.
+ * Mover:     E2 acquire ready > next; move that unit; E3 release its `next` unit.
+ * Signaller: E4 acquire every mover's `next`; fence; S2 or R2 for the slices below the least.
+ *
+ * E1 -> E2 carries S1 or R1 to the movers, and E3 -> E4 carries their work to S2 or R2. A mover
+ * takes whichever step is ready, so steps never wait for each other. */
+#include "collectives/gpu/kernel/copy_warp.cuh"
+#include "collectives/gpu/kernel/direct.cuh"
+
+namespace
+{
+
+constexpr uint32_t legs = 2 * INTRANODE_RANKS; /* the sources, then the sinks */
+constexpr uint32_t servants = 2 * INTRANODE_STEPS,
+                   movers = INTRANODE_THREADS / warp_size - servants;
+
+static_assert(legs <= warp_size && movers <= warp_size, "a thread for each");
+
+struct __align__(16) route
+{
+    char *address;       /* of the tile, or of a lane's first slot */
+    uint32_t bytes;      /* of its item's tile */
+    uint16_t first_slot; /* that this call uses */
+    uint16_t is_lane;
+};
+
+struct board {
+    route routes[INTRANODE_STEPS][legs];
+    uint32_t next[INTRANODE_STEPS][warp_size];
+    uint32_t ready[INTRANODE_STEPS];
+    uint32_t has_stopped; /* a scout has given up */
+};
+
+__device__ __forceinline__ uint32_t step_of_thread()
+{
+    return min(thread_in_warp(), INTRANODE_STEPS - 1);
+}
+
+/* One thread's leg of a step. */
+struct step_leg {
+    const bool sends = thread_in_warp() >= INTRANODE_RANKS;
+    bool is_lane;
+    uint32_t peer;
+    uint64_t tile; /* in the user's buffer */
+    uint32_t bytes;
+    chorale_link link;
+    chorale_lane lane = {};
+
+    /* It reads nothing that a kernel writes. */
+    __device__ __forceinline__ step_leg(const intranode_args &args, const intranode_step &step)
+    {
+        const call_args &call = args.call;
+        uint32_t index = thread_in_warp() % INTRANODE_RANKS;
+        peer = static_cast<uint8_t>(step.sides[sends].legs >> 8 * index);
+        bool exists = thread_in_warp() < legs && index < step.sides[sends].count;
+        is_lane = exists && peer != INTRANODE_BUFFER;
+        link = load_link(&call.links[is_lane ? peer : 0]);
+        uint64_t part =
+            static_cast<uint8_t>(step.parts >> (step.items > 1 ? 8 * index : 0)) * call.part_bytes;
+        uint64_t start = blockIdx.x * call.tiling.tile_bytes;
+        tile = exists ? (sends ? call.output : call.input) + part - args.origins[sends] + start : 0;
+        bytes =
+            chorale_bytes_within(start, call.tiling.tile_bytes,
+                                 chorale_bytes_within(part, call.part_bytes, args.message_bytes));
+    }
+
+    __device__ __forceinline__ void open(const call_args &call, const intranode_step &step)
+    {
+        if (is_lane)
+            lane = chorale_lane_open(&link, &call.channels[step.sides[sends].channel], blockIdx.x,
+                                     sends);
+    }
+
+    __device__ __forceinline__ route staged_route() const
+    {
+        if (!is_lane)
+            return {chorale_address(tile), bytes, 0, false};
+        chorale_lane first = lane;
+        first.piece = 0;
+        return {chorale_lane_slot(&first), bytes,
+                static_cast<uint16_t>(lane.piece & (lane.depth - 1)), true};
+    }
+
+    /* Thread p has rank p's offer. */
+    __device__ __forceinline__ route direct_route(const call_args &call, const offer &offer) const
+    {
+        uint64_t source = __shfl_sync(whole_warp, offer.source, peer);
+        uint64_t sink = __shfl_sync(whole_warp, offer.sink, peer);
+        uint64_t theirs = (sends ? sink : source) + blockIdx.x * call.tiling.tile_bytes;
+        return {chorale_address(is_lane ? theirs : tile), bytes, 0, false};
+    }
+};
+
+/* Returns false if it gave up. A lane may be further on than the others. */
+__device__ __forceinline__ bool scout(const intranode_args &args, uint32_t step_index,
+                                      step_leg &leg, chorale_signature signature,
+                                      uint32_t &ready_units)
+{
+    const intranode_step &step = args.steps[step_index];
+    auto describe = [&] { return stall{2 * step_index + leg.sends, leg.peer, signature}; };
+    uint32_t own_slices = leg.is_lane ? 0 : args.slices;
+    for (uint32_t slices = 0; slices < args.slices;) {
+        chorale_signature theirs = signature;
+        auto poll = [&] {
+            if (own_slices < args.slices && chorale_lane_ready(&leg.lane)) { /* S1 or R1 */
+                if (own_slices++ == 0 && leg.sends)
+                    chorale_lane_sign(&leg.lane, signature, 0);
+                else if (own_slices == 1)
+                    theirs = chorale_lane_header(&leg.lane)->signature;
+                leg.lane.piece++;
+            }
+            return own_slices > slices;
+        };
+        if (!warp_awaits(args.call.home, poll, describe) ||
+            !warp_agrees(args.call.home, theirs, signature, describe))
+            return false;
+        slices = __reduce_min_sync(whole_warp, own_slices);
+        __syncwarp();
+        if (thread_in_warp() == 0) /* E1 */
+            ptx::shared_store_release(&ready_units, min(slices * step.slice_units, step.units));
+    }
+    return true;
+}
+
+/* Waits until the movers have done at least so many units, and says how many. 0 if they stop. */
+__device__ __forceinline__ uint32_t await_units(board &board, uint32_t step_index, uint32_t least)
+{
+    for (;; pause_briefly()) {
+        uint32_t next =
+            ptx::shared_load_acquire(&board.next[step_index][thread_in_warp()]); /* E4 */
+        uint32_t done = __reduce_min_sync(whole_warp, next);
+        __syncwarp();
+        if (done >= least)
+            return done;
+        if (__any_sync(whole_warp, ptx::shared_load_acquire(&board.has_stopped)))
+            return 0;
+    }
+}
+
+/* Sooner, the next kernel's blocks could take room that a peer on this GPU still needs. */
+__device__ __forceinline__ void let_next_start_if_all_ready(const intranode_args &args,
+                                                            board &board)
+{
+    uint32_t step = step_of_thread();
+    if (__all_sync(whole_warp,
+                   ptx::shared_load_acquire(&board.ready[step]) == args.steps[step].units))
+        ptx::let_next_kernel_start();
+}
+
+__device__ __forceinline__ void signal(const intranode_args &args, board &board,
+                                       uint32_t step_index, step_leg &leg)
+{
+    const intranode_step &step = args.steps[step_index];
+    auto units_below = [&](uint32_t slice) { return min(slice * step.slice_units, step.units); };
+    for (uint32_t slice = 0; slice < args.slices;) {
+        uint32_t done = await_units(board, step_index, units_below(slice + 1));
+        if (!done)
+            return;
+        if (done >= step.units)
+            let_next_start_if_all_ready(args, board);
+        chorale_semaphore_fence();
+#pragma unroll 1
+        for (; slice < args.slices && units_below(slice + 1) <= done; slice++) {
+            if (leg.is_lane) { /* S2 or R2 */
+                chorale_notice notice = chorale_lane_advance(&leg.lane, 0);
+                chorale_semaphore_set(notice.semaphore, notice.value);
+            }
+        }
+    }
+}
+
+/* Thread i holds the address of leg i. */
+class routed_unit
+{
+  public:
+    static constexpr uint32_t op = CHORALE_SUM;
+    uint32_t bytes, bits, sources, sinks, divisor;
+
+    __device__ __forceinline__ routed_unit(const intranode_args &args, const intranode_step &step,
+                                           route own, uint32_t unit)
+        : sources(step.sides[0].count), sinks(step.items > 1 ? 1 : step.sides[1].count),
+          divisor(step.divisor), item(step.items > 1 ? unit % step.items : 0)
+    {
+        const chorale_lane_set &lanes = args.call.channels[0]; /* all have its shape */
+        uint32_t offset = (step.items > 1 ? unit / step.items : unit) << step.unit_shift;
+        uint32_t slot = (own.first_slot + (offset >> args.slice_shift)) & (lanes.depth - 1);
+        uint32_t in_lane = slot * (lanes.slot_bytes + uint32_t{sizeof(chorale_slot_header)}) +
+                           (offset & (args.call.tiling.slice_bytes - 1));
+        address = reinterpret_cast<uintptr_t>(own.address) + (own.is_lane ? in_lane : offset);
+        lane_legs = __ballot_sync(whole_warp, own.is_lane);
+        bits = __reduce_or_sync(whole_warp,
+                                step.items == 1 || thread_in_warp() % INTRANODE_RANKS == item
+                                    ? static_cast<uint32_t>(address)
+                                    : 0);
+        uint32_t tile_bytes = __shfl_sync(whole_warp, own.bytes, item);
+        bytes = min(tile_bytes - min(offset, tile_bytes), 1u << step.unit_shift);
+    }
+
+    __device__ __forceinline__ chorale::place source(uint32_t i) const { return leg(item + i); }
+    __device__ __forceinline__ chorale::place sink(uint32_t i) const
+    {
+        return leg(INTRANODE_RANKS + item + i);
+    }
+    static __device__ __forceinline__ uint64_t scale(uint32_t) { return 0; }
+
+  private:
+    const uint32_t item;
+    uint64_t address;
+    uint32_t lane_legs;
+
+    __device__ __forceinline__ chorale::place leg(uint32_t index) const
+    {
+        return {chorale_address(__shfl_sync(whole_warp, address, index)),
+                ptx::cache_policy(!(lane_legs >> index & 1))};
+    }
+};
+
+/* One vector at a time, which needs few registers. */
+template <int Ranks, typename Share>
+__device__ __forceinline__ void sum_vectors(const routed_unit &unit, uint32_t type, Share share,
+                                            typename Share::packed &result)
+{
+    typename Share::packed values[Ranks];
+    load_sources(unit, 0, share, values);
+    with_common_format(type, [&](auto format) {
+#pragma unroll
+        for (int v = 0; v < Share::grains; v++) {
+            accumulator<decltype(format), uint4> total;
+            total.start(unit.op, values[0][v], 0);
+#pragma unroll
+            for (int i = 1; i < Ranks; i++)
+                if (i < unit.sources)
+                    total.add(unit.op, values[i][v], 0);
+            total.finish(unit.divisor, result[v]);
+        }
+    });
+}
+
+template <int Ranks>
+__device__ __forceinline__ void fold(const routed_unit &unit, uint32_t type)
+{
+    if (is_whole_vectors(unit)) {
+        fold_vectors<Ranks>(
+            unit, [&](auto share, auto &result) { sum_vectors<Ranks>(unit, type, share, result); });
+        return;
+    }
+    with_common_format(type, [&](auto format) {
+        using Format = decltype(format);
+        constexpr int vectors = chorale::vectors_in_flight<sizeof(typename Format::stored)>;
+        constexpr int sources = Ranks < vectors ? Ranks : vectors;
+        fold_elements<Format, sources, vectors / sources>(unit);
+    });
+}
+
+/* Every warp of the block calls it once. */
+__device__ __forceinline__ bool open_board(bool is_direct)
+{
+    return ptx::barrier_any(1, INTRANODE_THREADS, is_direct);
+}
+
+/* E2, for a warp whose thread s minds step s. Later steps go first, since they free slots. Returns
+ * false if nothing is left to do. */
+__device__ __forceinline__ bool await_work(board &board, uint32_t next, uint32_t units,
+                                           uint32_t &step_index)
+{
+    for (; __any_sync(whole_warp, next < units); pause_briefly()) {
+        uint32_t ready = ptx::shared_load_acquire(&board.ready[step_of_thread()]);
+        if (uint32_t steps = __ballot_sync(whole_warp, next < ready) % (1 << INTRANODE_STEPS)) {
+            step_index = 31 - __clz(steps);
+            __syncwarp();
+            return true;
+        }
+        if (__any_sync(whole_warp, ptx::shared_load_acquire(&board.has_stopped)))
+            break;
+    }
+    return false;
+}
+
+template <int Ranks>
+__device__ __forceinline__ void move_units(const intranode_args &args, board &board, uint32_t mover)
+{
+    uint32_t next = mover, units = args.steps[step_of_thread()].units;
+    if (open_board(false) && step_of_thread() != args.direct_step)
+        units = 0;
+    for (uint32_t index; await_work(board, next, units, index);) {
+        const intranode_step &step = args.steps[index];
+        const routed_unit unit(args, step, board.routes[index][thread_in_warp() % legs],
+                               __shfl_sync(whole_warp, next, index));
+        if (step.folds)
+            fold<Ranks>(unit, args.call.operands.type);
+        else
+            copy_unit(unit);
+        __syncwarp();
+        if (step_of_thread() == index) {
+            next += movers;
+            ptx::shared_store_release(&board.next[index][mover], next); /* E3 */
+        }
+    }
+}
+
+/* Opens the leg's lane, unless the call goes direct. Returns whether it does. */
+__device__ __forceinline__ bool lay_routes(const intranode_args &args, board &board,
+                                           uint32_t step_index, step_leg &leg,
+                                           const direct_warp &direct, worker_state state)
+{
+    offer offer;
+    bool is_direct =
+        args.call.offers && step_index == args.direct_step && direct.negotiate(state, 0, offer);
+    if (!is_direct)
+        leg.open(args.call, args.steps[step_index]);
+    route own = is_direct ? leg.direct_route(args.call, offer) : leg.staged_route();
+    if (thread_in_warp() < legs)
+        board.routes[step_index][thread_in_warp()] = own;
+    board.next[step_index][thread_in_warp()] =
+        thread_in_warp() < movers ? thread_in_warp() : UINT32_MAX;
+    board.ready[step_index] = is_direct ? args.steps[step_index].units : 0;
+    return is_direct;
+}
+
+__device__ __forceinline__ void serve(const intranode_args &args, board &board, uint32_t step_index,
+                                      bool is_scout)
+{
+    const call_args &call = args.call;
+    const intranode_step &step = args.steps[step_index];
+    const direct_warp direct(call);
+    step_leg leg(args, step);
+    worker_state state = load_worker_state(call.home);
+    if (!is_scout)
+        leg.open(call, step);
+    if (threadIdx.x == 0)
+        board.has_stopped = false;
+    bool is_direct =
+        open_board(is_scout && lay_routes(args, board, step_index, leg, direct, state));
+    if (threadIdx.x == servants * warp_size - 1) {
+        call.home.workers[blockIdx.x].calls = state.calls + 1;
+        note_rooted_call(call, state.calls);
+    }
+    if (is_direct ? is_scout || step_index != args.direct_step : !step.units)
+        return;
+    if (is_scout) {
+        if (__any_sync(whole_warp, state.dead) ||
+            !scout(args, step_index, leg, signature_numbered(call.operands.signature, state.calls),
+                   board.ready[step_index]))
+            ptx::shared_store_release(&board.has_stopped, true);
+    } else if (is_direct) {
+        await_units(board, step_index, step.units);
+        ptx::let_next_kernel_start();
+        chorale_semaphore_fence();
+        direct.finish(state.calls);
+    } else {
+        signal(args, board, step_index, leg);
+    }
+}
+
+template <int Ranks>
+__device__ __forceinline__ void run(const intranode_args &args)
+{
+    __shared__ board board;
+    uint32_t warp = threadIdx.x / warp_size;
+    if (warp < servants)
+        serve(args, board, warp % INTRANODE_STEPS, warp < INTRANODE_STEPS);
+    else
+        move_units<Ranks>(args, board, warp - servants);
+}
+
+} // namespace
+
+#define INTRANODE_KERNEL(ranks) \
+    extern "C" __global__ void __launch_bounds__(INTRANODE_THREADS, 1) \
+        chorale_intranode_##ranks(const __grid_constant__ intranode_args args) \
+    { \
+        run<ranks>(args); \
+    }
+
+INTRANODE_KERNEL(2)
+INTRANODE_KERNEL(4)
+INTRANODE_KERNEL(8)

@@ -1,0 +1,185 @@
+#include "collectives/gpu/kernel/launch.h"
+
+#include <string.h>
+
+#include "collectives/gpu/kernel/lower.h"
+#include "collectives/gpu/kernel/stored.h"
+#include "lib/names.h"
+
+#define WARP 32
+
+static chorale_status launch(const struct launcher *launcher, CUfunction kernel, uint32_t blocks,
+                             uint32_t threads, void **arguments)
+{
+    return launcher_launch(launcher, kernel, launcher->kernels.start_early, blocks, threads,
+                           arguments);
+}
+
+/* The answer depends only on what all ranks agree on. */
+static bool starts_as_packets(const struct workshop *shop, const struct plan *plan)
+{
+    return shop->layout.packet_rows && shop->links.all_mapped &&
+           (plan->extent_count ||
+            plan->part_bytes <= layout_packet_part_bytes(&shop->layout, plan));
+}
+
+struct operands operands_of(const struct workshop *shop, const struct call *call)
+{
+    uint8_t element_bytes = (uint8_t)chorale_type_bytes(call->type);
+    bool is_bitwise = op_is_bitwise(call->op);
+    chorale_type bits_type = element_bytes == 1 ? CHORALE_UINT8 : CHORALE_UINT32;
+    return (struct operands){.signature = signature_of_call(call),
+                             .type = is_bitwise ? bits_type : call->type,
+                             .op = call->op,
+                             .vector_type = is_bitwise ? CHORALE_UINT32 : call->type,
+                             .element_bytes = element_bytes,
+                             .divisor = call->op == CHORALE_AVG ? shop->job.size : 0,
+                             .scale = call->scale};
+}
+
+static chorale_status launch_packets(const struct launcher *launcher, const struct call *call,
+                                     const struct walk *walk)
+{
+    const struct workshop *shop = launcher->shop;
+    struct packet_args args = {.home = launcher->home,
+                               .operands = operands_of(shop, call),
+                               .size = shop->job.size,
+                               .rank = shop->job.rank,
+                               .half_bytes = (uint32_t)chorale_packet_half_bytes(
+                                   layout_packet_payload_bytes(&shop->layout))};
+    for (uint32_t peer = 0; peer < args.size; peer++) {
+        if (peer != args.rank) {
+            args.peers[peer].in = shop->wiring.table[peer].inbox + shop->layout.packets_offset;
+            args.peers[peer].out = shop->wiring.table[peer].outbox + shop->layout.packets_offset;
+        }
+    }
+    uint64_t bytes = lower_to_packets(&shop->layout, call, walk, &args);
+    uint32_t blocks = walk->tiling->workers;
+    uint64_t rows = divide_up(bytes, (uint64_t)blocks * CHORALE_PACKET_ROW_BYTES);
+    const struct kernel_family *family = &launcher->kernels.packets[packet_scope_of(&args)];
+    return launch(launcher, kernel_for(family, args.size), blocks,
+                  (uint32_t)min_u64((rows + 1) * WARP, PACKET_THREADS), (void *[]){&args});
+}
+
+/* Ranks count their gates, so this too depends only on what they all agree on. In a call with no
+ * root, each needs all the others anyway. */
+static chorale_status launch_gate_if_due(const struct launcher *launcher, const struct call *call,
+                                         const struct plan *plan)
+{
+    const struct workshop *shop = launcher->shop;
+    if (!shop->links.all_mapped || shop->job.size == 1 || plan->extent_count ||
+        collective_traits[call->collective].root != HAS_NO_ROOT ||
+        plan->message_bytes < shop->job.settings.gate_bytes)
+        return CHORALE_OK;
+    struct gate_args args = {launcher->home.watch, launcher->links, shop->layout.lanes_bytes,
+                             shop->job.rank, shop->job.size};
+    return launch(launcher, launcher->kernels.gate, 1, GATE_THREADS, (void *[]){&args});
+}
+
+static struct call_args common_args_of(const struct launcher *launcher, const struct call *call)
+{
+    const struct workshop *shop = launcher->shop;
+    return (struct call_args){.home = launcher->home,
+                              .operands = operands_of(shop, call),
+                              .input = (uintptr_t)call->input,
+                              .output = (uintptr_t)call->output,
+                              .links = launcher->links,
+                              .rank = shop->job.rank,
+                              .size = shop->job.size,
+                              .is_rooted = collective_traits[call->collective].root != HAS_NO_ROOT};
+}
+
+static chorale_status launch_multicast(const struct launcher *launcher, const struct call *call,
+                                       const struct outline *outline)
+{
+    struct multicast_args args = {.call = common_args_of(launcher, call), .outline = *outline};
+    lower_to_multicast(launcher->shop, &args);
+    return launch(launcher, launcher->kernels.multicast, args.call.tiling.workers,
+                  MULTICAST_THREADS, (void *[]){&args});
+}
+
+static struct call_args call_args_of(struct launcher *launcher, const struct call *call,
+                                     const struct walk *walk)
+{
+    struct workshop *shop = launcher->shop;
+    struct call_args args = common_args_of(launcher, call);
+    args.mailboxes_offset = shop->layout.lanes_bytes;
+    args.part_bytes = walk->plan->part_bytes;
+    args.tiling = *walk->tiling;
+    memcpy(args.channels, shop->layout.channels, sizeof args.channels);
+    args.offers = workshop_find_keys(shop, call, walk->plan, &args.keys);
+    args.opening_channel = args.offers ? (uint8_t)direct_opening_channel(walk->plan) : 0;
+    return args;
+}
+
+/* Both kernels speak the same protocols, so each rank chooses for itself. */
+static chorale_status launch_lanes(struct launcher *launcher, const struct call *call,
+                                   const struct walk *walk, bool continues)
+{
+    struct workshop *shop = launcher->shop;
+    const struct plan *plan = walk->plan;
+    chorale_status status = wiring_require_plan(&shop->wiring, plan);
+    if (status == CHORALE_OK)
+        status = launcher_upload_links(launcher);
+    if (status != CHORALE_OK)
+        return status;
+    struct intranode_args intranode = {.call = call_args_of(launcher, call, walk)};
+    if (shop->links.all_mapped && lower_to_intranode(plan, &intranode))
+        return launch(launcher, kernel_for(&launcher->kernels.intranode, shop->job.size),
+                      walk->tiling->workers, INTRANODE_THREADS, (void *[]){&intranode});
+    struct pipeline_args args = {intranode.call, launcher->seats, launcher->fifo, continues, *plan};
+    if (call->extents)
+        memcpy(launcher->extents, call->extents, plan->extent_count * sizeof *call->extents);
+    return launch(launcher, kernel_for(&launcher->kernels.pipeline, plan->extent_count),
+                  walk->tiling->workers, PIPELINE_THREADS, (void *[]){&args, launcher->extents});
+}
+
+chorale_status launch_call(struct launcher *launcher, const struct call *call)
+{
+    const struct workshop *shop = launcher->shop;
+    if (call->is_refused)
+        return launcher_launch(
+            launcher, launcher->kernels.skip, false, 1, shop->layout.workers,
+            (void *[]){&(struct skip_args){launcher->home, signature_of_call(call)}});
+
+    struct plan plan;
+    plan_call(&shop->planner, call, &plan);
+    struct tiling tiling = layout_tiling(&shop->layout, &plan);
+    const struct walk walk = {&plan, &tiling, call->extents, NULL, 0};
+    bool has_packets = starts_as_packets(shop, &plan);
+    chorale_status status = has_packets ? launch_packets(launcher, call, &walk)
+                                        : launch_gate_if_due(launcher, call, &plan);
+    if (has_packets)
+        tiling.least_part_bytes = layout_packet_part_bytes(&shop->layout, &plan) + 1;
+    if (status != CHORALE_OK || plan.part_bytes < tiling.least_part_bytes)
+        return status;
+    struct outline outline;
+    if (shop->links.multicast.transport && plan_outline(&plan, call, shop->job.size, &outline) &&
+        multicast_suits(call, &outline))
+        return launch_multicast(launcher, call, &outline);
+    return launch_lanes(launcher, call, &walk, has_packets);
+}
+
+chorale_status launch_transfers(struct launcher *launcher, const struct batch *batch)
+{
+    if (batch->transfer_count > LEAST_TRANSFER_ROOM) {
+        struct stored_transfers stored;
+        chorale_status status = stored_begin(launcher, batch, &stored);
+        return status == CHORALE_OK ? stored_launch(launcher, &stored) : status;
+    }
+
+    struct transfer_args args;
+    uint32_t blocks;
+    chorale_status status = launcher_prepare_transfers(launcher, batch, &args, &blocks);
+    if (status != CHORALE_OK)
+        return status;
+    bool get_crews = args.count <= PACKET_CREWS && batch->queue_count == args.count;
+    for (uint32_t i = 0; get_crews && i < args.count; i++)
+        get_crews = transfer_is_packets(&args.layout, batch->transfers[i].bytes);
+    const struct kernels *kernels = &launcher->kernels;
+    return launch(
+        launcher,
+        kernel_for(get_crews ? &kernels->small_transfers : &kernels->transfers, args.count), blocks,
+        get_crews ? args.count * PACKET_CREW_THREADS : TRANSFER_THREADS,
+        (void *[]){&args, (void *)batch->transfers});
+}

@@ -1,0 +1,68 @@
+#include "collectives/gpu/kernel/lower.h"
+
+#define MOST_TILE_BYTES GIB /* so that offsets and counts of units fit in 32 bits */
+
+static void add_leg(struct intranode_side *side, struct leg leg)
+{
+    if (leg.kind != LEG_NOTHING)
+        side->legs |= (uint64_t)(leg.kind == LEG_LANE ? leg.entry : INTRANODE_BUFFER)
+                      << 8 * side->count++;
+}
+
+static void add_item(const struct step *step, uint32_t item, struct intranode_step *lowered)
+{
+    const struct side *sides[] = {&step->from, &step->to};
+    struct cursor cursor = {0, item};
+    if (step_skips_item(step, cursor, 0))
+        return;
+    uint64_t part = step->share.first_part + item * step->share.part_stride;
+    lowered->parts |= part << 8 * lowered->items++;
+    for (size_t i = 0; i < LENGTH(sides); i++) {
+        lowered->sides[i].channel = sides[i]->channel;
+        for (uint32_t leg = 0; leg < side_leg_count(sides[i], 1); leg++)
+            add_leg(&lowered->sides[i], side_leg(sides[i], cursor, leg));
+    }
+}
+
+/* A step fits if it has one move to a slice. */
+static bool lower_step(const struct step *step, const struct call_args *call,
+                       struct intranode_step *lowered)
+{
+    uint32_t items = step->share.items;
+    if (step->follows || move_items(step, (struct cursor){0}, INTRANODE_RANKS) != items ||
+        (step->folds && !operands_are_common_sum(&call->operands)))
+        return false;
+    for (uint32_t item = 0; item < items; item++)
+        add_item(step, item, lowered);
+    /* A fold has as many loads in flight as a copy, spread over the kernel's number of ranks. */
+    uint32_t ranks_shift = call->size > 4 ? 3 : call->size > 2 ? 2 : 1;
+    uint32_t shift = __builtin_ctz(UNIT_BYTES) - (step->folds ? ranks_shift : 0);
+    lowered->unit_shift = shift;
+    lowered->slice_units = lowered->items * (call->tiling.slice_bytes >> shift);
+    lowered->units = lowered->items * (uint32_t)(((call->tiling.tile_bytes - 1) >> shift) + 1);
+    lowered->divisor = step->divides ? call->operands.divisor : 0;
+    lowered->folds = step->folds;
+    return true;
+}
+
+bool lower_to_intranode(const struct plan *plan, struct intranode_args *args)
+{
+    const struct tiling *tiling = &args->call.tiling;
+    /* Even a rank that only copies must pass on its scale, and this kernel has none. */
+    if (args->call.operands.op == OP_PREMUL_SUM)
+        return false;
+    if (args->call.size > INTRANODE_RANKS || plan->step_count > INTRANODE_STEPS ||
+        plan->extent_count || plan->is_seated || tiling->tile_bytes > MOST_TILE_BYTES ||
+        tiling->slice_bytes < UNIT_BYTES || __builtin_popcount(tiling->slice_bytes) != 1)
+        return false;
+    args->message_bytes = plan->message_bytes;
+    args->origins[0] = plan->input_origin;
+    args->origins[1] = plan->output_origin;
+    args->slice_shift = __builtin_ctz(tiling->slice_bytes);
+    args->slices = (uint32_t)((tiling->tile_bytes - 1) >> args->slice_shift) + 1;
+    args->direct_step = args->call.offers ? (uint32_t)(direct_step(plan) - plan->steps) : 0;
+    for (uint32_t i = 0; i < plan->step_count; i++)
+        if (!lower_step(&plan->steps[i], &args->call, &args->steps[i]))
+            return false;
+    return true;
+}

@@ -1,0 +1,186 @@
+/* The queue of moves inside one block of the pipeline kernel. Ticket t uses entry t % queue_length.
+ * A move's data is cut into units, which are numbered on from one move to the next.
+ *
+ * Dispatcher: D1 take a ticket and a range of units; D2 acquire retired > t - queue_length; fill
+ *             the entry; D3 release the range, and then progress += lap - units.
+ * Mover:      M1 take a unit; M2 acquire the range that holds it; move it;
+ *             M3 release progress += 1.
+ * Signaller:  N1 acquire progress = a whole number of laps; fence; send the notices;
+ *             N2 release retired = t + 1.
+ *
+ * D3 -> M2 carries a lane's S1 or R1 to the movers, and M3 -> N1 carries their work to S2 or R2. A
+ * move is queued only when its lanes are ready, so nothing in the queue ever waits for a peer. */
+#ifndef COLLECTIVES_GPU_KERNEL_MOVE_QUEUE_CUH
+#define COLLECTIVES_GPU_KERNEL_MOVE_QUEUE_CUH
+
+#include <chorale/device/detail/fifo.h>
+
+#include "collectives/gpu/kernel/wait.cuh"
+
+constexpr uint32_t queue_length = 16;
+constexpr uint32_t queue_lap = 1u << 20; /* more than the units of any move */
+
+struct move_side {
+    char *addresses[warp_size];
+    chorale_notice notices[warp_size];
+    uint32_t count;
+    uint32_t buffers; /* a bit for each address that is the user's */
+    uint32_t lanes;   /* a bit for each notice */
+};
+
+/* A fold of few sources takes longer units, to have as many loads in flight as the others. */
+enum class move_shape : uint8_t { copy, fold_few, fold_many };
+
+struct move {
+    move_side from, to;
+    uint32_t bytes[warp_size]; /* of each pair; other moves have one */
+    uint32_t units_per_item;
+    uint32_t divisor;
+    uint8_t op;
+    uint8_t bits; /* the low ones of all addresses, joined by `|` */
+    bool is_paired;
+    move_shape shape;
+};
+
+struct ticket {
+    uint32_t number, first_unit;
+};
+
+struct move_queue {
+    move moves[queue_length];
+    uint64_t ranges[queue_length]; /* first unit << 32 | units */
+    uint32_t progress[queue_length];
+    uint64_t issued; /* units << 32 | tickets */
+    uint32_t claimed_units, retired, idle_dispatchers;
+    uint64_t lead;              /* the first step's moves << 32 | the ticket after its latest */
+    uint64_t scales[warp_size]; /* by source of the step that scales */
+
+    /* Every function is called by whole warps. This one needs a barrier after it. */
+    __device__ __forceinline__ void reset()
+    {
+        if (threadIdx.x < queue_length)
+            ranges[threadIdx.x] = progress[threadIdx.x] = 0;
+        if (threadIdx.x == 0)
+            issued = lead = claimed_units = retired = idle_dispatchers = 0;
+    }
+
+    __device__ __forceinline__ ticket reserve(uint32_t units)
+    {
+        unsigned long long before = 0;
+        if (thread_in_warp() == 0) { /* D1 */
+            before = atomicAdd(reinterpret_cast<unsigned long long *>(&issued),
+                               static_cast<unsigned long long>(units) << 32 | 1);
+        }
+        before = __shfl_sync(whole_warp, before, 0);
+        ticket ticket = {static_cast<uint32_t>(before), static_cast<uint32_t>(before >> 32)};
+        while (ticket.number - ptx::shared_load_acquire(&retired) >= queue_length) /* D2 */
+            pause_briefly();
+        return ticket;
+    }
+
+    __device__ __forceinline__ void publish(ticket ticket, uint32_t units)
+    {
+        uint32_t entry = ticket.number % queue_length;
+        __syncwarp();
+        if (thread_in_warp() == 0) { /* D3 */
+            ptx::shared_store_release(&ranges[entry], uint64_t{ticket.first_unit} << 32 | units);
+            ptx::shared_add_release(&progress[entry], queue_lap - units);
+        }
+    }
+
+    __device__ __forceinline__ void note_lead(uint32_t moves, ticket latest)
+    {
+        if (thread_in_warp() == 0)
+            ptx::shared_store_release(&lead, uint64_t{moves} << 32 | (latest.number + 1));
+    }
+
+    /* Waits until the first step has finished so many moves. False if it has given up. */
+    __device__ __forceinline__ bool await_lead(uint32_t moves)
+    {
+        for (;; pause_briefly()) {
+            bool has_stopped = ptx::shared_load_acquire(&idle_dispatchers);
+            uint64_t seen = ptx::shared_load_acquire(&lead);
+            if (__all_sync(whole_warp, static_cast<int32_t>((seen >> 32) - moves) >= 0)) {
+                while (static_cast<int32_t>(ptx::shared_load_acquire(&retired) - seen) < 0)
+                    pause_briefly();
+                return true;
+            }
+            if (__all_sync(whole_warp, has_stopped))
+                return false;
+        }
+    }
+
+    __device__ __forceinline__ void close_dispatcher()
+    {
+        __syncwarp();
+        if (thread_in_warp() == 0)
+            ptx::shared_add_release(&idle_dispatchers, 1);
+    }
+
+    /* Once no more will be issued, gives the totals. */
+    __device__ __forceinline__ bool is_closed(uint32_t dispatchers, ticket &end)
+    {
+        if (!__all_sync(whole_warp, ptx::shared_load_acquire(&idle_dispatchers) == dispatchers))
+            return false;
+        uint64_t totals = ptx::shared_load_acquire(&issued);
+        end = {static_cast<uint32_t>(totals), static_cast<uint32_t>(totals >> 32)};
+        return true;
+    }
+
+    /* Waits for a unit, and gives its entry and its number in that move. False at the end. */
+    __device__ __forceinline__ bool claim(uint32_t dispatchers, uint32_t &entry, uint32_t &index)
+    {
+        uint32_t unit = __shfl_sync(whole_warp, thread_in_warp() ? 0 : atomicAdd(&claimed_units, 1),
+                                    0); /* M1 */
+        for (;; pause_briefly()) {
+            uint64_t range = thread_in_warp() < queue_length
+                                 ? ptx::shared_load_acquire(&ranges[thread_in_warp()])
+                                 : 0; /* M2 */
+            index = unit - static_cast<uint32_t>(range >> 32);
+            if (uint32_t holders =
+                    __ballot_sync(whole_warp, index < static_cast<uint32_t>(range))) {
+                entry = __ffs(holders) - 1;
+                index = __shfl_sync(whole_warp, index, entry);
+                __syncwarp();
+                return true;
+            }
+            ticket end;
+            if (is_closed(dispatchers, end) && static_cast<int32_t>(unit - end.first_unit) >= 0)
+                return false;
+        }
+    }
+
+    __device__ __forceinline__ void complete(uint32_t entry)
+    {
+        __syncwarp();
+        if (thread_in_warp() == 0)
+            ptx::shared_add_release(&progress[entry], 1); /* M3 */
+    }
+
+    /* Waits until the moves from ticket `next` on have finished, and says how many. 0 at the end.
+     */
+    __device__ __forceinline__ uint32_t await_finished(uint32_t dispatchers, uint32_t next)
+    {
+        for (uint32_t number = next + thread_in_warp();; pause_briefly()) {
+            uint32_t made = ptx::shared_load_acquire(&progress[number % queue_length]); /* N1 */
+            bool finished =
+                thread_in_warp() < queue_length && made == (number / queue_length + 1) * queue_lap;
+            if (uint32_t run = __ffs(~__ballot_sync(whole_warp, finished)) - 1) {
+                __syncwarp();
+                return run;
+            }
+            ticket end;
+            if (is_closed(dispatchers, end) && end.number == next)
+                return 0;
+        }
+    }
+
+    __device__ __forceinline__ void retire(uint32_t count)
+    {
+        __syncwarp();
+        if (thread_in_warp() == 0)
+            ptx::shared_add_release(&retired, count); /* N2 */
+    }
+};
+
+#endif

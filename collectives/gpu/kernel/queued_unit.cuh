@@ -1,0 +1,84 @@
+/* How the pipeline kernel's movers take a move apart. */
+#ifndef COLLECTIVES_GPU_KERNEL_QUEUED_UNIT_CUH
+#define COLLECTIVES_GPU_KERNEL_QUEUED_UNIT_CUH
+
+#include "collectives/gpu/kernel/copy_warp.cuh"
+#include "collectives/gpu/kernel/move_queue.cuh"
+
+constexpr int few_sources = 2, many_sources = 4;
+
+__device__ __forceinline__ move_shape shape_of(const step &step, const operands &operands)
+{
+    /* Bytes take four times the registers once they are widened. */
+    bool few = step.from.count <= few_sources && operands.element_bytes > 1;
+    return !step.folds ? move_shape::copy : few ? move_shape::fold_few : move_shape::fold_many;
+}
+
+/* As a power of two. */
+__device__ __forceinline__ uint32_t unit_shift(move_shape shape)
+{
+    static_assert(UNIT_BYTES == 1 << 12 && few_sources == 2 && many_sources == 4);
+    return 12 - static_cast<uint32_t>(shape);
+}
+
+class queued_unit
+{
+  public:
+    uint32_t bytes, bits, sources, sinks, op, divisor;
+
+    __device__ __forceinline__ queued_unit(const move &move, const uint64_t *scales, uint32_t index)
+        : bits(move.bits), sources(move.from.count), sinks(move.is_paired ? 1 : move.to.count),
+          op(move.op), divisor(move.divisor), whole(move), scales(scales),
+          item(move.is_paired ? index / move.units_per_item : 0),
+          start((index - item * move.units_per_item) << unit_shift(move.shape))
+    {
+        bytes = chorale_bytes_within(start, 1u << unit_shift(move.shape), move.bytes[item]);
+    }
+
+    __device__ __forceinline__ chorale::place source(uint32_t i) const
+    {
+        return leg(whole.from, i);
+    }
+    __device__ __forceinline__ chorale::place sink(uint32_t i) const { return leg(whole.to, i); }
+    __device__ __forceinline__ const uint64_t &scale(uint32_t i) const { return scales[i]; }
+
+    __device__ __forceinline__ void run(const operands &operands) const
+    {
+        if (whole.shape == move_shape::copy)
+            copy_unit(*this);
+        else if (!is_whole_vectors(*this))
+            with_format(operands.type,
+                        [&](auto format) { fold_elements<decltype(format), 1, 1>(*this); });
+        else if (whole.shape == move_shape::fold_few)
+            fold<few_sources>(operands.vector_type);
+        else
+            fold<many_sources>(operands.vector_type);
+    }
+
+  private:
+    const move &whole;
+    const uint64_t *const scales;
+    const uint32_t item, start;
+
+    __device__ __forceinline__ chorale::place leg(const move_side &side, uint32_t i) const
+    {
+        return {side.addresses[item + i] + start,
+                ptx::cache_policy(side.buffers >> (item + i) & 1)};
+    }
+
+    template <int Sources>
+    __device__ __forceinline__ void fold(uint32_t type) const
+    {
+        fold_vectors<Sources>(*this, [&](auto share, auto &result) {
+            with_format(type, [&](auto format) {
+                using Format = decltype(format);
+                if constexpr (sizeof(typename Format::stored) > 1)
+                    reduce_share<Format, Sources, Sources == few_sources>(*this, share, result);
+                else if constexpr (Sources != few_sources)
+                    reduce_share<Format, Sources / 2, false>(*this, share, result);
+            });
+        });
+    }
+};
+
+#endif

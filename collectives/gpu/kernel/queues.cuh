@@ -1,0 +1,112 @@
+/* A crew's turns at a group's queues of sends, or of receives.
+ *
+ * It times one queue at a time, and goes on to the next only once that one has moved. So traffic
+ * with one peer cannot hide a stuck wait for another. */
+#ifndef COLLECTIVES_GPU_KERNEL_QUEUES_CUH
+#define COLLECTIVES_GPU_KERNEL_QUEUES_CUH
+
+#include "collectives/gpu/kernel/wait.cuh"
+
+__device__ __forceinline__ transfer_work work_of(const transfer_args &args)
+{
+    return {args.links, &args.layout, &args.fifo, &args.home.tallies->zero_copies,
+            blockIdx.x, args.refusals};
+}
+
+__device__ __forceinline__ stall stall_of(const transfer_args &args, const transfer &listed,
+                                          bool sends)
+{
+    const transfer_work work = work_of(args);
+    const transfer counted = transfer_counted(&work, listed, sends);
+    return {sends, counted.peer, signature_directed(transfer_signature(&counted), sends)};
+}
+
+/* The receive stays blocked, and so holds its stream. */
+static __device__ __noinline__ void report_if_mismatched(const transfer_args &args,
+                                                         const transfer &receive)
+{
+    const transfer_work work = work_of(args);
+    const transfer counted = transfer_counted(&work, receive, false);
+    chorale_signature theirs;
+    if (transfer_is_mismatched(&work, &counted, &theirs))
+        report_mismatch(args.home, stall_of(args, receive, false), theirs);
+}
+
+enum turn_outcome { ALL_DONE, TIMED_QUEUE_MOVED, TIMED_QUEUE_BLOCKED };
+
+template <bool Sends>
+class queue_turns
+{
+  public:
+    uint32_t timed = 0; /* where the queue starts, or else the first unfinished one after that */
+
+    __device__ __forceinline__ queue_turns(const transfer_args &args, const transfer *list,
+                                           queue_state *states)
+        : args(args), list(list), states(states)
+    {
+    }
+
+    /* Gives each queue one turn, and calls `on_move` with the peer of each that moved. */
+    template <typename OnMove>
+    __device__ __forceinline__ turn_outcome take(chorale_crew crew, OnMove on_move)
+    {
+        const transfer_work work = work_of(args);
+        bool is_done = true, has_met_timed = false, is_blocked = false;
+        for (uint32_t head = first(); head < end(); head = list[head].queue_end) {
+            if (!is_unfinished(head))
+                continue;
+            chorale_tile_state state =
+                queue_advance(crew, &work, &list[head], &states[list[head].queue], Sends).state;
+            bool has_moved = state == CHORALE_TILE_MOVING || state == CHORALE_TILE_DONE;
+            if (has_moved)
+                on_move(list[head].peer);
+            is_done &= !is_unfinished(head);
+            if (head >= timed && !has_met_timed) {
+                has_met_timed = true;
+                is_blocked = !has_moved;
+                timed = has_moved ? list[head].queue_end : head;
+            }
+        }
+        if (!has_met_timed || timed == end())
+            timed = 0;
+        return is_done ? ALL_DONE : is_blocked ? TIMED_QUEUE_BLOCKED : TIMED_QUEUE_MOVED;
+    }
+
+    /* The rest is for one thread, after TIMED_QUEUE_BLOCKED. This also looks for mismatches. */
+    __device__ __forceinline__ stall describe() const
+    {
+        for (uint32_t head = first(); !Sends && head < end(); head = list[head].queue_end)
+            if (is_unfinished(head) && !states[list[head].queue].pieces_moved)
+                report_if_mismatched(args, list[current(head)]);
+        return stall_of(args, list[current(timed)], Sends);
+    }
+
+    __device__ __forceinline__ void give_up() const
+    {
+        const transfer_work work = work_of(args);
+        for (uint32_t head = first(); Sends && head < end(); head = list[head].queue_end)
+            queue_recall(&work, &list[head], &states[list[head].queue]);
+        chorale_semaphore_fence_in_full();
+    }
+
+  private:
+    const transfer_args &args;
+    const transfer *const list;
+    queue_state *const states;
+
+    __device__ __forceinline__ uint32_t first() const { return Sends ? 0 : args.send_count; }
+
+    __device__ __forceinline__ uint32_t end() const { return Sends ? args.send_count : args.count; }
+
+    __device__ __forceinline__ uint32_t current(uint32_t head) const
+    {
+        return head + states[list[head].queue].finished;
+    }
+
+    __device__ __forceinline__ bool is_unfinished(uint32_t head) const
+    {
+        return current(head) < list[head].queue_end;
+    }
+};
+
+#endif

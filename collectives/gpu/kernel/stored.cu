@@ -1,0 +1,113 @@
+/* The kernels of stored_args.h. A whole block sends and receives in turn. */
+#include "collectives/gpu/kernel/queues.cuh"
+#include "collectives/gpu/kernel/stored_args.h"
+
+namespace
+{
+
+constexpr uint32_t turns_per_look = 16;
+
+__device__ __forceinline__ void ring(const stored_args &args, uint32_t rank)
+{
+    chorale_semaphore_fence();
+    *static_cast<volatile uint32_t *>(args.doorbells[rank]) = 1;
+}
+
+/* Once all blocks have finished, every launch rings for the next, so that no later wait blocks. */
+__device__ __forceinline__ void finish(const stored_args &args, stored_worker &kept)
+{
+    int is_first_time = !kept.has_finished;
+    kept.has_finished = true;
+    if (atomicAdd(args.finished_workers, is_first_time) + is_first_time == gridDim.x)
+        ring(args, args.rank);
+}
+
+/* For one thread. Returns whether to give up. */
+__device__ __forceinline__ bool report_wait(const stored_args &args, stored_worker &kept,
+                                            stall blocked, uint64_t &longest_ns)
+{
+    uint64_t now_ns = ptx::clock_ns(), &since_ns = kept.blocked_since_ns[blocked.place];
+    since_ns = since_ns ? since_ns : now_ns;
+    if (args.note && now_ns - since_ns >= longest_ns) {
+        longest_ns = now_ns - since_ns;
+        *args.note = {longest_ns / 1000000 << 32 | blocked.peer, blocked.call};
+    }
+    const kernel_home &home = args.group.home;
+    return consult_host(home.watch, &home.workers[blockIdx.x], blocked, now_ns - since_ns);
+}
+
+/* A stream that has been released may have computed its buffers from false pieces. */
+__device__ __forceinline__ bool must_skip(const stored_args &args)
+{
+    const kernel_home &home = args.group.home;
+    return read_worker_state(home).dead ||
+           (args.doorbells && chorale_semaphore_read(&home.watch->released));
+}
+
+} // namespace
+
+extern "C" __global__ void chorale_store_transfers(const __grid_constant__ store_args args)
+{
+    if (threadIdx.x < args.count)
+        args.to[threadIdx.x] = args.items[threadIdx.x];
+    for (uint64_t i = threadIdx.x; i < args.zeroed_count; i += STORE_THREADS)
+        args.zeroed[i] = 0;
+}
+
+extern "C" __global__ void chorale_add_refusals(const __grid_constant__ refusal_args args)
+{
+    *args.count = static_cast<uint16_t>((*args.count + args.added) % REFUSALS_MODULUS);
+}
+
+extern "C" __global__ void __launch_bounds__(TRANSFER_THREADS, 1)
+    chorale_run_transfers(const __grid_constant__ stored_args args)
+{
+    const chorale_crew crew = {threadIdx.x, blockDim.x, 0};
+    const bool leads = chorale_crew_leads(crew);
+    stored_worker &kept = args.workers[blockIdx.x];
+    queue_state *states = args.states + size_t{blockIdx.x} * args.queue_count;
+    queue_turns<true> sends(args.group, args.list, states);
+    queue_turns<false> receives(args.group, args.list, states);
+    receives.timed = kept.timed[0];
+    sends.timed = kept.timed[1];
+    if (chorale_crew_any(crew, leads && must_skip(args)))
+        return;
+
+    bool has_moved = false;
+    auto on_move = [&](uint32_t peer) {
+        has_moved = true;
+        if (leads && args.doorbells && peer != args.rank)
+            ring(args, peer);
+    };
+    for (uint32_t turns = 1;; turns++) {
+        turn_outcome sent = sends.take(crew, on_move), received = receives.take(crew, on_move);
+        if (sent == ALL_DONE && received == ALL_DONE)
+            break;
+        if (leads && received != TIMED_QUEUE_BLOCKED)
+            kept.blocked_since_ns[0] = 0;
+        if (leads && sent != TIMED_QUEUE_BLOCKED)
+            kept.blocked_since_ns[1] = 0;
+        if (turns % turns_per_look)
+            continue;
+
+        bool gives_up = false;
+        if (leads) {
+            uint64_t longest_ns = 0;
+            kept.timed[0] = receives.timed;
+            kept.timed[1] = sends.timed;
+            if (sent == TIMED_QUEUE_BLOCKED)
+                gives_up |= report_wait(args, kept, sends.describe(), longest_ns);
+            if (received == TIMED_QUEUE_BLOCKED)
+                gives_up |= report_wait(args, kept, receives.describe(), longest_ns);
+            if (gives_up)
+                sends.give_up();
+        }
+        if (chorale_crew_any(crew, gives_up) || (args.note && !has_moved))
+            return;
+        if (!has_moved)
+            pause_briefly();
+        has_moved = false;
+    }
+    if (leads && args.doorbells)
+        finish(args, kept);
+}

@@ -1,0 +1,22 @@
+/* The host's side of stored_args.h. The GPU must be current. */
+#ifndef COLLECTIVES_GPU_KERNEL_STORED_H
+#define COLLECTIVES_GPU_KERNEL_STORED_H
+
+#include "collectives/gpu/kernel/launcher.h"
+#include "collectives/gpu/kernel/stored_args.h"
+
+struct stored_transfers {
+    struct stored_args args;
+    uint32_t blocks;
+};
+
+/* Queues the launches that store the batch's transfers. */
+chorale_status stored_begin(struct launcher *launcher, const struct batch *batch,
+                            struct stored_transfers *stored);
+
+chorale_status stored_launch(const struct launcher *launcher, struct stored_transfers *stored);
+
+/* Adds a batch's refusals to the counts on the GPU, behind its transfers. */
+chorale_status stored_add_refusals(const struct launcher *launcher, const uint16_t *refusals);
+
+#endif

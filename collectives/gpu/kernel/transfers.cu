@@ -1,0 +1,112 @@
+/* Runs a group's sends and receives. Half of each block sends while the other half receives, unless
+ * the group has only one kind. A few small ones get a crew each instead, in a kernel that knows
+ * nothing else. */
+#include "collectives/gpu/kernel/queues.cuh"
+
+namespace
+{
+
+static_assert(TRANSFER_THREADS / 2 >= chorale::least_packet_crew &&
+              PACKET_CREW_THREADS >= chorale::least_packet_crew);
+
+template <bool Sends>
+__device__ __forceinline__ void run_crew(const transfer_args &args, const transfer *list,
+                                         queue_state *states, chorale_crew crew)
+{
+    queue_turns<Sends> turns(args, list, states);
+    bool leads = chorale_crew_leads(crew);
+    for (patience waiting;;) {
+        turn_outcome outcome = turns.take(crew, [](uint32_t) {});
+        if (outcome == ALL_DONE)
+            return;
+        if (outcome == TIMED_QUEUE_MOVED)
+            waiting = patience();
+        else if (chorale_crew_any(
+                     crew, leads && waiting.runs_out(args.home, [&] { return turns.describe(); })))
+            break;
+    }
+    if (leads)
+        turns.give_up();
+}
+
+__device__ __forceinline__ void run(const transfer_args &args, const transfer *list,
+                                    queue_state *states)
+{
+    for (uint32_t i = threadIdx.x; i < args.count; i += TRANSFER_THREADS)
+        states[i] = {};
+    if (__syncthreads_or(load_worker_state(args.home).dead))
+        return;
+
+    uint32_t senders = args.send_count == args.count ? TRANSFER_THREADS
+                       : args.send_count             ? TRANSFER_THREADS / 2
+                                                     : 0;
+    if (threadIdx.x < senders)
+        run_crew<true>(args, list, states, {threadIdx.x, senders, 1});
+    else
+        run_crew<false>(args, list, states, {threadIdx.x - senders, TRANSFER_THREADS - senders, 2});
+}
+
+template <bool Sends>
+__device__ __forceinline__ void run_packet_crew(const transfer_args &args, const transfer &transfer,
+                                                chorale_crew crew)
+{
+    uint32_t workers = transfer_workers(&args.layout, transfer.bytes);
+    const chorale_link link = load_link(&args.links[transfer.peer]);
+    const chorale_tile tile =
+        chorale_tile_cut(transfer.buffer, transfer.bytes, workers, blockIdx.x);
+    ptx::need_now(static_cast<uint32_t>(link.inbox - link.outbox + tile.bytes));
+    bool is_dead = load_worker_state(args.home).dead;
+    if (blockIdx.x >= workers)
+        return;
+    const transfer_work work = work_of(args);
+    const chorale_lane lane = chorale_lane_open(&link, &args.layout.lanes, blockIdx.x, Sends);
+    const auto counted = transfer_counted(&work, transfer, Sends);
+    chorale::packet_tile packets =
+        transfer_packet_tile(&work, &link, &counted, &lane, transfer.bytes <= EAGER_BYTES);
+    auto describe = [&] {
+        if (!Sends)
+            report_if_mismatched(args, transfer);
+        return stall_of(args, transfer, Sends);
+    };
+    for (patience waiting;
+         !(Sends ? packets.send(crew, tile, is_dead) : packets.receive(crew, tile, is_dead));)
+        if (chorale_crew_any(crew, is_dead || (chorale_crew_leads(crew) &&
+                                               waiting.runs_out(args.home, describe))))
+            return;
+}
+
+} // namespace
+
+template <int Capacity>
+struct transfer_list {
+    transfer items[Capacity];
+};
+
+/* A launch takes longer with larger arguments, so there are several sizes. */
+#define TRANSFER_KERNEL(capacity) \
+    extern "C" __global__ void __launch_bounds__(TRANSFER_THREADS, 1) \
+        chorale_transfers_##capacity(const __grid_constant__ transfer_args args, \
+                                     const __grid_constant__ transfer_list<capacity> list) \
+    { \
+        __shared__ queue_state states[capacity]; \
+        run(args, list.items, states); \
+    }
+
+/* Each transfer has a queue to itself. */
+extern "C" __global__ void __launch_bounds__(PACKET_CREWS *PACKET_CREW_THREADS, 1)
+    chorale_small_transfers_4(const __grid_constant__ transfer_args args,
+                              const __grid_constant__ transfer_list<PACKET_CREWS> list)
+{
+    uint32_t index = threadIdx.x / PACKET_CREW_THREADS;
+    chorale_crew crew = {threadIdx.x % PACKET_CREW_THREADS, PACKET_CREW_THREADS, 1 + index};
+    if (index < args.send_count)
+        run_packet_crew<true>(args, list.items[index], crew);
+    else
+        run_packet_crew<false>(args, list.items[index], crew);
+}
+
+TRANSFER_KERNEL(16)
+TRANSFER_KERNEL(128)
+
+static_assert(PACKET_CREWS == 4 && LEAST_TRANSFER_ROOM == 128,
+              "the kernels' names give their sizes");

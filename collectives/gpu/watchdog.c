@@ -1,0 +1,148 @@
+#include "collectives/gpu/watchdog.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "collectives/exec/diagnose.h"
+#include "lib/log.h"
+#include "lib/process.h"
+
+#define LEAVE_NS (200 * MILLISECOND)
+
+/* A process's sockets close a little before the driver has ended its kernels. */
+#define KERNELS_END_NS (500 * MILLISECOND)
+
+chorale_status peer_processes_open(const struct workshop *shop, struct peer_processes *peers)
+{
+    if (!shop->links.all_mapped)
+        return CHORALE_OK;
+    peers->count = shop->job.size;
+    memcpy(peers->tokens, shop->layout.processes, sizeof peers->tokens);
+    return process_announce();
+}
+
+static void note_deaths(struct watchdog *watchdog)
+{
+    struct peer_processes *peers = &watchdog->peers;
+    uint64_t dead = 0;
+    for (uint32_t rank = 0; rank < peers->count; rank++) {
+        if (!peers->ended_ns[rank] && process_has_ended(peers->tokens[rank]))
+            peers->ended_ns[rank] = clock_ns();
+        if (peers->ended_ns[rank] && clock_ns() - peers->ended_ns[rank] > KERNELS_END_NS)
+            dead |= (uint64_t)1 << rank;
+    }
+    chorale_semaphore_set(&watchdog->watch->dead_peers, dead);
+}
+
+void watchdog_release(const struct watchdog *watchdog)
+{
+    chorale_semaphore_set(&watchdog->watch->released, 1);
+    if (watchdog->release_streams)
+        watchdog->release_streams(watchdog);
+}
+
+bool watchdog_sees_wait(const struct watchdog *watchdog)
+{
+    bool sees = watchdog->saw_wait;
+    for (size_t i = 0; i < LENGTH(watchdog->watch->stalls); i++)
+        sees |= chorale_semaphore_read(&watchdog->watch->stalls[i]) != 0;
+    return sees;
+}
+
+void watchdog_check_mismatch(const struct watchdog *watchdog)
+{
+    const struct watch *watch = watchdog->watch;
+    if (chorale_semaphore_read(&watch->has_mismatch))
+        blame_mismatch(watchdog->job, (uint32_t)watch->mismatched_peer, watch->mine, watch->theirs);
+}
+
+/* Those since the last tick. Returns the longest, in milliseconds. Waits of under half as long are
+ * no suspects: their peers may be merely slow. */
+static uint64_t take_stalls(const struct watchdog *watchdog, struct suspects *suspects)
+{
+    uint64_t stalls[LENGTH(watchdog->watch->stalls)], longest = 0;
+    for (size_t i = 0; i < LENGTH(stalls); i++) {
+        stalls[i] = __atomic_exchange_n(&watchdog->watch->stalls[i], 0, __ATOMIC_ACQUIRE);
+        longest = max_u64(longest, stalls[i] >> 32);
+    }
+    for (size_t for_room = 0; for_room < 2; for_room++)
+        for (size_t i = for_room; i < LENGTH(stalls); i += 2)
+            if (stalls[i] && 2 * (stalls[i] >> 32) >= longest)
+                suspects_add(suspects, (uint32_t)stalls[i]);
+    return longest;
+}
+
+/* The words can come from two calls, so a number is trusted only if it is seen twice running. */
+static struct chorale_signature take_stalled_call(struct watchdog *watchdog)
+{
+    struct watch *watch = watchdog->watch;
+    struct chorale_signature call = {chorale_semaphore_read(&watch->stalled_call.count),
+                                     chorale_semaphore_read(&watch->stalled_call.tag)};
+    struct chorale_signature before = watchdog->seen;
+    watchdog->seen = (struct chorale_signature){
+        call.count, __atomic_exchange_n(&watch->first_block_tag, 0, __ATOMIC_ACQUIRE)};
+    return before.tag && chorale_signature_equal(before, watchdog->seen) ? before : call;
+}
+
+static bool may_exit(const struct settings *settings)
+{
+    return settings->on_error == ON_ERROR_EXIT ||
+           (settings->on_error == ON_ERROR_EXIT_UNLESS_POLLED && !failure_was_polled);
+}
+
+static void exit_in_failure(void)
+{
+    _exit(1);
+}
+
+static void end_process(const struct watchdog *watchdog)
+{
+    const struct fault *fault = &watchdog->job->fault;
+    log_line(LOG_OFF,
+             "%s: exiting, because a failed call has held its stream for %g s "
+             "(CHORALE_ON_ERROR=hold keeps waiting): %s",
+             fault->label, (double)watchdog->job->settings.hold_timeout_ns / SECOND,
+             fault->message);
+    /* Ending a process while its kernel runs can break an MPS server. Otherwise the kernel is
+     * better left waiting, so that the application never wakes to a wrong result. */
+    if (watchdog->may_use_mps) {
+        atexit(exit_in_failure); /* it may reach its own end first */
+        watchdog_release(watchdog);
+        nanosleep(&(struct timespec){.tv_nsec = LEAVE_NS}, NULL);
+    }
+    exit_in_failure();
+}
+
+void watchdog_tick(void *context)
+{
+    struct watchdog *watchdog = context;
+    struct job *job = watchdog->job;
+    watchdog_check_mismatch(watchdog);
+    struct suspects suspects = {0};
+    uint64_t waited_ns =
+        clock_discount(&watchdog->discount, take_stalls(watchdog, &suspects) * MILLISECOND);
+    struct chorale_signature call = take_stalled_call(watchdog);
+    watchdog->saw_wait = suspects.count;
+    if (!suspects.count)
+        return;
+
+    if (chorale_semaphore_read(&watchdog->watch->released))
+        note_deaths(watchdog);
+    else if (fault_status(&job->fault) == CHORALE_OK)
+        blame_wait(job, &suspects, call, waited_ns, &watchdog->warned_ns);
+    else if (!watchdog->held_since_ns)
+        watchdog->held_since_ns = clock_ns();
+    else if (may_exit(&job->settings) &&
+             clock_ns() - watchdog->held_since_ns > job->settings.hold_timeout_ns)
+        end_process(watchdog);
+}
+
+void watchdog_tick_after_close(struct watchdog *watchdog)
+{
+    struct suspects suspects = {0};
+    take_stalls(watchdog, &suspects);
+    watchdog->saw_wait = suspects.count;
+    if (suspects.count)
+        note_deaths(watchdog);
+}

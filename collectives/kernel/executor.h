@@ -1,8 +1,0 @@
-#ifndef COLLECTIVES_KERNEL_EXECUTOR_H
-#define COLLECTIVES_KERNEL_EXECUTOR_H
-
-#include "collectives/exec/executor.h"
-
-extern const struct executor_ops kernel_executor;
-
-#endif

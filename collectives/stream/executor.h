@@ -1,9 +1,0 @@
-#ifndef COLLECTIVES_STREAM_EXECUTOR_H
-#define COLLECTIVES_STREAM_EXECUTOR_H
-
-#include "collectives/exec/executor.h"
-
-/* For GPU ranks whose links have bells. */
-extern const struct executor_ops stream_executor;
-
-#endif

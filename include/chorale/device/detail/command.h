@@ -1,0 +1,55 @@
+/* What a kernel asks of the host, on a channel that it cannot serve by loads and stores. Orders go
+ * through a FIFO of their own, which the channels' thread drains. Kernels are compiled against this
+ * layout, so it must not change. */
+#ifndef CHORALE_DEVICE_DETAIL_COMMAND_H
+#define CHORALE_DEVICE_DETAIL_COMMAND_H
+
+#include "fifo.h"
+#include <chorale_channel.h>
+
+#define CHORALE_COPY_QUEUES 4
+
+/* A notice is one of link.h, within this end's memory. It is carried to the same offset in the
+ * peer's. */
+enum chorale_order_kind {
+    CHORALE_ORDER_NOTICE,
+    CHORALE_ORDER_PUT,
+    CHORALE_ORDER_GET,
+    CHORALE_ORDER_SIGNAL,
+    CHORALE_ORDER_FLUSH,
+
+    /* Mistakes, for the host to describe. */
+    CHORALE_ORDER_OUT_OF_RANGE, /* the operand is the copy's size */
+    CHORALE_ORDER_MISMATCH      /* of a tile: the operand and the offset are the two ends' sizes */
+};
+
+/* It travels in the place of a notice. */
+struct chorale_order {
+    uint64_t operand; /* the buffer's address, or a signal's value */
+    uint64_t offset;
+    uint32_t bytes;
+    uint32_t route;
+};
+
+/* A route has the channel's index from bit 0, then these. So a notice's is the index alone. */
+enum { CHORALE_ROUTE_QUEUE_SHIFT = 24, CHORALE_ROUTE_KIND_SHIFT = 28 };
+
+/* In pinned memory. The host sets all but `stall`. */
+struct chorale_hub_status {
+    uint64_t has_failed;
+    uint64_t stall; /* from a kernel that has waited long: milliseconds << 32 | peer */
+    uint64_t flushed[CHORALE_MAX_CHANNELS]; /* one past the ticket of the last flush that is over */
+};
+
+/* A handle's spare[0] is 0, or the address of one of these, as a uint64_t in pinned memory. The
+ * host releases CLOSED after all that the peer has sent. A kernel that acquires that, and then
+ * still finds its wait unmet, sets AWAITED for the host to fail the communicator. */
+enum chorale_peer_state { CHORALE_PEER_OPEN, CHORALE_PEER_CLOSED, CHORALE_PEER_AWAITED };
+
+/* In GPU memory. */
+struct chorale_hub {
+    struct chorale_fifo fifo;
+    struct chorale_hub_status *status;
+};
+
+#endif

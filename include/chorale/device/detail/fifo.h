@@ -1,0 +1,93 @@
+/* How notices for posted links reach their transport: a CPU rank calls it, and a kernel goes
+ * through a FIFO that a proxy thread drains. */
+#ifndef CHORALE_DEVICE_DETAIL_FIFO_H
+#define CHORALE_DEVICE_DETAIL_FIFO_H
+
+#include "link.h"
+
+#define CHORALE_FIFO_ENTRIES 4096
+
+/* FIFO: many GPU threads push, one host thread pops. Ticket t uses entry t % CHORALE_FIFO_ENTRIES.
+ * Pusher:  P1 take a ticket; P2 acquire popped > t - entries; fill; P3 release turn = t + 1.
+ * Proxy:   Q1 acquire turn = t + 1; post the notice; Q2 release popped = t + 1.
+ * P3 -> Q1 publishes the notice and its data. Q2 -> P2 frees the entry. */
+struct chorale_fifo_host {
+    struct {
+        struct chorale_notice notice;
+        uint64_t turn;
+    } entries[CHORALE_FIFO_ENTRIES];
+    uint64_t popped;
+};
+
+/* In GPU memory, so that a push seldom reads across the bus. */
+struct chorale_fifo_tickets {
+    unsigned long long next;
+    uint64_t popped_seen;
+};
+
+struct chorale_fifo {
+    struct chorale_fifo_host *host;
+    struct chorale_fifo_tickets *tickets;
+    const uint64_t *abort; /* ends a wait for room */
+};
+
+/* Has the next piece that would pass through a slot go straight from or to `address`. */
+struct chorale_diversion {
+    const char *slot; /* in the outbox or the inbox */
+    char *address;
+    uint32_t bytes;
+    uint32_t peer;
+};
+
+struct chorale_poster {
+    void (*post)(void *transport, const struct chorale_notice *notice);
+    void *transport;
+    void (*divert)(void *transport, const struct chorale_diversion *diversion); /* may be NULL */
+};
+
+#ifdef __CUDACC__
+typedef struct chorale_fifo chorale_outlet;
+
+/* Returns the ticket. */
+CHORALE_INLINE uint64_t chorale_fifo_push(const chorale_fifo *fifo, struct chorale_notice notice)
+{
+    uint64_t ticket = atomicAdd(&fifo->tickets->next, 1ull); /* P1 */
+    uint64_t popped = chorale_semaphore_read(&fifo->tickets->popped_seen);
+    while (ticket - popped >= CHORALE_FIFO_ENTRIES) { /* P2 */
+        if (chorale_semaphore_read(fifo->abort))
+            return ticket;
+        popped = chorale_semaphore_read(&fifo->host->popped);
+        chorale_semaphore_fence();
+        chorale_semaphore_set(&fifo->tickets->popped_seen, popped);
+    }
+    auto *entry = &fifo->host->entries[ticket % CHORALE_FIFO_ENTRIES];
+    entry->notice = notice;
+    chorale_semaphore_fence(); /* P3 */
+    chorale_semaphore_set(&entry->turn, ticket + 1);
+    return ticket;
+}
+
+static __device__ __noinline__ void chorale_outlet_post(const chorale_outlet *fifo,
+                                                        struct chorale_notice notice)
+{
+    chorale_fifo_push(fifo, notice);
+}
+#else
+typedef struct chorale_poster chorale_outlet;
+
+static inline void chorale_outlet_post(const chorale_outlet *poster, struct chorale_notice notice)
+{
+    poster->post(poster->transport, &notice);
+}
+#endif
+
+/* Call chorale_semaphore_fence() first. */
+CHORALE_INLINE void chorale_notice_send(const chorale_outlet *outlet, struct chorale_notice notice)
+{
+    if (notice.posted_to == CHORALE_MAPPED)
+        chorale_semaphore_set(notice.semaphore, notice.value);
+    else
+        chorale_outlet_post(outlet, notice);
+}
+
+#endif

@@ -1,0 +1,26 @@
+/* A link joins two ranks. Each has an inbox, which the other writes and it alone reads. */
+#ifndef CHORALE_DEVICE_DETAIL_LINK_H
+#define CHORALE_DEVICE_DETAIL_LINK_H
+
+#include "window.h"
+
+/* On a mapped link the outbox is the peer's inbox. On a posted link it is a local mirror, and a
+ * transport carries parts of it across. */
+struct chorale_link {
+    char *inbox, *outbox;
+    uint32_t peer;
+    uint32_t posted;
+    const struct chorale_window *windows; /* NULL if the peer cannot map this rank's buffers */
+};
+
+/* An order to set a semaphore in an outbox, after the `bytes` that follow it have arrived. */
+struct chorale_notice {
+    uint64_t *semaphore;
+    uint64_t value;
+    uint32_t bytes;
+    uint32_t posted_to; /* the peer, or CHORALE_MAPPED */
+};
+
+#define CHORALE_MAPPED UINT32_MAX
+
+#endif

@@ -1,0 +1,211 @@
+/* A message is cut into one tile for each worker, and a tile goes through a lane piece by piece.
+ *
+ * If the receiver can reach the sender's buffer, the tile may be lent instead. Then one empty piece
+ * stands for all of it, and its note is the message's address as the receiver sees it. The receiver
+ * copies from there before R2, and the sender is done only once the lane is drained.
+ *
+ * A sender that gives up recalls the loan by undoing S2, before its caller can reuse the buffer.
+ * The receiver repeats R1 after its last copy, so it never takes reused memory for the message. */
+#ifndef CHORALE_DEVICE_DETAIL_TILE_H
+#define CHORALE_DEVICE_DETAIL_TILE_H
+
+#include "../crew.h"
+#include "fifo.h"
+#include "lane.h"
+
+struct chorale_tile {
+    char *buffer; /* the whole message */
+    uint64_t offset, bytes;
+    uint64_t pieces_moved;
+    bool is_lent;
+};
+
+/* How much of a lent tile a receiver copies before it looks to its other peers. */
+#define CHORALE_LOAN_PIECE_BYTES (256 * 1024)
+
+enum chorale_tile_state {
+    CHORALE_TILE_BLOCKED, /* nothing moved */
+    CHORALE_TILE_MOVING,
+    CHORALE_TILE_DONE,
+    CHORALE_TILE_MISMATCH /* the sender's signature is in chorale_lane_header() */
+};
+
+/* Tiles start on whole lines, so the last ones may be short or empty. */
+CHORALE_INLINE uint64_t chorale_tile_stride(uint64_t bytes, uint32_t workers)
+{
+    uint64_t lines = (bytes + CHORALE_LINE_BYTES - 1) / CHORALE_LINE_BYTES;
+    return (workers && lines > workers ? (lines + workers - 1) / workers : 1) * CHORALE_LINE_BYTES;
+}
+
+/* How many of the `most` bytes from `start` on lie below `end`. */
+CHORALE_INLINE uint64_t chorale_bytes_within(uint64_t start, uint64_t most, uint64_t end)
+{
+    return start >= end ? 0 : end - start < most ? end - start : most;
+}
+
+CHORALE_INLINE struct chorale_tile chorale_tile_cut(void *buffer, uint64_t bytes, uint32_t workers,
+                                                    uint32_t worker)
+{
+    uint64_t stride = chorale_tile_stride(bytes, workers);
+    struct chorale_tile tile;
+    tile.buffer = (char *)buffer;
+    tile.offset = worker * stride;
+    tile.bytes = chorale_bytes_within(tile.offset, stride, bytes);
+    tile.pieces_moved = 0;
+    tile.is_lent = false;
+    return tile;
+}
+
+/* S2 or R2, once the whole crew has done its part. */
+CHORALE_INLINE void chorale_tile_pass_piece(struct chorale_crew crew, const chorale_outlet *outlet,
+                                            struct chorale_lane *lane, uint32_t bytes)
+{
+    chorale_crew_sync(crew);
+    if (chorale_crew_leads(crew)) {
+        struct chorale_notice notice = chorale_lane_advance(lane, bytes);
+        chorale_semaphore_fence();
+        chorale_notice_send(outlet, notice);
+    } else {
+        lane->piece++;
+    }
+}
+
+/* Returns whether the piece at `start` needs no copy, because the transport reaches the buffer.
+ *
+ * Credits make that safe, with no word to the other end. A sender diverts a piece that has another
+ * one lap behind it, since that cannot go until the first has arrived. A receiver diverts that
+ * later piece, since it cannot come before R2. */
+CHORALE_INLINE bool chorale_tile_divert(const chorale_outlet *outlet,
+                                        const struct chorale_lane *lane,
+                                        const struct chorale_tile *tile, uint64_t start)
+{
+#ifdef __CUDACC__
+    return false;
+#else
+    if (lane->posted_to == CHORALE_MAPPED || !outlet->divert)
+        return false;
+    uint64_t lap = (uint64_t)lane->depth * lane->slot_bytes, at = start + (lane->sends ? 0 : lap);
+    bool is_followed = start + lap < tile->bytes;
+    struct chorale_diversion diversion = {
+        chorale_lane_slot(lane), tile->buffer + tile->offset + (is_followed ? at : 0),
+        (uint32_t)chorale_bytes_within(at, lane->slot_bytes, tile->bytes), lane->posted_to};
+    if (is_followed)
+        outlet->divert(outlet->transport, &diversion);
+    return lane->sends ? is_followed : start >= lap;
+#endif
+}
+
+CHORALE_INLINE bool chorale_tile_may_move(struct chorale_crew crew, struct chorale_lane *lane)
+{
+    return chorale_crew_any(crew, chorale_crew_leads(crew) && chorale_lane_ready(lane));
+}
+
+CHORALE_INLINE bool chorale_tile_is_still_lent(struct chorale_crew crew, struct chorale_lane *lane)
+{
+    chorale_crew_sync(crew);
+    if (chorale_crew_leads(crew))
+        chorale_semaphore_fence();
+    return chorale_tile_may_move(crew, lane); /* R1 again */
+}
+
+/* Moves the piece that is next, whose slot is ready. Returns whether it was the last. */
+CHORALE_INLINE bool chorale_tile_move_piece(struct chorale_crew crew, const chorale_outlet *outlet,
+                                            struct chorale_lane *lane, struct chorale_tile *tile)
+{
+    uint32_t piece_bytes = tile->is_lent ? CHORALE_LOAN_PIECE_BYTES : lane->slot_bytes;
+    uint64_t start = tile->pieces_moved++ * piece_bytes;
+    uint32_t bytes = (uint32_t)chorale_bytes_within(start, piece_bytes, tile->bytes);
+    if (bytes && !chorale_tile_divert(outlet, lane, tile, start)) {
+        struct chorale_end near = {tile->buffer + tile->offset + start, false};
+        struct chorale_end far = {chorale_lane_slot(lane), !tile->is_lent};
+        if (tile->is_lent)
+            far.address = chorale_address(chorale_lane_header(lane)->note + tile->offset + start);
+        chorale_crew_copy(crew, lane->sends ? near : far, lane->sends ? far : near, bytes);
+    }
+    bool is_last = start + bytes == tile->bytes;
+    if (is_last && tile->is_lent && !chorale_tile_is_still_lent(crew, lane)) {
+        tile->pieces_moved--;
+        return false;
+    }
+    if (is_last || !tile->is_lent)
+        chorale_tile_pass_piece(crew, outlet, lane, bytes);
+    return is_last;
+}
+
+/* Writes or reads what the first piece carries. Returns whether the signatures agree. */
+CHORALE_INLINE bool chorale_tile_open(struct chorale_crew crew, const struct chorale_lane *lane,
+                                      struct chorale_signature signature, uint64_t note,
+                                      struct chorale_tile *tile)
+{
+    struct chorale_slot_header *header = chorale_lane_header(lane);
+    if (lane->sends && chorale_crew_leads(crew))
+        chorale_lane_sign(lane, signature, note);
+    if (lane->sends)
+        return true;
+    tile->is_lent = header->note;
+    return chorale_signature_equal(header->signature, signature);
+}
+
+CHORALE_INLINE enum chorale_tile_state
+chorale_tile_move(struct chorale_crew crew, const chorale_outlet *outlet, struct chorale_lane *lane,
+                  struct chorale_signature signature, struct chorale_tile *tile)
+{
+    for (uint32_t moved = 0; moved < lane->depth; moved++) {
+        if (!chorale_tile_may_move(crew, lane)) /* S1 or R1 */
+            return moved ? CHORALE_TILE_MOVING : CHORALE_TILE_BLOCKED;
+        if (!tile->pieces_moved && !chorale_tile_open(crew, lane, signature, 0, tile))
+            return CHORALE_TILE_MISMATCH;
+        if (chorale_tile_move_piece(crew, outlet, lane, tile))
+            return CHORALE_TILE_DONE;
+    }
+    return CHORALE_TILE_MOVING;
+}
+
+/* These three move up to one lane's worth of a tile, and never wait: the caller repeats them until
+ * the tile is done, serving other peers and checking for abort in between. An empty tile still
+ * takes one piece. Sync the crew before opening the lane again. */
+
+CHORALE_INLINE enum chorale_tile_state
+chorale_send_tile(struct chorale_crew crew, const chorale_outlet *outlet, struct chorale_lane *lane,
+                  struct chorale_signature signature, struct chorale_tile *tile)
+{
+    lane->sends = true; /* as it was opened; saying so lets the compiler drop the other half */
+    tile->is_lent = false;
+    return chorale_tile_move(crew, outlet, lane, signature, tile);
+}
+
+/* `address` is the receiver's for the message. Only the leader's counts, and only until the tile
+ * has moved. */
+CHORALE_INLINE enum chorale_tile_state
+chorale_lend_tile(struct chorale_crew crew, const chorale_outlet *outlet, struct chorale_lane *lane,
+                  struct chorale_signature signature, uint64_t address, struct chorale_tile *tile)
+{
+    lane->sends = true;
+    if (tile->is_lent)
+        return chorale_crew_any(crew, chorale_crew_leads(crew) && chorale_lane_is_drained(lane))
+                   ? CHORALE_TILE_DONE
+                   : CHORALE_TILE_BLOCKED;
+    if (!chorale_tile_may_move(crew, lane)) /* S1 */
+        return CHORALE_TILE_BLOCKED;
+    chorale_tile_open(crew, lane, signature, address, tile);
+    chorale_tile_pass_piece(crew, outlet, lane, 0);
+    tile->is_lent = true;
+    return CHORALE_TILE_MOVING;
+}
+
+/* For one thread of a sender whose tile is lent and not done. A fence must follow. */
+CHORALE_INLINE void chorale_recall_tile(struct chorale_lane lane)
+{
+    lane.piece--;
+    chorale_semaphore_set(&chorale_lane_header(&lane)->data_ready, lane.piece);
+}
+
+CHORALE_INLINE enum chorale_tile_state
+chorale_recv_tile(struct chorale_crew crew, const chorale_outlet *outlet, struct chorale_lane *lane,
+                  struct chorale_signature signature, struct chorale_tile *tile)
+{
+    lane->sends = false;
+    return chorale_tile_move(crew, outlet, lane, signature, tile);
+}
+
+#endif

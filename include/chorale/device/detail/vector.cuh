@@ -1,0 +1,107 @@
+/* Untyped data movement, in vectors of 16 bytes or, where those are not aligned, smaller grains. */
+#ifndef CHORALE_DEVICE_DETAIL_VECTOR_CUH
+#define CHORALE_DEVICE_DETAIL_VECTOR_CUH
+
+#include <string.h>
+
+#include "../ptx.cuh"
+
+namespace chorale
+{
+
+constexpr uint32_t vector_bytes = sizeof(uint4);
+
+/* An address, and how the cache should treat it. */
+struct place {
+    char *address;
+    uint64_t policy;
+};
+
+struct plain_place {
+    char *address;
+    ptx::no_policy policy;
+};
+
+/* A thread's share of a span: enough grains to fill `Packed`, `stride` bytes apart from `first` on,
+ * as far as they lie below `end`. The addresses and `end` must be multiples of `Grain`. All loads
+ * are issued before any is used, and what lies past the end reads as zero. */
+template <typename Packed, int Grain>
+struct share {
+    using packed = Packed;
+    static constexpr int grains = sizeof(Packed) / Grain;
+    uint32_t first, stride, end;
+
+    template <typename Place>
+    __device__ __forceinline__ void load(Place from, Packed &values) const
+    {
+        ptx::word<Grain> words[grains] = {};
+#pragma unroll
+        for (int i = 0; i < grains; i++)
+            ptx::load_if(ptx::size<Grain>(), has(i), from.address + first + i * stride, from.policy,
+                         words[i]);
+#pragma unroll
+        for (int i = 0; i < grains; i++)
+            memcpy(reinterpret_cast<char *>(&values) + i * Grain, &words[i], Grain);
+    }
+
+    template <typename Place>
+    __device__ __forceinline__ void store(Place to, const Packed &values) const
+    {
+#pragma unroll
+        for (int i = 0; i < grains; i++) {
+            ptx::word<Grain> word = {};
+            memcpy(&word, reinterpret_cast<const char *>(&values) + i * Grain, Grain);
+            ptx::store_if(ptx::size<Grain>(), has(i), to.address + first + i * stride, to.policy,
+                          word);
+        }
+    }
+
+  private:
+    __device__ __forceinline__ bool has(int grain) const
+    {
+        return static_cast<int>(end - first) > static_cast<int>(grain * stride);
+    }
+};
+
+/* Calls `body` with the shares of one of `threads`, which are whole warps, until they have covered
+ * `bytes` between them. Neighbours take neighbouring grains, so that small ones coalesce too.
+ * A lone thread is a warp of 1. */
+template <int Vectors, int Grain, uint32_t warp = 32, typename Body>
+__device__ __forceinline__ void cover(uint32_t thread, uint32_t threads, uint32_t bytes, Body body)
+{
+    constexpr uint32_t thread_bytes = Vectors * vector_bytes;
+    uint32_t at = thread / warp * warp * thread_bytes;
+#pragma unroll 1
+    do
+        body(share<uint4[Vectors], Grain>{at + thread % warp * Grain, warp * Grain, bytes});
+    while ((at += threads * thread_bytes) < bytes);
+}
+
+/* How many vectors a thread keeps in flight, in no more than 32 loads. */
+template <int Grain>
+constexpr int vectors_in_flight = Grain < 4 ? 2 * Grain : 8;
+
+/* The same for a copy, in the largest grains that will do. `bits` joins the addresses by `|`. */
+template <uint32_t warp = 32, typename Body>
+__device__ __forceinline__ void cover_copy(uint32_t thread, uint32_t threads, uint32_t bytes,
+                                           uint32_t bits, Body body)
+{
+    bits |= bytes;
+    if (bits % vector_bytes == 0)
+        cover<vectors_in_flight<vector_bytes>, vector_bytes, warp>(thread, threads, bytes, body);
+    else if (bits % 4 == 0)
+        cover<vectors_in_flight<4>, 4, warp>(thread, threads, bytes, body);
+    else if (bits % 2 == 0)
+        cover<vectors_in_flight<2>, 2, warp>(thread, threads, bytes, body);
+    else
+        cover<vectors_in_flight<1>, 1, warp>(thread, threads, bytes, body);
+}
+
+__device__ __forceinline__ uint32_t low_bits(const void *address)
+{
+    return static_cast<uint32_t>(reinterpret_cast<uintptr_t>(address));
+}
+
+} // namespace chorale
+
+#endif

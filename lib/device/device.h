@@ -1,0 +1,77 @@
+/* The device that a rank runs on, and memory for its executor. */
+#ifndef LIB_DEVICE_DEVICE_H
+#define LIB_DEVICE_DEVICE_H
+
+#include <chorale.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#define PCI_ID_BYTES 16 /* "0000:3b:00.0" */
+
+/* What a NIC's writes to a device's own memory need before the device may rely on them. */
+enum rdma_support { RDMA_NONE, RDMA_NEEDS_FLUSH, RDMA_ORDERED };
+
+/* It is abandoned if it is closing with kernels that may not have ended. */
+enum device_phase { DEVICE_OPEN, DEVICE_CLOSING, DEVICE_ABANDONED };
+
+struct device {
+    const struct device_ops *ops;
+    int ordinal; /* or CHORALE_DEVICE_HOST */
+
+    /* Of a GPU. */
+    int handle;
+    struct CUctx_st *context;
+    struct CUstream_st *stream; /* for the library's own copies */
+    unsigned char uuid[16];
+    uint32_t multiprocessors;
+    bool may_use_mps;
+    enum rdma_support rdma;
+    _Atomic enum device_phase phase;
+    _Atomic size_t gpu_bytes; /* of MEMORY_LOCAL */
+    char pci_id[PCI_ID_BYTES];
+    char name[96];
+};
+
+enum memory_kind {
+    MEMORY_LOCAL, /* the device's own */
+    MEMORY_HOST   /* reached by the device and by host threads, at one address */
+};
+
+/* These may be called from any thread, and while a stream is being captured. */
+struct device_ops {
+    /* The memory is zeroed and aligned to 128 bytes. */
+    chorale_status (*allocate)(const struct device *, enum memory_kind, size_t bytes, void **out);
+    void (*release)(const struct device *, enum memory_kind, size_t bytes, void *memory);
+
+    /* Between the two kinds, or pageable memory. It has finished when it returns. */
+    chorale_status (*copy)(const struct device *, const void *from, size_t bytes, void *to);
+
+    /* A dma-buf for whole pages of a GPU's own memory. */
+    chorale_status (*export_dma_buf)(const struct device *, void *memory, size_t bytes, int *fd);
+    void (*close)(struct device *);
+};
+
+static inline bool device_is_gpu(const struct device *device)
+{
+    return device->ordinal >= 0;
+}
+
+/* CHORALE_ERR_UNAVAILABLE, with the reason, if there is no GPU. */
+chorale_status device_count_gpus(int *count);
+
+/* `ordinal` is that of a visible GPU, or CHORALE_DEVICE_HOST. */
+chorale_status device_describe(int ordinal, chorale_device_info *info);
+
+/* The calling thread's current GPU, or CHORALE_DEVICE_AUTO. It does not load the driver. */
+int device_of_this_thread(void);
+
+/* `wanted` is as in chorale_config. */
+chorale_status device_open(int wanted, int node_rank, struct device *device);
+void device_close(struct device *device);
+
+/* For a semaphore in memory that the device uses. They have finished when they return. */
+chorale_status device_store_semaphore(const struct device *device, void *semaphore, uint64_t value);
+chorale_status device_load_semaphore(const struct device *device, const void *semaphore,
+                                     uint64_t *value);
+
+#endif

@@ -1,0 +1,217 @@
+#include "lib/device/gpu.h"
+
+#include <string.h>
+
+#include "lib/device/deferred_free.h"
+
+chorale_status gpu_count(int *count)
+{
+    chorale_status status = driver_open();
+    if (status == CHORALE_OK)
+        status = driver_check(driver.cuDeviceGetCount(count), "counting GPUs");
+    if (status == CHORALE_OK && *count == 0)
+        return fail(CHORALE_ERR_UNAVAILABLE, "the CUDA driver sees no GPU");
+    return status;
+}
+
+int gpu_current_or(int fallback)
+{
+    CUdevice current;
+    return driver.cuCtxGetDevice(&current) == CUDA_SUCCESS ? current : fallback;
+}
+
+struct gpu_visit gpu_enter(const struct device *device)
+{
+    struct gpu_visit visit = {.mode = CU_STREAM_CAPTURE_MODE_RELAXED};
+    CUcontext current = NULL;
+    driver.cuCtxGetCurrent(&current);
+    if (current != device->context)
+        visit.pushed = driver.cuCtxPushCurrent(device->context) == CUDA_SUCCESS;
+    driver.cuThreadExchangeStreamCaptureMode(&visit.mode);
+    return visit;
+}
+
+void gpu_leave(struct gpu_visit visit)
+{
+    CUcontext popped;
+    driver.cuThreadExchangeStreamCaptureMode(&visit.mode);
+    if (visit.pushed)
+        driver.cuCtxPopCurrent(&popped);
+}
+
+chorale_status gpu_zero(const struct device *device, void *memory, size_t bytes)
+{
+    struct gpu_visit visit = gpu_enter(device);
+    CUresult result = driver.cuMemsetD8Async((CUdeviceptr)memory, 0, bytes, device->stream);
+    if (result == CUDA_SUCCESS)
+        result = driver.cuStreamSynchronize(device->stream);
+    gpu_leave(visit);
+    return driver_check(result, "zeroing GPU memory");
+}
+
+chorale_status gpu_copy(const struct device *device, const void *from, size_t bytes, void *to)
+{
+    struct gpu_visit visit = gpu_enter(device);
+    CUresult result =
+        driver.cuMemcpyAsync((CUdeviceptr)to, (CUdeviceptr)from, bytes, device->stream);
+    if (result == CUDA_SUCCESS)
+        result = driver.cuStreamSynchronize(device->stream);
+    gpu_leave(visit);
+    return driver_check(result, "copying to or from the GPU");
+}
+
+static chorale_status allocate_local(const struct device *device, size_t bytes, void **out)
+{
+    CUdeviceptr address;
+    CUresult result = driver.cuMemAlloc(&address, bytes);
+    if (result != CUDA_SUCCESS)
+        return driver_fail(result, "allocating GPU memory");
+    chorale_status status = gpu_zero(device, driver_pointer(address), bytes);
+    if (status == CHORALE_OK)
+        *out = driver_pointer(address);
+    else
+        driver.cuMemFree(address);
+    return status;
+}
+
+static chorale_status allocate_pinned(size_t bytes, void **out)
+{
+    void *memory;
+    CUresult result = driver.cuMemHostAlloc(&memory, bytes, CU_MEMHOSTALLOC_DEVICEMAP);
+    if (result != CUDA_SUCCESS)
+        return driver_fail(result, "allocating pinned host memory");
+    *out = memset(memory, 0, bytes);
+    return CHORALE_OK;
+}
+
+/* The tally is the one field that the users of a device change. */
+static void tally(const struct device *device, enum memory_kind kind, size_t change)
+{
+    if (kind == MEMORY_LOCAL)
+        ((struct device *)device)->gpu_bytes += change;
+}
+
+static chorale_status allocate(const struct device *device, enum memory_kind kind, size_t bytes,
+                               void **out)
+{
+    struct gpu_visit visit = gpu_enter(device);
+    chorale_status status =
+        kind == MEMORY_LOCAL ? allocate_local(device, bytes, out) : allocate_pinned(bytes, out);
+    gpu_leave(visit);
+    tally(device, kind, status == CHORALE_OK ? bytes : 0);
+    return status;
+}
+
+static void free_local(struct remains remains)
+{
+    driver.cuMemFree((CUdeviceptr)remains.base);
+}
+
+static void free_pinned(struct remains remains)
+{
+    driver.cuMemFreeHost(remains.base);
+}
+
+static void release(const struct device *device, enum memory_kind kind, size_t bytes, void *memory)
+{
+    tally(device, kind, memory ? -bytes : 0);
+    if (memory)
+        gpu_discard(device, kind == MEMORY_LOCAL ? free_local : free_pinned,
+                    (struct remains){.base = memory, .bytes = bytes, .waits_for_gpu = true});
+}
+
+static chorale_status export_dma_buf(const struct device *device, void *memory, size_t bytes,
+                                     int *fd)
+{
+    struct gpu_visit visit = gpu_enter(device);
+    CUresult result = driver.cuMemGetHandleForAddressRange(fd, (CUdeviceptr)memory, bytes,
+                                                           CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0);
+    gpu_leave(visit);
+    return driver_check(result, "making a dma-buf");
+}
+
+static void close_gpu(struct device *device)
+{
+    if (device->phase != DEVICE_OPEN && device->context)
+        gpu_clear_debris(device);
+
+    if (device->stream) {
+        struct gpu_visit visit = gpu_enter(device);
+        driver.cuStreamDestroy(device->stream);
+        gpu_leave(visit);
+    }
+    if (device->context)
+        driver.cuDevicePrimaryCtxRelease(device->handle);
+}
+
+static const struct device_ops gpu_ops = {allocate, release, gpu_copy, export_dma_buf, close_gpu};
+
+static bool may_use_mps(CUdevice handle)
+{
+    int uses = true;
+#if CUDA_VERSION >= 12040
+    driver.cuDeviceGetAttribute(&uses, CU_DEVICE_ATTRIBUTE_MPS_ENABLED, handle);
+#else
+    (void)handle;
+#endif
+    return uses;
+}
+
+static enum rdma_support find_rdma_support(CUdevice handle)
+{
+    int is_supported = 0, ordering = CU_GPU_DIRECT_RDMA_WRITES_ORDERING_NONE;
+    driver.cuDeviceGetAttribute(&is_supported, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED,
+                                handle);
+    driver.cuDeviceGetAttribute(&ordering, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING,
+                                handle);
+    if (!is_supported)
+        return RDMA_NONE;
+    return ordering >= CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER ? RDMA_ORDERED : RDMA_NEEDS_FLUSH;
+}
+
+static CUresult identify(struct device *device)
+{
+    CUuuid uuid = {0};
+    int multiprocessors = 0;
+    CUresult result = driver.cuDeviceGet(&device->handle, device->ordinal);
+    if (result == CUDA_SUCCESS)
+        result = driver.cuDeviceGetName(device->name, sizeof device->name, device->handle);
+    if (result == CUDA_SUCCESS)
+        result = driver.cuDeviceGetUuid(&uuid, device->handle);
+    if (result == CUDA_SUCCESS)
+        result = driver.cuDeviceGetAttribute(
+            &multiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device->handle);
+    memcpy(device->uuid, uuid.bytes, sizeof device->uuid);
+    device->multiprocessors = (uint32_t)multiprocessors;
+    return result;
+}
+
+chorale_status gpu_describe(int ordinal, chorale_device_info *info)
+{
+    struct device device = {.ordinal = ordinal};
+    CUresult result = identify(&device);
+    *info = (chorale_device_info){.device = ordinal, .processors = (int)device.multiprocessors};
+    memcpy(info->uuid, device.uuid, sizeof info->uuid);
+    memcpy(info->name, device.name, sizeof info->name);
+    if (result == CUDA_SUCCESS)
+        result = driver.cuDeviceTotalMem(&info->memory_bytes, device.handle);
+    return driver_check(result, "describing the GPU");
+}
+
+chorale_status gpu_open(int ordinal, struct device *device)
+{
+    *device = (struct device){.ops = &gpu_ops, .ordinal = ordinal};
+    CUresult result = identify(device);
+    if (result == CUDA_SUCCESS)
+        result = driver.cuDevicePrimaryCtxRetain(&device->context, device->handle);
+    if (result != CUDA_SUCCESS)
+        return driver_fail(result, "opening the GPU");
+    device->may_use_mps = may_use_mps(device->handle);
+    device->rdma = find_rdma_support(device->handle);
+    if (driver.cuDeviceGetPCIBusId(device->pci_id, PCI_ID_BYTES, device->handle) != CUDA_SUCCESS)
+        *device->pci_id = '\0';
+    struct gpu_visit visit = gpu_enter(device);
+    result = driver.cuStreamCreate(&device->stream, CU_STREAM_NON_BLOCKING);
+    gpu_leave(visit);
+    return driver_check(result, "creating a stream");
+}

@@ -1,0 +1,155 @@
+#include "lib/device/gpu_memory.h"
+
+#include <string.h>
+
+#include "lib/device/vmm.h"
+#include "lib/host.h"
+
+static chorale_status locate(const void *address, struct whereabouts *whereabouts)
+{
+    unsigned type = 0, is_managed = 0;
+    int ordinal = 0;
+    CUpointer_attribute attributes[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                                        CU_POINTER_ATTRIBUTE_IS_MANAGED,
+                                        CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
+    CUresult result = driver.cuPointerGetAttributes(LENGTH(attributes), attributes,
+                                                    (void *[]){&type, &is_managed, &ordinal},
+                                                    (CUdeviceptr)address);
+    if (is_managed || type == CU_MEMORYTYPE_DEVICE)
+        *whereabouts =
+            (struct whereabouts){is_managed ? CHORALE_MEM_MANAGED : CHORALE_MEM_DEVICE, ordinal};
+    else
+        *whereabouts =
+            (struct whereabouts){type ? CHORALE_MEM_PINNED : CHORALE_MEM_HOST, CHORALE_DEVICE_HOST};
+    if (result == CUDA_ERROR_NOT_INITIALIZED) /* in a forked child, which has only host memory */
+        return CHORALE_OK;
+    return driver_check(result, "finding out what lies at an address");
+}
+
+static CUresult allocate_visiting(struct allocation *allocation, void **base)
+{
+    const struct device *device = &allocation->device;
+    allocation->is_mapped &= allocation->kind == CHORALE_MEM_DEVICE && vmm_is_supported(device);
+    if (allocation->is_mapped) {
+        CUresult result = vmm_round_to_pages(device, &allocation->bytes);
+        return result == CUDA_SUCCESS ? vmm_allocate(device, allocation->bytes, base) : result;
+    }
+    if (allocation->kind == CHORALE_MEM_PINNED)
+        return driver.cuMemHostAlloc(base, allocation->bytes,
+                                     CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP);
+    CUdeviceptr address = 0;
+    CUresult result =
+        allocation->kind == CHORALE_MEM_MANAGED
+            ? driver.cuMemAllocManaged(&address, allocation->bytes, CU_MEM_ATTACH_GLOBAL)
+            : driver.cuMemAlloc(&address, allocation->bytes);
+    *base = driver_pointer(address);
+    return result;
+}
+
+static chorale_status allocate(struct allocation *allocation)
+{
+    struct device *device = &allocation->device;
+    struct gpu_visit visit = gpu_enter(device);
+    void *base = NULL;
+    chorale_status status = driver_check(allocate_visiting(allocation, &base), "allocating memory");
+    if (status == CHORALE_OK)
+        allocation->base = base;
+    if (status == CHORALE_OK && allocation->kind == CHORALE_MEM_PINNED)
+        memset(base, 0, allocation->bytes);
+    else if (status == CHORALE_OK)
+        status = gpu_zero(device, base, allocation->bytes);
+    /* Only the context must last. */
+    driver.cuStreamDestroy(device->stream);
+    device->stream = NULL;
+    gpu_leave(visit);
+    return status;
+}
+
+static void release(const struct allocation *allocation)
+{
+    struct gpu_visit visit = gpu_enter(&allocation->device);
+    if (allocation->is_mapped)
+        vmm_release((struct remains){.base = allocation->base, .bytes = allocation->bytes});
+    else if (allocation->kind == CHORALE_MEM_PINNED)
+        driver.cuMemFreeHost(allocation->base);
+    else
+        driver.cuMemFree((CUdeviceptr)allocation->base);
+    gpu_leave(visit);
+}
+
+static CUresult copy_in(CUcontext context, void *to, const void *from, size_t bytes,
+                        CUstream stream)
+{
+    struct gpu_visit visit = gpu_enter(&(struct device){.context = context});
+    CUresult result = driver.cuMemcpyAsync((CUdeviceptr)to, (CUdeviceptr)from, bytes, stream);
+    gpu_leave(visit);
+    return result;
+}
+
+static chorale_status copy(void *to, const void *from, size_t bytes, chorale_stream stream,
+                           int ordinal)
+{
+    CUresult result = driver.cuMemcpyAsync((CUdeviceptr)to, (CUdeviceptr)from, bytes, stream);
+    if (result != CUDA_ERROR_INVALID_CONTEXT)
+        return driver_check(result, "copying");
+    CUcontext context;
+    if (driver.cuStreamGetCtx(stream, &context) == CUDA_SUCCESS)
+        return driver_check(copy_in(context, to, from, bytes, stream), "copying");
+    /* The context is kept, as the CUDA runtime would: letting it go could end it. */
+    CUdevice handle;
+    result = driver.cuDeviceGet(&handle, ordinal < 0 ? 0 : ordinal);
+    if (result == CUDA_SUCCESS)
+        result = driver.cuDevicePrimaryCtxRetain(&context, handle);
+    if (result == CUDA_SUCCESS)
+        result = copy_in(context, to, from, bytes, stream);
+    return driver_check(result, "copying");
+}
+
+static bool is_within_reach(const struct device *device, const void *address)
+{
+    CUdeviceptr seen_at = 0;
+    struct gpu_visit visit = gpu_enter(device);
+    driver.cuPointerGetAttribute(&seen_at, CU_POINTER_ATTRIBUTE_DEVICE_POINTER,
+                                 (CUdeviceptr)address);
+    gpu_leave(visit);
+    return seen_at == (CUdeviceptr)address;
+}
+
+static bool is_capturing(const struct device *device, CUstream stream)
+{
+    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+    struct gpu_visit visit = gpu_enter(device);
+    driver.cuStreamIsCapturing(stream, &capture);
+    gpu_leave(visit);
+    return capture != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+static chorale_status check(const struct device *device, const void *address, chorale_stream stream)
+{
+    struct whereabouts found;
+    chorale_status status = locate(address, &found);
+    if (status != CHORALE_OK || found.device == device->ordinal ||
+        found.kind == CHORALE_MEM_MANAGED)
+        return status;
+    if (found.kind == CHORALE_MEM_HOST && host_can_read(address))
+        return fail(CHORALE_ERR_ARGUMENT, "pageable host memory, which a GPU rank cannot use; it "
+                                          "takes device, managed and pinned memory");
+    /* What a graph allocates for itself has only an address until the graph runs. */
+    if (found.kind == CHORALE_MEM_HOST)
+        return is_capturing(device, stream)
+                   ? CHORALE_OK
+                   : fail(CHORALE_ERR_ARGUMENT, "not memory that CUDA knows; has it been freed?");
+    if (is_within_reach(device, address))
+        return CHORALE_OK;
+    if (found.kind == CHORALE_MEM_PINNED)
+        return fail(CHORALE_ERR_ARGUMENT, "pinned memory that GPU %d does not see at that address",
+                    device->ordinal);
+    return fail(CHORALE_ERR_ARGUMENT, "memory of GPU %d, which this rank's GPU %d cannot reach",
+                found.device, device->ordinal);
+}
+
+const struct gpu_memory_ops *gpu_memory_if_used(void)
+{
+    static const struct gpu_memory_ops ops = {locate, allocate, release, copy, check};
+    return driver_is_in_use() ? &ops : NULL;
+}

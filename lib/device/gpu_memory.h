@@ -1,0 +1,23 @@
+/* The part of memory.h that needs CUDA. */
+#ifndef LIB_DEVICE_GPU_MEMORY_H
+#define LIB_DEVICE_GPU_MEMORY_H
+
+#include "lib/device/memory.h"
+
+struct gpu_memory_ops {
+    chorale_status (*locate)(const void *address, struct whereabouts *);
+
+    /* The allocation has its kind, size and device. Its base may be set even on failure. */
+    chorale_status (*allocate)(struct allocation *);
+    void (*release)(const struct allocation *);
+
+    /* `device` does the work if the thread has no current GPU and the stream names none. */
+    chorale_status (*copy)(void *to, const void *from, size_t bytes, chorale_stream, int device);
+
+    chorale_status (*check)(const struct device *, const void *address, chorale_stream);
+};
+
+/* NULL unless something in this process has loaded a CUDA driver, and that has a GPU. */
+const struct gpu_memory_ops *gpu_memory_if_used(void);
+
+#endif

@@ -1,0 +1,238 @@
+#include "lib/device/memory.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "lib/device/gpu_memory.h"
+#include "lib/device/host_memory.h"
+#include "lib/hash_table.h"
+#include "lib/host.h"
+#include "lib/status.h"
+
+#define ALIGNMENT 256
+
+/* Smaller allocations are not worth a descriptor or a GPU's page: calls on them are staged. */
+#define LEAST_MAPPED_BYTES (64 * KIB)
+
+/* CUDA reserves addresses in at least such units, so none is shared with host memory. */
+#define REGION_BYTES (2 * MIB)
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct hash_table by_base;
+static struct interval_tree by_range; /* only those that are mapped or pinned */
+
+static uint32_t
+    generation; /* as fork_generation, but it changes after this file's handler has run */
+
+static bool is_inherited(const struct allocation *allocation)
+{
+    return allocation->generation != generation;
+}
+
+static bool has_range(const struct allocation *allocation)
+{
+    return allocation->is_mapped || allocation->kind == CHORALE_MEM_PINNED;
+}
+
+static struct allocation *allocation_of(struct interval *range)
+{
+    return range ? INTERVAL_OWNER(range, struct allocation, range) : NULL;
+}
+
+static void visit_shared_host_memory(void (*visit)(struct allocation *))
+{
+    for (struct allocation *each = allocation_of(interval_find(&by_range, UINTPTR_MAX, 0)); each;
+         each = allocation_of(interval_find(&by_range, each->range.start - 1, 0)))
+        if (each->fd >= 0 || (each->kind == CHORALE_MEM_PINNED && !is_inherited(each)))
+            visit(each);
+}
+
+static void prepare_fork(void)
+{
+    pthread_mutex_lock(&lock);
+    visit_shared_host_memory(host_memory_prepare_fork);
+}
+
+static void resume_parent(void)
+{
+    visit_shared_host_memory(host_memory_resume_parent);
+    pthread_mutex_unlock(&lock);
+}
+
+static void enter_child(void)
+{
+    visit_shared_host_memory(host_memory_enter_child);
+    generation++;
+    pthread_mutex_unlock(&lock);
+}
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+    pthread_atfork(prepare_fork, resume_parent, enter_child);
+}
+
+chorale_status memory_locate(const void *address, struct whereabouts *whereabouts)
+{
+    *whereabouts = (struct whereabouts){CHORALE_MEM_HOST, CHORALE_DEVICE_HOST};
+    const struct gpu_memory_ops *gpu = gpu_memory_if_used();
+    return gpu ? gpu->locate(address, whereabouts) : CHORALE_OK;
+}
+
+static chorale_status allocate_host(struct allocation *allocation)
+{
+    if (allocation->is_mapped)
+        return host_memory_map(allocation);
+    allocation->bytes = round_up(allocation->bytes, ALIGNMENT);
+    allocation->base = aligned_alloc(ALIGNMENT, allocation->bytes);
+    if (!allocation->base)
+        return fail_memory("the allocation");
+    memset(allocation->base, 0, allocation->bytes);
+    return CHORALE_OK;
+}
+
+static chorale_status allocate_with_gpu(int wanted, struct allocation *allocation)
+{
+    int count;
+    chorale_status status = device_count_gpus(&count);
+    if (status != CHORALE_OK)
+        return fail(status, "%s memory needs a GPU, but %s",
+                    chorale_mem_kind_name(allocation->kind), chorale_last_error());
+    if (wanted >= count)
+        return fail(CHORALE_ERR_UNAVAILABLE, "device is %d, but the last visible GPU is %d", wanted,
+                    count - 1);
+    status = device_open(wanted, 0, &allocation->device);
+    return status == CHORALE_OK ? gpu_memory_if_used()->allocate(allocation) : status;
+}
+
+static chorale_status list(struct allocation *allocation)
+{
+    uintptr_t base = (uintptr_t)allocation->base;
+    allocation->range = (struct interval){base, .end = base + allocation->bytes};
+    pthread_mutex_lock(&lock);
+    bool is_listed = hash_table_insert(&by_base, base, allocation);
+    if (is_listed && has_range(allocation))
+        interval_insert(&by_range, &allocation->range);
+    pthread_mutex_unlock(&lock);
+    return is_listed ? CHORALE_OK : fail_memory("the allocation");
+}
+
+chorale_status memory_allocate(chorale_mem_kind kind, int device, size_t bytes, void **out)
+{
+    struct allocation *allocation = malloc(sizeof *allocation);
+    if (!allocation)
+        return fail_memory("the allocation");
+    *allocation = (struct allocation){.bytes = bytes,
+                                      .kind = kind,
+                                      .is_mapped = bytes >= LEAST_MAPPED_BYTES,
+                                      .fd = -1,
+                                      .generation = generation,
+                                      .device.ordinal = CHORALE_DEVICE_HOST};
+    chorale_status status = kind == CHORALE_MEM_HOST ? allocate_host(allocation)
+                                                     : allocate_with_gpu(device, allocation);
+    if (status == CHORALE_OK)
+        status = list(allocation);
+    if (status == CHORALE_OK)
+        *out = allocation->base;
+    else
+        memory_release(allocation);
+    return status;
+}
+
+struct allocation *memory_unlist(void *base)
+{
+    pthread_mutex_lock(&lock);
+    struct allocation *allocation = hash_table_remove(&by_base, (uintptr_t)base);
+    if (allocation && has_range(allocation))
+        interval_remove(&by_range, &allocation->range);
+    pthread_mutex_unlock(&lock);
+    return allocation;
+}
+
+void memory_release(struct allocation *allocation)
+{
+    /* A forked child cannot call the driver that its parent has used. */
+    if (allocation->kind != CHORALE_MEM_HOST && is_inherited(allocation)) {
+        free(allocation);
+        return;
+    }
+    if (allocation->base && allocation->kind != CHORALE_MEM_HOST)
+        gpu_memory_if_used()->release(allocation);
+    else if (allocation->base && allocation->is_mapped)
+        munmap(allocation->base, allocation->bytes);
+    else
+        free(allocation->base);
+    fd_close(&allocation->fd);
+    free(allocation->private_pages);
+    device_close(&allocation->device);
+    free(allocation);
+}
+
+static struct allocation *find_mapped(const void *address, size_t bytes)
+{
+    struct allocation *found = allocation_of(interval_find_holder(&by_range, address, bytes));
+    return found && found->is_mapped ? found : NULL;
+}
+
+bool memory_find(const void *address, size_t bytes, struct allocation *allocation)
+{
+    pthread_mutex_lock(&lock);
+    const struct allocation *found = find_mapped(address, bytes);
+    if (found)
+        *allocation = *found;
+    pthread_mutex_unlock(&lock);
+    return found;
+}
+
+chorale_status memory_make_private(char *pages, size_t bytes)
+{
+    chorale_status status = CHORALE_OK;
+    pthread_mutex_lock(&lock);
+    struct allocation *found = find_mapped(pages, bytes);
+    if (found && found->fd >= 0)
+        status = host_memory_make_private(found, pages, bytes);
+    pthread_mutex_unlock(&lock);
+    return status;
+}
+
+chorale_status memory_copy(void *to, const void *from, size_t bytes, chorale_stream stream)
+{
+    const struct gpu_memory_ops *gpu = gpu_memory_if_used();
+    if (stream && !gpu)
+        return fail(CHORALE_ERR_ARGUMENT, "stream is not NULL, but this process has no GPU");
+    struct whereabouts found = {CHORALE_MEM_HOST, CHORALE_DEVICE_HOST};
+    chorale_status status = gpu && !stream ? gpu->locate(to, &found) : CHORALE_OK;
+    if (gpu && !stream && status == CHORALE_OK && found.kind == CHORALE_MEM_HOST)
+        status = gpu->locate(from, &found);
+    if (status != CHORALE_OK)
+        return status;
+    if (stream || found.kind != CHORALE_MEM_HOST)
+        return gpu->copy(to, from, bytes, stream, found.device);
+    memcpy(to, from, bytes);
+    return CHORALE_OK;
+}
+
+static chorale_status check_for_host(const void *address, struct host_pages *pages)
+{
+    uintptr_t region = (uintptr_t)address / REGION_BYTES + 1;
+    uintptr_t *known = &pages->known[region % LENGTH(pages->known)];
+    if (*known == region)
+        return CHORALE_OK;
+    struct whereabouts found = {.kind = CHORALE_MEM_MANAGED};
+    if (!host_can_read(address))
+        memory_locate(address, &found);
+    if (found.kind == CHORALE_MEM_DEVICE)
+        return fail(CHORALE_ERR_ARGUMENT, "device memory of GPU %d, which a CPU rank cannot use",
+                    found.device);
+    if (found.kind == CHORALE_MEM_HOST)
+        return fail(CHORALE_ERR_ARGUMENT, "not memory that this process can read");
+    *known = region;
+    return CHORALE_OK;
+}
+
+chorale_status memory_check(const struct device *device, const void *address, chorale_stream stream,
+                            struct host_pages *pages)
+{
+    return device_is_gpu(device) ? gpu_memory_if_used()->check(device, address, stream)
+                                 : check_for_host(address, pages);
+}

@@ -1,0 +1,97 @@
+#include "lib/device/vmm.h"
+
+#include "lib/fd.h"
+
+static CUmemAllocationProp properties_for(const struct device *device)
+{
+    return (CUmemAllocationProp){
+        .type = CU_MEM_ALLOCATION_TYPE_PINNED,
+        .requestedHandleTypes = VMM_HANDLE_TYPE,
+        .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device->ordinal}};
+}
+
+bool vmm_is_supported(const struct device *device)
+{
+    int supported = 0;
+    driver.cuDeviceGetAttribute(&supported,
+                                CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED,
+                                device->handle);
+    return supported;
+}
+
+CUresult vmm_round_to_pages(const struct device *device, size_t *bytes)
+{
+    CUmemAllocationProp properties = properties_for(device);
+    size_t page_bytes = 1;
+    CUresult result = driver.cuMemGetAllocationGranularity(&page_bytes, &properties,
+                                                           CU_MEM_ALLOC_GRANULARITY_RECOMMENDED);
+    *bytes = round_up(*bytes, page_bytes);
+    return result;
+}
+
+/* Makes new memory if there is no descriptor. */
+static CUresult map_segment(const struct device *device, const int *fd, size_t bytes,
+                            CUdeviceptr address)
+{
+    CUmemAllocationProp properties = properties_for(device);
+    CUmemGenericAllocationHandle handle = 0;
+    CUresult result = fd ? driver.cuMemImportFromShareableHandle(
+                               &handle, driver_pointer((CUdeviceptr)*fd), VMM_HANDLE_TYPE)
+                         : driver.cuMemCreate(&handle, bytes, &properties, 0);
+    if (result != CUDA_SUCCESS)
+        return result;
+    result = driver.cuMemMap(address, bytes, 0, handle, 0);
+    driver.cuMemRelease(handle);
+    return result;
+}
+
+CUresult vmm_import(const struct device *device, const int *fds, const uint64_t *bytes,
+                    uint32_t count, void **base)
+{
+    size_t total_bytes = 0, mapped_bytes = 0;
+    for (uint32_t i = 0; i < count; i++)
+        total_bytes += bytes[i];
+    CUdeviceptr start = 0;
+    CUresult result = driver.cuMemAddressReserve(&start, total_bytes, 0, 0, 0);
+    if (result != CUDA_SUCCESS)
+        return result;
+    for (uint32_t i = 0; i < count && result == CUDA_SUCCESS; i++) {
+        result = map_segment(device, fds ? &fds[i] : NULL, bytes[i], start + mapped_bytes);
+        mapped_bytes += result == CUDA_SUCCESS ? bytes[i] : 0;
+    }
+    CUmemAccessDesc access = {.location = properties_for(device).location,
+                              .flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    if (result == CUDA_SUCCESS)
+        result = driver.cuMemSetAccess(start, total_bytes, &access, 1);
+    if (result == CUDA_SUCCESS) {
+        *base = driver_pointer(start);
+        return result;
+    }
+    if (mapped_bytes)
+        driver.cuMemUnmap(start, mapped_bytes);
+    driver.cuMemAddressFree(start, total_bytes);
+    return result;
+}
+
+CUresult vmm_allocate(const struct device *device, size_t bytes, void **base)
+{
+    return vmm_import(device, NULL, &(uint64_t){bytes}, 1, base);
+}
+
+CUresult vmm_export(void *address, int *fd)
+{
+    CUmemGenericAllocationHandle handle = 0;
+    CUresult result = driver.cuMemRetainAllocationHandle(&handle, address);
+    if (result != CUDA_SUCCESS)
+        return result;
+    fd_fill_standard();
+    result = driver.cuMemExportToShareableHandle(fd, handle, VMM_HANDLE_TYPE, 0);
+    driver.cuMemRelease(handle);
+    return result;
+}
+
+void vmm_release(struct remains remains)
+{
+    driver.cuMemUnmap((CUdeviceptr)remains.base, remains.bytes);
+    driver.cuMemAddressFree((CUdeviceptr)remains.base, remains.bytes);
+}

@@ -1,0 +1,27 @@
+/* GPU memory through the driver's virtual memory API. Its handles travel as descriptors, work
+ * between threads as well as processes, and keep the memory alive for as long as anyone maps it.
+ * The GPU must be current, and a failure leaves nothing behind. */
+#ifndef LIB_DEVICE_VMM_H
+#define LIB_DEVICE_VMM_H
+
+#include "lib/device/deferred_free.h"
+
+#define VMM_HANDLE_TYPE CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
+
+bool vmm_is_supported(const struct device *device);
+
+CUresult vmm_round_to_pages(const struct device *device, size_t *bytes);
+
+/* `bytes` are whole pages. */
+CUresult vmm_allocate(const struct device *device, size_t bytes, void **base);
+
+/* Of the allocation that is mapped at `address`. */
+CUresult vmm_export(void *address, int *fd);
+
+/* Maps whole allocations one after another. */
+CUresult vmm_import(const struct device *device, const int *fds, const uint64_t *bytes,
+                    uint32_t count, void **base);
+
+void vmm_release(struct remains remains);
+
+#endif

@@ -1,0 +1,178 @@
+#include "lib/topology/locality.h"
+
+#include <stdio.h>
+
+#include "lib/dynlib.h"
+
+#ifdef CHORALE_WITH_HWLOC
+#include <hwloc.h>
+#endif
+
+#if HWLOC_API_VERSION >= 0x20000
+
+/* hwloc's helpers are inline and call it directly, so only these may be used. */
+#define HWLOC_FUNCTIONS(X) \
+    X(hwloc_topology_init) \
+    X(hwloc_topology_set_io_types_filter) \
+    X(hwloc_topology_set_type_filter) \
+    X(hwloc_topology_load) \
+    X(hwloc_get_obj_by_depth) \
+    X(hwloc_bitmap_alloc) \
+    X(hwloc_bitmap_free) \
+    X(hwloc_bitmap_and) \
+    X(hwloc_bitmap_intersects) \
+    X(hwloc_get_cpubind) \
+    X(hwloc_set_cpubind) \
+    X(hwloc_get_membind) \
+    X(hwloc_set_membind)
+
+static struct {
+    HWLOC_FUNCTIONS(LIBRARY_FIELD)
+} hw;
+
+static hwloc_topology_t machine;
+
+static chorale_status start(void)
+{
+    /* Without OS devices, no plug-in starts a GPU runtime. */
+    if (hw.hwloc_topology_init(&machine) != 0 ||
+        hw.hwloc_topology_set_io_types_filter(machine, HWLOC_TYPE_FILTER_KEEP_ALL) != 0 ||
+        hw.hwloc_topology_set_type_filter(machine, HWLOC_OBJ_OS_DEVICE,
+                                          HWLOC_TYPE_FILTER_KEEP_NONE) != 0 ||
+        hw.hwloc_topology_load(machine) != 0)
+        return fail_errno("reading the machine's topology");
+    return CHORALE_OK;
+}
+
+#define BINDING(name) LIBRARY_BINDING(hw, name)
+static const struct binding bindings[] = {HWLOC_FUNCTIONS(BINDING)};
+static struct library hwloc =
+    LIBRARY("libhwloc.so.15", "hwloc library", bindings, CHORALE_ERR_UNAVAILABLE, start);
+
+static hwloc_obj_t find_device(const char *pci_id)
+{
+    unsigned domain, bus, slot, function;
+    if (sscanf(pci_id, "%x:%x:%x.%x", &domain, &bus, &slot, &function) != 4 ||
+        library_open(&hwloc) != CHORALE_OK)
+        return NULL;
+    hwloc_obj_t device = hw.hwloc_get_obj_by_depth(machine, HWLOC_TYPE_DEPTH_PCI_DEVICE, 0);
+    for (; device; device = device->next_cousin) {
+        const struct hwloc_pcidev_attr_s *pci = &device->attr->pcidev;
+        if (pci->domain == domain && pci->bus == bus && pci->dev == slot && pci->func == function)
+            break;
+    }
+    return device;
+}
+
+/* The smallest set of CPUs and memories that the device hangs from. */
+static hwloc_obj_t home_of(hwloc_obj_t device)
+{
+    while (device && !device->cpuset)
+        device = device->parent;
+    return device;
+}
+
+static bool is_below(hwloc_obj_t device, hwloc_obj_t bridge)
+{
+    while (device && device != bridge)
+        device = device->parent;
+    return device;
+}
+
+static unsigned distance_between(hwloc_obj_t from, hwloc_obj_t to)
+{
+    unsigned steps = 1;
+    for (hwloc_obj_t bridge = from->parent; !bridge->cpuset; bridge = bridge->parent, steps++)
+        if (is_below(to, bridge))
+            return bridge->parent->cpuset ? DISTANCE_HOST_BRIDGE : steps;
+    return hw.hwloc_bitmap_intersects(home_of(from)->nodeset, home_of(to)->nodeset)
+               ? DISTANCE_SAME_MEMORY
+               : DISTANCE_OTHER_MEMORY;
+}
+
+/* NULL if it cannot be found. */
+static hwloc_cpuset_t cpus_of_this_thread(void)
+{
+    hwloc_cpuset_t cpus = hw.hwloc_bitmap_alloc();
+    if (!cpus || hw.hwloc_get_cpubind(machine, cpus, HWLOC_CPUBIND_THREAD) == 0)
+        return cpus;
+    hw.hwloc_bitmap_free(cpus);
+    return NULL;
+}
+
+unsigned locality_distance(const char *from, const char *to)
+{
+    hwloc_obj_t target = find_device(to), source = target ? find_device(from) : NULL;
+    if (source)
+        return distance_between(source, target);
+    hwloc_cpuset_t cpus = target && !*from ? cpus_of_this_thread() : NULL;
+    if (!cpus)
+        return DISTANCE_UNKNOWN;
+    bool is_near = hw.hwloc_bitmap_intersects(cpus, home_of(target)->cpuset);
+    hw.hwloc_bitmap_free(cpus);
+    return is_near ? DISTANCE_SAME_MEMORY : DISTANCE_OTHER_MEMORY;
+}
+
+void locality_bind_thread(const char *pci_id)
+{
+    hwloc_obj_t home = home_of(find_device(pci_id));
+    hwloc_cpuset_t cpus = home ? cpus_of_this_thread() : NULL;
+    if (!cpus)
+        return;
+    bool overlaps = hw.hwloc_bitmap_intersects(cpus, home->cpuset);
+    hw.hwloc_bitmap_and(cpus, cpus, home->cpuset);
+    hw.hwloc_set_cpubind(machine, overlaps ? cpus : home->cpuset, HWLOC_CPUBIND_THREAD);
+    hw.hwloc_bitmap_free(cpus);
+}
+
+#define BY_THREAD (HWLOC_MEMBIND_THREAD | HWLOC_MEMBIND_BYNODESET)
+
+struct memory_visit locality_enter_memory(const char *pci_id)
+{
+    hwloc_obj_t home = home_of(find_device(pci_id));
+    hwloc_nodeset_t nodes = home ? hw.hwloc_bitmap_alloc() : NULL;
+    hwloc_membind_policy_t policy;
+    if (!nodes)
+        return (struct memory_visit){0};
+    /* A policy that the user has chosen stays. */
+    if (hw.hwloc_get_membind(machine, nodes, &policy, BY_THREAD) == 0 &&
+        policy == HWLOC_MEMBIND_FIRSTTOUCH &&
+        hw.hwloc_set_membind(machine, home->nodeset, HWLOC_MEMBIND_BIND, BY_THREAD) == 0)
+        return (struct memory_visit){nodes};
+    hw.hwloc_bitmap_free(nodes);
+    return (struct memory_visit){0};
+}
+
+void locality_leave_memory(struct memory_visit visit)
+{
+    if (!visit.nodes)
+        return;
+    hw.hwloc_set_membind(machine, visit.nodes, HWLOC_MEMBIND_DEFAULT, BY_THREAD);
+    hw.hwloc_bitmap_free(visit.nodes);
+}
+
+#else
+
+unsigned locality_distance(const char *from, const char *to)
+{
+    (void)from, (void)to;
+    return DISTANCE_UNKNOWN;
+}
+
+void locality_bind_thread(const char *pci_id)
+{
+    (void)pci_id;
+}
+
+struct memory_visit locality_enter_memory(const char *pci_id)
+{
+    (void)pci_id;
+    return (struct memory_visit){0};
+}
+
+void locality_leave_memory(struct memory_visit visit)
+{
+    (void)visit;
+}
+
+#endif

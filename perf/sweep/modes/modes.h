@@ -1,0 +1,30 @@
+/* What a run does. The first word of the command line picks one entry of modes.c. */
+#ifndef PERF_SWEEP_MODES_MODES_H
+#define PERF_SWEEP_MODES_MODES_H
+
+#include "perf/sweep/options.h"
+
+struct mode {
+    const char *name;    /* NULL for the sweep, which a collective's name picks */
+    const char *usage;   /* the command line, up to its flags */
+    const char *purpose; /* goes on from "it" */
+    const char *flags;   /* the long names of those that it takes, or NULL for all */
+    bool tries_every_transport;
+    struct {
+        uint64_t min_bytes, max_bytes;
+        int repeats, timeout_s;
+        int iters, large_iters; /* 0 for the usual */
+    } defaults;
+
+    void (*prepare)(void); /* before MPI starts; may be NULL */
+
+    /* Collective. Returns whether all went well. */
+    bool (*run)(const struct options *options);
+};
+
+#define MODE_SWEEP (&modes[0])
+
+extern const struct mode modes[];
+extern const size_t mode_count;
+
+#endif

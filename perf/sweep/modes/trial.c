@@ -1,0 +1,70 @@
+#include "perf/sweep/modes/trial.h"
+
+#include <stdarg.h>
+#include <string.h>
+
+struct rank_label trial_label(const struct trial *trial, int rank)
+{
+    const struct place *place = &trial->schedule->places[rank];
+    bool is_named = strcmp(place->node, place->host) != 0;
+    struct rank_label label;
+    snprintf(label.text, sizeof label.text, "rank %d (%s%s%s)", rank, place->host,
+             is_named ? ", node " : "", is_named ? place->node : "");
+    return label;
+}
+
+struct call trial_call(const struct trial *trial, enum collective_id id, enum size size)
+{
+    struct call call = {.collective = &collectives[id], .type = CHORALE_FLOAT32, .op = CHORALE_SUM};
+    call.root = !call.collective->has_root ? -1 : size == SMALL ? 0 : job.size - 1;
+    call.count = call_fit_count(&call, size == SMALL ? trial->options->min_bytes
+                                                     : trial->options->max_bytes);
+    if (!call.count && id != BARRIER)
+        call.count = 1;
+    return call;
+}
+
+bool trial_links(const struct trial *trial, int peer)
+{
+    const char *name = "";
+    comms_require(chorale_comm_transport(comms[0], peer, &name));
+    return !strcmp(name, trial->transport);
+}
+
+void trial_say(const struct trial *trial, const char *format, ...)
+{
+    if (job.process != 0)
+        return;
+    printf("%s: ", trial->transport);
+    va_list arguments;
+    va_start(arguments, format);
+    vprintf(format, arguments);
+    va_end(arguments);
+    putchar('\n');
+    fflush(stdout);
+}
+
+int trial_find_cause(const struct trial *trial, struct failure *cause)
+{
+    /* A real failure must not hide behind a rank that lacks the transport or has only heard. */
+    chorale_status status = trial->failure.status;
+    int rank = job_least(status == CHORALE_OK         ? 3
+                         : status == CHORALE_ERR_PEER ? 2
+                                                      : status == CHORALE_ERR_UNAVAILABLE);
+    *cause = trial->failure;
+    job_broadcast(cause, sizeof *cause, rank);
+    return rank;
+}
+
+bool trial_survives(struct trial *trial, const char *step)
+{
+    if (trial->has_failed)
+        return false;
+    struct failure cause;
+    int rank = trial_find_cause(trial, &cause);
+    trial->has_failed = cause.status != CHORALE_OK;
+    if (trial->has_failed)
+        trial_say(trial, "FAILED in %s, on %s: %s: %s", step, trial_label(trial, rank).text,
+                  chorale_status_name(cause.status), cause.message);
+    return !trial->has_failed;
+}

@@ -1,0 +1,43 @@
+/* What the steps of `verify` share as they try one transport, and how they report. */
+#ifndef PERF_SWEEP_MODES_TRIAL_H
+#define PERF_SWEEP_MODES_TRIAL_H
+
+#include "perf/sweep/comms.h"
+#include "perf/sweep/modes/schedule.h"
+#include "perf/sweep/options.h"
+
+enum size { SMALL, LARGE, SIZES }; /* -b and -e */
+
+struct trial {
+    const struct options *options;
+    const struct buffers *buffers;
+    const struct schedule *schedule;
+    const char *transport;
+    struct failure failure; /* this rank's */
+    bool has_failed;        /* this and the rest are the same on every rank */
+    int wrong_calls, wrong_pairs, slow_pairs;
+};
+
+struct rank_label {
+    char text[sizeof(struct place) + 32];
+};
+
+struct rank_label trial_label(const struct trial *trial, int rank);
+
+/* A call on floats of about that size, but with no empty part. */
+struct call trial_call(const struct trial *trial, enum collective_id id, enum size size);
+
+/* Whether the transport is the one that reaches `peer`. */
+bool trial_links(const struct trial *trial, int peer);
+
+/* Prints one line about the transport, on the first rank. */
+void trial_say(const struct trial *trial, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
+/* Collective. Gives every rank the failure that caused the others, and returns its rank. */
+int trial_find_cause(const struct trial *trial, struct failure *cause);
+
+/* Collective. Returns whether no rank has failed, and otherwise reports the cause, once. */
+bool trial_survives(struct trial *trial, const char *step);
+
+#endif

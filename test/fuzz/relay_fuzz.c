@@ -1,0 +1,44 @@
+/* A peer sends any messages on a tie. They touch only the channel's memory, or fail the job. */
+#include <stdlib.h>
+
+#include "test/fuzz/rig.h"
+#include "transports/channel/relay.h"
+
+#define MEMORY_BYTES 1000
+
+void fuzz(void)
+{
+    struct job job;
+    struct device device;
+    lonely_job_open(&job);
+    require(device_open(CHORALE_DEVICE_HOST, 0, &device) == CHORALE_OK);
+    size_t box_bytes = tie_needs().box_bytes;
+    char *boxes, *target = allocate(MEMORY_BYTES);
+    require(host_map(2 * box_bytes, (void **)&boxes) == CHORALE_OK);
+    struct tie tie = {&job, &device, .peer = 1}, peer = tie;
+    tie_link(&tie, &(struct chorale_link){boxes, boxes + box_bytes, 1, false, NULL});
+    tie_link(&peer, &(struct chorale_link){boxes + box_bytes, boxes, 0, false, NULL});
+    chorale_channel channel = {.tie = &tie,
+                               .handle = {.memory = allocate(MEMORY_BYTES), .bytes = MEMORY_BYTES}};
+    tie.channels = &channel;
+    struct task get = {CHORALE_ORDER_GET, .buffer = target, .bytes = MEMORY_BYTES,
+                       .channel = &channel};
+    require(tasks_add(&channel.tasks, get) == CHORALE_OK && tie_carry(&channel));
+
+    while (input_left() && fault_status(&job.fault) == CHORALE_OK) {
+        require(chorale_lane_ready(&peer.out));
+        *(struct message *)chorale_lane_slot(&peer.out) =
+            (struct message){take_byte() % 8, take_byte() / 200, take_number(MEMORY_BYTES),
+                             take_number(MEMORY_BYTES), take_byte()};
+        struct chorale_notice notice = chorale_lane_advance(&peer.out, 0);
+        chorale_semaphore_set(notice.semaphore, notice.value);
+        tie_serve(&tie);
+    }
+    require(fault_status(&job.fault) == CHORALE_OK || fault_status(&job.fault) == CHORALE_ERR_PEER);
+    tasks_free(&tie.gets);
+    tasks_free(&tie.replies);
+    free(channel.handle.memory);
+    free(target);
+    host_unmap(boxes, 2 * box_bytes);
+    job_close(&job);
+}

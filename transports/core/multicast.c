@@ -1,0 +1,94 @@
+#include "transports/core/multicast.h"
+
+#include <stdlib.h>
+
+#include "lib/log.h"
+
+struct ballot {
+    char objection[MESSAGE_BYTES / 4]; /* empty if there is none */
+};
+
+void multicast_fall_back(struct multicast *multicast, const char *reason)
+{
+    log_line(LOG_WARN, "%s: not using %s, because %s", multicast->job->fault.label,
+             multicast->transport->name, reason);
+    multicast_close(multicast);
+}
+
+static void count_ballots(struct multicast *multicast, const struct ballot *ballots)
+{
+    const struct job *job = multicast->job;
+    uint32_t rank = 0;
+    while (rank < job->size && !*ballots[rank].objection)
+        rank++;
+    if (rank == job->size)
+        return;
+    char reason[MESSAGE_BYTES] = "";
+    text_append(reason, sizeof reason, "of %s: %.*s", job_name(job, rank).text,
+                (int)sizeof ballots->objection, ballots[rank].objection);
+    multicast_fall_back(multicast, reason);
+}
+
+bool multicast_vote(struct multicast *multicast, chorale_status own)
+{
+    struct job *job = multicast->job;
+    struct ballot ballot = {""}, *ballots = calloc(job->size, sizeof *ballots);
+    if (own != CHORALE_OK)
+        text_append(ballot.objection, sizeof ballot.objection, "%s", chorale_last_error());
+    multicast->meeting = ballots ? meeting_gather(&job->meeting, &ballot, sizeof ballot, ballots)
+                                 : fail_memory("a vote on multicast");
+    if (multicast->meeting == CHORALE_OK)
+        count_ballots(multicast, ballots);
+    free(ballots);
+    return multicast->meeting == CHORALE_OK && multicast->transport;
+}
+
+bool multicast_open(struct multicast *multicast, size_t bytes)
+{
+    multicast->bytes = bytes;
+    for (multicast_step *const *step = multicast->transport->multicast->steps; *step; step++)
+        if (!multicast_vote(multicast, (*step)(multicast)))
+            return false;
+    return true;
+}
+
+void multicast_close(struct multicast *multicast)
+{
+    if (multicast->state)
+        multicast->transport->multicast->close(multicast);
+    *multicast = (struct multicast){0};
+}
+
+void multicast_admit(struct multicast *multicast, uint32_t key, void *address, size_t bytes)
+{
+    if (multicast->windows &&
+        multicast->transport->multicast->admit(multicast, key, address, bytes) != CHORALE_OK)
+        log_line(LOG_INFO, "%s: %s will stage calls on %zu registered bytes: %s",
+                 multicast->job->fault.label, multicast->transport->name, bytes,
+                 chorale_last_error());
+}
+
+void multicast_evict(struct multicast *multicast, uint32_t key)
+{
+    if (multicast->windows)
+        multicast->transport->multicast->evict(multicast, key);
+}
+
+static chorale_status write_word(const struct multicast *multicast, uint64_t *word, uint64_t value)
+{
+    const struct device *device = multicast->device;
+    chorale_status status = device->ops->copy(device, &value, sizeof value, word);
+    return status == CHORALE_OK ? status : job_fail(multicast->job, status);
+}
+
+chorale_status multicast_open_window(struct multicast *multicast, uint32_t key, uint64_t shift)
+{
+    struct chorale_window *window = &multicast->windows[key % CHORALE_WINDOWS];
+    chorale_status status = write_word(multicast, &window->shift, shift);            /* W1 */
+    return status == CHORALE_OK ? write_word(multicast, &window->key, key) : status; /* W2 */
+}
+
+void multicast_close_window(struct multicast *multicast, uint32_t key)
+{
+    write_word(multicast, &multicast->windows[key % CHORALE_WINDOWS].key, CHORALE_NO_KEY);
+}

@@ -1,0 +1,43 @@
+/* Memory of which every rank has a copy, and one address that reaches all the copies. Either all
+ * ranks have it or none has: they take each step of the set-up together, and vote after it. */
+#ifndef TRANSPORTS_CORE_MULTICAST_H
+#define TRANSPORTS_CORE_MULTICAST_H
+
+#include "transports/core/transport.h"
+
+struct multicast {
+    struct job *job;
+    const struct device *device;
+    const struct transport *transport; /* NULL unless it is named, and once the ranks fall back */
+    bool shares_gpus;                  /* some GPU has several ranks */
+    size_t bytes;
+    char *own, *all; /* this rank's copy, and the address of all, which only `multimem` may use */
+    struct chorale_window *windows; /* from registered memory to offsets from `all`; may be NULL */
+    size_t gpu_bytes;
+    void *state;            /* the transport's */
+    chorale_status meeting; /* a failure of that ends start-up */
+};
+
+/* All ranks call these two alike, and get the same answer: whether they still have multicast. If
+ * not, the reason has been logged and everything released, or else the meeting has failed. */
+
+/* The memory is not zeroed. */
+bool multicast_open(struct multicast *multicast, size_t bytes);
+
+/* A barrier. If `own` is a failure, chorale_last_error() describes it. */
+bool multicast_vote(struct multicast *multicast, chorale_status own);
+
+/* For a reason that every rank sees by itself. */
+void multicast_fall_back(struct multicast *multicast, const char *reason);
+
+void multicast_close(struct multicast *multicast);
+
+/* Lets the multicast address reach a registration, if it can, and ends that. Both are local. */
+void multicast_admit(struct multicast *multicast, uint32_t key, void *address, size_t bytes);
+void multicast_evict(struct multicast *multicast, uint32_t key);
+
+/* For the transports. A GPU that fails to write a window fails the job. */
+chorale_status multicast_open_window(struct multicast *multicast, uint32_t key, uint64_t shift);
+void multicast_close_window(struct multicast *multicast, uint32_t key);
+
+#endif

@@ -1,0 +1,158 @@
+/* A transport is a table of functions. It knows the job and the device, never the communicator. */
+#ifndef TRANSPORTS_CORE_TRANSPORT_H
+#define TRANSPORTS_CORE_TRANSPORT_H
+
+#include <chorale/device/detail/link.h>
+
+#include "bootstrap/job/job.h"
+#include "lib/device/device.h"
+
+/* Memory that a mapped transport has created or mapped. Zeroed, it holds nothing. */
+struct region {
+    char *address; /* as the rank's executor sees it */
+    void *base;    /* the rest is the transport's */
+    size_t bytes;
+    size_t gpu_bytes; /* that an arena takes */
+};
+
+/* Each rank makes one arena, which holds its inboxes for the other ranks of its node. */
+struct mapped_ops {
+    /* The arena is zeroed, and `fd` lets other ranks map it. */
+    chorale_status (*create)(const struct device *, size_t bytes, struct region *arena, int *fd);
+
+    /* Maps at least the `bytes` at `offset`, which are both multiples of the page size. */
+    chorale_status (*map)(const struct device *, int fd, size_t arena_bytes, size_t offset,
+                          size_t bytes, struct region *out);
+
+    /* Also after a failure. The memory lives until every rank has released it. */
+    void (*release)(const struct device *, struct region *);
+};
+
+#define MAX_SEGMENTS 128
+#define DEED_HANDLE_BYTES 64
+#define DEED_PRIVATE 0 /* the memory can be used only within its process */
+
+/* What a peer needs, with some descriptors, to map a user's memory. It travels as plain bytes. */
+struct deed {
+    uint32_t kind; /* the other values are the transport's */
+    uint32_t fd_count;
+    uint64_t base; /* of what the peer maps, at or before the memory, as its owner sees it */
+    uint64_t process, context;
+    uint64_t segment_bytes[MAX_SEGMENTS]; /* by descriptor */
+    unsigned char handle[DEED_HANDLE_BYTES];
+};
+
+/* For a mapped transport whose ranks can reach each other's buffers. */
+struct share_ops {
+    /* Gets a private deed. A failure says why it stays one. */
+    chorale_status (*export)(const struct device *, void *address, size_t bytes, struct deed *,
+                             int *fds);
+
+    /* The region's address stands for the deed's base. */
+    chorale_status (*map)(const struct device *, const struct deed *, const int *fds,
+                          struct region *out);
+    void (*unmap)(const struct device *, uint32_t kind, struct region *);
+};
+
+struct multicast;
+
+/* The GPU is current. Every rank has finished one step before any takes the next. */
+typedef chorale_status multicast_step(struct multicast *);
+
+/* Fills in the memory of multicast.h. */
+struct multicast_ops {
+    multicast_step *const *steps; /* ending with NULL */
+
+    /* Once there is a state, whichever step came last. */
+    void (*close)(struct multicast *);
+
+    /* If there are windows, these open and close a registration's, from any thread. */
+    chorale_status (*admit)(struct multicast *, uint32_t key, void *address, size_t bytes);
+    void (*evict)(struct multicast *, uint32_t key);
+};
+
+struct fabric;
+struct wire;
+struct greeting;
+
+/* Carries the frames of wire.h. One thread at a time calls these, and none of them waits. */
+struct posted_ops {
+    bool needs_trial;  /* start-up itself has not shown that it reaches the other ranks */
+    bool is_offloaded; /* what is in flight arrives without further progress */
+    bool diverts;      /* it follows wire_locate(), and touches that memory only in its own calls */
+
+    /* fabric->state may be set, and is then closed, even on failure. */
+    chorale_status (*open)(struct fabric *);
+
+    /* Makes this end, and describes it for the other. wire->state may be set, and is then detached,
+     * even on failure. */
+    chorale_status (*attach)(struct fabric *, struct wire *, struct greeting *own);
+
+    /* After this, the wire must take in what the peer sends. */
+    chorale_status (*join)(struct fabric *, struct wire *, const struct greeting *theirs);
+
+    /* These two do what they can, and return whether anything moved. The first is called for an
+     * open wire that has frames due or in flight. */
+    bool (*send)(struct fabric *, struct wire *);
+    bool (*receive)(struct fabric *);
+
+    /* Whether closing could lose something that is no longer in flight. It may put something in
+     * flight to find out. May be NULL. */
+    bool (*holds_back)(struct fabric *, struct wire *);
+
+    void (*detach)(struct fabric *, struct wire *);
+    void (*close)(struct fabric *);
+};
+
+struct transport {
+    const char *name;
+    bool serves_cpu, serves_gpu;
+
+    /* Says why the machine lacks what the transport needs. May be NULL. */
+    chorale_status (*probe)(const struct device *);
+
+    /* Says why it should be used only if it is named. May be NULL. */
+    chorale_status (*recommend)(void);
+
+    const struct mapped_ops *mapped; /* one of these two */
+    const struct posted_ops *posted;
+    const struct share_ops *share; /* may be NULL */
+
+    /* A transport that has a companion makes no links: naming it also names that, which does. It
+     * has multicast, and is used only if it is named. Or else it drives streams, and its mapped
+     * memory holds what they wait on. */
+    const struct transport *companion;
+    const struct multicast_ops *multicast;
+    bool drives_streams;
+};
+
+#define MAX_TRANSPORTS 12
+
+/* Fastest first, and ending with NULL. */
+extern const struct transport *const transports[];
+
+static inline bool transport_serves(const struct transport *transport, const struct device *device)
+{
+    return device_is_gpu(device) ? transport->serves_gpu : transport->serves_cpu;
+}
+
+/* Whether the first of a list that serves this kind of device is a posted one. */
+bool transports_begin_posted(const struct transport *const *list, const struct device *device);
+
+/* The first of a list that has multicast for this kind of device, or NULL. */
+const struct transport *transports_find_multicast(const struct transport *const *list,
+                                                  const struct device *device);
+
+/* The same for one that drives streams. */
+const struct transport *transports_find_engines(const struct transport *const *list,
+                                                const struct device *device);
+
+/* Fails with the reason if ranks on this kind of device cannot use the transport. */
+chorale_status transport_probe(const struct transport *transport, const struct device *device);
+
+/* Reads a list of names into `chosen`, which ends with NULL. An empty list means all that need no
+ * naming. `source` says where the list came from. */
+chorale_status transports_parse(const char *list, const char *source,
+                                const struct transport *chosen[MAX_TRANSPORTS + 1]);
+
+#endif

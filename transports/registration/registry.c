@@ -1,0 +1,418 @@
+#include "transports/registration/registry.h"
+
+#include <stdlib.h>
+#include <sys/queue.h>
+
+#include "lib/backoff.h"
+#include "lib/device/memory.h"
+#include "lib/log.h"
+#include "transports/registration/protocol.h"
+
+#define OUTSIDERS \
+    "a rank on this node cannot map it: its transport does not reach this rank's memory"
+
+/* How many of the circle have mapped a range, best first. An answer that is awaited counts as
+ * some, because a graph may run much later. */
+enum reach { REACH_ALL, REACH_SOME, REACH_NONE, REACHES };
+
+/* Memory that has a window. There are few windows, so what is searched stays small however many
+ * registrations there are. */
+struct shared_range {
+    struct registry *registry;
+    chorale_registration *registration; /* NULL if it is automatic */
+    struct interval in_registry, in_process;
+    uint32_t key;
+    uint32_t awaited, mapped; /* peers */
+    char obstacle[SHARE_REASON_BYTES + 128];
+};
+
+struct chorale_registration {
+    struct registry *registry;
+    struct shared_range *range; /* NULL if it has no window */
+    const char *obstacle;       /* may be NULL; it comes before the range's */
+    LIST_ENTRY(chorale_registration) link;
+};
+
+struct registry {
+    struct circle circle;
+    bool has_outsiders; /* ranks on this node that are not in the circle */
+    uint32_t fork_generation;
+    struct chorale_window *windows; /* a table for each member of the circle */
+    struct multicast *multicast;
+    struct sharer *sharer;
+    struct mapper *mapper;
+    uint32_t last_key, range_count;
+    const char *last_logged; /* obstacle */
+    LIST_HEAD(, chorale_registration) registrations;
+    struct interval_tree by_reach[REACHES];
+    struct shared_range *by_window[CHORALE_WINDOWS];
+};
+
+/* These serve all registries, because freeing memory concerns all. Whoever opens or closes windows,
+ * or needs a range to last, takes the first throughout. The second may follow, and is over the
+ * rest. It is never held during a CUDA call, which can stall: large calls need it. */
+static pthread_mutex_t window_lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct interval_tree all_ranges;
+
+/* A forked child starts afresh, and never touches its parent's registries. */
+static void enter_child(void)
+{
+    pthread_mutex_init(&window_lock, NULL);
+    pthread_mutex_init(&lock, NULL);
+    all_ranges = (struct interval_tree){0};
+}
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+    pthread_atfork(NULL, NULL, enter_child);
+}
+
+static void lock_both(void)
+{
+    pthread_mutex_lock(&window_lock);
+    pthread_mutex_lock(&lock);
+}
+
+static void unlock_both(void)
+{
+    pthread_mutex_unlock(&lock);
+    pthread_mutex_unlock(&window_lock);
+}
+
+static struct chorale_window *window_of(const struct registry *registry, uint32_t member,
+                                        uint32_t key)
+{
+    return &registry->windows[(size_t)member * CHORALE_WINDOWS + key % CHORALE_WINDOWS];
+}
+
+static size_t windows_bytes(const struct registry *registry)
+{
+    return (size_t)registry->circle.count * CHORALE_WINDOWS * sizeof *registry->windows;
+}
+
+static struct interval_tree *tree_of(const struct shared_range *range)
+{
+    struct registry *registry = range->registry;
+    return &registry->by_reach[range->mapped == registry->circle.count ? REACH_ALL
+                               : range->mapped || range->awaited       ? REACH_SOME
+                                                                       : REACH_NONE];
+}
+
+static void log_obstacle(const struct registry *registry, size_t bytes, const char *obstacle)
+{
+    log_line(LOG_INFO, "%s: calls on %zu registered bytes will be staged, because %s",
+             registry->circle.job->fault.label, bytes, obstacle);
+}
+
+static size_t bytes_of(const struct shared_range *range)
+{
+    return range->in_process.end - range->in_process.start;
+}
+
+/* It has happened when this returns. A GPU that fails to do it fails the job. */
+static void write_word(const struct registry *registry, uint64_t *word, uint64_t value)
+{
+    const struct circle *circle = &registry->circle;
+    chorale_status status = device_store_semaphore(circle->device, word, value);
+    if (status != CHORALE_OK)
+        job_fail(circle->job, status);
+}
+
+static uint32_t key_in(void *context, uint32_t window)
+{
+    const struct registry *registry = context;
+    pthread_mutex_lock(&lock);
+    const struct shared_range *range = registry->by_window[window];
+    uint32_t key = range ? range->key : CHORALE_NO_KEY;
+    pthread_mutex_unlock(&lock);
+    return key;
+}
+
+/* With the window lock. NULL if the key has been withdrawn. */
+static struct shared_range *range_of(struct registry *registry, uint32_t key)
+{
+    uint32_t window = key % CHORALE_WINDOWS;
+    return key_in(registry, window) == key ? registry->by_window[window] : NULL;
+}
+
+static chorale_status export_range(void *context, uint32_t key, struct deed *deed, int *fds)
+{
+    struct registry *registry = context;
+    const struct circle *circle = &registry->circle;
+    pthread_mutex_lock(&window_lock);
+    const struct shared_range *range = range_of(registry, key);
+    chorale_status status = range ? CHORALE_OK : fail(CHORALE_ERR_UNAVAILABLE, "it has ended");
+    if (range) {
+        *deed = (struct deed){.base = range->in_process.start, .process = host_process_token()};
+        fd_fill_standard();
+        status = circle->ops->export(circle->device, chorale_address(deed->base), bytes_of(range),
+                                     deed, fds);
+    }
+    pthread_mutex_unlock(&window_lock);
+    return status;
+}
+
+static void count_reply(struct shared_range *range, uint32_t member, const char *obstacle)
+{
+    const struct circle *circle = &range->registry->circle;
+    if (*obstacle && !*range->obstacle) {
+        text_append(range->obstacle, sizeof range->obstacle, "%s cannot map it: %s",
+                    job_name(circle->job, circle->peers[member]).text, obstacle);
+        log_obstacle(range->registry, bytes_of(range), range->obstacle);
+    }
+    interval_remove(tree_of(range), &range->in_registry);
+    range->mapped += !*obstacle;
+    range->awaited--;
+    interval_insert(tree_of(range), &range->in_registry);
+}
+
+static void hear_reply(void *context, uint32_t key, uint32_t member,
+                       const struct share_reply *reply)
+{
+    struct registry *registry = context;
+    pthread_mutex_lock(&window_lock);
+    struct shared_range *range = range_of(registry, key);
+    if (range && !*reply->obstacle) {
+        write_word(registry, &window_of(registry, member, key)->shift, reply->shift); /* W1 */
+        write_word(registry, &window_of(registry, member, key)->key, key);            /* W2 */
+    }
+    pthread_mutex_lock(&lock);
+    if (range)
+        count_reply(range, member, reply->obstacle);
+    unlock_both();
+}
+
+/* CHORALE_NO_KEY if all windows are taken, or all keys have been used. */
+static uint32_t take_key(struct registry *registry)
+{
+    while (registry->range_count < CHORALE_WINDOWS && registry->last_key < UINT32_MAX)
+        if (!registry->by_window[++registry->last_key % CHORALE_WINDOWS])
+            return registry->last_key;
+    return CHORALE_NO_KEY;
+}
+
+/* With the second lock. Returns NULL and gives the range, or returns why there is none. */
+static const char *add_range(struct registry *registry, uintptr_t start, size_t bytes,
+                             struct shared_range **out)
+{
+    uint32_t key = take_key(registry);
+    if (key == CHORALE_NO_KEY)
+        return "the communicator has no more room for registrations";
+    struct shared_range *range = malloc(sizeof *range);
+    if (!range || sharer_post(registry->sharer, key % CHORALE_WINDOWS) != CHORALE_OK) {
+        free(range);
+        return "the process is out of memory or threads";
+    }
+    struct interval span = {start, .end = start + min_u64(bytes, UINTPTR_MAX - start)};
+    *range = (struct shared_range){registry, .in_registry = span, .in_process = span, .key = key,
+                                   .awaited = registry->circle.count};
+    interval_insert(tree_of(range), &range->in_registry);
+    interval_insert(&all_ranges, &range->in_process);
+    *out = registry->by_window[key % CHORALE_WINDOWS] = range;
+    registry->range_count++;
+    return NULL;
+}
+
+/* Returns the key, because an automatic range may be gone once the lock is. */
+static uint32_t share(struct registry *registry, void *address, size_t bytes,
+                      chorale_registration *registration)
+{
+    struct shared_range *range = NULL;
+    pthread_mutex_lock(&lock);
+    const char *obstacle =
+        registry->circle.count ? add_range(registry, (uintptr_t)address, bytes, &range) : NULL;
+    if (registry->has_outsiders)
+        obstacle = OUTSIDERS;
+    uint32_t key = range ? range->key : CHORALE_NO_KEY;
+    if (range)
+        range->registration = registration;
+    if (registration) {
+        *registration = (chorale_registration){registry, range, .obstacle = obstacle};
+        LIST_INSERT_HEAD(&registry->registrations, registration, link);
+    }
+    bool is_news = obstacle && obstacle != registry->last_logged;
+    if (is_news)
+        registry->last_logged = obstacle;
+    pthread_mutex_unlock(&lock);
+    if (is_news)
+        log_obstacle(registry, bytes, obstacle);
+    if (key != CHORALE_NO_KEY)
+        multicast_admit(registry->multicast, key, address, bytes);
+    return key;
+}
+
+/* With both locks. It lets go of the second for a while. */
+static void withdraw(struct shared_range *range)
+{
+    struct registry *registry = range->registry;
+    uint32_t key = range->key;
+    interval_remove(tree_of(range), &range->in_registry);
+    interval_remove(&all_ranges, &range->in_process);
+    pthread_mutex_unlock(&lock);
+    for (uint32_t member = 0; range->mapped && member < registry->circle.count; member++)
+        write_word(registry, &window_of(registry, member, key)->key, CHORALE_NO_KEY);
+    multicast_evict(registry->multicast, key);
+    pthread_mutex_lock(&lock);
+    if (range->registration)
+        range->registration->range = NULL;
+    registry->by_window[key % CHORALE_WINDOWS] = NULL;
+    registry->range_count--;
+    sharer_post(registry->sharer, key % CHORALE_WINDOWS); /* cannot fail, as its thread runs */
+    free(range);
+}
+
+chorale_status registry_add(struct registry *registry, void *address, size_t bytes,
+                            chorale_registration **out)
+{
+    if (!(*out = malloc(sizeof **out)))
+        return fail_memory("a registration");
+    share(registry, address, bytes, *out);
+    return CHORALE_OK;
+}
+
+void registration_remove(chorale_registration *registration)
+{
+    if (registration->registry->fork_generation != fork_generation)
+        return;
+    lock_both();
+    if (registration->range)
+        withdraw(registration->range);
+    LIST_REMOVE(registration, link);
+    unlock_both();
+    free(registration);
+}
+
+struct job *registration_job(const chorale_registration *registration)
+{
+    return registration->registry->circle.job;
+}
+
+chorale_status registration_wait(chorale_registration *registration)
+{
+    const struct job *job = registration_job(registration);
+    chorale_status status = CHORALE_IN_PROGRESS;
+    for (struct backoff backoff = {0}; status == CHORALE_IN_PROGRESS;) {
+        bool is_late = backoff_pause(&backoff) >= job->settings.timeout_ns;
+        pthread_mutex_lock(&lock);
+        const struct shared_range *range = registration->range;
+        bool is_awaited = range && range->awaited;
+        const char *obstacle = registration->obstacle ? registration->obstacle
+                               : range                ? range->obstacle
+                                                      : "";
+        if (fault_status(&job->fault) != CHORALE_OK)
+            status = fault_report(&job->fault);
+        else if (!is_awaited && !*obstacle)
+            status = CHORALE_OK;
+        else if (!is_awaited || is_late)
+            status = fail(CHORALE_ERR_UNAVAILABLE, "calls on this memory are staged, because %s",
+                          is_awaited ? "some ranks have not answered yet" : obstacle);
+        pthread_mutex_unlock(&lock);
+    }
+    return status;
+}
+
+uint32_t registry_find_key(struct registry *registry, const void *address, size_t bytes)
+{
+    if (!registry->circle.count)
+        return CHORALE_NO_KEY;
+    uint32_t key = CHORALE_NO_KEY;
+    struct interval *found = NULL;
+    pthread_mutex_lock(&lock);
+    for (enum reach reach = 0; reach < REACHES && !found; reach++) {
+        found = interval_find_holder(&registry->by_reach[reach], address, bytes);
+        if (found && reach != REACH_NONE)
+            key = INTERVAL_OWNER(found, struct shared_range, in_registry)->key;
+    }
+    pthread_mutex_unlock(&lock);
+    struct allocation allocation;
+    if (!found && memory_find(address, bytes, &allocation) &&
+        allocation.device.ordinal == registry->circle.device->ordinal)
+        return share(registry, allocation.base, allocation.bytes, NULL);
+    return key;
+}
+
+void registries_forget(const void *address, size_t bytes, const char *reason)
+{
+    lock_both();
+    for (struct interval *found; (found = interval_find_overlap(&all_ranges, address, bytes));) {
+        struct shared_range *range = INTERVAL_OWNER(found, struct shared_range, in_process);
+        if (range->registration)
+            range->registration->obstacle = reason;
+        withdraw(range);
+    }
+    unlock_both();
+}
+
+static void form_circle(const struct links *links, struct registry *registry)
+{
+    struct circle *circle = &registry->circle;
+    const struct topology *topology = &links->job->topology;
+    uint32_t node = topology->node_of[links->job->rank];
+    for (uint32_t place = 0; place < topology_node_size(topology, node); place++) {
+        uint32_t peer = topology_rank_at(topology, node, place);
+        const struct transport *transport = links->peers[peer].transport;
+        if (transport && transport->share) {
+            circle->ops = transport->share;
+            circle->peers[circle->count++] = peer;
+        } else if (transport) {
+            registry->has_outsiders = true;
+        }
+    }
+}
+
+chorale_status registry_open(struct links *links)
+{
+    struct registry *registry = links->registry = calloc(1, sizeof *registry);
+    if (!registry)
+        return fail_memory("the registry");
+    registry->fork_generation = fork_generation;
+    registry->multicast = &links->multicast;
+    struct circle *circle = &registry->circle;
+    *circle =
+        (struct circle){.job = links->job,
+                        .device = links->device,
+                        .peers = calloc(links->job->topology.largest_node, sizeof *circle->peers)};
+    if (!circle->peers)
+        return fail_memory("the registry");
+    form_circle(links, registry);
+    if (!circle->count)
+        return CHORALE_OK;
+    void *windows = NULL;
+    chorale_status status = links->device->ops->allocate(links->device, MEMORY_LOCAL,
+                                                         windows_bytes(registry), &windows);
+    registry->windows = windows;
+    for (uint32_t member = 0; windows && member < circle->count; member++)
+        links->peers[circle->peers[member]].link.windows = window_of(registry, member, 0);
+    if (status == CHORALE_OK)
+        status =
+            sharer_open(circle, (struct share_source){registry, key_in, export_range, hear_reply},
+                        &registry->sharer);
+    return status == CHORALE_OK ? mapper_open(circle, &registry->mapper) : status;
+}
+
+void registry_close(struct registry *registry)
+{
+    if (!registry)
+        return;
+    lock_both();
+    for (uint32_t window = 0; window < CHORALE_WINDOWS; window++) {
+        if (registry->by_window[window])
+            interval_remove(&all_ranges, &registry->by_window[window]->in_process);
+        free(registry->by_window[window]);
+        registry->by_window[window] = NULL;
+    }
+    unlock_both();
+    sharer_close(registry->sharer);
+    mapper_close(registry->mapper);
+    for (chorale_registration *each = LIST_FIRST(&registry->registrations), *next; each;
+         each = next) {
+        next = LIST_NEXT(each, link);
+        free(each);
+    }
+    const struct device *device = registry->circle.device;
+    if (registry->windows)
+        device->ops->release(device, MEMORY_LOCAL, windows_bytes(registry), registry->windows);
+    free(registry->circle.peers);
+    free(registry);
+}

@@ -1,0 +1,12 @@
+/* Whether a posted transport works for a job. All ranks take part, and come to the same answer. */
+#ifndef TRANSPORTS_SETUP_PROBE_NET_H
+#define TRANSPORTS_SETUP_PROBE_NET_H
+
+#include "transports/core/links.h"
+
+/* Sets links->network if it works, and otherwise describes the obstacle. Fails only if the meeting
+ * does. */
+chorale_status election_hold(struct links *links, const struct transport *transport,
+                             struct obstacle *obstacle);
+
+#endif

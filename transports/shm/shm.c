@@ -1,0 +1,83 @@
+/* CPU ranks on one node. */
+#include "transports/shm/shm.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+
+#include "lib/device/memory.h"
+#include "lib/fd.h"
+
+#define DEED_SHARED (DEED_PRIVATE + 1)
+
+static chorale_status shm_map(const struct device *device, int fd, size_t arena_bytes,
+                              size_t offset, size_t bytes, struct region *out)
+{
+    (void)device, (void)arena_bytes;
+    void *base = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, (off_t)offset);
+    if (base == MAP_FAILED)
+        return fail_errno("mapping %zu bytes of shared memory", bytes);
+    madvise(base, bytes, MADV_DONTFORK); /* a child has no use for it, and would keep it alive */
+    *out = (struct region){.address = base, .base = base, .bytes = bytes};
+    return CHORALE_OK;
+}
+
+static chorale_status shm_create(const struct device *device, size_t bytes, struct region *arena,
+                                 int *fd)
+{
+    chorale_status status = host_create_shared(bytes, fd);
+    return status == CHORALE_OK ? shm_map(device, *fd, bytes, 0, bytes, arena) : status;
+}
+
+static void shm_release(const struct device *device, struct region *region)
+{
+    (void)device;
+    if (region->base)
+        munmap(region->base, region->bytes);
+    *region = (struct region){0};
+}
+
+const struct mapped_ops shm_ops = {shm_create, shm_map, shm_release};
+
+static chorale_status shm_export(const struct device *device, void *address, size_t bytes,
+                                 struct deed *deed, int *fds)
+{
+    (void)device;
+    struct allocation allocation;
+    if (!memory_find(address, bytes, &allocation) || allocation.fd < 0)
+        return fail(CHORALE_ERR_UNAVAILABLE, "only large host allocations from this process's "
+                                             "chorale_mem_alloc() can be shared between processes");
+    if (allocation.private_pages)
+        return fail(CHORALE_ERR_UNAVAILABLE, MEMORY_IS_PARTLY_PRIVATE);
+    fd_fill_standard();
+    *fds = fcntl(allocation.fd, F_DUPFD_CLOEXEC, 0);
+    if (*fds < 0)
+        return fail_errno("copying its descriptor");
+    deed->kind = DEED_SHARED;
+    deed->fd_count = 1;
+    deed->base = (uintptr_t)allocation.base;
+    deed->segment_bytes[0] = allocation.bytes;
+    return CHORALE_OK;
+}
+
+static chorale_status shm_map_deed(const struct device *device, const struct deed *deed,
+                                   const int *fds, struct region *out)
+{
+    if (deed->process == host_process_token()) {
+        out->address = chorale_address(deed->base);
+        return CHORALE_OK;
+    }
+    if (deed->kind != DEED_SHARED || deed->fd_count != 1)
+        return fail(CHORALE_ERR_UNAVAILABLE, "it is private to its process");
+    return shm_map(device, *fds, deed->segment_bytes[0], 0, deed->segment_bytes[0], out);
+}
+
+static void shm_unmap(const struct device *device, uint32_t kind, struct region *region)
+{
+    (void)kind;
+    shm_release(device, region);
+}
+
+static const struct share_ops shm_share_ops = {shm_export, shm_map_deed, shm_unmap};
+
+const struct transport shm_transport = {
+    .name = "shm", .serves_cpu = true, .mapped = &shm_ops, .share = &shm_share_ops};

@@ -1,0 +1,56 @@
+/* GPU ranks on one node that cannot reach each other's memory. Their kernels write and read shared
+ * host memory, which each has pinned. */
+#include "transports/staged/staged.h"
+
+#include "transports/cuda_ipc/export.h"
+#include "transports/shm/shm.h"
+
+static chorale_status pin(const struct device *device, struct region *region)
+{
+    struct gpu_visit visit = gpu_enter(device);
+    CUdeviceptr address = 0;
+    CUresult result =
+        driver.cuMemHostRegister(region->base, region->bytes, CU_MEMHOSTREGISTER_DEVICEMAP);
+    if (result == CUDA_SUCCESS) {
+        result = driver.cuMemHostGetDevicePointer(&address, region->base, 0);
+        if (result != CUDA_SUCCESS)
+            driver.cuMemHostUnregister(region->base);
+    }
+    gpu_leave(visit);
+    region->address = driver_pointer(address);
+    return driver_check(result, "pinning shared host memory");
+}
+
+static chorale_status staged_create(const struct device *device, size_t bytes, struct region *arena,
+                                    int *fd)
+{
+    chorale_status status = shm_ops.create(device, bytes, arena, fd);
+    return status == CHORALE_OK ? pin(device, arena) : status;
+}
+
+static chorale_status staged_map(const struct device *device, int fd, size_t arena_bytes,
+                                 size_t offset, size_t bytes, struct region *out)
+{
+    chorale_status status = shm_ops.map(device, fd, arena_bytes, offset, bytes, out);
+    return status == CHORALE_OK ? pin(device, out) : status;
+}
+
+static void unpin(struct remains remains)
+{
+    driver.cuMemHostUnregister(remains.base);
+    shm_ops.release(NULL, &(struct region){.base = remains.base, .bytes = remains.bytes});
+}
+
+static void staged_release(const struct device *device, struct region *region)
+{
+    if (region->address)
+        gpu_discard(device, unpin, region_remains(region));
+    else
+        shm_ops.release(device, region);
+    *region = (struct region){0};
+}
+
+const struct mapped_ops staged_ops = {staged_create, staged_map, staged_release};
+
+const struct transport staged_transport = {
+    .name = "staged", .serves_gpu = true, .mapped = &staged_ops};
