@@ -5,44 +5,44 @@
 
 #include <chorale/device/detail/lane.h>
 
-#define JOURNAL_ENTRIES 16
+#define CALL_LOG_ENTRIES 16
 
-struct journal_entry {
+struct call_log_entry {
     uint64_t number;
     struct chorale_signature call;
-    uint64_t seal;
+    uint64_t checksum;
 };
 
 /* Starts zeroed. */
-struct journal {
-    struct journal_entry entries[JOURNAL_ENTRIES];
+struct call_log {
+    struct call_log_entry entries[CALL_LOG_ENTRIES];
 };
 
-CHORALE_INLINE uint64_t journal_seal(uint64_t number, struct chorale_signature call)
+CHORALE_INLINE uint64_t call_log_checksum(uint64_t number, struct chorale_signature call)
 {
     const uint64_t odd = 0x9e3779b97f4a7c15u;
     return ~((number * odd + call.count) * odd + call.tag);
 }
 
-CHORALE_INLINE void journal_write(struct journal *journal, uint64_t number,
-                                  struct chorale_signature call)
+CHORALE_INLINE void call_log_write(struct call_log *call_log, uint64_t number,
+                                   struct chorale_signature call)
 {
-    struct journal_entry *entry = &journal->entries[number % JOURNAL_ENTRIES];
+    struct call_log_entry *entry = &call_log->entries[number % CALL_LOG_ENTRIES];
     chorale_semaphore_set(&entry->number, number);
     chorale_semaphore_set(&entry->call.count, call.count);
     chorale_semaphore_set(&entry->call.tag, call.tag);
-    chorale_semaphore_set(&entry->seal, journal_seal(number, call));
+    chorale_semaphore_set(&entry->checksum, call_log_checksum(number, call));
 }
 
-CHORALE_INLINE bool journal_entry_is_whole(const struct journal_entry *entry)
+CHORALE_INLINE bool call_log_entry_is_whole(const struct call_log_entry *entry)
 {
-    return entry->seal == journal_seal(entry->number, entry->call);
+    return entry->checksum == call_log_checksum(entry->number, entry->call);
 }
 
-CHORALE_INLINE void journal_copy(const struct journal *journal, struct journal *copy)
+CHORALE_INLINE void call_log_copy(const struct call_log *call_log, struct call_log *copy)
 {
-    for (size_t i = 0; i < sizeof *journal / sizeof(uint64_t); i++)
-        ((uint64_t *)copy)[i] = chorale_semaphore_read((const uint64_t *)journal + i);
+    for (size_t i = 0; i < sizeof *call_log / sizeof(uint64_t); i++)
+        ((uint64_t *)copy)[i] = chorale_semaphore_read((const uint64_t *)call_log + i);
 }
 
 #endif

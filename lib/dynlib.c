@@ -18,14 +18,14 @@ __attribute__((constructor)) static void watch_forks(void)
     pthread_atfork(NULL, NULL, enter_child);
 }
 
-static chorale_status load(const struct library *library)
+static chorale_status load(const struct dynlib *library)
 {
     fd_fill_standard();
     void *handle = dlopen(library->file, RTLD_NOW | RTLD_LOCAL);
     if (!handle)
         return fail(CHORALE_ERR_UNAVAILABLE, "no %s: %s", library->title, dlerror());
-    for (size_t i = 0; i < library->binding_count; i++) {
-        const struct binding *binding = &library->bindings[i];
+    for (size_t i = 0; i < library->symbol_count; i++) {
+        const struct dynlib_symbol *binding = &library->bindings[i];
         void *function = dlsym(handle, binding->symbol);
         if (!function)
             return fail(library->if_too_old, "the %s is too old: it lacks %s", library->title,
@@ -35,7 +35,7 @@ static chorale_status load(const struct library *library)
     return library->start ? library->start() : CHORALE_OK;
 }
 
-chorale_status library_open(struct library *library)
+chorale_status dynlib_open(struct dynlib *library)
 {
     if (library->verdict == CHORALE_OK)
         return CHORALE_OK;

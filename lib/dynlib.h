@@ -7,20 +7,20 @@
 
 #include "lib/status.h"
 
-struct binding {
+struct dynlib_symbol {
     const char *symbol;
     void *slot;
 };
 
 /* A header may rename a function to a versioned symbol, so both of these expand `name`. */
-#define LIBRARY_FIELD(name) __typeof__(name) *(name);
-#define LIBRARY_BINDING(table, name) {LIBRARY_QUOTE(name), &(table).name},
-#define LIBRARY_QUOTE(symbol) #symbol
+#define DYNLIB_FIELD(name) __typeof__(name) *(name);
+#define DYNLIB_SYMBOL(table, name) {DYNLIB_QUOTE(name), &(table).name},
+#define DYNLIB_QUOTE(symbol) #symbol
 
-struct library {
+struct dynlib {
     const char *file, *title;
-    const struct binding *bindings;
-    size_t binding_count;
+    const struct dynlib_symbol *bindings;
+    size_t symbol_count;
     chorale_status if_too_old;
     chorale_status (*start)(void); /* runs once the table is filled; may be NULL */
 
@@ -28,12 +28,12 @@ struct library {
     char reason[MESSAGE_BYTES];
 };
 
-#define LIBRARY(file, title, bindings, if_too_old, start) \
+#define DYNLIB(file, title, bindings, if_too_old, start) \
     { \
         file, title, bindings, LENGTH(bindings), if_too_old, start, CHORALE_IN_PROGRESS, "" \
     }
 
 /* Tries once, and then repeats the answer. CHORALE_ERR_UNAVAILABLE if the file is missing. */
-chorale_status library_open(struct library *library);
+chorale_status dynlib_open(struct dynlib *library);
 
 #endif

@@ -36,9 +36,9 @@ void fault_raise(struct fault *fault, chorale_status status, const char *format,
     /* First, as the application may end the process as soon as it sees the status. */
     log_line(status == CHORALE_ERR_ABORTED ? LOG_INFO : LOG_ERROR, "%s: %s", fault->label,
              fault->message);
-    void (*epilogue)(const struct fault *) = fault->epilogue;
-    if (epilogue && status != CHORALE_ERR_ABORTED)
-        epilogue(fault);
+    void (*on_failure)(const struct fault *) = fault->on_failure;
+    if (on_failure && status != CHORALE_ERR_ABORTED)
+        on_failure(fault);
     atomic_store_explicit(&fault->status, status, memory_order_release);
     eventfd_write(fault->event_fd, 1);
 }

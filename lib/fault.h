@@ -16,7 +16,7 @@ struct fault {
     char message[MESSAGE_BYTES];   /* reads the same on any rank */
 
     /* Logs more about a failure. May be NULL. */
-    _Atomic(void (*)(const struct fault *)) epilogue;
+    _Atomic(void (*)(const struct fault *)) on_failure;
 };
 
 chorale_status fault_open(struct fault *fault, const char *label);

@@ -34,8 +34,8 @@ __attribute__((constructor)) static void read_boot_id(void)
 
 uint64_t host_identity(void)
 {
-    struct stat network;
-    uint64_t inode = stat("/proc/self/ns/net", &network) == 0 ? network.st_ino : 0;
+    struct stat net;
+    uint64_t inode = stat("/proc/self/ns/net", &net) == 0 ? net.st_ino : 0;
     return hash_bytes(hash_bytes(HASH_START, boot, sizeof boot), &inode, sizeof inode);
 }
 
@@ -90,15 +90,15 @@ bool host_can_read(const void *address)
            errno != EFAULT;
 }
 
-struct advice host_advise_on_locking(void)
+struct hint host_memlock_hint(void)
 {
-    struct advice advice = {""};
+    struct hint hint = {""};
     struct rlimit limit;
     if (getrlimit(RLIMIT_MEMLOCK, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY)
-        text_append(advice.text, sizeof advice.text,
+        text_append(hint.text, sizeof hint.text,
                     "; the locked-memory limit (ulimit -l) is %ju KiB, and RDMA wants it unlimited",
                     (uintmax_t)(limit.rlim_cur / KIB));
-    return advice;
+    return hint;
 }
 
 chorale_status host_random(void *out, size_t bytes)

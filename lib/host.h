@@ -33,11 +33,11 @@ bool host_can_read(const void *address);
 
 /* For a message about memory that could not be registered: "; the locked-memory limit is ...", or
  * nothing if there is no limit. It keeps errno. */
-struct advice {
+struct hint {
     char text[128];
 };
 
-struct advice host_advise_on_locking(void);
+struct hint host_memlock_hint(void);
 
 chorale_status host_random(void *out, size_t bytes);
 

@@ -292,8 +292,8 @@ static uint64_t hash_filter(const char *filter)
     const char *list = exclusions ? exclusions : filter;
     uint64_t hash = HASH_START;
     for (char item[FILTER_BYTES]; parse_next_item(&list, item, sizeof item);) {
-        for (char *letter = item; *letter; letter++)
-            *letter = (char)tolower((unsigned char)*letter);
+        for (char *message = item; *message; message++)
+            *message = (char)tolower((unsigned char)*message);
         size_t bytes = strlen(item) + 1;
         hash = exclusions ? hash + hash_bytes(0, item, bytes) : hash_bytes(hash, item, bytes);
     }

@@ -1,60 +1,63 @@
 #include "lib/work_queue.h"
 
-void clerk_init(const char *name, clerk_task *perform, void *context, struct clerk *clerk)
+void work_queue_init(const char *name, work_handler *perform, void *context,
+                     struct work_queue *work_queue)
 {
-    *clerk = (struct clerk){.name = name,
-                            .perform = perform,
-                            .context = context,
-                            .lock = PTHREAD_MUTEX_INITIALIZER,
-                            .wake = PTHREAD_COND_INITIALIZER,
-                            .end = &clerk->first};
+    *work_queue = (struct work_queue){.name = name,
+                                      .perform = perform,
+                                      .context = context,
+                                      .lock = PTHREAD_MUTEX_INITIALIZER,
+                                      .wake = PTHREAD_COND_INITIALIZER,
+                                      .end = &work_queue->first};
 }
 
 /* NULL when it is time to stop. */
-static struct chore *await_chore(struct clerk *clerk)
+static struct work_item *await_chore(struct work_queue *work_queue)
 {
-    pthread_mutex_lock(&clerk->lock);
-    while (!clerk->first && !clerk->must_stop)
-        pthread_cond_wait(&clerk->wake, &clerk->lock);
-    struct chore *chore = clerk->first;
+    pthread_mutex_lock(&work_queue->lock);
+    while (!work_queue->first && !work_queue->must_stop)
+        pthread_cond_wait(&work_queue->wake, &work_queue->lock);
+    struct work_item *chore = work_queue->first;
     if (chore)
-        clerk->first = chore->next;
-    if (!clerk->first)
-        clerk->end = &clerk->first;
-    pthread_mutex_unlock(&clerk->lock);
+        work_queue->first = chore->next;
+    if (!work_queue->first)
+        work_queue->end = &work_queue->first;
+    pthread_mutex_unlock(&work_queue->lock);
     return chore;
 }
 
 static void *run(void *argument)
 {
-    struct clerk *clerk = argument;
-    for (struct chore *chore; (chore = await_chore(clerk));)
-        clerk->perform(clerk->context, chore);
+    struct work_queue *work_queue = argument;
+    for (struct work_item *chore; (chore = await_chore(work_queue));)
+        work_queue->perform(work_queue->context, chore);
     return NULL;
 }
 
-chorale_status clerk_post(struct clerk *clerk, struct chore *chore)
+chorale_status work_queue_post(struct work_queue *work_queue, struct work_item *chore)
 {
-    pthread_mutex_lock(&clerk->lock);
+    pthread_mutex_lock(&work_queue->lock);
     chorale_status status =
-        clerk->is_running ? CHORALE_OK : host_start_thread(clerk->name, run, clerk, &clerk->thread);
-    clerk->is_running = status == CHORALE_OK;
-    if (clerk->is_running) {
+        work_queue->is_running
+            ? CHORALE_OK
+            : host_start_thread(work_queue->name, run, work_queue, &work_queue->thread);
+    work_queue->is_running = status == CHORALE_OK;
+    if (work_queue->is_running) {
         chore->next = NULL;
-        *clerk->end = chore;
-        clerk->end = &chore->next;
-        pthread_cond_signal(&clerk->wake);
+        *work_queue->end = chore;
+        work_queue->end = &chore->next;
+        pthread_cond_signal(&work_queue->wake);
     }
-    pthread_mutex_unlock(&clerk->lock);
+    pthread_mutex_unlock(&work_queue->lock);
     return status;
 }
 
-void clerk_close(struct clerk *clerk)
+void work_queue_close(struct work_queue *work_queue)
 {
-    pthread_mutex_lock(&clerk->lock);
-    clerk->must_stop = true;
-    pthread_cond_signal(&clerk->wake);
-    pthread_mutex_unlock(&clerk->lock);
-    if (clerk->is_running)
-        pthread_join(clerk->thread, NULL);
+    pthread_mutex_lock(&work_queue->lock);
+    work_queue->must_stop = true;
+    pthread_cond_signal(&work_queue->wake);
+    pthread_mutex_unlock(&work_queue->lock);
+    if (work_queue->is_running)
+        pthread_join(work_queue->thread, NULL);
 }

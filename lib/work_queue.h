@@ -5,30 +5,31 @@
 #include "lib/host.h"
 
 /* The first member of whatever describes one. */
-struct chore {
-    struct chore *next;
+struct work_item {
+    struct work_item *next;
 };
 
-typedef void clerk_task(void *context, struct chore *chore);
+typedef void work_handler(void *context, struct work_item *chore);
 
-struct clerk {
+struct work_queue {
     const char *name;
-    clerk_task *perform;
+    work_handler *perform;
     void *context;
 
     pthread_mutex_t lock; /* over the rest */
     pthread_cond_t wake;
-    struct chore *first, **end;
+    struct work_item *first, **end;
     bool is_running, must_stop;
     pthread_t thread;
 };
 
-void clerk_init(const char *name, clerk_task *perform, void *context, struct clerk *clerk);
+void work_queue_init(const char *name, work_handler *perform, void *context,
+                     struct work_queue *work_queue);
 
 /* Never waits for a chore. On failure this one is still the caller's. */
-chorale_status clerk_post(struct clerk *clerk, struct chore *chore);
+chorale_status work_queue_post(struct work_queue *work_queue, struct work_item *chore);
 
 /* Returns when all chores are done. */
-void clerk_close(struct clerk *clerk);
+void work_queue_close(struct work_queue *work_queue);
 
 #endif

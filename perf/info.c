@@ -73,10 +73,11 @@ static void print_settings_table(void)
 
 static bool check_settings(void)
 {
-    struct wishes wishes;
-    if (wishes_read(NULL, NULL, &wishes) == CHORALE_OK &&
-        interfaces_check(&wishes.settings) == CHORALE_OK &&
-        contact_from_interfaces(wishes.settings.ifname, &(struct contact){0}) == CHORALE_OK)
+    struct comm_options comm_options;
+    if (comm_options_read(NULL, NULL, &comm_options) == CHORALE_OK &&
+        interfaces_check(&comm_options.settings) == CHORALE_OK &&
+        listen_address_from_interfaces(comm_options.settings.ifname, &(struct listen_address){0}) ==
+            CHORALE_OK)
         return true;
     fflush(stdout);
     fprintf(stderr, "chorale-info: %s\n", chorale_last_error());

@@ -30,13 +30,13 @@ claim_source lower_layer_is_allowed 0 '' transports/tcp/a.c '#include "lib/log.h
 claim_source own_layer_is_allowed 0 '' collectives/cpu/a.c '#include "collectives/cpu/a.h"'
 claim_source tests_see_everything 0 '' test/unit/a.c '#include "collectives/comm/a.h"'
 claim_source public_neighbour_is_allowed 0 '' include/chorale/a.h '#include "b.h"'
-claim_source higher_layer_is_refused 1 'lib/a.c:1: lib may not include bootstrap' \
-    lib/a.c '#include "bootstrap/a.h"'
-claim_source executors_stay_apart 1 'may not include collectives/cpu' \
+claim_source higher_layer_is_refused 1 'lib/a.c:1: lib may not use bootstrap/job' \
+    lib/a.c '#include "bootstrap/job/a.h"'
+claim_source executors_stay_apart 1 'may not use collectives/cpu' \
     collectives/gpu/kernel/a.cu '#  include "collectives/cpu/a.h"'
-claim_source front_sees_only_public_headers 1 'may not include lib' \
+claim_source front_sees_only_public_headers 1 'may not use lib' \
     collectives/frontends/mpi/a.c '#include "lib/log.h"'
-claim_source public_header_sees_nothing_private 1 'may not include lib' \
+claim_source public_header_sees_nothing_private 1 'may not use lib' \
     include/chorale/a.h '#include "lib/log.h"'
 claim_source relative_include_is_refused 1 'from the root' lib/a.c '#include "lib/../test/a.h"'
 claim_source bare_include_is_refused 1 'from the root' lib/a.c '#include "log.h"'
@@ -44,7 +44,7 @@ claim_source brackets_hide_nothing 1 'in quotes' lib/a.c '#include <bootstrap/a.
 claim_source quoted_public_header_is_refused 1 'angle brackets' lib/a.c '#include "chorale.h"'
 claim_source unknown_folder_is_refused 1 'no place' collectives/new/a.c 'int a;'
 claim_source settings_may_call_getenv 0 '' lib/settings.c 'getenv("A");'
-claim_source stray_getenv_is_refused 1 'only lib/settings.c' bootstrap/a.c 'secure_getenv("A");'
+claim_source stray_getenv_is_refused 1 'only lib/settings.c' lib/a.c 'secure_getenv("A");'
 
 # claim_library NAME STATUS TEXT SOURCE [LINKER_ARG...]
 claim_library() {

@@ -126,6 +126,7 @@ lint-sources: $(PYTHON_TOOLS)/ruff
 
 lint-library: $(BUILD)/lib/libchorale.so
 	test/lint/library $<
+	@test/lint/calls $(BUILD)/obj $(LIBRARY_OBJECTS)
 
 tidy/collectives/gpu/kernel/modules.c: ALL_CPPFLAGS += -DFATBIN_FOLDER='""'
 # How far the analyser follows a function's paths. Its default of 225000 would take minutes.

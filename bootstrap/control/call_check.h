@@ -6,8 +6,8 @@
 
 /* The collectives that the executor has run, and whom to tell if a peer ran another in the place of
  * one. */
-struct audit {
-    const struct journal *journal;
+struct call_check {
+    const struct call_log *call_log;
     void (*object)(struct job *, uint32_t peer, struct chorale_signature mine,
                    struct chorale_signature theirs);
 };
@@ -17,13 +17,13 @@ struct audit {
  * them. Starts zeroed. */
 struct known_calls {
     struct known_call {
-        struct journal_entry entry;
+        struct call_log_entry entry;
         uint64_t rank;
-    } calls[JOURNAL_ENTRIES][2];
+    } calls[CALL_LOG_ENTRIES][2];
 };
 
 /* Compares `heard` with this rank's journal, and adds both to `known`, which may be `heard`. */
-void audit_run(const struct audit *audit, struct job *job, const struct known_calls *heard,
-               struct known_calls *known);
+void call_check_run(const struct call_check *call_check, struct job *job,
+                    const struct known_calls *heard, struct known_calls *known);
 
 #endif

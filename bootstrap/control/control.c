@@ -21,9 +21,9 @@ struct control {
     void (*tick)(void *);
     void *tick_context;
     struct taker {
-        control_taker *take;
+        control_handler *take;
         void *context;
-    } takers[PURPOSE_COUNT];
+    } takers[SERVICE_COUNT];
 };
 
 static void send_report(struct control *control, const struct hello *hello, int fd)
@@ -37,24 +37,24 @@ static void send_report(struct control *control, const struct hello *hello, int 
 
 static void take_connection(struct control *control, const struct hello *hello, int fd)
 {
-    if (hello->from >= control->job->size || hello->purpose >= PURPOSE_COUNT) {
+    if (hello->from >= control->job->size || hello->service >= SERVICE_COUNT) {
         fd_close(&fd);
         return;
     }
-    const struct taker *taker = &control->takers[hello->purpose];
+    const struct taker *taker = &control->takers[hello->service];
     if (taker->take) {
         taker->take(taker->context, hello, fd);
         return;
     }
-    if (hello->purpose == PURPOSE_WATCH) {
+    if (hello->service == SERVICE_WATCH) {
         ring_add_previous(&control->ring, hello->from, fd);
         return;
     }
-    if (hello->purpose == PURPOSE_ASK && hello->topic)
+    if (hello->service == SERVICE_ASK && hello->tag)
         send_report(control, hello, fd);
-    else if (hello->purpose == PURPOSE_ASK)
-        inquiry_answer(control->job, fd);
-    else if (hello->purpose == PURPOSE_FETCH && control->published_fd >= 0)
+    else if (hello->service == SERVICE_ASK)
+        stall_probe_answer(control->job, fd);
+    else if (hello->service == SERVICE_FETCH && control->published_fd >= 0)
         socket_send_fd(fd, control->published_fd);
     fd_close(&fd);
 }
@@ -74,14 +74,14 @@ static void serve_listener(struct control *control)
 
 static void *run(void *argument)
 {
-    enum { WAKE, FAULT, CANCEL, LISTENER, INQUIRY, RING = INQUIRY + MAX_ENDPOINTS };
+    enum { WAKE, FAULT, CANCEL, LISTENER, STALL_PROBE, RING = STALL_PROBE + MAX_ENDPOINTS };
     struct control *control = argument;
     const struct fault *fault = &control->job->fault;
     uint64_t next_tick_ns = deadline_after(CLOCK_TICK_NS);
     struct pollfd polls[RING + RING_POLLS] = {
         [WAKE] = {.fd = control->wake_fd, .events = POLLIN},
         [FAULT] = {.fd = fault->event_fd, .events = POLLIN},
-        [CANCEL] = {.fd = control->job->meeting.cancel_fds[0], .events = POLLIN},
+        [CANCEL] = {.fd = control->job->rendezvous.cancel_fds[0], .events = POLLIN},
         [LISTENER] = {.events = POLLIN}};
     while (control->running) {
         if (polls[WAKE].revents)
@@ -107,8 +107,8 @@ static void *run(void *argument)
         ring_serve(&control->ring, tick);
         size_t poll_count = RING + ring_fill_polls(&control->ring, polls + RING);
         pthread_mutex_unlock(&control->lock);
-        inquiry_serve(control->job);
-        inquiry_fill_polls(&control->job->inquiry, polls + INQUIRY);
+        stall_probe_serve(control->job);
+        stall_probe_fill_polls(&control->job->stall_probe, polls + STALL_PROBE);
         polls[LISTENER].fd = control->listener ? listener_fd(control->listener) : -1;
         socket_poll(polls, poll_count, next_tick_ns);
     }
@@ -144,7 +144,7 @@ chorale_status control_start(struct job *job, struct listener *listener, struct 
     if (status != CHORALE_OK || job->size == 1)
         return status;
     int fd;
-    status = ring_dial_next(job, &fd);
+    status = ring_connect_next(job, &fd);
     if (status == CHORALE_OK) {
         pthread_mutex_lock(&control->lock);
         ring_add_next(&control->ring, fd);
@@ -180,7 +180,7 @@ void control_check_calls(struct control *control, uint64_t deadline_ns)
 void control_say_goodbye(struct control *control)
 {
     pthread_mutex_lock(&control->lock);
-    ring_set_audit(&control->ring, (struct audit){0});
+    ring_set_call_check(&control->ring, (struct call_check){0});
     ring_leave(&control->ring);
     pthread_mutex_unlock(&control->lock);
 }
@@ -202,8 +202,8 @@ void control_publish(struct control *control, int fd)
 chorale_status control_fetch(const struct job *job, uint32_t peer, int *fd)
 {
     int connection;
-    chorale_status status = job_dial(job, peer, PURPOSE_FETCH, &connection);
-    uint64_t deadline_ns = deadline_after(job->dial_timeout_ns);
+    chorale_status status = job_connect(job, peer, SERVICE_FETCH, &connection);
+    uint64_t deadline_ns = deadline_after(job->connect_timeout_ns);
     if (status == CHORALE_OK && !(socket_await(connection, &job->fault.event_fd, 1, deadline_ns) &&
                                   socket_receive_fd(connection, deadline_ns, fd)))
         status = fail_errno("fetching a descriptor from rank %u", peer);
@@ -211,11 +211,11 @@ chorale_status control_fetch(const struct job *job, uint32_t peer, int *fd)
     return status;
 }
 
-void control_set_taker(struct control *control, enum purpose purpose, control_taker *take,
-                       void *context)
+void control_set_handler(struct control *control, enum service service, control_handler *take,
+                         void *context)
 {
     pthread_mutex_lock(&control->lock);
-    control->takers[purpose] = (struct taker){take, context};
+    control->takers[service] = (struct taker){take, context};
     pthread_mutex_unlock(&control->lock);
 }
 
@@ -227,9 +227,9 @@ void control_set_tick(struct control *control, void (*tick)(void *), void *conte
     pthread_mutex_unlock(&control->lock);
 }
 
-void control_set_audit(struct control *control, struct audit audit)
+void control_set_call_check(struct control *control, struct call_check call_check)
 {
     pthread_mutex_lock(&control->lock);
-    ring_set_audit(&control->ring, audit);
+    ring_set_call_check(&control->ring, call_check);
     pthread_mutex_unlock(&control->lock);
 }

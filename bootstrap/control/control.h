@@ -31,12 +31,12 @@ chorale_status control_fetch(const struct job *job, uint32_t peer, int *fd);
 
 /* Has the thread hand each connection of a purpose to `take`, which then owns it and must not
  * block. With NULL they are dropped again, and none is being handed over. */
-typedef void control_taker(void *context, const struct hello *hello, int fd);
-void control_set_taker(struct control *control, enum purpose purpose, control_taker *take,
-                       void *context);
+typedef void control_handler(void *context, const struct hello *hello, int fd);
+void control_set_handler(struct control *control, enum service service, control_handler *take,
+                         void *context);
 
 /* With a zeroed one it stops, and none is running. */
-void control_set_audit(struct control *control, struct audit audit);
+void control_set_call_check(struct control *control, struct call_check call_check);
 
 /* Has the thread call `tick` ten times a second. With NULL it stops, and none is running. */
 void control_set_tick(struct control *control, void (*tick)(void *), void *context);

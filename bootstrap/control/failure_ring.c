@@ -17,7 +17,7 @@
     for (struct neighbour * (each) = (ring)->neighbours; \
          (each) < (ring)->neighbours + MAX_NEIGHBOURS; (each)++)
 
-enum news { GREETING, GOODBYE, FAILURE, JOURNAL, RECEIPT, CHECK, ANSWER, DROP };
+enum news { CONN_INFO, GOODBYE, FAILURE, CALL_LOG, RECEIPT, CHECK, ANSWER, DROP };
 
 struct bulletin {
     uint32_t news, status, leaver;
@@ -33,19 +33,19 @@ void ring_init(struct job *job, struct ring *ring)
         .job = job, .last_turn_ns = clock_monotonic_ns(), .shortest_patience_ns = NEVER};
     for (uint32_t rank = 0; rank < job->size; rank++)
         ring->shortest_patience_ns =
-            min_u64(ring->shortest_patience_ns, job->members[rank].patience_ns);
+            min_u64(ring->shortest_patience_ns, job->ranks[rank].patience_ns);
     EACH_NEIGHBOUR (neighbour, ring)
         *neighbour = (struct neighbour){.fd = -1, .rank = job->rank};
 }
 
-chorale_status ring_dial_next(const struct job *job, int *fd)
+chorale_status ring_connect_next(const struct job *job, int *fd)
 {
     uint32_t next = (job->rank + 1) % job->size;
-    chorale_status status = job_dial(job, next, PURPOSE_WATCH, fd);
-    struct bulletin greeting;
-    uint64_t deadline_ns = deadline_after(job->dial_timeout_ns);
+    chorale_status status = job_connect(job, next, SERVICE_WATCH, fd);
+    struct bulletin conn_info;
+    uint64_t deadline_ns = deadline_after(job->connect_timeout_ns);
     if (status != CHORALE_OK || (socket_await(*fd, &job->fault.event_fd, 1, deadline_ns) &&
-                                 socket_receive(*fd, &greeting, sizeof greeting, deadline_ns)))
+                                 socket_receive(*fd, &conn_info, sizeof conn_info, deadline_ns)))
         return status;
     fd_close(fd);
     if (fault_status(&job->fault) != CHORALE_OK)
@@ -61,13 +61,13 @@ void ring_add_next(struct ring *ring, int fd)
 
 static bool is_in_use(const struct neighbour *neighbour)
 {
-    return neighbour->fd >= 0 || neighbour->dials;
+    return neighbour->fd >= 0 || neighbour->connect_tries;
 }
 
 static void hang_up(struct neighbour *neighbour)
 {
-    if (neighbour->dials)
-        dial_cancel(&neighbour->dial);
+    if (neighbour->connect_tries)
+        connector_cancel(&neighbour->connector);
     fd_close(&neighbour->fd);
     *neighbour = (struct neighbour){.fd = -1, .rank = neighbour->rank};
 }
@@ -91,7 +91,7 @@ void ring_add_previous(struct ring *ring, uint32_t rank, int fd)
     struct neighbour newcomer = {.fd = fd, .rank = rank, .greeted = true};
     for (size_t i = 1; i < MAX_NEIGHBOURS && !ring->has_left; i++) {
         if (!is_in_use(&ring->neighbours[i])) {
-            tell(ring, &newcomer, GREETING);
+            tell(ring, &newcomer, CONN_INFO);
             ring->neighbours[i] = newcomer;
             return;
         }
@@ -107,19 +107,19 @@ size_t ring_fill_polls(const struct ring *ring, struct pollfd polls[RING_POLLS])
         const struct neighbour *neighbour = &ring->neighbours[i];
         if (neighbour->fd >= 0)
             polls[count++] = (struct pollfd){.fd = neighbour->fd, .events = POLLIN};
-        for (size_t j = 0; neighbour->dials && j < MAX_ENDPOINTS; j++)
-            if (neighbour->dial.attempts[j].fd >= 0)
-                polls[count++] = neighbour->dial.attempts[j];
+        for (size_t j = 0; neighbour->connect_tries && j < MAX_ENDPOINTS; j++)
+            if (neighbour->connector.attempts[j].fd >= 0)
+                polls[count++] = neighbour->connector.attempts[j];
     }
     return count;
 }
 
-static void dial(const struct job *job, struct neighbour *neighbour)
+static void connector(const struct job *job, struct neighbour *neighbour)
 {
-    struct hello hello = job_hello(job, neighbour->rank, PURPOSE_WATCH);
-    dial_start(&job->members[neighbour->rank].contact, &hello, &neighbour->dial);
-    neighbour->dial.is_prompt = true;
-    neighbour->dials++;
+    struct hello hello = job_hello(job, neighbour->rank, SERVICE_WATCH);
+    connector_start(&job->ranks[neighbour->rank].listen_address, &hello, &neighbour->connector);
+    neighbour->connector.is_prompt = true;
+    neighbour->connect_tries++;
 }
 
 static bool is_on(const struct ring *ring, enum ring_side side, const struct neighbour *neighbour)
@@ -153,10 +153,11 @@ void ring_fill_report(struct ring *ring, struct report *report)
  * earlier, behind a cut network, when this rank's bulletins reach it; its own are then lost. */
 static bool may_be_end_of_process(const struct ring *ring, const struct neighbour *reset)
 {
-    const struct member *members = ring->job->members;
+    const struct rank_info *members = ring->job->ranks;
     int unacknowledged = 0;
     return !ring->was_suspended &&
-           (members[reset->rank].contact.host == members[ring->job->rank].contact.host ||
+           (members[reset->rank].listen_address.host ==
+                members[ring->job->rank].listen_address.host ||
             (ioctl(reset->fd, SIOCOUTQ, &unacknowledged) == 0 && !unacknowledged));
 }
 
@@ -190,8 +191,8 @@ static void redial(struct ring *ring, struct neighbour *lost)
     lost->was_reset = true;
     lost->prompt_refusal_ns = may_be_end ? deadline_after(ring->shortest_patience_ns / 2) : 0;
     lost->is_due_a_check = ring->is_checking;
-    lost->dial_deadline_ns = NEVER; /* a stopped rank answers when it wakes */
-    dial(ring->job, lost);
+    lost->connect_deadline_ns = NEVER; /* a stopped rank answers when it wakes */
+    connector(ring->job, lost);
 }
 
 static void lose(struct ring *ring, struct neighbour *neighbour, int error)
@@ -221,10 +222,10 @@ static bool is_beyond(const struct ring *ring, const struct neighbour *from,
 static void take_news(struct ring *ring, struct neighbour *neighbour, enum news news)
 {
     switch (news) {
-    case GREETING:
+    case CONN_INFO:
         neighbour->greeted = true;
         break;
-    case JOURNAL:
+    case CALL_LOG:
         tell(ring, neighbour, RECEIPT);
         break;
     case RECEIPT:
@@ -269,12 +270,12 @@ static void hear(struct ring *ring, struct neighbour *neighbour)
         if (bulletin.leaver && bulletin.leaver <= ring->job->size)
             ring->job->leaver = bulletin.leaver;
         ring->saw_failed_rank_leave |= bulletin.news == GOODBYE && bulletin.status != CHORALE_OK;
-        audit_run(&ring->audit, ring->job, &bulletin.calls, &ring->known);
+        call_check_run(&ring->call_check, ring->job, &bulletin.calls, &ring->known);
         take_news(ring, neighbour, bulletin.news);
     }
 }
 
-static void send_journal(struct ring *ring) /* R5 */
+static void send_call_log(struct ring *ring) /* R5 */
 {
     struct neighbour *next = &ring->neighbours[0];
     if (next->fd < 0 || next->owes_receipt ||
@@ -282,18 +283,18 @@ static void send_journal(struct ring *ring) /* R5 */
         return;
     ring->sent = ring->known;
     next->owes_receipt = true;
-    tell(ring, next, JOURNAL);
+    tell(ring, next, CALL_LOG);
 }
 
-static void audit_own_calls(struct ring *ring)
+static void call_check_own_calls(struct ring *ring)
 {
-    audit_run(&ring->audit, ring->job, &ring->known, &ring->known);
+    call_check_run(&ring->call_check, ring->job, &ring->known, &ring->known);
 }
 
-void ring_set_audit(struct ring *ring, struct audit audit)
+void ring_set_call_check(struct ring *ring, struct call_check call_check)
 {
-    audit_own_calls(ring);
-    ring->audit = audit;
+    call_check_own_calls(ring);
+    ring->call_check = call_check;
 }
 
 static void spread_news(struct ring *ring)
@@ -322,7 +323,7 @@ void ring_drop_neighbour(struct ring *ring, enum ring_side side)
 
 void ring_begin_check(struct ring *ring)
 {
-    audit_own_calls(ring);
+    call_check_own_calls(ring);
     ring->job->leaver = ring->job->rank + 1;
     ring->is_checking = !ring->has_left;
     EACH_NEIGHBOUR (neighbour, ring)
@@ -358,21 +359,21 @@ static void serve_checks(struct ring *ring) /* R6 */
 }
 
 /* Unless the dial follows a reset, a rank that cannot be reached is taken to have left. */
-static void advance_dial(struct ring *ring, struct neighbour *neighbour)
+static void advance_connect(struct ring *ring, struct neighbour *neighbour)
 {
-    enum dial_state state;
-    while ((state = dial_advance(&neighbour->dial, &neighbour->fd)) == DIAL_FAILED &&
-           dial_is_worth_repeating(neighbour->dial.error, neighbour->dials))
-        dial(ring->job, neighbour);
-    if (state == DIAL_CONNECTED) {
-        neighbour->dials = 0;
+    enum connect_state state;
+    while ((state = connector_advance(&neighbour->connector, &neighbour->fd)) == CONNECT_FAILED &&
+           connect_is_worth_retrying(neighbour->connector.error, neighbour->connect_tries))
+        connector(ring->job, neighbour);
+    if (state == CONNECT_DONE) {
+        neighbour->connect_tries = 0;
         ring->sent = (struct known_calls){0};
-    } else if (state == DIAL_FAILED || clock_ns() >= neighbour->dial_deadline_ns) {
-        if (neighbour->dial.error == ECONNREFUSED && !ring->was_suspended &&
+    } else if (state == CONNECT_FAILED || clock_ns() >= neighbour->connect_deadline_ns) {
+        if (neighbour->connector.error == ECONNREFUSED && !ring->was_suspended &&
             clock_ns() < neighbour->prompt_refusal_ns)
             note_end(ring, neighbour);
         if (neighbour->was_reset)
-            report_loss(ring, neighbour->rank, neighbour->dial.error);
+            report_loss(ring, neighbour->rank, neighbour->connector.error);
         hang_up(neighbour);
     }
 }
@@ -384,9 +385,9 @@ static void repair_ring(struct ring *ring) /* R3 */
     while (!is_in_use(next) && next->rank != job->rank &&
            (next->rank = (next->rank + 1) % job->size) != job->rank) {
         next->is_due_a_check = ring->is_checking;
-        next->dial_deadline_ns = deadline_after(REPAIR_NS);
-        dial(job, next);
-        advance_dial(ring, next);
+        next->connect_deadline_ns = deadline_after(REPAIR_NS);
+        connector(job, next);
+        advance_connect(ring, next);
     }
 }
 
@@ -394,18 +395,18 @@ void ring_serve(struct ring *ring, bool is_tick)
 {
     note_turn(ring);
     bool may_repair =
-        (is_tick || ring->is_checking || ring->neighbours[0].dials) && !ring->has_left;
+        (is_tick || ring->is_checking || ring->neighbours[0].connect_tries) && !ring->has_left;
     EACH_NEIGHBOUR (neighbour, ring)
         if (neighbour->fd >= 0)
             hear(ring, neighbour);
     EACH_NEIGHBOUR (neighbour, ring)
-        if (neighbour->dials)
-            advance_dial(ring, neighbour);
+        if (neighbour->connect_tries)
+            advance_connect(ring, neighbour);
     if (may_repair)
         repair_ring(ring);
     if (is_tick) {
-        audit_own_calls(ring);
-        send_journal(ring);
+        call_check_own_calls(ring);
+        send_call_log(ring);
     }
     spread_news(ring);
     serve_checks(ring);
@@ -421,7 +422,7 @@ void ring_leave(struct ring *ring)
             tell(ring, neighbour, GOODBYE);
     uint64_t deadline_ns = deadline_after(PARTING_NS);
     EACH_NEIGHBOUR (neighbour, ring) {
-        struct bulletin bulletin = {.news = GREETING};
+        struct bulletin bulletin = {.news = CONN_INFO};
         while (neighbour->fd >= 0 && bulletin.news != GOODBYE &&
                socket_receive(neighbour->fd, &bulletin, sizeof bulletin, deadline_ns))
             ;

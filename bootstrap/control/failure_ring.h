@@ -30,9 +30,9 @@ struct neighbour {
     bool is_due_a_check, owes_answer, awaits_answer; /* R6 */
     int error;                                       /* that a send has met */
 
-    struct dial dial;
-    uint32_t dials; /* 0 unless dialling */
-    uint64_t dial_deadline_ns;
+    struct connector connector;
+    uint32_t connect_tries; /* 0 unless dialling */
+    uint64_t connect_deadline_ns;
     bool was_reset;             /* so this connection takes the place of another */
     uint64_t prompt_refusal_ns; /* one before this time shows that the rank's end was the reset */
 };
@@ -48,21 +48,21 @@ struct ring {
     bool was_dropped, was_suspended, saw_failed_rank_leave;
     uint64_t last_turn_ns, shortest_patience_ns;
 
-    struct audit audit;
+    struct call_check call_check;
     struct known_calls known, sent;
 };
 
 void ring_init(struct job *job, struct ring *ring);
 
 /* Makes the first connection, blocking. The result is for ring_add_next(). */
-chorale_status ring_dial_next(const struct job *job, int *fd);
+chorale_status ring_connect_next(const struct job *job, int *fd);
 void ring_add_next(struct ring *ring, int fd);
 
 /* Takes a connection that `rank` has dialled. */
 void ring_add_previous(struct ring *ring, uint32_t rank, int fd);
 
 /* Gives the one before a last turn, so that a rank which leaves at once is still compared. */
-void ring_set_audit(struct ring *ring, struct audit audit);
+void ring_set_call_check(struct ring *ring, struct call_check call_check);
 
 /* R6. It is over when `is_checking` is false again. */
 void ring_begin_check(struct ring *ring);

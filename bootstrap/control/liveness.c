@@ -27,10 +27,10 @@ static chorale_status mark(struct census *census, const struct query *query) /* 
 {
     struct job *job = census->job;
     const struct report *report = &query->report;
-    uint32_t rank = query->dial.hello.to;
+    uint32_t rank = query->connector.hello.to;
     if (query->error == EMFILE || query->error == ENFILE)
-        return job_fail_to_dial(job, rank, PURPOSE_ASK, query->error);
-    job->members[rank].is_silent = query->error == ETIMEDOUT;
+        return job_fail_to_connect(job, rank, SERVICE_ASK, query->error);
+    job->ranks[rank].is_silent = query->error == ETIMEDOUT;
     if (!query->error && report->has_dropped_asker)
         return fail(CHORALE_ERR_PEER, "%s has gone on without %s", job_name(job, rank).text,
                     job_name(job, job->rank).text);
@@ -56,8 +56,8 @@ static chorale_status ask_all(struct census *census, struct query *queries)
         size_t count = 0;
         for (struct query *query = queries; query < queries + QUERIES_AT_ONCE; query++) {
             if (!query->is_pending && next < job->size) {
-                uint64_t limit_ns = job->members[next].is_silent ? STILL_SILENT_NS : NEVER;
-                job_query(job, next++, REPORT_TOPIC, min_u64(job_patience_ns(job), limit_ns),
+                uint64_t limit_ns = job->ranks[next].is_silent ? STILL_SILENT_NS : NEVER;
+                job_query(job, next++, REPORT_TAG, min_u64(job_peer_timeout_ns(job), limit_ns),
                           query);
             }
             chorale_status status =
@@ -149,7 +149,7 @@ static chorale_status count_and_decide(struct census *census)
     }
 }
 
-chorale_status census_take(struct job *job, int *lost, int *count)
+chorale_status liveness_find_lost(struct job *job, int *lost, int *count)
 {
     chorale_status status = count_and_decide(&(struct census){job, lost, false});
     *count = 0;

@@ -27,6 +27,6 @@
 #include "bootstrap/job/job.h"
 
 /* Lists the lost ranks in order, or none if it fails. `lost` has room for all. */
-chorale_status census_take(struct job *job, int *lost, int *count);
+chorale_status liveness_find_lost(struct job *job, int *lost, int *count);
 
 #endif

@@ -20,11 +20,11 @@ struct connection {
 
 /* What is unmatched for one sender and tag: letters, or else refused receives. Never neither. */
 struct queue {
-    struct letter *first, **end;
+    struct message *first, **end;
     uint64_t skips;
 };
 
-struct mail {
+struct messages {
     struct job *job;
     struct desk desk;
     _Atomic(struct connection *) connections; /* a list, which only grows */
@@ -36,57 +36,57 @@ struct mail {
 
 /* How much of a letter the desk has. */
 struct reading {
-    struct envelope envelope;
-    struct letter *letter; /* once the envelope is whole; it counts the descriptors so far */
-    size_t bytes;          /* of the envelope, and then of the letter */
+    struct message_header header;
+    struct message *message; /* once the envelope is whole; it counts the descriptors so far */
+    size_t bytes;            /* of the envelope, and then of the letter */
 };
 
-void letter_free(struct letter *letter)
+void message_free(struct message *message)
 {
-    if (letter)
-        fds_close(letter->fds, letter->envelope.fd_count);
-    free(letter);
+    if (message)
+        fds_close(message->fds, message->header.fd_count);
+    free(message);
 }
 
-static size_t data_bytes(struct envelope envelope)
+static size_t data_bytes(struct message_header header)
 {
-    return envelope.bytes == MAIL_REFUSED ? 0 : envelope.bytes;
+    return header.bytes == MESSAGE_REFUSED ? 0 : header.bytes;
 }
 
-static chorale_status letter_make(uint32_t peer, struct envelope envelope, struct letter **out)
+static chorale_status letter_make(uint32_t peer, struct message_header header, struct message **out)
 {
-    if (data_bytes(envelope) > CHORALE_MAX_MESSAGE_BYTES || envelope.fd_count > MOST_LETTER_FDS)
+    if (data_bytes(header) > CHORALE_MAX_MESSAGE_BYTES || header.fd_count > MAX_MESSAGE_FDS)
         return fail(CHORALE_ERR_PEER, "rank %u sent a broken message", peer);
-    size_t room = round_up(data_bytes(envelope), sizeof(int));
-    struct letter *letter = *out = malloc(sizeof *letter + room + envelope.fd_count * sizeof(int));
-    if (!letter)
+    size_t room = round_up(data_bytes(header), sizeof(int));
+    struct message *message = *out = malloc(sizeof *message + room + header.fd_count * sizeof(int));
+    if (!message)
         return fail_memory("a message");
-    *letter = (struct letter){
-        {envelope.tag, envelope.bytes, 0}, peer, .fds = (int *)(letter->data + room)};
+    *message =
+        (struct message){{header.tag, header.bytes, 0}, peer, .fds = (int *)(message->data + room)};
     return CHORALE_OK;
 }
 
 /* Fails the job for a letter that just one of its two ends has refused. */
-static void blame_refusal(struct job *job, const struct letter *letter)
+static void diagnose_refusal(struct job *job, const struct message *message)
 {
-    bool by_sender = letter->envelope.bytes == MAIL_REFUSED;
+    bool by_sender = message->header.bytes == MESSAGE_REFUSED;
     char call[64] = "";
-    if (letter->envelope.tag == MAIL_TAG_GATHER)
+    if (message->header.tag == MESSAGE_TAG_GATHER)
         text_append(call, sizeof call, "chorale_bootstrap_allgather");
     else
         text_append(call, sizeof call, "chorale_bootstrap_%s with tag %" PRIu64,
-                    by_sender ? "send" : "recv", letter->envelope.tag);
+                    by_sender ? "send" : "recv", message->header.tag);
     fault_raise(&job->fault, CHORALE_ERR_MISMATCH,
                 "%s had its %s refused for a bad argument, but %s made the matching call",
-                job_name(job, by_sender ? letter->peer : job->rank).text, call,
-                job_name(job, by_sender ? job->rank : letter->peer).text);
+                job_name(job, by_sender ? message->peer : job->rank).text, call,
+                job_name(job, by_sender ? job->rank : message->peer).text);
 }
 
-static void discard_skipped(struct job *job, struct letter *letter)
+static void discard_skipped(struct job *job, struct message *message)
 {
-    if (letter->envelope.bytes != MAIL_REFUSED)
-        blame_refusal(job, letter);
-    letter_free(letter);
+    if (message->header.bytes != MESSAGE_REFUSED)
+        diagnose_refusal(job, message);
+    message_free(message);
 }
 
 static uint64_t key_of(uint32_t peer, uint64_t tag)
@@ -95,46 +95,46 @@ static uint64_t key_of(uint32_t peer, uint64_t tag)
 }
 
 /* Makes it if there is none. Without the memory, it fails the job and returns NULL. */
-static struct queue *queue_for(struct mail *mail, uint64_t key)
+static struct queue *queue_for(struct messages *messages, uint64_t key)
 {
-    struct queue *queue = hash_table_find(&mail->queues, key);
+    struct queue *queue = hash_table_find(&messages->queues, key);
     if (queue)
         return queue;
     queue = malloc(sizeof *queue);
-    if (queue && hash_table_insert(&mail->queues, key, queue)) {
+    if (queue && hash_table_insert(&messages->queues, key, queue)) {
         *queue = (struct queue){.end = &queue->first};
         return queue;
     }
     free(queue);
-    job_fail(mail->job, fail_memory("a message"));
+    job_fail(messages->job, fail_memory("a message"));
     return NULL;
 }
 
-static struct letter *dequeue(struct mail *mail, uint64_t key)
+static struct message *dequeue(struct messages *messages, uint64_t key)
 {
-    struct queue *queue = hash_table_find(&mail->queues, key);
-    struct letter *letter = queue ? queue->first : NULL;
-    if (letter && !(queue->first = letter->next))
-        free(hash_table_remove(&mail->queues, key));
-    return letter;
+    struct queue *queue = hash_table_find(&messages->queues, key);
+    struct message *message = queue ? queue->first : NULL;
+    if (message && !(queue->first = message->next))
+        free(hash_table_remove(&messages->queues, key));
+    return message;
 }
 
-static void file(struct mail *mail, struct letter *letter)
+static void file(struct messages *messages, struct message *message)
 {
-    uint64_t key = key_of(letter->peer, letter->envelope.tag);
-    pthread_mutex_lock(&mail->lock);
-    struct queue *queue = queue_for(mail, key);
+    uint64_t key = key_of(message->peer, message->header.tag);
+    pthread_mutex_lock(&messages->lock);
+    struct queue *queue = queue_for(messages, key);
     if (!queue) {
-        letter_free(letter);
+        message_free(message);
     } else if (queue->skips) {
-        discard_skipped(mail->job, letter);
+        discard_skipped(messages->job, message);
         if (!--queue->skips)
-            free(hash_table_remove(&mail->queues, key));
+            free(hash_table_remove(&messages->queues, key));
     } else {
-        *queue->end = letter;
-        queue->end = &letter->next;
+        *queue->end = message;
+        queue->end = &message->next;
     }
-    pthread_mutex_unlock(&mail->lock);
+    pthread_mutex_unlock(&messages->lock);
 }
 
 /* Returns whether *done has reached `bytes`. If not, errno says why, and is 0 at the stream's end.
@@ -153,9 +153,9 @@ static bool read_on(int fd, void *data, size_t bytes, size_t *done)
 
 static bool read_descriptors(int fd, struct reading *reading)
 {
-    uint64_t *count = &reading->letter->envelope.fd_count;
-    for (; *count < reading->envelope.fd_count; ++*count) {
-        if (!socket_receive_fd(fd, 0, &reading->letter->fds[*count])) {
+    uint64_t *count = &reading->message->header.fd_count;
+    for (; *count < reading->header.fd_count; ++*count) {
+        if (!socket_receive_fd(fd, 0, &reading->message->fds[*count])) {
             errno = errno == ETIMEDOUT ? EAGAIN : errno == ECONNRESET ? 0 : errno;
             return false;
         }
@@ -182,89 +182,89 @@ static bool may_bring_more(struct job *job, uint32_t peer)
 
 static bool serve(void *context, struct visitor *visitor)
 {
-    struct mail *mail = context;
+    struct messages *messages = context;
     struct reading *reading = (struct reading *)visitor->state;
-    if (!reading->letter) {
-        if (!read_on(visitor->fd, &reading->envelope, sizeof reading->envelope, &reading->bytes))
-            return may_bring_more(mail->job, visitor->peer);
+    if (!reading->message) {
+        if (!read_on(visitor->fd, &reading->header, sizeof reading->header, &reading->bytes))
+            return may_bring_more(messages->job, visitor->peer);
         reading->bytes = 0;
-        chorale_status status = letter_make(visitor->peer, reading->envelope, &reading->letter);
+        chorale_status status = letter_make(visitor->peer, reading->header, &reading->message);
         if (status != CHORALE_OK)
-            return job_fail(mail->job, status) == CHORALE_OK;
+            return job_fail(messages->job, status) == CHORALE_OK;
     }
     if (read_descriptors(visitor->fd, reading) &&
-        read_on(visitor->fd, reading->letter->data, data_bytes(reading->envelope),
+        read_on(visitor->fd, reading->message->data, data_bytes(reading->header),
                 &reading->bytes)) {
-        file(mail, reading->letter);
+        file(messages, reading->message);
         *reading = (struct reading){0};
         return true;
     }
-    return may_bring_more(mail->job, visitor->peer);
+    return may_bring_more(messages->job, visitor->peer);
 }
 
 static void take_connection(void *context, const struct hello *hello, int fd)
 {
-    struct mail *mail = context;
-    chorale_status status = desk_admit(&mail->desk, hello->from, fd, sizeof(struct reading));
+    struct messages *messages = context;
+    chorale_status status = desk_admit(&messages->desk, hello->from, fd, sizeof(struct reading));
     if (status != CHORALE_OK)
-        job_fail(mail->job, status);
+        job_fail(messages->job, status);
 }
 
-chorale_status mail_open(struct job *job)
+chorale_status messages_open(struct job *job)
 {
-    struct mail *mail = job->mail = malloc(sizeof *mail);
-    if (!mail)
+    struct messages *messages = job->messages = malloc(sizeof *messages);
+    if (!messages)
         return fail_memory("the mail");
-    *mail = (struct mail){.job = job, .lock = PTHREAD_MUTEX_INITIALIZER};
-    desk_init("chorale-mail", serve, mail, &mail->desk);
-    control_set_taker(job->control, PURPOSE_MAIL, take_connection, mail);
-    control_set_taker(job->control, PURPOSE_PARCEL, take_connection, mail);
+    *messages = (struct messages){.job = job, .lock = PTHREAD_MUTEX_INITIALIZER};
+    desk_init("chorale-mail", serve, messages, &messages->desk);
+    control_set_handler(job->control, SERVICE_MESSAGE, take_connection, messages);
+    control_set_handler(job->control, SERVICE_PARCEL, take_connection, messages);
     return CHORALE_OK;
 }
 
 static void forget_reading(void *reading)
 {
-    letter_free(((struct reading *)reading)->letter);
+    message_free(((struct reading *)reading)->message);
 }
 
 static void free_queue(void *context, void *queue)
 {
     (void)context;
-    for (struct letter *letter = ((struct queue *)queue)->first, *next; letter; letter = next) {
-        next = letter->next;
-        letter_free(letter);
+    for (struct message *message = ((struct queue *)queue)->first, *next; message; message = next) {
+        next = message->next;
+        message_free(message);
     }
     free(queue);
 }
 
-void mail_close(struct mail *mail)
+void messages_close(struct messages *messages)
 {
-    if (!mail)
+    if (!messages)
         return;
-    desk_close(&mail->desk, forget_reading);
-    hash_table_clear(&mail->queues, free_queue, NULL);
-    for (struct connection *each = mail->connections, *next; each; each = next) {
+    desk_close(&messages->desk, forget_reading);
+    hash_table_clear(&messages->queues, free_queue, NULL);
+    for (struct connection *each = messages->connections, *next; each; each = next) {
         next = each->next;
         fd_close(&(int){each->fd});
         free(each);
     }
-    free(mail->by_peer);
-    free(mail);
+    free(messages->by_peer);
+    free(messages);
 }
 
 /* NULL if there is no memory. */
-static struct connection *find_connection(struct mail *mail, uint32_t peer, bool has_fds)
+static struct connection *find_connection(struct messages *messages, uint32_t peer, bool has_fds)
 {
-    pthread_mutex_lock(&mail->lock);
-    if (!mail->by_peer)
-        mail->by_peer = calloc(mail->job->size, 2 * sizeof(struct connection *));
-    struct connection **place = mail->by_peer ? &mail->by_peer[2 * peer + has_fds] : NULL;
+    pthread_mutex_lock(&messages->lock);
+    if (!messages->by_peer)
+        messages->by_peer = calloc(messages->job->size, 2 * sizeof(struct connection *));
+    struct connection **place = messages->by_peer ? &messages->by_peer[2 * peer + has_fds] : NULL;
     if (place && !*place && (*place = malloc(sizeof **place))) {
-        **place = (struct connection){PTHREAD_MUTEX_INITIALIZER, -1, peer, mail->connections};
-        mail->connections = *place;
+        **place = (struct connection){PTHREAD_MUTEX_INITIALIZER, -1, peer, messages->connections};
+        messages->connections = *place;
     }
     struct connection *connection = place ? *place : NULL;
-    pthread_mutex_unlock(&mail->lock);
+    pthread_mutex_unlock(&messages->lock);
     return connection;
 }
 
@@ -289,62 +289,63 @@ static bool write_all(const struct job *job, int fd, const void *data, size_t by
 }
 
 static chorale_status deliver(const struct job *job, struct connection *connection,
-                              struct envelope envelope, const void *data, const int *fds)
+                              struct message_header header, const void *data, const int *fds)
 {
     uint32_t peer = connection->peer;
     int fd = connection->fd;
     if (fd < 0) {
         chorale_status status =
-            job_dial(job, peer, envelope.fd_count ? PURPOSE_PARCEL : PURPOSE_MAIL, &fd);
+            job_connect(job, peer, header.fd_count ? SERVICE_PARCEL : SERVICE_MESSAGE, &fd);
         if (status != CHORALE_OK)
             return status;
-        socket_set_patience(fd, NEVER);
+        socket_set_peer_timeout(fd, NEVER);
         connection->fd = fd;
     }
-    bool is_well = write_all(job, fd, &envelope, sizeof envelope);
-    for (uint64_t i = 0; is_well && i < envelope.fd_count;) {
+    bool is_well = write_all(job, fd, &header, sizeof header);
+    for (uint64_t i = 0; is_well && i < header.fd_count;) {
         bool is_sent = socket_send_fd(fd, fds[i]);
         is_well = is_sent || await_room(job, fd);
         i += is_sent;
     }
-    if (is_well && write_all(job, fd, data, data_bytes(envelope)))
+    if (is_well && write_all(job, fd, data, data_bytes(header)))
         return CHORALE_OK;
     return fail(errno == ETIMEDOUT ? CHORALE_ERR_TIMEOUT : CHORALE_ERR_PEER,
                 "sending a message to %s: %m", job_name(job, peer).text);
 }
 
-static chorale_status keep(struct mail *mail, struct envelope envelope, const void *data)
+static chorale_status keep(struct messages *messages, struct message_header header,
+                           const void *data)
 {
-    struct letter *letter;
-    chorale_status status = letter_make(mail->job->rank, envelope, &letter);
+    struct message *message;
+    chorale_status status = letter_make(messages->job->rank, header, &message);
     if (status != CHORALE_OK)
         return status;
-    if (data_bytes(envelope))
-        memcpy(letter->data, data, envelope.bytes);
-    file(mail, letter);
-    return fault_report(&mail->job->fault);
+    if (data_bytes(header))
+        memcpy(message->data, data, header.bytes);
+    file(messages, message);
+    return fault_report(&messages->job->fault);
 }
 
-static bool is_excused(struct envelope envelope, chorale_status status)
+static bool is_excused(struct message_header header, chorale_status status)
 {
     return status == CHORALE_ERR_PEER &&
-           (envelope.tag >= MAIL_TAG_CHANNELS || envelope.bytes == MAIL_REFUSED) &&
+           (header.tag >= MESSAGE_TAG_CHANNELS || header.bytes == MESSAGE_REFUSED) &&
            (errno == ECONNREFUSED || errno == ECONNRESET || errno == EPIPE);
 }
 
-chorale_status mail_send(struct mail *mail, uint32_t peer, struct envelope envelope,
-                         const void *data, const int *fds)
+chorale_status message_send(struct messages *messages, uint32_t peer, struct message_header header,
+                            const void *data, const int *fds)
 {
-    struct job *job = mail->job;
-    struct connection *connection = find_connection(mail, peer, envelope.fd_count);
+    struct job *job = messages->job;
+    struct connection *connection = find_connection(messages, peer, header.fd_count);
     if (!connection)
         return job_fail(job, fail_memory("a connection"));
     pthread_mutex_lock(&connection->lock);
     chorale_status status = fault_report(&job->fault);
     if (status == CHORALE_OK)
-        status = peer == job->rank ? keep(mail, envelope, data)
-                                   : deliver(job, connection, envelope, data, fds);
-    if (is_excused(envelope, status))
+        status = peer == job->rank ? keep(messages, header, data)
+                                   : deliver(job, connection, header, data, fds);
+    if (is_excused(header, status))
         status = fault_report(&job->fault);
     if (status != CHORALE_OK) /* before another letter can follow half of this one */
         status = job_fail(job, status);
@@ -352,10 +353,10 @@ chorale_status mail_send(struct mail *mail, uint32_t peer, struct envelope envel
     return status;
 }
 
-bool mail_flush(struct mail *mail, uint64_t deadline_ns)
+bool messages_flush(struct messages *messages, uint64_t deadline_ns)
 {
-    struct job *job = mail->job;
-    for (const struct connection *each = mail->connections; each; each = each->next) {
+    struct job *job = messages->job;
+    for (const struct connection *each = messages->connections; each; each = each->next) {
         struct backoff backoff = {0};
         for (size_t bytes, before = 0; (bytes = socket_unsent_bytes(each->fd)); before = bytes) {
             if (bytes != before)
@@ -372,27 +373,27 @@ bool mail_flush(struct mail *mail, uint64_t deadline_ns)
     return true;
 }
 
-struct letter *mail_take(struct mail *mail, uint32_t peer, uint64_t tag)
+struct message *message_take(struct messages *messages, uint32_t peer, uint64_t tag)
 {
-    pthread_mutex_lock(&mail->lock);
-    bool may_have_gaps = fault_status(&mail->job->fault) != CHORALE_OK;
-    struct letter *letter = may_have_gaps ? NULL : dequeue(mail, key_of(peer, tag));
-    pthread_mutex_unlock(&mail->lock);
-    if (!letter || letter->envelope.bytes != MAIL_REFUSED)
-        return letter;
-    blame_refusal(mail->job, letter);
-    letter_free(letter);
+    pthread_mutex_lock(&messages->lock);
+    bool may_have_gaps = fault_status(&messages->job->fault) != CHORALE_OK;
+    struct message *message = may_have_gaps ? NULL : dequeue(messages, key_of(peer, tag));
+    pthread_mutex_unlock(&messages->lock);
+    if (!message || message->header.bytes != MESSAGE_REFUSED)
+        return message;
+    diagnose_refusal(messages->job, message);
+    message_free(message);
     return NULL;
 }
 
-void mail_skip(struct mail *mail, uint32_t peer, uint64_t tag)
+void message_skip(struct messages *messages, uint32_t peer, uint64_t tag)
 {
-    pthread_mutex_lock(&mail->lock);
-    struct letter *letter = dequeue(mail, key_of(peer, tag));
-    struct queue *queue = letter ? NULL : queue_for(mail, key_of(peer, tag));
-    if (letter)
-        discard_skipped(mail->job, letter);
+    pthread_mutex_lock(&messages->lock);
+    struct message *message = dequeue(messages, key_of(peer, tag));
+    struct queue *queue = message ? NULL : queue_for(messages, key_of(peer, tag));
+    if (message)
+        discard_skipped(messages->job, message);
     if (queue)
         queue->skips++;
-    pthread_mutex_unlock(&mail->lock);
+    pthread_mutex_unlock(&messages->lock);
 }

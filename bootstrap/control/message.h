@@ -12,52 +12,52 @@
 
 #include "bootstrap/job/job.h"
 
-#define MOST_LETTER_FDS 160
+#define MAX_MESSAGE_FDS 160
 
 /* The application's tags lie below these. */
-#define MAIL_TAG_GATHER ((uint64_t)1 << 32)
-#define MAIL_TAG_CHANNELS ((uint64_t)2 << 32)
+#define MESSAGE_TAG_GATHER ((uint64_t)1 << 32)
+#define MESSAGE_TAG_CHANNELS ((uint64_t)2 << 32)
 
-struct envelope {
+struct message_header {
     uint64_t tag, bytes, fd_count;
 };
 
 /* As an envelope's `bytes`: it has none, and holds the place of a send that was refused. */
-#define MAIL_REFUSED UINT64_MAX
+#define MESSAGE_REFUSED UINT64_MAX
 
-struct letter {
-    struct envelope envelope;
+struct message {
+    struct message_header header;
     uint32_t peer;
     int *fds; /* behind the data */
-    struct letter *next;
+    struct message *next;
     _Alignas(8) char data[];
 };
 
 /* Sets job->mail. */
-chorale_status mail_open(struct job *job);
+chorale_status messages_open(struct job *job);
 
 /* After the control thread has stopped. NULL is accepted. */
-void mail_close(struct mail *mail);
+void messages_close(struct messages *messages);
 
 /* Blocks until the letter is on its way. The descriptors stay the caller's. A failure fails the
  * job, but a refusal or a channel's offer to a peer that has left is dropped: it may never be
  * missed. */
-chorale_status mail_send(struct mail *mail, uint32_t peer, struct envelope envelope,
-                         const void *data, const int *fds);
+chorale_status message_send(struct messages *messages, uint32_t peer, struct message_header header,
+                            const void *data, const int *fds);
 
 /* Waits until all letters have left this host. Returns false at the deadline, or if the job has
  * failed, as it does when a peer takes nothing for its whole timeout. */
-bool mail_flush(struct mail *mail, uint64_t deadline_ns);
+bool messages_flush(struct messages *messages, uint64_t deadline_ns);
 
 /* The oldest such letter that has arrived, or NULL. That of a refused send fails the job instead.
  */
-struct letter *mail_take(struct mail *mail, uint32_t peer, uint64_t tag);
+struct message *message_take(struct messages *messages, uint32_t peer, uint64_t tag);
 
 /* For a receive that was refused. It uses up the next such letter, now or when that arrives. The
  * job fails unless the send was refused too. */
-void mail_skip(struct mail *mail, uint32_t peer, uint64_t tag);
+void message_skip(struct messages *messages, uint32_t peer, uint64_t tag);
 
 /* Closes its descriptors. NULL is accepted. */
-void letter_free(struct letter *letter);
+void message_free(struct message *message);
 
 #endif

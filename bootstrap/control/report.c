@@ -10,16 +10,16 @@ static void redial(struct query *query, struct hello hello)
 {
     fd_close(&query->fd);
     query->received = 0;
-    query->dials++;
-    dial_start(query->contact, &hello, &query->dial);
-    query->dial.is_prompt = true;
+    query->connect_tries++;
+    connector_start(query->listen_address, &hello, &query->connector);
+    query->connector.is_prompt = true;
 }
 
-void query_start(const struct contact *contact, struct hello hello, uint64_t patience_ns,
-                 struct query *query)
+void query_start(const struct listen_address *listen_address, struct hello hello,
+                 uint64_t patience_ns, struct query *query)
 {
     *query = (struct query){.is_pending = true,
-                            .contact = contact,
+                            .listen_address = listen_address,
                             .deadline_ns = deadline_after(patience_ns),
                             .fd = -1};
     redial(query, hello);
@@ -29,7 +29,7 @@ void query_cancel(struct query *query)
 {
     if (!query->is_pending)
         return;
-    dial_cancel(&query->dial);
+    connector_cancel(&query->connector);
     fd_close(&query->fd);
     query->is_pending = false;
 }
@@ -37,9 +37,10 @@ void query_cancel(struct query *query)
 /* Returns 0 once the report is whole, EINPROGRESS, or why it has failed. */
 static int hear(struct query *query)
 {
-    enum dial_state state = query->fd < 0 ? dial_advance(&query->dial, &query->fd) : DIAL_CONNECTED;
-    if (state != DIAL_CONNECTED)
-        return state == DIAL_PENDING ? EINPROGRESS : query->dial.error;
+    enum connect_state state =
+        query->fd < 0 ? connector_advance(&query->connector, &query->fd) : CONNECT_DONE;
+    if (state != CONNECT_DONE)
+        return state == CONNECT_PENDING ? EINPROGRESS : query->connector.error;
     ssize_t got = recv(query->fd, (char *)&query->report + query->received,
                        sizeof query->report - query->received, 0);
     if (got <= 0)
@@ -51,8 +52,8 @@ static int hear(struct query *query)
 bool query_advance(struct query *query)
 {
     int error;
-    while (dial_is_worth_repeating(error = hear(query), query->dials))
-        redial(query, query->dial.hello);
+    while (connect_is_worth_retrying(error = hear(query), query->connect_tries))
+        redial(query, query->connector.hello);
     if (error == EINPROGRESS && clock_ns() < query->deadline_ns)
         return false;
     query->error = error == EINPROGRESS ? ETIMEDOUT : error;
@@ -67,8 +68,8 @@ size_t query_fill_polls(const struct query *query, struct pollfd polls[MAX_ENDPO
     if (query->fd >= 0)
         polls[count++] = (struct pollfd){.fd = query->fd, .events = POLLIN};
     for (size_t i = 0; query->fd < 0 && i < MAX_ENDPOINTS; i++)
-        if (query->dial.attempts[i].fd >= 0)
-            polls[count++] = query->dial.attempts[i];
+        if (query->connector.attempts[i].fd >= 0)
+            polls[count++] = query->connector.attempts[i];
     return count;
 }
 

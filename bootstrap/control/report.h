@@ -17,23 +17,23 @@ struct report {
 
     /* The oldest of its shrinks that wait for ranks to arrive, or zeros. */
     uint8_t awaits_asker;
-    uint64_t lineage, refusals_before;
+    uint64_t shrink_hash, refusals_before;
 
-    uint64_t gathered_lineage; /* of the latest to which all have come */
+    uint64_t gathered_shrink_hash; /* of the latest to which all have come */
     uint64_t refusals;
     char refusal[REFUSAL_BYTES]; /* describes the latest */
     uint64_t excluded_itself_by; /* the lineage of that one, if its list was at fault in this way */
 };
 
-/* The topic, with PURPOSE_ASK, of a plain request for one. Topic 0 is the inquiry's. */
-#define REPORT_TOPIC 1
+/* The topic, with SERVICE_ASK, of a plain request for one. Topic 0 is the inquiry's. */
+#define REPORT_TAG 1
 
 /* A request for a report, for a thread that must not block. */
 struct query {
-    const struct contact *contact;
+    const struct listen_address *listen_address;
     uint64_t deadline_ns;
-    struct dial dial;
-    uint32_t dials;
+    struct connector connector;
+    uint32_t connect_tries;
     int fd;
     size_t received;
 
@@ -42,8 +42,8 @@ struct query {
     struct report report;
 };
 
-void query_start(const struct contact *contact, struct hello hello, uint64_t patience_ns,
-                 struct query *query);
+void query_start(const struct listen_address *listen_address, struct hello hello,
+                 uint64_t patience_ns, struct query *query);
 
 /* Returns whether it is over. */
 bool query_advance(struct query *query);

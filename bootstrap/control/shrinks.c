@@ -27,7 +27,7 @@ void shrinks_close(struct shrinks *shrinks)
 void shrinks_note_census(struct shrinks *shrinks, const int *lost, int count)
 {
     pthread_mutex_lock(&shrinks->lock);
-    shrinks->census_lineage = hash_bytes(HASH_START, lost, (size_t)count * sizeof *lost);
+    shrinks->census_shrink_hash = hash_bytes(HASH_START, lost, (size_t)count * sizeof *lost);
     pthread_mutex_unlock(&shrinks->lock);
 }
 
@@ -40,9 +40,9 @@ bool shrinks_have_dropped(struct shrinks *shrinks, uint32_t rank)
 }
 
 /* A query with this topic also tells a rank with another list that the two wait for each other. */
-static uint32_t topic_of_list(const struct shrink *shrink)
+static uint32_t tag_of_list(const struct shrink *shrink)
 {
-    return (uint32_t)shrink->lineage | (REPORT_TOPIC + 1);
+    return (uint32_t)shrink->shrink_hash | (REPORT_TAG + 1);
 }
 
 void shrinks_fill_report(struct shrinks *shrinks, const struct hello *hello, struct report *report)
@@ -52,16 +52,16 @@ void shrinks_fill_report(struct shrinks *shrinks, const struct hello *hello, str
     struct shrink *oldest = shrinks->gathering;
     if (oldest) {
         report->awaits_asker = !oldest->is_out[hello->from];
-        report->lineage = oldest->lineage;
+        report->shrink_hash = oldest->shrink_hash;
         report->refusals_before = oldest->refusals_before;
     }
-    if (oldest && report->awaits_asker && hello->topic != REPORT_TOPIC &&
-        hello->topic != topic_of_list(oldest))
+    if (oldest && report->awaits_asker && hello->tag != REPORT_TAG &&
+        hello->tag != tag_of_list(oldest))
         oldest->rival = hello->from;
     report->is_in_doubt = shrinks->is_in_doubt;
-    report->gathered_lineage = shrinks->gathered_lineage;
+    report->gathered_shrink_hash = shrinks->gathered_shrink_hash;
     report->refusals = shrinks->refusals;
-    report->excluded_itself_by = shrinks->without_self ? shrinks->without_self->lineage : 0;
+    report->excluded_itself_by = shrinks->without_self ? shrinks->without_self->shrink_hash : 0;
     memcpy(report->refusal, shrinks->refusal, sizeof report->refusal);
     pthread_mutex_unlock(&shrinks->lock);
 }
@@ -72,13 +72,13 @@ chorale_status shrink_make(struct job *job, const int *excluded, int count, stru
     if (!shrink)
         return fail_memory("the shrink");
     shrink->job = job;
-    shrink->lineage = HASH_START;
+    shrink->shrink_hash = HASH_START;
     shrink->rival = shrink->asked = job->rank;
     for (int i = 0; i < count; i++)
         shrink->is_out[excluded[i]] = true;
     for (uint32_t rank = 0; rank < job->size; rank++) {
         if (shrink->is_out[rank])
-            shrink->lineage = hash_bytes(shrink->lineage, &rank, sizeof rank);
+            shrink->shrink_hash = hash_bytes(shrink->shrink_hash, &rank, sizeof rank);
         else if (!shrink->size++)
             shrink->lowest = rank;
         shrink->rank += !shrink->is_out[rank] && rank < job->rank;
@@ -109,20 +109,20 @@ static bool have_others_shrunk_without_self(struct job *job)
     if (!refused)
         return false;
     const struct report *report = &refused->query.report;
-    job_query(job, refused->lowest, REPORT_TOPIC, SILENCE_NS, &refused->query);
+    job_query(job, refused->lowest, REPORT_TAG, SILENCE_NS, &refused->query);
     query_await(&refused->query, NEVER);
-    return !refused->query.error &&
-           (report->lineage == refused->lineage || report->gathered_lineage == refused->lineage);
+    return !refused->query.error && (report->shrink_hash == refused->shrink_hash ||
+                                     report->gathered_shrink_hash == refused->shrink_hash);
 }
 
-static struct occasion occasion_of(const struct shrink *shrink)
+static struct subgroup_kind occasion_of(const struct shrink *shrink)
 {
-    return (struct occasion){.is_shrink = true,
-                             .attendance = shrink->size,
-                             .key = shrink->lineage + shrink->refusals_before};
+    return (struct subgroup_kind){.is_shrink = true,
+                                  .expected_ranks = shrink->size,
+                                  .key = shrink->shrink_hash + shrink->refusals_before};
 }
 
-chorale_status shrink_begin(struct shrink *shrink, struct invitation *invitation)
+chorale_status shrink_begin(struct shrink *shrink, struct unique_id *unique_id)
 {
     struct job *job = shrink->job;
     struct shrinks *shrinks = &job->shrinks;
@@ -132,17 +132,18 @@ chorale_status shrink_begin(struct shrink *shrink, struct invitation *invitation
     free(shrinks->without_self);
     shrinks->without_self = NULL;
     shrink->refusals_before = shrinks->refusals;
-    shrink->lineage_before = shrinks->gathered_lineage;
-    shrink->follows_census = shrink->lineage == shrinks->census_lineage;
+    shrink->shrink_hash_before = shrinks->gathered_shrink_hash;
+    shrink->follows_census = shrink->shrink_hash == shrinks->census_shrink_hash;
     shrink->is_recovery = shrink->follows_census || fault_status(&job->fault) != CHORALE_OK;
     struct shrink **end = &shrinks->gathering;
     while (*end)
         end = &(*end)->next;
     *end = shrink;
     pthread_mutex_unlock(&shrinks->lock);
-    return usher_ask(job, shrink->lowest, occasion_of(shrink),
-                     shrink->follows_census ? job_patience_ns(job) : job->settings.timeout_ns, -1,
-                     invitation);
+    return subgroup_ask(job, shrink->lowest, occasion_of(shrink),
+                        shrink->follows_census ? job_peer_timeout_ns(job)
+                                               : job->settings.timeout_ns,
+                        -1, unique_id);
 }
 
 static chorale_status fail_for_rival(const struct job *job, uint32_t rival)
@@ -162,7 +163,7 @@ static chorale_status check_presence(const struct shrink *shrink)
     if (!shrink->follows_census)
         return CHORALE_OK;
     if (query->error)
-        return job_fail_to_dial(job, shrink->asked, PURPOSE_ASK, query->error);
+        return job_fail_to_connect(job, shrink->asked, SERVICE_ASK, query->error);
     if (query->report.has_dropped_asker || query->report.is_in_doubt)
         return fail(CHORALE_ERR_PEER, "%s has finished another shrink", name.text);
     return CHORALE_OK;
@@ -180,21 +181,21 @@ static void end_sweep(struct shrink *shrink)
 static chorale_status take_report(struct shrink *shrink)
 {
     const struct report *report = &shrink->query.report;
-    bool was_suspected = shrink->suspects_rival;
-    shrink->suspects_rival = false;
+    bool was_suspected = shrink->awaited_ranks_rival;
+    shrink->awaited_ranks_rival = false;
     chorale_status status = check_presence(shrink);
     if (status != CHORALE_OK || shrink->query.error)
         return status;
     bool is_last_refusal_void =
-        report->excluded_itself_by && report->excluded_itself_by == shrink->lineage_before;
+        report->excluded_itself_by && report->excluded_itself_by == shrink->shrink_hash_before;
     bool is_in_step = report->awaits_asker && report->refusals_before == shrink->refusals_before;
-    if (is_in_step && report->lineage == shrink->lineage) {
+    if (is_in_step && report->shrink_hash == shrink->shrink_hash) {
         end_sweep(shrink);
     } else if (is_in_step) {
         if (was_suspected)
             return fail_for_rival(shrink->job, shrink->asked);
         /* It may be about to notice what has made the lists differ. */
-        shrink->suspects_rival = true;
+        shrink->awaited_ranks_rival = true;
         shrink->next_query_ns = deadline_after(2 * SWEEP_PAUSE_NS);
     } else if (report->refusals > shrink->refusals_before + is_last_refusal_void) {
         shrink->has_met_refusal = true;
@@ -206,7 +207,7 @@ static chorale_status take_report(struct shrink *shrink)
 static void ask_next(struct shrink *shrink)
 {
     const struct job *job = shrink->job;
-    if (!shrink->suspects_rival) {
+    if (!shrink->awaited_ranks_rival) {
         do
             shrink->asked = (shrink->asked + 1) % job->size;
         while (shrink->is_out[shrink->asked]);
@@ -214,8 +215,9 @@ static void ask_next(struct shrink *shrink)
     if (shrink->asked == job->rank)
         end_sweep(shrink);
     else
-        job_query(job, shrink->asked, shrink->suspects_rival ? topic_of_list(shrink) : REPORT_TOPIC,
-                  shrink->follows_census ? job_patience_ns(job) : SILENCE_NS, &shrink->query);
+        job_query(job, shrink->asked,
+                  shrink->awaited_ranks_rival ? tag_of_list(shrink) : REPORT_TAG,
+                  shrink->follows_census ? job_peer_timeout_ns(job) : SILENCE_NS, &shrink->query);
 }
 
 chorale_status shrink_watch(void *context)
@@ -241,7 +243,7 @@ chorale_status shrink_watch(void *context)
 uint64_t shrink_later_timeout_ns(const struct shrink *shrink, uint64_t timeout_ns)
 {
     return shrink->follows_census
-               ? min_u64(timeout_ns, max_u64(job_patience_ns(shrink->job), LEAST_ROUND_NS))
+               ? min_u64(timeout_ns, max_u64(job_peer_timeout_ns(shrink->job), LEAST_ROUND_NS))
                : timeout_ns;
 }
 
@@ -264,7 +266,7 @@ void shrink_note_arrival_of_all(struct shrink *shrink)
     struct shrinks *shrinks = &job->shrinks;
     pthread_mutex_lock(&shrinks->lock);
     stop_gathering(shrinks, shrink);
-    shrinks->gathered_lineage = shrink->lineage;
+    shrinks->gathered_shrink_hash = shrink->shrink_hash;
     shrinks->refusals -= min_u64(shrinks->refusals, shrink->refusals_before);
     pthread_mutex_unlock(&shrinks->lock);
     for (enum ring_side side = 0; side < SIDES; side++) /* C3 */
@@ -272,25 +274,25 @@ void shrink_note_arrival_of_all(struct shrink *shrink)
             control_drop_neighbour(job->control, side);
 }
 
-chorale_status shrink_end(struct shrink *shrink, const struct meeting *meeting,
+chorale_status shrink_end(struct shrink *shrink, const struct rendezvous *rendezvous,
                           chorale_status status)
 {
     const struct job *job = shrink->job;
     struct shrinks *shrinks = &shrink->job->shrinks;
     pthread_mutex_lock(&shrinks->lock);
-    bool has_waited_in_vain = stop_gathering(shrinks, shrink) && meeting;
+    bool has_waited_in_vain = stop_gathering(shrinks, shrink) && rendezvous;
     bool was_refused =
-        has_waited_in_vain && (shrink->has_met_refusal || meeting->has_refused_member);
+        has_waited_in_vain && (shrink->has_met_refusal || rendezvous->has_refused_member);
     bool cancels = was_refused || (has_waited_in_vain && shrink->follows_census);
     uint32_t host = shrink->lowest;
-    struct occasion occasion = occasion_of(shrink);
+    struct subgroup_kind subgroup_kind = occasion_of(shrink);
     if (was_refused) {
         status = CHORALE_ERR_PEER;
         shrinks->refusals = max_u64(shrinks->refusals, shrink->refusals_before + 1);
         *shrinks->refusal = '\0';
         text_append(shrinks->refusal, sizeof shrinks->refusal, "%s", chorale_last_error());
     }
-    if (meeting && meeting->is_in_doubt && shrink->follows_census) /* C6 */
+    if (rendezvous && rendezvous->is_in_doubt && shrink->follows_census) /* C6 */
         shrinks->is_in_doubt = true;
     if (status == CHORALE_OK && shrink->is_recovery) {
         struct shrink *earlier = shrinks->recovery;
@@ -301,7 +303,7 @@ chorale_status shrink_end(struct shrink *shrink, const struct meeting *meeting,
     }
     pthread_mutex_unlock(&shrinks->lock);
     if (cancels) /* those that have yet to come are due at a later meeting */
-        usher_cancel(job, host, occasion);
+        subgroup_cancel(job, host, subgroup_kind);
     free(shrink);
     return status;
 }

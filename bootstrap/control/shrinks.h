@@ -21,18 +21,18 @@ struct job;
 /* One call. */
 struct shrink {
     struct job *job;
-    uint64_t lineage; /* stands for the list */
+    uint64_t shrink_hash; /* stands for the list */
     uint32_t rank, size, lowest;
 
     /* The rest is shrinks.c's. */
-    uint64_t refusals_before, lineage_before;
+    uint64_t refusals_before, shrink_hash_before;
     bool follows_census, is_recovery, has_met_refusal;
     struct shrink *next;
     uint32_t rival; /* a rank that is sure to have another list, or else this rank */
 
     struct query query;
     uint32_t asked, sweeps;
-    bool suspects_rival;
+    bool awaited_ranks_rival;
     uint64_t next_query_ns;
 
     bool is_out[]; /* by rank */
@@ -43,7 +43,7 @@ struct shrinks {
     pthread_mutex_t lock;
     struct shrink *gathering; /* those that wait for ranks to arrive, the oldest first */
     struct shrink *recovery;  /* the latest to succeed; it has all the ranks that any has dropped */
-    uint64_t census_lineage, gathered_lineage;
+    uint64_t census_shrink_hash, gathered_shrink_hash;
     atomic_bool is_in_doubt;
 
     uint64_t refusals;
@@ -68,7 +68,7 @@ chorale_status shrink_make(struct job *job, const int *excluded, int count, stru
 void shrinks_note_refusal(struct job *job, struct shrink *shrink);
 
 /* Gets the invitation to its meeting. A rank calls this from one thread at a time. */
-chorale_status shrink_begin(struct shrink *shrink, struct invitation *invitation);
+chorale_status shrink_begin(struct shrink *shrink, struct unique_id *unique_id);
 
 /* A `watch` for that meeting, whose context is the shrink. */
 chorale_status shrink_watch(void *context);
@@ -81,7 +81,7 @@ void shrink_note_arrival_of_all(struct shrink *shrink);
 
 /* Ends and frees one that has begun, and returns its status. `meeting` is NULL if it never came to
  * that. */
-chorale_status shrink_end(struct shrink *shrink, const struct meeting *meeting,
+chorale_status shrink_end(struct shrink *shrink, const struct rendezvous *rendezvous,
                           chorale_status status);
 
 #endif

@@ -12,11 +12,11 @@
 #include "lib/topology/topology.h"
 
 /* What each rank tells the others about itself. */
-struct member {
-    struct contact contact;
+struct rank_info {
+    struct listen_address listen_address;
     uint64_t node;
-    uint64_t lineage;
-    uint64_t patience_ns; /* its job_patience_ns() */
+    uint64_t shrink_hash;
+    uint64_t patience_ns; /* its job_peer_timeout_ns() */
     struct settings_digest settings;
     char host[HOST_NAME_BYTES];
     int64_t pid;
@@ -27,29 +27,30 @@ struct job {
     uint32_t rank, size;
     struct secret secret;
     struct settings settings;
-    struct member *members;
+    struct rank_info *ranks;
     struct topology topology;
     struct fault fault;
-    struct journal history; /* the calls that the application has made */
+    struct call_log call_log; /* the calls that the application has made */
     uint64_t calls_made;
-    struct inquiry inquiry;
+    struct stall_probe stall_probe;
     struct shrinks shrinks;
-    atomic_uint leaver;               /* one more than a rank that is known to be leaving, or 0 */
-    struct meeting meeting;           /* open until start-up ends */
-    _Atomic uint64_t dial_timeout_ns; /* the meeting's until then */
+    atomic_uint leaver;           /* one more than a rank that is known to be leaving, or 0 */
+    struct rendezvous rendezvous; /* open until start-up ends */
+    _Atomic uint64_t connect_timeout_ns; /* the meeting's until then */
     struct control *control;
-    struct usher *usher;
-    struct mail *mail;
+    struct subgroup *subgroup;
+    struct messages *messages;
 };
 
 /* Enters the meeting. Whatever it returns, the job may be closed. If later set-up fails, tell the
- * others with meeting_quit(). Start-up ends early once `cancel_fd` is readable; that may be -1. */
-chorale_status job_open(const struct invitation *invitation, uint32_t rank, uint32_t size,
+ * others with rendezvous_quit(). Start-up ends early once `cancel_fd` is readable; that may be -1.
+ */
+chorale_status job_open(const struct unique_id *unique_id, uint32_t rank, uint32_t size,
                         const struct settings *settings, int cancel_fd, struct job *job);
 
 /* Learns the members and the topology, and starts the control thread. `name` may be empty.
  * `lineage` stands for the ranks that a shrink has left out, and must be the same on all. */
-chorale_status job_start(struct job *job, const char *name, uint64_t lineage);
+chorale_status job_start(struct job *job, const char *name, uint64_t shrink_hash);
 
 /* Says goodbye, or passes on the failure if there is one. */
 void job_close(struct job *job);
@@ -66,9 +67,9 @@ chorale_status job_fail(struct job *job, chorale_status status);
 
 void job_abort(struct job *job);
 
-static inline struct hello job_hello(const struct job *job, uint32_t peer, enum purpose purpose)
+static inline struct hello job_hello(const struct job *job, uint32_t peer, enum service service)
 {
-    return (struct hello){job->secret, job->rank, peer, purpose, 0};
+    return (struct hello){job->secret, job->rank, peer, service, 0};
 }
 
 static inline uint32_t job_rank_beside(const struct job *job, uint32_t rank, enum ring_side side)
@@ -77,20 +78,20 @@ static inline uint32_t job_rank_beside(const struct job *job, uint32_t rank, enu
 }
 
 /* How long a peer may be silent before this rank counts it as lost. */
-static inline uint64_t job_patience_ns(const struct job *job)
+static inline uint64_t job_peer_timeout_ns(const struct job *job)
 {
     return min_u64(job->settings.network_timeout_ns, job->settings.timeout_ns);
 }
 
 /* Starts to ask the peer for its report. */
-void job_query(const struct job *job, uint32_t peer, uint32_t topic, uint64_t patience_ns,
+void job_query(const struct job *job, uint32_t peer, uint32_t tag, uint64_t patience_ns,
                struct query *query);
 
 /* Blocks until it has a connection to the peer's control thread, or the job fails. */
-chorale_status job_dial(const struct job *job, uint32_t peer, enum purpose purpose, int *fd);
+chorale_status job_connect(const struct job *job, uint32_t peer, enum service service, int *fd);
 
 /* Describes a dial that has ended with the errno `cause`. */
-chorale_status job_fail_to_dial(const struct job *job, uint32_t peer, enum purpose purpose,
-                                int cause);
+chorale_status job_fail_to_connect(const struct job *job, uint32_t peer, enum service service,
+                                   int cause);
 
 #endif

@@ -33,9 +33,9 @@ static chorale_status split_address(const char *name, const char *text, char hos
     return CHORALE_OK;
 }
 
-chorale_status address_read(const char *name, const char *address, struct invitation *invitation)
+chorale_status address_read(const char *name, const char *address, struct unique_id *unique_id)
 {
-    *invitation = (struct invitation){.magic = ADDRESS_MAGIC, .root.host = host_identity()};
+    *unique_id = (struct unique_id){.magic = ADDRESS_MAGIC, .root.host = host_identity()};
     char host[NI_MAXHOST];
     uint16_t port = 0;
     chorale_status status = split_address(name, address, host, &port);
@@ -47,9 +47,9 @@ chorale_status address_read(const char *name, const char *address, struct invita
         return fail(CHORALE_ERR_ARGUMENT, "%s names the host \"%.200s\": %s", name, host,
                     gai_strerror(error));
     for (const struct addrinfo *each = found; each; each = each->ai_next)
-        contact_add(&invitation->root, endpoint_of(each->ai_addr, port));
+        listen_address_add(&unique_id->root, endpoint_of(each->ai_addr, port));
     freeaddrinfo(found);
-    invitation->root.unix_name = 2U * ntohs(port);
+    unique_id->root.unix_name = 2U * ntohs(port);
     return CHORALE_OK;
 }
 
@@ -63,50 +63,52 @@ static bool is_local(struct endpoint endpoint)
     return binds;
 }
 
-chorale_status address_add_interfaces(const struct settings *settings, struct contact *contact)
+chorale_status address_add_interfaces(const struct settings *settings,
+                                      struct listen_address *listen_address)
 {
-    struct contact usual;
-    chorale_status status = contact_from_interfaces(settings->ifname, &usual);
+    struct listen_address usual;
+    chorale_status status = listen_address_from_interfaces(settings->ifname, &usual);
     for (size_t i = 0; status == CHORALE_OK && i < usual.endpoint_count; i++) {
-        usual.endpoints[i].port = htons((uint16_t)(contact->unix_name / 2));
-        contact_add(contact, usual.endpoints[i]);
+        usual.endpoints[i].port = htons((uint16_t)(listen_address->unix_name / 2));
+        listen_address_add(listen_address, usual.endpoints[i]);
     }
     return status;
 }
 
-static struct contact local_part(const struct contact *named)
+static struct listen_address local_part(const struct listen_address *named)
 {
-    struct contact local = {.host = host_identity(), .unix_name = named->unix_name};
+    struct listen_address local = {.host = host_identity(), .unix_name = named->unix_name};
     for (size_t i = 0; i < named->endpoint_count; i++)
         if ((named->host == local.host || !endpoint_is_loopback(&named->endpoints[i])) &&
             is_local(named->endpoints[i]))
-            contact_add(&local, named->endpoints[i]);
+            listen_address_add(&local, named->endpoints[i]);
     return local;
 }
 
-static chorale_status open_root(const struct settings *settings, struct invitation *invitation)
+static chorale_status open_root(const struct settings *settings, struct unique_id *unique_id)
 {
-    invitation->root = local_part(&invitation->root);
-    chorale_status status = address_add_interfaces(settings, &invitation->root);
+    unique_id->root = local_part(&unique_id->root);
+    chorale_status status = address_add_interfaces(settings, &unique_id->root);
     if (status != CHORALE_OK)
         return status;
-    status = root_start_at(settings, invitation);
+    status = rendezvous_server_start_at(settings, unique_id);
     return status == CHORALE_OK ? status
                                 : fail(status, "rank 0 cannot open port %u: %s",
-                                       invitation->root.unix_name / 2, chorale_last_error());
+                                       unique_id->root.unix_name / 2, chorale_last_error());
 }
 
 /* It calls on rank 0 first, which then warns its own user. */
-static chorale_status ask_for_secret(const struct contact *root, uint32_t rank, int cancel_fd)
+static chorale_status ask_for_secret(const struct listen_address *root, uint32_t rank,
+                                     int cancel_fd)
 {
     const struct secret any = {{1}};
-    struct hello hello = {any, rank, HELLO_TO_ROOT, PURPOSE_JOIN, 0};
-    int fd = rank ? dial_and_wait(root, &hello, deadline_after(NOTICE_NS), cancel_fd) : -1;
+    struct hello hello = {any, rank, HELLO_TO_SERVER, SERVICE_JOIN, 0};
+    int fd = rank ? connect_and_wait(root, &hello, deadline_after(NOTICE_NS), cancel_fd) : -1;
     fd_close(&fd);
     char where[256];
-    contact_describe(root, where, sizeof where);
+    listen_address_describe(root, where, sizeof where);
     return fail(CHORALE_ERR_ARGUMENT,
-                "rank %u is not on the host of %s, and so needs a secret; " ADVICE_ON_SECRET, rank,
+                "rank %u is not on the host of %s, and so needs a secret; " SECRET_HINT, rank,
                 where);
 }
 
@@ -115,11 +117,11 @@ static bool is_early(int error)
     return error == ECONNREFUSED || error == EHOSTUNREACH || error == ETIMEDOUT;
 }
 
-static chorale_status describe_dial(uint32_t rank, const char *where, bool has_secret, int error)
+static chorale_status describe_connect(uint32_t rank, const char *where, bool has_secret, int error)
 {
     errno = error;
     if (error == ECANCELED)
-        return meeting_give_up();
+        return rendezvous_give_up();
     if (is_early(error))
         return fail(CHORALE_ERR_TIMEOUT,
                     "rank %u has not found rank 0 at %s: %m; CHORALE_TIMEOUT sets the limit", rank,
@@ -127,7 +129,7 @@ static chorale_status describe_dial(uint32_t rank, const char *where, bool has_s
     bool is_turned_away = error == ECONNRESET || error == EPIPE || error == EPROTO;
     if (!has_secret && (is_turned_away || error == EACCES))
         return fail(CHORALE_ERR_ARGUMENT,
-                    "rank %u has no secret, and rank 0 at %s %s; " ADVICE_ON_SECRET, rank, where,
+                    "rank %u has no secret, and rank 0 at %s %s; " SECRET_HINT, rank, where,
                     is_turned_away ? "wants one" : "is not known to be the same user");
     if (is_turned_away)
         return fail(
@@ -138,29 +140,28 @@ static chorale_status describe_dial(uint32_t rank, const char *where, bool has_s
     return fail_errno("opening a socket to %s", where);
 }
 
-static chorale_status await_root(const struct settings *settings,
-                                 const struct invitation *invitation, uint32_t rank,
-                                 struct meeting *meeting)
+static chorale_status await_root(const struct settings *settings, const struct unique_id *unique_id,
+                                 uint32_t rank, struct rendezvous *rendezvous)
 {
-    struct hello hello = {invitation->secret, rank, HELLO_TO_ROOT, PURPOSE_JOIN, 0};
-    meeting->secret = invitation->secret;
+    struct hello hello = {unique_id->secret, rank, HELLO_TO_SERVER, SERVICE_JOIN, 0};
+    rendezvous->secret = unique_id->secret;
     uint64_t deadline_ns = deadline_after(settings->timeout_ns);
     uint64_t late_ns = deadline_after(settings->warn_after_ns);
     char where[256];
-    contact_describe(&invitation->root, where, sizeof where);
-    struct contact root = invitation->root;
-    bool has_secret = !secret_is_none(&invitation->secret);
+    listen_address_describe(&unique_id->root, where, sizeof where);
+    struct listen_address root = unique_id->root;
+    bool has_secret = !secret_is_none(&unique_id->secret);
     if (!has_secret)
         root.endpoint_count = 0; /* which leaves the Unix socket */
-    for (struct pollfd cancel = {.fd = *meeting->cancel_fds, .events = POLLIN};;) {
-        meeting->fd = dial_and_wait(&root, &hello, deadline_ns, cancel.fd);
+    for (struct pollfd cancel = {.fd = *rendezvous->cancel_fds, .events = POLLIN};;) {
+        rendezvous->fd = connect_and_wait(&root, &hello, deadline_ns, cancel.fd);
         int error = errno;
-        if (meeting->fd >= 0)
+        if (rendezvous->fd >= 0)
             return CHORALE_OK;
         if (!is_early(error) || clock_ns() >= deadline_ns)
-            return describe_dial(rank, where, has_secret, error);
+            return describe_connect(rank, where, has_secret, error);
         if (socket_poll(&cancel, 1, deadline_after(REDIAL_NS)))
-            return meeting_give_up();
+            return rendezvous_give_up();
         if (clock_ns() >= late_ns) {
             log_line(LOG_WARN, "rank %u is still waiting for rank 0 at %s", rank, where);
             late_ns = NEVER;
@@ -169,22 +170,21 @@ static chorale_status await_root(const struct settings *settings,
 }
 
 chorale_status address_meet(const struct settings *settings, uint32_t rank, uint32_t size,
-                            int cancel_fd, struct invitation *invitation)
+                            int cancel_fd, struct unique_id *unique_id)
 {
-    struct meeting meeting = {
+    struct rendezvous rendezvous = {
         .fd = -1, .size = size, .timeout_ns = settings->timeout_ns, .cancel_fds = {cancel_fd, -1}};
-    bool has_secret = !secret_is_none(&invitation->secret);
-    if (!has_secret && !local_part(&invitation->root).endpoint_count)
-        return ask_for_secret(&invitation->root, rank, cancel_fd);
-    chorale_status status = rank ? CHORALE_OK : open_root(settings, invitation);
+    bool has_secret = !secret_is_none(&unique_id->secret);
+    if (!has_secret && !local_part(&unique_id->root).endpoint_count)
+        return ask_for_secret(&unique_id->root, rank, cancel_fd);
+    chorale_status status = rank ? CHORALE_OK : open_root(settings, unique_id);
     if (status == CHORALE_OK)
-        status = await_root(settings, invitation, rank, &meeting);
+        status = await_root(settings, unique_id, rank, &rendezvous);
     if (status == CHORALE_OK) /* so that no root is started for ranks that never come */
-        status = meeting_gather(&meeting, NULL, 0, NULL);
+        status = rendezvous_allgather(&rendezvous, NULL, 0, NULL);
     if (status == CHORALE_OK)
-        status = meeting_hand_over(&meeting, settings, rank == 0, 0, invitation);
+        status = rendezvous_hand_over(&rendezvous, settings, rank == 0, 0, unique_id);
     if (status == CHORALE_ERR_TIMEOUT && !has_secret)
-        status =
-            fail(status, "%s; for ranks on other hosts, " ADVICE_ON_SECRET, chorale_last_error());
-    return status == CHORALE_OK ? status : meeting_quit(&meeting, status);
+        status = fail(status, "%s; for ranks on other hosts, " SECRET_HINT, chorale_last_error());
+    return status == CHORALE_OK ? status : rendezvous_quit(&rendezvous, status);
 }

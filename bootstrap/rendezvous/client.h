@@ -16,43 +16,42 @@
 #include "bootstrap/socket/socket.h"
 #include "lib/settings.h"
 
-#define MAX_SPEECH_BYTES 1024
+#define MAX_ROUND_BYTES 1024
 
 /* What a chorale_id holds. */
-struct invitation {
+struct unique_id {
     uint64_t magic;
     struct secret secret;
-    struct contact root;
+    struct listen_address root;
 };
 
-#define INVITATION_MAGIC 0x31454c41524f4843u /* "CHORALE1" */
+#define UNIQUE_ID_MAGIC 0x31454c41524f4843u /* "CHORALE1" */
 
-static inline bool invitation_is_valid(const struct invitation *invitation)
+static inline bool unique_id_is_valid(const struct unique_id *unique_id)
 {
-    return invitation->magic == INVITATION_MAGIC &&
-           invitation->root.endpoint_count <= MAX_ENDPOINTS;
+    return unique_id->magic == UNIQUE_ID_MAGIC && unique_id->root.endpoint_count <= MAX_ENDPOINTS;
 }
 
 /* An invitation as it travels between ranks that share a secret already. */
-struct referral {
+struct derived_id {
     struct nonce nonce; /* from which they derive the new secret */
-    struct contact root;
+    struct listen_address root;
 };
 
-static inline struct invitation invitation_from(const struct referral *referral,
-                                                const struct secret *shared)
+static inline struct unique_id unique_id_from(const struct derived_id *derived_id,
+                                              const struct secret *shared)
 {
-    return (struct invitation){INVITATION_MAGIC, secret_derive(shared, &referral->nonce),
-                               referral->root};
+    return (struct unique_id){UNIQUE_ID_MAGIC, secret_derive(shared, &derived_id->nonce),
+                              derived_id->root};
 }
 
-static inline bool referral_is_valid(const struct referral *referral)
+static inline bool derived_id_is_valid(const struct derived_id *derived_id)
 {
-    return referral->root.endpoint_count && referral->root.endpoint_count <= MAX_ENDPOINTS;
+    return derived_id->root.endpoint_count && derived_id->root.endpoint_count <= MAX_ENDPOINTS;
 }
 
 /* Its layout is the same in every version, so that a difference in versions can be reported. */
-struct speech {
+struct round_header {
     uint32_t status;
     uint32_t bytes; /* from each member */
     uint32_t version;
@@ -63,24 +62,28 @@ struct speech {
 };
 
 /* Starts a root, which ends by itself. */
-chorale_status root_start(const struct settings *settings, struct invitation *invitation);
+chorale_status rendezvous_server_start(const struct settings *settings,
+                                       struct unique_id *unique_id);
 
 /* The same for those who hold `shared`. If a member gives CHORALE_ERR_ARGUMENT, it stays at least
  * `refusal_linger_ns` to tell those that have yet to come. */
-chorale_status root_start_derived(const struct settings *settings, const struct secret *shared,
-                                  uint64_t refusal_linger_ns, struct referral *referral);
+chorale_status rendezvous_server_start_derived(const struct settings *settings,
+                                               const struct secret *shared,
+                                               uint64_t refusal_linger_ns,
+                                               struct derived_id *derived_id);
 
 /* The same for an invitation that is already filled in. */
-chorale_status root_start_at(const struct settings *settings, struct invitation *invitation);
+chorale_status rendezvous_server_start_at(const struct settings *settings,
+                                          struct unique_id *unique_id);
 
 /* A member's side. */
-struct meeting {
+struct rendezvous {
     int fd;
     struct secret secret;
     uint32_t size;
     uint64_t timeout_ns;
     uint64_t later_timeout_ns;      /* after the first round; 0 for the same */
-    char root_name[24];             /* "rank 3, ", once that is known */
+    char server_name[24];           /* "rank 3, ", once that is known */
     int cancel_fds[MAX_CANCEL_FDS]; /* a readable one ends any wait with CHORALE_ERR_ABORTED */
 
     /* Is called regularly until the first round is over, and may fail that. May be NULL. */
@@ -93,25 +96,26 @@ struct meeting {
 };
 
 /* The caller has filled in all of the meeting but its `fd` and `secret`. */
-chorale_status meeting_join(const struct invitation *invitation, uint32_t rank,
-                            struct meeting *meeting);
+chorale_status rendezvous_join(const struct unique_id *unique_id, uint32_t rank,
+                               struct rendezvous *rendezvous);
 
 /* With no bytes, a barrier. */
-chorale_status meeting_gather(struct meeting *meeting, const void *mine, uint32_t bytes, void *all);
+chorale_status rendezvous_allgather(struct rendezvous *rendezvous, const void *mine, uint32_t bytes,
+                                    void *all);
 
 /* The last round, a barrier. */
-chorale_status meeting_finish(struct meeting *meeting);
+chorale_status rendezvous_finish(struct rendezvous *rendezvous);
 
 /* The last two rounds of a meeting that leads to others. A member that `hosts` one starts its root.
  * Each gets the invitation of the member `host`, unless `next` is NULL. */
-chorale_status meeting_hand_over(struct meeting *meeting, const struct settings *settings,
-                                 bool hosts, uint32_t host, struct invitation *next);
+chorale_status rendezvous_hand_over(struct rendezvous *rendezvous, const struct settings *settings,
+                                    bool hosts, uint32_t host, struct unique_id *next);
 
 /* Describes a wait that has been cancelled. */
-chorale_status meeting_give_up(void);
+chorale_status rendezvous_give_up(void);
 
 /* Leaves, telling the others chorale_last_error(). It keeps that and returns `status`, unless it
  * hears of an earlier cause. Does nothing after the end. */
-chorale_status meeting_quit(struct meeting *meeting, chorale_status status);
+chorale_status rendezvous_quit(struct rendezvous *rendezvous, chorale_status status);
 
 #endif

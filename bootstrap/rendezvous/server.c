@@ -27,7 +27,7 @@ struct root {
     bool *has_spoken;
     uint32_t speakers;
     char *minutes; /* this round's bytes */
-    struct speech round;
+    struct round_header round;
     uint64_t round_start_ns, timeout_ns, late_ns, refusal_linger_ns;
     bool warned, finished;
     chorale_status verdict;
@@ -43,10 +43,10 @@ static uint32_t rank_in_turn(const struct root *root, uint32_t turn)
 
 static void dismiss(const struct root *root, int *fd)
 {
-    struct speech speech = {
+    struct round_header round_header = {
         .status = root->verdict, .bytes = strlen(root->reason), .size = root->members_status};
-    if (*fd >= 0 && socket_send(*fd, &speech, sizeof speech, 0))
-        socket_send(*fd, root->reason, speech.bytes, 0);
+    if (*fd >= 0 && socket_send(*fd, &round_header, sizeof round_header, 0))
+        socket_send(*fd, root->reason, round_header.bytes, 0);
     fd_close(fd);
 }
 
@@ -65,11 +65,12 @@ static void judge(struct root *root, chorale_status status)
     root->warned = true;
 }
 
-static chorale_status hear(int fd, uint32_t rank, struct speech *speech, char *data)
+static chorale_status hear(int fd, uint32_t rank, struct round_header *round_header, char *data)
 {
     uint64_t deadline_ns = deadline_after(TRANSFER_NS);
-    if (!socket_receive(fd, speech, sizeof *speech, deadline_ns) ||
-        speech->bytes > MAX_SPEECH_BYTES || !socket_receive(fd, data, speech->bytes, deadline_ns))
+    if (!socket_receive(fd, round_header, sizeof *round_header, deadline_ns) ||
+        round_header->bytes > MAX_ROUND_BYTES ||
+        !socket_receive(fd, data, round_header->bytes, deadline_ns))
         return fail(CHORALE_ERR_PEER, "rank %u died or hung up during start-up", rank);
     return CHORALE_OK;
 }
@@ -95,36 +96,36 @@ static void answer_all(struct root *root)
     root->finished = root->round.is_last;
 }
 
-static chorale_status record(struct root *root, uint32_t rank, const struct speech *speech,
-                             const char *data)
+static chorale_status record(struct root *root, uint32_t rank,
+                             const struct round_header *round_header, const char *data)
 {
-    root->members_status = speech->status;
-    if (speech->status != CHORALE_OK && speech->is_last)
-        return fail(fault_status_for_peers((chorale_status)speech->status), "%.*s",
-                    (int)speech->bytes, data);
-    if (speech->status != CHORALE_OK)
-        return fail(fault_status_for_peers((chorale_status)speech->status),
-                    "rank %u could not start: %.*s", rank, (int)speech->bytes, data);
+    root->members_status = round_header->status;
+    if (round_header->status != CHORALE_OK && round_header->is_last)
+        return fail(fault_status_for_peers((chorale_status)round_header->status), "%.*s",
+                    (int)round_header->bytes, data);
+    if (round_header->status != CHORALE_OK)
+        return fail(fault_status_for_peers((chorale_status)round_header->status),
+                    "rank %u could not start: %.*s", rank, (int)round_header->bytes, data);
     if (root->speakers == 0)
-        root->round = *speech;
-    if (root->has_spoken[rank] || speech->bytes != root->round.bytes ||
-        speech->is_last != root->round.is_last)
+        root->round = *round_header;
+    if (root->has_spoken[rank] || round_header->bytes != root->round.bytes ||
+        round_header->is_last != root->round.is_last)
         return fail(CHORALE_ERR_MISMATCH,
                     "rank %u is out of step in start-up; do all ranks run the same build?", rank);
-    memcpy(root->minutes + (size_t)rank * speech->bytes, data, speech->bytes);
+    memcpy(root->minutes + (size_t)rank * round_header->bytes, data, round_header->bytes);
     root->has_spoken[rank] = true;
-    root->timeout_ns = min_u64(root->timeout_ns, speech->timeout_ns);
+    root->timeout_ns = min_u64(root->timeout_ns, round_header->timeout_ns);
     if (++root->speakers == root->size)
         answer_all(root);
     return CHORALE_OK;
 }
 
-static chorale_status set_seats(struct root *root, uint32_t rank, const struct speech *first)
+static chorale_status set_seats(struct root *root, uint32_t rank, const struct round_header *first)
 {
     uint32_t size = (uint32_t)clamp_u64(first->size, 1, CHORALE_MAX_RANKS);
     root->polls = calloc(size + 1, sizeof *root->polls);
     root->has_spoken = calloc(size, sizeof *root->has_spoken);
-    root->minutes = calloc(size, MAX_SPEECH_BYTES);
+    root->minutes = calloc(size, MAX_ROUND_BYTES);
     if (!root->polls || !root->has_spoken || !root->minutes)
         return fail_memory("the meeting point");
     for (uint32_t i = 0; i < size; i++)
@@ -137,14 +138,14 @@ static chorale_status set_seats(struct root *root, uint32_t rank, const struct s
 }
 
 static chorale_status check_newcomer(const struct root *root, uint32_t rank,
-                                     const struct speech *speech)
+                                     const struct round_header *round_header)
 {
-    if (speech->version != root->first_version)
+    if (round_header->version != root->first_version)
         return fail(CHORALE_ERR_MISMATCH, "rank %u runs Chorale version %u, but rank %u runs %u",
-                    rank, speech->version, root->first_rank, root->first_version);
-    if (speech->size != root->size || rank >= root->size)
+                    rank, round_header->version, root->first_rank, root->first_version);
+    if (round_header->size != root->size || rank >= root->size)
         return fail(CHORALE_ERR_MISMATCH, "rank %u gave a size of %u, but rank %u gave %u", rank,
-                    speech->size, root->first_rank, root->size);
+                    round_header->size, root->first_rank, root->size);
     if (root->polls[rank].fd >= 0)
         return fail(CHORALE_ERR_MISMATCH, "two callers both claim to be rank %u", rank);
     return CHORALE_OK;
@@ -153,7 +154,7 @@ static chorale_status check_newcomer(const struct root *root, uint32_t rank,
 /* So that they can name it if this process dies. */
 static void introduce_resident(const struct root *root, uint32_t newcomer)
 {
-    struct speech aside = {.status = CHORALE_IN_PROGRESS, .size = root->resident};
+    struct round_header aside = {.status = CHORALE_IN_PROGRESS, .size = root->resident};
     for (uint32_t rank = 0; rank < root->size; rank++)
         if ((rank == newcomer || root->resident == newcomer) && root->polls[rank].fd >= 0)
             socket_send(root->polls[rank].fd, &aside, sizeof aside, 0);
@@ -161,27 +162,27 @@ static void introduce_resident(const struct root *root, uint32_t newcomer)
 
 static void admit(struct root *root, int fd, uint32_t rank)
 {
-    struct speech speech = {0};
-    char data[MAX_SPEECH_BYTES];
+    struct round_header round_header = {0};
+    char data[MAX_ROUND_BYTES];
     root->arrivals++;
-    judge(root, hear(fd, rank, &speech, data));
-    root->expected = (uint32_t)max_u64(root->expected, speech.size);
+    judge(root, hear(fd, rank, &round_header, data));
+    root->expected = (uint32_t)max_u64(root->expected, round_header.size);
     if (root->verdict == CHORALE_OK && !root->size)
-        judge(root, set_seats(root, rank, &speech));
+        judge(root, set_seats(root, rank, &round_header));
     if (root->verdict == CHORALE_OK)
-        judge(root, check_newcomer(root, rank, &speech));
+        judge(root, check_newcomer(root, rank, &round_header));
     if (root->verdict != CHORALE_OK) {
         dismiss(root, &fd);
         return;
     }
     root->polls[rank].fd = fd;
-    if (speech.process == (uint32_t)host_process_token() && !root->has_resident) {
+    if (round_header.process == (uint32_t)host_process_token() && !root->has_resident) {
         root->resident = rank;
         root->has_resident = true;
     }
     if (root->has_resident)
         introduce_resident(root, rank);
-    judge(root, record(root, rank, &speech, data));
+    judge(root, record(root, rank, &round_header, data));
 }
 
 static void serve_listener(struct root *root)
@@ -197,10 +198,10 @@ static void serve_listener(struct root *root)
 
 static void serve_member(struct root *root, uint32_t rank)
 {
-    struct speech speech;
-    char data[MAX_SPEECH_BYTES];
-    chorale_status status = hear(root->polls[rank].fd, rank, &speech, data);
-    judge(root, status == CHORALE_OK ? record(root, rank, &speech, data) : status);
+    struct round_header round_header;
+    char data[MAX_ROUND_BYTES];
+    chorale_status status = hear(root->polls[rank].fd, rank, &round_header, data);
+    judge(root, status == CHORALE_OK ? record(root, rank, &round_header, data) : status);
 }
 
 static void list_missing(const struct root *root, char *text, size_t capacity)
@@ -232,16 +233,16 @@ static void time_is_up(struct root *root)
 
 static void serve(struct root *root)
 {
-    struct pollfd door = {.fd = listener_fd(root->listener), .events = POLLIN};
-    struct pollfd *polls = root->size ? root->polls : &door;
-    uint32_t seats = root->size;
-    polls[seats] = door;
+    struct pollfd listen_fd = {.fd = listener_fd(root->listener), .events = POLLIN};
+    struct pollfd *polls = root->size ? root->polls : &listen_fd;
+    uint32_t part_ranks = root->size;
+    polls[part_ranks] = listen_fd;
     uint64_t patience_ns =
         root->warned ? root->timeout_ns : min_u64(root->timeout_ns, root->late_ns);
     bool unbounded = !root->round_start_ns || patience_ns == NEVER;
     uint64_t deadline_ns = unbounded ? NEVER : root->round_start_ns + patience_ns;
     listener_sweep(root->listener);
-    if (!socket_poll(polls, seats + 1, min_u64(deadline_ns, deadline_after(SECOND)))) {
+    if (!socket_poll(polls, part_ranks + 1, min_u64(deadline_ns, deadline_after(SECOND)))) {
         if (errno == ETIMEDOUT) {
             if (clock_ns() >= deadline_ns)
                 time_is_up(root);
@@ -250,14 +251,14 @@ static void serve(struct root *root)
         judge(root,
               fail_errno("watching %u ranks from the process that made the id; ulimit -n must "
                          "be higher than that",
-                         seats));
+                         part_ranks));
         root->finished = true;
         return;
     }
-    for (uint32_t rank = 0; rank < seats && !root->finished; rank++)
+    for (uint32_t rank = 0; rank < part_ranks && !root->finished; rank++)
         if (polls[rank].revents && polls[rank].fd >= 0)
             serve_member(root, rank);
-    if (polls[seats].revents && !root->finished)
+    if (polls[part_ranks].revents && !root->finished)
         serve_listener(root);
     root->finished |=
         root->verdict != CHORALE_OK && root->expected && root->arrivals >= root->expected;
@@ -284,7 +285,7 @@ static void *run(void *argument)
 }
 
 static chorale_status start(const struct settings *settings, const char *ifnames,
-                            uint64_t refusal_linger_ns, struct invitation *invitation)
+                            uint64_t refusal_linger_ns, struct unique_id *unique_id)
 {
     struct root *root = calloc(1, sizeof *root);
     if (!root)
@@ -292,8 +293,8 @@ static chorale_status start(const struct settings *settings, const char *ifnames
     root->timeout_ns = NEVER;
     root->refusal_linger_ns = refusal_linger_ns;
     root->late_ns = settings->warn_after_ns;
-    chorale_status status = listener_open(ifnames, &invitation->secret, HELLO_TO_ROOT,
-                                          &invitation->root, &root->listener);
+    chorale_status status = listener_open(ifnames, &unique_id->secret, HELLO_TO_SERVER,
+                                          &unique_id->root, &root->listener);
     pthread_t thread;
     if (status == CHORALE_OK)
         status = host_start_thread("chorale-root", run, root, &thread);
@@ -304,26 +305,29 @@ static chorale_status start(const struct settings *settings, const char *ifnames
     return status;
 }
 
-chorale_status root_start(const struct settings *settings, struct invitation *invitation)
+chorale_status rendezvous_server_start(const struct settings *settings, struct unique_id *unique_id)
 {
-    invitation->magic = INVITATION_MAGIC;
-    chorale_status status = host_random(&invitation->secret, sizeof invitation->secret);
-    return status == CHORALE_OK ? start(settings, settings->ifname, 0, invitation) : status;
+    unique_id->magic = UNIQUE_ID_MAGIC;
+    chorale_status status = host_random(&unique_id->secret, sizeof unique_id->secret);
+    return status == CHORALE_OK ? start(settings, settings->ifname, 0, unique_id) : status;
 }
 
-chorale_status root_start_derived(const struct settings *settings, const struct secret *shared,
-                                  uint64_t refusal_linger_ns, struct referral *referral)
+chorale_status rendezvous_server_start_derived(const struct settings *settings,
+                                               const struct secret *shared,
+                                               uint64_t refusal_linger_ns,
+                                               struct derived_id *derived_id)
 {
-    chorale_status status = host_random(&referral->nonce, sizeof referral->nonce);
+    chorale_status status = host_random(&derived_id->nonce, sizeof derived_id->nonce);
     if (status != CHORALE_OK)
         return status;
-    struct invitation invitation = invitation_from(referral, shared);
-    status = start(settings, settings->ifname, refusal_linger_ns, &invitation);
-    referral->root = invitation.root;
+    struct unique_id unique_id = unique_id_from(derived_id, shared);
+    status = start(settings, settings->ifname, refusal_linger_ns, &unique_id);
+    derived_id->root = unique_id.root;
     return status;
 }
 
-chorale_status root_start_at(const struct settings *settings, struct invitation *invitation)
+chorale_status rendezvous_server_start_at(const struct settings *settings,
+                                          struct unique_id *unique_id)
 {
-    return start(settings, NULL, 0, invitation);
+    return start(settings, NULL, 0, unique_id);
 }

@@ -8,7 +8,7 @@
 #include "bootstrap/socket/listen_address.h"
 
 /* A dial in progress, for a thread that must not block. It polls `attempts`. */
-struct dial {
+struct connector {
     struct hello hello;
     struct pollfd attempts[MAX_ENDPOINTS]; /* unused ones have a negative fd */
     struct handshake {
@@ -25,18 +25,19 @@ struct dial {
     bool is_prompt;
 };
 
-enum dial_state { DIAL_PENDING, DIAL_CONNECTED, DIAL_FAILED };
+enum connect_state { CONNECT_PENDING, CONNECT_DONE, CONNECT_FAILED };
 
-void dial_start(const struct contact *contact, const struct hello *hello, struct dial *dial);
-enum dial_state dial_advance(struct dial *dial, int *fd);
-void dial_cancel(struct dial *dial);
+void connector_start(const struct listen_address *listen_address, const struct hello *hello,
+                     struct connector *connector);
+enum connect_state connector_advance(struct connector *connector, int *fd);
+void connector_cancel(struct connector *connector);
 
 /* Whether a dial that has failed with this errno, after so many tries, deserves another. */
-bool dial_is_worth_repeating(int error, uint32_t tries);
+bool connect_is_worth_retrying(int error, uint32_t tries);
 
 /* Blocks, until the deadline or until `cancel_fd` is readable; that may be -1. Returns the socket,
  * or -1 with errno set. */
-int dial_and_wait(const struct contact *contact, const struct hello *hello, uint64_t deadline_ns,
-                  int cancel_fd);
+int connect_and_wait(const struct listen_address *listen_address, const struct hello *hello,
+                     uint64_t deadline_ns, int cancel_fd);
 
 #endif

@@ -21,45 +21,45 @@
 
 #include "bootstrap/socket/secret.h"
 
-#define HELLO_TO_ROOT UINT32_MAX
+#define HELLO_TO_SERVER UINT32_MAX
 
-enum purpose {
-    PURPOSE_JOIN,   /* to the root: take part in start-up */
-    PURPOSE_WATCH,  /* pass failures along, and notice death */
-    PURPOSE_ASK,    /* learn whom the rank is waiting for */
-    PURPOSE_FETCH,  /* over the Unix socket: take the published descriptor */
-    PURPOSE_LINK,   /* make a posted link to the listener's rank */
-    PURPOSE_SHARE,  /* over the Unix socket: have the listener's rank map registered memory */
-    PURPOSE_MEET,   /* get the invitation to a meeting of the job's ranks */
-    PURPOSE_MAIL,   /* send letters */
-    PURPOSE_PARCEL, /* over the Unix socket: send letters with descriptors */
-    PURPOSE_TIE,    /* make a posted link for channels */
-    PURPOSE_COUNT
+enum service {
+    SERVICE_JOIN,    /* to the root: take part in start-up */
+    SERVICE_WATCH,   /* pass failures along, and notice death */
+    SERVICE_ASK,     /* learn whom the rank is waiting for */
+    SERVICE_FETCH,   /* over the Unix socket: take the published descriptor */
+    SERVICE_LINK,    /* make a posted link to the listener's rank */
+    SERVICE_SHARE,   /* over the Unix socket: have the listener's rank map registered memory */
+    SERVICE_MEET,    /* get the invitation to a meeting of the job's ranks */
+    SERVICE_MESSAGE, /* send letters */
+    SERVICE_PARCEL,  /* over the Unix socket: send letters with descriptors */
+    SERVICE_RELAY,   /* make a posted link for channels */
+    SERVICE_COUNT
 };
 
 /* These pass descriptors. */
-static inline bool purpose_needs_unix_socket(uint32_t purpose)
+static inline bool service_needs_unix_socket(uint32_t service)
 {
-    return purpose == PURPOSE_FETCH || purpose == PURPOSE_SHARE || purpose == PURPOSE_PARCEL;
+    return service == SERVICE_FETCH || service == SERVICE_SHARE || service == SERVICE_PARCEL;
 }
 
 struct hello {
     struct secret secret; /* which is not sent */
     uint32_t from, to;    /* ranks */
-    uint32_t purpose;
-    uint32_t topic; /* what the purpose's taker may tell its callers by */
+    uint32_t service;
+    uint32_t tag; /* what the purpose's taker may tell its callers by */
 };
 
 struct transcript {
     struct introduction {
-        uint32_t from, to, purpose, topic;
+        uint32_t from, to, service, tag;
         struct nonce nonce;
-    } dialler;
+    } initiator;
     struct nonce listener; /* zero in H1 */
 };
 
 struct signed_hello {
-    struct introduction dialler;
+    struct introduction initiator;
     struct sha256_digest signature;
 };
 

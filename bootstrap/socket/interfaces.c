@@ -36,9 +36,9 @@ static const struct ifaddrs *best_address(const struct ifaddrs *all, const char 
     return best;
 }
 
-static void add_endpoint(const struct ifaddrs *entry, struct contact *contact)
+static void add_endpoint(const struct ifaddrs *entry, struct listen_address *listen_address)
 {
-    contact_add(contact, endpoint_of(entry->ifa_addr, 0));
+    listen_address_add(listen_address, endpoint_of(entry->ifa_addr, 0));
 }
 
 /* `name` is NULL for patterns, which a front end may have written. */
@@ -108,7 +108,8 @@ static enum preference preference_of(const struct ifaddrs *entry)
 }
 
 /* A host may have more interfaces than a contact has room for. */
-static void add_preferred(const struct ifaddrs *all, const char *filter, struct contact *contact)
+static void add_preferred(const struct ifaddrs *all, const char *filter,
+                          struct listen_address *listen_address)
 {
     const struct ifaddrs *found[PREFERENCE_COUNT][MAX_ENDPOINTS];
     size_t counts[PREFERENCE_COUNT] = {0};
@@ -122,52 +123,54 @@ static void add_preferred(const struct ifaddrs *all, const char *filter, struct 
     }
     for (int preference = 0; preference < PREFERENCE_COUNT; preference++)
         for (size_t i = 0; i < counts[preference]; i++)
-            add_endpoint(found[preference][i], contact);
+            add_endpoint(found[preference][i], listen_address);
 }
 
 /* A pattern need not match, but a plain name must. */
 static chorale_status add_listed(const struct ifaddrs *all, const char *list,
-                                 struct contact *contact)
+                                 struct listen_address *listen_address)
 {
     for (char name[FILTER_BYTES]; parse_next_item(&list, name, sizeof name);) {
         if (strpbrk(name, "*?[")) {
-            add_preferred(all, name, contact);
+            add_preferred(all, name, listen_address);
             continue;
         }
         const struct ifaddrs *entry = best_address(all, name);
         if (!entry)
             return refuse_interface(all, name);
-        if (contact->endpoint_count == MAX_ENDPOINTS)
+        if (listen_address->endpoint_count == MAX_ENDPOINTS)
             return fail(CHORALE_ERR_ARGUMENT, "at most %d interfaces can be used", MAX_ENDPOINTS);
-        add_endpoint(entry, contact);
+        add_endpoint(entry, listen_address);
     }
     return CHORALE_OK;
 }
 
-chorale_status contact_from_interfaces(const char *ifnames, struct contact *contact)
+chorale_status listen_address_from_interfaces(const char *ifnames,
+                                              struct listen_address *listen_address)
 {
-    memset(contact, 0, sizeof *contact);
-    contact->host = host_identity();
+    memset(listen_address, 0, sizeof *listen_address);
+    listen_address->host = host_identity();
     struct ifaddrs *all;
     if (getifaddrs(&all) != 0)
         return fail_errno("listing the network interfaces");
     chorale_status status =
-        parse_filter_exclusions(ifnames) ? CHORALE_OK : add_listed(all, ifnames, contact);
-    if (status == CHORALE_OK && !contact->endpoint_count)
-        add_preferred(all, ifnames, contact);
-    if (status == CHORALE_OK && !contact->endpoint_count && *ifnames)
+        parse_filter_exclusions(ifnames) ? CHORALE_OK : add_listed(all, ifnames, listen_address);
+    if (status == CHORALE_OK && !listen_address->endpoint_count)
+        add_preferred(all, ifnames, listen_address);
+    if (status == CHORALE_OK && !listen_address->endpoint_count && *ifnames)
         status = refuse_interface(all, NULL);
     freeifaddrs(all);
-    if (status == CHORALE_OK && !contact->endpoint_count)
+    if (status == CHORALE_OK && !listen_address->endpoint_count)
         return fail(CHORALE_ERR_UNAVAILABLE, "no network interface is up, not even loopback");
     return status;
 }
 
 chorale_status interfaces_check(const struct settings *settings)
 {
-    chorale_status status = *settings->ifname
-                                ? contact_from_interfaces(settings->ifname, &(struct contact){0})
-                                : CHORALE_OK;
+    chorale_status status =
+        *settings->ifname
+            ? listen_address_from_interfaces(settings->ifname, &(struct listen_address){0})
+            : CHORALE_OK;
     return status == CHORALE_ERR_ARGUMENT
                ? fail(status, "%s names \"%s\", but %s", ORIGIN_ARGUMENTS(settings->ifname_origin),
                       chorale_last_error())

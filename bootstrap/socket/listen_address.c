@@ -50,29 +50,30 @@ struct endpoint endpoint_of(const struct sockaddr *address, uint16_t port)
     return endpoint;
 }
 
-void contact_add(struct contact *contact, struct endpoint endpoint)
+void listen_address_add(struct listen_address *listen_address, struct endpoint endpoint)
 {
-    for (unsigned i = 0; i < contact->endpoint_count; i++)
-        if (memcmp(contact->endpoints[i].ip, endpoint.ip, sizeof endpoint.ip) == 0)
+    for (unsigned i = 0; i < listen_address->endpoint_count; i++)
+        if (memcmp(listen_address->endpoints[i].ip, endpoint.ip, sizeof endpoint.ip) == 0)
             return;
-    if (contact->endpoint_count < MAX_ENDPOINTS)
-        contact->endpoints[contact->endpoint_count++] = endpoint;
+    if (listen_address->endpoint_count < MAX_ENDPOINTS)
+        listen_address->endpoints[listen_address->endpoint_count++] = endpoint;
 }
 
-struct address contact_unix_address(const struct contact *contact)
+struct address listen_address_unix_address(const struct listen_address *listen_address)
 {
     struct address address = {.local.sun_family = AF_UNIX};
     int length = snprintf(address.local.sun_path + 1, sizeof address.local.sun_path - 1,
-                          "chorale-%08x", contact->unix_name);
+                          "chorale-%08x", listen_address->unix_name);
     address.length = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length);
     return address;
 }
 
-void contact_describe(const struct contact *contact, char *text, size_t capacity)
+void listen_address_describe(const struct listen_address *listen_address, char *text,
+                             size_t capacity)
 {
     text[0] = 0;
-    for (unsigned i = 0; i < contact->endpoint_count; i++) {
-        const struct endpoint *endpoint = &contact->endpoints[i];
+    for (unsigned i = 0; i < listen_address->endpoint_count; i++) {
+        const struct endpoint *endpoint = &listen_address->endpoints[i];
         bool v4 = is_v4(endpoint);
         char ip[INET6_ADDRSTRLEN];
         inet_ntop(v4 ? AF_INET : AF_INET6, endpoint->ip + (v4 ? sizeof mapped_prefix : 0), ip,

@@ -17,7 +17,7 @@ struct endpoint {
     uint16_t port;        /* in network order */
 };
 
-struct contact {
+struct listen_address {
     uint64_t host; /* see host_identity() */
     uint16_t endpoint_count;
     struct endpoint endpoints[MAX_ENDPOINTS];
@@ -36,20 +36,22 @@ struct address {
 
 /* Fills in one address for each interface that `ifnames` lists. If it is empty, takes loopback
  * and those most likely to reach other hosts. Ports are left at 0. */
-chorale_status contact_from_interfaces(const char *ifnames, struct contact *contact);
+chorale_status listen_address_from_interfaces(const char *ifnames,
+                                              struct listen_address *listen_address);
 
 /* Whether that would work for the settings' list. A failure names the user's variable. */
 chorale_status interfaces_check(const struct settings *settings);
 
 /* Unless it has that address already, or is full. */
-void contact_add(struct contact *contact, struct endpoint endpoint);
+void listen_address_add(struct listen_address *listen_address, struct endpoint endpoint);
 
 struct endpoint endpoint_of(const struct sockaddr *address, uint16_t port);
 bool endpoint_is_loopback(const struct endpoint *endpoint);
 struct address endpoint_address(const struct endpoint *endpoint);
-struct address contact_unix_address(const struct contact *contact);
+struct address listen_address_unix_address(const struct listen_address *listen_address);
 
 /* "10.0.0.1:4000, [fd00::1]:4001" */
-void contact_describe(const struct contact *contact, char *text, size_t capacity);
+void listen_address_describe(const struct listen_address *listen_address, char *text,
+                             size_t capacity);
 
 #endif

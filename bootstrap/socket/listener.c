@@ -52,9 +52,9 @@ static bool watch(struct listener *listener, int fd, size_t number)
     return epoll_ctl(listener->epoll_fd, EPOLL_CTL_ADD, fd, &event) == 0;
 }
 
-static bool open_door(struct listener *listener, size_t door, struct address *address)
+static bool open_door(struct listener *listener, size_t listen_fd, struct address *address)
 {
-    int *fd = &listener->doors[door];
+    int *fd = &listener->doors[listen_fd];
     fd_close(fd);
     *fd = socket_open(address->any.sa_family);
     if (*fd >= 0 && address->any.sa_family != AF_UNIX)
@@ -64,17 +64,19 @@ static bool open_door(struct listener *listener, size_t door, struct address *ad
         setsockopt(*fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
     return *fd >= 0 && bind(*fd, &address->any, address->length) == 0 &&
            listen(*fd, SOMAXCONN) == 0 && getsockname(*fd, &address->any, &address->length) == 0 &&
-           watch(listener, *fd, door);
+           watch(listener, *fd, listen_fd);
 }
 
-static chorale_status open_unix_door(struct listener *listener, struct contact *contact)
+static chorale_status open_unix_door(struct listener *listener,
+                                     struct listen_address *listen_address)
 {
     for (;;) {
-        chorale_status status = host_random(&contact->unix_name, sizeof contact->unix_name);
+        chorale_status status =
+            host_random(&listen_address->unix_name, sizeof listen_address->unix_name);
         if (status != CHORALE_OK)
             return status;
-        contact->unix_name |= 1; /* even names belong to ports */
-        struct address address = contact_unix_address(contact);
+        listen_address->unix_name |= 1; /* even names belong to ports */
+        struct address address = listen_address_unix_address(listen_address);
         if (open_door(listener, MAX_ENDPOINTS, &address))
             return CHORALE_OK;
         if (errno != EADDRINUSE)
@@ -82,30 +84,31 @@ static chorale_status open_unix_door(struct listener *listener, struct contact *
     }
 }
 
-static chorale_status open_doors(struct listener *listener, struct contact *contact)
+static chorale_status open_doors(struct listener *listener, struct listen_address *listen_address)
 {
     listener->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
     if (listener->epoll_fd < 0)
         return fail_errno("creating an epoll descriptor");
-    for (size_t i = 0; i < contact->endpoint_count; i++) {
-        struct address address = endpoint_address(&contact->endpoints[i]);
+    for (size_t i = 0; i < listen_address->endpoint_count; i++) {
+        struct address address = endpoint_address(&listen_address->endpoints[i]);
         if (!open_door(listener, i, &address))
             return fail_errno("listening on a TCP socket");
-        contact->endpoints[i].port =
+        listen_address->endpoints[i].port =
             address.any.sa_family == AF_INET ? address.v4.sin_port : address.v6.sin6_port;
     }
-    if (listener->rank != HELLO_TO_ROOT)
-        return open_unix_door(listener, contact);
-    struct address address = contact_unix_address(contact);
-    return !contact->unix_name || open_door(listener, MAX_ENDPOINTS, &address)
+    if (listener->rank != HELLO_TO_SERVER)
+        return open_unix_door(listener, listen_address);
+    struct address address = listen_address_unix_address(listen_address);
+    return !listen_address->unix_name || open_door(listener, MAX_ENDPOINTS, &address)
                ? CHORALE_OK
                : fail_errno("listening on a Unix socket");
 }
 
 chorale_status listener_open(const char *ifnames, const struct secret *secret, uint32_t rank,
-                             struct contact *contact, struct listener **out)
+                             struct listen_address *listen_address, struct listener **out)
 {
-    chorale_status status = ifnames ? contact_from_interfaces(ifnames, contact) : CHORALE_OK;
+    chorale_status status =
+        ifnames ? listen_address_from_interfaces(ifnames, listen_address) : CHORALE_OK;
     if (status != CHORALE_OK)
         return status;
     struct listener *listener = malloc(sizeof *listener);
@@ -114,7 +117,7 @@ chorale_status listener_open(const char *ifnames, const struct secret *secret, u
     *listener = (struct listener){.secret = *secret, .rank = rank};
     for (size_t i = 0; i < MAX_DOORS; i++)
         listener->doors[i] = -1;
-    status = open_doors(listener, contact);
+    status = open_doors(listener, listen_address);
     if (status == CHORALE_OK)
         *out = listener;
     else
@@ -189,7 +192,7 @@ static struct caller *grow(struct listener *listener)
     return &callers[before];
 }
 
-static chorale_status answer_door(struct listener *listener, int door)
+static chorale_status answer_door(struct listener *listener, int listen_fd)
 {
     struct caller *caller = NULL, *oldest = NULL;
     size_t count = 0;
@@ -211,7 +214,7 @@ static chorale_status answer_door(struct listener *listener, int door)
         drop(listener, caller = oldest);
     if (!caller && !(caller = grow(listener)))
         return fail_memory("a connection");
-    int fd = socket_accept(door);
+    int fd = socket_accept(listen_fd);
     /* Strangers must not use up the descriptors. */
     if (fd < 0 && (errno == EMFILE || errno == ENFILE) && !drop_silent(listener, NEVER))
         return fail_errno("accepting a connection");
@@ -224,11 +227,11 @@ static chorale_status answer_door(struct listener *listener, int door)
 }
 
 /* So that a recorded hello can hold one descriptor at most. */
-static bool is_replay(const struct listener *listener, const struct introduction *dialler)
+static bool is_replay(const struct listener *listener, const struct introduction *initiator)
 {
     for (size_t i = 0; i < listener->capacity; i++)
         if (listener->callers[i].is_challenged &&
-            memcmp(&listener->callers[i].transcript.dialler, dialler, sizeof *dialler) == 0)
+            memcmp(&listener->callers[i].transcript.initiator, initiator, sizeof *initiator) == 0)
             return true;
     return false;
 }
@@ -240,7 +243,7 @@ static bool is_stranger(struct listener *listener, int fd)
         return false;
     if (!listener->has_warned)
         log_line(LOG_WARN, "rank 0 has no secret, and turned away a caller that it cannot tell to "
-                           "be this user on this host; if that was a rank, " ADVICE_ON_SECRET);
+                           "be this user on this host; if that was a rank, " SECRET_HINT);
     listener->has_warned = true;
     return true;
 }
@@ -249,11 +252,11 @@ static bool is_stranger(struct listener *listener, int fd)
 static bool challenge_caller(struct listener *listener, struct caller *caller)
 {
     struct transcript *transcript = &caller->transcript;
-    transcript->dialler = caller->hello.dialler;
+    transcript->initiator = caller->hello.initiator;
     if (is_stranger(listener, caller->fd) ||
         !signatures_match(caller->hello.signature,
                           transcript_sign(transcript, &listener->secret, LABEL_HELLO)) ||
-        transcript->dialler.to != listener->rank || is_replay(listener, &transcript->dialler) ||
+        transcript->initiator.to != listener->rank || is_replay(listener, &transcript->initiator) ||
         host_random(&transcript->listener, sizeof transcript->listener) != CHORALE_OK)
         return false;
     struct challenge challenge = {transcript->listener,
@@ -301,9 +304,9 @@ chorale_status listener_next(struct listener *listener, struct hello *hello, int
         }
         struct caller *caller = &listener->callers[event.data.u64 - MAX_DOORS];
         if (hear_caller(listener, caller)) {
-            const struct introduction *dialler = &caller->transcript.dialler;
-            *hello = (struct hello){listener->secret, dialler->from, dialler->to, dialler->purpose,
-                                    dialler->topic};
+            const struct introduction *initiator = &caller->transcript.initiator;
+            *hello = (struct hello){listener->secret, initiator->from, initiator->to,
+                                    initiator->service, initiator->tag};
             *fd = detach(listener, caller);
             break;
         }

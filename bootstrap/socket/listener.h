@@ -10,7 +10,7 @@ struct listener;
 /* Admits those who hold `secret` and ask for `rank`. Without `ifnames`, the contact says where to
  * listen, and for a root that includes any Unix socket. */
 chorale_status listener_open(const char *ifnames, const struct secret *secret, uint32_t rank,
-                             struct contact *contact, struct listener **out);
+                             struct listen_address *listen_address, struct listener **out);
 void listener_close(struct listener *listener);
 
 /* Readable when listener_next() has work. */

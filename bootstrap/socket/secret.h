@@ -9,7 +9,7 @@
 
 #include "lib/sha256.h"
 
-#define ADVICE_ON_SECRET "set CHORALE_SECRET to the same random text on every rank"
+#define SECRET_HINT "set CHORALE_SECRET to the same random text on every rank"
 
 struct secret {
     unsigned char bytes[16];

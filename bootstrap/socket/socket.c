@@ -22,7 +22,7 @@ static void set_option(int fd, int level, int name, uint64_t value)
     setsockopt(fd, level, name, &(int){(int)min_u64(value, INT_MAX)}, sizeof(int));
 }
 
-void socket_set_patience(int fd, uint64_t patience_ns)
+void socket_set_peer_timeout(int fd, uint64_t patience_ns)
 {
     const uint64_t longest_idle_s = 600;
     bool has_limit = patience_ns != NEVER;
@@ -42,15 +42,15 @@ int socket_open(int family)
     int fd = fd_keep_from_children(socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
     if (fd >= 0 && family != AF_UNIX) {
         set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
-        socket_set_patience(fd, settings_network_timeout_ns());
+        socket_set_peer_timeout(fd, settings_network_timeout_ns());
     }
     return fd;
 }
 
-int socket_accept(int door)
+int socket_accept(int listen_fd)
 {
     fd_fill_standard();
-    return fd_keep_from_children(accept4(door, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
+    return fd_keep_from_children(accept4(listen_fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
 }
 
 bool socket_was_cut(int error)

@@ -11,11 +11,11 @@
 /* Non-blocking, kept from children, without Nagle's delay, and with the patience that
  * CHORALE_NETWORK_TIMEOUT gives. Both return -1 on failure. */
 int socket_open(int family);
-int socket_accept(int door);
+int socket_accept(int listen_fd);
 
 /* The socket fails once the other host has been silent for so long. Its kernel answers for a
  * process that is stopped, until that has more unread than its buffer holds. */
-void socket_set_patience(int fd, uint64_t patience_ns);
+void socket_set_peer_timeout(int fd, uint64_t patience_ns);
 
 /* Whether an errno is that of such a failure. */
 bool socket_was_cut(int error);

@@ -20,27 +20,30 @@ static inline bool plan_is_in_place(const struct plan *plan, const struct call *
            (uintptr_t)call->output - plan->output_origin;
 }
 
-static inline struct side side_of_team(struct team team, enum channel channel, enum own own)
+static inline struct side side_of_team(struct team team, enum lane_class lane_class,
+                                       enum self_mode own)
 {
     return (struct side){.first = team.first,
                          .count = team.count,
                          .self = team.self,
-                         .channel = channel,
+                         .lane_class = lane_class,
                          .own = own};
 }
 
 /* Item i goes to, or comes from, member i. */
-static inline struct side side_of_each(struct team team, enum channel channel, enum own own)
+static inline struct side side_of_each(struct team team, enum lane_class lane_class,
+                                       enum self_mode own)
 {
-    struct side side = side_of_team(team, channel, own);
+    struct side side = side_of_team(team, lane_class, own);
     side.routed = true;
     return side;
 }
 
-static inline struct side side_of_one(struct team team, uint32_t member, enum channel channel,
-                                      enum own own)
+static inline struct side side_of_one(struct team team, uint32_t member, enum lane_class lane_class,
+                                      enum self_mode own)
 {
-    return side_of_team((struct team){team.first + member, 1, team.self != member}, channel, own);
+    return side_of_team((struct team){team.first + member, 1, team.self != member}, lane_class,
+                        own);
 }
 
 /* The side then has one member less. */
@@ -51,9 +54,9 @@ static inline void side_leave_out(struct side *side, uint32_t member)
     side->self = side->self == member ? side->count : side->self - (side->self > member);
 }
 
-static inline struct team team_of_all(const struct roster *roster)
+static inline struct team team_of_all(const struct rank_table *rank_table)
 {
-    return (struct team){0, roster->size, roster->rank};
+    return (struct team){0, rank_table->size, rank_table->rank};
 }
 
 #endif

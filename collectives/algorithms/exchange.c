@@ -1,32 +1,33 @@
 /* Gather, scatter and alltoall. Each part has one giver and one taker, and goes straight there. */
 #include "collectives/algorithms/algorithms.h"
 
-static struct share every_part(const struct roster *roster)
+static struct part_range every_part(const struct rank_table *rank_table)
 {
-    return (struct share){0, 1, roster->size};
+    return (struct part_range){0, 1, rank_table->size};
 }
 
 /* The root's step has everyone on one side, and the others' steps have the root on the opposite. */
-static void plan_with_root(const struct roster *roster, const struct call *call, bool root_gives,
-                           struct plan *plan)
+static void plan_with_root(const struct rank_table *rank_table, const struct call *call,
+                           bool root_gives, struct plan *plan)
 {
-    bool is_root = roster->rank == call->root;
-    enum own own = plan_is_in_place(plan, call) ? OWN_NOTHING : OWN_BUFFER;
-    struct step step = {.share = is_root ? every_part(roster) : (struct share){roster->rank, 0, 1}};
+    bool is_root = rank_table->rank == call->root;
+    enum self_mode own = plan_is_in_place(plan, call) ? SELF_NOTHING : SELF_BUFFER;
+    struct step step = {.parts = is_root ? every_part(rank_table)
+                                         : (struct part_range){rank_table->rank, 0, 1}};
     *(is_root == root_gives ? &step.to : &step.from) =
-        is_root ? side_of_each(team_of_all(roster), CHANNEL_UP, own)
-                : side_of_one(team_of_all(roster), call->root, CHANNEL_UP, own);
+        is_root ? side_of_each(team_of_all(rank_table), LANES_UP, own)
+                : side_of_one(team_of_all(rank_table), call->root, LANES_UP, own);
     plan_add_step(plan, &step);
 }
 
 void plan_gather(const struct planner *planner, const struct call *call, struct plan *plan)
 {
-    plan_with_root(&planner->roster, call, false, plan);
+    plan_with_root(&planner->rank_table, call, false, plan);
 }
 
 void plan_scatter(const struct planner *planner, const struct call *call, struct plan *plan)
 {
-    plan_with_root(&planner->roster, call, true, plan);
+    plan_with_root(&planner->rank_table, call, true, plan);
 }
 
 static bool is_in_place(const struct plan *plan, const struct call *call, uint32_t part)
@@ -40,16 +41,16 @@ static bool is_in_place(const struct plan *plan, const struct call *call, uint32
 
 void plan_alltoall(const struct planner *planner, const struct call *call, struct plan *plan)
 {
-    const struct roster *roster = &planner->roster;
-    bool stays = is_in_place(plan, call, roster->rank), overwrites = stays;
+    const struct rank_table *rank_table = &planner->rank_table;
+    bool stays = is_in_place(plan, call, rank_table->rank), overwrites = stays;
     for (uint32_t part = 0; part < plan->output_list; part++)
         overwrites |= is_in_place(plan, call, part);
-    struct team all = team_of_all(roster);
+    struct team all = team_of_all(rank_table);
     plan_add_step(
-        plan, &(struct step){.to = side_of_each(all, CHANNEL_UP, stays ? OWN_NOTHING : OWN_BUFFER),
-                             .share = every_part(roster)});
-    plan_add_step(plan, &(struct step){.from = side_of_each(all, CHANNEL_UP, OWN_NOTHING),
-                                       .share = every_part(roster),
+        plan, &(struct step){.to = side_of_each(all, LANES_UP, stays ? SELF_NOTHING : SELF_BUFFER),
+                             .parts = every_part(rank_table)});
+    plan_add_step(plan, &(struct step){.from = side_of_each(all, LANES_UP, SELF_NOTHING),
+                                       .parts = every_part(rank_table),
                                        .follows = overwrites});
     plan->is_symmetric = !overwrites;
 }

@@ -5,25 +5,25 @@
 #include "lib/names.h"
 
 /* The climb is filled by hand: zeroing all of it would slow small calls. */
-static void begin(const struct roster *roster, bool one_shot, struct plan *plan,
-                  struct climb *climb)
+static void begin(const struct rank_table *rank_table, bool one_shot, struct plan *plan,
+                  struct hierarchy *hierarchy)
 {
-    climb->roster = roster;
-    climb->plan = plan;
-    climb->levels = roster->level_count;
-    for (uint32_t l = 0; l < climb->levels; l++) {
-        climb->owners[l] = side_of_each(climb_team(climb, l), CHANNEL_UP, OWN_NOTHING);
-        climb->owners[l].count = one_shot ? 1 : roster->levels[l].owners;
+    hierarchy->rank_table = rank_table;
+    hierarchy->plan = plan;
+    hierarchy->levels = rank_table->level_count;
+    for (uint32_t l = 0; l < hierarchy->levels; l++) {
+        hierarchy->owners[l] = side_of_each(hierarchy_team(hierarchy, l), LANES_UP, SELF_NOTHING);
+        hierarchy->owners[l].count = one_shot ? 1 : rank_table->levels[l].owners;
     }
 }
 
-static void divide(struct climb *climb, uint32_t parts)
+static void divide(struct hierarchy *hierarchy, uint32_t parts)
 {
-    struct share share = {0, 1, parts};
-    for (climb->height = 0;; climb->height++) {
-        const struct side *owners = &climb->owners[climb->height];
-        climb->shares[climb->height] = share;
-        if (climb->height == climb->levels || owners->self >= owners->count)
+    struct part_range share = {0, 1, parts};
+    for (hierarchy->height = 0;; hierarchy->height++) {
+        const struct side *owners = &hierarchy->owners[hierarchy->height];
+        hierarchy->shares[hierarchy->height] = share;
+        if (hierarchy->height == hierarchy->levels || owners->self >= owners->count)
             return;
         share.first_part += owners->self * share.part_stride;
         share.part_stride *= owners->count;
@@ -31,109 +31,116 @@ static void divide(struct climb *climb, uint32_t parts)
     }
 }
 
-static void cut_evenly(struct climb *climb)
+static void cut_evenly(struct hierarchy *hierarchy)
 {
     uint32_t parts = 1;
-    for (uint32_t l = 0; l < climb->levels; l++)
-        parts *= climb->owners[l].count;
-    climb->plan->part_bytes = chorale_tile_stride(climb->plan->message_bytes, parts);
-    divide(climb, parts);
+    for (uint32_t l = 0; l < hierarchy->levels; l++)
+        parts *= hierarchy->owners[l].count;
+    hierarchy->plan->part_bytes = chorale_tile_stride(hierarchy->plan->message_bytes, parts);
+    divide(hierarchy, parts);
 }
 
-void climb_start(const struct roster *roster, bool one_shot, struct plan *plan, struct climb *climb)
+void hierarchy_start(const struct rank_table *rank_table, bool one_shot, struct plan *plan,
+                     struct hierarchy *hierarchy)
 {
-    begin(roster, one_shot, plan, climb);
-    cut_evenly(climb);
+    begin(rank_table, one_shot, plan, hierarchy);
+    cut_evenly(hierarchy);
 }
 
-void climb_start_seated(const struct roster *roster, struct plan *plan, struct climb *climb)
+void hierarchy_start_seated(const struct rank_table *rank_table, struct plan *plan,
+                            struct hierarchy *hierarchy)
 {
-    begin(roster, false, plan, climb);
-    divide(climb, roster->rows * roster->row_seats);
-    plan->is_seated = roster->seats != NULL;
-    plan->is_symmetric = climb->levels == 1;
+    begin(rank_table, false, plan, hierarchy);
+    divide(hierarchy, rank_table->rows * rank_table->parts_per_row);
+    plan->has_part_ranks = rank_table->part_ranks != NULL;
+    plan->is_symmetric = hierarchy->levels == 1;
 }
 
 /* A single owner is the one on the root's way, if that can own. At the top, the root's unit has the
  * whole message to give or to take, which fills its links; so it owns everything or nothing. */
-void climb_start_rooted(const struct roster *roster, bool one_shot, bool root_gives, uint32_t root,
-                        struct plan *plan, struct climb *climb)
+void hierarchy_start_rooted(const struct rank_table *rank_table, bool one_shot, bool root_gives,
+                            uint32_t root, struct plan *plan, struct hierarchy *hierarchy)
 {
-    begin(roster, one_shot, plan, climb);
-    roster_locate(roster, root, &climb->root);
-    for (climb->distance = 0;
-         climb->root.units[climb->distance] != roster->position.units[climb->distance];)
-        climb->distance++;
-    for (uint32_t l = 0; l < climb->levels; l++) {
-        struct side *owners = &climb->owners[l];
-        uint32_t place = climb->root.places[l];
-        bool is_top = l + 1 == climb->levels;
-        bool gives_across = root_gives && climb->levels > 1 && (l > 0 || !roster->joins_nodes);
+    begin(rank_table, one_shot, plan, hierarchy);
+    rank_table_locate(rank_table, root, &hierarchy->root);
+    for (hierarchy->distance = 0; hierarchy->root.units[hierarchy->distance] !=
+                                  rank_table->position.units[hierarchy->distance];)
+        hierarchy->distance++;
+    for (uint32_t l = 0; l < hierarchy->levels; l++) {
+        struct side *owners = &hierarchy->owners[l];
+        uint32_t place = hierarchy->root.places[l];
+        bool is_top = l + 1 == hierarchy->levels;
+        bool gives_across =
+            root_gives && hierarchy->levels > 1 && (l > 0 || !rank_table->joins_nodes);
         if (one_shot || (is_top && owners->count <= 2 && !gives_across))
-            *owners = side_of_one(climb_team(climb, l), place % roster->levels[l].owners,
-                                  CHANNEL_UP, OWN_NOTHING);
+            *owners = side_of_one(hierarchy_team(hierarchy, l),
+                                  place % rank_table->levels[l].owners, LANES_UP, SELF_NOTHING);
         else if ((is_top || gives_across) && place < owners->count)
             side_leave_out(owners, place);
     }
-    cut_evenly(climb);
+    cut_evenly(hierarchy);
 }
 
-static struct side owner_side(const struct climb *climb, uint32_t level, enum channel channel)
+static struct side owner_side(const struct hierarchy *hierarchy, uint32_t level,
+                              enum lane_class lane_class)
 {
-    struct side side = climb->owners[level];
-    side.channel = channel;
-    side.own = level ? OWN_LANE : OWN_NOTHING;
+    struct side side = hierarchy->owners[level];
+    side.lane_class = lane_class;
+    side.own = level ? SELF_LANE : SELF_NOTHING;
     return side;
 }
 
-struct side climb_rootward(const struct climb *climb, uint32_t level, enum channel channel)
+struct side hierarchy_rootward(const struct hierarchy *hierarchy, uint32_t level,
+                               enum lane_class lane_class)
 {
-    return side_of_one(climb_team(climb, level), climb->root.places[level], channel,
-                       climb_own(level));
+    return side_of_one(hierarchy_team(hierarchy, level), hierarchy->root.places[level], lane_class,
+                       hierarchy_self_mode(level));
 }
 
-struct step climb_fold(const struct climb *climb, chorale_type type, uint32_t level, enum own own)
+struct step hierarchy_reduce(const struct hierarchy *hierarchy, chorale_type type, uint32_t level,
+                             enum self_mode own)
 {
     /* A narrow type is scaled before its first rounding, so that a sum cannot overflow it. */
-    uint32_t dividing_level = type_is_narrow(type) ? 0 : climb->levels - 1;
-    return (struct step){.from = side_of_team(climb_team(climb, level), CHANNEL_UP, own),
-                         .share = climb->shares[level < climb->height ? level + 1 : level],
-                         .folds = true,
+    uint32_t dividing_level = type_is_narrow(type) ? 0 : hierarchy->levels - 1;
+    return (struct step){.from = side_of_team(hierarchy_team(hierarchy, level), LANES_UP, own),
+                         .parts = hierarchy->shares[level < hierarchy->height ? level + 1 : level],
+                         .reduces = true,
                          .scales = level == 0,
                          .divides = level == dividing_level};
 }
 
-struct step climb_collect(const struct climb *climb, uint32_t level)
+struct step hierarchy_collect(const struct hierarchy *hierarchy, uint32_t level)
 {
-    return (struct step){.from = owner_side(climb, level, CHANNEL_DOWN),
-                         .share = climb->shares[level]};
+    return (struct step){.from = owner_side(hierarchy, level, LANES_DOWN),
+                         .parts = hierarchy->shares[level]};
 }
 
-void climb_hand_over(const struct climb *climb, struct step step, uint32_t level)
+void hierarchy_hand_over(const struct hierarchy *hierarchy, struct step step, uint32_t level)
 {
-    step.share = climb->shares[level];
-    step.to = owner_side(climb, level, CHANNEL_UP);
-    plan_add_step(climb->plan, &step);
+    step.parts = hierarchy->shares[level];
+    step.to = owner_side(hierarchy, level, LANES_UP);
+    plan_add_step(hierarchy->plan, &step);
 }
 
-struct step climb_up(const struct climb *climb, chorale_type type, uint32_t levels)
+struct step hierarchy_up(const struct hierarchy *hierarchy, chorale_type type, uint32_t levels)
 {
-    struct step step = {.share = climb->shares[0]};
-    for (uint32_t l = 0; l < levels && l <= climb->height; l++) {
-        climb_hand_over(climb, step, l);
-        step = climb_fold(climb, type, l, climb_own(l));
+    struct step step = {.parts = hierarchy->shares[0]};
+    for (uint32_t l = 0; l < levels && l <= hierarchy->height; l++) {
+        hierarchy_hand_over(hierarchy, step, l);
+        step = hierarchy_reduce(hierarchy, type, l, hierarchy_self_mode(l));
     }
     return step;
 }
 
-void climb_down(const struct climb *climb, struct step step, uint32_t levels)
+void hierarchy_down(const struct hierarchy *hierarchy, struct step step, uint32_t levels)
 {
-    if (climb->height < levels)
-        step = climb_collect(climb, levels = climb->height);
+    if (hierarchy->height < levels)
+        step = hierarchy_collect(hierarchy, levels = hierarchy->height);
     while (levels--) {
-        step.to = side_of_team(climb_team(climb, levels), CHANNEL_DOWN, climb_own(levels));
-        plan_add_step(climb->plan, &step);
-        step = climb_collect(climb, levels);
+        step.to = side_of_team(hierarchy_team(hierarchy, levels), LANES_DOWN,
+                               hierarchy_self_mode(levels));
+        plan_add_step(hierarchy->plan, &step);
+        step = hierarchy_collect(hierarchy, levels);
     }
-    plan_add_step(climb->plan, &step);
+    plan_add_step(hierarchy->plan, &step);
 }

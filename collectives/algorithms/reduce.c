@@ -3,17 +3,17 @@
 
 void plan_reduce(const struct planner *planner, const struct call *call, struct plan *plan)
 {
-    struct climb climb;
-    climb_start_rooted(&planner->roster, plan->message_bytes <= planner->one_shot_bytes, false,
-                       call->root, plan, &climb);
-    struct step step = climb_up(&climb, call->type, climb.levels);
-    if (climb.height < climb.levels)
-        step = climb_collect(&climb, climb.height);
-    for (uint32_t l = climb.height; l > 0 && l >= climb.distance; l--) {
-        step.to = climb_rootward(&climb, l - 1, CHANNEL_DOWN);
+    struct hierarchy hierarchy;
+    hierarchy_start_rooted(&planner->rank_table, plan->message_bytes <= planner->one_shot_bytes,
+                           false, call->root, plan, &hierarchy);
+    struct step step = hierarchy_up(&hierarchy, call->type, hierarchy.levels);
+    if (hierarchy.height < hierarchy.levels)
+        step = hierarchy_collect(&hierarchy, hierarchy.height);
+    for (uint32_t l = hierarchy.height; l > 0 && l >= hierarchy.distance; l--) {
+        step.to = hierarchy_rootward(&hierarchy, l - 1, LANES_DOWN);
         plan_add_step(plan, &step);
-        step = climb_collect(&climb, l - 1);
+        step = hierarchy_collect(&hierarchy, l - 1);
     }
-    if (climb.distance == 0)
+    if (hierarchy.distance == 0)
         plan_add_step(plan, &step);
 }

@@ -14,22 +14,23 @@
 
 static struct job *job_of(const chorale_channel *channel)
 {
-    return &channel->comm->shop.job;
+    return &channel->comm->ctx.job;
 }
 
-static struct vigil vigil_on(const chorale_channel *channel, uint64_t awaited)
+static struct peer_wait peer_wait_on(const chorale_channel *channel, uint64_t awaited)
 {
-    return (struct vigil){job_of(channel), (uint32_t)channel->handle.peer,
-                          signature_of_wait(WAIT_CHANNEL, awaited), .warned_ns = 0};
+    return (struct peer_wait){job_of(channel), (uint32_t)channel->handle.peer,
+                              signature_of_wait(WAIT_CHANNEL, awaited), .warned_ns = 0};
 }
 
-static chorale_status work_or_pause(chorale_channel *channel, struct vigil *vigil)
+static chorale_status work_or_pause(chorale_channel *channel, struct peer_wait *peer_wait)
 {
-    hub_turn(channel->hub);
+    channel_proxy_progress(channel->channel_proxy);
     /* Signals that come and go bring a wait for another one no nearer. */
-    vigil_note_activity(vigil, vigil->call.count == AWAITS_SIGNAL ? channel->activity
-                                                                  : channel_progress(channel));
-    return vigil_pause(vigil);
+    peer_wait_note_activity(peer_wait, peer_wait->call.count == AWAITS_SIGNAL
+                                           ? channel->activity
+                                           : channel_progress(channel));
+    return peer_wait_pause(peer_wait);
 }
 
 static chorale_status await_opening(chorale_channel *channel)
@@ -37,18 +38,18 @@ static chorale_status await_opening(chorale_channel *channel)
     chorale_status status = fault_report(&job_of(channel)->fault);
     if (channel->is_open)
         return status;
-    struct vigil vigil = vigil_on(channel, AWAITS_OPENING);
+    struct peer_wait peer_wait = peer_wait_on(channel, AWAITS_OPENING);
     while (status == CHORALE_OK && !channel->is_open)
-        status = work_or_pause(channel, &vigil);
+        status = work_or_pause(channel, &peer_wait);
     return status;
 }
 
 static chorale_status await_task(chorale_channel *channel, uint64_t number)
 {
     chorale_status status = CHORALE_OK;
-    struct vigil vigil = vigil_on(channel, AWAITS_FLUSH);
+    struct peer_wait peer_wait = peer_wait_on(channel, AWAITS_FLUSH);
     while (status == CHORALE_OK && channel->finished < number)
-        status = work_or_pause(channel, &vigil);
+        status = work_or_pause(channel, &peer_wait);
     return status;
 }
 
@@ -70,14 +71,14 @@ static chorale_status perform(const char *function, chorale_channel *channel, st
     status = task_check(&task, channel->handle.peer_bytes, (uint32_t)channel->handle.peer);
     if (status != CHORALE_OK)
         return name_refusal(function, status);
-    if (needs_no_hub(channel) && task.kind != CHORALE_ORDER_FLUSH)
+    if (needs_no_hub(channel) && task.kind != CHORALE_COMMAND_FLUSH)
         return access_perform(channel, task);
     if (needs_no_hub(channel)) {
         chorale_semaphore_fence();
         return CHORALE_OK;
     }
-    uint64_t number, lead = task.kind == CHORALE_ORDER_FLUSH ? 0 : MOST_TASKS_AHEAD;
-    status = hub_post(channel, task, &number);
+    uint64_t number, lead = task.kind == CHORALE_COMMAND_FLUSH ? 0 : MOST_TASKS_AHEAD;
+    status = channel_proxy_post(channel, task, &number);
     return status == CHORALE_OK && number > lead ? await_task(channel, number - lead) : status;
 }
 
@@ -88,20 +89,20 @@ static chorale_status enter(const char *function, const chorale_channel *channel
         return refuse_null(function, "channel");
     chorale_status status = comm_check(function, channel->comm);
     if (status == CHORALE_OK)
-        comm_hold(channel->comm);
+        comm_ref(channel->comm);
     return status;
 }
 
 static chorale_status leave(const chorale_channel *channel, chorale_status status)
 {
-    comm_drop(channel->comm);
+    comm_unref(channel->comm);
     return status;
 }
 
 static chorale_status submit(const char *function, chorale_channel *channel, struct task task)
 {
     if (task.bytes && !task.buffer)
-        return refuse_null(function, task.kind == CHORALE_ORDER_PUT ? "source" : "target");
+        return refuse_null(function, task.kind == CHORALE_COMMAND_PUT ? "source" : "target");
     chorale_status status = enter(function, channel);
     return status == CHORALE_OK ? leave(channel, perform(function, channel, task)) : status;
 }
@@ -110,7 +111,7 @@ chorale_status chorale_put(chorale_channel *channel, size_t offset, const void *
                            size_t bytes)
 {
     return submit(__func__, channel,
-                  (struct task){CHORALE_ORDER_PUT, .buffer = (char *)source, .offset = offset,
+                  (struct task){CHORALE_COMMAND_PUT, .buffer = (char *)source, .offset = offset,
                                 .bytes = bytes});
 }
 
@@ -118,18 +119,18 @@ chorale_status chorale_get(chorale_channel *channel, void *target, size_t offset
 {
     return submit(
         __func__, channel,
-        (struct task){CHORALE_ORDER_GET, .buffer = target, .offset = offset, .bytes = bytes});
+        (struct task){CHORALE_COMMAND_GET, .buffer = target, .offset = offset, .bytes = bytes});
 }
 
 chorale_status chorale_signal(chorale_channel *channel, size_t offset, uint64_t value)
 {
     return submit(__func__, channel,
-                  (struct task){CHORALE_ORDER_SIGNAL, .offset = offset, .value = value});
+                  (struct task){CHORALE_COMMAND_SIGNAL, .offset = offset, .value = value});
 }
 
 chorale_status chorale_flush(chorale_channel *channel)
 {
-    return submit(__func__, channel, (struct task){.kind = CHORALE_ORDER_FLUSH});
+    return submit(__func__, channel, (struct task){.kind = CHORALE_COMMAND_FLUSH});
 }
 
 /* Polls once if `least` is 0. */
@@ -137,26 +138,27 @@ static chorale_status watch(const char *function, chorale_channel *channel, size
                             uint64_t least, uint64_t *value)
 {
     const chorale_channel_handle *handle = &channel->handle;
-    chorale_status status = task_check(&(struct task){CHORALE_ORDER_SIGNAL, .offset = offset},
+    chorale_status status = task_check(&(struct task){CHORALE_COMMAND_SIGNAL, .offset = offset},
                                        handle->bytes, (uint32_t)handle->rank);
     if (status != CHORALE_OK)
         return name_refusal(function, status);
-    struct vigil vigil = vigil_on(channel, AWAITS_SIGNAL);
+    struct peer_wait peer_wait = peer_wait_on(channel, AWAITS_SIGNAL);
     if (!least && !needs_no_hub(channel))
-        hub_turn(channel->hub);
+        channel_proxy_progress(channel->channel_proxy);
     uint64_t give_up_ns = NEVER;
-    for (status = fault_report(&vigil.job->fault); status == CHORALE_OK;) {
+    for (status = fault_report(&peer_wait.job->fault); status == CHORALE_OK;) {
         bool is_last_try = give_up_ns != NEVER && clock_ns() >= give_up_ns;
-        status = device_load_semaphore(&channel->comm->shop.device, handle->memory + offset, value);
+        status = device_load_semaphore(&channel->comm->ctx.device, handle->memory + offset, value);
         if (status != CHORALE_OK)
-            return job_fail(vigil.job, status);
+            return job_fail(peer_wait.job, status);
         if (*value >= least)
             break;
         if (is_last_try)
             return access_fail(channel, "is waiting on it");
         if (give_up_ns == NEVER && channel->is_open && access_is_closed(channel))
             give_up_ns = deadline_after(LINGER_NS);
-        status = needs_no_hub(channel) ? vigil_pause(&vigil) : work_or_pause(channel, &vigil);
+        status = needs_no_hub(channel) ? peer_wait_pause(&peer_wait)
+                                       : work_or_pause(channel, &peer_wait);
     }
     return status;
 }
@@ -197,27 +199,28 @@ chorale_status chorale_channel_comm(const chorale_channel *channel, chorale_comm
 
 void comm_flush_channels(chorale_comm *comm)
 {
-    if (!comm->hub)
+    if (!comm->channel_proxy)
         return;
-    struct job *job = &comm->shop.job;
+    struct job *job = &comm->ctx.job;
     struct backoff backoff = {0};
     uint64_t stuck_ns = 0, warned_ns = 0;
-    for (uint32_t peer; (peer = hub_find_unflushed(comm->hub, &stuck_ns)) != NO_PEER;) {
-        blame_wait(job, &(struct suspects){1, {peer}},
-                   signature_of_wait(WAIT_CHANNEL, AWAITS_FLUSH), stuck_ns, &warned_ns);
+    for (uint32_t peer;
+         (peer = channel_proxy_find_unflushed(comm->channel_proxy, &stuck_ns)) != NO_PEER;) {
+        diagnose_wait(job, &(struct awaited_ranks){1, {peer}},
+                      signature_of_wait(WAIT_CHANNEL, AWAITS_FLUSH), stuck_ns, &warned_ns);
         if (fault_report(&job->fault) != CHORALE_OK)
             return;
         if (!stuck_ns)
             backoff = (struct backoff){0};
         backoff_pause(&backoff);
     }
-    hub_flush_credits(comm->hub);
+    channel_proxy_flush_credits(comm->channel_proxy);
 }
 
 static void complain(struct job *job, uint32_t peer, uint64_t waited_ns, uint64_t *warned_ns)
 {
-    blame_wait(job, &(struct suspects){1, {peer}},
-               signature_of_wait(WAIT_CHANNEL, AWAITS_IN_KERNEL), waited_ns, warned_ns);
+    diagnose_wait(job, &(struct awaited_ranks){1, {peer}},
+                  signature_of_wait(WAIT_CHANNEL, AWAITS_IN_KERNEL), waited_ns, warned_ns);
 }
 
 static chorale_status check_offer(const char *function, const void *memory, size_t bytes,
@@ -242,14 +245,14 @@ static chorale_status check_offer(const char *function, const void *memory, size
 
 static chorale_status provide_hub(chorale_comm *comm)
 {
-    struct workshop *shop = &comm->shop;
-    chorale_status status = fault_report(&shop->job.fault);
-    if (status != CHORALE_OK || comm->hub)
+    struct exec_context *ctx = &comm->ctx;
+    chorale_status status = fault_report(&ctx->job.fault);
+    if (status != CHORALE_OK || comm->channel_proxy)
         return status;
-    struct hub *hub;
-    status = hub_open(&shop->links, complain, &hub);
-    comm->hub = hub;
-    return status == CHORALE_OK ? status : job_fail(&shop->job, status);
+    struct channel_proxy *channel_proxy;
+    status = channel_proxy_open(&ctx->links, complain, &channel_proxy);
+    comm->channel_proxy = channel_proxy;
+    return status == CHORALE_OK ? status : job_fail(&ctx->job, status);
 }
 
 static chorale_status add_channel(const char *function, void *memory, size_t bytes, uint32_t peer,
@@ -257,10 +260,10 @@ static chorale_status add_channel(const char *function, void *memory, size_t byt
 {
     chorale_status status = provide_hub(comm);
     if (status == CHORALE_OK && bytes)
-        status = check_buffer(&(struct checking){function, comm, CHORALE_UINT8, NULL}, "memory",
+        status = check_buffer(&(struct arg_check){function, comm, CHORALE_UINT8, NULL}, "memory",
                               memory, 0);
     if (status == CHORALE_OK)
-        status = hub_add_channel(comm->hub, memory, bytes, peer, flags, channel);
+        status = channel_proxy_add(comm->channel_proxy, memory, bytes, peer, flags, channel);
     if (*channel)
         (*channel)->comm = comm;
     return status;
@@ -271,8 +274,8 @@ static chorale_status use_up_place(chorale_comm *comm, uint32_t peer, chorale_st
 {
     char reason[MESSAGE_BYTES] = "";
     text_append(reason, sizeof reason, "%s", chorale_last_error());
-    if (peer != comm->shop.job.rank && provide_hub(comm) == CHORALE_OK)
-        hub_refuse_channel(comm->hub, peer);
+    if (peer != comm->ctx.job.rank && provide_hub(comm) == CHORALE_OK)
+        channel_proxy_refuse(comm->channel_proxy, peer);
     return fail(refusal, "%s", reason);
 }
 
@@ -286,13 +289,13 @@ chorale_status chorale_channel_open(void *memory, size_t bytes, int peer, unsign
         status = comm_check_rank(__func__, comm, "peer", peer);
     if (status != CHORALE_OK)
         return status;
-    comm_hold(comm);
+    comm_ref(comm);
     status = check_offer(__func__, memory, bytes, flags, channel);
     if (status == CHORALE_OK)
         status = add_channel(__func__, memory, bytes, (uint32_t)peer, flags, comm, channel);
     if (status != CHORALE_OK)
         status = use_up_place(comm, (uint32_t)peer, status);
-    comm_drop(comm);
+    comm_unref(comm);
     return status;
 }
 
@@ -305,8 +308,9 @@ static chorale_status meet(const char *function, void *memory, size_t bytes,
         return status;
     if (!endpoint)
         return refuse_null(function, "endpoint");
-    struct wishes wishes;
-    if (group_is_open() || (wishes_read(config, NULL, &wishes) == CHORALE_OK && wishes.nonblocking))
+    struct comm_options comm_options;
+    if (group_is_open() ||
+        (comm_options_read(config, NULL, &comm_options) == CHORALE_OK && comm_options.nonblocking))
         return fail(CHORALE_ERR_USAGE, "%s: it blocks, so it cannot be in a group or nonblocking",
                     function);
     chorale_comm *comm;
@@ -320,7 +324,7 @@ static chorale_status meet(const char *function, void *memory, size_t bytes,
     char reason[MESSAGE_BYTES] = "";
     text_append(reason, sizeof reason, "%s", chorale_last_error());
     if (comm)
-        job_fail(&comm->shop.job, status);
+        job_fail(&comm->ctx.job, status);
     chorale_comm_abort(comm);
     *channel = NULL;
     return fail(status, "%s", reason);
@@ -347,11 +351,12 @@ chorale_status chorale_channel_close(chorale_channel *channel)
     chorale_comm *comm = channel->comm;
     if (channel->owns_comm)
         return chorale_comm_destroy(comm);
-    comm_hold(comm);
-    chorale_status status = perform(__func__, channel, (struct task){.kind = CHORALE_ORDER_FLUSH});
-    hub_remove_channel(channel);
+    comm_ref(comm);
+    chorale_status status =
+        perform(__func__, channel, (struct task){.kind = CHORALE_COMMAND_FLUSH});
+    channel_proxy_remove(channel);
     if (status == CHORALE_OK)
-        status = fault_report(&comm->shop.job.fault);
-    comm_drop(comm);
+        status = fault_report(&comm->ctx.job.fault);
+    comm_unref(comm);
     return status;
 }

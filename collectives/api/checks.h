@@ -8,7 +8,7 @@
 #define LARGEST_BYTES ((uint64_t)1 << 56)
 
 /* What the checks of one call have in common. */
-struct checking {
+struct arg_check {
     const char *function;
     chorale_comm *comm;
     chorale_type type;
@@ -19,13 +19,13 @@ chorale_status check_type(const char *function, chorale_type type);
 chorale_status check_bytes(const char *function, size_t bytes);
 
 /* Of the stream and the type. It comes first, after comm_check(). */
-chorale_status check_common(const struct checking *checking);
+chorale_status check_common(const struct arg_check *arg_check);
 
 /* Whether a buffer could hold `copies` times `count` elements. */
-chorale_status check_count(const struct checking *checking, size_t count, uint32_t copies);
+chorale_status check_count(const struct arg_check *arg_check, size_t count, uint32_t copies);
 
 /* For a buffer that is read or written, from `offset` bytes on. */
-chorale_status check_buffer(const struct checking *checking, const char *name, const void *buffer,
+chorale_status check_buffer(const struct arg_check *arg_check, const char *name, const void *buffer,
                             uint64_t offset);
 
 /* The counts and offsets of one buffer's parts, as the user gave them. */
@@ -35,10 +35,10 @@ struct list {
 };
 
 /* Checks as many lists as the collective has, and the buffers. On success the call has extents. */
-chorale_status check_listed_parts(const struct checking *checking, const struct list *lists,
+chorale_status check_listed_parts(const struct arg_check *arg_check, const struct list *lists,
                                   struct call *call);
 
 /* For the other collectives. It makes NULL a buffer that this rank does not use. */
-chorale_status check_even_parts(const struct checking *checking, struct call *call);
+chorale_status check_even_parts(const struct arg_check *arg_check, struct call *call);
 
 #endif

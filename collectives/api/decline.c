@@ -16,6 +16,6 @@ chorale_status chorale_comm_decline_shrink(chorale_comm *parent, const char *rea
     bool is_built = parent && comm_await_start(parent) == CHORALE_OK;
     chorale_status status = describe(reason);
     if (is_built)
-        shrinks_note_refusal(&parent->shop.job, NULL);
+        shrinks_note_refusal(&parent->ctx.job, NULL);
     return status;
 }

@@ -18,12 +18,12 @@ chorale_status comms_wait(chorale_comm **comms, size_t count)
         for (size_t i = count; i--;) {
             chorale_comm *comm = comms[i];
             enum progress progress = PROGRESS_DONE;
-            if (fault_status(&comm->shop.job.fault) == CHORALE_OK) {
+            if (fault_status(&comm->ctx.job.fault) == CHORALE_OK) {
                 progress = comm->executor->poll(comm->executor_state, idle_ns);
             } else {
                 if (comm->executor->cancel)
                     comm->executor->cancel(comm->executor_state);
-                status = fault_report(&comm->shop.job.fault);
+                status = fault_report(&comm->ctx.job.fault);
             }
             moved |= progress != PROGRESS_NONE;
             if (progress == PROGRESS_DONE) {
@@ -57,7 +57,7 @@ static chorale_status await_work(chorale_comm *comm)
 static chorale_status await_delivery(chorale_comm *comm)
 {
     if (await_work(comm) == CHORALE_OK) {
-        links_flush(&comm->shop.links, NEVER);
+        links_flush(&comm->ctx.links, NEVER);
         comm_flush_channels(comm);
     }
     return chorale_comm_status(comm);
@@ -68,9 +68,9 @@ static chorale_status hold_during(const char *function, chorale_comm *comm,
 {
     if (!comm)
         return refuse_null(function, "comm");
-    comm_hold(comm);
+    comm_ref(comm);
     chorale_status status = comm->group ? refuse_in_group(function) : wait(comm);
-    chorale_status dropped = comm_drop(comm);
+    chorale_status dropped = comm_unref(comm);
     return status == CHORALE_OK ? dropped : status;
 }
 
@@ -102,57 +102,57 @@ chorale_status chorale_comm_test(chorale_comm *comm)
     if (comm->group)
         return refuse_in_group(__func__);
     bool rests = is_at_rest(comm);
-    status = fault_report(&comm->shop.job.fault);
+    status = fault_report(&comm->ctx.job.fault);
     return status == CHORALE_OK && !rests ? CHORALE_IN_PROGRESS : status;
 }
 
-void comm_dismantle(chorale_comm *comm)
+void comm_teardown(chorale_comm *comm)
 {
-    struct workshop *shop = &comm->shop;
-    bool is_abandoned = comm->life == LIFE_BUILT && fault_status(&shop->job.fault) != CHORALE_OK;
-    shop->device.phase = is_abandoned ? DEVICE_ABANDONED : DEVICE_CLOSING;
-    hub_close(comm->hub);
+    struct exec_context *ctx = &comm->ctx;
+    bool is_abandoned = comm->life == LIFE_BUILT && fault_status(&ctx->job.fault) != CHORALE_OK;
+    ctx->device.phase = is_abandoned ? DEVICE_ABANDONED : DEVICE_CLOSING;
+    channel_proxy_close(comm->channel_proxy);
     if (comm->executor_state)
         comm->executor->close(comm->executor_state);
-    wiring_close(&shop->wiring);
-    roster_free(&shop->planner.roster);
-    gauge_close(&comm->gauge);
-    links_close(&shop->links);
-    job_close(&shop->job);
+    link_table_close(&ctx->link_table);
+    rank_table_free(&ctx->planner.rank_table);
+    put_bench_close(&comm->put_bench);
+    links_close(&ctx->links);
+    job_close(&ctx->job);
 
-    device_close(&shop->device);
+    device_close(&ctx->device);
 }
 
 void comm_log_end(chorale_comm *comm, bool may_use_gpu)
 {
-    const struct job *job = &comm->shop.job;
+    const struct job *job = &comm->ctx.job;
     uint64_t direct;
     if (job->settings.log < LOG_INFO || atomic_exchange(&comm->has_logged_end, true))
         return;
     char detail[64] = "";
     if (fault_status(&job->fault) == CHORALE_OK &&
-        (may_use_gpu || !device_is_gpu(&comm->shop.device)) &&
+        (may_use_gpu || !device_is_gpu(&comm->ctx.device)) &&
         comm->executor->count_zero_copies(comm->executor_state, &direct) == CHORALE_OK)
         text_append(detail, sizeof detail, "; %" PRIu64 " skipped staging", direct);
     log_line(LOG_INFO, "%s: ends after %" PRIu64 " calls%s", job->fault.label, job->calls_made,
              detail);
 }
 
-chorale_status comm_drop(chorale_comm *comm)
+chorale_status comm_unref(chorale_comm *comm)
 {
     if (atomic_fetch_sub_explicit(&comm->references, 1, memory_order_acq_rel) > 1)
         return CHORALE_OK;
-    creation_join(&comm->creation);
+    init_task_join(&comm->init_task);
     chorale_status status = CHORALE_OK;
     if (comm->life == LIFE_BUILT) {
         exit_list_remove(comm);
         comm_log_end(comm, true);
-        status = fault_report(&comm->shop.job.fault);
+        status = fault_report(&comm->ctx.job.fault);
         runner_close(&comm->runner);
-        comm_dismantle(comm);
+        comm_teardown(comm);
     }
-    fd_close(&comm->creation.cancel_fd); /* the control thread has watched it until now */
-    agenda_free(&comm->agenda);
+    fd_close(&comm->init_task.cancel_fd); /* the control thread has watched it until now */
+    pending_ops_free(&comm->pending_ops);
     free(comm);
     return status;
 }
@@ -161,7 +161,8 @@ chorale_status comm_drop(chorale_comm *comm)
  * them drops the handle's. */
 static void drop_handle(chorale_comm *comm)
 {
-    hub_withdraw(comm->hub); /* now, as another thread's reference may put off the freeing */
+    channel_proxy_withdraw(
+        comm->channel_proxy); /* now, as another thread's reference may put off the freeing */
     if (!atomic_exchange(&comm->handle_is_dropped, true))
         atomic_fetch_sub(&comm->references, 1);
 }
@@ -171,7 +172,7 @@ static void drop_handle(chorale_comm *comm)
  * peers' own affair. */
 static chorale_status check_last_calls(chorale_comm *comm, chorale_status status)
 {
-    const struct job *job = &comm->shop.job;
+    const struct job *job = &comm->ctx.job;
     if (comm->life != LIFE_BUILT || (status != CHORALE_OK && status != CHORALE_ERR_MISMATCH))
         return status;
     control_check_calls(job->control, deadline_after(CHECK_NS));
@@ -184,22 +185,22 @@ chorale_status chorale_comm_destroy(chorale_comm *comm)
         return CHORALE_OK;
     if (comm->group)
         return refuse_in_group(__func__);
-    comm_hold(comm);
+    comm_ref(comm);
     chorale_status status = check_last_calls(comm, await_delivery(comm));
     drop_handle(comm);
-    comm_drop(comm);
+    comm_unref(comm);
     return status;
 }
 
 void comm_revoke(chorale_comm *comm)
 {
-    creation_cancel(comm);
+    init_task_cancel(comm);
     if (comm->life != LIFE_BUILT)
         return;
     comm->is_revoked = true;
-    job_abort(&comm->shop.job);
-    if (comm->hub)
-        hub_release_kernels(comm->hub);
+    job_abort(&comm->ctx.job);
+    if (comm->channel_proxy)
+        channel_proxy_release_kernels(comm->channel_proxy);
     if (comm->executor->release)
         comm->executor->release(comm->executor_state);
 }
@@ -210,9 +211,9 @@ chorale_status chorale_comm_revoke(chorale_comm *comm)
         return refuse_null(__func__, "comm");
     if (comm_is_inherited(comm))
         return CHORALE_OK;
-    comm_hold(comm); /* its owner may destroy it as soon as a call fails */
+    comm_ref(comm); /* its owner may destroy it as soon as a call fails */
     comm_revoke(comm);
-    comm_drop(comm);
+    comm_unref(comm);
     return CHORALE_OK;
 }
 
@@ -220,18 +221,19 @@ chorale_status chorale_comm_leave(chorale_comm *comm)
 {
     if (!comm || comm_is_inherited(comm))
         return CHORALE_OK;
-    comm_hold(comm);
+    comm_ref(comm);
     bool is_in_a_call = comm->references > 2; /* beyond the handle's and this function's */
     if (!is_in_a_call && chorale_comm_status(comm) == CHORALE_OK && is_at_rest(comm) &&
-        (!comm->hub || hub_find_unflushed(comm->hub, &(uint64_t){0}) == NO_PEER) &&
-        links_flush(&comm->shop.links, deadline_after(SECOND))) {
+        (!comm->channel_proxy ||
+         channel_proxy_find_unflushed(comm->channel_proxy, &(uint64_t){0}) == NO_PEER) &&
+        links_flush(&comm->ctx.links, deadline_after(SECOND))) {
         comm_log_end(comm, true);
-        control_say_goodbye(comm->shop.job.control);
-        if (comm->hub)
-            hub_say_goodbye(comm->hub);
+        control_say_goodbye(comm->ctx.job.control);
+        if (comm->channel_proxy)
+            channel_proxy_say_goodbye(comm->channel_proxy);
     }
     comm_revoke(comm);
-    comm_drop(comm);
+    comm_unref(comm);
     return CHORALE_OK;
 }
 
@@ -239,9 +241,9 @@ chorale_status chorale_comm_abort(chorale_comm *comm)
 {
     if (!comm || comm_is_inherited(comm))
         return CHORALE_OK;
-    comm_hold(comm);
+    comm_ref(comm);
     comm_revoke(comm);
     drop_handle(comm);
-    comm_drop(comm);
+    comm_unref(comm);
     return CHORALE_OK;
 }

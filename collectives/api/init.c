@@ -5,7 +5,7 @@
 #include "collectives/comm/comm.h"
 #include "lib/parse.h"
 
-_Static_assert(sizeof(struct invitation) <= sizeof(chorale_id), "an id holds an invitation");
+_Static_assert(sizeof(struct unique_id) <= sizeof(chorale_id), "an id holds an invitation");
 
 static chorale_status load_settings(struct settings *settings)
 {
@@ -19,12 +19,12 @@ chorale_status chorale_id_create(chorale_id *id)
         return refuse_null(__func__, "id");
     memset(id, 0, sizeof *id);
     struct settings settings;
-    struct invitation invitation;
+    struct unique_id unique_id;
     chorale_status status = load_settings(&settings);
     if (status == CHORALE_OK)
-        status = root_start(&settings, &invitation);
+        status = rendezvous_server_start(&settings, &unique_id);
     if (status == CHORALE_OK)
-        memcpy(id->bytes, &invitation, sizeof invitation);
+        memcpy(id->bytes, &unique_id, sizeof unique_id);
     return status;
 }
 
@@ -34,29 +34,29 @@ chorale_status chorale_id_from_address(const char *address, const char *source, 
         return refuse_null(__func__, id ? "address" : "id");
     memset(id, 0, sizeof *id);
     struct settings settings;
-    struct invitation invitation;
+    struct unique_id unique_id;
     chorale_status status = load_settings(&settings);
     if (status == CHORALE_OK)
-        status = address_read(source ? source : "address", address, &invitation);
-    if (status == CHORALE_OK && endpoint_is_loopback(invitation.root.endpoints))
-        status = address_add_interfaces(&settings, &invitation.root);
+        status = address_read(source ? source : "address", address, &unique_id);
+    if (status == CHORALE_OK && endpoint_is_loopback(unique_id.root.endpoints))
+        status = address_add_interfaces(&settings, &unique_id.root);
     if (status == CHORALE_OK)
-        memcpy(id->bytes, &invitation, sizeof invitation);
+        memcpy(id->bytes, &unique_id, sizeof unique_id);
     return status;
 }
 
-static bool is_address(const struct invitation *invitation)
+static bool is_address(const struct unique_id *unique_id)
 {
-    return invitation->magic == ADDRESS_MAGIC && invitation->root.endpoint_count <= MAX_ENDPOINTS;
+    return unique_id->magic == ADDRESS_MAGIC && unique_id->root.endpoint_count <= MAX_ENDPOINTS;
 }
 
 static chorale_status read_id(const char *function, const chorale_id *id,
-                              struct invitation *invitation)
+                              struct unique_id *unique_id)
 {
     if (!id)
         return refuse_null(function, "id");
-    memcpy(invitation, id->bytes, sizeof *invitation);
-    if (!invitation_is_valid(invitation) && !is_address(invitation))
+    memcpy(unique_id, id->bytes, sizeof *unique_id);
+    if (!unique_id_is_valid(unique_id) && !is_address(unique_id))
         return fail(CHORALE_ERR_ARGUMENT, "%s: id does not come from chorale_id_create", function);
     return CHORALE_OK;
 }
@@ -64,40 +64,40 @@ static chorale_status read_id(const char *function, const chorale_id *id,
 /* A meeting of one, which is over at once. */
 chorale_status chorale_id_discard(const chorale_id *id)
 {
-    struct invitation invitation;
+    struct unique_id unique_id;
     struct settings settings;
     settings_load(&settings);
-    chorale_status status = read_id(__func__, id, &invitation);
-    if (status != CHORALE_OK || is_address(&invitation))
+    chorale_status status = read_id(__func__, id, &unique_id);
+    if (status != CHORALE_OK || is_address(&unique_id))
         return status;
-    struct meeting meeting = {
+    struct rendezvous rendezvous = {
         .size = 1, .timeout_ns = settings.network_timeout_ns, .cancel_fds = {-1, -1}};
-    status = meeting_join(&invitation, 0, &meeting);
+    status = rendezvous_join(&unique_id, 0, &rendezvous);
     if (status == CHORALE_OK)
-        status = meeting_finish(&meeting);
-    return status == CHORALE_OK ? status : meeting_quit(&meeting, status);
+        status = rendezvous_finish(&rendezvous);
+    return status == CHORALE_OK ? status : rendezvous_quit(&rendezvous, status);
 }
 
 int chorale_config_names_transport(const chorale_config *config, const char *name)
 {
-    struct wishes wishes;
-    return name && wishes_read(config, NULL, &wishes) == CHORALE_OK &&
-           parse_filter_names(wishes.settings.transports, name);
+    struct comm_options comm_options;
+    return name && comm_options_read(config, NULL, &comm_options) == CHORALE_OK &&
+           parse_filter_names(comm_options.settings.transports, name);
 }
 
 static chorale_status copy_carrier(const chorale_carrier *carrier, int rank,
-                                   struct carriage *carriage)
+                                   struct carrier_ref *carrier_ref)
 {
     _Static_assert(sizeof *carrier == offsetof(chorale_carrier, cancel) + sizeof carrier->cancel,
                    "once it grows, accept the carriers that end here");
     if (carrier->size < sizeof *carrier)
         return fail(CHORALE_ERR_ARGUMENT, "carrier.size is %zu, not the struct's", carrier->size);
     if (carrier->obstacle)
-        text_append(carriage->obstacle, sizeof carriage->obstacle, "%s", carrier->obstacle);
+        text_append(carrier_ref->obstacle, sizeof carrier_ref->obstacle, "%s", carrier->obstacle);
     else if (!carrier->send || !carrier->receive || !carrier->test || !carrier->cancel)
         return fail(CHORALE_ERR_ARGUMENT, "the carrier lacks a function");
     else
-        *carriage = (struct carriage){.carrier = *carrier, .address = rank};
+        *carrier_ref = (struct carrier_ref){.carrier = *carrier, .address = rank};
     return CHORALE_OK;
 }
 
@@ -118,46 +118,46 @@ static chorale_status take_seat(const char *function, int rank, int size, choral
     return CHORALE_OK;
 }
 
-static chorale_status meet_at_address(struct creation *creation)
+static chorale_status meet_at_address(struct init_task *init_task)
 {
-    const struct settings *settings = &creation->wishes.settings;
-    struct seat *seat = &creation->seat;
+    const struct settings *settings = &init_task->comm_options.settings;
+    struct seat *seat = &init_task->seat;
     chorale_status status = CHORALE_ERR_ARGUMENT;
-    if (secret_is_none(&seat->invitation.secret))
-        seat->invitation.secret = secret_from_digest(settings->secret.digest);
+    if (secret_is_none(&seat->unique_id.secret))
+        seat->unique_id.secret = secret_from_digest(settings->secret.digest);
     /* With a malformed secret, it cannot tell the others. */
     if (!settings->secret.length || settings->secret.length >= LEAST_SECRET_BYTES)
         status =
-            address_meet(settings, seat->rank, seat->size, creation->cancel_fd, &seat->invitation);
-    return status == CHORALE_OK || creation->status == CHORALE_OK
+            address_meet(settings, seat->rank, seat->size, init_task->cancel_fd, &seat->unique_id);
+    return status == CHORALE_OK || init_task->status == CHORALE_OK
                ? status
-               : fail(creation->status, "%s", creation->message);
+               : fail(init_task->status, "%s", init_task->message);
 }
 
-static chorale_status start(struct creation *plan, const chorale_config *config,
+static chorale_status start(struct init_task *plan, const chorale_config *config,
                             const chorale_carrier *carrier, chorale_comm **comm)
 {
     /* A rank with a bad setting still shows up, so that the others do not wait for it. */
-    plan->status = wishes_read(config, NULL, &plan->wishes);
+    plan->status = comm_options_read(config, NULL, &plan->comm_options);
     if (plan->status == CHORALE_OK)
-        plan->status = interfaces_check(&plan->wishes.settings);
+        plan->status = interfaces_check(&plan->comm_options.settings);
     if (plan->status == CHORALE_OK && carrier)
-        plan->status = copy_carrier(carrier, (int)plan->seat.rank, &plan->wishes.carriage);
+        plan->status = copy_carrier(carrier, (int)plan->seat.rank, &plan->comm_options.carrier_ref);
     if (plan->status != CHORALE_OK)
         text_append(plan->message, sizeof plan->message, "%s", chorale_last_error());
-    if (is_address(&plan->seat.invitation))
+    if (is_address(&plan->seat.unique_id))
         plan->find_seat = meet_at_address;
-    return creation_start(plan, comm);
+    return init_task_start(plan, comm);
 }
 
 chorale_status comm_init(const char *function, const chorale_id *id, int rank, int size,
                          const chorale_config *config, const chorale_carrier *carrier,
                          chorale_comm **comm)
 {
-    struct creation plan = {0};
+    struct init_task plan = {0};
     chorale_status status = take_seat(function, rank, size, comm, &plan.seat);
     if (status == CHORALE_OK)
-        status = read_id(function, id, &plan.seat.invitation);
+        status = read_id(function, id, &plan.seat.unique_id);
     return status == CHORALE_OK ? start(&plan, config, carrier, comm) : status;
 }
 
@@ -178,7 +178,7 @@ chorale_status chorale_comm_init_address(const char *address, const char *secret
                                          int size, const chorale_config *config,
                                          chorale_comm **comm)
 {
-    struct creation plan = {0};
+    struct init_task plan = {0};
     chorale_status status = take_seat(__func__, rank, size, comm, &plan.seat);
     if (status != CHORALE_OK)
         return status;
@@ -187,8 +187,8 @@ chorale_status chorale_comm_init_address(const char *address, const char *secret
     struct secret_setting given = {0};
     status = secret ? settings_read_secret("secret", secret, &given) : CHORALE_OK;
     if (status == CHORALE_OK)
-        status = address_read("address", address, &plan.seat.invitation);
-    plan.seat.invitation.secret = secret_from_digest(given.digest);
+        status = address_read("address", address, &plan.seat.unique_id);
+    plan.seat.unique_id.secret = secret_from_digest(given.digest);
     return status == CHORALE_OK ? start(&plan, config, NULL, comm)
                                 : fail(status, "%s: %s", __func__, chorale_last_error());
 }

@@ -83,7 +83,7 @@ chorale_status chorale_mem_free(void *memory)
 
 chorale_status chorale_mem_query(const void *address, chorale_mem_kind *kind, int *device)
 {
-    struct whereabouts found;
+    struct pointer_info found;
     chorale_status status = memory_locate(address, &found);
     if (status == CHORALE_OK && kind)
         *kind = found.kind;
@@ -120,7 +120,7 @@ chorale_status chorale_mem_register(void *memory, size_t bytes, chorale_comm *co
         return status;
     if (!memory)
         return refuse_null(__func__, "memory");
-    return registry_add(comm->shop.links.registry, memory, bytes, registration);
+    return registry_add(comm->ctx.links.registry, memory, bytes, registration);
 }
 
 chorale_status chorale_mem_deregister(chorale_registration *registration)
@@ -135,12 +135,12 @@ chorale_status chorale_registration_wait(chorale_registration *registration)
     if (!registration)
         return CHORALE_OK;
     chorale_comm *comm =
-        (chorale_comm *)((char *)registration_job(registration) - offsetof(chorale_comm, shop.job));
+        (chorale_comm *)((char *)registration_job(registration) - offsetof(chorale_comm, ctx.job));
     chorale_status status = comm_check(__func__, comm);
     if (status != CHORALE_OK)
         return status;
-    comm_hold(comm);
+    comm_ref(comm);
     status = registration_wait(registration);
-    comm_drop(comm);
+    comm_unref(comm);
     return status;
 }

@@ -30,26 +30,26 @@ static void refuse_send(struct job *job, uint32_t peer, uint64_t tag)
 {
     char reason[MESSAGE_BYTES] = "";
     text_append(reason, sizeof reason, "%s", chorale_last_error());
-    mail_send(job->mail, peer, (struct envelope){tag, MAIL_REFUSED, 0}, NULL, NULL);
+    message_send(job->messages, peer, (struct message_header){tag, MESSAGE_REFUSED, 0}, NULL, NULL);
     status_describe("%s", reason);
 }
 
 static chorale_status receive(struct job *job, void *data, size_t bytes, uint32_t peer,
                               uint64_t tag)
 {
-    struct vigil vigil = {job, peer, signature_of_wait(WAIT_MESSAGE, tag), .warned_ns = 0};
-    struct letter *letter = NULL;
+    struct peer_wait peer_wait = {job, peer, signature_of_wait(WAIT_MESSAGE, tag), .warned_ns = 0};
+    struct message *message = NULL;
     chorale_status status = fault_report(&job->fault);
-    while (status == CHORALE_OK && !(letter = mail_take(job->mail, peer, tag)))
-        status = vigil_pause(&vigil);
-    if (letter && letter->envelope.bytes != bytes) {
-        blame_mismatch(job, peer, signature_of_transfer(bytes),
-                       signature_of_transfer(letter->envelope.bytes));
+    while (status == CHORALE_OK && !(message = message_take(job->messages, peer, tag)))
+        status = peer_wait_pause(&peer_wait);
+    if (message && message->header.bytes != bytes) {
+        diagnose_mismatch(job, peer, signature_of_transfer(bytes),
+                          signature_of_transfer(message->header.bytes));
         status = fault_report(&job->fault);
-    } else if (letter && bytes) {
-        memcpy(data, letter->data, bytes);
+    } else if (message && bytes) {
+        memcpy(data, message->data, bytes);
     }
-    letter_free(letter);
+    message_free(message);
     return status;
 }
 
@@ -59,14 +59,14 @@ chorale_status chorale_bootstrap_send(const void *data, size_t bytes, int peer, 
     chorale_status status = check_place(__func__, peer, tag, comm);
     if (status != CHORALE_OK)
         return status;
-    comm_hold(comm);
+    comm_ref(comm);
     status = check_message(__func__, data, bytes);
     if (status == CHORALE_OK)
-        status = mail_send(comm->shop.job.mail, (uint32_t)peer,
-                           (struct envelope){(uint64_t)tag, bytes, 0}, data, NULL);
+        status = message_send(comm->ctx.job.messages, (uint32_t)peer,
+                              (struct message_header){(uint64_t)tag, bytes, 0}, data, NULL);
     else
-        refuse_send(&comm->shop.job, (uint32_t)peer, (uint64_t)tag);
-    comm_drop(comm);
+        refuse_send(&comm->ctx.job, (uint32_t)peer, (uint64_t)tag);
+    comm_unref(comm);
     return status;
 }
 
@@ -76,13 +76,13 @@ chorale_status chorale_bootstrap_recv(void *data, size_t bytes, int peer, int ta
     chorale_status status = check_place(__func__, peer, tag, comm);
     if (status != CHORALE_OK)
         return status;
-    comm_hold(comm);
+    comm_ref(comm);
     status = check_message(__func__, data, bytes);
     if (status == CHORALE_OK)
-        status = receive(&comm->shop.job, data, bytes, (uint32_t)peer, (uint64_t)tag);
+        status = receive(&comm->ctx.job, data, bytes, (uint32_t)peer, (uint64_t)tag);
     else
-        mail_skip(comm->shop.job.mail, (uint32_t)peer, (uint64_t)tag);
-    comm_drop(comm);
+        message_skip(comm->ctx.job.messages, (uint32_t)peer, (uint64_t)tag);
+    comm_unref(comm);
     return status;
 }
 
@@ -93,11 +93,12 @@ static chorale_status gather(struct job *job, char *parts, size_t bytes)
     chorale_status status = fault_report(&job->fault);
     for (uint32_t known = 1; known < job->size && status == CHORALE_OK; known *= 2) {
         size_t step_bytes = min_u64(known, job->size - known) * bytes;
-        status = mail_send(job->mail, (job->rank + job->size - known) % job->size,
-                           (struct envelope){MAIL_TAG_GATHER, step_bytes, 0}, parts, NULL);
+        status =
+            message_send(job->messages, (job->rank + job->size - known) % job->size,
+                         (struct message_header){MESSAGE_TAG_GATHER, step_bytes, 0}, parts, NULL);
         if (status == CHORALE_OK)
             status = receive(job, parts + known * bytes, step_bytes,
-                             (job->rank + known) % job->size, MAIL_TAG_GATHER);
+                             (job->rank + known) % job->size, MESSAGE_TAG_GATHER);
     }
     return status;
 }
@@ -106,8 +107,8 @@ static chorale_status gather(struct job *job, char *parts, size_t bytes)
 static void refuse_gather(struct job *job)
 {
     for (uint32_t known = 1; known < job->size; known *= 2) {
-        refuse_send(job, (job->rank + job->size - known) % job->size, MAIL_TAG_GATHER);
-        mail_skip(job->mail, (job->rank + known) % job->size, MAIL_TAG_GATHER);
+        refuse_send(job, (job->rank + job->size - known) % job->size, MESSAGE_TAG_GATHER);
+        message_skip(job->messages, (job->rank + known) % job->size, MESSAGE_TAG_GATHER);
     }
 }
 
@@ -134,17 +135,17 @@ chorale_status chorale_bootstrap_allgather(const void *data, void *all, size_t b
     chorale_status status = comm_check(__func__, comm);
     if (status != CHORALE_OK)
         return status;
-    comm_hold(comm);
+    comm_ref(comm);
     status = check_message(__func__, data, bytes);
-    if (status == CHORALE_OK && bytes > CHORALE_MAX_MESSAGE_BYTES / comm->shop.job.size)
+    if (status == CHORALE_OK && bytes > CHORALE_MAX_MESSAGE_BYTES / comm->ctx.job.size)
         status = fail(CHORALE_ERR_ARGUMENT,
                       "%s: bytes is %zu, but all ranks may give at most 1 GiB", __func__, bytes);
     if (status == CHORALE_OK && bytes && !all)
         status = refuse_null(__func__, "all");
     if (status == CHORALE_OK)
-        status = allgather(&comm->shop.job, data, all, bytes);
+        status = allgather(&comm->ctx.job, data, all, bytes);
     else
-        refuse_gather(&comm->shop.job);
-    comm_drop(comm);
+        refuse_gather(&comm->ctx.job);
+    comm_unref(comm);
     return status;
 }

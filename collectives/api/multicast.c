@@ -21,16 +21,16 @@ static chorale_status find_offset(const struct links *links, const void *memory,
 /* The switch uses one offset for all ranks. */
 static chorale_status agree(chorale_comm *comm, const void *memory, size_t bytes, void **all)
 {
-    struct workshop *shop = &comm->shop;
-    uint64_t own[] = {0, bytes}, (*each)[2] = calloc(shop->job.size, sizeof *each);
+    struct exec_context *ctx = &comm->ctx;
+    uint64_t own[] = {0, bytes}, (*each)[2] = calloc(ctx->job.size, sizeof *each);
     chorale_status status =
-        each ? find_offset(&shop->links, memory, bytes, own) : fail_memory("a message");
+        each ? find_offset(&ctx->links, memory, bytes, own) : fail_memory("a message");
     status = status == CHORALE_OK ? chorale_bootstrap_allgather(own, each, sizeof own, comm)
-                                  : job_fail(&shop->job, status);
+                                  : job_fail(&ctx->job, status);
     bool is_common = status == CHORALE_OK && own[0];
-    for (uint32_t rank = 0; is_common && rank < shop->job.size; rank++)
+    for (uint32_t rank = 0; is_common && rank < ctx->job.size; rank++)
         is_common = each[rank][0] == own[0] && each[rank][1] == own[1];
-    *all = is_common ? shop->links.multicast.all + own[0] : NULL;
+    *all = is_common ? ctx->links.multicast.all + own[0] : NULL;
     free(each);
     return status;
 }
@@ -41,10 +41,10 @@ chorale_status chorale_multicast_pointer(void *memory, size_t bytes, chorale_com
         return refuse_null(__func__, all ? "memory" : "all");
     *all = NULL;
     chorale_status status = comm_check(__func__, comm);
-    if (status != CHORALE_OK || !comm->shop.links.multicast.windows)
+    if (status != CHORALE_OK || !comm->ctx.links.multicast.windows)
         return status;
-    comm_hold(comm);
+    comm_ref(comm);
     status = agree(comm, memory, bytes, all);
-    comm_drop(comm);
+    comm_unref(comm);
     return status;
 }

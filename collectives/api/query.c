@@ -13,7 +13,7 @@ static chorale_status check(const char *function, const chorale_comm *comm, cons
 static chorale_status check_seat(const char *function, const chorale_comm *comm, const void *out,
                                  const char *out_name)
 {
-    return comm && out && !comm->creation.find_seat && !comm_is_inherited(comm)
+    return comm && out && !comm->init_task.find_seat && !comm_is_inherited(comm)
                ? CHORALE_OK
                : check(function, comm, out, out_name);
 }
@@ -23,7 +23,7 @@ chorale_status chorale_comm_status(const chorale_comm *comm)
     if (comm && comm->life == LIFE_CREATING && !comm_is_inherited(comm))
         return CHORALE_IN_PROGRESS;
     chorale_status status = comm_check(__func__, comm);
-    if (status == CHORALE_OK && (status = fault_report(&comm->shop.job.fault)) != CHORALE_OK)
+    if (status == CHORALE_OK && (status = fault_report(&comm->ctx.job.fault)) != CHORALE_OK)
         failure_was_polled = true;
     return status;
 }
@@ -32,7 +32,7 @@ chorale_status chorale_comm_rank(const chorale_comm *comm, int *rank)
 {
     chorale_status status = check_seat(__func__, comm, rank, "rank");
     if (status == CHORALE_OK)
-        *rank = (int)comm->creation.seat.rank;
+        *rank = (int)comm->init_task.seat.rank;
     return status;
 }
 
@@ -40,7 +40,7 @@ chorale_status chorale_comm_size(const chorale_comm *comm, int *size)
 {
     chorale_status status = check_seat(__func__, comm, size, "size");
     if (status == CHORALE_OK)
-        *size = (int)comm->creation.seat.size;
+        *size = (int)comm->init_task.seat.size;
     return status;
 }
 
@@ -48,7 +48,7 @@ chorale_status chorale_comm_node_rank(const chorale_comm *comm, int *node_rank)
 {
     chorale_status status = check(__func__, comm, node_rank, "node_rank");
     if (status == CHORALE_OK)
-        *node_rank = (int)comm->shop.job.topology.place_of[comm->shop.job.rank];
+        *node_rank = (int)comm->ctx.job.topology.node_rank_of[comm->ctx.job.rank];
     return status;
 }
 
@@ -56,7 +56,7 @@ chorale_status chorale_comm_device(const chorale_comm *comm, int *device)
 {
     chorale_status status = check(__func__, comm, device, "device");
     if (status == CHORALE_OK)
-        *device = comm->shop.device.ordinal;
+        *device = comm->ctx.device.ordinal;
     return status;
 }
 
@@ -73,9 +73,9 @@ chorale_status chorale_comm_gpu_bytes(const chorale_comm *comm, size_t *bytes)
     chorale_status status = check(__func__, comm, bytes, "bytes");
     if (status != CHORALE_OK)
         return status;
-    *bytes = comm->shop.device.gpu_bytes + comm->shop.links.multicast.gpu_bytes;
+    *bytes = comm->ctx.device.gpu_bytes + comm->ctx.links.multicast.gpu_bytes;
     for (size_t i = 0; i < MAX_TRANSPORTS; i++)
-        *bytes += comm->shop.links.arenas[i].region.gpu_bytes;
+        *bytes += comm->ctx.links.arenas[i].region.gpu_bytes;
     return status;
 }
 
@@ -85,7 +85,7 @@ chorale_status chorale_comm_transport(const chorale_comm *comm, int peer, const 
     if (status == CHORALE_OK)
         status = comm_check_rank(__func__, comm, "peer", peer);
     if (status == CHORALE_OK) {
-        const char *transport = links_transport_name(&comm->shop.links, (uint32_t)peer);
+        const char *transport = links_transport_name(&comm->ctx.links, (uint32_t)peer);
         *name = transport ? transport : "self";
     }
     return status;
@@ -108,6 +108,6 @@ chorale_status chorale_comm_recent_calls(const chorale_comm *comm, char *text, s
     if (status == CHORALE_OK && !capacity)
         return fail(CHORALE_ERR_ARGUMENT, "%s: capacity is 0", __func__);
     if (status == CHORALE_OK)
-        blame_list_calls(&comm->shop.job, "", text, capacity);
+        diagnose_list_calls(&comm->ctx.job, "", text, capacity);
     return status;
 }

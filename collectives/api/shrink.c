@@ -12,7 +12,7 @@
 static chorale_status read_list(const char *function, chorale_comm *parent, const int *excluded,
                                 int count, struct shrink **shrink)
 {
-    struct job *job = &parent->shop.job;
+    struct job *job = &parent->ctx.job;
     if (count < 0)
         return fail(CHORALE_ERR_ARGUMENT, "%s: count is %d", function, count);
     if (count && !excluded)
@@ -29,14 +29,14 @@ static chorale_status read_list(const char *function, chorale_comm *parent, cons
 
 /* The caller holds the parent. */
 static chorale_status plan_shrink(const int *excluded, int count, const chorale_config *config,
-                                  bool has_output, struct creation *plan)
+                                  bool has_output, struct init_task *plan)
 {
     static const char function[] = "chorale_comm_shrink";
     chorale_comm *parent = plan->parent;
-    struct job *job = &parent->shop.job;
+    struct job *job = &parent->ctx.job;
     chorale_status status = read_list(function, parent, excluded, count, &plan->shrink);
     if (status == CHORALE_OK)
-        status = has_output ? creation_inherit(function, parent, config, &plan->wishes)
+        status = has_output ? comm_options_inherit(function, parent, config, &plan->comm_options)
                             : refuse_null(function, "comm");
     if (status != CHORALE_OK) {
         shrinks_note_refusal(job, plan->shrink);
@@ -45,7 +45,7 @@ static chorale_status plan_shrink(const int *excluded, int count, const chorale_
     if (fault_status(&job->fault) != CHORALE_OK)
         comm_revoke(parent); /* which lets its streams go on */
     plan->seat = (struct seat){.rank = plan->shrink->rank, .size = plan->shrink->size};
-    status = shrink_begin(plan->shrink, &plan->seat.invitation);
+    status = shrink_begin(plan->shrink, &plan->seat.unique_id);
     return status == CHORALE_OK ? status : shrink_end(plan->shrink, NULL, status);
 }
 
@@ -56,15 +56,15 @@ chorale_status chorale_comm_shrink(chorale_comm *parent, const int *excluded, in
         *comm = NULL;
     if (!parent)
         return refuse_null(__func__, "parent");
-    struct creation plan = {.parent = parent};
-    comm_hold(parent);
+    struct init_task plan = {.parent = parent};
+    comm_ref(parent);
     parent->splits++;
     chorale_status status = comm_await_start(parent);
     if (status == CHORALE_OK)
         status = plan_shrink(excluded, count, config, comm, &plan);
     if (status == CHORALE_OK)
-        return creation_start(&plan, comm);
-    creation_release_parent(&plan);
+        return init_task_start(&plan, comm);
+    init_task_release_parent(&plan);
     return status;
 }
 
@@ -77,9 +77,9 @@ chorale_status chorale_comm_lost_ranks(chorale_comm *comm, int *ranks, int *coun
     chorale_status status = comm_check(__func__, comm);
     if (status != CHORALE_OK)
         return status;
-    comm_hold(comm);
-    status = census_take(&comm->shop.job, ranks, count);
-    comm_drop(comm);
+    comm_ref(comm);
+    status = liveness_find_lost(&comm->ctx.job, ranks, count);
+    comm_unref(comm);
     return status;
 }
 
@@ -113,11 +113,11 @@ static chorale_status recover(chorale_comm *failed, const chorale_config *config
     static const char function[] = "chorale_comm_recover";
     chorale_status status = comm ? comm_await_start(failed) : refuse_null(function, "comm");
     if (status == CHORALE_OK)
-        status = creation_inherit(function, failed, config, &(struct wishes){0});
+        status = comm_options_inherit(function, failed, config, &(struct comm_options){0});
     if (status != CHORALE_OK)
         return status;
     chorale_comm_revoke(failed); /* in case it had not failed, and the others are in calls */
-    int *lost = calloc(failed->shop.job.size, sizeof *lost);
+    int *lost = calloc(failed->ctx.job.size, sizeof *lost);
     status = lost ? shrink_until_done(failed, config, lost, comm) : fail_memory("the lost ranks");
     free(lost);
     return status;

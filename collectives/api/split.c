@@ -28,18 +28,18 @@ static uint32_t count_fellows(const struct choice *choices, const struct job *pa
     return first;
 }
 
-static chorale_status hold_rounds(struct creation *creation, struct meeting *meeting,
+static chorale_status hold_rounds(struct init_task *init_task, struct rendezvous *rendezvous,
                                   struct choice *choices)
 {
-    const struct job *parent = &creation->parent->shop.job;
-    struct choice choice = {creation->color, creation->key};
-    chorale_status status = meeting_gather(meeting, &choice, sizeof choice, choices);
+    const struct job *parent = &init_task->parent->ctx.job;
+    struct choice choice = {init_task->color, init_task->key};
+    chorale_status status = rendezvous_allgather(rendezvous, &choice, sizeof choice, choices);
     if (status != CHORALE_OK)
         return status;
-    uint32_t first = count_fellows(choices, parent, &creation->seat);
+    uint32_t first = count_fellows(choices, parent, &init_task->seat);
     bool joins = choice.color != CHORALE_SPLIT_NONE;
-    return meeting_hand_over(meeting, &parent->settings, joins && first == parent->rank, first,
-                             joins ? &creation->seat.invitation : NULL);
+    return rendezvous_hand_over(rendezvous, &parent->settings, joins && first == parent->rank,
+                                first, joins ? &init_task->seat.unique_id : NULL);
 }
 
 /* A rank leaves only after its own splits, so one that has left will not come. */
@@ -54,39 +54,40 @@ static chorale_status watch_for_leaver(void *context)
                 job_name(parent, leaver - 1).text, job_name(parent, parent->rank).text);
 }
 
-static chorale_status find_seat(struct creation *creation)
+static chorale_status find_seat(struct init_task *init_task)
 {
-    struct job *parent = &creation->parent->shop.job;
-    struct meeting meeting = {.size = parent->size,
-                              .watch = watch_for_leaver,
-                              .watch_context = parent,
-                              .timeout_ns = creation->wishes.settings.timeout_ns,
-                              .cancel_fds = {creation->cancel_fd, creation->parents_fault_fd}};
+    struct job *parent = &init_task->parent->ctx.job;
+    struct rendezvous rendezvous = {
+        .size = parent->size,
+        .watch = watch_for_leaver,
+        .watch_context = parent,
+        .timeout_ns = init_task->comm_options.settings.timeout_ns,
+        .cancel_fds = {init_task->cancel_fd, init_task->parents_fault_fd}};
     struct choice *choices = calloc(parent->size, sizeof *choices);
-    chorale_status status = meeting_join(&creation->seat.invitation, parent->rank, &meeting);
+    chorale_status status = rendezvous_join(&init_task->seat.unique_id, parent->rank, &rendezvous);
     if (status == CHORALE_OK)
-        status = choices ? hold_rounds(creation, &meeting, choices) : fail_memory("the split");
-    if (status != CHORALE_OK && creation->parents_fault_fd >= 0 &&
+        status = choices ? hold_rounds(init_task, &rendezvous, choices) : fail_memory("the split");
+    if (status != CHORALE_OK && init_task->parents_fault_fd >= 0 &&
         fault_status(&parent->fault) != CHORALE_OK)
         status = fault_report(&parent->fault);
     if (status != CHORALE_OK)
-        status = meeting_quit(&meeting, status);
+        status = rendezvous_quit(&rendezvous, status);
     free(choices);
-    creation_release_parent(creation);
+    init_task_release_parent(init_task);
     return status;
 }
 
 /* Holds the parent, whatever it returns. */
-static chorale_status await_parent(chorale_comm *parent, struct creation *plan)
+static chorale_status await_parent(chorale_comm *parent, struct init_task *plan)
 {
     plan->parent = parent;
     plan->parents_fault_fd = -1;
-    comm_hold(parent);
+    comm_ref(parent);
     parent->splits++;
     chorale_status status = comm_await_start(parent);
     if (status != CHORALE_OK)
         return status;
-    const struct job *job = &parent->shop.job;
+    const struct job *job = &parent->ctx.job;
     plan->seat = (struct seat){.rank = job->rank, .size = job->size};
     if (parent->is_revoked)
         return CHORALE_OK;
@@ -95,40 +96,40 @@ static chorale_status await_parent(chorale_comm *parent, struct creation *plan)
 }
 
 /* In the caller's thread, so that splits which overlap get their meetings in the calls' order. */
-static chorale_status get_invitation(struct creation *plan)
+static chorale_status get_unique_id(struct init_task *plan)
 {
-    const struct job *job = &plan->parent->shop.job;
-    return usher_ask(job, 0, (struct occasion){.attendance = job->size}, job->settings.timeout_ns,
-                     plan->parents_fault_fd, &plan->seat.invitation);
+    const struct job *job = &plan->parent->ctx.job;
+    return subgroup_ask(job, 0, (struct subgroup_kind){.expected_ranks = job->size},
+                        job->settings.timeout_ns, plan->parents_fault_fd, &plan->seat.unique_id);
 }
 
 chorale_status comm_decline_split(chorale_comm *parent, chorale_status status)
 {
     char reason[MESSAGE_BYTES] = "";
     text_append(reason, sizeof reason, "%s", chorale_last_error());
-    struct creation plan = {0};
-    if (await_parent(parent, &plan) != CHORALE_OK || get_invitation(&plan) != CHORALE_OK) {
-        creation_release_parent(&plan);
+    struct init_task plan = {0};
+    if (await_parent(parent, &plan) != CHORALE_OK || get_unique_id(&plan) != CHORALE_OK) {
+        init_task_release_parent(&plan);
         return fail(status, "%s", reason);
     }
-    plan.wishes = parent->creation.wishes;
-    return creation_decline(&plan, fail(status, "%s", reason));
+    plan.comm_options = parent->init_task.comm_options;
+    return init_task_decline(&plan, fail(status, "%s", reason));
 }
 
 chorale_status comm_split(chorale_comm *parent, int color, int key, const chorale_config *config,
-                          size_t gauge_bytes, chorale_comm **comm)
+                          size_t put_bench_bytes, chorale_comm **comm)
 {
-    struct creation plan = {
-        .gauge_bytes = gauge_bytes, .find_seat = find_seat, .color = color, .key = key};
+    struct init_task plan = {
+        .put_bench_bytes = put_bench_bytes, .find_seat = find_seat, .color = color, .key = key};
     chorale_status status = await_parent(parent, &plan);
     if (status == CHORALE_OK &&
-        (status = creation_inherit("chorale_comm_split", parent, config, &plan.wishes)))
+        (status = comm_options_inherit("chorale_comm_split", parent, config, &plan.comm_options)))
         status = comm_decline_split(parent, status);
-    if (status == CHORALE_OK && (status = get_invitation(&plan)))
-        status = job_fail(&parent->shop.job, status);
+    if (status == CHORALE_OK && (status = get_unique_id(&plan)))
+        status = job_fail(&parent->ctx.job, status);
     if (status == CHORALE_OK)
-        return creation_start(&plan, comm);
-    creation_release_parent(&plan);
+        return init_task_start(&plan, comm);
+    init_task_release_parent(&plan);
     return status;
 }
 

@@ -15,24 +15,25 @@ struct errand {
     struct errand *next;
 };
 
-static struct errand *errand_take(struct runner *runner, struct agenda *agenda,
+static struct errand *errand_take(struct runner *runner, struct pending_ops *pending_ops,
                                   chorale_request *request)
 {
-    size_t calls_bytes = agenda->call_count * sizeof *agenda->calls;
-    size_t transfers_bytes = agenda->transfer_count * sizeof *agenda->transfers;
+    size_t calls_bytes = pending_ops->call_count * sizeof *pending_ops->calls;
+    size_t transfers_bytes = pending_ops->transfer_count * sizeof *pending_ops->transfers;
     struct errand *errand = malloc(sizeof *errand + calls_bytes + transfers_bytes +
-                                   agenda->batch.queue_count * sizeof *agenda->queues);
+                                   pending_ops->batch.queue_count * sizeof *pending_ops->queues);
     if (!errand)
         return NULL;
     char *arrays = (char *)(errand + 1);
-    *errand = (struct errand){.batch = agenda->batch, .request = request};
+    *errand = (struct errand){.batch = pending_ops->batch, .request = request};
     if (calls_bytes)
-        errand->batch.calls = memcpy(arrays, agenda->calls, calls_bytes);
+        errand->batch.calls = memcpy(arrays, pending_ops->calls, calls_bytes);
     if (transfers_bytes)
-        errand->batch.transfers = memcpy(arrays + calls_bytes, agenda->transfers, transfers_bytes);
+        errand->batch.transfers =
+            memcpy(arrays + calls_bytes, pending_ops->transfers, transfers_bytes);
     errand->batch.queues = (struct batch_queue *)(arrays + calls_bytes + transfers_bytes);
     errand->batch.ended = &runner->ended;
-    agenda->call_count = 0; /* their extents are the errand's now */
+    pending_ops->call_count = 0; /* their extents are the errand's now */
     atomic_fetch_add(&request->errands, 1);
     return errand;
 }
@@ -55,7 +56,7 @@ static void begin_waiting_errands(struct runner *runner)
     pthread_mutex_unlock(&runner->lock);
     for (struct errand *next; errand; errand = next) {
         next = errand->next;
-        if (fault_status(&comm->shop.job.fault) == CHORALE_OK &&
+        if (fault_status(&comm->ctx.job.fault) == CHORALE_OK &&
             comm->executor->submit(comm->executor_state, &errand->batch) == CHORALE_OK)
             continue;
         errand->batch.is_cancelled = true;
@@ -85,7 +86,7 @@ static void work_until_idle(struct runner *runner)
             backoff = (struct backoff){0};
         }
         enum progress progress = PROGRESS_DONE;
-        if (fault_status(&comm->shop.job.fault) == CHORALE_OK)
+        if (fault_status(&comm->ctx.job.fault) == CHORALE_OK)
             progress = comm->executor->poll(comm->executor_state, idle_ns);
         else
             comm->executor->cancel(comm->executor_state);
@@ -97,7 +98,7 @@ static void work_until_idle(struct runner *runner)
             runner->is_busy = !is_idle;
             pthread_mutex_unlock(&runner->lock);
         }
-        end_errands(&comm->shop.job.fault, ended);
+        end_errands(&comm->ctx.job.fault, ended);
         if (progress != PROGRESS_NONE)
             backoff = (struct backoff){0};
         idle_ns = progress == PROGRESS_NONE ? backoff_pause(&backoff) : 0;
@@ -130,16 +131,17 @@ void runner_init(chorale_comm *comm, struct runner *runner)
         .comm = comm, .lock = PTHREAD_MUTEX_INITIALIZER, .wake = PTHREAD_COND_INITIALIZER};
 }
 
-chorale_status runner_post(struct runner *runner, struct agenda *agenda, chorale_request *request)
+chorale_status runner_post(struct runner *runner, struct pending_ops *pending_ops,
+                           chorale_request *request)
 {
-    struct job *job = &runner->comm->shop.job;
+    struct job *job = &runner->comm->ctx.job;
     if (!runner->has_thread) {
         chorale_status status = host_start_thread("chorale-runner", run, runner, &runner->thread);
         if (status != CHORALE_OK)
             return job_fail(job, status);
         runner->has_thread = true;
     }
-    struct errand *errand = errand_take(runner, agenda, request);
+    struct errand *errand = errand_take(runner, pending_ops, request);
     if (!errand)
         return job_fail(job, fail_memory("a request"));
     pthread_mutex_lock(&runner->lock);

@@ -31,6 +31,7 @@ static inline bool runner_is_busy(const struct runner *runner)
 
 /* Takes the work from the agenda, whose batch is made, as an errand of `request`. A failure fails
  * the job. */
-chorale_status runner_post(struct runner *runner, struct agenda *agenda, chorale_request *request);
+chorale_status runner_post(struct runner *runner, struct pending_ops *pending_ops,
+                           chorale_request *request);
 
 #endif

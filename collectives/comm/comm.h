@@ -16,18 +16,18 @@ struct chorale_comm {
     /* Until it is built, the next paragraph belongs to the thread that creates it. */
     _Atomic enum life life;
     uint32_t fork_generation;
-    struct creation creation;
+    struct init_task init_task;
 
-    struct workshop shop;
+    struct exec_context ctx;
     const struct executor_ops *executor;
     void *executor_state;
-    struct gauge gauge;        /* unused unless the creation has asked for one */
-    _Atomic(struct hub *) hub; /* NULL until a channel is opened */
-    uint64_t serial;           /* the same on all its ranks */
+    struct put_bench put_bench; /* unused unless the creation has asked for one */
+    _Atomic(struct channel_proxy *) channel_proxy; /* NULL until a channel is opened */
+    uint64_t serial;                               /* the same on all its ranks */
 
     /* The open group that has calls for it, if any. */
     const struct group *group;
-    struct agenda agenda;
+    struct pending_ops pending_ops;
     struct runner runner;
     struct host_pages pages;
     atomic_bool is_revoked, has_logged_end;
@@ -41,13 +41,13 @@ struct chorale_comm {
     LIST_ENTRY(chorale_comm) in_exit_list;
 };
 
-static inline void comm_hold(chorale_comm *comm)
+static inline void comm_ref(chorale_comm *comm)
 {
     atomic_fetch_add_explicit(&comm->references, 1, memory_order_relaxed);
 }
 
 /* The last one out frees everything, and gets any failure. */
-chorale_status comm_drop(chorale_comm *comm);
+chorale_status comm_unref(chorale_comm *comm);
 
 /* From the parent of a forked process. */
 static inline bool comm_is_inherited(const chorale_comm *comm)
@@ -75,9 +75,9 @@ chorale_status comm_init(const char *function, const chorale_id *id, int rank, i
                          const chorale_config *config, const chorale_carrier *carrier,
                          chorale_comm **comm);
 
-/* chorale_comm_split(), whose result also has a gauge unless `gauge_bytes` is 0. */
+/* chorale_comm_split(), whose result also has a gauge unless `put_bench_bytes` is 0. */
 chorale_status comm_split(chorale_comm *parent, int color, int key, const chorale_config *config,
-                          size_t gauge_bytes, chorale_comm **comm);
+                          size_t put_bench_bytes, chorale_comm **comm);
 
 /* Takes this rank's place in a split, to tell the others chorale_last_error(). It keeps that, and
  * returns `status`. */
@@ -94,7 +94,7 @@ void exit_list_remove(chorale_comm *comm);
 void comm_log_end(chorale_comm *comm, bool may_use_gpu);
 
 /* Closes the workshop, in any state from job_open() on. It keeps chorale_last_error(). */
-void comm_dismantle(chorale_comm *comm);
+void comm_teardown(chorale_comm *comm);
 
 /* Polls until each has finished its work or failed, and returns a failure that stopped one. It
  * reorders the array. */
@@ -114,9 +114,9 @@ static inline chorale_status comm_check(const char *function, const chorale_comm
 static inline chorale_status comm_check_rank(const char *function, const chorale_comm *comm,
                                              const char *argument, int rank)
 {
-    if (rank < 0 || (uint32_t)rank >= comm->shop.job.size)
+    if (rank < 0 || (uint32_t)rank >= comm->ctx.job.size)
         return fail(CHORALE_ERR_ARGUMENT, "%s: %s is %d, but the ranks are 0 to %u", function,
-                    argument, rank, comm->shop.job.size - 1);
+                    argument, rank, comm->ctx.job.size - 1);
     return CHORALE_OK;
 }
 

@@ -58,28 +58,28 @@ static void apply_config(const chorale_config *config, struct settings *settings
             timeout_ns < 0 || timeout_ns > 1e18 ? NEVER : max_u64((uint64_t)timeout_ns, 1);
 }
 
-chorale_status wishes_read(const chorale_config *given, const struct wishes *inherited,
-                           struct wishes *wishes)
+chorale_status comm_options_read(const chorale_config *given, const struct comm_options *inherited,
+                                 struct comm_options *comm_options)
 {
     chorale_config config = CHORALE_CONFIG_INIT;
-    *wishes = inherited ? *inherited : (struct wishes){0};
-    chorale_status status = inherited ? CHORALE_OK : settings_load(&wishes->settings);
+    *comm_options = inherited ? *inherited : (struct comm_options){0};
+    chorale_status status = inherited ? CHORALE_OK : settings_load(&comm_options->settings);
     if (given && copy_config(given, &config) != CHORALE_OK)
         status = CHORALE_ERR_ARGUMENT;
-    wishes->nonblocking = config.nonblocking;
+    comm_options->nonblocking = config.nonblocking;
     if (status == CHORALE_OK)
         status = check_config(&config);
     if (status != CHORALE_OK)
         return status;
-    apply_config(&config, &wishes->settings);
-    wishes->device = config.device;
+    apply_config(&config, &comm_options->settings);
+    comm_options->device = config.device;
     if (config.name)
-        snprintf(wishes->name, sizeof wishes->name, "%s", config.name);
-    struct settings *settings = &wishes->settings;
+        snprintf(comm_options->name, sizeof comm_options->name, "%s", config.name);
+    struct settings *settings = &comm_options->settings;
     if (config.transports)
         status = settings_set_transports("config.transports", config.transports, settings);
     return status == CHORALE_OK
                ? transports_parse(settings->transports, settings->transports_origin.name,
-                                  wishes->transports)
+                                  comm_options->transports)
                : status;
 }

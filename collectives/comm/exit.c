@@ -34,18 +34,18 @@ static bool has_finished(chorale_comm *comm)
 /* Nobody is left to take an error, so it waits only until a peer counts as silent. */
 static void deliver(chorale_comm *comm, uint64_t start_ns)
 {
-    const struct job *job = &comm->shop.job;
-    uint64_t deadline_ns = start_ns + min_u64(job_patience_ns(job), NEVER - start_ns);
-    if (!links_flush(&comm->shop.links, deadline_ns) && fault_status(&job->fault) == CHORALE_OK)
+    const struct job *job = &comm->ctx.job;
+    uint64_t deadline_ns = start_ns + min_u64(job_peer_timeout_ns(job), NEVER - start_ns);
+    if (!links_flush(&comm->ctx.links, deadline_ns) && fault_status(&job->fault) == CHORALE_OK)
         log_line(LOG_WARN, "%s: exits with sends that a silent peer has yet to take in",
                  job->fault.label);
-    if (!comm->hub || device_is_gpu(&comm->shop.device))
+    if (!comm->channel_proxy || device_is_gpu(&comm->ctx.device))
         return;
-    for (struct backoff backoff = {0}; hub_find_unflushed(comm->hub, &(uint64_t){0}) != NO_PEER &&
-                                       fault_status(&comm->shop.job.fault) == CHORALE_OK &&
-                                       clock_ns() < deadline_ns;)
+    for (struct backoff backoff = {0};
+         channel_proxy_find_unflushed(comm->channel_proxy, &(uint64_t){0}) != NO_PEER &&
+         fault_status(&comm->ctx.job.fault) == CHORALE_OK && clock_ns() < deadline_ns;)
         backoff_pause(&backoff);
-    hub_say_goodbye(comm->hub);
+    channel_proxy_say_goodbye(comm->channel_proxy);
 }
 
 /* The goodbye comes first, so that the peers hear of no failure in a transport whose library has
@@ -58,8 +58,8 @@ __attribute__((destructor(101))) static void leave_all(void)
     LIST_FOREACH (comm, &comms, in_exit_list) {
         if (has_finished(comm)) {
             comm_log_end(comm, false);
-            control_check_calls(comm->shop.job.control, check_deadline_ns);
-            control_say_goodbye(comm->shop.job.control);
+            control_check_calls(comm->ctx.job.control, check_deadline_ns);
+            control_say_goodbye(comm->ctx.job.control);
         }
     }
     uint64_t start_ns = clock_ns();

@@ -54,11 +54,11 @@ static chorale_status check_stream(struct group *group, const chorale_comm *comm
     for (size_t i = 0; i < group->count && !comm->executor->blocks; i++) {
         const chorale_comm *other = members(group)[i];
         if (other != comm && other->serial == comm->serial &&
-            other->shop.device.ordinal == comm->shop.device.ordinal &&
-            agenda_uses_stream(&other->agenda, stream))
+            other->ctx.device.ordinal == comm->ctx.device.ordinal &&
+            pending_ops_uses_stream(&other->pending_ops, stream))
             return fail(CHORALE_ERR_USAGE,
                         "rank %u and rank %u of one communicator cannot share a stream",
-                        other->shop.job.rank, comm->shop.job.rank);
+                        other->ctx.job.rank, comm->ctx.job.rank);
     }
     return CHORALE_OK;
 }
@@ -66,12 +66,12 @@ static chorale_status check_stream(struct group *group, const chorale_comm *comm
 /* A call that is lost would leave this rank out of step, so a lack of memory fails the job. */
 static chorale_status stick(chorale_comm *comm, chorale_status status)
 {
-    return status == CHORALE_ERR_SYSTEM ? job_fail(&comm->shop.job, status) : status;
+    return status == CHORALE_ERR_SYSTEM ? job_fail(&comm->ctx.job, status) : status;
 }
 
 static chorale_status enlist(struct group *group, chorale_comm *comm)
 {
-    chorale_status status = fault_report(&comm->shop.job.fault);
+    chorale_status status = fault_report(&comm->ctx.job.fault);
     if (status != CHORALE_OK || comm->group == group)
         return status;
     if (comm->group)
@@ -85,7 +85,7 @@ static chorale_status enlist(struct group *group, chorale_comm *comm)
         comms[place] = comms[place - 1];
     comms[place] = comm;
     comm->group = group;
-    comm_hold(comm);
+    comm_ref(comm);
     return CHORALE_OK;
 }
 
@@ -97,7 +97,7 @@ static chorale_status later(chorale_status first, chorale_status second)
 
 static chorale_status submit(chorale_comm *comm, struct batch *batch)
 {
-    chorale_status status = fault_report(&comm->shop.job.fault);
+    chorale_status status = fault_report(&comm->ctx.job.fault);
     return status == CHORALE_OK ? comm->executor->submit(comm->executor_state, batch) : status;
 }
 
@@ -108,7 +108,7 @@ static void launch_in_turns(chorale_comm **comms, size_t count)
     for (bool any = count > 1; any;) {
         any = false;
         for (size_t i = 0; i < count; i++) {
-            struct batch *rest = &comms[i]->agenda.batch;
+            struct batch *rest = &comms[i]->pending_ops.batch;
             if (rest->call_count <= 1)
                 continue;
             submit(comms[i], &(struct batch){.calls = rest->calls++,
@@ -140,12 +140,12 @@ static chorale_status run_all(chorale_comm **comms, size_t count, bool waits,
         chorale_comm *comm = comms[i];
         bool blocks = comm->executor->blocks;
         if (blocks && (!waits || runner_is_busy(&comm->runner))) {
-            status = later(status, runner_post(&comm->runner, &comm->agenda, request));
+            status = later(status, runner_post(&comm->runner, &comm->pending_ops, request));
             continue;
         }
         if (!blocks)
             launch_in_turns(comms + i, count_fellows(comms + i, count - i));
-        chorale_status submitted = submit(comm, &comm->agenda.batch);
+        chorale_status submitted = submit(comm, &comm->pending_ops.batch);
         status = later(status, submitted);
         if (submitted == CHORALE_OK && blocks) {
             comms[i] = comms[blocking];
@@ -159,9 +159,9 @@ static chorale_status await_creations(struct group *group, chorale_status status
 {
     while (group->creations) {
         chorale_comm *comm = group->creations;
-        group->creations = comm->creation.next_in_group;
+        group->creations = comm->init_task.next_in_group;
         status = later(status, comm_await_creation(comm));
-        status = later(status, comm_drop(comm));
+        status = later(status, comm_unref(comm));
     }
     return status;
 }
@@ -171,9 +171,9 @@ static chorale_status disband(struct group *group, chorale_status status)
 {
     chorale_comm **comms = members(group);
     for (size_t i = 0; i < group->count; i++) {
-        agenda_clear(&comms[i]->agenda);
+        pending_ops_clear(&comms[i]->pending_ops);
         comms[i]->group = NULL;
-        status = later(status, comm_drop(comms[i]));
+        status = later(status, comm_unref(comms[i]));
     }
     group->count = 0;
     if (group->many)
@@ -189,7 +189,8 @@ static chorale_status finish(struct group *group, chorale_request *request)
     chorale_status status = CHORALE_OK;
     for (size_t i = 0; i < group->count; i++) {
         chorale_comm *comm = comms[i];
-        status = later(status, stick(comm, agenda_make_batch(&comm->agenda, &comm->shop.job)));
+        status =
+            later(status, stick(comm, pending_ops_make_batch(&comm->pending_ops, &comm->ctx.job)));
     }
     chorale_request own;
     request_init(&own);
@@ -205,7 +206,7 @@ static chorale_status finish_unless_open(struct group *group, chorale_status not
 
 static void remember(struct job *job, struct chorale_signature call)
 {
-    journal_write(&job->history, job->calls_made++, call);
+    call_log_write(&job->call_log, job->calls_made++, call);
 }
 
 /* Returns the refusal with its message, whatever has come of using up the call's place. */
@@ -219,11 +220,11 @@ static chorale_status finish_refusal(struct group *group, chorale_status refusal
 static chorale_status note_call(chorale_comm *comm, const struct call *call, bool has_stream)
 {
     chorale_status status =
-        has_stream ? agenda_add_stream(&comm->agenda, call->stream) : CHORALE_OK;
+        has_stream ? pending_ops_add_stream(&comm->pending_ops, call->stream) : CHORALE_OK;
     if (status == CHORALE_OK)
-        status = agenda_add_call(&comm->agenda, call);
+        status = pending_ops_add_call(&comm->pending_ops, call);
     if (status == CHORALE_OK)
-        remember(&comm->shop.job, signature_of_call(call));
+        remember(&comm->ctx.job, signature_of_call(call));
     return stick(comm, status);
 }
 
@@ -242,9 +243,9 @@ static chorale_status note_transfer(chorale_comm *comm, const struct transfer_ca
                                     bool has_stream)
 {
     chorale_status status =
-        has_stream ? agenda_add_stream(&comm->agenda, call->stream) : CHORALE_OK;
+        has_stream ? pending_ops_add_stream(&comm->pending_ops, call->stream) : CHORALE_OK;
     if (status == CHORALE_OK)
-        status = agenda_add_transfer(&comm->agenda, call);
+        status = pending_ops_add_transfer(&comm->pending_ops, call);
     return stick(comm, status);
 }
 
@@ -290,7 +291,7 @@ chorale_status group_add_transfer(chorale_comm *comm, const struct transfer_call
         signature_directed(signature_of_transfer(call->bytes), call->sends);
     signature.tag |= (uint64_t)call->peer << TAG_ROOT_SHIFT;
     if (status == CHORALE_OK)
-        remember(&comm->shop.job, signature);
+        remember(&comm->ctx.job, signature);
     return finish_unless_open(group, status);
 }
 
@@ -301,9 +302,9 @@ bool group_is_open(void)
 
 void group_add_creation(chorale_comm *comm)
 {
-    comm_hold(comm);
+    comm_ref(comm);
     struct group *group = this_threads_group();
-    comm->creation.next_in_group = group->creations;
+    comm->init_task.next_in_group = group->creations;
     group->creations = comm;
 }
 
@@ -332,10 +333,10 @@ static chorale_status drop(const char *function, bool uses_places)
         return fail(CHORALE_ERR_USAGE, "%s: there was no chorale_group_begin", function);
     if (--group->depth)
         return CHORALE_OK;
-    for (chorale_comm *comm = group->creations; comm; comm = comm->creation.next_in_group)
-        creation_cancel(comm);
+    for (chorale_comm *comm = group->creations; comm; comm = comm->init_task.next_in_group)
+        init_task_cancel(comm);
     for (size_t i = 0; uses_places && i < group->count; i++)
-        agenda_refuse_all(&members(group)[i]->agenda);
+        pending_ops_refuse_all(&members(group)[i]->pending_ops);
     /* A communicator keeps its own failure. */
     if (uses_places)
         finish(group, NULL);

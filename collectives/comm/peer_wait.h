@@ -5,7 +5,7 @@
 #include "collectives/exec/diagnose.h"
 #include "lib/backoff.h"
 
-struct vigil {
+struct peer_wait {
     struct job *job;
     uint32_t peer;
     struct chorale_signature call;
@@ -15,21 +15,21 @@ struct vigil {
 };
 
 /* After each poll that fails. Returns the job's failure, which may be this wait's timeout. */
-static inline chorale_status vigil_pause(struct vigil *vigil)
+static inline chorale_status peer_wait_pause(struct peer_wait *peer_wait)
 {
-    uint64_t waited_ns = backoff_pause(&vigil->backoff);
+    uint64_t waited_ns = backoff_pause(&peer_wait->backoff);
     if (waited_ns)
-        blame_wait(vigil->job, &(struct suspects){1, {vigil->peer}}, vigil->call, waited_ns,
-                   &vigil->warned_ns);
-    return fault_report(&vigil->job->fault);
+        diagnose_wait(peer_wait->job, &(struct awaited_ranks){1, {peer_wait->peer}},
+                      peer_wait->call, waited_ns, &peer_wait->warned_ns);
+    return fault_report(&peer_wait->job->fault);
 }
 
 /* A peer is not late while this count changes. */
-static inline void vigil_note_activity(struct vigil *vigil, uint64_t activity)
+static inline void peer_wait_note_activity(struct peer_wait *peer_wait, uint64_t activity)
 {
-    if (activity != vigil->activity)
-        vigil->backoff = (struct backoff){0};
-    vigil->activity = activity;
+    if (activity != peer_wait->activity)
+        peer_wait->backoff = (struct backoff){0};
+    peer_wait->activity = activity;
 }
 
 #endif

@@ -17,35 +17,35 @@ static void *reserve(void *array, uint32_t *capacity, uint64_t count, size_t ite
 }
 
 /* From the end, since calls tend to stay on a stream. */
-bool agenda_uses_stream(const struct agenda *agenda, chorale_stream stream)
+bool pending_ops_uses_stream(const struct pending_ops *pending_ops, chorale_stream stream)
 {
-    for (uint32_t i = agenda->stream_count; i--;)
-        if (agenda->streams[i] == stream)
+    for (uint32_t i = pending_ops->stream_count; i--;)
+        if (pending_ops->streams[i] == stream)
             return true;
     return false;
 }
 
-chorale_status agenda_add_stream(struct agenda *agenda, chorale_stream stream)
+chorale_status pending_ops_add_stream(struct pending_ops *pending_ops, chorale_stream stream)
 {
-    if (agenda_uses_stream(agenda, stream))
+    if (pending_ops_uses_stream(pending_ops, stream))
         return CHORALE_OK;
-    chorale_stream *streams = reserve(agenda->streams, &agenda->stream_capacity,
-                                      agenda->stream_count + 1, sizeof(chorale_stream));
+    chorale_stream *streams = reserve(pending_ops->streams, &pending_ops->stream_capacity,
+                                      pending_ops->stream_count + 1, sizeof(chorale_stream));
     if (!streams)
         return fail_memory("the group's streams");
-    agenda->streams = streams;
-    streams[agenda->stream_count++] = stream;
+    pending_ops->streams = streams;
+    streams[pending_ops->stream_count++] = stream;
     return CHORALE_OK;
 }
 
-chorale_status agenda_add_call(struct agenda *agenda, const struct call *call)
+chorale_status pending_ops_add_call(struct pending_ops *pending_ops, const struct call *call)
 {
-    struct call *calls =
-        reserve(agenda->calls, &agenda->call_capacity, agenda->call_count + 1, sizeof *calls);
+    struct call *calls = reserve(pending_ops->calls, &pending_ops->call_capacity,
+                                 pending_ops->call_count + 1, sizeof *calls);
     if (!calls)
         return fail_memory("the group's calls");
-    agenda->calls = calls;
-    calls[agenda->call_count++] = *call;
+    pending_ops->calls = calls;
+    calls[pending_ops->call_count++] = *call;
     return CHORALE_OK;
 }
 
@@ -53,16 +53,17 @@ chorale_status agenda_add_call(struct agenda *agenda, const struct call *call)
  * `queue_end` is its place among the calls, and its `refusals` says whether it was refused. */
 enum { FIRST_RECEIVE_QUEUE = CHORALE_MAX_RANKS };
 
-chorale_status agenda_add_transfer(struct agenda *agenda, const struct transfer_call *call)
+chorale_status pending_ops_add_transfer(struct pending_ops *pending_ops,
+                                        const struct transfer_call *call)
 {
-    uint32_t index = agenda->transfer_count;
+    uint32_t index = pending_ops->transfer_count;
     struct transfer *transfers =
-        reserve(agenda->transfers, &agenda->transfer_capacity,
+        reserve(pending_ops->transfers, &pending_ops->transfer_capacity,
                 max_u64(index + 1, LEAST_TRANSFER_ROOM), sizeof *transfers);
     if (!transfers)
         return fail_memory("the group's sends and receives");
-    agenda->transfers = transfers;
-    transfers[agenda->transfer_count++] =
+    pending_ops->transfers = transfers;
+    transfers[pending_ops->transfer_count++] =
         (struct transfer){.buffer = call->buffer,
                           .bytes = call->bytes,
                           .key = call->key,
@@ -73,31 +74,32 @@ chorale_status agenda_add_transfer(struct agenda *agenda, const struct transfer_
     return CHORALE_OK;
 }
 
-void agenda_refuse_all(struct agenda *agenda)
+void pending_ops_refuse_all(struct pending_ops *pending_ops)
 {
-    for (uint32_t i = 0; i < agenda->call_count; i++)
-        agenda->calls[i].is_refused = true;
-    for (uint32_t i = 0; i < agenda->transfer_count; i++)
-        agenda->transfers[i].refusals = true;
+    for (uint32_t i = 0; i < pending_ops->call_count; i++)
+        pending_ops->calls[i].is_refused = true;
+    for (uint32_t i = 0; i < pending_ops->transfer_count; i++)
+        pending_ops->transfers[i].refusals = true;
 }
 
 /* Leaves out the refused transfers, and gives each of the others the count of those before it. A
  * rank's transfers to itself meet within the group, so no refusal can shift them. */
-static chorale_status count_refusals(struct agenda *agenda, const struct job *job)
+static chorale_status count_refusals(struct pending_ops *pending_ops, const struct job *job)
 {
-    uint32_t count = agenda->transfer_count;
-    agenda->transfer_count = 0;
+    uint32_t count = pending_ops->transfer_count;
+    pending_ops->transfer_count = 0;
     for (uint32_t i = 0; i < count; i++) {
-        struct transfer transfer = agenda->transfers[i];
+        struct transfer transfer = pending_ops->transfers[i];
         uint32_t index = refusals_index(transfer.peer, transfer.queue < FIRST_RECEIVE_QUEUE);
         if (!transfer.refusals) {
-            transfer.refusals = agenda->refusals ? agenda->refusals[index] : 0;
-            agenda->transfers[agenda->transfer_count++] = transfer;
+            transfer.refusals = pending_ops->refusals ? pending_ops->refusals[index] : 0;
+            pending_ops->transfers[pending_ops->transfer_count++] = transfer;
         } else if (transfer.peer != job->rank) {
-            if (!agenda->refusals && !(agenda->refusals = calloc(job->size, sizeof(uint16_t[2]))))
+            if (!pending_ops->refusals &&
+                !(pending_ops->refusals = calloc(job->size, sizeof(uint16_t[2]))))
                 return fail_memory("the count of refused calls");
-            agenda->refusals[index] = (agenda->refusals[index] + 1) % REFUSALS_MODULUS;
-            agenda->batch.refusals = agenda->refusals;
+            pending_ops->refusals[index] = (pending_ops->refusals[index] + 1) % REFUSALS_MODULUS;
+            pending_ops->batch.refusals = pending_ops->refusals;
         }
     }
     return CHORALE_OK;
@@ -112,19 +114,21 @@ static int compare_transfers(const void *a, const void *b)
 }
 
 /* The next transfer of a queue from *index on, or NULL. */
-static const struct transfer *next_in(const struct agenda *agenda, uint32_t queue, uint32_t *index)
+static const struct transfer *next_in(const struct pending_ops *pending_ops, uint32_t queue,
+                                      uint32_t *index)
 {
-    while (*index < agenda->transfer_count)
-        if (agenda->transfers[(*index)++].queue == queue)
-            return &agenda->transfers[*index - 1];
+    while (*index < pending_ops->transfer_count)
+        if (pending_ops->transfers[(*index)++].queue == queue)
+            return &pending_ops->transfers[*index - 1];
     return NULL;
 }
 
-static chorale_status check_own(const struct agenda *agenda, uint32_t rank)
+static chorale_status check_own(const struct pending_ops *pending_ops, uint32_t rank)
 {
     for (uint32_t next_send = 0, next_receive = 0;;) {
-        const struct transfer *send = next_in(agenda, rank, &next_send);
-        const struct transfer *recv = next_in(agenda, FIRST_RECEIVE_QUEUE + rank, &next_receive);
+        const struct transfer *send = next_in(pending_ops, rank, &next_send);
+        const struct transfer *recv =
+            next_in(pending_ops, FIRST_RECEIVE_QUEUE + rank, &next_receive);
         if (!send && !recv)
             return CHORALE_OK;
         if (!send || !recv)
@@ -138,16 +142,16 @@ static chorale_status check_own(const struct agenda *agenda, uint32_t rank)
     }
 }
 
-static chorale_status match_own(struct agenda *agenda, uint32_t rank)
+static chorale_status match_own(struct pending_ops *pending_ops, uint32_t rank)
 {
-    chorale_status status = check_own(agenda, rank);
+    chorale_status status = check_own(pending_ops, rank);
     if (status == CHORALE_OK)
         return CHORALE_OK;
     uint32_t kept = 0;
-    for (uint32_t i = 0; i < agenda->transfer_count; i++)
-        if (agenda->transfers[i].peer != rank)
-            agenda->transfers[kept++] = agenda->transfers[i];
-    agenda->transfer_count = kept;
+    for (uint32_t i = 0; i < pending_ops->transfer_count; i++)
+        if (pending_ops->transfers[i].peer != rank)
+            pending_ops->transfers[kept++] = pending_ops->transfers[i];
+    pending_ops->transfer_count = kept;
     return status;
 }
 
@@ -168,44 +172,44 @@ static void form_queues(struct transfer *transfers, struct batch *batch)
     }
 }
 
-chorale_status agenda_make_batch(struct agenda *agenda, const struct job *job)
+chorale_status pending_ops_make_batch(struct pending_ops *pending_ops, const struct job *job)
 {
-    struct batch *batch = &agenda->batch;
-    *batch = (struct batch){.calls = agenda->calls,
-                            .call_count = agenda->call_count,
-                            .transfers = agenda->transfers,
-                            .streams = agenda->streams,
-                            .stream_count = agenda->stream_count};
-    if (!agenda->transfer_count)
+    struct batch *batch = &pending_ops->batch;
+    *batch = (struct batch){.calls = pending_ops->calls,
+                            .call_count = pending_ops->call_count,
+                            .transfers = pending_ops->transfers,
+                            .streams = pending_ops->streams,
+                            .stream_count = pending_ops->stream_count};
+    if (!pending_ops->transfer_count)
         return CHORALE_OK;
-    chorale_status status = count_refusals(agenda, job);
+    chorale_status status = count_refusals(pending_ops, job);
     if (status == CHORALE_OK)
-        status = match_own(agenda, job->rank);
-    batch->transfer_count = agenda->transfer_count;
+        status = match_own(pending_ops, job->rank);
+    batch->transfer_count = pending_ops->transfer_count;
     if (!batch->transfer_count)
         return status;
-    form_queues(agenda->transfers, batch);
-    batch->queues =
-        reserve(agenda->queues, &agenda->queue_capacity, batch->queue_count, sizeof *batch->queues);
+    form_queues(pending_ops->transfers, batch);
+    batch->queues = reserve(pending_ops->queues, &pending_ops->queue_capacity, batch->queue_count,
+                            sizeof *batch->queues);
     if (!batch->queues)
         return fail_memory("the group's sends and receives");
-    agenda->queues = batch->queues;
+    pending_ops->queues = batch->queues;
     return status;
 }
 
-void agenda_clear(struct agenda *agenda)
+void pending_ops_clear(struct pending_ops *pending_ops)
 {
-    for (uint32_t i = 0; i < agenda->call_count; i++)
-        if (agenda->calls[i].extents)
-            free(agenda->calls[i].extents);
-    agenda->call_count = agenda->transfer_count = agenda->stream_count = 0;
+    for (uint32_t i = 0; i < pending_ops->call_count; i++)
+        if (pending_ops->calls[i].extents)
+            free(pending_ops->calls[i].extents);
+    pending_ops->call_count = pending_ops->transfer_count = pending_ops->stream_count = 0;
 }
 
-void agenda_free(struct agenda *agenda)
+void pending_ops_free(struct pending_ops *pending_ops)
 {
-    free(agenda->calls);
-    free(agenda->transfers);
-    free(agenda->streams);
-    free(agenda->queues);
-    free(agenda->refusals);
+    free(pending_ops->calls);
+    free(pending_ops->transfers);
+    free(pending_ops->streams);
+    free(pending_ops->queues);
+    free(pending_ops->refusals);
 }

@@ -15,7 +15,7 @@ struct transfer_call {
 };
 
 /* Starts zeroed. Its arrays are kept from group to group. */
-struct agenda {
+struct pending_ops {
     struct call *calls;
     struct transfer *transfers;
     chorale_stream *streams;
@@ -27,21 +27,22 @@ struct agenda {
 };
 
 /* These leave out the stream. */
-chorale_status agenda_add_call(struct agenda *agenda, const struct call *call);
-chorale_status agenda_add_transfer(struct agenda *agenda, const struct transfer_call *call);
+chorale_status pending_ops_add_call(struct pending_ops *pending_ops, const struct call *call);
+chorale_status pending_ops_add_transfer(struct pending_ops *pending_ops,
+                                        const struct transfer_call *call);
 
-bool agenda_uses_stream(const struct agenda *agenda, chorale_stream stream);
-chorale_status agenda_add_stream(struct agenda *agenda, chorale_stream stream);
+bool pending_ops_uses_stream(const struct pending_ops *pending_ops, chorale_stream stream);
+chorale_status pending_ops_add_stream(struct pending_ops *pending_ops, chorale_stream stream);
 
 /* Turns all that it holds into refusals. */
-void agenda_refuse_all(struct agenda *agenda);
+void pending_ops_refuse_all(struct pending_ops *pending_ops);
 
 /* Fills in the agenda's batch, which is valid until it is cleared. If the rank's sends to itself do
  * not match its receives, it leaves them all out and returns CHORALE_ERR_USAGE. */
-chorale_status agenda_make_batch(struct agenda *agenda, const struct job *job);
+chorale_status pending_ops_make_batch(struct pending_ops *pending_ops, const struct job *job);
 
 /* Empties the agenda, and frees its calls' extents. */
-void agenda_clear(struct agenda *agenda);
-void agenda_free(struct agenda *agenda);
+void pending_ops_clear(struct pending_ops *pending_ops);
+void pending_ops_free(struct pending_ops *pending_ops);
 
 #endif

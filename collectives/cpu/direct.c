@@ -4,12 +4,12 @@
 
 /* The loop's variable is `peer`. */
 #define EACH_PEER(run) \
-    for (uint32_t peer = 0; peer < (run)->shop->job.size; peer++) \
-        if (peer != (run)->shop->job.rank)
+    for (uint32_t peer = 0; peer < (run)->ctx->job.size; peer++) \
+        if (peer != (run)->ctx->job.rank)
 
 static const struct chorale_link *link_to(const struct run *run, uint32_t peer)
 {
-    return &run->shop->wiring.table[peer];
+    return &run->ctx->link_table.table[peer];
 }
 
 void run_offer(struct run *run)
@@ -20,9 +20,9 @@ void run_offer(struct run *run)
             return;
     EACH_PEER (run) {
         /* The sink is where this rank produces its own part, not where the peer's would go. */
-        run->offers[peer].sink += run->shop->job.rank * part_bytes - peer * part_bytes;
+        run->offers[peer].sink += run->ctx->job.rank * part_bytes - peer * part_bytes;
         chorale_semaphore_set(&direct_mailbox(&run->self, link_to(run, peer)->outbox)->produced, 0);
-        direct_send_offer(&run->self, link_to(run, peer), &run->offers[peer]);
+        direct_send_addresses(&run->self, link_to(run, peer), &run->offers[peer]);
     }
     run->way = WAY_OFFERED;
 }
@@ -40,9 +40,9 @@ void run_withdraw(struct run *run)
 
 void run_hear_answers(struct run *run)
 {
-    struct job *job = &run->shop->job;
+    struct job *job = &run->ctx->job;
     const struct chorale_lane_set *lanes =
-        &run->shop->layout.channels[direct_opening_channel(&run->plan)];
+        &run->ctx->layout.lanes[direct_opening_lane_class(&run->plan)];
     EACH_PEER (run) {
         struct offer *offer = &run->offers[peer];
         struct chorale_lane opening = chorale_lane_open(link_to(run, peer), lanes, 0, false);
@@ -51,11 +51,11 @@ void run_hear_answers(struct run *run)
             run_note_wait(run, peer, false);
         if (answer == ANSWER_LANES)
             run_withdraw(run);
-        if (answer != ANSWER_OFFER)
+        if (answer != ANSWER_ADDRESSES)
             return;
-        *offer = direct_offer_of(&run->self, link_to(run, peer));
+        *offer = direct_addresses_of(&run->self, link_to(run, peer));
         if (!chorale_signature_equal(offer->signature, run->self.signature)) {
-            blame_mismatch(job, peer, run->self.signature, offer->signature);
+            diagnose_mismatch(job, peer, run->self.signature, offer->signature);
             return;
         }
     }
@@ -68,7 +68,7 @@ static bool offers_stand(const struct run *run)
 {
     chorale_semaphore_fence_in_full();
     EACH_PEER (run) {
-        if (!direct_has_offer(&run->self, link_to(run, peer))) {
+        if (!direct_has_addresses(&run->self, link_to(run, peer))) {
             run_note_wait(run, peer, false);
             return false;
         }

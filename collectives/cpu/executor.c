@@ -13,40 +13,40 @@
 #include "collectives/exec/diagnose.h"
 
 struct cpu {
-    struct workshop *shop;
-    chorale_outlet outlet;
+    struct exec_context *ctx;
+    chorale_notice_sink sink;
     struct queues queues;
     uint64_t polls, warned_ns;
 
     /* The batches that have collectives left, oldest first. */
     struct batch *first, *last;
     uint64_t calls_started;
-    struct journal journal;
+    struct call_log call_log;
     bool is_running;
     uint64_t blocked_since_ns; /* 0 if it has moved since it was last timed */
-    struct suspects suspects[2];
+    struct awaited_ranks awaited_ranks[2];
     void *input_copy; /* if the call has one */
     struct run run;
 };
 
-static chorale_status cpu_open(struct workshop *shop, void **state)
+static chorale_status cpu_open(struct exec_context *ctx, void **state)
 {
     struct cpu *cpu = *state = calloc(1, sizeof *cpu);
     if (!cpu)
         return fail_memory("the CPU executor");
-    cpu->shop = shop;
-    blame_begin(&shop->job, &cpu->journal);
-    if (shop->links.network)
-        cpu->outlet = network_poster(shop->links.network);
-    cpu->calls_started = shop->layout.first_count;
-    run_init(shop, &cpu->outlet, &cpu->run);
+    cpu->ctx = ctx;
+    diagnose_begin(&ctx->job, &cpu->call_log);
+    if (ctx->links.net)
+        cpu->sink = net_host_sink(ctx->links.net);
+    cpu->calls_started = ctx->layout.first_count;
+    run_init(ctx, &cpu->sink, &cpu->run);
     return queues_open(&cpu->run, &cpu->queues);
 }
 
 static void cpu_close(void *state)
 {
     struct cpu *cpu = state;
-    blame_end(&cpu->shop->job);
+    diagnose_end(&cpu->ctx->job);
     queues_close(&cpu->queues);
     free(cpu->input_copy);
     free(cpu);
@@ -56,7 +56,7 @@ static chorale_status cpu_submit(void *state, struct batch *batch)
 {
     struct cpu *cpu = state;
     for (uint32_t i = 0; i < batch->transfer_count; i = batch->transfers[i].queue_end) {
-        chorale_status status = wiring_require(&cpu->shop->wiring, batch->transfers[i].peer);
+        chorale_status status = link_table_require(&cpu->ctx->link_table, batch->transfers[i].peer);
         if (status != CHORALE_OK)
             return status;
     }
@@ -78,10 +78,10 @@ static void end_calls(struct cpu *cpu)
 
 static chorale_status copy_input(struct cpu *cpu, struct call *call)
 {
-    size_t bytes = call_input_bytes(call, cpu->shop->job.size);
+    size_t bytes = call_input_bytes(call, cpu->ctx->job.size);
     free(cpu->input_copy);
     if (!(cpu->input_copy = malloc(bytes)))
-        return job_fail(&cpu->shop->job, fail_memory("a copy of the input"));
+        return job_fail(&cpu->ctx->job, fail_memory("a copy of the input"));
     call->input = memcpy(cpu->input_copy, call->input, bytes);
     return CHORALE_OK;
 }
@@ -89,7 +89,7 @@ static chorale_status copy_input(struct cpu *cpu, struct call *call)
 static chorale_status start_call(struct cpu *cpu, struct call *call)
 {
     uint64_t number = cpu->calls_started++;
-    journal_write(&cpu->journal, number, signature_numbered(signature_of_call(call), number));
+    call_log_write(&cpu->call_log, number, signature_numbered(signature_of_call(call), number));
     if (call->is_refused)
         return CHORALE_OK;
     chorale_status status = call->copies_input ? copy_input(cpu, call) : CHORALE_OK;
@@ -128,16 +128,16 @@ static void time_waits(struct cpu *cpu)
     longest_ns = max_u64(longest_ns, call_ns);
     if (!longest_ns)
         return;
-    struct suspects *suspects = cpu->suspects;
+    struct awaited_ranks *awaited_ranks = cpu->awaited_ranks;
     if (2 * call_ns >= longest_ns) {
         call = cpu->run.self.signature;
-        for (uint32_t i = 0; i < suspects[1].count; i++)
-            suspects_add(suspects, suspects[1].ranks[i]);
+        for (uint32_t i = 0; i < awaited_ranks[1].count; i++)
+            awaited_ranks_add(awaited_ranks, awaited_ranks[1].ranks[i]);
     } else {
-        suspects->count = 0;
+        awaited_ranks->count = 0;
     }
-    queues_list_blocked(&cpu->queues, now_ns - longest_ns / 2, suspects);
-    blame_wait(&cpu->shop->job, suspects, call, longest_ns, &cpu->warned_ns);
+    queues_list_blocked(&cpu->queues, now_ns - longest_ns / 2, awaited_ranks);
+    diagnose_wait(&cpu->ctx->job, awaited_ranks, call, longest_ns, &cpu->warned_ns);
 }
 
 static bool has_work(const struct cpu *cpu)
@@ -148,9 +148,9 @@ static bool has_work(const struct cpu *cpu)
 static enum progress advance_work(struct cpu *cpu, uint64_t idle_ns)
 {
     bool is_timed = idle_ns || ++cpu->polls % POLLS_PER_TIMING == 0;
-    cpu->run.suspects = is_timed ? cpu->suspects : NULL;
+    cpu->run.awaited_ranks = is_timed ? cpu->awaited_ranks : NULL;
     if (is_timed)
-        cpu->suspects[0].count = cpu->suspects[1].count = 0;
+        cpu->awaited_ranks[0].count = cpu->awaited_ranks[1].count = 0;
     bool moved = cpu->queues.active && queues_advance(&cpu->queues);
     moved |= cpu->first && advance_call(cpu);
     if (!has_work(cpu))
@@ -163,19 +163,19 @@ static enum progress advance_work(struct cpu *cpu, uint64_t idle_ns)
 static enum progress cpu_poll(void *state, uint64_t idle_ns)
 {
     struct cpu *cpu = state;
-    struct links *links = &cpu->shop->links;
-    if (!links->network)
+    struct links *links = &cpu->ctx->links;
+    if (!links->net)
         return advance_work(cpu, idle_ns);
-    network_hold(links->network);
+    net_lock(links->net);
     enum progress progress = advance_work(cpu, idle_ns);
-    bool moved = network_progress(links->network);
+    bool moved = net_progress(links->net);
     /* The proxy would be slow to send the rest, so the work lasts until its data has left. */
     if (progress == PROGRESS_DONE && !links_are_flushed(links, false, moved ? 0 : idle_ns))
         progress = PROGRESS_NONE;
     if (has_work(cpu))
-        network_set_aside(links->network);
+        net_unlock_paused(links->net);
     else
-        network_release(links->network);
+        net_unlock(links->net);
     return moved && progress == PROGRESS_NONE ? PROGRESS_SOME : progress;
 }
 

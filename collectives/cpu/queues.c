@@ -7,14 +7,14 @@
 
 chorale_status queues_open(struct run *run, struct queues *queues)
 {
-    const struct workshop *shop = run->shop;
+    const struct exec_context *ctx = run->ctx;
     *queues =
         (struct queues){.run = run,
-                        .work = {.links = shop->wiring.table,
-                                 .layout = &shop->layout.transfers,
-                                 .outlet = run->outlet,
+                        .work = {.links = ctx->link_table.table,
+                                 .layout = &ctx->layout.transfers,
+                                 .sink = run->sink,
                                  .zero_copy_count = &run->zero_copy_count},
-                        .by_peer = calloc(2 * (size_t)shop->job.size, sizeof *queues->by_peer)};
+                        .by_peer = calloc(2 * (size_t)ctx->job.size, sizeof *queues->by_peer)};
     return queues->by_peer ? CHORALE_OK : fail_memory("the CPU executor");
 }
 
@@ -75,10 +75,10 @@ static void pop(struct peer_queue *pending)
     batch_end_part(queue->batch);
 }
 
-static void blame(const struct queues *queues, const struct transfer *receive,
-                  struct chorale_signature theirs)
+static void diagnose(const struct queues *queues, const struct transfer *receive,
+                     struct chorale_signature theirs)
 {
-    blame_mismatch(&queues->run->shop->job, receive->peer, transfer_signature(receive), theirs);
+    diagnose_mismatch(&queues->run->ctx->job, receive->peer, transfer_signature(receive), theirs);
 }
 
 bool queues_advance(struct queues *queues)
@@ -88,7 +88,7 @@ bool queues_advance(struct queues *queues)
         struct batch_queue *queue = pending->first;
         struct transfer_outcome outcome = advance(queues, queue, is_for_sends(queues, pending));
         if (outcome.state == CHORALE_TILE_MISMATCH) {
-            blame(queues, outcome.transfer, outcome.theirs);
+            diagnose(queues, outcome.transfer, outcome.theirs);
         } else if (outcome.state != CHORALE_TILE_BLOCKED) {
             moved = true;
             pending->blocked_since_ns = 0;
@@ -112,7 +112,7 @@ uint64_t queues_time_waits(struct queues *queues, uint64_t now_ns, struct choral
         struct chorale_signature theirs;
         if (!sends && !pending->first->state.pieces_moved &&
             transfer_is_mismatched(&queues->work, transfer, &theirs))
-            blame(queues, transfer, theirs);
+            diagnose(queues, transfer, theirs);
         if (!pending->blocked_since_ns)
             pending->blocked_since_ns = now_ns;
         if (now_ns - pending->blocked_since_ns > longest_ns) {
@@ -124,12 +124,13 @@ uint64_t queues_time_waits(struct queues *queues, uint64_t now_ns, struct choral
 }
 
 /* A peer that owes data is a likelier cause than one that owes room. */
-void queues_list_blocked(const struct queues *queues, uint64_t since_ns, struct suspects *suspects)
+void queues_list_blocked(const struct queues *queues, uint64_t since_ns,
+                         struct awaited_ranks *awaited_ranks)
 {
     for (int sends = 0; sends < 2; sends++)
         for (const struct peer_queue *each = queues->active; each; each = each->next_active)
             if (is_for_sends(queues, each) == sends && each->blocked_since_ns <= since_ns)
-                suspects_add(suspects, each->first->first->peer);
+                awaited_ranks_add(awaited_ranks, each->first->first->peer);
 }
 
 void queues_cancel(struct queues *queues)

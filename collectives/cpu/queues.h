@@ -42,7 +42,8 @@ bool queues_advance(struct queues *queues);
 uint64_t queues_time_waits(struct queues *queues, uint64_t now_ns, struct chorale_signature *call);
 
 /* Adds the peers of those that have been blocked since `since_ns` or before. */
-void queues_list_blocked(const struct queues *queues, uint64_t since_ns, struct suspects *suspects);
+void queues_list_blocked(const struct queues *queues, uint64_t since_ns,
+                         struct awaited_ranks *awaited_ranks);
 
 /* Recalls what is lent, and cancels all batches' queues. */
 void queues_cancel(struct queues *queues);

@@ -58,8 +58,8 @@ static void fp_control_set(uint64_t control)
 #endif
 
 /* NULL where the CPU lacks the instruction set. */
-static const struct fold_kernels *kernels_of[FOLD_ISA_COUNT] = {&fold_portable_kernels};
-static const struct fold_kernels *best_kernels = &fold_portable_kernels;
+static const struct reduce_kernels *kernels_of[REDUCE_ISA_COUNT] = {&reduce_portable_kernels};
+static const struct reduce_kernels *best_kernels = &reduce_portable_kernels;
 
 #ifdef __x86_64__
 /* Not every compiler's __builtin_cpu_supports() knows this one. */
@@ -74,15 +74,15 @@ __attribute__((constructor)) static void find_kernels(void)
 {
     __builtin_cpu_init();
     if (__builtin_cpu_supports("avx2") && cpu_has_f16c())
-        best_kernels = kernels_of[FOLD_AVX2] = &fold_avx2_kernels;
+        best_kernels = kernels_of[REDUCE_AVX2] = &reduce_avx2_kernels;
     if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl"))
-        best_kernels = kernels_of[FOLD_AVX512] = &fold_avx512_kernels;
+        best_kernels = kernels_of[REDUCE_AVX512] = &reduce_avx512_kernels;
 }
 #endif
 
 /* The indirect call also keeps the compiler from moving arithmetic across a change of mode. */
-static void run_kernel(const struct fold_kernels *kernels, const struct fold *fold)
+static void run_kernel(const struct reduce_kernels *kernels, const struct fold *fold)
 {
     uint64_t control = fp_control_get();
     bool unusual = (control & FP_CONTROL_MODES) != FP_CONTROL_DEFAULT;
@@ -93,17 +93,17 @@ static void run_kernel(const struct fold_kernels *kernels, const struct fold *fo
         fp_control_set(control);
 }
 
-void fold_run(const struct fold *fold)
+void reduce_run(const struct fold *fold)
 {
     run_kernel(best_kernels, fold);
 }
 
-bool fold_isa_supported(enum fold_isa isa)
+bool reduce_isa_supported(enum reduce_isa isa)
 {
     return kernels_of[isa] != NULL;
 }
 
-void fold_run_on(enum fold_isa isa, const struct fold *fold)
+void reduce_run_on(enum reduce_isa isa, const struct fold *fold)
 {
     run_kernel(kernels_of[isa], fold);
 }

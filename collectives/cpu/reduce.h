@@ -7,7 +7,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define FOLD_MOST_SOURCES 256
+#define REDUCE_MOST_SOURCES 256
 
 /* Each element is widened, scaled, combined over the sources in order, divided, narrowed once and
  * stored to every sink. fp8, fp16 and bf16 widen to fp32. Integers wrap at their own width, and
@@ -21,7 +21,7 @@ struct fold {
     uint32_t divisor; /* 0: none */
     const char *const *sources;
     const uint64_t *scales; /* for OP_PREMUL_SUM: the bits of an element, for each source */
-    uint32_t source_count;  /* from 1 to FOLD_MOST_SOURCES */
+    uint32_t source_count;  /* from 1 to REDUCE_MOST_SOURCES */
     char *const *sinks;
     uint32_t sink_count;
     size_t bytes; /* of each buffer */
@@ -29,12 +29,12 @@ struct fold {
 
 /* Uses the best instruction set that the CPU has. On x86-64 and AArch64 the caller's rounding mode,
  * flush-to-zero mode and floating-point traps have no effect. */
-void fold_run(const struct fold *fold);
+void reduce_run(const struct fold *fold);
 
 /* For tests, which cover every instruction set. From worst to best. */
-enum fold_isa { FOLD_PORTABLE, FOLD_AVX2, FOLD_AVX512, FOLD_ISA_COUNT };
+enum reduce_isa { REDUCE_PORTABLE, REDUCE_AVX2, REDUCE_AVX512, REDUCE_ISA_COUNT };
 
-bool fold_isa_supported(enum fold_isa isa);
-void fold_run_on(enum fold_isa isa, const struct fold *fold);
+bool reduce_isa_supported(enum reduce_isa isa);
+void reduce_run_on(enum reduce_isa isa, const struct fold *fold);
 
 #endif

@@ -7,7 +7,7 @@
 
 #define VECTOR_BYTES 32
 #define VECTOR_TARGET __attribute__((target("avx2,f16c")))
-#define FOLD_KERNELS fold_avx2_kernels
+#define REDUCE_KERNELS reduce_avx2_kernels
 #include "collectives/cpu/reduce_vector.h"
 
 VECTOR_INLINE vec vec_load_partial(const char *from, size_t bytes)

@@ -7,7 +7,7 @@
 
 #define VECTOR_BYTES 64
 #define VECTOR_TARGET __attribute__((target("avx512f,avx512bw,avx512dq,avx512vl")))
-#define FOLD_KERNELS fold_avx512_kernels
+#define REDUCE_KERNELS reduce_avx512_kernels
 #include "collectives/cpu/reduce_vector.h"
 
 VECTOR_INLINE __mmask64 first_bytes(size_t bytes)

@@ -5,14 +5,14 @@
 #include "collectives/cpu/reduce.h"
 #include "lib/names.h"
 
-struct fold_kernels {
+struct reduce_kernels {
     void (*run[TYPE_COUNT][OP_PREMUL_SUM + 1])(const struct fold *fold);
 };
 
-extern const struct fold_kernels fold_portable_kernels;
+extern const struct reduce_kernels reduce_portable_kernels;
 #ifdef __x86_64__
-extern const struct fold_kernels fold_avx2_kernels;
-extern const struct fold_kernels fold_avx512_kernels;
+extern const struct reduce_kernels reduce_avx2_kernels;
+extern const struct reduce_kernels reduce_avx512_kernels;
 #endif
 
 #endif

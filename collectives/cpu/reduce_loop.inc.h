@@ -100,9 +100,9 @@ VECTOR_INLINE vec spread_scale(chorale_type type, uint64_t bits)
 
 /* Folds `vectors` vectors at `offset`, of which only `vector_bytes` each need exist. Every load
  * comes before the first store, which is what lets a sink be a source. */
-VECTOR_INLINE void fold_vectors(chorale_type type, chorale_op op, const struct fold *fold,
-                                const vec *scales, size_t offset, size_t vectors,
-                                size_t vector_bytes)
+VECTOR_INLINE void reduce_vectors(chorale_type type, chorale_op op, const struct fold *fold,
+                                  const vec *scales, size_t offset, size_t vectors,
+                                  size_t vector_bytes)
 {
     const size_t per_vector = accumulators_per_vector(type, op);
     vec total[ACCUMULATORS], next[ACCUMULATORS], result[ACCUMULATORS];
@@ -129,26 +129,26 @@ VECTOR_INLINE void fold_vectors(chorale_type type, chorale_op op, const struct f
     }
 }
 
-VECTOR_INLINE void fold_loop(chorale_type type, chorale_op op, const struct fold *shared,
-                             const vec *scales)
+VECTOR_INLINE void reduce_loop(chorale_type type, chorale_op op, const struct fold *shared,
+                               const vec *scales)
 {
     /* A copy, which the compiler knows that no store to a sink can change. */
     const struct fold fold = *shared;
     const size_t vectors = ACCUMULATORS / accumulators_per_vector(type, op);
     size_t offset = 0;
     for (; fold.bytes - offset >= vectors * VECTOR_BYTES; offset += vectors * VECTOR_BYTES)
-        fold_vectors(type, op, &fold, scales, offset, vectors, VECTOR_BYTES);
+        reduce_vectors(type, op, &fold, scales, offset, vectors, VECTOR_BYTES);
     for (; offset < fold.bytes; offset += VECTOR_BYTES)
-        fold_vectors(type, op, &fold, scales, offset, 1, fold.bytes - offset);
+        reduce_vectors(type, op, &fold, scales, offset, 1, fold.bytes - offset);
 }
 
-VECTOR_INLINE void fold_scaled(chorale_type type, const struct fold *fold)
+VECTOR_INLINE void reduce_scaled(chorale_type type, const struct fold *fold)
 {
-    vec scales[FOLD_MOST_SOURCES];
+    vec scales[REDUCE_MOST_SOURCES];
     scales[0] = spread_scale(type, fold->scales[0]);
     for (uint32_t k = 1; k < fold->source_count; k++)
         scales[k] = spread_scale(type, fold->scales[k]);
-    fold_loop(type, OP_PREMUL_SUM, fold, scales);
+    reduce_loop(type, OP_PREMUL_SUM, fold, scales);
 }
 
 /* clang-format off */
@@ -158,25 +158,25 @@ VECTOR_INLINE void fold_scaled(chorale_type type, const struct fold *fold)
 /* clang-format on */
 
 #define KERNEL(type, op) \
-    VECTOR_TARGET static void fold_##type##_##op(const struct fold *fold) \
+    VECTOR_TARGET static void reduce_##type##_##op(const struct fold *fold) \
     { \
-        fold_loop(CHORALE_##type, CHORALE_##op, fold, NULL); \
+        reduce_loop(CHORALE_##type, CHORALE_##op, fold, NULL); \
     }
 
 #define KERNELS(type) \
-    VECTOR_TARGET static void fold_##type##_PREMUL(const struct fold *fold) \
+    VECTOR_TARGET static void reduce_##type##_PREMUL(const struct fold *fold) \
     { \
-        fold_scaled(CHORALE_##type, fold); \
+        reduce_scaled(CHORALE_##type, fold); \
     } \
     KERNEL(type, SUM) KERNEL(type, PROD) KERNEL(type, MAX) KERNEL(type, MIN)
 
 #define KERNEL_ROW(type) \
     [CHORALE_##type] = { \
-        [CHORALE_SUM] = fold_##type##_SUM, [CHORALE_PROD] = fold_##type##_PROD, \
-        [CHORALE_MAX] = fold_##type##_MAX, [CHORALE_MIN] = fold_##type##_MIN, \
-        [CHORALE_AVG] = fold_##type##_SUM, [OP_PREMUL_SUM] = fold_##type##_PREMUL, \
-        [CHORALE_BAND] = fold_UINT8_BAND,  [CHORALE_BOR] = fold_UINT8_BOR, \
-        [CHORALE_BXOR] = fold_UINT8_BXOR, \
+        [CHORALE_SUM] = reduce_##type##_SUM, [CHORALE_PROD] = reduce_##type##_PROD, \
+        [CHORALE_MAX] = reduce_##type##_MAX, [CHORALE_MIN] = reduce_##type##_MIN, \
+        [CHORALE_AVG] = reduce_##type##_SUM, [OP_PREMUL_SUM] = reduce_##type##_PREMUL, \
+        [CHORALE_BAND] = reduce_UINT8_BAND,  [CHORALE_BOR] = reduce_UINT8_BOR, \
+        [CHORALE_BXOR] = reduce_UINT8_BXOR, \
     },
 
 EACH_TYPE(KERNELS)
@@ -184,4 +184,4 @@ KERNEL(UINT8, BAND)
 KERNEL(UINT8, BOR)
 KERNEL(UINT8, BXOR)
 
-const struct fold_kernels FOLD_KERNELS = {{EACH_TYPE(KERNEL_ROW)}};
+const struct reduce_kernels REDUCE_KERNELS = {{EACH_TYPE(KERNEL_ROW)}};

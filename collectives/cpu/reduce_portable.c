@@ -8,7 +8,7 @@
 
 #define VECTOR_BYTES 16
 #define VECTOR_TARGET
-#define FOLD_KERNELS fold_portable_kernels
+#define REDUCE_KERNELS reduce_portable_kernels
 #include "collectives/cpu/reduce_vector.h"
 
 VECTOR_INLINE vec vec_load_partial(const char *from, size_t bytes)

@@ -2,9 +2,10 @@
  *
  *   VECTOR_BYTES    the width of its registers,
  *   VECTOR_TARGET   the attribute that lets a function use them, and
- *   FOLD_KERNELS    the name of its table,
+ *   REDUCE_KERNELS    the name of its table,
  *
- * includes this header, defines the four functions declared below, and includes fold_loop.inc.h. */
+ * includes this header, defines the four functions declared below, and includes reduce_loop.inc.h.
+ */
 #ifndef COLLECTIVES_CPU_REDUCE_VECTOR_H
 #define COLLECTIVES_CPU_REDUCE_VECTOR_H
 

@@ -7,28 +7,29 @@
 
 #define NOT_READY UINT32_MAX
 
-_Static_assert(MAX_NODE_RANKS <= FOLD_MOST_SOURCES, "one fold takes a whole node");
+_Static_assert(MAX_NODE_RANKS <= REDUCE_MOST_SOURCES, "one fold takes a whole node");
 
-void run_init(struct workshop *shop, const chorale_outlet *outlet, struct run *run)
+void run_init(struct exec_context *ctx, const chorale_notice_sink *sink, struct run *run)
 {
-    const struct layout *layout = &shop->layout;
-    run->shop = shop;
-    run->outlet = outlet;
+    const struct inbox_layout *layout = &ctx->layout;
+    run->ctx = ctx;
+    run->sink = sink;
     run->process = host_process_token();
-    run->walk = (struct walk){&run->plan, &run->tiling, NULL, shop->planner.roster.seats, 0};
+    run->walk =
+        (struct plan_iter){&run->plan, &run->tiling, NULL, ctx->planner.rank_table.part_ranks, 0};
     run->self.mailboxes_offset = layout->lanes_bytes;
-    run->courier.slots = layout->channels[CHANNEL_UP].depth *
-                         (uint32_t)max_u64(shop->job.topology.largest_node - 1, 1);
-    run->board.courier =
-        (struct courier){.slots = layout->channels[CHANNEL_UP].depth, .has_many_readers = true};
-    for (uint32_t peer = 0; peer < LENGTH(run->trays); peer++)
-        trays_init(layout, &run->trays[peer]);
+    run->store_policy.slots =
+        layout->lanes[LANES_UP].depth * (uint32_t)max_u64(ctx->job.topology.largest_node - 1, 1);
+    run->board.store_policy =
+        (struct store_policy){.slots = layout->lanes[LANES_UP].depth, .has_many_readers = true};
+    for (uint32_t peer = 0; peer < LENGTH(run->spare_slots); peer++)
+        spare_slots_init(layout, &run->spare_slots[peer]);
 }
 
 /* Programs repeat their calls, and planning is a good part of a small one. */
 static chorale_status prepare_plan(struct run *run, const struct call *call)
 {
-    struct workshop *shop = run->shop;
+    struct exec_context *ctx = run->ctx;
     struct chorale_signature signature = signature_of_call(call);
     uintptr_t distance = (uintptr_t)call->input - (uintptr_t)call->output;
     if (run->has_plan && !call->extents && distance == run->planned_distance &&
@@ -37,19 +38,19 @@ static chorale_status prepare_plan(struct run *run, const struct call *call)
     run->has_plan = true;
     run->planned_signature = signature;
     run->planned_distance = distance;
-    plan_call(&shop->planner, call, &run->plan);
-    run->tiling = layout_tiling(&shop->layout, &run->plan);
+    plan_call(&ctx->planner, call, &run->plan);
+    run->tiling = inbox_tiling(&ctx->layout, &run->plan);
     /* In place, it has just been read anyway. */
-    run->streams_output = distance && run->plan.message_bytes >= shop->job.settings.stream_bytes;
-    return wiring_require_plan(&shop->wiring, &run->plan);
+    run->streams_output = distance && run->plan.message_bytes >= ctx->job.settings.stream_bytes;
+    return link_table_require_plan(&ctx->link_table, &run->plan);
 }
 
 chorale_status run_start(struct run *run, const struct call *call, uint64_t earlier_calls)
 {
-    struct workshop *shop = run->shop;
+    struct exec_context *ctx = run->ctx;
     chorale_status status = prepare_plan(run, call);
     run->call = call;
-    run->tiling.slice_bytes = shop->layout.channels[CHANNEL_UP].slot_bytes;
+    run->tiling.slice_bytes = ctx->layout.lanes[LANES_UP].slot_bytes;
     run->walk.extents = call->extents;
     run->self.input = (uintptr_t)call->input;
     run->self.output = (uintptr_t)call->output;
@@ -61,7 +62,7 @@ chorale_status run_start(struct run *run, const struct call *call, uint64_t earl
     for (uint32_t i = 0; i < run->plan.step_count; i++)
         run->cursors[i] = (struct cursor){0};
     run->way = WAY_LANES;
-    if (status == CHORALE_OK && workshop_find_keys(shop, call, &run->plan, &run->self.keys))
+    if (status == CHORALE_OK && exec_find_keys(ctx, call, &run->plan, &run->self.keys))
         run_offer(run);
     return status;
 }
@@ -69,8 +70,8 @@ chorale_status run_start(struct run *run, const struct call *call, uint64_t earl
 struct move {
     const struct step *step;
     struct cursor cursor;
-    struct stint stint;
-    struct span span;
+    struct tile_range tile_range;
+    struct slice_range span;
     struct chorale_signature signature;
     bool uses_board;
 };
@@ -84,23 +85,24 @@ static bool is_to_another_core(const struct chorale_link *link)
 static char *locate(struct run *run, const struct move *move, const struct chorale_link *link,
                     struct claim *claim)
 {
-    const struct workshop *shop = run->shop;
-    const struct layout *layout = &shop->layout;
+    const struct exec_context *ctx = run->ctx;
+    const struct inbox_layout *layout = &ctx->layout;
     bool sends = claim->lane.sends;
-    claim->trays = layout->trays && is_to_another_core(link) ? &run->trays[link->peer] : NULL;
-    if (!claim->trays)
+    claim->spare_slots =
+        layout->spare_slots && is_to_another_core(link) ? &run->spare_slots[link->peer] : NULL;
+    if (!claim->spare_slots)
         return chorale_lane_slot(&claim->lane);
     if (!sends)
         claim->place = (uint32_t)chorale_lane_header(&claim->lane)->place;
     else if (move->uses_board)
-        claim->place = board_next_spot(&run->board, layout, move->step->to.channel);
+        claim->place = board_next_spot(&run->board, layout, move->step->to.lane_class);
     else
-        claim->place = trays_peek(claim->trays);
+        claim->place = spare_slots_peek(claim->spare_slots);
     if (claim->place >= FIRST_SPOT)
-        return (sends ? shop->links.board : shop->links.peers[link->peer].board.address) +
+        return (sends ? ctx->links.board : ctx->links.peers[link->peer].board.address) +
                spot_offset(layout, claim->place);
-    return claim->place == NO_TRAY ? chorale_lane_slot(&claim->lane)
-                                   : tray_address(layout, link, (uint8_t)claim->place);
+    return claim->place == NO_SPARE_SLOT ? chorale_lane_slot(&claim->lane)
+                                         : spare_slot_address(layout, link, (uint8_t)claim->place);
 }
 
 /* Opens a leg's lane. Gives its slot, or NULL if that is not ready or the calls do not match. */
@@ -110,7 +112,7 @@ static char *claim_slot(struct run *run, const struct move *move, const struct c
     const struct side *side = sends ? &move->step->to : &move->step->from;
     struct claim *claim = &run->claims[run->claim_count++];
     struct chorale_lane *lane = &claim->lane;
-    *lane = chorale_lane_open(link, &run->shop->layout.channels[side->channel], 0, sends);
+    *lane = chorale_lane_open(link, &run->ctx->layout.lanes[side->lane_class], 0, sends);
     if (!chorale_lane_ready(lane)) { /* S1 or R1 */
         run_note_wait(run, link->peer, sends);
         return NULL;
@@ -120,7 +122,7 @@ static char *claim_slot(struct run *run, const struct move *move, const struct c
     if (sends || move->cursor.offset)
         return slot;
     if (!chorale_signature_equal(header->signature, move->signature)) {
-        blame_mismatch(&run->shop->job, link->peer, move->signature, header->signature);
+        diagnose_mismatch(&run->ctx->job, link->peer, move->signature, header->signature);
         return NULL;
     }
     if (move->step->scales)
@@ -133,14 +135,15 @@ static void pass_slot(struct run *run, const struct move *move, struct claim *cl
 {
     struct chorale_lane *lane = &claim->lane;
     struct chorale_slot_header *header = chorale_lane_header(lane);
-    if (claim->trays && lane->sends)
-        header->place = move->uses_board ? claim->place : trays_give(claim->trays); /* T1 */
-    else if (claim->trays && claim->place < FIRST_SPOT)
-        trays_take(claim->trays, (uint8_t)claim->place); /* T2 */
+    if (claim->spare_slots && lane->sends)
+        header->place =
+            move->uses_board ? claim->place : spare_slots_give(claim->spare_slots); /* T1 */
+    else if (claim->spare_slots && claim->place < FIRST_SPOT)
+        spare_slots_take(claim->spare_slots, (uint8_t)claim->place); /* T2 */
     if (lane->sends && !move->cursor.offset)
         chorale_lane_sign(lane, move->signature, run->self.scale);
     chorale_semaphore_fence(); /* S2 or R2 */
-    chorale_notice_send(run->outlet, chorale_lane_advance(lane, move->span.bytes));
+    chorale_notice_send(run->sink, chorale_lane_advance(lane, move->span.bytes));
 }
 
 static void list_address(struct run *run, char **addresses, uint32_t count, char *address,
@@ -155,23 +158,25 @@ static void list_address(struct run *run, char **addresses, uint32_t count, char
 static uint32_t claim_side(struct run *run, const struct move *move, bool sends)
 {
     const struct side *side = sends ? &move->step->to : &move->step->from;
-    const struct stint *stint = &move->stint;
+    const struct tile_range *tile_range = &move->tile_range;
     uint32_t count = 0;
     char *spot = NULL;
-    for (uint32_t i = 0; i < side_leg_count(side, 1); i++) {
-        struct leg leg = side_leg(side, move->cursor, i);
-        if (leg.kind == LEG_NOTHING || (leg.kind == LEG_LANE && sends && run->way == WAY_DIRECT))
+    for (uint32_t i = 0; i < side_end_count(side, 1); i++) {
+        struct move_end move_end = side_end(side, move->cursor, i);
+        if (move_end.kind == END_NOTHING ||
+            (move_end.kind == END_LANE && sends && run->way == WAY_DIRECT))
             continue;
-        const struct chorale_link *link = &run->shop->wiring.table[leg.entry];
-        uint64_t tile = sends ? run->self.output + stint->output : run->self.input + stint->input;
+        const struct chorale_link *link = &run->ctx->link_table.table[move_end.entry];
+        uint64_t tile =
+            sends ? run->self.output + tile_range->output : run->self.input + tile_range->input;
         uint64_t scale = run->self.scale;
         char *slot = NULL;
-        if (leg.kind == LEG_LANE && run->way == WAY_DIRECT) {
+        if (move_end.kind == END_LANE && run->way == WAY_DIRECT) {
             tile = run_locate_direct(run, move->step, link, move->cursor.offset);
             if (!tile)
                 return NOT_READY;
             scale = run->offers[link->peer].scale;
-        } else if (leg.kind == LEG_LANE) {
+        } else if (move_end.kind == END_LANE) {
             slot = claim_slot(run, move, link, sends, &scale);
             if (!slot)
                 return NOT_READY;
@@ -180,7 +185,7 @@ static uint32_t claim_side(struct run *run, const struct move *move, bool sends)
             spot = slot; /* the same for all */
             continue;
         }
-        if (sends && leg.kind == LEG_BUFFER)
+        if (sends && move_end.kind == END_BUFFER)
             run->output = chorale_address(tile + move->cursor.offset);
         if (!sends && move->step->scales && move->cursor.offset == 0)
             run->scales[i] = scale;
@@ -198,47 +203,49 @@ static void transform(struct run *run, const struct move *move, uint32_t source_
 {
     const struct step *step = move->step;
     uint32_t bytes = move->span.bytes;
-    struct courier *courier = move->uses_board ? &run->board.courier : &run->courier;
+    struct store_policy *store_policy =
+        move->uses_board ? &run->board.store_policy : &run->store_policy;
     const struct call *call = run->call;
-    if (!step->folds) {
+    if (!step->reduces) {
         for (uint32_t i = run->near_sinks; i < sink_count; i++)
-            courier_deliver(courier, run->sinks[i], run->sources[0], bytes, true);
+            store_policy_deliver(store_policy, run->sinks[i], run->sources[0], bytes, true);
         for (uint32_t i = 0; i < run->near_sinks; i++) {
             if (run->sinks[i] == run->sources[0])
                 continue;
             if (run->streams_output && run->sinks[i] == run->output)
-                courier_stream(run->sinks[i], run->sources[0], bytes);
+                store_policy_stream(run->sinks[i], run->sources[0], bytes);
             else
                 memcpy(run->sinks[i], run->sources[0], bytes);
         }
         return;
     }
     /* Copies keep the lanes' courier informed, but a board may get nothing but folds. */
-    bool delivers = move->uses_board ? courier_has_choice(bytes) : courier_streams(courier, bytes);
+    bool delivers = move->uses_board ? store_policy_has_choice(bytes)
+                                     : store_policy_streams(store_policy, bytes);
     uint32_t folded_sinks = run->near_sinks && delivers ? run->near_sinks : sink_count;
-    fold_run(&(struct fold){.type = call->type,
-                            .op = step_op(step, call->op),
-                            .divisor =
-                                step->divides && call->op == CHORALE_AVG ? run->shop->job.size : 0,
-                            .sources = (const char *const *)run->sources,
-                            .scales = run->scales,
-                            .source_count = source_count,
-                            .sinks = run->sinks,
-                            .sink_count = folded_sinks,
-                            .bytes = bytes});
+    reduce_run(
+        &(struct fold){.type = call->type,
+                       .op = step_op(step, call->op),
+                       .divisor = step->divides && call->op == CHORALE_AVG ? run->ctx->job.size : 0,
+                       .sources = (const char *const *)run->sources,
+                       .scales = run->scales,
+                       .source_count = source_count,
+                       .sinks = run->sinks,
+                       .sink_count = folded_sinks,
+                       .bytes = bytes});
     for (uint32_t i = folded_sinks; i < sink_count; i++)
-        courier_deliver(courier, run->sinks[i], run->sinks[0], bytes, move->uses_board);
+        store_policy_deliver(store_policy, run->sinks[i], run->sinks[0], bytes, move->uses_board);
 }
 
 static bool try_move(struct run *run, const struct step *step, struct cursor cursor)
 {
-    struct stint stint = move_stint(&run->walk, step, cursor, 0);
+    struct tile_range tile_range = move_tile_range(&run->walk, step, cursor, 0);
     struct move move = {step,
                         cursor,
-                        stint,
-                        stint_span(&run->walk, &stint, cursor),
-                        signature_of_part(run->self.signature, stint.part_bytes),
-                        run->way == WAY_LANES && board_serves(&run->shop->links, &step->to)};
+                        tile_range,
+                        tile_slice(&run->walk, &tile_range, cursor),
+                        signature_of_part(run->self.signature, tile_range.part_bytes),
+                        run->way == WAY_LANES && board_serves(&run->ctx->links, &step->to)};
     if (move.span.is_skipped)
         return true;
     run->claim_count = run->near_sinks = 0;
@@ -252,7 +259,7 @@ static bool try_move(struct run *run, const struct step *step, struct cursor cur
     for (uint32_t i = run->claim_count; i--;) /* sinks first: someone is waiting for those */
         pass_slot(run, &move, &run->claims[i]);
     if (move.uses_board)
-        run->board.uses[step->to.channel]++;
+        run->board.uses[step->to.lane_class]++;
     return true;
 }
 

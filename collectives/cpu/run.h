@@ -10,20 +10,21 @@ enum way { WAY_LANES, WAY_OFFERED, WAY_DIRECT, WAY_FINISHING };
 
 struct claim {
     struct chorale_lane lane;
-    struct trays *trays; /* NULL if the link has none */
-    uint32_t place;      /* of the data: a tray, a spot on the sender's board, or NO_TRAY */
+    struct spare_slots *spare_slots; /* NULL if the link has none */
+    uint32_t place; /* of the data: a tray, a spot on the sender's board, or NO_SPARE_SLOT */
 };
 
 struct run {
-    struct workshop *shop;
-    const chorale_outlet *outlet;
+    struct exec_context *ctx;
+    const chorale_notice_sink *sink;
     const struct call *call;
-    struct walk walk;
+    struct plan_iter walk;
     struct direct_call self; /* most of it serves the lanes as well */
     struct cursor cursors[MAX_STEPS];
-    struct suspects *suspects; /* by whether they owe data or room; NULL until the wait is long */
-    struct courier courier;
-    struct trays trays[MAX_NODE_RANKS]; /* by peer */
+    struct awaited_ranks
+        *awaited_ranks; /* by whether they owe data or room; NULL until the wait is long */
+    struct store_policy store_policy;
+    struct spare_slots spare_slots[MAX_NODE_RANKS]; /* by peer */
     struct board board;
     uint64_t scales[MAX_NODE_RANKS]; /* by source of the step that scales */
 
@@ -50,12 +51,12 @@ struct run {
 
 static inline void run_note_wait(const struct run *run, uint32_t peer, bool for_room)
 {
-    if (run->suspects)
-        suspects_add(&run->suspects[for_room], peer);
+    if (run->awaited_ranks)
+        awaited_ranks_add(&run->awaited_ranks[for_room], peer);
 }
 
 /* `run` starts zeroed. */
-void run_init(struct workshop *shop, const chorale_outlet *outlet, struct run *run);
+void run_init(struct exec_context *ctx, const chorale_notice_sink *sink, struct run *run);
 
 chorale_status run_start(struct run *run, const struct call *call, uint64_t earlier_calls);
 

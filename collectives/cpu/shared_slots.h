@@ -11,11 +11,11 @@
 #include "collectives/cpu/store_policy.h"
 
 /* In a header, spots are numbered after the trays. */
-#define FIRST_SPOT (FIRST_TRAY + 2 * MOST_TRAYS)
+#define FIRST_SPOT (FIRST_SPARE_SLOT + 2 * MAX_SPARE_SLOTS)
 
 struct board {
-    uint32_t uses[CHANNEL_PAIR];
-    struct courier courier;
+    uint32_t uses[LANES_PAIR];
+    struct store_policy store_policy;
 };
 
 static inline bool board_serves(const struct links *links, const struct side *to)
@@ -23,16 +23,16 @@ static inline bool board_serves(const struct links *links, const struct side *to
     return links->board && links->all_mapped && !to->routed && to->count == links->job->size;
 }
 
-static inline uint32_t board_next_spot(const struct board *board, const struct layout *layout,
-                                       uint32_t channel)
+static inline uint32_t board_next_spot(const struct board *board, const struct inbox_layout *layout,
+                                       uint32_t lane_class)
 {
-    uint32_t depth = layout->channels[channel].depth;
-    return FIRST_SPOT + channel * depth + (board->uses[channel] & (depth - 1));
+    uint32_t depth = layout->lanes[lane_class].depth;
+    return FIRST_SPOT + lane_class * depth + (board->uses[lane_class] & (depth - 1));
 }
 
-static inline size_t spot_offset(const struct layout *layout, uint32_t spot)
+static inline size_t spot_offset(const struct inbox_layout *layout, uint32_t spot)
 {
-    return (size_t)(spot - FIRST_SPOT) * layout->channels[CHANNEL_UP].slot_bytes;
+    return (size_t)(spot - FIRST_SPOT) * layout->lanes[LANES_UP].slot_bytes;
 }
 
 #endif

@@ -14,44 +14,46 @@
 #include "collectives/exec/inbox_layout.h"
 
 /* Trays are numbered from 2. To the rank that holds it, an odd one lies in the outbox. */
-#define NO_TRAY 0
-#define FIRST_TRAY 2
+#define NO_SPARE_SLOT 0
+#define FIRST_SPARE_SLOT 2
 
 /* Those of one link that this rank holds. The last is the most likely to be in its cache. */
-struct trays {
+struct spare_slots {
     uint8_t count;
-    uint8_t held[2 * MOST_TRAYS];
+    uint8_t held[2 * MAX_SPARE_SLOTS];
 };
 
-static inline void trays_init(const struct layout *layout, struct trays *trays)
+static inline void spare_slots_init(const struct inbox_layout *layout,
+                                    struct spare_slots *spare_slots)
 {
-    for (trays->count = 0; trays->count < layout->trays; trays->count++)
-        trays->held[trays->count] = (uint8_t)(FIRST_TRAY + 2 * trays->count + 1);
+    for (spare_slots->count = 0; spare_slots->count < layout->spare_slots; spare_slots->count++)
+        spare_slots->held[spare_slots->count] =
+            (uint8_t)(FIRST_SPARE_SLOT + 2 * spare_slots->count + 1);
 }
 
-static inline uint8_t trays_peek(const struct trays *trays)
+static inline uint8_t spare_slots_peek(const struct spare_slots *spare_slots)
 {
-    return trays->count ? trays->held[trays->count - 1] : NO_TRAY;
+    return spare_slots->count ? spare_slots->held[spare_slots->count - 1] : NO_SPARE_SLOT;
 }
 
 /* T1. Returns what the header should say, which is the peer's number for the tray. */
-static inline uint8_t trays_give(struct trays *trays)
+static inline uint8_t spare_slots_give(struct spare_slots *spare_slots)
 {
-    return trays->count ? trays->held[--trays->count] ^ 1 : NO_TRAY;
+    return spare_slots->count ? spare_slots->held[--spare_slots->count] ^ 1 : NO_SPARE_SLOT;
 }
 
 /* T2. */
-static inline void trays_take(struct trays *trays, uint8_t tray)
+static inline void spare_slots_take(struct spare_slots *spare_slots, uint8_t spare_slot)
 {
-    if (tray != NO_TRAY)
-        trays->held[trays->count++] = tray;
+    if (spare_slot != NO_SPARE_SLOT)
+        spare_slots->held[spare_slots->count++] = spare_slot;
 }
 
-static inline char *tray_address(const struct layout *layout, const struct chorale_link *link,
-                                 uint8_t tray)
+static inline char *spare_slot_address(const struct inbox_layout *layout,
+                                       const struct chorale_link *link, uint8_t spare_slot)
 {
-    return (tray % 2 ? link->outbox : link->inbox) + layout->trays_offset +
-           (size_t)(tray - FIRST_TRAY) / 2 * layout->channels[CHANNEL_UP].slot_bytes;
+    return (spare_slot % 2 ? link->outbox : link->inbox) + layout->spare_slots_offset +
+           (size_t)(spare_slot - FIRST_SPARE_SLOT) / 2 * layout->lanes[LANES_UP].slot_bytes;
 }
 
 #endif

@@ -18,7 +18,7 @@
 #ifdef __x86_64__
 #define CAN_STREAM true
 
-void courier_stream(char *to, const char *from, size_t bytes)
+void store_policy_stream(char *to, const char *from, size_t bytes)
 {
     size_t start = min_u64(-(uintptr_t)to % 64, bytes), end = bytes - (bytes - start) % 64;
     memcpy(to, from, start);
@@ -33,57 +33,59 @@ void courier_stream(char *to, const char *from, size_t bytes)
 #else
 #define CAN_STREAM false
 
-void courier_stream(char *to, const char *from, size_t bytes)
+void store_policy_stream(char *to, const char *from, size_t bytes)
 {
     memcpy(to, from, bytes);
 }
 #endif
 
-static uint32_t lap_of(const struct courier *courier)
+static uint32_t lap_of(const struct store_policy *store_policy)
 {
-    return courier->pieces / courier->slots;
+    return store_policy->pieces / store_policy->slots;
 }
 
-static bool is_trial(const struct courier *courier)
+static bool is_trial(const struct store_policy *store_policy)
 {
-    return lap_of(courier) / TRIAL_LAPS == 1;
+    return lap_of(store_policy) / TRIAL_LAPS == 1;
 }
 
-bool courier_has_choice(size_t bytes)
+bool store_policy_has_choice(size_t bytes)
 {
     return CAN_STREAM && bytes >= LEAST_STREAMED_BYTES;
 }
 
-bool courier_streams(const struct courier *courier, size_t bytes)
+bool store_policy_streams(const struct store_policy *store_policy, size_t bytes)
 {
-    return courier_has_choice(bytes) && courier->prefers_streaming != is_trial(courier);
+    return store_policy_has_choice(bytes) &&
+           store_policy->prefers_streaming != is_trial(store_policy);
 }
 
-static void learn(struct courier *courier, bool streamed, uint64_t picoseconds_per_byte)
+static void learn(struct store_policy *store_policy, bool streamed, uint64_t picoseconds_per_byte)
 {
-    uint32_t *cost = &courier->picoseconds_per_byte[streamed];
+    uint32_t *cost = &store_policy->picoseconds_per_byte[streamed];
     /* The least of a lap, because an interrupt can only add time. */
-    if (courier->pieces % courier->slots == 0 || picoseconds_per_byte < *cost)
+    if (store_policy->pieces % store_policy->slots == 0 || picoseconds_per_byte < *cost)
         *cost = (uint32_t)min_u64(picoseconds_per_byte, UINT32_MAX / 4);
-    courier->pieces = (courier->pieces + 1) % (LAPS_PER_ROUND * courier->slots);
-    if (courier->pieces % (TRIAL_LAPS * courier->slots) || lap_of(courier) < 2 * TRIAL_LAPS)
+    store_policy->pieces = (store_policy->pieces + 1) % (LAPS_PER_ROUND * store_policy->slots);
+    if (store_policy->pieces % (TRIAL_LAPS * store_policy->slots) ||
+        lap_of(store_policy) < 2 * TRIAL_LAPS)
         return;
     /* Each reader of streamed data pays too, so a narrow win is not enough. */
-    uint64_t margin_percent = courier->has_many_readers ? 400 : 150;
-    courier->prefers_streaming = UINT64_C(100) * courier->picoseconds_per_byte[0] >
-                                 margin_percent * courier->picoseconds_per_byte[1];
+    uint64_t margin_percent = store_policy->has_many_readers ? 400 : 150;
+    store_policy->prefers_streaming = UINT64_C(100) * store_policy->picoseconds_per_byte[0] >
+                                      margin_percent * store_policy->picoseconds_per_byte[1];
 }
 
-void courier_deliver(struct courier *courier, char *slot, const char *from, size_t bytes,
-                     bool timed)
+void store_policy_deliver(struct store_policy *store_policy, char *slot, const char *from,
+                          size_t bytes, bool timed)
 {
-    bool streams = courier_streams(courier, bytes);
-    timed &= courier_has_choice(bytes);
+    bool streams = store_policy_streams(store_policy, bytes);
+    timed &= store_policy_has_choice(bytes);
     uint64_t start_ns = timed ? clock_monotonic_ns() : 0;
     if (streams)
-        courier_stream(slot, from, bytes);
+        store_policy_stream(slot, from, bytes);
     else
         memcpy(slot, from, bytes);
     if (timed)
-        learn(courier, streams, (clock_monotonic_ns() - start_ns) * 1000 / bytes);
+        learn(store_policy, streams, (clock_monotonic_ns() - start_ns) * 1000 / bytes);
 }

@@ -10,7 +10,7 @@
 #include <stdint.h>
 
 /* Starts zeroed, apart from the first two. */
-struct courier {
+struct store_policy {
     uint32_t slots; /* that it fills in turn: a way shows its cost only after a lap of them */
     bool has_many_readers; /* for each piece */
     uint32_t pieces;
@@ -19,16 +19,16 @@ struct courier {
 };
 
 /* As memcpy, but past the caches where the CPU can. */
-void courier_stream(char *to, const char *from, size_t bytes);
+void store_policy_stream(char *to, const char *from, size_t bytes);
 
 /* Whether pieces of this size are ever streamed. */
-bool courier_has_choice(size_t bytes);
+bool store_policy_has_choice(size_t bytes);
 
 /* Whether the next piece of this size would be streamed. */
-bool courier_streams(const struct courier *courier, size_t bytes);
+bool store_policy_streams(const struct store_policy *store_policy, size_t bytes);
 
 /* As memcpy to a slot. Timed pieces must be alike in whether `from` is in cache. */
-void courier_deliver(struct courier *courier, char *slot, const char *from, size_t bytes,
-                     bool timed);
+void store_policy_deliver(struct store_policy *store_policy, char *slot, const char *from,
+                          size_t bytes, bool timed);
 
 #endif

@@ -81,8 +81,8 @@ static struct call_name name_call(struct chorale_signature signature)
     return name;
 }
 
-void blame_mismatch(struct job *job, uint32_t peer, struct chorale_signature mine,
-                    struct chorale_signature theirs)
+void diagnose_mismatch(struct job *job, uint32_t peer, struct chorale_signature mine,
+                       struct chorale_signature theirs)
 {
     struct rank_name self = job_name(job, job->rank), other = job_name(job, peer);
     bool is_shifted = mine.tag >> TAG_NUMBERED_SHIFT != theirs.tag >> TAG_NUMBERED_SHIFT;
@@ -122,23 +122,23 @@ static void describe_wait(const struct job *job, uint32_t peer, uint32_t culprit
         text_append(message, MESSAGE_BYTES, ", by way of rank %u", peer);
 }
 
-void blame_wait(struct job *job, const struct suspects *suspects, struct chorale_signature call,
-                uint64_t waited_ns, uint64_t *warned_ns)
+void diagnose_wait(struct job *job, const struct awaited_ranks *awaited_ranks,
+                   struct chorale_signature call, uint64_t waited_ns, uint64_t *warned_ns)
 {
     bool expired = waited_ns >= job->settings.timeout_ns;
     if (!expired && waited_ns < SUSPICIOUS_NS)
         return;
-    struct standing standing =
-        inquiry_note_wait(job, suspects, (uint64_t[]){call.count, call.tag}, waited_ns);
-    uint32_t peer = standing.awaited;
-    struct chorale_signature theirs = {standing.call[0], standing.call[1]};
-    if (standing.is_waiting && is_same_call_made_differently(call, theirs))
-        blame_mismatch(job, peer, call, theirs);
+    struct wait_state wait_state =
+        stall_probe_note_wait(job, awaited_ranks, (uint64_t[]){call.count, call.tag}, waited_ns);
+    uint32_t peer = wait_state.awaited;
+    struct chorale_signature theirs = {wait_state.call[0], wait_state.call[1]};
+    if (wait_state.is_waiting && is_same_call_made_differently(call, theirs))
+        diagnose_mismatch(job, peer, call, theirs);
     if (!expired &&
         (waited_ns < job->settings.warn_after_ns || clock_ns() - waited_ns < *warned_ns))
         return;
     char message[MESSAGE_BYTES] = "";
-    describe_wait(job, peer, standing.culprit, call, waited_ns, message);
+    describe_wait(job, peer, wait_state.culprit, call, waited_ns, message);
     *warned_ns = clock_ns();
     if (expired)
         fault_raise(&job->fault, CHORALE_ERR_TIMEOUT, "%s; CHORALE_TIMEOUT sets the limit",
@@ -147,18 +147,18 @@ void blame_wait(struct job *job, const struct suspects *suspects, struct chorale
         log_line(LOG_WARN, "%s", message);
 }
 
-void blame_list_calls(const struct job *job, const char *indent, char *text, size_t capacity)
+void diagnose_list_calls(const struct job *job, const char *indent, char *text, size_t capacity)
 {
-    struct journal history;
-    journal_copy(&job->history, &history);
+    struct call_log history;
+    call_log_copy(&job->call_log, &history);
     uint64_t end = 0;
-    for (size_t i = 0; i < JOURNAL_ENTRIES; i++)
-        if (journal_entry_is_whole(&history.entries[i]))
+    for (size_t i = 0; i < CALL_LOG_ENTRIES; i++)
+        if (call_log_entry_is_whole(&history.entries[i]))
             end = max_u64(end, history.entries[i].number + 1);
     *text = '\0';
-    for (uint64_t number = end - min_u64(end, JOURNAL_ENTRIES); number < end; number++) {
-        const struct journal_entry *entry = &history.entries[number % JOURNAL_ENTRIES];
-        if (!journal_entry_is_whole(entry) || entry->number != number)
+    for (uint64_t number = end - min_u64(end, CALL_LOG_ENTRIES); number < end; number++) {
+        const struct call_log_entry *entry = &history.entries[number % CALL_LOG_ENTRIES];
+        if (!call_log_entry_is_whole(entry) || entry->number != number)
             continue;
         text_append(text, capacity, "%s%s%s", *text ? "\n" : "", indent,
                     name_call(entry->call).text);
@@ -170,20 +170,20 @@ void blame_list_calls(const struct job *job, const char *indent, char *text, siz
 
 static void log_calls(const struct fault *fault)
 {
-    char calls[JOURNAL_ENTRIES * 100];
-    blame_list_calls((const struct job *)((const char *)fault - offsetof(struct job, fault)),
-                     "    ", calls, sizeof calls);
+    char calls[CALL_LOG_ENTRIES * 100];
+    diagnose_list_calls((const struct job *)((const char *)fault - offsetof(struct job, fault)),
+                        "    ", calls, sizeof calls);
     if (*calls)
         log_line(LOG_ERROR, "%s: last calls, oldest first:\n%s", fault->label, calls);
 }
 
-void blame_begin(struct job *job, const struct journal *journal)
+void diagnose_begin(struct job *job, const struct call_log *call_log)
 {
-    job->fault.epilogue = log_calls;
-    control_set_audit(job->control, (struct audit){journal, blame_mismatch});
+    job->fault.on_failure = log_calls;
+    control_set_call_check(job->control, (struct call_check){call_log, diagnose_mismatch});
 }
 
-void blame_end(struct job *job)
+void diagnose_end(struct job *job)
 {
-    control_set_audit(job->control, (struct audit){0});
+    control_set_call_check(job->control, (struct call_check){0});
 }

@@ -10,20 +10,20 @@ extern atomic_bool failure_was_polled;
 
 /* Between these two, peers' collectives are compared with those in the executor's journal. From the
  * first on, the job's history is logged with a failure. */
-void blame_begin(struct job *job, const struct journal *journal);
-void blame_end(struct job *job);
+void diagnose_begin(struct job *job, const struct call_log *call_log);
+void diagnose_end(struct job *job);
 
 /* The job's history, one call to a line. `capacity` is not 0. */
-void blame_list_calls(const struct job *job, const char *indent, char *text, size_t capacity);
+void diagnose_list_calls(const struct job *job, const char *indent, char *text, size_t capacity);
 
 /* Fails the job: `peer` sent `theirs` where this rank expected `mine`. */
-void blame_mismatch(struct job *job, uint32_t peer, struct chorale_signature mine,
-                    struct chorale_signature theirs);
+void diagnose_mismatch(struct job *job, uint32_t peer, struct chorale_signature mine,
+                       struct chorale_signature theirs);
 
 /* For as long as an executor waits for peers. It warns of a late rank, and fails the job past its
  * timeout or if a peer waits in a different call of the same number. *warned_ns starts at 0 and
  * keeps one wait from being reported over and over. */
-void blame_wait(struct job *job, const struct suspects *suspects, struct chorale_signature call,
-                uint64_t waited_ns, uint64_t *warned_ns);
+void diagnose_wait(struct job *job, const struct awaited_ranks *awaited_ranks,
+                   struct chorale_signature call, uint64_t waited_ns, uint64_t *warned_ns);
 
 #endif

@@ -39,7 +39,7 @@ struct offer {
     uint64_t source, sink;
 };
 
-struct mailbox {
+struct direct_header {
     struct offer offer;
     uint64_t offered, finished;
     uint64_t produced; /* bytes of the sink, for CPU ranks */
@@ -64,17 +64,17 @@ struct direct_call {
     uint64_t scale;
 };
 
-enum answer { ANSWER_NONE, ANSWER_OFFER, ANSWER_LANES };
+enum answer { ANSWER_NONE, ANSWER_ADDRESSES, ANSWER_LANES };
 
 CHORALE_INLINE const struct step *direct_step(const struct plan *plan)
 {
-    return &plan->steps[plan->steps[1].folds];
+    return &plan->steps[plan->steps[1].reduces];
 }
 
 /* Where a peer with nothing to offer sends first. */
-CHORALE_INLINE uint32_t direct_opening_channel(const struct plan *plan)
+CHORALE_INLINE uint32_t direct_opening_lane_class(const struct plan *plan)
 {
-    return plan->steps[1].from.channel;
+    return plan->steps[1].from.lane_class;
 }
 
 CHORALE_INLINE bool direct_reads_peers(const struct plan *plan)
@@ -93,9 +93,9 @@ CHORALE_INLINE bool direct_only_routes(const struct plan *plan)
     return direct_step(plan)->to.routed;
 }
 
-CHORALE_INLINE struct mailbox *direct_mailbox(const struct direct_call *call, char *box)
+CHORALE_INLINE struct direct_header *direct_mailbox(const struct direct_call *call, char *box)
 {
-    return (struct mailbox *)(box + call->mailboxes_offset) + call->worker;
+    return (struct direct_header *)(box + call->mailboxes_offset) + call->worker;
 }
 
 /* Odd, so that no call's is found in zeroed memory. */
@@ -124,13 +124,14 @@ CHORALE_INLINE bool direct_draft(const struct direct_call *call, const struct ch
            (keys.output == CHORALE_NO_KEY || offer->sink);
 }
 
-CHORALE_INLINE void direct_send_offer(const struct direct_call *call,
-                                      const struct chorale_link *link, const struct offer *offer)
+CHORALE_INLINE void direct_send_addresses(const struct direct_call *call,
+                                          const struct chorale_link *link,
+                                          const struct offer *offer)
 {
-    struct mailbox *mailbox = direct_mailbox(call, link->outbox);
-    mailbox->offer = *offer; /* O1 */
+    struct direct_header *direct_header = direct_mailbox(call, link->outbox);
+    direct_header->offer = *offer; /* O1 */
     chorale_semaphore_fence();
-    chorale_semaphore_set(&mailbox->offered, direct_number(call)); /* O2 */
+    chorale_semaphore_set(&direct_header->offered, direct_number(call)); /* O2 */
 }
 
 /* O6. A full fence must follow. */
@@ -139,8 +140,8 @@ CHORALE_INLINE void direct_withdraw(const struct direct_call *call, const struct
     chorale_semaphore_set(&direct_mailbox(call, link->outbox)->offered, direct_withdrawal(call));
 }
 
-CHORALE_INLINE bool direct_has_offer(const struct direct_call *call,
-                                     const struct chorale_link *link)
+CHORALE_INLINE bool direct_has_addresses(const struct direct_call *call,
+                                         const struct chorale_link *link)
 {
     return chorale_semaphore_read(&direct_mailbox(call, link->inbox)->offered) ==
            direct_number(call);
@@ -154,14 +155,14 @@ CHORALE_INLINE enum answer direct_poll_answer(const struct direct_call *call,
     uint64_t data_ready = chorale_semaphore_peek(&chorale_lane_header(opening)->data_ready);
     uint64_t offered = chorale_semaphore_read(&direct_mailbox(call, link->inbox)->offered);
     if (offered == direct_number(call))
-        return ANSWER_OFFER;
+        return ANSWER_ADDRESSES;
     return offered == direct_withdrawal(call) || data_ready == opening->piece + 1 ? ANSWER_LANES
                                                                                   : ANSWER_NONE;
 }
 
-/* After ANSWER_OFFER. */
-CHORALE_INLINE struct offer direct_offer_of(const struct direct_call *call,
-                                            const struct chorale_link *link)
+/* After ANSWER_ADDRESSES. */
+CHORALE_INLINE struct offer direct_addresses_of(const struct direct_call *call,
+                                                const struct chorale_link *link)
 {
     return direct_mailbox(call, link->inbox)->offer;
 }

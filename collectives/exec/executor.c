@@ -2,16 +2,16 @@
 
 #include "transports/registration/registry.h"
 
-bool workshop_find_keys(struct workshop *shop, const struct call *call, const struct plan *plan,
-                        struct direct_keys *keys)
+bool exec_find_keys(struct exec_context *ctx, const struct call *call, const struct plan *plan,
+                    struct direct_keys *keys)
 {
-    if (!plan->is_symmetric || plan->message_bytes < shop->job.settings.direct_bytes ||
-        !shop->links.all_mapped || !plan->message_bytes)
+    if (!plan->is_symmetric || plan->message_bytes < ctx->job.settings.direct_bytes ||
+        !ctx->links.all_mapped || !plan->message_bytes)
         return false;
     bool reads = direct_reads_peers(plan), writes = direct_writes_peers(plan);
-    if (!shop->layout.on_gpu && direct_only_routes(plan)) /* peers fetch it from where it is */
+    if (!ctx->layout.on_gpu && direct_only_routes(plan)) /* peers fetch it from where it is */
         reads = true, writes = false;
-    struct registry *registry = shop->links.registry;
+    struct registry *registry = ctx->links.registry;
     *keys = (struct direct_keys){
         reads ? registry_find_key(registry, call->input, plan->message_bytes) : CHORALE_NO_KEY,
         writes ? registry_find_key(registry, call->output, plan->message_bytes) : CHORALE_NO_KEY};

@@ -40,18 +40,18 @@ struct batch {
 enum progress { PROGRESS_NONE, PROGRESS_SOME, PROGRESS_DONE };
 
 /* What an executor works with. It outlives the executor. */
-struct workshop {
+struct exec_context {
     struct job job;
     struct device device;
-    struct layout layout;
+    struct inbox_layout layout;
     struct links links;
     struct planner planner;
-    struct wiring wiring;
+    struct link_table link_table;
 };
 
 /* The registrations that a call should offer. Returns false if it must be staged. */
-bool workshop_find_keys(struct workshop *shop, const struct call *call, const struct plan *plan,
-                        struct direct_keys *keys);
+bool exec_find_keys(struct exec_context *ctx, const struct call *call, const struct plan *plan,
+                    struct direct_keys *keys);
 
 /* A failure in any of these fails the job, but for a batch that is refused with CHORALE_ERR_USAGE.
  */
@@ -60,7 +60,7 @@ struct executor_ops {
     bool blocks;
 
     /* *state may be set, and must then be closed, even on failure. */
-    chorale_status (*open)(struct workshop *, void **state);
+    chorale_status (*open)(struct exec_context *, void **state);
 
     /* A blocking executor uses the batch until it is done or the job has failed. It keeps the order
      * of collectives, and of each queue, from one batch to the next. */
@@ -82,7 +82,7 @@ struct executor_ops {
 
     /* Frees what closed executors have left on the device, unless that might have to wait for a
      * peer. May be NULL. */
-    void (*tidy)(const struct device *);
+    void (*free_deferred)(const struct device *);
 };
 
 #endif

@@ -56,8 +56,8 @@ static uint32_t count_sharers(const struct job *job, const struct card *cards, u
 
 /* Processes on one GPU take turns without MPS, and a kernel that waits wastes its turn. But ranks
  * of one process on one GPU share its queues, where a waiting stream could hold up its peer. */
-static bool wants_engines(const struct job *job, const struct card *cards,
-                          const struct transport *engines)
+static bool wants_copy_engines(const struct job *job, const struct card *cards,
+                               const struct transport *engines)
 {
     if (!engines || job->size == 1)
         return false;
@@ -100,16 +100,16 @@ static chorale_status check_cards(const struct job *job, const struct card *card
     return CHORALE_OK;
 }
 
-static void add_channel(struct layout *layout, enum channel channel, uint64_t slot_bytes,
-                        uint32_t depth)
+static void add_lane_class(struct inbox_layout *layout, enum lane_class lane_class,
+                           uint64_t slot_bytes, uint32_t depth)
 {
-    struct chorale_lane_set *set = &layout->channels[channel];
+    struct chorale_lane_set *set = &layout->lanes[lane_class];
     *set = (struct chorale_lane_set){layout->lanes_bytes,
                                      (uint32_t)round_up(slot_bytes, CHORALE_LINE_BYTES), depth};
     layout->lanes_bytes += layout->workers * chorale_lane_bytes(set);
 }
 
-static uint64_t packet_bytes(const struct job *job, const struct layout *layout)
+static uint64_t packet_bytes(const struct job *job, const struct inbox_layout *layout)
 {
     return layout->on_gpu && !layout->has_network
                ? setting_or(job->settings.packet_bytes, DEFAULT_PACKET_BYTES)
@@ -118,13 +118,13 @@ static uint64_t packet_bytes(const struct job *job, const struct layout *layout)
 
 /* These come first, because copy engines put their slots over all that follows. */
 static void lay_transfers(const struct job *job, uint64_t slot_bytes, uint32_t depth,
-                          struct layout *layout)
+                          struct inbox_layout *layout)
 {
     /* A network holds some credits back, for which the ring needs room as well. */
     uint16_t eager_depth = layout->has_network ? 2 * EAGER_SENDS : EAGER_SENDS;
     layout->lanes_bytes = eager_depth * EAGER_SLOT_STRIDE;
-    add_channel(layout, CHANNEL_PAIR, slot_bytes, depth);
-    layout->transfers = (struct transfer_layout){.lanes = layout->channels[CHANNEL_PAIR],
+    add_lane_class(layout, LANES_PAIR, slot_bytes, depth);
+    layout->transfers = (struct transfer_layout){.lanes = layout->lanes[LANES_PAIR],
                                                  .boxes_offset = layout->lanes_bytes,
                                                  .workers = (uint16_t)layout->workers,
                                                  .eager_depth = eager_depth};
@@ -137,7 +137,7 @@ static void lay_transfers(const struct job *job, uint64_t slot_bytes, uint32_t d
         EAGER_BOX_BYTES + layout->workers * chorale_packet_box_bytes(CHORALE_PACKET_TILE_BYTES);
 }
 
-static void lay_lanes(const struct job *job, uint32_t sharers, struct layout *layout)
+static void lay_lanes(const struct job *job, uint32_t sharers, struct inbox_layout *layout)
 {
     const struct settings *settings = &job->settings;
     bool is_gpu_node = layout->on_gpu && !layout->has_network;
@@ -166,18 +166,18 @@ static void lay_lanes(const struct job *job, uint32_t sharers, struct layout *la
     }
     layout->round_trip_slice_bytes =
         (uint32_t)round_up(setting_or(settings->slot_bytes, slice_bytes), CHORALE_LINE_BYTES);
-    if (layout->engine_slot_bytes)
-        pair_bytes = layout->engine_slot_bytes / layout->workers;
+    if (layout->ce_slot_bytes)
+        pair_bytes = layout->ce_slot_bytes / layout->workers;
     lay_transfers(job, setting_or(settings->slot_bytes, pair_bytes),
                   (uint32_t)setting_or(settings->depth, layout->on_gpu ? 2 : depth), layout);
-    add_channel(layout, CHANNEL_UP, setting_or(settings->slot_bytes, slot_bytes), depth);
-    add_channel(layout, CHANNEL_DOWN, setting_or(settings->slot_bytes, slot_bytes), depth);
+    add_lane_class(layout, LANES_UP, setting_or(settings->slot_bytes, slot_bytes), depth);
+    add_lane_class(layout, LANES_DOWN, setting_or(settings->slot_bytes, slot_bytes), depth);
 }
 
-static void lay_packets(const struct job *job, struct layout *layout)
+static void lay_packets(const struct job *job, struct inbox_layout *layout)
 {
     uint64_t bytes = packet_bytes(job, layout);
-    layout->packets_offset = layout->lanes_bytes + layout->workers * sizeof(struct mailbox);
+    layout->packets_offset = layout->lanes_bytes + layout->workers * sizeof(struct direct_header);
     layout->inbox_bytes = layout->packets_offset;
     if (!bytes || job->size == 1 || job->size > CHORALE_PACKET_RANKS)
         return;
@@ -186,23 +186,23 @@ static void lay_packets(const struct job *job, struct layout *layout)
     layout->packet_part_bytes = 2 * way_bytes;
     layout->packet_rows = 2 * (uint32_t)divide_up(tile_bytes, CHORALE_PACKET_ROW_BYTES);
     layout->inbox_bytes +=
-        layout->workers * chorale_packet_box_bytes(layout_packet_payload_bytes(layout));
+        layout->workers * chorale_packet_box_bytes(inbox_packet_payload_bytes(layout));
 }
 
-static void lay_trays_and_board(const struct job *job, struct layout *layout)
+static void lay_spare_slots_and_board(const struct job *job, struct inbox_layout *layout)
 {
     if (layout->on_gpu || layout->has_network)
         return;
-    const struct chorale_lane_set *set = &layout->channels[CHANNEL_UP];
-    layout->trays_offset = layout->inbox_bytes;
-    layout->trays = MOST_TRAYS;
-    layout->inbox_bytes += (size_t)layout->trays * set->slot_bytes;
+    const struct chorale_lane_set *set = &layout->lanes[LANES_UP];
+    layout->spare_slots_offset = layout->inbox_bytes;
+    layout->spare_slots = MAX_SPARE_SLOTS;
+    layout->inbox_bytes += (size_t)layout->spare_slots * set->slot_bytes;
     if (job->size >= LEAST_BOARD_RANKS)
-        layout->board_bytes = (size_t)CHANNEL_PAIR * set->depth * set->slot_bytes;
+        layout->shared_slots_bytes = (size_t)LANES_PAIR * set->depth * set->slot_bytes;
 }
 
 /* A half has a slot for each rank. */
-static void lay_multicast(const struct job *job, struct layout *layout)
+static void lay_multicast(const struct job *job, struct inbox_layout *layout)
 {
     const struct settings *settings = &job->settings;
     uint64_t slots = 2 * (uint64_t)layout->workers * job->size;
@@ -211,15 +211,15 @@ static void lay_multicast(const struct job *job, struct layout *layout)
         clamp_u64(budget / slots / (4 * KIB) * (4 * KIB), 4 * KIB, 2 * MOST_SLOT_BYTES);
     slot_bytes = round_up(setting_or(settings->slot_bytes, slot_bytes), CHORALE_LINE_BYTES);
     layout->multicast_half_bytes = (uint32_t)(job->size * slot_bytes);
-    layout->musters_offset = layout->inbox_bytes;
-    layout->inbox_bytes += (size_t)layout->workers * MUSTER_BYTES;
+    layout->barriers_offset = layout->inbox_bytes;
+    layout->inbox_bytes += (size_t)layout->workers * BARRIER_BYTES;
 }
 
 /* Transfers get as much room as each channel of the collectives. */
-static size_t engine_slot_bytes(const struct job *job)
+static size_t ce_slot_bytes(const struct job *job)
 {
     const struct settings *settings = &job->settings;
-    const uint64_t slots = (uint64_t)CHANNEL_COUNT * ENGINE_DEPTH;
+    const uint64_t slots = (uint64_t)LANE_CLASS_COUNT * CE_DEPTH;
     uint64_t budget = setting_or(settings->staging_bytes, ENGINE_STAGING_BYTES);
     uint64_t most = settings->staging_bytes == SETTING_AUTO ? MOST_ENGINE_SLOT_BYTES : GIB;
     uint64_t slot_bytes = clamp_u64(
@@ -235,15 +235,16 @@ static uint64_t default_one_shot_bytes(const struct job *job, bool on_gpu)
 }
 
 static void derive(const struct job *job, const struct card *cards, const struct device *device,
-                   const struct transport *const *allowed, struct layout *layout)
+                   const struct transport *const *allowed, struct inbox_layout *layout)
 {
-    *layout = (struct layout){
+    *layout = (struct inbox_layout){
         .on_gpu = cards[0].ordinal >= 0,
-        .has_network = job->topology.node_count > 1 || transports_begin_posted(allowed, device),
-        .wants_engines = wants_engines(job, cards, transports_find_engines(allowed, device)),
+        .has_network = job->topology.node_count > 1 || transports_begin_with_net(allowed, device),
+        .wants_copy_engines =
+            wants_copy_engines(job, cards, transports_find_copy_engine(allowed, device)),
         .workers = 1};
-    if (layout->wants_engines && job->topology.node_count == 1)
-        layout->engine_slot_bytes = engine_slot_bytes(job);
+    if (layout->wants_copy_engines && job->topology.node_count == 1)
+        layout->ce_slot_bytes = ce_slot_bytes(job);
     uint32_t most_sharers = 1;
     for (uint32_t rank = 0; layout->on_gpu && rank < job->size; rank++) {
         uint32_t sharers = count_sharers(job, cards, rank);
@@ -256,18 +257,18 @@ static void derive(const struct job *job, const struct card *cards, const struct
     layout->shares_gpus = most_sharers > 1;
     lay_lanes(job, most_sharers, layout);
     lay_packets(job, layout);
-    lay_trays_and_board(job, layout);
+    lay_spare_slots_and_board(job, layout);
     if (!layout->has_network && transports_find_multicast(allowed, device))
         lay_multicast(job, layout);
-    layout->inbox_bytes =
-        max_u64(layout->inbox_bytes, layout_engine_slot_offset(layout, CHANNEL_PAIR, 0));
+    layout->inbox_bytes = max_u64(layout->inbox_bytes, inbox_ce_slot_offset(layout, LANES_PAIR, 0));
     layout->first_count = job->settings.counters == COUNTERS_WRAP ? -COUNTS_BEFORE_WRAP : 0;
     layout->one_shot_bytes =
         setting_or(job->settings.one_shot_bytes, default_one_shot_bytes(job, layout->on_gpu));
 }
 
-chorale_status layout_agree(struct job *job, const struct device *device,
-                            const struct transport *const *allowed, struct layout *layout)
+chorale_status inbox_layout_agree(struct job *job, const struct device *device,
+                                  const struct transport *const *allowed,
+                                  struct inbox_layout *layout)
 {
     struct card card = {.max_blocks = job->settings.max_blocks,
                         .process = host_process_token(),
@@ -278,7 +279,7 @@ chorale_status layout_agree(struct job *job, const struct device *device,
     struct card *cards = calloc(job->size, sizeof *cards);
     if (!cards)
         return fail_memory("the list of devices");
-    chorale_status status = meeting_gather(&job->meeting, &card, sizeof card, cards);
+    chorale_status status = rendezvous_allgather(&job->rendezvous, &card, sizeof card, cards);
     if (status == CHORALE_OK)
         status = check_cards(job, cards);
     if (status == CHORALE_OK)
@@ -287,23 +288,23 @@ chorale_status layout_agree(struct job *job, const struct device *device,
     return status;
 }
 
-struct link_needs layout_needs(const struct layout *layout)
+struct link_needs inbox_link_needs(const struct inbox_layout *layout)
 {
     struct link_needs needs = {.box_bytes = layout->inbox_bytes,
                                .slots = layout->transfers.eager_depth,
                                .least_depth = UINT32_MAX,
-                               .board_bytes = layout->board_bytes,
-                               .wants_engines = layout->wants_engines};
-    for (enum channel channel = 0; channel < CHANNEL_COUNT; channel++) {
-        uint32_t depth = layout->channels[channel].depth;
+                               .shared_slots_bytes = layout->shared_slots_bytes,
+                               .wants_copy_engines = layout->wants_copy_engines};
+    for (enum lane_class lane_class = 0; lane_class < LANE_CLASS_COUNT; lane_class++) {
+        uint32_t depth = layout->lanes[lane_class].depth;
         needs.slots += (size_t)layout->workers * depth;
         needs.least_depth = (uint32_t)min_u64(needs.least_depth, depth);
     }
     return needs;
 }
 
-struct tiling layout_even_tiling(const struct layout *layout, uint64_t part_bytes,
-                                 uint32_t slice_bytes)
+struct tiling inbox_even_tiling(const struct inbox_layout *layout, uint64_t part_bytes,
+                                uint32_t slice_bytes)
 {
     uint32_t workers =
         (uint32_t)clamp_u64(divide_up(part_bytes, LEAST_TILE_BYTES), 1, layout->workers);
@@ -312,14 +313,14 @@ struct tiling layout_even_tiling(const struct layout *layout, uint64_t part_byte
                            .workers = workers};
 }
 
-struct tiling layout_tiling(const struct layout *layout, const struct plan *plan)
+struct tiling inbox_tiling(const struct inbox_layout *layout, const struct plan *plan)
 {
-    uint32_t slice_bytes = plan->is_round_trip ? layout->round_trip_slice_bytes
-                                               : layout->channels[CHANNEL_UP].slot_bytes;
+    uint32_t slice_bytes =
+        plan->is_round_trip ? layout->round_trip_slice_bytes : layout->lanes[LANES_UP].slot_bytes;
     if (!plan->extent_count)
-        return layout_even_tiling(layout, plan->part_bytes, slice_bytes);
+        return inbox_even_tiling(layout, plan->part_bytes, slice_bytes);
     /* A rank may not know all the listed sizes, so it cannot choose its workers by them. */
-    return (struct tiling){.tile_bytes = listed_tile_bytes(plan->part_bytes, layout->workers),
+    return (struct tiling){.tile_bytes = variable_tile_bytes(plan->part_bytes, layout->workers),
                            .slice_bytes = slice_bytes,
                            .workers = layout->workers};
 }

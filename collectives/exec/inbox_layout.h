@@ -9,14 +9,14 @@
 #include "collectives/plan/moves.h"
 #include "transports/core/links.h"
 
-#define MOST_TRAYS 4
+#define MAX_SPARE_SLOTS 4
 
-#define MUSTER_BYTES (2 * CHORALE_LINE_BYTES)
+#define BARRIER_BYTES (2 * CHORALE_LINE_BYTES)
 
-struct layout {
-    bool on_gpu, has_network, shares_gpus, wants_engines;
+struct inbox_layout {
+    bool on_gpu, has_network, shares_gpus, wants_copy_engines;
     uint32_t workers;
-    struct chorale_lane_set channels[CHANNEL_COUNT];
+    struct chorale_lane_set lanes[LANE_CLASS_COUNT];
     uint32_t round_trip_slice_bytes; /* other plans, with half as many lanes, fill their slots */
     struct transfer_layout transfers;
     size_t lanes_bytes; /* with the boxes of those for transfers */
@@ -26,16 +26,17 @@ struct layout {
     /* A round trip has half of each of these for each way. */
     uint32_t packet_rows;       /* that one worker may send to one peer */
     uint64_t packet_part_bytes; /* the largest part that goes as packets */
-    size_t trays_offset; /* in place of packets, for CPU ranks; see collectives/cpu/spare_slots.h */
-    uint32_t trays;
+    size_t spare_slots_offset;  /* in place of packets, for CPU ranks; see
+                                   collectives/cpu/spare_slots.h */
+    uint32_t spare_slots;
     /* Both are 0 unless multicast is named; see collectives/gpu/kernel/multicast.h. */
-    size_t musters_offset;
+    size_t barriers_offset;
     uint32_t multicast_half_bytes;
     /* 0 unless copy engines are wanted. If they are used, their slots replace all of the above but
      * what transfers need. */
-    size_t engine_slot_bytes;
+    size_t ce_slot_bytes;
     size_t inbox_bytes;
-    size_t board_bytes; /* see collectives/cpu/shared_slots.h */
+    size_t shared_slots_bytes; /* see collectives/cpu/shared_slots.h */
 
     uint64_t first_count; /* of every counter */
     uint64_t one_shot_bytes;
@@ -43,32 +44,33 @@ struct layout {
 };
 
 /* Takes part in the job's meeting, to learn the other ranks' devices. */
-chorale_status layout_agree(struct job *job, const struct device *device,
-                            const struct transport *const *allowed, struct layout *layout);
+chorale_status inbox_layout_agree(struct job *job, const struct device *device,
+                                  const struct transport *const *allowed,
+                                  struct inbox_layout *layout);
 
-static inline size_t layout_engine_slot_offset(const struct layout *layout, uint32_t channel,
-                                               uint32_t slot)
+static inline size_t inbox_ce_slot_offset(const struct inbox_layout *layout, uint32_t lane_class,
+                                          uint32_t slot)
 {
-    return layout->channels[CHANNEL_UP].offset +
-           (size_t)(channel * ENGINE_DEPTH + slot) * layout->engine_slot_bytes;
+    return layout->lanes[LANES_UP].offset +
+           (size_t)(lane_class * CE_DEPTH + slot) * layout->ce_slot_bytes;
 }
 
-static inline uint32_t layout_packet_payload_bytes(const struct layout *layout)
+static inline uint32_t inbox_packet_payload_bytes(const struct inbox_layout *layout)
 {
     return layout->packet_rows * CHORALE_PACKET_ROW_BYTES;
 }
 
-static inline uint64_t layout_packet_part_bytes(const struct layout *layout,
-                                                const struct plan *plan)
+static inline uint64_t inbox_packet_part_bytes(const struct inbox_layout *layout,
+                                               const struct plan *plan)
 {
     return layout->packet_part_bytes >> plan->is_round_trip;
 }
 
-struct link_needs layout_needs(const struct layout *layout);
-struct tiling layout_tiling(const struct layout *layout, const struct plan *plan);
+struct link_needs inbox_link_needs(const struct inbox_layout *layout);
+struct tiling inbox_tiling(const struct inbox_layout *layout, const struct plan *plan);
 
 /* For parts whose size all ranks know. */
-struct tiling layout_even_tiling(const struct layout *layout, uint64_t part_bytes,
-                                 uint32_t slice_bytes);
+struct tiling inbox_even_tiling(const struct inbox_layout *layout, uint64_t part_bytes,
+                                uint32_t slice_bytes);
 
 #endif

@@ -6,21 +6,21 @@
 #include "collectives/plan/rank_table.h"
 #include "transports/core/links.h"
 
-struct wiring {
-    const struct roster *roster;
+struct link_table {
+    const struct rank_table *rank_table;
     struct links *links;
-    const struct layout *layout;
+    const struct inbox_layout *layout;
     struct chorale_link *table; /* an entry's inbox is NULL until it is first needed */
     uint64_t made;              /* entries so far */
 };
 
 /* Whatever it returns, the wiring may be closed. */
-chorale_status wiring_open(const struct roster *roster, struct links *links,
-                           const struct layout *layout, struct wiring *wiring);
-void wiring_close(struct wiring *wiring);
+chorale_status link_table_open(const struct rank_table *rank_table, struct links *links,
+                               const struct inbox_layout *layout, struct link_table *link_table);
+void link_table_close(struct link_table *link_table);
 
 /* These make any links that are missing. A failure fails the job. */
-chorale_status wiring_require(struct wiring *wiring, uint32_t entry);
-chorale_status wiring_require_plan(struct wiring *wiring, const struct plan *plan);
+chorale_status link_table_require(struct link_table *link_table, uint32_t entry);
+chorale_status link_table_require_plan(struct link_table *link_table, const struct plan *plan);
 
 #endif

@@ -78,7 +78,7 @@ struct queue_state {
 struct transfer_work {
     const struct chorale_link *links; /* by peer */
     const struct transfer_layout *layout;
-    const chorale_outlet *outlet;
+    const chorale_notice_sink *sink;
     uint64_t *zero_copy_count;
     uint32_t worker;
     const uint16_t *refusals; /* for kernels: the counts before the batch, by refusals_index() */
@@ -127,9 +127,9 @@ transfer_send(struct chorale_crew crew, const struct transfer_work *work,
         address = chorale_window_translate(work->links[transfer->peer].windows, transfer->key,
                                            (uintptr_t)transfer->buffer);
     if (!tile->is_lent && !(may_lend && chorale_crew_any(crew, address)))
-        return chorale_send_tile(crew, work->outlet, lane, signature, tile);
+        return chorale_send_tile(crew, work->sink, lane, signature, tile);
     enum chorale_tile_state state =
-        chorale_lend_tile(crew, work->outlet, lane, signature, address, tile);
+        chorale_expose_tile(crew, work->sink, lane, signature, address, tile);
     if (state == CHORALE_TILE_DONE && leads && work->worker == 0)
         chorale_semaphore_set(work->zero_copy_count, *work->zero_copy_count + 1);
     return state;
@@ -200,7 +200,7 @@ transfer_move(struct chorale_crew crew, const struct transfer_work *work,
 #endif
     return lane->sends
                ? transfer_send(crew, work, transfer, lane, tile)
-               : chorale_recv_tile(crew, work->outlet, lane, transfer_signature(transfer), tile);
+               : chorale_recv_tile(crew, work->sink, lane, transfer_signature(transfer), tile);
 }
 
 /* Moves what it can of the queue that starts at `first`, which has not finished. It never waits. */

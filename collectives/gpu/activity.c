@@ -54,7 +54,7 @@ chorale_status activity_open(const struct device *device, const struct watchdog 
     *activity = malloc(sizeof **activity);
     if (!*activity)
         return fail_memory("the GPU executor");
-    gpu_debris_set_guard(is_gpu_busy);
+    deferred_free_set_guard(is_gpu_busy);
     pthread_mutex_lock(&lock);
     **activity = (struct activity){
         .context = device->context, .watchdog = watchdog, .event = event, .next = activities};

@@ -8,40 +8,40 @@
 #include "collectives/gpu/kernel/stored.h"
 #include "lib/device/deferred_free.h"
 
-chorale_status station_open(struct workshop *shop, struct station *station)
+chorale_status station_open(struct exec_context *ctx, struct station *station)
 {
-    const struct device *device = &shop->device;
+    const struct device *device = &ctx->device;
     void *watch = NULL;
-    station->shop = shop;
-    chorale_status status = order_open(shop->job.settings.order_graphs, &station->order);
+    station->ctx = ctx;
+    chorale_status status = order_open(ctx->job.settings.order_graphs, &station->order);
     if (status == CHORALE_OK)
         status = device->ops->allocate(device, MEMORY_HOST, sizeof(struct watch), &watch);
     station->watchdog =
-        (struct watchdog){.job = &shop->job, .watch = watch, .may_use_mps = device->may_use_mps};
+        (struct watchdog){.job = &ctx->job, .watch = watch, .may_use_mps = device->may_use_mps};
     if (status == CHORALE_OK)
-        status = peer_processes_open(shop, &station->watchdog.peers);
+        status = peer_processes_open(ctx, &station->watchdog.peers);
     if (status == CHORALE_OK)
         status = activity_open(device, &station->watchdog, &station->order.eager.event,
                                &station->activity);
-    return status == CHORALE_OK ? launcher_open(shop, watch, &station->launcher) : status;
+    return status == CHORALE_OK ? launcher_open(ctx, watch, &station->launcher) : status;
 }
 
 void station_start(struct station *station, void (*tick)(void *), void *context)
 {
-    struct job *job = &station->shop->job;
+    struct job *job = &station->ctx->job;
     control_set_tick(job->control, tick, context);
-    blame_begin(job, &station->watchdog.watch->journal);
+    diagnose_begin(job, &station->watchdog.watch->call_log);
 }
 
 void station_close(struct station *station)
 {
-    struct workshop *shop = station->shop;
-    const struct device *device = &shop->device;
-    control_set_tick(shop->job.control, NULL, NULL);
-    blame_end(&shop->job);
+    struct exec_context *ctx = station->ctx;
+    const struct device *device = &ctx->device;
+    control_set_tick(ctx->job.control, NULL, NULL);
+    diagnose_end(&ctx->job);
     if (station->watchdog.watch)
         station_release(station);
-    struct gpu_visit visit = gpu_enter(device);
+    struct gpu_scope visit = gpu_enter(device);
     activity_close(station->activity);
     order_close(&station->order);
     gpu_leave(visit);
@@ -51,7 +51,7 @@ void station_close(struct station *station)
 
 static chorale_status copy_input(struct launcher *launcher, struct call *call)
 {
-    size_t bytes = call_input_bytes(call, launcher->shop->job.size);
+    size_t bytes = call_input_bytes(call, launcher->ctx->job.size);
     void *copy;
     chorale_status status = launcher_reserve_scratch(launcher, bytes, &copy);
     if (status != CHORALE_OK)
@@ -106,7 +106,7 @@ static chorale_status submit(struct station *station, const struct batch *batch,
 chorale_status station_submit(void *state, const struct batch *given, const struct enqueue_ops *ops)
 {
     struct station *station = state;
-    const struct device *device = &station->shop->device;
+    const struct device *device = &station->ctx->device;
     struct batch batch = *given;
     if (!batch.call_count && !batch.transfer_count && !batch.refusals)
         return CHORALE_OK;
@@ -114,32 +114,32 @@ chorale_status station_submit(void *state, const struct batch *given, const stru
         batch.streams = &device->stream;
         batch.stream_count = 1;
     }
-    struct gpu_visit visit = gpu_enter(device);
-    gpu_debris_hold(device);
+    struct gpu_scope visit = gpu_enter(device);
+    deferred_free_pause(device);
     chorale_status status = submit(station, &batch, ops);
-    gpu_debris_let_go(device);
+    deferred_free_resume(device);
 
     gpu_leave(visit);
     if (batch.refusals)
-        memset(batch.refusals, 0, station->shop->job.size * sizeof(uint16_t[2]));
+        memset(batch.refusals, 0, station->ctx->job.size * sizeof(uint16_t[2]));
     return status == CHORALE_OK || status == CHORALE_ERR_USAGE
                ? status
-               : job_fail(&station->shop->job, status);
+               : job_fail(&station->ctx->job, status);
 }
 
 enum progress station_poll(void *state, uint64_t idle_ns)
 {
     (void)idle_ns; /* the watchdog times the waits */
     struct station *station = state;
-    struct workshop *shop = station->shop;
-    struct gpu_visit visit = gpu_enter(&shop->device);
+    struct exec_context *ctx = station->ctx;
+    struct gpu_scope visit = gpu_enter(&ctx->device);
     CUresult result = driver.cuEventQuery(station->order.eager.event);
     gpu_leave(visit);
     watchdog_check_mismatch(&station->watchdog);
     if (result != CUDA_SUCCESS && result != CUDA_ERROR_NOT_READY)
-        job_fail(&shop->job, driver_fail(result, "waiting for the GPU"));
+        job_fail(&ctx->job, driver_fail(result, "waiting for the GPU"));
     /* An abort also ends the work, but it raises the fault first. */
-    bool done = result == CUDA_SUCCESS && fault_status(&shop->job.fault) == CHORALE_OK;
+    bool done = result == CUDA_SUCCESS && fault_status(&ctx->job.fault) == CHORALE_OK;
     return done ? PROGRESS_DONE : PROGRESS_NONE;
 }
 

@@ -8,7 +8,7 @@
 
 /* Starts zeroed. */
 struct station {
-    struct workshop *shop;
+    struct exec_context *ctx;
     struct watchdog watchdog;
     struct order order;
     struct launcher launcher;
@@ -19,7 +19,7 @@ struct station {
 #define STATION_COMES_FIRST(type) _Static_assert(offsetof(type, station) == 0, "it comes first")
 
 /* The GPU must be current. Whatever it returns, the station may be closed. */
-chorale_status station_open(struct workshop *shop, struct station *station);
+chorale_status station_open(struct exec_context *ctx, struct station *station);
 
 /* Once the executor is built. `tick` must include watchdog_tick(). */
 void station_start(struct station *station, void (*tick)(void *), void *context);

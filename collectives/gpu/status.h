@@ -24,7 +24,7 @@ struct watch {
 
     /* Of rooted calls that go through lanes, refused calls, and calls that have stalled. In any
      * other, the ranks have compared their signatures. */
-    struct journal journal;
+    struct call_log call_log;
 };
 
 /* In GPU memory, one for each block. */

@@ -13,12 +13,12 @@
 /* A process's sockets close a little before the driver has ended its kernels. */
 #define KERNELS_END_NS (500 * MILLISECOND)
 
-chorale_status peer_processes_open(const struct workshop *shop, struct peer_processes *peers)
+chorale_status peer_processes_open(const struct exec_context *ctx, struct peer_processes *peers)
 {
-    if (!shop->links.all_mapped)
+    if (!ctx->links.all_mapped)
         return CHORALE_OK;
-    peers->count = shop->job.size;
-    memcpy(peers->tokens, shop->layout.processes, sizeof peers->tokens);
+    peers->count = ctx->job.size;
+    memcpy(peers->tokens, ctx->layout.processes, sizeof peers->tokens);
     return process_announce();
 }
 
@@ -54,12 +54,13 @@ void watchdog_check_mismatch(const struct watchdog *watchdog)
 {
     const struct watch *watch = watchdog->watch;
     if (chorale_semaphore_read(&watch->has_mismatch))
-        blame_mismatch(watchdog->job, (uint32_t)watch->mismatched_peer, watch->mine, watch->theirs);
+        diagnose_mismatch(watchdog->job, (uint32_t)watch->mismatched_peer, watch->mine,
+                          watch->theirs);
 }
 
 /* Those since the last tick. Returns the longest, in milliseconds. Waits of under half as long are
  * no suspects: their peers may be merely slow. */
-static uint64_t take_stalls(const struct watchdog *watchdog, struct suspects *suspects)
+static uint64_t take_stalls(const struct watchdog *watchdog, struct awaited_ranks *awaited_ranks)
 {
     uint64_t stalls[LENGTH(watchdog->watch->stalls)], longest = 0;
     for (size_t i = 0; i < LENGTH(stalls); i++) {
@@ -69,7 +70,7 @@ static uint64_t take_stalls(const struct watchdog *watchdog, struct suspects *su
     for (size_t for_room = 0; for_room < 2; for_room++)
         for (size_t i = for_room; i < LENGTH(stalls); i += 2)
             if (stalls[i] && 2 * (stalls[i] >> 32) >= longest)
-                suspects_add(suspects, (uint32_t)stalls[i]);
+                awaited_ranks_add(awaited_ranks, (uint32_t)stalls[i]);
     return longest;
 }
 
@@ -119,18 +120,18 @@ void watchdog_tick(void *context)
     struct watchdog *watchdog = context;
     struct job *job = watchdog->job;
     watchdog_check_mismatch(watchdog);
-    struct suspects suspects = {0};
+    struct awaited_ranks awaited_ranks = {0};
     uint64_t waited_ns =
-        clock_discount(&watchdog->discount, take_stalls(watchdog, &suspects) * MILLISECOND);
+        clock_discount(&watchdog->discount, take_stalls(watchdog, &awaited_ranks) * MILLISECOND);
     struct chorale_signature call = take_stalled_call(watchdog);
-    watchdog->saw_wait = suspects.count;
-    if (!suspects.count)
+    watchdog->saw_wait = awaited_ranks.count;
+    if (!awaited_ranks.count)
         return;
 
     if (chorale_semaphore_read(&watchdog->watch->released))
         note_deaths(watchdog);
     else if (fault_status(&job->fault) == CHORALE_OK)
-        blame_wait(job, &suspects, call, waited_ns, &watchdog->warned_ns);
+        diagnose_wait(job, &awaited_ranks, call, waited_ns, &watchdog->warned_ns);
     else if (!watchdog->held_since_ns)
         watchdog->held_since_ns = clock_ns();
     else if (may_exit(&job->settings) &&
@@ -140,9 +141,9 @@ void watchdog_tick(void *context)
 
 void watchdog_tick_after_close(struct watchdog *watchdog)
 {
-    struct suspects suspects = {0};
-    take_stalls(watchdog, &suspects);
-    watchdog->saw_wait = suspects.count;
-    if (suspects.count)
+    struct awaited_ranks awaited_ranks = {0};
+    take_stalls(watchdog, &awaited_ranks);
+    watchdog->saw_wait = awaited_ranks.count;
+    if (awaited_ranks.count)
         note_deaths(watchdog);
 }

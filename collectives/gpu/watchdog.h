@@ -29,7 +29,7 @@ struct watchdog {
 };
 
 /* It also lets the peers see this process. Call it before the last round of start-up. */
-chorale_status peer_processes_open(const struct workshop *shop, struct peer_processes *peers);
+chorale_status peer_processes_open(const struct exec_context *ctx, struct peer_processes *peers);
 
 /* `context` is the watchdog. */
 void watchdog_tick(void *context);

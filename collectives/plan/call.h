@@ -23,13 +23,13 @@ enum collective {
 };
 
 /* What a buffer holds: nothing, `count` elements, or a part for each rank. */
-enum holding { HOLDS_NOTHING, HOLDS_ONE, HOLDS_ALL };
+enum buffer_shape { HOLDS_NOTHING, HOLDS_ONE, HOLDS_ALL };
 
-enum root_role { HAS_NO_ROOT, ROOT_GIVES, ROOT_TAKES };
+enum root_role { HAS_NO_ROOT, ROOT_SENDS, ROOT_RECEIVES };
 
 struct collective_traits {
     const char *name;
-    enum holding input, output;
+    enum buffer_shape input, output;
     enum root_role root; /* only the root has the buffer that it gives from, or takes into */
     bool reduces;
     uint8_t lists; /* of extents, each with one for every rank; a second is the output's */
@@ -66,7 +66,7 @@ uint64_t call_input_bytes(const struct call *call, uint32_t ranks);
 #define MAX_FAN 32
 
 struct planner {
-    struct roster roster;
+    struct rank_table rank_table;
     uint64_t one_shot_bytes;
 };
 

@@ -8,15 +8,15 @@
 #include "collectives/plan/call.h"
 
 /* The sizes and origins are as in a plan. All but the origins are the same on every rank. */
-struct outline {
+struct flat_plan {
     uint64_t message_bytes, part_bytes;
     uint64_t input_origin, output_origin;
     uint32_t parts, first_owner; /* part p belongs to rank first_owner + p */
-    bool folds, spreads;
+    bool reduces, spreads;
 };
 
 /* Returns false if the call would neither fold nor spread whole parts for all ranks. */
-bool plan_outline(const struct plan *plan, const struct call *call, uint32_t ranks,
-                  struct outline *outline);
+bool plan_flatten(const struct plan *plan, const struct call *call, uint32_t ranks,
+                  struct flat_plan *flat_plan);
 
 #endif

@@ -19,11 +19,11 @@ struct tiling {
 };
 
 /* What one worker needs to walk a plan, all in its executor's memory. */
-struct walk {
+struct plan_iter {
     const struct plan *plan;
     const struct tiling *tiling;
     const struct extent *extents;
-    const uint32_t *seats;
+    const uint32_t *part_ranks;
     uint32_t worker;
 };
 
@@ -33,11 +33,11 @@ struct cursor {
     uint32_t item;
 };
 
-enum leg_kind { LEG_NOTHING, LEG_BUFFER, LEG_LANE };
+enum move_end_kind { END_NOTHING, END_BUFFER, END_LANE };
 
 /* One source or one sink of a move. */
-struct leg {
-    enum leg_kind kind;
+struct move_end {
+    enum move_end_kind kind;
     uint32_t entry; /* of the roster */
 };
 
@@ -49,7 +49,7 @@ struct part {
 };
 
 /* One worker's tile of one item. */
-struct stint {
+struct tile_range {
     uint64_t start, bytes;  /* within the part */
     uint64_t input, output; /* offsets of that start */
     uint64_t part_bytes;
@@ -57,7 +57,7 @@ struct stint {
 };
 
 /* One slice of that. Unless it is skipped, its lanes take a piece even if it has no bytes. */
-struct span {
+struct slice_range {
     uint32_t bytes;
     bool is_skipped;
 };
@@ -71,7 +71,7 @@ CHORALE_INLINE void cursor_advance(struct cursor *cursor, const struct step *ste
                                    const struct tiling *tiling, uint32_t items)
 {
     cursor->item += items;
-    if (cursor->item == step->share.items) {
+    if (cursor->item == step->parts.items) {
         cursor->item = 0;
         cursor->offset += tiling->slice_bytes;
     }
@@ -85,7 +85,7 @@ CHORALE_INLINE bool side_is_single(const struct side *side)
 /* Whether each item is a plain copy from one place to one other. */
 CHORALE_INLINE bool step_is_paired(const struct step *step)
 {
-    return !step->folds && side_is_single(&step->from) && side_is_single(&step->to);
+    return !step->reduces && side_is_single(&step->from) && side_is_single(&step->to);
 }
 
 /* Inputs are scaled by one step only, and the others then just add. */
@@ -106,29 +106,30 @@ CHORALE_INLINE uint32_t move_items(const struct step *step, struct cursor cursor
 {
     if (most == 1 || !step_is_paired(step))
         return 1;
-    uint32_t left = step->share.items - cursor.item;
+    uint32_t left = step->parts.items - cursor.item;
     most = side_limit_items(&step->from, cursor.item, left < most ? left : most);
     return side_limit_items(&step->to, cursor.item, most);
 }
 
-CHORALE_INLINE uint32_t side_leg_count(const struct side *side, uint32_t items)
+CHORALE_INLINE uint32_t side_end_count(const struct side *side, uint32_t items)
 {
     return side_is_single(side) ? items : side->count;
 }
 
-CHORALE_INLINE struct leg side_member(const struct side *side, uint32_t member)
+CHORALE_INLINE struct move_end side_member(const struct side *side, uint32_t member)
 {
-    struct leg leg = {LEG_BUFFER, side->first + member + (member >= side->gap - 1u)};
-    if (member != side->self || side->own == OWN_LANE)
-        leg.kind = LEG_LANE;
-    else if (side->own == OWN_NOTHING)
-        leg.kind = LEG_NOTHING;
-    return leg;
+    struct move_end move_end = {END_BUFFER, side->first + member + (member >= side->gap - 1u)};
+    if (member != side->self || side->own == SELF_LANE)
+        move_end.kind = END_LANE;
+    else if (side->own == SELF_NOTHING)
+        move_end.kind = END_NOTHING;
+    return move_end;
 }
 
-CHORALE_INLINE struct leg side_leg(const struct side *side, struct cursor cursor, uint32_t index)
+CHORALE_INLINE struct move_end side_end(const struct side *side, struct cursor cursor,
+                                        uint32_t index)
 {
-    struct leg buffer = {LEG_BUFFER, 0};
+    struct move_end buffer = {END_BUFFER, 0};
     if (!side->count)
         return buffer;
     return side_member(side, side_is_single(side) ? (cursor.item + index) % side->count : index);
@@ -137,17 +138,17 @@ CHORALE_INLINE struct leg side_leg(const struct side *side, struct cursor cursor
 /* Whether the data of item `index` of a move stays where it is. */
 CHORALE_INLINE bool step_skips_item(const struct step *step, struct cursor cursor, uint32_t index)
 {
-    return step_is_paired(step) && (side_leg(&step->from, cursor, index).kind == LEG_NOTHING ||
-                                    side_leg(&step->to, cursor, index).kind == LEG_NOTHING);
+    return step_is_paired(step) && (side_end(&step->from, cursor, index).kind == END_NOTHING ||
+                                    side_end(&step->to, cursor, index).kind == END_NOTHING);
 }
 
-CHORALE_INLINE struct part step_part(const struct walk *walk, const struct step *step,
+CHORALE_INLINE struct part step_part(const struct plan_iter *walk, const struct step *step,
                                      uint32_t item)
 {
     const struct plan *plan = walk->plan;
     struct part part = {0, 0, 0, false};
-    uint32_t index = step->share.first_part + item * step->share.part_stride;
-    if (plan->is_seated && (index = walk->seats[index]) == EMPTY_SEAT)
+    uint32_t index = step->parts.first_part + item * step->parts.part_stride;
+    if (plan->has_part_ranks && (index = walk->part_ranks[index]) == NO_PART_RANK)
         return part;
     if (plan->extent_count) {
         struct extent in = walk->extents[index], out = walk->extents[plan->output_list + index];
@@ -165,38 +166,39 @@ CHORALE_INLINE struct part step_part(const struct walk *walk, const struct step 
 }
 
 /* A listed part is cut by its own size, which is all that the other end knows. */
-CHORALE_INLINE uint64_t listed_tile_bytes(uint64_t part_bytes, uint32_t workers)
+CHORALE_INLINE uint64_t variable_tile_bytes(uint64_t part_bytes, uint32_t workers)
 {
     uint64_t stride = chorale_tile_stride(part_bytes, workers);
     return stride < LEAST_TILE_BYTES ? LEAST_TILE_BYTES : stride;
 }
 
 /* Of item `index` of a move. It is the same in every slice. */
-CHORALE_INLINE struct stint move_stint(const struct walk *walk, const struct step *step,
-                                       struct cursor cursor, uint32_t index)
+CHORALE_INLINE struct tile_range move_tile_range(const struct plan_iter *walk,
+                                                 const struct step *step, struct cursor cursor,
+                                                 uint32_t index)
 {
-    struct stint stint;
+    struct tile_range tile_range;
     struct part part = step_part(walk, step, cursor.item + index);
     uint64_t tile_bytes = walk->plan->extent_count
-                              ? listed_tile_bytes(part.bytes, walk->tiling->workers)
+                              ? variable_tile_bytes(part.bytes, walk->tiling->workers)
                               : walk->tiling->tile_bytes;
-    stint.start = walk->worker * tile_bytes;
-    stint.bytes = chorale_bytes_within(stint.start, tile_bytes, part.bytes);
-    stint.input = part.input + stint.start;
-    stint.output = part.output + stint.start;
-    stint.part_bytes = part.bytes;
-    stint.is_skipped = !part.exists || step_skips_item(step, cursor, index);
-    return stint;
+    tile_range.start = walk->worker * tile_bytes;
+    tile_range.bytes = chorale_bytes_within(tile_range.start, tile_bytes, part.bytes);
+    tile_range.input = part.input + tile_range.start;
+    tile_range.output = part.output + tile_range.start;
+    tile_range.part_bytes = part.bytes;
+    tile_range.is_skipped = !part.exists || step_skips_item(step, cursor, index);
+    return tile_range;
 }
 
 /* Empty slices of a listed part are skipped, except for its first, which carries the signature. */
-CHORALE_INLINE struct span stint_span(const struct walk *walk, const struct stint *stint,
-                                      struct cursor cursor)
+CHORALE_INLINE struct slice_range
+tile_slice(const struct plan_iter *walk, const struct tile_range *tile_range, struct cursor cursor)
 {
-    struct span span;
+    struct slice_range span;
     span.bytes =
-        (uint32_t)chorale_bytes_within(cursor.offset, walk->tiling->slice_bytes, stint->bytes);
-    span.is_skipped = stint->is_skipped ||
+        (uint32_t)chorale_bytes_within(cursor.offset, walk->tiling->slice_bytes, tile_range->bytes);
+    span.is_skipped = tile_range->is_skipped ||
                       (walk->plan->extent_count && !span.bytes && (walk->worker || cursor.offset));
     return span;
 }

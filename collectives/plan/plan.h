@@ -15,32 +15,32 @@
 #define MAX_STEPS (2 * MAX_LEVELS + 1)
 
 /* A lane serves one step at each end, so stages that overlap use different channels. */
-enum channel { CHANNEL_UP, CHANNEL_DOWN, CHANNEL_PAIR, CHANNEL_COUNT };
+enum lane_class { LANES_UP, LANES_DOWN, LANES_PAIR, LANE_CLASS_COUNT };
 
 /* The slots of a lane that copy engines fill. */
-#define ENGINE_DEPTH 2
+#define CE_DEPTH 2
 
 /* What a side means at this rank's own place in the team. */
-enum own { OWN_LANE, OWN_BUFFER, OWN_NOTHING };
+enum self_mode { SELF_LANE, SELF_BUFFER, SELF_NOTHING };
 
 struct side {
     uint32_t first, count; /* entries of the roster. With none, the side is the user's buffer */
     uint32_t self;         /* this rank's place among them; it may be past the end */
     uint16_t gap;          /* if not 0, entry first + gap - 1 is passed over and not counted */
-    uint8_t channel;
+    uint8_t lane_class;
     uint8_t own;
     uint8_t routed; /* item i involves only member i % count, instead of all */
 };
 
 /* Item i is part first_part + i * part_stride. */
-struct share {
+struct part_range {
     uint32_t first_part, part_stride, items;
 };
 
 struct step {
     struct side from, to;
-    struct share share;
-    uint8_t folds;   /* reduces `from` in order, instead of copying */
+    struct part_range parts;
+    uint8_t reduces; /* reduces `from` in order, instead of copying */
     uint8_t scales;  /* the sources are the ranks' inputs, which a pre-multiplied sum scales */
     uint8_t divides; /* an average is scaled here */
     uint8_t follows; /* each move waits for the first step's, whose input it overwrites */
@@ -51,7 +51,7 @@ struct extent {
     uint64_t offset, bytes;
 };
 
-#define EMPTY_SEAT UINT32_MAX
+#define NO_PART_RANK UINT32_MAX
 
 struct plan {
     /* Parts lie one after another, and the last may be short or empty. If they are listed instead,
@@ -61,9 +61,9 @@ struct plan {
     uint32_t extent_count;                /* 0 unless the parts are listed */
     uint32_t output_list;                 /* where the output's extents start; it may be 0 */
     uint32_t step_count;
-    uint8_t is_seated;     /* the steps name parts by the roster's seats */
-    uint8_t is_symmetric;  /* all ranks trade with all, in the same steps; see direct.h */
-    uint8_t is_round_trip; /* within a team, only these use both channels from a rank to a peer */
+    uint8_t has_part_ranks; /* the steps name parts by the roster's seats */
+    uint8_t is_symmetric;   /* all ranks trade with all, in the same steps; see direct.h */
+    uint8_t is_round_trip;  /* within a team, only these use both channels from a rank to a peer */
     struct step steps[MAX_STEPS];
 };
 

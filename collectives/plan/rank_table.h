@@ -39,7 +39,7 @@ struct position {
     uint32_t places[MAX_LEVELS]; /* of the unit in its group */
 };
 
-struct roster {
+struct rank_table {
     const struct topology *topology;
     uint32_t rank, size;
     bool joins_nodes; /* at its first level */
@@ -47,8 +47,8 @@ struct roster {
     struct level levels[MAX_LEVELS];
     struct position position;
 
-    uint32_t row_seats, rows, seat;
-    uint32_t *seats; /* the rank in each, or EMPTY_SEAT. NULL if rank r has seat r */
+    uint32_t parts_per_row, rows, seat;
+    uint32_t *part_ranks; /* the rank in each, or NO_PART_RANK. NULL if rank r has seat r */
     struct team bench;
 
     uint32_t entry_count;
@@ -56,9 +56,11 @@ struct roster {
 };
 
 /* The topology must outlive the roster. Whatever it returns, the roster may be freed. */
-chorale_status roster_build(const struct topology *topology, uint32_t rank, struct roster *roster);
-void roster_free(struct roster *roster);
+chorale_status rank_table_build(const struct topology *topology, uint32_t rank,
+                                struct rank_table *rank_table);
+void rank_table_free(struct rank_table *rank_table);
 
-void roster_locate(const struct roster *roster, uint32_t rank, struct position *position);
+void rank_table_locate(const struct rank_table *rank_table, uint32_t rank,
+                       struct position *position);
 
 #endif

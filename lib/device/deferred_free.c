@@ -14,8 +14,8 @@
 struct debris {
     CUcontext context;
     CUdevice handle;
-    void (*release)(struct remains);
-    struct remains remains;
+    void (*release)(struct gpu_buffer);
+    struct gpu_buffer gpu_buffer;
     const struct device *owner; /* until that has given up all that it had */
     struct debris *next;
 };
@@ -38,7 +38,7 @@ static struct users *users_of(CUdevice handle)
     return &gpus[(unsigned)handle % LENGTH(gpus)];
 }
 
-void gpu_debris_hold(const struct device *device)
+void deferred_free_pause(const struct device *device)
 {
     struct users *users = users_of(device->handle);
     users->launchers++;
@@ -46,12 +46,12 @@ void gpu_debris_hold(const struct device *device)
         nanosleep(&(struct timespec){.tv_nsec = MILLISECOND / 10}, NULL);
 }
 
-void gpu_debris_let_go(const struct device *device)
+void deferred_free_resume(const struct device *device)
 {
     users_of(device->handle)->launchers--;
 }
 
-void gpu_debris_set_guard(bool (*is_busy)(CUcontext))
+void deferred_free_set_guard(bool (*is_busy)(CUcontext))
 {
     pthread_mutex_lock(&lock);
     guard = is_busy;
@@ -63,7 +63,7 @@ static struct debris *move_debris(CUcontext context, bool waits_for_gpu, struct 
 {
     for (struct debris **link = &heap, *debris; (debris = *link);) {
         if (debris->context != context || debris->owner ||
-            debris->remains.waits_for_gpu != waits_for_gpu) {
+            debris->gpu_buffer.waits_for_gpu != waits_for_gpu) {
             link = &debris->next;
             continue;
         }
@@ -83,7 +83,7 @@ static struct debris *take_debris(CUcontext context, CUdevice handle)
 {
     struct users *users = users_of(handle);
     users->freers++;
-    struct gpu_visit visit = gpu_enter(&(struct device){.context = context});
+    struct gpu_scope visit = gpu_enter(&(struct device){.context = context});
     bool is_busy = users->launchers || (guard && guard(context));
     gpu_leave(visit);
     struct debris *taken =
@@ -96,8 +96,8 @@ static void free_debris(struct debris *debris)
 {
     for (struct debris *next; debris; debris = next) {
         next = debris->next;
-        struct gpu_visit visit = gpu_enter(&(struct device){.context = debris->context});
-        debris->release(debris->remains);
+        struct gpu_scope visit = gpu_enter(&(struct device){.context = debris->context});
+        debris->release(debris->gpu_buffer);
         gpu_leave(visit);
         driver.cuDevicePrimaryCtxRelease(debris->handle);
         users_of(debris->handle)->freers -= !next;
@@ -168,12 +168,12 @@ static void watch_heap(void)
         pthread_detach(thread);
 }
 
-void gpu_discard(const struct device *device, void (*release)(struct remains),
-                 struct remains remains)
+void gpu_free_later(const struct device *device, void (*release)(struct gpu_buffer),
+                    struct gpu_buffer gpu_buffer)
 {
     if (device->phase == DEVICE_OPEN) {
-        struct gpu_visit visit = gpu_enter(device);
-        release(remains);
+        struct gpu_scope visit = gpu_enter(device);
+        release(gpu_buffer);
         gpu_leave(visit);
         return;
     }
@@ -186,13 +186,13 @@ void gpu_discard(const struct device *device, void (*release)(struct remains),
         return;
     }
     pthread_mutex_lock(&lock);
-    *debris = (struct debris){context, device->handle, release, remains, device, heap};
+    *debris = (struct debris){context, device->handle, release, gpu_buffer, device, heap};
     heap = debris;
 
     pthread_mutex_unlock(&lock);
 }
 
-void gpu_clear_debris(const struct device *device)
+void gpu_free_deferred(const struct device *device)
 {
     pthread_mutex_lock(&lock);
     for (struct debris *each = heap; each; each = each->next)

@@ -6,26 +6,26 @@
 
 #include "lib/device/gpu.h"
 
-struct remains {
+struct gpu_buffer {
     void *base, *address;
     size_t bytes;
     bool waits_for_gpu; /* whether releasing them waits for all work on the GPU */
 };
 
 /* Calls `release` with the GPU current: now, unless the device is closing. */
-void gpu_discard(const struct device *device, void (*release)(struct remains),
-                 struct remains remains);
+void gpu_free_later(const struct device *device, void (*release)(struct gpu_buffer),
+                    struct gpu_buffer gpu_buffer);
 
 /* No debris is freed between these two. A free also holds up later launches, so it must not come
  * to wait for a kernel that needs one of them. */
-void gpu_debris_hold(const struct device *device);
-void gpu_debris_let_go(const struct device *device);
+void deferred_free_pause(const struct device *device);
+void deferred_free_resume(const struct device *device);
 
 /* `is_busy` is asked with that GPU current, now and then for as long as the GPU has debris. */
-void gpu_debris_set_guard(bool (*is_busy)(struct CUctx_st *));
+void deferred_free_set_guard(bool (*is_busy)(struct CUctx_st *));
 
 /* Frees the debris of this device and of closed ones on its GPU, or else leaves that to the thread.
  * Unless the device is abandoned, it may wait for the application's own work on the GPU. */
-void gpu_clear_debris(const struct device *device);
+void gpu_free_deferred(const struct device *device);
 
 #endif

@@ -22,32 +22,32 @@ static chorale_status start(void)
     return driver_check(result, "starting the CUDA driver");
 }
 
-#define BINDING(name) LIBRARY_BINDING(driver, name)
-static const struct binding bindings[] = {DRIVER_FUNCTIONS(BINDING)};
-static struct library cuda =
-    LIBRARY("libcuda.so.1", "CUDA driver", bindings, CHORALE_ERR_CUDA, start);
+#define BINDING(name) DYNLIB_SYMBOL(driver, name)
+static const struct dynlib_symbol bindings[] = {DRIVER_FUNCTIONS(BINDING)};
+static struct dynlib cuda =
+    DYNLIB("libcuda.so.1", "CUDA driver", bindings, CHORALE_ERR_CUDA, start);
 
 chorale_status driver_open(void)
 {
-    return library_open(&cuda);
+    return dynlib_open(&cuda);
 }
 
 #ifdef DRIVER_HAS_MULTICAST
 chorale_status driver_open_multicast(void)
 {
-    static const struct binding optional[] = {DRIVER_MULTICAST_FUNCTIONS(BINDING)};
-    static struct library multicast =
-        LIBRARY("libcuda.so.1", "CUDA driver", optional, CHORALE_ERR_UNAVAILABLE, NULL);
-    return library_open(&multicast);
+    static const struct dynlib_symbol optional[] = {DRIVER_MULTICAST_FUNCTIONS(BINDING)};
+    static struct dynlib multicast =
+        DYNLIB("libcuda.so.1", "CUDA driver", optional, CHORALE_ERR_UNAVAILABLE, NULL);
+    return dynlib_open(&multicast);
 }
 #endif
 
 chorale_status driver_open_stream_waits(void)
 {
-    static const struct binding optional[] = {DRIVER_STREAM_FUNCTIONS(BINDING)};
-    static struct library waits =
-        LIBRARY("libcuda.so.1", "CUDA driver", optional, CHORALE_ERR_UNAVAILABLE, NULL);
-    return library_open(&waits);
+    static const struct dynlib_symbol optional[] = {DRIVER_STREAM_FUNCTIONS(BINDING)};
+    static struct dynlib waits =
+        DYNLIB("libcuda.so.1", "CUDA driver", optional, CHORALE_ERR_UNAVAILABLE, NULL);
+    return dynlib_open(&waits);
 }
 
 enum { KEEP_LOOKING, NOTHING_NEW, FOUND };

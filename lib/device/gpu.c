@@ -20,9 +20,9 @@ int gpu_current_or(int fallback)
     return driver.cuCtxGetDevice(&current) == CUDA_SUCCESS ? current : fallback;
 }
 
-struct gpu_visit gpu_enter(const struct device *device)
+struct gpu_scope gpu_enter(const struct device *device)
 {
-    struct gpu_visit visit = {.mode = CU_STREAM_CAPTURE_MODE_RELAXED};
+    struct gpu_scope visit = {.mode = CU_STREAM_CAPTURE_MODE_RELAXED};
     CUcontext current = NULL;
     driver.cuCtxGetCurrent(&current);
     if (current != device->context)
@@ -31,7 +31,7 @@ struct gpu_visit gpu_enter(const struct device *device)
     return visit;
 }
 
-void gpu_leave(struct gpu_visit visit)
+void gpu_leave(struct gpu_scope visit)
 {
     CUcontext popped;
     driver.cuThreadExchangeStreamCaptureMode(&visit.mode);
@@ -41,7 +41,7 @@ void gpu_leave(struct gpu_visit visit)
 
 chorale_status gpu_zero(const struct device *device, void *memory, size_t bytes)
 {
-    struct gpu_visit visit = gpu_enter(device);
+    struct gpu_scope visit = gpu_enter(device);
     CUresult result = driver.cuMemsetD8Async((CUdeviceptr)memory, 0, bytes, device->stream);
     if (result == CUDA_SUCCESS)
         result = driver.cuStreamSynchronize(device->stream);
@@ -51,7 +51,7 @@ chorale_status gpu_zero(const struct device *device, void *memory, size_t bytes)
 
 chorale_status gpu_copy(const struct device *device, const void *from, size_t bytes, void *to)
 {
-    struct gpu_visit visit = gpu_enter(device);
+    struct gpu_scope visit = gpu_enter(device);
     CUresult result =
         driver.cuMemcpyAsync((CUdeviceptr)to, (CUdeviceptr)from, bytes, device->stream);
     if (result == CUDA_SUCCESS)
@@ -94,7 +94,7 @@ static void tally(const struct device *device, enum memory_kind kind, size_t cha
 static chorale_status allocate(const struct device *device, enum memory_kind kind, size_t bytes,
                                void **out)
 {
-    struct gpu_visit visit = gpu_enter(device);
+    struct gpu_scope visit = gpu_enter(device);
     chorale_status status =
         kind == MEMORY_LOCAL ? allocate_local(device, bytes, out) : allocate_pinned(bytes, out);
     gpu_leave(visit);
@@ -102,28 +102,28 @@ static chorale_status allocate(const struct device *device, enum memory_kind kin
     return status;
 }
 
-static void free_local(struct remains remains)
+static void free_local(struct gpu_buffer gpu_buffer)
 {
-    driver.cuMemFree((CUdeviceptr)remains.base);
+    driver.cuMemFree((CUdeviceptr)gpu_buffer.base);
 }
 
-static void free_pinned(struct remains remains)
+static void free_pinned(struct gpu_buffer gpu_buffer)
 {
-    driver.cuMemFreeHost(remains.base);
+    driver.cuMemFreeHost(gpu_buffer.base);
 }
 
 static void release(const struct device *device, enum memory_kind kind, size_t bytes, void *memory)
 {
     tally(device, kind, memory ? -bytes : 0);
     if (memory)
-        gpu_discard(device, kind == MEMORY_LOCAL ? free_local : free_pinned,
-                    (struct remains){.base = memory, .bytes = bytes, .waits_for_gpu = true});
+        gpu_free_later(device, kind == MEMORY_LOCAL ? free_local : free_pinned,
+                       (struct gpu_buffer){.base = memory, .bytes = bytes, .waits_for_gpu = true});
 }
 
 static chorale_status export_dma_buf(const struct device *device, void *memory, size_t bytes,
                                      int *fd)
 {
-    struct gpu_visit visit = gpu_enter(device);
+    struct gpu_scope visit = gpu_enter(device);
     CUresult result = driver.cuMemGetHandleForAddressRange(fd, (CUdeviceptr)memory, bytes,
                                                            CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0);
     gpu_leave(visit);
@@ -133,10 +133,10 @@ static chorale_status export_dma_buf(const struct device *device, void *memory, 
 static void close_gpu(struct device *device)
 {
     if (device->phase != DEVICE_OPEN && device->context)
-        gpu_clear_debris(device);
+        gpu_free_deferred(device);
 
     if (device->stream) {
-        struct gpu_visit visit = gpu_enter(device);
+        struct gpu_scope visit = gpu_enter(device);
         driver.cuStreamDestroy(device->stream);
         gpu_leave(visit);
     }
@@ -210,7 +210,7 @@ chorale_status gpu_open(int ordinal, struct device *device)
     device->rdma = find_rdma_support(device->handle);
     if (driver.cuDeviceGetPCIBusId(device->pci_id, PCI_ID_BYTES, device->handle) != CUDA_SUCCESS)
         *device->pci_id = '\0';
-    struct gpu_visit visit = gpu_enter(device);
+    struct gpu_scope visit = gpu_enter(device);
     result = driver.cuStreamCreate(&device->stream, CU_STREAM_NON_BLOCKING);
     gpu_leave(visit);
     return driver_check(result, "creating a stream");

@@ -12,13 +12,13 @@ chorale_status gpu_open(int ordinal, struct device *device);
 
 /* Between these two, the GPU is current, and calls that are not captured may be made while a
  * stream is being captured. Afterwards the thread is as it was. */
-struct gpu_visit {
+struct gpu_scope {
     bool pushed;
     CUstreamCaptureMode mode;
 };
 
-struct gpu_visit gpu_enter(const struct device *device);
-void gpu_leave(struct gpu_visit visit);
+struct gpu_scope gpu_enter(const struct device *device);
+void gpu_leave(struct gpu_scope visit);
 
 /* These two have finished when they return. */
 chorale_status gpu_zero(const struct device *device, void *memory, size_t bytes);

@@ -5,7 +5,7 @@
 #include "lib/device/vmm.h"
 #include "lib/host.h"
 
-static chorale_status locate(const void *address, struct whereabouts *whereabouts)
+static chorale_status locate(const void *address, struct pointer_info *pointer_info)
 {
     unsigned type = 0, is_managed = 0;
     int ordinal = 0;
@@ -16,11 +16,11 @@ static chorale_status locate(const void *address, struct whereabouts *whereabout
                                                     (void *[]){&type, &is_managed, &ordinal},
                                                     (CUdeviceptr)address);
     if (is_managed || type == CU_MEMORYTYPE_DEVICE)
-        *whereabouts =
-            (struct whereabouts){is_managed ? CHORALE_MEM_MANAGED : CHORALE_MEM_DEVICE, ordinal};
+        *pointer_info =
+            (struct pointer_info){is_managed ? CHORALE_MEM_MANAGED : CHORALE_MEM_DEVICE, ordinal};
     else
-        *whereabouts =
-            (struct whereabouts){type ? CHORALE_MEM_PINNED : CHORALE_MEM_HOST, CHORALE_DEVICE_HOST};
+        *pointer_info = (struct pointer_info){type ? CHORALE_MEM_PINNED : CHORALE_MEM_HOST,
+                                              CHORALE_DEVICE_HOST};
     if (result == CUDA_ERROR_NOT_INITIALIZED) /* in a forked child, which has only host memory */
         return CHORALE_OK;
     return driver_check(result, "finding out what lies at an address");
@@ -49,7 +49,7 @@ static CUresult allocate_visiting(struct allocation *allocation, void **base)
 static chorale_status allocate(struct allocation *allocation)
 {
     struct device *device = &allocation->device;
-    struct gpu_visit visit = gpu_enter(device);
+    struct gpu_scope visit = gpu_enter(device);
     void *base = NULL;
     chorale_status status = driver_check(allocate_visiting(allocation, &base), "allocating memory");
     if (status == CHORALE_OK)
@@ -67,9 +67,9 @@ static chorale_status allocate(struct allocation *allocation)
 
 static void release(const struct allocation *allocation)
 {
-    struct gpu_visit visit = gpu_enter(&allocation->device);
+    struct gpu_scope visit = gpu_enter(&allocation->device);
     if (allocation->is_mapped)
-        vmm_release((struct remains){.base = allocation->base, .bytes = allocation->bytes});
+        vmm_release((struct gpu_buffer){.base = allocation->base, .bytes = allocation->bytes});
     else if (allocation->kind == CHORALE_MEM_PINNED)
         driver.cuMemFreeHost(allocation->base);
     else
@@ -80,7 +80,7 @@ static void release(const struct allocation *allocation)
 static CUresult copy_in(CUcontext context, void *to, const void *from, size_t bytes,
                         CUstream stream)
 {
-    struct gpu_visit visit = gpu_enter(&(struct device){.context = context});
+    struct gpu_scope visit = gpu_enter(&(struct device){.context = context});
     CUresult result = driver.cuMemcpyAsync((CUdeviceptr)to, (CUdeviceptr)from, bytes, stream);
     gpu_leave(visit);
     return result;
@@ -108,7 +108,7 @@ static chorale_status copy(void *to, const void *from, size_t bytes, chorale_str
 static bool is_within_reach(const struct device *device, const void *address)
 {
     CUdeviceptr seen_at = 0;
-    struct gpu_visit visit = gpu_enter(device);
+    struct gpu_scope visit = gpu_enter(device);
     driver.cuPointerGetAttribute(&seen_at, CU_POINTER_ATTRIBUTE_DEVICE_POINTER,
                                  (CUdeviceptr)address);
     gpu_leave(visit);
@@ -118,7 +118,7 @@ static bool is_within_reach(const struct device *device, const void *address)
 static bool is_capturing(const struct device *device, CUstream stream)
 {
     CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
-    struct gpu_visit visit = gpu_enter(device);
+    struct gpu_scope visit = gpu_enter(device);
     driver.cuStreamIsCapturing(stream, &capture);
     gpu_leave(visit);
     return capture != CU_STREAM_CAPTURE_STATUS_NONE;
@@ -126,7 +126,7 @@ static bool is_capturing(const struct device *device, CUstream stream)
 
 static chorale_status check(const struct device *device, const void *address, chorale_stream stream)
 {
-    struct whereabouts found;
+    struct pointer_info found;
     chorale_status status = locate(address, &found);
     if (status != CHORALE_OK || found.device == device->ordinal ||
         found.kind == CHORALE_MEM_MANAGED)

@@ -5,7 +5,7 @@
 #include "lib/device/memory.h"
 
 struct gpu_memory_ops {
-    chorale_status (*locate)(const void *address, struct whereabouts *);
+    chorale_status (*locate)(const void *address, struct pointer_info *);
 
     /* The allocation has its kind, size and device. Its base may be set even on failure. */
     chorale_status (*allocate)(struct allocation *);

@@ -72,11 +72,11 @@ __attribute__((constructor)) static void watch_forks(void)
     pthread_atfork(prepare_fork, resume_parent, enter_child);
 }
 
-chorale_status memory_locate(const void *address, struct whereabouts *whereabouts)
+chorale_status memory_locate(const void *address, struct pointer_info *pointer_info)
 {
-    *whereabouts = (struct whereabouts){CHORALE_MEM_HOST, CHORALE_DEVICE_HOST};
+    *pointer_info = (struct pointer_info){CHORALE_MEM_HOST, CHORALE_DEVICE_HOST};
     const struct gpu_memory_ops *gpu = gpu_memory_if_used();
-    return gpu ? gpu->locate(address, whereabouts) : CHORALE_OK;
+    return gpu ? gpu->locate(address, pointer_info) : CHORALE_OK;
 }
 
 static chorale_status allocate_host(struct allocation *allocation)
@@ -200,7 +200,7 @@ chorale_status memory_copy(void *to, const void *from, size_t bytes, chorale_str
     const struct gpu_memory_ops *gpu = gpu_memory_if_used();
     if (stream && !gpu)
         return fail(CHORALE_ERR_ARGUMENT, "stream is not NULL, but this process has no GPU");
-    struct whereabouts found = {CHORALE_MEM_HOST, CHORALE_DEVICE_HOST};
+    struct pointer_info found = {CHORALE_MEM_HOST, CHORALE_DEVICE_HOST};
     chorale_status status = gpu && !stream ? gpu->locate(to, &found) : CHORALE_OK;
     if (gpu && !stream && status == CHORALE_OK && found.kind == CHORALE_MEM_HOST)
         status = gpu->locate(from, &found);
@@ -218,7 +218,7 @@ static chorale_status check_for_host(const void *address, struct host_pages *pag
     uintptr_t *known = &pages->known[region % LENGTH(pages->known)];
     if (*known == region)
         return CHORALE_OK;
-    struct whereabouts found = {.kind = CHORALE_MEM_MANAGED};
+    struct pointer_info found = {.kind = CHORALE_MEM_MANAGED};
     if (!host_can_read(address))
         memory_locate(address, &found);
     if (found.kind == CHORALE_MEM_DEVICE)

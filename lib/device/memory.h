@@ -7,7 +7,7 @@
 #include "lib/interval_tree.h"
 
 /* Anything that CUDA does not know counts as host memory. */
-struct whereabouts {
+struct pointer_info {
     chorale_mem_kind kind;
     int device;
 };
@@ -26,7 +26,7 @@ struct allocation {
 };
 
 /* Does not load the CUDA driver: if nobody has, it can have no memory. */
-chorale_status memory_locate(const void *address, struct whereabouts *whereabouts);
+chorale_status memory_locate(const void *address, struct pointer_info *pointer_info);
 
 chorale_status memory_allocate(chorale_mem_kind kind, int device, size_t bytes, void **out);
 

@@ -90,8 +90,8 @@ CUresult vmm_export(void *address, int *fd)
     return result;
 }
 
-void vmm_release(struct remains remains)
+void vmm_release(struct gpu_buffer gpu_buffer)
 {
-    driver.cuMemUnmap((CUdeviceptr)remains.base, remains.bytes);
-    driver.cuMemAddressFree((CUdeviceptr)remains.base, remains.bytes);
+    driver.cuMemUnmap((CUdeviceptr)gpu_buffer.base, gpu_buffer.bytes);
+    driver.cuMemAddressFree((CUdeviceptr)gpu_buffer.base, gpu_buffer.bytes);
 }

@@ -22,6 +22,6 @@ CUresult vmm_export(void *address, int *fd);
 CUresult vmm_import(const struct device *device, const int *fds, const uint64_t *bytes,
                     uint32_t count, void **base);
 
-void vmm_release(struct remains remains);
+void vmm_release(struct gpu_buffer gpu_buffer);
 
 #endif

@@ -27,7 +27,7 @@
     X(hwloc_set_membind)
 
 static struct {
-    HWLOC_FUNCTIONS(LIBRARY_FIELD)
+    HWLOC_FUNCTIONS(DYNLIB_FIELD)
 } hw;
 
 static hwloc_topology_t machine;
@@ -44,16 +44,16 @@ static chorale_status start(void)
     return CHORALE_OK;
 }
 
-#define BINDING(name) LIBRARY_BINDING(hw, name)
-static const struct binding bindings[] = {HWLOC_FUNCTIONS(BINDING)};
-static struct library hwloc =
-    LIBRARY("libhwloc.so.15", "hwloc library", bindings, CHORALE_ERR_UNAVAILABLE, start);
+#define BINDING(name) DYNLIB_SYMBOL(hw, name)
+static const struct dynlib_symbol bindings[] = {HWLOC_FUNCTIONS(BINDING)};
+static struct dynlib hwloc =
+    DYNLIB("libhwloc.so.15", "hwloc library", bindings, CHORALE_ERR_UNAVAILABLE, start);
 
 static hwloc_obj_t find_device(const char *pci_id)
 {
     unsigned domain, bus, slot, function;
     if (sscanf(pci_id, "%x:%x:%x.%x", &domain, &bus, &slot, &function) != 4 ||
-        library_open(&hwloc) != CHORALE_OK)
+        dynlib_open(&hwloc) != CHORALE_OK)
         return NULL;
     hwloc_obj_t device = hw.hwloc_get_obj_by_depth(machine, HWLOC_TYPE_DEPTH_PCI_DEVICE, 0);
     for (; device; device = device->next_cousin) {
@@ -127,23 +127,23 @@ void locality_bind_thread(const char *pci_id)
 
 #define BY_THREAD (HWLOC_MEMBIND_THREAD | HWLOC_MEMBIND_BYNODESET)
 
-struct memory_visit locality_enter_memory(const char *pci_id)
+struct numa_scope locality_enter_memory(const char *pci_id)
 {
     hwloc_obj_t home = home_of(find_device(pci_id));
     hwloc_nodeset_t nodes = home ? hw.hwloc_bitmap_alloc() : NULL;
     hwloc_membind_policy_t policy;
     if (!nodes)
-        return (struct memory_visit){0};
+        return (struct numa_scope){0};
     /* A policy that the user has chosen stays. */
     if (hw.hwloc_get_membind(machine, nodes, &policy, BY_THREAD) == 0 &&
         policy == HWLOC_MEMBIND_FIRSTTOUCH &&
         hw.hwloc_set_membind(machine, home->nodeset, HWLOC_MEMBIND_BIND, BY_THREAD) == 0)
-        return (struct memory_visit){nodes};
+        return (struct numa_scope){nodes};
     hw.hwloc_bitmap_free(nodes);
-    return (struct memory_visit){0};
+    return (struct numa_scope){0};
 }
 
-void locality_leave_memory(struct memory_visit visit)
+void locality_leave_memory(struct numa_scope visit)
 {
     if (!visit.nodes)
         return;
@@ -164,13 +164,13 @@ void locality_bind_thread(const char *pci_id)
     (void)pci_id;
 }
 
-struct memory_visit locality_enter_memory(const char *pci_id)
+struct numa_scope locality_enter_memory(const char *pci_id)
 {
     (void)pci_id;
-    return (struct memory_visit){0};
+    return (struct numa_scope){0};
 }
 
-void locality_leave_memory(struct memory_visit visit)
+void locality_leave_memory(struct numa_scope visit)
 {
     (void)visit;
 }

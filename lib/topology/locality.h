@@ -18,11 +18,11 @@ unsigned locality_distance(const char *from, const char *to);
 void locality_bind_thread(const char *pci_id);
 
 /* Between these two, the pages that the calling thread is given lie near the device if they can. */
-struct memory_visit {
+struct numa_scope {
     struct hwloc_bitmap_s *nodes; /* NULL if nothing was changed */
 };
 
-struct memory_visit locality_enter_memory(const char *pci_id);
-void locality_leave_memory(struct memory_visit visit);
+struct numa_scope locality_enter_memory(const char *pci_id);
+void locality_leave_memory(struct numa_scope visit);
 
 #endif

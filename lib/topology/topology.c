@@ -11,7 +11,7 @@ chorale_status topology_build(const uint64_t *labels, uint32_t size, struct topo
         return fail_memory("the topology");
     struct topology built = {.size = size,
                              .node_of = memory,
-                             .place_of = memory + size,
+                             .node_rank_of = memory + size,
                              .ranks = memory + 2 * (size_t)size,
                              .node_start = memory + 3 * (size_t)size};
     /* Until the end, these two hold each node's lowest rank and its rank count. */
@@ -23,13 +23,13 @@ chorale_status topology_build(const uint64_t *labels, uint32_t size, struct topo
         if (node == built.node_count)
             lowest[built.node_count++] = rank;
         built.node_of[rank] = node;
-        built.place_of[rank] = counts[node]++;
+        built.node_rank_of[rank] = counts[node]++;
         built.largest_node = (uint32_t)max_u64(built.largest_node, counts[node]);
     }
     for (uint32_t node = 0; node < built.node_count; node++)
         built.node_start[node + 1] += built.node_start[node];
     for (uint32_t rank = 0; rank < size; rank++)
-        built.ranks[built.node_start[built.node_of[rank]] + built.place_of[rank]] = rank;
+        built.ranks[built.node_start[built.node_of[rank]] + built.node_rank_of[rank]] = rank;
     *topology = built;
     return CHORALE_OK;
 }

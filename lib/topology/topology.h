@@ -7,10 +7,10 @@
 
 struct topology {
     uint32_t size, node_count;
-    uint32_t largest_node; /* in ranks */
-    uint32_t *node_of;     /* by rank */
-    uint32_t *place_of;    /* by rank: its number on its node */
-    uint32_t *node_start;  /* node n has ranks[node_start[n]] up to ranks[node_start[n + 1]] */
+    uint32_t largest_node;  /* in ranks */
+    uint32_t *node_of;      /* by rank */
+    uint32_t *node_rank_of; /* by rank: its number on its node */
+    uint32_t *node_start;   /* node n has ranks[node_start[n]] up to ranks[node_start[n + 1]] */
     uint32_t *ranks;
 };
 

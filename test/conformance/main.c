@@ -42,7 +42,7 @@ static void expect_route(const struct rig *rig)
 {
     if (!device_is_gpu(rig->device) || rig->device->context)
         return;
-    const char *route = network_route(rig->links.network);
+    const char *route = net_route(rig->links.net);
     expect(strstr(route, "in GPU memory") &&
                !strstr(route, "flush") == (rig->device->rdma == RDMA_ORDERED),
            "the route is \"%s\"", route);
@@ -82,7 +82,7 @@ int main(int argc, char **argv)
             die("%s", chorale_last_error());
         rig = (struct rig){.transport = chosen[0], .device = &device};
         for (const struct claim *claim = claims; claim->name; claim++)
-            if (chosen[0]->posted || !claim->needs_posting)
+            if (chosen[0]->net || !claim->needs_posting)
                 ok &= check_claim(&rig, claim, argv[1]);
     }
     device_close(&device);

@@ -12,18 +12,18 @@
 static char wanted[RIG_BOX_BYTES], got[RIG_BOX_BYTES];
 
 static chorale_status start(struct rig *rig, const struct settings *settings,
-                            const struct invitation *invitation)
+                            const struct unique_id *unique_id)
 {
     const struct transport *allowed[] = {rig->transport, NULL};
     struct link_needs needs = {RIG_BOX_BYTES, RIG_SLOTS, .least_depth = 1};
-    chorale_status status = job_open(invitation, rig->rank, rig->size, settings, -1, &rig->job);
+    chorale_status status = job_open(unique_id, rig->rank, rig->size, settings, -1, &rig->job);
     if (status == CHORALE_OK)
         status = job_start(&rig->job, "", 0);
     if (status == CHORALE_OK)
-        status = links_open(&rig->job, rig->device, allowed, &rig->carriage, needs, &rig->links);
+        status = links_open(&rig->job, rig->device, allowed, &rig->carrier_ref, needs, &rig->links);
     if (status == CHORALE_OK)
-        return meeting_finish(&rig->job.meeting);
-    return meeting_quit(&rig->job.meeting, status);
+        return rendezvous_finish(&rig->job.rendezvous);
+    return rendezvous_quit(&rig->job.rendezvous, status);
 }
 
 bool rig_open(struct rig *rig)
@@ -38,16 +38,16 @@ bool rig_open(struct rig *rig)
                         .next = (rank + 1) % size,
                         .previous = (rank + size - 1) % size,
                         .is_open = true,
-                        .carriage.address = rank};
+                        .carrier_ref.address = rank};
     struct settings settings;
-    struct invitation invitation = {0};
+    struct unique_id unique_id = {0};
     EXPECT_OK(settings_load(&settings));
     text_append(settings.transports, sizeof settings.transports, "%s", rig->transport->name);
-    EXPECT_OK(carrier_open(MPI_COMM_WORLD, true, &rig->carriage.carrier));
+    EXPECT_OK(carrier_open(MPI_COMM_WORLD, true, &rig->carrier_ref.carrier));
     if (rank == 0)
-        EXPECT_OK(root_start(&settings, &invitation));
-    MPI_Bcast(&invitation, sizeof invitation, MPI_BYTE, 0, MPI_COMM_WORLD);
-    EXPECT_OK(start(rig, &settings, &invitation));
+        EXPECT_OK(rendezvous_server_start(&settings, &unique_id));
+    MPI_Bcast(&unique_id, sizeof unique_id, MPI_BYTE, 0, MPI_COMM_WORLD);
+    EXPECT_OK(start(rig, &settings, &unique_id));
     return !any_rank(MPI_COMM_WORLD, verdict_failed());
 }
 
@@ -93,10 +93,9 @@ void rig_put(struct rig *rig, uint32_t peer, struct piece piece)
         copy(rig, &piece.value, sizeof piece.value, semaphore);
         return;
     }
-    network_hold(rig->links.network);
-    network_post(rig->links.network,
-                 &(struct chorale_notice){semaphore, piece.value, piece.bytes, peer});
-    network_release(rig->links.network);
+    net_lock(rig->links.net);
+    net_post(rig->links.net, &(struct chorale_notice){semaphore, piece.value, piece.bytes, peer});
+    net_unlock(rig->links.net);
 }
 
 uint64_t rig_read(struct rig *rig, uint32_t peer, size_t offset)
@@ -106,9 +105,9 @@ uint64_t rig_read(struct rig *rig, uint32_t peer, size_t offset)
     if (!EXPECT_OK(links_get(&rig->links, peer, &link)))
         return 0;
     if (link.posted) {
-        network_hold(rig->links.network);
-        network_progress(rig->links.network);
-        network_release(rig->links.network);
+        net_lock(rig->links.net);
+        net_progress(rig->links.net);
+        net_unlock(rig->links.net);
     }
     copy(rig, link.inbox + offset, sizeof value, &value);
     chorale_semaphore_fence();

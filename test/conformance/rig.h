@@ -13,7 +13,7 @@ struct rig {
     uint32_t rank, size, next, previous;
     bool is_open;
     struct job job;
-    struct carriage carriage;
+    struct carrier_ref carrier_ref;
     struct links links;
 };
 

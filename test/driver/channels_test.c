@@ -13,7 +13,7 @@ static struct end {
     char *memory;
     chorale_channel *channel;
     chorale_channel_handle handle;
-    struct chorale_hub hub;
+    struct chorale_hub channel_proxy;
     uint64_t tickets;
 } ends[2];
 
@@ -43,7 +43,7 @@ static void begin(const char *transports, unsigned flags, chorale_channel_path p
     for (int rank = 0; rank < 2; rank++) {
         SUCCEEDS(chorale_channel_describe(ends[rank].channel, &ends[rank].handle));
         cr_assert_eq(ends[rank].handle.path, path);
-        copy(rank, &ends[rank].hub, ends[rank].handle.hub, sizeof ends->hub);
+        copy(rank, &ends[rank].channel_proxy, ends[rank].handle.hub, sizeof ends->channel_proxy);
     }
     copy(0, ends->memory + SOURCE, pattern, PART_BYTES);
 }
@@ -63,9 +63,9 @@ static void expect_pattern(int rank, size_t offset)
     cr_assert(memcmp(found, pattern, PART_BYTES) == 0 && !found[PART_BYTES]);
 }
 
-static void push(enum chorale_order_kind kind, struct chorale_order order)
+static void push(enum chorale_command_kind kind, struct chorale_command order)
 {
-    struct chorale_fifo_host *fifo = ends->hub.fifo.host;
+    struct chorale_fifo_host *fifo = ends->channel_proxy.fifo.host;
     size_t entry = ends->tickets++ % CHORALE_FIFO_ENTRIES;
     order.route |= (uint32_t)kind << CHORALE_ROUTE_KIND_SHIFT | ends->handle.index;
     memcpy(&fifo->entries[entry].notice, &order, sizeof order);
@@ -96,17 +96,17 @@ static void trade_from_a_kernel(void)
 {
     uintptr_t memory = (uintptr_t)ends->memory;
     const uint32_t half = PART_BYTES / 2, last_queue = 3u << CHORALE_ROUTE_QUEUE_SHIFT;
-    push(CHORALE_ORDER_PUT, (struct chorale_order){memory + SOURCE, 64, half, 0});
-    push(CHORALE_ORDER_PUT,
-         (struct chorale_order){memory + SOURCE + half, 64 + half, PART_BYTES - half, last_queue});
-    push(CHORALE_ORDER_SIGNAL, (struct chorale_order){.operand = 9, .offset = 16});
+    push(CHORALE_COMMAND_PUT, (struct chorale_command){memory + SOURCE, 64, half, 0});
+    push(CHORALE_COMMAND_PUT, (struct chorale_command){memory + SOURCE + half, 64 + half,
+                                                       PART_BYTES - half, last_queue});
+    push(CHORALE_COMMAND_SIGNAL, (struct chorale_command){.operand = 9, .offset = 16});
     SUCCEEDS(chorale_wait(ends[1].channel, 16, 9));
     expect_pattern(1, 64);
-    push(CHORALE_ORDER_GET, (struct chorale_order){memory + (3 << 20) + 8, 64, PART_BYTES, 0});
-    push(CHORALE_ORDER_FLUSH, (struct chorale_order){0});
-    await_word(&ends->hub.status->flushed[ends->handle.index], ends->tickets);
+    push(CHORALE_COMMAND_GET, (struct chorale_command){memory + (3 << 20) + 8, 64, PART_BYTES, 0});
+    push(CHORALE_COMMAND_FLUSH, (struct chorale_command){0});
+    await_word(&ends->channel_proxy.status->flushed[ends->handle.index], ends->tickets);
     expect_pattern(0, (3 << 20) + 8);
-    push(CHORALE_ORDER_NOTICE, (struct chorale_order){memory + (3 << 20), 7, PART_BYTES, 0});
+    push(CHORALE_COMMAND_NOTICE, (struct chorale_command){memory + (3 << 20), 7, PART_BYTES, 0});
     SUCCEEDS(chorale_wait(ends[1].channel, 3 << 20, 7));
     expect_pattern(1, (3 << 20) + 8);
 }
@@ -135,7 +135,7 @@ Test(channels, the_relay_serves_the_host_and_kernels)
 
 static void expect_failure(chorale_status status, const char *words)
 {
-    await_word(&ends->hub.status->has_failed, 1);
+    await_word(&ends->channel_proxy.status->has_failed, 1);
     cr_assert_eq(chorale_comm_status(rig.comms[0]), status);
     cr_assert_not_null(strstr(chorale_last_error(), words), "%s", chorale_last_error());
     finish(rig_abort);
@@ -144,7 +144,7 @@ static void expect_failure(chorale_status status, const char *words)
 Test(channels, an_order_out_of_range_is_named_and_releases_kernels)
 {
     begin("cuda_ipc", 0, CHORALE_PATH_MAPPED);
-    push(CHORALE_ORDER_OUT_OF_RANGE, (struct chorale_order){.operand = 2, .offset = BYTES - 1});
+    push(CHORALE_COMMAND_OUT_OF_RANGE, (struct chorale_command){.operand = 2, .offset = BYTES - 1});
     expect_failure(CHORALE_ERR_MISMATCH, "outside the 4194304 that rank 1 has");
 }
 
@@ -158,8 +158,8 @@ static void put_after_a_close(const char *transports, unsigned flags, chorale_ch
 {
     begin(transports, flags, path);
     close_the_peer();
-    push(CHORALE_ORDER_PUT, (struct chorale_order){(uintptr_t)ends->memory + SOURCE, 64, 8, 0});
-    await_word(&ends->hub.status->has_failed, 1);
+    push(CHORALE_COMMAND_PUT, (struct chorale_command){(uintptr_t)ends->memory + SOURCE, 64, 8, 0});
+    await_word(&ends->channel_proxy.status->has_failed, 1);
     copy(1, found, ends[1].memory + 64, 1);
     cr_assert_eq(*found, 0);
     expect_failure(CHORALE_ERR_PEER, "has closed");
@@ -203,6 +203,6 @@ Test(channels, a_kernel_hears_that_the_peer_has_closed_and_fails_if_it_still_wai
 Test(channels, a_kernel_that_waits_past_the_timeout_names_its_peer)
 {
     begin("cuda_ipc", 0, CHORALE_PATH_MAPPED);
-    chorale_semaphore_set(&ends->hub.status->stall, (uint64_t)21000 << 32 | 1);
+    chorale_semaphore_set(&ends->channel_proxy.status->stall, (uint64_t)21000 << 32 | 1);
     expect_failure(CHORALE_ERR_TIMEOUT, "21.0 s for rank 1");
 }

@@ -32,10 +32,10 @@ int engines_launches(void);
 
 /* ---- Between the layer's own files ---- */
 
-enum deed { DEED_NOTHING, DEED_COPY, DEED_MEMORY, DEED_KERNEL };
+enum mem_handle { MEM_HANDLE_NOTHING, MEM_HANDLE_COPY, MEM_HANDLE_MEMORY, MEM_HANDLE_KERNEL };
 
 struct operation {
-    enum deed deed;
+    enum mem_handle mem_handle;
     CUstream stream;
     const struct operation *awaited; /* in another stream; may be NULL */
     struct operation *next, *replay;

@@ -53,7 +53,7 @@ static constexpr CUfunc_st entry(const char *name)
 CUfunc_st engines_kernels[] = {
     entry<mark_args, chorale_stamp>("chorale_stamp"),
     entry<mark_args, chorale_check>("chorale_check"),
-    entry<fold_args, chorale_fold>("chorale_fold"),
+    entry<reduce_args, chorale_fold>("chorale_fold"),
     entry<store_args, chorale_store_transfers>("chorale_store_transfers"),
     entry<stored_args, chorale_run_transfers>("chorale_run_transfers"),
     entry<refusal_args, chorale_add_refusals>("chorale_add_refusals"),

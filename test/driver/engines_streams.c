@@ -70,7 +70,8 @@ static bool can_go_on(const struct CUstream_st *stream)
         return false;
     if (first->waited_at == changes || is_held_up(stream))
         return false;
-    if (first->deed != DEED_MEMORY || first->of.memory.operation != CU_STREAM_MEM_OP_WAIT_VALUE_64)
+    if (first->mem_handle != MEM_HANDLE_MEMORY ||
+        first->of.memory.operation != CU_STREAM_MEM_OP_WAIT_VALUE_64)
         return true;
     const uint64_t *word = (uint64_t *)chorale_address(first->of.memory.waitValue.address);
     return (int64_t)(__atomic_load_n(word, __ATOMIC_SEQ_CST) -
@@ -89,12 +90,12 @@ static void write_value(const CUstreamBatchMemOpParams *memory)
 static void go_on(CUstream stream)
 {
     struct operation *first = stream->waiting.first;
-    if (first->deed == DEED_COPY)
+    if (first->mem_handle == MEM_HANDLE_COPY)
         memcpy(first->of.copy.to, first->of.copy.from, first->of.copy.bytes);
-    else if (first->deed == DEED_MEMORY)
+    else if (first->mem_handle == MEM_HANDLE_MEMORY)
         write_value(&first->of.memory);
     enum kernel_outcome outcome =
-        first->deed == DEED_KERNEL ? engines_run_kernel(first) : KERNEL_ENDED;
+        first->mem_handle == MEM_HANDLE_KERNEL ? engines_run_kernel(first) : KERNEL_ENDED;
     changes += outcome != KERNEL_BLOCKED;
     if (outcome != KERNEL_ENDED) {
         first->waited_at = changes;
@@ -230,7 +231,7 @@ CUresult cuEventRecord(CUevent event, CUstream stream)
     CUresult result = check(__func__, stream);
     pthread_mutex_lock(&lock);
     if (result == CUDA_SUCCESS) {
-        event->record = append(stream, (struct operation){DEED_NOTHING});
+        event->record = append(stream, (struct operation){MEM_HANDLE_NOTHING});
         event->capture = stream->capture;
     }
     pthread_mutex_unlock(&lock);
@@ -249,12 +250,12 @@ CUresult cuEventQuery(CUevent event)
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags)
 {
     if (flags == CU_EVENT_WAIT_EXTERNAL && stream && stream->capture)
-        return engines_enqueue(stream, (struct operation){DEED_NOTHING, .event = event});
+        return engines_enqueue(stream, (struct operation){MEM_HANDLE_NOTHING, .event = event});
     if (check(__func__, stream) || flags || (stream->capture && stream->capture != event->capture))
         return double_complain(__func__, "the event is outside the stream's capture");
     pthread_mutex_lock(&lock);
     stream->capture = event->capture;
-    append(stream, (struct operation){DEED_NOTHING, .awaited = event->record});
+    append(stream, (struct operation){MEM_HANDLE_NOTHING, .awaited = event->record});
     if (stream->capture && stream == stream->capture->origin)
         event->record->stream->is_joined = true;
     pthread_mutex_unlock(&lock);
@@ -328,7 +329,7 @@ CUresult cuGraphLaunch(CUgraphExec runnable, CUstream stream)
         each->replay = append(each->stream == graph->origin ? stream : each->stream, again);
     }
     if (graph->recorded)
-        graph->recorded->record = append(stream, (struct operation){DEED_NOTHING});
+        graph->recorded->record = append(stream, (struct operation){MEM_HANDLE_NOTHING});
     pthread_mutex_unlock(&lock);
     return CUDA_SUCCESS;
 }

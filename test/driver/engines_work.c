@@ -54,7 +54,7 @@ CUresult cuMemMap(CUdeviceptr base, size_t bytes, size_t offset,
 CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream)
 {
     CUresult result = double_check_addresses((CUdeviceptr[]){to, from}, 2 * sizeof to);
-    struct operation copy = {DEED_COPY,
+    struct operation copy = {MEM_HANDLE_COPY,
                              .of.copy = {chorale_address(to), chorale_address(from), bytes}};
     return result == CUDA_SUCCESS ? engines_enqueue(stream, copy) : result;
 }
@@ -81,7 +81,8 @@ CUresult cuStreamBatchMemOp(CUstream stream, unsigned count, CUstreamBatchMemOpP
     CUresult result = CUDA_SUCCESS;
     for (unsigned i = 0; i < count && result == CUDA_SUCCESS; i++)
         result = is_valid(&all[i])
-                     ? engines_enqueue(stream, (struct operation){DEED_MEMORY, .of.memory = all[i]})
+                     ? engines_enqueue(stream,
+                                       (struct operation){MEM_HANDLE_MEMORY, .of.memory = all[i]})
                      : double_complain(__func__, "a bad address, or an operation that is not here");
     return result;
 }
@@ -120,7 +121,7 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, voi
     // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a graph may replay it at any time
     return engines_enqueue(
         config->hStream,
-        (struct operation){DEED_KERNEL,
+        (struct operation){MEM_HANDLE_KERNEL,
                            .of.kernel = {own, config->gridDimX, config->blockDimX,
                                          memcpy(kept, arguments[0], own->argument_bytes)}});
 }

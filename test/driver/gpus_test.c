@@ -264,13 +264,13 @@ Test(gpus, copies_need_none_to_be_current)
 static void run_process(const chorale_id *id, int number, int ordinal, const char *transport)
 {
     struct rank rank = {.ordinal = ordinal};
-    chorale_comm *last_meeting;
+    chorale_comm *last_rendezvous;
     join(id, number, DOUBLE_GPUS, CHORALE_DEVICE_AUTO, &rank);
     equip(&rank);
     register_and_wait(&rank, rank.buffer,
                       strcmp(transport, "cuda_ipc") == 0 ? CHORALE_OK : CHORALE_ERR_UNAVAILABLE);
     launch_all(&rank, transport);
-    OK(chorale_comm_split(rank.comm, CHORALE_SPLIT_NONE, 0, NULL, &last_meeting));
+    OK(chorale_comm_split(rank.comm, CHORALE_SPLIT_NONE, 0, NULL, &last_rendezvous));
     leave(&rank);
     require(double_live_objects() == 0, "something was not released");
 }

@@ -68,7 +68,7 @@ static struct object *find_object(CUmemGenericAllocationHandle handle)
     return NULL;
 }
 
-static struct member *find_mapper(CUdeviceptr address, struct object **object)
+static struct member *find_importer(CUdeviceptr address, struct object **object)
 {
     for (int i = object_count; i--;) {
         *object = &objects[i];
@@ -218,7 +218,7 @@ bool switch_set_access(CUdeviceptr address, size_t bytes, const CUmemAccessDesc 
 {
     LOCK_UNTIL_RETURN();
     struct object *object;
-    struct member *member = find_mapper(address, &object);
+    struct member *member = find_importer(address, &object);
     if (!member)
         return false;
     *result = check_whole(member, address, bytes);
@@ -231,7 +231,7 @@ bool switch_unmap(CUdeviceptr address, size_t bytes, CUresult *result)
 {
     LOCK_UNTIL_RETURN();
     struct object *object;
-    struct member *member = find_mapper(address, &object);
+    struct member *member = find_importer(address, &object);
     if (!member)
         return false;
     *result = check_whole(member, address, bytes);
@@ -246,8 +246,8 @@ char *switch_find_copy(const char *all, uint32_t index)
         return looped_copy(all, index);
     LOCK_UNTIL_RETURN();
     struct object *object;
-    const struct member *mapper = find_mapper((CUdeviceptr)all, &object);
-    if (!mapper || !mapper->has_access) {
+    const struct member *importer = find_importer((CUdeviceptr)all, &object);
+    if (!importer || !importer->has_access) {
         double_complain("multimem", "that is no multicast address within reach");
         return NULL;
     }
@@ -256,7 +256,7 @@ char *switch_find_copy(const char *all, uint32_t index)
     struct member *member = object->members;
     while (!member->is_added || index--)
         member++;
-    size_t offset = (CUdeviceptr)all - mapper->address;
+    size_t offset = (CUdeviceptr)all - importer->address;
     const struct binding *binding = find_binding(member, offset, 1);
     if (!binding)
         double_complain("multimem", "some GPU has nothing bound there");

@@ -6,15 +6,15 @@
 #include "lib/parse.h"
 #include "test/fuzz/rig.h"
 
-static void check_transports(const struct wishes *wishes)
+static void check_transports(const struct comm_options *comm_options)
 {
-    const char *list = wishes->settings.transports;
+    const char *list = comm_options->settings.transports;
     const char *exclusions = parse_filter_exclusions(list);
     bool names_none = !list[strspn(list, ", \t\r\n")];
     for (size_t known = 0; transports[known]; known++) {
         int times = 0;
-        for (size_t i = 0; wishes->transports[i]; i++)
-            times += wishes->transports[i] == transports[known];
+        for (size_t i = 0; comm_options->transports[i]; i++)
+            times += comm_options->transports[i] == transports[known];
         const char *name = transports[known]->name;
         bool lacks_links = strcmp(name, "copy_engine") == 0 && exclusions &&
                            parse_list_has(exclusions, "cuda_ipc");
@@ -46,13 +46,16 @@ void fuzz(void)
     take_bytes(given, bytes);
     memcpy(given, &config, min_u64(bytes, sizeof config));
 
-    struct wishes inherited = {.settings = {.timeout_ns = SECOND, .max_blocks = 1}}, wishes;
-    if (wishes_read(given, &inherited, &wishes) == CHORALE_OK) {
-        require(wishes.device >= CHORALE_DEVICE_HOST);
-        require(wishes.settings.max_blocks >= 1 && wishes.settings.max_blocks <= INT32_MAX);
-        require(wishes.settings.timeout_ns == NEVER || wishes.settings.timeout_ns - 1 < NEVER / 2);
-        require(memchr(wishes.name, 0, sizeof wishes.name));
-        check_transports(&wishes);
+    struct comm_options inherited = {.settings = {.timeout_ns = SECOND, .max_blocks = 1}},
+                        comm_options;
+    if (comm_options_read(given, &inherited, &comm_options) == CHORALE_OK) {
+        require(comm_options.device >= CHORALE_DEVICE_HOST);
+        require(comm_options.settings.max_blocks >= 1 &&
+                comm_options.settings.max_blocks <= INT32_MAX);
+        require(comm_options.settings.timeout_ns == NEVER ||
+                comm_options.settings.timeout_ns - 1 < NEVER / 2);
+        require(memchr(comm_options.name, 0, sizeof comm_options.name));
+        check_transports(&comm_options);
     }
     free(given);
     free(name);

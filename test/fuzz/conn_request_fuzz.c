@@ -9,23 +9,23 @@
 
 extern const struct transport shm_transport;
 
-static struct letter *make_letter(int fd)
+static struct message *make_letter(int fd)
 {
-    struct offer offer = {.deed.kind = take_byte() % 3};
-    offer.deed.fd_count = take_number(1);
-    offer.deed.base = take_number(UINT64_MAX);
-    offer.address = offer.deed.base + take_number(FILE_BYTES);
+    struct offer offer = {.mem_handle.kind = take_byte() % 3};
+    offer.mem_handle.fd_count = take_number(1);
+    offer.mem_handle.base = take_number(UINT64_MAX);
+    offer.address = offer.mem_handle.base + take_number(FILE_BYTES);
     offer.bytes = take_number(FILE_BYTES);
-    offer.deed.segment_bytes[0] = take_number(FILE_BYTES) % (FILE_BYTES + 1);
+    offer.mem_handle.segment_bytes[0] = take_number(FILE_BYTES) % (FILE_BYTES + 1);
     size_t bytes = take_byte() < 240 ? sizeof offer : take_byte();
-    struct letter *letter = allocate(sizeof *letter + bytes);
-    letter->envelope = (struct envelope){.bytes = bytes, .fd_count = take_byte() % 3};
-    static int fds[MOST_LETTER_FDS];
-    letter->fds = fds;
-    memcpy(letter->data, &offer, bytes);
-    for (size_t i = 0; i < MOST_LETTER_FDS; i++)
-        letter->fds[i] = i < letter->envelope.fd_count ? fd : -1;
-    return letter;
+    struct message *message = allocate(sizeof *message + bytes);
+    message->header = (struct message_header){.bytes = bytes, .fd_count = take_byte() % 3};
+    static int fds[MAX_MESSAGE_FDS];
+    message->fds = fds;
+    memcpy(message->data, &offer, bytes);
+    for (size_t i = 0; i < MAX_MESSAGE_FDS; i++)
+        message->fds[i] = i < message->header.fd_count ? fd : -1;
+    return message;
 }
 
 void fuzz(void)
@@ -36,11 +36,11 @@ void fuzz(void)
     struct device device;
     lonely_job_open(&job);
     require(device_open(CHORALE_DEVICE_HOST, 0, &device) == CHORALE_OK);
-    struct tie tie = {&job, &device, .peer = 1, .is_linked = true};
-    chorale_channel channel = {.tie = &tie};
-    struct letter *letter = make_letter(fd);
+    struct relay relay = {&job, &device, .peer = 1, .is_linked = true};
+    chorale_channel channel = {.relay = &relay};
+    struct message *message = make_letter(fd);
 
-    chorale_status status = take_offer(&shm_transport, NULL, letter, &channel);
+    chorale_status status = take_offer(&shm_transport, NULL, message, &channel);
     require(status == CHORALE_OK || (status == CHORALE_ERR_PEER && !channel.has_offer));
     if (channel.has_offer && channel.is_mapped && channel.handle.peer_bytes) {
         uint64_t before = (uintptr_t)channel.peer_memory - (uintptr_t)channel.mapping.address;
@@ -48,6 +48,6 @@ void fuzz(void)
         require(channel.handle.peer_bytes <= channel.mapping.bytes - before);
     }
     shm_ops.release(&device, &channel.mapping);
-    free(letter);
+    free(message);
     job_close(&job);
 }

@@ -6,15 +6,15 @@
 
 void fuzz(void)
 {
-    struct invitation invitation;
+    struct unique_id unique_id;
     size_t capacity = 1 + take_byte();
-    take_bytes(&invitation, sizeof invitation);
-    invitation.magic ^= INVITATION_MAGIC; /* so that zeros are valid */
-    if (!invitation_is_valid(&invitation))
+    take_bytes(&unique_id, sizeof unique_id);
+    unique_id.magic ^= UNIQUE_ID_MAGIC; /* so that zeros are valid */
+    if (!unique_id_is_valid(&unique_id))
         return;
-    require(invitation.root.endpoint_count <= LENGTH(invitation.root.endpoints));
+    require(unique_id.root.endpoint_count <= LENGTH(unique_id.root.endpoints));
     char *text = allocate(capacity);
-    contact_describe(&invitation.root, text, capacity);
+    listen_address_describe(&unique_id.root, text, capacity);
     require(strlen(text) < capacity);
     free(text);
 }

@@ -8,7 +8,7 @@
 
 static const struct hello good = {.secret = {{1, 2, 3, [15] = 4}}, .to = 3};
 static struct listener *listener;
-static struct contact contact;
+static struct listen_address listen_address;
 
 struct words {
     struct signed_hello hello;
@@ -26,12 +26,12 @@ struct caller {
 
 static void call(struct caller *caller, uint32_t rank)
 {
-    struct address address = contact_unix_address(&contact);
+    struct address address = listen_address_unix_address(&listen_address);
     *caller = (struct caller){.fd = socket_open(AF_UNIX),
-                              .transcript.dialler = {.from = rank, .to = good.to}};
+                              .transcript.initiator = {.from = rank, .to = good.to}};
     require(connect(caller->fd, &address.any, address.length) == 0);
     caller->words.hello =
-        (struct signed_hello){caller->transcript.dialler,
+        (struct signed_hello){caller->transcript.initiator,
                               transcript_sign(&caller->transcript, &good.secret, LABEL_HELLO)};
     for (int flips = take_byte() % 4; flips > 0; flips--) {
         size_t at = take_byte() % sizeof caller->flips;
@@ -61,14 +61,15 @@ static void say_more(struct caller *caller)
     require(listener_next(listener, &heard, &fd) == CHORALE_OK);
     require((fd >= 0) ==
             (before < caller->sent && caller->sent == sizeof caller->words && !caller->is_spoilt));
-    require(fd < 0 || heard.from == caller->transcript.dialler.from);
+    require(fd < 0 || heard.from == caller->transcript.initiator.from);
     fd_close(&fd);
 }
 
 void fuzz(void)
 {
     if (!listener)
-        require(listener_open("lo", &good.secret, good.to, &contact, &listener) == CHORALE_OK);
+        require(listener_open("lo", &good.secret, good.to, &listen_address, &listener) ==
+                CHORALE_OK);
     struct caller callers[CALLERS];
     for (uint32_t i = 0; i < CALLERS; i++)
         call(&callers[i], i);

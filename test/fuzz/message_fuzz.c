@@ -6,33 +6,33 @@ void fuzz(void)
 {
     struct job job;
     lonely_job_open(&job);
-    struct mail *mail = job.mail = allocate(sizeof *mail);
-    *mail = (struct mail){.job = &job, .lock = PTHREAD_MUTEX_INITIALIZER};
-    desk_init("", serve, mail, &mail->desk);
+    struct messages *messages = job.messages = allocate(sizeof *messages);
+    *messages = (struct messages){.job = &job, .lock = PTHREAD_MUTEX_INITIALIZER};
+    desk_init("", serve, messages, &messages->desk);
     struct visitor *visitor = allocate(sizeof *visitor + sizeof(struct reading));
     int peer = open_pair(&visitor->fd);
-    mail->desk.visitors = visitor;
+    messages->desk.visitors = visitor;
 
     for (bool goes_on = true; goes_on && input_left();) {
         struct {
-            struct envelope envelope;
+            struct message_header header;
             char data[UINT8_MAX];
         } sent = {{take_byte(), take_byte(), 0}, ""};
-        size_t bytes = sizeof sent.envelope + sent.envelope.bytes, cut = take_byte() % bytes;
+        size_t bytes = sizeof sent.header + sent.header.bytes, cut = take_byte() % bytes;
         take_bytes(sent.data, 8);
         bool is_sound = take_byte() % 4;
         if (!is_sound && take_byte() % 2)
-            sent.envelope.fd_count = take_number(MOST_LETTER_FDS);
+            sent.header.fd_count = take_number(MAX_MESSAGE_FDS);
         else if (!is_sound)
-            sent.envelope.bytes = (take_number(0) | CHORALE_MAX_MESSAGE_BYTES * 2) & ~(uint64_t)1;
+            sent.header.bytes = (take_number(0) | CHORALE_MAX_MESSAGE_BYTES * 2) & ~(uint64_t)1;
         feed(peer, &sent, cut);
-        goes_on = serve(mail, visitor);
+        goes_on = serve(messages, visitor);
         feed(peer, (char *)&sent + cut, bytes - cut);
-        goes_on = goes_on && serve(mail, visitor) && is_sound;
-        struct letter *letter = mail_take(mail, visitor->peer, sent.envelope.tag);
-        require(letter ? memcmp(letter->data, sent.data, bytes - sizeof sent.envelope) == 0
-                       : !is_sound);
-        letter_free(letter);
+        goes_on = goes_on && serve(messages, visitor) && is_sound;
+        struct message *message = message_take(messages, visitor->peer, sent.header.tag);
+        require(message ? memcmp(message->data, sent.data, bytes - sizeof sent.header) == 0
+                        : !is_sound);
+        message_free(message);
     }
     fd_close(&peer);
     job_close(&job);

@@ -19,8 +19,8 @@ struct target {
     bool is_diverted[SLOTS];
 };
 
-static struct fabric fabric;
-static struct wire *wire;
+static struct net_context net_context;
+static struct net_conn *net_conn;
 static int peer_fd;
 
 static void deliver(const void *data, size_t bytes)
@@ -29,19 +29,19 @@ static void deliver(const void *data, size_t bytes)
         size_t wanted = pieces++ < 3 ? take_byte() : 0;
         piece = wanted ? min_u64(wanted, bytes - done) : bytes - done;
         feed(peer_fd, (const char *)data + done, piece);
-        if (!wire->has_joined)
-            wire_set_up(&fabric, wire);
-        tcp_transport.posted->receive(&fabric);
+        if (!net_conn->has_joined)
+            net_conn_set_up(&net_context, net_conn);
+        tcp_transport.net->receive(&net_context);
     }
 }
 
 static bool greet(void)
 {
-    static uint64_t greeting[2 * MAX_GREETING_BYTES / sizeof(uint64_t)];
-    uint64_t bytes = greeting[0] = take_number(MAX_GREETING_BYTES);
-    deliver(greeting, sizeof bytes + min_u64(bytes, sizeof greeting - sizeof bytes));
-    require(wire->has_joined == (bytes <= MAX_GREETING_BYTES));
-    return wire->has_joined;
+    static uint64_t conn_info[2 * MAX_CONN_INFO_BYTES / sizeof(uint64_t)];
+    uint64_t bytes = conn_info[0] = take_number(MAX_CONN_INFO_BYTES);
+    deliver(conn_info, sizeof bytes + min_u64(bytes, sizeof conn_info - sizeof bytes));
+    require(net_conn->has_joined == (bytes <= MAX_CONN_INFO_BYTES));
+    return net_conn->has_joined;
 }
 
 /* The reference. Returns whether the frame fits. */
@@ -85,7 +85,7 @@ static bool send_frames(struct target *expected)
         fit = fit && copy_frame(&frame, data, expected);
     }
     deliver(stream, used);
-    require(fit == !wire->fails_at_ns);
+    require(fit == !net_conn->fails_at_ns);
     return fit;
 }
 
@@ -107,37 +107,38 @@ static void compare_and_free(char *found, char *expected, size_t bytes)
 }
 
 /* As after W1 and the peer's answer, so that it never dials. */
-static void open_wire(const struct target *target)
+static void open_net_conn(const struct target *target)
 {
-    wire = allocate(sizeof *wire);
-    wire->link = (struct chorale_link){.inbox = target->inbox, .peer = PEER, .posted = true};
-    wire->stage = WIRE_ANSWERED;
-    wire->out_fd = wire->in_fd = wire->probe_fd = wire->dma_buf = -1;
+    net_conn = allocate(sizeof *net_conn);
+    net_conn->link = (struct chorale_link){.inbox = target->inbox, .peer = PEER, .posted = true};
+    net_conn->stage = NET_CONN_ANSWERED;
+    net_conn->out_fd = net_conn->in_fd = net_conn->probe_fd = net_conn->dma_buf = -1;
     int fd;
     peer_fd = open_pair(&fd);
-    wire->offered_fd = fd;
-    wire->own = allocate(2 * sizeof *wire->own);
-    wire->theirs = wire->own + 1;
+    net_conn->offered_fd = fd;
+    net_conn->own = allocate(2 * sizeof *net_conn->own);
+    net_conn->theirs = net_conn->own + 1;
     for (size_t slot = 0; slot < SLOTS; slot++)
         if (target->is_diverted[slot])
-            wire->diversions[wire->diversion_count++] = (struct chorale_diversion){
-                target->inbox + SLOT_OFFSET(slot), target->buffers[slot], SLOT_BYTES, PEER};
-    require(tcp_transport.posted->attach(&fabric, wire, wire->own) == CHORALE_OK);
-    fabric.wires[PEER] = wire;
+            net_conn->zero_copy_ranges[net_conn->zero_copy_range_count++] =
+                (struct chorale_zero_copy_range){target->inbox + SLOT_OFFSET(slot),
+                                                 target->buffers[slot], SLOT_BYTES, PEER};
+    require(tcp_transport.net->attach(&net_context, net_conn, net_conn->own) == CHORALE_OK);
+    net_context.conns[PEER] = net_conn;
 }
 
 void fuzz(void)
 {
     struct job job;
     lonely_job_open(&job);
-    fabric = (struct fabric){.transport = &tcp_transport,
-                             .job = &job,
-                             .box_bytes = BOX_BYTES,
-                             .wires = allocate(job.size * sizeof *fabric.wires)};
-    require(tcp_transport.posted->open(&fabric) == CHORALE_OK);
+    net_context = (struct net_context){.transport = &tcp_transport,
+                                       .job = &job,
+                                       .box_bytes = BOX_BYTES,
+                                       .conns = allocate(job.size * sizeof *net_context.conns)};
+    require(tcp_transport.net->open(&net_context) == CHORALE_OK);
     uint8_t diverted = take_byte();
     struct target found = target_open(diverted), expected = target_open(diverted);
-    open_wire(&found);
+    open_net_conn(&found);
 
     for (bool is_sound = greet(); is_sound && input_left();)
         is_sound = send_frames(&expected);
@@ -145,10 +146,10 @@ void fuzz(void)
     compare_and_free(found.inbox, expected.inbox, BOX_BYTES);
     for (size_t slot = 0; slot < SLOTS; slot++)
         compare_and_free(found.buffers[slot], expected.buffers[slot], SLOT_BYTES);
-    wire_close(&fabric, wire);
-    tcp_transport.posted->close(&fabric);
-    free(wire);
-    free(fabric.wires);
+    net_conn_close(&net_context, net_conn);
+    tcp_transport.net->close(&net_context);
+    free(net_conn);
+    free(net_context.conns);
     fd_close(&peer_fd);
     job_close(&job);
 }

@@ -12,31 +12,31 @@ void fuzz(void)
     struct device device;
     lonely_job_open(&job);
     require(device_open(CHORALE_DEVICE_HOST, 0, &device) == CHORALE_OK);
-    size_t box_bytes = tie_needs().box_bytes;
+    size_t box_bytes = relay_needs().box_bytes;
     char *boxes, *target = allocate(MEMORY_BYTES);
     require(host_map(2 * box_bytes, (void **)&boxes) == CHORALE_OK);
-    struct tie tie = {&job, &device, .peer = 1}, peer = tie;
-    tie_link(&tie, &(struct chorale_link){boxes, boxes + box_bytes, 1, false, NULL});
-    tie_link(&peer, &(struct chorale_link){boxes + box_bytes, boxes, 0, false, NULL});
-    chorale_channel channel = {.tie = &tie,
+    struct relay relay = {&job, &device, .peer = 1}, peer = relay;
+    relay_link(&relay, &(struct chorale_link){boxes, boxes + box_bytes, 1, false, NULL});
+    relay_link(&peer, &(struct chorale_link){boxes + box_bytes, boxes, 0, false, NULL});
+    chorale_channel channel = {.relay = &relay,
                                .handle = {.memory = allocate(MEMORY_BYTES), .bytes = MEMORY_BYTES}};
-    tie.channels = &channel;
-    struct task get = {CHORALE_ORDER_GET, .buffer = target, .bytes = MEMORY_BYTES,
+    relay.channels = &channel;
+    struct task get = {CHORALE_COMMAND_GET, .buffer = target, .bytes = MEMORY_BYTES,
                        .channel = &channel};
-    require(tasks_add(&channel.tasks, get) == CHORALE_OK && tie_carry(&channel));
+    require(tasks_add(&channel.tasks, get) == CHORALE_OK && relay_carry(&channel));
 
     while (input_left() && fault_status(&job.fault) == CHORALE_OK) {
         require(chorale_lane_ready(&peer.out));
-        *(struct message *)chorale_lane_slot(&peer.out) =
-            (struct message){take_byte() % 8, take_byte() / 200, take_number(MEMORY_BYTES),
-                             take_number(MEMORY_BYTES), take_byte()};
+        *(struct relay_header *)chorale_lane_slot(&peer.out) =
+            (struct relay_header){take_byte() % 8, take_byte() / 200, take_number(MEMORY_BYTES),
+                                  take_number(MEMORY_BYTES), take_byte()};
         struct chorale_notice notice = chorale_lane_advance(&peer.out, 0);
         chorale_semaphore_set(notice.semaphore, notice.value);
-        tie_serve(&tie);
+        relay_serve(&relay);
     }
     require(fault_status(&job.fault) == CHORALE_OK || fault_status(&job.fault) == CHORALE_ERR_PEER);
-    tasks_free(&tie.gets);
-    tasks_free(&tie.replies);
+    tasks_free(&relay.gets);
+    tasks_free(&relay.replies);
     free(channel.handle.memory);
     free(target);
     host_unmap(boxes, 2 * box_bytes);

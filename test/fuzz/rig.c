@@ -90,8 +90,8 @@ void feed(int fd, const void *data, size_t bytes)
 void lonely_job_open(struct job *job)
 {
     *job = (struct job){.size = LONELY_JOB_SIZE,
-                        .members = allocate(LONELY_JOB_SIZE * sizeof *job->members),
-                        .meeting.fd = -1};
-    inquiry_init(&job->inquiry);
+                        .ranks = allocate(LONELY_JOB_SIZE * sizeof *job->ranks),
+                        .rendezvous.fd = -1};
+    stall_probe_init(&job->stall_probe);
     require(fault_open(&job->fault, "fuzz") == CHORALE_OK);
 }

@@ -15,7 +15,7 @@ static struct caller {
     int fd;
     uint32_t rank;
     bool has_spoken; /* in this round */
-    char data[2 * MAX_SPEECH_BYTES];
+    char data[2 * MAX_ROUND_BYTES];
 } callers[CALLERS];
 
 static uint32_t size; /* what the first caller gave */
@@ -25,29 +25,30 @@ static sem_t ended;
 
 static void speak(struct caller *caller)
 {
-    struct speech speech = {0};
-    speech.size = take_byte() % (CALLERS + 2); /* a huge one costs a gigabyte and shows nothing */
-    size = size ? size : speech.size;
-    speech.bytes = (uint32_t)take_number(MAX_SPEECH_BYTES);
+    struct round_header round_header = {0};
+    round_header.size =
+        take_byte() % (CALLERS + 2); /* a huge one costs a gigabyte and shows nothing */
+    size = size ? size : round_header.size;
+    round_header.bytes = (uint32_t)take_number(MAX_ROUND_BYTES);
     memset(caller->data, take_byte(), sizeof caller->data);
     uint8_t oddities = take_byte();
-    speech.is_last = oddities & 1;
-    speech.version = oddities & 2;
-    speech.process = oddities & 16 ? (uint32_t)host_process_token() : 0;
-    speech.status = oddities & 4 ? (uint32_t)take_number(0) : CHORALE_OK;
-    size_t whole = sizeof speech + speech.bytes;
+    round_header.is_last = oddities & 1;
+    round_header.version = oddities & 2;
+    round_header.process = oddities & 16 ? (uint32_t)host_process_token() : 0;
+    round_header.status = oddities & 4 ? (uint32_t)take_number(0) : CHORALE_OK;
+    size_t whole = sizeof round_header + round_header.bytes;
     size_t sent = min_u64(oddities & 8 ? take_byte() : sizeof caller->data, whole);
-    feed(caller->fd, &speech, min_u64(sent, sizeof speech));
-    feed(caller->fd, caller->data, sent - min_u64(sent, sizeof speech));
+    feed(caller->fd, &round_header, min_u64(sent, sizeof round_header));
+    feed(caller->fd, caller->data, sent - min_u64(sent, sizeof round_header));
     if (sent < whole) /* or the root would wait for the rest */
         shutdown(caller->fd, SHUT_WR);
-    caller->has_spoken = sent == whole && speech.status == CHORALE_OK;
+    caller->has_spoken = sent == whole && round_header.status == CHORALE_OK;
 }
 
-static void check_minutes(int fd, const struct speech *answer)
+static void check_minutes(int fd, const struct round_header *answer)
 {
     for (uint32_t rank = 0; rank < size; rank++) {
-        char data[MAX_SPEECH_BYTES];
+        char data[MAX_ROUND_BYTES];
         require(answer->bytes <= sizeof data && socket_receive(fd, data, answer->bytes, 0));
         const struct caller *speaker = callers;
         while (speaker < callers + CALLERS && !(speaker->has_spoken && speaker->rank == rank))
@@ -60,7 +61,7 @@ static void hear_answers(void)
 {
     bool is_round_over = false;
     for (struct caller *caller = callers; caller < callers + CALLERS; caller++) {
-        struct speech answer;
+        struct round_header answer;
         char reason[MESSAGE_BYTES];
         bool has_answer;
         do
@@ -85,9 +86,9 @@ static void announce_end(void *semaphore)
 }
 
 chorale_status listener_open(const char *ifnames, const struct secret *secret, uint32_t rank,
-                             struct contact *contact, struct listener **out)
+                             struct listen_address *listen_address, struct listener **out)
 {
-    (void)ifnames, (void)secret, (void)rank, (void)contact, (void)out;
+    (void)ifnames, (void)secret, (void)rank, (void)listen_address, (void)out;
     return CHORALE_OK;
 }
 
@@ -113,7 +114,7 @@ chorale_status listener_next(struct listener *listener, struct hello *hello, int
     if (caller->fd < 0) {
         caller->fd = open_pair(fd);
         caller->rank = (uint32_t)take_number(0);
-        *hello = (struct hello){.from = caller->rank, .to = HELLO_TO_ROOT};
+        *hello = (struct hello){.from = caller->rank, .to = HELLO_TO_SERVER};
     }
     speak(caller);
     return CHORALE_OK;
@@ -134,8 +135,8 @@ void fuzz(void)
     size = 0;
     for (size_t i = 0; i < CALLERS; i++)
         callers[i] = (struct caller){.fd = -1};
-    require(root_start(&(struct settings){.warn_after_ns = NEVER}, &(struct invitation){0}) ==
-            CHORALE_OK);
+    require(rendezvous_server_start(&(struct settings){.warn_after_ns = NEVER},
+                                    &(struct unique_id){0}) == CHORALE_OK);
     while (sem_wait(&ended) != 0)
         continue;
     hear_answers();

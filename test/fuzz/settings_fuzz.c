@@ -21,8 +21,8 @@ static bool is_in_range(uint64_t value, const char *fallback, struct limits limi
 
 static bool is_a_choice(uint64_t value, struct limits limits)
 {
-    for (const char *letter = limits.choices; *letter && value; letter++)
-        value -= *letter == ',';
+    for (const char *message = limits.choices; *message && value; message++)
+        value -= *message == ',';
     return !value;
 }
 

@@ -49,9 +49,9 @@ bool run(scene &s)
     args.operands.vector_type = CHORALE_UINT32;
     args.size = 2;
     args.half_bytes = sizeof s.inbox[0];
-    args.gives_same = args.folds = true;
+    args.gives_same = args.reduces = true;
     args.give = args.hear = {1 << 1, CHORALE_PACKET_HEAD_PAIRS, sizeof s.input};
-    args.fold_input = args.peers[0].give = reinterpret_cast<char *>(s.input);
+    args.reduce_input = args.peers[0].give = reinterpret_cast<char *>(s.input);
     args.peers[0].give_bytes = sizeof s.input;
     args.middle_output = reinterpret_cast<char *>(s.output);
     args.peers[1].in = reinterpret_cast<char *>(s.inbox);

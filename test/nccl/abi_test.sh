@@ -10,7 +10,7 @@ source "$here/claims.sh"
 cuda=${CUDA_HOME:-/usr/local/cuda}
 nccl=${NCCL_HOME:-$cuda}
 compile=("${CC:-cc}" -std=c11 -D_GNU_SOURCE -I"$root" -I"$root/include")
-theirs=(-isystem "$nccl/include" -isystem "$cuda/include" -include nccl.h -DCOLLECTIVES_NCCL_ABI_H)
+theirs=(-isystem "$nccl/include" -isystem "$cuda/include" -include nccl.h -DCOLLECTIVES_FRONTENDS_NCCL_ABI_H)
 export LC_ALL=C
 
 exports() { nm --dynamic --defined-only "$1" | awk '{ print $3 }' | sort; }

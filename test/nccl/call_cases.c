@@ -4,7 +4,7 @@
 #include "test/nccl/client.h"
 #include "test/ranks/wait.h"
 
-#define COLLECTIVES_NCCL_ABI_H /* NVIDIA's header stands in for it */
+#define COLLECTIVES_FRONTENDS_NCCL_ABI_H /* NVIDIA's header stands in for it */
 #include "collectives/frontends/nccl/queries_abi.h"
 
 #define COUNT 1001

@@ -15,7 +15,7 @@
 #define MAPPING_NS (5 * SECOND)
 
 struct copies {
-    struct remains own, all; /* the second has all ranks' side by side */
+    struct gpu_buffer own, all; /* the second has all ranks' side by side */
     int fd;
     _Atomic uint64_t used_pages; /* none is used twice */
 };
@@ -103,9 +103,9 @@ static void close_copies(struct multicast *multicast)
     fd_close(&copies->fd);
     device->ops->release(device, MEMORY_LOCAL, WINDOWS_BYTES, multicast->windows);
     if (copies->all.base)
-        gpu_discard(device, vmm_release, copies->all);
+        gpu_free_later(device, vmm_release, copies->all);
     if (copies->own.base)
-        gpu_discard(device, vmm_release, copies->own);
+        gpu_free_later(device, vmm_release, copies->own);
     free(copies);
 }
 
@@ -151,5 +151,7 @@ static const struct multicast_ops looped_ops = {
     (multicast_step *const[]){share_own, map_all, fill_table, NULL}, close_copies, admit,
     multicast_close_window};
 
-const struct transport nvls_transport = {
-    .name = "nvls", .serves_gpu = true, .multicast = &looped_ops, .companion = &cuda_ipc_transport};
+const struct transport nvls_transport = {.name = "nvls",
+                                         .serves_gpu = true,
+                                         .multicast = &looped_ops,
+                                         .base_transport = &cuda_ipc_transport};

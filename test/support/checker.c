@@ -43,7 +43,7 @@ struct world {
 };
 
 /* One side of a move. A leg with no lane is the buffer. */
-struct legs {
+struct move_ends {
     uint32_t count;
     struct lane *lanes[MOST_LEGS];
     uint32_t items[MOST_LEGS];
@@ -83,13 +83,13 @@ static struct lane *look_up(const struct world *world, uint64_t key)
 static struct lane *find_lane(struct world *world, uint32_t rank, const struct step *step,
                               uint32_t entry, bool sends)
 {
-    uint64_t peer = world->ranks[rank].planner.roster.ranks[entry];
+    uint64_t peer = world->ranks[rank].planner.rank_table.ranks[entry];
     uint64_t from = sends ? rank : peer, to = sends ? peer : rank;
     if (peer == rank) /* each entry of a rank for itself is a link of its own */
         to = world->check->size + entry;
-    uint32_t channel = (sends ? step->to : step->from).channel;
+    uint32_t channel = (sends ? step->to : step->from).lane_class;
     if (world->topology.node_count == 1 && peer != rank && !world->ranks[rank].plan.is_round_trip &&
-        look_up(world, key_of(from, to, channel == CHANNEL_UP ? CHANNEL_DOWN : CHANNEL_UP))->key)
+        look_up(world, key_of(from, to, channel == LANES_UP ? LANES_DOWN : LANES_UP))->key)
         FLAW(world, "rank %u is on a round trip, and its plan does not say so", rank);
     uint64_t key = key_of(from, to, channel);
     struct lane *lane = look_up(world, key);
@@ -110,42 +110,43 @@ static symbol *slot_of(const struct world *world, const struct lane *lane, bool 
 
 struct slice {
     uint64_t input, output;
-    struct span span;
+    struct slice_range span;
 };
 
 static struct slice slice_of(const struct world *world, uint32_t rank, const struct step *step,
                              struct cursor cursor, uint32_t item)
 {
     const struct rank *self = &world->ranks[rank];
-    struct walk walk = {&self->plan, &self->tiling, self->extents, self->planner.roster.seats,
-                        world->worker};
-    struct stint stint = move_stint(&walk, step, cursor, item);
-    return (struct slice){stint.input + cursor.offset, stint.output + cursor.offset,
-                          stint_span(&walk, &stint, cursor)};
+    struct plan_iter walk = {&self->plan, &self->tiling, self->extents,
+                             self->planner.rank_table.part_ranks, world->worker};
+    struct tile_range tile_range = move_tile_range(&walk, step, cursor, item);
+    return (struct slice){tile_range.input + cursor.offset, tile_range.output + cursor.offset,
+                          tile_slice(&walk, &tile_range, cursor)};
 }
 
 /* Returns whether every lane is ready. */
 static bool find_legs(struct world *world, uint32_t rank, const struct step *step,
-                      struct cursor cursor, bool sends, struct legs *legs)
+                      struct cursor cursor, bool sends, struct move_ends *move_ends)
 {
     const struct side *side = sends ? &step->to : &step->from;
-    uint32_t count = side_leg_count(side, move_items(step, cursor, world->check->widest_move));
+    uint32_t count = side_end_count(side, move_items(step, cursor, world->check->widest_move));
     if (count > MOST_LEGS || (count > MAX_FAN && count > world->topology.largest_node)) {
         FLAW(world, "a move of rank %u has %u legs", rank, count);
         return false;
     }
-    legs->count = 0;
+    move_ends->count = 0;
     for (uint32_t i = 0; i < count; i++) {
-        struct leg leg = side_leg(side, cursor, i);
+        struct move_end move_end = side_end(side, cursor, i);
         uint32_t item = step_is_paired(step) ? i : 0;
-        if (leg.kind == LEG_NOTHING || slice_of(world, rank, step, cursor, item).span.is_skipped)
+        if (move_end.kind == END_NOTHING ||
+            slice_of(world, rank, step, cursor, item).span.is_skipped)
             continue;
         struct lane *lane =
-            leg.kind == LEG_LANE ? find_lane(world, rank, step, leg.entry, sends) : NULL;
+            move_end.kind == END_LANE ? find_lane(world, rank, step, move_end.entry, sends) : NULL;
         if (lane && lane->pieces[1] - lane->pieces[0] == (sends ? world->check->depth : 0))
             return false;
-        legs->items[legs->count] = item;
-        legs->lanes[legs->count++] = lane;
+        move_ends->items[move_ends->count] = item;
+        move_ends->lanes[move_ends->count++] = lane;
     }
     return true;
 }
@@ -184,9 +185,9 @@ static void write_output(struct world *world, uint32_t rank, const struct step *
 
 /* Moves one item's span from the sources to the sinks that belong to it. */
 static void move_item(struct world *world, uint32_t rank, const struct step *step, uint32_t item,
-                      struct slice slice, const struct legs sides[2])
+                      struct slice slice, const struct move_ends sides[2])
 {
-    struct span span = slice.span;
+    struct slice_range span = slice.span;
     for (uint32_t at = 0; at < span.bytes; at += CELL_BYTES) {
         symbol value = 0;
         for (uint32_t i = 0; i < sides[0].count; i++) {
@@ -196,9 +197,9 @@ static void move_item(struct world *world, uint32_t rank, const struct step *ste
             symbol term = lane ? slot_of(world, lane, false)[1 + at / CELL_BYTES]
                                : read_input(world, rank, slice.input + at);
             term = step->scales ? symbol_scale(term) : term;
-            value = step->folds || value ? symbol_add(value, term) : term;
+            value = step->reduces || value ? symbol_add(value, term) : term;
         }
-        value = step->folds ? symbol_close(value, step->divides) : value;
+        value = step->reduces ? symbol_close(value, step->divides) : value;
         for (uint32_t i = 0; i < sides[1].count; i++) {
             if (sides[1].items[i] == item && sides[1].lanes[i])
                 slot_of(world, sides[1].lanes[i], true)[1 + at / CELL_BYTES] = value;
@@ -232,7 +233,7 @@ static bool try_move(struct world *world, uint32_t rank, const struct step *step
     uint32_t items = move_items(step, *cursor, world->check->widest_move);
     struct cursor end = *cursor;
     cursor_advance(&end, step, &self->tiling, items);
-    struct legs sides[2];
+    struct move_ends sides[2];
     if ((step->follows && !cursor_has_reached(self->cursors[0], end)) ||
         !find_legs(world, rank, step, *cursor, false, &sides[0]) ||
         !find_legs(world, rank, step, *cursor, true, &sides[1]))
@@ -278,14 +279,14 @@ static void run_worker(struct world *world)
 static uint32_t count_links(const struct rank *self, uint32_t size)
 {
     bool *is_linked = allocate(size, sizeof *is_linked);
-    const struct roster *roster = &self->planner.roster;
+    const struct rank_table *rank_table = &self->planner.rank_table;
     uint32_t links = 0;
-    is_linked[roster->rank] = true;
+    is_linked[rank_table->rank] = true;
     for (uint32_t i = 0; i < 2 * self->plan.step_count; i++) {
         const struct step *step = &self->plan.steps[i / 2];
         const struct side *side = i % 2 ? &step->to : &step->from;
         for (uint32_t member = 0; member < side->count; member++) {
-            uint32_t peer = roster->ranks[side_member(side, member).entry];
+            uint32_t peer = rank_table->ranks[side_member(side, member).entry];
             links += !is_linked[peer];
             is_linked[peer] = true;
         }
@@ -359,7 +360,7 @@ static void make_rank(struct world *world, uint32_t rank)
 {
     const struct check *check = world->check;
     struct rank *self = &world->ranks[rank];
-    if (roster_build(&world->topology, rank, &self->planner.roster) != CHORALE_OK)
+    if (rank_table_build(&world->topology, rank, &self->planner.rank_table) != CHORALE_OK)
         abort();
     self->planner.one_shot_bytes = check->one_shot ? UINT64_MAX : 0;
     struct call call = make_call(check, rank, self);
@@ -371,7 +372,7 @@ static void make_rank(struct world *world, uint32_t rank)
     if (!call.extents && self->plan.part_bytes != world->ranks[0].plan.part_bytes)
         FLAW(world, "rank %u cuts the message differently", rank);
     self->tiling =
-        (struct tiling){.tile_bytes = (call.extents ? listed_tile_bytes : chorale_tile_stride)(
+        (struct tiling){.tile_bytes = (call.extents ? variable_tile_bytes : chorale_tile_stride)(
                             self->plan.part_bytes, check->workers),
                         .slice_bytes = check->slice_bytes,
                         .workers = check->workers};
@@ -393,7 +394,7 @@ struct verdict check_plans(const struct check *check)
     for (uint32_t rank = 0; rank < check->size; rank++) {
         struct rank *self = &world.ranks[rank];
         judge_rank(&world, rank);
-        roster_free(&self->planner.roster);
+        rank_table_free(&self->planner.rank_table);
         free(self->extents);
         free(self->reads);
         free(self->output);

@@ -99,8 +99,8 @@ static double to_accumulator(const struct format *format, double value)
 }
 
 /* `scales` is NULL unless they apply. */
-static uint64_t fold_reals(const struct format *format, chorale_op op, uint32_t divisor,
-                           const uint64_t *items, const uint64_t *scales, int count)
+static uint64_t reduce_reals(const struct format *format, chorale_op op, uint32_t divisor,
+                             const uint64_t *items, const uint64_t *scales, int count)
 {
     double result = 0;
     for (int k = 0; k < count; k++) {
@@ -114,8 +114,8 @@ static uint64_t fold_reals(const struct format *format, chorale_op op, uint32_t 
     return encode(format, result);
 }
 
-static uint64_t fold_integers(const struct format *format, chorale_op op, uint32_t divisor,
-                              const uint64_t *items, const uint64_t *scales, int count)
+static uint64_t reduce_integers(const struct format *format, chorale_op op, uint32_t divisor,
+                                const uint64_t *items, const uint64_t *scales, int count)
 {
     /* Flipping the sign bit puts signed values in unsigned order. */
     uint64_t sign = format->kind == SIGNED ? sign_bit(format) : 0;
@@ -143,8 +143,8 @@ static uint64_t fold(const struct format *format, chorale_op op, uint32_t diviso
                      const uint64_t *items, const uint64_t *scales, int count)
 {
     scales = op == REFERENCE_PREMUL_SUM ? scales : NULL;
-    return (format->kind == REAL ? fold_reals : fold_integers)(format, op, divisor, items, scales,
-                                                               count);
+    return (format->kind == REAL ? reduce_reals : reduce_integers)(format, op, divisor, items,
+                                                                   scales, count);
 }
 
 static void *allocate(size_t count, size_t bytes)
@@ -155,8 +155,8 @@ static void *allocate(size_t count, size_t bytes)
     return memory;
 }
 
-void reference_fold(chorale_type type, chorale_op op, uint32_t divisor, const void *const *inputs,
-                    int input_count, size_t count, void *out)
+void reference_reduce_level(chorale_type type, chorale_op op, uint32_t divisor,
+                            const void *const *inputs, int input_count, size_t count, void *out)
 {
     const struct format *format = &formats[type];
     uint64_t *items = allocate(2 * (size_t)input_count, sizeof *items),
@@ -200,8 +200,8 @@ static struct nodes nodes_find(const int *node_of, int ranks)
 }
 
 /* `items` holds one element of each rank, node by node. Each level overwrites it. */
-static uint64_t fold_levels(const struct format *format, chorale_op op, const struct nodes *nodes,
-                            int ranks, const uint64_t *scales, uint64_t *items)
+static uint64_t reduce_levels(const struct format *format, chorale_op op, const struct nodes *nodes,
+                              int ranks, const uint64_t *scales, uint64_t *items)
 {
     bool divides_first = format->kind == REAL && format->bytes < 4;
     bool by_node = nodes->count == 1 || nodes->count < ranks;
@@ -231,7 +231,7 @@ void reference_reduce(chorale_type type, chorale_op op, const void *const *input
     for (size_t i = 0; i < count; i++) {
         for (int k = 0; k < ranks; k++)
             items[k] = load(format, inputs[nodes.ranks[k]], i);
-        store(format, fold_levels(format, op, &nodes, ranks, scales, items), i, out);
+        store(format, reduce_levels(format, op, &nodes, ranks, scales, items), i, out);
     }
     free(items);
     free(nodes.start);

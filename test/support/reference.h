@@ -39,8 +39,8 @@ void reference_reduce(chorale_type type, chorale_op op, const void *const *input
                       const int *node_of, int ranks, size_t count, void *out);
 
 /* One level alone: folds the inputs in order, divides unless `divisor` is 0, and narrows. */
-void reference_fold(chorale_type type, chorale_op op, uint32_t divisor, const void *const *inputs,
-                    int input_count, size_t count, void *out);
+void reference_reduce_level(chorale_type type, chorale_op op, uint32_t divisor,
+                            const void *const *inputs, int input_count, size_t count, void *out);
 
 /* Counts the elements whose bits differ, except that any NaN equals any NaN. If there is one, and
  * `first` is not NULL, *first is the lowest such index. */

@@ -38,10 +38,10 @@ Test(interfaces, many_with_one_address_are_listed_once)
                                       .ifa_flags = IFF_UP | IFF_RUNNING,
                                       .ifa_addr = (struct sockaddr *)&address};
     }
-    struct contact contact;
+    struct listen_address listen_address;
     made_up = &entries[COUNT - 1];
-    chorale_status status = contact_from_interfaces("", &contact);
+    chorale_status status = listen_address_from_interfaces("", &listen_address);
     made_up = NULL;
     cr_assert_eq(status, CHORALE_OK);
-    cr_assert_eq(contact.endpoint_count, 1);
+    cr_assert_eq(listen_address.endpoint_count, 1);
 }

@@ -26,12 +26,12 @@ static void post(void *transport, const struct chorale_notice *notice)
 static enum chorale_tile_state take_turn(bool sends, bool posted, struct chorale_signature expected,
                                          struct chorale_tile *tile)
 {
-    static const chorale_outlet outlet = {.post = post};
+    static const chorale_notice_sink sink = {.post = post};
     uint32_t peer = sends;
     struct chorale_link link = {boxes[!peer], boxes[posted ? 2 + peer : peer], peer, posted, NULL};
     struct chorale_lane lane = chorale_lane_open(&link, &lanes, 0, sends);
-    return sends ? chorale_send_tile(crew, &outlet, &lane, expected, tile)
-                 : chorale_recv_tile(crew, &outlet, &lane, expected, tile);
+    return sends ? chorale_send_tile(crew, &sink, &lane, expected, tile)
+                 : chorale_recv_tile(crew, &sink, &lane, expected, tile);
 }
 
 static void pass_messages_at_random_paces(bool posted)
@@ -84,13 +84,14 @@ Test(lane, keeps_a_lender_until_its_tile_is_copied)
     struct chorale_link link = {boxes[0], boxes[1], 1, false, NULL};
     struct chorale_lane lane = chorale_lane_open(&link, &lanes, 0, true);
     uint64_t address = (uintptr_t)message;
-    cr_assert_eq(chorale_lend_tile(crew, NULL, &lane, signature, address, &out),
+    cr_assert_eq(chorale_expose_tile(crew, NULL, &lane, signature, address, &out),
                  CHORALE_TILE_MOVING);
-    cr_assert_eq(chorale_lend_tile(crew, NULL, &lane, signature, address, &out),
+    cr_assert_eq(chorale_expose_tile(crew, NULL, &lane, signature, address, &out),
                  CHORALE_TILE_BLOCKED);
     cr_assert_eq(take_turn(false, false, signature, &in), CHORALE_TILE_DONE);
     cr_assert_arr_eq(received, message, MOST_BYTES);
-    cr_assert_eq(chorale_lend_tile(crew, NULL, &lane, signature, address, &out), CHORALE_TILE_DONE);
+    cr_assert_eq(chorale_expose_tile(crew, NULL, &lane, signature, address, &out),
+                 CHORALE_TILE_DONE);
 }
 
 Test(lane, stops_a_sender_whose_slots_are_full)

@@ -13,11 +13,12 @@
 
 static const struct hello good = {.secret = {{1, 2, 3}}, .from = 5, .to = 3};
 static struct listener *listener;
-static struct contact contact;
+static struct listen_address listen_address;
 
 static void open_listener(void)
 {
-    cr_assert_eq(listener_open("lo", &good.secret, good.to, &contact, &listener), CHORALE_OK);
+    cr_assert_eq(listener_open("lo", &good.secret, good.to, &listen_address, &listener),
+                 CHORALE_OK);
 }
 
 static void close_listener(void)
@@ -30,15 +31,15 @@ TestSuite(listener, .init = open_listener, .fini = close_listener);
 /* Steps both ends until the dialler is admitted or has failed. */
 static bool admits(struct hello hello)
 {
-    struct dial dial;
+    struct connector connector;
     struct hello heard;
     int dialled = -1, admitted = -1;
-    enum dial_state state = DIAL_PENDING;
-    dial_start(&contact, &hello, &dial);
-    for (uint64_t end = deadline_after(5 * SECOND); state != DIAL_FAILED && admitted < 0;) {
+    enum connect_state state = CONNECT_PENDING;
+    connector_start(&listen_address, &hello, &connector);
+    for (uint64_t end = deadline_after(5 * SECOND); state != CONNECT_FAILED && admitted < 0;) {
         cr_assert_lt(clock_ns(), end);
-        if (state == DIAL_PENDING)
-            state = dial_advance(&dial, &dialled);
+        if (state == CONNECT_PENDING)
+            state = connector_advance(&connector, &dialled);
         cr_assert_eq(listener_next(listener, &heard, &admitted), CHORALE_OK);
     }
     bool is_admitted = admitted >= 0;
@@ -52,7 +53,7 @@ Test(listener, admits_the_secret_over_tcp_and_unix_sockets)
 {
     struct hello hello = good;
     cr_assert(admits(hello));
-    hello.purpose = PURPOSE_FETCH;
+    hello.service = SERVICE_FETCH;
     cr_assert(admits(hello));
 }
 
@@ -68,7 +69,7 @@ Test(listener, turns_away_a_wrong_secret_or_rank)
 Test(listener, is_not_held_up_by_silent_callers)
 {
     int silent[100];
-    struct address address = endpoint_address(&contact.endpoints[0]);
+    struct address address = endpoint_address(&listen_address.endpoints[0]);
     for (size_t i = 0; i < LENGTH(silent); i++) {
         silent[i] = socket(address.any.sa_family, SOCK_STREAM, 0);
         cr_assert_eq(connect(silent[i], &address.any, address.length), 0);
@@ -80,33 +81,33 @@ Test(listener, is_not_held_up_by_silent_callers)
 
 Test(listener, lists_the_interfaces_when_one_is_unknown)
 {
-    struct contact unused;
-    cr_assert_eq(contact_from_interfaces("lo,nosuch0", &unused), CHORALE_ERR_ARGUMENT);
+    struct listen_address unused;
+    cr_assert_eq(listen_address_from_interfaces("lo,nosuch0", &unused), CHORALE_ERR_ARGUMENT);
     const char *message = chorale_last_error();
     cr_assert(strstr(message, "nosuch0") && strstr(message, "there are: lo"), "%s", message);
 }
 
 Test(listener, admits_a_crowd_that_is_slow_to_confirm)
 {
-    struct dial dials[100];
-    int dialled[LENGTH(dials)], fd;
+    struct connector connect_tries[100];
+    int dialled[LENGTH(connect_tries)], fd;
     size_t admitted = 0;
-    for (size_t i = 0; i < LENGTH(dials); i++) {
+    for (size_t i = 0; i < LENGTH(connect_tries); i++) {
         dialled[i] = -1;
-        dial_start(&contact, &good, &dials[i]);
-        cr_assert_eq(dial_advance(&dials[i], &dialled[i]), DIAL_PENDING);
+        connector_start(&listen_address, &good, &connect_tries[i]);
+        cr_assert_eq(connector_advance(&connect_tries[i], &dialled[i]), CONNECT_PENDING);
     }
     uint64_t confirm_ns = deadline_after(200 * MILLISECOND), end_ns = deadline_after(5 * SECOND);
-    while (admitted < LENGTH(dials) && clock_ns() < end_ns) {
+    while (admitted < LENGTH(connect_tries) && clock_ns() < end_ns) {
         cr_assert_eq(listener_next(listener, &(struct hello){0}, &fd), CHORALE_OK);
         admitted += fd >= 0;
         fd_close(&fd);
-        for (size_t i = 0; i < LENGTH(dials) && clock_ns() > confirm_ns; i++)
+        for (size_t i = 0; i < LENGTH(connect_tries) && clock_ns() > confirm_ns; i++)
             if (dialled[i] < 0)
-                cr_assert_neq(dial_advance(&dials[i], &dialled[i]), DIAL_FAILED);
+                cr_assert_neq(connector_advance(&connect_tries[i], &dialled[i]), CONNECT_FAILED);
     }
-    cr_assert_eq(admitted, LENGTH(dials));
-    for (size_t i = 0; i < LENGTH(dials); i++)
+    cr_assert_eq(admitted, LENGTH(connect_tries));
+    for (size_t i = 0; i < LENGTH(connect_tries); i++)
         fd_close(&dialled[i]);
 }
 
@@ -120,14 +121,14 @@ static void expect_no_admission(void)
 
 static struct signed_hello hello_with_nonce(unsigned char nonce)
 {
-    struct transcript transcript = {.dialler = {.to = good.to, .nonce = {{nonce}}}};
-    return (struct signed_hello){transcript.dialler,
+    struct transcript transcript = {.initiator = {.to = good.to, .nonce = {{nonce}}}};
+    return (struct signed_hello){transcript.initiator,
                                  transcript_sign(&transcript, &good.secret, LABEL_HELLO)};
 }
 
 static int say(struct signed_hello hello)
 {
-    struct address address = endpoint_address(&contact.endpoints[0]);
+    struct address address = endpoint_address(&listen_address.endpoints[0]);
     int fd = socket(address.any.sa_family, SOCK_STREAM, 0);
     cr_assert_eq(connect(fd, &address.any, address.length), 0);
     cr_assert(socket_send(fd, &hello, sizeof hello, NEVER));
@@ -163,7 +164,7 @@ Test(listener, turns_away_a_response_that_is_replayed_or_reflected, .timeout = 1
         socket_send(fd, is_replayed ? &earlier : &challenge.signature, sizeof earlier, NEVER);
         expect_no_admission();
         expect_hang_up(fd);
-        earlier = transcript_sign(&(struct transcript){hello.dialler, challenge.nonce},
+        earlier = transcript_sign(&(struct transcript){hello.initiator, challenge.nonce},
                                   &good.secret, LABEL_RESPONSE);
     }
 }
@@ -180,34 +181,35 @@ Test(listener, is_not_held_up_by_recorded_hellos)
 
 Test(listener, must_prove_itself_to_the_dialler, .timeout = 10)
 {
-    struct contact impostor = contact;
+    struct listen_address impostor = listen_address;
     impostor.unix_name += 2;
-    struct address address = contact_unix_address(&impostor);
-    int door = socket(AF_UNIX, SOCK_STREAM, 0), dialled = -1;
-    cr_assert(bind(door, &address.any, address.length) == 0 && listen(door, 1) == 0);
-    struct dial dial;
-    dial_start(&impostor, &(struct hello){good.secret, .purpose = PURPOSE_FETCH}, &dial);
-    cr_assert_eq(dial_advance(&dial, &dialled), DIAL_PENDING);
-    int fd = accept(door, NULL, NULL);
+    struct address address = listen_address_unix_address(&impostor);
+    int listen_fd = socket(AF_UNIX, SOCK_STREAM, 0), dialled = -1;
+    cr_assert(bind(listen_fd, &address.any, address.length) == 0 && listen(listen_fd, 1) == 0);
+    struct connector connector;
+    connector_start(&impostor, &(struct hello){good.secret, .service = SERVICE_FETCH}, &connector);
+    cr_assert_eq(connector_advance(&connector, &dialled), CONNECT_PENDING);
+    int fd = accept(listen_fd, NULL, NULL);
     struct signed_hello hello;
     cr_assert(socket_receive(fd, &hello, sizeof hello, NEVER));
     socket_send(fd, &(struct challenge){.signature = hello.signature}, sizeof(struct challenge), 0);
-    cr_assert(dial_advance(&dial, &dialled) == DIAL_FAILED && dial.error == EPROTO);
+    cr_assert(connector_advance(&connector, &dialled) == CONNECT_FAILED &&
+              connector.error == EPROTO);
     expect_hang_up(fd);
-    fd_close(&door);
+    fd_close(&listen_fd);
 }
 
 Test(listener, keeps_a_dialler_that_stops_before_its_response)
 {
-    struct dial dial;
+    struct connector connector;
     int dialled = -1, admitted = -1;
-    dial_start(&contact, &good, &dial);
-    socket_poll(dial.attempts, MAX_ENDPOINTS, NEVER);
-    cr_assert_eq(dial_advance(&dial, &dialled), DIAL_PENDING);
+    connector_start(&listen_address, &good, &connector);
+    socket_poll(connector.attempts, MAX_ENDPOINTS, NEVER);
+    cr_assert_eq(connector_advance(&connector, &dialled), CONNECT_PENDING);
     expect_no_admission();
     socket_poll(NULL, 0, deadline_after(1200 * MILLISECOND)); /* past LONGEST_SILENCE_S */
     listener_sweep(listener);
-    cr_assert_eq(dial_advance(&dial, &dialled), DIAL_CONNECTED);
+    cr_assert_eq(connector_advance(&connector, &dialled), CONNECT_DONE);
     socket_poll(&(struct pollfd){listener_fd(listener), POLLIN, 0}, 1, deadline_after(SECOND));
     cr_assert(listener_next(listener, &(struct hello){0}, &admitted) == CHORALE_OK &&
               admitted >= 0);
@@ -218,36 +220,39 @@ Test(listener, keeps_a_dialler_that_stops_before_its_response)
 static void listen_without_a_secret(void)
 {
     close_listener();
-    cr_assert_eq(listener_open("lo", &(struct secret){0}, 0, &contact, &listener), CHORALE_OK);
+    cr_assert_eq(listener_open("lo", &(struct secret){0}, 0, &listen_address, &listener),
+                 CHORALE_OK);
     log_set_level(LOG_OFF);
 }
 
 Test(listener, without_a_secret_admits_nobody_over_tcp, .timeout = 10)
 {
     listen_without_a_secret();
-    cr_assert(admits((struct hello){.purpose = PURPOSE_FETCH}));
+    cr_assert(admits((struct hello){.service = SERVICE_FETCH}));
     struct transcript zeros = {0};
     struct secret none = {0};
-    int fd = say((struct signed_hello){zeros.dialler, transcript_sign(&zeros, &none, LABEL_HELLO)});
+    int fd =
+        say((struct signed_hello){zeros.initiator, transcript_sign(&zeros, &none, LABEL_HELLO)});
     expect_no_admission();
     expect_hang_up(fd);
 }
 
 Test(listener, without_a_secret_neither_end_trusts_another_user)
 {
-    const struct hello hello = {.purpose = PURPOSE_FETCH};
-    struct dial dial;
+    const struct hello hello = {.service = SERVICE_FETCH};
+    struct connector connector;
     int fd = -1;
     listen_without_a_secret();
     if (geteuid() != 0 || seteuid(1) != 0)
         cr_skip_test("changing the user needs root");
-    dial_start(&contact, &hello, &dial);
-    cr_assert(dial_advance(&dial, &fd) == DIAL_FAILED && dial.error == EACCES);
+    connector_start(&listen_address, &hello, &connector);
+    cr_assert(connector_advance(&connector, &fd) == CONNECT_FAILED && connector.error == EACCES);
 
     /* The kernel notes the user at the connect. */
-    dial_start(&contact, &hello, &dial);
+    connector_start(&listen_address, &hello, &connector);
     cr_assert_eq(seteuid(0), 0);
-    cr_assert_eq(dial_advance(&dial, &fd), DIAL_PENDING);
+    cr_assert_eq(connector_advance(&connector, &fd), CONNECT_PENDING);
     expect_no_admission();
-    cr_assert(dial_advance(&dial, &fd) == DIAL_FAILED && dial.error == ECONNRESET);
+    cr_assert(connector_advance(&connector, &fd) == CONNECT_FAILED &&
+              connector.error == ECONNRESET);
 }

@@ -61,7 +61,7 @@ static int memory_policy(void)
 Test(locality, memory_is_preferred_for_a_visit_only)
 {
     cr_assert_eq(memory_policy(), 0);
-    struct memory_visit visit = locality_enter_memory(GPU);
+    struct numa_scope visit = locality_enter_memory(GPU);
     cr_assert_neq(memory_policy(), 0);
     locality_leave_memory(visit);
     cr_assert_eq(memory_policy(), 0);

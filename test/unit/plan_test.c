@@ -241,9 +241,9 @@ static void drop_last_step(uint32_t rank, struct plan *plan)
     plan->step_count -= rank == 2;
 }
 
-static void fold_another_part(uint32_t rank, struct plan *plan)
+static void reduce_another_part(uint32_t rank, struct plan *plan)
 {
-    plan->steps[1].share.first_part ^= rank == 2;
+    plan->steps[1].parts.first_part ^= rank == 2;
 }
 
 static void forget_to_divide(uint32_t rank, struct plan *plan)
@@ -254,14 +254,14 @@ static void forget_to_divide(uint32_t rank, struct plan *plan)
 static void use_one_channel(uint32_t rank, struct plan *plan)
 {
     (void)rank;
-    plan->steps[1].to.channel = plan->steps[2].from.channel = CHANNEL_UP;
+    plan->steps[1].to.lane_class = plan->steps[2].from.lane_class = LANES_UP;
 }
 
-static void fold_from_the_buffer(uint32_t rank, struct plan *plan)
+static void reduce_from_the_buffer(uint32_t rank, struct plan *plan)
 {
     (void)rank;
-    plan->steps[0].to.own = OWN_NOTHING;
-    plan->steps[1].from.own = OWN_BUFFER;
+    plan->steps[0].to.own = SELF_NOTHING;
+    plan->steps[1].from.own = SELF_BUFFER;
 }
 
 static void misplace_the_input(uint32_t rank, struct plan *plan)
@@ -301,7 +301,7 @@ Test(checker, rejects_a_piece_that_nobody_takes)
 
 Test(checker, rejects_a_wrong_part)
 {
-    expect_flaw(plain_allreduce(4, 2048), fold_another_part, "twice");
+    expect_flaw(plain_allreduce(4, 2048), reduce_another_part, "twice");
 }
 
 Test(checker, rejects_wrong_arithmetic)
@@ -325,7 +325,7 @@ Test(checker, rejects_a_race_in_place)
     struct check check = plain_allreduce(4, 2048);
     check.one_shot = true;
     check.placement = IN_PLACE;
-    expect_flaw(check, fold_from_the_buffer, "overwrite input");
+    expect_flaw(check, reduce_from_the_buffer, "overwrite input");
     check.collective = ALLTOALL;
     expect_flaw(check, forget_to_follow, "overwrite input");
 }

@@ -18,7 +18,7 @@ enum { MAX_BUFFERS = 17, LINE_BYTES = 64, GUARD_BYTES = 256, POISON = 0xa5 };
 
 typedef void fill_function(chorale_type type, chorale_op op, uint64_t seed, size_t first,
                            size_t count, void *out);
-typedef void run_function(enum fold_isa isa, const struct fold *fold);
+typedef void run_function(enum reduce_isa isa, const struct fold *fold);
 
 /* One fold to check. Fields left out give ordinary inputs, aligned and apart from the outputs. */
 struct trial {
@@ -63,7 +63,7 @@ static void fail(const struct trial *trial, const char *what, size_t index)
                    trial->count, what, index);
 }
 
-static void check(enum fold_isa isa, struct trial trial)
+static void check(enum reduce_isa isa, struct trial trial)
 {
     const size_t element_bytes = reference_type_bytes(trial.type);
     const size_t bytes = trial.count * element_bytes;
@@ -83,12 +83,12 @@ static void check(enum fold_isa isa, struct trial trial)
             (trial.fill ? trial.fill : reference_fill)(trial.type, trial.op, k, 0, trial.count,
                                                        buffers[k].data);
     }
-    reference_fold(trial.type, trial.op, trial.divisor, inputs, (int)trial.sources, trial.count,
-                   want.data);
+    reference_reduce_level(trial.type, trial.op, trial.divisor, inputs, (int)trial.sources,
+                           trial.count, want.data);
 
     struct fold fold = {trial.type,    trial.op, trial.divisor, sources, scales,
                         trial.sources, sinks,    trial.sinks,   bytes};
-    (trial.run ? trial.run : fold_run_on)(isa, &fold);
+    (trial.run ? trial.run : reduce_run_on)(isa, &fold);
 
     for (uint32_t k = 0; k < total; k++) {
         size_t first;
@@ -103,7 +103,7 @@ static void check(enum fold_isa isa, struct trial trial)
 }
 
 /* Checks the trial with every type and operator. */
-static void check_all(enum fold_isa isa, struct trial trial)
+static void check_all(enum reduce_isa isa, struct trial trial)
 {
     for (chorale_type type = 0; type <= CHORALE_FLOAT8_E5M2; type++) {
         for (chorale_op op = 0; op <= OP_PREMUL_SUM; op++) {
@@ -120,29 +120,29 @@ static void check_all(enum fold_isa isa, struct trial trial)
 #define ON_ISA(suite, name, isa) \
     Test(suite, name) \
     { \
-        if (!fold_isa_supported(isa)) \
+        if (!reduce_isa_supported(isa)) \
             cr_skip_test("this CPU lacks the instruction set"); \
         name(isa); \
     }
 
 /* Opens a test that runs once for each instruction set, which it sees as `isa`. */
-#define FOLD_TEST(name) \
-    static void name(enum fold_isa isa); \
-    ON_ISA(fold_portable, name, FOLD_PORTABLE) \
-    ON_ISA(fold_avx2, name, FOLD_AVX2) \
-    ON_ISA(fold_avx512, name, FOLD_AVX512) \
-    static void name(enum fold_isa isa)
+#define REDUCE_TEST(name) \
+    static void name(enum reduce_isa isa); \
+    ON_ISA(reduce_portable, name, REDUCE_PORTABLE) \
+    ON_ISA(reduce_avx2, name, REDUCE_AVX2) \
+    ON_ISA(reduce_avx512, name, REDUCE_AVX512) \
+    static void name(enum reduce_isa isa)
 
 /* ---- Shapes ---- */
 
-FOLD_TEST(combines_any_number_of_sources_in_order)
+REDUCE_TEST(combines_any_number_of_sources_in_order)
 {
     for (uint32_t sources = 1; sources <= 9; sources++)
         check_all(isa, (struct trial){.sources = sources, .sinks = 10 - sources, .count = 333});
 }
 
 /* Up to the widest unrolled step, one more vector, and every remainder. */
-FOLD_TEST(takes_any_length_at_element_alignment)
+REDUCE_TEST(takes_any_length_at_element_alignment)
 {
     struct trial trial = {.sources = 2, .sinks = 2, .misaligned = true};
     for (chorale_type type = 0; type <= CHORALE_FLOAT8_E5M2; type++) {
@@ -158,7 +158,7 @@ FOLD_TEST(takes_any_length_at_element_alignment)
     }
 }
 
-FOLD_TEST(a_sink_may_be_any_source)
+REDUCE_TEST(a_sink_may_be_any_source)
 {
     for (size_t count = 1; count < 400; count += 1 + count / 2) {
         check_all(isa, (struct trial){.sources = 3, .sinks = 1, .count = count, .in_place = true});
@@ -167,7 +167,7 @@ FOLD_TEST(a_sink_may_be_any_source)
 }
 
 /* Guard bytes cannot show a stray load, nor a store to a source. Page protection does. */
-FOLD_TEST(reads_nothing_outside_its_sources)
+REDUCE_TEST(reads_nothing_outside_its_sources)
 {
     const size_t page_bytes = (size_t)sysconf(_SC_PAGESIZE);
     char *pages = mmap(NULL, 3 * page_bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -181,7 +181,7 @@ FOLD_TEST(reads_nothing_outside_its_sources)
             for (size_t bytes = 0; bytes <= sizeof out; bytes += reference_type_bytes(type)) {
                 const char *sources[] = {zeros, zeros + page_bytes - bytes};
                 memset(out, POISON, sizeof out);
-                fold_run_on(
+                reduce_run_on(
                     isa, &(struct fold){type, op, 0, sources, NULL, 2, (char *[]){out}, 1, bytes});
                 if (memcmp(out, zeros, bytes) != 0)
                     cr_assert_fail("type %d, op %d, %zu bytes: not zero", type, op, bytes);
@@ -193,14 +193,14 @@ FOLD_TEST(reads_nothing_outside_its_sources)
 
 /* ---- Values ---- */
 
-FOLD_TEST(edge_values_follow_the_contract)
+REDUCE_TEST(edge_values_follow_the_contract)
 {
     struct trial trial = {.sinks = 1, .count = 2003, .fill = reference_fill_edges};
     for (trial.sources = 1; trial.sources <= 16; trial.sources *= 2)
         check_all(isa, trial);
 }
 
-FOLD_TEST(any_divisor_goes_with_any_operator)
+REDUCE_TEST(any_divisor_goes_with_any_operator)
 {
     const uint32_t divisors[] = {1, 2, 3, 7, 127, 128, 255, 256, 1000, 0x1000001, 1u << 31, ~0u};
     struct trial trial = {.sources = 2, .sinks = 1, .count = 401, .fill = reference_fill_edges};
@@ -231,7 +231,7 @@ static void fill_counting(chorale_type type, chorale_op op, uint64_t seed, size_
     }
 }
 
-FOLD_TEST(every_pair_of_bytes_and_every_half_combines)
+REDUCE_TEST(every_pair_of_bytes_and_every_half_combines)
 {
     struct trial trial = {.sources = 2, .sinks = 1, .count = 1 << 16, .fill = fill_counting};
     for (chorale_type type = 0; type <= CHORALE_FLOAT8_E5M2; type++) {
@@ -250,7 +250,7 @@ FOLD_TEST(every_pair_of_bytes_and_every_half_combines)
 
 /* Halving makes ties of the subnormals. Just below 2^24, a divisor is so near a power of two that
  * only the quotient's last bits tell it from a tie. */
-FOLD_TEST(every_narrow_value_rounds_once_when_divided)
+REDUCE_TEST(every_narrow_value_rounds_once_when_divided)
 {
     struct trial trial = {.op = CHORALE_AVG, .sources = 1, .sinks = 1, .fill = fill_counting};
     for (chorale_type type = 0; type <= CHORALE_FLOAT8_E5M2; type++) {
@@ -297,41 +297,41 @@ static uint64_t current_modes(void)
 }
 
 /* Runs in the modes that the caller has set, and goes back to those that the reference needs. */
-static void run_and_reset(enum fold_isa isa, const struct fold *fold)
+static void run_and_reset(enum reduce_isa isa, const struct fold *fold)
 {
     uint64_t before = current_modes();
-    fold_run_on(isa, fold);
+    reduce_run_on(isa, fold);
     uint64_t after = current_modes();
     fesetenv(FE_DFL_ENV);
     cr_assert_eq(after, before, "the fold changed its caller's floating-point modes");
 }
 
-static void run_flushing_inputs(enum fold_isa isa, const struct fold *fold)
+static void run_flushing_inputs(enum reduce_isa isa, const struct fold *fold)
 {
     flush_subnormals(true);
     run_and_reset(isa, fold);
 }
 
-static void run_flushing_results(enum fold_isa isa, const struct fold *fold)
+static void run_flushing_results(enum reduce_isa isa, const struct fold *fold)
 {
     flush_subnormals(false);
     run_and_reset(isa, fold);
 }
 
-static void run_rounding_down(enum fold_isa isa, const struct fold *fold)
+static void run_rounding_down(enum reduce_isa isa, const struct fold *fold)
 {
     fesetround(FE_DOWNWARD);
     run_and_reset(isa, fold);
 }
 
-static void run_trapping(enum fold_isa isa, const struct fold *fold)
+static void run_trapping(enum reduce_isa isa, const struct fold *fold)
 {
     feclearexcept(FE_ALL_EXCEPT);
     feenableexcept(FE_ALL_EXCEPT);
     run_and_reset(isa, fold);
 }
 
-FOLD_TEST(the_callers_floating_point_modes_have_no_effect)
+REDUCE_TEST(the_callers_floating_point_modes_have_no_effect)
 {
     run_function *const runs[] = {run_flushing_inputs, run_flushing_results, run_rounding_down,
                                   run_trapping};
@@ -342,15 +342,15 @@ FOLD_TEST(the_callers_floating_point_modes_have_no_effect)
     }
 }
 
-static void run_on_best(enum fold_isa isa, const struct fold *fold)
+static void run_on_best(enum reduce_isa isa, const struct fold *fold)
 {
     (void)isa;
-    fold_run(fold);
+    reduce_run(fold);
 }
 
 Test(fold, picks_an_instruction_set_that_runs_here)
 {
-    cr_assert(fold_isa_supported(FOLD_PORTABLE));
-    check_all(FOLD_PORTABLE,
+    cr_assert(reduce_isa_supported(REDUCE_PORTABLE));
+    check_all(REDUCE_PORTABLE,
               (struct trial){.sources = 4, .sinks = 2, .count = 333, .run = run_on_best});
 }

@@ -54,10 +54,10 @@ static chorale_status shrink(int rank)
 static void expect_new_and_unsent(chorale_status (*make)(int))
 {
     ranks_run(make);
-    struct secret secret = children[0]->shop.job.secret;
+    struct secret secret = children[0]->ctx.job.secret;
     for (int rank = 0; rank < ranks.size; rank++)
         chorale_comm_abort(children[rank]);
-    cr_assert_arr_neq(&secret, &ranks.comms[0]->shop.job.secret, sizeof secret);
+    cr_assert_arr_neq(&secret, &ranks.comms[0]->ctx.job.secret, sizeof secret);
     expect_unsent(&secret);
 }
 
@@ -66,7 +66,7 @@ Test(secret, of_a_job_a_split_or_a_shrink_is_never_sent)
     ranks_connect(2, "tcp");
     expect_new_and_unsent(split);
     expect_new_and_unsent(shrink);
-    expect_unsent(&ranks.comms[0]->shop.job.secret);
+    expect_unsent(&ranks.comms[0]->ctx.job.secret);
 }
 
 static chorale_status join_at_address(int rank)
@@ -86,5 +86,5 @@ Test(secret, of_an_address_is_never_sent)
     close(fd);
     expect_unsent(TYPED_SECRET);
     expect_unsent(sha256(TYPED_SECRET, strlen(TYPED_SECRET)).bytes);
-    expect_unsent(&ranks.comms[0]->shop.job.secret);
+    expect_unsent(&ranks.comms[0]->ctx.job.secret);
 }

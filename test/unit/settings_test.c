@@ -89,21 +89,21 @@ Test(settings, have_defaults_and_treat_blank_as_unset)
 
 Test(settings, are_read_in_any_case_and_with_line_ends)
 {
-    struct wishes wishes;
+    struct comm_options comm_options;
     setenv("CHORALE_SLOT_BYTES", "64 kib\r", 1);
     setenv("CHORALE_ON_ERROR", "Hold\r\n", 1);
     setenv("CHORALE_TIMEOUT", "NONE", 1);
     setenv("CHORALE_LOG", "Warning", 1);
     setenv("CHORALE_NODE", " left \r", 1);
     setenv("CHORALE_TRANSPORT", "TCP, Shm,tcp\r", 1);
-    cr_assert_eq(wishes_read(NULL, NULL, &wishes), CHORALE_OK);
-    cr_assert_eq(wishes.settings.slot_bytes, 64 * KIB);
-    cr_assert_eq(wishes.settings.on_error, ON_ERROR_HOLD);
-    cr_assert_eq(wishes.settings.timeout_ns, NEVER);
-    cr_assert_str_eq(wishes.settings.node, "left");
-    cr_assert_str_eq(wishes.transports[0]->name, "tcp");
-    cr_assert_str_eq(wishes.transports[1]->name, "shm");
-    cr_assert_null(wishes.transports[2]);
+    cr_assert_eq(comm_options_read(NULL, NULL, &comm_options), CHORALE_OK);
+    cr_assert_eq(comm_options.settings.slot_bytes, 64 * KIB);
+    cr_assert_eq(comm_options.settings.on_error, ON_ERROR_HOLD);
+    cr_assert_eq(comm_options.settings.timeout_ns, NEVER);
+    cr_assert_str_eq(comm_options.settings.node, "left");
+    cr_assert_str_eq(comm_options.transports[0]->name, "tcp");
+    cr_assert_str_eq(comm_options.transports[1]->name, "shm");
+    cr_assert_null(comm_options.transports[2]);
 }
 
 Test(settings, that_are_malformed_are_named_with_their_value)
@@ -120,9 +120,9 @@ Test(settings, that_are_malformed_are_named_with_their_value)
                                            {"CHORALE_IB_DEVICES", ","},
                                            {"CHORALE_ORDER_GRAPHS", "maybe"}};
     for (size_t i = 0; i < LENGTH(cases); i++) {
-        struct wishes wishes;
+        struct comm_options comm_options;
         setenv(cases[i][0], cases[i][1], 1);
-        cr_assert_eq(wishes_read(NULL, NULL, &wishes), CHORALE_ERR_ARGUMENT);
+        cr_assert_eq(comm_options_read(NULL, NULL, &comm_options), CHORALE_ERR_ARGUMENT);
         const char *message = chorale_last_error();
         cr_assert(strstr(message, cases[i][0]) && strstr(message, cases[i][1]), "%s", message);
         unsetenv(cases[i][0]);
@@ -144,19 +144,19 @@ Test(settings, take_the_usual_words_for_on_and_off)
 
 Test(settings, that_are_auto_have_their_defaults)
 {
-    struct wishes unset, automatic;
+    struct comm_options unset, automatic;
     chorale_config config = CHORALE_CONFIG_INIT;
-    cr_assert_eq(wishes_read(NULL, NULL, &unset), CHORALE_OK);
+    cr_assert_eq(comm_options_read(NULL, NULL, &unset), CHORALE_OK);
     for (int i = 0; i < SETTING_INDEX_secret; i++) {
         struct setting_description setting;
         settings_describe(i, &setting);
         setenv(setting.name, " Auto\r", 1);
     }
-    cr_assert_eq(wishes_read(NULL, NULL, &automatic), CHORALE_OK, "%s", chorale_last_error());
+    cr_assert_eq(comm_options_read(NULL, NULL, &automatic), CHORALE_OK, "%s", chorale_last_error());
     cr_assert_arr_eq(&unset.settings, &automatic.settings, sizeof unset.settings);
     config.transports = "auto";
     setenv("CHORALE_TRANSPORT", "tcp", 1);
-    cr_assert_eq(wishes_read(&config, NULL, &automatic), CHORALE_OK);
+    cr_assert_eq(comm_options_read(&config, NULL, &automatic), CHORALE_OK);
     cr_assert_arr_eq(unset.transports, automatic.transports, sizeof unset.transports);
 }
 
@@ -202,27 +202,27 @@ Test(settings, differ_by_meaning_and_only_where_ranks_must_agree)
 
 Test(settings, give_way_to_the_config)
 {
-    struct wishes wishes;
+    struct comm_options comm_options;
     chorale_config config = CHORALE_CONFIG_INIT;
     config.timeout_s = 1.5;
     setenv("CHORALE_TIMEOUT", "9", 1);
     setenv("CHORALE_MAX_BLOCKS", "9", 1);
-    cr_assert_eq(wishes_read(&config, NULL, &wishes), CHORALE_OK);
-    cr_assert_eq(wishes.settings.timeout_ns, 1500 * MILLISECOND);
-    cr_assert_eq(wishes.settings.max_blocks, 9);
+    cr_assert_eq(comm_options_read(&config, NULL, &comm_options), CHORALE_OK);
+    cr_assert_eq(comm_options.settings.timeout_ns, 1500 * MILLISECOND);
+    cr_assert_eq(comm_options.settings.max_blocks, 9);
 }
 
 Test(settings, take_a_newer_config_unless_it_sets_a_newer_field)
 {
-    struct wishes wishes;
+    struct comm_options comm_options;
     struct {
         chorale_config config;
         uint64_t newer;
     } larger = {CHORALE_CONFIG_INIT, 0};
     larger.config.size = sizeof larger;
-    cr_assert_eq(wishes_read(&larger.config, NULL, &wishes), CHORALE_OK);
+    cr_assert_eq(comm_options_read(&larger.config, NULL, &comm_options), CHORALE_OK);
     larger.newer = 1;
-    cr_assert_eq(wishes_read(&larger.config, NULL, &wishes), CHORALE_ERR_ARGUMENT);
+    cr_assert_eq(comm_options_read(&larger.config, NULL, &comm_options), CHORALE_ERR_ARGUMENT);
 }
 
 Test(settings, a_count_may_be_hexadecimal_and_auto_is_the_default)
@@ -277,7 +277,7 @@ Test(parse, copy_engine_is_allowed_unless_it_or_cuda_ipc_is_left_out)
     const char *const lists[] = {"", "^ib", "copy_engine", "^copy_engine", "^cuda_ipc", "cuda_ipc"};
     for (size_t i = 0; i < LENGTH(lists); i++) {
         cr_assert_eq(transports_parse(lists[i], "it", chosen), CHORALE_OK);
-        cr_assert_eq(transports_find_engines(chosen, &gpu) != NULL, i < 3, "%s", lists[i]);
+        cr_assert_eq(transports_find_copy_engine(chosen, &gpu) != NULL, i < 3, "%s", lists[i]);
     }
 }
 

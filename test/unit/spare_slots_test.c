@@ -5,13 +5,14 @@
 
 enum { SLOT_BYTES = 128, DEPTH = 8 };
 
-static const struct layout layout = {.channels = {{.slot_bytes = SLOT_BYTES}}, .trays = MOST_TRAYS};
-static char boxes[2][MOST_TRAYS * SLOT_BYTES];
+static const struct inbox_layout layout = {.lanes = {{.slot_bytes = SLOT_BYTES}},
+                                           .spare_slots = MAX_SPARE_SLOTS};
+static char boxes[2][MAX_SPARE_SLOTS * SLOT_BYTES];
 
 /* One end of a link, with the pieces that are on their way to it. */
 static struct end {
     struct chorale_link link;
-    struct trays trays;
+    struct spare_slots spare_slots;
     unsigned sent, received;
     uint8_t headers[DEPTH];
 } ends[2];
@@ -20,55 +21,56 @@ static void open_ends(void)
 {
     for (int i = 0; i < 2; i++) {
         ends[i] = (struct end){.link = {boxes[i], boxes[!i]}};
-        trays_init(&layout, &ends[i].trays);
+        spare_slots_init(&layout, &ends[i].spare_slots);
     }
 }
 
-static char *tray_of(int end, uint8_t tray)
+static char *spare_slot_of(int end, uint8_t spare_slot)
 {
-    return tray == NO_TRAY ? NULL : tray_address(&layout, &ends[end].link, tray);
+    return spare_slot == NO_SPARE_SLOT ? NULL
+                                       : spare_slot_address(&layout, &ends[end].link, spare_slot);
 }
 
 static char *send_piece(int from)
 {
     struct end *end = &ends[from];
-    char *tray = tray_of(from, trays_peek(&end->trays));
-    if (tray)
-        *tray = (char)(2 * end->sent + from);
-    ends[!from].headers[end->sent++ % DEPTH] = trays_give(&end->trays);
-    return tray;
+    char *spare_slot = spare_slot_of(from, spare_slots_peek(&end->spare_slots));
+    if (spare_slot)
+        *spare_slot = (char)(2 * end->sent + from);
+    ends[!from].headers[end->sent++ % DEPTH] = spare_slots_give(&end->spare_slots);
+    return spare_slot;
 }
 
 static char *receive_piece(int at)
 {
     struct end *end = &ends[at];
     uint8_t header = end->headers[end->received % DEPTH];
-    char *tray = tray_of(at, header);
-    cr_assert(!tray || *tray == (char)(2 * end->received + !at));
+    char *spare_slot = spare_slot_of(at, header);
+    cr_assert(!spare_slot || *spare_slot == (char)(2 * end->received + !at));
     end->received++;
-    trays_take(&end->trays, header);
-    return tray;
+    spare_slots_take(&end->spare_slots, header);
+    return spare_slot;
 }
 
-Test(trays, an_answer_goes_in_the_tray_just_read, .init = open_ends)
+Test(spare_slots, an_answer_goes_in_the_spare_slot_just_read, .init = open_ends)
 {
-    char *tray = send_piece(0);
-    cr_assert(tray && receive_piece(1) == tray && send_piece(1) == tray);
+    char *spare_slot = send_piece(0);
+    cr_assert(spare_slot && receive_piece(1) == spare_slot && send_piece(1) == spare_slot);
 }
 
-Test(trays, none_is_lost_or_overwritten_in_any_order, .init = open_ends)
+Test(spare_slots, none_is_lost_or_overwritten_in_any_order, .init = open_ends)
 {
-    unsigned seed = 1, without_tray = 0;
+    unsigned seed = 1, without_spare_slot = 0;
     for (int turn = 0; turn < 10000; turn++) {
         int end = rand_r(&seed) % 2;
         if (rand_r(&seed) % 2 && ends[end].sent - ends[!end].received < DEPTH)
-            without_tray += !send_piece(end);
+            without_spare_slot += !send_piece(end);
         else if (ends[end].received < ends[!end].sent)
             receive_piece(end);
     }
     for (int end = 0; end < 2; end++)
         while (ends[end].received < ends[!end].sent)
             receive_piece(end);
-    cr_assert_gt(without_tray, 0);
-    cr_assert_eq(ends[0].trays.count + ends[1].trays.count, 2 * MOST_TRAYS);
+    cr_assert_gt(without_spare_slot, 0);
+    cr_assert_eq(ends[0].spare_slots.count + ends[1].spare_slots.count, 2 * MAX_SPARE_SLOTS);
 }

@@ -12,7 +12,7 @@
 
 TestSuite(start_up, .init = ranks_set_up, .fini = ranks_tear_down, .timeout = 60);
 
-static void open_meeting(int size)
+static void open_rendezvous(int size)
 {
     ranks.size = size;
     cr_assert_eq(chorale_id_create(&ranks.id), CHORALE_OK);
@@ -22,7 +22,7 @@ Test(start_up, names_the_ranks_that_never_arrive)
 {
     struct errand errands[2];
     ranks.config.timeout_s = 0.5;
-    open_meeting(4);
+    open_rendezvous(4);
     for (int i = 0; i < 2; i++)
         errand_start(&errands[i], rank_join, 2 * i);
     for (int i = 0; i < 2; i++)
@@ -35,7 +35,7 @@ Test(start_up, warns_of_a_late_rank_and_then_goes_on, .init = cr_redirect_stderr
     char log[512] = "";
     setenv("CHORALE_LOG", "warn", 1);
     setenv("CHORALE_WARN_AFTER", "100ms", 1);
-    open_meeting(2);
+    open_rendezvous(2);
     errand_start(&errands[0], rank_join, 0);
     for (int i = 0; i < 500 && !fgets(log, sizeof log, cr_get_redirected_stderr()); i++)
         usleep(10000);
@@ -53,7 +53,7 @@ static chorale_status join_as_rank_0_or_1(int rank)
 Test(start_up, names_a_rank_that_two_claim)
 {
     struct errand errands[3];
-    open_meeting(3);
+    open_rendezvous(3);
     for (int rank = 0; rank < 3; rank++)
         errand_start(&errands[rank], join_as_rank_0_or_1, rank);
     for (int rank = 0; rank < 3; rank++)
@@ -63,22 +63,22 @@ Test(start_up, names_a_rank_that_two_claim)
 Test(start_up, names_a_rank_of_another_version)
 {
     struct errand errand;
-    struct invitation invitation;
-    struct meeting meeting = {.timeout_ns = 10 * SECOND, .cancel_fds = {-1, -1}};
-    struct speech speech = {.version = 990807, .size = 2, .timeout_ns = NEVER};
-    open_meeting(2);
-    memcpy(&invitation, &ranks.id, sizeof invitation);
+    struct unique_id unique_id;
+    struct rendezvous rendezvous = {.timeout_ns = 10 * SECOND, .cancel_fds = {-1, -1}};
+    struct round_header round_header = {.version = 990807, .size = 2, .timeout_ns = NEVER};
+    open_rendezvous(2);
+    memcpy(&unique_id, &ranks.id, sizeof unique_id);
     errand_start(&errand, rank_join, 0);
-    cr_assert_eq(meeting_join(&invitation, 1, &meeting), CHORALE_OK);
-    cr_assert(socket_send(meeting.fd, &speech, sizeof speech, 0));
+    cr_assert_eq(rendezvous_join(&unique_id, 1, &rendezvous), CHORALE_OK);
+    cr_assert(socket_send(rendezvous.fd, &round_header, sizeof round_header, 0));
     errand_finish(&errand, CHORALE_ERR_MISMATCH, "990807");
     cr_assert(strstr(errand.error, "version") && strstr(errand.error, "rank 1"));
-    fd_close(&meeting.fd);
+    fd_close(&rendezvous.fd);
 }
 
 Test(start_up, names_a_setting_that_differs)
 {
-    open_meeting(2);
+    open_rendezvous(2);
     ranks.config.nonblocking = true;
     cr_assert_eq(rank_join(0), CHORALE_OK);
     setenv("CHORALE_DEPTH", "8", 1);
@@ -92,7 +92,7 @@ Test(start_up, names_a_setting_that_differs)
 
 Test(start_up, refuses_too_many_ranks_at_once)
 {
-    open_meeting(1);
+    open_rendezvous(1);
     cr_assert_eq(chorale_comm_init_id(&ranks.id, 0, CHORALE_MAX_RANKS + 1, NULL, ranks.comms),
                  CHORALE_ERR_ARGUMENT);
     cr_assert(strstr(chorale_last_error(), "1048576"));
@@ -104,13 +104,13 @@ enum { STRANGERS_PER_DOOR = 90, MOST_STRANGERS = 8 * STRANGERS_PER_DOOR };
 static int strangers[MOST_STRANGERS], stranger_count;
 
 /* A third send nothing, a third half a hello, and the rest garbage that reads as huge lengths. */
-static void pester(const struct address *door)
+static void pester(const struct address *listen_fd)
 {
     char garbage[4096];
     memset(garbage, 0xff, sizeof garbage);
     for (int i = 0; i < STRANGERS_PER_DOOR; i++) {
-        int fd = strangers[stranger_count++] = socket(door->any.sa_family, SOCK_STREAM, 0);
-        cr_assert_eq(connect(fd, &door->any, door->length), 0);
+        int fd = strangers[stranger_count++] = socket(listen_fd->any.sa_family, SOCK_STREAM, 0);
+        cr_assert_eq(connect(fd, &listen_fd->any, listen_fd->length), 0);
         if (i % 3)
             send(fd, garbage, i % 3 == 1 ? sizeof(struct hello) / 2 : sizeof garbage, MSG_NOSIGNAL);
     }
@@ -147,7 +147,7 @@ static void expect_strangers_dropped(void)
 
 Test(start_up, drops_strangers_and_is_neither_delayed_nor_harmed)
 {
-    open_meeting(2);
+    open_rendezvous(2);
     ranks.config.transports = "tcp";
     pester_own_listeners(1);
     uint64_t start_ns = clock_ns();

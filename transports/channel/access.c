@@ -13,7 +13,7 @@
 
 static struct exposure_table *table_of(const chorale_channel *channel)
 {
-    return channel->tie ? channel->tie->peer_table : NULL;
+    return channel->relay ? channel->relay->peer_table : NULL;
 }
 
 static struct exposed_end *end_of(const chorale_channel *channel)
@@ -29,14 +29,14 @@ bool access_is_closed(const chorale_channel *channel)
 
 chorale_status access_fail(const chorale_channel *channel, const char *use)
 {
-    struct job *job = channel->tie->job;
+    struct job *job = channel->relay->job;
     if (table_of(channel) && table_of(channel)->has_failed)
         for (struct backoff backoff = {0};
              fault_status(&job->fault) == CHORALE_OK && backoff_pause(&backoff) < FAILURE_NEWS_NS;)
             ;
     fault_raise(&job->fault, CHORALE_ERR_PEER,
                 "%s has closed a channel or destroyed its communicator, but %s %s",
-                job_name(job, channel->tie->peer).text, job_name(job, job->rank).text, use);
+                job_name(job, channel->relay->peer).text, job_name(job, job->rank).text, use);
     return fault_report(&job->fault);
 }
 
@@ -69,12 +69,12 @@ chorale_status access_begin(const chorale_channel *channel, const struct task *t
                             struct access **out)
 {
     *out = NULL;
-    if (!channel->tie)
+    if (!channel->relay)
         return CHORALE_OK;
     struct access *access = lock_any(table_of(channel)); /* A1 */
-    uint64_t written_bytes = task->kind == CHORALE_ORDER_SIGNAL ? sizeof task->value
-                             : task->kind == CHORALE_ORDER_PUT  ? task->bytes
-                                                                : 0;
+    uint64_t written_bytes = task->kind == CHORALE_COMMAND_SIGNAL ? sizeof task->value
+                             : task->kind == CHORALE_COMMAND_PUT  ? task->bytes
+                                                                  : 0;
     atomic_store_explicit(&access->offset, task->offset, memory_order_relaxed);
     atomic_store_explicit(&access->written_bytes, written_bytes, memory_order_relaxed);
     access->channel = channel->number + 1;
@@ -99,24 +99,24 @@ static chorale_status perform_piece(const chorale_channel *channel, const struct
     if (status != CHORALE_OK)
         return status;
     char *place = channel->peer_memory + piece->offset; /* A3 */
-    if (piece->kind == CHORALE_ORDER_SIGNAL) {
+    if (piece->kind == CHORALE_COMMAND_SIGNAL) {
         chorale_semaphore_fence();
         chorale_semaphore_set((uint64_t *)place, piece->value);
-    } else if (piece->kind == CHORALE_ORDER_PUT) {
+    } else if (piece->kind == CHORALE_COMMAND_PUT) {
         memmove(place, piece->buffer, piece->bytes);
     } else {
         memmove(piece->buffer, place, piece->bytes);
     }
     access_end(access);
-    return piece->kind == CHORALE_ORDER_GET ? check_get(channel) : CHORALE_OK;
+    return piece->kind == CHORALE_COMMAND_GET ? check_get(channel) : CHORALE_OK;
 }
 
 chorale_status access_perform(const chorale_channel *channel, struct task task)
 {
-    if (task.kind == CHORALE_ORDER_SIGNAL)
+    if (task.kind == CHORALE_COMMAND_SIGNAL)
         return perform_piece(channel, &task);
     /* A copy within this rank stays whole, since its ends may overlap. */
-    uint64_t piece_bytes = channel->tie ? PIECE_BYTES : task.bytes;
+    uint64_t piece_bytes = channel->relay ? PIECE_BYTES : task.bytes;
     chorale_status status = CHORALE_OK;
     for (uint64_t left = task.bytes; left && status == CHORALE_OK; left -= task.bytes) {
         task.bytes = min_u64(left, piece_bytes);
@@ -130,8 +130,8 @@ chorale_status access_perform(const chorale_channel *channel, struct task task)
 void access_add_in_flight(chorale_channel *channel, const struct task *task)
 {
     channel->is_copying = true;
-    channel->is_getting |= task->kind == CHORALE_ORDER_GET;
-    if (channel->tie)
+    channel->is_getting |= task->kind == CHORALE_COMMAND_GET;
+    if (channel->relay)
         end_of(channel)->bytes_in_flight += task->bytes;
 }
 
@@ -139,7 +139,7 @@ void access_finish_in_flight(chorale_channel *channel)
 {
     if (channel->is_getting)
         check_get(channel);
-    if (channel->tie)
+    if (channel->relay)
         end_of(channel)->bytes_in_flight = 0;
     channel->is_copying = channel->is_getting = false;
 }

@@ -21,7 +21,7 @@ void tasks_free(struct tasks *tasks)
 
 chorale_status task_check(const struct task *task, size_t bytes, uint32_t owner)
 {
-    bool is_signal = task->kind == CHORALE_ORDER_SIGNAL;
+    bool is_signal = task->kind == CHORALE_COMMAND_SIGNAL;
     uint64_t span = is_signal ? sizeof task->value : task->bytes;
     if (is_signal && task->offset % span)
         return fail(CHORALE_ERR_ARGUMENT,

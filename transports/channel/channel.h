@@ -8,7 +8,7 @@
 #include "transports/core/transport.h"
 
 struct task {
-    enum chorale_order_kind kind; /* from put to flush */
+    enum chorale_command_kind kind; /* from put to flush */
     uint32_t queue;
     char *buffer;
     uint64_t offset, bytes; /* of what is left to do */
@@ -26,8 +26,8 @@ struct chorale_channel {
     chorale_comm *comm; /* these two are the entry points' */
     bool owns_comm;
 
-    struct hub *hub;
-    struct tie *tie;       /* NULL if the peer is this rank */
+    struct channel_proxy *channel_proxy;
+    struct relay *relay;   /* NULL if the peer is this rank */
     uint64_t number;       /* among those of the tie, and the same at both ends */
     uint64_t place;        /* the same, but counting the opens that were refused */
     chorale_channel *next; /* of the tie */
@@ -40,7 +40,7 @@ struct chorale_channel {
     /* See opening.h. */
     bool has_offer, has_answered, has_answer;
     bool is_mapped, peer_has_mapped;
-    uint32_t deed_kind;
+    uint32_t mem_handle_kind;
     struct region mapping;
     char *peer_memory;
 
@@ -57,7 +57,7 @@ struct chorale_channel {
     _Atomic uint64_t finished; /* those that are no longer queued */
     _Atomic uint64_t activity; /* counts the pieces of data that it has moved or queued behind */
     uint64_t gets_awaited, last_piece, replies_seen; /* of the relay */
-    uint64_t progress_seen, progress_ns;             /* by hub_find_unflushed() */
+    uint64_t progress_seen, progress_ns;             /* by channel_proxy_find_unflushed() */
 };
 
 /* Changes while a flush gets anywhere. It needs no lock. */

@@ -10,44 +10,46 @@
 #include "transports/core/links.h"
 
 /* Called over and over while a kernel has been waiting long. *warned_ns starts at 0. */
-typedef void hub_complaint(struct job *job, uint32_t peer, uint64_t waited_ns, uint64_t *warned_ns);
+typedef void channel_stall_handler(struct job *job, uint32_t peer, uint64_t waited_ns,
+                                   uint64_t *warned_ns);
 
 /* *out may be set, and must then be closed, even on failure. */
-chorale_status hub_open(const struct links *links, hub_complaint *complain, struct hub **out);
+chorale_status channel_proxy_open(const struct links *links, channel_stall_handler *complain,
+                                  struct channel_proxy **out);
 
 /* Ends the waits of kernels, for good. It needs no lock. */
-void hub_release_kernels(const struct hub *hub);
+void channel_proxy_release_kernels(const struct channel_proxy *channel_proxy);
 
 /* Tells the peers that all channels are closed, for a process that is about to end. */
-void hub_say_goodbye(struct hub *hub);
+void channel_proxy_say_goodbye(struct channel_proxy *channel_proxy);
 
 /* Takes back the memory of all channels, and waits for this rank's own copies. Unless the job has
  * failed, they must be flushed and never used again. NULL is accepted. */
-void hub_withdraw(struct hub *hub);
+void channel_proxy_withdraw(struct channel_proxy *channel_proxy);
 
 /* Releases kernels, withdraws, and frees the channels. NULL is accepted. */
-void hub_close(struct hub *hub);
+void channel_proxy_close(struct channel_proxy *channel_proxy);
 
-chorale_status hub_add_channel(struct hub *hub, void *memory, size_t bytes, uint32_t peer,
-                               unsigned flags, chorale_channel **out);
+chorale_status channel_proxy_add(struct channel_proxy *channel_proxy, void *memory, size_t bytes,
+                                 uint32_t peer, unsigned flags, chorale_channel **out);
 
 /* Uses up the place of a channel that could not be added, and tells the peer. */
-void hub_refuse_channel(struct hub *hub, uint32_t peer);
+void channel_proxy_refuse(struct channel_proxy *channel_proxy, uint32_t peer);
 
 /* Takes its memory back. Unless the job has failed, the channel must be open and flushed. */
-void hub_remove_channel(chorale_channel *channel);
+void channel_proxy_remove(chorale_channel *channel);
 
 /* Queues a task on an open channel. It is off the queue once `finished` has reached *number. */
-chorale_status hub_post(chorale_channel *channel, struct task task, uint64_t *number);
+chorale_status channel_proxy_post(chorale_channel *channel, struct task task, uint64_t *number);
 
 /* Takes a turn unless another thread is in one. Returns whether anything moved. */
-bool hub_turn(struct hub *hub);
+bool channel_proxy_progress(struct channel_proxy *channel_proxy);
 
 /* Takes a turn. Of the channels that have yet to deliver what was posted, finds the one that these
  * calls have seen stuck for longest. Returns its peer, or NO_PEER. */
-uint32_t hub_find_unflushed(struct hub *hub, uint64_t *stuck_ns);
+uint32_t channel_proxy_find_unflushed(struct channel_proxy *channel_proxy, uint64_t *stuck_ns);
 
 /* Returns once the peers will hear what has taken effect here, even if the hub is closed. */
-void hub_flush_credits(struct hub *hub);
+void channel_proxy_flush_credits(struct channel_proxy *channel_proxy);
 
 #endif

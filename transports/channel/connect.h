@@ -18,7 +18,7 @@
 
 /* Makes what the tie needs before its first offer. *inbox_fd is for that, and -1 if the peer is
  * far. *network is opened for the first that is. */
-chorale_status opening_prepare(const struct links *links, struct tie *tie, struct network **network,
+chorale_status opening_prepare(const struct links *links, struct relay *relay, struct net **net,
                                int *inbox_fd);
 
 /* O1. It may block, and needs no lock. */
@@ -26,17 +26,17 @@ chorale_status opening_offer(const struct links *links, const chorale_channel *c
                              int inbox_fd);
 
 /* Tells the peer that the open at `place` was refused. It may block, and needs no lock. */
-void opening_refuse(const struct tie *tie, uint64_t place);
+void opening_refuse(const struct relay *relay, uint64_t place);
 
 /* The rest, as far as it goes without waiting. Returns whether it took a step. */
-bool opening_advance(const struct links *links, struct network *network, chorale_channel *channel);
+bool opening_advance(const struct links *links, struct net *net, chorale_channel *channel);
 
 /* For a peer on another node, as exposure.h says. The first may block, and needs no lock. */
-void opening_mail_closing(const chorale_channel *channel);
-void opening_take_closings(const struct tie *tie);
+void opening_message_closing(const chorale_channel *channel);
+void opening_take_closings(const struct relay *relay);
 
 /* These may wait for this rank's kernels. */
 void opening_undo(const struct links *links, chorale_channel *channel);
-void opening_undo_tie(struct tie *tie);
+void opening_undo_relay(struct relay *relay);
 
 #endif

@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <string.h>
 
-_Static_assert(sizeof(struct chorale_order) == sizeof(struct chorale_notice) &&
-                   offsetof(struct chorale_order, route) ==
+_Static_assert(sizeof(struct chorale_command) == sizeof(struct chorale_notice) &&
+                   offsetof(struct chorale_command, route) ==
                        offsetof(struct chorale_notice, posted_to),
                "an order travels as a notice");
 
@@ -20,18 +20,18 @@ static chorale_status add_tile(struct errand *errand, const struct chorale_notic
 {
     uint64_t offset = (uintptr_t)notice->semaphore - (uintptr_t)errand->channel->handle.memory;
     chorale_status status =
-        add(errand, (struct task){CHORALE_ORDER_PUT, .buffer = (char *)(notice->semaphore + 1),
+        add(errand, (struct task){CHORALE_COMMAND_PUT, .buffer = (char *)(notice->semaphore + 1),
                                   .offset = offset + sizeof notice->value, .bytes = notice->bytes});
     if (status != CHORALE_OK)
         return status;
     return add(errand,
-               (struct task){CHORALE_ORDER_SIGNAL, .offset = offset, .value = notice->value});
+               (struct task){CHORALE_COMMAND_SIGNAL, .offset = offset, .value = notice->value});
 }
 
 chorale_status errand_read(const struct chorale_notice *entry, uint64_t ticket,
                            chorale_channel *const *channels, uint32_t index_end, struct errand *out)
 {
-    struct chorale_order order;
+    struct chorale_command order;
     memcpy(&order, entry, sizeof order);
     uint32_t index = order.route % (1u << CHORALE_ROUTE_QUEUE_SHIFT);
     struct task task = {order.route >> CHORALE_ROUTE_KIND_SHIFT,
@@ -42,20 +42,20 @@ chorale_status errand_read(const struct chorale_notice *entry, uint64_t ticket,
                         .value = order.operand};
     out->channel = index < index_end ? channels[index] : NULL;
     out->count = 0;
-    if (!out->channel || !out->channel->is_open || task.kind > CHORALE_ORDER_MISMATCH)
+    if (!out->channel || !out->channel->is_open || task.kind > CHORALE_COMMAND_MISMATCH)
         return fail(CHORALE_ERR_ARGUMENT, "it has been closed");
 
     switch (task.kind) {
-    case CHORALE_ORDER_NOTICE:
+    case CHORALE_COMMAND_NOTICE:
         return add_tile(out, entry);
-    case CHORALE_ORDER_FLUSH:
+    case CHORALE_COMMAND_FLUSH:
         task.value = ticket + 1;
         return add(out, task);
-    case CHORALE_ORDER_OUT_OF_RANGE:
-        task = (struct task){CHORALE_ORDER_PUT, .offset = order.offset, .bytes = order.operand};
+    case CHORALE_COMMAND_OUT_OF_RANGE:
+        task = (struct task){CHORALE_COMMAND_PUT, .offset = order.offset, .bytes = order.operand};
         return task_check(&task, out->channel->handle.peer_bytes,
                           (uint32_t)out->channel->handle.peer);
-    case CHORALE_ORDER_MISMATCH:
+    case CHORALE_COMMAND_MISMATCH:
         return fail(CHORALE_ERR_MISMATCH,
                     "rank %d sent a tile of a buffer with %" PRIu64
                     " bytes, and the receiver's has %" PRIu64 ", or other workers",

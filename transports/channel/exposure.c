@@ -33,7 +33,7 @@ __attribute__((constructor)) static void watch_forks(void)
 
 static struct exposure_table *table_of(const chorale_channel *channel)
 {
-    return channel->tie ? channel->tie->own_table : NULL;
+    return channel->relay ? channel->relay->own_table : NULL;
 }
 
 static void init_locks(struct exposure_table *table)
@@ -56,7 +56,7 @@ void exposure_begin(chorale_channel *channel)
         init_locks(table_of(channel));
     table_of(channel)->ends[handle->index].bytes_in_flight = 0;
     table_of(channel)->ends[handle->index].channel = channel->number + 1;
-    if (!handle->bytes || device_is_gpu(channel->tie->device))
+    if (!handle->bytes || device_is_gpu(channel->relay->device))
         return;
     uintptr_t start = (uintptr_t)handle->memory;
     pthread_mutex_lock(&lock);
@@ -86,7 +86,7 @@ void exposure_settle(chorale_channel *channel)
 static void mark_closed(chorale_channel *channel)
 {
     struct exposure_table *table = table_of(channel);
-    table->has_failed = fault_status(&channel->tie->job->fault) != CHORALE_OK;
+    table->has_failed = fault_status(&channel->relay->job->fault) != CHORALE_OK;
     /* E1, unless the index has passed to a newer channel. */
     atomic_compare_exchange_strong(&table->ends[channel->handle.index].channel,
                                    &(uint64_t){channel->number + 1}, 0);
@@ -102,9 +102,9 @@ void exposure_end(chorale_channel *channel)
     pthread_mutex_unlock(&lock);
 }
 
-static void cut_off(chorale_channel *other, const struct tie *stopped)
+static void cut_off(chorale_channel *other, const struct relay *stopped)
 {
-    struct job *job = other->tie->job;
+    struct job *job = other->relay->job;
     fault_raise(&job->fault, CHORALE_ERR_PEER,
                 "%s has lost a channel's memory, which it took back from another channel's peer, "
                 "%s, that had stopped while writing to it",
@@ -124,11 +124,11 @@ static bool shut_out(const chorale_channel *channel, const struct access *access
     char *pages = channel->handle.memory + offset - head;
     bytes = round_up(head + bytes, page_bytes);
     pthread_mutex_lock(&lock);
-    bool may = fault_status(&channel->tie->job->fault) != CHORALE_OK ||
+    bool may = fault_status(&channel->relay->job->fault) != CHORALE_OK ||
                !interval_find_overlap(&mapped_ranges, pages, bytes);
     for (struct interval *other;
          may && (other = interval_find_overlap(&mapped_ranges, pages, bytes));)
-        cut_off(INTERVAL_OWNER(other, chorale_channel, range), channel->tie);
+        cut_off(INTERVAL_OWNER(other, chorale_channel, range), channel->relay);
     bool is_private = may && memory_make_private(pages, bytes) == CHORALE_OK;
     pthread_mutex_unlock(&lock);
     if (may)
@@ -154,7 +154,7 @@ static bool is_accessed(const chorale_channel *channel, bool may_shut_out)
 /* Returns whether the origin has let go. */
 static bool await_accesses(const chorale_channel *channel, uint64_t since_ns, uint64_t limit_ns)
 {
-    bool has_own_mapping = !device_is_gpu(channel->tie->device) && !channel->peer_is_in_process;
+    bool has_own_mapping = !device_is_gpu(channel->relay->device) && !channel->peer_is_in_process;
     for (struct backoff backoff = {0};; backoff_pause(&backoff)) {
         uint64_t waited_ns = clock_ns() - since_ns;
         if (!is_accessed(channel, has_own_mapping && waited_ns >= PATIENCE_NS))
@@ -177,10 +177,10 @@ void exposure_drain(const chorale_channel *channel, uint64_t since_ns)
 {
     if (!table_of(channel))
         return;
-    struct job *job = channel->tie->job;
+    struct job *job = channel->relay->job;
     uint64_t limit_ns = max_u64(job->settings.timeout_ns, PATIENCE_NS);
     if (!await_accesses(channel, since_ns, limit_ns)) { /* E2 */
-        struct rank_name peer = job_name(job, channel->tie->peer);
+        struct rank_name peer = job_name(job, channel->relay->peer);
         fault_raise(&job->fault, CHORALE_ERR_TIMEOUT,
                     "%s could not close a channel within CHORALE_TIMEOUT, because %s has stopped "
                     "in the middle of a copy",

@@ -25,7 +25,7 @@ static chorale_status dock_open(const struct device *device, struct dock *dock)
 {
     dock->device = device;
     CUresult result = CUDA_SUCCESS;
-    struct gpu_visit visit = gpu_enter(device);
+    struct gpu_scope visit = gpu_enter(device);
     for (size_t i = 0; i < CHORALE_COPY_QUEUES && result == CUDA_SUCCESS; i++)
         result = driver.cuStreamCreate(&dock->queues[i], CU_STREAM_NON_BLOCKING);
     gpu_leave(visit);
@@ -36,7 +36,7 @@ static chorale_status start_copy(struct dock *dock, uint32_t queue, const void *
                                  void *to)
 {
     dock->busy_queues |= 1u << queue;
-    struct gpu_visit visit = gpu_enter(dock->device);
+    struct gpu_scope visit = gpu_enter(dock->device);
     CUresult result =
         driver.cuMemcpyAsync((CUdeviceptr)to, (CUdeviceptr)from, bytes, dock->queues[queue]);
     gpu_leave(visit);
@@ -46,7 +46,7 @@ static chorale_status start_copy(struct dock *dock, uint32_t queue, const void *
 static CUresult drain_queues(struct dock *dock)
 {
     CUresult first_failure = CUDA_SUCCESS;
-    struct gpu_visit visit = gpu_enter(dock->device);
+    struct gpu_scope visit = gpu_enter(dock->device);
     for (; dock->busy_queues; dock->busy_queues &= dock->busy_queues - 1) {
         CUresult result =
             driver.cuStreamSynchronize(dock->queues[__builtin_ctz(dock->busy_queues)]);
@@ -65,7 +65,7 @@ static void dock_close(struct dock *dock)
 {
     const struct device *device = dock->device;
     drain_queues(dock);
-    struct gpu_visit visit = gpu_enter(device);
+    struct gpu_scope visit = gpu_enter(device);
     for (size_t i = 0; i < CHORALE_COPY_QUEUES && dock->queues[i]; i++)
         driver.cuStreamDestroy(dock->queues[i]);
     gpu_leave(visit);

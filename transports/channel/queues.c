@@ -9,8 +9,8 @@ chorale_status dock_start_task(struct dock *dock, chorale_channel *channel, cons
     if (status != CHORALE_OK)
         return status;
     char *place = channel->peer_memory + task->offset;
-    bool puts = task->kind == CHORALE_ORDER_PUT;
-    if (task->kind == CHORALE_ORDER_SIGNAL) {
+    bool puts = task->kind == CHORALE_COMMAND_PUT;
+    if (task->kind == CHORALE_COMMAND_SIGNAL) {
         status = device_store_semaphore(dock->device, place, task->value);
     } else {
         access_add_in_flight(channel, task);

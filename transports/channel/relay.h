@@ -15,30 +15,30 @@
 #include "transports/channel/channel.h"
 #include "transports/core/net.h"
 
-#define TIE_DEPTH 4
-#define TIE_PIECE_BYTES (256 * KIB)
+#define RELAY_DEPTH 4
+#define RELAY_PIECE_BYTES (256 * KIB)
 
 enum message_kind { MESSAGE_ANSWER, MESSAGE_PUT, MESSAGE_GET, MESSAGE_REPLY, MESSAGE_SIGNAL };
 
 /* The bytes of a put or a reply come on the next line. */
-struct message {
+struct relay_header {
     uint64_t kind, channel, offset, bytes, value;
 };
 
-struct tie {
+struct relay {
     struct job *job;
     const struct device *device;
     uint32_t peer;
     uint64_t opened, refused; /* channels, so far */
     chorale_channel *channels;
-    struct tie *next;
+    struct relay *next;
 
     /* If the peer is near. */
     struct region inbox, outbox;
     struct exposure_table *own_table, *peer_table;
 
     bool is_linked;
-    chorale_outlet outlet;
+    chorale_notice_sink sink;
     struct chorale_lane in, out;
 
     bool has_just_replied, has_task_waiting; /* so that the two take turns at the slots */
@@ -47,24 +47,24 @@ struct tie {
     struct tasks replies;                    /* to the peer's; `value` is the channel's number */
 };
 
-struct link_needs tie_needs(void);
-void tie_link(struct tie *tie, const struct chorale_link *link);
+struct link_needs relay_needs(void);
+void relay_link(struct relay *relay, const struct chorale_link *link);
 
 /* NULL if it has been closed. */
-chorale_channel *tie_find(const struct tie *tie, uint64_t number);
+chorale_channel *relay_find(const struct relay *relay, uint64_t number);
 
 /* None of these waits. They return whether anything moved, and a failure fails the job. */
 
 /* Takes messages in, and replies to gets. */
-bool tie_serve(struct tie *tie);
+bool relay_serve(struct relay *relay);
 
-bool tie_answer(const chorale_channel *channel);
+bool relay_answer(const chorale_channel *channel);
 
 /* Sends the next message for the channel's first task, which is no flush. Takes it off the queue if
  * that was its last. */
-bool tie_carry(chorale_channel *channel);
+bool relay_carry(chorale_channel *channel);
 
 /* Whether all that has been sent for the channel has taken effect. */
-bool tie_has_delivered(const chorale_channel *channel);
+bool relay_has_delivered(const chorale_channel *channel);
 
 #endif

@@ -18,5 +18,5 @@ const struct transport copy_engine_transport = {.name = "copy_engine",
                                                 .serves_gpu = true,
                                                 .probe = engines_probe,
                                                 .mapped = &staged_ops,
-                                                .companion = &cuda_ipc_transport,
+                                                .base_transport = &cuda_ipc_transport,
                                                 .drives_streams = true};

@@ -5,7 +5,7 @@
 #include <chorale/front.h>
 
 /* Zeroed, there is none. */
-struct carriage {
+struct carrier_ref {
     chorale_carrier carrier;
     int address; /* this rank's, with the carrier */
     char obstacle[256];

@@ -6,7 +6,7 @@ chorale_status fifo_open(const struct device *device, uint64_t first_ticket,
                          struct chorale_fifo *fifo)
 {
     void *host = NULL, *tickets = NULL;
-    struct memory_visit visit = locality_enter_memory(device->pci_id);
+    struct numa_scope visit = locality_enter_memory(device->pci_id);
     chorale_status status = device->ops->allocate(device, MEMORY_HOST, sizeof *fifo->host, &host);
     locality_leave_memory(visit);
     if (status == CHORALE_OK)

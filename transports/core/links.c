@@ -14,31 +14,33 @@
  * for all ranks, and then takes all pairs that are left. */
 struct selection {
     const struct transport *const *allowed;
-    struct obstacle obstacles[MAX_TRANSPORTS]; /* in the same order */
+    struct skip_reason obstacles[MAX_TRANSPORTS]; /* in the same order */
 };
 
 static chorale_status try_transports(struct links *links, struct selection *selection,
-                                     struct pairing *pairing)
+                                     struct probe_mapped *probe_mapped)
 {
     const struct topology *topology = &links->job->topology;
     chorale_status status = CHORALE_OK;
-    for (size_t i = 0; selection->allowed[i] && status == CHORALE_OK && !links->network; i++) {
+    for (size_t i = 0; selection->allowed[i] && status == CHORALE_OK && !links->net; i++) {
         const struct transport *transport = selection->allowed[i];
-        bool nodes_are_linked = pairing_is_complete(pairing, topology);
-        if (!transport_serves(transport, links->device) || transport->companion ||
+        bool nodes_are_linked = probe_mapped_is_complete(probe_mapped, topology);
+        if (!transport_serves(transport, links->device) || transport->base_transport ||
             (nodes_are_linked && (transport->mapped || topology->node_count == 1)))
             continue;
         if (transport->mapped) {
             links->arenas[i].transport = transport;
-            status = pairing_try(pairing, &links->arenas[i], links, &selection->obstacles[i]);
+            status =
+                probe_mapped_try(probe_mapped, &links->arenas[i], links, &selection->obstacles[i]);
             continue;
         }
-        status = election_hold(links, transport, &selection->obstacles[i]);
-        for (uint32_t peer = 0; links->network && peer < topology->size; peer++)
+        status = probe_net(links, transport, &selection->obstacles[i]);
+        for (uint32_t peer = 0; links->net && peer < topology->size; peer++)
             if (peer != links->job->rank && !links->peers[peer].transport)
                 links->peers[peer].transport = transport;
     }
-    links->all_mapped = topology->node_count == 1 && pairing_is_complete(pairing, topology);
+    links->all_mapped =
+        topology->node_count == 1 && probe_mapped_is_complete(probe_mapped, topology);
     return status;
 }
 
@@ -53,7 +55,7 @@ static void explain(const struct links *links, const struct selection *selection
 {
     const struct transport *const *allowed = selection->allowed;
     for (size_t i = 0; allowed[i] && allowed[i] != links->peers[peer].transport; i++) {
-        if (allowed[i]->companion && transport_serves(allowed[i], links->device))
+        if (allowed[i]->base_transport && transport_serves(allowed[i], links->device))
             continue;
         const char *reason = selection->obstacles[i].reason;
         if (allowed[i]->mapped && !is_near(links->job, peer))
@@ -97,8 +99,7 @@ static void log_choices(const struct links *links, const struct selection *selec
         char reasons[MESSAGE_BYTES] = "";
         explain(links, selection, peer, reasons);
         log_line(LOG_INFO, "%s: %s reaches %s%s%s", job->fault.label, transport->name,
-                 job_name(job, peer).text, transport->posted ? network_route(links->network) : "",
-                 reasons);
+                 job_name(job, peer).text, transport->net ? net_route(links->net) : "", reasons);
     }
 }
 
@@ -116,7 +117,7 @@ static void close_mapped(struct links *links)
     for (uint32_t peer = 0; links->peers && peer < links->job->size; peer++) {
         struct peer_link *entry = &links->peers[peer];
         if (entry->link.inbox)
-            pairing_unmap(entry->transport, device, entry);
+            probe_mapped_unmap(entry->transport, device, entry);
     }
     for (size_t i = 0; i < MAX_TRANSPORTS; i++)
         if (links->arenas[i].transport)
@@ -126,48 +127,49 @@ static void close_mapped(struct links *links)
 
 static void drop_bells(struct links *links)
 {
-    if (links->bells)
-        close_mapped(links->bells);
-    free(links->bells);
-    links->bells = NULL;
+    if (links->flag_links)
+        close_mapped(links->flag_links);
+    free(links->flag_links);
+    links->flag_links = NULL;
 }
 
 static chorale_status open_bells(struct links *links, const struct transport *transport,
-                                 struct obstacle *obstacle)
+                                 struct skip_reason *obstacle)
 {
     size_t page_bytes = (size_t)sysconf(_SC_PAGESIZE);
-    struct links *bells = links->bells = malloc(sizeof *bells);
-    if (!bells)
+    struct links *flag_links = links->flag_links = malloc(sizeof *flag_links);
+    if (!flag_links)
         return fail_memory("the links");
-    *bells = (struct links){.job = links->job,
-                            .device = links->device,
-                            .needs = {.box_bytes = page_bytes, .board_bytes = page_bytes},
-                            .peers = calloc(links->job->size, sizeof *bells->peers),
-                            .arenas[0].transport = transport};
-    if (!bells->peers)
+    *flag_links =
+        (struct links){.job = links->job,
+                       .device = links->device,
+                       .needs = {.box_bytes = page_bytes, .shared_slots_bytes = page_bytes},
+                       .peers = calloc(links->job->size, sizeof *flag_links->peers),
+                       .arenas[0].transport = transport};
+    if (!flag_links->peers)
         return fail_memory("the links");
-    struct pairing pairing;
-    chorale_status status = pairing_open(links->job, &pairing);
+    struct probe_mapped probe_mapped;
+    chorale_status status = probe_mapped_open(links->job, &probe_mapped);
     if (status == CHORALE_OK)
-        status = pairing_try(&pairing, bells->arenas, bells, obstacle);
-    bells->all_mapped =
-        status == CHORALE_OK && pairing_is_complete(&pairing, &links->job->topology);
-    pairing_close(&pairing);
+        status = probe_mapped_try(&probe_mapped, flag_links->arenas, flag_links, obstacle);
+    flag_links->all_mapped =
+        status == CHORALE_OK && probe_mapped_is_complete(&probe_mapped, &links->job->topology);
+    probe_mapped_close(&probe_mapped);
     return status;
 }
 
 /* All ranks come to the same answer. */
 static chorale_status choose_engines(struct links *links, const struct transport *const *allowed)
 {
-    const struct transport *transport = transports_find_engines(allowed, links->device);
-    if (!links->needs.wants_engines)
+    const struct transport *transport = transports_find_copy_engine(allowed, links->device);
+    if (!links->needs.wants_copy_engines)
         return CHORALE_OK;
-    struct obstacle obstacle = {0};
+    struct skip_reason obstacle = {0};
     const char *reason = why_not_all_mapped(links);
     chorale_status status = reason ? CHORALE_OK : open_bells(links, transport, &obstacle);
     if (status != CHORALE_OK)
         return status;
-    if (!reason && !links->bells->all_mapped)
+    if (!reason && !links->flag_links->all_mapped)
         reason = *obstacle.reason ? obstacle.reason : "a peer cannot use it, and says why";
     if (reason) {
         log_line(LOG_WARN, "%s: not using %s: %s", links->job->fault.label, transport->name,
@@ -187,30 +189,32 @@ static void choose_multicast(struct links *links, const struct transport *const 
         return;
     links->multicast =
         (struct multicast){.job = links->job, .device = links->device, .transport = transport};
-    const char *reason = links->bells ? "copy engines move the data" : why_not_all_mapped(links);
+    const char *reason =
+        links->flag_links ? "copy engines move the data" : why_not_all_mapped(links);
     if (reason)
         multicast_fall_back(&links->multicast, reason);
 }
 
 chorale_status links_open(struct job *job, const struct device *device,
-                          const struct transport *const *allowed, const struct carriage *carriage,
-                          struct link_needs needs, struct links *links)
+                          const struct transport *const *allowed,
+                          const struct carrier_ref *carrier_ref, struct link_needs needs,
+                          struct links *links)
 {
     size_t page_bytes = (size_t)sysconf(_SC_PAGESIZE);
     needs.box_bytes = round_up(needs.box_bytes + SPARE_BOX_BYTES, page_bytes);
-    needs.board_bytes = round_up(needs.board_bytes, page_bytes);
+    needs.shared_slots_bytes = round_up(needs.shared_slots_bytes, page_bytes);
     *links = (struct links){.job = job,
                             .device = device,
-                            .carriage = carriage,
+                            .carrier_ref = carrier_ref,
                             .needs = needs,
                             .peers = calloc(job->size, sizeof *links->peers)};
     if (!links->peers)
         return fail_memory("the links");
     struct selection selection = {.allowed = allowed};
-    struct pairing pairing;
-    chorale_status status = pairing_open(job, &pairing);
+    struct probe_mapped probe_mapped;
+    chorale_status status = probe_mapped_open(job, &probe_mapped);
     if (status == CHORALE_OK)
-        status = try_transports(links, &selection, &pairing);
+        status = try_transports(links, &selection, &probe_mapped);
     if (status == CHORALE_OK)
         status = check_reach(links, &selection);
     if (status == CHORALE_OK)
@@ -221,7 +225,7 @@ chorale_status links_open(struct job *job, const struct device *device,
         log_choices(links, &selection);
         choose_multicast(links, allowed);
     }
-    pairing_close(&pairing);
+    probe_mapped_close(&probe_mapped);
     return status;
 }
 
@@ -229,7 +233,7 @@ void links_close(struct links *links)
 {
     registry_close(links->registry);
     multicast_close(&links->multicast);
-    network_close(links->network);
+    net_close(links->net);
     drop_bells(links);
     close_mapped(links);
 }
@@ -239,21 +243,21 @@ const char *links_transport_name(const struct links *links, uint32_t peer)
     const struct transport *transport = links->peers[peer].transport;
     if (transport && links->multicast.transport)
         transport = links->multicast.transport;
-    if (transport && links->bells)
-        transport = links->bells->peers[peer].transport;
+    if (transport && links->flag_links)
+        transport = links->flag_links->peers[peer].transport;
     return transport ? transport->name : NULL;
 }
 
 chorale_status links_get(struct links *links, uint32_t peer, struct chorale_link *link)
 {
     *link = links->peers[peer].link;
-    return link->inbox ? CHORALE_OK : network_link(links->network, peer, link);
+    return link->inbox ? CHORALE_OK : net_link(links->net, peer, link);
 }
 
 bool links_are_flushed(struct links *links, bool closing, uint64_t idle_ns)
 {
     struct job *job = links->job;
-    uint32_t peer = network_find_unflushed(links->network, closing);
+    uint32_t peer = net_find_unflushed(links->net, closing);
     if (peer != NO_PEER && idle_ns >= job->settings.timeout_ns)
         fault_raise(&job->fault, CHORALE_ERR_TIMEOUT,
                     "%s could not deliver its last sends to %s within CHORALE_TIMEOUT",
@@ -263,19 +267,19 @@ bool links_are_flushed(struct links *links, bool closing, uint64_t idle_ns)
 
 bool links_flush(struct links *links, uint64_t deadline_ns)
 {
-    if (!mail_flush(links->job->mail, deadline_ns))
+    if (!messages_flush(links->job->messages, deadline_ns))
         return false;
-    if (!links->network)
+    if (!links->net)
         return true;
     struct backoff backoff = {0};
     bool is_flushed;
-    network_hold(links->network);
+    net_lock(links->net);
     do {
-        if (network_progress(links->network))
+        if (net_progress(links->net))
             backoff = (struct backoff){0};
         is_flushed = links_are_flushed(links, true, backoff_pause(&backoff));
     } while (!is_flushed && fault_status(&links->job->fault) == CHORALE_OK &&
              clock_ns() < deadline_ns);
-    network_release(links->network);
+    net_unlock(links->net);
     return is_flushed;
 }

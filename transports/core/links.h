@@ -11,7 +11,7 @@
 #define SPARE_BOX_BYTES (48 * KIB)
 
 /* Why a transport was passed over, for some peers or for all. */
-struct obstacle {
+struct skip_reason {
     char reason[MESSAGE_BYTES / 2]; /* empty if it was not */
     bool is_surprise;               /* the hardware is there */
 };
@@ -25,18 +25,18 @@ struct peer_link {
 struct links {
     struct job *job;
     const struct device *device;
-    const struct carriage *carriage;
+    const struct carrier_ref *carrier_ref;
     struct link_needs needs;
     struct peer_link *peers;
     bool all_mapped; /* between every two ranks of the job */
-    char *board;     /* `needs.board_bytes` that peers on mapped links can read, or NULL */
+    char *board;     /* `needs.shared_slots_bytes` that peers on mapped links can read, or NULL */
 
     struct arena {
         const struct transport *transport;
         struct region region;
     } arenas[MAX_TRANSPORTS];
 
-    struct network *network; /* NULL if no rank needs one */
+    struct net *net; /* NULL if no rank needs one */
 
     struct registry *registry;
 
@@ -44,13 +44,14 @@ struct links {
 
     /* NULL unless all ranks use copy engines: a second set of mapped links, in host memory, whose
      * boxes and boards are a page each. */
-    struct links *bells;
+    struct links *flag_links;
 };
 
 /* Takes part in the job's meeting. Whatever it returns, the links may be closed. */
 chorale_status links_open(struct job *job, const struct device *device,
-                          const struct transport *const *allowed, const struct carriage *carriage,
-                          struct link_needs needs, struct links *links);
+                          const struct transport *const *allowed,
+                          const struct carrier_ref *carrier_ref, struct link_needs needs,
+                          struct links *links);
 void links_close(struct links *links);
 
 /* The name of the best transport that reaches a peer, or NULL for this rank. */

@@ -35,12 +35,13 @@ bool multicast_vote(struct multicast *multicast, chorale_status own)
     struct ballot ballot = {""}, *ballots = calloc(job->size, sizeof *ballots);
     if (own != CHORALE_OK)
         text_append(ballot.objection, sizeof ballot.objection, "%s", chorale_last_error());
-    multicast->meeting = ballots ? meeting_gather(&job->meeting, &ballot, sizeof ballot, ballots)
-                                 : fail_memory("a vote on multicast");
-    if (multicast->meeting == CHORALE_OK)
+    multicast->rendezvous =
+        ballots ? rendezvous_allgather(&job->rendezvous, &ballot, sizeof ballot, ballots)
+                : fail_memory("a vote on multicast");
+    if (multicast->rendezvous == CHORALE_OK)
         count_ballots(multicast, ballots);
     free(ballots);
-    return multicast->meeting == CHORALE_OK && multicast->transport;
+    return multicast->rendezvous == CHORALE_OK && multicast->transport;
 }
 
 bool multicast_open(struct multicast *multicast, size_t bytes)
@@ -59,7 +60,7 @@ void multicast_close(struct multicast *multicast)
     *multicast = (struct multicast){0};
 }
 
-void multicast_admit(struct multicast *multicast, uint32_t key, void *address, size_t bytes)
+void multicast_bind(struct multicast *multicast, uint32_t key, void *address, size_t bytes)
 {
     if (multicast->windows &&
         multicast->transport->multicast->admit(multicast, key, address, bytes) != CHORALE_OK)
@@ -68,7 +69,7 @@ void multicast_admit(struct multicast *multicast, uint32_t key, void *address, s
                  chorale_last_error());
 }
 
-void multicast_evict(struct multicast *multicast, uint32_t key)
+void multicast_unbind(struct multicast *multicast, uint32_t key)
 {
     if (multicast->windows)
         multicast->transport->multicast->evict(multicast, key);

@@ -14,8 +14,8 @@ struct multicast {
     char *own, *all; /* this rank's copy, and the address of all, which only `multimem` may use */
     struct chorale_window *windows; /* from registered memory to offsets from `all`; may be NULL */
     size_t gpu_bytes;
-    void *state;            /* the transport's */
-    chorale_status meeting; /* a failure of that ends start-up */
+    void *state;               /* the transport's */
+    chorale_status rendezvous; /* a failure of that ends start-up */
 };
 
 /* All ranks call these two alike, and get the same answer: whether they still have multicast. If
@@ -33,8 +33,8 @@ void multicast_fall_back(struct multicast *multicast, const char *reason);
 void multicast_close(struct multicast *multicast);
 
 /* Lets the multicast address reach a registration, if it can, and ends that. Both are local. */
-void multicast_admit(struct multicast *multicast, uint32_t key, void *address, size_t bytes);
-void multicast_evict(struct multicast *multicast, uint32_t key);
+void multicast_bind(struct multicast *multicast, uint32_t key, void *address, size_t bytes);
+void multicast_unbind(struct multicast *multicast, uint32_t key);
 
 /* For the transports. A GPU that fails to write a window fails the job. */
 chorale_status multicast_open_window(struct multicast *multicast, uint32_t key, uint64_t shift);

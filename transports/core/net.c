@@ -11,8 +11,8 @@
 
 #define CUT_LOOK_NS (500 * MILLISECOND)
 
-struct network {
-    struct fabric fabric;
+struct net {
+    struct net_context net_context;
     size_t queue_length;
     uint32_t most_held_credits;
     atomic_bool is_on_trial;
@@ -20,281 +20,286 @@ struct network {
     struct proxy proxy;
 
     /* Making boxes can stall in CUDA, so neither the control thread nor the proxy does it. */
-    struct clerk porter;
+    struct work_queue porter;
     pthread_mutex_t making;
-    _Atomic(struct wire *) wires; /* a list, which only grows */
+    _Atomic(struct net_conn *) conns; /* a list, which only grows */
 };
 
-static size_t boxes_bytes(const struct fabric *fabric)
+static size_t boxes_bytes(const struct net_context *net_context)
 {
-    return round_up(2 * fabric->box_bytes, fabric->box_memory == MEMORY_LOCAL ? GPU_PAGE_BYTES : 1);
+    return round_up(2 * net_context->box_bytes,
+                    net_context->box_memory == MEMORY_LOCAL ? GPU_PAGE_BYTES : 1);
 }
 
-static chorale_status make_wire(struct network *network, uint32_t peer)
+static chorale_status make_net_conn(struct net *net, uint32_t peer)
 {
-    struct fabric *fabric = &network->fabric;
-    const struct device *device = fabric->device;
-    struct wire *wire = calloc(1, sizeof *wire + network->queue_length * sizeof *wire->queue);
-    if (!wire)
+    struct net_context *net_context = &net->net_context;
+    const struct device *device = net_context->device;
+    struct net_conn *net_conn =
+        calloc(1, sizeof *net_conn + net->queue_length * sizeof *net_conn->queue);
+    if (!net_conn)
         return fail_memory("a link");
     void *boxes;
-    struct memory_visit visit = locality_enter_memory(device->pci_id);
+    struct numa_scope visit = locality_enter_memory(device->pci_id);
     chorale_status status =
-        device->ops->allocate(device, fabric->box_memory, boxes_bytes(fabric), &boxes);
+        device->ops->allocate(device, net_context->box_memory, boxes_bytes(net_context), &boxes);
     locality_leave_memory(visit);
     if (status != CHORALE_OK) {
-        free(wire);
+        free(net_conn);
         return status;
     }
-    wire->link = (struct chorale_link){boxes, (char *)boxes + fabric->box_bytes, peer, true, NULL};
-    wire->out_fd = wire->in_fd = wire->probe_fd = wire->dma_buf = -1;
-    atomic_init(&wire->offered_fd, -1);
-    if (fabric->box_memory == MEMORY_LOCAL) /* or else the transport does without */
-        device->ops->export_dma_buf(device, boxes, boxes_bytes(fabric), &wire->dma_buf);
-    wire->queue_length = network->queue_length;
-    wire->next = network->wires;
-    fabric->wires[peer] = wire;
-    network->wires = wire;
+    net_conn->link =
+        (struct chorale_link){boxes, (char *)boxes + net_context->box_bytes, peer, true, NULL};
+    net_conn->out_fd = net_conn->in_fd = net_conn->probe_fd = net_conn->dma_buf = -1;
+    atomic_init(&net_conn->offered_fd, -1);
+    if (net_context->box_memory == MEMORY_LOCAL) /* or else the transport does without */
+        device->ops->export_dma_buf(device, boxes, boxes_bytes(net_context), &net_conn->dma_buf);
+    net_conn->queue_length = net->queue_length;
+    net_conn->next = net->conns;
+    net_context->conns[peer] = net_conn;
+    net->conns = net_conn;
     return CHORALE_OK;
 }
 
-chorale_status network_link(struct network *network, uint32_t peer, struct chorale_link *link)
+chorale_status net_link(struct net *net, uint32_t peer, struct chorale_link *link)
 {
-    pthread_mutex_lock(&network->making);
-    chorale_status status = network->fabric.wires[peer] ? CHORALE_OK : make_wire(network, peer);
-    pthread_mutex_unlock(&network->making);
+    pthread_mutex_lock(&net->making);
+    chorale_status status = net->net_context.conns[peer] ? CHORALE_OK : make_net_conn(net, peer);
+    pthread_mutex_unlock(&net->making);
     if (status == CHORALE_OK)
-        *link = network->fabric.wires[peer]->link;
+        *link = net->net_context.conns[peer]->link;
     return status;
 }
 
 struct caller {
-    struct chore chore;
+    struct work_item chore;
     uint32_t peer;
     int fd;
 };
 
-static void turn_away(struct network *network, int fd, chorale_status status)
+static void turn_away(struct net *net, int fd, chorale_status status)
 {
-    if (!network->is_on_trial)
-        job_fail(network->fabric.job, status);
+    if (!net->is_on_trial)
+        job_fail(net->net_context.job, status);
     fd_close(&fd);
 }
 
-static void seat_caller(void *context, struct chore *chore) /* W2 */
+static void seat_caller(void *context, struct work_item *chore) /* W2 */
 {
-    struct network *network = context;
+    struct net *net = context;
     struct caller caller = *(struct caller *)chore;
     free(chore);
-    chorale_status status = network_link(network, caller.peer, &(struct chorale_link){0});
+    chorale_status status = net_link(net, caller.peer, &(struct chorale_link){0});
     if (status != CHORALE_OK) {
-        turn_away(network, caller.fd, status);
+        turn_away(net, caller.fd, status);
         return;
     }
-    fd_close(&(int){atomic_exchange(&network->fabric.wires[caller.peer]->offered_fd, caller.fd)});
-    proxy_wake(&network->proxy);
+    fd_close(&(int){atomic_exchange(&net->net_context.conns[caller.peer]->offered_fd, caller.fd)});
+    proxy_wake(&net->proxy);
 }
 
 static void take_connection(void *context, const struct hello *hello, int fd)
 {
     uint32_t peer = hello->from;
-    struct network *network = context;
-    if (hello->topic == ~fabric_topic(&network->fabric))
+    struct net *net = context;
+    if (hello->tag == ~net_context_tag(&net->net_context))
         socket_send(fd, "", 1, 0); /* W4 */
-    if (hello->topic !=
-        fabric_topic(&network->fabric)) { /* that, or left over from a failed trial */
+    if (hello->tag !=
+        net_context_tag(&net->net_context)) { /* that, or left over from a failed trial */
         fd_close(&fd);
         return;
     }
-    struct wire *wire = network->fabric.wires[peer];
-    if (wire) {
-        fd_close(&(int){atomic_exchange(&wire->offered_fd, fd)});
-        proxy_wake(&network->proxy);
+    struct net_conn *net_conn = net->net_context.conns[peer];
+    if (net_conn) {
+        fd_close(&(int){atomic_exchange(&net_conn->offered_fd, fd)});
+        proxy_wake(&net->proxy);
         return;
     }
     struct caller *caller = malloc(sizeof *caller);
     if (caller)
         *caller = (struct caller){.peer = peer, .fd = fd};
     chorale_status status =
-        caller ? clerk_post(&network->porter, &caller->chore) : fail_memory("a link");
+        caller ? work_queue_post(&net->porter, &caller->chore) : fail_memory("a link");
     if (status != CHORALE_OK) {
         free(caller);
-        turn_away(network, fd, status);
+        turn_away(net, fd, status);
     }
 }
 
-chorale_status network_open(const struct transport *transport, struct job *job,
-                            const struct device *device, const struct carriage *carriage,
-                            const struct link_needs *needs, struct network **out)
+chorale_status net_open(const struct transport *transport, struct job *job,
+                        const struct device *device, const struct carrier_ref *carrier_ref,
+                        const struct link_needs *needs, struct net **out)
 {
-    struct network *network = *out = calloc(1, sizeof *network);
-    if (!network)
+    struct net *net = *out = calloc(1, sizeof *net);
+    if (!net)
         return fail_memory("the network");
-    network->fabric =
-        (struct fabric){.transport = transport,
-                        .job = job,
-                        .device = device,
-                        .carriage = carriage,
-                        .box_bytes = needs->box_bytes,
-                        .purpose = needs->is_for_channels ? PURPOSE_TIE : PURPOSE_LINK,
-                        .may_use_gpu_memory = !needs->is_for_channels && device_is_gpu(device),
-                        .wires = calloc(job->size, sizeof *network->fabric.wires),
-                        .box_memory = MEMORY_HOST};
+    net->net_context =
+        (struct net_context){.transport = transport,
+                             .job = job,
+                             .device = device,
+                             .carrier_ref = carrier_ref,
+                             .box_bytes = needs->box_bytes,
+                             .service = needs->is_for_channels ? SERVICE_RELAY : SERVICE_LINK,
+                             .may_use_gpu_memory = !needs->is_for_channels && device_is_gpu(device),
+                             .conns = calloc(job->size, sizeof *net->net_context.conns),
+                             .box_memory = MEMORY_HOST};
     /* For each slot, one frame of data going out and one credit. */
-    for (network->queue_length = 1; network->queue_length < 2 * needs->slots;)
-        network->queue_length *= 2;
+    for (net->queue_length = 1; net->queue_length < 2 * needs->slots;)
+        net->queue_length *= 2;
     /* Every lane keeps over half of its slots in use, and plans need only one. */
-    network->most_held_credits = (needs->least_depth - 1) / 2;
-    network->is_on_trial = true;
-    pthread_mutex_init(&network->making, NULL);
-    clerk_init("chorale-porter", seat_caller, network, &network->porter);
-    proxy_init(network, device, &network->proxy);
-    chorale_status status = network->fabric.wires ? transport->posted->open(&network->fabric)
-                                                  : fail_memory("the network");
+    net->most_held_credits = (needs->least_depth - 1) / 2;
+    net->is_on_trial = true;
+    pthread_mutex_init(&net->making, NULL);
+    work_queue_init("chorale-porter", seat_caller, net, &net->porter);
+    proxy_init(net, device, &net->proxy);
+    chorale_status status = net->net_context.conns ? transport->net->open(&net->net_context)
+                                                   : fail_memory("the network");
     if (status == CHORALE_OK && !needs->is_for_channels)
-        status = proxy_start(&network->proxy);
+        status = proxy_start(&net->proxy);
     if (status == CHORALE_OK)
-        control_set_taker(job->control, network->fabric.purpose, take_connection, network);
+        control_set_handler(job->control, net->net_context.service, take_connection, net);
     return status;
 }
 
-void network_pass_trial(struct network *network)
+void net_pass_self_test(struct net *net)
 {
-    network->is_on_trial = false;
+    net->is_on_trial = false;
 }
 
-void network_close(struct network *network)
+void net_close(struct net *net)
 {
-    if (!network)
+    if (!net)
         return;
-    struct fabric *fabric = &network->fabric;
-    control_set_taker(fabric->job->control, fabric->purpose, NULL, NULL);
-    clerk_close(&network->porter);
-    proxy_close(&network->proxy);
-    for (struct wire *wire = network->wires; wire; wire = wire->next)
-        wire_close(fabric, wire);
-    if (fabric->state)
-        fabric->transport->posted->close(fabric);
-    for (struct wire *wire = network->wires, *next; wire; wire = next) {
-        next = wire->next;
-        if (!fabric->boxes_are_in_use)
-            fabric->device->ops->release(fabric->device, fabric->box_memory, boxes_bytes(fabric),
-                                         wire->link.inbox);
-        free(wire);
+    struct net_context *net_context = &net->net_context;
+    control_set_handler(net_context->job->control, net_context->service, NULL, NULL);
+    work_queue_close(&net->porter);
+    proxy_close(&net->proxy);
+    for (struct net_conn *net_conn = net->conns; net_conn; net_conn = net_conn->next)
+        net_conn_close(net_context, net_conn);
+    if (net_context->state)
+        net_context->transport->net->close(net_context);
+    for (struct net_conn *net_conn = net->conns, *next; net_conn; net_conn = next) {
+        next = net_conn->next;
+        if (!net_context->boxes_are_in_use)
+            net_context->device->ops->release(net_context->device, net_context->box_memory,
+                                              boxes_bytes(net_context), net_conn->link.inbox);
+        free(net_conn);
     }
-    free(fabric->wires);
-    free(network);
+    free(net_context->conns);
+    free(net);
 }
 
-const char *network_route(const struct network *network)
+const char *net_route(const struct net *net)
 {
-    return network->fabric.route;
+    return net->net_context.route;
 }
 
-chorale_status network_open_fifo(struct network *network, uint64_t first_ticket,
-                                 struct chorale_fifo *fifo)
+chorale_status net_open_fifo(struct net *net, uint64_t first_ticket, struct chorale_fifo *fifo)
 {
-    return proxy_open_fifo(&network->proxy, first_ticket, fifo);
+    return proxy_open_fifo(&net->proxy, first_ticket, fifo);
 }
 
-void network_hold(struct network *network)
+void net_lock(struct net *net)
 {
-    proxy_relieve(&network->proxy);
+    proxy_relieve(&net->proxy);
 }
 
-void network_release(struct network *network)
+void net_unlock(struct net *net)
 {
-    proxy_resume(&network->proxy, true);
+    proxy_resume(&net->proxy, true);
 }
 
-void network_set_aside(struct network *network)
+void net_unlock_paused(struct net *net)
 {
-    proxy_resume(&network->proxy, false);
+    proxy_resume(&net->proxy, false);
 }
 
-void network_post(struct network *network, const struct chorale_notice *notice)
+void net_post(struct net *net, const struct chorale_notice *notice)
 {
-    struct wire *wire = network->fabric.wires[notice->posted_to];
-    wire->queue[wire->posted++ & (wire->queue_length - 1)] =
-        (struct frame){(uint64_t)((char *)notice->semaphore - wire->link.outbox), notice->value,
-                       notice->bytes, network->fabric.job->rank};
+    struct net_conn *net_conn = net->net_context.conns[notice->posted_to];
+    net_conn->queue[net_conn->posted++ & (net_conn->queue_length - 1)] =
+        (struct frame){(uint64_t)((char *)notice->semaphore - net_conn->link.outbox), notice->value,
+                       notice->bytes, net->net_context.job->rank};
     /* A credit that rides with data costs no message of its own. */
     if (notice->bytes ||
-        wire->posted - max_u64(wire->due, wire->taken) > network->most_held_credits)
-        wire->due = wire->posted;
+        net_conn->posted - max_u64(net_conn->due, net_conn->taken) > net->most_held_credits)
+        net_conn->due = net_conn->posted;
 }
 
-static void post(void *network, const struct chorale_notice *notice)
+static void post(void *net, const struct chorale_notice *notice)
 {
-    network_post(network, notice);
+    net_post(net, notice);
 }
 
-static void divert(void *context, const struct chorale_diversion *diversion)
+static void add_zero_copy_range(void *context,
+                                const struct chorale_zero_copy_range *zero_copy_range)
 {
-    struct network *network = context;
-    struct wire *wire = network->fabric.wires[diversion->peer];
-    wire->diversions[wire->diversion_count++] = *diversion;
+    struct net *net = context;
+    struct net_conn *net_conn = net->net_context.conns[zero_copy_range->peer];
+    net_conn->zero_copy_ranges[net_conn->zero_copy_range_count++] = *zero_copy_range;
 }
 
-struct chorale_poster network_poster(struct network *network)
+struct chorale_host_sink net_host_sink(struct net *net)
 {
-    return (struct chorale_poster){post, network,
-                                   network->fabric.transport->posted->diverts ? divert : NULL};
+    return (struct chorale_host_sink){
+        post, net, net->net_context.transport->net->has_zero_copy ? add_zero_copy_range : NULL};
 }
 
-static bool has_work(const struct wire *wire)
+static bool has_work(const struct net_conn *net_conn)
 {
-    return wire->taken < wire->due || wire->in_flight;
+    return net_conn->taken < net_conn->due || net_conn->in_flight;
 }
 
-bool network_progress(struct network *network)
+bool net_progress(struct net *net)
 {
-    struct fabric *fabric = &network->fabric;
-    const struct posted_ops *ops = fabric->transport->posted;
-    bool moved = proxy_drain_fifo(&network->proxy);
-    bool looks_for_cuts = clock_ns() >= network->next_cut_look_ns;
+    struct net_context *net_context = &net->net_context;
+    const struct net_ops *ops = net_context->transport->net;
+    bool moved = proxy_drain_fifo(&net->proxy);
+    bool looks_for_cuts = clock_ns() >= net->next_cut_look_ns;
     if (looks_for_cuts)
-        network->next_cut_look_ns = deadline_after(CUT_LOOK_NS);
-    for (struct wire *wire = network->wires; wire; wire = wire->next) {
-        if (looks_for_cuts || wire->peer == PEER_PROBED)
-            wire_look(fabric, wire);
-        if (!wire->is_open && !wire->fails_at_ns)
-            moved |= wire_set_up(fabric, wire);
-        if ((!wire->is_open || has_work(wire)) && wire_watch(fabric, wire) && !network->is_on_trial)
-            fault_raise(&fabric->job->fault, wire->status, "%s", wire->trouble);
-        if (wire->is_open && has_work(wire))
-            moved |= ops->send(fabric, wire);
+        net->next_cut_look_ns = deadline_after(CUT_LOOK_NS);
+    for (struct net_conn *net_conn = net->conns; net_conn; net_conn = net_conn->next) {
+        if (looks_for_cuts || net_conn->peer == PEER_PROBED)
+            net_conn_look(net_context, net_conn);
+        if (!net_conn->is_open && !net_conn->fails_at_ns)
+            moved |= net_conn_set_up(net_context, net_conn);
+        if ((!net_conn->is_open || has_work(net_conn)) && net_conn_watch(net_context, net_conn) &&
+            !net->is_on_trial)
+            fault_raise(&net_context->job->fault, net_conn->status, "%s", net_conn->trouble);
+        if (net_conn->is_open && has_work(net_conn))
+            moved |= ops->send(net_context, net_conn);
     }
-    return ops->receive(fabric) || moved;
+    return ops->receive(net_context) || moved;
 }
 
-static bool is_flushed(struct fabric *fabric, struct wire *wire, bool closing)
+static bool is_flushed(struct net_context *net_context, struct net_conn *net_conn, bool closing)
 {
-    const struct posted_ops *ops = fabric->transport->posted;
+    const struct net_ops *ops = net_context->transport->net;
     /* What was sent last may have been lost to a reset. */
-    if (closing && wire->is_open) {
-        wire->next_look_ns = 0;
-        wire_watch(fabric, wire);
+    if (closing && net_conn->is_open) {
+        net_conn->next_look_ns = 0;
+        net_conn_watch(net_context, net_conn);
     }
-    if (wire->fails_at_ns)
-        return wire->is_finished && wire->taken == wire->posted;
-    if (wire->taken < wire->due || (wire->in_flight && (closing || !ops->is_offloaded)))
+    if (net_conn->fails_at_ns)
+        return net_conn->is_finished && net_conn->taken == net_conn->posted;
+    if (net_conn->taken < net_conn->due || (net_conn->in_flight && (closing || !ops->is_offloaded)))
         return false;
-    return !closing || !wire->is_open || !ops->holds_back || !ops->holds_back(fabric, wire);
+    return !closing || !net_conn->is_open || !ops->holds_back ||
+           !ops->holds_back(net_context, net_conn);
 }
 
-uint32_t network_find_unflushed(struct network *network, bool closing)
+uint32_t net_find_unflushed(struct net *net, bool closing)
 {
-    for (struct wire *wire = network->wires; wire; wire = wire->next)
-        if (!is_flushed(&network->fabric, wire, closing))
-            return wire->link.peer;
+    for (struct net_conn *net_conn = net->conns; net_conn; net_conn = net_conn->next)
+        if (!is_flushed(&net->net_context, net_conn, closing))
+            return net_conn->link.peer;
     return NO_PEER;
 }
 
-chorale_status network_check(const struct network *network)
+chorale_status net_check(const struct net *net)
 {
-    for (const struct wire *wire = network->wires; wire; wire = wire->next)
-        if (wire->fails_at_ns)
-            return fail(wire->status, "%s", wire->trouble);
+    for (const struct net_conn *net_conn = net->conns; net_conn; net_conn = net_conn->next)
+        if (net_conn->fails_at_ns)
+            return fail(net_conn->status, "%s", net_conn->trouble);
     return CHORALE_OK;
 }

@@ -38,23 +38,23 @@ struct frame {
 /* GPU memory of this size starts on a page, as a dma-buf must. */
 #define GPU_PAGE_BYTES (2 * MIB)
 
-#define MAX_GREETING_BYTES (16 * KIB)
+#define MAX_CONN_INFO_BYTES (16 * KIB)
 
-struct greeting {
+struct conn_info {
     uint64_t bytes;
-    _Alignas(8) char data[MAX_GREETING_BYTES];
+    _Alignas(8) char data[MAX_CONN_INFO_BYTES];
 };
 
 /* What a posted transport works with. */
-struct fabric {
+struct net_context {
     const struct transport *transport;
     struct job *job;
     const struct device *device;
-    const struct carriage *carriage;
+    const struct carrier_ref *carrier_ref;
     size_t box_bytes;
-    enum purpose purpose; /* of its wires' hellos */
+    enum service service; /* of its wires' hellos */
     bool may_use_gpu_memory;
-    _Atomic(struct wire *) *wires; /* by rank */
+    _Atomic(struct net_conn *) *conns; /* by rank */
 
     /* The transport may set the rest. */
     void *state;
@@ -63,26 +63,26 @@ struct fabric {
     char route[400];             /* for the log, as in " over mlx5_0:1" */
 };
 
-enum wire_stage { WIRE_NEW, WIRE_DIALLING, WIRE_GREETED, WIRE_ANSWERED };
+enum net_conn_stage { NET_CONN_NEW, NET_CONN_CONNECTING, NET_CONN_GREETED, NET_CONN_ANSWERED };
 
 enum peer_state { PEER_LINKED, PEER_PROBED, PEER_LEFT, PEER_CUT_OFF };
 
-struct wire {
+struct net_conn {
     struct chorale_link link; /* the outbox follows the inbox, in one allocation */
-    struct wire *next;
+    struct net_conn *next;
 
     /* The transport's. */
     void *state;
     int dma_buf;        /* of boxes in GPU memory, or -1 */
     uint32_t in_flight; /* operations that it has begun, and must see to the end */
 
-    enum wire_stage stage;
+    enum net_conn_stage stage;
     bool has_joined, is_open;
-    struct dial dial;
-    uint32_t dials;
+    struct connector connector;
+    uint32_t connect_tries;
     int out_fd, in_fd;
     atomic_int offered_fd; /* from the control thread */
-    struct greeting *own, *theirs;
+    struct conn_info *own, *theirs;
     size_t heard_bytes;
 
     enum peer_state peer;
@@ -94,8 +94,8 @@ struct wire {
     chorale_status status;
     char trouble[MESSAGE_BYTES];
 
-    uint32_t diversion_count;
-    struct chorale_diversion diversions[2 * MOST_DEPTH];
+    uint32_t zero_copy_range_count;
+    struct chorale_zero_copy_range zero_copy_ranges[2 * MOST_DEPTH];
 
     uint64_t posted, due, taken; /* frames. Credits may wait for company, and are then not due */
     size_t queue_length;         /* a power of two */
@@ -105,10 +105,10 @@ struct wire {
 /* ---- For transports ---- */
 
 /* The frame `ahead` places after the next one to send, or NULL. */
-static inline const struct frame *wire_peek(const struct wire *wire, uint64_t ahead)
+static inline const struct frame *net_conn_peek(const struct net_conn *net_conn, uint64_t ahead)
 {
-    uint64_t index = wire->taken + ahead;
-    return index < wire->posted ? &wire->queue[index & (wire->queue_length - 1)] : NULL;
+    uint64_t index = net_conn->taken + ahead;
+    return index < net_conn->posted ? &net_conn->queue[index & (net_conn->queue_length - 1)] : NULL;
 }
 
 static inline char *frame_data(const struct frame *frame, char *box)
@@ -118,44 +118,47 @@ static inline char *frame_data(const struct frame *frame, char *box)
 
 /* Where the frame's bytes are from `done` on, as far as they lie together. This follows diversions.
  * Once all have passed, end the diversion. */
-struct iovec wire_locate(const struct wire *wire, const struct frame *frame, char *box,
-                         size_t done);
-void wire_end_diversion(struct wire *wire, const struct frame *frame, char *box);
+struct iovec net_conn_locate(const struct net_conn *net_conn, const struct frame *frame, char *box,
+                             size_t done);
+void net_conn_end_zero_copy(struct net_conn *net_conn, const struct frame *frame, char *box);
 
 /* The wire that a received frame is for. NULL if it names none, or would overrun its place. */
-struct wire *fabric_admit(const struct fabric *fabric, const struct frame *frame);
+struct net_conn *net_context_admit(const struct net_context *net_context,
+                                   const struct frame *frame);
 
 /* Sets the semaphore of a frame whose bytes have arrived in host memory. */
-void wire_publish(const struct wire *wire, const struct frame *frame);
+void net_conn_publish(const struct net_conn *net_conn, const struct frame *frame);
 
 /* Stops sending, for the reason in chorale_last_error(). The job then fails, unless the peer turns
  * out to have left with all that it needed. */
-void wire_break(const struct fabric *fabric, struct wire *wire, chorale_status status);
+void net_conn_break(const struct net_context *net_context, struct net_conn *net_conn,
+                    chorale_status status);
 
 /* Describes the errno of one of its sockets. */
-chorale_status wire_fail_socket(int error);
+chorale_status net_conn_fail_socket(int error);
 
 /* For when reading in_fd has failed with this errno, or with 0 at its end. */
-void wire_note_input_end(const struct fabric *fabric, struct wire *wire, int error);
+void net_conn_note_input_end(const struct net_context *net_context, struct net_conn *net_conn,
+                             int error);
 
 /* For a failure that is no one peer's. */
-void fabric_break(const struct fabric *fabric, chorale_status status);
+void net_context_break(const struct net_context *net_context, chorale_status status);
 
 /* ---- For the network ---- */
 
 /* Of the hellos of its wires. That of a probe is its complement. */
-uint32_t fabric_topic(const struct fabric *fabric);
+uint32_t net_context_tag(const struct net_context *net_context);
 
 /* Takes the next steps of W1 and W3. Returns whether there were any. */
-bool wire_set_up(struct fabric *fabric, struct wire *wire);
+bool net_conn_set_up(struct net_context *net_context, struct net_conn *net_conn);
 
 /* Looks whether a socket has ended, and takes the next steps of W4. */
-void wire_look(const struct fabric *fabric, struct wire *wire);
+void net_conn_look(const struct net_context *net_context, struct net_conn *net_conn);
 
 /* For a wire that has work, or is not open. Returns true if the job must fail with the wire's
  * trouble. */
-bool wire_watch(const struct fabric *fabric, struct wire *wire);
+bool net_conn_watch(const struct net_context *net_context, struct net_conn *net_conn);
 
-void wire_close(struct fabric *fabric, struct wire *wire);
+void net_conn_close(struct net_context *net_context, struct net_conn *net_conn);
 
 #endif

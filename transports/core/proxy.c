@@ -8,10 +8,9 @@
 #define SHORTEST_NAP_NS (50 * MICROSECOND)
 #define LONGEST_NAP_NS (10 * MILLISECOND)
 
-void proxy_init(struct network *network, const struct device *device, struct proxy *proxy)
+void proxy_init(struct net *net, const struct device *device, struct proxy *proxy)
 {
-    *proxy =
-        (struct proxy){.network = network, .device = device, .helm = PTHREAD_MUTEX_INITIALIZER};
+    *proxy = (struct proxy){.net = net, .device = device, .helm = PTHREAD_MUTEX_INITIALIZER};
     sem_init(&proxy->alarm, 0, 0);
 }
 
@@ -32,16 +31,16 @@ void proxy_resume(struct proxy *proxy, bool may_drive)
     pthread_mutex_unlock(&proxy->helm);
 }
 
-static void post(void *network, const struct chorale_notice *notice, uint64_t ticket)
+static void post(void *net, const struct chorale_notice *notice, uint64_t ticket)
 {
     (void)ticket;
-    network_post(network, notice);
+    net_post(net, notice);
 }
 
 bool proxy_drain_fifo(struct proxy *proxy)
 {
     struct chorale_fifo_host *fifo = proxy->fifo;
-    return fifo && fifo_drain(fifo, post, proxy->network);
+    return fifo && fifo_drain(fifo, post, proxy->net);
 }
 
 /* Returns whether it was woken. */
@@ -61,7 +60,7 @@ static bool take_turn(struct proxy *proxy)
     }
     if (pthread_mutex_trylock(&proxy->helm) != 0)
         return false;
-    bool moved = !proxy->is_barred && network_progress(proxy->network);
+    bool moved = !proxy->is_barred && net_progress(proxy->net);
     pthread_mutex_unlock(&proxy->helm);
     return moved;
 }

@@ -10,7 +10,7 @@
 #include "transports/core/net.h"
 
 struct proxy {
-    struct network *network;
+    struct net *net;
     const struct device *device;
     pthread_t thread;
     atomic_bool is_running;
@@ -23,7 +23,7 @@ struct proxy {
     struct chorale_fifo fifo_memory;
 };
 
-void proxy_init(struct network *network, const struct device *device, struct proxy *proxy);
+void proxy_init(struct net *net, const struct device *device, struct proxy *proxy);
 chorale_status proxy_start(struct proxy *proxy);
 void proxy_close(struct proxy *proxy);
 

@@ -5,10 +5,10 @@
 
 #include "transports/core/links.h"
 
-#define MOST_GAUGE_BYTES (64 * GIB)
+#define MAX_PUT_BENCH_BYTES (64 * GIB)
 
 /* A message goes in chunks, each behind its own semaphore, so that rails can share it. */
-struct gauge {
+struct put_bench {
     struct links *links;
     size_t offset, chunk_bytes; /* in the boxes */
     struct chorale_link next, previous;
@@ -17,13 +17,14 @@ struct gauge {
 };
 
 /* Adds room for messages of `capacity` bytes. */
-void gauge_add_needs(size_t capacity, struct link_needs *needs);
+void put_bench_add_needs(size_t capacity, struct link_needs *needs);
 
 /* The links must have had those needs added last. Whatever it returns, the gauge may be closed. */
-chorale_status gauge_open(struct links *links, size_t capacity, struct gauge *gauge);
-void gauge_close(struct gauge *gauge);
+chorale_status put_bench_open(struct links *links, size_t capacity, struct put_bench *put_bench);
+void put_bench_close(struct put_bench *put_bench);
 
 /* The bytes come from `send` and end in `recv`, which each cost a copy unless they are NULL. */
-chorale_status gauge_put(struct gauge *gauge, const char *send, char *recv, size_t bytes);
+chorale_status put_bench_put(struct put_bench *put_bench, const char *send, char *recv,
+                             size_t bytes);
 
 #endif

@@ -25,8 +25,8 @@ extern const struct transport nvls_transport, cuda_ipc_transport, staged_transpo
 #else
 LACKING(cuda_ipc, false, "CUDA");
 LACKING(staged, false, "CUDA");
-LACKING(nvls, false, "CUDA", .companion = &cuda_ipc_transport);
-LACKING(copy_engine, false, "CUDA", .companion = &cuda_ipc_transport, .drives_streams = true);
+LACKING(nvls, false, "CUDA", .base_transport = &cuda_ipc_transport);
+LACKING(copy_engine, false, "CUDA", .base_transport = &cuda_ipc_transport, .drives_streams = true);
 #endif
 
 #ifdef CHORALE_WITH_IB
@@ -52,11 +52,11 @@ const char *chorale_transport_name(int index)
     return index >= 0 && (size_t)index < LENGTH(transports) - 1 ? transports[index]->name : NULL;
 }
 
-bool transports_begin_posted(const struct transport *const *list, const struct device *device)
+bool transports_begin_with_net(const struct transport *const *list, const struct device *device)
 {
     while (*list && !transport_serves(*list, device))
         list++;
-    return *list && (*list)->posted;
+    return *list && (*list)->net;
 }
 
 const struct transport *transports_find_multicast(const struct transport *const *list,
@@ -67,8 +67,8 @@ const struct transport *transports_find_multicast(const struct transport *const 
     return *list;
 }
 
-const struct transport *transports_find_engines(const struct transport *const *list,
-                                                const struct device *device)
+const struct transport *transports_find_copy_engine(const struct transport *const *list,
+                                                    const struct device *device)
 {
     while (*list && !((*list)->drives_streams && transport_serves(*list, device)))
         list++;
@@ -101,8 +101,9 @@ static void choose(const struct transport *transport, const struct transport **c
 
 static bool is_default(const struct transport *transport, const char *exclusions)
 {
-    const struct transport *linker = transport->companion ? transport->companion : transport;
-    return (!transport->companion || transport->drives_streams) &&
+    const struct transport *linker =
+        transport->base_transport ? transport->base_transport : transport;
+    return (!transport->base_transport || transport->drives_streams) &&
            !(exclusions && (parse_list_has(exclusions, transport->name) ||
                             parse_list_has(exclusions, linker->name)));
 }
@@ -120,8 +121,8 @@ chorale_status transports_parse(const char *list, const char *source,
         if (!transports[known])
             return refuse(source, name);
         choose(transports[known], chosen);
-        if (transports[known]->companion)
-            choose(transports[known]->companion, chosen);
+        if (transports[known]->base_transport)
+            choose(transports[known]->base_transport, chosen);
     }
     if (chosen[0] && !exclusions)
         return CHORALE_OK;

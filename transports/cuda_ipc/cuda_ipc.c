@@ -5,7 +5,7 @@
 static chorale_status ipc_create(const struct device *device, size_t bytes, struct region *arena,
                                  int *fd)
 {
-    struct gpu_visit visit = gpu_enter(device);
+    struct gpu_scope visit = gpu_enter(device);
     CUresult result = vmm_round_to_pages(device, &bytes);
     if (result == CUDA_SUCCESS)
         result = vmm_allocate(device, bytes, &arena->base);
@@ -25,7 +25,7 @@ static chorale_status ipc_map(const struct device *device, int fd, size_t arena_
                               size_t offset, size_t bytes, struct region *out)
 {
     (void)bytes;
-    struct gpu_visit visit = gpu_enter(device);
+    struct gpu_scope visit = gpu_enter(device);
     void *base = NULL;
     CUresult result = vmm_round_to_pages(device, &arena_bytes);
     if (result == CUDA_SUCCESS)
@@ -40,7 +40,7 @@ static chorale_status ipc_map(const struct device *device, int fd, size_t arena_
 static void ipc_release(const struct device *device, struct region *region)
 {
     if (region->base)
-        gpu_discard(device, vmm_release, region_remains(region));
+        gpu_free_later(device, vmm_release, region_gpu_buffer(region));
     *region = (struct region){0};
 }
 
@@ -58,4 +58,4 @@ const struct transport cuda_ipc_transport = {.name = "cuda_ipc",
                                              .serves_gpu = true,
                                              .probe = ipc_probe,
                                              .mapped = &ipc_ops,
-                                             .share = &cuda_share_ops};
+                                             .share = &cuda_ipc_ops};

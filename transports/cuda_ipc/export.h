@@ -4,12 +4,12 @@
 #include "lib/device/deferred_free.h"
 #include "transports/core/transport.h"
 
-static inline struct remains region_remains(const struct region *region)
+static inline struct gpu_buffer region_gpu_buffer(const struct region *region)
 {
-    return (struct remains){region->base, region->address, region->bytes, false};
+    return (struct gpu_buffer){region->base, region->address, region->bytes, false};
 }
 
-extern const struct share_ops cuda_share_ops;
+extern const struct ipc_ops cuda_ipc_ops;
 extern const struct transport cuda_ipc_transport;
 
 #endif

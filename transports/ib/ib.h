@@ -36,7 +36,7 @@ struct cable {
     uint32_t sent_bytes; /* of the next frame */
 };
 
-bool ib_send(struct fabric *fabric, struct wire *wire);
-bool ib_receive(struct fabric *fabric);
+bool ib_send(struct net_context *net_context, struct net_conn *net_conn);
+bool ib_receive(struct net_context *net_context);
 
 #endif

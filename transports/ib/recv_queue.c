@@ -51,7 +51,7 @@ static chorale_status open_loop(const struct rail *rail)
     return status == CHORALE_OK ? rail_connect_pair(rail, landing->loop, &self, &self) : status;
 }
 
-chorale_status landing_open(const struct fabric *fabric, struct rail *rail)
+chorale_status landing_open(const struct net_context *net_context, struct rail *rail)
 {
     void *memory;
     chorale_status status = host_map(sizeof *rail->landing, &memory);
@@ -61,7 +61,8 @@ chorale_status landing_open(const struct fabric *fabric, struct rail *rail)
     status = rail_register(rail, memory, sizeof *rail->landing, -1, &rail->landing->memory);
     if (status == CHORALE_OK)
         status = open_receives(rail);
-    return status == CHORALE_OK && fabric->box_memory == MEMORY_LOCAL ? open_loop(rail) : status;
+    return status == CHORALE_OK && net_context->box_memory == MEMORY_LOCAL ? open_loop(rail)
+                                                                           : status;
 }
 
 void landing_close(struct rail *rail)
@@ -83,15 +84,16 @@ void landing_close(struct rail *rail)
 }
 
 /* Returns whether the loop has room for a turn's requests. */
-static bool reap(const struct fabric *fabric, const struct rail *rail)
+static bool reap(const struct net_context *net_context, const struct rail *rail)
 {
     struct landing *landing = rail->landing;
     struct ibv_wc done;
     while (landing->in_flight && ibv_poll_cq(landing->looped, 1, &done) == 1) {
         landing->in_flight -= (uint32_t)done.wr_id;
         if (done.status != IBV_WC_SUCCESS)
-            fabric_break(fabric, fail(CHORALE_ERR_SYSTEM, "%s cannot reach GPU memory: %s",
-                                      rail->port.name, verbs.ibv_wc_status_str(done.status)));
+            net_context_break(net_context,
+                              fail(CHORALE_ERR_SYSTEM, "%s cannot reach GPU memory: %s",
+                                   rail->port.name, verbs.ibv_wc_status_str(done.status)));
     }
     return landing->in_flight + 1 + FRAMES_PER_TURN <= SEND_QUEUE_LENGTH;
 }
@@ -103,10 +105,10 @@ struct signals {
     struct ibv_sge spans[1 + FRAMES_PER_TURN];
 };
 
-static void add_signal(const struct wire *wire, const struct frame *frame, uint32_t rail_index,
-                       struct signals *signals)
+static void add_signal(const struct net_conn *net_conn, const struct frame *frame,
+                       uint32_t rail_index, struct signals *signals)
 {
-    uint32_t at = ++signals->count, key = ((struct cable *)wire->state)->own.keys[rail_index];
+    uint32_t at = ++signals->count, key = ((struct cable *)net_conn->state)->own.keys[rail_index];
     signals->spans[at] = (struct ibv_sge){(uintptr_t)&frame->value, sizeof frame->value, 0};
     signals->requests[at] =
         (struct ibv_send_wr){.next = signals->requests + at + 1,
@@ -114,7 +116,7 @@ static void add_signal(const struct wire *wire, const struct frame *frame, uint3
                              .num_sge = 1,
                              .opcode = IBV_WR_RDMA_WRITE,
                              .send_flags = IBV_SEND_INLINE | IBV_SEND_FENCE,
-                             .wr.rdma = {(uintptr_t)wire->link.inbox + frame->offset, key}};
+                             .wr.rdma = {(uintptr_t)net_conn->link.inbox + frame->offset, key}};
 }
 
 static int post_signals(struct landing *landing, bool needs_flush, struct signals *signals)
@@ -134,31 +136,32 @@ static int post_signals(struct landing *landing, bool needs_flush, struct signal
     return ibv_post_send(landing->loop, signals->requests + !needs_flush, &refused);
 }
 
-bool landing_serve(const struct fabric *fabric, uint32_t rail_index)
+bool landing_serve(const struct net_context *net_context, uint32_t rail_index)
 {
-    const struct rail *rail = &((struct ib *)fabric->state)->rails[rail_index];
+    const struct rail *rail = &((struct ib *)net_context->state)->rails[rail_index];
     struct landing *landing = rail->landing;
     struct ibv_wc arrivals[FRAMES_PER_TURN];
     struct signals signals;
-    int count = reap(fabric, rail) ? ibv_poll_cq(rail->received, FRAMES_PER_TURN, arrivals) : 0;
+    int count =
+        reap(net_context, rail) ? ibv_poll_cq(rail->received, FRAMES_PER_TURN, arrivals) : 0;
     signals.count = 0;
     for (int i = 0; i < count; i++) { /* a sender hears of its own failures */
         const struct frame *frame = &landing->places[arrivals[i].wr_id];
-        const struct wire *wire =
-            arrivals[i].status == IBV_WC_SUCCESS ? fabric_admit(fabric, frame) : NULL;
-        if (wire && !landing->loop)
-            wire_publish(wire, frame); /* L3 */
-        else if (wire && wire->has_joined)
-            add_signal(wire, frame, rail_index, &signals);
+        const struct net_conn *net_conn =
+            arrivals[i].status == IBV_WC_SUCCESS ? net_context_admit(net_context, frame) : NULL;
+        if (net_conn && !landing->loop)
+            net_conn_publish(net_conn, frame); /* L3 */
+        else if (net_conn && net_conn->has_joined)
+            add_signal(net_conn, frame, rail_index, &signals);
     }
     int error = signals.count
-                    ? post_signals(landing, fabric->device->rdma == RDMA_NEEDS_FLUSH, &signals)
+                    ? post_signals(landing, net_context->device->rdma == RDMA_NEEDS_FLUSH, &signals)
                     : 0;
     for (int i = 0; i < count && !error; i++)
         error = offer_place(rail, arrivals[i].wr_id);
     if (error) {
         errno = error;
-        fabric_break(fabric, verbs_fail("passing on a signal", rail->port.name));
+        net_context_break(net_context, verbs_fail("passing on a signal", rail->port.name));
     }
     return count > 0;
 }

@@ -13,12 +13,12 @@
 #include "transports/ib/rail.h"
 
 /* Comes before the rail has any queue pair. Whatever it returns, the landing may be closed. */
-chorale_status landing_open(const struct fabric *fabric, struct rail *rail);
+chorale_status landing_open(const struct net_context *net_context, struct rail *rail);
 
 /* Comes after the wires' queue pairs are gone. */
 void landing_close(struct rail *rail);
 
 /* L2 and L3 for the frames that have come. Returns whether there were any. */
-bool landing_serve(const struct fabric *fabric, uint32_t rail_index);
+bool landing_serve(const struct net_context *net_context, uint32_t rail_index);
 
 #endif

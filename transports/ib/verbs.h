@@ -35,7 +35,7 @@
     X(ibv_wc_status_str)
 
 extern struct verbs {
-    VERBS_FUNCTIONS(LIBRARY_FIELD)
+    VERBS_FUNCTIONS(DYNLIB_FIELD)
 } verbs;
 
 chorale_status verbs_load(void);

@@ -69,7 +69,7 @@ chorale_status room_admit(struct multicast *multicast, uint32_t key, void *addre
     if (!berth)
         return fail_memory("a binding");
     berth->key = key;
-    struct gpu_visit visit = gpu_enter(multicast->device);
+    struct gpu_scope visit = gpu_enter(multicast->device);
     pthread_mutex_lock(&object->lock);
     chorale_status status = admit_visiting(object, (CUdeviceptr)address, bytes, berth);
     uint64_t shift = berth->offset - berth->start;
@@ -93,7 +93,7 @@ static void vacate(const struct object *object, struct berth **link)
 void room_evict(struct multicast *multicast, uint32_t key)
 {
     struct object *object = multicast->state;
-    struct gpu_visit visit = gpu_enter(multicast->device);
+    struct gpu_scope visit = gpu_enter(multicast->device);
     pthread_mutex_lock(&object->lock);
     struct berth **link = &object->berths;
     while (*link && (*link)->key != key)

@@ -110,7 +110,7 @@ static void stop_sharing(const struct multicast *multicast, struct object *objec
 static chorale_status bind_memory(struct multicast *multicast)
 {
     struct object *object = multicast->state;
-    struct remains *memory = &object->memory;
+    struct gpu_buffer *memory = &object->memory;
     stop_sharing(multicast, object);
     CUresult result = vmm_allocate(multicast->device, memory->bytes, &memory->base);
     if (result != CUDA_SUCCESS)
@@ -159,9 +159,9 @@ static chorale_status open_room(struct multicast *multicast)
 }
 
 /* Unbinding can fail once the memory is gone, so that goes last. */
-static void release(struct remains remains)
+static void release(struct gpu_buffer gpu_buffer)
 {
-    struct object *object = remains.base;
+    struct object *object = gpu_buffer.base;
     if (object->is_mapped)
         driver.cuMemUnmap(object->address, object->properties.size);
     if (object->address)
@@ -181,7 +181,7 @@ static void nvls_close(struct multicast *multicast)
     stop_sharing(multicast, multicast->state);
     const struct device *device = multicast->device;
     device->ops->release(device, MEMORY_LOCAL, ROOM_WINDOWS_BYTES, multicast->windows);
-    gpu_discard(device, release, (struct remains){.base = multicast->state});
+    gpu_free_later(device, release, (struct gpu_buffer){.base = multicast->state});
 }
 
 static const struct multicast_ops nvls_ops = {
@@ -209,4 +209,4 @@ const struct transport nvls_transport = {.name = "nvls",
                                          .serves_gpu = true,
                                          .probe = nvls_probe,
                                          .multicast = &nvls_ops,
-                                         .companion = &cuda_ipc_transport};
+                                         .base_transport = &cuda_ipc_transport};

@@ -17,7 +17,7 @@ struct object {
     bool is_held, is_bound, is_mapped;
     CUmemGenericAllocationHandle handle;
     CUdeviceptr address;
-    struct remains memory;
+    struct gpu_buffer memory;
 
     pthread_mutex_t lock;
     struct berth *berths; /* in the room, by offset */

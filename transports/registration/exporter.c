@@ -17,16 +17,16 @@ struct parcel {
 };
 
 struct window_state {
-    struct chore chore;
+    struct work_item chore;
     uint32_t sent_key; /* that the peers know */
     atomic_bool is_queued;
 };
 
-struct sharer {
-    const struct circle *circle;
+struct exporter {
+    const struct peer_set *peer_set;
     struct share_source source;
     int stop_fd;
-    struct clerk clerk;
+    struct work_queue work_queue;
     struct window_state windows[CHORALE_WINDOWS];
 
     struct connection {
@@ -35,23 +35,23 @@ struct sharer {
     } connections[];
 };
 
-static bool send_parcel(const struct sharer *sharer, uint32_t peer, const struct parcel *parcel,
+static bool send_parcel(const struct exporter *exporter, uint32_t peer, const struct parcel *parcel,
                         int *fd)
 {
-    const struct job *job = sharer->circle->job;
-    struct hello hello = job_hello(job, peer, PURPOSE_SHARE);
+    const struct job *job = exporter->peer_set->job;
+    struct hello hello = job_hello(job, peer, SERVICE_SHARE);
     if (*fd < 0)
-        *fd = dial_and_wait(&job->members[peer].contact, &hello, NEVER, sharer->stop_fd);
+        *fd = connect_and_wait(&job->ranks[peer].listen_address, &hello, NEVER, exporter->stop_fd);
     /* The socket is empty, so a request fits. */
     bool sent = *fd >= 0 && socket_send(*fd, &parcel->request, sizeof parcel->request, 0);
-    for (uint32_t i = 0; sent && i < parcel->request.deed.fd_count; i++)
+    for (uint32_t i = 0; sent && i < parcel->request.mem_handle.fd_count; i++)
         sent = socket_send_fd(*fd, parcel->fds[i]);
     return sent;
 }
 
-static bool receive_reply(const struct sharer *sharer, int fd, struct share_reply *reply)
+static bool receive_reply(const struct exporter *exporter, int fd, struct share_reply *reply)
 {
-    return socket_await(fd, &sharer->stop_fd, 1, NEVER) &&
+    return socket_await(fd, &exporter->stop_fd, 1, NEVER) &&
            socket_receive(fd, reply, sizeof *reply, deadline_after(SECOND));
 }
 
@@ -62,19 +62,19 @@ static void hang_up(struct connection *connection)
 }
 
 /* All peers get the request before the first reply is awaited, so they map side by side. */
-static void deliver(struct sharer *sharer, const struct parcel *parcel)
+static void deliver(struct exporter *exporter, const struct parcel *parcel)
 {
-    const struct circle *circle = sharer->circle;
-    for (uint32_t member = 0; member < circle->count; member++) {
-        struct connection *connection = &sharer->connections[member];
+    const struct peer_set *peer_set = exporter->peer_set;
+    for (uint32_t member = 0; member < peer_set->count; member++) {
+        struct connection *connection = &exporter->connections[member];
         if (!connection->error &&
-            !send_parcel(sharer, circle->peers[member], parcel, &connection->fd))
+            !send_parcel(exporter, peer_set->peers[member], parcel, &connection->fd))
             hang_up(connection);
     }
-    for (uint32_t member = 0; member < circle->count; member++) {
-        struct connection *connection = &sharer->connections[member];
+    for (uint32_t member = 0; member < peer_set->count; member++) {
+        struct connection *connection = &exporter->connections[member];
         struct share_reply reply = {0};
-        if (!connection->error && !receive_reply(sharer, connection->fd, &reply))
+        if (!connection->error && !receive_reply(exporter, connection->fd, &reply))
             hang_up(connection);
         errno = connection->error;
         if (connection->error)
@@ -83,71 +83,73 @@ static void deliver(struct sharer *sharer, const struct parcel *parcel)
         if (*reply.obstacle && *parcel->obstacle)
             snprintf(reply.obstacle, sizeof reply.obstacle, "%s", parcel->obstacle);
         if (parcel->request.maps)
-            sharer->source.hear(sharer->source.context, parcel->request.key, member, &reply);
+            exporter->source.hear(exporter->source.context, parcel->request.key, member, &reply);
     }
 }
 
-static void offer(struct sharer *sharer, uint32_t key)
+static void offer(struct exporter *exporter, uint32_t key)
 {
     struct parcel parcel = {.request = {key, .maps = true}};
-    struct deed *deed = &parcel.request.deed;
-    if (sharer->source.export(sharer->source.context, key, deed, parcel.fds) != CHORALE_OK)
+    struct mem_handle *mem_handle = &parcel.request.mem_handle;
+    if (exporter->source.export(exporter->source.context, key, mem_handle, parcel.fds) !=
+        CHORALE_OK)
         text_append(parcel.obstacle, sizeof parcel.obstacle, "%s", chorale_last_error());
-    deliver(sharer, &parcel);
-    fds_close(parcel.fds, deed->fd_count);
+    deliver(exporter, &parcel);
+    fds_close(parcel.fds, mem_handle->fd_count);
 }
 
-static void update_peers(void *context, struct chore *chore)
+static void update_peers(void *context, struct work_item *chore)
 {
-    struct sharer *sharer = context;
+    struct exporter *exporter = context;
     struct window_state *window = (struct window_state *)chore;
     window->is_queued = false;
     uint32_t key =
-        sharer->source.key_in(sharer->source.context, (uint32_t)(window - sharer->windows));
-    if (key == window->sent_key || fault_status(&sharer->circle->job->fault) != CHORALE_OK)
+        exporter->source.key_in(exporter->source.context, (uint32_t)(window - exporter->windows));
+    if (key == window->sent_key || fault_status(&exporter->peer_set->job->fault) != CHORALE_OK)
         return;
     if (window->sent_key != CHORALE_NO_KEY)
-        deliver(sharer, &(struct parcel){.request.key = window->sent_key});
+        deliver(exporter, &(struct parcel){.request.key = window->sent_key});
     window->sent_key = key;
     if (key != CHORALE_NO_KEY)
-        offer(sharer, key);
+        offer(exporter, key);
 }
 
-chorale_status sharer_post(struct sharer *sharer, uint32_t window)
+chorale_status exporter_post(struct exporter *exporter, uint32_t window)
 {
-    struct window_state *state = &sharer->windows[window];
+    struct window_state *state = &exporter->windows[window];
     if (atomic_exchange(&state->is_queued, true))
         return CHORALE_OK;
-    chorale_status status = clerk_post(&sharer->clerk, &state->chore);
+    chorale_status status = work_queue_post(&exporter->work_queue, &state->chore);
     if (status != CHORALE_OK)
         state->is_queued = false;
     return status;
 }
 
-chorale_status sharer_open(const struct circle *circle, struct share_source source,
-                           struct sharer **out)
+chorale_status exporter_open(const struct peer_set *peer_set, struct share_source source,
+                             struct exporter **out)
 {
-    struct sharer *sharer = calloc(1, sizeof *sharer + circle->count * sizeof *sharer->connections);
-    if (!sharer)
+    struct exporter *exporter =
+        calloc(1, sizeof *exporter + peer_set->count * sizeof *exporter->connections);
+    if (!exporter)
         return fail_memory("the sharer");
-    sharer->circle = circle;
-    sharer->source = source;
-    sharer->stop_fd = eventfd(0, EFD_CLOEXEC);
-    clerk_init("chorale-sharer", update_peers, sharer, &sharer->clerk);
-    for (uint32_t member = 0; member < circle->count; member++)
-        sharer->connections[member] = (struct connection){.fd = -1};
-    *out = sharer;
-    return sharer->stop_fd < 0 ? fail_errno("creating an event descriptor") : CHORALE_OK;
+    exporter->peer_set = peer_set;
+    exporter->source = source;
+    exporter->stop_fd = eventfd(0, EFD_CLOEXEC);
+    work_queue_init("chorale-sharer", update_peers, exporter, &exporter->work_queue);
+    for (uint32_t member = 0; member < peer_set->count; member++)
+        exporter->connections[member] = (struct connection){.fd = -1};
+    *out = exporter;
+    return exporter->stop_fd < 0 ? fail_errno("creating an event descriptor") : CHORALE_OK;
 }
 
-void sharer_close(struct sharer *sharer)
+void exporter_close(struct exporter *exporter)
 {
-    if (!sharer)
+    if (!exporter)
         return;
-    eventfd_write(sharer->stop_fd, 1); /* no wait for a peer lasts any longer */
-    clerk_close(&sharer->clerk);
-    for (uint32_t member = 0; member < sharer->circle->count; member++)
-        fd_close(&sharer->connections[member].fd);
-    fd_close(&sharer->stop_fd);
-    free(sharer);
+    eventfd_write(exporter->stop_fd, 1); /* no wait for a peer lasts any longer */
+    work_queue_close(&exporter->work_queue);
+    for (uint32_t member = 0; member < exporter->peer_set->count; member++)
+        fd_close(&exporter->connections[member].fd);
+    fd_close(&exporter->stop_fd);
+    free(exporter);
 }

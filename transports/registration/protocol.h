@@ -1,7 +1,7 @@
 /* How the ranks of a node come to map each other's registered memory, with no call from the
  * application.
  *
- * A rank's sharer thread dials a peer with PURPOSE_SHARE, and sends one request at a time: a
+ * A rank's sharer thread dials a peer with SERVICE_SHARE, and sends one request at a time: a
  * `struct share_request`, then the deed's descriptors. The peer's mapper thread answers each with a
  * `struct share_reply`. They are two threads because a sharer waits for mappers, and the control
  * thread takes no part because CUDA calls can stall. Each is started when it is first needed.
@@ -21,7 +21,7 @@
 struct share_request {
     uint32_t key;
     uint32_t maps; /* or else the key's memory is to be let go */
-    struct deed deed;
+    struct mem_handle mem_handle;
 };
 
 struct share_reply {
@@ -30,10 +30,10 @@ struct share_reply {
 };
 
 /* The ranks that can map this one's memory, and whose memory it can map. */
-struct circle {
+struct peer_set {
     struct job *job;
     const struct device *device;
-    const struct share_ops *ops;
+    const struct ipc_ops *ops;
     uint32_t count;
     uint32_t *peers;
 };
@@ -45,26 +45,26 @@ struct share_source {
     /* The key that is in a window now, or CHORALE_NO_KEY. */
     uint32_t (*key_in)(void *context, uint32_t window);
 
-    /* As in share_ops. It also fails if the key has been withdrawn. */
-    chorale_status (*export)(void *context, uint32_t key, struct deed *deed, int *fds);
+    /* As in ipc_ops. It also fails if the key has been withdrawn. */
+    chorale_status (*export)(void *context, uint32_t key, struct mem_handle *mem_handle, int *fds);
 
     /* Once for each peer in the circle. */
     void (*hear)(void *context, uint32_t key, uint32_t member, const struct share_reply *reply);
 };
 
-struct sharer;
-struct mapper;
+struct exporter;
+struct importer;
 
 /* The circle must outlive both. *out may be set, and must then be closed, even on failure. */
-chorale_status sharer_open(const struct circle *circle, struct share_source source,
-                           struct sharer **out);
-chorale_status mapper_open(const struct circle *circle, struct mapper **out);
+chorale_status exporter_open(const struct peer_set *peer_set, struct share_source source,
+                             struct exporter **out);
+chorale_status importer_open(const struct peer_set *peer_set, struct importer **out);
 
 /* Both accept NULL. */
-void sharer_close(struct sharer *sharer);
-void mapper_close(struct mapper *mapper);
+void exporter_close(struct exporter *exporter);
+void importer_close(struct importer *importer);
 
 /* Has the peers catch up with a window whose key has changed. It never waits. */
-chorale_status sharer_post(struct sharer *sharer, uint32_t window);
+chorale_status exporter_post(struct exporter *exporter, uint32_t window);
 
 #endif

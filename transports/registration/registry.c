@@ -34,13 +34,13 @@ struct chorale_registration {
 };
 
 struct registry {
-    struct circle circle;
+    struct peer_set peer_set;
     bool has_outsiders; /* ranks on this node that are not in the circle */
     uint32_t fork_generation;
     struct chorale_window *windows; /* a table for each member of the circle */
     struct multicast *multicast;
-    struct sharer *sharer;
-    struct mapper *mapper;
+    struct exporter *exporter;
+    struct importer *importer;
     uint32_t last_key, range_count;
     const char *last_logged; /* obstacle */
     LIST_HEAD(, chorale_registration) registrations;
@@ -88,21 +88,21 @@ static struct chorale_window *window_of(const struct registry *registry, uint32_
 
 static size_t windows_bytes(const struct registry *registry)
 {
-    return (size_t)registry->circle.count * CHORALE_WINDOWS * sizeof *registry->windows;
+    return (size_t)registry->peer_set.count * CHORALE_WINDOWS * sizeof *registry->windows;
 }
 
 static struct interval_tree *tree_of(const struct shared_range *range)
 {
     struct registry *registry = range->registry;
-    return &registry->by_reach[range->mapped == registry->circle.count ? REACH_ALL
-                               : range->mapped || range->awaited       ? REACH_SOME
-                                                                       : REACH_NONE];
+    return &registry->by_reach[range->mapped == registry->peer_set.count ? REACH_ALL
+                               : range->mapped || range->awaited         ? REACH_SOME
+                                                                         : REACH_NONE];
 }
 
 static void log_obstacle(const struct registry *registry, size_t bytes, const char *obstacle)
 {
     log_line(LOG_INFO, "%s: calls on %zu registered bytes will be staged, because %s",
-             registry->circle.job->fault.label, bytes, obstacle);
+             registry->peer_set.job->fault.label, bytes, obstacle);
 }
 
 static size_t bytes_of(const struct shared_range *range)
@@ -113,10 +113,10 @@ static size_t bytes_of(const struct shared_range *range)
 /* It has happened when this returns. A GPU that fails to do it fails the job. */
 static void write_word(const struct registry *registry, uint64_t *word, uint64_t value)
 {
-    const struct circle *circle = &registry->circle;
-    chorale_status status = device_store_semaphore(circle->device, word, value);
+    const struct peer_set *peer_set = &registry->peer_set;
+    chorale_status status = device_store_semaphore(peer_set->device, word, value);
     if (status != CHORALE_OK)
-        job_fail(circle->job, status);
+        job_fail(peer_set->job, status);
 }
 
 static uint32_t key_in(void *context, uint32_t window)
@@ -136,18 +136,20 @@ static struct shared_range *range_of(struct registry *registry, uint32_t key)
     return key_in(registry, window) == key ? registry->by_window[window] : NULL;
 }
 
-static chorale_status export_range(void *context, uint32_t key, struct deed *deed, int *fds)
+static chorale_status export_range(void *context, uint32_t key, struct mem_handle *mem_handle,
+                                   int *fds)
 {
     struct registry *registry = context;
-    const struct circle *circle = &registry->circle;
+    const struct peer_set *peer_set = &registry->peer_set;
     pthread_mutex_lock(&window_lock);
     const struct shared_range *range = range_of(registry, key);
     chorale_status status = range ? CHORALE_OK : fail(CHORALE_ERR_UNAVAILABLE, "it has ended");
     if (range) {
-        *deed = (struct deed){.base = range->in_process.start, .process = host_process_token()};
+        *mem_handle =
+            (struct mem_handle){.base = range->in_process.start, .process = host_process_token()};
         fd_fill_standard();
-        status = circle->ops->export(circle->device, chorale_address(deed->base), bytes_of(range),
-                                     deed, fds);
+        status = peer_set->ops->export(peer_set->device, chorale_address(mem_handle->base),
+                                       bytes_of(range), mem_handle, fds);
     }
     pthread_mutex_unlock(&window_lock);
     return status;
@@ -155,10 +157,10 @@ static chorale_status export_range(void *context, uint32_t key, struct deed *dee
 
 static void count_reply(struct shared_range *range, uint32_t member, const char *obstacle)
 {
-    const struct circle *circle = &range->registry->circle;
+    const struct peer_set *peer_set = &range->registry->peer_set;
     if (*obstacle && !*range->obstacle) {
         text_append(range->obstacle, sizeof range->obstacle, "%s cannot map it: %s",
-                    job_name(circle->job, circle->peers[member]).text, obstacle);
+                    job_name(peer_set->job, peer_set->peers[member]).text, obstacle);
         log_obstacle(range->registry, bytes_of(range), range->obstacle);
     }
     interval_remove(tree_of(range), &range->in_registry);
@@ -200,13 +202,13 @@ static const char *add_range(struct registry *registry, uintptr_t start, size_t 
     if (key == CHORALE_NO_KEY)
         return "the communicator has no more room for registrations";
     struct shared_range *range = malloc(sizeof *range);
-    if (!range || sharer_post(registry->sharer, key % CHORALE_WINDOWS) != CHORALE_OK) {
+    if (!range || exporter_post(registry->exporter, key % CHORALE_WINDOWS) != CHORALE_OK) {
         free(range);
         return "the process is out of memory or threads";
     }
     struct interval span = {start, .end = start + min_u64(bytes, UINTPTR_MAX - start)};
     *range = (struct shared_range){registry, .in_registry = span, .in_process = span, .key = key,
-                                   .awaited = registry->circle.count};
+                                   .awaited = registry->peer_set.count};
     interval_insert(tree_of(range), &range->in_registry);
     interval_insert(&all_ranges, &range->in_process);
     *out = registry->by_window[key % CHORALE_WINDOWS] = range;
@@ -221,7 +223,7 @@ static uint32_t share(struct registry *registry, void *address, size_t bytes,
     struct shared_range *range = NULL;
     pthread_mutex_lock(&lock);
     const char *obstacle =
-        registry->circle.count ? add_range(registry, (uintptr_t)address, bytes, &range) : NULL;
+        registry->peer_set.count ? add_range(registry, (uintptr_t)address, bytes, &range) : NULL;
     if (registry->has_outsiders)
         obstacle = OUTSIDERS;
     uint32_t key = range ? range->key : CHORALE_NO_KEY;
@@ -238,7 +240,7 @@ static uint32_t share(struct registry *registry, void *address, size_t bytes,
     if (is_news)
         log_obstacle(registry, bytes, obstacle);
     if (key != CHORALE_NO_KEY)
-        multicast_admit(registry->multicast, key, address, bytes);
+        multicast_bind(registry->multicast, key, address, bytes);
     return key;
 }
 
@@ -250,15 +252,15 @@ static void withdraw(struct shared_range *range)
     interval_remove(tree_of(range), &range->in_registry);
     interval_remove(&all_ranges, &range->in_process);
     pthread_mutex_unlock(&lock);
-    for (uint32_t member = 0; range->mapped && member < registry->circle.count; member++)
+    for (uint32_t member = 0; range->mapped && member < registry->peer_set.count; member++)
         write_word(registry, &window_of(registry, member, key)->key, CHORALE_NO_KEY);
-    multicast_evict(registry->multicast, key);
+    multicast_unbind(registry->multicast, key);
     pthread_mutex_lock(&lock);
     if (range->registration)
         range->registration->range = NULL;
     registry->by_window[key % CHORALE_WINDOWS] = NULL;
     registry->range_count--;
-    sharer_post(registry->sharer, key % CHORALE_WINDOWS); /* cannot fail, as its thread runs */
+    exporter_post(registry->exporter, key % CHORALE_WINDOWS); /* cannot fail, as its thread runs */
     free(range);
 }
 
@@ -285,7 +287,7 @@ void registration_remove(chorale_registration *registration)
 
 struct job *registration_job(const chorale_registration *registration)
 {
-    return registration->registry->circle.job;
+    return registration->registry->peer_set.job;
 }
 
 chorale_status registration_wait(chorale_registration *registration)
@@ -314,7 +316,7 @@ chorale_status registration_wait(chorale_registration *registration)
 
 uint32_t registry_find_key(struct registry *registry, const void *address, size_t bytes)
 {
-    if (!registry->circle.count)
+    if (!registry->peer_set.count)
         return CHORALE_NO_KEY;
     uint32_t key = CHORALE_NO_KEY;
     struct interval *found = NULL;
@@ -327,7 +329,7 @@ uint32_t registry_find_key(struct registry *registry, const void *address, size_
     pthread_mutex_unlock(&lock);
     struct allocation allocation;
     if (!found && memory_find(address, bytes, &allocation) &&
-        allocation.device.ordinal == registry->circle.device->ordinal)
+        allocation.device.ordinal == registry->peer_set.device->ordinal)
         return share(registry, allocation.base, allocation.bytes, NULL);
     return key;
 }
@@ -346,15 +348,15 @@ void registries_forget(const void *address, size_t bytes, const char *reason)
 
 static void form_circle(const struct links *links, struct registry *registry)
 {
-    struct circle *circle = &registry->circle;
+    struct peer_set *peer_set = &registry->peer_set;
     const struct topology *topology = &links->job->topology;
     uint32_t node = topology->node_of[links->job->rank];
     for (uint32_t place = 0; place < topology_node_size(topology, node); place++) {
         uint32_t peer = topology_rank_at(topology, node, place);
         const struct transport *transport = links->peers[peer].transport;
         if (transport && transport->share) {
-            circle->ops = transport->share;
-            circle->peers[circle->count++] = peer;
+            peer_set->ops = transport->share;
+            peer_set->peers[peer_set->count++] = peer;
         } else if (transport) {
             registry->has_outsiders = true;
         }
@@ -368,27 +370,27 @@ chorale_status registry_open(struct links *links)
         return fail_memory("the registry");
     registry->fork_generation = fork_generation;
     registry->multicast = &links->multicast;
-    struct circle *circle = &registry->circle;
-    *circle =
-        (struct circle){.job = links->job,
-                        .device = links->device,
-                        .peers = calloc(links->job->topology.largest_node, sizeof *circle->peers)};
-    if (!circle->peers)
+    struct peer_set *peer_set = &registry->peer_set;
+    *peer_set = (struct peer_set){
+        .job = links->job,
+        .device = links->device,
+        .peers = calloc(links->job->topology.largest_node, sizeof *peer_set->peers)};
+    if (!peer_set->peers)
         return fail_memory("the registry");
     form_circle(links, registry);
-    if (!circle->count)
+    if (!peer_set->count)
         return CHORALE_OK;
     void *windows = NULL;
     chorale_status status = links->device->ops->allocate(links->device, MEMORY_LOCAL,
                                                          windows_bytes(registry), &windows);
     registry->windows = windows;
-    for (uint32_t member = 0; windows && member < circle->count; member++)
-        links->peers[circle->peers[member]].link.windows = window_of(registry, member, 0);
+    for (uint32_t member = 0; windows && member < peer_set->count; member++)
+        links->peers[peer_set->peers[member]].link.windows = window_of(registry, member, 0);
     if (status == CHORALE_OK)
-        status =
-            sharer_open(circle, (struct share_source){registry, key_in, export_range, hear_reply},
-                        &registry->sharer);
-    return status == CHORALE_OK ? mapper_open(circle, &registry->mapper) : status;
+        status = exporter_open(peer_set,
+                               (struct share_source){registry, key_in, export_range, hear_reply},
+                               &registry->exporter);
+    return status == CHORALE_OK ? importer_open(peer_set, &registry->importer) : status;
 }
 
 void registry_close(struct registry *registry)
@@ -403,16 +405,16 @@ void registry_close(struct registry *registry)
         registry->by_window[window] = NULL;
     }
     unlock_both();
-    sharer_close(registry->sharer);
-    mapper_close(registry->mapper);
+    exporter_close(registry->exporter);
+    importer_close(registry->importer);
     for (chorale_registration *each = LIST_FIRST(&registry->registrations), *next; each;
          each = next) {
         next = LIST_NEXT(each, link);
         free(each);
     }
-    const struct device *device = registry->circle.device;
+    const struct device *device = registry->peer_set.device;
     if (registry->windows)
         device->ops->release(device, MEMORY_LOCAL, windows_bytes(registry), registry->windows);
-    free(registry->circle.peers);
+    free(registry->peer_set.peers);
     free(registry);
 }

@@ -38,7 +38,7 @@ static uint32_t neighbour(const struct job *job, bool next)
     const struct topology *topology = &job->topology;
     uint32_t stride = topology->node_count > 1 ? topology->largest_node : 1;
     uint32_t at =
-        topology->node_start[topology->node_of[job->rank]] + topology->place_of[job->rank];
+        topology->node_start[topology->node_of[job->rank]] + topology->node_rank_of[job->rank];
     return topology->ranks[(at + (next ? stride : job->size - stride)) % job->size];
 }
 
@@ -46,14 +46,14 @@ static chorale_status send_samples(const struct links *links)
 {
     struct chorale_link link;
     struct sample sample = sample_from(links->job, links->job->rank);
-    chorale_status status = network_link(links->network, neighbour(links->job, true), &link);
+    chorale_status status = net_link(links->net, neighbour(links->job, true), &link);
     for (size_t i = 0; i < SAMPLES && status == CHORALE_OK; i++) {
         struct sample *place = samples_in(links, link.outbox) + i;
         status = links->device->ops->copy(links->device, &sample, sizeof sample, place);
-        network_hold(links->network);
-        network_post(links->network, &(struct chorale_notice){&place->semaphore, sample.semaphore,
-                                                              sizeof sample.words, link.peer});
-        network_release(links->network);
+        net_lock(links->net);
+        net_post(links->net, &(struct chorale_notice){&place->semaphore, sample.semaphore,
+                                                      sizeof sample.words, link.peer});
+        net_unlock(links->net);
     }
     return status;
 }
@@ -62,11 +62,11 @@ static chorale_status send_samples(const struct links *links)
 static chorale_status poll_sample(const struct links *links, const struct sample *place)
 {
     uint64_t semaphore = 0;
-    network_hold(links->network);
-    network_progress(links->network);
-    bool is_sent = network_find_unflushed(links->network, false) == NO_PEER;
-    chorale_status status = network_check(links->network);
-    network_release(links->network);
+    net_lock(links->net);
+    net_progress(links->net);
+    bool is_sent = net_find_unflushed(links->net, false) == NO_PEER;
+    chorale_status status = net_check(links->net);
+    net_unlock(links->net);
     if (status == CHORALE_OK)
         status = fault_report(&links->job->fault);
     if (status == CHORALE_OK)
@@ -97,21 +97,21 @@ static chorale_status trade_samples(const struct links *links)
     struct chorale_link link;
     chorale_status status = send_samples(links);
     if (status == CHORALE_OK)
-        status = network_link(links->network, neighbour(links->job, false), &link);
+        status = net_link(links->net, neighbour(links->job, false), &link);
     for (size_t i = 0; i < SAMPLES && status == CHORALE_OK; i++)
         status = await_sample(links, link.peer, samples_in(links, link.inbox) + i);
     return status;
 }
 
 /* A rank's own reason is in chorale_last_error(). */
-static chorale_status count_votes(struct job *job, uint8_t own, struct obstacle *obstacle)
+static chorale_status count_votes(struct job *job, uint8_t own, struct skip_reason *obstacle)
 {
     if (own != VOTE_WORKS)
         text_append(obstacle->reason, sizeof obstacle->reason, "%s", chorale_last_error());
     uint8_t *votes = malloc(job->size);
     if (!votes)
         return fail_memory("the choice of a transport");
-    chorale_status status = meeting_gather(&job->meeting, &own, sizeof own, votes);
+    chorale_status status = rendezvous_allgather(&job->rendezvous, &own, sizeof own, votes);
     bool all_lack = true;
     for (uint32_t rank = 0; status == CHORALE_OK && rank < job->size; rank++) {
         all_lack &= votes[rank] == VOTE_LACKS;
@@ -130,25 +130,25 @@ static enum vote stand(struct links *links, const struct transport *transport)
     if ((!is_named && transport->recommend && transport->recommend() != CHORALE_OK) ||
         transport_probe(transport, links->device) != CHORALE_OK)
         return VOTE_LACKS;
-    return network_open(transport, links->job, links->device, links->carriage, &links->needs,
-                        &links->network) == CHORALE_OK
+    return net_open(transport, links->job, links->device, links->carrier_ref, &links->needs,
+                    &links->net) == CHORALE_OK
                ? VOTE_WORKS
                : VOTE_FAILS;
 }
 
-chorale_status election_hold(struct links *links, const struct transport *transport,
-                             struct obstacle *obstacle)
+chorale_status probe_net(struct links *links, const struct transport *transport,
+                         struct skip_reason *obstacle)
 {
     chorale_status status = count_votes(links->job, stand(links, transport), obstacle);
     /* The proxy serves the others' trials while this rank waits for their votes. */
-    if (status == CHORALE_OK && !*obstacle->reason && transport->posted->needs_trial)
+    if (status == CHORALE_OK && !*obstacle->reason && transport->net->needs_self_test)
         status = count_votes(
             links->job, trade_samples(links) == CHORALE_OK ? VOTE_WORKS : VOTE_FAILS, obstacle);
     if (status == CHORALE_OK && !*obstacle->reason) {
-        network_pass_trial(links->network);
+        net_pass_self_test(links->net);
     } else if (status == CHORALE_OK) {
-        network_close(links->network);
-        links->network = NULL;
+        net_close(links->net);
+        links->net = NULL;
     }
     return status;
 }

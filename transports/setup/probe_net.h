@@ -6,7 +6,7 @@
 
 /* Sets links->network if it works, and otherwise describes the obstacle. Fails only if the meeting
  * does. */
-chorale_status election_hold(struct links *links, const struct transport *transport,
-                             struct obstacle *obstacle);
+chorale_status probe_net(struct links *links, const struct transport *transport,
+                         struct skip_reason *obstacle);
 
 #endif

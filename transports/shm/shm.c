@@ -7,7 +7,7 @@
 #include "lib/device/memory.h"
 #include "lib/fd.h"
 
-#define DEED_SHARED (DEED_PRIVATE + 1)
+#define MEM_HANDLE_SHARED (MEM_HANDLE_PRIVATE + 1)
 
 static chorale_status shm_map(const struct device *device, int fd, size_t arena_bytes,
                               size_t offset, size_t bytes, struct region *out)
@@ -39,7 +39,7 @@ static void shm_release(const struct device *device, struct region *region)
 const struct mapped_ops shm_ops = {shm_create, shm_map, shm_release};
 
 static chorale_status shm_export(const struct device *device, void *address, size_t bytes,
-                                 struct deed *deed, int *fds)
+                                 struct mem_handle *mem_handle, int *fds)
 {
     (void)device;
     struct allocation allocation;
@@ -52,23 +52,25 @@ static chorale_status shm_export(const struct device *device, void *address, siz
     *fds = fcntl(allocation.fd, F_DUPFD_CLOEXEC, 0);
     if (*fds < 0)
         return fail_errno("copying its descriptor");
-    deed->kind = DEED_SHARED;
-    deed->fd_count = 1;
-    deed->base = (uintptr_t)allocation.base;
-    deed->segment_bytes[0] = allocation.bytes;
+    mem_handle->kind = MEM_HANDLE_SHARED;
+    mem_handle->fd_count = 1;
+    mem_handle->base = (uintptr_t)allocation.base;
+    mem_handle->segment_bytes[0] = allocation.bytes;
     return CHORALE_OK;
 }
 
-static chorale_status shm_map_deed(const struct device *device, const struct deed *deed,
-                                   const int *fds, struct region *out)
+static chorale_status shm_map_mem_handle(const struct device *device,
+                                         const struct mem_handle *mem_handle, const int *fds,
+                                         struct region *out)
 {
-    if (deed->process == host_process_token()) {
-        out->address = chorale_address(deed->base);
+    if (mem_handle->process == host_process_token()) {
+        out->address = chorale_address(mem_handle->base);
         return CHORALE_OK;
     }
-    if (deed->kind != DEED_SHARED || deed->fd_count != 1)
+    if (mem_handle->kind != MEM_HANDLE_SHARED || mem_handle->fd_count != 1)
         return fail(CHORALE_ERR_UNAVAILABLE, "it is private to its process");
-    return shm_map(device, *fds, deed->segment_bytes[0], 0, deed->segment_bytes[0], out);
+    return shm_map(device, *fds, mem_handle->segment_bytes[0], 0, mem_handle->segment_bytes[0],
+                   out);
 }
 
 static void shm_unmap(const struct device *device, uint32_t kind, struct region *region)
@@ -77,7 +79,7 @@ static void shm_unmap(const struct device *device, uint32_t kind, struct region 
     shm_release(device, region);
 }
 
-static const struct share_ops shm_share_ops = {shm_export, shm_map_deed, shm_unmap};
+static const struct ipc_ops shm_ipc_ops = {shm_export, shm_map_mem_handle, shm_unmap};
 
 const struct transport shm_transport = {
-    .name = "shm", .serves_cpu = true, .mapped = &shm_ops, .share = &shm_share_ops};
+    .name = "shm", .serves_cpu = true, .mapped = &shm_ops, .share = &shm_ipc_ops};

@@ -7,7 +7,7 @@
 
 static chorale_status pin(const struct device *device, struct region *region)
 {
-    struct gpu_visit visit = gpu_enter(device);
+    struct gpu_scope visit = gpu_enter(device);
     CUdeviceptr address = 0;
     CUresult result =
         driver.cuMemHostRegister(region->base, region->bytes, CU_MEMHOSTREGISTER_DEVICEMAP);
@@ -35,16 +35,16 @@ static chorale_status staged_map(const struct device *device, int fd, size_t are
     return status == CHORALE_OK ? pin(device, out) : status;
 }
 
-static void unpin(struct remains remains)
+static void unpin(struct gpu_buffer gpu_buffer)
 {
-    driver.cuMemHostUnregister(remains.base);
-    shm_ops.release(NULL, &(struct region){.base = remains.base, .bytes = remains.bytes});
+    driver.cuMemHostUnregister(gpu_buffer.base);
+    shm_ops.release(NULL, &(struct region){.base = gpu_buffer.base, .bytes = gpu_buffer.bytes});
 }
 
 static void staged_release(const struct device *device, struct region *region)
 {
     if (region->address)
-        gpu_discard(device, unpin, region_remains(region));
+        gpu_free_later(device, unpin, region_gpu_buffer(region));
     else
         shm_ops.release(device, region);
     *region = (struct region){0};

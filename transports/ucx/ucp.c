@@ -5,14 +5,14 @@
 
 struct ucp ucp;
 
-#define BINDING(name) LIBRARY_BINDING(ucp, name)
-static const struct binding bindings[] = {UCP_FUNCTIONS(BINDING)};
-static struct library library =
-    LIBRARY("libucp.so.0", "UCX library", bindings, CHORALE_ERR_UNAVAILABLE, NULL);
+#define BINDING(name) DYNLIB_SYMBOL(ucp, name)
+static const struct dynlib_symbol bindings[] = {UCP_FUNCTIONS(BINDING)};
+static struct dynlib library =
+    DYNLIB("libucp.so.0", "UCX library", bindings, CHORALE_ERR_UNAVAILABLE, NULL);
 
 chorale_status ucp_load(void)
 {
-    return library_open(&library);
+    return dynlib_open(&library);
 }
 
 chorale_status ucp_check(ucs_status_t result, const char *action)

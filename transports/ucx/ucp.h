@@ -34,7 +34,7 @@
     X(ucp_request_free)
 
 extern struct ucp {
-    UCP_FUNCTIONS(LIBRARY_FIELD)
+    UCP_FUNCTIONS(DYNLIB_FIELD)
 } ucp;
 
 chorale_status ucp_load(void);

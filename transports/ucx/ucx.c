@@ -35,13 +35,13 @@ static chorale_status ucx_probe(const struct device *device)
     return ucp_load();
 }
 
-static chorale_status ucx_open(struct fabric *fabric)
+static chorale_status ucx_open(struct net_context *net_context)
 {
-    struct ucx *ucx = fabric->state = calloc(1, sizeof *ucx);
+    struct ucx *ucx = net_context->state = calloc(1, sizeof *ucx);
     if (!ucx)
         return fail_memory("the ucx transport");
-    ucp_params_t wishes = {.field_mask = UCP_PARAM_FIELD_FEATURES,
-                           .features = UCP_FEATURE_RMA | UCP_FEATURE_AM};
+    ucp_params_t comm_options = {.field_mask = UCP_PARAM_FIELD_FEATURES,
+                                 .features = UCP_FEATURE_RMA | UCP_FEATURE_AM};
     ucp_worker_params_t worker = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
                                   .thread_mode = UCS_THREAD_MODE_SERIALIZED};
     ucp_am_handler_param_t handler = {
@@ -50,9 +50,9 @@ static chorale_status ucx_open(struct fabric *fabric)
         .id = FRAME_MESSAGE,
         .flags = UCP_AM_FLAG_WHOLE_MSG,
         .cb = ucx_take_frame,
-        .arg = fabric};
+        .arg = net_context};
     ucs_status_t result =
-        ucp.ucp_init_version(UCP_API_MAJOR, UCP_API_MINOR, &wishes, NULL, &ucx->context);
+        ucp.ucp_init_version(UCP_API_MAJOR, UCP_API_MINOR, &comm_options, NULL, &ucx->context);
     if (result == UCS_OK)
         result = ucp.ucp_worker_create(ucx->context, &worker, &ucx->worker);
     if (result == UCS_OK)
@@ -64,11 +64,11 @@ static chorale_status ucx_open(struct fabric *fabric)
     return ucp_check(result, "starting UCX");
 }
 
-static chorale_status write_greeting(const struct ucx *ucx, const struct wire *wire,
-                                     struct greeting *own)
+static chorale_status write_conn_info(const struct ucx *ucx, const struct net_conn *net_conn,
+                                      struct conn_info *own)
 {
-    const struct channel *channel = wire->state;
-    struct card card = {(uintptr_t)wire->link.inbox, ucx->address_bytes};
+    const struct channel *channel = net_conn->state;
+    struct card card = {(uintptr_t)net_conn->link.inbox, ucx->address_bytes};
     void *key;
     size_t key_bytes;
     chorale_status status = ucp_check(
@@ -86,32 +86,34 @@ static chorale_status write_greeting(const struct ucx *ucx, const struct wire *w
     return status;
 }
 
-static chorale_status ucx_attach(struct fabric *fabric, struct wire *wire, struct greeting *own)
+static chorale_status ucx_attach(struct net_context *net_context, struct net_conn *net_conn,
+                                 struct conn_info *own)
 {
-    const struct ucx *ucx = fabric->state;
-    struct channel *channel = wire->state = calloc(1, sizeof *channel);
+    const struct ucx *ucx = net_context->state;
+    struct channel *channel = net_conn->state = calloc(1, sizeof *channel);
     if (!channel)
         return fail_memory("a link");
-    channel->fabric = fabric;
+    channel->net_context = net_context;
     /* Saying what it is spares UCX from asking CUDA, which the proxy must not do. */
     ucp_mem_map_params_t boxes = {.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS |
                                                 UCP_MEM_MAP_PARAM_FIELD_LENGTH |
                                                 UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE,
-                                  .address = wire->link.inbox,
-                                  .length = 2 * fabric->box_bytes,
+                                  .address = net_conn->link.inbox,
+                                  .length = 2 * net_context->box_bytes,
                                   .memory_type = UCS_MEMORY_TYPE_HOST};
     ucs_status_t result = ucp.ucp_mem_map(ucx->context, &boxes, &channel->memory);
     if (result != UCS_OK)
         return fail(CHORALE_ERR_SYSTEM, "registering %zu bytes with UCX: %s%s", boxes.length,
-                    ucp.ucs_status_string(result), host_advise_on_locking().text);
-    return write_greeting(ucx, wire, own);
+                    ucp.ucs_status_string(result), host_memlock_hint().text);
+    return write_conn_info(ucx, net_conn, own);
 }
 
 static void note_failure(void *context, ucp_ep_h endpoint, ucs_status_t result)
 {
     (void)endpoint;
-    struct wire *wire = context;
-    wire_break(((struct channel *)wire->state)->fabric, wire, ucp_check(result, "its endpoint"));
+    struct net_conn *net_conn = context;
+    net_conn_break(((struct channel *)net_conn->state)->net_context, net_conn,
+                   ucp_check(result, "its endpoint"));
 }
 
 /* Only later releases have a query for this. */
@@ -127,11 +129,11 @@ static bool is_on_sockets(ucp_ep_h endpoint)
     return lane && sscanf(lane, "%*s %63s", first_lane) == 1 && strstr(first_lane, ":tcp/");
 }
 
-static chorale_status ucx_join(struct fabric *fabric, struct wire *wire,
-                               const struct greeting *theirs)
+static chorale_status ucx_join(struct net_context *net_context, struct net_conn *net_conn,
+                               const struct conn_info *theirs)
 {
-    const struct ucx *ucx = fabric->state;
-    struct channel *channel = wire->state;
+    const struct ucx *ucx = net_context->state;
+    struct channel *channel = net_conn->state;
     struct card card;
     memcpy(&card, theirs->data, sizeof card);
     if (theirs->bytes < sizeof card || card.address_bytes > theirs->bytes - sizeof card)
@@ -142,12 +144,12 @@ static chorale_status ucx_join(struct fabric *fabric, struct wire *wire,
                                           UCP_EP_PARAM_FIELD_ERR_HANDLER,
                             .address = (const ucp_address_t *)address,
                             .err_mode = UCP_ERR_HANDLING_MODE_PEER,
-                            .err_handler = {note_failure, wire}};
+                            .err_handler = {note_failure, net_conn}};
     channel->peer_inbox = card.inbox;
     ucs_status_t result = ucp.ucp_ep_create(ucx->worker, &peer, &channel->endpoint);
     if (result == UCS_OK)
         channel->first_flush = ucp.ucp_ep_flush_nbx(channel->endpoint, &(ucp_request_param_t){0});
-    wire->in_flight = result == UCS_OK;
+    net_conn->in_flight = result == UCS_OK;
     channel->is_on_sockets = result == UCS_OK && is_on_sockets(channel->endpoint);
     if (result == UCS_OK)
         result =
@@ -155,18 +157,19 @@ static chorale_status ucx_join(struct fabric *fabric, struct wire *wire,
     return ucp_check(result, "making an endpoint");
 }
 
-static void ucx_detach(struct fabric *fabric, struct wire *wire)
+static void ucx_detach(struct net_context *net_context, struct net_conn *net_conn)
 {
-    struct ucx *ucx = fabric->state;
-    struct channel *channel = wire->state;
-    ucx->is_wiring_up |= channel->endpoint ? channel->is_on_sockets &&
-                                                 ucp_poll(&channel->first_flush) == UCS_INPROGRESS
-                                           : wire->out_fd >= 0; /* the peer may have begun */
-    if (channel->key && !wire->in_flight) { /* otherwise a put may need it until the end */
+    struct ucx *ucx = net_context->state;
+    struct channel *channel = net_conn->state;
+    ucx->is_link_table_up |=
+        channel->endpoint
+            ? channel->is_on_sockets && ucp_poll(&channel->first_flush) == UCS_INPROGRESS
+            : net_conn->out_fd >= 0;            /* the peer may have begun */
+    if (channel->key && !net_conn->in_flight) { /* otherwise a put may need it until the end */
         ucp.ucp_rkey_destroy(channel->key);
         channel->key = NULL;
     }
-    wire->diversion_count = 0;
+    net_conn->zero_copy_range_count = 0;
     channel->next = ucx->closing;
     ucx->closing = channel;
 }
@@ -193,13 +196,13 @@ static void close_endpoints(const struct ucx *ucx)
     }
 }
 
-static void ucx_close(struct fabric *fabric)
+static void ucx_close(struct net_context *net_context)
 {
     static _Atomic(struct ucx *) abandoned;
-    struct ucx *ucx = fabric->state;
+    struct ucx *ucx = net_context->state;
     /* Closing an endpoint in the middle of UCX's own handshake can abort the process. */
-    if (ucx->is_wiring_up) {
-        fabric->boxes_are_in_use = true;
+    if (ucx->is_link_table_up) {
+        net_context->boxes_are_in_use = true;
         ucx->next = atomic_exchange(&abandoned, ucx);
         return;
     }
@@ -221,20 +224,20 @@ static void ucx_close(struct fabric *fabric)
     free(ucx);
 }
 
-static const struct posted_ops ucx_ops = {.needs_trial = true,
-                                          .diverts = true,
-                                          .open = ucx_open,
-                                          .attach = ucx_attach,
-                                          .join = ucx_join,
-                                          .send = ucx_send,
-                                          .receive = ucx_receive,
-                                          .holds_back = ucx_holds_back,
-                                          .detach = ucx_detach,
-                                          .close = ucx_close};
+static const struct net_ops ucx_ops = {.needs_self_test = true,
+                                       .has_zero_copy = true,
+                                       .open = ucx_open,
+                                       .attach = ucx_attach,
+                                       .join = ucx_join,
+                                       .send = ucx_send,
+                                       .receive = ucx_receive,
+                                       .holds_back = ucx_holds_back,
+                                       .detach = ucx_detach,
+                                       .close = ucx_close};
 
 const struct transport ucx_transport = {.name = "ucx",
                                         .serves_cpu = true,
                                         .serves_gpu = true,
                                         .probe = ucx_probe,
                                         .recommend = ucx_recommend,
-                                        .posted = &ucx_ops};
+                                        .net = &ucx_ops};

@@ -24,7 +24,7 @@ struct ucx {
     ucp_address_t *address;
     size_t address_bytes;
     struct channel *closing; /* a list */
-    bool is_wiring_up;       /* one of those */
+    bool is_link_table_up;   /* one of those */
     struct ucx *next;
 };
 
@@ -42,7 +42,7 @@ struct parcel {
 };
 
 struct channel {
-    const struct fabric *fabric;
+    const struct net_context *net_context;
     ucp_mem_h memory;
     ucp_ep_h endpoint;
     ucp_rkey_h key;
@@ -58,8 +58,8 @@ struct channel {
 ucs_status_t ucx_take_frame(void *context, const void *header, size_t header_bytes, void *data,
                             size_t bytes, const ucp_am_recv_param_t *facts);
 
-bool ucx_send(struct fabric *fabric, struct wire *wire);
-bool ucx_receive(struct fabric *fabric);
-bool ucx_holds_back(struct fabric *fabric, struct wire *wire);
+bool ucx_send(struct net_context *net_context, struct net_conn *net_conn);
+bool ucx_receive(struct net_context *net_context);
+bool ucx_holds_back(struct net_context *net_context, struct net_conn *net_conn);
 
 #endif

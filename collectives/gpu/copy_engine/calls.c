@@ -8,7 +8,7 @@
 struct lowering {
     struct track track;
     const struct call *call;
-    struct walk walk;
+    struct plan_iter walk;
     struct mark_args marks;
 };
 
@@ -35,37 +35,38 @@ struct stage {
 static uint32_t find_peers(const struct lowering *lowering, const struct side *side,
                            struct cursor cursor, bool *has_buffer)
 {
-    const struct roster *roster = &lowering->track.engine->station.shop->planner.roster;
+    const struct rank_table *rank_table = &lowering->track.engine->station.ctx->planner.rank_table;
     uint32_t peers = 0;
-    for (uint32_t i = 0; i < side_leg_count(side, 1); i++) {
-        struct leg leg = side_leg(side, cursor, i);
-        if (leg.kind == LEG_LANE)
-            peers |= 1u << roster->ranks[leg.entry];
-        *has_buffer |= leg.kind == LEG_BUFFER;
+    for (uint32_t i = 0; i < side_end_count(side, 1); i++) {
+        struct move_end move_end = side_end(side, cursor, i);
+        if (move_end.kind == END_LANE)
+            peers |= 1u << rank_table->ranks[move_end.entry];
+        *has_buffer |= move_end.kind == END_BUFFER;
     }
-    return peers & ~(1u << roster->rank);
+    return peers & ~(1u << rank_table->rank);
 }
 
 static void gather_stage(const struct lowering *lowering, const struct step *step, uint64_t offset,
                          struct stage *stage)
 {
-    const struct walk *walk = &lowering->walk;
-    uint8_t slot = offset / walk->tiling->slice_bytes % ENGINE_DEPTH;
+    const struct plan_iter *walk = &lowering->walk;
+    uint8_t slot = offset / walk->tiling->slice_bytes % CE_DEPTH;
     stage->step = step;
-    stage->from = (struct slots){0, step->from.channel, slot, false};
-    stage->to = (struct slots){0, step->to.channel, slot, true};
+    stage->from = (struct slots){0, step->from.lane_class, slot, false};
+    stage->to = (struct slots){0, step->to.lane_class, slot, true};
     stage->move_count = 0;
-    for (struct cursor cursor = {offset, 0}; cursor.item < step->share.items; cursor.item++) {
-        struct stint stint = move_stint(walk, step, cursor, 0);
-        struct span span = stint_span(walk, &stint, cursor);
+    for (struct cursor cursor = {offset, 0}; cursor.item < step->parts.items; cursor.item++) {
+        struct tile_range tile_range = move_tile_range(walk, step, cursor, 0);
+        struct slice_range span = tile_slice(walk, &tile_range, cursor);
         if (span.is_skipped)
             continue;
         struct move *move = &stage->moves[stage->move_count++];
         *move = (struct move){
-            .part_bytes = stint.part_bytes,
+            .part_bytes = tile_range.part_bytes,
             .bytes = span.bytes,
-            .input = chorale_address((uintptr_t)lowering->call->input + stint.input + offset),
-            .output = chorale_address((uintptr_t)lowering->call->output + stint.output + offset)};
+            .input = chorale_address((uintptr_t)lowering->call->input + tile_range.input + offset),
+            .output =
+                chorale_address((uintptr_t)lowering->call->output + tile_range.output + offset)};
         move->from_peers = find_peers(lowering, &step->from, cursor, &(bool){false});
         move->to_peers = find_peers(lowering, &step->to, cursor, &move->writes_output);
         stage->from.peers |= move->from_peers;
@@ -81,14 +82,15 @@ static void add_marks(struct lowering *lowering, const struct stage *stage, bool
                            (uint32_t)__builtin_ctz(peers), move->part_bytes, &lowering->marks);
 }
 
-static void fold_move(struct lowering *lowering, const struct stage *stage, const struct move *move)
+static void reduce_move(struct lowering *lowering, const struct stage *stage,
+                        const struct move *move)
 {
     const struct operands *operands = &lowering->marks.operands;
-    struct fold_args args = {.type = operands->type,
-                             .op = step_op(stage->step, operands->op),
-                             .divisor = stage->step->divides ? operands->divisor : 0,
-                             .bytes = move->bytes,
-                             .source_count = lowering->marks.size};
+    struct reduce_args args = {.type = operands->type,
+                               .op = step_op(stage->step, operands->op),
+                               .divisor = stage->step->divides ? operands->divisor : 0,
+                               .bytes = move->bytes,
+                               .source_count = lowering->marks.size};
     for (uint32_t rank = 0; rank < args.source_count; rank++) {
         args.sources[rank] = move->from_peers >> rank & 1
                                  ? track_slot(&lowering->track, stage->from, rank)
@@ -98,7 +100,7 @@ static void fold_move(struct lowering *lowering, const struct stage *stage, cons
     }
     if (move->writes_output)
         args.sinks[args.sink_count++] = move->output;
-    track_fold(&lowering->track, &args);
+    track_reduce(&lowering->track, &args);
 }
 
 static void copy_move(struct track *track, const struct stage *stage, const struct move *move)
@@ -124,8 +126,8 @@ static void run_stage(struct lowering *lowering, const struct stage *stage, bool
     }
     track_claim(track, stage->to);
     for (const struct move *move = stage->moves; move < stage->moves + stage->move_count; move++) {
-        if (stage->step->folds)
-            fold_move(lowering, stage, move);
+        if (stage->step->reduces)
+            reduce_move(lowering, stage, move);
         else
             copy_move(track, stage, move);
     }
@@ -155,21 +157,21 @@ static chorale_status skip_call(struct engine *engine, const struct call *call)
 chorale_status engine_enqueue_call(struct launcher *launcher, const struct call *call)
 {
     struct engine *engine = engine_of(launcher);
-    const struct workshop *shop = launcher->shop;
+    const struct exec_context *ctx = launcher->ctx;
     if (call->is_refused)
         return skip_call(engine, call);
 
     struct plan plan;
-    plan_call(&shop->planner, call, &plan);
+    plan_call(&ctx->planner, call, &plan);
     const struct tiling tiling = {.tile_bytes = chorale_tile_stride(plan.part_bytes, 1),
-                                  .slice_bytes = (uint32_t)shop->layout.engine_slot_bytes,
+                                  .slice_bytes = (uint32_t)ctx->layout.ce_slot_bytes,
                                   .workers = 1};
     struct lowering lowering = {
-        .call = call, .walk = {&plan, &tiling, call->extents, shop->planner.roster.seats}};
+        .call = call, .walk = {&plan, &tiling, call->extents, ctx->planner.rank_table.part_ranks}};
     struct track *track = &lowering.track;
     struct stage stage;
     track_begin(engine, track);
-    track_start_marks(track, operands_of(shop, call), &lowering.marks);
+    track_start_marks(track, operands_of(ctx, call), &lowering.marks);
 
     for (uint32_t i = 0; i < plan.step_count; i++) {
         gather_stage(&lowering, &plan.steps[i], 0, &stage);

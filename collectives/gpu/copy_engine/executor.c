@@ -15,8 +15,8 @@ EMBED(FATBIN_FOLDER, kernels);
 
 static chorale_status allocate_state(struct engine *engine)
 {
-    const struct workshop *shop = engine->station.shop;
-    const struct device *device = &shop->device;
+    const struct exec_context *ctx = engine->station.ctx;
+    const struct device *device = &ctx->device;
     void *sight = NULL, *memory = NULL;
     chorale_status status =
         device->ops->allocate(device, MEMORY_HOST, sizeof *engine->sight, &sight);
@@ -28,20 +28,20 @@ static chorale_status allocate_state(struct engine *engine)
         return status;
     struct ledger ledger = {0};
     for (size_t i = 0; i < LENGTH(ledger.calls); i++)
-        ledger.calls[i] = shop->layout.first_count;
-    for (uint32_t rank = 0; rank < shop->job.size; rank++) {
+        ledger.calls[i] = ctx->layout.first_count;
+    for (uint32_t rank = 0; rank < ctx->job.size; rank++) {
         ledger.healths[rank] = engine_health(engine, rank);
         ledger.doorbells[rank] = &ledger.healths[rank]->doorbell.is_rung;
     }
     return gpu_copy(device, &ledger, sizeof ledger, engine->ledger);
 }
 
-static chorale_status build(struct workshop *shop, struct engine *engine)
+static chorale_status build(struct exec_context *ctx, struct engine *engine)
 {
     static const char *const names[CHORES + 1] = {"chorale_stamp", "chorale_check", "chorale_fold"};
-    chorale_status status = station_open(shop, &engine->station);
+    chorale_status status = station_open(ctx, &engine->station);
     if (status == CHORALE_OK)
-        status = kernels_load_named(&shop->device, kernels_fatbin, names, engine->chores);
+        status = kernels_load_named(&ctx->device, kernels_fatbin, names, engine->chores);
     if (status == CHORALE_OK)
         status = allocate_state(engine);
     if (status != CHORALE_OK)
@@ -52,13 +52,13 @@ static chorale_status build(struct workshop *shop, struct engine *engine)
     return CHORALE_OK;
 }
 
-static chorale_status stream_open(struct workshop *shop, void **state)
+static chorale_status stream_open(struct exec_context *ctx, void **state)
 {
     struct engine *engine = *state = calloc(1, sizeof *engine);
     if (!engine)
         return fail_memory("the stream executor");
-    struct gpu_visit visit = gpu_enter(&shop->device);
-    chorale_status status = build(shop, engine);
+    struct gpu_scope visit = gpu_enter(&ctx->device);
+    chorale_status status = build(ctx, engine);
     gpu_leave(visit);
     return status;
 }
@@ -82,7 +82,7 @@ static chorale_status stream_count_zero_copies(void *state, uint64_t *count)
 static void stream_close(void *state)
 {
     struct engine *engine = state;
-    const struct device *device = &engine->station.shop->device;
+    const struct device *device = &engine->station.ctx->device;
     station_close(&engine->station);
     device->ops->release(device, MEMORY_LOCAL, sizeof *engine->ledger, engine->ledger);
     device->ops->release(device, MEMORY_HOST, sizeof *engine->sight, engine->sight);
@@ -96,4 +96,4 @@ const struct executor_ops stream_executor = {.open = stream_open,
                                              .count_zero_copies = stream_count_zero_copies,
                                              .release = station_release,
                                              .close = stream_close,
-                                             .tidy = gpu_clear_debris};
+                                             .free_deferred = gpu_free_deferred};

@@ -1,6 +1,6 @@
 /* How streams hand pieces to each other, and what their short kernels get.
  *
- * A lane is ENGINE_DEPTH slots in the receiver's inbox. Piece k of a collective uses slot
+ * A lane is CE_DEPTH slots in the receiver's inbox. Piece k of a collective uses slot
  * k % depth. A graph freezes the values of its waits, so a slot has two bells instead of counters.
  *
  * Sender:    S1 wait for `room`, and silence it; fill the slot; S2 ring `data`.
@@ -26,9 +26,9 @@
 #include "collectives/gpu/kernel/args.h"
 #include "collectives/gpu/kernel/stored_args.h"
 
-#define MOST_MARKS (CHANNEL_PAIR * MAX_FAN) /* and the threads of a kernel that takes them */
-#define FOLD_THREADS 256
-#define FOLD_VECTOR_BYTES 16
+#define MOST_MARKS (LANES_PAIR * MAX_FAN) /* and the threads of a kernel that takes them */
+#define REDUCE_THREADS 256
+#define REDUCE_VECTOR_BYTES 16
 
 /* A stream waits until the two halves, as one number, are at least 1. */
 struct bell {
@@ -42,7 +42,7 @@ struct stamp {
 
 /* In shared host memory. A rank has one for each peer and channel, which that peer writes. */
 struct porch {
-    struct bell data[ENGINE_DEPTH], room[ENGINE_DEPTH];
+    struct bell data[CE_DEPTH], room[CE_DEPTH];
     struct stamp stamps[2];
 };
 
@@ -58,7 +58,7 @@ union wait_note {
     uint64_t word; /* 0 while it is not waiting */
     struct {
         uint32_t peers; /* a bit for each */
-        uint8_t kind, channel, slot, is_seen;
+        uint8_t kind, lane_class, slot, is_seen;
     } is;
 };
 
@@ -76,7 +76,7 @@ struct sight {
 struct ledger {
     uint64_t calls[MOST_MARKS]; /* each thread counts them, which saves a barrier */
     uint64_t scales[MAX_FAN];   /* the ranks' factors in the latest collective */
-    uint32_t stamped[CHANNEL_PAIR][MAX_FAN], checked[CHANNEL_PAIR][MAX_FAN];
+    uint32_t stamped[LANES_PAIR][MAX_FAN], checked[LANES_PAIR][MAX_FAN];
     struct health *healths[MAX_FAN];
     uint32_t *doorbells[MAX_FAN];
 };
@@ -92,12 +92,12 @@ struct mark_args {
     struct mark {
         struct porch *porch; /* the receiver's */
         uint64_t part_bytes;
-        uint32_t peer, channel;
+        uint32_t peer, lane_class;
     } marks[MOST_MARKS];
 };
 
 /* Source r is rank r's. */
-struct fold_args {
+struct reduce_args {
     const struct ledger *ledger;
     uint32_t type, op, divisor;
     uint32_t bytes, vector_bytes; /* the first so many are whole, aligned vectors */

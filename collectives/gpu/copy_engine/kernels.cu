@@ -18,11 +18,11 @@ __device__ __forceinline__ void note_call(const mark_args &args, chorale_signatu
     args.ledger->scales[args.rank] = scale;
     chorale_semaphore_set(&args.sight->call.count, call.count);
     chorale_semaphore_set(&args.sight->call.tag, call.tag);
-    journal_write(&args.home.watch->journal, earlier_calls, call);
+    call_log_write(&args.home.watch->call_log, earlier_calls, call);
 }
 
 template <typename Format, typename Packed>
-__device__ __forceinline__ void fold_range(const fold_args &args, uint32_t start, uint32_t end)
+__device__ __forceinline__ void reduce_range(const reduce_args &args, uint32_t start, uint32_t end)
 {
     const uint32_t first = start + (blockIdx.x * blockDim.x + threadIdx.x) * sizeof(Packed);
     for (uint32_t at = first; at < end; at += gridDim.x * blockDim.x * sizeof(Packed)) {
@@ -57,7 +57,7 @@ extern "C" __global__ void chorale_stamp(const __grid_constant__ mark_args args)
     if (threadIdx.x >= args.count)
         return;
     const auto &mark = args.marks[threadIdx.x];
-    stamp &own = mark.porch->stamps[ledger.stamped[mark.channel][mark.peer]++ % 2];
+    stamp &own = mark.porch->stamps[ledger.stamped[mark.lane_class][mark.peer]++ % 2];
     own = {signature_of_part(call, mark.part_bytes), scale}; /* C1 */
 }
 
@@ -67,7 +67,7 @@ extern "C" __global__ void chorale_check(const __grid_constant__ mark_args args)
         return;
     ledger &ledger = *args.ledger;
     const auto &mark = args.marks[threadIdx.x];
-    const stamp &got = mark.porch->stamps[ledger.checked[mark.channel][mark.peer]++ % 2];
+    const stamp &got = mark.porch->stamps[ledger.checked[mark.lane_class][mark.peer]++ % 2];
     chorale_signature theirs = {chorale_semaphore_peek(&got.signature.count),
                                 chorale_semaphore_peek(&got.signature.tag)};
     chorale_signature mine = signature_of_part(args.operands.signature, mark.part_bytes);
@@ -83,13 +83,13 @@ extern "C" __global__ void chorale_check(const __grid_constant__ mark_args args)
     health_spoil(health, mark.peer); /* C2 */
 }
 
-extern "C" __global__ void __launch_bounds__(FOLD_THREADS)
-    chorale_fold(const __grid_constant__ fold_args args)
+extern "C" __global__ void __launch_bounds__(REDUCE_THREADS)
+    chorale_fold(const __grid_constant__ reduce_args args)
 {
-    static_assert(sizeof(uint4) == FOLD_VECTOR_BYTES);
+    static_assert(sizeof(uint4) == REDUCE_VECTOR_BYTES);
     with_format(args.type, [&](auto format) {
         using Format = decltype(format);
-        fold_range<Format, uint4>(args, 0, args.vector_bytes);
-        fold_range<Format, typename Format::stored>(args, args.vector_bytes, args.bytes);
+        reduce_range<Format, uint4>(args, 0, args.vector_bytes);
+        reduce_range<Format, typename Format::stored>(args, args.vector_bytes, args.bytes);
     });
 }

@@ -5,23 +5,23 @@
 /* From the GPU's address of something in this rank's bells to the host's. */
 static void *on_host(const struct engine *engine, const void *address)
 {
-    const struct region *arena = &engine->station.shop->links.bells->arenas[0].region;
+    const struct region *arena = &engine->station.ctx->links.flag_links->arenas[0].region;
     return (char *)arena->base + ((const char *)address - arena->address);
 }
 
 static struct health *health_on_host(const struct engine *engine, uint32_t rank)
 {
-    const struct links *bells = engine->station.shop->links.bells;
-    return rank == bells->job->rank ? on_host(engine, bells->board) : bells->peers[rank].board.base;
+    const struct links *flag_links = engine->station.ctx->links.flag_links;
+    return rank == flag_links->job->rank ? on_host(engine, flag_links->board)
+                                         : flag_links->peers[rank].board.base;
 }
 
 static void visit_slots(const struct engine *engine, void (*visit)(struct porch *, uint32_t slot))
 {
-    const struct job *job = &engine->station.shop->job;
+    const struct job *job = &engine->station.ctx->job;
     for (uint32_t peer = 0; peer < job->size; peer++)
-        for (uint32_t i = 0; peer != job->rank && i < CHANNEL_PAIR * ENGINE_DEPTH; i++)
-            visit(on_host(engine, engine_porch(engine, peer, i / ENGINE_DEPTH, false)),
-                  i % ENGINE_DEPTH);
+        for (uint32_t i = 0; peer != job->rank && i < LANES_PAIR * CE_DEPTH; i++)
+            visit(on_host(engine, engine_porch(engine, peer, i / CE_DEPTH, false)), i % CE_DEPTH);
 }
 
 static void give_room(struct porch *porch, uint32_t slot)
@@ -32,7 +32,7 @@ static void give_room(struct porch *porch, uint32_t slot)
 void engine_set_bells(const struct engine *engine)
 {
     visit_slots(engine, give_room);
-    health_on_host(engine, engine->station.shop->job.rank)->is_sound.is_rung = 1;
+    health_on_host(engine, engine->station.ctx->job.rank)->is_sound.is_rung = 1;
 }
 
 static void open_bell(struct bell *bell)
@@ -63,7 +63,7 @@ void engine_open_bells(const struct watchdog *watchdog)
 /* A bit for each rank that keeps the wait from ending. */
 static uint32_t find_silent(const struct engine *engine, union wait_note note)
 {
-    const struct job *job = &engine->station.shop->job;
+    const struct job *job = &engine->station.ctx->job;
     const struct health *health = health_on_host(engine, job->rank);
     if (note.is.kind == WAITS_FOR_HEALTH)
         return bell_is_rung(&health->is_sound) ? 0 : 1u << health->spoiler % job->size;
@@ -77,7 +77,7 @@ static uint32_t find_silent(const struct engine *engine, union wait_note note)
     for (uint32_t peers = note.is.peers; peers; peers &= peers - 1) {
         uint32_t peer = (uint32_t)__builtin_ctz(peers);
         const struct porch *porch =
-            on_host(engine, engine_porch(engine, peer, note.is.channel, false));
+            on_host(engine, engine_porch(engine, peer, note.is.lane_class, false));
         const struct bell *bells = note.is.kind == WAITS_FOR_DATA ? porch->data : porch->room;
         silent |= (uint32_t)!bell_is_rung(&bells[note.is.slot]) << peer;
     }

@@ -5,7 +5,7 @@
 #include "collectives/gpu/copy_engine/flags.h"
 #include "collectives/gpu/executor.h"
 
-enum chore { CHORE_STAMP, CHORE_CHECK, CHORE_FOLD, CHORES };
+enum chore { CHORE_STAMP, CHORE_CHECK, CHORE_REDUCE, CHORES };
 
 struct engine {
     struct station station;
@@ -34,17 +34,17 @@ void engine_open_bells(const struct watchdog *watchdog);
 
 /* These two are as the GPU sees them. */
 static inline struct porch *engine_porch(const struct engine *engine, uint32_t peer,
-                                         uint32_t channel, bool is_the_peers)
+                                         uint32_t lane_class, bool is_the_peers)
 {
-    const struct chorale_link *link = &engine->station.shop->links.bells->peers[peer].link;
-    return (struct porch *)(is_the_peers ? link->outbox : link->inbox) + channel;
+    const struct chorale_link *link = &engine->station.ctx->links.flag_links->peers[peer].link;
+    return (struct porch *)(is_the_peers ? link->outbox : link->inbox) + lane_class;
 }
 
 static inline struct health *engine_health(const struct engine *engine, uint32_t rank)
 {
-    const struct links *bells = engine->station.shop->links.bells;
-    return (struct health *)(rank == bells->job->rank ? bells->board
-                                                      : bells->peers[rank].board.address);
+    const struct links *flag_links = engine->station.ctx->links.flag_links;
+    return (struct health *)(rank == flag_links->job->rank ? flag_links->board
+                                                           : flag_links->peers[rank].board.address);
 }
 
 #endif

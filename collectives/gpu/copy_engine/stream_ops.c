@@ -64,10 +64,10 @@ static void write_note(struct track *track, union wait_note note)
 
 char *track_slot(const struct track *track, struct slots slots, uint32_t peer)
 {
-    const struct workshop *shop = track->engine->station.shop;
-    const struct chorale_link *link = &shop->links.peers[peer].link;
+    const struct exec_context *ctx = track->engine->station.ctx;
+    const struct chorale_link *link = &ctx->links.peers[peer].link;
     return (slots.sends ? link->outbox : link->inbox) +
-           layout_engine_slot_offset(&shop->layout, slots.channel, slots.slot);
+           inbox_ce_slot_offset(&ctx->layout, slots.lane_class, slots.slot);
 }
 
 /* Of the first peer among `peers`: the one that this rank waits for, or the one that it rings. */
@@ -75,7 +75,7 @@ static struct bell *bell_of(const struct track *track, struct slots slots, uint3
                             bool rings)
 {
     struct porch *porch =
-        engine_porch(track->engine, (uint32_t)__builtin_ctz(peers), slots.channel, rings);
+        engine_porch(track->engine, (uint32_t)__builtin_ctz(peers), slots.lane_class, rings);
     return &(slots.sends == rings ? porch->data : porch->room)[slots.slot];
 }
 
@@ -85,7 +85,7 @@ void track_claim(struct track *track, struct slots slots)
         return;
     write_note(track,
                (union wait_note){.is = {slots.peers, slots.sends ? WAITS_FOR_ROOM : WAITS_FOR_DATA,
-                                        slots.channel, slots.slot, false}});
+                                        slots.lane_class, slots.slot, false}});
     for (uint32_t peers = slots.peers; peers; peers &= peers - 1)
         await_bell(track, bell_of(track, slots, peers, false));
     write_note(track, (union wait_note){0});
@@ -103,14 +103,14 @@ void track_await_health(struct track *track)
 {
     const struct engine *engine = track->engine;
     write_note(track, (union wait_note){.is.kind = WAITS_FOR_HEALTH});
-    await_bell(track, &engine_health(engine, engine->station.shop->job.rank)->is_sound);
+    await_bell(track, &engine_health(engine, engine->station.ctx->job.rank)->is_sound);
     write_note(track, (union wait_note){0});
 }
 
 void track_answer_doorbell(struct track *track, bool waits)
 {
     const struct engine *engine = track->engine;
-    struct bell *doorbell = &engine_health(engine, engine->station.shop->job.rank)->doorbell;
+    struct bell *doorbell = &engine_health(engine, engine->station.ctx->job.rank)->doorbell;
     if (waits) {
         write_note(track, (union wait_note){.is.kind = WAITS_FOR_DOORBELL});
         await_bell(track, doorbell);
@@ -135,22 +135,22 @@ static void launch(struct track *track, enum chore chore, uint32_t blocks, uint3
 }
 
 /* Its blocks wait for nothing, so it may have all the multiprocessors that the settings allow. */
-void track_fold(struct track *track, struct fold_args *args)
+void track_reduce(struct track *track, struct reduce_args *args)
 {
-    const struct workshop *shop = track->engine->station.shop;
+    const struct exec_context *ctx = track->engine->station.ctx;
     uint64_t bits = 0;
     for (uint32_t i = 0; i < args->source_count; i++)
         bits |= (uintptr_t)args->sources[i];
     for (uint32_t i = 0; i < args->sink_count; i++)
         bits |= (uintptr_t)args->sinks[i];
     args->ledger = track->engine->ledger;
-    args->vector_bytes = bits % FOLD_VECTOR_BYTES ? 0 : args->bytes & -FOLD_VECTOR_BYTES;
+    args->vector_bytes = bits % REDUCE_VECTOR_BYTES ? 0 : args->bytes & -REDUCE_VECTOR_BYTES;
     uint64_t most =
-        setting_or(shop->job.settings.max_blocks, 4 * (uint64_t)shop->device.multiprocessors);
+        setting_or(ctx->job.settings.max_blocks, 4 * (uint64_t)ctx->device.multiprocessors);
     uint64_t blocks =
-        min_u64(divide_up(args->bytes, (uint64_t)FOLD_THREADS * FOLD_VECTOR_BYTES), most);
+        min_u64(divide_up(args->bytes, (uint64_t)REDUCE_THREADS * REDUCE_VECTOR_BYTES), most);
     if (blocks)
-        launch(track, CHORE_FOLD, (uint32_t)blocks, FOLD_THREADS, args);
+        launch(track, CHORE_REDUCE, (uint32_t)blocks, REDUCE_THREADS, args);
 }
 
 void track_start_marks(const struct track *track, struct operands operands, struct mark_args *args)
@@ -160,16 +160,16 @@ void track_start_marks(const struct track *track, struct operands operands, stru
                                .sight = engine->sight,
                                .ledger = engine->ledger,
                                .operands = operands,
-                               .rank = engine->station.shop->job.rank,
-                               .size = engine->station.shop->job.size};
+                               .rank = engine->station.ctx->job.rank,
+                               .size = engine->station.ctx->job.size};
 }
 
 void track_add_mark(const struct track *track, struct slots slots, uint32_t peer,
                     uint64_t part_bytes, struct mark_args *args)
 {
     args->marks[args->count++] =
-        (struct mark){engine_porch(track->engine, peer, slots.channel, slots.sends), part_bytes,
-                      peer, slots.channel};
+        (struct mark){engine_porch(track->engine, peer, slots.lane_class, slots.sends), part_bytes,
+                      peer, slots.lane_class};
 }
 
 void track_stamp(struct track *track, struct mark_args *args)

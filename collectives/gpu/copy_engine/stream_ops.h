@@ -17,7 +17,7 @@ struct track {
 /* The same slot in the lanes to or from several peers. */
 struct slots {
     uint32_t peers; /* a bit for each */
-    uint8_t channel, slot;
+    uint8_t lane_class, slot;
     bool sends;
 };
 
@@ -32,7 +32,7 @@ void track_hand_over(struct track *track, struct slots slots);
 
 void track_copy(struct track *track, const void *from, uint64_t bytes, void *to);
 void track_write(struct track *track, uint64_t *to, uint64_t value);
-void track_fold(struct track *track, struct fold_args *args);
+void track_reduce(struct track *track, struct reduce_args *args);
 
 /* Arguments that have no marks yet. */
 void track_start_marks(const struct track *track, struct operands operands, struct mark_args *args);

@@ -35,7 +35,7 @@ chorale_status engine_enqueue_transfers(struct launcher *launcher, const struct 
     struct stored_transfers stored;
     chorale_status status = stored_begin(launcher, batch, &stored);
     stored.args.doorbells = engine->ledger->doorbells;
-    uint32_t rounds = count_rounds(&launcher->shop->layout.transfers, batch);
+    uint32_t rounds = count_rounds(&launcher->ctx->layout.transfers, batch);
     for (uint32_t round = 0; round < rounds && status == CHORALE_OK; round++) {
         struct track track;
         track_begin(engine, &track);

@@ -54,21 +54,21 @@ struct call_args {
     struct operands operands;
     uint64_t input, output;
     const struct chorale_link *links; /* by roster entry */
-    struct chorale_lane_set channels[CHANNEL_PAIR];
+    struct chorale_lane_set lanes[LANES_PAIR];
     uint64_t mailboxes_offset;
     uint64_t part_bytes;
     struct direct_keys keys;
     uint32_t rank, size;
     bool is_rooted; /* so ranks may finish without hearing from each other */
     bool offers;    /* to go direct */
-    uint8_t opening_channel;
+    uint8_t opening_lane_class;
     struct tiling tiling;
 };
 
 /* The plan's extents are a second argument, whose capacity is in the kernel's name. */
 struct pipeline_args {
     struct call_args call;
-    const uint32_t *seats;
+    const uint32_t *part_ranks;
     struct chorale_fifo fifo;
     bool continues; /* the packet kernel has done the small parts, and has counted the call */
     struct plan plan;
@@ -79,13 +79,13 @@ struct pipeline_args {
 struct intranode_step {
     uint64_t parts;
     struct intranode_side {
-        uint64_t legs; /* the rank at a lane's other end, or INTRANODE_BUFFER */
-        uint32_t count, channel;
+        uint64_t move_ends; /* the rank at a lane's other end, or INTRANODE_BUFFER */
+        uint32_t count, lane_class;
     } sides[2];                  /* from, to */
     uint32_t items, unit_shift;  /* a unit is so many bytes of one item */
     uint32_t slice_units, units; /* in a slice, and in all */
     uint32_t divisor;
-    bool folds;
+    bool reduces;
 };
 
 struct intranode_args {
@@ -113,9 +113,9 @@ struct packet_args {
     uint32_t half_bytes;
     uint32_t bits;   /* the low ones of all addresses and sizes, joined by `|` */
     bool gives_same; /* every peer gets what the first entry says */
-    bool folds;
+    bool reduces;
     struct packet_phase give, hear, tell, take;
-    const char *fold_input;
+    const char *reduce_input;
     char *middle_output; /* may be NULL */
 
     struct packet_copy {
@@ -154,9 +154,9 @@ static inline bool operands_are_common_sum(const struct operands *operands)
 static inline enum packet_scope packet_scope_of(const struct packet_args *args)
 {
     if (args->operands.op == OP_PREMUL_SUM ||
-        (args->folds && !operands_are_common_sum(&args->operands)))
+        (args->reduces && !operands_are_common_sum(&args->operands)))
         return PACKETS_ANY;
-    if (args->gives_same && args->folds && !args->tell.peers && !args->take.peers &&
+    if (args->gives_same && args->reduces && !args->tell.peers && !args->take.peers &&
         !args->own.bytes)
         return args->bits ? PACKETS_RAGGED_SUM : PACKETS_SUM;
     return args->bits ? PACKETS_ANY : PACKETS_COMMON;

@@ -74,7 +74,7 @@ __device__ __forceinline__ bool is_whole_vectors(const Unit &unit)
 /* For a unit of whole vectors, and of up to UNIT_BYTES / Sources. `reduce` takes a share and fills
  * in its result. */
 template <int Sources, typename Unit, typename Reduce>
-__device__ __forceinline__ void fold_vectors(const Unit &unit, Reduce reduce)
+__device__ __forceinline__ void reduce_vectors(const Unit &unit, Reduce reduce)
 {
     chorale::share<uint4[unit_vectors / Sources], chorale::vector_bytes> share = {
         thread_in_warp() * chorale::vector_bytes, warp_size * chorale::vector_bytes, unit.bytes};
@@ -85,7 +85,7 @@ __device__ __forceinline__ void fold_vectors(const Unit &unit, Reduce reduce)
 
 /* For any other unit. It has `Vectors` of each of `Sources` in flight. */
 template <typename Format, int Sources, int Vectors, typename Unit>
-__device__ __forceinline__ void fold_elements(const Unit &unit)
+__device__ __forceinline__ void reduce_elements(const Unit &unit)
 {
     constexpr int grain = sizeof(typename Format::stored);
     chorale::cover<Vectors, grain>(thread_in_warp(), warp_size, unit.bytes, [&](auto share) {

@@ -22,12 +22,12 @@ class direct_warp
         chorale_lane opening = {};
         if (is_peer)
             opening =
-                chorale_lane_open(&link, &args.channels[args.opening_channel], blockIdx.x, false);
+                chorale_lane_open(&link, &args.lanes[args.opening_lane_class], blockIdx.x, false);
         offer mine = {};
         if (!__all_sync(whole_warp, (!is_peer || direct_draft(&call, &link, &mine)) && !state.dead))
             return false;
         if (is_peer)
-            direct_send_offer(&call, &link, &mine);
+            direct_send_addresses(&call, &link, &mine);
         chorale_semaphore_fence_in_full();
 
         /* An offer may be withdrawn while another is awaited, so all are polled to the end. */
@@ -35,12 +35,12 @@ class direct_warp
         bool all_offer = await_all(call,
                                    [&] {
                                        answer = is_peer ? direct_poll_answer(&call, &link, &opening)
-                                                        : ANSWER_OFFER;
+                                                        : ANSWER_ADDRESSES;
                                        return __any_sync(whole_warp, answer == ANSWER_LANES) ||
-                                              answer == ANSWER_OFFER;
+                                              answer == ANSWER_ADDRESSES;
                                    }) &&
-                         __all_sync(whole_warp, answer == ANSWER_OFFER);
-        theirs = is_peer && all_offer ? direct_offer_of(&call, &link)
+                         __all_sync(whole_warp, answer == ANSWER_ADDRESSES);
+        theirs = is_peer && all_offer ? direct_addresses_of(&call, &link)
                                       : offer{call.signature, scale, 0, 0};
         if (all_offer &&
             __all_sync(whole_warp, chorale_signature_equal(theirs.signature, call.signature)))
@@ -91,7 +91,7 @@ class direct_warp
         chorale_semaphore_fence_in_full();
         warp_awaits_letting_go(args.home,
                                [&] {
-                                   return !is_peer || !direct_has_offer(&call, &link) ||
+                                   return !is_peer || !direct_has_addresses(&call, &link) ||
                                           direct_has_finished(&call, &link);
                                },
                                {0, peer, call.signature});

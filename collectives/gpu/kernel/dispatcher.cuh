@@ -7,22 +7,22 @@
 /* One thread's leg on one side of a step. Its lane stays open for as long as it keeps using it. */
 template <bool Sends>
 struct leg_end {
-    leg_kind kind = LEG_NOTHING;
+    move_end_kind kind = END_NOTHING;
     uint32_t entry;
     chorale_lane lane;
     bool is_ready;
 
-    __device__ __forceinline__ void choose(const call_args &args, const side &side, leg leg,
-                                           bool skips)
+    __device__ __forceinline__ void choose(const call_args &args, const side &side,
+                                           move_end move_end, bool skips)
     {
-        bool is_open = kind == LEG_LANE && leg.entry == entry;
-        kind = skips ? LEG_NOTHING : leg.kind;
-        entry = leg.entry;
-        is_ready = kind != LEG_LANE;
-        if (kind != LEG_LANE || is_open)
+        bool is_open = kind == END_LANE && move_end.entry == entry;
+        kind = skips ? END_NOTHING : move_end.kind;
+        entry = move_end.entry;
+        is_ready = kind != END_LANE;
+        if (kind != END_LANE || is_open)
             return;
         chorale_link link = args.links[entry];
-        lane = chorale_lane_open(&link, &args.channels[side.channel], blockIdx.x, Sends);
+        lane = chorale_lane_open(&link, &args.lanes[side.lane_class], blockIdx.x, Sends);
     }
 
     __device__ __forceinline__ bool poll()
@@ -35,7 +35,7 @@ struct leg_end {
     {
         terminal terminal = {kind, chorale_address(buffer), {}};
         lane.sends = Sends;
-        if (kind == LEG_LANE) {
+        if (kind == END_LANE) {
             terminal.address = chorale_lane_slot(&lane);
             terminal.notice = chorale_lane_advance(&lane, bytes);
         }
@@ -46,7 +46,7 @@ struct leg_end {
 class dispatcher
 {
   public:
-    __device__ __forceinline__ dispatcher(const call_args &args, const walk &way,
+    __device__ __forceinline__ dispatcher(const call_args &args, const plan_iter &way,
                                           uint32_t step_index, uint64_t earlier_calls)
         : args(args), way(way), own_step(way.plan->steps[step_index]), step_index(step_index),
           tag(signature_numbered(args.operands.signature, earlier_calls).tag)
@@ -57,34 +57,35 @@ class dispatcher
     {
         bool leads = step_index == 0 && way.plan->steps[way.plan->step_count - 1].follows;
         uint32_t moves = 0;
-        move_outline outline(way, own_step, {});
+        move_flat_plan flat_plan(way, own_step, {});
         for (cursor cursor = {}; !cursor_is_done(cursor, &args.tiling);) {
             /* Most steps have one move to a slice, and this warp's pace is the pipeline's. */
-            if (cursor.item != outline.item)
-                outline = move_outline(way, own_step, cursor);
-            const stint &stint = outline.own;
-            span span = stint_span(&way, &stint, cursor);
-            source.choose(args, own_step.from, outline.from, span.is_skipped);
-            sink.choose(args, own_step.to, outline.to, span.is_skipped);
+            if (cursor.item != flat_plan.item)
+                flat_plan = move_flat_plan(way, own_step, cursor);
+            const tile_range &tile_range = flat_plan.own;
+            slice_range span = tile_slice(&way, &tile_range, cursor);
+            source.choose(args, own_step.from, flat_plan.from, span.is_skipped);
+            sink.choose(args, own_step.to, flat_plan.to, span.is_skipped);
             if (!await_lanes() ||
-                (cursor.offset == 0 && !trade_signatures(queue, stint.part_bytes)))
+                (cursor.offset == 0 && !trade_signatures(queue, tile_range.part_bytes)))
                 return;
             moves++;
             if (own_step.follows && !queue.await_lead(moves))
                 return;
-            ticket ticket = enqueue(
-                queue, args.operands, own_step,
-                source.advance(args.input + stint.input + cursor.offset, span.bytes),
-                sink.advance(args.output + stint.output + cursor.offset, span.bytes), span.bytes);
+            ticket ticket =
+                enqueue(queue, args.operands, own_step,
+                        source.advance(args.input + tile_range.input + cursor.offset, span.bytes),
+                        sink.advance(args.output + tile_range.output + cursor.offset, span.bytes),
+                        span.bytes);
             if (leads)
                 queue.note_lead(moves, ticket);
-            cursor_advance(&cursor, &own_step, &args.tiling, outline.items);
+            cursor_advance(&cursor, &own_step, &args.tiling, flat_plan.items);
         }
     }
 
   private:
     const call_args &args;
-    const walk &way;
+    const plan_iter &way;
     const step &own_step; /* registers are scarce, and a spill is slow behind an acquire */
     const uint32_t step_index;
     const uint64_t tag;
@@ -111,13 +112,13 @@ class dispatcher
     {
         chorale_signature mine = signature_of_part(signature(), part_bytes), theirs = mine;
         uint64_t scale = load_scale(args.operands);
-        if (sink.kind == LEG_LANE)
+        if (sink.kind == END_LANE)
             chorale_lane_sign(&sink.lane, mine, scale);
-        if (source.kind == LEG_LANE) {
+        if (source.kind == END_LANE) {
             theirs = chorale_lane_header(&source.lane)->signature;
             scale = chorale_lane_header(&source.lane)->note;
         }
-        if (own_step.scales && source.kind != LEG_NOTHING)
+        if (own_step.scales && source.kind != END_NOTHING)
             queue.scales[thread_in_warp()] = scale;
         return warp_agrees(args.home, theirs, mine, [&] {
             return stall{2 * step_index, args.links[source.entry].peer, mine};
@@ -126,27 +127,28 @@ class dispatcher
 };
 
 /* Queues the one step of a call that goes direct. Thread p has rank p's offer. */
-__device__ __forceinline__ void dispatch_direct(const call_args &args, walk way, move_queue &queue,
-                                                const offer &theirs)
+__device__ __forceinline__ void dispatch_direct(const call_args &args, plan_iter way,
+                                                move_queue &queue, const offer &theirs)
 {
     const step own_step = *direct_step(way.plan);
     tiling coarse = args.tiling;
     coarse.slice_bytes = DIRECT_SLICE_BYTES;
     queue.scales[thread_in_warp()] = theirs.scale;
     way.tiling = &coarse;
-    const move_outline outline(way, own_step, {});
-    auto terminal_of = [&](leg leg, uint64_t own, uint64_t peers, cursor cursor) {
-        uint64_t tile = leg.kind == LEG_LANE ? peers + outline.own.start : own;
-        return terminal{leg.kind == LEG_NOTHING ? LEG_NOTHING : LEG_BUFFER,
+    const move_flat_plan flat_plan(way, own_step, {});
+    auto terminal_of = [&](move_end move_end, uint64_t own, uint64_t peers, cursor cursor) {
+        uint64_t tile = move_end.kind == END_LANE ? peers + flat_plan.own.start : own;
+        return terminal{move_end.kind == END_NOTHING ? END_NOTHING : END_BUFFER,
                         chorale_address(tile + cursor.offset),
                         {}};
     };
     for (cursor cursor = {}; !cursor_is_done(cursor, &coarse);) {
-        enqueue(queue, args.operands, own_step,
-                terminal_of(outline.from, args.input + outline.own.input, theirs.source, cursor),
-                terminal_of(outline.to, args.output + outline.own.output, theirs.sink, cursor),
-                stint_span(&way, &outline.own, cursor).bytes);
-        cursor_advance(&cursor, &own_step, &coarse, outline.items);
+        enqueue(
+            queue, args.operands, own_step,
+            terminal_of(flat_plan.from, args.input + flat_plan.own.input, theirs.source, cursor),
+            terminal_of(flat_plan.to, args.output + flat_plan.own.output, theirs.sink, cursor),
+            tile_slice(&way, &flat_plan.own, cursor).bytes);
+        cursor_advance(&cursor, &own_step, &coarse, flat_plan.items);
     }
 }
 

@@ -8,26 +8,26 @@ static_assert(MAX_FAN <= warp_size, "a dispatcher has a thread for each leg");
 
 /* One thread's leg on one side of a move. A peer's buffer counts as a buffer. */
 struct terminal {
-    leg_kind kind;
+    move_end_kind kind;
     char *address;
     chorale_notice notice; /* of a lane */
 
     __device__ __forceinline__ uint32_t bits() const
     {
-        return kind == LEG_BUFFER ? chorale::low_bits(address) : 0;
+        return kind == END_BUFFER ? chorale::low_bits(address) : 0;
     }
 
     /* Closes up the gaps that legs of nothing leave, and returns this one's place. */
     __device__ __forceinline__ uint32_t enter(move_side &side) const
     {
         uint32_t index = thread_in_warp();
-        uint32_t present = __ballot_sync(whole_warp, kind != LEG_NOTHING);
+        uint32_t present = __ballot_sync(whole_warp, kind != END_NOTHING);
         uint32_t place = __popc(present & ((1u << index) - 1));
-        uint32_t buffers = __reduce_or_sync(whole_warp, (kind == LEG_BUFFER) << place);
-        uint32_t lanes = __ballot_sync(whole_warp, kind == LEG_LANE);
-        if (kind != LEG_NOTHING)
+        uint32_t buffers = __reduce_or_sync(whole_warp, (kind == END_BUFFER) << place);
+        uint32_t lanes = __ballot_sync(whole_warp, kind == END_LANE);
+        if (kind != END_NOTHING)
             side.addresses[place] = address;
-        if (kind == LEG_LANE)
+        if (kind == END_LANE)
             side.notices[index] = notice;
         if (index == 0) {
             side.count = __popc(present);
@@ -39,28 +39,29 @@ struct terminal {
 };
 
 /* This thread's part in the move at `cursor`. It holds for every slice. */
-struct move_outline {
+struct move_flat_plan {
     uint32_t item, items;
-    stint own;
-    leg from, to;
+    tile_range own;
+    move_end from, to;
 
-    __device__ __forceinline__ move_outline(const walk &walk, const step &step, cursor cursor)
+    __device__ __forceinline__ move_flat_plan(const plan_iter &walk, const step &step,
+                                              cursor cursor)
         : item(cursor.item), items(move_items(&step, cursor, warp_size))
     {
         uint32_t index = thread_in_warp();
-        own = move_stint(&walk, &step, cursor, index < items ? index : 0);
+        own = move_tile_range(&walk, &step, cursor, index < items ? index : 0);
         from = leg_of(step.from, cursor);
         to = leg_of(step.to, cursor);
     }
 
   private:
-    __device__ __forceinline__ leg leg_of(const side &side, cursor cursor) const
+    __device__ __forceinline__ move_end leg_of(const side &side, cursor cursor) const
     {
         uint32_t index = thread_in_warp();
-        leg leg = side_leg(&side, cursor, index);
-        if (index >= side_leg_count(&side, items) || own.is_skipped)
-            leg.kind = LEG_NOTHING;
-        return leg;
+        move_end move_end = side_end(&side, cursor, index);
+        if (index >= side_end_count(&side, items) || own.is_skipped)
+            move_end.kind = END_NOTHING;
+        return move_end;
     }
 };
 
@@ -68,7 +69,7 @@ __device__ __forceinline__ ticket enqueue(move_queue &queue, const operands &ope
                                           const step &step, const terminal &source,
                                           const terminal &sink, uint32_t bytes)
 {
-    bool has_item = source.kind != LEG_NOTHING, is_paired = step_is_paired(&step);
+    bool has_item = source.kind != END_NOTHING, is_paired = step_is_paired(&step);
     move_shape shape = shape_of(step, operands);
     uint32_t longest = __reduce_max_sync(whole_warp, has_item ? bytes : 0);
     uint32_t units_per_item = (longest + (1u << unit_shift(shape)) - 1) >> unit_shift(shape);

@@ -8,28 +8,28 @@
 #include "collectives/gpu/kernel/multicast_start.h"
 #include "lib/device/deferred_free.h"
 
-static chorale_status build(struct workshop *shop, struct station *station)
+static chorale_status build(struct exec_context *ctx, struct station *station)
 {
     struct launcher *launcher = &station->launcher;
-    chorale_status status = station_open(shop, station);
+    chorale_status status = station_open(ctx, station);
     if (status == CHORALE_OK)
-        status = kernels_load(&shop->device, &launcher->kernels);
+        status = kernels_load(&ctx->device, &launcher->kernels);
     if (status == CHORALE_OK)
         status = multicast_start(launcher);
-    if (status == CHORALE_OK && shop->links.network)
-        status = network_open_fifo(shop->links.network, shop->layout.first_count, &launcher->fifo);
+    if (status == CHORALE_OK && ctx->links.net)
+        status = net_open_fifo(ctx->links.net, ctx->layout.first_count, &launcher->fifo);
     if (status == CHORALE_OK)
         station_start(station, watchdog_tick, &station->watchdog);
     return status;
 }
 
-static chorale_status kernel_open(struct workshop *shop, void **state)
+static chorale_status kernel_open(struct exec_context *ctx, void **state)
 {
     struct station *station = *state = calloc(1, sizeof *station);
     if (!station)
         return fail_memory("the kernel executor");
-    struct gpu_visit visit = gpu_enter(&shop->device);
-    chorale_status status = build(shop, station);
+    struct gpu_scope visit = gpu_enter(&ctx->device);
+    chorale_status status = build(ctx, station);
     gpu_leave(visit);
     return status;
 }
@@ -44,7 +44,7 @@ static chorale_status kernel_submit(void *state, struct batch *batch)
 static chorale_status kernel_count_zero_copies(void *state, uint64_t *count)
 {
     const struct launcher *launcher = &((struct station *)state)->launcher;
-    return gpu_copy(&launcher->shop->device, &launcher->home.tallies->zero_copies, sizeof *count,
+    return gpu_copy(&launcher->ctx->device, &launcher->home.tallies->zero_copies, sizeof *count,
                     count);
 }
 
@@ -54,7 +54,7 @@ static void kernel_close(void *state)
     free(state);
 }
 
-const struct executor_ops kernel_executor = {.tidy = gpu_clear_debris,
+const struct executor_ops kernel_executor = {.free_deferred = gpu_free_deferred,
                                              .open = kernel_open,
                                              .submit = kernel_submit,
                                              .poll = station_poll,

@@ -12,8 +12,8 @@ static __device__ __forceinline__ void meet(const gate_args &args, uint32_t peer
     constexpr uint64_t most_wait_ns = 20 * 1000000;
     constexpr uint32_t polls_per_look = 256;
     chorale_link link = load_link(&args.links[peer]);
-    mailbox *own = reinterpret_cast<mailbox *>(link.inbox + args.mailboxes_offset);
-    mailbox *theirs = reinterpret_cast<mailbox *>(link.outbox + args.mailboxes_offset);
+    direct_header *own = reinterpret_cast<direct_header *>(link.inbox + args.mailboxes_offset);
+    direct_header *theirs = reinterpret_cast<direct_header *>(link.outbox + args.mailboxes_offset);
     uint64_t gates = ptx::load_relaxed(&own->own_gates) + 1, start_ns = ptx::clock_ns();
     ptx::store_relaxed(&own->own_gates, gates);
     ptx::store_relaxed(&theirs->peer_gates, gates);

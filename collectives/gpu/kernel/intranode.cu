@@ -18,11 +18,11 @@
 namespace
 {
 
-constexpr uint32_t legs = 2 * INTRANODE_RANKS; /* the sources, then the sinks */
+constexpr uint32_t move_ends = 2 * INTRANODE_RANKS; /* the sources, then the sinks */
 constexpr uint32_t servants = 2 * INTRANODE_STEPS,
                    movers = INTRANODE_THREADS / warp_size - servants;
 
-static_assert(legs <= warp_size && movers <= warp_size, "a thread for each");
+static_assert(move_ends <= warp_size && movers <= warp_size, "a thread for each");
 
 struct __align__(16) route
 {
@@ -33,7 +33,7 @@ struct __align__(16) route
 };
 
 struct board {
-    route routes[INTRANODE_STEPS][legs];
+    route routes[INTRANODE_STEPS][move_ends];
     uint32_t next[INTRANODE_STEPS][warp_size];
     uint32_t ready[INTRANODE_STEPS];
     uint32_t has_stopped; /* a scout has given up */
@@ -59,8 +59,8 @@ struct step_leg {
     {
         const call_args &call = args.call;
         uint32_t index = thread_in_warp() % INTRANODE_RANKS;
-        peer = static_cast<uint8_t>(step.sides[sends].legs >> 8 * index);
-        bool exists = thread_in_warp() < legs && index < step.sides[sends].count;
+        peer = static_cast<uint8_t>(step.sides[sends].move_ends >> 8 * index);
+        bool exists = thread_in_warp() < move_ends && index < step.sides[sends].count;
         is_lane = exists && peer != INTRANODE_BUFFER;
         link = load_link(&call.links[is_lane ? peer : 0]);
         uint64_t part =
@@ -75,7 +75,7 @@ struct step_leg {
     __device__ __forceinline__ void open(const call_args &call, const intranode_step &step)
     {
         if (is_lane)
-            lane = chorale_lane_open(&link, &call.channels[step.sides[sends].channel], blockIdx.x,
+            lane = chorale_lane_open(&link, &call.lanes[step.sides[sends].lane_class], blockIdx.x,
                                      sends);
     }
 
@@ -101,21 +101,23 @@ struct step_leg {
 
 /* Returns false if it gave up. A lane may be further on than the others. */
 __device__ __forceinline__ bool scout(const intranode_args &args, uint32_t step_index,
-                                      step_leg &leg, chorale_signature signature,
+                                      step_leg &move_end, chorale_signature signature,
                                       uint32_t &ready_units)
 {
     const intranode_step &step = args.steps[step_index];
-    auto describe = [&] { return stall{2 * step_index + leg.sends, leg.peer, signature}; };
-    uint32_t own_slices = leg.is_lane ? 0 : args.slices;
+    auto describe = [&] {
+        return stall{2 * step_index + move_end.sends, move_end.peer, signature};
+    };
+    uint32_t own_slices = move_end.is_lane ? 0 : args.slices;
     for (uint32_t slices = 0; slices < args.slices;) {
         chorale_signature theirs = signature;
         auto poll = [&] {
-            if (own_slices < args.slices && chorale_lane_ready(&leg.lane)) { /* S1 or R1 */
-                if (own_slices++ == 0 && leg.sends)
-                    chorale_lane_sign(&leg.lane, signature, 0);
+            if (own_slices < args.slices && chorale_lane_ready(&move_end.lane)) { /* S1 or R1 */
+                if (own_slices++ == 0 && move_end.sends)
+                    chorale_lane_sign(&move_end.lane, signature, 0);
                 else if (own_slices == 1)
-                    theirs = chorale_lane_header(&leg.lane)->signature;
-                leg.lane.piece++;
+                    theirs = chorale_lane_header(&move_end.lane)->signature;
+                move_end.lane.piece++;
             }
             return own_slices > slices;
         };
@@ -156,7 +158,7 @@ __device__ __forceinline__ void let_next_start_if_all_ready(const intranode_args
 }
 
 __device__ __forceinline__ void signal(const intranode_args &args, board &board,
-                                       uint32_t step_index, step_leg &leg)
+                                       uint32_t step_index, step_leg &move_end)
 {
     const intranode_step &step = args.steps[step_index];
     auto units_below = [&](uint32_t slice) { return min(slice * step.slice_units, step.units); };
@@ -169,8 +171,8 @@ __device__ __forceinline__ void signal(const intranode_args &args, board &board,
         chorale_semaphore_fence();
 #pragma unroll 1
         for (; slice < args.slices && units_below(slice + 1) <= done; slice++) {
-            if (leg.is_lane) { /* S2 or R2 */
-                chorale_notice notice = chorale_lane_advance(&leg.lane, 0);
+            if (move_end.is_lane) { /* S2 or R2 */
+                chorale_notice notice = chorale_lane_advance(&move_end.lane, 0);
                 chorale_semaphore_set(notice.semaphore, notice.value);
             }
         }
@@ -189,7 +191,7 @@ class routed_unit
         : sources(step.sides[0].count), sinks(step.items > 1 ? 1 : step.sides[1].count),
           divisor(step.divisor), item(step.items > 1 ? unit % step.items : 0)
     {
-        const chorale_lane_set &lanes = args.call.channels[0]; /* all have its shape */
+        const chorale_lane_set &lanes = args.call.lanes[0]; /* all have its shape */
         uint32_t offset = (step.items > 1 ? unit / step.items : unit) << step.unit_shift;
         uint32_t slot = (own.first_slot + (offset >> args.slice_shift)) & (lanes.depth - 1);
         uint32_t in_lane = slot * (lanes.slot_bytes + uint32_t{sizeof(chorale_slot_header)}) +
@@ -204,10 +206,13 @@ class routed_unit
         bytes = min(tile_bytes - min(offset, tile_bytes), 1u << step.unit_shift);
     }
 
-    __device__ __forceinline__ chorale::place source(uint32_t i) const { return leg(item + i); }
+    __device__ __forceinline__ chorale::place source(uint32_t i) const
+    {
+        return move_end(item + i);
+    }
     __device__ __forceinline__ chorale::place sink(uint32_t i) const
     {
-        return leg(INTRANODE_RANKS + item + i);
+        return move_end(INTRANODE_RANKS + item + i);
     }
     static __device__ __forceinline__ uint64_t scale(uint32_t) { return 0; }
 
@@ -216,7 +221,7 @@ class routed_unit
     uint64_t address;
     uint32_t lane_legs;
 
-    __device__ __forceinline__ chorale::place leg(uint32_t index) const
+    __device__ __forceinline__ chorale::place move_end(uint32_t index) const
     {
         return {chorale_address(__shfl_sync(whole_warp, address, index)),
                 ptx::cache_policy(!(lane_legs >> index & 1))};
@@ -248,7 +253,7 @@ template <int Ranks>
 __device__ __forceinline__ void fold(const routed_unit &unit, uint32_t type)
 {
     if (is_whole_vectors(unit)) {
-        fold_vectors<Ranks>(
+        reduce_vectors<Ranks>(
             unit, [&](auto share, auto &result) { sum_vectors<Ranks>(unit, type, share, result); });
         return;
     }
@@ -256,7 +261,7 @@ __device__ __forceinline__ void fold(const routed_unit &unit, uint32_t type)
         using Format = decltype(format);
         constexpr int vectors = chorale::vectors_in_flight<sizeof(typename Format::stored)>;
         constexpr int sources = Ranks < vectors ? Ranks : vectors;
-        fold_elements<Format, sources, vectors / sources>(unit);
+        reduce_elements<Format, sources, vectors / sources>(unit);
     });
 }
 
@@ -292,9 +297,9 @@ __device__ __forceinline__ void move_units(const intranode_args &args, board &bo
         units = 0;
     for (uint32_t index; await_work(board, next, units, index);) {
         const intranode_step &step = args.steps[index];
-        const routed_unit unit(args, step, board.routes[index][thread_in_warp() % legs],
+        const routed_unit unit(args, step, board.routes[index][thread_in_warp() % move_ends],
                                __shfl_sync(whole_warp, next, index));
-        if (step.folds)
+        if (step.reduces)
             fold<Ranks>(unit, args.call.operands.type);
         else
             copy_unit(unit);
@@ -308,16 +313,16 @@ __device__ __forceinline__ void move_units(const intranode_args &args, board &bo
 
 /* Opens the leg's lane, unless the call goes direct. Returns whether it does. */
 __device__ __forceinline__ bool lay_routes(const intranode_args &args, board &board,
-                                           uint32_t step_index, step_leg &leg,
+                                           uint32_t step_index, step_leg &move_end,
                                            const direct_warp &direct, worker_state state)
 {
     offer offer;
     bool is_direct =
         args.call.offers && step_index == args.direct_step && direct.negotiate(state, 0, offer);
     if (!is_direct)
-        leg.open(args.call, args.steps[step_index]);
-    route own = is_direct ? leg.direct_route(args.call, offer) : leg.staged_route();
-    if (thread_in_warp() < legs)
+        move_end.open(args.call, args.steps[step_index]);
+    route own = is_direct ? move_end.direct_route(args.call, offer) : move_end.staged_route();
+    if (thread_in_warp() < move_ends)
         board.routes[step_index][thread_in_warp()] = own;
     board.next[step_index][thread_in_warp()] =
         thread_in_warp() < movers ? thread_in_warp() : UINT32_MAX;
@@ -331,14 +336,14 @@ __device__ __forceinline__ void serve(const intranode_args &args, board &board, 
     const call_args &call = args.call;
     const intranode_step &step = args.steps[step_index];
     const direct_warp direct(call);
-    step_leg leg(args, step);
+    step_leg move_end(args, step);
     worker_state state = load_worker_state(call.home);
     if (!is_scout)
-        leg.open(call, step);
+        move_end.open(call, step);
     if (threadIdx.x == 0)
         board.has_stopped = false;
     bool is_direct =
-        open_board(is_scout && lay_routes(args, board, step_index, leg, direct, state));
+        open_board(is_scout && lay_routes(args, board, step_index, move_end, direct, state));
     if (threadIdx.x == servants * warp_size - 1) {
         call.home.workers[blockIdx.x].calls = state.calls + 1;
         note_rooted_call(call, state.calls);
@@ -347,7 +352,8 @@ __device__ __forceinline__ void serve(const intranode_args &args, board &board, 
         return;
     if (is_scout) {
         if (__any_sync(whole_warp, state.dead) ||
-            !scout(args, step_index, leg, signature_numbered(call.operands.signature, state.calls),
+            !scout(args, step_index, move_end,
+                   signature_numbered(call.operands.signature, state.calls),
                    board.ready[step_index]))
             ptx::shared_store_release(&board.has_stopped, true);
     } else if (is_direct) {
@@ -356,7 +362,7 @@ __device__ __forceinline__ void serve(const intranode_args &args, board &board, 
         chorale_semaphore_fence();
         direct.finish(state.calls);
     } else {
-        signal(args, board, step_index, leg);
+        signal(args, board, step_index, move_end);
     }
 }
 

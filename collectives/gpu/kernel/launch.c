@@ -16,14 +16,13 @@ static chorale_status launch(const struct launcher *launcher, CUfunction kernel,
 }
 
 /* The answer depends only on what all ranks agree on. */
-static bool starts_as_packets(const struct workshop *shop, const struct plan *plan)
+static bool starts_as_packets(const struct exec_context *ctx, const struct plan *plan)
 {
-    return shop->layout.packet_rows && shop->links.all_mapped &&
-           (plan->extent_count ||
-            plan->part_bytes <= layout_packet_part_bytes(&shop->layout, plan));
+    return ctx->layout.packet_rows && ctx->links.all_mapped &&
+           (plan->extent_count || plan->part_bytes <= inbox_packet_part_bytes(&ctx->layout, plan));
 }
 
-struct operands operands_of(const struct workshop *shop, const struct call *call)
+struct operands operands_of(const struct exec_context *ctx, const struct call *call)
 {
     uint8_t element_bytes = (uint8_t)chorale_type_bytes(call->type);
     bool is_bitwise = op_is_bitwise(call->op);
@@ -33,27 +32,27 @@ struct operands operands_of(const struct workshop *shop, const struct call *call
                              .op = call->op,
                              .vector_type = is_bitwise ? CHORALE_UINT32 : call->type,
                              .element_bytes = element_bytes,
-                             .divisor = call->op == CHORALE_AVG ? shop->job.size : 0,
+                             .divisor = call->op == CHORALE_AVG ? ctx->job.size : 0,
                              .scale = call->scale};
 }
 
 static chorale_status launch_packets(const struct launcher *launcher, const struct call *call,
-                                     const struct walk *walk)
+                                     const struct plan_iter *walk)
 {
-    const struct workshop *shop = launcher->shop;
+    const struct exec_context *ctx = launcher->ctx;
     struct packet_args args = {.home = launcher->home,
-                               .operands = operands_of(shop, call),
-                               .size = shop->job.size,
-                               .rank = shop->job.rank,
+                               .operands = operands_of(ctx, call),
+                               .size = ctx->job.size,
+                               .rank = ctx->job.rank,
                                .half_bytes = (uint32_t)chorale_packet_half_bytes(
-                                   layout_packet_payload_bytes(&shop->layout))};
+                                   inbox_packet_payload_bytes(&ctx->layout))};
     for (uint32_t peer = 0; peer < args.size; peer++) {
         if (peer != args.rank) {
-            args.peers[peer].in = shop->wiring.table[peer].inbox + shop->layout.packets_offset;
-            args.peers[peer].out = shop->wiring.table[peer].outbox + shop->layout.packets_offset;
+            args.peers[peer].in = ctx->link_table.table[peer].inbox + ctx->layout.packets_offset;
+            args.peers[peer].out = ctx->link_table.table[peer].outbox + ctx->layout.packets_offset;
         }
     }
-    uint64_t bytes = lower_to_packets(&shop->layout, call, walk, &args);
+    uint64_t bytes = lower_to_packets(&ctx->layout, call, walk, &args);
     uint32_t blocks = walk->tiling->workers;
     uint64_t rows = divide_up(bytes, (uint64_t)blocks * CHORALE_PACKET_ROW_BYTES);
     const struct kernel_family *family = &launcher->kernels.packets[packet_scope_of(&args)];
@@ -66,68 +65,69 @@ static chorale_status launch_packets(const struct launcher *launcher, const stru
 static chorale_status launch_gate_if_due(const struct launcher *launcher, const struct call *call,
                                          const struct plan *plan)
 {
-    const struct workshop *shop = launcher->shop;
-    if (!shop->links.all_mapped || shop->job.size == 1 || plan->extent_count ||
+    const struct exec_context *ctx = launcher->ctx;
+    if (!ctx->links.all_mapped || ctx->job.size == 1 || plan->extent_count ||
         collective_traits[call->collective].root != HAS_NO_ROOT ||
-        plan->message_bytes < shop->job.settings.gate_bytes)
+        plan->message_bytes < ctx->job.settings.gate_bytes)
         return CHORALE_OK;
-    struct gate_args args = {launcher->home.watch, launcher->links, shop->layout.lanes_bytes,
-                             shop->job.rank, shop->job.size};
+    struct gate_args args = {launcher->home.watch, launcher->links, ctx->layout.lanes_bytes,
+                             ctx->job.rank, ctx->job.size};
     return launch(launcher, launcher->kernels.gate, 1, GATE_THREADS, (void *[]){&args});
 }
 
 static struct call_args common_args_of(const struct launcher *launcher, const struct call *call)
 {
-    const struct workshop *shop = launcher->shop;
+    const struct exec_context *ctx = launcher->ctx;
     return (struct call_args){.home = launcher->home,
-                              .operands = operands_of(shop, call),
+                              .operands = operands_of(ctx, call),
                               .input = (uintptr_t)call->input,
                               .output = (uintptr_t)call->output,
                               .links = launcher->links,
-                              .rank = shop->job.rank,
-                              .size = shop->job.size,
+                              .rank = ctx->job.rank,
+                              .size = ctx->job.size,
                               .is_rooted = collective_traits[call->collective].root != HAS_NO_ROOT};
 }
 
 static chorale_status launch_multicast(const struct launcher *launcher, const struct call *call,
-                                       const struct outline *outline)
+                                       const struct flat_plan *flat_plan)
 {
-    struct multicast_args args = {.call = common_args_of(launcher, call), .outline = *outline};
-    lower_to_multicast(launcher->shop, &args);
+    struct multicast_args args = {.call = common_args_of(launcher, call), .flat_plan = *flat_plan};
+    lower_to_multicast(launcher->ctx, &args);
     return launch(launcher, launcher->kernels.multicast, args.call.tiling.workers,
                   MULTICAST_THREADS, (void *[]){&args});
 }
 
 static struct call_args call_args_of(struct launcher *launcher, const struct call *call,
-                                     const struct walk *walk)
+                                     const struct plan_iter *walk)
 {
-    struct workshop *shop = launcher->shop;
+    struct exec_context *ctx = launcher->ctx;
     struct call_args args = common_args_of(launcher, call);
-    args.mailboxes_offset = shop->layout.lanes_bytes;
+    args.mailboxes_offset = ctx->layout.lanes_bytes;
     args.part_bytes = walk->plan->part_bytes;
     args.tiling = *walk->tiling;
-    memcpy(args.channels, shop->layout.channels, sizeof args.channels);
-    args.offers = workshop_find_keys(shop, call, walk->plan, &args.keys);
-    args.opening_channel = args.offers ? (uint8_t)direct_opening_channel(walk->plan) : 0;
+    memcpy(args.lanes, ctx->layout.lanes, sizeof args.lanes);
+    args.offers = exec_find_keys(ctx, call, walk->plan, &args.keys);
+    args.opening_lane_class = args.offers ? (uint8_t)direct_opening_lane_class(walk->plan) : 0;
     return args;
 }
 
 /* Both kernels speak the same protocols, so each rank chooses for itself. */
 static chorale_status launch_lanes(struct launcher *launcher, const struct call *call,
-                                   const struct walk *walk, bool continues)
+                                   const struct plan_iter *walk, bool continues)
 {
-    struct workshop *shop = launcher->shop;
+    struct exec_context *ctx = launcher->ctx;
     const struct plan *plan = walk->plan;
-    chorale_status status = wiring_require_plan(&shop->wiring, plan);
+    chorale_status status = link_table_require_plan(&ctx->link_table, plan);
     if (status == CHORALE_OK)
         status = launcher_upload_links(launcher);
     if (status != CHORALE_OK)
         return status;
     struct intranode_args intranode = {.call = call_args_of(launcher, call, walk)};
-    if (shop->links.all_mapped && lower_to_intranode(plan, &intranode))
-        return launch(launcher, kernel_for(&launcher->kernels.intranode, shop->job.size),
+    if (ctx->links.all_mapped && lower_to_intranode(plan, &intranode))
+        return launch(launcher, kernel_for(&launcher->kernels.intranode, ctx->job.size),
                       walk->tiling->workers, INTRANODE_THREADS, (void *[]){&intranode});
-    struct pipeline_args args = {intranode.call, launcher->seats, launcher->fifo, continues, *plan};
+    struct pipeline_args args = {intranode.call, launcher->part_ranks, launcher->fifo, continues,
+                                 *plan};
     if (call->extents)
         memcpy(launcher->extents, call->extents, plan->extent_count * sizeof *call->extents);
     return launch(launcher, kernel_for(&launcher->kernels.pipeline, plan->extent_count),
@@ -136,27 +136,27 @@ static chorale_status launch_lanes(struct launcher *launcher, const struct call 
 
 chorale_status launch_call(struct launcher *launcher, const struct call *call)
 {
-    const struct workshop *shop = launcher->shop;
+    const struct exec_context *ctx = launcher->ctx;
     if (call->is_refused)
         return launcher_launch(
-            launcher, launcher->kernels.skip, false, 1, shop->layout.workers,
+            launcher, launcher->kernels.skip, false, 1, ctx->layout.workers,
             (void *[]){&(struct skip_args){launcher->home, signature_of_call(call)}});
 
     struct plan plan;
-    plan_call(&shop->planner, call, &plan);
-    struct tiling tiling = layout_tiling(&shop->layout, &plan);
-    const struct walk walk = {&plan, &tiling, call->extents, NULL, 0};
-    bool has_packets = starts_as_packets(shop, &plan);
+    plan_call(&ctx->planner, call, &plan);
+    struct tiling tiling = inbox_tiling(&ctx->layout, &plan);
+    const struct plan_iter walk = {&plan, &tiling, call->extents, NULL, 0};
+    bool has_packets = starts_as_packets(ctx, &plan);
     chorale_status status = has_packets ? launch_packets(launcher, call, &walk)
                                         : launch_gate_if_due(launcher, call, &plan);
     if (has_packets)
-        tiling.least_part_bytes = layout_packet_part_bytes(&shop->layout, &plan) + 1;
+        tiling.least_part_bytes = inbox_packet_part_bytes(&ctx->layout, &plan) + 1;
     if (status != CHORALE_OK || plan.part_bytes < tiling.least_part_bytes)
         return status;
-    struct outline outline;
-    if (shop->links.multicast.transport && plan_outline(&plan, call, shop->job.size, &outline) &&
-        multicast_suits(call, &outline))
-        return launch_multicast(launcher, call, &outline);
+    struct flat_plan flat_plan;
+    if (ctx->links.multicast.transport && plan_flatten(&plan, call, ctx->job.size, &flat_plan) &&
+        multicast_suits(call, &flat_plan))
+        return launch_multicast(launcher, call, &flat_plan);
     return launch_lanes(launcher, call, &walk, has_packets);
 }
 

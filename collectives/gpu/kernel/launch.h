@@ -6,7 +6,7 @@
 
 #include "collectives/gpu/kernel/launcher.h"
 
-struct operands operands_of(const struct workshop *shop, const struct call *call);
+struct operands operands_of(const struct exec_context *ctx, const struct call *call);
 
 /* The GPU must be current. */
 chorale_status launch_call(struct launcher *launcher, const struct call *call);

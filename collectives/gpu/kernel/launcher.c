@@ -14,14 +14,14 @@ struct scratch {
 
 static chorale_status start_workers(const struct launcher *launcher)
 {
-    const struct workshop *shop = launcher->shop;
-    struct worker_state *states = calloc(shop->layout.workers, sizeof *states);
+    const struct exec_context *ctx = launcher->ctx;
+    struct worker_state *states = calloc(ctx->layout.workers, sizeof *states);
     if (!states)
         return fail_memory("the workers' states");
-    for (uint32_t i = 0; i < shop->layout.workers; i++)
+    for (uint32_t i = 0; i < ctx->layout.workers; i++)
         states[i] =
-            (struct worker_state){shop->layout.first_count, CHORALE_PACKET_FIRST_CALL, false};
-    chorale_status status = gpu_copy(&shop->device, states, shop->layout.workers * sizeof *states,
+            (struct worker_state){ctx->layout.first_count, CHORALE_PACKET_FIRST_CALL, false};
+    chorale_status status = gpu_copy(&ctx->device, states, ctx->layout.workers * sizeof *states,
                                      launcher->home.workers);
     free(states);
     return status;
@@ -29,14 +29,17 @@ static chorale_status start_workers(const struct launcher *launcher)
 
 static chorale_status allocate_state(struct launcher *launcher)
 {
-    const struct device *device = &launcher->shop->device;
-    const struct roster *roster = &launcher->shop->planner.roster;
-    uint32_t workers = launcher->shop->layout.workers;
+    const struct device *device = &launcher->ctx->device;
+    const struct rank_table *rank_table = &launcher->ctx->planner.rank_table;
+    uint32_t workers = launcher->ctx->layout.workers;
     size_t seats_bytes =
-        roster->seats ? (size_t)roster->rows * roster->row_seats * sizeof *roster->seats : 0;
-    launcher->state_bytes =
-        workers * sizeof(struct worker_state) + roster->entry_count * sizeof(struct chorale_link) +
-        sizeof(struct tallies) + seats_bytes + launcher->shop->job.size * sizeof(uint16_t[2]);
+        rank_table->part_ranks
+            ? (size_t)rank_table->rows * rank_table->parts_per_row * sizeof *rank_table->part_ranks
+            : 0;
+    launcher->state_bytes = workers * sizeof(struct worker_state) +
+                            rank_table->entry_count * sizeof(struct chorale_link) +
+                            sizeof(struct tallies) + seats_bytes +
+                            launcher->ctx->job.size * sizeof(uint16_t[2]);
     void *memory;
     chorale_status status =
         device->ops->allocate(device, MEMORY_LOCAL, launcher->state_bytes, &memory);
@@ -45,21 +48,22 @@ static chorale_status allocate_state(struct launcher *launcher)
 
     launcher->home.workers = memory;
     launcher->links = (struct chorale_link *)(launcher->home.workers + workers);
-    launcher->home.tallies = (struct tallies *)(launcher->links + roster->entry_count);
-    launcher->seats = (uint32_t *)(launcher->home.tallies + 1);
-    launcher->refusals = (uint16_t *)((char *)launcher->seats + seats_bytes);
+    launcher->home.tallies = (struct tallies *)(launcher->links + rank_table->entry_count);
+    launcher->part_ranks = (uint32_t *)(launcher->home.tallies + 1);
+    launcher->refusals = (uint16_t *)((char *)launcher->part_ranks + seats_bytes);
     if (seats_bytes)
 
-        status = gpu_copy(device, roster->seats, seats_bytes, launcher->seats);
+        status = gpu_copy(device, rank_table->part_ranks, seats_bytes, launcher->part_ranks);
     return status == CHORALE_OK ? start_workers(launcher) : status;
 }
 
-chorale_status launcher_open(struct workshop *shop, struct watch *watch, struct launcher *launcher)
+chorale_status launcher_open(struct exec_context *ctx, struct watch *watch,
+                             struct launcher *launcher)
 {
-    launcher->shop = shop;
+    launcher->ctx = ctx;
     launcher->home.watch = watch;
     launcher->fifo.abort = &watch->released;
-    chorale_status status = kernels_load_stored(&shop->device, launcher->stored);
+    chorale_status status = kernels_load_stored(&ctx->device, launcher->stored);
     if (status == CHORALE_OK)
         status = allocate_state(launcher);
     return status == CHORALE_OK ? launcher_upload_links(launcher) : status;
@@ -67,9 +71,9 @@ chorale_status launcher_open(struct workshop *shop, struct watch *watch, struct 
 
 void launcher_close(struct launcher *launcher)
 {
-    if (!launcher->shop)
+    if (!launcher->ctx)
         return;
-    const struct device *device = &launcher->shop->device;
+    const struct device *device = &launcher->ctx->device;
     device->ops->release(device, MEMORY_LOCAL, launcher->state_bytes, launcher->home.workers);
     for (struct scratch *each = launcher->scratch, *next; each; each = next) {
         next = each->smaller;
@@ -92,29 +96,30 @@ chorale_status launcher_launch(const struct launcher *launcher, CUfunction kerne
 
 chorale_status launcher_upload_links(struct launcher *launcher)
 {
-    const struct wiring *wiring = &launcher->shop->wiring;
-    if (launcher->links_uploaded == wiring->made)
+    const struct link_table *link_table = &launcher->ctx->link_table;
+    if (launcher->links_uploaded == link_table->made)
         return CHORALE_OK;
-    launcher->links_uploaded = wiring->made;
-    return gpu_copy(&launcher->shop->device, wiring->table,
-                    wiring->roster->entry_count * sizeof *wiring->table, launcher->links);
+    launcher->links_uploaded = link_table->made;
+    return gpu_copy(&launcher->ctx->device, link_table->table,
+                    link_table->rank_table->entry_count * sizeof *link_table->table,
+                    launcher->links);
 }
 
 chorale_status launcher_prepare_transfers(struct launcher *launcher, const struct batch *batch,
                                           struct transfer_args *args, uint32_t *blocks)
 {
-    struct workshop *shop = launcher->shop;
-    *args = (struct transfer_args){launcher->home,   launcher->links,    shop->layout.transfers,
+    struct exec_context *ctx = launcher->ctx;
+    *args = (struct transfer_args){launcher->home,   launcher->links,    ctx->layout.transfers,
                                    launcher->fifo,   launcher->refusals, batch->transfer_count,
                                    batch->send_count};
-    if (!shop->links.all_mapped || shop->links.bells)
+    if (!ctx->links.all_mapped || ctx->links.flag_links)
         args->layout.least_staged_bytes = 0;
     chorale_status status = CHORALE_OK;
     *blocks = 1;
     for (uint32_t i = 0; i < args->count && status == CHORALE_OK; i++) {
         const struct transfer *transfer = &batch->transfers[i];
         *blocks = (uint32_t)max_u64(*blocks, transfer_workers(&args->layout, transfer->bytes));
-        status = wiring_require(&shop->wiring, transfer->peer);
+        status = link_table_require(&ctx->link_table, transfer->peer);
     }
     return status == CHORALE_OK ? launcher_upload_links(launcher) : status;
 }
@@ -122,7 +127,7 @@ chorale_status launcher_prepare_transfers(struct launcher *launcher, const struc
 /* Each is twice the one before, so that together they take at most twice the largest. */
 chorale_status launcher_reserve_scratch(struct launcher *launcher, size_t bytes, void **memory)
 {
-    const struct device *device = &launcher->shop->device;
+    const struct device *device = &launcher->ctx->device;
     struct scratch *largest = launcher->scratch;
     if (!largest || largest->bytes < bytes) {
         struct scratch *added = malloc(sizeof *added);

@@ -10,7 +10,7 @@ enum stored_kernel { STORE_TRANSFERS, RUN_TRANSFERS, ADD_REFUSALS, STORED_KERNEL
 
 /* Starts zeroed. */
 struct launcher {
-    struct workshop *shop;
+    struct exec_context *ctx;
     CUstream stream;        /* for the next launches */
     struct kernels kernels; /* only the kernel executor loads these */
     CUfunction stored[STORED_KERNELS];
@@ -18,8 +18,8 @@ struct launcher {
     struct chorale_fifo fifo;
     struct chorale_link *links; /* the wiring's table, in GPU memory */
     uint64_t links_uploaded;
-    uint32_t *seats;    /* the roster's, in GPU memory */
-    uint16_t *refusals; /* of transfers, in GPU memory, since the host sees no replays */
+    uint32_t *part_ranks; /* the roster's, in GPU memory */
+    uint16_t *refusals;   /* of transfers, in GPU memory, since the host sees no replays */
     struct extent extents[MOST_EXTENTS]; /* a launch copies as many as its kernel takes */
 
     size_t state_bytes;      /* of one allocation, from home.workers to the refusals */
@@ -27,7 +27,8 @@ struct launcher {
 };
 
 /* Whatever it returns, the launcher may be closed. */
-chorale_status launcher_open(struct workshop *shop, struct watch *watch, struct launcher *launcher);
+chorale_status launcher_open(struct exec_context *ctx, struct watch *watch,
+                             struct launcher *launcher);
 void launcher_close(struct launcher *launcher);
 
 /* If it `starts_early`, the kernel waits for the one before it by itself. */

@@ -2,11 +2,11 @@
 
 #define MOST_TILE_BYTES GIB /* so that offsets and counts of units fit in 32 bits */
 
-static void add_leg(struct intranode_side *side, struct leg leg)
+static void add_leg(struct intranode_side *side, struct move_end move_end)
 {
-    if (leg.kind != LEG_NOTHING)
-        side->legs |= (uint64_t)(leg.kind == LEG_LANE ? leg.entry : INTRANODE_BUFFER)
-                      << 8 * side->count++;
+    if (move_end.kind != END_NOTHING)
+        side->move_ends |= (uint64_t)(move_end.kind == END_LANE ? move_end.entry : INTRANODE_BUFFER)
+                           << 8 * side->count++;
 }
 
 static void add_item(const struct step *step, uint32_t item, struct intranode_step *lowered)
@@ -15,12 +15,12 @@ static void add_item(const struct step *step, uint32_t item, struct intranode_st
     struct cursor cursor = {0, item};
     if (step_skips_item(step, cursor, 0))
         return;
-    uint64_t part = step->share.first_part + item * step->share.part_stride;
+    uint64_t part = step->parts.first_part + item * step->parts.part_stride;
     lowered->parts |= part << 8 * lowered->items++;
     for (size_t i = 0; i < LENGTH(sides); i++) {
-        lowered->sides[i].channel = sides[i]->channel;
-        for (uint32_t leg = 0; leg < side_leg_count(sides[i], 1); leg++)
-            add_leg(&lowered->sides[i], side_leg(sides[i], cursor, leg));
+        lowered->sides[i].lane_class = sides[i]->lane_class;
+        for (uint32_t move_end = 0; move_end < side_end_count(sides[i], 1); move_end++)
+            add_leg(&lowered->sides[i], side_end(sides[i], cursor, move_end));
     }
 }
 
@@ -28,20 +28,20 @@ static void add_item(const struct step *step, uint32_t item, struct intranode_st
 static bool lower_step(const struct step *step, const struct call_args *call,
                        struct intranode_step *lowered)
 {
-    uint32_t items = step->share.items;
+    uint32_t items = step->parts.items;
     if (step->follows || move_items(step, (struct cursor){0}, INTRANODE_RANKS) != items ||
-        (step->folds && !operands_are_common_sum(&call->operands)))
+        (step->reduces && !operands_are_common_sum(&call->operands)))
         return false;
     for (uint32_t item = 0; item < items; item++)
         add_item(step, item, lowered);
     /* A fold has as many loads in flight as a copy, spread over the kernel's number of ranks. */
     uint32_t ranks_shift = call->size > 4 ? 3 : call->size > 2 ? 2 : 1;
-    uint32_t shift = __builtin_ctz(UNIT_BYTES) - (step->folds ? ranks_shift : 0);
+    uint32_t shift = __builtin_ctz(UNIT_BYTES) - (step->reduces ? ranks_shift : 0);
     lowered->unit_shift = shift;
     lowered->slice_units = lowered->items * (call->tiling.slice_bytes >> shift);
     lowered->units = lowered->items * (uint32_t)(((call->tiling.tile_bytes - 1) >> shift) + 1);
     lowered->divisor = step->divides ? call->operands.divisor : 0;
-    lowered->folds = step->folds;
+    lowered->reduces = step->reduces;
     return true;
 }
 
@@ -52,7 +52,7 @@ bool lower_to_intranode(const struct plan *plan, struct intranode_args *args)
     if (args->call.operands.op == OP_PREMUL_SUM)
         return false;
     if (args->call.size > INTRANODE_RANKS || plan->step_count > INTRANODE_STEPS ||
-        plan->extent_count || plan->is_seated || tiling->tile_bytes > MOST_TILE_BYTES ||
+        plan->extent_count || plan->has_part_ranks || tiling->tile_bytes > MOST_TILE_BYTES ||
         tiling->slice_bytes < UNIT_BYTES || __builtin_popcount(tiling->slice_bytes) != 1)
         return false;
     args->message_bytes = plan->message_bytes;

@@ -19,12 +19,12 @@ struct hop {
 static struct ends find_ends(uint32_t channel_pairs, const struct side *side, uint32_t item,
                              uint32_t rank)
 {
-    struct ends ends = {.first_pair = CHORALE_PACKET_HEAD_PAIRS + side->channel * channel_pairs};
-    for (uint32_t i = 0; i < side_leg_count(side, 1); i++) {
-        struct leg leg = side_leg(side, (struct cursor){0, item}, i);
-        if (leg.kind == LEG_LANE && leg.entry != rank)
-            ends.peers |= 1u << leg.entry;
-        ends.is_own |= leg.kind == LEG_BUFFER;
+    struct ends ends = {.first_pair = CHORALE_PACKET_HEAD_PAIRS + side->lane_class * channel_pairs};
+    for (uint32_t i = 0; i < side_end_count(side, 1); i++) {
+        struct move_end move_end = side_end(side, (struct cursor){0, item}, i);
+        if (move_end.kind == END_LANE && move_end.entry != rank)
+            ends.peers |= 1u << move_end.entry;
+        ends.is_own |= move_end.kind == END_BUFFER;
     }
     return ends;
 }
@@ -35,12 +35,12 @@ static void extend_phase(struct packet_phase *phase, struct ends ends, uint32_t 
                                    (uint32_t)max_u64(phase->bytes, bytes)};
 }
 
-static void add_middle(const struct hop *hop, bool folds, struct packet_args *args)
+static void add_middle(const struct hop *hop, bool reduces, struct packet_args *args)
 {
     extend_phase(&args->hear, hop->from, hop->bytes);
     extend_phase(&args->tell, hop->to, hop->bytes);
-    args->folds = folds;
-    args->fold_input = hop->input;
+    args->reduces = reduces;
+    args->reduce_input = hop->input;
     args->middle_output = hop->to.is_own ? hop->output : NULL;
 }
 
@@ -69,14 +69,14 @@ static void add_take(const struct hop *hop, struct packet_args *args)
     peer->take_bytes = hop->bytes;
 }
 
-static void add_hop(const struct hop *hop, bool folds, struct packet_args *args)
+static void add_hop(const struct hop *hop, bool reduces, struct packet_args *args)
 {
-    bool reads = hop->from.is_own || folds;
+    bool reads = hop->from.is_own || reduces;
     uintptr_t bits = (reads ? (uintptr_t)hop->input : 0) |
                      (hop->to.is_own ? (uintptr_t)hop->output : 0) | hop->bytes;
     args->bits |= bits % PACKET_UNIT_BYTES;
-    if (folds || (hop->from.peers && hop->to.peers))
-        add_middle(hop, folds, args);
+    if (reduces || (hop->from.peers && hop->to.peers))
+        add_middle(hop, reduces, args);
     else if (hop->from.is_own)
         add_give(hop, args);
     else if (hop->from.peers)
@@ -93,14 +93,14 @@ static void note_listed_bytes(const struct hop *hop, uint64_t bytes, struct pack
     }
 }
 
-uint32_t lower_to_packets(const struct layout *layout, const struct call *call,
-                          const struct walk *walk, struct packet_args *args)
+uint32_t lower_to_packets(const struct inbox_layout *layout, const struct call *call,
+                          const struct plan_iter *walk, struct packet_args *args)
 {
     const struct plan *plan = walk->plan;
     uint32_t channel_pairs =
-        plan->is_round_trip ? layout_packet_payload_bytes(layout) / PACKET_UNIT_BYTES / 2 : 0;
+        plan->is_round_trip ? inbox_packet_payload_bytes(layout) / PACKET_UNIT_BYTES / 2 : 0;
     for (const struct step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
-        for (uint32_t item = 0; item < step->share.items; item++) {
+        for (uint32_t item = 0; item < step->parts.items; item++) {
             struct part part = step_part(walk, step, item);
             struct hop hop = {find_ends(channel_pairs, &step->from, item, args->rank),
                               find_ends(channel_pairs, &step->to, item, args->rank),
@@ -109,8 +109,8 @@ uint32_t lower_to_packets(const struct layout *layout, const struct call *call,
                               (uint32_t)part.bytes};
             if (plan->extent_count)
                 note_listed_bytes(&hop, part.bytes, args);
-            if (part.bytes && part.bytes <= layout_packet_part_bytes(layout, plan))
-                add_hop(&hop, step->folds, args);
+            if (part.bytes && part.bytes <= inbox_packet_part_bytes(layout, plan))
+                add_hop(&hop, step->reduces, args);
         }
     }
     return (uint32_t)max_u64(max_u64(args->give.bytes, args->own.bytes),

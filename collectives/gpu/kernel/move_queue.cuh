@@ -29,7 +29,7 @@ struct move_side {
 };
 
 /* A fold of few sources takes longer units, to have as many loads in flight as the others. */
-enum class move_shape : uint8_t { copy, fold_few, fold_many };
+enum class move_shape : uint8_t { copy, reduce_few, reduce_many };
 
 struct move {
     move_side from, to;

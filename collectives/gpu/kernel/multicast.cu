@@ -23,8 +23,8 @@ class roll
         if (threadIdx.x >= call.size || threadIdx.x == call.rank)
             return;
         chorale_link link = load_link(&call.links[threadIdx.x]);
-        near = reinterpret_cast<muster *>(link.inbox + args.musters_offset) + blockIdx.x;
-        far = reinterpret_cast<muster *>(link.outbox + args.musters_offset) + blockIdx.x;
+        near = reinterpret_cast<muster *>(link.inbox + args.barriers_offset) + blockIdx.x;
+        far = reinterpret_cast<muster *>(link.outbox + args.barriers_offset) + blockIdx.x;
         count = near->count;
     }
 
@@ -123,7 +123,7 @@ struct slice {
     __device__ __forceinline__ slice(const multicast_args &args, uint32_t part, uint32_t index)
     {
         const tiling &cut = args.call.tiling;
-        const outline &shape = args.outline;
+        const flat_plan &shape = args.flat_plan;
         uint64_t part_start = part * shape.part_bytes, tile_start = blockIdx.x * cut.tile_bytes;
         uint64_t in_tile = uint64_t{index} * cut.slice_bytes;
         uint64_t part_bytes =
@@ -138,7 +138,7 @@ struct slice {
 /* Past the last part if this rank owns none. */
 __device__ __forceinline__ uint32_t own_part(const multicast_args &args)
 {
-    return args.call.rank - args.outline.first_owner;
+    return args.call.rank - args.flat_plan.first_owner;
 }
 
 /* Out of line, because it is most of the kernel's code and has five callers. */
@@ -152,12 +152,12 @@ template <bool Stages>
 __device__ __forceinline__ void copy_slices(const multicast_args &args, uint32_t index)
 {
     const call_args &call = args.call;
-    if (!(Stages ? args.outline.folds : args.outline.spreads))
+    if (!(Stages ? args.flat_plan.reduces : args.flat_plan.spreads))
         return;
-    bool has_own_part = !args.outline.folds && call.input == call.output;
+    bool has_own_part = !args.flat_plan.reduces && call.input == call.output;
     uint32_t units = (slice(args, 0, index).bytes + UNIT_BYTES - 1) / UNIT_BYTES;
 #pragma unroll 1
-    for (uint32_t unit = threadIdx.x / warp_size; unit < args.outline.parts * units;
+    for (uint32_t unit = threadIdx.x / warp_size; unit < args.flat_plan.parts * units;
          unit += MULTICAST_THREADS / warp_size) {
         uint32_t part = unit / units, at = unit % units * UNIT_BYTES;
         const slice piece(args, part, index);
@@ -228,7 +228,7 @@ __device__ __forceinline__ void serve_sums(const service &work)
 __device__ __forceinline__ void serve(const multicast_args &args, uint32_t index, bool is_direct,
                                       multicast_offer offer)
 {
-    const outline &shape = args.outline;
+    const flat_plan &shape = args.flat_plan;
     if (own_part(args) >= shape.parts)
         return;
     const slice piece(args, own_part(args), index);
@@ -236,10 +236,10 @@ __device__ __forceinline__ void serve(const multicast_args &args, uint32_t index
         return args.all + (is_direct ? offered + piece.in_message : piece.in_copy);
     };
     const service work = {
-        shape.folds ? in_all(offer.source) : chorale_address(args.call.input + piece.in_message),
+        shape.reduces ? in_all(offer.source) : chorale_address(args.call.input + piece.in_message),
         shape.spreads ? in_all(offer.sink) : chorale_address(args.call.output + piece.in_message),
         piece.bytes, shape.spreads};
-    if (!shape.folds)
+    if (!shape.reduces)
         serve_in_grains(work, chorale::low_bits(work.from) | work.bytes,
                         [&](auto share, uint4 &value) {
                             share.load(chorale::place{work.from, ptx::cache_policy(true)}, value);
@@ -262,7 +262,7 @@ __device__ __forceinline__ multicast_offer draft_offer(const multicast_args &arg
     if (threadIdx.x == 0) {
         uint64_t source = chorale_window_translate(args.windows, call.keys.input, call.input);
         uint64_t sink = chorale_window_translate(args.windows, call.keys.output, call.output);
-        bool is_whole = (source || !args.outline.folds) && (sink || !args.outline.spreads);
+        bool is_whole = (source || !args.flat_plan.reduces) && (sink || !args.flat_plan.spreads);
         offer = is_whole ? multicast_offer{source, sink} : multicast_offer{};
     }
     __syncthreads();
@@ -283,7 +283,7 @@ __device__ __forceinline__ course open_call(const multicast_args &args, roll &ra
         return GIVES_UP;
     if (!__syncthreads_or(theirs.source != mine.source || theirs.sink != mine.sink))
         return offers ? GOES_DIRECT : GOES_STAGED;
-    if (!args.outline.folds)
+    if (!args.flat_plan.reduces)
         return GOES_STAGED;
     if (offers)
         copy_slices<true>(args, 0);

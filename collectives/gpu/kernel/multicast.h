@@ -39,7 +39,7 @@ struct multicast_offer {
     uint64_t source, sink;
 };
 
-/* One for each worker, in every inbox. It takes MUSTER_BYTES. */
+/* One for each worker, in every inbox. It takes BARRIER_BYTES. */
 struct muster {
     uint64_t arrived; /* the peer sets this line */
     struct chorale_signature signature;
@@ -53,10 +53,10 @@ struct muster {
 /* The call's buffers are given by where the message would start in them. */
 struct multicast_args {
     struct call_args call;
-    struct outline outline;
+    struct flat_plan flat_plan;
     char *own, *all;
     const struct chorale_window *windows;
-    uint64_t musters_offset;
+    uint64_t barriers_offset;
     uint32_t half_bytes;
 };
 

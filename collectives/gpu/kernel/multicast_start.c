@@ -6,7 +6,7 @@
 #include "collectives/plan/arith.h"
 #include "lib/log.h"
 
-_Static_assert(sizeof(struct muster) == MUSTER_BYTES, "the layout leaves room for musters");
+_Static_assert(sizeof(struct muster) == BARRIER_BYTES, "the layout leaves room for musters");
 
 union vector {
     uint32_t words[4];
@@ -103,17 +103,17 @@ static bool passes_trial(struct multicast *multicast, CUfunction kernel)
 
 chorale_status multicast_start(struct launcher *launcher)
 {
-    struct workshop *shop = launcher->shop;
-    const struct layout *layout = &shop->layout;
-    struct multicast *multicast = &shop->links.multicast;
+    struct exec_context *ctx = launcher->ctx;
+    const struct inbox_layout *layout = &ctx->layout;
+    struct multicast *multicast = &ctx->links.multicast;
     struct kernels *kernels = &launcher->kernels;
     if (!multicast->transport)
         return CHORALE_OK;
     multicast->shares_gpus = layout->shares_gpus;
     if (multicast_open(multicast, 2 * (size_t)layout->workers * layout->multicast_half_bytes) &&
-        multicast_vote(multicast, kernels_load_multicast(&shop->device, kernels)) &&
+        multicast_vote(multicast, kernels_load_multicast(&ctx->device, kernels)) &&
         passes_trial(multicast, kernels->multicast_trial))
         log_line(LOG_INFO, "%s: %s reaches all ranks, through %zu bytes of each",
-                 shop->job.fault.label, multicast->transport->name, multicast->bytes);
-    return multicast->meeting;
+                 ctx->job.fault.label, multicast->transport->name, multicast->bytes);
+    return multicast->rendezvous;
 }

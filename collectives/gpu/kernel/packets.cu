@@ -328,30 +328,30 @@ class packet_call
     __device__ __forceinline__ void give()
     {
         uint32_t unit = threadIdx.x;
-        auto place_of = [&](int p) {
+        auto node_rank_of = [&](int p) {
             bool is_given = N == 1 || args.give.peers >> p & 1;
             return unit_place(args.peers[p].give, is_given ? args.peers[p].give_bytes : 0,
                               offset_of(unit));
         };
         uint2 values[N];
-        load_units(bits(), place_of, values);
+        load_units(bits(), node_rank_of, values);
         for (begin();;) {
-            uint32_t peers =
-                N == 1 ? (place_of(0).exists() ? args.give.peers : 0) : ranks_with_unit(place_of);
+            uint32_t peers = N == 1 ? (node_rank_of(0).exists() ? args.give.peers : 0)
+                                    : ranks_with_unit(node_rank_of);
             send(is_alive() ? peers : 0, args.give.first_pair + unit, values);
             if (row_offset(unit += blockDim.x) >= args.give.bytes)
                 break;
-            load_units(bits(), place_of, values);
+            load_units(bits(), node_rank_of, values);
         }
     }
 
     template <typename PlaceOf>
-    static __device__ __forceinline__ uint32_t ranks_with_unit(PlaceOf place_of)
+    static __device__ __forceinline__ uint32_t ranks_with_unit(PlaceOf node_rank_of)
     {
         uint32_t ranks = 0;
 #pragma unroll
         for (int p = 0; p < Ranks; p++)
-            ranks |= place_of(p).exists() << p;
+            ranks |= node_rank_of(p).exists() << p;
         return ranks;
     }
 
@@ -406,12 +406,13 @@ class packet_call
             load_units(
                 bits(),
                 [&](int) {
-                    return unit_place(args.fold_input, is_sum || args.folds ? bytes : 0, offset);
+                    return unit_place(args.reduce_input, is_sum || args.reduces ? bytes : 0,
+                                      offset);
                 },
                 own);
             if (!collect(args.hear.peers & mask, args.hear.first_pair + unit, own[0], values))
                 return;
-            if (is_sum || args.folds)
+            if (is_sum || args.reduces)
                 reduce(values, own[0]);
             else
                 relay(values, own[0]);
@@ -429,13 +430,14 @@ class packet_call
     __device__ __forceinline__ void take()
     {
         for (uint32_t unit = threadIdx.x; row_offset(unit) < args.take.bytes; unit += blockDim.x) {
-            auto place_of = [&](int p) {
+            auto node_rank_of = [&](int p) {
                 return unit_place(args.peers[p].take, args.peers[p].take_bytes, offset_of(unit));
             };
             uint2 values[Ranks];
-            if (!collect(ranks_with_unit(place_of), args.take.first_pair + unit, uint2(), values))
+            if (!collect(ranks_with_unit(node_rank_of), args.take.first_pair + unit, uint2(),
+                         values))
                 return;
-            store_units(bits(), place_of, values);
+            store_units(bits(), node_rank_of, values);
         }
     }
 

@@ -56,7 +56,7 @@ __device__ __forceinline__ void run(const pipeline_args &args, const extent *ext
     __shared__ move_queue queue;
     __shared__ offer offers[warp_size];
     const call_args &call = args.call;
-    const walk way = {&args.plan, &call.tiling, extents, args.seats, blockIdx.x};
+    const plan_iter way = {&args.plan, &call.tiling, extents, args.part_ranks, blockIdx.x};
     uint32_t warp = threadIdx.x / warp_size, steps = args.plan.step_count;
     queue.reset();
     bool is_direct = __syncthreads_or(negotiate(call, offers));

@@ -11,7 +11,9 @@ __device__ __forceinline__ move_shape shape_of(const step &step, const operands 
 {
     /* Bytes take four times the registers once they are widened. */
     bool few = step.from.count <= few_sources && operands.element_bytes > 1;
-    return !step.folds ? move_shape::copy : few ? move_shape::fold_few : move_shape::fold_many;
+    return !step.reduces ? move_shape::copy
+           : few         ? move_shape::reduce_few
+                         : move_shape::reduce_many;
 }
 
 /* As a power of two. */
@@ -37,9 +39,12 @@ class queued_unit
 
     __device__ __forceinline__ chorale::place source(uint32_t i) const
     {
-        return leg(whole.from, i);
+        return move_end(whole.from, i);
     }
-    __device__ __forceinline__ chorale::place sink(uint32_t i) const { return leg(whole.to, i); }
+    __device__ __forceinline__ chorale::place sink(uint32_t i) const
+    {
+        return move_end(whole.to, i);
+    }
     __device__ __forceinline__ const uint64_t &scale(uint32_t i) const { return scales[i]; }
 
     __device__ __forceinline__ void run(const operands &operands) const
@@ -48,8 +53,8 @@ class queued_unit
             copy_unit(*this);
         else if (!is_whole_vectors(*this))
             with_format(operands.type,
-                        [&](auto format) { fold_elements<decltype(format), 1, 1>(*this); });
-        else if (whole.shape == move_shape::fold_few)
+                        [&](auto format) { reduce_elements<decltype(format), 1, 1>(*this); });
+        else if (whole.shape == move_shape::reduce_few)
             fold<few_sources>(operands.vector_type);
         else
             fold<many_sources>(operands.vector_type);
@@ -60,7 +65,7 @@ class queued_unit
     const uint64_t *const scales;
     const uint32_t item, start;
 
-    __device__ __forceinline__ chorale::place leg(const move_side &side, uint32_t i) const
+    __device__ __forceinline__ chorale::place move_end(const move_side &side, uint32_t i) const
     {
         return {side.addresses[item + i] + start,
                 ptx::cache_policy(side.buffers >> (item + i) & 1)};
@@ -69,7 +74,7 @@ class queued_unit
     template <int Sources>
     __device__ __forceinline__ void fold(uint32_t type) const
     {
-        fold_vectors<Sources>(*this, [&](auto share, auto &result) {
+        reduce_vectors<Sources>(*this, [&](auto share, auto &result) {
             with_format(type, [&](auto format) {
                 using Format = decltype(format);
                 if constexpr (sizeof(typename Format::stored) > 1)

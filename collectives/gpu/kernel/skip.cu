@@ -6,6 +6,6 @@ extern "C" __global__ void chorale_skip(const __grid_constant__ skip_args args)
 {
     uint64_t earlier_calls = args.home.workers[threadIdx.x].calls++;
     if (threadIdx.x == 0)
-        journal_write(&args.home.watch->journal, earlier_calls,
-                      signature_numbered(args.signature, earlier_calls));
+        call_log_write(&args.home.watch->call_log, earlier_calls,
+                       signature_numbered(args.signature, earlier_calls));
 }

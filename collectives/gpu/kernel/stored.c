@@ -14,7 +14,7 @@ chorale_status stored_begin(struct launcher *launcher, const struct batch *batch
 {
     struct stored_args *args = &stored->args;
     *args =
-        (struct stored_args){.queue_count = batch->queue_count, .rank = launcher->shop->job.rank};
+        (struct stored_args){.queue_count = batch->queue_count, .rank = launcher->ctx->job.rank};
     chorale_status status =
         launcher_prepare_transfers(launcher, batch, &args->group, &stored->blocks);
     size_t list_bytes = batch->transfer_count * sizeof *args->list;
@@ -52,7 +52,7 @@ chorale_status stored_launch(const struct launcher *launcher, struct stored_tran
 chorale_status stored_add_refusals(const struct launcher *launcher, const uint16_t *refusals)
 {
     chorale_status status = CHORALE_OK;
-    for (uint32_t i = 0; i < 2 * launcher->shop->job.size && status == CHORALE_OK; i++)
+    for (uint32_t i = 0; i < 2 * launcher->ctx->job.size && status == CHORALE_OK; i++)
         if (refusals[i])
             status = launch(launcher, ADD_REFUSALS, 1, 1,
                             &(struct refusal_args){&launcher->refusals[i], refusals[i]});

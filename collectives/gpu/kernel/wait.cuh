@@ -48,8 +48,8 @@ __device__ __forceinline__ chorale_link load_link(const chorale_link *from)
 __device__ __forceinline__ void note_rooted_call(const call_args &call, uint64_t earlier_calls)
 {
     if (blockIdx.x == 0 && call.is_rooted)
-        journal_write(&call.home.watch->journal, earlier_calls,
-                      signature_numbered(call.operands.signature, earlier_calls));
+        call_log_write(&call.home.watch->call_log, earlier_calls,
+                       signature_numbered(call.operands.signature, earlier_calls));
 }
 
 /* Whom a thread is waiting for. */
@@ -72,7 +72,7 @@ static __device__ __noinline__ bool consult_host(watch *watch, worker_state *wor
         if (blockIdx.x == 0 && signature_is_numbered(stall.call)) { /* a peer may have refused it */
             uint64_t calls = worker->calls,
                      has_counted = (calls + 1 - (stall.call.tag >> TAG_SEQUENCE_SHIFT)) % 2;
-            journal_write(&watch->journal, calls - has_counted, stall.call);
+            call_log_write(&watch->call_log, calls - has_counted, stall.call);
         }
     }
     if (!ptx::load_relaxed(&watch->released))

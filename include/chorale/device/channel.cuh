@@ -68,14 +68,14 @@ __device__ __forceinline__ bool all_are_well(chorale_crew crew, bool is_well)
 }
 
 /* Returns its ticket. */
-static __device__ __noinline__ uint64_t push(const chorale_hub *hub, chorale_order order)
+static __device__ __noinline__ uint64_t push(const chorale_hub *hub, chorale_command order)
 {
     chorale_notice notice;
     memcpy(&notice, &order, sizeof notice);
     return chorale_fifo_push(&hub->fifo, notice);
 }
 
-__device__ __forceinline__ uint64_t order(const channel &on, chorale_order_kind kind,
+__device__ __forceinline__ uint64_t order(const channel &on, chorale_command_kind kind,
                                           uint64_t operand = 0, size_t offset = 0, size_t bytes = 0,
                                           uint32_t queue = 0)
 {
@@ -90,7 +90,7 @@ __device__ __forceinline__ bool fits(const channel &on, size_t offset, size_t by
 }
 
 /* Has the host describe a mistake, and waits until that has failed the communicator. */
-static __device__ __noinline__ bool refuse(chorale_crew crew, channel on, chorale_order_kind kind,
+static __device__ __noinline__ bool refuse(chorale_crew crew, channel on, chorale_command_kind kind,
                                            uint64_t operand, size_t offset)
 {
     if (chorale_crew_leads(crew)) {
@@ -122,7 +122,7 @@ static __device__ __noinline__ void copy(chorale_crew crew, char *to, const char
 /* On copy engines, the first members each order a share on a queue of their own. The last share
  * has the remainder. */
 __device__ __forceinline__ void order_copy(chorale_crew crew, const channel &on,
-                                           chorale_order_kind kind, const void *buffer,
+                                           chorale_command_kind kind, const void *buffer,
                                            size_t offset, size_t bytes)
 {
     size_t queues = on.path == CHORALE_PATH_COPY_ENGINE ? least(crew.size, CHORALE_COPY_QUEUES) : 1;
@@ -136,16 +136,16 @@ __device__ __forceinline__ void order_copy(chorale_crew crew, const channel &on,
               least(end - at, most_bytes_at_once), (on.index + crew.member) % CHORALE_COPY_QUEUES);
 }
 
-template <chorale_order_kind Kind>
+template <chorale_command_kind Kind>
 __device__ __forceinline__ bool transfer(chorale_crew crew, const channel &on, char *buffer,
                                          size_t offset, size_t bytes)
 {
     chorale_crew_sync(crew);
     if (!fits(on, offset, bytes))
-        return refuse(crew, on, CHORALE_ORDER_OUT_OF_RANGE, bytes, offset);
+        return refuse(crew, on, CHORALE_COMMAND_OUT_OF_RANGE, bytes, offset);
     if (on.path != CHORALE_PATH_MAPPED)
         order_copy(crew, on, Kind, buffer, offset, bytes);
-    else if (Kind == CHORALE_ORDER_PUT)
+    else if (Kind == CHORALE_COMMAND_PUT)
         copy(crew, on.peer_memory + offset, buffer, bytes);
     else
         copy(crew, buffer, on.peer_memory + offset, bytes);
@@ -159,7 +159,7 @@ __device__ __forceinline__ bool flush(const channel &on)
         chorale_semaphore_fence();
         return true;
     }
-    uint64_t ticket = order(on, CHORALE_ORDER_FLUSH);
+    uint64_t ticket = order(on, CHORALE_COMMAND_FLUSH);
     const uint64_t *flushed = &on.hub->status->flushed[on.index];
     return await(
         on, on.peer, [=] { return chorale_semaphore_read(flushed) > ticket; }, false);
@@ -172,15 +172,15 @@ __device__ __forceinline__ bool put(chorale_crew crew, const channel &to, size_t
                                     const void *source, size_t bytes)
 {
     char *buffer = static_cast<char *>(const_cast<void *>(source));
-    return detail::transfer<CHORALE_ORDER_PUT>(crew, to, buffer, offset, bytes);
+    return detail::transfer<CHORALE_COMMAND_PUT>(crew, to, buffer, offset, bytes);
 }
 
 /* The target may be read after a flush. */
 __device__ __forceinline__ bool get(chorale_crew crew, const channel &from, void *target,
                                     size_t offset, size_t bytes)
 {
-    return detail::transfer<CHORALE_ORDER_GET>(crew, from, static_cast<char *>(target), offset,
-                                               bytes);
+    return detail::transfer<CHORALE_COMMAND_GET>(crew, from, static_cast<char *>(target), offset,
+                                                 bytes);
 }
 
 /* It comes after this crew's puts and gets, and after those of any crew that it has met since. */
@@ -189,12 +189,12 @@ __device__ __forceinline__ bool signal(chorale_crew crew, const channel &to, siz
 {
     chorale_crew_sync(crew);
     if (!detail::fits(to, offset, sizeof value) || offset % sizeof value)
-        return detail::refuse(crew, to, CHORALE_ORDER_SIGNAL, value, offset);
+        return detail::refuse(crew, to, CHORALE_COMMAND_SIGNAL, value, offset);
     if (chorale_crew_leads(crew) && to.path == CHORALE_PATH_MAPPED) {
         chorale_semaphore_fence();
         chorale_semaphore_set(reinterpret_cast<uint64_t *>(to.peer_memory + offset), value);
     } else if (chorale_crew_leads(crew)) {
-        detail::order(to, CHORALE_ORDER_SIGNAL, value, offset);
+        detail::order(to, CHORALE_COMMAND_SIGNAL, value, offset);
     }
     return true;
 }

@@ -11,20 +11,20 @@
 
 /* A notice is one of link.h, within this end's memory. It is carried to the same offset in the
  * peer's. */
-enum chorale_order_kind {
-    CHORALE_ORDER_NOTICE,
-    CHORALE_ORDER_PUT,
-    CHORALE_ORDER_GET,
-    CHORALE_ORDER_SIGNAL,
-    CHORALE_ORDER_FLUSH,
+enum chorale_command_kind {
+    CHORALE_COMMAND_NOTICE,
+    CHORALE_COMMAND_PUT,
+    CHORALE_COMMAND_GET,
+    CHORALE_COMMAND_SIGNAL,
+    CHORALE_COMMAND_FLUSH,
 
     /* Mistakes, for the host to describe. */
-    CHORALE_ORDER_OUT_OF_RANGE, /* the operand is the copy's size */
-    CHORALE_ORDER_MISMATCH      /* of a tile: the operand and the offset are the two ends' sizes */
+    CHORALE_COMMAND_OUT_OF_RANGE, /* the operand is the copy's size */
+    CHORALE_COMMAND_MISMATCH /* of a tile: the operand and the offset are the two ends' sizes */
 };
 
 /* It travels in the place of a notice. */
-struct chorale_order {
+struct chorale_command {
     uint64_t operand; /* the buffer's address, or a signal's value */
     uint64_t offset;
     uint32_t bytes;

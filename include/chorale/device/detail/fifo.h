@@ -32,21 +32,22 @@ struct chorale_fifo {
 };
 
 /* Has the next piece that would pass through a slot go straight from or to `address`. */
-struct chorale_diversion {
+struct chorale_zero_copy_range {
     const char *slot; /* in the outbox or the inbox */
     char *address;
     uint32_t bytes;
     uint32_t peer;
 };
 
-struct chorale_poster {
+struct chorale_host_sink {
     void (*post)(void *transport, const struct chorale_notice *notice);
     void *transport;
-    void (*divert)(void *transport, const struct chorale_diversion *diversion); /* may be NULL */
+    void (*add_zero_copy_range)(
+        void *transport, const struct chorale_zero_copy_range *zero_copy_range); /* may be NULL */
 };
 
 #ifdef __CUDACC__
-typedef struct chorale_fifo chorale_outlet;
+typedef struct chorale_fifo chorale_notice_sink;
 
 /* Returns the ticket. */
 CHORALE_INLINE uint64_t chorale_fifo_push(const chorale_fifo *fifo, struct chorale_notice notice)
@@ -67,27 +68,29 @@ CHORALE_INLINE uint64_t chorale_fifo_push(const chorale_fifo *fifo, struct chora
     return ticket;
 }
 
-static __device__ __noinline__ void chorale_outlet_post(const chorale_outlet *fifo,
+static __device__ __noinline__ void chorale_outlet_post(const chorale_notice_sink *fifo,
                                                         struct chorale_notice notice)
 {
     chorale_fifo_push(fifo, notice);
 }
 #else
-typedef struct chorale_poster chorale_outlet;
+typedef struct chorale_host_sink chorale_notice_sink;
 
-static inline void chorale_outlet_post(const chorale_outlet *poster, struct chorale_notice notice)
+static inline void chorale_outlet_post(const chorale_notice_sink *host_sink,
+                                       struct chorale_notice notice)
 {
-    poster->post(poster->transport, &notice);
+    host_sink->post(host_sink->transport, &notice);
 }
 #endif
 
 /* Call chorale_semaphore_fence() first. */
-CHORALE_INLINE void chorale_notice_send(const chorale_outlet *outlet, struct chorale_notice notice)
+CHORALE_INLINE void chorale_notice_send(const chorale_notice_sink *sink,
+                                        struct chorale_notice notice)
 {
     if (notice.posted_to == CHORALE_MAPPED)
         chorale_semaphore_set(notice.semaphore, notice.value);
     else
-        chorale_outlet_post(outlet, notice);
+        chorale_outlet_post(sink, notice);
 }
 
 #endif

@@ -57,14 +57,15 @@ CHORALE_INLINE struct chorale_tile chorale_tile_cut(void *buffer, uint64_t bytes
 }
 
 /* S2 or R2, once the whole crew has done its part. */
-CHORALE_INLINE void chorale_tile_pass_piece(struct chorale_crew crew, const chorale_outlet *outlet,
+CHORALE_INLINE void chorale_tile_pass_piece(struct chorale_crew crew,
+                                            const chorale_notice_sink *sink,
                                             struct chorale_lane *lane, uint32_t bytes)
 {
     chorale_crew_sync(crew);
     if (chorale_crew_leads(crew)) {
         struct chorale_notice notice = chorale_lane_advance(lane, bytes);
         chorale_semaphore_fence();
-        chorale_notice_send(outlet, notice);
+        chorale_notice_send(sink, notice);
     } else {
         lane->piece++;
     }
@@ -75,22 +76,22 @@ CHORALE_INLINE void chorale_tile_pass_piece(struct chorale_crew crew, const chor
  * Credits make that safe, with no word to the other end. A sender diverts a piece that has another
  * one lap behind it, since that cannot go until the first has arrived. A receiver diverts that
  * later piece, since it cannot come before R2. */
-CHORALE_INLINE bool chorale_tile_divert(const chorale_outlet *outlet,
+CHORALE_INLINE bool chorale_tile_divert(const chorale_notice_sink *sink,
                                         const struct chorale_lane *lane,
                                         const struct chorale_tile *tile, uint64_t start)
 {
 #ifdef __CUDACC__
     return false;
 #else
-    if (lane->posted_to == CHORALE_MAPPED || !outlet->divert)
+    if (lane->posted_to == CHORALE_MAPPED || !sink->add_zero_copy_range)
         return false;
     uint64_t lap = (uint64_t)lane->depth * lane->slot_bytes, at = start + (lane->sends ? 0 : lap);
     bool is_followed = start + lap < tile->bytes;
-    struct chorale_diversion diversion = {
+    struct chorale_zero_copy_range zero_copy_range = {
         chorale_lane_slot(lane), tile->buffer + tile->offset + (is_followed ? at : 0),
         (uint32_t)chorale_bytes_within(at, lane->slot_bytes, tile->bytes), lane->posted_to};
     if (is_followed)
-        outlet->divert(outlet->transport, &diversion);
+        sink->add_zero_copy_range(sink->transport, &zero_copy_range);
     return lane->sends ? is_followed : start >= lap;
 #endif
 }
@@ -109,13 +110,14 @@ CHORALE_INLINE bool chorale_tile_is_still_lent(struct chorale_crew crew, struct 
 }
 
 /* Moves the piece that is next, whose slot is ready. Returns whether it was the last. */
-CHORALE_INLINE bool chorale_tile_move_piece(struct chorale_crew crew, const chorale_outlet *outlet,
+CHORALE_INLINE bool chorale_tile_move_piece(struct chorale_crew crew,
+                                            const chorale_notice_sink *sink,
                                             struct chorale_lane *lane, struct chorale_tile *tile)
 {
     uint32_t piece_bytes = tile->is_lent ? CHORALE_LOAN_PIECE_BYTES : lane->slot_bytes;
     uint64_t start = tile->pieces_moved++ * piece_bytes;
     uint32_t bytes = (uint32_t)chorale_bytes_within(start, piece_bytes, tile->bytes);
-    if (bytes && !chorale_tile_divert(outlet, lane, tile, start)) {
+    if (bytes && !chorale_tile_divert(sink, lane, tile, start)) {
         struct chorale_end near = {tile->buffer + tile->offset + start, false};
         struct chorale_end far = {chorale_lane_slot(lane), !tile->is_lent};
         if (tile->is_lent)
@@ -128,7 +130,7 @@ CHORALE_INLINE bool chorale_tile_move_piece(struct chorale_crew crew, const chor
         return false;
     }
     if (is_last || !tile->is_lent)
-        chorale_tile_pass_piece(crew, outlet, lane, bytes);
+        chorale_tile_pass_piece(crew, sink, lane, bytes);
     return is_last;
 }
 
@@ -146,16 +148,18 @@ CHORALE_INLINE bool chorale_tile_open(struct chorale_crew crew, const struct cho
     return chorale_signature_equal(header->signature, signature);
 }
 
-CHORALE_INLINE enum chorale_tile_state
-chorale_tile_move(struct chorale_crew crew, const chorale_outlet *outlet, struct chorale_lane *lane,
-                  struct chorale_signature signature, struct chorale_tile *tile)
+CHORALE_INLINE enum chorale_tile_state chorale_tile_move(struct chorale_crew crew,
+                                                         const chorale_notice_sink *sink,
+                                                         struct chorale_lane *lane,
+                                                         struct chorale_signature signature,
+                                                         struct chorale_tile *tile)
 {
     for (uint32_t moved = 0; moved < lane->depth; moved++) {
         if (!chorale_tile_may_move(crew, lane)) /* S1 or R1 */
             return moved ? CHORALE_TILE_MOVING : CHORALE_TILE_BLOCKED;
         if (!tile->pieces_moved && !chorale_tile_open(crew, lane, signature, 0, tile))
             return CHORALE_TILE_MISMATCH;
-        if (chorale_tile_move_piece(crew, outlet, lane, tile))
+        if (chorale_tile_move_piece(crew, sink, lane, tile))
             return CHORALE_TILE_DONE;
     }
     return CHORALE_TILE_MOVING;
@@ -165,20 +169,23 @@ chorale_tile_move(struct chorale_crew crew, const chorale_outlet *outlet, struct
  * the tile is done, serving other peers and checking for abort in between. An empty tile still
  * takes one piece. Sync the crew before opening the lane again. */
 
-CHORALE_INLINE enum chorale_tile_state
-chorale_send_tile(struct chorale_crew crew, const chorale_outlet *outlet, struct chorale_lane *lane,
-                  struct chorale_signature signature, struct chorale_tile *tile)
+CHORALE_INLINE enum chorale_tile_state chorale_send_tile(struct chorale_crew crew,
+                                                         const chorale_notice_sink *sink,
+                                                         struct chorale_lane *lane,
+                                                         struct chorale_signature signature,
+                                                         struct chorale_tile *tile)
 {
     lane->sends = true; /* as it was opened; saying so lets the compiler drop the other half */
     tile->is_lent = false;
-    return chorale_tile_move(crew, outlet, lane, signature, tile);
+    return chorale_tile_move(crew, sink, lane, signature, tile);
 }
 
 /* `address` is the receiver's for the message. Only the leader's counts, and only until the tile
  * has moved. */
 CHORALE_INLINE enum chorale_tile_state
-chorale_lend_tile(struct chorale_crew crew, const chorale_outlet *outlet, struct chorale_lane *lane,
-                  struct chorale_signature signature, uint64_t address, struct chorale_tile *tile)
+chorale_expose_tile(struct chorale_crew crew, const chorale_notice_sink *sink,
+                    struct chorale_lane *lane, struct chorale_signature signature, uint64_t address,
+                    struct chorale_tile *tile)
 {
     lane->sends = true;
     if (tile->is_lent)
@@ -188,7 +195,7 @@ chorale_lend_tile(struct chorale_crew crew, const chorale_outlet *outlet, struct
     if (!chorale_tile_may_move(crew, lane)) /* S1 */
         return CHORALE_TILE_BLOCKED;
     chorale_tile_open(crew, lane, signature, address, tile);
-    chorale_tile_pass_piece(crew, outlet, lane, 0);
+    chorale_tile_pass_piece(crew, sink, lane, 0);
     tile->is_lent = true;
     return CHORALE_TILE_MOVING;
 }
@@ -200,12 +207,14 @@ CHORALE_INLINE void chorale_recall_tile(struct chorale_lane lane)
     chorale_semaphore_set(&chorale_lane_header(&lane)->data_ready, lane.piece);
 }
 
-CHORALE_INLINE enum chorale_tile_state
-chorale_recv_tile(struct chorale_crew crew, const chorale_outlet *outlet, struct chorale_lane *lane,
-                  struct chorale_signature signature, struct chorale_tile *tile)
+CHORALE_INLINE enum chorale_tile_state chorale_recv_tile(struct chorale_crew crew,
+                                                         const chorale_notice_sink *sink,
+                                                         struct chorale_lane *lane,
+                                                         struct chorale_signature signature,
+                                                         struct chorale_tile *tile)
 {
     lane->sends = false;
-    return chorale_tile_move(crew, outlet, lane, signature, tile);
+    return chorale_tile_move(crew, sink, lane, signature, tile);
 }
 
 #endif
