@@ -20,4 +20,9 @@ void status_describe_errno(const char *format, ...) PRINTF_LIKE(1);
 /* Appends to the string in `text`, cutting off what does not fit. */
 void text_append(char *text, size_t capacity, const char *format, ...) PRINTF_LIKE(3);
 
+static inline chorale_status refuse_null(const char *function, const char *argument)
+{
+    return fail(CHORALE_ERR_ARGUMENT, "%s: %s is NULL", function, argument);
+}
+
 #endif

@@ -3,6 +3,8 @@
 #include <string.h>
 
 #include "collectives/comm/config.h"
+#include "lib/device/open.h"
+#include "transports/setup/table.h"
 
 static void print_transports(const struct device *device)
 {

@@ -5,13 +5,15 @@
 
 #include "collectives/plan/call.h"
 
+struct planner {
+    struct rank_table rank_table;
+    uint64_t one_shot_bytes;
+};
+
 typedef void algorithm(const struct planner *planner, const struct call *call, struct plan *plan);
 
 algorithm plan_allreduce, plan_reduce, plan_reduce_scatter, plan_allgather, plan_broadcast,
     plan_gather, plan_scatter, plan_alltoall;
-
-/* Leaves out a step that would do nothing. */
-void plan_add_step(struct plan *plan, const struct step *step);
 
 /* Whether the same bytes of the message have the same address in both buffers. */
 static inline bool plan_is_in_place(const struct plan *plan, const struct call *call)

@@ -7,6 +7,7 @@
 #include "lib/backoff.h"
 #include "lib/log.h"
 #include "transports/channel/channel_proxy.h"
+#include "transports/setup/select.h"
 
 chorale_status comms_wait(chorale_comm **comms, size_t count)
 {

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "collectives/api/checks.h"
+#include "lib/device/open.h"
 #include "transports/registration/registry.h"
 
 static chorale_status count_devices(const char *function, chorale_device_kind kind, int *count)

@@ -100,11 +100,6 @@ void comm_teardown(chorale_comm *comm);
  * reorders the array. */
 chorale_status comms_wait(chorale_comm **comms, size_t count);
 
-static inline chorale_status refuse_null(const char *function, const char *argument)
-{
-    return fail(CHORALE_ERR_ARGUMENT, "%s: %s is NULL", function, argument);
-}
-
 /* The first check of any call that needs the communicator. */
 static inline chorale_status comm_check(const char *function, const chorale_comm *comm)
 {

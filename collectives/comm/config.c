@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "transports/setup/table.h"
+
 /* The size of the first released struct. Later fields that a caller lacks take their defaults. */
 #define SMALLEST_CONFIG (offsetof(chorale_config, reserved) + sizeof(int))
 #define LARGEST_CONFIG 4096

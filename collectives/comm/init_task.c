@@ -6,7 +6,9 @@
 #include "collectives/gpu/copy_engine/executor.h"
 #include "collectives/gpu/kernel/executor.h"
 #include "lib/backoff.h"
+#include "lib/device/open.h"
 #include "lib/log.h"
+#include "transports/setup/select.h"
 
 static const struct executor_ops *executor_for(const struct exec_context *ctx)
 {

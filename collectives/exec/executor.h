@@ -2,6 +2,7 @@
 #ifndef COLLECTIVES_EXEC_EXECUTOR_H
 #define COLLECTIVES_EXEC_EXECUTOR_H
 
+#include "collectives/algorithms/select.h"
 #include "collectives/exec/direct.h"
 #include "collectives/exec/inbox_layout.h"
 #include "collectives/exec/link_table.h"

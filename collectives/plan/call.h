@@ -65,11 +65,4 @@ uint64_t call_input_bytes(const struct call *call, uint32_t ranks);
 /* A step has at most this many legs on one side, except across the ranks of a CPU node. */
 #define MAX_FAN 32
 
-struct planner {
-    struct rank_table rank_table;
-    uint64_t one_shot_bytes;
-};
-
-void plan_call(const struct planner *planner, const struct call *call, struct plan *plan);
-
 #endif

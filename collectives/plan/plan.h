@@ -9,6 +9,7 @@
 #ifndef COLLECTIVES_PLAN_PLAN_H
 #define COLLECTIVES_PLAN_PLAN_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #define MAX_LEVELS 6
@@ -66,5 +67,8 @@ struct plan {
     uint8_t is_round_trip;  /* within a team, only these use both channels from a rank to a peer */
     struct step steps[MAX_STEPS];
 };
+
+/* Leaves out a step that would do nothing. */
+void plan_add_step(struct plan *plan, const struct step *step);
 
 #endif

@@ -6,6 +6,7 @@
 
 #include "lib/device/gpu_memory.h"
 #include "lib/device/host_memory.h"
+#include "lib/device/open.h"
 #include "lib/hash_table.h"
 #include "lib/host.h"
 #include "lib/status.h"

@@ -21,7 +21,7 @@ ALL_CPPFLAGS += $(if $(WITH_IB),-DCHORALE_WITH_IB) $(if $(WITH_UCX),-DCHORALE_WI
 
 # Its name changes with what was found, so that installing a header rebuilds those who ask.
 FOUND := $(BUILD)/obj/found-ib$(WITH_IB)-ucx$(WITH_UCX)-hwloc$(WITH_HWLOC)
-$(call objects,transports/core/transport.c lib/topology/locality.c): $(FOUND)
+$(call objects,transports/setup/table.c lib/topology/locality.c): $(FOUND)
 $(FOUND):
 	@mkdir -p $(@D) && rm -f $(@D)/found-* && touch $@
 

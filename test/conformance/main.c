@@ -3,9 +3,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "lib/device/open.h"
 #include "test/conformance/rig.h"
 #include "test/ranks/verdict.h"
 #include "test/ranks/wait.h"
+#include "transports/setup/table.h"
 
 static const char usage[] =
     "usage: test/launch N conformance DEVICE TRANSPORT...\n"

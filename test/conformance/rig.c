@@ -5,6 +5,7 @@
 #include "collectives/frontends/mpi/carrier.h"
 #include "test/ranks/verdict.h"
 #include "test/ranks/wait.h"
+#include "transports/setup/select.h"
 
 #define PATIENCE_S 30
 #define GUARD_BYTES 64

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "lib/device/open.h"
 #include "test/fuzz/rig.h"
 #include "transports/channel/connect.c" // NOLINT(bugprone-suspicious-include): for take_offer
 

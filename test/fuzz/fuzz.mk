@@ -5,7 +5,7 @@ FUZZ_FLAGS := -pthread -fsanitize=fuzzer,address,undefined -fno-sanitize-recover
 FUZZ_PROGRAMS := $(patsubst %_fuzz.c,$(BUILD)/%,$(wildcard test/fuzz/*_fuzz.c))
 FUZZ_SOURCES := $(filter lib/% bootstrap/%,$(CPU_SOURCES)) collectives/comm/config.c \
 	$(patsubst %,transports/%.c,$(addprefix core/,transport net net_conn proxy fifo) \
-	tcp/tcp shm/shm mpi/mpi channel/channel channel/relay) \
+	setup/table tcp/tcp shm/shm mpi/mpi channel/channel channel/relay) \
 	test/fuzz/rig.c
 
 # Not ALL_CPPFLAGS, which would bring in CUDA, ib and ucx.

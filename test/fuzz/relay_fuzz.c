@@ -1,6 +1,7 @@
 /* A peer sends any messages on a tie. They touch only the channel's memory, or fail the job. */
 #include <stdlib.h>
 
+#include "lib/device/open.h"
 #include "test/fuzz/rig.h"
 #include "transports/channel/relay.h"
 

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "collectives/algorithms/select.h"
 #include "collectives/plan/moves.h"
 #include "lib/status.h"
 #include "test/support/symbols.h"

@@ -5,6 +5,7 @@
 
 #include "collectives/comm/config.h"
 #include "lib/parse.h"
+#include "transports/setup/table.h"
 
 struct reading {
     const char *text;

@@ -47,13 +47,6 @@ struct links {
     struct links *flag_links;
 };
 
-/* Takes part in the job's meeting. Whatever it returns, the links may be closed. */
-chorale_status links_open(struct job *job, const struct device *device,
-                          const struct transport *const *allowed,
-                          const struct carrier_ref *carrier_ref, struct link_needs needs,
-                          struct links *links);
-void links_close(struct links *links);
-
 /* The name of the best transport that reaches a peer, or NULL for this rank. */
 const char *links_transport_name(const struct links *links, uint32_t peer);
 

@@ -129,9 +129,6 @@ struct transport {
 
 #define MAX_TRANSPORTS 12
 
-/* Fastest first, and ending with NULL. */
-extern const struct transport *const transports[];
-
 static inline bool transport_serves(const struct transport *transport, const struct device *device)
 {
     return device_is_gpu(device) ? transport->serves_gpu : transport->serves_cpu;
@@ -150,10 +147,5 @@ const struct transport *transports_find_copy_engine(const struct transport *cons
 
 /* Fails with the reason if ranks on this kind of device cannot use the transport. */
 chorale_status transport_probe(const struct transport *transport, const struct device *device);
-
-/* Reads a list of names into `chosen`, which ends with NULL. An empty list means all that need no
- * naming. `source` says where the list came from. */
-chorale_status transports_parse(const char *list, const char *source,
-                                const struct transport *chosen[MAX_TRANSPORTS + 1]);
 
 #endif
