@@ -32,19 +32,19 @@ $(BUILD)/test/gpu/%: test/gpu/%.cu $(NVCC_CHOICES)
 	@mkdir -p $(@D) $(BUILD)/obj/test/gpu
 	$(call brief,NVCC)$(NVCC) $(NVCC_FLAGS) $(NVCC_ARCHS) -MMD -MP -MT $@ -MF $(BUILD)/obj/test/gpu/$*.d $< -o $@
 
-# The library finds the double already loaded, under the driver's name.
-DOUBLE := $(BUILD)/test/double/libcuda.so.1
-DOUBLE_OBJECTS := $(call objects,$(wildcard test/driver/double_*.c))
-$(DOUBLE_OBJECTS): WARNINGS += -Wno-unused-parameter
+# The library finds the mock driver already loaded, under the driver's name.
+MOCK := $(BUILD)/test/mock/libcuda.so.1
+MOCK_OBJECTS := $(call objects,$(wildcard test/driver/mock_*.c))
+$(MOCK_OBJECTS): WARNINGS += -Wno-unused-parameter
 
-$(DOUBLE): $(DOUBLE_OBJECTS)
+$(MOCK): $(MOCK_OBJECTS)
 	@mkdir -p $(@D)
 	$(call brief,LD)$(CC) $(ALL_LDFLAGS) -shared -Wl,-soname,$(@F) $^ -o $@
 
 $(BUILD)/test/driver: $(call objects,test/driver/gpus_test.c test/driver/channels_test.c) \
-		 $(DOUBLE) | $(BUILD)/lib/libchorale.so
+		 $(MOCK) | $(BUILD)/lib/libchorale.so
 	$(call brief,LD)$(CC) $(ALL_LDFLAGS) $^ -L$(BUILD)/lib -lchorale -lcriterion -o $@ \
-		-Wl,--disable-new-dtags,-rpath,'$$ORIGIN/../lib:$$ORIGIN/double'
+		-Wl,--disable-new-dtags,-rpath,'$$ORIGIN/../lib:$$ORIGIN/mock'
 
 $(call objects,test/shim/perf_faults.c): COMPILER = $(MPICC)
 SHIMS := $(BUILD)/test/perf_faults.so $(if $(NVCC),$(BUILD)/test/nvtx_tool.so)
@@ -128,7 +128,6 @@ lint-library: $(BUILD)/lib/libchorale.so
 	test/lint/library $<
 	@test/lint/calls $(BUILD)/obj $(LIBRARY_OBJECTS)
 
-tidy/collectives/gpu/kernel/modules.c: ALL_CPPFLAGS += -DFATBIN_FOLDER='""'
 # How far the analyser follows a function's paths. Its default of 225000 would take minutes.
 TIDY_NODES = 30000
 tidy/test/% tidy/perf/% tidy/docs/%: TIDY_NODES = 8000

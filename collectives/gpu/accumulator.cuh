@@ -5,7 +5,7 @@
 #include <chorale/device/detail/vector.cuh>
 #include <type_traits>
 
-#include "collectives/gpu/kernel/args.h"
+#include "collectives/gpu/operands.h"
 #include "collectives/plan/arith.h"
 #include "lib/names.h"
 
@@ -21,8 +21,8 @@ struct integer_format {
     static __device__ __forceinline__ stored narrow(wide a) { return static_cast<stored>(a); }
     static __device__ __forceinline__ wide sum(wrapping a, wrapping b) { return a + b; }
     static __device__ __forceinline__ wide product(wrapping a, wrapping b) { return a * b; }
-    static __device__ __forceinline__ wide least(wide a, wide b) { return a < b ? a : b; }
-    static __device__ __forceinline__ wide most(wide a, wide b) { return a < b ? b : a; }
+    static __device__ __forceinline__ wide minimum(wide a, wide b) { return a < b ? a : b; }
+    static __device__ __forceinline__ wide maximum(wide a, wide b) { return a < b ? b : a; }
     static __device__ __noinline__ wide divide(wide a, uint32_t n)
     {
         return widen(narrow(a)) / static_cast<wide>(n);
@@ -38,10 +38,10 @@ struct float_format {
     static __device__ __forceinline__ stored narrow(wide a) { return a; }
     static __device__ __forceinline__ wide sum(wide a, wide b) { return a + b; }
     static __device__ __forceinline__ wide product(wide a, wide b) { return a * b; }
-    static __device__ __forceinline__ float least(float a, float b) { return f32_min(a, b); }
-    static __device__ __forceinline__ float most(float a, float b) { return f32_max(a, b); }
-    static __device__ __forceinline__ double least(double a, double b) { return f64_min(a, b); }
-    static __device__ __forceinline__ double most(double a, double b) { return f64_max(a, b); }
+    static __device__ __forceinline__ float minimum(float a, float b) { return f32_min(a, b); }
+    static __device__ __forceinline__ float maximum(float a, float b) { return f32_max(a, b); }
+    static __device__ __forceinline__ double minimum(double a, double b) { return f64_min(a, b); }
+    static __device__ __forceinline__ double maximum(double a, double b) { return f64_max(a, b); }
     static __device__ __forceinline__ wide divide(wide a, uint32_t n)
     {
         return a / static_cast<wide>(n);
@@ -197,8 +197,8 @@ class accumulator
                 return op == CHORALE_BAND ? a & b : op == CHORALE_BOR ? a | b : a ^ b;
         }
         return op == CHORALE_SUM     ? Format::sum(a, b)
-               : op == CHORALE_MAX   ? Format::most(a, b)
-               : op == CHORALE_MIN   ? Format::least(a, b)
+               : op == CHORALE_MAX   ? Format::maximum(a, b)
+               : op == CHORALE_MIN   ? Format::minimum(a, b)
                : op == OP_PREMUL_SUM ? Format::sum(a, Format::product(b, factor))
                                      : Format::product(a, b);
     }

@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 #include <stdlib.h>
+#include <sys/queue.h>
 
 #include "lib/device/deferred_free.h"
 
@@ -9,7 +10,7 @@ struct activity {
     CUcontext context;
     const struct watchdog *watchdog;
     CUevent *event;
-    struct activity *next;
+    LIST_ENTRY(activity) link;
 
     /* Once its communicator has gone, the two above point here. */
     struct watchdog own_watchdog;
@@ -17,31 +18,30 @@ struct activity {
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct activity *activities;
+static LIST_HEAD(, activity) activities;
 
 /* No event follows a graph that is not ordered, but its waits are reported. */
 static bool is_running(const struct activity *activity)
 {
     return driver.cuEventQuery(*activity->event) == CUDA_ERROR_NOT_READY ||
-           watchdog_sees_wait(activity->watchdog);
+           watchdog_has_stall(activity->watchdog);
 }
 
 static bool is_gpu_busy(CUcontext context)
 {
     bool is_busy = false;
     pthread_mutex_lock(&lock);
-    for (struct activity **link = &activities, *each; (each = *link);) {
+    for (struct activity *each = LIST_FIRST(&activities), *next; each; each = next) {
+        next = LIST_NEXT(each, link);
         bool is_here = each->context == context;
         if (is_here && each->own_event)
             watchdog_tick_after_close(&each->own_watchdog);
         bool runs = is_here && is_running(each);
         is_busy |= runs;
         if (is_here && !runs && each->own_event) {
-            *link = each->next;
+            LIST_REMOVE(each, link);
             driver.cuEventDestroy(each->own_event);
             free(each);
-        } else {
-            link = &each->next;
         }
     }
     pthread_mutex_unlock(&lock);
@@ -56,9 +56,9 @@ chorale_status activity_open(const struct device *device, const struct watchdog 
         return fail_memory("the GPU executor");
     deferred_free_set_guard(is_gpu_busy);
     pthread_mutex_lock(&lock);
-    **activity = (struct activity){
-        .context = device->context, .watchdog = watchdog, .event = event, .next = activities};
-    activities = *activity;
+    **activity =
+        (struct activity){.context = device->context, .watchdog = watchdog, .event = event};
+    LIST_INSERT_HEAD(&activities, *activity, link);
     pthread_mutex_unlock(&lock);
     return CHORALE_OK;
 }
@@ -69,17 +69,14 @@ void activity_close(struct activity *activity)
         return;
     pthread_mutex_lock(&lock);
     if (fault_status(&activity->watchdog->job->fault) != CHORALE_OK && is_running(activity)) {
-        activity->own_watchdog = (struct watchdog){.watch = activity->watchdog->watch,
+        activity->own_watchdog = (struct watchdog){.status = activity->watchdog->status,
                                                    .peers = activity->watchdog->peers};
         activity->own_event = *activity->event;
         *activity->event = NULL;
         activity->watchdog = &activity->own_watchdog;
         activity->event = &activity->own_event;
     } else {
-        struct activity **link = &activities;
-        while (*link != activity)
-            link = &(*link)->next;
-        *link = activity->next;
+        LIST_REMOVE(activity, link);
         free(activity);
     }
     pthread_mutex_unlock(&lock);

@@ -5,48 +5,49 @@
 #include "bootstrap/control/control.h"
 #include "collectives/exec/diagnose.h"
 #include "collectives/gpu/activity.h"
-#include "collectives/gpu/kernel/stored.h"
+#include "collectives/gpu/stored.h"
 #include "lib/device/deferred_free.h"
 
-chorale_status station_open(struct exec_context *ctx, struct station *station)
+chorale_status gpu_executor_open(struct exec_context *ctx, struct gpu_executor *executor)
 {
     const struct device *device = &ctx->device;
-    void *watch = NULL;
-    station->ctx = ctx;
-    chorale_status status = order_open(ctx->job.settings.order_graphs, &station->order);
+    void *memory = NULL;
+    executor->ctx = ctx;
+    chorale_status status = stream_order_open(ctx->job.settings.order_graphs, &executor->order);
     if (status == CHORALE_OK)
-        status = device->ops->allocate(device, MEMORY_HOST, sizeof(struct watch), &watch);
-    station->watchdog =
-        (struct watchdog){.job = &ctx->job, .watch = watch, .may_use_mps = device->may_use_mps};
+        status = device->ops->allocate(device, MEMORY_HOST, sizeof(struct kernel_status), &memory);
+    executor->watchdog =
+        (struct watchdog){.job = &ctx->job, .status = memory, .may_use_mps = device->may_use_mps};
     if (status == CHORALE_OK)
-        status = peer_processes_open(ctx, &station->watchdog.peers);
+        status = peer_processes_open(ctx, &executor->watchdog.peers);
     if (status == CHORALE_OK)
-        status = activity_open(device, &station->watchdog, &station->order.eager.event,
-                               &station->activity);
-    return status == CHORALE_OK ? launcher_open(ctx, watch, &station->launcher) : status;
+        status = activity_open(device, &executor->watchdog, &executor->order.eager.event,
+                               &executor->activity);
+    return status == CHORALE_OK ? launcher_open(ctx, memory, &executor->launcher) : status;
 }
 
-void station_start(struct station *station, void (*tick)(void *), void *context)
+void gpu_executor_start(struct gpu_executor *executor, void (*tick)(void *), void *context)
 {
-    struct job *job = &station->ctx->job;
+    struct job *job = &executor->ctx->job;
     control_set_tick(job->control, tick, context);
-    diagnose_begin(job, &station->watchdog.watch->call_log);
+    diagnose_begin(job, &executor->watchdog.status->call_log);
 }
 
-void station_close(struct station *station)
+void gpu_executor_close(struct gpu_executor *executor)
 {
-    struct exec_context *ctx = station->ctx;
+    struct exec_context *ctx = executor->ctx;
     const struct device *device = &ctx->device;
     control_set_tick(ctx->job.control, NULL, NULL);
     diagnose_end(&ctx->job);
-    if (station->watchdog.watch)
-        station_release(station);
-    struct gpu_scope visit = gpu_enter(device);
-    activity_close(station->activity);
-    order_close(&station->order);
-    gpu_leave(visit);
-    launcher_close(&station->launcher);
-    device->ops->release(device, MEMORY_HOST, sizeof(struct watch), station->watchdog.watch);
+    if (executor->watchdog.status)
+        gpu_executor_release(executor);
+    struct gpu_scope scope = gpu_enter(device);
+    activity_close(executor->activity);
+    stream_order_close(&executor->order);
+    gpu_leave(scope);
+    launcher_close(&executor->launcher);
+    device->ops->release(device, MEMORY_HOST, sizeof(struct kernel_status),
+                         executor->watchdog.status);
 }
 
 static chorale_status copy_input(struct launcher *launcher, struct call *call)
@@ -62,9 +63,10 @@ static chorale_status copy_input(struct launcher *launcher, struct call *call)
     return driver_check(result, "copying the input");
 }
 
-static chorale_status enqueue(struct launcher *launcher, const struct batch *batch,
+static chorale_status enqueue(struct gpu_executor *executor, const struct batch *batch,
                               const struct enqueue_ops *ops)
 {
+    struct launcher *launcher = &executor->launcher;
     chorale_status status = CHORALE_OK;
     launcher->stream = batch->streams[0];
     for (struct call *call = batch->calls;
@@ -72,41 +74,42 @@ static chorale_status enqueue(struct launcher *launcher, const struct batch *bat
         if (call->copies_input && !call->is_refused)
             status = copy_input(launcher, call);
         if (status == CHORALE_OK)
-            status = ops->call(launcher, call);
+            status = ops->call(executor, call);
     }
     if (status == CHORALE_OK && batch->transfer_count)
-        status = ops->transfers(launcher, batch);
+        status = ops->transfers(executor, batch);
     if (status == CHORALE_OK && batch->refusals)
         status = stored_add_refusals(launcher, batch->refusals);
     return status;
 }
 
-static chorale_status submit(struct station *station, const struct batch *batch,
+static chorale_status submit(struct gpu_executor *executor, const struct batch *batch,
                              const struct enqueue_ops *ops)
 {
-    chorale_status status = order_begin(&station->order, batch);
-    if (status == CHORALE_OK && station->order.current->is_conditional &&
+    chorale_status status = stream_order_begin(&executor->order, batch);
+    if (status == CHORALE_OK && executor->order.current->is_conditional &&
         !ops->suits_conditional_nodes)
         return fail(CHORALE_ERR_USAGE,
                     "copy_engine cannot make a call inside a graph's conditional node, where CUDA "
                     "allows no stream waits; set CHORALE_TRANSPORT=^copy_engine");
     if (status == CHORALE_OK)
-        status = enqueue(&station->launcher, batch, ops);
+        status = enqueue(executor, batch, ops);
     if (status == CHORALE_OK)
-        status = order_end(&station->order, batch);
+        status = stream_order_end(&executor->order, batch);
 
     /* Nothing of such a capture will ever run, so it has done the communicator no harm. */
-    if (status != CHORALE_OK && order_finds_invalid_capture(batch))
+    if (status != CHORALE_OK && stream_order_capture_is_invalid(batch))
         return fail(
             CHORALE_ERR_USAGE,
             "the capture of the call's stream has been invalidated, so the call is left out");
     return status;
 }
 
-chorale_status station_submit(void *state, const struct batch *given, const struct enqueue_ops *ops)
+chorale_status gpu_executor_submit(void *state, const struct batch *given,
+                                   const struct enqueue_ops *ops)
 {
-    struct station *station = state;
-    const struct device *device = &station->ctx->device;
+    struct gpu_executor *executor = state;
+    const struct device *device = &executor->ctx->device;
     struct batch batch = *given;
     if (!batch.call_count && !batch.transfer_count && !batch.refusals)
         return CHORALE_OK;
@@ -114,28 +117,28 @@ chorale_status station_submit(void *state, const struct batch *given, const stru
         batch.streams = &device->stream;
         batch.stream_count = 1;
     }
-    struct gpu_scope visit = gpu_enter(device);
+    struct gpu_scope scope = gpu_enter(device);
     deferred_free_pause(device);
-    chorale_status status = submit(station, &batch, ops);
+    chorale_status status = submit(executor, &batch, ops);
     deferred_free_resume(device);
 
-    gpu_leave(visit);
+    gpu_leave(scope);
     if (batch.refusals)
-        memset(batch.refusals, 0, station->ctx->job.size * sizeof(uint16_t[2]));
+        memset(batch.refusals, 0, executor->ctx->job.size * sizeof(uint16_t[2]));
     return status == CHORALE_OK || status == CHORALE_ERR_USAGE
                ? status
-               : job_fail(&station->ctx->job, status);
+               : job_fail(&executor->ctx->job, status);
 }
 
-enum progress station_poll(void *state, uint64_t idle_ns)
+enum progress gpu_executor_poll(void *state, uint64_t idle_ns)
 {
     (void)idle_ns; /* the watchdog times the waits */
-    struct station *station = state;
-    struct exec_context *ctx = station->ctx;
-    struct gpu_scope visit = gpu_enter(&ctx->device);
-    CUresult result = driver.cuEventQuery(station->order.eager.event);
-    gpu_leave(visit);
-    watchdog_check_mismatch(&station->watchdog);
+    struct gpu_executor *executor = state;
+    struct exec_context *ctx = executor->ctx;
+    struct gpu_scope scope = gpu_enter(&ctx->device);
+    CUresult result = driver.cuEventQuery(executor->order.eager.event);
+    gpu_leave(scope);
+    watchdog_check_mismatch(&executor->watchdog);
     if (result != CUDA_SUCCESS && result != CUDA_ERROR_NOT_READY)
         job_fail(&ctx->job, driver_fail(result, "waiting for the GPU"));
     /* An abort also ends the work, but it raises the fault first. */
@@ -143,7 +146,7 @@ enum progress station_poll(void *state, uint64_t idle_ns)
     return done ? PROGRESS_DONE : PROGRESS_NONE;
 }
 
-void station_release(void *state)
+void gpu_executor_release(void *state)
 {
-    watchdog_release(&((struct station *)state)->watchdog);
+    watchdog_release(&((struct gpu_executor *)state)->watchdog);
 }

@@ -2,43 +2,40 @@
 #ifndef COLLECTIVES_GPU_EXECUTOR_H
 #define COLLECTIVES_GPU_EXECUTOR_H
 
-#include "collectives/gpu/kernel/launcher.h"
+#include "collectives/gpu/launcher.h"
 #include "collectives/gpu/stream_order.h"
 #include "collectives/gpu/watchdog.h"
 
 /* Starts zeroed. */
-struct station {
+struct gpu_executor {
     struct exec_context *ctx;
     struct watchdog watchdog;
-    struct order order;
+    struct stream_order order;
     struct launcher launcher;
     struct activity *activity;
 };
 
-/* So that an executor's state can stand for its station. */
-#define STATION_COMES_FIRST(type) _Static_assert(offsetof(type, station) == 0, "it comes first")
-
 /* The GPU must be current. Whatever it returns, the station may be closed. */
-chorale_status station_open(struct exec_context *ctx, struct station *station);
+chorale_status gpu_executor_open(struct exec_context *ctx, struct gpu_executor *executor);
 
 /* Once the executor is built. `tick` must include watchdog_tick(). */
-void station_start(struct station *station, void (*tick)(void *), void *context);
+void gpu_executor_start(struct gpu_executor *executor, void (*tick)(void *), void *context);
 
 /* Also ends every wait. */
-void station_close(struct station *station);
+void gpu_executor_close(struct gpu_executor *executor);
 
 /* These put work on the launcher's stream, with the GPU current. */
 struct enqueue_ops {
-    chorale_status (*call)(struct launcher *, const struct call *);
-    chorale_status (*transfers)(struct launcher *, const struct batch *);
+    chorale_status (*call)(struct gpu_executor *, const struct call *);
+    chorale_status (*transfers)(struct gpu_executor *, const struct batch *);
     bool suits_conditional_nodes; /* whose graphs hold only kernels and copies */
 };
 
-chorale_status station_submit(void *state, const struct batch *given,
-                              const struct enqueue_ops *ops);
+chorale_status gpu_executor_submit(void *state, const struct batch *given,
+                                   const struct enqueue_ops *ops);
 
 /* For executor_ops. */
-enum progress station_poll(void *state, uint64_t idle_ns);
-void station_release(void *state);
+enum progress gpu_executor_poll(void *state, uint64_t idle_ns);
+void gpu_executor_release(void *state);
 
 #endif

@@ -9,7 +9,7 @@
  *
  * A failure does not end a wait: the kernel holds its stream, so that later ones cannot consume a
  * wrong result. Only `released` does, which the host sets on abort and destroy. */
-struct watch {
+struct kernel_status {
     uint64_t released;
     uint64_t dead_peers; /* a bit for each whose process has ended; set only after the release */
 
@@ -35,15 +35,15 @@ struct worker_state {
 } __attribute__((aligned(16)));
 
 /* In GPU memory, one for all blocks. */
-struct tallies {
+struct kernel_counters {
     uint64_t zero_copies;
     uint32_t mismatches; /* the first to count one reports it */
 };
 
-struct kernel_home {
-    struct watch *watch;
+struct kernel_state {
+    struct kernel_status *status;
     struct worker_state *workers;
-    struct tallies *tallies;
+    struct kernel_counters *counters;
 };
 
 #endif

@@ -17,22 +17,22 @@ struct capture {
     size_t leaf_count;
 };
 
-chorale_status order_open(bool covers_graphs, struct order *order)
+chorale_status stream_order_open(bool covers_graphs, struct stream_order *order)
 {
     order->covers_graphs = covers_graphs;
     CUresult result = driver.cuEventCreate(&order->eager.event, CU_EVENT_DISABLE_TIMING);
 
     if (result == CUDA_SUCCESS)
-        result = driver.cuEventCreate(&order->junction, CU_EVENT_DISABLE_TIMING);
+        result = driver.cuEventCreate(&order->join_event, CU_EVENT_DISABLE_TIMING);
     return driver_check(result, "creating an event");
 }
 
-void order_close(struct order *order)
+void stream_order_close(struct stream_order *order)
 {
     if (order->eager.event)
         driver.cuEventDestroy(order->eager.event);
-    if (order->junction)
-        driver.cuEventDestroy(order->junction);
+    if (order->join_event)
+        driver.cuEventDestroy(order->join_event);
     for (uint32_t i = 0; i < order->capture_count; i++)
         driver.cuEventDestroy(order->captures[i].event);
     free(order->captures);
@@ -54,7 +54,7 @@ static CUresult get_capture(CUstream stream, struct capture *capture)
     return result;
 }
 
-bool order_finds_invalid_capture(const struct batch *batch)
+bool stream_order_capture_is_invalid(const struct batch *batch)
 {
     CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
     for (uint32_t i = 0; i < batch->stream_count && status != CU_STREAM_CAPTURE_STATUS_INVALIDATED;
@@ -64,13 +64,13 @@ bool order_finds_invalid_capture(const struct batch *batch)
 }
 
 /* What `later` gets from now on waits for what `earlier` has so far. */
-static CUresult join(const struct order *order, CUstream earlier, CUstream later)
+static CUresult join(const struct stream_order *order, CUstream earlier, CUstream later)
 {
-    CUresult result = driver.cuEventRecord(order->junction, earlier);
-    return result == CUDA_SUCCESS ? driver.cuStreamWaitEvent(later, order->junction, 0) : result;
+    CUresult result = driver.cuEventRecord(order->join_event, earlier);
+    return result == CUDA_SUCCESS ? driver.cuStreamWaitEvent(later, order->join_event, 0) : result;
 }
 
-static CUresult follow_eager(struct order *order, CUstream stream)
+static CUresult follow_eager(struct stream_order *order, CUstream stream)
 {
     struct chain *chain = order->current = &order->eager;
     /* Over time handles are reused, and one stands for each thread's own default stream. */
@@ -83,9 +83,9 @@ static CUresult follow_eager(struct order *order, CUstream stream)
     return result;
 }
 
-static chorale_status add_chain(struct order *order)
+static chorale_status add_chain(struct stream_order *order)
 {
-    if (!order->captures && !(order->captures = calloc(MOST_CAPTURES, sizeof *order->captures)))
+    if (!order->captures && !(order->captures = calloc(MAX_CAPTURES, sizeof *order->captures)))
         return fail_memory("a capture");
     CUresult result =
         driver.cuEventCreate(&order->captures[order->capture_count].event, CU_EVENT_DISABLE_TIMING);
@@ -94,17 +94,17 @@ static chorale_status add_chain(struct order *order)
 }
 
 /* Makes the capture's chain the current one, and the last of the list. Ids only grow. */
-static chorale_status find_chain(struct order *order, unsigned long long id)
+static chorale_status find_chain(struct stream_order *order, unsigned long long id)
 {
     uint32_t end = order->capture_count;
     while (end && order->captures[end - 1].capture_id != id)
         end--;
-    if (!end && id <= order->highest_forgotten_id)
+    if (!end && id <= order->max_evicted_id)
         return fail(CHORALE_ERR_USAGE,
                     "this capture has stayed open while the communicator had calls in %d others, "
                     "which is the most",
-                    MOST_CAPTURES);
-    if (!end && order->capture_count < MOST_CAPTURES) {
+                    MAX_CAPTURES);
+    if (!end && order->capture_count < MAX_CAPTURES) {
         chorale_status status = add_chain(order);
         if (status != CHORALE_OK)
             return status;
@@ -113,7 +113,7 @@ static chorale_status find_chain(struct order *order, unsigned long long id)
 
     struct chain *place = &order->captures[end ? end - 1 : 0], chain = *place;
     if (chain.capture_id != id) {
-        order->highest_forgotten_id = max_u64(order->highest_forgotten_id, chain.capture_id);
+        order->max_evicted_id = max_u64(order->max_evicted_id, chain.capture_id);
         chain = (struct chain){.event = chain.event, .capture_id = id};
     }
     order->current = &order->captures[order->capture_count - 1];
@@ -141,13 +141,13 @@ static bool is_conditional_body(CUgraph graph)
     return is_body;
 }
 
-static bool orders_replays(const struct order *order)
+static bool orders_replays(const struct stream_order *order)
 {
     return order->covers_graphs && order->current != &order->eager &&
            !order->current->is_conditional;
 }
 
-static CUresult follow_captured(struct order *order, CUstream stream, CUgraph graph)
+static CUresult follow_captured(struct stream_order *order, CUstream stream, CUgraph graph)
 {
     struct chain *chain = order->current;
     CUresult result = CUDA_SUCCESS;
@@ -163,7 +163,7 @@ static CUresult follow_captured(struct order *order, CUstream stream, CUgraph gr
     return result;
 }
 
-chorale_status order_begin(struct order *order, const struct batch *batch)
+chorale_status stream_order_begin(struct stream_order *order, const struct batch *batch)
 {
     CUstream stream = batch->streams[0];
     CUresult result = CUDA_SUCCESS;
@@ -186,7 +186,7 @@ chorale_status order_begin(struct order *order, const struct batch *batch)
 
 /* The node hangs off the latest launch, so that the stream's later work does not wait for it. No
  * node can be removed during a capture, so it is the edge that moves. */
-static CUresult move_record(struct order *order, CUstream stream)
+static CUresult move_record(struct stream_order *order, CUstream stream)
 {
     struct capture capture;
     CUresult result = get_capture(stream, &capture);
@@ -204,7 +204,7 @@ static CUresult move_record(struct order *order, CUstream stream)
                                          NO_EDGE_DATA 1);
 }
 
-chorale_status order_end(struct order *order, const struct batch *batch)
+chorale_status stream_order_end(struct stream_order *order, const struct batch *batch)
 {
     CUstream stream = batch->streams[0];
     CUresult result = driver.cuEventRecord(order->current->event, stream);

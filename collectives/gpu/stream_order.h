@@ -15,28 +15,28 @@ struct chain {
 };
 
 /* CUDA does not tell when a capture has ended, so the chains of the latest so many are kept. */
-#define MOST_CAPTURES 1024
+#define MAX_CAPTURES 1024
 
 /* Starts zeroed. If it covers graphs, each replay is a link of the eager chain: it opens by waiting
  * for that chain's event, and records it after its last launch. */
-struct order {
+struct stream_order {
     struct chain eager, *current;
     struct chain *captures; /* the most recently used last */
     uint32_t capture_count;
-    unsigned long long highest_forgotten_id;
-    CUevent junction; /* joins the streams of a batch */
+    unsigned long long max_evicted_id;
+    CUevent join_event; /* joins the streams of a batch */
     bool covers_graphs, has_graphs;
 };
 
 /* The GPU must be current for all of these. */
-chorale_status order_open(bool covers_graphs, struct order *order);
-void order_close(struct order *order);
+chorale_status stream_order_open(bool covers_graphs, struct stream_order *order);
+void stream_order_close(struct stream_order *order);
 
 /* Between these two, launch on the batch's first stream. That stands in the order of all. */
-chorale_status order_begin(struct order *order, const struct batch *batch);
-chorale_status order_end(struct order *order, const struct batch *batch);
+chorale_status stream_order_begin(struct stream_order *order, const struct batch *batch);
+chorale_status stream_order_end(struct stream_order *order, const struct batch *batch);
 
 /* Whether the capture of one of the batch's streams has been invalidated. */
-bool order_finds_invalid_capture(const struct batch *batch);
+bool stream_order_capture_is_invalid(const struct batch *batch);
 
 #endif

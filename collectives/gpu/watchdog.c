@@ -8,7 +8,7 @@
 #include "lib/log.h"
 #include "lib/process.h"
 
-#define LEAVE_NS (200 * MILLISECOND)
+#define KERNEL_EXIT_NS (200 * MILLISECOND)
 
 /* A process's sockets close a little before the driver has ended its kernels. */
 #define KERNELS_END_NS (500 * MILLISECOND)
@@ -22,7 +22,7 @@ chorale_status peer_processes_open(const struct exec_context *ctx, struct peer_p
     return process_announce();
 }
 
-static void note_deaths(struct watchdog *watchdog)
+static void mark_dead_peers(struct watchdog *watchdog)
 {
     struct peer_processes *peers = &watchdog->peers;
     uint64_t dead = 0;
@@ -32,39 +32,39 @@ static void note_deaths(struct watchdog *watchdog)
         if (peers->ended_ns[rank] && clock_ns() - peers->ended_ns[rank] > KERNELS_END_NS)
             dead |= (uint64_t)1 << rank;
     }
-    chorale_semaphore_set(&watchdog->watch->dead_peers, dead);
+    chorale_semaphore_set(&watchdog->status->dead_peers, dead);
 }
 
 void watchdog_release(const struct watchdog *watchdog)
 {
-    chorale_semaphore_set(&watchdog->watch->released, 1);
+    chorale_semaphore_set(&watchdog->status->released, 1);
     if (watchdog->release_streams)
         watchdog->release_streams(watchdog);
 }
 
-bool watchdog_sees_wait(const struct watchdog *watchdog)
+bool watchdog_has_stall(const struct watchdog *watchdog)
 {
-    bool sees = watchdog->saw_wait;
-    for (size_t i = 0; i < LENGTH(watchdog->watch->stalls); i++)
-        sees |= chorale_semaphore_read(&watchdog->watch->stalls[i]) != 0;
+    bool sees = watchdog->had_stall;
+    for (size_t i = 0; i < LENGTH(watchdog->status->stalls); i++)
+        sees |= chorale_semaphore_read(&watchdog->status->stalls[i]) != 0;
     return sees;
 }
 
 void watchdog_check_mismatch(const struct watchdog *watchdog)
 {
-    const struct watch *watch = watchdog->watch;
-    if (chorale_semaphore_read(&watch->has_mismatch))
-        diagnose_mismatch(watchdog->job, (uint32_t)watch->mismatched_peer, watch->mine,
-                          watch->theirs);
+    const struct kernel_status *status = watchdog->status;
+    if (chorale_semaphore_read(&status->has_mismatch))
+        diagnose_mismatch(watchdog->job, (uint32_t)status->mismatched_peer, status->mine,
+                          status->theirs);
 }
 
 /* Those since the last tick. Returns the longest, in milliseconds. Waits of under half as long are
  * no suspects: their peers may be merely slow. */
 static uint64_t take_stalls(const struct watchdog *watchdog, struct awaited_ranks *awaited_ranks)
 {
-    uint64_t stalls[LENGTH(watchdog->watch->stalls)], longest = 0;
+    uint64_t stalls[LENGTH(watchdog->status->stalls)], longest = 0;
     for (size_t i = 0; i < LENGTH(stalls); i++) {
-        stalls[i] = __atomic_exchange_n(&watchdog->watch->stalls[i], 0, __ATOMIC_ACQUIRE);
+        stalls[i] = __atomic_exchange_n(&watchdog->status->stalls[i], 0, __ATOMIC_ACQUIRE);
         longest = max_u64(longest, stalls[i] >> 32);
     }
     for (size_t for_room = 0; for_room < 2; for_room++)
@@ -77,12 +77,12 @@ static uint64_t take_stalls(const struct watchdog *watchdog, struct awaited_rank
 /* The words can come from two calls, so a number is trusted only if it is seen twice running. */
 static struct chorale_signature take_stalled_call(struct watchdog *watchdog)
 {
-    struct watch *watch = watchdog->watch;
-    struct chorale_signature call = {chorale_semaphore_read(&watch->stalled_call.count),
-                                     chorale_semaphore_read(&watch->stalled_call.tag)};
+    struct kernel_status *status = watchdog->status;
+    struct chorale_signature call = {chorale_semaphore_read(&status->stalled_call.count),
+                                     chorale_semaphore_read(&status->stalled_call.tag)};
     struct chorale_signature before = watchdog->seen;
     watchdog->seen = (struct chorale_signature){
-        call.count, __atomic_exchange_n(&watch->first_block_tag, 0, __ATOMIC_ACQUIRE)};
+        call.count, __atomic_exchange_n(&status->first_block_tag, 0, __ATOMIC_ACQUIRE)};
     return before.tag && chorale_signature_equal(before, watchdog->seen) ? before : call;
 }
 
@@ -110,7 +110,7 @@ static void end_process(const struct watchdog *watchdog)
     if (watchdog->may_use_mps) {
         atexit(exit_in_failure); /* it may reach its own end first */
         watchdog_release(watchdog);
-        nanosleep(&(struct timespec){.tv_nsec = LEAVE_NS}, NULL);
+        nanosleep(&(struct timespec){.tv_nsec = KERNEL_EXIT_NS}, NULL);
     }
     exit_in_failure();
 }
@@ -124,12 +124,12 @@ void watchdog_tick(void *context)
     uint64_t waited_ns =
         clock_discount(&watchdog->discount, take_stalls(watchdog, &awaited_ranks) * MILLISECOND);
     struct chorale_signature call = take_stalled_call(watchdog);
-    watchdog->saw_wait = awaited_ranks.count;
+    watchdog->had_stall = awaited_ranks.count;
     if (!awaited_ranks.count)
         return;
 
-    if (chorale_semaphore_read(&watchdog->watch->released))
-        note_deaths(watchdog);
+    if (chorale_semaphore_read(&watchdog->status->released))
+        mark_dead_peers(watchdog);
     else if (fault_status(&job->fault) == CHORALE_OK)
         diagnose_wait(job, &awaited_ranks, call, waited_ns, &watchdog->warned_ns);
     else if (!watchdog->held_since_ns)
@@ -143,7 +143,7 @@ void watchdog_tick_after_close(struct watchdog *watchdog)
 {
     struct awaited_ranks awaited_ranks = {0};
     take_stalls(watchdog, &awaited_ranks);
-    watchdog->saw_wait = awaited_ranks.count;
+    watchdog->had_stall = awaited_ranks.count;
     if (awaited_ranks.count)
-        note_deaths(watchdog);
+        mark_dead_peers(watchdog);
 }

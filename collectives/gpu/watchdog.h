@@ -16,13 +16,13 @@ struct peer_processes {
 
 struct watchdog {
     struct job *job;
-    struct watch *watch;
+    struct kernel_status *status;
     bool may_use_mps;
     struct chorale_signature seen; /* at the last tick */
     uint64_t warned_ns, held_since_ns;
     struct clock_discount discount;
     struct peer_processes peers;
-    atomic_bool saw_wait; /* at the last tick */
+    atomic_bool had_stall; /* at the last tick */
 
     /* Ends the waits that are not in kernels, once `released` is set. May be NULL. */
     void (*release_streams)(const struct watchdog *);
@@ -38,7 +38,7 @@ void watchdog_tick(void *context);
 void watchdog_tick_after_close(struct watchdog *watchdog);
 
 /* Any thread may call these. */
-bool watchdog_sees_wait(const struct watchdog *watchdog);
+bool watchdog_has_stall(const struct watchdog *watchdog);
 void watchdog_check_mismatch(const struct watchdog *watchdog);
 void watchdog_release(const struct watchdog *watchdog);
 

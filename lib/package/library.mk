@@ -46,8 +46,8 @@ NVCC_CHOICES := $(BUILD)/obj/NVCC $(BUILD)/obj/CUDA_ARCHS
 NVCC_FLAGS := -std=c++17 -O3 -fmad=false -I. -Iinclude $(if $(WERROR),-Werror all-warnings) \
 	$(NVCCFLAGS)
 
-KERNELS := $(basename $(notdir $(wildcard collectives/gpu/kernel/*.cu)))
-FATBINS := $(KERNELS:%=$(BUILD)/obj/collectives/gpu/kernel/%.fatbin)
+fatbins = $(patsubst %.cu,$(BUILD)/obj/%.fatbin,$(wildcard $(1)/*.cu))
+FATBINS := $(call fatbins,collectives/gpu/kernel)
 LIBRARY_OBJECTS += $(call objects,$(GPU_SOURCES))
 
 $(BUILD)/obj/%.fatbin: %.cu $(NVCC_CHOICES)
@@ -63,13 +63,11 @@ $(BUILD)/obj/%.o: %.cu $(NVCC_CHOICES) $(BUILD)/obj/MPICC
 # Its PTX stays readable, so that a test can find the instructions without a disassembler.
 $(BUILD)/obj/collectives/gpu/kernel/multicast.fatbin: NVCC_FLAGS += --no-compress
 
-$(call objects,collectives/gpu/kernel/modules.c): $(FATBINS)
-$(call objects,collectives/gpu/kernel/modules.c): \
-	ALL_CPPFLAGS += -DFATBIN_FOLDER='"$(BUILD)/obj/collectives/gpu/kernel"'
-
-$(call objects,collectives/gpu/copy_engine/executor.c): $(BUILD)/obj/collectives/gpu/copy_engine/kernels.fatbin
-$(call objects,collectives/gpu/copy_engine/executor.c): \
-	ALL_CPPFLAGS += -DFATBIN_FOLDER='"$(BUILD)/obj/collectives/gpu/copy_engine"'
+# Each of these sources embeds the kernels of its own folder.
+$(call objects,collectives/gpu/launcher.c): $(call fatbins,collectives/gpu)
+$(call objects,collectives/gpu/kernel/table.c): $(FATBINS)
+$(call objects,collectives/gpu/copy_engine/executor.c): $(call fatbins,collectives/gpu/copy_engine)
+$(BUILD)/obj/collectives/gpu/%.o tidy/collectives/gpu/%: ALL_CPPFLAGS += -DFATBIN_FOLDER='"$(@D)"'
 endif
 
 # It would rise with a break of the ABI, whatever the release's version.

@@ -6,6 +6,8 @@
 #ifndef TEST_DRIVER_ENGINES_H
 #define TEST_DRIVER_ENGINES_H
 
+#include <sys/queue.h>
+
 #include "test/driver/switch.h"
 
 /* If set, that GPU has no stream waits. */
@@ -32,13 +34,14 @@ int engines_launches(void);
 
 /* ---- Between the layer's own files ---- */
 
-enum mem_handle { MEM_HANDLE_NOTHING, MEM_HANDLE_COPY, MEM_HANDLE_MEMORY, MEM_HANDLE_KERNEL };
+enum operation_kind { OPERATION_NOTHING, OPERATION_COPY, OPERATION_MEMORY, OPERATION_KERNEL };
 
 struct operation {
-    enum mem_handle mem_handle;
+    enum operation_kind kind;
     CUstream stream;
     const struct operation *awaited; /* in another stream; may be NULL */
-    struct operation *next, *replay;
+    STAILQ_ENTRY(operation) link;
+    struct operation *replay;
     bool is_done;
     uint64_t number;    /* in the order of all that has been queued */
     uint64_t waited_at; /* for a kernel that waits: the count of changes when it last ran */

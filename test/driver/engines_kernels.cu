@@ -8,11 +8,11 @@ extern "C" {
 static decltype(blockDim) gridDim;
 
 #include "collectives/gpu/copy_engine/kernels.cu"
-#include "collectives/gpu/kernel/stored.cu"
+#include "collectives/gpu/stored.cu"
 
 static bool __syncthreads_or(bool)
 {
-    return double_complain("a kernel", "its threads wait for each other");
+    return mock_error("a kernel", "its threads wait for each other");
 }
 
 static bool __any_sync(uint32_t, bool vote)
@@ -36,12 +36,12 @@ bool chorale::ptx::barrier_any(uint32_t, uint32_t, bool vote)
 
 void chorale::ptx::load_relaxed_if(bool, const ulonglong2 *, ulonglong2 &)
 {
-    double_complain("a kernel", "it uses packets");
+    mock_error("a kernel", "it uses packets");
 }
 
 void chorale::ptx::store_relaxed_if(bool, ulonglong2 *, ulonglong2)
 {
-    double_complain("a kernel", "it uses packets");
+    mock_error("a kernel", "it uses packets");
 }
 
 template <typename Args, void (*Kernel)(Args)>
@@ -51,9 +51,9 @@ static constexpr CUfunc_st entry(const char *name)
 }
 
 CUfunc_st engines_kernels[] = {
-    entry<mark_args, chorale_stamp>("chorale_stamp"),
-    entry<mark_args, chorale_check>("chorale_check"),
-    entry<reduce_args, chorale_fold>("chorale_fold"),
+    entry<signature_args, chorale_sign_lanes>("chorale_sign_lanes"),
+    entry<signature_args, chorale_check_lanes>("chorale_check_lanes"),
+    entry<reduce_args, chorale_reduce_slots>("chorale_reduce_slots"),
     entry<store_args, chorale_store_transfers>("chorale_store_transfers"),
     entry<stored_args, chorale_run_transfers>("chorale_run_transfers"),
     entry<refusal_args, chorale_add_refusals>("chorale_add_refusals"),

@@ -9,23 +9,21 @@
 
 #include "test/driver/engines.h"
 
-#define MOST_STREAMS 1024
-#define LONGEST_TURN 1600
+#define MAX_STREAMS 1024
+#define MAX_TURN_LENGTH 1600
 
-struct line {
-    struct operation *first, *last;
-};
+STAILQ_HEAD(operation_list, operation);
 
 struct CUgraph_st {
     cuuint64_t id;
     CUevent recorded; /* after each replay */
     CUstream origin;
-    struct line operations; /* of all its streams, as they came */
+    struct operation_list operations; /* of all its streams, as they came */
 };
 
 struct CUstream_st {
     CUcontext context; /* first, as in the double */
-    struct line waiting;
+    struct operation_list waiting;
     CUgraph capture;
     bool is_joined; /* the origin waits for all that the capture has from it */
 };
@@ -37,9 +35,9 @@ struct CUevent_st {
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct CUstream_st streams[MOST_STREAMS];
+static struct CUstream_st streams[MAX_STREAMS];
 static size_t stream_count;
-static bool paused[DOUBLE_GPUS];
+static bool paused[MOCK_GPUS];
 
 int engines_hardware_queues;
 static uint64_t queued, changes = 1;
@@ -58,19 +56,20 @@ static bool is_held_up(const struct CUstream_st *stream)
     for (const struct CUstream_st *other = streams;
          engines_hardware_queues && other < streams + stream_count; other++)
         if (other->context == stream->context && (other - stream) % engines_hardware_queues == 0 &&
-            other->waiting.first && other->waiting.first->number < stream->waiting.first->number)
+            STAILQ_FIRST(&other->waiting) &&
+            STAILQ_FIRST(&other->waiting)->number < STAILQ_FIRST(&stream->waiting)->number)
             return true;
     return false;
 }
 
-static bool can_go_on(const struct CUstream_st *stream)
+static bool can_advance(const struct CUstream_st *stream)
 {
-    const struct operation *first = stream->waiting.first;
+    const struct operation *first = STAILQ_FIRST(&stream->waiting);
     if (!first || paused[stream->context->ordinal] || (first->awaited && !first->awaited->is_done))
         return false;
     if (first->waited_at == changes || is_held_up(stream))
         return false;
-    if (first->mem_handle != MEM_HANDLE_MEMORY ||
+    if (first->kind != OPERATION_MEMORY ||
         first->of.memory.operation != CU_STREAM_MEM_OP_WAIT_VALUE_64)
         return true;
     const uint64_t *word = (uint64_t *)chorale_address(first->of.memory.waitValue.address);
@@ -87,22 +86,22 @@ static void write_value(const CUstreamBatchMemOpParams *memory)
         __atomic_store_n((uint64_t *)to, memory->writeValue.value64, __ATOMIC_SEQ_CST);
 }
 
-static void go_on(CUstream stream)
+static void advance(CUstream stream)
 {
-    struct operation *first = stream->waiting.first;
-    if (first->mem_handle == MEM_HANDLE_COPY)
+    struct operation *first = STAILQ_FIRST(&stream->waiting);
+    if (first->kind == OPERATION_COPY)
         memcpy(first->of.copy.to, first->of.copy.from, first->of.copy.bytes);
-    else if (first->mem_handle == MEM_HANDLE_MEMORY)
+    else if (first->kind == OPERATION_MEMORY)
         write_value(&first->of.memory);
     enum kernel_outcome outcome =
-        first->mem_handle == MEM_HANDLE_KERNEL ? engines_run_kernel(first) : KERNEL_ENDED;
+        first->kind == OPERATION_KERNEL ? engines_run_kernel(first) : KERNEL_ENDED;
     changes += outcome != KERNEL_BLOCKED;
     if (outcome != KERNEL_ENDED) {
         first->waited_at = changes;
         return;
     }
     first->is_done = true;
-    stream->waiting.first = first->next;
+    STAILQ_REMOVE_HEAD(&stream->waiting, link);
 }
 
 /* Turns of any length let one stream run as far ahead as its waits allow. */
@@ -112,11 +111,11 @@ static bool give_a_turn(void)
     CUstream chosen = NULL;
     int seen = 0;
     for (size_t i = 0; i < stream_count; i++)
-        if (can_go_on(&streams[i]) && rand_r(&seed) % ++seen == 0)
+        if (can_advance(&streams[i]) && rand_r(&seed) % ++seen == 0)
             chosen = &streams[i];
-    int length = rand_r(&seed) % 2 ? 1 : 1 + rand_r(&seed) % LONGEST_TURN;
-    while (chosen && length-- && can_go_on(chosen))
-        go_on(chosen);
+    int length = rand_r(&seed) % 2 ? 1 : 1 + rand_r(&seed) % MAX_TURN_LENGTH;
+    while (chosen && length-- && can_advance(chosen))
+        advance(chosen);
     return chosen;
 }
 
@@ -145,21 +144,20 @@ void engines_pause(int ordinal, bool is_paused)
 
 static struct operation *append(CUstream stream, struct operation operation)
 {
-    struct line *line = stream->capture ? &stream->capture->operations : &stream->waiting;
+    struct operation_list *list = stream->capture ? &stream->capture->operations : &stream->waiting;
     struct operation *added = make(sizeof *added);
     *added = operation;
     added->stream = stream;
-    added->next = NULL;
     added->number = queued++;
-    *(line->first ? &line->last->next : &line->first) = added;
+    STAILQ_INSERT_TAIL(list, added, link);
     stream->is_joined = false;
-    return line->last = added;
+    return added;
 }
 
 static CUresult check(const char *function, CUstream stream)
 {
-    return stream ? double_check_stream(function, stream)
-                  : double_complain(function, "this layer has no default stream");
+    return stream ? mock_check_stream(function, stream)
+                  : mock_error(function, "this layer has no default stream");
 }
 
 CUresult engines_enqueue(CUstream stream, struct operation operation)
@@ -177,25 +175,26 @@ CUresult cuStreamCreate(CUstream *stream, unsigned flags)
     NEED_CONTEXT();
     pthread_t thread;
     pthread_mutex_lock(&lock);
-    if (stream_count == MOST_STREAMS || (!stream_count && pthread_create(&thread, NULL, run, NULL)))
+    if (stream_count == MAX_STREAMS || (!stream_count && pthread_create(&thread, NULL, run, NULL)))
         abort();
     *stream = &streams[stream_count++];
-    (*stream)->context = double_current();
+    (*stream)->context = mock_current();
+    STAILQ_INIT(&(*stream)->waiting);
     pthread_mutex_unlock(&lock);
-    double_count(1);
+    mock_count(1);
     return CUDA_SUCCESS;
 }
 
 CUresult cuStreamDestroy(CUstream stream)
 {
-    double_count(-1);
+    mock_count(-1);
     return CUDA_SUCCESS;
 }
 
 CUresult cuStreamQuery(CUstream stream)
 {
     pthread_mutex_lock(&lock);
-    bool is_idle = !stream->waiting.first;
+    bool is_idle = STAILQ_EMPTY(&stream->waiting);
     pthread_mutex_unlock(&lock);
     return is_idle ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 }
@@ -211,8 +210,8 @@ CUresult cuStreamSynchronize(CUstream stream)
 CUresult cuCtxSynchronize(void)
 {
     NEED_CONTEXT();
-    for (CUstream stream = streams; stream < streams + MOST_STREAMS; stream++)
-        if (stream->context == double_current())
+    for (CUstream stream = streams; stream < streams + MAX_STREAMS; stream++)
+        if (stream->context == mock_current())
             cuStreamSynchronize(stream);
     return CUDA_SUCCESS;
 }
@@ -221,8 +220,8 @@ CUresult cuEventCreate(CUevent *event, unsigned flags)
 {
     NEED_CONTEXT();
     *event = make(sizeof **event);
-    (*event)->context = double_current();
-    double_count(1);
+    (*event)->context = mock_current();
+    mock_count(1);
     return CUDA_SUCCESS;
 }
 
@@ -231,7 +230,7 @@ CUresult cuEventRecord(CUevent event, CUstream stream)
     CUresult result = check(__func__, stream);
     pthread_mutex_lock(&lock);
     if (result == CUDA_SUCCESS) {
-        event->record = append(stream, (struct operation){MEM_HANDLE_NOTHING});
+        event->record = append(stream, (struct operation){OPERATION_NOTHING});
         event->capture = stream->capture;
     }
     pthread_mutex_unlock(&lock);
@@ -250,12 +249,12 @@ CUresult cuEventQuery(CUevent event)
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags)
 {
     if (flags == CU_EVENT_WAIT_EXTERNAL && stream && stream->capture)
-        return engines_enqueue(stream, (struct operation){MEM_HANDLE_NOTHING, .event = event});
+        return engines_enqueue(stream, (struct operation){OPERATION_NOTHING, .event = event});
     if (check(__func__, stream) || flags || (stream->capture && stream->capture != event->capture))
-        return double_complain(__func__, "the event is outside the stream's capture");
+        return mock_error(__func__, "the event is outside the stream's capture");
     pthread_mutex_lock(&lock);
     stream->capture = event->capture;
-    append(stream, (struct operation){MEM_HANDLE_NOTHING, .awaited = event->record});
+    append(stream, (struct operation){OPERATION_NOTHING, .awaited = event->record});
     if (stream->capture && stream == stream->capture->origin)
         event->record->stream->is_joined = true;
     pthread_mutex_unlock(&lock);
@@ -266,7 +265,7 @@ CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status)
 {
     *status =
         stream && stream->capture ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
-    return double_check_stream(__func__, stream);
+    return mock_check_stream(__func__, stream);
 }
 
 CUresult cuStreamGetCaptureInfo(CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *id,
@@ -290,6 +289,7 @@ CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode)
     static atomic_int captures;
     stream->capture->id = ++captures;
     stream->capture->origin = stream;
+    STAILQ_INIT(&stream->capture->operations);
     return CUDA_SUCCESS;
 }
 
@@ -297,12 +297,12 @@ CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph)
 {
     CUresult result = CUDA_SUCCESS;
     *graph = stream->capture;
-    for (CUstream each = streams; each < streams + MOST_STREAMS; each++) {
+    for (CUstream each = streams; each < streams + MAX_STREAMS; each++) {
         if (each->capture != *graph)
             continue;
         each->capture = NULL;
         if (each != stream && !each->is_joined)
-            result = double_complain(__func__, "a stream has not been joined");
+            result = mock_error(__func__, "a stream has not been joined");
     }
     return result;
 }
@@ -321,7 +321,9 @@ CUresult cuGraphLaunch(CUgraphExec runnable, CUstream stream)
 {
     CUgraph graph = (CUgraph)runnable;
     pthread_mutex_lock(&lock);
-    for (struct operation *each = graph->operations.first; each; each = each->next) {
+    struct operation *each;
+    STAILQ_FOREACH(each, &graph->operations, link)
+    {
         struct operation again = *each;
         again.awaited = each->event     ? each->event->record
                         : each->awaited ? each->awaited->replay
@@ -329,7 +331,7 @@ CUresult cuGraphLaunch(CUgraphExec runnable, CUstream stream)
         each->replay = append(each->stream == graph->origin ? stream : each->stream, again);
     }
     if (graph->recorded)
-        graph->recorded->record = append(stream, (struct operation){MEM_HANDLE_NOTHING});
+        graph->recorded->record = append(stream, (struct operation){OPERATION_NOTHING});
     pthread_mutex_unlock(&lock);
     return CUDA_SUCCESS;
 }

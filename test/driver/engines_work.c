@@ -32,7 +32,7 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
 
 CUresult cuMemHostRegister(void *base, size_t bytes, unsigned flags)
 {
-    if (double_current() && double_current()->ordinal == 0 && engines_pinnings_left-- == 0)
+    if (mock_current() && mock_current()->ordinal == 0 && engines_pinnings_left-- == 0)
         return CUDA_ERROR_OUT_OF_MEMORY;
     return BELOW(cuMemHostRegister)(base, bytes, flags);
 }
@@ -53,8 +53,8 @@ CUresult cuMemMap(CUdeviceptr base, size_t bytes, size_t offset,
 
 CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream)
 {
-    CUresult result = double_check_addresses((CUdeviceptr[]){to, from}, 2 * sizeof to);
-    struct operation copy = {MEM_HANDLE_COPY,
+    CUresult result = mock_check_addresses((CUdeviceptr[]){to, from}, 2 * sizeof to);
+    struct operation copy = {OPERATION_COPY,
                              .of.copy = {chorale_address(to), chorale_address(from), bytes}};
     return result == CUDA_SUCCESS ? engines_enqueue(stream, copy) : result;
 }
@@ -69,21 +69,21 @@ static bool is_valid(const CUstreamBatchMemOpParams *each)
                     each->operation == CU_STREAM_MEM_OP_WAIT_VALUE_64;
     return is_known && !each->waitValue.flags && !is_managed &&
            address % (is_narrow ? 4 : 8) == 0 &&
-           double_check_addresses(&address, sizeof address) == CUDA_SUCCESS;
+           mock_check_addresses(&address, sizeof address) == CUDA_SUCCESS;
 }
 
 CUresult cuStreamBatchMemOp(CUstream stream, unsigned count, CUstreamBatchMemOpParams *all,
                             unsigned flags)
 {
     NEED_CONTEXT();
-    if (!count || count >= 256 || flags || double_current()->ordinal == engines_lacking_ordinal)
-        return double_complain(__func__, "a bad count or flag, or a GPU that cannot");
+    if (!count || count >= 256 || flags || mock_current()->ordinal == engines_lacking_ordinal)
+        return mock_error(__func__, "a bad count or flag, or a GPU that cannot");
     CUresult result = CUDA_SUCCESS;
     for (unsigned i = 0; i < count && result == CUDA_SUCCESS; i++)
-        result = is_valid(&all[i])
-                     ? engines_enqueue(stream,
-                                       (struct operation){MEM_HANDLE_MEMORY, .of.memory = all[i]})
-                     : double_complain(__func__, "a bad address, or an operation that is not here");
+        result =
+            is_valid(&all[i])
+                ? engines_enqueue(stream, (struct operation){OPERATION_MEMORY, .of.memory = all[i]})
+                : mock_error(__func__, "a bad address, or an operation that is not here");
     return result;
 }
 
@@ -99,7 +99,7 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
 static bool reaches_all(const CUdeviceptr *words, size_t bytes)
 {
     for (size_t i = 0; i < bytes / sizeof *words; i++)
-        if (words[i] && double_check_addresses(&words[i], sizeof *words) != CUDA_SUCCESS)
+        if (words[i] && mock_check_addresses(&words[i], sizeof *words) != CUDA_SUCCESS)
             return false;
     return true;
 }
@@ -113,7 +113,7 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, voi
     if (!own->name)
         return BELOW(cuLaunchKernelEx)(config, function, arguments, extra);
     if (!config->gridDimX || !reaches_all(arguments[0], own->argument_bytes))
-        return double_complain(__func__, "no blocks, or a bad address");
+        return mock_error(__func__, "no blocks, or a bad address");
     void *kept = malloc(own->argument_bytes);
     if (!kept)
         abort();
@@ -121,7 +121,7 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, voi
     // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a graph may replay it at any time
     return engines_enqueue(
         config->hStream,
-        (struct operation){MEM_HANDLE_KERNEL,
+        (struct operation){OPERATION_KERNEL,
                            .of.kernel = {own, config->gridDimX, config->blockDimX,
                                          memcpy(kept, arguments[0], own->argument_bytes)}});
 }

@@ -7,7 +7,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "test/driver/double.h"
+#include "test/driver/mock.h"
 
 enum { BUFFER_BYTES = 8 << 20, LAUNCHES = 6 };
 
@@ -24,11 +24,11 @@ static bool is_child;
 /* A child cannot report to Criterion. */
 static void require(bool holds, const char *what)
 {
-    if (holds && !*double_flaw())
+    if (holds && !*mock_first_error())
         return;
     if (!is_child)
-        cr_assert_fail("%s: %s; %s", what, double_flaw(), chorale_last_error());
-    fprintf(stderr, "%s: %s; %s\n", what, double_flaw(), chorale_last_error());
+        cr_assert_fail("%s: %s; %s", what, mock_first_error(), chorale_last_error());
+    fprintf(stderr, "%s: %s; %s\n", what, mock_first_error(), chorale_last_error());
     _exit(EXIT_FAILURE);
 }
 
@@ -56,14 +56,14 @@ TestSuite(gpus, .init = set_up, .timeout = 60);
 static void make_current(int ordinal)
 {
     cuInit(0);
-    cuCtxPushCurrent(callers_context = double_context(ordinal));
+    cuCtxPushCurrent(callers_context = mock_context(ordinal));
 }
 
-static void equip(struct rank *rank)
+static void add_buffer_and_stream(struct rank *rank)
 {
     CUcontext popped;
     OK(chorale_mem_alloc(CHORALE_MEM_DEVICE, rank->ordinal, BUFFER_BYTES, &rank->buffer));
-    cuCtxPushCurrent(double_context(rank->ordinal));
+    cuCtxPushCurrent(mock_context(rank->ordinal));
     cuStreamCreate(&rank->stream, 0);
     cuCtxPopCurrent(&popped);
 }
@@ -88,7 +88,7 @@ static void join_all(struct rank *ranks, int size)
 /* One launch of each kernel. The second offers its buffer, and has a link to every peer. */
 static void launch_all(const struct rank *rank, const char *transport)
 {
-    int number, size, device, before = double_launches(rank->ordinal);
+    int number, size, device, before = mock_launches(rank->ordinal);
     const char *name;
     char *buffer = rank->buffer;
     OK(chorale_comm_rank(rank->comm, &number));
@@ -107,7 +107,7 @@ static void launch_all(const struct rank *rank, const char *transport)
     OK(chorale_send(buffer, BUFFER_BYTES, CHORALE_INT8, (number + 1) % size, rank->comm,
                     rank->stream));
     OK(chorale_comm_sync(rank->comm));
-    require(double_launches(rank->ordinal) - before == LAUNCHES, "launches went elsewhere");
+    require(mock_launches(rank->ordinal) - before == LAUNCHES, "launches went elsewhere");
 }
 
 static void register_and_wait(const struct rank *rank, void *buffer, chorale_status wanted)
@@ -128,19 +128,19 @@ static void leave(const struct rank *rank)
 /* Rank r is on GPU 7 - r, and the caller has GPU 3 current, or none. */
 static void run_on_all_gpus(const char *transport, chorale_status mapping)
 {
-    struct rank ranks[DOUBLE_GPUS];
-    for (int number = 0; number < DOUBLE_GPUS; number++) {
-        ranks[number].ordinal = DOUBLE_GPUS - 1 - number;
-        equip(&ranks[number]);
+    struct rank ranks[MOCK_GPUS];
+    for (int number = 0; number < MOCK_GPUS; number++) {
+        ranks[number].ordinal = MOCK_GPUS - 1 - number;
+        add_buffer_and_stream(&ranks[number]);
     }
-    join_all(ranks, DOUBLE_GPUS);
-    for (int number = 0; number < DOUBLE_GPUS; number++) {
+    join_all(ranks, MOCK_GPUS);
+    for (int number = 0; number < MOCK_GPUS; number++) {
         register_and_wait(&ranks[number], ranks[number].buffer, mapping);
         launch_all(&ranks[number], transport);
     }
-    for (int number = 0; number < DOUBLE_GPUS; number++)
+    for (int number = 0; number < MOCK_GPUS; number++)
         leave(&ranks[number]);
-    cr_assert_eq(double_live_objects(), 0);
+    cr_assert_eq(mock_live_objects(), 0);
 }
 
 Test(gpus, ranks_launch_on_their_own_and_restore_the_callers)
@@ -156,7 +156,7 @@ Test(gpus, a_caller_with_none_current_is_left_with_none)
 
 Test(gpus, without_peer_access_fall_back_to_staging)
 {
-    setenv("DOUBLE_NO_PEER_ACCESS", "1", 1);
+    setenv("MOCK_NO_PEER_ACCESS", "1", 1);
     make_current(3);
     run_on_all_gpus("staged", CHORALE_ERR_UNAVAILABLE);
 }
@@ -169,12 +169,12 @@ Test(gpus, on_different_nodes_use_the_proxy)
 }
 
 /* Returns how many of the ranks have failed. */
-static int start_with_a_starved_gpu(int supply)
+static int start_with_limited_memory(int allocations)
 {
     chorale_id id;
     chorale_comm *comms[3];
     int failures = 0;
-    double_starve(1, supply);
+    mock_limit_allocations(1, allocations);
     OK(chorale_id_create(&id));
     for (int number = 0; number < 3; number++) {
         chorale_config config = CHORALE_CONFIG_INIT;
@@ -191,25 +191,25 @@ static int start_with_a_starved_gpu(int supply)
     }
     for (int number = 0; number < 3; number++)
         chorale_comm_destroy(comms[number]);
-    cr_assert_eq(double_live_objects(), 0, "after %d allocations", supply);
+    cr_assert_eq(mock_live_objects(), 0, "after %d allocations", allocations);
     return failures;
 }
 
 Test(gpus, one_that_runs_out_of_memory_fails_all_and_leaks_nothing)
 {
-    int supply = 0;
-    for (int failures; (failures = start_with_a_starved_gpu(supply)); supply++)
-        cr_assert(failures == 3 && supply < 50);
-    cr_assert_geq(supply, 5);
+    int allocations = 0;
+    for (int failures; (failures = start_with_limited_memory(allocations)); allocations++)
+        cr_assert(failures == 3 && allocations < 50);
+    cr_assert_geq(allocations, 5);
 }
 
 Test(gpus, an_aborted_rank_gives_its_memory_back_with_no_further_call)
 {
     struct rank rank = {0};
     join_all(&rank, 1);
-    cr_assert_gt(double_live_objects(), 0);
+    cr_assert_gt(mock_live_objects(), 0);
     OK(chorale_comm_abort(rank.comm));
-    cr_assert_eq(double_lasting_objects(), 0);
+    cr_assert_eq(mock_leaked_objects(), 0);
 }
 
 Test(gpus, the_default_is_the_callers_also_in_the_background)
@@ -252,8 +252,8 @@ Test(gpus, copies_need_none_to_be_current)
 {
     struct rank ranks[2] = {{.ordinal = 4}, {.ordinal = 7}};
     char text[8] = "";
-    equip(&ranks[0]);
-    equip(&ranks[1]);
+    add_buffer_and_stream(&ranks[0]);
+    add_buffer_and_stream(&ranks[1]);
     OK(chorale_copy(ranks[0].buffer, "carried", sizeof text, NULL));
     OK(chorale_copy(ranks[1].buffer, ranks[0].buffer, sizeof text, ranks[1].stream));
     OK(chorale_copy(text, ranks[1].buffer, sizeof text, NULL));
@@ -264,22 +264,22 @@ Test(gpus, copies_need_none_to_be_current)
 static void run_process(const chorale_id *id, int number, int ordinal, const char *transport)
 {
     struct rank rank = {.ordinal = ordinal};
-    chorale_comm *last_rendezvous;
-    join(id, number, DOUBLE_GPUS, CHORALE_DEVICE_AUTO, &rank);
-    equip(&rank);
+    chorale_comm *no_comm;
+    join(id, number, MOCK_GPUS, CHORALE_DEVICE_AUTO, &rank);
+    add_buffer_and_stream(&rank);
     register_and_wait(&rank, rank.buffer,
                       strcmp(transport, "cuda_ipc") == 0 ? CHORALE_OK : CHORALE_ERR_UNAVAILABLE);
     launch_all(&rank, transport);
-    OK(chorale_comm_split(rank.comm, CHORALE_SPLIT_NONE, 0, NULL, &last_rendezvous));
+    OK(chorale_comm_split(rank.comm, CHORALE_SPLIT_NONE, 0, NULL, &no_comm));
     leave(&rank);
-    require(double_live_objects() == 0, "something was not released");
+    require(mock_live_objects() == 0, "something was not released");
 }
 
 static void run_processes(bool each_sees_one, const char *transport)
 {
     chorale_id id;
     OK(chorale_id_create(&id));
-    for (int number = 0; number < DOUBLE_GPUS; number++) {
+    for (int number = 0; number < MOCK_GPUS; number++) {
         if (fork() != 0)
             continue;
         is_child = true;
@@ -288,7 +288,7 @@ static void run_processes(bool each_sees_one, const char *transport)
         run_process(&id, number, each_sees_one ? 0 : number, transport);
         _exit(EXIT_SUCCESS);
     }
-    for (int left = DOUBLE_GPUS, status; left > 0; left--)
+    for (int left = MOCK_GPUS, status; left > 0; left--)
         cr_assert(wait(&status) > 0 && status == 0, "a rank failed");
 }
 
@@ -304,24 +304,24 @@ Test(gpus, one_visible_to_each_process_is_enough)
 
 Test(gpus, one_visible_to_each_process_works_without_peer_access)
 {
-    setenv("DOUBLE_NO_PEER_ACCESS", "1", 1);
+    setenv("MOCK_NO_PEER_ACCESS", "1", 1);
     run_processes(true, "staged");
 }
 
-Test(gpus, the_double_notices_a_stream_of_another)
+Test(gpus, the_mock_notices_a_stream_of_another)
 {
     struct rank rank = {.ordinal = 1};
-    equip(&rank);
+    add_buffer_and_stream(&rank);
     rank.ordinal = 0;
     join_all(&rank, 1);
     cr_assert_eq(chorale_barrier(rank.comm, rank.stream), CHORALE_ERR_CUDA);
-    cr_assert_str_not_empty(double_flaw());
+    cr_assert_str_not_empty(mock_first_error());
 }
 
-Test(gpus, the_double_notices_an_address_out_of_reach)
+Test(gpus, the_mock_notices_an_address_out_of_reach)
 {
     struct rank rank = {.ordinal = 1};
-    equip(&rank);
+    add_buffer_and_stream(&rank);
     make_current(0);
-    cr_assert_neq(double_check_addresses(&rank.buffer, sizeof rank.buffer), CUDA_SUCCESS);
+    cr_assert_neq(mock_check_addresses(&rank.buffer, sizeof rank.buffer), CUDA_SUCCESS);
 }

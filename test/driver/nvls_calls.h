@@ -2,13 +2,13 @@
 #ifndef TEST_DRIVER_NVLS_CALLS_H
 #define TEST_DRIVER_NVLS_CALLS_H
 
-#include "test/driver/nvls_rig.h"
+#include "test/driver/fixture.h"
 
 #define BUFFER_BYTES ((size_t)8 << 20)
 
 enum shape { SUM_FOR_ALL, SUM_FOR_EACH, COPY_FROM_EACH, COPY_FROM_ROOT, SHAPES };
 
-struct exercise {
+struct call_case {
     enum shape shape;
     chorale_type type;
     size_t count;
@@ -17,7 +17,7 @@ struct exercise {
 };
 
 /* By rank. Outputs lie early in the first half, and inputs early in the second. */
-extern char *buffers[DOUBLE_GPUS];
+extern char *buffers[MOCK_GPUS];
 
 /* The first kind is never bound to the multicast object, and the second is on its first use. */
 void buffers_allocate_plain(void);
@@ -25,16 +25,16 @@ void buffers_allocate_shareable(void);
 void buffers_free(void);
 
 /* Writes new inputs, and poisons the outputs. */
-void exercise_load(struct exercise exercise);
-chorale_status exercise_call(struct exercise exercise, int rank);
+void call_case_load(struct call_case call);
+chorale_status call_case_enqueue(struct call_case call, int rank);
 
 /* Waits for the calls first. Inputs and guard bytes must be unchanged. */
-void exercise_check(struct exercise exercise);
+void call_case_check(struct call_case call);
 
 /* Expects all memory to be as it was loaded. */
-void exercise_expect_untouched(void);
+void call_case_expect_untouched(void);
 
 /* Loads, calls on all ranks, and checks, also that each launched one multicast kernel. */
-void exercise_run(struct exercise exercise);
+void call_case_run(struct call_case call);
 
 #endif

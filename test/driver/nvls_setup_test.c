@@ -5,48 +5,48 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "test/driver/nvls_rig.h"
+#include "test/driver/fixture.h"
 #include "test/driver/switch.h"
 
-#define MOST_STEPS 60
+#define MAX_STEPS 60
 
-TestSuite(nvls_setup, .init = rig_open, .timeout = 60);
+TestSuite(nvls_setup, .init = fixture_open, .timeout = 60);
 
 static size_t gpu_bytes(void)
 {
     size_t bytes;
-    SUCCEEDS(chorale_comm_gpu_bytes(rig.comms[0], &bytes));
+    SUCCEEDS(chorale_comm_gpu_bytes(fixture.comms[0], &bytes));
     return bytes;
 }
 
 Test(nvls_setup, eight_gpus_share_one_object_and_release_it)
 {
     unsetenv("CHORALE_SLOT_BYTES");
-    rig_join(DOUBLE_GPUS, "nvls");
-    rig_expect_transport("nvls");
+    fixture_join(MOCK_GPUS, "nvls");
+    fixture_expect_transport("nvls");
     cr_assert_eq(switch_objects_created(), 1);
-    cr_assert_eq(rig_count_in_log("warning"), 0);
-    rig_destroy();
+    cr_assert_eq(fixture_count_in_log("warning"), 0);
+    fixture_destroy();
 }
 
 Test(nvls_setup, only_naming_it_costs_anything)
 {
-    rig_join(2, "cuda_ipc");
+    fixture_join(2, "cuda_ipc");
     size_t usual_bytes = gpu_bytes();
-    rig_destroy();
+    fixture_destroy();
     for (int i = 0; i < 2; i++) {
-        rig_join(2, i ? "^tcp" : NULL);
-        rig_expect_transport("cuda_ipc");
+        fixture_join(2, i ? "^tcp" : NULL);
+        fixture_expect_transport("cuda_ipc");
         cr_assert_eq(gpu_bytes(), usual_bytes);
-        rig_destroy();
+        fixture_destroy();
     }
     cr_assert_eq(switch_objects_created(), 0);
     setenv("CHORALE_TRANSPORT", "cuda_ipc,nvls", 1);
-    rig_join(2, NULL);
-    rig_expect_transport("nvls");
-    cr_assert_geq(gpu_bytes(), usual_bytes + SWITCH_LEAST_BYTES);
+    fixture_join(2, NULL);
+    fixture_expect_transport("nvls");
+    cr_assert_geq(gpu_bytes(), usual_bytes + SWITCH_MIN_BYTES);
     cr_assert_lt(gpu_bytes(), usual_bytes + SWITCH_BEST_BYTES);
-    rig_destroy();
+    fixture_destroy();
 }
 
 /* Returns the function that failed, or NULL if the set-up has no step that late. */
@@ -55,13 +55,13 @@ static const char *fail_step(int rank, int step)
     char culprit[32];
     snprintf(culprit, sizeof culprit, "because of rank %d (", rank);
     switch_fail(rank, step);
-    rig_join(3, "nvls");
+    fixture_join(3, "nvls");
     const char *function = switch_take_failure();
     if (function)
-        rig_expect_fallback("cuda_ipc", culprit);
+        fixture_expect_fallback("cuda_ipc", culprit);
     else
-        rig_expect_transport("nvls");
-    rig_destroy();
+        fixture_expect_transport("nvls");
+    fixture_destroy();
     return function;
 }
 
@@ -78,10 +78,10 @@ static void fail_each_step(int rank, const char *const *own_functions)
                                             "cuModuleLoadData",
                                             "cuModuleGetFunction",
                                             "cuLaunchKernelEx"};
-    char failed[MOST_STEPS * 40] = "";
+    char failed[MAX_STEPS * 40] = "";
     const char *function;
     for (int step = 0, loads = 0; (function = fail_step(rank, step)); step++) {
-        cr_assert_lt(step, MOST_STEPS);
+        cr_assert_lt(step, MAX_STEPS);
         /* A context keeps its kernels, so the steps that load them go once they have passed. */
         bool is_load = strstr(function, "cuModule");
         step -= is_load ? 0 : loads;
@@ -111,9 +111,9 @@ Test(nvls_setup, any_failure_on_the_last_rank_makes_all_fall_back)
 
 static void expect_fallback(const char *transports, const char *transport, const char *words)
 {
-    rig_join(2, transports);
-    rig_expect_fallback(transport, words);
-    rig_destroy();
+    fixture_join(2, transports);
+    fixture_expect_fallback(transport, words);
+    fixture_destroy();
 }
 
 Test(nvls_setup, a_wrong_answer_makes_all_fall_back)
@@ -130,22 +130,22 @@ Test(nvls_setup, kernels_for_older_gpus_are_never_chosen)
 
 Test(nvls_setup, ranks_that_share_a_gpu_fall_back)
 {
-    rig.shares_a_gpu = true;
+    fixture.shares_a_gpu = true;
     expect_fallback("nvls", "cuda_ipc", "a GPU of its own");
 }
 
 Test(nvls_setup, ranks_on_a_network_fall_back)
 {
     expect_fallback("tcp,nvls", "tcp", "linked by a network");
-    rig.spans_nodes = true;
+    fixture.spans_nodes = true;
     expect_fallback("nvls,tcp", "tcp", "several nodes");
 }
 
 Test(nvls_setup, an_abort_leaves_it_to_the_next_creation)
 {
-    rig_join(3, "nvls");
-    rig_expect_transport("nvls");
-    rig_abort();
+    fixture_join(3, "nvls");
+    fixture_expect_transport("nvls");
+    fixture_abort();
 }
 
 static atomic_int binders;
@@ -167,14 +167,14 @@ static void stall_gpu_1(int ordinal)
 Test(nvls_setup, an_abort_in_the_middle_fails_the_others_and_leaks_nothing)
 {
     switch_before_bind = stall_gpu_1;
-    rig_begin_join(2, "nvls");
+    fixture_begin_join(2, "nvls");
     await_binders(2);
     cr_assert_eq(binders, 2);
-    SUCCEEDS(chorale_comm_revoke(rig.comms[0]));
+    SUCCEEDS(chorale_comm_revoke(fixture.comms[0]));
     binders++;
-    cr_assert_neq(chorale_comm_sync(rig.comms[1]), CHORALE_OK);
+    cr_assert_neq(chorale_comm_sync(fixture.comms[1]), CHORALE_OK);
     cr_assert(strstr(chorale_last_error(), "rank 0"), "%s", chorale_last_error());
-    rig_abort();
+    fixture_abort();
 }
 
 /* Gives an object for two GPUs, of which only GPU 0 has been added, and memory on that. */
@@ -182,7 +182,7 @@ static void begin_by_hand(CUmemGenericAllocationHandle *object,
                           CUmemGenericAllocationHandle *memory)
 {
     cuInit(0);
-    cuCtxPushCurrent(double_context(0));
+    cuCtxPushCurrent(mock_context(0));
     CUmemAllocationProp properties = {0};
     cr_assert_eq(cuMemCreate(memory, SWITCH_BEST_BYTES, &properties, 0), CUDA_SUCCESS);
     cr_assert_eq(cuMulticastCreate(object, &(CUmulticastObjectProp){2, SWITCH_BEST_BYTES, 0, 0}),
@@ -192,17 +192,18 @@ static void begin_by_hand(CUmemGenericAllocationHandle *object,
 
 Test(nvls_setup, the_switch_notices_broken_rules)
 {
-    const size_t least = SWITCH_LEAST_BYTES;
+    const size_t min_bytes = SWITCH_MIN_BYTES;
     CUmemGenericAllocationHandle object, memory;
     begin_by_hand(&object, &memory);
-    cr_assert_neq(cuMulticastBindMem(object, 0, memory, 0, least, 0), CUDA_SUCCESS);
-    cr_assert(strstr(double_flaw(), "would block"));
-    cr_assert_neq(cuMemMap(least, least, 0, object, 0), CUDA_SUCCESS);
+    cr_assert_neq(cuMulticastBindMem(object, 0, memory, 0, min_bytes, 0), CUDA_SUCCESS);
+    cr_assert(strstr(mock_first_error(), "would block"));
+    cr_assert_neq(cuMemMap(min_bytes, min_bytes, 0, object, 0), CUDA_SUCCESS);
     cr_assert_neq(cuMulticastAddDevice(object, 0), CUDA_SUCCESS);
     cr_assert_eq(cuMulticastAddDevice(object, 1), CUDA_SUCCESS);
-    cr_assert_neq(cuMulticastBindMem(object, 0, memory, 0, least / 2, 0), CUDA_SUCCESS);
-    cr_assert_neq(cuMulticastBindMem(object, least, memory, 0, SWITCH_BEST_BYTES, 0), CUDA_SUCCESS);
-    cr_assert_eq(cuMulticastBindMem(object, 0, memory, 0, 2 * least, 0), CUDA_SUCCESS);
-    cr_assert_neq(cuMulticastUnbind(object, 0, 0, least), CUDA_SUCCESS);
-    cr_assert_neq(cuMemMap(least / 2, least, 0, object, 0), CUDA_SUCCESS);
+    cr_assert_neq(cuMulticastBindMem(object, 0, memory, 0, min_bytes / 2, 0), CUDA_SUCCESS);
+    cr_assert_neq(cuMulticastBindMem(object, min_bytes, memory, 0, SWITCH_BEST_BYTES, 0),
+                  CUDA_SUCCESS);
+    cr_assert_eq(cuMulticastBindMem(object, 0, memory, 0, 2 * min_bytes, 0), CUDA_SUCCESS);
+    cr_assert_neq(cuMulticastUnbind(object, 0, 0, min_bytes), CUDA_SUCCESS);
+    cr_assert_neq(cuMemMap(min_bytes / 2, min_bytes, 0, object, 0), CUDA_SUCCESS);
 }

@@ -9,11 +9,11 @@
 #include <dlfcn.h>
 #include <stdint.h>
 
-#include "test/driver/double.h"
+#include "test/driver/mock.h"
 
 /* The double's page, and the granularities. They differ, so that mixing them up is noticed. */
 #define SWITCH_PAGE_BYTES ((size_t)2 << 20)
-#define SWITCH_LEAST_BYTES ((size_t)4 << 20)
+#define SWITCH_MIN_BYTES ((size_t)4 << 20)
 #define SWITCH_BEST_BYTES ((size_t)64 << 20)
 
 /* Once a GPU has been asked whether it has multicast, one call on it fails after so many. */
@@ -58,7 +58,7 @@ bool switch_unmap(CUdeviceptr, size_t bytes, CUresult *);
 char *switch_find_copy(const char *all, uint32_t index);
 
 struct switch_block {
-    bool is_trial;
+    bool is_self_test;
     uint32_t index;
     const void *arguments;
 };

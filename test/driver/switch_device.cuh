@@ -80,7 +80,7 @@ namespace chorale::ptx
 inline void copy_aligned(void *to, const void *from, size_t bytes, const void *in_memory)
 {
     if (reinterpret_cast<uintptr_t>(in_memory) % bytes)
-        double_complain("a kernel", "an address is misaligned");
+        mock_error("a kernel", "an address is misaligned");
     memcpy(to, from, bytes);
 }
 

@@ -9,18 +9,18 @@
 #include "collectives/gpu/kernel/multicast.h"
 #include "test/driver/switch.h"
 
-#define MOST_BLOCKS 8
+#define MAX_BLOCKS 8
 
-static char call_kernel, trial_kernel; /* their addresses stand for them */
+static char call_kernel, self_test_kernel; /* their addresses stand for them */
 
 struct launch {
     struct queue *queue;
     int number;
-    bool is_trial;
+    bool is_self_test;
     uint32_t blocks;
     union {
         struct multicast_args call;
-        struct multicast_trial_args trial;
+        struct self_test_args trial;
     } arguments;
 };
 
@@ -28,7 +28,7 @@ static struct queue {
     atomic_int launched, finished, calls;
     _Atomic(CUstream) stream; /* of the last launch */
     struct launch last;
-} queues[DOUBLE_GPUS];
+} queues[MOCK_GPUS];
 
 bool switch_has_old_kernels;
 
@@ -47,11 +47,11 @@ static void *run_block(void *block)
 static void *run_launch(void *argument)
 {
     struct launch *launch = argument;
-    struct switch_block blocks[MOST_BLOCKS];
-    pthread_t threads[MOST_BLOCKS];
+    struct switch_block blocks[MAX_BLOCKS];
+    pthread_t threads[MAX_BLOCKS];
     await_launches(launch->queue, launch->number);
     for (uint32_t i = 0; i < launch->blocks; i++) {
-        blocks[i] = (struct switch_block){launch->is_trial, i, &launch->arguments};
+        blocks[i] = (struct switch_block){launch->is_self_test, i, &launch->arguments};
         if (pthread_create(&threads[i], NULL, run_block, &blocks[i]))
             abort();
     }
@@ -70,7 +70,7 @@ static void launch_last(struct queue *queue)
         abort();
     *launch = queue->last;
     launch->number = queue->launched++;
-    queue->calls += !launch->is_trial;
+    queue->calls += !launch->is_self_test;
     if (pthread_create(&thread, NULL, run_launch, launch))
         abort();
     pthread_detach(thread);
@@ -97,8 +97,8 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
     MAY_FAIL();
     if (strcmp(name, "chorale_multicast") == 0)
         *function = (CUfunction)&call_kernel;
-    else if (strcmp(name, "chorale_multicast_trial") == 0)
-        *function = (CUfunction)&trial_kernel;
+    else if (strcmp(name, "chorale_multicast_self_test") == 0)
+        *function = (CUfunction)&self_test_kernel;
     else
         return BELOW(cuModuleGetFunction)(function, module, name);
     return CUDA_SUCCESS;
@@ -113,21 +113,22 @@ CUresult cuFuncGetAttribute(int *value, CUfunction_attribute attribute, CUfuncti
 CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **arguments,
                           void **extra)
 {
-    bool is_trial = function == (CUfunction)&trial_kernel;
-    if (!is_trial && function != (CUfunction)&call_kernel)
+    bool is_self_test = function == (CUfunction)&self_test_kernel;
+    if (!is_self_test && function != (CUfunction)&call_kernel)
         return BELOW(cuLaunchKernelEx)(config, function, arguments, extra);
     MAY_FAIL();
     NEED_CONTEXT();
-    size_t bytes = is_trial ? sizeof(struct multicast_trial_args) : sizeof(struct multicast_args);
-    if (config->gridDimX > MOST_BLOCKS ||
-        config->blockDimX != (is_trial ? TRIAL_ROWS : MULTICAST_THREADS))
-        return double_complain(__func__, "too many blocks, or blocks of the wrong size");
-    CUresult result = double_check_stream(__func__, config->hStream);
+    size_t bytes = is_self_test ? sizeof(struct self_test_args) : sizeof(struct multicast_args);
+    if (config->gridDimX > MAX_BLOCKS ||
+        config->blockDimX != (is_self_test ? SELF_TEST_ROWS : MULTICAST_THREADS))
+        return mock_error(__func__, "too many blocks, or blocks of the wrong size");
+    CUresult result = mock_check_stream(__func__, config->hStream);
     if (result != CUDA_SUCCESS)
         return result;
-    struct queue *queue = &queues[double_current()->ordinal];
+    struct queue *queue = &queues[mock_current()->ordinal];
     queue->stream = config->hStream;
-    queue->last = (struct launch){.queue = queue, .is_trial = is_trial, .blocks = config->gridDimX};
+    queue->last =
+        (struct launch){.queue = queue, .is_self_test = is_self_test, .blocks = config->gridDimX};
     memcpy(&queue->last.arguments, arguments[0], bytes);
     launch_last(queue);
     return CUDA_SUCCESS;
@@ -136,7 +137,7 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, voi
 CUresult cuCtxSynchronize(void)
 {
     NEED_CONTEXT();
-    const struct queue *queue = &queues[double_current()->ordinal];
+    const struct queue *queue = &queues[mock_current()->ordinal];
     await_launches(queue, queue->launched);
     return CUDA_SUCCESS;
 }
@@ -144,7 +145,7 @@ CUresult cuCtxSynchronize(void)
 CUresult cuStreamSynchronize(CUstream stream)
 {
     NEED_CONTEXT();
-    if (stream == queues[double_current()->ordinal].stream)
+    if (stream == queues[mock_current()->ordinal].stream)
         cuCtxSynchronize();
     MAY_FAIL();
     return BELOW(cuStreamSynchronize)(stream);
@@ -153,6 +154,6 @@ CUresult cuStreamSynchronize(CUstream stream)
 CUresult cuEventQuery(CUevent event)
 {
     NEED_CONTEXT();
-    const struct queue *queue = &queues[double_current()->ordinal];
+    const struct queue *queue = &queues[mock_current()->ordinal];
     return queue->finished == queue->launched ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 }

@@ -7,7 +7,7 @@
 
 #include "test/driver/switch.h"
 
-static atomic_int doomed_ordinal = -1, successes_left;
+static atomic_int failing_ordinal = -1, successes_left;
 static atomic_bool has_begun;
 static const char *_Atomic failure;
 
@@ -15,18 +15,18 @@ void switch_fail(int ordinal, int successes)
 {
     has_begun = false;
     successes_left = successes;
-    doomed_ordinal = ordinal;
+    failing_ordinal = ordinal;
 }
 
 const char *switch_take_failure(void)
 {
-    doomed_ordinal = -1;
+    failing_ordinal = -1;
     return atomic_exchange(&failure, NULL);
 }
 
 bool switch_fails(const char *function)
 {
-    if (!has_begun || !double_current() || double_current()->ordinal != doomed_ordinal ||
+    if (!has_begun || !mock_current() || mock_current()->ordinal != failing_ordinal ||
         successes_left-- != 0)
         return false;
     failure = function;
@@ -35,7 +35,7 @@ bool switch_fails(const char *function)
 
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice gpu)
 {
-    if (attribute == CU_DEVICE_ATTRIBUTE_MULTICAST_SUPPORTED && gpu == doomed_ordinal)
+    if (attribute == CU_DEVICE_ATTRIBUTE_MULTICAST_SUPPORTED && gpu == failing_ordinal)
         has_begun = true;
     CUresult result = BELOW(cuDeviceGetAttribute)(value, attribute, gpu);
     if (switch_fails(__func__))
@@ -101,13 +101,13 @@ CUresult cuMemAddressReserve(CUdeviceptr *base, size_t bytes, size_t alignment, 
     *base = wide + before;
     munmap(chorale_address(wide), before);
     munmap(chorale_address(*base + bytes), alignment - before);
-    double_count(1);
+    mock_count(1);
     return CUDA_SUCCESS;
 }
 
 CUresult cuMemAddressFree(CUdeviceptr base, size_t bytes)
 {
-    double_count(-1);
+    mock_count(-1);
     return BELOW(cuMemAddressFree)(base, bytes);
 }
 

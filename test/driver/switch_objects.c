@@ -6,15 +6,15 @@
 #include "test/driver/switch.h"
 #include "test/nvls/looped.h"
 
-#define MOST_OBJECTS 256
-#define MOST_BINDINGS 8
+#define MAX_OBJECTS 256
+#define MAX_BINDINGS 8
 
 /* What one GPU has of an object. */
 struct member {
     struct binding {
         char *contents; /* NULL if this is unused */
         size_t offset, bytes;
-    } bindings[MOST_BINDINGS];
+    } bindings[MAX_BINDINGS];
     bool is_added, has_access;
     CUdeviceptr address;
     size_t mapped_bytes;
@@ -24,8 +24,8 @@ static struct object {
     ino_t file;
     CUmulticastObjectProp properties;
     uint32_t added;
-    struct member members[DOUBLE_GPUS];
-} objects[MOST_OBJECTS];
+    struct member members[MOCK_GPUS];
+} objects[MAX_OBJECTS];
 
 static int object_count;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -41,10 +41,10 @@ static void unlock(const int *unused)
 #define LOCK_UNTIL_RETURN() \
     __attribute__((cleanup(unlock), unused)) const int held = pthread_mutex_lock(&lock)
 
-#define REQUIRE(condition, flaw) \
+#define REQUIRE(condition, message) \
     do { \
         if (!(condition)) \
-            return double_complain(__func__, flaw); \
+            return mock_error(__func__, message); \
     } while (0)
 
 int switch_objects_created(void)
@@ -68,11 +68,11 @@ static struct object *find_object(CUmemGenericAllocationHandle handle)
     return NULL;
 }
 
-static struct member *find_importer(CUdeviceptr address, struct object **object)
+static struct member *find_mapping(CUdeviceptr address, struct object **object)
 {
     for (int i = object_count; i--;) {
         *object = &objects[i];
-        for (struct member *each = objects[i].members; each < objects[i].members + DOUBLE_GPUS;
+        for (struct member *each = objects[i].members; each < objects[i].members + MOCK_GPUS;
              each++)
             if (address - each->address < each->mapped_bytes)
                 return each;
@@ -82,7 +82,7 @@ static struct member *find_importer(CUdeviceptr address, struct object **object)
 
 static struct binding *find_binding(struct member *member, size_t offset, size_t bytes)
 {
-    for (struct binding *each = member->bindings; each < member->bindings + MOST_BINDINGS; each++)
+    for (struct binding *each = member->bindings; each < member->bindings + MAX_BINDINGS; each++)
         if (each->contents && offset < each->offset + each->bytes && each->offset < offset + bytes)
             return each;
     return NULL;
@@ -92,7 +92,7 @@ CUresult cuMulticastGetGranularity(size_t *bytes, const CUmulticastObjectProp *p
                                    CUmulticastGranularity_flags option)
 {
     MAY_FAIL();
-    *bytes = option == CU_MULTICAST_GRANULARITY_MINIMUM ? SWITCH_LEAST_BYTES : SWITCH_BEST_BYTES;
+    *bytes = option == CU_MULTICAST_GRANULARITY_MINIMUM ? SWITCH_MIN_BYTES : SWITCH_BEST_BYTES;
     return CUDA_SUCCESS;
 }
 
@@ -101,10 +101,10 @@ CUresult cuMulticastCreate(CUmemGenericAllocationHandle *handle,
 {
     MAY_FAIL();
     LOCK_UNTIL_RETURN();
-    REQUIRE(properties->size && properties->size % SWITCH_LEAST_BYTES == 0,
+    REQUIRE(properties->size && properties->size % SWITCH_MIN_BYTES == 0,
             "the size is no multiple of the granularity");
     REQUIRE(properties->numDevices && !properties->flags, "no GPUs, or flags");
-    REQUIRE(object_count < MOST_OBJECTS, "too many objects");
+    REQUIRE(object_count < MAX_OBJECTS, "too many objects");
     *handle = (CUmemGenericAllocationHandle)memfd_create("multicast", MFD_CLOEXEC);
     objects[object_count++] =
         (struct object){.file = status_of(*handle).st_ino, .properties = *properties};
@@ -116,7 +116,7 @@ CUresult cuMulticastAddDevice(CUmemGenericAllocationHandle handle, CUdevice gpu)
     MAY_FAIL();
     LOCK_UNTIL_RETURN();
     struct object *object = find_object(handle);
-    REQUIRE(object && double_context(gpu), "no such object or GPU");
+    REQUIRE(object && mock_context(gpu), "no such object or GPU");
     REQUIRE(!object->members[gpu].is_added, "the GPU is in the team already");
     REQUIRE(object->added < object->properties.numDevices, "the team is full");
     object->members[gpu].is_added = true;
@@ -130,7 +130,7 @@ CUresult cuMulticastBindMem(CUmemGenericAllocationHandle handle, size_t offset,
 {
     MAY_FAIL();
     if (switch_before_bind)
-        switch_before_bind(double_current()->ordinal);
+        switch_before_bind(mock_current()->ordinal);
     LOCK_UNTIL_RETURN();
     struct object *object = find_object(handle);
     struct stat status = status_of(memory);
@@ -138,22 +138,22 @@ CUresult cuMulticastBindMem(CUmemGenericAllocationHandle handle, size_t offset,
            memory_bytes = (size_t)status.st_size - gpu;
     REQUIRE(object && !flags, "no such object, or flags");
     REQUIRE(object->added == object->properties.numDevices, "it would block for the other GPUs");
-    REQUIRE((offset | memory_offset | bytes) % SWITCH_LEAST_BYTES == 0,
+    REQUIRE((offset | memory_offset | bytes) % SWITCH_MIN_BYTES == 0,
             "a size or an offset is no multiple of the granularity");
     REQUIRE(memory_offset + bytes <= memory_bytes && offset + bytes <= object->properties.size,
             "it runs past the memory or the object");
-    REQUIRE(gpu < DOUBLE_GPUS && object->members[gpu].is_added, "the memory is not of the team");
+    REQUIRE(gpu < MOCK_GPUS && object->members[gpu].is_added, "the memory is not of the team");
     REQUIRE(status.st_mode & S_IROTH || !object->properties.handleTypes,
             "the object can be shared, but the memory cannot");
     struct member *member = &object->members[gpu];
     REQUIRE(!find_binding(member, offset, bytes), "something is bound there");
     struct binding *binding = member->bindings;
     while (binding->contents)
-        REQUIRE(++binding < member->bindings + MOST_BINDINGS, "too many bindings");
+        REQUIRE(++binding < member->bindings + MAX_BINDINGS, "too many bindings");
     *binding = (struct binding){
         mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, (int)memory, (off_t)memory_offset),
         offset, bytes};
-    double_count(1);
+    mock_count(1);
     return CUDA_SUCCESS;
 }
 
@@ -162,13 +162,13 @@ CUresult cuMulticastUnbind(CUmemGenericAllocationHandle handle, CUdevice gpu, si
 {
     LOCK_UNTIL_RETURN();
     struct object *object = find_object(handle);
-    REQUIRE(object && double_context(gpu), "no such object or GPU");
+    REQUIRE(object && mock_context(gpu), "no such object or GPU");
     struct binding *binding = find_binding(&object->members[gpu], offset, bytes);
     REQUIRE(binding && binding->offset == offset && binding->bytes == bytes,
             "that is not what was bound");
     munmap(binding->contents, bytes);
     binding->contents = NULL;
-    double_count(-1);
+    mock_count(-1);
     return CUDA_SUCCESS;
 }
 
@@ -178,7 +178,7 @@ bool switch_export(CUmemGenericAllocationHandle handle, CUmemAllocationHandleTyp
     LOCK_UNTIL_RETURN();
     const struct object *object = find_object(handle);
     if (object && !(object->properties.handleTypes & type))
-        *result = double_complain(__func__, "the object was not made for that type of handle");
+        *result = mock_error(__func__, "the object was not made for that type of handle");
     return object;
 }
 
@@ -186,13 +186,13 @@ static CUresult map_object(struct object *object, CUdeviceptr address, size_t by
 {
     NEED_CONTEXT();
     REQUIRE(object->added == object->properties.numDevices, "it would block for the other GPUs");
-    REQUIRE((address | bytes) % SWITCH_LEAST_BYTES == 0,
+    REQUIRE((address | bytes) % SWITCH_MIN_BYTES == 0,
             "the address or the size is no multiple of the granularity");
     REQUIRE(!offset && bytes <= object->properties.size, "it runs past the object");
-    struct member *member = &object->members[double_current()->ordinal];
+    struct member *member = &object->members[mock_current()->ordinal];
     member->address = address;
     member->mapped_bytes = bytes;
-    double_count(1);
+    mock_count(1);
     return CUDA_SUCCESS;
 }
 
@@ -218,7 +218,7 @@ bool switch_set_access(CUdeviceptr address, size_t bytes, const CUmemAccessDesc 
 {
     LOCK_UNTIL_RETURN();
     struct object *object;
-    struct member *member = find_importer(address, &object);
+    struct member *member = find_mapping(address, &object);
     if (!member)
         return false;
     *result = check_whole(member, address, bytes);
@@ -231,12 +231,12 @@ bool switch_unmap(CUdeviceptr address, size_t bytes, CUresult *result)
 {
     LOCK_UNTIL_RETURN();
     struct object *object;
-    struct member *member = find_importer(address, &object);
+    struct member *member = find_mapping(address, &object);
     if (!member)
         return false;
     *result = check_whole(member, address, bytes);
     member->mapped_bytes = 0;
-    double_count(-1);
+    mock_count(-1);
     return true;
 }
 
@@ -246,9 +246,9 @@ char *switch_find_copy(const char *all, uint32_t index)
         return looped_copy(all, index);
     LOCK_UNTIL_RETURN();
     struct object *object;
-    const struct member *importer = find_importer((CUdeviceptr)all, &object);
-    if (!importer || !importer->has_access) {
-        double_complain("multimem", "that is no multicast address within reach");
+    const struct member *mapping = find_mapping((CUdeviceptr)all, &object);
+    if (!mapping || !mapping->has_access) {
+        mock_error("multimem", "that is no multicast address within reach");
         return NULL;
     }
     if (index >= object->added - switch_loses_a_copy)
@@ -256,9 +256,9 @@ char *switch_find_copy(const char *all, uint32_t index)
     struct member *member = object->members;
     while (!member->is_added || index--)
         member++;
-    size_t offset = (CUdeviceptr)all - importer->address;
+    size_t offset = (CUdeviceptr)all - mapping->address;
     const struct binding *binding = find_binding(member, offset, 1);
     if (!binding)
-        double_complain("multimem", "some GPU has nothing bound there");
+        mock_error("multimem", "some GPU has nothing bound there");
     return binding ? binding->contents + (offset - binding->offset) : NULL;
 }

@@ -43,7 +43,7 @@ struct block_state {
 
 thread_local block_state *running;
 
-void give_way(const barrier *awaited)
+void yield_thread(const barrier *awaited)
 {
     coroutine &self = running->threads[threadIdx.x];
     self.awaited = awaited;
@@ -55,7 +55,7 @@ bool arrive(barrier &at, uint32_t members, bool vote)
 {
     at.any |= vote;
     if (++at.arrived < members)
-        give_way(&at);
+        yield_thread(&at);
     else
         at = {0, at.round + 1, false, at.any};
     return at.result;
@@ -64,8 +64,8 @@ bool arrive(barrier &at, uint32_t members, bool vote)
 void run_thread()
 {
     const switch_block &block = running->block;
-    if (block.is_trial)
-        chorale_multicast_trial(*static_cast<const multicast_trial_args *>(block.arguments));
+    if (block.is_self_test)
+        chorale_multicast_self_test(*static_cast<const self_test_args *>(block.arguments));
     else
         chorale_multicast(*static_cast<const multicast_args *>(block.arguments));
     running->threads[threadIdx.x].has_ended = true;
@@ -99,12 +99,12 @@ static bool __any_sync(uint32_t, bool vote)
 
 static void __nanosleep(uint32_t)
 {
-    give_way(nullptr);
+    yield_thread(nullptr);
 }
 
 void switch_run_block(const switch_block *block)
 {
-    const uint32_t threads = block->is_trial ? TRIAL_ROWS : MULTICAST_THREADS;
+    const uint32_t threads = block->is_self_test ? SELF_TEST_ROWS : MULTICAST_THREADS;
     block_state state = {*block, std::vector<coroutine>(threads), {}, {}, {}};
     std::unique_ptr<char[]> stacks(new char[threads * stack_bytes]);
     running = &state;
@@ -121,5 +121,5 @@ void switch_run_block(const switch_block *block)
         usleep(10);
     for (const coroutine &thread : state.threads)
         if (!thread.has_ended)
-            double_complain("a kernel", "some threads wait at a barrier that others have missed");
+            mock_error("a kernel", "some threads wait at a barrier that others have missed");
 }

@@ -12,12 +12,12 @@ $(BUILD)/obj/test/driver/engines_kernels.o: test/driver/engines_kernels.cu
 	$(call brief,CXX)$(CXX) -x c++ -std=c++17 -O1 -fPIC -ffp-contract=off -fno-strict-aliasing -Wall \
 		-Wno-unknown-pragmas -Wno-unused-function $(WERROR) $(ALL_CPPFLAGS) -MMD -MP -c $< -o $@
 
-$(STREAMS): $(STREAMS_OBJECTS) $(BUILD)/test/switch/libdouble.so
+$(STREAMS): $(STREAMS_OBJECTS) $(BUILD)/test/switch/libmock.so
 	@mkdir -p $(@D)
 	$(call brief,LD)$(CXX) $(ALL_LDFLAGS) -shared -Wl,-soname,$(@F),-z,now,-rpath,'$$ORIGIN/../switch' $^ -ldl -o $@
 
-$(BUILD)/test/engines: $(call objects,$(wildcard test/engines/*.c) test/driver/nvls_rig.c \
-		$(REFERENCE)) $(STREAMS) $(BUILD)/test/switch/libdouble.so \
+$(BUILD)/test/engines: $(call objects,$(wildcard test/engines/*.c) test/driver/fixture.c \
+		$(REFERENCE)) $(STREAMS) $(BUILD)/test/switch/libmock.so \
 		| $(BUILD)/lib/libchorale.so
 	$(call brief,LD)$(CC) $(ALL_LDFLAGS) $^ -L$(BUILD)/lib -lchorale -lcriterion -lm -o $@ \
 		-Wl,--disable-new-dtags,-rpath,'$$ORIGIN/../lib:$$ORIGIN/streams:$$ORIGIN/switch'

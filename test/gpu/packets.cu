@@ -12,16 +12,16 @@ constexpr uint32_t first_payload_word = CHORALE_LINE_BYTES / 8;
 constexpr uint32_t own_value = 100, peer_value = 23, poison = 0xa5a5a5a5;
 constexpr chorale_signature expected_signature = {2 * units, uint64_t{3} << TAG_NUMBERED_SHIFT};
 
-struct scene {
+struct fixture {
     worker_state worker;
     uint64_t inbox[2][half_words], outbox[2][half_words];
     uint32_t input[2 * units], output[2 * units];
-    watch host;
-    tallies counted;
+    kernel_status host;
+    kernel_counters counted;
 };
 
 /* The peer's side of call number `call` has arrived in full. Any wait ends at once. */
-void prepare(scene &s, uint32_t call)
+void prepare(fixture &s, uint32_t call)
 {
     s = {};
     s.worker.packet_calls = call;
@@ -41,19 +41,19 @@ void prepare(scene &s, uint32_t call)
     }
 }
 
-bool run(scene &s)
+bool run(fixture &s)
 {
     packet_args args = {};
-    args.home = {&s.host, &s.worker, &s.counted};
+    args.state = {&s.host, &s.worker, &s.counted};
     args.operands.signature.count = expected_signature.count;
     args.operands.vector_type = CHORALE_UINT32;
     args.size = 2;
     args.half_bytes = sizeof s.inbox[0];
-    args.gives_same = args.reduces = true;
-    args.give = args.hear = {1 << 1, CHORALE_PACKET_HEAD_PAIRS, sizeof s.input};
-    args.reduce_input = args.peers[0].give = reinterpret_cast<char *>(s.input);
-    args.peers[0].give_bytes = sizeof s.input;
-    args.middle_output = reinterpret_cast<char *>(s.output);
+    args.sends_same = args.reduces = true;
+    args.scatter_send = args.scatter_recv = {1 << 1, CHORALE_PACKET_HEAD_PAIRS, sizeof s.input};
+    args.reduce_input = args.peers[0].input = reinterpret_cast<char *>(s.input);
+    args.peers[0].input_bytes = sizeof s.input;
+    args.reduce_output = reinterpret_cast<char *>(s.output);
     args.peers[1].in = reinterpret_cast<char *>(s.inbox);
     args.peers[1].out = reinterpret_cast<char *>(s.outbox);
     chorale_packets_2<<<1, units + warp_size>>>(args);
@@ -69,7 +69,7 @@ bool all_equal(const T (&values)[N], uint64_t wanted)
     return true;
 }
 
-bool scrubs_its_half_when_due(scene &s)
+bool scrubs_its_half_when_due(fixture &s)
 {
     uint32_t call = CHORALE_PACKET_SCRUB_CALLS - 1;
     prepare(s, call);
@@ -77,20 +77,20 @@ bool scrubs_its_half_when_due(scene &s)
            all_equal(s.inbox[0], 1) && s.worker.packet_calls == call + 1;
 }
 
-bool leaves_its_half_otherwise(scene &s)
+bool leaves_its_half_otherwise(fixture &s)
 {
     prepare(s, CHORALE_PACKET_SCRUB_CALLS);
     return run(s) && all_equal(s.output, own_value + peer_value) && s.inbox[0][half_words - 1];
 }
 
-bool does_not_take_a_torn_pair(scene &s)
+bool does_not_take_a_torn_pair(fixture &s)
 {
     prepare(s, 4);
     s.inbox[0][first_payload_word + 7] = uint64_t{0x80000002u} << 32;
     return run(s) && all_equal(s.output, poison) && s.worker.dead;
 }
 
-bool stores_nothing_after_a_wrong_signature(scene &s)
+bool stores_nothing_after_a_wrong_signature(fixture &s)
 {
     prepare(s, 4);
     s.inbox[0][0]++;
@@ -98,7 +98,7 @@ bool stores_nothing_after_a_wrong_signature(scene &s)
            s.host.theirs.count == expected_signature.count + 1 && s.host.mismatched_peer == 1;
 }
 
-bool sends_nothing_once_dead(scene &s)
+bool sends_nothing_once_dead(fixture &s)
 {
     prepare(s, 4);
     s.worker.dead = true;
@@ -109,7 +109,7 @@ bool sends_nothing_once_dead(scene &s)
 
 int main()
 {
-    scene *s;
+    fixture *s;
     if (cudaError_t error = cudaMallocHost(&s, sizeof *s)) {
         printf("FAIL gpu/packets: %s\n", cudaGetErrorString(error));
         return EXIT_FAILURE;
@@ -119,7 +119,7 @@ int main()
         printf(passed ? "PASS gpu/packets/%s\n" : "FAIL gpu/packets/%s: it does not hold\n", name);
         all_passed &= passed;
     };
-#define CHECK(claim) report(#claim, claim(*s))
+#define CHECK(test_case) report(#test_case, test_case(*s))
     CHECK(scrubs_its_half_when_due);
     CHECK(leaves_its_half_otherwise);
     CHECK(does_not_take_a_torn_pair);

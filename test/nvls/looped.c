@@ -124,7 +124,8 @@ static chorale_status await_shift(const struct multicast *multicast, uint32_t pe
     return gpu_copy(multicast->device, &window->shift, sizeof *shift, shift);
 }
 
-static chorale_status admit(struct multicast *multicast, uint32_t key, void *address, size_t bytes)
+static chorale_status bind_range(struct multicast *multicast, uint32_t key, void *address,
+                                 size_t bytes)
 {
     struct copies *copies = multicast->state;
     const struct job *job = multicast->job;
@@ -148,7 +149,7 @@ static chorale_status admit(struct multicast *multicast, uint32_t key, void *add
 }
 
 static const struct multicast_ops looped_ops = {
-    (multicast_step *const[]){share_own, map_all, fill_table, NULL}, close_copies, admit,
+    (multicast_step *const[]){share_own, map_all, fill_table, NULL}, close_copies, bind_range,
     multicast_close_window};
 
 const struct transport nvls_transport = {.name = "nvls",

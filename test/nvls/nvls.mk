@@ -12,12 +12,12 @@ $(LOOPED_FOLDER)/multicast.fatbin: collectives/gpu/kernel/multicast.cu $(NVCC_CH
 	$(call brief,NVCC)$(NVCC) $(NVCC_FLAGS) $(NVCC_ARCHS) --no-compress -include test/nvls/looped.cuh -MMD -MP \
 		-MF $@.d -fatbin $< -o $@
 
-$(LOOPED_FOLDER)/modules.o: collectives/gpu/kernel/modules.c $(FATBINS) $(LOOPED_FOLDER)/multicast.fatbin
+$(LOOPED_FOLDER)/table.o: collectives/gpu/kernel/table.c $(FATBINS) $(LOOPED_FOLDER)/multicast.fatbin
 	$(call brief,CC)$(CC) $(ALL_CPPFLAGS) $(ALL_CFLAGS) -DFATBIN_FOLDER='"$(BUILD)/obj/collectives/gpu/kernel"' \
 		-DMULTICAST_FOLDER='"$(@D)"' -MMD -MP -c $< -o $@
 
-$(LOOPED): $(filter-out %/kernel/modules.o $(BUILD)/obj/transports/nvls/%,$(LIBRARY_OBJECTS)) \
-		$(LOOPED_FOLDER)/modules.o $(LOOPED_FOLDER)/looped.o
+$(LOOPED): $(filter-out %/kernel/table.o $(BUILD)/obj/transports/nvls/%,$(LIBRARY_OBJECTS)) \
+		$(LOOPED_FOLDER)/table.o $(LOOPED_FOLDER)/looped.o
 	@mkdir -p $(@D)
 	$(call brief,LD)$(CC) $(SHARED) $^ $(LIBRARY_LIBS) -o $@
 
@@ -31,19 +31,19 @@ $(BUILD)/obj/test/driver/switch_threads.o: test/driver/switch_threads.cu
 	$(call brief,CXX)$(CXX) -x c++ -std=c++17 -O1 -fPIC -ffp-contract=off -Wall -Wno-unknown-pragmas $(WERROR) \
 		$(ALL_CPPFLAGS) -MMD -MP -c $< -o $@
 
-$(BUILD)/test/switch/libdouble.so: $(DOUBLE_OBJECTS)
+$(BUILD)/test/switch/libmock.so: $(MOCK_OBJECTS)
 	@mkdir -p $(@D)
 	$(call brief,LD)$(CC) $(ALL_LDFLAGS) -shared -Wl,-soname,$(@F),-Bsymbolic-functions $^ -o $@
 
-$(SWITCH): $(SWITCH_OBJECTS) $(BUILD)/test/switch/libdouble.so
+$(SWITCH): $(SWITCH_OBJECTS) $(BUILD)/test/switch/libmock.so
 	$(call brief,LD)$(CXX) $(ALL_LDFLAGS) -shared -Wl,-soname,$(@F),-z,now,-rpath,'$$ORIGIN' $^ -ldl -o $@
 
-$(BUILD)/test/nvls: $(call objects,$(wildcard test/driver/nvls_*.c) $(REFERENCE)) \
-		$(SWITCH) $(BUILD)/test/switch/libdouble.so | $(BUILD)/lib/libchorale.so
+$(BUILD)/test/nvls: $(call objects,$(wildcard test/driver/nvls_*.c) test/driver/fixture.c $(REFERENCE)) \
+		$(SWITCH) $(BUILD)/test/switch/libmock.so | $(BUILD)/lib/libchorale.so
 	$(call brief,LD)$(CC) $(ALL_LDFLAGS) $^ -L$(BUILD)/lib -lchorale -lcriterion -lm -o $@ \
 		-Wl,--disable-new-dtags,-rpath,'$$ORIGIN/../lib:$$ORIGIN/switch'
 
-$(BUILD)/test/driver: $(call objects,test/driver/old_driver_test.c test/driver/nvls_rig.c)
+$(BUILD)/test/driver: $(call objects,test/driver/old_driver_test.c test/driver/fixture.c)
 
 gpu-test-programs: $(LOOPED)
 test-programs: $(BUILD)/test/nvls

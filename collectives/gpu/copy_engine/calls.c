@@ -3,13 +3,12 @@
  * On one node every rank's steps come in the same order of channels, and a step uses a lane once in
  * a slice. So a wait is only ever for an earlier place in that order, and one stream is enough. */
 #include "collectives/gpu/copy_engine/stream_ops.h"
-#include "collectives/gpu/kernel/launch.h"
 
 struct lowering {
-    struct track track;
+    struct stream_ops ops;
     const struct call *call;
-    struct plan_iter walk;
-    struct mark_args marks;
+    struct plan_iter iter;
+    struct signature_args signatures;
 };
 
 /* One item of one step in one slice. */
@@ -35,7 +34,7 @@ struct stage {
 static uint32_t find_peers(const struct lowering *lowering, const struct side *side,
                            struct cursor cursor, bool *has_buffer)
 {
-    const struct rank_table *rank_table = &lowering->track.engine->station.ctx->planner.rank_table;
+    const struct rank_table *rank_table = &lowering->ops.ce->base.ctx->planner.rank_table;
     uint32_t peers = 0;
     for (uint32_t i = 0; i < side_end_count(side, 1); i++) {
         struct move_end move_end = side_end(side, cursor, i);
@@ -49,21 +48,21 @@ static uint32_t find_peers(const struct lowering *lowering, const struct side *s
 static void gather_stage(const struct lowering *lowering, const struct step *step, uint64_t offset,
                          struct stage *stage)
 {
-    const struct plan_iter *walk = &lowering->walk;
-    uint8_t slot = offset / walk->tiling->slice_bytes % CE_DEPTH;
+    const struct plan_iter *iter = &lowering->iter;
+    uint8_t slot = offset / iter->tiling->slice_bytes % CE_DEPTH;
     stage->step = step;
     stage->from = (struct slots){0, step->from.lane_class, slot, false};
     stage->to = (struct slots){0, step->to.lane_class, slot, true};
     stage->move_count = 0;
     for (struct cursor cursor = {offset, 0}; cursor.item < step->parts.items; cursor.item++) {
-        struct tile_range tile_range = move_tile_range(walk, step, cursor, 0);
-        struct slice_range span = tile_slice(walk, &tile_range, cursor);
-        if (span.is_skipped)
+        struct tile_range tile_range = move_tile_range(iter, step, cursor, 0);
+        struct slice_range slice = tile_slice(iter, &tile_range, cursor);
+        if (slice.is_skipped)
             continue;
         struct move *move = &stage->moves[stage->move_count++];
         *move = (struct move){
             .part_bytes = tile_range.part_bytes,
-            .bytes = span.bytes,
+            .bytes = slice.bytes,
             .input = chorale_address((uintptr_t)lowering->call->input + tile_range.input + offset),
             .output =
                 chorale_address((uintptr_t)lowering->call->output + tile_range.output + offset)};
@@ -74,92 +73,95 @@ static void gather_stage(const struct lowering *lowering, const struct step *ste
     }
 }
 
-static void add_marks(struct lowering *lowering, const struct stage *stage, bool sends)
+static void add_signature_ops(struct lowering *lowering, const struct stage *stage, bool sends)
 {
     for (const struct move *move = stage->moves; move < stage->moves + stage->move_count; move++)
         for (uint32_t peers = sends ? move->to_peers : move->from_peers; peers; peers &= peers - 1)
-            track_add_mark(&lowering->track, sends ? stage->to : stage->from,
-                           (uint32_t)__builtin_ctz(peers), move->part_bytes, &lowering->marks);
+            stream_ops_add_signature(&lowering->ops, sends ? stage->to : stage->from,
+                                     (uint32_t)__builtin_ctz(peers), move->part_bytes,
+                                     &lowering->signatures);
 }
 
 static void reduce_move(struct lowering *lowering, const struct stage *stage,
                         const struct move *move)
 {
-    const struct operands *operands = &lowering->marks.operands;
+    const struct operands *operands = &lowering->signatures.operands;
     struct reduce_args args = {.type = operands->type,
                                .op = step_op(stage->step, operands->op),
                                .divisor = stage->step->divides ? operands->divisor : 0,
                                .bytes = move->bytes,
-                               .source_count = lowering->marks.size};
+                               .source_count = lowering->signatures.size};
     for (uint32_t rank = 0; rank < args.source_count; rank++) {
         args.sources[rank] = move->from_peers >> rank & 1
-                                 ? track_slot(&lowering->track, stage->from, rank)
+                                 ? stream_ops_slot(&lowering->ops, stage->from, rank)
                                  : move->input;
         if (move->to_peers >> rank & 1)
-            args.sinks[args.sink_count++] = track_slot(&lowering->track, stage->to, rank);
+            args.sinks[args.sink_count++] = stream_ops_slot(&lowering->ops, stage->to, rank);
     }
     if (move->writes_output)
         args.sinks[args.sink_count++] = move->output;
-    track_reduce(&lowering->track, &args);
+    stream_ops_reduce(&lowering->ops, &args);
 }
 
-static void copy_move(struct track *track, const struct stage *stage, const struct move *move)
+static void copy_move(struct stream_ops *ops, const struct stage *stage, const struct move *move)
 {
     const char *source =
-        move->from_peers ? track_slot(track, stage->from, (uint32_t)__builtin_ctz(move->from_peers))
-                         : move->input;
+        move->from_peers
+            ? stream_ops_slot(ops, stage->from, (uint32_t)__builtin_ctz(move->from_peers))
+            : move->input;
     for (uint32_t peers = move->to_peers; peers; peers &= peers - 1)
-        track_copy(track, source, move->bytes,
-                   track_slot(track, stage->to, (uint32_t)__builtin_ctz(peers)));
+        stream_ops_copy(ops, source, move->bytes,
+                        stream_ops_slot(ops, stage->to, (uint32_t)__builtin_ctz(peers)));
     if (move->writes_output && move->from_peers)
-        track_copy(track, source, move->bytes, move->output);
+        stream_ops_copy(ops, source, move->bytes, move->output);
 }
 
 static void run_stage(struct lowering *lowering, const struct stage *stage, bool is_first_slice)
 {
-    struct track *track = &lowering->track;
-    track_claim(track, stage->from);
+    struct stream_ops *ops = &lowering->ops;
+    stream_ops_acquire(ops, stage->from);
     if (is_first_slice && stage->from.peers) {
-        lowering->marks.count = 0;
-        add_marks(lowering, stage, false);
-        track_check(track, &lowering->marks);
+        lowering->signatures.count = 0;
+        add_signature_ops(lowering, stage, false);
+        stream_ops_check(ops, &lowering->signatures);
     }
-    track_claim(track, stage->to);
+    stream_ops_acquire(ops, stage->to);
     for (const struct move *move = stage->moves; move < stage->moves + stage->move_count; move++) {
         if (stage->step->reduces)
             reduce_move(lowering, stage, move);
         else
-            copy_move(track, stage, move);
+            copy_move(ops, stage, move);
     }
-    track_hand_over(track, stage->to);
-    track_hand_over(track, stage->from);
+    stream_ops_release(ops, stage->to);
+    stream_ops_release(ops, stage->from);
 }
 
 /* What goes from the input straight to the output comes after the slice's checks. */
-static void keep_own(struct track *track, const struct stage *stage)
+static void copy_local(struct stream_ops *ops, const struct stage *stage)
 {
     for (const struct move *move = stage->moves; move < stage->moves + stage->move_count; move++)
         if (move->writes_output && !move->from_peers)
-            track_copy(track, move->input, move->bytes, move->output);
+            stream_ops_copy(ops, move->input, move->bytes, move->output);
 }
 
-static chorale_status skip_call(struct engine *engine, const struct call *call)
+static chorale_status skip_call(struct ce_executor *ce, const struct call *call)
 {
-    struct track track;
-    struct mark_args marks;
-    track_begin(engine, &track);
-    track_start_marks(&track, (struct operands){.signature = signature_of_call(call)}, &marks);
-    track_stamp(&track, &marks);
-    track_write(&track, &engine->sight->is_sending, 0);
-    return track_end(&track);
+    struct stream_ops ops;
+    struct signature_args signatures;
+    stream_ops_begin(ce, &ops);
+    stream_ops_init_signatures(&ops, (struct operands){.signature = signature_of_call(call)},
+                               &signatures);
+    stream_ops_sign(&ops, &signatures);
+    stream_ops_write(&ops, &ce->status->is_sending, 0);
+    return stream_ops_end(&ops);
 }
 
-chorale_status engine_enqueue_call(struct launcher *launcher, const struct call *call)
+chorale_status ce_enqueue_call(struct gpu_executor *base, const struct call *call)
 {
-    struct engine *engine = engine_of(launcher);
-    const struct exec_context *ctx = launcher->ctx;
+    struct ce_executor *ce = (struct ce_executor *)base;
+    const struct exec_context *ctx = base->ctx;
     if (call->is_refused)
-        return skip_call(engine, call);
+        return skip_call(ce, call);
 
     struct plan plan;
     plan_call(&ctx->planner, call, &plan);
@@ -167,17 +169,17 @@ chorale_status engine_enqueue_call(struct launcher *launcher, const struct call 
                                   .slice_bytes = (uint32_t)ctx->layout.ce_slot_bytes,
                                   .workers = 1};
     struct lowering lowering = {
-        .call = call, .walk = {&plan, &tiling, call->extents, ctx->planner.rank_table.part_ranks}};
-    struct track *track = &lowering.track;
+        .call = call, .iter = {&plan, &tiling, call->extents, ctx->planner.rank_table.part_ranks}};
+    struct stream_ops *ops = &lowering.ops;
     struct stage stage;
-    track_begin(engine, track);
-    track_start_marks(track, operands_of(ctx, call), &lowering.marks);
+    stream_ops_begin(ce, ops);
+    stream_ops_init_signatures(ops, operands_of(call, ctx->job.size), &lowering.signatures);
 
     for (uint32_t i = 0; i < plan.step_count; i++) {
         gather_stage(&lowering, &plan.steps[i], 0, &stage);
-        add_marks(&lowering, &stage, true);
+        add_signature_ops(&lowering, &stage, true);
     }
-    track_stamp(track, &lowering.marks);
+    stream_ops_sign(ops, &lowering.signatures);
     for (uint64_t offset = 0; offset < tiling.tile_bytes; offset += tiling.slice_bytes) {
         for (uint32_t i = 0; i < plan.step_count; i++) {
             gather_stage(&lowering, &plan.steps[i], offset, &stage);
@@ -185,10 +187,10 @@ chorale_status engine_enqueue_call(struct launcher *launcher, const struct call 
         }
         for (uint32_t i = 0; i < plan.step_count; i++) {
             gather_stage(&lowering, &plan.steps[i], offset, &stage);
-            keep_own(track, &stage);
+            copy_local(ops, &stage);
         }
     }
-    track_await_health(track);
-    track_write(track, &engine->sight->is_sending, 0);
-    return track_end(track);
+    stream_ops_await_valid(ops);
+    stream_ops_write(ops, &ce->status->is_sending, 0);
+    return stream_ops_end(ops);
 }

@@ -1,11 +1,11 @@
-/* Puts the steps of bells.h on a stream. After a failure it does nothing until track_end(). */
-#ifndef COLLECTIVES_GPU_COPY_ENGINE_STREAM_OPS_H
-#define COLLECTIVES_GPU_COPY_ENGINE_STREAM_OPS_H
+/* Puts the steps of bells.h on a stream. After a failure it does nothing until stream_ops_end(). */
+#ifndef COLLECTIVES_GPU_COPY_CE_STREAM_OPS_H
+#define COLLECTIVES_GPU_COPY_CE_STREAM_OPS_H
 
 #include "collectives/gpu/copy_engine/state.h"
 
-struct track {
-    struct engine *engine;
+struct stream_ops {
+    struct ce_executor *ce;
     CUstream stream;
     CUresult result;
 
@@ -21,32 +21,33 @@ struct slots {
     bool sends;
 };
 
-void track_begin(struct engine *engine, struct track *track);
-chorale_status track_end(struct track *track);
+void stream_ops_begin(struct ce_executor *ce, struct stream_ops *ops);
+chorale_status stream_ops_end(struct stream_ops *ops);
 
-char *track_slot(const struct track *track, struct slots slots, uint32_t peer);
+char *stream_ops_slot(const struct stream_ops *ops, struct slots slots, uint32_t peer);
 
 /* S1 or R1, and S2 or R2. */
-void track_claim(struct track *track, struct slots slots);
-void track_hand_over(struct track *track, struct slots slots);
+void stream_ops_acquire(struct stream_ops *ops, struct slots slots);
+void stream_ops_release(struct stream_ops *ops, struct slots slots);
 
-void track_copy(struct track *track, const void *from, uint64_t bytes, void *to);
-void track_write(struct track *track, uint64_t *to, uint64_t value);
-void track_reduce(struct track *track, struct reduce_args *args);
+void stream_ops_copy(struct stream_ops *ops, const void *from, uint64_t bytes, void *to);
+void stream_ops_write(struct stream_ops *ops, uint64_t *to, uint64_t value);
+void stream_ops_reduce(struct stream_ops *ops, struct reduce_args *args);
 
 /* Arguments that have no marks yet. */
-void track_start_marks(const struct track *track, struct operands operands, struct mark_args *args);
-void track_add_mark(const struct track *track, struct slots slots, uint32_t peer,
-                    uint64_t part_bytes, struct mark_args *args);
+void stream_ops_init_signatures(const struct stream_ops *ops, struct operands operands,
+                                struct signature_args *args);
+void stream_ops_add_signature(const struct stream_ops *ops, struct slots slots, uint32_t peer,
+                              uint64_t part_bytes, struct signature_args *args);
 
 /* C1, and C2 with C3. */
-void track_stamp(struct track *track, struct mark_args *args);
-void track_check(struct track *track, struct mark_args *args);
+void stream_ops_sign(struct stream_ops *ops, struct signature_args *args);
+void stream_ops_check(struct stream_ops *ops, struct signature_args *args);
 
 /* A4. */
-void track_await_health(struct track *track);
+void stream_ops_await_valid(struct stream_ops *ops);
 
 /* Silences this rank's doorbell, and first waits for it if told to. */
-void track_answer_doorbell(struct track *track, bool waits);
+void stream_ops_clear_doorbell(struct stream_ops *ops, bool waits);
 
 #endif

@@ -2,16 +2,16 @@
  * fixed order of waits is safe. Nor is a stream for each queue: CUDA runs many streams through a
  * few hardware queues, in which one wait holds up all. So the group runs in rounds, on one stream:
  *
- *   D1 Silence this rank's doorbell, and launch the kernel of collectives/gpu/kernel/stored_args.h.
+ *   D1 Silence this rank's doorbell, and launch the kernel of collectives/gpu/transfer_args.h.
  *   D2 That moves what it can, rings the doorbell of each peer that it has served, and yields.
  *   D3 The stream waits for the doorbell.
  *
  * D1 comes before the kernel's polls, so no ring is lost. The rounds are counted in advance, and
  * the kernel of the last one does not yield. So a wrong count costs time, and nothing else. */
 #include "collectives/gpu/copy_engine/stream_ops.h"
-#include "collectives/gpu/kernel/stored.h"
+#include "collectives/gpu/stored.h"
 
-#define MOST_ROUNDS 256
+#define MAX_ROUNDS 256
 
 /* A round for each lap of each queue's lane, and one for a ring that is about an earlier group. */
 static uint32_t count_rounds(const struct transfer_layout *layout, const struct batch *batch)
@@ -26,22 +26,23 @@ static uint32_t count_rounds(const struct transfer_layout *layout, const struct 
                                            layout->lanes.slot_bytes);
     }
     uint64_t laps = pieces / layout->lanes.depth + eager_pieces / layout->eager_depth;
-    return (uint32_t)min_u64(laps + batch->queue_count + 2, MOST_ROUNDS);
+    return (uint32_t)min_u64(laps + batch->queue_count + 2, MAX_ROUNDS);
 }
 
-chorale_status engine_enqueue_transfers(struct launcher *launcher, const struct batch *batch)
+chorale_status ce_enqueue_transfers(struct gpu_executor *base, const struct batch *batch)
 {
-    struct engine *engine = engine_of(launcher);
+    struct ce_executor *ce = (struct ce_executor *)base;
+    struct launcher *launcher = &base->launcher;
     struct stored_transfers stored;
     chorale_status status = stored_begin(launcher, batch, &stored);
-    stored.args.doorbells = engine->ledger->doorbells;
+    stored.args.doorbells = ce->state->doorbells;
     uint32_t rounds = count_rounds(&launcher->ctx->layout.transfers, batch);
     for (uint32_t round = 0; round < rounds && status == CHORALE_OK; round++) {
-        struct track track;
-        track_begin(engine, &track);
-        track_answer_doorbell(&track, round > 0); /* D3 and D1 */
-        status = track_end(&track);
-        stored.args.note = round + 1 < rounds ? &engine->sight->transfers : NULL;
+        struct stream_ops ops;
+        stream_ops_begin(ce, &ops);
+        stream_ops_clear_doorbell(&ops, round > 0); /* D3 and D1 */
+        status = stream_ops_end(&ops);
+        stored.args.yield = round + 1 < rounds ? &ce->status->transfers : NULL;
         if (status == CHORALE_OK)
             status = stored_launch(launcher, &stored);
     }

@@ -5,8 +5,9 @@
 #include <chorale/device/detail/packet.h>
 
 #include "collectives/exec/direct.h"
-#include "collectives/exec/transfers.h"
+#include "collectives/gpu/operands.h"
 #include "collectives/gpu/status.h"
+#include "collectives/gpu/transfer_args.h"
 
 #define GATE_THREADS 32
 #define PIPELINE_THREADS 640
@@ -15,42 +16,32 @@
 #define INTRANODE_STEPS 3
 #define INTRANODE_BUFFER INTRANODE_RANKS
 #define UNIT_BYTES 4096 /* the most that one warp moves at a time */
-#define TRANSFER_THREADS 512
 #define PACKET_CREWS 4
 #define PACKET_CREW_THREADS 256
 #define PACKET_THREADS 512 /* at most */
 #define PACKET_UNIT_BYTES 8
 #define FEW_EXTENTS 32
-#define MOST_EXTENTS (2 * CHORALE_MAX_GPU_RANKS_V)
+#define MAX_EXTENTS (2 * CHORALE_MAX_GPU_RANKS_V)
 
 #ifndef __CUDACC__
 _Static_assert(32 * PACKET_UNIT_BYTES == CHORALE_PACKET_ROW_BYTES, "a warp sends one row");
 #endif
 
-struct operands {
-    struct chorale_signature signature;
-    uint8_t type, op;
-    uint8_t vector_type; /* of aligned data, which a bitwise operator takes as CHORALE_UINT32 */
-    uint8_t element_bytes;
-    uint32_t divisor; /* for steps that divide; 0 unless this is an average */
-    struct scale scale;
-};
-
 struct gate_args {
-    const struct watch *watch;
+    const struct kernel_status *status;
     const struct chorale_link *links; /* by rank */
     uint64_t mailboxes_offset;
     uint32_t rank, size;
 };
 
 struct skip_args {
-    struct kernel_home home;
+    struct kernel_state state;
     struct chorale_signature signature;
 };
 
 /* For the kernels that run a plan through lanes, or direct. */
 struct call_args {
-    struct kernel_home home;
+    struct kernel_state state;
     struct operands operands;
     uint64_t input, output;
     const struct chorale_link *links; /* by roster entry */
@@ -64,6 +55,16 @@ struct call_args {
     uint8_t opening_lane_class;
     struct tiling tiling;
 };
+
+#ifdef __CUDACC__
+/* Enters a rooted call in the call log. One thread of each block calls this. */
+__device__ __forceinline__ void log_rooted_call(const call_args &call, uint64_t earlier_calls)
+{
+    if (blockIdx.x == 0 && call.is_rooted)
+        call_log_write(&call.state.status->call_log, earlier_calls,
+                       signature_numbered(call.operands.signature, earlier_calls));
+}
+#endif
 
 /* The plan's extents are a second argument, whose capacity is in the kernel's name. */
 struct pipeline_args {
@@ -107,16 +108,16 @@ struct packet_phase {
  * middle it hears one part from some, folds or just keeps that, and tells it to others. Last it
  * takes parts of its output from peers. */
 struct packet_args {
-    struct kernel_home home;
+    struct kernel_state state;
     struct operands operands;
     uint32_t size, rank;
     uint32_t half_bytes;
     uint32_t bits;   /* the low ones of all addresses and sizes, joined by `|` */
-    bool gives_same; /* every peer gets what the first entry says */
+    bool sends_same; /* every peer gets what the first entry says */
     bool reduces;
-    struct packet_phase give, hear, tell, take;
+    struct packet_phase scatter_send, scatter_recv, gather_send, gather_recv;
     const char *reduce_input;
-    char *middle_output; /* may be NULL */
+    char *reduce_output; /* may be NULL */
 
     struct packet_copy {
         const char *from;
@@ -126,9 +127,9 @@ struct packet_args {
 
     struct packet_peer {
         char *in, *out; /* the first worker's boxes */
-        const char *give;
-        char *take;
-        uint32_t give_bytes, take_bytes;
+        const char *input;
+        char *output;
+        uint32_t input_bytes, output_bytes;
     } peers[CHORALE_PACKET_RANKS];
 
     /* For the signatures of listed parts, including those that are too large for packets. */
@@ -140,37 +141,16 @@ struct packet_args {
 enum packet_scope { PACKETS_SUM, PACKETS_RAGGED_SUM, PACKETS_COMMON, PACKETS_ANY, PACKET_SCOPES };
 
 #ifndef __CUDACC__
-static inline bool type_is_common(uint32_t type)
-{
-    return type == CHORALE_FLOAT32 || type == CHORALE_BFLOAT16 || type == CHORALE_FLOAT16;
-}
-
-static inline bool operands_are_common_sum(const struct operands *operands)
-{
-    return type_is_common(operands->type) &&
-           (operands->op == CHORALE_SUM || operands->op == CHORALE_AVG);
-}
-
 static inline enum packet_scope packet_scope_of(const struct packet_args *args)
 {
     if (args->operands.op == OP_PREMUL_SUM ||
         (args->reduces && !operands_are_common_sum(&args->operands)))
         return PACKETS_ANY;
-    if (args->gives_same && args->reduces && !args->tell.peers && !args->take.peers &&
+    if (args->sends_same && args->reduces && !args->gather_send.peers && !args->gather_recv.peers &&
         !args->own.bytes)
         return args->bits ? PACKETS_RAGGED_SUM : PACKETS_SUM;
     return args->bits ? PACKETS_ANY : PACKETS_COMMON;
 }
 #endif
-
-/* The list is a second argument, whose capacity is in the kernel's name. */
-struct transfer_args {
-    struct kernel_home home;
-    const struct chorale_link *links;
-    struct transfer_layout layout;
-    struct chorale_fifo fifo;
-    const uint16_t *refusals;
-    uint32_t count, send_count;
-};
 
 #endif

@@ -7,7 +7,8 @@
 #define COLLECTIVES_GPU_KERNEL_COPY_WARP_CUH
 
 #include "collectives/gpu/accumulator.cuh"
-#include "collectives/gpu/kernel/wait.cuh"
+#include "collectives/gpu/kernel/args.h"
+#include "collectives/gpu/wait.cuh"
 
 constexpr int unit_vectors = chorale::vectors_in_flight<chorale::vector_bytes>;
 static_assert(UNIT_BYTES == warp_size * unit_vectors * chorale::vector_bytes);

@@ -3,7 +3,7 @@
 #define COLLECTIVES_GPU_KERNEL_DIRECT_CUH
 
 #include "collectives/gpu/kernel/args.h"
-#include "collectives/gpu/kernel/wait.cuh"
+#include "collectives/gpu/wait.cuh"
 
 class direct_warp
 {
@@ -15,16 +15,17 @@ class direct_warp
     }
 
     /* O1 to O3. Returns whether the call goes direct, with the peer's offer in `theirs`. */
-    __device__ __forceinline__ bool negotiate(worker_state state, uint64_t scale,
+    __device__ __forceinline__ bool negotiate(worker_state worker, uint64_t scale,
                                               offer &theirs) const
     {
-        const direct_call call = call_after(state.calls, scale);
+        const direct_call call = call_after(worker.calls, scale);
         chorale_lane opening = {};
         if (is_peer)
             opening =
                 chorale_lane_open(&link, &args.lanes[args.opening_lane_class], blockIdx.x, false);
         offer mine = {};
-        if (!__all_sync(whole_warp, (!is_peer || direct_draft(&call, &link, &mine)) && !state.dead))
+        if (!__all_sync(whole_warp,
+                        (!is_peer || direct_draft(&call, &link, &mine)) && !worker.dead))
             return false;
         if (is_peer)
             direct_send_addresses(&call, &link, &mine);
@@ -46,7 +47,7 @@ class direct_warp
             __all_sync(whole_warp, chorale_signature_equal(theirs.signature, call.signature)))
             return true;
         withdraw(call);
-        warp_agrees(args.home, theirs.signature, call.signature, [&] {
+        warp_check_signatures(args.state, theirs.signature, call.signature, [&] {
             return stall{0, peer, call.signature};
         });
         return false;
@@ -61,7 +62,7 @@ class direct_warp
         if (!await_all(call, [&] { return !is_peer || direct_has_finished(&call, &link); }))
             withdraw(call);
         else if (blockIdx.x == 0 && peer == 0)
-            atomicAdd(reinterpret_cast<unsigned long long *>(&args.home.tallies->zero_copies), 1);
+            atomicAdd(reinterpret_cast<unsigned long long *>(&args.state.counters->zero_copies), 1);
     }
 
   private:
@@ -89,18 +90,18 @@ class direct_warp
         if (is_peer)
             direct_withdraw(&call, &link);
         chorale_semaphore_fence_in_full();
-        warp_awaits_letting_go(args.home,
-                               [&] {
-                                   return !is_peer || !direct_has_addresses(&call, &link) ||
-                                          direct_has_finished(&call, &link);
-                               },
-                               {0, peer, call.signature});
+        warp_wait_for_writers(args.state,
+                              [&] {
+                                  return !is_peer || !direct_has_addresses(&call, &link) ||
+                                         direct_has_finished(&call, &link);
+                              },
+                              {0, peer, call.signature});
     }
 
     template <typename Poll>
     __device__ __forceinline__ bool await_all(const direct_call &call, Poll poll) const
     {
-        return warp_awaits(args.home, poll, [&] { return stall{0, peer, call.signature}; });
+        return warp_wait(args.state, poll, [&] { return stall{0, peer, call.signature}; });
     }
 };
 

@@ -6,7 +6,7 @@
 
 /* One thread's leg on one side of a step. Its lane stays open for as long as it keeps using it. */
 template <bool Sends>
-struct leg_end {
+struct thread_end {
     move_end_kind kind = END_NOTHING;
     uint32_t entry;
     chorale_lane lane;
@@ -31,66 +31,66 @@ struct leg_end {
         return is_ready = is_ready || chorale_lane_ready(&lane); /* S1 or R1 */
     }
 
-    __device__ __forceinline__ terminal advance(uint64_t buffer, uint32_t bytes)
+    __device__ __forceinline__ resolved_end advance(uint64_t buffer, uint32_t bytes)
     {
-        terminal terminal = {kind, chorale_address(buffer), {}};
+        resolved_end end = {kind, chorale_address(buffer), {}};
         lane.sends = Sends;
         if (kind == END_LANE) {
-            terminal.address = chorale_lane_slot(&lane);
-            terminal.notice = chorale_lane_advance(&lane, bytes);
+            end.address = chorale_lane_slot(&lane);
+            end.notice = chorale_lane_advance(&lane, bytes);
         }
-        return terminal;
+        return end;
     }
 };
 
 class dispatcher
 {
   public:
-    __device__ __forceinline__ dispatcher(const call_args &args, const plan_iter &way,
+    __device__ __forceinline__ dispatcher(const call_args &args, const plan_iter &iter,
                                           uint32_t step_index, uint64_t earlier_calls)
-        : args(args), way(way), own_step(way.plan->steps[step_index]), step_index(step_index),
+        : args(args), iter(iter), own_step(iter.plan->steps[step_index]), step_index(step_index),
           tag(signature_numbered(args.operands.signature, earlier_calls).tag)
     {
     }
 
     __device__ __forceinline__ void run(move_queue &queue)
     {
-        bool leads = step_index == 0 && way.plan->steps[way.plan->step_count - 1].follows;
+        bool leads = step_index == 0 && iter.plan->steps[iter.plan->step_count - 1].follows;
         uint32_t moves = 0;
-        move_flat_plan flat_plan(way, own_step, {});
+        thread_move own_move(iter, own_step, {});
         for (cursor cursor = {}; !cursor_is_done(cursor, &args.tiling);) {
             /* Most steps have one move to a slice, and this warp's pace is the pipeline's. */
-            if (cursor.item != flat_plan.item)
-                flat_plan = move_flat_plan(way, own_step, cursor);
-            const tile_range &tile_range = flat_plan.own;
-            slice_range span = tile_slice(&way, &tile_range, cursor);
-            source.choose(args, own_step.from, flat_plan.from, span.is_skipped);
-            sink.choose(args, own_step.to, flat_plan.to, span.is_skipped);
+            if (cursor.item != own_move.item)
+                own_move = thread_move(iter, own_step, cursor);
+            const tile_range &tile_range = own_move.own;
+            slice_range slice = tile_slice(&iter, &tile_range, cursor);
+            source.choose(args, own_step.from, own_move.from, slice.is_skipped);
+            sink.choose(args, own_step.to, own_move.to, slice.is_skipped);
             if (!await_lanes() ||
-                (cursor.offset == 0 && !trade_signatures(queue, tile_range.part_bytes)))
+                (cursor.offset == 0 && !exchange_signatures(queue, tile_range.part_bytes)))
                 return;
             moves++;
             if (own_step.follows && !queue.await_lead(moves))
                 return;
             ticket ticket =
                 enqueue(queue, args.operands, own_step,
-                        source.advance(args.input + tile_range.input + cursor.offset, span.bytes),
-                        sink.advance(args.output + tile_range.output + cursor.offset, span.bytes),
-                        span.bytes);
+                        source.advance(args.input + tile_range.input + cursor.offset, slice.bytes),
+                        sink.advance(args.output + tile_range.output + cursor.offset, slice.bytes),
+                        slice.bytes);
             if (leads)
-                queue.note_lead(moves, ticket);
-            cursor_advance(&cursor, &own_step, &args.tiling, flat_plan.items);
+                queue.publish_lead(moves, ticket);
+            cursor_advance(&cursor, &own_step, &args.tiling, own_move.items);
         }
     }
 
   private:
     const call_args &args;
-    const plan_iter &way;
+    const plan_iter &iter;
     const step &own_step; /* registers are scarce, and a spill is slow behind an acquire */
     const uint32_t step_index;
     const uint64_t tag;
-    leg_end<false> source;
-    leg_end<true> sink;
+    thread_end<false> source;
+    thread_end<true> sink;
 
     __device__ __forceinline__ chorale_signature signature() const
     {
@@ -99,8 +99,8 @@ class dispatcher
 
     __device__ __forceinline__ bool await_lanes()
     {
-        return warp_awaits(
-            args.home, [&] { return sink.poll() & source.poll(); },
+        return warp_wait(
+            args.state, [&] { return sink.poll() & source.poll(); },
             [&] {
                 return stall{2 * step_index + source.is_ready,
                              args.links[source.is_ready ? sink.entry : source.entry].peer,
@@ -108,7 +108,7 @@ class dispatcher
             });
     }
 
-    __device__ __forceinline__ bool trade_signatures(move_queue &queue, uint64_t part_bytes)
+    __device__ __forceinline__ bool exchange_signatures(move_queue &queue, uint64_t part_bytes)
     {
         chorale_signature mine = signature_of_part(signature(), part_bytes), theirs = mine;
         uint64_t scale = load_scale(args.operands);
@@ -120,35 +120,34 @@ class dispatcher
         }
         if (own_step.scales && source.kind != END_NOTHING)
             queue.scales[thread_in_warp()] = scale;
-        return warp_agrees(args.home, theirs, mine, [&] {
+        return warp_check_signatures(args.state, theirs, mine, [&] {
             return stall{2 * step_index, args.links[source.entry].peer, mine};
         });
     }
 };
 
 /* Queues the one step of a call that goes direct. Thread p has rank p's offer. */
-__device__ __forceinline__ void dispatch_direct(const call_args &args, plan_iter way,
+__device__ __forceinline__ void dispatch_direct(const call_args &args, plan_iter iter,
                                                 move_queue &queue, const offer &theirs)
 {
-    const step own_step = *direct_step(way.plan);
+    const step own_step = *direct_step(iter.plan);
     tiling coarse = args.tiling;
     coarse.slice_bytes = DIRECT_SLICE_BYTES;
     queue.scales[thread_in_warp()] = theirs.scale;
-    way.tiling = &coarse;
-    const move_flat_plan flat_plan(way, own_step, {});
-    auto terminal_of = [&](move_end move_end, uint64_t own, uint64_t peers, cursor cursor) {
-        uint64_t tile = move_end.kind == END_LANE ? peers + flat_plan.own.start : own;
-        return terminal{move_end.kind == END_NOTHING ? END_NOTHING : END_BUFFER,
-                        chorale_address(tile + cursor.offset),
-                        {}};
+    iter.tiling = &coarse;
+    const thread_move own_move(iter, own_step, {});
+    auto resolve = [&](move_end move_end, uint64_t own, uint64_t peers, cursor cursor) {
+        uint64_t tile = move_end.kind == END_LANE ? peers + own_move.own.start : own;
+        return resolved_end{move_end.kind == END_NOTHING ? END_NOTHING : END_BUFFER,
+                            chorale_address(tile + cursor.offset),
+                            {}};
     };
     for (cursor cursor = {}; !cursor_is_done(cursor, &coarse);) {
-        enqueue(
-            queue, args.operands, own_step,
-            terminal_of(flat_plan.from, args.input + flat_plan.own.input, theirs.source, cursor),
-            terminal_of(flat_plan.to, args.output + flat_plan.own.output, theirs.sink, cursor),
-            tile_slice(&way, &flat_plan.own, cursor).bytes);
-        cursor_advance(&cursor, &own_step, &coarse, flat_plan.items);
+        enqueue(queue, args.operands, own_step,
+                resolve(own_move.from, args.input + own_move.own.input, theirs.source, cursor),
+                resolve(own_move.to, args.output + own_move.own.output, theirs.sink, cursor),
+                tile_slice(&iter, &own_move.own, cursor).bytes);
+        cursor_advance(&cursor, &own_step, &coarse, own_move.items);
     }
 }
 

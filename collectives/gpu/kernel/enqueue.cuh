@@ -7,7 +7,7 @@
 static_assert(MAX_FAN <= warp_size, "a dispatcher has a thread for each leg");
 
 /* One thread's leg on one side of a move. A peer's buffer counts as a buffer. */
-struct terminal {
+struct resolved_end {
     move_end_kind kind;
     char *address;
     chorale_notice notice; /* of a lane */
@@ -39,23 +39,22 @@ struct terminal {
 };
 
 /* This thread's part in the move at `cursor`. It holds for every slice. */
-struct move_flat_plan {
+struct thread_move {
     uint32_t item, items;
     tile_range own;
     move_end from, to;
 
-    __device__ __forceinline__ move_flat_plan(const plan_iter &walk, const step &step,
-                                              cursor cursor)
+    __device__ __forceinline__ thread_move(const plan_iter &iter, const step &step, cursor cursor)
         : item(cursor.item), items(move_items(&step, cursor, warp_size))
     {
         uint32_t index = thread_in_warp();
-        own = move_tile_range(&walk, &step, cursor, index < items ? index : 0);
-        from = leg_of(step.from, cursor);
-        to = leg_of(step.to, cursor);
+        own = move_tile_range(&iter, &step, cursor, index < items ? index : 0);
+        from = end_of(step.from, cursor);
+        to = end_of(step.to, cursor);
     }
 
   private:
-    __device__ __forceinline__ move_end leg_of(const side &side, cursor cursor) const
+    __device__ __forceinline__ move_end end_of(const side &side, cursor cursor) const
     {
         uint32_t index = thread_in_warp();
         move_end move_end = side_end(&side, cursor, index);
@@ -66,8 +65,8 @@ struct move_flat_plan {
 };
 
 __device__ __forceinline__ ticket enqueue(move_queue &queue, const operands &operands,
-                                          const step &step, const terminal &source,
-                                          const terminal &sink, uint32_t bytes)
+                                          const step &step, const resolved_end &source,
+                                          const resolved_end &sink, uint32_t bytes)
 {
     bool has_item = source.kind != END_NOTHING, is_paired = step_is_paired(&step);
     move_shape shape = shape_of(step, operands);

@@ -3,34 +3,33 @@
 
 #include <stdlib.h>
 
-#include "collectives/gpu/executor.h"
 #include "collectives/gpu/kernel/launch.h"
 #include "collectives/gpu/kernel/multicast_start.h"
 #include "lib/device/deferred_free.h"
 
-static chorale_status build(struct exec_context *ctx, struct station *station)
+static chorale_status build(struct exec_context *ctx, struct kernel_executor *executor)
 {
-    struct launcher *launcher = &station->launcher;
-    chorale_status status = station_open(ctx, station);
+    struct gpu_executor *base = &executor->base;
+    chorale_status status = gpu_executor_open(ctx, base);
     if (status == CHORALE_OK)
-        status = kernels_load(&ctx->device, &launcher->kernels);
+        status = kernel_table_load(&ctx->device, &executor->kernels);
     if (status == CHORALE_OK)
-        status = multicast_start(launcher);
+        status = multicast_start(ctx, &executor->kernels);
     if (status == CHORALE_OK && ctx->links.net)
-        status = net_open_fifo(ctx->links.net, ctx->layout.first_count, &launcher->fifo);
+        status = net_open_fifo(ctx->links.net, ctx->layout.first_count, &base->launcher.fifo);
     if (status == CHORALE_OK)
-        station_start(station, watchdog_tick, &station->watchdog);
+        gpu_executor_start(base, watchdog_tick, &base->watchdog);
     return status;
 }
 
 static chorale_status kernel_open(struct exec_context *ctx, void **state)
 {
-    struct station *station = *state = calloc(1, sizeof *station);
-    if (!station)
+    struct kernel_executor *executor = *state = calloc(1, sizeof *executor);
+    if (!executor)
         return fail_memory("the kernel executor");
-    struct gpu_scope visit = gpu_enter(&ctx->device);
-    chorale_status status = build(ctx, station);
-    gpu_leave(visit);
+    struct gpu_scope scope = gpu_enter(&ctx->device);
+    chorale_status status = build(ctx, executor);
+    gpu_leave(scope);
     return status;
 }
 
@@ -38,26 +37,26 @@ static chorale_status kernel_submit(void *state, struct batch *batch)
 {
     static const struct enqueue_ops ops = {launch_call, launch_transfers,
                                            .suits_conditional_nodes = true};
-    return station_submit(state, batch, &ops);
+    return gpu_executor_submit(state, batch, &ops);
 }
 
 static chorale_status kernel_count_zero_copies(void *state, uint64_t *count)
 {
-    const struct launcher *launcher = &((struct station *)state)->launcher;
-    return gpu_copy(&launcher->ctx->device, &launcher->home.tallies->zero_copies, sizeof *count,
+    const struct launcher *launcher = &((struct gpu_executor *)state)->launcher;
+    return gpu_copy(&launcher->ctx->device, &launcher->state.counters->zero_copies, sizeof *count,
                     count);
 }
 
 static void kernel_close(void *state)
 {
-    station_close(state);
+    gpu_executor_close(state);
     free(state);
 }
 
 const struct executor_ops kernel_executor = {.free_deferred = gpu_free_deferred,
                                              .open = kernel_open,
                                              .submit = kernel_submit,
-                                             .poll = station_poll,
+                                             .poll = gpu_executor_poll,
                                              .count_zero_copies = kernel_count_zero_copies,
-                                             .release = station_release,
+                                             .release = gpu_executor_release,
                                              .close = kernel_close};

@@ -3,14 +3,15 @@
  *
  * That is only a hint. It orders no memory and checks no signature, and after a while it gives way
  * to the call's own kernel, which knows how to name a late rank. */
-#include "collectives/gpu/kernel/wait.cuh"
+#include "collectives/gpu/kernel/args.h"
+#include "collectives/gpu/wait.cuh"
 
 static_assert(MAX_FAN <= GATE_THREADS && GATE_THREADS == warp_size, "a thread for each peer");
 
-static __device__ __forceinline__ void meet(const gate_args &args, uint32_t peer)
+static __device__ __forceinline__ void await_peer(const gate_args &args, uint32_t peer)
 {
-    constexpr uint64_t most_wait_ns = 20 * 1000000;
-    constexpr uint32_t polls_per_look = 256;
+    constexpr uint64_t max_wait_ns = 20 * 1000000;
+    constexpr uint32_t polls_per_check = 256;
     chorale_link link = load_link(&args.links[peer]);
     direct_header *own = reinterpret_cast<direct_header *>(link.inbox + args.mailboxes_offset);
     direct_header *theirs = reinterpret_cast<direct_header *>(link.outbox + args.mailboxes_offset);
@@ -18,8 +19,8 @@ static __device__ __forceinline__ void meet(const gate_args &args, uint32_t peer
     ptx::store_relaxed(&own->own_gates, gates);
     ptx::store_relaxed(&theirs->peer_gates, gates);
     for (uint32_t polls = 1; ptx::load_relaxed(&own->peer_gates) < gates; polls++)
-        if (polls % polls_per_look == 0 &&
-            (ptx::clock_ns() - start_ns > most_wait_ns || ptx::load_relaxed(&args.watch->released)))
+        if (polls % polls_per_check == 0 &&
+            (ptx::clock_ns() - start_ns > max_wait_ns || ptx::load_relaxed(&args.status->released)))
             return;
 }
 
@@ -28,7 +29,7 @@ static __device__ __forceinline__ void meet(const gate_args &args, uint32_t peer
 extern "C" __global__ void chorale_gate(const __grid_constant__ gate_args args)
 {
     if (threadIdx.x < args.size && threadIdx.x != args.rank)
-        meet(args, threadIdx.x);
+        await_peer(args, threadIdx.x);
     __syncwarp();
     ptx::let_next_kernel_start();
     ptx::await_previous_kernel();

@@ -18,11 +18,11 @@
 namespace
 {
 
-constexpr uint32_t move_ends = 2 * INTRANODE_RANKS; /* the sources, then the sinks */
-constexpr uint32_t servants = 2 * INTRANODE_STEPS,
-                   movers = INTRANODE_THREADS / warp_size - servants;
+constexpr uint32_t max_ends = 2 * INTRANODE_RANKS; /* the sources, then the sinks */
+constexpr uint32_t control_warps = 2 * INTRANODE_STEPS,
+                   copy_warps = INTRANODE_THREADS / warp_size - control_warps;
 
-static_assert(move_ends <= warp_size && movers <= warp_size, "a thread for each");
+static_assert(max_ends <= warp_size && copy_warps <= warp_size, "a thread for each");
 
 struct __align__(16) route
 {
@@ -32,8 +32,8 @@ struct __align__(16) route
     uint16_t is_lane;
 };
 
-struct board {
-    route routes[INTRANODE_STEPS][move_ends];
+struct block_state {
+    route routes[INTRANODE_STEPS][max_ends];
     uint32_t next[INTRANODE_STEPS][warp_size];
     uint32_t ready[INTRANODE_STEPS];
     uint32_t has_stopped; /* a scout has given up */
@@ -45,7 +45,7 @@ __device__ __forceinline__ uint32_t step_of_thread()
 }
 
 /* One thread's leg of a step. */
-struct step_leg {
+struct thread_end {
     const bool sends = thread_in_warp() >= INTRANODE_RANKS;
     bool is_lane;
     uint32_t peer;
@@ -55,12 +55,12 @@ struct step_leg {
     chorale_lane lane = {};
 
     /* It reads nothing that a kernel writes. */
-    __device__ __forceinline__ step_leg(const intranode_args &args, const intranode_step &step)
+    __device__ __forceinline__ thread_end(const intranode_args &args, const intranode_step &step)
     {
         const call_args &call = args.call;
         uint32_t index = thread_in_warp() % INTRANODE_RANKS;
         peer = static_cast<uint8_t>(step.sides[sends].move_ends >> 8 * index);
-        bool exists = thread_in_warp() < move_ends && index < step.sides[sends].count;
+        bool exists = thread_in_warp() < max_ends && index < step.sides[sends].count;
         is_lane = exists && peer != INTRANODE_BUFFER;
         link = load_link(&call.links[is_lane ? peer : 0]);
         uint64_t part =
@@ -100,29 +100,27 @@ struct step_leg {
 };
 
 /* Returns false if it gave up. A lane may be further on than the others. */
-__device__ __forceinline__ bool scout(const intranode_args &args, uint32_t step_index,
-                                      step_leg &move_end, chorale_signature signature,
-                                      uint32_t &ready_units)
+__device__ __forceinline__ bool run_poll_warp(const intranode_args &args, uint32_t step_index,
+                                              thread_end &end, chorale_signature signature,
+                                              uint32_t &ready_units)
 {
     const intranode_step &step = args.steps[step_index];
-    auto describe = [&] {
-        return stall{2 * step_index + move_end.sends, move_end.peer, signature};
-    };
-    uint32_t own_slices = move_end.is_lane ? 0 : args.slices;
+    auto describe = [&] { return stall{2 * step_index + end.sends, end.peer, signature}; };
+    uint32_t own_slices = end.is_lane ? 0 : args.slices;
     for (uint32_t slices = 0; slices < args.slices;) {
         chorale_signature theirs = signature;
         auto poll = [&] {
-            if (own_slices < args.slices && chorale_lane_ready(&move_end.lane)) { /* S1 or R1 */
-                if (own_slices++ == 0 && move_end.sends)
-                    chorale_lane_sign(&move_end.lane, signature, 0);
+            if (own_slices < args.slices && chorale_lane_ready(&end.lane)) { /* S1 or R1 */
+                if (own_slices++ == 0 && end.sends)
+                    chorale_lane_sign(&end.lane, signature, 0);
                 else if (own_slices == 1)
-                    theirs = chorale_lane_header(&move_end.lane)->signature;
-                move_end.lane.piece++;
+                    theirs = chorale_lane_header(&end.lane)->signature;
+                end.lane.piece++;
             }
             return own_slices > slices;
         };
-        if (!warp_awaits(args.call.home, poll, describe) ||
-            !warp_agrees(args.call.home, theirs, signature, describe))
+        if (!warp_wait(args.call.state, poll, describe) ||
+            !warp_check_signatures(args.call.state, theirs, signature, describe))
             return false;
         slices = __reduce_min_sync(whole_warp, own_slices);
         __syncwarp();
@@ -133,46 +131,47 @@ __device__ __forceinline__ bool scout(const intranode_args &args, uint32_t step_
 }
 
 /* Waits until the movers have done at least so many units, and says how many. 0 if they stop. */
-__device__ __forceinline__ uint32_t await_units(board &board, uint32_t step_index, uint32_t least)
+__device__ __forceinline__ uint32_t await_units(block_state &block, uint32_t step_index,
+                                                uint32_t min_units)
 {
     for (;; pause_briefly()) {
         uint32_t next =
-            ptx::shared_load_acquire(&board.next[step_index][thread_in_warp()]); /* E4 */
+            ptx::shared_load_acquire(&block.next[step_index][thread_in_warp()]); /* E4 */
         uint32_t done = __reduce_min_sync(whole_warp, next);
         __syncwarp();
-        if (done >= least)
+        if (done >= min_units)
             return done;
-        if (__any_sync(whole_warp, ptx::shared_load_acquire(&board.has_stopped)))
+        if (__any_sync(whole_warp, ptx::shared_load_acquire(&block.has_stopped)))
             return 0;
     }
 }
 
 /* Sooner, the next kernel's blocks could take room that a peer on this GPU still needs. */
 __device__ __forceinline__ void let_next_start_if_all_ready(const intranode_args &args,
-                                                            board &board)
+                                                            block_state &block)
 {
     uint32_t step = step_of_thread();
     if (__all_sync(whole_warp,
-                   ptx::shared_load_acquire(&board.ready[step]) == args.steps[step].units))
+                   ptx::shared_load_acquire(&block.ready[step]) == args.steps[step].units))
         ptx::let_next_kernel_start();
 }
 
-__device__ __forceinline__ void signal(const intranode_args &args, board &board,
-                                       uint32_t step_index, step_leg &move_end)
+__device__ __forceinline__ void run_signal_warp(const intranode_args &args, block_state &block,
+                                                uint32_t step_index, thread_end &end)
 {
     const intranode_step &step = args.steps[step_index];
     auto units_below = [&](uint32_t slice) { return min(slice * step.slice_units, step.units); };
     for (uint32_t slice = 0; slice < args.slices;) {
-        uint32_t done = await_units(board, step_index, units_below(slice + 1));
+        uint32_t done = await_units(block, step_index, units_below(slice + 1));
         if (!done)
             return;
         if (done >= step.units)
-            let_next_start_if_all_ready(args, board);
+            let_next_start_if_all_ready(args, block);
         chorale_semaphore_fence();
 #pragma unroll 1
         for (; slice < args.slices && units_below(slice + 1) <= done; slice++) {
-            if (move_end.is_lane) { /* S2 or R2 */
-                chorale_notice notice = chorale_lane_advance(&move_end.lane, 0);
+            if (end.is_lane) { /* S2 or R2 */
+                chorale_notice notice = chorale_lane_advance(&end.lane, 0);
                 chorale_semaphore_set(notice.semaphore, notice.value);
             }
         }
@@ -197,7 +196,7 @@ class routed_unit
         uint32_t in_lane = slot * (lanes.slot_bytes + uint32_t{sizeof(chorale_slot_header)}) +
                            (offset & (args.call.tiling.slice_bytes - 1));
         address = reinterpret_cast<uintptr_t>(own.address) + (own.is_lane ? in_lane : offset);
-        lane_legs = __ballot_sync(whole_warp, own.is_lane);
+        lane_ends = __ballot_sync(whole_warp, own.is_lane);
         bits = __reduce_or_sync(whole_warp,
                                 step.items == 1 || thread_in_warp() % INTRANODE_RANKS == item
                                     ? static_cast<uint32_t>(address)
@@ -206,25 +205,22 @@ class routed_unit
         bytes = min(tile_bytes - min(offset, tile_bytes), 1u << step.unit_shift);
     }
 
-    __device__ __forceinline__ chorale::place source(uint32_t i) const
-    {
-        return move_end(item + i);
-    }
+    __device__ __forceinline__ chorale::place source(uint32_t i) const { return end(item + i); }
     __device__ __forceinline__ chorale::place sink(uint32_t i) const
     {
-        return move_end(INTRANODE_RANKS + item + i);
+        return end(INTRANODE_RANKS + item + i);
     }
     static __device__ __forceinline__ uint64_t scale(uint32_t) { return 0; }
 
   private:
     const uint32_t item;
     uint64_t address;
-    uint32_t lane_legs;
+    uint32_t lane_ends;
 
-    __device__ __forceinline__ chorale::place move_end(uint32_t index) const
+    __device__ __forceinline__ chorale::place end(uint32_t index) const
     {
         return {chorale_address(__shfl_sync(whole_warp, address, index)),
-                ptx::cache_policy(!(lane_legs >> index & 1))};
+                ptx::cache_policy(!(lane_ends >> index & 1))};
     }
 };
 
@@ -250,7 +246,7 @@ __device__ __forceinline__ void sum_vectors(const routed_unit &unit, uint32_t ty
 }
 
 template <int Ranks>
-__device__ __forceinline__ void fold(const routed_unit &unit, uint32_t type)
+__device__ __forceinline__ void reduce_unit(const routed_unit &unit, uint32_t type)
 {
     if (is_whole_vectors(unit)) {
         reduce_vectors<Ranks>(
@@ -266,115 +262,116 @@ __device__ __forceinline__ void fold(const routed_unit &unit, uint32_t type)
 }
 
 /* Every warp of the block calls it once. */
-__device__ __forceinline__ bool open_board(bool is_direct)
+__device__ __forceinline__ bool sync_block(bool is_direct)
 {
     return ptx::barrier_any(1, INTRANODE_THREADS, is_direct);
 }
 
 /* E2, for a warp whose thread s minds step s. Later steps go first, since they free slots. Returns
  * false if nothing is left to do. */
-__device__ __forceinline__ bool await_work(board &board, uint32_t next, uint32_t units,
+__device__ __forceinline__ bool await_work(block_state &block, uint32_t next, uint32_t units,
                                            uint32_t &step_index)
 {
     for (; __any_sync(whole_warp, next < units); pause_briefly()) {
-        uint32_t ready = ptx::shared_load_acquire(&board.ready[step_of_thread()]);
+        uint32_t ready = ptx::shared_load_acquire(&block.ready[step_of_thread()]);
         if (uint32_t steps = __ballot_sync(whole_warp, next < ready) % (1 << INTRANODE_STEPS)) {
             step_index = 31 - __clz(steps);
             __syncwarp();
             return true;
         }
-        if (__any_sync(whole_warp, ptx::shared_load_acquire(&board.has_stopped)))
+        if (__any_sync(whole_warp, ptx::shared_load_acquire(&block.has_stopped)))
             break;
     }
     return false;
 }
 
 template <int Ranks>
-__device__ __forceinline__ void move_units(const intranode_args &args, board &board, uint32_t mover)
+__device__ __forceinline__ void run_copy_warp(const intranode_args &args, block_state &block,
+                                              uint32_t copy_warp)
 {
-    uint32_t next = mover, units = args.steps[step_of_thread()].units;
-    if (open_board(false) && step_of_thread() != args.direct_step)
+    uint32_t next = copy_warp, units = args.steps[step_of_thread()].units;
+    if (sync_block(false) && step_of_thread() != args.direct_step)
         units = 0;
-    for (uint32_t index; await_work(board, next, units, index);) {
+    for (uint32_t index; await_work(block, next, units, index);) {
         const intranode_step &step = args.steps[index];
-        const routed_unit unit(args, step, board.routes[index][thread_in_warp() % move_ends],
+        const routed_unit unit(args, step, block.routes[index][thread_in_warp() % max_ends],
                                __shfl_sync(whole_warp, next, index));
         if (step.reduces)
-            fold<Ranks>(unit, args.call.operands.type);
+            reduce_unit<Ranks>(unit, args.call.operands.type);
         else
             copy_unit(unit);
         __syncwarp();
         if (step_of_thread() == index) {
-            next += movers;
-            ptx::shared_store_release(&board.next[index][mover], next); /* E3 */
+            next += copy_warps;
+            ptx::shared_store_release(&block.next[index][copy_warp], next); /* E3 */
         }
     }
 }
 
 /* Opens the leg's lane, unless the call goes direct. Returns whether it does. */
-__device__ __forceinline__ bool lay_routes(const intranode_args &args, board &board,
-                                           uint32_t step_index, step_leg &move_end,
-                                           const direct_warp &direct, worker_state state)
+__device__ __forceinline__ bool set_routes(const intranode_args &args, block_state &block,
+                                           uint32_t step_index, thread_end &end,
+                                           const direct_warp &direct, worker_state worker)
 {
     offer offer;
     bool is_direct =
-        args.call.offers && step_index == args.direct_step && direct.negotiate(state, 0, offer);
+        args.call.offers && step_index == args.direct_step && direct.negotiate(worker, 0, offer);
     if (!is_direct)
-        move_end.open(args.call, args.steps[step_index]);
-    route own = is_direct ? move_end.direct_route(args.call, offer) : move_end.staged_route();
-    if (thread_in_warp() < move_ends)
-        board.routes[step_index][thread_in_warp()] = own;
-    board.next[step_index][thread_in_warp()] =
-        thread_in_warp() < movers ? thread_in_warp() : UINT32_MAX;
-    board.ready[step_index] = is_direct ? args.steps[step_index].units : 0;
+        end.open(args.call, args.steps[step_index]);
+    route own = is_direct ? end.direct_route(args.call, offer) : end.staged_route();
+    if (thread_in_warp() < max_ends)
+        block.routes[step_index][thread_in_warp()] = own;
+    block.next[step_index][thread_in_warp()] =
+        thread_in_warp() < copy_warps ? thread_in_warp() : UINT32_MAX;
+    block.ready[step_index] = is_direct ? args.steps[step_index].units : 0;
     return is_direct;
 }
 
-__device__ __forceinline__ void serve(const intranode_args &args, board &board, uint32_t step_index,
-                                      bool is_scout)
+__device__ __forceinline__ void run_control_warp(const intranode_args &args, block_state &block,
+                                                 uint32_t step_index, bool is_poll_warp)
 {
     const call_args &call = args.call;
     const intranode_step &step = args.steps[step_index];
     const direct_warp direct(call);
-    step_leg move_end(args, step);
-    worker_state state = load_worker_state(call.home);
-    if (!is_scout)
-        move_end.open(call, step);
+    thread_end end(args, step);
+    worker_state worker = load_worker_state(call.state);
+    if (!is_poll_warp)
+        end.open(call, step);
     if (threadIdx.x == 0)
-        board.has_stopped = false;
+        block.has_stopped = false;
     bool is_direct =
-        open_board(is_scout && lay_routes(args, board, step_index, move_end, direct, state));
-    if (threadIdx.x == servants * warp_size - 1) {
-        call.home.workers[blockIdx.x].calls = state.calls + 1;
-        note_rooted_call(call, state.calls);
+        sync_block(is_poll_warp && set_routes(args, block, step_index, end, direct, worker));
+    if (threadIdx.x == control_warps * warp_size - 1) {
+        call.state.workers[blockIdx.x].calls = worker.calls + 1;
+        log_rooted_call(call, worker.calls);
     }
-    if (is_direct ? is_scout || step_index != args.direct_step : !step.units)
+    if (is_direct ? is_poll_warp || step_index != args.direct_step : !step.units)
         return;
-    if (is_scout) {
-        if (__any_sync(whole_warp, state.dead) ||
-            !scout(args, step_index, move_end,
-                   signature_numbered(call.operands.signature, state.calls),
-                   board.ready[step_index]))
-            ptx::shared_store_release(&board.has_stopped, true);
+    if (is_poll_warp) {
+        if (__any_sync(whole_warp, worker.dead) ||
+            !run_poll_warp(args, step_index, end,
+                           signature_numbered(call.operands.signature, worker.calls),
+                           block.ready[step_index]))
+            ptx::shared_store_release(&block.has_stopped, true);
     } else if (is_direct) {
-        await_units(board, step_index, step.units);
+        await_units(block, step_index, step.units);
         ptx::let_next_kernel_start();
         chorale_semaphore_fence();
-        direct.finish(state.calls);
+        direct.finish(worker.calls);
     } else {
-        signal(args, board, step_index, move_end);
+        run_signal_warp(args, block, step_index, end);
     }
 }
 
 template <int Ranks>
 __device__ __forceinline__ void run(const intranode_args &args)
 {
-    __shared__ board board;
+    __shared__ block_state block;
     uint32_t warp = threadIdx.x / warp_size;
-    if (warp < servants)
-        serve(args, board, warp % INTRANODE_STEPS, warp < INTRANODE_STEPS);
+    if (warp < control_warps)
+        run_control_warp(args, block, warp % INTRANODE_STEPS, warp < INTRANODE_STEPS);
     else
-        move_units<Ranks>(args, board, warp - servants);
+        run_copy_warp<Ranks>(args, block, warp - control_warps);
 }
 
 } // namespace

@@ -3,15 +3,16 @@
 #include <string.h>
 
 #include "collectives/gpu/kernel/lower.h"
-#include "collectives/gpu/kernel/stored.h"
-#include "lib/names.h"
+#include "collectives/gpu/stored.h"
 
 #define WARP 32
 
-static chorale_status launch(const struct launcher *launcher, CUfunction kernel, uint32_t blocks,
-                             uint32_t threads, void **arguments)
+static chorale_status launch(const struct kernel_executor *executor, CUfunction kernel,
+                             uint32_t blocks, uint32_t threads, void **arguments)
 {
-    return launcher_launch(launcher, kernel, launcher->kernels.start_early, blocks, threads,
+    /* Only kernels built for compute capability 9.0 or later wait for their predecessor. */
+    bool starts_early = executor->kernels.ptx_version >= 90;
+    return launcher_launch(&executor->base.launcher, kernel, starts_early, blocks, threads,
                            arguments);
 }
 
@@ -22,26 +23,13 @@ static bool starts_as_packets(const struct exec_context *ctx, const struct plan 
            (plan->extent_count || plan->part_bytes <= inbox_packet_part_bytes(&ctx->layout, plan));
 }
 
-struct operands operands_of(const struct exec_context *ctx, const struct call *call)
+static chorale_status launch_packets(const struct kernel_executor *executor,
+                                     const struct call *call, const struct plan_iter *iter)
 {
-    uint8_t element_bytes = (uint8_t)chorale_type_bytes(call->type);
-    bool is_bitwise = op_is_bitwise(call->op);
-    chorale_type bits_type = element_bytes == 1 ? CHORALE_UINT8 : CHORALE_UINT32;
-    return (struct operands){.signature = signature_of_call(call),
-                             .type = is_bitwise ? bits_type : call->type,
-                             .op = call->op,
-                             .vector_type = is_bitwise ? CHORALE_UINT32 : call->type,
-                             .element_bytes = element_bytes,
-                             .divisor = call->op == CHORALE_AVG ? ctx->job.size : 0,
-                             .scale = call->scale};
-}
-
-static chorale_status launch_packets(const struct launcher *launcher, const struct call *call,
-                                     const struct plan_iter *walk)
-{
+    const struct launcher *launcher = &executor->base.launcher;
     const struct exec_context *ctx = launcher->ctx;
-    struct packet_args args = {.home = launcher->home,
-                               .operands = operands_of(ctx, call),
+    struct packet_args args = {.state = launcher->state,
+                               .operands = operands_of(call, ctx->job.size),
                                .size = ctx->job.size,
                                .rank = ctx->job.rank,
                                .half_bytes = (uint32_t)chorale_packet_half_bytes(
@@ -52,34 +40,35 @@ static chorale_status launch_packets(const struct launcher *launcher, const stru
             args.peers[peer].out = ctx->link_table.table[peer].outbox + ctx->layout.packets_offset;
         }
     }
-    uint64_t bytes = lower_to_packets(&ctx->layout, call, walk, &args);
-    uint32_t blocks = walk->tiling->workers;
+    uint64_t bytes = lower_to_packets(&ctx->layout, call, iter, &args);
+    uint32_t blocks = iter->tiling->workers;
     uint64_t rows = divide_up(bytes, (uint64_t)blocks * CHORALE_PACKET_ROW_BYTES);
-    const struct kernel_family *family = &launcher->kernels.packets[packet_scope_of(&args)];
-    return launch(launcher, kernel_for(family, args.size), blocks,
+    const struct kernel_family *family = &executor->kernels.packets[packet_scope_of(&args)];
+    return launch(executor, kernel_for(family, args.size), blocks,
                   (uint32_t)min_u64((rows + 1) * WARP, PACKET_THREADS), (void *[]){&args});
 }
 
 /* Ranks count their gates, so this too depends only on what they all agree on. In a call with no
  * root, each needs all the others anyway. */
-static chorale_status launch_gate_if_due(const struct launcher *launcher, const struct call *call,
-                                         const struct plan *plan)
+static chorale_status launch_gate_if_due(const struct kernel_executor *executor,
+                                         const struct call *call, const struct plan *plan)
 {
+    const struct launcher *launcher = &executor->base.launcher;
     const struct exec_context *ctx = launcher->ctx;
     if (!ctx->links.all_mapped || ctx->job.size == 1 || plan->extent_count ||
         collective_traits[call->collective].root != HAS_NO_ROOT ||
         plan->message_bytes < ctx->job.settings.gate_bytes)
         return CHORALE_OK;
-    struct gate_args args = {launcher->home.watch, launcher->links, ctx->layout.lanes_bytes,
+    struct gate_args args = {launcher->state.status, launcher->links, ctx->layout.lanes_bytes,
                              ctx->job.rank, ctx->job.size};
-    return launch(launcher, launcher->kernels.gate, 1, GATE_THREADS, (void *[]){&args});
+    return launch(executor, executor->kernels.gate, 1, GATE_THREADS, (void *[]){&args});
 }
 
 static struct call_args common_args_of(const struct launcher *launcher, const struct call *call)
 {
     const struct exec_context *ctx = launcher->ctx;
-    return (struct call_args){.home = launcher->home,
-                              .operands = operands_of(ctx, call),
+    return (struct call_args){.state = launcher->state,
+                              .operands = operands_of(call, ctx->job.size),
                               .input = (uintptr_t)call->input,
                               .output = (uintptr_t)call->output,
                               .links = launcher->links,
@@ -88,67 +77,71 @@ static struct call_args common_args_of(const struct launcher *launcher, const st
                               .is_rooted = collective_traits[call->collective].root != HAS_NO_ROOT};
 }
 
-static chorale_status launch_multicast(const struct launcher *launcher, const struct call *call,
-                                       const struct flat_plan *flat_plan)
+static chorale_status launch_multicast(const struct kernel_executor *executor,
+                                       const struct call *call, const struct flat_plan *flat_plan)
 {
+    const struct launcher *launcher = &executor->base.launcher;
     struct multicast_args args = {.call = common_args_of(launcher, call), .flat_plan = *flat_plan};
     lower_to_multicast(launcher->ctx, &args);
-    return launch(launcher, launcher->kernels.multicast, args.call.tiling.workers,
+    return launch(executor, executor->kernels.multicast, args.call.tiling.workers,
                   MULTICAST_THREADS, (void *[]){&args});
 }
 
 static struct call_args call_args_of(struct launcher *launcher, const struct call *call,
-                                     const struct plan_iter *walk)
+                                     const struct plan_iter *iter)
 {
     struct exec_context *ctx = launcher->ctx;
     struct call_args args = common_args_of(launcher, call);
     args.mailboxes_offset = ctx->layout.lanes_bytes;
-    args.part_bytes = walk->plan->part_bytes;
-    args.tiling = *walk->tiling;
+    args.part_bytes = iter->plan->part_bytes;
+    args.tiling = *iter->tiling;
     memcpy(args.lanes, ctx->layout.lanes, sizeof args.lanes);
-    args.offers = exec_find_keys(ctx, call, walk->plan, &args.keys);
-    args.opening_lane_class = args.offers ? (uint8_t)direct_opening_lane_class(walk->plan) : 0;
+    args.offers = exec_find_keys(ctx, call, iter->plan, &args.keys);
+    args.opening_lane_class = args.offers ? (uint8_t)direct_opening_lane_class(iter->plan) : 0;
     return args;
 }
 
 /* Both kernels speak the same protocols, so each rank chooses for itself. */
-static chorale_status launch_lanes(struct launcher *launcher, const struct call *call,
-                                   const struct plan_iter *walk, bool continues)
+static chorale_status launch_lanes(struct kernel_executor *executor, const struct call *call,
+                                   const struct plan_iter *iter, bool continues)
 {
+    struct launcher *launcher = &executor->base.launcher;
     struct exec_context *ctx = launcher->ctx;
-    const struct plan *plan = walk->plan;
+    const struct plan *plan = iter->plan;
     chorale_status status = link_table_require_plan(&ctx->link_table, plan);
     if (status == CHORALE_OK)
         status = launcher_upload_links(launcher);
     if (status != CHORALE_OK)
         return status;
-    struct intranode_args intranode = {.call = call_args_of(launcher, call, walk)};
+    struct intranode_args intranode = {.call = call_args_of(launcher, call, iter)};
     if (ctx->links.all_mapped && lower_to_intranode(plan, &intranode))
-        return launch(launcher, kernel_for(&launcher->kernels.intranode, ctx->job.size),
-                      walk->tiling->workers, INTRANODE_THREADS, (void *[]){&intranode});
+        return launch(executor, kernel_for(&executor->kernels.intranode, ctx->job.size),
+                      iter->tiling->workers, INTRANODE_THREADS, (void *[]){&intranode});
     struct pipeline_args args = {intranode.call, launcher->part_ranks, launcher->fifo, continues,
                                  *plan};
     if (call->extents)
-        memcpy(launcher->extents, call->extents, plan->extent_count * sizeof *call->extents);
-    return launch(launcher, kernel_for(&launcher->kernels.pipeline, plan->extent_count),
-                  walk->tiling->workers, PIPELINE_THREADS, (void *[]){&args, launcher->extents});
+        memcpy(executor->extents, call->extents, plan->extent_count * sizeof *call->extents);
+    return launch(executor, kernel_for(&executor->kernels.pipeline, plan->extent_count),
+                  iter->tiling->workers, PIPELINE_THREADS, (void *[]){&args, executor->extents});
 }
 
-chorale_status launch_call(struct launcher *launcher, const struct call *call)
+chorale_status launch_call(struct gpu_executor *base, const struct call *call)
 {
+    struct kernel_executor *executor = (struct kernel_executor *)base;
+    struct launcher *launcher = &base->launcher;
     const struct exec_context *ctx = launcher->ctx;
     if (call->is_refused)
         return launcher_launch(
-            launcher, launcher->kernels.skip, false, 1, ctx->layout.workers,
-            (void *[]){&(struct skip_args){launcher->home, signature_of_call(call)}});
+            launcher, executor->kernels.skip, false, 1, ctx->layout.workers,
+            (void *[]){&(struct skip_args){launcher->state, signature_of_call(call)}});
 
     struct plan plan;
     plan_call(&ctx->planner, call, &plan);
     struct tiling tiling = inbox_tiling(&ctx->layout, &plan);
-    const struct plan_iter walk = {&plan, &tiling, call->extents, NULL, 0};
+    const struct plan_iter iter = {&plan, &tiling, call->extents, NULL, 0};
     bool has_packets = starts_as_packets(ctx, &plan);
-    chorale_status status = has_packets ? launch_packets(launcher, call, &walk)
-                                        : launch_gate_if_due(launcher, call, &plan);
+    chorale_status status = has_packets ? launch_packets(executor, call, &iter)
+                                        : launch_gate_if_due(executor, call, &plan);
     if (has_packets)
         tiling.least_part_bytes = inbox_packet_part_bytes(&ctx->layout, &plan) + 1;
     if (status != CHORALE_OK || plan.part_bytes < tiling.least_part_bytes)
@@ -156,12 +149,14 @@ chorale_status launch_call(struct launcher *launcher, const struct call *call)
     struct flat_plan flat_plan;
     if (ctx->links.multicast.transport && plan_flatten(&plan, call, ctx->job.size, &flat_plan) &&
         multicast_suits(call, &flat_plan))
-        return launch_multicast(launcher, call, &flat_plan);
-    return launch_lanes(launcher, call, &walk, has_packets);
+        return launch_multicast(executor, call, &flat_plan);
+    return launch_lanes(executor, call, &iter, has_packets);
 }
 
-chorale_status launch_transfers(struct launcher *launcher, const struct batch *batch)
+chorale_status launch_transfers(struct gpu_executor *base, const struct batch *batch)
 {
+    struct kernel_executor *executor = (struct kernel_executor *)base;
+    struct launcher *launcher = &base->launcher;
     if (batch->transfer_count > LEAST_TRANSFER_ROOM) {
         struct stored_transfers stored;
         chorale_status status = stored_begin(launcher, batch, &stored);
@@ -176,9 +171,9 @@ chorale_status launch_transfers(struct launcher *launcher, const struct batch *b
     bool get_crews = args.count <= PACKET_CREWS && batch->queue_count == args.count;
     for (uint32_t i = 0; get_crews && i < args.count; i++)
         get_crews = transfer_is_packets(&args.layout, batch->transfers[i].bytes);
-    const struct kernels *kernels = &launcher->kernels;
+    const struct kernel_table *kernels = &executor->kernels;
     return launch(
-        launcher,
+        executor,
         kernel_for(get_crews ? &kernels->small_transfers : &kernels->transfers, args.count), blocks,
         get_crews ? args.count * PACKET_CREW_THREADS : TRANSFER_THREADS,
         (void *[]){&args, (void *)batch->transfers});

@@ -1,15 +1,20 @@
-/* Turns calls into kernel launches: one for all of a batch's transfers, and one for a collective.
- * Where parts are listed, the small ones go as packets and any others take a second launch.
- * A large call may have a gate before it; see gate.cu. */
+/* Turns calls into kernel launches: one for each collective, and one for all of a batch's sends and
+ * receives. A call with variable counts sends its small parts as packets, and any others take a
+ * second launch. A large call may be preceded by the gate kernel; see gate.cu. */
 #ifndef COLLECTIVES_GPU_KERNEL_LAUNCH_H
 #define COLLECTIVES_GPU_KERNEL_LAUNCH_H
 
-#include "collectives/gpu/kernel/launcher.h"
+#include "collectives/gpu/executor.h"
+#include "collectives/gpu/kernel/table.h"
 
-struct operands operands_of(const struct exec_context *ctx, const struct call *call);
+struct kernel_executor {
+    struct gpu_executor base; /* first, so that the two convert by a cast */
+    struct kernel_table kernels;
+    struct extent extents[MAX_EXTENTS]; /* a launch copies as many as its kernel takes */
+};
 
-/* The GPU must be current. */
-chorale_status launch_call(struct launcher *launcher, const struct call *call);
-chorale_status launch_transfers(struct launcher *launcher, const struct batch *batch);
+/* For enqueue_ops. `base` belongs to a kernel_executor. */
+chorale_status launch_call(struct gpu_executor *base, const struct call *call);
+chorale_status launch_transfers(struct gpu_executor *base, const struct batch *batch);
 
 #endif

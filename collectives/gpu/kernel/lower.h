@@ -8,7 +8,7 @@
 /* The ranks must all be on one node. `args` has its rank, and zeros for the phases. Parts that are
  * too large for packets are left out. Returns the bytes of the longest range. */
 uint32_t lower_to_packets(const struct inbox_layout *layout, const struct call *call,
-                          const struct plan_iter *walk, struct packet_args *args);
+                          const struct plan_iter *iter, struct packet_args *args);
 
 /* `args` has its call, and zeros for the rest. Returns false if the plan is not for that kernel. */
 bool lower_to_intranode(const struct plan *plan, struct intranode_args *args);

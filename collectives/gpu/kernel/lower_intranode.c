@@ -1,8 +1,8 @@
 #include "collectives/gpu/kernel/lower.h"
 
-#define MOST_TILE_BYTES GIB /* so that offsets and counts of units fit in 32 bits */
+#define MAX_TILE_BYTES GIB /* so that offsets and counts of units fit in 32 bits */
 
-static void add_leg(struct intranode_side *side, struct move_end move_end)
+static void add_end(struct intranode_side *side, struct move_end move_end)
 {
     if (move_end.kind != END_NOTHING)
         side->move_ends |= (uint64_t)(move_end.kind == END_LANE ? move_end.entry : INTRANODE_BUFFER)
@@ -20,7 +20,7 @@ static void add_item(const struct step *step, uint32_t item, struct intranode_st
     for (size_t i = 0; i < LENGTH(sides); i++) {
         lowered->sides[i].lane_class = sides[i]->lane_class;
         for (uint32_t move_end = 0; move_end < side_end_count(sides[i], 1); move_end++)
-            add_leg(&lowered->sides[i], side_end(sides[i], cursor, move_end));
+            add_end(&lowered->sides[i], side_end(sides[i], cursor, move_end));
     }
 }
 
@@ -52,7 +52,7 @@ bool lower_to_intranode(const struct plan *plan, struct intranode_args *args)
     if (args->call.operands.op == OP_PREMUL_SUM)
         return false;
     if (args->call.size > INTRANODE_RANKS || plan->step_count > INTRANODE_STEPS ||
-        plan->extent_count || plan->has_part_ranks || tiling->tile_bytes > MOST_TILE_BYTES ||
+        plan->extent_count || plan->has_part_ranks || tiling->tile_bytes > MAX_TILE_BYTES ||
         tiling->slice_bytes < UNIT_BYTES || __builtin_popcount(tiling->slice_bytes) != 1)
         return false;
     args->message_bytes = plan->message_bytes;

@@ -15,7 +15,8 @@
 
 #include <chorale/device/detail/fifo.h>
 
-#include "collectives/gpu/kernel/wait.cuh"
+#include "collectives/gpu/kernel/args.h"
+#include "collectives/gpu/wait.cuh"
 
 constexpr uint32_t queue_length = 16;
 constexpr uint32_t queue_lap = 1u << 20; /* more than the units of any move */
@@ -88,7 +89,7 @@ struct move_queue {
         }
     }
 
-    __device__ __forceinline__ void note_lead(uint32_t moves, ticket latest)
+    __device__ __forceinline__ void publish_lead(uint32_t moves, ticket latest)
     {
         if (thread_in_warp() == 0)
             ptx::shared_store_release(&lead, uint64_t{moves} << 32 | (latest.number + 1));

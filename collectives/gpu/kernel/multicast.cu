@@ -3,7 +3,7 @@
 #include <chorale/device/multimem.cuh>
 
 #include "collectives/gpu/kernel/multicast.h"
-#include "collectives/gpu/kernel/wait.cuh"
+#include "collectives/gpu/wait.cuh"
 
 static_assert(MAX_FAN <= warp_size, "one warp musters with all ranks");
 
@@ -14,103 +14,105 @@ using chorale::vector_bytes;
 namespace multimem = chorale::multimem;
 
 /* A block's musters. Every thread makes each call, and thread p deals with rank p. */
-class roll
+class block_barrier
 {
   public:
-    __device__ __forceinline__ roll(const multicast_args &args, uint64_t earlier_calls)
+    __device__ __forceinline__ block_barrier(const multicast_args &args, uint64_t earlier_calls)
         : call(args.call), signature(signature_numbered(call.operands.signature, earlier_calls))
     {
         if (threadIdx.x >= call.size || threadIdx.x == call.rank)
             return;
         chorale_link link = load_link(&call.links[threadIdx.x]);
-        near = reinterpret_cast<muster *>(link.inbox + args.barriers_offset) + blockIdx.x;
-        far = reinterpret_cast<muster *>(link.outbox + args.barriers_offset) + blockIdx.x;
-        count = near->count;
+        local =
+            reinterpret_cast<multicast_barrier *>(link.inbox + args.barriers_offset) + blockIdx.x;
+        remote =
+            reinterpret_cast<multicast_barrier *>(link.outbox + args.barriers_offset) + blockIdx.x;
+        count = local->count;
     }
 
     /* These two return false if the block has given up. With no peer, `theirs` is `mine`. */
     __device__ __forceinline__ bool open(multicast_offer mine, multicast_offer &theirs)
     {
-        if (far) {
-            far->signature = signature;
-            far->offer = mine;
+        if (remote) {
+            remote->signature = signature;
+            remote->offer = mine;
         }
         theirs = mine;
         offered_at = mine.source || mine.sink ? count + 1 : 0;
-        return gather([&] {
-            if (near)
-                theirs = near->offer;
-            const chorale_signature found = near ? near->signature : signature;
+        return run_barrier([&] {
+            if (local)
+                theirs = local->offer;
+            const chorale_signature found = local ? local->signature : signature;
             if (offered_at && !__all_sync(whole_warp, chorale_signature_equal(found, signature)))
                 withdraw();
-            return warp_agrees(call.home, found, signature, [&] { return waiting(); });
+            return warp_check_signatures(call.state, found, signature, [&] { return describe(); });
         });
     }
 
-    __device__ __forceinline__ bool meet()
+    __device__ __forceinline__ bool sync()
     {
-        return gather([] { return true; });
+        return run_barrier([] { return true; });
     }
 
   private:
     const call_args &call;
     const chorale_signature signature;
-    muster *near = nullptr, *far = nullptr;
+    multicast_barrier *local = nullptr, *remote = nullptr;
     uint64_t count = 0;
     uint64_t offered_at = 0; /* the count of the first muster, if that has had an offer */
 
-    __device__ __forceinline__ stall waiting() const { return {0, threadIdx.x, signature}; }
+    __device__ __forceinline__ stall describe() const { return {0, threadIdx.x, signature}; }
 
     /* For the first warp. A peer may be one muster ahead. */
-    __device__ __forceinline__ bool trade()
+    __device__ __forceinline__ bool arrive_and_wait()
     {
         ptx::fence_aliases(); /* M1 */
         chorale_semaphore_fence();
         count++;
-        if (far) {
-            chorale_semaphore_set(&far->arrived, count);
-            near->count = count;
+        if (remote) {
+            chorale_semaphore_set(&remote->arrived, count);
+            local->count = count;
         }
         bool is_offering = count == offered_at, is_refused = false;
         if (is_offering)
             chorale_semaphore_fence_in_full();
-        auto has_come = [&] {
-            bool has_arrived = !near || chorale_semaphore_read(&near->arrived) >= count;
-            is_refused = is_offering && __any_sync(whole_warp, near && has_withdrawn());
+        auto is_over = [&] {
+            bool has_arrived = !local || chorale_semaphore_read(&local->arrived) >= count;
+            is_refused = is_offering && __any_sync(whole_warp, local && has_withdrawn());
             return has_arrived || is_refused;
         };
-        if (warp_awaits(call.home, has_come, [&] { return waiting(); }) && !is_refused) /* M2 */
+        if (warp_wait(call.state, is_over, [&] { return describe(); }) && !is_refused) /* M2 */
             return true;
         if (offered_at)
             withdraw();
         if (is_refused) /* it holds its stream, as any failed call does */
-            warp_awaits(
-                call.home, [&] { return !near; }, [&] { return waiting(); });
+            warp_wait(
+                call.state, [&] { return !local; }, [&] { return describe(); });
         return false;
     }
 
     __device__ __forceinline__ bool has_withdrawn() const
     {
-        return chorale_semaphore_read(&near->withdrawn) == offered_at;
+        return chorale_semaphore_read(&local->withdrawn) == offered_at;
     }
 
     __device__ __forceinline__ void withdraw() const
     {
-        if (far)
-            chorale_semaphore_set(&far->withdrawn, offered_at); /* M3 */
+        if (remote)
+            chorale_semaphore_set(&remote->withdrawn, offered_at); /* M3 */
         chorale_semaphore_fence_in_full();
-        auto has_let_go = [&] {
-            return !near || chorale_semaphore_read(&near->arrived) != offered_at ||
-                   !(near->offer.source | near->offer.sink) || has_withdrawn();
+        auto has_stopped = [&] {
+            return !local || chorale_semaphore_read(&local->arrived) != offered_at ||
+                   !(local->offer.source | local->offer.sink) || has_withdrawn();
         };
-        warp_awaits_letting_go(call.home, has_let_go, waiting()); /* M4 */
+        warp_wait_for_writers(call.state, has_stopped, describe()); /* M4 */
     }
 
     template <typename Check>
-    __device__ __forceinline__ bool gather(Check check)
+    __device__ __forceinline__ bool run_barrier(Check check)
     {
         __syncthreads(); /* M1 */
-        bool gives_up = threadIdx.x < warp_size && !(trade() && check());
+        bool gives_up = threadIdx.x < warp_size && !(arrive_and_wait() && check());
         return !__syncthreads_or(gives_up); /* M2 */
     }
 };
@@ -122,16 +124,16 @@ struct slice {
 
     __device__ __forceinline__ slice(const multicast_args &args, uint32_t part, uint32_t index)
     {
-        const tiling &cut = args.call.tiling;
+        const tiling &tiles = args.call.tiling;
         const flat_plan &shape = args.flat_plan;
-        uint64_t part_start = part * shape.part_bytes, tile_start = blockIdx.x * cut.tile_bytes;
-        uint64_t in_tile = uint64_t{index} * cut.slice_bytes;
+        uint64_t part_start = part * shape.part_bytes, tile_start = blockIdx.x * tiles.tile_bytes;
+        uint64_t in_tile = uint64_t{index} * tiles.slice_bytes;
         uint64_t part_bytes =
             chorale_bytes_within(part_start, shape.part_bytes, shape.message_bytes);
-        uint64_t tile_bytes = chorale_bytes_within(tile_start, cut.tile_bytes, part_bytes);
+        uint64_t tile_bytes = chorale_bytes_within(tile_start, tiles.tile_bytes, part_bytes);
         in_message = part_start + tile_start + in_tile;
-        in_copy = uint64_t{2 * blockIdx.x + index % 2} * args.half_bytes + part * cut.slice_bytes;
-        bytes = static_cast<uint32_t>(chorale_bytes_within(in_tile, cut.slice_bytes, tile_bytes));
+        in_copy = uint64_t{2 * blockIdx.x + index % 2} * args.half_bytes + part * tiles.slice_bytes;
+        bytes = static_cast<uint32_t>(chorale_bytes_within(in_tile, tiles.slice_bytes, tile_bytes));
     }
 };
 
@@ -173,7 +175,7 @@ __device__ __forceinline__ void copy_slices(const multicast_args &args, uint32_t
 
 /* `from` is a multicast address if the call folds, and `to` if it spreads. Those are used in whole
  * vectors, and the user's buffer in grains. */
-struct service {
+struct owner_work {
     char *from, *to;
     uint32_t bytes;
     bool spreads;
@@ -181,7 +183,7 @@ struct service {
 
 /* `load` fills a vector, given its share of a buffer. */
 template <int Vectors, int Grain, typename Load>
-__device__ __forceinline__ void serve_vectors(const service &work, Load load)
+__device__ __forceinline__ void move_vectors(const owner_work &work, Load load)
 {
     using share = chorale::share<uint4, Grain>;
     constexpr uint32_t stride = MULTICAST_THREADS * vector_bytes;
@@ -207,26 +209,26 @@ __device__ __forceinline__ void serve_vectors(const service &work, Load load)
 
 /* `bits` joins the address and size of the user's side by `|`. */
 template <typename Load>
-__device__ __forceinline__ void serve_in_grains(const service &work, uint32_t bits, Load load)
+__device__ __forceinline__ void move_in_grains(const owner_work &work, uint32_t bits, Load load)
 {
     if (bits % vector_bytes == 0)
-        serve_vectors<4, vector_bytes>(work, load);
+        move_vectors<4, vector_bytes>(work, load);
     else if (bits % 4 == 0)
-        serve_vectors<2, 4>(work, load);
+        move_vectors<2, 4>(work, load);
     else
-        serve_vectors<1, 1>(work, load);
+        move_vectors<1, 1>(work, load);
 }
 
 template <chorale_type Type>
-__device__ __forceinline__ void serve_sums(const service &work)
+__device__ __forceinline__ void move_sums(const owner_work &work)
 {
-    serve_in_grains(
+    move_in_grains(
         work, work.spreads ? 0 : chorale::low_bits(work.to) | work.bytes,
         [&](auto share, uint4 &sum) { sum = multimem::load_sum<Type>(work.from + share.first); });
 }
 
-__device__ __forceinline__ void serve(const multicast_args &args, uint32_t index, bool is_direct,
-                                      multicast_offer offer)
+__device__ __forceinline__ void run_owner(const multicast_args &args, uint32_t index,
+                                          bool is_direct, multicast_offer offer)
 {
     const flat_plan &shape = args.flat_plan;
     if (own_part(args) >= shape.parts)
@@ -235,25 +237,25 @@ __device__ __forceinline__ void serve(const multicast_args &args, uint32_t index
     auto in_all = [&](uint64_t offered) {
         return args.all + (is_direct ? offered + piece.in_message : piece.in_copy);
     };
-    const service work = {
+    const owner_work work = {
         shape.reduces ? in_all(offer.source) : chorale_address(args.call.input + piece.in_message),
         shape.spreads ? in_all(offer.sink) : chorale_address(args.call.output + piece.in_message),
         piece.bytes, shape.spreads};
     if (!shape.reduces)
-        serve_in_grains(work, chorale::low_bits(work.from) | work.bytes,
-                        [&](auto share, uint4 &value) {
-                            share.load(chorale::place{work.from, ptx::cache_policy(true)}, value);
-                        });
+        move_in_grains(work, chorale::low_bits(work.from) | work.bytes,
+                       [&](auto share, uint4 &value) {
+                           share.load(chorale::place{work.from, ptx::cache_policy(true)}, value);
+                       });
     else if (args.call.operands.type == CHORALE_FLOAT32)
-        serve_sums<CHORALE_FLOAT32>(work);
+        move_sums<CHORALE_FLOAT32>(work);
     else if (args.call.operands.type == CHORALE_BFLOAT16)
-        serve_sums<CHORALE_BFLOAT16>(work);
+        move_sums<CHORALE_BFLOAT16>(work);
     else
-        serve_sums<CHORALE_FLOAT16>(work);
+        move_sums<CHORALE_FLOAT16>(work);
 }
 
 /* One thread looks, because a window may close at any time. */
-__device__ __forceinline__ multicast_offer draft_offer(const multicast_args &args)
+__device__ __forceinline__ multicast_offer make_offer(const multicast_args &args)
 {
     __shared__ multicast_offer offer;
     const call_args &call = args.call;
@@ -269,61 +271,61 @@ __device__ __forceinline__ multicast_offer draft_offer(const multicast_args &arg
     return offer;
 }
 
-enum course { GIVES_UP, GOES_STAGED, GOES_DIRECT };
+enum call_mode { MODE_ABORTED, MODE_STAGED, MODE_DIRECT };
 
 /* Unless the call goes direct, all ranks have staged their first slice afterwards. */
-__device__ __forceinline__ course open_call(const multicast_args &args, roll &ranks,
-                                            multicast_offer mine)
+__device__ __forceinline__ call_mode open_call(const multicast_args &args, block_barrier &barrier,
+                                               multicast_offer mine)
 {
     bool offers = mine.source || mine.sink;
     if (!offers)
         copy_slices<true>(args, 0);
     multicast_offer theirs;
-    if (!ranks.open(mine, theirs))
-        return GIVES_UP;
+    if (!barrier.open(mine, theirs))
+        return MODE_ABORTED;
     if (!__syncthreads_or(theirs.source != mine.source || theirs.sink != mine.sink))
-        return offers ? GOES_DIRECT : GOES_STAGED;
+        return offers ? MODE_DIRECT : MODE_STAGED;
     if (!args.flat_plan.reduces)
-        return GOES_STAGED;
+        return MODE_STAGED;
     if (offers)
         copy_slices<true>(args, 0);
-    return ranks.meet() ? GOES_STAGED : GIVES_UP;
+    return barrier.sync() ? MODE_STAGED : MODE_ABORTED;
 }
 
 __device__ __forceinline__ void run(const multicast_args &args)
 {
     const call_args &call = args.call;
-    const worker_state state = load_worker_state(call.home);
+    const worker_state worker = load_worker_state(call.state);
     __syncthreads(); /* all have read the state before it changes */
-    if (state.dead)
+    if (worker.dead)
         return;
     if (threadIdx.x == MULTICAST_THREADS - 1) {
-        call.home.workers[blockIdx.x].calls = state.calls + 1;
-        note_rooted_call(call, state.calls);
+        call.state.workers[blockIdx.x].calls = worker.calls + 1;
+        log_rooted_call(call, worker.calls);
     }
-    roll ranks(args, state.calls);
-    const multicast_offer offer = draft_offer(args);
-    const course way = open_call(args, ranks, offer);
-    if (way == GIVES_UP)
+    block_barrier barrier(args, worker.calls);
+    const multicast_offer offer = make_offer(args);
+    const call_mode mode = open_call(args, barrier, offer);
+    if (mode == MODE_ABORTED)
         return;
     const auto slices =
         static_cast<uint32_t>((call.tiling.tile_bytes - 1) / call.tiling.slice_bytes + 1);
 #pragma unroll 1
     for (uint32_t index = 0; index < slices; index++) {
-        serve(args, index, way == GOES_DIRECT, offer);
-        if (way == GOES_DIRECT)
+        run_owner(args, index, mode == MODE_DIRECT, offer);
+        if (mode == MODE_DIRECT)
             continue;
         if (index > 0)
             copy_slices<false>(args, index - 1);
         __syncthreads(); /* the next slice goes where that one was */
         copy_slices<true>(args, index + 1);
-        if (!ranks.meet())
+        if (!barrier.sync())
             return;
     }
-    if (way == GOES_STAGED)
+    if (mode == MODE_STAGED)
         copy_slices<false>(args, slices - 1);
-    else if (ranks.meet() && blockIdx.x == 0 && threadIdx.x == 0)
-        atomicAdd(reinterpret_cast<unsigned long long *>(&call.home.tallies->zero_copies), 1);
+    else if (barrier.sync() && blockIdx.x == 0 && threadIdx.x == 0)
+        atomicAdd(reinterpret_cast<unsigned long long *>(&call.state.counters->zero_copies), 1);
 }
 
 } // namespace
@@ -335,17 +337,16 @@ extern "C" __global__ void __launch_bounds__(MULTICAST_THREADS, 1)
 }
 
 /* A thread for each row. It waits for nobody: the hosts meet before and after it. */
-extern "C" __global__ void
-chorale_multicast_trial(const __grid_constant__ multicast_trial_args args)
+extern "C" __global__ void chorale_multicast_self_test(const __grid_constant__ self_test_args args)
 {
     char *place = args.all + (threadIdx.x * args.size + args.rank) * vector_bytes;
     uint4 value = {args.bits[0], args.bits[1], args.bits[2], args.bits[3]};
     ptx::fence_aliases();
-    if (threadIdx.x == TRIAL_FLOAT32)
+    if (threadIdx.x == SELF_TEST_FLOAT32)
         value = multimem::load_sum<CHORALE_FLOAT32>(place);
-    else if (threadIdx.x == TRIAL_BFLOAT16)
+    else if (threadIdx.x == SELF_TEST_BFLOAT16)
         value = multimem::load_sum<CHORALE_BFLOAT16>(place);
-    else if (threadIdx.x == TRIAL_FLOAT16)
+    else if (threadIdx.x == SELF_TEST_FLOAT16)
         value = multimem::load_sum<CHORALE_FLOAT16>(place);
     multimem::store(place, value);
     ptx::fence_aliases();

@@ -40,7 +40,7 @@ struct multicast_offer {
 };
 
 /* One for each worker, in every inbox. It takes BARRIER_BYTES. */
-struct muster {
+struct multicast_barrier {
     uint64_t arrived; /* the peer sets this line */
     struct chorale_signature signature;
     struct multicast_offer offer;
@@ -62,9 +62,9 @@ struct multicast_args {
 
 /* The check at start-up has rows of one vector for each rank. That rank sums its vector of each of
  * the first rows in place, as one of the types, and stores `bits` in the last. */
-enum { TRIAL_FLOAT32, TRIAL_BFLOAT16, TRIAL_FLOAT16, TRIAL_BITS, TRIAL_ROWS };
+enum { SELF_TEST_FLOAT32, SELF_TEST_BFLOAT16, SELF_TEST_FLOAT16, SELF_TEST_BITS, SELF_TEST_ROWS };
 
-struct multicast_trial_args {
+struct self_test_args {
     char *all;
     uint32_t rank, size;
     uint32_t bits[4];

@@ -6,7 +6,8 @@
 #include "collectives/plan/arith.h"
 #include "lib/log.h"
 
-_Static_assert(sizeof(struct muster) == BARRIER_BYTES, "the layout leaves room for musters");
+_Static_assert(sizeof(struct multicast_barrier) == BARRIER_BYTES,
+               "the layout leaves room for the barriers");
 
 union vector {
     uint32_t words[4];
@@ -14,11 +15,11 @@ union vector {
 };
 
 /* The trial lies at the end of the memory, so it also shows that the binding reaches that far. */
-struct trial {
+struct self_test {
     struct multicast *multicast;
     uint32_t rank, size;
     size_t offset, bytes;
-    union vector vectors[TRIAL_ROWS * MAX_FAN];
+    union vector vectors[SELF_TEST_ROWS * MAX_FAN];
 };
 
 /* The sum of what some ranks bring to an element. It is so small that it is exact in any order, and
@@ -32,16 +33,16 @@ static float sum_of_ranks(uint32_t first, uint32_t end, uint32_t element)
 }
 
 /* The last row is all zeros. */
-static void fill_sums(uint32_t first_rank, uint32_t end_rank, struct trial *trial)
+static void fill_sums(uint32_t first_rank, uint32_t end_rank, struct self_test *test)
 {
-    memset(trial->vectors, 0, sizeof trial->vectors);
-    for (uint32_t owner = 0; owner < trial->size; owner++) {
-        union vector *column = &trial->vectors[owner];
+    memset(test->vectors, 0, sizeof test->vectors);
+    for (uint32_t owner = 0; owner < test->size; owner++) {
+        union vector *column = &test->vectors[owner];
         for (uint32_t i = 0; i < LENGTH(column->halves); i++) {
             float sum = sum_of_ranks(first_rank, end_rank, owner + i);
-            column[TRIAL_FLOAT32 * trial->size].words[i / 2] = f32_to_bits(sum);
-            column[TRIAL_BFLOAT16 * trial->size].halves[i] = bf16_narrow(sum);
-            column[TRIAL_FLOAT16 * trial->size].halves[i] = f16_narrow(sum);
+            column[SELF_TEST_FLOAT32 * test->size].words[i / 2] = f32_to_bits(sum);
+            column[SELF_TEST_BFLOAT16 * test->size].halves[i] = bf16_narrow(sum);
+            column[SELF_TEST_FLOAT16 * test->size].halves[i] = f16_narrow(sum);
         }
     }
 }
@@ -52,67 +53,65 @@ static union vector fragile_bits(uint32_t rank)
     return (union vector){{F32_INFINITY + 1 + rank, ~rank, 1 + rank, F32_SIGN}};
 }
 
-static chorale_status set_out(struct trial *trial)
+static chorale_status write_inputs(struct self_test *test)
 {
-    fill_sums(trial->rank, trial->rank + 1, trial);
-    return gpu_copy(trial->multicast->device, trial->vectors, trial->bytes,
-                    trial->multicast->own + trial->offset);
+    fill_sums(test->rank, test->rank + 1, test);
+    return gpu_copy(test->multicast->device, test->vectors, test->bytes,
+                    test->multicast->own + test->offset);
 }
 
-static chorale_status run(const struct trial *trial, CUfunction kernel)
+static chorale_status run(const struct self_test *test, CUfunction kernel)
 {
-    CUstream stream = trial->multicast->device->stream;
-    struct multicast_trial_args args = {
-        .all = trial->multicast->all + trial->offset, .rank = trial->rank, .size = trial->size};
-    union vector bits = fragile_bits(trial->rank);
+    CUstream stream = test->multicast->device->stream;
+    struct self_test_args args = {
+        .all = test->multicast->all + test->offset, .rank = test->rank, .size = test->size};
+    union vector bits = fragile_bits(test->rank);
     memcpy(args.bits, &bits, sizeof args.bits);
-    CUlaunchConfig config = {1, 1, 1, TRIAL_ROWS, 1, 1, 0, stream, NULL, 0};
+    CUlaunchConfig config = {1, 1, 1, SELF_TEST_ROWS, 1, 1, 0, stream, NULL, 0};
     CUresult result = driver.cuLaunchKernelEx(&config, kernel, (void *[]){&args}, NULL);
     if (result == CUDA_SUCCESS)
         result = driver.cuStreamSynchronize(stream);
-    return driver_check(result, "trying multicast");
+    return driver_check(result, "testing multicast");
 }
 
-static chorale_status judge(struct trial *trial)
+static chorale_status check_results(struct self_test *test)
 {
-    static const char *const rows[TRIAL_ROWS] = {"sum of float32", "sum of bfloat16",
-                                                 "sum of float16", "copy"};
-    union vector got[LENGTH(trial->vectors)];
-    chorale_status status = gpu_copy(trial->multicast->device,
-                                     trial->multicast->own + trial->offset, trial->bytes, got);
-    fill_sums(0, trial->size, trial);
-    for (uint32_t rank = 0; rank < trial->size; rank++)
-        trial->vectors[TRIAL_BITS * trial->size + rank] = fragile_bits(rank);
-    for (uint32_t i = 0; i < TRIAL_ROWS * trial->size && status == CHORALE_OK; i++)
-        if (memcmp(got[i].words, trial->vectors[i].words, sizeof got[i].words) != 0)
-            return fail(CHORALE_ERR_UNAVAILABLE, "a trial brought it a wrong %s from rank %u",
-                        rows[i / trial->size], i % trial->size);
+    static const char *const rows[SELF_TEST_ROWS] = {"sum of float32", "sum of bfloat16",
+                                                     "sum of float16", "copy"};
+    union vector got[LENGTH(test->vectors)];
+    chorale_status status =
+        gpu_copy(test->multicast->device, test->multicast->own + test->offset, test->bytes, got);
+    fill_sums(0, test->size, test);
+    for (uint32_t rank = 0; rank < test->size; rank++)
+        test->vectors[SELF_TEST_BITS * test->size + rank] = fragile_bits(rank);
+    for (uint32_t i = 0; i < SELF_TEST_ROWS * test->size && status == CHORALE_OK; i++)
+        if (memcmp(got[i].words, test->vectors[i].words, sizeof got[i].words) != 0)
+            return fail(CHORALE_ERR_UNAVAILABLE, "the self-test gave it a wrong %s from rank %u",
+                        rows[i / test->size], i % test->size);
     return status;
 }
 
-static bool passes_trial(struct multicast *multicast, CUfunction kernel)
+static bool passes_self_test(struct multicast *multicast, CUfunction kernel)
 {
     const struct job *job = multicast->job;
-    size_t bytes = TRIAL_ROWS * job->size * sizeof(union vector);
-    struct trial trial = {multicast, job->rank, job->size, multicast->bytes - bytes,
-                          .bytes = bytes};
-    return multicast_vote(multicast, set_out(&trial)) &&
-           multicast_vote(multicast, run(&trial, kernel)) &&
-           multicast_vote(multicast, judge(&trial));
+    size_t bytes = SELF_TEST_ROWS * job->size * sizeof(union vector);
+    struct self_test test = {multicast, job->rank, job->size, multicast->bytes - bytes,
+                             .bytes = bytes};
+    return multicast_vote(multicast, write_inputs(&test)) &&
+           multicast_vote(multicast, run(&test, kernel)) &&
+           multicast_vote(multicast, check_results(&test));
 }
 
-chorale_status multicast_start(struct launcher *launcher)
+chorale_status multicast_start(struct exec_context *ctx, struct kernel_table *kernels)
 {
-    struct exec_context *ctx = launcher->ctx;
     const struct inbox_layout *layout = &ctx->layout;
     struct multicast *multicast = &ctx->links.multicast;
-    struct kernels *kernels = &launcher->kernels;
     if (!multicast->transport)
         return CHORALE_OK;
     multicast->shares_gpus = layout->shares_gpus;
     if (multicast_open(multicast, 2 * (size_t)layout->workers * layout->multicast_half_bytes) &&
-        multicast_vote(multicast, kernels_load_multicast(&ctx->device, kernels)) &&
-        passes_trial(multicast, kernels->multicast_trial))
+        multicast_vote(multicast, kernel_table_load_multicast(&ctx->device, kernels)) &&
+        passes_self_test(multicast, kernels->multicast_self_test))
         log_line(LOG_INFO, "%s: %s reaches all ranks, through %zu bytes of each",
                  ctx->job.fault.label, multicast->transport->name, multicast->bytes);
     return multicast->rendezvous;

@@ -1,10 +1,11 @@
 #ifndef COLLECTIVES_GPU_KERNEL_MULTICAST_START_H
 #define COLLECTIVES_GPU_KERNEL_MULTICAST_START_H
 
-#include "collectives/gpu/kernel/launch.h"
+#include "collectives/exec/executor.h"
+#include "collectives/gpu/kernel/table.h"
 
 /* If a multicast transport is named, opens it and checks it on known answers, or has all ranks fall
  * back. It fails only if the job's meeting does. The GPU must be current. */
-chorale_status multicast_start(struct launcher *launcher);
+chorale_status multicast_start(struct exec_context *ctx, struct kernel_table *kernels);
 
 #endif

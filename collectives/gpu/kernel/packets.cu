@@ -7,7 +7,8 @@
 #include <chorale/device/detail/unit.cuh>
 
 #include "collectives/gpu/accumulator.cuh"
-#include "collectives/gpu/kernel/wait.cuh"
+#include "collectives/gpu/kernel/args.h"
+#include "collectives/gpu/wait.cuh"
 
 namespace
 {
@@ -15,7 +16,7 @@ namespace
 using chorale::load_units, chorale::store_units, chorale::unit_place;
 
 constexpr uint32_t pair_bytes = sizeof(chorale_packet_pair);
-constexpr uint32_t eager_polls = 1024;
+constexpr uint32_t fast_polls = 1024;
 enum : uint32_t { count_pair, tag_pair, scale_pair, head_pairs = 4 };
 
 static_assert(CHORALE_PACKET_RANKS * head_pairs <= warp_size,
@@ -76,12 +77,12 @@ __device__ __forceinline__ bool await_word(const inbox &box, uint32_t peer, uint
     auto place =
         reinterpret_cast<const chorale_packet_pair *>(box.args.peers[peer].in + box.half_offset) +
         index;
-    for (patience patience;;) {
+    for (spin_timeout timeout;;) {
         chorale_packet_pair pair = chorale_packet_peek(place);
         word = word_of(pair);
         if (chorale_packet_has_arrived(pair, box.flag))
             return true;
-        if (patience.runs_out(box.args.home, [&] {
+        if (timeout.should_abort(box.args.state, [&] {
                 return stall{index >= head_pairs, peer, box.signature()};
             }))
             return false;
@@ -89,25 +90,25 @@ __device__ __forceinline__ bool await_word(const inbox &box, uint32_t peer, uint
 }
 
 /* Has a warp check all heads, and then wait for pair `index` from `peers`. */
-__device__ __noinline__ bool collect_patiently(inbox box, uint32_t peers, uint32_t index,
+__device__ __noinline__ bool receive_slow_path(inbox box, uint32_t peers, uint32_t index,
                                                uint64_t *words)
 {
     const packet_args &args = box.args;
     uint32_t peer = threadIdx.x % warp_size;
-    bool is_well = true;
+    bool ok = true;
     if (peer < args.size && peer != args.rank) {
         chorale_signature mine = signature_of_part(box.signature(), args.received_bytes[peer]),
                           theirs;
-        is_well = await_word(box, peer, count_pair, theirs.count) &&
-                  await_word(box, peer, tag_pair, theirs.tag);
-        if (is_well && !chorale_signature_equal(mine, theirs)) {
-            hold_on_mismatch(args.home, {0, peer, mine}, theirs);
-            is_well = false;
+        ok = await_word(box, peer, count_pair, theirs.count) &&
+             await_word(box, peer, tag_pair, theirs.tag);
+        if (ok && !chorale_signature_equal(mine, theirs)) {
+            hold_on_mismatch(args.state, {0, peer, mine}, theirs);
+            ok = false;
         }
     }
-    for (is_well = __all_sync(whole_warp, is_well); is_well && peers; peers &= peers - 1)
-        is_well = await_word(box, __ffs(peers) - 1, index, words[__ffs(peers) - 1]);
-    return __all_sync(whole_warp, is_well);
+    for (ok = __all_sync(whole_warp, ok); ok && peers; peers &= peers - 1)
+        ok = await_word(box, __ffs(peers) - 1, index, words[__ffs(peers) - 1]);
+    return __all_sync(whole_warp, ok);
 }
 
 /* The communicator has more than half of `Ranks` ranks, and at most that many. A lone warp pays for
@@ -125,37 +126,37 @@ class packet_call
     __device__ __forceinline__ void run()
     {
         ptx::await_previous_kernel();
-        if (is_sum || args.gives_same)
-            give<1>();
-        else if (args.give.peers)
-            give<Ranks>();
+        if (is_sum || args.sends_same)
+            scatter_send<1>();
+        else if (args.scatter_send.peers)
+            scatter_send<Ranks>();
         else
             begin();
         open();
         if (!is_sum)
-            keep_own();
-        middle();
+            copy_local();
+        reduce_phase();
         if (!is_sum)
-            take();
+            gather_recv();
         uint2 nothing[Ranks];
-        if (!admitted && threadIdx.x < warp_size)
-            collect(0, 0, uint2(), nothing);
-        if (chorale_packet_scrub_is_due(state.packet_calls, 2))
+        if (!is_checked && threadIdx.x < warp_size)
+            receive(0, 0, uint2(), nothing);
+        if (chorale_packet_scrub_is_due(worker.packet_calls, 2))
             scrub();
     }
 
   private:
     static constexpr bool is_sum = Scope <= PACKETS_RAGGED_SUM, is_common = Scope != PACKETS_ANY;
-    static constexpr uint32_t least_grain = Scope == PACKETS_ANY          ? 1
-                                            : Scope == PACKETS_RAGGED_SUM ? 2
-                                                                          : chorale::unit_bytes;
+    static constexpr uint32_t min_grain = Scope == PACKETS_ANY          ? 1
+                                          : Scope == PACKETS_RAGGED_SUM ? 2
+                                                                        : chorale::unit_bytes;
     const packet_args &args;
     const head_word word;
     uint64_t *const scales; /* by rank, in shared memory */
-    worker_state state;     /* from begin() on */
-    uint32_t admitted = false, gave_up = false;
+    worker_state worker;    /* from begin() on */
+    uint32_t is_checked = false, gave_up = false;
 
-    __device__ __forceinline__ bool is_alive() const { return !(state.dead | gave_up); }
+    __device__ __forceinline__ bool is_alive() const { return !(worker.dead | gave_up); }
     __device__ __forceinline__ bool give_up()
     {
         gave_up = true;
@@ -163,7 +164,7 @@ class packet_call
     }
     __device__ __forceinline__ uint32_t bits() const
     {
-        return args.bits % chorale::unit_bytes & -least_grain;
+        return args.bits % chorale::unit_bytes & -min_grain;
     }
     __device__ __forceinline__ bool has_scales() const
     {
@@ -175,17 +176,17 @@ class packet_call
     }
     __device__ __forceinline__ uint32_t flag() const
     {
-        return chorale_packet_flag(state.packet_calls);
+        return chorale_packet_flag(worker.packet_calls);
     }
 
     __device__ __forceinline__ uint32_t half_offset() const
     {
-        return (2 * blockIdx.x + state.packet_calls % 2) * args.half_bytes;
+        return (2 * blockIdx.x + worker.packet_calls % 2) * args.half_bytes;
     }
 
     __device__ __forceinline__ inbox box() const
     {
-        return {args, state.calls, flag(), half_offset()};
+        return {args, worker.calls, flag(), half_offset()};
     }
 
     __device__ __forceinline__ chorale_packet_pair *pair_at(char *box, uint32_t index) const
@@ -206,7 +207,7 @@ class packet_call
 
     __device__ __forceinline__ chorale_signature signature() const
     {
-        return signature_numbered(args.operands.signature, state.calls);
+        return signature_numbered(args.operands.signature, worker.calls);
     }
 
     template <int N>
@@ -220,14 +221,14 @@ class packet_call
 
     /* Waits for pair `index` from `peers`, polling them all at once, and the first time also for
      * all heads. Other ranks give `own`. Returns whether the warp may go on. */
-    __device__ __forceinline__ bool collect(uint32_t peers, uint32_t index, uint2 own,
+    __device__ __forceinline__ bool receive(uint32_t peers, uint32_t index, uint2 own,
                                             uint2 (&values)[Ranks])
     {
         if (!is_alive())
             return false;
         const chorale_packet_pair expected =
             pair_of(word.pair() == count_pair ? word.expected_count : signature().tag, flag());
-        bool checks = !admitted && is_peer(word.peer()) && word.pair() <= tag_pair;
+        bool checks = !is_checked && is_peer(word.peer()) && word.pair() <= tag_pair;
         const chorale_packet_pair *head_place = pair_at(word.in, word.pair()), *places[Ranks];
         chorale_packet_pair head = expected, pairs[Ranks];
 #pragma unroll
@@ -237,17 +238,17 @@ class packet_call
         }
         auto poll_briefly = [&] {
 #pragma unroll 1
-            for (uint32_t polls = 0; polls < eager_polls; polls++) {
+            for (uint32_t polls = 0; polls < fast_polls; polls++) {
                 ptx::load_relaxed_if(checks, head_place, head);
 #pragma unroll
                 for (int p = 0; p < Ranks; p++)
                     ptx::load_relaxed_if(peers >> p & 1, places[p], pairs[p]);
-                uint64_t discord = (head.x ^ expected.x) | (head.y ^ expected.y);
-                uint32_t lateness = static_cast<uint32_t>(discord | discord >> 32);
+                uint64_t head_diff = (head.x ^ expected.x) | (head.y ^ expected.y);
+                uint32_t flag_diff = static_cast<uint32_t>(head_diff | head_diff >> 32);
 #pragma unroll
                 for (int p = 0; p < Ranks; p++)
-                    lateness |= chorale_packet_lateness(pairs[p], flag());
-                if (!__any_sync(whole_warp, lateness))
+                    flag_diff |= chorale_packet_flag_diff(pairs[p], flag());
+                if (!__any_sync(whole_warp, flag_diff))
                     return true;
             }
             return false;
@@ -258,16 +259,16 @@ class packet_call
                 values[p] = chorale_packet_payload(pairs[p]);
         } else {
             uint64_t words[Ranks];
-            if (!collect_patiently(box(), peers, index, words))
+            if (!receive_slow_path(box(), peers, index, words))
                 return give_up();
 #pragma unroll
             for (int p = 0; p < Ranks; p++)
                 values[p] = peers >> p & 1 ? make_uint2(words[p], words[p] >> 32) : own;
         }
         /* No sooner, or its blocks could take the room that a peer on this GPU still needs. */
-        if (!admitted)
+        if (!is_checked)
             ptx::let_next_kernel_start();
-        admitted = true;
+        is_checked = true;
         return true;
     }
 
@@ -276,24 +277,24 @@ class packet_call
         return threadIdx.x >= blockDim.x - warp_size;
     }
 
-    __device__ __forceinline__ bool trades() const
+    __device__ __forceinline__ bool exchanges() const
     {
         return is_peer(word.peer()) && is_alive();
     }
 
     __device__ __forceinline__ void begin()
     {
-        state = read_worker_state(args.home);
+        worker = read_worker_state(args.state);
         uint64_t own = word.pair() == count_pair ? word.sent_count : signature().tag;
-        ptx::store_relaxed_if(is_last_warp() && trades() && word.pair() <= tag_pair,
+        ptx::store_relaxed_if(is_last_warp() && exchanges() && word.pair() <= tag_pair,
                               pair_at(word.out, word.pair()), pair_of(own, flag()));
     }
 
-    __device__ __forceinline__ void trade_scales()
+    __device__ __forceinline__ void exchange_scales()
     {
         if (word.pair() == scale_pair && word.peer() < Ranks) {
             uint64_t scale = load_scale(args.operands);
-            if (trades()) {
+            if (exchanges()) {
                 chorale_packet_send(pair_at(word.out, scale_pair), make_uint2(scale, scale >> 32),
                                     flag());
                 gave_up = !await_word(box(), word.peer(), scale_pair, scale);
@@ -309,7 +310,7 @@ class packet_call
         constexpr uint32_t barrier = 1;
         if (has_scales()) {
             if (is_last_warp())
-                trade_scales();
+                exchange_scales();
             gave_up = ptx::barrier_any(barrier, blockDim.x, gave_up);
         } else if (is_last_warp()) {
             ptx::barrier_wait(barrier, blockDim.x);
@@ -317,45 +318,45 @@ class packet_call
             ptx::barrier_pass(barrier, blockDim.x);
         }
         if (threadIdx.x == blockDim.x - 1) {
-            args.home.workers[blockIdx.x].calls = state.calls + 1;
-            args.home.workers[blockIdx.x].packet_calls = state.packet_calls + 1;
+            args.state.workers[blockIdx.x].calls = worker.calls + 1;
+            args.state.workers[blockIdx.x].packet_calls = worker.packet_calls + 1;
         }
     }
 
     /* Gives `N` different units in each round. The first loads come before that of the state, so
      * that they overlap. */
     template <int N>
-    __device__ __forceinline__ void give()
+    __device__ __forceinline__ void scatter_send()
     {
         uint32_t unit = threadIdx.x;
-        auto node_rank_of = [&](int p) {
-            bool is_given = N == 1 || args.give.peers >> p & 1;
-            return unit_place(args.peers[p].give, is_given ? args.peers[p].give_bytes : 0,
+        auto place_of = [&](int p) {
+            bool is_sent = N == 1 || args.scatter_send.peers >> p & 1;
+            return unit_place(args.peers[p].input, is_sent ? args.peers[p].input_bytes : 0,
                               offset_of(unit));
         };
         uint2 values[N];
-        load_units(bits(), node_rank_of, values);
+        load_units(bits(), place_of, values);
         for (begin();;) {
-            uint32_t peers = N == 1 ? (node_rank_of(0).exists() ? args.give.peers : 0)
-                                    : ranks_with_unit(node_rank_of);
-            send(is_alive() ? peers : 0, args.give.first_pair + unit, values);
-            if (row_offset(unit += blockDim.x) >= args.give.bytes)
+            uint32_t peers = N == 1 ? (place_of(0).exists() ? args.scatter_send.peers : 0)
+                                    : ranks_with_unit(place_of);
+            send(is_alive() ? peers : 0, args.scatter_send.first_pair + unit, values);
+            if (row_offset(unit += blockDim.x) >= args.scatter_send.bytes)
                 break;
-            load_units(bits(), node_rank_of, values);
+            load_units(bits(), place_of, values);
         }
     }
 
     template <typename PlaceOf>
-    static __device__ __forceinline__ uint32_t ranks_with_unit(PlaceOf node_rank_of)
+    static __device__ __forceinline__ uint32_t ranks_with_unit(PlaceOf place_of)
     {
         uint32_t ranks = 0;
 #pragma unroll
         for (int p = 0; p < Ranks; p++)
-            ranks |= node_rank_of(p).exists() << p;
+            ranks |= place_of(p).exists() << p;
         return ranks;
     }
 
-    __device__ __forceinline__ void keep_own()
+    __device__ __forceinline__ void copy_local()
     {
         for (uint32_t unit = threadIdx.x; row_offset(unit) < args.own.bytes && is_alive();
              unit += blockDim.x) {
@@ -372,7 +373,7 @@ class packet_call
 
     __device__ __forceinline__ void reduce(const uint2 (&values)[Ranks], uint2 &result) const
     {
-        auto fold = [&](auto format) {
+        auto combine = [&](auto format) {
             accumulator<decltype(format), uint2> total;
             with_op<decltype(format)>(is_common ? CHORALE_SUM : args.operands.op, [&](uint32_t op) {
                 total.start(op, values[0], scales[0]);
@@ -384,9 +385,9 @@ class packet_call
             total.finish(args.operands.divisor, result);
         };
         if constexpr (is_common)
-            with_common_format(args.operands.type, fold);
+            with_common_format(args.operands.type, combine);
         else
-            with_format(args.operands.vector_type, fold);
+            with_format(args.operands.vector_type, combine);
     }
 
     /* Only one rank was heard, and the others gave zeros. */
@@ -397,9 +398,9 @@ class packet_call
             result = make_uint2(result.x | values[p].x, result.y | values[p].y);
     }
 
-    __device__ __forceinline__ void middle()
+    __device__ __forceinline__ void reduce_phase()
     {
-        uint32_t bytes = args.hear.bytes;
+        uint32_t bytes = args.scatter_recv.bytes;
         for (uint32_t unit = threadIdx.x; row_offset(unit) < bytes; unit += blockDim.x) {
             uint32_t offset = offset_of(unit), mask = offset < bytes ? ~0u : 0;
             uint2 own[1], values[Ranks];
@@ -410,34 +411,37 @@ class packet_call
                                       offset);
                 },
                 own);
-            if (!collect(args.hear.peers & mask, args.hear.first_pair + unit, own[0], values))
+            if (!receive(args.scatter_recv.peers & mask, args.scatter_recv.first_pair + unit,
+                         own[0], values))
                 return;
             if (is_sum || args.reduces)
                 reduce(values, own[0]);
             else
                 relay(values, own[0]);
             if (!is_sum)
-                send(args.tell.peers & mask, args.tell.first_pair + unit, own);
+                send(args.gather_send.peers & mask, args.gather_send.first_pair + unit, own);
             store_units(
                 bits(),
                 [&](int) {
-                    return unit_place(args.middle_output, args.middle_output ? bytes : 0, offset);
+                    return unit_place(args.reduce_output, args.reduce_output ? bytes : 0, offset);
                 },
                 own);
         }
     }
 
-    __device__ __forceinline__ void take()
+    __device__ __forceinline__ void gather_recv()
     {
-        for (uint32_t unit = threadIdx.x; row_offset(unit) < args.take.bytes; unit += blockDim.x) {
-            auto node_rank_of = [&](int p) {
-                return unit_place(args.peers[p].take, args.peers[p].take_bytes, offset_of(unit));
+        for (uint32_t unit = threadIdx.x; row_offset(unit) < args.gather_recv.bytes;
+             unit += blockDim.x) {
+            auto place_of = [&](int p) {
+                return unit_place(args.peers[p].output, args.peers[p].output_bytes,
+                                  offset_of(unit));
             };
             uint2 values[Ranks];
-            if (!collect(ranks_with_unit(node_rank_of), args.take.first_pair + unit, uint2(),
+            if (!receive(ranks_with_unit(place_of), args.gather_recv.first_pair + unit, uint2(),
                          values))
                 return;
-            store_units(bits(), node_rank_of, values);
+            store_units(bits(), place_of, values);
         }
     }
 

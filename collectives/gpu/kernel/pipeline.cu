@@ -19,7 +19,7 @@ __device__ __forceinline__ void send_notices(const pipeline_args &args, const mo
         chorale_notice_send(&args.fifo, side.notices[thread_in_warp()]);
 }
 
-__device__ __forceinline__ void run_signaller(const pipeline_args &args, move_queue &queue)
+__device__ __forceinline__ void run_signal_warp(const pipeline_args &args, move_queue &queue)
 {
     uint32_t next = 0;
     while (uint32_t count = queue.await_finished(args.plan.step_count, next)) {
@@ -34,7 +34,7 @@ __device__ __forceinline__ void run_signaller(const pipeline_args &args, move_qu
     }
 }
 
-__device__ __forceinline__ void run_mover(const pipeline_args &args, move_queue &queue)
+__device__ __forceinline__ void run_copy_warp(const pipeline_args &args, move_queue &queue)
 {
     for (uint32_t entry, index; queue.claim(args.plan.step_count, entry, index);) {
         queued_unit(queue.moves[entry], queue.scales, index).run(args.call.operands);
@@ -47,8 +47,8 @@ __device__ __forceinline__ bool negotiate(const call_args &call, offer *offers)
 {
     if (!call.offers || threadIdx.x >= warp_size)
         return false;
-    worker_state state = load_worker_state(call.home);
-    return direct_warp(call).negotiate(state, load_scale(call.operands), offers[threadIdx.x]);
+    worker_state worker = load_worker_state(call.state);
+    return direct_warp(call).negotiate(worker, load_scale(call.operands), offers[threadIdx.x]);
 }
 
 __device__ __forceinline__ void run(const pipeline_args &args, const extent *extents)
@@ -56,31 +56,31 @@ __device__ __forceinline__ void run(const pipeline_args &args, const extent *ext
     __shared__ move_queue queue;
     __shared__ offer offers[warp_size];
     const call_args &call = args.call;
-    const plan_iter way = {&args.plan, &call.tiling, extents, args.part_ranks, blockIdx.x};
+    const plan_iter iter = {&args.plan, &call.tiling, extents, args.part_ranks, blockIdx.x};
     uint32_t warp = threadIdx.x / warp_size, steps = args.plan.step_count;
     queue.reset();
     bool is_direct = __syncthreads_or(negotiate(call, offers));
     if (warp > steps) {
-        run_mover(args, queue);
+        run_copy_warp(args, queue);
         return;
     }
-    worker_state state = load_worker_state(call.home);
-    uint64_t earlier_calls = state.calls - args.continues;
+    worker_state worker = load_worker_state(call.state);
+    uint64_t earlier_calls = worker.calls - args.continues;
     if (warp < steps) {
         if (is_direct && warp == 0)
-            dispatch_direct(call, way, queue, offers[threadIdx.x]);
-        else if (!is_direct && !__any_sync(whole_warp, state.dead))
-            dispatcher(call, way, warp, earlier_calls).run(queue);
+            dispatch_direct(call, iter, queue, offers[threadIdx.x]);
+        else if (!is_direct && !__any_sync(whole_warp, worker.dead))
+            dispatcher(call, iter, warp, earlier_calls).run(queue);
         queue.close_dispatcher();
         return;
     }
     if (thread_in_warp() == 0)
-        note_rooted_call(call, earlier_calls);
-    run_signaller(args, queue);
+        log_rooted_call(call, earlier_calls);
+    run_signal_warp(args, queue);
     if (is_direct)
         direct_warp(call).finish(earlier_calls);
     if (thread_in_warp() == 0)
-        call.home.workers[blockIdx.x].calls = earlier_calls + 1;
+        call.state.workers[blockIdx.x].calls = earlier_calls + 1;
 }
 
 } // namespace
@@ -102,4 +102,4 @@ struct extent_list {
 PIPELINE_KERNEL(32)
 PIPELINE_KERNEL(1920)
 
-static_assert(FEW_EXTENTS == 32 && MOST_EXTENTS == 1920, "the kernels' names give their sizes");
+static_assert(FEW_EXTENTS == 32 && MAX_EXTENTS == 1920, "the kernels' names give their sizes");

@@ -55,9 +55,9 @@ class queued_unit
             with_format(operands.type,
                         [&](auto format) { reduce_elements<decltype(format), 1, 1>(*this); });
         else if (whole.shape == move_shape::reduce_few)
-            fold<few_sources>(operands.vector_type);
+            reduce<few_sources>(operands.vector_type);
         else
-            fold<many_sources>(operands.vector_type);
+            reduce<many_sources>(operands.vector_type);
     }
 
   private:
@@ -72,7 +72,7 @@ class queued_unit
     }
 
     template <int Sources>
-    __device__ __forceinline__ void fold(uint32_t type) const
+    __device__ __forceinline__ void reduce(uint32_t type) const
     {
         reduce_vectors<Sources>(*this, [&](auto share, auto &result) {
             with_format(type, [&](auto format) {

@@ -1,32 +1,34 @@
 /* Runs a group's sends and receives. Half of each block sends while the other half receives, unless
  * the group has only one kind. A few small ones get a crew each instead, in a kernel that knows
  * nothing else. */
-#include "collectives/gpu/kernel/queues.cuh"
+#include "collectives/gpu/kernel/args.h"
+#include "collectives/gpu/queues.cuh"
 
 namespace
 {
 
-static_assert(TRANSFER_THREADS / 2 >= chorale::least_packet_crew &&
-              PACKET_CREW_THREADS >= chorale::least_packet_crew);
+static_assert(TRANSFER_THREADS / 2 >= chorale::min_packet_crew &&
+              PACKET_CREW_THREADS >= chorale::min_packet_crew);
 
 template <bool Sends>
 __device__ __forceinline__ void run_crew(const transfer_args &args, const transfer *list,
                                          queue_state *states, chorale_crew crew)
 {
-    queue_turns<Sends> turns(args, list, states);
+    queue_poller<Sends> poller(args, list, states);
     bool leads = chorale_crew_leads(crew);
-    for (patience waiting;;) {
-        turn_outcome outcome = turns.take(crew, [](uint32_t) {});
+    for (spin_timeout timeout;;) {
+        poll_outcome outcome = poller.poll(crew, [](uint32_t) {});
         if (outcome == ALL_DONE)
             return;
         if (outcome == TIMED_QUEUE_MOVED)
-            waiting = patience();
-        else if (chorale_crew_any(
-                     crew, leads && waiting.runs_out(args.home, [&] { return turns.describe(); })))
+            timeout = {};
+        else if (chorale_crew_any(crew, leads && timeout.should_abort(args.state, [&] {
+                     return poller.describe();
+                 })))
             break;
     }
     if (leads)
-        turns.give_up();
+        poller.give_up();
 }
 
 __device__ __forceinline__ void run(const transfer_args &args, const transfer *list,
@@ -34,7 +36,7 @@ __device__ __forceinline__ void run(const transfer_args &args, const transfer *l
 {
     for (uint32_t i = threadIdx.x; i < args.count; i += TRANSFER_THREADS)
         states[i] = {};
-    if (__syncthreads_or(load_worker_state(args.home).dead))
+    if (__syncthreads_or(load_worker_state(args.state).dead))
         return;
 
     uint32_t senders = args.send_count == args.count ? TRANSFER_THREADS
@@ -55,7 +57,7 @@ __device__ __forceinline__ void run_packet_crew(const transfer_args &args, const
     const chorale_tile tile =
         chorale_tile_cut(transfer.buffer, transfer.bytes, workers, blockIdx.x);
     ptx::need_now(static_cast<uint32_t>(link.inbox - link.outbox + tile.bytes));
-    bool is_dead = load_worker_state(args.home).dead;
+    bool is_dead = load_worker_state(args.state).dead;
     if (blockIdx.x >= workers)
         return;
     const transfer_work work = work_of(args);
@@ -68,10 +70,10 @@ __device__ __forceinline__ void run_packet_crew(const transfer_args &args, const
             report_if_mismatched(args, transfer);
         return stall_of(args, transfer, Sends);
     };
-    for (patience waiting;
+    for (spin_timeout timeout;
          !(Sends ? packets.send(crew, tile, is_dead) : packets.receive(crew, tile, is_dead));)
         if (chorale_crew_any(crew, is_dead || (chorale_crew_leads(crew) &&
-                                               waiting.runs_out(args.home, describe))))
+                                               timeout.should_abort(args.state, describe))))
             return;
 }
 

@@ -10,6 +10,7 @@
 #include "crew.h"
 #include "detail/command.h"
 #include "detail/lane.h"
+#include "detail/spin_timer.cuh"
 
 namespace chorale
 {
@@ -19,23 +20,23 @@ using channel = chorale_channel_handle;
 namespace detail
 {
 
-constexpr size_t most_bytes_at_once = size_t{1} << 30, least_queue_bytes = 64 * 1024;
+constexpr size_t max_copy_bytes = size_t{1} << 30, min_queue_bytes = 64 * 1024;
 
 /* Asked after each poll that fails. It tells the host whom a long wait is for, and if a wait for
  * the peer's stores can no longer be met. */
-class channel_patience
+class spin_timeout
 {
   public:
-    __device__ __forceinline__ bool runs_out(const channel &on, int peer, bool awaits_store = true)
+    __device__ __forceinline__ bool should_abort(const channel &on, int peer,
+                                                 bool awaits_store = true)
     {
         constexpr uint64_t millisecond = 1000000;
-        if (++polls % 1024)
+        if (!timer.count_poll())
             return false;
-        uint64_t now = ptx::clock_ns();
-        since_ns = since_ns ? since_ns : now;
+        uint64_t waited_ns = timer.waited_ns();
         chorale_hub_status *status = on.hub->status;
-        if (peer != on.rank && now - since_ns > 10 * millisecond)
-            chorale_semaphore_set(&status->stall, (now - since_ns) / millisecond << 32 | peer);
+        if (peer != on.rank && waited_ns > 10 * millisecond)
+            chorale_semaphore_set(&status->stall, waited_ns / millisecond << 32 | peer);
         auto *state = reinterpret_cast<uint64_t *>(on.spare[0]);
         if (peer_has_closed)
             chorale_semaphore_set(state, CHORALE_PEER_AWAITED);
@@ -46,8 +47,7 @@ class channel_patience
 
   private:
     bool peer_has_closed = false;
-    uint32_t polls = 0;
-    uint64_t since_ns = 0;
+    spin_timer timer;
 };
 
 /* For one thread. */
@@ -55,29 +55,29 @@ template <typename Poll>
 __device__ __forceinline__ bool await(const channel &on, int peer, Poll poll,
                                       bool awaits_store = true)
 {
-    for (channel_patience patience; !poll();)
-        if (patience.runs_out(on, peer, awaits_store))
+    for (spin_timeout timeout; !poll();)
+        if (timeout.should_abort(on, peer, awaits_store))
             return false;
     return true;
 }
 
 /* A barrier that returns whether no member has given up. */
-__device__ __forceinline__ bool all_are_well(chorale_crew crew, bool is_well)
+__device__ __forceinline__ bool all_ok(chorale_crew crew, bool ok)
 {
-    return !chorale_crew_any(crew, !is_well);
+    return !chorale_crew_any(crew, !ok);
 }
 
 /* Returns its ticket. */
-static __device__ __noinline__ uint64_t push(const chorale_hub *hub, chorale_command order)
+static __device__ __noinline__ uint64_t push(const chorale_hub *hub, chorale_command command)
 {
     chorale_notice notice;
-    memcpy(&notice, &order, sizeof notice);
+    memcpy(&notice, &command, sizeof notice);
     return chorale_fifo_push(&hub->fifo, notice);
 }
 
-__device__ __forceinline__ uint64_t order(const channel &on, chorale_command_kind kind,
-                                          uint64_t operand = 0, size_t offset = 0, size_t bytes = 0,
-                                          uint32_t queue = 0)
+__device__ __forceinline__ uint64_t push_command(const channel &on, chorale_command_kind kind,
+                                                 uint64_t operand = 0, size_t offset = 0,
+                                                 size_t bytes = 0, uint32_t queue = 0)
 {
     uint32_t route = static_cast<uint32_t>(kind) << CHORALE_ROUTE_KIND_SHIFT |
                      queue << CHORALE_ROUTE_QUEUE_SHIFT | on.index;
@@ -90,17 +90,18 @@ __device__ __forceinline__ bool fits(const channel &on, size_t offset, size_t by
 }
 
 /* Has the host describe a mistake, and waits until that has failed the communicator. */
-static __device__ __noinline__ bool refuse(chorale_crew crew, channel on, chorale_command_kind kind,
-                                           uint64_t operand, size_t offset)
+static __device__ __noinline__ bool report_error(chorale_crew crew, channel on,
+                                                 chorale_command_kind kind, uint64_t operand,
+                                                 size_t offset)
 {
     if (chorale_crew_leads(crew)) {
-        order(on, kind, operand, offset);
+        push_command(on, kind, operand, offset);
         await(on, on.rank, [] { return false; });
     }
-    return all_are_well(crew, false);
+    return all_ok(crew, false);
 }
 
-__device__ __forceinline__ size_t least(size_t a, size_t b)
+__device__ __forceinline__ size_t smaller(size_t a, size_t b)
 {
     return a < b ? a : b;
 }
@@ -112,8 +113,8 @@ static __device__ __noinline__ void copy(chorale_crew crew, char *to, const char
     for (size_t span; bytes; to += span, from += span, bytes -= span) {
         size_t head = -low_bits(to) % vector_bytes;
         span = head || bytes < vector_bytes
-                   ? least(bytes, head ? head : bytes)
-                   : least(bytes / vector_bytes * vector_bytes, most_bytes_at_once);
+                   ? smaller(bytes, head ? head : bytes)
+                   : smaller(bytes / vector_bytes * vector_bytes, max_copy_bytes);
         chorale_crew_copy(crew, {const_cast<char *>(from), true}, {to, true},
                           static_cast<uint32_t>(span));
     }
@@ -121,19 +122,21 @@ static __device__ __noinline__ void copy(chorale_crew crew, char *to, const char
 
 /* On copy engines, the first members each order a share on a queue of their own. The last share
  * has the remainder. */
-__device__ __forceinline__ void order_copy(chorale_crew crew, const channel &on,
-                                           chorale_command_kind kind, const void *buffer,
-                                           size_t offset, size_t bytes)
+__device__ __forceinline__ void push_copy(chorale_crew crew, const channel &on,
+                                          chorale_command_kind kind, const void *buffer,
+                                          size_t offset, size_t bytes)
 {
-    size_t queues = on.path == CHORALE_PATH_COPY_ENGINE ? least(crew.size, CHORALE_COPY_QUEUES) : 1;
-    size_t shares = bytes < least_queue_bytes ? 1 : least(bytes / least_queue_bytes, queues);
+    size_t queues =
+        on.path == CHORALE_PATH_COPY_ENGINE ? smaller(crew.size, CHORALE_COPY_QUEUES) : 1;
+    size_t shares = bytes < min_queue_bytes ? 1 : smaller(bytes / min_queue_bytes, queues);
     if (crew.member >= shares)
         return;
     size_t share = bytes / shares / CHORALE_LINE_BYTES * CHORALE_LINE_BYTES;
     size_t at = crew.member * share, end = crew.member + 1 == shares ? bytes : at + share;
-    for (; at < end; at += most_bytes_at_once)
-        order(on, kind, reinterpret_cast<uintptr_t>(buffer) + at, offset + at,
-              least(end - at, most_bytes_at_once), (on.index + crew.member) % CHORALE_COPY_QUEUES);
+    for (; at < end; at += max_copy_bytes)
+        push_command(on, kind, reinterpret_cast<uintptr_t>(buffer) + at, offset + at,
+                     smaller(end - at, max_copy_bytes),
+                     (on.index + crew.member) % CHORALE_COPY_QUEUES);
 }
 
 template <chorale_command_kind Kind>
@@ -142,9 +145,9 @@ __device__ __forceinline__ bool transfer(chorale_crew crew, const channel &on, c
 {
     chorale_crew_sync(crew);
     if (!fits(on, offset, bytes))
-        return refuse(crew, on, CHORALE_COMMAND_OUT_OF_RANGE, bytes, offset);
+        return report_error(crew, on, CHORALE_COMMAND_OUT_OF_RANGE, bytes, offset);
     if (on.path != CHORALE_PATH_MAPPED)
-        order_copy(crew, on, Kind, buffer, offset, bytes);
+        push_copy(crew, on, Kind, buffer, offset, bytes);
     else if (Kind == CHORALE_COMMAND_PUT)
         copy(crew, on.peer_memory + offset, buffer, bytes);
     else
@@ -159,7 +162,7 @@ __device__ __forceinline__ bool flush(const channel &on)
         chorale_semaphore_fence();
         return true;
     }
-    uint64_t ticket = order(on, CHORALE_COMMAND_FLUSH);
+    uint64_t ticket = push_command(on, CHORALE_COMMAND_FLUSH);
     const uint64_t *flushed = &on.hub->status->flushed[on.index];
     return await(
         on, on.peer, [=] { return chorale_semaphore_read(flushed) > ticket; }, false);
@@ -189,12 +192,12 @@ __device__ __forceinline__ bool signal(chorale_crew crew, const channel &to, siz
 {
     chorale_crew_sync(crew);
     if (!detail::fits(to, offset, sizeof value) || offset % sizeof value)
-        return detail::refuse(crew, to, CHORALE_COMMAND_SIGNAL, value, offset);
+        return detail::report_error(crew, to, CHORALE_COMMAND_SIGNAL, value, offset);
     if (chorale_crew_leads(crew) && to.path == CHORALE_PATH_MAPPED) {
         chorale_semaphore_fence();
         chorale_semaphore_set(reinterpret_cast<uint64_t *>(to.peer_memory + offset), value);
     } else if (chorale_crew_leads(crew)) {
-        detail::order(to, CHORALE_COMMAND_SIGNAL, value, offset);
+        detail::push_command(to, CHORALE_COMMAND_SIGNAL, value, offset);
     }
     return true;
 }
@@ -215,19 +218,19 @@ __device__ __forceinline__ uint64_t poll(const channel &from, size_t offset)
 __device__ __forceinline__ bool wait(chorale_crew crew, const channel &from, size_t offset,
                                      uint64_t value)
 {
-    return detail::all_are_well(
-        crew, !chorale_crew_leads(crew) ||
-                  detail::await(from, from.peer, [&] { return poll(from, offset) >= value; }));
+    return detail::all_ok(crew, !chorale_crew_leads(crew) || detail::await(from, from.peer, [&] {
+                              return poll(from, offset) >= value;
+                          }));
 }
 
 /* Flushes several channels side by side. */
 __device__ __forceinline__ bool quiet(chorale_crew crew, const channel *channels, uint32_t count)
 {
     chorale_crew_sync(crew);
-    bool is_well = true;
-    for (uint32_t i = crew.member; i < count && is_well; i += crew.size)
-        is_well = detail::flush(channels[i]);
-    return detail::all_are_well(crew, is_well);
+    bool ok = true;
+    for (uint32_t i = crew.member; i < count && ok; i += crew.size)
+        ok = detail::flush(channels[i]);
+    return detail::all_ok(crew, ok);
 }
 
 __device__ __forceinline__ bool flush(chorale_crew crew, const channel &on)

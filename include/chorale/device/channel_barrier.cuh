@@ -14,16 +14,16 @@ __device__ __forceinline__ bool grid_barrier(const channel &any, uint64_t *arriv
 {
     chorale_crew block = this_block();
     chorale_crew_sync(block);
-    bool is_well = true;
+    bool ok = true;
     if (chorale_crew_leads(block)) {
         uint64_t blocks = uint64_t{gridDim.x} * gridDim.y * gridDim.z;
         chorale_semaphore_fence();
         uint64_t before = atomicAdd(reinterpret_cast<unsigned long long *>(arrivals), 1);
-        is_well = detail::await(any, any.rank, [=] {
+        ok = detail::await(any, any.rank, [=] {
             return chorale_semaphore_read(arrivals) / blocks > before / blocks;
         });
     }
-    return detail::all_are_well(block, is_well);
+    return detail::all_ok(block, ok);
 }
 
 /* Meets one crew of each peer, and so also completes what they have put on these channels, which go
@@ -33,13 +33,12 @@ __device__ __forceinline__ bool rank_barrier(chorale_crew crew, const channel *c
                                              uint32_t count, size_t offset, uint64_t value)
 {
     chorale_crew_sync(crew);
-    bool is_well = true;
-    for (uint32_t i = crew.member; i < count && is_well; i += crew.size)
-        is_well =
-            signal(this_thread(), channels[i], offset + channels[i].rank * sizeof value, value);
-    for (uint32_t i = crew.member; i < count && is_well; i += crew.size)
-        is_well = wait(this_thread(), channels[i], offset + channels[i].peer * sizeof value, value);
-    return detail::all_are_well(crew, is_well);
+    bool ok = true;
+    for (uint32_t i = crew.member; i < count && ok; i += crew.size)
+        ok = signal(this_thread(), channels[i], offset + channels[i].rank * sizeof value, value);
+    for (uint32_t i = crew.member; i < count && ok; i += crew.size)
+        ok = wait(this_thread(), channels[i], offset + channels[i].peer * sizeof value, value);
+    return detail::all_ok(crew, ok);
 }
 
 } // namespace chorale

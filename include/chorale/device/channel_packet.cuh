@@ -34,7 +34,7 @@ struct packet<8> {
         return {chorale_packet_make({value, 0}, flag).x};
     }
     __device__ __forceinline__ packet peek() const { return {ptx::load_relaxed(&bits)}; }
-    __device__ __forceinline__ uint32_t lateness(uint32_t flag) const
+    __device__ __forceinline__ uint32_t flag_diff(uint32_t flag) const
     {
         return static_cast<uint32_t>(bits >> 32) ^ flag;
     }
@@ -51,9 +51,9 @@ struct packet<16> {
         return {chorale_packet_make(value, flag)};
     }
     __device__ __forceinline__ packet peek() const { return {chorale_packet_peek(&bits)}; }
-    __device__ __forceinline__ uint32_t lateness(uint32_t flag) const
+    __device__ __forceinline__ uint32_t flag_diff(uint32_t flag) const
     {
-        return chorale_packet_lateness(bits, flag);
+        return chorale_packet_flag_diff(bits, flag);
     }
     __device__ __forceinline__ payload value() const { return chorale_packet_payload(bits); }
 };
@@ -72,11 +72,11 @@ static __device__ __noinline__ bool send_unpacked(chorale_crew crew, const chann
     size_t start = offset + packet_head_bytes;
     return fits(to, start, 2 * bytes)
                ? put_signal(crew, to, start, source, bytes, offset, flag)
-               : refuse(crew, to, CHORALE_COMMAND_OUT_OF_RANGE, 2 * bytes, start);
+               : report_error(crew, to, CHORALE_COMMAND_OUT_OF_RANGE, 2 * bytes, start);
 }
 
 /* `chosen` has a bit for each channel. */
-template <int Bytes, int Most>
+template <int Bytes, int MaxChannels>
 __device__ __forceinline__ bool send_packets(chorale_crew crew, const channel *to, uint32_t chosen,
                                              size_t offset, const void *source, size_t bytes,
                                              uint32_t flag)
@@ -84,7 +84,7 @@ __device__ __forceinline__ bool send_packets(chorale_crew crew, const channel *t
     size_t start = offset + packet_head_bytes;
     uint32_t mapped = 0;
 #pragma unroll
-    for (int i = 0; i < Most; i++)
+    for (int i = 0; i < MaxChannels; i++)
         mapped |= uint32_t{chosen >> i & 1 && to[i].path == CHORALE_PATH_MAPPED &&
                            fits(to[i], start, 2 * bytes)}
                   << i;
@@ -94,7 +94,7 @@ __device__ __forceinline__ bool send_packets(chorale_crew crew, const channel *t
         auto made = packet<Bytes>::make(
             static_cast<const typename packet<Bytes>::payload *>(source)[index], flag);
 #pragma unroll
-        for (int i = 0; i < Most; i++)
+        for (int i = 0; i < MaxChannels; i++)
             if (mapped >> i & 1)
                 ptx::store_relaxed(&packets_in<Bytes>(to[i].peer_memory, offset)[index].bits,
                                    made.bits);
@@ -106,13 +106,13 @@ __device__ __forceinline__ bool send_packets(chorale_crew crew, const channel *t
 }
 
 /* A bit for each channel that leads to another rank. */
-template <int Most>
+template <int MaxChannels>
 __device__ __forceinline__ uint32_t others(const channel *channels, int count)
 {
-    static_assert(Most <= 32);
+    static_assert(MaxChannels <= 32);
     uint32_t bits = 0;
 #pragma unroll
-    for (int i = 0; i < Most; i++)
+    for (int i = 0; i < MaxChannels; i++)
         bits |= uint32_t{i < count && channels[i].peer != channels[i].rank} << i;
     return bits;
 }
@@ -135,13 +135,13 @@ __device__ __forceinline__ bool send_packets(chorale_crew crew, const channel &t
 }
 
 /* The same to each of `count` channels that leads to another rank. `count` is at most `Most`. */
-template <int Bytes, int Most>
+template <int Bytes, int MaxChannels>
 __device__ __forceinline__ bool send_packets_to_all(chorale_crew crew, const channel *to, int count,
                                                     size_t offset, const void *source, size_t bytes,
                                                     uint32_t flag)
 {
-    return detail::send_packets<Bytes, Most>(crew, to, detail::others<Most>(to, count), offset,
-                                             source, bytes, flag);
+    return detail::send_packets<Bytes, MaxChannels>(
+        crew, to, detail::others<MaxChannels>(to, count), offset, source, bytes, flag);
 }
 
 /* For one thread: waits for the `index`-th packet of a message, which has a uint32_t or a uint2. */
@@ -156,7 +156,7 @@ __device__ __forceinline__ bool read_packet(const channel &from, size_t offset, 
         return detail::await(from, from.peer, [&] {
             packet seen = detail::packets_in<Bytes>(from.memory, offset)[index].peek();
             value = seen.value();
-            return !seen.lateness(flag);
+            return !seen.flag_diff(flag);
         });
     bool has_arrived = detail::await(from, from.peer, [&] { return poll(from, offset) == flag; });
     value = reinterpret_cast<const typename packet::payload *>(start)[index];
@@ -166,46 +166,46 @@ __device__ __forceinline__ bool read_packet(const channel &from, size_t offset, 
 /* The same from each of `count` channels that leads to another rank. It polls them all at once,
  * which saves a trip to memory for each. `offset_of(i)` gives the area for channel i. The other
  * values stay as they are. */
-template <int Bytes, int Most, typename OffsetOf>
+template <int Bytes, int MaxChannels, typename OffsetOf>
 __device__ __forceinline__ bool
 read_packet_from_all(const channel *from, int count, OffsetOf offset_of, size_t index,
-                     uint32_t flag, typename detail::packet<Bytes>::payload (&values)[Most])
+                     uint32_t flag, typename detail::packet<Bytes>::payload (&values)[MaxChannels])
 {
-    constexpr int eager_polls = 1024;
-    const uint32_t heard = detail::others<Most>(from, count);
-    const detail::packet<Bytes> *places[Most];
-    detail::packet<Bytes> seen[Most];
+    constexpr int fast_polls = 1024;
+    const uint32_t peers = detail::others<MaxChannels>(from, count);
+    const detail::packet<Bytes> *places[MaxChannels];
+    detail::packet<Bytes> seen[MaxChannels];
     bool all_mapped = true;
 #pragma unroll
-    for (int i = 0; i < Most; i++) {
-        places[i] = heard >> i & 1 ? detail::packets_in<Bytes>(from[i].memory, offset_of(i)) + index
+    for (int i = 0; i < MaxChannels; i++) {
+        places[i] = peers >> i & 1 ? detail::packets_in<Bytes>(from[i].memory, offset_of(i)) + index
                                    : nullptr;
         seen[i] = detail::packet<Bytes>::make(values[i], flag);
-        all_mapped &= !(heard >> i & 1) || from[i].path == CHORALE_PATH_MAPPED;
+        all_mapped &= !(peers >> i & 1) || from[i].path == CHORALE_PATH_MAPPED;
     }
 #pragma unroll 1
-    for (int polls = 0; all_mapped && polls < eager_polls; polls++) {
+    for (int polls = 0; all_mapped && polls < fast_polls; polls++) {
 #pragma unroll
-        for (int i = 0; i < Most; i++)
-            if (heard >> i & 1)
+        for (int i = 0; i < MaxChannels; i++)
+            if (peers >> i & 1)
                 seen[i] = places[i]->peek();
-        uint32_t lateness = 0;
+        uint32_t flag_diff = 0;
 #pragma unroll
-        for (int i = 0; i < Most; i++)
-            lateness |= seen[i].lateness(flag);
-        if (lateness)
+        for (int i = 0; i < MaxChannels; i++)
+            flag_diff |= seen[i].flag_diff(flag);
+        if (flag_diff)
             continue;
 #pragma unroll
-        for (int i = 0; i < Most; i++)
+        for (int i = 0; i < MaxChannels; i++)
             values[i] = seen[i].value();
         return true;
     }
-    bool is_well = true;
+    bool ok = true;
 #pragma unroll
-    for (int i = 0; i < Most; i++)
-        if (heard >> i & 1 && is_well)
-            is_well = read_packet<Bytes>(from[i], offset_of(i), index, flag, values[i]);
-    return is_well;
+    for (int i = 0; i < MaxChannels; i++)
+        if (peers >> i & 1 && ok)
+            ok = read_packet<Bytes>(from[i], offset_of(i), index, flag, values[i]);
+    return ok;
 }
 
 template <int Bytes>
@@ -213,14 +213,14 @@ __device__ __forceinline__ bool recv_packets(chorale_crew crew, const channel &f
                                              size_t offset, size_t bytes, uint32_t flag)
 {
     auto *values = static_cast<typename detail::packet<Bytes>::payload *>(target);
-    bool is_well = true;
+    bool ok = true;
     chorale_crew_sync(crew);
-    for (size_t i = crew.member; i < 2 * bytes / Bytes && is_well; i += crew.size) {
+    for (size_t i = crew.member; i < 2 * bytes / Bytes && ok; i += crew.size) {
         typename detail::packet<Bytes>::payload value;
-        if ((is_well = read_packet<Bytes>(from, offset, i, flag, value)))
+        if ((ok = read_packet<Bytes>(from, offset, i, flag, value)))
             values[i] = value;
     }
-    return detail::all_are_well(crew, is_well);
+    return detail::all_ok(crew, ok);
 }
 
 } // namespace chorale

@@ -42,8 +42,8 @@ struct chorale_zero_copy_range {
 struct chorale_host_sink {
     void (*post)(void *transport, const struct chorale_notice *notice);
     void *transport;
-    void (*add_zero_copy_range)(
-        void *transport, const struct chorale_zero_copy_range *zero_copy_range); /* may be NULL */
+    void (*add_zero_copy_range)(void *transport,
+                                const struct chorale_zero_copy_range *range); /* may be NULL */
 };
 
 #ifdef __CUDACC__
@@ -68,7 +68,7 @@ CHORALE_INLINE uint64_t chorale_fifo_push(const chorale_fifo *fifo, struct chora
     return ticket;
 }
 
-static __device__ __noinline__ void chorale_outlet_post(const chorale_notice_sink *fifo,
+static __device__ __noinline__ void chorale_notice_post(const chorale_notice_sink *fifo,
                                                         struct chorale_notice notice)
 {
     chorale_fifo_push(fifo, notice);
@@ -76,10 +76,10 @@ static __device__ __noinline__ void chorale_outlet_post(const chorale_notice_sin
 #else
 typedef struct chorale_host_sink chorale_notice_sink;
 
-static inline void chorale_outlet_post(const chorale_notice_sink *host_sink,
+static inline void chorale_notice_post(const chorale_notice_sink *sink,
                                        struct chorale_notice notice)
 {
-    host_sink->post(host_sink->transport, &notice);
+    sink->post(sink->transport, &notice);
 }
 #endif
 
@@ -90,7 +90,7 @@ CHORALE_INLINE void chorale_notice_send(const chorale_notice_sink *sink,
     if (notice.posted_to == CHORALE_MAPPED)
         chorale_semaphore_set(notice.semaphore, notice.value);
     else
-        chorale_outlet_post(sink, notice);
+        chorale_notice_post(sink, notice);
 }
 
 #endif

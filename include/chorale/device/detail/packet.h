@@ -73,7 +73,7 @@ CHORALE_INLINE chorale_packet_pair chorale_packet_peek(const chorale_packet_pair
 }
 
 /* 0 once it has arrived. Those of many pairs can be joined by `|`. */
-CHORALE_INLINE uint32_t chorale_packet_lateness(chorale_packet_pair pair, uint32_t flag)
+CHORALE_INLINE uint32_t chorale_packet_flag_diff(chorale_packet_pair pair, uint32_t flag)
 {
     return (static_cast<uint32_t>(pair.x >> 32) ^ flag) |
            (static_cast<uint32_t>(pair.y >> 32) ^ flag);
@@ -81,7 +81,7 @@ CHORALE_INLINE uint32_t chorale_packet_lateness(chorale_packet_pair pair, uint32
 
 CHORALE_INLINE bool chorale_packet_has_arrived(chorale_packet_pair pair, uint32_t flag)
 {
-    return !chorale_packet_lateness(pair, flag);
+    return !chorale_packet_flag_diff(pair, flag);
 }
 
 CHORALE_INLINE uint2 chorale_packet_payload(chorale_packet_pair pair)

@@ -19,7 +19,7 @@
 namespace chorale
 {
 
-constexpr uint32_t least_packet_crew = 256;
+constexpr uint32_t min_packet_crew = 256;
 
 struct packet_box {
     uint64_t offset; /* in both inboxes */
@@ -50,13 +50,13 @@ class packet_tile
     {
         uint2 values[units];
         load_units(
-            bits_of(tile), [&](int i) { return node_rank_of(crew, tile, i); }, values);
+            bits_of(tile), [&](int i) { return place_of(crew, tile, i); }, values);
         uint64_t slot_free = chorale_semaphore_read(&lane.near->slot_free); /* T1 */
         if (chorale_crew_any(crew, vetoes || lane.piece - slot_free >= box.depth))
             return false;
 #pragma unroll
         for (int i = 0; i < units; i++)
-            ptx::store_relaxed_if(node_rank_of(crew, tile, i).exists(), pair_of(crew, i),
+            ptx::store_relaxed_if(place_of(crew, tile, i).exists(), pair_of(crew, i),
                                   chorale_packet_make(values[i], flag()));
         if (chorale_crew_leads(crew)) {
             chorale_packet_send(half, head, flag());
@@ -75,19 +75,19 @@ class packet_tile
 #pragma unroll
         for (int i = 0; i < units; i++) {
             pairs[i] = expected;
-            ptx::load_relaxed_if(node_rank_of(crew, tile, i).exists(), pair_of(crew, i), pairs[i]);
+            ptx::load_relaxed_if(place_of(crew, tile, i).exists(), pair_of(crew, i), pairs[i]);
         }
-        uint32_t lateness = their_head.x != expected.x || their_head.y != expected.y;
+        uint32_t flag_diff = their_head.x != expected.x || their_head.y != expected.y;
         uint2 values[units];
 #pragma unroll
         for (int i = 0; i < units; i++) {
-            lateness |= chorale_packet_lateness(pairs[i], flag());
+            flag_diff |= chorale_packet_flag_diff(pairs[i], flag());
             values[i] = chorale_packet_payload(pairs[i]);
         }
-        if (chorale_crew_any(crew, vetoes || lateness))
+        if (chorale_crew_any(crew, vetoes || flag_diff))
             return false;
         store_units(
-            bits_of(tile), [&](int i) { return node_rank_of(crew, tile, i); }, values);
+            bits_of(tile), [&](int i) { return place_of(crew, tile, i); }, values);
         if (chorale_packet_scrub_is_due(number(), box.depth)) {
             chorale_packet_scrub(half, half_bytes(), crew.member, crew.size);
             chorale_crew_sync(crew);
@@ -110,7 +110,7 @@ class packet_tile
     }
 
   private:
-    static constexpr int units = CHORALE_PACKET_TILE_BYTES / unit_bytes / least_packet_crew;
+    static constexpr int units = CHORALE_PACKET_TILE_BYTES / unit_bytes / min_packet_crew;
 
     chorale_lane lane;
     const packet_box box;
@@ -137,8 +137,8 @@ class packet_tile
         return half + CHORALE_PACKET_HEAD_PAIRS + crew.member + unit * crew.size;
     }
 
-    static __device__ __forceinline__ unit_place node_rank_of(chorale_crew crew,
-                                                              const chorale_tile &tile, int unit)
+    static __device__ __forceinline__ unit_place place_of(chorale_crew crew,
+                                                          const chorale_tile &tile, int unit)
     {
         return {tile.buffer + tile.offset, static_cast<uint32_t>(tile.bytes),
                 (crew.member + unit * crew.size) * unit_bytes};

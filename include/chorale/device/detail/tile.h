@@ -21,7 +21,7 @@ struct chorale_tile {
 };
 
 /* How much of a lent tile a receiver copies before it looks to its other peers. */
-#define CHORALE_LOAN_PIECE_BYTES (256 * 1024)
+#define CHORALE_EXPOSED_PIECE_BYTES (256 * 1024)
 
 enum chorale_tile_state {
     CHORALE_TILE_BLOCKED, /* nothing moved */
@@ -38,9 +38,9 @@ CHORALE_INLINE uint64_t chorale_tile_stride(uint64_t bytes, uint32_t workers)
 }
 
 /* How many of the `most` bytes from `start` on lie below `end`. */
-CHORALE_INLINE uint64_t chorale_bytes_within(uint64_t start, uint64_t most, uint64_t end)
+CHORALE_INLINE uint64_t chorale_bytes_within(uint64_t start, uint64_t max_bytes, uint64_t end)
 {
-    return start >= end ? 0 : end - start < most ? end - start : most;
+    return start >= end ? 0 : end - start < max_bytes ? end - start : max_bytes;
 }
 
 CHORALE_INLINE struct chorale_tile chorale_tile_cut(void *buffer, uint64_t bytes, uint32_t workers,
@@ -76,9 +76,9 @@ CHORALE_INLINE void chorale_tile_pass_piece(struct chorale_crew crew,
  * Credits make that safe, with no word to the other end. A sender diverts a piece that has another
  * one lap behind it, since that cannot go until the first has arrived. A receiver diverts that
  * later piece, since it cannot come before R2. */
-CHORALE_INLINE bool chorale_tile_divert(const chorale_notice_sink *sink,
-                                        const struct chorale_lane *lane,
-                                        const struct chorale_tile *tile, uint64_t start)
+CHORALE_INLINE bool chorale_tile_try_zero_copy(const chorale_notice_sink *sink,
+                                               const struct chorale_lane *lane,
+                                               const struct chorale_tile *tile, uint64_t start)
 {
 #ifdef __CUDACC__
     return false;
@@ -86,13 +86,13 @@ CHORALE_INLINE bool chorale_tile_divert(const chorale_notice_sink *sink,
     if (lane->posted_to == CHORALE_MAPPED || !sink->add_zero_copy_range)
         return false;
     uint64_t lap = (uint64_t)lane->depth * lane->slot_bytes, at = start + (lane->sends ? 0 : lap);
-    bool is_followed = start + lap < tile->bytes;
-    struct chorale_zero_copy_range zero_copy_range = {
-        chorale_lane_slot(lane), tile->buffer + tile->offset + (is_followed ? at : 0),
+    bool has_next_lap = start + lap < tile->bytes;
+    struct chorale_zero_copy_range range = {
+        chorale_lane_slot(lane), tile->buffer + tile->offset + (has_next_lap ? at : 0),
         (uint32_t)chorale_bytes_within(at, lane->slot_bytes, tile->bytes), lane->posted_to};
-    if (is_followed)
-        sink->add_zero_copy_range(sink->transport, &zero_copy_range);
-    return lane->sends ? is_followed : start >= lap;
+    if (has_next_lap)
+        sink->add_zero_copy_range(sink->transport, &range);
+    return lane->sends ? has_next_lap : start >= lap;
 #endif
 }
 
@@ -101,7 +101,8 @@ CHORALE_INLINE bool chorale_tile_may_move(struct chorale_crew crew, struct chora
     return chorale_crew_any(crew, chorale_crew_leads(crew) && chorale_lane_ready(lane));
 }
 
-CHORALE_INLINE bool chorale_tile_is_still_lent(struct chorale_crew crew, struct chorale_lane *lane)
+CHORALE_INLINE bool chorale_tile_is_still_exposed(struct chorale_crew crew,
+                                                  struct chorale_lane *lane)
 {
     chorale_crew_sync(crew);
     if (chorale_crew_leads(crew))
@@ -114,10 +115,10 @@ CHORALE_INLINE bool chorale_tile_move_piece(struct chorale_crew crew,
                                             const chorale_notice_sink *sink,
                                             struct chorale_lane *lane, struct chorale_tile *tile)
 {
-    uint32_t piece_bytes = tile->is_lent ? CHORALE_LOAN_PIECE_BYTES : lane->slot_bytes;
+    uint32_t piece_bytes = tile->is_lent ? CHORALE_EXPOSED_PIECE_BYTES : lane->slot_bytes;
     uint64_t start = tile->pieces_moved++ * piece_bytes;
     uint32_t bytes = (uint32_t)chorale_bytes_within(start, piece_bytes, tile->bytes);
-    if (bytes && !chorale_tile_divert(sink, lane, tile, start)) {
+    if (bytes && !chorale_tile_try_zero_copy(sink, lane, tile, start)) {
         struct chorale_end near = {tile->buffer + tile->offset + start, false};
         struct chorale_end far = {chorale_lane_slot(lane), !tile->is_lent};
         if (tile->is_lent)
@@ -125,7 +126,7 @@ CHORALE_INLINE bool chorale_tile_move_piece(struct chorale_crew crew,
         chorale_crew_copy(crew, lane->sends ? near : far, lane->sends ? far : near, bytes);
     }
     bool is_last = start + bytes == tile->bytes;
-    if (is_last && tile->is_lent && !chorale_tile_is_still_lent(crew, lane)) {
+    if (is_last && tile->is_lent && !chorale_tile_is_still_exposed(crew, lane)) {
         tile->pieces_moved--;
         return false;
     }

@@ -40,33 +40,32 @@ __device__ __forceinline__ void with_unit_grain(uint32_t bits, Body body)
 
 /* Calls `body` with the index, the share and the place of each of `N` units. */
 template <int N, typename PlaceOf, typename Body>
-__device__ __forceinline__ void each_unit(uint32_t bits, PlaceOf node_rank_of, Body body)
+__device__ __forceinline__ void each_unit(uint32_t bits, PlaceOf place_of, Body body)
 {
     with_unit_grain(bits, [&](auto grain) {
         constexpr int bytes = decltype(grain)::value;
 #pragma unroll
         for (int i = 0; i < N; i++) {
-            unit_place unit = node_rank_of(i);
+            unit_place unit = place_of(i);
             body(i, share<uint2, bytes>{0, bytes, static_cast<uint32_t>(unit.bytes)},
                  plain_place{unit.address, {}});
         }
     });
 }
 
-/* `node_rank_of(i)` gives the place of value i, which is zero if there is none. */
+/* `place_of(i)` gives the place of value i, which is zero if there is none. */
 template <int N, typename PlaceOf>
-__device__ __forceinline__ void load_units(uint32_t bits, PlaceOf node_rank_of, uint2 (&values)[N])
+__device__ __forceinline__ void load_units(uint32_t bits, PlaceOf place_of, uint2 (&values)[N])
 {
-    each_unit<N>(bits, node_rank_of,
+    each_unit<N>(bits, place_of,
                  [&](int i, auto share, auto from) { share.load(from, values[i]); });
 }
 
 template <int N, typename PlaceOf>
-__device__ __forceinline__ void store_units(uint32_t bits, PlaceOf node_rank_of,
+__device__ __forceinline__ void store_units(uint32_t bits, PlaceOf place_of,
                                             const uint2 (&values)[N])
 {
-    each_unit<N>(bits, node_rank_of,
-                 [&](int i, auto share, auto to) { share.store(to, values[i]); });
+    each_unit<N>(bits, place_of, [&](int i, auto share, auto to) { share.store(to, values[i]); });
 }
 
 } // namespace chorale

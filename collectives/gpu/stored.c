@@ -1,4 +1,4 @@
-#include "collectives/gpu/kernel/stored.h"
+#include "collectives/gpu/stored.h"
 
 #include <string.h>
 

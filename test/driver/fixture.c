@@ -1,4 +1,4 @@
-#include "test/driver/nvls_rig.h"
+#include "test/driver/fixture.h"
 
 #include <dirent.h>
 #include <stdio.h>
@@ -7,10 +7,10 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-struct rig rig;
+struct fixture fixture;
 static int log_fd;
 
-void rig_open(void)
+void fixture_open(void)
 {
     char path[64];
     log_fd = memfd_create("log", MFD_CLOEXEC);
@@ -24,40 +24,40 @@ void rig_open(void)
     unsetenv("CUDA_VISIBLE_DEVICES");
 }
 
-void rig_begin_join(int size, const char *transports)
+void fixture_begin_join(int size, const char *transports)
 {
     chorale_id id;
     chorale_config config = CHORALE_CONFIG_INIT;
     config.transports = transports;
     config.nonblocking = true;
-    rig.size = size;
+    fixture.size = size;
     cr_assert_eq(ftruncate(log_fd, 0), 0);
     SUCCEEDS(chorale_id_create(&id));
     for (int rank = 0; rank < size; rank++) {
-        config.device = rig.shares_a_gpu ? 0 : rank;
-        if (rig.spans_nodes)
+        config.device = fixture.shares_a_gpu ? 0 : rank;
+        if (fixture.spans_nodes)
             setenv("CHORALE_NODE", rank ? "b" : "a", 1);
-        SUCCEEDS(chorale_comm_init_id(&id, rank, size, &config, &rig.comms[rank]));
+        SUCCEEDS(chorale_comm_init_id(&id, rank, size, &config, &fixture.comms[rank]));
     }
 }
 
-void rig_join(int size, const char *transports)
+void fixture_join(int size, const char *transports)
 {
-    rig_begin_join(size, transports);
+    fixture_begin_join(size, transports);
     for (int rank = 0; rank < size; rank++)
-        SUCCEEDS(chorale_comm_sync(rig.comms[rank]));
+        SUCCEEDS(chorale_comm_sync(fixture.comms[rank]));
 }
 
-void rig_expect_transport(const char *name)
+void fixture_expect_transport(const char *name)
 {
-    for (int rank = 0; rank < rig.size; rank++) {
+    for (int rank = 0; rank < fixture.size; rank++) {
         const char *used;
-        SUCCEEDS(chorale_comm_transport(rig.comms[rank], (rank + 1) % rig.size, &used));
-        cr_assert_str_eq(used, name, "rank %d uses %s; %s", rank, used, double_flaw());
+        SUCCEEDS(chorale_comm_transport(fixture.comms[rank], (rank + 1) % fixture.size, &used));
+        cr_assert_str_eq(used, name, "rank %d uses %s; %s", rank, used, mock_first_error());
     }
 }
 
-int rig_count_in_log(const char *words)
+int fixture_count_in_log(const char *words)
 {
     static char log[1 << 16];
     ssize_t bytes = pread(log_fd, log, sizeof log - 1, 0);
@@ -69,11 +69,12 @@ int rig_count_in_log(const char *words)
     return count;
 }
 
-void rig_expect_fallback(const char *transport, const char *words)
+void fixture_expect_fallback(const char *transport, const char *words)
 {
-    rig_expect_transport(transport);
-    cr_assert_eq(rig_count_in_log("not using nvls, because"), rig.size);
-    cr_assert_eq(rig_count_in_log(words), rig.size, "not every rank has logged \"%s\"", words);
+    fixture_expect_transport(transport);
+    cr_assert_eq(fixture_count_in_log("not using nvls, because"), fixture.size);
+    cr_assert_eq(fixture_count_in_log(words), fixture.size, "not every rank has logged \"%s\"",
+                 words);
 }
 
 /* The double's handles are descriptors. */
@@ -85,26 +86,26 @@ static int count_handles(void)
     for (const struct dirent *entry; (entry = readdir(folder));) {
         char target[64] = "";
         if (readlinkat(dirfd(folder), entry->d_name, target, sizeof target - 1) > 0)
-            count += strstr(target, "memfd:double") || strstr(target, "memfd:multicast");
+            count += strstr(target, "memfd:mock") || strstr(target, "memfd:multicast");
     }
     closedir(folder);
     return count;
 }
 
-void rig_destroy(void)
+void fixture_destroy(void)
 {
-    for (int rank = 0; rank < rig.size; rank++)
-        SUCCEEDS(chorale_comm_destroy(rig.comms[rank]));
-    cr_assert_str_empty(double_flaw());
-    cr_assert_eq(double_live_objects(), 0);
+    for (int rank = 0; rank < fixture.size; rank++)
+        SUCCEEDS(chorale_comm_destroy(fixture.comms[rank]));
+    cr_assert_str_empty(mock_first_error());
+    cr_assert_eq(mock_live_objects(), 0);
     cr_assert_eq(count_handles(), 0);
 }
 
-void rig_abort(void)
+void fixture_abort(void)
 {
-    for (int rank = 0; rank < rig.size; rank++)
-        SUCCEEDS(chorale_comm_abort(rig.comms[rank]));
-    cr_assert_eq(double_lasting_objects(), 0);
-    cr_assert_str_empty(double_flaw());
+    for (int rank = 0; rank < fixture.size; rank++)
+        SUCCEEDS(chorale_comm_abort(fixture.comms[rank]));
+    cr_assert_eq(mock_leaked_objects(), 0);
+    cr_assert_str_empty(mock_first_error());
     cr_assert_eq(count_handles(), 0);
 }

@@ -1,47 +1,46 @@
 /* The kernels of stored_args.h. A whole block sends and receives in turn. */
-#include "collectives/gpu/kernel/queues.cuh"
-#include "collectives/gpu/kernel/stored_args.h"
+#include "collectives/gpu/queues.cuh"
 
 namespace
 {
 
-constexpr uint32_t turns_per_look = 16;
+constexpr uint32_t polls_per_check = 16;
 
-__device__ __forceinline__ void ring(const stored_args &args, uint32_t rank)
+__device__ __forceinline__ void ring_doorbell(const stored_args &args, uint32_t rank)
 {
     chorale_semaphore_fence();
     *static_cast<volatile uint32_t *>(args.doorbells[rank]) = 1;
 }
 
 /* Once all blocks have finished, every launch rings for the next, so that no later wait blocks. */
-__device__ __forceinline__ void finish(const stored_args &args, stored_worker &kept)
+__device__ __forceinline__ void finish(const stored_args &args, stored_worker &saved)
 {
-    int is_first_time = !kept.has_finished;
-    kept.has_finished = true;
+    int is_first_time = !saved.has_finished;
+    saved.has_finished = true;
     if (atomicAdd(args.finished_workers, is_first_time) + is_first_time == gridDim.x)
-        ring(args, args.rank);
+        ring_doorbell(args, args.rank);
 }
 
 /* For one thread. Returns whether to give up. */
-__device__ __forceinline__ bool report_wait(const stored_args &args, stored_worker &kept,
+__device__ __forceinline__ bool report_wait(const stored_args &args, stored_worker &saved,
                                             stall blocked, uint64_t &longest_ns)
 {
-    uint64_t now_ns = ptx::clock_ns(), &since_ns = kept.blocked_since_ns[blocked.place];
+    uint64_t now_ns = ptx::clock_ns(), &since_ns = saved.blocked_since_ns[blocked.place];
     since_ns = since_ns ? since_ns : now_ns;
-    if (args.note && now_ns - since_ns >= longest_ns) {
+    if (args.yield && now_ns - since_ns >= longest_ns) {
         longest_ns = now_ns - since_ns;
-        *args.note = {longest_ns / 1000000 << 32 | blocked.peer, blocked.call};
+        *args.yield = {longest_ns / 1000000 << 32 | blocked.peer, blocked.call};
     }
-    const kernel_home &home = args.group.home;
-    return consult_host(home.watch, &home.workers[blockIdx.x], blocked, now_ns - since_ns);
+    const kernel_state &state = args.group.state;
+    return consult_host(state.status, &state.workers[blockIdx.x], blocked, now_ns - since_ns);
 }
 
 /* A stream that has been released may have computed its buffers from false pieces. */
 __device__ __forceinline__ bool must_skip(const stored_args &args)
 {
-    const kernel_home &home = args.group.home;
-    return read_worker_state(home).dead ||
-           (args.doorbells && chorale_semaphore_read(&home.watch->released));
+    const kernel_state &state = args.group.state;
+    return read_worker_state(state).dead ||
+           (args.doorbells && chorale_semaphore_read(&state.status->released));
 }
 
 } // namespace
@@ -64,12 +63,12 @@ extern "C" __global__ void __launch_bounds__(TRANSFER_THREADS, 1)
 {
     const chorale_crew crew = {threadIdx.x, blockDim.x, 0};
     const bool leads = chorale_crew_leads(crew);
-    stored_worker &kept = args.workers[blockIdx.x];
+    stored_worker &saved = args.workers[blockIdx.x];
     queue_state *states = args.states + size_t{blockIdx.x} * args.queue_count;
-    queue_turns<true> sends(args.group, args.list, states);
-    queue_turns<false> receives(args.group, args.list, states);
-    receives.timed = kept.timed[0];
-    sends.timed = kept.timed[1];
+    queue_poller<true> sends(args.group, args.list, states);
+    queue_poller<false> receives(args.group, args.list, states);
+    receives.timed = saved.timed[0];
+    sends.timed = saved.timed[1];
     if (chorale_crew_any(crew, leads && must_skip(args)))
         return;
 
@@ -77,37 +76,37 @@ extern "C" __global__ void __launch_bounds__(TRANSFER_THREADS, 1)
     auto on_move = [&](uint32_t peer) {
         has_moved = true;
         if (leads && args.doorbells && peer != args.rank)
-            ring(args, peer);
+            ring_doorbell(args, peer);
     };
-    for (uint32_t turns = 1;; turns++) {
-        turn_outcome sent = sends.take(crew, on_move), received = receives.take(crew, on_move);
+    for (uint32_t polls = 1;; polls++) {
+        poll_outcome sent = sends.poll(crew, on_move), received = receives.poll(crew, on_move);
         if (sent == ALL_DONE && received == ALL_DONE)
             break;
         if (leads && received != TIMED_QUEUE_BLOCKED)
-            kept.blocked_since_ns[0] = 0;
+            saved.blocked_since_ns[0] = 0;
         if (leads && sent != TIMED_QUEUE_BLOCKED)
-            kept.blocked_since_ns[1] = 0;
-        if (turns % turns_per_look)
+            saved.blocked_since_ns[1] = 0;
+        if (polls % polls_per_check)
             continue;
 
         bool gives_up = false;
         if (leads) {
             uint64_t longest_ns = 0;
-            kept.timed[0] = receives.timed;
-            kept.timed[1] = sends.timed;
+            saved.timed[0] = receives.timed;
+            saved.timed[1] = sends.timed;
             if (sent == TIMED_QUEUE_BLOCKED)
-                gives_up |= report_wait(args, kept, sends.describe(), longest_ns);
+                gives_up |= report_wait(args, saved, sends.describe(), longest_ns);
             if (received == TIMED_QUEUE_BLOCKED)
-                gives_up |= report_wait(args, kept, receives.describe(), longest_ns);
+                gives_up |= report_wait(args, saved, receives.describe(), longest_ns);
             if (gives_up)
                 sends.give_up();
         }
-        if (chorale_crew_any(crew, gives_up) || (args.note && !has_moved))
+        if (chorale_crew_any(crew, gives_up) || (args.yield && !has_moved))
             return;
         if (!has_moved)
             pause_briefly();
         has_moved = false;
     }
     if (leads && args.doorbells)
-        finish(args, kept);
+        finish(args, saved);
 }

@@ -8,7 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "test/driver/double.h"
+#include "test/driver/mock.h"
 
 #define PAGE_BYTES ((size_t)2 << 20)
 #define MAX_MAPPINGS 1024
@@ -54,7 +54,7 @@ static CUresult add(struct mapping mapping)
             abort();
     *place = mapping;
     pthread_mutex_unlock(&lock);
-    double_count(1);
+    mock_count(1);
     return CUDA_SUCCESS;
 }
 
@@ -62,14 +62,14 @@ static struct mapping take(CUdeviceptr base, const char *function)
 {
     struct mapping *found = find(base), taken = {0};
     if (!found || found->base != base) {
-        double_complain(function, "nothing starts there");
+        mock_error(function, "nothing starts there");
         return taken;
     }
     pthread_mutex_lock(&lock);
     taken = *found;
     found->origin = UNUSED;
     pthread_mutex_unlock(&lock);
-    double_count(-1);
+    mock_count(-1);
     return taken;
 }
 
@@ -84,33 +84,33 @@ static char *map_pages(size_t bytes, int protection, int fd)
 
 static bool is_reached(const struct mapping *mapping)
 {
-    CUcontext current = double_current();
+    CUcontext current = mock_current();
     return current && (mapping->readers >> current->ordinal & 1 ||
                        (mapping->origin == PLAIN && current->peers >> mapping->owner->ordinal & 1));
 }
 
-static atomic_int starved_ordinal = -1, supply_left;
+static atomic_int limited_ordinal = -1, allocations_left;
 
-void double_starve(int ordinal, int supply)
+void mock_limit_allocations(int ordinal, int allocations)
 {
-    supply_left = supply;
-    starved_ordinal = ordinal;
+    allocations_left = allocations;
+    limited_ordinal = ordinal;
 }
 
-static bool is_starved(void)
+static bool is_out_of_memory(void)
 {
-    return double_current()->ordinal == starved_ordinal && supply_left-- <= 0;
+    return mock_current()->ordinal == limited_ordinal && allocations_left-- <= 0;
 }
 
 static CUresult allocate(enum origin origin, size_t bytes, unsigned readers, CUdeviceptr *base)
 {
     NEED_CONTEXT();
-    if (is_starved())
+    if (is_out_of_memory())
         return CUDA_ERROR_OUT_OF_MEMORY;
     char *contents = map_pages(bytes, PROT_READ | PROT_WRITE, -1);
     *base = (CUdeviceptr)(origin == PLAIN ? map_pages(bytes, PROT_NONE, -1) : contents);
-    readers |= 1u << double_current()->ordinal;
-    return add((struct mapping){origin, *base, bytes, contents, double_current(), readers, -1});
+    readers |= 1u << mock_current()->ordinal;
+    return add((struct mapping){origin, *base, bytes, contents, mock_current(), readers, -1});
 }
 
 CUresult cuMemAlloc(CUdeviceptr *base, size_t bytes)
@@ -147,7 +147,7 @@ CUresult cuMemFreeHost(void *base)
 CUresult cuMemHostRegister(void *base, size_t bytes, unsigned flags)
 {
     NEED_CONTEXT();
-    CUcontext current = double_current();
+    CUcontext current = mock_current();
     return add((struct mapping){PINNED, (CUdeviceptr)base, bytes, base, current,
                                 1u << current->ordinal, -1});
 }
@@ -177,19 +177,19 @@ CUresult cuMemGetAllocationGranularity(size_t *bytes, const CUmemAllocationProp 
 CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t bytes,
                      const CUmemAllocationProp *properties, unsigned long long flags)
 {
-    CUcontext owner = double_context(properties->location.id);
-    if (!owner || owner != double_current())
-        return double_complain(__func__, "the memory is not on the current GPU");
-    if (is_starved())
+    CUcontext owner = mock_context(properties->location.id);
+    if (!owner || owner != mock_current())
+        return mock_error(__func__, "the memory is not on the current GPU");
+    if (is_out_of_memory())
         return CUDA_ERROR_OUT_OF_MEMORY;
-    int fd = memfd_create("double", MFD_CLOEXEC);
+    int fd = memfd_create("mock", MFD_CLOEXEC);
     *handle = (CUmemGenericAllocationHandle)fd;
-    return ftruncate(fd, (off_t)bytes + owner->card) ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_SUCCESS;
+    return ftruncate(fd, (off_t)bytes + owner->physical) ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_SUCCESS;
 }
 
 CUresult cuMemRelease(CUmemGenericAllocationHandle handle)
 {
-    return close((int)handle) ? double_complain(__func__, "no such handle") : CUDA_SUCCESS;
+    return close((int)handle) ? mock_error(__func__, "no such handle") : CUDA_SUCCESS;
 }
 
 CUresult cuMemExportToShareableHandle(void *fd, CUmemGenericAllocationHandle handle,
@@ -233,7 +233,7 @@ CUresult cuMemMap(CUdeviceptr base, size_t bytes, size_t offset,
 {
     NEED_CONTEXT();
     char *contents = map_pages(bytes, PROT_READ | PROT_WRITE, (int)handle);
-    return add((struct mapping){VMM, base, bytes, contents, double_current(), 0, dup((int)handle)});
+    return add((struct mapping){VMM, base, bytes, contents, mock_current(), 0, dup((int)handle)});
 }
 
 CUresult cuMemUnmap(CUdeviceptr base, size_t bytes)
@@ -247,11 +247,11 @@ CUresult cuMemUnmap(CUdeviceptr base, size_t bytes)
 CUresult cuMemSetAccess(CUdeviceptr base, size_t bytes, const CUmemAccessDesc *access, size_t count)
 {
     struct mapping *mapping = find(base);
-    CUcontext reader = double_context(access->location.id);
+    CUcontext reader = mock_context(access->location.id);
     struct stat status;
     if (!mapping || !reader || fstat(mapping->fd, &status))
-        return double_complain(__func__, "no such memory or GPU");
-    if ((size_t)status.st_size % PAGE_BYTES != (size_t)reader->card && !double_has_peer_access())
+        return mock_error(__func__, "no such memory or GPU");
+    if ((size_t)status.st_size % PAGE_BYTES != (size_t)reader->physical && !mock_has_peer_access())
         return CUDA_ERROR_INVALID_DEVICE;
     mapping->readers |= 1u << reader->ordinal;
     return CUDA_SUCCESS;
@@ -302,7 +302,7 @@ static char *contents_at(CUdeviceptr address)
 
 CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream)
 {
-    if (!double_current())
+    if (!mock_current())
         return CUDA_ERROR_INVALID_CONTEXT;
     memcpy(contents_at(to), contents_at(from), bytes);
     return CUDA_SUCCESS;
@@ -311,9 +311,9 @@ CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream 
 CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes, CUstream stream)
 {
     if (!find(to) || !is_reached(find(to)))
-        return double_complain(__func__, "the current GPU does not reach the memory");
+        return mock_error(__func__, "the current GPU does not reach the memory");
     memset(contents_at(to), value, bytes);
-    return double_check_stream(__func__, stream);
+    return mock_check_stream(__func__, stream);
 }
 
 static bool reaches_all(const char *words, size_t bytes)
@@ -326,7 +326,7 @@ static bool reaches_all(const char *words, size_t bytes)
     return true;
 }
 
-CUresult double_check_addresses(const void *arguments, size_t bytes)
+CUresult mock_check_addresses(const void *arguments, size_t bytes)
 {
     const size_t table_bytes = 4096; /* anything larger holds data */
     bool reached = reaches_all(arguments, bytes);
@@ -335,8 +335,7 @@ CUresult double_check_addresses(const void *arguments, size_t bytes)
         if (mapping && mapping->origin == PLAIN && mapping->bytes <= table_bytes)
             reached = reaches_all(mapping->contents, mapping->bytes);
     }
-    return reached ? CUDA_SUCCESS
-                   : double_complain("a kernel", "its GPU does not reach an address");
+    return reached ? CUDA_SUCCESS : mock_error("a kernel", "its GPU does not reach an address");
 }
 
 /* Plain allocations can be exported, but no other process can use them. There are no pools. */

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "collectives/gpu/kernel/args.h"
-#include "test/driver/double.h"
+#include "test/driver/mock.h"
 
 #define STACK_DEPTH 8
 
@@ -23,62 +23,62 @@ struct CUfunc_st {
     size_t argument_bytes;
 };
 
-static struct CUctx_st contexts[DOUBLE_GPUS];
+static struct CUctx_st contexts[MOCK_GPUS];
 static int visible;
 static atomic_int live_objects;
-static atomic_flag has_flaw = ATOMIC_FLAG_INIT;
-static char flaw[256];
+static atomic_flag has_error = ATOMIC_FLAG_INIT;
+static char first_error[256];
 
 static _Thread_local CUcontext stack[STACK_DEPTH];
 static _Thread_local int depth;
 
-const char *double_flaw(void)
+const char *mock_first_error(void)
 {
-    return flaw;
+    return first_error;
 }
 
-int double_launches(int ordinal)
+int mock_launches(int ordinal)
 {
     return contexts[ordinal].launches;
 }
 
-int double_lasting_objects(void)
+int mock_leaked_objects(void)
 {
-    for (int waits = 0; double_live_objects() && waits < 500; waits++)
+    for (int waits = 0; mock_live_objects() && waits < 500; waits++)
         usleep(10000);
-    return double_live_objects();
+    return mock_live_objects();
 }
 
-int double_live_objects(void)
+int mock_live_objects(void)
 {
     return live_objects;
 }
 
-void double_count(int change)
+void mock_count(int change)
 {
     live_objects += change;
 }
 
-CUresult double_complain(const char *function, const char *what)
+CUresult mock_error(const char *function, const char *what)
 {
-    if (!atomic_flag_test_and_set(&has_flaw))
-        snprintf(flaw, sizeof flaw, "%s: %s", function, what);
+    if (!atomic_flag_test_and_set(&has_error))
+        snprintf(first_error, sizeof first_error, "%s: %s", function, what);
     return CUDA_ERROR_INVALID_VALUE;
 }
 
-CUcontext double_current(void)
+CUcontext mock_current(void)
 {
     return depth ? stack[depth - 1] : NULL;
 }
 
-CUcontext double_context(int ordinal)
+CUcontext mock_context(int ordinal)
 {
     return ordinal >= 0 && ordinal < visible ? &contexts[ordinal] : NULL;
 }
 
-bool double_has_peer_access(void)
+bool mock_has_peer_access(void)
 {
-    return !getenv("DOUBLE_NO_PEER_ACCESS");
+    return !getenv("MOCK_NO_PEER_ACCESS");
 }
 
 CUresult cuInit(unsigned flags)
@@ -86,10 +86,10 @@ CUresult cuInit(unsigned flags)
     const char *list = getenv("CUDA_VISIBLE_DEVICES");
     if (visible)
         return CUDA_SUCCESS;
-    for (list = list ? list : "0,1,2,3,4,5,6,7"; *list && visible < DOUBLE_GPUS; list++) {
+    for (list = list ? list : "0,1,2,3,4,5,6,7"; *list && visible < MOCK_GPUS; list++) {
         if (*list == ',')
             continue;
-        contexts[visible] = (struct CUctx_st){.ordinal = visible, .card = *list - '0'};
+        contexts[visible] = (struct CUctx_st){.ordinal = visible, .physical = *list - '0'};
         visible++;
     }
     return visible ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
@@ -97,7 +97,7 @@ CUresult cuInit(unsigned flags)
 
 CUresult cuGetErrorString(CUresult error, const char **text)
 {
-    *text = "refused by the double";
+    *text = "refused by the mock driver";
     return CUDA_SUCCESS;
 }
 
@@ -110,18 +110,18 @@ CUresult cuDeviceGetCount(int *count)
 CUresult cuDeviceGet(CUdevice *device, int ordinal)
 {
     *device = ordinal;
-    return double_context(ordinal) ? CUDA_SUCCESS : double_complain(__func__, "no such GPU");
+    return mock_context(ordinal) ? CUDA_SUCCESS : mock_error(__func__, "no such GPU");
 }
 
 CUresult cuDeviceGetName(char *name, int length, CUdevice device)
 {
-    snprintf(name, (size_t)length, "Card %d", contexts[device].card);
+    snprintf(name, (size_t)length, "Card %d", contexts[device].physical);
     return CUDA_SUCCESS;
 }
 
 CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice device)
 {
-    *uuid = (CUuuid){{1, (char)contexts[device].card}};
+    *uuid = (CUuuid){{1, (char)contexts[device].physical}};
     return CUDA_SUCCESS;
 }
 
@@ -151,28 +151,28 @@ CUresult cuDeviceTotalMem(size_t *bytes, CUdevice device)
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device)
 {
-    *context = double_context(device);
-    double_count(1);
+    *context = mock_context(device);
+    mock_count(1);
     return CUDA_SUCCESS;
 }
 
 CUresult cuDevicePrimaryCtxRelease(CUdevice device)
 {
-    double_count(-1);
+    mock_count(-1);
     return CUDA_SUCCESS;
 }
 
 CUresult cuCtxGetCurrent(CUcontext *context)
 {
-    *context = double_current();
+    *context = mock_current();
     return CUDA_SUCCESS;
 }
 
 CUresult cuCtxGetDevice(CUdevice *device)
 {
-    if (!double_current())
+    if (!mock_current())
         return CUDA_ERROR_INVALID_CONTEXT;
-    *device = double_current()->ordinal;
+    *device = mock_current()->ordinal;
     return CUDA_SUCCESS;
 }
 
@@ -185,7 +185,7 @@ CUresult cuCtxGetId(CUcontext context, unsigned long long *id)
 CUresult cuCtxPushCurrent(CUcontext context)
 {
     if (!context || depth == STACK_DEPTH)
-        return double_complain(__func__, "no context, or too many");
+        return mock_error(__func__, "no context, or too many");
     stack[depth++] = context;
     return CUDA_SUCCESS;
 }
@@ -206,10 +206,10 @@ CUresult cuCtxSynchronize(void)
 CUresult cuCtxEnablePeerAccess(CUcontext peer, unsigned flags)
 {
     NEED_CONTEXT();
-    if (!double_has_peer_access())
+    if (!mock_has_peer_access())
         return CUDA_ERROR_PEER_ACCESS_UNSUPPORTED;
     unsigned bit = 1u << peer->ordinal;
-    return __atomic_fetch_or(&double_current()->peers, bit, __ATOMIC_SEQ_CST) & bit
+    return __atomic_fetch_or(&mock_current()->peers, bit, __ATOMIC_SEQ_CST) & bit
                ? CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED
                : CUDA_SUCCESS;
 }
@@ -225,14 +225,14 @@ CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode)
 
 static CUresult check_owner(const char *function, CUcontext owner)
 {
-    return owner && owner == double_current()
+    return owner && owner == mock_current()
                ? CUDA_SUCCESS
-               : double_complain(function, "its object is not of the current context");
+               : mock_error(function, "its object is not of the current context");
 }
 
-CUresult double_check_stream(const char *function, CUstream stream)
+CUresult mock_check_stream(const char *function, CUstream stream)
 {
-    return check_owner(function, stream ? stream->context : double_current());
+    return check_owner(function, stream ? stream->context : mock_current());
 }
 
 /* Streams and events are alike. */
@@ -242,15 +242,15 @@ static CUresult create_object(void **object)
     *object = malloc(sizeof(CUcontext));
     if (!*object)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    *(CUcontext *)*object = double_current();
-    double_count(1);
+    *(CUcontext *)*object = mock_current();
+    mock_count(1);
     return CUDA_SUCCESS;
 }
 
 static CUresult destroy_object(void *object)
 {
     free(object);
-    double_count(-1);
+    mock_count(-1);
     return CUDA_SUCCESS;
 }
 
@@ -266,25 +266,25 @@ CUresult cuStreamDestroy(CUstream stream)
 
 CUresult cuStreamSynchronize(CUstream stream)
 {
-    return double_check_stream(__func__, stream);
+    return mock_check_stream(__func__, stream);
 }
 
 CUresult cuStreamGetCtx(CUstream stream, CUcontext *context)
 {
-    *context = stream ? stream->context : double_current();
+    *context = stream ? stream->context : mock_current();
     return *context ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT;
 }
 
 CUresult cuStreamGetId(CUstream stream, unsigned long long *id)
 {
     *id = (uintptr_t)stream;
-    return double_check_stream(__func__, stream);
+    return mock_check_stream(__func__, stream);
 }
 
 CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status)
 {
     *status = CU_STREAM_CAPTURE_STATUS_NONE;
-    return double_check_stream(__func__, stream);
+    return mock_check_stream(__func__, stream);
 }
 
 CUresult cuStreamGetCaptureInfo(CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *id,
@@ -299,7 +299,7 @@ CUresult cuStreamGetCaptureInfo(CUstream stream, CUstreamCaptureStatus *status, 
 
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags)
 {
-    return double_check_stream(__func__, stream);
+    return mock_check_stream(__func__, stream);
 }
 
 CUresult cuEventCreate(CUevent *event, unsigned flags)
@@ -315,7 +315,7 @@ CUresult cuEventDestroy(CUevent event)
 CUresult cuEventRecord(CUevent event, CUstream stream)
 {
     CUresult result = check_owner(__func__, event->context);
-    return result == CUDA_SUCCESS ? double_check_stream(__func__, stream) : result;
+    return result == CUDA_SUCCESS ? mock_check_stream(__func__, stream) : result;
 }
 
 CUresult cuEventQuery(CUevent event)
@@ -326,7 +326,7 @@ CUresult cuEventQuery(CUevent event)
 CUresult cuModuleLoadData(CUmodule *module, const void *image)
 {
     NEED_CONTEXT();
-    *module = (CUmodule)double_current();
+    *module = (CUmodule)mock_current();
     return CUDA_SUCCESS;
 }
 
@@ -342,7 +342,7 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
                     {"skip", sizeof(struct skip_args)},
                     {"refusals", sizeof(uint16_t *)},
                     {"", sizeof(struct transfer_args)}};
-    static struct CUfunc_st functions[DOUBLE_GPUS][sizeof families / sizeof *families];
+    static struct CUfunc_st functions[MOCK_GPUS][sizeof families / sizeof *families];
     CUcontext context = (CUcontext)module;
     int family = 0;
     while (!strstr(name, families[family].name))
@@ -363,9 +363,9 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, voi
 {
     CUresult result = check_owner(__func__, function->context);
     if (result == CUDA_SUCCESS)
-        result = double_check_stream(__func__, config->hStream);
+        result = mock_check_stream(__func__, config->hStream);
     if (result == CUDA_SUCCESS)
-        result = double_check_addresses(arguments[0], function->argument_bytes);
+        result = mock_check_addresses(arguments[0], function->argument_bytes);
     function->context->launches += result == CUDA_SUCCESS;
     return result;
 }

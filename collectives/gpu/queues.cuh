@@ -2,14 +2,15 @@
  *
  * It times one queue at a time, and goes on to the next only once that one has moved. So traffic
  * with one peer cannot hide a stuck wait for another. */
-#ifndef COLLECTIVES_GPU_KERNEL_QUEUES_CUH
-#define COLLECTIVES_GPU_KERNEL_QUEUES_CUH
+#ifndef COLLECTIVES_GPU_QUEUES_CUH
+#define COLLECTIVES_GPU_QUEUES_CUH
 
-#include "collectives/gpu/kernel/wait.cuh"
+#include "collectives/gpu/transfer_args.h"
+#include "collectives/gpu/wait.cuh"
 
 __device__ __forceinline__ transfer_work work_of(const transfer_args &args)
 {
-    return {args.links, &args.layout, &args.fifo, &args.home.tallies->zero_copies,
+    return {args.links, &args.layout, &args.fifo, &args.state.counters->zero_copies,
             blockIdx.x, args.refusals};
 }
 
@@ -29,29 +30,29 @@ static __device__ __noinline__ void report_if_mismatched(const transfer_args &ar
     const transfer counted = transfer_counted(&work, receive, false);
     chorale_signature theirs;
     if (transfer_is_mismatched(&work, &counted, &theirs))
-        report_mismatch(args.home, stall_of(args, receive, false), theirs);
+        report_mismatch(args.state, stall_of(args, receive, false), theirs);
 }
 
-enum turn_outcome { ALL_DONE, TIMED_QUEUE_MOVED, TIMED_QUEUE_BLOCKED };
+enum poll_outcome { ALL_DONE, TIMED_QUEUE_MOVED, TIMED_QUEUE_BLOCKED };
 
 template <bool Sends>
-class queue_turns
+class queue_poller
 {
   public:
     uint32_t timed = 0; /* where the queue starts, or else the first unfinished one after that */
 
-    __device__ __forceinline__ queue_turns(const transfer_args &args, const transfer *list,
-                                           queue_state *states)
+    __device__ __forceinline__ queue_poller(const transfer_args &args, const transfer *list,
+                                            queue_state *states)
         : args(args), list(list), states(states)
     {
     }
 
     /* Gives each queue one turn, and calls `on_move` with the peer of each that moved. */
     template <typename OnMove>
-    __device__ __forceinline__ turn_outcome take(chorale_crew crew, OnMove on_move)
+    __device__ __forceinline__ poll_outcome poll(chorale_crew crew, OnMove on_move)
     {
         const transfer_work work = work_of(args);
-        bool is_done = true, has_met_timed = false, is_blocked = false;
+        bool is_done = true, has_seen_timed = false, is_blocked = false;
         for (uint32_t head = first(); head < end(); head = list[head].queue_end) {
             if (!is_unfinished(head))
                 continue;
@@ -61,13 +62,13 @@ class queue_turns
             if (has_moved)
                 on_move(list[head].peer);
             is_done &= !is_unfinished(head);
-            if (head >= timed && !has_met_timed) {
-                has_met_timed = true;
+            if (head >= timed && !has_seen_timed) {
+                has_seen_timed = true;
                 is_blocked = !has_moved;
                 timed = has_moved ? list[head].queue_end : head;
             }
         }
-        if (!has_met_timed || timed == end())
+        if (!has_seen_timed || timed == end())
             timed = 0;
         return is_done ? ALL_DONE : is_blocked ? TIMED_QUEUE_BLOCKED : TIMED_QUEUE_MOVED;
     }

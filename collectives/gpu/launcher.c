@@ -1,15 +1,17 @@
-#include "collectives/gpu/kernel/launcher.h"
+#include "collectives/gpu/launcher.h"
 
 #include <stdlib.h>
 
-#include "lib/device/gpu.h"
+#include "collectives/gpu/module.h"
 
-#define LEAST_SCRATCH_BYTES (64 * KIB)
+#define MIN_SCRATCH_BYTES (64 * KIB)
+
+EMBED(FATBIN_FOLDER, stored);
 
 struct scratch {
     void *memory;
     size_t bytes;
-    struct scratch *smaller;
+    SLIST_ENTRY(scratch) link;
 };
 
 static chorale_status start_workers(const struct launcher *launcher)
@@ -22,7 +24,7 @@ static chorale_status start_workers(const struct launcher *launcher)
         states[i] =
             (struct worker_state){ctx->layout.first_count, CHORALE_PACKET_FIRST_CALL, false};
     chorale_status status = gpu_copy(&ctx->device, states, ctx->layout.workers * sizeof *states,
-                                     launcher->home.workers);
+                                     launcher->state.workers);
     free(states);
     return status;
 }
@@ -32,13 +34,13 @@ static chorale_status allocate_state(struct launcher *launcher)
     const struct device *device = &launcher->ctx->device;
     const struct rank_table *rank_table = &launcher->ctx->planner.rank_table;
     uint32_t workers = launcher->ctx->layout.workers;
-    size_t seats_bytes =
+    size_t part_ranks_bytes =
         rank_table->part_ranks
             ? (size_t)rank_table->rows * rank_table->parts_per_row * sizeof *rank_table->part_ranks
             : 0;
     launcher->state_bytes = workers * sizeof(struct worker_state) +
                             rank_table->entry_count * sizeof(struct chorale_link) +
-                            sizeof(struct tallies) + seats_bytes +
+                            sizeof(struct kernel_counters) + part_ranks_bytes +
                             launcher->ctx->job.size * sizeof(uint16_t[2]);
     void *memory;
     chorale_status status =
@@ -46,24 +48,28 @@ static chorale_status allocate_state(struct launcher *launcher)
     if (status != CHORALE_OK)
         return status;
 
-    launcher->home.workers = memory;
-    launcher->links = (struct chorale_link *)(launcher->home.workers + workers);
-    launcher->home.tallies = (struct tallies *)(launcher->links + rank_table->entry_count);
-    launcher->part_ranks = (uint32_t *)(launcher->home.tallies + 1);
-    launcher->refusals = (uint16_t *)((char *)launcher->part_ranks + seats_bytes);
-    if (seats_bytes)
-
-        status = gpu_copy(device, rank_table->part_ranks, seats_bytes, launcher->part_ranks);
+    launcher->state.workers = memory;
+    launcher->links = (struct chorale_link *)(launcher->state.workers + workers);
+    launcher->state.counters =
+        (struct kernel_counters *)(launcher->links + rank_table->entry_count);
+    launcher->part_ranks = (uint32_t *)(launcher->state.counters + 1);
+    launcher->refusals = (uint16_t *)((char *)launcher->part_ranks + part_ranks_bytes);
+    if (part_ranks_bytes)
+        status = gpu_copy(device, rank_table->part_ranks, part_ranks_bytes, launcher->part_ranks);
     return status == CHORALE_OK ? start_workers(launcher) : status;
 }
 
-chorale_status launcher_open(struct exec_context *ctx, struct watch *watch,
+chorale_status launcher_open(struct exec_context *ctx, struct kernel_status *kernel_status,
                              struct launcher *launcher)
 {
+    static const char *const names[STORED_KERNELS] = {
+        "chorale_store_transfers", "chorale_run_transfers", "chorale_add_refusals"};
     launcher->ctx = ctx;
-    launcher->home.watch = watch;
-    launcher->fifo.abort = &watch->released;
-    chorale_status status = kernels_load_stored(&ctx->device, launcher->stored);
+    launcher->state.status = kernel_status;
+    launcher->fifo.abort = &kernel_status->released;
+    chorale_status status = CHORALE_OK;
+    for (size_t i = 0; i < STORED_KERNELS && status == CHORALE_OK; i++)
+        status = module_find_kernel(&ctx->device, stored_fatbin, names[i], &launcher->stored[i]);
     if (status == CHORALE_OK)
         status = allocate_state(launcher);
     return status == CHORALE_OK ? launcher_upload_links(launcher) : status;
@@ -74,9 +80,9 @@ void launcher_close(struct launcher *launcher)
     if (!launcher->ctx)
         return;
     const struct device *device = &launcher->ctx->device;
-    device->ops->release(device, MEMORY_LOCAL, launcher->state_bytes, launcher->home.workers);
-    for (struct scratch *each = launcher->scratch, *next; each; each = next) {
-        next = each->smaller;
+    device->ops->release(device, MEMORY_LOCAL, launcher->state_bytes, launcher->state.workers);
+    for (struct scratch *each; (each = SLIST_FIRST(&launcher->scratch));) {
+        SLIST_REMOVE_HEAD(&launcher->scratch, link);
         device->ops->release(device, MEMORY_LOCAL, each->bytes, each->memory);
         free(each);
     }
@@ -109,7 +115,7 @@ chorale_status launcher_prepare_transfers(struct launcher *launcher, const struc
                                           struct transfer_args *args, uint32_t *blocks)
 {
     struct exec_context *ctx = launcher->ctx;
-    *args = (struct transfer_args){launcher->home,   launcher->links,    ctx->layout.transfers,
+    *args = (struct transfer_args){launcher->state,  launcher->links,    ctx->layout.transfers,
                                    launcher->fifo,   launcher->refusals, batch->transfer_count,
                                    batch->send_count};
     if (!ctx->links.all_mapped || ctx->links.flag_links)
@@ -128,21 +134,21 @@ chorale_status launcher_prepare_transfers(struct launcher *launcher, const struc
 chorale_status launcher_reserve_scratch(struct launcher *launcher, size_t bytes, void **memory)
 {
     const struct device *device = &launcher->ctx->device;
-    struct scratch *largest = launcher->scratch;
+    struct scratch *largest = SLIST_FIRST(&launcher->scratch);
     if (!largest || largest->bytes < bytes) {
         struct scratch *added = malloc(sizeof *added);
         if (!added)
             return fail_memory("a call");
         *added = (struct scratch){
-            NULL, max_u64(bytes, largest ? 2 * largest->bytes : LEAST_SCRATCH_BYTES), largest};
+            .bytes = max_u64(bytes, largest ? 2 * largest->bytes : MIN_SCRATCH_BYTES)};
         chorale_status status =
             device->ops->allocate(device, MEMORY_LOCAL, added->bytes, &added->memory);
         if (status != CHORALE_OK) {
             free(added);
             return status;
         }
-        launcher->scratch = added;
+        SLIST_INSERT_HEAD(&launcher->scratch, added, link);
     }
-    *memory = launcher->scratch->memory;
+    *memory = SLIST_FIRST(&launcher->scratch)->memory;
     return CHORALE_OK;
 }

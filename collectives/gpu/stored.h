@@ -1,9 +1,9 @@
 /* The host's side of stored_args.h. The GPU must be current. */
-#ifndef COLLECTIVES_GPU_KERNEL_STORED_H
-#define COLLECTIVES_GPU_KERNEL_STORED_H
+#ifndef COLLECTIVES_GPU_STORED_H
+#define COLLECTIVES_GPU_STORED_H
 
-#include "collectives/gpu/kernel/launcher.h"
-#include "collectives/gpu/kernel/stored_args.h"
+#include "collectives/gpu/launcher.h"
+#include "collectives/gpu/transfer_args.h"
 
 struct stored_transfers {
     struct stored_args args;

@@ -1,13 +1,25 @@
 /* A group's transfers, stored in GPU memory. That serves a group too large for a launch's
  * arguments, and lets the work go on over several launches. The list gets there through the
  * arguments of short kernels, so that a graph still owns all that its calls need. */
-#ifndef COLLECTIVES_GPU_KERNEL_STORED_ARGS_H
-#define COLLECTIVES_GPU_KERNEL_STORED_ARGS_H
+#ifndef COLLECTIVES_GPU_TRANSFER_ARGS_H
+#define COLLECTIVES_GPU_TRANSFER_ARGS_H
 
-#include "collectives/gpu/kernel/args.h"
+#include "collectives/exec/transfers.h"
+#include "collectives/gpu/status.h"
 
+#define TRANSFER_THREADS 512
 #define STORE_THREADS 128
 #define STORE_CAPACITY 120 /* transfers, so that a launch has under 4 KiB of arguments */
+
+/* The list is a second argument, whose capacity is in the kernel's name. */
+struct transfer_args {
+    struct kernel_state state;
+    const struct chorale_link *links;
+    struct transfer_layout layout;
+    struct chorale_fifo fifo;
+    const uint16_t *refusals;
+    uint32_t count, send_count;
+};
 
 struct store_args {
     struct transfer *to;
@@ -30,8 +42,8 @@ struct stored_worker {
 };
 
 /* Whom the blocks were waiting for when they yielded. */
-struct yield_note {
-    uint64_t stall; /* as in struct watch */
+struct yield_status {
+    uint64_t stall; /* as in struct kernel_status */
     struct chorale_signature call;
 };
 
@@ -46,7 +58,7 @@ struct stored_args {
     /* For copy_engine, whose streams wait in place of the blocks; see
      * collectives/gpu/copy_engine/transfers.c. */
     uint32_t *const *doorbells; /* by rank, or NULL */
-    struct yield_note *note;    /* NULL if the blocks must finish */
+    struct yield_status *yield; /* NULL if the blocks must finish */
 };
 
 #endif

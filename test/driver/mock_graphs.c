@@ -2,12 +2,12 @@
  * body, so every clone succeeds. */
 #include <stddef.h>
 
-#include "test/driver/double.h"
+#include "test/driver/mock.h"
 
 CUresult cuGraphAddEventRecordNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *before,
                                    size_t count, CUevent event)
 {
-    return double_complain(__func__, "nothing is being captured");
+    return mock_error(__func__, "nothing is being captured");
 }
 
 CUresult cuGraphAddDependencies(CUgraph graph, const CUgraphNode *from, const CUgraphNode *to,
@@ -16,7 +16,7 @@ CUresult cuGraphAddDependencies(CUgraph graph, const CUgraphNode *from, const CU
 #endif
                                 size_t count)
 {
-    return *to ? CUDA_SUCCESS : double_complain(__func__, "there is no such node");
+    return *to ? CUDA_SUCCESS : mock_error(__func__, "there is no such node");
 }
 
 CUresult cuGraphRemoveDependencies(CUgraph graph, const CUgraphNode *from, const CUgraphNode *to,
@@ -25,7 +25,7 @@ CUresult cuGraphRemoveDependencies(CUgraph graph, const CUgraphNode *from, const
 #endif
                                    size_t count)
 {
-    return *to ? CUDA_SUCCESS : double_complain(__func__, "there is no such node");
+    return *to ? CUDA_SUCCESS : mock_error(__func__, "there is no such node");
 }
 
 CUresult cuGraphClone(CUgraph *clone, CUgraph graph)
@@ -42,12 +42,12 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec *runnable, CUgraph graph, unsig
 
 CUresult cuGraphCreate(CUgraph *graph, unsigned flags)
 {
-    return double_complain(__func__, "graphs come only from captures");
+    return mock_error(__func__, "graphs come only from captures");
 }
 
 CUresult cuGraphExecUpdate(CUgraphExec runnable, CUgraph graph, CUgraphExecUpdateResultInfo *result)
 {
-    return double_complain(__func__, "graphs do not change");
+    return mock_error(__func__, "graphs do not change");
 }
 
 CUresult cuGraphDestroy(CUgraph graph)

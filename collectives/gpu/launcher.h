@@ -1,33 +1,33 @@
 /* What the launches of one communicator need on the GPU, which must be current. */
-#ifndef COLLECTIVES_GPU_KERNEL_LAUNCHER_H
-#define COLLECTIVES_GPU_KERNEL_LAUNCHER_H
+#ifndef COLLECTIVES_GPU_LAUNCHER_H
+#define COLLECTIVES_GPU_LAUNCHER_H
+
+#include <sys/queue.h>
 
 #include "collectives/exec/executor.h"
-#include "collectives/gpu/kernel/args.h"
-#include "collectives/gpu/kernel/modules.h"
+#include "collectives/gpu/transfer_args.h"
+#include "lib/device/driver.h"
 
 enum stored_kernel { STORE_TRANSFERS, RUN_TRANSFERS, ADD_REFUSALS, STORED_KERNELS };
 
 /* Starts zeroed. */
 struct launcher {
     struct exec_context *ctx;
-    CUstream stream;        /* for the next launches */
-    struct kernels kernels; /* only the kernel executor loads these */
+    CUstream stream; /* for the next launches */
     CUfunction stored[STORED_KERNELS];
-    struct kernel_home home;
+    struct kernel_state state;
     struct chorale_fifo fifo;
     struct chorale_link *links; /* the wiring's table, in GPU memory */
     uint64_t links_uploaded;
     uint32_t *part_ranks; /* the roster's, in GPU memory */
     uint16_t *refusals;   /* of transfers, in GPU memory, since the host sees no replays */
-    struct extent extents[MOST_EXTENTS]; /* a launch copies as many as its kernel takes */
 
-    size_t state_bytes;      /* of one allocation, from home.workers to the refusals */
-    struct scratch *scratch; /* the largest first */
+    size_t state_bytes;            /* of one allocation, from home.workers to the refusals */
+    SLIST_HEAD(, scratch) scratch; /* the largest first */
 };
 
 /* Whatever it returns, the launcher may be closed. */
-chorale_status launcher_open(struct exec_context *ctx, struct watch *watch,
+chorale_status launcher_open(struct exec_context *ctx, struct kernel_status *kernel_status,
                              struct launcher *launcher);
 void launcher_close(struct launcher *launcher);
 
