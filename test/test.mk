@@ -9,6 +9,7 @@ RANKS_OBJECTS := $(call objects,$(RANKS_SOURCES) $(REFERENCE) test/support/proce
 GPU_TESTS := $(if $(NVCC),$(patsubst %.cu,$(BUILD)/%,$(wildcard test/gpu/*.cu)))
 
 WRAPPED := malloc calloc reallocarray free mmap munmap pthread_create getifaddrs freeifaddrs send
+$(BUILD)/test/unit: $(call objects,$(addprefix collectives/frontends/nccl/,handles.c results.c))
 $(BUILD)/test/unit: $(UNIT_OBJECTS) $(SUPPORT_OBJECTS) $(LIBRARY_OBJECTS)
 	@mkdir -p $(@D)
 	$(call brief,LD)$(CC) $(ALL_LDFLAGS) $^ $(LIBRARY_LIBS) -lcriterion -lm $(WRAPPED:%=-Wl,--wrap=%) -o $@

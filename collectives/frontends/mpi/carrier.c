@@ -4,11 +4,12 @@
 #include <stdbool.h>
 #include <stdio.h>
 
-_Static_assert(sizeof(MPI_Request) <= sizeof(uint64_t), "a ticket holds a request");
+_Static_assert(sizeof(MPI_Request) <= sizeof(uint64_t), "an MPI_Request must fit in a ticket");
 
-/* The library's threads call MPI, and must have stopped before MPI_Finalize goes on. */
-static pthread_rwlock_t in_use = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
-static bool has_ended;
+/* The library's threads hold this for reading while they call MPI. MPI_Finalize takes it for
+ * writing, and so waits for them. */
+static pthread_rwlock_t finalize_lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
+static bool is_finalized;
 
 static int duplicate_key = MPI_KEYVAL_INVALID;
 
@@ -23,18 +24,18 @@ chorale_status check_mpi(int result, const char *call)
     return chorale_error_set(CHORALE_ERR_SYSTEM, message);
 }
 
-/* Whatever it returns, leave() must follow. */
+/* Fails after MPI_Finalize. Call leave() afterwards, even on failure. */
 static chorale_status enter(void)
 {
-    pthread_rwlock_rdlock(&in_use);
-    return has_ended ? chorale_error_set(CHORALE_ERR_SYSTEM,
-                                         "MPI_Finalize was called before chorale_comm_destroy")
-                     : CHORALE_OK;
+    pthread_rwlock_rdlock(&finalize_lock);
+    return is_finalized ? chorale_error_set(CHORALE_ERR_SYSTEM,
+                                            "MPI_Finalize was called before chorale_comm_destroy")
+                        : CHORALE_OK;
 }
 
 static chorale_status leave(chorale_status status)
 {
-    pthread_rwlock_unlock(&in_use);
+    pthread_rwlock_unlock(&finalize_lock);
     return status;
 }
 
@@ -72,9 +73,9 @@ static chorale_status start_receive(void *context, void *buffer, size_t bytes, i
 
 static chorale_status test_request(MPI_Request *request)
 {
-    int is_over = 0;
-    chorale_status status = check_mpi(MPI_Test(request, &is_over, MPI_STATUS_IGNORE), "MPI_Test");
-    return status == CHORALE_OK && !is_over ? CHORALE_IN_PROGRESS : status;
+    int is_done = 0;
+    chorale_status status = check_mpi(MPI_Test(request, &is_done, MPI_STATUS_IGNORE), "MPI_Test");
+    return status == CHORALE_OK && !is_done ? CHORALE_IN_PROGRESS : status;
 }
 
 static chorale_status test(void *context, uint64_t *ticket)
@@ -84,7 +85,7 @@ static chorale_status test(void *context, uint64_t *ticket)
     return leave(status == CHORALE_OK ? test_request((MPI_Request *)ticket) : status);
 }
 
-/* MPI cannot cancel a send, or a receive that has met its message. */
+/* MPI cannot cancel a send, or a receive that has been matched. */
 static chorale_status cancel(void *context, uint64_t *ticket, int is_receive)
 {
     (void)context;
@@ -99,34 +100,35 @@ static chorale_status cancel(void *context, uint64_t *ticket, int is_receive)
     return leave(status);
 }
 
-static int note_end(MPI_Comm self, int key, void *value, void *context)
+static int on_finalize(MPI_Comm self, int key, void *value, void *context)
 {
     (void)self, (void)key, (void)value, (void)context;
-    pthread_rwlock_wrlock(&in_use);
-    has_ended = true;
-    pthread_rwlock_unlock(&in_use);
+    pthread_rwlock_wrlock(&finalize_lock);
+    is_finalized = true;
+    pthread_rwlock_unlock(&finalize_lock);
     return MPI_SUCCESS;
 }
 
 /* MPI_Finalize begins by deleting the attributes of MPI_COMM_SELF. */
 static void create_keys(void)
 {
-    int end_key;
+    int finalize_key;
     MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, MPI_COMM_NULL_DELETE_FN, &duplicate_key, NULL);
-    MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, note_end, &end_key, NULL);
-    MPI_Comm_set_attr(MPI_COMM_SELF, end_key, NULL);
+    MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, on_finalize, &finalize_key, NULL);
+    MPI_Comm_set_attr(MPI_COMM_SELF, finalize_key, NULL);
 }
 
-/* One duplicate serves all that are made from `mpi_comm`. It is never freed, because a late credit
- * could then turn up on whichever communicator takes its place. */
+/* All Chorale communicators made from `mpi_comm` share one duplicate of it. The duplicate is never
+ * freed, because a late message could then arrive on an MPI communicator that reuses its context.
+ */
 static chorale_status find_duplicate(MPI_Comm mpi_comm, void **context)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, create_keys);
-    int is_there = 0;
+    int found = 0;
     MPI_Comm duplicate;
-    MPI_Comm_get_attr(mpi_comm, duplicate_key, context, &is_there);
-    if (is_there)
+    MPI_Comm_get_attr(mpi_comm, duplicate_key, context, &found);
+    if (found)
         return CHORALE_OK;
     chorale_status status = check_mpi(MPI_Comm_dup(mpi_comm, &duplicate), "MPI_Comm_dup");
     if (status != CHORALE_OK)
@@ -140,7 +142,7 @@ static chorale_status find_duplicate(MPI_Comm mpi_comm, void **context)
     "a rank's MPI runs at " #level ", and this transport needs MPI_THREAD_MULTIPLE; ask " \
     "MPI_Init_thread for that"
 
-static const char *judge(int level, int is_wanted)
+static const char *unusable_reason(int level, int is_wanted)
 {
     if (!is_wanted)
         return "it must be named when chorale_comm_init_mpi() is called";
@@ -152,14 +154,14 @@ static const char *judge(int level, int is_wanted)
 
 chorale_status carrier_open(MPI_Comm mpi_comm, int is_wanted, chorale_carrier *carrier)
 {
-    int least[2] = {MPI_THREAD_SINGLE, is_wanted}, *largest_tag, is_there = 0;
-    MPI_Query_thread(&least[0]);
+    int minima[2] = {MPI_THREAD_SINGLE, is_wanted}, *largest_tag, found = 0;
+    MPI_Query_thread(&minima[0]);
     chorale_status status = check_mpi(
-        MPI_Allreduce(MPI_IN_PLACE, least, 2, MPI_INT, MPI_MIN, mpi_comm), "MPI_Allreduce");
-    MPI_Comm_get_attr(MPI_COMM_WORLD, MPI_TAG_UB, &largest_tag, &is_there);
+        MPI_Allreduce(MPI_IN_PLACE, minima, 2, MPI_INT, MPI_MIN, mpi_comm), "MPI_Allreduce");
+    MPI_Comm_get_attr(MPI_COMM_WORLD, MPI_TAG_UB, &largest_tag, &found);
     *carrier = (chorale_carrier){.size = sizeof *carrier,
-                                 .obstacle = judge(least[0], least[1]),
-                                 .largest_tag = is_there ? *largest_tag : INT16_MAX,
+                                 .obstacle = unusable_reason(minima[0], minima[1]),
+                                 .largest_tag = found ? *largest_tag : INT16_MAX,
                                  .send = start_send,
                                  .receive = start_receive,
                                  .test = test,

@@ -1,13 +1,15 @@
-/* MPI carries an id from rank 0 to the others. It carries data only if the transport is named. */
+/* chorale_comm_init_mpi(), which broadcasts a unique id over MPI. Data goes over MPI only if the
+ * user names the `mpi` transport. */
 #include <chorale_mpi.h>
 #include <stdio.h>
 
 #include "collectives/frontends/mpi/carrier.h"
 
-struct announcement {
+/* What rank 0 broadcasts: the id, or why it could not be made. */
+struct id_message {
     int status;
     chorale_id id;
-    char message[1024];
+    char error[1024];
 };
 
 static chorale_status check_mpi_comm(MPI_Comm mpi_comm)
@@ -29,21 +31,21 @@ static chorale_status check_mpi_comm(MPI_Comm mpi_comm)
     return status;
 }
 
-static chorale_status share_id(MPI_Comm mpi_comm, int rank, chorale_id *id)
+static chorale_status broadcast_id(MPI_Comm mpi_comm, int rank, chorale_id *id)
 {
-    struct announcement announcement = {0};
+    struct id_message message = {0};
     if (rank == 0) {
-        announcement.status = chorale_id_create(&announcement.id);
-        snprintf(announcement.message, sizeof announcement.message, "rank 0 could not start: %s",
+        message.status = chorale_id_create(&message.id);
+        snprintf(message.error, sizeof message.error, "rank 0 could not start: %s",
                  chorale_last_error());
     }
-    chorale_status status = check_mpi(
-        MPI_Bcast(&announcement, sizeof announcement, MPI_BYTE, 0, mpi_comm), "MPI_Bcast");
-    *id = announcement.id;
-    if (status != CHORALE_OK || announcement.status == CHORALE_OK)
+    chorale_status status =
+        check_mpi(MPI_Bcast(&message, sizeof message, MPI_BYTE, 0, mpi_comm), "MPI_Bcast");
+    *id = message.id;
+    if (status != CHORALE_OK || message.status == CHORALE_OK)
         return status;
-    return rank == 0 ? (chorale_status)announcement.status
-                     : chorale_error_set(CHORALE_ERR_PEER, announcement.message);
+    return rank == 0 ? (chorale_status)message.status
+                     : chorale_error_set(CHORALE_ERR_PEER, message.error);
 }
 
 chorale_status chorale_comm_init_mpi(MPI_Comm mpi_comm, const chorale_config *config,
@@ -63,7 +65,7 @@ chorale_status chorale_comm_init_mpi(MPI_Comm mpi_comm, const chorale_config *co
     if (status == CHORALE_OK)
         status = carrier_open(mpi_comm, chorale_config_names_transport(config, "mpi"), &carrier);
     if (status == CHORALE_OK)
-        status = share_id(mpi_comm, rank, &id);
+        status = broadcast_id(mpi_comm, rank, &id);
     return status == CHORALE_OK ? chorale_comm_init_carried(&id, rank, size, config, &carrier, comm)
                                 : status;
 }

@@ -1,4 +1,4 @@
-/* The host ABI of NCCL 2.28.9. test/nccl/abi_test.sh holds it to NVIDIA's header. */
+/* The host ABI of NCCL 2.28.9. test/nccl/abi_test.sh checks it against NVIDIA's header. */
 #ifndef COLLECTIVES_FRONTENDS_NCCL_ABI_H
 #define COLLECTIVES_FRONTENDS_NCCL_ABI_H
 
@@ -36,7 +36,7 @@ typedef enum { ncclNumTypes = 12 } ncclDataType_t;
 typedef enum { ncclNumOps = 5, ncclMaxRedOp = INT_MAX } ncclRedOp_t;
 typedef enum { ncclScalarDevice, ncclScalarHostImmediate } ncclScalarResidence_t;
 
-/* A caller's may be shorter or longer. */
+/* A caller built for another release passes a shorter or longer struct. */
 typedef struct {
     size_t size;
     unsigned magic, version;
@@ -92,19 +92,20 @@ ncclResult_t ncclRedOpCreatePreMulSum(ncclRedOp_t *op, void *scalar, ncclDataTyp
 ncclResult_t ncclRedOpDestroy(ncclRedOp_t op, ncclComm_t comm);
 
 #define NCCL_BUFFERS const void *send, void *recv, size_t count, ncclDataType_t type
-#define NCCL_PLACE ncclComm_t comm, cudaStream_t stream
+#define NCCL_COMM_STREAM ncclComm_t comm, cudaStream_t stream
 
-ncclResult_t ncclAllReduce(NCCL_BUFFERS, ncclRedOp_t op, NCCL_PLACE);
-ncclResult_t ncclReduce(NCCL_BUFFERS, ncclRedOp_t op, int root, NCCL_PLACE);
-ncclResult_t ncclReduceScatter(NCCL_BUFFERS, ncclRedOp_t op, NCCL_PLACE);
-ncclResult_t ncclAllGather(NCCL_BUFFERS, NCCL_PLACE);
-ncclResult_t ncclAlltoAll(NCCL_BUFFERS, NCCL_PLACE);
-ncclResult_t ncclBroadcast(NCCL_BUFFERS, int root, NCCL_PLACE);
-ncclResult_t ncclGather(NCCL_BUFFERS, int root, NCCL_PLACE);
-ncclResult_t ncclScatter(NCCL_BUFFERS, int root, NCCL_PLACE);
-ncclResult_t ncclBcast(void *buffer, size_t count, ncclDataType_t type, int root, NCCL_PLACE);
-ncclResult_t ncclSend(const void *buffer, size_t count, ncclDataType_t type, int peer, NCCL_PLACE);
-ncclResult_t ncclRecv(void *buffer, size_t count, ncclDataType_t type, int peer, NCCL_PLACE);
+ncclResult_t ncclAllReduce(NCCL_BUFFERS, ncclRedOp_t op, NCCL_COMM_STREAM);
+ncclResult_t ncclReduce(NCCL_BUFFERS, ncclRedOp_t op, int root, NCCL_COMM_STREAM);
+ncclResult_t ncclReduceScatter(NCCL_BUFFERS, ncclRedOp_t op, NCCL_COMM_STREAM);
+ncclResult_t ncclAllGather(NCCL_BUFFERS, NCCL_COMM_STREAM);
+ncclResult_t ncclAlltoAll(NCCL_BUFFERS, NCCL_COMM_STREAM);
+ncclResult_t ncclBroadcast(NCCL_BUFFERS, int root, NCCL_COMM_STREAM);
+ncclResult_t ncclGather(NCCL_BUFFERS, int root, NCCL_COMM_STREAM);
+ncclResult_t ncclScatter(NCCL_BUFFERS, int root, NCCL_COMM_STREAM);
+ncclResult_t ncclBcast(void *buffer, size_t count, ncclDataType_t type, int root, NCCL_COMM_STREAM);
+ncclResult_t ncclSend(const void *buffer, size_t count, ncclDataType_t type, int peer,
+                      NCCL_COMM_STREAM);
+ncclResult_t ncclRecv(void *buffer, size_t count, ncclDataType_t type, int peer, NCCL_COMM_STREAM);
 
 ncclResult_t ncclGroupStart(void);
 ncclResult_t ncclGroupEnd(void);

@@ -5,19 +5,20 @@
 _Static_assert((int)ncclNumTypes == CHORALE_FLOAT8_E5M2 + 1 && (int)ncclNumOps == CHORALE_AVG + 1,
                "types and operators have the same numbers");
 
-static ncclResult_t noted(chorale_status status)
+static ncclResult_t call_result(chorale_status status)
 {
-    return status == CHORALE_OK ? ncclSuccess : group_note_call(result_of(status));
+    return status == CHORALE_OK ? ncclSuccess : group_record(result_of(status));
 }
 
-/* Chorale's further operators have no number in NCCL. */
+/* Chorale's bitwise operators do not exist in NCCL, so their numbers must be refused. */
 static chorale_op op_of(ncclRedOp_t op)
 {
     return op >= ncclNumOps && chorale_op_name((chorale_op)op) ? CHORALE_OP_NONE : (chorale_op)op;
 }
 
-/* NCCL drops an empty collective, so ranks need not agree on making it. A bad one is refused. */
-static bool is_dropped(size_t count, ncclDataType_t type, int root, ncclComm_t comm)
+/* NCCL skips an empty collective, so it may be called on some ranks only. One with bad arguments
+ * is not skipped, so that the library reports them. */
+static bool is_skipped(size_t count, ncclDataType_t type, int root, ncclComm_t comm)
 {
     int size;
     return !count && chorale_type_bytes((chorale_type)type) &&
@@ -29,8 +30,8 @@ struct elements {
     chorale_type type;
 };
 
-/* In a call that only moves data, NCCL's ranks need only agree on the bytes. What makes no sense is
- * passed on as it is, to be refused. */
+/* In a call that only moves data, NCCL's ranks need only agree on the bytes. Invalid arguments
+ * are passed on unchanged, for the library to refuse. */
 static struct elements as_bytes(size_t count, ncclDataType_t type)
 {
     size_t bytes;
@@ -41,70 +42,70 @@ static struct elements as_bytes(size_t count, ncclDataType_t type)
 
 #define ELEMENTS count, (chorale_type)type
 #define BYTES as_bytes(count, type).count, as_bytes(count, type).type
-#define PLACE comm_native(comm), stream
+#define COMM_STREAM comm_native(comm), stream
 
 ncclResult_t ncclAllReduce(const void *send, void *recv, size_t count, ncclDataType_t type,
                            ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream)
 {
-    if (is_dropped(count, type, 0, comm))
+    if (is_skipped(count, type, 0, comm))
         return ncclSuccess;
-    return noted(chorale_allreduce(send, recv, ELEMENTS, op_of(op), PLACE));
+    return call_result(chorale_allreduce(send, recv, ELEMENTS, op_of(op), COMM_STREAM));
 }
 
 ncclResult_t ncclReduce(const void *send, void *recv, size_t count, ncclDataType_t type,
                         ncclRedOp_t op, int root, ncclComm_t comm, cudaStream_t stream)
 {
-    if (is_dropped(count, type, root, comm))
+    if (is_skipped(count, type, root, comm))
         return ncclSuccess;
-    return noted(chorale_reduce(send, recv, ELEMENTS, op_of(op), root, PLACE));
+    return call_result(chorale_reduce(send, recv, ELEMENTS, op_of(op), root, COMM_STREAM));
 }
 
 ncclResult_t ncclReduceScatter(const void *send, void *recv, size_t count, ncclDataType_t type,
                                ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream)
 {
-    if (is_dropped(count, type, 0, comm))
+    if (is_skipped(count, type, 0, comm))
         return ncclSuccess;
-    return noted(chorale_reduce_scatter(send, recv, ELEMENTS, op_of(op), PLACE));
+    return call_result(chorale_reduce_scatter(send, recv, ELEMENTS, op_of(op), COMM_STREAM));
 }
 
 ncclResult_t ncclAllGather(const void *send, void *recv, size_t count, ncclDataType_t type,
                            ncclComm_t comm, cudaStream_t stream)
 {
-    if (is_dropped(count, type, 0, comm))
+    if (is_skipped(count, type, 0, comm))
         return ncclSuccess;
-    return noted(chorale_allgather(send, recv, BYTES, PLACE));
+    return call_result(chorale_allgather(send, recv, BYTES, COMM_STREAM));
 }
 
 ncclResult_t ncclAlltoAll(const void *send, void *recv, size_t count, ncclDataType_t type,
                           ncclComm_t comm, cudaStream_t stream)
 {
-    if (is_dropped(count, type, 0, comm))
+    if (is_skipped(count, type, 0, comm))
         return ncclSuccess;
-    return noted(chorale_alltoall(send, recv, BYTES, PLACE));
+    return call_result(chorale_alltoall(send, recv, BYTES, COMM_STREAM));
 }
 
 ncclResult_t ncclBroadcast(const void *send, void *recv, size_t count, ncclDataType_t type,
                            int root, ncclComm_t comm, cudaStream_t stream)
 {
-    if (is_dropped(count, type, root, comm))
+    if (is_skipped(count, type, root, comm))
         return ncclSuccess;
-    return noted(chorale_broadcast(send, recv, BYTES, root, PLACE));
+    return call_result(chorale_broadcast(send, recv, BYTES, root, COMM_STREAM));
 }
 
 ncclResult_t ncclGather(const void *send, void *recv, size_t count, ncclDataType_t type, int root,
                         ncclComm_t comm, cudaStream_t stream)
 {
-    if (is_dropped(count, type, root, comm))
+    if (is_skipped(count, type, root, comm))
         return ncclSuccess;
-    return noted(chorale_gather(send, recv, BYTES, root, PLACE));
+    return call_result(chorale_gather(send, recv, BYTES, root, COMM_STREAM));
 }
 
 ncclResult_t ncclScatter(const void *send, void *recv, size_t count, ncclDataType_t type, int root,
                          ncclComm_t comm, cudaStream_t stream)
 {
-    if (is_dropped(count, type, root, comm))
+    if (is_skipped(count, type, root, comm))
         return ncclSuccess;
-    return noted(chorale_scatter(send, recv, BYTES, root, PLACE));
+    return call_result(chorale_scatter(send, recv, BYTES, root, COMM_STREAM));
 }
 
 ncclResult_t ncclBcast(void *buffer, size_t count, ncclDataType_t type, int root, ncclComm_t comm,
@@ -116,25 +117,25 @@ ncclResult_t ncclBcast(void *buffer, size_t count, ncclDataType_t type, int root
 ncclResult_t ncclSend(const void *buffer, size_t count, ncclDataType_t type, int peer,
                       ncclComm_t comm, cudaStream_t stream)
 {
-    return noted(chorale_send(buffer, BYTES, peer, PLACE));
+    return call_result(chorale_send(buffer, BYTES, peer, COMM_STREAM));
 }
 
 ncclResult_t ncclRecv(void *buffer, size_t count, ncclDataType_t type, int peer, ncclComm_t comm,
                       cudaStream_t stream)
 {
-    return noted(chorale_recv(buffer, BYTES, peer, PLACE));
+    return call_result(chorale_recv(buffer, BYTES, peer, COMM_STREAM));
 }
 
 ncclResult_t ncclRedOpCreatePreMulSum(ncclRedOp_t *op, void *scalar, ncclDataType_t type,
                                       ncclScalarResidence_t residence, ncclComm_t comm)
 {
     if (!op)
-        return refuse_null(__func__, "op");
+        return result_fail_null(__func__, "op");
     *op = ncclMaxRedOp; /* PyTorch ignores the result, and must not get a plain sum */
     if (!comm)
-        return refuse_null(__func__, "comm");
+        return result_fail_null(__func__, "comm");
     if ((unsigned)residence > ncclScalarHostImmediate)
-        return refuse(ncclInvalidArgument, "%s: residence is %d", __func__, (int)residence);
+        return result_fail(ncclInvalidArgument, "%s: residence is %d", __func__, (int)residence);
     chorale_op made;
     chorale_status status = chorale_op_create_premul_sum(
         scalar, (chorale_type)type,
@@ -145,5 +146,6 @@ ncclResult_t ncclRedOpCreatePreMulSum(ncclRedOp_t *op, void *scalar, ncclDataTyp
 
 ncclResult_t ncclRedOpDestroy(ncclRedOp_t op, ncclComm_t comm)
 {
-    return comm ? result_of(chorale_op_destroy((chorale_op)op)) : refuse_null(__func__, "comm");
+    return comm ? result_of(chorale_op_destroy((chorale_op)op))
+                : result_fail_null(__func__, "comm");
 }

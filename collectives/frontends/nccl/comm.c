@@ -15,12 +15,12 @@ static chorale_status poll_own_state(ncclComm_t comm)
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *state)
 {
     if (!state)
-        return refuse_null(__func__, "asyncError");
-    if (handle_borrow(__func__, comm) != ncclSuccess)
+        return result_fail_null(__func__, "asyncError");
+    if (handle_ref(__func__, comm) != ncclSuccess)
         return ncclInvalidArgument;
     chorale_status status = handle_poll_children(comm);
     *state = result_of(status == CHORALE_OK ? poll_own_state(comm) : status);
-    handle_return(comm);
+    handle_unref(comm);
     return ncclSuccess;
 }
 
@@ -29,17 +29,18 @@ ncclResult_t ncclCommFinalize(ncclComm_t comm)
     if (!comm)
         return ncclSuccess;
     if (comm->is_revoked)
-        return refuse(ncclInvalidUsage, "%s: the communicator has been revoked", __func__);
+        return result_fail(ncclInvalidUsage, "%s: the communicator has been revoked", __func__);
     if (!comm->is_nonblocking)
         return result_of(chorale_comm_flush(comm->native));
     comm->is_finalizing = true;
-    return group_note_progress(ncclInProgress);
+    return group_record_progress(ncclInProgress);
 }
 
 ncclResult_t ncclCommRevoke(ncclComm_t comm, int flags)
 {
     if (flags)
-        return refuse(ncclInvalidArgument, "%s: revokeFlags is %d, but must be 0", __func__, flags);
+        return result_fail(ncclInvalidArgument, "%s: revokeFlags is %d, but must be 0", __func__,
+                           flags);
     if (!comm)
         return ncclSuccess;
     comm->is_revoked = true;
@@ -48,7 +49,7 @@ ncclResult_t ncclCommRevoke(ncclComm_t comm, int flags)
 
 ncclResult_t ncclCommAbort(ncclComm_t comm)
 {
-    if (!handle_claim(comm))
+    if (!handle_remove(comm))
         return ncclSuccess;
     chorale_comm *native = comm->native;
     chorale_comm_leave(native);
@@ -60,15 +61,15 @@ ncclResult_t ncclCommDestroy(ncclComm_t comm)
 {
     if (!comm)
         return ncclSuccess;
-    if (handle_borrow(__func__, comm) != ncclSuccess)
+    if (handle_ref(__func__, comm) != ncclSuccess)
         return ncclInvalidArgument;
-    /* All waiting comes before the claim, so that an abort can end it. */
+    /* Wait before removing the handle, so that an abort from another thread can end the wait. */
     chorale_comm *native = comm->native;
     chorale_status status = comm->is_revoked ? CHORALE_OK : chorale_comm_flush(native);
     bool is_revoked = comm->is_revoked;
-    handle_return(comm);
+    handle_unref(comm);
     ncclResult_t result = result_of(status);
-    if (status == CHORALE_ERR_USAGE || !handle_claim(comm))
+    if (status == CHORALE_ERR_USAGE || !handle_remove(comm))
         return result;
     handle_free(comm);
     status = is_revoked ? chorale_comm_abort(native) : chorale_comm_destroy(native);

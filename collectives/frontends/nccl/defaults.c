@@ -32,7 +32,7 @@ static bool read_integer(const char *text, long *number)
     return end != text && !*end && !errno;
 }
 
-/* `words` has a space after each. */
+/* Each word in `words` is followed by a space. */
 static bool is_one_of(const char *value, const char *words)
 {
     for (size_t length; *words; words += length + 1) {
@@ -46,37 +46,39 @@ static bool is_one_of(const char *value, const char *words)
 #define YES "true yes y on enable enabled "
 #define NO "false no n off disable disabled "
 
-/* Each of these spells a value of NCCL's as one of Chorale's, and returns NULL or else what the
- * value must be. What is left to Chorale to judge is refused under NCCL's name too. */
+/* Each convert_*() writes an NCCL variable's value in the syntax of Chorale's setting. It returns
+ * NULL, or a description of the valid values. A bad value that is passed through is refused by the
+ * library, also under the NCCL variable's name. */
 
-static const char *spell_as_it_is(const char *value, char *text)
+static const char *convert_verbatim(const char *value, char *text)
 {
     append(text, "%s", value);
     return NULL;
 }
 
-static const char *spell_number(const char *value, char *text)
+static const char *convert_number(const char *value, char *text)
 {
     long number;
-    return spell_as_it_is(read_integer(value, &number) && number < 0 ? "auto" : value, text);
+    return convert_verbatim(read_integer(value, &number) && number < 0 ? "auto" : value, text);
 }
 
-/* The field has three bits, but NCCL takes any number. */
-static const char *spell_retries(const char *value, char *text)
+/* The retry count of a queue pair has three bits, but NCCL takes any number. */
+static const char *convert_retries(const char *value, char *text)
 {
     long number;
-    return spell_number(read_integer(value, &number) && number > 7 ? "7" : value, text);
+    return convert_number(read_integer(value, &number) && number > 7 ? "7" : value, text);
 }
 
-static const char *spell_cap(const char *value, char *text)
+static const char *convert_limit(const char *value, char *text)
 {
     long number;
-    return spell_as_it_is(read_integer(value, &number) && number < 1 ? "auto" : value, text);
+    return convert_verbatim(read_integer(value, &number) && number < 1 ? "auto" : value, text);
 }
 
-/* Names are prefixes unless they or the list have `=` in front, and need not exist, so all become
- * patterns. A port follows its device after a colon. */
-static const char *spell_names(const char *value, char *text)
+/* NCCL's names are prefixes, unless they or the list start with `=`. They also need not exist,
+ * unlike Chorale's plain names, so even an exact one becomes a shell pattern, as in [m]lx5_0.
+ * A port follows its device after a colon. */
+static const char *convert_names(const char *value, char *text)
 {
     bool are_exact = memchr(value, '=', strspn(value, "^= "));
     for (const char *comma = ""; *(value += strspn(value, ", \t")); comma = ",") {
@@ -96,66 +98,66 @@ static const char *spell_names(const char *value, char *text)
     return *text ? NULL : "a list of names";
 }
 
-static const char *spell_exponent(const char *value, char *text)
+static const char *convert_exponent(const char *value, char *text)
 {
     long exponent;
     if (!read_integer(value, &exponent) || exponent < 0)
         return "a whole number from 0 to 31";
     if (exponent == 0 || exponent > 31)
-        return spell_as_it_is("none", text);
-    /* In whole numbers, whatever the locale. */
+        return convert_verbatim("none", text);
+    /* Integer arithmetic, because %f would use the locale's decimal point. */
     append(text, "%ld.%06ldms", (4096L << exponent) / 1000000, (4096L << exponent) % 1000000);
     return NULL;
 }
 
-static const char *spell_level(const char *value, char *text)
+static const char *convert_level(const char *value, char *text)
 {
     if (is_one_of(value, "info trace debug 1 " YES))
-        return spell_as_it_is("info", text);
+        return convert_verbatim("info", text);
     if (is_one_of(value, "none version error warn warning abort 0 " NO))
-        return spell_as_it_is("warn", text);
+        return convert_verbatim("warn", text);
     return "one of NONE, VERSION, WARN, INFO and TRACE";
 }
 
 static const struct translation {
     const char *variable, *setting;
-    const char *(*spell)(const char *value, char *text);
+    const char *(*convert)(const char *value, char *text);
 } translations[] = {
-    {"NCCL_SOCKET_IFNAME", "CHORALE_IFNAME", spell_names},
-    {"NCCL_IB_HCA", "CHORALE_IB_DEVICES", spell_names},
-    {"NCCL_IB_GID_INDEX", "CHORALE_IB_GID_INDEX", spell_number},
-    {"NCCL_IB_TC", "CHORALE_IB_TRAFFIC_CLASS", spell_number},
-    {"NCCL_IB_SL", "CHORALE_IB_SERVICE_LEVEL", spell_number},
-    {"NCCL_IB_TIMEOUT", "CHORALE_IB_TIMEOUT", spell_exponent},
-    {"NCCL_IB_RETRY_CNT", "CHORALE_IB_RETRIES", spell_retries},
-    {"NCCL_MAX_CTAS", "CHORALE_MAX_BLOCKS", spell_cap},
-    {"NCCL_DEBUG", "CHORALE_LOG", spell_level},
-    {"NCCL_DEBUG_FILE", "CHORALE_LOG_FILE", spell_as_it_is},
-    {"NCCL_GRAPH_MIXING_SUPPORT", "CHORALE_ORDER_GRAPHS", spell_as_it_is},
+    {"NCCL_SOCKET_IFNAME", "CHORALE_IFNAME", convert_names},
+    {"NCCL_IB_HCA", "CHORALE_IB_DEVICES", convert_names},
+    {"NCCL_IB_GID_INDEX", "CHORALE_IB_GID_INDEX", convert_number},
+    {"NCCL_IB_TC", "CHORALE_IB_TRAFFIC_CLASS", convert_number},
+    {"NCCL_IB_SL", "CHORALE_IB_SERVICE_LEVEL", convert_number},
+    {"NCCL_IB_TIMEOUT", "CHORALE_IB_TIMEOUT", convert_exponent},
+    {"NCCL_IB_RETRY_CNT", "CHORALE_IB_RETRIES", convert_retries},
+    {"NCCL_MAX_CTAS", "CHORALE_MAX_BLOCKS", convert_limit},
+    {"NCCL_DEBUG", "CHORALE_LOG", convert_level},
+    {"NCCL_DEBUG_FILE", "CHORALE_LOG_FILE", convert_verbatim},
+    {"NCCL_GRAPH_MIXING_SUPPORT", "CHORALE_ORDER_GRAPHS", convert_verbatim},
 };
 
-_Static_assert(LENGTH(translations) + 6 <= MOST_DEFAULTS, "translate() adds six more");
+_Static_assert(LENGTH(translations) + 6 <= MAX_DEFAULTS, "translate() adds six more");
 
-/* Returns the room for its value. Of two for one setting, the first counts. */
+/* Adds a default, and returns the buffer for its value. If a setting gets two, the first wins. */
 static char *add(struct defaults *defaults, const char *setting, const char *source)
 {
-    char *value = defaults->values[defaults->count], *kept = defaults->sources[defaults->count];
-    append(kept, "%s", source ? source : "");
-    defaults->list[defaults->count++] = (chorale_default){setting, value, source ? kept : NULL};
+    char *value = defaults->values[defaults->count], *copy = defaults->sources[defaults->count];
+    append(copy, "%s", source ? source : "");
+    defaults->list[defaults->count++] = (chorale_default){setting, value, source ? copy : NULL};
     return value;
 }
 
-static const struct variable *take_unless_auto(struct variables *variables, const char *name)
+static const struct variable *use_unless_auto(struct variables *variables, const char *name)
 {
-    const struct variable *variable = variables_take(variables, name);
+    const struct variable *variable = variables_use(variables, name);
     return variable && !is_one_of(variable->value, "auto ") ? variable : NULL;
 }
 
 static void refuse_value(struct variables *variables, const struct variable *variable,
-                         const char *wanted)
+                         const char *expected)
 {
-    variables_refuse(variables, "%s is \"%.200s\", but must be %s", variable->label,
-                     variable->value, wanted);
+    variables_fail(variables, "%s is \"%.200s\", but must be %s", variable->label, variable->value,
+                   expected);
 }
 
 static int read_switch(struct variables *variables, const struct variable *variable)
@@ -172,23 +174,23 @@ static int read_switch(struct variables *variables, const struct variable *varia
 
 static void translate_one(const struct translation *translation, struct defaults *defaults)
 {
-    const struct variable *variable = take_unless_auto(&defaults->variables, translation->variable);
+    const struct variable *variable = use_unless_auto(&defaults->variables, translation->variable);
     if (!variable)
         return;
     char text[DEFAULT_BYTES] = "", source[DEFAULT_BYTES] = "";
-    const char *wanted = translation->spell(variable->value, text);
+    const char *expected = translation->convert(variable->value, text);
     append(source, "%s=%s", variable->label, variable->value);
-    if (wanted)
-        refuse_value(&defaults->variables, variable, wanted);
+    if (expected)
+        refuse_value(&defaults->variables, variable, expected);
     else
         append(add(defaults, translation->setting, source), "%s", text);
 }
 
-static void leave_out_transports(struct defaults *defaults)
+static void exclude_transports(struct defaults *defaults)
 {
     struct variables *variables = &defaults->variables;
-    const struct variable *ib = take_unless_auto(variables, "NCCL_IB_DISABLE");
-    const struct variable *p2p = take_unless_auto(variables, "NCCL_P2P_DISABLE");
+    const struct variable *ib = use_unless_auto(variables, "NCCL_IB_DISABLE");
+    const struct variable *p2p = use_unless_auto(variables, "NCCL_P2P_DISABLE");
     ib = read_switch(variables, ib) == 1 ? ib : NULL;
     p2p = read_switch(variables, p2p) == 1 ? p2p : NULL;
     char source[DEFAULT_BYTES] = "";
@@ -206,22 +208,22 @@ static void translate(int traffic_class, struct defaults *defaults)
     struct variables *variables = &defaults->variables;
     for (size_t i = 0; i < LENGTH(translations); i++)
         translate_one(&translations[i], defaults);
-    leave_out_transports(defaults);
+    exclude_transports(defaults);
     if (traffic_class >= 0)
         append(add(defaults, "CHORALE_IB_TRAFFIC_CLASS", "config.trafficClass"), "%d",
                traffic_class);
     append(add(defaults, "CHORALE_COPY_OVERLAPS", NULL), "on");
-    /* The framework owns the deadline, and the process once it knows of a failure. */
+    /* The framework has its own timeout, and decides how to exit once it has polled a failure. */
     append(add(defaults, "CHORALE_TIMEOUT", NULL), "none");
     append(add(defaults, "CHORALE_ON_ERROR", NULL), "exit_unless_polled");
-    defaults->comm_id = take_unless_auto(variables, "NCCL_COMM_ID");
-    defaults->caps_blocks = take_unless_auto(variables, "NCCL_MAX_CTAS");
-    defaults->blocking = read_switch(variables, take_unless_auto(variables, "NCCL_COMM_BLOCKING"));
-    if (*variables->mistake)
-        defaults->list[defaults->count++] = (chorale_default){"", NULL, variables->mistake};
+    defaults->comm_id = use_unless_auto(variables, "NCCL_COMM_ID");
+    defaults->caps_blocks = use_unless_auto(variables, "NCCL_MAX_CTAS");
+    defaults->blocking = read_switch(variables, use_unless_auto(variables, "NCCL_COMM_BLOCKING"));
+    if (*variables->error)
+        defaults->list[defaults->count++] = (chorale_default){"", NULL, variables->error};
 }
 
-/* Images and build systems set these, and NCCL does not read them either. */
+/* Container images and build systems set these, and NCCL does not read them either. */
 static bool is_for_builds(const char *name)
 {
     static const char *const patterns[] = {"NCCL_VERSION", "NCCL_HOME", "NCCL_ROOT", "NCCL_*_DIR"};
@@ -231,7 +233,7 @@ static bool is_for_builds(const char *name)
     return false;
 }
 
-/* Asked not to load it, dlopen() gives an error only if there is no such library. */
+/* With RTLD_NOLOAD, dlopen() sets an error only if there is no such library. */
 static bool is_installed(const char *library)
 {
     dlerror();
@@ -241,7 +243,7 @@ static bool is_installed(const char *library)
     return !dlerror();
 }
 
-static void introduce(const struct defaults *defaults)
+static void log_first_use(const struct defaults *defaults)
 {
     char text[DEFAULT_BYTES] = "";
     append(text, "Chorale %d.%d.%d stands in for NCCL %d", CHORALE_VERSION_MAJOR,
@@ -255,9 +257,9 @@ static void introduce(const struct defaults *defaults)
     if (is_installed("libnccl-net.so"))
         chorale_log(CHORALE_LOG_WARNING, "NCCL's network plugin libnccl-net.so is ignored");
     const char *const heading = "these NCCL variables are ignored:";
-    for (const struct variable *each = defaults->variables.first; each;) {
+    for (const struct variable *each = STAILQ_FIRST(&defaults->variables.list); each;) {
         snprintf(text, sizeof text, "%s", heading);
-        for (; each && strlen(text) < DEFAULT_BYTES - 128; each = each->next)
+        for (; each && strlen(text) < DEFAULT_BYTES - 128; each = STAILQ_NEXT(each, in_list))
             if (!each->is_used && !is_for_builds(each->name))
                 append(text, " %s", each->name);
         if (strcmp(text, heading) != 0)
@@ -274,7 +276,7 @@ void defaults_begin(int traffic_class, struct defaults *defaults)
     translate(traffic_class, defaults);
     chorale_defaults_set(defaults->list); /* a bad value fails the call that follows */
     if (is_first)
-        introduce(defaults);
+        log_first_use(defaults);
 }
 
 void defaults_end(struct defaults *defaults)

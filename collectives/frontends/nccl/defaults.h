@@ -1,4 +1,4 @@
-/* What NCCL's variables mean for Chorale's settings. */
+/* Translates NCCL's variables into defaults for Chorale's settings. */
 #ifndef COLLECTIVES_FRONTENDS_NCCL_DEFAULTS_H
 #define COLLECTIVES_FRONTENDS_NCCL_DEFAULTS_H
 
@@ -6,21 +6,21 @@
 
 #include "collectives/frontends/nccl/variables.h"
 
-#define MOST_DEFAULTS 17
+#define MAX_DEFAULTS 17
 #define DEFAULT_BYTES 512
 
 struct defaults {
     struct variables variables;
     size_t count;
-    chorale_default list[MOST_DEFAULTS + 1];
-    char values[MOST_DEFAULTS][DEFAULT_BYTES], sources[MOST_DEFAULTS][DEFAULT_BYTES];
-    const struct variable *comm_id; /* or NULL */
-    bool caps_blocks;
-    int blocking; /* or NCCL_CONFIG_UNDEF_INT */
+    chorale_default list[MAX_DEFAULTS + 1];
+    char values[MAX_DEFAULTS][DEFAULT_BYTES], sources[MAX_DEFAULTS][DEFAULT_BYTES];
+    const struct variable *comm_id; /* NCCL_COMM_ID, or NULL */
+    bool caps_blocks;               /* NCCL_MAX_CTAS is set */
+    int blocking;                   /* NCCL_COMM_BLOCKING, or NCCL_CONFIG_UNDEF_INT */
 };
 
-/* Between these two they hold for the ids and communicators that the calling thread makes.
- * `traffic_class` is a config's, or negative. */
+/* Between these two calls, the defaults apply to the ids and communicators that the calling thread
+ * makes. `traffic_class` is from an ncclConfig_t, or negative. */
 void defaults_begin(int traffic_class, struct defaults *defaults);
 void defaults_end(struct defaults *defaults);
 

@@ -13,17 +13,17 @@ bool group_is_open(void)
     return group.depth;
 }
 
-ncclResult_t group_note_call(ncclResult_t result)
+ncclResult_t group_record(ncclResult_t result)
 {
     if (result != ncclSuccess && group.depth)
         group.failure = result;
     return result;
 }
 
-ncclResult_t group_note_progress(ncclResult_t result)
+ncclResult_t group_record_progress(ncclResult_t result)
 {
     if (result != ncclInProgress || !group.depth)
-        return group_note_call(result);
+        return group_record(result);
     group.is_in_progress = true;
     return ncclSuccess;
 }
@@ -37,7 +37,7 @@ ncclResult_t ncclGroupStart(void)
 static ncclResult_t end(const char *function, bool runs)
 {
     if (!group.depth)
-        return refuse(ncclInvalidUsage, "%s: there was no ncclGroupStart", function);
+        return result_fail(ncclInvalidUsage, "%s: there was no ncclGroupStart", function);
     ncclResult_t result = result_of(!runs                          ? chorale_group_discard()
                                     : group.failure == ncclSuccess ? chorale_group_end()
                                                                    : chorale_group_refuse());
@@ -58,8 +58,8 @@ ncclResult_t ncclGroupEnd(void)
 ncclResult_t ncclGroupSimulateEnd(ncclSimInfo_t *info)
 {
     if (info && (info->magic != SIMULATION_MAGIC || info->size < sizeof *info))
-        group_note_call(refuse(ncclInvalidArgument,
-                               "%s: start simInfo from NCCL_SIM_INFO_INITIALIZER", __func__));
+        group_record(result_fail(ncclInvalidArgument,
+                                 "%s: start simInfo from NCCL_SIM_INFO_INITIALIZER", __func__));
     else if (info)
         info->estimatedTime = NCCL_UNDEF_FLOAT; /* Chorale has no model of its speed */
     return end(__func__, false);

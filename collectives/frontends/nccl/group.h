@@ -1,4 +1,5 @@
-/* What NCCL's groups add to Chorale's: their end repeats how the calls in them have fared. */
+/* NCCL's groups, on top of Chorale's. Unlike chorale_group_end(), ncclGroupEnd() also returns the
+ * failure of any call in the group, and then runs none of the calls. */
 #ifndef COLLECTIVES_FRONTENDS_NCCL_GROUP_H
 #define COLLECTIVES_FRONTENDS_NCCL_GROUP_H
 
@@ -8,10 +9,11 @@
 
 bool group_is_open(void);
 
-/* Returns `result`. A failure keeps the open group, if there is one, from running. */
-ncclResult_t group_note_call(ncclResult_t result);
+/* Records a call's result in the open group, if there is one, and returns it. */
+ncclResult_t group_record(ncclResult_t result);
 
-/* The same for work that may go on in the background, which only a group's end reports. */
-ncclResult_t group_note_progress(ncclResult_t result);
+/* The same for a call that may return ncclInProgress. In a group that becomes ncclSuccess, and the
+ * group's end returns ncclInProgress. */
+ncclResult_t group_record_progress(ncclResult_t result);
 
 #endif

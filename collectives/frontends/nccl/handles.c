@@ -5,14 +5,16 @@
 #include <stdlib.h>
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct ncclComm *comms;
+static LIST_HEAD(, ncclComm) table;
 
-static struct ncclComm **find(ncclComm_t comm)
+/* Returns NULL if `comm` is not in the table, in which case it may point to freed memory. */
+static struct ncclComm *find(ncclComm_t comm)
 {
-    struct ncclComm **link = &comms;
-    while (*link && *link != comm)
-        link = &(*link)->next;
-    return link;
+    struct ncclComm *each;
+    LIST_FOREACH (each, &table, in_table)
+        if (each == comm)
+            break;
+    return each;
 }
 
 ncclResult_t handle_make(chorale_comm *native, bool is_nonblocking, ncclComm_t awaiting_parent,
@@ -21,54 +23,53 @@ ncclResult_t handle_make(chorale_comm *native, bool is_nonblocking, ncclComm_t a
     struct ncclComm *comm = malloc(sizeof *comm);
     if (!comm) {
         chorale_comm_abort(native);
-        return refuse(ncclSystemError, "out of memory for a communicator");
+        return result_fail(ncclSystemError, "out of memory for a communicator");
     }
     pthread_mutex_lock(&lock);
     *comm = (struct ncclComm){.native = native,
                               .is_nonblocking = is_nonblocking,
-                              .next = comms,
-                              .awaiting_parent = *find(awaiting_parent)};
-    comms = comm;
+                              .awaiting_parent = find(awaiting_parent)};
+    LIST_INSERT_HEAD(&table, comm, in_table);
     pthread_mutex_unlock(&lock);
     *handle = comm;
     return ncclSuccess;
 }
 
-static bool look_up(ncclComm_t comm, unsigned borrowers)
+static bool add_refs_if_live(ncclComm_t comm, unsigned refs)
 {
     pthread_mutex_lock(&lock);
-    struct ncclComm *found = *find(comm);
+    struct ncclComm *found = find(comm);
     if (found)
-        found->borrowers += borrowers;
+        found->refs += refs;
     pthread_mutex_unlock(&lock);
     return found;
 }
 
 bool handle_is_live(ncclComm_t comm)
 {
-    return look_up(comm, 0);
+    return add_refs_if_live(comm, 0);
 }
 
-ncclResult_t handle_borrow(const char *function, ncclComm_t comm)
+ncclResult_t handle_ref(const char *function, ncclComm_t comm)
 {
-    if (look_up(comm, 1))
+    if (add_refs_if_live(comm, 1))
         return ncclSuccess;
-    return refuse(ncclInvalidArgument, "%s: comm is NULL, or has been destroyed or aborted",
-                  function);
+    return result_fail(ncclInvalidArgument, "%s: comm is NULL, or has been destroyed or aborted",
+                       function);
 }
 
-void handle_return(ncclComm_t comm)
+void handle_unref(ncclComm_t comm)
 {
-    comm->borrowers--;
+    comm->refs--;
 }
 
-bool handle_claim(ncclComm_t comm)
+bool handle_remove(ncclComm_t comm)
 {
     pthread_mutex_lock(&lock);
-    struct ncclComm **link = find(comm), *found = *link;
+    struct ncclComm *found = find(comm), *each;
     if (found)
-        *link = found->next;
-    for (struct ncclComm *each = comms; each; each = each->next)
+        LIST_REMOVE(found, in_table);
+    LIST_FOREACH (each, &table, in_table)
         if (each->awaiting_parent == comm)
             each->awaiting_parent = NULL;
     pthread_mutex_unlock(&lock);
@@ -77,7 +78,7 @@ bool handle_claim(ncclComm_t comm)
 
 void handle_free(ncclComm_t comm)
 {
-    while (comm->borrowers)
+    while (comm->refs)
         sched_yield();
     free(comm);
 }
@@ -85,16 +86,44 @@ void handle_free(ncclComm_t comm)
 chorale_status handle_poll_children(ncclComm_t parent)
 {
     chorale_status status = CHORALE_OK;
+    struct ncclComm *each;
     pthread_mutex_lock(&lock);
-    for (struct ncclComm *each = comms; each && status == CHORALE_OK; each = each->next) {
+    LIST_FOREACH (each, &table, in_table) {
         if (each->awaiting_parent != parent)
             continue;
         status = chorale_comm_status(each->native);
-        /* A query fails only if the creation has, and a later failure is the child's own. */
-        if (status != CHORALE_IN_PROGRESS &&
-            (status = chorale_comm_device(each->native, &(int){0})) == CHORALE_OK)
-            each->awaiting_parent = NULL;
+        /* The query fails only if the creation has. A later failure is not the parent's. */
+        if (status != CHORALE_IN_PROGRESS)
+            status = chorale_comm_device(each->native, &(int){0});
+        if (status != CHORALE_OK)
+            break;
+        each->awaiting_parent = NULL;
     }
     pthread_mutex_unlock(&lock);
     return status;
+}
+
+/* The lock is held across fork(), so that the child gets a consistent table and a free lock. */
+static void lock_table(void)
+{
+    pthread_mutex_lock(&lock);
+}
+
+static void unlock_table(void)
+{
+    pthread_mutex_unlock(&lock);
+}
+
+/* The threads that held references do not exist in the child. */
+static void enter_child(void)
+{
+    struct ncclComm *each;
+    LIST_FOREACH (each, &table, in_table)
+        each->refs = 0;
+    unlock_table();
+}
+
+__attribute__((constructor)) static void register_fork_handlers(void)
+{
+    pthread_atfork(lock_table, unlock_table, enter_child);
 }

@@ -1,10 +1,11 @@
-/* The handles of communicators. An abort may come at any time from another thread, so a call either
- * leaves the handle alone once it has entered the library, or borrows it. */
+/* The table of ncclComm_t handles. Another thread may abort a communicator at any time, so a call
+ * either takes a reference to the handle, or does not touch it again after entering the library. */
 #ifndef COLLECTIVES_FRONTENDS_NCCL_HANDLES_H
 #define COLLECTIVES_FRONTENDS_NCCL_HANDLES_H
 
 #include <stdatomic.h>
 #include <stdbool.h>
+#include <sys/queue.h>
 
 #include "collectives/frontends/nccl/results.h"
 
@@ -13,28 +14,30 @@ struct ncclComm {
     bool is_nonblocking;
     atomic_bool is_revoked, is_finalizing;
 
-    /* The rest is handles.c's. Splits and shrinks in the background are polled on their parent. */
-    struct ncclComm *next, *awaiting_parent;
-    atomic_uint borrowers;
+    /* The rest is private to handles.c. */
+    LIST_ENTRY(ncclComm) in_table;
+    struct ncclComm *awaiting_parent; /* a non-blocking split or shrink is polled on its parent */
+    atomic_uint refs;
 };
 
-/* Gives `native` a handle, or aborts it. `awaiting_parent` may be NULL. */
+/* Makes a handle for `native`, and aborts `native` if that fails. `awaiting_parent` may be NULL. */
 ncclResult_t handle_make(chorale_comm *native, bool is_nonblocking, ncclComm_t awaiting_parent,
                          ncclComm_t *handle);
 
-/* Fails if the handle has been claimed. Only waits that a revocation ends may come before the
- * return. */
-ncclResult_t handle_borrow(const char *function, ncclComm_t comm);
-void handle_return(ncclComm_t comm);
+/* Fails if the handle has been removed. An abort waits for all references, so their holders may
+ * block only in waits that the abort ends. */
+ncclResult_t handle_ref(const char *function, ncclComm_t comm);
+void handle_unref(ncclComm_t comm);
 
 bool handle_is_live(ncclComm_t comm);
 
-/* True for the one caller that is to end the communicator. That frees the handle, which waits for
- * its borrowers. */
-bool handle_claim(ncclComm_t comm);
+/* Returns true to the one caller that removes the handle from the table. That caller must end the
+ * communicator and call handle_free(), which waits until the references are gone. */
+bool handle_remove(ncclComm_t comm);
 void handle_free(ncclComm_t comm);
 
-/* How the creations fare that are polled on it. A failure lasts as long as that child does. */
+/* The state of the non-blocking splits and shrinks of `parent`. A failed one is reported until its
+ * handle is removed. */
 chorale_status handle_poll_children(ncclComm_t parent);
 
 static inline chorale_comm *comm_native(ncclComm_t comm)

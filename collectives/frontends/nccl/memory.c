@@ -1,4 +1,5 @@
-/* Memory for zero-copy. A window is a registration that the peers have mapped. */
+/* Allocation and registration of memory for zero-copy. An NCCL window is a registration that the
+ * peers have mapped. */
 #include "collectives/frontends/nccl/handles.h"
 
 ncclResult_t ncclMemAlloc(void **memory, size_t bytes)
@@ -19,7 +20,7 @@ ncclResult_t ncclMemFree(void *memory)
 ncclResult_t ncclCommRegister(ncclComm_t comm, void *memory, size_t bytes, void **handle)
 {
     if (!handle)
-        return refuse_null(__func__, "handle");
+        return result_fail_null(__func__, "handle");
     chorale_registration *registration;
     chorale_status status = chorale_mem_register(memory, bytes, comm_native(comm), &registration);
     *handle = registration;
@@ -28,7 +29,7 @@ ncclResult_t ncclCommRegister(ncclComm_t comm, void *memory, size_t bytes, void 
 
 ncclResult_t ncclCommDeregister(ncclComm_t comm, void *handle)
 {
-    return comm ? result_of(chorale_mem_deregister(handle)) : refuse_null(__func__, "comm");
+    return comm ? result_of(chorale_mem_deregister(handle)) : result_fail_null(__func__, "comm");
 }
 
 ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void *memory, size_t bytes,
@@ -36,20 +37,20 @@ ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void *memory, size_t bytes,
 {
     (void)flags; /* zero-copy does not need the ranks to use equal offsets */
     if (!window)
-        return refuse_null(__func__, "win");
-    if (handle_borrow(__func__, comm) != ncclSuccess)
+        return result_fail_null(__func__, "win");
+    if (handle_ref(__func__, comm) != ncclSuccess)
         return ncclInvalidArgument;
     chorale_registration *registration;
     chorale_status status = chorale_mem_register(memory, bytes, comm->native, &registration);
     *window = (ncclWindow_t)registration;
     if (status == CHORALE_OK && !comm->is_nonblocking)
-        chorale_registration_wait(registration); /* if that fails, calls are staged or fail too */
-    handle_return(comm);
+        chorale_registration_wait(registration); /* on failure, later calls are staged or fail */
+    handle_unref(comm);
     return result_of(status);
 }
 
 ncclResult_t ncclCommWindowDeregister(ncclComm_t comm, ncclWindow_t window)
 {
     return comm ? result_of(chorale_mem_deregister((chorale_registration *)window))
-                : refuse_null(__func__, "comm");
+                : result_fail_null(__func__, "comm");
 }

@@ -1,4 +1,4 @@
-/* The queries that the front answers from later releases of NCCL, as of 2.32.3. */
+/* The ABI of ncclCommMemStats() and ncclCommQueryProperties(), as of NCCL 2.32.3. */
 #ifndef COLLECTIVES_FRONTENDS_NCCL_QUERIES_ABI_H
 #define COLLECTIVES_FRONTENDS_NCCL_QUERIES_ABI_H
 
@@ -14,7 +14,7 @@ typedef enum {
     ncclStatGpuMemTotal
 } ncclCommMemStat_t;
 
-/* All later fields describe the device API, and zeros say that there is none. */
+/* NCCL's struct has further fields for the device API. They are zeroed, which means no support. */
 typedef struct {
     size_t size;
     unsigned magic, version;

@@ -10,14 +10,30 @@
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static char last_error[ERROR_BYTES];
 
-static void remember(const char *message)
+static void lock_error(void)
 {
     pthread_mutex_lock(&lock);
-    snprintf(last_error, sizeof last_error, "%s", message);
+}
+
+static void unlock_error(void)
+{
     pthread_mutex_unlock(&lock);
 }
 
-ncclResult_t refuse(ncclResult_t result, const char *format, ...)
+/* The lock is held across fork(), so that the child gets a whole message and a free lock. */
+__attribute__((constructor)) static void register_fork_handlers(void)
+{
+    pthread_atfork(lock_error, unlock_error, unlock_error);
+}
+
+static void set_last_error(const char *message)
+{
+    lock_error();
+    snprintf(last_error, sizeof last_error, "%s", message);
+    unlock_error();
+}
+
+ncclResult_t result_fail(ncclResult_t result, const char *format, ...)
 {
     char message[ERROR_BYTES];
     va_list args;
@@ -25,13 +41,13 @@ ncclResult_t refuse(ncclResult_t result, const char *format, ...)
     vsnprintf(message, sizeof message, format, args);
     va_end(args);
     chorale_log(CHORALE_LOG_WARNING, message);
-    remember(message);
+    set_last_error(message);
     return result;
 }
 
-ncclResult_t refuse_null(const char *function, const char *argument)
+ncclResult_t result_fail_null(const char *function, const char *argument)
 {
-    return refuse(ncclInvalidArgument, "%s: %s is NULL", function, argument);
+    return result_fail(ncclInvalidArgument, "%s: %s is NULL", function, argument);
 }
 
 static ncclResult_t failure_of(chorale_status status)
@@ -58,9 +74,9 @@ ncclResult_t result_of(chorale_status status)
     if (status == CHORALE_OK || status == CHORALE_IN_PROGRESS)
         return status == CHORALE_OK ? ncclSuccess : ncclInProgress;
     if (status == CHORALE_ERR_ARGUMENT || status == CHORALE_ERR_USAGE)
-        return refuse(status == CHORALE_ERR_USAGE ? ncclInvalidUsage : ncclInvalidArgument, "%s",
-                      chorale_last_error());
-    remember(chorale_last_error());
+        return result_fail(status == CHORALE_ERR_USAGE ? ncclInvalidUsage : ncclInvalidArgument,
+                           "%s", chorale_last_error());
+    set_last_error(chorale_last_error());
     return failure_of(status);
 }
 
@@ -68,9 +84,9 @@ const char *ncclGetLastError(ncclComm_t comm)
 {
     (void)comm;
     static _Thread_local char copy[ERROR_BYTES];
-    pthread_mutex_lock(&lock);
+    lock_error();
     memcpy(copy, last_error, sizeof copy);
-    pthread_mutex_unlock(&lock);
+    unlock_error();
     return copy;
 }
 
@@ -91,7 +107,7 @@ const char *ncclGetErrorString(ncclResult_t result)
 ncclResult_t ncclGetVersion(int *version)
 {
     if (!version)
-        return refuse_null(__func__, "version");
+        return result_fail_null(__func__, "version");
     *version = NCCL_VERSION_CODE;
     return ncclSuccess;
 }

@@ -1,4 +1,4 @@
-/* NCCL's results, and the process's last error. */
+/* Maps statuses to ncclResult_t, and keeps the message that ncclGetLastError() returns. */
 #ifndef COLLECTIVES_FRONTENDS_NCCL_RESULTS_H
 #define COLLECTIVES_FRONTENDS_NCCL_RESULTS_H
 
@@ -6,16 +6,16 @@
 
 #include "collectives/frontends/nccl/abi.h"
 
-/* What the structs of NCCL's initialisers carry. */
+/* The `magic` fields that NCCL_CONFIG_INITIALIZER and NCCL_SIM_INFO_INITIALIZER set. */
 #define CONFIG_MAGIC 0xcafebeefu
 #define SIMULATION_MAGIC 0x74685283u
 
-/* A failure makes chorale_last_error() the process's last error. */
+/* For a failure, it also copies chorale_last_error() to the process's last error. */
 ncclResult_t result_of(chorale_status status);
 
-/* Both also log the message, since few programs ask for it. */
-ncclResult_t refuse(ncclResult_t result, const char *format, ...)
+/* These set the last error and return a failure. They also log, since few programs read it. */
+ncclResult_t result_fail(ncclResult_t result, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
-ncclResult_t refuse_null(const char *function, const char *argument);
+ncclResult_t result_fail_null(const char *function, const char *argument);
 
 #endif

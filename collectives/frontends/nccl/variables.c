@@ -16,29 +16,30 @@
 #define LINE_BYTES 4096
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
-static struct variable **find(struct variables *variables, const char *name)
+static struct variable *find(struct variables *variables, const char *name)
 {
-    struct variable **link = &variables->first;
-    while (*link && strcmp((*link)->name, name) != 0)
-        link = &(*link)->next;
-    return link;
+    struct variable *variable;
+    STAILQ_FOREACH(variable, &variables->list, in_list)
+    if (strcmp(variable->name, name) == 0)
+        break;
+    return variable;
 }
 
-const struct variable *variables_take(struct variables *variables, const char *name)
+const struct variable *variables_use(struct variables *variables, const char *name)
 {
-    struct variable *variable = *find(variables, name);
+    struct variable *variable = find(variables, name);
     if (variable)
         variable->is_used = true;
     return variable;
 }
 
-void variables_refuse(struct variables *variables, const char *format, ...)
+void variables_fail(struct variables *variables, const char *format, ...)
 {
-    if (*variables->mistake)
+    if (*variables->error)
         return;
     va_list args;
     va_start(args, format);
-    vsnprintf(variables->mistake, sizeof variables->mistake, format, args);
+    vsnprintf(variables->error, sizeof variables->error, format, args);
     va_end(args);
 }
 
@@ -59,25 +60,24 @@ static char *unquote(char *text)
     return trim(text + 1);
 }
 
-/* Takes NAME=value, and where it is from. The first value for a name stays. */
-static void add(struct variables *variables, const char *assignment, const char *place)
+/* Adds NAME=value. `origin` goes into its label. The first value for a name wins. */
+static void add(struct variables *variables, const char *assignment, const char *origin)
 {
     size_t bytes = strlen(assignment) + 1;
     struct variable *variable = calloc(1, sizeof *variable + bytes);
     if (!variable) {
-        variables_refuse(variables, "out of memory for NCCL's variables");
+        variables_fail(variables, "out of memory for NCCL's variables");
         return;
     }
     char *value = memcpy(variable->name, assignment, bytes);
     for (char *letter = trim(strsep(&value, "=")); *letter; letter++)
         *letter = (char)toupper((unsigned char)*letter);
     variable->value = value ? unquote(trim(value)) : "";
-    snprintf(variable->label, sizeof variable->label, "%s%s", variable->name, place);
-    struct variable **link = find(variables, variable->name);
-    if (*link || !*variable->value)
+    snprintf(variable->label, sizeof variable->label, "%s%s", variable->name, origin);
+    if (find(variables, variable->name) || !*variable->value)
         free(variable);
     else
-        *link = variable;
+        STAILQ_INSERT_TAIL(&variables->list, variable, in_list);
 }
 
 static void cut_comment(char *line)
@@ -89,8 +89,8 @@ static void cut_comment(char *line)
         *mark = '\0';
 }
 
-/* Returns whether the line makes sense. */
-static bool read_line(struct variables *variables, char *line, const char *place)
+/* Returns whether the line is an assignment, a comment or blank. */
+static bool read_line(struct variables *variables, char *line, const char *origin)
 {
     if (strncmp(line, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0)
         line += strlen(BYTE_ORDER_MARK);
@@ -103,7 +103,7 @@ static bool read_line(struct variables *variables, char *line, const char *place
         end++;
     bool is_assignment = end > line && end[strspn(end, BLANKS)] == '=';
     if (is_assignment)
-        add(variables, line, place);
+        add(variables, line, origin);
     return is_assignment || !*line;
 }
 
@@ -130,10 +130,10 @@ static bool read_file(struct variables *variables, const char *path)
     if (!file)
         return false;
     for (int number = 1; !feof(file) && !ferror(file); number++) {
-        char line[LINE_BYTES], place[PATH_MAX + 32];
-        snprintf(place, sizeof place, " (line %d of %s)", number, path);
-        if (!next_line(file, line) || !read_line(variables, line, place)) {
-            variables_refuse(variables, "%.400s: line %d is not NAME=value in UTF-8", path, number);
+        char line[LINE_BYTES], origin[PATH_MAX + 32];
+        snprintf(origin, sizeof origin, " (line %d of %s)", number, path);
+        if (!next_line(file, line) || !read_line(variables, line, origin)) {
+            variables_fail(variables, "%.400s: line %d is not NAME=value in UTF-8", path, number);
             break;
         }
     }
@@ -143,7 +143,7 @@ static bool read_file(struct variables *variables, const char *path)
     return !error;
 }
 
-static void read_usual_file(struct variables *variables, const char *path, bool warns)
+static void read_default_file(struct variables *variables, const char *path, bool warns)
 {
     if (read_file(variables, path) || errno == ENOENT || !warns)
         return;
@@ -154,22 +154,24 @@ static void read_usual_file(struct variables *variables, const char *path, bool 
 
 void variables_read(bool warns, struct variables *variables)
 {
+    STAILQ_INIT(&variables->list);
+    variables->error[0] = '\0';
     for (char **each = environ; each && *each; each++)
         if (strncmp(*each, PREFIX, strlen(PREFIX)) == 0)
             add(variables, *each, "");
-    const struct variable *named = variables_take(variables, "NCCL_CONF_FILE");
+    const struct variable *named = variables_use(variables, "NCCL_CONF_FILE");
     const char *home = getenv("HOME");
     char path[PATH_MAX];
     if (named && !read_file(variables, named->value))
-        variables_refuse(variables, "NCCL_CONF_FILE is \"%.400s\", which cannot be read: %m",
-                         named->value);
+        variables_fail(variables, "NCCL_CONF_FILE is \"%.400s\", which cannot be read: %m",
+                       named->value);
     if (!named && home && snprintf(path, sizeof path, "%s/.nccl.conf", home) < PATH_MAX)
-        read_usual_file(variables, path, warns);
-    read_usual_file(variables, "/etc/nccl.conf", warns);
+        read_default_file(variables, path, warns);
+    read_default_file(variables, "/etc/nccl.conf", warns);
 }
 
 void variables_free(struct variables *variables)
 {
-    for (struct variable *variable; (variable = variables->first); free(variable))
-        variables->first = variable->next;
+    for (struct variable *variable; (variable = STAILQ_FIRST(&variables->list)); free(variable))
+        STAILQ_REMOVE_HEAD(&variables->list, in_list);
 }
