@@ -19,7 +19,7 @@ CPU_SOURCES += $(call sources,$(if $(WITH_IB),transports/ib) $(if $(WITH_UCX),tr
 ALL_CPPFLAGS += $(if $(WITH_IB),-DCHORALE_WITH_IB) $(if $(WITH_UCX),-DCHORALE_WITH_UCX) \
 	$(if $(WITH_HWLOC),-DCHORALE_WITH_HWLOC)
 
-# Its name changes with what was found, so that installing a header rebuilds those who ask.
+# This stamp's name says which headers were found, so that installing one rebuilds what tests for it.
 FOUND := $(BUILD)/obj/found-ib$(WITH_IB)-ucx$(WITH_UCX)-hwloc$(WITH_HWLOC)
 $(call objects,transports/setup/table.c lib/topology/locality.c): $(FOUND)
 $(FOUND):
@@ -29,7 +29,7 @@ LIBRARY_OBJECTS := $(call objects,$(CPU_SOURCES))
 LIBRARY_LIBS := -ldl
 
 ifneq ($(NVCC),)
-# The GPUs that are here, or else those of Ampere, Hopper and Blackwell that the toolkit knows.
+# By default, build for the GPUs that are present, or else those of Ampere, Hopper and Blackwell that the toolkit knows.
 PRESENT_ARCHS = $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | \
 	grep -E '^([89]|[1-9][0-9])\.[0-9]$$' | sort -u)
 USUAL_ARCHS = $(filter sm_80 sm_90 sm_100 sm_120,$(shell $(NVCC) --list-gpu-code))
@@ -60,7 +60,7 @@ $(BUILD)/obj/%.o: %.cu $(NVCC_CHOICES) $(BUILD)/obj/MPICC
 	$(call brief,NVCC)$(NVCC) $(NVCC_FLAGS) $(NVCC_ARCHS) $(MPI_CPPFLAGS) -DOMPI_SKIP_MPICXX -DMPICH_SKIP_MPICXX \
 		-MMD -MP -c $< -o $@
 
-# Its PTX stays readable, so that a test can find the instructions without a disassembler.
+# This kernel's PTX stays uncompressed, so that a test can find the instructions without a disassembler.
 $(BUILD)/obj/collectives/gpu/kernel/multicast.fatbin: NVCC_FLAGS += --no-compress
 
 # Each of these sources embeds the kernels of its own folder.
@@ -70,7 +70,7 @@ $(call objects,collectives/gpu/copy_engine/executor.c): $(call fatbins,collectiv
 $(BUILD)/obj/collectives/gpu/%.o tidy/collectives/gpu/%: ALL_CPPFLAGS += -DFATBIN_FOLDER='"$(@D)"'
 endif
 
-# It would rise with a break of the ABI, whatever the release's version.
+# The soname's version. It changes only when the ABI breaks, whatever the release's version.
 ABI_VERSION := 0
 SONAME = $(@F).$(ABI_VERSION)
 EXPORTS = lib/package/exports.map
@@ -89,7 +89,7 @@ $(BUILD)/lib/libchorale_mpi.so: $(MPI_OBJECTS) $(BUILD)/lib/libchorale.so
 	$(call brief,LD)$(MPICC) $(SHARED) $(MPI_OBJECTS) -L$(@D) -Wl,-rpath,'$$ORIGIN' -lchorale -o $@
 	$(Q)ln -sf $(@F) $(@D)/$(SONAME)
 
-# An archive has one object, in which no name but the public ones can clash with a program's.
+# An archive holds one object with only the public names global, so no other can clash with a program's.
 OBJCOPY ?= $(shell $(CC) -print-prog-name=objcopy)
 $(BUILD)/lib/libchorale.a: $(LIBRARY_OBJECTS)
 $(BUILD)/lib/libchorale_mpi.a: $(MPI_OBJECTS)
