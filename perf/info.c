@@ -75,10 +75,10 @@ static void print_settings_table(void)
 
 static bool check_settings(void)
 {
-    struct comm_options comm_options;
-    if (comm_options_read(NULL, NULL, &comm_options) == CHORALE_OK &&
-        interfaces_check(&comm_options.settings) == CHORALE_OK &&
-        listen_address_from_interfaces(comm_options.settings.ifname, &(struct listen_address){0}) ==
+    struct comm_options options;
+    if (comm_options_read(NULL, NULL, &options) == CHORALE_OK &&
+        interfaces_check(&options.settings) == CHORALE_OK &&
+        listen_address_from_interfaces(options.settings.ifname, &(struct listen_address){0}) ==
             CHORALE_OK)
         return true;
     fflush(stdout);

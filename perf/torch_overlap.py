@@ -1,8 +1,8 @@
-"""Times how much a large allgather slows a matrix product. torch_rig.py gives the arguments."""
+"""Times how much a large allgather slows a matrix product. torch_runner.py gives the arguments."""
 
 import torch
 import torch.distributed as dist
-from torch_rig import median_us, report_each_cap
+from torch_runner import median_us, report_each_cap
 
 GATHERED_BYTES = 256 << 20
 SIDE = 8192

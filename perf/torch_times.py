@@ -1,9 +1,9 @@
-"""Times a small allreduce and a DDP step. torch_rig.py gives the arguments."""
+"""Times a small allreduce and a DDP step. torch_runner.py gives the arguments."""
 
 import torch
 import torch.distributed as dist
 from torch import nn
-from torch_rig import median_us, report_each_cap
+from torch_runner import median_us, report_each_cap
 
 
 def time_allreduce(group: dist.ProcessGroup) -> float:

@@ -1,4 +1,4 @@
-"""Runs the project's comparisons, then prints them against its targets and draws them."""
+"""Compares Chorale with NCCL and MPI in many sweeps, then prints a summary and draws plots."""
 
 import argparse
 import importlib.util
@@ -8,8 +8,8 @@ import sys
 from fnmatch import fnmatch
 from pathlib import Path
 
-from runs import SWEEPS, load, weigh_library
-from targets import table
+from runs import SWEEPS, load, save_library_size
+from summary import table
 
 
 def main() -> int:
@@ -19,36 +19,36 @@ def main() -> int:
         "--only", default="*", help="patterns for sweeps, as in 'cpu-*,allreduce-8'"
     )
     parser.add_argument("--nccl-lib", default="libnccl.so.2")
-    asked = parser.parse_args()
-    asked.folder.mkdir(parents=True, exist_ok=True)
+    arguments = parser.parse_args()
+    arguments.folder.mkdir(parents=True, exist_ok=True)
     status = 0
     for sweep in SWEEPS:
         for ranks in sweep.rank_counts:
             name = f"{sweep.name}-{ranks}"
-            if not any(fnmatch(name, pattern) for pattern in asked.only.split(",")):
+            if not any(fnmatch(name, pattern) for pattern in arguments.only.split(",")):
                 continue
             if sweep.is_on_gpu and not shutil.which("nvidia-smi"):
                 outcome = "skipped, as there is no GPU"
             elif not sweep.is_on_gpu and len(os.sched_getaffinity(0)) < ranks:
                 outcome = "skipped, as there are too few cores"
-            elif sweep.run(ranks, asked.folder, ["--nccl-lib", asked.nccl_lib]):
+            elif sweep.run(ranks, arguments.folder, ["--nccl-lib", arguments.nccl_lib]):
                 outcome = "done"
             else:
-                (asked.folder / f"{name}.json").unlink(missing_ok=True)
+                (arguments.folder / f"{name}.json").unlink(missing_ok=True)
                 outcome, status = "FAILED", 1
             print(f"{name}: {outcome}", file=sys.stderr)
     library = Path(
         os.environ.get("BUILD", Path(__file__).parents[2] / "build"), "lib/libchorale.so"
     )
     if library.exists() and shutil.which("strip"):
-        weigh_library(library, asked.folder)
-    print(table(asked.folder))
+        save_library_size(library, arguments.folder)
+    print(table(arguments.folder))
     if not importlib.util.find_spec("matplotlib"):
         print("There are no plots without matplotlib.", file=sys.stderr)
-    elif load(asked.folder, "allreduce", 2, "chorale"):
+    elif load(arguments.folder, "allreduce", 2, "chorale"):
         from plots import draw
 
-        print(f"The plots are in {draw(asked.folder)}.", file=sys.stderr)
+        print(f"The plots are in {draw(arguments.folder)}.", file=sys.stderr)
     return status
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 from runs import load
-from targets import MIB, RANK_COUNTS
+from summary import MIB, RANK_COUNTS
 
 LINES = (
     ("Chorale", "allreduce", "chorale", "C0-"),

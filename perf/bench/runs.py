@@ -9,7 +9,7 @@ from tempfile import NamedTemporaryFile
 from typing import Any
 
 FORMAT_VERSION = 1
-MOVERS = ("allgather", "reduce_scatter", "alltoall", "broadcast")
+OTHER_COLLECTIVES = ("allgather", "reduce_scatter", "alltoall", "broadcast")
 
 Times = dict[int, float]  # in µs, by bytes
 
@@ -46,17 +46,17 @@ SWEEPS = [
     Sweep("registered-capped", "gpu allreduce -R 2", {"NCCL_SYM_CTAS": "{cap}"}),
     Sweep("variants", "gpu allreduce --vs none,odd,shifted,eager,launch --large-iters 4 -w 1"),
     Sweep("sendrecv-registered", "gpu sendrecv -R 1 -b 256M"),
-    *(Sweep(name, f"gpu {name}") for name in (*MOVERS, "sendrecv")),
+    *(Sweep(name, f"gpu {name}") for name in (*OTHER_COLLECTIVES, "sendrecv")),
     *(Sweep(f"{name}-bf16", f"gpu {name} -d bfloat16") for name in ("allreduce", "reduce_scatter")),
     *(
         Sweep(f"{cap}-blocks", "gpu allreduce", {"CHORALE_MAX_BLOCKS": cap, "NCCL_MAX_CTAS": cap})
         for cap in ("8", "16")
     ),
-    *(Sweep(f"cpu-{name}", f"cpu {name}") for name in ("allreduce", *MOVERS)),
+    *(Sweep(f"cpu-{name}", f"cpu {name}") for name in ("allreduce", *OTHER_COLLECTIVES)),
 ]
 
 
-def weigh_library(library: Path, folder: Path) -> None:
+def save_library_size(library: Path, folder: Path) -> None:
     with NamedTemporaryFile() as stripped:
         subprocess.check_call(["strip", "-o", stripped.name, library])
         saved = {"format_version": FORMAT_VERSION, "stripped_bytes": os.path.getsize(stripped.name)}
@@ -64,7 +64,7 @@ def weigh_library(library: Path, folder: Path) -> None:
 
 
 def read(folder: Path, name: str) -> dict[str, Any]:
-    """Give nothing for what has not run."""
+    """Return a saved JSON file, or {} if its sweep has not run."""
     path = folder / f"{name}.json"
     if not path.exists():
         return {}
@@ -75,7 +75,7 @@ def read(folder: Path, name: str) -> dict[str, Any]:
 
 
 def load(folder: Path, name: str, ranks: int, who: str) -> Times:
-    """MPI broadcasts only in place."""
+    """Return a contender's times out of place, or in place for CPU broadcast, as MPI needs."""
     rows = read(folder, f"{name}-{ranks}").get("rows", [])
     placement = "in_place" if name == "cpu-broadcast" else "out_of_place"
     cells = {row["bytes"]: row[placement].get(who) for row in rows}

@@ -42,7 +42,7 @@ static size_t parts(const struct call *call)
 size_t call_fit_count(const struct call *call, size_t bytes)
 {
     size_t part_bytes = call->collective->id == BARRIER ? 0 : bytes / parts(call);
-    /* Otherwise an odd number of ranks would measure unaligned parts. */
+    /* Without this, an odd number of ranks would measure unaligned parts. */
     if (parts(call) > 1 && part_bytes > VECTOR_BYTES)
         part_bytes -= part_bytes % VECTOR_BYTES;
     return part_bytes / chorale_type_bytes(call->type);
@@ -53,8 +53,8 @@ size_t call_bytes(const struct call *call)
     return parts(call) * call->count * chorale_type_bytes(call->type);
 }
 
-/* Uneven parts are half as large again and half as large, in turn, so their sum stays the same. In
- * an alltoall, two ranks must agree on what lies between them. */
+/* Uneven parts alternate between 1.5 and 0.5 times the count, so their sum stays the same. In an
+ * alltoall the pattern rotates with the rank, so that each sender and its receiver agree. */
 static size_t part_count(const struct call *call, int part)
 {
     const struct collective *collective = call->collective;
@@ -67,11 +67,11 @@ static size_t part_count(const struct call *call, int part)
                                  : call->count;
 }
 
-void call_place(struct call *call, int local, const struct buffers *buffers)
+void call_bind(struct call *call, int local, const struct buffers *buffers)
 {
     call->local = local;
     call->rank = job_rank(local);
-    call->stream = stations[local].stream;
+    call->stream = local_ranks[local].stream;
     call->counts = buffers->counts;
     call->offsets = buffers->offsets;
     for (int part = 0; part < job.size; part++) {
@@ -87,7 +87,7 @@ void call_place(struct call *call, int local, const struct buffers *buffers)
         call->recv = call_send_part(call, call->rank).address;
 }
 
-/* A buffer with one part gives that one, whichever is asked for. */
+/* `part` is ignored for a buffer that has only one. */
 static struct part part_of(const struct call *call, char *buffer, bool per_rank, int part)
 {
     if (!per_rank)

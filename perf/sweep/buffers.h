@@ -7,7 +7,7 @@
 struct buffers {
     char *send, *recv;
     size_t bytes;             /* of each */
-    size_t *counts, *offsets; /* room for a call's */
+    size_t *counts, *offsets; /* storage for the arrays of struct call */
 };
 
 struct part {
@@ -25,10 +25,10 @@ size_t call_fit_count(const struct call *call, size_t bytes);
 /* The size of the message, which is the larger of the input and the output. */
 size_t call_bytes(const struct call *call);
 
-/* Makes the call that of a rank of this process, on the start of its buffers. */
-void call_place(struct call *call, int local, const struct buffers *buffers);
+/* Binds the call to a local rank: its number, its stream and the start of its buffers. */
+void call_bind(struct call *call, int local, const struct buffers *buffers);
 
-/* These are for a call that has been placed. */
+/* These need call_bind() first. */
 int call_send_parts(const struct call *call);
 int call_recv_parts(const struct call *call);
 struct part call_send_part(const struct call *call, int part);

@@ -7,21 +7,21 @@
 #include "perf/sweep/job.h"
 #include "perf/sweep/pattern.h"
 
-/* A whole number of periods of any type. */
-#define WINDOW_BYTES (128 * PATTERN_MAX_BYTES)
+/* A whole number of the pattern's periods, for any type. */
+#define BOUNCE_BYTES (128 * PATTERN_MAX_BYTES)
 
-/* Pinned memory, through which data goes to and from the device. */
-static char *window;
+/* A pinned bounce buffer for copies to and from the device. */
+static char *bounce;
 
 void check_open(void)
 {
-    window = device.allocate_pinned(WINDOW_BYTES);
-    job_require(window, "there is no room for %zu bytes of pinned memory", WINDOW_BYTES);
+    bounce = device.allocate_pinned(BOUNCE_BYTES);
+    job_require(bounce, "there is no room for %zu bytes of pinned memory", BOUNCE_BYTES);
 }
 
 void check_close(void)
 {
-    device.release_pinned(window);
+    device.release_pinned(bounce);
 }
 
 static struct pattern part_pattern(const struct call *call, uint32_t seed, int part)
@@ -36,8 +36,8 @@ static void fill(const struct call *call, char *to, size_t count, const struct p
 {
     size_t element_bytes = chorale_type_bytes(pattern->type);
     size_t period = min_u64(count, PATTERN_PERIOD), bytes = count * element_bytes;
-    pattern_input(pattern, call->rank, period, window);
-    device.copy(to, window, period * element_bytes);
+    pattern_input(pattern, call->rank, period, bounce);
+    device.copy(to, bounce, period * element_bytes);
     for (size_t done = period * element_bytes; done < bytes; done *= 2)
         device.copy(to + done, to, min_u64(done, bytes - done));
     device.sync();
@@ -47,14 +47,14 @@ void check_fill(const struct call *call, const struct buffers *buffers)
 {
     struct pattern pattern = part_pattern(call, 0, 0);
     size_t count = buffers->bytes / chorale_type_bytes(call->type);
-    device.enter(call->local);
+    device.select(call->local);
     fill(call, buffers->send, count, &pattern);
     fill(call, buffers->recv, count, &pattern);
 }
 
 void check_prepare(const struct call *call, uint32_t seed)
 {
-    device.enter(call->local);
+    device.select(call->local);
     device.set(call->recv, PATTERN_POISON, call_recv_bytes(call));
     for (int index = 0; index < call_send_parts(call); index++) {
         struct pattern pattern = part_pattern(call, seed, index);
@@ -78,20 +78,20 @@ static int64_t count_wrong_in_part(const struct call *call, struct part part, co
     size_t element_bytes = chorale_type_bytes(call->type);
     size_t period_bytes = PATTERN_PERIOD * element_bytes, part_bytes = part.count * element_bytes;
     int64_t wrong = 0;
-    for (size_t done = 0; done < part_bytes; done += WINDOW_BYTES) {
-        size_t bytes = min_u64(WINDOW_BYTES, part_bytes - done);
-        device.copy(window, part.address + done, bytes);
+    for (size_t done = 0; done < part_bytes; done += BOUNCE_BYTES) {
+        size_t bytes = min_u64(BOUNCE_BYTES, part_bytes - done);
+        device.copy(bounce, part.address + done, bytes);
         device.sync();
         for (size_t at = 0; at < bytes; at += period_bytes)
             wrong +=
-                differences(window + at, period, min_u64(period_bytes, bytes - at), element_bytes);
+                differences(bounce + at, period, min_u64(period_bytes, bytes - at), element_bytes);
     }
     return wrong;
 }
 
 int64_t check_count_wrong(const struct call *call, uint32_t seed)
 {
-    device.enter(call->local);
+    device.select(call->local);
     int64_t wrong = 0;
     for (int part = 0; part < call_recv_parts(call); part++) {
         struct origin origin = call_origin(call, part);

@@ -1,4 +1,4 @@
-/* Writes test data, and counts wrong results. Calls must have been placed, and streams be idle. */
+/* Writes test data, and counts wrong results. Calls must be bound, and their streams idle. */
 #ifndef PERF_SWEEP_CHECK_H
 #define PERF_SWEEP_CHECK_H
 
@@ -12,10 +12,10 @@ void check_close(void);
 /* Fills both buffers with ordinary values of the call's type, for the timed calls to work on. */
 void check_fill(const struct call *call, const struct buffers *buffers);
 
-/* Poisons the call's output, then writes the input that `seed` names. */
+/* Poisons the call's output, then writes the input that `seed` generates. */
 void check_prepare(const struct call *call, uint32_t seed);
 
-/* Counts the elements of this rank's output that are not what that input should give. */
+/* Counts the elements of this rank's output that are wrong for the input of `seed`. */
 int64_t check_count_wrong(const struct call *call, uint32_t seed);
 
 #endif

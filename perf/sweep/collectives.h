@@ -1,5 +1,5 @@
-/* What can be measured. A collective is one entry in the table of collectives.c, and one call in
- * each contender that has it. */
+/* The collectives that can be measured, and the description of one call. A collective is an entry
+ * in the table of collectives.c, and a case in each contender that supports it. */
 #ifndef PERF_SWEEP_COLLECTIVES_H
 #define PERF_SWEEP_COLLECTIVES_H
 
@@ -30,7 +30,7 @@ enum collective_id {
  * or that many on average where they are uneven. */
 struct call {
     const struct collective *collective;
-    int local, rank; /* among the ranks of this process, and among all */
+    int local, rank; /* the rank's index in this process, and in the job */
     void *send, *recv;
     size_t shift_bytes; /* from the start of the buffers */
     size_t count;
@@ -39,7 +39,7 @@ struct call {
     int op;   /* a chorale_op, or OP_MULSUM */
     int root; /* or -1 */
     bool in_place;
-    bool is_checked; /* and not timed */
+    bool is_checked; /* a checked call is not timed */
     bool is_paired;  /* the ring is just this rank and `partner` */
     int partner;
     chorale_stream stream;
@@ -71,7 +71,7 @@ double collective_bus_factor(const struct collective *collective, int ranks);
 /* Where a part of this rank's output comes from. */
 struct origin call_origin(const struct call *call, int part);
 
-/* The rank so many places on in the ring. */
+/* The rank that is `distance` places further round the ring. */
 int call_neighbour(const struct call *call, int distance);
 
 #endif

@@ -9,29 +9,29 @@
 
 chorale_comm *comms[MAX_LOCAL_RANKS];
 
-static struct failure *kept;
+static struct failure *recorded;
 
-void comms_keep_failures(struct failure *failure)
+void comms_record_failures(struct failure *failure)
 {
-    kept = failure;
+    recorded = failure;
 }
 
 void comms_require(chorale_status status)
 {
     if (status == CHORALE_OK)
         return;
-    if (!kept)
+    if (!recorded)
         job_die("%s: %s", chorale_status_name(status), chorale_last_error());
-    if (kept->status == CHORALE_OK) {
-        kept->status = status;
-        snprintf(kept->message, sizeof kept->message, "%s", chorale_last_error());
+    if (recorded->status == CHORALE_OK) {
+        recorded->status = status;
+        snprintf(recorded->message, sizeof recorded->message, "%s", chorale_last_error());
     }
     comms_revoke();
 }
 
 void comms_open(chorale_config config)
 {
-    config.device = stations[0].ordinal;
+    config.device = local_ranks[0].ordinal;
     if (job.locals == 1) {
         comms_require(chorale_comm_init_mpi(MPI_COMM_WORLD, &config, comms));
         return;
@@ -42,7 +42,7 @@ void comms_open(chorale_config config)
     job_broadcast(&id, sizeof id, 0);
     comms_require(chorale_group_begin());
     for (int local = 0; local < job.locals; local++) {
-        config.device = stations[local].ordinal;
+        config.device = local_ranks[local].ordinal;
         comms_require(chorale_comm_init_id(&id, job_rank(local), job.size, &config, &comms[local]));
     }
     comms_require(chorale_group_end());

@@ -1,4 +1,4 @@
-/* The Chorale communicators of this process's ranks, and what becomes of their failures. */
+/* The Chorale communicators of this process's ranks, and the handling of their failures. */
 #ifndef PERF_SWEEP_COMMS_H
 #define PERF_SWEEP_COMMS_H
 
@@ -14,23 +14,23 @@ struct failure {
 
 extern chorale_comm *comms[MAX_LOCAL_RANKS];
 
-/* Collective. Each rank's device is its station's. */
+/* Collective. Each communicator is on its local rank's device. */
 void comms_open(chorale_config config);
 void comms_revoke(void);
 void comms_close(void);
 
-/* Takes what a call of the library returned. A failure ends the job, unless it is kept. */
+/* Checks a status from the library. A failure ends the job, unless failures are being recorded. */
 void comms_require(chorale_status status);
 
-/* From now on the first failure goes to *failure, and any revokes the communicator. Later calls
- * then fail at once on all ranks, which so stay in step for MPI. For one rank to a process. NULL
- * ends it. */
-void comms_keep_failures(struct failure *failure);
+/* Records the first failure in *failure instead of ending the job, until called with NULL. A
+ * failure also revokes the communicator, so later calls fail at once on all ranks, and the ranks'
+ * MPI calls still match. Needs one rank in each process. */
+void comms_record_failures(struct failure *failure);
 
 /* Reads CHORALE_TRANSPORT, as parse_filter() does. */
 const char *comms_allowed_transports(char filter[FILTER_BYTES]);
 
-/* Whether CHORALE_TRANSPORT names it. */
+/* Whether CHORALE_TRANSPORT lists `transport` by name. */
 bool comms_setting_names(const char *transport);
 
 #endif

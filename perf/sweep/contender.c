@@ -3,13 +3,12 @@
 #include <unistd.h>
 
 #include "perf/sweep/device.h"
-#include "perf/sweep/options.h"
 
 /* For abort_contenders(), which takes no argument. */
 static const struct options *running;
 
 /* Killing a process whose kernels still wait can leave an MPS server unusable. So end this rank's
- * kernels, and give the other ranks time to hear of it and end theirs. */
+ * kernels, and give the other ranks time to notice and end theirs. */
 static void abort_contenders(void)
 {
     for (int i = 0; i < running->contender_count; i++)
@@ -25,8 +24,8 @@ bool contender_is_never_checked(const struct call *call)
     return true;
 }
 
-void contenders_abort_at_death(const struct options *options)
+void contenders_abort_on_failure(const struct options *options)
 {
     running = options;
-    job.before_death = abort_contenders;
+    job.before_abort = abort_contenders;
 }

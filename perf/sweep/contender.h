@@ -1,37 +1,35 @@
-/* Whatever is timed: Chorale, and the peers that --vs names. A failure ends the job. */
+/* A contender is an implementation that gets timed: Chorale, or a peer that --vs names. A failure
+ * in one ends the job. */
 #ifndef PERF_SWEEP_CONTENDER_H
 #define PERF_SWEEP_CONTENDER_H
 
 #include "perf/sweep/buffers.h"
+#include "perf/sweep/options.h"
 
-#define MAX_CONTENDERS 9
-#define NOTE_BYTES 512
-
-struct options;
+#define DESCRIPTION_BYTES 512
 
 struct contender {
     const char *name;
-    const char *note; /* in place of `open`, where there is nothing to set up */
-    bool can_be_captured;
-    bool has_start_up; /* `open` makes a communicator, and does little else */
+    const char *description; /* for a contender that has no `open` */
+    bool can_be_captured;    /* in a CUDA graph */
+    bool has_start_up;       /* `open` makes a communicator, and does little else */
 
-    /* Collective. Gets each local rank's buffers, and writes a line that says exactly what will be
-     * timed. */
+    /* Collective. `buffers` is indexed by local rank. Writes one line on what will be timed. */
     void (*open)(const struct options *options, const struct buffers *buffers,
-                 char note[NOTE_BYTES]);
+                 char description[DESCRIPTION_BYTES]);
     void (*call)(const struct call *call);
 
-    /* The rest may be NULL. With -R, the buffers come from the last contender that has the first
-     * two. */
+    /* The rest may be NULL. With -R, the last contender that has `allocate` supplies the buffers.
+     */
     void *(*allocate)(const struct options *options, int local, size_t bytes);
     void (*release)(void *memory);
     void (*load)(const struct options *options); /* collective; before start-up is timed */
-    void (*vary)(struct call *call); /* by at most an element in each part, and one before them */
+    void (*vary)(struct call *call); /* may add an element to each part, or shift by one */
     void (*begin_group)(void);
     void (*end_group)(void);
     bool (*lacks)(const struct call *call);
     bool (*is_unchecked)(const struct call *call); /* its output may differ from the pattern's */
-    void (*poll)(int local);                       /* looks for a failure of queued calls */
+    void (*poll)(int local);                       /* checks whether queued calls have failed */
     void (*abort)(void);                           /* ends kernels that wait for other ranks */
     void (*close)(void);
 };
@@ -45,11 +43,14 @@ extern const struct contender contender_odd, contender_shifted, contender_eager;
 bool contender_is_never_checked(const struct call *call);
 
 /* Makes job_die() abort the options' contenders first. */
-void contenders_abort_at_death(const struct options *options);
+void contenders_abort_on_failure(const struct options *options);
+
+/* Writes the MPI's name and version, and then `detail`. */
+void contender_mpi_describe(const char *detail, char description[DESCRIPTION_BYTES]);
 
 size_t contender_chorale_gpu_bytes(int local);
 
-/* Lists the transports over which Chorale reaches the other ranks. */
+/* Lists, with commas, the transports over which Chorale reaches the other ranks. */
 void contender_chorale_transports(int local, char *list, size_t list_bytes);
 
 #endif

@@ -1,9 +1,10 @@
+/* Chorale as a contender, and its variants odd, shifted and eager. */
 #include <stdio.h>
 #include <string.h>
 
 #include "perf/sweep/comms.h"
+#include "perf/sweep/contender.h"
 #include "perf/sweep/device.h"
-#include "perf/sweep/options.h"
 #include "perf/sweep/pattern.h"
 
 static void begin_group(void)
@@ -16,7 +17,7 @@ static void end_group(void)
     comms_require(chorale_group_end());
 }
 
-/* Waits for the mappings, so that no call is timed on its way there. */
+/* Waits until the peers have mapped the buffer, so that no timed call is staged meanwhile. */
 static bool register_buffer(void *buffer, size_t bytes, chorale_comm *comm)
 {
     chorale_registration *registration;
@@ -34,7 +35,7 @@ size_t contender_chorale_gpu_bytes(int local)
 }
 
 static void open_comms(const struct options *options, const struct buffers *buffers,
-                       char note[NOTE_BYTES])
+                       char description[DESCRIPTION_BYTES])
 {
     comms_open((chorale_config)CHORALE_CONFIG_INIT);
     bool is_shared = true;
@@ -43,14 +44,14 @@ static void open_comms(const struct options *options, const struct buffers *buff
         is_shared &= register_buffer(buffers[local].recv, buffers[local].bytes, comms[local]);
     }
     int version = chorale_version();
-    snprintf(note, NOTE_BYTES, "Chorale %d.%d.%d%s", version / 10000, version / 100 % 100,
-             version % 100,
+    snprintf(description, DESCRIPTION_BYTES, "Chorale %d.%d.%d%s", version / 10000,
+             version / 100 % 100, version % 100,
              !options->registers  ? ""
              : job_all(is_shared) ? ", registered"
                                   : ", registered but staged");
-    size_t gpu_bytes = contender_chorale_gpu_bytes(0), used = strlen(note);
+    size_t gpu_bytes = contender_chorale_gpu_bytes(0), used = strlen(description);
     if (gpu_bytes)
-        snprintf(note + used, NOTE_BYTES - used, " (%.1f MiB of GPU memory)",
+        snprintf(description + used, DESCRIPTION_BYTES - used, " (%.1f MiB of GPU memory)",
                  (double)gpu_bytes / (1 << 20));
 }
 
@@ -59,7 +60,7 @@ static void *allocate(const struct options *options, int local, size_t bytes)
     (void)options;
     void *memory;
     chorale_mem_alloc(device_is_gpu() ? CHORALE_MEM_DEVICE : CHORALE_MEM_HOST,
-                      stations[local].ordinal, bytes, &memory);
+                      local_ranks[local].ordinal, bytes, &memory);
     return memory;
 }
 
@@ -174,7 +175,7 @@ static void skip_element(struct call *call)
 
 const struct contender contender_odd = {
     .name = "odd",
-    .note = "Chorale, with one element more in each part",
+    .description = "Chorale, with one element more in each part",
     .can_be_captured = true,
     .vary = add_element,
     CALLS,
@@ -182,7 +183,7 @@ const struct contender contender_odd = {
 
 const struct contender contender_shifted = {
     .name = "shifted",
-    .note = "Chorale, with both buffers one element further on",
+    .description = "Chorale, with both buffers one element further on",
     .can_be_captured = true,
     .vary = skip_element,
     CALLS,
@@ -190,6 +191,6 @@ const struct contender contender_shifted = {
 
 const struct contender contender_eager = {
     .name = "eager",
-    .note = "Chorale, never in a graph",
+    .description = "Chorale, never in a graph",
     CALLS,
 };

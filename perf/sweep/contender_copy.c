@@ -1,14 +1,15 @@
-/* The copy floor: every rank copies the message once within its own memory, all at once. */
+/* The copy floor, a baseline for memory traffic: all ranks copy the message once within their own
+ * memory, at the same time. */
 #include <stdio.h>
 
 #include "perf/sweep/contender.h"
 #include "perf/sweep/device.h"
 
 static void describe(const struct options *options, const struct buffers *buffers,
-                     char note[NOTE_BYTES])
+                     char description[DESCRIPTION_BYTES])
 {
     (void)options, (void)buffers;
-    snprintf(note, NOTE_BYTES, "every rank copies the message once, with %s",
+    snprintf(description, DESCRIPTION_BYTES, "every rank copies the message once, with %s",
              device_is_gpu() ? "cudaMemcpyAsync" : "memcpy");
 }
 

@@ -1,4 +1,4 @@
-/* The floor for an eager call: every rank launches a kernel that does nothing. */
+/* The baseline for a call outside a graph: every rank launches a kernel that does nothing. */
 #include <stdio.h>
 
 #include "perf/sweep/contender.h"
@@ -7,16 +7,16 @@
 static bool is_loaded;
 
 static void load(const struct options *options, const struct buffers *buffers,
-                 char note[NOTE_BYTES])
+                 char description[DESCRIPTION_BYTES])
 {
     (void)options, (void)buffers;
     job_require(device_is_gpu(), "--vs launch needs GPU ranks");
     is_loaded = true;
     for (int local = 0; local < job.locals; local++) {
-        device.enter(local);
+        device.select(local);
         is_loaded &= device.load_empty_kernel();
     }
-    snprintf(note, NOTE_BYTES, "%s",
+    snprintf(description, DESCRIPTION_BYTES, "%s",
              is_loaded ? "every rank launches an empty kernel, never in a graph"
                        : "nothing, because this driver cannot compile PTX");
 }

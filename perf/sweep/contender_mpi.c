@@ -1,4 +1,4 @@
-/* MPI's own collectives. Where it cannot reach GPU memory, they go through pinned host memory. */
+/* MPI's own collectives. Without CUDA-aware MPI, GPU data is staged through pinned host memory. */
 #include <dlfcn.h>
 #include <limits.h>
 #include <mpi.h>
@@ -23,8 +23,17 @@ static bool is_cuda_aware(void)
     return query && query() == 1;
 }
 
+void contender_mpi_describe(const char *detail, char description[DESCRIPTION_BYTES])
+{
+    char version[MPI_MAX_LIBRARY_VERSION_STRING];
+    int length;
+    MPI_Get_library_version(version, &length);
+    snprintf(description, DESCRIPTION_BYTES, "%.*s, %s", (int)strcspn(version, ",\n"), version,
+             detail);
+}
+
 static void open_mpi(const struct options *options, const struct buffers *buffers,
-                     char note[NOTE_BYTES])
+                     char description[DESCRIPTION_BYTES])
 {
     (void)options;
     job_require(job.locals == 1, "--vs mpi needs one rank in each process: -t 1 -g 1");
@@ -42,11 +51,7 @@ static void open_mpi(const struct options *options, const struct buffers *buffer
                     "--vs mpi: there is no room for two pinned buffers of %zu bytes; lower -e",
                     staging.bytes);
     }
-
-    char version[MPI_MAX_LIBRARY_VERSION_STRING];
-    int length;
-    MPI_Get_library_version(version, &length);
-    snprintf(note, NOTE_BYTES, "%.*s, %s", (int)strcspn(version, ",\n"), version, path);
+    contender_mpi_describe(path, description);
 }
 
 static MPI_Datatype mpi_type(const struct call *call)
@@ -105,8 +110,8 @@ static MPI_Op mpi_op(int op)
 static bool lacks(const struct call *call)
 {
     const struct collective *collective = call->collective;
-    size_t most = collective->is_uneven ? INT_MAX / (size_t)job.size : INT_MAX;
-    return call->count > most || mpi_type(call) == MPI_DATATYPE_NULL ||
+    size_t max_count = collective->is_uneven ? INT_MAX / (size_t)job.size : INT_MAX;
+    return call->count > max_count || mpi_type(call) == MPI_DATATYPE_NULL ||
            mpi_op(call->op) == MPI_OP_NULL || (collective->id == BROADCAST && !call->in_place) ||
            (collective->reduces && collective->send_part_per_rank && call->in_place);
 }
@@ -170,18 +175,18 @@ static void call_directly(const struct call *c)
     }
 }
 
-/* It copies only what this rank gives, and what it gets. */
+/* Copies only the buffers that the collective uses on this rank. */
 static void call_staged(const struct call *call)
 {
     const struct collective *collective = call->collective;
-    bool is_idle_end = collective->has_root && call->rank != call->root;
+    bool is_non_root = collective->has_root && call->rank != call->root;
     struct call on_host = *call;
-    call_place(&on_host, 0, &staging);
-    if (!is_idle_end || collective->only_root_receives)
+    call_bind(&on_host, 0, &staging);
+    if (!is_non_root || collective->only_root_receives)
         device.copy(on_host.send, call->send, call_send_bytes(call));
     device.sync(); /* also for the last call's upload, whose source is about to be overwritten */
     call_directly(&on_host);
-    if (!is_idle_end || !collective->only_root_receives)
+    if (!is_non_root || !collective->only_root_receives)
         device.copy(call->recv, on_host.recv, call_recv_bytes(call));
 }
 

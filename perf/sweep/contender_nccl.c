@@ -4,15 +4,15 @@
 #include <stdio.h>
 
 #include "collectives/frontends/nccl/abi.h"
+#include "perf/sweep/contender.h"
 #include "perf/sweep/device.h"
-#include "perf/sweep/options.h"
 #include "perf/sweep/pattern.h"
 
 #define FP8_VERSION 22400
 #define FP8_REDUCTION_ARCH 90
 #define WINDOW_SYMMETRIC 1
 
-/* Each name, and the least value of -R that needs it. */
+/* Each function, and the lowest value of -R that needs it. */
 #define NCCL_FUNCTIONS(X) \
     X(GetVersion, 0) \
     X(GetUniqueId, 0) \
@@ -83,7 +83,7 @@ static void load(const struct options *options)
     require(nccl.GetVersion(&version), "reading the version");
 }
 
-/* NCCL's registered paths need its own allocator, and Chorale's take any. */
+/* NCCL registers only memory from its own allocator, while Chorale registers any. */
 static void *allocate(const struct options *options, int local, size_t bytes)
 {
     (void)local;
@@ -123,7 +123,7 @@ static void register_buffers(const struct buffers *buffers, bool as_windows)
 }
 
 static void open_comms(const struct options *options, const struct buffers *buffers,
-                       char note[NOTE_BYTES])
+                       char description[DESCRIPTION_BYTES])
 {
     static const char *const registration_names[] = {"", ", registered", ", symmetric windows"};
     ncclUniqueId id = {{0}};
@@ -132,7 +132,7 @@ static void open_comms(const struct options *options, const struct buffers *buff
     MPI_Bcast(&id, sizeof id, MPI_BYTE, 0, MPI_COMM_WORLD);
     begin_group();
     for (int local = 0; local < job.locals; local++) {
-        device.enter(local);
+        device.select(local);
         require(nccl.CommInitRank(&comms[local], job.size, id, job_rank(local)),
                 "making a communicator");
     }
@@ -142,12 +142,12 @@ static void open_comms(const struct options *options, const struct buffers *buff
 
     Dl_info found;
     bool has_path = dladdr((void *)nccl.GetVersion, &found) != 0;
-    snprintf(note, NOTE_BYTES, "NCCL %d.%d.%d%s, %s", version / 10000, version / 100 % 100,
-             version % 100, registration_names[options->registers],
+    snprintf(description, DESCRIPTION_BYTES, "NCCL %d.%d.%d%s, %s", version / 10000,
+             version / 100 % 100, version % 100, registration_names[options->registers],
              has_path ? found.dli_fname : options->nccl_lib);
 }
 
-/* The rest are sends and receives in a group, as nccl-tests makes them. */
+/* Builds the other collectives from sends and receives in a group, as nccl-tests does. */
 static ncclResult_t exchange(const struct call *c, ncclComm_t comm)
 {
     enum collective_id id = c->collective->id;
@@ -212,7 +212,7 @@ static bool lacks(const struct call *call)
         return true;
     if (call->type == CHORALE_FLOAT8_E4M3 || call->type == CHORALE_FLOAT8_E5M2)
         return version < FP8_VERSION ||
-               (collective->reduces && stations[0].arch < FP8_REDUCTION_ARCH);
+               (collective->reduces && local_ranks[0].arch < FP8_REDUCTION_ARCH);
     return false;
 }
 

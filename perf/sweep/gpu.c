@@ -13,13 +13,13 @@ static void require(cudaError_t error, const char *action)
         job_die("%s: %s", action, cudaGetErrorString(error));
 }
 
-static _Thread_local const struct station *here;
+static _Thread_local const struct local_rank *current;
 
-static void gpu_enter(int local)
+static void gpu_select(int local)
 {
-    if (!here || here->ordinal != stations[local].ordinal)
-        require(cudaSetDevice(stations[local].ordinal), "selecting the GPU");
-    here = &stations[local];
+    if (!current || current->ordinal != local_ranks[local].ordinal)
+        require(cudaSetDevice(local_ranks[local].ordinal), "selecting the GPU");
+    current = &local_ranks[local];
 }
 
 static void *allocated(cudaError_t error, void *memory)
@@ -57,18 +57,18 @@ static void gpu_release_pinned(void *memory)
 static void gpu_copy(void *to, const void *from, size_t bytes)
 {
     if (bytes)
-        require(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, here->stream), "copying");
+        require(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, current->stream), "copying");
 }
 
 static void gpu_set(void *to, int byte, size_t bytes)
 {
     if (bytes)
-        require(cudaMemsetAsync(to, byte, bytes, here->stream), "filling GPU memory");
+        require(cudaMemsetAsync(to, byte, bytes, current->stream), "filling GPU memory");
 }
 
 static bool gpu_is_idle(void)
 {
-    cudaError_t state = cudaStreamQuery(here->stream);
+    cudaError_t state = cudaStreamQuery(current->stream);
     if (state == cudaErrorNotReady)
         return false;
     require(state, "running on the GPU");
@@ -77,13 +77,13 @@ static bool gpu_is_idle(void)
 
 static void gpu_sync(void)
 {
-    require(cudaStreamSynchronize(here->stream), "running on the GPU");
+    require(cudaStreamSynchronize(current->stream), "running on the GPU");
 }
 
 static void gpu_capture_begin(void)
 {
     /* Thread-local, so that a library's own threads may go on calling CUDA. */
-    require(cudaStreamBeginCapture(here->stream, cudaStreamCaptureModeThreadLocal),
+    require(cudaStreamBeginCapture(current->stream, cudaStreamCaptureModeThreadLocal),
             "starting a graph capture");
 }
 
@@ -91,7 +91,7 @@ static device_graph gpu_capture_end(void)
 {
     cudaGraph_t captured = NULL;
     cudaGraphExec_t graph = NULL;
-    require(cudaStreamEndCapture(here->stream, &captured), "ending a graph capture");
+    require(cudaStreamEndCapture(current->stream, &captured), "ending a graph capture");
     require(cudaGraphInstantiateWithFlags(&graph, captured, 0), "instantiating a graph");
     require(cudaGraphDestroy(captured), "destroying a graph");
     return graph;
@@ -99,7 +99,7 @@ static device_graph gpu_capture_end(void)
 
 static void gpu_replay(device_graph graph)
 {
-    require(cudaGraphLaunch(graph, here->stream), "launching a graph");
+    require(cudaGraphLaunch(graph, current->stream), "launching a graph");
 }
 
 static void gpu_release_graph(device_graph graph)
@@ -130,13 +130,13 @@ static bool gpu_load_empty_kernel(void)
     launch_kernel = driver_function("cuLaunchKernel");
     CUmodule module;
     return load(&module, ptx) == CUDA_SUCCESS &&
-           find(&empty_kernels[here - stations], module, "empty") == CUDA_SUCCESS;
+           find(&empty_kernels[current - local_ranks], module, "empty") == CUDA_SUCCESS;
 }
 
 static void gpu_launch_empty_kernel(void)
 {
-    CUresult result = launch_kernel(empty_kernels[here - stations], 1, 1, 1, 1, 1, 1, 0,
-                                    here->stream, NULL, NULL);
+    CUresult result = launch_kernel(empty_kernels[current - local_ranks], 1, 1, 1, 1, 1, 1, 0,
+                                    current->stream, NULL, NULL);
     if (result != CUDA_SUCCESS)
         job_die("launching an empty kernel: CUDA error %d", (int)result);
 }
@@ -167,7 +167,7 @@ void gpu_open(int ordinal, int local)
     require(cudaSetDevice(ordinal), "selecting the GPU");
     require(cudaGetDeviceProperties(&gpu, ordinal), "querying the GPU");
     device = (struct device){
-        .enter = gpu_enter,
+        .select = gpu_select,
         .allocate = gpu_allocate,
         .release = gpu_release,
         .allocate_pinned = gpu_allocate_pinned,
@@ -183,11 +183,10 @@ void gpu_open(int ordinal, int local)
         .load_empty_kernel = gpu_load_empty_kernel,
         .launch_empty_kernel = gpu_launch_empty_kernel,
     };
-    struct station *station = &stations[local];
-    *station = (struct station){.ordinal = ordinal, .arch = 10 * gpu.major + gpu.minor};
-    here = station;
-    snprintf(station->name, sizeof station->name, "%d [%04x:%02x:%02x] %.80s", ordinal,
-             gpu.pciDomainID, gpu.pciBusID, gpu.pciDeviceID, gpu.name);
-    require(cudaStreamCreateWithFlags(&station->stream, cudaStreamNonBlocking),
-            "creating a stream");
+    struct local_rank *rank = &local_ranks[local];
+    *rank = (struct local_rank){.ordinal = ordinal, .arch = 10 * gpu.major + gpu.minor};
+    current = rank;
+    snprintf(rank->name, sizeof rank->name, "%d [%04x:%02x:%02x] %.80s", ordinal, gpu.pciDomainID,
+             gpu.pciBusID, gpu.pciDeviceID, gpu.name);
+    require(cudaStreamCreateWithFlags(&rank->stream, cudaStreamNonBlocking), "creating a stream");
 }

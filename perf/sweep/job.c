@@ -4,9 +4,10 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
-#define DEATH_LIMIT_S 10
+#define ABORT_TIMEOUT_S 10
 
 struct job job;
 
@@ -17,7 +18,7 @@ bool job_has_launcher(void)
 
 void job_start(int *argc, char ***argv, int locals, bool any_thread)
 {
-    /* The higher level makes MPI take locks, and so slows it as a peer. */
+    /* MPI_THREAD_MULTIPLE makes MPI take locks, which would bias comparisons against it. */
     int provided;
     MPI_Init_thread(argc, argv, any_thread ? MPI_THREAD_MULTIPLE : MPI_THREAD_FUNNELED, &provided);
     MPI_Comm_rank(MPI_COMM_WORLD, &job.process);
@@ -39,7 +40,7 @@ void job_finish(void)
     MPI_Finalize();
 }
 
-static void complain(bool name_rank, const char *format, va_list arguments)
+static void print_error(bool name_rank, const char *format, va_list arguments)
 {
     char message[2048];
     vsnprintf(message, sizeof message, format, arguments);
@@ -54,12 +55,12 @@ void job_die(const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    complain(true, format, arguments);
+    print_error(true, format, arguments);
     va_end(arguments);
 
-    alarm(DEATH_LIMIT_S); /* NCCL's abort can block while a graph holds its calls */
-    if (job.before_death)
-        job.before_death();
+    alarm(ABORT_TIMEOUT_S); /* NCCL's abort can block while a graph holds its calls */
+    if (job.before_abort)
+        job.before_abort();
     MPI_Abort(MPI_COMM_WORLD, EXIT_FAILURE);
     _exit(EXIT_FAILURE);
 }
@@ -72,6 +73,16 @@ void *job_calloc(size_t count, size_t bytes)
     return memory;
 }
 
+bool error_append(char *message, const char *format, ...)
+{
+    size_t used = strlen(message);
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(message + used, ERROR_BYTES - used, format, arguments);
+    va_end(arguments);
+    return false;
+}
+
 void job_require(bool ok, const char *format, ...)
 {
     int first = ok ? job.processes : job.process;
@@ -81,7 +92,7 @@ void job_require(bool ok, const char *format, ...)
     if (first == job.process) {
         va_list arguments;
         va_start(arguments, format);
-        complain(job.process != 0, format, arguments);
+        print_error(job.process != 0, format, arguments);
         va_end(arguments);
     }
     job_finish();
@@ -113,7 +124,7 @@ double job_average(double value, enum average how)
     return how == AVERAGE_MEAN ? value / job.processes : value;
 }
 
-int job_least(int value)
+int job_argmin(int value)
 {
     int entry[2] = {value, job.process};
     MPI_Allreduce(MPI_IN_PLACE, entry, 1, MPI_2INT, MPI_MINLOC, MPI_COMM_WORLD);

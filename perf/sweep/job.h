@@ -11,14 +11,16 @@
 #define EXIT_REFUSED 2 /* nothing was measured */
 
 #define MAX_LOCAL_RANKS 64
+#define ERROR_BYTES 512
 
 /* The values of -a. */
 enum average { AVERAGE_RANK_0, AVERAGE_MEAN, AVERAGE_MIN, AVERAGE_MAX };
 
 extern struct job {
-    int process, processes, node_process;
-    int locals, size; /* the ranks in each process, and in all */
-    void (*before_death)(void);
+    int process, processes;     /* the MPI rank and size */
+    int node_process;           /* the MPI rank within this host */
+    int locals, size;           /* the ranks in each process, and in all */
+    void (*before_abort)(void); /* job_die() calls it, unless it is NULL */
 } job;
 
 static inline int job_rank(int local)
@@ -36,8 +38,11 @@ void job_finish(void);
 /* Prints the message and ends all ranks, whatever they are doing. */
 _Noreturn void job_die(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
-/* Zeroed memory, or death. */
+/* As calloc(), but ends the job if there is no memory. */
 void *job_calloc(size_t count, size_t bytes);
+
+/* Appends to a message of ERROR_BYTES. Returns false, for a parser to return in turn. */
+bool error_append(char *message, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 /* The rest are collective. */
 
@@ -49,15 +54,15 @@ bool job_all(bool condition);
 int64_t job_sum(int64_t value);
 double job_average(double value, enum average how);
 
-/* The process with the least value, and the first of those. */
-int job_least(int value);
+/* Returns the first process that has the lowest value. */
+int job_argmin(int value);
 
 void job_broadcast(void *record, size_t bytes, int from);
 
-/* The first process gets every one's record in an array that it frees, and the others get NULL. */
+/* Returns all processes' records on process 0, which must free them, and NULL on the others. */
 void *job_gather(const void *record, size_t bytes);
 
-/* The same, but every process gets them. */
+/* As job_gather(), but every process gets the records. */
 void *job_gather_all(const void *record, size_t bytes);
 
 #endif

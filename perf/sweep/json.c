@@ -69,7 +69,7 @@ static void print_settings(FILE *out, const struct options *options)
         const char *equals = strchr(*entry, '=');
         if (!equals || (strncmp(*entry, "CHORALE_", 8) != 0 && strncmp(*entry, "NCCL_", 5) != 0))
             continue;
-        if (tuning_overrides(&options->tuning, *entry))
+        if (settings_grid_overrides(&options->grid, *entry))
             continue;
         put_span(out, separator, *entry, (size_t)(equals - *entry));
         put_text(out, ": ", strncasecmp(*entry, "CHORALE_SECRET", 14) ? equals + 1 : "(hidden)");
@@ -97,7 +97,7 @@ static void print_contenders(FILE *out, const struct report *report)
     fputs("  \"contenders\": {", out);
     for (int i = 0; i < report->options->contender_count; i++) {
         put_text(out, i ? ",\n    " : "\n    ", report->options->contenders[i]->name);
-        put_text(out, ": {\"description\": ", report->notes[i]);
+        put_text(out, ": {\"description\": ", report->descriptions[i]);
         put_figure(out, ", \"start_up_ms\": ", report->start_up_ms[i]);
         if (i != CHORALE_INDEX) {
             put_figure(out, ", \"geomean_ratio\": {\"out_of_place\": ",
@@ -134,7 +134,7 @@ static void print_row(FILE *out, const struct options *options, const struct row
             "\"iters\": %d",
             call_bytes(call), call->count, types[call->type].name, row_op_name(row), call->root,
             row->iters);
-    tuning_print(out, &options->tuning, row->combination, true);
+    settings_grid_print(out, &options->grid, row->combination, true);
     for (enum placement placement = 0; placement < PLACEMENTS; placement++) {
         fprintf(out, ",\n     \"%s\": {", placement_keys[placement]);
         for (int i = 0; i < options->contender_count; i++) {

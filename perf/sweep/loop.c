@@ -9,9 +9,9 @@
 #define ALIGNED_BYTES 256
 
 /* One thread's part in a loop. */
-struct shift {
+struct thread_task {
     struct loop *loop;
-    int first, end; /* local ranks */
+    int first, end; /* its range of local ranks */
     int launches;
     pthread_barrier_t *start;
     double seconds;
@@ -37,14 +37,14 @@ double median(double *values, int count)
 }
 
 /* Like nccl-tests, moves on through the buffers, so that a call seldom finds its data cached. */
-static void issue(const struct shift *shift)
+static void issue(const struct thread_task *task)
 {
-    const struct loop *loop = shift->loop;
+    const struct loop *loop = task->loop;
     const struct contender *contender = loop->contender;
     bool groups =
-        contender->begin_group && (shift->end - shift->first > 1 || loop->calls_per_group > 1);
+        contender->begin_group && (task->end - task->first > 1 || loop->calls_per_group > 1);
     size_t bytes = call_bytes(loop->calls), stride = loop->options->reuse_buffers ? 0 : bytes;
-    if (contender->vary) /* or an odd count would shift the buffers too */
+    if (contender->vary) /* without rounding, an odd count would misalign later calls */
         stride += -stride % ALIGNED_BYTES;
     bytes += loop->calls->shift_bytes;
     size_t offset = 0;
@@ -52,11 +52,11 @@ static void issue(const struct shift *shift)
         if (groups)
             contender->begin_group();
         for (int k = 0; k < loop->calls_per_group; k++) {
-            for (int local = shift->first; local < shift->end; local++) {
+            for (int local = task->first; local < task->end; local++) {
                 struct call call = loop->calls[local];
                 call.send = (char *)call.send + offset;
                 call.recv = (char *)call.recv + offset;
-                device.enter(local);
+                device.select(local);
                 contender->call(&call);
             }
             offset = offset + stride + bytes <= loop->buffers->bytes ? offset + stride : 0;
@@ -71,7 +71,7 @@ static void await_rank(const struct loop *loop, int local)
 {
     const struct contender *contender = loop->contender;
     double deadline_s = now_s() + loop->options->timeout_s;
-    for (device.enter(local);; sched_yield()) {
+    for (device.select(local);; sched_yield()) {
         bool idle = device.is_idle();
         if (contender->poll)
             contender->poll(local);
@@ -84,63 +84,64 @@ static void await_rank(const struct loop *loop, int local)
     }
 }
 
-static void replay(const struct shift *shift)
+static void replay(const struct thread_task *task)
 {
-    for (int i = 0; i < shift->launches; i++) {
-        for (int local = shift->first; local < shift->end; local++) {
-            device.enter(local);
-            device.replay(shift->loop->graphs[local]);
+    for (int i = 0; i < task->launches; i++) {
+        for (int local = task->first; local < task->end; local++) {
+            device.select(local);
+            device.replay(task->loop->graphs[local]);
         }
     }
 }
 
-static void *time_shift(void *argument)
+static void *time_task(void *argument)
 {
-    struct shift *shift = argument;
-    const struct loop *loop = shift->loop;
-    device.enter(shift->first);
-    if (shift->first == 0)
-        job_barrier(); /* it also keeps contenders from overlapping */
+    struct thread_task *task = argument;
+    const struct loop *loop = task->loop;
+    device.select(task->first);
+    if (task->first == 0)
+        job_barrier(); /* also keeps contenders from overlapping */
     if (loop->options->threads > 1)
-        pthread_barrier_wait(shift->start);
+        pthread_barrier_wait(task->start);
     double start_s = now_s();
-    (loop->graphs[0] ? replay : issue)(shift);
-    for (int local = shift->first; local < shift->end; local++)
+    (loop->graphs[0] ? replay : issue)(task);
+    for (int local = task->first; local < task->end; local++)
         await_rank(loop, local);
-    shift->seconds = (now_s() - start_s) / loop->iters / loop->calls_per_group /
-                     (loop->graphs[0] ? shift->launches : 1);
+    task->seconds = (now_s() - start_s) / loop->iters / loop->calls_per_group /
+                    (loop->graphs[0] ? task->launches : 1);
     return NULL;
 }
 
-static void *capture_shift(void *argument)
+static void *capture_task(void *argument)
 {
-    const struct shift *shift = argument;
-    for (int local = shift->first; local < shift->end; local++) {
-        device.enter(local);
+    const struct thread_task *task = argument;
+    for (int local = task->first; local < task->end; local++) {
+        device.select(local);
         device.capture_begin();
     }
-    issue(shift);
-    for (int local = shift->first; local < shift->end; local++) {
-        device.enter(local);
-        shift->loop->graphs[local] = device.capture_end();
+    issue(task);
+    for (int local = task->first; local < task->end; local++) {
+        device.select(local);
+        task->loop->graphs[local] = device.capture_end();
     }
     return NULL;
 }
 
-/* The first shift is the calling thread's, which alone may use MPI. */
-static void run_shifts(struct loop *loop, int launches, void *(*run)(void *), struct shift *shifts)
+/* The calling thread runs the first task, because only that thread may use MPI. */
+static void run_tasks(struct loop *loop, int launches, void *(*run)(void *),
+                      struct thread_task *tasks)
 {
     int count = loop->options->threads, ranks = loop->options->gpus;
     pthread_t threads[MAX_LOCAL_RANKS];
     pthread_barrier_t start;
     pthread_barrier_init(&start, NULL, (unsigned)count);
-    shifts[0] = (struct shift){loop, 0, ranks, launches, &start, 0};
+    tasks[0] = (struct thread_task){loop, 0, ranks, launches, &start, 0};
     for (int i = 1; i < count; i++) {
-        shifts[i] = (struct shift){loop, i * ranks, (i + 1) * ranks, launches, &start, 0};
-        if (pthread_create(&threads[i], NULL, run, &shifts[i]) != 0)
+        tasks[i] = (struct thread_task){loop, i * ranks, (i + 1) * ranks, launches, &start, 0};
+        if (pthread_create(&threads[i], NULL, run, &tasks[i]) != 0)
             job_die("cannot start thread %d", i);
     }
-    run(&shifts[0]);
+    run(&tasks[0]);
     for (int i = 1; i < count; i++)
         pthread_join(threads[i], NULL);
     pthread_barrier_destroy(&start);
@@ -148,22 +149,22 @@ static void run_shifts(struct loop *loop, int launches, void *(*run)(void *), st
 
 double loop_run(struct loop *loop, int launches)
 {
-    struct shift shifts[MAX_LOCAL_RANKS];
-    run_shifts(loop, launches, time_shift, shifts);
+    struct thread_task tasks[MAX_LOCAL_RANKS];
+    run_tasks(loop, launches, time_task, tasks);
     enum average how = loop->options->average;
-    double seconds = shifts[0].seconds;
+    double seconds = tasks[0].seconds;
     for (int i = 1; i < loop->options->threads && how != AVERAGE_RANK_0; i++)
-        seconds = how == AVERAGE_MIN   ? fmin(seconds, shifts[i].seconds)
-                  : how == AVERAGE_MAX ? fmax(seconds, shifts[i].seconds)
-                                       : (seconds * i + shifts[i].seconds) / (i + 1);
+        seconds = how == AVERAGE_MIN   ? fmin(seconds, tasks[i].seconds)
+                  : how == AVERAGE_MAX ? fmax(seconds, tasks[i].seconds)
+                                       : (seconds * i + tasks[i].seconds) / (i + 1);
     return seconds;
 }
 
 void loop_capture_if_asked(struct loop *loop)
 {
-    struct shift shifts[MAX_LOCAL_RANKS];
+    struct thread_task tasks[MAX_LOCAL_RANKS];
     if (loop->options->graph_launches && loop->contender->can_be_captured)
-        run_shifts(loop, 0, capture_shift, shifts);
+        run_tasks(loop, 0, capture_task, tasks);
 }
 
 void loop_release(struct loop *loop)

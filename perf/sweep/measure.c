@@ -59,15 +59,15 @@ static bool can_make(const struct contender *contender, const struct call *call)
     return !contender->lacks || job_all(!contender->lacks(call));
 }
 
-/* Contenders share the calls, and the buffers' lists of parts, so each turn begins with this. */
-static void place_calls(const struct contender *contender, const struct buffers *buffers,
-                        struct call call, struct call calls[MAX_LOCAL_RANKS])
+/* Must precede each use of a contender's loop: all loops share `calls` and the buffers' counts. */
+static void bind_calls(const struct contender *contender, const struct buffers *buffers,
+                       struct call call, struct call calls[MAX_LOCAL_RANKS])
 {
     if (contender->vary)
         contender->vary(&call);
     for (int local = 0; local < job.locals; local++) {
         calls[local] = call;
-        call_place(&calls[local], local, &buffers[local]);
+        call_bind(&calls[local], local, &buffers[local]);
     }
 }
 
@@ -95,7 +95,7 @@ void measure(const struct options *options, const struct buffers *buffers, const
             iters,
             options->calls_per_group,
         };
-        place_calls(options->contenders[i], buffers, *call, calls);
+        bind_calls(options->contenders[i], buffers, *call, calls);
         loop_warm_up(&entries[count++].loop);
     }
 
@@ -103,7 +103,7 @@ void measure(const struct options *options, const struct buffers *buffers, const
     for (int round = 0; round < options->repeats; round++) {
         for (int turn = 0; turn < count; turn++) {
             int i = (round + turn) % count;
-            place_calls(entries[i].loop.contender, buffers, *call, calls);
+            bind_calls(entries[i].loop.contender, buffers, *call, calls);
             double seconds = loop_run(&entries[i].loop, options->graph_launches);
             entries[i].seconds[round] = job_average(seconds, options->average);
         }
@@ -112,40 +112,40 @@ void measure(const struct options *options, const struct buffers *buffers, const
     for (int i = 0; i < count; i++) {
         loop_release(&entries[i].loop);
         entries[i].result->time_us = 1e6 * median(entries[i].seconds, options->repeats);
-        place_calls(entries[i].loop.contender, buffers, *call, calls);
+        bind_calls(entries[i].loop.contender, buffers, *call, calls);
         entries[i].result->wrong = count_wrong(entries[i].loop);
     }
 }
 
 double measure_start_up_ms(const struct options *options, const struct buffers *buffers,
                            struct call call, const struct contender *contender,
-                           char note[NOTE_BYTES])
+                           char description[DESCRIPTION_BYTES])
 {
     struct call calls[MAX_LOCAL_RANKS];
-    place_calls(contender, buffers, call, calls);
+    bind_calls(contender, buffers, call, calls);
     for (int local = 0; local < job.locals; local++) {
-        device.enter(local);
+        device.select(local);
         device.set(calls[local].send, 0, call_send_bytes(&calls[local]));
         device.sync();
     }
     job_barrier();
     double start_s = now_s();
-    contender->open(options, buffers, note);
+    contender->open(options, buffers, description);
     loop_run(&(struct loop){options, buffers, calls, {NULL}, contender, 1, 1}, 0);
     return 1e3 * job_average(now_s() - start_s, AVERAGE_MAX);
 }
 
-int64_t measure_wrong_here(const struct options *options, const struct buffers *buffers,
-                           struct call call)
+int64_t measure_local_wrong(const struct options *options, const struct buffers *buffers,
+                            struct call call)
 {
-    call_place(&call, 0, buffers);
+    call_bind(&call, 0, buffers);
     return check_once(&(struct loop){options, buffers, &call, {NULL}, &contender_chorale, 1, 1});
 }
 
-double measure_seconds_here(const struct options *options, const struct buffers *buffers,
-                            struct call call, int iters)
+double measure_local_seconds(const struct options *options, const struct buffers *buffers,
+                             struct call call, int iters)
 {
-    call_place(&call, 0, buffers);
+    call_bind(&call, 0, buffers);
     struct loop loop = {options, buffers, &call, {NULL}, &contender_chorale, iters, 1};
     loop_warm_up(&loop);
     double seconds[MAX_REPEATS];

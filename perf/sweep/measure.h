@@ -2,7 +2,7 @@
 #ifndef PERF_SWEEP_MEASURE_H
 #define PERF_SWEEP_MEASURE_H
 
-#include "perf/sweep/options.h"
+#include "perf/sweep/contender.h"
 
 #define UNCHECKED (-1)
 
@@ -19,13 +19,13 @@ void measure(const struct options *options, const struct buffers *buffers, const
 /* Collective. The slowest rank's time to open the contender and make the call once. */
 double measure_start_up_ms(const struct options *options, const struct buffers *buffers,
                            struct call call, const struct contender *contender,
-                           char note[NOTE_BYTES]);
+                           char description[DESCRIPTION_BYTES]);
 
-/* Collective, with one rank to a process and no graphs. These give this rank's own figure for
- * Chorale, so the ranks' calls may differ. */
-int64_t measure_wrong_here(const struct options *options, const struct buffers *buffers,
-                           struct call call);
-double measure_seconds_here(const struct options *options, const struct buffers *buffers,
-                            struct call call, int iters);
+/* Collective. These measure Chorale alone and combine nothing across ranks, so the ranks' calls may
+ * differ. They need one rank in each process, and no graphs. */
+int64_t measure_local_wrong(const struct options *options, const struct buffers *buffers,
+                            struct call call);
+double measure_local_seconds(const struct options *options, const struct buffers *buffers,
+                             struct call call, int iters);
 
 #endif

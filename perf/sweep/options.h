@@ -1,18 +1,18 @@
-/* The command line. */
+/* The options of a run, as the command line gave them. */
 #ifndef PERF_SWEEP_OPTIONS_H
 #define PERF_SWEEP_OPTIONS_H
 
 #include <stdint.h>
-#include <stdio.h>
 
-#include "perf/sweep/contender.h"
-#include "perf/sweep/tuning.h"
+#include "perf/sweep/settings_grid.h"
 
-#define EVERY (-1) /* type, operator or root */
-#define LARGE_BYTES (1 << 20)
+#define EVERY (-1)            /* `all`, as a type, an operator or a root */
+#define LARGE_BYTES (1 << 20) /* above this, --large-iters applies */
 #define MAX_REPEATS 1000
-#define ERROR_BYTES 512
+#define MAX_CONTENDERS 9
 
+struct collective;
+struct contender;
 struct mode;
 
 struct options {
@@ -29,13 +29,8 @@ struct options {
     const char *nccl_lib, *json;
     const struct contender *contenders[MAX_CONTENDERS]; /* Chorale, then the peers */
     int contender_count;
-    struct tuning tuning;
+    struct settings_grid grid;
 };
-
-/* Prints nothing and needs no MPI. */
-bool options_parse(int argc, char **argv, struct options *options, char error[ERROR_BYTES]);
-
-void options_print_help(FILE *out);
 
 static inline int options_iters(const struct options *options, uint64_t bytes)
 {

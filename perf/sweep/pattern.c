@@ -5,8 +5,8 @@
 #define MAX_DOUBLINGS 3      /* keeps products within 8 */
 #define FINEST_FRACTION 64   /* 1/64 is the smallest normal number of e4m3 */
 #define WIDE_LIMIT (1 << 20) /* for the types of 32 bits and more */
-#define BYTE_LIMIT 100       /* below the poison */
-#define BITWISE_LIMIT 64     /* likewise, whichever bits are set */
+#define BYTE_LIMIT 100       /* below PATTERN_POISON */
+#define BITWISE_LIMIT 64     /* also below it, whichever bits are set */
 
 static uint64_t hash(uint64_t seed, uint64_t value)
 {
@@ -33,8 +33,9 @@ static int average_unit(int ranks)
     return unit;
 }
 
-/* A rank's share of a budget. Where there is not enough for all, the first turns get 1 each. */
-static int share(int budget, int ranks, int turn)
+/* The largest magnitude that one rank may add to a sum that must stay within `budget`. If there
+ * are more ranks than that, only those with turn < budget may add 1. */
+static int max_addend(int budget, int ranks, int turn)
 {
     return budget >= ranks ? budget / ranks : turn < budget;
 }
@@ -58,26 +59,26 @@ static double input(const struct pattern *pattern, int rank, size_t index)
     int ranks = pattern->ranks;
     int turn = (int)(((element >> 32) + (uint64_t)rank) % (uint64_t)ranks);
     int sign = types[pattern->type].is_signed && own % 2 ? -1 : 1;
-    int draw = (int)(own >> 33);
+    int random_bits = (int)(own >> 33);
     int limit = exact_limit(pattern->type);
 
     switch (pattern->op) {
     case CHORALE_PROD:
-        return sign * (turn < MAX_DOUBLINGS ? 1 + draw % 2 : 1);
+        return sign * (turn < MAX_DOUBLINGS ? 1 + random_bits % 2 : 1);
     case CHORALE_SUM:
-        return sign * (draw % (share(limit, ranks, turn) + 1));
+        return sign * (random_bits % (max_addend(limit, ranks, turn) + 1));
     case OP_MULSUM:
-        return sign * (draw % (share(limit / 2, ranks, turn) + 1));
+        return sign * (random_bits % (max_addend(limit / 2, ranks, turn) + 1));
     case CHORALE_BAND:
     case CHORALE_BOR:
     case CHORALE_BXOR:
-        return draw % BITWISE_LIMIT;
+        return random_bits % BITWISE_LIMIT;
     case CHORALE_AVG: {
         int unit = average_unit(ranks);
-        return sign * unit * (draw % (share(limit / unit, ranks, turn) + 1));
+        return sign * unit * (random_bits % (max_addend(limit / unit, ranks, turn) + 1));
     }
     default:
-        return sign * (draw % (limit + 1));
+        return sign * (random_bits % (limit + 1));
     }
 }
 

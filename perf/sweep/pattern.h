@@ -12,7 +12,7 @@
 #define PATTERN_PERIOD 1021
 #define PATTERN_MAX_BYTES (PATTERN_PERIOD * sizeof(uint64_t))
 
-/* No input or result is made of this byte alone. */
+/* Fills outputs before a check. No input or result is made of this byte alone. */
 #define PATTERN_POISON 0x77
 
 struct pattern {

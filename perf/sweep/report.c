@@ -80,7 +80,7 @@ double report_combination_busbw(const struct report *report, int combination)
 {
     /* Every combination has the same rows. */
     struct report part = *report;
-    part.row_count /= (size_t)tuning_combinations(&report->options->tuning);
+    part.row_count /= (size_t)settings_grid_size(&report->options->grid);
     part.rows += (size_t)combination * part.row_count;
     return report_mean_busbw(&part);
 }

@@ -1,4 +1,4 @@
-/* What a run found, and the figures derived from it. Only rank 0 keeps one. */
+/* A sweep's results, and the figures derived from it. Only rank 0 keeps one. */
 #ifndef PERF_SWEEP_REPORT_H
 #define PERF_SWEEP_REPORT_H
 
@@ -20,13 +20,13 @@ struct rank_info {
 struct row {
     struct call call;
     int iters;
-    int combination; /* of the options' tuning */
+    int combination; /* an index into options->grid */
     struct result results[PLACEMENTS][MAX_CONTENDERS];
 };
 
 struct report {
     const struct options *options;
-    char notes[MAX_CONTENDERS][NOTE_BYTES];
+    char descriptions[MAX_CONTENDERS][DESCRIPTION_BYTES];
     double start_up_ms[MAX_CONTENDERS]; /* NaN where it was not timed */
     struct rank_info *ranks;
     struct row *rows;

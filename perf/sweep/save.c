@@ -7,18 +7,18 @@
 #include <unistd.h>
 
 /* A new file beside the target, which a rename will put in its place. */
-struct draft {
+struct temp_file {
     char target[PATH_MAX];
     char path[PATH_MAX + 32];
 };
 
-static FILE *draft_open(const char *path, struct draft *draft)
+static FILE *temp_open(const char *path, struct temp_file *temp)
 {
-    /* Through a symbolic link, it is the file that gets replaced. */
-    if (!realpath(path, draft->target))
-        snprintf(draft->target, sizeof draft->target, "%s", path);
-    snprintf(draft->path, sizeof draft->path, "%s.%d.tmp", draft->target, (int)getpid());
-    return fopen(draft->path, "wx");
+    /* Replace a symbolic link's target, not the link. */
+    if (!realpath(path, temp->target))
+        snprintf(temp->target, sizeof temp->target, "%s", path);
+    snprintf(temp->path, sizeof temp->path, "%s.%d.tmp", temp->target, (int)getpid());
+    return fopen(temp->path, "wx");
 }
 
 /* A pipe or a device such as /dev/stdout must be written, never replaced. */
@@ -46,28 +46,28 @@ bool save_is_possible(const char *path)
     if (is_special(path))
         return true;
 
-    struct draft draft;
-    FILE *out = draft_open(path, &draft);
+    struct temp_file temp;
+    FILE *out = temp_open(path, &temp);
     if (!out)
         return false;
     fclose(out);
-    return unlink(draft.path) == 0;
+    return unlink(temp.path) == 0;
 }
 
 bool save(const char *path, void (*print)(FILE *out, const void *subject), const void *subject)
 {
-    struct draft draft;
+    struct temp_file temp;
     bool special = is_special(path);
-    FILE *out = special ? fopen(path, "w") : draft_open(path, &draft);
+    FILE *out = special ? fopen(path, "w") : temp_open(path, &temp);
     if (!out)
         return false;
     print(out, subject);
     if (special)
         return finish(out);
-    if (finish(out) && rename(draft.path, draft.target) == 0)
+    if (finish(out) && rename(temp.path, temp.target) == 0)
         return true;
     int cause = errno;
-    unlink(draft.path);
+    unlink(temp.path);
     errno = cause;
     return false;
 }

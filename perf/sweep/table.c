@@ -41,8 +41,9 @@ static struct cell wrong_cell(int64_t wrong)
 static void print_settings(const struct report *report)
 {
     const struct options *options = report->options;
-    printf("# %s: %s on %d %s rank%s\n", report->notes[CHORALE_INDEX], options->collective->name,
-           job.size, device_is_gpu() ? "GPU" : "CPU", job.size == 1 ? "" : "s");
+    printf("# %s: %s on %d %s rank%s\n", report->descriptions[CHORALE_INDEX],
+           options->collective->name, job.size, device_is_gpu() ? "GPU" : "CPU",
+           job.size == 1 ? "" : "s");
     printf("# nThread %d nGpus %d minBytes %" PRIu64 " maxBytes %" PRIu64, options->threads,
            options->gpus, options->min_bytes, options->max_bytes);
     if (options->step_factor > 1)
@@ -55,7 +56,7 @@ static void print_settings(const struct report *report)
            options->checks, options->graph_launches, options->repeats,
            options->reuse_buffers ? " buffers: reused" : "");
     for (int peer = 1; peer < options->contender_count; peer++)
-        printf("# vs %s: %s\n", options->contenders[peer]->name, report->notes[peer]);
+        printf("# vs %s: %s\n", options->contenders[peer]->name, report->descriptions[peer]);
     if (options->contender_count > 1)
         puts("# A ratio is the peer's time over Chorale's: above 1, Chorale is faster.");
 }
@@ -101,10 +102,10 @@ void table_print_header(const struct report *report)
 
 void table_print_combination(const struct report *report, int combination)
 {
-    if (!tuning_is_asked(&report->options->tuning))
+    if (!settings_grid_is_set(&report->options->grid))
         return;
     fputs("# With", stdout);
-    tuning_print(stdout, &report->options->tuning, combination, false);
+    settings_grid_print(stdout, &report->options->grid, combination, false);
     putchar('\n');
     fflush(stdout);
 }
@@ -132,13 +133,13 @@ void table_print_row(const struct report *report, const struct row *row)
 void table_print_footer(const struct report *report)
 {
     int64_t wrong = report_wrong(report, CHORALE_INDEX);
-    const char *verdict = wrong == UNCHECKED ? "(not checked)" : wrong ? "FAILED" : "OK";
-    printf("# Out of bounds values : %s %s\n", wrong_cell(wrong).text, verdict);
+    const char *result = wrong == UNCHECKED ? "(not checked)" : wrong ? "FAILED" : "OK";
+    printf("# Out of bounds values : %s %s\n", wrong_cell(wrong).text, result);
     printf("# Avg bus bandwidth    : %g\n", report_mean_busbw(report));
-    const struct tuning *tuning = &report->options->tuning;
-    for (int i = 0; tuning_is_asked(tuning) && i < tuning_combinations(tuning); i++) {
+    const struct settings_grid *grid = &report->options->grid;
+    for (int i = 0; settings_grid_is_set(grid) && i < settings_grid_size(grid); i++) {
         fputs("#   with", stdout);
-        tuning_print(stdout, tuning, i, false);
+        settings_grid_print(stdout, grid, i, false);
         printf(" : %g\n", report_combination_busbw(report, i));
     }
     for (int peer = 1; peer < report->options->contender_count; peer++) {

@@ -92,5 +92,5 @@ def three_communicators_finish_beside_a_matrix_product():
 
 
 torch.cuda.set_device(DEVICE)
-for claim in (fifty_graphs_replay_in_any_order, three_communicators_finish_beside_a_matrix_product):
-    check(claim.__name__, claim)
+for case in (fifty_graphs_replay_in_any_order, three_communicators_finish_beside_a_matrix_product):
+    check(case.__name__, case)

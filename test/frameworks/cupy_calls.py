@@ -15,7 +15,7 @@ def data(rank):
     return (cupy.arange(SIZE * COUNT) % 1021 * (rank + 1) + rank).astype(cupy.float32)
 
 
-def gives(call, wanted):
+def expect_output(call, wanted):
     """`call` takes the addresses of this rank's input and output."""
     given, taken = data(RANK), cupy.full(SIZE * COUNT, -1, cupy.float32)
     call(given.data.ptr, taken.data.ptr)
@@ -25,13 +25,15 @@ def gives(call, wanted):
 
 def collectives():
     total = sum(data(rank) for rank in RANKS)
-    gives(lambda *both: comm.allReduce(*both, COUNT, FLOAT, SUM, 0), total[:COUNT])
-    gives(lambda *both: comm.reduce(*both, COUNT, FLOAT, SUM, 1, 0), total[: COUNT * (RANK == 1)])
-    gives(lambda *both: comm.broadcast(*both, COUNT, FLOAT, 1, 0), data(1)[:COUNT])
-    gives(
+    expect_output(lambda *both: comm.allReduce(*both, COUNT, FLOAT, SUM, 0), total[:COUNT])
+    expect_output(
+        lambda *both: comm.reduce(*both, COUNT, FLOAT, SUM, 1, 0), total[: COUNT * (RANK == 1)]
+    )
+    expect_output(lambda *both: comm.broadcast(*both, COUNT, FLOAT, 1, 0), data(1)[:COUNT])
+    expect_output(
         lambda *both: comm.reduceScatter(*both, COUNT, FLOAT, SUM, 0), total.reshape(SIZE, -1)[RANK]
     )
-    gives(
+    expect_output(
         lambda *both: comm.allGather(*both, COUNT, FLOAT, 0),
         cupy.concatenate([data(rank)[:COUNT] for rank in RANKS]),
     )
@@ -44,12 +46,12 @@ def ring():
         comm.send(given, COUNT, FLOAT, RIGHT, 0)
         nccl.groupEnd()
 
-    gives(pass_on, data(LEFT)[:COUNT])
+    expect_output(pass_on, data(LEFT)[:COUNT])
 
 
 def split_and_destroy_in_any_order():
     child = comm.commSplit(0, -RANK)
-    gives(lambda *both: child.broadcast(*both, COUNT, FLOAT, 0, 0), data(SIZE - 1)[:COUNT])
+    expect_output(lambda *both: child.broadcast(*both, COUNT, FLOAT, 0, 0), data(SIZE - 1)[:COUNT])
     for each in (comm, child) if RANK % 2 else (child, comm):
         each.destroy()
 
@@ -57,5 +59,5 @@ def split_and_destroy_in_any_order():
 cupy.cuda.Device(RANK % cupy.cuda.runtime.getDeviceCount()).use()
 unique_id = pickle.loads(share("id", lambda: pickle.dumps(nccl.get_unique_id())))
 comm = nccl.NcclCommunicator(SIZE, unique_id, RANK)
-for claim in (collectives, ring, split_and_destroy_in_any_order):
-    check(claim.__name__, claim)
+for case in (collectives, ring, split_and_destroy_in_any_order):
+    check(case.__name__, case)

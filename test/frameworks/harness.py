@@ -1,4 +1,4 @@
-"""What the ranks of a framework test share. They meet through files in $MEETING."""
+"""The harness of the framework tests. Their ranks exchange set-up data through files in $SHARED_DIR."""
 
 import os
 import sys
@@ -8,13 +8,13 @@ from pathlib import Path
 
 RANK = int(os.environ.get("RANK") or os.environ["OMPI_COMM_WORLD_RANK"])
 SIZE = int(os.environ.get("WORLD_SIZE") or os.environ["OMPI_COMM_WORLD_SIZE"])
-MEETING = Path(os.environ["MEETING"])
+SHARED_DIR = Path(os.environ["SHARED_DIR"])
 RIGHT, LEFT = (RANK + 1) % SIZE, (RANK - 1) % SIZE
 
 
 def share(name, make):
     """Return the bytes that `make` gives on rank 0."""
-    path = MEETING / name
+    path = SHARED_DIR / name
     if RANK == 0:
         path.with_suffix(".part").write_bytes(make())
         path.with_suffix(".part").rename(path)
@@ -30,10 +30,10 @@ def report(line):
     os.write(sys.stdout.fileno(), f"\n{line}\n".encode())
 
 
-def check(name, claim, *arguments):
-    """Run a claim. A failure ends the rank, since its calls are then out of step."""
+def check(name, case, *arguments):
+    """Run a case. A failure ends the rank, since its calls are then out of step."""
     try:
-        claim(*arguments)
+        case(*arguments)
     except Exception as error:  # noqa: BLE001
         traceback.print_exc()
         report(f"FAIL {name}: rank {RANK}: {' '.join(repr(error).split())[:400]}")

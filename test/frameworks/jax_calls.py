@@ -20,7 +20,7 @@ def data(rank, count, dtype):
     return (np.arange(SIZE * count) % 1021 * (rank + 1) + rank).astype(dtype)
 
 
-def gives(collective, wanted, dtypes=(np.float32, np.int16)):
+def expect_output(collective, wanted, dtypes=(np.float32, np.int16)):
     """`wanted` takes the list of all ranks' inputs."""
     spec = PartitionSpec("ranks")
     mapped = jax.jit(jax.shard_map(collective, mesh=MESH, in_specs=spec, out_specs=spec))
@@ -37,12 +37,22 @@ jax.distributed.initialize(
 MESH = Mesh(np.array(sorted(jax.devices("gpu"), key=lambda each: each.process_index)), ("ranks",))
 RING = [(rank, (rank + 1) % SIZE) for rank in RANKS]
 
-check("psum", gives, lambda x: jax.lax.psum(x, "ranks"), sum, (np.float32, np.int32))
-check("all_gather", gives, lambda x: jax.lax.all_gather(x, "ranks", tiled=True), np.concatenate)
+check("psum", expect_output, lambda x: jax.lax.psum(x, "ranks"), sum, (np.float32, np.int32))
+check(
+    "all_gather",
+    expect_output,
+    lambda x: jax.lax.all_gather(x, "ranks", tiled=True),
+    np.concatenate,
+)
 check(
     "all_to_all",
-    gives,
+    expect_output,
     lambda x: jax.lax.all_to_all(x, "ranks", 0, 0, tiled=True),
     lambda inputs: np.concatenate([np.split(each, SIZE)[RANK] for each in inputs]),
 )
-check("ppermute", gives, lambda x: jax.lax.ppermute(x, "ranks", RING), lambda inputs: inputs[LEFT])
+check(
+    "ppermute",
+    expect_output,
+    lambda x: jax.lax.ppermute(x, "ranks", RING),
+    lambda inputs: inputs[LEFT],
+)

@@ -39,12 +39,12 @@ def same(got, wanted):
 
 def all_reduce_of_each_type_and_operator():
     floats = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
-    folds = {Op.SUM: torch.add, Op.PRODUCT: torch.mul, Op.MIN: torch.min, Op.MAX: torch.max}
+    reducers = {Op.SUM: torch.add, Op.PRODUCT: torch.mul, Op.MIN: torch.min, Op.MAX: torch.max}
     for dtype in (*floats, torch.int8, torch.uint8, torch.int32, torch.int64):
-        for op, fold in folds.items():
+        for op, reducer in reducers.items():
             tensor = data(RANK, dtype=dtype)
             dist.all_reduce(tensor, op)
-            same(tensor, functools.reduce(fold, (data(rank, dtype=dtype) for rank in RANKS)))
+            same(tensor, functools.reduce(reducer, (data(rank, dtype=dtype) for rank in RANKS)))
     for dtype in (torch.bool, torch.complex64, torch.float8_e4m3fn):
         tensor = data(RANK, dtype=dtype)
         dist.all_reduce(tensor)
@@ -248,7 +248,7 @@ def shrink():
         same(tensor, total(ranks=RANKS[:-1]))
 
 
-CLAIMS = [
+CASES = [
     all_reduce_of_each_type_and_operator,
     premultiplied_sum,
     all_reduce_and_reduce_at_each_size,
@@ -264,10 +264,10 @@ CLAIMS = [
     # PyTorch has no pools of expandable segments, and with its hook it deregisters a pool twice.
     *([] if EXPANDS or HOOKS else [registered_pool]),
     subgroups,  # late, as the hook goes on using the groups that are destroyed
-    *([] if MODE == "lazy" else [shrink]),  # which would give a group for the CPU
+    *([] if MODE == "lazy" else [shrink]),  # when lazy, PyTorch would shrink to a CPU group
 ]
 
 start(MODE)
-for claim in CLAIMS:
-    check(claim.__name__, claim)
+for case in CASES:
+    check(case.__name__, case)
 dist.destroy_process_group()

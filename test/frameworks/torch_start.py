@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import torch
 import torch.distributed as dist
-from harness import MEETING, RANK, SIZE
+from harness import SHARED_DIR, RANK, SIZE
 
 DEVICE = torch.device("cuda", RANK % torch.cuda.device_count())
 
@@ -15,7 +15,7 @@ def start(mode):
     if dist.is_torchelastic_launched():
         store = next(dist.rendezvous("env://"))[0]
     else:
-        store = dist.FileStore(str(MEETING / "store"), SIZE)
+        store = dist.FileStore(str(SHARED_DIR / "store"), SIZE)
     options = dist.ProcessGroupNCCL.Options()
     options.config.blocking = mode != "nonblocking"
     options._timeout = timedelta(seconds=60)

@@ -1,4 +1,4 @@
-"""Each kind of parallelism follows the losses of one process."""
+"""Each kind of parallelism must give the same losses as training in one process."""
 
 from functools import partial
 

@@ -2,8 +2,8 @@
 # perf/compare and perf/bench, which drive chorale-perf.
 # shellcheck disable=SC2317  # the cases are called by name
 set -u
-# shellcheck source=test/perf/rig.sh
-source "$(dirname "$0")/rig.sh"
+# shellcheck source=test/perf/fixture.sh
+source "$(dirname "$0")/fixture.sh"
 
 case_compare_runs_each_rank_count() {
     exits 0 env BUILD="$build" RANKS='1 2' "$root/perf/compare" cpu allgather -e 1K -n 2 \
@@ -12,7 +12,7 @@ case_compare_runs_each_rank_count() {
     [[ -s $scratch/on-1.json && -s $scratch/on-2.json ]] || fail "a JSON file is missing"
 }
 
-case_bench_shows_what_falls_short() {
+case_bench_summarises_saved_results() {
     command -v python3 >/dev/null || skip "there is no python3"
     python3 - "$scratch" <<'END'
 import json, sys
@@ -24,11 +24,11 @@ save("allreduce-8", ranks=[{"gpu_bytes": 1 << 20}, {"gpu_bytes": 65 << 20}],
      contenders={"chorale": {"start_up_ms": 100}, "nccl": {"start_up_ms": 400}})
 END
     exits 0 env BUILD="$build" python3 -B "$root/perf/bench/bench.py" "$scratch" --only nothing
-    prints 'Misaligned .* \| \*\*0.50\*\* \| not run'
+    prints 'Misaligned .* \| 0.50 \| not run'
     prints 'odd count .* \| 0.80 \|'
-    prints 'Eager .* \| \*\*2.00\*\* \|'
+    prints 'Eager .* \| 2.00 \|'
     prints 'Start-up.* \| 4.00 \|$'
-    prints 'GPU memory .* \| \*\*65.00\*\* \|$'
+    prints 'GPU memory .* \| 65.00 \|$'
     prints 'stripped library.*[1-9]'
 }
 

@@ -2,8 +2,8 @@
 # chorale-perf's help, and the command lines that it refuses.
 # shellcheck disable=SC2317  # the cases are called by name
 set -u
-# shellcheck source=test/perf/rig.sh
-source "$(dirname "$0")/rig.sh"
+# shellcheck source=test/perf/fixture.sh
+source "$(dirname "$0")/fixture.sh"
 
 case_help_needs_no_launcher() {
     exits 0 "$perf" --help
@@ -16,7 +16,7 @@ case_bad_flags_are_named() {
     while IFS='|' read -r line message; do
         # shellcheck disable=SC2086  # the line is several words
         exits 2 "$perf" $line
-        complains_once "$message"
+        reports_once "$message"
     done <<'END'
 |name a collective
 allreduc|unknown collective "allreduc"
@@ -59,24 +59,24 @@ END
 
 case_a_bad_flag_is_reported_once() {
     sweep 2 3 allreduce -d int4
-    complains_once 'not "int4"'
+    reports_once 'not "int4"'
 }
 
 case_what_the_ranks_cannot_do_is_refused() {
     sweep 2 2 allreduce -G 1
-    complains_once '-G needs GPU ranks'
+    reports_once '-G needs GPU ranks'
     sweep 2 2 allreduce -e 1K --vs nccl
-    complains_once '--vs nccl needs GPU ranks'
+    reports_once '--vs nccl needs GPU ranks'
     sweep 2 1 allreduce -e 1K --vs launch
-    complains_once '--vs launch needs GPU ranks'
+    reports_once '--vs launch needs GPU ranks'
     sweep 2 2 allreduce -e 1K -t 2 --vs mpi
-    complains_once 'one rank in each process'
+    reports_once 'one rank in each process'
     sweep 2 2 allreduce -e 1K --blocks 8
-    complains_once '--blocks needs GPU ranks'
+    reports_once '--blocks needs GPU ranks'
     sweep 2 2 allreduce -r 2
-    complains_once 'the ranks are 0 to 1'
+    reports_once 'the ranks are 0 to 1'
     sweep 2 2 allreduce -e 200000G
-    complains_once 'lower -e'
+    reports_once 'lower -e'
 }
 
 run_cases

@@ -2,8 +2,8 @@
 # chorale-perf's modes put, copy and tune, and what each mode asks of MPI.
 # shellcheck disable=SC2317  # the cases are called by name
 set -u
-# shellcheck source=test/perf/rig.sh
-source "$(dirname "$0")/rig.sh"
+# shellcheck source=test/perf/fixture.sh
+source "$(dirname "$0")/fixture.sh"
 
 case_put_is_timed_and_checked() {
     CHORALE_TRANSPORT=tcp sweep 0 3 put -b 4 -e 4M -f 1024
@@ -14,7 +14,7 @@ case_put_is_timed_and_checked() {
     prints '^# Geomean ratio, put +: [0-9]'
     never_prints Warning
     sweep 2 2 allreduce --vs put
-    complains_once 'only for sendrecv'
+    reports_once 'only for sendrecv'
 }
 
 case_copy_is_timed_beside_memcpy() {
@@ -23,7 +23,7 @@ case_copy_is_timed_beside_memcpy() {
 }
 
 case_only_runs_that_may_use_the_mpi_transport_ask_for_threads() {
-    plant none
+    inject none
     sweep 0 2 allreduce -e 1K
     prints 'MULTIPLE: no'
     CHORALE_TRANSPORT='shm, MPI' sweep 0 1 copy -e 1K

@@ -2,8 +2,8 @@
 # Sweeps of a collective: their rows, peers, settings and JSON, and their failures.
 # shellcheck disable=SC2317  # the cases are called by name
 set -u
-# shellcheck source=test/perf/rig.sh
-source "$(dirname "$0")/rig.sh"
+# shellcheck source=test/perf/fixture.sh
+source "$(dirname "$0")/fixture.sh"
 
 case_sizes_step_by_a_factor() {
     sweep 0 2 all_reduce --minbytes 1k --maxbytes '4 MiB' --stepfactor 64 -g 1 -a 3 -c 2
@@ -68,7 +68,7 @@ case_128_ranks_start_and_reduce() {
 case_log_says_why_transports_were_passed_over() {
     on_nodes rank
     CHORALE_LOG=info CHORALE_TRANSPORT=shm,mpi,tcp sweep 0 2 barrier
-    complains_once 'mpi reaches rank 1'
+    reports_once 'mpi reaches rank 1'
     CHORALE_LOG=info CHORALE_IB_DEVICES=none sweep 0 2 barrier
     grep -Eq 'reaches rank 1 .*not shm: the peer is on another node.*; not ib: [^;]+' "$err" ||
         fail "no reasons in: $(<"$err")"
@@ -154,13 +154,13 @@ case_an_unwritable_json_path_is_refused_first() {
     local path
     for path in "$scratch/missing/out.json" "$scratch"; do
         sweep 2 2 allreduce -e 1K --json "$path"
-        complains_once "cannot write $path"
+        reports_once "cannot write $path"
         cells_are "$size" ''
     done
 }
 
 case_one_wrong_element_fails_the_run() {
-    plant changed
+    inject changed
     echo old >"$scratch/kept.json"
     sweep 1 2 allreduce -b 3M -e 3M --json "$scratch/kept.json"
     cells_are "$wrong $wrong_in_place" 11
@@ -169,16 +169,16 @@ case_one_wrong_element_fails_the_run() {
 }
 
 case_an_unwritten_element_fails_the_run() {
-    plant unwritten
+    inject unwritten
     sweep 1 2 allreduce -e 1K
     cells_are "$wrong $wrong_in_place" 10
 }
 
 case_a_failed_call_ends_the_job() {
-    plant refused
+    inject refused
     echo old >"$scratch/kept.json"
     sweep 1 2 allreduce -e 1K --json "$scratch/kept.json"
-    complains_once 'chorale-perf: rank 1: CHORALE_ERR_ARGUMENT: '
+    reports_once 'chorale-perf: rank 1: CHORALE_ERR_ARGUMENT: '
     [[ $(cat "$scratch"/kept.json*) == old ]] || fail "the old JSON file was not left alone"
 }
 
@@ -186,14 +186,14 @@ case_offset_reaches_the_library() {
     sweep 0 2 allreduce -b 1M -e 1M --offset 4 -R 1
     cells_are "$wrong $wrong_in_place" 00
     sweep 1 1 allreduce -b 1K -e 1K --offset 2
-    complains_once 'not aligned'
+    reports_once 'not aligned'
 }
 
 case_odd_and_shifted_calls_reach_the_library() {
     sweep 0 3 alltoallv -b 96 -e 96K -f 1024 --vs mpi,none,odd,shifted,eager
     cells_are "$wrong $wrong_in_place NF" '0025 0025'
     never_prints 'Warning|mpi'
-    plant unaligned
+    inject unaligned
     sweep 0 2 allreduce -b 1K -e 1K -n 1 --vs eager,odd,shifted
     prints '^# Warning: odd gave 2 wrong'
     prints '^# Warning: shifted gave 4 wrong'
@@ -218,8 +218,8 @@ gpu_case_one_thread_drives_several_ranks() {
     cells_are "$wrong $wrong_in_place" '00 00'
 }
 
-# So many take the kernel with larger arguments, and no packets.
-gpu_case_seventeen_ranks_trade_uneven_parts() {
+# With this many ranks, calls use the kernel that has larger arguments, and no packets.
+gpu_case_seventeen_ranks_exchange_uneven_parts() {
     sweep 0 17 alltoallv --device gpu -b 1K -e 4M -f 4096 -T 20
     cells_are "$wrong $wrong_in_place" '00 00'
 }

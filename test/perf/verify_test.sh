@@ -2,8 +2,8 @@
 # chorale-perf verify.
 # shellcheck disable=SC2317  # the cases are called by name
 set -u
-# shellcheck source=test/perf/rig.sh
-source "$(dirname "$0")/rig.sh"
+# shellcheck source=test/perf/fixture.sh
+source "$(dirname "$0")/fixture.sh"
 
 case_verify_tries_every_transport() {
     verify 0 2 '' -b 0 -e 2M
@@ -27,13 +27,13 @@ case_verify_tries_only_the_named_transports() {
 
 case_verify_refuses_what_it_cannot_do() {
     verify 2 1 ''
-    complains_once 'at least 2 ranks'
+    reports_once 'at least 2 ranks'
     verify 2 2 shm,pigeon
-    complains_once '"pigeon", which is not a transport'
+    reports_once '"pigeon", which is not a transport'
 }
 
 case_verify_names_a_wrong_collective() {
-    plant unwritten
+    inject unwritten
     verify 1 2 shm
     prints '^shm: WRONG allreduce of 65536 bytes: #wrong 1 on 1 of 2 ranks, first on rank 1 '
     never_prints 'are right'
@@ -41,35 +41,35 @@ case_verify_names_a_wrong_collective() {
 }
 
 case_verify_names_a_wrong_pair() {
-    plant garbled
+    inject corrupt
     verify 1 4 shm,tcp
     prints "^shm: WRONG from rank 3 \\($HOSTNAME\\) to rank 1 \\($HOSTNAME\\): #wrong 2"
     prints '^# FAILED: transports tried 2, failed 0; wrong calls 0, wrong pairs 1, slow pairs 0'
 }
 
 case_verify_names_a_pair_with_high_latency() {
-    plant laggy
+    inject high_latency
     verify 0 4 shm
     prints '^shm: SLOW between rank 1 .* and rank 3 .*: 10000.00 us .* is 1000.00 us'
     prints '^# SLOW: .* slow pairs 1$'
 }
 
 case_verify_names_a_pair_with_low_bandwidth() {
-    plant narrow
+    inject low_bandwidth
     verify 0 4 shm
     prints '^shm: SLOW between rank 1 .* and rank 3 .* 0.00655 GB/s, .* 0.0655 GB/s'
     prints '^# SLOW: .* slow pairs 1$'
 }
 
-case_verify_forgives_a_pair_that_is_slow_once() {
-    plant hiccup
+case_verify_accepts_a_pair_that_is_slow_once() {
+    inject slow_once
     verify 0 4 shm
     prints '^# OK: '
 }
 
-case_verify_compares_like_with_like() {
+case_verify_has_separate_medians_within_and_across_nodes() {
     on_nodes 'rank / 4'
-    plant far
+    inject far
     verify 0 5 shm,tcp
     prints '^shm: links 6 of 10 pairs, and tcp the rest'
     never_prints '^shm: .* across nodes'
@@ -78,11 +78,11 @@ case_verify_compares_like_with_like() {
     prints '^# OK: '
 }
 
-# With every receive garbled, the wrong pairs are all that were tried.
-case_verify_meets_every_rank_of_a_large_job_in_few_rounds() {
+# With every receive corrupted, the pairs reported as wrong are exactly those that were tested.
+case_verify_pairs_every_rank_of_a_large_job_in_few_rounds() {
     [[ ! ${UBSAN_OPTIONS-} ]] || skip "so many take too long under the sanitizers"
     on_nodes 'rank % 3'
-    plant all_garbled
+    inject all_corrupt
     verify 1 24 tcp -e 256 -n 1
     local found
     found=$(sed -En 's/^tcp: WRONG from rank ([0-9]+) .* to rank ([0-9]+) .*/\1 \2/p' "$out" | sort -u |
@@ -92,7 +92,7 @@ case_verify_meets_every_rank_of_a_large_job_in_few_rounds() {
 }
 
 case_verify_goes_on_after_a_transport_fails() {
-    plant broken
+    inject broken
     verify 1 4 shm,tcp
     prints '^shm: FAILED in a round of pairs, on rank 1 .*: CHORALE_ERR_ARGUMENT: chorale_recv'
     never_prints '^shm: (WRONG|SLOW|timed)'
@@ -101,7 +101,7 @@ case_verify_goes_on_after_a_transport_fails() {
 }
 
 case_verify_goes_on_after_a_transport_stalls() {
-    plant stalled
+    inject stalled
     verify 1 4 shm,tcp -T 3
     prints '^shm: FAILED .*: CHORALE_ERR_TIMEOUT: '
     prints '^# FAILED: transports tried 2,'

@@ -1,21 +1,22 @@
-/* A profiler, as NVTX_INJECTION64_PATH names one. It prints each range on stderr as it ends. */
+/* A minimal profiler to load with NVTX_INJECTION64_PATH. It prints each range on stderr as it ends.
+ */
 #include <nvtx3/nvToolsExt.h>
 #include <stdio.h>
 
-#define DEEPEST 8
+#define MAX_DEPTH 8
 
-static _Thread_local const char *names[DEEPEST];
+static _Thread_local const char *names[MAX_DEPTH];
 static _Thread_local int depth;
 
 static int push(const char *name)
 {
-    names[depth % DEEPEST] = name;
+    names[depth % MAX_DEPTH] = name;
     return depth++;
 }
 
 static int pop(void)
 {
-    fprintf(stderr, "range %s\n", names[--depth % DEEPEST]);
+    fprintf(stderr, "range %s\n", names[--depth % MAX_DEPTH]);
     return depth;
 }
 

@@ -1,4 +1,4 @@
-/* Preloaded into chorale-perf by test/perf/rig.sh, to plant the fault that FAULT names. */
+/* Preloaded into chorale-perf by test/perf/fixture.sh, to inject the fault that FAULT names. */
 #include <chorale.h>
 #include <dlfcn.h>
 #include <mpi.h>
@@ -12,7 +12,7 @@
 
 #define REAL(function) ((__typeof__(function) *)dlsym(RTLD_NEXT, #function))
 
-/* They are not neighbours in a ring, so only a test of this very pair meets the fault. */
+/* These ranks are not neighbours in a ring, so only a test of this pair triggers the fault. */
 #define VICTIM 1
 #define SENDER 3
 
@@ -20,10 +20,10 @@
 #define LARGE_COUNT 1024
 #define NO_TYPE 99
 
-static bool is_planted(const char *fault)
+static bool is_injected(const char *fault)
 {
-    const char *planted = getenv("FAULT");
-    return planted && !strcmp(planted, fault);
+    const char *injected = getenv("FAULT");
+    return injected && !strcmp(injected, fault);
 }
 
 static int rank_in(const chorale_comm *comm)
@@ -39,20 +39,21 @@ chorale_status chorale_allreduce(const void *send, void *recv, size_t count, cho
     bool is_victim = rank_in(comm) == VICTIM;
     float *last = (float *)recv + count - 1, before = *last;
     chorale_status status = REAL(chorale_allreduce)(
-        send, recv, count, is_victim && is_planted("refused") ? NO_TYPE : type, op, comm, stream);
-    if (is_victim && is_planted("changed"))
+        send, recv, count, is_victim && is_injected("refused") ? NO_TYPE : type, op, comm, stream);
+    if (is_victim && is_injected("changed"))
         *last += 1;
-    if (is_victim && is_planted("unaligned")) {
+    if (is_victim && is_injected("unaligned")) {
         *last += (float)(count % 2);
         for (size_t i = 0; i < 2 && (uintptr_t)recv % 16; i++)
             ((float *)recv)[i] += 1;
     }
-    if (is_victim && is_planted("unwritten") && send != recv)
+    if (is_victim && is_injected("unwritten") && send != recv)
         *last = before;
     return status;
 }
 
-/* The tool's own clock moves only in receives, so a crowded machine cannot change its verdicts. */
+/* A fake clock for the tool. It advances only in receives, so load on the machine cannot change
+ * which pairs are reported as slow. */
 static long elapsed_ms;
 
 static bool is_in_program(const void *address)
@@ -64,7 +65,7 @@ static bool is_in_program(const void *address)
 
 int clock_gettime(clockid_t clock, struct timespec *now) /* NOLINT(readability-inconsistent-*) */
 {
-    /* The libraries ask in their spins, where a look-up each time would be slow. */
+    /* The libraries read the clock in spin loops, where a dladdr() for each call would be slow. */
     static _Thread_local __typeof__(clock_gettime) *real;
     static _Thread_local const void *library_caller;
     const void *caller = __builtin_return_address(0);
@@ -85,11 +86,11 @@ static bool is_slowed(size_t count)
     bool is_large = count >= LARGE_COUNT;
     is_measured_again |= was_large && !is_large;
     was_large = is_large;
-    return is_planted(is_large ? "narrow" : "laggy") ||
-           (is_planted("hiccup") && !is_measured_again);
+    return is_injected(is_large ? "low_bandwidth" : "high_latency") ||
+           (is_injected("slow_once") && !is_measured_again);
 }
 
-static unsigned char *to_garble;
+static unsigned char *to_corrupt;
 
 chorale_status chorale_recv(void *buffer, size_t count, chorale_type type, int peer,
                             chorale_comm *comm, chorale_stream stream)
@@ -98,22 +99,22 @@ chorale_status chorale_recv(void *buffer, size_t count, chorale_type type, int p
     chorale_comm_transport(comm, peer, &transport);
     int rank = rank_in(comm);
     bool is_hit = rank == VICTIM && peer == SENDER && !strcmp(transport, "shm");
-    bool is_far = is_planted("far") && rank / NODE_RANKS != peer / NODE_RANKS;
+    bool is_far = is_injected("far") && rank / NODE_RANKS != peer / NODE_RANKS;
     elapsed_ms += is_far || (is_hit && is_slowed(count)) ? 10 : 1;
-    if (count && (is_planted("all_garbled") || (is_hit && is_planted("garbled"))))
-        to_garble = buffer;
-    if (is_hit && is_planted("stalled"))
+    if (count && (is_injected("all_corrupt") || (is_hit && is_injected("corrupt"))))
+        to_corrupt = buffer;
+    if (is_hit && is_injected("stalled"))
         REAL(chorale_recv)(buffer, count, type, peer, comm, stream); /* one more than is sent */
-    return REAL(chorale_recv)(buffer, count, is_hit && is_planted("broken") ? NO_TYPE : type, peer,
+    return REAL(chorale_recv)(buffer, count, is_hit && is_injected("broken") ? NO_TYPE : type, peer,
                               comm, stream);
 }
 
 chorale_status chorale_group_end(void)
 {
     chorale_status status = REAL(chorale_group_end)();
-    if (to_garble)
-        *to_garble ^= 1;
-    to_garble = NULL;
+    if (to_corrupt)
+        *to_corrupt ^= 1;
+    to_corrupt = NULL;
     return status;
 }
 

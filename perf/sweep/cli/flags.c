@@ -2,12 +2,12 @@
 
 #include <errno.h>
 #include <limits.h>
-#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "lib/parse.h"
-#include "perf/sweep/device.h"
+#include "perf/sweep/contender.h"
+#include "perf/sweep/device_open.h"
 #include "perf/sweep/job.h"
 #include "perf/sweep/types.h"
 
@@ -18,16 +18,6 @@ static const struct contender *const peers[] = {
     &contender_nccl,   &contender_mpi, &contender_copy,    &contender_put,
     &contender_launch, &contender_odd, &contender_shifted, &contender_eager};
 _Static_assert(LENGTH(peers) + 1 == MAX_CONTENDERS, "Chorale and every peer must fit");
-
-bool say(char *message, const char *format, ...)
-{
-    size_t used = strlen(message);
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(message + used, ERROR_BYTES - used, format, arguments);
-    va_end(arguments);
-    return false;
-}
 
 static void *field(const struct flag *flag, struct options *options)
 {
@@ -43,79 +33,82 @@ static bool set(int *target, int value)
 /* ---- Values ---- */
 
 static bool read_switch(const struct flag *flag, const char *text, struct options *options,
-                        char *wanted) /* NOLINT(readability-non-const-parameter) */
+                        char *expected) /* NOLINT(readability-non-const-parameter) */
 {
-    (void)text, (void)wanted;
+    (void)text, (void)expected;
     *(bool *)field(flag, options) = true;
     return true;
 }
 
 static bool read_path(const struct flag *flag, const char *text, struct options *options,
-                      char *wanted)
+                      char *expected)
 {
     *(const char **)field(flag, options) = text;
-    return *text || say(wanted, "a path");
+    return *text || error_append(expected, "a path");
 }
 
 static bool read_number(const struct flag *flag, const char *text, struct options *options,
-                        char *wanted)
+                        char *expected)
 {
     char *end;
     errno = 0;
     long value = strtol(text, &end, 10);
     if (end != text && !*end && !errno && value >= flag->min && value <= flag->max)
         return set(field(flag, options), (int)value);
-    return say(wanted, "a whole number from %d to %d", flag->min, flag->max);
+    return error_append(expected, "a whole number from %d to %d", flag->min, flag->max);
 }
 
 static bool read_bytes(const struct flag *flag, const char *text, struct options *options,
-                       char *wanted)
+                       char *expected)
 {
     uint64_t *bytes = field(flag, options);
     if (parse_bytes(text, bytes) && *bytes >= (uint64_t)flag->min && *bytes <= MAX_BYTES)
         return true;
-    return say(wanted, "a size such as 512, 64K or 2G, from %d to 2^48 bytes", flag->min);
+    return error_append(expected, "a size such as 512, 64K or 2G, from %d to 2^48 bytes",
+                        flag->min);
 }
 
 static bool read_type(const struct flag *flag, const char *text, struct options *options,
-                      char *wanted)
+                      char *expected)
 {
     for (int type = 0; type < TYPE_COUNT; type++) {
         if (!strcasecmp(text, types[type].name) || !strcasecmp(text, chorale_type_name(type)))
             return set(field(flag, options), type);
-        say(wanted, "%s, ", types[type].name);
+        error_append(expected, "%s, ", types[type].name);
     }
-    return !strcasecmp(text, "all") ? set(field(flag, options), EVERY) : say(wanted, "or all");
+    return !strcasecmp(text, "all") ? set(field(flag, options), EVERY)
+                                    : error_append(expected, "or all");
 }
 
 static bool read_op(const struct flag *flag, const char *text, struct options *options,
-                    char *wanted)
+                    char *expected)
 {
     for (int op = 0; op < OP_COUNT; op++) {
         if (!strcasecmp(text, op_names[op]))
             return set(field(flag, options), op);
-        say(wanted, "%s, ", op_names[op]);
+        error_append(expected, "%s, ", op_names[op]);
     }
-    return !strcasecmp(text, "all") ? set(field(flag, options), EVERY) : say(wanted, "or all");
+    return !strcasecmp(text, "all") ? set(field(flag, options), EVERY)
+                                    : error_append(expected, "or all");
 }
 
 static bool read_root(const struct flag *flag, const char *text, struct options *options,
-                      char *wanted)
+                      char *expected)
 {
     if (!strcasecmp(text, "all"))
         return set(field(flag, options), EVERY);
-    return read_number(flag, text, options, wanted) || say(wanted, ", or all");
+    return read_number(flag, text, options, expected) || error_append(expected, ", or all");
 }
 
 static bool read_device(const struct flag *flag, const char *text, struct options *options,
-                        char *wanted)
+                        char *expected)
 {
     if (!strcasecmp(text, "host"))
         return set(field(flag, options), CHORALE_DEVICE_HOST);
     if (!strcasecmp(text, "gpu"))
         return set(field(flag, options), DEVICE_ANY_GPU);
-    say(wanted, "host, gpu, or ");
-    return read_number(flag, text, options, wanted);
+    error_append(expected, "host, gpu, or ");
+    return read_number(flag, text, options, expected);
 }
 
 static bool is_named(const char *name, const char *text, size_t length)
@@ -140,21 +133,21 @@ static bool add_peer(struct options *options, const char *name, size_t length)
 }
 
 static bool read_peers(const struct flag *flag, const char *text, struct options *options,
-                       char *wanted)
+                       char *expected)
 {
     (void)flag;
     for (size_t length; add_peer(options, text, length = strcspn(text, ",")); text += length + 1)
         if (!text[length])
             return true;
     for (size_t i = 0; i < LENGTH(peers); i++)
-        say(wanted, "%s, ", peers[i]->name);
-    return say(wanted, "none, or a list of them with commas");
+        error_append(expected, "%s, ", peers[i]->name);
+    return error_append(expected, "none, or a list of them with commas");
 }
 
-static bool read_knob(const struct flag *flag, const char *text, struct options *options,
-                      char *wanted)
+static bool read_swept_values(const struct flag *flag, const char *text, struct options *options,
+                              char *expected)
 {
-    return tuning_read(&options->tuning, (enum knob)flag->field, text, wanted);
+    return settings_grid_read(&options->grid, (enum swept_setting)flag->field, text, expected);
 }
 
 /* ---- Flags ---- */
@@ -202,10 +195,12 @@ const struct flag flags[] = {
      "calls in each group [1]"},
     {'R', "local_register", "N", read_number, FIELD(registers), 0, 2,
      "1 registers the buffers; 2 gives NCCL windows [0]"},
-    {0, "slot-bytes", "SIZES", read_knob, KNOB_SLOT_BYTES, 0, 0,
+    {0, "slot-bytes", "SIZES", read_swept_values, SWEPT_SLOT_BYTES, 0, 0,
      "sweep with each slot size, as in 16K,64K"},
-    {0, "depth", "LIST", read_knob, KNOB_DEPTH, 0, 0, "and with each number of slots in a lane"},
-    {0, "blocks", "LIST", read_knob, KNOB_BLOCKS, 0, 0, "and with each limit on thread blocks"},
+    {0, "depth", "LIST", read_swept_values, SWEPT_DEPTH, 0, 0,
+     "and with each number of slots in a lane"},
+    {0, "blocks", "LIST", read_swept_values, SWEPT_BLOCKS, 0, 0,
+     "and with each limit on thread blocks"},
     {'T', "timeout", "SECONDS", read_number, FIELD(timeout_s), 1, INT_MAX,
      "longest wait for the GPU [600]; in verify, for a rank [60]"},
     {0, "json", "FILE", read_path, FIELD(json), 0, 0, "save the rows, if the run succeeds"},

@@ -9,18 +9,16 @@
 struct flag {
     char letter; /* or 0 */
     const char *name;
-    const char *value; /* its name in the help, or NULL if the flag takes none */
-    /* Stores the value, or else returns false and describes what would have been right. */
-    bool (*read)(const struct flag *flag, const char *text, struct options *options, char *wanted);
-    size_t field; /* its offset in the options, or its knob */
+    const char *value; /* the value's name in the help, or NULL if the flag takes none */
+    /* Stores the value, or returns false and appends the valid values to `expected`. */
+    bool (*read)(const struct flag *flag, const char *text, struct options *options,
+                 char *expected);
+    size_t field; /* an offset in struct options, or an enum swept_setting */
     int min, max;
     const char *help;
 };
 
 extern const struct flag flags[];
 extern const size_t flag_count;
-
-/* Adds to a message of ERROR_BYTES, and returns false. */
-bool say(char *message, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 #endif

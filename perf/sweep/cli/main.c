@@ -1,12 +1,13 @@
 /* chorale-perf: times and checks a collective under MPI. See docs/benchmarking.md. */
 #include <stdlib.h>
 
+#include "perf/sweep/cli/parse.h"
 #include "perf/sweep/comms.h"
 #include "perf/sweep/job.h"
 #include "perf/sweep/modes/modes.h"
 
-/* Gives the help or the complaint. MPI is started only if it takes that to give it once. */
-static int answer(int argc, char **argv, const char *error)
+/* Prints `error`, or the help if it is NULL. Under a launcher, MPI picks one process to print. */
+static int print_help_or_error(int argc, char **argv, const char *error)
 {
     bool launched = job_has_launcher();
     if (launched)
@@ -25,15 +26,15 @@ int main(int argc, char **argv)
     struct options options;
     char error[ERROR_BYTES];
     if (!options_parse(argc, argv, &options, error))
-        return answer(argc, argv, error);
+        return print_help_or_error(argc, argv, error);
     if (options.help)
-        return answer(argc, argv, NULL);
+        return print_help_or_error(argc, argv, NULL);
 
     /* Adding a variable is safe only before MPI and CUDA start their threads. */
-    tuning_apply(&options.tuning, 0);
+    settings_grid_apply(&options.grid, 0);
     if (options.mode->prepare)
         options.mode->prepare();
-    /* The library's own threads call MPI for that transport. */
+    /* The library's own threads call MPI for the mpi transport. */
     bool may_use_mpi = options.mode->tries_every_transport || comms_setting_names("mpi");
     job_start(&argc, &argv, options.threads * options.gpus, may_use_mpi);
     bool ok = options.mode->run(&options);

@@ -1,4 +1,4 @@
-#include "perf/sweep/options.h"
+#include "perf/sweep/cli/parse.h"
 
 #include <ctype.h>
 #include <getopt.h>
@@ -7,12 +7,12 @@
 
 #include "lib/parse.h"
 #include "perf/sweep/cli/flags.h"
-#include "perf/sweep/job.h"
+#include "perf/sweep/contender.h"
 #include "perf/sweep/modes/modes.h"
 #include "perf/sweep/types.h"
 
 #define UNSET UINT64_MAX
-#define USUAL_ITERS 20
+#define DEFAULT_ITERS 20
 #define GETOPT_OPERAND 1
 #define GETOPT_FIRST_LONG 256
 
@@ -48,11 +48,11 @@ static const struct flag *find_flag(int code)
     return NULL;
 }
 
-static bool refuse(const struct flag *flag, char *error, const char *problem)
+static bool flag_error(const struct flag *flag, char *error, const char *problem)
 {
     if (flag->letter)
-        return say(error, "-%c (--%s) %s", flag->letter, flag->name, problem);
-    return say(error, "--%s %s", flag->name, problem);
+        return error_append(error, "-%c (--%s) %s", flag->letter, flag->name, problem);
+    return error_append(error, "--%s %s", flag->name, problem);
 }
 
 static bool read_flag(int code, const char *word, struct options *options, bool given[MAX_FLAGS],
@@ -60,24 +60,24 @@ static bool read_flag(int code, const char *word, struct options *options, bool 
 {
     const struct flag *flag = find_flag(code == ':' || code == '?' ? optopt : code);
     if (!flag && optopt)
-        return say(error, "unknown flag -%c; see --help", optopt);
+        return error_append(error, "unknown flag -%c; see --help", optopt);
     if (!flag)
-        return say(error, "unknown flag %s; see --help", word);
+        return error_append(error, "unknown flag %s; see --help", word);
     if (code == ':' || code == '?')
-        return refuse(flag, error, flag->value ? "needs a value" : "takes no value");
+        return flag_error(flag, error, flag->value ? "needs a value" : "takes no value");
 
     given[flag - flags] = true;
-    char wanted[ERROR_BYTES] = "";
-    if (flag->read(flag, optarg, options, wanted))
+    char expected[ERROR_BYTES] = "";
+    if (flag->read(flag, optarg, options, expected))
         return true;
-    refuse(flag, error, "must be");
-    return say(error, " %s, not \"%s\"", wanted, optarg);
+    flag_error(flag, error, "must be");
+    return error_append(error, " %s, not \"%s\"", expected, optarg);
 }
 
 /* ---- The whole line ---- */
 
-/* Takes all_reduce, AllReduce and all_reduce_perf for allreduce. */
-static bool spells(const char *text, const char *name)
+/* Accepts all_reduce, AllReduce and all_reduce_perf for allreduce. */
+static bool matches_name(const char *text, const char *name)
 {
     for (; *name; name++) {
         if (*name == '_')
@@ -92,35 +92,35 @@ static bool spells(const char *text, const char *name)
 static bool list_choices(char *message)
 {
     for (size_t i = 0; i < COLLECTIVE_COUNT; i++)
-        say(message, "%s%s", i ? ", " : "", collectives[i].name);
+        error_append(message, "%s%s", i ? ", " : "", collectives[i].name);
     for (size_t i = 0; i < mode_count; i++)
         if (modes[i].name)
-            say(message, ", or %s", modes[i].name);
+            error_append(message, ", or %s", modes[i].name);
     return false;
 }
 
 static bool read_mode(const char *text, struct options *options, char *error)
 {
     if (options->mode)
-        return say(error, "unexpected \"%s\": a run has one collective or mode", text);
+        return error_append(error, "unexpected \"%s\": a run has one collective or mode", text);
     for (size_t i = 0; i < mode_count; i++) {
-        if (modes[i].name && spells(text, modes[i].name)) {
+        if (modes[i].name && matches_name(text, modes[i].name)) {
             options->mode = &modes[i];
             return true;
         }
     }
     for (size_t i = 0; i < COLLECTIVE_COUNT; i++) {
-        if (spells(text, collectives[i].name)) {
+        if (matches_name(text, collectives[i].name)) {
             options->mode = MODE_SWEEP;
             options->collective = &collectives[i];
             return true;
         }
     }
-    say(error, "unknown collective \"%s\"; the choices are ", text);
+    error_append(error, "unknown collective \"%s\"; the choices are ", text);
     return list_choices(error);
 }
 
-static bool takes(const struct mode *mode, const struct flag *flag)
+static bool accepts(const struct mode *mode, const struct flag *flag)
 {
     return !mode->flags || parse_list_has(mode->flags, flag->name);
 }
@@ -128,10 +128,10 @@ static bool takes(const struct mode *mode, const struct flag *flag)
 static bool list_flags(const struct mode *mode, char *message)
 {
     for (const struct flag *flag = flags; flag < flags + flag_count; flag++) {
-        if (takes(mode, flag) && flag->letter)
-            say(message, " -%c", flag->letter);
-        else if (takes(mode, flag))
-            say(message, " --%s", flag->name);
+        if (accepts(mode, flag) && flag->letter)
+            error_append(message, " -%c", flag->letter);
+        else if (accepts(mode, flag))
+            error_append(message, " --%s", flag->name);
     }
     return false;
 }
@@ -139,10 +139,10 @@ static bool list_flags(const struct mode *mode, char *message)
 static bool check_flags(const struct mode *mode, const bool given[MAX_FLAGS], char *error)
 {
     for (size_t i = 0; i < flag_count; i++) {
-        if (!given[i] || takes(mode, &flags[i]))
+        if (!given[i] || accepts(mode, &flags[i]))
             continue;
-        refuse(&flags[i], error, "is not for");
-        say(error, " %s: it %s, and takes only", mode->name, mode->purpose);
+        flag_error(&flags[i], error, "is not for");
+        error_append(error, " %s: it %s, and takes only", mode->name, mode->purpose);
         return list_flags(mode, error);
     }
     return true;
@@ -151,24 +151,24 @@ static bool check_flags(const struct mode *mode, const bool given[MAX_FLAGS], ch
 static bool check_combination(const struct options *options, char *error)
 {
     if (options->threads * options->gpus > MAX_LOCAL_RANKS)
-        return say(error, "-t times -g must be at most %d", MAX_LOCAL_RANKS);
+        return error_append(error, "-t times -g must be at most %d", MAX_LOCAL_RANKS);
     if (options->collective && options->collective->reduces && options->type != EVERY &&
         options->op != EVERY && !op_suits(options->op, options->type))
-        return say(error, "-o %s is for integers, but -d is %s", op_names[options->op],
-                   types[options->type].name);
+        return error_append(error, "-o %s is for integers, but -d is %s", op_names[options->op],
+                            types[options->type].name);
     return true;
 }
 
-static bool complete(struct options *options, const bool given[MAX_FLAGS], char *error)
+static bool apply_defaults(struct options *options, const bool given[MAX_FLAGS], char *error)
 {
     const struct mode *mode = options->mode;
     if (!mode) {
-        say(error, "see --help, or name a collective: ");
+        error_append(error, "see --help, or name a collective: ");
         return list_choices(error);
     }
     if (!check_flags(mode, given, error))
         return false;
-    /* A default gives way to the bound that was given. */
+    /* If only one bound was given, the default of the other must not cross it. */
     uint64_t min = options->min_bytes, max = options->max_bytes;
     if (max == UNSET)
         options->max_bytes =
@@ -176,11 +176,12 @@ static bool complete(struct options *options, const bool given[MAX_FLAGS], char 
     if (min == UNSET)
         options->min_bytes = max < mode->defaults.min_bytes ? max : mode->defaults.min_bytes;
     if (options->min_bytes > options->max_bytes)
-        return say(error, "-b (%" PRIu64 " bytes) is above -e (%" PRIu64 " bytes)", min, max);
+        return error_append(error, "-b (%" PRIu64 " bytes) is above -e (%" PRIu64 " bytes)", min,
+                            max);
     if (!options->large_iters && !options->iters)
         options->large_iters = mode->defaults.large_iters;
     if (!options->iters)
-        options->iters = mode->defaults.iters ? mode->defaults.iters : USUAL_ITERS;
+        options->iters = mode->defaults.iters ? mode->defaults.iters : DEFAULT_ITERS;
     if (!options->large_iters)
         options->large_iters = options->iters;
     if (!options->repeats)
@@ -218,7 +219,7 @@ bool options_parse(int argc, char **argv, struct options *options, char error[ER
     for (int i = optind; i < argc; i++)
         if (!read_mode(argv[i], options, error))
             return false;
-    return complete(options, given, error);
+    return apply_defaults(options, given, error);
 }
 
 static void print_modes(FILE *out)
@@ -228,9 +229,9 @@ static void print_modes(FILE *out)
                 mode->purpose);
         if (!mode->flags)
             continue;
-        char taken[ERROR_BYTES] = "";
-        list_flags(mode, taken);
-        fprintf(out, "         takes%s\n", taken);
+        char accepted[ERROR_BYTES] = "";
+        list_flags(mode, accepted);
+        fprintf(out, "         takes%s\n", accepted);
     }
     fputc('\n', out);
 }

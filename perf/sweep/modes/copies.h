@@ -1,4 +1,4 @@
-/* Times chorale_copy() beside the call that it stands for, by kinds of memory, size and streams. */
+/* Times chorale_copy() beside cudaMemcpyAsync() or memcpy(), by kind of memory, size and stream. */
 #ifndef PERF_SWEEP_MODES_COPIES_H
 #define PERF_SWEEP_MODES_COPIES_H
 

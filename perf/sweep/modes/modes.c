@@ -1,12 +1,13 @@
 #include "perf/sweep/modes/modes.h"
 
+#include "perf/sweep/contender.h"
 #include "perf/sweep/job.h"
 #include "perf/sweep/modes/copies.h"
 #include "perf/sweep/modes/sweep.h"
 #include "perf/sweep/modes/tune.h"
 #include "perf/sweep/modes/verify.h"
 
-#define USUAL_DEFAULTS .min_bytes = 32 << 20, .max_bytes = 32 << 20, .repeats = 1, .timeout_s = 600
+#define SWEEP_DEFAULTS .min_bytes = 32 << 20, .max_bytes = 32 << 20, .repeats = 1, .timeout_s = 600
 
 static bool put_run(const struct options *asked)
 {
@@ -20,7 +21,7 @@ const struct mode modes[] = {
     {
         .usage = "mpirun -n RANKS chorale-perf COLLECTIVE",
         .purpose = "times a collective over a range of sizes, and checks its results",
-        .defaults = {USUAL_DEFAULTS},
+        .defaults = {SWEEP_DEFAULTS},
         .run = sweep_run,
     },
     {
@@ -29,7 +30,7 @@ const struct mode modes[] = {
         .purpose = "times chorale_copy() beside a plain copy, in one thread",
         .flags = "minbytes maxbytes stepbytes stepfactor iters large-iters warmup_iters repeats "
                  "check device",
-        .defaults = {USUAL_DEFAULTS},
+        .defaults = {SWEEP_DEFAULTS},
         .run = copies_run,
     },
     {
@@ -38,7 +39,7 @@ const struct mode modes[] = {
         .purpose = "times raw writes to the next rank, which are the ceiling for sendrecv",
         .flags = "minbytes maxbytes stepbytes stepfactor iters large-iters warmup_iters repeats "
                  "average check device json",
-        .defaults = {USUAL_DEFAULTS},
+        .defaults = {SWEEP_DEFAULTS},
         .run = put_run,
     },
     {

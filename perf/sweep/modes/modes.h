@@ -1,4 +1,4 @@
-/* What a run does. The first word of the command line picks one entry of modes.c. */
+/* The modes of chorale-perf. The command line's first operand picks an entry in modes.c. */
 #ifndef PERF_SWEEP_MODES_MODES_H
 #define PERF_SWEEP_MODES_MODES_H
 
@@ -7,13 +7,13 @@
 struct mode {
     const char *name;    /* NULL for the sweep, which a collective's name picks */
     const char *usage;   /* the command line, up to its flags */
-    const char *purpose; /* goes on from "it" */
-    const char *flags;   /* the long names of those that it takes, or NULL for all */
+    const char *purpose; /* for the help; starts with a verb */
+    const char *flags;   /* the long names of the accepted flags, or NULL for all */
     bool tries_every_transport;
     struct {
         uint64_t min_bytes, max_bytes;
         int repeats, timeout_s;
-        int iters, large_iters; /* 0 for the usual */
+        int iters, large_iters; /* 0 for the sweep's default */
     } defaults;
 
     void (*prepare)(void); /* before MPI starts; may be NULL */

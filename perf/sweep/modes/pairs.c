@@ -7,16 +7,17 @@
 #include "perf/sweep/loop.h"
 #include "perf/sweep/measure.h"
 
-/* A slow pair exceeds the median by both, because sockets and caches alone double a short time. */
+/* A pair is slow if it exceeds the median by both the factor and the margin. The margin is needed
+ * because placement on CPU sockets and caches alone can double a short time. */
 #define SLOW_FACTOR 2
 #define SLOW_MARGIN_S 5e-6
 #define RETRIES 3
 
-enum reach { WITHIN_NODE, ACROSS_NODES, REACHES };
+enum pair_kind { WITHIN_NODE, ACROSS_NODES, PAIR_KINDS };
 
-static const char *const reach_names[REACHES] = {"within a node", "across nodes"};
+static const char *const kind_names[PAIR_KINDS] = {"within a node", "across nodes"};
 
-/* What one rank has found in one round. */
+/* One rank's measurements in one round. */
 struct sample {
     double seconds[SIZES];
     int64_t wrong;
@@ -24,51 +25,50 @@ struct sample {
 
 struct pair {
     int round, ranks[2];
-    enum reach reach;
-    double seconds[SIZES]; /* of one exchange, at its best */
-    int64_t wrong[2];      /* elements that each rank has received, at its worst */
+    enum pair_kind kind;
+    double seconds[SIZES]; /* the best time of one exchange */
+    int64_t wrong[2];      /* the most wrong elements that each rank has received in a round */
 };
 
-/* The same on every rank, which so all choose the same rounds. */
-struct survey {
+/* All pairs and their results. Every rank has the same copy, so all repeat the same rounds. */
+struct pair_table {
     struct trial *trial;
     struct pair *pairs; /* in the order of their rounds */
     int count;
-    double medians_s[REACHES][SIZES]; /* zeros until all pairs have been timed */
+    double medians_s[PAIR_KINDS][SIZES]; /* zeros until all pairs have been timed */
 };
 
-static void list_pairs(struct survey *survey)
+static void list_pairs(struct pair_table *table)
 {
-    const struct schedule *schedule = survey->trial->schedule;
-    survey->pairs =
-        job_calloc((size_t)schedule->round_count * (job.size / 2), sizeof *survey->pairs);
+    const struct schedule *schedule = table->trial->schedule;
+    table->pairs = job_calloc((size_t)schedule->round_count * (job.size / 2), sizeof *table->pairs);
     for (int round = 0; round < schedule->round_count; round++) {
         int partner = schedule->partners[round];
-        if (!trial_links(survey->trial, partner))
+        if (!trial_links(table->trial, partner))
             partner = job.process;
         int *partners = job_gather_all(&partner, sizeof partner);
         for (int a = 0; a < job.size; a++) {
             int b = partners[a];
-            enum reach reach = schedule_same_node(schedule, a, b) ? WITHIN_NODE : ACROSS_NODES;
+            enum pair_kind kind = schedule_same_node(schedule, a, b) ? WITHIN_NODE : ACROSS_NODES;
             if (a < b && partners[b] == a)
-                survey->pairs[survey->count++] =
-                    (struct pair){round, {a, b}, reach, {INFINITY, INFINITY}, {0}};
+                table->pairs[table->count++] =
+                    (struct pair){round, {a, b}, kind, {INFINITY, INFINITY}, {0}};
         }
         free(partners);
     }
 }
 
-static bool is_slow(const struct survey *survey, const struct pair *pair)
+static bool is_slow(const struct pair_table *table, const struct pair *pair)
 {
     for (enum size size = 0; size < SIZES; size++) {
-        double median_s = survey->medians_s[pair->reach][size];
+        double median_s = table->medians_s[pair->kind][size];
         if (pair->seconds[size] > fmax(SLOW_FACTOR * median_s, median_s + SLOW_MARGIN_S))
             return true;
     }
     return false;
 }
 
-/* A rank that sits out keeps in step by sending nothing to itself. */
+/* A rank with no partner sends itself empty messages, so that it makes the same MPI calls. */
 static struct sample exchange_with(const struct trial *trial, int partner)
 {
     struct sample sample = {0};
@@ -79,8 +79,8 @@ static struct sample exchange_with(const struct trial *trial, int partner)
         call.partner = partner;
         if (partner == job.process)
             call.count = 0;
-        sample.wrong += measure_wrong_here(trial->options, trial->buffers, call);
-        sample.seconds[size] = measure_seconds_here(trial->options, trial->buffers, call, iters);
+        sample.wrong += measure_local_wrong(trial->options, trial->buffers, call);
+        sample.seconds[size] = measure_local_seconds(trial->options, trial->buffers, call, iters);
     }
     return sample;
 }
@@ -96,7 +96,7 @@ static void record(struct pair *pair, const struct sample *samples)
             pair->wrong[end] = ends[end]->wrong;
 }
 
-static void play_round(struct trial *trial, struct pair *first, const struct pair *end)
+static void run_round(struct trial *trial, struct pair *first, const struct pair *end)
 {
     int partner = job.process;
     for (const struct pair *pair = first; pair < end; pair++)
@@ -104,7 +104,7 @@ static void play_round(struct trial *trial, struct pair *first, const struct pai
             if (pair->ranks[side] == job.process)
                 partner = pair->ranks[!side];
     struct sample sample = exchange_with(trial, partner);
-    if (!trial_survives(trial, "a round of pairs"))
+    if (!trial_is_ok(trial, "a round of pairs"))
         return;
     struct sample *samples = job_gather_all(&sample, sizeof sample);
     for (struct pair *pair = first; pair < end; pair++)
@@ -112,18 +112,19 @@ static void play_round(struct trial *trial, struct pair *first, const struct pai
     free(samples);
 }
 
-/* A pair that has no time yet counts as slow. Its whole round plays: alone it would have the
- * network to itself, and could not be compared with the median. */
-static void play_slow_rounds(struct survey *survey)
+/* Runs each round that has a slow pair; a pair that has not been timed counts as slow. The whole
+ * round runs, because a pair that had the network to itself could not be compared with the median.
+ */
+static void run_slow_rounds(struct pair_table *table)
 {
-    struct pair *first = survey->pairs, *last = first + survey->count;
-    while (first < last && !survey->trial->has_failed) {
+    struct pair *first = table->pairs, *last = first + table->count;
+    while (first < last && !table->trial->has_failed) {
         bool any_slow = false;
         struct pair *end = first;
         for (; end < last && end->round == first->round; end++)
-            any_slow |= is_slow(survey, end);
+            any_slow |= is_slow(table, end);
         if (any_slow)
-            play_round(survey->trial, first, end);
+            run_round(table->trial, first, end);
         first = end;
     }
 }
@@ -141,58 +142,58 @@ static struct speed speed_of(const struct trial *trial, const double seconds[SIZ
     return speed;
 }
 
-static void find_medians(struct survey *survey, enum reach reach)
+static void find_medians(struct pair_table *table, enum pair_kind kind)
 {
-    double *values = job_calloc((size_t)survey->count + 1, sizeof *values);
+    double *values = job_calloc((size_t)table->count + 1, sizeof *values);
     int count = 0;
     for (enum size size = 0; size < SIZES; size++) {
         count = 0;
-        for (int i = 0; i < survey->count; i++)
-            if (survey->pairs[i].reach == reach)
-                values[count++] = survey->pairs[i].seconds[size];
-        survey->medians_s[reach][size] = count ? median(values, count) : 0;
+        for (int i = 0; i < table->count; i++)
+            if (table->pairs[i].kind == kind)
+                values[count++] = table->pairs[i].seconds[size];
+        table->medians_s[kind][size] = count ? median(values, count) : 0;
     }
     free(values);
     if (count)
-        trial_say(survey->trial, "timed %d pair%s %s: median %s", count, count == 1 ? "" : "s",
-                  reach_names[reach], speed_of(survey->trial, survey->medians_s[reach]).text);
+        trial_print(table->trial, "timed %d pair%s %s: median %s", count, count == 1 ? "" : "s",
+                    kind_names[kind], speed_of(table->trial, table->medians_s[kind]).text);
 }
 
-static void name_if_wrong(struct trial *trial, const struct pair *pair)
+static void report_if_wrong(struct trial *trial, const struct pair *pair)
 {
     trial->wrong_pairs += pair->wrong[0] || pair->wrong[1];
     for (int end = 0; end < 2; end++)
         if (pair->wrong[end])
-            trial_say(trial, "WRONG from %s to %s: #wrong %" PRId64,
-                      trial_label(trial, pair->ranks[!end]).text,
-                      trial_label(trial, pair->ranks[end]).text, pair->wrong[end]);
+            trial_print(trial, "WRONG from %s to %s: #wrong %" PRId64,
+                        trial_label(trial, pair->ranks[!end]).text,
+                        trial_label(trial, pair->ranks[end]).text, pair->wrong[end]);
 }
 
-static void name_if_slow(const struct survey *survey, const struct pair *pair)
+static void report_if_slow(const struct pair_table *table, const struct pair *pair)
 {
-    struct trial *trial = survey->trial;
-    if (!is_slow(survey, pair))
+    struct trial *trial = table->trial;
+    if (!is_slow(table, pair))
         return;
     trial->slow_pairs++;
-    trial_say(trial, "SLOW between %s and %s: %s, but the median %s is %s",
-              trial_label(trial, pair->ranks[0]).text, trial_label(trial, pair->ranks[1]).text,
-              speed_of(trial, pair->seconds).text, reach_names[pair->reach],
-              speed_of(trial, survey->medians_s[pair->reach]).text);
+    trial_print(trial, "SLOW between %s and %s: %s, but the median %s is %s",
+                trial_label(trial, pair->ranks[0]).text, trial_label(trial, pair->ranks[1]).text,
+                speed_of(trial, pair->seconds).text, kind_names[pair->kind],
+                speed_of(trial, table->medians_s[pair->kind]).text);
 }
 
-void pairs_try(struct trial *trial)
+void pairs_test(struct trial *trial)
 {
-    struct survey survey = {.trial = trial};
-    list_pairs(&survey);
-    play_slow_rounds(&survey);
-    for (enum reach reach = 0; reach < REACHES && !trial->has_failed; reach++)
-        find_medians(&survey, reach);
+    struct pair_table table = {.trial = trial};
+    list_pairs(&table);
+    run_slow_rounds(&table);
+    for (enum pair_kind kind = 0; kind < PAIR_KINDS && !trial->has_failed; kind++)
+        find_medians(&table, kind);
     for (int retry = 0; retry < RETRIES; retry++)
-        play_slow_rounds(&survey);
-    for (int i = 0; i < survey.count; i++) {
-        name_if_wrong(trial, &survey.pairs[i]);
+        run_slow_rounds(&table);
+    for (int i = 0; i < table.count; i++) {
+        report_if_wrong(trial, &table.pairs[i]);
         if (!trial->has_failed)
-            name_if_slow(&survey, &survey.pairs[i]);
+            report_if_slow(&table, &table.pairs[i]);
     }
-    free(survey.pairs);
+    free(table.pairs);
 }

@@ -1,17 +1,18 @@
-/* Where the ranks are, and who meets whom in each round of pairs. One rank to a process. */
+/* The schedule of `verify`: each rank's host and node, and its partner in each round of pair tests.
+ * Needs one rank in each process. */
 #ifndef PERF_SWEEP_MODES_SCHEDULE_H
 #define PERF_SWEEP_MODES_SCHEDULE_H
 
 #include <stdbool.h>
 
-struct place {
+struct location {
     char host[256], node[256];
 };
 
 struct schedule {
-    struct place *places; /* by rank */
+    struct location *locations; /* by rank */
     int node_count, round_count;
-    int *partners; /* this rank's, by round; itself where it sits out */
+    int *partners; /* this rank's, by round; its own number if it has none */
 };
 
 /* Collective. */

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "perf/sweep/check.h"
-#include "perf/sweep/job.h"
+#include "perf/sweep/device_open.h"
 #include "perf/sweep/json.h"
 #include "perf/sweep/save.h"
 #include "perf/sweep/table.h"
@@ -17,8 +17,8 @@
 struct sweep {
     const struct options *options;
     struct buffers buffers[MAX_LOCAL_RANKS];
-    const struct contender *allocator; /* NULL for the device's usual one */
-    int combination;                   /* of the options' tuning */
+    const struct contender *allocator; /* NULL for device.allocate */
+    int combination;                   /* an index into options->grid */
     struct report report;
 };
 
@@ -31,8 +31,7 @@ static void refuse_impossible(const struct options *options)
     job_require(options->root < job.size, "-r %d: the ranks are 0 to %d", options->root,
                 job.size - 1);
     job_require(!options->graph_launches || device_is_gpu(), "-G needs GPU ranks");
-    job_require(!options->tuning.counts[KNOB_BLOCKS] || device_is_gpu(),
-                "--blocks needs GPU ranks");
+    job_require(!options->grid.counts[SWEPT_BLOCKS] || device_is_gpu(), "--blocks needs GPU ranks");
     bool can_save = job.process != 0 || !options->json || save_is_possible(options->json);
     job_require(can_save, "--json: cannot write %s: %s", options->json, strerror(errno));
 }
@@ -44,7 +43,7 @@ static struct rank_info *gather_ranks(void)
         struct rank_info *info = &infos[local];
         info->pid = (int)getpid();
         gethostname(info->host, sizeof info->host - 1);
-        memcpy(info->device, stations[local].name, sizeof info->device);
+        memcpy(info->device, local_ranks[local].name, sizeof info->device);
         contender_chorale_transports(local, info->transports, sizeof info->transports);
         info->gpu_bytes = contender_chorale_gpu_bytes(local);
     }
@@ -53,7 +52,7 @@ static struct rank_info *gather_ranks(void)
 
 static char *allocate(const struct sweep *sweep, int local, size_t bytes)
 {
-    device.enter(local);
+    device.select(local);
     bytes += (size_t)sweep->options->offset_bytes;
     char *memory = sweep->allocator ? sweep->allocator->allocate(sweep->options, local, bytes)
                                     : device.allocate(bytes);
@@ -81,7 +80,7 @@ static void open_contender(struct sweep *sweep, int index)
 {
     const struct options *options = sweep->options;
     const struct contender *contender = options->contenders[index];
-    char *note = sweep->report.notes[index];
+    char *description = sweep->report.descriptions[index];
     struct call first = {.collective = options->collective,
                          .type = options->type == EVERY ? CHORALE_FLOAT32 : options->type,
                          .root = -1};
@@ -90,14 +89,14 @@ static void open_contender(struct sweep *sweep, int index)
         contender->load(options);
     sweep->report.start_up_ms[index] = NAN;
     if (!contender->open)
-        snprintf(note, NOTE_BYTES, "%s", contender->note);
+        snprintf(description, DESCRIPTION_BYTES, "%s", contender->description);
     else if (contender->has_start_up && first.collective->id == ALLREDUCE && !options->registers &&
              options->max_bytes >= FIRST_CALL_BYTES &&
              !(contender->lacks && contender->lacks(&first)))
         sweep->report.start_up_ms[index] =
-            measure_start_up_ms(options, sweep->buffers, first, contender, note);
+            measure_start_up_ms(options, sweep->buffers, first, contender, description);
     else
-        contender->open(options, sweep->buffers, note);
+        contender->open(options, sweep->buffers, description);
 }
 
 static void sweep_open(struct sweep *sweep)
@@ -108,8 +107,9 @@ static void sweep_open(struct sweep *sweep)
     open_buffers(sweep);
     check_open();
 
-    contenders_abort_at_death(options);
-    /* Chorale comes last, so that it does not take a peer's refusal for the death of a rank. */
+    contenders_abort_on_failure(options);
+    /* Chorale opens last: if a peer cannot start, the processes exit, and Chorale would report that
+     * as the death of a rank. */
     for (int i = options->contender_count - 1; i >= 0; i--)
         open_contender(sweep, i);
     sweep->report.ranks = gather_ranks();
@@ -123,7 +123,7 @@ static void sweep_close(struct sweep *sweep)
     check_close();
     void (*release)(void *) = sweep->allocator ? sweep->allocator->release : device.release;
     for (int local = 0; local < job.locals; local++) {
-        device.enter(local);
+        device.select(local);
         sweep->buffers[local].send -= sweep->options->offset_bytes;
         sweep->buffers[local].recv -= sweep->options->offset_bytes;
         buffers_close(&sweep->buffers[local], release);
@@ -152,7 +152,7 @@ static void measure_sizes(struct sweep *sweep, struct call call)
 {
     const struct options *options = sweep->options;
     for (int local = 0; local < job.locals; local++) {
-        call_place(&call, local, &sweep->buffers[local]);
+        call_bind(&call, local, &sweep->buffers[local]);
         check_fill(&call, &sweep->buffers[local]);
     }
     for (uint64_t bytes = options->min_bytes; bytes <= options->max_bytes;
@@ -194,19 +194,20 @@ static void measure_all(struct sweep *sweep)
 static void measure_combinations(struct sweep *sweep)
 {
     const struct options *options = sweep->options;
-    for (; sweep->combination < tuning_combinations(&options->tuning); sweep->combination++) {
+    for (; sweep->combination < settings_grid_size(&options->grid); sweep->combination++) {
         if (job.process == 0)
             table_print_combination(&sweep->report, sweep->combination);
         if (sweep->combination > 0) {
             contender_chorale.close();
-            tuning_apply(&options->tuning, sweep->combination);
-            contender_chorale.open(options, sweep->buffers, sweep->report.notes[CHORALE_INDEX]);
+            settings_grid_apply(&options->grid, sweep->combination);
+            contender_chorale.open(options, sweep->buffers,
+                                   sweep->report.descriptions[CHORALE_INDEX]);
         }
         measure_all(sweep);
     }
 }
 
-static bool conclude(const struct report *report)
+static bool finish_report(const struct report *report)
 {
     const char *path = report->options->json;
     table_print_footer(report);
@@ -232,7 +233,7 @@ bool sweep_run(const struct options *options)
     measure_combinations(&sweep);
     sweep_close(&sweep);
 
-    bool ok = job.process != 0 || conclude(&sweep.report);
+    bool ok = job.process != 0 || finish_report(&sweep.report);
     report_release(&sweep.report);
     return job_all(ok);
 }

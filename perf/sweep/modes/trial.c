@@ -5,11 +5,11 @@
 
 struct rank_label trial_label(const struct trial *trial, int rank)
 {
-    const struct place *place = &trial->schedule->places[rank];
-    bool is_named = strcmp(place->node, place->host) != 0;
+    const struct location *location = &trial->schedule->locations[rank];
+    bool is_named = strcmp(location->node, location->host) != 0;
     struct rank_label label;
-    snprintf(label.text, sizeof label.text, "rank %d (%s%s%s)", rank, place->host,
-             is_named ? ", node " : "", is_named ? place->node : "");
+    snprintf(label.text, sizeof label.text, "rank %d (%s%s%s)", rank, location->host,
+             is_named ? ", node " : "", is_named ? location->node : "");
     return label;
 }
 
@@ -31,7 +31,7 @@ bool trial_links(const struct trial *trial, int peer)
     return !strcmp(name, trial->transport);
 }
 
-void trial_say(const struct trial *trial, const char *format, ...)
+void trial_print(const struct trial *trial, const char *format, ...)
 {
     if (job.process != 0)
         return;
@@ -46,17 +46,17 @@ void trial_say(const struct trial *trial, const char *format, ...)
 
 int trial_find_cause(const struct trial *trial, struct failure *cause)
 {
-    /* A real failure must not hide behind a rank that lacks the transport or has only heard. */
+    /* Prefer an original failure to an unavailable transport, and that to a peer's failure. */
     chorale_status status = trial->failure.status;
-    int rank = job_least(status == CHORALE_OK         ? 3
-                         : status == CHORALE_ERR_PEER ? 2
-                                                      : status == CHORALE_ERR_UNAVAILABLE);
+    int rank = job_argmin(status == CHORALE_OK         ? 3
+                          : status == CHORALE_ERR_PEER ? 2
+                                                       : status == CHORALE_ERR_UNAVAILABLE);
     *cause = trial->failure;
     job_broadcast(cause, sizeof *cause, rank);
     return rank;
 }
 
-bool trial_survives(struct trial *trial, const char *step)
+bool trial_is_ok(struct trial *trial, const char *step)
 {
     if (trial->has_failed)
         return false;
@@ -64,7 +64,7 @@ bool trial_survives(struct trial *trial, const char *step)
     int rank = trial_find_cause(trial, &cause);
     trial->has_failed = cause.status != CHORALE_OK;
     if (trial->has_failed)
-        trial_say(trial, "FAILED in %s, on %s: %s: %s", step, trial_label(trial, rank).text,
-                  chorale_status_name(cause.status), cause.message);
+        trial_print(trial, "FAILED in %s, on %s: %s: %s", step, trial_label(trial, rank).text,
+                    chorale_status_name(cause.status), cause.message);
     return !trial->has_failed;
 }

@@ -1,7 +1,9 @@
-/* What the steps of `verify` share as they try one transport, and how they report. */
+/* A trial is the test of one transport by `verify`. This is the state that its steps share, and
+ * their reporting. */
 #ifndef PERF_SWEEP_MODES_TRIAL_H
 #define PERF_SWEEP_MODES_TRIAL_H
 
+#include "perf/sweep/buffers.h"
 #include "perf/sweep/comms.h"
 #include "perf/sweep/modes/schedule.h"
 #include "perf/sweep/options.h"
@@ -19,7 +21,7 @@ struct trial {
 };
 
 struct rank_label {
-    char text[sizeof(struct place) + 32];
+    char text[sizeof(struct location) + 32];
 };
 
 struct rank_label trial_label(const struct trial *trial, int rank);
@@ -30,14 +32,14 @@ struct call trial_call(const struct trial *trial, enum collective_id id, enum si
 /* Whether the transport is the one that reaches `peer`. */
 bool trial_links(const struct trial *trial, int peer);
 
-/* Prints one line about the transport, on the first rank. */
-void trial_say(const struct trial *trial, const char *format, ...)
+/* Prints one line about the transport, on rank 0. */
+void trial_print(const struct trial *trial, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
 /* Collective. Gives every rank the failure that caused the others, and returns its rank. */
 int trial_find_cause(const struct trial *trial, struct failure *cause);
 
 /* Collective. Returns whether no rank has failed, and otherwise reports the cause, once. */
-bool trial_survives(struct trial *trial, const char *step);
+bool trial_is_ok(struct trial *trial, const char *step);
 
 #endif

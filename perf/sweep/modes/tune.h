@@ -4,7 +4,9 @@
 
 #include "perf/sweep/options.h"
 
+/* Notes which settings the user has set, and adds the others to the environment. */
 void tune_prepare(void);
+
 bool tune_run(const struct options *options);
 
 #endif

@@ -7,7 +7,7 @@
 
 #include "lib/parse.h"
 #include "perf/sweep/check.h"
-#include "perf/sweep/device.h"
+#include "perf/sweep/device_open.h"
 #include "perf/sweep/measure.h"
 #include "perf/sweep/modes/pairs.h"
 
@@ -19,7 +19,7 @@ struct totals {
     int tried, failed, wrong_calls, wrong_pairs, slow_pairs;
 };
 
-/* Whether CHORALE_TRANSPORT lets it be tried. */
+/* Whether CHORALE_TRANSPORT allows `transport` to be tested. */
 static bool is_wanted(const char *transport)
 {
     char filter[FILTER_BYTES];
@@ -28,7 +28,8 @@ static bool is_wanted(const char *transport)
     return !comms_allowed_transports(filter) && parse_filter_admits(filter, transport, NULL);
 }
 
-/* The library never reads CHORALE_TRANSPORT here, so it cannot be the one to complain. */
+/* config.transports overrides CHORALE_TRANSPORT here, so the library does not check the variable.
+ */
 static void refuse_bad_transports(void)
 {
     char filter[FILTER_BYTES], name[FILTER_BYTES] = "";
@@ -51,7 +52,7 @@ static void refuse_bad_transports(void)
     }
 }
 
-static struct failure join(struct trial *trial, const char *transports, int timeout_s)
+static struct failure reopen(struct trial *trial, const char *transports, int timeout_s)
 {
     chorale_config config = CHORALE_CONFIG_INIT;
     config.transports = transports;
@@ -72,26 +73,26 @@ static int64_t count_linked_pairs(const struct trial *trial)
     return job_sum(linked);
 }
 
-/* Makes the communicator, and returns whether the transport links any pair. Alone comes first,
- * because only that makes the library say why it cannot be used. */
+/* Makes the communicator, and returns whether the transport links any pair. The first attempt has
+ * no fallback, because only then does the library's error say why the transport is unavailable. */
 static bool open_transport(struct trial *trial, int timeout_s)
 {
-    struct failure alone = join(trial, trial->transport, timeout_s), last = alone;
+    struct failure alone = reopen(trial, trial->transport, timeout_s), last = alone;
     if (alone.status == CHORALE_ERR_UNAVAILABLE && strcmp(trial->transport, FALLBACK) != 0) {
         char both[80];
         snprintf(both, sizeof both, "%s," FALLBACK, trial->transport);
-        last = join(trial, both, timeout_s);
+        last = reopen(trial, both, timeout_s);
     }
-    if (last.status != CHORALE_ERR_UNAVAILABLE && !trial_survives(trial, "making a communicator"))
+    if (last.status != CHORALE_ERR_UNAVAILABLE && !trial_is_ok(trial, "making a communicator"))
         return false;
     int64_t linked = last.status == CHORALE_OK ? count_linked_pairs(trial) : 0;
     int64_t all = (int64_t)job.size * (job.size - 1) / 2;
     if (linked)
-        trial_say(trial, "links %" PRId64 " of %" PRId64 " pairs%s", linked, all,
-                  linked < all ? ", and " FALLBACK " the rest" : "");
+        trial_print(trial, "links %" PRId64 " of %" PRId64 " pairs%s", linked, all,
+                    linked < all ? ", and " FALLBACK " the rest" : "");
     else
-        trial_say(trial, "unavailable: %s",
-                  alone.status != CHORALE_OK ? alone.message : "it links no pair");
+        trial_print(trial, "unavailable: %s",
+                    alone.status != CHORALE_OK ? alone.message : "it links no pair");
     return linked > 0;
 }
 
@@ -100,14 +101,14 @@ static void check_call(struct trial *trial, struct call call)
     char step[80];
     snprintf(step, sizeof step, "%s of %zu bytes%s", call.collective->name, call_bytes(&call),
              call.in_place ? " in place" : "");
-    int64_t wrong = measure_wrong_here(trial->options, trial->buffers, call);
-    if (!trial_survives(trial, step) || job_all(wrong == 0))
+    int64_t wrong = measure_local_wrong(trial->options, trial->buffers, call);
+    if (!trial_is_ok(trial, step) || job_all(wrong == 0))
         return;
     int64_t total = job_sum(wrong), ranks = job_sum(wrong > 0);
-    int first = job_least(wrong == 0);
+    int first = job_argmin(wrong == 0);
     trial->wrong_calls++;
-    trial_say(trial, "WRONG %s: #wrong %" PRId64 " on %" PRId64 " of %d ranks, first on %s", step,
-              total, ranks, job.size, trial_label(trial, first).text);
+    trial_print(trial, "WRONG %s: #wrong %" PRId64 " on %" PRId64 " of %d ranks, first on %s", step,
+                total, ranks, job.size, trial_label(trial, first).text);
 }
 
 static void check_collectives(struct trial *trial)
@@ -122,21 +123,21 @@ static void check_collectives(struct trial *trial)
         }
     }
     if (!trial->has_failed && !trial->wrong_calls)
-        trial_say(trial, "all %d collectives are right", COLLECTIVE_COUNT);
+        trial_print(trial, "all %d collectives are right", COLLECTIVE_COUNT);
 }
 
 static void try_transport(struct trial trial, int timeout_s, struct totals *totals)
 {
-    comms_keep_failures(&trial.failure);
+    comms_record_failures(&trial.failure);
     bool is_open = open_transport(&trial, timeout_s);
     if (is_open)
         check_collectives(&trial);
     if (is_open && !trial.has_failed)
-        pairs_try(&trial);
+        pairs_test(&trial);
     comms_close();
     if (is_open)
-        trial_survives(&trial, "destroying the communicator");
-    comms_keep_failures(NULL);
+        trial_is_ok(&trial, "destroying the communicator");
+    comms_record_failures(NULL);
 
     totals->tried += is_open || trial.has_failed;
     totals->failed += trial.has_failed;
@@ -145,24 +146,25 @@ static void try_transport(struct trial trial, int timeout_s, struct totals *tota
     totals->slow_pairs += trial.slow_pairs;
 }
 
-static bool conclude(const struct totals *totals)
+static bool print_totals(const struct totals *totals)
 {
     bool ok = !totals->failed && !totals->wrong_calls && !totals->wrong_pairs;
-    const char *verdict = !ok                  ? "FAILED"
-                          : !totals->tried     ? "NOTHING CHECKED"
-                          : totals->slow_pairs ? "SLOW"
-                                               : "OK";
+    const char *result = !ok                  ? "FAILED"
+                         : !totals->tried     ? "NOTHING CHECKED"
+                         : totals->slow_pairs ? "SLOW"
+                                              : "OK";
     if (job.process == 0)
         printf(
             "# %s: transports tried %d, failed %d; wrong calls %d, wrong pairs %d, slow pairs %d\n",
-            verdict, totals->tried, totals->failed, totals->wrong_calls, totals->wrong_pairs,
+            result, totals->tried, totals->failed, totals->wrong_calls, totals->wrong_pairs,
             totals->slow_pairs);
     return ok;
 }
 
 bool verify_run(const struct options *asked)
 {
-    /* The library's timeout must come first: it names the late rank, and the job goes on. */
+    /* The library's timeout must expire before the tool's: it names the late rank, and the job
+     * goes on. */
     struct options options = *asked;
     options.timeout_s = asked->timeout_s < INT_MAX / 4 ? 2 * asked->timeout_s + GRACE_S : INT_MAX;
     options.reuse_buffers = true;
@@ -174,7 +176,7 @@ bool verify_run(const struct options *asked)
     size_t bytes = options.max_bytes + (size_t)job.size * sizeof(float); /* no part is empty */
     buffers_open(device.allocate(bytes), device.allocate(bytes), bytes, &buffers);
     check_open();
-    contenders_abort_at_death(&options);
+    contenders_abort_on_failure(&options);
     struct schedule schedule;
     schedule_open(&schedule);
     if (job.process == 0)
@@ -188,9 +190,9 @@ bool verify_run(const struct options *asked)
         if (is_wanted(trial.transport))
             try_transport(trial, asked->timeout_s, &totals);
 
-    job.before_death = NULL; /* it would outlive these options */
+    job.before_abort = NULL; /* it refers to `options`, which is local */
     schedule_close(&schedule);
     check_close();
     buffers_close(&buffers, device.release);
-    return conclude(&totals);
+    return print_totals(&totals);
 }

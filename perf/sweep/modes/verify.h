@@ -1,4 +1,4 @@
-/* Tries each transport in turn: every collective, and then the pairs of ranks. */
+/* `chorale-perf verify` tests each transport: every collective, and then the pairs of ranks. */
 #ifndef PERF_SWEEP_MODES_VERIFY_H
 #define PERF_SWEEP_MODES_VERIFY_H
 

@@ -1,6 +1,6 @@
 """Starts the ranks of a PyTorch benchmark, on whichever libnccl.so.2 is loaded, and times steps.
 
-The arguments are a file in which the ranks meet, a label, and caps on blocks to try in turn.
+The arguments are a rendezvous file, a label, and the limits on thread blocks to try in turn.
 """
 
 import os
@@ -39,10 +39,10 @@ def capped(cap: str) -> object:
 
 
 def report_each_cap(measure: Callable[[dist.ProcessGroup], str]) -> None:
-    meeting, label, *caps = sys.argv[1:]
+    rendezvous, label, *caps = sys.argv[1:]
     rank, size = (int(os.environ[f"OMPI_COMM_WORLD_{name}"]) for name in ("RANK", "SIZE"))
     torch.cuda.set_device(rank % torch.cuda.device_count())
-    dist.init_process_group("gloo", f"file://{meeting}", rank=rank, world_size=size)
+    dist.init_process_group("gloo", f"file://{rendezvous}", rank=rank, world_size=size)
     for cap in caps:
         group = dist.new_group(backend="nccl", pg_options=capped(cap))
         figures = measure(group)

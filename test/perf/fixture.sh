@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Sourced by each test here. Its arguments are BUILD, and `gpu` for the functions named gpu_case_*
-# in place of case_*.
+# The fixture of the chorale-perf tests, which each of them sources. A test's arguments are BUILD
+# and optionally `gpu`, which runs its functions named gpu_case_* in place of case_*.
 
 build=${1:?usage: $0 BUILD [gpu]}
 prefix=${2:+gpu_}case_
@@ -34,21 +34,21 @@ sweep() {
 
 prints() { grep -Eq -- "$1" "$out" || fail "nothing in the output matches '$1'"; }
 never_prints() { ! grep -E -- "$1" "$out" || fail "should not be in the output"; }
-complains_once() { [[ $(grep -Fc -- "$1" "$err") == 1 ]] || fail "not said once: $1: $(<"$err")"; }
+reports_once() { [[ $(grep -Fc -- "$1" "$err") == 1 ]] || fail "not said once: $1: $(<"$err")"; }
 
 # Prints an awk expression for each row, on one line.
 cells() { awk '!/^#/ { printf "%s%s", gap, '"$1"'; gap = " " }' "$out"; }
 cells_are() { [[ $(cells "$1") == "$2" ]] || fail "$1 is '$(cells "$1")', not '$2'"; }
 
-# plant FAULT, which is one of those in test/shim/perf_faults.c.
-plant() {
+# inject FAULT: later runs get one of the faults in test/shim/perf_faults.c.
+inject() {
     local shim=$build/test/perf_faults.so
     [[ -e $shim ]] || fail "there is no $shim; make test-programs builds it"
     wrapper+=(env "LD_PRELOAD=$(realpath "$shim")" "FAULT=$1"
         "ASAN_OPTIONS=${ASAN_OPTIONS-}:verify_asan_link_order=0")
 }
 
-# on_nodes EXPRESSION, which gives a node's number from `rank`. It must come before `plant`.
+# on_nodes EXPRESSION, which gives a node's number from `rank`. It must come before `inject`.
 on_nodes() {
     # shellcheck disable=SC2016  # each rank's shell expands them
     wrapper+=(bash -c 'rank=${PMIX_RANK-$PMI_RANK}; CHORALE_NODE=n$(($0)) exec "$@"' "$1")
@@ -57,7 +57,7 @@ on_nodes() {
 # verify STATUS RANKS TRANSPORTS [ARG...]
 verify() { CHORALE_TRANSPORT=$3 sweep "$1" "$2" verify -e 64K --repeats 1 "${@:4}"; }
 
-# The columns that the cases look at.
+# The table's columns, as awk fields.
 # shellcheck disable=SC2034
 size=\$1 count=\$2 type=\$3 redop=\$4 wrong=\$9 wrong_in_place=\$13 peer_time=\$14
 
