@@ -24,7 +24,7 @@ struct options {
     int iters, large_iters, warmup_iters, graph_launches, repeats;
     int type, op, root;
     int checks, average, device, timeout_s;
-    int threads, gpus, calls_per_group, registers, offset_bytes;
+    int threads, gpus, calls_per_group, registers, offset_bytes, live_comms;
     bool reuse_buffers, help;
     const char *nccl_lib, *json;
     const struct contender *contenders[MAX_CONTENDERS]; /* Chorale, then the peers */

@@ -1,4 +1,4 @@
-"""The harness of the framework tests. Their ranks exchange set-up data through files in $SHARED_DIR."""
+"""The harness of the framework tests, whose ranks share set-up data as files in $SHARED_DIR."""
 
 import os
 import sys

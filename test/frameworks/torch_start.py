@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import torch
 import torch.distributed as dist
-from harness import SHARED_DIR, RANK, SIZE
+from harness import RANK, SHARED_DIR, SIZE
 
 DEVICE = torch.device("cuda", RANK % torch.cuda.device_count())
 

@@ -25,7 +25,7 @@ save("allreduce-8", ranks=[{"gpu_bytes": 1 << 20}, {"gpu_bytes": 65 << 20}],
 END
     exits 0 env BUILD="$build" python3 -B "$root/perf/bench/bench.py" "$scratch" --only nothing
     prints 'Misaligned .* \| 0.50 \| not run'
-    prints 'odd count .* \| 0.80 \|'
+    prints 'odd count \| 0.80 \|'
     prints 'Eager .* \| 2.00 \|'
     prints 'Start-up.* \| 4.00 \|$'
     prints 'GPU memory .* \| 65.00 \|$'

@@ -51,6 +51,9 @@ allreduce --depth 2,3|--depth must be a power of two
 allreduce --depth 2,|--depth must be
 allreduce --blocks 0|--blocks must be a whole number from 1
 copy --depth 2|--depth is not for copy
+split --live 0|--live must be a whole number from 1
+split -e 1K|-e (--maxbytes) is not for split
+allreduce --live 5|--live is not for a collective
 verify -c 0|-c (--check) is not for verify: it checks every transport
 --json out verify|--json is not for verify
 verify allreduce|unexpected "allreduce"

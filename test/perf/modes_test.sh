@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# chorale-perf's modes put, copy and tune, and what each mode asks of MPI.
+# chorale-perf's modes put, copy, split and tune, and what each mode asks of MPI.
 # shellcheck disable=SC2317  # the cases are called by name
 set -u
 # shellcheck source=test/perf/fixture.sh
@@ -20,6 +20,36 @@ case_put_is_timed_and_checked() {
 case_copy_is_timed_beside_memcpy() {
     sweep 0 1 copy -b 8 -e 8K -f 1024
     cells_are "$size \$NF" '8ok 8192ok'
+}
+
+# cell LABEL FIELD: an awk field of the one row that starts with LABEL, a regular expression.
+cell() { awk "/^ *$1 / { print \$$2 }" "$out"; }
+
+case_split_is_timed_beside_mpi() {
+    sweep 0 3 split --repeats 2 --live 2
+    prints '^# Chorale .*: split on 3 CPU ranks'
+    cells_are "\$1" 'split split+allreduce chorale chorale mpi mpi'
+    awk '/^ *split/ && !($2 > 0 && $3 > 0 && ($4 - $3 / $2) ^ 2 < ($4 / 100) ^ 2) { exit 1 }' \
+        "$out" || fail "the times and their ratio do not fit: $(grep split "$out")"
+    prints '^# Out of bounds values : 0 OK'
+}
+
+# The shim gives each MPI communicator a thread, 2 descriptors and 4 MiB, on one rank.
+case_split_counts_what_live_communicators_hold() {
+    inject heavy_split
+    sweep 0 2 split -n 1 --repeats 1 --live 5
+    local state resident_kib
+    for state in unused used; do
+        [[ $(cell "mpi +$state" 3),$(cell "mpi +$state" 4) == 5,10 ]] || fail "$(grep mpi "$out")"
+        resident_kib=$(cell "mpi +$state" 5)
+        ((resident_kib > 18 * 1024 && resident_kib < 30 * 1024)) || fail "$resident_kib KiB"
+    done
+}
+
+case_split_checks_each_live_communicator() {
+    inject changed
+    sweep 1 2 split -n 1 --repeats 1 --live 3
+    prints '^# Out of bounds values : 3 FAILED'
 }
 
 case_only_runs_that_may_use_the_mpi_transport_ask_for_threads() {
@@ -45,6 +75,12 @@ case_tune_prints_only_comments_and_exports() {
 gpu_case_tune_tries_packets() {
     sweep 0 2 tune --device gpu -e 128K --repeats 1 -T 20
     prints '^# CHORALE_PACKET_BYTES: '
+}
+
+gpu_case_split_reports_gpu_memory() {
+    sweep 0 2 split --device gpu --repeats 1 --live 2
+    (($(cell 'chorale +used' 6) > 0)) || fail "used communicators hold no GPU memory"
+    prints '^# Out of bounds values : 0 OK'
 }
 
 gpu_case_put_is_timed_and_checked() {

@@ -2,13 +2,16 @@
 #include <chorale.h>
 #include <dlfcn.h>
 #include <mpi.h>
+#include <pthread.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/auxv.h>
+#include <sys/mman.h>
 #include <time.h>
+#include <unistd.h>
 
 #define REAL(function) ((__typeof__(function) *)dlsym(RTLD_NEXT, #function))
 
@@ -19,6 +22,7 @@
 #define NODE_RANKS 4
 #define LARGE_COUNT 1024
 #define NO_TYPE 99
+#define HEAVY_BYTES (4 << 20)
 
 static bool is_injected(const char *fault)
 {
@@ -116,6 +120,28 @@ chorale_status chorale_group_end(void)
         *to_corrupt ^= 1;
     to_corrupt = NULL;
     return status;
+}
+
+static void *sleep_until_exit(void *unused)
+{
+    (void)unused;
+    for (;;)
+        pause();
+    return NULL;
+}
+
+/* Leaks a known amount of each resource that `chorale-perf split` counts. */
+int MPI_Comm_split(MPI_Comm comm, int color, int key, MPI_Comm *newcomm)
+{
+    int rank, pipe_fds[2];
+    pthread_t thread;
+    MPI_Comm_rank(comm, &rank);
+    if (rank == VICTIM && is_injected("heavy_split") &&
+        (pthread_create(&thread, NULL, sleep_until_exit, NULL) != 0 || pipe(pipe_fds) != 0 ||
+         mmap(NULL, HEAVY_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE,
+              -1, 0) == MAP_FAILED))
+        abort();
+    return REAL(MPI_Comm_split)(comm, color, key, newcomm);
 }
 
 int MPI_Init_thread(int *argc, char ***argv, int required, int *provided)

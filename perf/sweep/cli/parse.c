@@ -29,6 +29,7 @@ static const struct options defaults = {
     .threads = 1,
     .gpus = 1,
     .calls_per_group = 1,
+    .live_comms = 50,
     .device = CHORALE_DEVICE_AUTO,
     .nccl_lib = "libnccl.so.2",
     .contenders = {&contender_chorale},
@@ -122,7 +123,8 @@ static bool read_mode(const char *text, struct options *options, char *error)
 
 static bool accepts(const struct mode *mode, const struct flag *flag)
 {
-    return !mode->flags || parse_list_has(mode->flags, flag->name);
+    return mode->flags ? parse_list_has(mode->flags, flag->name)
+                       : !parse_list_has(mode->refused_flags, flag->name);
 }
 
 static bool list_flags(const struct mode *mode, char *message)
@@ -142,6 +144,8 @@ static bool check_flags(const struct mode *mode, const bool given[MAX_FLAGS], ch
         if (!given[i] || accepts(mode, &flags[i]))
             continue;
         flag_error(&flags[i], error, "is not for");
+        if (!mode->flags)
+            return error_append(error, " a collective; see --help");
         error_append(error, " %s: it %s, and takes only", mode->name, mode->purpose);
         return list_flags(mode, error);
     }

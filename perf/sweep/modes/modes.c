@@ -3,6 +3,7 @@
 #include "perf/sweep/contender.h"
 #include "perf/sweep/job.h"
 #include "perf/sweep/modes/copies.h"
+#include "perf/sweep/modes/split.h"
 #include "perf/sweep/modes/sweep.h"
 #include "perf/sweep/modes/tune.h"
 #include "perf/sweep/modes/verify.h"
@@ -21,6 +22,7 @@ const struct mode modes[] = {
     {
         .usage = "mpirun -n RANKS chorale-perf COLLECTIVE",
         .purpose = "times a collective over a range of sizes, and checks its results",
+        .refused_flags = "live",
         .defaults = {SWEEP_DEFAULTS},
         .run = sweep_run,
     },
@@ -41,6 +43,14 @@ const struct mode modes[] = {
                  "average check device json",
         .defaults = {SWEEP_DEFAULTS},
         .run = put_run,
+    },
+    {
+        .name = "split",
+        .usage = "mpirun -n RANKS chorale-perf split",
+        .purpose = "measures the time and the resources that a communicator costs, beside MPI's",
+        .flags = "iters warmup_iters repeats average device live",
+        .defaults = {.repeats = 5, .iters = 100},
+        .run = split_run,
     },
     {
         .name = "tune",

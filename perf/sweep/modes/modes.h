@@ -5,10 +5,11 @@
 #include "perf/sweep/options.h"
 
 struct mode {
-    const char *name;    /* NULL for the sweep, which a collective's name picks */
-    const char *usage;   /* the command line, up to its flags */
-    const char *purpose; /* for the help; starts with a verb */
-    const char *flags;   /* the long names of the accepted flags, or NULL for all */
+    const char *name;          /* NULL for the sweep, which a collective's name picks */
+    const char *usage;         /* the command line, up to its flags */
+    const char *purpose;       /* for the help; starts with a verb */
+    const char *flags;         /* the long names of the accepted flags, or NULL */
+    const char *refused_flags; /* if `flags` is NULL, all but these are accepted */
     bool tries_every_transport;
     struct {
         uint64_t min_bytes, max_bytes;
