@@ -1,5 +1,5 @@
 /* Solves Poisson's equation by conjugate gradients, on CPU or GPU ranks. Each rank has a band of
- * the grid's rows. A group trades the halos, and allreduce finishes the dot products.
+ * the grid's rows. A group exchanges the halos, and allreduce finishes the dot products.
  *
  * usage: mpirun -n 4 conjugate_gradient [host|gpu] */
 #include <chorale_mpi.h>

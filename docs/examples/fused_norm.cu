@@ -20,7 +20,8 @@ struct layer {
     uint32_t calls[tokens]; /* in memory, because a graph freezes a kernel's arguments */
 };
 
-/* Every call hears from every peer, so two sets of areas in turn are enough. */
+/* Every call receives from every peer, so no rank gets two calls ahead, and two alternating sets of
+ * packet areas are enough. */
 constexpr size_t area_bytes = chorale::packet_area_bytes(sizeof(quad[quads]));
 
 struct inbox {

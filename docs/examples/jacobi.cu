@@ -9,7 +9,7 @@ enum side { ABOVE, BELOW };
 /* What the neighbours see. Rows 0 and rows + 1 are the halos. */
 struct band {
     float cells[2][rows + 2][columns];
-    uint64_t sweeps_heard[2]; /* from each side */
+    uint64_t sweeps_done[2]; /* from each side */
     uint64_t arrivals;
 };
 
@@ -22,17 +22,17 @@ __host__ __device__ float relax(const float *above, const float *row, const floa
     return (above[x] + below[x] + row[(x + 1) % columns] + row[(x + columns - 1) % columns]) / 4;
 }
 
-/* A neighbour signals a sweep only after it has heard the one before. So by the time that a halo or
- * an edge row is written again, the other end has finished with it. */
-__device__ bool trade_edge(band *own, const chorale::channel &to, side side, int sweep)
+/* A neighbour signals a sweep only after it has received the previous one's signal. So by the time
+ * that a halo or an edge row is written again, the other end has finished with it. */
+__device__ bool exchange_edge(band *own, const chorale::channel &to, side side, int sweep)
 {
     auto offset_of = [=](const void *field) { return (const char *)field - (const char *)own; };
     auto *cells = own->cells[sweep % 2];
     return chorale::put_signal(chorale::this_block(), to,
                                offset_of(cells[side == ABOVE ? rows + 1 : 0]),
                                cells[side == ABOVE ? 1 : rows], sizeof *cells,
-                               offset_of(&own->sweeps_heard[!side]), sweep) &&
-           chorale::wait(chorale::this_block(), to, offset_of(&own->sweeps_heard[side]), sweep);
+                               offset_of(&own->sweeps_done[!side]), sweep) &&
+           chorale::wait(chorale::this_block(), to, offset_of(&own->sweeps_done[side]), sweep);
 }
 
 __global__ void solve(band *own, const __grid_constant__ neighbours next)
@@ -42,7 +42,7 @@ __global__ void solve(band *own, const __grid_constant__ neighbours next)
         for (int y = 1 + blockIdx.x; y <= rows; y += blocks)
             after[y][threadIdx.x] = relax(before[y - 1], before[y], before[y + 1], threadIdx.x);
         if (!chorale::grid_barrier(next.to[0], &own->arrivals) ||
-            (blockIdx.x < 2 && !trade_edge(own, next.to[blockIdx.x], side(blockIdx.x), sweep)) ||
+            (blockIdx.x < 2 && !exchange_edge(own, next.to[blockIdx.x], side(blockIdx.x), sweep)) ||
             !chorale::grid_barrier(next.to[0], &own->arrivals))
             return;
     }
