@@ -5,11 +5,11 @@
 #include "transports/channel/channel_proxy.h"
 #include "transports/channel/exposure.h"
 
-/* A caller that is further ahead of its channel waits. */
-#define MOST_TASKS_AHEAD 4096
+/* A caller that has more operations than this queued on a channel waits. */
+#define MAX_OPS_AHEAD 4096
 
-/* A wait outlasts the peer's end by this much, for a signal that is on its way by another channel
- * to the same memory. */
+/* How long a wait continues after the peer has closed the channel. The signal may still be on its
+ * way through another channel to the same memory. */
 #define LINGER_NS (250 * MILLISECOND)
 
 static struct job *job_of(const chorale_channel *channel)
@@ -23,66 +23,66 @@ static struct peer_wait peer_wait_on(const chorale_channel *channel, uint64_t aw
                               signature_of_wait(WAIT_CHANNEL, awaited), .warned_ns = 0};
 }
 
-static chorale_status work_or_pause(chorale_channel *channel, struct peer_wait *peer_wait)
+static chorale_status progress_or_pause(chorale_channel *channel, struct peer_wait *wait)
 {
-    channel_proxy_progress(channel->channel_proxy);
-    /* Signals that come and go bring a wait for another one no nearer. */
-    peer_wait_note_activity(peer_wait, peer_wait->call.count == AWAITS_SIGNAL
-                                           ? channel->activity
-                                           : channel_progress(channel));
-    return peer_wait_pause(peer_wait);
+    channel_proxy_progress(channel->proxy);
+    /* Completed operations do not count as progress in a wait for a signal. */
+    peer_wait_note_activity(wait, wait->call.count == AWAITS_SIGNAL ? channel->activity
+                                                                    : channel_progress(channel));
+    return peer_wait_pause(wait);
 }
 
-static chorale_status await_opening(chorale_channel *channel)
+static chorale_status await_open(chorale_channel *channel)
 {
     chorale_status status = fault_report(&job_of(channel)->fault);
     if (channel->is_open)
         return status;
-    struct peer_wait peer_wait = peer_wait_on(channel, AWAITS_OPENING);
+    struct peer_wait wait = peer_wait_on(channel, AWAITS_OPENING);
     while (status == CHORALE_OK && !channel->is_open)
-        status = work_or_pause(channel, &peer_wait);
+        status = progress_or_pause(channel, &wait);
     return status;
 }
 
-static chorale_status await_task(chorale_channel *channel, uint64_t number)
+static chorale_status await_op(chorale_channel *channel, uint64_t number)
 {
     chorale_status status = CHORALE_OK;
-    struct peer_wait peer_wait = peer_wait_on(channel, AWAITS_FLUSH);
+    struct peer_wait wait = peer_wait_on(channel, AWAITS_FLUSH);
     while (status == CHORALE_OK && channel->finished < number)
-        status = work_or_pause(channel, &peer_wait);
+        status = progress_or_pause(channel, &wait);
     return status;
 }
 
-static bool needs_no_hub(const chorale_channel *channel)
+/* On a CPU rank's mapped channel, the caller makes the copies and needs no channel proxy. */
+static bool is_direct(const chorale_channel *channel)
 {
     return channel->is_open && channel->handle.path == CHORALE_PATH_MAPPED && !channel->handle.hub;
 }
 
-static chorale_status name_refusal(const char *function, chorale_status status)
+static chorale_status prefix_error(const char *function, chorale_status status)
 {
     return fail(status, "%s: %s", function, chorale_last_error());
 }
 
-static chorale_status perform(const char *function, chorale_channel *channel, struct task task)
+static chorale_status perform(const char *function, chorale_channel *channel, struct channel_op op)
 {
-    chorale_status status = await_opening(channel);
+    chorale_status status = await_open(channel);
     if (status != CHORALE_OK)
         return status;
-    status = task_check(&task, channel->handle.peer_bytes, (uint32_t)channel->handle.peer);
+    status = channel_op_check(&op, channel->handle.peer_bytes, (uint32_t)channel->handle.peer);
     if (status != CHORALE_OK)
-        return name_refusal(function, status);
-    if (needs_no_hub(channel) && task.kind != CHORALE_COMMAND_FLUSH)
-        return access_perform(channel, task);
-    if (needs_no_hub(channel)) {
+        return prefix_error(function, status);
+    if (is_direct(channel) && op.kind != CHORALE_COMMAND_FLUSH)
+        return access_perform(channel, op);
+    if (is_direct(channel)) {
         chorale_semaphore_fence();
         return CHORALE_OK;
     }
-    uint64_t number, lead = task.kind == CHORALE_COMMAND_FLUSH ? 0 : MOST_TASKS_AHEAD;
-    status = channel_proxy_post(channel, task, &number);
-    return status == CHORALE_OK && number > lead ? await_task(channel, number - lead) : status;
+    uint64_t number, lead = op.kind == CHORALE_COMMAND_FLUSH ? 0 : MAX_OPS_AHEAD;
+    status = channel_proxy_post(channel, op, &number);
+    return status == CHORALE_OK && number > lead ? await_op(channel, number - lead) : status;
 }
 
-/* Unless it fails, the caller then holds the communicator. */
+/* On success the caller holds a reference to the communicator, which leave() drops. */
 static chorale_status enter(const char *function, const chorale_channel *channel)
 {
     if (!channel)
@@ -99,66 +99,66 @@ static chorale_status leave(const chorale_channel *channel, chorale_status statu
     return status;
 }
 
-static chorale_status submit(const char *function, chorale_channel *channel, struct task task)
+static chorale_status submit(const char *function, chorale_channel *channel, struct channel_op op)
 {
-    if (task.bytes && !task.buffer)
-        return refuse_null(function, task.kind == CHORALE_COMMAND_PUT ? "source" : "target");
+    if (op.bytes && !op.buffer)
+        return refuse_null(function, op.kind == CHORALE_COMMAND_PUT ? "source" : "target");
     chorale_status status = enter(function, channel);
-    return status == CHORALE_OK ? leave(channel, perform(function, channel, task)) : status;
+    return status == CHORALE_OK ? leave(channel, perform(function, channel, op)) : status;
 }
 
 chorale_status chorale_put(chorale_channel *channel, size_t offset, const void *source,
                            size_t bytes)
 {
     return submit(__func__, channel,
-                  (struct task){CHORALE_COMMAND_PUT, .buffer = (char *)source, .offset = offset,
-                                .bytes = bytes});
+                  (struct channel_op){CHORALE_COMMAND_PUT, .buffer = (char *)source,
+                                      .offset = offset, .bytes = bytes});
 }
 
 chorale_status chorale_get(chorale_channel *channel, void *target, size_t offset, size_t bytes)
 {
-    return submit(
-        __func__, channel,
-        (struct task){CHORALE_COMMAND_GET, .buffer = target, .offset = offset, .bytes = bytes});
+    return submit(__func__, channel,
+                  (struct channel_op){CHORALE_COMMAND_GET, .buffer = target, .offset = offset,
+                                      .bytes = bytes});
 }
 
 chorale_status chorale_signal(chorale_channel *channel, size_t offset, uint64_t value)
 {
     return submit(__func__, channel,
-                  (struct task){CHORALE_COMMAND_SIGNAL, .offset = offset, .value = value});
+                  (struct channel_op){CHORALE_COMMAND_SIGNAL, .offset = offset, .value = value});
 }
 
 chorale_status chorale_flush(chorale_channel *channel)
 {
-    return submit(__func__, channel, (struct task){.kind = CHORALE_COMMAND_FLUSH});
+    return submit(__func__, channel, (struct channel_op){.kind = CHORALE_COMMAND_FLUSH});
 }
 
 /* Polls once if `least` is 0. */
-static chorale_status watch(const char *function, chorale_channel *channel, size_t offset,
-                            uint64_t least, uint64_t *value)
+static chorale_status await_semaphore(const char *function, chorale_channel *channel, size_t offset,
+                                      uint64_t min_value, uint64_t *value)
 {
     const chorale_channel_handle *handle = &channel->handle;
-    chorale_status status = task_check(&(struct task){CHORALE_COMMAND_SIGNAL, .offset = offset},
-                                       handle->bytes, (uint32_t)handle->rank);
+    chorale_status status =
+        channel_op_check(&(struct channel_op){CHORALE_COMMAND_SIGNAL, .offset = offset},
+                         handle->bytes, (uint32_t)handle->rank);
     if (status != CHORALE_OK)
-        return name_refusal(function, status);
-    struct peer_wait peer_wait = peer_wait_on(channel, AWAITS_SIGNAL);
-    if (!least && !needs_no_hub(channel))
-        channel_proxy_progress(channel->channel_proxy);
+        return prefix_error(function, status);
+    struct peer_wait wait = peer_wait_on(channel, AWAITS_SIGNAL);
+    if (!min_value && !is_direct(channel))
+        channel_proxy_progress(channel->proxy);
     uint64_t give_up_ns = NEVER;
-    for (status = fault_report(&peer_wait.job->fault); status == CHORALE_OK;) {
+    for (status = fault_report(&wait.job->fault); status == CHORALE_OK;) {
         bool is_last_try = give_up_ns != NEVER && clock_ns() >= give_up_ns;
         status = device_load_semaphore(&channel->comm->ctx.device, handle->memory + offset, value);
         if (status != CHORALE_OK)
-            return job_fail(peer_wait.job, status);
-        if (*value >= least)
+            return job_fail(wait.job, status);
+        if (*value >= min_value)
             break;
         if (is_last_try)
             return access_fail(channel, "is waiting on it");
         if (give_up_ns == NEVER && channel->is_open && access_is_closed(channel))
             give_up_ns = deadline_after(LINGER_NS);
-        status = needs_no_hub(channel) ? peer_wait_pause(&peer_wait)
-                                       : work_or_pause(channel, &peer_wait);
+        status = is_direct(channel) ? peer_wait_pause(&wait) : progress_or_pause(channel, &wait);
     }
     return status;
 }
@@ -166,16 +166,18 @@ static chorale_status watch(const char *function, chorale_channel *channel, size
 chorale_status chorale_poll(chorale_channel *channel, size_t offset, uint64_t *value)
 {
     chorale_status status = value ? enter(__func__, channel) : refuse_null(__func__, "value");
-    return status == CHORALE_OK ? leave(channel, watch(__func__, channel, offset, 0, value))
-                                : status;
+    return status == CHORALE_OK
+               ? leave(channel, await_semaphore(__func__, channel, offset, 0, value))
+               : status;
 }
 
 chorale_status chorale_wait(chorale_channel *channel, size_t offset, uint64_t value)
 {
     uint64_t seen;
     chorale_status status = enter(__func__, channel);
-    return status == CHORALE_OK ? leave(channel, watch(__func__, channel, offset, value, &seen))
-                                : status;
+    return status == CHORALE_OK
+               ? leave(channel, await_semaphore(__func__, channel, offset, value, &seen))
+               : status;
 }
 
 chorale_status chorale_channel_describe(chorale_channel *channel, chorale_channel_handle *handle)
@@ -183,7 +185,7 @@ chorale_status chorale_channel_describe(chorale_channel *channel, chorale_channe
     chorale_status status = handle ? enter(__func__, channel) : refuse_null(__func__, "handle");
     if (status != CHORALE_OK)
         return status;
-    status = await_opening(channel);
+    status = await_open(channel);
     if (status == CHORALE_OK)
         *handle = channel->handle;
     return leave(channel, status);
@@ -217,14 +219,14 @@ void comm_flush_channels(chorale_comm *comm)
     channel_proxy_flush_credits(comm->channel_proxy);
 }
 
-static void complain(struct job *job, uint32_t peer, uint64_t waited_ns, uint64_t *warned_ns)
+static void on_stall(struct job *job, uint32_t peer, uint64_t waited_ns, uint64_t *warned_ns)
 {
     diagnose_wait(job, &(struct awaited_ranks){1, {peer}},
                   signature_of_wait(WAIT_CHANNEL, AWAITS_IN_KERNEL), waited_ns, warned_ns);
 }
 
-static chorale_status check_offer(const char *function, const void *memory, size_t bytes,
-                                  unsigned flags, chorale_channel **channel)
+static chorale_status check_open_arguments(const char *function, const void *memory, size_t bytes,
+                                           unsigned flags, chorale_channel **channel)
 {
     if (!channel)
         return refuse_null(function, "channel");
@@ -243,22 +245,22 @@ static chorale_status check_offer(const char *function, const void *memory, size
     return CHORALE_OK;
 }
 
-static chorale_status provide_hub(chorale_comm *comm)
+static chorale_status ensure_channel_proxy(chorale_comm *comm)
 {
     struct exec_context *ctx = &comm->ctx;
     chorale_status status = fault_report(&ctx->job.fault);
     if (status != CHORALE_OK || comm->channel_proxy)
         return status;
-    struct channel_proxy *channel_proxy;
-    status = channel_proxy_open(&ctx->links, complain, &channel_proxy);
-    comm->channel_proxy = channel_proxy;
+    struct channel_proxy *proxy;
+    status = channel_proxy_open(&ctx->links, on_stall, &proxy);
+    comm->channel_proxy = proxy;
     return status == CHORALE_OK ? status : job_fail(&ctx->job, status);
 }
 
 static chorale_status add_channel(const char *function, void *memory, size_t bytes, uint32_t peer,
                                   unsigned flags, chorale_comm *comm, chorale_channel **channel)
 {
-    chorale_status status = provide_hub(comm);
+    chorale_status status = ensure_channel_proxy(comm);
     if (status == CHORALE_OK && bytes)
         status = check_buffer(&(struct arg_check){function, comm, CHORALE_UINT8, NULL}, "memory",
                               memory, 0);
@@ -269,12 +271,13 @@ static chorale_status add_channel(const char *function, void *memory, size_t byt
     return status;
 }
 
-/* So that this rank's next channel does not meet the one that the peer has opened for this. */
-static chorale_status use_up_place(chorale_comm *comm, uint32_t peer, chorale_status refusal)
+/* Counts a refused open, so that this rank's next channel is not paired with the end that the peer
+ * has opened for this one. */
+static chorale_status refuse_open(chorale_comm *comm, uint32_t peer, chorale_status refusal)
 {
     char reason[MESSAGE_BYTES] = "";
     text_append(reason, sizeof reason, "%s", chorale_last_error());
-    if (peer != comm->ctx.job.rank && provide_hub(comm) == CHORALE_OK)
+    if (peer != comm->ctx.job.rank && ensure_channel_proxy(comm) == CHORALE_OK)
         channel_proxy_refuse(comm->channel_proxy, peer);
     return fail(refusal, "%s", reason);
 }
@@ -290,34 +293,35 @@ chorale_status chorale_channel_open(void *memory, size_t bytes, int peer, unsign
     if (status != CHORALE_OK)
         return status;
     comm_ref(comm);
-    status = check_offer(__func__, memory, bytes, flags, channel);
+    status = check_open_arguments(__func__, memory, bytes, flags, channel);
     if (status == CHORALE_OK)
         status = add_channel(__func__, memory, bytes, (uint32_t)peer, flags, comm, channel);
     if (status != CHORALE_OK)
-        status = use_up_place(comm, (uint32_t)peer, status);
+        status = refuse_open(comm, (uint32_t)peer, status);
     comm_unref(comm);
     return status;
 }
 
-static chorale_status meet(const char *function, void *memory, size_t bytes,
-                           const chorale_id *endpoint, int rank, unsigned flags,
-                           const chorale_config *config, chorale_channel **channel)
+/* Opens a channel on a new communicator of two ranks, which the channel then owns. */
+static chorale_status open_with_comm(const char *function, void *memory, size_t bytes,
+                                     const chorale_id *endpoint, int rank, unsigned flags,
+                                     const chorale_config *config, chorale_channel **channel)
 {
-    chorale_status status = check_offer(function, memory, bytes, flags, channel);
+    chorale_status status = check_open_arguments(function, memory, bytes, flags, channel);
     if (status != CHORALE_OK)
         return status;
     if (!endpoint)
         return refuse_null(function, "endpoint");
-    struct comm_options comm_options;
+    struct comm_options options;
     if (group_is_open() ||
-        (comm_options_read(config, NULL, &comm_options) == CHORALE_OK && comm_options.nonblocking))
+        (comm_options_read(config, NULL, &options) == CHORALE_OK && options.nonblocking))
         return fail(CHORALE_ERR_USAGE, "%s: it blocks, so it cannot be in a group or nonblocking",
                     function);
     chorale_comm *comm;
     status = comm_init(function, endpoint, rank, 2, config, NULL, &comm);
     if (status == CHORALE_OK)
         status = add_channel(function, memory, bytes, !rank, flags, comm, channel);
-    if (*channel && (status = await_opening(*channel)) == CHORALE_OK) {
+    if (*channel && (status = await_open(*channel)) == CHORALE_OK) {
         (*channel)->owns_comm = true;
         return CHORALE_OK;
     }
@@ -334,14 +338,14 @@ chorale_status chorale_channel_accept(void *memory, size_t bytes, const chorale_
                                       unsigned flags, const chorale_config *config,
                                       chorale_channel **channel)
 {
-    return meet(__func__, memory, bytes, endpoint, 0, flags, config, channel);
+    return open_with_comm(__func__, memory, bytes, endpoint, 0, flags, config, channel);
 }
 
 chorale_status chorale_channel_connect(void *memory, size_t bytes, const chorale_id *endpoint,
                                        unsigned flags, const chorale_config *config,
                                        chorale_channel **channel)
 {
-    return meet(__func__, memory, bytes, endpoint, 1, flags, config, channel);
+    return open_with_comm(__func__, memory, bytes, endpoint, 1, flags, config, channel);
 }
 
 chorale_status chorale_channel_close(chorale_channel *channel)
@@ -353,7 +357,7 @@ chorale_status chorale_channel_close(chorale_channel *channel)
         return chorale_comm_destroy(comm);
     comm_ref(comm);
     chorale_status status =
-        perform(__func__, channel, (struct task){.kind = CHORALE_COMMAND_FLUSH});
+        perform(__func__, channel, (struct channel_op){.kind = CHORALE_COMMAND_FLUSH});
     channel_proxy_remove(channel);
     if (status == CHORALE_OK)
         status = fault_report(&comm->ctx.job.fault);

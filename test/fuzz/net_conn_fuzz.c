@@ -1,5 +1,6 @@
-/* A peer sends any greeting and any frames over tcp's socket, in any pieces. Frames that fit land
- * in the inbox or its diversions, as in a plain copy. The first that does not ends the wire. */
+/* A peer sends any conn_info and any frames over tcp's socket, in any pieces. Frames that fit
+ * arrive in the inbox or its zero-copy ranges, as in a plain copy. The first that does not fit
+ * breaks the link. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -16,11 +17,11 @@ extern const struct transport tcp_transport;
 
 struct target {
     char *inbox, *buffers[SLOTS]; /* apart, so that ASan guards each */
-    bool is_diverted[SLOTS];
+    bool is_zero_copy[SLOTS];
 };
 
-static struct net_context net_context;
-static struct net_conn *net_conn;
+static struct net_context ctx;
+static struct net_conn *conn;
 static int peer_fd;
 
 static void deliver(const void *data, size_t bytes)
@@ -29,19 +30,19 @@ static void deliver(const void *data, size_t bytes)
         size_t wanted = pieces++ < 3 ? take_byte() : 0;
         piece = wanted ? min_u64(wanted, bytes - done) : bytes - done;
         feed(peer_fd, (const char *)data + done, piece);
-        if (!net_conn->has_joined)
-            net_conn_set_up(&net_context, net_conn);
-        tcp_transport.net->receive(&net_context);
+        if (!conn->has_joined)
+            net_conn_set_up(&ctx, conn);
+        tcp_transport.net->receive(&ctx);
     }
 }
 
-static bool greet(void)
+static bool send_conn_info(void)
 {
     static uint64_t conn_info[2 * MAX_CONN_INFO_BYTES / sizeof(uint64_t)];
     uint64_t bytes = conn_info[0] = take_number(MAX_CONN_INFO_BYTES);
     deliver(conn_info, sizeof bytes + min_u64(bytes, sizeof conn_info - sizeof bytes));
-    require(net_conn->has_joined == (bytes <= MAX_CONN_INFO_BYTES));
-    return net_conn->has_joined;
+    require(conn->has_joined == (bytes <= MAX_CONN_INFO_BYTES));
+    return conn->has_joined;
 }
 
 /* The reference. Returns whether the frame fits. */
@@ -52,12 +53,12 @@ static bool copy_frame(const struct frame *frame, const char *data, struct targe
         return false;
     for (size_t slot = 0; slot < SLOTS; slot++) {
         uint64_t at = SLOT_OFFSET(slot);
-        if (!target->is_diverted[slot] || at < start || at >= end)
+        if (!target->is_zero_copy[slot] || at < start || at >= end)
             continue;
         if (end > at + SLOT_BYTES)
             return false;
         memcpy(target->buffers[slot], data + (at - start), end - at);
-        target->is_diverted[slot] = false;
+        target->is_zero_copy[slot] = false;
         end = at;
     }
     memcpy(target->inbox + start, data, end - start);
@@ -65,7 +66,7 @@ static bool copy_frame(const struct frame *frame, const char *data, struct targe
     return true;
 }
 
-/* Several at once, so that some are read ahead. Returns whether all fit. */
+/* Sends several frames at once, so that some are read ahead. Returns whether all fit. */
 static bool send_frames(struct target *expected)
 {
     static char stream[4 * (sizeof(struct frame) + 2 * BOX_BYTES)], pattern[2 * BOX_BYTES + 256];
@@ -85,16 +86,16 @@ static bool send_frames(struct target *expected)
         fit = fit && copy_frame(&frame, data, expected);
     }
     deliver(stream, used);
-    require(fit == !net_conn->fails_at_ns);
+    require(fit == !conn->fails_at_ns);
     return fit;
 }
 
-static struct target target_open(uint8_t diverted)
+static struct target target_open(uint8_t zero_copy_mask)
 {
     struct target target = {.inbox = allocate(BOX_BYTES)};
     for (size_t slot = 0; slot < SLOTS; slot++) {
         target.buffers[slot] = allocate(SLOT_BYTES);
-        target.is_diverted[slot] = diverted >> slot & 1;
+        target.is_zero_copy[slot] = zero_copy_mask >> slot & 1;
     }
     return target;
 }
@@ -106,50 +107,50 @@ static void compare_and_free(char *found, char *expected, size_t bytes)
     free(expected);
 }
 
-/* As after W1 and the peer's answer, so that it never dials. */
-static void open_net_conn(const struct target *target)
+/* Starts as after W1 and the peer's acknowledgement, so that nothing is ever connected to. */
+static void open_conn(const struct target *target)
 {
-    net_conn = allocate(sizeof *net_conn);
-    net_conn->link = (struct chorale_link){.inbox = target->inbox, .peer = PEER, .posted = true};
-    net_conn->stage = NET_CONN_ANSWERED;
-    net_conn->out_fd = net_conn->in_fd = net_conn->probe_fd = net_conn->dma_buf = -1;
+    conn = allocate(sizeof *conn);
+    conn->link = (struct chorale_link){.inbox = target->inbox, .peer = PEER, .posted = true};
+    conn->stage = NET_CONN_ACKED;
+    conn->out_fd = conn->in_fd = conn->probe_fd = conn->dma_buf = -1;
     int fd;
     peer_fd = open_pair(&fd);
-    net_conn->offered_fd = fd;
-    net_conn->own = allocate(2 * sizeof *net_conn->own);
-    net_conn->theirs = net_conn->own + 1;
+    conn->accepted_fd = fd;
+    conn->own = allocate(2 * sizeof *conn->own);
+    conn->remote = conn->own + 1;
     for (size_t slot = 0; slot < SLOTS; slot++)
-        if (target->is_diverted[slot])
-            net_conn->zero_copy_ranges[net_conn->zero_copy_range_count++] =
+        if (target->is_zero_copy[slot])
+            conn->zero_copy_ranges[conn->zero_copy_range_count++] =
                 (struct chorale_zero_copy_range){target->inbox + SLOT_OFFSET(slot),
                                                  target->buffers[slot], SLOT_BYTES, PEER};
-    require(tcp_transport.net->attach(&net_context, net_conn, net_conn->own) == CHORALE_OK);
-    net_context.conns[PEER] = net_conn;
+    require(tcp_transport.net->attach(&ctx, conn, conn->own) == CHORALE_OK);
+    ctx.conns[PEER] = conn;
 }
 
 void fuzz(void)
 {
     struct job job;
     lonely_job_open(&job);
-    net_context = (struct net_context){.transport = &tcp_transport,
-                                       .job = &job,
-                                       .box_bytes = BOX_BYTES,
-                                       .conns = allocate(job.size * sizeof *net_context.conns)};
-    require(tcp_transport.net->open(&net_context) == CHORALE_OK);
-    uint8_t diverted = take_byte();
-    struct target found = target_open(diverted), expected = target_open(diverted);
-    open_net_conn(&found);
+    ctx = (struct net_context){.transport = &tcp_transport,
+                               .job = &job,
+                               .box_bytes = BOX_BYTES,
+                               .conns = allocate(job.size * sizeof *ctx.conns)};
+    require(tcp_transport.net->open(&ctx) == CHORALE_OK);
+    uint8_t zero_copy_mask = take_byte();
+    struct target found = target_open(zero_copy_mask), expected = target_open(zero_copy_mask);
+    open_conn(&found);
 
-    for (bool is_sound = greet(); is_sound && input_left();)
-        is_sound = send_frames(&expected);
+    for (bool is_valid = send_conn_info(); is_valid && input_left();)
+        is_valid = send_frames(&expected);
 
     compare_and_free(found.inbox, expected.inbox, BOX_BYTES);
     for (size_t slot = 0; slot < SLOTS; slot++)
         compare_and_free(found.buffers[slot], expected.buffers[slot], SLOT_BYTES);
-    net_conn_close(&net_context, net_conn);
-    tcp_transport.net->close(&net_context);
-    free(net_conn);
-    free(net_context.conns);
+    net_conn_close(&ctx, conn);
+    tcp_transport.net->close(&ctx);
+    free(conn);
+    free(ctx.conns);
     fd_close(&peer_fd);
     job_close(&job);
 }

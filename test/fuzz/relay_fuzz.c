@@ -1,4 +1,4 @@
-/* A peer sends any messages on a tie. They touch only the channel's memory, or fail the job. */
+/* A peer sends any pieces to a relay. They touch only the channel's memory, or fail the job. */
 #include <stdlib.h>
 
 #include "lib/device/open.h"
@@ -16,15 +16,18 @@ void fuzz(void)
     size_t box_bytes = relay_needs().box_bytes;
     char *boxes, *target = allocate(MEMORY_BYTES);
     require(host_map(2 * box_bytes, (void **)&boxes) == CHORALE_OK);
-    struct relay relay = {&job, &device, .peer = 1}, peer = relay;
+    struct relay relay, peer;
+    relay_init(&job, &device, 1, &relay);
+    relay_init(&job, &device, 0, &peer);
     relay_link(&relay, &(struct chorale_link){boxes, boxes + box_bytes, 1, false, NULL});
     relay_link(&peer, &(struct chorale_link){boxes + box_bytes, boxes, 0, false, NULL});
     chorale_channel channel = {.relay = &relay,
                                .handle = {.memory = allocate(MEMORY_BYTES), .bytes = MEMORY_BYTES}};
-    relay.channels = &channel;
-    struct task get = {CHORALE_COMMAND_GET, .buffer = target, .bytes = MEMORY_BYTES,
-                       .channel = &channel};
-    require(tasks_add(&channel.tasks, get) == CHORALE_OK && relay_carry(&channel));
+    STAILQ_INIT(&channel.ops);
+    LIST_INSERT_HEAD(&relay.channels, &channel, in_relay);
+    struct channel_op get = {CHORALE_COMMAND_GET, .buffer = target, .bytes = MEMORY_BYTES,
+                             .channel = &channel};
+    require(op_queue_add(&channel.ops, get) == CHORALE_OK && relay_send_op(&channel));
 
     while (input_left() && fault_status(&job.fault) == CHORALE_OK) {
         require(chorale_lane_ready(&peer.out));
@@ -36,8 +39,8 @@ void fuzz(void)
         relay_serve(&relay);
     }
     require(fault_status(&job.fault) == CHORALE_OK || fault_status(&job.fault) == CHORALE_ERR_PEER);
-    tasks_free(&relay.gets);
-    tasks_free(&relay.replies);
+    op_queue_clear(&relay.gets);
+    op_queue_clear(&relay.replies);
     free(channel.handle.memory);
     free(target);
     host_unmap(boxes, 2 * box_bytes);

@@ -1,20 +1,20 @@
-/* The posted link under lane.pml: transports/core/net_conn.h, and network_post() in transports/core/net.c. */
+/* The network link under lane.pml: transports/core/net_conn.h, and net_post() in net.c. */
 
-byte landed[MOST_DEPTH];
-#define inbox(slot) landed[slot]
+byte arrived[MOST_DEPTH];
+#define inbox(slot) arrived[slot]
 
-/* Each slot has a carrier, so frames with bytes overtake each other. */
+/* Each slot has its own process, so frames with bytes overtake each other. */
 bool is_posted[MOST_DEPTH];
 byte frame_value[MOST_DEPTH];
 
 inline send_data_ready(slot, value)
 {
-    assert(!is_posted[slot]); /* a wire's queue has room for one frame of data for each slot */
+    assert(!is_posted[slot]); /* the queue has room for one data frame for each slot */
     is_posted[slot] = true;
     frame_value[slot] = value
 }
 
-active [MOST_DEPTH] proctype carrier()
+active [MOST_DEPTH] proctype deliver_data()
 {
     byte bytes;
 #define OWN (_pid % MOST_DEPTH)
@@ -24,8 +24,8 @@ end:
 #ifdef BUG_SEMAPHORE_BEFORE_BYTES
        memory[DATA_READY(OWN)] = frame_value[OWN];
 #endif
-       d_step { landed[OWN] = bytes; bytes = 0 }
-       d_step { /* wire_publish */
+       d_step { arrived[OWN] = bytes; bytes = 0 }
+       d_step { /* net_conn_publish */
            memory[DATA_READY(OWN)] = frame_value[OWN];
            frame_value[OWN] = 0;
            is_posted[OWN] = false
@@ -34,9 +34,9 @@ end:
 }
 
 #ifdef BUG_TOO_MANY_HELD_CREDITS
-#define MOST_HELD depth
+#define MAX_HELD depth
 #else
-#define MOST_HELD ((depth - 1) / 2)
+#define MAX_HELD ((depth - 1) / 2)
 #endif
 
 chan credits = [MOST_DEPTH] of { byte };
@@ -47,12 +47,12 @@ inline send_slot_free(value)
     assert(len(credits) < depth); /* and for one credit */
     credits ! value;
     if
-    :: held < MOST_HELD -> held++
-    :: held = 0 /* there are too many, or they ride with data, which may never come */
+    :: held < MAX_HELD -> held++
+    :: held = 0 /* too many are held, or they leave with data, which may never come */
     fi
 }
 
-active proctype credit_carrier()
+active proctype deliver_credits()
 {
 end:
     do

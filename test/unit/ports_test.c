@@ -6,11 +6,12 @@
 #include "lib/topology/locality.h"
 #include "transports/ib/ports.h"
 
-static const char *choose(struct port *ports, uint32_t count, uint32_t most, uint32_t turn)
+static const char *choose(struct port *ports, uint32_t count, uint32_t max_count,
+                          uint32_t node_rank)
 {
     static char names[256];
     *names = '\0';
-    for (uint32_t i = 0, chosen = ports_choose(ports, count, most, turn); i < chosen; i++)
+    for (uint32_t i = 0, chosen = ports_choose(ports, count, max_count, node_rank); i < chosen; i++)
         text_append(names, sizeof names, "%s%s", i ? " " : "", ports[i].name);
     return names;
 }
@@ -33,30 +34,30 @@ Test(ports, infiniband_comes_before_a_nearer_ethernet_port)
 Test(ports, ranks_spread_over_equals_in_the_order_of_their_names)
 {
     static const char *const wanted[] = {"m_1 m_2", "m_3 m_10", "m_1 m_2"};
-    for (uint32_t turn = 0; turn < 3; turn++) {
+    for (uint32_t node_rank = 0; node_rank < 3; node_rank++) {
         struct port ports[] = {{.name = "m_10"}, {.name = "m_3"}, {.name = "m_2"}, {.name = "m_1"}};
-        cr_assert_str_eq(choose(ports, 4, 2, turn), wanted[turn]);
+        cr_assert_str_eq(choose(ports, 4, 2, node_rank), wanted[node_rank]);
     }
 }
 
-static unsigned merit_of(const char *address, enum ibv_gid_type type)
+static unsigned score_of(const char *address, enum ibv_gid_type type)
 {
     struct ibv_gid_entry entry = {.gid_type = type};
     cr_assert_eq(inet_pton(AF_INET6, address, entry.gid.raw), 1);
-    return gid_merit(&entry);
+    return gid_score(&entry);
 }
 
 Test(ports, a_routable_gid_of_roce_v2_wins)
 {
-    static const char *const falling[] = {"::ffff:10.0.0.1", "2001:db8::1", "fe80::1"};
-    for (size_t i = 1; i < LENGTH(falling); i++)
-        cr_assert_gt(merit_of(falling[i - 1], IBV_GID_TYPE_ROCE_V2),
-                     merit_of(falling[i], IBV_GID_TYPE_ROCE_V2));
-    cr_assert_gt(merit_of("2001:db8::1", IBV_GID_TYPE_ROCE_V2),
-                 merit_of("::ffff:169.254.0.1", IBV_GID_TYPE_ROCE_V2));
-    cr_assert_gt(merit_of("fe80::1", IBV_GID_TYPE_ROCE_V2),
-                 merit_of("::ffff:10.0.0.1", IBV_GID_TYPE_ROCE_V1));
-    cr_assert_gt(merit_of("fe80::1", IBV_GID_TYPE_IB), 0);
-    cr_assert_eq(merit_of("::", IBV_GID_TYPE_ROCE_V2), 0);
+    static const char *const descending[] = {"::ffff:10.0.0.1", "2001:db8::1", "fe80::1"};
+    for (size_t i = 1; i < LENGTH(descending); i++)
+        cr_assert_gt(score_of(descending[i - 1], IBV_GID_TYPE_ROCE_V2),
+                     score_of(descending[i], IBV_GID_TYPE_ROCE_V2));
+    cr_assert_gt(score_of("2001:db8::1", IBV_GID_TYPE_ROCE_V2),
+                 score_of("::ffff:169.254.0.1", IBV_GID_TYPE_ROCE_V2));
+    cr_assert_gt(score_of("fe80::1", IBV_GID_TYPE_ROCE_V2),
+                 score_of("::ffff:10.0.0.1", IBV_GID_TYPE_ROCE_V1));
+    cr_assert_gt(score_of("fe80::1", IBV_GID_TYPE_IB), 0);
+    cr_assert_eq(score_of("::", IBV_GID_TYPE_ROCE_V2), 0);
 }
 #endif

@@ -6,10 +6,10 @@
 #include "transports/channel/exposure.h"
 #include "transports/channel/relay.h"
 
-/* The most that a target may have to make private. A running origin is through in milliseconds. */
+/* The most that a target may have to make private. A running origin copies it in milliseconds. */
 #define PIECE_BYTES (32 * MIB)
 
-#define FAILURE_NEWS_NS SECOND
+#define FAILURE_REPORT_NS SECOND
 
 static struct exposure_table *table_of(const chorale_channel *channel)
 {
@@ -24,15 +24,15 @@ static struct exposed_end *end_of(const chorale_channel *channel)
 bool access_is_closed(const chorale_channel *channel)
 {
     return table_of(channel) ? end_of(channel)->channel != channel->number + 1
-                             : channel->has_closing_letter;
+                             : channel->has_close_message;
 }
 
 chorale_status access_fail(const chorale_channel *channel, const char *use)
 {
     struct job *job = channel->relay->job;
     if (table_of(channel) && table_of(channel)->has_failed)
-        for (struct backoff backoff = {0};
-             fault_status(&job->fault) == CHORALE_OK && backoff_pause(&backoff) < FAILURE_NEWS_NS;)
+        for (struct backoff backoff = {0}; fault_status(&job->fault) == CHORALE_OK &&
+                                           backoff_pause(&backoff) < FAILURE_REPORT_NS;)
             ;
     fault_raise(&job->fault, CHORALE_ERR_PEER,
                 "%s has closed a channel or destroyed its communicator, but %s %s",
@@ -48,9 +48,9 @@ bool access_try_lock(struct access *access)
 
 static struct access *lock_any(struct exposure_table *table)
 {
-    static _Thread_local uint32_t index; /* so that threads keep out of each other's way */
+    static _Thread_local uint32_t index; /* so that threads rarely contend */
     for (struct backoff backoff = {0}; !access_try_lock(&table->accesses[index]);) {
-        index = (index + 1) % MOST_ACCESSES;
+        index = (index + 1) % MAX_ACCESSES;
         if (!index)
             backoff_pause(&backoff);
     }
@@ -65,17 +65,17 @@ void access_end(struct access *access)
     pthread_mutex_unlock(&access->lock); /* A4 */
 }
 
-chorale_status access_begin(const chorale_channel *channel, const struct task *task,
+chorale_status access_begin(const chorale_channel *channel, const struct channel_op *op,
                             struct access **out)
 {
     *out = NULL;
     if (!channel->relay)
         return CHORALE_OK;
     struct access *access = lock_any(table_of(channel)); /* A1 */
-    uint64_t written_bytes = task->kind == CHORALE_COMMAND_SIGNAL ? sizeof task->value
-                             : task->kind == CHORALE_COMMAND_PUT  ? task->bytes
-                                                                  : 0;
-    atomic_store_explicit(&access->offset, task->offset, memory_order_relaxed);
+    uint64_t written_bytes = op->kind == CHORALE_COMMAND_SIGNAL ? sizeof op->value
+                             : op->kind == CHORALE_COMMAND_PUT  ? op->bytes
+                                                                : 0;
+    atomic_store_explicit(&access->offset, op->offset, memory_order_relaxed);
     atomic_store_explicit(&access->written_bytes, written_bytes, memory_order_relaxed);
     access->channel = channel->number + 1;
     if (access_is_closed(channel)) { /* A2 */
@@ -92,47 +92,47 @@ static chorale_status check_get(const chorale_channel *channel) /* A5 */
     return access_is_closed(channel) ? access_fail(channel, "was reading from it") : CHORALE_OK;
 }
 
-static chorale_status perform_piece(const chorale_channel *channel, const struct task *piece)
+static chorale_status perform_piece(const chorale_channel *channel, const struct channel_op *piece)
 {
     struct access *access;
     chorale_status status = access_begin(channel, piece, &access);
     if (status != CHORALE_OK)
         return status;
-    char *place = channel->peer_memory + piece->offset; /* A3 */
+    char *target = channel->peer_memory + piece->offset; /* A3 */
     if (piece->kind == CHORALE_COMMAND_SIGNAL) {
         chorale_semaphore_fence();
-        chorale_semaphore_set((uint64_t *)place, piece->value);
+        chorale_semaphore_set((uint64_t *)target, piece->value);
     } else if (piece->kind == CHORALE_COMMAND_PUT) {
-        memmove(place, piece->buffer, piece->bytes);
+        memmove(target, piece->buffer, piece->bytes);
     } else {
-        memmove(piece->buffer, place, piece->bytes);
+        memmove(piece->buffer, target, piece->bytes);
     }
     access_end(access);
     return piece->kind == CHORALE_COMMAND_GET ? check_get(channel) : CHORALE_OK;
 }
 
-chorale_status access_perform(const chorale_channel *channel, struct task task)
+chorale_status access_perform(const chorale_channel *channel, struct channel_op op)
 {
-    if (task.kind == CHORALE_COMMAND_SIGNAL)
-        return perform_piece(channel, &task);
+    if (op.kind == CHORALE_COMMAND_SIGNAL)
+        return perform_piece(channel, &op);
     /* A copy within this rank stays whole, since its ends may overlap. */
-    uint64_t piece_bytes = channel->relay ? PIECE_BYTES : task.bytes;
+    uint64_t piece_bytes = channel->relay ? PIECE_BYTES : op.bytes;
     chorale_status status = CHORALE_OK;
-    for (uint64_t left = task.bytes; left && status == CHORALE_OK; left -= task.bytes) {
-        task.bytes = min_u64(left, piece_bytes);
-        status = perform_piece(channel, &task);
-        task.buffer += task.bytes;
-        task.offset += task.bytes;
+    for (uint64_t left = op.bytes; left && status == CHORALE_OK; left -= op.bytes) {
+        op.bytes = min_u64(left, piece_bytes);
+        status = perform_piece(channel, &op);
+        op.buffer += op.bytes;
+        op.offset += op.bytes;
     }
     return status;
 }
 
-void access_add_in_flight(chorale_channel *channel, const struct task *task)
+void access_add_in_flight(chorale_channel *channel, const struct channel_op *op)
 {
     channel->is_copying = true;
-    channel->is_getting |= task->kind == CHORALE_COMMAND_GET;
+    channel->is_getting |= op->kind == CHORALE_COMMAND_GET;
     if (channel->relay)
-        end_of(channel)->bytes_in_flight += task->bytes;
+        end_of(channel)->bytes_in_flight += op->bytes;
 }
 
 void access_finish_in_flight(chorale_channel *channel)

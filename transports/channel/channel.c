@@ -3,34 +3,33 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-chorale_status tasks_add(struct tasks *tasks, struct task task)
+chorale_status op_queue_add(struct op_queue *queue, struct channel_op op)
 {
-    struct task *copy = malloc(sizeof *copy);
+    struct channel_op *copy = malloc(sizeof *copy);
     if (!copy)
         return fail_memory("the work of a channel");
-    *copy = task;
-    tasks_push(tasks, copy);
+    *copy = op;
+    STAILQ_INSERT_TAIL(queue, copy, in_queue);
     return CHORALE_OK;
 }
 
-void tasks_free(struct tasks *tasks)
+void op_queue_clear(struct op_queue *queue)
 {
-    while (tasks->first)
-        free(tasks_pop(tasks));
+    while (!STAILQ_EMPTY(queue))
+        free(op_queue_pop(queue));
 }
 
-chorale_status task_check(const struct task *task, size_t bytes, uint32_t owner)
+chorale_status channel_op_check(const struct channel_op *op, size_t bytes, uint32_t owner)
 {
-    bool is_signal = task->kind == CHORALE_COMMAND_SIGNAL;
-    uint64_t span = is_signal ? sizeof task->value : task->bytes;
-    if (is_signal && task->offset % span)
+    bool is_signal = op->kind == CHORALE_COMMAND_SIGNAL;
+    uint64_t span = is_signal ? sizeof op->value : op->bytes;
+    if (is_signal && op->offset % span)
         return fail(CHORALE_ERR_ARGUMENT,
-                    "offset is %" PRIu64 ", but a semaphore's must be a multiple of 8",
-                    task->offset);
-    if (!range_holds(0, bytes, task->offset, span))
+                    "offset is %" PRIu64 ", but a semaphore's must be a multiple of 8", op->offset);
+    if (!range_holds(0, bytes, op->offset, span))
         return fail(CHORALE_ERR_ARGUMENT,
                     "%" PRIu64 " bytes at offset %" PRIu64
                     " lie outside the %zu that rank %u has on the channel",
-                    span, task->offset, bytes, owner);
+                    span, op->offset, bytes, owner);
     return CHORALE_OK;
 }

@@ -10,13 +10,13 @@
 #include "transports/registration/registry.h"
 
 /* An origin that stays in one piece for this long is taken to be stopped. */
-#define PATIENCE_NS (200 * MILLISECOND)
+#define STOPPED_AFTER_NS (200 * MILLISECOND)
 
 /* 1 GB/s, which is far below any link to a GPU. */
 #define SLOWEST_NS_PER_BYTE 1
 
-/* The host memory of all channels that another process may have mapped. Making a page private cuts
- * off every one of them that has it. */
+/* The host memory of all channels that another process may have mapped. Making a page private
+ * breaks every channel that includes it. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct interval_tree mapped_ranges;
 
@@ -42,7 +42,7 @@ static void init_locks(struct exposure_table *table)
     pthread_mutexattr_init(&attributes);
     pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
     pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
-    for (size_t i = 0; i < MOST_ACCESSES; i++)
+    for (size_t i = 0; i < MAX_ACCESSES; i++)
         pthread_mutex_init(&table->accesses[i].lock, &attributes);
     pthread_mutexattr_destroy(&attributes);
 }
@@ -73,7 +73,7 @@ static void unlist(chorale_channel *channel)
     channel->is_listed = false;
 }
 
-void exposure_settle(chorale_channel *channel)
+void exposure_note_path(chorale_channel *channel)
 {
     if (channel->handle.path != CHORALE_PATH_RELAYED && !channel->peer_is_in_process)
         return;
@@ -82,7 +82,7 @@ void exposure_settle(chorale_channel *channel)
     pthread_mutex_unlock(&lock);
 }
 
-/* With the lock. */
+/* The caller holds `lock`. */
 static void mark_closed(chorale_channel *channel)
 {
     struct exposure_table *table = table_of(channel);
@@ -102,7 +102,7 @@ void exposure_end(chorale_channel *channel)
     pthread_mutex_unlock(&lock);
 }
 
-static void cut_off(chorale_channel *other, const struct relay *stopped)
+static void fail_overlapping(chorale_channel *other, const struct relay *stopped)
 {
     struct job *job = other->relay->job;
     fault_raise(&job->fault, CHORALE_ERR_PEER,
@@ -112,9 +112,9 @@ static void cut_off(chorale_channel *other, const struct relay *stopped)
     mark_closed(other);
 }
 
-/* Returns whether the access can no longer change the memory. That fails any other channel that has
- * those pages, so it is put off for as long as this one's job has not failed. */
-static bool shut_out(const chorale_channel *channel, const struct access *access)
+/* Returns whether the access can no longer change the memory. Revoking it fails any other channel
+ * that has those pages, so in that case it is put off until this channel's job has failed. */
+static bool revoke_access(const chorale_channel *channel, const struct access *access)
 {
     uint64_t offset = access->offset, bytes = access->written_bytes;
     if (!bytes || !range_holds(0, channel->handle.bytes, offset, bytes))
@@ -128,7 +128,7 @@ static bool shut_out(const chorale_channel *channel, const struct access *access
                !interval_find_overlap(&mapped_ranges, pages, bytes);
     for (struct interval *other;
          may && (other = interval_find_overlap(&mapped_ranges, pages, bytes));)
-        cut_off(INTERVAL_OWNER(other, chorale_channel, range), channel->relay);
+        fail_overlapping(INTERVAL_OWNER(other, chorale_channel, range), channel->relay);
     bool is_private = may && memory_make_private(pages, bytes) == CHORALE_OK;
     pthread_mutex_unlock(&lock);
     if (may)
@@ -136,28 +136,28 @@ static bool shut_out(const chorale_channel *channel, const struct access *access
     return is_private;
 }
 
-static bool is_accessed(const chorale_channel *channel, bool may_shut_out)
+static bool is_accessed(const chorale_channel *channel, bool may_revoke)
 {
     bool found = false;
-    for (size_t i = 0; i < MOST_ACCESSES; i++) {
+    for (size_t i = 0; i < MAX_ACCESSES; i++) {
         struct access *access = &table_of(channel)->accesses[i];
         if (access->channel != channel->number + 1)
             continue;
         if (access_try_lock(access))
             access_end(access);
-        else if (!may_shut_out || !shut_out(channel, access))
+        else if (!may_revoke || !revoke_access(channel, access))
             found = true;
     }
     return found;
 }
 
-/* Returns whether the origin has let go. */
+/* Returns whether the origin has no access left. */
 static bool await_accesses(const chorale_channel *channel, uint64_t since_ns, uint64_t limit_ns)
 {
     bool has_own_mapping = !device_is_gpu(channel->relay->device) && !channel->peer_is_in_process;
     for (struct backoff backoff = {0};; backoff_pause(&backoff)) {
         uint64_t waited_ns = clock_ns() - since_ns;
-        if (!is_accessed(channel, has_own_mapping && waited_ns >= PATIENCE_NS))
+        if (!is_accessed(channel, has_own_mapping && waited_ns >= STOPPED_AFTER_NS))
             return true;
         if (waited_ns >= limit_ns)
             return false;
@@ -167,8 +167,8 @@ static bool await_accesses(const chorale_channel *channel, uint64_t since_ns, ui
 static void await_copies(const chorale_channel *channel)
 {
     struct exposed_end *end = &table_of(channel)->ends[channel->handle.index];
-    uint64_t most_ns = PATIENCE_NS + end->bytes_in_flight * SLOWEST_NS_PER_BYTE;
-    for (struct backoff backoff = {0}; end->bytes_in_flight && backoff_pause(&backoff) < most_ns;)
+    uint64_t limit_ns = STOPPED_AFTER_NS + end->bytes_in_flight * SLOWEST_NS_PER_BYTE;
+    for (struct backoff backoff = {0}; end->bytes_in_flight && backoff_pause(&backoff) < limit_ns;)
         ;
     end->bytes_in_flight = 0;
 }
@@ -178,7 +178,7 @@ void exposure_drain(const chorale_channel *channel, uint64_t since_ns)
     if (!table_of(channel))
         return;
     struct job *job = channel->relay->job;
-    uint64_t limit_ns = max_u64(job->settings.timeout_ns, PATIENCE_NS);
+    uint64_t limit_ns = max_u64(job->settings.timeout_ns, STOPPED_AFTER_NS);
     if (!await_accesses(channel, since_ns, limit_ns)) { /* E2 */
         struct rank_name peer = job_name(job, channel->relay->peer);
         fault_raise(&job->fault, CHORALE_ERR_TIMEOUT,

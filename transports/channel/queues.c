@@ -2,36 +2,37 @@
 
 #include "transports/channel/exposure.h"
 
-chorale_status dock_start_task(struct dock *dock, chorale_channel *channel, const struct task *task)
+chorale_status gpu_queues_start_op(struct gpu_queues *queues, chorale_channel *channel,
+                                   const struct channel_op *op)
 {
     struct access *access;
-    chorale_status status = access_begin(channel, task, &access);
+    chorale_status status = access_begin(channel, op, &access);
     if (status != CHORALE_OK)
         return status;
-    char *place = channel->peer_memory + task->offset;
-    bool puts = task->kind == CHORALE_COMMAND_PUT;
-    if (task->kind == CHORALE_COMMAND_SIGNAL) {
-        status = device_store_semaphore(dock->device, place, task->value);
+    char *target = channel->peer_memory + op->offset;
+    bool puts = op->kind == CHORALE_COMMAND_PUT;
+    if (op->kind == CHORALE_COMMAND_SIGNAL) {
+        status = device_store_semaphore(queues->device, target, op->value);
     } else {
-        access_add_in_flight(channel, task);
+        access_add_in_flight(channel, op);
         channel->activity++;
-        status = dock->ops->start_copy(dock, task->queue, puts ? task->buffer : place, task->bytes,
-                                       puts ? place : task->buffer);
+        status = queues->ops->start_copy(queues, op->queue, puts ? op->buffer : target, op->bytes,
+                                         puts ? target : op->buffer);
     }
     access_end(access);
     return status;
 }
 
-void dock_admit(const struct dock *dock, chorale_channel *channel)
+void gpu_queues_add_channel(const struct gpu_queues *queues, chorale_channel *channel)
 {
-    uint64_t *state = &dock->peer_states[channel->handle.index];
+    uint64_t *state = &queues->peer_states[channel->handle.index];
     chorale_semaphore_set(state, CHORALE_PEER_OPEN);
     channel->handle.spare[0] = (uintptr_t)state;
 }
 
-void dock_report_closing(const struct dock *dock, const chorale_channel *channel)
+void gpu_queues_report_close(const struct gpu_queues *queues, const chorale_channel *channel)
 {
-    uint64_t *state = &dock->peer_states[channel->handle.index];
+    uint64_t *state = &queues->peer_states[channel->handle.index];
     uint64_t seen = chorale_semaphore_read(state);
     if (seen == CHORALE_PEER_AWAITED)
         access_fail(channel, "has a kernel that waits on it");

@@ -11,8 +11,15 @@ struct link_needs relay_needs(void)
     return (struct link_needs){
         .box_bytes = round_up(chorale_lane_bytes(&lanes), (size_t)sysconf(_SC_PAGESIZE)),
         .slots = RELAY_DEPTH,
-        .least_depth = 1, /* so that no credit waits for company: a flush needs each */
+        .least_depth = 1, /* so that no credit is held back: a flush needs each */
         .is_for_channels = true};
+}
+
+void relay_init(struct job *job, const struct device *device, uint32_t peer, struct relay *relay)
+{
+    *relay = (struct relay){.job = job, .device = device, .peer = peer};
+    STAILQ_INIT(&relay->gets);
+    STAILQ_INIT(&relay->replies);
 }
 
 void relay_link(struct relay *relay, const struct chorale_link *link)
@@ -22,51 +29,53 @@ void relay_link(struct relay *relay, const struct chorale_link *link)
     relay->is_linked = true;
 }
 
-static bool succeeds(const struct relay *relay, chorale_status status)
+static bool ok_or_fail_job(const struct relay *relay, chorale_status status)
 {
     if (status != CHORALE_OK)
         job_fail(relay->job, status);
     return status == CHORALE_OK;
 }
 
-static void pass_piece(const struct relay *relay, struct chorale_lane *lane, uint64_t bytes)
+static void advance_lane(const struct relay *relay, struct chorale_lane *lane, uint64_t bytes)
 {
     struct chorale_notice notice = chorale_lane_advance(lane, (uint32_t)bytes);
     chorale_semaphore_fence(); /* S2 or R2 */
     chorale_notice_send(&relay->sink, notice);
 }
 
-/* With the message's bytes from `source`, unless that is NULL. */
-static bool send_message(struct relay *relay, struct relay_header message, const char *source)
+/* Sends the header, followed by its data from `source` unless that is NULL. */
+static bool send_piece(struct relay *relay, struct relay_header header, const char *source)
 {
     if (!chorale_lane_ready(&relay->out)) { /* S1 */
-        relay->has_task_waiting |= message.kind != MESSAGE_REPLY;
+        relay->has_op_waiting |= header.kind != RELAY_REPLY;
         return false;
     }
-    relay->has_just_replied = message.kind == MESSAGE_REPLY;
+    relay->has_just_replied = header.kind == RELAY_REPLY;
     char *slot = chorale_lane_slot(&relay->out);
-    *(struct relay_header *)slot = message;
-    if (source && !succeeds(relay, relay->device->ops->copy(relay->device, source, message.bytes,
-                                                            slot + CHORALE_LINE_BYTES)))
+    *(struct relay_header *)slot = header;
+    if (source &&
+        !ok_or_fail_job(relay, relay->device->ops->copy(relay->device, source, header.bytes,
+                                                        slot + CHORALE_LINE_BYTES)))
         return false;
-    pass_piece(relay, &relay->out, source ? CHORALE_LINE_BYTES + message.bytes : sizeof message);
+    advance_lane(relay, &relay->out, source ? CHORALE_LINE_BYTES + header.bytes : sizeof header);
     return true;
 }
 
-/* Returns whether the task is over. */
-static bool use_up(struct task *task, uint64_t bytes)
+/* Takes `bytes` off the front of an operation. Returns whether none are left. */
+static bool consume(struct channel_op *op, uint64_t bytes)
 {
-    if (task->buffer)
-        task->buffer += bytes;
-    task->offset += bytes;
-    return !(task->bytes -= bytes);
+    if (op->buffer)
+        op->buffer += bytes;
+    op->offset += bytes;
+    return !(op->bytes -= bytes);
 }
 
 chorale_channel *relay_find(const struct relay *relay, uint64_t number)
 {
-    chorale_channel *channel = relay->channels;
-    while (channel && channel->number != number)
-        channel = channel->next;
+    chorale_channel *channel;
+    LIST_FOREACH (channel, &relay->channels, in_relay)
+        if (channel->number == number)
+            break;
     return channel;
 }
 
@@ -79,125 +88,125 @@ static chorale_status find_channel(const struct relay *relay, uint64_t number,
                 job_name(relay->job, relay->peer).text);
 }
 
-static chorale_status refuse_message(const struct relay *relay)
+static chorale_status fail_invalid(const struct relay *relay)
 {
     return fail(CHORALE_ERR_PEER, "%s sent a broken message on a channel",
                 job_name(relay->job, relay->peer).text);
 }
 
-static chorale_status take_reply(struct relay *relay, uint64_t bytes, const char *data)
+static chorale_status handle_reply(struct relay *relay, uint64_t bytes, const char *data)
 {
-    struct task *get = relay->gets.first;
+    struct channel_op *get = STAILQ_FIRST(&relay->gets);
     if (!get || bytes > min_u64(get->bytes, RELAY_PIECE_BYTES))
-        return refuse_message(relay);
-    relay->replies_taken++;
+        return fail_invalid(relay);
+    relay->replies_received++;
     chorale_status status = relay->device->ops->copy(relay->device, data, bytes, get->buffer);
-    if (status == CHORALE_OK && use_up(get, bytes)) {
+    if (status == CHORALE_OK && consume(get, bytes)) {
         get->channel->gets_awaited--;
-        free(tasks_pop(&relay->gets));
+        free(op_queue_pop(&relay->gets));
     }
     return status;
 }
 
-static chorale_status take_message(struct relay *relay, struct relay_header message,
+static chorale_status handle_piece(struct relay *relay, struct relay_header header,
                                    const char *data)
 {
-    if (message.kind == MESSAGE_REPLY)
-        return take_reply(relay, message.bytes, data);
+    if (header.kind == RELAY_REPLY)
+        return handle_reply(relay, header.bytes, data);
     chorale_channel *channel;
-    chorale_status status = find_channel(relay, message.channel, &channel);
+    chorale_status status = find_channel(relay, header.channel, &channel);
     if (status != CHORALE_OK)
         return status;
-    if (message.kind == MESSAGE_ANSWER) {
-        channel->has_answer = true;
-        channel->peer_has_mapped = message.value;
+    if (header.kind == RELAY_MAP_RESULT) {
+        channel->has_map_result = true;
+        channel->peer_has_mapped = header.value;
         return CHORALE_OK;
     }
-    struct task task = {message.kind == MESSAGE_SIGNAL ? CHORALE_COMMAND_SIGNAL
-                                                       : CHORALE_COMMAND_PUT,
-                        .offset = message.offset, .bytes = message.bytes, .value = message.channel};
-    if (task_check(&task, channel->handle.bytes, relay->job->rank) != CHORALE_OK)
-        return refuse_message(relay);
-    char *place = channel->handle.memory + message.offset;
-    if (message.kind == MESSAGE_PUT)
+    struct channel_op op = {
+        header.kind == RELAY_SIGNAL ? CHORALE_COMMAND_SIGNAL : CHORALE_COMMAND_PUT,
+        .offset = header.offset, .bytes = header.bytes, .value = header.channel};
+    if (channel_op_check(&op, channel->handle.bytes, relay->job->rank) != CHORALE_OK)
+        return fail_invalid(relay);
+    char *target = channel->handle.memory + header.offset;
+    if (header.kind == RELAY_PUT)
         channel->activity++;
-    if (message.kind == MESSAGE_PUT && message.bytes <= RELAY_PIECE_BYTES) /* C1 */
-        return relay->device->ops->copy(relay->device, data, message.bytes, place);
-    if (message.kind == MESSAGE_GET) /* C2 */
-        return tasks_add(&relay->replies, task);
-    if (message.kind == MESSAGE_SIGNAL) /* C3 */
-        return device_store_semaphore(relay->device, place, message.value);
-    return refuse_message(relay);
+    if (header.kind == RELAY_PUT && header.bytes <= RELAY_PIECE_BYTES) /* C1 */
+        return relay->device->ops->copy(relay->device, data, header.bytes, target);
+    if (header.kind == RELAY_GET) /* C2 */
+        return op_queue_add(&relay->replies, op);
+    if (header.kind == RELAY_SIGNAL) /* C3 */
+        return device_store_semaphore(relay->device, target, header.value);
+    return fail_invalid(relay);
 }
 
-static bool receive_message(struct relay *relay)
+static bool receive_piece(struct relay *relay)
 {
     if (!chorale_lane_ready(&relay->in)) /* R1 */
         return false;
     const char *slot = chorale_lane_slot(&relay->in);
-    if (!succeeds(relay, take_message(relay, *(const struct relay_header *)slot,
-                                      slot + CHORALE_LINE_BYTES)))
+    if (!ok_or_fail_job(relay, handle_piece(relay, *(const struct relay_header *)slot,
+                                            slot + CHORALE_LINE_BYTES)))
         return false;
-    pass_piece(relay, &relay->in, 0);
+    advance_lane(relay, &relay->in, 0);
     return true;
 }
 
 static bool send_reply(struct relay *relay)
 {
-    struct task *reply = relay->replies.first;
+    struct channel_op *reply = STAILQ_FIRST(&relay->replies);
     chorale_channel *channel;
-    if (!reply || !succeeds(relay, find_channel(relay, reply->value, &channel)))
+    if (!reply || !ok_or_fail_job(relay, find_channel(relay, reply->value, &channel)))
         return false;
-    struct relay_header message = {MESSAGE_REPLY,
-                                   .bytes = min_u64(reply->bytes, RELAY_PIECE_BYTES)};
-    if (!send_message(relay, message, channel->handle.memory + reply->offset))
+    struct relay_header header = {RELAY_REPLY, .bytes = min_u64(reply->bytes, RELAY_PIECE_BYTES)};
+    if (!send_piece(relay, header, channel->handle.memory + reply->offset))
         return false;
     channel->activity++;
-    if (use_up(reply, message.bytes))
-        free(tasks_pop(&relay->replies));
+    if (consume(reply, header.bytes))
+        free(op_queue_pop(&relay->replies));
     return true;
 }
 
 bool relay_serve(struct relay *relay)
 {
     uint32_t received = 0, sent = 0;
-    while (relay->is_linked && received < RELAY_DEPTH && receive_message(relay))
+    while (relay->is_linked && received < RELAY_DEPTH && receive_piece(relay))
         received++;
-    while (sent < RELAY_DEPTH && !(relay->has_just_replied && relay->has_task_waiting) &&
+    while (sent < RELAY_DEPTH && !(relay->has_just_replied && relay->has_op_waiting) &&
            send_reply(relay))
         sent++;
-    relay->has_task_waiting = false;
+    relay->has_op_waiting = false;
     return received || sent;
 }
 
-bool relay_answer(const chorale_channel *channel)
+bool relay_send_map_result(const chorale_channel *channel)
 {
-    struct relay_header answer = {MESSAGE_ANSWER, channel->number, .value = channel->is_mapped};
-    return send_message(channel->relay, answer, NULL);
+    struct relay_header header = {RELAY_MAP_RESULT, channel->number, .value = channel->is_mapped};
+    return send_piece(channel->relay, header, NULL);
 }
 
-bool relay_carry(chorale_channel *channel)
+bool relay_send_op(chorale_channel *channel)
 {
     struct relay *relay = channel->relay;
-    struct task *task = channel->tasks.first;
-    bool puts = task->kind == CHORALE_COMMAND_PUT, gets = task->kind == CHORALE_COMMAND_GET;
-    struct relay_header message = {puts   ? MESSAGE_PUT
-                                   : gets ? MESSAGE_GET
-                                          : MESSAGE_SIGNAL,
-                                   channel->number, task->offset,
-                                   puts ? min_u64(task->bytes, RELAY_PIECE_BYTES) : task->bytes,
-                                   task->value};
+    struct channel_op *op = STAILQ_FIRST(&channel->ops);
+    bool puts = op->kind == CHORALE_COMMAND_PUT, gets = op->kind == CHORALE_COMMAND_GET;
+    struct relay_header header = {puts   ? RELAY_PUT
+                                  : gets ? RELAY_GET
+                                         : RELAY_SIGNAL,
+                                  channel->number, op->offset,
+                                  puts ? min_u64(op->bytes, RELAY_PIECE_BYTES) : op->bytes,
+                                  op->value};
     if ((!puts && !gets && channel->gets_awaited) /* C3 */ ||
-        !send_message(relay, message, puts ? task->buffer : NULL))
+        !send_piece(relay, header, puts ? op->buffer : NULL))
         return false;
     channel->last_piece = relay->out.piece;
     if (puts)
         channel->activity++;
     if (gets) {
         channel->gets_awaited++;
-        tasks_push(&relay->gets, tasks_pop(&channel->tasks));
-    } else if (use_up(task, message.bytes)) {
-        free(tasks_pop(&channel->tasks));
+        op_queue_pop(&channel->ops);
+        STAILQ_INSERT_TAIL(&relay->gets, op, in_queue);
+    } else if (consume(op, header.bytes)) {
+        free(op_queue_pop(&channel->ops));
     }
     return true;
 }

@@ -1,12 +1,13 @@
-/* A tie serves all channels to one peer. It has a lane each way in host memory, apart from the
- * communicator's own, so that channels cost nothing until one is opened. Each piece is a message.
+/* A relay carries the operations of all channels to one peer whose memory is not mapped. It has a
+ * lane each way in host memory, separate from the communicator's own, so that channels cost nothing
+ * until one is opened. Each piece on a lane starts with a relay_header.
  *
  *   C1 The origin sends a put in pieces. The target copies each into its memory before R2.
  *   C2 The origin sends a get. The target queues it, and replies in pieces, in the order asked.
  *   C3 The origin sends a signal only once the channel's gets are over. The target sets it.
  *
- * The lane's order puts C3 after C1, and R2 tells the origin that a message has taken effect.
- * Taking one in never waits for a slot, so two ties cannot block each other. */
+ * The lane's order puts C3 after C1, and the lane's R2 shows the origin that a piece has taken
+ * effect. Receiving a piece never waits for a slot, so two relays cannot deadlock. */
 #ifndef TRANSPORTS_CHANNEL_RELAY_H
 #define TRANSPORTS_CHANNEL_RELAY_H
 
@@ -18,9 +19,9 @@
 #define RELAY_DEPTH 4
 #define RELAY_PIECE_BYTES (256 * KIB)
 
-enum message_kind { MESSAGE_ANSWER, MESSAGE_PUT, MESSAGE_GET, MESSAGE_REPLY, MESSAGE_SIGNAL };
+enum relay_kind { RELAY_MAP_RESULT, RELAY_PUT, RELAY_GET, RELAY_REPLY, RELAY_SIGNAL };
 
-/* The bytes of a put or a reply come on the next line. */
+/* The data of a put or a reply starts on the next cache line. */
 struct relay_header {
     uint64_t kind, channel, offset, bytes, value;
 };
@@ -30,10 +31,10 @@ struct relay {
     const struct device *device;
     uint32_t peer;
     uint64_t opened, refused; /* channels, so far */
-    chorale_channel *channels;
-    struct relay *next;
+    LIST_HEAD(, chorale_channel) channels;
+    SLIST_ENTRY(relay) in_proxy;
 
-    /* If the peer is near. */
+    /* Only if the link to the peer is mapped. */
     struct region inbox, outbox;
     struct exposure_table *own_table, *peer_table;
 
@@ -41,28 +42,30 @@ struct relay {
     chorale_notice_sink sink;
     struct chorale_lane in, out;
 
-    bool has_just_replied, has_task_waiting; /* so that the two take turns at the slots */
-    uint64_t replies_taken;                  /* pieces */
-    struct tasks gets;                       /* this rank's, which await their replies */
-    struct tasks replies;                    /* to the peer's; `value` is the channel's number */
+    bool has_just_replied, has_op_waiting; /* replies and ops alternate at the slots */
+    uint64_t replies_received;             /* pieces */
+    struct op_queue gets;                  /* this rank's, which await their replies */
+    struct op_queue replies;               /* to the peer's gets; `value` is the channel's number */
 };
 
 struct link_needs relay_needs(void);
+void relay_init(struct job *job, const struct device *device, uint32_t peer, struct relay *relay);
 void relay_link(struct relay *relay, const struct chorale_link *link);
 
-/* NULL if it has been closed. */
+/* Returns NULL if the channel has been closed. */
 chorale_channel *relay_find(const struct relay *relay, uint64_t number);
 
-/* None of these waits. They return whether anything moved, and a failure fails the job. */
+/* The next three never block. They return whether anything moved, and a failure fails the job. */
 
-/* Takes messages in, and replies to gets. */
+/* Receives pieces, and replies to gets. */
 bool relay_serve(struct relay *relay);
 
-bool relay_answer(const chorale_channel *channel);
+/* Step O3 of connect.h. */
+bool relay_send_map_result(const chorale_channel *channel);
 
-/* Sends the next message for the channel's first task, which is no flush. Takes it off the queue if
- * that was its last. */
-bool relay_carry(chorale_channel *channel);
+/* Sends the next piece of the channel's first operation, which must not be a flush. Dequeues the
+ * operation after its last piece. */
+bool relay_send_op(chorale_channel *channel);
 
 /* Whether all that has been sent for the channel has taken effect. */
 bool relay_has_delivered(const chorale_channel *channel);

@@ -6,9 +6,9 @@ chorale_status fifo_open(const struct device *device, uint64_t first_ticket,
                          struct chorale_fifo *fifo)
 {
     void *host = NULL, *tickets = NULL;
-    struct numa_scope visit = locality_enter_memory(device->pci_id);
+    struct numa_scope scope = locality_enter_memory(device->pci_id);
     chorale_status status = device->ops->allocate(device, MEMORY_HOST, sizeof *fifo->host, &host);
-    locality_leave_memory(visit);
+    locality_leave_memory(scope);
     if (status == CHORALE_OK)
         status = device->ops->allocate(device, MEMORY_LOCAL, sizeof *fifo->tickets, &tickets);
     fifo->host = host;
@@ -28,14 +28,14 @@ void fifo_close(const struct device *device, struct chorale_fifo *fifo)
     device->ops->release(device, MEMORY_LOCAL, sizeof *fifo->tickets, fifo->tickets);
 }
 
-bool fifo_drain(struct chorale_fifo_host *fifo, fifo_taker *take, void *context)
+bool fifo_drain(struct chorale_fifo_host *fifo, fifo_handler *handler, void *context)
 {
     uint64_t ticket = fifo->popped;
     for (;; ticket++) {
         size_t entry = ticket % CHORALE_FIFO_ENTRIES;
         if (chorale_semaphore_read(&fifo->entries[entry].turn) != ticket + 1) /* Q1 */
             break;
-        take(context, &fifo->entries[entry].notice, ticket);
+        handler(context, &fifo->entries[entry].notice, ticket);
     }
     if (ticket == fifo->popped)
         return false;

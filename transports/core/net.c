@@ -9,120 +9,116 @@
 #include "transports/core/net_conn.h"
 #include "transports/core/proxy.h"
 
-#define CUT_LOOK_NS (500 * MILLISECOND)
+#define IDLE_CHECK_NS (500 * MILLISECOND)
 
 struct net {
-    struct net_context net_context;
+    struct net_context ctx;
     size_t queue_length;
-    uint32_t most_held_credits;
-    atomic_bool is_on_trial;
-    uint64_t next_cut_look_ns;
+    uint32_t max_held_credits;
+    atomic_bool is_in_self_test;
+    uint64_t next_check_ns;
     struct proxy proxy;
 
-    /* Making boxes can stall in CUDA, so neither the control thread nor the proxy does it. */
-    struct work_queue porter;
-    pthread_mutex_t making;
-    _Atomic(struct net_conn *) conns; /* a list, which only grows */
+    /* Allocating boxes can stall in CUDA, so neither the control thread nor the proxy does it. */
+    struct work_queue setup_worker;
+    pthread_mutex_t create_lock;
+    _Atomic(struct net_conn *) conns; /* only grows, so readers need no lock */
 };
 
-static size_t boxes_bytes(const struct net_context *net_context)
+static size_t boxes_bytes(const struct net_context *ctx)
 {
-    return round_up(2 * net_context->box_bytes,
-                    net_context->box_memory == MEMORY_LOCAL ? GPU_PAGE_BYTES : 1);
+    return round_up(2 * ctx->box_bytes, ctx->box_memory == MEMORY_LOCAL ? GPU_PAGE_BYTES : 1);
 }
 
-static chorale_status make_net_conn(struct net *net, uint32_t peer)
+static chorale_status create_conn(struct net *net, uint32_t peer)
 {
-    struct net_context *net_context = &net->net_context;
-    const struct device *device = net_context->device;
-    struct net_conn *net_conn =
-        calloc(1, sizeof *net_conn + net->queue_length * sizeof *net_conn->queue);
-    if (!net_conn)
+    struct net_context *ctx = &net->ctx;
+    const struct device *device = ctx->device;
+    struct net_conn *conn = calloc(1, sizeof *conn + net->queue_length * sizeof *conn->queue);
+    if (!conn)
         return fail_memory("a link");
     void *boxes;
-    struct numa_scope visit = locality_enter_memory(device->pci_id);
+    struct numa_scope scope = locality_enter_memory(device->pci_id);
     chorale_status status =
-        device->ops->allocate(device, net_context->box_memory, boxes_bytes(net_context), &boxes);
-    locality_leave_memory(visit);
+        device->ops->allocate(device, ctx->box_memory, boxes_bytes(ctx), &boxes);
+    locality_leave_memory(scope);
     if (status != CHORALE_OK) {
-        free(net_conn);
+        free(conn);
         return status;
     }
-    net_conn->link =
-        (struct chorale_link){boxes, (char *)boxes + net_context->box_bytes, peer, true, NULL};
-    net_conn->out_fd = net_conn->in_fd = net_conn->probe_fd = net_conn->dma_buf = -1;
-    atomic_init(&net_conn->offered_fd, -1);
-    if (net_context->box_memory == MEMORY_LOCAL) /* or else the transport does without */
-        device->ops->export_dma_buf(device, boxes, boxes_bytes(net_context), &net_conn->dma_buf);
-    net_conn->queue_length = net->queue_length;
-    net_conn->next = net->conns;
-    net_context->conns[peer] = net_conn;
-    net->conns = net_conn;
+    conn->link = (struct chorale_link){boxes, (char *)boxes + ctx->box_bytes, peer, true, NULL};
+    conn->out_fd = conn->in_fd = conn->probe_fd = conn->dma_buf = -1;
+    atomic_init(&conn->accepted_fd, -1);
+    if (ctx->box_memory == MEMORY_LOCAL) /* on failure, the transport registers by address */
+        device->ops->export_dma_buf(device, boxes, boxes_bytes(ctx), &conn->dma_buf);
+    conn->queue_length = net->queue_length;
+    conn->next = net->conns;
+    ctx->conns[peer] = conn;
+    net->conns = conn;
     return CHORALE_OK;
 }
 
 chorale_status net_link(struct net *net, uint32_t peer, struct chorale_link *link)
 {
-    pthread_mutex_lock(&net->making);
-    chorale_status status = net->net_context.conns[peer] ? CHORALE_OK : make_net_conn(net, peer);
-    pthread_mutex_unlock(&net->making);
+    pthread_mutex_lock(&net->create_lock);
+    chorale_status status = net->ctx.conns[peer] ? CHORALE_OK : create_conn(net, peer);
+    pthread_mutex_unlock(&net->create_lock);
     if (status == CHORALE_OK)
-        *link = net->net_context.conns[peer]->link;
+        *link = net->ctx.conns[peer]->link;
     return status;
 }
 
-struct caller {
-    struct work_item chore;
+struct pending_conn {
+    struct work_item item;
     uint32_t peer;
     int fd;
 };
 
-static void turn_away(struct net *net, int fd, chorale_status status)
+static void reject(struct net *net, int fd, chorale_status status)
 {
-    if (!net->is_on_trial)
-        job_fail(net->net_context.job, status);
+    if (!net->is_in_self_test)
+        job_fail(net->ctx.job, status);
     fd_close(&fd);
 }
 
-static void seat_caller(void *context, struct work_item *chore) /* W2 */
+static void accept_pending(void *context, struct work_item *item) /* W2 */
 {
     struct net *net = context;
-    struct caller caller = *(struct caller *)chore;
-    free(chore);
-    chorale_status status = net_link(net, caller.peer, &(struct chorale_link){0});
+    struct pending_conn pending = *(struct pending_conn *)item;
+    free(item);
+    chorale_status status = net_link(net, pending.peer, &(struct chorale_link){0});
     if (status != CHORALE_OK) {
-        turn_away(net, caller.fd, status);
+        reject(net, pending.fd, status);
         return;
     }
-    fd_close(&(int){atomic_exchange(&net->net_context.conns[caller.peer]->offered_fd, caller.fd)});
+    fd_close(&(int){atomic_exchange(&net->ctx.conns[pending.peer]->accepted_fd, pending.fd)});
     proxy_wake(&net->proxy);
 }
 
-static void take_connection(void *context, const struct hello *hello, int fd)
+static void on_connection(void *context, const struct hello *hello, int fd)
 {
     uint32_t peer = hello->from;
     struct net *net = context;
-    if (hello->tag == ~net_context_tag(&net->net_context))
-        socket_send(fd, "", 1, 0); /* W4 */
-    if (hello->tag !=
-        net_context_tag(&net->net_context)) { /* that, or left over from a failed trial */
+    if (hello->tag == ~net_handshake_tag(&net->ctx))
+        socket_send(fd, "", 1, 0);                    /* W4 */
+    if (hello->tag != net_handshake_tag(&net->ctx)) { /* a probe, or from a failed self-test */
         fd_close(&fd);
         return;
     }
-    struct net_conn *net_conn = net->net_context.conns[peer];
-    if (net_conn) {
-        fd_close(&(int){atomic_exchange(&net_conn->offered_fd, fd)});
+    struct net_conn *conn = net->ctx.conns[peer];
+    if (conn) {
+        fd_close(&(int){atomic_exchange(&conn->accepted_fd, fd)});
         proxy_wake(&net->proxy);
         return;
     }
-    struct caller *caller = malloc(sizeof *caller);
-    if (caller)
-        *caller = (struct caller){.peer = peer, .fd = fd};
+    struct pending_conn *pending = malloc(sizeof *pending);
+    if (pending)
+        *pending = (struct pending_conn){.peer = peer, .fd = fd};
     chorale_status status =
-        caller ? work_queue_post(&net->porter, &caller->chore) : fail_memory("a link");
+        pending ? work_queue_post(&net->setup_worker, &pending->item) : fail_memory("a link");
     if (status != CHORALE_OK) {
-        free(caller);
-        turn_away(net, fd, status);
+        free(pending);
+        reject(net, fd, status);
     }
 }
 
@@ -133,7 +129,7 @@ chorale_status net_open(const struct transport *transport, struct job *job,
     struct net *net = *out = calloc(1, sizeof *net);
     if (!net)
         return fail_memory("the network");
-    net->net_context =
+    net->ctx =
         (struct net_context){.transport = transport,
                              .job = job,
                              .device = device,
@@ -141,57 +137,57 @@ chorale_status net_open(const struct transport *transport, struct job *job,
                              .box_bytes = needs->box_bytes,
                              .service = needs->is_for_channels ? SERVICE_RELAY : SERVICE_LINK,
                              .may_use_gpu_memory = !needs->is_for_channels && device_is_gpu(device),
-                             .conns = calloc(job->size, sizeof *net->net_context.conns),
+                             .conns = calloc(job->size, sizeof *net->ctx.conns),
                              .box_memory = MEMORY_HOST};
-    /* For each slot, one frame of data going out and one credit. */
+    /* Each slot can have one frame of data and one credit queued. */
     for (net->queue_length = 1; net->queue_length < 2 * needs->slots;)
         net->queue_length *= 2;
     /* Every lane keeps over half of its slots in use, and plans need only one. */
-    net->most_held_credits = (needs->least_depth - 1) / 2;
-    net->is_on_trial = true;
-    pthread_mutex_init(&net->making, NULL);
-    work_queue_init("chorale-porter", seat_caller, net, &net->porter);
+    net->max_held_credits = (needs->least_depth - 1) / 2;
+    net->is_in_self_test = true;
+    pthread_mutex_init(&net->create_lock, NULL);
+    work_queue_init("chorale-setup", accept_pending, net, &net->setup_worker);
     proxy_init(net, device, &net->proxy);
-    chorale_status status = net->net_context.conns ? transport->net->open(&net->net_context)
-                                                   : fail_memory("the network");
+    chorale_status status =
+        net->ctx.conns ? transport->net->open(&net->ctx) : fail_memory("the network");
     if (status == CHORALE_OK && !needs->is_for_channels)
         status = proxy_start(&net->proxy);
     if (status == CHORALE_OK)
-        control_set_handler(job->control, net->net_context.service, take_connection, net);
+        control_set_handler(job->control, net->ctx.service, on_connection, net);
     return status;
 }
 
 void net_pass_self_test(struct net *net)
 {
-    net->is_on_trial = false;
+    net->is_in_self_test = false;
 }
 
 void net_close(struct net *net)
 {
     if (!net)
         return;
-    struct net_context *net_context = &net->net_context;
-    control_set_handler(net_context->job->control, net_context->service, NULL, NULL);
-    work_queue_close(&net->porter);
+    struct net_context *ctx = &net->ctx;
+    control_set_handler(ctx->job->control, ctx->service, NULL, NULL);
+    work_queue_close(&net->setup_worker);
     proxy_close(&net->proxy);
-    for (struct net_conn *net_conn = net->conns; net_conn; net_conn = net_conn->next)
-        net_conn_close(net_context, net_conn);
-    if (net_context->state)
-        net_context->transport->net->close(net_context);
-    for (struct net_conn *net_conn = net->conns, *next; net_conn; net_conn = next) {
-        next = net_conn->next;
-        if (!net_context->boxes_are_in_use)
-            net_context->device->ops->release(net_context->device, net_context->box_memory,
-                                              boxes_bytes(net_context), net_conn->link.inbox);
-        free(net_conn);
+    for (struct net_conn *conn = net->conns; conn; conn = conn->next)
+        net_conn_close(ctx, conn);
+    if (ctx->state)
+        ctx->transport->net->close(ctx);
+    for (struct net_conn *conn = net->conns, *next; conn; conn = next) {
+        next = conn->next;
+        if (!ctx->boxes_are_in_use)
+            ctx->device->ops->release(ctx->device, ctx->box_memory, boxes_bytes(ctx),
+                                      conn->link.inbox);
+        free(conn);
     }
-    free(net_context->conns);
+    free(ctx->conns);
     free(net);
 }
 
 const char *net_route(const struct net *net)
 {
-    return net->net_context.route;
+    return net->ctx.route;
 }
 
 chorale_status net_open_fifo(struct net *net, uint64_t first_ticket, struct chorale_fifo *fifo)
@@ -216,14 +212,13 @@ void net_unlock_paused(struct net *net)
 
 void net_post(struct net *net, const struct chorale_notice *notice)
 {
-    struct net_conn *net_conn = net->net_context.conns[notice->posted_to];
-    net_conn->queue[net_conn->posted++ & (net_conn->queue_length - 1)] =
-        (struct frame){(uint64_t)((char *)notice->semaphore - net_conn->link.outbox), notice->value,
-                       notice->bytes, net->net_context.job->rank};
-    /* A credit that rides with data costs no message of its own. */
-    if (notice->bytes ||
-        net_conn->posted - max_u64(net_conn->due, net_conn->taken) > net->most_held_credits)
-        net_conn->due = net_conn->posted;
+    struct net_conn *conn = net->ctx.conns[notice->posted_to];
+    conn->queue[conn->posted++ & (conn->queue_length - 1)] =
+        (struct frame){(uint64_t)((char *)notice->semaphore - conn->link.outbox), notice->value,
+                       notice->bytes, net->ctx.job->rank};
+    /* Credits are held back, because one that is sent with data costs no message of its own. */
+    if (notice->bytes || conn->posted - max_u64(conn->due, conn->taken) > net->max_held_credits)
+        conn->due = conn->posted;
 }
 
 static void post(void *net, const struct chorale_notice *notice)
@@ -231,75 +226,73 @@ static void post(void *net, const struct chorale_notice *notice)
     net_post(net, notice);
 }
 
-static void add_zero_copy_range(void *context,
-                                const struct chorale_zero_copy_range *zero_copy_range)
+static void add_zero_copy_range(void *context, const struct chorale_zero_copy_range *range)
 {
     struct net *net = context;
-    struct net_conn *net_conn = net->net_context.conns[zero_copy_range->peer];
-    net_conn->zero_copy_ranges[net_conn->zero_copy_range_count++] = *zero_copy_range;
+    struct net_conn *conn = net->ctx.conns[range->peer];
+    conn->zero_copy_ranges[conn->zero_copy_range_count++] = *range;
 }
 
 struct chorale_host_sink net_host_sink(struct net *net)
 {
     return (struct chorale_host_sink){
-        post, net, net->net_context.transport->net->has_zero_copy ? add_zero_copy_range : NULL};
+        post, net, net->ctx.transport->net->has_zero_copy ? add_zero_copy_range : NULL};
 }
 
-static bool has_work(const struct net_conn *net_conn)
+static bool has_work(const struct net_conn *conn)
 {
-    return net_conn->taken < net_conn->due || net_conn->in_flight;
+    return conn->taken < conn->due || conn->in_flight;
 }
 
 bool net_progress(struct net *net)
 {
-    struct net_context *net_context = &net->net_context;
-    const struct net_ops *ops = net_context->transport->net;
+    struct net_context *ctx = &net->ctx;
+    const struct net_ops *ops = ctx->transport->net;
     bool moved = proxy_drain_fifo(&net->proxy);
-    bool looks_for_cuts = clock_ns() >= net->next_cut_look_ns;
-    if (looks_for_cuts)
-        net->next_cut_look_ns = deadline_after(CUT_LOOK_NS);
-    for (struct net_conn *net_conn = net->conns; net_conn; net_conn = net_conn->next) {
-        if (looks_for_cuts || net_conn->peer == PEER_PROBED)
-            net_conn_look(net_context, net_conn);
-        if (!net_conn->is_open && !net_conn->fails_at_ns)
-            moved |= net_conn_set_up(net_context, net_conn);
-        if ((!net_conn->is_open || has_work(net_conn)) && net_conn_watch(net_context, net_conn) &&
-            !net->is_on_trial)
-            fault_raise(&net_context->job->fault, net_conn->status, "%s", net_conn->trouble);
-        if (net_conn->is_open && has_work(net_conn))
-            moved |= ops->send(net_context, net_conn);
+    bool checks_all = clock_ns() >= net->next_check_ns;
+    if (checks_all)
+        net->next_check_ns = deadline_after(IDLE_CHECK_NS);
+    for (struct net_conn *conn = net->conns; conn; conn = conn->next) {
+        if (checks_all || conn->peer == PEER_PROBED)
+            net_conn_check_sockets(ctx, conn);
+        if (!conn->is_open && !conn->fails_at_ns)
+            moved |= net_conn_set_up(ctx, conn);
+        if ((!conn->is_open || has_work(conn)) && net_conn_check_failure(ctx, conn) &&
+            !net->is_in_self_test)
+            fault_raise(&ctx->job->fault, conn->status, "%s", conn->error_text);
+        if (conn->is_open && has_work(conn))
+            moved |= ops->send(ctx, conn);
     }
-    return ops->receive(net_context) || moved;
+    return ops->receive(ctx) || moved;
 }
 
-static bool is_flushed(struct net_context *net_context, struct net_conn *net_conn, bool closing)
+static bool is_flushed(struct net_context *ctx, struct net_conn *conn, bool closing)
 {
-    const struct net_ops *ops = net_context->transport->net;
+    const struct net_ops *ops = ctx->transport->net;
     /* What was sent last may have been lost to a reset. */
-    if (closing && net_conn->is_open) {
-        net_conn->next_look_ns = 0;
-        net_conn_watch(net_context, net_conn);
+    if (closing && conn->is_open) {
+        conn->next_check_ns = 0;
+        net_conn_check_failure(ctx, conn);
     }
-    if (net_conn->fails_at_ns)
-        return net_conn->is_finished && net_conn->taken == net_conn->posted;
-    if (net_conn->taken < net_conn->due || (net_conn->in_flight && (closing || !ops->is_offloaded)))
+    if (conn->fails_at_ns)
+        return conn->is_finished && conn->taken == conn->posted;
+    if (conn->taken < conn->due || (conn->in_flight && (closing || !ops->is_offloaded)))
         return false;
-    return !closing || !net_conn->is_open || !ops->holds_back ||
-           !ops->holds_back(net_context, net_conn);
+    return !closing || !conn->is_open || !ops->has_unsent || !ops->has_unsent(ctx, conn);
 }
 
 uint32_t net_find_unflushed(struct net *net, bool closing)
 {
-    for (struct net_conn *net_conn = net->conns; net_conn; net_conn = net_conn->next)
-        if (!is_flushed(&net->net_context, net_conn, closing))
-            return net_conn->link.peer;
+    for (struct net_conn *conn = net->conns; conn; conn = conn->next)
+        if (!is_flushed(&net->ctx, conn, closing))
+            return conn->link.peer;
     return NO_PEER;
 }
 
 chorale_status net_check(const struct net *net)
 {
-    for (const struct net_conn *net_conn = net->conns; net_conn; net_conn = net_conn->next)
-        if (net_conn->fails_at_ns)
-            return fail(net_conn->status, "%s", net_conn->trouble);
+    for (const struct net_conn *conn = net->conns; conn; conn = conn->next)
+        if (conn->fails_at_ns)
+            return fail(conn->status, "%s", conn->error_text);
     return CHORALE_OK;
 }

@@ -1,5 +1,7 @@
-/* A rank's posted links, all on one transport. Whichever thread holds the network drives it: a CPU
- * rank during its calls, and otherwise the proxy. */
+/* A network: a rank's links to the peers whose memory it does not map, all on one transport.
+ *
+ * Whichever thread holds the network's lock makes progress on it: a CPU rank's own thread during a
+ * call, and otherwise the proxy. */
 #ifndef TRANSPORTS_CORE_NET_H
 #define TRANSPORTS_CORE_NET_H
 
@@ -8,23 +10,23 @@
 #include "transports/core/carrier.h"
 #include "transports/core/transport.h"
 
-/* What the lanes ask of each link. */
+/* What a rank requires of each link. A box is an inbox or an outbox. */
 struct link_needs {
     size_t box_bytes;
     size_t slots;              /* in one inbox */
     uint32_t least_depth;      /* of any lane */
-    size_t shared_slots_bytes; /* that each rank shows to all its mapped links; may be 0 */
+    size_t shared_slots_bytes; /* that each rank exposes to all its mapped peers; may be 0 */
     bool wants_copy_engines;
 
-    /* Such a network is apart from the lanes' own. Its boxes are in host memory, and it has no
-     * proxy: its user drives it all the time. */
+    /* The network of a rank's channels is separate from that of its collectives. Its boxes are in
+     * host memory, and the channel proxy makes all its progress. */
     bool is_for_channels;
 };
 
 struct net;
 
-/* Until net_pass_self_test(), a link that breaks does not fail the job. *out may be set, and must
- * then be closed, even on failure. */
+/* Until net_pass_self_test(), a broken link does not fail the job. *out may be set, and must then
+ * be closed, even on failure. */
 chorale_status net_open(const struct transport *transport, struct job *job,
                         const struct device *device, const struct carrier_ref *carrier_ref,
                         const struct link_needs *needs, struct net **out);
@@ -33,38 +35,38 @@ void net_pass_self_test(struct net *net);
 /* NULL is accepted. */
 void net_close(struct net *net);
 
-/* Makes the link if this is its first use. It does not wait for the peer, and notices may be posted
- * at once. Any thread may call it. */
+/* Returns the link to a peer, creating it on first use. Does not wait for the peer, and notices may
+ * be posted at once. Any thread may call this. */
 chorale_status net_link(struct net *net, uint32_t peer, struct chorale_link *link);
 
-/* As in " over mlx5_0:1", or empty. */
+/* The route for the log, as in " over mlx5_0:1", or an empty string. */
 const char *net_route(const struct net *net);
 
-/* Has the proxy drain a FIFO for kernels, and poll without rest. Fills in the FIFO's memory. */
+/* Allocates a FIFO for a GPU rank's kernels. The proxy posts the notices that they push. */
 chorale_status net_open_fifo(struct net *net, uint64_t first_ticket, struct chorale_fifo *fifo);
 
-/* ---- The rest is for the thread that holds it ---- */
+/* ---- The functions after net_lock() need the lock ---- */
 
 void net_lock(struct net *net);
 void net_unlock(struct net *net);
 
-/* Releases it, but keeps the proxy off until the next release. That is for work that diverts: after
- * a failure, its memory is the user's again at once. */
+/* Unlocks, but keeps the proxy paused until the next unlock. Used while I/O points into user
+ * buffers, which the proxy must not touch after a failed call returns. */
 void net_unlock_paused(struct net *net);
 
-/* The next progress sends what is posted. */
+/* Queues a notice, which the next net_progress() sends. */
 void net_post(struct net *net, const struct chorale_notice *notice);
 struct chorale_host_sink net_host_sink(struct net *net);
 
-/* Sends and receives what it can without waiting. Returns whether anything moved. */
+/* Sends and receives without waiting. Returns whether anything moved. */
 bool net_progress(struct net *net);
 
-/* A peer that has yet to get what was posted, or NO_PEER. Unless `closing`, it is enough that this
- * takes no more progress. */
+/* Returns a peer for which something posted is still pending, or NO_PEER. Unless `closing`, data
+ * counts as sent once it needs no further net_progress(). */
 #define NO_PEER UINT32_MAX
 uint32_t net_find_unflushed(struct net *net, bool closing);
 
-/* Fails with the trouble of a link that has broken, if there is one. */
+/* Fails with the error of a broken link, if there is one. */
 chorale_status net_check(const struct net *net);
 
 #endif

@@ -1,22 +1,23 @@
-/* A wire is one end of a posted link: two boxes, and a queue of frames to carry from this rank's
- * outbox to the same place in the peer's inbox.
+/* A net_conn is one end of a network link: two boxes, and a queue of frames to copy from this
+ * rank's outbox to the same offset in the peer's inbox.
  *
  * A frame's bytes arrive before its semaphore is set. Frames without bytes, which are credits, keep
  * their order; others may overtake each other, so that a transport can stripe them.
  *
- * Each end sets itself up, and never waits for the other:
+ * Each end sets itself up, and never blocks on the other:
  *
- *   W1 Attach to the transport, dial the peer's control thread, and send a greeting.
- *   W2 A rank that is dialled makes its end if it has none, so it needs no call of its own.
- *   W3 Hear the peer's greeting on the socket that it has dialled, join, and answer with one byte.
+ *   W1 Attach to the transport, connect to the peer's listener, and send a conn_info.
+ *   W2 A rank that accepts such a connection creates its end if it has none, so the application
+ *      need make no call.
+ *   W3 Read the peer's conn_info from the accepted socket, join, and acknowledge with one byte.
  *
- * An end is open once it has done W3 and has had the answer. The sockets then stay, and a
- * transport may send on the one that it has dialled. When either ends, the peer may have left, or
- * the connection may have been reset. The two look alike, so:
+ * An end is open once it has done W3 and has the peer's acknowledgement. Both sockets stay open,
+ * and a transport may send on the outgoing one. When either ends, the peer may have left, or the
+ * connection may have been reset. The two cases look alike, so:
  *
- *   W4 Dial the peer again, with a probe. Its network answers with one byte until it begins to
- * close its wires. An answer means that the link is lost, and a refusal or a hang-up that the peer
- * has left. A stopped peer gives neither, and counts as having left until it answers. */
+ *   W4 Connect to the peer again, as a probe. The peer's network replies with one byte until it
+ *      starts to close. A reply means that the link is lost, and a refusal or a hang-up that the
+ *      peer has left. A stopped peer gives neither, and counts as having left until it replies. */
 #ifndef TRANSPORTS_CORE_NET_CONN_H
 #define TRANSPORTS_CORE_NET_CONN_H
 
@@ -27,7 +28,7 @@
 #include "transports/core/carrier.h"
 #include "transports/core/transport.h"
 
-/* A notice as it travels. Its bytes follow its semaphore, in the boxes. */
+/* A notice in its wire format. In the boxes, a frame's bytes follow its semaphore. */
 struct frame {
     uint64_t offset; /* of the semaphore */
     uint64_t value;
@@ -40,64 +41,65 @@ struct frame {
 
 #define MAX_CONN_INFO_BYTES (16 * KIB)
 
+/* What a transport sends to the other end of a link, such as addresses and keys. */
 struct conn_info {
     uint64_t bytes;
     _Alignas(8) char data[MAX_CONN_INFO_BYTES];
 };
 
-/* What a posted transport works with. */
+/* The part of a network that its transport sees. */
 struct net_context {
     const struct transport *transport;
     struct job *job;
     const struct device *device;
     const struct carrier_ref *carrier_ref;
     size_t box_bytes;
-    enum service service; /* of its wires' hellos */
+    enum service service; /* in the handshakes of its connections */
     bool may_use_gpu_memory;
     _Atomic(struct net_conn *) *conns; /* by rank */
 
     /* The transport may set the rest. */
     void *state;
     enum memory_kind box_memory; /* MEMORY_HOST to begin with */
-    bool boxes_are_in_use;       /* by operations that it could not cancel, so they must stay */
+    bool boxes_are_in_use;       /* by operations that could not be cancelled, so never freed */
     char route[400];             /* for the log, as in " over mlx5_0:1" */
 };
 
-enum net_conn_stage { NET_CONN_NEW, NET_CONN_CONNECTING, NET_CONN_GREETED, NET_CONN_ANSWERED };
+enum net_conn_stage { NET_CONN_NEW, NET_CONN_CONNECTING, NET_CONN_INFO_SENT, NET_CONN_ACKED };
 
-enum peer_state { PEER_LINKED, PEER_PROBED, PEER_LEFT, PEER_CUT_OFF };
+enum peer_state { PEER_LINKED, PEER_PROBED, PEER_LEFT, PEER_UNREACHABLE };
 
 struct net_conn {
     struct chorale_link link; /* the outbox follows the inbox, in one allocation */
     struct net_conn *next;
 
-    /* The transport's. */
+    /* The transport owns these three. */
     void *state;
     int dma_buf;        /* of boxes in GPU memory, or -1 */
-    uint32_t in_flight; /* operations that it has begun, and must see to the end */
+    uint32_t in_flight; /* operations that have started and must be polled to completion */
 
     enum net_conn_stage stage;
     bool has_joined, is_open;
     struct connector connector;
     uint32_t connect_tries;
     int out_fd, in_fd;
-    atomic_int offered_fd; /* from the control thread */
-    struct conn_info *own, *theirs;
-    size_t heard_bytes;
+    atomic_int accepted_fd; /* from the control thread */
+    struct conn_info *own, *remote;
+    size_t info_bytes;
 
     enum peer_state peer;
-    int probe_fd;          /* once `dial` has connected for W4 */
-    bool has_received;     /* frames, on in_fd */
-    bool is_finished;      /* the peer has left, and nothing is lost */
-    uint64_t next_look_ns; /* at the sockets */
-    uint64_t fails_at_ns;  /* 0 unless it is broken */
+    int probe_fd;           /* once the connector has connected for W4 */
+    bool has_received;      /* frames, on in_fd */
+    bool is_finished;       /* the peer has left, and nothing is lost */
+    uint64_t next_check_ns; /* of the sockets */
+    uint64_t fails_at_ns;   /* 0 unless the link is broken */
     chorale_status status;
-    char trouble[MESSAGE_BYTES];
+    char error_text[MESSAGE_BYTES];
 
     uint32_t zero_copy_range_count;
     struct chorale_zero_copy_range zero_copy_ranges[2 * MOST_DEPTH];
 
-    uint64_t posted, due, taken; /* frames. Credits may wait for company, and are then not due */
+    uint64_t posted, due, taken; /* frames; credits that are held back are not due */
     size_t queue_length;         /* a power of two */
     struct frame queue[];
 };
@@ -105,10 +107,10 @@ struct net_conn {
 /* ---- For transports ---- */
 
 /* The frame `ahead` places after the next one to send, or NULL. */
-static inline const struct frame *net_conn_peek(const struct net_conn *net_conn, uint64_t ahead)
+static inline const struct frame *net_conn_peek(const struct net_conn *conn, uint64_t ahead)
 {
-    uint64_t index = net_conn->taken + ahead;
-    return index < net_conn->posted ? &net_conn->queue[index & (net_conn->queue_length - 1)] : NULL;
+    uint64_t index = conn->taken + ahead;
+    return index < conn->posted ? &conn->queue[index & (conn->queue_length - 1)] : NULL;
 }
 
 static inline char *frame_data(const struct frame *frame, char *box)
@@ -116,49 +118,47 @@ static inline char *frame_data(const struct frame *frame, char *box)
     return box + frame->offset + sizeof frame->value;
 }
 
-/* Where the frame's bytes are from `done` on, as far as they lie together. This follows diversions.
- * Once all have passed, end the diversion. */
-struct iovec net_conn_locate(const struct net_conn *net_conn, const struct frame *frame, char *box,
+/* Returns the contiguous part of a frame's bytes that starts at `done`: in the box, or in a user's
+ * buffer if a zero-copy range covers it. End the range once the whole frame has passed. */
+struct iovec net_conn_locate(const struct net_conn *conn, const struct frame *frame, char *box,
                              size_t done);
-void net_conn_end_zero_copy(struct net_conn *net_conn, const struct frame *frame, char *box);
+void net_conn_end_zero_copy(struct net_conn *conn, const struct frame *frame, char *box);
 
-/* The wire that a received frame is for. NULL if it names none, or would overrun its place. */
-struct net_conn *net_context_admit(const struct net_context *net_context,
-                                   const struct frame *frame);
+/* Returns the connection that a received frame is for, or NULL if the frame names none or is out of
+ * bounds. */
+struct net_conn *net_validate_frame(const struct net_context *ctx, const struct frame *frame);
 
 /* Sets the semaphore of a frame whose bytes have arrived in host memory. */
-void net_conn_publish(const struct net_conn *net_conn, const struct frame *frame);
+void net_conn_publish(const struct net_conn *conn, const struct frame *frame);
 
-/* Stops sending, for the reason in chorale_last_error(). The job then fails, unless the peer turns
- * out to have left with all that it needed. */
-void net_conn_break(const struct net_context *net_context, struct net_conn *net_conn,
-                    chorale_status status);
+/* Marks the link broken, for the reason in chorale_last_error(). The job then fails, unless the
+ * peer turns out to have left with all its data. */
+void net_conn_break(const struct net_context *ctx, struct net_conn *conn, chorale_status status);
 
-/* Describes the errno of one of its sockets. */
+/* Turns the errno of a link's socket into a failure. */
 chorale_status net_conn_fail_socket(int error);
 
-/* For when reading in_fd has failed with this errno, or with 0 at its end. */
-void net_conn_note_input_end(const struct net_context *net_context, struct net_conn *net_conn,
-                             int error);
+/* Reports that reading in_fd has failed with this errno, or with 0 at end of file. */
+void net_conn_note_input_end(const struct net_context *ctx, struct net_conn *conn, int error);
 
-/* For a failure that is no one peer's. */
-void net_context_break(const struct net_context *net_context, chorale_status status);
+/* Breaks every link, for a failure that no single peer has caused. */
+void net_break_all(const struct net_context *ctx, chorale_status status);
 
-/* ---- For the network ---- */
+/* ---- For net.c ---- */
 
-/* Of the hellos of its wires. That of a probe is its complement. */
-uint32_t net_context_tag(const struct net_context *net_context);
+/* The tag in the handshake of a link. A probe's tag is the complement. */
+uint32_t net_handshake_tag(const struct net_context *ctx);
 
 /* Takes the next steps of W1 and W3. Returns whether there were any. */
-bool net_conn_set_up(struct net_context *net_context, struct net_conn *net_conn);
+bool net_conn_set_up(struct net_context *ctx, struct net_conn *conn);
 
-/* Looks whether a socket has ended, and takes the next steps of W4. */
-void net_conn_look(const struct net_context *net_context, struct net_conn *net_conn);
+/* Checks whether a socket has ended, and takes the next steps of W4. */
+void net_conn_check_sockets(const struct net_context *ctx, struct net_conn *conn);
 
-/* For a wire that has work, or is not open. Returns true if the job must fail with the wire's
- * trouble. */
-bool net_conn_watch(const struct net_context *net_context, struct net_conn *net_conn);
+/* Checks a connection that has work or is not open. Returns true if the job must fail with its
+ * `error_text`. */
+bool net_conn_check_failure(const struct net_context *ctx, struct net_conn *conn);
 
-void net_conn_close(struct net_context *net_context, struct net_conn *net_conn);
+void net_conn_close(struct net_context *ctx, struct net_conn *conn);
 
 #endif

@@ -1,5 +1,5 @@
-/* Measures what links can carry. Every rank writes to the next one's memory, with no staging and no
- * credits, and waits for what the one before has written. */
+/* A benchmark of raw links. Each rank writes to the next rank's memory, with no staging and no
+ * credits, and waits for the previous rank's write. */
 #ifndef TRANSPORTS_CORE_PUT_BENCH_H
 #define TRANSPORTS_CORE_PUT_BENCH_H
 
@@ -7,7 +7,7 @@
 
 #define MAX_PUT_BENCH_BYTES (64 * GIB)
 
-/* A message goes in chunks, each behind its own semaphore, so that rails can share it. */
+/* A message is cut into chunks with a semaphore each, so that it can be striped over rails. */
 struct put_bench {
     struct links *links;
     size_t offset, chunk_bytes; /* in the boxes */
@@ -19,12 +19,12 @@ struct put_bench {
 /* Adds room for messages of `capacity` bytes. */
 void put_bench_add_needs(size_t capacity, struct link_needs *needs);
 
-/* The links must have had those needs added last. Whatever it returns, the gauge may be closed. */
-chorale_status put_bench_open(struct links *links, size_t capacity, struct put_bench *put_bench);
-void put_bench_close(struct put_bench *put_bench);
+/* put_bench_add_needs() must have made the last addition to the links' needs. The benchmark must be
+ * closed even on failure. */
+chorale_status put_bench_open(struct links *links, size_t capacity, struct put_bench *bench);
+void put_bench_close(struct put_bench *bench);
 
-/* The bytes come from `send` and end in `recv`, which each cost a copy unless they are NULL. */
-chorale_status put_bench_put(struct put_bench *put_bench, const char *send, char *recv,
-                             size_t bytes);
+/* Makes one put. The bytes are copied in from `send` and out to `recv`, unless those are NULL. */
+chorale_status put_bench_put(struct put_bench *bench, const char *send, char *recv, size_t bytes);
 
 #endif

@@ -1,3 +1,4 @@
+/* Exporting and mapping GPU memory that the user allocated. */
 #ifndef TRANSPORTS_CUDA_IPC_EXPORT_H
 #define TRANSPORTS_CUDA_IPC_EXPORT_H
 

@@ -1,4 +1,4 @@
-/* Setting up the rails and the wires. */
+/* Setting up the rails and the connections. */
 #include "transports/ib/ib.h"
 
 #include <stdlib.h>
@@ -14,28 +14,28 @@ static chorale_status ib_probe(const struct device *device)
 }
 
 /* Through a CPU's PCI root, a NIC reaches GPU memory more slowly than host memory, if at all. */
-static chorale_status check_gpu_direct(const struct net_context *net_context)
+static chorale_status check_gpu_direct(const struct net_context *ctx)
 {
-    const struct ib *ib = net_context->state;
-    uint64_t wish = net_context->job->settings.ib_gpu_direct;
-    if (wish == GPU_DIRECT_OFF)
+    const struct ib *ib = ctx->state;
+    uint64_t setting = ctx->job->settings.ib_gpu_direct;
+    if (setting == GPU_DIRECT_OFF)
         return fail(CHORALE_ERR_UNAVAILABLE, "CHORALE_IB_GPU_DIRECT is off");
-    if (net_context->device->rdma == RDMA_NONE)
+    if (ctx->device->rdma == RDMA_NONE)
         return fail(CHORALE_ERR_UNAVAILABLE, "the GPU lacks GPUDirect RDMA");
-    if (wish == GPU_DIRECT_AUTO && ib->rails->port.distance >= DISTANCE_HOST_BRIDGE)
+    if (setting == GPU_DIRECT_AUTO && ib->rails->port.distance >= DISTANCE_HOST_BRIDGE)
         return fail(CHORALE_ERR_UNAVAILABLE,
                     "hwloc shows no PCI switch between it and the GPU; see CHORALE_IB_GPU_DIRECT");
     return CHORALE_OK;
 }
 
-static chorale_status try_gpu_memory(const struct net_context *net_context)
+static chorale_status try_gpu_memory(const struct net_context *ctx)
 {
-    const struct ib *ib = net_context->state;
-    const struct device *device = net_context->device;
+    const struct ib *ib = ctx->state;
+    const struct device *device = ctx->device;
     void *memory = NULL;
     int dma_buf = -1;
     chorale_status status = device->ops->allocate(device, MEMORY_LOCAL, GPU_PAGE_BYTES, &memory);
-    if (status == CHORALE_OK) /* or else there may be a peer-memory module */
+    if (status == CHORALE_OK) /* without a dma-buf, a peer-memory module may serve */
         device->ops->export_dma_buf(device, memory, GPU_PAGE_BYTES, &dma_buf);
     for (uint32_t i = 0; i < ib->rail_count && status == CHORALE_OK; i++) {
         struct ibv_mr *region;
@@ -51,105 +51,104 @@ static chorale_status try_gpu_memory(const struct net_context *net_context)
     return status;
 }
 
-static void choose_gpu_boxes(struct net_context *net_context)
+static void choose_gpu_boxes(struct net_context *ctx)
 {
-    if (check_gpu_direct(net_context) != CHORALE_OK || try_gpu_memory(net_context) != CHORALE_OK) {
-        text_append(net_context->route, sizeof net_context->route, ", staged in host memory (%s)",
+    if (check_gpu_direct(ctx) != CHORALE_OK || try_gpu_memory(ctx) != CHORALE_OK) {
+        text_append(ctx->route, sizeof ctx->route, ", staged in host memory (%s)",
                     chorale_last_error());
         return;
     }
-    net_context->box_memory = MEMORY_LOCAL;
-    text_append(net_context->route, sizeof net_context->route, ", in GPU memory%s",
-                net_context->device->rdma == RDMA_NEEDS_FLUSH ? " with a flush" : "");
+    ctx->box_memory = MEMORY_LOCAL;
+    text_append(ctx->route, sizeof ctx->route, ", in GPU memory%s",
+                ctx->device->rdma == RDMA_NEEDS_FLUSH ? " with a flush" : "");
 }
 
-static chorale_status ib_open(struct net_context *net_context)
+static chorale_status ib_open(struct net_context *ctx)
 {
-    const struct job *job = net_context->job;
-    struct ib *ib = net_context->state = calloc(1, sizeof *ib);
+    const struct job *job = ctx->job;
+    struct ib *ib = ctx->state = calloc(1, sizeof *ib);
     if (!ib)
         return fail_memory("the ib transport");
     struct port ports[MAX_RAILS];
-    chorale_status status =
-        ports_open(&job->settings, net_context->device, job->topology.node_rank_of[job->rank],
-                   ports, &ib->rail_count);
+    chorale_status status = ports_open(
+        &job->settings, ctx->device, job->topology.node_rank_of[job->rank], ports, &ib->rail_count);
     for (uint32_t i = 0; i < ib->rail_count; i++) {
         ib->rails[i].port = ports[i];
         if (status == CHORALE_OK)
             status = rail_open(&job->settings, &ib->rails[i]);
-        text_append(net_context->route, sizeof net_context->route, "%s %s (GID %u)",
-                    i ? " and" : " over", ports[i].name, ports[i].gid.gid_index);
+        text_append(ctx->route, sizeof ctx->route, "%s %s (GID %u)", i ? " and" : " over",
+                    ports[i].name, ports[i].gid.gid_index);
     }
-    if (status == CHORALE_OK && net_context->may_use_gpu_memory)
-        choose_gpu_boxes(net_context);
+    if (status == CHORALE_OK && ctx->may_use_gpu_memory)
+        choose_gpu_boxes(ctx);
     for (uint32_t i = 0; i < ib->rail_count && status == CHORALE_OK; i++)
-        status = landing_open(net_context, &ib->rails[i]);
+        status = recv_queue_open(ctx, &ib->rails[i]);
     return status;
 }
 
-static void ib_close(struct net_context *net_context)
+static void ib_close(struct net_context *ctx)
 {
-    struct ib *ib = net_context->state;
+    struct ib *ib = ctx->state;
     for (uint32_t i = 0; i < ib->rail_count; i++) {
-        landing_close(&ib->rails[i]);
+        recv_queue_close(&ib->rails[i]);
         rail_close(&ib->rails[i]);
     }
     free(ib);
 }
 
-static chorale_status ib_attach(struct net_context *net_context, struct net_conn *net_conn,
+static chorale_status ib_attach(struct net_context *ctx, struct net_conn *conn,
                                 struct conn_info *own)
 {
-    const struct ib *ib = net_context->state;
-    struct cable *cable = net_conn->state = calloc(1, sizeof *cable);
-    if (!cable)
+    const struct ib *ib = ctx->state;
+    struct ib_conn *ib_conn = conn->state = calloc(1, sizeof *ib_conn);
+    if (!ib_conn)
         return fail_memory("a link");
-    struct card *card = &cable->own;
-    *card = (struct card){.inbox = (uintptr_t)net_conn->link.inbox, .rail_count = ib->rail_count};
+    struct ib_info *info = &ib_conn->own;
+    *info = (struct ib_info){.inbox = (uintptr_t)conn->link.inbox, .rail_count = ib->rail_count};
     chorale_status status = CHORALE_OK;
     for (uint32_t i = 0; i < ib->rail_count && status == CHORALE_OK; i++) {
         const struct rail *rail = &ib->rails[i];
-        struct strand *strand = &cable->strands[i];
-        status = rail_register(rail, net_conn->link.inbox, 2 * net_context->box_bytes,
-                               net_conn->dma_buf, &strand->boxes);
+        struct rail_qp *rail_qp = &ib_conn->qps[i];
+        status =
+            rail_register(rail, conn->link.inbox, 2 * ctx->box_bytes, conn->dma_buf, &rail_qp->mr);
         if (status == CHORALE_OK) {
-            card->keys[i] = strand->boxes->rkey;
-            status = rail_create_pair(rail, rail->sent, &strand->pair, &card->terminals[i]);
+            info->keys[i] = rail_qp->mr->rkey;
+            status = rail_create_qp(rail, rail->send_cq, &rail_qp->qp, &info->qp_infos[i]);
         }
     }
-    memcpy(own->data, card, own->bytes = sizeof *card);
+    memcpy(own->data, info, own->bytes = sizeof *info);
     return status;
 }
 
-static chorale_status ib_join(struct net_context *net_context, struct net_conn *net_conn,
-                              const struct conn_info *theirs)
+static chorale_status ib_join(struct net_context *ctx, struct net_conn *conn,
+                              const struct conn_info *remote)
 {
-    const struct ib *ib = net_context->state;
-    struct cable *cable = net_conn->state;
-    memcpy(&cable->peer, theirs->data, sizeof cable->peer);
-    cable->rail_count = (uint32_t)clamp_u64(cable->peer.rail_count, 1, ib->rail_count);
-    cable->most_bytes = UINT32_MAX;
+    const struct ib *ib = ctx->state;
+    struct ib_conn *ib_conn = conn->state;
+    memcpy(&ib_conn->peer, remote->data, sizeof ib_conn->peer);
+    ib_conn->rail_count = (uint32_t)clamp_u64(ib_conn->peer.rail_count, 1, ib->rail_count);
+    ib_conn->max_message_bytes = UINT32_MAX;
     chorale_status status = CHORALE_OK;
-    for (uint32_t i = 0; i < cable->rail_count && status == CHORALE_OK; i++) {
-        const struct terminal *own = &cable->own.terminals[i], *peer = &cable->peer.terminals[i];
-        cable->most_bytes =
-            (uint32_t)min_u64(cable->most_bytes, min_u64(own->most_bytes, peer->most_bytes));
-        status = rail_connect_pair(&ib->rails[i], cable->strands[i].pair, own, peer);
+    for (uint32_t i = 0; i < ib_conn->rail_count && status == CHORALE_OK; i++) {
+        const struct qp_info *own = &ib_conn->own.qp_infos[i], *peer = &ib_conn->peer.qp_infos[i];
+        ib_conn->max_message_bytes = (uint32_t)min_u64(
+            ib_conn->max_message_bytes, min_u64(own->max_message_bytes, peer->max_message_bytes));
+        status = rail_connect_qp(&ib->rails[i], ib_conn->qps[i].qp, own, peer);
     }
     return status;
 }
 
-static void ib_detach(struct net_context *net_context, struct net_conn *net_conn)
+static void ib_detach(struct net_context *ctx, struct net_conn *conn)
 {
-    (void)net_context;
-    struct cable *cable = net_conn->state;
+    (void)ctx;
+    struct ib_conn *ib_conn = conn->state;
     for (size_t i = 0; i < MAX_RAILS; i++) {
-        if (cable->strands[i].pair)
-            verbs.ibv_destroy_qp(cable->strands[i].pair);
-        if (cable->strands[i].boxes)
-            verbs.ibv_dereg_mr(cable->strands[i].boxes);
+        if (ib_conn->qps[i].qp)
+            verbs.ibv_destroy_qp(ib_conn->qps[i].qp);
+        if (ib_conn->qps[i].mr)
+            verbs.ibv_dereg_mr(ib_conn->qps[i].mr);
     }
-    free(cable);
+    free(ib_conn);
 }
 
 static const struct net_ops ib_ops = {.needs_self_test = true,

@@ -9,13 +9,13 @@
 #include "lib/parse.h"
 #include "lib/topology/locality.h"
 
-#define MOST_PORTS 64
+#define MAX_PORTS 64
 #define FULL_MEMBER 0x8000
 
-struct survey {
+struct port_list {
     struct ibv_device **devices;
     uint32_t count;
-    struct port ports[MOST_PORTS]; /* the active ones, without contexts */
+    struct port ports[MAX_PORTS]; /* the active ones, without contexts */
     char seen[MESSAGE_BYTES / 2];
 };
 
@@ -27,27 +27,26 @@ static unsigned distance_to(const struct ibv_device *nic, const struct device *d
                                           : DISTANCE_UNKNOWN;
 }
 
-static void survey_device(struct ibv_device *nic, const char *allowed, const struct device *device,
-                          struct survey *survey)
+static void add_device(struct ibv_device *nic, const char *allowed, const struct device *device,
+                       struct port_list *list)
 {
     struct ibv_device_attr limits = {0};
     struct ibv_context *context = verbs.ibv_open_device(nic);
     if (!context) {
-        text_append(survey->seen, sizeof survey->seen, ", %s (%m)", nic->name);
+        text_append(list->seen, sizeof list->seen, ", %s (%m)", nic->name);
         return;
     }
     verbs.ibv_query_device(context, &limits);
-    for (uint32_t number = 1; number <= limits.phys_port_cnt && survey->count < MOST_PORTS;
-         number++) {
+    for (uint32_t number = 1; number <= limits.phys_port_cnt && list->count < MAX_PORTS; number++) {
         struct port port = {
-            .nic = nic, .number = (uint8_t)number, .most_completions = (uint32_t)limits.max_cqe};
+            .nic = nic, .number = (uint8_t)number, .max_completions = (uint32_t)limits.max_cqe};
         snprintf(port.name, sizeof port.name, "%s:%u", nic->name, number);
         verbs.ibv_query_port(context, port.number,
                              (struct _compat_ibv_port_attr *)&port.attributes);
         bool is_active = port.attributes.state == IBV_PORT_ACTIVE;
         /* iWARP and EFA have no queue pairs that can be connected by their numbers. */
         bool is_known = nic->transport_type == IBV_TRANSPORT_IB;
-        text_append(survey->seen, sizeof survey->seen, ", %s%s", port.name,
+        text_append(list->seen, sizeof list->seen, ", %s%s", port.name,
                     !is_known   ? " (neither InfiniBand nor RoCE)"
                     : is_active ? ""
                                 : " (down)");
@@ -55,47 +54,47 @@ static void survey_device(struct ibv_device *nic, const char *allowed, const str
         if (!is_active || !is_known || !parse_filter_admits(allowed, nic->name, port.name))
             continue;
         port.distance = distance_to(nic, device);
-        survey->ports[survey->count++] = port;
+        list->ports[list->count++] = port;
     }
     verbs.ibv_close_device(context);
 }
 
-/* *out may be set, and must then be ended, even on failure. */
-static chorale_status survey_take(const struct settings *settings, const struct device *device,
-                                  struct survey **out)
+/* *out may be set, and must then be freed, even on failure. */
+static chorale_status port_list_create(const struct settings *settings, const struct device *device,
+                                       struct port_list **out)
 {
     const char *allowed = settings ? settings->ib_devices : "";
     chorale_status status = verbs_load();
     if (status != CHORALE_OK)
         return status;
-    struct survey *survey = *out = calloc(1, sizeof *survey);
-    if (!survey)
+    struct port_list *list = *out = calloc(1, sizeof *list);
+    if (!list)
         return fail_memory("the list of RDMA ports");
-    survey->devices = verbs.ibv_get_device_list(NULL);
-    for (size_t i = 0; survey->devices && survey->devices[i]; i++)
-        survey_device(survey->devices[i], allowed, device, survey);
-    if (survey->count)
+    list->devices = verbs.ibv_get_device_list(NULL);
+    for (size_t i = 0; list->devices && list->devices[i]; i++)
+        add_device(list->devices[i], allowed, device, list);
+    if (list->count)
         return CHORALE_OK;
-    if (!*survey->seen)
+    if (!*list->seen)
         return fail(CHORALE_ERR_UNAVAILABLE, "there is no RDMA device");
     if (!*allowed)
-        return fail(CHORALE_ERR_UNAVAILABLE, "no RDMA port can be used:%s", survey->seen + 1);
+        return fail(CHORALE_ERR_UNAVAILABLE, "no RDMA port can be used:%s", list->seen + 1);
     return fail(CHORALE_ERR_UNAVAILABLE, ORIGIN_FORMAT ", which names no active port; there are:%s",
-                ORIGIN_ARGUMENTS(settings->ib_devices_origin), survey->seen + 1);
+                ORIGIN_ARGUMENTS(settings->ib_devices_origin), list->seen + 1);
 }
 
-static void survey_end(struct survey *survey)
+static void port_list_free(struct port_list *list)
 {
-    if (survey && survey->devices)
-        verbs.ibv_free_device_list(survey->devices);
-    free(survey);
+    if (list && list->devices)
+        verbs.ibv_free_device_list(list->devices);
+    free(list);
 }
 
 chorale_status ports_probe(void)
 {
-    struct survey *survey = NULL;
-    chorale_status status = survey_take(NULL, NULL, &survey);
-    survey_end(survey);
+    struct port_list *list = NULL;
+    chorale_status status = port_list_create(NULL, NULL, &list);
+    port_list_free(list);
     return status;
 }
 
@@ -105,7 +104,7 @@ static unsigned cost_of(const struct port *port)
     return port->is_ethernet << 16 | port->distance;
 }
 
-/* By name, so that the same rails meet on all nodes. */
+/* Equally good ports are sorted by name, so that all nodes pair up the same rails. */
 static int compare_ports(const void *left, const void *right)
 {
     const struct port *a = left, *b = right;
@@ -114,19 +113,19 @@ static int compare_ports(const void *left, const void *right)
                                      : 1;
 }
 
-uint32_t ports_choose(struct port *ports, uint32_t count, uint32_t most, uint32_t turn)
+uint32_t ports_choose(struct port *ports, uint32_t count, uint32_t max_count, uint32_t node_rank)
 {
     qsort(ports, count, sizeof *ports, compare_ports);
     uint32_t best = 0;
     while (best < count && cost_of(&ports[best]) == cost_of(ports))
         best++;
-    if (best <= most || !most)
+    if (best <= max_count || !max_count)
         return best;
-    memmove(ports, ports + turn % (best / most) * most, most * sizeof *ports);
-    return most;
+    memmove(ports, ports + node_rank % (best / max_count) * max_count, max_count * sizeof *ports);
+    return max_count;
 }
 
-unsigned gid_merit(const struct ibv_gid_entry *entry)
+unsigned gid_score(const struct ibv_gid_entry *entry)
 {
     struct in6_addr address;
     memcpy(&address, entry->gid.raw, sizeof address);
@@ -147,8 +146,8 @@ static chorale_status find_gid(uint64_t wanted, struct port *port)
         if (setting_or(wanted, index) == index &&
             verbs._ibv_query_gid_ex(port->context, port->number, index, &entry, 0, sizeof entry) ==
                 0 &&
-            gid_merit(&entry) > best) {
-            best = gid_merit(&entry);
+            gid_score(&entry) > best) {
+            best = gid_score(&entry);
             port->gid = entry;
         }
     }
@@ -186,18 +185,18 @@ static chorale_status open_port(const struct settings *settings, struct port *po
 }
 
 chorale_status ports_open(const struct settings *settings, const struct device *device,
-                          uint32_t turn, struct port ports[MAX_RAILS], uint32_t *count)
+                          uint32_t node_rank, struct port ports[MAX_RAILS], uint32_t *count)
 {
-    struct survey *survey = NULL;
-    chorale_status status = survey_take(settings, device, &survey);
-    uint32_t chosen = status == CHORALE_OK ? ports_choose(survey->ports, survey->count,
-                                                          (uint32_t)settings->ib_rails, turn)
+    struct port_list *list = NULL;
+    chorale_status status = port_list_create(settings, device, &list);
+    uint32_t chosen = status == CHORALE_OK ? ports_choose(list->ports, list->count,
+                                                          (uint32_t)settings->ib_rails, node_rank)
                                            : 0;
     for (*count = 0; *count < chosen && status == CHORALE_OK; ++*count) {
-        ports[*count] = survey->ports[*count];
+        ports[*count] = list->ports[*count];
         status = open_port(settings, &ports[*count]);
     }
-    survey_end(survey);
+    port_list_free(list);
     return status;
 }
 

@@ -14,7 +14,7 @@ struct port {
     struct ibv_gid_entry gid;
     struct ibv_port_attr attributes;
     unsigned distance; /* from the rank's device */
-    uint32_t most_completions;
+    uint32_t max_completions;
     uint16_t partition_index;
     uint8_t number;
     bool is_ethernet;
@@ -24,18 +24,18 @@ struct port {
 /* Fails with the reason unless some port is active. */
 chorale_status ports_probe(void);
 
-/* Opens the ports for a rank's rails, each with a context of its own. `turn` spreads ranks over
- * ports that are equally good. The first *count must be closed, even on failure. */
+/* Opens the ports for a rank's rails, each with a context of its own. `node_rank` spreads ranks
+ * over equally good ports. The first *count must be closed, even on failure. */
 chorale_status ports_open(const struct settings *settings, const struct device *device,
-                          uint32_t turn, struct port ports[MAX_RAILS], uint32_t *count);
+                          uint32_t node_rank, struct port ports[MAX_RAILS], uint32_t *count);
 void port_close(struct port *port);
 
 /* ---- The choices themselves, which need no hardware ---- */
 
 /* Moves the best ports to the front, and returns how many of them to use. */
-uint32_t ports_choose(struct port *ports, uint32_t count, uint32_t most, uint32_t turn);
+uint32_t ports_choose(struct port *ports, uint32_t count, uint32_t max_count, uint32_t node_rank);
 
-/* More is better, and 0 is unusable. */
-unsigned gid_merit(const struct ibv_gid_entry *entry);
+/* Ranks a GID: higher is better, and 0 is unusable. */
+unsigned gid_score(const struct ibv_gid_entry *entry);
 
 #endif

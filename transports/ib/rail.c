@@ -2,8 +2,8 @@
 
 #include <errno.h>
 
-#define MOST_COMPLETIONS 4096
-#define PACKET_NUMBERS (1u << 24)
+#define MAX_COMPLETIONS 4096
+#define PSN_MODULUS (1u << 24)
 
 /* In the codes of the InfiniBand specification. */
 #define RECEIVER_NOT_READY_10_US 1
@@ -14,31 +14,31 @@
 chorale_status rail_open(const struct settings *settings, struct rail *rail)
 {
     rail->settings = settings;
-    rail->domain = verbs.ibv_alloc_pd(rail->port.context);
-    if (!rail->domain)
+    rail->pd = verbs.ibv_alloc_pd(rail->port.context);
+    if (!rail->pd)
         return verbs_fail("allocating a protection domain", rail->port.name);
-    rail->capacity = (uint32_t)min_u64(MOST_COMPLETIONS, rail->port.most_completions);
-    rail->sent = verbs.ibv_create_cq(rail->port.context, (int)rail->capacity, NULL, NULL, 0);
-    return rail->sent ? CHORALE_OK : verbs_fail("creating a completion queue", rail->port.name);
+    rail->capacity = (uint32_t)min_u64(MAX_COMPLETIONS, rail->port.max_completions);
+    rail->send_cq = verbs.ibv_create_cq(rail->port.context, (int)rail->capacity, NULL, NULL, 0);
+    return rail->send_cq ? CHORALE_OK : verbs_fail("creating a completion queue", rail->port.name);
 }
 
 void rail_close(struct rail *rail)
 {
-    if (rail->sent)
-        verbs.ibv_destroy_cq(rail->sent);
-    if (rail->domain)
-        verbs.ibv_dealloc_pd(rail->domain);
+    if (rail->send_cq)
+        verbs.ibv_destroy_cq(rail->send_cq);
+    if (rail->pd)
+        verbs.ibv_dealloc_pd(rail->pd);
     port_close(&rail->port);
 }
 
 chorale_status rail_register(const struct rail *rail, void *memory, size_t bytes, int dma_buf,
                              struct ibv_mr **out)
 {
-    *out = dma_buf < 0 ? NULL
-                       : verbs.ibv_reg_dmabuf_mr(rail->domain, 0, bytes, (uintptr_t)memory, dma_buf,
-                                                 ACCESS);
+    *out = dma_buf < 0
+               ? NULL
+               : verbs.ibv_reg_dmabuf_mr(rail->pd, 0, bytes, (uintptr_t)memory, dma_buf, ACCESS);
     if (!*out)
-        *out = verbs.ibv_reg_mr(rail->domain, memory, bytes, ACCESS);
+        *out = verbs.ibv_reg_mr(rail->pd, memory, bytes, ACCESS);
     if (*out)
         return CHORALE_OK;
     int cause = errno;
@@ -48,36 +48,37 @@ chorale_status rail_register(const struct rail *rail, void *memory, size_t bytes
     return verbs_fail(action, rail->port.name);
 }
 
-static chorale_status modify(const struct rail *rail, struct ibv_qp *pair,
+static chorale_status modify(const struct rail *rail, struct ibv_qp *qp,
                              struct ibv_qp_attr *attributes, int mask)
 {
-    errno = verbs.ibv_modify_qp(pair, attributes, IBV_QP_STATE | mask);
+    errno = verbs.ibv_modify_qp(qp, attributes, IBV_QP_STATE | mask);
     return errno ? verbs_fail("connecting a queue pair", rail->port.name) : CHORALE_OK;
 }
 
-chorale_status rail_create_pair(const struct rail *rail, struct ibv_cq *completions,
-                                struct ibv_qp **out, struct terminal *terminal)
+chorale_status rail_create_qp(const struct rail *rail, struct ibv_cq *completions,
+                              struct ibv_qp **out, struct qp_info *info)
 {
     const struct port *port = &rail->port;
-    struct ibv_qp_init_attr shape = {.send_cq = completions,
-                                     .recv_cq = rail->received,
-                                     .srq = rail->receives,
-                                     .cap = {.max_send_wr = SEND_QUEUE_LENGTH,
-                                             .max_send_sge = 1,
-                                             .max_inline_data = sizeof(struct frame)},
-                                     .qp_type = IBV_QPT_RC};
-    *out = verbs.ibv_create_qp(rail->domain, &shape);
+    struct ibv_qp_init_attr attributes = {.send_cq = completions,
+                                          .recv_cq = rail->recv_cq,
+                                          .srq = rail->srq,
+                                          .cap = {.max_send_wr = SEND_QUEUE_LENGTH,
+                                                  .max_send_sge = 1,
+                                                  .max_inline_data = sizeof(struct frame)},
+                                          .qp_type = IBV_QPT_RC};
+    *out = verbs.ibv_create_qp(rail->pd, &attributes);
     if (!*out)
         return verbs_fail("creating a queue pair", port->name);
-    /* Then stray packets for an earlier queue pair of this number are out of sequence. */
-    uint32_t first_packet = (uint32_t)(clock_ns() % PACKET_NUMBERS);
-    *terminal = (struct terminal){.gid = port->gid.gid,
-                                  .queue_pair = (*out)->qp_num,
-                                  .first_packet = first_packet,
-                                  .most_bytes = port->attributes.max_msg_sz,
-                                  .lid = port->attributes.lid,
-                                  .mtu = (uint8_t)port->attributes.active_mtu,
-                                  .is_ethernet = port->is_ethernet};
+    /* A varying start puts stray packets for an earlier queue pair of this number out of sequence.
+     */
+    uint32_t first_psn = (uint32_t)(clock_ns() % PSN_MODULUS);
+    *info = (struct qp_info){.gid = port->gid.gid,
+                             .qp_number = (*out)->qp_num,
+                             .first_psn = first_psn,
+                             .max_message_bytes = port->attributes.max_msg_sz,
+                             .lid = port->attributes.lid,
+                             .mtu = (uint8_t)port->attributes.active_mtu,
+                             .is_ethernet = port->is_ethernet};
     struct ibv_qp_attr start = {.qp_state = IBV_QPS_INIT,
                                 .pkey_index = port->partition_index,
                                 .port_num = port->number,
@@ -86,23 +87,23 @@ chorale_status rail_create_pair(const struct rail *rail, struct ibv_cq *completi
     return modify(rail, *out, &start, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
 }
 
-static struct ibv_ah_attr route_to(const struct rail *rail, const struct terminal *theirs)
+static struct ibv_ah_attr route_to(const struct rail *rail, const struct qp_info *remote)
 {
     const struct port *port = &rail->port;
     /* Within an InfiniBand subnet the LID is enough. */
     bool is_global = port->is_ethernet || (port->attributes.flags & IBV_QPF_GRH_REQUIRED) ||
-                     theirs->gid.global.subnet_prefix != port->gid.gid.global.subnet_prefix;
-    return (struct ibv_ah_attr){.grh = {.dgid = theirs->gid,
+                     remote->gid.global.subnet_prefix != port->gid.gid.global.subnet_prefix;
+    return (struct ibv_ah_attr){.grh = {.dgid = remote->gid,
                                         .sgid_index = (uint8_t)port->gid.gid_index,
                                         .hop_limit = UINT8_MAX,
                                         .traffic_class = (uint8_t)rail->settings->ib_traffic_class},
-                                .dlid = theirs->lid,
+                                .dlid = remote->lid,
                                 .sl = (uint8_t)rail->settings->ib_service_level,
                                 .is_global = is_global,
                                 .port_num = port->number};
 }
 
-/* The wait is 4096 ns times 2 to this power, or for ever if it is 0. */
+/* Encodes an ACK timeout, which is 4096 ns times 2 to the power of the code, or infinite for 0. */
 static uint8_t timeout_code(uint64_t timeout_ns)
 {
     uint8_t power = 1;
@@ -111,33 +112,33 @@ static uint8_t timeout_code(uint64_t timeout_ns)
     return timeout_ns == NEVER ? 0 : power;
 }
 
-chorale_status rail_connect_pair(const struct rail *rail, struct ibv_qp *pair,
-                                 const struct terminal *own, const struct terminal *theirs)
+chorale_status rail_connect_qp(const struct rail *rail, struct ibv_qp *qp,
+                               const struct qp_info *own, const struct qp_info *remote)
 {
-    if (own->is_ethernet != theirs->is_ethernet)
+    if (own->is_ethernet != remote->is_ethernet)
         return fail(CHORALE_ERR_UNAVAILABLE,
                     "one of %s and the peer's port is InfiniBand and the other RoCE; "
                     "CHORALE_IB_DEVICES picks the ports",
                     rail->port.name);
     struct ibv_qp_attr receiving = {.qp_state = IBV_QPS_RTR,
-                                    .path_mtu = (enum ibv_mtu)min_u64(own->mtu, theirs->mtu),
-                                    .dest_qp_num = theirs->queue_pair,
-                                    .rq_psn = theirs->first_packet,
+                                    .path_mtu = (enum ibv_mtu)min_u64(own->mtu, remote->mtu),
+                                    .dest_qp_num = remote->qp_number,
+                                    .rq_psn = remote->first_psn,
                                     .max_dest_rd_atomic = 1,
                                     .min_rnr_timer = RECEIVER_NOT_READY_10_US,
-                                    .ah_attr = route_to(rail, theirs)};
+                                    .ah_attr = route_to(rail, remote)};
     struct ibv_qp_attr sending = {.qp_state = IBV_QPS_RTS,
                                   .timeout = timeout_code(rail->settings->ib_timeout_ns),
                                   .retry_cnt = (uint8_t)rail->settings->ib_retries,
                                   .rnr_retry = RETRY_FOR_EVER,
-                                  .sq_psn = own->first_packet,
+                                  .sq_psn = own->first_psn,
                                   .max_rd_atomic = 1};
-    chorale_status status = modify(rail, pair, &receiving,
+    chorale_status status = modify(rail, qp, &receiving,
                                    IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
                                        IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
     if (status != CHORALE_OK)
         return status;
-    return modify(rail, pair, &sending,
+    return modify(rail, qp, &sending,
                   IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_SQ_PSN |
                       IBV_QP_MAX_QP_RD_ATOMIC);
 }

@@ -1,4 +1,4 @@
-/* A rail is one port, with what its queue pairs share. */
+/* A rail: one RDMA port, with the resources that its queue pairs share. */
 #ifndef TRANSPORTS_IB_RAIL_H
 #define TRANSPORTS_IB_RAIL_H
 
@@ -10,36 +10,36 @@
 struct rail {
     struct port port;
     const struct settings *settings;
-    struct ibv_pd *domain;
-    struct ibv_cq *sent;
+    struct ibv_pd *pd;
+    struct ibv_cq *send_cq;
     uint32_t capacity, in_flight; /* requests, any of which may complete with an error */
 
-    struct landing *landing; /* it makes the next two */
-    struct ibv_srq *receives;
-    struct ibv_cq *received;
+    struct recv_queue *recv_queue; /* creates the next two */
+    struct ibv_srq *srq;
+    struct ibv_cq *recv_cq;
 };
 
-/* What the other end of a queue pair must know. It travels as plain bytes. */
-struct terminal {
+/* What the other end needs to connect to a queue pair. Sent as plain bytes. */
+struct qp_info {
     union ibv_gid gid;
-    uint32_t queue_pair, first_packet;
-    uint32_t most_bytes; /* in one message */
+    uint32_t qp_number, first_psn;
+    uint32_t max_message_bytes;
     uint16_t lid;
     uint8_t mtu, is_ethernet;
 };
 
-/* The port is open already. Whatever it returns, the rail may be closed. */
+/* The rail's port must be open. The rail must be closed even on failure. */
 chorale_status rail_open(const struct settings *settings, struct rail *rail);
 void rail_close(struct rail *rail);
 
-/* By its dma-buf if that is not -1 and works, and otherwise by its address. */
+/* Registers memory by its dma-buf if that is not -1 and works, and otherwise by its address. */
 chorale_status rail_register(const struct rail *rail, void *memory, size_t bytes, int dma_buf,
                              struct ibv_mr **out);
 
 /* *out may be set, and must then be destroyed, even on failure. */
-chorale_status rail_create_pair(const struct rail *rail, struct ibv_cq *completions,
-                                struct ibv_qp **out, struct terminal *terminal);
-chorale_status rail_connect_pair(const struct rail *rail, struct ibv_qp *pair,
-                                 const struct terminal *own, const struct terminal *theirs);
+chorale_status rail_create_qp(const struct rail *rail, struct ibv_cq *completions,
+                              struct ibv_qp **out, struct qp_info *info);
+chorale_status rail_connect_qp(const struct rail *rail, struct ibv_qp *qp,
+                               const struct qp_info *own, const struct qp_info *remote);
 
 #endif

@@ -6,10 +6,10 @@
 
 struct verbs verbs;
 
-#define BINDING(name) DYNLIB_SYMBOL(verbs, name)
-static const struct dynlib_symbol bindings[] = {VERBS_FUNCTIONS(BINDING)};
+#define SYMBOL(name) DYNLIB_SYMBOL(verbs, name)
+static const struct dynlib_symbol symbols[] = {VERBS_FUNCTIONS(SYMBOL)};
 static struct dynlib library =
-    DYNLIB("libibverbs.so.1", "verbs library", bindings, CHORALE_ERR_UNAVAILABLE, NULL);
+    DYNLIB("libibverbs.so.1", "verbs library", symbols, CHORALE_ERR_UNAVAILABLE, NULL);
 
 chorale_status verbs_load(void)
 {

@@ -1,40 +1,42 @@
-/* Any two ranks, over a front's carrier, for fabrics that only the site's MPI can drive.
+/* The mpi transport, for networks that only the site's MPI can drive. It calls MPI through the
+ * carrier, a table of send and receive callbacks that the MPI front end supplies.
  *
- * Each rank has two tags of its own. Frames come under the first, from any peer. A frame's bytes
- * come under the second, and their receive is started when the frame has said where they go. */
+ * Each rank has two tags of its own. Frames arrive under the first, from any peer. A frame's bytes
+ * arrive under the second, and their receive is posted once the frame has said where they go. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "transports/core/net_conn.h"
 
-#define WINDOW 64
+#define RING_OPS 64
 
-struct card {
+/* The conn_info of this transport. */
+struct mpi_info {
     int address, tag;
 };
 
-/* Transfers that have been started, in order. */
-struct window {
+/* Operations that have been started, in order. */
+struct op_ring {
     uint64_t started, ended;
-    struct errand {
+    struct mpi_op {
         struct frame frame;
         uint64_t ticket;
-        bool is_static; /* its buffer */
-    } errands[WINDOW];
+        bool is_static; /* its buffer is never freed */
+    } ops[RING_OPS];
 };
 
-/* These two are never freed if the carrier may still be using them. */
+/* The next two structs are never freed while the carrier may still be using them. */
 struct outgoing {
-    struct card peer;
-    struct window window;
-    uint64_t confirmed; /* transfers */
+    struct mpi_info peer;
+    struct op_ring ring;
+    uint64_t confirmed; /* operations */
 };
 
 struct incoming {
     int tag;
-    bool is_listening;
-    struct errand next;
-    struct window window;
+    bool is_receive_posted;
+    struct mpi_op next;
+    struct op_ring ring;
 };
 
 static chorale_status mpi_recommend(void)
@@ -42,11 +44,11 @@ static chorale_status mpi_recommend(void)
     return fail(CHORALE_ERR_UNAVAILABLE, "it is used only if it is named");
 }
 
-static chorale_status mpi_open(struct net_context *net_context)
+static chorale_status mpi_open(struct net_context *ctx)
 {
-    /* A credit may arrive after its taker has left, so no tag is ever used again. */
+    /* A credit may arrive after its receiver has closed, so tags are never reused. */
     static _Atomic uint64_t tags_used;
-    const struct carrier_ref *carrier_ref = net_context->carrier_ref;
+    const struct carrier_ref *carrier_ref = ctx->carrier_ref;
     if (!carrier_ref->carrier.send)
         return fail(CHORALE_ERR_UNAVAILABLE, "%s",
                     *carrier_ref->obstacle
@@ -56,191 +58,186 @@ static chorale_status mpi_open(struct net_context *net_context)
     uint64_t tag = atomic_fetch_add(&tags_used, 2);
     if (tag >= (uint64_t)carrier_ref->carrier.largest_tag)
         return fail(CHORALE_ERR_UNAVAILABLE, "this process has used all of MPI's tags");
-    struct incoming *incoming = net_context->state = calloc(1, sizeof *incoming);
+    struct incoming *incoming = ctx->state = calloc(1, sizeof *incoming);
     if (!incoming)
         return fail_memory("the mpi transport");
     incoming->tag = (int)tag;
     return CHORALE_OK;
 }
 
-static chorale_status mpi_attach(struct net_context *net_context, struct net_conn *net_conn,
+static chorale_status mpi_attach(struct net_context *ctx, struct net_conn *conn,
                                  struct conn_info *own)
 {
-    struct card card = {net_context->carrier_ref->address,
-                        ((struct incoming *)net_context->state)->tag};
-    memcpy(own->data, &card, own->bytes = sizeof card);
-    net_conn->state = calloc(1, sizeof(struct outgoing));
-    return net_conn->state ? CHORALE_OK : fail_memory("a link");
+    struct mpi_info info = {ctx->carrier_ref->address, ((struct incoming *)ctx->state)->tag};
+    memcpy(own->data, &info, own->bytes = sizeof info);
+    conn->state = calloc(1, sizeof(struct outgoing));
+    return conn->state ? CHORALE_OK : fail_memory("a link");
 }
 
-static chorale_status mpi_join(struct net_context *net_context, struct net_conn *net_conn,
-                               const struct conn_info *theirs)
+static chorale_status mpi_join(struct net_context *ctx, struct net_conn *conn,
+                               const struct conn_info *remote)
 {
-    (void)net_context;
-    memcpy(&((struct outgoing *)net_conn->state)->peer, theirs->data, sizeof(struct card));
+    (void)ctx;
+    memcpy(&((struct outgoing *)conn->state)->peer, remote->data, sizeof(struct mpi_info));
     return CHORALE_OK;
 }
 
-/* Ends the oldest transfer if it is over, and gives its frame. */
-static chorale_status end_oldest(const chorale_carrier *carrier, struct window *window,
+/* Retires the oldest operation if it has completed, and returns its frame. */
+static chorale_status end_oldest(const chorale_carrier *carrier, struct op_ring *ring,
                                  const struct frame **frame)
 {
-    if (window->ended == window->started)
+    if (ring->ended == ring->started)
         return CHORALE_IN_PROGRESS;
-    struct errand *errand = &window->errands[window->ended % WINDOW];
-    chorale_status status = carrier->test(carrier->context, &errand->ticket);
-    window->ended += status != CHORALE_IN_PROGRESS;
-    *frame = &errand->frame;
+    struct mpi_op *op = &ring->ops[ring->ended % RING_OPS];
+    chorale_status status = carrier->test(carrier->context, &op->ticket);
+    ring->ended += status != CHORALE_IN_PROGRESS;
+    *frame = &op->frame;
     return status;
 }
 
-enum cargo { CARGO_FRAME, CARGO_BYTES, CARGO_CONFIRMATION };
+enum message_kind { MESSAGE_FRAME, MESSAGE_DATA, MESSAGE_CONFIRMATION };
 
-static chorale_status start_send(const chorale_carrier *carrier, struct net_conn *net_conn,
-                                 const struct frame *frame, enum cargo cargo)
+static chorale_status start_send(const chorale_carrier *carrier, struct net_conn *conn,
+                                 const struct frame *frame, enum message_kind kind)
 {
     static const char nothing;
-    struct outgoing *out = net_conn->state;
-    struct errand *errand = &out->window.errands[out->window.started % WINDOW];
-    *errand = (struct errand){.frame = *frame, .is_static = cargo == CARGO_CONFIRMATION};
-    const char *buffer = cargo == CARGO_FRAME   ? (char *)&errand->frame
-                         : cargo == CARGO_BYTES ? frame_data(frame, net_conn->link.outbox)
+    struct outgoing *out = conn->state;
+    struct mpi_op *op = &out->ring.ops[out->ring.started % RING_OPS];
+    *op = (struct mpi_op){.frame = *frame, .is_static = kind == MESSAGE_CONFIRMATION};
+    const char *buffer = kind == MESSAGE_FRAME  ? (char *)&op->frame
+                         : kind == MESSAGE_DATA ? frame_data(frame, conn->link.outbox)
                                                 : &nothing;
-    chorale_status status =
-        carrier->send(carrier->context, buffer, cargo == CARGO_FRAME ? sizeof *frame : frame->bytes,
-                      out->peer.address, out->peer.tag + (cargo != CARGO_FRAME),
-                      cargo == CARGO_CONFIRMATION, &errand->ticket);
-    out->window.started += status == CHORALE_OK;
+    chorale_status status = carrier->send(
+        carrier->context, buffer, kind == MESSAGE_FRAME ? sizeof *frame : frame->bytes,
+        out->peer.address, out->peer.tag + (kind != MESSAGE_FRAME), kind == MESSAGE_CONFIRMATION,
+        &op->ticket);
+    out->ring.started += status == CHORALE_OK;
     return status;
 }
 
-static bool mpi_send(struct net_context *net_context, struct net_conn *net_conn)
+static bool mpi_send(struct net_context *ctx, struct net_conn *conn)
 {
-    const chorale_carrier *carrier = &net_context->carrier_ref->carrier;
-    struct window *window = &((struct outgoing *)net_conn->state)->window;
-    uint64_t before = window->started + window->ended;
+    const chorale_carrier *carrier = &ctx->carrier_ref->carrier;
+    struct op_ring *ring = &((struct outgoing *)conn->state)->ring;
+    uint64_t before = ring->started + ring->ended;
     chorale_status status = CHORALE_OK;
     const struct frame *frame;
-    while (status == CHORALE_OK && window->started - window->ended + 2 <= WINDOW &&
-           (frame = net_conn_peek(net_conn, 0))) {
-        status = start_send(carrier, net_conn, frame, CARGO_FRAME);
+    while (status == CHORALE_OK && ring->started - ring->ended + 2 <= RING_OPS &&
+           (frame = net_conn_peek(conn, 0))) {
+        status = start_send(carrier, conn, frame, MESSAGE_FRAME);
         if (status == CHORALE_OK && frame->bytes)
-            status = start_send(carrier, net_conn, frame, CARGO_BYTES);
-        net_conn->taken += status == CHORALE_OK;
+            status = start_send(carrier, conn, frame, MESSAGE_DATA);
+        conn->taken += status == CHORALE_OK;
     }
     while (status == CHORALE_OK)
-        status = end_oldest(carrier, window, &frame);
+        status = end_oldest(carrier, ring, &frame);
     if (status != CHORALE_IN_PROGRESS)
-        net_conn_break(net_context, net_conn, status);
-    net_conn->in_flight = (uint32_t)(window->started - window->ended);
-    return window->started + window->ended != before;
+        net_conn_break(ctx, conn, status);
+    conn->in_flight = (uint32_t)(ring->started - ring->ended);
+    return ring->started + ring->ended != before;
 }
 
-/* A send may be over while MPI still has its data. Messages are matched in order, so one more that
- * is confirmed speaks for all. It goes to the spare end of the box. */
-static bool mpi_holds_back(struct net_context *net_context, struct net_conn *net_conn)
+/* A send can complete while MPI still buffers its data. Messages are matched in order, so one more
+ * synchronous send confirms all earlier ones. It goes to the spare end of the box. */
+static bool mpi_has_unsent(struct net_context *ctx, struct net_conn *conn)
 {
-    struct outgoing *out = net_conn->state;
-    if (out->confirmed == out->window.started)
+    struct outgoing *out = conn->state;
+    if (out->confirmed == out->ring.started)
         return false;
-    struct frame last = {net_context->box_bytes - 2 * sizeof last.value, 1, 1,
-                         net_context->job->rank};
-    chorale_status status =
-        start_send(&net_context->carrier_ref->carrier, net_conn, &last, CARGO_FRAME);
+    struct frame last = {ctx->box_bytes - 2 * sizeof last.value, 1, 1, ctx->job->rank};
+    chorale_status status = start_send(&ctx->carrier_ref->carrier, conn, &last, MESSAGE_FRAME);
     if (status == CHORALE_OK)
-        status =
-            start_send(&net_context->carrier_ref->carrier, net_conn, &last, CARGO_CONFIRMATION);
+        status = start_send(&ctx->carrier_ref->carrier, conn, &last, MESSAGE_CONFIRMATION);
     if (status != CHORALE_OK)
-        net_conn_break(net_context, net_conn, status);
-    out->confirmed = out->window.started;
-    net_conn->in_flight = (uint32_t)(out->window.started - out->window.ended);
+        net_conn_break(ctx, conn, status);
+    out->confirmed = out->ring.started;
+    conn->in_flight = (uint32_t)(out->ring.started - out->ring.ended);
     return true;
 }
 
-static chorale_status take_frame(struct net_context *net_context, const struct frame *frame)
+static chorale_status handle_frame(struct net_context *ctx, const struct frame *frame)
 {
-    const chorale_carrier *carrier = &net_context->carrier_ref->carrier;
-    struct incoming *in = net_context->state;
-    struct net_conn *net_conn = net_context_admit(net_context, frame);
-    if (!net_conn || !net_conn->has_joined)
+    const chorale_carrier *carrier = &ctx->carrier_ref->carrier;
+    struct incoming *in = ctx->state;
+    struct net_conn *conn = net_validate_frame(ctx, frame);
+    if (!conn || !conn->has_joined)
         return fail(CHORALE_ERR_SYSTEM, "MPI has delivered a message that is not Chorale's");
     if (!frame->bytes) {
-        net_conn_publish(net_conn, frame);
+        net_conn_publish(conn, frame);
         return CHORALE_OK;
     }
-    struct errand *errand = &in->window.errands[in->window.started % WINDOW];
-    errand->frame = *frame;
-    chorale_status status = carrier->receive(
-        carrier->context, frame_data(frame, net_conn->link.inbox), frame->bytes,
-        ((struct outgoing *)net_conn->state)->peer.address, in->tag + 1, &errand->ticket);
-    in->window.started += status == CHORALE_OK;
+    struct mpi_op *op = &in->ring.ops[in->ring.started % RING_OPS];
+    op->frame = *frame;
+    chorale_status status =
+        carrier->receive(carrier->context, frame_data(frame, conn->link.inbox), frame->bytes,
+                         ((struct outgoing *)conn->state)->peer.address, in->tag + 1, &op->ticket);
+    in->ring.started += status == CHORALE_OK;
     return status;
 }
 
-static chorale_status hear_frame(struct net_context *net_context)
+static chorale_status poll_frame(struct net_context *ctx)
 {
-    const chorale_carrier *carrier = &net_context->carrier_ref->carrier;
-    struct incoming *in = net_context->state;
-    if (in->window.started - in->window.ended == WINDOW)
+    const chorale_carrier *carrier = &ctx->carrier_ref->carrier;
+    struct incoming *in = ctx->state;
+    if (in->ring.started - in->ring.ended == RING_OPS)
         return CHORALE_IN_PROGRESS;
     chorale_status status = CHORALE_OK;
-    if (!in->is_listening)
+    if (!in->is_receive_posted)
         status = carrier->receive(carrier->context, &in->next.frame, sizeof in->next.frame,
                                   CHORALE_ANY_PEER, in->tag, &in->next.ticket);
     if (status == CHORALE_OK)
         status = carrier->test(carrier->context, &in->next.ticket);
-    in->is_listening = status == CHORALE_IN_PROGRESS;
-    return status == CHORALE_OK ? take_frame(net_context, &in->next.frame) : status;
+    in->is_receive_posted = status == CHORALE_IN_PROGRESS;
+    return status == CHORALE_OK ? handle_frame(ctx, &in->next.frame) : status;
 }
 
-static bool mpi_receive(struct net_context *net_context)
+static bool mpi_receive(struct net_context *ctx)
 {
-    struct incoming *in = net_context->state;
+    struct incoming *in = ctx->state;
     bool moved = false;
     chorale_status status;
-    while ((status = hear_frame(net_context)) == CHORALE_OK)
+    while ((status = poll_frame(ctx)) == CHORALE_OK)
         moved = true;
     const struct frame *frame;
     if (status == CHORALE_IN_PROGRESS) {
-        while ((status = end_oldest(&net_context->carrier_ref->carrier, &in->window, &frame)) ==
-               CHORALE_OK) {
-            net_conn_publish(net_context->conns[frame->from], frame);
+        while ((status = end_oldest(&ctx->carrier_ref->carrier, &in->ring, &frame)) == CHORALE_OK) {
+            net_conn_publish(ctx->conns[frame->from], frame);
             moved = true;
         }
     }
     if (status != CHORALE_IN_PROGRESS)
-        net_context_break(net_context, status);
+        net_break_all(ctx, status);
     return moved;
 }
 
-/* Returns whether the carrier has let go of all their memory. */
-static bool cancel_all(struct net_context *net_context, struct window *window, bool are_receives)
+/* Returns whether the carrier has released the memory of all the operations. */
+static bool cancel_all(struct net_context *ctx, struct op_ring *ring, bool are_receives)
 {
-    const chorale_carrier *carrier = &net_context->carrier_ref->carrier;
+    const chorale_carrier *carrier = &ctx->carrier_ref->carrier;
     bool is_clear = true;
-    for (; window->ended < window->started; window->ended++) {
-        struct errand *errand = &window->errands[window->ended % WINDOW];
+    for (; ring->ended < ring->started; ring->ended++) {
+        struct mpi_op *op = &ring->ops[ring->ended % RING_OPS];
         bool is_over =
-            carrier->cancel(carrier->context, &errand->ticket, are_receives) != CHORALE_IN_PROGRESS;
-        is_clear &= is_over || errand->is_static;
+            carrier->cancel(carrier->context, &op->ticket, are_receives) != CHORALE_IN_PROGRESS;
+        is_clear &= is_over || op->is_static;
     }
-    net_context->boxes_are_in_use |= !is_clear;
+    ctx->boxes_are_in_use |= !is_clear;
     return is_clear;
 }
 
-static void mpi_detach(struct net_context *net_context, struct net_conn *net_conn)
+static void mpi_detach(struct net_context *ctx, struct net_conn *conn)
 {
-    struct outgoing *out = net_conn->state;
-    if (cancel_all(net_context, &out->window, false))
+    struct outgoing *out = conn->state;
+    if (cancel_all(ctx, &out->ring, false))
         free(out);
 }
 
-static void mpi_close(struct net_context *net_context)
+static void mpi_close(struct net_context *ctx)
 {
-    const chorale_carrier *carrier = &net_context->carrier_ref->carrier;
-    struct incoming *in = net_context->state;
-    cancel_all(net_context, &in->window, true);
-    if (!in->is_listening ||
+    const chorale_carrier *carrier = &ctx->carrier_ref->carrier;
+    struct incoming *in = ctx->state;
+    cancel_all(ctx, &in->ring, true);
+    if (!in->is_receive_posted ||
         carrier->cancel(carrier->context, &in->next.ticket, true) != CHORALE_IN_PROGRESS)
         free(in);
 }
@@ -251,7 +248,7 @@ static const struct net_ops mpi_ops = {.needs_self_test = true,
                                        .join = mpi_join,
                                        .send = mpi_send,
                                        .receive = mpi_receive,
-                                       .holds_back = mpi_holds_back,
+                                       .has_unsent = mpi_has_unsent,
                                        .detach = mpi_detach,
                                        .close = mpi_close};
 

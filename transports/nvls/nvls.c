@@ -1,4 +1,4 @@
-/* One multicast object for all GPUs of a node, which an NVLink switch serves. */
+/* Creating, sharing and mapping the multicast object. */
 #include "transports/nvls/nvls.h"
 
 #include <stdlib.h>
@@ -23,24 +23,24 @@ static chorale_status nvls_probe(const struct device *device)
     return status;
 }
 
-/* The recommended granularity can be hundreds of MiB. Only the object has it, and that takes no
- * memory. */
-static CUresult choose_sizes(const struct multicast *multicast, struct object *object)
+/* The recommended granularity can be hundreds of MiB. Only the object's size is rounded to it,
+ * which costs no memory. */
+static CUresult choose_sizes(const struct multicast *multicast, struct mc_object *object)
 {
     CUmulticastObjectProp *properties = &object->properties;
     *properties =
         (CUmulticastObjectProp){multicast->job->size, multicast->bytes, VMM_HANDLE_TYPE, 0};
-    CUresult result = driver.cuMulticastGetGranularity(&object->least_bytes, properties,
+    CUresult result = driver.cuMulticastGetGranularity(&object->min_granularity, properties,
                                                        CU_MULTICAST_GRANULARITY_MINIMUM);
     if (result == CUDA_SUCCESS)
-        result = driver.cuMulticastGetGranularity(&object->best_bytes, properties,
+        result = driver.cuMulticastGetGranularity(&object->recommended_granularity, properties,
                                                   CU_MULTICAST_GRANULARITY_RECOMMENDED);
     if (result != CUDA_SUCCESS)
         return result;
-    object->memory.bytes = round_up(multicast->bytes, object->least_bytes);
+    object->memory.bytes = round_up(multicast->bytes, object->min_granularity);
     result = vmm_round_to_pages(multicast->device, &object->memory.bytes);
-    properties->size =
-        round_up(object->memory.bytes + multicast->job->settings.nvls_bytes, object->best_bytes);
+    properties->size = round_up(object->memory.bytes + multicast->job->settings.nvls_bytes,
+                                object->recommended_granularity);
     return result;
 }
 
@@ -52,17 +52,17 @@ static chorale_status prepare(struct multicast *multicast)
     if (multicast->shares_gpus)
         return fail(CHORALE_ERR_UNAVAILABLE,
                     "each rank needs a GPU of its own, but some share one");
-    struct object *object = multicast->state = malloc(sizeof *object);
+    struct mc_object *object = multicast->state = malloc(sizeof *object);
     if (!object)
         return fail_memory("a multicast object");
-    *object = (struct object){
+    *object = (struct mc_object){
         .gpu = multicast->device->handle, .fd = -1, .lock = PTHREAD_MUTEX_INITIALIZER};
     return driver_check(choose_sizes(multicast, object), "sizing a multicast object");
 }
 
 static chorale_status create(struct multicast *multicast)
 {
-    struct object *object = multicast->state;
+    struct mc_object *object = multicast->state;
     if (multicast->job->rank != CREATOR)
         return CHORALE_OK;
     CUresult result = driver.cuMulticastCreate(&object->handle, &object->properties);
@@ -75,7 +75,7 @@ static chorale_status create(struct multicast *multicast)
     return driver_check(result, "creating a multicast object");
 }
 
-static chorale_status import(const struct job *job, struct object *object)
+static chorale_status import(const struct job *job, struct mc_object *object)
 {
     int fd = -1;
     chorale_status status = control_fetch(job, CREATOR, &fd);
@@ -90,10 +90,10 @@ static chorale_status import(const struct job *job, struct object *object)
 }
 
 /* Binding and mapping block until every GPU has been added, and no abort could end that wait. The
- * vote after this step shows that they will not. */
+ * vote after this step proves that all have been. */
 static chorale_status join(struct multicast *multicast)
 {
-    struct object *object = multicast->state;
+    struct mc_object *object = multicast->state;
     chorale_status status = object->is_held ? CHORALE_OK : import(multicast->job, object);
     if (status != CHORALE_OK)
         return status;
@@ -101,7 +101,7 @@ static chorale_status join(struct multicast *multicast)
                         "adding the GPU to the multicast object");
 }
 
-static void stop_sharing(const struct multicast *multicast, struct object *object)
+static void stop_sharing(const struct multicast *multicast, struct mc_object *object)
 {
     control_publish(multicast->job->control, -1);
     fd_close(&object->fd);
@@ -109,7 +109,7 @@ static void stop_sharing(const struct multicast *multicast, struct object *objec
 
 static chorale_status bind_memory(struct multicast *multicast)
 {
-    struct object *object = multicast->state;
+    struct mc_object *object = multicast->state;
     struct gpu_buffer *memory = &object->memory;
     stop_sharing(multicast, object);
     CUresult result = vmm_allocate(multicast->device, memory->bytes, &memory->base);
@@ -130,12 +130,13 @@ static chorale_status bind_memory(struct multicast *multicast)
 
 static chorale_status map(struct multicast *multicast)
 {
-    struct object *object = multicast->state;
+    struct mc_object *object = multicast->state;
     size_t bytes = object->properties.size;
     CUmemAccessDesc access = {{CU_MEM_LOCATION_TYPE_DEVICE, multicast->device->ordinal},
                               CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
     CUdeviceptr address;
-    CUresult result = driver.cuMemAddressReserve(&address, bytes, object->best_bytes, 0, 0);
+    CUresult result =
+        driver.cuMemAddressReserve(&address, bytes, object->recommended_granularity, 0, 0);
     if (result == CUDA_SUCCESS) {
         object->address = address;
         result = driver.cuMemMap(address, bytes, 0, object->handle, 0);
@@ -147,26 +148,26 @@ static chorale_status map(struct multicast *multicast)
     return driver_check(result, "mapping the multicast object");
 }
 
-static chorale_status open_room(struct multicast *multicast)
+static chorale_status allocate_windows(struct multicast *multicast)
 {
     const struct device *device = multicast->device;
     void *windows = NULL;
     chorale_status status = CHORALE_OK;
     if (multicast->job->settings.nvls_bytes)
-        status = device->ops->allocate(device, MEMORY_LOCAL, ROOM_WINDOWS_BYTES, &windows);
+        status = device->ops->allocate(device, MEMORY_LOCAL, WINDOWS_BYTES, &windows);
     multicast->windows = windows;
     return status;
 }
 
-/* Unbinding can fail once the memory is gone, so that goes last. */
-static void release(struct gpu_buffer gpu_buffer)
+/* Unbinding can fail once the memory is freed, so the memory is freed last. */
+static void release(struct gpu_buffer buffer)
 {
-    struct object *object = gpu_buffer.base;
+    struct mc_object *object = buffer.base;
     if (object->is_mapped)
         driver.cuMemUnmap(object->address, object->properties.size);
     if (object->address)
         driver.cuMemAddressFree(object->address, object->properties.size);
-    room_clear(object);
+    bindings_clear(object);
     if (object->is_bound)
         driver.cuMulticastUnbind(object->handle, object->gpu, 0, object->memory.bytes);
     if (object->is_held)
@@ -180,13 +181,13 @@ static void nvls_close(struct multicast *multicast)
 {
     stop_sharing(multicast, multicast->state);
     const struct device *device = multicast->device;
-    device->ops->release(device, MEMORY_LOCAL, ROOM_WINDOWS_BYTES, multicast->windows);
+    device->ops->release(device, MEMORY_LOCAL, WINDOWS_BYTES, multicast->windows);
     gpu_free_later(device, release, (struct gpu_buffer){.base = multicast->state});
 }
 
 static const struct multicast_ops nvls_ops = {
-    (multicast_step *const[]){prepare, create, join, bind_memory, map, open_room, NULL}, nvls_close,
-    room_admit, room_evict};
+    (multicast_step *const[]){prepare, create, join, bind_memory, map, allocate_windows, NULL},
+    nvls_close, bindings_add, bindings_remove};
 
 #else
 
@@ -196,12 +197,13 @@ static chorale_status nvls_probe(const struct device *device)
     return fail(CHORALE_ERR_UNAVAILABLE, "this library was built with a CUDA older than 12.2");
 }
 
-static chorale_status refuse(struct multicast *multicast)
+static chorale_status fail_unsupported(struct multicast *multicast)
 {
     return nvls_probe(multicast->device);
 }
 
-static const struct multicast_ops nvls_ops = {.steps = (multicast_step *const[]){refuse, NULL}};
+static const struct multicast_ops nvls_ops = {
+    .steps = (multicast_step *const[]){fail_unsupported, NULL}};
 
 #endif
 

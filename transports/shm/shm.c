@@ -1,4 +1,4 @@
-/* CPU ranks on one node. */
+/* The shm transport: CPU ranks of one host map each other's inboxes from a memfd. */
 #include "transports/shm/shm.h"
 
 #include <fcntl.h>
@@ -16,7 +16,7 @@ static chorale_status shm_map(const struct device *device, int fd, size_t arena_
     void *base = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, (off_t)offset);
     if (base == MAP_FAILED)
         return fail_errno("mapping %zu bytes of shared memory", bytes);
-    madvise(base, bytes, MADV_DONTFORK); /* a child has no use for it, and would keep it alive */
+    madvise(base, bytes, MADV_DONTFORK); /* a forked child would keep the memory alive */
     *out = (struct region){.address = base, .base = base, .bytes = bytes};
     return CHORALE_OK;
 }
@@ -39,7 +39,7 @@ static void shm_release(const struct device *device, struct region *region)
 const struct mapped_ops shm_ops = {shm_create, shm_map, shm_release};
 
 static chorale_status shm_export(const struct device *device, void *address, size_t bytes,
-                                 struct mem_handle *mem_handle, int *fds)
+                                 struct mem_handle *handle, int *fds)
 {
     (void)device;
     struct allocation allocation;
@@ -52,25 +52,24 @@ static chorale_status shm_export(const struct device *device, void *address, siz
     *fds = fcntl(allocation.fd, F_DUPFD_CLOEXEC, 0);
     if (*fds < 0)
         return fail_errno("copying its descriptor");
-    mem_handle->kind = MEM_HANDLE_SHARED;
-    mem_handle->fd_count = 1;
-    mem_handle->base = (uintptr_t)allocation.base;
-    mem_handle->segment_bytes[0] = allocation.bytes;
+    handle->kind = MEM_HANDLE_SHARED;
+    handle->fd_count = 1;
+    handle->base = (uintptr_t)allocation.base;
+    handle->segment_bytes[0] = allocation.bytes;
     return CHORALE_OK;
 }
 
 static chorale_status shm_map_mem_handle(const struct device *device,
-                                         const struct mem_handle *mem_handle, const int *fds,
+                                         const struct mem_handle *handle, const int *fds,
                                          struct region *out)
 {
-    if (mem_handle->process == host_process_token()) {
-        out->address = chorale_address(mem_handle->base);
+    if (handle->process == host_process_token()) {
+        out->address = chorale_address(handle->base);
         return CHORALE_OK;
     }
-    if (mem_handle->kind != MEM_HANDLE_SHARED || mem_handle->fd_count != 1)
+    if (handle->kind != MEM_HANDLE_SHARED || handle->fd_count != 1)
         return fail(CHORALE_ERR_UNAVAILABLE, "it is private to its process");
-    return shm_map(device, *fds, mem_handle->segment_bytes[0], 0, mem_handle->segment_bytes[0],
-                   out);
+    return shm_map(device, *fds, handle->segment_bytes[0], 0, handle->segment_bytes[0], out);
 }
 
 static void shm_unmap(const struct device *device, uint32_t kind, struct region *region)

@@ -1,4 +1,4 @@
-/* Shared host memory, which `staged` and the ties of channels build on. */
+/* Shared host memory, on which the staged transport and the relays of channels also build. */
 #ifndef TRANSPORTS_SHM_SHM_H
 #define TRANSPORTS_SHM_SHM_H
 

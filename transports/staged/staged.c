@@ -1,5 +1,5 @@
-/* GPU ranks on one node that cannot reach each other's memory. Their kernels write and read shared
- * host memory, which each has pinned. */
+/* The staged transport, for GPU ranks of one host that cannot map each other's GPU memory. Their
+ * kernels write and read shared host memory, which each rank has pinned. */
 #include "transports/staged/staged.h"
 
 #include "transports/cuda_ipc/export.h"
@@ -7,7 +7,7 @@
 
 static chorale_status pin(const struct device *device, struct region *region)
 {
-    struct gpu_scope visit = gpu_enter(device);
+    struct gpu_scope scope = gpu_enter(device);
     CUdeviceptr address = 0;
     CUresult result =
         driver.cuMemHostRegister(region->base, region->bytes, CU_MEMHOSTREGISTER_DEVICEMAP);
@@ -16,7 +16,7 @@ static chorale_status pin(const struct device *device, struct region *region)
         if (result != CUDA_SUCCESS)
             driver.cuMemHostUnregister(region->base);
     }
-    gpu_leave(visit);
+    gpu_leave(scope);
     region->address = driver_pointer(address);
     return driver_check(result, "pinning shared host memory");
 }
@@ -35,10 +35,10 @@ static chorale_status staged_map(const struct device *device, int fd, size_t are
     return status == CHORALE_OK ? pin(device, out) : status;
 }
 
-static void unpin(struct gpu_buffer gpu_buffer)
+static void unpin(struct gpu_buffer buffer)
 {
-    driver.cuMemHostUnregister(gpu_buffer.base);
-    shm_ops.release(NULL, &(struct region){.base = gpu_buffer.base, .bytes = gpu_buffer.bytes});
+    driver.cuMemHostUnregister(buffer.base);
+    shm_ops.release(NULL, &(struct region){.base = buffer.base, .bytes = buffer.bytes});
 }
 
 static void staged_release(const struct device *device, struct region *region)

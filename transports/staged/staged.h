@@ -1,9 +1,10 @@
+/* Pinned shared host memory, on which the copy_engine transport also builds. */
 #ifndef TRANSPORTS_STAGED_STAGED_H
 #define TRANSPORTS_STAGED_STAGED_H
 
 #include "transports/core/transport.h"
 
-/* Shared host memory that each rank has pinned. The host reaches a region at its `base`. */
+/* Kernels reach a region at its `address`, and the host at its `base`. */
 extern const struct mapped_ops staged_ops;
 
 #endif

@@ -3,155 +3,153 @@
 
 #include "transports/ucx/ucx.h"
 
-#define MOST_BYTES_ALONG (8 * KIB)
+#define MAX_EAGER_BYTES (8 * KIB)
 
-/* Puts a frame's bytes where they belong, from `done` on. */
-static void place_bytes(const struct net_conn *net_conn, const struct frame *frame, size_t done,
+/* Copies a frame's bytes to their destination, from `done` on. */
+static void store_bytes(const struct net_conn *conn, const struct frame *frame, size_t done,
                         const char *source)
 {
-    for (struct iovec place; done < frame->bytes; done += place.iov_len, source += place.iov_len) {
-        place = net_conn_locate(net_conn, frame, net_conn->link.inbox, done);
-        if (place.iov_base != source)
-            memcpy(place.iov_base, source, place.iov_len);
+    for (struct iovec target; done < frame->bytes;
+         done += target.iov_len, source += target.iov_len) {
+        target = net_conn_locate(conn, frame, conn->link.inbox, done);
+        if (target.iov_base != source)
+            memcpy(target.iov_base, source, target.iov_len);
     }
 }
 
-ucs_status_t ucx_take_frame(void *context, const void *header, size_t header_bytes, void *data,
-                            size_t bytes, const ucp_am_recv_param_t *facts)
+ucs_status_t ucx_handle_frame(void *context, const void *header, size_t header_bytes, void *data,
+                              size_t bytes, const ucp_am_recv_param_t *params)
 {
-    (void)facts;
-    struct label label;
-    const struct frame *frame = &label.frame;
+    (void)params;
+    struct am_header am;
+    const struct frame *frame = &am.frame;
     size_t head_bytes = header_bytes - sizeof *frame;
-    if (head_bytes > sizeof label.head)
+    if (head_bytes > sizeof am.head)
         return UCS_OK;
-    memcpy(&label, header, header_bytes);
-    struct net_conn *net_conn = net_context_admit(context, frame);
-    if (!net_conn || head_bytes + bytes != (bytes ? frame->bytes : 0))
+    memcpy(&am, header, header_bytes);
+    struct net_conn *conn = net_validate_frame(context, frame);
+    if (!conn || head_bytes + bytes != (bytes ? frame->bytes : 0))
         return UCS_OK;
-    char *in_box = frame_data(frame, net_conn->link.inbox);
-    memcpy(in_box, label.head, head_bytes);
-    place_bytes(net_conn, frame, head_bytes, bytes ? data : in_box);
-    net_conn_end_zero_copy(net_conn, frame, net_conn->link.inbox);
+    char *in_box = frame_data(frame, conn->link.inbox);
+    memcpy(in_box, am.head, head_bytes);
+    store_bytes(conn, frame, head_bytes, bytes ? data : in_box);
+    net_conn_end_zero_copy(conn, frame, conn->link.inbox);
     /* UCP promises no order, so a credit may have been overtaken. */
-    uint64_t before = *(uint64_t *)(net_conn->link.inbox + frame->offset);
+    uint64_t before = *(uint64_t *)(conn->link.inbox + frame->offset);
     if (frame->bytes || (int64_t)(frame->value - before) > 0)
-        net_conn_publish(net_conn, frame);
+        net_conn_publish(conn, frame);
     return UCS_OK;
 }
 
-static void signal_parcel(const struct net_conn *net_conn, struct parcel *parcel, size_t head_bytes,
-                          struct iovec along)
+static void send_frame(const struct net_conn *conn, struct send_op *op, size_t head_bytes,
+                       struct iovec payload)
 {
-    const struct channel *channel = net_conn->state;
-    ucp_request_param_t eagerly = {.op_attr_mask =
-                                       UCP_OP_ATTR_FIELD_FLAGS | UCP_OP_ATTR_FIELD_MEMORY_TYPE,
-                                   .flags = UCP_AM_SEND_FLAG_EAGER,
-                                   .datatype = ((struct ucx *)channel->net_context->state)->copied,
-                                   .memory_type = UCS_MEMORY_TYPE_HOST};
-    bool copies = channel->is_on_sockets && along.iov_len;
-    eagerly.op_attr_mask |= copies ? UCP_OP_ATTR_FIELD_DATATYPE : 0;
-    parcel->along = along;
-    parcel->stage = PARCEL_SIGNALLING;
-    parcel->request = ucp.ucp_am_send_nbx(
-        channel->endpoint, FRAME_MESSAGE, &parcel->label, sizeof(struct frame) + head_bytes,
-        copies ? &parcel->along : along.iov_base, copies ? 1 : along.iov_len, &eagerly);
+    const struct ucx_conn *ucx_conn = conn->state;
+    ucp_request_param_t params = {.op_attr_mask =
+                                      UCP_OP_ATTR_FIELD_FLAGS | UCP_OP_ATTR_FIELD_MEMORY_TYPE,
+                                  .flags = UCP_AM_SEND_FLAG_EAGER,
+                                  .datatype = ((struct ucx *)ucx_conn->ctx->state)->copied_type,
+                                  .memory_type = UCS_MEMORY_TYPE_HOST};
+    bool copies = ucx_conn->is_on_sockets && payload.iov_len;
+    params.op_attr_mask |= copies ? UCP_OP_ATTR_FIELD_DATATYPE : 0;
+    op->payload = payload;
+    op->stage = OP_SIGNALLING;
+    op->request = ucp.ucp_am_send_nbx(
+        ucx_conn->endpoint, FRAME_AM_ID, &op->am, sizeof(struct frame) + head_bytes,
+        copies ? &op->payload : payload.iov_base, copies ? 1 : payload.iov_len, &params);
 }
 
-static void write_parcel(const struct net_conn *net_conn, struct parcel *parcel)
+static void put_bytes(const struct net_conn *conn, struct send_op *op)
 {
     static const ucp_request_param_t from_host = {.op_attr_mask = UCP_OP_ATTR_FIELD_MEMORY_TYPE,
                                                   .memory_type = UCS_MEMORY_TYPE_HOST};
-    const struct channel *channel = net_conn->state;
-    char *data = frame_data(&parcel->label.frame, net_conn->link.outbox);
-    parcel->stage = PARCEL_WRITING;
-    parcel->request = ucp.ucp_put_nbx(
-        channel->endpoint, data, parcel->label.frame.bytes,
-        channel->peer_inbox + (uint64_t)(data - net_conn->link.outbox), channel->key, &from_host);
-    if (UCS_PTR_IS_ERR(parcel->request))
+    const struct ucx_conn *ucx_conn = conn->state;
+    char *data = frame_data(&op->am.frame, conn->link.outbox);
+    op->stage = OP_WRITING;
+    op->request = ucp.ucp_put_nbx(ucx_conn->endpoint, data, op->am.frame.bytes,
+                                  ucx_conn->peer_inbox + (uint64_t)(data - conn->link.outbox),
+                                  ucx_conn->key, &from_host);
+    if (UCS_PTR_IS_ERR(op->request))
         return;
-    ucp_let_go(parcel->request); /* the flush speaks for it */
-    parcel->request = ucp.ucp_ep_flush_nbx(channel->endpoint, &(ucp_request_param_t){0});
+    ucp_release_request(op->request); /* the flush reports its completion */
+    op->request = ucp.ucp_ep_flush_nbx(ucx_conn->endpoint, &(ucp_request_param_t){0});
 }
 
-static void start_parcel(struct net_conn *net_conn, const struct frame *frame,
-                         struct parcel *parcel)
+static void start_op(struct net_conn *conn, const struct frame *frame, struct send_op *op)
 {
-    char *in_box = frame_data(frame, net_conn->link.outbox);
-    struct iovec rest = net_conn_locate(net_conn, frame, net_conn->link.outbox, 0);
+    char *in_box = frame_data(frame, conn->link.outbox);
+    struct iovec rest = net_conn_locate(conn, frame, conn->link.outbox, 0);
     size_t head_bytes = rest.iov_len < frame->bytes ? rest.iov_len : 0;
     if (head_bytes)
-        rest = net_conn_locate(net_conn, frame, net_conn->link.outbox, head_bytes);
-    net_conn_end_zero_copy(net_conn, frame, net_conn->link.outbox);
-    parcel->label.frame = *frame;
-    if (frame->bytes <= MOST_BYTES_ALONG || ((struct channel *)net_conn->state)->is_on_sockets) {
-        memcpy(parcel->label.head, in_box, head_bytes);
-        signal_parcel(net_conn, parcel, head_bytes, rest);
+        rest = net_conn_locate(conn, frame, conn->link.outbox, head_bytes);
+    net_conn_end_zero_copy(conn, frame, conn->link.outbox);
+    op->am.frame = *frame;
+    if (frame->bytes <= MAX_EAGER_BYTES || ((struct ucx_conn *)conn->state)->is_on_sockets) {
+        memcpy(op->am.head, in_box, head_bytes);
+        send_frame(conn, op, head_bytes, rest);
         return;
     }
     if (head_bytes) /* only the boxes are registered */
         memcpy(in_box + head_bytes, rest.iov_base, rest.iov_len);
-    write_parcel(net_conn, parcel);
+    put_bytes(conn, op);
 }
 
-/* Returns whether it has reached another stage. */
-static bool advance_parcel(const struct net_context *net_context, struct net_conn *net_conn,
-                           struct parcel *parcel)
+/* Returns whether the operation has reached another stage. */
+static bool advance_op(const struct net_context *ctx, struct net_conn *conn, struct send_op *op)
 {
     for (bool moved = false;; moved = true) {
-        ucs_status_t result =
-            parcel->stage == PARCEL_GONE ? UCS_INPROGRESS : ucp_poll(&parcel->request);
+        ucs_status_t result = op->stage == OP_DONE ? UCS_INPROGRESS : ucp_poll(&op->request);
         if (result == UCS_INPROGRESS)
             return moved;
         if (result != UCS_OK)
-            net_conn_break(net_context, net_conn, ucp_check(result, "sending"));
-        if (result == UCS_OK && parcel->stage == PARCEL_WRITING)
-            signal_parcel(net_conn, parcel, 0, (struct iovec){0});
+            net_conn_break(ctx, conn, ucp_check(result, "sending"));
+        if (result == UCS_OK && op->stage == OP_WRITING)
+            send_frame(conn, op, 0, (struct iovec){0});
         else
-            parcel->stage = PARCEL_GONE;
+            op->stage = OP_DONE;
     }
 }
 
-bool ucx_send(struct net_context *net_context, struct net_conn *net_conn)
+bool ucx_send(struct net_context *ctx, struct net_conn *conn)
 {
-    struct channel *channel = net_conn->state;
+    struct ucx_conn *ucx_conn = conn->state;
     bool moved = false;
-    for (uint64_t i = channel->ended; i < channel->started; i++)
-        moved |= advance_parcel(net_context, net_conn, &channel->parcels[i % WINDOW]);
+    for (uint64_t i = ucx_conn->ended; i < ucx_conn->started; i++)
+        moved |= advance_op(ctx, conn, &ucx_conn->ops[i % RING_OPS]);
     for (const struct frame *frame;
-         channel->started - channel->ended < WINDOW && (frame = net_conn_peek(net_conn, 0));
-         net_conn->taken++) {
-        struct parcel *parcel = &channel->parcels[channel->started++ % WINDOW];
-        start_parcel(net_conn, frame, parcel);
-        advance_parcel(net_context, net_conn, parcel);
+         ucx_conn->started - ucx_conn->ended < RING_OPS && (frame = net_conn_peek(conn, 0));
+         conn->taken++) {
+        struct send_op *op = &ucx_conn->ops[ucx_conn->started++ % RING_OPS];
+        start_op(conn, frame, op);
+        advance_op(ctx, conn, op);
         moved = true;
     }
-    while (channel->ended < channel->started &&
-           channel->parcels[channel->ended % WINDOW].stage == PARCEL_GONE)
-        channel->ended++;
-    /* UCX's handshake counts, so that start-up and goodbyes see it out. */
-    net_conn->in_flight = (uint32_t)(channel->started - channel->ended) +
-                          (ucp_poll(&channel->first_flush) == UCS_INPROGRESS);
+    while (ucx_conn->ended < ucx_conn->started &&
+           ucx_conn->ops[ucx_conn->ended % RING_OPS].stage == OP_DONE)
+        ucx_conn->ended++;
+    /* UCX's handshake counts as in flight, so that start-up and shutdown wait for it. */
+    conn->in_flight = (uint32_t)(ucx_conn->started - ucx_conn->ended) +
+                      (ucp_poll(&ucx_conn->first_flush) == UCS_INPROGRESS);
     return moved;
 }
 
-bool ucx_receive(struct net_context *net_context)
+bool ucx_receive(struct net_context *ctx)
 {
-    struct ucx *ucx = net_context->state;
+    struct ucx *ucx = ctx->state;
     return ucp.ucp_worker_progress(ucx->worker) != 0;
 }
 
-/* A message is over once UCX has copied it, which is before the peer has it. */
-bool ucx_holds_back(struct net_context *net_context, struct net_conn *net_conn)
+/* A send completes once UCX has copied it, which is before the peer has it. */
+bool ucx_has_unsent(struct net_context *ctx, struct net_conn *conn)
 {
-    (void)net_context;
-    struct channel *channel = net_conn->state;
-    if (channel->flushed == channel->started)
+    (void)ctx;
+    struct ucx_conn *ucx_conn = conn->state;
+    if (ucx_conn->flushed == ucx_conn->started)
         return false;
-    channel->parcels[channel->started++ % WINDOW] = (struct parcel){
-        .stage = PARCEL_SIGNALLING,
-        .request = ucp.ucp_ep_flush_nbx(channel->endpoint, &(ucp_request_param_t){0})};
-    channel->flushed = channel->started;
-    net_conn->in_flight++;
+    ucx_conn->ops[ucx_conn->started++ % RING_OPS] = (struct send_op){
+        .stage = OP_SIGNALLING,
+        .request = ucp.ucp_ep_flush_nbx(ucx_conn->endpoint, &(ucp_request_param_t){0})};
+    ucx_conn->flushed = ucx_conn->started;
+    conn->in_flight++;
     return true;
 }

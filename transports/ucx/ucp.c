@@ -5,10 +5,10 @@
 
 struct ucp ucp;
 
-#define BINDING(name) DYNLIB_SYMBOL(ucp, name)
-static const struct dynlib_symbol bindings[] = {UCP_FUNCTIONS(BINDING)};
+#define SYMBOL(name) DYNLIB_SYMBOL(ucp, name)
+static const struct dynlib_symbol symbols[] = {UCP_FUNCTIONS(SYMBOL)};
 static struct dynlib library =
-    DYNLIB("libucp.so.0", "UCX library", bindings, CHORALE_ERR_UNAVAILABLE, NULL);
+    DYNLIB("libucp.so.0", "UCX library", symbols, CHORALE_ERR_UNAVAILABLE, NULL);
 
 chorale_status ucp_load(void)
 {
@@ -19,9 +19,9 @@ chorale_status ucp_check(ucs_status_t result, const char *action)
 {
     if (result == UCS_OK)
         return CHORALE_OK;
-    bool is_ours = result == UCS_ERR_NO_MEMORY || result == UCS_ERR_NO_DEVICE ||
-                   result == UCS_ERR_INVALID_PARAM || result == UCS_ERR_UNSUPPORTED;
-    return fail(is_ours ? CHORALE_ERR_SYSTEM : CHORALE_ERR_PEER, "%s: %s", action,
+    bool is_local = result == UCS_ERR_NO_MEMORY || result == UCS_ERR_NO_DEVICE ||
+                    result == UCS_ERR_INVALID_PARAM || result == UCS_ERR_UNSUPPORTED;
+    return fail(is_local ? CHORALE_ERR_SYSTEM : CHORALE_ERR_PEER, "%s: %s", action,
                 ucp.ucs_status_string(result));
 }
 
@@ -36,9 +36,9 @@ static size_t count_packed(void *vector)
     return ((struct iovec *)vector)->iov_len;
 }
 
-static size_t pack(void *vector, size_t offset, void *to, size_t most)
+static size_t pack(void *vector, size_t offset, void *to, size_t max_bytes)
 {
-    size_t bytes = min_u64(most, count_packed(vector) - offset);
+    size_t bytes = min_u64(max_bytes, count_packed(vector) - offset);
     memcpy(to, (char *)((struct iovec *)vector)->iov_base + offset, bytes);
     return bytes;
 }
@@ -70,7 +70,7 @@ ucs_status_t ucp_poll(ucs_status_ptr_t *request)
     return result;
 }
 
-void ucp_let_go(ucs_status_ptr_t request)
+void ucp_release_request(ucs_status_ptr_t request)
 {
     if (UCS_PTR_IS_PTR(request))
         ucp.ucp_request_free(request);

@@ -39,14 +39,14 @@ extern struct ucp {
 
 chorale_status ucp_load(void);
 
-/* A datatype for sending what one `struct iovec` holds. UCX always copies it, and reads the vector
- * until the send is over. */
+/* Creates a datatype that sends the bytes of one `struct iovec`. UCX always copies them, and reads
+ * the vector until the send completes. */
 ucs_status_t ucp_create_copied_type(ucp_datatype_t *type);
 
-/* These take whatever a call that may start a request has returned. The first ends it, and makes it
- * NULL, unless the result is UCS_INPROGRESS. */
+/* Both take the result of a call that may start a request. ucp_poll() frees the request, and sets
+ * it to NULL, unless it returns UCS_INPROGRESS. */
 ucs_status_t ucp_poll(ucs_status_ptr_t *request);
-void ucp_let_go(ucs_status_ptr_t request);
+void ucp_release_request(ucs_status_ptr_t request);
 
 /* Turns a result into a status. `action` reads as in "creating a worker". */
 chorale_status ucp_check(ucs_status_t result, const char *action);

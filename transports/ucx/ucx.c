@@ -1,4 +1,4 @@
-/* Setting up the worker and the wires. */
+/* Setting up the worker and the connections. */
 #include "transports/ucx/ucx.h"
 
 #include <dirent.h>
@@ -8,13 +8,14 @@
 
 #define CLOSING_NS SECOND
 
-/* The greeting. The worker's address and the packed key follow. */
-struct card {
+/* The conn_info of this transport. The worker's address and the packed key follow. */
+struct ucx_info {
     uint64_t inbox;
     uint64_t address_bytes;
 };
 
-/* Loading UCX installs its signal handlers and memory hooks, and over sockets it is the slower. */
+/* Loading UCX installs its signal handlers and memory hooks, and over sockets it is slower than the
+ * tcp transport. */
 static chorale_status ucx_recommend(void)
 {
     DIR *devices = opendir("/sys/class/infiniband");
@@ -35,24 +36,24 @@ static chorale_status ucx_probe(const struct device *device)
     return ucp_load();
 }
 
-static chorale_status ucx_open(struct net_context *net_context)
+static chorale_status ucx_open(struct net_context *ctx)
 {
-    struct ucx *ucx = net_context->state = calloc(1, sizeof *ucx);
+    struct ucx *ucx = ctx->state = calloc(1, sizeof *ucx);
     if (!ucx)
         return fail_memory("the ucx transport");
-    ucp_params_t comm_options = {.field_mask = UCP_PARAM_FIELD_FEATURES,
-                                 .features = UCP_FEATURE_RMA | UCP_FEATURE_AM};
+    ucp_params_t params = {.field_mask = UCP_PARAM_FIELD_FEATURES,
+                           .features = UCP_FEATURE_RMA | UCP_FEATURE_AM};
     ucp_worker_params_t worker = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
                                   .thread_mode = UCS_THREAD_MODE_SERIALIZED};
     ucp_am_handler_param_t handler = {
         .field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_FLAGS |
                       UCP_AM_HANDLER_PARAM_FIELD_CB | UCP_AM_HANDLER_PARAM_FIELD_ARG,
-        .id = FRAME_MESSAGE,
+        .id = FRAME_AM_ID,
         .flags = UCP_AM_FLAG_WHOLE_MSG,
-        .cb = ucx_take_frame,
-        .arg = net_context};
+        .cb = ucx_handle_frame,
+        .arg = ctx};
     ucs_status_t result =
-        ucp.ucp_init_version(UCP_API_MAJOR, UCP_API_MINOR, &comm_options, NULL, &ucx->context);
+        ucp.ucp_init_version(UCP_API_MAJOR, UCP_API_MINOR, &params, NULL, &ucx->context);
     if (result == UCS_OK)
         result = ucp.ucp_worker_create(ucx->context, &worker, &ucx->worker);
     if (result == UCS_OK)
@@ -60,24 +61,24 @@ static chorale_status ucx_open(struct net_context *net_context)
     if (result == UCS_OK)
         result = ucp.ucp_worker_get_address(ucx->worker, &ucx->address, &ucx->address_bytes);
     if (result == UCS_OK)
-        result = ucp_create_copied_type(&ucx->copied);
+        result = ucp_create_copied_type(&ucx->copied_type);
     return ucp_check(result, "starting UCX");
 }
 
-static chorale_status write_conn_info(const struct ucx *ucx, const struct net_conn *net_conn,
+static chorale_status write_conn_info(const struct ucx *ucx, const struct net_conn *conn,
                                       struct conn_info *own)
 {
-    const struct channel *channel = net_conn->state;
-    struct card card = {(uintptr_t)net_conn->link.inbox, ucx->address_bytes};
+    const struct ucx_conn *ucx_conn = conn->state;
+    struct ucx_info info = {(uintptr_t)conn->link.inbox, ucx->address_bytes};
     void *key;
     size_t key_bytes;
     chorale_status status = ucp_check(
-        ucp.ucp_rkey_pack(ucx->context, channel->memory, &key, &key_bytes), "packing a key");
+        ucp.ucp_rkey_pack(ucx->context, ucx_conn->memory, &key, &key_bytes), "packing a key");
     if (status != CHORALE_OK)
         return status;
-    own->bytes = sizeof card + ucx->address_bytes + key_bytes;
+    own->bytes = sizeof info + ucx->address_bytes + key_bytes;
     if (own->bytes <= sizeof own->data) {
-        char *end = mempcpy(own->data, &card, sizeof card);
+        char *end = mempcpy(own->data, &info, sizeof info);
         memcpy(mempcpy(end, ucx->address, ucx->address_bytes), key, key_bytes);
     } else {
         status = fail(CHORALE_ERR_SYSTEM, "UCX has too many devices; UCX_NET_DEVICES picks some");
@@ -86,37 +87,37 @@ static chorale_status write_conn_info(const struct ucx *ucx, const struct net_co
     return status;
 }
 
-static chorale_status ucx_attach(struct net_context *net_context, struct net_conn *net_conn,
+static chorale_status ucx_attach(struct net_context *ctx, struct net_conn *conn,
                                  struct conn_info *own)
 {
-    const struct ucx *ucx = net_context->state;
-    struct channel *channel = net_conn->state = calloc(1, sizeof *channel);
-    if (!channel)
+    const struct ucx *ucx = ctx->state;
+    struct ucx_conn *ucx_conn = conn->state = calloc(1, sizeof *ucx_conn);
+    if (!ucx_conn)
         return fail_memory("a link");
-    channel->net_context = net_context;
-    /* Saying what it is spares UCX from asking CUDA, which the proxy must not do. */
+    ucx_conn->ctx = ctx;
+    /* Giving the memory type keeps UCX from calling CUDA, which the proxy must not do. */
     ucp_mem_map_params_t boxes = {.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS |
                                                 UCP_MEM_MAP_PARAM_FIELD_LENGTH |
                                                 UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE,
-                                  .address = net_conn->link.inbox,
-                                  .length = 2 * net_context->box_bytes,
+                                  .address = conn->link.inbox,
+                                  .length = 2 * ctx->box_bytes,
                                   .memory_type = UCS_MEMORY_TYPE_HOST};
-    ucs_status_t result = ucp.ucp_mem_map(ucx->context, &boxes, &channel->memory);
+    ucs_status_t result = ucp.ucp_mem_map(ucx->context, &boxes, &ucx_conn->memory);
     if (result != UCS_OK)
         return fail(CHORALE_ERR_SYSTEM, "registering %zu bytes with UCX: %s%s", boxes.length,
                     ucp.ucs_status_string(result), host_memlock_hint().text);
-    return write_conn_info(ucx, net_conn, own);
+    return write_conn_info(ucx, conn, own);
 }
 
-static void note_failure(void *context, ucp_ep_h endpoint, ucs_status_t result)
+static void on_endpoint_error(void *context, ucp_ep_h endpoint, ucs_status_t result)
 {
     (void)endpoint;
-    struct net_conn *net_conn = context;
-    net_conn_break(((struct channel *)net_conn->state)->net_context, net_conn,
-                   ucp_check(result, "its endpoint"));
+    struct net_conn *conn = context;
+    net_conn_break(((struct ucx_conn *)conn->state)->ctx, conn, ucp_check(result, "its endpoint"));
 }
 
-/* Only later releases have a query for this. */
+/* Parses the endpoint's description, because only later UCX releases have a query for its
+ * transport. */
 static bool is_on_sockets(ucp_ep_h endpoint)
 {
     char text[2048] = "", first_lane[64] = "";
@@ -129,80 +130,79 @@ static bool is_on_sockets(ucp_ep_h endpoint)
     return lane && sscanf(lane, "%*s %63s", first_lane) == 1 && strstr(first_lane, ":tcp/");
 }
 
-static chorale_status ucx_join(struct net_context *net_context, struct net_conn *net_conn,
-                               const struct conn_info *theirs)
+static chorale_status ucx_join(struct net_context *ctx, struct net_conn *conn,
+                               const struct conn_info *remote)
 {
-    const struct ucx *ucx = net_context->state;
-    struct channel *channel = net_conn->state;
-    struct card card;
-    memcpy(&card, theirs->data, sizeof card);
-    if (theirs->bytes < sizeof card || card.address_bytes > theirs->bytes - sizeof card)
-        return fail(CHORALE_ERR_PEER, "its greeting makes no sense");
-    const char *address = theirs->data + sizeof card;
+    const struct ucx *ucx = ctx->state;
+    struct ucx_conn *ucx_conn = conn->state;
+    struct ucx_info info;
+    memcpy(&info, remote->data, sizeof info);
+    if (remote->bytes < sizeof info || info.address_bytes > remote->bytes - sizeof info)
+        return fail(CHORALE_ERR_PEER, "its connection info is invalid");
+    const char *address = remote->data + sizeof info;
     ucp_ep_params_t peer = {.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS |
                                           UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
                                           UCP_EP_PARAM_FIELD_ERR_HANDLER,
                             .address = (const ucp_address_t *)address,
                             .err_mode = UCP_ERR_HANDLING_MODE_PEER,
-                            .err_handler = {note_failure, net_conn}};
-    channel->peer_inbox = card.inbox;
-    ucs_status_t result = ucp.ucp_ep_create(ucx->worker, &peer, &channel->endpoint);
+                            .err_handler = {on_endpoint_error, conn}};
+    ucx_conn->peer_inbox = info.inbox;
+    ucs_status_t result = ucp.ucp_ep_create(ucx->worker, &peer, &ucx_conn->endpoint);
     if (result == UCS_OK)
-        channel->first_flush = ucp.ucp_ep_flush_nbx(channel->endpoint, &(ucp_request_param_t){0});
-    net_conn->in_flight = result == UCS_OK;
-    channel->is_on_sockets = result == UCS_OK && is_on_sockets(channel->endpoint);
+        ucx_conn->first_flush = ucp.ucp_ep_flush_nbx(ucx_conn->endpoint, &(ucp_request_param_t){0});
+    conn->in_flight = result == UCS_OK;
+    ucx_conn->is_on_sockets = result == UCS_OK && is_on_sockets(ucx_conn->endpoint);
     if (result == UCS_OK)
-        result =
-            ucp.ucp_ep_rkey_unpack(channel->endpoint, address + card.address_bytes, &channel->key);
+        result = ucp.ucp_ep_rkey_unpack(ucx_conn->endpoint, address + info.address_bytes,
+                                        &ucx_conn->key);
     return ucp_check(result, "making an endpoint");
 }
 
-static void ucx_detach(struct net_context *net_context, struct net_conn *net_conn)
+static void ucx_detach(struct net_context *ctx, struct net_conn *conn)
 {
-    struct ucx *ucx = net_context->state;
-    struct channel *channel = net_conn->state;
-    ucx->is_link_table_up |=
-        channel->endpoint
-            ? channel->is_on_sockets && ucp_poll(&channel->first_flush) == UCS_INPROGRESS
-            : net_conn->out_fd >= 0;            /* the peer may have begun */
-    if (channel->key && !net_conn->in_flight) { /* otherwise a put may need it until the end */
-        ucp.ucp_rkey_destroy(channel->key);
-        channel->key = NULL;
+    struct ucx *ucx = ctx->state;
+    struct ucx_conn *ucx_conn = conn->state;
+    ucx->is_in_wireup |= ucx_conn->endpoint ? ucx_conn->is_on_sockets &&
+                                                  ucp_poll(&ucx_conn->first_flush) == UCS_INPROGRESS
+                                            : conn->out_fd >= 0; /* the peer may have begun */
+    if (ucx_conn->key && !conn->in_flight) { /* otherwise a put may need it until the end */
+        ucp.ucp_rkey_destroy(ucx_conn->key);
+        ucx_conn->key = NULL;
     }
-    net_conn->zero_copy_range_count = 0;
-    channel->next = ucx->closing;
-    ucx->closing = channel;
+    conn->zero_copy_range_count = 0;
+    SLIST_INSERT_HEAD(&ucx->closing, ucx_conn, in_closing);
 }
 
-/* Anything gentler would need the peers. Nothing progresses until all have been told, since after a
- * failure their diverted memory may be gone. */
+/* Closes by force, since a graceful close needs the peers. The worker makes no progress until every
+ * close has started, because after a failure the user's zero-copy buffers may be gone. */
 static void close_endpoints(const struct ucx *ucx)
 {
-    static const ucp_request_param_t by_force = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
-                                                 .flags = UCP_EP_CLOSE_FLAG_FORCE};
-    for (struct channel *channel = ucx->closing; channel; channel = channel->next)
-        if (channel->endpoint)
-            channel->closure = ucp.ucp_ep_close_nbx(channel->endpoint, &by_force);
+    static const ucp_request_param_t params = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
+                                               .flags = UCP_EP_CLOSE_FLAG_FORCE};
+    struct ucx_conn *ucx_conn;
+    SLIST_FOREACH (ucx_conn, &ucx->closing, in_closing)
+        if (ucx_conn->endpoint)
+            ucx_conn->closure = ucp.ucp_ep_close_nbx(ucx_conn->endpoint, &params);
     uint64_t end_ns = deadline_after(CLOSING_NS);
-    for (struct channel *channel = ucx->closing; channel; channel = channel->next) {
-        while (ucp_poll(&channel->closure) == UCS_INPROGRESS && clock_ns() < end_ns)
+    SLIST_FOREACH (ucx_conn, &ucx->closing, in_closing) {
+        while (ucp_poll(&ucx_conn->closure) == UCS_INPROGRESS && clock_ns() < end_ns)
             ucp.ucp_worker_progress(ucx->worker);
-        ucp_let_go(channel->closure);
-        ucp_let_go(channel->first_flush);
-        for (size_t i = 0; i < WINDOW; i++)
-            ucp_let_go(channel->parcels[i].request);
-        if (channel->key)
-            ucp.ucp_rkey_destroy(channel->key);
+        ucp_release_request(ucx_conn->closure);
+        ucp_release_request(ucx_conn->first_flush);
+        for (size_t i = 0; i < RING_OPS; i++)
+            ucp_release_request(ucx_conn->ops[i].request);
+        if (ucx_conn->key)
+            ucp.ucp_rkey_destroy(ucx_conn->key);
     }
 }
 
-static void ucx_close(struct net_context *net_context)
+static void ucx_close(struct net_context *ctx)
 {
     static _Atomic(struct ucx *) abandoned;
-    struct ucx *ucx = net_context->state;
+    struct ucx *ucx = ctx->state;
     /* Closing an endpoint in the middle of UCX's own handshake can abort the process. */
-    if (ucx->is_link_table_up) {
-        net_context->boxes_are_in_use = true;
+    if (ucx->is_in_wireup) {
+        ctx->boxes_are_in_use = true;
         ucx->next = atomic_exchange(&abandoned, ucx);
         return;
     }
@@ -211,14 +211,14 @@ static void ucx_close(struct net_context *net_context)
         ucp.ucp_worker_release_address(ucx->worker, ucx->address);
     if (ucx->worker)
         ucp.ucp_worker_destroy(ucx->worker);
-    for (struct channel *channel = ucx->closing, *next; channel; channel = next) {
-        next = channel->next;
-        if (channel->memory)
-            ucp.ucp_mem_unmap(ucx->context, channel->memory);
-        free(channel);
+    for (struct ucx_conn *ucx_conn; (ucx_conn = SLIST_FIRST(&ucx->closing));) {
+        SLIST_REMOVE_HEAD(&ucx->closing, in_closing);
+        if (ucx_conn->memory)
+            ucp.ucp_mem_unmap(ucx->context, ucx_conn->memory);
+        free(ucx_conn);
     }
-    if (ucx->copied)
-        ucp.ucp_dt_destroy(ucx->copied);
+    if (ucx->copied_type)
+        ucp.ucp_dt_destroy(ucx->copied_type);
     if (ucx->context)
         ucp.ucp_cleanup(ucx->context);
     free(ucx);
@@ -231,7 +231,7 @@ static const struct net_ops ucx_ops = {.needs_self_test = true,
                                        .join = ucx_join,
                                        .send = ucx_send,
                                        .receive = ucx_receive,
-                                       .holds_back = ucx_holds_back,
+                                       .has_unsent = ucx_has_unsent,
                                        .detach = ucx_detach,
                                        .close = ucx_close};
 
