@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
 # The programs in docs/examples.
-# shellcheck disable=SC2317 # the claims are called by name
+# shellcheck disable=SC2317 # the cases are called by name
 set -u
 examples=${1:?usage: examples_test.sh BUILD host|gpu}/examples device=${2:?}
 here=$(dirname "$0")
-# shellcheck source=test/claims.sh
-source "$here/claims.sh"
+# shellcheck source=test/harness/cases.sh
+source "$here/harness/cases.sh"
 
 first_allreduce_counts_the_ranks() { prints '^3 ranks$' "$here/launch" 3 "$examples/first_allreduce"; }
 
@@ -29,13 +29,13 @@ recovery_names_the_dead_rank_and_finishes() {
 jacobi_is_right() { prints '^PASS' "$here/launch" 4 "$examples/jacobi"; }
 fused_norm_is_right() { prints '^PASS' "$here/launch" 4 "$examples/fused_norm"; }
 
-check "examples/$device" conjugate_gradient_converges_{alike_in_every_run,between_nodes}
+run_cases "examples/$device" conjugate_gradient_converges_{alike_in_every_run,between_nodes}
 if [[ $device == host ]]; then
-    check examples first_allreduce_counts_the_ranks readme_shows_the_first_allreduce \
+    run_cases examples first_allreduce_counts_the_ranks readme_shows_the_first_allreduce \
         recovery_names_the_dead_rank_and_finishes
 else
     for transport in cuda_ipc tcp; do
-        CHORALE_TRANSPORT=$transport check "examples/$transport" jacobi_is_right fused_norm_is_right
+        CHORALE_TRANSPORT=$transport run_cases "examples/$transport" jacobi_is_right fused_norm_is_right
     done
 fi
 exit "$status"

@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
 # chorale-info, and the manual's table of settings, which comes from it.
-# shellcheck disable=SC2317 # the claims are called by name
+# shellcheck disable=SC2317 # the cases are called by name
 set -u
 info=${1:?usage: info_test.sh BUILD}/bin/chorale-info
 manual=$(dirname "$0")/../docs/settings.md
-# shellcheck source=test/claims.sh
-source "$(dirname "$0")/claims.sh"
+# shellcheck source=test/harness/cases.sh
+source "$(dirname "$0")/harness/cases.sh"
 
 lists_transports_with_reasons() {
     local output
@@ -27,5 +27,5 @@ agrees_with_the_manual() {
     table=$("$info" --markdown) && [[ $table == *CHORALE_* && $(<"$manual") == *"$table"* ]]
 }
 
-check info lists_transports_with_reasons shows_a_setting_as_typed fails_on_a_malformed_setting \
+run_cases info lists_transports_with_reasons shows_a_setting_as_typed fails_on_a_malformed_setting \
     agrees_with_the_manual

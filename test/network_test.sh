@@ -1,14 +1,16 @@
 #!/usr/bin/env bash
 # Ranks on separate hosts, which must find their nodes and each other's addresses by themselves.
-# shellcheck disable=SC2317 # the claims and the hosts' functions are called by name
+# shellcheck disable=SC2317 # the cases and the hosts' functions are called by name
 set -uo pipefail
 transports=(tcp ucx)
 
 ranks=("${1:?usage: network_test.sh BUILD}/test/ranks" --real-nodes --light)
 here=$(dirname "$0")
 apart=$here/launch-apart
-# shellcheck source=test/tally.sh
-source "$here/tally.sh"
+# shellcheck source=test/harness/cases.sh
+source "$here/harness/cases.sh"
+# shellcheck source=test/harness/tally.sh
+source "$here/harness/tally.sh"
 export CHORALE_LOG=${CHORALE_LOG:-off}
 # Otherwise mpirun lingers for seconds after a rank exits with a failure.
 export OMPI_MCA_odls_base_sigkill_timeout=0
@@ -77,14 +79,6 @@ for transport in "${transports[@]}"; do
         --case 'comm_*,all*_at_every_size'
 done
 
-tally_prefix=network/
-for claim in dead_interfaces_do_not_stall_start_up bridges_do_not_crowd_out_the_network \
+run_cases network dead_interfaces_do_not_stall_start_up bridges_do_not_crowd_out_the_network \
     default_route_marks_the_network default_ipv6_route_marks_the_network device_marks_the_network \
-    unknown_interface_is_refused_with_those_present; do
-    if output=$("$claim" 2>&1 </dev/null); then
-        tally_line "PASS $claim"
-    else
-        tally_line "FAIL $claim: status $? and output '${output//$'\n'/ }'"
-    fi
-done
-((tally_failed == 0))
+    unknown_interface_is_refused_with_those_present && ((tally_failed == 0))

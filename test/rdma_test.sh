@@ -1,9 +1,11 @@
 #!/usr/bin/env bash
 # The ib transport's choices and complaints. It runs inside with-soft-roce.
-# shellcheck disable=SC2317 # the claims are called by name
+# shellcheck disable=SC2317 # the cases are called by name
 set -u
 perf=${1:?usage: rdma_test.sh BUILD}/bin/chorale-perf
 launch=$(dirname "$0")/launch
+# shellcheck source=test/harness/cases.sh
+source "$(dirname "$0")/harness/cases.sh"
 export CHORALE_LOG=info CHORALE_TIMEOUT=8 OMPI_MCA_odls_base_sigkill_timeout=0
 
 # run STATUS [WRAPPER...]: two ranks on two nodes trade 4 MiB.
@@ -12,6 +14,7 @@ run() {
     # shellcheck disable=SC2016 # each rank's shell expands them
     output=$(timeout 60 "$launch" 2 bash -c 'CHORALE_NODE=n${PMIX_RANK-$PMI_RANK} exec "$@"' rank \
         "${@:2}" "$perf" sendrecv --device host -b 4M -e 4M -n 1 -w 1 2>&1) || status=$?
+    echo "$output"
     ((status == $1))
 }
 
@@ -65,17 +68,7 @@ dead_fabric_falls_back_after_its_trial() {
     ((status == 0)) && says 'warn.*because of ib: .*rank' && says 'tcp reaches rank 1'
 }
 
-status=0
-for claim in ib_is_chosen_with_routable_gids_and_stripes \
+run_cases ib ib_is_chosen_with_routable_gids_and_stripes \
     settings_pick_the_port_and_shape_the_connection unknown_device_is_refused_with_those_present \
     unknown_partition_falls_back_to_ucx_with_a_warning low_locked_memory_limit_is_quoted \
-    ranks_on_different_devices_are_linked dead_fabric_falls_back_after_its_trial; do
-    output=
-    if "$claim"; then
-        echo "PASS ib/$claim"
-    else
-        echo "FAIL ib/$claim: the output was '${output//$'\n'/ }'"
-        status=1
-    fi
-done
-exit "$status"
+    ranks_on_different_devices_are_linked dead_fabric_falls_back_after_its_trial

@@ -4,9 +4,10 @@ REFERENCE := $(wildcard test/support/reference*.c)
 SUPPORT_OBJECTS := $(call objects,$(wildcard test/support/*.c))
 UNIT_OBJECTS := $(call objects,$(wildcard test/unit/*.c))
 RANKS_SOURCES := $(filter-out $(if $(NVCC),,test/ranks/gpu_%),$(wildcard test/ranks/*.c))
-RANKS_OBJECTS := $(call objects,$(RANKS_SOURCES) $(REFERENCE) test/support/process.c \
-	$(if $(NVCC),$(wildcard test/ranks/*.cu)))
+RANKS_OBJECTS := $(call objects,$(RANKS_SOURCES) $(if $(NVCC),$(wildcard test/ranks/*.cu)))
 GPU_TESTS := $(if $(NVCC),$(patsubst %.cu,$(BUILD)/%,$(wildcard test/gpu/*.cu)))
+
+include test/harness/harness.mk
 
 WRAPPED := malloc calloc reallocarray free mmap munmap pthread_create getifaddrs freeifaddrs send
 $(BUILD)/test/unit: $(call objects,$(addprefix collectives/frontends/nccl/,handles.c results.c))
@@ -16,7 +17,7 @@ $(BUILD)/test/unit: $(UNIT_OBJECTS) $(SUPPORT_OBJECTS) $(LIBRARY_OBJECTS)
 
 $(call objects,$(RANKS_SOURCES)): COMPILER = $(MPICC)
 
-$(BUILD)/test/ranks: $(RANKS_OBJECTS) | $(BUILD)/lib/libchorale.so $(BUILD)/lib/libchorale_mpi.so
+$(BUILD)/test/ranks: $(RANKS_OBJECTS) $(HARNESS) | $(BUILD)/lib/libchorale.so $(BUILD)/lib/libchorale_mpi.so
 	@mkdir -p $(@D)
 	$(call brief,LD)$(MPICC) $(ALL_LDFLAGS) $^ $(CHORALE_LIBS) $(CUDART_LIBS) $(if $(NVCC),-lstdc++) -lm -o $@
 
@@ -24,8 +25,7 @@ CONFORMANCE_OBJECTS := $(call objects,$(wildcard test/conformance/*.c))
 $(CONFORMANCE_OBJECTS): COMPILER = $(MPICC)
 
 $(BUILD)/test/conformance: $(CONFORMANCE_OBJECTS) $(LIBRARY_OBJECTS) \
-		$(call objects,collectives/frontends/mpi/carrier.c test/ranks/verdict.c test/ranks/wait.c \
-		test/support/process.c)
+		$(call objects,collectives/frontends/mpi/carrier.c) $(HARNESS)
 	@mkdir -p $(@D)
 	$(call brief,LD)$(MPICC) $(ALL_LDFLAGS) $^ $(LIBRARY_LIBS) -lm -o $@
 
@@ -104,7 +104,7 @@ ALL_SOURCES = $(shell find $(SOURCE_FOLDERS) -name '*.[ch]' -o -name '*.cu' -o -
 SCRIPTS = $(shell grep -rlE '^.!.*\b(ba)?sh$$' .ci $(SOURCE_FOLDERS))
 
 # clang-tidy takes the flags of the build, so without nvcc it leaves out the files that need CUDA.
-NEEDS_CUDA = $(GPU_SOURCES) perf/sweep/gpu.c test/ranks/gpu_% test/driver/% test/shim/nvtx_%
+NEEDS_CUDA += $(GPU_SOURCES) perf/sweep/gpu.c test/ranks/gpu_% test/driver/% test/shim/nvtx_%
 TIDY_SOURCES = $(filter-out $(if $(NVCC),,$(NEEDS_CUDA)),$(filter %.c,$(ALL_SOURCES)))
 
 PYTHON_TOOLS := $(BUILD)/python/bin

@@ -1,12 +1,10 @@
-/* Checks the claims on each transport that is named. */
+/* Runs the cases of cases.c on each transport that the command line names. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "lib/device/open.h"
-#include "test/conformance/rig.h"
-#include "test/ranks/verdict.h"
-#include "test/ranks/wait.h"
+#include "test/conformance/fixture.h"
 #include "transports/setup/table.h"
 
 static const char usage[] =
@@ -40,54 +38,52 @@ static bool open_device(const char *kind, struct device *device)
 }
 
 /* A mock that was quietly staged would prove nothing. */
-static void expect_route(const struct rig *rig)
+static void expect_route(const struct fixture *fixture)
 {
-    if (!device_is_gpu(rig->device) || rig->device->context)
+    if (!device_is_gpu(fixture->device) || fixture->device->context)
         return;
-    const char *route = net_route(rig->links.net);
+    const char *route = net_route(fixture->links.net);
     expect(strstr(route, "in GPU memory") &&
-               !strstr(route, "flush") == (rig->device->rdma == RDMA_ORDERED),
+               !strstr(route, "flush") == (fixture->device->rdma == RDMA_ORDERED),
            "the route is \"%s\"", route);
 }
 
-static bool check_claim(struct rig *rig, const struct claim *claim, const char *device_kind)
+static void run_case(struct fixture *fixture, const struct transport_case *test)
 {
-    if (rig_open(rig)) {
-        expect_route(rig);
-        claim->check(rig);
-        if (rig->is_open && !verdict_failed())
-            rig_flush(rig);
+    if (fixture_open(fixture)) {
+        expect_route(fixture);
+        WITH_COUNTING(true, test->run(fixture));
+        if (fixture->is_open && !case_failed())
+            fixture_flush(fixture);
     }
-    bool failed = any_rank(MPI_COMM_WORLD, verdict_failed());
-    rig_close(rig);
-    char name[256];
-    snprintf(name, sizeof name, "conformance/%s/%s/%s", device_kind, rig->transport->name,
-             claim->name);
-    verdict_report(MPI_COMM_WORLD, name);
-    return !failed;
+    wait_for_ranks(MPI_COMM_WORLD);
+    fixture_close(fixture);
 }
 
 int main(int argc, char **argv)
 {
-    static struct rig rig;
+    static const struct transport_case *const tables[] = {transport_cases, NULL};
+    static const struct filter all;
+    static struct fixture fixture;
     struct device device;
-    int level, size;
+    int rank, size;
     setenv("CHORALE_TIMEOUT", "30", 0);
-    MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &level);
-    MPI_Comm_size(MPI_COMM_WORLD, &size);
+    mpi_driver_start(MPI_THREAD_MULTIPLE, &rank, &size);
     if (argc < 3 || size < 2 || !open_device(argv[1], &device))
         die("%s", usage);
-    bool ok = true;
     for (int i = 2; i < argc; i++) {
         const struct transport *chosen[MAX_TRANSPORTS + 1];
         if (transports_parse(argv[i], "the command line", chosen) != CHORALE_OK)
             die("%s", chorale_last_error());
-        rig = (struct rig){.transport = chosen[0], .device = &device};
-        for (const struct claim *claim = claims; claim->name; claim++)
-            if (chosen[0]->net || !claim->needs_posting)
-                ok &= check_claim(&rig, claim, argv[1]);
+        fixture = (struct fixture){.transport = chosen[0], .device = &device};
+        EACH_CASE (test, tables, &all) {
+            if (test->needs_network && !chosen[0]->net)
+                continue;
+            run_case(&fixture, test);
+            case_report(MPI_COMM_WORLD, "conformance/%s/%s/%s", argv[1], chosen[0]->name,
+                        test->name);
+        }
     }
     device_close(&device);
-    MPI_Finalize();
-    return ok ? EXIT_SUCCESS : EXIT_FAILURE;
+    return mpi_driver_finish();
 }

@@ -6,14 +6,14 @@
 
 static void call_until_aborted(chorale_comm *comm)
 {
-    struct call call = trial.test->call;
+    struct call call = scenario.test->call;
     struct aborter aborter;
-    call_load(comm, call);
-    if (trial.gpu)
-        EXPECT_OK(call_launch(comm, call));
+    load_call(comm, call);
+    if (scenario.gpu)
+        EXPECT_OK(launch_call(comm, call));
     aborter_start(&aborter, comm);
-    rank_cue();
-    expect_status(trial.gpu ? chorale_comm_sync(comm) : call_launch(comm, call),
+    rank_notify();
+    expect_status(scenario.gpu ? chorale_comm_sync(comm) : launch_call(comm, call),
                   CHORALE_ERR_ABORTED, "the waiting call");
     aborter_finish(&aborter);
     expect_idle_streams();
@@ -22,12 +22,12 @@ static void call_until_aborted(chorale_comm *comm)
 static void abort_and_start_again(void)
 {
     chorale_comm *comm = rank_start();
-    rank_meet();
+    rank_barrier();
     if (self.rank == 0) {
         call_until_aborted(comm);
     } else {
-        rank_cue();
-        rank_await_signal();
+        rank_notify();
+        rank_await_supervisor();
         expect_status(await_status(comm, now_s() + NOTICE_WITHIN_S), CHORALE_ERR_PEER,
                       "a peer's abort");
         expect_named(RANK(0));
@@ -40,9 +40,9 @@ static void abort_and_start_again(void)
 
 static void signal_during_the_wait(void)
 {
-    supervisor_await_cue();
+    supervisor_await_ranks();
     supervisor_sleep(ENTER_WAIT_S);
-    supervisor_signal();
+    supervisor_notify();
 }
 
 static void abort_a_creation(void)
@@ -52,15 +52,15 @@ static void abort_a_creation(void)
     chorale_config config = rank_config();
     config.nonblocking = 1;
     if (!rank_is_victim()) {
-        rank_cue();
-        rank_await_signal();
+        rank_notify();
+        rank_await_supervisor();
     }
     chorale_comm *comm;
     EXPECT_OK(chorale_comm_init_id(&id, self.rank, trial.size, &config, &comm));
     if (rank_is_victim()) {
-        rank_cue();
-        rank_await_signal();
-        rank_await_signal();
+        rank_notify();
+        rank_await_supervisor();
+        rank_await_supervisor();
     } else {
         sleep_s(ENTER_WAIT_S);
         expect_status(chorale_comm_status(comm), CHORALE_IN_PROGRESS, "the creation");
@@ -68,19 +68,19 @@ static void abort_a_creation(void)
     double start_s = now_s();
     EXPECT_OK(chorale_comm_abort(comm));
     expect_within(start_s, ABORT_WITHIN_S, "aborting the creation");
-    rank_cue();
+    rank_notify();
 }
 
 /* The victim has joined when it stops, so rank 0 gets further than the meeting point's door. */
 static void stop_during_creation(void)
 {
-    supervisor_await_cue();
+    supervisor_await_ranks();
     supervisor_sleep(ENTER_WAIT_S);
     supervisor_stop(first_victim());
-    supervisor_signal();
-    supervisor_await_cue_of_all_but(first_victim());
+    supervisor_notify();
+    supervisor_await_ranks_except(first_victim());
     supervisor_wake(first_victim());
-    supervisor_signal();
+    supervisor_notify();
 }
 
 static void destroy_in_different_orders(void)
@@ -93,7 +93,7 @@ static void destroy_in_different_orders(void)
     }
     /* They take turns, so a destroy that awaited a peer's would never return. */
     for (int turn = 0; turn < COUNT * trial.size; turn++) {
-        rank_meet();
+        rank_barrier();
         if (turn % trial.size == self.rank)
             EXPECT_OK(chorale_comm_destroy(comms[(turn / trial.size + self.rank) % COUNT]));
     }

@@ -3,8 +3,11 @@
 #ifndef TEST_FAULTS_CASES_H
 #define TEST_FAULTS_CASES_H
 
+#include "test/faults/buffers.h"
 #include "test/faults/rank.h"
-#include "test/faults/supervisor.h"
+#include "test/faults/scripts.h"
+#include "test/harness/clock.h"
+#include "test/harness/random.h"
 
 extern const struct fault_case death_cases[], startup_cases[], late_cases[], cut_cases[],
     connection_cases[], shrink_cases[], recovery_cases[], leaving_cases[], abort_cases[],
@@ -13,8 +16,5 @@ extern const struct fault_case death_cases[], startup_cases[], late_cases[], cut
 
 /* The loop of the manual, which is safe even if it ignores the failure of a census. */
 chorale_status recover_by_hand(chorale_comm *failed, chorale_comm **comm);
-
-/* Runs random trials on the layouts, which end with NULL, and prints what they did. */
-void soak(struct trial model, const struct fault_layout *const *layouts, int seconds, int jobs);
 
 #endif

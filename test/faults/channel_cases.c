@@ -32,8 +32,8 @@ static chorale_channel *open_channel(chorale_comm *comm)
 static void pause_in_mid_copy(int number)
 {
     (void)number;
-    rank_cue();
-    rank_await_signal();
+    rank_notify();
+    rank_await_supervisor();
     mprotect(trap, (size_t)getpagesize(), PROT_READ | PROT_WRITE);
 }
 
@@ -47,11 +47,11 @@ static char *make_buffer_with_a_trap(void)
     return buffer;
 }
 
-static void kill_rank_1_on_cue(void)
+static void kill_rank_1(void)
 {
-    supervisor_await_cue();
+    supervisor_await_ranks();
     supervisor_kill(RANK(1));
-    supervisor_signal();
+    supervisor_notify();
 }
 
 static void copy_until_stopped(chorale_comm *comm, chorale_channel *channel, bool gets)
@@ -63,22 +63,22 @@ static void copy_until_stopped(chorale_comm *comm, chorale_channel *channel, boo
         status = chorale_signal(channel, 0, 1);
     expect_status(status, CHORALE_ERR_PEER, "the copy");
     expect_named(RANK(0));
-    rank_meet();
+    rank_barrier();
     EXPECT_OK(chorale_comm_abort(comm));
 }
 
 static void await_fault(void)
 {
-    rank_cue();
-    rank_await_signal();
+    rank_notify();
+    rank_await_supervisor();
 }
 
 static void mark_and_wake(double start_s)
 {
     expect_within(start_s, ABORT_WITHIN_S, "taking the memory back");
     memset(memory, MARK, BYTES);
-    rank_cue();
-    rank_meet();
+    rank_notify();
+    rank_barrier();
     expect(is_marked(), "the peer wrote to memory that rank 0 had back");
 }
 
@@ -160,7 +160,7 @@ static void outlive_a_put(void)
     channel = open_channel(pair);
     await_fault();
     EXPECT_OK(chorale_comm_abort(comm));
-    rank_meet();
+    rank_barrier();
     EXPECT_OK(chorale_signal(channel, 0, UINT64_MAX));
     EXPECT_OK(chorale_wait(channel, 0, UINT64_MAX));
     EXPECT_OK(chorale_comm_destroy(pair));
@@ -210,11 +210,11 @@ static void put_to_a_rank_that_exits(void)
 {
     chorale_comm *comm = rank_start();
     chorale_channel *channel = open_channel(comm);
-    rank_meet();
+    rank_barrier();
     if (self.rank == 0)
         exit(EXIT_SUCCESS);
     chorale_status status = CHORALE_OK;
-    for (double start_s = now_s(); status == CHORALE_OK; nap(start_s)) {
+    for (double start_s = now_s(); status == CHORALE_OK; poll_pause(start_s)) {
         status = chorale_put(channel, 0, memory, 8);
         expect_within(start_s, NOTICE_WITHIN_S, "noticing the exit");
     }
@@ -257,28 +257,27 @@ static void flush_beside_traffic(void)
         expect_within(start_s, 4, "the timeout");
         pthread_join(thread, NULL);
     }
-    rank_cue();
-    rank_meet();
+    rank_notify();
+    rank_barrier();
     EXPECT_OK(chorale_comm_abort(comm));
 }
 
 const struct fault_case channel_cases[] = {
-    {"stopped_put_writes_nothing_after_a_close", close_during_a_put, stop_rank_1_for_a_cue,
-     .cpu = {"shm", 2}},
-    {"stopped_put_writes_nothing_after_a_destroy", destroy_during_a_put, stop_rank_1_for_a_cue,
-     .cpu = {"shm", 2}},
-    {"stopped_put_writes_nothing_after_an_abort", abort_during_a_put, stop_rank_1_for_a_cue,
-     .cpu = {"shm", 2}},
+    {"stopped_put_writes_nothing_after_a_close", close_during_a_put,
+     stop_rank_1_between_notifications, .cpu = {"shm", 2}},
+    {"stopped_put_writes_nothing_after_a_destroy", destroy_during_a_put,
+     stop_rank_1_between_notifications, .cpu = {"shm", 2}},
+    {"stopped_put_writes_nothing_after_an_abort", abort_during_a_put,
+     stop_rank_1_between_notifications, .cpu = {"shm", 2}},
     {"stopped_put_writes_nothing_after_another_threads_abort", abort_during_a_put_and_a_wait,
-     stop_rank_1_for_a_cue, .cpu = {"shm", 2}},
+     stop_rank_1_between_notifications, .cpu = {"shm", 2}},
     {"put_to_a_rank_that_has_exited_fails", put_to_a_rank_that_exits, .cpu = {"shm,tcp", 2}},
-    {"stopped_get_fails_after_a_close", close_during_a_get, stop_rank_1_for_a_cue,
+    {"stopped_get_fails_after_a_close", close_during_a_get, stop_rank_1_between_notifications,
      .cpu = {"shm", 2}},
     {"stopped_put_gives_other_users_of_the_memory_no_wrong_result", abort_beside_other_users,
-     stop_rank_1_for_a_cue, .cpu = {"shm", 2}},
-    {"killed_put_leaves_other_channels_working", outlive_a_put, kill_rank_1_on_cue,
-     .cpu = {"shm", 3}},
+     stop_rank_1_between_notifications, .cpu = {"shm", 2}},
+    {"killed_put_leaves_other_channels_working", outlive_a_put, kill_rank_1, .cpu = {"shm", 3}},
     {"stuck_flush_times_out_beside_traffic_with_another_peer", flush_beside_traffic,
-     stop_rank_1_for_a_cue, .cpu = {"shm,tcp", 3}, .prepare = time_out_soon},
+     stop_rank_1_between_notifications, .cpu = {"shm,tcp", 3}, .prepare = time_out_soon},
     {0},
 };

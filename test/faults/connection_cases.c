@@ -7,7 +7,7 @@
 #include "test/faults/cases.h"
 #include "test/faults/isolation.h"
 
-#define MOST_FDS 256
+#define MAX_FDS 256
 
 /* More than a receiver's socket holds, and less than a sender's. */
 #define BUFFERED_BYTES (512 * KIB)
@@ -21,7 +21,7 @@ static char message[BLOCKING_BYTES];
 static void reset_busy_connections(unsigned directions)
 {
     int count = 0;
-    for (int fd = 0; fd < MOST_FDS; fd++) {
+    for (int fd = 0; fd < MAX_FDS; fd++) {
         struct tcp_info info;
         if (getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info}) == 0 &&
             ((directions & INCOMING && info.tcpi_bytes_received > BUFFERED_BYTES) ||
@@ -29,7 +29,7 @@ static void reset_busy_connections(unsigned directions)
             count += reset_connection(fd);
     }
     expect(count, "no connection was reset");
-    trial.board->fault_s = now_s();
+    trial.shared->fault_s = now_s();
 }
 
 static void expect_lost_connection(chorale_comm *comm, chorale_status status)
@@ -39,8 +39,8 @@ static void expect_lost_connection(chorale_comm *comm, chorale_status status)
     expect(strstr(error, " lost ") && !strstr(error, "died") && !strstr(error, "exited"), "%s",
            error);
     expect_named(RANK(!self.rank));
-    expect_within(trial.board->fault_s, NOTICE_WITHIN_S, "noticing the reset");
-    rank_meet();
+    expect_within(trial.shared->fault_s, NOTICE_WITHIN_S, "noticing the reset");
+    rank_barrier();
     destroy_failed(comm);
 }
 
@@ -48,13 +48,13 @@ static void expect_lost_connection(chorale_comm *comm, chorale_status status)
 static void notice_a_reset_link(void)
 {
     chorale_comm *comm = rank_start();
-    EXPECT_OK(call_run(comm, (struct call){LARGE_ALLREDUCE}));
-    rank_meet();
+    EXPECT_OK(run_call(comm, (struct call){LARGE_ALLREDUCE}));
+    rank_barrier();
     if (self.rank == 0)
-        reset_busy_connections((unsigned)trial.run + 1);
-    rank_meet();
-    expect_lost_connection(comm, trial.test->call.count
-                                     ? call_run(comm, trial.test->call)
+        reset_busy_connections((unsigned)scenario.run + 1);
+    rank_barrier();
+    expect_lost_connection(comm, scenario.test->call.count
+                                     ? run_call(comm, scenario.test->call)
                                      : await_status(comm, now_s() + NOTICE_WITHIN_S));
 }
 
@@ -80,7 +80,7 @@ static void notice_a_reset_of_messages(void)
         send_message(comm, BLOCKING_BYTES, 1);
     else
         receive_message(comm, BLOCKING_BYTES);
-    rank_meet();
+    rank_barrier();
     if (self.rank == 0)
         reset_busy_connections(OUTGOING);
     expect_lost_connection(comm, self.rank ? chorale_bootstrap_recv(message, 1, 0, 0, comm)
@@ -97,23 +97,16 @@ static chorale_comm *connect_to_a_stopped_rank(void)
         send_message(comm, 1, 1);
     if (self.rank == 1)
         receive_message(comm, 1);
-    rank_cue();
-    rank_await_signal();
+    rank_notify();
+    rank_await_supervisor();
     return comm;
-}
-
-static void stop_rank_1(void)
-{
-    supervisor_await_cue();
-    supervisor_stop(1);
-    supervisor_signal();
 }
 
 static void stop_rank_1_past_the_network_timeout(void)
 {
     stop_rank_1();
     supervisor_sleep(3);
-    expect(!trial.board->moment_s, "rank 0 ended with a message unsent");
+    expect(!scenario.shared->moment_s, "rank 0 ended with a message unsent");
     supervisor_wake(1);
 }
 
@@ -125,7 +118,7 @@ static void send_and_destroy(void)
     else
         receive_message(comm, BUFFERED_BYTES);
     EXPECT_OK(chorale_comm_destroy(comm));
-    trial.board->moment_s = now_s();
+    scenario.shared->moment_s = now_s();
 }
 
 static void *send_to_rank_1(void *comm)
@@ -142,28 +135,21 @@ static void send_past_a_blocked_send(void)
         expect(pthread_create(&thread, NULL, send_to_rank_1, comm) == 0, "starting a thread");
         sleep_s(0.2);
         EXPECT_OK(chorale_bootstrap_send("c", 1, 2, 0, comm));
-        rank_cue();
+        rank_notify();
         pthread_join(thread, NULL);
     } else {
         receive_message(comm, self.rank == 1 ? BLOCKING_BYTES : 1);
-        rank_cue();
+        rank_notify();
     }
-    rank_meet();
+    rank_barrier();
     EXPECT_OK(chorale_comm_destroy(comm));
-}
-
-static void stop_rank_1_until_rank_2_has_its_message(void)
-{
-    stop_rank_1();
-    supervisor_await_cue_of_all_but(1);
-    supervisor_wake(1);
 }
 
 const struct fault_case connection_cases[] = {
     {"message_to_a_stopped_rank_outlasts_the_network_timeout_and_destroy", send_and_destroy,
      stop_rank_1_past_the_network_timeout, .cpu = {"shm", 2}},
     {"message_to_a_stopped_rank_holds_up_no_other", send_past_a_blocked_send,
-     stop_rank_1_until_rank_2_has_its_message, .cpu = {"shm", 3}},
+     stop_rank_1_between_notifications, .cpu = {"shm", 3}},
     {"reset_of_messages_is_named_as_such", notice_a_reset_of_messages, NULL, .cpu = {"shm", 2}},
     {"reset_link_is_named_as_such_in_a_call", notice_a_reset_link, NULL, .cpu = {"tcp", 2},
      .gpu = {"tcp", 2}, .extra_runs = 2, .call = {LARGE_ALLREDUCE}},

@@ -12,14 +12,14 @@
 
 static bool is_bridged(void)
 {
-    return trial.test->prepare == isolate_on_bridge;
+    return scenario.test->prepare == isolate_on_bridge;
 }
 
 static chorale_status idle_until_failure(chorale_comm *comm)
 {
-    rank_cue();
-    rank_await_signal();
-    return await_status(comm, trial.board->moment_s + NOTICE_CUT_WITHIN_S);
+    rank_notify();
+    rank_await_supervisor();
+    return await_status(comm, scenario.shared->moment_s + NOTICE_CUT_WITHIN_S);
 }
 
 /* A case with no call is idle. */
@@ -29,33 +29,33 @@ static void notice_the_cut(void)
     if (is_bridged())
         enter_bridged_node(node_of(self.rank));
     chorale_comm *comm = rank_start();
-    struct call call = trial.test->call;
+    struct call call = scenario.test->call;
     chorale_status status = call.count ? call_until_failure(comm, call) : idle_until_failure(comm);
     expect(status != CHORALE_OK, "no error came within %.0f s of the cut", NOTICE_CUT_WITHIN_S);
-    expect(trial.board->fault_s > 0, "before the cut, %s", chorale_last_error());
+    expect(trial.shared->fault_s > 0, "before the cut, %s", chorale_last_error());
 
     unsigned other_side = 0;
     for (int rank = 0; rank < trial.size; rank++)
         other_side |= node_of(rank) != node_of(self.rank) ? RANK(rank) : 0;
     expect_named(other_side);
     if (call.count)
-        rank_await_signal();
-    expect_within(trial.board->moment_s, NOTICE_CUT_WITHIN_S, "noticing the cut");
+        rank_await_supervisor();
+    expect_within(scenario.shared->moment_s, NOTICE_CUT_WITHIN_S, "noticing the cut");
     destroy_failed(comm);
 }
 
 /* Running `ip` takes a while, so the cut lies between fault_s and moment_s. */
-static void cut_on_cue(void)
+static void cut_the_network(void)
 {
-    supervisor_await_cue();
-    supervisor_sleep(trial.test->call.count ? 0.02 : 0.5);
-    trial.board->fault_s = now_s();
+    supervisor_await_ranks();
+    supervisor_sleep(scenario.test->call.count ? 0.02 : 0.5);
+    trial.shared->fault_s = now_s();
     if (is_bridged())
         cut_bridge();
     else
         cut_loopback();
-    trial.board->moment_s = now_s();
-    supervisor_signal();
+    scenario.shared->moment_s = now_s();
+    supervisor_notify();
 }
 
 /* It lists them first, so as to spare those that take their place. */
@@ -78,13 +78,13 @@ static void outlast_resets(void)
     chorale_comm *comm = rank_start();
     for (int round = 0; round < 10; round++) {
         expect_status(await_status(comm, now_s() + 0.1), CHORALE_OK, "a reset");
-        rank_meet();
+        rank_barrier();
         if (self.rank == round % trial.size)
             reset_own_connections();
-        rank_meet();
+        rank_barrier();
     }
     expect_working(comm);
-    expect_death(call_until_failure(comm, trial.test->call), trial.test->victims);
+    expect_death(call_until_failure(comm, scenario.test->call), scenario.test->victims);
     destroy_failed(comm);
 }
 
@@ -92,33 +92,35 @@ static void outlast_resets(void)
 static void fail_after_a_reset(void)
 {
     chorale_comm *comm = rank_start();
-    rank_cue();
-    rank_await_signal();
+    rank_notify();
+    rank_await_supervisor();
     if (self.rank == 0) {
         reset_own_connections();
         expect_status(await_status(comm, now_s() + 0.3), CHORALE_OK, "a reset");
         EXPECT_OK(chorale_comm_revoke(comm));
-        rank_cue();
+        rank_notify();
     } else {
         expect_status(await_status(comm, now_s() + NOTICE_WITHIN_S), CHORALE_ERR_PEER, "the abort");
         expect(text_mentions(chorale_last_error(), "aborted"), "%s", chorale_last_error());
     }
-    rank_meet();
+    rank_barrier();
     destroy_failed(comm);
 }
 
 /* Without loopback the ranks of one node would lose each other too, so there each node has one. */
 const struct fault_case cut_cases[] = {
-    {"cut_in_mid_traffic_is_named_on_both_sides", notice_the_cut, cut_on_cue, .cpu = {"tcp,ucx", 4},
-     .prepare = isolate_on_bridge, .call = {LARGE_ALLREDUCE}},
-    {"cut_while_idle_is_named_on_both_sides", notice_the_cut, cut_on_cue, .cpu = {"tcp,ucx", 4},
-     .prepare = isolate_on_bridge},
-    {"cut_of_loopback_in_mid_traffic_is_named", notice_the_cut, cut_on_cue, .cpu = {"tcp,ucx", 2},
-     .gpu = {"tcp,ucx", 2}, .prepare = isolate_on_loopback, .call = {LARGE_ALLREDUCE}},
-    {"cut_of_loopback_while_idle_is_named", notice_the_cut, cut_on_cue, .cpu = {"tcp", 2},
+    {"cut_in_mid_traffic_is_named_on_both_sides", notice_the_cut, cut_the_network,
+     .cpu = {"tcp,ucx", 4}, .prepare = isolate_on_bridge, .call = {LARGE_ALLREDUCE}},
+    {"cut_while_idle_is_named_on_both_sides", notice_the_cut, cut_the_network,
+     .cpu = {"tcp,ucx", 4}, .prepare = isolate_on_bridge},
+    {"cut_of_loopback_in_mid_traffic_is_named", notice_the_cut, cut_the_network,
+     .cpu = {"tcp,ucx", 2}, .gpu = {"tcp,ucx", 2}, .prepare = isolate_on_loopback,
+     .call = {LARGE_ALLREDUCE}},
+    {"cut_of_loopback_while_idle_is_named", notice_the_cut, cut_the_network, .cpu = {"tcp", 2},
      .gpu = {"tcp", 2}, .prepare = isolate_on_loopback},
-    {"reset_is_no_death_and_hides_none", outlast_resets, kill_victims_on_cue, .cpu = {"shm", 3},
+    {"reset_is_no_death_and_hides_none", outlast_resets, kill_victims, .cpu = {"shm", 3},
      .gpu = {"cuda_ipc", 2}, .victims = RANK(1), .call = {SMALL_ALLREDUCE}},
-    {"reset_loses_no_failure", fail_after_a_reset, stop_rank_1_for_a_cue, .cpu = {"shm", 2}},
+    {"reset_loses_no_failure", fail_after_a_reset, stop_rank_1_between_notifications,
+     .cpu = {"shm", 2}},
     {0},
 };

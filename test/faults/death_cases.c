@@ -20,8 +20,9 @@ int __lsan_is_turned_off(void)
 
 static void talk_until_the_death(chorale_comm *comm)
 {
-    expect_death(call_until_failure(comm, trial.test->call), trial.test->victims);
-    expect_status(call_make(comm, trial.test->call), CHORALE_ERR_PEER, "a call after the failure");
+    expect_death(call_until_failure(comm, scenario.test->call), scenario.test->victims);
+    expect_status(make_call(comm, scenario.test->call), CHORALE_ERR_PEER,
+                  "a call after the failure");
     destroy_failed(comm);
 }
 
@@ -40,13 +41,14 @@ static void survive_a_death_on_a_channel(void)
         if (rank_is_victim() != (peer == first_victim()))
             EXPECT_OK(chorale_channel_open(memory, sizeof memory, peer, 0, comm, &channel));
     EXPECT_OK(chorale_flush(channel));
-    rank_cue();
+    rank_notify();
     if (rank_is_victim())
         rank_await_kill();
     chorale_status status = CHORALE_OK;
     for (int puts = 0; puts < 100 && status == CHORALE_OK; puts++)
         status = chorale_put(channel, 0, memory, sizeof memory);
-    expect_death(status == CHORALE_OK ? chorale_wait(channel, 0, 1) : status, trial.test->victims);
+    expect_death(status == CHORALE_OK ? chorale_wait(channel, 0, 1) : status,
+                 scenario.test->victims);
     destroy_failed(comm);
 }
 
@@ -54,7 +56,7 @@ static void survive_a_death_that_leaves_a_child(void)
 {
     chorale_comm *comm = rank_start();
     /* Links are made on first use, and the child must inherit them. */
-    EXPECT_OK(call_run(comm, trial.test->call));
+    EXPECT_OK(run_call(comm, scenario.test->call));
     pid_t child = rank_is_victim() ? fork() : 1;
     expect(child >= 0, "forking: %m");
     if (child == 0) {
@@ -101,7 +103,7 @@ static void outlive_a_child(void (*deed)(chorale_comm *))
     expect_working(comm);
     if (self.rank == trial.size - 1)
         run_child(comm, deed);
-    rank_meet();
+    rank_barrier();
     expect_status(await_status(comm, now_s() + 0.3), CHORALE_OK, "the communicator after a fork");
     expect_working(comm);
     EXPECT_OK(chorale_comm_destroy(comm));
@@ -118,22 +120,21 @@ static void outlive_a_child_that_meddles(void)
 }
 
 const struct fault_case death_cases[] = {
-    {"death_in_small_collectives_is_named", survive_a_death, kill_victims_on_cue,
+    {"death_in_small_collectives_is_named", survive_a_death, kill_victims,
      .cpu = {"shm,tcp,ucx,ib", 4}, .gpu = {"cuda_ipc,*-no-packets,staged,tcp,ucx,ib", 3},
      .victims = RANK(2), .call = {SMALL_ALLREDUCE}},
-    {"death_in_large_collectives_is_named", survive_a_death, kill_victims_on_cue, .cpu = {"*", 4},
+    {"death_in_large_collectives_is_named", survive_a_death, kill_victims, .cpu = {"*", 4},
      .gpu = {"cuda_ipc,*-zero-copy,staged,tcp,ucx,ib", 3}, .victims = RANK(2),
      .call = {LARGE_ALLREDUCE}},
-    {"death_in_send_and_recv_is_named", survive_a_death, kill_victims_on_cue, .cpu = {"*", 4},
+    {"death_in_send_and_recv_is_named", survive_a_death, kill_victims, .cpu = {"*", 4},
      .gpu = {"cuda_ipc,*-zero-copy,staged,tcp,ucx,ib", 3}, .victims = RANK(2),
      .call = {LARGE_RING}},
-    {"death_on_a_channel_is_named", survive_a_death_on_a_channel, kill_victims_on_cue,
+    {"death_on_a_channel_is_named", survive_a_death_on_a_channel, kill_victims,
      .cpu = {"shm,tcp,ib", 3}, .victims = RANK(2)},
-    {"death_of_rank_0_is_named", survive_a_death, kill_victims_on_cue, .cpu = {"*", 4},
+    {"death_of_rank_0_is_named", survive_a_death, kill_victims, .cpu = {"*", 4},
      .gpu = {"cuda_ipc,tcp", 3}, .victims = RANK(0), .call = {LARGE_ALLREDUCE}},
-    {"death_is_not_hidden_by_a_forked_child", survive_a_death_that_leaves_a_child,
-     kill_victims_on_cue, .cpu = {"*", 4}, .gpu = {"cuda_ipc,tcp", 3}, .victims = RANK(2),
-     .call = {SMALL_ALLREDUCE}},
+    {"death_is_not_hidden_by_a_forked_child", survive_a_death_that_leaves_a_child, kill_victims,
+     .cpu = {"*", 4}, .gpu = {"cuda_ipc,tcp", 3}, .victims = RANK(2), .call = {SMALL_ALLREDUCE}},
     {"forked_child_that_exits_harms_nothing", outlive_a_child_that_exits, .cpu = {"*", 3},
      .gpu = {"cuda_ipc", 2}},
     {"forked_child_is_refused_and_its_destroy_harms_nothing", outlive_a_child_that_meddles,

@@ -11,11 +11,11 @@
 static void broadcast_as_the_root(void)
 {
     chorale_comm *comm = rank_start();
-    struct call call = {.kind = BROADCAST, .count = 4, .root = self.rank};
-    call_load(comm, call);
-    rank_meet();
+    struct call call = {.kind = BROADCAST, .count = 4, .peer = self.rank};
+    load_call(comm, call);
+    rank_barrier();
     double start_s = now_s();
-    call_launch(comm, call); /* a root only sends, so this may succeed */
+    launch_call(comm, call); /* a root only sends, so this may succeed */
     expect_status(await_status(comm, start_s + NOTICE_WITHIN_S), CHORALE_ERR_MISMATCH,
                   "a broadcast with many roots");
     const char *message = chorale_last_error();
@@ -51,11 +51,11 @@ static void recall_calls_after_a_death(void)
 {
     chorale_comm *comm = rank_start();
     for (int i = 0; i < CALLS; i++)
-        EXPECT_OK(call_run(comm, (struct call){.kind = ALLREDUCE, .count = FIRST_COUNT + i}));
+        EXPECT_OK(run_call(comm, (struct call){.kind = ALLREDUCE, .count = FIRST_COUNT + i}));
     expect_recent_calls(comm);
-    rank_meet();
-    rank_cue();
-    expect_death(await_status(comm, now_s() + 2 * NOTICE_WITHIN_S), trial.test->victims);
+    rank_barrier();
+    rank_notify();
+    expect_death(await_status(comm, now_s() + 2 * NOTICE_WITHIN_S), scenario.test->victims);
     expect_recent_calls(comm);
     destroy_failed(comm);
     expect_logged_calls();
@@ -64,7 +64,7 @@ static void recall_calls_after_a_death(void)
 const struct fault_case diagnosis_cases[] = {
     {"mismatch_of_ranks_that_only_send_is_found", broadcast_as_the_root,
      .cpu = {"shm,tcp,ucx,ib", 4}, .gpu = {"cuda_ipc,*-no-packets,tcp", 2}},
-    {"last_calls_are_logged_and_given_after_a_failure", recall_calls_after_a_death,
-     kill_victims_on_cue, .cpu = {"shm,tcp", 4}, .gpu = {"cuda_ipc", 3}, .victims = RANK(2)},
+    {"last_calls_are_logged_and_given_after_a_failure", recall_calls_after_a_death, kill_victims,
+     .cpu = {"shm,tcp", 4}, .gpu = {"cuda_ipc", 3}, .victims = RANK(2)},
     {0},
 };

@@ -6,21 +6,9 @@ SOAK_SEED ?= 0
 FAULT_SOURCES := $(filter-out $(if $(NVCC),,test/faults/gpu_%),$(wildcard test/faults/*.c))
 NEEDS_CUDA += test/faults/gpu_%
 
-# These come from test/ranks, whose headers name MPI's types. The linker drops the functions that
-# call MPI, so the program runs without it.
-BORROWED := $(BUILD)/obj/test/faults/borrowed
-BORROWED_OBJECTS := $(patsubst %,$(BORROWED)/%.o,cpu_device options wait $(if $(NVCC),gpu_device))
-$(call objects,$(FAULT_SOURCES)): COMPILER = $(MPICC)
-
-$(BORROWED)/%.o: test/ranks/%.c $(BUILD)/obj/NVCC $(BUILD)/obj/MPICC
+$(BUILD)/test/faults: $(call objects,$(FAULT_SOURCES)) $(HARNESS) | $(BUILD)/lib/libchorale.so
 	@mkdir -p $(@D)
-	$(call brief,CC)$(MPICC) $(ALL_CPPFLAGS) $(ALL_CFLAGS) -ffunction-sections -MMD -MP -c $< -o $@
-
-$(BUILD)/test/faults: $(call objects,$(FAULT_SOURCES) test/support/process.c) $(BORROWED_OBJECTS) \
-		| $(BUILD)/lib/libchorale.so
-	@mkdir -p $(@D)
-	$(call brief,LD)$(CC) $(ALL_LDFLAGS) -Wl,--gc-sections $^ $(filter-out -lchorale_mpi,$(CHORALE_LIBS)) \
-		$(CUDART_LIBS) -lm -o $@
+	$(call brief,LD)$(CC) $(ALL_LDFLAGS) $^ $(filter-out -lchorale_mpi,$(CHORALE_LIBS)) $(CUDART_LIBS) -lm -o $@
 
 rank-test-programs: $(BUILD)/test/faults
 

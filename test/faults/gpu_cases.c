@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "test/faults/cases.h"
-#include "test/ranks/gpu_device.h"
+#include "test/harness/gpu_device.h"
 
 #define HOLD_TIMEOUT "1"
 #define HOLD_S 1.0
@@ -15,10 +15,10 @@ static chorale_comm *launch_without_the_victim(void)
 {
     setenv("CHORALE_HOLD_TIMEOUT", HOLD_TIMEOUT, 1);
     chorale_comm *comm = rank_start();
-    rank_meet();
+    rank_barrier();
     if (!rank_is_victim())
-        EXPECT_OK(call_launch(comm, trial.test->call));
-    rank_cue();
+        EXPECT_OK(launch_call(comm, scenario.test->call));
+    rank_notify();
     if (rank_is_victim())
         rank_await_kill();
     return comm;
@@ -36,13 +36,14 @@ static void only_synchronize(void)
 static void expect_exit(void)
 {
     supervisor_allow_end(0);
-    kill_victims_on_cue();
+    kill_victims();
     int status = supervisor_await_end(0);
     expect(WIFEXITED(status) && WEXITSTATUS(status) != 0, "the survivor ended with wait status %#x",
            status);
-    expect(now_s() > trial.board->fault_s + HOLD_S, "the survivor did not wait before it ended");
-    expect_within(trial.board->fault_s, HOLD_S + NOTICE_WITHIN_S, "the survivor's exit");
-    expect(text_names_one_of(stderr_of(0), trial.test->victims), "stderr does not name the victim");
+    expect(now_s() > trial.shared->fault_s + HOLD_S, "the survivor did not wait before it ended");
+    expect_within(trial.shared->fault_s, HOLD_S + NOTICE_WITHIN_S, "the survivor's exit");
+    expect(text_names_one_of(stderr_of(0), scenario.test->victims),
+           "stderr does not name the victim");
 }
 
 static void synchronize_until_aborted(void)
@@ -56,13 +57,13 @@ static void synchronize_until_aborted(void)
 
 static void expect_hold(void)
 {
-    kill_victims_on_cue();
-    while (!text_names_one_of(stderr_of(0), trial.test->victims)) {
-        expect_within(trial.board->fault_s, NOTICE_WITHIN_S, "logging the death");
+    kill_victims();
+    while (!text_names_one_of(stderr_of(0), scenario.test->victims)) {
+        expect_within(trial.shared->fault_s, NOTICE_WITHIN_S, "logging the death");
         supervisor_sleep(0.05);
     }
     supervisor_sleep(2 * HOLD_S);
-    supervisor_signal();
+    supervisor_notify();
 }
 
 static bool is_busy(int stream)
@@ -75,12 +76,12 @@ static void start_two(chorale_comm **comms)
     comms[0] = rank_start();
     comms[1] = rank_connect();
     rank_warm_up(comms[1]);
-    rank_meet();
+    rank_barrier();
 }
 
 static void launch_and_see_it_wait(chorale_comm *comm, int stream)
 {
-    EXPECT_OK(call_launch(comm, (struct call){SMALL_ALLREDUCE, .stream = stream}));
+    EXPECT_OK(launch_call(comm, (struct call){SMALL_ALLREDUCE, .stream = stream}));
     sleep_s(KERNEL_START_S);
     expect(is_busy(stream), "a call ended without its peer");
 }
@@ -105,7 +106,7 @@ static void abort_one_and_then_the_other(void)
         expect(is_busy(1), "the abort ended another communicator's call");
         abort_and_see_it_end(comms[1], 1);
     }
-    rank_meet();
+    rank_barrier();
     for (int i = 0; i < 2 && self.rank != 0; i++)
         EXPECT_OK(chorale_comm_abort(comms[i]));
     chorale_comm *comm = rank_connect();
@@ -118,15 +119,15 @@ static void destroy_one_while_the_other_waits(void)
     chorale_comm *comms[2];
     struct call call = {SMALL_ALLREDUCE};
     start_two(comms);
-    call_load(comms[1], call);
+    load_call(comms[1], call);
     if (self.rank == 0)
         launch_and_see_it_wait(comms[1], 0);
     double start_s = now_s();
     EXPECT_OK(chorale_comm_destroy(comms[0]));
     expect_within(start_s, ABORT_WITHIN_S, "the destroy");
-    rank_meet();
-    EXPECT_OK(self.rank == 0 ? chorale_comm_sync(comms[1]) : call_make(comms[1], call));
-    call_check(comms[1], call);
+    rank_barrier();
+    EXPECT_OK(self.rank == 0 ? chorale_comm_sync(comms[1]) : make_call(comms[1], call));
+    check_call(comms[1], call);
     EXPECT_OK(chorale_comm_destroy(comms[1]));
 }
 
@@ -144,14 +145,14 @@ static void abort_and_only_watch(void)
     EXPECT_OK(chorale_comm_gpu_bytes(comm, &own_bytes));
     if (self.rank == 0)
         launch_and_see_it_wait(comm, 0);
-    rank_meet();
+    rank_barrier();
     size_t before = free_gpu_bytes();
-    rank_meet();
+    rank_barrier();
     EXPECT_OK(chorale_comm_abort(comm));
     for (double start_s = now_s(); free_gpu_bytes() < before + trial.size * own_bytes * 3 / 4;
          sleep_s(0.02))
         expect_within(start_s, NOTICE_WITHIN_S, "giving the memory back");
-    rank_meet();
+    rank_barrier();
 }
 
 /* The process outlives the time for which it would otherwise hold its stream. */
@@ -159,7 +160,7 @@ static void poll_and_outlast_the_hold(void)
 {
     setenv("CHORALE_ON_ERROR", "exit_unless_polled", 1);
     chorale_comm *comm = launch_without_the_victim();
-    expect_death(await_status(comm, now_s() + 2 * NOTICE_WITHIN_S), trial.test->victims);
+    expect_death(await_status(comm, now_s() + 2 * NOTICE_WITHIN_S), scenario.test->victims);
     sleep_s(2 * HOLD_S);
     expect(is_busy(0), "the failed call has let its stream go");
     destroy_failed(comm);
@@ -170,16 +171,16 @@ static void publish_uuid(void)
     chorale_device_info info = {.size = sizeof info};
     EXPECT_OK(chorale_device_describe(CHORALE_DEVICE_KIND_CUDA, 0, &info));
     for (size_t i = 0; i < sizeof info.uuid; i++)
-        trial.board->uuid[i] = info.uuid[i];
+        scenario.shared->uuid[i] = info.uuid[i];
 }
 
 static void show_only_the_published_gpu(void)
 {
     char name[48] = "GPU";
-    for (int i = 0, used = 3; i < (int)sizeof trial.board->uuid; i++) {
+    for (int i = 0, used = 3; i < (int)sizeof scenario.shared->uuid; i++) {
         bool has_dash = i == 0 || i == 4 || i == 6 || i == 8 || i == 10;
         used += snprintf(name + used, sizeof name - used, "%s%02x", has_dash ? "-" : "",
-                         trial.board->uuid[i]);
+                         scenario.shared->uuid[i]);
     }
     setenv("CUDA_VISIBLE_DEVICES", name, 1);
 }
@@ -191,7 +192,7 @@ static void name_the_gpu_differently(void)
         setenv("CUDA_VISIBLE_DEVICES", "0", 1);
         publish_uuid();
     }
-    rank_meet();
+    rank_barrier();
     if (self.rank != 0)
         show_only_the_published_gpu();
     chorale_comm *comm = rank_start();
@@ -204,8 +205,8 @@ const struct fault_case gpu_cases[] = {
      .gpu = {"cuda_ipc,*-no-packets,tcp", 2}, .victims = RANK(1), .call = {SMALL_ALLREDUCE}},
     {"held_stream_stays_held_with_on_error_hold", synchronize_until_aborted, expect_hold,
      .gpu = {"cuda_ipc", 2}, .victims = RANK(1), .call = {SMALL_ALLREDUCE}},
-    {"held_stream_is_left_to_a_program_that_has_polled", poll_and_outlast_the_hold,
-     kill_victims_on_cue, .gpu = {"cuda_ipc", 2}, .victims = RANK(1), .call = {SMALL_ALLREDUCE}},
+    {"held_stream_is_left_to_a_program_that_has_polled", poll_and_outlast_the_hold, kill_victims,
+     .gpu = {"cuda_ipc", 2}, .victims = RANK(1), .call = {SMALL_ALLREDUCE}},
     {"abort_gives_gpu_memory_back_by_itself", abort_and_only_watch, .gpu = {"cuda_ipc", 2},
      .needs_whole_gpu = true},
     {"abort_works_while_another_communicators_kernel_waits", abort_one_and_then_the_other,

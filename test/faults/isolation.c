@@ -14,7 +14,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "test/faults/supervisor.h"
+#include "test/harness/supervisor.h"
 
 static int node_networks[2];
 

@@ -17,7 +17,7 @@ static void warn_early(void)
 /* It bounds start-up too, which is slow on a GPU that other cases share. */
 static int timeout_s(void)
 {
-    return trial.gpu ? 4 : 2;
+    return scenario.gpu ? 4 : 2;
 }
 
 static void time_out_early(void)
@@ -31,28 +31,28 @@ static void time_out_early(void)
 static chorale_comm *start_and_await_turn(void)
 {
     chorale_comm *comm = rank_start();
-    EXPECT_OK(call_run(comm, trial.test->call));
-    rank_cue();
-    rank_await_signal();
+    EXPECT_OK(run_call(comm, scenario.test->call));
+    rank_notify();
+    rank_await_supervisor();
     if (rank_is_victim())
-        rank_await_signal();
+        rank_await_supervisor();
     return comm;
 }
 
 static void finish_late(void)
 {
     chorale_comm *comm = start_and_await_turn();
-    struct call call = trial.test->call;
-    call.salt++;
-    EXPECT_OK(call_run(comm, call));
+    struct call call = scenario.test->call;
+    call.seed++;
+    EXPECT_OK(run_call(comm, call));
     expect_working(comm);
     EXPECT_OK(chorale_comm_destroy(comm));
 }
 
 static bool is_the_warning(const char *line)
 {
-    bool names_call = trial.test->call.kind == RING ? strstr(line, "send") || strstr(line, "rec")
-                                                    : strstr(line, "allreduce(") != NULL;
+    bool names_call = scenario.test->call.kind == RING ? strstr(line, "send") || strstr(line, "rec")
+                                                       : strstr(line, "allreduce(") != NULL;
     return names_call && strstr(line, "warning") &&
            text_mentions(line, "for rank %d", first_victim());
 }
@@ -71,26 +71,26 @@ static int count_warnings(void)
 static void await_warning(void)
 {
     int before = count_warnings(); /* a busy machine can make any rank late */
-    supervisor_signal();
+    supervisor_notify();
     for (double start_s = now_s(); count_warnings() == before; supervisor_sleep(0.05))
         expect_within(start_s, NOTICE_WITHIN_S, "a warning that names the late rank and the call");
 }
 
 static void hold_back_until_the_warning(void)
 {
-    supervisor_await_cue();
+    supervisor_await_ranks();
     await_warning();
-    supervisor_signal();
+    supervisor_notify();
 }
 
 static void stop_past_the_warning(void)
 {
-    supervisor_await_cue();
+    supervisor_await_ranks();
     supervisor_stop(first_victim());
     await_warning();
-    supervisor_sleep(trial.board->fault_s + STOP_S - now_s());
+    supervisor_sleep(trial.shared->fault_s + STOP_S - now_s());
     supervisor_wake(first_victim());
-    supervisor_signal();
+    supervisor_notify();
 }
 
 static void time_out(void)
@@ -100,33 +100,33 @@ static void time_out(void)
         expect(await_status(comm, now_s() + NOTICE_WITHIN_S) != CHORALE_OK,
                "the timeout did not reach the late rank");
     } else {
-        expect_status(call_run(comm, trial.test->call), CHORALE_ERR_TIMEOUT, "the waiting call");
+        expect_status(run_call(comm, scenario.test->call), CHORALE_ERR_TIMEOUT, "the waiting call");
         expect(text_mentions(chorale_last_error(), "for rank %d", first_victim()),
                "the late rank %d is not blamed in \"%s\"", first_victim(), chorale_last_error());
-        expect(now_s() > trial.board->fault_s + 0.9 * timeout_s(), "the timeout came early");
-        expect_within(trial.board->fault_s, timeout_s() + NOTICE_WITHIN_S, "the timeout");
+        expect(now_s() > trial.shared->fault_s + 0.9 * timeout_s(), "the timeout came early");
+        expect_within(trial.shared->fault_s, timeout_s() + NOTICE_WITHIN_S, "the timeout");
     }
     destroy_failed(comm);
-    rank_cue();
+    rank_notify();
 }
 
 static void await_timeouts(void)
 {
-    supervisor_signal();
-    supervisor_await_cue_of_all_but(first_victim());
-    supervisor_signal();
+    supervisor_notify();
+    supervisor_await_ranks_except(first_victim());
+    supervisor_notify();
 }
 
 static void hold_back_past_the_timeout(void)
 {
-    supervisor_await_cue();
-    trial.board->fault_s = now_s();
+    supervisor_await_ranks();
+    trial.shared->fault_s = now_s();
     await_timeouts();
 }
 
 static void stop_past_the_timeout(void)
 {
-    supervisor_await_cue();
+    supervisor_await_ranks();
     supervisor_stop(first_victim());
     await_timeouts();
     supervisor_wake(first_victim());
@@ -134,8 +134,8 @@ static void stop_past_the_timeout(void)
 
 static void suspend_all_past_the_timeout(void)
 {
-    supervisor_await_cue();
-    supervisor_signal();
+    supervisor_await_ranks();
+    supervisor_notify();
     supervisor_sleep(0.3);
     for (int rank = 0; rank < trial.size; rank++)
         supervisor_stop(rank);
@@ -143,7 +143,7 @@ static void suspend_all_past_the_timeout(void)
     for (int rank = 0; rank < trial.size; rank++)
         supervisor_wake(rank);
     supervisor_sleep(0.3);
-    supervisor_signal();
+    supervisor_notify();
 }
 
 /* Rank 1 keeps rank 0's group moving for far longer than the timeout, and the victim sends nothing.
@@ -154,7 +154,7 @@ static void trickle_beside_a_stuck_receive(void)
     chorale_comm *comm = rank_start();
     chorale_stream stream = self.device->streams[0];
     int *words = self.device->allocate((PIECES + 1) * sizeof *words);
-    rank_meet();
+    rank_barrier();
     double start_s = now_s();
     chorale_status status = CHORALE_OK;
     if (self.rank == 0) {

@@ -1,5 +1,4 @@
-/* Each layout forces one transport, and one of the ways to use it. */
-#include "test/faults/trial.h"
+#include "test/faults/layouts.h"
 
 const struct fault_layout cpu_fault_layouts[] = {
     {"shm", .near = "shm"},

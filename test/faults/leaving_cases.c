@@ -5,27 +5,21 @@
 
 #define SMALL_BROADCAST .kind = BROADCAST, .count = 1
 
-static void await_end_of(int rank)
-{
-    for (double start_s = now_s(); !trial.board->seats[rank].is_gone;)
-        nap(start_s);
-}
-
 static void exit_after_the_last_call(void)
 {
     setenv("CHORALE_PACKET_BYTES", "0", 1); /* a root that sends packets waits for its peers */
 
     chorale_comm *comm = rank_start();
     if (self.rank != 0) {
-        await_end_of(0);
+        rank_await_gone(RANK(0));
         expect_status(await_status(comm, now_s() + 0.3), CHORALE_OK, "a peer's exit");
     }
-    EXPECT_OK(call_run(comm, (struct call){SMALL_BROADCAST}));
+    EXPECT_OK(run_call(comm, (struct call){SMALL_BROADCAST}));
     if (self.rank == 0)
         exit(EXIT_SUCCESS);
-    rank_meet();
+    rank_barrier();
     double start_s = now_s();
-    expect_status(call_run(comm, (struct call){SMALL_ALLREDUCE}), CHORALE_ERR_PEER,
+    expect_status(run_call(comm, (struct call){SMALL_ALLREDUCE}), CHORALE_ERR_PEER,
                   "a call that needs the rank");
     expect_named(RANK(0));
     expect_within(start_s, NOTICE_WITHIN_S, "noticing the exit");
@@ -38,8 +32,8 @@ static void exit_after_a_send_to_a_stopped_rank(void)
     rank_open();
     chorale_comm *comm = rank_connect();
     int word = 7 * (self.rank == 0);
-    rank_cue();
-    rank_await_signal();
+    rank_notify();
+    rank_await_supervisor();
     if (self.rank == 0) {
         EXPECT_OK(chorale_send(&word, 1, CHORALE_INT32, first_victim(), comm, NULL));
         exit(EXIT_SUCCESS);
@@ -53,9 +47,9 @@ static void exit_after_a_send_to_a_stopped_rank(void)
 
 static void stop_the_victim_for_a_while(void)
 {
-    supervisor_await_cue();
+    supervisor_await_ranks();
     supervisor_stop(first_victim());
-    supervisor_signal();
+    supervisor_notify();
     supervisor_sleep(4);
     supervisor_wake(first_victim());
 }
@@ -64,7 +58,7 @@ static void refuse_a_message_after_the_peer_has_left(void)
 {
     chorale_comm *comm = rank_start();
     for (int turn = 0; turn < 2; turn++) {
-        rank_meet();
+        rank_barrier();
         if (self.rank != turn)
             continue;
         expect_status(chorale_bootstrap_allgather(NULL, NULL, 1, comm), CHORALE_ERR_ARGUMENT,
@@ -77,7 +71,7 @@ static void refuse_a_message_after_the_peer_has_left(void)
 static void exit_before_a_split(void)
 {
     chorale_comm *comm = rank_start(), *child;
-    rank_meet();
+    rank_barrier();
     if (self.rank == 2)
         exit(EXIT_SUCCESS);
     double start_s = now_s();
@@ -86,7 +80,7 @@ static void exit_before_a_split(void)
         expect_named(RANK(2));
         expect_within(start_s, NOTICE_WITHIN_S, "noticing the exit");
     }
-    rank_meet();
+    rank_barrier();
     EXPECT_OK(chorale_comm_destroy(comm));
 }
 
@@ -94,7 +88,7 @@ static chorale_comm *comm_at_exit;
 
 static void make_last_calls(void)
 {
-    EXPECT_OK(call_run(comm_at_exit, (struct call){SMALL_ALLREDUCE}));
+    EXPECT_OK(run_call(comm_at_exit, (struct call){SMALL_ALLREDUCE}));
     EXPECT_OK(chorale_comm_destroy(comm_at_exit));
 }
 
@@ -115,7 +109,7 @@ static void *wait_for_ever(void *comm)
 static void exit_beside_a_call(void)
 {
     chorale_comm *comm = rank_start();
-    rank_meet();
+    rank_barrier();
     if (self.rank == 0) {
         pthread_t thread;
         expect(pthread_create(&thread, NULL, wait_for_ever, comm) == 0, "cannot start a thread");
@@ -131,7 +125,7 @@ static void exit_beside_a_call(void)
 /* The victims each take themselves for the root. Such a call only sends, so it cannot tell. */
 static void call_as_root(chorale_comm *comm)
 {
-    chorale_status status = call_make(comm, (struct call){SMALL_BROADCAST, .root = self.rank});
+    chorale_status status = make_call(comm, (struct call){SMALL_BROADCAST, .peer = self.rank});
     expect(status == CHORALE_OK || status == CHORALE_ERR_MISMATCH, "%s", chorale_last_error());
 }
 
@@ -140,10 +134,10 @@ static void destroy_together_after_a_mismatch(void)
     rank_open();
     for (int round = 0; round < 5; round++) {
         chorale_comm *comm = rank_connect();
-        rank_meet();
+        rank_barrier();
         if (rank_is_victim())
             call_as_root(comm);
-        rank_meet();
+        rank_barrier();
         chorale_status status = chorale_comm_destroy(comm);
         if (rank_is_victim())
             expect_status(status, CHORALE_ERR_MISMATCH, "destroy");
@@ -156,7 +150,7 @@ static void destroy_in_turn_after_a_mismatch(void)
     static const int turns[] = {0, 1, 3, 4, 2};
     chorale_comm *comm = rank_start();
     for (size_t turn = 0; turn < LENGTH(turns); turn++) {
-        rank_meet();
+        rank_barrier();
         if (self.rank != turns[turn])
             continue;
         if (rank_is_victim())

@@ -1,14 +1,14 @@
 /* Tests the failure contract with real faults, through the public API. */
-#include <getopt.h>
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "test/faults/cases.h"
-#include "test/faults/pool.h"
-#include "test/ranks/options.h"
+#include "test/faults/layouts.h"
+#include "test/faults/soak.h"
+#include "test/harness/options.h"
+#include "test/harness/table.h"
 
-#define MOST_LAYOUTS 16
+#define MAX_LAYOUTS 16
 #define CPU_JOBS 8
 #define GPU_JOBS 5
 #define SOAK_JOBS 2
@@ -34,106 +34,72 @@ static const struct fault_case *const tables[] = {
 #ifdef CHORALE_WITH_CUDA
     gpu_cases,
 #endif
+    NULL,
 };
 
-static struct {
-    const char *layouts, *cases, *excluded;
-    int gpu, verbose, list;
-    int jobs, seed, soak_s;
-} chosen = {.cases = "*", .excluded = ""};
+static struct filter filter;
+static struct launch_options options;
+static bool only_lists;
+static int seed, soak_s;
 
-static int number_in(const char *text, int least, int most)
-{
-    char *end;
-    long number = strtol(text, &end, 10);
-    expect(end != text && !*end && number >= least && number <= most, "%s", usage);
-    return (int)number;
-}
+static const struct option_spec option_specs[] = {
+    {"gpu", .flag = &options.gpu},
+    {"layout", .text = &filter.layouts},
+    {"case", .text = &filter.cases},
+    {"exclude", .text = &filter.excluded},
+    {"jobs", .number = &options.jobs, .min = 1, .max = MAX_JOBS},
+    {"seed", .number = &seed},
+    {"soak", .number = &soak_s, .min = 1},
+    {"verbose", .flag = &options.verbose},
+    {"list", .flag = &only_lists},
+    {0},
+};
 
-static void parse(int argc, char **argv)
-{
-    static const struct option known[] = {
-        {"gpu", no_argument, &chosen.gpu, 1},   {"verbose", no_argument, &chosen.verbose, 1},
-        {"list", no_argument, &chosen.list, 1}, {"layout", required_argument, NULL, 'l'},
-        {"case", required_argument, NULL, 'c'}, {"exclude", required_argument, NULL, 'x'},
-        {"jobs", required_argument, NULL, 'j'}, {"seed", required_argument, NULL, 's'},
-        {"soak", required_argument, NULL, 'k'}, {0},
-    };
-    for (int option; (option = getopt_long(argc, argv, "", known, NULL)) != -1;) {
-        if (option == 'l')
-            chosen.layouts = optarg;
-        else if (option == 'c')
-            chosen.cases = optarg;
-        else if (option == 'x')
-            chosen.excluded = optarg;
-        else if (option == 'j')
-            chosen.jobs = number_in(optarg, 1, MOST_JOBS);
-        else if (option == 's')
-            chosen.seed = number_in(optarg, 0, INT_MAX);
-        else if (option == 'k')
-            chosen.soak_s = number_in(optarg, 1, INT_MAX);
-        else
-            expect(option == 0, "%s", usage);
-    }
-    expect(optind == argc, "%s", usage);
-    if (!chosen.jobs)
-        chosen.jobs = chosen.soak_s ? SOAK_JOBS : chosen.gpu ? GPU_JOBS : CPU_JOBS;
-}
-
-/* The list ends with NULL. */
+/* Fills a list that ends with NULL. */
 static void choose_layouts(const struct fault_layout **layouts)
 {
-    const struct fault_layout *layout = chosen.gpu ? gpu_fault_layouts : cpu_fault_layouts;
+    const struct fault_layout *layout = options.gpu ? gpu_fault_layouts : cpu_fault_layouts;
     for (; layout->name; layout++)
-        if ((chosen.layouts ? name_matches(chosen.layouts, layout->name)
-                            : !layout->only_if_named) &&
-            !name_matches(chosen.excluded, layout->name))
+        if (filter_takes_layout(&filter, layout->name) &&
+            (filter.layouts || !layout->only_if_named))
             *layouts++ = layout;
     *layouts = NULL;
 }
 
-static bool is_chosen(const struct fault_case *test, const struct fault_layout *layout)
+static bool fits(const struct fault_case *test, const struct fault_layout *layout)
 {
-    const char *patterns = chosen.gpu ? test->gpu.layouts : test->cpu.layouts;
-    return patterns && (layout->takes_every_case || name_matches(patterns, layout->name)) &&
-           name_matches(chosen.cases, test->name) && !name_matches(chosen.excluded, test->name);
+    const char *patterns = options.gpu ? test->gpu.layouts : test->cpu.layouts;
+    return patterns && (layout->takes_every_case || name_matches(patterns, layout->name));
 }
 
-static void list(const struct fault_layout *const *layouts)
+static void list_choices(const struct fault_layout *const *layouts)
 {
     for (int i = 0; layouts[i]; i++)
         printf("layout %s\n", layouts[i]->name);
-    for (size_t table = 0; table < LENGTH(tables); table++) {
-        for (const struct fault_case *test = tables[table]; test->name; test++) {
-            int i = 0;
-            while (layouts[i] && !is_chosen(test, layouts[i]))
-                i++;
-            if (layouts[i])
-                printf("case %s\n", test->name);
-        }
+    EACH_CASE (test, tables, &filter) {
+        int i = 0;
+        while (layouts[i] && !fits(test, layouts[i]))
+            i++;
+        if (layouts[i])
+            printf("case %s\n", test->name);
     }
-}
-
-static struct trial trial_of(const struct fault_case *test, const struct fault_layout *layout)
-{
-    return (struct trial){test, layout, chosen.gpu, chosen.verbose, .seed = chosen.seed};
 }
 
 static void probe_layout(void)
 {
     int gpus = 0;
-    if (trial.gpu)
+    if (scenario.gpu)
         EXPECT_OK(chorale_device_count(CHORALE_DEVICE_KIND_CUDA, &gpus));
-    if (trial.gpu && (!gpus || self.device == &cpu_device))
+    if (scenario.gpu && (!gpus || self.device == &cpu_device))
         skip("there is no GPU, or this build has no CUDA");
     rank_open();
     chorale_id id = rank_share_id();
     chorale_config config = rank_config();
     chorale_comm *comm;
     chorale_status status = chorale_comm_init_id(&id, self.rank, trial.size, &config, &comm);
-    if (status == CHORALE_ERR_UNAVAILABLE && trial.layout->may_be_lacking)
+    if (status == CHORALE_ERR_UNAVAILABLE && scenario.layout->may_be_lacking)
         skip("%s", chorale_last_error());
-    rank_meet(); /* a peer may be about to skip */
+    rank_barrier(); /* a peer may be about to skip */
     expect_status(status, CHORALE_OK, "creation");
     expect_working(comm);
     EXPECT_OK(chorale_comm_destroy(comm));
@@ -143,11 +109,9 @@ static void drop_unusable(const struct fault_layout **layouts)
 {
     static const struct fault_case probe = {"calls_are_exact_with_no_fault", probe_layout,
                                             .cpu = {"*", 2}, .gpu = {"*", 2}};
-    enum outcome outcomes[MOST_LAYOUTS] = {0};
-    for (int i = 0; layouts[i]; i++) {
-        struct trial next = trial_of(&probe, layouts[i]);
-        pool_start(&next, chosen.jobs, &outcomes[i]);
-    }
+    enum outcome outcomes[MAX_LAYOUTS] = {0};
+    for (int i = 0; layouts[i]; i++)
+        scenario_launch(&probe, layouts[i], 0, options, &outcomes[i]);
     pool_drain(0);
     int kept = 0;
     for (int i = 0; layouts[i]; i++)
@@ -156,22 +120,18 @@ static void drop_unusable(const struct fault_layout **layouts)
     layouts[kept] = NULL;
 }
 
-static void run_case(const struct fault_case *test, const struct fault_layout *const *layouts,
-                     int jobs)
-{
-    for (; *layouts; layouts++) {
-        struct trial next = trial_of(test, *layouts);
-        for (; is_chosen(test, *layouts) && next.run <= test->extra_runs; next.run++)
-            pool_start(&next, jobs, NULL);
-    }
-}
-
+/* Runs the cases that need the GPU to themselves, or else all others. */
 static void run_cases(const struct fault_layout *const *layouts, bool alone)
 {
-    for (size_t table = 0; table < LENGTH(tables); table++)
-        for (const struct fault_case *test = tables[table]; test->name; test++)
-            if (alone == (chosen.gpu && test->needs_whole_gpu))
-                run_case(test, layouts, alone ? 1 : chosen.jobs);
+    struct launch_options launch = options;
+    launch.jobs = alone ? 1 : options.jobs;
+    EACH_CASE (test, tables, &filter) {
+        if (alone != (options.gpu && test->needs_whole_gpu))
+            continue;
+        for (int i = 0; layouts[i]; i++)
+            for (int run = 0; fits(test, layouts[i]) && run <= test->extra_runs; run++)
+                scenario_launch(test, layouts[i], run, launch, NULL);
+    }
 }
 
 int main(int argc, char **argv)
@@ -179,23 +139,26 @@ int main(int argc, char **argv)
     /* A trial's lines go out in one write, so that those of others cannot come between them. */
     static char output[256 * KIB];
     setvbuf(stdout, output, _IOFBF, sizeof output);
-    parse(argc, argv);
-    const struct fault_layout *layouts[MOST_LAYOUTS];
+    options_parse(argc, argv, option_specs, usage);
+    options.seed = seed;
+    if (!options.jobs)
+        options.jobs = soak_s ? SOAK_JOBS : options.gpu ? GPU_JOBS : CPU_JOBS;
+    const struct fault_layout *layouts[MAX_LAYOUTS];
     choose_layouts(layouts);
-    if (chosen.list) {
-        list(layouts);
+    if (only_lists) {
+        list_choices(layouts);
         return EXIT_SUCCESS;
     }
     setenv("CHORALE_IFNAME", "lo", 0);
     setenv("UCX_NET_DEVICES", "lo", 0);
     setenv("UCX_TLS", "tcp", 0);
     /* Cases read the log, and a timeout from outside must not stand in for noticing a fault. */
-    setenv("CHORALE_LOG", chosen.verbose ? "info" : "warn", 1);
+    setenv("CHORALE_LOG", options.verbose ? "info" : "warn", 1);
     unsetenv("CHORALE_TIMEOUT");
 
     drop_unusable(layouts);
-    if (chosen.soak_s) {
-        soak(trial_of(NULL, NULL), layouts, chosen.soak_s, chosen.jobs);
+    if (soak_s) {
+        soak(layouts, soak_s, options);
     } else {
         run_cases(layouts, false);
         run_cases(layouts, true);

@@ -41,7 +41,7 @@ static void fork_and_write_on_both_sides(chorale_mem_kind kind, size_t bytes)
     pid_t child = fork_bound();
     if (child == 0) {
         for (double start_s = now_s(); !*has_written;)
-            nap(start_s);
+            poll_pause(start_s);
         expect(is_all(data, 'a', bytes), "the child's %zu bytes are not those of the fork", bytes);
         memset(data, 'c', bytes);
         EXPECT_OK(chorale_mem_free(data));
@@ -58,7 +58,7 @@ static void fork_with_buffers_of_each_size(void)
 {
     rank_open();
     for (size_t bytes = 1000; bytes <= 16 * MIB; bytes *= 16)
-        fork_and_write_on_both_sides(trial.gpu ? CHORALE_MEM_PINNED : CHORALE_MEM_HOST, bytes);
+        fork_and_write_on_both_sides(scenario.gpu ? CHORALE_MEM_PINNED : CHORALE_MEM_HOST, bytes);
 }
 
 static size_t count_resident_pages(char *data, size_t bytes)
@@ -246,7 +246,7 @@ static void do_ten_times_as_much(void)
         expect_linear("registrations", register_and_deregister, comm);
         expect_linear("operators", create_and_destroy_ops, comm);
     }
-    rank_meet();
+    rank_barrier();
     expect_working(comm);
     EXPECT_OK(chorale_comm_destroy(comm));
 }
@@ -256,8 +256,8 @@ static void register_while_the_peer_is_stopped(void)
     chorale_comm *comm = rank_start();
     char *data = allocate(MIB);
     chorale_registration *registration;
-    rank_cue();
-    rank_await_signal();
+    rank_notify();
+    rank_await_supervisor();
     int before = process_count_fds();
     for (int i = 0; i < FEW; i++) {
         EXPECT_OK(chorale_mem_register(data, MIB, comm, &registration));
@@ -266,20 +266,11 @@ static void register_while_the_peer_is_stopped(void)
     EXPECT_OK(chorale_mem_register(data, MIB, comm, &registration));
     int held = process_count_fds() - before;
     expect(held < 8, "%d descriptors wait for the peer", held);
-    rank_cue();
+    rank_notify();
     EXPECT_OK(chorale_registration_wait(registration));
-    rank_meet();
+    rank_barrier();
     EXPECT_OK(chorale_comm_destroy(comm));
     EXPECT_OK(chorale_mem_free(data));
-}
-
-static void stop_the_victim_between_cues(void)
-{
-    supervisor_await_cue();
-    supervisor_stop(first_victim());
-    supervisor_signal();
-    supervisor_await_cue_of_all_but(first_victim());
-    supervisor_wake(first_victim());
 }
 
 const struct fault_case memory_cases[] = {
@@ -293,6 +284,6 @@ const struct fault_case memory_cases[] = {
     {"allocations_registrations_and_operators_take_linear_time", do_ten_times_as_much,
      .cpu = {"shm", 2}},
     {"registrations_hold_no_descriptors_for_a_stopped_peer", register_while_the_peer_is_stopped,
-     stop_the_victim_between_cues, .cpu = {"shm", 2}, .victims = RANK(1)},
+     stop_rank_1_between_notifications, .cpu = {"shm", 2}},
     {0},
 };

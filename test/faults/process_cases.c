@@ -6,10 +6,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "test/faults/calls.h"
 #include "test/faults/cases.h"
 #include "test/faults/isolation.h"
-#include "test/faults/rank.h"
 
 /* Standard error is the supervisor's, and stays. */
 static void run_without_input_and_output(void)
@@ -47,7 +45,7 @@ static bool listens_beyond_loopback(void)
 static void start_on_one_host_with_a_network(void)
 {
     enter_bridged_node(0);
-    if (trial.run)
+    if (scenario.run)
         unsetenv("CHORALE_IFNAME");
     chorale_comm *comm = rank_start(), *child;
     EXPECT_OK(chorale_comm_split(comm, 0, 0, NULL, &child));

@@ -1,87 +1,17 @@
 #include "test/faults/rank.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
+
+#include "test/faults/buffers.h"
+#include "test/harness/clock.h"
 
 #define ZERO_COPY_WITHIN_S 10
 
-struct rank self;
-
-static struct seat *own_seat(void)
-{
-    return &trial.board->seats[self.rank];
-}
-
-void rank_main(int rank)
-{
-    self = (struct rank){.rank = rank, .device = &cpu_device};
-#ifdef CHORALE_WITH_CUDA
-    if (trial.gpu)
-        self.device = &gpu_device;
-#endif
-    if (trial.layout->far)
-        setenv("CHORALE_NODE", node_of(rank) ? "b" : "a", 1);
-    if (trial.layout->packet_bytes)
-        setenv("CHORALE_PACKET_BYTES", trial.layout->packet_bytes, 1);
-    trial.test->run_rank();
-    /* So that no rank learns of a fault only from another's exit. */
-    rank_meet();
-    calls_close();
-    exit(EXIT_SUCCESS);
-}
-
-bool rank_is_victim(void)
-{
-    return trial.test->victims & RANK(self.rank);
-}
-
-void rank_meet(void)
-{
-    int meeting = ++own_seat()->meetings;
-    double start_s = now_s();
-    for (struct seat *seat = trial.board->seats; seat < trial.board->seats + trial.size; seat++)
-        while (seat->meetings < meeting && !seat->is_gone)
-            nap(start_s);
-}
-
-bool rank_any(bool yes)
-{
-    own_seat()->vote = yes;
-    rank_meet();
-    for (int rank = 0; rank < trial.size; rank++)
-        yes |= trial.board->seats[rank].vote && !trial.board->seats[rank].is_gone;
-    rank_meet();
-    return yes;
-}
-
-void rank_cue(void)
-{
-    own_seat()->cues++;
-}
-
-void rank_await_signal(void)
-{
-    static int seen;
-    seen++;
-    for (double start_s = now_s(); trial.board->signals < seen;)
-        nap(start_s);
-}
-
-void rank_await_kill(void)
-{
-    for (;;)
-        pause();
-}
-
 unsigned rank_await_deaths(void)
 {
-    unsigned killed = trial.board->killed;
-    double start_s = now_s();
-    for (int rank = 0; rank < trial.size; rank++)
-        while (killed & RANK(rank) && !trial.board->seats[rank].is_gone)
-            nap(start_s);
+    unsigned killed = trial.shared->killed;
+    rank_await_gone(killed);
     return killed;
 }
 
@@ -89,13 +19,13 @@ void rank_open(void)
 {
     const char *problem = self.device->open(self.rank);
     expect(!problem, "opening the device: %s", problem);
-    calls_open();
+    buffers_open();
 }
 
 chorale_config rank_config(void)
 {
     static char transports[64];
-    const struct fault_layout *layout = trial.layout;
+    const struct fault_layout *layout = scenario.layout;
     snprintf(transports, sizeof transports, "%s%s%s", layout->near, layout->far ? "," : "",
              layout->far ? layout->far : "");
     chorale_config config = CHORALE_CONFIG_INIT;
@@ -106,11 +36,11 @@ chorale_config rank_config(void)
 
 chorale_id rank_share_id(void)
 {
-    rank_meet();
-    if (self.rank == trial.test->id_maker)
-        EXPECT_OK(chorale_id_create(&trial.board->id));
-    rank_meet();
-    return trial.board->id;
+    rank_barrier();
+    if (self.rank == scenario.test->id_maker)
+        EXPECT_OK(chorale_id_create(&scenario.shared->id));
+    rank_barrier();
+    return scenario.shared->id;
 }
 
 chorale_comm *rank_connect(void)
@@ -121,7 +51,7 @@ chorale_comm *rank_connect(void)
     EXPECT_OK(chorale_comm_init_id(&id, self.rank, trial.size, &config, &comm));
     for (int peer = 0; peer < trial.size; peer++) {
         bool is_near = node_of(peer) == node_of(self.rank);
-        const char *name, *wanted = is_near ? trial.layout->near : trial.layout->far;
+        const char *name, *wanted = is_near ? scenario.layout->near : scenario.layout->far;
         EXPECT_OK(chorale_comm_transport(comm, peer, &name));
         expect(peer == self.rank || strcmp(name, wanted) == 0, "%s reaches rank %d, and not %s",
                name, peer, wanted);
@@ -131,29 +61,31 @@ chorale_comm *rank_connect(void)
 
 void rank_warm_up(chorale_comm *comm)
 {
-    EXPECT_OK(call_run(comm, (struct call){SMALL_ALLREDUCE}));
-    if (!trial.layout->zero_copy)
+    EXPECT_OK(run_call(comm, (struct call){SMALL_ALLREDUCE}));
+    if (!scenario.layout->zero_copy)
         return;
     size_t direct_calls = 0;
     for (double start_s = now_s(); rank_any(direct_calls == 0);) {
         expect_within(start_s, ZERO_COPY_WITHIN_S, "the first call that skips staging");
-        EXPECT_OK(call_run(comm, (struct call){LARGE_ALLREDUCE}));
+        EXPECT_OK(run_call(comm, (struct call){LARGE_ALLREDUCE}));
         EXPECT_OK(chorale_comm_zero_copy_count(comm, &direct_calls));
     }
 }
 
 chorale_comm *rank_start(void)
 {
+    bool was_counting = set_counting(false);
     rank_open();
     chorale_comm *comm = rank_connect();
     rank_warm_up(comm);
+    set_counting(was_counting);
     return comm;
 }
 
 chorale_status await_status(const chorale_comm *comm, double deadline_s)
 {
     for (double start_s = now_s(); chorale_comm_status(comm) == CHORALE_OK && now_s() < deadline_s;)
-        nap(start_s);
+        poll_pause(start_s);
     return chorale_comm_status(comm);
 }
 
@@ -166,14 +98,14 @@ void expect_named(unsigned ranks)
 void expect_death(chorale_status status, unsigned ranks)
 {
     expect_status(status, CHORALE_ERR_PEER, "a peer's death");
-    expect(trial.board->killed, "before any kill, %s", chorale_last_error());
+    expect(trial.shared->killed, "before any kill, %s", chorale_last_error());
     expect_named(ranks);
-    expect_within(trial.board->fault_s, NOTICE_WITHIN_S, "noticing the death");
+    expect_within(trial.shared->fault_s, NOTICE_WITHIN_S, "noticing the death");
 }
 
 void expect_idle_streams(void)
 {
-    for (double start_s = now_s(); !self.device->streams_are_idle(); nap(start_s))
+    for (double start_s = now_s(); !self.device->streams_are_idle(); poll_pause(start_s))
         expect_within(start_s, NOTICE_WITHIN_S, "releasing the streams");
 }
 
@@ -185,10 +117,10 @@ void destroy_failed(chorale_comm *comm)
     expect_idle_streams();
 }
 
-static void *abort_on_signal(void *argument)
+static void *abort_when_notified(void *argument)
 {
     struct aborter *aborter = argument;
-    rank_await_signal();
+    rank_await_supervisor();
     aborter->start_s = now_s();
     EXPECT_OK(chorale_comm_abort(aborter->comm));
     return NULL;
@@ -197,7 +129,7 @@ static void *abort_on_signal(void *argument)
 void aborter_start(struct aborter *aborter, chorale_comm *comm)
 {
     *aborter = (struct aborter){.comm = comm};
-    expect(pthread_create(&aborter->thread, NULL, abort_on_signal, aborter) == 0,
+    expect(pthread_create(&aborter->thread, NULL, abort_when_notified, aborter) == 0,
            "cannot start a thread");
 }
 

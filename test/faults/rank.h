@@ -4,27 +4,7 @@
 
 #include <pthread.h>
 
-#include "test/faults/trial.h"
-#include "test/ranks/device.h"
-
-extern struct rank {
-    int rank; /* in the first communicator */
-    struct device *device;
-} self;
-
-_Noreturn void rank_main(int rank);
-
-bool rank_is_victim(void);
-
-/* Barriers of the ranks that are alive. The second tells whether any said yes. */
-void rank_meet(void);
-bool rank_any(bool yes);
-
-/* Tells the supervisor that this rank has reached the case's next point, and awaits its word. */
-void rank_cue(void);
-void rank_await_signal(void);
-
-_Noreturn void rank_await_kill(void);
+#include "test/faults/scenario.h"
 
 /* Returns the set of ranks that have been killed, once they are all gone. */
 unsigned rank_await_deaths(void);

@@ -14,7 +14,7 @@
 chorale_status recover_by_hand(chorale_comm *failed, chorale_comm **comm)
 {
     chorale_status status = CHORALE_ERR_PEER;
-    int lost[MOST_RANKS], count;
+    int lost[MAX_TRIAL_RANKS], count;
     for (int tries = 0; status != CHORALE_OK && tries < 3; tries++) {
         chorale_comm_lost_ranks(failed, lost, &count);
         status = chorale_comm_shrink(failed, lost, count, NULL, comm);
@@ -61,14 +61,14 @@ static void expect_no_recovery(chorale_comm *failed)
 static chorale_comm *start_and_lose_the_victims(void)
 {
     chorale_comm *comm = rank_start();
-    expect_death(call_until_failure(comm, (struct call){SMALL_ALLREDUCE}), trial.test->victims);
+    expect_death(call_until_failure(comm, (struct call){SMALL_ALLREDUCE}), scenario.test->victims);
     rank_await_deaths();
     return comm;
 }
 
 static void outlive_the_victims(void)
 {
-    recover_among(start_and_lose_the_victims(), EVERYONE & ~trial.test->victims);
+    recover_among(start_and_lose_the_victims(), EVERYONE & ~scenario.test->victims);
 }
 
 static void outlive_the_victims_with_one_late(void)
@@ -77,45 +77,45 @@ static void outlive_the_victims_with_one_late(void)
     chorale_comm *comm = start_and_lose_the_victims();
     if (self.rank == 0)
         sleep_s(2);
-    recover_among(comm, EVERYONE & ~trial.test->victims);
+    recover_among(comm, EVERYONE & ~scenario.test->victims);
 }
 
 /* The first survivor hosts the meeting. The last one never comes to it. */
 static int second_victim(void)
 {
-    return trial.run ? 0 : trial.size - 1;
+    return scenario.run ? 0 : trial.size - 1;
 }
 
 static void kill_twice(void)
 {
-    kill_victims_on_cue();
-    supervisor_await_cue();
+    kill_victims();
+    supervisor_await_ranks();
     supervisor_sleep(0.3);
     supervisor_kill(RANK(second_victim()));
 }
 
 static void kill_and_then_stop(void)
 {
-    kill_victims_on_cue();
-    supervisor_await_cue();
+    kill_victims();
+    supervisor_await_ranks();
     supervisor_sleep(0.3);
     supervisor_stop(second_victim());
-    supervisor_await_cue_of_all_but(second_victim());
+    supervisor_await_ranks_except(second_victim());
     supervisor_kill(RANK(second_victim()));
 }
 
 static void lose_another_in_the_shrink(void)
 {
-    if (trial.test->supervise == kill_and_then_stop)
+    if (scenario.test->supervise == kill_and_then_stop)
         setenv("CHORALE_NETWORK_TIMEOUT", PATIENCE, 1);
     chorale_comm *comm = start_and_lose_the_victims();
-    rank_cue();
+    rank_notify();
     if (self.rank == second_victim())
         rank_await_kill();
     EXPECT_OK(recover(comm, &comm));
-    expect_within(trial.board->fault_s, NOTICE_WITHIN_S, "recovering from the second loss");
-    finish_among(comm, EVERYONE & ~trial.test->victims & ~RANK(second_victim()));
-    rank_cue();
+    expect_within(trial.shared->fault_s, NOTICE_WITHIN_S, "recovering from the second loss");
+    finish_among(comm, EVERYONE & ~scenario.test->victims & ~RANK(second_victim()));
+    rank_notify();
 }
 
 /* The census of the second attempt must not wait for the stopped rank all over again. */
@@ -123,25 +123,25 @@ static void lose_another_beside_a_stopped_rank(void)
 {
     setenv("CHORALE_NETWORK_TIMEOUT", "6s", 1);
     chorale_comm *comm = rank_start();
-    rank_cue();
-    rank_await_signal();
+    rank_notify();
+    rank_await_supervisor();
     if (self.rank == second_victim() || rank_is_victim())
         rank_await_kill();
     EXPECT_OK(chorale_comm_recover(comm, NULL, &comm));
-    expect_within(trial.board->fault_s, NOTICE_WITHIN_S, "recovering from the death");
-    finish_among(comm, EVERYONE & ~trial.test->victims & ~RANK(second_victim()));
+    expect_within(trial.shared->fault_s, NOTICE_WITHIN_S, "recovering from the death");
+    finish_among(comm, EVERYONE & ~scenario.test->victims & ~RANK(second_victim()));
     exit(EXIT_SUCCESS);
 }
 
 static void stop_and_kill_after_the_census(void)
 {
-    supervisor_await_cue();
+    supervisor_await_ranks();
     supervisor_stop(first_victim());
-    supervisor_signal();
+    supervisor_notify();
     supervisor_sleep(6.5);
     supervisor_kill(RANK(second_victim()));
     supervisor_await_end(0);
-    supervisor_kill(trial.test->victims);
+    supervisor_kill(scenario.test->victims);
 }
 
 static bool stops_at_its_inbox;
@@ -159,16 +159,16 @@ static void stop_in_a_later_round(void)
     setenv("CHORALE_NETWORK_TIMEOUT", PATIENCE, 1);
     setenv("CHORALE_TIMEOUT", "30m", 1);
     chorale_comm *comm = rank_start();
-    rank_meet();
+    rank_barrier();
     stops_at_its_inbox = rank_is_victim();
-    recover_among(comm, EVERYONE & ~trial.test->victims);
+    recover_among(comm, EVERYONE & ~scenario.test->victims);
     exit(EXIT_SUCCESS);
 }
 
 static void kill_victims_once_rank_0_ends(void)
 {
     supervisor_await_end(0);
-    supervisor_kill(trial.test->victims);
+    supervisor_kill(scenario.test->victims);
 }
 
 /* Each node has an address that drops what is sent to it, and one that the other has too. */
@@ -178,8 +178,8 @@ static void outlive_a_majority_among_bad_addresses(void)
     setenv("CHORALE_IFNAME", "eth0,void0,same0", 1);
     chorale_comm *comm = start_and_lose_the_victims();
     EXPECT_OK(recover(comm, &comm));
-    expect_within(trial.board->fault_s, 2 * NOTICE_WITHIN_S, "recovering");
-    finish_among(comm, EVERYONE & ~trial.test->victims);
+    expect_within(trial.shared->fault_s, 2 * NOTICE_WITHIN_S, "recovering");
+    finish_among(comm, EVERYONE & ~scenario.test->victims);
 }
 
 /* The victims stop. They wake only when the others have finished and exited. */
@@ -187,25 +187,25 @@ static chorale_comm *start_and_stop_the_victims(void)
 {
     setenv("CHORALE_NETWORK_TIMEOUT", PATIENCE, 1);
     chorale_comm *comm = rank_start();
-    rank_cue();
-    rank_await_signal();
+    rank_notify();
+    rank_await_supervisor();
     EXPECT_OK(chorale_comm_revoke(comm));
     return comm;
 }
 
 static void stop_victims_until_the_others_end(void)
 {
-    supervisor_await_cue();
+    supervisor_await_ranks();
     for (int rank = 0; rank < trial.size; rank++)
-        if (trial.test->victims & RANK(rank))
+        if (scenario.test->victims & RANK(rank))
             supervisor_stop(rank);
-    supervisor_signal();
+    supervisor_notify();
     for (int rank = 0; rank < trial.size; rank++)
-        if (!(trial.test->victims & RANK(rank)))
+        if (!(scenario.test->victims & RANK(rank)))
             supervisor_await_end(rank);
     /* With these gone, nothing that the others sent can reach the one between them. */
-    if (trial.run)
-        supervisor_kill(trial.test->victims & ~RANK(first_victim() + 1));
+    if (scenario.run)
+        supervisor_kill(scenario.test->victims & ~RANK(first_victim() + 1));
     for (int rank = 0; rank < trial.size; rank++)
         supervisor_wake(rank);
 }
@@ -217,7 +217,7 @@ static void drop_the_stopped(void)
         expect_no_recovery(comm);
         return;
     }
-    recover_among(comm, EVERYONE & ~trial.test->victims);
+    recover_among(comm, EVERYONE & ~scenario.test->victims);
     exit(EXIT_SUCCESS);
 }
 
@@ -225,12 +225,12 @@ static void fail_to_drop_the_stopped(void)
 {
     chorale_comm *comm = start_and_stop_the_victims();
     if (rank_is_victim()) {
-        recover_among(comm, trial.test->victims);
+        recover_among(comm, scenario.test->victims);
         return;
     }
-    int lost[MOST_RANKS], count = -1;
+    int lost[MAX_TRIAL_RANKS], count = -1;
     expect_status(chorale_comm_lost_ranks(comm, lost, &count), CHORALE_ERR_PEER, "the census");
-    expect_named(trial.test->victims);
+    expect_named(scenario.test->victims);
     expect(count == 0, "a census that failed lists %d ranks", count);
     EXPECT_OK(chorale_comm_abort(comm));
     exit(EXIT_SUCCESS);
@@ -242,7 +242,7 @@ static void shrink_a_minority_by_its_own_list(void)
     chorale_comm *parent = start_and_stop_the_victims(), *comm;
     if (!rank_is_victim()) {
         EXPECT_OK(chorale_comm_shrink(parent, (int[]){0, 1}, 2, NULL, &comm));
-        finish_among(comm, EVERYONE & ~trial.test->victims);
+        finish_among(comm, EVERYONE & ~scenario.test->victims);
     }
     EXPECT_OK(chorale_comm_abort(parent));
     exit(EXIT_SUCCESS);
@@ -254,33 +254,33 @@ static void recover_across_a_cut(void)
     setenv("CHORALE_TIMEOUT", "2s", 1);
     enter_bridged_node(node_of(self.rank));
     chorale_comm *comm = rank_start();
-    rank_cue();
-    rank_await_signal();
+    rank_notify();
+    rank_await_supervisor();
     if (node_of(self.rank) == 0) {
         recover_among(comm, RANK(0) | RANK(1));
         exit(EXIT_SUCCESS);
     }
-    rank_await_signal();
+    rank_await_supervisor();
     expect_no_recovery(comm);
 }
 
 static void cut_until_the_first_node_ends(void)
 {
-    supervisor_await_cue();
+    supervisor_await_ranks();
     cut_bridge();
-    supervisor_signal();
+    supervisor_notify();
     supervisor_await_end(0);
     supervisor_await_end(1);
     mend_bridge();
-    supervisor_signal();
+    supervisor_notify();
 }
 
 const struct fault_case recovery_cases[] = {
-    {"recovery_drops_the_dead", outlive_the_victims, kill_victims_on_cue, .cpu = {"*", 4},
+    {"recovery_drops_the_dead", outlive_the_victims, kill_victims, .cpu = {"*", 4},
      .gpu = {"cuda_ipc,tcp", 3}, .victims = RANK(0)},
-    {"recovery_drops_a_dead_majority", outlive_the_victims, kill_victims_on_cue,
-     .cpu = {"shm", MOST_RANKS}, .victims = (RANK(MOST_RANKS) - 1) & ~RANK(4)},
-    {"recovery_waits_for_a_late_survivor", outlive_the_victims_with_one_late, kill_victims_on_cue,
+    {"recovery_drops_a_dead_majority", outlive_the_victims, kill_victims,
+     .cpu = {"shm", MAX_TRIAL_RANKS}, .victims = (RANK(MAX_TRIAL_RANKS) - 1) & ~RANK(4)},
+    {"recovery_waits_for_a_late_survivor", outlive_the_victims_with_one_late, kill_victims,
      .cpu = {"shm", 4}, .victims = RANK(1)},
     {"recovery_outlives_a_second_death", lose_another_in_the_shrink, kill_twice,
      .cpu = {"shm,tcp", 5}, .gpu = {"cuda_ipc", 4}, .victims = RANK(2), .extra_runs = 1},
@@ -291,7 +291,7 @@ const struct fault_case recovery_cases[] = {
     {"recovery_outlasts_a_stop_in_a_later_round", stop_in_a_later_round,
      kill_victims_once_rank_0_ends, .cpu = {"shm", 4}, .victims = RANK(2)},
     {"recovery_drops_the_dead_among_bad_addresses", outlive_a_majority_among_bad_addresses,
-     kill_victims_on_cue, .cpu = {"tcp", 4}, .victims = RANK(0) | RANK(1),
+     kill_victims, .cpu = {"tcp", 4}, .victims = RANK(0) | RANK(1),
      .prepare = isolate_on_bridge_with_bad_addresses},
     {"recovery_by_half_with_rank_0_fails_the_dropped", drop_the_stopped,
      stop_victims_until_the_others_end, .cpu = {"shm,tcp", 4}, .gpu = {"cuda_ipc", 4},

@@ -9,7 +9,7 @@
 #include "test/faults/isolation.h"
 #include "test/support/process.h"
 
-#define MOST_DESCRIPTORS 256
+#define MAX_DESCRIPTORS 256
 #define WARM_UP_CYCLES 10
 #define GPU_CYCLES_PER_CALL 25
 #define SETTLE_S 0.2
@@ -68,7 +68,7 @@ static long mappings(void)
 
 static long gpu_bytes(void)
 {
-    return trial.gpu ? -(long)self.device->free_bytes() : 0;
+    return scenario.gpu ? -(long)self.device->free_bytes() : 0;
 }
 
 /* The slack is for caches. ASan holds back freed memory, and looks for leaks by itself. */
@@ -90,11 +90,11 @@ static const struct gauge {
 static void read_settled(bool is_after, long *values)
 {
     sleep_s(SETTLE_S); /* the id's thread ends by itself, and a joined one is listed a while */
-    rank_meet();
+    rank_barrier();
     for (size_t i = 0; i < LENGTH(gauges); i++)
         if (gauges[i].is_read_after == is_after)
             values[i] = gauges[i].read();
-    rank_meet();
+    rank_barrier();
 }
 
 /* Memory is read while a communicator lives, since an aborted one's may stay until a creation. */
@@ -110,25 +110,25 @@ static void read_gauges(long *values, char thread_names[NAMES_BYTES])
 static void use_and_destroy(chorale_comm *comm, int cycle)
 {
     /* Only a large call makes the peers map this rank's memory. */
-    struct call call = {.count = trial.layout->zero_copy ? 256 * KIB : 100, .salt = cycle};
-    if (!trial.gpu || cycle % GPU_CYCLES_PER_CALL == 0)
-        EXPECT_OK(call_run(comm, call));
+    struct call call = {.count = scenario.layout->zero_copy ? 256 * KIB : 100, .seed = cycle};
+    if (!scenario.gpu || cycle % GPU_CYCLES_PER_CALL == 0)
+        EXPECT_OK(run_call(comm, call));
     EXPECT_OK(chorale_comm_destroy(comm));
 }
 
 static void abort_unused(chorale_comm *comm, int cycle)
 {
     (void)cycle;
-    rank_meet(); /* or the abort could fail the peer's creation */
+    rank_barrier(); /* or the abort could fail the peer's creation */
     EXPECT_OK(chorale_comm_abort(comm));
 }
 
 static void expect_flat_cycles(void (*end)(chorale_comm *, int))
 {
-    struct rlimit limit = {MOST_DESCRIPTORS, MOST_DESCRIPTORS};
+    struct rlimit limit = {MAX_DESCRIPTORS, MAX_DESCRIPTORS};
     expect(setrlimit(RLIMIT_NOFILE, &limit) == 0, "limiting descriptors: %m");
     rank_open();
-    const char *name = trial.layout->name;
+    const char *name = scenario.layout->name;
     int cycles = strcmp(name, "shm") == 0 || strcmp(name, "cuda_ipc") == 0 ? 1000 : 100;
     long before[LENGTH(gauges)], after[LENGTH(gauges)];
     char names_before[NAMES_BYTES], names_after[NAMES_BYTES];
@@ -167,14 +167,14 @@ static void idle_after_traffic(void)
 {
     chorale_comm *comm = rank_start();
     expect_working(comm);
-    rank_meet();
+    rank_barrier();
     sleep_s(1);
     double start_s = now_s(), used_s = cpu_time_s();
     sleep_s(IDLE_S);
     double percent = 100 * (cpu_time_s() - used_s) / (now_s() - start_s);
-    struct seat *seat = &trial.board->seats[self.rank];
-    snprintf(seat->note, sizeof seat->note, "idle at %.2f%% of a core", percent);
-    expect(percent < 1, "%s", seat->note);
+    struct rank_state *state = &trial.shared->ranks[self.rank];
+    snprintf(state->note, sizeof state->note, "idle at %.2f%% of a core", percent);
+    expect(percent < 1, "%s", state->note);
     expect_working(comm);
     EXPECT_OK(chorale_comm_destroy(comm));
 }
@@ -182,7 +182,7 @@ static void idle_after_traffic(void)
 static void make_large_calls(void)
 {
     chorale_comm *comm = rank_start();
-    EXPECT_OK(call_run(comm, (struct call){LARGE_ALLREDUCE}));
+    EXPECT_OK(run_call(comm, (struct call){LARGE_ALLREDUCE}));
     expect_working(comm);
     EXPECT_OK(chorale_comm_destroy(comm));
 }

@@ -1,10 +1,6 @@
 /* A rank's zero-copy call fails, and it reuses its buffers. A peer that goes on with the call must
  * neither write them, nor take what it finds there for a result. */
-#include "test/faults/calls.h"
 #include "test/faults/cases.h"
-#include "test/faults/rank.h"
-#include "test/faults/supervisor.h"
-#include "test/ranks/random.h"
 
 #define ENTER_WAIT_S 0.3
 
@@ -13,48 +9,48 @@ static void abort_in_a_call_and_reuse(chorale_comm *comm, bool repeats)
 {
     struct aborter aborter;
     aborter_start(&aborter, comm);
-    rank_cue();
+    rank_notify();
     chorale_status status;
     do
-        status = call_make(comm, trial.test->call);
+        status = make_call(comm, scenario.test->call);
     while (status == CHORALE_OK && repeats);
     expect_status(status, CHORALE_ERR_ABORTED, "the waiting call");
     aborter_finish(&aborter);
     expect_idle_streams();
-    calls_mark();
+    buffers_mark();
 }
 
 static void reuse_beside(void (*victim)(chorale_comm *, struct call), bool repeats)
 {
     chorale_comm *comm = rank_start();
-    call_load(comm, trial.test->call);
-    rank_meet();
+    load_call(comm, scenario.test->call);
+    rank_barrier();
     if (rank_is_victim()) {
-        rank_cue();
-        victim(comm, trial.test->call);
+        rank_notify();
+        victim(comm, scenario.test->call);
         destroy_failed(comm);
     } else {
         abort_in_a_call_and_reuse(comm, repeats);
-        rank_cue();
+        rank_notify();
     }
-    rank_meet();
+    rank_barrier();
     if (!rank_is_victim())
-        calls_expect_mark();
+        buffers_expect_mark();
 }
 
 static void call_on_waking(chorale_comm *comm, struct call call)
 {
-    rank_await_signal();
-    rank_await_signal();
-    if (call_make(comm, call) == CHORALE_OK)
-        call_check(comm, call);
+    rank_await_supervisor();
+    rank_await_supervisor();
+    if (make_call(comm, call) == CHORALE_OK)
+        check_call(comm, call);
 }
 
 static void call_and_check_until_failure(chorale_comm *comm, struct call call)
 {
-    while (call_make(comm, call) == CHORALE_OK)
-        if (trial.board->moment_s > 0)
-            call_check(comm, call);
+    while (make_call(comm, call) == CHORALE_OK)
+        if (scenario.shared->moment_s > 0)
+            check_call(comm, call);
 }
 
 /* The victim makes its call as it wakes, before it has heard of the abort. */
@@ -71,24 +67,24 @@ static void be_stopped_in_mid_call(void)
 
 static void stop_until_the_reuse(void)
 {
-    uint64_t random = seed_with(trial.seed, trial.run);
-    supervisor_await_cue();
+    uint64_t random = seed_with(trial.seed, scenario.run);
+    supervisor_await_ranks();
     supervisor_sleep(0.05 + random_below(&random, 10000) * 1e-6);
     supervisor_stop(first_victim());
     supervisor_sleep(ENTER_WAIT_S);
-    supervisor_signal();
-    supervisor_await_cue_of_all_but(first_victim());
-    trial.board->moment_s = now_s();
-    supervisor_signal();
+    supervisor_notify();
+    supervisor_await_ranks_except(first_victim());
+    scenario.shared->moment_s = now_s();
+    supervisor_notify();
     supervisor_wake(first_victim());
 }
 
-#define REUSE_CASE(name, run, kind, runs) \
+#define REUSE_CASE(name, run, what, runs) \
     { \
         name, run, stop_until_the_reuse, .cpu = {"*-zero-copy", 2}, .gpu = {"*-zero-copy", 2}, \
                                          .extra_runs = (runs)-1, .victims = RANK(1), .call = { \
-                                             kind, \
-                                             MOST_COUNT \
+                                             .kind = what, \
+                                             .count = MAX_COUNT \
                                          } \
     }
 

@@ -6,7 +6,7 @@
 static int list_ranks(unsigned set, int *ranks)
 {
     int count = 0;
-    for (int rank = 0; rank < MOST_RANKS; rank++)
+    for (int rank = 0; rank < MAX_TRIAL_RANKS; rank++)
         if (set & RANK(rank))
             ranks[count++] = rank;
     return count;
@@ -14,7 +14,7 @@ static int list_ranks(unsigned set, int *ranks)
 
 static chorale_comm *shrink(chorale_comm *parent, unsigned excluded)
 {
-    int ranks[MOST_RANKS], count = list_ranks(excluded, ranks);
+    int ranks[MAX_TRIAL_RANKS], count = list_ranks(excluded, ranks);
     int old_rank, old_size, rank, size;
     chorale_comm *comm;
     EXPECT_OK(chorale_comm_rank(parent, &old_rank));
@@ -30,8 +30,8 @@ static chorale_comm *shrink(chorale_comm *parent, unsigned excluded)
 
 static void expect_lost(chorale_comm *comm, unsigned lost)
 {
-    int wanted[MOST_RANKS], wanted_count = list_ranks(lost, wanted);
-    int got[MOST_RANKS] = {-1}, count;
+    int wanted[MAX_TRIAL_RANKS], wanted_count = list_ranks(lost, wanted);
+    int got[MAX_TRIAL_RANKS] = {-1}, count;
     EXPECT_OK(chorale_comm_lost_ranks(comm, got, &count));
     expect(count == wanted_count && memcmp(got, wanted, count * sizeof *got) == 0,
            "%d ranks count as lost, the first being %d, but the set of the dead is %#x", count,
@@ -49,7 +49,7 @@ static chorale_comm *shrink_after_deaths(chorale_comm *parent, unsigned lost)
 static void shrink_and_carry_on(void)
 {
     chorale_comm *comm = rank_start();
-    expect_death(call_until_failure(comm, trial.test->call), trial.test->victims);
+    expect_death(call_until_failure(comm, scenario.test->call), scenario.test->victims);
     comm = shrink_after_deaths(comm, rank_await_deaths());
     expect_working(comm);
     EXPECT_OK(chorale_comm_destroy(comm));
@@ -61,8 +61,8 @@ static void shrink_while_healthy(void)
     chorale_comm *parent = rank_start(), *comm = NULL;
     expect_lost(parent, 0);
     if (!rank_is_victim())
-        comm = shrink(parent, trial.test->victims);
-    rank_meet();
+        comm = shrink(parent, scenario.test->victims);
+    rank_barrier();
     EXPECT_OK(chorale_comm_abort(parent));
     if (comm)
         expect_working(comm);
@@ -73,7 +73,7 @@ static void shrink_while_healthy(void)
 static void shrink_with_different_lists(void)
 {
     chorale_comm *parent = rank_start(), *comm;
-    expect_death(call_until_failure(parent, trial.test->call), trial.test->victims);
+    expect_death(call_until_failure(parent, scenario.test->call), scenario.test->victims);
     rank_await_deaths();
     int excluded[] = {first_victim(), 3};
     double start_s = now_s();
@@ -87,16 +87,15 @@ static void shrink_with_different_lists(void)
 }
 
 const struct fault_case shrink_cases[] = {
-    {"shrink_carries_on_without_a_middle_rank", shrink_and_carry_on, kill_victims_on_cue,
-     .cpu = {"*", 4}, .gpu = {"*-zero-copy,ucx,ib", 3}, .victims = RANK(1),
-     .call = {LARGE_ALLREDUCE}},
-    {"shrink_carries_on_without_rank_0", shrink_and_carry_on, kill_victims_on_cue, .cpu = {"*", 4},
+    {"shrink_carries_on_without_a_middle_rank", shrink_and_carry_on, kill_victims, .cpu = {"*", 4},
+     .gpu = {"*-zero-copy,ucx,ib", 3}, .victims = RANK(1), .call = {LARGE_ALLREDUCE}},
+    {"shrink_carries_on_without_rank_0", shrink_and_carry_on, kill_victims, .cpu = {"*", 4},
      .gpu = {"cuda_ipc,tcp", 3}, .victims = RANK(0), .call = {SMALL_ALLREDUCE}},
-    {"shrink_carries_on_without_two_ranks", shrink_and_carry_on, kill_victims_on_cue,
-     .cpu = {"*", 5}, .gpu = {"staged", 4}, .victims = RANK(0) | RANK(2), .call = {LARGE_RING}},
+    {"shrink_carries_on_without_two_ranks", shrink_and_carry_on, kill_victims, .cpu = {"*", 5},
+     .gpu = {"staged", 4}, .victims = RANK(0) | RANK(2), .call = {LARGE_RING}},
     {"shrink_works_on_a_healthy_communicator", shrink_while_healthy, .cpu = {"*", 4},
      .gpu = {"cuda_ipc", 3}, .victims = RANK(1)},
-    {"shrink_with_different_lists_fails", shrink_with_different_lists, kill_victims_on_cue,
+    {"shrink_with_different_lists_fails", shrink_with_different_lists, kill_victims,
      .cpu = {"shm,tcp", 4}, .gpu = {"cuda_ipc", 4}, .victims = RANK(2), .call = {SMALL_ALLREDUCE}},
     {0},
 };

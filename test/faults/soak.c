@@ -1,17 +1,15 @@
-/* Random calls under random delays, refusals, stops and kills, with a recovery after each failure.
- * Each trial follows from its seed alone, so `--soak 1 --jobs 1 --seed N` with the same layouts
- * repeats its choices, though not its timing. */
+#include "test/faults/soak.h"
+
 #include <chorale/front.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "test/faults/cases.h"
-#include "test/faults/pool.h"
 
-#define MOST_FAULTS 10
-#define MOST_FAILURES 10
-#define MOST_RECOVERIES 1000
+#define MAX_FAULTS 10
+#define MAX_FAILURES 10
+#define MAX_RECOVERIES 1000
 #define CALLS_PER_ROUND 16
 
 enum salt { LAYOUT_SALT, TIMEOUT_SALT, SUPERVISOR_SALT, CALL_SALT, OWN_SALT };
@@ -22,8 +20,8 @@ static struct {
 
 /* One trial's. */
 static struct {
-    _Atomic uint64_t serials[MOST_RECOVERIES]; /* of the communicator after so many recoveries */
-    atomic_uint recovering;                    /* a set of ranks */
+    _Atomic uint64_t serials[MAX_RECOVERIES]; /* of the communicator after so many recoveries */
+    atomic_uint recovering;                   /* a set of ranks */
     atomic_bool has_lone_refusal;
 } * shared;
 
@@ -38,7 +36,7 @@ static bool has_long_stops(void)
 /* A GPU rank needs longer to make a communicator. */
 static double timeout_s(void)
 {
-    return trial.gpu ? 6 : 1;
+    return scenario.gpu ? 6 : 1;
 }
 
 static void prepare(void)
@@ -52,11 +50,11 @@ static void prepare(void)
 
 static struct call random_call(uint64_t *random, int size)
 {
-    struct call call = {.kind = random_below(random, CALL_KINDS)};
-    int most = (int)MOST_COUNT >> random_below(random, 22);
+    struct call call = {.kind = tested_kinds[random_below(random, TESTED_KINDS)]};
+    int most = (int)MAX_COUNT >> random_below(random, 22);
     call.count = 1 + random_below(random, most);
-    call.root = random_below(random, size);
-    call.salt = (uint32_t)*random;
+    call.peer = random_below(random, size);
+    call.seed = *random;
     return call;
 }
 
@@ -72,7 +70,7 @@ static chorale_status make_refused_call(chorale_comm *comm, uint64_t *random, in
     if (is_lone && !is_split)
         shared->has_lone_refusal = true;
     if (is_lone && rank != culprit) {
-        status = is_split ? chorale_comm_split(comm, 0, 0, NULL, &child) : call_make(comm, call);
+        status = is_split ? chorale_comm_split(comm, 0, 0, NULL, &child) : make_call(comm, call);
         expect(status != CHORALE_OK, "a call succeeded that was refused on rank %d", culprit);
         return is_split ? chorale_comm_status(comm) : status;
     }
@@ -100,14 +98,14 @@ static chorale_status make_calls(chorale_comm *comm, int recoveries, uint64_t *o
     for (uint64_t words = 0; status == CHORALE_OK && !words;) {
         for (int i = 0; i < CALLS_PER_ROUND && status == CHORALE_OK; i++) {
             dawdle(own, 50);
-            status = random_below(&random, 25) ? call_run(comm, random_call(&random, size))
+            status = random_below(&random, 25) ? run_call(comm, random_call(&random, size))
                                                : make_refused_call(comm, &random, rank, size);
             totals->calls += rank == 0 && status == CHORALE_OK;
         }
-        _Static_assert(MOST_RANKS <= sizeof words, "each rank has a byte");
+        _Static_assert(MAX_TRIAL_RANKS <= sizeof words, "each rank has a byte");
         if (status == CHORALE_OK)
-            status = chorale_bootstrap_allgather(&(char){(char)(trial.board->signals > 0)}, &words,
-                                                 1, comm);
+            status = chorale_bootstrap_allgather(&(char){(char)(trial.shared->notifications > 0)},
+                                                 &words, 1, comm);
     }
     return status;
 }
@@ -116,7 +114,7 @@ static void expect_only_group(const chorale_comm *comm, int recoveries)
 {
     uint64_t serial, first = 0;
     EXPECT_OK(chorale_comm_serial(comm, &serial));
-    expect(recoveries < MOST_RECOVERIES, "the recoveries do not end");
+    expect(recoveries < MAX_RECOVERIES, "the recoveries do not end");
     if (atomic_compare_exchange_strong(&shared->serials[recoveries], &first, serial))
         totals->recoveries++;
     else
@@ -144,9 +142,9 @@ static chorale_comm *recover(chorale_comm *failed, uint64_t *own)
         return comm;
     /* The loop by hand may run out of tries. Otherwise it takes a death in the last round. */
     expect(status == CHORALE_OK || is_by_hand ||
-               (trial.board->killed && text_mentions(chorale_last_error(), "may have gone on")),
+               (trial.shared->killed && text_mentions(chorale_last_error(), "may have gone on")),
            "recovery failed: %s", chorale_last_error());
-    expect_within(fmax(start_s, trial.board->fault_s), NOTICE_WITHIN_S * (trial.gpu ? 4 : 1),
+    expect_within(fmax(start_s, trial.shared->fault_s), NOTICE_WITHIN_S * (scenario.gpu ? 4 : 1),
                   "recovery");
     return comm;
 }
@@ -155,25 +153,25 @@ static void run_rank(void)
 {
     uint64_t own = seed_with(seed_with(trial.seed, OWN_SALT), self.rank);
     chorale_comm *comm = rank_start();
-    rank_cue();
+    rank_notify();
     for (int recoveries = 0; comm && make_calls(comm, recoveries, &own) != CHORALE_OK;) {
-        expect(has_long_stops() || trial.board->killed || shared->has_lone_refusal,
+        expect(has_long_stops() || trial.shared->killed || shared->has_lone_refusal,
                "with nothing amiss, %s", chorale_last_error());
         if ((comm = recover(comm, &own)))
             expect_only_group(comm, ++recoveries);
     }
     chorale_comm_destroy(comm); /* which may report a refusal in the last round */
-    rank_await_signal();
+    rank_await_supervisor();
 }
 
 /* When each stopped rank is due to wake, or 0. */
-static double wake_s[MOST_RANKS];
+static double wake_s[MAX_TRIAL_RANKS];
 
 /* Wakes those that are due. It may end early, just after a recovery has begun. */
 static void pass_time(double seconds, bool until_recovery)
 {
     for (double end_s = now_s() + seconds;
-         now_s() < end_s && !(until_recovery && shared->recovering & ~trial.board->killed);) {
+         now_s() < end_s && !(until_recovery && shared->recovering & ~trial.shared->killed);) {
         supervisor_sleep(until_recovery ? 2e-4 : fmin(end_s - now_s(), 0.01));
         for (int rank = 0; rank < trial.size; rank++) {
             if (wake_s[rank] > 0 && now_s() >= wake_s[rank]) {
@@ -189,7 +187,7 @@ static int random_live_rank(uint64_t *random)
     int rank;
     do
         rank = random_below(random, trial.size);
-    while (trial.board->killed & RANK(rank));
+    while (trial.shared->killed & RANK(rank));
     return rank;
 }
 
@@ -203,8 +201,8 @@ static void stop_one(uint64_t *random, double seconds)
 static void make_fault(uint64_t *random)
 {
     int kind = random_below(random, 4);
-    totals->in_recovery += (shared->recovering & ~trial.board->killed) != 0;
-    if (kind == 0 && __builtin_popcount(trial.board->killed) < trial.size - 1) {
+    totals->in_recovery += (shared->recovering & ~trial.shared->killed) != 0;
+    if (kind == 0 && __builtin_popcount(trial.shared->killed) < trial.size - 1) {
         supervisor_kill(RANK(random_live_rank(random)));
         totals->kills++;
     } else if (kind == 1 && has_long_stops()) {
@@ -220,22 +218,22 @@ static void make_fault(uint64_t *random)
 static void supervise(void)
 {
     uint64_t random = seed_with(trial.seed, SUPERVISOR_SALT);
-    supervisor_await_cue();
-    for (int faults = 1 + random_below(&random, MOST_FAULTS); faults; faults--) {
+    supervisor_await_ranks();
+    for (int faults = 1 + random_below(&random, MAX_FAULTS); faults; faults--) {
         bool aims_at_recovery = random_below(&random, 2);
         double longest_s = has_long_stops() ? 1.5 * timeout_s() : 0.4;
         pass_time(longest_s * random_below(&random, 1000) * 1e-3, aims_at_recovery);
         if (aims_at_recovery)
-            pass_time(random_below(&random, trial.gpu ? 500000 : 20000) * 1e-6, false);
+            pass_time(random_below(&random, scenario.gpu ? 500000 : 20000) * 1e-6, false);
         make_fault(&random);
     }
     for (int rank = 0; rank < trial.size; rank++)
         while (wake_s[rank] > 0)
             pass_time(0.01, false);
-    supervisor_signal();
+    supervisor_notify();
 }
 
-void soak(struct trial model, const struct fault_layout *const *layouts, int seconds, int jobs)
+void soak(const struct fault_layout *const *layouts, int seconds, struct launch_options options)
 {
     static struct fault_case test = {"soak",          run_rank,        supervise,
                                      .cpu = {"*", 5}, .gpu = {"*", 4}, .prepare = prepare};
@@ -245,13 +243,11 @@ void soak(struct trial model, const struct fault_layout *const *layouts, int sec
     if (!layout_count)
         die("there is no layout to soak");
     totals = allocate_shared(sizeof *totals);
-    test.extra_s = model.gpu ? 180 : 40;
-    model.test = &test;
-    for (double end_s = now_s() + seconds; pool_drain(jobs - 1) < MOST_FAILURES && now_s() < end_s;
-         trials++, model.seed++) {
-        uint64_t random = seed_with(model.seed, LAYOUT_SALT);
-        model.layout = layouts[random_below(&random, layout_count)];
-        pool_start(&model, jobs, NULL);
+    test.extra_s = options.gpu ? 180 : 40;
+    for (double end_s = now_s() + seconds;
+         pool_drain(options.jobs - 1) < MAX_FAILURES && now_s() < end_s; trials++, options.seed++) {
+        uint64_t random = seed_with(options.seed, LAYOUT_SALT);
+        scenario_launch(&test, layouts[random_below(&random, layout_count)], 0, options, NULL);
     }
     int failures = pool_drain(0);
     printf("%d trials: %ld calls, %ld refusals, %ld short stops, %ld long stops, %ld kills, "

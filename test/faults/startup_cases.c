@@ -16,8 +16,9 @@ static bool is_last(void)
 
 static void await_all_but_the_last(void)
 {
-    supervisor_await_cue();
-    supervisor_await_blocked(RANK(trial.size - 1) - 1);
+    supervisor_await_ranks();
+    /* A GPU rank also sleeps while the driver serves other processes. */
+    supervisor_await_blocked(RANK(trial.size - 1) - 1, scenario.gpu ? 0.5 : 0.15);
 }
 
 static void join_and_expect_the_death(const chorale_id *id)
@@ -28,15 +29,15 @@ static void join_and_expect_the_death(const chorale_id *id)
     if (rank_is_victim())
         rank_await_kill();
     if (status == CHORALE_OK)
-        status = call_run(comm, (struct call){SMALL_ALLREDUCE});
+        status = run_call(comm, (struct call){SMALL_ALLREDUCE});
 
     /* An id does not know its maker's rank, nor can a rank that never reached the maker. */
-    if (is_last() && first_victim() == trial.test->id_maker && !comm &&
+    if (is_last() && first_victim() == scenario.test->id_maker && !comm &&
         strstr(chorale_last_error(), "the process that made the id")) {
         expect_status(status, CHORALE_ERR_PEER, "the death of the id's maker");
-        expect_within(trial.board->fault_s, NOTICE_WITHIN_S, "noticing the death");
+        expect_within(trial.shared->fault_s, NOTICE_WITHIN_S, "noticing the death");
     } else {
-        expect_death(status, trial.test->victims);
+        expect_death(status, scenario.test->victims);
     }
     if (comm)
         destroy_failed(comm);
@@ -47,18 +48,18 @@ static void join_before_a_late_rank(void)
 {
     rank_open();
     chorale_id id = rank_share_id();
-    rank_cue();
+    rank_notify();
     if (is_last())
-        rank_meet();
+        rank_barrier();
     join_and_expect_the_death(&id);
     if (!is_last())
-        rank_meet();
+        rank_barrier();
 }
 
 static void kill_a_waiting_rank(void)
 {
     await_all_but_the_last();
-    supervisor_kill(trial.test->victims);
+    supervisor_kill(scenario.test->victims);
 }
 
 static void join_at_the_set_moment(void)
@@ -66,18 +67,18 @@ static void join_at_the_set_moment(void)
     rank_open();
     /* The second creation shows how long one takes once all libraries are loaded. */
     for (int i = 0; i < 2; i++) {
-        rank_meet();
+        rank_barrier();
         double start_s = now_s();
         chorale_comm *comm = rank_connect();
         if (is_last())
-            trial.board->moment_s = now_s() - start_s;
+            scenario.shared->moment_s = now_s() - start_s;
         EXPECT_OK(chorale_comm_destroy(comm));
     }
     chorale_id id = rank_share_id();
-    rank_cue();
+    rank_notify();
     if (is_last()) {
-        rank_await_signal();
-        double left_s = trial.board->moment_s - now_s();
+        rank_await_supervisor();
+        double left_s = scenario.shared->moment_s - now_s();
         sleep_s(left_s > 0 ? left_s : 0);
     }
     join_and_expect_the_death(&id);
@@ -87,13 +88,14 @@ static void join_at_the_set_moment(void)
 static void kill_at_a_random_moment(void)
 {
     await_all_but_the_last();
-    uint64_t random = seed_with(trial.seed, trial.run);
-    double share = (trial.run + random_below(&random, 1000) * 1e-3) / (trial.test->extra_runs + 1);
-    double delay_s = share * trial.board->moment_s;
-    trial.board->moment_s = now_s() + LEAD_S;
-    supervisor_signal();
+    uint64_t random = seed_with(trial.seed, scenario.run);
+    double share =
+        (scenario.run + random_below(&random, 1000) * 1e-3) / (scenario.test->extra_runs + 1);
+    double delay_s = share * scenario.shared->moment_s;
+    scenario.shared->moment_s = now_s() + LEAD_S;
+    supervisor_notify();
     supervisor_sleep(LEAD_S + delay_s);
-    supervisor_kill(trial.test->victims);
+    supervisor_kill(scenario.test->victims);
 }
 
 /* Rank 0 goes on waiting, since whoever has called may be a stranger. */
@@ -126,7 +128,7 @@ static void meet_across_hosts(void)
     setenv("CHORALE_SECRET", "known to both of the ranks", 1);
     config.nonblocking = false;
     EXPECT_OK(chorale_comm_init_address("10.77.0.1:29501", NULL, self.rank, 2, &config, &comm));
-    EXPECT_OK(call_run(comm, (struct call){SMALL_ALLREDUCE}));
+    EXPECT_OK(run_call(comm, (struct call){SMALL_ALLREDUCE}));
     EXPECT_OK(chorale_comm_destroy(comm));
 }
 

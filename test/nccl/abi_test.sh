@@ -1,12 +1,12 @@
 #!/usr/bin/env bash
 # The front's exports, layouts, constants and prototypes, against NVIDIA's. names.txt is what NCCL
 # 2.32.3 exports. NCCL_HOME is where its include/ and lib/ are.
-# shellcheck disable=SC2317 # the claims are called by name
+# shellcheck disable=SC2317 # the cases are called by name
 set -uo pipefail
 build=${1:?usage: abi_test.sh BUILD}
 here=$(dirname "$0") root=$(dirname "$0")/../..
-# shellcheck source=test/nccl/claims.sh
-source "$here/claims.sh"
+# shellcheck source=test/nccl/front.sh
+source "$here/front.sh"
 cuda=${CUDA_HOME:-/usr/local/cuda}
 nccl=${NCCL_HOME:-$cuda}
 compile=("${CC:-cc}" -std=c11 -D_GNU_SOURCE -I"$root" -I"$root/include")
@@ -44,5 +44,5 @@ agrees_on_prototypes() {
         "$root"/collectives/frontends/nccl/{calls,comm,group,handles,init,memory,results}.c
 }
 
-check nccl/abi exports_the_names_of_nccl_2_32_and_no_others exports_all_that_the_toolkits_library_does \
+run_cases nccl/abi exports_the_names_of_nccl_2_32_and_no_others exports_all_that_the_toolkits_library_does \
     has_nccls_soname_and_binds_no_name_of_nccls agrees_on_layouts_and_constants agrees_on_prototypes

@@ -2,48 +2,47 @@
 #include <dlfcn.h>
 
 #include "test/nccl/client.h"
-#include "test/ranks/wait.h"
 
 #define COLLECTIVES_FRONTENDS_NCCL_ABI_H /* NVIDIA's header stands in for it */
 #include "collectives/frontends/nccl/queries_abi.h"
 
 #define COUNT 1001
-#define PLACE self.comm, self.stream
+#define COMM_AND_STREAM self.comm, self.stream
 
 static void reductions_are_exact(void)
 {
     int root = self.size - 1;
-    OK(ncclAllReduce(self.in, self.out, MOST_COUNT, ncclInt32, ncclSum, PLACE));
-    expect_output(0, MOST_COUNT, EVERY_RANK, 0);
-    OK(ncclAllReduce(self.in, self.out, COUNT, ncclInt32, ncclMin, PLACE));
+    OK(ncclAllReduce(self.in, self.out, MAX_COUNT, ncclInt32, ncclSum, COMM_AND_STREAM));
+    expect_output(0, MAX_COUNT, EVERY_RANK, 0);
+    OK(ncclAllReduce(self.in, self.out, COUNT, ncclInt32, ncclMin, COMM_AND_STREAM));
     expect_output(0, COUNT, 0, 0);
     OK(ncclReduce(self.in, self.rank == root ? self.out : NULL, COUNT, ncclInt32, ncclMax, root,
-                  PLACE));
+                  COMM_AND_STREAM));
     expect_output(0, COUNT, self.rank == root ? root : 0, 0);
-    OK(ncclReduceScatter(self.in, self.out, COUNT, ncclInt32, ncclSum, PLACE));
+    OK(ncclReduceScatter(self.in, self.out, COUNT, ncclInt32, ncclSum, COMM_AND_STREAM));
     expect_output(0, COUNT, EVERY_RANK, self.rank * COUNT);
 }
 
 static void rooted_copies_are_exact(void)
 {
     bool is_root = self.rank == 1;
-    OK(ncclGather(self.in, is_root ? self.out : NULL, COUNT, ncclInt32, 1, PLACE));
+    OK(ncclGather(self.in, is_root ? self.out : NULL, COUNT, ncclInt32, 1, COMM_AND_STREAM));
     for (int rank = 0; rank < self.size && is_root; rank++)
         expect_output(rank * COUNT, COUNT, rank, 0);
-    OK(ncclScatter(is_root ? self.in : NULL, self.out, COUNT, ncclInt32, 1, PLACE));
+    OK(ncclScatter(is_root ? self.in : NULL, self.out, COUNT, ncclInt32, 1, COMM_AND_STREAM));
     expect_output(0, COUNT, 1, self.rank * COUNT);
-    OK(ncclBroadcast(is_root ? self.in : NULL, self.out, COUNT, ncclInt32, 1, PLACE));
+    OK(ncclBroadcast(is_root ? self.in : NULL, self.out, COUNT, ncclInt32, 1, COMM_AND_STREAM));
     expect_output(0, COUNT, 1, 0);
-    OK(ncclBcast(self.rank ? self.out : self.in, COUNT, ncclInt32, 0, PLACE));
+    OK(ncclBcast(self.rank ? self.out : self.in, COUNT, ncclInt32, 0, COMM_AND_STREAM));
     expect_output(0, COUNT, self.rank ? 0 : 1, 0);
 }
 
 static void exchanges_are_exact(void)
 {
-    OK(ncclAllGather(self.in, self.out, COUNT, ncclInt32, PLACE));
+    OK(ncclAllGather(self.in, self.out, COUNT, ncclInt32, COMM_AND_STREAM));
     for (int rank = 0; rank < self.size; rank++)
         expect_output(rank * COUNT, COUNT, rank, 0);
-    OK(ncclAlltoAll(self.in, self.out, COUNT, ncclInt32, PLACE));
+    OK(ncclAlltoAll(self.in, self.out, COUNT, ncclInt32, COMM_AND_STREAM));
     for (int rank = 0; rank < self.size; rank++)
         expect_output(rank * COUNT, COUNT, rank, self.rank * COUNT);
 }
@@ -53,11 +52,11 @@ static void exchange_by_transfers(const int *in, int *out, int count)
     OK(ncclGroupStart());
     for (int peer = 0; peer < self.size; peer++) {
         OK(ncclGroupStart());
-        OK(ncclRecv(out + peer * count, count, ncclInt32, peer, PLACE));
-        OK(ncclRecv(NULL, 0, ncclInt32, peer, PLACE));
+        OK(ncclRecv(out + peer * count, count, ncclInt32, peer, COMM_AND_STREAM));
+        OK(ncclRecv(NULL, 0, ncclInt32, peer, COMM_AND_STREAM));
         OK(ncclGroupEnd());
-        OK(ncclSend(in + peer * count, count, ncclInt32, peer, PLACE));
-        OK(ncclSend(NULL, 0, ncclInt32, peer, PLACE));
+        OK(ncclSend(in + peer * count, count, ncclInt32, peer, COMM_AND_STREAM));
+        OK(ncclSend(NULL, 0, ncclInt32, peer, COMM_AND_STREAM));
     }
     OK(ncclGroupEnd());
 }
@@ -76,16 +75,16 @@ static void groups_nest_and_take_self_sends_and_empty_ones(void)
 static void transfers_in_place_finish(void)
 {
     exchange_by_transfers(self.out, self.out, COUNT);
-    exchange_by_transfers(self.out, self.out, MOST_COUNT / self.size);
-    OK(ncclAlltoAll(self.out, self.out, MOST_COUNT / self.size, ncclInt32, PLACE));
+    exchange_by_transfers(self.out, self.out, MAX_COUNT / self.size);
+    OK(ncclAlltoAll(self.out, self.out, MAX_COUNT / self.size, ncclInt32, COMM_AND_STREAM));
     expect_working(self.comm, self.rank, self.size);
 }
 
 static void refused_call_keeps_its_group_from_running(void)
 {
     OK(ncclGroupStart());
-    OK(ncclAllReduce(self.in, self.out, COUNT, ncclInt32, ncclSum, PLACE));
-    EXPECT(ncclInvalidArgument, ncclSend(self.in, COUNT, ncclInt32, self.size, PLACE));
+    OK(ncclAllReduce(self.in, self.out, COUNT, ncclInt32, ncclSum, COMM_AND_STREAM));
+    EXPECT(ncclInvalidArgument, ncclSend(self.in, COUNT, ncclInt32, self.size, COMM_AND_STREAM));
     EXPECT(ncclInvalidArgument, ncclGroupEnd());
     expect_last_error("peer");
     expect_poison(0);
@@ -97,7 +96,7 @@ static void simulated_group_does_not_run(void)
     ncclSimInfo_t info = NCCL_SIM_INFO_INITIALIZER;
     OK(ncclGroupStart());
     if (self.rank == 0)
-        OK(ncclAllReduce(self.in, self.out, COUNT, ncclInt32, ncclSum, PLACE));
+        OK(ncclAllReduce(self.in, self.out, COUNT, ncclInt32, ncclSum, COMM_AND_STREAM));
     OK(ncclGroupSimulateEnd(&info));
     expect_poison(0);
     expect_working(self.comm, self.rank, self.size);
@@ -113,8 +112,8 @@ static void premultiplied_sums_read_their_scalars_when_nccl_does(void)
     scalar = self.rank == 2;
     self.device->copy_now(on_device, &scalar, sizeof scalar);
     OK(ncclGroupStart());
-    OK(ncclAllReduce(self.in, self.out, COUNT, ncclInt32, by_host, PLACE));
-    OK(ncclAllReduce(self.in, on_device + 1, COUNT, ncclInt32, by_device, PLACE));
+    OK(ncclAllReduce(self.in, self.out, COUNT, ncclInt32, by_host, COMM_AND_STREAM));
+    OK(ncclAllReduce(self.in, on_device + 1, COUNT, ncclInt32, by_device, COMM_AND_STREAM));
     OK(ncclRedOpDestroy(by_host, self.comm));
     OK(ncclRedOpDestroy(by_device, self.comm));
     OK(ncclGroupEnd());
@@ -127,9 +126,12 @@ static void bad_operators_are_never_taken_for_others(void)
     ncclRedOp_t op = ncclSum;
     EXPECT(ncclInvalidArgument,
            ncclRedOpCreatePreMulSum(&op, NULL, ncclInt32, ncclScalarDevice, self.comm));
-    EXPECT(ncclInvalidArgument, ncclAllReduce(self.in, self.out, 1, ncclInt32, op, PLACE));
-    EXPECT(ncclInvalidArgument, ncclAllReduce(self.in, self.out, 1, ncclInt32, ncclNumOps, PLACE));
-    EXPECT(ncclInvalidArgument, ncclAllReduce(self.in, self.out, 1, ncclNumTypes, ncclSum, PLACE));
+    EXPECT(ncclInvalidArgument,
+           ncclAllReduce(self.in, self.out, 1, ncclInt32, op, COMM_AND_STREAM));
+    EXPECT(ncclInvalidArgument,
+           ncclAllReduce(self.in, self.out, 1, ncclInt32, ncclNumOps, COMM_AND_STREAM));
+    EXPECT(ncclInvalidArgument,
+           ncclAllReduce(self.in, self.out, 1, ncclNumTypes, ncclSum, COMM_AND_STREAM));
     EXPECT(ncclInvalidArgument,
            ncclAllReduce(self.in, self.out, 1, ncclInt32, ncclSum, NULL, NULL));
 }
@@ -142,15 +144,15 @@ static void windows_work_and_outlast_finalize(void)
     ncclComm_t comm;
     ncclWindow_t windows[2];
     void *handle;
-    size_t bytes = MOST_COUNT * sizeof(int);
+    size_t bytes = MAX_COUNT * sizeof(int);
     if (!OK(ncclCommSplit(self.comm, 0, 0, &comm, &config)))
         return;
     OK(ncclCommWindowRegister(comm, self.in, bytes, &windows[0], NCCL_WIN_COLL_SYMMETRIC));
     OK(ncclCommWindowRegister(comm, self.out, bytes, &windows[1], NCCL_WIN_DEFAULT));
     OK(ncclCommRegister(comm, self.out, bytes / 2, &handle));
-    OK(ncclAllReduce(self.in, self.out, MOST_COUNT, ncclInt32, ncclSum, comm, self.stream));
+    OK(ncclAllReduce(self.in, self.out, MAX_COUNT, ncclInt32, ncclSum, comm, self.stream));
     OK(ncclCommFinalize(comm));
-    expect_output(0, MOST_COUNT, EVERY_RANK, 0);
+    expect_output(0, MAX_COUNT, EVERY_RANK, 0);
     OK(ncclCommDeregister(comm, handle));
     for (int i = 0; i < 2; i++)
         OK(ncclCommWindowDeregister(comm, windows[i]));
@@ -171,7 +173,7 @@ static void later_queries_are_answered(void)
                !query.newer && found->cudaDev == self.device->ordinal,
            "the properties are wrong");
     int hash = (int)(found->commHash & INT_MAX);
-    expect(largest_of_ranks(MPI_COMM_WORLD, hash) == hash, "the ranks' hashes differ");
+    expect(max_of_ranks(MPI_COMM_WORLD, hash) == hash, "the ranks' hashes differ");
     uint64_t total = 0, suspended = 1;
     OK(LATER(ncclCommMemStats)(self.comm, ncclStatGpuMemTotal, &total));
     OK(LATER(ncclCommMemStats)(self.comm, ncclStatGpuMemSuspended, &suspended));
@@ -219,7 +221,7 @@ static void buffers_may_overlap_without_being_in_place(void)
 {
     for (int count = 250; count <= 250000; count *= 1000) {
         fill();
-        self.device->copy(self.out, self.in, MOST_COUNT * sizeof(int), self.stream);
+        self.device->copy(self.out, self.in, MAX_COUNT * sizeof(int), self.stream);
         OK(ncclReduceScatter(self.out, self.out, count, ncclInt32, ncclSum, self.comm,
                              self.stream));
         expect_output(0, count, EVERY_RANK, self.rank * count);
@@ -248,18 +250,19 @@ static void group_that_one_rank_drops_is_a_mismatch(void)
 {
     OK(ncclGroupStart());
     OK(ncclAllReduce(self.in, self.out, 1, ncclInt32, ncclSum, self.comm, self.stream));
-    any_rank(MPI_COMM_WORLD, false); /* or a slow rank's call would already report the mismatch */
+    wait_for_ranks(MPI_COMM_WORLD); /* or a slow rank's call would already report the mismatch */
     if (self.rank == 0)
         EXPECT(ncclInvalidArgument, ncclSend(self.in, 1, ncclInt32, -1, self.comm, self.stream));
     ncclGroupEnd();
     if (self.rank == 0)
         ncclAllReduce(self.in + 1, self.out, 1, ncclInt32, ncclSum, self.comm, self.stream);
     ncclResult_t state = ncclSuccess;
-    for (double start_s = now_s(); state == ncclSuccess && now_s() < start_s + 5; nap(start_s))
+    for (double start_s = now_s(); state == ncclSuccess && now_s() < start_s + 5;
+         poll_pause(start_s))
         OK(ncclCommGetAsyncError(self.comm, &state));
     EXPECT(ncclInvalidUsage, state);
     expect_last_error("refused");
-    any_rank(MPI_COMM_WORLD, false);
+    wait_for_ranks(MPI_COMM_WORLD);
     OK(ncclCommAbort(self.comm));
     self.comm = NULL;
 }

@@ -1,19 +1,17 @@
 #include "test/nccl/client.h"
 
-#include <fnmatch.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #define POISON (-7)
-#define PATIENCE_S 20
+#define WAIT_LIMIT_S 20
 
 static const char usage[] = "usage: test/launch N client cpu|gpu [PATTERN]    (N is 3 or 4)\n"
                             "       client start                   two ranks, without MPI\n";
 
 struct client self;
-static int host[MOST_COUNT];
-static const char *chosen;
+static int host[MAX_COUNT];
 
 bool expect_result(ncclResult_t got, ncclResult_t wanted, const char *what)
 {
@@ -32,7 +30,7 @@ ncclUniqueId share_id(int maker)
     ncclUniqueId id = {0};
     if (self.rank == maker)
         OK(ncclGetUniqueId(&id));
-    any_rank(MPI_COMM_WORLD, false);
+    wait_for_ranks(MPI_COMM_WORLD);
     MPI_Bcast(&id, sizeof id, MPI_BYTE, maker, MPI_COMM_WORLD);
     return id;
 }
@@ -44,18 +42,18 @@ static int value_of(int rank, int i)
 
 void fill(void)
 {
-    for (int i = 0; i < MOST_COUNT; i++)
+    for (int i = 0; i < MAX_COUNT; i++)
         host[i] = value_of(self.rank, i);
     self.device->copy_now(self.in, host, sizeof host);
-    for (int i = 0; i < MOST_COUNT; i++)
+    for (int i = 0; i < MAX_COUNT; i++)
         host[i] = POISON;
     self.device->copy_now(self.out, host, sizeof host);
 }
 
 static void fetch(int first, int count)
 {
-    for (double start_s = now_s(); !self.device->streams_are_idle(); nap(start_s))
-        if (!expect(now_s() < start_s + PATIENCE_S, "a stream is stuck"))
+    for (double start_s = now_s(); !self.device->streams_are_idle(); poll_pause(start_s))
+        if (!expect(now_s() < start_s + WAIT_LIMIT_S, "a stream is stuck"))
             return;
     self.device->copy_now(host, self.out + first, count * sizeof *host);
 }
@@ -69,7 +67,7 @@ static int read_output(int index)
 void expect_output(int first, int count, int rank, int from)
 {
     fetch(first, count);
-    for (int i = 0; i < count && !verdict_failed(); i++) {
+    for (int i = 0; i < count && !case_failed(); i++) {
         int wanted = 0;
         for (int each = 0; each < self.size; each++)
             wanted += rank == each || rank == EVERY_RANK ? value_of(each, from + i) : 0;
@@ -86,8 +84,8 @@ ncclResult_t await_state(ncclComm_t comm)
 {
     ncclResult_t state = ncclInProgress;
     for (double start_s = now_s(); OK(ncclCommGetAsyncError(comm, &state)) &&
-                                   state == ncclInProgress && now_s() < start_s + PATIENCE_S;)
-        nap(start_s);
+                                   state == ncclInProgress && now_s() < start_s + WAIT_LIMIT_S;)
+        poll_pause(start_s);
     return state;
 }
 
@@ -103,23 +101,16 @@ void expect_working(ncclComm_t comm, int rank, int size)
     expect(read_output(0) == size, "%d ones do not add up", size);
 }
 
-static bool run_cases(const char *kind, const struct client_case *cases)
+static void run_case(const struct client_case *test)
 {
-    bool ok = true;
-    for (; cases->name; cases++) {
-        if (fnmatch(chosen, cases->name, FNM_EXTMATCH) != 0)
-            continue;
-        fill();
-        if (OK(ncclCommInitRank(&self.comm, self.size, share_id(0), self.rank)))
-            cases->run();
-        bool failed = any_rank(MPI_COMM_WORLD, verdict_failed());
-        OK(failed ? ncclCommAbort(self.comm) : ncclCommDestroy(self.comm));
-        ok &= !any_rank(MPI_COMM_WORLD, verdict_failed());
-        char name[128];
-        snprintf(name, sizeof name, "nccl/%s/%s", kind, cases->name);
-        verdict_report(MPI_COMM_WORLD, name);
-    }
-    return ok;
+    fill();
+    OK(ncclCommInitRank(&self.comm, self.size, share_id(0), self.rank));
+    /* A barrier too: a case's planned failure must not reach a rank that is still initialising. */
+    if (!any_rank(MPI_COMM_WORLD, case_failed()))
+        WITH_COUNTING(true, test->run());
+    bool failed = any_rank(MPI_COMM_WORLD, case_failed());
+    OK(failed ? ncclCommAbort(self.comm) : ncclCommDestroy(self.comm));
+    wait_for_ranks(MPI_COMM_WORLD);
 }
 
 /* For tests of the variables. It leaves its communicators to the end of the process. */
@@ -140,14 +131,12 @@ static int start_two_ranks(void)
 int main(int argc, char **argv)
 {
     const char *kind = argc == 2 || argc == 3 ? argv[1] : "";
-    chosen = argc == 3 ? argv[2] : "*";
+    struct filter filter = {.cases = argc == 3 ? argv[2] : NULL};
     if (strcmp(kind, "start") == 0)
         return start_two_ranks();
     setenv("CHORALE_TIMEOUT", "10", 0);
-    MPI_Init(NULL, NULL);
-    MPI_Comm_rank(MPI_COMM_WORLD, &self.rank);
-    MPI_Comm_size(MPI_COMM_WORLD, &self.size);
-    const struct client_case *further = (struct client_case[]){{0}};
+    mpi_driver_start(MPI_THREAD_SINGLE, &self.rank, &self.size);
+    const struct client_case *tables[4] = {call_cases, comm_cases};
     if (strcmp(kind, "cpu") == 0) {
         setenv("CUDA_VISIBLE_DEVICES", "", 1);
         self.device = &cpu_device;
@@ -155,7 +144,7 @@ int main(int argc, char **argv)
 #ifdef CHORALE_WITH_CUDA
     if (strcmp(kind, "gpu") == 0) {
         self.device = &gpu_device;
-        further = gpu_cases;
+        tables[2] = gpu_cases;
     }
 #endif
     const char *problem = self.device && self.size >= 3 ? self.device->open(self.rank) : usage;
@@ -165,10 +154,11 @@ int main(int argc, char **argv)
     if (ncclMemAlloc((void **)&self.in, sizeof host) ||
         ncclMemAlloc((void **)&self.out, sizeof host))
         die("%s", ncclGetLastError(NULL));
-    bool ok = run_cases(kind, call_cases);
-    ok &= run_cases(kind, life_cases);
-    ok &= run_cases(kind, further);
-    ok &= ncclMemFree(self.in) == ncclSuccess && ncclMemFree(self.out) == ncclSuccess;
-    MPI_Finalize();
-    return ok ? EXIT_SUCCESS : EXIT_FAILURE;
+    EACH_CASE (test, tables, &filter) {
+        run_case(test);
+        case_report(MPI_COMM_WORLD, "nccl/%s/%s", kind, test->name);
+    }
+    OK(ncclMemFree(self.in));
+    OK(ncclMemFree(self.out));
+    return mpi_driver_finish();
 }

@@ -4,18 +4,19 @@
 
 #include <nccl.h>
 
-#include "test/ranks/device.h"
-#include "test/ranks/verdict.h"
-#include "test/ranks/wait.h"
+#include "test/harness/clock.h"
+#include "test/harness/device.h"
+#include "test/harness/mpi_driver.h"
+#include "test/harness/table.h"
 
-#define MOST_COUNT (1 << 20)
+#define MAX_COUNT (1 << 20)
 
 extern struct client {
     int rank, size;
     struct device *device;
     cudaStream_t stream;
     ncclComm_t comm; /* new for each case, which sets it to NULL if it ends it */
-    int *in, *out;   /* of MOST_COUNT, from ncclMemAlloc */
+    int *in, *out;   /* of MAX_COUNT, from ncclMemAlloc */
 } self;
 
 struct client_case {
@@ -23,12 +24,7 @@ struct client_case {
     void (*run)(void);
 };
 
-#define CASE(function) \
-    { \
-#function, function \
-    }
-
-extern const struct client_case call_cases[], life_cases[], gpu_cases[];
+extern const struct client_case call_cases[], comm_cases[], gpu_cases[];
 
 bool expect_result(ncclResult_t got, ncclResult_t wanted, const char *what);
 #define EXPECT(wanted, call) expect_result(call, wanted, #call)

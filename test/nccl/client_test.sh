@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
 # Run NCCL's client on the front, and find in the log what it cannot see for itself.
-# shellcheck disable=SC2317 # the claims are called by name
+# shellcheck disable=SC2317 # the cases are called by name
 set -u
 build=${1:?usage: client_test.sh BUILD cpu|gpu [PATTERN]} kind=${2:?}
-# shellcheck source=test/nccl/claims.sh
-source "$(dirname "$0")/claims.sh"
+# shellcheck source=test/nccl/front.sh
+source "$(dirname "$0")/front.sh"
 need_client "$kind"
 
 CHORALE_LOG=info CHORALE_LOG_FILE=$scratch/log \
@@ -15,5 +15,5 @@ all_ranks_log() { (($(grep -c "$1" "$scratch/log") == 4)); }
 windows_skip_staging() { all_ranks_log 'windows.* ends after 1 calls; 1 skipped staging'; }
 max_ctas_caps_the_blocks() { all_ranks_log 'capped.* 3 workers'; }
 
-[[ $kind == cpu ]] || check "nccl/$kind" max_ctas_caps_the_blocks
-check "nccl/$kind" windows_skip_staging
+[[ $kind == cpu ]] || run_cases "nccl/$kind" max_ctas_caps_the_blocks
+run_cases "nccl/$kind" windows_skip_staging

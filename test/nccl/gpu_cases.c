@@ -1,12 +1,11 @@
 /* Streams, graphs and devices. */
-#include "test/nccl/client.h"
-
-#include "test/ranks/gpu_device.h"
-#include "test/ranks/wait.h"
 #include <stdlib.h>
 #include <string.h>
 
-#define PART (MOST_COUNT / 4)
+#include "test/harness/gpu_device.h"
+#include "test/nccl/client.h"
+
+#define PART (MAX_COUNT / 4)
 
 static void sum_part(int part, cudaStream_t stream)
 {
@@ -14,7 +13,7 @@ static void sum_part(int part, cudaStream_t stream)
                      self.comm, stream));
 }
 
-static void dawdle(void *context)
+static void hold_up_stream(void *context)
 {
     (void)context;
     sleep_s(0.05);
@@ -25,7 +24,7 @@ static void group_joins_all_of_its_streams(void)
 {
     const cudaStream_t *streams = self.device->streams;
     size_t bytes = PART * sizeof(int);
-    EXPECT_CUDA(cudaLaunchHostFunc(streams[1], dawdle, NULL));
+    EXPECT_CUDA(cudaLaunchHostFunc(streams[1], hold_up_stream, NULL));
     self.device->copy(self.out, self.in, bytes, streams[1]);
     OK(ncclGroupStart());
     OK(ncclAllReduce(self.out, self.out, PART, ncclInt32, ncclSum, self.comm, streams[0]));
@@ -58,16 +57,16 @@ static void replays_and_eager_calls_keep_their_order_across_streams(void)
 {
     const cudaStream_t *streams = self.device->streams;
     cudaGraphExec_t graphs[] = {capture(0, false), capture(1, true)};
-    for (int round = 0; round < 3 && !any_rank(MPI_COMM_WORLD, verdict_failed()); round++) {
+    for (int round = 0; round < 3 && !any_rank(MPI_COMM_WORLD, case_failed()); round++) {
         fill();
-        EXPECT_CUDA(cudaLaunchHostFunc(streams[(self.rank + round) % 3], dawdle, NULL));
+        EXPECT_CUDA(cudaLaunchHostFunc(streams[(self.rank + round) % 3], hold_up_stream, NULL));
         EXPECT_CUDA(cudaGraphLaunch(graphs[0], streams[0]));
         sum_part(2, streams[2]);
         EXPECT_CUDA(cudaGraphLaunch(graphs[1], streams[1]));
         sum_part(3, streams[2]);
-        expect_output(0, MOST_COUNT, EVERY_RANK, 0);
+        expect_output(0, MAX_COUNT, EVERY_RANK, 0);
     }
-    OK(verdict_failed() ? ncclCommAbort(self.comm) : ncclCommDestroy(self.comm));
+    OK(case_failed() ? ncclCommAbort(self.comm) : ncclCommDestroy(self.comm));
     self.comm = NULL;
     for (int i = 0; i < 2; i++)
         EXPECT_CUDA(cudaGraphExecDestroy(graphs[i]));
@@ -76,7 +75,7 @@ static void replays_and_eager_calls_keep_their_order_across_streams(void)
 static void replay(cudaGraph_t graph)
 {
     cudaGraphExec_t runnable;
-    if (any_rank(MPI_COMM_WORLD, verdict_failed()) ||
+    if (any_rank(MPI_COMM_WORLD, case_failed()) ||
         !EXPECT_CUDA(cudaGraphInstantiateWithFlags(&runnable, graph, 0)))
         return;
     EXPECT_CUDA(cudaGraphLaunch(runnable, self.stream));
@@ -103,7 +102,7 @@ static void capture_that_is_spoilt_or_dropped_does_no_harm(void)
 
     expect_working(self.comm, self.rank, self.size);
     cudaGraphExec_t runnable = capture(2, false);
-    if (!any_rank(MPI_COMM_WORLD, verdict_failed()) &&
+    if (!any_rank(MPI_COMM_WORLD, case_failed()) &&
         EXPECT_CUDA(cudaGraphLaunch(runnable, self.stream)))
         expect_output(2 * PART, PART, EVERY_RANK, 2 * PART);
     expect_poison(PART);
@@ -130,7 +129,7 @@ static void captures_may_take_turns(void)
         EXPECT_CUDA(cudaStreamCreateWithFlags(&sides[i], cudaStreamNonBlocking));
         EXPECT_CUDA(cudaStreamBeginCapture(origins[i], cudaStreamCaptureModeRelaxed));
         follow(origins[i], sides[i]);
-        EXPECT_CUDA(cudaLaunchHostFunc(origins[i], dawdle, NULL));
+        EXPECT_CUDA(cudaLaunchHostFunc(origins[i], hold_up_stream, NULL));
     }
     for (int i = 0; i < 2; i++)
         sum_part(i, origins[i]);

@@ -11,11 +11,10 @@ $(CLIENT_OBJECTS): COMPILER = $(MPICC)
 $(CLIENT_OBJECTS) $(CLIENT_SOURCES:%=tidy/%): \
 	ALL_CPPFLAGS += -isystem $(NCCL_HOME)/include -isystem $(TOOLKIT)/include
 
-$(BUILD)/test/nccl_client: $(CLIENT_OBJECTS) $(BORROWED_OBJECTS) \
-		$(call objects,test/support/process.c test/ranks/verdict.c) \
+$(BUILD)/test/nccl_client: $(CLIENT_OBJECTS) $(HARNESS) \
 		| $(BUILD)/lib/libchorale.so $(BUILD)/lib/libchorale_mpi.so
 	@mkdir -p $(@D)
-	$(call brief,LD)$(MPICC) $(ALL_LDFLAGS) -Wl,--gc-sections $^ $(NVIDIAS_NCCL) $(CHORALE_LIBS) $(CUDART_LIBS) -ldl -lm -o $@
+	$(call brief,LD)$(MPICC) $(ALL_LDFLAGS) $^ $(NVIDIAS_NCCL) $(CHORALE_LIBS) $(CUDART_LIBS) -ldl -lm -o $@
 
 rank-test-programs: $(if $(NVIDIAS_NCCL),$(BUILD)/test/nccl_client)
 

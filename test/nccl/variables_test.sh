@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
 # NCCL's variables and files, on two CPU ranks.
-# shellcheck disable=SC2317 # the claims are called by name
+# shellcheck disable=SC2317 # the cases are called by name
 set -u
 build=${1:?usage: variables_test.sh BUILD}
-# shellcheck source=test/nccl/claims.sh
-source "$(dirname "$0")/claims.sh"
+# shellcheck source=test/nccl/front.sh
+source "$(dirname "$0")/front.sh"
 need_client variables
 unset "${!NCCL_@}" "${!CHORALE_@}"
 export HOME=$scratch CUDA_VISIBLE_DEVICES='' NCCL_SOCKET_IFNAME=lo NCCL_DEBUG=INFO
@@ -93,7 +93,7 @@ ending_the_process_is_no_death() {
     start && says 'ends after 0 calls' && lacks error
 }
 
-check nccl/variables ib_variables_are_translated interfaces_are_prefixes_unless_exact \
+run_cases nccl/variables ib_variables_are_translated interfaces_are_prefixes_unless_exact \
     interfaces_may_be_excluded chorales_settings_come_first bad_value_is_refused_under_its_own_name \
     others_are_reported_once installed_plugin_is_reported_and_not_loaded log_goes_to_the_debug_file \
     file_is_read_as_people_write_it mistake_in_a_file_is_refused_with_its_line users_own_file_is_found \

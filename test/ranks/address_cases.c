@@ -3,9 +3,9 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "test/harness/clock.h"
 #include "test/ranks/environment.h"
 #include "test/ranks/refusal.h"
-#include "test/ranks/wait.h"
 #include "test/support/process.h"
 
 #define SECRET "a secret for this test"
@@ -89,7 +89,7 @@ static void absent_rank_0_at_an_address_is_named_and_can_be_given_up(struct team
         expect_status(chorale_comm_status(comm), CHORALE_IN_PROGRESS, "the status");
         EXPECT_OK(chorale_comm_abort(comm));
     }
-    team_is_well(team);
+    wait_for_ranks(team->mpi);
     close(fd);
 }
 
@@ -109,7 +109,7 @@ static void bad_address_or_secret_is_refused(struct team *team)
     close(fd);
 }
 
-const struct test_case address_cases[] = {
+const struct rank_case address_cases[] = {
     CASE(ranks_meet_at_an_address_in_any_order_and_again, SHARING | ONE_PROCESS, 1),
     CASE(wrong_secret_at_an_address_is_turned_away_and_harms_nobody, SHARING, 2),
     CASE(one_user_needs_no_secret_unless_rank_0_has_one, SHARING, 2),

@@ -100,7 +100,7 @@ static void unreadable_buffer_is_refused(struct team *team)
     try_on_all_ranks(team, pass_unreadable_memory);
 }
 
-const struct test_case argument_cases[] = {
+const struct rank_case argument_cases[] = {
     CASE(bad_root_or_its_buffer_is_refused, INTERFACE, 1),
     CASE(bad_list_is_refused, INTERFACE, 1),
     CASE(bad_operator_is_refused, INTERFACE, 1),

@@ -14,14 +14,14 @@ static bool reduce_host(const struct team *team, size_t count, chorale_type type
     size_t bytes = count * reference_type_bytes(type);
     char *buffer = batch_scratch();
     team->device->copy_now(buffer, host, bytes);
-    if (!team_is_well(team))
+    if (!team_is_ok(team))
         return false;
     EXPECT_OK(chorale_allreduce(buffer, buffer, count, type, op, team->comms[0],
                                 team->device->streams[0]));
-    if (verdict_failed() || !EXPECT_OK(team_wait(team)))
-        return team_is_well(team);
+    if (case_failed() || !EXPECT_OK(team_wait(team)))
+        return team_is_ok(team);
     team->device->copy_now(host, buffer, bytes);
-    return team_is_well(team);
+    return team_is_ok(team);
 }
 
 static void expect_half_result(const struct team *team, chorale_type type, chorale_op op,
@@ -90,7 +90,7 @@ static void random_floats_give_the_same_bits_alone_and_in_a_larger_buffer(struct
     expect_same_bits_at_any_place(team, CHORALE_BFLOAT16);
 }
 
-const struct test_case arithmetic_cases[] = {
+const struct rank_case arithmetic_cases[] = {
     CASE(bf16_sum_of_256_and_four_ones_is_260, EXAMPLES, 5),
     CASE(fp16_average_of_60000_is_60000, EXAMPLES, 4),
     CASE(random_floats_give_the_same_bits_alone_and_in_a_larger_buffer, DATA, 2),

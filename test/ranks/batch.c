@@ -2,8 +2,7 @@
 
 #include <string.h>
 
-#include "test/ranks/random.h"
-#include "test/ranks/verdict.h"
+#include "test/harness/random.h"
 #include "test/support/reference.h"
 
 #define SCRATCH_BYTES (32 * MIB)
@@ -41,7 +40,7 @@ void batch_open(struct device *device)
 {
     batch.device = device;
     batch.plain = device->allocate(ARENA_BYTES);
-    calls_open(device);
+    device_scalars_open(device);
     batch.wanted = cpu_device.allocate(BUFFER_BYTES);
     batch.copy = cpu_device.allocate(BUFFER_BYTES);
 }
@@ -51,7 +50,7 @@ void batch_close(void)
     cpu_device.release(batch.copy, BUFFER_BYTES);
     cpu_device.release(batch.wanted, BUFFER_BYTES);
     batch.device->release(batch.plain, ARENA_BYTES);
-    calls_close(batch.device);
+    device_scalars_close(batch.device);
     EXPECT_OK(chorale_mem_free(batch.shared));
 }
 
@@ -121,7 +120,8 @@ static size_t joint_bytes(const struct extent *extent)
 
 static void add_one(struct call call)
 {
-    struct entry entry = {.call = call, .extent = call_extent(&call, batch.team)};
+    struct caller caller = team_caller(batch.team, &call);
+    struct entry entry = {.call = call, .extent = call_extent(&call, &caller)};
     entry.ordinal = count_predecessors(&call);
     entry.begin = batch.used_bytes;
     const struct extent *extent = &entry.extent;
@@ -197,10 +197,11 @@ static void write_guard(size_t begin, size_t end)
                    batch.wanted + begin);
 }
 
-static void write_images(const struct entry *entry)
+static void write_images(struct entry *entry)
 {
-    const struct call *call = &entry->call;
-    uint64_t seed = seed_with(batch.seed, (uint64_t)entry->ordinal * COMMS + call->comm);
+    struct call *call = &entry->call;
+    struct caller caller = team_caller(batch.team, call);
+    call->seed = seed_with(batch.seed, (uint64_t)entry->ordinal * COMMS + call->comm);
     size_t first = entry->output - (call->in_place ? entry->extent.output_offset : 0);
     size_t written =
         first + (call->in_place ? joint_bytes(&entry->extent) : entry->extent.output_bytes);
@@ -212,52 +213,24 @@ static void write_images(const struct entry *entry)
     }
     write_guard(written, entry->end);
     if (!call->chained)
-        call_write_input(call, batch.team, seed, batch.wanted + entry->input);
-    call_write_output(call, batch.team, seed, batch.wanted + entry->input,
-                      batch.wanted + entry->output);
+        call_write_input(call, &caller, batch.wanted + entry->input);
+    call_write_output(call, &caller, batch.wanted + entry->input, batch.wanted + entry->output);
 
     memcpy(batch.copy + entry->begin, batch.wanted + entry->begin, entry->end - entry->begin);
-    call_poison(call, batch.team, batch.copy + entry->output);
+    call_poison(call, &caller, batch.copy + entry->output);
     if (call->in_place)
-        call_write_input(call, batch.team, seed, batch.copy + entry->input);
+        call_write_input(call, &caller, batch.copy + entry->input);
 }
 
 bool batch_load(void)
 {
-    if (!team_is_well(batch.team))
+    if (!team_is_ok(batch.team))
         return false;
     batch.seed = seed_with(batch.seed, 0);
     for (int i = 0; i < batch.calls; i++)
         write_images(&batch.entries[i]);
     batch.device->copy_now(batch.base, batch.copy, batch.used_bytes);
-    return team_is_well(batch.team);
-}
-
-static unsigned long long bits_at(const char *at, size_t bytes)
-{
-    unsigned long long bits = 0;
-    memcpy(&bits, at, bytes);
-    return bits;
-}
-
-static void check_output(int index)
-{
-    const struct entry *entry = &batch.entries[index];
-    const char *got = batch.copy + entry->output, *wanted = batch.wanted + entry->output;
-    if (memcmp(got, wanted, entry->extent.output_bytes) == 0)
-        return;
-
-    /* Only a reduction may change a NaN's payload. */
-    bool reduced = kind_traits[entry->call.kind].reduces;
-    chorale_type type = reduced ? entry->call.type : CHORALE_UINT8;
-    size_t size = reference_type_bytes(type), count = entry->extent.output_bytes / size, first = 0;
-    size_t wrong = reference_differences(type, got, wanted, count, &first);
-    unsigned long long got_bits = bits_at(got + first * size, size);
-    unsigned long long wanted_bits = bits_at(wanted + first * size, size);
-    bool poisoned = (got_bits ^ wanted_bits) == ~0ULL >> (64 - 8 * size);
-    expect(wrong == 0, "call %d, %s: %zu of %zu %s are wrong; [%zu] is 0x%llx%s, not 0x%llx", index,
-           call_describe(&entry->call), wrong, count, reduced ? "elements" : "bytes", first,
-           got_bits, poisoned ? " (poison)" : "", wanted_bits);
+    return team_is_ok(batch.team);
 }
 
 static void check_untouched(int index, size_t begin, size_t end)
@@ -280,10 +253,11 @@ static void check_untouched(int index, size_t begin, size_t end)
 static void check(bool with_outputs)
 {
     batch.device->copy_now(batch.copy, batch.base, batch.used_bytes);
-    for (int i = 0; i < batch.calls && !verdict_failed(); i++) {
+    for (int i = 0; i < batch.calls && !case_failed(); i++) {
         const struct entry *entry = &batch.entries[i];
         if (with_outputs)
-            check_output(i);
+            call_expect_output(&entry->call, batch.copy + entry->output,
+                               batch.wanted + entry->output, entry->extent.output_bytes, i);
         check_untouched(i, entry->begin, entry->output);
         check_untouched(i, entry->output + entry->extent.output_bytes, entry->end);
     }
@@ -296,7 +270,7 @@ void batch_check_guards(void)
 
 void batch_finish(void)
 {
-    if (!verdict_failed() && EXPECT_OK(team_wait(batch.team)))
+    if (!case_failed() && EXPECT_OK(team_wait(batch.team)))
         check(true);
 }
 
@@ -321,14 +295,15 @@ static size_t step_bytes(int step)
 static chorale_status make_call_at(int index, char *memory, size_t origin)
 {
     const struct entry *entry = &batch.entries[index];
-    return call_make(&entry->call, batch.team, memory + (entry->input - origin),
-                     memory + (entry->output - origin));
+    struct caller caller = team_caller(batch.team, &entry->call);
+    return call_launch(&entry->call, &caller, memory + (entry->input - origin),
+                       memory + (entry->output - origin));
 }
 
 /* A group goes on after a failure, so that it is closed. */
 static void make_step_at(int step, char *memory, size_t origin)
 {
-    if (verdict_failed())
+    if (case_failed())
         return;
     for (int i = batch.step_starts[step]; i < batch.step_starts[step + 1]; i++) {
         chorale_status status = make_call_at(i, memory, origin);
@@ -370,7 +345,7 @@ char *batch_scratch(void)
 static void copy_step(int step, void *to, const void *from)
 {
     expect(step_bytes(step) <= SCRATCH_BYTES, "step %d does not fit in the scratch area", step);
-    if (!verdict_failed())
+    if (!case_failed())
         batch.device->copy(to, from, step_bytes(step), batch.device->streams[0]);
 }
 

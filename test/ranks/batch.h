@@ -6,7 +6,8 @@
 #ifndef TEST_RANKS_BATCH_H
 #define TEST_RANKS_BATCH_H
 
-#include "test/ranks/data.h"
+#include "test/harness/data.h"
+#include "test/ranks/team.h"
 
 #define ARENA_BYTES (160 * MIB)
 

@@ -1,6 +1,6 @@
 #include "test/ranks/cases.h"
 
-#include "test/ranks/wait.h"
+#include "test/harness/clock.h"
 #include "test/support/reference.h"
 
 #define FAILURE_NEWS_S 5
@@ -59,7 +59,7 @@ chorale_status call_and_sync(const struct team *team)
 
 chorale_status await_failure(const struct team *team)
 {
-    for (double start_s = now_s();; nap(start_s)) {
+    for (double start_s = now_s();; poll_pause(start_s)) {
         chorale_status status = chorale_comm_status(team->comms[0]);
         if (status != CHORALE_OK || now_s() > start_s + FAILURE_NEWS_S)
             return status;

@@ -3,25 +3,20 @@
 #ifndef TEST_RANKS_CASES_H
 #define TEST_RANKS_CASES_H
 
+#include "test/harness/table.h"
 #include "test/ranks/batch.h"
-#include "test/ranks/verdict.h"
 
 #undef LENGTH /* the cases count in ints */
 #define LENGTH(array) ((int)(sizeof(array) / sizeof *(array)))
 
-struct test_case {
+struct rank_case {
     const char *name; /* NULL ends a list */
     void (*run)(struct team *team);
     unsigned topic;
     int min_ranks;
 };
 
-#define CASE(function, topic, min_ranks) \
-    { \
-#function, function, topic, min_ranks \
-    }
-
-extern const struct test_case collective_cases[], transfer_cases[], sequence_cases[], comm_cases[],
+extern const struct rank_case collective_cases[], transfer_cases[], sequence_cases[], comm_cases[],
     setting_cases[], refusal_cases[], cpu_refusal_cases[], mismatch_cases[], stall_cases[],
     arithmetic_cases[], argument_cases[], creation_cases[], thread_cases[], registration_cases[],
     split_cases[], request_cases[], memory_cases[], huge_cases[], stream_cases[], graph_cases[],

@@ -68,7 +68,7 @@ static void channels_put_and_get_uneven_parts_between_all_ranks(struct team *tea
         mesh_allocate(team, kind, part_of(2 * team->size), &mesh);
         mesh_open(&mesh, flags);
         expect_paths(&mesh, kind, flags);
-        for (int round = 0; round < (team->light ? 2 : 4) && team_is_well(team); round++)
+        for (int round = 0; round < (team->light ? 2 : 4) && team_is_ok(team); round++)
             trade(&mesh, round % 2, round / 2, &signals);
         mesh_close(&mesh);
     }
@@ -92,7 +92,7 @@ static void channel_needs_no_call_from_the_memorys_owner(struct team *team)
         EXPECT_OK(chorale_flush(channel));
         pattern_expect(team, mesh.memory + part_of(1), LARGE_BYTES, 5);
     }
-    if (team_is_well(team) && team->rank == last) {
+    if (team_is_ok(team) && team->rank == last) {
         uint64_t value = 0;
         pattern_expect(team, mesh.memory + part_of(0), LARGE_BYTES, 5);
         EXPECT_OK(chorale_poll(mesh.channels[0], semaphore_of(0), &value));
@@ -201,7 +201,7 @@ static void channel_joins_a_client_and_a_server(struct team *team)
     mesh_close(&mesh);
 }
 
-const struct test_case channel_cases[] = {
+const struct rank_case channel_cases[] = {
     CASE(channels_put_and_get_uneven_parts_between_all_ranks, INTERFACE, 1),
     CASE(channel_needs_no_call_from_the_memorys_owner, INTERFACE, 2),
     CASE(channel_delivers_when_its_communicator_is_destroyed, INTERFACE, 2),

@@ -1,9 +1,9 @@
 /* Channels under the failure contract, and with bad arguments. */
 #include <pthread.h>
 
+#include "test/harness/clock.h"
 #include "test/ranks/mesh.h"
 #include "test/ranks/refusal.h"
-#include "test/ranks/wait.h"
 
 static void channel_wait_ends_when_another_rank_aborts(struct team *team)
 {
@@ -12,7 +12,7 @@ static void channel_wait_ends_when_another_rank_aborts(struct team *team)
     mesh_open(&mesh, 0);
     for (int peer = 0; peer < team->size; peer++)
         EXPECT_OK(chorale_flush(mesh.channels[peer]));
-    team_is_well(team);
+    wait_for_ranks(team->mpi);
     if (team->rank == 0) {
         sleep_s(0.05);
         EXPECT_OK(chorale_comm_revoke(team->comms[0]));
@@ -64,7 +64,7 @@ static void channel_waits_of_two_threads_notice_that_their_peers_have_left(struc
     pthread_t thread;
     mesh_allocate(team, MESH_SHARED, 0, &mesh);
     mesh_open(&mesh, 0);
-    team_is_well(team);
+    wait_for_ranks(team->mpi);
     if (team->rank != 0) {
         EXPECT_OK(chorale_comm_destroy(team->comms[0]));
         team->comms[0] = NULL;
@@ -101,13 +101,13 @@ static void use_after_the_peer_has_closed(struct team *team, enum mesh_memory ki
     mesh_open(&mesh, use % 2 ? CHORALE_CHANNEL_COPY_ENGINE : 0);
     for (int peer = 0; peer < team->size; peer++)
         EXPECT_OK(chorale_channel_describe(mesh.channels[peer], &handle));
-    if (team_is_well(team) && team->rank == last) {
+    if (team_is_ok(team) && team->rank == last) {
         EXPECT_OK(chorale_signal(mesh.channels[0], 0, 1));
         EXPECT_OK(destroys ? chorale_comm_destroy(team->comms[0])
                            : chorale_channel_close(mesh.channels[0]));
         team->comms[0] = destroys ? NULL : team->comms[0];
     }
-    if (team_is_well(team) && team->rank == 0) {
+    if (team_is_ok(team) && team->rank == 0) {
         EXPECT_OK(chorale_wait(mesh.channels[last], 0, 1));
         EXPECT_OK(chorale_flush(mesh.channels[last]));
         double start_s = now_s();
@@ -116,7 +116,7 @@ static void use_after_the_peer_has_closed(struct team *team, enum mesh_memory ki
             expect_rank_mention(last);
         expect(now_s() < start_s + 5, "use %d took %.1f s to fail", use, now_s() - start_s);
     }
-    team_is_well(team);
+    wait_for_ranks(team->mpi);
     pattern_expect(team, mesh.memory + SEMAPHORES_BYTES, 8, team->rank);
     mesh_close(&mesh);
 }
@@ -194,7 +194,7 @@ static void channel_wait_times_out_beside_traffic_on_another(struct team *team)
     mesh_allocate(team, MESH_ORDINARY, 0, &busy);
     mesh_open(&quiet, 0);
     mesh_open(&busy, 0);
-    if (team_is_well(team) && team->rank == 0) {
+    if (team_is_ok(team) && team->rank == 0) {
         if (pthread_create(&thread, NULL, keep_putting, busy.channels[last]) != 0)
             die("cannot start a thread");
         if (expect_status(chorale_wait(quiet.channels[last], 0, 1), CHORALE_ERR_TIMEOUT,
@@ -251,7 +251,7 @@ static void channel_past_the_most_is_refused_until_one_is_closed(struct team *te
     team_disconnect(team);
 }
 
-const struct test_case channel_fault_cases[] = {
+const struct rank_case channel_fault_cases[] = {
     CASE(channel_wait_ends_when_another_rank_aborts, INTERFACE, 1),
     CASE(channel_wait_names_the_rank_that_is_really_late, SHARING, 3),
     CASE(channel_waits_of_two_threads_notice_that_their_peers_have_left, SHARING, 3),

@@ -1,6 +1,6 @@
 /* The collectives, by size, type, operator and placement of the buffers. */
+#include "test/harness/clock.h"
 #include "test/ranks/cases.h"
-#include "test/ranks/wait.h"
 
 static const chorale_type one_of_each_width[] = {
     CHORALE_UINT8,
@@ -54,7 +54,7 @@ static void run_every_type_and_op(const struct team *team, bool edges)
                                 .in_place = pick % 3 == 0,
                                 .edges = edges};
             if (op_suits(op, type))
-                batch_add(call_shared_out(call, team));
+                batch_add(call_divided(call, team->size));
         }
     }
     batch_run();
@@ -84,7 +84,7 @@ static void every_combination_is_exact(struct team *team)
                                     .count = sizes[i % LENGTH(sizes)] / chorale_type_bytes(type),
                                     .stagger = (type + i / 2) % 3 == 0,
                                     .edges = (type + i / 2) % 2};
-                call = call_shared_out(call, team);
+                call = call_divided(call, team->size);
                 call.count |= 1;
                 if (op_suits(call.op, type))
                     batch_add(call);
@@ -128,7 +128,7 @@ static void run_at_every_size(const struct team *team, enum call_kind kind)
                             .count = counts.values[i / 2],
                             .stagger = (i + i / 2) % 3,
                             .in_place = i % 2};
-        batch_add(call.count < 100 ? call : call_shared_out(call, team));
+        batch_add(call.count < 100 ? call : call_divided(call, team->size));
     }
     batch_run();
 }
@@ -152,7 +152,7 @@ AT_EVERY_SIZE(alltoallv, ALLTOALLV)
 /* The late rank says when it came, by a clock that the ranks share. */
 static void barrier_holds_all_until_the_last_has_come(struct team *team)
 {
-    for (int late = 0; late < team->size && team_is_well(team); late += 1 + team->size / 3) {
+    for (int late = 0; late < team->size && team_is_ok(team); late += 1 + team->size / 3) {
         if (team->rank == late)
             sleep_s(0.01);
         double came_s = now_s();
@@ -172,7 +172,7 @@ static void no_call_reads_past_its_input(struct team *team)
         counts.values[counts.length++] = 1;
         for (int i = 0; i < counts.length; i += kind < BASIC_KINDS ? 1 : 3) {
             struct call call = {.kind = kind, .type = CHORALE_FLOAT16, .count = counts.values[i]};
-            batch_add(call_shared_out(call, team));
+            batch_add(call_divided(call, team->size));
             batch_move_to_end();
             batch_run();
         }
@@ -187,7 +187,7 @@ static void empty_calls_accept_null_buffers(struct team *team)
     expect_usable();
 }
 
-const struct test_case collective_cases[] = {
+const struct rank_case collective_cases[] = {
     CASE(allreduce_is_exact_at_every_size, DATA, 1),
     CASE(allreduce_is_exact_in_place, DATA, 1),
     CASE(allreduce_needs_only_element_alignment, DATA, 1),

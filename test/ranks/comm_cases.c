@@ -122,7 +122,7 @@ static void destroy_delivers_what_was_sent(struct team *team)
     team_disconnect(team);
 }
 
-const struct test_case comm_cases[] = {
+const struct rank_case comm_cases[] = {
     CASE(comm_knows_its_place, DATA, 1),
     CASE(comm_uses_the_chosen_transports, DATA, 1),
     CASE(comm_takes_transports_from_the_environment, INTERFACE, 2),

@@ -1,6 +1,6 @@
 /* Creation that goes on in the background. */
+#include "test/harness/clock.h"
 #include "test/ranks/refusal.h"
-#include "test/ranks/wait.h"
 
 /* Collective. Ends the team's communicators too. */
 static bool share_id(struct team *team, chorale_id *id)
@@ -22,7 +22,7 @@ static chorale_status await_creation(const chorale_comm *comm)
 {
     chorale_status status;
     for (double start_s = now_s(); (status = chorale_comm_status(comm)) == CHORALE_IN_PROGRESS;)
-        nap(start_s);
+        poll_pause(start_s);
     return status;
 }
 
@@ -40,7 +40,7 @@ static void nonblocking_creation_returns_at_once(struct team *team)
         expect(rank == 0 && size == team->size, "it is rank %d of %d", rank, size);
         expect_status(chorale_comm_status(team->comms[0]), CHORALE_IN_PROGRESS, "the status");
     }
-    team_is_well(team);
+    wait_for_ranks(team->mpi);
     if (team->rank == 0)
         EXPECT_OK(await_creation(team->comms[0]));
     else
@@ -57,7 +57,7 @@ static void abort_ends_a_creation_and_tells_the_others(struct team *team)
     bool joins = team->rank < team->size - 1;
     if (joins)
         join_without_waiting(team, &id);
-    team_is_well(team);
+    wait_for_ranks(team->mpi);
     double start_s = now_s();
     if (team->rank == 0) {
         EXPECT_OK(chorale_comm_revoke(team->comms[0]));
@@ -88,7 +88,7 @@ static void failed_creation_in_a_group_shows_at_its_end(struct team *team)
     expect_status(chorale_comm_destroy(comm), wanted, "destroying it");
 }
 
-const struct test_case creation_cases[] = {
+const struct rank_case creation_cases[] = {
     CASE(nonblocking_creation_returns_at_once, INTERFACE, 2),
     CASE(abort_ends_a_creation_and_tells_the_others, INTERFACE, 2),
     CASE(failed_creation_in_a_group_shows_at_its_end, INTERFACE, 1),

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "test/ranks/verdict.h"
+#include "test/harness/check.h"
 
 enum { MAX_CHANGES = 16 };
 

@@ -1,6 +1,6 @@
 /* Channels, driven from kernels. */
+#include "test/harness/gpu_device.h"
 #include "test/ranks/gpu_channel_kernels.h"
-#include "test/ranks/gpu_device.h"
 #include "test/ranks/mesh.h"
 
 #define ECHO_BYTES 1003
@@ -28,7 +28,7 @@ static bool set_up(struct team *team, unsigned flags, struct mesh *mesh, struct 
         errand->to[peer] = part_of(team->size + peer);
         errand->from_bytes[peer] = ECHO_BYTES;
     }
-    return team_is_well(team);
+    return team_is_ok(team);
 }
 
 static void launch(const struct team *team, const struct errand *errand)
@@ -94,7 +94,7 @@ static void on_both_paths(struct team *team, enum errand_kind first, enum errand
         struct errand errand;
         set_up(team, flags, &mesh, &errand);
         for (errand.kind = first; errand.kind <= last; errand.kind++)
-            for (errand.scope = 0; errand.scope < SCOPES && team_is_well(team); errand.scope++)
+            for (errand.scope = 0; errand.scope < SCOPES && team_is_ok(team); errand.scope++)
                 trade(&mesh, &errand);
         mesh_close(&mesh);
     }
@@ -120,16 +120,16 @@ static void kernel_and_host_signal_each_other(struct team *team)
 {
     struct mesh mesh;
     struct errand errand;
-    bool is_well = set_up(team, 0, &mesh, &errand);
+    bool ok = set_up(team, 0, &mesh, &errand);
     int last = team->size - 1;
     errand.kind = ECHO_SIGNAL;
-    if (is_well && team->rank == 0) {
+    if (ok && team->rank == 0) {
         pattern_write(team, mesh.memory + part_of(0), ECHO_BYTES, 4);
         EXPECT_OK(chorale_put(mesh.channels[1], part_of(0), mesh.memory + part_of(0), ECHO_BYTES));
         EXPECT_OK(chorale_signal(mesh.channels[1], semaphore_of(0), 1));
         EXPECT_OK(chorale_wait(mesh.channels[last], semaphore_of(last), 1));
         pattern_expect(team, mesh.memory + part_of(last), ECHO_BYTES, 4);
-    } else if (is_well) {
+    } else if (ok) {
         run(team, &errand);
     }
     mesh_close(&mesh);
@@ -167,7 +167,7 @@ static void kernel_that_waits_on_a_closed_channel_names_its_peer_and_ends(struct
             EXPECT_OK(chorale_signal(mesh.channels[1], semaphore_of(0), 1));
             EXPECT_OK(chorale_channel_close(mesh.channels[1]));
         }
-        if (team_is_well(team) && team->rank == 1) {
+        if (team_is_ok(team) && team->rank == 1) {
             errand.kind = AWAIT_SIGNAL;
             run(team, &errand);
             errand.turn++;
@@ -194,7 +194,7 @@ static void kernel_that_puts_out_of_range_is_named(struct team *team)
     mesh_close(&mesh);
 }
 
-const struct test_case gpu_channel_cases[] = {
+const struct rank_case gpu_channel_cases[] = {
     CASE(kernel_puts_and_gets_uneven_parts_at_every_scope, INTERFACE, 1),
     CASE(kernel_sends_packets_of_both_sizes_at_every_scope, INTERFACE, 1),
     CASE(kernel_sends_uneven_tiles_at_every_scope, INTERFACE, 1),

@@ -54,18 +54,18 @@ __device__ bool trade_tiles(const errand &errand, int peer)
     size_t pair = min(peer, errand.rank) * MOST_KERNEL_PEERS + max(peer, errand.rank);
     const lanes room = {errand.lanes + pair * LANE_ROOM_BYTES, tile_workers, 8192, 2};
     static_assert(lanes{0, tile_workers, 8192, 2}.bytes() <= LANE_ROOM_BYTES);
-    bool sends = threadIdx.x < threads / 2, is_wide = errand.scope == BY_BLOCK, is_well = true;
+    bool sends = threadIdx.x < threads / 2, is_wide = errand.scope == BY_BLOCK, ok = true;
     if (errand.scope == BY_THREAD && threadIdx.x % 32)
         return true;
     chorale_crew crew = is_wide ? chorale_crew{threadIdx.x % (threads / 2), threads / 2, 1u + sends}
                                 : crew_of(errand.scope);
     tiled_buffer buffer = {on.memory + (sends ? errand.to : errand.from)[peer],
                            (sends ? errand.to_bytes : errand.from_bytes)[peer], tile_workers};
-    for (uint32_t worker = 0; worker < tile_workers && is_well; worker++)
+    for (uint32_t worker = 0; worker < tile_workers && ok; worker++)
         if (is_wide || worker == threadIdx.x / 32 % tile_workers)
-            is_well = sends ? send_tile(crew, on, room, buffer, worker)
-                            : recv_tile(crew, on, room, buffer, worker);
-    return is_well;
+            ok = sends ? send_tile(crew, on, room, buffer, worker)
+                       : recv_tile(crew, on, room, buffer, worker);
+    return ok;
 }
 
 __device__ bool move_parts(const errand &errand, int peer)
@@ -113,8 +113,8 @@ __device__ bool echo(const errand &errand)
 
 __global__ void run(const __grid_constant__ errand errand)
 {
-    bool is_well = errand.kind >= ECHO_SIGNAL ? echo(errand) : run_alltoall(errand);
-    if (!is_well && threadIdx.x == 0)
+    bool ok = errand.kind >= ECHO_SIGNAL ? echo(errand) : run_alltoall(errand);
+    if (!ok && threadIdx.x == 0)
         atomicAdd(reinterpret_cast<unsigned long long *>(errand.give_ups), 1);
 }
 

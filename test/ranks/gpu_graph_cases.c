@@ -1,9 +1,9 @@
 /* Calls captured in CUDA graphs. Replays and eager calls share the first stream, which orders them.
  * A graph works in the scratch area, so each replay gets new data without a wait on the host. */
+#include "test/harness/clock.h"
 #include "test/ranks/cases.h"
 #include "test/ranks/environment.h"
-#include "test/ranks/gpu_device.h"
-#include "test/ranks/wait.h"
+#include "test/ranks/gpu_graph.h"
 
 static struct graph graph_capture(const struct team *team, int step)
 {
@@ -17,7 +17,7 @@ static struct graph graph_capture(const struct team *team, int step)
 static void graph_replay(const struct team *team, struct graph graph, int step)
 {
     batch_copy_to_scratch(step);
-    if (!verdict_failed())
+    if (!case_failed())
         EXPECT_CUDA(cudaGraphLaunch(graph.runnable, team->device->streams[0]));
     batch_copy_from_scratch(step);
 }
@@ -32,7 +32,7 @@ static void run_script(struct team *team, struct call call, const char *script)
     }
     if (batch_load()) {
         struct graph graph = graph_capture(team, 0);
-        bool captured = team_is_well(team);
+        bool captured = team_is_ok(team);
         for (int step = 0; captured && script[step]; step++) {
             if (script[step] == 'r')
                 graph_replay(team, graph, step);
@@ -57,7 +57,7 @@ static void graph_replays_mix_with_eager_calls(struct team *team)
                                 .type = CHORALE_FLOAT32,
                                 .op = is_basic ? CHORALE_SUM : (chorale_op)PREMUL_DEVICE,
                                 .count = counts.values[i]};
-            run_script(team, call_shared_out(call, team),
+            run_script(team, call_divided(call, team->size),
                        team->light || !is_basic ? "rrer" : "rrrersresr");
         }
     }
@@ -83,7 +83,7 @@ static void graph_on_one_rank_meets_eager_calls_on_the_others(struct team *team)
         if (!batch_load())
             return;
         struct graph graph = team->rank == 0 ? graph_capture(team, 0) : (struct graph){0};
-        if (team_is_well(team)) {
+        if (team_is_ok(team)) {
             for (int step = 0; step < batch_steps(); step++) {
                 if (team->rank == 0)
                     graph_replay(team, graph, step);
@@ -102,7 +102,7 @@ static void expect_kernels(struct graph graph, size_t wanted, size_t others, con
 {
     cudaGraphNode_t nodes[16];
     size_t count = LENGTH(nodes), kernels = 0;
-    if (verdict_failed() || !EXPECT_CUDA(cudaGraphGetNodes(graph.nodes, nodes, &count)))
+    if (case_failed() || !EXPECT_CUDA(cudaGraphGetNodes(graph.nodes, nodes, &count)))
         return;
     enum cudaGraphNodeType type;
     for (size_t i = 0; i < count && EXPECT_CUDA(cudaGraphNodeGetType(nodes[i], &type)); i++)
@@ -116,10 +116,10 @@ static void graph_has_one_kernel_for_a_call(struct team *team)
     struct counts counts = counts_of_paths(CHORALE_FLOAT32, team->max_bytes);
     for (int kind = 0; kind < SYMMETRIC_KINDS; kind++) {
         /* Listed parts that are large take a second launch. */
-        for (int i = 0; i < (kind_traits[kind].is_listed ? 1 : counts.length) && team_is_well(team);
+        for (int i = 0; i < (kind_traits[kind].has_counts ? 1 : counts.length) && team_is_ok(team);
              i++) {
             struct call call = {.kind = kind, .type = CHORALE_FLOAT32, .count = counts.values[i]};
-            batch_add(call_shared_out(call, team));
+            batch_add(call_divided(call, team->size));
             struct graph graph = graph_capture(team, 0);
             expect_kernels(graph, 1, 0, call_describe(&call));
             graph_destroy(team, graph);
@@ -133,10 +133,10 @@ static void graph_has_a_gate_before_a_large_call(struct team *team)
 {
     environment_push("CHORALE_GATE_BYTES", "1m");
     chorale_config config = team_config(team);
-    bool is_well = team_reconnect(team, &config);
+    bool ok = team_reconnect(team, &config);
     environment_pop();
     /* Ranks may differ in being in place, but must not in their gates. */
-    for (int in_place = 0; in_place < 2 && is_well; in_place++) {
+    for (int in_place = 0; in_place < 2 && ok; in_place++) {
         batch_add((struct call){
             .kind = ALLTOALL, .type = CHORALE_FLOAT32, .count = MIB / 2, .in_place = in_place});
         struct graph graph = graph_capture(team, 0);
@@ -202,7 +202,7 @@ static void graph_replays_on_other_streams_keep_their_order(struct team *team)
             batch_make_step(i);
             graph_end(team, &graphs[i]);
         }
-        if (team_is_well(team)) {
+        if (team_is_ok(team)) {
             EXPECT_CUDA(cudaLaunchHostFunc(streams[team->rank % GRAPHS], dawdle, NULL));
             for (int i = 0; i < GRAPHS; i++)
                 EXPECT_CUDA(cudaGraphLaunch(graphs[i].runnable, streams[i]));
@@ -220,7 +220,7 @@ static void graph_has_one_record_for_several_calls(struct team *team)
 {
     enum { CALLS = 3 };
     cudaStream_t stream = team->device->streams[0];
-    for (int allocates = 0; allocates < 2 && team_is_well(team); allocates++) {
+    for (int allocates = 0; allocates < 2 && team_is_ok(team); allocates++) {
         for (int i = 0; i < CALLS; i++)
             batch_add((struct call){.kind = ALLREDUCE, .count = 100});
         void *memory = NULL;
@@ -260,7 +260,7 @@ static void graph_replay_counts_the_refusals_since_its_capture(struct team *team
         if (team->rank == 0)
             EXPECT_OK(send_or_receive(team, batch_scratch(), bytes));
         graph_end(team, &graph);
-        for (int refusers = 2; refusers && team_is_well(team); refusers--) {
+        for (int refusers = 2; refusers && team_is_ok(team); refusers--) {
             if (team->rank < refusers)
                 expect_status(send_or_receive(team, NULL, bytes), CHORALE_ERR_ARGUMENT,
                               "the bad call");
@@ -278,7 +278,7 @@ static void graph_replay_counts_the_refusals_since_its_capture(struct team *team
     }
 }
 
-const struct test_case graph_cases[] = {
+const struct rank_case graph_cases[] = {
     CASE(graph_has_one_record_for_several_calls, INTERFACE, 2),
     CASE(graph_replay_counts_the_refusals_since_its_capture, INTERFACE, 2),
     CASE(graph_replays_on_other_streams_keep_their_order, INTERFACE, 2),

@@ -1,7 +1,7 @@
 /* GPU ranks with memory from each of CUDA's allocators. */
 #include <cuda.h>
 
-#include "test/ranks/gpu_device.h"
+#include "test/ranks/gpu_graph.h"
 #include "test/ranks/refusal.h"
 #include "test/ranks/sharing.h"
 
@@ -33,7 +33,7 @@ static void run_on_arena(struct team *team, void *arena, bool is_shareable)
 static void memory_from_cuda_malloc_skips_staging(struct team *team)
 {
     /* Peers let go of each in the background, while the next is allocated and mapped. */
-    for (int round = 0; round < 3 && team_is_well(team); round++) {
+    for (int round = 0; round < 3 && team_is_ok(team); round++) {
         void *arena = team->device->allocate(ARENA_BYTES);
         run_on_arena(team, arena, true);
         team->device->release(arena, ARENA_BYTES);
@@ -75,7 +75,7 @@ static void run_on_vmm(struct team *team, CUmemAllocationHandleType handle_type)
 {
     void *arena = vmm_reserve();
     vmm_fill(team, arena, handle_type);
-    if (team_is_well(team))
+    if (team_is_ok(team))
         run_on_arena(team, arena, handle_type);
     vmm_free(arena);
 }
@@ -103,7 +103,7 @@ static void run_on_pool(struct team *team, enum cudaMemAllocationHandleType hand
     EXPECT_CUDA(cudaMallocFromPoolAsync(&before, 1000, pool, stream));
     EXPECT_CUDA(cudaMallocFromPoolAsync(&arena, ARENA_BYTES, pool, stream));
     EXPECT_CUDA(cudaStreamSynchronize(stream));
-    if (team_is_well(team))
+    if (team_is_ok(team))
         run_on_arena(team, arena, handle_type);
     EXPECT_CUDA(cudaFree(arena));
     EXPECT_CUDA(cudaFree(before));
@@ -126,11 +126,11 @@ static void managed_and_pinned_buffers_work(struct team *team)
     for (int i = 0; i < LENGTH(kinds); i++) {
         void *arena = NULL;
         EXPECT_OK(chorale_mem_alloc(kinds[i], team->device->ordinal, ARENA_BYTES, &arena));
-        if (team_is_well(team)) {
+        if (team_is_ok(team)) {
             batch_use_arena(arena);
             expect_usable();
         }
-        if (team_is_well(team))
+        if (team_is_ok(team))
             run_on_arena(team, arena, false);
         EXPECT_OK(chorale_mem_free(arena));
     }
@@ -144,7 +144,7 @@ static void replay(const struct team *team, struct graph graph, size_t skipped)
         size_t before = zero_copy_count(team);
         EXPECT_CUDA(cudaGraphLaunch(graph.runnable, team->device->streams[0]));
         batch_finish();
-        expect(verdict_failed() || zero_copy_count(team) - before == skipped,
+        expect(case_failed() || zero_copy_count(team) - before == skipped,
                "the replay should have skipped staging %zu times", skipped);
     }
     batch_clear();
@@ -167,7 +167,7 @@ static void graph_outlives_its_registration(struct team *team)
 
     DRIVER(cuMemUnmap, (CUdeviceptr)arena, ARENA_BYTES);
     vmm_fill(team, arena, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
-    if (team_is_well(team)) {
+    if (team_is_ok(team)) {
         batch_use_arena(arena);
         replay(team, graph, 0);
         registration = register_arena(team, arena, CHORALE_OK);
@@ -189,7 +189,7 @@ static void graph_may_allocate_its_own_buffer(struct team *team)
     EXPECT_OK(chorale_allreduce(buffer, result, 1, CHORALE_INT32, SUM, team->comms[0], stream));
     EXPECT_CUDA(cudaFreeAsync(buffer, stream));
     graph_end(team, &graph);
-    if (team_is_well(team) && EXPECT_CUDA(cudaGraphLaunch(graph.runnable, stream)) &&
+    if (team_is_ok(team) && EXPECT_CUDA(cudaGraphLaunch(graph.runnable, stream)) &&
         EXPECT_OK(team_wait(team))) {
         team->device->copy_now(&got, result, sizeof got);
         expect(got == 0x01010101 * team->size, "the sum is 0x%x", got);
@@ -220,7 +220,7 @@ static void buffer_of_the_wrong_kind_is_refused(struct team *team)
     try_on_all_ranks(team, pass_wrong_kinds);
 }
 
-const struct test_case gpu_memory_cases[] = {
+const struct rank_case gpu_memory_cases[] = {
     CASE(memory_from_cuda_malloc_skips_staging, SHARING, 2),
     CASE(memory_of_many_vmm_segments_skips_staging, SHARING, 2),
     CASE(vmm_memory_without_handles_is_staged, SHARING, 2),

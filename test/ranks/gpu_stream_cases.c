@@ -2,8 +2,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "test/harness/gpu_device.h"
 #include "test/ranks/cases.h"
-#include "test/ranks/gpu_device.h"
 
 /* Each call reads the output of the one before, which a late rank holds up on another stream. */
 static void streams_may_change_between_calls(struct team *team)
@@ -27,11 +27,11 @@ static void streams_may_differ_between_ranks(struct team *team)
 {
     struct counts counts = counts_of_paths(CHORALE_FLOAT32, team->max_bytes);
     for (int round = 0; round < SYMMETRIC_KINDS * counts.length; round++)
-        batch_add(call_shared_out((struct call){.kind = round % SYMMETRIC_KINDS,
-                                                .type = CHORALE_FLOAT32,
-                                                .count = counts.values[round / SYMMETRIC_KINDS],
-                                                .stream = round * team->rank % STREAMS},
-                                  team));
+        batch_add(call_divided((struct call){.kind = round % SYMMETRIC_KINDS,
+                                             .type = CHORALE_FLOAT32,
+                                             .count = counts.values[round / SYMMETRIC_KINDS],
+                                             .stream = round * team->rank % STREAMS},
+                               team->size));
     batch_run();
 }
 
@@ -40,7 +40,7 @@ static void stream_may_be_destroyed_after_a_sync(struct team *team)
     chorale_stream *stream = &team->device->streams[1], old = *stream;
     batch_add((struct call){.kind = ALLREDUCE, .count = 1000, .stream = 1});
     batch_run();
-    if (!team_is_well(team))
+    if (!team_is_ok(team))
         return;
     /* Made first, so that it cannot get the old one's handle. */
     if (EXPECT_CUDA(cudaStreamCreateWithFlags(stream, cudaStreamNonBlocking)))
@@ -59,7 +59,7 @@ static void stream_calls_do_not_wait_for_peers(struct team *team)
         batch_make_all();
         expect(!team->device->streams_are_idle(), "the calls ended without the other ranks");
     }
-    if (!team_is_well(team))
+    if (!team_is_ok(team))
         return;
     if (team->rank != 0)
         batch_make_all();
@@ -81,7 +81,7 @@ static void links_are_made_while_another_communicator_waits(struct team *team)
         batch_make_step(step);
     if (EXPECT_OK(chorale_comm_sync(team->comms[1])) && team->rank == 0)
         expect(!team->device->streams_are_idle(), "the first kernel ended without the others");
-    if (!team_is_well(team))
+    if (!team_is_ok(team))
         return;
     if (team->rank != 0)
         batch_make_step(0);
@@ -96,7 +96,7 @@ static void expect_choice(struct team *team, const char *transports, const char 
     if (team_reconnect(team, &config) &&
         EXPECT_OK(chorale_comm_transport(team->comms[0], team_neighbour(team, 1), &chosen)))
         expect(strcmp(chosen, wanted) == 0, "\"%s\" gave %s, not %s", transports, chosen, wanted);
-    if (team_is_well(team))
+    if (team_is_ok(team))
         expect_usable();
 }
 
@@ -111,7 +111,7 @@ static void comm_picks_copy_engines_only_for_a_gpu_shared_without_mps(struct tea
     team_disconnect(team);
 }
 
-const struct test_case stream_cases[] = {
+const struct rank_case stream_cases[] = {
     CASE(comm_picks_copy_engines_only_for_a_gpu_shared_without_mps, SHARING, 2),
     CASE(streams_may_change_between_calls, DATA, 1),
     CASE(streams_may_differ_between_ranks, DATA, 2),

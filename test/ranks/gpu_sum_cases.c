@@ -19,7 +19,7 @@ static void common_sums_are_exact_on_every_path(struct team *team)
                                 .in_place = pick % 4 == 0,
                                 .edges = true};
             call.count = sizes[i % LENGTH(sizes)] / chorale_type_bytes(call.type);
-            call = call_shared_out(call, team);
+            call = call_divided(call, team->size);
             call.count = call.count / 64 * 64 + (variant == 1);
             batch_add(call);
         }
@@ -60,11 +60,11 @@ static void multicast_is_exact_and_skips_staging_if_all_have_registered(struct t
         batch_run();
     }
     size_t wanted = team->layout->topics & ALL_REGISTERED ? calls : 0;
-    size_t counted = verdict_failed() ? wanted : zero_copy_count(team);
+    size_t counted = case_failed() ? wanted : zero_copy_count(team);
     expect(counted == wanted, "%zu calls skipped staging, not %zu", counted, wanted);
 }
 
-const struct test_case gpu_sum_cases[] = {
+const struct rank_case gpu_sum_cases[] = {
     CASE(multicast_is_exact_and_skips_staging_if_all_have_registered, MULTICAST, 2),
     CASE(ranks_that_only_copy_pass_on_their_scale, DATA, 2),
     CASE(common_sums_are_exact_on_every_path, DATA, 2),

@@ -2,8 +2,8 @@
  * they are written and checked one window at a time. */
 #include <string.h>
 
+#include "test/harness/clock.h"
 #include "test/ranks/cases.h"
-#include "test/ranks/wait.h"
 
 #define BEYOND_32_BITS (4 * GIB + 1 * MIB + 13)
 
@@ -25,7 +25,7 @@ static void check_windows(const struct team *team, const char *window, const cha
                           size_t begin, size_t bytes)
 {
     static char got[WINDOW_BYTES];
-    for (size_t at = 0; at < bytes && !verdict_failed(); at += WINDOW_BYTES) {
+    for (size_t at = 0; at < bytes && !case_failed(); at += WINDOW_BYTES) {
         team->device->copy_now(got, memory + begin + at, window_at(at, bytes));
         expect(memcmp(got, window, window_at(at, bytes)) == 0,
                "the output is wrong in the %zu bytes from %zu", window_at(at, bytes), begin + at);
@@ -45,7 +45,8 @@ static bool memory_suffices(const struct team *team, size_t bytes)
  * call.count bytes for each rank at most. */
 static void run_huge(struct team *team, struct call call)
 {
-    struct extent extent = call_extent(&call, team);
+    struct caller caller = team_caller(team, &call);
+    struct extent extent = call_extent(&call, &caller);
     size_t bytes = extent.output_bytes ? extent.output_bytes : extent.input_bytes;
     size_t parts = extent.output_bytes / call.count;
     if (!memory_suffices(team, bytes))
@@ -54,13 +55,14 @@ static void run_huge(struct team *team, struct call call)
     static char window[WINDOW_BYTES];
     struct call sample = call;
     sample.count = WINDOW_BYTES;
+    sample.seed = run_seed;
     char *wanted = cpu_device.allocate(team->size * WINDOW_BYTES);
-    call_write_output(&sample, team, run_seed, NULL, wanted);
+    call_write_output(&sample, &caller, NULL, wanted);
 
     char *memory = team->device->allocate(bytes);
     for (size_t part = 0; part < bytes / call.count; part++) {
         if (extent.input_bytes && part * call.count == extent.input_offset) {
-            call_write_input(&sample, team, run_seed, window);
+            call_write_input(&sample, &caller, window);
         } else {
             memcpy(window, wanted + part * WINDOW_BYTES, WINDOW_BYTES);
             poison(window, WINDOW_BYTES);
@@ -68,8 +70,8 @@ static void run_huge(struct team *team, struct call call)
         write_windows(team, window, call.count, memory + part * call.count);
     }
 
-    if (team_is_well(team) &&
-        EXPECT_OK(call_make(&call, team, memory + extent.input_offset, memory)) &&
+    if (team_is_ok(team) &&
+        EXPECT_OK(call_launch(&call, &caller, memory + extent.input_offset, memory)) &&
         EXPECT_OK(team_wait(team)))
         for (size_t part = 0; part < parts; part++)
             check_windows(team, wanted + part * WINDOW_BYTES, memory, part * call.count,
@@ -106,7 +108,7 @@ static void allgather_takes_a_count_beyond_32_bits(struct team *team)
              (struct call){.kind = ALLGATHER, .type = CHORALE_UINT8, .count = BEYOND_32_BITS});
 }
 
-const struct test_case huge_cases[] = {
+const struct rank_case huge_cases[] = {
     CASE(allreduce_takes_a_count_beyond_32_bits, HUGE_COUNTS, 2),
     CASE(transfer_takes_a_count_beyond_32_bits, HUGE_COUNTS, 2),
     CASE(allgather_fills_an_output_beyond_32_bits, HUGE_COUNTS, 2),

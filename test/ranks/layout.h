@@ -4,8 +4,6 @@
 
 #include "lib/base.h"
 
-#define MAX_RANKS 32
-
 /* A layout runs the cases of its topics. */
 enum topic {
     DATA = 1,      /* calls give the right result */

@@ -1,13 +1,30 @@
 /* Runs each chosen case on each chosen layout. A layout takes the first ranks of the job while the
  * others sleep, so that one launch, and one GPU start-up, serves them all. */
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "test/harness/clock.h"
+#include "test/harness/options.h"
+#include "test/harness/random.h"
 #include "test/ranks/cases.h"
-#include "test/ranks/options.h"
-#include "test/ranks/random.h"
-#include "test/ranks/wait.h"
+
+static const char usage[] =
+    "usage: test/launch N ranks [OPTION...]\n"
+    "  --gpu               use GPU ranks\n"
+    "  --layout PATTERNS   run only these layouts, as in 'shm/2,tcp/*'\n"
+    "  --case PATTERNS     run only these cases, as in 'allreduce_*'\n"
+    "  --exclude PATTERNS  leave out these layouts and cases\n"
+    "  --light             try fewer and smaller calls in each case\n"
+    "  --real-nodes        leave CHORALE_NODE alone, for ranks that are on the layout's nodes\n"
+    "  --mpi-threads       start MPI with MPI_THREAD_MULTIPLE, which the mpi layouts need\n"
+    "  --seed N            choose other data and another random mix\n"
+    "  --max-failures N    stop after N failures (10)\n"
+    "  --max-seconds N     start no case after N seconds, and fail\n"
+    "These need no launcher:\n"
+    "  --list              print the chosen layouts and cases\n"
+    "  --probe             succeed if the device works, or else print why not\n";
 
 #define COMMON_CASES \
     comm_cases, collective_cases, transfer_cases, sequence_cases, refusal_cases, mismatch_cases, \
@@ -19,7 +36,7 @@ static const struct platform {
     const char *name;
     struct device *device; /* NULL if this build lacks it */
     const struct layout *layouts;
-    const struct test_case *lists[32];
+    const struct rank_case *tables[32];
 } platforms[] = {
     {"cpu",
      &cpu_device,
@@ -36,62 +53,61 @@ static const struct platform {
 #endif
 };
 
-#define MAX_CASES 256
+static struct {
+    struct filter filter;
+    bool gpu, light, real_nodes, mpi_threads, list, probe;
+    int seed, max_failures, max_seconds;
+} options = {.max_failures = 10, .max_seconds = INT_MAX};
 
-struct run {
-    struct options options;
-    const struct platform *platform;
-    int rank, size;
-    double start_s;
-    int failures;
+static const struct option_spec option_specs[] = {
+    {"gpu", .flag = &options.gpu},
+    {"layout", .text = &options.filter.layouts},
+    {"case", .text = &options.filter.cases},
+    {"exclude", .text = &options.filter.excluded},
+    {"light", .flag = &options.light},
+    {"real-nodes", .flag = &options.real_nodes},
+    {"mpi-threads", .flag = &options.mpi_threads},
+    {"seed", .number = &options.seed},
+    {"max-failures", .number = &options.max_failures},
+    {"max-seconds", .number = &options.max_seconds},
+    {"list", .flag = &options.list},
+    {"probe", .flag = &options.probe},
+    {0},
 };
 
-static bool is_chosen(const struct run *run, const char *patterns, const char *name)
+static const struct platform *platform;
+static int world_rank, world_size;
+static double start_s;
+
+static bool fits(const struct rank_case *test, const struct layout *layout)
 {
-    return name_matches(patterns, name) && !name_matches(run->options.excluded, name);
+    return layout->topics & test->topic && (int)strlen(layout->nodes) >= test->min_ranks;
 }
 
-/* Returns how many. A NULL layout stands for any. */
-static int choose_cases(const struct run *run, const struct layout *layout,
-                        const struct test_case *chosen[MAX_CASES])
+static bool is_chosen(const struct layout *layout)
 {
-    if (layout && !is_chosen(run, run->options.layouts, layout->name))
-        return 0;
-    int count = 0;
-    for (const struct test_case *const *list = run->platform->lists; *list; list++) {
-        for (const struct test_case *test = *list; test->name; test++) {
-            bool fits = !layout || ((layout->topics & test->topic) &&
-                                    (int)strlen(layout->nodes) >= test->min_ranks);
-            if (!fits || !is_chosen(run, run->options.cases, test->name))
-                continue;
-            if (count == MAX_CASES)
-                die("there are more than %d cases", MAX_CASES);
-            chosen[count++] = test;
-        }
-    }
-    return count;
+    bool has_case = false;
+    EACH_CASE (test, platform->tables, &options.filter)
+        has_case |= fits(test, layout);
+    return has_case && filter_takes_layout(&options.filter, layout->name);
 }
 
-static void list_choices(const struct run *run)
+static void list_choices(void)
 {
-    const struct test_case *chosen[MAX_CASES];
-    for (const struct layout *layout = run->platform->layouts; layout->name; layout++)
-        if (choose_cases(run, layout, chosen))
+    for (const struct layout *layout = platform->layouts; layout->name; layout++)
+        if (is_chosen(layout))
             printf("layout %s %zu\n", layout->name, strlen(layout->nodes));
-    for (int i = 0, count = choose_cases(run, NULL, chosen); i < count; i++)
-        printf("case %s\n", chosen[i]->name);
+    EACH_CASE (test, platform->tables, &options.filter)
+        printf("case %s\n", test->name);
 }
 
-static void report(struct run *run, const struct team *team, const char *what)
+static void report(const struct team *team, const char *name)
 {
-    char name[256];
-    snprintf(name, sizeof name, "%s/%s/%s", run->platform->name, team->layout->name, what);
-    run->failures += !team_is_well(team);
-    verdict_report(team->mpi, name);
+    case_report(team->mpi, "%s/%s/%s", platform->name, team->layout->name, name);
 }
 
 /* Cases share a communicator for as long as it works, which is quicker and ages it. */
-static void run_case(struct run *run, struct team *team, const struct test_case *test)
+static void run_case(struct team *team, const struct rank_case *test)
 {
     uint64_t seed = run_seed;
     for (const char *letter = test->name; *letter; letter++)
@@ -100,102 +116,93 @@ static void run_case(struct run *run, struct team *team, const struct test_case 
 
     chorale_config config = team_config(team);
     if (team->comms[0] || team_connect(team, &config, 0))
-        test->run(team);
-    if (any_rank(team->mpi, verdict_failed() || !team->comms[0] || team->comms[1]))
+        WITH_COUNTING(true, test->run(team));
+    if (any_rank(team->mpi, case_failed() || !team->comms[0] || team->comms[1]))
         team_disconnect(team);
-    report(run, team, test->name);
+    report(team, test->name);
 }
 
-/* Collective. The run ends by itself rather than by a signal, which can wedge a shared GPU. */
-static bool must_stop(const struct run *run, MPI_Comm mpi)
+/* The option that ends the run now, or NULL. Only rank 0 counts the failures. The run ends by
+ * itself rather than by a signal, which can wedge a shared GPU. */
+static const char *limit_reached(void)
 {
-    return any_rank(mpi, run->failures >= run->options.max_failures ||
-                             now_s() - run->start_s > run->options.max_seconds);
+    if (failed_case_count() >= options.max_failures)
+        return "--max-failures";
+    return now_s() - start_s > options.max_seconds ? "--max-seconds" : NULL;
 }
 
-/* Returns whether it got through all the cases, or is not one of their ranks. */
-static bool run_layout(struct run *run, const struct layout *layout,
-                       const struct test_case *const *cases, int count)
+/* Returns whether a limit has stopped it. Ranks that the layout does not need return at once. */
+static bool run_layout(const struct layout *layout)
 {
     struct team team;
-    if (!team_form(layout, run->platform->device, &run->options, &team))
-        return true;
-    int done = 0;
-    while (done < count && !must_stop(run, team.mpi))
-        run_case(run, &team, cases[done++]);
-    if (!team_disconnect(&team))
-        report(run, &team, "destroy");
-    team_disband(&team);
-    return done == count;
-}
-
-static void fail_run(struct run *run, const char *reason)
-{
-    if (run->rank == 0)
-        printf("FAIL %s: %s\n", run->platform->name, reason);
-    run->failures++;
-}
-
-static void run_layouts(struct run *run)
-{
-    bool found = false;
-    for (const struct layout *layout = run->platform->layouts; layout->name; layout++) {
-        const struct test_case *chosen[MAX_CASES];
-        int count = choose_cases(run, layout, chosen), ranks = (int)strlen(layout->nodes);
-        found |= count > 0;
-        if (count > 0 && ranks > run->size && run->rank == 0)
-            printf("SKIP %s/%s: it needs %d ranks\n", run->platform->name, layout->name, ranks);
-        if (count == 0 || ranks > run->size)
+    if (!team_form(layout, platform->device, options.light, options.real_nodes, &team))
+        return false;
+    bool stopped = false;
+    EACH_CASE (test, platform->tables, &options.filter) {
+        if (stopped || !fits(test, layout))
             continue;
+        stopped = any_rank(team.mpi, team.rank == 0 && limit_reached());
+        if (!stopped)
+            run_case(&team, test);
+    }
+    if (!team_disconnect(&team))
+        report(&team, "destroy");
+    team_disband(&team);
+    return stopped;
+}
 
-        bool stopped = any_rank(MPI_COMM_WORLD, !run_layout(run, layout, chosen, count));
-        run->failures = largest_of_ranks(MPI_COMM_WORLD, run->failures);
-        if (stopped) {
-            fail_run(run, run->failures >= run->options.max_failures
-                              ? "stopped early, at --max-failures"
-                              : "stopped early, at --max-seconds");
-            return;
+static void run_layouts(void)
+{
+    bool found = false, stopped = false;
+    for (const struct layout *layout = platform->layouts; layout->name && !stopped; layout++) {
+        if (!is_chosen(layout))
+            continue;
+        found = true;
+        int ranks = (int)strlen(layout->nodes);
+        if (ranks <= world_size) {
+            stopped = any_rank(MPI_COMM_WORLD, run_layout(layout));
+        } else if (world_rank == 0) {
+            skip("it needs %d ranks", ranks);
+            case_report(MPI_COMM_SELF, "%s/%s", platform->name, layout->name);
         }
     }
-    if (!found)
-        fail_run(run, "no case matches the options");
+    if (world_rank == 0 && (!expect(found, "no case matches the options") ||
+                            !expect(!stopped, "stopped early, at %s", limit_reached())))
+        case_report(MPI_COMM_SELF, "%s", platform->name);
 }
 
-static const char *open_device(const struct run *run)
+/* Returns NULL, or the reason why the device cannot be used. */
+static const char *open_device(void)
 {
-    struct device *device = run->platform->device;
-    return device ? device->open(run->rank) : "built without CUDA";
+    return platform->device ? platform->device->open(world_rank) : "built without CUDA";
 }
 
 int main(int argc, char **argv)
 {
-    struct run run = {.options = options_parse(argc, argv), .start_s = now_s()};
-    run.platform = &platforms[run.options.gpu];
-    run_seed = run.options.seed;
-    if (run.options.list) {
-        list_choices(&run);
+    options_parse(argc, argv, option_specs, usage);
+    platform = &platforms[options.gpu];
+    run_seed = options.seed;
+    start_s = now_s();
+    if (options.list) {
+        list_choices();
         return EXIT_SUCCESS;
     }
-    if (run.options.probe) {
-        const char *problem = open_device(&run);
+    if (options.probe) {
+        const char *problem = open_device();
         if (problem)
             puts(problem);
         return problem ? EXIT_FAILURE : EXIT_SUCCESS;
     }
 
     setenv("CHORALE_TIMEOUT", "20", 0);
-    int thread_level;
-    MPI_Init_thread(NULL, NULL, run.options.mpi_threads ? MPI_THREAD_MULTIPLE : MPI_THREAD_FUNNELED,
-                    &thread_level);
-    MPI_Comm_rank(MPI_COMM_WORLD, &run.rank);
-    MPI_Comm_size(MPI_COMM_WORLD, &run.size);
-    const char *problem = open_device(&run);
+    mpi_driver_start(options.mpi_threads ? MPI_THREAD_MULTIPLE : MPI_THREAD_FUNNELED, &world_rank,
+                     &world_size);
+    const char *problem = open_device();
     if (problem)
-        die("rank %d cannot use the %s: %s", run.rank, run.platform->name, problem);
+        die("rank %d cannot use the %s: %s", world_rank, platform->name, problem);
 
-    batch_open(run.platform->device);
-    run_layouts(&run);
+    batch_open(platform->device);
+    run_layouts();
     batch_close();
-    MPI_Finalize();
-    return run.failures ? EXIT_FAILURE : EXIT_SUCCESS;
+    return mpi_driver_finish();
 }

@@ -110,7 +110,7 @@ static void copy_joins_any_two_kinds(struct team *team)
     for (int kind = 0; kind < kinds; kind++)
         EXPECT_OK(
             chorale_mem_alloc(kind, team->device->ordinal, 2 * MOST_BYTES + 1, &memory[kind]));
-    for (int pair = 0; pair < kinds * kinds && !verdict_failed(); pair++)
+    for (int pair = 0; pair < kinds * kinds && !case_failed(); pair++)
         for (int i = 0; i < LENGTH(sizes); i++)
             expect_copy(team, (char *)memory[pair / kinds] + MOST_BYTES + 1, memory[pair % kinds],
                         sizes[i], i % 2 ? STREAMS - 1 : 1);
@@ -146,7 +146,7 @@ static void misused_memory_is_refused(struct team *team)
     try_on_last_rank(team, misuse_memory);
 }
 
-const struct test_case memory_cases[] = {
+const struct rank_case memory_cases[] = {
     CASE(devices_are_listed, ONE_PROCESS, 1),
     CASE(allocations_are_zeroed_and_known_by_address, ONE_PROCESS, 1),
     CASE(host_allocations_do_not_use_up_the_descriptors, ONE_PROCESS, 1),

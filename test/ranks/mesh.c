@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "test/ranks/wait.h"
+#include "test/harness/clock.h"
 
 void mesh_allocate(struct team *team, enum mesh_memory kind, size_t data_bytes, struct mesh *mesh)
 {
@@ -32,11 +32,11 @@ void mesh_close(struct mesh *mesh)
 {
     struct team *team = mesh->team;
     bool is_sound = team->comms[0] && chorale_comm_status(team->comms[0]) == CHORALE_OK;
-    if (any_rank(team->mpi, verdict_failed() || !is_sound))
+    if (any_rank(team->mpi, case_failed() || !is_sound))
         team_disconnect(team);
     for (int peer = 0; team->comms[0] && peer < team->size; peer++)
         EXPECT_OK(chorale_channel_close(mesh->channels[peer]));
-    team_is_well(team);
+    wait_for_ranks(team->mpi);
     if (mesh->is_shared)
         EXPECT_OK(chorale_mem_free(mesh->memory));
     else

@@ -2,8 +2,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "test/harness/clock.h"
 #include "test/ranks/refusal.h"
-#include "test/ranks/wait.h"
 
 /* More than the sockets hold. */
 #define LARGE_WORDS (3 * MIB + 1)
@@ -76,7 +76,7 @@ static void message_outlives_its_sender(struct team *team)
         EXPECT_OK(chorale_comm_destroy(team->comms[0]));
         team->comms[0] = NULL;
     }
-    if (team_is_well(team) && team->rank == 1)
+    if (team_is_ok(team) && team->rank == 1)
         expect_words(team, 0, 3, 3, 1000, words);
 }
 
@@ -152,7 +152,7 @@ static void many_waiting_messages_are_taken_in_any_order(struct team *team)
     for (int i = 0; i < count; i++)
         send_words(team, team_neighbour(team, 1), i / 2, i, 1, words);
     double start_s = now_s();
-    for (int i = count; i-- && !verdict_failed();)
+    for (int i = count; i-- && !case_failed();)
         expect_words(team, team_neighbour(team, -1), i / 2, i ^ 1, 1, words);
     expect(now_s() - start_s < 5, "receiving took %.1f s", now_s() - start_s);
 }
@@ -173,7 +173,7 @@ static void message_with_a_bad_argument_is_refused(struct team *team)
     try_on_last_rank(team, try_bad_messages);
 }
 
-const struct test_case message_cases[] = {
+const struct rank_case message_cases[] = {
     CASE(messages_are_matched_by_tag_and_keep_their_order, INTERFACE, 1),
     CASE(messages_are_gathered_from_all_ranks, ONE_PROCESS | COMBINATIONS | EXAMPLES, 1),
     CASE(message_outlives_its_sender, INTERFACE, 2),

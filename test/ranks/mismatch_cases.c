@@ -189,9 +189,10 @@ static void expect_refusal_named(struct team *team, chorale_status status)
 static void refuse_on_one_rank(struct team *team, struct call call, int further)
 {
     char *input = batch_scratch(), *output = input + 8 * MIB;
-    chorale_status status = call_make(&call, team, input, output + is_odd_one(team));
+    struct caller caller = team_caller(team, &call);
+    chorale_status status = call_launch(&call, &caller, input, output + is_odd_one(team));
     if (is_odd_one(team) && expect_status(status, CHORALE_ERR_ARGUMENT, "the misaligned call"))
-        status = further ? call_make(&call, team, input, output) : CHORALE_OK;
+        status = further ? call_launch(&call, &caller, input, output) : CHORALE_OK;
     if (status == CHORALE_OK && (further || !is_odd_one(team)))
         status = chorale_comm_sync(team->comms[0]);
     expect(status != CHORALE_OK || call.kind != ALLREDUCE || (is_odd_one(team) && !further),
@@ -257,7 +258,7 @@ static void mismatch_shows_that_counters_can_start_below_their_wrap(struct team 
     environment_pop();
 }
 
-const struct test_case mismatch_cases[] = {
+const struct rank_case mismatch_cases[] = {
     CASE(mismatch_after_a_refused_small_call_is_named, INTERFACE, 2),
     CASE(mismatch_after_a_refused_large_call_is_named, INTERFACE, 2),
     CASE(mismatch_of_a_refused_last_call_is_named, INTERFACE, 2),

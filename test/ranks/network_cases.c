@@ -45,7 +45,7 @@ static void mpi_transport_names_a_low_thread_level(struct team *team)
                "the message is \"%s\"", chorale_last_error());
 }
 
-const struct test_case network_cases[] = {
+const struct rank_case network_cases[] = {
     CASE(start_up_opens_no_mesh_of_sockets, SCALE, 2),
     CASE(mpi_transport_names_a_low_thread_level, INTERFACE, 2),
     {0},

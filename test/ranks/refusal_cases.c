@@ -172,7 +172,7 @@ static void refused_call_is_left_out_of_its_group(struct team *team)
     batch_finish();
 }
 
-const struct test_case refusal_cases[] = {
+const struct rank_case refusal_cases[] = {
     CASE(null_pointer_is_refused, INTERFACE, 1),
     CASE(peer_out_of_range_is_refused, INTERFACE, 1),
     CASE(unknown_type_or_op_is_refused, INTERFACE, 1),
@@ -186,7 +186,7 @@ const struct test_case refusal_cases[] = {
     {0},
 };
 
-const struct test_case cpu_refusal_cases[] = {
+const struct rank_case cpu_refusal_cases[] = {
     CASE(stream_on_a_cpu_rank_is_refused, INTERFACE, 1),
     {0},
 };

@@ -1,6 +1,6 @@
 /* Registered memory, and when calls on it skip staging. */
+#include "test/harness/clock.h"
 #include "test/ranks/sharing.h"
-#include "test/ranks/wait.h"
 
 static char *allocate_arena(const struct team *team)
 {
@@ -23,7 +23,7 @@ static void registered_calls_skip_staging(struct team *team)
 static void calls_are_right_when_only_some_have_registered(struct team *team)
 {
     char *arena = allocate_arena(team);
-    for (int odd = 0; odd < team->size && team_is_well(team); odd++) {
+    for (int odd = 0; odd < team->size && team_is_ok(team); odd++) {
         bool registers = (team->rank == odd) == (odd == 0);
         chorale_registration *registration =
             registers ? register_arena(team, arena, CHORALE_OK) : NULL;
@@ -39,10 +39,10 @@ static void allocated_memory_registers_itself(struct team *team)
     batch_use_arena(arena);
     size_t before = zero_copy_count(team);
     double start_s = now_s();
-    for (bool is_staged = true; is_staged && team_is_well(team); nap(start_s)) {
+    for (bool is_staged = true; is_staged && team_is_ok(team); poll_pause(start_s)) {
         batch_add((struct call){.kind = ALLREDUCE, .count = 2 * MIB});
         batch_run();
-        is_staged = any_rank(team->mpi, verdict_failed() || zero_copy_count(team) == before);
+        is_staged = any_rank(team->mpi, case_failed() || zero_copy_count(team) == before);
         expect(now_s() < start_s + 10, "calls are still staged");
     }
     run_large_calls(team, DIRECT_CALLS);
@@ -55,7 +55,7 @@ static void memory_at_the_same_address_is_never_stale(struct team *team)
 {
     char *last = NULL;
     bool was_reused = false;
-    for (int round = 0; round < 4 && team_is_well(team); round++) {
+    for (int round = 0; round < 4 && team_is_ok(team); round++) {
         char *arena = allocate_arena(team);
         was_reused |= arena == last;
         last = arena;
@@ -100,7 +100,7 @@ static void registrations_may_be_many(struct team *team)
     for (int i = 0; i < MANY; i++)
         EXPECT_OK(chorale_mem_deregister(many[i]));
     deregister_arena(team, registration);
-    if (team_is_well(team))
+    if (team_is_ok(team))
         registered_calls_skip_staging(team);
     EXPECT_OK(chorale_mem_free(arena));
 }
@@ -126,7 +126,7 @@ static void private_memory_works_through_staging(struct team *team)
     deregister_arena(team, registration);
 }
 
-const struct test_case registration_cases[] = {
+const struct rank_case registration_cases[] = {
     CASE(registered_calls_skip_staging, SHARING, 2),
     CASE(calls_are_right_when_only_some_have_registered, SHARING, 2),
     CASE(allocated_memory_registers_itself, SHARING, 2),
@@ -138,7 +138,7 @@ const struct test_case registration_cases[] = {
     {0},
 };
 
-const struct test_case cpu_registration_cases[] = {
+const struct rank_case cpu_registration_cases[] = {
     CASE(private_memory_works_through_staging, SHARING, 2),
     {0},
 };

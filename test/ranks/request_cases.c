@@ -1,7 +1,7 @@
 /* Groups of CPU ranks that end as requests. */
 #include "test/ranks/refusal.h"
 
-#include "test/ranks/wait.h"
+#include "test/harness/clock.h"
 #include <stdlib.h>
 #include <time.h>
 
@@ -19,7 +19,8 @@ static void request_progresses_while_the_caller_is_away(struct team *team)
 {
     batch_begin_group();
     for (int kind = 0; kind < SYMMETRIC_KINDS; kind++)
-        batch_add(call_shared_out((struct call){.kind = kind, .type = F32, .count = 300001}, team));
+        batch_add(
+            call_divided((struct call){.kind = kind, .type = F32, .count = 300001}, team->size));
     batch_end_group();
     if (!batch_load())
         return;
@@ -28,14 +29,14 @@ static void request_progresses_while_the_caller_is_away(struct team *team)
         request = request_step(0);
         expect_status(chorale_request_test(&request), CHORALE_IN_PROGRESS, "testing at once");
     }
-    team_is_well(team);
+    wait_for_ranks(team->mpi);
     if (team->rank != 0)
         batch_make_all();
-    team_is_well(team);
+    wait_for_ranks(team->mpi);
     chorale_status status;
     for (double start_s = now_s();
          (status = chorale_request_test(&request)) == CHORALE_IN_PROGRESS;)
-        nap(start_s);
+        poll_pause(start_s);
     EXPECT_OK(status);
     expect(!request, "a finished request is still set");
     batch_finish();
@@ -47,11 +48,10 @@ static void requests_and_blocking_calls_keep_their_order(struct team *team)
     enum { STEPS = 4 * SYMMETRIC_KINDS };
     chorale_request *requests[STEPS] = {0};
     for (int step = 0; step < STEPS; step++)
-        batch_add(
-            call_shared_out((struct call){.kind = step % 2 ? RING : step / 2 % SYMMETRIC_KINDS,
-                                          .type = F32,
-                                          .count = step % 3 ? 100 : 90001},
-                            team));
+        batch_add(call_divided((struct call){.kind = step % 2 ? RING : step / 2 % SYMMETRIC_KINDS,
+                                             .type = F32,
+                                             .count = step % 3 ? 100 : 90001},
+                               team->size));
     if (!batch_load())
         return;
     for (int step = 0; step < STEPS; step++) {
@@ -103,7 +103,7 @@ static void abort_ends_a_request(struct team *team)
     if (!batch_load())
         return;
     chorale_request *request = request_step(0);
-    team_is_well(team);
+    wait_for_ranks(team->mpi);
     if (team->rank == 0) {
         EXPECT_OK(chorale_comm_abort(team->comms[0]));
         team->comms[0] = NULL;
@@ -147,7 +147,7 @@ static double time_open_requests(struct team *team, int count)
         EXPECT_OK(chorale_recv(&values[i], 1, CHORALE_INT32, 1, team->comms[0], NULL));
         EXPECT_OK(chorale_group_end_request(&requests[i]));
     }
-    team_is_well(team);
+    wait_for_ranks(team->mpi);
     for (int i = 0; i < count && team->rank == 1; i++)
         EXPECT_OK(chorale_send(&i, 1, CHORALE_INT32, 0, team->comms[0], NULL));
     for (int i = 0; i < count && team->rank == 0; i++)
@@ -172,7 +172,7 @@ static void requests_cost_the_same_however_many_are_open(struct team *team)
            "each of 1000 takes %.1f us, but each of 100,000 %.1f", few_s * 1e6, many_s * 1e6);
 }
 
-const struct test_case request_cases[] = {
+const struct rank_case request_cases[] = {
     CASE(requests_cost_the_same_however_many_are_open, INTERFACE, 2),
     CASE(request_progresses_while_the_caller_is_away, INTERFACE, 2),
     CASE(requests_and_blocking_calls_keep_their_order, INTERFACE, 1),

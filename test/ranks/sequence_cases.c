@@ -1,6 +1,6 @@
 /* Long runs of calls with no wait between them, where one call can trample the next. */
+#include "test/harness/random.h"
 #include "test/ranks/cases.h"
-#include "test/ranks/random.h"
 #include "test/support/reference.h"
 
 /* Few enough to fit in a stream's queue, so that a held stream does not block the host. */
@@ -40,12 +40,12 @@ static void buffers_can_be_reused_at_once(struct team *team)
     struct counts counts = counts_of_paths(CHORALE_FLOAT32, team->max_bytes);
     for (int i = 0; i < counts.length; i++)
         for (int round = 0; round < SYMMETRIC_KINDS + BASIC_KINDS; round++)
-            batch_add(call_shared_out(
+            batch_add(call_divided(
                 (struct call){.kind = round < 2 * BASIC_KINDS ? round / 2 : round - BASIC_KINDS,
                               .type = CHORALE_FLOAT32,
                               .count = counts.values[i],
                               .delay_s = (i + round) % team->size == team->rank ? 3e-4 : 0},
-                team));
+                team->size));
     if (!batch_load())
         return;
     for (int step = 0; step < batch_steps(); step++) {
@@ -77,7 +77,7 @@ static struct call random_call(const struct team *team, uint64_t *state)
     call.in_place = random_below(state, 2);
     call.edges = random_below(state, 2);
     call.stream = random_below(state, 16) ? 0 : random_below(state, STREAMS);
-    return call_shared_out(call, team);
+    return call_divided(call, team->size);
 }
 
 /* Every rank draws all the transfers, and keeps its own ends of them. */
@@ -116,7 +116,7 @@ static void random_mix_is_exact(struct team *team)
     }
 }
 
-const struct test_case sequence_cases[] = {
+const struct rank_case sequence_cases[] = {
     CASE(back_to_back_calls_survive_skew, DATA, 2),
     CASE(buffers_can_be_reused_at_once, DATA, 1),
     CASE(random_mix_is_exact, DATA | LONG_RUN, 1),

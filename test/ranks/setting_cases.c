@@ -74,7 +74,7 @@ static void misspelt_setting_warns_with_the_nearest_name(struct team *team)
     expect_usable();
 }
 
-const struct test_case setting_cases[] = {
+const struct rank_case setting_cases[] = {
     CASE(malformed_setting_fails_every_rank, INTERFACE, 1),
     CASE(misspelt_setting_warns_with_the_nearest_name, INTERFACE, 1),
     {0},

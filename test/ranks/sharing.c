@@ -1,6 +1,6 @@
 #include "test/ranks/sharing.h"
 
-#include "test/ranks/wait.h"
+#include "test/harness/clock.h"
 
 size_t zero_copy_count(const struct team *team)
 {
@@ -12,7 +12,7 @@ size_t zero_copy_count(const struct team *team)
 void run_large_calls(const struct team *team, size_t skipped)
 {
     static const enum call_kind kinds[] = {ALLREDUCE, ALLGATHER, REDUCE_SCATTER, ALLTOALL, RING};
-    if (!team_is_well(team))
+    if (!team_is_ok(team))
         return;
     size_t before = zero_copy_count(team);
     for (int i = 0; i < LENGTH(kinds); i++)
@@ -23,7 +23,7 @@ void run_large_calls(const struct team *team, size_t skipped)
                                 .stagger = i % 2 ? 1 : 4});
     batch_add((struct call){.kind = ALLREDUCE, .type = CHORALE_FLOAT32, .count = 400000});
     batch_run();
-    size_t counted = verdict_failed() ? skipped : zero_copy_count(team) - before;
+    size_t counted = case_failed() ? skipped : zero_copy_count(team) - before;
     expect(counted == skipped, "%zu calls skipped staging, not %zu", counted, skipped);
 }
 
@@ -57,7 +57,7 @@ chorale_registration *register_arena(const struct team *team, char *arena, chora
 
 void deregister_arena(struct team *team, chorale_registration *registration)
 {
-    if (team_is_well(team))
+    if (team_is_ok(team))
         EXPECT_OK(chorale_mem_deregister(registration));
     else
         team_disconnect(team);

@@ -28,14 +28,14 @@ static void check_child(const struct team *parent, int color, int key, chorale_c
 
 static void end_child(const struct team *team, chorale_comm *comm)
 {
-    EXPECT_OK(team_is_well(team) ? chorale_comm_destroy(comm) : chorale_comm_abort(comm));
+    EXPECT_OK(team_is_ok(team) ? chorale_comm_destroy(comm) : chorale_comm_abort(comm));
 }
 
 static void split_and_check(const struct team *team, int color, int key)
 {
     chorale_comm *comm = NULL;
     EXPECT_OK(chorale_comm_split(team->comms[0], color, key, NULL, &comm));
-    if (team_is_well(team))
+    if (team_is_ok(team))
         check_child(team, color, key, comm);
     end_child(team, comm);
 }
@@ -66,7 +66,7 @@ static void splits_may_overlap_and_outlive_their_parent(struct team *team)
     EXPECT_OK(chorale_group_end());
     team_disconnect(team);
     for (int i = 0; i < LENGTH(colors); i++) {
-        if (team_is_well(team))
+        if (team_is_ok(team))
             check_child(team, colors[i], 0, comms[i]);
         end_child(team, comms[i]);
     }
@@ -95,7 +95,7 @@ static void failure_of_the_parent_ends_a_split(struct team *team)
     bool is_last = team->rank == team->size - 1;
     if (!is_last)
         EXPECT_OK(chorale_comm_split(team->comms[0], 0, 0, &config, &comm));
-    team_is_well(team);
+    wait_for_ranks(team->mpi);
     if (is_last)
         EXPECT_OK(chorale_comm_revoke(team->comms[0]));
     else if (expect_status(chorale_comm_sync(comm), CHORALE_ERR_PEER, "the split"))
@@ -143,7 +143,7 @@ static void refuse_and_try_again(const struct team *team, size_t fault, int culp
     else if (expect_status(status, CHORALE_ERR_PEER, "a split or shrink that a peer got wrong"))
         expect_rank_mention(culprit);
     EXPECT_OK(make_child(team, fault, false, &comm));
-    if (team_is_well(team))
+    if (team_is_ok(team))
         check_child(team, 0, 0, comm);
     end_child(team, comm);
 }
@@ -151,7 +151,7 @@ static void refuse_and_try_again(const struct team *team, size_t fault, int culp
 static void bad_split_or_shrink_on_one_rank_is_named_on_all(struct team *team)
 {
     EXPECT_REFUSAL("parent", chorale_comm_split(NULL, 0, 0, NULL, &(chorale_comm *){0}));
-    for (size_t fault = 0; fault < LENGTH(faults) && team_is_well(team); fault++) {
+    for (size_t fault = 0; fault < LENGTH(faults) && team_is_ok(team); fault++) {
         int culprit = (int)fault % team->size;
         refuse_and_try_again(team, fault, culprit, team->rank == culprit);
     }
@@ -175,7 +175,7 @@ static void excluded_rank_that_calls_too_spoils_no_later_shrink(struct team *tea
     end_child(team, comm);
 }
 
-const struct test_case split_cases[] = {
+const struct rank_case split_cases[] = {
     CASE(split_orders_ranks_by_key_and_then_by_rank, INTERFACE, 1),
     CASE(split_leaves_out_ranks_with_no_color, INTERFACE, 2),
     CASE(splits_may_overlap_and_outlive_their_parent, INTERFACE, 3),

@@ -1,9 +1,9 @@
 /* A call waits for a rank that never makes it, until an abort or the timeout. */
 #include <pthread.h>
 
+#include "test/harness/clock.h"
 #include "test/ranks/cases.h"
 #include "test/ranks/environment.h"
-#include "test/ranks/wait.h"
 
 /* Ample for the caller to get inside its call: the abort frees the communicator. */
 #define ABORT_AFTER_S 0.3
@@ -83,7 +83,7 @@ static void expect_timeout(struct team *team, bool takes_part)
     expect(await_failure(team) != CHORALE_OK, "the timeout did not fail this rank");
 
     /* Destroying, like aborting, must release a held stream. */
-    if (team_is_well(team)) {
+    if (team_is_ok(team)) {
         expect(chorale_comm_destroy(team->comms[0]) != CHORALE_OK, "destroy hid the failure");
         team->comms[0] = NULL;
     }
@@ -109,7 +109,7 @@ static void timeout_in_the_config_names_the_absent_sender(struct team *team)
     expect_timeout(team, team->rank == 0);
 }
 
-const struct test_case stall_cases[] = {
+const struct rank_case stall_cases[] = {
     CASE(abort_from_a_thread_ends_a_small_call, INTERFACE, 2),
     CASE(abort_from_a_thread_ends_a_large_call, INTERFACE, 2),
     CASE(timeout_setting_names_the_absent_rank, INTERFACE, 2),

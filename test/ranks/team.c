@@ -3,9 +3,8 @@
 #include <chorale_mpi.h>
 #include <string.h>
 
+#include "test/harness/clock.h"
 #include "test/ranks/environment.h"
-#include "test/ranks/verdict.h"
-#include "test/ranks/wait.h"
 
 /* Longer than a run's CHORALE_TIMEOUT, so that the library gets to explain a hang. */
 #define STREAM_PATIENCE_S 45
@@ -13,15 +12,14 @@
 #define LIGHT_ROUNDS 20
 #define LIGHT_BYTES (2 * MIB)
 
-bool team_form(const struct layout *layout, struct device *device, const struct options *options,
+bool team_form(const struct layout *layout, struct device *device, bool light, bool real_nodes,
                struct team *team)
 {
-    bool light = options->light;
     *team = (struct team){
         .layout = layout,
         .device = device,
         .size = (int)strlen(layout->nodes),
-        .fakes_nodes = !options->real_nodes && strchr(layout->nodes, 'b'),
+        .fakes_nodes = !real_nodes && strchr(layout->nodes, 'b'),
         .light = light,
         .rounds = light ? LIGHT_ROUNDS : layout->rounds,
         .max_bytes = light && layout->max_bytes > LIGHT_BYTES ? LIGHT_BYTES : layout->max_bytes,
@@ -56,9 +54,9 @@ int team_neighbour(const struct team *team, int distance)
     return (team->rank + distance % team->size + team->size) % team->size;
 }
 
-bool team_is_well(const struct team *team)
+bool team_is_ok(const struct team *team)
 {
-    return !any_rank(team->mpi, verdict_failed());
+    return !any_rank(team->mpi, case_failed());
 }
 
 chorale_config team_config(const struct team *team)
@@ -69,10 +67,16 @@ chorale_config team_config(const struct team *team)
     return config;
 }
 
+struct caller team_caller(const struct team *team, const struct call *call)
+{
+    return (struct caller){team->device, team->comms[call->comm], team->rank, team->size,
+                           team->node_of};
+}
+
 bool team_connect(struct team *team, const chorale_config *config, int comm)
 {
     EXPECT_OK(chorale_comm_init_mpi(team->mpi, config, &team->comms[comm]));
-    return team_is_well(team);
+    return team_is_ok(team);
 }
 
 static chorale_status first_failure(const struct team *team)
@@ -86,7 +90,7 @@ static chorale_status first_failure(const struct team *team)
 
 static chorale_status wait_for_streams(const struct team *team)
 {
-    for (double start_s = now_s(); !team->device->streams_are_idle(); nap(start_s)) {
+    for (double start_s = now_s(); !team->device->streams_are_idle(); poll_pause(start_s)) {
         chorale_status status = first_failure(team);
         if (status != CHORALE_OK)
             return status;
@@ -99,7 +103,7 @@ static chorale_status wait_for_streams(const struct team *team)
 
 bool team_disconnect(struct team *team)
 {
-    bool unsound = any_rank(team->mpi, verdict_failed() || first_failure(team) != CHORALE_OK);
+    bool unsound = any_rank(team->mpi, case_failed() || first_failure(team) != CHORALE_OK);
     for (int i = 0; i < COMMS; i++) {
         if (unsound)
             EXPECT_OK(chorale_comm_abort(team->comms[i]));
@@ -108,7 +112,7 @@ bool team_disconnect(struct team *team)
         team->comms[i] = NULL;
     }
     wait_for_streams(team);
-    return team_is_well(team);
+    return team_is_ok(team);
 }
 
 bool team_reconnect(struct team *team, const chorale_config *config)

@@ -3,12 +3,10 @@
 #define TEST_RANKS_TEAM_H
 
 #include <chorale.h>
-#include <mpi.h>
-#include <stdbool.h>
 
-#include "test/ranks/device.h"
+#include "test/harness/call.h"
+#include "test/harness/mpi_driver.h"
 #include "test/ranks/layout.h"
-#include "test/ranks/options.h"
 
 #define COMMS 2
 
@@ -29,7 +27,7 @@ struct team {
 };
 
 /* Collective over MPI_COMM_WORLD, whose first ranks it takes. False on the others. */
-bool team_form(const struct layout *layout, struct device *device, const struct options *options,
+bool team_form(const struct layout *layout, struct device *device, bool light, bool real_nodes,
                struct team *team);
 void team_disband(struct team *team);
 
@@ -37,11 +35,14 @@ void team_disband(struct team *team);
 int team_neighbour(const struct team *team, int distance);
 
 /* A barrier that tells every rank whether the case has passed so far on all of them. */
-bool team_is_well(const struct team *team);
+bool team_is_ok(const struct team *team);
 
 chorale_config team_config(const struct team *team);
 
-/* Collective, and all return team_is_well(). Disconnecting destroys sound communicators, aborts
+/* This rank, on the communicator that `call` names. */
+struct caller team_caller(const struct team *team, const struct call *call);
+
+/* Collective, and all return team_is_ok(). Disconnecting destroys sound communicators, aborts
  * any others, and waits for the streams to drain. Reconnecting disconnects first. */
 bool team_connect(struct team *team, const chorale_config *config, int comm);
 bool team_disconnect(struct team *team);

@@ -37,9 +37,9 @@ static void check(const struct team *team, size_t again, int times)
     uint32_t factor = 1;
     for (int i = 0; i < times; i++)
         factor *= RANKS;
-    for (int rank = 0; rank < RANKS && !verdict_failed(); rank++) {
+    for (int rank = 0; rank < RANKS && !case_failed(); rank++) {
         team->device->copy_now(host, buffer_of(rank), sizeof host);
-        for (uint32_t i = 0; i < LARGE_COUNT && !verdict_failed(); i++)
+        for (uint32_t i = 0; i < LARGE_COUNT && !case_failed(); i++)
             if (host[i] != i * (RANKS * (RANKS + 1) / 2) * (i < again ? factor : 1))
                 expect(false, "element %u of rank %d is %u", i, rank, host[i]);
     }
@@ -60,11 +60,11 @@ static chorale_status sum(const struct member *member, size_t count, int stream)
 
 static void end(struct member *members)
 {
-    for (int rank = 0; rank < RANKS && verdict_failed(); rank++)
+    for (int rank = 0; rank < RANKS && case_failed(); rank++)
         chorale_comm_revoke(members[rank].comm);
     for (int rank = 0; rank < RANKS; rank++)
-        EXPECT_OK(verdict_failed() ? chorale_comm_abort(members[rank].comm)
-                                   : chorale_comm_destroy(members[rank].comm));
+        EXPECT_OK(case_failed() ? chorale_comm_abort(members[rank].comm)
+                                : chorale_comm_destroy(members[rank].comm));
 }
 
 static void *run_member(void *argument)
@@ -138,7 +138,7 @@ static void ranks_of_one_process_skip_staging(struct team *team)
     if (!join_in_one_group(team, &id, members))
         return;
     chorale_registration *registration = NULL;
-    for (int rank = 0; rank < RANKS && !verdict_failed(); rank++)
+    for (int rank = 0; rank < RANKS && !case_failed(); rank++)
         if (EXPECT_OK(chorale_mem_register(buffer_of(rank), SPAN_BYTES, members[rank].comm,
                                            &registration)))
             EXPECT_OK(chorale_registration_wait(registration));
@@ -166,14 +166,14 @@ static void ranks_cannot_share_a_stream(struct team *team)
     check(team, 0, 0);
 }
 
-const struct test_case thread_cases[] = {
+const struct rank_case thread_cases[] = {
     CASE(ranks_may_be_threads, ONE_PROCESS, 1),
     CASE(one_thread_may_drive_all_ranks, ONE_PROCESS, 1),
     CASE(ranks_of_one_process_skip_staging, ONE_PROCESS, 1),
     {0},
 };
 
-const struct test_case gpu_thread_cases[] = {
+const struct rank_case gpu_thread_cases[] = {
     CASE(ranks_cannot_share_a_stream, ONE_PROCESS, 1),
     {0},
 };

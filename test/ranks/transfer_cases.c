@@ -143,7 +143,7 @@ static void group_mixes_transfers_and_collectives(struct team *team)
         add_transfer(SEND, team_neighbour(team, 1), call.count * sizeof(float));
         for (int kind = 0; kind < SYMMETRIC_KINDS; kind++) {
             call.kind = kind;
-            batch_add(call_shared_out(call, team));
+            batch_add(call_divided(call, team->size));
         }
         add_transfer(RECV, team_neighbour(team, -1), call.count * sizeof(float));
         batch_end_group();
@@ -161,11 +161,11 @@ static void group_holds_two_communicators(struct team *team)
         batch_begin_group();
         for (int kind = 0; kind < SYMMETRIC_KINDS; kind++)
             for (int comm = 0; comm < COMMS; comm++)
-                batch_add(call_shared_out((struct call){.kind = kind,
-                                                        .type = CHORALE_INT32,
-                                                        .count = counts.values[i],
-                                                        .comm = comm},
-                                          team));
+                batch_add(call_divided((struct call){.kind = kind,
+                                                     .type = CHORALE_INT32,
+                                                     .count = counts.values[i],
+                                                     .comm = comm},
+                                       team->size));
         batch_end_group();
     }
     batch_run();
@@ -197,22 +197,22 @@ static void group_takes_any_number_of_transfers(struct team *team)
         host[i][0] = i * team->size + team->rank + 1;
     team->device->copy_now(in, host, 2 * bytes);
     chorale_stream stream = team->device->streams[0];
-    bool is_well = team_is_well(team) && EXPECT_OK(chorale_group_begin());
-    for (int i = 0; i < pieces && is_well; i++) {
+    bool ok = team_is_ok(team) && EXPECT_OK(chorale_group_begin());
+    for (int i = 0; i < pieces && ok; i++) {
         EXPECT_OK(chorale_recv(out + i, 2, CHORALE_INT32, team_neighbour(team, -i), team->comms[0],
                                stream));
         EXPECT_OK(chorale_send(in + i, 2, CHORALE_INT32, team_neighbour(team, i), team->comms[0],
                                stream));
     }
-    if (is_well && EXPECT_OK(chorale_group_end()) && EXPECT_OK(team_wait(team)))
+    if (ok && EXPECT_OK(chorale_group_end()) && EXPECT_OK(team_wait(team)))
         team->device->copy_now(host, out, bytes);
-    for (int i = 0; i < pieces && is_well && !verdict_failed(); i++)
+    for (int i = 0; i < pieces && ok && !case_failed(); i++)
         expect(host[i][0] == i * team->size + team_neighbour(team, -i) + 1, "piece %d is %d", i,
                host[i][0]);
     free(host);
 }
 
-const struct test_case transfer_cases[] = {
+const struct rank_case transfer_cases[] = {
     CASE(ring_is_exact_at_every_size, DATA, 1),
     CASE(ring_needs_only_element_alignment, DATA, 1),
     CASE(transfers_match_by_bytes_not_by_type, DATA, 1),

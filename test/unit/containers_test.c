@@ -3,7 +3,7 @@
 
 #include "lib/hash_table.h"
 #include "lib/interval_tree.h"
-#include "test/ranks/random.h"
+#include "test/harness/random.h"
 
 enum { MEMBERS = 300, STEPS = 20000, ADDRESSES = 200 };
 

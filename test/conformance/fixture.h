@@ -1,0 +1,55 @@
+/* The links of one transport, with nothing above them. All ranks of MPI_COMM_WORLD take part. */
+#ifndef TEST_CONFORMANCE_FIXTURE_H
+#define TEST_CONFORMANCE_FIXTURE_H
+
+#include "test/harness/mpi_driver.h"
+#include "test/harness/table.h"
+#include "transports/core/links.h"
+
+#define FIXTURE_BOX_BYTES (20 * MIB) /* more than Soft-RoCE takes in one message */
+#define FIXTURE_SLOTS 256
+
+struct fixture {
+    const struct transport *transport;
+    const struct device *device;
+    uint32_t rank, size, next, previous;
+    bool is_open;
+    struct job job;
+    struct carrier_ref carrier_ref;
+    struct links links;
+};
+
+/* Collective. The fixture has its transport and its device. */
+bool fixture_open(struct fixture *fixture);
+
+/* Neither needs another rank. Closing flushes nothing, and does nothing the second time. */
+void fixture_flush(struct fixture *fixture);
+void fixture_close(struct fixture *fixture);
+
+/* Bytes behind a semaphore. They depend on its value and on their sender. */
+struct piece {
+    size_t offset;
+    uint64_t value;
+    uint32_t bytes;
+};
+
+void fixture_put(struct fixture *fixture, uint32_t peer, struct piece piece);
+
+/* Drives the links once, and reads a semaphore. */
+uint64_t fixture_read(struct fixture *fixture, uint32_t peer, size_t offset);
+
+/* Waits for the semaphore, and then at once expects the bytes, and zeros for a line after them. */
+void fixture_expect(struct fixture *fixture, uint32_t peer, struct piece piece);
+
+/* Whether a wait that began at `start_s` may go on. If not, the case has failed. */
+bool fixture_may_wait(struct fixture *fixture, double start_s, const char *what);
+
+struct transport_case {
+    const char *name; /* NULL ends the list */
+    void (*run)(struct fixture *fixture);
+    bool needs_network;
+};
+
+extern const struct transport_case transport_cases[];
+
+#endif
