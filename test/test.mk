@@ -149,3 +149,4 @@ include test/faults/faults.mk
 include test/nccl/nccl.mk
 include test/nvls/nvls.mk
 include test/engines/engines.mk
+include test/kernels/kernels.mk

@@ -1,0 +1,7 @@
+/* The host's build of pipeline.cu. */
+#include "test/kernels/cuda.cuh"
+
+#include "collectives/gpu/kernel/pipeline.cu"
+
+HOST_KERNEL(chorale_pipeline_32);
+HOST_KERNEL(chorale_pipeline_1920);
