@@ -11,7 +11,7 @@
  *          one        One thread at a time for each communicator, channel or request. An open group
  *                     is using the communicators that it has calls for.
  *          own        Any threads. It acts on the calling thread's own state.
- * Owns     nothing    Nothing changes hands, and no argument is kept. Strings stay the library's.
+ * Owns     nothing    No ownership passes, and no argument is kept. Strings stay the library's.
  *          gives x    The caller gets x, and must end it.
  *          frees x    It ends x.
  *          borrows x  x stays the caller's, but must last while the library uses it. Buffers must
@@ -170,14 +170,14 @@ const char *chorale_transport_name(int index);
 
 /* ---- Communicators ---- */
 
-/* Opens a meeting point in this process, which must live until all ranks have joined. Hand the id
- * to every rank by any means. An id serves one attempt to make a communicator, and keeps a thread
- * until that is over.
- * Blocks: no. Threads: any. Owns: gives *id. Errors: ARGUMENT, UNAVAILABLE, SYSTEM. */
+/* Opens a rendezvous server in this process, which must live until all ranks have joined. Hand the
+ * id to every rank by any means. An id serves one attempt to make a communicator, and keeps a
+ * thread until that is over. Blocks: no. Threads: any. Owns: gives *id. Errors: ARGUMENT,
+ * UNAVAILABLE, SYSTEM. */
 chorale_status chorale_id_create(chorale_id *id);
 
-/* Closes the meeting point of an id that no rank is going to use. Any process may call it.
- * Blocks: for the meeting point. Threads: any. Owns: frees *id.
+/* Closes the rendezvous server of an id that no rank is going to use. Any process may call it.
+ * Blocks: for the server. Threads: any. Owns: frees *id.
  * Errors: ARGUMENT, SYSTEM, MISMATCH, PEER, TIMEOUT. */
 chorale_status chorale_id_discard(const chorale_id *id);
 
@@ -185,7 +185,7 @@ chorale_status chorale_id_discard(const chorale_id *id);
 
 /* Joins as `rank` of `size`, and blocks until all ranks have. The ranks must be all GPU ranks or
  * all CPU ranks. `config` may be NULL. The shortest of their timeouts bounds the wait. On failure
- * *comm is NULL. A rank with a bad config or setting still shows up, to fail the others.
+ * *comm is NULL. A rank with a bad config or setting still joins, to fail the others.
  *
  * Inside a group, or with config.nonblocking, it sets *comm and returns at once. That handle must
  * be destroyed or aborted even if creation then fails, and aborting it ends the wait for other
@@ -457,7 +457,7 @@ chorale_status chorale_op_destroy(chorale_op op);
 
 /* ---- Groups and requests ---- */
 
-/* The calling thread's calls from here on are checked and noted, and start at the outermost
+/* The calling thread's calls from here on are checked and recorded, and start at the outermost
  * chorale_group_end(). Groups nest, and hold any mix of calls, communicators and streams. A
  * communicator's calls wait for all of the streams that they are on, and then hold up all of them.
  *
@@ -479,7 +479,7 @@ chorale_status chorale_group_end(void);
  * Blocks: no. Threads: own. Owns: nothing. Errors: USAGE. */
 chorale_status chorale_group_discard(void);
 
-/* So many sends and receives always fit in a group. It is no limit. */
+/* This many sends and receives always fit in a group. It is not a limit. */
 #define CHORALE_MAX_TRANSFERS 1024
 
 /* Ends the outermost group without waiting for its calls. A thread of the library carries on with

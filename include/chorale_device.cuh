@@ -13,12 +13,12 @@
  * Threads: All members of the crew make a call, with the same arguments, and any number of crews
  *          may share a channel. A function that takes no crew is for one thread, but grid_barrier
  *          is for the whole grid.
- * Owns:    Nothing changes hands. The channel must stay open until the kernel has ended. A put or a
+ * Owns:    No ownership passes. The channel must stay open until the kernel has ended. A put or a
  *          get borrows its buffer until a flush, and the other calls say for how long they do.
  * Errors:  A bool is false if the call has found the communicator failed. The kernel should then
  *          end, and the host gets the cause from chorale_comm_status(). Only a call that is waiting
- *          looks, so true does not prove that all is well. A range outside the peer's memory fails
- *          the communicator with CHORALE_ERR_MISMATCH. Offsets into this end's are not checked. */
+ * checks, so true does not rule out a failure. A range outside the peer's memory fails the
+ * communicator with CHORALE_ERR_MISMATCH. Offsets into this end's are not checked. */
 #ifndef CHORALE_DEVICE_CUH
 #define CHORALE_DEVICE_CUH
 

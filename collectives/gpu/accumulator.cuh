@@ -1,4 +1,5 @@
-/* Reduces vectors of packed elements, under the contract in arith.h. */
+/* Reduces vectors of packed elements in a kernel, under the contract in
+ * collectives/plan/arith.h. */
 #ifndef COLLECTIVES_GPU_ACCUMULATOR_CUH
 #define COLLECTIVES_GPU_ACCUMULATOR_CUH
 
@@ -88,7 +89,7 @@ __device__ __forceinline__ void with_format(uint32_t type, Body body)
     }
 }
 
-/* The same for the types of type_is_common(). */
+/* with_format() for only float32, bfloat16 and float16. */
 template <typename Body>
 __device__ __forceinline__ void with_common_format(uint32_t type, Body body)
 {
@@ -104,7 +105,8 @@ template <typename Format>
 constexpr bool takes_bitwise_ops = std::is_same_v<Format, integer_format<uint32_t>> ||
                                    std::is_same_v<Format, integer_format<uint8_t>>;
 
-/* Calls `body` with the operator as a constant, to lift the choice out of whatever it does. */
+/* Calls `body` with the operator as a constant, so that its loops have no branch on the
+ * operator. */
 template <typename Format, typename Body>
 __device__ __forceinline__ void with_op(uint32_t op, Body body)
 {
@@ -138,7 +140,8 @@ __device__ __forceinline__ uint64_t load_scale(const operands &operands)
     return bits;
 }
 
-/* `Packed` is any plain type that holds whole elements, such as uint2 or an array of uint4. */
+/* A running reduction in the format's wide type. `Packed` is any plain type that holds whole
+ * elements, such as uint2 or an array of uint4. */
 template <typename Format, typename Packed>
 class accumulator
 {

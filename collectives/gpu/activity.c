@@ -12,7 +12,7 @@ struct activity {
     CUevent *event;
     LIST_ENTRY(activity) link;
 
-    /* Once its communicator has gone, the two above point here. */
+    /* Copies for `watchdog` and `event` to point to, once the communicator has been freed. */
     struct watchdog own_watchdog;
     CUevent own_event;
 };
@@ -20,7 +20,7 @@ struct activity {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static LIST_HEAD(, activity) activities;
 
-/* No event follows a graph that is not ordered, but its waits are reported. */
+/* A graph that is not stream-ordered records no event, but its stalls still show that it runs. */
 static bool is_running(const struct activity *activity)
 {
     return driver.cuEventQuery(*activity->event) == CUDA_ERROR_NOT_READY ||

@@ -1,5 +1,6 @@
-/* Tells lib/device/deferred_free.h whether any of the library's kernels may be running on a GPU,
- * those of communicators that have been aborted included. The GPU must be current. */
+/* Tracks whether any of the library's kernels may be running on a GPU, including those of aborted
+ * communicators. lib/device/deferred_free.h asks before it frees memory, because a free waits for
+ * every kernel. The GPU must be current. */
 #ifndef COLLECTIVES_GPU_ACTIVITY_H
 #define COLLECTIVES_GPU_ACTIVITY_H
 
@@ -8,12 +9,13 @@
 
 struct activity;
 
-/* *event follows the communicator's latest work. */
+/* Starts tracking a communicator. *event must be recorded after its latest work. */
 chorale_status activity_open(const struct device *device, const struct watchdog *watchdog,
                              CUevent *event, struct activity **activity);
 
-/* If that work has not ended, it takes over the event and leaves NULL in its place. Until then it
- * keeps telling the kernels which peers have died. NULL is accepted. */
+/* Stops tracking. If a failed communicator's work still runs, the tracker takes over the event,
+ * leaves NULL in its place, and keeps reporting dead peers to the kernels until they end. NULL is
+ * accepted. */
 void activity_close(struct activity *activity);
 
 #endif

@@ -97,7 +97,7 @@ static chorale_status submit(struct gpu_executor *executor, const struct batch *
     if (status == CHORALE_OK)
         status = stream_order_end(&executor->order, batch);
 
-    /* Nothing of such a capture will ever run, so it has done the communicator no harm. */
+    /* An invalidated capture never runs, so the communicator is unharmed. */
     if (status != CHORALE_OK && stream_order_capture_is_invalid(batch))
         return fail(
             CHORALE_ERR_USAGE,

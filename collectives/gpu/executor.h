@@ -1,4 +1,4 @@
-/* What every executor on a GPU has: the order of its work, a launcher and a watchdog. */
+/* The base of both GPU executors: stream ordering, a launcher and a watchdog. */
 #ifndef COLLECTIVES_GPU_EXECUTOR_H
 #define COLLECTIVES_GPU_EXECUTOR_H
 
@@ -15,22 +15,24 @@ struct gpu_executor {
     struct activity *activity;
 };
 
-/* The GPU must be current. Whatever it returns, the station may be closed. */
+/* The GPU must be current. The executor may be closed even if this fails. */
 chorale_status gpu_executor_open(struct exec_context *ctx, struct gpu_executor *executor);
 
-/* Once the executor is built. `tick` must include watchdog_tick(). */
+/* Has the control thread call `tick`, which must include watchdog_tick(). Call it last in
+ * set-up. */
 void gpu_executor_start(struct gpu_executor *executor, void (*tick)(void *), void *context);
 
-/* Also ends every wait. */
+/* Ends every wait on the GPU, and frees the executor's resources. */
 void gpu_executor_close(struct gpu_executor *executor);
 
-/* These put work on the launcher's stream, with the GPU current. */
+/* How an executor puts work on the launcher's stream. The GPU is current during these calls. */
 struct enqueue_ops {
     chorale_status (*call)(struct gpu_executor *, const struct call *);
     chorale_status (*transfers)(struct gpu_executor *, const struct batch *);
-    bool suits_conditional_nodes; /* whose graphs hold only kernels and copies */
+    bool suits_conditional_nodes; /* whose graphs may hold only kernels and copies */
 };
 
+/* Enqueues a batch behind the communicator's earlier work. `state` starts with a gpu_executor. */
 chorale_status gpu_executor_submit(void *state, const struct batch *given,
                                    const struct enqueue_ops *ops);
 

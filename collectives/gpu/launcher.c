@@ -130,7 +130,8 @@ chorale_status launcher_prepare_transfers(struct launcher *launcher, const struc
     return status == CHORALE_OK ? launcher_upload_links(launcher) : status;
 }
 
-/* Each is twice the one before, so that together they take at most twice the largest. */
+/* Each buffer is at least twice the one before, so that together they take at most twice the
+ * largest. */
 chorale_status launcher_reserve_scratch(struct launcher *launcher, size_t bytes, void **memory)
 {
     const struct device *device = &launcher->ctx->device;

@@ -1,4 +1,5 @@
-/* What the launches of one communicator need on the GPU, which must be current. */
+/* A communicator's state in GPU memory, and the launching of its kernels. The GPU must be
+ * current. */
 #ifndef COLLECTIVES_GPU_LAUNCHER_H
 #define COLLECTIVES_GPU_LAUNCHER_H
 
@@ -17,35 +18,37 @@ struct launcher {
     CUfunction stored[STORED_KERNELS];
     struct kernel_state state;
     struct chorale_fifo fifo;
-    struct chorale_link *links; /* the wiring's table, in GPU memory */
+    struct chorale_link *links; /* the link table, in GPU memory */
     uint64_t links_uploaded;
-    uint32_t *part_ranks; /* the roster's, in GPU memory */
-    uint16_t *refusals;   /* of transfers, in GPU memory, since the host sees no replays */
+    uint32_t *part_ranks; /* the rank table's, in GPU memory */
+    uint16_t *refusals; /* refused transfers, counted on the GPU because the host sees no replays */
 
-    size_t state_bytes;            /* of one allocation, from home.workers to the refusals */
+    size_t state_bytes;            /* of one allocation, from state.workers to the refusals */
     SLIST_HEAD(, scratch) scratch; /* the largest first */
 };
 
-/* Whatever it returns, the launcher may be closed. */
+/* The launcher may be closed even if this fails. */
 chorale_status launcher_open(struct exec_context *ctx, struct kernel_status *kernel_status,
                              struct launcher *launcher);
 void launcher_close(struct launcher *launcher);
 
-/* If it `starts_early`, the kernel waits for the one before it by itself. */
+/* `starts_early` asks for a programmatic dependent launch: the kernel may start before its
+ * predecessor ends, and must call ptx::await_previous_kernel(). */
 chorale_status launcher_launch(const struct launcher *launcher, CUfunction kernel,
                                bool starts_early, uint32_t blocks, uint32_t threads,
                                void **arguments);
 
-/* Brings the table in GPU memory up to date. Running kernels read only entries that stay as they
- * are. */
+/* Copies the link table to the GPU if it has new links. Running kernels read only entries that do
+ * not change. */
 chorale_status launcher_upload_links(struct launcher *launcher);
 
-/* Makes the links of the batch's transfers, and says how many blocks they take. */
+/* Connects the links that the batch's transfers need, and gives the kernel's arguments and
+ * blocks. */
 chorale_status launcher_prepare_transfers(struct launcher *launcher, const struct batch *batch,
                                           struct transfer_args *args, uint32_t *blocks);
 
-/* GPU memory for one call, which the next may overwrite. A graph may keep its address, so it lasts
- * until the launcher is closed. */
+/* Gives GPU scratch memory for one call, which the next may overwrite. A graph may keep the
+ * address, so the memory lasts until the launcher is closed. */
 chorale_status launcher_reserve_scratch(struct launcher *launcher, size_t bytes, void **memory);
 
 #endif

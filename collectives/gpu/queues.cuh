@@ -1,7 +1,8 @@
-/* A crew's turns at a group's queues of sends, or of receives.
+/* Polls a group's send queues, or its receive queues, in a kernel. A queue is the transfers of one
+ * direction with one peer; see collectives/exec/transfers.h.
  *
- * It times one queue at a time, and goes on to the next only once that one has moved. So traffic
- * with one peer cannot hide a stuck wait for another. */
+ * One queue is timed at a time, and the next only once that queue has moved. So traffic with one
+ * peer cannot hide a stuck wait for another. */
 #ifndef COLLECTIVES_GPU_QUEUES_CUH
 #define COLLECTIVES_GPU_QUEUES_CUH
 
@@ -14,15 +15,15 @@ __device__ __forceinline__ transfer_work work_of(const transfer_args &args)
             blockIdx.x, args.refusals};
 }
 
-__device__ __forceinline__ stall stall_of(const transfer_args &args, const transfer &listed,
+__device__ __forceinline__ stall stall_of(const transfer_args &args, const transfer &given,
                                           bool sends)
 {
     const transfer_work work = work_of(args);
-    const transfer counted = transfer_counted(&work, listed, sends);
+    const transfer counted = transfer_counted(&work, given, sends);
     return {sends, counted.peer, signature_directed(transfer_signature(&counted), sends)};
 }
 
-/* The receive stays blocked, and so holds its stream. */
+/* Reports a receive whose send differs. The receive stays blocked, and so holds its stream. */
 static __device__ __noinline__ void report_if_mismatched(const transfer_args &args,
                                                          const transfer &receive)
 {
@@ -39,7 +40,7 @@ template <bool Sends>
 class queue_poller
 {
   public:
-    uint32_t timed = 0; /* where the queue starts, or else the first unfinished one after that */
+    uint32_t timed = 0; /* the first unfinished queue from this index of the list on is timed */
 
     __device__ __forceinline__ queue_poller(const transfer_args &args, const transfer *list,
                                             queue_state *states)
@@ -47,7 +48,7 @@ class queue_poller
     {
     }
 
-    /* Gives each queue one turn, and calls `on_move` with the peer of each that moved. */
+    /* Advances each queue once, and calls `on_move` with the peer of each queue that moved. */
     template <typename OnMove>
     __device__ __forceinline__ poll_outcome poll(chorale_crew crew, OnMove on_move)
     {
@@ -73,7 +74,8 @@ class queue_poller
         return is_done ? ALL_DONE : is_blocked ? TIMED_QUEUE_BLOCKED : TIMED_QUEUE_MOVED;
     }
 
-    /* The rest is for one thread, after TIMED_QUEUE_BLOCKED. This also looks for mismatches. */
+    /* Describes the timed queue's wait, and checks the receives for mismatches. For one thread,
+     * after TIMED_QUEUE_BLOCKED. */
     __device__ __forceinline__ stall describe() const
     {
         for (uint32_t head = first(); !Sends && head < end(); head = list[head].queue_end)
@@ -82,6 +84,7 @@ class queue_poller
         return stall_of(args, list[current(timed)], Sends);
     }
 
+    /* Withdraws the buffers that unfinished sends have exposed. For one thread. */
     __device__ __forceinline__ void give_up() const
     {
         const transfer_work work = work_of(args);

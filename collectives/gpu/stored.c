@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-/* These kernels do not start early: each reads what the one before it has written. */
+/* These kernels do not start early, because each reads what its predecessor has written. */
 static chorale_status launch(const struct launcher *launcher, enum stored_kernel kernel,
                              uint32_t blocks, uint32_t threads, void *args)
 {

@@ -1,4 +1,5 @@
-/* The kernels of stored_args.h. A whole block sends and receives in turn. */
+/* Kernels that store a list of sends and receives in GPU memory, and run it; see transfer_args.h. A
+ * whole block alternates between sending and receiving. */
 #include "collectives/gpu/queues.cuh"
 
 namespace
@@ -12,7 +13,8 @@ __device__ __forceinline__ void ring_doorbell(const stored_args &args, uint32_t 
     *static_cast<volatile uint32_t *>(args.doorbells[rank]) = 1;
 }
 
-/* Once all blocks have finished, every launch rings for the next, so that no later wait blocks. */
+/* Counts this block as finished. Once all are, each launch rings this rank's own doorbell, so that
+ * the stream's remaining rounds do not block. */
 __device__ __forceinline__ void finish(const stored_args &args, stored_worker &saved)
 {
     int is_first_time = !saved.has_finished;
@@ -21,11 +23,11 @@ __device__ __forceinline__ void finish(const stored_args &args, stored_worker &s
         ring_doorbell(args, args.rank);
 }
 
-/* For one thread. Returns whether to give up. */
+/* Reports a blocked queue to the host. For one thread. Returns whether to abort. */
 __device__ __forceinline__ bool report_wait(const stored_args &args, stored_worker &saved,
                                             stall blocked, uint64_t &longest_ns)
 {
-    uint64_t now_ns = ptx::clock_ns(), &since_ns = saved.blocked_since_ns[blocked.place];
+    uint64_t now_ns = ptx::clock_ns(), &since_ns = saved.blocked_since_ns[blocked.index];
     since_ns = since_ns ? since_ns : now_ns;
     if (args.yield && now_ns - since_ns >= longest_ns) {
         longest_ns = now_ns - since_ns;
@@ -35,7 +37,7 @@ __device__ __forceinline__ bool report_wait(const stored_args &args, stored_work
     return consult_host(state.status, &state.workers[blockIdx.x], blocked, now_ns - since_ns);
 }
 
-/* A stream that has been released may have computed its buffers from false pieces. */
+/* After an abort, a copy-engine stream may have filled the buffers from invalid pieces. */
 __device__ __forceinline__ bool must_skip(const stored_args &args)
 {
     const kernel_state &state = args.group.state;

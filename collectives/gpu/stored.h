@@ -1,4 +1,5 @@
-/* The host's side of stored_args.h. The GPU must be current. */
+/* Launches the kernels of stored.cu, which run sends and receives from a list in GPU memory; see
+ * transfer_args.h. The GPU must be current. */
 #ifndef COLLECTIVES_GPU_STORED_H
 #define COLLECTIVES_GPU_STORED_H
 
@@ -10,10 +11,11 @@ struct stored_transfers {
     uint32_t blocks;
 };
 
-/* Queues the launches that store the batch's transfers. */
+/* Queues the launches that copy the batch's list of transfers to GPU memory. */
 chorale_status stored_begin(struct launcher *launcher, const struct batch *batch,
                             struct stored_transfers *stored);
 
+/* Queues one launch of the kernel that runs the stored list. */
 chorale_status stored_launch(const struct launcher *launcher, struct stored_transfers *stored);
 
 /* Adds a batch's refusals to the counts on the GPU, behind its transfers. */

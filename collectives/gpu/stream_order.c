@@ -63,7 +63,7 @@ bool stream_order_capture_is_invalid(const struct batch *batch)
     return status == CU_STREAM_CAPTURE_STATUS_INVALIDATED;
 }
 
-/* What `later` gets from now on waits for what `earlier` has so far. */
+/* Makes future work on `later` wait for the work that `earlier` has so far. */
 static CUresult join(const struct stream_order *order, CUstream earlier, CUstream later)
 {
     CUresult result = driver.cuEventRecord(order->join_event, earlier);
@@ -73,7 +73,8 @@ static CUresult join(const struct stream_order *order, CUstream earlier, CUstrea
 static CUresult follow_eager(struct stream_order *order, CUstream stream)
 {
     struct chain *chain = order->current = &order->eager;
-    /* Over time handles are reused, and one stands for each thread's own default stream. */
+    /* Compare ids, not handles: handles are reused, and one handle names every thread's own default
+     * stream. */
     unsigned long long stream_id = 0;
     CUresult result = driver.cuStreamGetId(stream, &stream_id);
     if (result == CUDA_SUCCESS &&
@@ -93,7 +94,7 @@ static chorale_status add_chain(struct stream_order *order)
     return driver_check(result, "creating an event");
 }
 
-/* Makes the capture's chain the current one, and the last of the list. Ids only grow. */
+/* Makes the capture's chain current, and moves it to the end of the list. Capture ids only grow. */
 static chorale_status find_chain(struct stream_order *order, unsigned long long id)
 {
     uint32_t end = order->capture_count;
@@ -102,7 +103,7 @@ static chorale_status find_chain(struct stream_order *order, unsigned long long 
     if (!end && id <= order->max_evicted_id)
         return fail(CHORALE_ERR_USAGE,
                     "this capture has stayed open while the communicator had calls in %d others, "
-                    "which is the most",
+                    "which is the limit",
                     MAX_CAPTURES);
     if (!end && order->capture_count < MAX_CAPTURES) {
         chorale_status status = add_chain(order);
@@ -122,9 +123,10 @@ static chorale_status find_chain(struct stream_order *order, unsigned long long 
     return CHORALE_OK;
 }
 
-/* CUDA has no query for this, and refuses an event node there only at instantiation. But it clones
- * no graph that another one owns, and takes none as the source of an update. The first test alone
- * would also hold for a graph that has conditional or allocation nodes. */
+/* Whether the graph is the body of a conditional node. CUDA has no query for this, and rejects an
+ * event node there only at instantiation. But it will neither clone a graph that another graph
+ * owns, nor take it as the source of an update. Cloning alone also fails for a graph that has
+ * conditional or allocation nodes. */
 static bool is_conditional_body(CUgraph graph)
 {
     CUgraph spare = NULL;
@@ -184,8 +186,9 @@ chorale_status stream_order_begin(struct stream_order *order, const struct batch
     return driver_check(result, "using the call's stream");
 }
 
-/* The node hangs off the latest launch, so that the stream's later work does not wait for it. No
- * node can be removed during a capture, so it is the edge that moves. */
+/* Makes the graph record the eager event after its latest launch. The record is a side branch, so
+ * that the stream's later work does not wait for it. No node can be removed during a capture, so
+ * the edge moves instead. */
 static CUresult move_record(struct stream_order *order, CUstream stream)
 {
     struct capture capture;
@@ -198,7 +201,7 @@ static CUresult move_record(struct stream_order *order, CUstream stream)
     if (!chain->record)
         return driver.cuGraphAddEventRecordNode(&chain->record, capture.graph, &chain->last_launch,
                                                 1, order->eager.event);
-    /* A graph that allocates memory cannot lose an edge, and this one does no harm. */
+    /* This fails in a graph that allocates memory, where the extra edge does no harm. */
     driver.cuGraphRemoveDependencies(capture.graph, &before, &chain->record, NO_EDGE_DATA 1);
     return driver.cuGraphAddDependencies(capture.graph, &chain->last_launch, &chain->record,
                                          NO_EDGE_DATA 1);

@@ -1,24 +1,26 @@
-/* Keeps a communicator's launches in the order made, whatever their streams. */
+/* Keeps a communicator's launches in the order of its calls, whatever their streams. */
 #ifndef COLLECTIVES_GPU_STREAM_ORDER_H
 #define COLLECTIVES_GPU_STREAM_ORDER_H
 
 #include "collectives/exec/executor.h"
 #include "lib/device/driver.h"
 
-/* Launches that follow each other: the eager ones, or those of one capture. */
+/* A sequence of launches that an event keeps in order: the eager launches, or those of one
+ * capture. */
 struct chain {
-    CUevent event; /* follows the latest */
+    CUevent event; /* recorded after the latest launch */
     bool has_begun;
     unsigned long long capture_id, stream_id;
-    bool is_conditional; /* its graph is the body of such a node, and cannot hold events */
-    CUgraphNode record, last_launch; /* the graph's record of the eager event follows that launch */
+    bool is_conditional; /* the graph is a conditional node's body, which cannot hold events */
+    CUgraphNode record, last_launch; /* the node that records the eager event, and its parent */
 };
 
-/* CUDA does not tell when a capture has ended, so the chains of the latest so many are kept. */
+/* CUDA does not report the end of a capture, so the chains of this many recent captures are
+ * kept. */
 #define MAX_CAPTURES 1024
 
-/* Starts zeroed. If it covers graphs, each replay is a link of the eager chain: it opens by waiting
- * for that chain's event, and records it after its last launch. */
+/* Starts zeroed. With `covers_graphs`, each replay joins the eager chain: it first waits for that
+ * chain's event, and records the event after its last launch. */
 struct stream_order {
     struct chain eager, *current;
     struct chain *captures; /* the most recently used last */
@@ -32,7 +34,8 @@ struct stream_order {
 chorale_status stream_order_open(bool covers_graphs, struct stream_order *order);
 void stream_order_close(struct stream_order *order);
 
-/* Between these two, launch on the batch's first stream. That stands in the order of all. */
+/* Between these two calls, launch on the batch's first stream. The launches are then ordered on all
+ * of the batch's streams. */
 chorale_status stream_order_begin(struct stream_order *order, const struct batch *batch);
 chorale_status stream_order_end(struct stream_order *order, const struct batch *batch);
 

@@ -1,5 +1,7 @@
-/* A group's transfers, stored in GPU memory. That serves a group too large for a launch's
- * arguments, and lets the work go on over several launches. The list gets there through the
+/* The arguments of the kernels that run a group's sends and receives.
+ *
+ * A short list of transfers is a kernel argument. A stored list lies in GPU memory instead, which
+ * suits a larger group and lets the work go on over several launches. It gets there through the
  * arguments of short kernels, so that a graph still owns all that its calls need. */
 #ifndef COLLECTIVES_GPU_TRANSFER_ARGS_H
 #define COLLECTIVES_GPU_TRANSFER_ARGS_H
@@ -11,7 +13,7 @@
 #define STORE_THREADS 128
 #define STORE_CAPACITY 120 /* transfers, so that a launch has under 4 KiB of arguments */
 
-/* The list is a second argument, whose capacity is in the kernel's name. */
+/* What every transfer kernel takes, apart from the list. */
 struct transfer_args {
     struct kernel_state state;
     const struct chorale_link *links;
@@ -21,32 +23,36 @@ struct transfer_args {
     uint32_t count, send_count;
 };
 
+/* Copies part of a list to GPU memory. */
 struct store_args {
     struct transfer *to;
-    uint64_t *zeroed; /* the words of the states */
+    uint64_t *zeroed; /* the progress state, which the first launch clears */
     uint64_t zeroed_count;
     uint32_t count;
     struct transfer items[STORE_CAPACITY];
 };
 
+/* Adds to one count of refused transfers. */
 struct refusal_args {
     uint16_t *count;
     uint32_t added;
 };
 
-/* What a block keeps from launch to launch, for its receives and for its sends. Starts zeroed. */
+/* A block's progress from launch to launch. Index 0 is for receives, and 1 for sends. Starts
+ * zeroed. */
 struct stored_worker {
     uint64_t blocked_since_ns[2];
     uint32_t timed[2];
     uint64_t has_finished;
 };
 
-/* Whom the blocks were waiting for when they yielded. */
+/* The peer and the transfer that the blocks were waiting for when they returned unfinished. */
 struct yield_status {
     uint64_t stall; /* as in struct kernel_status */
     struct chorale_signature call;
 };
 
+/* Runs a stored list. */
 struct stored_args {
     struct transfer_args group;
     const struct transfer *list;

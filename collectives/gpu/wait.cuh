@@ -1,4 +1,5 @@
-/* A kernel's side of watch.h. */
+/* Spin waits for kernels. They report stalls and mismatches to the host through status.h, and end
+ * when the host releases them. */
 #ifndef COLLECTIVES_GPU_WAIT_CUH
 #define COLLECTIVES_GPU_WAIT_CUH
 
@@ -17,7 +18,7 @@ __device__ __forceinline__ uint32_t thread_in_warp()
     return threadIdx.x % warp_size;
 }
 
-/* Between two polls of shared memory. */
+/* Backs off between two polls of shared memory. */
 __device__ __forceinline__ void pause_briefly()
 {
     __nanosleep(20);
@@ -29,14 +30,16 @@ __device__ __forceinline__ worker_state read_worker_state(const kernel_state &st
     return {raw.x, static_cast<uint32_t>(raw.y), static_cast<uint32_t>(raw.y >> 32)};
 }
 
-/* For a kernel's first touch of global memory. */
+/* Waits for the previous kernel, and reads this block's state. It must be a kernel's first access
+ * to memory that kernels write. */
 __device__ __forceinline__ worker_state load_worker_state(const kernel_state &state)
 {
     ptx::await_previous_kernel();
     return read_worker_state(state);
 }
 
-/* Only the host writes these, so a kernel that has started early may read one, past its L1. */
+/* Loads a link, bypassing L1. Only the host writes links, so a kernel that has started early may do
+ * this before its predecessor ends. */
 __device__ __forceinline__ chorale_link load_link(const chorale_link *from)
 {
     const ulonglong2 *halves = reinterpret_cast<const ulonglong2 *>(from);
@@ -47,13 +50,14 @@ __device__ __forceinline__ chorale_link load_link(const chorale_link *from)
     return link;
 }
 
-/* Whom a thread is waiting for. */
+/* The peer and the call that a thread is waiting for. */
 struct stall {
-    uint32_t place, peer; /* the place is an index into `stalls` */
+    uint32_t index, peer; /* the index is into kernel_status.stalls */
     chorale_signature call;
 };
 
-/* Out of line, to keep it out of the way of the polling loops. Returns whether to give up. */
+/* Reports a long wait to the host, and returns whether to abort. It is out of line to keep the
+ * polling loops short. */
 static __device__ __noinline__ bool consult_host(kernel_status *status, worker_state *worker,
                                                  stall stall, uint64_t waited_ns)
 {
@@ -63,9 +67,10 @@ static __device__ __noinline__ bool consult_host(kernel_status *status, worker_s
         ptx::store_relaxed(&status->stalled_call.tag, signature_unnumbered(stall.call).tag);
         if (blockIdx.x == 0)
             ptx::store_relaxed(&status->first_block_tag, stall.call.tag);
-        ptx::store_relaxed(&status->stalls[stall.place],
+        ptx::store_relaxed(&status->stalls[stall.index],
                            waited_ns / millisecond << 32 | stall.peer);
-        if (blockIdx.x == 0 && signature_is_numbered(stall.call)) { /* a peer may have refused it */
+        if (blockIdx.x == 0 &&
+            signature_is_numbered(stall.call)) { /* a peer may have refused the call */
             uint64_t calls = worker->calls,
                      has_counted = (calls + 1 - (stall.call.tag >> TAG_SEQUENCE_SHIFT)) % 2;
             call_log_write(&status->call_log, calls - has_counted, stall.call);
@@ -77,7 +82,7 @@ static __device__ __noinline__ bool consult_host(kernel_status *status, worker_s
     return true;
 }
 
-/* Every wait in a kernel asks one of these after each poll that fails. */
+/* Bounds a spin wait. Every wait calls should_abort() after each poll that fails. */
 class spin_timeout
 {
   public:
@@ -95,7 +100,7 @@ class spin_timeout
     chorale::detail::spin_timer timer;
 };
 
-/* Waits until `poll` holds in every thread of the warp. Returns false if it gave up. */
+/* Waits until `poll` holds in every thread of the warp. Returns false on abort. */
 template <typename Poll, typename Describe>
 __device__ __forceinline__ bool warp_wait(const kernel_state &state, Poll poll, Describe describe)
 {
@@ -108,8 +113,9 @@ __device__ __forceinline__ bool warp_wait(const kernel_state &state, Poll poll, 
     }
 }
 
-/* The wait before a kernel gives back buffers that peers may be writing. No release ends it: each
- * thread waits until `has_stopped` holds or the process of its peer has ended. */
+/* Waits for peers that may be writing this rank's buffers, before a kernel returns them to the
+ * caller. An abort does not end this wait: each thread waits until `has_stopped` holds or its
+ * peer's process has ended. */
 template <typename Poll>
 __device__ __forceinline__ void warp_wait_for_writers(const kernel_state &state, Poll has_stopped,
                                                       stall own)
@@ -121,7 +127,8 @@ __device__ __forceinline__ void warp_wait_for_writers(const kernel_state &state,
             is_over = ptx::load_relaxed(&state.status->dead_peers) >> own.peer & 1;
 }
 
-/* Tells the host that the peer sent `theirs` for this call. One thread is enough. */
+/* Reports to the host that the peer sent the signature `theirs` for this call. One thread is
+ * enough. */
 __device__ __forceinline__ void report_mismatch(const kernel_state &state, stall mine,
                                                 chorale_signature theirs)
 {
@@ -134,7 +141,7 @@ __device__ __forceinline__ void report_mismatch(const kernel_state &state, stall
     }
 }
 
-/* The same, and then it holds until released. */
+/* Reports a mismatch, and holds the stream until the host releases it. */
 static __device__ __noinline__ void hold_on_mismatch(kernel_state state, stall mine,
                                                      chorale_signature theirs)
 {
@@ -143,8 +150,8 @@ static __device__ __noinline__ void hold_on_mismatch(kernel_state state, stall m
         __nanosleep(1000);
 }
 
-/* Whether every thread of the warp has got the signature that it expects. If not, it holds first.
- */
+/* Whether every thread of the warp has the signature that it expects. On a mismatch, it returns
+ * only once the host has released it. */
 template <typename Describe>
 __device__ __forceinline__ bool warp_check_signatures(const kernel_state &state,
                                                       chorale_signature theirs,

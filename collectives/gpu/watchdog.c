@@ -58,23 +58,24 @@ void watchdog_check_mismatch(const struct watchdog *watchdog)
                           status->theirs);
 }
 
-/* Those since the last tick. Returns the longest, in milliseconds. Waits of under half as long are
- * no suspects: their peers may be merely slow. */
-static uint64_t take_stalls(const struct watchdog *watchdog, struct awaited_ranks *awaited_ranks)
+/* Takes the stalls since the last tick, and returns the longest in milliseconds. A wait of under
+ * half that length is left out of `awaited`, since its peer may be merely slow. */
+static uint64_t take_stalls(const struct watchdog *watchdog, struct awaited_ranks *awaited)
 {
     uint64_t stalls[LENGTH(watchdog->status->stalls)], longest = 0;
     for (size_t i = 0; i < LENGTH(stalls); i++) {
         stalls[i] = __atomic_exchange_n(&watchdog->status->stalls[i], 0, __ATOMIC_ACQUIRE);
         longest = max_u64(longest, stalls[i] >> 32);
     }
-    for (size_t for_room = 0; for_room < 2; for_room++)
-        for (size_t i = for_room; i < LENGTH(stalls); i += 2)
+    for (size_t for_slot = 0; for_slot < 2; for_slot++)
+        for (size_t i = for_slot; i < LENGTH(stalls); i += 2)
             if (stalls[i] && 2 * (stalls[i] >> 32) >= longest)
-                awaited_ranks_add(awaited_ranks, (uint32_t)stalls[i]);
+                awaited_ranks_add(awaited, (uint32_t)stalls[i]);
     return longest;
 }
 
-/* The words can come from two calls, so a number is trusted only if it is seen twice running. */
+/* Reads the stalled call's signature. Its words can come from two different calls, so the call's
+ * number is trusted only if two ticks in a row see it. */
 static struct chorale_signature take_stalled_call(struct watchdog *watchdog)
 {
     struct kernel_status *status = watchdog->status;
@@ -108,7 +109,7 @@ static void end_process(const struct watchdog *watchdog)
     /* Ending a process while its kernel runs can break an MPS server. Otherwise the kernel is
      * better left waiting, so that the application never wakes to a wrong result. */
     if (watchdog->may_use_mps) {
-        atexit(exit_in_failure); /* it may reach its own end first */
+        atexit(exit_in_failure); /* the released application may exit first */
         watchdog_release(watchdog);
         nanosleep(&(struct timespec){.tv_nsec = KERNEL_EXIT_NS}, NULL);
     }
@@ -120,18 +121,18 @@ void watchdog_tick(void *context)
     struct watchdog *watchdog = context;
     struct job *job = watchdog->job;
     watchdog_check_mismatch(watchdog);
-    struct awaited_ranks awaited_ranks = {0};
+    struct awaited_ranks awaited = {0};
     uint64_t waited_ns =
-        clock_discount(&watchdog->discount, take_stalls(watchdog, &awaited_ranks) * MILLISECOND);
+        clock_discount(&watchdog->discount, take_stalls(watchdog, &awaited) * MILLISECOND);
     struct chorale_signature call = take_stalled_call(watchdog);
-    watchdog->had_stall = awaited_ranks.count;
-    if (!awaited_ranks.count)
+    watchdog->had_stall = awaited.count;
+    if (!awaited.count)
         return;
 
     if (chorale_semaphore_read(&watchdog->status->released))
         mark_dead_peers(watchdog);
     else if (fault_status(&job->fault) == CHORALE_OK)
-        diagnose_wait(job, &awaited_ranks, call, waited_ns, &watchdog->warned_ns);
+        diagnose_wait(job, &awaited, call, waited_ns, &watchdog->warned_ns);
     else if (!watchdog->held_since_ns)
         watchdog->held_since_ns = clock_ns();
     else if (may_exit(&job->settings) &&
@@ -141,9 +142,9 @@ void watchdog_tick(void *context)
 
 void watchdog_tick_after_close(struct watchdog *watchdog)
 {
-    struct awaited_ranks awaited_ranks = {0};
-    take_stalls(watchdog, &awaited_ranks);
-    watchdog->had_stall = awaited_ranks.count;
-    if (awaited_ranks.count)
+    struct awaited_ranks awaited = {0};
+    take_stalls(watchdog, &awaited);
+    watchdog->had_stall = awaited.count;
+    if (awaited.count)
         mark_dead_peers(watchdog);
 }

@@ -1,5 +1,5 @@
-/* The host's side of watch.h. It runs on the control thread, so it works while the application
- * sits in a CUDA call. */
+/* Watches a communicator's GPU work for stalls and mismatches, through status.h. It runs on the
+ * control thread, so it works while the application is blocked in a CUDA call. */
 #ifndef COLLECTIVES_GPU_WATCHDOG_H
 #define COLLECTIVES_GPU_WATCHDOG_H
 
@@ -7,7 +7,7 @@
 #include "collectives/exec/executor.h"
 #include "collectives/gpu/status.h"
 
-/* The processes of the ranks that may write this one's buffers. */
+/* The processes of the ranks that may write this rank's buffers. */
 struct peer_processes {
     uint32_t count;
     uint64_t tokens[MAX_FAN];
@@ -24,17 +24,19 @@ struct watchdog {
     struct peer_processes peers;
     atomic_bool had_stall; /* at the last tick */
 
-    /* Ends the waits that are not in kernels, once `released` is set. May be NULL. */
+    /* Ends stream waits, which cannot poll `released` as kernels do. May be NULL. */
     void (*release_streams)(const struct watchdog *);
 };
 
-/* It also lets the peers see this process. Call it before the last round of start-up. */
+/* Records the peers' processes, and lets the peers detect this one's end. Call it before the last
+ * round of start-up. */
 chorale_status peer_processes_open(const struct exec_context *ctx, struct peer_processes *peers);
 
-/* `context` is the watchdog. */
+/* The periodic check. `context` is the watchdog. */
 void watchdog_tick(void *context);
 
-/* For a watchdog that has only its `watch` and `peers`, while released kernels may still wait. */
+/* The periodic check after the communicator is freed, while released kernels may still wait for
+ * peers. It uses only `status` and `peers`. */
 void watchdog_tick_after_close(struct watchdog *watchdog);
 
 /* Any thread may call these. */

@@ -25,20 +25,20 @@ typedef struct chorale_default {
     const char *setting; /* as in "CHORALE_TIMEOUT"; NULL ends a list */
     const char *value;
     const char
-        *source; /* what to blame for a bad value, as in "NAME" or "NAME=as typed"; or NULL */
+        *source; /* the name to report for a bad value, as in "NAME" or "NAME=as typed"; or NULL */
 } chorale_default;
 
 /* Gives values to settings that are unset, for the ids and communicators that the calling thread
  * goes on to make. The list must last until it is replaced, with NULL at the latest. A list also
  * has the log follow the settings at once, and a failure describes one that is malformed. The list
  * is in force even then. An entry with a NULL value is a mistake that the caller has found: it
- * fails those calls as a malformed setting does, with `source` as the message. Blocks: no. Threads:
- * own. Owns: borrows list. Errors: ARGUMENT. */
+ * fails those calls as a malformed setting does, with `source` as the message.
+ * Blocks: no. Threads: own. Owns: borrows list. Errors: ARGUMENT. */
 chorale_status chorale_defaults_set(const chorale_default *list);
 
 /* Makes an id with which ranks meet as in chorale_comm_init_address() with a NULL secret. It holds
  * only the address, so each rank may make its own, and it can be used again. `source`, unless NULL,
- * is what to blame for a bad address.
+ * is the name to report for a bad address.
  * Blocks: to look up the host. Threads: any. Owns: nothing. Errors: ARGUMENT, SYSTEM. */
 chorale_status chorale_id_from_address(const char *address, const char *source, chorale_id *id);
 

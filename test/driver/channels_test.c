@@ -1,5 +1,5 @@
-/* The host's side of channels on GPU ranks, against the double. A test stands in for a kernel by
- * pushing its orders. */
+/* The host's side of channels on GPU ranks, against the mock driver. A test stands in for a kernel
+ * by pushing its commands. */
 #include <chorale/device/detail/command.h>
 #include <chorale/device/detail/window.h>
 #include <string.h>
@@ -19,7 +19,8 @@ static struct end {
 
 static char pattern[PART_BYTES], found[PART_BYTES + 1];
 
-/* Through a context of its own, as the library's own streams are out of reach. */
+/* Copies on the default stream of the rank's context, as the library's own streams are out of
+ * reach. */
 static void copy(int rank, void *to, const void *from, size_t bytes)
 {
     CUcontext popped;

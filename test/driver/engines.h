@@ -1,8 +1,8 @@
-/* A layer over the double whose streams run in the background, for ranks of one process.
+/* A layer over the mock driver whose streams run in the background, for ranks of one process.
  *
- * It has copies, stream writes and waits, events and captures, and runs the source of the stream
- * executor's kernels on the host. One thread does one operation at a time, from a stream that it
- * picks at random. The host can read device memory. */
+ * It has copies, stream writes and waits, events and captures, and runs the source of the
+ * copy-engine executor's kernels on the host. One thread does one operation at a time, from a
+ * stream that it picks at random. The host can read device memory. */
 #ifndef TEST_DRIVER_ENGINES_H
 #define TEST_DRIVER_ENGINES_H
 
@@ -10,17 +10,17 @@
 
 #include "test/driver/switch.h"
 
-/* If set, that GPU has no stream waits. */
+/* The GPU with this ordinal, if any, has no stream waits. */
 extern int engines_lacking_ordinal;
 
 /* If set, no GPU has MPS. */
 extern bool engines_lack_mps;
 
-/* Of the pinnings on GPU 0, so many pass and the next fails. Below 0, none does. */
+/* On GPU 0, this many calls to pin memory succeed, and the next fails. If negative, none fails. */
 extern int engines_pinnings_left;
 
-/* Of the hardware queues that each GPU has for its streams, in turn. 0 gives each stream its own.
- */
+/* The number of hardware queues on each GPU, which its streams share round-robin. 0 gives each
+ * stream its own. */
 extern int engines_hardware_queues;
 
 /* The streams of a paused GPU do nothing. */
@@ -29,10 +29,10 @@ void engines_pause(int ordinal, bool is_paused);
 /* Returns once no stream can go on. */
 void engines_settle(void);
 
-/* Of the stream executor's kernels, on all GPUs. */
+/* The launches of the copy-engine executor's kernels, on all GPUs. */
 int engines_launches(void);
 
-/* ---- Between the layer's own files ---- */
+/* ---- Shared by this layer's files ---- */
 
 enum operation_kind { OPERATION_NOTHING, OPERATION_COPY, OPERATION_MEMORY, OPERATION_KERNEL };
 
@@ -61,7 +61,7 @@ struct operation {
     } of;
 };
 
-/* Adds a copy of it to the stream, or to its capture. */
+/* Adds the operation to the stream, or to its capture. */
 CUresult engines_enqueue(CUstream stream, struct operation operation);
 
 struct CUfunc_st {
@@ -70,10 +70,10 @@ struct CUfunc_st {
     void (*run_thread)(const void *arguments);
 };
 
-/* Ending with a NULL name. */
+/* The kernels that this layer runs. The last entry has a NULL name. */
 extern struct CUfunc_st engines_kernels[];
 
-/* Unless it has ended, it waits and must be run again. */
+/* A kernel that has not ended is waiting, and must be run again. */
 enum kernel_outcome { KERNEL_ENDED, KERNEL_MOVED, KERNEL_BLOCKED };
 enum kernel_outcome engines_run_kernel(const struct operation *launch);
 

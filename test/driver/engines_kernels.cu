@@ -1,4 +1,5 @@
-/* Runs the stream executor's kernels one thread after another. The host's compiler builds this. */
+/* Runs the copy-engine executor's kernels one thread after another. The host's compiler builds
+ * this. */
 #include "test/driver/switch_device.cuh"
 
 extern "C" {

@@ -1,4 +1,5 @@
-/* The layer's streams, events and captures. Nothing is freed, since work may outlive its stream. */
+/* The streams, events and captures of engines.h. Nothing is freed, since work may outlive its
+ * stream. */
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -22,7 +23,7 @@ struct CUgraph_st {
 };
 
 struct CUstream_st {
-    CUcontext context; /* first, as in the double */
+    CUcontext context; /* first, as in mock_contexts.c */
     struct operation_list waiting;
     CUgraph capture;
     bool is_joined; /* the origin waits for all that the capture has from it */
@@ -104,7 +105,8 @@ static void advance(CUstream stream)
     STAILQ_REMOVE_HEAD(&stream->waiting, link);
 }
 
-/* Turns of any length let one stream run as far ahead as its waits allow. */
+/* Runs a random stream for a random number of operations, so that one stream can get as far ahead
+ * as its waits allow. */
 static bool give_a_turn(void)
 {
     static unsigned seed;
@@ -122,7 +124,7 @@ static bool give_a_turn(void)
 void engines_settle(void)
 {
     pthread_mutex_lock(&lock);
-    changes++; /* the host may have made one */
+    changes++; /* the host may have written a flag */
     while (give_a_turn())
         ;
     pthread_mutex_unlock(&lock);

@@ -1,4 +1,4 @@
-/* The memory that the layer's streams work on, and the calls that give them work. */
+/* The memory that the streams of engines.h work on, and the driver calls that give them work. */
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -95,7 +95,7 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
     return BELOW(cuModuleGetFunction)(function, module, name);
 }
 
-/* Most words are empty, and the double is slow to find that out. */
+/* Skips zero words, which are the majority and are slow for the mock driver to check. */
 static bool reaches_all(const CUdeviceptr *words, size_t bytes)
 {
     for (size_t i = 0; i < bytes / sizeof *words; i++)

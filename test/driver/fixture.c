@@ -77,7 +77,7 @@ void fixture_expect_fallback(const char *transport, const char *words)
                  words);
 }
 
-/* The double's handles are descriptors. */
+/* The mock driver's handles are descriptors. */
 static int count_handles(void)
 {
     DIR *folder = opendir("/proc/self/fd");

@@ -1,4 +1,5 @@
-/* Ranks of one process on the double. Rank r is on GPU r, unless they share GPU 0. */
+/* A fixture with several ranks of one process on the mock driver. Rank r is on GPU r, unless they
+ * share GPU 0. */
 #ifndef TEST_DRIVER_FIXTURE_H
 #define TEST_DRIVER_FIXTURE_H
 
@@ -19,7 +20,7 @@ extern struct fixture {
 /* For a suite's `init`. */
 void fixture_open(void);
 
-/* These start the log afresh. The first leaves the creation going on. */
+/* These create the communicators, and clear the log. The first does not wait for the creation. */
 void fixture_begin_join(int size, const char *transports);
 void fixture_join(int size, const char *transports);
 
@@ -30,7 +31,8 @@ void fixture_expect_fallback(const char *transport, const char *words);
 
 int fixture_count_in_log(const char *words);
 
-/* Both expect that nothing is left, and no flaw. Aborting goes on to free the debris. */
+/* These end the communicators, and expect no leak and no misuse of the driver. Aborting waits for
+ * the deferred frees. */
 void fixture_destroy(void);
 void fixture_abort(void);
 

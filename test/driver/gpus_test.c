@@ -1,4 +1,4 @@
-/* Set-up and launches on several GPUs, against the double. */
+/* Set-up and launches on several GPUs, against the mock driver. */
 #include <chorale.h>
 #include <criterion/criterion.h>
 #include <stdio.h>
@@ -260,7 +260,8 @@ Test(gpus, copies_need_none_to_be_current)
     cr_assert_str_eq(text, "carried");
 }
 
-/* A rank's peers must outlast its wait for their mappings, so all meet again before they leave. */
+/* A rank's peers must outlast its wait for their mappings, so all synchronise again before they
+ * leave. */
 static void run_process(const chorale_id *id, int number, int ordinal, const char *transport)
 {
     struct rank rank = {.ordinal = ordinal};

@@ -1,6 +1,6 @@
-/* A stand-in for libcuda.so.1 with eight GPUs. It runs no kernel. It keeps track of which GPU every
- * context, stream, event, function and address belongs to, and notes a flaw when they are mixed up,
- * or when a kernel gets an address that its GPU cannot reach.
+/* A mock CUDA driver with eight GPUs, which replaces libcuda.so.1. It runs no kernel. It keeps
+ * track of which GPU every context, stream, event, function and address belongs to, and records an
+ * error when they are mixed up, or when a kernel gets an address that its GPU cannot reach.
  *
  * CUDA_VISIBLE_DEVICES may list the GPUs by number. If MOCK_NO_PEER_ACCESS is set, none reaches
  * another's memory. The host cannot read device memory. */
@@ -12,7 +12,7 @@
 
 #define MOCK_GPUS 8
 
-/* The first flaw, or "". */
+/* The first misuse of the driver, or "". */
 const char *mock_first_error(void);
 
 /* The kernels launched on a visible GPU. */
@@ -24,18 +24,18 @@ int mock_live_objects(void);
 /* The same, once another thread has had up to five seconds to release them. */
 int mock_leaked_objects(void);
 
-/* After so many more allocations on a visible GPU, it has no more memory. */
+/* Makes a visible GPU run out of memory after this many more allocations. */
 void mock_limit_allocations(int ordinal, int allocations);
 
-/* ---- Between the double's own files ---- */
+/* ---- Shared by the mock driver's files ---- */
 
 struct CUctx_st {
-    int ordinal, physical; /* the card is the same in every process */
+    int ordinal, physical; /* `physical` is the same in every process */
     unsigned peers;        /* a bit for each ordinal whose plain allocations it may reach */
     int launches;
 };
 
-/* Also returns the failure. */
+/* Records a misuse, and returns the error code for it. */
 CUresult mock_error(const char *function, const char *message);
 
 CUcontext mock_current(void);

@@ -1,4 +1,4 @@
-/* The double's GPUs, contexts, streams, events and kernels. */
+/* The mock driver's GPUs, contexts, streams, events and kernels. */
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-/* The graphs of the double, which are no more than their capture. No graph is a conditional node's
+/* The mock driver's graphs, which are no more than their capture. No graph is a conditional node's
  * body, so every clone succeeds. */
 #include <stddef.h>
 

@@ -1,4 +1,5 @@
-/* The double's memory. A GPU address is reserved but unreadable, and its bytes lie elsewhere. */
+/* The mock driver's memory. A GPU address is reserved but unreadable, and its bytes lie elsewhere.
+ */
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdint.h>
@@ -23,7 +24,7 @@ static struct mapping {
     char *contents;
     CUcontext owner;
     unsigned readers; /* a bit for each ordinal, apart from peer access */
-    int fd;           /* of a VMM allocation, whose size is that of the memory plus its card */
+    int fd; /* of a VMM allocation; its size is the memory's plus the physical GPU's number */
 } mappings[MAX_MAPPINGS];
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;

@@ -94,7 +94,7 @@ chorale_status call_case_enqueue(struct call_case call, int rank)
     }
 }
 
-/* Returns its bytes. */
+/* Writes the output that a rank should get, and returns its size. */
 static size_t write_result(struct call_case call, int rank, char *result)
 {
     size_t bytes = call.count * reference_type_bytes(call.type);

@@ -1,4 +1,4 @@
-/* Calls by all ranks of the rig, whose outputs are checked against the reference. */
+/* Calls by all ranks of the fixture, whose outputs are checked against the reference. */
 #ifndef TEST_DRIVER_NVLS_CALLS_H
 #define TEST_DRIVER_NVLS_CALLS_H
 
@@ -19,7 +19,7 @@ struct call_case {
 /* By rank. Outputs lie early in the first half, and inputs early in the second. */
 extern char *buffers[MOCK_GPUS];
 
-/* The first kind is never bound to the multicast object, and the second is on its first use. */
+/* Plain buffers are never bound to the multicast object. Shareable ones are bound on first use. */
 void buffers_allocate_plain(void);
 void buffers_allocate_shareable(void);
 void buffers_free(void);
@@ -28,7 +28,7 @@ void buffers_free(void);
 void call_case_load(struct call_case call);
 chorale_status call_case_enqueue(struct call_case call, int rank);
 
-/* Waits for the calls first. Inputs and guard bytes must be unchanged. */
+/* Waits for the calls, and checks the outputs. Inputs and guard bytes must be unchanged. */
 void call_case_check(struct call_case call);
 
 /* Expects all memory to be as it was loaded. */

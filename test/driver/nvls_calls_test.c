@@ -1,4 +1,4 @@
-/* The multicast way, with the source of its kernel run on the host. */
+/* Calls over multicast, with the source of its kernel run on the host. */
 #include <chorale_channel.h>
 #include <pthread.h>
 #include <stdlib.h>
@@ -9,7 +9,7 @@
 
 TestSuite(nvls_plain, .init = fixture_open, .timeout = 60);
 TestSuite(nvls_registered, .init = fixture_open, .timeout = 60);
-TestSuite(nvls_bindings, .init = fixture_open, .timeout = 60); /* the looped build has none */
+TestSuite(nvls_bindings, .init = fixture_open, .timeout = 60); /* not in the looped build */
 
 static void begin(int size, void (*allocate)(void))
 {

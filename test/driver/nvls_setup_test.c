@@ -1,4 +1,4 @@
-/* The set-up and teardown of nvls, against the double with its switch. */
+/* The set-up and teardown of nvls, against the mock driver with its switch. */
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -82,7 +82,8 @@ static void fail_each_step(int rank, const char *const *own_functions)
     const char *function;
     for (int step = 0, loads = 0; (function = fail_step(rank, step)); step++) {
         cr_assert_lt(step, MAX_STEPS);
-        /* A context keeps its kernels, so the steps that load them go once they have passed. */
+        /* A context caches a loaded module, so later set-ups have fewer steps. Step back over the
+         * loads, so that no step is missed. */
         bool is_load = strstr(function, "cuModule");
         step -= is_load ? 0 : loads;
         loads = is_load ? loads + 1 : 0;
@@ -156,7 +157,7 @@ static void await_binders(int count)
         usleep(1000);
 }
 
-/* GPU 1 waits for the test itself to count as a third. */
+/* GPU 1 stalls until the test itself raises the count to 3. */
 static void stall_gpu_1(int ordinal)
 {
     binders++;

@@ -1,6 +1,6 @@
-/* A layer over the double that gives its GPUs an NVLink switch, for ranks of one process.
+/* A layer over the mock driver that gives its GPUs an NVLink switch, for ranks of one process.
  *
- * It notes a flaw when a multicast object is used against the rules in cuda.h. It also runs the
+ * It records an error when a multicast object is used against the rules in cuda.h. It also runs the
  * source of the multicast kernels on the host, where memory is ordered more strictly than on a GPU.
  * So under it the host can read device memory, though not through a multicast address. */
 #ifndef TEST_DRIVER_SWITCH_H
@@ -11,18 +11,20 @@
 
 #include "test/driver/mock.h"
 
-/* The double's page, and the granularities. They differ, so that mixing them up is noticed. */
+/* The mock driver's page, and the granularities. They differ, so that mixing them up is noticed. */
 #define SWITCH_PAGE_BYTES ((size_t)2 << 20)
 #define SWITCH_MIN_BYTES ((size_t)4 << 20)
 #define SWITCH_BEST_BYTES ((size_t)64 << 20)
 
-/* Once a GPU has been asked whether it has multicast, one call on it fails after so many. */
+/* Makes one driver call on a GPU fail, after `successes` others. The count starts when the GPU is
+ * asked whether it has multicast. */
 void switch_fail(int ordinal, int successes);
 
-/* Ends that. Returns the function that failed, or NULL. */
+/* Ends switch_fail(). Returns the function that failed, or NULL. */
 const char *switch_take_failure(void);
 
-/* With these set, the last GPU's copy is out of reach, and kernels are for an older GPU. */
+/* Injected faults: the switch leaves out the last GPU's copy, and the kernels are for an older
+ * GPU. */
 extern bool switch_loses_a_copy, switch_has_old_kernels;
 
 /* If it is set, it is called on each GPU's thread before memory is bound. */
@@ -30,13 +32,14 @@ extern void (*switch_before_bind)(int ordinal);
 
 int switch_objects_created(void);
 
-/* Of the kernel that runs calls. A replay repeats the last arguments, as a graph does. */
+/* The launches of the multicast kernel. A replay repeats the last arguments, as a graph does. */
 int switch_launches(int ordinal);
 void switch_replay(int ordinal);
 
-/* ---- Between the layer's own files ---- */
+/* ---- Shared by this layer's files ---- */
 
 #define SWITCH_QUOTE(symbol) #symbol
+/* The mock driver's version of a function that this layer overrides. */
 #define BELOW(name) ((__typeof__(name) *)dlsym(RTLD_NEXT, SWITCH_QUOTE(name)))
 
 bool switch_fails(const char *function);

@@ -1,5 +1,5 @@
 /* Runs the multicast kernels in the background, one after another on each GPU, with a host thread
- * for each block. Other kernels go to the double, which does not run them. */
+ * for each block. Other kernels go to the mock driver, which does not run them. */
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -20,7 +20,7 @@ struct launch {
     uint32_t blocks;
     union {
         struct multicast_args call;
-        struct self_test_args trial;
+        struct self_test_args self_test;
     } arguments;
 };
 

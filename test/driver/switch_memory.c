@@ -1,4 +1,4 @@
-/* The switch's side of the double's memory, and its planned failures. */
+/* The memory functions of switch.h, and its injected failures. */
 #include <stdatomic.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -43,7 +43,7 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
     return result;
 }
 
-/* Kernels that run on the host must be able to read it. */
+/* Kernels that run on the host must be able to read device memory. */
 CUresult cuMemAlloc(CUdeviceptr *base, size_t bytes)
 {
     MAY_FAIL();

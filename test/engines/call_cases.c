@@ -1,4 +1,4 @@
-/* Collective calls on the bench, and what they should do. */
+/* Collective calls on the fixture, and their expected results. */
 #include <stdio.h>
 #include <string.h>
 

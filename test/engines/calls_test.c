@@ -60,7 +60,7 @@ Test(engine_calls, a_sum_is_exact_when_its_blocks_take_several_turns)
     ce_fixture_end();
 }
 
-/* Each call works on what the last one left. A rank that only gives may be far ahead. */
+/* Each call works on what the last one left. A rank that only sends may be far ahead. */
 Test(engine_calls, a_long_queue_of_calls_is_exact_across_the_wrap)
 {
     unsigned seed = 1;
@@ -105,7 +105,7 @@ Test(engine_calls, a_copy_takes_two_kernels_whatever_its_size)
     ce_fixture_end();
 }
 
-/* The bytes lie at `offset` in the giver's second half, and in the taker's first. */
+/* The bytes lie at `offset` in the sender's second half, and in the receiver's first. */
 static void send_bytes(int sender, int receiver, size_t offset, size_t bytes)
 {
     SUCCEEDS(chorale_send(ce_fixture.buffers[sender] + HALF_BYTES + offset, bytes, CHORALE_UINT8,
@@ -124,7 +124,7 @@ static void expect_transfer(int sender, int receiver, size_t offset, size_t byte
            bytes);
 }
 
-/* Four from each rank to each, itself included. */
+/* Four transfers from each rank to each, itself included. */
 static void visit_transfers(int rank, void (*visit)(int, int, size_t, size_t), bool sends)
 {
     static const size_t sizes[] = {5 * SLOT_BYTES + 1, 0, 3, SLOT_BYTES};

@@ -1,4 +1,5 @@
-/* The rig's ranks with a stream and a buffer each, and a model of what the buffers should hold. */
+/* The fixture for copy_engine. It gives each rank of test/driver/fixture.h a stream and a buffer,
+ * and keeps a model of what the buffers should hold. */
 #ifndef TEST_ENGINES_CE_FIXTURE_H
 #define TEST_ENGINES_CE_FIXTURE_H
 
@@ -19,28 +20,30 @@ extern struct ce_fixture {
 
 void ce_fixture_begin(int size);
 
-/* The second aborts, and expects that to end every stream's work. */
+/* These end the fixture. Aborting must end every stream's work. */
 void ce_fixture_end(void);
 void ce_fixture_abort(void);
 
 /* Fills the buffers with new values, and expects them to stay. */
 void ce_fixture_load(chorale_type type, chorale_op op);
 
-/* The first lets the streams run, and expects them to finish. */
+/* These let the streams run. The first expects them to finish, and the buffers to match the
+ * model. */
 void ce_fixture_check(const char *what);
 void ce_fixture_expect_unchanged(int rank);
 bool ce_fixture_is_held(int rank);
 
-/* Waits until the rank has failed so, with these words in its message. */
+/* Waits until the rank has failed with `status`, and with these words in its message. */
 void ce_fixture_expect_failure(int rank, chorale_status status, const char *words);
 
-/* On a rank's stream. */
+/* These capture a rank's stream. */
 void ce_fixture_begin_capture(int rank);
 CUgraphExec ce_fixture_end_capture(int rank);
 
 #define KINDS BARRIER /* the collectives that have data */
 
-/* Listed parts have from none to twice `count` elements. */
+/* A collective call for all ranks to make. With variable counts, parts have from 0 to twice `count`
+ * elements. */
 struct call_case {
     enum collective kind;
     size_t count;

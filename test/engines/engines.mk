@@ -1,4 +1,4 @@
-# For copy_engine: build/test/engines, which runs on the double with streams.
+# For copy_engine: build/test/engines, which runs on the mock driver with streams.
 
 NEEDS_CUDA += test/engines/%
 ifneq ($(NVCC),)

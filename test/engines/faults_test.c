@@ -22,7 +22,8 @@ static int count_shared_mappings(void)
     return count;
 }
 
-/* Its own bells, its peer's porch, and its peer's board. */
+/* A rank pins three ranges: its own flags, the peer_flags at its peer, and its peer's
+ * rank_flags. */
 Test(engine_choice, failure_to_pin_any_flags_leaves_no_mapping)
 {
     for (int passes = 0; passes < 3; passes++) {
@@ -103,7 +104,7 @@ Test(engine_faults, a_mismatch_of_a_large_and_a_small_sum_is_named)
                     (struct call_case){ALLREDUCE, 8, .type = CHORALE_FLOAT32}, "count 7000");
 }
 
-/* Each waits for the other, so only the control threads can tell. */
+/* Each waits for the other, so only the control threads can detect it. */
 Test(engine_faults, a_mismatch_in_which_nothing_is_sent_is_named)
 {
     ce_fixture_begin(2);
@@ -229,12 +230,12 @@ Test(engine_faults, an_abort_ends_every_queued_wait_and_later_replays)
     ce_fixture_abort();
 }
 
-/* Once released, rank 0 overwrites the two pieces that rank 1 has not read, and rings for both. */
+/* Once released, rank 0 overwrites the two pieces that rank 1 has not read, and sets both flags. */
 static void expect_no_false_result(bool has_begun)
 {
     const struct call_case scatter = {SCATTER, 2 * SLOT_BYTES, .type = CHORALE_UINT8};
     ce_fixture_begin(2);
-    for (int i = 0; i < 4; i++) /* so that old stamps would pass */
+    for (int i = 0; i < 4; i++) /* so that old signatures would pass */
         call_case_enqueue(scatter, i % 2);
     engines_settle();
     engines_pause(0, !has_begun);

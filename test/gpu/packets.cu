@@ -20,7 +20,7 @@ struct fixture {
     kernel_counters counted;
 };
 
-/* The peer's side of call number `call` has arrived in full. Any wait ends at once. */
+/* Sets up the inbox as if the peer had sent all of call number `call`. Any wait ends at once. */
 void prepare(fixture &s, uint32_t call)
 {
     s = {};

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # The library has the multimem instructions and the fence between aliases. The looped build has only
 # the fence. Their PTX is plain text, so this needs no cuobjdump; with one it checks machine code too.
-# shellcheck disable=SC2317 # the claims are called by name
+# shellcheck disable=SC2317 # the cases are called by name
 set -u
 build=${1:?usage: instructions_test.sh BUILD}
 library=$build/lib/libchorale.so looped=$build/test/looped/libchorale.so
@@ -31,20 +31,20 @@ machine_code_has_them() {
         [[ $code == *LDGMC*F32x4* && $code == *LDGMC*BF16x8* && $code == *LDGMC*.F16x8* ]]
 }
 
-claims=(library_has_them looped_build_has_none)
+cases=(library_has_them looped_build_has_none)
 if grep -aq '^\.target sm_8' "$library"; then
     echo "SKIP multimem: the kernels were built for GPUs that have no multicast"
     exit 0
 elif command -v cuobjdump >/dev/null && command -v nvdisasm >/dev/null && [[ -d $build/obj ]]; then
-    claims+=(machine_code_has_them)
+    cases+=(machine_code_has_them)
 else
     echo "SKIP multimem/machine_code_has_them: it needs cuobjdump, nvdisasm and $build/obj"
 fi
-for claim in "${claims[@]}"; do
-    if "$claim"; then
-        echo "PASS multimem/$claim"
+for name in "${cases[@]}"; do
+    if "$name"; then
+        echo "PASS multimem/$name"
     else
-        echo "FAIL multimem/$claim: see $library and $looped"
+        echo "FAIL multimem/$name: see $library and $looped"
         status=1
     fi
 done

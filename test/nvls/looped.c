@@ -109,7 +109,8 @@ static void close_copies(struct multicast *multicast)
     free(copies);
 }
 
-/* Peers map registered memory anyway, in the background. Unlike a switch, this waits for that. */
+/* Gets a peer's address shift for a registration. Peers map registered memory in the background,
+ * and unlike real multicast the looped build must wait for that. */
 static chorale_status await_shift(const struct multicast *multicast, uint32_t peer, uint32_t key,
                                   uint64_t *shift)
 {

@@ -18,7 +18,7 @@ struct looped_row {
     uint64_t pages[LOOPED_PAGES]; /* where the table's owner sees them */
 };
 
-/* NULL past the last copy. */
+/* The address of one rank's copy of a multicast address. NULL past the last rank. */
 CHORALE_INLINE char *looped_copy(const char *all, uint32_t rank)
 {
     uint64_t bits = (uintptr_t)all - LOOPED_MARK, offset = bits % LOOPED_BYTES;

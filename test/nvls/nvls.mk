@@ -1,5 +1,5 @@
-# For nvls: build/test/nvls, which runs on the double with a switch, and the looped build of the
-# library, which runs on any GPU.
+# For nvls: build/test/nvls, which runs on the mock driver with a switch, and the looped build
+# of the library, which runs on any GPU.
 
 NEEDS_CUDA += test/nvls/%
 ifneq ($(NVCC),)
@@ -21,7 +21,7 @@ $(LOOPED): $(filter-out %/kernel/table.o $(BUILD)/obj/transports/nvls/%,$(LIBRAR
 	@mkdir -p $(@D)
 	$(call brief,LD)$(CC) $(SHARED) $^ $(LIBRARY_LIBS) -o $@
 
-# The switch takes the driver's name, and passes what it does not serve to the double below it.
+# The switch takes the driver's name, and passes what it does not serve to the mock driver.
 SWITCH := $(BUILD)/test/switch/libcuda.so.1
 SWITCH_OBJECTS := $(call objects,$(wildcard test/driver/switch_*.c) test/driver/switch_threads.cu)
 $(SWITCH_OBJECTS): WARNINGS += -Wno-unused-parameter

@@ -1,7 +1,9 @@
-/* Lowers a plan to one stream: slice by slice, and within a slice step by step.
+/* Turns a collective's plan into operations on one stream: slice by slice, and within a slice step
+ * by step.
  *
- * On one node every rank's steps come in the same order of channels, and a step uses a lane once in
- * a slice. So a wait is only ever for an earlier place in that order, and one stream is enough. */
+ * On one node, every rank's steps use the classes of lanes in the same order, and a step uses a
+ * lane once in a slice. So a wait is always for an earlier place in that order, and one stream
+ * cannot deadlock. */
 #include "collectives/gpu/copy_engine/stream_ops.h"
 
 struct lowering {
@@ -29,20 +31,21 @@ struct stage {
     struct move moves[MAX_FAN];
 };
 
-/* A lane to the rank itself only keeps input from being overwritten before it is sent. A stream has
- * sent it by then, so it leaves out that lane and reads the input. */
+/* Returns a bit for each peer on one side of a move. A lane to the rank itself only keeps the input
+ * from being overwritten before it is sent. A stream has sent the input by then, so that lane is
+ * left out and the input is read instead. */
 static uint32_t find_peers(const struct lowering *lowering, const struct side *side,
                            struct cursor cursor, bool *has_buffer)
 {
-    const struct rank_table *rank_table = &lowering->ops.ce->base.ctx->planner.rank_table;
+    const struct rank_table *table = &lowering->ops.ce->base.ctx->planner.rank_table;
     uint32_t peers = 0;
     for (uint32_t i = 0; i < side_end_count(side, 1); i++) {
-        struct move_end move_end = side_end(side, cursor, i);
-        if (move_end.kind == END_LANE)
-            peers |= 1u << rank_table->ranks[move_end.entry];
-        *has_buffer |= move_end.kind == END_BUFFER;
+        struct move_end end = side_end(side, cursor, i);
+        if (end.kind == END_LANE)
+            peers |= 1u << table->ranks[end.entry];
+        *has_buffer |= end.kind == END_BUFFER;
     }
-    return peers & ~(1u << rank_table->rank);
+    return peers & ~(1u << table->rank);
 }
 
 static void gather_stage(const struct lowering *lowering, const struct step *step, uint64_t offset,
@@ -55,17 +58,16 @@ static void gather_stage(const struct lowering *lowering, const struct step *ste
     stage->to = (struct slots){0, step->to.lane_class, slot, true};
     stage->move_count = 0;
     for (struct cursor cursor = {offset, 0}; cursor.item < step->parts.items; cursor.item++) {
-        struct tile_range tile_range = move_tile_range(iter, step, cursor, 0);
-        struct slice_range slice = tile_slice(iter, &tile_range, cursor);
+        struct tile_range tile = move_tile_range(iter, step, cursor, 0);
+        struct slice_range slice = tile_slice(iter, &tile, cursor);
         if (slice.is_skipped)
             continue;
         struct move *move = &stage->moves[stage->move_count++];
         *move = (struct move){
-            .part_bytes = tile_range.part_bytes,
+            .part_bytes = tile.part_bytes,
             .bytes = slice.bytes,
-            .input = chorale_address((uintptr_t)lowering->call->input + tile_range.input + offset),
-            .output =
-                chorale_address((uintptr_t)lowering->call->output + tile_range.output + offset)};
+            .input = chorale_address((uintptr_t)lowering->call->input + tile.input + offset),
+            .output = chorale_address((uintptr_t)lowering->call->output + tile.output + offset)};
         move->from_peers = find_peers(lowering, &step->from, cursor, &(bool){false});
         move->to_peers = find_peers(lowering, &step->to, cursor, &move->writes_output);
         stage->from.peers |= move->from_peers;
@@ -136,7 +138,7 @@ static void run_stage(struct lowering *lowering, const struct stage *stage, bool
     stream_ops_release(ops, stage->from);
 }
 
-/* What goes from the input straight to the output comes after the slice's checks. */
+/* Copies from the input straight to the output. It comes after the slice's signature checks. */
 static void copy_local(struct stream_ops *ops, const struct stage *stage)
 {
     for (const struct move *move = stage->moves; move < stage->moves + stage->move_count; move++)
@@ -144,6 +146,7 @@ static void copy_local(struct stream_ops *ops, const struct stage *stage)
             stream_ops_copy(ops, move->input, move->bytes, move->output);
 }
 
+/* A refused call only uses up its sequence number. */
 static chorale_status skip_call(struct ce_executor *ce, const struct call *call)
 {
     struct stream_ops ops;

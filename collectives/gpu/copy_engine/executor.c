@@ -1,4 +1,4 @@
-/* The stream executor: its resources. */
+/* Set-up and teardown of the copy-engine executor. */
 #include "collectives/gpu/copy_engine/executor.h"
 
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-/* The stream executor's kernels. None of them waits, and their threads never meet. */
+/* The copy-engine executor's helper kernels; see flags.h. None waits, and none has a barrier. */
 #include "collectives/gpu/accumulator.cuh"
 #include "collectives/gpu/copy_engine/flags.h"
 #include "collectives/gpu/wait.cuh"
@@ -77,7 +77,7 @@ extern "C" __global__ void chorale_check_lanes(const __grid_constant__ signature
     state.scales[op.peer] = chorale_semaphore_peek(&got.scale);
     if (chorale_signature_equal(mine, theirs))
         return;
-    /* After an abort at either end, the stamp may be an old one. */
+    /* After an abort at either end, the signature may be an old one. */
     rank_flags *flags = state.ranks[args.rank];
     if (is_released(args) || !flag_is_set(&flags->valid))
         return;

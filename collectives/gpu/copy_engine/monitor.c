@@ -1,8 +1,8 @@
-/* The host's side of bells.h. A stream that waits cannot speak for itself, so the control thread
- * tells the watchdog what a waiting kernel would. Nothing here calls the driver. */
+/* The host's side of flags.h. A stream blocked on a flag runs no code, so the control thread reads
+ * what it waits for, and reports the stall to the watchdog. Nothing here calls the driver. */
 #include "collectives/gpu/copy_engine/state.h"
 
-/* From the GPU's address of something in this rank's bells to the host's. */
+/* Translates the GPU's address of one of this rank's flags to the host's. */
 static void *on_host(const struct ce_executor *ce, const void *address)
 {
     const struct region *arena = &ce->base.ctx->links.flag_links->arenas[0].region;
@@ -62,7 +62,7 @@ void ce_force_flags(const struct watchdog *watchdog)
     force_flag(&rank_flags_on_host(ce, job->rank)->doorbell);
 }
 
-/* A bit for each rank that keeps the wait from ending. */
+/* Returns a bit for each rank that the stream is still waiting for. */
 static uint32_t find_awaited(const struct ce_executor *ce, union stream_wait wait)
 {
     const struct job *job = &ce->base.ctx->job;

@@ -1,6 +1,6 @@
-/* The stream executor's state. */
-#ifndef COLLECTIVES_GPU_COPY_CE_STATE_H
-#define COLLECTIVES_GPU_COPY_CE_STATE_H
+/* The copy-engine executor's state, and the functions that its files share. */
+#ifndef COLLECTIVES_GPU_COPY_ENGINE_STATE_H
+#define COLLECTIVES_GPU_COPY_ENGINE_STATE_H
 
 #include "collectives/gpu/copy_engine/flags.h"
 #include "collectives/gpu/executor.h"
@@ -13,19 +13,21 @@ struct ce_executor {
     struct ce_status *status;
     struct ce_state *state;
 
-    uint64_t waiting_since_ns; /* the watchdog's */
+    uint64_t waiting_since_ns; /* used by the control thread only */
 };
 
 /* For enqueue_ops. */
 chorale_status ce_enqueue_call(struct gpu_executor *base, const struct call *call);
 chorale_status ce_enqueue_transfers(struct gpu_executor *base, const struct batch *batch);
 
-/* The host's part in the protocol. `context` is the engine, and the watchdog is its own. */
+/* The host's part in the protocol; see monitor.c. `context` is the executor, and `watchdog` is the
+ * executor's own. */
 void ce_init_flags(const struct ce_executor *ce);
 void ce_tick(void *context);
 void ce_force_flags(const struct watchdog *watchdog);
 
-/* These two are as the GPU sees them. */
+/* These two give the GPU's addresses. `is_remote` picks the flags in the peer's memory, which this
+ * rank writes. */
 static inline struct peer_flags *ce_peer_flags(const struct ce_executor *ce, uint32_t peer,
                                                uint32_t lane_class, bool is_remote)
 {

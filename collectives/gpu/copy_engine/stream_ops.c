@@ -8,7 +8,7 @@ void stream_ops_begin(struct ce_executor *ce, struct stream_ops *ops)
     ops->pending_count = 0;
 }
 
-/* Returns whether all is well. */
+/* Passes the pending operations to the driver. Returns false after any error. */
 static bool flush(struct stream_ops *ops)
 {
     if (ops->pending_count && ops->result == CUDA_SUCCESS)
@@ -38,7 +38,7 @@ void stream_ops_write(struct stream_ops *ops, uint64_t *to, uint64_t value)
                                                        .value64 = value}});
 }
 
-/* It leaves the upper half alone. */
+/* Writes only the lower half, so that a forced flag stays forced. */
 static void write_flag(struct stream_ops *ops, struct flag *flag, bool is_set)
 {
     add(ops, (CUstreamBatchMemOpParams){.writeValue = {.operation = CU_STREAM_MEM_OP_WRITE_VALUE_32,
@@ -67,7 +67,8 @@ char *stream_ops_slot(const struct stream_ops *ops, struct slots slots, uint32_t
            inbox_ce_slot_offset(&ctx->layout, slots.lane_class, slots.slot);
 }
 
-/* Of the first peer among `peers`: the one that this rank waits for, or the one that it rings. */
+/* The flag for the lowest of `peers`: the remote one that this rank sets, or the local one that it
+ * waits for. */
 static struct flag *flag_of(const struct stream_ops *ops, struct slots slots, uint32_t peers,
                             bool is_remote)
 {
@@ -130,7 +131,7 @@ static void launch(struct stream_ops *ops, enum helper_kernel kernel, uint32_t b
         ops->result = driver.cuLaunchKernelEx(&config, ops->ce->kernels[kernel], &args, NULL);
 }
 
-/* Its blocks wait for nothing, so it may have all the multiprocessors that the settings allow. */
+/* The kernel never waits, so it may use all the multiprocessors that the settings allow. */
 void stream_ops_reduce(struct stream_ops *ops, struct reduce_args *args)
 {
     const struct exec_context *ctx = ops->ce->base.ctx;

@@ -1,6 +1,7 @@
-/* Puts the steps of bells.h on a stream. After a failure it does nothing until stream_ops_end(). */
-#ifndef COLLECTIVES_GPU_COPY_CE_STREAM_OPS_H
-#define COLLECTIVES_GPU_COPY_CE_STREAM_OPS_H
+/* Puts the steps of flags.h on a stream. After a driver error the functions do nothing, and
+ * stream_ops_end() returns the error. */
+#ifndef COLLECTIVES_GPU_COPY_ENGINE_STREAM_OPS_H
+#define COLLECTIVES_GPU_COPY_ENGINE_STREAM_OPS_H
 
 #include "collectives/gpu/copy_engine/state.h"
 
@@ -26,7 +27,7 @@ chorale_status stream_ops_end(struct stream_ops *ops);
 
 char *stream_ops_slot(const struct stream_ops *ops, struct slots slots, uint32_t peer);
 
-/* S1 or R1, and S2 or R2. */
+/* Acquiring is S1 or R1, and releasing is S2 or R2. */
 void stream_ops_acquire(struct stream_ops *ops, struct slots slots);
 void stream_ops_release(struct stream_ops *ops, struct slots slots);
 
@@ -34,20 +35,20 @@ void stream_ops_copy(struct stream_ops *ops, const void *from, uint64_t bytes, v
 void stream_ops_write(struct stream_ops *ops, uint64_t *to, uint64_t value);
 void stream_ops_reduce(struct stream_ops *ops, struct reduce_args *args);
 
-/* Arguments that have no marks yet. */
+/* These build the arguments of the signature kernels: first with no lanes, then lane by lane. */
 void stream_ops_init_signatures(const struct stream_ops *ops, struct operands operands,
                                 struct signature_args *args);
 void stream_ops_add_signature(const struct stream_ops *ops, struct slots slots, uint32_t peer,
                               uint64_t part_bytes, struct signature_args *args);
 
-/* C1, and C2 with C3. */
+/* Signing is C1, and checking is C2 and C3. */
 void stream_ops_sign(struct stream_ops *ops, struct signature_args *args);
 void stream_ops_check(struct stream_ops *ops, struct signature_args *args);
 
 /* A4. */
 void stream_ops_await_valid(struct stream_ops *ops);
 
-/* Silences this rank's doorbell, and first waits for it if told to. */
+/* Clears this rank's doorbell. With `waits`, the stream first waits for it to ring. */
 void stream_ops_clear_doorbell(struct stream_ops *ops, bool waits);
 
 #endif

@@ -1,19 +1,21 @@
-/* Lowers a group's sends and receives. Any queue may be the one that the peers need first, so no
- * fixed order of waits is safe. Nor is a stream for each queue: CUDA runs many streams through a
- * few hardware queues, in which one wait holds up all. So the group runs in rounds, on one stream:
+/* Puts a group's sends and receives on a stream. Any queue may be the one that the peers need
+ * first, so no fixed order of waits is safe. Nor is a stream for each queue: CUDA runs many streams
+ * through a few hardware queues, in which one wait holds up all. So the group runs in rounds, on
+ * one stream:
  *
- *   D1 Silence this rank's doorbell, and launch the kernel of collectives/gpu/transfer_args.h.
- *   D2 That moves what it can, rings the doorbell of each peer that it has served, and yields.
- *   D3 The stream waits for the doorbell.
+ * D1 Clear this rank's doorbell flag, and launch the kernel of collectives/gpu/stored.cu.
+ * D2 The kernel moves what it can, rings the doorbell of each peer that it has served, and returns.
+ * D3 The stream waits for the doorbell.
  *
  * D1 comes before the kernel's polls, so no ring is lost. The rounds are counted in advance, and
- * the kernel of the last one does not yield. So a wrong count costs time, and nothing else. */
+ * the last round's kernel runs until it is done. So a wrong count costs only time. */
 #include "collectives/gpu/copy_engine/stream_ops.h"
 #include "collectives/gpu/stored.h"
 
 #define MAX_ROUNDS 256
 
-/* A round for each lap of each queue's lane, and one for a ring that is about an earlier group. */
+/* One round for each time that a queue fills its lane, and one for a ring left by an earlier
+ * group. */
 static uint32_t count_rounds(const struct transfer_layout *layout, const struct batch *batch)
 {
     uint64_t pieces = 0, eager_pieces = 0;

@@ -1,4 +1,5 @@
-/* The kernels' arguments. They travel by value, so a graph owns all that its calls need. */
+/* The arguments of the kernel executor's kernels. They are passed by value, so a graph owns all
+ * that its calls need. */
 #ifndef COLLECTIVES_GPU_KERNEL_ARGS_H
 #define COLLECTIVES_GPU_KERNEL_ARGS_H
 
@@ -30,7 +31,7 @@ _Static_assert(32 * PACKET_UNIT_BYTES == CHORALE_PACKET_ROW_BYTES, "a warp sends
 struct gate_args {
     const struct kernel_status *status;
     const struct chorale_link *links; /* by rank */
-    uint64_t mailboxes_offset;
+    uint64_t direct_headers_offset;
     uint32_t rank, size;
 };
 
@@ -39,19 +40,19 @@ struct skip_args {
     struct chorale_signature signature;
 };
 
-/* For the kernels that run a plan through lanes, or direct. */
+/* What the pipeline, intranode and multicast kernels all take. */
 struct call_args {
     struct kernel_state state;
     struct operands operands;
     uint64_t input, output;
-    const struct chorale_link *links; /* by roster entry */
+    const struct chorale_link *links; /* by entry of the rank table */
     struct chorale_lane_set lanes[LANES_PAIR];
-    uint64_t mailboxes_offset;
+    uint64_t direct_headers_offset;
     uint64_t part_bytes;
     struct direct_keys keys;
     uint32_t rank, size;
-    bool is_rooted; /* so ranks may finish without hearing from each other */
-    bool offers;    /* to go direct */
+    bool is_rooted; /* so a rank may finish without receiving from every other */
+    bool offers;    /* its buffers to the peers, to skip staging; see collectives/exec/direct.h */
     uint8_t opening_lane_class;
     struct tiling tiling;
 };
@@ -66,7 +67,8 @@ __device__ __forceinline__ void log_rooted_call(const call_args &call, uint64_t 
 }
 #endif
 
-/* The plan's extents are a second argument, whose capacity is in the kernel's name. */
+/* For pipeline.cu. The plan's extents are a second argument, whose capacity is in the kernel's
+ * name. */
 struct pipeline_args {
     struct call_args call;
     const uint32_t *part_ranks;
@@ -75,15 +77,16 @@ struct pipeline_args {
     struct plan plan;
 };
 
-/* A step without the items and legs that it skips. Its lists have a byte for each entry. With
- * several items, leg i of each side belongs to item i. */
+/* A plan's step for intranode.cu, without the items and ends that it skips. `parts` and `move_ends`
+ * are lists with a byte for each entry. With several items, end i of each side belongs to item
+ * i. */
 struct intranode_step {
     uint64_t parts;
     struct intranode_side {
         uint64_t move_ends; /* the rank at a lane's other end, or INTRANODE_BUFFER */
         uint32_t count, lane_class;
     } sides[2];                  /* from, to */
-    uint32_t items, unit_shift;  /* a unit is so many bytes of one item */
+    uint32_t items, unit_shift;  /* a unit is 1 << unit_shift bytes of one item */
     uint32_t slice_units, units; /* in a slice, and in all */
     uint32_t divisor;
     bool reduces;
@@ -97,23 +100,26 @@ struct intranode_args {
     struct intranode_step steps[INTRANODE_STEPS]; /* any that are unused have no units */
 };
 
-/* What a rank trades with some peers over one channel. */
+/* One phase of packets.cu: what a rank sends to, or receives from, some peers. */
 struct packet_phase {
-    uint32_t peers; /* a bit for each */
-    uint32_t first_pair;
-    uint32_t bytes; /* the most for one peer */
+    uint32_t peers;      /* a bit for each */
+    uint32_t first_pair; /* where the phase's packets start in a box */
+    uint32_t bytes;      /* the largest size for any one peer */
 };
 
-/* A plan within one team, as three phases. The rank gives parts of its input to peers. In the
- * middle it hears one part from some, folds or just keeps that, and tells it to others. Last it
- * takes parts of its output from peers. */
+/* A plan within one node, as phases for packets.cu:
+ *
+ * - scatter_send: send parts of the input to peers.
+ * - scatter_recv: receive one part from some peers, and reduce it or just keep it.
+ * - gather_send: send that result to other peers.
+ * - gather_recv: receive parts of the output from peers. */
 struct packet_args {
     struct kernel_state state;
     struct operands operands;
     uint32_t size, rank;
     uint32_t half_bytes;
-    uint32_t bits;   /* the low ones of all addresses and sizes, joined by `|` */
-    bool sends_same; /* every peer gets what the first entry says */
+    uint32_t bits;   /* the low bits of all addresses and sizes, joined by `|` */
+    bool sends_same; /* every peer gets the input of peers[0] */
     bool reduces;
     struct packet_phase scatter_send, scatter_recv, gather_send, gather_recv;
     const char *reduce_input;
@@ -123,7 +129,7 @@ struct packet_args {
         const char *from;
         char *to;
         uint32_t bytes;
-    } own;
+    } own; /* from the input straight to the output */
 
     struct packet_peer {
         char *in, *out; /* the first worker's boxes */
@@ -132,12 +138,13 @@ struct packet_args {
         uint32_t input_bytes, output_bytes;
     } peers[CHORALE_PACKET_RANKS];
 
-    /* For the signatures of listed parts, including those that are too large for packets. */
+    /* For the signatures of calls with variable counts. They include parts too large for
+     * packets. */
     uint64_t sent_bytes[CHORALE_PACKET_RANKS], received_bytes[CHORALE_PACKET_RANKS];
 };
 
-/* The packet kernel's builds. The first two are for common sums in one shot, and the third for
- * those and copies, in whole and aligned units. */
+/* The packet kernel's specialisations. The first two are for one-shot sums of the common types,
+ * with and without alignment to whole units. The third is for any aligned copy or common sum. */
 enum packet_scope { PACKETS_SUM, PACKETS_RAGGED_SUM, PACKETS_COMMON, PACKETS_ANY, PACKET_SCOPES };
 
 #ifndef __CUDACC__

@@ -1,8 +1,8 @@
-/* What one warp does with one unit of data. It knows addresses, and nothing of lanes.
+/* How one warp copies or reduces one unit of data. It deals only in addresses, not lanes.
  *
- * A `Unit` has `bytes`, `bits` as chorale::cover_copy() takes them, `sources` and `sinks`, and
- * gives each one's place from `source(i)` and `sink(i)`. For a fold it also has `op`, `divisor` and
- * `scale(i)`. */
+ * A `Unit` has `bytes`, `bits` as chorale::cover_copy() takes them, and the counts `sources` and
+ * `sinks`, whose addresses `source(i)` and `sink(i)` give. For a reduction it also has `op`,
+ * `divisor` and `scale(i)`. A `Share` is one thread's part of the unit; see vector.cuh. */
 #ifndef COLLECTIVES_GPU_KERNEL_COPY_WARP_CUH
 #define COLLECTIVES_GPU_KERNEL_COPY_WARP_CUH
 
@@ -44,7 +44,8 @@ __device__ __forceinline__ void load_sources(const Unit &unit, uint32_t first, S
     }
 }
 
-/* Loads `Sources` sources at a time. Knowing that there are no more spares registers. */
+/* Reduces one thread's share, loading `Sources` sources at a time. `AreAll` promises that there are
+ * no more, which saves registers. */
 template <typename Format, int Sources, bool AreAll, typename Unit, typename Share>
 __device__ __forceinline__ void reduce_share(const Unit &unit, Share share,
                                              typename Share::packed &result)
@@ -72,7 +73,7 @@ __device__ __forceinline__ bool is_whole_vectors(const Unit &unit)
     return (unit.bits | unit.bytes) % chorale::vector_bytes == 0;
 }
 
-/* For a unit of whole vectors, and of up to UNIT_BYTES / Sources. `reduce` takes a share and fills
+/* Reduces a unit of whole vectors, of up to UNIT_BYTES / Sources. `reduce` takes a share and fills
  * in its result. */
 template <int Sources, typename Unit, typename Reduce>
 __device__ __forceinline__ void reduce_vectors(const Unit &unit, Reduce reduce)
@@ -84,7 +85,7 @@ __device__ __forceinline__ void reduce_vectors(const Unit &unit, Reduce reduce)
     store_to_sinks(unit, share, result);
 }
 
-/* For any other unit. It has `Vectors` of each of `Sources` in flight. */
+/* Reduces a unit of any alignment. It keeps `Vectors` loads from each of `Sources` in flight. */
 template <typename Format, int Sources, int Vectors, typename Unit>
 __device__ __forceinline__ void reduce_elements(const Unit &unit)
 {

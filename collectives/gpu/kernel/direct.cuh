@@ -1,4 +1,5 @@
-/* A block's side of direct.h. Each function is for one warp, whose thread p deals with rank p. */
+/* A block's side of the protocol in collectives/exec/direct.h, which runs a call on the peers'
+ * buffers with no staging. Each function is for one warp, whose thread p deals with rank p. */
 #ifndef COLLECTIVES_GPU_KERNEL_DIRECT_CUH
 #define COLLECTIVES_GPU_KERNEL_DIRECT_CUH
 
@@ -73,7 +74,7 @@ class direct_warp
 
     __device__ __forceinline__ direct_call call_after(uint64_t earlier_calls, uint64_t scale) const
     {
-        return {args.mailboxes_offset,
+        return {args.direct_headers_offset,
                 blockIdx.x,
                 args.input,
                 args.output,

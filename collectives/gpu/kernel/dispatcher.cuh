@@ -1,10 +1,12 @@
-/* The warp that takes one step through its lanes. */
+/* The pipeline kernel's dispatcher: the warp that waits for one step's lanes, and queues its
+ * moves. */
 #ifndef COLLECTIVES_GPU_KERNEL_DISPATCHER_CUH
 #define COLLECTIVES_GPU_KERNEL_DISPATCHER_CUH
 
 #include "collectives/gpu/kernel/enqueue.cuh"
 
-/* One thread's leg on one side of a step. Its lane stays open for as long as it keeps using it. */
+/* The source or sink of a step that one thread handles. Its lane stays open while successive moves
+ * use it. */
 template <bool Sends>
 struct thread_end {
     move_end_kind kind = END_NOTHING;
@@ -12,12 +14,12 @@ struct thread_end {
     chorale_lane lane;
     bool is_ready;
 
-    __device__ __forceinline__ void choose(const call_args &args, const side &side,
-                                           move_end move_end, bool skips)
+    __device__ __forceinline__ void choose(const call_args &args, const side &side, move_end end,
+                                           bool skips)
     {
-        bool is_open = kind == END_LANE && move_end.entry == entry;
-        kind = skips ? END_NOTHING : move_end.kind;
-        entry = move_end.entry;
+        bool is_open = kind == END_LANE && end.entry == entry;
+        kind = skips ? END_NOTHING : end.kind;
+        entry = end.entry;
         is_ready = kind != END_LANE;
         if (kind != END_LANE || is_open)
             return;
@@ -62,21 +64,20 @@ class dispatcher
             /* Most steps have one move to a slice, and this warp's pace is the pipeline's. */
             if (cursor.item != own_move.item)
                 own_move = thread_move(iter, own_step, cursor);
-            const tile_range &tile_range = own_move.own;
-            slice_range slice = tile_slice(&iter, &tile_range, cursor);
+            const tile_range &tile = own_move.own;
+            slice_range slice = tile_slice(&iter, &tile, cursor);
             source.choose(args, own_step.from, own_move.from, slice.is_skipped);
             sink.choose(args, own_step.to, own_move.to, slice.is_skipped);
             if (!await_lanes() ||
-                (cursor.offset == 0 && !exchange_signatures(queue, tile_range.part_bytes)))
+                (cursor.offset == 0 && !exchange_signatures(queue, tile.part_bytes)))
                 return;
             moves++;
             if (own_step.follows && !queue.await_lead(moves))
                 return;
-            ticket ticket =
-                enqueue(queue, args.operands, own_step,
-                        source.advance(args.input + tile_range.input + cursor.offset, slice.bytes),
-                        sink.advance(args.output + tile_range.output + cursor.offset, slice.bytes),
-                        slice.bytes);
+            ticket ticket = enqueue(
+                queue, args.operands, own_step,
+                source.advance(args.input + tile.input + cursor.offset, slice.bytes),
+                sink.advance(args.output + tile.output + cursor.offset, slice.bytes), slice.bytes);
             if (leads)
                 queue.publish_lead(moves, ticket);
             cursor_advance(&cursor, &own_step, &args.tiling, own_move.items);
@@ -136,9 +137,9 @@ __device__ __forceinline__ void dispatch_direct(const call_args &args, plan_iter
     queue.scales[thread_in_warp()] = theirs.scale;
     iter.tiling = &coarse;
     const thread_move own_move(iter, own_step, {});
-    auto resolve = [&](move_end move_end, uint64_t own, uint64_t peers, cursor cursor) {
-        uint64_t tile = move_end.kind == END_LANE ? peers + own_move.own.start : own;
-        return resolved_end{move_end.kind == END_NOTHING ? END_NOTHING : END_BUFFER,
+    auto resolve = [&](move_end end, uint64_t own, uint64_t peers, cursor cursor) {
+        uint64_t tile = end.kind == END_LANE ? peers + own_move.own.start : own;
+        return resolved_end{end.kind == END_NOTHING ? END_NOTHING : END_BUFFER,
                             chorale_address(tile + cursor.offset),
                             {}};
     };

@@ -1,12 +1,13 @@
-/* How a dispatcher warp turns its threads' legs into one move of the queue. */
+/* How a dispatcher warp turns the sources and sinks that its threads hold into one move of the
+ * queue. */
 #ifndef COLLECTIVES_GPU_KERNEL_ENQUEUE_CUH
 #define COLLECTIVES_GPU_KERNEL_ENQUEUE_CUH
 
 #include "collectives/gpu/kernel/queued_unit.cuh"
 
-static_assert(MAX_FAN <= warp_size, "a dispatcher has a thread for each leg");
+static_assert(MAX_FAN <= warp_size, "a dispatcher has a thread for each end");
 
-/* One thread's leg on one side of a move. A peer's buffer counts as a buffer. */
+/* One thread's source or sink in a move, with its address. A peer's buffer counts as a buffer. */
 struct resolved_end {
     move_end_kind kind;
     char *address;
@@ -17,7 +18,8 @@ struct resolved_end {
         return kind == END_BUFFER ? chorale::low_bits(address) : 0;
     }
 
-    /* Closes up the gaps that legs of nothing leave, and returns this one's place. */
+    /* Adds this end to `side`, leaving no gaps for threads that have none. Returns its index
+     * there. */
     __device__ __forceinline__ uint32_t enter(move_side &side) const
     {
         uint32_t index = thread_in_warp();
@@ -57,10 +59,10 @@ struct thread_move {
     __device__ __forceinline__ move_end end_of(const side &side, cursor cursor) const
     {
         uint32_t index = thread_in_warp();
-        move_end move_end = side_end(&side, cursor, index);
+        move_end end = side_end(&side, cursor, index);
         if (index >= side_end_count(&side, items) || own.is_skipped)
-            move_end.kind = END_NOTHING;
-        return move_end;
+            end.kind = END_NOTHING;
+        return end;
     }
 };
 

@@ -1,4 +1,4 @@
-/* The kernel executor: its resources. */
+/* Set-up and teardown of the kernel executor. */
 #include "collectives/gpu/kernel/executor.h"
 
 #include <stdlib.h>

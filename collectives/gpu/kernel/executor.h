@@ -1,3 +1,4 @@
+/* The kernel executor, which runs each call of a GPU rank as a kernel on the caller's stream. */
 #ifndef COLLECTIVES_GPU_KERNEL_EXECUTOR_H
 #define COLLECTIVES_GPU_KERNEL_EXECUTOR_H
 

@@ -1,8 +1,9 @@
-/* A large call's blocks each fill a multiprocessor, also while they only wait for a late rank. So
- * one warp goes first, and lets them start once every peer's stream has come as far.
+/* The gate kernel, which holds back a large call until every peer's stream has reached it. The
+ * call's blocks each fill a multiprocessor even while they only wait for a late rank, whereas the
+ * gate is one warp.
  *
- * That is only a hint. It orders no memory and checks no signature, and after a while it gives way
- * to the call's own kernel, which knows how to name a late rank. */
+ * The gate is only a hint. It orders no memory and checks no signature, and after a while it gives
+ * way to the call's own kernel, which can report a late rank. */
 #include "collectives/gpu/kernel/args.h"
 #include "collectives/gpu/wait.cuh"
 
@@ -13,8 +14,9 @@ static __device__ __forceinline__ void await_peer(const gate_args &args, uint32_
     constexpr uint64_t max_wait_ns = 20 * 1000000;
     constexpr uint32_t polls_per_check = 256;
     chorale_link link = load_link(&args.links[peer]);
-    direct_header *own = reinterpret_cast<direct_header *>(link.inbox + args.mailboxes_offset);
-    direct_header *theirs = reinterpret_cast<direct_header *>(link.outbox + args.mailboxes_offset);
+    direct_header *own = reinterpret_cast<direct_header *>(link.inbox + args.direct_headers_offset);
+    direct_header *theirs =
+        reinterpret_cast<direct_header *>(link.outbox + args.direct_headers_offset);
     uint64_t gates = ptx::load_relaxed(&own->own_gates) + 1, start_ns = ptx::clock_ns();
     ptx::store_relaxed(&own->own_gates, gates);
     ptx::store_relaxed(&theirs->peer_gates, gates);
@@ -24,8 +26,8 @@ static __device__ __forceinline__ void await_peer(const gate_args &args, uint32_
             return;
 }
 
-/* It may start while the kernel before it finishes, which hides its round trip. That one has waited
- * for the previous gate, and the next one waits only for this. */
+/* The gate may start while its predecessor finishes, which hides its round trip. The predecessor
+ * has waited for the previous gate, and the next kernel waits only for this one. */
 extern "C" __global__ void chorale_gate(const __grid_constant__ gate_args args)
 {
     if (threadIdx.x < args.size && threadIdx.x != args.rank)

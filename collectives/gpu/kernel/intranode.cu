@@ -1,17 +1,17 @@
-/* The pipeline kernel's common case: copies and plain sums among a few ranks of one node, where
- * each step uses the same lanes for every slice. Addresses then follow from a small table, so there
- * is no queue, and the little code that is left matters as much: a call starts with a cold
- * instruction cache.
+/* The intranode kernel runs the pipeline kernel's common case: copies and plain sums among a few
+ * ranks of one node, where each step uses the same lanes for every slice. Addresses then follow
+ * from a small table, so there is no queue. The short code matters as much, because a call starts
+ * with a cold instruction cache.
  *
- * A step's data is cut into units, which are dealt to the mover warps in turn. Two more warps serve
- * each step, with a thread for each leg.
+ * A step's data is cut into units, which the copy warps take round-robin. Each step also has two
+ * control warps, with a thread for each source and sink. S1 to R2 are the steps of lane.h.
  *
- * Scout:     E1 S1 or R1 on every lane; release `ready`, the number of units that may move.
- * Mover:     E2 acquire ready > next; move that unit; E3 release its `next` unit.
- * Signaller: E4 acquire every mover's `next`; fence; S2 or R2 for the slices below the least.
+ * Poll warp:    E1 S1 or R1 on every lane; release `ready`, the number of units that may move.
+ * Copy warp:    E2 acquire ready > next; move that unit; E3 release its `next` unit.
+ * Signal warp:  E4 acquire every copy warp's `next`; fence; S2 or R2 for the finished slices.
  *
- * E1 -> E2 carries S1 or R1 to the movers, and E3 -> E4 carries their work to S2 or R2. A mover
- * takes whichever step is ready, so steps never wait for each other. */
+ * E1 -> E2 carries S1 or R1 to the copy warps, and E3 -> E4 carries their work to S2 or R2. A copy
+ * warp takes whichever step is ready, so steps never wait for each other. */
 #include "collectives/gpu/kernel/copy_warp.cuh"
 #include "collectives/gpu/kernel/direct.cuh"
 
@@ -24,6 +24,7 @@ constexpr uint32_t control_warps = 2 * INTRANODE_STEPS,
 
 static_assert(max_ends <= warp_size && copy_warps <= warp_size, "a thread for each");
 
+/* Where the copy warps find one source or sink of a step. */
 struct __align__(16) route
 {
     char *address;       /* of the tile, or of a lane's first slot */
@@ -32,11 +33,12 @@ struct __align__(16) route
     uint16_t is_lane;
 };
 
+/* In shared memory. */
 struct block_state {
     route routes[INTRANODE_STEPS][max_ends];
     uint32_t next[INTRANODE_STEPS][warp_size];
     uint32_t ready[INTRANODE_STEPS];
-    uint32_t has_stopped; /* a scout has given up */
+    uint32_t has_stopped; /* a poll warp has aborted */
 };
 
 __device__ __forceinline__ uint32_t step_of_thread()
@@ -44,7 +46,7 @@ __device__ __forceinline__ uint32_t step_of_thread()
     return min(thread_in_warp(), INTRANODE_STEPS - 1);
 }
 
-/* One thread's leg of a step. */
+/* The source or sink of a step that one thread of a control warp handles. */
 struct thread_end {
     const bool sends = thread_in_warp() >= INTRANODE_RANKS;
     bool is_lane;
@@ -54,7 +56,7 @@ struct thread_end {
     chorale_link link;
     chorale_lane lane = {};
 
-    /* It reads nothing that a kernel writes. */
+    /* Reads nothing that a kernel writes, so it may run before the previous kernel ends. */
     __device__ __forceinline__ thread_end(const intranode_args &args, const intranode_step &step)
     {
         const call_args &call = args.call;
@@ -99,7 +101,7 @@ struct thread_end {
     }
 };
 
-/* Returns false if it gave up. A lane may be further on than the others. */
+/* Polls a step's lanes, some of which may be ahead of others. Returns false on abort. */
 __device__ __forceinline__ bool run_poll_warp(const intranode_args &args, uint32_t step_index,
                                               thread_end &end, chorale_signature signature,
                                               uint32_t &ready_units)
@@ -130,7 +132,7 @@ __device__ __forceinline__ bool run_poll_warp(const intranode_args &args, uint32
     return true;
 }
 
-/* Waits until the movers have done at least so many units, and says how many. 0 if they stop. */
+/* Waits until the copy warps have done at least `min_units`, and returns how many. 0 on abort. */
 __device__ __forceinline__ uint32_t await_units(block_state &block, uint32_t step_index,
                                                 uint32_t min_units)
 {
@@ -146,7 +148,8 @@ __device__ __forceinline__ uint32_t await_units(block_state &block, uint32_t ste
     }
 }
 
-/* Sooner, the next kernel's blocks could take room that a peer on this GPU still needs. */
+/* Lets the next kernel start once no step waits for a peer. Any sooner, its blocks could take
+ * multiprocessors that a peer on this GPU still needs. */
 __device__ __forceinline__ void let_next_start_if_all_ready(const intranode_args &args,
                                                             block_state &block)
 {
@@ -178,7 +181,7 @@ __device__ __forceinline__ void run_signal_warp(const intranode_args &args, bloc
     }
 }
 
-/* Thread i holds the address of leg i. */
+/* A unit as copy_warp.cuh takes it. Thread i holds the address of end i. */
 class routed_unit
 {
   public:
@@ -224,7 +227,7 @@ class routed_unit
     }
 };
 
-/* One vector at a time, which needs few registers. */
+/* Sums one vector at a time, which needs few registers. */
 template <int Ranks, typename Share>
 __device__ __forceinline__ void sum_vectors(const routed_unit &unit, uint32_t type, Share share,
                                             typename Share::packed &result)
@@ -261,13 +264,14 @@ __device__ __forceinline__ void reduce_unit(const routed_unit &unit, uint32_t ty
     });
 }
 
-/* Every warp of the block calls it once. */
+/* The barrier that publishes the routes. Every warp calls it once. Returns whether the call goes
+ * direct. */
 __device__ __forceinline__ bool sync_block(bool is_direct)
 {
     return ptx::barrier_any(1, INTRANODE_THREADS, is_direct);
 }
 
-/* E2, for a warp whose thread s minds step s. Later steps go first, since they free slots. Returns
+/* E2, for a warp whose thread s polls step s. Later steps go first, since they free slots. Returns
  * false if nothing is left to do. */
 __device__ __forceinline__ bool await_work(block_state &block, uint32_t next, uint32_t units,
                                            uint32_t &step_index)
@@ -308,7 +312,8 @@ __device__ __forceinline__ void run_copy_warp(const intranode_args &args, block_
     }
 }
 
-/* Opens the leg's lane, unless the call goes direct. Returns whether it does. */
+/* Writes a step's routes, and opens this thread's lane unless the call goes direct. Returns whether
+ * it goes direct. */
 __device__ __forceinline__ bool set_routes(const intranode_args &args, block_state &block,
                                            uint32_t step_index, thread_end &end,
                                            const direct_warp &direct, worker_state worker)

@@ -16,7 +16,7 @@ static chorale_status launch(const struct kernel_executor *executor, CUfunction 
                            arguments);
 }
 
-/* The answer depends only on what all ranks agree on. */
+/* Depends only on what all ranks agree on, so that all choose alike. */
 static bool starts_as_packets(const struct exec_context *ctx, const struct plan *plan)
 {
     return ctx->layout.packet_rows && ctx->links.all_mapped &&
@@ -48,8 +48,8 @@ static chorale_status launch_packets(const struct kernel_executor *executor,
                   (uint32_t)min_u64((rows + 1) * WARP, PACKET_THREADS), (void *[]){&args});
 }
 
-/* Ranks count their gates, so this too depends only on what they all agree on. In a call with no
- * root, each needs all the others anyway. */
+/* Ranks count their gates, so all must choose alike here too. Only calls with no root have a gate,
+ * because in those each rank needs all the others anyway. */
 static chorale_status launch_gate_if_due(const struct kernel_executor *executor,
                                          const struct call *call, const struct plan *plan)
 {
@@ -78,10 +78,10 @@ static struct call_args common_args_of(const struct launcher *launcher, const st
 }
 
 static chorale_status launch_multicast(const struct kernel_executor *executor,
-                                       const struct call *call, const struct flat_plan *flat_plan)
+                                       const struct call *call, const struct flat_plan *flat)
 {
     const struct launcher *launcher = &executor->base.launcher;
-    struct multicast_args args = {.call = common_args_of(launcher, call), .flat_plan = *flat_plan};
+    struct multicast_args args = {.call = common_args_of(launcher, call), .flat_plan = *flat};
     lower_to_multicast(launcher->ctx, &args);
     return launch(executor, executor->kernels.multicast, args.call.tiling.workers,
                   MULTICAST_THREADS, (void *[]){&args});
@@ -92,7 +92,7 @@ static struct call_args call_args_of(struct launcher *launcher, const struct cal
 {
     struct exec_context *ctx = launcher->ctx;
     struct call_args args = common_args_of(launcher, call);
-    args.mailboxes_offset = ctx->layout.lanes_bytes;
+    args.direct_headers_offset = ctx->layout.lanes_bytes;
     args.part_bytes = iter->plan->part_bytes;
     args.tiling = *iter->tiling;
     memcpy(args.lanes, ctx->layout.lanes, sizeof args.lanes);
@@ -101,7 +101,8 @@ static struct call_args call_args_of(struct launcher *launcher, const struct cal
     return args;
 }
 
-/* Both kernels speak the same protocols, so each rank chooses for itself. */
+/* Launches the intranode or the pipeline kernel. They follow the same protocols, so each rank
+ * chooses for itself. */
 static chorale_status launch_lanes(struct kernel_executor *executor, const struct call *call,
                                    const struct plan_iter *iter, bool continues)
 {
@@ -146,10 +147,10 @@ chorale_status launch_call(struct gpu_executor *base, const struct call *call)
         tiling.least_part_bytes = inbox_packet_part_bytes(&ctx->layout, &plan) + 1;
     if (status != CHORALE_OK || plan.part_bytes < tiling.least_part_bytes)
         return status;
-    struct flat_plan flat_plan;
-    if (ctx->links.multicast.transport && plan_flatten(&plan, call, ctx->job.size, &flat_plan) &&
-        multicast_suits(call, &flat_plan))
-        return launch_multicast(executor, call, &flat_plan);
+    struct flat_plan flat;
+    if (ctx->links.multicast.transport && plan_flatten(&plan, call, ctx->job.size, &flat) &&
+        multicast_suits(call, &flat))
+        return launch_multicast(executor, call, &flat);
     return launch_lanes(executor, call, &iter, has_packets);
 }
 
@@ -168,13 +169,13 @@ chorale_status launch_transfers(struct gpu_executor *base, const struct batch *b
     chorale_status status = launcher_prepare_transfers(launcher, batch, &args, &blocks);
     if (status != CHORALE_OK)
         return status;
-    bool get_crews = args.count <= PACKET_CREWS && batch->queue_count == args.count;
-    for (uint32_t i = 0; get_crews && i < args.count; i++)
-        get_crews = transfer_is_packets(&args.layout, batch->transfers[i].bytes);
+    bool are_small = args.count <= PACKET_CREWS && batch->queue_count == args.count;
+    for (uint32_t i = 0; are_small && i < args.count; i++)
+        are_small = transfer_is_packets(&args.layout, batch->transfers[i].bytes);
     const struct kernel_table *kernels = &executor->kernels;
     return launch(
         executor,
-        kernel_for(get_crews ? &kernels->small_transfers : &kernels->transfers, args.count), blocks,
-        get_crews ? args.count * PACKET_CREW_THREADS : TRANSFER_THREADS,
+        kernel_for(are_small ? &kernels->small_transfers : &kernels->transfers, args.count), blocks,
+        are_small ? args.count * PACKET_CREW_THREADS : TRANSFER_THREADS,
         (void *[]){&args, (void *)batch->transfers});
 }

@@ -1,11 +1,12 @@
+/* Lowers a plan to the arguments of intranode.cu. */
 #include "collectives/gpu/kernel/lower.h"
 
 #define MAX_TILE_BYTES GIB /* so that offsets and counts of units fit in 32 bits */
 
-static void add_end(struct intranode_side *side, struct move_end move_end)
+static void add_end(struct intranode_side *side, struct move_end end)
 {
-    if (move_end.kind != END_NOTHING)
-        side->move_ends |= (uint64_t)(move_end.kind == END_LANE ? move_end.entry : INTRANODE_BUFFER)
+    if (end.kind != END_NOTHING)
+        side->move_ends |= (uint64_t)(end.kind == END_LANE ? end.entry : INTRANODE_BUFFER)
                            << 8 * side->count++;
 }
 
@@ -19,8 +20,8 @@ static void add_item(const struct step *step, uint32_t item, struct intranode_st
     lowered->parts |= part << 8 * lowered->items++;
     for (size_t i = 0; i < LENGTH(sides); i++) {
         lowered->sides[i].lane_class = sides[i]->lane_class;
-        for (uint32_t move_end = 0; move_end < side_end_count(sides[i], 1); move_end++)
-            add_end(&lowered->sides[i], side_end(sides[i], cursor, move_end));
+        for (uint32_t end = 0; end < side_end_count(sides[i], 1); end++)
+            add_end(&lowered->sides[i], side_end(sides[i], cursor, end));
     }
 }
 
@@ -34,7 +35,8 @@ static bool lower_step(const struct step *step, const struct call_args *call,
         return false;
     for (uint32_t item = 0; item < items; item++)
         add_item(step, item, lowered);
-    /* A fold has as many loads in flight as a copy, spread over the kernel's number of ranks. */
+    /* A reduction has as many loads in flight as a copy, spread over the kernel's number of ranks.
+     */
     uint32_t ranks_shift = call->size > 4 ? 3 : call->size > 2 ? 2 : 1;
     uint32_t shift = __builtin_ctz(UNIT_BYTES) - (step->reduces ? ranks_shift : 0);
     lowered->unit_shift = shift;

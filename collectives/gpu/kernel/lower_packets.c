@@ -1,7 +1,8 @@
+/* Lowers a plan to the arguments of packets.cu. */
 #include "collectives/gpu/kernel/lower.h"
 
-/* One side of an item. A lane to oneself only saves a copy of the input, which threads that carry
- * their units through all phases do not need. */
+/* The sources or the sinks of an item. A lane to the rank itself is left out: it only saves a copy
+ * of the input, and each thread carries its own units through all phases. */
 struct ends {
     uint32_t peers;
     bool is_local;
@@ -21,10 +22,10 @@ static struct ends find_ends(uint32_t class_pairs, const struct side *side, uint
 {
     struct ends ends = {.first_pair = CHORALE_PACKET_HEAD_PAIRS + side->lane_class * class_pairs};
     for (uint32_t i = 0; i < side_end_count(side, 1); i++) {
-        struct move_end move_end = side_end(side, (struct cursor){0, item}, i);
-        if (move_end.kind == END_LANE && move_end.entry != rank)
-            ends.peers |= 1u << move_end.entry;
-        ends.is_local |= move_end.kind == END_BUFFER;
+        struct move_end end = side_end(side, (struct cursor){0, item}, i);
+        if (end.kind == END_LANE && end.entry != rank)
+            ends.peers |= 1u << end.entry;
+        ends.is_local |= end.kind == END_BUFFER;
     }
     return ends;
 }

@@ -1,15 +1,15 @@
 /* The queue of moves inside one block of the pipeline kernel. Ticket t uses entry t % queue_length.
- * A move's data is cut into units, which are numbered on from one move to the next.
+ * A move's data is cut into units, whose numbers run on from one move to the next.
  *
- * Dispatcher: D1 take a ticket and a range of units; D2 acquire retired > t - queue_length; fill
- *             the entry; D3 release the range, and then progress += lap - units.
- * Mover:      M1 take a unit; M2 acquire the range that holds it; move it;
- *             M3 release progress += 1.
- * Signaller:  N1 acquire progress = a whole number of laps; fence; send the notices;
- *             N2 release retired = t + 1.
+ * Dispatcher:   D1 take a ticket and a range of units; D2 acquire retired > t - queue_length;
+ *               fill the entry; D3 release the range, and then progress += lap - units.
+ * Copy warp:    M1 take a unit; M2 acquire the range that holds it; move it;
+ *               M3 release progress += 1.
+ * Signal warp:  N1 acquire progress = a whole number of laps; fence; send the notices;
+ *               N2 release retired = t + 1.
  *
- * D3 -> M2 carries a lane's S1 or R1 to the movers, and M3 -> N1 carries their work to S2 or R2. A
- * move is queued only when its lanes are ready, so nothing in the queue ever waits for a peer. */
+ * D3 -> M2 carries S1 or R1 of lane.h to the copy warps, and M3 -> N1 carries their work to S2 or
+ * R2. A move is queued only when its lanes are ready, so nothing in the queue waits for a peer. */
 #ifndef COLLECTIVES_GPU_KERNEL_MOVE_QUEUE_CUH
 #define COLLECTIVES_GPU_KERNEL_MOVE_QUEUE_CUH
 
@@ -29,7 +29,7 @@ struct move_side {
     uint32_t lanes;   /* a bit for each notice */
 };
 
-/* A fold of few sources takes longer units, to have as many loads in flight as the others. */
+/* A reduction of few sources takes longer units, to have as many loads in flight as the others. */
 enum class move_shape : uint8_t { copy, reduce_few, reduce_many };
 
 struct move {
@@ -38,7 +38,7 @@ struct move {
     uint32_t units_per_item;
     uint32_t divisor;
     uint8_t op;
-    uint8_t bits; /* the low ones of all addresses, joined by `|` */
+    uint8_t bits; /* the low bits of all addresses, joined by `|` */
     bool is_paired;
     move_shape shape;
 };
@@ -56,7 +56,7 @@ struct move_queue {
     uint64_t lead;              /* the first step's moves << 32 | the ticket after its latest */
     uint64_t scales[warp_size]; /* by source of the step that scales */
 
-    /* Every function is called by whole warps. This one needs a barrier after it. */
+    /* Whole warps call every function. A barrier must follow reset(). */
     __device__ __forceinline__ void reset()
     {
         if (threadIdx.x < queue_length)
@@ -95,7 +95,8 @@ struct move_queue {
             ptx::shared_store_release(&lead, uint64_t{moves} << 32 | (latest.number + 1));
     }
 
-    /* Waits until the first step has finished so many moves. False if it has given up. */
+    /* Waits until the first step has finished `moves` moves. Returns false if that step has
+     * aborted. */
     __device__ __forceinline__ bool await_lead(uint32_t moves)
     {
         for (;; pause_briefly()) {
@@ -118,7 +119,7 @@ struct move_queue {
             ptx::shared_add_release(&idle_dispatchers, 1);
     }
 
-    /* Once no more will be issued, gives the totals. */
+    /* Whether all dispatchers have finished. If so, `end` has the totals. */
     __device__ __forceinline__ bool is_closed(uint32_t dispatchers, ticket &end)
     {
         if (!__all_sync(whole_warp, ptx::shared_load_acquire(&idle_dispatchers) == dispatchers))
@@ -158,8 +159,8 @@ struct move_queue {
             ptx::shared_add_release(&progress[entry], 1); /* M3 */
     }
 
-    /* Waits until the moves from ticket `next` on have finished, and says how many. 0 at the end.
-     */
+    /* Waits for the move with ticket `next`, and returns how many have finished from there on.
+     * Returns 0 at the end. */
     __device__ __forceinline__ uint32_t await_finished(uint32_t dispatchers, uint32_t next)
     {
         for (uint32_t number = next + thread_in_warp();; pause_briefly()) {

@@ -1,11 +1,11 @@
-/* Runs an outline through the switch, as multicast.h describes. A rank then sends and receives each
- * byte of an allreduce about once, where lanes take nearly twice that. */
+/* The multicast kernel; multicast.h gives its protocol. A rank sends and receives each byte of an
+ * allreduce about once, where lanes move nearly twice that. */
 #include <chorale/device/multimem.cuh>
 
 #include "collectives/gpu/kernel/multicast.h"
 #include "collectives/gpu/wait.cuh"
 
-static_assert(MAX_FAN <= warp_size, "one warp musters with all ranks");
+static_assert(MAX_FAN <= warp_size, "a barrier has a thread for each rank");
 
 namespace
 {
@@ -13,7 +13,8 @@ namespace
 using chorale::vector_bytes;
 namespace multimem = chorale::multimem;
 
-/* A block's musters. Every thread makes each call, and thread p deals with rank p. */
+/* A block's barriers with the other ranks. Every thread makes each call, and thread p deals with
+ * rank p. */
 class block_barrier
 {
   public:
@@ -30,7 +31,8 @@ class block_barrier
         count = local->count;
     }
 
-    /* These two return false if the block has given up. With no peer, `theirs` is `mine`. */
+    /* The first barrier, which exchanges signatures and offers. A thread with no peer gets `mine`
+     * as `theirs`. Like sync(), it returns false on abort. */
     __device__ __forceinline__ bool open(multicast_offer mine, multicast_offer &theirs)
     {
         if (remote) {
@@ -59,11 +61,11 @@ class block_barrier
     const chorale_signature signature;
     multicast_barrier *local = nullptr, *remote = nullptr;
     uint64_t count = 0;
-    uint64_t offered_at = 0; /* the count of the first muster, if that has had an offer */
+    uint64_t offered_at = 0; /* the count of the first barrier, if that carried an offer */
 
     __device__ __forceinline__ stall describe() const { return {0, threadIdx.x, signature}; }
 
-    /* For the first warp. A peer may be one muster ahead. */
+    /* M1 and M2, for the first warp. A peer may be one barrier ahead. */
     __device__ __forceinline__ bool arrive_and_wait()
     {
         ptx::fence_aliases(); /* M1 */
@@ -85,7 +87,7 @@ class block_barrier
             return true;
         if (offered_at)
             withdraw();
-        if (is_refused) /* it holds its stream, as any failed call does */
+        if (is_refused) /* hold the stream, as any failed call does */
             warp_wait(
                 call.state, [&] { return !local; }, [&] { return describe(); });
         return false;
@@ -137,7 +139,7 @@ struct slice {
     }
 };
 
-/* Past the last part if this rank owns none. */
+/* The part that this rank owns, or a number past the last part if it owns none. */
 __device__ __forceinline__ uint32_t own_part(const multicast_args &args)
 {
     return args.call.rank - args.flat_plan.first_owner;
@@ -173,8 +175,9 @@ __device__ __forceinline__ void copy_slices(const multicast_args &args, uint32_t
     }
 }
 
-/* `from` is a multicast address if the call folds, and `to` if it spreads. Those are used in whole
- * vectors, and the user's buffer in grains. */
+/* The owner's work on one slice. `from` is a multicast address if the call reduces, and `to` if all
+ * ranks get the result. Multicast addresses are accessed in whole vectors, and the user's buffer in
+ * grains; see vector.cuh. */
 struct owner_work {
     char *from, *to;
     uint32_t bytes;
@@ -254,7 +257,8 @@ __device__ __forceinline__ void run_owner(const multicast_args &args, uint32_t i
         move_sums<CHORALE_FLOAT16>(work);
 }
 
-/* One thread looks, because a window may close at any time. */
+/* Makes this block's offer. Only one thread reads the windows, because one may close at any
+ * time. */
 __device__ __forceinline__ multicast_offer make_offer(const multicast_args &args)
 {
     __shared__ multicast_offer offer;
@@ -273,7 +277,8 @@ __device__ __forceinline__ multicast_offer make_offer(const multicast_args &args
 
 enum call_mode { MODE_ABORTED, MODE_STAGED, MODE_DIRECT };
 
-/* Unless the call goes direct, all ranks have staged their first slice afterwards. */
+/* Agrees on the mode with the peers. Unless the call goes direct, all ranks have staged their first
+ * slice afterwards. */
 __device__ __forceinline__ call_mode open_call(const multicast_args &args, block_barrier &barrier,
                                                multicast_offer mine)
 {
@@ -317,7 +322,7 @@ __device__ __forceinline__ void run(const multicast_args &args)
             continue;
         if (index > 0)
             copy_slices<false>(args, index - 1);
-        __syncthreads(); /* the next slice goes where that one was */
+        __syncthreads(); /* the next slice goes where the collected one was */
         copy_slices<true>(args, index + 1);
         if (!barrier.sync())
             return;
@@ -336,7 +341,8 @@ extern "C" __global__ void __launch_bounds__(MULTICAST_THREADS, 1)
     run(args);
 }
 
-/* A thread for each row. It waits for nobody: the hosts meet before and after it. */
+/* The self-test, with a thread for each row. It has no waits: the hosts synchronise before and
+ * after it. */
 extern "C" __global__ void chorale_multicast_self_test(const __grid_constant__ self_test_args args)
 {
     char *place = args.all + (threadIdx.x * args.size + args.rank) * vector_bytes;

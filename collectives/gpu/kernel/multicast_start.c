@@ -14,7 +14,8 @@ union vector {
     uint16_t halves[8];
 };
 
-/* The trial lies at the end of the memory, so it also shows that the binding reaches that far. */
+/* The self-test uses the end of the multicast memory, so it also shows that the binding reaches
+ * that far. */
 struct self_test {
     struct multicast *multicast;
     uint32_t rank, size;
@@ -22,8 +23,8 @@ struct self_test {
     union vector vectors[SELF_TEST_ROWS * MAX_FAN];
 };
 
-/* The sum of what some ranks bring to an element. It is so small that it is exact in any order, and
- * shows if any one is missing. */
+/* The sum of the values that ranks `first` to `end` - 1 give for an element. The values are small,
+ * so the sum is exact in any order, and positive, so a missing rank shows. */
 static float sum_of_ranks(uint32_t first, uint32_t end, uint32_t element)
 {
     uint32_t sum = 0;
@@ -47,7 +48,7 @@ static void fill_sums(uint32_t first_rank, uint32_t end_rank, struct self_test *
     }
 }
 
-/* These would change if a store took them for floats: two NaNs, a subnormal and -0. */
+/* Bits that a store would change if it treated them as floats: two NaNs, a subnormal and -0. */
 static union vector fragile_bits(uint32_t rank)
 {
     return (union vector){{F32_INFINITY + 1 + rank, ~rank, 1 + rank, F32_SIGN}};

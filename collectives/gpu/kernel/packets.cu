@@ -1,9 +1,11 @@
-/* Runs a plan as packets, which wins while latency matters more than bytes. Every range is dealt to
- * the blocks row by row, and each thread carries the same units of 8 bytes through every phase, so
- * a call in place needs no barrier. The block's last warp, which is a spare one if there is room,
- * sends the call's signature to all peers. Every warp polls for theirs along with its first data,
- * so the check adds no wait of its own, and stores nothing received until it has found them equal.
- */
+/* The packet kernel runs a plan as the flagged packets of packet.h, which wins while latency
+ * matters more than bytes. struct packet_args describes its phases.
+ *
+ * Every range is dealt to the blocks in rows of one warp. Each thread carries the same units of 8
+ * bytes through every phase, so a call in place needs no barrier. The block's last warp, which is a
+ * spare one if there is room, sends each peer a head with the call's signature. Every warp polls
+ * for the peers' heads along with its first data, so the check adds no wait of its own. A warp
+ * stores nothing that it has received until it has found the signatures equal. */
 #include <chorale/device/detail/unit.cuh>
 
 #include "collectives/gpu/accumulator.cuh"
@@ -22,8 +24,8 @@ enum : uint32_t { count_pair, tag_pair, scale_pair, head_pairs = 4 };
 static_assert(CHORALE_PACKET_RANKS * head_pairs <= warp_size,
               "a thread for each word of each head");
 
-/* The word of a peer's head that a thread minds. Arguments are slow to fetch by a thread's own
- * index, so that is done before the wait for the kernel ahead. */
+/* The word of one peer's head that a thread sends and checks. Indexing the arguments by thread is
+ * slow, so it is done before the wait for the previous kernel. */
 struct head_word {
     char *in, *out;
     uint64_t sent_count, expected_count;
@@ -57,8 +59,8 @@ __device__ __forceinline__ uint64_t word_of(chorale_packet_pair pair)
     return uint64_t{payload.y} << 32 | payload.x;
 }
 
-/* One call's half of this block's boxes, for waits that may be long. They are out of line, to keep
- * their duties away from the polling loop. */
+/* What a long wait needs to know of the call. Long waits are out of line, to keep stall reports out
+ * of the fast polling loop. */
 struct inbox {
     const packet_args &args;
     uint64_t earlier_calls;
@@ -70,7 +72,7 @@ struct inbox {
     }
 };
 
-/* Returns false if it gave up. */
+/* Waits for one pair of packets from a peer. Returns false on abort. */
 __device__ __forceinline__ bool await_word(const inbox &box, uint32_t peer, uint32_t index,
                                            uint64_t &word)
 {
@@ -89,7 +91,8 @@ __device__ __forceinline__ bool await_word(const inbox &box, uint32_t peer, uint
     }
 }
 
-/* Has a warp check all heads, and then wait for pair `index` from `peers`. */
+/* The slow path of receive(): the warp checks all heads, and then waits for pair `index` from
+ * `peers`. */
 __device__ __noinline__ bool receive_slow_path(inbox box, uint32_t peers, uint32_t index,
                                                uint64_t *words)
 {
@@ -111,8 +114,9 @@ __device__ __noinline__ bool receive_slow_path(inbox box, uint32_t peers, uint32
     return __all_sync(whole_warp, ok);
 }
 
-/* The communicator has more than half of `Ranks` ranks, and at most that many. A lone warp pays for
- * every instruction and more for every jump, so a build leaves out what its scope rules out. */
+/* One thread's part in a call on more than `Ranks` / 2 ranks, and at most `Ranks`. With so few
+ * warps nothing hides the cost of an instruction or a branch, so each build leaves out what its
+ * scope rules out. */
 template <int Ranks, packet_scope Scope>
 class packet_call
 {
@@ -265,7 +269,7 @@ class packet_call
             for (int p = 0; p < Ranks; p++)
                 values[p] = peers >> p & 1 ? make_uint2(words[p], words[p] >> 32) : own;
         }
-        /* No sooner, or its blocks could take the room that a peer on this GPU still needs. */
+        /* Any sooner, the next kernel could take multiprocessors that a peer on this GPU needs. */
         if (!is_checked)
             ptx::let_next_kernel_start();
         is_checked = true;
@@ -304,7 +308,8 @@ class packet_call
         __syncwarp();
     }
 
-    /* Past the barrier, any scales are known and every thread has read the counters. */
+    /* Counts the call. Past the barrier, any scales are known and every thread has read the
+     * counters. */
     __device__ __forceinline__ void open()
     {
         constexpr uint32_t barrier = 1;
@@ -323,8 +328,8 @@ class packet_call
         }
     }
 
-    /* Gives `N` different units in each round. The first loads come before that of the state, so
-     * that they overlap. */
+    /* Sends `N` different units in each round. The first loads of data come before the load of the
+     * block's state, so that they overlap. */
     template <int N>
     __device__ __forceinline__ void scatter_send()
     {
@@ -390,7 +395,7 @@ class packet_call
             with_format(args.operands.vector_type, combine);
     }
 
-    /* Only one rank was heard, and the others gave zeros. */
+    /* Passes on the one value that was received. All the others are zero. */
     static __device__ __forceinline__ void relay(const uint2 (&values)[Ranks], uint2 &result)
     {
 #pragma unroll
@@ -398,6 +403,7 @@ class packet_call
             result = make_uint2(result.x | values[p].x, result.y | values[p].y);
     }
 
+    /* The scatter_recv and gather_send phases. */
     __device__ __forceinline__ void reduce_phase()
     {
         uint32_t bytes = args.scatter_recv.bytes;

@@ -1,10 +1,10 @@
-/* Runs any plan through lanes, which wins once bytes matter more than latency.
+/* The pipeline kernel runs any plan through lanes, which wins once bytes matter more than latency.
  *
- * Slots are small, so that they stay in the L2 cache, and a fence or a poll would then take as long
- * as filling one. So the warps that move data do neither. Each step has a dispatcher warp, which
- * waits for its lanes and queues moves. One signaller warp tells the peers what has finished, with
- * one fence for many moves. All other warps are movers. A call that goes direct has one dispatcher,
- * and no notices. */
+ * Slots are small, so that they stay in the L2 cache, and a fence or a poll then takes as long as
+ * filling one. So the warps that move data do neither. Each step has a dispatcher warp, which waits
+ * for its lanes and queues moves. One signal warp notifies the peers of what has finished, with one
+ * fence for many moves. All other warps are copy warps. A call that goes direct has one dispatcher,
+ * and sends no notices. */
 #include "collectives/gpu/kernel/direct.cuh"
 #include "collectives/gpu/kernel/dispatcher.cuh"
 
@@ -42,7 +42,7 @@ __device__ __forceinline__ void run_copy_warp(const pipeline_args &args, move_qu
     }
 }
 
-/* Only the first warp's result counts. */
+/* Agrees with the peers whether the call goes direct. Only the first warp's result counts. */
 __device__ __forceinline__ bool negotiate(const call_args &call, offer *offers)
 {
     if (!call.offers || threadIdx.x >= warp_size)

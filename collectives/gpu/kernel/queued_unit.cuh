@@ -1,4 +1,4 @@
-/* How the pipeline kernel's movers take a move apart. */
+/* One unit of a queued move, in the form that copy_warp.cuh takes. */
 #ifndef COLLECTIVES_GPU_KERNEL_QUEUED_UNIT_CUH
 #define COLLECTIVES_GPU_KERNEL_QUEUED_UNIT_CUH
 
@@ -16,7 +16,7 @@ __device__ __forceinline__ move_shape shape_of(const step &step, const operands 
                          : move_shape::reduce_many;
 }
 
-/* As a power of two. */
+/* The log2 of a unit's bytes. */
 __device__ __forceinline__ uint32_t unit_shift(move_shape shape)
 {
     static_assert(UNIT_BYTES == 1 << 12 && few_sources == 2 && many_sources == 4);

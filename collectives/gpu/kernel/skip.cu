@@ -1,5 +1,5 @@
-/* A collective that was refused only uses up its number, in every block's count. Whatever call
- * comes next then differs from that of a peer which has made this one. */
+/* The skip kernel stands in for a refused collective: it only advances every block's count of
+ * calls. The next call's signature then differs from that of a peer which made the collective. */
 #include "collectives/gpu/kernel/args.h"
 #include "collectives/gpu/wait.cuh"
 

@@ -1,6 +1,6 @@
-/* Runs a group's sends and receives. Half of each block sends while the other half receives, unless
- * the group has only one kind. A few small ones get a crew each instead, in a kernel that knows
- * nothing else. */
+/* The transfer kernels run a group's sends and receives. Half of each block sends while the other
+ * half receives, unless the group has only one kind. Up to four small transfers instead get a crew
+ * of threads each, in a kernel that handles only packets. */
 #include "collectives/gpu/kernel/args.h"
 #include "collectives/gpu/queues.cuh"
 
@@ -94,7 +94,7 @@ struct transfer_list {
         run(args, list.items, states); \
     }
 
-/* Each transfer has a queue to itself. */
+/* No two of its transfers may have the same peer and direction. */
 extern "C" __global__ void __launch_bounds__(PACKET_CREWS *PACKET_CREW_THREADS, 1)
     chorale_small_transfers_4(const __grid_constant__ transfer_args args,
                               const __grid_constant__ transfer_list<PACKET_CREWS> list)

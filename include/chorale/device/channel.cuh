@@ -1,6 +1,6 @@
-/* The calls of chorale_channel.h, for a crew. All its members make each call with the same
- * arguments, and what any of them wrote before a call is in place for it. Buffers are in global
- * memory.
+/* The calls of chorale_channel.h, for a crew of threads; see crew.h. All its members make each call
+ * with the same arguments, and what any of them wrote before a call is in place for it. Buffers are
+ * in global memory.
  *
  * A call returns false, to the whole crew, if it has found that the communicator has failed. The
  * kernel should then end. A range that lies outside the peer's memory is such a failure. */
@@ -22,8 +22,8 @@ namespace detail
 
 constexpr size_t max_copy_bytes = size_t{1} << 30, min_queue_bytes = 64 * 1024;
 
-/* Asked after each poll that fails. It tells the host whom a long wait is for, and if a wait for
- * the peer's stores can no longer be met. */
+/* Bounds a spin wait, which calls should_abort() after each poll that fails. It reports a long wait
+ * to the host, and also a wait for a store from a peer that has closed the channel. */
 class spin_timeout
 {
   public:
@@ -50,7 +50,7 @@ class spin_timeout
     spin_timer timer;
 };
 
-/* For one thread. */
+/* Spins until `poll` holds, for one thread. Returns false if the communicator has failed. */
 template <typename Poll>
 __device__ __forceinline__ bool await(const channel &on, int peer, Poll poll,
                                       bool awaits_store = true)
@@ -61,13 +61,13 @@ __device__ __forceinline__ bool await(const channel &on, int peer, Poll poll,
     return true;
 }
 
-/* A barrier that returns whether no member has given up. */
+/* A barrier that returns whether `ok` holds in every member. */
 __device__ __forceinline__ bool all_ok(chorale_crew crew, bool ok)
 {
     return !chorale_crew_any(crew, !ok);
 }
 
-/* Returns its ticket. */
+/* Pushes a command into the channel proxy's FIFO, and returns its ticket. */
 static __device__ __noinline__ uint64_t push(const chorale_hub *hub, chorale_command command)
 {
     chorale_notice notice;
@@ -89,7 +89,7 @@ __device__ __forceinline__ bool fits(const channel &on, size_t offset, size_t by
     return offset <= on.peer_bytes && bytes <= on.peer_bytes - offset;
 }
 
-/* Has the host describe a mistake, and waits until that has failed the communicator. */
+/* Reports a usage error to the host, and waits until the host has failed the communicator. */
 static __device__ __noinline__ bool report_error(chorale_crew crew, channel on,
                                                  chorale_command_kind kind, uint64_t operand,
                                                  size_t offset)
@@ -106,7 +106,7 @@ __device__ __forceinline__ size_t smaller(size_t a, size_t b)
     return a < b ? a : b;
 }
 
-/* The ragged ends go apart, so that they do not slow the middle. */
+/* Copies the unaligned head and tail separately, so that they do not slow the middle. */
 static __device__ __noinline__ void copy(chorale_crew crew, char *to, const char *from,
                                          size_t bytes)
 {
@@ -120,8 +120,8 @@ static __device__ __noinline__ void copy(chorale_crew crew, char *to, const char
     }
 }
 
-/* On copy engines, the first members each order a share on a queue of their own. The last share
- * has the remainder. */
+/* Asks the host for a copy. On copy engines it is split among the first members, which each use a
+ * different queue. The last share has the remainder. */
 __device__ __forceinline__ void push_copy(chorale_crew crew, const channel &on,
                                           chorale_command_kind kind, const void *buffer,
                                           size_t offset, size_t bytes)
@@ -155,7 +155,7 @@ __device__ __forceinline__ bool transfer(chorale_crew crew, const channel &on, c
     return true;
 }
 
-/* For one thread. */
+/* Waits until the channel's earlier commands have taken effect. For one thread. */
 __device__ __forceinline__ bool flush(const channel &on)
 {
     if (on.path == CHORALE_PATH_MAPPED) {
@@ -170,7 +170,8 @@ __device__ __forceinline__ bool flush(const channel &on)
 
 } // namespace detail
 
-/* The source may change again after a flush, or once the peer has answered a later signal. */
+/* Writes to the peer's memory. The source may change again after a flush, or once the peer has
+ * answered a later signal. */
 __device__ __forceinline__ bool put(chorale_crew crew, const channel &to, size_t offset,
                                     const void *source, size_t bytes)
 {
@@ -178,7 +179,7 @@ __device__ __forceinline__ bool put(chorale_crew crew, const channel &to, size_t
     return detail::transfer<CHORALE_COMMAND_PUT>(crew, to, buffer, offset, bytes);
 }
 
-/* The target may be read after a flush. */
+/* Reads from the peer's memory. The target may be read after a flush. */
 __device__ __forceinline__ bool get(chorale_crew crew, const channel &from, void *target,
                                     size_t offset, size_t bytes)
 {
@@ -186,7 +187,8 @@ __device__ __forceinline__ bool get(chorale_crew crew, const channel &from, void
                                                  bytes);
 }
 
-/* It comes after this crew's puts and gets, and after those of any crew that it has met since. */
+/* Sets a semaphore at the peer. It takes effect after this crew's puts and gets, and after those of
+ * any crew that it has since synchronised with. */
 __device__ __forceinline__ bool signal(chorale_crew crew, const channel &to, size_t offset,
                                        uint64_t value)
 {
@@ -209,7 +211,7 @@ __device__ __forceinline__ bool put_signal(chorale_crew crew, const channel &to,
     return put(crew, to, offset, source, bytes) && signal(crew, to, semaphore_offset, value);
 }
 
-/* For one thread. The offset is not checked. */
+/* Reads a semaphore at this end, for one thread. The offset is not checked. */
 __device__ __forceinline__ uint64_t poll(const channel &from, size_t offset)
 {
     return chorale_semaphore_read(reinterpret_cast<const uint64_t *>(from.memory + offset));
@@ -223,7 +225,7 @@ __device__ __forceinline__ bool wait(chorale_crew crew, const channel &from, siz
                           }));
 }
 
-/* Flushes several channels side by side. */
+/* Flushes several channels in parallel. */
 __device__ __forceinline__ bool quiet(chorale_crew crew, const channel *channels, uint32_t count)
 {
     chorale_crew_sync(crew);

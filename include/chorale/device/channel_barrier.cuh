@@ -7,9 +7,9 @@
 namespace chorale
 {
 
-/* For all threads of a grid whose blocks are resident together. `arrivals` is in device memory and
- * starts at 0. It may be used again by any grid of the same size. Any channel of the communicator
- * will do. */
+/* A barrier for all threads of a grid whose blocks are resident together. `arrivals` is in device
+ * memory and starts at 0. It may be used again by any grid of the same size. Any channel of the
+ * communicator will do. */
 __device__ __forceinline__ bool grid_barrier(const channel &any, uint64_t *arrivals)
 {
     chorale_crew block = this_block();
@@ -26,9 +26,9 @@ __device__ __forceinline__ bool grid_barrier(const channel &any, uint64_t *arriv
     return detail::all_ok(block, ok);
 }
 
-/* Meets one crew of each peer, and so also completes what they have put on these channels, which go
- * to different peers. Every end has a semaphore for rank r at offset + 8 * r. `value` must grow
- * from one barrier to the next. */
+/* A barrier with one crew of each peer. It also completes what they have put on these channels,
+ * which go to different peers. Every end has a semaphore for rank r at offset + 8 * r. `value` must
+ * grow from one barrier to the next. */
 __device__ __forceinline__ bool rank_barrier(chorale_crew crew, const channel *channels,
                                              uint32_t count, size_t offset, uint64_t value)
 {

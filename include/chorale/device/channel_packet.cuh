@@ -18,7 +18,8 @@ namespace chorale
 namespace detail
 {
 
-/* For the signal. A whole line, so that a warp's packets fill whole lines too. */
+/* An area starts with its signal's semaphore. That takes a whole line, so that a warp's packets
+ * fill whole lines too. */
 constexpr size_t packet_head_bytes = CHORALE_LINE_BYTES;
 
 template <int Bytes>
@@ -64,7 +65,8 @@ __device__ __forceinline__ packet<Bytes> *packets_in(char *memory, size_t offset
     return reinterpret_cast<packet<Bytes> *>(memory + offset + packet_head_bytes);
 }
 
-/* Out of line, to keep the mapped path short. */
+/* Sends the bytes as they are, and then a signal. It is out of line to keep the mapped path
+ * short. */
 static __device__ __noinline__ bool send_unpacked(chorale_crew crew, const channel &to,
                                                   size_t offset, const void *source, size_t bytes,
                                                   uint32_t flag)
@@ -125,8 +127,8 @@ __host__ __device__ constexpr size_t packet_area_bytes(size_t message_bytes)
            (2 * message_bytes + CHORALE_LINE_BYTES - 1) / CHORALE_LINE_BYTES * CHORALE_LINE_BYTES;
 }
 
-/* On the mapped path the source is free once the crew has met again. On others it is held as by
- * put(). */
+/* Sends a message to an area. On the mapped path the source is free after the crew's next barrier.
+ * On other paths it is borrowed as by put(). */
 template <int Bytes>
 __device__ __forceinline__ bool send_packets(chorale_crew crew, const channel &to, size_t offset,
                                              const void *source, size_t bytes, uint32_t flag)

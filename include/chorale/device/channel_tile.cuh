@@ -37,8 +37,8 @@ struct tiled_buffer {
 namespace detail
 {
 
-/* The lower rank's inbox is the first half. So the other half can mirror the peer's inbox at the
- * very offset that a notice is carried to. */
+/* Makes a link out of the channel's memory. The lower rank's inbox is the first half. So the other
+ * half can mirror the peer's inbox, at the same offset that a notice is delivered to. */
 __device__ __forceinline__ chorale_link link_of(const channel &on, const lanes &room)
 {
     size_t half = room.bytes() / 2;
@@ -80,8 +80,9 @@ __device__ __forceinline__ bool move_tile(chorale_crew crew, const channel &on, 
 } // namespace detail
 
 /* These two block, and leave the tile to the caller when they return. A send waits for its receive
- * unless the tile fits in the lane, so ranks that trade larger ones give each way its own crew. A
- * receive writes to the sender's memory, which must stay until the receiver has signalled again. */
+ * unless the tile fits in the lane, so ranks that exchange larger tiles give each direction its own
+ * crew. A receive writes to the sender's memory, which must stay until the receiver has signalled
+ * again. */
 
 __device__ __forceinline__ bool send_tile(chorale_crew crew, const channel &to, const lanes &room,
                                           const tiled_buffer &buffer, uint32_t worker)

@@ -66,7 +66,8 @@ CHORALE_INLINE void chorale_crew_sync(struct chorale_crew crew)
     chorale_crew_any(crew, false);
 }
 
-/* One end of a copy. A user's buffer is touched once, while a slot should stay in the cache. */
+/* The source or sink of a copy. A user's buffer is touched once, while a slot should stay in the
+ * cache. */
 struct chorale_end {
     char *address;
     bool is_slot;

@@ -38,7 +38,7 @@ __device__ __forceinline__ uint4 load_sum(const char *all)
     return sum;
 }
 
-/* Only floats can be stored as vectors, but any bits pass. */
+/* Stores to all GPUs' copies. The instruction takes vectors only of floats, but keeps any bits. */
 __device__ __forceinline__ void store(char *all, uint4 value)
 {
     CHORALE_MULTIMEM("multimem.st.relaxed.sys.global.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(all),

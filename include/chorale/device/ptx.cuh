@@ -1,4 +1,4 @@
-/* Chorale's inline PTX, but for multimem.cuh. It needs compute capability 8.0 or later. */
+/* Chorale's inline PTX, except that of multimem.cuh. It needs compute capability 8.0 or later. */
 #ifndef CHORALE_DEVICE_PTX_CUH
 #define CHORALE_DEVICE_PTX_CUH
 
@@ -165,12 +165,12 @@ __device__ __forceinline__ uint64_t cache_policy(bool touched_once)
     return touched_once ? first : normal;
 }
 
-/* What holds so many bytes. Fewer than four take a whole register. */
+/* The register type for an access of `Bytes`. Fewer than four take a whole register. */
 template <int Bytes>
 using word =
     std::conditional_t<Bytes == 16, uint4, std::conditional_t<Bytes == 8, uint64_t, uint32_t>>;
 
-/* In place of a policy, which takes a few instructions to make. */
+/* Asks for the default cache policy, and saves the instructions that make one. */
 struct no_policy {
 };
 
@@ -230,8 +230,7 @@ CHORALE_PTX_ACCESSES(8, ".u64", "l")
 #undef CHORALE_PTX_ACCESS
 #undef CHORALE_PTX_IF
 
-/* ---- Overlapping launches. Before compute capability 9.0 there are none, and these do nothing.
- * ---- */
+/* ---- Programmatic dependent launch. These do nothing before compute capability 9.0. ---- */
 
 /* A kernel that may have started early must call this before it touches global memory. */
 __device__ __forceinline__ void await_previous_kernel()
@@ -241,8 +240,8 @@ __device__ __forceinline__ void await_previous_kernel()
 #endif
 }
 
-/* Has the value computed here. The compiler keeps it for the sake of a profiler's event, which is
- * harmless if it ever fires. */
+/* Forces the value to be computed at this point. The compiler keeps it because it may trigger a
+ * profiler event, which is harmless. */
 __device__ __forceinline__ void need_now(uint32_t value)
 {
     asm volatile("{ .reg .pred p; setp.eq.u32 p, %0, 0x9e3779b9; @p pmevent 0; }" ::"r"(value));

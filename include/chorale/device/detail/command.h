@@ -1,6 +1,6 @@
-/* What a kernel asks of the host, on a channel that it cannot serve by loads and stores. Orders go
- * through a FIFO of their own, which the channels' thread drains. Kernels are compiled against this
- * layout, so it must not change. */
+/* Commands from a kernel to the host, for a channel that the kernel cannot serve by loads and
+ * stores. They go through a FIFO of their own, which the channel proxy thread drains. Users'
+ * kernels are compiled against this layout, so it must not change. */
 #ifndef CHORALE_DEVICE_DETAIL_COMMAND_H
 #define CHORALE_DEVICE_DETAIL_COMMAND_H
 
@@ -9,8 +9,8 @@
 
 #define CHORALE_COPY_QUEUES 4
 
-/* A notice is one of link.h, within this end's memory. It is carried to the same offset in the
- * peer's. */
+/* CHORALE_COMMAND_NOTICE is a chorale_notice within this end's memory. It is delivered to the same
+ * offset in the peer's. */
 enum chorale_command_kind {
     CHORALE_COMMAND_NOTICE,
     CHORALE_COMMAND_PUT,
@@ -18,12 +18,12 @@ enum chorale_command_kind {
     CHORALE_COMMAND_SIGNAL,
     CHORALE_COMMAND_FLUSH,
 
-    /* Mistakes, for the host to describe. */
+    /* Usage errors, for the host to describe. */
     CHORALE_COMMAND_OUT_OF_RANGE, /* the operand is the copy's size */
     CHORALE_COMMAND_MISMATCH /* of a tile: the operand and the offset are the two ends' sizes */
 };
 
-/* It travels in the place of a notice. */
+/* A command has the size of a chorale_notice, and takes its place in a FIFO entry. */
 struct chorale_command {
     uint64_t operand; /* the buffer's address, or a signal's value */
     uint64_t offset;
@@ -31,22 +31,24 @@ struct chorale_command {
     uint32_t route;
 };
 
-/* A route has the channel's index from bit 0, then these. So a notice's is the index alone. */
+/* `route` has the channel's index from bit 0, then these fields. A notice's route is just the
+ * index. */
 enum { CHORALE_ROUTE_QUEUE_SHIFT = 24, CHORALE_ROUTE_KIND_SHIFT = 28 };
 
-/* In pinned memory. The host sets all but `stall`. */
+/* The channel proxy's status, in pinned memory. The host sets all but `stall`. */
 struct chorale_hub_status {
     uint64_t has_failed;
     uint64_t stall; /* from a kernel that has waited long: milliseconds << 32 | peer */
     uint64_t flushed[CHORALE_MAX_CHANNELS]; /* one past the ticket of the last flush that is over */
 };
 
-/* A handle's spare[0] is 0, or the address of one of these, as a uint64_t in pinned memory. The
- * host releases CLOSED after all that the peer has sent. A kernel that acquires that, and then
- * still finds its wait unmet, sets AWAITED for the host to fail the communicator. */
+/* Whether the peer has closed its end. A handle's spare[0] is 0, or the address of this state as a
+ * uint64_t in pinned memory. The host releases CLOSED after all that the peer has sent. A kernel
+ * that acquires CLOSED, and still finds its wait unmet, sets AWAITED so that the host fails the
+ * communicator. */
 enum chorale_peer_state { CHORALE_PEER_OPEN, CHORALE_PEER_CLOSED, CHORALE_PEER_AWAITED };
 
-/* In GPU memory. */
+/* What a kernel needs to reach the channel proxy, in GPU memory. */
 struct chorale_hub {
     struct chorale_fifo fifo;
     struct chorale_hub_status *status;

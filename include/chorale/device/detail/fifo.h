@@ -1,5 +1,5 @@
-/* How notices for posted links reach their transport: a CPU rank calls it, and a kernel goes
- * through a FIFO that a proxy thread drains. */
+/* How notices for network links reach their transport. A CPU rank calls the transport, and a kernel
+ * goes through a FIFO that a proxy thread drains. */
 #ifndef CHORALE_DEVICE_DETAIL_FIFO_H
 #define CHORALE_DEVICE_DETAIL_FIFO_H
 
@@ -19,7 +19,7 @@ struct chorale_fifo_host {
     uint64_t popped;
 };
 
-/* In GPU memory, so that a push seldom reads across the bus. */
+/* The pushers' counters. They are in GPU memory, so that a push seldom reads across the bus. */
 struct chorale_fifo_tickets {
     unsigned long long next;
     uint64_t popped_seen;
@@ -31,7 +31,8 @@ struct chorale_fifo {
     const uint64_t *abort; /* ends a wait for room */
 };
 
-/* Has the next piece that would pass through a slot go straight from or to `address`. */
+/* Asks the transport to move the next piece of a slot straight from or to `address`, with no copy
+ * through the slot. */
 struct chorale_zero_copy_range {
     const char *slot; /* in the outbox or the inbox */
     char *address;
@@ -39,6 +40,7 @@ struct chorale_zero_copy_range {
     uint32_t peer;
 };
 
+/* A transport's entry points, for a CPU rank. */
 struct chorale_host_sink {
     void (*post)(void *transport, const struct chorale_notice *notice);
     void *transport;
@@ -83,7 +85,7 @@ static inline void chorale_notice_post(const chorale_notice_sink *sink,
 }
 #endif
 
-/* Call chorale_semaphore_fence() first. */
+/* Delivers a notice. Call chorale_semaphore_fence() first. */
 CHORALE_INLINE void chorale_notice_send(const chorale_notice_sink *sink,
                                         struct chorale_notice notice)
 {

@@ -5,8 +5,8 @@
  * Receiver:  R1 acquire the slot's data_ready = k + 1; drain it; R2 release slot_free = k + 1.
  *
  * S2 -> R1 publishes the data. R2 -> S1 keeps a slot from being overwritten while it is read; on a
- * posted link it also shows that the mirror of the slot has been sent. Each end polls only its own
- * inbox. An end that gives up skips S2 or R2, so no peer sees false success.
+ * network link it also shows that the mirror of the slot has been sent. Each end polls only its own
+ * inbox. An end that aborts skips S2 or R2, so no peer sees false success.
  *
  * A call's first piece carries its signature, which the receiver checks between R1 and draining.
  * The counters stay in memory between calls, because a graph freezes a kernel's arguments. They
@@ -25,8 +25,8 @@ struct chorale_signature {
     uint64_t tag; /* everything else that the two ends must agree on */
 };
 
-/* A lane and its opposite share an offset in the two inboxes. Each starts with this, then `depth`
- * times a header and its slot. */
+/* A lane's counters. The lanes of both directions share an offset in the two inboxes. Each starts
+ * with this head, followed by `depth` pairs of a header and its slot. */
 struct chorale_lane_head {
     uint64_t slot_free; /* set by the peer */
     char peer_line[CHORALE_LINE_BYTES - 8];
@@ -38,20 +38,20 @@ struct chorale_lane_head {
 /* The semaphore comes right before the bytes that it covers, so one notice describes a piece. */
 struct chorale_slot_header {
     char line[CHORALE_LINE_BYTES - 40];
-    uint64_t place; /* of the data, if a CPU rank has put it elsewhere than in the slot */
+    uint64_t place; /* where the data is, if a CPU rank has put it outside the slot */
     uint64_t data_ready;
     struct chorale_signature signature;
     uint64_t note; /* goes with the signature, but may differ between the ends */
 };
 
-/* The lanes of one channel: one for each worker, in every inbox. */
+/* A set of lanes with one purpose: one for each worker, in every inbox. */
 struct chorale_lane_set {
     uint64_t offset;
     uint32_t slot_bytes; /* a multiple of CHORALE_LINE_BYTES */
     uint32_t depth;      /* a power of two */
 };
 
-/* One end of a lane. */
+/* One end of a lane. `near` is in this rank's inbox, and `far` in its outbox. */
 struct chorale_lane {
     struct chorale_lane_head *near, *far;
     uint64_t piece;
@@ -106,7 +106,7 @@ CHORALE_INLINE char *chorale_lane_slot(const struct chorale_lane *lane)
     return (char *)(chorale_lane_header(lane) + 1);
 }
 
-/* For a sender, between S1 and S2 of a call's first piece. */
+/* Writes the signature. For a sender, between S1 and S2 of a call's first piece. */
 CHORALE_INLINE void chorale_lane_sign(const struct chorale_lane *lane,
                                       struct chorale_signature signature, uint64_t note)
 {

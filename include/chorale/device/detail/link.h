@@ -4,8 +4,8 @@
 
 #include "window.h"
 
-/* On a mapped link the outbox is the peer's inbox. On a posted link it is a local mirror, and a
- * transport carries parts of it across. */
+/* On a mapped link the outbox is the peer's inbox. On a network link, for which `posted` is set,
+ * the outbox is a local mirror whose parts a transport sends to the peer. */
 struct chorale_link {
     char *inbox, *outbox;
     uint32_t peer;
@@ -13,12 +13,12 @@ struct chorale_link {
     const struct chorale_window *windows; /* NULL if the peer cannot map this rank's buffers */
 };
 
-/* An order to set a semaphore in an outbox, after the `bytes` that follow it have arrived. */
+/* A request to set a semaphore in an outbox, after the `bytes` that follow it have arrived. */
 struct chorale_notice {
     uint64_t *semaphore;
     uint64_t value;
     uint32_t bytes;
-    uint32_t posted_to; /* the peer, or CHORALE_MAPPED */
+    uint32_t posted_to; /* the peer of a network link, or CHORALE_MAPPED */
 };
 
 #define CHORALE_MAPPED UINT32_MAX

@@ -2,9 +2,10 @@
  * of payload and a flag, because a wider store could be seen torn. A receiver polls until the flag
  * is that of the call.
  *
- * Each worker has a box in each inbox, with two halves that its calls use in turn. A call opens by
- * sending its signature to every peer and cannot finish until it has theirs. So a rank that starts
- * call n + 2 knows that every peer has finished call n, and may overwrite that half.
+ * Each worker has a packet buffer, its box, in each inbox. Calls alternate between its two halves.
+ * A call opens by sending its signature to every peer and cannot finish until it has theirs. So a
+ * rank that starts call n + 2 knows that every peer has finished call n, and may overwrite that
+ * half.
  *
  * A flag is the call's number modulo 2^31, with the top bit set so that zeroed memory has none. The
  * receiver zeroes each half every 2^30 calls, before a stale flag could come round again. */
@@ -27,7 +28,7 @@
  * no test would see it. */
 #define CHORALE_PACKET_FIRST_CALL (UINT32_MAX - 15)
 
-/* The most that a tile may have to go as packets; see packet_tile.cuh. */
+/* The largest tile that can go as packets; see packet_tile.cuh. */
 #define CHORALE_PACKET_TILE_BYTES 8192
 
 /* A half is one line for the signature, then the payload at twice its size. */
@@ -46,7 +47,8 @@ CHORALE_INLINE uint32_t chorale_packet_flag(uint64_t call)
     return (uint32_t)call | 0x80000000u;
 }
 
-/* Whether the receiver zeroes the call's half, which is one of so many, when it has finished. */
+/* Whether the receiver must zero the call's half when it has finished. The box has `halves` of
+ * them. */
 CHORALE_INLINE bool chorale_packet_scrub_is_due(uint64_t call, uint32_t halves)
 {
     return (call + halves) % CHORALE_PACKET_SCRUB_CALLS < halves;
@@ -72,7 +74,7 @@ CHORALE_INLINE chorale_packet_pair chorale_packet_peek(const chorale_packet_pair
     return chorale::ptx::load_relaxed(from);
 }
 
-/* 0 once it has arrived. Those of many pairs can be joined by `|`. */
+/* Returns 0 once the pair has arrived. The results for many pairs can be joined by `|`. */
 CHORALE_INLINE uint32_t chorale_packet_flag_diff(chorale_packet_pair pair, uint32_t flag)
 {
     return (static_cast<uint32_t>(pair.x >> 32) ^ flag) |
@@ -89,7 +91,7 @@ CHORALE_INLINE uint2 chorale_packet_payload(chorale_packet_pair pair)
     return make_uint2(static_cast<uint32_t>(pair.x), static_cast<uint32_t>(pair.y));
 }
 
-/* Call chorale_semaphore_fence() before a sender can learn that the half is free. */
+/* Zeroes a half. Call chorale_semaphore_fence() before a sender can learn that the half is free. */
 CHORALE_INLINE void chorale_packet_scrub(chorale_packet_pair *half, uint32_t half_bytes,
                                          uint32_t thread, uint32_t threads)
 {

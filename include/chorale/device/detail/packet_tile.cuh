@@ -1,11 +1,11 @@
 /* A small tile goes over a mapped link as packets, so that neither end needs a fence. It counts as
  * one piece k of its lane, which keeps it in order with other tiles, but it leaves the slot alone.
- * The lane has two boxes instead, for two sizes of tile. A box is `depth` halves, which its tiles
- * use in turn and number as packet.h says.
+ * The lane has two boxes instead, for two sizes of tile. A box is a ring of `depth` buffers, each
+ * laid out and flagged as a half in packet.h.
  *
  * Sender:    T1 acquire slot_free > k - depth; send the data, and a head with k and the message's
  *            size and tag.
- * Receiver:  T2 poll until the data and that very head are there; T3 set slot_free = k + 1.
+ * Receiver:  T2 poll until the data and the expected head are there; T3 set slot_free = k + 1.
  *
  * T3 -> T1 keeps a half from being overwritten. It depends on every load of T2, as a collective's
  * next call does on those of its last, and so needs no fence either. */
@@ -44,7 +44,8 @@ class packet_tile
                                                        (number() & (box.depth - 1)) * half_bytes());
     }
 
-    /* Returns whether it went. Any member may veto that, which spares it a vote of its own. */
+    /* Returns whether the tile was sent. Any member may veto sending, which saves the caller a
+     * barrier. */
     __device__ __forceinline__ bool send(chorale_crew crew, const chorale_tile &tile,
                                          bool vetoes = false)
     {
@@ -65,7 +66,7 @@ class packet_tile
         return true;
     }
 
-    /* Returns whether it came. */
+    /* Returns whether the tile was received. */
     __device__ __forceinline__ bool receive(chorale_crew crew, const chorale_tile &tile,
                                             bool vetoes = false)
     {

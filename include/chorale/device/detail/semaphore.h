@@ -38,7 +38,7 @@ CHORALE_INLINE uint64_t chorale_semaphore_peek(const uint64_t *semaphore)
 }
 
 /* Releases what came before to whoever reads a semaphore that this thread sets afterwards. It is
- * apart from setting because on a GPU it is slow, and one can serve many semaphores. */
+ * separate from setting because a GPU's fence is slow, and one fence can serve many semaphores. */
 CHORALE_INLINE void chorale_semaphore_fence(void)
 {
 #ifdef __CUDACC__
@@ -48,7 +48,8 @@ CHORALE_INLINE void chorale_semaphore_fence(void)
 #endif
 }
 
-/* It also keeps a store ahead of a later load, for two ends of which one must see the other. */
+/* A sequentially consistent fence. It also keeps a store ahead of a later load, for two ends of
+ * which at least one must see the other. */
 CHORALE_INLINE void chorale_semaphore_fence_in_full(void)
 {
 #ifdef __CUDACC__

@@ -1,11 +1,13 @@
-/* A message is cut into one tile for each worker, and a tile goes through a lane piece by piece.
+/* A message is cut into one tile for each worker, and a tile goes through a lane piece by piece. S1
+ * to R2 are the steps of lane.h.
  *
- * If the receiver can reach the sender's buffer, the tile may be lent instead. Then one empty piece
- * stands for all of it, and its note is the message's address as the receiver sees it. The receiver
- * copies from there before R2, and the sender is done only once the lane is drained.
+ * If the receiver can reach the sender's buffer, the sender may expose the tile for a direct read
+ * instead. One empty piece then stands for the whole tile, and its note is the message's address as
+ * the receiver sees it. The receiver copies from there before R2, and the sender is done only once
+ * the lane is drained.
  *
- * A sender that gives up recalls the loan by undoing S2, before its caller can reuse the buffer.
- * The receiver repeats R1 after its last copy, so it never takes reused memory for the message. */
+ * A sender that aborts recalls the tile by undoing S2, before its caller can reuse the buffer. The
+ * receiver repeats R1 after its last copy, so it never takes reused memory for the message. */
 #ifndef CHORALE_DEVICE_DETAIL_TILE_H
 #define CHORALE_DEVICE_DETAIL_TILE_H
 
@@ -17,10 +19,10 @@ struct chorale_tile {
     char *buffer; /* the whole message */
     uint64_t offset, bytes;
     uint64_t pieces_moved;
-    bool is_lent;
+    bool is_lent; /* exposed for a direct read */
 };
 
-/* How much of a lent tile a receiver copies before it looks to its other peers. */
+/* How much of an exposed tile a receiver copies before it polls its other peers. */
 #define CHORALE_EXPOSED_PIECE_BYTES (256 * 1024)
 
 enum chorale_tile_state {
@@ -37,7 +39,7 @@ CHORALE_INLINE uint64_t chorale_tile_stride(uint64_t bytes, uint32_t workers)
     return (workers && lines > workers ? (lines + workers - 1) / workers : 1) * CHORALE_LINE_BYTES;
 }
 
-/* How many of the `most` bytes from `start` on lie below `end`. */
+/* How many of the `max_bytes` from `start` on lie below `end`. */
 CHORALE_INLINE uint64_t chorale_bytes_within(uint64_t start, uint64_t max_bytes, uint64_t end)
 {
     return start >= end ? 0 : end - start < max_bytes ? end - start : max_bytes;
@@ -71,11 +73,12 @@ CHORALE_INLINE void chorale_tile_pass_piece(struct chorale_crew crew,
     }
 }
 
-/* Returns whether the piece at `start` needs no copy, because the transport reaches the buffer.
+/* Lets a network transport move a piece straight from or to the user's buffer. Returns whether the
+ * piece at `start` then needs no copy.
  *
- * Credits make that safe, with no word to the other end. A sender diverts a piece that has another
- * one lap behind it, since that cannot go until the first has arrived. A receiver diverts that
- * later piece, since it cannot come before R2. */
+ * The lane's credits make that safe, with no extra message. A lap is `depth` pieces. A sender does
+ * it for a piece that has another a lap behind it, since that later piece cannot go until the first
+ * has arrived. A receiver does it for the later piece, which cannot come before R2. */
 CHORALE_INLINE bool chorale_tile_try_zero_copy(const chorale_notice_sink *sink,
                                                const struct chorale_lane *lane,
                                                const struct chorale_tile *tile, uint64_t start)
@@ -181,8 +184,8 @@ CHORALE_INLINE enum chorale_tile_state chorale_send_tile(struct chorale_crew cre
     return chorale_tile_move(crew, sink, lane, signature, tile);
 }
 
-/* `address` is the receiver's for the message. Only the leader's counts, and only until the tile
- * has moved. */
+/* Sends by exposing the tile. `address` is the message's address as the receiver sees it. Only the
+ * leader's value is used, and only until the first piece has gone. */
 CHORALE_INLINE enum chorale_tile_state
 chorale_expose_tile(struct chorale_crew crew, const chorale_notice_sink *sink,
                     struct chorale_lane *lane, struct chorale_signature signature, uint64_t address,
@@ -201,7 +204,7 @@ chorale_expose_tile(struct chorale_crew crew, const chorale_notice_sink *sink,
     return CHORALE_TILE_MOVING;
 }
 
-/* For one thread of a sender whose tile is lent and not done. A fence must follow. */
+/* Recalls an exposed tile that is not done. For one thread of the sender. A fence must follow. */
 CHORALE_INLINE void chorale_recall_tile(struct chorale_lane lane)
 {
     lane.piece--;

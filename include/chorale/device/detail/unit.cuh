@@ -1,5 +1,6 @@
 /* Access to the user's buffers in units of 8 bytes, which is what a pair of packets carries. It is
- * free of branches once the grain is known, since a lone warp pays for each instruction in full. */
+ * free of branches once the grain is known, since with few warps nothing hides the cost of an
+ * instruction. */
 #ifndef CHORALE_DEVICE_DETAIL_UNIT_CUH
 #define CHORALE_DEVICE_DETAIL_UNIT_CUH
 
@@ -10,7 +11,8 @@ namespace chorale
 
 constexpr uint32_t unit_bytes = sizeof(uint2);
 
-/* What there is of a range from some unit on. It has no bytes if the range ends before that. */
+/* The rest of a range from one unit on. `bytes` is not positive if the range ends before that
+ * unit. */
 struct unit_place {
     char *address;
     int bytes;
@@ -23,8 +25,9 @@ struct unit_place {
     __device__ __forceinline__ bool exists() const { return bytes > 0; }
 };
 
-/* `bits` joins the addresses and sizes by `|`. A caller that knows more of them should show it, so
- * that the other cases fall away. */
+/* Calls `body` with the grain: the widest access that the alignment allows. `bits` joins the
+ * addresses and sizes by `|`. A caller should mask out bits known to be 0, so that the compiler
+ * drops the other cases. */
 template <typename Body>
 __device__ __forceinline__ void with_unit_grain(uint32_t bits, Body body)
 {

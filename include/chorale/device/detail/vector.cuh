@@ -1,4 +1,5 @@
-/* Untyped data movement, in vectors of 16 bytes or, where those are not aligned, smaller grains. */
+/* Untyped data movement. A grain is the size of one access: a vector of 16 bytes, or less where the
+ * data is not so aligned. */
 #ifndef CHORALE_DEVICE_DETAIL_VECTOR_CUH
 #define CHORALE_DEVICE_DETAIL_VECTOR_CUH
 
@@ -81,7 +82,8 @@ __device__ __forceinline__ void cover(uint32_t thread, uint32_t threads, uint32_
 template <int Grain>
 constexpr int vectors_in_flight = Grain < 4 ? 2 * Grain : 8;
 
-/* The same for a copy, in the largest grains that will do. `bits` joins the addresses by `|`. */
+/* cover() for a copy, in the largest grains that the alignment allows. `bits` joins the addresses
+ * by `|`. */
 template <uint32_t warp = 32, typename Body>
 __device__ __forceinline__ void cover_copy(uint32_t thread, uint32_t threads, uint32_t bytes,
                                            uint32_t bits, Body body)
