@@ -1,4 +1,4 @@
-/* Small arithmetic helpers. */
+/* Small macros and arithmetic helpers. Most files get the clock through this header. */
 #ifndef LIB_BASE_H
 #define LIB_BASE_H
 
@@ -40,6 +40,7 @@ static inline uint64_t round_up(uint64_t value, uint64_t multiple)
     return divide_up(value, multiple) * multiple;
 }
 
+/* Whether the inner range lies within the outer one. No sum is formed, so nothing overflows. */
 static inline bool range_holds(uint64_t start, uint64_t bytes, uint64_t inner, uint64_t inner_bytes)
 {
     return inner - start <= bytes && inner_bytes <= bytes - (inner - start);
@@ -47,7 +48,7 @@ static inline bool range_holds(uint64_t start, uint64_t bytes, uint64_t inner, u
 
 #define HASH_START 0xcbf29ce484222325u
 
-/* FNV-1a: for telling names apart, not for secrets. */
+/* FNV-1a, which distinguishes names but is not cryptographic. */
 static inline uint64_t hash_bytes(uint64_t hash, const void *data, size_t bytes)
 {
     for (size_t i = 0; i < bytes; i++)

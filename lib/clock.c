@@ -1,25 +1,24 @@
 #include "lib/clock.h"
 
-#include "lib/base.h"
-
 #include <stdatomic.h>
 
-/* Gaps are measured in units of 67 ms, so that the clock's state fits in one word. */
+/* Gaps between readings are measured in units of 67 ms, so that the clock's state fits in one
+ * word. */
 #define UNIT_SHIFT 26
-#define LONGEST_GAP_UNITS 3
+#define MAX_GAP_UNITS 3
 
-_Static_assert((LONGEST_GAP_UNITS - 1) << UNIT_SHIFT > CLOCK_TICK_NS, "a tick is never a gap");
+_Static_assert((MAX_GAP_UNITS - 1) << UNIT_SHIFT > CLOCK_TICK_NS, "a tick is never a gap");
 
-/* The units skipped so far, and below them the time of the latest reading. */
+/* High half: the units of suspension so far. Low half: the time of the latest reading. */
 static _Atomic uint64_t state;
 
-/* Returns CLOCK_MONOTONIC, and how much of that does not count. */
+/* Returns CLOCK_MONOTONIC, and in *skipped_ns how much of it was spent suspended. */
 static uint64_t read_clock(uint64_t *skipped_ns)
 {
     for (;;) {
         uint64_t before = state, now_ns = clock_monotonic_ns();
         uint32_t now = (uint32_t)(now_ns >> UNIT_SHIFT), gap = before ? now - (uint32_t)before : 0;
-        uint64_t skipped = (before >> 32) + gap - min_u64(gap, LONGEST_GAP_UNITS);
+        uint64_t skipped = (before >> 32) + (gap > MAX_GAP_UNITS ? gap - MAX_GAP_UNITS : 0);
         uint64_t after = skipped << 32 | now;
         *skipped_ns = skipped << UNIT_SHIFT;
         if (after == before || atomic_compare_exchange_strong(&state, &before, after))
@@ -40,5 +39,6 @@ uint64_t clock_discount(struct clock_discount *discount, uint64_t waited_ns)
         discount->skipped_before_wait_ns = discount->skipped_by_last_call_ns;
     discount->last_call_ns = now_ns;
     discount->skipped_by_last_call_ns = skipped_ns;
-    return waited_ns - min_u64(waited_ns, skipped_ns - discount->skipped_before_wait_ns);
+    uint64_t suspended_ns = skipped_ns - discount->skipped_before_wait_ns;
+    return waited_ns > suspended_ns ? waited_ns - suspended_ns : 0;
 }

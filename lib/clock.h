@@ -1,8 +1,9 @@
-/* The clock of all timeouts. It stands still while the process is suspended, so that a job which a
+/* The clock of all timeouts. It stops while the process is suspended, so that a job which a
  * scheduler stops and resumes finds no rank late.
  *
- * A process cannot see its own suspension, only a gap between two readings. So a thread that waits
- * must read the clock every CLOCK_TICK_NS, and what a gap has beyond a few ticks does not count. */
+ * A process cannot see its own suspension, only a gap between two readings. So a waiting thread
+ * must read the clock every CLOCK_TICK_NS, and the part of a gap beyond a few ticks is not
+ * counted. */
 #ifndef LIB_CLOCK_H
 #define LIB_CLOCK_H
 
@@ -31,15 +32,15 @@ static inline uint64_t clock_monotonic_ns(void)
     return (uint64_t)now.tv_sec * SECOND + (uint64_t)now.tv_nsec;
 }
 
-/* For waits that a GPU times, since its kernels run on while their process is suspended. Starts
- * zeroed. */
+/* Corrects waits that a kernel times, since kernels keep running while their process is suspended.
+ * Starts zeroed. */
 struct clock_discount {
     uint64_t last_call_ns;
     uint64_t skipped_by_last_call_ns, skipped_before_wait_ns;
 };
 
-/* Takes any suspension out of a wait that has lasted `waited_ns` so far. Call it regularly, with 0
- * while there is no wait. */
+/* Returns `waited_ns`, the length of a wait so far, less any suspension during it. Call this
+ * regularly, with 0 while there is no wait. */
 uint64_t clock_discount(struct clock_discount *discount, uint64_t waited_ns);
 
 #endif

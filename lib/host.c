@@ -21,14 +21,14 @@ void host_name(char name[HOST_NAME_BYTES])
     gethostname(name, HOST_NAME_BYTES - 1);
 }
 
-static char boot[HOST_NAME_BYTES];
+static char boot_id[HOST_NAME_BYTES];
 
-/* At once, so that running out of descriptors later cannot change the answer. */
+/* Read at load time, so that running out of descriptors later cannot change host_identity(). */
 __attribute__((constructor)) static void read_boot_id(void)
 {
     int fd = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
-    if (fd < 0 || read(fd, boot, sizeof boot) <= 0)
-        host_name(boot);
+    if (fd < 0 || read(fd, boot_id, sizeof boot_id) <= 0)
+        host_name(boot_id);
     fd_close(&fd);
 }
 
@@ -36,22 +36,22 @@ uint64_t host_identity(void)
 {
     struct stat net;
     uint64_t inode = stat("/proc/self/ns/net", &net) == 0 ? net.st_ino : 0;
-    return hash_bytes(hash_bytes(HASH_START, boot, sizeof boot), &inode, sizeof inode);
+    return hash_bytes(hash_bytes(HASH_START, boot_id, sizeof boot_id), &inode, sizeof inode);
 }
 
-static uint64_t drawn;
+static uint64_t random_token;
 
-static void draw_token(void)
+static void choose_token(void)
 {
-    if (host_random(&drawn, sizeof drawn) != CHORALE_OK)
-        drawn = clock_ns();
+    if (host_random(&random_token, sizeof random_token) != CHORALE_OK)
+        random_token = clock_ns();
 }
 
 uint64_t host_process_token(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, draw_token);
-    return drawn + (uint64_t)getpid(); /* a forked child has drawn the same */
+    pthread_once(&once, choose_token);
+    return random_token + (uint64_t)getpid(); /* a forked child inherits the random part */
 }
 
 chorale_status host_map(size_t bytes, void **out)
@@ -83,7 +83,7 @@ chorale_status host_create_shared(size_t bytes, int *fd)
 
 bool host_can_read(const void *address)
 {
-    /* A futex wait has the kernel read one word, and needs no descriptor. */
+    /* A futex wait makes the kernel read one word, and needs no descriptor. */
     const uint32_t unlikely_value = 0x9e3779b9;
     return syscall(SYS_futex, (uintptr_t)address & ~(uintptr_t)3, FUTEX_WAIT_PRIVATE,
                    unlikely_value, &(struct timespec){0}, NULL, 0) == 0 ||

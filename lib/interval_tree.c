@@ -1,4 +1,4 @@
-/* A treap, whose priorities are hashes of the serial numbers. */
+/* The tree is a treap, whose priorities are hashes of the nodes' serial numbers. */
 // NOLINTBEGIN(misc-no-recursion): the depth is logarithmic
 #include "lib/interval_tree.h"
 
@@ -10,7 +10,7 @@ static int side_of(const struct interval *node, const struct interval *other)
     return other->start != node->start ? other->start > node->start : other->serial > node->serial;
 }
 
-static bool outranks(const struct interval *a, const struct interval *b)
+static bool has_priority_over(const struct interval *a, const struct interval *b)
 {
     return hash_mix(a->serial) > hash_mix(b->serial);
 }
@@ -18,10 +18,10 @@ static bool outranks(const struct interval *a, const struct interval *b)
 static struct interval *with_child(struct interval *node, int side, struct interval *child)
 {
     node->child[side] = child;
-    node->greatest_end = node->end;
+    node->max_end = node->end;
     for (int i = 0; i < 2; i++)
         if (node->child[i])
-            node->greatest_end = max_u64(node->greatest_end, node->child[i]->greatest_end);
+            node->max_end = max_u64(node->max_end, node->child[i]->max_end);
     return node;
 }
 
@@ -31,7 +31,7 @@ static struct interval *insert(struct interval *node, struct interval *leaf)
         return leaf;
     int side = side_of(node, leaf);
     struct interval *child = insert(node->child[side], leaf);
-    if (!outranks(child, node))
+    if (!has_priority_over(child, node))
         return with_child(node, side, child);
     return with_child(child, !side, with_child(node, side, child->child[!side]));
 }
@@ -47,26 +47,26 @@ static struct interval *join(struct interval *left, struct interval *right)
 {
     if (!left || !right)
         return left ? left : right;
-    return outranks(left, right) ? with_child(left, 1, join(left->child[1], right))
-                                 : with_child(right, 0, join(left, right->child[0]));
+    return has_priority_over(left, right) ? with_child(left, 1, join(left->child[1], right))
+                                          : with_child(right, 0, join(left, right->child[0]));
 }
 
-static struct interval *without(struct interval *node, const struct interval *member)
+static struct interval *remove_node(struct interval *node, const struct interval *member)
 {
     if (node == member)
         return join(node->child[0], node->child[1]);
     int side = side_of(node, member);
-    return with_child(node, side, without(node->child[side], member));
+    return with_child(node, side, remove_node(node->child[side], member));
 }
 
 void interval_remove(struct interval_tree *tree, const struct interval *interval)
 {
-    tree->root = without(tree->root, interval);
+    tree->root = remove_node(tree->root, interval);
 }
 
 static struct interval *find(struct interval *node, uintptr_t latest_start, uintptr_t earliest_end)
 {
-    for (; node && node->greatest_end >= earliest_end; node = node->child[0]) {
+    for (; node && node->max_end >= earliest_end; node = node->child[0]) {
         if (node->start > latest_start)
             continue;
         struct interval *later = find(node->child[1], latest_start, earliest_end);

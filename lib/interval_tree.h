@@ -1,16 +1,17 @@
 /* A set of address ranges, which may overlap. Operations take logarithmic time and allocate
- * nothing. It has no lock. */
+ * nothing. The caller does any locking. */
 #ifndef LIB_INTERVAL_TREE_H
 #define LIB_INTERVAL_TREE_H
 
 #include "lib/base.h"
 
-/* A member of whatever has the range. They are ordered by start, and then by insertion. */
+/* A node, embedded in the struct that has the range. Nodes are ordered by start, and then by time
+ * of insertion. */
 struct interval {
     uintptr_t start, end;
 
-    /* The tree's. */
-    uintptr_t greatest_end; /* in this subtree */
+    /* Private to the tree. */
+    uintptr_t max_end; /* in this subtree */
     uint64_t serial;
     struct interval *child[2];
 };
@@ -27,11 +28,12 @@ struct interval_tree {
 void interval_insert(struct interval_tree *tree, struct interval *interval);
 void interval_remove(struct interval_tree *tree, const struct interval *interval);
 
-/* The last one that starts at or before `latest_start` and ends at or after `earliest_end`, or
- * NULL. */
+/* Returns the last interval that starts at or before `latest_start` and ends at or after
+ * `earliest_end`, or NULL. */
 struct interval *interval_find(const struct interval_tree *tree, uintptr_t latest_start,
                                uintptr_t earliest_end);
 
+/* Returns an interval that contains the whole range, or NULL. */
 static inline struct interval *interval_find_holder(const struct interval_tree *tree,
                                                     const void *address, size_t bytes)
 {
@@ -39,7 +41,7 @@ static inline struct interval *interval_find_holder(const struct interval_tree *
     return bytes > UINTPTR_MAX - start ? NULL : interval_find(tree, start, start + bytes);
 }
 
-/* `bytes` is not 0. */
+/* Returns an interval that overlaps the range, or NULL. `bytes` must not be 0. */
 static inline struct interval *interval_find_overlap(const struct interval_tree *tree,
                                                      const void *address, size_t bytes)
 {

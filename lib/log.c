@@ -12,14 +12,14 @@
 #include "lib/status.h"
 
 static atomic_int threshold = LOG_WARN;
-static atomic_int sink = STDERR_FILENO;
+static atomic_int log_fd = STDERR_FILENO;
 
 void log_set_level(enum log_level level)
 {
     threshold = level;
 }
 
-static void expand(const char *pattern, char path[PATH_MAX])
+static void expand_path(const char *pattern, char path[PATH_MAX])
 {
     char host[HOST_NAME_BYTES];
     host_name(host);
@@ -36,23 +36,23 @@ static void expand(const char *pattern, char path[PATH_MAX])
 chorale_status log_set_file(const char *pattern)
 {
     if (!*pattern) {
-        sink = STDERR_FILENO;
+        log_fd = STDERR_FILENO;
         return CHORALE_OK;
     }
     char path[PATH_MAX];
-    expand(pattern, path);
+    expand_path(pattern, path);
     int fd = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
     if (fd < 0) {
-        sink = STDERR_FILENO;
+        log_fd = STDERR_FILENO;
         return fail(CHORALE_ERR_ARGUMENT, "the log file %s cannot be opened: %m", path);
     }
-    /* Other threads may be writing, so the first descriptor stays and is pointed elsewhere. */
-    static atomic_int kept = -1;
-    if (!atomic_compare_exchange_strong(&kept, &(int){-1}, fd)) {
-        dup3(fd, kept, O_CLOEXEC);
+    /* Other threads may be writing, so the first descriptor is never closed, only redirected. */
+    static atomic_int file_fd = -1;
+    if (!atomic_compare_exchange_strong(&file_fd, &(int){-1}, fd)) {
+        dup3(fd, file_fd, O_CLOEXEC);
         close(fd);
     }
-    sink = kept;
+    log_fd = file_fd;
     return CHORALE_OK;
 }
 
@@ -74,6 +74,6 @@ void log_line(enum log_level level, const char *format, ...)
     char host[HOST_NAME_BYTES];
     host_name(host);
     /* Not through stdio: the application may be stuck holding its lock. */
-    dprintf(level == LOG_OFF ? STDERR_FILENO : sink, "chorale %s [%s:%d] %s\n", labels[level], host,
-            (int)getpid(), message);
+    dprintf(level == LOG_OFF ? STDERR_FILENO : log_fd, "chorale %s [%s:%d] %s\n", labels[level],
+            host, (int)getpid(), message);
 }

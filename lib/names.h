@@ -1,4 +1,4 @@
-/* Facts about the public enums. */
+/* Names and properties of the public enums' values. */
 #ifndef LIB_NAMES_H
 #define LIB_NAMES_H
 
@@ -10,7 +10,7 @@
 /* Inside the library, this stands for any operator that chorale_op_create_premul_sum() has made. */
 #define OP_PREMUL_SUM ((chorale_op)(CHORALE_BXOR + 1))
 
-/* As chorale_op_name(), but it knows that one too. */
+/* As chorale_op_name(), but also names OP_PREMUL_SUM. */
 const char *op_name(chorale_op op);
 
 static inline bool op_is_bitwise(chorale_op op)
@@ -23,7 +23,7 @@ static inline bool type_is_integer(chorale_type type)
     return type <= CHORALE_UINT64;
 }
 
-/* fp8, fp16 and bf16, which accumulate in fp32. */
+/* The narrow types are fp8, fp16 and bf16. They accumulate in fp32. */
 bool type_is_narrow(chorale_type type);
 
 #endif

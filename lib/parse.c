@@ -47,10 +47,10 @@ const char *parse_filter(const char *text, char filter[FILTER_BYTES])
     if (parse_is_word(text, "") || parse_is_word(text, "auto"))
         return NULL;
     const char *separator = parse_filter_exclusions(text) ? "^" : "";
-    size_t names = 0, marks = 0, used = 0;
+    size_t names = 0, carets = 0, used = 0;
     for (; *(text += strspn(text, "," BLANKS)); names++, separator = ",") {
         if (*text == '^') {
-            marks++;
+            carets++;
             text += 1 + strspn(text + 1, BLANKS);
         }
         size_t length = strcspn(text, "," BLANKS);
@@ -61,7 +61,7 @@ const char *parse_filter(const char *text, char filter[FILTER_BYTES])
         used += (size_t)sprintf(filter + used, "%s%.*s", separator, (int)length, text);
         text += length;
     }
-    if (marks && (*filter != '^' || (marks != 1 && marks != names)))
+    if (carets && (*filter != '^' || (carets != 1 && carets != names)))
         return "either names to use or names to leave out, with ^ on the first or on each";
     return names ? NULL : "a list of names, or auto";
 }
@@ -98,7 +98,8 @@ bool parse_list_has(const char *list, const char *word)
     return false;
 }
 
-/* The first unit is that of a bare number. Returns 0 for an unknown one. */
+/* Returns the scale of the unit that `text` names, or 0 if it is unknown. No name means
+ * units[0]. */
 static uint64_t scale_of(const char *text, const struct unit *units, size_t unit_count)
 {
     if (parse_is_word(text, ""))
@@ -109,7 +110,8 @@ static uint64_t scale_of(const char *text, const struct unit *units, size_t unit
     return 0;
 }
 
-/* Not strtod: it follows the locale, rounds, and takes signs, hexadecimal and "nan". */
+/* Reads a decimal number and its unit. strtod() would follow the locale, round, and accept signs,
+ * hexadecimal and "nan". */
 static bool parse_scaled(const char *text, const struct unit *units, size_t unit_count,
                          uint64_t *value)
 {
@@ -164,7 +166,7 @@ bool parse_count(const char *text, uint64_t *count)
     return parse_scaled(text, &none, 1, count);
 }
 
-/* The terms of a sum all have units, which go from large to small. */
+/* In a sum such as "1h30m" every term has a unit, and the units go from large to small. */
 bool parse_duration(const char *text, uint64_t *ns)
 {
     static const struct unit units[] = {

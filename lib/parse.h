@@ -6,8 +6,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* "4096", "4k", "4 MiB", "1.5G". Units are powers of 1024, and a fraction of one rounds up to
- * bytes. */
+/* "4096", "4k", "4 MiB", "1.5G". Units are powers of 1024, and a fraction of a unit rounds up to
+ * whole bytes. */
 bool parse_bytes(const char *text, uint64_t *bytes);
 
 /* "12", or "0x8001". */
@@ -25,24 +25,24 @@ bool parse_list_has(const char *list, const char *word);
 
 #define FILTER_BYTES 256
 
-/* A filter is a list of shell patterns. It admits what matches one of them, or with `^` in front
- * what matches none. An empty one admits all.
+/* A filter is a list of shell patterns. It admits the names that match a pattern or, with `^` in
+ * front, those that match none. An empty filter admits every name.
  *
- * This makes one from what was typed, which may be `auto`, or have a `^` on each name. Returns
- * NULL, or else what the text must be. */
+ * parse_filter() normalises what was typed, which may be `auto`, or have a `^` on each name. It
+ * returns NULL, or else a description of valid input for the error message. */
 const char *parse_filter(const char *text, char filter[FILTER_BYTES]);
 
-/* `alias` is the thing's other name, or NULL. */
+/* `alias` is a second name to match, or NULL. */
 bool parse_filter_admits(const char *filter, const char *name, const char *alias);
 
-/* Whether it asks for `name` in so many words, which is more than admitting it. */
+/* Whether the filter lists `name` literally, which is more than admitting it. */
 bool parse_filter_names(const char *filter, const char *name);
 
-/* The patterns after the `^`, or NULL if there is none. */
+/* Returns the patterns after the `^`, or NULL if there is no `^`. */
 const char *parse_filter_exclusions(const char *filter);
 
 /* Copies the next item of a list separated by commas or blanks, and advances *list past it. Returns
- * false at the end. An item that does not fit is cut short, so give it the room of the list. */
+ * false at the end. An item that does not fit is truncated, so make `item` as large as the list. */
 bool parse_next_item(const char **list, char *item, size_t capacity);
 
 #endif

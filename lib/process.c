@@ -32,7 +32,7 @@ chorale_status process_announce(void)
 {
     int fd = open_socket(host_process_token(), true);
     if (fd >= 0)
-        shutdown(fd, SHUT_RD); /* so that nobody can fill it */
+        shutdown(fd, SHUT_RD); /* so that nobody can queue datagrams on it */
     return fd >= 0 || errno == EADDRINUSE ? CHORALE_OK : fail_errno("opening a Unix socket");
 }
 

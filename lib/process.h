@@ -1,6 +1,6 @@
-/* Whether another process of this host has ended. A pid cannot tell: containers have their own, and
- * it outlives its process as a zombie. So a process holds an abstract Unix socket for life, whose
- * name is its host_process_token(). */
+/* Detects that another process of this host has ended. A pid cannot show that: containers have
+ * their own pids, and a zombie keeps its pid. So each process binds an abstract Unix socket for
+ * life, named after its host_process_token(). */
 #ifndef LIB_PROCESS_H
 #define LIB_PROCESS_H
 
@@ -8,10 +8,11 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* Only the first call in each process does anything. */
+/* Binds this process's socket. Later calls do nothing. */
 chorale_status process_announce(void);
 
-/* For a process that has announced itself. In doubt it gives false. */
+/* `token` must be that of a process which has called process_announce(). Returns false if in
+ * doubt. */
 bool process_has_ended(uint64_t token);
 
 #endif

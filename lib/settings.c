@@ -15,7 +15,7 @@
 #include "lib/status.h"
 
 #define PREFIX "CHORALE_"
-#define LONGEST_NAME 64
+#define MAX_NAME_LENGTH 64
 
 enum kind { TEXT, FILTER, SECRET, DURATION, CHOICE, COUNT, POWER_OF_TWO, BYTES };
 enum scope { THIS_RANK, ALL_RANKS };
@@ -47,45 +47,45 @@ _Static_assert(offsetof(struct settings, node_origin) ==
                    offsetof(struct settings, node) + SETTING_TEXT_BYTES,
                "an origin follows its text");
 
-/* A setting's value on its way in. */
-struct reading {
+/* The text to parse for a setting, and where it came from. */
+struct setting_input {
     const struct setting *setting;
     const char *text;
     struct setting_origin origin;
 };
 
 /* `source` is as in a chorale_default. */
-static struct reading reading_of(const struct setting *setting, const char *source,
-                                 const char *text)
+static struct setting_input input_of(const struct setting *setting, const char *source,
+                                     const char *text)
 {
-    struct reading reading = {.setting = setting, .text = text};
-    struct setting_origin *origin = &reading.origin;
+    struct setting_input input = {.setting = setting, .text = text};
+    struct setting_origin *origin = &input.origin;
     size_t name_length = strcspn(source, "=");
     const char *typed = source[name_length] ? source + name_length + 1 : text;
     size_t length = parse_trim(&typed), room = sizeof origin->value - sizeof "...";
     text_append(origin->name, sizeof origin->name, "%.*s", (int)name_length, source);
     text_append(origin->value, sizeof origin->value, "%.*s%s", (int)min_u64(length, room), typed,
                 length > room ? "..." : "");
-    return reading;
+    return input;
 }
 
-static chorale_status refuse(const struct reading *reading, const char *wanted)
+static chorale_status refuse(const struct setting_input *input, const char *wanted)
 {
     return fail(CHORALE_ERR_ARGUMENT, ORIGIN_FORMAT ", but must be %s",
-                ORIGIN_ARGUMENTS(reading->origin), wanted);
+                ORIGIN_ARGUMENTS(input->origin), wanted);
 }
 
-static chorale_status read_text(const struct reading *reading, char *value)
+static chorale_status read_text(const struct setting_input *input, char *value)
 {
-    const char *text = parse_is_word(reading->text, "auto") ? "" : reading->text;
-    memcpy(value + SETTING_TEXT_BYTES, &reading->origin, sizeof reading->origin);
-    if (reading->setting->kind == FILTER) {
+    const char *text = parse_is_word(input->text, "auto") ? "" : input->text;
+    memcpy(value + SETTING_TEXT_BYTES, &input->origin, sizeof input->origin);
+    if (input->setting->kind == FILTER) {
         const char *wanted = parse_filter(text, value);
-        return wanted ? refuse(reading, wanted) : CHORALE_OK;
+        return wanted ? refuse(input, wanted) : CHORALE_OK;
     }
     size_t length = parse_trim(&text);
     if (length >= SETTING_TEXT_BYTES)
-        return refuse(reading, "shorter than 256 characters");
+        return refuse(input, "shorter than 256 characters");
     snprintf(value, SETTING_TEXT_BYTES, "%.*s", (int)length, text);
     return CHORALE_OK;
 }
@@ -93,8 +93,8 @@ static chorale_status read_text(const struct reading *reading, char *value)
 chorale_status settings_set_transports(const char *name, const char *text,
                                        struct settings *settings)
 {
-    struct reading reading = reading_of(&table[SETTING_INDEX_transports], name, text);
-    return read_text(&reading, (char *)settings + reading.setting->offset);
+    struct setting_input input = input_of(&table[SETTING_INDEX_transports], name, text);
+    return read_text(&input, (char *)settings + input.setting->offset);
 }
 
 chorale_status settings_read_secret(const char *name, const char *text,
@@ -117,35 +117,35 @@ static bool is_spelling_of(const char *text, const char *word)
     return parse_list_has(word, text);
 }
 
-static chorale_status read_duration(const struct reading *reading, uint64_t *ns)
+static chorale_status read_duration(const struct setting_input *input, uint64_t *ns)
 {
-    if (parse_list_has("none never inf infinite infinity", reading->text) ||
-        is_spelling_of(reading->text, "off"))
+    if (parse_list_has("none never inf infinite infinity", input->text) ||
+        is_spelling_of(input->text, "off"))
         *ns = 0;
-    else if (!parse_duration(reading->text, ns))
-        return refuse(reading, "a time such as 30, 0.5s, 10min or 1h30m, or none");
+    else if (!parse_duration(input->text, ns))
+        return refuse(input, "a time such as 30, 0.5s, 10min or 1h30m, or none");
     if (*ns == 0 || *ns > NEVER / 2)
         *ns = NEVER;
     return CHORALE_OK;
 }
 
-static chorale_status read_choice(const struct reading *reading, uint64_t *index)
+static chorale_status read_choice(const struct setting_input *input, uint64_t *index)
 {
     char choice[32], wanted[80] = "one of";
-    const char *list = reading->setting->limits.choices;
+    const char *list = input->setting->limits.choices;
     for (*index = 0; parse_next_item(&list, choice, sizeof choice); ++*index) {
         for (char *rest = choice, *word; (word = strsep(&rest, "|"));)
-            if (is_spelling_of(reading->text, word))
+            if (is_spelling_of(input->text, word))
                 return CHORALE_OK;
         text_append(wanted, sizeof wanted, "%s %s", *index ? "," : "", choice);
     }
-    return refuse(reading, wanted);
+    return refuse(input, wanted);
 }
 
-static chorale_status read_number(const struct reading *reading, uint64_t *value)
+static chorale_status read_number(const struct setting_input *input, uint64_t *value)
 {
-    const struct setting *setting = reading->setting;
-    const char *text = reading->text;
+    const struct setting *setting = input->setting;
+    const char *text = input->text;
     *value = SETTING_AUTO;
     if (parse_is_word(text, "auto"))
         return CHORALE_OK;
@@ -159,7 +159,7 @@ static chorale_status read_number(const struct reading *reading, uint64_t *value
     char wanted[160];
     snprintf(wanted, sizeof wanted, "%s from %" PRIu64 " to %" PRIu64 ", or auto",
              nouns[setting->kind], setting->limits.least, setting->limits.most);
-    return refuse(reading, wanted);
+    return refuse(input, wanted);
 }
 
 static chorale_status read_setting(const struct setting *setting, const char *source,
@@ -168,18 +168,18 @@ static chorale_status read_setting(const struct setting *setting, const char *so
     void *field = (char *)settings + setting->offset;
     if (setting->kind == SECRET)
         return *text ? settings_read_secret(setting->name, text, field) : CHORALE_OK;
-    struct reading reading =
-        reading_of(setting, source, parse_is_word(text, "auto") ? setting->fallback : text);
+    struct setting_input input =
+        input_of(setting, source, parse_is_word(text, "auto") ? setting->fallback : text);
     switch (setting->kind) {
     case TEXT:
     case FILTER:
-        return read_text(&reading, field);
+        return read_text(&input, field);
     case DURATION:
-        return read_duration(&reading, field);
+        return read_duration(&input, field);
     case CHOICE:
-        return read_choice(&reading, field);
+        return read_choice(&input, field);
     default:
-        return read_number(&reading, field);
+        return read_number(&input, field);
     }
 }
 
@@ -199,7 +199,8 @@ chorale_status chorale_defaults_set(const chorale_default *list)
     return list ? settings_load(&settings) : CHORALE_OK;
 }
 
-/* `auto` overrides a value that a front end has from its user, but not the front end's own. */
+/* Reads the variable, or else a front end's default. `auto` in the variable overrides a default
+ * that the front end took from its user, but not one that the front end chose itself. */
 static chorale_status load_setting(const struct setting *setting, struct settings *settings)
 {
     const char *text = typed_value(setting), *source = setting->name;
@@ -220,7 +221,7 @@ static chorale_status load_setting(const struct setting *setting, struct setting
 
 static size_t edit_distance(const char *typed, size_t typed_length, const char *name)
 {
-    size_t row[LONGEST_NAME + 1];
+    size_t row[MAX_NAME_LENGTH + 1];
     for (size_t i = 0; i <= typed_length; i++)
         row[i] = i;
     for (; *name; name++) {
@@ -236,19 +237,19 @@ static size_t edit_distance(const char *typed, size_t typed_length, const char *
 
 static void warn_if_unknown(const char *variable)
 {
-    size_t length = min_u64(strcspn(variable, "="), LONGEST_NAME);
+    size_t length = min_u64(strcspn(variable, "="), MAX_NAME_LENGTH);
     const char *nearest = NULL;
-    size_t least = SIZE_MAX;
+    size_t min_distance = SIZE_MAX;
     for (size_t i = 0; i < SETTING_COUNT; i++) {
         size_t distance = edit_distance(variable, length, table[i].name);
         if (distance == 0 && strncmp(variable, table[i].name, length) == 0)
             return;
-        if (distance < least) {
-            least = distance;
+        if (distance < min_distance) {
+            min_distance = distance;
             nearest = table[i].name;
         }
     }
-    /* Once for each name, unless a process has more unknown names than this remembers. */
+    /* Warn once for each name. Names that collide in this table may be warned of again. */
     static _Atomic uint64_t warned[64];
     uint64_t hash = hash_bytes(HASH_START, variable, length);
     if (atomic_exchange(&warned[hash % LENGTH(warned)], hash) != hash)
@@ -285,15 +286,15 @@ chorale_status settings_load(struct settings *settings)
     return status;
 }
 
-/* The order of what is left out does not matter. */
+/* The order of the names matters, except in a list of exclusions. */
 static uint64_t hash_filter(const char *filter)
 {
     const char *exclusions = parse_filter_exclusions(filter);
     const char *list = exclusions ? exclusions : filter;
     uint64_t hash = HASH_START;
     for (char item[FILTER_BYTES]; parse_next_item(&list, item, sizeof item);) {
-        for (char *message = item; *message; message++)
-            *message = (char)tolower((unsigned char)*message);
+        for (char *letter = item; *letter; letter++)
+            *letter = (char)tolower((unsigned char)*letter);
         size_t bytes = strlen(item) + 1;
         hash = exclusions ? hash + hash_bytes(0, item, bytes) : hash_bytes(hash, item, bytes);
     }
@@ -319,7 +320,7 @@ const char *settings_difference(const struct settings_digest *a, const struct se
     size_t i = 0;
     while (i < SETTING_COUNT && a->values[i] == b->values[i])
         i++;
-    /* The longer, as one may name two variables. */
+    /* Report the longer name, since it may list two variables. */
     const size_t room = sizeof a->transports_name;
     const char *name = strnlen(a->transports_name, room) > strnlen(b->transports_name, room)
                            ? a->transports_name

@@ -1,4 +1,4 @@
-/* The settings of one communicator, read from the environment when it is made. */
+/* The settings of one communicator, read from the environment when the communicator is created. */
 #ifndef LIB_SETTINGS_H
 #define LIB_SETTINGS_H
 
@@ -17,16 +17,16 @@ enum on_error { ON_ERROR_EXIT, ON_ERROR_HOLD, ON_ERROR_EXIT_UNLESS_POLLED };
 enum gpu_direct { GPU_DIRECT_AUTO, GPU_DIRECT_ON, GPU_DIRECT_OFF };
 enum counters { COUNTERS_ZERO, COUNTERS_WRAP };
 
-/* What to blame for a value: a variable or a config field, and what the user put in it. */
+/* Where a value came from, for messages: a variable or a config field, and the user's text. */
 struct setting_origin {
     char name[160], value[96];
 };
 
-/* For a format that goes on to say what is wrong. */
+/* The start of a message about a bad value. */
 #define ORIGIN_FORMAT "%s is \"%s\""
 #define ORIGIN_ARGUMENTS(origin) (origin).name, (origin).value
 
-/* Its text is not kept. All zeros if there is none. */
+/* A secret, of which only the length and the digest are kept. All zeros if there is none. */
 struct secret_setting {
     size_t length;
     struct sha256_digest digest;
@@ -56,17 +56,18 @@ enum {
     SETTING_COUNT
 };
 
-/* Also sets up the log, and warns about unknown variables. A malformed setting fails, and takes
- * its default, so the result can still be used to tell the other ranks. */
+/* Reads every setting, sets up the log, and warns about unknown variables. A malformed setting
+ * fails the call but takes its default, so the result can still be used to report the error to the
+ * other ranks. */
 chorale_status settings_load(struct settings *settings);
 
-/* These read what the caller has given in place of a variable. */
+/* These parse a value that the caller has given in place of a variable. `name` is for messages. */
 chorale_status settings_set_transports(const char *name, const char *text,
                                        struct settings *settings);
 chorale_status settings_read_secret(const char *name, const char *text,
                                     struct secret_setting *secret);
 
-/* As last loaded, for sockets that belong to no one communicator. */
+/* The value of the latest settings_load(), for sockets that belong to no single communicator. */
 uint64_t settings_network_timeout_ns(void);
 
 static inline uint64_t setting_or(uint64_t value, uint64_t automatic)
@@ -74,16 +75,16 @@ static inline uint64_t setting_or(uint64_t value, uint64_t automatic)
     return value == SETTING_AUTO ? automatic : value;
 }
 
-/* Stands for the settings that all ranks must agree on. */
+/* A digest of the settings that all ranks must agree on. */
 struct settings_digest {
     uint64_t values[SETTING_COUNT];
-    char
-        transports_name[sizeof(struct setting_origin){0}.name]; /* a front end's variable, if any */
+    /* The front end's variable that chose the transports, if any. */
+    char transports_name[sizeof(struct setting_origin){0}.name];
 };
 
 void settings_digest(const struct settings *settings, struct settings_digest *digest);
 
-/* The name of a variable in which the two differ, or NULL. */
+/* Returns the name of a variable in which the digests differ, or NULL. */
 const char *settings_difference(const struct settings_digest *a, const struct settings_digest *b);
 
 struct setting_description {

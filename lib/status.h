@@ -1,4 +1,5 @@
-/* Whoever sees a failure describes it with fail(); callers pass the status up. */
+/* Error reporting. The code that sees a failure describes it with fail(); callers pass the status
+ * up. */
 #ifndef LIB_STATUS_H
 #define LIB_STATUS_H
 
@@ -8,7 +9,8 @@
 
 #define MESSAGE_BYTES 1024
 
-/* Both set chorale_last_error(), which may itself be an argument. The second appends errno. */
+/* Both set chorale_last_error(), which may itself be an argument. The second appends errno's
+ * text. */
 void status_describe(const char *format, ...) PRINTF_LIKE(1);
 void status_describe_errno(const char *format, ...) PRINTF_LIKE(1);
 

@@ -1,4 +1,5 @@
-/* NVTX ranges, for profilers. They cost a test while none is attached, and need CUDA's headers. */
+/* NVTX ranges, for profilers. They cost one branch while no profiler is attached, and do nothing if
+ * the library was built without CUDA's headers. */
 #ifndef LIB_TRACE_H
 #define LIB_TRACE_H
 

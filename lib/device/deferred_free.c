@@ -3,52 +3,64 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <sys/queue.h>
 
-#include "lib/base.h"
+#include "lib/fd.h"
 #include "lib/host.h"
 
 #define POLL_NS (20 * MILLISECOND)
 #define EXIT_WAIT_NS (2 * SECOND)
 
-/* Each keeps the primary context alive. */
-struct debris {
+/* A queued buffer. It holds a reference to its GPU's primary context. */
+struct pending_free {
     CUcontext context;
     CUdevice handle;
     void (*release)(struct gpu_buffer);
-    struct gpu_buffer gpu_buffer;
-    const struct device *owner; /* until that has given up all that it had */
-    struct debris *next;
+    struct gpu_buffer buffer;
+    const struct device *owner; /* NULL once the device has queued all of its buffers */
+    LIST_ENTRY(pending_free) link;
 };
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* over this paragraph */
-static struct debris *heap;                              /* the newest first */
-static bool (*guard)(CUcontext);
-static bool is_watched, is_exiting;
+LIST_HEAD(free_list, pending_free);
 
-static atomic_int threads;
-
-/* The threads that are launching on a GPU, and those that are freeing there, exclude each other. */
-static struct users {
-    _Alignas(64) atomic_int launchers;
-    atomic_int freers;
+/* Launches and frees on one GPU exclude each other: each side counts itself in, and then reads the
+ * other's count. */
+static struct gpu {
+    _Alignas(64) atomic_int launching;
+    atomic_int freeing;
+    struct free_list pending; /* newest first */
+    bool has_thread;
 } gpus[64];
 
-static struct users *users_of(CUdevice handle)
+/* Protects the next two variables, and each GPU's `pending` and `has_thread`. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static bool (*guard)(CUcontext);
+static bool is_exiting;
+
+static atomic_int thread_count;
+static uint32_t threads_generation; /* a forked child has none of the threads */
+
+static struct gpu *gpu_of(CUdevice handle)
 {
     return &gpus[(unsigned)handle % LENGTH(gpus)];
 }
 
+static void sleep_ns(long ns)
+{
+    nanosleep(&(struct timespec){.tv_nsec = ns}, NULL);
+}
+
 void deferred_free_pause(const struct device *device)
 {
-    struct users *users = users_of(device->handle);
-    users->launchers++;
-    while (users->freers)
-        nanosleep(&(struct timespec){.tv_nsec = MILLISECOND / 10}, NULL);
+    struct gpu *gpu = gpu_of(device->handle);
+    gpu->launching++;
+    while (gpu->freeing)
+        sleep_ns(MILLISECOND / 10);
 }
 
 void deferred_free_resume(const struct device *device)
 {
-    users_of(device->handle)->launchers--;
+    gpu_of(device->handle)->launching--;
 }
 
 void deferred_free_set_guard(bool (*is_busy)(CUcontext))
@@ -58,149 +70,133 @@ void deferred_free_set_guard(bool (*is_busy)(CUcontext))
     pthread_mutex_unlock(&lock);
 }
 
-/* With the lock. Puts the chosen debris before `taken`, the oldest first. */
-static struct debris *move_debris(CUcontext context, bool waits_for_gpu, struct debris *taken)
+/* Moves the matching buffers to the front of `taken`, oldest first. */
+static void take_buffers(struct gpu *gpu, CUcontext context, bool waits_for_gpu,
+                         struct free_list *taken)
 {
-    for (struct debris **link = &heap, *debris; (debris = *link);) {
-        if (debris->context != context || debris->owner ||
-            debris->gpu_buffer.waits_for_gpu != waits_for_gpu) {
-            link = &debris->next;
+    for (struct pending_free *each = LIST_FIRST(&gpu->pending), *next; each; each = next) {
+        next = LIST_NEXT(each, link);
+        if (each->context != context || each->owner || each->buffer.waits_for_gpu != waits_for_gpu)
             continue;
-        }
-        *link = debris->next;
-        debris->next = taken;
-        taken = debris;
+        LIST_REMOVE(each, link);
+        LIST_INSERT_HEAD(taken, each, link);
     }
-    return taken;
 }
 
-/* With the lock. Returns NULL if the GPU is busy.
+/* Frees the context's buffers, unless the GPU is busy. The caller holds the lock, which is dropped
+ * while buffers are freed.
  *
- * The guard cannot see users' kernels, or a graph that is not ordered, so the debris whose release
- * waits for them comes first. cuCtxSynchronize() would wait too, but it would invalidate any
- * capture that another thread has open. */
-static struct debris *take_debris(CUcontext context, CUdevice handle)
+ * The guard cannot see users' kernels, or a graph that is not ordered, so the buffers whose release
+ * waits for those go first. cuCtxSynchronize() would wait too, but it would invalidate any capture
+ * that another thread has open. */
+static void free_if_idle(struct gpu *gpu, CUcontext context)
 {
-    struct users *users = users_of(handle);
-    users->freers++;
-    struct gpu_scope visit = gpu_enter(&(struct device){.context = context});
-    bool is_busy = users->launchers || (guard && guard(context));
-    gpu_leave(visit);
-    struct debris *taken =
-        is_busy ? NULL : move_debris(context, true, move_debris(context, false, NULL));
-    users->freers -= !taken;
-    return taken;
-}
-
-static void free_debris(struct debris *debris)
-{
-    for (struct debris *next; debris; debris = next) {
-        next = debris->next;
-        struct gpu_scope visit = gpu_enter(&(struct device){.context = debris->context});
-        debris->release(debris->gpu_buffer);
-        gpu_leave(visit);
-        driver.cuDevicePrimaryCtxRelease(debris->handle);
-        users_of(debris->handle)->freers -= !next;
-
-        free(debris);
+    const struct device device = {.context = context};
+    struct free_list taken = LIST_HEAD_INITIALIZER(taken);
+    gpu->freeing++;
+    struct gpu_scope scope = gpu_enter(&device);
+    if (!gpu->launching && !(guard && guard(context))) {
+        take_buffers(gpu, context, false, &taken);
+        take_buffers(gpu, context, true, &taken);
     }
+    gpu_leave(scope);
+    pthread_mutex_unlock(&lock);
+    for (struct pending_free *each = LIST_FIRST(&taken), *next; each; each = next) {
+        next = LIST_NEXT(each, link);
+        scope = gpu_enter(&device);
+        each->release(each->buffer);
+        gpu_leave(scope);
+        driver.cuDevicePrimaryCtxRelease(each->handle);
+        free(each);
+    }
+    gpu->freeing--;
+    pthread_mutex_lock(&lock);
 }
 
-static void watch_heap(void);
-
-/* Freeing may block, so it first hands its watch to another thread. */
-static void *run(void *unused)
+static void *free_thread(void *argument)
 {
-    struct debris *taken = NULL;
-    for (bool goes_on = true; goes_on;) {
-        nanosleep(&(struct timespec){.tv_nsec = POLL_NS}, NULL);
+    struct gpu *gpu = argument;
+    for (bool has_work = true; has_work;) {
+        sleep_ns(POLL_NS);
         pthread_mutex_lock(&lock);
-        CUcontext tried = NULL;
-        for (struct debris *each = is_exiting ? NULL : heap; each; each = each->next)
-            if (each->context != tried &&
-                (taken = take_debris(tried = each->context, each->handle)))
-                break;
-        goes_on = is_watched = heap && !taken && !is_exiting;
-        watch_heap();
+        if (!is_exiting && !LIST_EMPTY(&gpu->pending))
+            free_if_idle(gpu, LIST_FIRST(&gpu->pending)->context);
+        has_work = gpu->has_thread = !is_exiting && !LIST_EMPTY(&gpu->pending);
         pthread_mutex_unlock(&lock);
     }
-    free_debris(taken);
-    threads--;
-    return unused;
+    thread_count--;
+    return NULL;
 }
 
-/* No thread should be in the driver while that is torn down. */
+/* Waits for the threads, so that none is inside the driver while the driver shuts down. */
 static void stop_at_exit(void)
 {
-    if (!threads)
+    if (!thread_count || threads_generation != fork_generation)
         return;
     pthread_mutex_lock(&lock);
     is_exiting = true;
     pthread_mutex_unlock(&lock);
-    for (uint64_t deadline_ns = deadline_after(EXIT_WAIT_NS); threads && clock_ns() < deadline_ns;)
-        nanosleep(&(struct timespec){.tv_nsec = MILLISECOND}, NULL);
+    uint64_t deadline_ns = deadline_after(EXIT_WAIT_NS);
+    while (thread_count && clock_ns() < deadline_ns)
+        sleep_ns(MILLISECOND);
 }
 
-static void forget_threads(void)
+/* Registered after the driver has started, so that the handler runs before the driver's own. */
+static void register_exit_handler(void)
 {
-    threads = 0;
-}
-
-/* Registered this late, the handler runs before the driver's own. */
-static void register_handlers(void)
-{
+    threads_generation = fork_generation;
     atexit(stop_at_exit);
-    pthread_atfork(NULL, NULL, forget_threads);
 }
 
-/* With the lock. Without a thread, the debris stays until the next attempt. It keeps
- * chorale_last_error() unless that happens. */
-static void watch_heap(void)
+/* The caller holds the lock. If the thread cannot start, the buffers stay queued until the next
+ * attempt; only that failure overwrites chorale_last_error(). */
+static void start_thread_if_needed(struct gpu *gpu)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    if (is_watched || !heap || is_exiting)
+    if (gpu->has_thread || LIST_EMPTY(&gpu->pending) || is_exiting)
         return;
-    pthread_once(&once, register_handlers);
+    pthread_once(&once, register_exit_handler);
     pthread_t thread;
-    is_watched = host_start_thread("chorale-free", run, NULL, &thread) == CHORALE_OK;
-    threads += is_watched;
-    if (is_watched)
-        pthread_detach(thread);
+    if (host_start_thread("chorale-free", free_thread, gpu, &thread) != CHORALE_OK)
+        return;
+    gpu->has_thread = true;
+    thread_count++;
+    pthread_detach(thread);
 }
 
 void gpu_free_later(const struct device *device, void (*release)(struct gpu_buffer),
-                    struct gpu_buffer gpu_buffer)
+                    struct gpu_buffer buffer)
 {
     if (device->phase == DEVICE_OPEN) {
-        struct gpu_scope visit = gpu_enter(device);
-        release(gpu_buffer);
-        gpu_leave(visit);
+        struct gpu_scope scope = gpu_enter(device);
+        release(buffer);
+        gpu_leave(scope);
         return;
     }
 
-    /* If it cannot be noted it is lost, since kernels may still be using it. */
-    struct debris *debris = malloc(sizeof *debris);
+    /* A buffer that cannot be queued is leaked, since kernels may still be using it. */
+    struct pending_free *entry = malloc(sizeof *entry);
     CUcontext context;
-    if (!debris || driver.cuDevicePrimaryCtxRetain(&context, device->handle) != CUDA_SUCCESS) {
-        free(debris);
+    if (!entry || driver.cuDevicePrimaryCtxRetain(&context, device->handle) != CUDA_SUCCESS) {
+        free(entry);
         return;
     }
+    *entry = (struct pending_free){context, device->handle, release, buffer, .owner = device};
     pthread_mutex_lock(&lock);
-    *debris = (struct debris){context, device->handle, release, gpu_buffer, device, heap};
-    heap = debris;
-
+    LIST_INSERT_HEAD(&gpu_of(device->handle)->pending, entry, link);
     pthread_mutex_unlock(&lock);
 }
 
 void gpu_free_deferred(const struct device *device)
 {
+    struct gpu *gpu = gpu_of(device->handle);
+    struct pending_free *each;
     pthread_mutex_lock(&lock);
-    for (struct debris *each = heap; each; each = each->next)
-        each->owner = each->owner == device ? NULL : each->owner;
-    struct debris *taken = heap && device->phase != DEVICE_ABANDONED
-                               ? take_debris(device->context, device->handle)
-                               : NULL;
-    watch_heap();
+    LIST_FOREACH (each, &gpu->pending, link)
+        if (each->owner == device)
+            each->owner = NULL;
+    if (!LIST_EMPTY(&gpu->pending) && device->phase != DEVICE_ABANDONED)
+        free_if_idle(gpu, device->context);
+    start_thread_if_needed(gpu);
     pthread_mutex_unlock(&lock);
-    free_debris(taken);
 }

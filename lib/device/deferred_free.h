@@ -1,31 +1,38 @@
-/* Freeing GPU or pinned memory can wait for all work on the GPU, and so for a kernel that waits for
- * a peer. What a closing device gives up is therefore kept as debris, until none of the
- * library's kernels is running there. A thread watches for that moment while there is any. */
+/* Deferred freeing of GPU and pinned memory.
+ *
+ * Freeing such memory can wait for all work on the GPU, and so for a kernel that waits for a peer.
+ * The buffers of a closing device are therefore queued until none of the library's kernels is
+ * running on that GPU. While a GPU has queued buffers, one thread polls for that moment on behalf
+ * of all communicators. */
 #ifndef LIB_DEVICE_DEFERRED_FREE_H
 #define LIB_DEVICE_DEFERRED_FREE_H
 
-#include "lib/device/gpu.h"
+#include "lib/device/gpu_context.h"
 
+/* The argument of a release function, which alone gives the first three fields a meaning. */
 struct gpu_buffer {
     void *base, *address;
     size_t bytes;
-    bool waits_for_gpu; /* whether releasing them waits for all work on the GPU */
+    bool waits_for_gpu; /* the release waits for all work on the GPU */
 };
 
-/* Calls `release` with the GPU current: now, unless the device is closing. */
+/* Calls `release` with the GPU current: at once if the device is open, and otherwise some time
+ * after gpu_free_deferred(). */
 void gpu_free_later(const struct device *device, void (*release)(struct gpu_buffer),
-                    struct gpu_buffer gpu_buffer);
+                    struct gpu_buffer buffer);
 
-/* No debris is freed between these two. A free also holds up later launches, so it must not come
- * to wait for a kernel that needs one of them. */
+/* Frees the buffers of this device and of closed devices on its GPU. If the GPU is busy or the
+ * device is abandoned, the thread frees them later. Except on an abandoned device, the call may
+ * wait for the application's own work on the GPU. */
+void gpu_free_deferred(const struct device *device);
+
+/* Bracket a series of launches, and keep deferred frees out of it. A free blocks later launches, so
+ * it must not start to wait for a kernel that depends on one of them. */
 void deferred_free_pause(const struct device *device);
 void deferred_free_resume(const struct device *device);
 
-/* `is_busy` is asked with that GPU current, now and then for as long as the GPU has debris. */
-void deferred_free_set_guard(bool (*is_busy)(struct CUctx_st *));
-
-/* Frees the debris of this device and of closed ones on its GPU, or else leaves that to the thread.
- * Unless the device is abandoned, it may wait for the application's own work on the GPU. */
-void gpu_free_deferred(const struct device *device);
+/* Sets the test for whether the library's kernels are running in a context. It is polled, with that
+ * context current, while the GPU has queued buffers and its thread is not in a free. */
+void deferred_free_set_guard(bool (*is_busy)(CUcontext));
 
 #endif

@@ -8,17 +8,18 @@
 
 #define PCI_ID_BYTES 16 /* "0000:3b:00.0" */
 
-/* What a NIC's writes to a device's own memory need before the device may rely on them. */
+/* GPUDirect RDMA: whether a NIC can write the device's memory, and whether the writes need a flush
+ * before the device reads them. */
 enum rdma_support { RDMA_NONE, RDMA_NEEDS_FLUSH, RDMA_ORDERED };
 
-/* It is abandoned if it is closing with kernels that may not have ended. */
+/* An abandoned device is closing while its kernels may still be running. */
 enum device_phase { DEVICE_OPEN, DEVICE_CLOSING, DEVICE_ABANDONED };
 
 struct device {
     const struct device_ops *ops;
     int ordinal; /* or CHORALE_DEVICE_HOST */
 
-    /* Of a GPU. */
+    /* The rest is for a GPU. */
     int handle;
     struct CUctx_st *context;
     struct CUstream_st *stream; /* for the library's own copies */
@@ -27,7 +28,7 @@ struct device {
     bool may_use_mps;
     enum rdma_support rdma;
     _Atomic enum device_phase phase;
-    _Atomic size_t gpu_bytes; /* of MEMORY_LOCAL */
+    _Atomic size_t gpu_bytes; /* MEMORY_LOCAL in use */
     char pci_id[PCI_ID_BYTES];
     char name[96];
 };
@@ -43,10 +44,10 @@ struct device_ops {
     chorale_status (*allocate)(const struct device *, enum memory_kind, size_t bytes, void **out);
     void (*release)(const struct device *, enum memory_kind, size_t bytes, void *memory);
 
-    /* Between the two kinds, or pageable memory. It has finished when it returns. */
+    /* Copies between either kind of memory, or pageable memory. Synchronous. */
     chorale_status (*copy)(const struct device *, const void *from, size_t bytes, void *to);
 
-    /* A dma-buf for whole pages of a GPU's own memory. */
+    /* Exports whole pages of a GPU's own memory as a dma-buf. */
     chorale_status (*export_dma_buf)(const struct device *, void *memory, size_t bytes, int *fd);
     void (*close)(struct device *);
 };
@@ -58,7 +59,7 @@ static inline bool device_is_gpu(const struct device *device)
 
 void device_close(struct device *device);
 
-/* For a semaphore in memory that the device uses. They have finished when they return. */
+/* Synchronous host access to a semaphore, which may be in GPU memory. */
 chorale_status device_store_semaphore(const struct device *device, void *semaphore, uint64_t value);
 chorale_status device_load_semaphore(const struct device *device, const void *semaphore,
                                      uint64_t *value);

@@ -22,10 +22,9 @@ static chorale_status start(void)
     return driver_check(result, "starting the CUDA driver");
 }
 
-#define BINDING(name) DYNLIB_SYMBOL(driver, name)
-static const struct dynlib_symbol bindings[] = {DRIVER_FUNCTIONS(BINDING)};
-static struct dynlib cuda =
-    DYNLIB("libcuda.so.1", "CUDA driver", bindings, CHORALE_ERR_CUDA, start);
+#define SYMBOL(name) DYNLIB_SYMBOL(driver, name)
+static const struct dynlib_symbol symbols[] = {DRIVER_FUNCTIONS(SYMBOL)};
+static struct dynlib cuda = DYNLIB("libcuda.so.1", "CUDA driver", symbols, CHORALE_ERR_CUDA, start);
 
 chorale_status driver_open(void)
 {
@@ -35,7 +34,7 @@ chorale_status driver_open(void)
 #ifdef DRIVER_HAS_MULTICAST
 chorale_status driver_open_multicast(void)
 {
-    static const struct dynlib_symbol optional[] = {DRIVER_MULTICAST_FUNCTIONS(BINDING)};
+    static const struct dynlib_symbol optional[] = {DRIVER_MULTICAST_FUNCTIONS(SYMBOL)};
     static struct dynlib multicast =
         DYNLIB("libcuda.so.1", "CUDA driver", optional, CHORALE_ERR_UNAVAILABLE, NULL);
     return dynlib_open(&multicast);
@@ -44,26 +43,28 @@ chorale_status driver_open_multicast(void)
 
 chorale_status driver_open_stream_waits(void)
 {
-    static const struct dynlib_symbol optional[] = {DRIVER_STREAM_FUNCTIONS(BINDING)};
+    static const struct dynlib_symbol optional[] = {DRIVER_STREAM_FUNCTIONS(SYMBOL)};
     static struct dynlib waits =
         DYNLIB("libcuda.so.1", "CUDA driver", optional, CHORALE_ERR_UNAVAILABLE, NULL);
     return dynlib_open(&waits);
 }
 
-enum { KEEP_LOOKING, NOTHING_NEW, FOUND };
+enum { CONTINUE, NOTHING_NEW, FOUND };
 
+/* How many libraries the process had loaded at the last search that found no driver. */
 static _Atomic unsigned long long loads_searched;
 
-static int look_for_driver(struct dl_phdr_info *library, size_t size, void *loads)
+static int match_driver(struct dl_phdr_info *library, size_t size, void *loads)
 {
     (void)size;
     *(unsigned long long *)loads = library->dlpi_adds;
     if (library->dlpi_adds == loads_searched)
         return NOTHING_NEW;
-    return strstr(library->dlpi_name, "/libcuda.so") ? FOUND : KEEP_LOOKING;
+    return strstr(library->dlpi_name, "/libcuda.so") ? FOUND : CONTINUE;
 }
 
-/* dl_iterate_phdr() takes a lock that a forked child would inherit, so a fork waits for it. */
+/* dl_iterate_phdr() takes a lock that a forked child would inherit, so a fork waits for the
+ * search. */
 static pthread_mutex_t search_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static void lock_search(void)
@@ -76,18 +77,18 @@ static void unlock_search(void)
     pthread_mutex_unlock(&search_lock);
 }
 
-__attribute__((constructor)) static void watch_forks(void)
+__attribute__((constructor)) static void register_fork_handlers(void)
 {
     pthread_atfork(lock_search, unlock_search, unlock_search);
 }
 
 bool driver_is_in_use(void)
 {
-    if (cuda.verdict != CHORALE_IN_PROGRESS)
-        return cuda.verdict == CHORALE_OK;
+    if (cuda.load_status != CHORALE_IN_PROGRESS)
+        return cuda.load_status == CHORALE_OK;
     unsigned long long loads = 0;
     lock_search();
-    int result = dl_iterate_phdr(look_for_driver, &loads);
+    int result = dl_iterate_phdr(match_driver, &loads);
     unlock_search();
     if (result == FOUND)
         return driver_open() == CHORALE_OK;

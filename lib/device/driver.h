@@ -87,7 +87,7 @@
     X(cuEventRecord) \
     X(cuEventQuery)
 
-/* Older drivers lack these. CUDA 12.1 has them, but cannot sum half types in fp32. */
+/* Multicast, which older drivers lack. CUDA 12.1 has it, but cannot sum half types in fp32. */
 #if CUDA_VERSION >= 12020
 #define DRIVER_HAS_MULTICAST
 #define DRIVER_MULTICAST_FUNCTIONS(X) \
@@ -100,7 +100,7 @@
 #define DRIVER_MULTICAST_FUNCTIONS(X)
 #endif
 
-/* Only copy_engine needs this. */
+/* Stream writes and waits, which only copy_engine needs. */
 #define DRIVER_STREAM_FUNCTIONS(X) X(cuStreamBatchMemOp)
 
 struct driver {
@@ -120,7 +120,8 @@ chorale_status driver_open_multicast(void);
 /* The same for stream writes and waits. */
 chorale_status driver_open_stream_waits(void);
 
-/* Opens it only if something else in this process has loaded it, and says whether it works. */
+/* Whether something in this process has loaded the driver, and it works. Opens the driver only in
+ * that case. */
 bool driver_is_in_use(void);
 
 /* Turns a result into a status. `action` reads as in "launching a kernel". */

@@ -20,43 +20,24 @@ int gpu_current_or(int fallback)
     return driver.cuCtxGetDevice(&current) == CUDA_SUCCESS ? current : fallback;
 }
 
-struct gpu_scope gpu_enter(const struct device *device)
-{
-    struct gpu_scope visit = {.mode = CU_STREAM_CAPTURE_MODE_RELAXED};
-    CUcontext current = NULL;
-    driver.cuCtxGetCurrent(&current);
-    if (current != device->context)
-        visit.pushed = driver.cuCtxPushCurrent(device->context) == CUDA_SUCCESS;
-    driver.cuThreadExchangeStreamCaptureMode(&visit.mode);
-    return visit;
-}
-
-void gpu_leave(struct gpu_scope visit)
-{
-    CUcontext popped;
-    driver.cuThreadExchangeStreamCaptureMode(&visit.mode);
-    if (visit.pushed)
-        driver.cuCtxPopCurrent(&popped);
-}
-
 chorale_status gpu_zero(const struct device *device, void *memory, size_t bytes)
 {
-    struct gpu_scope visit = gpu_enter(device);
+    struct gpu_scope scope = gpu_enter(device);
     CUresult result = driver.cuMemsetD8Async((CUdeviceptr)memory, 0, bytes, device->stream);
     if (result == CUDA_SUCCESS)
         result = driver.cuStreamSynchronize(device->stream);
-    gpu_leave(visit);
+    gpu_leave(scope);
     return driver_check(result, "zeroing GPU memory");
 }
 
 chorale_status gpu_copy(const struct device *device, const void *from, size_t bytes, void *to)
 {
-    struct gpu_scope visit = gpu_enter(device);
+    struct gpu_scope scope = gpu_enter(device);
     CUresult result =
         driver.cuMemcpyAsync((CUdeviceptr)to, (CUdeviceptr)from, bytes, device->stream);
     if (result == CUDA_SUCCESS)
         result = driver.cuStreamSynchronize(device->stream);
-    gpu_leave(visit);
+    gpu_leave(scope);
     return driver_check(result, "copying to or from the GPU");
 }
 
@@ -84,8 +65,8 @@ static chorale_status allocate_pinned(size_t bytes, void **out)
     return CHORALE_OK;
 }
 
-/* The tally is the one field that the users of a device change. */
-static void tally(const struct device *device, enum memory_kind kind, size_t change)
+/* Casts away const: `gpu_bytes` is the one field that the users of a device change. */
+static void count_usage(const struct device *device, enum memory_kind kind, size_t change)
 {
     if (kind == MEMORY_LOCAL)
         ((struct device *)device)->gpu_bytes += change;
@@ -94,27 +75,27 @@ static void tally(const struct device *device, enum memory_kind kind, size_t cha
 static chorale_status allocate(const struct device *device, enum memory_kind kind, size_t bytes,
                                void **out)
 {
-    struct gpu_scope visit = gpu_enter(device);
+    struct gpu_scope scope = gpu_enter(device);
     chorale_status status =
         kind == MEMORY_LOCAL ? allocate_local(device, bytes, out) : allocate_pinned(bytes, out);
-    gpu_leave(visit);
-    tally(device, kind, status == CHORALE_OK ? bytes : 0);
+    gpu_leave(scope);
+    count_usage(device, kind, status == CHORALE_OK ? bytes : 0);
     return status;
 }
 
-static void free_local(struct gpu_buffer gpu_buffer)
+static void free_local(struct gpu_buffer buffer)
 {
-    driver.cuMemFree((CUdeviceptr)gpu_buffer.base);
+    driver.cuMemFree((CUdeviceptr)buffer.base);
 }
 
-static void free_pinned(struct gpu_buffer gpu_buffer)
+static void free_pinned(struct gpu_buffer buffer)
 {
-    driver.cuMemFreeHost(gpu_buffer.base);
+    driver.cuMemFreeHost(buffer.base);
 }
 
 static void release(const struct device *device, enum memory_kind kind, size_t bytes, void *memory)
 {
-    tally(device, kind, memory ? -bytes : 0);
+    count_usage(device, kind, memory ? -bytes : 0);
     if (memory)
         gpu_free_later(device, kind == MEMORY_LOCAL ? free_local : free_pinned,
                        (struct gpu_buffer){.base = memory, .bytes = bytes, .waits_for_gpu = true});
@@ -123,10 +104,10 @@ static void release(const struct device *device, enum memory_kind kind, size_t b
 static chorale_status export_dma_buf(const struct device *device, void *memory, size_t bytes,
                                      int *fd)
 {
-    struct gpu_scope visit = gpu_enter(device);
+    struct gpu_scope scope = gpu_enter(device);
     CUresult result = driver.cuMemGetHandleForAddressRange(fd, (CUdeviceptr)memory, bytes,
                                                            CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0);
-    gpu_leave(visit);
+    gpu_leave(scope);
     return driver_check(result, "making a dma-buf");
 }
 
@@ -136,9 +117,9 @@ static void close_gpu(struct device *device)
         gpu_free_deferred(device);
 
     if (device->stream) {
-        struct gpu_scope visit = gpu_enter(device);
+        struct gpu_scope scope = gpu_enter(device);
         driver.cuStreamDestroy(device->stream);
-        gpu_leave(visit);
+        gpu_leave(scope);
     }
     if (device->context)
         driver.cuDevicePrimaryCtxRelease(device->handle);
@@ -210,8 +191,8 @@ chorale_status gpu_open(int ordinal, struct device *device)
     device->rdma = find_rdma_support(device->handle);
     if (driver.cuDeviceGetPCIBusId(device->pci_id, PCI_ID_BYTES, device->handle) != CUDA_SUCCESS)
         *device->pci_id = '\0';
-    struct gpu_scope visit = gpu_enter(device);
+    struct gpu_scope scope = gpu_enter(device);
     result = driver.cuStreamCreate(&device->stream, CU_STREAM_NON_BLOCKING);
-    gpu_leave(visit);
+    gpu_leave(scope);
     return driver_check(result, "creating a stream");
 }

@@ -5,7 +5,7 @@
 #include "lib/device/vmm.h"
 #include "lib/host.h"
 
-static chorale_status locate(const void *address, struct pointer_info *pointer_info)
+static chorale_status locate(const void *address, struct pointer_info *info)
 {
     unsigned type = 0, is_managed = 0;
     int ordinal = 0;
@@ -16,17 +16,17 @@ static chorale_status locate(const void *address, struct pointer_info *pointer_i
                                                     (void *[]){&type, &is_managed, &ordinal},
                                                     (CUdeviceptr)address);
     if (is_managed || type == CU_MEMORYTYPE_DEVICE)
-        *pointer_info =
+        *info =
             (struct pointer_info){is_managed ? CHORALE_MEM_MANAGED : CHORALE_MEM_DEVICE, ordinal};
     else
-        *pointer_info = (struct pointer_info){type ? CHORALE_MEM_PINNED : CHORALE_MEM_HOST,
-                                              CHORALE_DEVICE_HOST};
+        *info = (struct pointer_info){type ? CHORALE_MEM_PINNED : CHORALE_MEM_HOST,
+                                      CHORALE_DEVICE_HOST};
     if (result == CUDA_ERROR_NOT_INITIALIZED) /* in a forked child, which has only host memory */
         return CHORALE_OK;
     return driver_check(result, "finding out what lies at an address");
 }
 
-static CUresult allocate_visiting(struct allocation *allocation, void **base)
+static CUresult allocate_in_context(struct allocation *allocation, void **base)
 {
     const struct device *device = &allocation->device;
     allocation->is_mapped &= allocation->kind == CHORALE_MEM_DEVICE && vmm_is_supported(device);
@@ -49,40 +49,41 @@ static CUresult allocate_visiting(struct allocation *allocation, void **base)
 static chorale_status allocate(struct allocation *allocation)
 {
     struct device *device = &allocation->device;
-    struct gpu_scope visit = gpu_enter(device);
+    struct gpu_scope scope = gpu_enter(device);
     void *base = NULL;
-    chorale_status status = driver_check(allocate_visiting(allocation, &base), "allocating memory");
+    chorale_status status =
+        driver_check(allocate_in_context(allocation, &base), "allocating memory");
     if (status == CHORALE_OK)
         allocation->base = base;
     if (status == CHORALE_OK && allocation->kind == CHORALE_MEM_PINNED)
         memset(base, 0, allocation->bytes);
     else if (status == CHORALE_OK)
         status = gpu_zero(device, base, allocation->bytes);
-    /* Only the context must last. */
+    /* The allocation needs only the context from here on. */
     driver.cuStreamDestroy(device->stream);
     device->stream = NULL;
-    gpu_leave(visit);
+    gpu_leave(scope);
     return status;
 }
 
 static void release(const struct allocation *allocation)
 {
-    struct gpu_scope visit = gpu_enter(&allocation->device);
+    struct gpu_scope scope = gpu_enter(&allocation->device);
     if (allocation->is_mapped)
         vmm_release((struct gpu_buffer){.base = allocation->base, .bytes = allocation->bytes});
     else if (allocation->kind == CHORALE_MEM_PINNED)
         driver.cuMemFreeHost(allocation->base);
     else
         driver.cuMemFree((CUdeviceptr)allocation->base);
-    gpu_leave(visit);
+    gpu_leave(scope);
 }
 
-static CUresult copy_in(CUcontext context, void *to, const void *from, size_t bytes,
-                        CUstream stream)
+static CUresult copy_in_context(CUcontext context, void *to, const void *from, size_t bytes,
+                                CUstream stream)
 {
-    struct gpu_scope visit = gpu_enter(&(struct device){.context = context});
+    struct gpu_scope scope = gpu_enter(&(struct device){.context = context});
     CUresult result = driver.cuMemcpyAsync((CUdeviceptr)to, (CUdeviceptr)from, bytes, stream);
-    gpu_leave(visit);
+    gpu_leave(scope);
     return result;
 }
 
@@ -94,33 +95,33 @@ static chorale_status copy(void *to, const void *from, size_t bytes, chorale_str
         return driver_check(result, "copying");
     CUcontext context;
     if (driver.cuStreamGetCtx(stream, &context) == CUDA_SUCCESS)
-        return driver_check(copy_in(context, to, from, bytes, stream), "copying");
-    /* The context is kept, as the CUDA runtime would: letting it go could end it. */
+        return driver_check(copy_in_context(context, to, from, bytes, stream), "copying");
+    /* The context stays retained, as the CUDA runtime would keep it: a release could destroy it. */
     CUdevice handle;
     result = driver.cuDeviceGet(&handle, ordinal < 0 ? 0 : ordinal);
     if (result == CUDA_SUCCESS)
         result = driver.cuDevicePrimaryCtxRetain(&context, handle);
     if (result == CUDA_SUCCESS)
-        result = copy_in(context, to, from, bytes, stream);
+        result = copy_in_context(context, to, from, bytes, stream);
     return driver_check(result, "copying");
 }
 
-static bool is_within_reach(const struct device *device, const void *address)
+static bool is_accessible(const struct device *device, const void *address)
 {
-    CUdeviceptr seen_at = 0;
-    struct gpu_scope visit = gpu_enter(device);
-    driver.cuPointerGetAttribute(&seen_at, CU_POINTER_ATTRIBUTE_DEVICE_POINTER,
+    CUdeviceptr device_address = 0;
+    struct gpu_scope scope = gpu_enter(device);
+    driver.cuPointerGetAttribute(&device_address, CU_POINTER_ATTRIBUTE_DEVICE_POINTER,
                                  (CUdeviceptr)address);
-    gpu_leave(visit);
-    return seen_at == (CUdeviceptr)address;
+    gpu_leave(scope);
+    return device_address == (CUdeviceptr)address;
 }
 
 static bool is_capturing(const struct device *device, CUstream stream)
 {
     CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
-    struct gpu_scope visit = gpu_enter(device);
+    struct gpu_scope scope = gpu_enter(device);
     driver.cuStreamIsCapturing(stream, &capture);
-    gpu_leave(visit);
+    gpu_leave(scope);
     return capture != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
@@ -134,12 +135,12 @@ static chorale_status check(const struct device *device, const void *address, ch
     if (found.kind == CHORALE_MEM_HOST && host_can_read(address))
         return fail(CHORALE_ERR_ARGUMENT, "pageable host memory, which a GPU rank cannot use; it "
                                           "takes device, managed and pinned memory");
-    /* What a graph allocates for itself has only an address until the graph runs. */
+    /* Memory that a graph allocates has only an address until the graph runs. */
     if (found.kind == CHORALE_MEM_HOST)
         return is_capturing(device, stream)
                    ? CHORALE_OK
                    : fail(CHORALE_ERR_ARGUMENT, "not memory that CUDA knows; has it been freed?");
-    if (is_within_reach(device, address))
+    if (is_accessible(device, address))
         return CHORALE_OK;
     if (found.kind == CHORALE_MEM_PINNED)
         return fail(CHORALE_ERR_ARGUMENT, "pinned memory that GPU %d does not see at that address",

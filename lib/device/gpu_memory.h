@@ -2,12 +2,12 @@
 #ifndef LIB_DEVICE_GPU_MEMORY_H
 #define LIB_DEVICE_GPU_MEMORY_H
 
-#include "lib/device/memory.h"
+#include "lib/device/allocation.h"
 
 struct gpu_memory_ops {
     chorale_status (*locate)(const void *address, struct pointer_info *);
 
-    /* The allocation has its kind, size and device. Its base may be set even on failure. */
+    /* The caller fills in the kind, size and device. The base may be set even on failure. */
     chorale_status (*allocate)(struct allocation *);
     void (*release)(const struct allocation *);
 
@@ -17,7 +17,8 @@ struct gpu_memory_ops {
     chorale_status (*check)(const struct device *, const void *address, chorale_stream);
 };
 
-/* NULL unless something in this process has loaded a CUDA driver, and that has a GPU. */
+/* Returns NULL unless something in this process has loaded a CUDA driver, and the driver has a
+ * GPU. */
 const struct gpu_memory_ops *gpu_memory_if_used(void);
 
 #endif

@@ -14,7 +14,7 @@
 #define READ_WRITE (PROT_READ | PROT_WRITE)
 #define ANONYMOUS (MAP_PRIVATE | MAP_ANONYMOUS)
 
-/* A fork that runs no handlers gets no mapping. */
+/* MADV_DONTFORK keeps the mapping from a child whose fork runs no handlers. */
 static chorale_status map_file(const struct allocation *allocation, char *pages, size_t bytes,
                                int sharing)
 {
@@ -28,13 +28,13 @@ static chorale_status map_file(const struct allocation *allocation, char *pages,
 chorale_status host_memory_map(struct allocation *allocation)
 {
     size_t bytes = allocation->bytes = round_up(allocation->bytes, (size_t)getpagesize());
-    /* A shared mapping is granted however large it is, so a private one asks first. */
+    /* Linux grants a shared mapping of any size, so a private mapping tests the size first. */
     void *base = mmap(NULL, bytes, READ_WRITE, ANONYMOUS, -1, 0);
     if (base == MAP_FAILED)
         return fail_errno("allocating %zu bytes", bytes);
     allocation->base = base;
-    /* Without a descriptor the memory still works, through staging. So it leaves half of them to
-     * those who cannot do without. */
+    /* Without a descriptor the memory still works, through staging. So allocations leave half of
+     * the descriptor limit to code that cannot do without. */
     if (host_create_shared(bytes, &allocation->fd) == CHORALE_OK &&
         allocation->fd >= sysconf(_SC_OPEN_MAX) / 2)
         fd_close(&allocation->fd);
@@ -59,7 +59,8 @@ chorale_status host_memory_make_private(struct allocation *allocation, char *pag
                                                         (end - first) * page_bytes, MAP_PRIVATE);
         if (status != CHORALE_OK)
             return status;
-        /* A private page follows the file until its first store. This one changes no value. */
+        /* A private page shows the file until its first store, so make a store that changes no
+         * value. */
         for (size_t page = first; page < end; page++) {
             __atomic_fetch_or((volatile char *)pages + page * page_bytes, 0, __ATOMIC_SEQ_CST);
             is_private[page] = true;
@@ -80,7 +81,7 @@ static struct pages pages_of(const struct allocation *allocation)
     return (struct pages){allocation->base - head, round_up(head + allocation->bytes, page_bytes)};
 }
 
-/* Linux grants more than it has, and would kill a process to find the pages. */
+/* Linux overcommits, and would kill a process to find the pages. */
 static bool host_has_room_for(uint64_t bytes)
 {
     FILE *file = fopen("/proc/meminfo", "re");
@@ -133,7 +134,7 @@ static char *take_snapshot(const struct allocation *allocation)
 void host_memory_prepare_fork(struct allocation *allocation)
 {
     allocation->snapshot = take_snapshot(allocation);
-    if (allocation->fd >= 0) /* or another handler could take the address in the child */
+    if (allocation->fd >= 0) /* or another fork handler could take the address in the child */
         madvise(allocation->base, allocation->bytes, MADV_DOFORK);
 }
 
@@ -152,7 +153,8 @@ void host_memory_enter_child(struct allocation *allocation)
                                        MREMAP_MAYMOVE | MREMAP_FIXED, pages.start) != MAP_FAILED)
         return;
     host_unmap(allocation->snapshot, pages.bytes);
-    /* The addresses stay reserved, so that freeing them takes nobody else's. */
+    /* Without a snapshot the range stays reserved, so that freeing the allocation unmaps nothing
+     * else. */
     if (mmap(pages.start, pages.bytes, PROT_NONE, ANONYMOUS | MAP_FIXED, -1, 0) == MAP_FAILED)
         mprotect(pages.start, pages.bytes, PROT_NONE);
 }

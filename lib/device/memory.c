@@ -14,21 +14,19 @@
 #define ALIGNMENT 256
 
 /* Smaller allocations are not worth a descriptor or a GPU's page: calls on them are staged. */
-#define LEAST_MAPPED_BYTES (64 * KIB)
+#define MIN_MAPPED_BYTES (64 * KIB)
 
-/* CUDA reserves addresses in at least such units, so none is shared with host memory. */
+/* CUDA reserves addresses in multiples of this size, so no such region mixes GPU and host
+ * memory. */
 #define REGION_BYTES (2 * MIB)
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct hash_table by_base;
 static struct interval_tree by_range; /* only those that are mapped or pinned */
 
-static uint32_t
-    generation; /* as fork_generation, but it changes after this file's handler has run */
-
 static bool is_inherited(const struct allocation *allocation)
 {
-    return allocation->generation != generation;
+    return allocation->generation != fork_generation;
 }
 
 static bool has_range(const struct allocation *allocation)
@@ -41,43 +39,52 @@ static struct allocation *allocation_of(struct interval *range)
     return range ? INTERVAL_OWNER(range, struct allocation, range) : NULL;
 }
 
-static void visit_shared_host_memory(void (*visit)(struct allocation *))
+/* Iterates over `by_range` from the highest address down. NULL starts and ends the iteration. */
+static struct allocation *next_below(const struct allocation *allocation)
 {
-    for (struct allocation *each = allocation_of(interval_find(&by_range, UINTPTR_MAX, 0)); each;
-         each = allocation_of(interval_find(&by_range, each->range.start - 1, 0)))
-        if (each->fd >= 0 || (each->kind == CHORALE_MEM_PINNED && !is_inherited(each)))
-            visit(each);
+    uintptr_t latest_start = allocation ? allocation->range.start - 1 : UINTPTR_MAX;
+    return allocation_of(interval_find(&by_range, latest_start, 0));
 }
 
 static void prepare_fork(void)
 {
     pthread_mutex_lock(&lock);
-    visit_shared_host_memory(host_memory_prepare_fork);
+    for (struct allocation *each = NULL; (each = next_below(each));) {
+        each->is_forking =
+            each->fd >= 0 || (each->kind == CHORALE_MEM_PINNED && !is_inherited(each));
+        if (each->is_forking)
+            host_memory_prepare_fork(each);
+    }
+}
+
+static void finish_fork(void (*finish)(struct allocation *))
+{
+    for (struct allocation *each = NULL; (each = next_below(each));)
+        if (each->is_forking)
+            finish(each);
+    pthread_mutex_unlock(&lock);
 }
 
 static void resume_parent(void)
 {
-    visit_shared_host_memory(host_memory_resume_parent);
-    pthread_mutex_unlock(&lock);
+    finish_fork(host_memory_resume_parent);
 }
 
 static void enter_child(void)
 {
-    visit_shared_host_memory(host_memory_enter_child);
-    generation++;
-    pthread_mutex_unlock(&lock);
+    finish_fork(host_memory_enter_child);
 }
 
-__attribute__((constructor)) static void watch_forks(void)
+__attribute__((constructor)) static void register_fork_handlers(void)
 {
     pthread_atfork(prepare_fork, resume_parent, enter_child);
 }
 
-chorale_status memory_locate(const void *address, struct pointer_info *pointer_info)
+chorale_status memory_locate(const void *address, struct pointer_info *info)
 {
-    *pointer_info = (struct pointer_info){CHORALE_MEM_HOST, CHORALE_DEVICE_HOST};
+    *info = (struct pointer_info){CHORALE_MEM_HOST, CHORALE_DEVICE_HOST};
     const struct gpu_memory_ops *gpu = gpu_memory_if_used();
-    return gpu ? gpu->locate(address, pointer_info) : CHORALE_OK;
+    return gpu ? gpu->locate(address, info) : CHORALE_OK;
 }
 
 static chorale_status allocate_host(struct allocation *allocation)
@@ -106,16 +113,16 @@ static chorale_status allocate_with_gpu(int wanted, struct allocation *allocatio
     return status == CHORALE_OK ? gpu_memory_if_used()->allocate(allocation) : status;
 }
 
-static chorale_status list(struct allocation *allocation)
+static chorale_status add_to_table(struct allocation *allocation)
 {
     uintptr_t base = (uintptr_t)allocation->base;
     allocation->range = (struct interval){base, .end = base + allocation->bytes};
     pthread_mutex_lock(&lock);
-    bool is_listed = hash_table_insert(&by_base, base, allocation);
-    if (is_listed && has_range(allocation))
+    bool is_added = hash_table_insert(&by_base, base, allocation);
+    if (is_added && has_range(allocation))
         interval_insert(&by_range, &allocation->range);
     pthread_mutex_unlock(&lock);
-    return is_listed ? CHORALE_OK : fail_memory("the allocation");
+    return is_added ? CHORALE_OK : fail_memory("the allocation");
 }
 
 chorale_status memory_allocate(chorale_mem_kind kind, int device, size_t bytes, void **out)
@@ -125,14 +132,14 @@ chorale_status memory_allocate(chorale_mem_kind kind, int device, size_t bytes, 
         return fail_memory("the allocation");
     *allocation = (struct allocation){.bytes = bytes,
                                       .kind = kind,
-                                      .is_mapped = bytes >= LEAST_MAPPED_BYTES,
+                                      .is_mapped = bytes >= MIN_MAPPED_BYTES,
                                       .fd = -1,
-                                      .generation = generation,
+                                      .generation = fork_generation,
                                       .device.ordinal = CHORALE_DEVICE_HOST};
     chorale_status status = kind == CHORALE_MEM_HOST ? allocate_host(allocation)
                                                      : allocate_with_gpu(device, allocation);
     if (status == CHORALE_OK)
-        status = list(allocation);
+        status = add_to_table(allocation);
     if (status == CHORALE_OK)
         *out = allocation->base;
     else

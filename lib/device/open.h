@@ -4,13 +4,13 @@
 
 #include "lib/device/device.h"
 
-/* CHORALE_ERR_UNAVAILABLE, with the reason, if there is no GPU. */
+/* Fails with CHORALE_ERR_UNAVAILABLE, and the reason, if there is no GPU. */
 chorale_status device_count_gpus(int *count);
 
 /* `ordinal` is that of a visible GPU, or CHORALE_DEVICE_HOST. */
 chorale_status device_describe(int ordinal, chorale_device_info *info);
 
-/* The calling thread's current GPU, or CHORALE_DEVICE_AUTO. It does not load the driver. */
+/* Returns the calling thread's current GPU, or CHORALE_DEVICE_AUTO. Does not load the driver. */
 int device_of_this_thread(void);
 
 /* `wanted` is as in chorale_config. */

@@ -29,7 +29,7 @@ CUresult vmm_round_to_pages(const struct device *device, size_t *bytes)
     return result;
 }
 
-/* Makes new memory if there is no descriptor. */
+/* Imports and maps `fd`, or new memory if `fd` is NULL. */
 static CUresult map_segment(const struct device *device, const int *fd, size_t bytes,
                             CUdeviceptr address)
 {
@@ -90,8 +90,8 @@ CUresult vmm_export(void *address, int *fd)
     return result;
 }
 
-void vmm_release(struct gpu_buffer gpu_buffer)
+void vmm_release(struct gpu_buffer buffer)
 {
-    driver.cuMemUnmap((CUdeviceptr)gpu_buffer.base, gpu_buffer.bytes);
-    driver.cuMemAddressFree((CUdeviceptr)gpu_buffer.base, gpu_buffer.bytes);
+    driver.cuMemUnmap((CUdeviceptr)buffer.base, buffer.bytes);
+    driver.cuMemAddressFree((CUdeviceptr)buffer.base, buffer.bytes);
 }

@@ -5,6 +5,7 @@
 #define LIB_DEVICE_VMM_H
 
 #include "lib/device/deferred_free.h"
+#include "lib/device/gpu.h"
 
 #define VMM_HANDLE_TYPE CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
 
@@ -12,16 +13,16 @@ bool vmm_is_supported(const struct device *device);
 
 CUresult vmm_round_to_pages(const struct device *device, size_t *bytes);
 
-/* `bytes` are whole pages. */
+/* `bytes` must be a whole number of pages. */
 CUresult vmm_allocate(const struct device *device, size_t bytes, void **base);
 
-/* Of the allocation that is mapped at `address`. */
+/* Exports the allocation that is mapped at `address`. */
 CUresult vmm_export(void *address, int *fd);
 
-/* Maps whole allocations one after another. */
+/* Maps whole allocations back to back, in one new address range. */
 CUresult vmm_import(const struct device *device, const int *fds, const uint64_t *bytes,
                     uint32_t count, void **base);
 
-void vmm_release(struct gpu_buffer gpu_buffer);
+void vmm_release(struct gpu_buffer buffer);
 
 #endif

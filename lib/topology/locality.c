@@ -10,7 +10,8 @@
 
 #if HWLOC_API_VERSION >= 0x20000
 
-/* hwloc's helpers are inline and call it directly, so only these may be used. */
+/* Only these functions may be used. hwloc's inline helpers call the library directly, and would
+ * need it at link time. */
 #define HWLOC_FUNCTIONS(X) \
     X(hwloc_topology_init) \
     X(hwloc_topology_set_io_types_filter) \
@@ -44,10 +45,10 @@ static chorale_status start(void)
     return CHORALE_OK;
 }
 
-#define BINDING(name) DYNLIB_SYMBOL(hw, name)
-static const struct dynlib_symbol bindings[] = {HWLOC_FUNCTIONS(BINDING)};
+#define SYMBOL(name) DYNLIB_SYMBOL(hw, name)
+static const struct dynlib_symbol symbols[] = {HWLOC_FUNCTIONS(SYMBOL)};
 static struct dynlib hwloc =
-    DYNLIB("libhwloc.so.15", "hwloc library", bindings, CHORALE_ERR_UNAVAILABLE, start);
+    DYNLIB("libhwloc.so.15", "hwloc library", symbols, CHORALE_ERR_UNAVAILABLE, start);
 
 static hwloc_obj_t find_device(const char *pci_id)
 {
@@ -64,8 +65,8 @@ static hwloc_obj_t find_device(const char *pci_id)
     return device;
 }
 
-/* The smallest set of CPUs and memories that the device hangs from. */
-static hwloc_obj_t home_of(hwloc_obj_t device)
+/* The smallest object with CPUs and NUMA nodes that the device is attached to. */
+static hwloc_obj_t non_io_ancestor(hwloc_obj_t device)
 {
     while (device && !device->cpuset)
         device = device->parent;
@@ -85,12 +86,12 @@ static unsigned distance_between(hwloc_obj_t from, hwloc_obj_t to)
     for (hwloc_obj_t bridge = from->parent; !bridge->cpuset; bridge = bridge->parent, steps++)
         if (is_below(to, bridge))
             return bridge->parent->cpuset ? DISTANCE_HOST_BRIDGE : steps;
-    return hw.hwloc_bitmap_intersects(home_of(from)->nodeset, home_of(to)->nodeset)
+    return hw.hwloc_bitmap_intersects(non_io_ancestor(from)->nodeset, non_io_ancestor(to)->nodeset)
                ? DISTANCE_SAME_MEMORY
                : DISTANCE_OTHER_MEMORY;
 }
 
-/* NULL if it cannot be found. */
+/* Returns NULL on failure. */
 static hwloc_cpuset_t cpus_of_this_thread(void)
 {
     hwloc_cpuset_t cpus = hw.hwloc_bitmap_alloc();
@@ -108,20 +109,20 @@ unsigned locality_distance(const char *from, const char *to)
     hwloc_cpuset_t cpus = target && !*from ? cpus_of_this_thread() : NULL;
     if (!cpus)
         return DISTANCE_UNKNOWN;
-    bool is_near = hw.hwloc_bitmap_intersects(cpus, home_of(target)->cpuset);
+    bool is_near = hw.hwloc_bitmap_intersects(cpus, non_io_ancestor(target)->cpuset);
     hw.hwloc_bitmap_free(cpus);
     return is_near ? DISTANCE_SAME_MEMORY : DISTANCE_OTHER_MEMORY;
 }
 
 void locality_bind_thread(const char *pci_id)
 {
-    hwloc_obj_t home = home_of(find_device(pci_id));
-    hwloc_cpuset_t cpus = home ? cpus_of_this_thread() : NULL;
+    hwloc_obj_t ancestor = non_io_ancestor(find_device(pci_id));
+    hwloc_cpuset_t cpus = ancestor ? cpus_of_this_thread() : NULL;
     if (!cpus)
         return;
-    bool overlaps = hw.hwloc_bitmap_intersects(cpus, home->cpuset);
-    hw.hwloc_bitmap_and(cpus, cpus, home->cpuset);
-    hw.hwloc_set_cpubind(machine, overlaps ? cpus : home->cpuset, HWLOC_CPUBIND_THREAD);
+    bool overlaps = hw.hwloc_bitmap_intersects(cpus, ancestor->cpuset);
+    hw.hwloc_bitmap_and(cpus, cpus, ancestor->cpuset);
+    hw.hwloc_set_cpubind(machine, overlaps ? cpus : ancestor->cpuset, HWLOC_CPUBIND_THREAD);
     hw.hwloc_bitmap_free(cpus);
 }
 
@@ -129,26 +130,26 @@ void locality_bind_thread(const char *pci_id)
 
 struct numa_scope locality_enter_memory(const char *pci_id)
 {
-    hwloc_obj_t home = home_of(find_device(pci_id));
-    hwloc_nodeset_t nodes = home ? hw.hwloc_bitmap_alloc() : NULL;
+    hwloc_obj_t ancestor = non_io_ancestor(find_device(pci_id));
+    hwloc_nodeset_t nodes = ancestor ? hw.hwloc_bitmap_alloc() : NULL;
     hwloc_membind_policy_t policy;
     if (!nodes)
         return (struct numa_scope){0};
-    /* A policy that the user has chosen stays. */
+    /* A policy that the user has chosen is left alone. */
     if (hw.hwloc_get_membind(machine, nodes, &policy, BY_THREAD) == 0 &&
         policy == HWLOC_MEMBIND_FIRSTTOUCH &&
-        hw.hwloc_set_membind(machine, home->nodeset, HWLOC_MEMBIND_BIND, BY_THREAD) == 0)
+        hw.hwloc_set_membind(machine, ancestor->nodeset, HWLOC_MEMBIND_BIND, BY_THREAD) == 0)
         return (struct numa_scope){nodes};
     hw.hwloc_bitmap_free(nodes);
     return (struct numa_scope){0};
 }
 
-void locality_leave_memory(struct numa_scope visit)
+void locality_leave_memory(struct numa_scope scope)
 {
-    if (!visit.nodes)
+    if (!scope.nodes)
         return;
-    hw.hwloc_set_membind(machine, visit.nodes, HWLOC_MEMBIND_DEFAULT, BY_THREAD);
-    hw.hwloc_bitmap_free(visit.nodes);
+    hw.hwloc_set_membind(machine, scope.nodes, HWLOC_MEMBIND_DEFAULT, BY_THREAD);
+    hw.hwloc_bitmap_free(scope.nodes);
 }
 
 #else
@@ -170,9 +171,9 @@ struct numa_scope locality_enter_memory(const char *pci_id)
     return (struct numa_scope){0};
 }
 
-void locality_leave_memory(struct numa_scope visit)
+void locality_leave_memory(struct numa_scope scope)
 {
-    (void)visit;
+    (void)scope;
 }
 
 #endif

@@ -1,9 +1,10 @@
-/* Where PCI devices sit among the CPUs and memories, as hwloc sees it. Without hwloc, or for an id
- * that it does not know, nothing is known and nothing is bound. */
+/* Where PCI devices sit relative to CPUs and NUMA nodes, according to hwloc. Without hwloc, or for
+ * a PCI id that hwloc does not know, distances are unknown and nothing is bound. */
 #ifndef LIB_TOPOLOGY_LOCALITY_H
 #define LIB_TOPOLOGY_LOCALITY_H
 
-/* Less is nearer. Below the first, two devices meet in a PCI switch so many steps up. */
+/* Smaller is nearer. A value n below DISTANCE_HOST_BRIDGE means a common PCI switch, n bridges up.
+ * "Memory" means the NUMA node. */
 enum distance {
     DISTANCE_HOST_BRIDGE = 16,
     DISTANCE_SAME_MEMORY,
@@ -14,15 +15,16 @@ enum distance {
 /* An empty `from` stands for the CPUs that the calling thread may run on. */
 unsigned locality_distance(const char *from, const char *to);
 
-/* Moves the calling thread to the device's CPUs; to those that it has already, if there are any. */
+/* Binds the calling thread to the device's CPUs, within its present affinity if the two overlap. */
 void locality_bind_thread(const char *pci_id);
 
-/* Between these two, the pages that the calling thread is given lie near the device if they can. */
+/* Between the two calls below, new pages of the calling thread come from the device's NUMA node
+ * where possible. */
 struct numa_scope {
     struct hwloc_bitmap_s *nodes; /* NULL if nothing was changed */
 };
 
 struct numa_scope locality_enter_memory(const char *pci_id);
-void locality_leave_memory(struct numa_scope visit);
+void locality_leave_memory(struct numa_scope scope);
 
 #endif
