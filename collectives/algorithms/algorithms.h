@@ -1,13 +1,15 @@
-/* The algorithms. Each gets a plan with no steps, whose message has been laid out. If that is not
- * made of a part for each rank, the algorithm cuts it. */
+/* The algorithms, and helpers for building the sides of their steps. An algorithm gets a plan with
+ * no steps, whose sizes and origins are set. Unless the message has a part for each rank, the
+ * algorithm also cuts it into parts. */
 #ifndef COLLECTIVES_ALGORITHMS_ALGORITHMS_H
 #define COLLECTIVES_ALGORITHMS_ALGORITHMS_H
 
 #include "collectives/plan/call.h"
 
+/* What an algorithm knows besides the call. */
 struct planner {
     struct rank_table rank_table;
-    uint64_t one_shot_bytes;
+    uint64_t one_shot_bytes; /* the largest message that is not split among owners */
 };
 
 typedef void algorithm(const struct planner *planner, const struct call *call, struct plan *plan);
@@ -22,33 +24,35 @@ static inline bool plan_is_in_place(const struct plan *plan, const struct call *
            (uintptr_t)call->output - plan->output_origin;
 }
 
+/* Every item goes to, or comes from, all members. */
 static inline struct side side_of_team(struct team team, enum lane_class lane_class,
-                                       enum self_mode own)
+                                       enum self_mode self_mode)
 {
     return (struct side){.first = team.first,
                          .count = team.count,
                          .self = team.self,
                          .lane_class = lane_class,
-                         .own = own};
+                         .self_mode = self_mode};
 }
 
 /* Item i goes to, or comes from, member i. */
 static inline struct side side_of_each(struct team team, enum lane_class lane_class,
-                                       enum self_mode own)
+                                       enum self_mode self_mode)
 {
-    struct side side = side_of_team(team, lane_class, own);
+    struct side side = side_of_team(team, lane_class, self_mode);
     side.routed = true;
     return side;
 }
 
+/* Every item goes to, or comes from, the one member. */
 static inline struct side side_of_one(struct team team, uint32_t member, enum lane_class lane_class,
-                                      enum self_mode own)
+                                      enum self_mode self_mode)
 {
     return side_of_team((struct team){team.first + member, 1, team.self != member}, lane_class,
-                        own);
+                        self_mode);
 }
 
-/* The side then has one member less. */
+/* Removes a member from the side. */
 static inline void side_leave_out(struct side *side, uint32_t member)
 {
     side->gap = (uint16_t)(member + 1);
@@ -56,9 +60,9 @@ static inline void side_leave_out(struct side *side, uint32_t member)
     side->self = side->self == member ? side->count : side->self - (side->self > member);
 }
 
-static inline struct team team_of_all(const struct rank_table *rank_table)
+static inline struct team team_of_all(const struct rank_table *table)
 {
-    return (struct team){0, rank_table->size, rank_table->rank};
+    return (struct team){0, table->size, table->rank};
 }
 
 #endif

@@ -1,20 +1,20 @@
-/* Allgather is the way down. It starts at the heads of the benches, who get the others' parts. On
- * one node that is a single hop. */
+/* Allgather goes down the hierarchy. It starts at the leaders, which first gather the parts of
+ * their groups (see rank_table.h). On one node it is a single hop. */
 #include "collectives/algorithms/hierarchy.h"
 
 void plan_allgather(const struct planner *planner, const struct call *call, struct plan *plan)
 {
-    const struct rank_table *rank_table = &planner->rank_table;
+    const struct rank_table *table = &planner->rank_table;
     struct hierarchy hierarchy;
-    hierarchy_start_seated(rank_table, plan, &hierarchy);
-    struct step step = {.parts = hierarchy.shares[hierarchy.height]};
+    hierarchy_start_by_rank(table, plan, &hierarchy);
+    struct step step = {.parts = hierarchy.parts[hierarchy.height]};
     if (hierarchy.height < hierarchy.levels)
         plan_add_step(
-            plan, &(struct step){.to = side_of_one(rank_table->bench, 0, LANES_UP, SELF_NOTHING),
-                                 .parts = {rank_table->seat, 0, 1}});
-    else if (rank_table->bench.count > 1)
-        step.from = side_of_each(rank_table->bench, LANES_UP, SELF_BUFFER);
+            plan, &(struct step){.to = side_of_one(table->leader_group, 0, LANES_UP, SELF_NOTHING),
+                                 .parts = {table->part_index, 0, 1}});
+    else if (table->leader_group.count > 1)
+        step.from = side_of_each(table->leader_group, LANES_UP, SELF_BUFFER);
     hierarchy_down(&hierarchy, step, hierarchy.levels);
     if (hierarchy.levels == 1 && plan_is_in_place(plan, call))
-        plan->steps[0].to.own = SELF_NOTHING;
+        plan->steps[0].to.self_mode = SELF_NOTHING;
 }

@@ -1,12 +1,12 @@
-/* Allreduce climbs the hierarchy and comes back down. With one shot it saves a hop: the top team's
- * members all get everything, and all reduce it. */
+/* Allreduce reduces up the hierarchy, and gathers back down. For small messages the one-shot form
+ * saves a hop: every member of the top team receives everything, and reduces it. */
 #include "collectives/algorithms/hierarchy.h"
 
 static struct step reduce_everywhere(const struct hierarchy *hierarchy, const struct call *call,
                                      struct step step)
 {
     uint32_t top = hierarchy->levels - 1;
-    /* In place, the fold could overwrite input that has yet to be sent, so it takes a copy. */
+    /* In place, the reduction could overwrite input that has yet to be sent, so it reads a copy. */
     bool by_lane = top || plan_is_in_place(hierarchy->plan, call);
     step.to =
         side_of_team(hierarchy_team(hierarchy, top), LANES_UP, by_lane ? SELF_LANE : SELF_NOTHING);

@@ -1,22 +1,23 @@
-/* Gather, scatter and alltoall. Each part has one giver and one taker, and goes straight there. */
+/* Gather, scatter and alltoall. Each part has one sender and one receiver, and takes one hop. */
 #include "collectives/algorithms/algorithms.h"
 
-static struct part_range every_part(const struct rank_table *rank_table)
+static struct part_range every_part(const struct rank_table *table)
 {
-    return (struct part_range){0, 1, rank_table->size};
+    return (struct part_range){0, 1, table->size};
 }
 
-/* The root's step has everyone on one side, and the others' steps have the root on the opposite. */
-static void plan_with_root(const struct rank_table *rank_table, const struct call *call,
-                           bool root_gives, struct plan *plan)
+/* The root's step has all ranks on one side. The other ranks' steps have the root on the opposite
+ * side. */
+static void plan_with_root(const struct rank_table *table, const struct call *call, bool root_sends,
+                           struct plan *plan)
 {
-    bool is_root = rank_table->rank == call->root;
-    enum self_mode own = plan_is_in_place(plan, call) ? SELF_NOTHING : SELF_BUFFER;
-    struct step step = {.parts = is_root ? every_part(rank_table)
-                                         : (struct part_range){rank_table->rank, 0, 1}};
-    *(is_root == root_gives ? &step.to : &step.from) =
-        is_root ? side_of_each(team_of_all(rank_table), LANES_UP, own)
-                : side_of_one(team_of_all(rank_table), call->root, LANES_UP, own);
+    bool is_root = table->rank == call->root;
+    enum self_mode self_mode = plan_is_in_place(plan, call) ? SELF_NOTHING : SELF_BUFFER;
+    struct step step = {.parts =
+                            is_root ? every_part(table) : (struct part_range){table->rank, 0, 1}};
+    *(is_root == root_sends ? &step.to : &step.from) =
+        is_root ? side_of_each(team_of_all(table), LANES_UP, self_mode)
+                : side_of_one(team_of_all(table), call->root, LANES_UP, self_mode);
     plan_add_step(plan, &step);
 }
 
@@ -34,23 +35,23 @@ static bool is_in_place(const struct plan *plan, const struct call *call, uint32
 {
     if (!plan->extent_count)
         return plan_is_in_place(plan, call);
-    const struct extent *in = &call->extents[part], *out = in + plan->output_list;
+    const struct extent *in = &call->extents[part], *out = in + plan->first_output_extent;
     return in->bytes && out->bytes &&
            (uintptr_t)call->input + in->offset == (uintptr_t)call->output + out->offset;
 }
 
 void plan_alltoall(const struct planner *planner, const struct call *call, struct plan *plan)
 {
-    const struct rank_table *rank_table = &planner->rank_table;
-    bool stays = is_in_place(plan, call, rank_table->rank), overwrites = stays;
-    for (uint32_t part = 0; part < plan->output_list; part++)
+    const struct rank_table *table = &planner->rank_table;
+    bool stays = is_in_place(plan, call, table->rank), overwrites = stays;
+    for (uint32_t part = 0; part < plan->first_output_extent; part++)
         overwrites |= is_in_place(plan, call, part);
-    struct team all = team_of_all(rank_table);
+    struct team all = team_of_all(table);
     plan_add_step(
         plan, &(struct step){.to = side_of_each(all, LANES_UP, stays ? SELF_NOTHING : SELF_BUFFER),
-                             .parts = every_part(rank_table)});
+                             .parts = every_part(table)});
     plan_add_step(plan, &(struct step){.from = side_of_each(all, LANES_UP, SELF_NOTHING),
-                                       .parts = every_part(rank_table),
+                                       .parts = every_part(table),
                                        .follows = overwrites});
     plan->is_symmetric = !overwrites;
 }

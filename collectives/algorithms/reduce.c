@@ -1,4 +1,4 @@
-/* Reduce climbs as allreduce does, and comes down only towards the root. */
+/* Reduce goes up the hierarchy as allreduce does, and comes down only towards the root. */
 #include "collectives/algorithms/hierarchy.h"
 
 void plan_reduce(const struct planner *planner, const struct call *call, struct plan *plan)
@@ -8,11 +8,11 @@ void plan_reduce(const struct planner *planner, const struct call *call, struct 
                            false, call->root, plan, &hierarchy);
     struct step step = hierarchy_up(&hierarchy, call->type, hierarchy.levels);
     if (hierarchy.height < hierarchy.levels)
-        step = hierarchy_collect(&hierarchy, hierarchy.height);
+        step = hierarchy_from_owners(&hierarchy, hierarchy.height);
     for (uint32_t l = hierarchy.height; l > 0 && l >= hierarchy.distance; l--) {
-        step.to = hierarchy_rootward(&hierarchy, l - 1, LANES_DOWN);
+        step.to = hierarchy_toward_root(&hierarchy, l - 1, LANES_DOWN);
         plan_add_step(plan, &step);
-        step = hierarchy_collect(&hierarchy, l - 1);
+        step = hierarchy_from_owners(&hierarchy, l - 1);
     }
     if (hierarchy.distance == 0)
         plan_add_step(plan, &step);

@@ -2,19 +2,19 @@
 
 #include "lib/base.h"
 
-static void lay_out(const struct rank_table *rank_table, const struct call *call, struct plan *plan)
+static void set_sizes(const struct rank_table *table, const struct call *call, struct plan *plan)
 {
     const struct collective_traits *traits = &collective_traits[call->collective];
     bool by_rank = traits->input == HOLDS_ALL || traits->output == HOLDS_ALL;
     plan->part_bytes = call->count * chorale_type_bytes(call->type);
-    plan->message_bytes = plan->part_bytes * (by_rank ? rank_table->size : 1);
-    plan->extent_count = traits->lists * rank_table->size;
-    plan->output_list = traits->lists == 2 ? rank_table->size : 0;
+    plan->message_bytes = plan->part_bytes * (by_rank ? table->size : 1);
+    plan->extent_count = traits->lists * table->size;
+    plan->first_output_extent = traits->lists == 2 ? table->size : 0;
     for (uint32_t i = 0; i < plan->extent_count; i++)
         plan->part_bytes = max_u64(plan->part_bytes, call->extents[i].bytes);
 
-    uint64_t own_offset = traits->lists ? call->extents[rank_table->rank].offset
-                          : by_rank     ? rank_table->rank * plan->part_bytes
+    uint64_t own_offset = traits->lists ? call->extents[table->rank].offset
+                          : by_rank     ? table->rank * plan->part_bytes
                                         : 0;
     plan->input_origin = traits->input == HOLDS_ONE ? own_offset : 0;
     plan->output_origin = traits->output == HOLDS_ONE ? own_offset : 0;
@@ -22,7 +22,7 @@ static void lay_out(const struct rank_table *rank_table, const struct call *call
 
 void plan_call(const struct planner *planner, const struct call *call, struct plan *plan)
 {
-    /* A barrier is an allreduce of nothing, whose signatures still make the round. */
+    /* A barrier is an allreduce of no bytes, whose signatures still go up and down. */
     static algorithm *const algorithms[SEND_RECV] = {
         [ALLREDUCE] = plan_allreduce,
         [REDUCE] = plan_reduce,
@@ -39,7 +39,7 @@ void plan_call(const struct planner *planner, const struct call *call, struct pl
     };
     plan->step_count = 0;
     plan->has_part_ranks = plan->is_symmetric = plan->is_round_trip = false;
-    lay_out(&planner->rank_table, call, plan);
+    set_sizes(&planner->rank_table, call, plan);
     algorithms[call->collective](planner, call, plan);
     plan->is_symmetric &= planner->rank_table.size > 1 && !plan->extent_count;
 }

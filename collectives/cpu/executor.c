@@ -1,16 +1,17 @@
-/* Waits are timed apart, so that traffic with one peer cannot hide a stuck wait for another. That
- * is done when nothing moves, and otherwise only so often, to keep the clock out of short calls. */
-#define POLLS_PER_TIMING 256
-
-/* The CPU executor works in the thread that polls it, and posts its own notices. Collectives run
- * one after another, beside the transfers. */
 #include "collectives/cpu/executor.h"
 
 #include <stdlib.h>
 #include <string.h>
 
+#include "collectives/cpu/direct.h"
 #include "collectives/cpu/queues.h"
+#include "collectives/cpu/run.h"
 #include "collectives/exec/diagnose.h"
+
+/* Each wait is timed separately, so that traffic with one peer cannot hide a stall on another.
+ * Timing happens when nothing moves, and otherwise only this often, to keep the clock out of short
+ * calls. */
+#define POLLS_PER_TIMING 256
 
 struct cpu {
     struct exec_context *ctx;
@@ -19,13 +20,13 @@ struct cpu {
     uint64_t polls, warned_ns;
 
     /* The batches that have collectives left, oldest first. */
-    struct batch *first, *last;
+    STAILQ_HEAD(, batch) batches;
     uint64_t calls_started;
     struct call_log call_log;
     bool is_running;
-    uint64_t blocked_since_ns; /* 0 if it has moved since it was last timed */
-    struct awaited_ranks awaited_ranks[2];
-    void *input_copy; /* if the call has one */
+    uint64_t blocked_since_ns;       /* 0 if it has moved since it was last timed */
+    struct awaited_ranks awaited[2]; /* see run_note_wait() */
+    void *input_copy;                /* if the call has one */
     struct run run;
 };
 
@@ -35,6 +36,7 @@ static chorale_status cpu_open(struct exec_context *ctx, void **state)
     if (!cpu)
         return fail_memory("the CPU executor");
     cpu->ctx = ctx;
+    STAILQ_INIT(&cpu->batches);
     diagnose_begin(&ctx->job, &cpu->call_log);
     if (ctx->links.net)
         cpu->sink = net_host_sink(ctx->links.net);
@@ -63,7 +65,7 @@ static chorale_status cpu_submit(void *state, struct batch *batch)
     batch->unfinished = batch->queue_count + 1;
     queues_add(&cpu->queues, batch);
     if (batch->call_count)
-        cpu->last = *(cpu->first ? &cpu->last->next : &cpu->first) = batch;
+        STAILQ_INSERT_TAIL(&cpu->batches, batch, call_link);
     else
         batch_end_part(batch);
     return CHORALE_OK;
@@ -71,8 +73,8 @@ static chorale_status cpu_submit(void *state, struct batch *batch)
 
 static void end_calls(struct cpu *cpu)
 {
-    struct batch *batch = cpu->first;
-    cpu->first = batch->next;
+    struct batch *batch = STAILQ_FIRST(&cpu->batches);
+    STAILQ_REMOVE_HEAD(&cpu->batches, call_link);
     batch_end_part(batch);
 }
 
@@ -99,7 +101,7 @@ static chorale_status start_call(struct cpu *cpu, struct call *call)
 /* Returns whether the collective moved. */
 static bool advance_call(struct cpu *cpu)
 {
-    struct batch *batch = cpu->first;
+    struct batch *batch = STAILQ_FIRST(&cpu->batches);
     struct call *call = &batch->calls[batch->calls_finished];
     if (!cpu->is_running) {
         if (start_call(cpu, call) != CHORALE_OK)
@@ -116,7 +118,8 @@ static bool advance_call(struct cpu *cpu)
     return true;
 }
 
-/* The suspects are the peers of the longest wait, and of those that are at least half as long. */
+/* Reports a long wait. It names the peers of the longest wait, and those of all waits that are at
+ * least half as long. */
 static void time_waits(struct cpu *cpu)
 {
     uint64_t now_ns = clock_ns();
@@ -128,31 +131,31 @@ static void time_waits(struct cpu *cpu)
     longest_ns = max_u64(longest_ns, call_ns);
     if (!longest_ns)
         return;
-    struct awaited_ranks *awaited_ranks = cpu->awaited_ranks;
+    struct awaited_ranks *awaited = cpu->awaited;
     if (2 * call_ns >= longest_ns) {
         call = cpu->run.self.signature;
-        for (uint32_t i = 0; i < awaited_ranks[1].count; i++)
-            awaited_ranks_add(awaited_ranks, awaited_ranks[1].ranks[i]);
+        for (uint32_t i = 0; i < awaited[1].count; i++)
+            awaited_ranks_add(awaited, awaited[1].ranks[i]);
     } else {
-        awaited_ranks->count = 0;
+        awaited->count = 0;
     }
-    queues_list_blocked(&cpu->queues, now_ns - longest_ns / 2, awaited_ranks);
-    diagnose_wait(&cpu->ctx->job, awaited_ranks, call, longest_ns, &cpu->warned_ns);
+    queues_list_blocked(&cpu->queues, now_ns - longest_ns / 2, awaited);
+    diagnose_wait(&cpu->ctx->job, awaited, call, longest_ns, &cpu->warned_ns);
 }
 
 static bool has_work(const struct cpu *cpu)
 {
-    return cpu->first || cpu->queues.active;
+    return !STAILQ_EMPTY(&cpu->batches) || !LIST_EMPTY(&cpu->queues.active);
 }
 
 static enum progress advance_work(struct cpu *cpu, uint64_t idle_ns)
 {
     bool is_timed = idle_ns || ++cpu->polls % POLLS_PER_TIMING == 0;
-    cpu->run.awaited_ranks = is_timed ? cpu->awaited_ranks : NULL;
+    cpu->run.awaited = is_timed ? cpu->awaited : NULL;
     if (is_timed)
-        cpu->awaited_ranks[0].count = cpu->awaited_ranks[1].count = 0;
-    bool moved = cpu->queues.active && queues_advance(&cpu->queues);
-    moved |= cpu->first && advance_call(cpu);
+        cpu->awaited[0].count = cpu->awaited[1].count = 0;
+    bool moved = !LIST_EMPTY(&cpu->queues.active) && queues_advance(&cpu->queues);
+    moved |= !STAILQ_EMPTY(&cpu->batches) && advance_call(cpu);
     if (!has_work(cpu))
         return PROGRESS_DONE;
     if (is_timed)
@@ -169,7 +172,7 @@ static enum progress cpu_poll(void *state, uint64_t idle_ns)
     net_lock(links->net);
     enum progress progress = advance_work(cpu, idle_ns);
     bool moved = net_progress(links->net);
-    /* The proxy would be slow to send the rest, so the work lasts until its data has left. */
+    /* The proxy would be slow to send the rest, so the work is not done until its data has left. */
     if (progress == PROGRESS_DONE && !links_are_flushed(links, false, moved ? 0 : idle_ns))
         progress = PROGRESS_NONE;
     if (has_work(cpu))
@@ -184,8 +187,8 @@ static void cpu_cancel(void *state)
     struct cpu *cpu = state;
     run_withdraw(&cpu->run);
     queues_cancel(&cpu->queues);
-    while (cpu->first) {
-        cpu->first->is_cancelled = true;
+    while (!STAILQ_EMPTY(&cpu->batches)) {
+        STAILQ_FIRST(&cpu->batches)->is_cancelled = true;
         end_calls(cpu);
     }
 }

@@ -28,12 +28,17 @@ static bool is_for_sends(const struct queues *queues, const struct peer_queue *p
     return (pending - queues->by_peer) % 2;
 }
 
+static struct batch_queue *oldest(const struct peer_queue *pending)
+{
+    return STAILQ_FIRST(&pending->waiting);
+}
+
 static const struct transfer *current_transfer(const struct batch_queue *queue)
 {
     return queue->first + queue->state.finished;
 }
 
-/* From the last, so that sends get their turn before receives. */
+/* Goes from the last transfer to the first, so that sends come before receives in `active`. */
 void queues_add(struct queues *queues, struct batch *batch)
 {
     for (uint32_t head = batch->transfer_count; head--;) {
@@ -43,12 +48,12 @@ void queues_add(struct queues *queues, struct batch *batch)
         struct batch_queue *queue = &batch->queues[first->queue];
         struct peer_queue *pending = &queues->by_peer[2 * first->peer + (head < batch->send_count)];
         *queue = (struct batch_queue){.batch = batch, .first = first};
-        if (pending->first) {
-            pending->last = pending->last->next = queue;
-        } else {
-            *pending = (struct peer_queue){queue, queue, queues->active, 0};
-            queues->active = pending;
+        if (STAILQ_EMPTY(&pending->waiting)) {
+            STAILQ_INIT(&pending->waiting);
+            LIST_INSERT_HEAD(&queues->active, pending, link);
+            pending->blocked_since_ns = 0;
         }
+        STAILQ_INSERT_TAIL(&pending->waiting, queue, link);
     }
 }
 
@@ -56,27 +61,29 @@ static struct transfer_outcome advance(const struct queues *queues, struct batch
                                        bool sends)
 {
     const struct chorale_link *link = &queues->work.links[queue->first->peer];
-    bool may_borrow = !sends && link->windows && current_transfer(queue)->bytes > EAGER_BYTES;
-    if (may_borrow) {
+    bool may_read_peer = !sends && link->windows && current_transfer(queue)->bytes > EAGER_BYTES;
+    if (may_read_peer) {
         reader_enter(queues->run, link);
         chorale_semaphore_fence_in_full();
     }
     struct transfer_outcome outcome = queue_advance((struct chorale_crew){.size = 1}, &queues->work,
                                                     queue->first, &queue->state, sends);
-    if (may_borrow)
+    if (may_read_peer)
         reader_leave(queues->run, link);
     return outcome;
 }
 
 static void pop(struct peer_queue *pending)
 {
-    struct batch_queue *queue = pending->first;
-    pending->first = queue->next;
+    struct batch_queue *queue = oldest(pending);
+    STAILQ_REMOVE_HEAD(&pending->waiting, link);
+    if (STAILQ_EMPTY(&pending->waiting))
+        LIST_REMOVE(pending, link);
     batch_end_part(queue->batch);
 }
 
-static void diagnose(const struct queues *queues, const struct transfer *receive,
-                     struct chorale_signature theirs)
+static void report_mismatch(const struct queues *queues, const struct transfer *receive,
+                            struct chorale_signature theirs)
 {
     diagnose_mismatch(&queues->run->ctx->job, receive->peer, transfer_signature(receive), theirs);
 }
@@ -84,21 +91,18 @@ static void diagnose(const struct queues *queues, const struct transfer *receive
 bool queues_advance(struct queues *queues)
 {
     bool moved = false;
-    for (struct peer_queue **link = &queues->active, *pending; (pending = *link);) {
-        struct batch_queue *queue = pending->first;
+    for (struct peer_queue *pending = LIST_FIRST(&queues->active), *next; pending; pending = next) {
+        next = LIST_NEXT(pending, link);
+        struct batch_queue *queue = oldest(pending);
         struct transfer_outcome outcome = advance(queues, queue, is_for_sends(queues, pending));
         if (outcome.state == CHORALE_TILE_MISMATCH) {
-            diagnose(queues, outcome.transfer, outcome.theirs);
+            report_mismatch(queues, outcome.transfer, outcome.theirs);
         } else if (outcome.state != CHORALE_TILE_BLOCKED) {
             moved = true;
             pending->blocked_since_ns = 0;
         }
         if (current_transfer(queue) == queue->batch->transfers + queue->first->queue_end)
             pop(pending);
-        if (pending->first)
-            link = &pending->next_active;
-        else
-            *link = pending->next_active;
     }
     return moved;
 }
@@ -106,13 +110,14 @@ bool queues_advance(struct queues *queues)
 uint64_t queues_time_waits(struct queues *queues, uint64_t now_ns, struct chorale_signature *call)
 {
     uint64_t longest_ns = 0;
-    for (struct peer_queue *pending = queues->active; pending; pending = pending->next_active) {
-        const struct transfer *transfer = current_transfer(pending->first);
+    struct peer_queue *pending;
+    LIST_FOREACH (pending, &queues->active, link) {
+        const struct transfer *transfer = current_transfer(oldest(pending));
         bool sends = is_for_sends(queues, pending);
         struct chorale_signature theirs;
-        if (!sends && !pending->first->state.pieces_moved &&
+        if (!sends && !oldest(pending)->state.pieces_moved &&
             transfer_is_mismatched(&queues->work, transfer, &theirs))
-            diagnose(queues, transfer, theirs);
+            report_mismatch(queues, transfer, theirs);
         if (!pending->blocked_since_ns)
             pending->blocked_since_ns = now_ns;
         if (now_ns - pending->blocked_since_ns > longest_ns) {
@@ -123,28 +128,29 @@ uint64_t queues_time_waits(struct queues *queues, uint64_t now_ns, struct choral
     return longest_ns;
 }
 
-/* A peer that owes data is a likelier cause than one that owes room. */
+/* Lists receives first: a peer that has not sent is a likelier cause than one that has not
+ * received. */
 void queues_list_blocked(const struct queues *queues, uint64_t since_ns,
-                         struct awaited_ranks *awaited_ranks)
+                         struct awaited_ranks *awaited)
 {
+    const struct peer_queue *each;
     for (int sends = 0; sends < 2; sends++)
-        for (const struct peer_queue *each = queues->active; each; each = each->next_active)
+        LIST_FOREACH (each, &queues->active, link)
             if (is_for_sends(queues, each) == sends && each->blocked_since_ns <= since_ns)
-                awaited_ranks_add(awaited_ranks, each->first->first->peer);
+                awaited_ranks_add(awaited, oldest(each)->first->peer);
 }
 
 void queues_cancel(struct queues *queues)
 {
-    for (struct peer_queue *pending = queues->active; pending; pending = pending->next_active) {
-        const struct batch_queue *queue = pending->first;
-        if (is_for_sends(queues, pending) && queue->state.is_lent) {
+    for (struct peer_queue *pending; (pending = LIST_FIRST(&queues->active));) {
+        const struct batch_queue *queue = oldest(pending);
+        if (is_for_sends(queues, pending) && queue->state.is_exposed) {
             queue_recall(&queues->work, queue->first, &queue->state);
-            reader_await_leaving(queues->run, &queues->work.links[queue->first->peer]);
+            reader_await_exit(queues->run, &queues->work.links[queue->first->peer]);
         }
-        while (pending->first) {
-            pending->first->batch->is_cancelled = true;
+        while (!STAILQ_EMPTY(&pending->waiting)) {
+            oldest(pending)->batch->is_cancelled = true;
             pop(pending);
         }
     }
-    queues->active = NULL;
 }

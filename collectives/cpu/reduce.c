@@ -1,4 +1,4 @@
-/* Picks a kernel, and runs it in the default floating-point environment. */
+/* Picks a reduction kernel, and runs it in the default floating-point environment. */
 #include "collectives/cpu/reduce.h"
 
 #include "collectives/cpu/reduce_kernels.h"
@@ -8,8 +8,8 @@
 #include <xmmintrin.h>
 #endif
 
-/* A program linked with -ffast-math flushes subnormals to zero on all of its threads. <fenv.h> has
- * no word for that, and is too slow for a small call. */
+/* A program linked with -ffast-math flushes subnormals to zero on all of its threads. <fenv.h>
+ * cannot control that, and is too slow for a small call. */
 #if defined(__x86_64__)
 
 /* MXCSR. Its low six bits only record past exceptions. */
@@ -62,7 +62,7 @@ static const struct reduce_kernels *kernels_of[REDUCE_ISA_COUNT] = {&reduce_port
 static const struct reduce_kernels *best_kernels = &reduce_portable_kernels;
 
 #ifdef __x86_64__
-/* Not every compiler's __builtin_cpu_supports() knows this one. */
+/* Not every compiler's __builtin_cpu_supports() knows F16C. */
 static bool cpu_has_f16c(void)
 {
     unsigned eax, ebx, ecx, edx;
@@ -82,20 +82,20 @@ __attribute__((constructor)) static void find_kernels(void)
 #endif
 
 /* The indirect call also keeps the compiler from moving arithmetic across a change of mode. */
-static void run_kernel(const struct reduce_kernels *kernels, const struct fold *fold)
+static void run_kernel(const struct reduce_kernels *kernels, const struct reduce_args *args)
 {
     uint64_t control = fp_control_get();
     bool unusual = (control & FP_CONTROL_MODES) != FP_CONTROL_DEFAULT;
     if (unusual)
         fp_control_set(FP_CONTROL_DEFAULT);
-    kernels->run[fold->type][fold->op](fold);
+    kernels->run[args->type][args->op](args);
     if (unusual)
         fp_control_set(control);
 }
 
-void reduce_run(const struct fold *fold)
+void reduce_run(const struct reduce_args *args)
 {
-    run_kernel(best_kernels, fold);
+    run_kernel(best_kernels, args);
 }
 
 bool reduce_isa_supported(enum reduce_isa isa)
@@ -103,7 +103,7 @@ bool reduce_isa_supported(enum reduce_isa isa)
     return kernels_of[isa] != NULL;
 }
 
-void reduce_run_on(enum reduce_isa isa, const struct fold *fold)
+void reduce_run_on(enum reduce_isa isa, const struct reduce_args *args)
 {
-    run_kernel(kernels_of[isa], fold);
+    run_kernel(kernels_of[isa], args);
 }

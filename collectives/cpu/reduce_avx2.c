@@ -1,4 +1,4 @@
-/* The fold kernels for AVX2 with F16C. */
+/* The reduction kernels for AVX2 with F16C. */
 #include "collectives/cpu/reduce_kernels.h"
 
 #ifdef __x86_64__

@@ -1,4 +1,4 @@
-/* The fold kernels for AVX-512. */
+/* The reduction kernels for AVX-512. */
 #include "collectives/cpu/reduce_kernels.h"
 
 #ifdef __x86_64__

@@ -107,12 +107,12 @@ VECTOR_INLINE vec vec_narrow(chorale_type type, chorale_op op, const vec *wide)
     }
 }
 
-/* Min and max only choose, so they need not widen. They compare keys: signed integers as wide as
- * the element, and in the same order.
+/* Min and max only select an element, so they need not widen. They compare keys: signed integers as
+ * wide as the element, and in the same order.
  *
  * Flipping the magnitude of negative values gives -NaN < -infinity < -0 < +0 < infinity < NaN.
- * Adding or subtracting the number of positive NaNs then wraps those at the winning end round to
- * the losing one. The same steps in reverse give the element back. */
+ * Adding or subtracting the number of positive NaNs then wraps the NaNs at the winning end round to
+ * the losing end. The same steps in reverse give the element back. */
 VECTOR_INLINE vec flip_negatives(chorale_type type, vec bits)
 {
     switch (type) {

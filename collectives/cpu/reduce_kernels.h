@@ -1,12 +1,12 @@
-/* What each instruction set hands to fold.c. */
+/* The table of reduction kernels that each instruction set provides to reduce.c. */
 #ifndef COLLECTIVES_CPU_REDUCE_KERNELS_H
 #define COLLECTIVES_CPU_REDUCE_KERNELS_H
 
-#include "collectives/cpu/reduce.h"
+#include "collectives/cpu/reduce_args.h"
 #include "lib/names.h"
 
 struct reduce_kernels {
-    void (*run[TYPE_COUNT][OP_PREMUL_SUM + 1])(const struct fold *fold);
+    void (*run[TYPE_COUNT][OP_PREMUL_SUM + 1])(const struct reduce_args *args);
 };
 
 extern const struct reduce_kernels reduce_portable_kernels;

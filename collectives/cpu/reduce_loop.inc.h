@@ -1,4 +1,5 @@
-/* The fold loop, and a table of its instances for every type and operator. See fold_vector.h. */
+/* The reduction loop, and a table of its instances for every type and operator. See
+ * reduce_vector.h. */
 #include "collectives/cpu/reduce_combine.inc.h"
 #include "collectives/cpu/reduce_convert.inc.h"
 #include "collectives/cpu/reduce_kernels.h"
@@ -89,7 +90,7 @@ VECTOR_INLINE void scale_accumulators(chorale_type type, vec scale, size_t count
 }
 
 /* An accumulator with the element in every lane. */
-VECTOR_INLINE vec spread_scale(chorale_type type, uint64_t bits)
+VECTOR_INLINE vec broadcast_scale(chorale_type type, uint64_t bits)
 {
     for (size_t width = 8 * chorale_type_bytes(type); width < 64; width *= 2)
         bits |= bits << width;
@@ -98,20 +99,20 @@ VECTOR_INLINE vec spread_scale(chorale_type type, uint64_t bits)
     return wide[0];
 }
 
-/* Folds `vectors` vectors at `offset`, of which only `vector_bytes` each need exist. Every load
+/* Reduces `vectors` vectors at `offset`, of which only `vector_bytes` each need exist. Every load
  * comes before the first store, which is what lets a sink be a source. */
-VECTOR_INLINE void reduce_vectors(chorale_type type, chorale_op op, const struct fold *fold,
+VECTOR_INLINE void reduce_vectors(chorale_type type, chorale_op op, const struct reduce_args *args,
                                   const vec *scales, size_t offset, size_t vectors,
                                   size_t vector_bytes)
 {
     const size_t per_vector = accumulators_per_vector(type, op);
     vec total[ACCUMULATORS], next[ACCUMULATORS], result[ACCUMULATORS];
 
-    load_accumulators(type, op, fold->sources[0] + offset, vectors, vector_bytes, total);
+    load_accumulators(type, op, args->sources[0] + offset, vectors, vector_bytes, total);
     if (op == OP_PREMUL_SUM)
         scale_accumulators(type, scales[0], vectors * per_vector, total);
-    for (uint32_t k = 1; k < fold->source_count; k++) {
-        load_accumulators(type, op, fold->sources[k] + offset, vectors, vector_bytes, next);
+    for (uint32_t k = 1; k < args->source_count; k++) {
+        load_accumulators(type, op, args->sources[k] + offset, vectors, vector_bytes, next);
         if (op == OP_PREMUL_SUM)
             scale_accumulators(type, scales[k], vectors * per_vector, next);
         UNROLLED
@@ -120,35 +121,35 @@ VECTOR_INLINE void reduce_vectors(chorale_type type, chorale_op op, const struct
     }
     UNROLLED
     for (size_t v = 0; v < vectors; v++)
-        result[v] = finish(type, op, fold->divisor, total + v * per_vector);
-    for (uint32_t k = 0; k < fold->sink_count; k++) {
-        char *to = fold->sinks[k] + offset;
+        result[v] = finish(type, op, args->divisor, total + v * per_vector);
+    for (uint32_t k = 0; k < args->sink_count; k++) {
+        char *to = args->sinks[k] + offset;
         UNROLLED
         for (size_t v = 0; v < vectors; v++)
             vec_store(result[v], vector_bytes, to + v * VECTOR_BYTES);
     }
 }
 
-VECTOR_INLINE void reduce_loop(chorale_type type, chorale_op op, const struct fold *shared,
+VECTOR_INLINE void reduce_loop(chorale_type type, chorale_op op, const struct reduce_args *shared,
                                const vec *scales)
 {
-    /* A copy, which the compiler knows that no store to a sink can change. */
-    const struct fold fold = *shared;
+    /* A local copy, so that the compiler knows that no store to a sink changes it. */
+    const struct reduce_args args = *shared;
     const size_t vectors = ACCUMULATORS / accumulators_per_vector(type, op);
     size_t offset = 0;
-    for (; fold.bytes - offset >= vectors * VECTOR_BYTES; offset += vectors * VECTOR_BYTES)
-        reduce_vectors(type, op, &fold, scales, offset, vectors, VECTOR_BYTES);
-    for (; offset < fold.bytes; offset += VECTOR_BYTES)
-        reduce_vectors(type, op, &fold, scales, offset, 1, fold.bytes - offset);
+    for (; args.bytes - offset >= vectors * VECTOR_BYTES; offset += vectors * VECTOR_BYTES)
+        reduce_vectors(type, op, &args, scales, offset, vectors, VECTOR_BYTES);
+    for (; offset < args.bytes; offset += VECTOR_BYTES)
+        reduce_vectors(type, op, &args, scales, offset, 1, args.bytes - offset);
 }
 
-VECTOR_INLINE void reduce_scaled(chorale_type type, const struct fold *fold)
+VECTOR_INLINE void reduce_scaled(chorale_type type, const struct reduce_args *args)
 {
-    vec scales[REDUCE_MOST_SOURCES];
-    scales[0] = spread_scale(type, fold->scales[0]);
-    for (uint32_t k = 1; k < fold->source_count; k++)
-        scales[k] = spread_scale(type, fold->scales[k]);
-    reduce_loop(type, OP_PREMUL_SUM, fold, scales);
+    vec scales[REDUCE_MAX_SOURCES];
+    scales[0] = broadcast_scale(type, args->scales[0]);
+    for (uint32_t k = 1; k < args->source_count; k++)
+        scales[k] = broadcast_scale(type, args->scales[k]);
+    reduce_loop(type, OP_PREMUL_SUM, args, scales);
 }
 
 /* clang-format off */
@@ -158,15 +159,15 @@ VECTOR_INLINE void reduce_scaled(chorale_type type, const struct fold *fold)
 /* clang-format on */
 
 #define KERNEL(type, op) \
-    VECTOR_TARGET static void reduce_##type##_##op(const struct fold *fold) \
+    VECTOR_TARGET static void reduce_##type##_##op(const struct reduce_args *args) \
     { \
-        reduce_loop(CHORALE_##type, CHORALE_##op, fold, NULL); \
+        reduce_loop(CHORALE_##type, CHORALE_##op, args, NULL); \
     }
 
 #define KERNELS(type) \
-    VECTOR_TARGET static void reduce_##type##_PREMUL(const struct fold *fold) \
+    VECTOR_TARGET static void reduce_##type##_PREMUL(const struct reduce_args *args) \
     { \
-        reduce_scaled(CHORALE_##type, fold); \
+        reduce_scaled(CHORALE_##type, args); \
     } \
     KERNEL(type, SUM) KERNEL(type, PROD) KERNEL(type, MAX) KERNEL(type, MIN)
 

@@ -1,4 +1,4 @@
-/* The fold kernels for any CPU. The compiler maps the vectors to SSE2, NEON or scalars. */
+/* The reduction kernels for any CPU. The compiler maps the vectors to SSE2, NEON or scalars. */
 #include "collectives/cpu/reduce_kernels.h"
 #include "collectives/plan/arith.h"
 

@@ -1,11 +1,11 @@
-/* The vectors that the fold kernels are written in. An instruction set's file defines
+/* The vectors that the reduction kernels are written in. An instruction set's file defines
  *
  *   VECTOR_BYTES    the width of its registers,
  *   VECTOR_TARGET   the attribute that lets a function use them, and
- *   REDUCE_KERNELS    the name of its table,
+ *   REDUCE_KERNELS  the name of its table,
  *
- * includes this header, defines the four functions declared below, and includes reduce_loop.inc.h.
- */
+ * then includes this header, defines the four functions declared below, and includes
+ * reduce_loop.inc.h. */
 #ifndef COLLECTIVES_CPU_REDUCE_VECTOR_H
 #define COLLECTIVES_CPU_REDUCE_VECTOR_H
 
@@ -45,7 +45,7 @@ VECTOR_INLINE void vec_store_partial(vec value, size_t bytes, char *to);
 VECTOR_INLINE void vec_f16_widen(vec_u16 halves, vec wide[2]);
 VECTOR_INLINE vec_u16 vec_f16_narrow(vec low, vec high);
 
-/* Partial access below 16 bytes, for want of byte masks: the first and the last 8, 4, 2 or 1 bytes,
+/* Partial access below 16 bytes, without byte masks: the first and the last 8, 4, 2 or 1 bytes,
  * which may overlap. Copying through the stack would stall store forwarding for every source. */
 #define LOAD_ENDS(word) \
     do { \

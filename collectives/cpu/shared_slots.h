@@ -1,38 +1,39 @@
-/* A board is a rank's memory that all the others can read. A piece that goes to all of them is
- * written there once, and each lane's header points to it.
+/* Shared slots are memory of one rank that all the others can read. A piece that goes to all ranks
+ * is written there once, and each lane's header points to it.
  *
- * A board has `depth` spots for each channel, used in turn. Every use takes a piece in every lane
- * of the channel. So S1 of those lanes shows that the use `depth` before has been drained by all,
- * and a spot needs no semaphore of its own. */
+ * There are `depth` shared slots for each lane class, used in turn. Every use also takes a piece in
+ * every lane of the class. So S1 of those lanes (see lane.h) shows that all peers have drained the
+ * use `depth` before, and a shared slot needs no semaphore of its own. */
 #ifndef COLLECTIVES_CPU_SHARED_SLOTS_H
 #define COLLECTIVES_CPU_SHARED_SLOTS_H
 
 #include "collectives/cpu/spare_slots.h"
 #include "collectives/cpu/store_policy.h"
 
-/* In a header, spots are numbered after the trays. */
-#define FIRST_SPOT (FIRST_SPARE_SLOT + 2 * MAX_SPARE_SLOTS)
+/* In a slot header, shared slots are numbered after the spare slots. */
+#define FIRST_SHARED_SLOT (FIRST_SPARE_SLOT + 2 * MAX_SPARE_SLOTS)
 
-struct board {
-    uint32_t uses[LANES_PAIR];
+struct shared_slots {
+    uint32_t uses[LANES_PAIR]; /* by lane class */
     struct store_policy store_policy;
 };
 
-static inline bool board_serves(const struct links *links, const struct side *to)
+/* Whether a side sends each piece to all ranks, and all can read the shared slots. */
+static inline bool shared_slots_apply(const struct links *links, const struct side *to)
 {
     return links->board && links->all_mapped && !to->routed && to->count == links->job->size;
 }
 
-static inline uint32_t board_next_spot(const struct board *board, const struct inbox_layout *layout,
-                                       uint32_t lane_class)
+static inline uint32_t shared_slots_next(const struct shared_slots *slots,
+                                         const struct inbox_layout *layout, uint32_t lane_class)
 {
     uint32_t depth = layout->lanes[lane_class].depth;
-    return FIRST_SPOT + lane_class * depth + (board->uses[lane_class] & (depth - 1));
+    return FIRST_SHARED_SLOT + lane_class * depth + (slots->uses[lane_class] & (depth - 1));
 }
 
-static inline size_t spot_offset(const struct inbox_layout *layout, uint32_t spot)
+static inline size_t shared_slot_offset(const struct inbox_layout *layout, uint32_t slot)
 {
-    return (size_t)(spot - FIRST_SPOT) * layout->lanes[LANES_UP].slot_bytes;
+    return (size_t)(slot - FIRST_SHARED_SLOT) * layout->lanes[LANES_UP].slot_bytes;
 }
 
 #endif

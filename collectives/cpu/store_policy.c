@@ -9,9 +9,10 @@
 #include "lib/base.h"
 
 /* Below this, the trip to memory costs more than it can save. */
-#define LEAST_STREAMED_BYTES (8 * KIB)
+#define MIN_STREAMED_BYTES (8 * KIB)
 
-/* A round's second pair of laps tries the way that is not preferred. */
+/* A lap fills every slot once. In each round, the second pair of laps tries the kind of store that
+ * is not preferred. */
 #define LAPS_PER_ROUND 128
 #define TRIAL_LAPS 2
 
@@ -39,47 +40,45 @@ void store_policy_stream(char *to, const char *from, size_t bytes)
 }
 #endif
 
-static uint32_t lap_of(const struct store_policy *store_policy)
+static uint32_t lap_of(const struct store_policy *policy)
 {
-    return store_policy->pieces / store_policy->slots;
+    return policy->pieces / policy->slots;
 }
 
-static bool is_trial(const struct store_policy *store_policy)
+static bool is_trial(const struct store_policy *policy)
 {
-    return lap_of(store_policy) / TRIAL_LAPS == 1;
+    return lap_of(policy) / TRIAL_LAPS == 1;
 }
 
 bool store_policy_has_choice(size_t bytes)
 {
-    return CAN_STREAM && bytes >= LEAST_STREAMED_BYTES;
+    return CAN_STREAM && bytes >= MIN_STREAMED_BYTES;
 }
 
-bool store_policy_streams(const struct store_policy *store_policy, size_t bytes)
+bool store_policy_streams(const struct store_policy *policy, size_t bytes)
 {
-    return store_policy_has_choice(bytes) &&
-           store_policy->prefers_streaming != is_trial(store_policy);
+    return store_policy_has_choice(bytes) && policy->prefers_streaming != is_trial(policy);
 }
 
-static void learn(struct store_policy *store_policy, bool streamed, uint64_t picoseconds_per_byte)
+static void record_cost(struct store_policy *policy, bool streamed, uint64_t picoseconds_per_byte)
 {
-    uint32_t *cost = &store_policy->picoseconds_per_byte[streamed];
-    /* The least of a lap, because an interrupt can only add time. */
-    if (store_policy->pieces % store_policy->slots == 0 || picoseconds_per_byte < *cost)
+    uint32_t *cost = &policy->picoseconds_per_byte[streamed];
+    /* Keep the minimum of a lap, because an interrupt can only add time. */
+    if (policy->pieces % policy->slots == 0 || picoseconds_per_byte < *cost)
         *cost = (uint32_t)min_u64(picoseconds_per_byte, UINT32_MAX / 4);
-    store_policy->pieces = (store_policy->pieces + 1) % (LAPS_PER_ROUND * store_policy->slots);
-    if (store_policy->pieces % (TRIAL_LAPS * store_policy->slots) ||
-        lap_of(store_policy) < 2 * TRIAL_LAPS)
+    policy->pieces = (policy->pieces + 1) % (LAPS_PER_ROUND * policy->slots);
+    if (policy->pieces % (TRIAL_LAPS * policy->slots) || lap_of(policy) < 2 * TRIAL_LAPS)
         return;
     /* Each reader of streamed data pays too, so a narrow win is not enough. */
-    uint64_t margin_percent = store_policy->has_many_readers ? 400 : 150;
-    store_policy->prefers_streaming = UINT64_C(100) * store_policy->picoseconds_per_byte[0] >
-                                      margin_percent * store_policy->picoseconds_per_byte[1];
+    uint64_t margin_percent = policy->has_many_readers ? 400 : 150;
+    policy->prefers_streaming = UINT64_C(100) * policy->picoseconds_per_byte[0] >
+                                margin_percent * policy->picoseconds_per_byte[1];
 }
 
-void store_policy_deliver(struct store_policy *store_policy, char *slot, const char *from,
-                          size_t bytes, bool timed)
+void store_policy_copy(struct store_policy *policy, char *slot, const char *from, size_t bytes,
+                       bool timed)
 {
-    bool streams = store_policy_streams(store_policy, bytes);
+    bool streams = store_policy_streams(policy, bytes);
     timed &= store_policy_has_choice(bytes);
     uint64_t start_ns = timed ? clock_monotonic_ns() : 0;
     if (streams)
@@ -87,5 +86,5 @@ void store_policy_deliver(struct store_policy *store_policy, char *slot, const c
     else
         memcpy(slot, from, bytes);
     if (timed)
-        learn(store_policy, streams, (clock_monotonic_ns() - start_ns) * 1000 / bytes);
+        record_cost(policy, streams, (clock_monotonic_ns() - start_ns) * 1000 / bytes);
 }

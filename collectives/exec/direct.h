@@ -1,29 +1,29 @@
-/* A symmetric plan can run with no staging, on the parts of the peers' buffers that its lanes would
- * have moved. Each worker settles this for its own tiles, through a mailbox in each peer's inbox.
+/* The direct protocol runs a symmetric plan without staging, on the peers' registered buffers. Each
+ * worker negotiates that for its own tiles, through a direct_header in each peer's inbox.
  *
- *   O1 A worker that has a window at every peer writes its offers, and O2 releases `offered`.
- *   O3 It acquires every peer's `offered`, and checks the signatures. Then it moves the data.
- *   O4 It releases `finished`, and O5 acquires every peer's.
+ *   O1 If all peers have mapped its buffers, a worker writes the addresses; O2 releases
+ * `published`. O3 It acquires every peer's `published`, and checks the signatures. Then it moves
+ * the data. O4 It releases `finished`, and O5 acquires every peer's.
  *
  * O2 -> O3 shows that the peer has reached the call, so its buffers may be touched. O4 -> O5 keeps
- * a call from ending while a peer still touches this rank's.
+ * a call from ending while a peer still touches this rank's buffers.
  *
- * A worker with nothing to offer goes straight to its lanes, and its first piece tells the others
- * to do the same. So ranks that register nothing pay nothing. Either all offer and all see that, or
- * all end up in the lanes. Either way a worker hears from every peer after O3 of that peer, so its
- * next offer overwrites none that is still being read.
+ * A worker with no addresses to publish goes straight to its lanes, and its first piece makes the
+ * others do the same. So ranks that register nothing pay nothing. Either all publish and all see
+ * that, or all use the lanes. In both cases a worker receives something from every peer after that
+ * peer's O3, so its next O1 overwrites nothing that is still being read.
  *
- * A worker that leaves any other way than by O5, for its lanes or because its call has failed,
- * first O6 withdraws its offer and fences in full. It touches no peer's buffer after that, and a
- * peer that finds this at O3 does not go direct. Once the buffers are the caller's again, no peer
- * may write them or take them for input:
+ * A worker that leaves other than by O5, for its lanes or because its call has failed, first O6
+ * withdraws its addresses and fences in full. It touches no peer's buffer after that, and a peer
+ * that sees this at O3 does not go direct. Once the buffers are the caller's again, no peer may
+ * write them or take them for input:
  *
- * - A kernel runs one step: the fold if there is one, and else the first. That writes to peers, so
- *   after O6 it O7 waits until each has withdrawn, finished or died. O2 fences in full too, so O7
- *   sees the offer of any peer that has missed O6.
- * - A CPU rank can be stopped in mid-move for any time, so nobody waits for one. Instead it never
- *   writes to a peer: it fetches the results that the peers have `produced`. And it repeats O3
- *   before each slice and before O4. */
+ * - A kernel runs one step: the reduction if there is one, and otherwise the first. That writes to
+ *   peers, so after O6 the kernel O7 waits until each peer has withdrawn, finished or died. O2
+ *   fences in full too, so O7 sees the addresses of any peer that has missed O6.
+ * - A CPU rank can be stopped in mid-move for any time, so nobody waits for it. Instead it never
+ *   writes to a peer: it reads the results that the peers have `produced`. And it repeats O3 before
+ *   each slice and before O4. */
 #ifndef COLLECTIVES_EXEC_DIRECT_H
 #define COLLECTIVES_EXEC_DIRECT_H
 
@@ -32,7 +32,8 @@
 
 #define DIRECT_SLICE_BYTES (256 * 1024)
 
-/* The addresses are of whole parts, as the receiver of the offer sees them. */
+/* What a worker publishes to one peer: where that peer's whole part lies in the worker's input and
+ * output, in the peer's address space. */
 struct offer {
     struct chorale_signature signature;
     uint64_t scale;
@@ -40,22 +41,23 @@ struct offer {
 };
 
 struct direct_header {
-    struct offer offer;
-    uint64_t offered, finished;
+    struct offer addresses;
+    uint64_t published, finished;
     uint64_t produced; /* bytes of the sink, for CPU ranks */
     uint64_t reader;   /* set by the owner of the inbox; see collectives/cpu/readers.h */
-    uint64_t own_gates, peer_gates; /* in the first worker's; see collectives/gpu/kernel/gate.cu */
+    uint64_t own_gates, peer_gates; /* worker 0 only; see collectives/gpu/kernel/gate.cu */
     char line[CHORALE_LINE_BYTES - sizeof(struct offer) - 48];
 };
 
-/* A buffer that the peers need has a key, and its part p is for rank p. */
+/* The registration of each buffer that the peers need, or CHORALE_NO_KEY. Part p of such a buffer
+ * is for rank p. */
 struct direct_keys {
     uint32_t input, output;
 };
 
 /* One worker's call. */
 struct direct_call {
-    uint64_t mailboxes_offset;
+    uint64_t mailboxes_offset; /* of the direct_headers in an inbox */
     uint32_t worker;
     uint64_t input, output, part_bytes;
     struct direct_keys keys;
@@ -64,14 +66,16 @@ struct direct_call {
     uint64_t scale;
 };
 
+/* What a peer has done so far: nothing, published its addresses, or chosen its lanes. */
 enum answer { ANSWER_NONE, ANSWER_ADDRESSES, ANSWER_LANES };
 
+/* The step that touches the peers' buffers. */
 CHORALE_INLINE const struct step *direct_step(const struct plan *plan)
 {
     return &plan->steps[plan->steps[1].reduces];
 }
 
-/* Where a peer with nothing to offer sends first. */
+/* The lane class on which a peer that does not go direct sends its first piece. */
 CHORALE_INLINE uint32_t direct_opening_lane_class(const struct plan *plan)
 {
     return plan->steps[1].from.lane_class;
@@ -93,92 +97,97 @@ CHORALE_INLINE bool direct_only_routes(const struct plan *plan)
     return direct_step(plan)->to.routed;
 }
 
-CHORALE_INLINE struct direct_header *direct_mailbox(const struct direct_call *call, char *box)
+/* `box` is a link's inbox or outbox. */
+CHORALE_INLINE struct direct_header *direct_header_in(const struct direct_call *call, char *box)
 {
     return (struct direct_header *)(box + call->mailboxes_offset) + call->worker;
 }
 
-/* Odd, so that no call's is found in zeroed memory. */
+/* The value of `published` and `finished` for this call. It is odd, so zeroed memory matches no
+ * call. */
 CHORALE_INLINE uint64_t direct_number(const struct direct_call *call)
 {
     return 2 * call->earlier_calls + 1;
 }
 
-/* It is odd too, and the number of no call within reach. */
+/* The value of `published` after O6. It is odd too, and 2^62 calls away from the call's number. */
 CHORALE_INLINE uint64_t direct_withdrawal(const struct direct_call *call)
 {
     return direct_number(call) ^ (uint64_t)1 << 63;
 }
 
-/* Returns false if the peer has not mapped what it would need. */
+/* Works out the addresses for one peer. Returns false if the peer has not mapped a buffer that it
+ * needs. */
 CHORALE_INLINE bool direct_draft(const struct direct_call *call, const struct chorale_link *link,
-                                 struct offer *offer)
+                                 struct offer *addresses)
 {
     struct direct_keys keys = call->keys;
     uint64_t part = link->peer * call->part_bytes;
-    offer->signature = call->signature;
-    offer->scale = call->scale;
-    offer->source = chorale_window_translate(link->windows, keys.input, call->input + part);
-    offer->sink = chorale_window_translate(link->windows, keys.output, call->output + part);
-    return (keys.input == CHORALE_NO_KEY || offer->source) &&
-           (keys.output == CHORALE_NO_KEY || offer->sink);
+    addresses->signature = call->signature;
+    addresses->scale = call->scale;
+    addresses->source = chorale_window_translate(link->windows, keys.input, call->input + part);
+    addresses->sink = chorale_window_translate(link->windows, keys.output, call->output + part);
+    return (keys.input == CHORALE_NO_KEY || addresses->source) &&
+           (keys.output == CHORALE_NO_KEY || addresses->sink);
 }
 
 CHORALE_INLINE void direct_send_addresses(const struct direct_call *call,
                                           const struct chorale_link *link,
-                                          const struct offer *offer)
+                                          const struct offer *addresses)
 {
-    struct direct_header *direct_header = direct_mailbox(call, link->outbox);
-    direct_header->offer = *offer; /* O1 */
+    struct direct_header *header = direct_header_in(call, link->outbox);
+    header->addresses = *addresses; /* O1 */
     chorale_semaphore_fence();
-    chorale_semaphore_set(&direct_header->offered, direct_number(call)); /* O2 */
+    chorale_semaphore_set(&header->published, direct_number(call)); /* O2 */
 }
 
 /* O6. A full fence must follow. */
 CHORALE_INLINE void direct_withdraw(const struct direct_call *call, const struct chorale_link *link)
 {
-    chorale_semaphore_set(&direct_mailbox(call, link->outbox)->offered, direct_withdrawal(call));
+    chorale_semaphore_set(&direct_header_in(call, link->outbox)->published,
+                          direct_withdrawal(call));
 }
 
 CHORALE_INLINE bool direct_has_addresses(const struct direct_call *call,
                                          const struct chorale_link *link)
 {
-    return chorale_semaphore_read(&direct_mailbox(call, link->inbox)->offered) ==
+    return chorale_semaphore_read(&direct_header_in(call, link->inbox)->published) ==
            direct_number(call);
 }
 
-/* O3, without waiting. `opening` is the lane from the peer on that channel. */
+/* O3, without waiting. `first_lane` is the lane from the peer of direct_opening_lane_class(). */
 CHORALE_INLINE enum answer direct_poll_answer(const struct direct_call *call,
                                               const struct chorale_link *link,
-                                              const struct chorale_lane *opening)
+                                              const struct chorale_lane *first_lane)
 {
-    uint64_t data_ready = chorale_semaphore_peek(&chorale_lane_header(opening)->data_ready);
-    uint64_t offered = chorale_semaphore_read(&direct_mailbox(call, link->inbox)->offered);
-    if (offered == direct_number(call))
+    uint64_t data_ready = chorale_semaphore_peek(&chorale_lane_header(first_lane)->data_ready);
+    uint64_t published = chorale_semaphore_read(&direct_header_in(call, link->inbox)->published);
+    if (published == direct_number(call))
         return ANSWER_ADDRESSES;
-    return offered == direct_withdrawal(call) || data_ready == opening->piece + 1 ? ANSWER_LANES
-                                                                                  : ANSWER_NONE;
+    return published == direct_withdrawal(call) || data_ready == first_lane->piece + 1
+               ? ANSWER_LANES
+               : ANSWER_NONE;
 }
 
 /* After ANSWER_ADDRESSES. */
 CHORALE_INLINE struct offer direct_addresses_of(const struct direct_call *call,
                                                 const struct chorale_link *link)
 {
-    return direct_mailbox(call, link->inbox)->offer;
+    return direct_header_in(call, link->inbox)->addresses;
 }
 
 /* O4. Call chorale_semaphore_fence() first. */
 CHORALE_INLINE void direct_send_finish(const struct direct_call *call,
                                        const struct chorale_link *link)
 {
-    chorale_semaphore_set(&direct_mailbox(call, link->outbox)->finished, direct_number(call));
+    chorale_semaphore_set(&direct_header_in(call, link->outbox)->finished, direct_number(call));
 }
 
 /* O5, without waiting. */
 CHORALE_INLINE bool direct_has_finished(const struct direct_call *call,
                                         const struct chorale_link *link)
 {
-    return chorale_semaphore_read(&direct_mailbox(call, link->inbox)->finished) ==
+    return chorale_semaphore_read(&direct_header_in(call, link->inbox)->finished) ==
            direct_number(call);
 }
 

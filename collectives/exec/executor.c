@@ -9,7 +9,7 @@ bool exec_find_keys(struct exec_context *ctx, const struct call *call, const str
         !ctx->links.all_mapped || !plan->message_bytes)
         return false;
     bool reads = direct_reads_peers(plan), writes = direct_writes_peers(plan);
-    if (!ctx->layout.on_gpu && direct_only_routes(plan)) /* peers fetch it from where it is */
+    if (!ctx->layout.on_gpu && direct_only_routes(plan)) /* peers read it from the input */
         reads = true, writes = false;
     struct registry *registry = ctx->links.registry;
     *keys = (struct direct_keys){

@@ -1,6 +1,8 @@
-/* An executor runs plans and transfers on one kind of device. */
+/* The interface of an executor, which runs plans and transfers on one kind of device. */
 #ifndef COLLECTIVES_EXEC_EXECUTOR_H
 #define COLLECTIVES_EXEC_EXECUTOR_H
+
+#include <sys/queue.h>
 
 #include "collectives/algorithms/select.h"
 #include "collectives/exec/direct.h"
@@ -8,39 +10,41 @@
 #include "collectives/exec/link_table.h"
 #include "collectives/exec/transfers.h"
 
-/* One queue of a batch, in a blocking executor's hands. */
+/* A blocking executor's state for one queue of a batch; see transfers.h. */
 struct batch_queue {
     struct queue_state state;
     struct batch *batch;
     const struct transfer *first;
-    struct batch_queue *next;
+    STAILQ_ENTRY(batch_queue) link;
 };
 
-/* What one group asks of one communicator. */
+/* The calls and transfers of one group on one communicator. */
 struct batch {
-    struct call *calls; /* they run in order; the executor may point one at a copy of its input */
+    struct call *calls; /* run in order; the executor may point one at a copy of its input */
     uint32_t call_count;
     const struct transfer *transfers;
     uint32_t transfer_count, send_count, queue_count;
     const chorale_stream *streams; /* of the calls and transfers, each once */
     uint32_t stream_count;
 
-    /* If it had transfers refused, the counts that later batches start from, by refusals_index().
-     * An executor whose batches can be replayed must keep the counts itself, and zero these. */
+    /* NULL unless transfers of this batch were refused. Then the counts of refusals that later
+     * batches start from, by refusals_index(). An executor whose batches can be replayed must keep
+     * the counts itself, and zero these. */
     uint16_t *refusals;
 
-    /* For a blocking executor, which may have many batches in hand. */
+    /* For a blocking executor, which may have many batches in progress. */
     struct batch_queue *queues; /* room for `queue_count` */
-    struct batch **ended;       /* a list that it joins when it is done or cancelled; may be NULL */
+    struct batch **ended;       /* the list to join when done or cancelled; may be NULL */
     uint32_t calls_finished;
     uint32_t unfinished; /* queues, and one for all the calls */
     bool is_cancelled;
-    struct batch *next;
+    STAILQ_ENTRY(batch) call_link; /* in the executor's list of batches with calls left */
+    struct batch *next;            /* in `ended` */
 };
 
 enum progress { PROGRESS_NONE, PROGRESS_SOME, PROGRESS_DONE };
 
-/* What an executor works with. It outlives the executor. */
+/* The state of a communicator that its executor uses. It outlives the executor. */
 struct exec_context {
     struct job job;
     struct device device;
@@ -50,12 +54,12 @@ struct exec_context {
     struct link_table link_table;
 };
 
-/* The registrations that a call should offer. Returns false if it must be staged. */
+/* Finds the registrations with which a call can go direct. Returns false if it must be staged. */
 bool exec_find_keys(struct exec_context *ctx, const struct call *call, const struct plan *plan,
                     struct direct_keys *keys);
 
-/* A failure in any of these fails the job, but for a batch that is refused with CHORALE_ERR_USAGE.
- */
+/* A failure in any of these fails the job, except when a batch is refused with
+ * CHORALE_ERR_USAGE. */
 struct executor_ops {
     /* Whether a batch has to finish before the call that submitted it returns. */
     bool blocks;
@@ -67,16 +71,18 @@ struct executor_ops {
      * of collectives, and of each queue, from one batch to the next. */
     chorale_status (*submit)(void *state, struct batch *);
 
-    /* Serves all batches, and never waits. `idle_ns` is how long the caller has seen none move. */
+    /* Advances all batches, and never waits. `idle_ns` is how long the caller has seen no
+     * progress. */
     enum progress (*poll)(void *state, uint64_t idle_ns);
 
     /* For the thread that polls, once the job has failed and before any buffer goes back to its
      * owner: drops all batches, and ends the peers' use of their buffers. May be NULL. */
     void (*cancel)(void *state);
-    /* Any thread may call it. */
+
+    /* Counts the calls and sends that have skipped staging. Any thread may call it. */
     chorale_status (*count_zero_copies)(void *state, uint64_t *count);
 
-    /* Ends every wait on the device, for good. Any thread may call it. May be NULL. */
+    /* Ends every present and future wait on the device. Any thread may call it. May be NULL. */
     void (*release)(void *state);
 
     void (*close)(void *state);

@@ -1,4 +1,5 @@
-/* How an inbox is laid out, and where calls change algorithm. Every rank works out the same. */
+/* The layout of an inbox, and the sizes at which calls change protocol. Every rank computes the
+ * same values. */
 #ifndef COLLECTIVES_EXEC_INBOX_LAYOUT_H
 #define COLLECTIVES_EXEC_INBOX_LAYOUT_H
 
@@ -17,33 +18,34 @@ struct inbox_layout {
     bool on_gpu, has_network, shares_gpus, wants_copy_engines;
     uint32_t workers;
     struct chorale_lane_set lanes[LANE_CLASS_COUNT];
-    uint32_t round_trip_slice_bytes; /* other plans, with half as many lanes, fill their slots */
+    uint32_t round_trip_slice_bytes; /* other plans use half of the lanes, and fill their slots */
     struct transfer_layout transfers;
-    size_t lanes_bytes; /* with the boxes of those for transfers */
+    size_t lanes_bytes; /* including the packet buffers of transfers */
 
-    /* A mailbox for each worker comes after the lanes, and then the packets, if there are any. */
+    /* The lanes are followed by a direct_header for each worker, and then by any packet buffers. */
     size_t packets_offset;
-    /* A round trip has half of each of these for each way. */
+    /* A round trip gets half of the next two for each direction. */
     uint32_t packet_rows;       /* that one worker may send to one peer */
     uint64_t packet_part_bytes; /* the largest part that goes as packets */
-    size_t spare_slots_offset;  /* in place of packets, for CPU ranks; see
-                                   collectives/cpu/spare_slots.h */
+    /* CPU ranks have these in place of packets; see collectives/cpu/spare_slots.h. */
+    size_t spare_slots_offset;
     uint32_t spare_slots;
-    /* Both are 0 unless multicast is named; see collectives/gpu/kernel/multicast.h. */
+    /* Both are 0 unless a multicast transport is listed; see collectives/gpu/kernel/multicast.h. */
     size_t barriers_offset;
     uint32_t multicast_half_bytes;
-    /* 0 unless copy engines are wanted. If they are used, their slots replace all of the above but
-     * what transfers need. */
+    /* 0 unless copy engines are wanted. If they are used, their slots replace all of the above
+     * except what transfers need. */
     size_t ce_slot_bytes;
     size_t inbox_bytes;
     size_t shared_slots_bytes; /* see collectives/cpu/shared_slots.h */
 
-    uint64_t first_count; /* of every counter */
+    uint64_t first_count; /* the starting value of every counter */
     uint64_t one_shot_bytes;
     uint64_t processes[MAX_FAN]; /* of the first ranks; see host_process_token() */
 };
 
-/* Takes part in the job's meeting, to learn the other ranks' devices. */
+/* Computes the layout. Collective: it takes a round of the job's rendezvous to learn the other
+ * ranks' devices. */
 chorale_status inbox_layout_agree(struct job *job, const struct device *device,
                                   const struct transport *const *allowed,
                                   struct inbox_layout *layout);
@@ -69,7 +71,7 @@ static inline uint64_t inbox_packet_part_bytes(const struct inbox_layout *layout
 struct link_needs inbox_link_needs(const struct inbox_layout *layout);
 struct tiling inbox_tiling(const struct inbox_layout *layout, const struct plan *plan);
 
-/* For parts whose size all ranks know. */
+/* The tiling for parts whose size all ranks know. */
 struct tiling inbox_even_tiling(const struct inbox_layout *layout, uint64_t part_bytes,
                                 uint32_t slice_bytes);
 

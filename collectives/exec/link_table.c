@@ -44,7 +44,8 @@ static chorale_status make_link(struct link_table *link_table, uint32_t peer,
     return status;
 }
 
-/* Memory starts zeroed. A peer writes to a lane's head only after this rank has sent on it. */
+/* Sets the lanes' counters to `first_count`, unless that is 0 as in new memory. There is no race: a
+ * peer writes to a lane's head only after this rank has sent on the lane. */
 static chorale_status start_counters(const struct link_table *link_table, char *inbox)
 {
     const struct inbox_layout *layout = link_table->layout;
@@ -52,7 +53,8 @@ static chorale_status start_counters(const struct link_table *link_table, char *
     uint64_t first = layout->first_count;
     struct chorale_lane_head head = {
         .slot_free = first, .sent = first, .slot_free_seen = first, .received = first};
-    /* A count must not wrap before its slot's first use, which small transfers may put off. */
+    /* The transfers' lanes stay at 0: a count must not wrap before its slot's first use, which
+     * small transfers may put off. */
     const uint32_t lanes = LANES_PAIR;
     chorale_status status = CHORALE_OK;
     for (uint32_t i = 0; first && i < lanes * layout->workers && status == CHORALE_OK; i++) {
@@ -69,7 +71,7 @@ chorale_status link_table_require(struct link_table *link_table, uint32_t entry)
     if (link->inbox)
         return CHORALE_OK;
     uint32_t peer = link_table->rank_table->ranks[entry];
-    /* The entry with the peer's own number stands for all that name it. */
+    /* All entries that name one peer share the link of entry number `peer`. */
     bool is_alias = peer != link_table->rank_table->rank && peer != entry;
     struct chorale_link *made = is_alias ? &link_table->table[peer] : link;
     chorale_status status = CHORALE_OK;
@@ -87,9 +89,9 @@ static chorale_status require_side(struct link_table *link_table, const struct s
 {
     chorale_status status = CHORALE_OK;
     for (uint32_t member = 0; member < side->count && status == CHORALE_OK; member++) {
-        struct move_end move_end = side_member(side, member);
-        if (move_end.kind == END_LANE)
-            status = link_table_require(link_table, move_end.entry);
+        struct move_end end = side_member(side, member);
+        if (end.kind == END_LANE)
+            status = link_table_require(link_table, end.entry);
     }
     return status;
 }

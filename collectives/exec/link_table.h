@@ -1,4 +1,5 @@
-/* The link for each entry of the roster. An entry that names this rank gets a link to itself. */
+/* The link for each entry of the rank table, made on first use. An entry that names this rank gets
+ * a link to itself. */
 #ifndef COLLECTIVES_EXEC_LINK_TABLE_H
 #define COLLECTIVES_EXEC_LINK_TABLE_H
 
@@ -11,10 +12,10 @@ struct link_table {
     struct links *links;
     const struct inbox_layout *layout;
     struct chorale_link *table; /* an entry's inbox is NULL until it is first needed */
-    uint64_t made;              /* entries so far */
+    uint64_t made;              /* how many entries have a link */
 };
 
-/* Whatever it returns, the wiring may be closed. */
+/* The table may be closed even if this fails. */
 chorale_status link_table_open(const struct rank_table *rank_table, struct links *links,
                                const struct inbox_layout *layout, struct link_table *link_table);
 void link_table_close(struct link_table *link_table);

@@ -1,4 +1,5 @@
-/* What a call's first piece tells its receiver, so that a mismatch is never taken for a result. */
+/* A signature describes a call in two words. The call's first piece carries it, and the receiver
+ * compares it with its own, so that a mismatch is never taken for a result. */
 #ifndef COLLECTIVES_EXEC_SIGNATURE_H
 #define COLLECTIVES_EXEC_SIGNATURE_H
 
@@ -6,7 +7,7 @@
 
 #include "collectives/plan/call.h"
 
-/* A tag has the operator from bit 0, then these. */
+/* The fields of a signature's tag. The operator starts at bit 0. */
 enum {
     TAG_TYPE_SHIFT = 4,
     TAG_COLLECTIVE_SHIFT = 8,
@@ -15,10 +16,11 @@ enum {
     TAG_SEQUENCE_SHIFT = 40
 };
 
-/* The count of a call whose parts are listed. Its pieces carry their part's bytes instead. */
+/* The count in a variable-count call's signature. Its pieces carry their part's bytes instead. */
 #define COUNT_LISTED UINT64_MAX
 
-/* The executor counts the calls, since the host does not see a graph's replays. */
+/* Adds the call's sequence number. The executor does the counting, since the host does not see a
+ * graph's replays. */
 CHORALE_INLINE struct chorale_signature signature_numbered(struct chorale_signature signature,
                                                            uint64_t earlier_calls)
 {
@@ -44,7 +46,8 @@ CHORALE_INLINE struct chorale_signature signature_of_part(struct chorale_signatu
     return call;
 }
 
-/* A send and its receive need only agree on their size, and on their counts of refusals. */
+/* A send and its receive need only agree on their size, and on how many earlier transfers between
+ * them were refused. */
 CHORALE_INLINE struct chorale_signature signature_of_transfer(uint64_t bytes)
 {
     struct chorale_signature signature = {bytes, (uint64_t)SEND_RECV << TAG_COLLECTIVE_SHIFT};
@@ -58,7 +61,7 @@ CHORALE_INLINE struct chorale_signature signature_after_refusals(uint64_t bytes,
     return signature;
 }
 
-/* For messages, which say which way it goes. */
+/* Marks a transfer as a send or a receive, for error messages only. */
 CHORALE_INLINE struct chorale_signature signature_directed(struct chorale_signature transfer,
                                                            bool sends)
 {
@@ -67,13 +70,13 @@ CHORALE_INLINE struct chorale_signature signature_directed(struct chorale_signat
 }
 
 #ifndef __CUDACC__
-/* Waits that are no executor's, numbered after the collectives. */
+/* Waits outside the executors. They take the place of a collective in a signature. */
 enum wait { WAIT_MESSAGE = SEND_RECV + 1, WAIT_CHANNEL };
 
-/* A refused collective keeps its number, and nothing else. */
+/* The signature of a refused collective has its sequence number, and nothing else. */
 enum { REFUSED_CALL = WAIT_CHANNEL + 1 };
 
-/* What a rank waits for on a channel. A message's detail is its tag. */
+/* The details of WAIT_CHANNEL. The detail of WAIT_MESSAGE is the message's tag. */
 enum { AWAITS_OPENING, AWAITS_SIGNAL, AWAITS_FLUSH, AWAITS_IN_KERNEL };
 
 static inline struct chorale_signature signature_of_wait(enum wait wait, uint64_t detail)

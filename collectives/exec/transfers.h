@@ -1,4 +1,4 @@
-/* Runs a group's sends and receives, on a CPU rank or in a kernel. */
+/* Runs a group's transfers, which are its sends and receives, on a CPU rank or in a kernel. */
 #ifndef COLLECTIVES_EXEC_TRANSFERS_H
 #define COLLECTIVES_EXEC_TRANSFERS_H
 
@@ -11,13 +11,16 @@
 #include <chorale/device/detail/packet_tile.cuh>
 #endif
 
-/* So many sends of up to so many bytes go ahead of their receives, as programs written for MPI or
- * NCCL expect. Such an eager transfer is one piece of the first worker's lane, which keeps it in
- * order, but it goes through a longer ring of smaller slots that lies before the lane's head. */
+/* Up to EAGER_SENDS sends of up to EAGER_BYTES finish before their receives are posted, as programs
+ * written for MPI or NCCL expect. An eager transfer is one piece of the first worker's lane, which
+ * keeps it in order, but it goes through a longer ring of smaller slots that lies before the lane's
+ * head. */
 #define EAGER_SENDS 64
 #define EAGER_BYTES 1024
 
-/* Refusals are counted modulo this prime, so that no round number of them looks like none. */
+/* A refusal is a send or receive that failed its argument checks. Both ends count them, so that a
+ * later transfer cannot match the wrong partner. The modulus is a prime, so that no round number of
+ * refusals looks like none. */
 #define REFUSALS_MODULUS 4093
 
 CHORALE_INLINE uint32_t refusals_index(uint32_t peer, bool sends)
@@ -25,25 +28,25 @@ CHORALE_INLINE uint32_t refusals_index(uint32_t peer, bool sends)
     return 2 * peer + sends;
 }
 
-/* In a list, sends come before receives, and each kind is sorted by peer and then by the order of
- * the calls. A queue is the run of one kind for one peer. */
+/* One send or receive. In a batch's list, sends come before receives, and each kind is sorted by
+ * peer and then by the order of the calls. A queue is the run of one kind for one peer. */
 struct transfer {
     void *buffer;
     uint64_t bytes;
-    uint32_t key; /* of the registration that a send offers, if any */
+    uint32_t key; /* of a send's registration, or CHORALE_NO_KEY */
     uint32_t peer : 20;
     uint32_t refusals : 12; /* of earlier calls of its kind for that peer */
     uint32_t queue;         /* from 0 up */
     uint32_t queue_end;     /* the index after its queue */
 };
 
-/* A launch may copy so many of a list, however many there are. */
+/* The minimum capacity of a list: a launch may copy this many transfers, however few are in use. */
 #define LEAST_TRANSFER_ROOM 128
 
 /* How transfers are cut. It is the same at both ends. */
 struct transfer_layout {
     struct chorale_lane_set lanes;
-    uint64_t boxes_offset;       /* for packets: the eager box, and then one for each worker */
+    uint64_t boxes_offset;       /* of the packet buffers: the eager one, then each worker's */
     uint32_t least_staged_bytes; /* smaller transfers go as packets */
     uint16_t workers, eager_depth;
 };
@@ -58,7 +61,7 @@ CHORALE_INLINE bool transfer_is_packets(const struct transfer_layout *layout, ui
 
 CHORALE_INLINE uint32_t transfer_workers(const struct transfer_layout *layout, uint64_t bytes)
 {
-    /* The least that is worth giving a worker of its own is 2 KiB of packets, or else 16 KiB. */
+    /* The smallest tile that is worth a worker of its own is 2 KiB of packets, or else 16 KiB. */
     uint64_t more = bytes ? (bytes - 1) >> (transfer_is_packets(layout, bytes) ? 11 : 14) : 0;
     return more < layout->workers ? (uint32_t)more + 1 : layout->workers;
 }
@@ -68,13 +71,14 @@ CHORALE_INLINE struct chorale_signature transfer_signature(const struct transfer
     return signature_after_refusals(transfer->bytes, transfer->refusals);
 }
 
-/* Starts zeroed. */
+/* One worker's progress through a queue. Starts zeroed. */
 struct queue_state {
     uint64_t pieces_moved;
     uint32_t finished; /* transfers */
-    bool is_lent;
+    bool is_exposed;   /* the receiver reads the tile from the send's buffer */
 };
 
+/* What one worker needs to run transfers. */
 struct transfer_work {
     const struct chorale_link *links; /* by peer */
     const struct transfer_layout *layout;
@@ -84,7 +88,8 @@ struct transfer_work {
     const uint16_t *refusals; /* for kernels: the counts before the batch, by refusals_index() */
 };
 
-/* The transfer as its peer must see it. A graph's arguments hold only the refusals of its batch. */
+/* Adds the refusals of earlier batches to a transfer's count. A graph's arguments hold only those
+ * of its own batch. */
 CHORALE_INLINE struct transfer transfer_counted(const struct transfer_work *work,
                                                 struct transfer transfer, bool sends)
 {
@@ -97,7 +102,7 @@ CHORALE_INLINE struct transfer transfer_counted(const struct transfer_work *work
 
 struct transfer_outcome {
     enum chorale_tile_state state;
-    const struct transfer *transfer; /* whose turn it was */
+    const struct transfer *transfer; /* the one that was tried */
     struct chorale_signature theirs; /* after a mismatch */
 };
 
@@ -114,19 +119,20 @@ CHORALE_INLINE struct chorale_lane transfer_lane(const struct transfer_work *wor
     return lane;
 }
 
-/* Each worker lends its tile if it finds a window for it. The first one keeps the count. */
+/* A worker exposes its tile for a direct read if the peer has mapped the buffer, and otherwise
+ * stages it. The first worker counts the zero-copy sends. */
 CHORALE_INLINE enum chorale_tile_state
 transfer_send(struct chorale_crew crew, const struct transfer_work *work,
               const struct transfer *transfer, struct chorale_lane *lane, struct chorale_tile *tile)
 {
     struct chorale_signature signature = transfer_signature(transfer);
     bool leads = chorale_crew_leads(crew);
-    bool may_lend = transfer->key != CHORALE_NO_KEY && !tile->pieces_moved && !tile->is_lent;
+    bool may_expose = transfer->key != CHORALE_NO_KEY && !tile->pieces_moved && !tile->is_lent;
     uint64_t address = 0;
-    if (may_lend && leads)
+    if (may_expose && leads)
         address = chorale_window_translate(work->links[transfer->peer].windows, transfer->key,
                                            (uintptr_t)transfer->buffer);
-    if (!tile->is_lent && !(may_lend && chorale_crew_any(crew, address)))
+    if (!tile->is_lent && !(may_expose && chorale_crew_any(crew, address)))
         return chorale_send_tile(crew, work->sink, lane, signature, tile);
     enum chorale_tile_state state =
         chorale_expose_tile(crew, work->sink, lane, signature, address, tile);
@@ -152,7 +158,8 @@ CHORALE_INLINE chorale::packet_tile transfer_packet_tile(const struct transfer_w
 }
 #endif
 
-/* Whether the next piece has come to the eager slots or box, or else to the ordinary ones. */
+/* Whether the next piece has arrived, in the eager slots or packet buffer if `is_eager`, and
+ * otherwise in the ordinary ones. */
 CHORALE_INLINE bool transfer_peek(const struct transfer_work *work, const struct transfer *receive,
                                   bool is_eager, struct chorale_signature *theirs)
 {
@@ -174,8 +181,9 @@ CHORALE_INLINE bool transfer_peek(const struct transfer_work *work, const struct
     return false;
 }
 
-/* A receive that has not begun is blocked for good if its send differs and has gone another way.
- * That takes further loads to see, so one thread of the first worker looks once a wait is long. */
+/* Detects a receive that would block for ever, because its send has another size and went to other
+ * slots. That takes further loads, so only one thread of the first worker checks, once a receive
+ * has long been waiting for its first piece. */
 CHORALE_INLINE bool transfer_is_mismatched(const struct transfer_work *work,
                                            const struct transfer *receive,
                                            struct chorale_signature *theirs)
@@ -207,9 +215,9 @@ transfer_move(struct chorale_crew crew, const struct transfer_work *work,
 CHORALE_INLINE struct transfer_outcome queue_advance(struct chorale_crew crew,
                                                      const struct transfer_work *work,
                                                      const struct transfer *first,
-                                                     struct queue_state *kept, bool sends)
+                                                     struct queue_state *saved, bool sends)
 {
-    struct queue_state state = *kept;
+    struct queue_state state = *saved;
     struct transfer_outcome outcome = {CHORALE_TILE_DONE, first + state.finished, {0, 0}};
     const struct transfer counted = transfer_counted(work, *outcome.transfer, sends),
                           *transfer = &counted;
@@ -220,10 +228,10 @@ CHORALE_INLINE struct transfer_outcome queue_advance(struct chorale_crew crew,
         struct chorale_tile tile =
             chorale_tile_cut(transfer->buffer, transfer->bytes, workers, work->worker);
         tile.pieces_moved = state.pieces_moved;
-        tile.is_lent = state.is_lent;
+        tile.is_lent = state.is_exposed;
         outcome.state = transfer_move(crew, work, transfer, &lane, &tile);
         state.pieces_moved = tile.pieces_moved;
-        state.is_lent = tile.is_lent;
+        state.is_exposed = tile.is_lent;
         if (outcome.state == CHORALE_TILE_MISMATCH)
             outcome.theirs = chorale_lane_header(&lane)->signature;
     } else {
@@ -231,20 +239,20 @@ CHORALE_INLINE struct transfer_outcome queue_advance(struct chorale_crew crew,
     }
     if (outcome.state == CHORALE_TILE_DONE) {
         state.pieces_moved = 0;
-        state.is_lent = false;
+        state.is_exposed = false;
         state.finished++;
     }
     if (chorale_crew_leads(crew))
-        *kept = state;
+        *saved = state;
     chorale_crew_sync(crew);
     return outcome;
 }
 
-/* For one thread of a sender that gives up. A fence must follow. */
+/* Withdraws an exposed tile, for one thread of a sender that gives up. A fence must follow. */
 CHORALE_INLINE void queue_recall(const struct transfer_work *work, const struct transfer *first,
                                  const struct queue_state *state)
 {
-    if (state->is_lent)
+    if (state->is_exposed)
         chorale_recall_tile(transfer_lane(work, &work->links[first->peer], false, true));
 }
 

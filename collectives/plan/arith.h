@@ -19,7 +19,7 @@
 #define ARITH_INLINE static inline
 #endif
 
-/* Older GPUs have no fp8 instructions, and CUDA's stand-in for them goes through fp64. */
+/* Older GPUs have no fp8 instructions, and CUDA's emulation of them goes through fp64. */
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 890
 #define ARITH_HARDWARE_FP8
 #endif
@@ -58,7 +58,7 @@ ARITH_INLINE uint32_t arith_widen(uint32_t magnitude, uint32_t mantissa_bits, ui
     return f32_to_bits((float)(int32_t)magnitude * smallest);
 }
 
-/* The reverse, rounded. Whatever would encode above `limit` becomes `limit`. */
+/* The reverse of arith_widen(), rounded. Whatever would encode above `limit` becomes `limit`. */
 ARITH_INLINE uint32_t arith_narrow(uint32_t magnitude, uint32_t mantissa_bits, uint32_t bias,
                                    uint32_t limit)
 {
@@ -76,7 +76,8 @@ ARITH_INLINE uint32_t arith_narrow(uint32_t magnitude, uint32_t mantissa_bits, u
     return arith_round_off(hidden_bit | magnitude % hidden_bit, shift);
 }
 
-/* The sign is the format's top bit, and all ones below it is a NaN in every narrow format. */
+/* Encodes a value in a format of `width` bits. The sign is the top bit, and all ones below it is a
+ * NaN in every narrow format. */
 ARITH_INLINE uint32_t arith_encode(float value, uint32_t width, uint32_t mantissa_bits,
                                    uint32_t limit)
 {
@@ -159,8 +160,8 @@ ARITH_INLINE uint8_t e5m2_narrow(float value)
 #endif
 }
 
-/* PTX min and max are what we want. The host's fmin and fmax leave the order of the zeros open, and
- * let a signalling NaN win. */
+/* PTX min and max follow the rules above. The host's fmin and fmax leave the order of the zeros
+ * open, and let a signalling NaN win. */
 #ifdef __CUDA_ARCH__
 #define ARITH_MIN(a, b) fmin(a, b)
 #define ARITH_MAX(a, b) fmax(a, b)

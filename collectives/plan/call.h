@@ -1,4 +1,4 @@
-/* Collective calls, and the algorithms that turn them into plans. */
+/* A collective call's arguments, and the properties of each collective. */
 #ifndef COLLECTIVES_PLAN_CALL_H
 #define COLLECTIVES_PLAN_CALL_H
 
@@ -30,9 +30,11 @@ enum root_role { HAS_NO_ROOT, ROOT_SENDS, ROOT_RECEIVES };
 struct collective_traits {
     const char *name;
     enum buffer_shape input, output;
-    enum root_role root; /* only the root has the buffer that it gives from, or takes into */
+    enum root_role root; /* only a sending root has an input, and only a receiving one an output */
     bool reduces;
-    uint8_t lists; /* of extents, each with one for every rank; a second is the output's */
+    /* For a variable-count collective, its arrays of one extent for each rank: 1, or 2 if the
+     * output has its own. Otherwise 0, and the parts are even. */
+    uint8_t lists;
 };
 
 extern const struct collective_traits collective_traits[SEND_RECV];
@@ -43,7 +45,7 @@ struct scale {
     const void *address; /* if not NULL, the bits are read from here when the call runs */
 };
 
-/* Fields that a collective has no use for are 0. */
+/* Fields that a collective does not use are 0. */
 struct call {
     enum collective collective;
     chorale_type type;
@@ -53,16 +55,16 @@ struct call {
     void *output;
     uint64_t count;
     chorale_stream stream;
-    struct extent *extents; /* from malloc; whoever is done with the call frees it */
+    struct extent *extents; /* variable-count only; from malloc, and freed with the call */
     struct scale scale;
-    bool is_refused;   /* it only uses up its number, and the rest means nothing */
-    bool copies_input; /* first, because the output overlaps it */
+    bool is_refused;   /* failed its argument checks: it only takes a sequence number */
+    bool copies_input; /* the output overlaps the input, which is copied first */
 };
 
-/* Of a call with even parts. */
+/* The size of the input buffer, for a call with even parts. */
 uint64_t call_input_bytes(const struct call *call, uint32_t ranks);
 
-/* A step has at most this many legs on one side, except across the ranks of a CPU node. */
+/* The most sources or sinks that one move can have, except among the ranks of a CPU node. */
 #define MAX_FAN 32
 
 #endif

@@ -1,7 +1,8 @@
-/* What a plan comes to where one access reaches all ranks, so that it needs no steps.
+/* A plan without steps, for multicast, where one load or store reaches all ranks.
  *
- * Each part has an owner. The owner gets it by folding all ranks' inputs, or else from its own. It
- * spreads it to all ranks' outputs, or else keeps it in its own. */
+ * Each part has an owner. The owner reduces the part from all ranks' inputs if `reduces` is set,
+ * and otherwise takes it from its own input. It stores the part to all ranks' outputs if `spreads`
+ * is set, and otherwise to its own output. */
 #ifndef COLLECTIVES_PLAN_FLAT_PLAN_H
 #define COLLECTIVES_PLAN_FLAT_PLAN_H
 
@@ -15,8 +16,8 @@ struct flat_plan {
     bool reduces, spreads;
 };
 
-/* Returns false if the call would neither fold nor spread whole parts for all ranks. */
+/* Returns false if the call has no such form. */
 bool plan_flatten(const struct plan *plan, const struct call *call, uint32_t ranks,
-                  struct flat_plan *flat_plan);
+                  struct flat_plan *flat);
 
 #endif

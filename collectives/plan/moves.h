@@ -1,4 +1,5 @@
-/* Walks a step move by move. The CPU executor, the kernels and the plan checker all use this. */
+/* Iterates over the moves of a step. The CPU executor, the kernels and the plan checker all use
+ * this header, so they cut a message alike. */
 #ifndef COLLECTIVES_PLAN_MOVES_H
 #define COLLECTIVES_PLAN_MOVES_H
 
@@ -7,18 +8,18 @@
 #include "collectives/plan/plan.h"
 #include "lib/names.h"
 
-/* The least that is worth giving a worker of its own. */
+/* The smallest tile that is worth a worker of its own. */
 #define LEAST_TILE_BYTES 2048
 
-/* How a plan's parts are cut. The two ends of a lane must come to the same pieces. */
+/* How a plan's parts are cut. The two ends of a lane must arrive at the same pieces. */
 struct tiling {
     uint64_t tile_bytes;       /* never 0, so that even an empty call exchanges signatures */
-    uint64_t least_part_bytes; /* listed parts that are smaller have gone some other way */
+    uint64_t least_part_bytes; /* smaller variable-count parts were already sent as packets */
     uint32_t slice_bytes;
     uint32_t workers;
 };
 
-/* What one worker needs to walk a plan, all in its executor's memory. */
+/* What one worker needs to iterate over a plan. All of it lies in the executor's memory. */
 struct plan_iter {
     const struct plan *plan;
     const struct tiling *tiling;
@@ -27,7 +28,7 @@ struct plan_iter {
     uint32_t worker;
 };
 
-/* Starts zeroed. */
+/* A worker's position in a step: slice by slice, and within a slice item by item. Starts zeroed. */
 struct cursor {
     uint64_t offset; /* of the slice in its tile */
     uint32_t item;
@@ -38,10 +39,11 @@ enum move_end_kind { END_NOTHING, END_BUFFER, END_LANE };
 /* One source or one sink of a move. */
 struct move_end {
     enum move_end_kind kind;
-    uint32_t entry; /* of the roster */
+    uint32_t entry; /* of the rank table */
 };
 
-/* An offset means nothing for a buffer that the step does not touch. */
+/* One part's place in the user's buffers. An offset is meaningless for a buffer that the step does
+ * not touch. */
 struct part {
     uint64_t input, output; /* offsets */
     uint64_t bytes;
@@ -53,10 +55,11 @@ struct tile_range {
     uint64_t start, bytes;  /* within the part */
     uint64_t input, output; /* offsets of that start */
     uint64_t part_bytes;
-    bool is_skipped; /* wholly, because it does not exist or its data stays where it is */
+    bool is_skipped; /* the part does not exist, or its data stays where it is */
 };
 
-/* One slice of that. Unless it is skipped, its lanes take a piece even if it has no bytes. */
+/* One slice of a tile. Unless it is skipped, it takes a piece in each lane even if it has no
+ * bytes. */
 struct slice_range {
     uint32_t bytes;
     bool is_skipped;
@@ -77,6 +80,7 @@ CHORALE_INLINE void cursor_advance(struct cursor *cursor, const struct step *ste
     }
 }
 
+/* Whether each item has only one end on this side. */
 CHORALE_INLINE bool side_is_single(const struct side *side)
 {
     return side->routed || side->count <= 1;
@@ -88,27 +92,29 @@ CHORALE_INLINE bool step_is_paired(const struct step *step)
     return !step->reduces && side_is_single(&step->from) && side_is_single(&step->to);
 }
 
-/* Inputs are scaled by one step only, and the others then just add. */
+/* The operator that a step applies. One step scales the inputs, and the others just add. */
 CHORALE_INLINE uint32_t step_op(const struct step *step, uint32_t op)
 {
     return op == OP_PREMUL_SUM && !step->scales ? CHORALE_SUM : op;
 }
 
-CHORALE_INLINE uint32_t side_limit_items(const struct side *side, uint32_t item, uint32_t most)
+/* Limits a move that starts at `item`, so that it uses no member of the side twice. */
+CHORALE_INLINE uint32_t side_limit_items(const struct side *side, uint32_t item, uint32_t max_items)
 {
-    uint32_t fresh_lanes = side->count ? side->count - item % side->count : most;
-    return fresh_lanes < most ? fresh_lanes : most;
+    uint32_t fresh_lanes = side->count ? side->count - item % side->count : max_items;
+    return fresh_lanes < max_items ? fresh_lanes : max_items;
 }
 
-/* How many items the next move covers. A paired step may do up to `most` at once, as long as no
- * lane comes up twice; its leg i then belongs to item i. */
-CHORALE_INLINE uint32_t move_items(const struct step *step, struct cursor cursor, uint32_t most)
+/* How many items the next move covers. A paired step may do up to `max_items` at once, as long as
+ * no lane is used twice; end i of each side then belongs to item i. */
+CHORALE_INLINE uint32_t move_items(const struct step *step, struct cursor cursor,
+                                   uint32_t max_items)
 {
-    if (most == 1 || !step_is_paired(step))
+    if (max_items == 1 || !step_is_paired(step))
         return 1;
     uint32_t left = step->parts.items - cursor.item;
-    most = side_limit_items(&step->from, cursor.item, left < most ? left : most);
-    return side_limit_items(&step->to, cursor.item, most);
+    max_items = side_limit_items(&step->from, cursor.item, left < max_items ? left : max_items);
+    return side_limit_items(&step->to, cursor.item, max_items);
 }
 
 CHORALE_INLINE uint32_t side_end_count(const struct side *side, uint32_t items)
@@ -118,12 +124,12 @@ CHORALE_INLINE uint32_t side_end_count(const struct side *side, uint32_t items)
 
 CHORALE_INLINE struct move_end side_member(const struct side *side, uint32_t member)
 {
-    struct move_end move_end = {END_BUFFER, side->first + member + (member >= side->gap - 1u)};
-    if (member != side->self || side->own == SELF_LANE)
-        move_end.kind = END_LANE;
-    else if (side->own == SELF_NOTHING)
-        move_end.kind = END_NOTHING;
-    return move_end;
+    struct move_end end = {END_BUFFER, side->first + member + (member >= side->gap - 1u)};
+    if (member != side->self || side->self_mode == SELF_LANE)
+        end.kind = END_LANE;
+    else if (side->self_mode == SELF_NOTHING)
+        end.kind = END_NOTHING;
+    return end;
 }
 
 CHORALE_INLINE struct move_end side_end(const struct side *side, struct cursor cursor,
@@ -142,16 +148,17 @@ CHORALE_INLINE bool step_skips_item(const struct step *step, struct cursor curso
                                     side_end(&step->to, cursor, index).kind == END_NOTHING);
 }
 
-CHORALE_INLINE struct part step_part(const struct plan_iter *walk, const struct step *step,
+CHORALE_INLINE struct part step_part(const struct plan_iter *iter, const struct step *step,
                                      uint32_t item)
 {
-    const struct plan *plan = walk->plan;
+    const struct plan *plan = iter->plan;
     struct part part = {0, 0, 0, false};
     uint32_t index = step->parts.first_part + item * step->parts.part_stride;
-    if (plan->has_part_ranks && (index = walk->part_ranks[index]) == NO_PART_RANK)
+    if (plan->has_part_ranks && (index = iter->part_ranks[index]) == NO_PART_RANK)
         return part;
     if (plan->extent_count) {
-        struct extent in = walk->extents[index], out = walk->extents[plan->output_list + index];
+        struct extent in = iter->extents[index],
+                      out = iter->extents[plan->first_output_extent + index];
         part.input = in.offset;
         part.output = out.offset;
         part.bytes = step->from.count ? out.bytes : in.bytes;
@@ -161,49 +168,50 @@ CHORALE_INLINE struct part step_part(const struct plan_iter *walk, const struct 
     }
     part.input -= plan->input_origin;
     part.output -= plan->output_origin;
-    part.exists = part.bytes >= walk->tiling->least_part_bytes;
+    part.exists = part.bytes >= iter->tiling->least_part_bytes;
     return part;
 }
 
-/* A listed part is cut by its own size, which is all that the other end knows. */
+/* A variable-count part is cut by its own size, which is all that the other end knows. */
 CHORALE_INLINE uint64_t variable_tile_bytes(uint64_t part_bytes, uint32_t workers)
 {
     uint64_t stride = chorale_tile_stride(part_bytes, workers);
     return stride < LEAST_TILE_BYTES ? LEAST_TILE_BYTES : stride;
 }
 
-/* Of item `index` of a move. It is the same in every slice. */
-CHORALE_INLINE struct tile_range move_tile_range(const struct plan_iter *walk,
+/* The worker's tile of item `index` of a move. It is the same in every slice. */
+CHORALE_INLINE struct tile_range move_tile_range(const struct plan_iter *iter,
                                                  const struct step *step, struct cursor cursor,
                                                  uint32_t index)
 {
-    struct tile_range tile_range;
-    struct part part = step_part(walk, step, cursor.item + index);
-    uint64_t tile_bytes = walk->plan->extent_count
-                              ? variable_tile_bytes(part.bytes, walk->tiling->workers)
-                              : walk->tiling->tile_bytes;
-    tile_range.start = walk->worker * tile_bytes;
-    tile_range.bytes = chorale_bytes_within(tile_range.start, tile_bytes, part.bytes);
-    tile_range.input = part.input + tile_range.start;
-    tile_range.output = part.output + tile_range.start;
-    tile_range.part_bytes = part.bytes;
-    tile_range.is_skipped = !part.exists || step_skips_item(step, cursor, index);
-    return tile_range;
+    struct tile_range tile;
+    struct part part = step_part(iter, step, cursor.item + index);
+    uint64_t tile_bytes = iter->plan->extent_count
+                              ? variable_tile_bytes(part.bytes, iter->tiling->workers)
+                              : iter->tiling->tile_bytes;
+    tile.start = iter->worker * tile_bytes;
+    tile.bytes = chorale_bytes_within(tile.start, tile_bytes, part.bytes);
+    tile.input = part.input + tile.start;
+    tile.output = part.output + tile.start;
+    tile.part_bytes = part.bytes;
+    tile.is_skipped = !part.exists || step_skips_item(step, cursor, index);
+    return tile;
 }
 
-/* Empty slices of a listed part are skipped, except for its first, which carries the signature. */
-CHORALE_INLINE struct slice_range
-tile_slice(const struct plan_iter *walk, const struct tile_range *tile_range, struct cursor cursor)
+/* Empty slices of a variable-count part are skipped, except for the first, which carries the
+ * signature. */
+CHORALE_INLINE struct slice_range tile_slice(const struct plan_iter *iter,
+                                             const struct tile_range *tile, struct cursor cursor)
 {
-    struct slice_range span;
-    span.bytes =
-        (uint32_t)chorale_bytes_within(cursor.offset, walk->tiling->slice_bytes, tile_range->bytes);
-    span.is_skipped = tile_range->is_skipped ||
-                      (walk->plan->extent_count && !span.bytes && (walk->worker || cursor.offset));
-    return span;
+    struct slice_range slice;
+    slice.bytes =
+        (uint32_t)chorale_bytes_within(cursor.offset, iter->tiling->slice_bytes, tile->bytes);
+    slice.is_skipped = tile->is_skipped || (iter->plan->extent_count && !slice.bytes &&
+                                            (iter->worker || cursor.offset));
+    return slice;
 }
 
-/* Whether a move that `follows`, and ends at `end`, may go once the first step is at `lead`. */
+/* Whether a move of a step that `follows`, ending at `end`, may run once step 0 is at `lead`. */
 CHORALE_INLINE bool cursor_has_reached(struct cursor lead, struct cursor end)
 {
     return lead.offset > end.offset || (lead.offset == end.offset && lead.item >= end.item);

@@ -1,12 +1,12 @@
 #include "collectives/plan/plan.h"
 
-static bool is_nobody(const struct side *side)
+static bool is_empty(const struct side *side)
 {
-    return side->count == 1 && side->self == 0 && side->own == SELF_NOTHING;
+    return side->count == 1 && side->self == 0 && side->self_mode == SELF_NOTHING;
 }
 
 void plan_add_step(struct plan *plan, const struct step *step)
 {
-    if (!is_nobody(&step->from) && !is_nobody(&step->to))
+    if (!is_empty(&step->from) && !is_empty(&step->to))
         plan->steps[plan->step_count++] = *step;
 }

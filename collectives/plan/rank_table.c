@@ -6,9 +6,9 @@
 
 #include "lib/status.h"
 
-static bool groups_by_node(const struct rank_table *rank_table, uint32_t level)
+static bool groups_by_node(const struct rank_table *table, uint32_t level)
 {
-    return level == 0 && rank_table->joins_nodes;
+    return level == 0 && table->joins_nodes;
 }
 
 static uint32_t first_unit(const struct level *level, uint32_t group)
@@ -21,163 +21,161 @@ static uint32_t group_of(const struct level *level, uint32_t unit)
     return (uint32_t)((((uint64_t)unit + 1) * level->groups - 1) / level->units);
 }
 
-void rank_table_locate(const struct rank_table *rank_table, uint32_t rank,
-                       struct position *position)
+void rank_table_locate(const struct rank_table *table, uint32_t rank, struct position *position)
 {
     position->units[0] = rank;
-    for (uint32_t l = 0; l < rank_table->level_count; l++) {
-        const struct level *level = &rank_table->levels[l];
+    for (uint32_t l = 0; l < table->level_count; l++) {
+        const struct level *level = &table->levels[l];
         uint32_t unit = position->units[l];
-        if (groups_by_node(rank_table, l)) {
-            position->units[l + 1] = rank_table->topology->node_of[unit];
-            position->places[l] = rank_table->topology->node_rank_of[unit];
+        if (groups_by_node(table, l)) {
+            position->units[l + 1] = table->topology->node_of[unit];
+            position->indices[l] = table->topology->node_rank_of[unit];
         } else {
             position->units[l + 1] = group_of(level, unit);
-            position->places[l] = unit - first_unit(level, position->units[l + 1]);
+            position->indices[l] = unit - first_unit(level, position->units[l + 1]);
         }
     }
 }
 
-static uint32_t group_size(const struct rank_table *rank_table, uint32_t l, uint32_t group)
+static uint32_t group_size(const struct rank_table *table, uint32_t l, uint32_t group)
 {
-    const struct level *level = &rank_table->levels[l];
-    return groups_by_node(rank_table, l) ? topology_node_size(rank_table->topology, group)
-                                         : first_unit(level, group + 1) - first_unit(level, group);
+    const struct level *level = &table->levels[l];
+    return groups_by_node(table, l) ? topology_node_size(table->topology, group)
+                                    : first_unit(level, group + 1) - first_unit(level, group);
 }
 
-static uint32_t unit_at(const struct rank_table *rank_table, uint32_t l, uint32_t group,
-                        uint32_t place)
+static uint32_t unit_at(const struct rank_table *table, uint32_t l, uint32_t group, uint32_t index)
 {
-    return groups_by_node(rank_table, l) ? topology_rank_at(rank_table->topology, group, place)
-                                         : first_unit(&rank_table->levels[l], group) + place;
+    return groups_by_node(table, l) ? topology_rank_at(table->topology, group, index)
+                                    : first_unit(&table->levels[l], group) + index;
 }
 
-static chorale_status shape_levels(struct rank_table *rank_table)
+static chorale_status shape_levels(struct rank_table *table)
 {
-    const struct topology *topology = rank_table->topology;
-    rank_table->joins_nodes = topology->node_count == 1 || topology->largest_node > 1;
-    rank_table->parts_per_row = 1;
-    for (uint32_t units = rank_table->size, l = 0; l == 0 || units > 1; l++) {
+    const struct topology *topology = table->topology;
+    table->joins_nodes = topology->node_count == 1 || topology->largest_node > 1;
+    table->parts_per_row = 1;
+    for (uint32_t units = table->size, l = 0; l == 0 || units > 1; l++) {
         if (l == MAX_LEVELS)
             return fail(CHORALE_ERR_UNAVAILABLE, "%u nodes are too many", topology->node_count);
-        struct level *level = &rank_table->levels[rank_table->level_count++];
+        struct level *level = &table->levels[table->level_count++];
         level->owners = level->units = units;
-        units = level->groups = groups_by_node(rank_table, l) ? topology->node_count
-                                                              : (uint32_t)divide_up(units, FAN_IN);
+        units = level->groups =
+            groups_by_node(table, l) ? topology->node_count : (uint32_t)divide_up(units, FAN_IN);
         for (uint32_t group = 0; group < level->groups; group++)
-            level->owners = (uint32_t)min_u64(level->owners, group_size(rank_table, l, group));
-        rank_table->parts_per_row *= level->owners;
+            level->owners = (uint32_t)min_u64(level->owners, group_size(table, l, group));
+        table->parts_per_row *= level->owners;
     }
     return CHORALE_OK;
 }
 
-/* The rank that stands in `unit` of level `l` where this rank stands in its own. */
-static uint32_t counterpart(const struct rank_table *rank_table, uint32_t l, uint32_t unit)
+/* The rank that has, within `unit` of level `l`, the position that this rank has within its own. */
+static uint32_t counterpart(const struct rank_table *table, uint32_t l, uint32_t unit)
 {
     while (l--)
-        unit = unit_at(rank_table, l, unit, rank_table->position.places[l]);
+        unit = unit_at(table, l, unit, table->position.indices[l]);
     return unit;
 }
 
-static void list_teams(struct rank_table *rank_table)
+static void list_teams(struct rank_table *table)
 {
     bool owns = true;
-    for (uint32_t l = 0; l < rank_table->level_count; l++) {
-        struct team *team = &rank_table->levels[l].team;
-        uint32_t group = rank_table->position.units[l + 1];
-        team->count = owns ? group_size(rank_table, l, group) : 0;
-        team->self = rank_table->position.places[l];
-        owns = owns && team->self < rank_table->levels[l].owners;
-        if (rank_table->level_count == 1)
-            return; /* the team is the start of the roster */
-        team->first = rank_table->entry_count;
-        for (uint32_t place = 0; place < team->count; place++)
-            rank_table->ranks[rank_table->entry_count++] =
-                counterpart(rank_table, l, unit_at(rank_table, l, group, place));
-        rank_table->ranks[rank_table->entry_count++] = rank_table->rank;
+    for (uint32_t l = 0; l < table->level_count; l++) {
+        struct team *team = &table->levels[l].team;
+        uint32_t group = table->position.units[l + 1];
+        team->count = owns ? group_size(table, l, group) : 0;
+        team->self = table->position.indices[l];
+        owns = owns && team->self < table->levels[l].owners;
+        if (table->level_count == 1)
+            return; /* the team is the start of the table */
+        team->first = table->entry_count;
+        for (uint32_t index = 0; index < team->count; index++)
+            table->ranks[table->entry_count++] =
+                counterpart(table, l, unit_at(table, l, group, index));
+        table->ranks[table->entry_count++] = table->rank;
     }
 }
 
-/* `behind` counts, for each bench, the ranks so far that do not head it. */
-static uint32_t take_seat(const struct rank_table *rank_table, uint32_t rank, uint32_t *behind)
+/* `follower_counts` has, for each leader, the other ranks that have joined its group so far. */
+static uint32_t assign_part_index(const struct rank_table *table, uint32_t rank,
+                                  uint32_t *follower_counts)
 {
     struct position position;
-    rank_table_locate(rank_table, rank, &position);
-    uint32_t bench = 0;
-    bool heads = true;
-    for (uint32_t l = rank_table->level_count; l--;) {
-        uint32_t owners = rank_table->levels[l].owners;
-        bench = bench * owners + position.places[l] % owners;
-        heads &= position.places[l] < owners;
+    rank_table_locate(table, rank, &position);
+    uint32_t column = 0;
+    bool is_leader = true;
+    for (uint32_t l = table->level_count; l--;) {
+        uint32_t owners = table->levels[l].owners;
+        column = column * owners + position.indices[l] % owners;
+        is_leader &= position.indices[l] < owners;
     }
-    return bench + rank_table->parts_per_row * (heads ? 0 : ++behind[bench]);
+    return column + table->parts_per_row * (is_leader ? 0 : ++follower_counts[column]);
 }
 
-static chorale_status list_seats(struct rank_table *rank_table, const uint32_t *seat_of)
+static chorale_status list_part_ranks(struct rank_table *table, const uint32_t *part_index_of)
 {
-    size_t count = (size_t)rank_table->rows * rank_table->parts_per_row;
-    rank_table->part_ranks = malloc(count * sizeof *rank_table->part_ranks);
-    if (!rank_table->part_ranks)
-        return fail_memory("the roster");
-    memset(rank_table->part_ranks, 0xff, count * sizeof *rank_table->part_ranks);
-    for (uint32_t rank = 0; rank < rank_table->size; rank++)
-        rank_table->part_ranks[seat_of[rank]] = rank;
-    struct team *bench = &rank_table->bench;
-    *bench =
-        (struct team){rank_table->entry_count, 0, rank_table->seat / rank_table->parts_per_row};
-    for (size_t seat = rank_table->seat % rank_table->parts_per_row;
-         seat < count && rank_table->part_ranks[seat] != NO_PART_RANK;
-         seat += rank_table->parts_per_row)
-        rank_table->ranks[bench->first + bench->count++] = rank_table->part_ranks[seat];
-    rank_table->entry_count += bench->count;
+    size_t count = (size_t)table->rows * table->parts_per_row;
+    table->part_ranks = malloc(count * sizeof *table->part_ranks);
+    if (!table->part_ranks)
+        return fail_memory("the rank table");
+    memset(table->part_ranks, 0xff, count * sizeof *table->part_ranks);
+    for (uint32_t rank = 0; rank < table->size; rank++)
+        table->part_ranks[part_index_of[rank]] = rank;
+    struct team *group = &table->leader_group;
+    *group = (struct team){table->entry_count, 0, table->part_index / table->parts_per_row};
+    for (size_t part_index = table->part_index % table->parts_per_row;
+         part_index < count && table->part_ranks[part_index] != NO_PART_RANK;
+         part_index += table->parts_per_row)
+        table->ranks[group->first + group->count++] = table->part_ranks[part_index];
+    table->entry_count += group->count;
     return CHORALE_OK;
 }
 
-static chorale_status deal_seats(struct rank_table *rank_table)
+static chorale_status assign_part_indices(struct rank_table *table)
 {
-    assert(rank_table->parts_per_row > 0);
-    uint32_t *seat_of =
-        calloc((size_t)rank_table->size + rank_table->parts_per_row, sizeof *seat_of);
-    if (!seat_of)
-        return fail_memory("the roster");
+    assert(table->parts_per_row > 0);
+    uint32_t *part_index_of =
+        calloc((size_t)table->size + table->parts_per_row, sizeof *part_index_of);
+    if (!part_index_of)
+        return fail_memory("the rank table");
     bool in_order = true;
-    for (uint32_t rank = 0; rank < rank_table->size; rank++) {
-        seat_of[rank] = take_seat(rank_table, rank, seat_of + rank_table->size);
-        rank_table->rows =
-            (uint32_t)max_u64(rank_table->rows, seat_of[rank] / rank_table->parts_per_row + 1);
-        in_order &= seat_of[rank] == rank;
+    for (uint32_t rank = 0; rank < table->size; rank++) {
+        part_index_of[rank] = assign_part_index(table, rank, part_index_of + table->size);
+        table->rows =
+            (uint32_t)max_u64(table->rows, part_index_of[rank] / table->parts_per_row + 1);
+        in_order &= part_index_of[rank] == rank;
     }
-    rank_table->seat = seat_of[rank_table->rank];
+    table->part_index = part_index_of[table->rank];
     chorale_status status =
-        in_order && rank_table->rows == 1 ? CHORALE_OK : list_seats(rank_table, seat_of);
-    free(seat_of);
+        in_order && table->rows == 1 ? CHORALE_OK : list_part_ranks(table, part_index_of);
+    free(part_index_of);
     return status;
 }
 
 chorale_status rank_table_build(const struct topology *topology, uint32_t rank,
-                                struct rank_table *rank_table)
+                                struct rank_table *table)
 {
     size_t capacity =
         2 * (size_t)topology->size + topology->largest_node + MAX_LEVELS * (FAN_IN + 1);
-    *rank_table = (struct rank_table){.topology = topology,
-                                      .rank = rank,
-                                      .size = topology->size,
-                                      .ranks = calloc(capacity, sizeof *rank_table->ranks)};
-    if (!rank_table->ranks)
-        return fail_memory("the roster");
-    for (; rank_table->entry_count < topology->size; rank_table->entry_count++)
-        rank_table->ranks[rank_table->entry_count] = rank_table->entry_count;
-    chorale_status status = shape_levels(rank_table);
+    *table = (struct rank_table){.topology = topology,
+                                 .rank = rank,
+                                 .size = topology->size,
+                                 .ranks = calloc(capacity, sizeof *table->ranks)};
+    if (!table->ranks)
+        return fail_memory("the rank table");
+    for (; table->entry_count < topology->size; table->entry_count++)
+        table->ranks[table->entry_count] = table->entry_count;
+    chorale_status status = shape_levels(table);
     if (status != CHORALE_OK)
         return status;
-    rank_table_locate(rank_table, rank, &rank_table->position);
-    list_teams(rank_table);
-    return deal_seats(rank_table);
+    rank_table_locate(table, rank, &table->position);
+    list_teams(table);
+    return assign_part_indices(table);
 }
 
-void rank_table_free(struct rank_table *rank_table)
+void rank_table_free(struct rank_table *table)
 {
-    free(rank_table->part_ranks);
-    free(rank_table->ranks);
-    rank_table->part_ranks = rank_table->ranks = NULL;
+    free(table->part_ranks);
+    free(table->ranks);
+    table->part_ranks = table->ranks = NULL;
 }

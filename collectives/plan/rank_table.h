@@ -1,19 +1,22 @@
-/* The roster lists the ranks that a rank's plans can name: first all of them in order, then its
- * team at each level of the hierarchy, then its bench. Where there are several levels, each team is
- * followed by one more entry for the rank itself.
+/* The rank table lists the ranks that one rank's plans can name: first all ranks in order, then its
+ * team at each level of the hierarchy, then its leader group. Where there are several levels, each
+ * team is followed by one more entry for the rank itself.
  *
- * The topology alone fixes the hierarchy, and with it the order of every reduction. The first level
- * joins the ranks of each node; it is left out if there are several nodes of one rank each. While
- * n > 1 units remain, the next level cuts them into g = ceil(n / 8) groups of neighbours, and group
- * i has the units from i * n / g up to (i + 1) * n / g.
+ * The topology alone fixes the hierarchy, and with it the order of every reduction. A level joins
+ * units into groups, and those groups are the next level's units. The first level joins the ranks
+ * of each node; it is left out if there are several nodes of one rank each. While n > 1 units
+ * remain, the next level cuts them into g = ceil(n / 8) groups of neighbours, and group i has the
+ * units from i * n / g up to (i + 1) * n / g.
  *
- * At each level the first `owners` units of a group share the reducing, where `owners` is the size
- * of the level's smallest group. So a rank's team is one rank from each unit of its group: the one
- * that owns the same share as it does.
+ * At each level the first `owners` units of a group divide the parts among themselves, where
+ * `owners` is the size of the level's smallest group. A rank's team has one rank from each unit of
+ * its group: the rank that holds the same parts as it does.
  *
- * A message with one part for each rank is dealt out by seats. Each rank that owns a share at every
- * level has the seat that the shares lead to. It heads a bench, with the ranks whose places match
- * its own modulo the owners; those sit in further rows of seats behind it. */
+ * A message with one part for each rank, as in allgather, is reordered by part index. A rank that
+ * is an owner at every level is a leader, and its part index is that of the part it ends up owning.
+ * Any other rank joins the group of the leader whose indices match its own modulo the owners. The
+ * leaders' parts form the first row of part indices, and the groups' other members fill further
+ * rows, in their leader's column. */
 #ifndef COLLECTIVES_PLAN_RANK_TABLE_H
 #define COLLECTIVES_PLAN_RANK_TABLE_H
 
@@ -25,7 +28,7 @@
 #define FAN_IN 8
 
 struct team {
-    uint32_t first, count, self; /* entries, and this rank's place among them */
+    uint32_t first, count, self; /* entries of the table, and this rank's index among them */
 };
 
 struct level {
@@ -36,7 +39,7 @@ struct level {
 /* Where a rank is at each level. Above the top, all are in unit 0. */
 struct position {
     uint32_t units[MAX_LEVELS + 1];
-    uint32_t places[MAX_LEVELS]; /* of the unit in its group */
+    uint32_t indices[MAX_LEVELS]; /* of the unit in its group */
 };
 
 struct rank_table {
@@ -47,20 +50,19 @@ struct rank_table {
     struct level levels[MAX_LEVELS];
     struct position position;
 
-    uint32_t parts_per_row, rows, seat;
-    uint32_t *part_ranks; /* the rank in each, or NO_PART_RANK. NULL if rank r has seat r */
-    struct team bench;
+    uint32_t parts_per_row, rows, part_index;
+    uint32_t *part_ranks; /* by part index, or NO_PART_RANK; NULL if rank r has index r */
+    struct team leader_group;
 
     uint32_t entry_count;
     uint32_t *ranks; /* by entry */
 };
 
-/* The topology must outlive the roster. Whatever it returns, the roster may be freed. */
+/* The topology must outlive the table. The table may be freed even if this fails. */
 chorale_status rank_table_build(const struct topology *topology, uint32_t rank,
-                                struct rank_table *rank_table);
-void rank_table_free(struct rank_table *rank_table);
+                                struct rank_table *table);
+void rank_table_free(struct rank_table *table);
 
-void rank_table_locate(const struct rank_table *rank_table, uint32_t rank,
-                       struct position *position);
+void rank_table_locate(const struct rank_table *table, uint32_t rank, struct position *position);
 
 #endif

@@ -4,150 +4,186 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/queue.h>
 
 #include "collectives/algorithms/select.h"
 #include "collectives/plan/moves.h"
+#include "lib/hash_table.h"
 #include "lib/status.h"
 #include "test/support/symbols.h"
 
-#define MOST_LEGS 256
+struct slice {
+    uint64_t input, output; /* offsets */
+    struct slice_range range;
+};
+
+/* A source or a sink of a move. */
+struct end {
+    struct lane *lane; /* NULL for the user's buffer */
+    uint32_t item;
+};
+
+struct task_side {
+    struct lane **lanes; /* by entry from the side's first; NULL until used */
+    struct end *ends;    /* of the next move, as far as they are known to be ready */
+    uint32_t end_count;
+    uint32_t scanned; /* the same, with the ends that are skipped */
+};
+
+/* One step of one rank, in progress. */
+struct task {
+    uint32_t rank;
+    const struct step *step;
+    struct cursor cursor;
+    uint32_t items;            /* of the next move, or 0 until `slices` has been filled */
+    struct slice *slices;      /* by item of that move */
+    struct task_side sides[2]; /* from, to */
+    bool is_runnable;
+    SLIST_ENTRY(task) link;
+};
 
 struct rank {
     struct planner planner;
     struct plan plan;
     struct tiling tiling;
     struct extent *extents;
-    struct cursor cursors[MAX_STEPS];
+    struct task tasks[MAX_STEPS];
     bool in_place;
     uint64_t input_cells, output_cells;
-    uint64_t shift;  /* in place: a cell of the output is this cell of the input, less the shift */
-    uint32_t *reads; /* by cell of the input */
-    symbol *output;  /* 0 where it is unwritten */
+    uint64_t shift;          /* in place, output cell c is input cell c + shift */
+    uint32_t *reads;         /* by cell of the input */
+    symbol *output;          /* 0 where it is unwritten */
     uint64_t bytes_moved[2]; /* received, sent */
 };
 
 struct lane {
+    uint64_t pieces[2];         /* received, sent */
+    struct task *blocked;       /* the end that waits for the other, if any */
+    const struct task *ends[2]; /* receiver, sender */
+    bool is_to_self, is_between_nodes;
     uint64_t key;
-    const struct step *ends[2]; /* receiver, sender */
-    uint64_t pieces[2];
-    symbol *slots; /* each is a length, then the cells */
+    SLIST_ENTRY(lane) link;
+    symbol slots[]; /* each is a length, then the cells */
 };
 
 struct world {
     const struct check *check;
     struct topology topology;
     struct rank *ranks;
-    struct lane *lanes; /* a hash table, for the worker at hand */
-    size_t lane_capacity;
-    uint32_t worker;
-    struct verdict verdict;
-};
+    symbol *reductions; /* a cache for symbols_expected() */
+    struct check_result result;
 
-/* One side of a move. A leg with no lane is the buffer. */
-struct move_ends {
-    uint32_t count;
-    struct lane *lanes[MOST_LEGS];
-    uint32_t items[MOST_LEGS];
+    /* Workers share nothing but buffers, so they run one after another. */
+    uint32_t worker;
+    struct hash_table lanes_by_key;
+    SLIST_HEAD(, lane) lanes;
+    SLIST_HEAD(, task) runnable;
 };
 
 static void *allocate(size_t count, size_t bytes)
 {
-    void *memory = calloc(count + 1, bytes);
+    void *memory = calloc(count ? count : 1, bytes);
     assert(memory);
     return memory;
 }
 
+/* Records the first flaw only. */
 #define FLAW(world, ...) \
-    (*(world)->verdict.flaw \
+    (*(world)->result.flaw \
          ? (void)0 \
-         : text_append((world)->verdict.flaw, sizeof(world)->verdict.flaw, __VA_ARGS__))
+         : text_append((world)->result.flaw, sizeof(world)->result.flaw, __VA_ARGS__))
 
 static size_t slot_length(const struct world *world)
 {
     return 1 + world->check->slice_bytes / CELL_BYTES;
 }
 
-static uint64_t key_of(uint64_t from, uint64_t to, uint32_t channel)
+static uint64_t key_of(uint64_t from, uint64_t to, uint32_t lane_class)
 {
-    return 1 + (from << 34 | to << 2 | channel);
+    return 1 + (from << 34 | to << 2 | lane_class);
 }
 
-/* The lane with that key, or the free place for it. */
-static struct lane *look_up(const struct world *world, uint64_t key)
+static void wake(struct world *world, struct task *task)
 {
-    size_t index = (key * 0x9e3779b97f4a7c15u >> 20) % world->lane_capacity;
-    while (world->lanes[index].key && world->lanes[index].key != key)
-        index = (index + 1) % world->lane_capacity;
-    return &world->lanes[index];
+    if (!task || task->is_runnable)
+        return;
+    task->is_runnable = true;
+    SLIST_INSERT_HEAD(&world->runnable, task, link);
 }
 
-static struct lane *find_lane(struct world *world, uint32_t rank, const struct step *step,
-                              uint32_t entry, bool sends)
+/* Makes the task one end of the lane to or from an entry of its rank table. */
+static struct lane *open_lane(struct world *world, const struct task *task, uint32_t entry,
+                              bool sends)
 {
-    uint64_t peer = world->ranks[rank].planner.rank_table.ranks[entry];
+    uint32_t rank = task->rank, peer = world->ranks[rank].planner.rank_table.ranks[entry];
     uint64_t from = sends ? rank : peer, to = sends ? peer : rank;
-    if (peer == rank) /* each entry of a rank for itself is a link of its own */
+    if (peer == rank) /* each entry of a rank for itself is a separate link */
         to = world->check->size + entry;
-    uint32_t channel = (sends ? step->to : step->from).lane_class;
+    uint32_t lane_class = (sends ? task->step->to : task->step->from).lane_class;
+    uint32_t other_class = lane_class == LANES_UP ? LANES_DOWN : LANES_UP;
     if (world->topology.node_count == 1 && peer != rank && !world->ranks[rank].plan.is_round_trip &&
-        look_up(world, key_of(from, to, channel == LANES_UP ? LANES_DOWN : LANES_UP))->key)
+        hash_table_find(&world->lanes_by_key, key_of(from, to, other_class)))
         FLAW(world, "rank %u is on a round trip, and its plan does not say so", rank);
-    uint64_t key = key_of(from, to, channel);
-    struct lane *lane = look_up(world, key);
-    if (!lane->key)
-        *lane = (struct lane){
-            .key = key,
-            .slots = allocate(world->check->depth * slot_length(world), sizeof(symbol))};
-    if (lane->ends[sends] && lane->ends[sends] != step)
+    uint64_t key = key_of(from, to, lane_class);
+    struct lane *lane = hash_table_find(&world->lanes_by_key, key);
+    if (!lane) {
+        lane =
+            allocate(1, sizeof *lane + world->check->depth * slot_length(world) * sizeof(symbol));
+        lane->key = key;
+        lane->is_to_self = peer == rank;
+        lane->is_between_nodes = world->topology.node_of[peer] != world->topology.node_of[rank];
+        SLIST_INSERT_HEAD(&world->lanes, lane, link);
+        if (!hash_table_insert(&world->lanes_by_key, key, lane))
+            abort();
+    }
+    if (lane->ends[sends] && lane->ends[sends] != task)
         FLAW(world, "two steps of rank %u share a lane", rank);
-    lane->ends[sends] = step;
+    lane->ends[sends] = task;
     return lane;
 }
 
-static symbol *slot_of(const struct world *world, const struct lane *lane, bool sends)
+static symbol *slot_of(const struct world *world, struct lane *lane, bool sends)
 {
-    return lane->slots + lane->pieces[sends] % world->check->depth * slot_length(world);
+    return lane->slots + (lane->pieces[sends] & (world->check->depth - 1)) * slot_length(world);
 }
 
-struct slice {
-    uint64_t input, output;
-    struct slice_range span;
-};
-
-static struct slice slice_of(const struct world *world, uint32_t rank, const struct step *step,
-                             struct cursor cursor, uint32_t item)
+static struct slice slice_of(const struct world *world, const struct task *task, uint32_t item)
 {
-    const struct rank *self = &world->ranks[rank];
-    struct plan_iter walk = {&self->plan, &self->tiling, self->extents,
+    const struct rank *self = &world->ranks[task->rank];
+    struct plan_iter iter = {&self->plan, &self->tiling, self->extents,
                              self->planner.rank_table.part_ranks, world->worker};
-    struct tile_range tile_range = move_tile_range(&walk, step, cursor, item);
-    return (struct slice){tile_range.input + cursor.offset, tile_range.output + cursor.offset,
-                          tile_slice(&walk, &tile_range, cursor)};
+    struct tile_range tile = move_tile_range(&iter, task->step, task->cursor, item);
+    return (struct slice){tile.input + task->cursor.offset, tile.output + task->cursor.offset,
+                          tile_slice(&iter, &tile, task->cursor)};
 }
 
-/* Returns whether every lane is ready. */
-static bool find_legs(struct world *world, uint32_t rank, const struct step *step,
-                      struct cursor cursor, bool sends, struct move_ends *move_ends)
+/* Lists one side of the task's next move. Returns false if a lane is not ready, and then the lane's
+ * next piece wakes the task. A ready lane stays ready, so the next call goes on from there. */
+static bool find_ends(struct world *world, struct task *task, bool sends)
 {
-    const struct side *side = sends ? &step->to : &step->from;
-    uint32_t count = side_end_count(side, move_items(step, cursor, world->check->widest_move));
-    if (count > MOST_LEGS || (count > MAX_FAN && count > world->topology.largest_node)) {
-        FLAW(world, "a move of rank %u has %u legs", rank, count);
+    const struct side *side = sends ? &task->step->to : &task->step->from;
+    struct task_side *found = &task->sides[sends];
+    uint32_t count = side_end_count(side, task->items);
+    if (count > MAX_FAN && count > world->topology.largest_node) {
+        FLAW(world, "a move of rank %u has %u ends on one side", task->rank, count);
         return false;
     }
-    move_ends->count = 0;
-    for (uint32_t i = 0; i < count; i++) {
-        struct move_end move_end = side_end(side, cursor, i);
-        uint32_t item = step_is_paired(step) ? i : 0;
-        if (move_end.kind == END_NOTHING ||
-            slice_of(world, rank, step, cursor, item).span.is_skipped)
+    bool is_paired = step_is_paired(task->step);
+    for (; found->scanned < count; found->scanned++) {
+        struct move_end end = side_end(side, task->cursor, found->scanned);
+        uint32_t item = is_paired ? found->scanned : 0;
+        if (end.kind == END_NOTHING || task->slices[item].range.is_skipped)
             continue;
-        struct lane *lane =
-            move_end.kind == END_LANE ? find_lane(world, rank, step, move_end.entry, sends) : NULL;
-        if (lane && lane->pieces[1] - lane->pieces[0] == (sends ? world->check->depth : 0))
+        struct lane *lane = NULL;
+        if (end.kind == END_LANE) {
+            struct lane **cached = &found->lanes[end.entry - side->first];
+            lane = *cached = *cached ? *cached : open_lane(world, task, end.entry, sends);
+        }
+        if (lane && lane->pieces[1] - lane->pieces[0] == (sends ? world->check->depth : 0)) {
+            lane->blocked = task;
             return false;
-        move_ends->items[move_ends->count] = item;
-        move_ends->lanes[move_ends->count++] = lane;
+        }
+        found->ends[found->end_count++] = (struct end){lane, item};
     }
     return true;
 }
@@ -164,8 +200,8 @@ static symbol read_input(struct world *world, uint32_t rank, uint64_t offset)
     return symbol_input(rank, cell);
 }
 
-/* A result that depends on the input that it replaces cannot come before that is first read. Any
- * other must be made to wait. */
+/* In place, a result that depends on the input that it overwrites cannot be written before the
+ * first read of that input. Any other result must be ordered by `follows`. */
 static void write_output(struct world *world, uint32_t rank, const struct step *step,
                          uint64_t offset, symbol value)
 {
@@ -184,110 +220,164 @@ static void write_output(struct world *world, uint32_t rank, const struct step *
         FLAW(world, "rank %u may overwrite input that it still needs", rank);
 }
 
-/* Moves one item's span from the sources to the sinks that belong to it. */
-static void move_item(struct world *world, uint32_t rank, const struct step *step, uint32_t item,
-                      struct slice slice, const struct move_ends sides[2])
+/* The ends of one side that belong to one item. */
+struct item_ends {
+    const struct end *ends;
+    uint32_t count;
+};
+
+/* Items come in order, so each call goes on from *next. */
+static struct item_ends ends_of_item(const struct task_side *side, uint32_t item, uint32_t *next)
 {
-    struct slice_range span = slice.span;
-    for (uint32_t at = 0; at < span.bytes; at += CELL_BYTES) {
-        symbol value = 0;
-        for (uint32_t i = 0; i < sides[0].count; i++) {
-            const struct lane *lane = sides[0].lanes[i];
-            if (sides[0].items[i] != item)
-                continue;
-            symbol term = lane ? slot_of(world, lane, false)[1 + at / CELL_BYTES]
-                               : read_input(world, rank, slice.input + at);
-            term = step->scales ? symbol_scale(term) : term;
-            value = step->reduces || value ? symbol_add(value, term) : term;
-        }
-        value = step->reduces ? symbol_close(value, step->divides) : value;
-        for (uint32_t i = 0; i < sides[1].count; i++) {
-            if (sides[1].items[i] == item && sides[1].lanes[i])
-                slot_of(world, sides[1].lanes[i], true)[1 + at / CELL_BYTES] = value;
-            else if (sides[1].items[i] == item)
-                write_output(world, rank, step, slice.output + at, value);
-        }
-    }
+    uint32_t first = *next;
+    while (*next < side->end_count && side->ends[*next].item == item)
+        ++*next;
+    return (struct item_ends){side->ends + first, *next - first};
 }
 
 static void finish_piece(struct world *world, uint32_t rank, struct lane *lane, bool sends,
                          uint32_t bytes)
 {
     symbol *length = slot_of(world, lane, sends);
-    uint64_t from = (lane->key - 1) >> 34;
     if (!sends && *length != bytes)
         FLAW(world, "rank %u takes %u bytes from a piece of %" PRIu64, rank, bytes, *length);
-    if (!sends && world->topology.node_of[from] != world->topology.node_of[rank])
-        world->verdict.bytes_between_nodes += bytes;
-    if ((lane->key - 1) % ((uint64_t)1 << 34) >> 2 < world->check->size)
+    if (!sends && lane->is_between_nodes)
+        world->result.bytes_between_nodes += bytes;
+    if (!lane->is_to_self)
         world->ranks[rank].bytes_moved[sends] += bytes;
     *length = bytes;
     lane->pieces[sends]++;
+    wake(world, lane->blocked);
+    lane->blocked = NULL;
 }
 
-static bool try_move(struct world *world, uint32_t rank, const struct step *step,
-                     struct cursor *cursor)
+/* Moves one item's slice from its sources to its sinks. */
+static void move_item(struct world *world, uint32_t rank, const struct step *step,
+                      struct slice slice, struct item_ends sources, struct item_ends sinks)
 {
-    const struct rank *self = &world->ranks[rank];
-    if (cursor_is_done(*cursor, &self->tiling))
-        return false;
-    uint32_t items = move_items(step, *cursor, world->check->widest_move);
-    struct cursor end = *cursor;
-    cursor_advance(&end, step, &self->tiling, items);
-    struct move_ends sides[2];
-    if ((step->follows && !cursor_has_reached(self->cursors[0], end)) ||
-        !find_legs(world, rank, step, *cursor, false, &sides[0]) ||
-        !find_legs(world, rank, step, *cursor, true, &sides[1]))
-        return false;
-    for (uint32_t item = 0; item < items; item++) {
-        struct slice slice = slice_of(world, rank, step, *cursor, item);
-        move_item(world, rank, step, item, slice, sides);
-        for (int sends = 0; sends < 2; sends++)
-            for (uint32_t i = 0; i < sides[sends].count; i++)
-                if (sides[sends].items[i] == item && sides[sends].lanes[i])
-                    finish_piece(world, rank, sides[sends].lanes[i], sends, slice.span.bytes);
+    for (uint32_t at = 0; at < slice.range.bytes; at += CELL_BYTES) {
+        symbol value = 0;
+        for (uint32_t i = 0; i < sources.count; i++) {
+            struct lane *lane = sources.ends[i].lane;
+            symbol term = lane ? slot_of(world, lane, false)[1 + at / CELL_BYTES]
+                               : read_input(world, rank, slice.input + at);
+            term = step->scales ? symbol_scale(term) : term;
+            value = step->reduces || value ? symbol_add(value, term) : term;
+        }
+        value = step->reduces ? symbol_round(value, step->divides) : value;
+        for (uint32_t i = 0; i < sinks.count; i++) {
+            if (sinks.ends[i].lane)
+                slot_of(world, sinks.ends[i].lane, true)[1 + at / CELL_BYTES] = value;
+            else
+                write_output(world, rank, step, slice.output + at, value);
+        }
     }
-    *cursor = end;
+    for (uint32_t i = 0; i < sources.count; i++)
+        if (sources.ends[i].lane)
+            finish_piece(world, rank, sources.ends[i].lane, false, slice.range.bytes);
+    for (uint32_t i = 0; i < sinks.count; i++)
+        if (sinks.ends[i].lane)
+            finish_piece(world, rank, sinks.ends[i].lane, true, slice.range.bytes);
+}
+
+static bool try_move(struct world *world, struct task *task)
+{
+    struct rank *self = &world->ranks[task->rank];
+    const struct step *step = task->step;
+    if (cursor_is_done(task->cursor, &self->tiling))
+        return false;
+    if (!task->items) {
+        task->items = move_items(step, task->cursor, world->check->widest_move);
+        for (uint32_t item = 0; item < task->items; item++)
+            task->slices[item] = slice_of(world, task, item);
+    }
+    struct cursor end = task->cursor;
+    cursor_advance(&end, step, &self->tiling, task->items);
+    if ((step->follows && !cursor_has_reached(self->tasks[0].cursor, end)) ||
+        !find_ends(world, task, false) || !find_ends(world, task, true))
+        return false;
+    struct task_side *from = &task->sides[0], *to = &task->sides[1];
+    for (uint32_t item = 0, source = 0, sink = 0; item < task->items; item++)
+        move_item(world, task->rank, step, task->slices[item], ends_of_item(from, item, &source),
+                  ends_of_item(to, item, &sink));
+    task->cursor = end;
+    task->items = from->scanned = from->end_count = to->scanned = to->end_count = 0;
+    for (uint32_t i = 1; task == self->tasks && i < self->plan.step_count; i++)
+        if (self->plan.steps[i].follows)
+            wake(world, &self->tasks[i]);
     return true;
 }
 
-static void run_worker(struct world *world)
+/* A side with a gap spans one more entry than it has members. */
+static struct task_side start_side(const struct side *side, uint32_t widest_move)
 {
-    for (bool moved = true; moved && !*world->verdict.flaw;) {
-        moved = false;
-        for (uint32_t rank = 0; rank < world->check->size; rank++) {
-            struct rank *self = &world->ranks[rank];
-            for (uint32_t i = 0; i < self->plan.step_count; i++)
-                while (try_move(world, rank, &self->plan.steps[i], &self->cursors[i]))
-                    moved = true;
+    return (struct task_side){.lanes = allocate(side->count + 1, sizeof(struct lane *)),
+                              .ends =
+                                  allocate(side_end_count(side, widest_move), sizeof(struct end))};
+}
+
+static void start_tasks(struct world *world, uint32_t rank)
+{
+    struct rank *self = &world->ranks[rank];
+    uint32_t widest = world->check->widest_move;
+    for (uint32_t i = self->plan.step_count; i--;) {
+        const struct step *step = &self->plan.steps[i];
+        self->tasks[i] = (struct task){
+            .rank = rank,
+            .step = step,
+            .slices = allocate(widest, sizeof(struct slice)),
+            .sides = {start_side(&step->from, widest), start_side(&step->to, widest)}};
+        wake(world, &self->tasks[i]);
+    }
+}
+
+static void end_tasks(struct world *world, uint32_t rank)
+{
+    struct rank *self = &world->ranks[rank];
+    for (uint32_t i = 0; i < self->plan.step_count; i++) {
+        struct task *task = &self->tasks[i];
+        if (!cursor_is_done(task->cursor, &self->tiling))
+            FLAW(world, "deadlock in step %u of rank %u", i, rank);
+        free(task->slices);
+        for (int sends = 0; sends < 2; sends++) {
+            free(task->sides[sends].lanes);
+            free(task->sides[sends].ends);
         }
     }
-    for (uint32_t rank = 0; rank < world->check->size; rank++) {
-        struct rank *self = &world->ranks[rank];
-        for (uint32_t i = 0; i < self->plan.step_count; i++)
-            if (!cursor_is_done(self->cursors[i], &self->tiling))
-                FLAW(world, "deadlock in step %u of rank %u", i, rank);
-        memset(self->cursors, 0, sizeof self->cursors);
+}
+
+/* Runs the task that was woken last, which keeps the work among a few ranks and so in cache. */
+static void run_worker(struct world *world)
+{
+    for (uint32_t rank = world->check->size; rank--;)
+        start_tasks(world, rank);
+    for (struct task *task; (task = SLIST_FIRST(&world->runnable));) {
+        SLIST_REMOVE_HEAD(&world->runnable, link);
+        task->is_runnable = false;
+        while (!*world->result.flaw && try_move(world, task))
+            ;
     }
-    for (size_t i = 0; i < world->lane_capacity; i++) {
-        if (world->lanes[i].pieces[0] != world->lanes[i].pieces[1])
+    for (uint32_t rank = 0; rank < world->check->size; rank++)
+        end_tasks(world, rank);
+    for (struct lane *lane; (lane = SLIST_FIRST(&world->lanes));) {
+        if (lane->pieces[0] != lane->pieces[1])
             FLAW(world, "a piece is left in a lane");
-        free(world->lanes[i].slots);
-        world->lanes[i] = (struct lane){0};
+        SLIST_REMOVE_HEAD(&world->lanes, link);
+        free(hash_table_remove(&world->lanes_by_key, lane->key));
     }
 }
 
 static uint32_t count_links(const struct rank *self, uint32_t size)
 {
     bool *is_linked = allocate(size, sizeof *is_linked);
-    const struct rank_table *rank_table = &self->planner.rank_table;
+    const struct rank_table *table = &self->planner.rank_table;
     uint32_t links = 0;
-    is_linked[rank_table->rank] = true;
+    is_linked[table->rank] = true;
     for (uint32_t i = 0; i < 2 * self->plan.step_count; i++) {
         const struct step *step = &self->plan.steps[i / 2];
         const struct side *side = i % 2 ? &step->to : &step->from;
         for (uint32_t member = 0; member < side->count; member++) {
-            uint32_t peer = rank_table->ranks[side_member(side, member).entry];
+            uint32_t peer = table->ranks[side_member(side, member).entry];
             links += !is_linked[peer];
             is_linked[peer] = true;
         }
@@ -296,12 +386,13 @@ static uint32_t count_links(const struct rank *self, uint32_t size)
     return links;
 }
 
-/* A second read of an input that is replaced could come too late. */
-static void judge_rank(struct world *world, uint32_t rank)
+/* Compares a rank's output with the expected one. In place, an input that is overwritten may be
+ * read only once, since a second read could come after the write. */
+static void verify_rank(struct world *world, uint32_t rank)
 {
     const struct rank *self = &world->ranks[rank];
     symbol *expected = allocate(self->output_cells, sizeof *expected);
-    symbols_expected(world->check, rank, expected);
+    symbols_expected(world->check, rank, world->reductions, expected);
     for (uint64_t cell = 0; cell < self->output_cells; cell++) {
         symbol value = self->output[cell];
         uint64_t input_cell = cell + self->shift;
@@ -314,29 +405,28 @@ static void judge_rank(struct world *world, uint32_t rank)
             FLAW(world, "rank %u has a wrong result at byte %" PRIu64, rank, cell * CELL_BYTES);
     }
     free(expected);
-    struct verdict *verdict = &world->verdict;
-    verdict->most_bytes_received = max_u64(verdict->most_bytes_received, self->bytes_moved[0]);
-    verdict->most_steps = (uint32_t)max_u64(verdict->most_steps, self->plan.step_count);
-    verdict->most_links =
-        (uint32_t)max_u64(verdict->most_links, count_links(self, world->check->size));
-    verdict->most_bytes_sent = max_u64(verdict->most_bytes_sent, self->bytes_moved[1]);
+    struct check_result *result = &world->result;
+    result->max_bytes_received = max_u64(result->max_bytes_received, self->bytes_moved[0]);
+    result->max_steps = (uint32_t)max_u64(result->max_steps, self->plan.step_count);
+    result->max_links = (uint32_t)max_u64(result->max_links, count_links(self, world->check->size));
+    result->max_bytes_sent = max_u64(result->max_bytes_sent, self->bytes_moved[1]);
 }
 
-static struct extent extent_of(struct stretch stretch, uint64_t *buffer_cells)
+static struct extent extent_of(struct cell_range cells, uint64_t *buffer_cells)
 {
-    if (stretch.length)
-        *buffer_cells = max_u64(*buffer_cells, stretch.first + stretch.length);
-    return (struct extent){stretch.first * CELL_BYTES, stretch.length * CELL_BYTES};
+    if (cells.length)
+        *buffer_cells = max_u64(*buffer_cells, cells.first + cells.length);
+    return (struct extent){cells.first * CELL_BYTES, cells.length * CELL_BYTES};
 }
 
-/* Sizes the rank's buffers, and makes its call. */
+/* Sizes the rank's buffers, and returns its call. */
 static struct call make_call(const struct check *check, uint32_t rank, struct rank *self)
 {
-    struct extent *extents = self->extents = allocate(2 * (size_t)check->size, sizeof *extents);
+    struct extent *extents = allocate(2 * (size_t)check->size, sizeof *extents);
     for (uint32_t peer = 0; peer < check->size; peer++) {
-        extents[peer] = extent_of(stretch_given(check, rank, peer), &self->input_cells);
+        extents[peer] = extent_of(cells_sent(check, rank, peer), &self->input_cells);
         extents[check->size + peer] =
-            extent_of(stretch_taken(check, peer, rank), &self->output_cells);
+            extent_of(cells_received(check, peer, rank), &self->output_cells);
     }
     self->shift =
         (extents[rank].offset / CELL_BYTES) - extents[check->size + rank].offset / CELL_BYTES;
@@ -344,17 +434,21 @@ static struct call make_call(const struct check *check, uint32_t rank, struct ra
         memcpy(extents, extents + check->size, check->size * sizeof *extents);
     self->in_place = check->placement == IN_PLACE || (check->placement != APART && rank % 2);
     const uint64_t output = (uint64_t)1 << 40;
-    bool is_listed = collective_traits[check->collective].lists;
+    bool has_counts = collective_traits[check->collective].lists;
+    if (has_counts)
+        self->extents = extents;
+    else
+        free(extents);
     return (struct call){
         .collective = check->collective,
         .type = check->type,
         .root = check->root,
         .input = chorale_address(self->in_place ? output - self->shift * CELL_BYTES : 2 * output),
         .output = chorale_address(output),
-        .count = is_listed || check->collective == BARRIER
+        .count = has_counts || check->collective == BARRIER
                      ? 0
                      : check->bytes / chorale_type_bytes(check->type),
-        .extents = is_listed ? extents : NULL};
+        .extents = self->extents};
 }
 
 static void make_rank(struct world *world, uint32_t rank)
@@ -368,8 +462,8 @@ static void make_rank(struct world *world, uint32_t rank)
     self->reads = allocate(self->input_cells, sizeof *self->reads);
     self->output = allocate(self->output_cells, sizeof *self->output);
     plan_call(&self->planner, &call, &self->plan);
-    if (check->sabotage)
-        check->sabotage(rank, &self->plan);
+    if (check->mutate)
+        check->mutate(rank, &self->plan);
     if (!call.extents && self->plan.part_bytes != world->ranks[0].plan.part_bytes)
         FLAW(world, "rank %u cuts the message differently", rank);
     self->tiling =
@@ -377,31 +471,28 @@ static void make_rank(struct world *world, uint32_t rank)
                             self->plan.part_bytes, check->workers),
                         .slice_bytes = check->slice_bytes,
                         .workers = check->workers};
-    for (uint32_t i = 0; i < self->plan.step_count; i++)
-        world->lane_capacity += self->plan.steps[i].from.count + self->plan.steps[i].to.count;
 }
 
-struct verdict check_plans(const struct check *check)
+struct check_result check_plans(const struct check *check)
 {
-    struct world world = {
-        .check = check, .ranks = allocate(check->size, sizeof *world.ranks), .lane_capacity = 1};
+    struct world world = {.check = check, .ranks = allocate(check->size, sizeof *world.ranks)};
     if (topology_build(check->nodes, check->size, &world.topology) != CHORALE_OK)
         abort();
     for (uint32_t rank = 0; rank < check->size; rank++)
         make_rank(&world, rank);
-    world.lanes = allocate(world.lane_capacity, sizeof *world.lanes);
+    world.reductions = allocate(world.ranks[0].input_cells, sizeof *world.reductions);
     for (; world.worker < check->workers; world.worker++)
         run_worker(&world);
     for (uint32_t rank = 0; rank < check->size; rank++) {
         struct rank *self = &world.ranks[rank];
-        judge_rank(&world, rank);
+        verify_rank(&world, rank);
         rank_table_free(&self->planner.rank_table);
         free(self->extents);
         free(self->reads);
         free(self->output);
     }
-    free(world.lanes);
+    free(world.reductions);
     free(world.ranks);
     topology_free(&world.topology);
-    return world.verdict;
+    return world.result;
 }

@@ -6,20 +6,20 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-static atomic_long supply_left, refusals_left, live;
-static atomic_bool has_refused;
+static atomic_long successes_left, failures_left, live;
+static atomic_bool has_failed;
 
-void famine_begin(long supply, long refusals)
+void famine_begin(long successes, long failures)
 {
-    has_refused = false;
-    supply_left = supply;
-    refusals_left = refusals;
+    has_failed = false;
+    successes_left = successes;
+    failures_left = failures;
 }
 
 bool famine_end(void)
 {
-    refusals_left = 0;
-    return has_refused;
+    failures_left = 0;
+    return has_failed;
 }
 
 long famine_count_live(void)
@@ -27,12 +27,12 @@ long famine_count_live(void)
     return live;
 }
 
-static bool refuses(void)
+static bool must_fail(void)
 {
-    if (refusals_left <= 0 || supply_left-- > 0)
+    if (failures_left <= 0 || successes_left-- > 0)
         return false;
-    refusals_left--;
-    has_refused = true;
+    failures_left--;
+    has_failed = true;
     errno = ENOMEM;
     return true;
 }
@@ -54,17 +54,17 @@ static void *count(void *memory)
 
 void *__wrap_malloc(size_t bytes)
 {
-    return refuses() ? NULL : count(__real_malloc(bytes));
+    return must_fail() ? NULL : count(__real_malloc(bytes));
 }
 
 void *__wrap_calloc(size_t items, size_t bytes)
 {
-    return refuses() ? NULL : count(__real_calloc(items, bytes));
+    return must_fail() ? NULL : count(__real_calloc(items, bytes));
 }
 
 void *__wrap_reallocarray(void *old, size_t items, size_t bytes)
 {
-    void *memory = refuses() ? NULL : __real_reallocarray(old, items, bytes);
+    void *memory = must_fail() ? NULL : __real_reallocarray(old, items, bytes);
     return old ? memory : count(memory);
 }
 
@@ -76,7 +76,7 @@ void __wrap_free(void *memory)
 
 void *__wrap_mmap(void *address, size_t bytes, int access, int flags, int fd, off_t offset)
 {
-    return refuses() ? MAP_FAILED : count(__real_mmap(address, bytes, access, flags, fd, offset));
+    return must_fail() ? MAP_FAILED : count(__real_mmap(address, bytes, access, flags, fd, offset));
 }
 
 int __wrap_munmap(void *address, size_t bytes)
@@ -88,5 +88,5 @@ int __wrap_munmap(void *address, size_t bytes)
 int __wrap_pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*run)(void *),
                           void *argument)
 {
-    return refuses() ? EAGAIN : __real_pthread_create(thread, attributes, run, argument);
+    return must_fail() ? EAGAIN : __real_pthread_create(thread, attributes, run, argument);
 }

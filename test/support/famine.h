@@ -1,17 +1,17 @@
-/* Makes memory and threads run out. The unit tests are linked so that these stand between the
- * library and malloc, mmap, pthread_create and their kin. */
+/* Injects allocation failures. The unit tests are linked with --wrap, so that the library's calls
+ * of malloc, mmap, pthread_create and the like come here. */
 #ifndef TEST_SUPPORT_FAMINE_H
 #define TEST_SUPPORT_FAMINE_H
 
 #include <stdbool.h>
 
-/* After `supply` more, the next `refusals` requests fail. */
-void famine_begin(long supply, long refusals);
+/* Lets `successes` more requests through, and fails the next `failures`. */
+void famine_begin(long successes, long failures);
 
-/* Returns whether any was refused. */
+/* Stops injecting. Returns whether any request failed. */
 bool famine_end(void);
 
-/* Blocks and mappings that have been given, less those given back. */
+/* The number of blocks and mappings that have not been freed. */
 long famine_count_live(void);
 
 #endif

@@ -1,5 +1,5 @@
-/* The reference's own description of the types. An element travels as its bits, in the low end of a
- * uint64_t. */
+/* The reference's own description of the element types. An element is passed as its bits, in the
+ * low end of a uint64_t. */
 #ifndef TEST_SUPPORT_FORMATS_H
 #define TEST_SUPPORT_FORMATS_H
 

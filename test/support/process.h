@@ -1,4 +1,4 @@
-/* What this process holds. */
+/* The descriptors, threads and ports of the test process. */
 #ifndef TEST_SUPPORT_PROCESS_H
 #define TEST_SUPPORT_PROCESS_H
 
@@ -7,11 +7,11 @@
 int process_count_fds(void);
 int process_count_threads(void);
 
-/* Their names, oldest first, as far as they fit. */
+/* Lists the threads' names, oldest first, as far as they fit. */
 void process_name_threads(char *text, size_t capacity);
 
-/* Returns a socket on loopback, or -1. Until it is closed it keeps other programs off the port, but
- * lets a listener have it. */
+/* Returns a socket bound to a free loopback port, or -1. Until it is closed it keeps other programs
+ * off the port, but a listener with SO_REUSEADDR can bind there. */
 int process_reserve_port(unsigned *port);
 
 #endif

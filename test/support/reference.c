@@ -72,7 +72,7 @@ size_t reference_differences(chorale_type type, const void *got, const void *wan
     return differences;
 }
 
-/* ---- Folding one element ---- */
+/* ---- Reducing one element ---- */
 
 static bool is_sum(chorale_op op)
 {
@@ -139,8 +139,8 @@ static uint64_t reduce_integers(const struct format *format, chorale_op op, uint
     return result & sign ? wrap(format, -(wrap(format, -result) / divisor)) : result / divisor;
 }
 
-static uint64_t fold(const struct format *format, chorale_op op, uint32_t divisor,
-                     const uint64_t *items, const uint64_t *scales, int count)
+static uint64_t reduce_element(const struct format *format, chorale_op op, uint32_t divisor,
+                               const uint64_t *items, const uint64_t *scales, int count)
 {
     scales = op == REFERENCE_PREMUL_SUM ? scales : NULL;
     return (format->kind == REAL ? reduce_reals : reduce_integers)(format, op, divisor, items,
@@ -166,7 +166,7 @@ void reference_reduce_level(chorale_type type, chorale_op op, uint32_t divisor,
     for (size_t i = 0; i < count; i++) {
         for (int k = 0; k < input_count; k++)
             items[k] = load(format, inputs[k], i);
-        store(format, fold(format, op, divisor, items, scales, input_count), i, out);
+        store(format, reduce_element(format, op, divisor, items, scales, input_count), i, out);
     }
     free(items);
 }
@@ -212,8 +212,8 @@ static uint64_t reduce_levels(const struct format *format, chorale_op op, const 
         for (int g = 0; g < groups; g++) {
             int begin = by_node ? nodes->start[g] : (int)((int64_t)g * n / groups);
             int end = by_node ? nodes->start[g + 1] : (int)((int64_t)(g + 1) * n / groups);
-            items[g] = fold(format, op, divides ? ranks : 0, items + begin,
-                            first ? scales + begin : NULL, end - begin);
+            items[g] = reduce_element(format, op, divides ? ranks : 0, items + begin,
+                                      first ? scales + begin : NULL, end - begin);
         }
         n = groups;
     }

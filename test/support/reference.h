@@ -1,5 +1,5 @@
-/* The arithmetic contract, written for obviousness and sharing no code with the library. It expects
- * the default floating-point environment, and needs -lm. */
+/* A reference implementation of docs/arithmetic.md, written for clarity and sharing no code with
+ * the library. It expects the default floating-point environment, and needs -lm. */
 #ifndef TEST_SUPPORT_REFERENCE_H
 #define TEST_SUPPORT_REFERENCE_H
 
@@ -15,7 +15,7 @@ extern "C" {
  * which rounds, before it is added in the first level. */
 #define REFERENCE_PREMUL_SUM ((chorale_op)(CHORALE_BXOR + 1))
 
-/* The bits of the scale that the functions below give to an input or a rank. */
+/* The bits of the scale that the reductions below apply to an input or a rank. */
 uint64_t reference_scale(chorale_type type, int input);
 
 /* Writes elements first .. first + count - 1 of the pseudo-random sequence that `seed` names. They
@@ -28,17 +28,18 @@ void reference_fill(chorale_type type, chorale_op op, uint64_t seed, size_t firs
 void reference_fill_edges(chorale_type type, chorale_op op, uint64_t seed, size_t first,
                           size_t count, void *out);
 
-/* What allreduce must give. `node_of` labels each rank's node with any int; NULL means one node.
+/* The result that allreduce must give. `node_of` labels each rank's node with any int; NULL means
+ * one node.
  *
- * Nodes are ordered by their lowest rank. The first level folds each node's ranks in order, unless
- * there are several nodes and each has one rank. While n > 1 results remain, they are cut into
- * g = ceil(n / 8) groups, and group i folds results [i * n / g, (i + 1) * n / g). Every level
- * narrows to `type`. An average is divided in the first level for fp8, fp16 and bf16, and in the
- * last for other types. */
+ * Nodes are ordered by their lowest rank. The first level reduces each node's ranks in order,
+ * unless there are several nodes and each has one rank. While n > 1 results remain, they are cut
+ * into g = ceil(n / 8) groups, and group i reduces results [i * n / g, (i + 1) * n / g). Every
+ * level narrows to `type`. An average is divided in the first level for fp8, fp16 and bf16, and in
+ * the last for other types. */
 void reference_reduce(chorale_type type, chorale_op op, const void *const *inputs,
                       const int *node_of, int ranks, size_t count, void *out);
 
-/* One level alone: folds the inputs in order, divides unless `divisor` is 0, and narrows. */
+/* One level alone: reduces the inputs in order, divides unless `divisor` is 0, and narrows. */
 void reference_reduce_level(chorale_type type, chorale_op op, uint32_t divisor,
                             const void *const *inputs, int input_count, size_t count, void *out);
 

@@ -1,4 +1,4 @@
-/* The inputs of reference.h. */
+/* The pseudo-random inputs and scales that reference.h declares. */
 #include "test/support/formats.h"
 #include "test/support/reference.h"
 
@@ -11,17 +11,17 @@ static uint64_t scramble(uint64_t x)
     return x;
 }
 
-/* What decides one element. Cases that need all ranks to play along go by `shared`, which is the
- * same for every seed. */
-struct dice {
+/* The random numbers behind one element. `shared` is the same for every seed, and selects the cases
+ * that need all ranks to agree. */
+struct draw {
     uint64_t shared, choice, bits;
 };
 
-static struct dice dice_roll(uint64_t seed, size_t index)
+static struct draw draw_for(uint64_t seed, size_t index)
 {
     uint64_t shared = scramble(index);
     uint64_t choice = scramble(shared + scramble(seed));
-    return (struct dice){shared, choice, scramble(choice)};
+    return (struct draw){shared, choice, scramble(choice)};
 }
 
 /* A random sign and mantissa, with this exponent. */
@@ -31,36 +31,36 @@ static uint64_t with_exponent(const struct format *format, uint64_t bits, int ex
            (exponent - format->min_exponent + 1) * hidden_bit(format);
 }
 
-static uint64_t ordinary_element(const struct format *format, chorale_op op, struct dice dice)
+static uint64_t ordinary_element(const struct format *format, chorale_op op, struct draw draw)
 {
     /* Even factors would soon make an integer product zero. */
     if (format->kind != REAL && op != CHORALE_BAND && op != CHORALE_BOR)
-        return dice.bits | (op == CHORALE_PROD);
-    if (format->kind != REAL) { /* likewise, most bits must leave these two alone */
-        uint64_t sparse = dice.bits & dice.choice & scramble(dice.bits);
+        return draw.bits | (op == CHORALE_PROD);
+    if (format->kind != REAL) { /* likewise, most bits must be neutral for AND and OR */
+        uint64_t sparse = draw.bits & draw.choice & scramble(draw.bits);
         return op == CHORALE_BOR ? sparse : ~sparse;
     }
     if (op == CHORALE_PROD)
-        return with_exponent(format, dice.bits, -(int)(dice.choice % 2));
-    if (dice.shared % 4)
-        return with_exponent(format, dice.bits, (int)(dice.choice % 7) - 3);
+        return with_exponent(format, draw.bits, -(int)(draw.choice % 2));
+    if (draw.shared % 4)
+        return with_exponent(format, draw.bits, (int)(draw.choice % 7) - 3);
 
-    /* Narrowing hides the order of an fp32 sum, unless large terms swallow small ones and then
-     * cancel. So here all ranks draw either the same large magnitude or a small one. */
-    int reach = -format->min_exponent < 14 ? -format->min_exponent : 14;
-    if (dice.choice % 2)
-        return with_exponent(format, dice.bits, 1 - reach);
-    return with_exponent(format, dice.bits & sign_bit(format), reach - 3);
+    /* Narrowing hides the order of an fp32 sum, unless large terms absorb small ones and then
+     * cancel. So here each rank draws either the same large magnitude or a small one. */
+    int span = -format->min_exponent < 14 ? -format->min_exponent : 14;
+    if (draw.choice % 2)
+        return with_exponent(format, draw.bits, 1 - span);
+    return with_exponent(format, draw.bits & sign_bit(format), span - 3);
 }
 
-static uint64_t edge_element(const struct format *format, chorale_op op, struct dice dice)
+static uint64_t edge_element(const struct format *format, chorale_op op, struct draw draw)
 {
-    uint64_t top = sign_bit(format), sign = dice.bits & top;
-    uint64_t pick = dice.choice >> 32;
+    uint64_t top = sign_bit(format), sign = draw.bits & top;
+    uint64_t pick = draw.choice >> 32;
     if (format->kind != REAL) {
         const uint64_t edges[] = {0, 1, UINT64_MAX, top, top - 1, top + 1};
-        return dice.shared % 2 ? edges[pick % (sizeof edges / sizeof *edges)]
-                               : ordinary_element(format, op, dice);
+        return draw.shared % 2 ? edges[pick % (sizeof edges / sizeof *edges)]
+                               : ordinary_element(format, op, draw);
     }
     /* Past the largest value come infinity and a signalling NaN, if the format has them. */
     uint64_t beyond = format->largest + 1, normal = hidden_bit(format);
@@ -69,26 +69,26 @@ static uint64_t edge_element(const struct format *format, chorale_op op, struct 
     };
     uint64_t edge = sign | edges[pick % (sizeof edges / sizeof *edges)];
 
-    /* Among many ranks a NaN would drown all else, so some indices are all zero or tiny. */
-    switch ((dice.shared >> 32) % 8) {
+    /* Among many ranks nearly every result would be a NaN, so some indices are all zero or tiny. */
+    switch ((draw.shared >> 32) % 8) {
     case 0:
         return sign;
     case 1:
-        return sign | dice.bits % (2 * normal);
+        return sign | draw.bits % (2 * normal);
     case 2:
-        return wrap(format, dice.bits);
+        return wrap(format, draw.bits);
     case 3:
     case 4:
         return edge;
     default:
-        return (pick >> 16) % 8 ? ordinary_element(format, op, dice) : edge;
+        return (pick >> 16) % 8 ? ordinary_element(format, op, draw) : edge;
     }
 }
 
 uint64_t reference_scale(chorale_type type, int input)
 {
     const struct format *format = &formats[type];
-    return wrap(format, ordinary_element(format, CHORALE_PROD, dice_roll(type, input)));
+    return wrap(format, ordinary_element(format, CHORALE_PROD, draw_for(type, input)));
 }
 
 void reference_fill(chorale_type type, chorale_op op, uint64_t seed, size_t first, size_t count,
@@ -96,7 +96,7 @@ void reference_fill(chorale_type type, chorale_op op, uint64_t seed, size_t firs
 {
     const struct format *format = &formats[type];
     for (size_t i = 0; i < count; i++)
-        store(format, ordinary_element(format, op, dice_roll(seed, first + i)), i, out);
+        store(format, ordinary_element(format, op, draw_for(seed, first + i)), i, out);
 }
 
 void reference_fill_edges(chorale_type type, chorale_op op, uint64_t seed, size_t first,
@@ -104,5 +104,5 @@ void reference_fill_edges(chorale_type type, chorale_op op, uint64_t seed, size_
 {
     const struct format *format = &formats[type];
     for (size_t i = 0; i < count; i++)
-        store(format, edge_element(format, op, dice_roll(seed, first + i)), i, out);
+        store(format, edge_element(format, op, draw_for(seed, first + i)), i, out);
 }

@@ -27,20 +27,21 @@ symbol symbol_add(symbol so_far, symbol term)
     return mix(so_far, term);
 }
 
-symbol symbol_close(symbol sum, bool divided)
+symbol symbol_round(symbol sum, bool divided)
 {
     return mix(sum, divided ? 2 : 3);
 }
 
-/* Leaves one open sum for each node, in the order of their lowest ranks. */
+/* Leaves one unrounded sum for each node, in the order of the nodes' lowest ranks, and returns
+ * their number. The second half of `sums` is scratch space. */
 static uint32_t add_up_nodes(const struct check *check, uint64_t cell, symbol *sums)
 {
     uint64_t *labels = sums + check->size;
     uint32_t count = 0;
     uint64_t largest = 0;
     for (uint32_t rank = 0; rank < check->size; rank++) {
-        uint32_t node =
-            check->nodes[rank] > largest ? 0 : count; /* no need to look for a new one */
+        /* A label above all earlier ones is new, and needs no search. */
+        uint32_t node = check->nodes[rank] > largest ? 0 : count;
         largest = max_u64(largest, check->nodes[rank]);
         while (node && labels[node - 1] != check->nodes[rank])
             node--;
@@ -61,14 +62,14 @@ static symbol reduced(const struct check *check, uint64_t cell)
     bool first = count > 1 && count == check->size;
     for (uint32_t node = 0; node < count; node++)
         values[node] = first ? symbol_scale(symbol_input(node, cell))
-                             : symbol_close(values[node], narrow || count == 1);
+                             : symbol_round(values[node], narrow || count == 1);
     for (; count > 1; first = false) {
         uint32_t groups = (count + 7) / 8;
         for (uint32_t group = 0; group < groups; group++) {
             symbol sum = 0;
             for (uint32_t i = group * count / groups; i < (group + 1) * count / groups; i++)
                 sum = symbol_add(sum, values[i]);
-            values[group] = symbol_close(sum, narrow ? first : groups == 1);
+            values[group] = symbol_round(sum, narrow ? first : groups == 1);
         }
         count = groups;
     }
@@ -77,30 +78,31 @@ static symbol reduced(const struct check *check, uint64_t cell)
     return result;
 }
 
-/* Listed parts are empty, short, or up to the check's size. */
-static uint64_t listed_length(const struct check *check, uint32_t a, uint32_t b)
+/* The cells of a variable-count part: none, a few, or up to the check's size. */
+static uint64_t variable_length(const struct check *check, uint32_t a, uint32_t b)
 {
-    uint64_t dice = mix(mix(check->bytes, a), b) >> 8, most = check->bytes / CELL_BYTES;
-    return dice % 4 == 0 ? 0 : dice / 4 % ((dice % 4 == 1 && most > 2 ? 2 : most) + 1);
+    uint64_t draw = mix(mix(check->bytes, a), b) >> 8, limit = check->bytes / CELL_BYTES;
+    return draw % 4 == 0 ? 0 : draw / 4 % ((draw % 4 == 1 && limit > 2 ? 2 : limit) + 1);
 }
 
-static uint64_t length_of(const struct check *check, uint32_t giver, uint32_t taker)
+static uint64_t length_of(const struct check *check, uint32_t sender, uint32_t receiver)
 {
     uint64_t cells = check->bytes / CELL_BYTES;
     switch (check->collective) {
     case REDUCE:
     case GATHER:
-        return taker == check->root ? cells : 0;
+        return receiver == check->root ? cells : 0;
     case BROADCAST:
     case SCATTER:
-        return giver == check->root ? cells : 0;
+        return sender == check->root ? cells : 0;
     case REDUCE_SCATTERV:
-        return listed_length(check, taker, 0);
+        return variable_length(check, receiver, 0);
     case ALLGATHERV:
-        return listed_length(check, giver, 0);
-    case ALLTOALLV: /* in place, both ways must be the same */
-        return check->placement == APART ? listed_length(check, giver, taker)
-                                         : listed_length(check, giver ^ taker, giver + taker);
+        return variable_length(check, sender, 0);
+    case ALLTOALLV: /* in place, both directions must have the same length */
+        return check->placement == APART
+                   ? variable_length(check, sender, receiver)
+                   : variable_length(check, sender ^ receiver, sender + receiver);
     case BARRIER:
         return 0;
     default:
@@ -109,45 +111,50 @@ static uint64_t length_of(const struct check *check, uint32_t giver, uint32_t ta
 }
 
 /* Parts lie in the ranks' order, or backwards with gaps where the user gives their offsets. */
-static uint64_t first_of(const struct check *check, uint32_t giver, uint32_t taker, bool given)
+static uint64_t first_of(const struct check *check, uint32_t sender, uint32_t receiver,
+                         bool in_input)
 {
     bool has_offsets = check->collective == ALLGATHERV || check->collective == ALLTOALLV;
-    uint32_t part = given ? taker : giver;
+    uint32_t part = in_input ? receiver : sender;
     if (!has_offsets && check->collective != REDUCE_SCATTERV)
         return part * (check->bytes / CELL_BYTES);
     uint64_t first = 0;
     for (uint32_t other = 0; other < check->size; other++)
         if (has_offsets ? other > part : other < part)
-            first += has_offsets + length_of(check, given ? giver : other, given ? other : taker);
+            first += has_offsets +
+                     length_of(check, in_input ? sender : other, in_input ? other : receiver);
     return first;
 }
 
-struct stretch stretch_given(const struct check *check, uint32_t giver, uint32_t taker)
+struct cell_range cells_sent(const struct check *check, uint32_t sender, uint32_t receiver)
 {
     enum collective kind = check->collective;
     bool by_rank = kind == REDUCE_SCATTER || kind == REDUCE_SCATTERV || kind == SCATTER ||
                    kind == ALLTOALL || kind == ALLTOALLV;
-    return (struct stretch){by_rank ? first_of(check, giver, taker, true) : 0,
-                            length_of(check, giver, taker)};
+    return (struct cell_range){by_rank ? first_of(check, sender, receiver, true) : 0,
+                               length_of(check, sender, receiver)};
 }
 
-struct stretch stretch_taken(const struct check *check, uint32_t giver, uint32_t taker)
+struct cell_range cells_received(const struct check *check, uint32_t sender, uint32_t receiver)
 {
     enum collective kind = check->collective;
     bool by_rank = kind == ALLGATHER || kind == ALLGATHERV || kind == GATHER || kind == ALLTOALL ||
                    kind == ALLTOALLV;
-    return (struct stretch){by_rank ? first_of(check, giver, taker, false) : 0,
-                            length_of(check, giver, taker)};
+    return (struct cell_range){by_rank ? first_of(check, sender, receiver, false) : 0,
+                               length_of(check, sender, receiver)};
 }
 
-void symbols_expected(const struct check *check, uint32_t rank, symbol *output)
+void symbols_expected(const struct check *check, uint32_t rank, symbol *reductions, symbol *output)
 {
     bool reduces = check->collective <= REDUCE_SCATTERV;
-    for (uint32_t giver = 0; giver < (reduces ? 1 : check->size); giver++) {
-        struct stretch from = stretch_given(check, giver, rank),
-                       to = stretch_taken(check, giver, rank);
-        for (uint64_t i = 0; i < to.length; i++)
-            output[to.first + i] =
-                reduces ? reduced(check, from.first + i) : symbol_input(giver, from.first + i);
+    for (uint32_t sender = 0; sender < (reduces ? 1 : check->size); sender++) {
+        struct cell_range from = cells_sent(check, sender, rank),
+                          to = cells_received(check, sender, rank);
+        for (uint64_t i = 0; i < to.length; i++) {
+            uint64_t cell = from.first + i;
+            if (reduces && !reductions[cell])
+                reductions[cell] = reduced(check, cell);
+            output[to.first + i] = reduces ? reductions[cell] : symbol_input(sender, cell);
+        }
     }
 }

@@ -1,29 +1,30 @@
-/* Hashes that stand for expressions over the ranks' inputs, and what each collective must give. It
- * shares no code with the planner. Places and lengths are in cells. */
+/* Symbols are hashes that stand for expressions over the ranks' inputs. This module gives the
+ * symbols that each collective must produce, and shares no code with the planner. */
 #ifndef TEST_SUPPORT_SYMBOLS_H
 #define TEST_SUPPORT_SYMBOLS_H
 
-#include "test/support/checker.h"
+#include "test/support/plan_check.h"
 
 typedef uint64_t symbol;
 
 symbol symbol_input(uint32_t rank, uint64_t cell);
 
-/* A fold starts from 0, adds its terms in order, and is then closed, which stands for rounding. */
+/* A reduction starts from 0, adds its terms in order, and is then rounded. */
 symbol symbol_scale(symbol term);
 symbol symbol_add(symbol so_far, symbol term);
-symbol symbol_close(symbol sum, bool divided);
+symbol symbol_round(symbol sum, bool divided);
 
-struct stretch {
+struct cell_range {
     uint64_t first, length;
 };
 
-/* What one rank gives another: where that lies in the giver's input, and in the taker's output. In
- * a reduction, the taker gets it from all. */
-struct stretch stretch_given(const struct check *check, uint32_t giver, uint32_t taker);
-struct stretch stretch_taken(const struct check *check, uint32_t giver, uint32_t taker);
+/* Where the data from `sender` to `receiver` lies in the sender's input, and in the receiver's
+ * output. In a reduction, all senders have the same range. */
+struct cell_range cells_sent(const struct check *check, uint32_t sender, uint32_t receiver);
+struct cell_range cells_received(const struct check *check, uint32_t sender, uint32_t receiver);
 
-/* Fills in the cells of a rank's output that must be written. */
-void symbols_expected(const struct check *check, uint32_t rank, symbol *output);
+/* Fills in the cells of a rank's output that must be written. `reductions` is a cache for all ranks
+ * of one check: it starts zeroed, with one symbol for each cell of the input. */
+void symbols_expected(const struct check *check, uint32_t rank, symbol *reductions, symbol *output);
 
 #endif

@@ -38,7 +38,7 @@ static uint32_t narrow(chorale_type type, float value)
     }
 }
 
-/* Tells the zeros apart, but not the NaNs. */
+/* Distinguishes -0 from +0, but treats all NaNs as equal. */
 static bool same(double a, double b)
 {
     return isnan(a) ? isnan(b) : a == b && !signbit(a) == !signbit(b);
@@ -64,8 +64,8 @@ Test(arith, every_value_widens_exactly)
     }
 }
 
-/* No format looks at the low 12 bits of an fp32, except to see whether they are all zero. So this
- * meets every value, every tie, and the nearest fp32 on either side of them. */
+/* No format depends on the low 12 bits of an fp32, except on whether they are all zero. So this
+ * covers every value, every tie, and the nearest fp32 on either side of them. */
 Test(arith, every_boundary_narrows_to_nearest_even)
 {
     for (int t = 0; t < NARROW_TYPES; t++) {

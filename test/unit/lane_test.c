@@ -4,16 +4,18 @@
 #include <criterion/criterion.h>
 #include <stdlib.h>
 
-enum { SLOT_BYTES = 256, DEPTH = 2, BOX_BYTES = 4096, MOST_BYTES = 3000, POISON = 0xa5 };
+enum { SLOT_BYTES = 256, DEPTH = 2, BOX_BYTES = 4096, MAX_BYTES = 3000, POISON = 0xa5 };
 
 static const struct chorale_lane_set lanes = {0, SLOT_BYTES, DEPTH};
 static const struct chorale_crew crew = {.size = 1};
 static const struct chorale_signature signature = {7, 9};
 
+/* The inboxes of ends 0 and 1, and then, for a network link, the outboxes that mirror them. */
 static _Alignas(128) char boxes[4][BOX_BYTES];
-static char message[MOST_BYTES], received[MOST_BYTES + 1];
+static char message[MAX_BYTES], received[MAX_BYTES + 1];
 
-/* Delivers at once, from one end's mirror to the other's inbox. */
+/* Plays the transport of a network link: copies at once from one end's outbox to the other's
+ * inbox. */
 static void post(void *transport, const struct chorale_notice *notice)
 {
     (void)transport;
@@ -23,22 +25,24 @@ static void post(void *transport, const struct chorale_notice *notice)
     memcpy(target, &notice->value, sizeof notice->value);
 }
 
-static enum chorale_tile_state take_turn(bool sends, bool posted, struct chorale_signature expected,
-                                         struct chorale_tile *tile)
+static enum chorale_tile_state step_end(bool sends, bool over_network,
+                                        struct chorale_signature expected,
+                                        struct chorale_tile *tile)
 {
     static const chorale_notice_sink sink = {.post = post};
     uint32_t peer = sends;
-    struct chorale_link link = {boxes[!peer], boxes[posted ? 2 + peer : peer], peer, posted, NULL};
+    struct chorale_link link = {boxes[!peer], boxes[over_network ? 2 + peer : peer], peer,
+                                over_network, NULL};
     struct chorale_lane lane = chorale_lane_open(&link, &lanes, 0, sends);
     return sends ? chorale_send_tile(crew, &sink, &lane, expected, tile)
                  : chorale_recv_tile(crew, &sink, &lane, expected, tile);
 }
 
-static void pass_messages_at_random_paces(bool posted)
+static void pass_messages_at_random_paces(bool over_network)
 {
     unsigned seed = 1;
     for (int round = 0; round < 500; round++) {
-        size_t bytes = round % 7 ? (size_t)rand_r(&seed) % MOST_BYTES : 0;
+        size_t bytes = round % 7 ? (size_t)rand_r(&seed) % MAX_BYTES : 0;
         for (size_t i = 0; i < bytes; i++)
             message[i] = (char)rand_r(&seed);
         memset(received, POISON, sizeof received);
@@ -47,8 +51,8 @@ static void pass_messages_at_random_paces(bool posted)
         bool done[2] = {false, false};
         for (int turn = 0; turn < 10000 && !(done[0] && done[1]); turn++) {
             bool sends = rand_r(&seed) % 8 < 1 + round % 7;
-            done[sends] = done[sends] ||
-                          take_turn(sends, posted, signature, &tiles[sends]) == CHORALE_TILE_DONE;
+            done[sends] = done[sends] || step_end(sends, over_network, signature, &tiles[sends]) ==
+                                             CHORALE_TILE_DONE;
         }
         cr_assert(done[0] && done[1]);
         cr_assert_arr_eq(received, message, bytes);
@@ -61,7 +65,7 @@ Test(lane, loses_nothing_at_any_pace_when_mapped)
     pass_messages_at_random_paces(false);
 }
 
-Test(lane, loses_nothing_at_any_pace_when_posted)
+Test(lane, loses_nothing_at_any_pace_over_a_network_link)
 {
     pass_messages_at_random_paces(true);
 }
@@ -76,11 +80,11 @@ Test(lane, loses_nothing_as_its_counters_wrap)
     cr_assert(heads[0]->sent < first && heads[0]->sent == heads[1]->received);
 }
 
-Test(lane, keeps_a_lender_until_its_tile_is_copied)
+Test(lane, holds_a_sender_until_its_exposed_tile_is_copied)
 {
     memset(message, 7, sizeof message);
-    struct chorale_tile out = chorale_tile_cut(message, MOST_BYTES, 1, 0);
-    struct chorale_tile in = chorale_tile_cut(received, MOST_BYTES, 1, 0);
+    struct chorale_tile out = chorale_tile_cut(message, MAX_BYTES, 1, 0);
+    struct chorale_tile in = chorale_tile_cut(received, MAX_BYTES, 1, 0);
     struct chorale_link link = {boxes[0], boxes[1], 1, false, NULL};
     struct chorale_lane lane = chorale_lane_open(&link, &lanes, 0, true);
     uint64_t address = (uintptr_t)message;
@@ -88,17 +92,17 @@ Test(lane, keeps_a_lender_until_its_tile_is_copied)
                  CHORALE_TILE_MOVING);
     cr_assert_eq(chorale_expose_tile(crew, NULL, &lane, signature, address, &out),
                  CHORALE_TILE_BLOCKED);
-    cr_assert_eq(take_turn(false, false, signature, &in), CHORALE_TILE_DONE);
-    cr_assert_arr_eq(received, message, MOST_BYTES);
+    cr_assert_eq(step_end(false, false, signature, &in), CHORALE_TILE_DONE);
+    cr_assert_arr_eq(received, message, MAX_BYTES);
     cr_assert_eq(chorale_expose_tile(crew, NULL, &lane, signature, address, &out),
                  CHORALE_TILE_DONE);
 }
 
 Test(lane, stops_a_sender_whose_slots_are_full)
 {
-    struct chorale_tile tile = chorale_tile_cut(message, MOST_BYTES, 1, 0);
-    cr_assert_eq(take_turn(true, false, signature, &tile), CHORALE_TILE_MOVING);
-    cr_assert_eq(take_turn(true, false, signature, &tile), CHORALE_TILE_BLOCKED);
+    struct chorale_tile tile = chorale_tile_cut(message, MAX_BYTES, 1, 0);
+    cr_assert_eq(step_end(true, false, signature, &tile), CHORALE_TILE_MOVING);
+    cr_assert_eq(step_end(true, false, signature, &tile), CHORALE_TILE_BLOCKED);
     cr_assert_eq(tile.pieces_moved, DEPTH);
 }
 
@@ -107,8 +111,8 @@ Test(lane, writes_nothing_after_a_wrong_signature)
     struct chorale_tile out = chorale_tile_cut(message, 100, 1, 0);
     struct chorale_tile in = chorale_tile_cut(received, 100, 1, 0);
     memset(received, POISON, sizeof received);
-    cr_assert_eq(take_turn(true, false, signature, &out), CHORALE_TILE_DONE);
-    cr_assert_eq(take_turn(false, false, (struct chorale_signature){7, 8}, &in),
+    cr_assert_eq(step_end(true, false, signature, &out), CHORALE_TILE_DONE);
+    cr_assert_eq(step_end(false, false, (struct chorale_signature){7, 8}, &in),
                  CHORALE_TILE_MISMATCH);
     cr_assert_eq(received[0], (char)POISON);
 }

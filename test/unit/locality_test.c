@@ -1,4 +1,5 @@
-/* In two_sockets.xml, CPU 0 has a GPU and three NICs, each further off, and CPU 1 has a NIC. */
+/* Distances and binding, on the machine that two_sockets.xml describes. CPU 0 has a GPU and three
+ * NICs, each further from the GPU than the last, and CPU 1 has a NIC. */
 #include <criterion/criterion.h>
 #include <sched.h>
 #include <stdlib.h>
@@ -58,11 +59,11 @@ static int memory_policy(void)
     return policy;
 }
 
-Test(locality, memory_is_preferred_for_a_visit_only)
+Test(locality, a_memory_policy_lasts_only_for_its_scope)
 {
     cr_assert_eq(memory_policy(), 0);
-    struct numa_scope visit = locality_enter_memory(GPU);
+    struct numa_scope scope = locality_enter_memory(GPU);
     cr_assert_neq(memory_policy(), 0);
-    locality_leave_memory(visit);
+    locality_leave_memory(scope);
     cr_assert_eq(memory_policy(), 0);
 }

@@ -5,9 +5,9 @@
 
 #include "test/support/checker.h"
 
-#define MOST_RANKS 4096
+#define MAX_RANKS 4096
 
-static uint64_t nodes[MOST_RANKS];
+static uint64_t nodes[MAX_RANKS];
 static unsigned seed = 1;
 
 static uint32_t pick(uint32_t bound)
@@ -15,27 +15,26 @@ static uint32_t pick(uint32_t bound)
     return (uint32_t)rand_r(&seed) % bound;
 }
 
-static struct verdict prove(struct check check)
+static struct check_result prove(struct check check)
 {
     check.nodes = nodes;
-    struct verdict verdict = check_plans(&check);
-    if (*verdict.flaw)
+    struct check_result result = check_plans(&check);
+    if (*result.flaw)
         cr_assert_fail("%s: %s of %lu bytes on %u ranks, root %u, type %d, placement %d, one shot "
                        "%d, %u workers, slices of %u, depth %u, moves of %u",
-                       verdict.flaw, collective_traits[check.collective].name, check.bytes,
+                       result.flaw, collective_traits[check.collective].name, check.bytes,
                        check.size, check.root, check.type, check.placement, check.one_shot,
                        check.workers, check.slice_bytes, check.depth, check.widest_move);
-    return verdict;
+    return result;
 }
 
 static uint64_t pick_cells(const struct check *check)
 {
     const struct collective_traits *traits = &collective_traits[check->collective];
-    bool is_shared_out =
-        traits->input == HOLDS_ONE && traits->output == HOLDS_ONE && !check->one_shot;
-    /* Listed parts reach a second worker only beyond the least tile. */
-    uint32_t most = is_shared_out ? 12 * check->size : traits->lists && check->size < 12 ? 200 : 12;
-    return pick(4) ? pick(most) : pick(3);
+    bool is_split = traits->input == HOLDS_ONE && traits->output == HOLDS_ONE && !check->one_shot;
+    /* A variable-count part reaches a second worker only if it exceeds the smallest tile. */
+    uint32_t limit = is_split ? 12 * check->size : traits->lists && check->size < 12 ? 200 : 12;
+    return pick(4) ? pick(limit) : pick(3);
 }
 
 /* Every algorithm, with both widths of move and the rest drawn at random. Depth 1 is where a
@@ -43,17 +42,17 @@ static uint64_t pick_cells(const struct check *check)
 static void prove_all_algorithms(uint32_t size)
 {
     for (enum collective collective = 0; collective < SEND_RECV; collective++) {
-        int shots = collective_traits[collective].input == HOLDS_ONE &&
-                            collective_traits[collective].output == HOLDS_ONE
-                        ? 2
-                        : 1;
-        for (int variant = 0; variant < (size <= 16 ? 6 : 2) * shots; variant++) {
+        int shot_modes = collective_traits[collective].input == HOLDS_ONE &&
+                                 collective_traits[collective].output == HOLDS_ONE
+                             ? 2
+                             : 1;
+        for (int variant = 0; variant < (size <= 16 ? 6 : 2) * shot_modes; variant++) {
             struct check check = {.size = size,
                                   .collective = collective,
                                   .root = collective_traits[collective].root ? pick(size) : 0,
-                                  .one_shot = variant % shots,
-                                  .widest_move = variant / shots % 2 ? 1 : MAX_FAN,
-                                  .placement = (enum placement)((variant / shots + size) % 3),
+                                  .one_shot = variant % shot_modes,
+                                  .widest_move = variant / shot_modes % 2 ? 1 : MAX_FAN,
+                                  .placement = (enum placement)((variant / shot_modes + size) % 3),
                                   .type = pick(2) ? CHORALE_FLOAT32 : CHORALE_BFLOAT16,
                                   .workers = 1 + pick(3),
                                   .slice_bytes = 128 << pick(2),
@@ -88,7 +87,7 @@ Test(plan, is_proven_for_1_to_64_ranks_on_regular_nodes)
     skip_if_sanitized();
     for (uint32_t size = 1; size <= SWEPT_RANKS; size++) {
         for (uint32_t per_node = 1; per_node <= 8; per_node *= 2) {
-            /* Large jobs take turns at the sizes of node, but 64 ranks try all. */
+            /* Each larger job tries one size of node, in rotation, but 64 ranks try all. */
             if (size > 24 && size < 64 && per_node != 1u << (size + size / 4) % 4)
                 continue;
             for (uint32_t rank = 0; rank < size; rank++)
@@ -121,22 +120,22 @@ static struct check plain_allreduce(uint32_t size, uint64_t bytes)
                           .widest_move = MAX_FAN};
 }
 
-Test(plan, climbs_are_proven_through_five_levels)
+Test(plan, is_proven_through_five_levels)
 {
     skip_if_sanitized();
     for (uint32_t rank = 0; rank < 1100; rank++)
         nodes[rank] = rank / 2;
-    static const enum collective climbs[] = {ALLREDUCE, REDUCE, BROADCAST};
+    static const enum collective collectives[] = {ALLREDUCE, REDUCE, BROADCAST};
     for (int variant = 0; variant < 6; variant++) {
         struct check check = plain_allreduce(1100, 1024);
-        check.collective = climbs[variant / 2];
+        check.collective = collectives[variant / 2];
         check.root = check.collective == ALLREDUCE ? 0 : 1099 - 333 * variant / 2;
         check.one_shot = variant % 2;
         prove(check);
     }
 }
 
-Test(plan, seats_are_proven_through_four_uneven_levels)
+Test(plan, part_indices_are_proven_through_four_uneven_levels)
 {
     for (uint32_t rank = 0; rank < 170; rank++)
         nodes[rank] = rank % 77;
@@ -152,39 +151,40 @@ Test(plan, no_rank_of_a_broadcast_or_reduce_carries_the_message_twice)
     struct check check = plain_allreduce(8, 7 * 1024);
     check.root = 3;
     check.collective = BROADCAST;
-    cr_assert_eq(check_plans(&check).most_bytes_sent, check.bytes);
+    cr_assert_eq(check_plans(&check).max_bytes_sent, check.bytes);
     check.collective = REDUCE;
-    cr_assert_eq(check_plans(&check).most_bytes_received, check.bytes);
+    cr_assert_eq(check_plans(&check).max_bytes_received, check.bytes);
 }
 
-/* Proves the collectives that climb, on the ranks in `nodes`. A node must get, or give, all that
- * starts or ends elsewhere; for an allreduce, both. `half` is 0 or 1, and picks every other one. */
+/* Proves the hierarchical collectives on the ranks in `nodes`, and bounds their traffic. A node
+ * must receive, or send, all data that starts or ends elsewhere; for an allreduce, both. `half` is
+ * 0 or 1, and selects every other collective. */
 static void prove_scaling(uint32_t size, uint32_t node_count, uint32_t largest_node, size_t half)
 {
-    static const enum collective climbs[] = {ALLREDUCE, ALLGATHER, REDUCE_SCATTER, BROADCAST,
-                                             REDUCE};
+    static const enum collective collectives[] = {ALLREDUCE, ALLGATHER, REDUCE_SCATTER, BROADCAST,
+                                                  REDUCE};
     uint32_t levels = 1;
     for (uint32_t units = node_count; units > 1; units = (units + FAN_IN - 1) / FAN_IN)
         levels++;
     bool is_regular = size == node_count * largest_node && __builtin_popcount(node_count) == 1;
-    for (size_t i = half; i < sizeof climbs / sizeof *climbs; i += 2) {
-        bool by_rank = climbs[i] == ALLGATHER || climbs[i] == REDUCE_SCATTER;
+    for (size_t i = half; i < sizeof collectives / sizeof *collectives; i += 2) {
+        bool by_rank = collectives[i] == ALLGATHER || collectives[i] == REDUCE_SCATTER;
         struct check check = plain_allreduce(size, by_rank ? CELL_BYTES : size > 1000 ? 160 : 1024);
-        check.collective = climbs[i];
-        check.root = collective_traits[climbs[i]].root ? size / 3 : 0;
-        struct verdict verdict = prove(check);
+        check.collective = collectives[i];
+        check.root = collective_traits[collectives[i]].root ? size / 3 : 0;
+        struct check_result result = prove(check);
         uint64_t fewest = (node_count - 1) * check.bytes *
-                          (by_rank                  ? size
-                           : climbs[i] == ALLREDUCE ? 2
-                                                    : 1);
-        uint64_t most = is_regular && climbs[i] != REDUCE ? fewest : 2 * fewest;
-        const char *name = collective_traits[climbs[i]].name;
-        cr_assert(verdict.bytes_between_nodes >= fewest && verdict.bytes_between_nodes <= most,
+                          (by_rank                       ? size
+                           : collectives[i] == ALLREDUCE ? 2
+                                                         : 1);
+        uint64_t limit = is_regular && collectives[i] != REDUCE ? fewest : 2 * fewest;
+        const char *name = collective_traits[collectives[i]].name;
+        cr_assert(result.bytes_between_nodes >= fewest && result.bytes_between_nodes <= limit,
                   "%s on %u nodes sends %lu bytes between them, and %lu would do", name, node_count,
-                  verdict.bytes_between_nodes, fewest);
-        cr_assert_leq(verdict.most_steps, 2 * levels + 1);
-        cr_assert(verdict.most_links <= 2 * (largest_node + FAN_IN * (levels - 1)),
-                  "a rank of %s on %u nodes has %u links", name, node_count, verdict.most_links);
+                  result.bytes_between_nodes, fewest);
+        cr_assert_leq(result.max_steps, 2 * levels + 1);
+        cr_assert(result.max_links <= 2 * (largest_node + FAN_IN * (levels - 1)),
+                  "a rank of %s on %u nodes has %u links", name, node_count, result.max_links);
     }
 }
 
@@ -196,7 +196,7 @@ static void prove_4096_ranks(size_t half)
     prove_scaling(4096, 512, 8, half);
 }
 
-/* These take longest, and their names have them start first. */
+/* These two take longest, and are named so that they start first. */
 Test(plan, at_4096_ranks_the_reductions_scale)
 {
     prove_4096_ranks(0);
@@ -221,13 +221,13 @@ Test(plan, scales_on_prime_and_uneven_nodes)
     }
 }
 
-static void expect_flaw(struct check check, void (*sabotage)(uint32_t, struct plan *),
+static void expect_flaw(struct check check, void (*mutate)(uint32_t, struct plan *),
                         const char *words)
 {
     cr_assert_str_empty(check_plans(&check).flaw);
-    check.sabotage = sabotage;
-    struct verdict verdict = check_plans(&check);
-    cr_assert(strstr(verdict.flaw, words), "wanted \"%s\", got \"%s\"", words, verdict.flaw);
+    check.mutate = mutate;
+    struct check_result result = check_plans(&check);
+    cr_assert(strstr(result.flaw, words), "wanted \"%s\", got \"%s\"", words, result.flaw);
 }
 
 static void drop_first_step(uint32_t rank, struct plan *plan)
@@ -251,7 +251,7 @@ static void forget_to_divide(uint32_t rank, struct plan *plan)
     plan->steps[1].divides &= rank != 2;
 }
 
-static void use_one_channel(uint32_t rank, struct plan *plan)
+static void use_one_lane_class(uint32_t rank, struct plan *plan)
 {
     (void)rank;
     plan->steps[1].to.lane_class = plan->steps[2].from.lane_class = LANES_UP;
@@ -260,8 +260,8 @@ static void use_one_channel(uint32_t rank, struct plan *plan)
 static void reduce_from_the_buffer(uint32_t rank, struct plan *plan)
 {
     (void)rank;
-    plan->steps[0].to.own = SELF_NOTHING;
-    plan->steps[1].from.own = SELF_BUFFER;
+    plan->steps[0].to.self_mode = SELF_NOTHING;
+    plan->steps[1].from.self_mode = SELF_BUFFER;
 }
 
 static void misplace_the_input(uint32_t rank, struct plan *plan)
@@ -312,7 +312,7 @@ Test(checker, rejects_wrong_arithmetic)
 
 Test(checker, rejects_a_lane_that_two_steps_share)
 {
-    expect_flaw(plain_allreduce(4, 2048), use_one_channel, "share a lane");
+    expect_flaw(plain_allreduce(4, 2048), use_one_lane_class, "share a lane");
 }
 
 Test(checker, rejects_a_read_outside_the_buffer)

@@ -1,4 +1,4 @@
-/* The CPU fold against the reference, on every instruction set. */
+/* The CPU's reduction kernels against the reference, on every instruction set. */
 #include "collectives/cpu/reduce.h"
 #include "lib/names.h"
 #include "test/support/reference.h"
@@ -18,10 +18,11 @@ enum { MAX_BUFFERS = 17, LINE_BYTES = 64, GUARD_BYTES = 256, POISON = 0xa5 };
 
 typedef void fill_function(chorale_type type, chorale_op op, uint64_t seed, size_t first,
                            size_t count, void *out);
-typedef void run_function(enum reduce_isa isa, const struct fold *fold);
+typedef void run_function(enum reduce_isa isa, const struct reduce_args *args);
 
-/* One fold to check. Fields left out give ordinary inputs, aligned and apart from the outputs. */
-struct trial {
+/* One reduction to check. Fields left out give ordinary inputs, aligned and apart from the
+ * outputs. */
+struct reduce_case {
     chorale_type type;
     chorale_op op;
     uint32_t divisor, sources, sinks;
@@ -55,19 +56,19 @@ static bool guards_are_intact(const struct buffer *buffer)
            memcmp(buffer->data + buffer->bytes, guard, sizeof guard) == 0;
 }
 
-/* Assertions that pass are too slow for this many trials, so only failures are reported. */
-static void fail(const struct trial *trial, const char *what, size_t index)
+/* Assertions that pass are too slow for this many cases, so only failures are reported. */
+static void fail(const struct reduce_case *test, const char *what, size_t index)
 {
     cr_assert_fail("type %d, op %d, divisor %u, %u sources, %u sinks, %zu elements: %s %zu",
-                   trial->type, trial->op, trial->divisor, trial->sources, trial->sinks,
-                   trial->count, what, index);
+                   test->type, test->op, test->divisor, test->sources, test->sinks, test->count,
+                   what, index);
 }
 
-static void check(enum reduce_isa isa, struct trial trial)
+static void check(enum reduce_isa isa, struct reduce_case test)
 {
-    const size_t element_bytes = reference_type_bytes(trial.type);
-    const size_t bytes = trial.count * element_bytes;
-    const uint32_t total = trial.in_place ? trial.sources : trial.sources + trial.sinks;
+    const size_t element_bytes = reference_type_bytes(test.type);
+    const size_t bytes = test.count * element_bytes;
+    const uint32_t total = test.in_place ? test.sources : test.sources + test.sinks;
     struct buffer buffers[MAX_BUFFERS], want = buffer_create(bytes, 0);
     const void *inputs[MAX_BUFFERS];
     const char *sources[MAX_BUFFERS];
@@ -75,44 +76,44 @@ static void check(enum reduce_isa isa, struct trial trial)
     uint64_t scales[MAX_BUFFERS];
 
     for (uint32_t k = 0; k < total; k++) {
-        size_t skew_bytes = trial.misaligned ? (3 * k + 1) * element_bytes % LINE_BYTES : 0;
+        size_t skew_bytes = test.misaligned ? (3 * k + 1) * element_bytes % LINE_BYTES : 0;
         buffers[k] = buffer_create(bytes, skew_bytes);
         inputs[k] = sources[k] = sinks[total - 1 - k] = buffers[k].data;
-        scales[k] = reference_scale(trial.type, (int)k);
-        if (k < trial.sources)
-            (trial.fill ? trial.fill : reference_fill)(trial.type, trial.op, k, 0, trial.count,
-                                                       buffers[k].data);
+        scales[k] = reference_scale(test.type, (int)k);
+        if (k < test.sources)
+            (test.fill ? test.fill : reference_fill)(test.type, test.op, k, 0, test.count,
+                                                     buffers[k].data);
     }
-    reference_reduce_level(trial.type, trial.op, trial.divisor, inputs, (int)trial.sources,
-                           trial.count, want.data);
+    reference_reduce_level(test.type, test.op, test.divisor, inputs, (int)test.sources, test.count,
+                           want.data);
 
-    struct fold fold = {trial.type,    trial.op, trial.divisor, sources, scales,
-                        trial.sources, sinks,    trial.sinks,   bytes};
-    (trial.run ? trial.run : reduce_run_on)(isa, &fold);
+    struct reduce_args args = {test.type,    test.op, test.divisor, sources, scales,
+                               test.sources, sinks,   test.sinks,   bytes};
+    (test.run ? test.run : reduce_run_on)(isa, &args);
 
     for (uint32_t k = 0; k < total; k++) {
         size_t first;
-        if (k >= total - trial.sinks &&
-            reference_differences(trial.type, buffers[k].data, want.data, trial.count, &first))
-            fail(&trial, "wrong result at element", first);
+        if (k >= total - test.sinks &&
+            reference_differences(test.type, buffers[k].data, want.data, test.count, &first))
+            fail(&test, "wrong result at element", first);
         if (!guards_are_intact(&buffers[k]))
-            fail(&trial, "wrote outside buffer", k);
+            fail(&test, "wrote outside buffer", k);
         free(buffers[k].allocation);
     }
     free(want.allocation);
 }
 
-/* Checks the trial with every type and operator. */
-static void check_all(enum reduce_isa isa, struct trial trial)
+/* Checks the case with every type and operator. */
+static void check_all(enum reduce_isa isa, struct reduce_case test)
 {
     for (chorale_type type = 0; type <= CHORALE_FLOAT8_E5M2; type++) {
         for (chorale_op op = 0; op <= OP_PREMUL_SUM; op++) {
             if (op_is_bitwise(op) && !type_is_integer(type))
                 continue;
-            trial.type = type;
-            trial.op = op;
-            trial.divisor = op == CHORALE_AVG ? trial.sources : 0;
-            check(isa, trial);
+            test.type = type;
+            test.op = op;
+            test.divisor = op == CHORALE_AVG ? test.sources : 0;
+            check(isa, test);
         }
     }
 }
@@ -138,22 +139,23 @@ static void check_all(enum reduce_isa isa, struct trial trial)
 REDUCE_TEST(combines_any_number_of_sources_in_order)
 {
     for (uint32_t sources = 1; sources <= 9; sources++)
-        check_all(isa, (struct trial){.sources = sources, .sinks = 10 - sources, .count = 333});
+        check_all(isa,
+                  (struct reduce_case){.sources = sources, .sinks = 10 - sources, .count = 333});
 }
 
 /* Up to the widest unrolled step, one more vector, and every remainder. */
 REDUCE_TEST(takes_any_length_at_element_alignment)
 {
-    struct trial trial = {.sources = 2, .sinks = 2, .misaligned = true};
+    struct reduce_case test = {.sources = 2, .sinks = 2, .misaligned = true};
     for (chorale_type type = 0; type <= CHORALE_FLOAT8_E5M2; type++) {
         for (chorale_op op = 0; op <= OP_PREMUL_SUM; op++) {
             if (op_is_bitwise(op) && !type_is_integer(type))
                 continue;
-            trial.type = type;
-            trial.op = op;
-            trial.divisor = op == CHORALE_AVG ? 2 : 0;
-            for (trial.count = 0; trial.count * reference_type_bytes(type) <= 384; trial.count++)
-                check(isa, trial);
+            test.type = type;
+            test.op = op;
+            test.divisor = op == CHORALE_AVG ? 2 : 0;
+            for (test.count = 0; test.count * reference_type_bytes(type) <= 384; test.count++)
+                check(isa, test);
         }
     }
 }
@@ -161,8 +163,10 @@ REDUCE_TEST(takes_any_length_at_element_alignment)
 REDUCE_TEST(a_sink_may_be_any_source)
 {
     for (size_t count = 1; count < 400; count += 1 + count / 2) {
-        check_all(isa, (struct trial){.sources = 3, .sinks = 1, .count = count, .in_place = true});
-        check_all(isa, (struct trial){.sources = 3, .sinks = 3, .count = count, .in_place = true});
+        check_all(isa,
+                  (struct reduce_case){.sources = 3, .sinks = 1, .count = count, .in_place = true});
+        check_all(isa,
+                  (struct reduce_case){.sources = 3, .sinks = 3, .count = count, .in_place = true});
     }
 }
 
@@ -181,8 +185,8 @@ REDUCE_TEST(reads_nothing_outside_its_sources)
             for (size_t bytes = 0; bytes <= sizeof out; bytes += reference_type_bytes(type)) {
                 const char *sources[] = {zeros, zeros + page_bytes - bytes};
                 memset(out, POISON, sizeof out);
-                reduce_run_on(
-                    isa, &(struct fold){type, op, 0, sources, NULL, 2, (char *[]){out}, 1, bytes});
+                reduce_run_on(isa, &(struct reduce_args){type, op, 0, sources, NULL, 2,
+                                                         (char *[]){out}, 1, bytes});
                 if (memcmp(out, zeros, bytes) != 0)
                     cr_assert_fail("type %d, op %d, %zu bytes: not zero", type, op, bytes);
             }
@@ -195,22 +199,23 @@ REDUCE_TEST(reads_nothing_outside_its_sources)
 
 REDUCE_TEST(edge_values_follow_the_contract)
 {
-    struct trial trial = {.sinks = 1, .count = 2003, .fill = reference_fill_edges};
-    for (trial.sources = 1; trial.sources <= 16; trial.sources *= 2)
-        check_all(isa, trial);
+    struct reduce_case test = {.sinks = 1, .count = 2003, .fill = reference_fill_edges};
+    for (test.sources = 1; test.sources <= 16; test.sources *= 2)
+        check_all(isa, test);
 }
 
 REDUCE_TEST(any_divisor_goes_with_any_operator)
 {
     const uint32_t divisors[] = {1, 2, 3, 7, 127, 128, 255, 256, 1000, 0x1000001, 1u << 31, ~0u};
-    struct trial trial = {.sources = 2, .sinks = 1, .count = 401, .fill = reference_fill_edges};
+    struct reduce_case test = {
+        .sources = 2, .sinks = 1, .count = 401, .fill = reference_fill_edges};
     for (chorale_type type = 0; type <= CHORALE_FLOAT8_E5M2; type++) {
         for (chorale_op op = 0; op <= CHORALE_AVG; op++) {
             for (size_t i = 0; i < sizeof divisors / sizeof *divisors; i++) {
-                trial.type = type;
-                trial.op = op;
-                trial.divisor = divisors[i];
-                check(isa, trial);
+                test.type = type;
+                test.op = op;
+                test.divisor = divisors[i];
+                check(isa, test);
             }
         }
     }
@@ -233,37 +238,37 @@ static void fill_counting(chorale_type type, chorale_op op, uint64_t seed, size_
 
 REDUCE_TEST(every_pair_of_bytes_and_every_half_combines)
 {
-    struct trial trial = {.sources = 2, .sinks = 1, .count = 1 << 16, .fill = fill_counting};
+    struct reduce_case test = {.sources = 2, .sinks = 1, .count = 1 << 16, .fill = fill_counting};
     for (chorale_type type = 0; type <= CHORALE_FLOAT8_E5M2; type++) {
         if (reference_type_bytes(type) > 2)
             continue;
         for (chorale_op op = 0; op <= OP_PREMUL_SUM; op++) {
             if (op_is_bitwise(op) && !type_is_integer(type))
                 continue;
-            trial.type = type;
-            trial.op = op;
-            trial.divisor = op == CHORALE_AVG ? 3 : 0;
-            check(isa, trial);
+            test.type = type;
+            test.op = op;
+            test.divisor = op == CHORALE_AVG ? 3 : 0;
+            check(isa, test);
         }
     }
 }
 
 /* Halving makes ties of the subnormals. Just below 2^24, a divisor is so near a power of two that
- * only the quotient's last bits tell it from a tie. */
+ * only the quotient's last bits distinguish it from a tie. */
 REDUCE_TEST(every_narrow_value_rounds_once_when_divided)
 {
-    struct trial trial = {.op = CHORALE_AVG, .sources = 1, .sinks = 1, .fill = fill_counting};
+    struct reduce_case test = {.op = CHORALE_AVG, .sources = 1, .sinks = 1, .fill = fill_counting};
     for (chorale_type type = 0; type <= CHORALE_FLOAT8_E5M2; type++) {
         size_t element_bytes = reference_type_bytes(type);
         if (element_bytes > 2)
             continue;
-        trial.type = type;
-        trial.count = (size_t)1 << 8 * element_bytes;
+        test.type = type;
+        test.count = (size_t)1 << 8 * element_bytes;
         for (uint32_t small = 0; small <= (element_bytes == 1 ? 300 : 3); small++) {
-            trial.divisor = small;
-            check(isa, trial);
-            trial.divisor = (1 << 24) - small;
-            check(isa, trial);
+            test.divisor = small;
+            check(isa, test);
+            test.divisor = (1 << 24) - small;
+            check(isa, test);
         }
     }
 }
@@ -297,60 +302,61 @@ static uint64_t current_modes(void)
 }
 
 /* Runs in the modes that the caller has set, and goes back to those that the reference needs. */
-static void run_and_reset(enum reduce_isa isa, const struct fold *fold)
+static void run_and_reset(enum reduce_isa isa, const struct reduce_args *args)
 {
     uint64_t before = current_modes();
-    reduce_run_on(isa, fold);
+    reduce_run_on(isa, args);
     uint64_t after = current_modes();
     fesetenv(FE_DFL_ENV);
-    cr_assert_eq(after, before, "the fold changed its caller's floating-point modes");
+    cr_assert_eq(after, before, "the reduction changed its caller's floating-point modes");
 }
 
-static void run_flushing_inputs(enum reduce_isa isa, const struct fold *fold)
+static void run_flushing_inputs(enum reduce_isa isa, const struct reduce_args *args)
 {
     flush_subnormals(true);
-    run_and_reset(isa, fold);
+    run_and_reset(isa, args);
 }
 
-static void run_flushing_results(enum reduce_isa isa, const struct fold *fold)
+static void run_flushing_results(enum reduce_isa isa, const struct reduce_args *args)
 {
     flush_subnormals(false);
-    run_and_reset(isa, fold);
+    run_and_reset(isa, args);
 }
 
-static void run_rounding_down(enum reduce_isa isa, const struct fold *fold)
+static void run_rounding_down(enum reduce_isa isa, const struct reduce_args *args)
 {
     fesetround(FE_DOWNWARD);
-    run_and_reset(isa, fold);
+    run_and_reset(isa, args);
 }
 
-static void run_trapping(enum reduce_isa isa, const struct fold *fold)
+static void run_trapping(enum reduce_isa isa, const struct reduce_args *args)
 {
     feclearexcept(FE_ALL_EXCEPT);
     feenableexcept(FE_ALL_EXCEPT);
-    run_and_reset(isa, fold);
+    run_and_reset(isa, args);
 }
 
 REDUCE_TEST(the_callers_floating_point_modes_have_no_effect)
 {
     run_function *const runs[] = {run_flushing_inputs, run_flushing_results, run_rounding_down,
                                   run_trapping};
-    struct trial trial = {.sources = 3, .sinks = 1, .count = 1001, .fill = reference_fill_edges};
+    struct reduce_case test = {
+        .sources = 3, .sinks = 1, .count = 1001, .fill = reference_fill_edges};
     for (size_t i = 0; i < sizeof runs / sizeof *runs; i++) {
-        trial.run = runs[i];
-        check_all(isa, trial);
+        test.run = runs[i];
+        check_all(isa, test);
     }
 }
 
-static void run_on_best(enum reduce_isa isa, const struct fold *fold)
+static void run_on_best(enum reduce_isa isa, const struct reduce_args *args)
 {
     (void)isa;
-    reduce_run(fold);
+    reduce_run(args);
 }
 
-Test(fold, picks_an_instruction_set_that_runs_here)
+Test(reduce, picks_an_instruction_set_that_runs_here)
 {
     cr_assert(reduce_isa_supported(REDUCE_PORTABLE));
     check_all(REDUCE_PORTABLE,
-              (struct trial){.sources = 4, .sinks = 2, .count = 333, .run = run_on_best});
+              (struct reduce_case){.sources = 4, .sinks = 2, .count = 333, .run = run_on_best});
 }

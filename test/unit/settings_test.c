@@ -1,4 +1,4 @@
-/* Values as people type them. */
+/* The parsers of values, and the settings that use them. */
 #include <criterion/criterion.h>
 #include <stdlib.h>
 #include <string.h>
@@ -7,24 +7,24 @@
 #include "lib/parse.h"
 #include "transports/setup/table.h"
 
-struct reading {
+struct example {
     const char *text;
     uint64_t value;
 };
 
-static void expect_readings(bool (*parse)(const char *, uint64_t *), const struct reading *readings,
-                            size_t count)
+static void expect_values(bool (*parse)(const char *, uint64_t *), const struct example *examples,
+                          size_t count)
 {
     for (size_t i = 0; i < count; i++) {
         uint64_t value = 1;
-        cr_assert(parse(readings[i].text, &value), "refused \"%s\"", readings[i].text);
-        cr_assert_eq(value, readings[i].value, "misread \"%s\"", readings[i].text);
+        cr_assert(parse(examples[i].text, &value), "refused \"%s\"", examples[i].text);
+        cr_assert_eq(value, examples[i].value, "misread \"%s\"", examples[i].text);
     }
 }
 
 Test(parse, reads_sizes)
 {
-    static const struct reading readings[] = {
+    static const struct example examples[] = {
         {"0", 0},
         {"4096", 4096},
         {"4k", 4 * KIB},
@@ -37,7 +37,7 @@ Test(parse, reads_sizes)
         {"12 bytes", 12},
         {"18446744073709551615", UINT64_MAX},
     };
-    expect_readings(parse_bytes, readings, LENGTH(readings));
+    expect_values(parse_bytes, examples, LENGTH(examples));
 }
 
 Test(parse, refuses_what_is_not_a_size)
@@ -51,7 +51,7 @@ Test(parse, refuses_what_is_not_a_size)
 
 Test(parse, reads_durations)
 {
-    static const struct reading readings[] = {{"30", 30 * SECOND},
+    static const struct example examples[] = {{"30", 30 * SECOND},
                                               {"0.25", 250 * MILLISECOND},
                                               {"33.33333333333333600000000", 33333333334},
                                               {"200MS", 200 * MILLISECOND},
@@ -59,7 +59,7 @@ Test(parse, reads_durations)
                                               {"2 hours\r", 7200 * SECOND},
                                               {"1h30m", 5400 * SECOND},
                                               {" 1 d 2 min 0.5s\n", 86520500 * MILLISECOND}};
-    expect_readings(parse_duration, readings, LENGTH(readings));
+    expect_values(parse_duration, examples, LENGTH(examples));
 }
 
 Test(parse, refuses_what_is_not_a_duration)
@@ -90,21 +90,21 @@ Test(settings, have_defaults_and_treat_blank_as_unset)
 
 Test(settings, are_read_in_any_case_and_with_line_ends)
 {
-    struct comm_options comm_options;
+    struct comm_options options;
     setenv("CHORALE_SLOT_BYTES", "64 kib\r", 1);
     setenv("CHORALE_ON_ERROR", "Hold\r\n", 1);
     setenv("CHORALE_TIMEOUT", "NONE", 1);
     setenv("CHORALE_LOG", "Warning", 1);
     setenv("CHORALE_NODE", " left \r", 1);
     setenv("CHORALE_TRANSPORT", "TCP, Shm,tcp\r", 1);
-    cr_assert_eq(comm_options_read(NULL, NULL, &comm_options), CHORALE_OK);
-    cr_assert_eq(comm_options.settings.slot_bytes, 64 * KIB);
-    cr_assert_eq(comm_options.settings.on_error, ON_ERROR_HOLD);
-    cr_assert_eq(comm_options.settings.timeout_ns, NEVER);
-    cr_assert_str_eq(comm_options.settings.node, "left");
-    cr_assert_str_eq(comm_options.transports[0]->name, "tcp");
-    cr_assert_str_eq(comm_options.transports[1]->name, "shm");
-    cr_assert_null(comm_options.transports[2]);
+    cr_assert_eq(comm_options_read(NULL, NULL, &options), CHORALE_OK);
+    cr_assert_eq(options.settings.slot_bytes, 64 * KIB);
+    cr_assert_eq(options.settings.on_error, ON_ERROR_HOLD);
+    cr_assert_eq(options.settings.timeout_ns, NEVER);
+    cr_assert_str_eq(options.settings.node, "left");
+    cr_assert_str_eq(options.transports[0]->name, "tcp");
+    cr_assert_str_eq(options.transports[1]->name, "shm");
+    cr_assert_null(options.transports[2]);
 }
 
 Test(settings, that_are_malformed_are_named_with_their_value)
@@ -121,9 +121,9 @@ Test(settings, that_are_malformed_are_named_with_their_value)
                                            {"CHORALE_IB_DEVICES", ","},
                                            {"CHORALE_ORDER_GRAPHS", "maybe"}};
     for (size_t i = 0; i < LENGTH(cases); i++) {
-        struct comm_options comm_options;
+        struct comm_options options;
         setenv(cases[i][0], cases[i][1], 1);
-        cr_assert_eq(comm_options_read(NULL, NULL, &comm_options), CHORALE_ERR_ARGUMENT);
+        cr_assert_eq(comm_options_read(NULL, NULL, &options), CHORALE_ERR_ARGUMENT);
         const char *message = chorale_last_error();
         cr_assert(strstr(message, cases[i][0]) && strstr(message, cases[i][1]), "%s", message);
         unsetenv(cases[i][0]);
@@ -203,27 +203,27 @@ Test(settings, differ_by_meaning_and_only_where_ranks_must_agree)
 
 Test(settings, give_way_to_the_config)
 {
-    struct comm_options comm_options;
+    struct comm_options options;
     chorale_config config = CHORALE_CONFIG_INIT;
     config.timeout_s = 1.5;
     setenv("CHORALE_TIMEOUT", "9", 1);
     setenv("CHORALE_MAX_BLOCKS", "9", 1);
-    cr_assert_eq(comm_options_read(&config, NULL, &comm_options), CHORALE_OK);
-    cr_assert_eq(comm_options.settings.timeout_ns, 1500 * MILLISECOND);
-    cr_assert_eq(comm_options.settings.max_blocks, 9);
+    cr_assert_eq(comm_options_read(&config, NULL, &options), CHORALE_OK);
+    cr_assert_eq(options.settings.timeout_ns, 1500 * MILLISECOND);
+    cr_assert_eq(options.settings.max_blocks, 9);
 }
 
 Test(settings, take_a_newer_config_unless_it_sets_a_newer_field)
 {
-    struct comm_options comm_options;
+    struct comm_options options;
     struct {
         chorale_config config;
         uint64_t newer;
     } larger = {CHORALE_CONFIG_INIT, 0};
     larger.config.size = sizeof larger;
-    cr_assert_eq(comm_options_read(&larger.config, NULL, &comm_options), CHORALE_OK);
+    cr_assert_eq(comm_options_read(&larger.config, NULL, &options), CHORALE_OK);
     larger.newer = 1;
-    cr_assert_eq(comm_options_read(&larger.config, NULL, &comm_options), CHORALE_ERR_ARGUMENT);
+    cr_assert_eq(comm_options_read(&larger.config, NULL, &options), CHORALE_ERR_ARGUMENT);
 }
 
 Test(settings, a_count_may_be_hexadecimal_and_auto_is_the_default)

@@ -1,4 +1,5 @@
-/* The published vectors: FIPS 180-2, appendix B, and RFC 4231, section 4. */
+/* SHA-256 and HMAC against the published vectors: FIPS 180-2, appendix B, and RFC 4231, section
+ * 4. */
 #include <criterion/criterion.h>
 #include <stdio.h>
 #include <string.h>

@@ -1,3 +1,4 @@
+/* The passing of spare slots between the two ends of a link, stepped by hand. */
 #include <criterion/criterion.h>
 #include <stdlib.h>
 
@@ -25,37 +26,36 @@ static void open_ends(void)
     }
 }
 
-static char *spare_slot_of(int end, uint8_t spare_slot)
+static char *address_of(int end, uint8_t slot)
 {
-    return spare_slot == NO_SPARE_SLOT ? NULL
-                                       : spare_slot_address(&layout, &ends[end].link, spare_slot);
+    return slot == NO_SPARE_SLOT ? NULL : spare_slot_address(&layout, &ends[end].link, slot);
 }
 
 static char *send_piece(int from)
 {
     struct end *end = &ends[from];
-    char *spare_slot = spare_slot_of(from, spare_slots_peek(&end->spare_slots));
-    if (spare_slot)
-        *spare_slot = (char)(2 * end->sent + from);
-    ends[!from].headers[end->sent++ % DEPTH] = spare_slots_give(&end->spare_slots);
-    return spare_slot;
+    char *slot = address_of(from, spare_slots_peek(&end->spare_slots));
+    if (slot)
+        *slot = (char)(2 * end->sent + from);
+    ends[!from].headers[end->sent++ % DEPTH] = spare_slots_pop(&end->spare_slots);
+    return slot;
 }
 
 static char *receive_piece(int at)
 {
     struct end *end = &ends[at];
     uint8_t header = end->headers[end->received % DEPTH];
-    char *spare_slot = spare_slot_of(at, header);
-    cr_assert(!spare_slot || *spare_slot == (char)(2 * end->received + !at));
+    char *slot = address_of(at, header);
+    cr_assert(!slot || *slot == (char)(2 * end->received + !at));
     end->received++;
-    spare_slots_take(&end->spare_slots, header);
-    return spare_slot;
+    spare_slots_push(&end->spare_slots, header);
+    return slot;
 }
 
 Test(spare_slots, an_answer_goes_in_the_spare_slot_just_read, .init = open_ends)
 {
-    char *spare_slot = send_piece(0);
-    cr_assert(spare_slot && receive_piece(1) == spare_slot && send_piece(1) == spare_slot);
+    char *slot = send_piece(0);
+    cr_assert(slot && receive_piece(1) == slot && send_piece(1) == slot);
 }
 
 Test(spare_slots, none_is_lost_or_overwritten_in_any_order, .init = open_ends)

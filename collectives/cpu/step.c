@@ -1,0 +1,240 @@
+#include "collectives/cpu/step.h"
+
+#include <string.h>
+
+#include "collectives/cpu/reduce.h"
+#include "collectives/exec/diagnose.h"
+
+#define NOT_READY UINT32_MAX
+
+_Static_assert(MAX_NODE_RANKS <= REDUCE_MAX_SOURCES, "one reduction takes a whole node");
+
+struct move {
+    const struct step *step;
+    struct cursor cursor;
+    struct tile_range tile;
+    struct slice_range slice;
+    struct chorale_signature signature;
+    bool uses_shared_slot;
+};
+
+static bool is_to_another_core(const struct chorale_link *link)
+{
+    return !link->posted && link->inbox != link->outbox;
+}
+
+/* The address of a ready lane's piece: in the lane's own slot, a spare slot or a shared slot. */
+static char *locate_piece(struct run *run, const struct move *move, const struct chorale_link *link,
+                          struct held_slot *held)
+{
+    const struct exec_context *ctx = run->ctx;
+    const struct inbox_layout *layout = &ctx->layout;
+    bool sends = held->lane.sends;
+    held->spare_slots =
+        layout->spare_slots && is_to_another_core(link) ? &run->spare_slots[link->peer] : NULL;
+    if (!held->spare_slots)
+        return chorale_lane_slot(&held->lane);
+    if (!sends)
+        held->location = (uint32_t)chorale_lane_header(&held->lane)->place;
+    else if (move->uses_shared_slot)
+        held->location = shared_slots_next(&run->shared_slots, layout, move->step->to.lane_class);
+    else
+        held->location = spare_slots_peek(held->spare_slots);
+    if (held->location >= FIRST_SHARED_SLOT)
+        return (sends ? ctx->links.board : ctx->links.peers[link->peer].board.address) +
+               shared_slot_offset(layout, held->location);
+    return held->location == NO_SPARE_SLOT
+               ? chorale_lane_slot(&held->lane)
+               : spare_slot_address(layout, link, (uint8_t)held->location);
+}
+
+/* Opens the lane of one end. Returns its piece, or NULL if the lane is not ready or the signatures
+ * differ. */
+static char *hold_slot(struct run *run, const struct move *move, const struct chorale_link *link,
+                       bool sends, uint64_t *scale)
+{
+    const struct side *side = sends ? &move->step->to : &move->step->from;
+    struct held_slot *held = &run->held[run->held_count++];
+    struct chorale_lane *lane = &held->lane;
+    *lane = chorale_lane_open(link, &run->ctx->layout.lanes[side->lane_class], 0, sends);
+    if (!chorale_lane_ready(lane)) { /* S1 or R1 */
+        run_note_wait(run, link->peer, sends);
+        return NULL;
+    }
+    const struct chorale_slot_header *header = chorale_lane_header(lane);
+    char *slot = locate_piece(run, move, link, held);
+    if (sends || move->cursor.offset)
+        return slot;
+    if (!chorale_signature_equal(header->signature, move->signature)) {
+        diagnose_mismatch(&run->ctx->job, link->peer, move->signature, header->signature);
+        return NULL;
+    }
+    if (move->step->scales)
+        *scale = header->note;
+    return slot;
+}
+
+/* The receiver is polling the header's cache line, so all stores to it come together. */
+static void release_slot(struct run *run, const struct move *move, struct held_slot *held)
+{
+    struct chorale_lane *lane = &held->lane;
+    struct chorale_slot_header *header = chorale_lane_header(lane);
+    if (held->spare_slots && lane->sends)
+        header->place =
+            move->uses_shared_slot ? held->location : spare_slots_pop(held->spare_slots); /* T1 */
+    else if (held->spare_slots && held->location < FIRST_SHARED_SLOT)
+        spare_slots_push(held->spare_slots, (uint8_t)held->location); /* T2 */
+    if (lane->sends && !move->cursor.offset)
+        chorale_lane_sign(lane, move->signature, run->self.scale);
+    chorale_semaphore_fence(); /* S2 or R2 */
+    chorale_notice_send(run->sink, chorale_lane_advance(lane, move->slice.bytes));
+}
+
+/* The part of a peer's buffer that stands for its lane, or 0 if that is not ready at `offset`. */
+static uint64_t locate_direct(const struct run *run, const struct step *step,
+                              const struct chorale_link *link, uint64_t offset)
+{
+    const struct offer *theirs = &run->addresses[link->peer];
+    if (step == direct_step(&run->plan) || direct_only_routes(&run->plan))
+        return theirs->source;
+    if (chorale_semaphore_read(&direct_header_in(&run->self, link->inbox)->produced) > offset)
+        return theirs->sink;
+    run_note_wait(run, link->peer, false);
+    return 0;
+}
+
+/* Appends an address, but keeps local sinks at the front. */
+static void list_address(struct run *run, char **addresses, uint32_t count, char *address,
+                         bool is_local_sink)
+{
+    uint32_t index = is_local_sink ? run->local_sinks++ : count;
+    addresses[count] = addresses[index];
+    addresses[index] = address;
+}
+
+/* Lists the addresses of one side in the run. Returns how many, or NOT_READY. */
+static uint32_t resolve_side(struct run *run, const struct move *move, bool sends)
+{
+    const struct side *side = sends ? &move->step->to : &move->step->from;
+    const struct tile_range *tile = &move->tile;
+    uint32_t count = 0;
+    char *shared_slot = NULL;
+    for (uint32_t i = 0; i < side_end_count(side, 1); i++) {
+        struct move_end end = side_end(side, move->cursor, i);
+        if (end.kind == END_NOTHING ||
+            (end.kind == END_LANE && sends && run->phase == PHASE_DIRECT))
+            continue;
+        const struct chorale_link *link = &run->ctx->link_table.table[end.entry];
+        uint64_t start = sends ? run->self.output + tile->output : run->self.input + tile->input;
+        uint64_t scale = run->self.scale;
+        char *slot = NULL;
+        if (end.kind == END_LANE && run->phase == PHASE_DIRECT) {
+            start = locate_direct(run, move->step, link, move->cursor.offset);
+            if (!start)
+                return NOT_READY;
+            scale = run->addresses[link->peer].scale;
+        } else if (end.kind == END_LANE) {
+            slot = hold_slot(run, move, link, sends, &scale);
+            if (!slot)
+                return NOT_READY;
+        }
+        if (sends && move->uses_shared_slot && slot && is_to_another_core(link)) {
+            shared_slot = slot; /* the same for all peers */
+            continue;
+        }
+        if (sends && end.kind == END_BUFFER)
+            run->output = chorale_address(start + move->cursor.offset);
+        if (!sends && move->step->scales && move->cursor.offset == 0)
+            run->scales[i] = scale;
+        list_address(run, sends ? run->sinks : run->sources, count++,
+                     slot ? slot : chorale_address(start + move->cursor.offset),
+                     sends && (!slot || !is_to_another_core(link)));
+    }
+    if (shared_slot)
+        list_address(run, run->sinks, count++, shared_slot, false);
+    return count;
+}
+
+static void copy_or_reduce(struct run *run, const struct move *move, uint32_t source_count,
+                           uint32_t sink_count)
+{
+    const struct step *step = move->step;
+    uint32_t bytes = move->slice.bytes;
+    struct store_policy *policy =
+        move->uses_shared_slot ? &run->shared_slots.store_policy : &run->store_policy;
+    const struct call *call = run->call;
+    if (!step->reduces) {
+        for (uint32_t i = run->local_sinks; i < sink_count; i++)
+            store_policy_copy(policy, run->sinks[i], run->sources[0], bytes, true);
+        for (uint32_t i = 0; i < run->local_sinks; i++) {
+            if (run->sinks[i] == run->sources[0])
+                continue;
+            if (run->streams_output && run->sinks[i] == run->output)
+                store_policy_stream(run->sinks[i], run->sources[0], bytes);
+            else
+                memcpy(run->sinks[i], run->sources[0], bytes);
+        }
+        return;
+    }
+    /* Whether to reduce into the local sinks only, and copy from there to other cores. Copy steps
+     * time the lanes' store policy, but shared slots may see only reductions, which must then do
+     * the timing. */
+    bool copies_after = move->uses_shared_slot ? store_policy_has_choice(bytes)
+                                               : store_policy_streams(policy, bytes);
+    uint32_t reduced_sinks = run->local_sinks && copies_after ? run->local_sinks : sink_count;
+    reduce_run(&(struct reduce_args){
+        .type = call->type,
+        .op = step_op(step, call->op),
+        .divisor = step->divides && call->op == CHORALE_AVG ? run->ctx->job.size : 0,
+        .sources = (const char *const *)run->sources,
+        .scales = run->scales,
+        .source_count = source_count,
+        .sinks = run->sinks,
+        .sink_count = reduced_sinks,
+        .bytes = bytes});
+    for (uint32_t i = reduced_sinks; i < sink_count; i++)
+        store_policy_copy(policy, run->sinks[i], run->sinks[0], bytes, move->uses_shared_slot);
+}
+
+static bool try_move(struct run *run, const struct step *step, struct cursor cursor)
+{
+    struct tile_range tile = move_tile_range(&run->iter, step, cursor, 0);
+    struct move move = {step,
+                        cursor,
+                        tile,
+                        tile_slice(&run->iter, &tile, cursor),
+                        signature_of_part(run->self.signature, tile.part_bytes),
+                        run->phase == PHASE_STAGED &&
+                            shared_slots_apply(&run->ctx->links, &step->to)};
+    if (move.slice.is_skipped)
+        return true;
+    run->held_count = run->local_sinks = 0;
+    run->output = NULL;
+    uint32_t source_count = resolve_side(run, &move, false);
+    uint32_t sink_count = source_count == NOT_READY ? NOT_READY : resolve_side(run, &move, true);
+    if (sink_count == NOT_READY)
+        return false;
+    if (move.slice.bytes)
+        copy_or_reduce(run, &move, source_count, sink_count);
+    for (uint32_t i = run->held_count; i--;) /* sinks first: peers are waiting for those */
+        release_slot(run, &move, &run->held[i]);
+    if (move.uses_shared_slot)
+        run->shared_slots.uses[step->to.lane_class]++;
+    return true;
+}
+
+/* Flattened, so that each side is compiled for its own direction. */
+__attribute__((flatten)) bool run_advance_step(struct run *run, const struct step *step,
+                                               struct cursor *cursor)
+{
+    for (bool moved = false;; moved = true) {
+        struct cursor end = *cursor;
+        cursor_advance(&end, step, &run->tiling, 1);
+        if ((step->follows && !cursor_has_reached(run->cursors[0], end)) ||
+            !try_move(run, step, *cursor))
+            return moved;
+        *cursor = end;
+        if (end.item == 0)
+            return true;
+    }
+}

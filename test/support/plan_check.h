@@ -1,0 +1,31 @@
+/* One case for the plan checker: a call, the ranks that make it, and how their lanes are cut. */
+#ifndef TEST_SUPPORT_PLAN_CHECK_H
+#define TEST_SUPPORT_PLAN_CHECK_H
+
+#include <stdbool.h>
+
+#include "collectives/plan/call.h"
+
+/* Buffers are cut into cells, each of which holds one symbol. A call's bytes must be whole
+ * cells. */
+#define CELL_BYTES 32
+
+enum placement { APART, IN_PLACE, ODD_RANKS_IN_PLACE };
+
+struct check {
+    uint32_t size;
+    const uint64_t *nodes; /* a label for each rank */
+    enum collective collective;
+    chorale_type type;
+    uint32_t root;
+    uint64_t bytes; /* of the call's count; a variable-count part has at most so many */
+    enum placement placement;
+    bool one_shot;
+    uint32_t workers, slice_bytes;
+    uint32_t depth;       /* a power of two */
+    uint32_t widest_move; /* in items */
+    void (*mutate)(uint32_t rank,
+                   struct plan *plan); /* breaks a plan, to test the checker; may be NULL */
+};
+
+#endif
