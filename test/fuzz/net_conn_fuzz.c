@@ -136,7 +136,7 @@ void fuzz(void)
                                .job = &job,
                                .box_bytes = BOX_BYTES,
                                .conns = allocate(job.size * sizeof *ctx.conns)};
-    require(tcp_transport.net->open(&ctx) == CHORALE_OK);
+
     uint8_t zero_copy_mask = take_byte();
     struct target found = target_open(zero_copy_mask), expected = target_open(zero_copy_mask);
     open_conn(&found);

@@ -27,17 +27,30 @@ bool access_is_closed(const chorale_channel *channel)
                              : channel->has_close_message;
 }
 
-chorale_status access_fail(const chorale_channel *channel, const char *use)
+chorale_status access_try_fail(const chorale_channel *channel, const char *use)
 {
-    struct job *job = channel->relay->job;
-    if (table_of(channel) && table_of(channel)->has_failed)
-        for (struct backoff backoff = {0}; fault_status(&job->fault) == CHORALE_OK &&
-                                           backoff_pause(&backoff) < FAILURE_REPORT_NS;)
-            ;
+    struct relay *relay = channel->relay;
+    struct job *job = relay->job;
+    if (table_of(channel) && table_of(channel)->has_failed &&
+        fault_status(&job->fault) == CHORALE_OK) {
+        atomic_compare_exchange_strong(&relay->report_deadline_ns, &(uint64_t){0},
+                                       deadline_after(FAILURE_REPORT_NS));
+        if (clock_ns() < relay->report_deadline_ns)
+            return CHORALE_IN_PROGRESS;
+    }
     fault_raise(&job->fault, CHORALE_ERR_PEER,
                 "%s has closed a channel or destroyed its communicator, but %s %s",
-                job_name(job, channel->relay->peer).text, job_name(job, job->rank).text, use);
+                job_name(job, relay->peer).text, job_name(job, job->rank).text, use);
     return fault_report(&job->fault);
+}
+
+chorale_status access_fail(const chorale_channel *channel, const char *use)
+{
+    chorale_status status;
+    for (struct backoff backoff = {0};
+         (status = access_try_fail(channel, use)) == CHORALE_IN_PROGRESS;)
+        backoff_pause(&backoff);
+    return status;
 }
 
 bool access_try_lock(struct access *access)
@@ -65,12 +78,11 @@ void access_end(struct access *access)
     pthread_mutex_unlock(&access->lock); /* A4 */
 }
 
-chorale_status access_begin(const chorale_channel *channel, const struct channel_op *op,
-                            struct access **out)
+bool access_begin(const chorale_channel *channel, const struct channel_op *op, struct access **out)
 {
     *out = NULL;
     if (!channel->relay)
-        return CHORALE_OK;
+        return true;
     struct access *access = lock_any(table_of(channel)); /* A1 */
     uint64_t written_bytes = op->kind == CHORALE_COMMAND_SIGNAL ? sizeof op->value
                              : op->kind == CHORALE_COMMAND_PUT  ? op->bytes
@@ -80,24 +92,23 @@ chorale_status access_begin(const chorale_channel *channel, const struct channel
     access->channel = channel->number + 1;
     if (access_is_closed(channel)) { /* A2 */
         access_end(access);
-        return access_fail(channel, "has used it");
+        return false;
     }
     *out = access;
-    return CHORALE_OK;
+    return true;
 }
 
-static chorale_status check_get(const chorale_channel *channel) /* A5 */
+static bool closed_during_get(const chorale_channel *channel) /* A5 */
 {
     chorale_semaphore_fence();
-    return access_is_closed(channel) ? access_fail(channel, "was reading from it") : CHORALE_OK;
+    return access_is_closed(channel);
 }
 
 static chorale_status perform_piece(const chorale_channel *channel, const struct channel_op *piece)
 {
     struct access *access;
-    chorale_status status = access_begin(channel, piece, &access);
-    if (status != CHORALE_OK)
-        return status;
+    if (!access_begin(channel, piece, &access))
+        return access_fail(channel, "has used it");
     char *target = channel->peer_memory + piece->offset; /* A3 */
     if (piece->kind == CHORALE_COMMAND_SIGNAL) {
         chorale_semaphore_fence();
@@ -108,7 +119,9 @@ static chorale_status perform_piece(const chorale_channel *channel, const struct
         memmove(piece->buffer, target, piece->bytes);
     }
     access_end(access);
-    return piece->kind == CHORALE_COMMAND_GET ? check_get(channel) : CHORALE_OK;
+    if (piece->kind == CHORALE_COMMAND_GET && closed_during_get(channel))
+        return access_fail(channel, "was reading from it");
+    return CHORALE_OK;
 }
 
 chorale_status access_perform(const chorale_channel *channel, struct channel_op op)
@@ -135,11 +148,13 @@ void access_add_in_flight(chorale_channel *channel, const struct channel_op *op)
         end_of(channel)->bytes_in_flight += op->bytes;
 }
 
-void access_finish_in_flight(chorale_channel *channel)
+bool access_finish_in_flight(chorale_channel *channel)
 {
-    if (channel->is_getting)
-        check_get(channel);
     if (channel->relay)
         end_of(channel)->bytes_in_flight = 0;
+    if (channel->is_getting && closed_during_get(channel) &&
+        access_try_fail(channel, "was reading from it") == CHORALE_IN_PROGRESS)
+        return false;
     channel->is_copying = channel->is_getting = false;
+    return true;
 }

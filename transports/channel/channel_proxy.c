@@ -3,13 +3,13 @@
 #include <stdlib.h>
 
 #include "lib/backoff.h"
-#include "lib/topology/locality.h"
 #include "transports/channel/connect.h"
 #include "transports/channel/decode.h"
 #include "transports/channel/exposure.h"
 #include "transports/channel/queues.h"
 #include "transports/channel/relay.h"
 #include "transports/core/fifo.h"
+#include "transports/core/proxy.h"
 
 /* Beyond this, kernels wait for room in their FIFO. */
 #define MAX_QUEUED_OPS 65536
@@ -22,16 +22,15 @@ struct channel_proxy {
     const struct links *links;
     struct job *job;
     channel_stall_handler *on_stall;
-    pthread_t thread;
-    atomic_bool is_running;
+    struct proxy_client client;
 
     pthread_mutex_t lock;     /* guards the rest */
     atomic_uint lock_waiters; /* polling threads yield the lock to them */
     struct net *net;          /* NULL until there is a peer on a network link */
     SLIST_HEAD(, relay) relays;
     struct gpu_queues queues;
-    bool awaits_copies;
-    bool is_withdrawn;
+    bool awaits_copies; /* no more are started until those in flight have finished */
+    atomic_bool is_withdrawn;
     struct clock_discount discount; /* of the waits that kernels report */
     uint64_t queued, warned_ns;
     uint32_t index_end, first_index;
@@ -45,9 +44,10 @@ static void acquire(struct channel_proxy *proxy)
     proxy->lock_waiters--;
 }
 
+/* CHORALE_IN_PROGRESS is no failure: a later pass tries again. */
 static bool ok_or_fail_job(const struct channel_proxy *proxy, chorale_status status)
 {
-    if (status != CHORALE_OK)
+    if (status != CHORALE_OK && status != CHORALE_IN_PROGRESS)
         job_fail(proxy->job, status);
     return status == CHORALE_OK;
 }
@@ -106,12 +106,24 @@ static bool has_delivered(chorale_channel *channel)
     return !channel->is_copying;
 }
 
-static void finish_copies(struct channel_proxy *proxy)
+/* Returns whether all copies have finished. */
+static bool poll_copies(struct channel_proxy *proxy)
 {
-    ok_or_fail_job(proxy, proxy->queues.ops->finish_copies(&proxy->queues));
+    chorale_status status = proxy->queues.ops->poll_copies(&proxy->queues);
+    if (status == CHORALE_IN_PROGRESS)
+        return false;
+    ok_or_fail_job(proxy, status);
+    proxy->awaits_copies = false;
     for (uint32_t i = 0; i < proxy->index_end; i++)
         if (proxy->channels[i] && proxy->channels[i]->is_copying)
-            access_finish_in_flight(proxy->channels[i]);
+            proxy->awaits_copies |= !access_finish_in_flight(proxy->channels[i]);
+    return !proxy->awaits_copies;
+}
+
+static void finish_copies(struct channel_proxy *proxy)
+{
+    for (struct backoff backoff = {0}; !poll_copies(proxy);)
+        backoff_pause(&backoff);
 }
 
 static bool advance_op(struct channel_proxy *proxy, chorale_channel *channel)
@@ -119,7 +131,7 @@ static bool advance_op(struct channel_proxy *proxy, chorale_channel *channel)
     const struct channel_op *op = STAILQ_FIRST(&channel->ops);
     bool flushes = op->kind == CHORALE_COMMAND_FLUSH;
     if (!flushes && access_is_closed(channel))
-        return ok_or_fail_job(proxy, access_fail(channel, "has used it"));
+        return ok_or_fail_job(proxy, access_try_fail(channel, "has used it"));
     if (!flushes && channel->handle.path == CHORALE_PATH_RELAYED)
         return relay_send_op(channel);
     if ((flushes || op->kind == CHORALE_COMMAND_SIGNAL) && !has_delivered(channel))
@@ -170,13 +182,21 @@ void channel_proxy_release_kernels(const struct channel_proxy *proxy)
         chorale_semaphore_set(&proxy->queues.view.status->has_failed, 1);
 }
 
+static bool has_ended(const struct channel_proxy *proxy)
+{
+    return has_failed(proxy) || proxy->is_withdrawn;
+}
+
 static bool progress_locked(struct channel_proxy *proxy)
 {
-    if (has_failed(proxy) || proxy->is_withdrawn) {
+    if (has_ended(proxy)) {
         channel_proxy_release_kernels(proxy);
         return false;
     }
-    bool moved = proxy->queues.ops && serve_kernels(proxy);
+    bool moved = proxy->awaits_copies;
+    if (proxy->awaits_copies && !poll_copies(proxy))
+        return false;
+    moved |= proxy->queues.ops && serve_kernels(proxy);
     struct relay *relay;
     SLIST_FOREACH (relay, &proxy->relays, in_proxy) {
         moved |= relay_serve(relay);
@@ -191,10 +211,8 @@ static bool progress_locked(struct channel_proxy *proxy)
     if (proxy->net)
         moved |= net_progress(proxy->net);
     /* Last, so that the copies of all channels overlap. */
-    if (proxy->queues.ops && proxy->awaits_copies)
-        finish_copies(proxy);
-    moved |= proxy->awaits_copies;
-    proxy->awaits_copies = false;
+    if (proxy->awaits_copies)
+        moved |= poll_copies(proxy);
     return moved;
 }
 
@@ -207,17 +225,13 @@ bool channel_proxy_progress(struct channel_proxy *proxy)
     return moved;
 }
 
-static void *run(void *argument)
+static enum proxy_result progress_from_thread(void *context)
 {
-    struct channel_proxy *proxy = argument;
-    locality_bind_thread(proxy->links->device->pci_id);
-    for (struct backoff backoff = {0}; proxy->is_running;) {
-        if (channel_proxy_progress(proxy))
-            backoff = (struct backoff){0};
-        else
-            backoff_pause(&backoff);
-    }
-    return NULL;
+    struct channel_proxy *proxy = context;
+    if (!has_ended(proxy))
+        return channel_proxy_progress(proxy) ? PROXY_MOVED : PROXY_IDLE;
+    channel_proxy_release_kernels(proxy);
+    return PROXY_PARK;
 }
 
 chorale_status channel_proxy_open(const struct links *links, channel_stall_handler *on_stall,
@@ -235,11 +249,10 @@ chorale_status channel_proxy_open(const struct links *links, channel_stall_handl
 #endif
     chorale_status status =
         proxy->queues.ops ? proxy->queues.ops->open(links->device, &proxy->queues) : CHORALE_OK;
-    proxy->is_running = true;
     if (status == CHORALE_OK)
-        status = host_start_thread("chorale-hub", run, proxy, &proxy->thread);
-    if (status != CHORALE_OK)
-        proxy->is_running = false;
+        status = proxy_attach(PROXY_CHANNELS, links->device, progress_from_thread, proxy,
+                              &proxy->client);
+    proxy_wake(&proxy->client);
     return status;
 }
 
@@ -295,8 +308,7 @@ void channel_proxy_close(struct channel_proxy *proxy)
     if (!proxy)
         return;
     channel_proxy_release_kernels(proxy);
-    if (atomic_exchange(&proxy->is_running, false))
-        pthread_join(proxy->thread, NULL);
+    proxy_detach(&proxy->client);
     channel_proxy_withdraw(proxy);
     if (proxy->queues.ops)
         proxy->queues.ops->close(&proxy->queues);
@@ -401,6 +413,7 @@ chorale_status channel_proxy_add(struct channel_proxy *proxy, void *memory, size
         free(channel);
     else if (channel->relay)
         status = channel_connect_request(proxy->links, channel, inbox_fd);
+    proxy_wake(&proxy->client);
     if (status == CHORALE_OK)
         *out = channel;
     fd_close(&inbox_fd);

@@ -1,9 +1,9 @@
 /* A channel proxy owns the channels of one rank of a job, and carries out the operations that
- * callers and kernels queue on them. A progress pass never waits for a peer. A thread makes passes
- * all the time, and so does any caller that is waiting.
+ * callers and kernels queue on them. It works in passes, which wait neither for a peer nor for a
+ * copy engine. The device's PROXY_CHANNELS thread makes passes all the time, and so does any caller
+ * that is waiting.
  *
- * That thread is not the network's, because a pass makes CUDA calls. Any thread may use a channel
- * proxy, but only one at a time may open channels. */
+ * Any thread may use a channel proxy, but only one at a time may open channels. */
 #ifndef TRANSPORTS_CHANNEL_CHANNEL_PROXY_H
 #define TRANSPORTS_CHANNEL_CHANNEL_PROXY_H
 

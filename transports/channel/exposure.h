@@ -56,20 +56,24 @@ void exposure_drain(const chorale_channel *channel, uint64_t since_ns);
 
 bool access_is_closed(const chorale_channel *channel);
 
-/* Fails the job because the peer has closed the channel. `use` is as in "is waiting on it". */
+/* Fails the job because the peer has closed the channel. `use` is as in "is waiting on it". If the
+ * peer has failed, its own report says more, and gets a second to arrive. The first function waits
+ * for that, and the second returns CHORALE_IN_PROGRESS meanwhile. */
 chorale_status access_fail(const chorale_channel *channel, const char *use);
+chorale_status access_try_fail(const chorale_channel *channel, const char *use);
 
 /* Performs a put, get or signal on a CPU rank's mapped channel. A failure fails the job. */
 chorale_status access_perform(const chorale_channel *channel, struct channel_op op);
 
-/* A1 and A2 for an operation, and then A4, both from one thread. */
-chorale_status access_begin(const chorale_channel *channel, const struct channel_op *op,
-                            struct access **out);
+/* A1 and A2 for an operation, and then A4, both from one thread. The first returns false, and needs
+ * no A4, if the peer has closed the channel. */
+bool access_begin(const chorale_channel *channel, const struct channel_op *op, struct access **out);
 void access_end(struct access *access);
 
-/* For a GPU's copies: the first is part of A3, and the second follows when all have finished. */
+/* For a GPU's copies: the first is part of A3, and the second follows when all have finished. The
+ * second includes A5, and must be repeated until it returns true. */
 void access_add_in_flight(chorale_channel *channel, const struct channel_op *op);
-void access_finish_in_flight(chorale_channel *channel);
+bool access_finish_in_flight(chorale_channel *channel);
 
 /* Returns whether it got the lock, which it also does if the holder has died. */
 bool access_try_lock(struct access *access);

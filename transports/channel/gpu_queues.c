@@ -28,8 +28,11 @@ static chorale_status queues_open(const struct device *device, struct gpu_queues
     queues->device = device;
     CUresult result = CUDA_SUCCESS;
     struct gpu_scope scope = gpu_enter(device);
-    for (size_t i = 0; i < CHORALE_COPY_QUEUES && result == CUDA_SUCCESS; i++)
+    for (size_t i = 0; i < CHORALE_COPY_QUEUES && result == CUDA_SUCCESS; i++) {
         result = driver.cuStreamCreate(&queues->streams[i], CU_STREAM_NON_BLOCKING);
+        if (result == CUDA_SUCCESS)
+            result = driver.cuEventCreate(&queues->events[i], CU_EVENT_DISABLE_TIMING);
+    }
     gpu_leave(scope);
     return result == CUDA_SUCCESS ? open_view(queues) : driver_fail(result, "creating a stream");
 }
@@ -38,6 +41,7 @@ static chorale_status start_copy(struct gpu_queues *queues, uint32_t queue, cons
                                  size_t bytes, void *to)
 {
     queues->busy_streams |= 1u << queue;
+    queues->recorded_streams &= ~(1u << queue);
     struct gpu_scope scope = gpu_enter(queues->device);
     CUresult result =
         driver.cuMemcpyAsync((CUdeviceptr)to, (CUdeviceptr)from, bytes, queues->streams[queue]);
@@ -45,36 +49,47 @@ static chorale_status start_copy(struct gpu_queues *queues, uint32_t queue, cons
     return driver_check(result, "starting a copy on a channel");
 }
 
-static CUresult drain_queues(struct gpu_queues *queues)
+static CUresult poll_stream(struct gpu_queues *queues, uint32_t index)
 {
-    CUresult first_failure = CUDA_SUCCESS;
-    struct gpu_scope scope = gpu_enter(queues->device);
-    for (; queues->busy_streams; queues->busy_streams &= queues->busy_streams - 1) {
-        CUresult result =
-            driver.cuStreamSynchronize(queues->streams[__builtin_ctz(queues->busy_streams)]);
-        first_failure = first_failure == CUDA_SUCCESS ? result : first_failure;
-    }
-    gpu_leave(scope);
-    return first_failure;
+    CUresult result = queues->recorded_streams >> index & 1
+                          ? CUDA_SUCCESS
+                          : driver.cuEventRecord(queues->events[index], queues->streams[index]);
+    queues->recorded_streams |= 1u << index;
+    return result == CUDA_SUCCESS ? driver.cuEventQuery(queues->events[index]) : result;
 }
 
-static chorale_status finish_copies(struct gpu_queues *queues)
+static chorale_status poll_copies(struct gpu_queues *queues)
 {
-    return driver_check(drain_queues(queues), "copying on a channel");
+    CUresult failure = CUDA_SUCCESS;
+    struct gpu_scope scope = gpu_enter(queues->device);
+    for (uint32_t i = 0; i < CHORALE_COPY_QUEUES; i++) {
+        CUresult result = queues->busy_streams >> i & 1 ? poll_stream(queues, i) : CUDA_SUCCESS;
+        if (result == CUDA_SUCCESS)
+            queues->busy_streams &= ~(1u << i);
+        else if (result != CUDA_ERROR_NOT_READY)
+            failure = result;
+    }
+    gpu_leave(scope);
+    if (failure != CUDA_SUCCESS)
+        return driver_fail(failure, "copying on a channel");
+    return queues->busy_streams ? CHORALE_IN_PROGRESS : CHORALE_OK;
 }
 
 static void queues_close(struct gpu_queues *queues)
 {
     const struct device *device = queues->device;
-    drain_queues(queues);
     struct gpu_scope scope = gpu_enter(device);
-    for (size_t i = 0; i < CHORALE_COPY_QUEUES && queues->streams[i]; i++)
+    for (size_t i = 0; i < CHORALE_COPY_QUEUES && queues->streams[i]; i++) {
+        if (queues->busy_streams >> i & 1)
+            driver.cuStreamSynchronize(queues->streams[i]);
         driver.cuStreamDestroy(queues->streams[i]);
+        if (queues->events[i])
+            driver.cuEventDestroy(queues->events[i]);
+    }
     gpu_leave(scope);
     fifo_close(device, &queues->view.fifo);
     device->ops->release(device, MEMORY_LOCAL, sizeof queues->view, queues->view_on_gpu);
     device->ops->release(device, MEMORY_HOST, STATUS_BYTES, queues->view.status);
 }
 
-const struct gpu_queues_ops cuda_queues_ops = {queues_open, queues_close, start_copy,
-                                               finish_copies};
+const struct gpu_queues_ops cuda_queues_ops = {queues_open, queues_close, start_copy, poll_copies};

@@ -6,9 +6,9 @@ chorale_status gpu_queues_start_op(struct gpu_queues *queues, chorale_channel *c
                                    const struct channel_op *op)
 {
     struct access *access;
-    chorale_status status = access_begin(channel, op, &access);
-    if (status != CHORALE_OK)
-        return status;
+    if (!access_begin(channel, op, &access))
+        return access_try_fail(channel, "has used it");
+    chorale_status status;
     char *target = channel->peer_memory + op->offset;
     bool puts = op->kind == CHORALE_COMMAND_PUT;
     if (op->kind == CHORALE_COMMAND_SIGNAL) {
@@ -35,7 +35,7 @@ void gpu_queues_report_close(const struct gpu_queues *queues, const chorale_chan
     uint64_t *state = &queues->peer_states[channel->handle.index];
     uint64_t seen = chorale_semaphore_read(state);
     if (seen == CHORALE_PEER_AWAITED)
-        access_fail(channel, "has a kernel that waits on it");
+        access_try_fail(channel, "has a kernel that waits on it");
     if (seen == CHORALE_PEER_OPEN) {
         chorale_semaphore_fence();
         chorale_semaphore_set(state, CHORALE_PEER_CLOSED);

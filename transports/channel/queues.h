@@ -13,7 +13,11 @@ struct gpu_queues {
     void *view_on_gpu;
     uint64_t *peer_states; /* by channel; they follow the status in its memory */
     struct CUstream_st *streams[CHORALE_COPY_QUEUES];
-    uint32_t busy_streams; /* as bits */
+    struct CUevent_st *events[CHORALE_COPY_QUEUES];
+
+    /* Bit masks: the streams with copies in flight, and those whose event follows their last copy.
+     */
+    uint32_t busy_streams, recorded_streams;
 };
 
 struct gpu_queues_ops {
@@ -24,8 +28,8 @@ struct gpu_queues_ops {
     chorale_status (*start_copy)(struct gpu_queues *, uint32_t queue, const void *from,
                                  size_t bytes, void *to);
 
-    /* Waits for the copies that have been started. */
-    chorale_status (*finish_copies)(struct gpu_queues *);
+    /* Returns CHORALE_IN_PROGRESS until all copies that have been started have finished. */
+    chorale_status (*poll_copies)(struct gpu_queues *);
 };
 
 extern const struct gpu_queues_ops cuda_queues_ops;
@@ -33,7 +37,8 @@ extern const struct gpu_queues_ops cuda_queues_ops;
 /* Gives a new channel, which has its index, the word in which kernels see the peer's state. */
 void gpu_queues_add_channel(const struct gpu_queues *queues, chorale_channel *channel);
 
-/* Starts a put or a get, or makes a signal, on memory that this rank has mapped. */
+/* Starts a put or a get, or performs a signal, on memory that this rank has mapped. If the peer has
+ * closed the channel, returns as access_try_fail() does. */
 chorale_status gpu_queues_start_op(struct gpu_queues *queues, chorale_channel *channel,
                                    const struct channel_op *op);
 

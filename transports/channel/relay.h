@@ -37,6 +37,7 @@ struct relay {
     /* Only if the link to the peer is mapped. */
     struct region inbox, outbox;
     struct exposure_table *own_table, *peer_table;
+    _Atomic uint64_t report_deadline_ns; /* see access_try_fail() */
 
     bool is_linked;
     chorale_notice_sink sink;

@@ -5,24 +5,42 @@
 #include "bootstrap/control/control.h"
 #include "bootstrap/socket/socket.h"
 #include "lib/topology/locality.h"
-#include "lib/work_queue.h"
+#include "transports/core/fifo.h"
 #include "transports/core/net_conn.h"
 #include "transports/core/proxy.h"
 
+/* How often the sockets of links that have no work are checked. */
 #define IDLE_CHECK_NS (500 * MILLISECOND)
+
+/* An accepted socket from a peer for which this rank has no net_conn yet. */
+struct pending_conn {
+    uint32_t peer;
+    int fd;
+    STAILQ_ENTRY(pending_conn) in_net;
+};
 
 struct net {
     struct net_context ctx;
     size_t queue_length;
     uint32_t max_held_credits;
     atomic_bool is_in_self_test;
-    uint64_t next_check_ns;
-    struct proxy proxy;
 
-    /* Allocating boxes can stall in CUDA, so neither the control thread nor the proxy does it. */
-    struct work_queue setup_worker;
-    pthread_mutex_t create_lock;
+    struct proxy_client progress_client;
+    atomic_bool is_wanted;         /* by a caller, since the proxy last polled */
+    pthread_mutex_t progress_lock; /* guards the next two, and the state of all connections */
+    bool is_paused;
+    uint64_t next_check_ns;
+
+    struct chorale_fifo fifo;
+    atomic_bool has_fifo;
+
+    pthread_mutex_t create_lock;      /* held while a connection is created */
     _Atomic(struct net_conn *) conns; /* only grows, so readers need no lock */
+
+    /* Allocating boxes can stall in CUDA, so the control thread leaves W2 to the setup proxy. */
+    struct proxy_client setup_client;
+    pthread_mutex_t pending_lock;
+    STAILQ_HEAD(, pending_conn) pending;
 };
 
 static size_t boxes_bytes(const struct net_context *ctx)
@@ -55,6 +73,7 @@ static chorale_status create_conn(struct net *net, uint32_t peer)
     conn->next = net->conns;
     ctx->conns[peer] = conn;
     net->conns = conn;
+    proxy_wake(&net->progress_client);
     return CHORALE_OK;
 }
 
@@ -68,12 +87,6 @@ chorale_status net_link(struct net *net, uint32_t peer, struct chorale_link *lin
     return status;
 }
 
-struct pending_conn {
-    struct work_item item;
-    uint32_t peer;
-    int fd;
-};
-
 static void reject(struct net *net, int fd, chorale_status status)
 {
     if (!net->is_in_self_test)
@@ -81,18 +94,56 @@ static void reject(struct net *net, int fd, chorale_status status)
     fd_close(&fd);
 }
 
-static void accept_pending(void *context, struct work_item *item) /* W2 */
+static void hand_over(struct net *net, uint32_t peer, int fd)
+{
+    fd_close(&(int){atomic_exchange(&net->ctx.conns[peer]->accepted_fd, fd)});
+    proxy_wake(&net->progress_client);
+}
+
+static struct pending_conn *pop_pending(struct net *net)
+{
+    pthread_mutex_lock(&net->pending_lock);
+    struct pending_conn *pending = STAILQ_FIRST(&net->pending);
+    if (pending)
+        STAILQ_REMOVE_HEAD(&net->pending, in_net);
+    pthread_mutex_unlock(&net->pending_lock);
+    return pending;
+}
+
+static enum proxy_result accept_pending(void *context) /* W2 */
 {
     struct net *net = context;
-    struct pending_conn pending = *(struct pending_conn *)item;
-    free(item);
-    chorale_status status = net_link(net, pending.peer, &(struct chorale_link){0});
-    if (status != CHORALE_OK) {
-        reject(net, pending.fd, status);
-        return;
-    }
-    fd_close(&(int){atomic_exchange(&net->ctx.conns[pending.peer]->accepted_fd, pending.fd)});
-    proxy_wake(&net->proxy);
+    if (pthread_mutex_trylock(&net->create_lock) != 0)
+        return PROXY_IDLE;
+    struct pending_conn *pending = pop_pending(net);
+    chorale_status status =
+        pending && !net->ctx.conns[pending->peer] ? create_conn(net, pending->peer) : CHORALE_OK;
+    pthread_mutex_unlock(&net->create_lock);
+    if (!pending)
+        return PROXY_PARK;
+    if (status == CHORALE_OK)
+        hand_over(net, pending->peer, pending->fd);
+    else
+        reject(net, pending->fd, status);
+    free(pending);
+    return PROXY_MOVED;
+}
+
+static chorale_status push_pending(struct net *net, uint32_t peer, int fd)
+{
+    chorale_status status =
+        proxy_attach(PROXY_SETUP, net->ctx.device, accept_pending, net, &net->setup_client);
+    if (status != CHORALE_OK)
+        return status;
+    struct pending_conn *pending = malloc(sizeof *pending);
+    if (!pending)
+        return fail_memory("a link");
+    *pending = (struct pending_conn){.peer = peer, .fd = fd};
+    pthread_mutex_lock(&net->pending_lock);
+    STAILQ_INSERT_TAIL(&net->pending, pending, in_net);
+    pthread_mutex_unlock(&net->pending_lock);
+    proxy_wake(&net->setup_client);
+    return CHORALE_OK;
 }
 
 static void on_connection(void *context, const struct hello *hello, int fd)
@@ -105,21 +156,31 @@ static void on_connection(void *context, const struct hello *hello, int fd)
         fd_close(&fd);
         return;
     }
-    struct net_conn *conn = net->ctx.conns[peer];
-    if (conn) {
-        fd_close(&(int){atomic_exchange(&conn->accepted_fd, fd)});
-        proxy_wake(&net->proxy);
+    if (net->ctx.conns[peer]) {
+        hand_over(net, peer, fd);
         return;
     }
-    struct pending_conn *pending = malloc(sizeof *pending);
-    if (pending)
-        *pending = (struct pending_conn){.peer = peer, .fd = fd};
-    chorale_status status =
-        pending ? work_queue_post(&net->setup_worker, &pending->item) : fail_memory("a link");
-    if (status != CHORALE_OK) {
-        free(pending);
+    chorale_status status = push_pending(net, peer, fd);
+    if (status != CHORALE_OK)
         reject(net, fd, status);
+}
+
+static enum proxy_result progress_from_proxy(void *context)
+{
+    struct net *net = context;
+    if (!net->conns)
+        return PROXY_PARK;
+    /* A caller that keeps taking the lock makes the progress itself, and must find the lock free.
+     */
+    if (atomic_load_explicit(&net->is_wanted, memory_order_relaxed)) {
+        net->is_wanted = false;
+        return PROXY_IDLE;
     }
+    if (pthread_mutex_trylock(&net->progress_lock) != 0)
+        return PROXY_IDLE;
+    bool moved = !net->is_paused && net_progress(net);
+    pthread_mutex_unlock(&net->progress_lock);
+    return moved ? PROXY_MOVED : PROXY_IDLE;
 }
 
 chorale_status net_open(const struct transport *transport, struct job *job,
@@ -145,13 +206,16 @@ chorale_status net_open(const struct transport *transport, struct job *job,
     /* Every lane keeps over half of its slots in use, and plans need only one. */
     net->max_held_credits = (needs->least_depth - 1) / 2;
     net->is_in_self_test = true;
+    pthread_mutex_init(&net->progress_lock, NULL);
     pthread_mutex_init(&net->create_lock, NULL);
-    work_queue_init("chorale-setup", accept_pending, net, &net->setup_worker);
-    proxy_init(net, device, &net->proxy);
-    chorale_status status =
-        net->ctx.conns ? transport->net->open(&net->ctx) : fail_memory("the network");
+    pthread_mutex_init(&net->pending_lock, NULL);
+    STAILQ_INIT(&net->pending);
+    if (!net->ctx.conns)
+        return fail_memory("the network");
+    chorale_status status = transport->net->open ? transport->net->open(&net->ctx) : CHORALE_OK;
     if (status == CHORALE_OK && !needs->is_for_channels)
-        status = proxy_start(&net->proxy);
+        status =
+            proxy_attach(PROXY_NETWORK, device, progress_from_proxy, net, &net->progress_client);
     if (status == CHORALE_OK)
         control_set_handler(job->control, net->ctx.service, on_connection, net);
     return status;
@@ -168,8 +232,11 @@ void net_close(struct net *net)
         return;
     struct net_context *ctx = &net->ctx;
     control_set_handler(ctx->job->control, ctx->service, NULL, NULL);
-    work_queue_close(&net->setup_worker);
-    proxy_close(&net->proxy);
+    proxy_detach(&net->setup_client);
+    proxy_detach(&net->progress_client);
+    for (struct pending_conn *pending; (pending = pop_pending(net)); free(pending))
+        fd_close(&pending->fd);
+    fifo_close(ctx->device, &net->fifo);
     for (struct net_conn *conn = net->conns; conn; conn = conn->next)
         net_conn_close(ctx, conn);
     if (ctx->state)
@@ -192,22 +259,31 @@ const char *net_route(const struct net *net)
 
 chorale_status net_open_fifo(struct net *net, uint64_t first_ticket, struct chorale_fifo *fifo)
 {
-    return proxy_open_fifo(&net->proxy, first_ticket, fifo);
+    chorale_status status = fifo_open(net->ctx.device, first_ticket, &net->fifo);
+    if (status != CHORALE_OK)
+        return status;
+    fifo->tickets = net->fifo.tickets;
+    fifo->host = net->fifo.host;
+    net->has_fifo = true;
+    return CHORALE_OK;
 }
 
 void net_lock(struct net *net)
 {
-    proxy_relieve(&net->proxy);
+    atomic_store_explicit(&net->is_wanted, true, memory_order_relaxed);
+    pthread_mutex_lock(&net->progress_lock);
 }
 
 void net_unlock(struct net *net)
 {
-    proxy_resume(&net->proxy, true);
+    net->is_paused = false;
+    pthread_mutex_unlock(&net->progress_lock);
 }
 
 void net_unlock_paused(struct net *net)
 {
-    proxy_resume(&net->proxy, false);
+    net->is_paused = true;
+    pthread_mutex_unlock(&net->progress_lock);
 }
 
 void net_post(struct net *net, const struct chorale_notice *notice)
@@ -223,6 +299,12 @@ void net_post(struct net *net, const struct chorale_notice *notice)
 
 static void post(void *net, const struct chorale_notice *notice)
 {
+    net_post(net, notice);
+}
+
+static void post_from_fifo(void *net, const struct chorale_notice *notice, uint64_t ticket)
+{
+    (void)ticket;
     net_post(net, notice);
 }
 
@@ -248,7 +330,7 @@ bool net_progress(struct net *net)
 {
     struct net_context *ctx = &net->ctx;
     const struct net_ops *ops = ctx->transport->net;
-    bool moved = proxy_drain_fifo(&net->proxy);
+    bool moved = net->has_fifo && fifo_drain(net->fifo.host, post_from_fifo, net);
     bool checks_all = clock_ns() >= net->next_check_ns;
     if (checks_all)
         net->next_check_ns = deadline_after(IDLE_CHECK_NS);
@@ -263,7 +345,7 @@ bool net_progress(struct net *net)
         if (conn->is_open && has_work(conn))
             moved |= ops->send(ctx, conn);
     }
-    return ops->receive(ctx) || moved;
+    return (ctx->state && ops->receive(ctx)) || moved;
 }
 
 static bool is_flushed(struct net_context *ctx, struct net_conn *conn, bool closing)

@@ -1,7 +1,8 @@
 /* A network: a rank's links to the peers whose memory it does not map, all on one transport.
  *
- * Whichever thread holds the network's lock makes progress on it: a CPU rank's own thread during a
- * call, and otherwise the proxy. */
+ * Whichever thread holds the network's lock makes progress on it. A CPU rank does so itself during
+ * a call, and between calls its device's proxy thread sets up links and receives for it. For a GPU
+ * rank the proxy does everything, and also posts the kernels' notices. */
 #ifndef TRANSPORTS_CORE_NET_H
 #define TRANSPORTS_CORE_NET_H
 

@@ -9,7 +9,9 @@
 /* A broken link usually follows from a failure elsewhere, whose report gets this long to arrive. */
 #define GRACE_NS SECOND
 
+/* How often the sockets of a link that has work are checked. */
 #define BUSY_CHECK_NS (50 * MILLISECOND)
+
 #define CONN_INFO_HEAD_BYTES offsetof(struct conn_info, data)
 
 static uint32_t find_zero_copy_range(const struct net_conn *conn, const struct frame *frame,

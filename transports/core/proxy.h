@@ -1,43 +1,53 @@
-/* The proxy thread drives a network while no caller does. For a GPU rank that is always, and it
- * also posts the kernels' notices. For a CPU rank it stands by between calls, so that peers get
- * their links and their answers. It makes no CUDA call, because one could stall behind the
- * application's. */
+/* A proxy is a thread that polls the progress callbacks of its clients. A process has at most one
+ * of each kind for each device, which all communicators share. It starts with its first client and
+ * ends with its last, and a forked child starts its own.
+ *
+ * A callback must not wait for a peer, or for a lock that another thread may hold for long: that
+ * would delay every other client, and the peer may be one of them. */
 #ifndef TRANSPORTS_CORE_PROXY_H
 #define TRANSPORTS_CORE_PROXY_H
 
-#include <semaphore.h>
+#include <sys/queue.h>
 
-#include "transports/core/net.h"
+#include "lib/device/device.h"
 
-struct proxy {
-    struct net *net;
-    const struct device *device;
-    pthread_t thread;
-    atomic_bool is_running;
-    sem_t alarm;
-
-    pthread_mutex_t helm;  /* held by whoever drives */
-    atomic_bool is_wanted; /* by a caller, now or since the proxy last looked */
-    bool is_barred;        /* under the helm */
-    _Atomic(struct chorale_fifo_host *) fifo;
-    struct chorale_fifo fifo_memory;
+enum proxy_kind {
+    PROXY_NETWORK,  /* makes no CUDA call, because one could stall behind the application's */
+    PROXY_CHANNELS, /* makes CUDA copies */
+    PROXY_SETUP     /* allocates memory for links, which can stall in CUDA */
 };
 
-void proxy_init(struct net *net, const struct device *device, struct proxy *proxy);
-chorale_status proxy_start(struct proxy *proxy);
-void proxy_close(struct proxy *proxy);
+enum proxy_result {
+    PROXY_MOVED,
+    PROXY_IDLE, /* nothing moved, but something may at any time */
+    PROXY_PARK  /* nothing can move until proxy_wake() */
+};
 
-/* Ends a nap. Any thread may call it. */
-void proxy_wake(struct proxy *proxy);
+typedef enum proxy_result proxy_callback(void *context);
 
-/* Between these two, the calling thread drives. */
-void proxy_relieve(struct proxy *proxy);
-void proxy_resume(struct proxy *proxy, bool may_drive);
+/* Starts zeroed. Only proxy.c uses the fields. */
+struct proxy_client {
+    struct proxy *proxy;
+    proxy_callback *progress;
+    void *context;
 
-chorale_status proxy_open_fifo(struct proxy *proxy, uint64_t first_ticket,
-                               struct chorale_fifo *fifo);
+    /* The proxy's lock guards the rest. */
+    struct proxy_tier *tier; /* NULL while the client is parked */
+    TAILQ_ENTRY(proxy_client) in_tier;
+    uint64_t active_ns; /* when it last moved or was woken */
+    bool is_woken, is_detached;
+};
 
-/* For whoever drives. Returns whether it has posted any notice. */
-bool proxy_drain_fifo(struct proxy *proxy);
+/* The client starts parked. Does nothing if it is attached already. */
+chorale_status proxy_attach(enum proxy_kind kind, const struct device *device,
+                            proxy_callback *progress, void *context, struct proxy_client *client);
+
+/* Waits for this client's callback if it is running, and for no other. Neither this function nor
+ * the next does anything to a client that is not attached. */
+void proxy_detach(struct proxy_client *client);
+
+/* Has the callback called again soon. Any thread may call this, and it never waits for a
+ * callback. */
+void proxy_wake(struct proxy_client *client);
 
 #endif

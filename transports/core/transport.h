@@ -86,7 +86,8 @@ struct net_ops {
     bool is_offloaded;    /* what is in flight arrives without further progress */
     bool has_zero_copy;   /* uses net_conn_locate(), and touches user memory only in these calls */
 
-    /* The context's `state` may be set, and is then closed, even on failure. */
+    /* Sets the context's `state`, which is then closed even if this fails. If this is NULL, the
+     * first `attach` sets it. `receive` and `close` are called only once it is set. */
     chorale_status (*open)(struct net_context *);
 
     /* Creates this end, and describes it for the peer. The connection's `state` may be set, and is

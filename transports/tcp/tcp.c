@@ -22,18 +22,26 @@ struct stream {
     size_t received_bytes; /* of that frame, and then of its bytes */
 };
 
+/* Created with the first link, so that a network without links holds no descriptor. */
 struct tcp {
     int epoll_fd;
     char ahead[READ_AHEAD_BYTES];
 };
 
-static chorale_status tcp_open(struct net_context *ctx)
+static chorale_status create_state(struct net_context *ctx)
 {
-    struct tcp *tcp = ctx->state = malloc(sizeof *tcp);
+    struct tcp *tcp = malloc(sizeof *tcp);
     if (!tcp)
         return fail_memory("the tcp transport");
+    fd_fill_standard();
     tcp->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
-    return tcp->epoll_fd < 0 ? fail_errno("creating an epoll descriptor") : CHORALE_OK;
+    if (tcp->epoll_fd < 0) {
+        chorale_status status = fail_errno("creating an epoll descriptor");
+        free(tcp);
+        return status;
+    }
+    ctx->state = tcp;
+    return CHORALE_OK;
 }
 
 static void tcp_close(struct net_context *ctx)
@@ -45,9 +53,11 @@ static void tcp_close(struct net_context *ctx)
 static chorale_status tcp_attach(struct net_context *ctx, struct net_conn *conn,
                                  struct conn_info *own)
 {
-    (void)ctx, (void)own;
+    (void)own;
     conn->state = calloc(1, sizeof(struct stream));
-    return conn->state ? CHORALE_OK : fail_memory("a link");
+    if (!conn->state)
+        return fail_memory("a link");
+    return ctx->state ? CHORALE_OK : create_state(ctx);
 }
 
 static void tcp_detach(struct net_context *ctx, struct net_conn *conn)
@@ -193,7 +203,7 @@ static bool tcp_has_unsent(struct net_context *ctx, struct net_conn *conn)
 }
 
 static const struct net_ops tcp_ops = {.has_zero_copy = true,
-                                       .open = tcp_open,
+
                                        .attach = tcp_attach,
                                        .join = tcp_join,
                                        .send = tcp_send,
