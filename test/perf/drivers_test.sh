@@ -24,12 +24,12 @@ save("allreduce-8", ranks=[{"gpu_bytes": 1 << 20}, {"gpu_bytes": 65 << 20}],
      contenders={"chorale": {"start_up_ms": 100}, "nccl": {"start_up_ms": 400}})
 END
     exits 0 env BUILD="$build" python3 -B "$root/perf/bench/bench.py" "$scratch" --only nothing
-    prints 'Misaligned .* \| 0.50 \| not run'
-    prints 'odd count \| 0.80 \|'
-    prints 'Eager .* \| 2.00 \|'
-    prints 'Start-up.* \| 4.00 \|$'
-    prints 'GPU memory .* \| 65.00 \|$'
-    prints 'stripped library.*[1-9]'
+    output_has 'Misaligned .* \| 0.50 \| not run'
+    output_has 'odd count \| 0.80 \|'
+    output_has 'Eager .* \| 2.00 \|'
+    output_has 'Start-up.* \| 4.00 \|$'
+    output_has 'GPU memory .* \| 65.00 \|$'
+    output_has 'stripped library.*[1-9]'
 }
 
-run_cases
+run_perf_cases

@@ -7,8 +7,8 @@ prefix=${2:+gpu_}case_
 root=$(dirname "$0")/../..
 perf=$build/bin/chorale-perf
 
-scratch=$(mktemp -d)
-trap 'rm -rf "$scratch"' EXIT
+# shellcheck source=test/harness/cases.sh
+source "$root/test/harness/cases.sh"
 out=$scratch/out
 err=$scratch/err
 # Otherwise mpirun lingers for seconds after a rank exits with a failure.
@@ -32,8 +32,8 @@ sweep() {
     exits "$1" "$root/test/launch" "$2" "${wrapper[@]}" "$perf" --device host -n 2 -w 1 "${@:3}"
 }
 
-prints() { grep -Eq -- "$1" "$out" || fail "nothing in the output matches '$1'"; }
-never_prints() { ! grep -E -- "$1" "$out" || fail "should not be in the output"; }
+output_has() { grep -Eq -- "$1" "$out" || fail "nothing in the output matches '$1'"; }
+output_lacks() { ! grep -E -- "$1" "$out" || fail "should not be in the output"; }
 reports_once() { [[ $(grep -Fc -- "$1" "$err") == 1 ]] || fail "not said once: $1: $(<"$err")"; }
 
 # Prints an awk expression for each row, on one line.
@@ -61,15 +61,10 @@ verify() { CHORALE_TRANSPORT=$3 sweep "$1" "$2" verify -e 64K --repeats 1 "${@:4
 # shellcheck disable=SC2034
 size=\$1 count=\$2 type=\$3 redop=\$4 wrong=\$9 wrong_in_place=\$13 peer_time=\$14
 
-run_cases() {
-    local name why status=0
+run_perf_cases() {
+    local name
     for name in $(compgen -A function "$prefix"); do
-        why=$("$name")
-        case $? in
-        0) echo "PASS perf.${name/case_/}" ;;
-        77) echo "SKIP perf.${name/case_/}: $why" ;;
-        *) echo "FAIL perf.${name/case_/}: ${why//$'\n'/ }"; status=1 ;;
-        esac
+        run_case "perf.${name/case_/}" "$name"
     done
-    return $status
+    return "$status"
 }

@@ -7,8 +7,8 @@ source "$(dirname "$0")/fixture.sh"
 
 case_help_needs_no_launcher() {
     exits 0 "$perf" --help
-    prints '-b, --minbytes'
-    prints 'allreduce reduce .* sendrecv'
+    output_has '-b, --minbytes'
+    output_has 'allreduce reduce .* sendrecv'
 }
 
 case_bad_flags_are_named() {
@@ -82,4 +82,4 @@ case_what_the_ranks_cannot_do_is_refused() {
     reports_once 'lower -e'
 }
 
-run_cases
+run_perf_cases

@@ -7,12 +7,12 @@ source "$(dirname "$0")/fixture.sh"
 
 case_put_is_timed_and_checked() {
     CHORALE_TRANSPORT=tcp sweep 0 3 put -b 4 -e 4M -f 1024
-    prints '^# Raw writes.* on 3 CPU ranks'
+    output_has '^# Raw writes.* on 3 CPU ranks'
     cells_are "$size $wrong" '40 40960 41943040'
     on_nodes 'rank / 2'
     sweep 0 4 sendrecv -b 1M -e 1M --vs put
-    prints '^# Geomean ratio, put +: [0-9]'
-    never_prints Warning
+    output_has '^# Geomean ratio, put +: [0-9]'
+    output_lacks Warning
     sweep 2 2 allreduce --vs put
     reports_once 'only for sendrecv'
 }
@@ -27,11 +27,11 @@ cell() { awk "/^ *$1 / { print \$$2 }" "$out"; }
 
 case_split_is_timed_beside_mpi() {
     sweep 0 3 split --repeats 2 --live 2
-    prints '^# Chorale .*: split on 3 CPU ranks'
+    output_has '^# Chorale .*: split on 3 CPU ranks'
     cells_are "\$1" 'split split+allreduce chorale chorale mpi mpi'
     awk '/^ *split/ && !($2 > 0 && $3 > 0 && ($4 - $3 / $2) ^ 2 < ($4 / 100) ^ 2) { exit 1 }' \
         "$out" || fail "the times and their ratio do not fit: $(grep split "$out")"
-    prints '^# Out of bounds values : 0 OK'
+    output_has '^# Out of bounds values : 0 OK'
 }
 
 # The shim gives each MPI communicator a thread, 2 descriptors and 4 MiB, on one rank.
@@ -49,38 +49,38 @@ case_split_counts_what_live_communicators_hold() {
 case_split_checks_each_live_communicator() {
     inject changed
     sweep 1 2 split -n 1 --repeats 1 --live 3
-    prints '^# Out of bounds values : 3 FAILED'
+    output_has '^# Out of bounds values : 3 FAILED'
 }
 
 case_only_runs_that_may_use_the_mpi_transport_ask_for_threads() {
     inject none
     sweep 0 2 allreduce -e 1K
-    prints 'MULTIPLE: no'
+    output_has 'MULTIPLE: no'
     CHORALE_TRANSPORT='shm, MPI' sweep 0 1 copy -e 1K
-    prints 'MULTIPLE: yes'
+    output_has 'MULTIPLE: yes'
     verify 0 2 shm
-    prints 'MULTIPLE: yes'
+    output_has 'MULTIPLE: yes'
 }
 
 case_tune_prints_only_comments_and_exports() {
     CHORALE_DEPTH=2 sweep 0 2 tune -e 1M --repeats 1
-    prints '^# CHORALE_ONE_SHOT_BYTES: auto [0-9.]+ us, 1K [0-9.]+'
-    prints '^# CHORALE_DIRECT_BYTES: '
-    prints '^# CHORALE_STREAM_BYTES: '
-    prints '^# CHORALE_DEPTH is set'
-    never_prints 'PACKET|SLOT'
+    output_has '^# CHORALE_ONE_SHOT_BYTES: auto [0-9.]+ us, 1K [0-9.]+'
+    output_has '^# CHORALE_DIRECT_BYTES: '
+    output_has '^# CHORALE_STREAM_BYTES: '
+    output_has '^# CHORALE_DEPTH is set'
+    output_lacks 'PACKET|SLOT'
     ! grep -Ev '^(#|export CHORALE_[A-Z_]+=[0-9]+[KMG]?$)' "$out" || fail "is not for a shell"
 }
 
 gpu_case_tune_tries_packets() {
     sweep 0 2 tune --device gpu -e 128K --repeats 1 -T 20
-    prints '^# CHORALE_PACKET_BYTES: '
+    output_has '^# CHORALE_PACKET_BYTES: '
 }
 
 gpu_case_split_reports_gpu_memory() {
     sweep 0 2 split --device gpu --repeats 1 --live 2
     (($(cell 'chorale +used' 6) > 0)) || fail "used communicators hold no GPU memory"
-    prints '^# Out of bounds values : 0 OK'
+    output_has '^# Out of bounds values : 0 OK'
 }
 
 gpu_case_put_is_timed_and_checked() {
@@ -94,4 +94,4 @@ gpu_case_copy_joins_all_kinds() {
     [[ $(grep -c ' ok$' "$out") == 48 ]] || fail "not all 48 rows are right"
 }
 
-run_cases
+run_perf_cases

@@ -10,10 +10,10 @@ case_sizes_step_by_a_factor() {
     cells_are "$size" '1024 65536 4194304'
     cells_are "$count" '256 16384 1048576'
     cells_are "$wrong + $wrong_in_place" '0 0 0'
-    prints '^#  Rank  1 Pid +[0-9]+ on .+ device host transport [a-z]+'
-    prints '^# Out of bounds values : 0 OK'
-    prints '^# Avg bus bandwidth    : [0-9]'
-    never_prints '^# +[Ww]ith'
+    output_has '^#  Rank  1 Pid +[0-9]+ on .+ device host transport [a-z]+'
+    output_has '^# Out of bounds values : 0 OK'
+    output_has '^# Avg bus bandwidth    : [0-9]'
+    output_lacks '^# +[Ww]ith'
 }
 
 case_sizes_step_by_bytes_from_zero() {
@@ -26,10 +26,10 @@ case_sizes_step_by_bytes_from_zero() {
 case_every_type_and_operator_is_exact() {
     sweep 0 3 allreduce -b 9000 -e 9000 -d all -o all --vs mpi
     [[ $(cells "$redop" | wc -w) == 90 ]] || fail "there are not 90 rows"
-    prints ' 0 OK'
-    prints ' half +sum .* N/A +N/A$'
-    prints ' float +avg .* N/A +N/A$'
-    prints ' float +sum .*[0-9]$'
+    output_has ' 0 OK'
+    output_has ' half +sum .* N/A +N/A$'
+    output_has ' float +avg .* N/A +N/A$'
+    output_has ' float +sum .*[0-9]$'
 }
 
 case_allgather_counts_the_whole_output() {
@@ -46,16 +46,16 @@ case_every_collective_is_exact() {
     local name
     for name in reduce reduce_scatter{,v} allgatherv broadcast gather scatter alltoall{,v} barrier; do
         sweep 0 3 "$name" -b 100 -e 400K -f 64 -r all --vs mpi
-        prints ' 0 OK'
-        prints '^# Geomean ratio, mpi .*[0-9]'
+        output_has ' 0 OK'
+        output_has '^# Geomean ratio, mpi .*[0-9]'
         ! grep Warning "$out" || fail "in $name"
     done
 }
 
 case_a_process_may_hold_several_ranks() {
     sweep 0 2 alltoallv -b 1K -e 1M -f 1000 -t 2 -g 2 -m 3
-    prints 'alltoallv on 8 CPU ranks'
-    prints '^#  Rank  7 '
+    output_has 'alltoallv on 8 CPU ranks'
+    output_has '^#  Rank  7 '
     cells_are "$wrong $wrong_in_place" '00 00'
 }
 
@@ -86,7 +86,7 @@ case_a_profiler_sees_a_range_for_each_call() {
 
 case_buffers_may_be_registered() {
     sweep 0 2 reduce_scatter -b 1M -e 1M -R 1 -o mulsum
-    prints '^# Chorale .*, registered:'
+    output_has '^# Chorale .*, registered:'
     cells_are "$wrong $wrong_in_place" 00
 }
 
@@ -94,7 +94,7 @@ case_sendrecv_has_no_in_place_form() {
     sweep 0 3 sendrecv -b 5000 -e 5000 --vs copy,mpi --vs copy --repeats 3
     cells_are "$wrong $wrong_in_place" '0N/A'
     cells_are NF 21
-    prints '^# Geomean ratio, mpi   : [0-9.]+ out-of-place, N/A in-place'
+    output_has '^# Geomean ratio, mpi   : [0-9.]+ out-of-place, N/A in-place'
 }
 
 case_json_holds_the_rows() {
@@ -133,8 +133,8 @@ case_each_combination_gets_its_own_communicator() {
     got=$(awk '/^# With/ { $1 = ""; print } !/^#/ { print $1 }' "$out" | xargs)
     want=$(printf 'With slot_bytes %s depth %s 1024 1048576\n' 16384 2 16384 8 1048576 2 1048576 8 | xargs)
     [[ $got == "$want" ]] || fail "the table has: $got"
-    prints '^#   with slot_bytes 1048576 depth 8 : [0-9]'
-    prints ' 0 OK'
+    output_has '^#   with slot_bytes 1048576 depth 8 : [0-9]'
+    output_has ' 0 OK'
 }
 
 case_json_rows_name_their_combination() {
@@ -164,7 +164,7 @@ case_one_wrong_element_fails_the_run() {
     echo old >"$scratch/kept.json"
     sweep 1 2 allreduce -b 3M -e 3M --json "$scratch/kept.json"
     cells_are "$wrong $wrong_in_place" 11
-    prints '^# Out of bounds values : 2 FAILED'
+    output_has '^# Out of bounds values : 2 FAILED'
     [[ $(cat "$scratch"/kept.json*) == old ]] || fail "the old JSON file was not left alone"
 }
 
@@ -192,25 +192,25 @@ case_offset_reaches_the_library() {
 case_odd_and_shifted_calls_reach_the_library() {
     sweep 0 3 alltoallv -b 96 -e 96K -f 1024 --vs mpi,none,odd,shifted,eager
     cells_are "$wrong $wrong_in_place NF" '0025 0025'
-    never_prints 'Warning|mpi'
+    output_lacks 'Warning|mpi'
     inject unaligned
     sweep 0 2 allreduce -b 1K -e 1K -n 1 --vs eager,odd,shifted
-    prints '^# Warning: odd gave 2 wrong'
-    prints '^# Warning: shifted gave 4 wrong'
-    never_prints 'Warning: eager'
+    output_has '^# Warning: odd gave 2 wrong'
+    output_has '^# Warning: shifted gave 4 wrong'
+    output_lacks 'Warning: eager'
 }
 
 gpu_case_threads_replay_graphs_on_registered_buffers() {
     sweep 0 2 allreduce --device gpu -b 1K -e 4M -f 4096 -t 2 -m 2 -G 2 -R 1 -o mulsum -T 20
-    prints 'registered \([0-9.]+ MiB of GPU memory\): allreduce on 4 GPU ranks'
+    output_has 'registered \([0-9.]+ MiB of GPU memory\): allreduce on 4 GPU ranks'
     cells_are "$wrong $wrong_in_place" '00 00'
 }
 
 gpu_case_eager_calls_are_timed_beside_an_empty_kernel() {
     sweep 0 2 allreduce --device gpu -b 1K -e 1K -G 1 --vs launch,eager,odd,shifted -T 20
     cells_are "($peer_time > 0 && $peer_time < 1000)" 1
-    prints '^# Start-up, chorale +: [0-9]'
-    never_prints Warning
+    output_has '^# Start-up, chorale +: [0-9]'
+    output_lacks Warning
 }
 
 gpu_case_one_thread_drives_several_ranks() {
@@ -231,4 +231,4 @@ gpu_case_each_block_count_gets_its_own_communicator() {
     cells_are "$wrong $wrong_in_place" '00 00'
 }
 
-run_cases
+run_perf_cases

@@ -7,22 +7,22 @@ source "$(dirname "$0")/fixture.sh"
 
 case_verify_tries_every_transport() {
     verify 0 2 '' -b 0 -e 2M
-    prints '^cuda_ipc: unavailable: .*CPU rank'
+    output_has '^cuda_ipc: unavailable: .*CPU rank'
     [[ $(grep -c '^cuda_ipc' "$out") == 1 ]] || fail "an unavailable transport has several lines"
-    prints '^shm: all 13 collectives are right'
-    prints '^tcp: timed 1 pair within a node: median [0-9.]+ us and [0-9.e-]+ GB/s'
-    prints '^# OK: '
+    output_has '^shm: all 13 collectives are right'
+    output_has '^tcp: timed 1 pair within a node: median [0-9.]+ us and [0-9.e-]+ GB/s'
+    output_has '^# OK: '
 }
 
 case_verify_tries_only_the_named_transports() {
     verify 0 2 ' TCP'
-    prints '^# OK: transports tried 1,'
-    never_prints '^(shm|cuda_ipc)'
+    output_has '^# OK: transports tried 1,'
+    output_lacks '^(shm|cuda_ipc)'
     verify 0 2 '^ib,ucx,mpi,shm'
-    prints '^# OK: transports tried 1,'
-    never_prints '^(shm|ucx|mpi)'
+    output_has '^# OK: transports tried 1,'
+    output_lacks '^(shm|ucx|mpi)'
     verify 0 2 cuda_ipc
-    prints '^# NOTHING CHECKED'
+    output_has '^# NOTHING CHECKED'
 }
 
 case_verify_refuses_what_it_cannot_do() {
@@ -35,47 +35,47 @@ case_verify_refuses_what_it_cannot_do() {
 case_verify_names_a_wrong_collective() {
     inject unwritten
     verify 1 2 shm
-    prints '^shm: WRONG allreduce of 65536 bytes: #wrong 1 on 1 of 2 ranks, first on rank 1 '
-    never_prints 'are right'
-    prints '^# FAILED: .* wrong calls 2, wrong pairs 0'
+    output_has '^shm: WRONG allreduce of 65536 bytes: #wrong 1 on 1 of 2 ranks, first on rank 1 '
+    output_lacks 'are right'
+    output_has '^# FAILED: .* wrong calls 2, wrong pairs 0'
 }
 
 case_verify_names_a_wrong_pair() {
     inject corrupt
     verify 1 4 shm,tcp
-    prints "^shm: WRONG from rank 3 \\($HOSTNAME\\) to rank 1 \\($HOSTNAME\\): #wrong 2"
-    prints '^# FAILED: transports tried 2, failed 0; wrong calls 0, wrong pairs 1, slow pairs 0'
+    output_has "^shm: WRONG from rank 3 \\($HOSTNAME\\) to rank 1 \\($HOSTNAME\\): #wrong 2"
+    output_has '^# FAILED: transports tried 2, failed 0; wrong calls 0, wrong pairs 1, slow pairs 0'
 }
 
 case_verify_names_a_pair_with_high_latency() {
     inject high_latency
     verify 0 4 shm
-    prints '^shm: SLOW between rank 1 .* and rank 3 .*: 10000.00 us .* is 1000.00 us'
-    prints '^# SLOW: .* slow pairs 1$'
+    output_has '^shm: SLOW between rank 1 .* and rank 3 .*: 10000.00 us .* is 1000.00 us'
+    output_has '^# SLOW: .* slow pairs 1$'
 }
 
 case_verify_names_a_pair_with_low_bandwidth() {
     inject low_bandwidth
     verify 0 4 shm
-    prints '^shm: SLOW between rank 1 .* and rank 3 .* 0.00655 GB/s, .* 0.0655 GB/s'
-    prints '^# SLOW: .* slow pairs 1$'
+    output_has '^shm: SLOW between rank 1 .* and rank 3 .* 0.00655 GB/s, .* 0.0655 GB/s'
+    output_has '^# SLOW: .* slow pairs 1$'
 }
 
 case_verify_accepts_a_pair_that_is_slow_once() {
     inject slow_once
     verify 0 4 shm
-    prints '^# OK: '
+    output_has '^# OK: '
 }
 
 case_verify_has_separate_medians_within_and_across_nodes() {
     on_nodes 'rank / 4'
     inject far
     verify 0 5 shm,tcp
-    prints '^shm: links 6 of 10 pairs, and tcp the rest'
-    never_prints '^shm: .* across nodes'
-    prints '^tcp: timed 6 pairs within a node: median 1000.00 us'
-    prints '^tcp: timed 4 pairs across nodes: median 10000.00 us'
-    prints '^# OK: '
+    output_has '^shm: links 6 of 10 pairs, and tcp the rest'
+    output_lacks '^shm: .* across nodes'
+    output_has '^tcp: timed 6 pairs within a node: median 1000.00 us'
+    output_has '^tcp: timed 4 pairs across nodes: median 10000.00 us'
+    output_has '^# OK: '
 }
 
 # With every receive corrupted, the pairs reported as wrong are exactly those that were tested.
@@ -94,29 +94,29 @@ case_verify_pairs_every_rank_of_a_large_job_in_few_rounds() {
 case_verify_goes_on_after_a_transport_fails() {
     inject broken
     verify 1 4 shm,tcp
-    prints '^shm: FAILED in a round of pairs, on rank 1 .*: CHORALE_ERR_ARGUMENT: chorale_recv'
-    never_prints '^shm: (WRONG|SLOW|timed)'
-    prints '^tcp: timed 6 pairs'
-    prints '^# FAILED: transports tried 2, failed 1; wrong calls 0, wrong pairs 0'
+    output_has '^shm: FAILED in a round of pairs, on rank 1 .*: CHORALE_ERR_ARGUMENT: chorale_recv'
+    output_lacks '^shm: (WRONG|SLOW|timed)'
+    output_has '^tcp: timed 6 pairs'
+    output_has '^# FAILED: transports tried 2, failed 1; wrong calls 0, wrong pairs 0'
 }
 
 case_verify_goes_on_after_a_transport_stalls() {
     inject stalled
     verify 1 4 shm,tcp -T 3
-    prints '^shm: FAILED .*: CHORALE_ERR_TIMEOUT: '
-    prints '^# FAILED: transports tried 2,'
+    output_has '^shm: FAILED .*: CHORALE_ERR_TIMEOUT: '
+    output_has '^# FAILED: transports tried 2,'
 }
 
 case_verify_reports_a_communicator_that_cannot_be_made() {
     CHORALE_DEPTH=3 verify 1 2 shm,tcp
-    prints '^tcp: FAILED in making a communicator, .*CHORALE_DEPTH'
-    prints '^# FAILED: transports tried 2, failed 2'
+    output_has '^tcp: FAILED in making a communicator, .*CHORALE_DEPTH'
+    output_has '^# FAILED: transports tried 2, failed 2'
 }
 
 gpu_case_verify_tries_every_transport() {
     verify 0 3 '' --device gpu -e 1M -T 20
-    prints '^cuda_ipc: timed 3 pairs'
-    prints '^tcp: all 13 collectives are right'
+    output_has '^cuda_ipc: timed 3 pairs'
+    output_has '^tcp: all 13 collectives are right'
 }
 
-run_cases
+run_perf_cases
