@@ -153,6 +153,7 @@ static void run_rank(void)
 {
     uint64_t own = seed_with(seed_with(trial.seed, OWN_SALT), self.rank);
     chorale_comm *comm = rank_start();
+    rank_barrier(); /* or a refused first call could fail a slower rank's warm-up */
     rank_notify();
     for (int recoveries = 0; comm && make_calls(comm, recoveries, &own) != CHORALE_OK;) {
         expect(has_long_stops() || trial.shared->killed || shared->has_lone_refusal,

@@ -121,6 +121,7 @@ static void meet_across_hosts(void)
         expect(strstr(chorale_last_error(), "CHORALE_SECRET"), "%s", chorale_last_error());
         expect_within(start_s, 2, "asking for a secret");
     }
+    rank_barrier(); /* or the abort could fail rank 1's last attempt with another error */
     if (self.rank == 0) {
         expect_status(chorale_comm_status(comm), CHORALE_IN_PROGRESS, "rank 0's wait");
         EXPECT_OK(chorale_comm_abort(comm));

@@ -37,6 +37,7 @@ static void channel_wait_names_the_rank_that_is_really_late(struct team *team)
     mesh_allocate(team, MESH_SHARED, 0, &mesh);
     if (team->rank != last)
         mesh_open(&mesh, 0);
+    wait_for_ranks(team->mpi); /* or rank 0's timeout could fail a slower rank's opening */
     chorale_status status = team->rank == 0   ? chorale_wait(mesh.channels[1], 0, 1)
                             : team->rank == 1 ? chorale_flush(mesh.channels[last])
                                               : CHORALE_ERR_TIMEOUT;
@@ -66,7 +67,9 @@ static void channel_waits_of_two_threads_notice_that_their_peers_have_left(struc
     mesh_open(&mesh, 0);
     wait_for_ranks(team->mpi);
     if (team->rank != 0) {
-        EXPECT_OK(chorale_comm_destroy(team->comms[0]));
+        /* Rank 0 fails when the first peer has left, and that can reach the second in time. */
+        chorale_status status = chorale_comm_destroy(team->comms[0]);
+        expect(status == CHORALE_OK || status == CHORALE_ERR_PEER, "%s", chorale_last_error());
         team->comms[0] = NULL;
     } else if (pthread_create(&thread, NULL, wait_in_vain, mesh.channels[2]) != 0) {
         die("cannot start a thread");

@@ -264,10 +264,11 @@ static void graph_replay_counts_the_refusals_since_its_capture(struct team *team
             if (team->rank < refusers)
                 expect_status(send_or_receive(team, NULL, bytes), CHORALE_ERR_ARGUMENT,
                               "the bad call");
+            if (team->rank != 0)
+                EXPECT_OK(send_or_receive(team, batch_scratch(), bytes));
+            wait_for_ranks(team->mpi); /* or the mismatch could reach the receive's launch */
             if (team->rank == 0)
                 EXPECT_CUDA(cudaGraphLaunch(graph.runnable, team->device->streams[0]));
-            else
-                EXPECT_OK(send_or_receive(team, batch_scratch(), bytes));
             if (refusers == 2)
                 EXPECT_OK(chorale_comm_sync(team->comms[0]));
             else if (expect_status(await_failure(team), CHORALE_ERR_MISMATCH, "the shifted replay"))

@@ -85,6 +85,7 @@ static void message_of_another_size_fails_all_ranks(struct team *team)
     char bytes[8] = "";
     if (team->rank == 0)
         EXPECT_OK(chorale_bootstrap_send("1234567", 8, 1, 0, team->comms[0]));
+    wait_for_ranks(team->mpi); /* or the mismatch could reach the send before it returns */
     if (team->rank == 1)
         expect_status(chorale_bootstrap_recv(bytes, 4, 0, 0, team->comms[0]), CHORALE_ERR_MISMATCH,
                       "the receive");
