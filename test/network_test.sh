@@ -15,7 +15,7 @@ export CHORALE_LOG=${CHORALE_LOG:-off}
 # Otherwise mpirun lingers for seconds after a rank exits with a failure.
 export OMPI_MCA_odls_base_sigkill_timeout=0
 
-# decoy NAME veth|bridge ADDRESS: it is up, and what is sent through it vanishes.
+# decoy NAME veth|bridge ADDRESS: prints ip commands for an interface that is up but drops all packets.
 decoy() {
     if [[ $2 == bridge ]]; then
         echo "link add $1 up arp off type bridge"

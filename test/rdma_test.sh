@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The ib transport's choices and complaints. It runs inside with-soft-roce.
+# The ib transport's choice of ports, and its error messages. It runs inside with-soft-roce.
 # shellcheck disable=SC2317 # the cases are called by name
 set -u
 perf=${1:?usage: rdma_test.sh BUILD}/bin/chorale-perf
@@ -8,7 +8,7 @@ launch=$(dirname "$0")/launch
 source "$(dirname "$0")/harness/cases.sh"
 export CHORALE_LOG=info CHORALE_TIMEOUT=8 OMPI_MCA_odls_base_sigkill_timeout=0
 
-# run STATUS [WRAPPER...]: two ranks on two nodes trade 4 MiB.
+# run STATUS [WRAPPER...]: two ranks on two nodes exchange 4 MiB.
 run() {
     local status=0
     # shellcheck disable=SC2016 # each rank's shell expands them

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # The checks that guard the project must be able to fail: each is shown a planted fault.
+# shellcheck disable=SC2317 # run_case calls the functions
 set -uo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
 # shellcheck source=test/harness/cases.sh

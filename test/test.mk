@@ -95,7 +95,7 @@ test-rdma:
 test-install:
 	$(TEST_RUN) install $(BUILD)
 
-# Run it for each release, so that what the release adds is held too.
+# Run it for each release, so that later checks cover what the release adds.
 abi-record: $(BUILD)/lib/libchorale.so $(BUILD)/lib/libchorale_mpi.so
 	test/abi/check --record $(BUILD)
 

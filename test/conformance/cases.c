@@ -1,18 +1,18 @@
-/* What every transport promises. */
+/* What every transport promises about the bytes and semaphores of its links. */
 #include "test/conformance/fixture.h"
 #include "test/harness/clock.h"
 #include "test/support/process.h"
 
 #define CREDIT_OFFSET (FIXTURE_BOX_BYTES - 256)
 
-static void trade_credits(struct fixture *fixture, uint64_t value)
+static void exchange_credits(struct fixture *fixture, uint64_t value)
 {
     struct piece credit = {CREDIT_OFFSET, value, 0};
     fixture_put(fixture, fixture->previous, credit);
     fixture_expect(fixture, fixture->next, credit);
 }
 
-/* The sizes grow, so what lies behind each is still zero. */
+/* The sizes grow, so the bytes after each piece are still zero. */
 static void bytes_come_before_their_signal(struct fixture *fixture)
 {
     static const uint32_t sizes[] = {1,    7,     8,       24,          4095,    8192,
@@ -21,7 +21,7 @@ static void bytes_come_before_their_signal(struct fixture *fixture)
         struct piece piece = {128 - 8, i + 1, sizes[i]};
         fixture_put(fixture, fixture->next, piece);
         fixture_expect(fixture, fixture->previous, piece);
-        trade_credits(fixture, i + 1);
+        exchange_credits(fixture, i + 1);
     }
 }
 
@@ -66,11 +66,12 @@ static void credits_never_go_back(struct fixture *fixture)
             expect(value >= seen, "%ju came after %ju", (uintmax_t)value, (uintmax_t)seen);
             seen = value;
         }
-        trade_credits(fixture, lap);
+        exchange_credits(fixture, lap);
     }
 }
 
-/* It is too large for a socket's buffers, and the receiver looks only once the sender has left. */
+/* The piece is too large for a socket's buffers, and the receiver reads only once the sender has
+ * left. */
 static void delivery_needs_no_call_from_the_peer(struct fixture *fixture)
 {
     struct piece piece = {0, 1, 12 * MIB};
@@ -84,9 +85,9 @@ static void delivery_needs_no_call_from_the_peer(struct fixture *fixture)
         fixture_expect(fixture, 0, piece);
 }
 
-static void see_rank_0_off(struct fixture *fixture)
+static void let_rank_0_leave(struct fixture *fixture)
 {
-    trade_credits(fixture, 1);
+    exchange_credits(fixture, 1);
     fixture_flush(fixture);
     wait_for_ranks(MPI_COMM_WORLD);
     if (fixture->rank == 0)
@@ -96,17 +97,17 @@ static void see_rank_0_off(struct fixture *fixture)
 
 static void credits_for_a_peer_that_left_do_no_harm(struct fixture *fixture)
 {
-    see_rank_0_off(fixture);
+    let_rank_0_leave(fixture);
     for (uint64_t value = 2; fixture->rank && value < 6; value++) {
         fixture_put(fixture, 0, (struct piece){CREDIT_OFFSET, value, 0});
         fixture_flush(fixture);
-        sleep_s(0.4); /* in all, past the grace that a broken link gets */
+        sleep_s(0.4); /* in all, longer than the grace period of a broken link */
     }
 }
 
 static void bytes_for_a_peer_that_left_fail_naming_it(struct fixture *fixture)
 {
-    see_rank_0_off(fixture);
+    let_rank_0_leave(fixture);
     for (uint32_t slot = 0; fixture->rank == 1 && slot < 100 && !fault_status(&fixture->job.fault);
          slot++) {
         fixture_put(fixture, 0, slot_piece(slot, 1));
@@ -161,7 +162,7 @@ static void closing_in_mid_flight_leaves_nothing(struct fixture *fixture)
         fault_raise(&fixture->job.fault, CHORALE_ERR_ABORTED, "the test has aborted");
         fixture_close(fixture);
         wait_for_ranks(MPI_COMM_WORLD);
-        sleep_s(0.05); /* for the root's thread to end */
+        sleep_s(0.05); /* for the rendezvous server's thread to end */
         before = round ? before : count_resources();
     }
     expect(count_resources() <= before, "descriptors and threads went from %d to %d", before,

@@ -19,14 +19,15 @@ struct fixture {
     struct links links;
 };
 
-/* Collective. The fixture has its transport and its device. */
+/* Collective. The caller sets `transport` and `device` first. */
 bool fixture_open(struct fixture *fixture);
 
 /* Neither needs another rank. Closing flushes nothing, and does nothing the second time. */
 void fixture_flush(struct fixture *fixture);
 void fixture_close(struct fixture *fixture);
 
-/* Bytes behind a semaphore. They depend on its value and on their sender. */
+/* A semaphore at `offset` of a link's buffer, followed by bytes that depend on its value and on
+ * their sender. */
 struct piece {
     size_t offset;
     uint64_t value;
@@ -38,14 +39,15 @@ void fixture_put(struct fixture *fixture, uint32_t peer, struct piece piece);
 /* Drives the links once, and reads a semaphore. */
 uint64_t fixture_read(struct fixture *fixture, uint32_t peer, size_t offset);
 
-/* Waits for the semaphore, and then at once expects the bytes, and zeros for a line after them. */
+/* Waits for the semaphore, and then at once expects the bytes, and zeros in the 64 bytes after
+ * them. */
 void fixture_expect(struct fixture *fixture, uint32_t peer, struct piece piece);
 
 /* Whether a wait that began at `start_s` may go on. If not, the case has failed. */
 bool fixture_may_wait(struct fixture *fixture, double start_s, const char *what);
 
 struct transport_case {
-    const char *name; /* NULL ends the list */
+    const char *name; /* NULL ends the table */
     void (*run)(struct fixture *fixture);
     bool needs_network;
 };

@@ -71,7 +71,7 @@ static void abort_a_creation(void)
     rank_notify();
 }
 
-/* The victim has joined when it stops, so rank 0 gets further than the meeting point's door. */
+/* The victim has joined when it stops, so rank 0 gets past connecting to the rendezvous server. */
 static void stop_during_creation(void)
 {
     supervisor_await_ranks();

@@ -1,5 +1,5 @@
-/* The tables of cases. A GPU rank is slow to start, so on GPUs most cases take fewer ranks, and
- * only the layouts that differ for their claim. */
+/* The tables of fault cases, and all that a file of cases includes. A GPU rank is slow to start, so
+ * on GPUs most cases take fewer ranks, and only the layouts that make a difference to them. */
 #ifndef TEST_FAULTS_CASES_H
 #define TEST_FAULTS_CASES_H
 
@@ -14,7 +14,8 @@ extern const struct fault_case death_cases[], startup_cases[], late_cases[], cut
     diagnosis_cases[], resource_cases[], memory_cases[], channel_cases[], reuse_cases[],
     process_cases[], gpu_cases[];
 
-/* The loop of the manual, which is safe even if it ignores the failure of a census. */
+/* The recovery loop of docs/failures.md. It is safe even though it ignores a failure of
+ * chorale_comm_lost_ranks(). */
 chorale_status recover_by_hand(chorale_comm *failed, chorale_comm **comm);
 
 #endif

@@ -37,7 +37,8 @@ static void pause_in_mid_copy(int number)
     mprotect(trap, (size_t)getpagesize(), PROT_READ | PROT_WRITE);
 }
 
-/* Cues the supervisor when half of it has been copied, and goes on at its signal. */
+/* A copy from or to this buffer faults half-way. The handler notifies the supervisor, and waits for
+ * its answer. */
 static char *make_buffer_with_a_trap(void)
 {
     char *buffer = memset(allocate_shared(BYTES), 'b', BYTES);
@@ -167,7 +168,7 @@ static void outlive_a_put(void)
     EXPECT_OK(chorale_mem_free(memory));
 }
 
-static void *wait_in_vain(void *channel)
+static void *wait_for_no_signal(void *channel)
 {
     expect_status(chorale_wait(channel, BYTES - 8, UINT64_MAX), CHORALE_ERR_ABORTED, "the wait");
     return NULL;
@@ -193,7 +194,7 @@ static void abort_during_a_put_and_a_wait(void)
     }
     pthread_t thread;
     sigaction(SIGUSR1, &(struct sigaction){.sa_handler = hold_this_thread}, NULL);
-    expect(pthread_create(&thread, NULL, wait_in_vain, channel) == 0, "starting a thread");
+    expect(pthread_create(&thread, NULL, wait_for_no_signal, channel) == 0, "starting a thread");
     await_fault();
     sleep_s(0.5);
     for (pthread_kill(thread, SIGUSR1); !is_held;)

@@ -58,7 +58,7 @@ static void cut_the_network(void)
     supervisor_notify();
 }
 
-/* It lists them first, so as to spare those that take their place. */
+/* Lists the connections first, so as to spare the new ones that replace them. */
 static void reset_own_connections(void)
 {
     int fds[64], count = 0;
@@ -88,7 +88,7 @@ static void outlast_resets(void)
     destroy_failed(comm);
 }
 
-/* Rank 1 cannot answer the new dial until it wakes. */
+/* Rank 1 cannot accept the new connection until it wakes. */
 static void fail_after_a_reset(void)
 {
     chorale_comm *comm = rank_start();

@@ -83,13 +83,13 @@ static void misuse_and_destroy(chorale_comm *comm)
     chorale_comm_destroy(comm);
 }
 
-static void run_child(chorale_comm *comm, void (*deed)(chorale_comm *))
+static void run_child(chorale_comm *comm, void (*action)(chorale_comm *))
 {
     pid_t child = fork_bound();
     if (child == 0) {
         is_forked_child = true;
-        if (deed)
-            deed(comm);
+        if (action)
+            action(comm);
         exit(EXIT_SUCCESS);
     }
     int status;
@@ -97,12 +97,12 @@ static void run_child(chorale_comm *comm, void (*deed)(chorale_comm *))
     expect(status == 0, "the forked child ended with wait status %#x", status);
 }
 
-static void outlive_a_child(void (*deed)(chorale_comm *))
+static void outlive_a_child(void (*action)(chorale_comm *))
 {
     chorale_comm *comm = rank_start();
     expect_working(comm);
     if (self.rank == trial.size - 1)
-        run_child(comm, deed);
+        run_child(comm, action);
     rank_barrier();
     expect_status(await_status(comm, now_s() + 0.3), CHORALE_OK, "the communicator after a fork");
     expect_working(comm);
@@ -114,7 +114,7 @@ static void outlive_a_child_that_exits(void)
     outlive_a_child(NULL);
 }
 
-static void outlive_a_child_that_meddles(void)
+static void outlive_a_child_that_misuses_it(void)
 {
     outlive_a_child(misuse_and_destroy);
 }
@@ -137,7 +137,7 @@ const struct fault_case death_cases[] = {
      .cpu = {"*", 4}, .gpu = {"cuda_ipc,tcp", 3}, .victims = RANK(2), .call = {SMALL_ALLREDUCE}},
     {"forked_child_that_exits_harms_nothing", outlive_a_child_that_exits, .cpu = {"*", 3},
      .gpu = {"cuda_ipc", 2}},
-    {"forked_child_is_refused_and_its_destroy_harms_nothing", outlive_a_child_that_meddles,
+    {"forked_child_is_refused_and_its_destroy_harms_nothing", outlive_a_child_that_misuses_it,
      .cpu = {"*", 3}, .gpu = {"cuda_ipc,tcp", 2}},
     {0},
 };

@@ -1,4 +1,4 @@
-/* What the records of recent calls reveal. */
+/* The log of recent calls: it exposes a mismatch, and is printed after a failure. */
 #include <string.h>
 
 #include "test/faults/cases.h"
@@ -47,7 +47,7 @@ static void expect_logged_calls(void)
                FIRST_COUNT + i);
 }
 
-static void recall_calls_after_a_death(void)
+static void list_calls_after_a_death(void)
 {
     chorale_comm *comm = rank_start();
     for (int i = 0; i < CALLS; i++)
@@ -64,7 +64,7 @@ static void recall_calls_after_a_death(void)
 const struct fault_case diagnosis_cases[] = {
     {"mismatch_of_ranks_that_only_send_is_found", broadcast_as_the_root,
      .cpu = {"shm,tcp,ucx,ib", 4}, .gpu = {"cuda_ipc,*-no-packets,tcp", 2}},
-    {"last_calls_are_logged_and_given_after_a_failure", recall_calls_after_a_death, kill_victims,
+    {"last_calls_are_logged_and_given_after_a_failure", list_calls_after_a_death, kill_victims,
      .cpu = {"shm,tcp", 4}, .gpu = {"cuda_ipc", 3}, .victims = RANK(2)},
     {0},
 };

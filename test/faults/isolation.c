@@ -125,28 +125,28 @@ void isolate_on_bridge(void)
 {
     for (int node = 0; node < 2; node++)
         node_networks[node] = open_new_network();
-    int hub = open_new_network();
-    if (!shell("ip link add name hub up type bridge"))
+    int bridge_network = open_new_network();
+    if (!shell("ip link add name br0 up type bridge"))
         skip("there is no ip, or it cannot make a bridge");
     for (int node = 0; node < 2; node++) {
-        if (!shell("ip link add name to-%d up master hub type veth peer name eth0 netns "
+        if (!shell("ip link add name to-%d up master br0 type veth peer name eth0 netns "
                    "/proc/self/fd/%d",
                    node, node_networks[node]))
             skip("ip cannot make a veth pair");
         enter_network(node_networks[node]);
         expect(shell("ip address add 10.77.0.%d/24 dev eth0 && ip link set eth0 up", node + 1),
                "ip cannot set up eth0");
-        enter_network(hub);
+        enter_network(bridge_network);
     }
     for (int node = 0; node < 2; node++)
         await_carrier(node_networks[node]);
-    await_carrier(hub);
+    await_carrier(bridge_network);
 }
 
 void isolate_on_bridge_with_bad_addresses(void)
 {
     isolate_on_bridge();
-    int hub = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC);
+    int bridge_network = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC);
     for (int node = 0; node < 2; node++) {
         enter_network(node_networks[node]);
         expect(
@@ -158,8 +158,8 @@ void isolate_on_bridge_with_bad_addresses(void)
             "ip cannot add the interfaces");
         await_carrier(node_networks[node]);
     }
-    enter_network(hub);
-    close(hub);
+    enter_network(bridge_network);
+    close(bridge_network);
 }
 
 void enter_bridged_node(int node)
@@ -175,10 +175,10 @@ void cut_bridge(void)
 
 void mend_bridge(void)
 {
-    expect(shell("ip link set to-1 master hub"), "ip cannot put a node back on the bridge");
+    expect(shell("ip link set to-1 master br0"), "ip cannot put a node back on the bridge");
 }
 
-/* ThreadSanitizer would take connect() for a race with that thread. */
+/* A raw system call, because ThreadSanitizer would report connect() as a race on the socket. */
 bool reset_connection(int fd)
 {
     return syscall(SYS_connect, fd, &(struct sockaddr){AF_UNSPEC}, sizeof(struct sockaddr)) == 0;

@@ -14,7 +14,7 @@ static void warn_early(void)
     setenv("CHORALE_NETWORK_TIMEOUT", "2", 1);
 }
 
-/* It bounds start-up too, which is slow on a GPU that other cases share. */
+/* The timeout bounds start-up too, which is slow on a GPU that other cases share. */
 static int timeout_s(void)
 {
     return scenario.gpu ? 4 : 2;
@@ -27,7 +27,8 @@ static void time_out_early(void)
     setenv("CHORALE_TIMEOUT", text, 1);
 }
 
-/* The first signal lets the others make their call, and the second the victim. */
+/* The supervisor's first notification lets the others make their call, and its second the victim.
+ */
 static chorale_comm *start_and_await_turn(void)
 {
     chorale_comm *comm = rank_start();

@@ -26,7 +26,7 @@ static void exit_after_the_last_call(void)
     destroy_failed(comm);
 }
 
-/* It is the first use of the link, which the stopped rank has yet to answer. */
+/* The send is the first use of the link, which the stopped rank has yet to answer. */
 static void exit_after_a_send_to_a_stopped_rank(void)
 {
     rank_open();
@@ -67,7 +67,7 @@ static void refuse_a_message_after_the_peer_has_left(void)
     }
 }
 
-/* Ranks 1 and 3 are next to the one that exits, and make no call. */
+/* Ranks 1 and 3 are the ring neighbours of the rank that exits, and make no call. */
 static void exit_before_a_split(void)
 {
     chorale_comm *comm = rank_start(), *child;
@@ -122,7 +122,7 @@ static void exit_beside_a_call(void)
     destroy_failed(comm);
 }
 
-/* The victims each take themselves for the root. Such a call only sends, so it cannot tell. */
+/* The victims each take themselves for the root. Such a call only sends, so it may succeed. */
 static void call_as_root(chorale_comm *comm)
 {
     chorale_status status = make_call(comm, (struct call){SMALL_BROADCAST, .peer = self.rank});

@@ -26,7 +26,7 @@ static const char usage[] =
     "  --verbose           print each case's time and its ranks' stderr\n"
     "  --list              print the chosen layouts and cases\n";
 
-/* Those that take longest come first. */
+/* The slowest tables come first, so that their cases overlap with the others. */
 static const struct fault_case *const tables[] = {
     resource_cases, memory_cases,     channel_cases,   late_cases,    recovery_cases,
     cut_cases,      connection_cases, death_cases,     leaving_cases, startup_cases,

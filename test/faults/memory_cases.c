@@ -24,7 +24,7 @@ static bool is_all(const char *data, char value, size_t bytes)
     return *data == value && memcmp(data, data + 1, bytes - 1) == 0;
 }
 
-/* Returns the signal that ended it, or 0. */
+/* Returns the signal that ended the child, or 0. */
 static int await_child(pid_t child)
 {
     int status;
@@ -219,22 +219,22 @@ static void create_and_destroy_ops(int count, chorale_comm *comm)
         EXPECT_OK(chorale_op_destroy(ops[scatter(i, count)]));
 }
 
-static double least_cpu_time_s(void (*work)(int, chorale_comm *), int count, chorale_comm *comm)
+static double min_cpu_time_s(void (*work)(int, chorale_comm *), int count, chorale_comm *comm)
 {
-    double least_s = 1e9;
+    double min_s = 1e9;
     for (int run = 0; run < 3; run++) {
         clock_t start = clock();
         work(count, comm);
         double taken_s = (double)(clock() - start) / CLOCKS_PER_SEC;
-        least_s = taken_s < least_s ? taken_s : least_s;
+        min_s = taken_s < min_s ? taken_s : min_s;
     }
-    return least_s;
+    return min_s;
 }
 
 /* Quadratic work would take 100 times as long. The slack is for caches. */
 static void expect_linear(const char *what, void (*work)(int, chorale_comm *), chorale_comm *comm)
 {
-    double many_s = least_cpu_time_s(work, MANY, comm), few_s = least_cpu_time_s(work, FEW, comm);
+    double many_s = min_cpu_time_s(work, MANY, comm), few_s = min_cpu_time_s(work, FEW, comm);
     expect(many_s < 40 * few_s, "10 times the %s take %.0f times as long", what, many_s / few_s);
 }
 

@@ -50,7 +50,8 @@ static void start_on_one_host_with_a_network(void)
     chorale_comm *comm = rank_start(), *child;
     EXPECT_OK(chorale_comm_split(comm, 0, 0, NULL, &child));
     expect_working(child);
-    for (double start_s = now_s(); listens_beyond_loopback(); sleep_s(0.01)) /* for the id's root */
+    for (double start_s = now_s(); listens_beyond_loopback();
+         sleep_s(0.01)) /* for the id's server */
         expect_within(start_s, NOTICE_WITHIN_S, "closing the outward listeners");
     EXPECT_OK(chorale_comm_destroy(child));
     EXPECT_OK(chorale_comm_destroy(comm));

@@ -9,7 +9,7 @@
 #include "test/faults/isolation.h"
 
 #define EVERYONE (RANK(trial.size) - 1)
-#define PATIENCE "1s"
+#define SHORT_TIMEOUT "1s"
 
 chorale_status recover_by_hand(chorale_comm *failed, chorale_comm **comm)
 {
@@ -73,14 +73,15 @@ static void outlive_the_victims(void)
 
 static void outlive_the_victims_with_one_late(void)
 {
-    setenv("CHORALE_NETWORK_TIMEOUT", PATIENCE, 1);
+    setenv("CHORALE_NETWORK_TIMEOUT", SHORT_TIMEOUT, 1);
     chorale_comm *comm = start_and_lose_the_victims();
     if (self.rank == 0)
         sleep_s(2);
     recover_among(comm, EVERYONE & ~scenario.test->victims);
 }
 
-/* The first survivor hosts the meeting. The last one never comes to it. */
+/* The rank that is lost during the recovery: either the first survivor, which would run the
+ * rendezvous server, or the last, which would only join. */
 static int second_victim(void)
 {
     return scenario.run ? 0 : trial.size - 1;
@@ -107,7 +108,7 @@ static void kill_and_then_stop(void)
 static void lose_another_in_the_shrink(void)
 {
     if (scenario.test->supervise == kill_and_then_stop)
-        setenv("CHORALE_NETWORK_TIMEOUT", PATIENCE, 1);
+        setenv("CHORALE_NETWORK_TIMEOUT", SHORT_TIMEOUT, 1);
     chorale_comm *comm = start_and_lose_the_victims();
     rank_notify();
     if (self.rank == second_victim())
@@ -118,7 +119,7 @@ static void lose_another_in_the_shrink(void)
     rank_notify();
 }
 
-/* The census of the second attempt must not wait for the stopped rank all over again. */
+/* The liveness check of the second attempt must not wait for the stopped rank all over again. */
 static void lose_another_beside_a_stopped_rank(void)
 {
     setenv("CHORALE_NETWORK_TIMEOUT", "6s", 1);
@@ -133,7 +134,7 @@ static void lose_another_beside_a_stopped_rank(void)
     exit(EXIT_SUCCESS);
 }
 
-static void stop_and_kill_after_the_census(void)
+static void stop_and_kill_after_the_liveness_check(void)
 {
     supervisor_await_ranks();
     supervisor_stop(first_victim());
@@ -156,7 +157,7 @@ __attribute__((visibility("default"))) int memfd_create(const char *name, unsign
 
 static void stop_in_a_later_round(void)
 {
-    setenv("CHORALE_NETWORK_TIMEOUT", PATIENCE, 1);
+    setenv("CHORALE_NETWORK_TIMEOUT", SHORT_TIMEOUT, 1);
     setenv("CHORALE_TIMEOUT", "30m", 1);
     chorale_comm *comm = rank_start();
     rank_barrier();
@@ -185,7 +186,7 @@ static void outlive_a_majority_among_bad_addresses(void)
 /* The victims stop. They wake only when the others have finished and exited. */
 static chorale_comm *start_and_stop_the_victims(void)
 {
-    setenv("CHORALE_NETWORK_TIMEOUT", PATIENCE, 1);
+    setenv("CHORALE_NETWORK_TIMEOUT", SHORT_TIMEOUT, 1);
     chorale_comm *comm = rank_start();
     rank_notify();
     rank_await_supervisor();
@@ -203,7 +204,7 @@ static void stop_victims_until_the_others_end(void)
     for (int rank = 0; rank < trial.size; rank++)
         if (!(scenario.test->victims & RANK(rank)))
             supervisor_await_end(rank);
-    /* With these gone, nothing that the others sent can reach the one between them. */
+    /* With its ring neighbours gone, nothing that the others sent can reach the middle victim. */
     if (scenario.run)
         supervisor_kill(scenario.test->victims & ~RANK(first_victim() + 1));
     for (int rank = 0; rank < trial.size; rank++)
@@ -229,14 +230,15 @@ static void fail_to_drop_the_stopped(void)
         return;
     }
     int lost[MAX_TRIAL_RANKS], count = -1;
-    expect_status(chorale_comm_lost_ranks(comm, lost, &count), CHORALE_ERR_PEER, "the census");
+    expect_status(chorale_comm_lost_ranks(comm, lost, &count), CHORALE_ERR_PEER,
+                  "the liveness check");
     expect_named(scenario.test->victims);
-    expect(count == 0, "a census that failed lists %d ranks", count);
+    expect(count == 0, "a liveness check that failed lists %d ranks", count);
     EXPECT_OK(chorale_comm_abort(comm));
     exit(EXIT_SUCCESS);
 }
 
-/* The program knows better than the census. */
+/* The program lists the lost ranks itself, instead of asking chorale_comm_lost_ranks(). */
 static void shrink_a_minority_by_its_own_list(void)
 {
     chorale_comm *parent = start_and_stop_the_victims(), *comm;
@@ -287,7 +289,7 @@ const struct fault_case recovery_cases[] = {
     {"recovery_outlasts_a_stop", lose_another_in_the_shrink, kill_and_then_stop, .cpu = {"shm", 5},
      .victims = RANK(2), .extra_runs = 1},
     {"recovery_outlives_a_death_beside_a_stop", lose_another_beside_a_stopped_rank,
-     stop_and_kill_after_the_census, .cpu = {"shm", 5}, .victims = RANK(2)},
+     stop_and_kill_after_the_liveness_check, .cpu = {"shm", 5}, .victims = RANK(2)},
     {"recovery_outlasts_a_stop_in_a_later_round", stop_in_a_later_round,
      kill_victims_once_rank_0_ends, .cpu = {"shm", 4}, .victims = RANK(2)},
     {"recovery_drops_the_dead_among_bad_addresses", outlive_a_majority_among_bad_addresses,

@@ -72,13 +72,13 @@ static long gpu_bytes(void)
 }
 
 /* The slack is for caches. ASan holds back freed memory, and looks for leaks by itself. */
-static const struct gauge {
+static const struct resource {
     const char *name;
     long (*read)(void);
     long slack;
     bool is_skewed_by_asan;
     bool is_read_after; /* a live communicator starts some threads only if timing calls for them */
-} gauges[] = {
+} resources[] = {
     {"descriptors", descriptors, .slack = 2},
     {"threads", threads, .is_read_after = true},
     {"bytes of heap", heap_bytes, 64 * KIB, .is_skewed_by_asan = true},
@@ -89,16 +89,17 @@ static const struct gauge {
 
 static void read_settled(bool is_after, long *values)
 {
-    sleep_s(SETTLE_S); /* the id's thread ends by itself, and a joined one is listed a while */
+    sleep_s(SETTLE_S); /* the id's server ends by itself; joined threads stay listed briefly */
     rank_barrier();
-    for (size_t i = 0; i < LENGTH(gauges); i++)
-        if (gauges[i].is_read_after == is_after)
-            values[i] = gauges[i].read();
+    for (size_t i = 0; i < LENGTH(resources); i++)
+        if (resources[i].is_read_after == is_after)
+            values[i] = resources[i].read();
     rank_barrier();
 }
 
-/* Memory is read while a communicator lives, since an aborted one's may stay until a creation. */
-static void read_gauges(long *values, char thread_names[NAMES_BYTES])
+/* Memory is read while a communicator lives, since an aborted one's may stay until the next
+ * creation. */
+static void read_resources(long *values, char thread_names[NAMES_BYTES])
 {
     chorale_comm *comm = rank_connect();
     read_settled(false, values);
@@ -130,19 +131,19 @@ static void expect_flat_cycles(void (*end)(chorale_comm *, int))
     rank_open();
     const char *name = scenario.layout->name;
     int cycles = strcmp(name, "shm") == 0 || strcmp(name, "cuda_ipc") == 0 ? 1000 : 100;
-    long before[LENGTH(gauges)], after[LENGTH(gauges)];
+    long before[LENGTH(resources)], after[LENGTH(resources)];
     char names_before[NAMES_BYTES], names_after[NAMES_BYTES];
     for (int cycle = 0; cycle < WARM_UP_CYCLES; cycle++)
         end(rank_connect(), cycle);
-    read_gauges(before, names_before);
+    read_resources(before, names_before);
     for (int cycle = WARM_UP_CYCLES; cycle < cycles; cycle++)
         end(rank_connect(), cycle);
-    read_gauges(after, names_after);
-    for (size_t i = 0; i < LENGTH(gauges); i++)
-        expect(after[i] - before[i] <= gauges[i].slack ||
-                   (IS_SANITIZED && gauges[i].is_skewed_by_asan),
+    read_resources(after, names_after);
+    for (size_t i = 0; i < LENGTH(resources); i++)
+        expect(after[i] - before[i] <= resources[i].slack ||
+                   (IS_SANITIZED && resources[i].is_skewed_by_asan),
                "%d cycles left %ld more %s; the threads were %s, and are %s",
-               cycles - WARM_UP_CYCLES, after[i] - before[i], gauges[i].name, names_before,
+               cycles - WARM_UP_CYCLES, after[i] - before[i], resources[i].name, names_before,
                names_after);
 }
 
@@ -187,7 +188,7 @@ static void make_large_calls(void)
     EXPECT_OK(chorale_comm_destroy(comm));
 }
 
-/* GPU memory is measured for the whole card. */
+/* GPU memory is measured for the whole GPU. */
 const struct fault_case resource_cases[] = {
     {"cycles_of_create_and_destroy_leak_nothing", cycle_with_destroy, .cpu = {"*", 2},
      .gpu = {"cuda_ipc,*-zero-copy,staged,tcp,ucx,ib", 2}, .extra_s = 90, .needs_whole_gpu = true},

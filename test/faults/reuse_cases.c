@@ -53,7 +53,7 @@ static void call_and_check_until_failure(chorale_comm *comm, struct call call)
             check_call(comm, call);
 }
 
-/* The victim makes its call as it wakes, before it has heard of the abort. */
+/* The victim makes its call as it wakes, before the abort has reached it. */
 static void come_after_the_abort(void)
 {
     reuse_beside(call_on_waking, false);

@@ -18,7 +18,7 @@ static struct {
     atomic_long calls, refusals, stops, long_stops, kills, in_recovery, recoveries, left_out;
 } * totals;
 
-/* One trial's. */
+/* Shared by the processes of one trial. */
 static struct {
     _Atomic uint64_t serials[MAX_RECOVERIES]; /* of the communicator after so many recoveries */
     atomic_uint recovering;                   /* a set of ranks */
@@ -51,8 +51,8 @@ static void prepare(void)
 static struct call random_call(uint64_t *random, int size)
 {
     struct call call = {.kind = tested_kinds[random_below(random, TESTED_KINDS)]};
-    int most = (int)MAX_COUNT >> random_below(random, 22);
-    call.count = 1 + random_below(random, most);
+    int max_count = (int)MAX_COUNT >> random_below(random, 22);
+    call.count = 1 + random_below(random, max_count);
     call.peer = random_below(random, size);
     call.seed = *random;
     return call;
@@ -81,13 +81,13 @@ static chorale_status make_refused_call(chorale_comm *comm, uint64_t *random, in
     return status == CHORALE_ERR_ARGUMENT ? CHORALE_OK : status;
 }
 
-static void dawdle(uint64_t *random, int one_in)
+static void maybe_sleep(uint64_t *random, int one_in)
 {
     if (random_below(random, one_in) == 0)
         sleep_s(random_below(random, 20000) * 1e-6);
 }
 
-/* Stops at a failure, or once a rank has had the supervisor's word that the faults are over. */
+/* Stops at a failure, or once the supervisor has notified any rank that the faults are over. */
 static chorale_status make_calls(chorale_comm *comm, int recoveries, uint64_t *own)
 {
     uint64_t random = seed_with(seed_with(trial.seed, CALL_SALT), recoveries);
@@ -95,17 +95,17 @@ static chorale_status make_calls(chorale_comm *comm, int recoveries, uint64_t *o
     EXPECT_OK(chorale_comm_rank(comm, &rank));
     EXPECT_OK(chorale_comm_size(comm, &size));
     chorale_status status = CHORALE_OK;
-    for (uint64_t words = 0; status == CHORALE_OK && !words;) {
+    for (uint64_t flags = 0; status == CHORALE_OK && !flags;) {
         for (int i = 0; i < CALLS_PER_ROUND && status == CHORALE_OK; i++) {
-            dawdle(own, 50);
+            maybe_sleep(own, 50);
             status = random_below(&random, 25) ? run_call(comm, random_call(&random, size))
                                                : make_refused_call(comm, &random, rank, size);
             totals->calls += rank == 0 && status == CHORALE_OK;
         }
-        _Static_assert(MAX_TRIAL_RANKS <= sizeof words, "each rank has a byte");
+        _Static_assert(MAX_TRIAL_RANKS <= sizeof flags, "each rank has a byte");
         if (status == CHORALE_OK)
             status = chorale_bootstrap_allgather(&(char){(char)(trial.shared->notifications > 0)},
-                                                 &words, 1, comm);
+                                                 &flags, 1, comm);
     }
     return status;
 }
@@ -128,7 +128,7 @@ static chorale_comm *recover(chorale_comm *failed, uint64_t *own)
     bool is_by_hand = random_below(own, 2);
     double start_s = now_s();
     shared->recovering |= RANK(self.rank);
-    dawdle(own, 3);
+    maybe_sleep(own, 3);
     if (random_below(own, 20) == 0) {
         expect_status(chorale_comm_shrink(failed, NULL, -1, NULL, &comm), CHORALE_ERR_ARGUMENT,
                       "a bad shrink");
@@ -140,7 +140,8 @@ static chorale_comm *recover(chorale_comm *failed, uint64_t *own)
     totals->left_out += status != CHORALE_OK;
     if (has_long_stops())
         return comm;
-    /* The loop by hand may run out of tries. Otherwise it takes a death in the last round. */
+    /* The loop by hand may run out of tries. The library's fails only on a death in its last round.
+     */
     expect(status == CHORALE_OK || is_by_hand ||
                (trial.shared->killed && text_mentions(chorale_last_error(), "may have gone on")),
            "recovery failed: %s", chorale_last_error());
@@ -168,7 +169,8 @@ static void run_rank(void)
 /* When each stopped rank is due to wake, or 0. */
 static double wake_s[MAX_TRIAL_RANKS];
 
-/* Wakes those that are due. It may end early, just after a recovery has begun. */
+/* Sleeps, and wakes the stopped ranks that are due. With `until_recovery` it returns early, just
+ * after a recovery has begun. */
 static void pass_time(double seconds, bool until_recovery)
 {
     for (double end_s = now_s() + seconds;
@@ -207,7 +209,8 @@ static void make_fault(uint64_t *random)
         supervisor_kill(RANK(random_live_rank(random)));
         totals->kills++;
     } else if (kind == 1 && has_long_stops()) {
-        /* A rank is dropped after two timeouts: one for the call, and one for the census. */
+        /* A rank is dropped after two timeouts: one for the call, and one for the liveness check.
+         */
         for (int ranks = 1 + random_below(random, 3); ranks; ranks--, totals->long_stops++)
             stop_one(random, timeout_s() * (1 + random_below(random, 250) * 0.01));
     } else {

@@ -1,12 +1,12 @@
-/* Start-up goes wrong, mostly by a kill. A rank that dies before it has reached the meeting point
- * is only late, so the last rank holds back until all the others have joined. */
+/* Start-up goes wrong, mostly by a kill. A rank that dies before it has reached the rendezvous
+ * server is only late, so the last rank holds back until all the others have joined. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "test/faults/cases.h"
 #include "test/faults/isolation.h"
 
-/* Long enough for the last rank to see a signal, so that both sides can aim at one moment. */
+/* Long enough for the last rank to see a notification, so that both sides can aim at one moment. */
 #define LEAD_S 0.03
 
 static bool is_last(void)
@@ -98,8 +98,8 @@ static void kill_at_a_random_moment(void)
     supervisor_kill(scenario.test->victims);
 }
 
-/* Rank 0 goes on waiting, since whoever has called may be a stranger. */
-static void meet_across_hosts(void)
+/* Rank 0 goes on waiting, since a connection without the secret need not be from a rank. */
+static void rendezvous_across_hosts(void)
 {
     const char *address = "10.77.0.1:29500";
     enter_bridged_node(node_of(self.rank));
@@ -145,7 +145,7 @@ const struct fault_case startup_cases[] = {
     {"startup_names_an_ids_maker_that_dies_at_any_moment", join_at_the_set_moment,
      kill_at_a_random_moment, .cpu = {"shm,tcp,ib", 4}, .gpu = {"cuda_ipc", 3}, .extra_runs = 2,
      .victims = RANK(1), .id_maker = 1},
-    {"startup_at_an_address_asks_another_host_for_a_secret", meet_across_hosts, NULL,
+    {"startup_at_an_address_asks_another_host_for_a_secret", rendezvous_across_hosts, NULL,
      .cpu = {"tcp", 2}, .prepare = isolate_on_bridge},
     {0},
 };

@@ -22,7 +22,7 @@ tally_line() {
 
 # tally NAME SECONDS COMMAND...: a crash, a time-out or a run with no result fails as NAME.
 tally() {
-    local name=$1 limit_s=$2 failed_before=$tally_failed start_s=$SECONDS status=0 line log pid
+    local name=$1 limit_s=$2 failed_before=$tally_failed start_s=$SECONDS code=0 line log pid
     local total_before=$((tally_passed + tally_failed + tally_skipped))
     shift 2
     # A file and not a pipe, which a stray child could hold open for ever.
@@ -33,14 +33,14 @@ tally() {
     while IFS= read -r line || [[ $line ]]; do
         tally_line "$line"
     done < <(tail --lines +1 --follow --sleep-interval 0.1 --pid "$pid" "$log")
-    wait "$pid" || status=$?
+    wait "$pid" || code=$?
     trap - INT TERM
     rm -f "$log"
 
-    if ((status == 124)); then
+    if ((code == 124)); then
         tally_line "FAIL $name: still running after $limit_s s"
-    elif ((status > 1 || (status == 1 && tally_failed == failed_before))); then
-        tally_line "FAIL $name: ended with status $status"
+    elif ((code > 1 || (code == 1 && tally_failed == failed_before))); then
+        tally_line "FAIL $name: ended with status $code"
     elif ((tally_passed + tally_failed + tally_skipped == total_before)); then
         tally_line "FAIL $name: printed no result"
     fi

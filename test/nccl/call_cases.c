@@ -71,7 +71,7 @@ static void groups_nest_and_take_self_sends_and_empty_ones(void)
     EXPECT(ncclInvalidUsage, ncclGroupEnd());
 }
 
-/* Benchmarks do this, and ignore the result. */
+/* Benchmarks send and receive in one buffer, and ignore the result. */
 static void transfers_in_place_finish(void)
 {
     exchange_by_transfers(self.out, self.out, COUNT);

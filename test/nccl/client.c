@@ -113,7 +113,7 @@ static void run_case(const struct client_case *test)
     wait_for_ranks(MPI_COMM_WORLD);
 }
 
-/* For tests of the variables. It leaves its communicators to the end of the process. */
+/* Starts two ranks for variables_test.sh. It leaves its communicators to the end of the process. */
 static int start_two_ranks(void)
 {
     ncclUniqueId id;

@@ -1,4 +1,5 @@
-/* A program for NCCL: it is compiled against NVIDIA's header and linked to NVIDIA's library. */
+/* The fixture of an NCCL application that tests the front. It is compiled against NVIDIA's header
+ * and linked to NVIDIA's library, and client_test.sh runs it on Chorale's. */
 #ifndef TEST_NCCL_CLIENT_H
 #define TEST_NCCL_CLIENT_H
 
@@ -20,7 +21,7 @@ extern struct client {
 } self;
 
 struct client_case {
-    const char *name; /* NULL ends a list */
+    const char *name; /* NULL ends a table */
     void (*run)(void);
 };
 
@@ -32,7 +33,7 @@ bool expect_result(ncclResult_t got, ncclResult_t wanted, const char *what);
 
 void expect_last_error(const char *words);
 
-/* Collective. */
+/* Collective. Returns a new id, which the rank `maker` creates. */
 ncclUniqueId share_id(int maker);
 
 /* Gives each rank an input of its own, and poisons the output. */
@@ -44,7 +45,7 @@ void fill(void);
 void expect_output(int first, int count, int rank, int from);
 void expect_poison(int first);
 
-/* Polls until it is no longer in progress. */
+/* Polls until the communicator is no longer in progress, and returns its state. */
 ncclResult_t await_state(ncclComm_t comm);
 
 /* Checks the communicator's shape, and that it sums. */

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Sourced, with $build set.
+# Sourced, with $build set. Makes programs find the NCCL front in place of NVIDIA's library.
 
 front=$(realpath "${build:?}/lib/nccl")
 export LD_LIBRARY_PATH=$front${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}

@@ -1,4 +1,5 @@
-/* Ranks that meet at a host:port. They use loopback, so these cases are for layouts of one node. */
+/* Ranks that rendezvous at a host:port. They use loopback, so these cases are for layouts of one
+ * node. */
 #include <stdio.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -32,7 +33,7 @@ static chorale_status join(struct team *team, const char *address, const char *s
                                      &team->comms[0]);
 }
 
-/* As read from files, with blanks and line ends that differ between the ranks. */
+/* The address and secret have blanks and line ends, as if read from files. */
 static void ranks_meet_at_an_address_in_any_order_and_again(struct team *team)
 {
     char address[64];
@@ -51,7 +52,7 @@ static void wrong_secret_at_an_address_is_turned_away_and_harms_nobody(struct te
     char address[64];
     int fd = reserve_port(team, "127.0.0.1:%u", address);
     if (team->rank == 1 && expect_status(join(team, address, "another secret altogether", 0),
-                                         CHORALE_ERR_PEER, "the stranger"))
+                                         CHORALE_ERR_PEER, "the wrong secret"))
         expect_mention("secret");
     EXPECT_OK(join(team, address, SECRET, 0));
     expect_usable();

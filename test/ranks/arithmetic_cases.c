@@ -1,12 +1,12 @@
-/* The arithmetic contract in its own words, with no help from the reference's folds. */
+/* The examples of docs/arithmetic.md, checked without the reference implementation's reductions. */
 #include <string.h>
 
 #include "test/ranks/cases.h"
 #include "test/support/reference.h"
 
-#define MOST_BYTES (4 * MIB)
+#define MAX_BYTES (4 * MIB)
 
-static char host[MOST_BYTES];
+static char host[MAX_BYTES];
 
 /* An allreduce in place, from and to `host`. */
 static bool reduce_host(const struct team *team, size_t count, chorale_type type, chorale_op op)
@@ -27,7 +27,7 @@ static bool reduce_host(const struct team *team, size_t count, chorale_type type
 static void expect_half_result(const struct team *team, chorale_type type, chorale_op op,
                                uint16_t own, uint16_t wanted)
 {
-    struct counts counts = counts_of_paths(type, team->max_bytes);
+    struct counts counts = counts_of_protocols(type, team->max_bytes);
     for (int i = 0; i < counts.length; i++) {
         uint16_t *values = (uint16_t *)host;
         for (size_t k = 0; k < counts.values[i]; k++)
@@ -70,7 +70,7 @@ static void expect_same_bits_at_any_place(const struct team *team, chorale_type 
     if (!reduce_host(team, COUNT, type, CHORALE_SUM))
         return;
     memcpy(alone, host, COUNT * size);
-    struct counts counts = counts_of_paths(type, team->max_bytes);
+    struct counts counts = counts_of_protocols(type, team->max_bytes);
     for (int i = 0; i < counts.length; i++) {
         size_t copies = counts.values[i] / COUNT, copy = 0;
         for (size_t k = 0; k < copies; k++)

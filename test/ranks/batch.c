@@ -16,7 +16,7 @@ struct entry {
     struct call call;
     struct extent extent;
     size_t begin, output, input, end;
-    int ordinal; /* among the calls that must meet their partners in order */
+    int ordinal; /* among the calls of the same kind, communicator and peer */
 };
 
 static struct {
@@ -190,7 +190,7 @@ void batch_move_to_end(void)
 
 /* ---- Loading and checking ---- */
 
-/* Guards differ by rank and place, or a copy that ran too far could bring the same bytes. */
+/* Guards differ by rank and offset, or a copy that ran too far could bring the same bytes. */
 static void write_guard(size_t begin, size_t end)
 {
     reference_fill(CHORALE_UINT8, CHORALE_SUM, batch.team->rank, begin, end - begin,
@@ -235,19 +235,17 @@ bool batch_load(void)
 
 static void check_untouched(int index, size_t begin, size_t end)
 {
-    if (memcmp(batch.copy + begin, batch.wanted + begin, end - begin) == 0)
-        return;
     const struct entry *entry = &batch.entries[index];
-    size_t at = begin;
-    while (batch.copy[at] == batch.wanted[at])
+    size_t at = memcmp(batch.copy + begin, batch.wanted + begin, end - begin) ? begin : end;
+    while (at < end && batch.copy[at] == batch.wanted[at])
         at++;
+    const char *call = at < end ? call_describe(&entry->call) : "";
     if (at >= entry->input && at < entry->input + entry->extent.input_bytes)
-        expect(false, "call %d, %s: byte %zu of the input was changed", index,
-               call_describe(&entry->call), at - entry->input);
+        expect(at == end, "call %d, %s: byte %zu of the input was changed", index, call,
+               at - entry->input);
     else
-        expect(false, "call %d, %s: byte %td was written, but the output has %zu", index,
-               call_describe(&entry->call), (ptrdiff_t)(at - entry->output),
-               entry->extent.output_bytes);
+        expect(at == end, "call %d, %s: byte %td was written, but the output has %zu", index, call,
+               (ptrdiff_t)(at - entry->output), entry->extent.output_bytes);
 }
 
 static void check(bool with_outputs)
@@ -300,7 +298,7 @@ static chorale_status make_call_at(int index, char *memory, size_t origin)
                        memory + (entry->output - origin));
 }
 
-/* A group goes on after a failure, so that it is closed. */
+/* Makes all of a group's calls even after a failure, so that the group is closed. */
 static void make_step_at(int step, char *memory, size_t origin)
 {
     if (case_failed())

@@ -42,7 +42,7 @@ bool batch_load(void);
 
 int batch_steps(void);
 
-/* These expect success, and do nothing once this rank has failed. */
+/* These make calls and expect success. They do nothing once this rank has failed. */
 void batch_make_step(int step);
 void batch_make_all(void);
 void batch_finish(void); /* waits, then checks */
@@ -52,7 +52,8 @@ void batch_clear(void);
 /* Makes the n-th call alone, counting the begin and end of a group, and expects nothing. */
 chorale_status batch_try_call(int index);
 
-/* For after a failure: checks all but the outputs. No call may hold a stream. */
+/* Checks the guards and inputs but not the outputs, for after a failure. No call may hold a stream.
+ */
 void batch_check_guards(void);
 
 /* ---- Reusing buffers. Steps of one shape have the same addresses in the scratch area. The copies

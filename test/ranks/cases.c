@@ -3,7 +3,7 @@
 #include "test/harness/clock.h"
 #include "test/support/reference.h"
 
-#define FAILURE_NEWS_S 5
+#define NOTICE_WITHIN_S 5
 
 uint64_t run_seed;
 
@@ -25,7 +25,7 @@ struct counts counts_at_boundaries(const struct team *team, chorale_type type, s
     return counts;
 }
 
-struct counts counts_of_paths(chorale_type type, size_t max_bytes)
+struct counts counts_of_protocols(chorale_type type, size_t max_bytes)
 {
     static const size_t sizes[] = {3 * KIB, 40 * KIB, 200 * KIB, 1200 * KIB};
     struct counts counts = {0};
@@ -61,7 +61,7 @@ chorale_status await_failure(const struct team *team)
 {
     for (double start_s = now_s();; poll_pause(start_s)) {
         chorale_status status = chorale_comm_status(team->comms[0]);
-        if (status != CHORALE_OK || now_s() > start_s + FAILURE_NEWS_S)
+        if (status != CHORALE_OK || now_s() > start_s + NOTICE_WITHIN_S)
             return status;
     }
 }

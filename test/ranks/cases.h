@@ -1,5 +1,6 @@
-/* A case is a claim, checked by all ranks of a team. It starts with team->comms[0] connected, and
- * may leave the communicators in any state that its ranks share. */
+/* The tables of rank cases, and helpers that they share. All ranks of a team run a case. It starts
+ * with team->comms[0] connected, and may leave the communicators in any state that its ranks share.
+ */
 #ifndef TEST_RANKS_CASES_H
 #define TEST_RANKS_CASES_H
 
@@ -10,9 +11,9 @@
 #define LENGTH(array) ((int)(sizeof(array) / sizeof *(array)))
 
 struct rank_case {
-    const char *name; /* NULL ends a list */
+    const char *name; /* NULL ends a table */
     void (*run)(struct team *team);
-    unsigned topic;
+    unsigned topic; /* a set of `enum topic`; a layout that has any of them runs the case */
     int min_ranks;
 };
 
@@ -24,7 +25,7 @@ extern const struct rank_case collective_cases[], transfer_cases[], sequence_cas
     gpu_sum_cases[], message_cases[], address_cases[], channel_cases[], channel_fault_cases[],
     gpu_channel_cases[];
 
-/* From --seed, and the same on all ranks. */
+/* The value of --seed, which is the same on all ranks. */
 extern uint64_t run_seed;
 
 /* ---- Shared by several files of cases ---- */
@@ -34,11 +35,12 @@ struct counts {
     size_t values[32];
 };
 
-/* From 0 up to about `max_bytes`, on both sides of each size at which the path may change. */
+/* Counts from 0 up to about `max_bytes`, on both sides of each size at which the protocol may
+ * change. */
 struct counts counts_at_boundaries(const struct team *team, chorale_type type, size_t max_bytes);
 
-/* One odd count well inside each path's range, up to `max_bytes`. */
-struct counts counts_of_paths(chorale_type type, size_t max_bytes);
+/* One odd count well inside each protocol's range, up to `max_bytes`. */
+struct counts counts_of_protocols(chorale_type type, size_t max_bytes);
 
 /* Runs `call` at the counts_at_boundaries(). */
 void run_at_boundaries(const struct team *team, struct call call, size_t max_bytes);
@@ -49,7 +51,7 @@ void expect_usable(void);
 /* Makes the batch's first call and waits for it. Returns the first failure, and expects nothing. */
 chorale_status call_and_sync(const struct team *team);
 
-/* Polls the communicator until it fails, for as long as the news may take. */
+/* Polls the communicator until it fails, for as long as a failure may take to reach this rank. */
 chorale_status await_failure(const struct team *team);
 
 #endif

@@ -29,7 +29,7 @@ static void expect_paths(const struct mesh *mesh, enum mesh_memory kind, unsigne
     }
 }
 
-static void trade(const struct mesh *mesh, bool gets, int round, uint64_t *signals)
+static void exchange(const struct mesh *mesh, bool gets, int round, uint64_t *signals)
 {
     const struct team *team = mesh->team;
     int rank = team->rank, size = team->size;
@@ -47,7 +47,7 @@ static void trade(const struct mesh *mesh, bool gets, int round, uint64_t *signa
     }
     for (int peer = 0; peer < size; peer++) {
         EXPECT_OK(chorale_wait(mesh->channels[peer], semaphore_of(peer), *signals + 2));
-        if (gets) /* the signal has said that this part may go */
+        if (gets) /* after the signal, the peer no longer needs this part */
             pattern_write(team, mesh->memory + part_of(size + peer), LARGE_BYTES, -2);
     }
     if (!gets)
@@ -69,13 +69,13 @@ static void channels_put_and_get_uneven_parts_between_all_ranks(struct team *tea
         mesh_open(&mesh, flags);
         expect_paths(&mesh, kind, flags);
         for (int round = 0; round < (team->light ? 2 : 4) && team_is_ok(team); round++)
-            trade(&mesh, round % 2, round / 2, &signals);
+            exchange(&mesh, round % 2, round / 2, &signals);
         mesh_close(&mesh);
     }
     expect_usable();
 }
 
-/* The others sit in MPI meanwhile. */
+/* The other ranks wait in an MPI barrier meanwhile. */
 static void channel_needs_no_call_from_the_memorys_owner(struct team *team)
 {
     struct mesh mesh;
@@ -122,24 +122,24 @@ static void channel_delivers_when_its_communicator_is_destroyed(struct team *tea
     mesh_close(&mesh);
 }
 
-struct player {
+struct ping_pong {
     chorale_channel *channel;
     size_t semaphore;
-    bool serves;
+    bool starts;
     uint64_t rounds;
     chorale_status status;
 };
 
-static void *play(void *argument)
+static void *play_ping_pong(void *argument)
 {
-    struct player *player = argument;
-    for (uint64_t round = 1; round <= player->rounds && !player->status; round++) {
-        if (!player->serves)
-            player->status = chorale_wait(player->channel, player->semaphore, round);
-        if (!player->status)
-            player->status = chorale_signal(player->channel, player->semaphore, round);
-        if (!player->status && player->serves)
-            player->status = chorale_wait(player->channel, player->semaphore, round);
+    struct ping_pong *game = argument;
+    for (uint64_t round = 1; round <= game->rounds && !game->status; round++) {
+        if (!game->starts)
+            game->status = chorale_wait(game->channel, game->semaphore, round);
+        if (!game->status)
+            game->status = chorale_signal(game->channel, game->semaphore, round);
+        if (!game->status && game->starts)
+            game->status = chorale_wait(game->channel, game->semaphore, round);
     }
     return NULL;
 }
@@ -147,29 +147,29 @@ static void *play(void *argument)
 static void channel_serves_several_threads_beside_collectives(struct team *team)
 {
     struct mesh mesh;
-    struct player players[3];
-    pthread_t threads[LENGTH(players)];
+    struct ping_pong games[3];
+    pthread_t threads[LENGTH(games)];
     mesh_allocate(team, MESH_ORDINARY, 0, &mesh);
     mesh_open(&mesh, 0);
-    int last = team->size - 1, count = team->rank == 0 || team->rank == last ? LENGTH(players) : 0;
+    int last = team->size - 1, count = team->rank == 0 || team->rank == last ? LENGTH(games) : 0;
     for (int i = 0; i < count; i++) {
-        players[i] = (struct player){mesh.channels[last - team->rank], semaphore_of(i),
-                                     team->rank == 0, (uint64_t)team->rounds / 4, CHORALE_OK};
-        if (pthread_create(&threads[i], NULL, play, &players[i]) != 0)
+        games[i] = (struct ping_pong){mesh.channels[last - team->rank], semaphore_of(i),
+                                      team->rank == 0, (uint64_t)team->rounds / 4, CHORALE_OK};
+        if (pthread_create(&threads[i], NULL, play_ping_pong, &games[i]) != 0)
             die("cannot start a thread");
     }
     expect_usable();
     for (int i = 0; i < count; i++) {
         uint64_t value = 0;
         pthread_join(threads[i], NULL);
-        EXPECT_OK(players[i].status);
-        EXPECT_OK(chorale_poll(players[i].channel, players[i].semaphore, &value));
-        expect(value == players[i].rounds, "semaphore %d is %d", i, (int)value);
+        EXPECT_OK(games[i].status);
+        EXPECT_OK(chorale_poll(games[i].channel, games[i].semaphore, &value));
+        expect(value == games[i].rounds, "semaphore %d is %d", i, (int)value);
     }
     mesh_close(&mesh);
 }
 
-/* The client shows no memory, reads the server's, and answers. */
+/* The client exposes no memory, reads the server's, and answers. */
 static void channel_joins_a_client_and_a_server(struct team *team)
 {
     chorale_id endpoint;

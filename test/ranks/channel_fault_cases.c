@@ -48,7 +48,7 @@ static void channel_wait_names_the_rank_that_is_really_late(struct team *team)
     mesh_close(&mesh);
 }
 
-static void *wait_in_vain(void *channel)
+static void *wait_for_no_signal(void *channel)
 {
     chorale_wait(channel, 0, 1);
     return NULL;
@@ -67,11 +67,11 @@ static void channel_waits_of_two_threads_notice_that_their_peers_have_left(struc
     mesh_open(&mesh, 0);
     wait_for_ranks(team->mpi);
     if (team->rank != 0) {
-        /* Rank 0 fails when the first peer has left, and that can reach the second in time. */
+        /* Rank 0 fails when the first peer has left, and that failure can reach the second. */
         chorale_status status = chorale_comm_destroy(team->comms[0]);
         expect(status == CHORALE_OK || status == CHORALE_ERR_PEER, "%s", chorale_last_error());
         team->comms[0] = NULL;
-    } else if (pthread_create(&thread, NULL, wait_in_vain, mesh.channels[2]) != 0) {
+    } else if (pthread_create(&thread, NULL, wait_for_no_signal, mesh.channels[2]) != 0) {
         die("cannot start a thread");
     } else {
         if (expect_status(chorale_wait(mesh.channels[1], 0, 1), CHORALE_ERR_PEER, "the wait"))

@@ -42,7 +42,7 @@ static void run_every_type_and_op(const struct team *team, bool edges)
 {
     static const enum call_kind kinds[] = {ALLREDUCE, REDUCE_SCATTER, REDUCE, REDUCE_SCATTERV};
     for (int type = 0; type < TYPES; type++) {
-        struct counts counts = counts_of_paths(type, team->max_bytes);
+        struct counts counts = counts_of_protocols(type, team->max_bytes);
         for (int op = 0; op < OPS; op++) {
             int pick = type + op + team->size + edges;
             struct call call = {.kind = kinds[pick % LENGTH(kinds)],
@@ -70,7 +70,7 @@ static void reductions_are_exact_on_edge_values(struct team *team)
     run_every_type_and_op(team, true);
 }
 
-/* Every collective, type and operator, on the quickest path and on a pipelined one. */
+/* Every collective, type and operator, at a small size and at one that is pipelined. */
 static void every_combination_is_exact(struct team *team)
 {
     const size_t sizes[] = {3 * KIB, team->light ? 100 * KIB : 1200 * KIB};
@@ -149,7 +149,7 @@ AT_EVERY_SIZE(scatter, SCATTER)
 AT_EVERY_SIZE(alltoall, ALLTOALL)
 AT_EVERY_SIZE(alltoallv, ALLTOALLV)
 
-/* The late rank says when it came, by a clock that the ranks share. */
+/* The late rank broadcasts its arrival time, on a clock that the ranks share. */
 static void barrier_holds_all_until_the_last_has_come(struct team *team)
 {
     for (int late = 0; late < team->size && team_is_ok(team); late += 1 + team->size / 3) {
@@ -168,7 +168,7 @@ static void barrier_holds_all_until_the_last_has_come(struct team *team)
 static void no_call_reads_past_its_input(struct team *team)
 {
     for (int kind = 0; kind < SYMMETRIC_KINDS; kind++) {
-        struct counts counts = counts_of_paths(CHORALE_FLOAT16, team->max_bytes);
+        struct counts counts = counts_of_protocols(CHORALE_FLOAT16, team->max_bytes);
         counts.values[counts.length++] = 1;
         for (int i = 0; i < counts.length; i += kind < BASIC_KINDS ? 1 : 3) {
             struct call call = {.kind = kind, .type = CHORALE_FLOAT16, .count = counts.values[i]};

@@ -1,4 +1,4 @@
-/* Creation that goes on in the background. */
+/* Non-blocking creation of a communicator. */
 #include "test/harness/clock.h"
 #include "test/ranks/refusal.h"
 

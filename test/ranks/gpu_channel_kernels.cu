@@ -15,113 +15,111 @@ __device__ chorale_crew crew_of(scope scope)
 }
 
 /* Each crew of the block moves an uneven slice. */
-__device__ bool move_slices(const errand &errand, int peer)
+__device__ bool move_slices(const task &task, int peer)
 {
-    const channel &on = errand.channels[peer];
-    chorale_crew crew = crew_of(errand.scope);
-    bool puts = errand.kind == PUT_PARTS;
+    const channel &to_peer = task.channels[peer];
+    chorale_crew crew = crew_of(task.scope);
+    bool puts = task.kind == PUT_PARTS;
     size_t crews = threads / crew.size, index = threadIdx.x / crew.size;
-    size_t bytes = puts ? errand.to_bytes[peer] : errand.from_bytes[peer];
+    size_t bytes = puts ? task.to_bytes[peer] : task.from_bytes[peer];
     size_t start = bytes * index / crews, span = bytes * (index + 1) / crews - start;
     if (puts)
-        return put(crew, on, errand.from[errand.rank] + start, on.memory + errand.to[peer] + start,
-                   span);
-    return get(crew, on, on.memory + errand.from[peer] + start, errand.to[errand.rank] + start,
+        return put(crew, to_peer, task.from[task.rank] + start,
+                   to_peer.memory + task.to[peer] + start, span);
+    return get(crew, to_peer, to_peer.memory + task.from[peer] + start, task.to[task.rank] + start,
                span) &&
-           flush(crew, on);
+           flush(crew, to_peer);
 }
 
 template <int Bytes>
-__device__ bool trade_packets(const errand &errand, int peer)
+__device__ bool exchange_packets(const task &task, int peer)
 {
-    const channel &on = errand.channels[peer];
-    chorale_crew crew = crew_of(errand.scope);
-    uint32_t flag = static_cast<uint32_t>(errand.turn);
+    const channel &to_peer = task.channels[peer];
+    chorale_crew crew = crew_of(task.scope);
+    uint32_t flag = static_cast<uint32_t>(task.sequence);
     if (threadIdx.x >= crew.size)
         return true;
-    return send_packets<Bytes>(crew, on, errand.packets + errand.rank * PACKET_ROOM_BYTES,
-                               on.memory + errand.to[peer], errand.to_bytes[peer], flag) &&
-           recv_packets<Bytes>(crew, on, on.memory + errand.from[peer],
-                               errand.packets + peer * PACKET_ROOM_BYTES, errand.from_bytes[peer],
+    return send_packets<Bytes>(crew, to_peer, task.packets + task.rank * PACKET_AREA_BYTES,
+                               to_peer.memory + task.to[peer], task.to_bytes[peer], flag) &&
+           recv_packets<Bytes>(crew, to_peer, to_peer.memory + task.from[peer],
+                               task.packets + peer * PACKET_AREA_BYTES, task.from_bytes[peer],
                                flag);
 }
 
-/* Each way of each worker has a warp, or that warp's first thread. At block scope each way has a
- * crew of two warps, which serves the workers in turn. */
-__device__ bool trade_tiles(const errand &errand, int peer)
+/* Sends and receives tiles. Each worker has a warp for each direction, or that warp's first thread.
+ * At block scope each direction has a crew of two warps, which serves the workers in turn. */
+__device__ bool exchange_tiles(const task &task, int peer)
 {
-    const channel &on = errand.channels[peer];
-    size_t pair = min(peer, errand.rank) * MOST_KERNEL_PEERS + max(peer, errand.rank);
-    const lanes room = {errand.lanes + pair * LANE_ROOM_BYTES, tile_workers, 8192, 2};
-    static_assert(lanes{0, tile_workers, 8192, 2}.bytes() <= LANE_ROOM_BYTES);
-    bool sends = threadIdx.x < threads / 2, is_wide = errand.scope == BY_BLOCK, ok = true;
-    if (errand.scope == BY_THREAD && threadIdx.x % 32)
+    const channel &to_peer = task.channels[peer];
+    size_t pair = min(peer, task.rank) * MAX_KERNEL_PEERS + max(peer, task.rank);
+    const lanes area = {task.lanes + pair * LANE_AREA_BYTES, tile_workers, 8192, 2};
+    static_assert(lanes{0, tile_workers, 8192, 2}.bytes() <= LANE_AREA_BYTES);
+    bool sends = threadIdx.x < threads / 2, is_wide = task.scope == BY_BLOCK, ok = true;
+    if (task.scope == BY_THREAD && threadIdx.x % 32)
         return true;
     chorale_crew crew = is_wide ? chorale_crew{threadIdx.x % (threads / 2), threads / 2, 1u + sends}
-                                : crew_of(errand.scope);
-    tiled_buffer buffer = {on.memory + (sends ? errand.to : errand.from)[peer],
-                           (sends ? errand.to_bytes : errand.from_bytes)[peer], tile_workers};
+                                : crew_of(task.scope);
+    tiled_buffer buffer = {to_peer.memory + (sends ? task.to : task.from)[peer],
+                           (sends ? task.to_bytes : task.from_bytes)[peer], tile_workers};
     for (uint32_t worker = 0; worker < tile_workers && ok; worker++)
         if (is_wide || worker == threadIdx.x / 32 % tile_workers)
-            ok = sends ? send_tile(crew, on, room, buffer, worker)
-                       : recv_tile(crew, on, room, buffer, worker);
+            ok = sends ? send_tile(crew, to_peer, area, buffer, worker)
+                       : recv_tile(crew, to_peer, area, buffer, worker);
     return ok;
 }
 
-__device__ bool move_parts(const errand &errand, int peer)
+__device__ bool move_parts(const task &task, int peer)
 {
-    switch (errand.kind) {
+    switch (task.kind) {
     case PARTS_AS_SMALL_PACKETS:
-        return trade_packets<8>(errand, peer);
+        return exchange_packets<8>(task, peer);
     case PARTS_AS_LARGE_PACKETS:
-        return trade_packets<16>(errand, peer);
+        return exchange_packets<16>(task, peer);
     case PARTS_AS_TILES:
-        return trade_tiles(errand, peer);
+        return exchange_tiles(task, peer);
     default:
-        return move_slices(errand, peer);
+        return move_slices(task, peer);
     }
 }
 
-/* A block serves each peer. The first meets the other ranks before and after. */
-__device__ bool run_alltoall(const errand &errand)
+/* A block serves each peer. The first block joins a barrier of all ranks before and after. */
+__device__ bool run_alltoall(const task &task)
 {
-    const channel &any = errand.channels[0];
-    auto meet = [&](uint64_t value) {
-        return blockIdx.x || rank_barrier(this_block(), errand.channels, errand.size, 0, value);
+    const channel &first = task.channels[0];
+    auto barrier = [&](uint64_t value) {
+        return blockIdx.x || rank_barrier(this_block(), task.channels, task.size, 0, value);
     };
-    return meet(2 * errand.turn - 1) && grid_barrier(any, errand.arrivals) &&
-           __syncthreads_and(move_parts(errand, blockIdx.x)) &&
-           grid_barrier(any, errand.arrivals) && meet(2 * errand.turn) &&
-           quiet(this_block(), errand.channels, errand.size);
+    return barrier(2 * task.sequence - 1) && grid_barrier(first, task.arrivals) &&
+           __syncthreads_and(move_parts(task, blockIdx.x)) && grid_barrier(first, task.arrivals) &&
+           barrier(2 * task.sequence) && quiet(this_block(), task.channels, task.size);
 }
 
-/* Waits for the rank before to signal `turn`, and passes that on with some bytes. */
-__device__ bool echo(const errand &errand)
+/* Waits for the rank before to signal `sequence`, and passes the signal on with some bytes. */
+__device__ bool echo(const task &task)
 {
-    int before = (errand.rank + errand.size - 1) % errand.size,
-        next = (errand.rank + 1) % errand.size;
-    const channel &to = errand.channels[next];
-    if (!wait(this_block(), errand.channels[before], before * sizeof(uint64_t), errand.turn))
+    int before = (task.rank + task.size - 1) % task.size, next = (task.rank + 1) % task.size;
+    const channel &to = task.channels[next];
+    if (!wait(this_block(), task.channels[before], before * sizeof(uint64_t), task.sequence))
         return false;
-    if (errand.kind == AWAIT_SIGNAL)
+    if (task.kind == AWAIT_SIGNAL)
         return true;
-    size_t offset = errand.kind == ECHO_SIGNAL ? errand.from[errand.rank] : to.peer_bytes - 1;
-    return put_signal(this_block(), to, offset, to.memory + errand.from[before],
-                      errand.from_bytes[before], errand.rank * sizeof(uint64_t), errand.turn) &&
+    size_t offset = task.kind == ECHO_SIGNAL ? task.from[task.rank] : to.peer_bytes - 1;
+    return put_signal(this_block(), to, offset, to.memory + task.from[before],
+                      task.from_bytes[before], task.rank * sizeof(uint64_t), task.sequence) &&
            flush(this_block(), to);
 }
 
-__global__ void run(const __grid_constant__ errand errand)
+__global__ void run(const __grid_constant__ task task)
 {
-    bool ok = errand.kind >= ECHO_SIGNAL ? echo(errand) : run_alltoall(errand);
+    bool ok = task.kind >= ECHO_SIGNAL ? echo(task) : run_alltoall(task);
     if (!ok && threadIdx.x == 0)
-        atomicAdd(reinterpret_cast<unsigned long long *>(errand.give_ups), 1);
+        atomicAdd(reinterpret_cast<unsigned long long *>(task.failed_waits), 1);
 }
 
 } // namespace
 
-int errand_launch(const struct errand *errand, chorale_stream stream)
+int task_launch(const struct task *task, chorale_stream stream)
 {
-    run<<<errand->kind >= ECHO_SIGNAL ? 1 : errand->size, threads, 0, stream>>>(*errand);
+    run<<<task->kind >= ECHO_SIGNAL ? 1 : task->size, threads, 0, stream>>>(*task);
     return cudaGetLastError();
 }

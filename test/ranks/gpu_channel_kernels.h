@@ -4,11 +4,11 @@
 
 #include <chorale_channel.h>
 
-#define MOST_KERNEL_PEERS 4
+#define MAX_KERNEL_PEERS 4
 
 enum scope { BY_THREAD, BY_WARP, BY_BLOCK, SCOPES };
 
-enum errand_kind {
+enum task_kind {
     /* Alltoalls. */
     PUT_PARTS,
     GET_PARTS,
@@ -24,23 +24,24 @@ enum errand_kind {
     AWAIT_SIGNAL
 };
 
-/* What each pair of ranks has for packets, and then for lanes. */
-#define PACKET_ROOM_BYTES 8192
-#define LANE_ROOM_BYTES (256 * 1024)
+/* The memory that each pair of ranks has for packets, and for lanes. */
+#define PACKET_AREA_BYTES 8192
+#define LANE_AREA_BYTES (256 * 1024)
 
-struct errand {
-    chorale_channel_handle channels[MOST_KERNEL_PEERS];
+/* The arguments of one launch. */
+struct task {
+    chorale_channel_handle channels[MAX_KERNEL_PEERS];
     int rank, size;
-    enum errand_kind kind;
+    enum task_kind kind;
     enum scope scope;
-    uint64_t turn; /* from 1 up */
+    uint64_t sequence; /* counts the launches, from 1 */
 
     /* Offsets, by peer. */
-    size_t from[MOST_KERNEL_PEERS], to[MOST_KERNEL_PEERS];
-    size_t from_bytes[MOST_KERNEL_PEERS], to_bytes[MOST_KERNEL_PEERS];
-    size_t packets, lanes; /* zeroed: room for each rank, and for each pair of ranks */
+    size_t from[MAX_KERNEL_PEERS], to[MAX_KERNEL_PEERS];
+    size_t from_bytes[MAX_KERNEL_PEERS], to_bytes[MAX_KERNEL_PEERS];
+    size_t packets, lanes; /* zeroed areas: one for each rank, and one for each pair of ranks */
 
-    uint64_t *arrivals, *give_ups; /* zeroed, in device memory */
+    uint64_t *arrivals, *failed_waits; /* zeroed, in device memory */
 };
 
 #ifdef __cplusplus
@@ -48,6 +49,6 @@ extern "C"
 #endif
     /* Returns a cudaError_t. */
     int
-    errand_launch(const struct errand *errand, chorale_stream stream);
+    task_launch(const struct task *task, chorale_stream stream);
 
 #endif

@@ -50,7 +50,7 @@ static void run_script(struct team *team, struct call call, const char *script)
 static void graph_replays_mix_with_eager_calls(struct team *team)
 {
     for (int kind = 0; kind < SYMMETRIC_KINDS; kind++) {
-        struct counts counts = counts_of_paths(CHORALE_FLOAT32, team->max_bytes);
+        struct counts counts = counts_of_protocols(CHORALE_FLOAT32, team->max_bytes);
         bool is_basic = kind < BASIC_KINDS;
         for (int i = !is_basic; i < counts.length; i += is_basic ? 1 : 2) {
             struct call call = {.kind = kind,
@@ -97,7 +97,7 @@ static void graph_on_one_rank_meets_eager_calls_on_the_others(struct team *team)
     }
 }
 
-/* Beside them it has one wait and one record, which order its replays. */
+/* Besides the kernels and `others`, a graph has an event wait and a record, which order replays. */
 static void expect_kernels(struct graph graph, size_t wanted, size_t others, const char *what)
 {
     cudaGraphNode_t nodes[16];
@@ -113,9 +113,9 @@ static void expect_kernels(struct graph graph, size_t wanted, size_t others, con
 
 static void graph_has_one_kernel_for_a_call(struct team *team)
 {
-    struct counts counts = counts_of_paths(CHORALE_FLOAT32, team->max_bytes);
+    struct counts counts = counts_of_protocols(CHORALE_FLOAT32, team->max_bytes);
     for (int kind = 0; kind < SYMMETRIC_KINDS; kind++) {
-        /* Listed parts that are large take a second launch. */
+        /* A large variable-count call takes a second launch. */
         for (int i = 0; i < (kind_traits[kind].has_counts ? 1 : counts.length) && team_is_ok(team);
              i++) {
             struct call call = {.kind = kind, .type = CHORALE_FLOAT32, .count = counts.values[i]};
@@ -176,7 +176,7 @@ static void graph_orders_calls_on_forked_streams(struct team *team)
     batch_clear();
 }
 
-static void dawdle(void *unused)
+static void hold_up_stream(void *unused)
 {
     (void)unused;
     sleep_s(0.01);
@@ -203,7 +203,7 @@ static void graph_replays_on_other_streams_keep_their_order(struct team *team)
             graph_end(team, &graphs[i]);
         }
         if (team_is_ok(team)) {
-            EXPECT_CUDA(cudaLaunchHostFunc(streams[team->rank % GRAPHS], dawdle, NULL));
+            EXPECT_CUDA(cudaLaunchHostFunc(streams[team->rank % GRAPHS], hold_up_stream, NULL));
             for (int i = 0; i < GRAPHS; i++)
                 EXPECT_CUDA(cudaGraphLaunch(graphs[i].runnable, streams[i]));
             batch_make_step(GRAPHS);
@@ -264,11 +264,10 @@ static void graph_replay_counts_the_refusals_since_its_capture(struct team *team
             if (team->rank < refusers)
                 expect_status(send_or_receive(team, NULL, bytes), CHORALE_ERR_ARGUMENT,
                               "the bad call");
-            if (team->rank != 0)
-                EXPECT_OK(send_or_receive(team, batch_scratch(), bytes));
-            wait_for_ranks(team->mpi); /* or the mismatch could reach the receive's launch */
             if (team->rank == 0)
                 EXPECT_CUDA(cudaGraphLaunch(graph.runnable, team->device->streams[0]));
+            else
+                EXPECT_OK(send_or_receive(team, batch_scratch(), bytes));
             if (refusers == 2)
                 EXPECT_OK(chorale_comm_sync(team->comms[0]));
             else if (expect_status(await_failure(team), CHORALE_ERR_MISMATCH, "the shifted replay"))

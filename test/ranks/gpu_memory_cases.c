@@ -32,7 +32,7 @@ static void run_on_arena(struct team *team, void *arena, bool is_shareable)
 
 static void memory_from_cuda_malloc_skips_staging(struct team *team)
 {
-    /* Peers let go of each in the background, while the next is allocated and mapped. */
+    /* Peers unmap each arena in the background, while the next is allocated and mapped. */
     for (int round = 0; round < 3 && team_is_ok(team); round++) {
         void *arena = team->device->allocate(ARENA_BYTES);
         run_on_arena(team, arena, true);
@@ -150,7 +150,8 @@ static void replay(const struct team *team, struct graph graph, size_t skipped)
     batch_clear();
 }
 
-/* The graph has the old key, which must open no window onto either the old or the new memory. */
+/* The graph holds the old registration's key, which must give access to neither the old memory nor
+ * the new. */
 static void graph_outlives_its_registration(struct team *team)
 {
     char *arena = vmm_reserve();
@@ -197,12 +198,13 @@ static void graph_may_allocate_its_own_buffer(struct team *team)
     graph_destroy(team, graph);
 }
 
-static void pass_wrong_kinds(struct good g)
+static void pass_wrong_kinds(struct arguments args)
 {
     static float pageable[8];
-    EXPECT_REFUSAL("pageable", chorale_allreduce(pageable, g.out, 8, F32, SUM, g.comm, g.stream));
-    EXPECT_REFUSAL("pageable", chorale_recv(pageable, 8, F32, g.peer, g.comm, g.stream));
-    EXPECT_REFUSAL("pageable", chorale_send(pageable, 8, F32, g.peer, g.comm, g.stream));
+    EXPECT_REFUSAL("pageable",
+                   chorale_allreduce(pageable, args.out, 8, F32, SUM, args.comm, args.stream));
+    EXPECT_REFUSAL("pageable", chorale_recv(pageable, 8, F32, args.peer, args.comm, args.stream));
+    EXPECT_REFUSAL("pageable", chorale_send(pageable, 8, F32, args.peer, args.comm, args.stream));
 
     chorale_id id;
     chorale_comm *on_cpu = NULL;
@@ -211,7 +213,7 @@ static void pass_wrong_kinds(struct good g)
     if (EXPECT_OK(chorale_id_create(&id)) &&
         EXPECT_OK(chorale_comm_init_id(&id, 0, 1, &config, &on_cpu)))
         EXPECT_REFUSAL("device memory",
-                       chorale_allreduce(pageable, g.out, 8, F32, SUM, on_cpu, NULL));
+                       chorale_allreduce(pageable, args.out, 8, F32, SUM, on_cpu, NULL));
     EXPECT_OK(chorale_comm_destroy(on_cpu));
 }
 

@@ -8,7 +8,7 @@
 /* Each call reads the output of the one before, which a late rank holds up on another stream. */
 static void streams_may_change_between_calls(struct team *team)
 {
-    struct counts counts = counts_of_paths(CHORALE_UINT32, team->max_bytes);
+    struct counts counts = counts_of_protocols(CHORALE_UINT32, team->max_bytes);
     for (int i = 0; i < counts.length; i++) {
         for (int link = 0; link < 2 * STREAMS; link++) {
             bool late = link == 0 && team->rank == i % team->size;
@@ -25,7 +25,7 @@ static void streams_may_change_between_calls(struct team *team)
 
 static void streams_may_differ_between_ranks(struct team *team)
 {
-    struct counts counts = counts_of_paths(CHORALE_FLOAT32, team->max_bytes);
+    struct counts counts = counts_of_protocols(CHORALE_FLOAT32, team->max_bytes);
     for (int round = 0; round < SYMMETRIC_KINDS * counts.length; round++)
         batch_add(call_divided((struct call){.kind = round % SYMMETRIC_KINDS,
                                              .type = CHORALE_FLOAT32,
@@ -48,7 +48,7 @@ static void stream_may_be_destroyed_after_a_sync(struct team *team)
     expect_usable();
 }
 
-/* Rank 0 makes its calls before any other rank starts. Had one blocked, it would time out. */
+/* Rank 0 makes its calls before any other rank starts. A call that blocked would time out. */
 static void stream_calls_do_not_wait_for_peers(struct team *team)
 {
     for (int kind = 0; kind < SYMMETRIC_KINDS; kind++)

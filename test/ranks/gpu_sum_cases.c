@@ -28,7 +28,7 @@ static void common_sums_are_exact_on_every_path(struct team *team)
     }
 }
 
-/* In a reduce some ranks fold nothing, and so may run another kernel than those that do. */
+/* In a reduce some ranks reduce nothing, and so may run another kernel than those that do. */
 static void ranks_that_only_copy_pass_on_their_scale(struct team *team)
 {
     for (int op = PREMUL_HOST; op < OPS; op++)

@@ -1,5 +1,5 @@
 /* Counts and offsets that do not fit in 32 bits. The buffers are too large for a host image, so
- * they are written and checked one window at a time. */
+ * they are written and checked one chunk at a time. */
 #include <string.h>
 
 #include "test/harness/clock.h"
@@ -7,28 +7,28 @@
 
 #define BEYOND_32_BITS (4 * GIB + 1 * MIB + 13)
 
-/* A whole number of periods, so that every window of a message has the same bytes. */
-#define WINDOW_BYTES ((size_t)PERIOD * 1024)
+/* A whole number of periods, so that every chunk of a message has the same bytes. */
+#define CHUNK_BYTES ((size_t)PERIOD * 1024)
 
-static size_t window_at(size_t offset, size_t bytes)
+static size_t chunk_at(size_t offset, size_t bytes)
 {
-    return bytes - offset < WINDOW_BYTES ? bytes - offset : WINDOW_BYTES;
+    return bytes - offset < CHUNK_BYTES ? bytes - offset : CHUNK_BYTES;
 }
 
-static void write_windows(const struct team *team, const char *window, size_t bytes, char *memory)
+static void write_chunks(const struct team *team, const char *chunk, size_t bytes, char *memory)
 {
-    for (size_t at = 0; at < bytes; at += WINDOW_BYTES)
-        team->device->copy_now(memory + at, window, window_at(at, bytes));
+    for (size_t at = 0; at < bytes; at += CHUNK_BYTES)
+        team->device->copy_now(memory + at, chunk, chunk_at(at, bytes));
 }
 
-static void check_windows(const struct team *team, const char *window, const char *memory,
-                          size_t begin, size_t bytes)
+static void check_chunks(const struct team *team, const char *chunk, const char *memory,
+                         size_t begin, size_t bytes)
 {
-    static char got[WINDOW_BYTES];
-    for (size_t at = 0; at < bytes && !case_failed(); at += WINDOW_BYTES) {
-        team->device->copy_now(got, memory + begin + at, window_at(at, bytes));
-        expect(memcmp(got, window, window_at(at, bytes)) == 0,
-               "the output is wrong in the %zu bytes from %zu", window_at(at, bytes), begin + at);
+    static char got[CHUNK_BYTES];
+    for (size_t at = 0; at < bytes && !case_failed(); at += CHUNK_BYTES) {
+        team->device->copy_now(got, memory + begin + at, chunk_at(at, bytes));
+        expect(memcmp(got, chunk, chunk_at(at, bytes)) == 0,
+               "the output is wrong in the %zu bytes from %zu", chunk_at(at, bytes), begin + at);
     }
 }
 
@@ -52,34 +52,33 @@ static void run_huge(struct team *team, struct call call)
     if (!memory_suffices(team, bytes))
         return;
 
-    static char window[WINDOW_BYTES];
+    static char chunk[CHUNK_BYTES];
     struct call sample = call;
-    sample.count = WINDOW_BYTES;
+    sample.count = CHUNK_BYTES;
     sample.seed = run_seed;
-    char *wanted = cpu_device.allocate(team->size * WINDOW_BYTES);
+    char *wanted = cpu_device.allocate(team->size * CHUNK_BYTES);
     call_write_output(&sample, &caller, NULL, wanted);
 
     char *memory = team->device->allocate(bytes);
     for (size_t part = 0; part < bytes / call.count; part++) {
         if (extent.input_bytes && part * call.count == extent.input_offset) {
-            call_write_input(&sample, &caller, window);
+            call_write_input(&sample, &caller, chunk);
         } else {
-            memcpy(window, wanted + part * WINDOW_BYTES, WINDOW_BYTES);
-            poison(window, WINDOW_BYTES);
+            memcpy(chunk, wanted + part * CHUNK_BYTES, CHUNK_BYTES);
+            poison(chunk, CHUNK_BYTES);
         }
-        write_windows(team, window, call.count, memory + part * call.count);
+        write_chunks(team, chunk, call.count, memory + part * call.count);
     }
 
     if (team_is_ok(team) &&
         EXPECT_OK(call_launch(&call, &caller, memory + extent.input_offset, memory)) &&
         EXPECT_OK(team_wait(team)))
         for (size_t part = 0; part < parts; part++)
-            check_windows(team, wanted + part * WINDOW_BYTES, memory, part * call.count,
-                          call.count);
+            check_chunks(team, wanted + part * CHUNK_BYTES, memory, part * call.count, call.count);
 
     team_disconnect(team);
     team->device->release(memory, bytes);
-    cpu_device.release(wanted, team->size * WINDOW_BYTES);
+    cpu_device.release(wanted, team->size * CHUNK_BYTES);
 }
 
 static void allreduce_takes_a_count_beyond_32_bits(struct team *team)

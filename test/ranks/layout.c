@@ -1,6 +1,6 @@
 #include "test/ranks/layout.h"
 
-/* With these even a modest message takes many steps, and laps the staging ring. */
+/* With tiny slots even a modest message takes many steps, and reuses every staging slot. */
 static const struct setting one_slot[] = {
     {"CHORALE_SLOT_BYTES", "4k"},
     {"CHORALE_DEPTH", "1"},
@@ -14,7 +14,7 @@ static const struct setting two_slots[] = {
     {0},
 };
 
-/* These send small messages down the paths of larger ones. */
+/* These settings make small messages use the protocols of larger ones. */
 static const struct setting no_packets[] = {{"CHORALE_PACKET_BYTES", "0"}, {0}};
 static const struct setting no_one_shot[] = {{"CHORALE_ONE_SHOT_BYTES", "0"}, {0}};
 static const struct setting streamed[] = {{"CHORALE_STREAM_BYTES", "0"}, {0}};
@@ -95,7 +95,8 @@ const struct layout gpu_layouts[] = {
      all_direct},
     {"cuda_ipc/3-some-registered", "aaa", "cuda_ipc", DATA | SOME_REGISTERED, 100, 2 * MIB,
      all_direct},
-    /* These need the looped build, since a switch would sum in another order than the reference. */
+    /* The nvls layouts need the build that emulates the switch, since a real switch would sum in
+     * another order than the reference. */
     {"nvls/2", "aa", "nvls", DATA | MULTICAST | INTERFACE, 100, 16 * MIB, no_packets},
     {"nvls/3-small-halves", "aaa", "nvls", DATA | MULTICAST, 100, 2 * MIB, small_halves},
     {"nvls/8", "aaaaaaaa", "nvls", DATA | MULTICAST | EXAMPLES, 300, 16 * MIB, NULL},

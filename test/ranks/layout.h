@@ -4,7 +4,7 @@
 
 #include "lib/base.h"
 
-/* A layout runs the cases of its topics. */
+/* Groups of cases. A layout runs the cases of its topics. */
 enum topic {
     DATA = 1,      /* calls give the right result */
     INTERFACE = 2, /* start-up, bad input and faults, which make many communicators */
@@ -15,12 +15,12 @@ enum topic {
     ONE_PROCESS = 64,  /* what needs no second process, such as ranks that are threads */
     EXAMPLES = 128,    /* sums with known results, which hold on one node or with four ranks */
     SCALE = 256,       /* what shows only on many nodes */
-    MULTICAST = 8192,
+    MULTICAST = 512,   /* the nvls transport */
 
-    /* These are no topics. They put the buffers of all ranks, or of all but rank 1, in memory that
-     * is ready for zero-copy. */
-    ALL_REGISTERED = 512,
-    SOME_REGISTERED = 1024
+    /* These two are flags, and choose no cases. They put the buffers of all ranks, or of all but
+     * rank 1, in memory that is ready for zero-copy. */
+    ALL_REGISTERED = 1024,
+    SOME_REGISTERED = 2048
 };
 
 struct setting {

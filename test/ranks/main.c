@@ -106,7 +106,7 @@ static void report(const struct team *team, const char *name)
     case_report(team->mpi, "%s/%s/%s", platform->name, team->layout->name, name);
 }
 
-/* Cases share a communicator for as long as it works, which is quicker and ages it. */
+/* Cases share a communicator for as long as it works, which is quicker and tests long use. */
 static void run_case(struct team *team, const struct rank_case *test)
 {
     uint64_t seed = run_seed;
@@ -135,7 +135,7 @@ static const char *limit_reached(void)
 static bool run_layout(const struct layout *layout)
 {
     struct team team;
-    if (!team_form(layout, platform->device, options.light, options.real_nodes, &team))
+    if (!team_open(layout, platform->device, options.light, options.real_nodes, &team))
         return false;
     bool stopped = false;
     EACH_CASE (test, platform->tables, &options.filter) {
@@ -147,7 +147,7 @@ static bool run_layout(const struct layout *layout)
     }
     if (!team_disconnect(&team))
         report(&team, "destroy");
-    team_disband(&team);
+    team_close(&team);
     return stopped;
 }
 

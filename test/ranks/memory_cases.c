@@ -6,10 +6,10 @@
 #include "test/ranks/refusal.h"
 #include "test/support/reference.h"
 
-#define MOST_BYTES (3 * MIB + 5)
+#define MAX_BYTES (3 * MIB + 5)
 
-static const size_t sizes[] = {1, 1000, MOST_BYTES};
-static char host[MOST_BYTES], wanted[MOST_BYTES];
+static const size_t sizes[] = {1, 1000, MAX_BYTES};
+static char host[MAX_BYTES], wanted[MAX_BYTES];
 
 static bool is_gpu(const struct team *team)
 {
@@ -63,7 +63,7 @@ static void expect_fresh(const struct team *team, chorale_mem_kind kind, size_t 
     EXPECT_OK(chorale_mem_free(memory));
 }
 
-/* Twice, so that the second can get what the first has dirtied. */
+/* Each size twice, so that the second allocation can get memory that the first has written. */
 static void allocations_are_zeroed_and_known_by_address(struct team *team)
 {
     for (int kind = 0; kind < kinds_of(team); kind++)
@@ -108,17 +108,16 @@ static void copy_joins_any_two_kinds(struct team *team)
     void *memory[CHORALE_MEM_MANAGED + 1] = {0};
     int kinds = kinds_of(team);
     for (int kind = 0; kind < kinds; kind++)
-        EXPECT_OK(
-            chorale_mem_alloc(kind, team->device->ordinal, 2 * MOST_BYTES + 1, &memory[kind]));
+        EXPECT_OK(chorale_mem_alloc(kind, team->device->ordinal, 2 * MAX_BYTES + 1, &memory[kind]));
     for (int pair = 0; pair < kinds * kinds && !case_failed(); pair++)
         for (int i = 0; i < LENGTH(sizes); i++)
-            expect_copy(team, (char *)memory[pair / kinds] + MOST_BYTES + 1, memory[pair % kinds],
+            expect_copy(team, (char *)memory[pair / kinds] + MAX_BYTES + 1, memory[pair % kinds],
                         sizes[i], i % 2 ? STREAMS - 1 : 1);
     for (int kind = 0; kind < kinds; kind++)
         EXPECT_OK(chorale_mem_free(memory[kind]));
 }
 
-static void misuse_memory(struct good g)
+static void misuse_memory(struct arguments args)
 {
     void *memory = &memory;
     chorale_registration *registration;
@@ -131,14 +130,14 @@ static void misuse_memory(struct good g)
                   "allocating on GPU 999");
     expect_status(chorale_mem_alloc(CHORALE_MEM_HOST, 0, (size_t)1 << 55, &memory),
                   CHORALE_ERR_SYSTEM, "allocating more than there is");
-    EXPECT_REFUSAL("memory", chorale_mem_free(g.in + 256));
+    EXPECT_REFUSAL("memory", chorale_mem_free(args.in + 256));
     EXPECT_OK(chorale_mem_alloc(CHORALE_MEM_HOST, 0, 8, &memory));
     EXPECT_OK(chorale_mem_free(memory));
     EXPECT_REFUSAL("memory", chorale_mem_free(memory));
-    EXPECT_REFUSAL("dst", chorale_copy(NULL, g.in, 8, g.stream));
-    EXPECT_REFUSAL("overlap", chorale_copy(g.in + 7, g.in, 8, g.stream));
-    EXPECT_REFUSAL("memory", chorale_mem_register(NULL, 8, g.comm, &registration));
-    EXPECT_REFUSAL("comm", chorale_mem_register(g.in, 8, NULL, &registration));
+    EXPECT_REFUSAL("dst", chorale_copy(NULL, args.in, 8, args.stream));
+    EXPECT_REFUSAL("overlap", chorale_copy(args.in + 7, args.in, 8, args.stream));
+    EXPECT_REFUSAL("memory", chorale_mem_register(NULL, 8, args.comm, &registration));
+    EXPECT_REFUSAL("comm", chorale_mem_register(args.in, 8, NULL, &registration));
 }
 
 static void misused_memory_is_refused(struct team *team)

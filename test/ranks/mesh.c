@@ -18,7 +18,7 @@ void mesh_allocate(struct team *team, enum mesh_memory kind, size_t data_bytes, 
     free(image);
 }
 
-/* Each rank has its own order, since an opening waits for no other. */
+/* Each rank opens its channels in another order, since an opening must not wait for the peer. */
 void mesh_open(struct mesh *mesh, unsigned flags)
 {
     for (int distance = 0; distance < mesh->team->size; distance++) {
@@ -31,8 +31,8 @@ void mesh_open(struct mesh *mesh, unsigned flags)
 void mesh_close(struct mesh *mesh)
 {
     struct team *team = mesh->team;
-    bool is_sound = team->comms[0] && chorale_comm_status(team->comms[0]) == CHORALE_OK;
-    if (any_rank(team->mpi, case_failed() || !is_sound))
+    bool is_healthy = team->comms[0] && chorale_comm_status(team->comms[0]) == CHORALE_OK;
+    if (any_rank(team->mpi, case_failed() || !is_healthy))
         team_disconnect(team);
     for (int peer = 0; team->comms[0] && peer < team->size; peer++)
         EXPECT_OK(chorale_channel_close(mesh->channels[peer]));

@@ -1,4 +1,5 @@
-/* What the cases about channels share: a channel to every rank, all on one range of memory. */
+/* A mesh is a channel to every rank, all on one range of memory. The cases about channels use it.
+ */
 #ifndef TEST_RANKS_MESH_H
 #define TEST_RANKS_MESH_H
 
@@ -32,18 +33,19 @@ void mesh_open(struct mesh *mesh, unsigned flags);
 /* Collective. After a failure it ends the communicators, so that the memory can be freed. */
 void mesh_close(struct mesh *mesh);
 
-/* Bytes that depend on the seed and on their place. `memory` may be on the device. */
+/* Writes bytes that depend on the seed and on their offset, and then one of poison. `memory` may be
+ * on the device. */
 void pattern_write(const struct team *team, char *memory, size_t bytes, int seed);
 
-/* The byte after them must be poison. */
+/* Checks what pattern_write() wrote, including the byte of poison. */
 void pattern_expect(const struct team *team, const char *memory, size_t bytes, int seed);
 
 /* ---- An alltoall. A rank has a part from each rank, and then a part for each. ---- */
 
-/* It laps a relay's lane. */
+/* More than all the slots of a relayed channel hold. */
 #define LARGE_BYTES (MIB + 300 * KIB + 5)
 
-/* The parts have all sorts of alignment. */
+/* The offset of a part. The parts have all sorts of alignment. */
 static inline size_t part_of(int index)
 {
     return SEMAPHORES_BYTES + 1 + (size_t)index * (LARGE_BYTES + 6);

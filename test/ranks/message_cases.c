@@ -1,4 +1,4 @@
-/* The application's own set-up messages. */
+/* The application's own set-up messages: chorale_bootstrap_send, _recv and _allgather. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -145,7 +145,7 @@ static void message_refused_at_one_end_is_a_named_mismatch(struct team *team)
     team_disconnect(team);
 }
 
-/* A search through those that wait would take minutes. */
+/* A linear search through the waiting messages would take minutes. */
 static void many_waiting_messages_are_taken_in_any_order(struct team *team)
 {
     const int count = team->light ? 1000 : 100000;
@@ -158,15 +158,15 @@ static void many_waiting_messages_are_taken_in_any_order(struct team *team)
     expect(now_s() - start_s < 5, "receiving took %.1f s", now_s() - start_s);
 }
 
-static void try_bad_messages(struct good good)
+static void try_bad_messages(struct arguments args)
 {
     char byte = 0;
     EXPECT_REFUSAL("comm", chorale_bootstrap_send(&byte, 1, 0, 0, NULL));
-    EXPECT_REFUSAL("peer", chorale_bootstrap_send(&byte, 1, good.size, 0, good.comm));
-    EXPECT_REFUSAL("tag", chorale_bootstrap_recv(&byte, 1, 0, -1, good.comm));
-    EXPECT_REFUSAL("data", chorale_bootstrap_recv(NULL, 1, 0, 0, good.comm));
-    EXPECT_REFUSAL("bytes", chorale_bootstrap_send(&byte, GIB + 1, 0, 0, good.comm));
-    EXPECT_REFUSAL("all", chorale_bootstrap_allgather(&byte, NULL, 1, good.comm));
+    EXPECT_REFUSAL("peer", chorale_bootstrap_send(&byte, 1, args.size, 0, args.comm));
+    EXPECT_REFUSAL("tag", chorale_bootstrap_recv(&byte, 1, 0, -1, args.comm));
+    EXPECT_REFUSAL("data", chorale_bootstrap_recv(NULL, 1, 0, 0, args.comm));
+    EXPECT_REFUSAL("bytes", chorale_bootstrap_send(&byte, GIB + 1, 0, 0, args.comm));
+    EXPECT_REFUSAL("all", chorale_bootstrap_allgather(&byte, NULL, 1, args.comm));
 }
 
 static void message_with_a_bad_argument_is_refused(struct team *team)

@@ -1,4 +1,4 @@
-/* The last rank makes a different call from the others. */
+/* The last rank, the "odd one", makes a different call from the others. */
 #include <stdio.h>
 
 #include "test/ranks/cases.h"
@@ -15,7 +15,7 @@ static void expect_both_sides(const struct team *team, const char *value, const 
     expect_mention(odd_value);
 }
 
-/* `call` is NULL on a rank that stands by. It must still hear of the failure. */
+/* `call` is NULL on a rank that makes none. The failure must still reach it. */
 static void expect_mismatch(struct team *team, const struct call *call, const char *value,
                             const char *odd_value)
 {
@@ -70,7 +70,7 @@ static void mismatch_of_large_counts_is_named(struct team *team)
     expect_count_mismatch(team, ALLGATHER, 2000001, 2000000);
 }
 
-/* The two sides take different paths, and so wait in different places. */
+/* The two sides use different protocols, and so wait in different places. */
 static void mismatch_of_distant_counts_is_named(struct team *team)
 {
     expect_count_mismatch(team, ALLREDUCE, 8000000, 8);
@@ -133,7 +133,8 @@ static void mismatch_of_collectives_is_named(struct team *team)
     expect_mismatch(team, &call, "allreduce", "allgather");
 }
 
-/* A rank that only gives, or whose giver agrees with it, may finish first, and then hears of it. */
+/* A rank that only sends, or whose sender agrees with it, may finish before the failure reaches it.
+ */
 static void expect_mismatch_in_the_end(struct team *team, struct call call, const char *words)
 {
     batch_add(call);
@@ -246,7 +247,7 @@ static void mismatch_after_a_refused_send_is_named(struct team *team)
     }
 }
 
-/* A message is the one place where a counter shows. It has 24 bits of it. */
+/* The call counter shows only in an error message, which has its low 24 bits. */
 static void mismatch_shows_that_counters_can_start_below_their_wrap(struct team *team)
 {
     chorale_config config = team_config(team);

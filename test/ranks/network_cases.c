@@ -18,7 +18,8 @@ static int count_sockets(void)
     return count;
 }
 
-/* A rank listens on two sockets, and has two in the ring. The root may not have closed its own. */
+/* A rank listens on two sockets, and has two in the failure ring. Rank 0 is left out, because its
+ * rendezvous server may still have sockets open. */
 static void start_up_opens_no_mesh_of_sockets(struct team *team)
 {
     if (!team_disconnect(team))

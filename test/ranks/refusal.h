@@ -1,4 +1,5 @@
-/* What the cases about bad arguments share. */
+/* Helpers for the cases about bad arguments. A call that returns CHORALE_ERR_ARGUMENT is "refused".
+ */
 #ifndef TEST_RANKS_REFUSAL_H
 #define TEST_RANKS_REFUSAL_H
 
@@ -17,37 +18,38 @@ static inline void expect_refusal(chorale_status status, const char *argument, c
 #define EXPECT_REFUSAL(argument, call) expect_refusal(call, argument, #call)
 #define EXPECT_MISUSE(call) expect_status(call, CHORALE_ERR_USAGE, #call)
 
-/* Arguments that are good for up to 1024 floats. */
-struct good {
+/* Arguments that are valid for up to 1024 floats. */
+struct arguments {
     char *in, *out;
     int peer, rank, size;
     chorale_comm *comm;
     chorale_stream stream;
 };
 
-/* Ranks are each other's `peer`. */
-static inline struct good good_arguments(const struct team *team)
+/* The ranks are paired, so that two are each other's `peer`. */
+static inline struct arguments valid_arguments(const struct team *team)
 {
-    return (struct good){.in = batch_scratch(),
-                         .out = batch_scratch() + 512 * KIB,
-                         .peer = team->size - 1 - team->rank,
-                         .rank = team->rank,
-                         .size = team->size,
-                         .comm = team->comms[0],
-                         .stream = team->device->streams[0]};
+    return (struct arguments){.in = batch_scratch(),
+                              .out = batch_scratch() + 512 * KIB,
+                              .peer = team->size - 1 - team->rank,
+                              .rank = team->rank,
+                              .size = team->size,
+                              .comm = team->comms[0],
+                              .stream = team->device->streams[0]};
 }
 
-/* For bad calls that have no place in the order, so that one rank alone may make them. */
-static inline void try_on_last_rank(const struct team *team, void (*attempt)(struct good))
+/* For bad calls that do not count in the communicator's sequence, so that one rank alone may make
+ * them. */
+static inline void try_on_last_rank(const struct team *team, void (*attempt)(struct arguments))
 {
     if (team->rank == team->size - 1)
-        attempt(good_arguments(team));
+        attempt(valid_arguments(team));
     expect_usable();
 }
 
-static inline void try_on_all_ranks(const struct team *team, void (*attempt)(struct good))
+static inline void try_on_all_ranks(const struct team *team, void (*attempt)(struct arguments))
 {
-    attempt(good_arguments(team));
+    attempt(valid_arguments(team));
     expect_usable();
 }
 

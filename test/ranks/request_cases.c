@@ -1,9 +1,9 @@
 /* Groups of CPU ranks that end as requests. */
-#include "test/ranks/refusal.h"
-
-#include "test/harness/clock.h"
 #include <stdlib.h>
 #include <time.h>
+
+#include "test/harness/clock.h"
+#include "test/ranks/refusal.h"
 
 static chorale_request *request_step(int step)
 {
@@ -113,7 +113,7 @@ static void abort_ends_a_request(struct team *team)
         expect_rank_mention(0);
 }
 
-static void misuse_requests(struct good g)
+static void misuse_requests(struct arguments args)
 {
     chorale_request *request = NULL;
     EXPECT_OK(chorale_request_wait(&request));
@@ -123,7 +123,7 @@ static void misuse_requests(struct good g)
     EXPECT_OK(chorale_group_begin());
     EXPECT_MISUSE(chorale_group_end_request(&request));
     EXPECT_OK(chorale_group_end());
-    EXPECT_OK(chorale_send(g.in, 8, F32, g.rank, g.comm, g.stream));
+    EXPECT_OK(chorale_send(args.in, 8, F32, args.rank, args.comm, args.stream));
     EXPECT_REFUSAL("request", chorale_group_end_request(NULL));
     EXPECT_OK(chorale_group_end_request(&request));
     EXPECT_MISUSE(chorale_request_wait(&request)); /* for the send with no receive */
@@ -159,7 +159,7 @@ static double time_open_requests(struct team *team, int count)
     return seconds;
 }
 
-/* Work that grew with the square would take 100 times as long for each. */
+/* Quadratic work would take 100 times as long for each request. */
 static void requests_cost_the_same_however_many_are_open(struct team *team)
 {
     if (team->light || team->size != 2 || team->device != &cpu_device || team->node_of[1]) {

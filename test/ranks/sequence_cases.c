@@ -1,4 +1,5 @@
-/* Long runs of calls with no wait between them, where one call can trample the next. */
+/* Long runs of calls with no wait between them, where one call could overwrite the data of the
+ * next. */
 #include "test/harness/random.h"
 #include "test/ranks/cases.h"
 #include "test/support/reference.h"
@@ -20,7 +21,7 @@ static void run_if_due(const struct team *team, int round)
 
 static void back_to_back_calls_survive_skew(struct team *team)
 {
-    /* In the rooted ones some ranks only send, so nothing that they receive holds them back. */
+    /* In a call with a root some ranks only send, so nothing that they receive holds them back. */
     static const enum call_kind kinds[] = {ALLREDUCE, RING, BROADCAST, GATHER};
     for (int i = 0; i < LENGTH(kinds); i++) {
         for (int round = 0; round < team->rounds; round++) {
@@ -37,7 +38,7 @@ static void back_to_back_calls_survive_skew(struct team *team)
 /* On a GPU this also shows that a call is ordered after, and before, the rest of its stream. */
 static void buffers_can_be_reused_at_once(struct team *team)
 {
-    struct counts counts = counts_of_paths(CHORALE_FLOAT32, team->max_bytes);
+    struct counts counts = counts_of_protocols(CHORALE_FLOAT32, team->max_bytes);
     for (int i = 0; i < counts.length; i++)
         for (int round = 0; round < SYMMETRIC_KINDS + BASIC_KINDS; round++)
             batch_add(call_divided(

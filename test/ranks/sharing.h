@@ -1,4 +1,4 @@
-/* What the cases about registered memory share. */
+/* Helpers for the cases about registered memory. */
 #ifndef TEST_RANKS_SHARING_H
 #define TEST_RANKS_SHARING_H
 
@@ -10,13 +10,14 @@
 size_t zero_copy_count(const struct team *team);
 
 /* Collective. Runs one of each call that can skip staging, at offsets that differ by rank, and
- * expects so many of them to have. */
+ * expects that `skipped` of them do. */
 void run_large_calls(const struct team *team, size_t skipped);
 
-/* Collective. While the others wait in a call, rank 0 has them map and let go of its memory. */
+/* Collective. While the others wait in a call, rank 0 makes them map and unmap its memory. */
 void remap_during_a_call(const struct team *team, void *arena);
 
-/* Makes `arena` the batch's, registers it, and expects this of the wait for the other ranks. */
+/* Makes `arena` the batch's, registers it, and expects the status `wanted` from
+ * chorale_registration_wait(). */
 chorale_registration *register_arena(const struct team *team, char *arena, chorale_status wanted);
 
 /* Collective. Once a rank has failed, it ends the communicators instead, so that the memory can be

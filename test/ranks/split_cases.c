@@ -105,17 +105,17 @@ static void failure_of_the_parent_ends_a_split(struct team *team)
 }
 
 /* Each way to get a split or a shrink wrong, with the word that its message must have. */
-static const char *const faults[] = {"color",         "config.device", "comm",
-                                     "config.device", "comm",          "excluded",
-                                     "count",         "excluded rank", "excludes itself"};
+static const char *const mistakes[] = {"color",         "config.device", "comm",
+                                       "config.device", "comm",          "excluded",
+                                       "count",         "excluded rank", "excludes itself"};
 enum { FIRST_OF_SHRINK = 3 };
 
-static chorale_status make_child(const struct team *team, size_t fault, bool is_bad,
+static chorale_status make_child(const struct team *team, size_t mistake, bool is_bad,
                                  chorale_comm **comm)
 {
     chorale_config config = CHORALE_CONFIG_INIT;
     int color = 0, count = 0, rank = team->size, *excluded = &rank;
-    const char *word = is_bad ? faults[fault] : "";
+    const char *word = is_bad ? mistakes[mistake] : "";
     if (strcmp(word, "color") == 0)
         color = -2;
     else if (strcmp(word, "config.device") == 0)
@@ -128,21 +128,21 @@ static chorale_status make_child(const struct team *team, size_t fault, bool is_
         excluded = NULL;
     else if (strcmp(word, "excludes itself") == 0)
         rank = team->rank;
-    return fault < FIRST_OF_SHRINK
+    return mistake < FIRST_OF_SHRINK
                ? chorale_comm_split(team->comms[0], color, 0, &config, comm)
                : chorale_comm_shrink(team->comms[0], excluded, count, &config, comm);
 }
 
 /* No barrier comes between the calls, so a refused rank runs ahead. */
-static void refuse_and_try_again(const struct team *team, size_t fault, int culprit, bool is_bad)
+static void refuse_and_try_again(const struct team *team, size_t mistake, int culprit, bool is_bad)
 {
     chorale_comm *comm = NULL;
-    chorale_status status = make_child(team, fault, is_bad, &comm);
+    chorale_status status = make_child(team, mistake, is_bad, &comm);
     if (is_bad)
-        expect_refusal(status, faults[fault], "a bad split or shrink");
+        expect_refusal(status, mistakes[mistake], "a bad split or shrink");
     else if (expect_status(status, CHORALE_ERR_PEER, "a split or shrink that a peer got wrong"))
         expect_rank_mention(culprit);
-    EXPECT_OK(make_child(team, fault, false, &comm));
+    EXPECT_OK(make_child(team, mistake, false, &comm));
     if (team_is_ok(team))
         check_child(team, 0, 0, comm);
     end_child(team, comm);
@@ -151,9 +151,9 @@ static void refuse_and_try_again(const struct team *team, size_t fault, int culp
 static void bad_split_or_shrink_on_one_rank_is_named_on_all(struct team *team)
 {
     EXPECT_REFUSAL("parent", chorale_comm_split(NULL, 0, 0, NULL, &(chorale_comm *){0}));
-    for (size_t fault = 0; fault < LENGTH(faults) && team_is_ok(team); fault++) {
-        int culprit = (int)fault % team->size;
-        refuse_and_try_again(team, fault, culprit, team->rank == culprit);
+    for (size_t mistake = 0; mistake < LENGTH(mistakes) && team_is_ok(team); mistake++) {
+        int culprit = (int)mistake % team->size;
+        refuse_and_try_again(team, mistake, culprit, team->rank == culprit);
     }
     expect_usable();
 }

@@ -7,12 +7,12 @@
 #include "test/ranks/environment.h"
 
 /* Longer than a run's CHORALE_TIMEOUT, so that the library gets to explain a hang. */
-#define STREAM_PATIENCE_S 45
+#define STREAM_LIMIT_S 45
 
 #define LIGHT_ROUNDS 20
 #define LIGHT_BYTES (2 * MIB)
 
-bool team_form(const struct layout *layout, struct device *device, bool light, bool real_nodes,
+bool team_open(const struct layout *layout, struct device *device, bool light, bool real_nodes,
                struct team *team)
 {
     *team = (struct team){
@@ -39,7 +39,7 @@ bool team_form(const struct layout *layout, struct device *device, bool light, b
     return true;
 }
 
-void team_disband(struct team *team)
+void team_close(struct team *team)
 {
     const struct layout *layout = team->layout;
     for (const struct setting *setting = layout->settings; setting && setting->name; setting++)
@@ -75,7 +75,7 @@ struct caller team_caller(const struct team *team, const struct call *call)
 
 bool team_connect(struct team *team, const chorale_config *config, int comm)
 {
-    EXPECT_OK(chorale_comm_init_mpi(team->mpi, config, &team->comms[comm]));
+    WITH_COUNTING(false, EXPECT_OK(chorale_comm_init_mpi(team->mpi, config, &team->comms[comm])));
     return team_is_ok(team);
 }
 
@@ -94,8 +94,8 @@ static chorale_status wait_for_streams(const struct team *team)
         chorale_status status = first_failure(team);
         if (status != CHORALE_OK)
             return status;
-        if (!expect(now_s() < start_s + STREAM_PATIENCE_S, "a stream is still busy after %d s",
-                    STREAM_PATIENCE_S))
+        if (!expect(now_s() < start_s + STREAM_LIMIT_S, "a stream is still busy after %d s",
+                    STREAM_LIMIT_S))
             return CHORALE_ERR_TIMEOUT;
     }
     return CHORALE_OK;
@@ -103,15 +103,17 @@ static chorale_status wait_for_streams(const struct team *team)
 
 bool team_disconnect(struct team *team)
 {
-    bool unsound = any_rank(team->mpi, case_failed() || first_failure(team) != CHORALE_OK);
+    bool was_counting = set_counting(false);
+    bool has_failed = any_rank(team->mpi, case_failed() || first_failure(team) != CHORALE_OK);
     for (int i = 0; i < COMMS; i++) {
-        if (unsound)
+        if (has_failed)
             EXPECT_OK(chorale_comm_abort(team->comms[i]));
         else
             EXPECT_OK(chorale_comm_destroy(team->comms[i]));
         team->comms[i] = NULL;
     }
     wait_for_streams(team);
+    set_counting(was_counting);
     return team_is_ok(team);
 }
 

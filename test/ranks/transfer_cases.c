@@ -1,7 +1,7 @@
 /* Sends and receives, alone and in groups. */
-#include "test/ranks/cases.h"
-
 #include <stdlib.h>
+
+#include "test/ranks/cases.h"
 
 static void add_transfer(enum call_kind kind, int peer, size_t bytes)
 {
@@ -30,7 +30,7 @@ static void ring_needs_only_element_alignment(struct team *team)
 
 static void transfers_match_by_bytes_not_by_type(struct team *team)
 {
-    struct counts counts = counts_of_paths(CHORALE_FLOAT64, team->max_bytes);
+    struct counts counts = counts_of_protocols(CHORALE_FLOAT64, team->max_bytes);
     for (int i = 0; i < counts.length; i++) {
         batch_begin_group();
         batch_add((struct call){.kind = SEND,
@@ -45,7 +45,7 @@ static void transfers_match_by_bytes_not_by_type(struct team *team)
 
 static void group_joins_all_pairs(struct team *team)
 {
-    struct counts counts = counts_of_paths(CHORALE_UINT8, 2 * team->max_bytes / team->size);
+    struct counts counts = counts_of_protocols(CHORALE_UINT8, 2 * team->max_bytes / team->size);
     for (int i = 0; i < counts.length; i++) {
         batch_begin_group();
         for (int peer = 0; peer < team->size; peer++) {
@@ -136,7 +136,7 @@ static void late_receiver_loses_nothing(struct team *team)
 
 static void group_mixes_transfers_and_collectives(struct team *team)
 {
-    struct counts counts = counts_of_paths(CHORALE_FLOAT32, team->max_bytes / 4);
+    struct counts counts = counts_of_protocols(CHORALE_FLOAT32, team->max_bytes / 4);
     for (int i = 0; i < counts.length; i++) {
         struct call call = {.type = CHORALE_FLOAT32, .count = counts.values[i]};
         batch_begin_group();
@@ -156,7 +156,7 @@ static void group_holds_two_communicators(struct team *team)
     chorale_config config = team_config(team);
     if (!team_connect(team, &config, 1))
         return;
-    struct counts counts = counts_of_paths(CHORALE_INT32, team->max_bytes / 4);
+    struct counts counts = counts_of_protocols(CHORALE_INT32, team->max_bytes / 4);
     for (int i = 0; i < counts.length; i++) {
         batch_begin_group();
         for (int kind = 0; kind < SYMMETRIC_KINDS; kind++)
@@ -171,7 +171,7 @@ static void group_holds_two_communicators(struct team *team)
     batch_run();
 }
 
-/* Twice, so that the ring of slots is used from its middle, and after a large transfer. */
+/* Two rounds, so that the second starts in the middle of the slots, after a large transfer. */
 static void small_sends_go_ahead_of_their_receives(struct team *team)
 {
     for (int round = 0; round < 2; round++) {
@@ -185,7 +185,7 @@ static void small_sends_go_ahead_of_their_receives(struct team *team)
     batch_run();
 }
 
-/* Each piece is two numbers, the first of which tells the sender and the piece. */
+/* Each piece is two numbers, the first of which identifies the sender and the piece. */
 static void group_takes_any_number_of_transfers(struct team *team)
 {
     const int pieces = team->light ? 1200 : 50000;
