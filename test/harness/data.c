@@ -25,7 +25,7 @@ static void write_message(const struct call *call, int sender, int receiver, siz
     size_t bytes = count * reference_type_bytes(call->type);
     uint64_t seed = seed_with(seed_with(call->seed, sender),
                               is_by_rank(call, true) || call->kind >= SEND ? receiver : -1);
-    reference_fill(CHORALE_UINT8, CHORALE_SUM, seed, 0, min_u64(bytes, PERIOD), out);
+    random_fill(seed, min_u64(bytes, PERIOD), out);
     repeat(out, PERIOD, bytes);
 }
 

@@ -23,8 +23,9 @@ static struct {
     struct device *device;
     char *memory; /* on the device: the scratch area, then the buffers */
     char *plain;
-    void *shared;        /* from chorale_mem_alloc, once a layout has asked for it */
-    char *wanted, *copy; /* on the host */
+    void *shared;  /* from chorale_mem_alloc, once a layout has asked for it */
+    char *wanted;  /* on the host: the buffers as they must be afterwards */
+    char *staging; /* on the host, for copies to and from a GPU */
 
     const struct team *team;
     uint64_t seed;
@@ -42,12 +43,12 @@ void batch_open(struct device *device)
     batch.plain = device->allocate(ARENA_BYTES);
     device_scalars_open(device);
     batch.wanted = cpu_device.allocate(BUFFER_BYTES);
-    batch.copy = cpu_device.allocate(BUFFER_BYTES);
+    batch.staging = cpu_device.allocate(BUFFER_BYTES);
 }
 
 void batch_close(void)
 {
-    cpu_device.release(batch.copy, BUFFER_BYTES);
+    cpu_device.release(batch.staging, BUFFER_BYTES);
     cpu_device.release(batch.wanted, BUFFER_BYTES);
     batch.device->release(batch.plain, ARENA_BYTES);
     device_scalars_close(batch.device);
@@ -190,11 +191,17 @@ void batch_move_to_end(void)
 
 /* ---- Loading and checking ---- */
 
+/* The buffers as the host reads and writes them. A CPU rank's need no staging. */
+static char *host_view(void)
+{
+    return batch.device == &cpu_device ? batch.base : batch.staging;
+}
+
 /* Guards differ by rank and offset, or a copy that ran too far could bring the same bytes. */
 static void write_guard(size_t begin, size_t end)
 {
-    reference_fill(CHORALE_UINT8, CHORALE_SUM, batch.team->rank, begin, end - begin,
-                   batch.wanted + begin);
+    random_fill(seed_with(seed_with(0, batch.team->rank), begin), end - begin,
+                batch.wanted + begin);
 }
 
 static void write_images(struct entry *entry)
@@ -216,10 +223,10 @@ static void write_images(struct entry *entry)
         call_write_input(call, &caller, batch.wanted + entry->input);
     call_write_output(call, &caller, batch.wanted + entry->input, batch.wanted + entry->output);
 
-    memcpy(batch.copy + entry->begin, batch.wanted + entry->begin, entry->end - entry->begin);
-    call_poison(call, &caller, batch.copy + entry->output);
+    memcpy(host_view() + entry->begin, batch.wanted + entry->begin, entry->end - entry->begin);
+    call_poison(call, &caller, host_view() + entry->output);
     if (call->in_place)
-        call_write_input(call, &caller, batch.copy + entry->input);
+        call_write_input(call, &caller, host_view() + entry->input);
 }
 
 bool batch_load(void)
@@ -229,15 +236,16 @@ bool batch_load(void)
     batch.seed = seed_with(batch.seed, 0);
     for (int i = 0; i < batch.calls; i++)
         write_images(&batch.entries[i]);
-    batch.device->copy_now(batch.base, batch.copy, batch.used_bytes);
+    if (host_view() != batch.base)
+        batch.device->copy_now(batch.base, batch.staging, batch.used_bytes);
     return team_is_ok(batch.team);
 }
 
 static void check_untouched(int index, size_t begin, size_t end)
 {
     const struct entry *entry = &batch.entries[index];
-    size_t at = memcmp(batch.copy + begin, batch.wanted + begin, end - begin) ? begin : end;
-    while (at < end && batch.copy[at] == batch.wanted[at])
+    size_t at = memcmp(host_view() + begin, batch.wanted + begin, end - begin) ? begin : end;
+    while (at < end && host_view()[at] == batch.wanted[at])
         at++;
     const char *call = at < end ? call_describe(&entry->call) : "";
     if (at >= entry->input && at < entry->input + entry->extent.input_bytes)
@@ -250,11 +258,12 @@ static void check_untouched(int index, size_t begin, size_t end)
 
 static void check(bool with_outputs)
 {
-    batch.device->copy_now(batch.copy, batch.base, batch.used_bytes);
+    if (host_view() != batch.base)
+        batch.device->copy_now(batch.staging, batch.base, batch.used_bytes);
     for (int i = 0; i < batch.calls && !case_failed(); i++) {
         const struct entry *entry = &batch.entries[i];
         if (with_outputs)
-            call_expect_output(&entry->call, batch.copy + entry->output,
+            call_expect_output(&entry->call, host_view() + entry->output,
                                batch.wanted + entry->output, entry->extent.output_bytes, i);
         check_untouched(i, entry->begin, entry->output);
         check_untouched(i, entry->output + entry->extent.output_bytes, entry->end);
