@@ -74,15 +74,21 @@ test test-gpu test-rdma test-install lint: | $(filter deps all,$(MAKECMDGOALS))
 TEST_RUN = MPIRUN='$(MPIRUN)' test/run
 INSTRUMENTED = NVCC= $(if $(MPICC),MPICC='$(MPICC)') CFLAGS='-O1 -g1'
 
-test:
-	$(Q)$(MAKE) $(ALL_CORES) test-programs
-	$(Q)$(MAKE) $(ALL_CORES) test-programs BUILD=$(BUILD)/sanitized SANITIZE=address,undefined \
+# Each sanitizer has a build folder of its own, with only the programs that test/run runs from it.
+instrumented-programs:
+	$(Q)$(MAKE) $(ALL_CORES) sanitized-programs BUILD=$(BUILD)/sanitized SANITIZE=address,undefined \
 		$(INSTRUMENTED)
 	$(Q)$(MAKE) $(ALL_CORES) $(BUILD)/threads/test/ranks $(BUILD)/threads/test/faults \
 		BUILD=$(BUILD)/threads SANITIZE=thread $(INSTRUMENTED)
 	$(Q)$(MAKE) $(ALL_CORES) fuzz-programs
-	$(TEST_RUN) cpu $(BUILD) sanitized $(BUILD)/sanitized threads $(BUILD)/threads \
-		gpu-if-any $(BUILD)
+
+sanitized-programs: examples $(addprefix $(BUILD)/,test/unit test/ranks test/conformance bin/chorale-info)
+
+test:
+	$(Q)$(MAKE) $(ALL_CORES) test-programs
+	$(Q)$(MAKE) instrumented-programs
+	$(TEST_RUN) cpu $(BUILD) models $(BUILD) fuzz $(BUILD) sanitized $(BUILD)/sanitized \
+		threads $(BUILD)/threads gpu-if-any $(BUILD)
 
 test-gpu:
 	$(Q)$(MAKE) $(ALL_CORES) gpu-test-programs
@@ -143,7 +149,7 @@ format: $(PYTHON_TOOLS)/ruff
 	@clang-format -i $(ALL_SOURCES)
 
 .PHONY: deps test test-gpu test-rdma test-programs rank-test-programs gpu-test-programs lint format
-.PHONY: test-install abi-record lint-sources lint-library
+.PHONY: instrumented-programs sanitized-programs test-install abi-record lint-sources lint-library
 
 include test/faults/faults.mk
 include test/nccl/nccl.mk

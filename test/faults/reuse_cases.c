@@ -79,13 +79,11 @@ static void stop_until_the_reuse(void)
     supervisor_wake(first_victim());
 }
 
-#define REUSE_CASE(name, run, what, runs) \
+#define REUSE_CASE(name, run, call_kind, runs) \
     { \
         name, run, stop_until_the_reuse, .cpu = {"*-zero-copy", 2}, .gpu = {"*-zero-copy", 2}, \
-                                         .extra_runs = (runs)-1, .victims = RANK(1), .call = { \
-                                             .kind = what, \
-                                             .count = MAX_COUNT \
-                                         } \
+                                         .extra_runs = (runs)-1, .victims = RANK(1), \
+                                         .call.kind = (call_kind), .call.count = MAX_COUNT \
     }
 
 const struct fault_case reuse_cases[] = {

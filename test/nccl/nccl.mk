@@ -16,7 +16,7 @@ $(BUILD)/test/nccl_client: $(CLIENT_OBJECTS) $(HARNESS) \
 	@mkdir -p $(@D)
 	$(call brief,LD)$(MPICC) $(ALL_LDFLAGS) $^ $(NVIDIAS_NCCL) $(CHORALE_LIBS) $(CUDART_LIBS) -ldl -lm -o $@
 
-rank-test-programs: $(if $(NVIDIAS_NCCL),$(BUILD)/test/nccl_client)
+rank-test-programs sanitized-programs: $(NCCL_FRONT) $(if $(NVIDIAS_NCCL),$(BUILD)/test/nccl_client)
 
 test-frameworks: $(NCCL_FRONT)
 	$(TEST_RUN) frameworks $(BUILD)
