@@ -1,5 +1,5 @@
 /* Runs the moves of one step on a CPU rank: finds each source and sink, copies or reduces, and
- * advances the lanes. */
+ * advances the lanes. lane.h defines S1, S2, R1 and R2, and spare_slots.h T1 and T2. */
 #ifndef COLLECTIVES_CPU_STEP_H
 #define COLLECTIVES_CPU_STEP_H
 

@@ -1,9 +1,9 @@
 /* The direct protocol runs a symmetric plan without staging, on the peers' registered buffers. Each
  * worker negotiates that for its own tiles, through a direct_header in each peer's inbox.
  *
- *   O1 If all peers have mapped its buffers, a worker writes the addresses; O2 releases
- * `published`. O3 It acquires every peer's `published`, and checks the signatures. Then it moves
- * the data. O4 It releases `finished`, and O5 acquires every peer's.
+ *   O1 A worker writes its buffers' addresses, if all peers map them; O2 releases `published`.
+ *   O3 It acquires every peer's `published`, and checks the signatures. Then it moves the data.
+ *   O4 It releases `finished`, and O5 acquires every peer's.
  *
  * O2 -> O3 shows that the peer has reached the call, so its buffers may be touched. O4 -> O5 keeps
  * a call from ending while a peer still touches this rank's buffers.

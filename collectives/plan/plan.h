@@ -37,8 +37,8 @@ struct side {
     uint8_t routed; /* item i involves only member i % count, instead of all */
 };
 
-/* The parts that a step works on, which are its items. Item i is part first_part + i *
- * part_stride. */
+/* The parts that a step works on, which are called its items.
+ * Item i is part first_part + i * part_stride. */
 struct part_range {
     uint32_t first_part, part_stride, items;
 };

@@ -346,7 +346,7 @@ static void end_tasks(struct world *world, uint32_t rank)
     }
 }
 
-/* Runs the task that was woken last, which keeps the work among a few ranks and so in cache. */
+/* Runs the task that was woken last, which makes the best use of the cache. */
 static void run_worker(struct world *world)
 {
     for (uint32_t rank = world->check->size; rank--;)
