@@ -81,23 +81,26 @@ struct thread_end {
                                      sends);
     }
 
-    __device__ __forceinline__ route staged_route() const
+    __device__ __forceinline__ void route_through_lane(route &own) const
     {
         if (!is_lane)
-            return {chorale_address(tile), bytes, 0, false};
+            return;
         chorale_lane first = lane;
         first.piece = 0;
-        return {chorale_lane_slot(&first), bytes,
-                static_cast<uint16_t>(lane.piece & (lane.depth - 1)), true};
+        own.address = chorale_lane_slot(&first);
+        own.first_slot = static_cast<uint16_t>(lane.piece & (lane.depth - 1));
+        own.is_lane = true;
     }
 
     /* Thread p has rank p's offer. */
-    __device__ __forceinline__ route direct_route(const call_args &call, const offer &offer) const
+    __device__ __forceinline__ void route_to_peer(const call_args &call, const offer &offer,
+                                                  route &own) const
     {
         uint64_t source = __shfl_sync(whole_warp, offer.source, peer);
         uint64_t sink = __shfl_sync(whole_warp, offer.sink, peer);
-        uint64_t theirs = (sends ? sink : source) + blockIdx.x * call.tiling.tile_bytes;
-        return {chorale_address(is_lane ? theirs : tile), bytes, 0, false};
+        if (is_lane)
+            own.address =
+                chorale_address((sends ? sink : source) + blockIdx.x * call.tiling.tile_bytes);
     }
 };
 
@@ -318,14 +321,20 @@ __device__ __forceinline__ bool set_routes(const intranode_args &args, block_sta
                                            uint32_t step_index, thread_end &end,
                                            const direct_warp &direct, worker_state worker)
 {
+    /* Every route first points to this rank's buffer. Storing that now frees registers, which the
+     * negotiation would otherwise spill. */
+    route &own = block.routes[step_index][thread_in_warp() % max_ends];
+    if (thread_in_warp() < max_ends)
+        own = {chorale_address(end.tile), end.bytes, 0, false};
     offer offer;
     bool is_direct =
         args.call.offers && step_index == args.direct_step && direct.negotiate(worker, 0, offer);
-    if (!is_direct)
+    if (is_direct) {
+        end.route_to_peer(args.call, offer, own);
+    } else {
         end.open(args.call, args.steps[step_index]);
-    route own = is_direct ? end.direct_route(args.call, offer) : end.staged_route();
-    if (thread_in_warp() < max_ends)
-        block.routes[step_index][thread_in_warp()] = own;
+        end.route_through_lane(own);
+    }
     block.next[step_index][thread_in_warp()] =
         thread_in_warp() < copy_warps ? thread_in_warp() : UINT32_MAX;
     block.ready[step_index] = is_direct ? args.steps[step_index].units : 0;
