@@ -9,6 +9,7 @@ namespace
 
 static_assert(TRANSFER_THREADS / 2 >= chorale::min_packet_crew &&
               PACKET_CREW_THREADS >= chorale::min_packet_crew);
+static_assert(EAGER_BYTES <= PACKET_CREW_THREADS * chorale::unit_bytes);
 
 template <bool Sends>
 __device__ __forceinline__ void run_crew(const transfer_args &args, const transfer *list,
@@ -48,30 +49,35 @@ __device__ __forceinline__ void run(const transfer_args &args, const transfer *l
         run_crew<false>(args, list, states, {threadIdx.x - senders, TRANSFER_THREADS - senders, 2});
 }
 
-template <bool Sends>
+/* Moves one transfer as packets. An eager transfer has one block and one unit for each thread.
+ * Knowing that at compile time takes the division into tiles, and the choice of box, off the path
+ * of the smallest messages. */
+template <bool Sends, bool IsEager>
 __device__ __forceinline__ void run_packet_crew(const transfer_args &args, const transfer &transfer,
                                                 chorale_crew crew)
 {
-    uint32_t workers = transfer_workers(&args.layout, transfer.bytes);
+    constexpr int units = IsEager ? 1 : chorale::packet_tile::max_units;
+    const uint32_t workers = IsEager ? 1 : transfer_workers(&args.layout, transfer.bytes);
     const chorale_link link = load_link(&args.links[transfer.peer]);
     const chorale_tile tile =
-        chorale_tile_cut(transfer.buffer, transfer.bytes, workers, blockIdx.x);
+        IsEager ? chorale_tile{static_cast<char *>(transfer.buffer), 0, transfer.bytes, 0, false}
+                : chorale_tile_cut(transfer.buffer, transfer.bytes, workers, blockIdx.x);
     ptx::need_now(static_cast<uint32_t>(link.inbox - link.outbox + tile.bytes));
     bool is_dead = load_worker_state(args.state).dead;
     if (blockIdx.x >= workers)
         return;
     const transfer_work work = work_of(args);
-    const chorale_lane lane = chorale_lane_open(&link, &args.layout.lanes, blockIdx.x, Sends);
+    const chorale_lane lane =
+        chorale_lane_open(&link, &args.layout.lanes, IsEager ? 0 : blockIdx.x, Sends);
     const auto counted = transfer_counted(&work, transfer, Sends);
-    chorale::packet_tile packets =
-        transfer_packet_tile(&work, &link, &counted, &lane, transfer.bytes <= EAGER_BYTES);
+    chorale::packet_tile packets = transfer_packet_tile(&work, &link, &counted, &lane, IsEager);
     auto describe = [&] {
         if (!Sends)
             report_if_mismatched(args, transfer);
         return stall_of(args, transfer, Sends);
     };
-    for (spin_timeout timeout;
-         !(Sends ? packets.send(crew, tile, is_dead) : packets.receive(crew, tile, is_dead));)
+    for (spin_timeout timeout; !(Sends ? packets.send<units>(crew, tile, is_dead)
+                                       : packets.receive<units>(crew, tile, is_dead));)
         if (chorale_crew_any(crew, is_dead || (chorale_crew_leads(crew) &&
                                                timeout.should_abort(args.state, describe))))
             return;
@@ -101,10 +107,16 @@ extern "C" __global__ void __launch_bounds__(PACKET_CREWS *PACKET_CREW_THREADS, 
 {
     uint32_t index = threadIdx.x / PACKET_CREW_THREADS;
     chorale_crew crew = {threadIdx.x % PACKET_CREW_THREADS, PACKET_CREW_THREADS, 1 + index};
-    if (index < args.send_count)
-        run_packet_crew<true>(args, list.items[index], crew);
+    const transfer &transfer = list.items[index];
+    const bool sends = index < args.send_count, is_eager = transfer.bytes <= EAGER_BYTES;
+    if (is_eager && sends)
+        run_packet_crew<true, true>(args, transfer, crew);
+    else if (is_eager)
+        run_packet_crew<false, true>(args, transfer, crew);
+    else if (sends)
+        run_packet_crew<true, false>(args, transfer, crew);
     else
-        run_packet_crew<false>(args, list.items[index], crew);
+        run_packet_crew<false, false>(args, transfer, crew);
 }
 
 TRANSFER_KERNEL(16)

@@ -33,6 +33,9 @@ struct packet_box {
 class packet_tile
 {
   public:
+    /* The units that a thread moves. A caller that knows the tile to be small may ask for fewer. */
+    static constexpr int max_units = CHORALE_PACKET_TILE_BYTES / unit_bytes / min_packet_crew;
+
     /* The two ends must agree on the size and the tag. */
     __device__ __forceinline__ packet_tile(const chorale_link &link, const chorale_lane &lane,
                                            packet_box box, uint32_t message_bytes, uint16_t tag)
@@ -46,17 +49,18 @@ class packet_tile
 
     /* Returns whether the tile was sent. Any member may veto sending, which saves the caller a
      * barrier. */
+    template <int Units = max_units>
     __device__ __forceinline__ bool send(chorale_crew crew, const chorale_tile &tile,
                                          bool vetoes = false)
     {
-        uint2 values[units];
+        uint2 values[Units];
         load_units(
             bits_of(tile), [&](int i) { return place_of(crew, tile, i); }, values);
         uint64_t slot_free = chorale_semaphore_read(&lane.near->slot_free); /* T1 */
         if (chorale_crew_any(crew, vetoes || lane.piece - slot_free >= box.depth))
             return false;
 #pragma unroll
-        for (int i = 0; i < units; i++)
+        for (int i = 0; i < Units; i++)
             ptx::store_relaxed_if(place_of(crew, tile, i).exists(), pair_of(crew, i),
                                   chorale_packet_make(values[i], flag()));
         if (chorale_crew_leads(crew)) {
@@ -67,21 +71,22 @@ class packet_tile
     }
 
     /* Returns whether the tile was received. */
+    template <int Units = max_units>
     __device__ __forceinline__ bool receive(chorale_crew crew, const chorale_tile &tile,
                                             bool vetoes = false)
     {
         const chorale_packet_pair expected = chorale_packet_make(head, flag());
-        chorale_packet_pair their_head = expected, pairs[units];
+        chorale_packet_pair their_head = expected, pairs[Units];
         ptx::load_relaxed_if(chorale_crew_leads(crew), half, their_head); /* T2 */
 #pragma unroll
-        for (int i = 0; i < units; i++) {
+        for (int i = 0; i < Units; i++) {
             pairs[i] = expected;
             ptx::load_relaxed_if(place_of(crew, tile, i).exists(), pair_of(crew, i), pairs[i]);
         }
         uint32_t flag_diff = their_head.x != expected.x || their_head.y != expected.y;
-        uint2 values[units];
+        uint2 values[Units];
 #pragma unroll
-        for (int i = 0; i < units; i++) {
+        for (int i = 0; i < Units; i++) {
             flag_diff |= chorale_packet_flag_diff(pairs[i], flag());
             values[i] = chorale_packet_payload(pairs[i]);
         }
@@ -111,8 +116,6 @@ class packet_tile
     }
 
   private:
-    static constexpr int units = CHORALE_PACKET_TILE_BYTES / unit_bytes / min_packet_crew;
-
     chorale_lane lane;
     const packet_box box;
     const uint32_t earlier;
