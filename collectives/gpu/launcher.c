@@ -32,14 +32,13 @@ static chorale_status start_workers(const struct launcher *launcher)
 static chorale_status allocate_state(struct launcher *launcher)
 {
     const struct device *device = &launcher->ctx->device;
-    const struct rank_table *rank_table = &launcher->ctx->planner.rank_table;
+    const struct rank_table *table = &launcher->ctx->planner.rank_table;
     uint32_t workers = launcher->ctx->layout.workers;
     size_t part_ranks_bytes =
-        rank_table->part_ranks
-            ? (size_t)rank_table->rows * rank_table->parts_per_row * sizeof *rank_table->part_ranks
-            : 0;
+        table->part_ranks ? (size_t)table->rows * table->parts_per_row * sizeof *table->part_ranks
+                          : 0;
     launcher->state_bytes = workers * sizeof(struct worker_state) +
-                            rank_table->entry_count * sizeof(struct chorale_link) +
+                            table->entry_count * sizeof(struct chorale_link) +
                             sizeof(struct kernel_counters) + part_ranks_bytes +
                             launcher->ctx->job.size * sizeof(uint16_t[2]);
     void *memory;
@@ -50,12 +49,11 @@ static chorale_status allocate_state(struct launcher *launcher)
 
     launcher->state.workers = memory;
     launcher->links = (struct chorale_link *)(launcher->state.workers + workers);
-    launcher->state.counters =
-        (struct kernel_counters *)(launcher->links + rank_table->entry_count);
+    launcher->state.counters = (struct kernel_counters *)(launcher->links + table->entry_count);
     launcher->part_ranks = (uint32_t *)(launcher->state.counters + 1);
     launcher->refusals = (uint16_t *)((char *)launcher->part_ranks + part_ranks_bytes);
     if (part_ranks_bytes)
-        status = gpu_copy(device, rank_table->part_ranks, part_ranks_bytes, launcher->part_ranks);
+        status = gpu_copy(device, table->part_ranks, part_ranks_bytes, launcher->part_ranks);
     return status == CHORALE_OK ? start_workers(launcher) : status;
 }
 
@@ -102,13 +100,12 @@ chorale_status launcher_launch(const struct launcher *launcher, CUfunction kerne
 
 chorale_status launcher_upload_links(struct launcher *launcher)
 {
-    const struct link_table *link_table = &launcher->ctx->link_table;
-    if (launcher->links_uploaded == link_table->made)
+    const struct link_table *links = &launcher->ctx->link_table;
+    if (launcher->links_uploaded == links->made)
         return CHORALE_OK;
-    launcher->links_uploaded = link_table->made;
-    return gpu_copy(&launcher->ctx->device, link_table->table,
-                    link_table->rank_table->entry_count * sizeof *link_table->table,
-                    launcher->links);
+    launcher->links_uploaded = links->made;
+    return gpu_copy(&launcher->ctx->device, links->table,
+                    links->rank_table->entry_count * sizeof *links->table, launcher->links);
 }
 
 chorale_status launcher_prepare_transfers(struct launcher *launcher, const struct batch *batch,

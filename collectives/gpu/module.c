@@ -18,8 +18,7 @@ static SLIST_HEAD(, cached_module) cache;
 static CUresult find_or_load(unsigned long long context_id, const void *fatbin, CUmodule *module)
 {
     struct cached_module *cached;
-    SLIST_FOREACH(cached, &cache, link)
-    {
+    SLIST_FOREACH (cached, &cache, link) {
         if (cached->context_id == context_id && cached->fatbin == fatbin) {
             *module = cached->module;
             return CUDA_SUCCESS;

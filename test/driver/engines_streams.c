@@ -324,8 +324,7 @@ CUresult cuGraphLaunch(CUgraphExec runnable, CUstream stream)
     CUgraph graph = (CUgraph)runnable;
     pthread_mutex_lock(&lock);
     struct operation *each;
-    STAILQ_FOREACH(each, &graph->operations, link)
-    {
+    STAILQ_FOREACH (each, &graph->operations, link) {
         struct operation again = *each;
         again.awaited = each->event     ? each->event->record
                         : each->awaited ? each->awaited->replay

@@ -90,9 +90,8 @@ __device__ __forceinline__ bool fits(const channel &on, size_t offset, size_t by
 }
 
 /* Reports a usage error to the host, and waits until the host has failed the communicator. */
-static __device__ __noinline__ bool report_error(chorale_crew crew, channel on,
-                                                 chorale_command_kind kind, uint64_t operand,
-                                                 size_t offset)
+static __device__ __noinline__ bool refuse(chorale_crew crew, channel on, chorale_command_kind kind,
+                                           uint64_t operand, size_t offset)
 {
     if (chorale_crew_leads(crew)) {
         push_command(on, kind, operand, offset);
@@ -145,7 +144,7 @@ __device__ __forceinline__ bool transfer(chorale_crew crew, const channel &on, c
 {
     chorale_crew_sync(crew);
     if (!fits(on, offset, bytes))
-        return report_error(crew, on, CHORALE_COMMAND_OUT_OF_RANGE, bytes, offset);
+        return refuse(crew, on, CHORALE_COMMAND_OUT_OF_RANGE, bytes, offset);
     if (on.path != CHORALE_PATH_MAPPED)
         push_copy(crew, on, Kind, buffer, offset, bytes);
     else if (Kind == CHORALE_COMMAND_PUT)
@@ -194,7 +193,7 @@ __device__ __forceinline__ bool signal(chorale_crew crew, const channel &to, siz
 {
     chorale_crew_sync(crew);
     if (!detail::fits(to, offset, sizeof value) || offset % sizeof value)
-        return detail::report_error(crew, to, CHORALE_COMMAND_SIGNAL, value, offset);
+        return detail::refuse(crew, to, CHORALE_COMMAND_SIGNAL, value, offset);
     if (chorale_crew_leads(crew) && to.path == CHORALE_PATH_MAPPED) {
         chorale_semaphore_fence();
         chorale_semaphore_set(reinterpret_cast<uint64_t *>(to.peer_memory + offset), value);

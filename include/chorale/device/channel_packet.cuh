@@ -74,7 +74,7 @@ static __device__ __noinline__ bool send_unpacked(chorale_crew crew, const chann
     size_t start = offset + packet_head_bytes;
     return fits(to, start, 2 * bytes)
                ? put_signal(crew, to, start, source, bytes, offset, flag)
-               : report_error(crew, to, CHORALE_COMMAND_OUT_OF_RANGE, 2 * bytes, start);
+               : refuse(crew, to, CHORALE_COMMAND_OUT_OF_RANGE, 2 * bytes, start);
 }
 
 /* `chosen` has a bit for each channel. */

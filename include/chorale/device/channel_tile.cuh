@@ -53,7 +53,7 @@ __device__ __forceinline__ bool move_tile(chorale_crew crew, const channel &on, 
                                           const tiled_buffer &buffer, uint32_t worker)
 {
     if (!fits(on, room.offset, room.bytes()))
-        return report_error(crew, on, CHORALE_COMMAND_OUT_OF_RANGE, room.bytes(), room.offset);
+        return refuse(crew, on, CHORALE_COMMAND_OUT_OF_RANGE, room.bytes(), room.offset);
     chorale_link link = link_of(on, room);
     chorale_lane_set set = {0, room.slot_bytes, room.depth};
     chorale_signature signature = {buffer.bytes, buffer.workers};
@@ -65,8 +65,8 @@ __device__ __forceinline__ bool move_tile(chorale_crew crew, const channel &on, 
         chorale_tile_state state = Sends ? chorale_send_tile(crew, sink, &lane, signature, &tile)
                                          : chorale_recv_tile(crew, sink, &lane, signature, &tile);
         if (state == CHORALE_TILE_MISMATCH)
-            return report_error(crew, on, CHORALE_COMMAND_MISMATCH,
-                                chorale_lane_header(&lane)->signature.count, buffer.bytes);
+            return refuse(crew, on, CHORALE_COMMAND_MISMATCH,
+                          chorale_lane_header(&lane)->signature.count, buffer.bytes);
         if (state == CHORALE_TILE_DONE)
             return true;
         if (state == CHORALE_TILE_MOVING)
