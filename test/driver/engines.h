@@ -9,6 +9,7 @@
 #include <sys/queue.h>
 
 #include "test/driver/switch.h"
+#include "test/kernels/emulator.h"
 
 /* The GPU with this ordinal, if any, has no stream waits. */
 extern int engines_lacking_ordinal;
@@ -54,9 +55,10 @@ struct operation {
         } copy;
         CUstreamBatchMemOpParams memory;
         struct {
-            CUfunction function;
+            const struct host_kernel *function;
             uint32_t blocks, threads;
-            const void *arguments;
+            void *arguments;
+            struct grid *grid; /* once it has started */
         } kernel;
     } of;
 };
@@ -64,17 +66,8 @@ struct operation {
 /* Adds the operation to the stream, or to its capture. */
 CUresult engines_enqueue(CUstream stream, struct operation operation);
 
-struct CUfunc_st {
-    const char *name;
-    size_t argument_bytes;
-    void (*run_thread)(const void *arguments);
-};
-
-/* The kernels that this layer runs. The last entry has a NULL name. */
-extern struct CUfunc_st engines_kernels[];
-
 /* A kernel that has not ended is waiting, and must be run again. */
 enum kernel_outcome { KERNEL_ENDED, KERNEL_MOVED, KERNEL_BLOCKED };
-enum kernel_outcome engines_run_kernel(const struct operation *launch);
+enum kernel_outcome engines_run_kernel(struct operation *launch);
 
 #endif

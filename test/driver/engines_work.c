@@ -6,7 +6,11 @@
 
 #include <chorale/device/detail/window.h>
 
+#include "collectives/gpu/transfer_args.h"
 #include "test/driver/engines.h"
+
+/* Two warps, which poll much faster than a whole block of the transfers kernel. */
+#define TRANSFER_CREW_THREADS 64
 
 int engines_lacking_ordinal = -1;
 bool engines_lack_mps;
@@ -89,10 +93,8 @@ CUresult cuStreamBatchMemOp(CUstream stream, unsigned count, CUstreamBatchMemOpP
 
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name)
 {
-    for (*function = engines_kernels; (*function)->name; ++*function)
-        if (strcmp((*function)->name, name) == 0)
-            return CUDA_SUCCESS;
-    return BELOW(cuModuleGetFunction)(function, module, name);
+    *function = (CUfunction)host_kernel_find(name);
+    return *function ? CUDA_SUCCESS : BELOW(cuModuleGetFunction)(function, module, name);
 }
 
 /* Skips zero words, which are the majority and are slow for the mock driver to check. */
@@ -107,14 +109,12 @@ static bool reaches_all(const CUdeviceptr *words, size_t bytes)
 CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **arguments,
                           void **extra)
 {
-    CUfunction own = engines_kernels;
-    while (own->name && own != function)
-        own++;
-    if (!own->name)
+    const struct host_kernel *own = host_kernel_of(function);
+    if (!own)
         return BELOW(cuLaunchKernelEx)(config, function, arguments, extra);
-    if (!config->gridDimX || !reaches_all(arguments[0], own->argument_bytes))
+    if (!config->gridDimX || !reaches_all(arguments[0], own->argument_bytes[0]))
         return mock_error(__func__, "no blocks, or a bad address");
-    void *kept = malloc(own->argument_bytes);
+    void *kept = malloc(own->argument_bytes[0]);
     if (!kept)
         abort();
     launches++;
@@ -123,5 +123,30 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, voi
         config->hStream,
         (struct operation){OPERATION_KERNEL,
                            .of.kernel = {own, config->gridDimX, config->blockDimX,
-                                         memcpy(kept, arguments[0], own->argument_bytes)}});
+                                         memcpy(kept, arguments[0], own->argument_bytes[0])}});
+}
+
+static uint64_t count_progress(const struct stored_args *args, uint32_t blocks)
+{
+    uint64_t count = 0;
+    for (uint32_t i = 0; i < blocks * args->queue_count; i++)
+        count += ((uint64_t)args->states[i].finished << 32) + args->states[i].pieces_moved;
+    return count;
+}
+
+/* Only the kernel that runs transfers ever waits. */
+enum kernel_outcome engines_run_kernel(struct operation *launch)
+{
+    __typeof__(launch->of.kernel) *kernel = &launch->of.kernel;
+    bool runs_transfers = strcmp(kernel->function->name, "chorale_run_transfers") == 0;
+    uint64_t before = runs_transfers ? count_progress(kernel->arguments, kernel->blocks) : 0;
+    if (!kernel->grid)
+        kernel->grid = grid_create(kernel->function, kernel->blocks,
+                                   runs_transfers ? TRANSFER_CREW_THREADS : kernel->threads,
+                                   &kernel->arguments);
+    if (!grid_run_until_asleep(kernel->grid))
+        return count_progress(kernel->arguments, kernel->blocks) != before ? KERNEL_MOVED
+                                                                           : KERNEL_BLOCKED;
+    grid_destroy(kernel->grid);
+    return KERNEL_ENDED;
 }

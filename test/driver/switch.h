@@ -60,13 +60,8 @@ bool switch_unmap(CUdeviceptr, size_t bytes, CUresult *);
 /* Where a member of the team has its copy of a multicast address. NULL past the last. */
 char *switch_find_copy(const char *all, uint32_t index);
 
-struct switch_block {
-    bool is_self_test;
-    uint32_t index;
-    const void *arguments;
-};
-
-/* Returns when all its threads have ended. */
-void switch_run_block(const struct switch_block *block);
+/* The emulator's blocks of the multicast kernel. Smaller ones run sooner, and their loops take more
+ * turns. */
+#define SWITCH_MULTICAST_THREADS 64
 
 #endif

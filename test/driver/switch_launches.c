@@ -1,5 +1,5 @@
-/* Runs the multicast kernels in the background, one after another on each GPU, with a host thread
- * for each block. Other kernels go to the mock driver, which does not run them. */
+/* Runs the multicast kernels on the emulator, in the background and one after another on each GPU.
+ * Other kernels go to the mock driver, which does not run them. */
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -8,14 +8,15 @@
 
 #include "collectives/gpu/kernel/multicast.h"
 #include "test/driver/switch.h"
+#include "test/kernels/emulator.h"
 
-#define MAX_BLOCKS 8
-
-static char call_kernel, self_test_kernel; /* their addresses stand for them */
+/* A launch sleeps so that those of other GPUs get the emulator. */
+#define STEPS_PER_SLEEP 16
 
 struct launch {
     struct queue *queue;
     int number;
+    const struct host_kernel *kernel;
     bool is_self_test;
     uint32_t blocks;
     union {
@@ -38,25 +39,18 @@ static void await_launches(const struct queue *queue, int count)
         usleep(100);
 }
 
-static void *run_block(void *block)
-{
-    switch_run_block(block);
-    return NULL;
-}
-
 static void *run_launch(void *argument)
 {
     struct launch *launch = argument;
-    struct switch_block blocks[MAX_BLOCKS];
-    pthread_t threads[MAX_BLOCKS];
+    struct grid *grid =
+        grid_create(launch->kernel, launch->blocks,
+                    launch->is_self_test ? SELF_TEST_ROWS : SWITCH_MULTICAST_THREADS,
+                    (void *[]){&launch->arguments});
     await_launches(launch->queue, launch->number);
-    for (uint32_t i = 0; i < launch->blocks; i++) {
-        blocks[i] = (struct switch_block){launch->is_self_test, i, &launch->arguments};
-        if (pthread_create(&threads[i], NULL, run_block, &blocks[i]))
-            abort();
-    }
-    for (uint32_t i = 0; i < launch->blocks; i++)
-        pthread_join(threads[i], NULL);
+    for (int steps = 1; !grid_step(grid, false); steps++)
+        if (steps % STEPS_PER_SLEEP == 0)
+            usleep(10);
+    grid_destroy(grid);
     launch->queue->finished++;
     free(launch);
     return NULL;
@@ -95,13 +89,8 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image)
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name)
 {
     MAY_FAIL();
-    if (strcmp(name, "chorale_multicast") == 0)
-        *function = (CUfunction)&call_kernel;
-    else if (strcmp(name, "chorale_multicast_self_test") == 0)
-        *function = (CUfunction)&self_test_kernel;
-    else
-        return BELOW(cuModuleGetFunction)(function, module, name);
-    return CUDA_SUCCESS;
+    *function = (CUfunction)host_kernel_find(name);
+    return *function ? CUDA_SUCCESS : BELOW(cuModuleGetFunction)(function, module, name);
 }
 
 CUresult cuFuncGetAttribute(int *value, CUfunction_attribute attribute, CUfunction function)
@@ -113,23 +102,23 @@ CUresult cuFuncGetAttribute(int *value, CUfunction_attribute attribute, CUfuncti
 CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **arguments,
                           void **extra)
 {
-    bool is_self_test = function == (CUfunction)&self_test_kernel;
-    if (!is_self_test && function != (CUfunction)&call_kernel)
+    const struct host_kernel *kernel = host_kernel_of(function);
+    if (!kernel)
         return BELOW(cuLaunchKernelEx)(config, function, arguments, extra);
     MAY_FAIL();
     NEED_CONTEXT();
-    size_t bytes = is_self_test ? sizeof(struct self_test_args) : sizeof(struct multicast_args);
-    if (config->gridDimX > MAX_BLOCKS ||
+    bool is_self_test = kernel == host_kernel_find("chorale_multicast_self_test");
+    if (!config->gridDimX ||
         config->blockDimX != (is_self_test ? SELF_TEST_ROWS : MULTICAST_THREADS))
-        return mock_error(__func__, "too many blocks, or blocks of the wrong size");
+        return mock_error(__func__, "no blocks, or blocks of the wrong size");
     CUresult result = mock_check_stream(__func__, config->hStream);
     if (result != CUDA_SUCCESS)
         return result;
     struct queue *queue = &queues[mock_current()->ordinal];
     queue->stream = config->hStream;
-    queue->last =
-        (struct launch){.queue = queue, .is_self_test = is_self_test, .blocks = config->gridDimX};
-    memcpy(&queue->last.arguments, arguments[0], bytes);
+    queue->last = (struct launch){
+        .queue = queue, .kernel = kernel, .is_self_test = is_self_test, .blocks = config->gridDimX};
+    memcpy(&queue->last.arguments, arguments[0], kernel->argument_bytes[0]);
     launch_last(queue);
     return CUDA_SUCCESS;
 }

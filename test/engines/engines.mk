@@ -4,15 +4,11 @@ NEEDS_CUDA += test/engines/%
 ifneq ($(NVCC),)
 
 STREAMS := $(BUILD)/test/streams/libcuda.so.1
-STREAMS_OBJECTS := $(call objects,$(wildcard test/driver/engines_*))
+STREAMS_OBJECTS := $(call objects,$(wildcard test/driver/engines_*.c))
 $(STREAMS_OBJECTS): WARNINGS += -Wno-unused-parameter
 
-$(BUILD)/obj/test/driver/engines_kernels.o: test/driver/engines_kernels.cu
-	@mkdir -p $(@D)
-	$(call brief,CXX)$(CXX) -x c++ -std=c++17 -O1 -fPIC -ffp-contract=off -fno-strict-aliasing -Wall \
-		-Wno-unknown-pragmas -Wno-unused-function $(WERROR) $(ALL_CPPFLAGS) -MMD -MP -c $< -o $@
-
-$(STREAMS): $(STREAMS_OBJECTS) $(BUILD)/test/switch/libmock.so
+$(STREAMS): $(STREAMS_OBJECTS) $(EMULATOR) $(call host_kernels,copy_engine stored) \
+		$(BUILD)/test/switch/libmock.so
 	@mkdir -p $(@D)
 	$(call brief,LD)$(CXX) $(ALL_LDFLAGS) -shared -Wl,-soname,$(@F),-z,now,-rpath,'$$ORIGIN/../switch' $^ -ldl -o $@
 

@@ -70,7 +70,7 @@ Word atomicAdd(Word *to, std::common_type_t<Word> value)
 
 inline void __nanosleep(uint32_t)
 {
-    thread_yield();
+    thread_sleep();
 }
 
 inline bool __syncthreads_or(bool vote)
@@ -150,8 +150,12 @@ constexpr host_kernel describe_kernel(const char *name, void (*)(Args...))
             }};
 }
 
+/* The alignment keeps the compiler from padding the entries, which the emulator reads as an array.
+ */
 #define HOST_KERNEL(name) \
-    extern "C" constexpr host_kernel host_##name = describe_kernel<name>(#name, name)
+    __attribute__((used, section("host_kernels"), \
+                   aligned(alignof(host_kernel)))) static constexpr host_kernel host_##name = \
+        describe_kernel<name>(#name, name)
 
 #include "test/kernels/ptx.cuh"
 

@@ -3,7 +3,6 @@
 
 #include "test/kernels/emulator.h"
 
-#include <dlfcn.h>
 #include <pthread.h>
 #include <setjmp.h>
 #include <stdio.h>
@@ -24,9 +23,13 @@
 
 /* kernels.mk gathers all __shared__ variables in this section. It holds the values of the block
  * that ran last, and other blocks keep copies. */
-extern char shared_start[] __asm__("__start_shared_memory");
-extern char shared_end[] __asm__("__stop_shared_memory");
+extern char shared_start[] __asm__("__start_shared_memory") __attribute__((weak));
+extern char shared_end[] __asm__("__stop_shared_memory") __attribute__((weak));
 #define SHARED_BYTES ((size_t)(shared_end - shared_start))
+
+/* HOST_KERNEL adds to this section. */
+extern const struct host_kernel kernels_start[] __asm__("__start_host_kernels");
+extern const struct host_kernel kernels_end[] __asm__("__stop_host_kernels");
 
 /* It lies above its stack, and is reused once its GPU thread has ended. Only its first start takes
  * a ucontext, since that makes a system call for each switch. */
@@ -39,7 +42,7 @@ struct warp {
     struct coroutine *coroutines[WARP_SIZE]; /* NULL until the thread starts */
     uint32_t members;                        /* a bit for each lane, as in the next two */
     uint32_t ready, yielded;                 /* runnable in this turn, and in the next */
-    uint32_t turns_to_skip;
+    uint32_t delayed, turns_of_delay;        /* lanes that must sit out, and for how long */
 
     /* The operation at which the threads are meeting, and the result of the one before. */
     uint32_t arrived, operation, partial, result;
@@ -56,7 +59,7 @@ struct barrier {
 struct block {
     struct warp warps[MAX_WARPS];
     struct barrier barriers[BARRIERS];
-    uint32_t live_threads;
+    uint32_t live_threads, sleeps;
     bool lets_next_start;
     char *shared;
 };
@@ -176,6 +179,12 @@ void thread_yield(void)
     suspend();
 }
 
+void thread_sleep(void)
+{
+    turn.block->sleeps++;
+    thread_yield();
+}
+
 void thread_await_previous_kernel(void)
 {
     while (turn.grid->is_early)
@@ -286,17 +295,28 @@ static void swap_in_shared_memory(struct block *block)
     shared_owner = block;
 }
 
-/* Most turns are long, which is fast. The short ones and the skipped ones open windows for races.
- */
+/* Now and then a whole warp or one thread is delayed, which opens windows for races. */
+static void choose_delay(struct warp *warp)
+{
+    if (warp->turns_of_delay) {
+        warp->turns_of_delay--;
+    } else if (random_below(16)) {
+        warp->delayed = 0;
+    } else {
+        warp->delayed = random_below(2) ? ~0u : 1u << random_below(WARP_SIZE);
+        warp->turns_of_delay = random_below(1u << random_below(7));
+    }
+}
+
+/* Most turns are long, which is fast. */
 static void give_turn(struct warp *warp)
 {
     turn.warp = warp;
     turn.descends = random_below(2);
     turn.meetings_left = 1 + (int)random_below(16);
     turn.accesses_per_run = random_below(8) ? 256 : (int)random_below(8);
-    warp->turns_to_skip = random_below(16) ? 0 : random_below(16);
-    warp->ready = warp->yielded;
-    warp->yielded = 0;
+    warp->ready = warp->yielded & ~warp->delayed;
+    warp->yielded &= warp->delayed;
     if (!_setjmp(turn.scheduler))
         resume_next();
 }
@@ -311,16 +331,15 @@ static void step_block(struct block *block)
         threadIdx.x = (first + i) % warps * WARP_SIZE;
         struct warp *warp = &block->warps[threadIdx.x / WARP_SIZE];
         is_stuck &= !warp->yielded;
-        if (warp->turns_to_skip)
-            warp->turns_to_skip--;
-        else if (warp->yielded)
+        choose_delay(warp);
+        if (warp->yielded & ~warp->delayed)
             give_turn(warp);
     }
     if (is_stuck)
         thread_trap("deadlock: threads wait at a barrier that others of the block never reach");
 }
 
-bool grid_step(struct grid *grid, bool is_early)
+static bool run_grid(struct grid *grid, bool is_early, bool until_asleep)
 {
     bool has_ended = true;
     pthread_mutex_lock(&lock);
@@ -332,14 +351,27 @@ bool grid_step(struct grid *grid, bool is_early)
     for (uint32_t i = 0; i < grid->block_count; i++) {
         blockIdx.x = (first + i) % grid->block_count;
         struct block *block = &grid->blocks[blockIdx.x];
-        if (block->live_threads)
+        for (block->sleeps = 0; block->sleeps < block->live_threads;) {
             step_block(block);
+            if (!until_asleep)
+                break;
+        }
         if (!block->live_threads && shared_owner == block)
             shared_owner = NULL;
         has_ended &= !block->live_threads;
     }
     pthread_mutex_unlock(&lock);
     return has_ended;
+}
+
+bool grid_step(struct grid *grid, bool is_early)
+{
+    return run_grid(grid, is_early, false);
+}
+
+bool grid_run_until_asleep(struct grid *grid)
+{
+    return run_grid(grid, false, true);
 }
 
 bool grid_lets_next_start(const struct grid *grid)
@@ -384,7 +416,16 @@ void grid_destroy(struct grid *grid)
 
 const struct host_kernel *host_kernel_find(const char *name)
 {
-    char symbol[128];
-    snprintf(symbol, sizeof symbol, "host_%s", name);
-    return dlsym(RTLD_DEFAULT, symbol);
+    for (const struct host_kernel *kernel = kernels_start; kernel != kernels_end; kernel++)
+        if (strcmp(kernel->name, name) == 0)
+            return kernel;
+    return NULL;
+}
+
+const struct host_kernel *host_kernel_of(const void *handle)
+{
+    for (const struct host_kernel *kernel = kernels_start; kernel != kernels_end; kernel++)
+        if (kernel == handle)
+            return kernel;
+    return NULL;
 }

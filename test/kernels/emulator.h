@@ -29,6 +29,9 @@ struct host_kernel {
 /* NULL unless a file of modules/ that is linked in has the kernel. */
 const struct host_kernel *host_kernel_find(const char *name);
 
+/* NULL unless the handle came from host_kernel_find(). */
+const struct host_kernel *host_kernel_of(const void *handle);
+
 /* One launch, or NULL if no GPU would take its shape. It copies the arguments, which are as for
  * cuLaunchKernelEx(). Destroy it only once it has ended. */
 struct grid *grid_create(const struct host_kernel *kernel, uint32_t blocks, uint32_t threads,
@@ -38,6 +41,10 @@ void grid_destroy(struct grid *grid);
 /* Offers every warp one turn, and returns whether all threads have ended. Any host thread may call
  * it. `is_early` says that a kernel before this one in its stream still runs. */
 bool grid_step(struct grid *grid, bool is_early);
+
+/* Runs each block until it has ended, or all its threads have called __nanosleep(). Returns whether
+ * all have ended. It is for kernels that sleep in every wait. */
+bool grid_run_until_asleep(struct grid *grid);
 
 /* Whether every block has ended or has called ptx::let_next_kernel_start(). */
 bool grid_lets_next_start(const struct grid *grid);
@@ -52,6 +59,7 @@ __attribute__((noreturn)) void thread_trap(const char *reason);
 
 /* Gives up the rest of the warp's turn. */
 void thread_yield(void);
+void thread_sleep(void);
 
 /* Counts a memory access. Every polling loop makes some, and so lets other threads run. */
 static inline void thread_count_access(void)

@@ -1,4 +1,5 @@
-# build/test/kernels, which runs the kernel executor's kernels on an emulator.
+# build/test/kernels, which runs the kernel executor's kernels on an emulator. The tests of nvls
+# and copy_engine use that emulator too.
 
 NEEDS_CUDA += test/kernels/%
 ifneq ($(NVCC),)

@@ -146,7 +146,7 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
 CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **arguments,
                           void **extra)
 {
-    const struct host_kernel *kernel = (const struct host_kernel *)function;
+    const struct host_kernel *kernel = host_kernel_of(function);
     struct grid *grid = grid_create(kernel, config->gridDimX, config->blockDimX, arguments);
     if (!grid || !config->hStream)
         return CUDA_ERROR_INVALID_VALUE;

@@ -23,19 +23,15 @@ $(LOOPED): $(filter-out %/kernel/table.o $(BUILD)/obj/transports/nvls/%,$(LIBRAR
 
 # The switch takes the driver's name, and passes what it does not serve to the mock driver.
 SWITCH := $(BUILD)/test/switch/libcuda.so.1
-SWITCH_OBJECTS := $(call objects,$(wildcard test/driver/switch_*.c) test/driver/switch_threads.cu)
+SWITCH_OBJECTS := $(call objects,$(wildcard test/driver/switch_*.c))
 $(SWITCH_OBJECTS): WARNINGS += -Wno-unused-parameter
-
-$(BUILD)/obj/test/driver/switch_threads.o: test/driver/switch_threads.cu
-	@mkdir -p $(@D)
-	$(call brief,CXX)$(CXX) -x c++ -std=c++17 -O1 -fPIC -ffp-contract=off -Wall -Wno-unknown-pragmas $(WERROR) \
-		$(ALL_CPPFLAGS) -MMD -MP -c $< -o $@
 
 $(BUILD)/test/switch/libmock.so: $(MOCK_OBJECTS)
 	@mkdir -p $(@D)
 	$(call brief,LD)$(CC) $(ALL_LDFLAGS) -shared -Wl,-soname,$(@F),-Bsymbolic-functions $^ -o $@
 
-$(SWITCH): $(SWITCH_OBJECTS) $(BUILD)/test/switch/libmock.so
+$(SWITCH): $(SWITCH_OBJECTS) $(EMULATOR) $(call host_kernels,multicast) \
+		$(BUILD)/test/switch/libmock.so
 	$(call brief,LD)$(CXX) $(ALL_LDFLAGS) -shared -Wl,-soname,$(@F),-z,now,-rpath,'$$ORIGIN' $^ -ldl -o $@
 
 $(BUILD)/test/nvls: $(call objects,$(wildcard test/driver/nvls_*.c) test/driver/fixture.c $(REFERENCE)) \
