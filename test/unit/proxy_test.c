@@ -44,8 +44,8 @@ static const struct device host = {.ordinal = CHORALE_DEVICE_HOST}, gpu = {.ordi
 
 struct counter {
     struct proxy_client client;
-    _Atomic enum proxy_result result;
     _Atomic uint64_t calls;
+    _Atomic enum proxy_result result;
     atomic_bool is_held; /* keeps the callback from returning */
 };
 
@@ -160,7 +160,7 @@ Test(proxy, idle_clients_cost_little_and_do_not_delay_active_ones)
     for (size_t i = 0; i < IDLE_CLIENTS; i++)
         start(PROXY_NETWORK, &gpu, PROXY_IDLE, &idle[i]);
     usleep(1500000);
-    cr_assert_leq(idle_calls_per_ms(), 60);
+    cr_assert_leq(idle_calls_per_ms(), 25);
 
     /* A client that has only just gone quiet does not queue behind the idle ones. */
     start(PROXY_NETWORK, &gpu, PROXY_IDLE, &active);
@@ -170,7 +170,7 @@ Test(proxy, idle_clients_cost_little_and_do_not_delay_active_ones)
 
     active.result = PROXY_MOVED;
     uint64_t active_before = active.calls, idle_before = count_idle_calls();
-    cr_assert_leq(idle_calls_per_ms(), 60);
+    cr_assert_leq(idle_calls_per_ms(), 25);
     cr_assert_gt(active.calls - active_before, count_idle_calls() - idle_before);
     cr_assert(is_polled(&idle[0]) && is_polled(&idle[IDLE_CLIENTS - 1]));
 

@@ -152,7 +152,7 @@ bool access_finish_in_flight(chorale_channel *channel)
 {
     if (channel->relay)
         end_of(channel)->bytes_in_flight = 0;
-    if (channel->is_getting && closed_during_get(channel) &&
+    if (channel->relay && channel->is_getting && closed_during_get(channel) &&
         access_try_fail(channel, "was reading from it") == CHORALE_IN_PROGRESS)
         return false;
     channel->is_copying = channel->is_getting = false;

@@ -10,13 +10,14 @@
 #include "lib/topology/locality.h"
 
 /* Clients are in tiers by how long they have been idle. Each pass polls all of the busy tier. Each
- * other tier is polled round-robin, one client for every POLL_SPACING_NS that has passed, so its
- * cost is bounded however many clients it has. The recent tier keeps a client that pauses between
- * bursts from queueing behind all that are never used. */
+ * other tier is polled round-robin, one client for each spacing that has passed, so its cost is
+ * bounded however many clients it has. The recent tier keeps a client that pauses between bursts
+ * from queueing behind all that are never used. */
 enum { TIER_BUSY, TIER_RECENT, TIER_IDLE, TIER_COUNT };
 #define BUSY_NS (2 * MILLISECOND)
 #define RECENT_NS SECOND
-#define POLL_SPACING_NS (20 * MICROSECOND)
+static const uint64_t spacing_ns[TIER_COUNT] = {
+    [TIER_RECENT] = 20 * MICROSECOND, [TIER_IDLE] = 50 * MICROSECOND};
 
 /* For a proxy that does not spin. */
 #define MIN_SLEEP_NS (50 * MICROSECOND)
@@ -101,9 +102,9 @@ static bool poll_tiers(struct proxy *proxy)
     uint64_t now_ns = clock_monotonic_ns();
     for (size_t i = 0; i < TIER_COUNT; i++) {
         struct proxy_tier *tier = &proxy->tiers[i];
-        uint64_t polls = i == TIER_BUSY
-                             ? tier->count
-                             : min_u64(tier->count, (now_ns - tier->polled_ns) / POLL_SPACING_NS);
+        uint64_t polls = tier->count;
+        if (spacing_ns[i])
+            polls = min_u64(polls, (now_ns - tier->polled_ns) / spacing_ns[i]);
         if (polls)
             tier->polled_ns = now_ns;
         for (; polls && tier->count; polls--)
