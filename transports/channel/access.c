@@ -101,7 +101,7 @@ bool access_begin(const chorale_channel *channel, const struct channel_op *op, s
 static bool closed_during_get(const chorale_channel *channel) /* A5 */
 {
     chorale_semaphore_fence();
-    return access_is_closed(channel);
+    return channel->relay && access_is_closed(channel);
 }
 
 static chorale_status perform_piece(const chorale_channel *channel, const struct channel_op *piece)
@@ -152,7 +152,7 @@ bool access_finish_in_flight(chorale_channel *channel)
 {
     if (channel->relay)
         end_of(channel)->bytes_in_flight = 0;
-    if (channel->relay && channel->is_getting && closed_during_get(channel) &&
+    if (channel->is_getting && closed_during_get(channel) &&
         access_try_fail(channel, "was reading from it") == CHORALE_IN_PROGRESS)
         return false;
     channel->is_copying = channel->is_getting = false;
