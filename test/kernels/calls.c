@@ -1,7 +1,6 @@
 #include "test/kernels/calls.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 /* Between the parts of the calls that take offsets, in elements. */
@@ -153,13 +152,11 @@ void call_model(const struct call *call)
     const struct traits *is = &traits[call->collective];
     size_t element_bytes = reference_type_bytes(call->type);
     struct arguments all[MAX_RANKS];
-    char *inputs[MAX_RANKS]; /* copies, since a call in place overwrites them */
+    static char inputs[MAX_RANKS][BUFFER_BYTES]; /* copies, as a call in place overwrites them */
     for (int rank = 0; rank < ranks.size; rank++) {
         all[rank] = arguments_of(call, rank);
         int last = ranks.size - 1;
         size_t bytes = (all[rank].send_offsets[last] + all[rank].send_counts[last]) * element_bytes;
-        inputs[rank] = malloc(bytes + 1);
-        cr_assert_not_null(inputs[rank]);
         memcpy(inputs[rank], ranks.expected[rank] + all[rank].input, bytes);
     }
     for (int to = 0; to < ranks.size; to++) {
@@ -175,8 +172,6 @@ void call_model(const struct call *call)
             reference_reduce(call->type, call->op, parts, ranks.nodes, ranks.size,
                              all[to].recv_counts[0], output);
     }
-    for (int rank = 0; rank < ranks.size; rank++)
-        free(inputs[rank]);
 }
 
 void call_repeat(const struct call *call, const char *kernels)

@@ -6,10 +6,9 @@
 #include "test/kernels/calls.h"
 
 #define ANY_PACKETS "[a-z_]*packet[a-z_]*_[248]"
-#define ANY_INTRANODE "intranode_[248]"
 
 static const char *const kernels_of[] = {
-    [PACKETS] = ANY_PACKETS, [INTRANODE] = ANY_INTRANODE, [PIPELINE] = "pipeline_32"};
+    [PACKETS] = ANY_PACKETS, [INTRANODE] = "intranode_[248]", [PIPELINE] = "pipeline_32"};
 
 static const chorale_type common_types[] = {CHORALE_FLOAT32, CHORALE_BFLOAT16, CHORALE_FLOAT16};
 
@@ -17,7 +16,7 @@ TestSuite(packets, .timeout = TEST_SECONDS);
 TestSuite(intranode, .timeout = TEST_SECONDS);
 TestSuite(pipeline, .timeout = TEST_SECONDS);
 
-/* The collectives before `end`, aligned or not and in place or not. The other arguments rotate. */
+/* Each collective before `end`, in place and not. Alignment, type, operator and root rotate. */
 static void run_collectives(enum collective end, size_t count, const char *kernels)
 {
     static int turn;

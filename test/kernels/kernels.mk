@@ -18,9 +18,9 @@ $(BUILD)/obj/test/kernels/modules/%.o: test/kernels/modules/%.cu
 
 # It takes the driver's name, and passes what it does not serve to the mock driver below it.
 EMULATED := $(BUILD)/test/emulated/libcuda.so.1
-$(call objects,test/kernels/launches.c): WARNINGS += -Wno-unused-parameter
+$(call objects,test/driver/launches.c): WARNINGS += -Wno-unused-parameter
 
-$(EMULATED): $(call objects,test/kernels/launches.c) $(EMULATOR) \
+$(EMULATED): $(call objects,test/driver/launches.c) $(EMULATOR) \
 		$(call host_kernels,packets intranode pipeline transfers stored gate skip) \
 		$(BUILD)/test/switch/libmock.so
 	@mkdir -p $(@D)

@@ -62,9 +62,10 @@ static void equip(int rank, int gpu, bool registers)
     cr_assert_not_null(ranks.expected[rank]);
     if (!registers)
         return;
-    ASSERT_OK(chorale_mem_register(ranks.buffers[rank], BUFFER_BYTES, ranks.comms[rank],
-                                   &ranks.registrations[rank]));
-    ASSERT_OK(chorale_registration_wait(ranks.registrations[rank]));
+    chorale_registration *registration; /* it ends with the communicator */
+    ASSERT_OK(
+        chorale_mem_register(ranks.buffers[rank], BUFFER_BYTES, ranks.comms[rank], &registration));
+    ASSERT_OK(chorale_registration_wait(registration));
 }
 
 void ranks_join(struct setup setup)

@@ -6,7 +6,7 @@
 #include <chorale.h>
 #include <criterion/criterion.h>
 
-#include "test/kernels/launches.h"
+#include "test/driver/launches.h"
 
 #define MAX_RANKS 17
 #define BUFFER_BYTES ((size_t)2 << 20)
@@ -35,7 +35,6 @@ extern struct ranks {
     chorale_comm *comms[MAX_RANKS];
     CUstream streams[MAX_RANKS];
     char *buffers[MAX_RANKS], *expected[MAX_RANKS];
-    chorale_registration *registrations[MAX_RANKS];
 } ranks;
 
 void ranks_join(struct setup setup);

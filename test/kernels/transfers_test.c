@@ -54,7 +54,7 @@ Test(transfers, lone_send_meets_lone_receive)
 {
     ranks_join((struct setup){2, PACKETS});
     for (size_t i = 0; i < LENGTH(sizes); i++)
-        messages_queue(&(struct message){i % 2, !(i % 2), sizes[i]}, 1,
+        messages_queue(&(struct message){i % 2 == 1, i % 2 == 0, sizes[i]}, 1,
                        sizes[i] <= 16384 ? "small_transfers_4" : "transfers_16");
     ranks_leave();
 }
@@ -83,10 +83,10 @@ Test(transfers, group_of_more_than_128_is_stored)
     for (enum path path = PACKETS; path <= INTRANODE; path++) {
         ranks_join((struct setup){2, path});
         queue_exchange(64, 5, "transfers_128");
-        ranks_check();
-        queue_exchange(65, LENGTH(sizes) - 1, STORED);
-        ranks_check();
-        queue_exchange(70, 5, STORED); /* it reuses the states of the group before */
+        for (int i = 0; i < 2; i++) { /* the second group reuses the memory of the first */
+            ranks_check();
+            queue_exchange(65, LENGTH(sizes) - 1, STORED);
+        }
         ranks_leave();
     }
 }

@@ -1,11 +1,12 @@
-/* A layer over the mock driver that runs the kernel executor's kernels on the emulator.
+/* A layer over the mock driver that runs the kernel executor's kernels on the emulator of
+ * test/kernels.
  *
  * Launches are queued by stream, and advance only in launches_step(), which the driver's queries
  * and waits also call. So a test decides who is late, and a failure repeats. A launch that allows
  * it starts before the one ahead has ended. Copies and memsets do not wait for launches, and no
  * stream can wait for another. The host can read device memory. */
-#ifndef TEST_KERNELS_LAUNCHES_H
-#define TEST_KERNELS_LAUNCHES_H
+#ifndef TEST_DRIVER_LAUNCHES_H
+#define TEST_DRIVER_LAUNCHES_H
 
 #include <cuda.h>
 #include <stdbool.h>

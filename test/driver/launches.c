@@ -1,6 +1,5 @@
-#include "test/kernels/launches.h"
+#include "test/driver/launches.h"
 
-#include <dlfcn.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,11 +7,10 @@
 #include <sys/mman.h>
 #include <sys/queue.h>
 
-#include "test/kernels/emulator.h"
+#include <chorale/device/detail/window.h>
 
-/* The mock driver's function. The extra level expands the versioned names of cuda.h. */
-#define QUOTE(symbol) #symbol
-#define BELOW(name) ((__typeof__(name) *)dlsym(RTLD_NEXT, QUOTE(name)))
+#include "test/driver/switch.h"
+#include "test/kernels/emulator.h"
 
 struct launch {
     struct grid *grid;
@@ -147,8 +145,10 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, voi
                           void **extra)
 {
     const struct host_kernel *kernel = host_kernel_of(function);
+    if (!config->hStream || mock_check_stream(__func__, config->hStream) != CUDA_SUCCESS)
+        return CUDA_ERROR_INVALID_HANDLE;
     struct grid *grid = grid_create(kernel, config->gridDimX, config->blockDimX, arguments);
-    if (!grid || !config->hStream)
+    if (!grid)
         return CUDA_ERROR_INVALID_VALUE;
     struct launch *launch = allocate(sizeof *launch);
     launch->grid = grid;
@@ -213,9 +213,8 @@ CUresult cuMemAlloc(CUdeviceptr *base, size_t bytes)
 CUresult cuMemMap(CUdeviceptr base, size_t bytes, size_t offset,
                   CUmemGenericAllocationHandle handle, unsigned long long flags)
 {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    if (mmap((void *)base, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, (int)handle, 0) ==
-        MAP_FAILED)
+    if (mmap(chorale_address(base), bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED,
+             (int)handle, 0) == MAP_FAILED)
         return CUDA_ERROR_OUT_OF_MEMORY;
     return BELOW(cuMemMap)(base, bytes, offset, handle, flags);
 }
