@@ -3,22 +3,12 @@
 #include <sched.h>
 #include <stdarg.h>
 #include <stdio.h>
-#include <sys/eventfd.h>
 
-#include "lib/fd.h"
 #include "lib/log.h"
 
-chorale_status fault_open(struct fault *fault, const char *label)
+void fault_init(struct fault *fault, void (*wake)(void))
 {
-    *fault = (struct fault){.claimed = ATOMIC_FLAG_INIT};
-    snprintf(fault->label, sizeof fault->label, "%s", label);
-    fault->event_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    return fault->event_fd < 0 ? fail_errno("creating an event descriptor") : CHORALE_OK;
-}
-
-void fault_close(struct fault *fault)
-{
-    fd_close(&fault->event_fd);
+    *fault = (struct fault){.claimed = ATOMIC_FLAG_INIT, .wake = wake};
 }
 
 void fault_raise(struct fault *fault, chorale_status status, const char *format, ...)
@@ -39,8 +29,10 @@ void fault_raise(struct fault *fault, chorale_status status, const char *format,
     void (*on_failure)(const struct fault *) = fault->on_failure;
     if (on_failure && status != CHORALE_ERR_ABORTED)
         on_failure(fault);
+    void (*wake)(void) = fault->wake; /* the record may be freed once it has a status */
     atomic_store_explicit(&fault->status, status, memory_order_release);
-    eventfd_write(fault->event_fd, 1);
+    if (wake)
+        wake();
 }
 
 chorale_status fault_report(const struct fault *fault)

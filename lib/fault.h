@@ -11,16 +11,17 @@
 struct fault {
     _Atomic chorale_status status; /* set after the message */
     atomic_flag claimed;
-    int event_fd;                  /* readable once there is a failure */
+
     char label[FAULT_LABEL_BYTES]; /* whose log lines these are */
     char message[MESSAGE_BYTES];   /* reads the same on any rank */
 
     /* Logs more about a failure. May be NULL. */
     _Atomic(void (*)(const struct fault *)) on_failure;
+    /* Runs once the status is set, in the thread that raised it. May be NULL. */
+    void (*wake)(void);
 };
 
-chorale_status fault_open(struct fault *fault, const char *label);
-void fault_close(struct fault *fault);
+void fault_init(struct fault *fault, void (*wake)(void));
 
 /* Records and logs the failure unless there already is one. */
 void fault_raise(struct fault *fault, chorale_status status, const char *format, ...)

@@ -1,63 +1,109 @@
 #include "lib/work_queue.h"
 
-void work_queue_init(const char *name, work_handler *perform, void *context,
-                     struct work_queue *work_queue)
+#include "lib/host.h"
+
+#define MAX_IDLE_S 1
+
+static struct pool {
+    pthread_mutex_t lock;
+    pthread_cond_t has_work, has_finished;
+    STAILQ_HEAD(, work_queue) waiting; /* for a thread */
+    uint32_t queues, threads;
+    uint32_t active_queues; /* never more than there are threads */
+} pool;
+
+static void reset_pool(void)
 {
-    *work_queue = (struct work_queue){.name = name,
-                                      .perform = perform,
-                                      .context = context,
-                                      .lock = PTHREAD_MUTEX_INITIALIZER,
-                                      .wake = PTHREAD_COND_INITIALIZER,
-                                      .end = &work_queue->first};
+    pool = (struct pool){.lock = PTHREAD_MUTEX_INITIALIZER,
+                         .has_work = PTHREAD_COND_INITIALIZER,
+                         .has_finished = PTHREAD_COND_INITIALIZER};
+    STAILQ_INIT(&pool.waiting);
 }
 
-/* NULL when it is time to stop. */
-static struct work_item *await_chore(struct work_queue *work_queue)
+__attribute__((constructor(101))) static void start_pool(void)
 {
-    pthread_mutex_lock(&work_queue->lock);
-    while (!work_queue->first && !work_queue->must_stop)
-        pthread_cond_wait(&work_queue->wake, &work_queue->lock);
-    struct work_item *chore = work_queue->first;
-    if (chore)
-        work_queue->first = chore->next;
-    if (!work_queue->first)
-        work_queue->end = &work_queue->first;
-    pthread_mutex_unlock(&work_queue->lock);
-    return chore;
+    reset_pool();
+    pthread_atfork(NULL, NULL, reset_pool);
 }
 
-static void *run(void *argument)
+/* NULL if the thread is to end. */
+static struct work_queue *await_queue(void)
 {
-    struct work_queue *work_queue = argument;
-    for (struct work_item *chore; (chore = await_chore(work_queue));)
-        work_queue->perform(work_queue->context, chore);
-    return NULL;
+    struct timespec deadline;
+    clock_gettime(CLOCK_REALTIME, &deadline);
+    deadline.tv_sec += MAX_IDLE_S;
+    while (STAILQ_EMPTY(&pool.waiting) && pool.queues &&
+           pthread_cond_timedwait(&pool.has_work, &pool.lock, &deadline) == 0)
+        ;
+    struct work_queue *queue = STAILQ_FIRST(&pool.waiting);
+    if (queue)
+        STAILQ_REMOVE_HEAD(&pool.waiting, link);
+    return queue;
 }
 
-chorale_status work_queue_post(struct work_queue *work_queue, struct work_item *chore)
+static void *run(void *unused)
 {
-    pthread_mutex_lock(&work_queue->lock);
-    chorale_status status =
-        work_queue->is_running
-            ? CHORALE_OK
-            : host_start_thread(work_queue->name, run, work_queue, &work_queue->thread);
-    work_queue->is_running = status == CHORALE_OK;
-    if (work_queue->is_running) {
-        chore->next = NULL;
-        *work_queue->end = chore;
-        work_queue->end = &chore->next;
-        pthread_cond_signal(&work_queue->wake);
+    pthread_detach(pthread_self());
+    pthread_mutex_lock(&pool.lock);
+    for (struct work_queue *queue; (queue = await_queue());) {
+        for (struct work_item *item; (item = STAILQ_FIRST(&queue->items));) {
+            STAILQ_REMOVE_HEAD(&queue->items, link);
+            pthread_mutex_unlock(&pool.lock);
+            queue->handle(queue->context, item);
+            pthread_mutex_lock(&pool.lock);
+        }
+        queue->is_active = false;
+        pool.active_queues--;
+        pthread_cond_broadcast(&pool.has_finished);
     }
-    pthread_mutex_unlock(&work_queue->lock);
+    pool.threads--;
+    pthread_cond_broadcast(&pool.has_finished);
+    pthread_mutex_unlock(&pool.lock);
+    return unused;
+}
+
+void work_queue_init(work_handler *handle, void *context, struct work_queue *queue)
+{
+    *queue = (struct work_queue){.handle = handle, .context = context};
+    STAILQ_INIT(&queue->items);
+    pthread_mutex_lock(&pool.lock);
+    pool.queues++;
+    pthread_mutex_unlock(&pool.lock);
+}
+
+static chorale_status activate(struct work_queue *queue)
+{
+    if (pool.active_queues == pool.threads) {
+        chorale_status status = host_start_thread("chorale-worker", run, NULL, &(pthread_t){0});
+        if (status != CHORALE_OK)
+            return status;
+        pool.threads++;
+    }
+    pool.active_queues++;
+    queue->is_active = true;
+    STAILQ_INSERT_TAIL(&pool.waiting, queue, link);
+    pthread_cond_signal(&pool.has_work);
+    return CHORALE_OK;
+}
+
+chorale_status work_queue_post(struct work_queue *queue, struct work_item *item)
+{
+    pthread_mutex_lock(&pool.lock);
+    chorale_status status = queue->is_active ? CHORALE_OK : activate(queue);
+    if (status == CHORALE_OK)
+        STAILQ_INSERT_TAIL(&queue->items, item, link);
+    pthread_mutex_unlock(&pool.lock);
     return status;
 }
 
-void work_queue_close(struct work_queue *work_queue)
+void work_queue_close(struct work_queue *queue)
 {
-    pthread_mutex_lock(&work_queue->lock);
-    work_queue->must_stop = true;
-    pthread_cond_signal(&work_queue->wake);
-    pthread_mutex_unlock(&work_queue->lock);
-    if (work_queue->is_running)
-        pthread_join(work_queue->thread, NULL);
+    pthread_mutex_lock(&pool.lock);
+    while (queue->is_active)
+        pthread_cond_wait(&pool.has_finished, &pool.lock);
+    if (!--pool.queues)
+        pthread_cond_broadcast(&pool.has_work);
+    while (!pool.queues && pool.threads)
+        pthread_cond_wait(&pool.has_finished, &pool.lock);
+    pthread_mutex_unlock(&pool.lock);
 }

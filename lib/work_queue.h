@@ -1,35 +1,35 @@
-/* A clerk is a thread that does chores in the order posted. It starts with the first one. */
+/* A work queue handles its items one at a time, in the order posted, on a thread from a pool that
+ * the process shares. The pool grows with the queues that have work, so a handler that stalls holds
+ * up no other queue. Threads end when they have been idle for a while, or with the last queue. */
 #ifndef LIB_WORK_QUEUE_H
 #define LIB_WORK_QUEUE_H
 
-#include "lib/host.h"
+#include <sys/queue.h>
 
-/* The first member of whatever describes one. */
+#include "lib/status.h"
+
+/* The first member of whatever describes the work. */
 struct work_item {
-    struct work_item *next;
+    STAILQ_ENTRY(work_item) link;
 };
 
-typedef void work_handler(void *context, struct work_item *chore);
+typedef void work_handler(void *context, struct work_item *item);
 
 struct work_queue {
-    const char *name;
-    work_handler *perform;
+    work_handler *handle;
     void *context;
-
-    pthread_mutex_t lock; /* over the rest */
-    pthread_cond_t wake;
-    struct work_item *first, **end;
-    bool is_running, must_stop;
-    pthread_t thread;
+    /* The pool's lock guards the rest. */
+    STAILQ_HEAD(, work_item) items;
+    bool is_active; /* it has a thread, or waits for one */
+    STAILQ_ENTRY(work_queue) link;
 };
 
-void work_queue_init(const char *name, work_handler *perform, void *context,
-                     struct work_queue *work_queue);
+void work_queue_init(work_handler *handle, void *context, struct work_queue *queue);
 
-/* Never waits for a chore. On failure this one is still the caller's. */
-chorale_status work_queue_post(struct work_queue *work_queue, struct work_item *chore);
+/* Never waits for a handler. On failure the item is still the caller's. */
+chorale_status work_queue_post(struct work_queue *queue, struct work_item *item);
 
-/* Returns when all chores are done. */
-void work_queue_close(struct work_queue *work_queue);
+/* Returns when all items have been handled. */
+void work_queue_close(struct work_queue *queue);
 
 #endif

@@ -16,20 +16,20 @@ static void keep(struct known_call call, struct known_call kept[2])
     }
 }
 
-void call_check_run(const struct call_check *call_check, struct job *job,
-                    const struct known_calls *heard, struct known_calls *known)
+void call_check_run(const struct call_check *check, struct job *job,
+                    const struct known_calls *received, struct known_calls *known)
 {
     struct call_log own = {0};
-    if (call_check->call_log)
-        call_log_copy(call_check->call_log, &own);
+    if (check->call_log)
+        call_log_copy(check->call_log, &own);
     for (size_t i = 0; i < CALL_LOG_ENTRIES; i++) {
         const struct call_log_entry *mine = &own.entries[i];
-        for (size_t j = 0; j < LENGTH(heard->calls[i]); j++) {
-            struct known_call theirs = heard->calls[i][j];
+        for (size_t j = 0; j < LENGTH(received->calls[i]); j++) {
+            struct known_call theirs = received->calls[i][j];
             if (!call_log_entry_is_whole(&theirs.entry) || theirs.rank >= job->size)
                 continue;
             if (differ(mine, &theirs.entry))
-                call_check->object(job, (uint32_t)theirs.rank, mine->call, theirs.entry.call);
+                check->on_mismatch(job, (uint32_t)theirs.rank, mine->call, theirs.entry.call);
             keep(theirs, known->calls[i]);
         }
         if (call_log_entry_is_whole(mine))

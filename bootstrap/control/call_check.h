@@ -1,15 +1,14 @@
-/* Compares the ranks' journals, which finds a mismatch between calls even if no rank waits. */
+/* Compares the ranks' call logs, which finds a mismatch between calls even if no rank waits. */
 #ifndef BOOTSTRAP_CONTROL_CALL_CHECK_H
 #define BOOTSTRAP_CONTROL_CALL_CHECK_H
 
 #include "bootstrap/job/job.h"
 
-/* The collectives that the executor has run, and whom to tell if a peer ran another in the place of
- * one. */
+/* The collectives that the executor has run, and what to call if a peer's differ. */
 struct call_check {
     const struct call_log *call_log;
-    void (*object)(struct job *, uint32_t peer, struct chorale_signature mine,
-                   struct chorale_signature theirs);
+    void (*on_mismatch)(struct job *, uint32_t peer, struct chorale_signature mine,
+                        struct chorale_signature theirs);
 };
 
 /* The latest calls that any rank is known to have made. Each place in the order has room for a
@@ -22,8 +21,9 @@ struct known_calls {
     } calls[CALL_LOG_ENTRIES][2];
 };
 
-/* Compares `heard` with this rank's journal, and adds both to `known`, which may be `heard`. */
-void call_check_run(const struct call_check *call_check, struct job *job,
-                    const struct known_calls *heard, struct known_calls *known);
+/* Compares `received` with this rank's call log, and adds both to `known`, which may be `received`.
+ */
+void call_check_run(const struct call_check *check, struct job *job,
+                    const struct known_calls *received, struct known_calls *known);
 
 #endif

@@ -1,143 +1,115 @@
 #include "bootstrap/control/failure_ring.h"
 
 #include <errno.h>
-#include <linux/sockios.h>
+#include <stdlib.h>
 #include <string.h>
-#include <sys/ioctl.h>
 
-#include "bootstrap/socket/socket.h"
+#include "lib/backoff.h"
 
-#define BULLETIN_NS (2 * SECOND)
+/* For a rank that a repair tries to answer. Past it, the next is tried. */
 #define REPAIR_NS (10 * SECOND)
 
-/* For a neighbour to take in a goodbye. Closing sooner could reset the connection and lose it. */
-#define PARTING_NS (250 * MILLISECOND)
+/* For the goodbye of a rank that is known to have left. */
+#define GOODBYE_NS SECOND
 
-#define EACH_NEIGHBOUR(each, ring) \
-    for (struct neighbour * (each) = (ring)->neighbours; \
-         (each) < (ring)->neighbours + MAX_NEIGHBOURS; (each)++)
+enum kind { CALLS, ACK, FAILURE, CHECK, ANSWER, DROP, GOODBYE, DEPARTURE };
 
-enum news { CONN_INFO, GOODBYE, FAILURE, CALL_LOG, RECEIPT, CHECK, ANSWER, DROP };
-
-struct bulletin {
-    uint32_t news, status, leaver;
-    union {
-        char message[MESSAGE_BYTES]; /* of a failure */
-        struct known_calls calls;    /* with any other news */
+/* A message's tag. A failure's data is its text, and any other's the known calls, if there are any.
+ */
+union tag {
+    uint64_t bits;
+    struct {
+        uint32_t kind : 4, status : 7;
+        uint32_t departed : 21, splits; /* R6; see struct departure */
     };
 };
 
-void ring_init(struct job *job, struct ring *ring)
+struct neighbour {
+    struct watch watch;
+    struct ring *ring;
+    uint32_t rank;
+    bool is_confirmed;    /* it watches this rank, and so will say goodbye */
+    uint64_t deadline_ns; /* for its first message, or for its goodbye; else NEVER */
+    bool knows_failure, knows_drop, knows_departure;
+    bool awaits_ack;                               /* R4 */
+    bool needs_check, awaits_answer, wants_answer; /* R5 */
+    LIST_ENTRY(neighbour) link;
+};
+
+struct ring {
+    struct job *job;
+    LIST_HEAD(, neighbour) neighbours;
+    uint32_t next; /* the rank's own number once all others have left */
+    atomic_bool is_checking;
+    bool has_left, has_sent_calls;
+
+    /* For liveness.h. */
+    bool drops[SIDES], saw_end[SIDES];
+    bool was_dropped, was_suspended, saw_failed_rank_leave;
+    uint64_t last_turn_ns, shortest_timeout_ns;
+
+    struct call_check check;
+    struct known_calls known, sent;
+};
+
+static struct neighbour *find(const struct ring *ring, uint32_t rank)
 {
-    *ring = (struct ring){
-        .job = job, .last_turn_ns = clock_monotonic_ns(), .shortest_patience_ns = NEVER};
-    for (uint32_t rank = 0; rank < job->size; rank++)
-        ring->shortest_patience_ns =
-            min_u64(ring->shortest_patience_ns, job->ranks[rank].patience_ns);
-    EACH_NEIGHBOUR (neighbour, ring)
-        *neighbour = (struct neighbour){.fd = -1, .rank = job->rank};
+    struct neighbour *neighbour;
+    LIST_FOREACH (neighbour, &ring->neighbours, link)
+        if (neighbour->rank == rank)
+            break;
+    return neighbour;
 }
 
-chorale_status ring_connect_next(const struct job *job, int *fd)
+static void remove_neighbour(struct neighbour *neighbour)
 {
-    uint32_t next = (job->rank + 1) % job->size;
-    chorale_status status = job_connect(job, next, SERVICE_WATCH, fd);
-    struct bulletin conn_info;
-    uint64_t deadline_ns = deadline_after(job->connect_timeout_ns);
-    if (status != CHORALE_OK || (socket_await(*fd, &job->fault.event_fd, 1, deadline_ns) &&
-                                 socket_receive(*fd, &conn_info, sizeof conn_info, deadline_ns)))
-        return status;
-    fd_close(fd);
-    if (fault_status(&job->fault) != CHORALE_OK)
-        return fault_report(&job->fault);
-    return fail(CHORALE_ERR_PEER, "lost %s during start-up", job_name(job, next).text);
+    watch_stop(&neighbour->watch);
+    LIST_REMOVE(neighbour, link);
+    free(neighbour);
 }
 
-void ring_add_next(struct ring *ring, int fd)
+/* A message that cannot be posted fails the job. The failure itself is tried again on each tick. */
+static bool send_to(const struct ring *ring, uint32_t rank, enum kind kind)
 {
-    uint32_t next = (ring->job->rank + 1) % ring->job->size;
-    ring->neighbours[0] = (struct neighbour){.fd = fd, .rank = next, .greeted = true};
-}
-
-static bool is_in_use(const struct neighbour *neighbour)
-{
-    return neighbour->fd >= 0 || neighbour->connect_tries;
-}
-
-static void hang_up(struct neighbour *neighbour)
-{
-    if (neighbour->connect_tries)
-        connector_cancel(&neighbour->connector);
-    fd_close(&neighbour->fd);
-    *neighbour = (struct neighbour){.fd = -1, .rank = neighbour->rank};
-}
-
-/* The socket's buffer always has room, and a neighbour that has gone shows up when it is read. */
-static void tell(const struct ring *ring, struct neighbour *neighbour, enum news news)
-{
-    const struct fault *fault = &ring->job->fault;
-    struct bulletin bulletin = {.news = news,
-                                .status = fault_status(fault),
-                                .leaver = ring->job->leaver,
-                                .calls = ring->known};
-    if (news == FAILURE)
-        memcpy(bulletin.message, fault->message, sizeof bulletin.message);
-    if (!socket_send(neighbour->fd, &bulletin, sizeof bulletin, 0) && !neighbour->error)
-        neighbour->error = errno;
-}
-
-void ring_add_previous(struct ring *ring, uint32_t rank, int fd)
-{
-    struct neighbour newcomer = {.fd = fd, .rank = rank, .greeted = true};
-    for (size_t i = 1; i < MAX_NEIGHBOURS && !ring->has_left; i++) {
-        if (!is_in_use(&ring->neighbours[i])) {
-            tell(ring, &newcomer, CONN_INFO);
-            ring->neighbours[i] = newcomer;
-            return;
-        }
+    static const struct known_calls none;
+    struct job *job = ring->job;
+    struct departure departure = job->departure;
+    union tag tag = {
+        .kind = kind, fault_status(&job->fault), departure.rank_after, departure.splits};
+    struct outgoing outgoing = {SERVICE_RING, tag.bits, &ring->known,
+                                .flags = kind == CALLS || kind == CHECK ? MESSAGE_BOUNCES : 0};
+    if (kind == FAILURE) {
+        outgoing.data = job->fault.message;
+        outgoing.bytes = strlen(job->fault.message);
+    } else if (memcmp(&ring->known, &none, sizeof none) != 0) {
+        outgoing.bytes = sizeof ring->known;
     }
-    tell(ring, &newcomer, GOODBYE);
-    hang_up(&newcomer);
+    chorale_status status = message_post(job, rank, &outgoing);
+    return status == CHORALE_OK || job_fail(job, status) == CHORALE_OK;
 }
 
-size_t ring_fill_polls(const struct ring *ring, struct pollfd polls[RING_POLLS])
+static bool is_on(const struct ring *ring, enum ring_side side, uint32_t rank)
 {
-    size_t count = 0;
-    for (size_t i = 0; i < MAX_NEIGHBOURS; i++) {
-        const struct neighbour *neighbour = &ring->neighbours[i];
-        if (neighbour->fd >= 0)
-            polls[count++] = (struct pollfd){.fd = neighbour->fd, .events = POLLIN};
-        for (size_t j = 0; neighbour->connect_tries && j < MAX_ENDPOINTS; j++)
-            if (neighbour->connector.attempts[j].fd >= 0)
-                polls[count++] = neighbour->connector.attempts[j];
-    }
-    return count;
+    return rank == job_rank_beside(ring->job, ring->job->rank, side);
 }
 
-static void connector(const struct job *job, struct neighbour *neighbour)
+static bool drops(const struct ring *ring, uint32_t rank)
 {
-    struct hello hello = job_hello(job, neighbour->rank, SERVICE_WATCH);
-    connector_start(&job->ranks[neighbour->rank].listen_address, &hello, &neighbour->connector);
-    neighbour->connector.is_prompt = true;
-    neighbour->connect_tries++;
-}
-
-static bool is_on(const struct ring *ring, enum ring_side side, const struct neighbour *neighbour)
-{
-    return neighbour->rank == job_rank_beside(ring->job, ring->job->rank, side);
+    return (ring->drops[SIDE_BEFORE] && is_on(ring, SIDE_BEFORE, rank)) ||
+           (ring->drops[SIDE_AFTER] && is_on(ring, SIDE_AFTER, rank));
 }
 
 /* The rank has ended, and all that it sent has been read. */
-static void note_end(struct ring *ring, const struct neighbour *neighbour)
+static void note_end(struct ring *ring, uint32_t rank)
 {
     for (enum ring_side side = 0; side < SIDES; side++)
-        ring->saw_end[side] |= is_on(ring, side, neighbour);
+        ring->saw_end[side] |= is_on(ring, side, rank);
 }
 
 static void note_turn(struct ring *ring)
 {
     uint64_t now_ns = clock_monotonic_ns();
-    ring->was_suspended |= now_ns - ring->last_turn_ns > ring->shortest_patience_ns / 2;
+    ring->was_suspended |= now_ns - ring->last_turn_ns > ring->shortest_timeout_ns / 2;
     ring->last_turn_ns = now_ns;
 }
 
@@ -149,22 +121,8 @@ void ring_fill_report(struct ring *ring, struct report *report)
         report->saw_end[side] = ring->saw_end[side] && !ring->was_dropped;
 }
 
-/* A process that ends with bulletins unread resets its connections. But so does one that ended
- * earlier, behind a cut network, when this rank's bulletins reach it; its own are then lost. */
-static bool may_be_end_of_process(const struct ring *ring, const struct neighbour *reset)
+static void report_loss(struct job *job, uint32_t rank, int error)
 {
-    const struct rank_info *members = ring->job->ranks;
-    int unacknowledged = 0;
-    return !ring->was_suspended &&
-           (members[reset->rank].listen_address.host ==
-                members[ring->job->rank].listen_address.host ||
-            (ioctl(reset->fd, SIOCOUTQ, &unacknowledged) == 0 && !unacknowledged));
-}
-
-/* `error` is 0 for a connection that the other end has closed. */
-static void report_loss(struct ring *ring, uint32_t rank, int error)
-{
-    struct job *job = ring->job;
     struct rank_name name = job_name(job, rank), own = job_name(job, job->rank);
     if (!error || error == ECONNREFUSED)
         fault_raise(&job->fault, CHORALE_ERR_PEER,
@@ -180,252 +138,307 @@ static void report_loss(struct ring *ring, uint32_t rank, int error)
                     name.text, socket_describe_error(error).text);
 }
 
-/* R4. The connection to the next rank is always made again, and any other if it was the last. */
-static void redial(struct ring *ring, struct neighbour *lost)
+static void repair(struct ring *ring);
+
+static void take_loss(struct watch *watch, const struct peer_loss *loss) /* R3 */
 {
-    bool may_be_end = may_be_end_of_process(ring, lost);
-    hang_up(lost);
-    EACH_NEIGHBOUR (other, ring)
-        if (lost != ring->neighbours && other->rank == lost->rank && is_in_use(other))
-            return;
-    lost->was_reset = true;
-    lost->prompt_refusal_ns = may_be_end ? deadline_after(ring->shortest_patience_ns / 2) : 0;
-    lost->is_due_a_check = ring->is_checking;
-    lost->connect_deadline_ns = NEVER; /* a stopped rank answers when it wakes */
-    connector(ring->job, lost);
+    struct neighbour *neighbour = (struct neighbour *)watch;
+    struct ring *ring = neighbour->ring;
+    if (neighbour->is_confirmed && loss->has_only_left_job) {
+        neighbour->deadline_ns = deadline_after(GOODBYE_NS);
+        return;
+    }
+    if (neighbour->is_confirmed && loss->is_complete)
+        note_end(ring, neighbour->rank);
+    if (neighbour->is_confirmed)
+        report_loss(ring->job, neighbour->rank, loss->error);
+    bool is_repairing = !neighbour->is_confirmed;
+    remove_neighbour(neighbour);
+    if (is_repairing)
+        repair(ring);
+    ring_serve(ring, false);
 }
 
-static void lose(struct ring *ring, struct neighbour *neighbour, int error)
+/* NULL if it has failed the job. */
+static struct neighbour *add_neighbour(struct ring *ring, uint32_t rank, bool is_confirmed) /* R1 */
 {
-    /* A send takes the socket's error away. It gives EPIPE if the other end closed first. */
-    error = neighbour->error ? neighbour->error : error;
-    error = error == EPIPE ? 0 : error;
-    if (!neighbour->greeted && !neighbour->was_reset) {
-        hang_up(neighbour);
-    } else if (error && !socket_was_cut(error)) {
-        redial(ring, neighbour);
-    } else {
-        if (!error)
-            note_end(ring, neighbour);
-        report_loss(ring, neighbour->rank, error);
-        hang_up(neighbour);
+    struct neighbour *neighbour = malloc(sizeof *neighbour);
+    if (neighbour)
+        *neighbour =
+            (struct neighbour){.watch.on_loss = take_loss,
+                               .ring = ring,
+                               .rank = rank,
+                               .is_confirmed = is_confirmed,
+                               .deadline_ns = deadline_after(is_confirmed ? NEVER : REPAIR_NS)};
+    if (!neighbour || message_watch(ring->job, rank, &neighbour->watch) != CHORALE_OK) {
+        free(neighbour);
+        job_fail(ring->job, fail_memory("a neighbour"));
+        return NULL;
     }
+    LIST_INSERT_HEAD(&ring->neighbours, neighbour, link);
+    return neighbour;
 }
 
 static bool is_beyond(const struct ring *ring, const struct neighbour *from,
                       const struct neighbour *other)
 {
-    uint32_t own = ring->job->rank;
-    return is_in_use(other) && (from->rank < own) != (other->rank < own);
+    return (from->rank < ring->job->rank) != (other->rank < ring->job->rank);
 }
 
-static void take_news(struct ring *ring, struct neighbour *neighbour, enum news news)
+/* The rank with the fewest splits is the one that counts. */
+static void note_departure(struct ring *ring, struct departure departure) /* R6 */
 {
-    switch (news) {
-    case CONN_INFO:
-        neighbour->greeted = true;
-        break;
-    case CALL_LOG:
-        tell(ring, neighbour, RECEIPT);
-        break;
-    case RECEIPT:
-        neighbour->owes_receipt = false;
-        break;
-    case CHECK:
-        neighbour->awaits_answer = true;
-        EACH_NEIGHBOUR (other, ring)
-            other->is_due_a_check |= is_beyond(ring, neighbour, other) && !other->owes_answer;
-        break;
-    case ANSWER:
-        neighbour->owes_answer = false;
-        break;
-    case DROP:
-        ring->was_dropped = true;
-        fault_raise(&ring->job->fault, CHORALE_ERR_PEER, "%s is going on without %s",
-                    job_name(ring->job, neighbour->rank).text,
-                    job_name(ring->job, ring->job->rank).text);
-        break;
-    default:
-        note_end(ring, neighbour);
-        EACH_NEIGHBOUR (other, ring)
-            if (other->rank == neighbour->rank)
-                hang_up(other);
-    }
-}
-
-static void hear(struct ring *ring, struct neighbour *neighbour)
-{
-    struct bulletin bulletin;
-    ssize_t peeked = recv(neighbour->fd, &bulletin, 1, MSG_PEEK);
-    if (peeked < 0 && socket_would_block())
+    struct departure known = ring->job->departure;
+    if (!departure.rank_after || departure.rank_after > ring->job->size ||
+        (known.rank_after && known.splits <= departure.splits))
         return;
-    if (peeked <= 0 ||
-        !socket_receive(neighbour->fd, &bulletin, sizeof bulletin, deadline_after(BULLETIN_NS))) {
-        lose(ring, neighbour, peeked ? errno : 0);
-    } else if (bulletin.news == FAILURE) {
-        fault_raise(&ring->job->fault, fault_status_for_peers((chorale_status)bulletin.status),
-                    "%.*s", MESSAGE_BYTES - 1, bulletin.message);
-        neighbour->told = true;
-    } else {
-        if (bulletin.leaver && bulletin.leaver <= ring->job->size)
-            ring->job->leaver = bulletin.leaver;
-        ring->saw_failed_rank_leave |= bulletin.news == GOODBYE && bulletin.status != CHORALE_OK;
-        call_check_run(&ring->call_check, ring->job, &bulletin.calls, &ring->known);
-        take_news(ring, neighbour, bulletin.news);
-    }
+    ring->job->departure = departure;
+    struct neighbour *each;
+    LIST_FOREACH (each, &ring->neighbours, link)
+        each->knows_departure = false;
 }
 
-static void send_call_log(struct ring *ring) /* R5 */
+static void spread_departure(struct ring *ring)
 {
-    struct neighbour *next = &ring->neighbours[0];
-    if (next->fd < 0 || next->owes_receipt ||
-        memcmp(&ring->sent, &ring->known, sizeof ring->sent) == 0)
+    struct departure departure = ring->job->departure;
+    struct neighbour *each;
+    LIST_FOREACH (each, &ring->neighbours, link)
+        if (departure.rank_after && !each->knows_departure)
+            each->knows_departure = send_to(ring, each->rank, DEPARTURE);
+}
+
+static void take_kind(struct ring *ring, struct neighbour *neighbour, enum kind kind)
+{
+    struct neighbour *other;
+    neighbour->knows_failure |= kind == FAILURE;
+    neighbour->awaits_ack &= kind != ACK;
+    neighbour->awaits_answer &= kind != ANSWER;
+    neighbour->wants_answer |= kind == CHECK;
+    if (kind == CALLS)
+        send_to(ring, neighbour->rank, ACK);
+    if (kind == DEPARTURE)
+        spread_departure(ring);
+    if (kind == CHECK)
+        LIST_FOREACH (other, &ring->neighbours, link)
+            other->needs_check |= is_beyond(ring, neighbour, other) && !other->awaits_answer;
+}
+
+static void take_contents(struct ring *ring, const struct message *message)
+{
+    const struct message_header *header = &message->header;
+    struct job *job = ring->job;
+    union tag tag = {header->tag};
+    enum kind kind = tag.kind;
+    chorale_status status = tag.status;
+
+    if (kind == FAILURE)
+        fault_raise(&job->fault, fault_status_for_peers(status), "%.*s", (int)header->bytes,
+                    message->data);
+    else if (header->bytes == sizeof ring->known)
+        call_check_run(&ring->check, job, (const struct known_calls *)message->data, &ring->known);
+    note_departure(ring, (struct departure){tag.departed, tag.splits});
+    ring->saw_failed_rank_leave |= kind == GOODBYE && status != CHORALE_OK;
+    ring->was_dropped |= kind == DROP;
+    if (kind == DROP)
+        fault_raise(&job->fault, CHORALE_ERR_PEER, "%s is going on without %s",
+                    job_name(job, header->from).text, job_name(job, job->rank).text);
+}
+
+static void say_goodbye(const struct ring *ring, uint32_t rank)
+{
+    if (!drops(ring, rank) || send_to(ring, rank, DROP))
+        send_to(ring, rank, GOODBYE);
+}
+
+static void take_message(void *context, struct message *message)
+{
+    struct ring *ring = context;
+    uint32_t rank = message->header.from;
+    enum kind kind = (union tag){message->header.tag}.kind;
+    struct neighbour *neighbour = find(ring, rank);
+    if (!ring->has_left)
+        take_contents(ring, message);
+    message_free(message);
+    if (kind == GOODBYE) {
+        note_end(ring, rank);
+        if (neighbour)
+            remove_neighbour(neighbour);
+    } else if (ring->has_left) {
+        if (kind == CALLS) /* a repair */
+            say_goodbye(ring, rank);
+    } else if (neighbour || (neighbour = add_neighbour(ring, rank, true))) {
+        if (neighbour->watch.peer)
+            neighbour->deadline_ns = NEVER;
+        neighbour->is_confirmed = true;
+        take_kind(ring, neighbour, kind);
+    }
+    ring_serve(ring, false);
+}
+
+/* The first message also shows whether the rank exists: one that gave up on a split does not. */
+static void send_calls(struct ring *ring) /* R4 */
+{
+    struct neighbour *next = find(ring, ring->next);
+    if (!next || next->awaits_ack ||
+        (ring->has_sent_calls && memcmp(&ring->sent, &ring->known, sizeof ring->sent) == 0))
         return;
     ring->sent = ring->known;
-    next->owes_receipt = true;
-    tell(ring, next, CALL_LOG);
+    ring->has_sent_calls = next->awaits_ack = send_to(ring, next->rank, CALLS);
 }
 
-static void call_check_own_calls(struct ring *ring)
+static void repair(struct ring *ring) /* R3 */
 {
-    call_check_run(&ring->call_check, ring->job, &ring->known, &ring->known);
+    const struct job *job = ring->job;
+    if (ring->next == job->rank || find(ring, ring->next))
+        return;
+    ring->next = job_rank_beside(job, ring->next, SIDE_AFTER);
+    ring->has_sent_calls = false;
+    struct neighbour *next = find(ring, ring->next);
+    if (!next && ring->next != job->rank && (next = add_neighbour(ring, ring->next, false)))
+        next->needs_check = ring->is_checking;
+    send_calls(ring);
 }
 
-void ring_set_call_check(struct ring *ring, struct call_check call_check)
+static void expire_deadlines(struct ring *ring)
 {
-    call_check_own_calls(ring);
-    ring->call_check = call_check;
-}
-
-static void spread_news(struct ring *ring)
-{
-    bool has_failed = fault_status(&ring->job->fault) != CHORALE_OK;
-    EACH_NEIGHBOUR (neighbour, ring) {
-        if (neighbour->fd < 0)
+    for (struct neighbour *each = LIST_FIRST(&ring->neighbours), *next; each; each = next) {
+        next = LIST_NEXT(each, link);
+        if (each->deadline_ns == NEVER || clock_ns() < each->deadline_ns)
             continue;
-        if (has_failed && !neighbour->told) /* R2 */
-            tell(ring, neighbour, FAILURE);
-        neighbour->told |= has_failed;
-        for (enum ring_side side = 0; side < SIDES; side++) {
-            if (ring->drops[side] && is_on(ring, side, neighbour) && !neighbour->told_of_drop) {
-                tell(ring, neighbour, DROP);
-                neighbour->told_of_drop = true;
-            }
-        }
+        if (each->is_confirmed)
+            report_loss(ring->job, each->rank, ECONNREFUSED);
+        remove_neighbour(each);
     }
 }
 
-void ring_drop_neighbour(struct ring *ring, enum ring_side side)
+static void spread_failure(struct ring *ring) /* R2 */
 {
-    ring->drops[side] = true;
-    spread_news(ring);
-}
-
-void ring_begin_check(struct ring *ring)
-{
-    call_check_own_calls(ring);
-    ring->job->leaver = ring->job->rank + 1;
-    ring->is_checking = !ring->has_left;
-    EACH_NEIGHBOUR (neighbour, ring)
-        neighbour->is_due_a_check = is_in_use(neighbour);
+    struct neighbour *each;
+    LIST_FOREACH (each, &ring->neighbours, link) {
+        if (!each->knows_failure && fault_status(&ring->job->fault) != CHORALE_OK)
+            each->knows_failure = send_to(ring, each->rank, FAILURE);
+        if (!each->knows_drop && drops(ring, each->rank))
+            each->knows_drop = send_to(ring, each->rank, DROP);
+    }
 }
 
 static bool is_being_checked(const struct neighbour *neighbour)
 {
-    return neighbour->is_due_a_check || neighbour->owes_answer;
+    return neighbour->needs_check || neighbour->awaits_answer;
 }
 
-static void serve_checks(struct ring *ring) /* R6 */
+static void serve_checks(struct ring *ring) /* R5 */
 {
-    const struct neighbour *next = &ring->neighbours[0];
-    bool is_over = is_in_use(next) || next->rank == ring->job->rank;
-    EACH_NEIGHBOUR (neighbour, ring) {
-        if (neighbour->is_due_a_check && neighbour->fd >= 0 && !neighbour->owes_answer) {
-            tell(ring, neighbour, CHECK);
-            neighbour->is_due_a_check = false;
-            neighbour->owes_answer = true;
+    bool is_over = ring->next == ring->job->rank || find(ring, ring->next);
+    struct neighbour *each, *other;
+    LIST_FOREACH (each, &ring->neighbours, link) {
+        if (each->needs_check && !each->awaits_answer) {
+            each->awaits_answer = send_to(ring, each->rank, CHECK);
+            each->needs_check = false;
         }
-        bool may_answer = neighbour->awaits_answer;
-        EACH_NEIGHBOUR (other, ring)
-            may_answer &= !(is_beyond(ring, neighbour, other) && is_being_checked(other));
-        if (may_answer) {
-            tell(ring, neighbour, ANSWER);
-            neighbour->awaits_answer = false;
-        }
-        is_over &= !is_being_checked(neighbour);
+        bool may_answer = each->wants_answer;
+        LIST_FOREACH (other, &ring->neighbours, link)
+            may_answer &= !(is_beyond(ring, each, other) && is_being_checked(other));
+        if (may_answer)
+            each->wants_answer = !send_to(ring, each->rank, ANSWER);
+        is_over &= !is_being_checked(each);
     }
     if (is_over)
         ring->is_checking = false;
 }
 
-/* Unless the dial follows a reset, a rank that cannot be reached is taken to have left. */
-static void advance_connect(struct ring *ring, struct neighbour *neighbour)
+static void check_own_calls(struct ring *ring)
 {
-    enum connect_state state;
-    while ((state = connector_advance(&neighbour->connector, &neighbour->fd)) == CONNECT_FAILED &&
-           connect_is_worth_retrying(neighbour->connector.error, neighbour->connect_tries))
-        connector(ring->job, neighbour);
-    if (state == CONNECT_DONE) {
-        neighbour->connect_tries = 0;
-        ring->sent = (struct known_calls){0};
-    } else if (state == CONNECT_FAILED || clock_ns() >= neighbour->connect_deadline_ns) {
-        if (neighbour->connector.error == ECONNREFUSED && !ring->was_suspended &&
-            clock_ns() < neighbour->prompt_refusal_ns)
-            note_end(ring, neighbour);
-        if (neighbour->was_reset)
-            report_loss(ring, neighbour->rank, neighbour->connector.error);
-        hang_up(neighbour);
-    }
-}
-
-static void repair_ring(struct ring *ring) /* R3 */
-{
-    const struct job *job = ring->job;
-    struct neighbour *next = &ring->neighbours[0];
-    while (!is_in_use(next) && next->rank != job->rank &&
-           (next->rank = (next->rank + 1) % job->size) != job->rank) {
-        next->is_due_a_check = ring->is_checking;
-        next->connect_deadline_ns = deadline_after(REPAIR_NS);
-        connector(job, next);
-        advance_connect(ring, next);
-    }
+    call_check_run(&ring->check, ring->job, &ring->known, &ring->known);
 }
 
 void ring_serve(struct ring *ring, bool is_tick)
 {
     note_turn(ring);
-    bool may_repair =
-        (is_tick || ring->is_checking || ring->neighbours[0].connect_tries) && !ring->has_left;
-    EACH_NEIGHBOUR (neighbour, ring)
-        if (neighbour->fd >= 0)
-            hear(ring, neighbour);
-    EACH_NEIGHBOUR (neighbour, ring)
-        if (neighbour->connect_tries)
-            advance_connect(ring, neighbour);
-    if (may_repair)
-        repair_ring(ring);
+    if (ring->has_left)
+        return;
     if (is_tick) {
-        call_check_own_calls(ring);
-        send_call_log(ring);
+        expire_deadlines(ring);
+        check_own_calls(ring);
+        send_calls(ring);
+        spread_departure(ring);
     }
-    spread_news(ring);
+    if (is_tick || ring->is_checking)
+        repair(ring);
+    spread_failure(ring);
     serve_checks(ring);
+}
+
+void ring_set_call_check(struct ring *ring, struct call_check check)
+{
+    control_lock();
+    check_own_calls(ring);
+    ring->check = check;
+    control_unlock();
+}
+
+void ring_check_calls(struct ring *ring, uint64_t deadline_ns)
+{
+
+    control_lock();
+    check_own_calls(ring);
+    ring->is_checking = !ring->has_left;
+    struct neighbour *each;
+    LIST_FOREACH (each, &ring->neighbours, link)
+        each->needs_check = true;
+    ring_serve(ring, false);
+    control_unlock();
+    for (struct backoff backoff = {0}; ring->is_checking && clock_ns() < deadline_ns;)
+        backoff_pause(&backoff);
+}
+
+void ring_drop_neighbour(struct ring *ring, enum ring_side side)
+{
+    control_lock();
+    ring->drops[side] = true;
+    spread_failure(ring);
+    control_unlock();
+}
+
+chorale_status ring_open(struct job *job)
+{
+    struct ring *ring = malloc(sizeof *ring);
+    if (!ring)
+        return fail_memory("the failure ring");
+    *ring = (struct ring){.job = job,
+                          .next = job_rank_beside(job, job->rank, SIDE_AFTER),
+                          .last_turn_ns = clock_monotonic_ns(),
+                          .shortest_timeout_ns = NEVER};
+    for (uint32_t rank = 0; rank < job->size; rank++)
+        ring->shortest_timeout_ns =
+            min_u64(ring->shortest_timeout_ns, job->ranks[rank].peer_timeout_ns);
+    control_lock();
+    job->ring = ring;
+    for (enum ring_side side = 0; side < SIDES && side + 1 < job->size; side++)
+        add_neighbour(ring, job_rank_beside(job, job->rank, side), true);
+    message_set_handler(job, SERVICE_RING, take_message, ring);
+    control_unlock();
+    return CHORALE_OK;
 }
 
 void ring_leave(struct ring *ring)
 {
-    spread_news(ring);
+    control_lock();
+    check_own_calls(ring);
+    ring->check = (struct call_check){0};
+    spread_failure(ring);
     ring->has_left = true;
-    ring->job->leaver = ring->job->rank + 1;
-    EACH_NEIGHBOUR (neighbour, ring)
-        if (neighbour->fd >= 0)
-            tell(ring, neighbour, GOODBYE);
-    uint64_t deadline_ns = deadline_after(PARTING_NS);
-    EACH_NEIGHBOUR (neighbour, ring) {
-        struct bulletin bulletin = {.news = CONN_INFO};
-        while (neighbour->fd >= 0 && bulletin.news != GOODBYE &&
-               socket_receive(neighbour->fd, &bulletin, sizeof bulletin, deadline_ns))
-            ;
-        hang_up(neighbour);
+    note_departure(ring, (struct departure){ring->job->rank + 1, ring->job->splits_made[0]});
+    for (struct neighbour *each = LIST_FIRST(&ring->neighbours), *next; each; each = next) {
+        next = LIST_NEXT(each, link);
+        say_goodbye(ring, each->rank);
+        remove_neighbour(each);
     }
+    control_unlock();
+    message_linger(ring->job);
+}
+
+void ring_close(struct ring *ring)
+{
+    free(ring);
 }

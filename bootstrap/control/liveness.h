@@ -3,19 +3,19 @@
  *
  * A quorum is more than half of the job's ranks, or half with rank 0 among them. Any two overlap.
  *
- *   C1 A rank asks every rank for a report. Each answers, is silent, or is gone: it refuses the
- *      dial, or is in doubt. The census fails if an answer says that the asker has been dropped.
- *   C2 If those that answer are a quorum, they may go on. If not, a silent rank fails the census.
+ *   C1 A rank asks every rank for a report. Each answers, is silent, or is gone: it has left the
+ *      job, or is in doubt. The check fails if an answer says that the asker has been dropped.
+ *   C2 If those that answer are a quorum, they may go on. If not, a silent rank fails the check.
  *   C3 A shrink needs all its ranks to come, with one list. Before its last round, each of them
  *      tells the ranks on either side of it, over the ring, if the list drops them.
  *   C4 Ranks that are gone may have died, or be a group that has dropped the asker and moved on.
- *      But a rank whose ring connection was seen to end with no such word is in no such group. The
+ *      But a rank whose messages were seen to end with no such word is in no such group. The
  *      rest may go on if the gone ranks of which this is not known are no quorum.
  *   C5 They may also go on if that is known of every gone rank next to one of them, and nobody can
  *      have found them silent: none of them has been suspended for long, or seen a rank leave after
  *      a failure, as those next to a cut in the network do.
- *   C6 A rank that has spoken in a shrink's last round, and lost the root before the answer, is in
- *      doubt: the others may have succeeded. It counts as gone, and its own census fails.
+ *   C6 A rank that has sent its part of a shrink's last round, and lost the server before the
+ * answer, is in doubt: the others may have succeeded. It counts as gone, and its own check fails.
  *
  * By C6 no rank is in two groups, so no two groups are quorums. By C2, a group that is none has
  * found all others gone, and by C3 to C5 those had not formed a quorum before. Only C5 takes

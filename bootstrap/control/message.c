@@ -1,399 +1,374 @@
 #include "bootstrap/control/message.h"
 
 #include <errno.h>
-#include <inttypes.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/epoll.h>
+#include <unistd.h>
 
-#include "bootstrap/control/control.h"
-#include "bootstrap/control/desk.h"
-#include "bootstrap/socket/socket.h"
+#include "bootstrap/control/sender.h"
+#include "bootstrap/socket/listener.h"
 #include "lib/backoff.h"
-#include "lib/hash_table.h"
+#include "lib/fd.h"
 
-struct connection {
-    pthread_mutex_t lock; /* held for a whole letter */
-    atomic_int fd;
-    uint32_t peer;
-    struct connection *next;
+#define LINGER_NS (250 * MILLISECOND)
+
+/* A listener that cannot accept for this many ticks fails its jobs, as any may be the one sought.
+ */
+#define MAX_FAILED_ACCEPTS 3
+
+struct shared_listener {
+    struct listen_address interfaces; /* as asked for, without ports */
+    struct listen_address address;
+    struct listener *listener;
+    struct event_source source;
+    struct event_hook hook;
+    uint32_t failed_accepts; /* in a row. The listener is paused between them */
+    struct peer_table peers;
+    LIST_HEAD(, mailbox) mailboxes;
+    LIST_ENTRY(shared_listener) link;
 };
 
-/* What is unmatched for one sender and tag: letters, or else refused receives. Never neither. */
-struct queue {
-    struct message *first, **end;
-    uint64_t skips;
-};
-
-struct messages {
+struct mailbox {
     struct job *job;
-    struct desk desk;
-    _Atomic(struct connection *) connections; /* a list, which only grows */
-
-    pthread_mutex_t lock;        /* over the rest */
-    struct connection **by_peer; /* two each, for letters without descriptors and with them */
-    struct hash_table queues;
+    uint64_t id;
+    struct shared_listener *listener;
+    struct handler {
+        message_handler *handle;
+        void *context;
+    } handlers[SERVICE_COUNT];
+    bool is_holding;
+    struct message_list held;
+    LIST_ENTRY(mailbox) link;
 };
 
-/* How much of a letter the desk has. */
-struct reading {
-    struct message_header header;
-    struct message *message; /* once the envelope is whole; it counts the descriptors so far */
-    size_t bytes;            /* of the envelope, and then of the letter */
-};
+static LIST_HEAD(, shared_listener) listeners;
+static struct hash_table mailboxes; /* by id */
 
-void message_free(struct message *message)
+static void forget_parents_jobs(void)
 {
-    if (message)
-        fds_close(message->fds, message->header.fd_count);
-    free(message);
+    LIST_INIT(&listeners);
+    mailboxes = (struct hash_table){0};
 }
 
-static size_t data_bytes(struct message_header header)
+__attribute__((constructor)) static void watch_forks(void)
 {
-    return header.bytes == MESSAGE_REFUSED ? 0 : header.bytes;
+    pthread_atfork(NULL, NULL, forget_parents_jobs);
 }
 
-static chorale_status letter_make(uint32_t peer, struct message_header header, struct message **out)
+/* A job that is still starting may not know the ranks' names yet. */
+static void fail_job(struct job *job, chorale_status status)
 {
-    if (data_bytes(header) > CHORALE_MAX_MESSAGE_BYTES || header.fd_count > MAX_MESSAGE_FDS)
-        return fail(CHORALE_ERR_PEER, "rank %u sent a broken message", peer);
-    size_t room = round_up(data_bytes(header), sizeof(int));
-    struct message *message = *out = malloc(sizeof *message + room + header.fd_count * sizeof(int));
-    if (!message)
-        return fail_memory("a message");
-    *message =
-        (struct message){{header.tag, header.bytes, 0}, peer, .fds = (int *)(message->data + room)};
-    return CHORALE_OK;
-}
-
-/* Fails the job for a letter that just one of its two ends has refused. */
-static void diagnose_refusal(struct job *job, const struct message *message)
-{
-    bool by_sender = message->header.bytes == MESSAGE_REFUSED;
-    char call[64] = "";
-    if (message->header.tag == MESSAGE_TAG_GATHER)
-        text_append(call, sizeof call, "chorale_bootstrap_allgather");
+    if (job->ring)
+        job_fail(job, status);
     else
-        text_append(call, sizeof call, "chorale_bootstrap_%s with tag %" PRIu64,
-                    by_sender ? "send" : "recv", message->header.tag);
-    fault_raise(&job->fault, CHORALE_ERR_MISMATCH,
-                "%s had its %s refused for a bad argument, but %s made the matching call",
-                job_name(job, by_sender ? message->peer : job->rank).text, call,
-                job_name(job, by_sender ? job->rank : message->peer).text);
+        fault_raise(&job->fault, status, "pid %d failed: %s", getpid(), chorale_last_error());
 }
 
-static void discard_skipped(struct job *job, struct message *message)
+static void dispatch(struct mailbox *mailbox, struct message *message)
 {
-    if (message->header.bytes != MESSAGE_REFUSED)
-        diagnose_refusal(job, message);
+    const struct message_header *header = &message->header;
+    const struct handler *handler = &mailbox->handlers[header->service];
+    if (!handler->handle && mailbox->is_holding) {
+        STAILQ_INSERT_TAIL(&mailbox->held, message, link);
+        return;
+    }
+    bool is_valid = header->from < mailbox->job->size;
+    if (handler->handle && is_valid) {
+        handler->handle(handler->context, message);
+        return;
+    }
+    if (header->flags & MESSAGE_IS_REQUEST && is_valid) /* an empty reply is a refusal */
+        message_post(mailbox->job, header->from,
+                     &(struct outgoing){.service = SERVICE_REPLY, .tag = header->tag});
     message_free(message);
 }
 
-static uint64_t key_of(uint32_t peer, uint64_t tag)
+static enum delivery deliver(const struct message_header *header, struct sha256_digest signature,
+                             const struct nonce *nonce, struct message *message)
 {
-    return tag * CHORALE_MAX_RANKS + peer;
-}
-
-/* Makes it if there is none. Without the memory, it fails the job and returns NULL. */
-static struct queue *queue_for(struct messages *messages, uint64_t key)
-{
-    struct queue *queue = hash_table_find(&messages->queues, key);
-    if (queue)
-        return queue;
-    queue = malloc(sizeof *queue);
-    if (queue && hash_table_insert(&messages->queues, key, queue)) {
-        *queue = (struct queue){.end = &queue->first};
-        return queue;
-    }
-    free(queue);
-    job_fail(messages->job, fail_memory("a message"));
-    return NULL;
-}
-
-static struct message *dequeue(struct messages *messages, uint64_t key)
-{
-    struct queue *queue = hash_table_find(&messages->queues, key);
-    struct message *message = queue ? queue->first : NULL;
-    if (message && !(queue->first = message->next))
-        free(hash_table_remove(&messages->queues, key));
-    return message;
-}
-
-static void file(struct messages *messages, struct message *message)
-{
-    uint64_t key = key_of(message->peer, message->header.tag);
-    pthread_mutex_lock(&messages->lock);
-    struct queue *queue = queue_for(messages, key);
-    if (!queue) {
+    struct mailbox *mailbox = hash_table_find(&mailboxes, header->destination);
+    enum delivery delivery =
+        !mailbox ? DESTINATION_HAS_LEFT
+        : signatures_match(signature, frame_sign(header, &mailbox->job->secret, nonce)) ? DELIVERED
+                                                                                        : FORGED;
+    if (delivery != DELIVERED || header->service < SERVICE_RING || header->service >= SERVICE_COUNT)
         message_free(message);
-    } else if (queue->skips) {
-        discard_skipped(messages->job, message);
-        if (!--queue->skips)
-            free(hash_table_remove(&messages->queues, key));
-    } else {
-        *queue->end = message;
-        queue->end = &message->next;
-    }
-    pthread_mutex_unlock(&messages->lock);
-}
-
-/* Returns whether *done has reached `bytes`. If not, errno says why, and is 0 at the stream's end.
- */
-static bool read_on(int fd, void *data, size_t bytes, size_t *done)
-{
-    while (*done < bytes) {
-        errno = 0;
-        ssize_t got = recv(fd, (char *)data + *done, bytes - *done, 0);
-        if (got <= 0)
-            return false;
-        *done += (size_t)got;
-    }
-    return true;
-}
-
-static bool read_descriptors(int fd, struct reading *reading)
-{
-    uint64_t *count = &reading->message->header.fd_count;
-    for (; *count < reading->header.fd_count; ++*count) {
-        if (!socket_receive_fd(fd, 0, &reading->message->fds[*count])) {
-            errno = errno == ETIMEDOUT ? EAGAIN : errno == ECONNRESET ? 0 : errno;
-            return false;
-        }
-    }
-    return true;
-}
-
-/* After a read that fell short. A sender that has closed its end is the control thread's to report.
- */
-static bool may_bring_more(struct job *job, uint32_t peer)
-{
-    int cause = errno;
-    if (!cause || socket_would_block())
-        return cause;
-    if (cause == EMFILE)
-        job_fail(job, fail_errno("taking a descriptor from rank %u", peer));
+    else if (message)
+        dispatch(mailbox, message);
     else
-        fault_raise(&job->fault, CHORALE_ERR_PEER,
-                    "%s lost the connection that brings set-up messages from %s: %s",
-                    job_name(job, job->rank).text, job_name(job, peer).text,
-                    socket_describe_error(cause).text);
-    return false;
+        fail_job(mailbox->job, fail_memory("a message"));
+    return delivery;
 }
 
-static bool serve(void *context, struct visitor *visitor)
+static void report_undelivered(const struct message_header *header, int error)
 {
-    struct messages *messages = context;
-    struct reading *reading = (struct reading *)visitor->state;
-    if (!reading->message) {
-        if (!read_on(visitor->fd, &reading->header, sizeof reading->header, &reading->bytes))
-            return may_bring_more(messages->job, visitor->peer);
-        reading->bytes = 0;
-        chorale_status status = letter_make(visitor->peer, reading->header, &reading->message);
-        if (status != CHORALE_OK)
-            return job_fail(messages->job, status) == CHORALE_OK;
+    const struct mailbox *mailbox = hash_table_find(&mailboxes, header->source);
+    if (mailbox && header->to < mailbox->job->size)
+        job_fail(mailbox->job, job_fail_to_connect(mailbox->job, header->to, error));
+}
+
+static chorale_status pass_connection(struct mailbox *mailbox, const struct hello *hello, int fd)
+{
+    bool is_known = hello->service < SERVICE_RING;
+    struct message *message =
+        is_known ? message_alloc(&(struct message_header){.tag = hello->tag,
+                                                          .from = (uint32_t)hello->from,
+                                                          .service = (uint8_t)hello->service,
+                                                          .fd_count = 1})
+                 : NULL;
+    if (!message) {
+        fd_close(&fd);
+        return is_known ? fail_memory("a connection") : CHORALE_OK;
     }
-    if (read_descriptors(visitor->fd, reading) &&
-        read_on(visitor->fd, reading->message->data, data_bytes(reading->header),
-                &reading->bytes)) {
-        file(messages, reading->message);
-        *reading = (struct reading){0};
-        return true;
-    }
-    return may_bring_more(messages->job, visitor->peer);
-}
-
-static void take_connection(void *context, const struct hello *hello, int fd)
-{
-    struct messages *messages = context;
-    chorale_status status = desk_admit(&messages->desk, hello->from, fd, sizeof(struct reading));
-    if (status != CHORALE_OK)
-        job_fail(messages->job, status);
-}
-
-chorale_status messages_open(struct job *job)
-{
-    struct messages *messages = job->messages = malloc(sizeof *messages);
-    if (!messages)
-        return fail_memory("the mail");
-    *messages = (struct messages){.job = job, .lock = PTHREAD_MUTEX_INITIALIZER};
-    desk_init("chorale-mail", serve, messages, &messages->desk);
-    control_set_handler(job->control, SERVICE_MESSAGE, take_connection, messages);
-    control_set_handler(job->control, SERVICE_PARCEL, take_connection, messages);
+    *message->fds = fd;
+    dispatch(mailbox, message);
     return CHORALE_OK;
 }
 
-static void forget_reading(void *reading)
+static void take_connection(struct shared_listener *shared, const struct hello *hello, int fd)
 {
-    message_free(((struct reading *)reading)->message);
+    struct mailbox *mailbox = hash_table_find(&mailboxes, hello->to);
+    chorale_status status = CHORALE_OK;
+    if (hello->service == SERVICE_OF_FRAMES)
+        status = peer_accept(&shared->peers, hello, fd);
+    else if (mailbox)
+        status = pass_connection(mailbox, hello, fd);
+    else
+        fd_close(&fd);
+    if (status != CHORALE_OK && mailbox)
+        fail_job(mailbox->job, status);
 }
 
-static void free_queue(void *context, void *queue)
+static void serve_listener(void *context)
 {
-    (void)context;
-    for (struct message *message = ((struct queue *)queue)->first, *next; message; message = next) {
-        next = message->next;
-        message_free(message);
-    }
-    free(queue);
-}
-
-void messages_close(struct messages *messages)
-{
-    if (!messages)
-        return;
-    desk_close(&messages->desk, forget_reading);
-    hash_table_clear(&messages->queues, free_queue, NULL);
-    for (struct connection *each = messages->connections, *next; each; each = next) {
-        next = each->next;
-        fd_close(&(int){each->fd});
-        free(each);
-    }
-    free(messages->by_peer);
-    free(messages);
-}
-
-/* NULL if there is no memory. */
-static struct connection *find_connection(struct messages *messages, uint32_t peer, bool has_fds)
-{
-    pthread_mutex_lock(&messages->lock);
-    if (!messages->by_peer)
-        messages->by_peer = calloc(messages->job->size, 2 * sizeof(struct connection *));
-    struct connection **place = messages->by_peer ? &messages->by_peer[2 * peer + has_fds] : NULL;
-    if (place && !*place && (*place = malloc(sizeof **place))) {
-        **place = (struct connection){PTHREAD_MUTEX_INITIALIZER, -1, peer, messages->connections};
-        messages->connections = *place;
-    }
-    struct connection *connection = place ? *place : NULL;
-    pthread_mutex_unlock(&messages->lock);
-    return connection;
-}
-
-/* After a send that has failed. Returns whether to try it again. */
-static bool await_room(const struct job *job, int fd)
-{
-    struct pollfd polls[] = {{fd, POLLOUT, 0}, {job->fault.event_fd, POLLIN, 0}};
-    return socket_would_block() &&
-           socket_poll(polls, LENGTH(polls), deadline_after(job->settings.timeout_ns)) &&
-           !polls[1].revents;
-}
-
-static bool write_all(const struct job *job, int fd, const void *data, size_t bytes)
-{
-    for (size_t done = 0; done < bytes;) {
-        ssize_t sent = send(fd, (const char *)data + done, bytes - done, MSG_NOSIGNAL);
-        if (sent < 0 && !await_room(job, fd))
-            return false;
-        done += sent < 0 ? 0 : (size_t)sent;
-    }
-    return true;
-}
-
-static chorale_status deliver(const struct job *job, struct connection *connection,
-                              struct message_header header, const void *data, const int *fds)
-{
-    uint32_t peer = connection->peer;
-    int fd = connection->fd;
-    if (fd < 0) {
-        chorale_status status =
-            job_connect(job, peer, header.fd_count ? SERVICE_PARCEL : SERVICE_MESSAGE, &fd);
-        if (status != CHORALE_OK)
-            return status;
-        socket_set_peer_timeout(fd, NEVER);
-        connection->fd = fd;
-    }
-    bool is_well = write_all(job, fd, &header, sizeof header);
-    for (uint64_t i = 0; is_well && i < header.fd_count;) {
-        bool is_sent = socket_send_fd(fd, fds[i]);
-        is_well = is_sent || await_room(job, fd);
-        i += is_sent;
-    }
-    if (is_well && write_all(job, fd, data, data_bytes(header)))
-        return CHORALE_OK;
-    return fail(errno == ETIMEDOUT ? CHORALE_ERR_TIMEOUT : CHORALE_ERR_PEER,
-                "sending a message to %s: %m", job_name(job, peer).text);
-}
-
-static chorale_status keep(struct messages *messages, struct message_header header,
-                           const void *data)
-{
-    struct message *message;
-    chorale_status status = letter_make(messages->job->rank, header, &message);
-    if (status != CHORALE_OK)
-        return status;
-    if (data_bytes(header))
-        memcpy(message->data, data, header.bytes);
-    file(messages, message);
-    return fault_report(&messages->job->fault);
-}
-
-static bool is_excused(struct message_header header, chorale_status status)
-{
-    return status == CHORALE_ERR_PEER &&
-           (header.tag >= MESSAGE_TAG_CHANNELS || header.bytes == MESSAGE_REFUSED) &&
-           (errno == ECONNREFUSED || errno == ECONNRESET || errno == EPIPE);
-}
-
-chorale_status message_send(struct messages *messages, uint32_t peer, struct message_header header,
-                            const void *data, const int *fds)
-{
-    struct job *job = messages->job;
-    struct connection *connection = find_connection(messages, peer, header.fd_count);
-    if (!connection)
-        return job_fail(job, fail_memory("a connection"));
-    pthread_mutex_lock(&connection->lock);
-    chorale_status status = fault_report(&job->fault);
+    struct shared_listener *shared = context;
+    struct hello hello;
+    int fd;
+    chorale_status status = listener_next(shared->listener, &hello, &fd);
+    if (fd >= 0)
+        take_connection(shared, &hello, fd);
+    shared->failed_accepts = status == CHORALE_OK ? 0 : shared->failed_accepts + 1;
     if (status == CHORALE_OK)
-        status = peer == job->rank ? keep(messages, header, data)
-                                   : deliver(job, connection, header, data, fds);
-    if (is_excused(header, status))
-        status = fault_report(&job->fault);
-    if (status != CHORALE_OK) /* before another letter can follow half of this one */
-        status = job_fail(job, status);
-    pthread_mutex_unlock(&connection->lock);
+        return;
+    event_loop_remove(listener_fd(shared->listener));
+    char reason[MESSAGE_BYTES] = "";
+    text_append(reason, sizeof reason, "%s", chorale_last_error());
+    struct mailbox *mailbox;
+    if (shared->failed_accepts >= MAX_FAILED_ACCEPTS)
+        LIST_FOREACH (mailbox, &shared->mailboxes, link)
+            fail_job(mailbox->job, fail(status, "%s", reason));
+}
+
+static void run_hook(void *context, bool is_tick)
+{
+    struct shared_listener *shared = context;
+    if (is_tick)
+        listener_sweep(shared->listener);
+    if (is_tick && shared->failed_accepts)
+        event_loop_add(listener_fd(shared->listener), EPOLLIN, &shared->source);
+    peer_table_serve(&shared->peers, is_tick);
+}
+
+static const struct secret *find_secret(void *listener, uint64_t to)
+{
+    const struct mailbox *mailbox = hash_table_find(&mailboxes, to);
+    return mailbox && mailbox->listener == listener ? &mailbox->job->secret : NULL;
+}
+
+static chorale_status open_listener(const struct listen_address *interfaces,
+                                    struct shared_listener **out)
+{
+    LIST_FOREACH (*out, &listeners, link)
+        if (memcmp(&(*out)->interfaces, interfaces, sizeof *interfaces) == 0)
+            return CHORALE_OK;
+    struct shared_listener *shared = calloc(1, sizeof *shared);
+    if (!shared)
+        return fail_memory("a listener");
+    memcpy(&shared->interfaces, interfaces, sizeof *interfaces);
+    shared->address = *interfaces;
+    shared->address.unix_name = ANY_UNIX_NAME;
+    shared->source = (struct event_source){serve_listener, shared};
+    chorale_status status = listener_open(&shared->address, find_secret, shared, &shared->listener);
+    if (status == CHORALE_OK &&
+        !event_loop_add(listener_fd(shared->listener), EPOLLIN, &shared->source))
+        status = fail_errno("watching a listener");
+    if (status != CHORALE_OK) {
+        listener_close(shared->listener);
+        free(shared);
+        return status;
+    }
+    shared->peers = (struct peer_table){.process = listen_address_id(&shared->address),
+                                        .deliver = deliver,
+                                        .report_undelivered = report_undelivered};
+    shared->hook = (struct event_hook){.run = run_hook, .context = shared};
+    event_loop_add_hook(&shared->hook);
+    LIST_INSERT_HEAD(&listeners, shared, link);
+    *out = shared;
+    return CHORALE_OK;
+}
+
+/* The listener closes first, so that a peer which sees a connection end finds no other open. */
+static void close_listener_if_unused(struct shared_listener *shared)
+{
+    if (!LIST_EMPTY(&shared->mailboxes))
+        return;
+    LIST_REMOVE(shared, link);
+    event_loop_remove_hook(&shared->hook);
+    event_loop_remove(listener_fd(shared->listener));
+    listener_close(shared->listener);
+    peer_table_close(&shared->peers);
+    free(shared);
+}
+
+static chorale_status add_mailbox(struct job *job, struct shared_listener *shared,
+                                  struct rank_info *self)
+{
+    static uint64_t last_id;
+    struct mailbox *mailbox = malloc(sizeof *mailbox);
+    if (!mailbox || !hash_table_insert(&mailboxes, ++last_id, mailbox)) {
+        free(mailbox);
+        close_listener_if_unused(shared);
+        return fail_memory("a mailbox");
+    }
+    *mailbox = (struct mailbox){job, last_id, shared, .is_holding = true};
+    STAILQ_INIT(&mailbox->held);
+    LIST_INSERT_HEAD(&shared->mailboxes, mailbox, link);
+    job->mailbox = mailbox;
+    self->listen_address = shared->address;
+    self->id = mailbox->id;
+    return CHORALE_OK;
+}
+
+chorale_status mailbox_open(struct job *job, const struct job *parent, struct rank_info *self)
+{
+    struct listen_address interfaces;
+    chorale_status status =
+        parent ? CHORALE_OK : listen_address_from_interfaces(job->settings.ifname, &interfaces);
+    if (status != CHORALE_OK || (status = event_loop_ref()) != CHORALE_OK)
+        return status;
+    control_lock();
+    struct shared_listener *shared = parent ? parent->mailbox->listener : NULL;
+    if (!parent)
+        status = open_listener(&interfaces, &shared);
+    if (status == CHORALE_OK)
+        status = add_mailbox(job, shared, self);
+    control_unlock();
+    if (status != CHORALE_OK)
+        event_loop_unref();
     return status;
 }
 
-bool messages_flush(struct messages *messages, uint64_t deadline_ns)
+void mailbox_close(struct job *job)
 {
-    struct job *job = messages->job;
-    for (const struct connection *each = messages->connections; each; each = each->next) {
-        struct backoff backoff = {0};
-        for (size_t bytes, before = 0; (bytes = socket_unsent_bytes(each->fd)); before = bytes) {
-            if (bytes != before)
-                backoff = (struct backoff){0};
-            if (backoff_pause(&backoff) >= job->settings.timeout_ns)
-                fault_raise(&job->fault, CHORALE_ERR_TIMEOUT,
-                            "%s could not deliver its last set-up messages to %s within "
-                            "CHORALE_TIMEOUT",
-                            job_name(job, job->rank).text, job_name(job, each->peer).text);
-            if (fault_status(&job->fault) != CHORALE_OK || clock_ns() >= deadline_ns)
-                return false;
-        }
+    struct mailbox *mailbox = job->mailbox;
+    if (!mailbox)
+        return;
+    control_lock();
+    hash_table_remove(&mailboxes, mailbox->id);
+    LIST_REMOVE(mailbox, link);
+    close_listener_if_unused(mailbox->listener);
+    control_unlock();
+    event_loop_unref();
+    message_list_free(&mailbox->held);
+    free(mailbox);
+    job->mailbox = NULL;
+}
+
+static void dispatch_held(struct mailbox *mailbox)
+{
+    struct message_list held = STAILQ_HEAD_INITIALIZER(held);
+    STAILQ_CONCAT(&held, &mailbox->held);
+    for (struct message *message; (message = STAILQ_FIRST(&held)); dispatch(mailbox, message))
+        STAILQ_REMOVE_HEAD(&held, link);
+}
+
+void message_set_handler(struct job *job, enum service service, message_handler *handle,
+                         void *context)
+{
+    control_lock();
+    job->mailbox->handlers[service] = (struct handler){handle, context};
+    dispatch_held(job->mailbox);
+    control_unlock();
+}
+
+void mailbox_stop_holding(struct job *job)
+{
+    control_lock();
+    job->mailbox->is_holding = false;
+    dispatch_held(job->mailbox);
+    control_unlock();
+}
+
+static struct route route_to(const struct job *job, uint32_t peer)
+{
+    const struct rank_info *info = &job->ranks[peer];
+    return (struct route){
+        {.source = job->mailbox->id, .destination = info->id, .from = job->rank, .to = peer},
+        &job->secret,
+        &info->listen_address,
+        job_can_pass_fds(job, peer)};
+}
+
+static chorale_status copy_fds(const struct outgoing *outgoing, struct message *message)
+{
+    if (outgoing->fd_count)
+        fd_fill_standard();
+    for (size_t i = 0; i < outgoing->fd_count; i++) {
+        message->fds[i] = fd_keep_from_children(fcntl(outgoing->fds[i], F_DUPFD_CLOEXEC, 0));
+        if (message->fds[i] < 0)
+            return fail_errno("copying a descriptor");
     }
-    return true;
+    return CHORALE_OK;
 }
 
-struct message *message_take(struct messages *messages, uint32_t peer, uint64_t tag)
+chorale_status message_post(const struct job *job, uint32_t peer, const struct outgoing *outgoing)
 {
-    pthread_mutex_lock(&messages->lock);
-    bool may_have_gaps = fault_status(&messages->job->fault) != CHORALE_OK;
-    struct message *message = may_have_gaps ? NULL : dequeue(messages, key_of(peer, tag));
-    pthread_mutex_unlock(&messages->lock);
-    if (!message || message->header.bytes != MESSAGE_REFUSED)
-        return message;
-    diagnose_refusal(messages->job, message);
-    message_free(message);
-    return NULL;
+    struct route route = route_to(job, peer);
+    struct message_header header = route.header;
+    header.tag = outgoing->tag;
+    header.bytes = (uint32_t)outgoing->bytes;
+    header.service = outgoing->service;
+    header.fd_count = (uint8_t)outgoing->fd_count;
+    header.flags = outgoing->flags;
+    struct message *message = message_alloc(&header);
+    chorale_status status = message ? copy_fds(outgoing, message) : fail_memory("a message");
+    if (status != CHORALE_OK) {
+        message_free(message);
+        return status;
+    }
+    if (outgoing->bytes)
+        memcpy(message->data, outgoing->data, outgoing->bytes);
+    control_lock();
+    status = peer_send(&job->mailbox->listener->peers, &route, message);
+    control_unlock();
+    return status;
 }
 
-void message_skip(struct messages *messages, uint32_t peer, uint64_t tag)
+chorale_status message_watch(const struct job *job, uint32_t peer, struct watch *watch)
 {
-    pthread_mutex_lock(&messages->lock);
-    struct message *message = dequeue(messages, key_of(peer, tag));
-    struct queue *queue = message ? NULL : queue_for(messages, key_of(peer, tag));
-    if (message)
-        discard_skipped(messages->job, message);
-    if (queue)
-        queue->skips++;
-    pthread_mutex_unlock(&messages->lock);
+    watch->route = route_to(job, peer);
+    return peer_watch(&job->mailbox->listener->peers, watch);
+}
+
+struct backlog message_find_backlog(const struct job *job, uint32_t peer, uint8_t service)
+{
+    struct route route = route_to(job, peer == ANY_RANK ? job->rank : peer);
+    control_lock();
+    struct backlog backlog =
+        peer_find_backlog(&job->mailbox->listener->peers, peer == ANY_RANK ? NULL : &route,
+                          job->mailbox->id, service);
+    control_unlock();
+    return backlog;
+}
+
+/* The time runs from when the peer began to lag, so many jobs do not each wait for it in turn. */
+void message_linger(const struct job *job)
+{
+    for (struct backoff backoff = {0};; backoff_pause(&backoff)) {
+        struct backlog backlog = message_find_backlog(job, ANY_RANK, ANY_SERVICE);
+        if (!backlog.bytes || clock_ns() - backlog.since_ns > LINGER_NS)
+            return;
+    }
 }

@@ -1,63 +1,58 @@
-/* Tagged messages between ranks, for set-up. A sender dials the peer once and keeps the socket. On
- * it each letter is an envelope, its descriptors and its bytes. The peer's desk takes letters in
- * with no call from the application, so a sender never waits for one.
+/* Messages between the ranks of a job. A message has a service, a tag, bytes and descriptors. The
+ * control thread passes it to the service's handler, with no call from the application. Those from
+ * one rank arrive once and in order, unless that rank is lost; see frame.h.
  *
- * Letters with descriptors go over a Unix socket. Those of one kind and tag keep their order. Any
- * thread may use the mail, and one that waits for a peer holds up none that write to others.
- *
- * A sender's socket has no time limit, because a stopped peer would run it out. The desk's end of
- * it notices a cut or a reset, and fails the job. */
+ * The process has one listener for each set of interfaces that its jobs use. Any thread may call
+ * these functions, with or without the control lock, unless they say otherwise. */
 #ifndef BOOTSTRAP_CONTROL_MESSAGE_H
 #define BOOTSTRAP_CONTROL_MESSAGE_H
 
+#include "bootstrap/control/event_loop.h"
+#include "bootstrap/control/peer.h"
 #include "bootstrap/job/job.h"
 
-#define MAX_MESSAGE_FDS 160
+/* Lets the job be reached, and fills in the address and id of `self`. It uses the listener of
+ * `parent`, or else one on the interfaces of its settings. The caller must not hold the lock. */
+chorale_status mailbox_open(struct job *job, const struct job *parent, struct rank_info *self);
 
-/* The application's tags lie below these. */
-#define MESSAGE_TAG_GATHER ((uint64_t)1 << 32)
-#define MESSAGE_TAG_CHANNELS ((uint64_t)2 << 32)
+/* No watch of the job may be active, and the caller must not hold the lock. A job that has no
+ * mailbox is accepted. */
+void mailbox_close(struct job *job);
 
-struct message_header {
-    uint64_t tag, bytes, fd_count;
+/* Runs on the control thread, owns the message, and must not block. A connection comes as a message
+ * with its hello's tag and one descriptor. */
+typedef void message_handler(void *context, struct message *message);
+
+/* With NULL, no handler is running when this returns. */
+void message_set_handler(struct job *job, enum service service, message_handler *handle,
+                         void *context);
+
+/* Until this call, messages wait for their handler to be set: a peer may finish starting first. */
+void mailbox_stop_holding(struct job *job);
+
+struct outgoing {
+    enum service service;
+    uint64_t tag;
+    const void *data;
+    size_t bytes; /* at most MAX_FRAME_BYTES */
+    const int *fds;
+    size_t fd_count; /* 0 unless job_can_pass_fds() */
+    uint16_t flags;
 };
 
-/* As an envelope's `bytes`: it has none, and holds the place of a send that was refused. */
-#define MESSAGE_REFUSED UINT64_MAX
+/* Copies the message and its descriptors, and never waits. It fails only for lack of room. */
+chorale_status message_post(const struct job *job, uint32_t peer, const struct outgoing *outgoing);
 
-struct message {
-    struct message_header header;
-    uint32_t peer;
-    int *fds; /* behind the data */
-    struct message *next;
-    _Alignas(8) char data[];
-};
+/* Needs the lock. The caller has filled in the watch's callback. */
+chorale_status message_watch(const struct job *job, uint32_t peer, struct watch *watch);
 
-/* Sets job->mail. */
-chorale_status messages_open(struct job *job);
+#define ANY_RANK UINT32_MAX
 
-/* After the control thread has stopped. NULL is accepted. */
-void messages_close(struct messages *messages);
+/* Of what the job has posted. `service` may be ANY_SERVICE. */
+struct backlog message_find_backlog(const struct job *job, uint32_t peer, uint8_t service);
 
-/* Blocks until the letter is on its way. The descriptors stay the caller's. A failure fails the
- * job, but a refusal or a channel's offer to a peer that has left is dropped: it may never be
- * missed. */
-chorale_status message_send(struct messages *messages, uint32_t peer, struct message_header header,
-                            const void *data, const int *fds);
-
-/* Waits until all letters have left this host. Returns false at the deadline, or if the job has
- * failed, as it does when a peer takes nothing for its whole timeout. */
-bool messages_flush(struct messages *messages, uint64_t deadline_ns);
-
-/* The oldest such letter that has arrived, or NULL. That of a refused send fails the job instead.
- */
-struct message *message_take(struct messages *messages, uint32_t peer, uint64_t tag);
-
-/* For a receive that was refused. It uses up the next such letter, now or when that arrives. The
- * job fails unless the send was refused too. */
-void message_skip(struct messages *messages, uint32_t peer, uint64_t tag);
-
-/* Closes its descriptors. NULL is accepted. */
-void message_free(struct message *message);
+/* Gives the job's last messages a moment to leave, since the process may end next. The caller must
+ * not hold the lock. */
+void message_linger(const struct job *job);
 
 #endif

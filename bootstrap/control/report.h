@@ -1,60 +1,40 @@
-/* What a rank's control thread tells a peer that is counting the lost ranks, or shrinking. */
+/* What a rank's control thread tells a peer that is finding the lost ranks, or shrinking. */
 #ifndef BOOTSTRAP_CONTROL_REPORT_H
 #define BOOTSTRAP_CONTROL_REPORT_H
 
-#include "bootstrap/socket/connect.h"
+#include "bootstrap/control/request.h"
 
 #define REFUSAL_BYTES 256
 
-/* The ranks on either side of one, counting round. */
-enum ring_side { SIDE_BEFORE, SIDE_AFTER, SIDES };
-
 struct report {
-    /* The steps are those of census.h. */
+    /* The steps are those of liveness.h. */
     uint8_t saw_end[SIDES];       /* C4 */
     uint8_t may_have_been_silent; /* C5 */
     uint8_t has_dropped_asker, is_in_doubt;
 
-    /* The oldest of its shrinks that wait for ranks to arrive, or zeros. */
+    /* The oldest of the rank's shrinks that wait for ranks to arrive, or zeros. */
     uint8_t awaits_asker;
     uint64_t shrink_hash, refusals_before;
 
-    uint64_t gathered_shrink_hash; /* of the latest to which all have come */
+    uint64_t gathered_hash; /* of the latest shrink to which all have come */
     uint64_t refusals;
-    char refusal[REFUSAL_BYTES]; /* describes the latest */
-    uint64_t excluded_itself_by; /* the lineage of that one, if its list was at fault in this way */
+    char refusal[REFUSAL_BYTES]; /* describes the latest; a peer may have left out the terminator */
+    uint64_t excluded_itself_by; /* the hash of that shrink, if its list had the rank itself */
 };
 
-/* The topic, with SERVICE_ASK, of a plain request for one. Topic 0 is the inquiry's. */
-#define REPORT_TAG 1
-
-/* A request for a report, for a thread that must not block. */
+/* A request for a report. Starts zeroed. */
 struct query {
-    const struct listen_address *listen_address;
-    uint64_t deadline_ns;
-    struct connector connector;
-    uint32_t connect_tries;
-    int fd;
-    size_t received;
-
-    bool is_pending;
-    int error; /* once it is over: 0, or an errno */
+    struct request request;
     struct report report;
 };
 
-void query_start(const struct listen_address *listen_address, struct hello hello,
-                 uint64_t patience_ns, struct query *query);
-
-/* Returns whether it is over. */
-bool query_advance(struct query *query);
-
-/* Returns how many it has filled. */
-size_t query_fill_polls(const struct query *query, struct pollfd polls[MAX_ENDPOINTS]);
-
-/* A zeroed one is accepted. */
-void query_cancel(struct query *query);
-
-/* Blocks until it is over or `deadline_ns` has come, and returns whether it is over. */
-bool query_await(struct query *query, uint64_t deadline_ns);
+/* A `shrink_hash` other than 0 tells a rank with another list that the two wait for each other. */
+static inline void query_start(const struct job *job, uint32_t peer, uint64_t shrink_hash,
+                               uint64_t timeout_ns, struct query *query)
+{
+    request_start(job, peer,
+                  (struct outgoing){SERVICE_REPORT, .data = &shrink_hash, sizeof shrink_hash},
+                  &query->report, sizeof query->report, timeout_ns, &query->request);
+}
 
 #endif

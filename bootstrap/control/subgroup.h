@@ -1,31 +1,29 @@
-/* Lets ranks of a job meet again, as they do to split or shrink it. Each dials the same one of them
- * with SERVICE_MEET, and gets the invitation to the oldest meeting for that occasion which it has
- * not had. That rank's control thread starts a root for the first to ask, so none needs a call from
- * another. */
+/* Gives the ranks of a shrink the id of their rendezvous. Each asks the same one of them, the host,
+ * and gets the oldest id for that kind of shrink which it has not had. The host's control thread
+ * starts a server for the first to ask, so no rank needs a call from another. */
 #ifndef BOOTSTRAP_CONTROL_SUBGROUP_H
 #define BOOTSTRAP_CONTROL_SUBGROUP_H
 
 #include "bootstrap/job/job.h"
 
 struct subgroup_kind {
-    bool is_shrink;
+    uint64_t key; /* tells apart shrinks that are otherwise alike */
     uint32_t expected_ranks;
-    uint64_t key; /* its low bits tell apart meetings that are otherwise alike */
+    uint32_t cancels; /* subgroup.c's own */
 };
 
-/* Sets job->usher. */
-chorale_status subgroup_open(struct job *job);
+/* Sets job->subgroups. */
+chorale_status subgroups_open(struct job *job);
 
-/* After the control thread has stopped. NULL is accepted. */
-void subgroup_close(struct subgroup *subgroup);
+/* After the mailbox has closed. NULL is accepted. */
+void subgroups_close(struct subgroups *subgroups);
 
-/* A rank asks from one thread at a time. `cancel_fd`, which may be -1, ends the wait. */
-chorale_status subgroup_ask(const struct job *job, uint32_t host,
-                            struct subgroup_kind subgroup_kind, uint64_t patience_ns, int cancel_fd,
-                            struct unique_id *unique_id);
+/* A rank asks from one thread at a time. */
+chorale_status subgroup_ask(const struct job *job, uint32_t host, struct subgroup_kind kind,
+                            uint64_t timeout_ns, struct unique_id *id);
 
-/* Sends nobody else to the meeting that this rank was sent to, which has failed. A host that does
- * not answer at once is not waited for. */
-void subgroup_cancel(const struct job *job, uint32_t host, struct subgroup_kind subgroup_kind);
+/* Keeps the host from giving out the id that this rank got, whose rendezvous has failed. A host
+ * that does not answer at once is not waited for. */
+void subgroup_cancel(const struct job *job, uint32_t host, struct subgroup_kind kind);
 
 #endif

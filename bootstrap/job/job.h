@@ -1,9 +1,7 @@
-/* A job: the ranks of one communicator, how to reach them, and their shared fate. */
+/* A job: the ranks of one communicator, how to reach them, and their first failure. */
 #ifndef BOOTSTRAP_JOB_JOB_H
 #define BOOTSTRAP_JOB_JOB_H
 
-#include "bootstrap/control/shrinks.h"
-#include "bootstrap/control/stall_probe.h"
 #include "bootstrap/rendezvous/client.h"
 #include "lib/call_log.h"
 #include "lib/fault.h"
@@ -11,16 +9,39 @@
 #include "lib/settings.h"
 #include "lib/topology/topology.h"
 
+/* What a connection or a message is for. */
+enum service {
+    /* Connections. The first is the one that carries messages. */
+    SERVICE_LINK = 1, /* a network link */
+    SERVICE_RELAY,    /* a network link for channels */
+    /* Messages. */
+    SERVICE_RING,
+    SERVICE_REPLY,
+    SERVICE_QUEUE,
+    SERVICE_STALL_PROBE,
+    SERVICE_REPORT,
+    SERVICE_SUBGROUP,
+    SERVICE_ARENA,
+    SERVICE_REGISTRATION,
+    SERVICE_COUNT
+};
+
 /* What each rank tells the others about itself. */
 struct rank_info {
-    struct listen_address listen_address;
-    uint64_t node;
-    uint64_t shrink_hash;
-    uint64_t patience_ns; /* its job_peer_timeout_ns() */
-    struct settings_digest settings;
+    struct listen_address listen_address; /* of its process */
+    uint64_t id;                          /* within its process; never 0, and never used again */
+    uint64_t node, domain;                /* labels; see struct topology */
+    uint64_t peer_timeout_ns;             /* its job_peer_timeout_ns() */
+    uint64_t max_blocks;                  /* its setting */
     char host[HOST_NAME_BYTES];
     int64_t pid;
-    atomic_bool is_silent; /* as this rank's latest census has found it */
+    atomic_bool is_silent; /* as this rank's latest liveness check has found it */
+};
+
+/* A rank that has left the job, and how many splits of it the rank had made. */
+struct departure {
+    uint32_t rank_after; /* one more than the rank, or 0 if none is known to have left */
+    uint32_t splits;
 };
 
 struct job {
@@ -32,45 +53,54 @@ struct job {
     struct fault fault;
     struct call_log call_log; /* the calls that the application has made */
     uint64_t calls_made;
-    struct stall_probe stall_probe;
-    struct shrinks shrinks;
-    atomic_uint leaver;           /* one more than a rank that is known to be leaving, or 0 */
-    struct rendezvous rendezvous; /* open until start-up ends */
-    _Atomic uint64_t connect_timeout_ns; /* the meeting's until then */
+
+    /* Start-up. A split has no rendezvous, and its rounds go by messages. */
+    struct rendezvous rendezvous;
+    bool has_rendezvous;
+    uint32_t rounds;
+
+    /* Of this job as a parent; see bootstrap/control/split.c. */
+    uint32_t splits_made[2];
+    _Atomic struct departure departure;
+    _Atomic uint64_t failed_splits[16];
+    atomic_uint failed_split_count;
+
+    /* The state of the modules in bootstrap/control. Each is NULL until it has started. */
+    struct mailbox *mailbox;
     struct control *control;
-    struct subgroup *subgroup;
-    struct messages *messages;
+    struct ring *ring;
+    struct requests *requests;
+    struct message_queue *messages;
+    struct stall_probe *stall_probe;
+    struct subgroups *subgroups;
+    struct shrinks *shrinks;
 };
-
-/* Enters the meeting. Whatever it returns, the job may be closed. If later set-up fails, tell the
- * others with rendezvous_quit(). Start-up ends early once `cancel_fd` is readable; that may be -1.
- */
-chorale_status job_open(const struct unique_id *unique_id, uint32_t rank, uint32_t size,
-                        const struct settings *settings, int cancel_fd, struct job *job);
-
-/* Learns the members and the topology, and starts the control thread. `name` may be empty.
- * `lineage` stands for the ranks that a shrink has left out, and must be the same on all. */
-chorale_status job_start(struct job *job, const char *name, uint64_t shrink_hash);
-
-/* Says goodbye, or passes on the failure if there is one. */
-void job_close(struct job *job);
 
 /* "rank 3 (node7, pid 1234)" */
 struct rank_name {
     char text[HOST_NAME_BYTES + 48];
 };
-
 struct rank_name job_name(const struct job *job, uint32_t rank);
 
 /* Makes the failure in chorale_last_error() stick, and returns the job's first one. */
 chorale_status job_fail(struct job *job, chorale_status status);
-
 void job_abort(struct job *job);
 
 static inline struct hello job_hello(const struct job *job, uint32_t peer, enum service service)
 {
-    return (struct hello){job->secret, job->rank, peer, service, 0};
+    return (struct hello){
+        .secret = job->secret, .from = job->rank, .to = job->ranks[peer].id, .service = service};
 }
+
+/* Whether messages between the two ranks go over a Unix socket, and so can carry descriptors. */
+static inline bool job_can_pass_fds(const struct job *job, uint32_t peer)
+{
+    const struct rank_info *own = &job->ranks[job->rank], *other = &job->ranks[peer];
+    return own->domain == other->domain && own->listen_address.host == other->listen_address.host;
+}
+
+/* The ranks on either side of one, counting round. */
+enum ring_side { SIDE_BEFORE, SIDE_AFTER, SIDES };
 
 static inline uint32_t job_rank_beside(const struct job *job, uint32_t rank, enum ring_side side)
 {
@@ -83,15 +113,7 @@ static inline uint64_t job_peer_timeout_ns(const struct job *job)
     return min_u64(job->settings.network_timeout_ns, job->settings.timeout_ns);
 }
 
-/* Starts to ask the peer for its report. */
-void job_query(const struct job *job, uint32_t peer, uint32_t tag, uint64_t patience_ns,
-               struct query *query);
-
-/* Blocks until it has a connection to the peer's control thread, or the job fails. */
-chorale_status job_connect(const struct job *job, uint32_t peer, enum service service, int *fd);
-
-/* Describes a dial that has ended with the errno `cause`. */
-chorale_status job_fail_to_connect(const struct job *job, uint32_t peer, enum service service,
-                                   int cause);
+/* Describes a failure to connect, with the errno `cause`. */
+chorale_status job_fail_to_connect(const struct job *job, uint32_t peer, int cause);
 
 #endif

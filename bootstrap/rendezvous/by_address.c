@@ -2,15 +2,17 @@
 
 #include <errno.h>
 #include <netdb.h>
+#include <stdlib.h>
 #include <string.h>
 
+#include "bootstrap/rendezvous/server.h"
 #include "bootstrap/socket/connect.h"
 #include "lib/host.h"
 #include "lib/log.h"
 #include "lib/parse.h"
 #include "lib/status.h"
 
-#define REDIAL_NS (50 * MILLISECOND)
+#define RETRY_NS (50 * MILLISECOND)
 #define NOTICE_NS (300 * MILLISECOND)
 
 static chorale_status split_address(const char *name, const char *text, char host[NI_MAXHOST],
@@ -33,9 +35,9 @@ static chorale_status split_address(const char *name, const char *text, char hos
     return CHORALE_OK;
 }
 
-chorale_status address_read(const char *name, const char *address, struct unique_id *unique_id)
+chorale_status address_read(const char *name, const char *address, struct unique_id *id)
 {
-    *unique_id = (struct unique_id){.magic = ADDRESS_MAGIC, .root.host = host_identity()};
+    *id = (struct unique_id){.magic = ADDRESS_MAGIC, .server.host = host_identity()};
     char host[NI_MAXHOST];
     uint16_t port = 0;
     chorale_status status = split_address(name, address, host, &port);
@@ -47,9 +49,9 @@ chorale_status address_read(const char *name, const char *address, struct unique
         return fail(CHORALE_ERR_ARGUMENT, "%s names the host \"%.200s\": %s", name, host,
                     gai_strerror(error));
     for (const struct addrinfo *each = found; each; each = each->ai_next)
-        listen_address_add(&unique_id->root, endpoint_of(each->ai_addr, port));
+        listen_address_add(&id->server, endpoint_of(each->ai_addr, port));
     freeaddrinfo(found);
-    unique_id->root.unix_name = 2U * ntohs(port);
+    id->server.unix_name = 2U * ntohs(port);
     return CHORALE_OK;
 }
 
@@ -85,28 +87,28 @@ static struct listen_address local_part(const struct listen_address *named)
     return local;
 }
 
-static chorale_status open_root(const struct settings *settings, struct unique_id *unique_id)
+static chorale_status open_server(const struct settings *settings, struct unique_id *id)
 {
-    unique_id->root = local_part(&unique_id->root);
-    chorale_status status = address_add_interfaces(settings, &unique_id->root);
+    id->server = local_part(&id->server);
+    chorale_status status = address_add_interfaces(settings, &id->server);
     if (status != CHORALE_OK)
         return status;
-    status = rendezvous_server_start_at(settings, unique_id);
+    status = rendezvous_server_start_at(settings, id);
     return status == CHORALE_OK ? status
                                 : fail(status, "rank 0 cannot open port %u: %s",
-                                       unique_id->root.unix_name / 2, chorale_last_error());
+                                       id->server.unix_name / 2, chorale_last_error());
 }
 
-/* It calls on rank 0 first, which then warns its own user. */
-static chorale_status ask_for_secret(const struct listen_address *root, uint32_t rank,
-                                     int cancel_fd)
+/* Connects to rank 0 first, which then warns its own user. */
+static chorale_status ask_for_secret(const struct listen_address *server, uint32_t rank,
+                                     const atomic_bool *cancel)
 {
     const struct secret any = {{1}};
-    struct hello hello = {any, rank, HELLO_TO_SERVER, SERVICE_JOIN, 0};
-    int fd = rank ? connect_and_wait(root, &hello, deadline_after(NOTICE_NS), cancel_fd) : -1;
+    struct hello hello = rendezvous_hello(&any, rank);
+    int fd = rank ? connect_and_wait(server, &hello, deadline_after(NOTICE_NS), cancel) : -1;
     fd_close(&fd);
     char where[256];
-    listen_address_describe(root, where, sizeof where);
+    listen_address_describe(server, where, sizeof where);
     return fail(CHORALE_ERR_ARGUMENT,
                 "rank %u is not on the host of %s, and so needs a secret; " SECRET_HINT, rank,
                 where);
@@ -121,7 +123,7 @@ static chorale_status describe_connect(uint32_t rank, const char *where, bool ha
 {
     errno = error;
     if (error == ECANCELED)
-        return rendezvous_give_up();
+        return rendezvous_cancelled();
     if (is_early(error))
         return fail(CHORALE_ERR_TIMEOUT,
                     "rank %u has not found rank 0 at %s: %m; CHORALE_TIMEOUT sets the limit", rank,
@@ -140,28 +142,29 @@ static chorale_status describe_connect(uint32_t rank, const char *where, bool ha
     return fail_errno("opening a socket to %s", where);
 }
 
-static chorale_status await_root(const struct settings *settings, const struct unique_id *unique_id,
-                                 uint32_t rank, struct rendezvous *rendezvous)
+static chorale_status await_server(const struct settings *settings, const struct unique_id *id,
+                                   uint32_t rank, struct rendezvous *rendezvous)
 {
-    struct hello hello = {unique_id->secret, rank, HELLO_TO_SERVER, SERVICE_JOIN, 0};
-    rendezvous->secret = unique_id->secret;
+    struct hello hello = rendezvous_hello(&id->secret, rank);
+    rendezvous->secret = id->secret;
     uint64_t deadline_ns = deadline_after(settings->timeout_ns);
     uint64_t late_ns = deadline_after(settings->warn_after_ns);
     char where[256];
-    listen_address_describe(&unique_id->root, where, sizeof where);
-    struct listen_address root = unique_id->root;
-    bool has_secret = !secret_is_none(&unique_id->secret);
+    listen_address_describe(&id->server, where, sizeof where);
+    struct listen_address server = id->server;
+    bool has_secret = !secret_is_none(&id->secret);
     if (!has_secret)
-        root.endpoint_count = 0; /* which leaves the Unix socket */
-    for (struct pollfd cancel = {.fd = *rendezvous->cancel_fds, .events = POLLIN};;) {
-        rendezvous->fd = connect_and_wait(&root, &hello, deadline_ns, cancel.fd);
+        server.endpoint_count = 0; /* which leaves the Unix socket */
+    for (;;) {
+        rendezvous->fd = connect_and_wait(&server, &hello, deadline_ns, rendezvous->cancel);
         int error = errno;
         if (rendezvous->fd >= 0)
             return CHORALE_OK;
         if (!is_early(error) || clock_ns() >= deadline_ns)
             return describe_connect(rank, where, has_secret, error);
-        if (socket_poll(&cancel, 1, deadline_after(REDIAL_NS)))
-            return rendezvous_give_up();
+        socket_poll_unless(NULL, 0, rendezvous->cancel, deadline_after(RETRY_NS));
+        if (errno == ECANCELED)
+            return rendezvous_cancelled();
         if (clock_ns() >= late_ns) {
             log_line(LOG_WARN, "rank %u is still waiting for rank 0 at %s", rank, where);
             late_ns = NEVER;
@@ -169,21 +172,39 @@ static chorale_status await_root(const struct settings *settings, const struct u
     }
 }
 
-chorale_status address_meet(const struct settings *settings, uint32_t rank, uint32_t size,
-                            int cancel_fd, struct unique_id *unique_id)
+static chorale_status share_job_id(const struct settings *settings, uint32_t rank,
+                                   struct rendezvous *rendezvous, struct unique_id *id)
+{
+    struct derived_id own = {0}, *all = calloc(rendezvous->size, sizeof *all);
+    if (!all)
+        return fail_memory("the job's id");
+    chorale_status status =
+        rank ? CHORALE_OK : rendezvous_server_start_derived(settings, &rendezvous->secret, &own);
+    if (status == CHORALE_OK)
+        status = rendezvous_allgather(rendezvous, &own, sizeof own, all);
+    if (status == CHORALE_OK && !derived_id_is_valid(all))
+        status = fail(CHORALE_ERR_PEER, "rank 0 sent a broken id");
+    if (status == CHORALE_OK)
+        *id = unique_id_from(all, &rendezvous->secret);
+    free(all);
+    return status == CHORALE_OK ? rendezvous_finish(rendezvous) : status;
+}
+
+chorale_status address_rendezvous(const struct settings *settings, uint32_t rank, uint32_t size,
+                                  const atomic_bool *cancel, struct unique_id *id)
 {
     struct rendezvous rendezvous = {
-        .fd = -1, .size = size, .timeout_ns = settings->timeout_ns, .cancel_fds = {cancel_fd, -1}};
-    bool has_secret = !secret_is_none(&unique_id->secret);
-    if (!has_secret && !local_part(&unique_id->root).endpoint_count)
-        return ask_for_secret(&unique_id->root, rank, cancel_fd);
-    chorale_status status = rank ? CHORALE_OK : open_root(settings, unique_id);
+        .fd = -1, .size = size, .timeout_ns = settings->timeout_ns, .cancel = cancel};
+    bool has_secret = !secret_is_none(&id->secret);
+    if (!has_secret && !local_part(&id->server).endpoint_count)
+        return ask_for_secret(&id->server, rank, cancel);
+    chorale_status status = rank ? CHORALE_OK : open_server(settings, id);
     if (status == CHORALE_OK)
-        status = await_root(settings, unique_id, rank, &rendezvous);
-    if (status == CHORALE_OK) /* so that no root is started for ranks that never come */
+        status = await_server(settings, id, rank, &rendezvous);
+    if (status == CHORALE_OK) /* so that no server is started for ranks that never come */
         status = rendezvous_allgather(&rendezvous, NULL, 0, NULL);
     if (status == CHORALE_OK)
-        status = rendezvous_hand_over(&rendezvous, settings, rank == 0, 0, unique_id);
+        status = share_job_id(settings, rank, &rendezvous, id);
     if (status == CHORALE_ERR_TIMEOUT && !has_secret)
         status = fail(status, "%s; for ranks on other hosts, " SECRET_HINT, chorale_last_error());
     return status == CHORALE_OK ? status : rendezvous_quit(&rendezvous, status);

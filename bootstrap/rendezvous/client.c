@@ -2,53 +2,51 @@
 
 #include <errno.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "bootstrap/socket/connect.h"
 #include "lib/host.h"
 #include "lib/status.h"
 
-/* The root knows who is missing, so it gets time to say so. */
-#define ROOT_GRACE_NS (5 * SECOND)
+/* The server knows who is missing, so it gets time to say so. */
+#define SERVER_GRACE_NS (5 * SECOND)
 
-/* How long a member that is giving up still tries to reach the root, so that the others hear. */
-#define FAREWELL_NS SECOND
+/* How long a rank that is giving up still tries to reach the server, to tell the others. */
+#define LAST_TRY_NS SECOND
 
-chorale_status rendezvous_give_up(void)
+chorale_status rendezvous_cancelled(void)
 {
     return fail(CHORALE_ERR_ABORTED, "the communicator was aborted while it was being created");
 }
 
-chorale_status rendezvous_join(const struct unique_id *unique_id, uint32_t rank,
+chorale_status rendezvous_join(const struct unique_id *id, uint32_t rank,
                                struct rendezvous *rendezvous)
 {
-    struct hello hello = {unique_id->secret, rank, HELLO_TO_SERVER, SERVICE_JOIN, 0};
-    rendezvous->secret = unique_id->secret;
-    rendezvous->fd =
-        connect_and_wait(&unique_id->root, &hello, deadline_after(rendezvous->timeout_ns),
-                         rendezvous->cancel_fds[0]);
+    struct hello hello = rendezvous_hello(&id->secret, rank);
+    rendezvous->secret = id->secret;
+    rendezvous->fd = connect_and_wait(&id->server, &hello, deadline_after(rendezvous->timeout_ns),
+                                      rendezvous->cancel);
     if (rendezvous->fd >= 0)
         return CHORALE_OK;
     int cause = errno;
     if (cause == ECANCELED || ((cause == EMFILE || cause == ENFILE) && fd_spend_reserve()))
-        rendezvous->fd =
-            connect_and_wait(&unique_id->root, &hello, deadline_after(FAREWELL_NS), -1);
+        rendezvous->fd = connect_and_wait(&id->server, &hello, deadline_after(LAST_TRY_NS), NULL);
     if (cause == ECANCELED)
-        return rendezvous_give_up();
+        return rendezvous_cancelled();
     char where[256];
-    listen_address_describe(&unique_id->root, where, sizeof where);
+    listen_address_describe(&id->server, where, sizeof where);
     errno = cause;
     if (cause == EMFILE || cause == ENFILE)
         return fail_errno("opening a socket to %s", where);
-    return fail(cause == ETIMEDOUT ? CHORALE_ERR_TIMEOUT : CHORALE_ERR_PEER,
-                "rank %u cannot reach the id's meeting point at %s: %m; the process that made the "
-                "id must still be running, an id works only once, and CHORALE_IFNAME picks the "
-                "network",
-                rank, where);
+    return fail(
+        cause == ETIMEDOUT ? CHORALE_ERR_TIMEOUT : CHORALE_ERR_PEER,
+        "rank %u cannot reach the id's rendezvous server at %s: %m; the process that made the "
+        "id must still be running, an id works only once, and CHORALE_IFNAME picks the "
+        "network",
+        rank, where);
 }
 
-static chorale_status lose_root(struct rendezvous *rendezvous)
+static chorale_status lose_server(struct rendezvous *rendezvous)
 {
     chorale_status status = fail(errno == ETIMEDOUT ? CHORALE_ERR_TIMEOUT : CHORALE_ERR_PEER,
                                  "lost %sthe process that made the id%s during start-up: %m",
@@ -57,48 +55,56 @@ static chorale_status lose_root(struct rendezvous *rendezvous)
     return status;
 }
 
-static void speak(const struct rendezvous *rendezvous, struct round_header round_header,
-                  const void *data)
+static void send_round(const struct rendezvous *rendezvous, struct round_header header,
+                       const void *data)
 {
-    round_header.version = CHORALE_VERSION;
-    round_header.size = rendezvous->size;
-    round_header.process = (uint32_t)host_process_token();
-    round_header.timeout_ns = rendezvous->timeout_ns;
-    uint64_t deadline_ns = deadline_after(ROOT_GRACE_NS);
-    /* If this fails, the root has gone, and may have left its reason to be read. */
-    if (socket_send(rendezvous->fd, &round_header, sizeof round_header, deadline_ns))
-        socket_send(rendezvous->fd, data, round_header.bytes, deadline_ns);
+    header.version = CHORALE_VERSION;
+    header.size = rendezvous->size;
+    header.process = (uint32_t)host_process_token();
+    header.timeout_ns = rendezvous->timeout_ns;
+    uint64_t deadline_ns = deadline_after(SERVER_GRACE_NS);
+    /* If this fails, the server has gone, and may have left its reason to be read. */
+    if (socket_send(rendezvous->fd, &header, sizeof header, deadline_ns))
+        socket_send(rendezvous->fd, data, header.bytes, deadline_ns);
 }
 
-static chorale_status await_root(struct rendezvous *rendezvous, uint64_t deadline_ns)
+static bool has_failed(const struct rendezvous *rendezvous)
 {
-    while (!socket_await(rendezvous->fd, rendezvous->cancel_fds, MAX_CANCEL_FDS,
+    chorale_status status = rendezvous->fault ? fault_status(rendezvous->fault) : CHORALE_OK;
+    return rendezvous->is_in_doubt ? status == CHORALE_ERR_SYSTEM : status != CHORALE_OK;
+}
+
+static chorale_status await_server(struct rendezvous *rendezvous, uint64_t deadline_ns)
+{
+    while (!socket_await(rendezvous->fd, rendezvous->cancel,
                          min_u64(deadline_ns, deadline_after(CLOCK_TICK_NS)))) {
         if (errno == ECANCELED)
-            return rendezvous_give_up();
+            return rendezvous_cancelled();
         if (errno != ETIMEDOUT || clock_ns() >= deadline_ns)
-            return lose_root(rendezvous);
+            return lose_server(rendezvous);
+        if (has_failed(rendezvous))
+            return fault_report(rendezvous->fault);
         chorale_status status =
-            rendezvous->watch ? rendezvous->watch(rendezvous->watch_context) : CHORALE_OK;
-        rendezvous->has_watch_failed |= status != CHORALE_OK;
+            rendezvous->check ? rendezvous->check(rendezvous->check_context) : CHORALE_OK;
+        rendezvous->has_check_failed |= status != CHORALE_OK;
         if (status != CHORALE_OK)
             return status;
     }
     return CHORALE_OK;
 }
 
-static chorale_status hear_answer(struct rendezvous *rendezvous, size_t bytes, void *all)
+static chorale_status receive_answer(struct rendezvous *rendezvous, size_t bytes, void *all)
 {
     uint64_t deadline_ns = rendezvous->timeout_ns == NEVER
                                ? NEVER
-                               : deadline_after(rendezvous->timeout_ns + ROOT_GRACE_NS);
+                               : deadline_after(rendezvous->timeout_ns + SERVER_GRACE_NS);
     struct round_header answer;
     do {
-        chorale_status status = await_root(rendezvous, deadline_ns);
+        chorale_status status = await_server(rendezvous, deadline_ns);
         if (status != CHORALE_OK)
             return status;
         if (!socket_receive(rendezvous->fd, &answer, sizeof answer, deadline_ns))
-            return lose_root(rendezvous);
+            return lose_server(rendezvous);
         if (answer.status == CHORALE_IN_PROGRESS)
             snprintf(rendezvous->server_name, sizeof rendezvous->server_name, "rank %u, ",
                      answer.size);
@@ -106,12 +112,12 @@ static chorale_status hear_answer(struct rendezvous *rendezvous, size_t bytes, v
     rendezvous->is_in_doubt = false;
     if (answer.status == CHORALE_OK)
         return socket_receive(rendezvous->fd, all, bytes, deadline_ns) ? CHORALE_OK
-                                                                       : lose_root(rendezvous);
-    rendezvous->has_refused_member = answer.size == CHORALE_ERR_ARGUMENT;
+                                                                       : lose_server(rendezvous);
+    rendezvous->has_refused_rank = answer.size == CHORALE_ERR_ARGUMENT;
     char message[MESSAGE_BYTES] = "";
     if (!socket_receive(rendezvous->fd, message, min_u64(answer.bytes, sizeof message - 1),
                         deadline_ns))
-        return lose_root(rendezvous);
+        return lose_server(rendezvous);
     fd_close(&rendezvous->fd);
     return fail(answer.status < CHORALE_IN_PROGRESS ? (chorale_status)answer.status
                                                     : CHORALE_ERR_PEER,
@@ -121,61 +127,45 @@ static chorale_status hear_answer(struct rendezvous *rendezvous, size_t bytes, v
 chorale_status rendezvous_allgather(struct rendezvous *rendezvous, const void *mine, uint32_t bytes,
                                     void *all)
 {
-    speak(rendezvous, (struct round_header){.bytes = bytes}, mine);
-    chorale_status status = hear_answer(rendezvous, (size_t)bytes * rendezvous->size, all);
-    rendezvous->watch = NULL;
+    send_round(rendezvous, (struct round_header){.bytes = bytes}, mine);
+    chorale_status status = receive_answer(rendezvous, (size_t)bytes * rendezvous->size, all);
+    rendezvous->check = NULL;
     if (rendezvous->later_timeout_ns)
         rendezvous->timeout_ns = rendezvous->later_timeout_ns;
 
     return status;
 }
 
-chorale_status rendezvous_finish(struct rendezvous *rendezvous)
+chorale_status rendezvous_poll(struct rendezvous *rendezvous)
 {
-    /* A root that has already hung up cannot hear this member. */
-    rendezvous->is_in_doubt = !socket_await(rendezvous->fd, NULL, 0, 0);
-    speak(rendezvous, (struct round_header){.is_last = 1}, NULL);
-    chorale_status status = hear_answer(rendezvous, 0, NULL);
-    fd_close(&rendezvous->fd);
-    return status;
+    return socket_await(rendezvous->fd, NULL, 0) ? receive_answer(rendezvous, 0, NULL) : CHORALE_OK;
 }
 
-chorale_status rendezvous_hand_over(struct rendezvous *rendezvous, const struct settings *settings,
-                                    bool hosts, uint32_t host, struct unique_id *next)
+chorale_status rendezvous_finish(struct rendezvous *rendezvous)
 {
-    struct derived_id own = {0}, *all = calloc(rendezvous->size, sizeof *all);
-    if (!all)
-        return fail_memory("the invitations");
-    chorale_status status =
-        hosts ? rendezvous_server_start_derived(settings, &rendezvous->secret, 0, &own)
-              : CHORALE_OK;
-    if (status == CHORALE_OK)
-        status = rendezvous_allgather(rendezvous, &own, sizeof own, all);
-    if (status == CHORALE_OK && next) {
-        *next = unique_id_from(&all[host], &rendezvous->secret);
-        if (!derived_id_is_valid(&all[host]))
-            status = fail(CHORALE_ERR_PEER, "rank %u sent a broken invitation", host);
-    }
-    free(all);
-    return status == CHORALE_OK ? rendezvous_finish(rendezvous) : status;
+    /* A server that has already hung up cannot hear this rank. */
+    rendezvous->is_in_doubt = !socket_await(rendezvous->fd, NULL, 0);
+    send_round(rendezvous, (struct round_header){.is_last = 1}, NULL);
+    chorale_status status = receive_answer(rendezvous, 0, NULL);
+    fd_close(&rendezvous->fd);
+    return status;
 }
 
 chorale_status rendezvous_quit(struct rendezvous *rendezvous, chorale_status status)
 {
     const char *message = chorale_last_error();
     if (rendezvous->fd >= 0)
-        speak(rendezvous,
-              (struct round_header){.status = status,
-                                    .bytes = strlen(message),
-                                    .is_last = rendezvous->has_watch_failed},
-              message);
-    /* A peer that is gone may have given up for another's sake. The root knows who was first. */
+        send_round(rendezvous,
+                   (struct round_header){.status = status,
+                                         .bytes = strlen(message),
+                                         .is_last = rendezvous->has_check_failed},
+                   message);
+    /* A peer that is gone may have given up for another's sake. The server knows who was first. */
     if (rendezvous->fd >= 0 && status == CHORALE_ERR_PEER &&
-        socket_await(rendezvous->fd, rendezvous->cancel_fds, 1, deadline_after(FAREWELL_NS))) {
-        rendezvous->cancel_fds[1] = -1; /* a parent's failure, which may be the very reason */
-        rendezvous->timeout_ns = FAREWELL_NS;
-        chorale_status verdict = hear_answer(rendezvous, 0, NULL);
-        status = verdict == CHORALE_OK ? status : verdict;
+        socket_await(rendezvous->fd, rendezvous->cancel, deadline_after(LAST_TRY_NS))) {
+        rendezvous->timeout_ns = LAST_TRY_NS;
+        chorale_status result = receive_answer(rendezvous, 0, NULL);
+        status = result == CHORALE_OK ? status : result;
     }
     fd_close(&rendezvous->fd);
     fd_restock_reserve();

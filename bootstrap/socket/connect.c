@@ -7,27 +7,27 @@
 #include "lib/base.h"
 #include "lib/host.h"
 
-/* A crowded listener drops callers, and a full Unix backlog turns them away. */
+/* A crowded listener drops connections, and a full Unix backlog turns them away. */
 #define TRIES 8
 
-/* How long a prompt dial still waits for other addresses, once one has refused it. */
+/* How long a prompt connector still waits for other addresses, once one has refused it. */
 #define AFTER_REFUSAL_NS (2 * SECOND)
 
 /* A host often has addresses that lead nowhere, and their errors say least about the peer. */
-static int weight_of(int error)
+static int error_priority(int error)
 {
     return connect_is_worth_retrying(error, 0) || error == EMFILE || error == ENFILE ? 2
            : error == ECONNREFUSED                                                   ? 1
                                                                                      : 0;
 }
 
-static void give_up(struct connector *connector, struct pollfd *attempt)
+static void fail_attempt(struct connector *connector, struct pollfd *attempt)
 {
     if (errno == ECONNREFUSED && connector->is_shared[attempt - connector->attempts])
         errno = EHOSTUNREACH;
     if (errno == ECONNREFUSED && connector->error != ECONNREFUSED)
         connector->refused_ns = clock_ns();
-    if (weight_of(errno) >= weight_of(connector->error))
+    if (error_priority(errno) >= error_priority(connector->error))
         connector->error = errno;
 
     fd_close(&attempt->fd);
@@ -39,10 +39,10 @@ static void start_attempt(struct connector *connector, size_t index, struct addr
     attempt->fd = socket_open(address.any.sa_family);
     if (attempt->fd < 0 ||
         (connect(attempt->fd, &address.any, address.length) != 0 && errno != EINPROGRESS))
-        give_up(connector, attempt);
+        fail_attempt(connector, attempt);
 }
 
-static bool leads_back_here(int fd, const struct endpoint *endpoint)
+static bool is_own_address(int fd, const struct endpoint *endpoint)
 {
     struct address own = {.length = sizeof own.v6};
     return fd >= 0 && getsockname(fd, &own.any, &own.length) == 0 &&
@@ -52,11 +52,12 @@ static bool leads_back_here(int fd, const struct endpoint *endpoint)
 void connector_start(const struct listen_address *listen_address, const struct hello *hello,
                      struct connector *connector)
 {
-    *connector = (struct connector){.hello = *hello, .error = ENETUNREACH};
+    *connector = (struct connector){
+        .hello = *hello, .unix_name = listen_address->unix_name, .error = ENETUNREACH};
     for (size_t i = 0; i < MAX_ENDPOINTS; i++)
         connector->attempts[i] = (struct pollfd){.fd = -1, .events = POLLOUT};
-    if (service_needs_unix_socket(hello->service) || !listen_address->endpoint_count) {
-        start_attempt(connector, 0, listen_address_unix_address(listen_address));
+    if (!listen_address->endpoint_count) {
+        start_attempt(connector, 0, listen_address_unix(listen_address));
         return;
     }
     /* Loopback is the only address worth trying on the same host, and useless from another. */
@@ -71,7 +72,7 @@ void connector_start(const struct listen_address *listen_address, const struct h
         if (!endpoint_is_loopback(&listen_address->endpoints[i]))
             start_attempt(connector, i, endpoint_address(&listen_address->endpoints[i]));
         connector->is_shared[i] =
-            !same_host && leads_back_here(connector->attempts[i].fd, &listen_address->endpoints[i]);
+            !same_host && is_own_address(connector->attempts[i].fd, &listen_address->endpoints[i]);
     }
 }
 
@@ -82,10 +83,12 @@ void connector_cancel(struct connector *connector)
 }
 
 /* H1. A failed connect shows as a failed send. */
-static bool say_hello(const struct hello *hello, int fd, struct transcript *transcript)
+static bool send_hello(const struct connector *connector, int fd, struct transcript *transcript)
 {
+    const struct hello *hello = &connector->hello;
     struct introduction *self = &transcript->initiator;
-    *self = (struct introduction){hello->from, hello->to, hello->service, hello->tag, {{0}}};
+    *self = (struct introduction){hello->from,          hello->to, hello->service, hello->tag,
+                                  connector->unix_name, {{0}}};
     if (host_random(&self->nonce, sizeof self->nonce) != CHORALE_OK)
         return false;
     struct signed_hello message = {*self, transcript_sign(transcript, &hello->secret, LABEL_HELLO)};
@@ -94,12 +97,15 @@ static bool say_hello(const struct hello *hello, int fd, struct transcript *tran
 }
 
 /* H3 */
-static bool respond(const struct secret *secret, int fd, struct handshake *handshake)
+static bool respond(struct connector *connector, int fd, struct handshake *handshake)
 {
+    const struct secret *secret = &connector->hello.secret;
     struct transcript *transcript = &handshake->transcript;
-    transcript->listener = handshake->challenge.nonce;
+    connector->hello.nonce = transcript->listener = handshake->challenge.nonce;
     struct sha256_digest response = transcript_sign(transcript, secret, LABEL_RESPONSE);
-    errno = EPROTO;
+    bool has_left = signatures_match(handshake->challenge.signature, (struct sha256_digest){0});
+    connector->has_left |= has_left;
+    errno = has_left ? ECONNREFUSED : EPROTO;
     return signatures_match(handshake->challenge.signature,
                             transcript_sign(transcript, secret, LABEL_CHALLENGE)) &&
            socket_send(fd, &response, sizeof response, 0);
@@ -112,16 +118,16 @@ static bool advance_attempt(struct connector *connector, size_t index)
     struct handshake *handshake = &connector->handshakes[index];
     if (attempt->events == POLLOUT) {
         attempt->events = POLLIN;
-        if (say_hello(&connector->hello, attempt->fd, &handshake->transcript))
+        if (send_hello(connector, attempt->fd, &handshake->transcript))
             return false;
     } else if (socket_receive_more(attempt->fd, &handshake->challenge, sizeof handshake->challenge,
                                    &handshake->received)) {
-        if (respond(&connector->hello.secret, attempt->fd, handshake))
+        if (respond(connector, attempt->fd, handshake))
             return true;
     } else if (socket_would_block()) {
         return false;
     }
-    give_up(connector, attempt);
+    fail_attempt(connector, attempt);
     return false;
 }
 
@@ -149,16 +155,14 @@ enum connect_state connector_advance(struct connector *connector, int *fd)
 }
 
 static int connect_once(const struct listen_address *listen_address, const struct hello *hello,
-                        uint64_t deadline_ns, int cancel_fd)
+                        uint64_t deadline_ns, const atomic_bool *cancel)
 {
     struct connector connector;
     connector_start(listen_address, hello, &connector);
     int fd = -1;
     while (connector_advance(&connector, &fd) == CONNECT_PENDING) {
-        struct pollfd polls[1 + MAX_ENDPOINTS] = {{.fd = cancel_fd, .events = POLLIN}};
-        memcpy(polls + 1, connector.attempts, sizeof connector.attempts);
-        if (!socket_poll(polls, LENGTH(polls), deadline_ns) || polls[0].revents) {
-            connector.error = polls[0].revents ? ECANCELED : errno;
+        if (!socket_poll_unless(connector.attempts, MAX_ENDPOINTS, cancel, deadline_ns)) {
+            connector.error = errno;
             connector_cancel(&connector);
         }
     }
@@ -172,10 +176,10 @@ bool connect_is_worth_retrying(int error, uint32_t tries)
 }
 
 int connect_and_wait(const struct listen_address *listen_address, const struct hello *hello,
-                     uint64_t deadline_ns, int cancel_fd)
+                     uint64_t deadline_ns, const atomic_bool *cancel)
 {
     for (uint32_t tried = 1;; tried++) {
-        int fd = connect_once(listen_address, hello, deadline_ns, cancel_fd);
+        int fd = connect_once(listen_address, hello, deadline_ns, cancel);
         if (fd >= 0 || !connect_is_worth_retrying(errno, tried))
             return fd;
         nanosleep(&(struct timespec){.tv_nsec = (long)MILLISECOND << tried}, NULL);

@@ -1,11 +1,12 @@
-/* Every connection opens with a challenge and response, in which each end proves to the other that
- * it holds the secret:
+/* The handshake that opens every connection. Each end proves to the other that it holds a secret:
  *
- *   H1 The dialler sends a hello, with a nonce, to each of the listener's addresses at once.
- *   H2 The listener checks its signature and that it is the one meant. It answers with a challenge,
- *      which has a nonce of its own.
- *   H3 The dialler checks the challenge's signature, responds to the first good one with a last
- *      signature, and closes the other sockets. The listener checks it, and admits the dialler.
+ *   H1 The initiator sends a hello, with a nonce, to each of the listener's addresses at once.
+ *   H2 The listener looks up the secret of the hello's destination, and checks the signature. It
+ *      answers with a challenge, which has a nonce of its own. A challenge of all zeros says that
+ *      the destination has left.
+ *   H3 The initiator checks the challenge's signature, responds to the first good one with a last
+ *      signature, and closes the other sockets. The listener checks that, and admits the
+ * connection.
  *
  * Each signature covers its step and the transcript so far, so none is of use in another step or
  * connection. A hello can be replayed, so it earns only an answer. H1 and H2 also prove reach, so
@@ -21,38 +22,19 @@
 
 #include "bootstrap/socket/secret.h"
 
-#define HELLO_TO_SERVER UINT32_MAX
-
-enum service {
-    SERVICE_JOIN,    /* to the root: take part in start-up */
-    SERVICE_WATCH,   /* pass failures along, and notice death */
-    SERVICE_ASK,     /* learn whom the rank is waiting for */
-    SERVICE_FETCH,   /* over the Unix socket: take the published descriptor */
-    SERVICE_LINK,    /* make a posted link to the listener's rank */
-    SERVICE_SHARE,   /* over the Unix socket: have the listener's rank map registered memory */
-    SERVICE_MEET,    /* get the invitation to a meeting of the job's ranks */
-    SERVICE_MESSAGE, /* send letters */
-    SERVICE_PARCEL,  /* over the Unix socket: send letters with descriptors */
-    SERVICE_RELAY,   /* make a posted link for channels */
-    SERVICE_COUNT
-};
-
-/* These pass descriptors. */
-static inline bool service_needs_unix_socket(uint32_t service)
-{
-    return service == SERVICE_FETCH || service == SERVICE_SHARE || service == SERVICE_PARCEL;
-}
-
+/* The listener's owner gives meaning to all but the secret and the nonce. */
 struct hello {
-    struct secret secret; /* which is not sent */
-    uint32_t from, to;    /* ranks */
-    uint32_t service;
-    uint32_t tag; /* what the purpose's taker may tell its callers by */
+    struct secret secret; /* not sent */
+    uint64_t from, to;
+    uint32_t service, tag;
+    struct nonce nonce; /* the listener's, once the handshake is over */
 };
 
 struct transcript {
     struct introduction {
-        uint32_t from, to, service, tag;
+        uint64_t from, to;
+        uint32_t service, tag;
+        uint64_t unix_name; /* of the listener that is meant; see struct listen_address */
         struct nonce nonce;
     } initiator;
     struct nonce listener; /* zero in H1 */

@@ -1,4 +1,4 @@
-/* Chooses the network interfaces that a contact lists. */
+/* Chooses the network interfaces to listen on. */
 #include <glob.h>
 #include <ifaddrs.h>
 #include <net/if.h>
@@ -107,7 +107,7 @@ static enum preference preference_of(const struct ifaddrs *entry)
     return sysfs_has(name, "bridge") ? LOCAL_BRIDGE : VIRTUAL;
 }
 
-/* A host may have more interfaces than a contact has room for. */
+/* A host may have more interfaces than a listen address has room for. */
 static void add_preferred(const struct ifaddrs *all, const char *filter,
                           struct listen_address *listen_address)
 {

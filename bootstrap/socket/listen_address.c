@@ -59,7 +59,7 @@ void listen_address_add(struct listen_address *listen_address, struct endpoint e
         listen_address->endpoints[listen_address->endpoint_count++] = endpoint;
 }
 
-struct address listen_address_unix_address(const struct listen_address *listen_address)
+struct address listen_address_unix(const struct listen_address *listen_address)
 {
     struct address address = {.local.sun_family = AF_UNIX};
     int length = snprintf(address.local.sun_path + 1, sizeof address.local.sun_path - 1,

@@ -21,7 +21,7 @@ struct listen_address {
     uint64_t host; /* see host_identity() */
     uint16_t endpoint_count;
     struct endpoint endpoints[MAX_ENDPOINTS];
-    uint32_t unix_name; /* picks an abstract Unix socket; 0 if there is none */
+    uint32_t unix_name; /* of an abstract Unix socket, and so unique on the host; 0 for none */
 };
 
 struct address {
@@ -39,16 +39,23 @@ struct address {
 chorale_status listen_address_from_interfaces(const char *ifnames,
                                               struct listen_address *listen_address);
 
-/* Whether that would work for the settings' list. A failure names the user's variable. */
+/* Fails if the settings name interfaces that cannot be used. A failure names the user's variable.
+ */
 chorale_status interfaces_check(const struct settings *settings);
 
-/* Unless it has that address already, or is full. */
+/* Does nothing if the list has that IP address already, or is full. */
 void listen_address_add(struct listen_address *listen_address, struct endpoint endpoint);
+
+/* Tells apart listeners that have Unix sockets. */
+static inline uint64_t listen_address_id(const struct listen_address *address)
+{
+    return address->host + address->unix_name;
+}
 
 struct endpoint endpoint_of(const struct sockaddr *address, uint16_t port);
 bool endpoint_is_loopback(const struct endpoint *endpoint);
 struct address endpoint_address(const struct endpoint *endpoint);
-struct address listen_address_unix_address(const struct listen_address *listen_address);
+struct address listen_address_unix(const struct listen_address *listen_address);
 
 /* "10.0.0.1:4000, [fd00::1]:4001" */
 void listen_address_describe(const struct listen_address *listen_address, char *text,

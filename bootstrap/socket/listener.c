@@ -11,24 +11,26 @@
 #include "lib/log.h"
 #include "lib/status.h"
 
-#define MAX_DOORS (MAX_ENDPOINTS + 1)
+#define MAX_LISTEN_FDS (MAX_ENDPOINTS + 1)
 
-/* With this many in their handshakes, one that has been silent for a while is dropped, and tries
- * again if it was a dialler. One that has been challenged must stay, because it may be stopped and
- * will then think itself connected. It ceases to count instead, since it may be a replay. */
-#define MAX_CALLERS 64
+/* With this many connections in their handshakes, one that has been silent for a while is dropped;
+ * a real initiator tries again. One that has been challenged must stay, because its process may be
+ * stopped and will then think itself connected. It ceases to count instead, as it may be a replay.
+ */
+#define MAX_PENDING 64
 #define SILENCE_NS (50 * MILLISECOND)
 
-/* The kernel holds a silent caller for this long, and the listener then for as long again. */
+/* The kernel holds a silent connection for this long, and the listener then for as long again. */
 #define LONGEST_SILENCE_S 1
 
 /* Bounds the time that a flood of connections can take from the owner's other duties. */
 #define EVENTS_PER_CALL 256
 
-struct caller {
+struct pending_conn {
     int fd;
     bool is_challenged;
-    uint64_t overdue_ns; /* from when on its place may be taken */
+    uint64_t overdue_ns;  /* from when on its entry may be taken */
+    struct secret secret; /* once it is challenged */
     struct transcript transcript;
     size_t received; /* bytes of the next of these: */
     struct signed_hello hello;
@@ -36,25 +38,27 @@ struct caller {
 };
 
 struct listener {
-    struct secret secret;
-    uint32_t rank;
+    secret_lookup *find_secret;
+    void *context;
+    uint32_t unix_name;
     int epoll_fd;
-    int doors[MAX_DOORS];
-    struct caller *callers;
+    int listen_fds[MAX_LISTEN_FDS];
+    struct pending_conn *pending;
     size_t capacity;
     bool has_warned;
 };
 
-/* An event's number is an index into `doors`, or MAX_DOORS and an index into `callers`. */
+/* An event's number is an index into `listen_fds`, or MAX_LISTEN_FDS and an index into `pending`.
+ */
 static bool watch(struct listener *listener, int fd, size_t number)
 {
     struct epoll_event event = {.events = EPOLLIN, .data.u64 = number};
     return epoll_ctl(listener->epoll_fd, EPOLL_CTL_ADD, fd, &event) == 0;
 }
 
-static bool open_door(struct listener *listener, size_t listen_fd, struct address *address)
+static bool open_listen_fd(struct listener *listener, size_t index, struct address *address)
 {
-    int *fd = &listener->doors[listen_fd];
+    int *fd = &listener->listen_fds[index];
     fd_close(fd);
     *fd = socket_open(address->any.sa_family);
     if (*fd >= 0 && address->any.sa_family != AF_UNIX)
@@ -64,11 +68,11 @@ static bool open_door(struct listener *listener, size_t listen_fd, struct addres
         setsockopt(*fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
     return *fd >= 0 && bind(*fd, &address->any, address->length) == 0 &&
            listen(*fd, SOMAXCONN) == 0 && getsockname(*fd, &address->any, &address->length) == 0 &&
-           watch(listener, *fd, listen_fd);
+           watch(listener, *fd, index);
 }
 
-static chorale_status open_unix_door(struct listener *listener,
-                                     struct listen_address *listen_address)
+static chorale_status open_unix_listen_fd(struct listener *listener,
+                                          struct listen_address *listen_address)
 {
     for (;;) {
         chorale_status status =
@@ -76,48 +80,47 @@ static chorale_status open_unix_door(struct listener *listener,
         if (status != CHORALE_OK)
             return status;
         listen_address->unix_name |= 1; /* even names belong to ports */
-        struct address address = listen_address_unix_address(listen_address);
-        if (open_door(listener, MAX_ENDPOINTS, &address))
+        struct address address = listen_address_unix(listen_address);
+        if (open_listen_fd(listener, MAX_ENDPOINTS, &address))
             return CHORALE_OK;
         if (errno != EADDRINUSE)
             return fail_errno("listening on a Unix socket");
     }
 }
 
-static chorale_status open_doors(struct listener *listener, struct listen_address *listen_address)
+static chorale_status open_listen_fds(struct listener *listener,
+                                      struct listen_address *listen_address)
 {
-    listener->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+    fd_fill_standard();
+    listener->epoll_fd = fd_keep_from_children(epoll_create1(EPOLL_CLOEXEC));
     if (listener->epoll_fd < 0)
         return fail_errno("creating an epoll descriptor");
     for (size_t i = 0; i < listen_address->endpoint_count; i++) {
         struct address address = endpoint_address(&listen_address->endpoints[i]);
-        if (!open_door(listener, i, &address))
+        if (!open_listen_fd(listener, i, &address))
             return fail_errno("listening on a TCP socket");
         listen_address->endpoints[i].port =
             address.any.sa_family == AF_INET ? address.v4.sin_port : address.v6.sin6_port;
     }
-    if (listener->rank != HELLO_TO_SERVER)
-        return open_unix_door(listener, listen_address);
-    struct address address = listen_address_unix_address(listen_address);
-    return !listen_address->unix_name || open_door(listener, MAX_ENDPOINTS, &address)
+    if (listen_address->unix_name == ANY_UNIX_NAME)
+        return open_unix_listen_fd(listener, listen_address);
+    struct address address = listen_address_unix(listen_address);
+    return !listen_address->unix_name || open_listen_fd(listener, MAX_ENDPOINTS, &address)
                ? CHORALE_OK
                : fail_errno("listening on a Unix socket");
 }
 
-chorale_status listener_open(const char *ifnames, const struct secret *secret, uint32_t rank,
-                             struct listen_address *listen_address, struct listener **out)
+chorale_status listener_open(struct listen_address *address, secret_lookup *find_secret,
+                             void *context, struct listener **out)
 {
-    chorale_status status =
-        ifnames ? listen_address_from_interfaces(ifnames, listen_address) : CHORALE_OK;
-    if (status != CHORALE_OK)
-        return status;
     struct listener *listener = malloc(sizeof *listener);
     if (!listener)
         return fail_memory("a listener");
-    *listener = (struct listener){.secret = *secret, .rank = rank};
-    for (size_t i = 0; i < MAX_DOORS; i++)
-        listener->doors[i] = -1;
-    status = open_doors(listener, listen_address);
+    *listener = (struct listener){.find_secret = find_secret, .context = context};
+    for (size_t i = 0; i < MAX_LISTEN_FDS; i++)
+        listener->listen_fds[i] = -1;
+    chorale_status status = open_listen_fds(listener, address);
+    listener->unix_name = address->unix_name;
     if (status == CHORALE_OK)
         *out = listener;
     else
@@ -129,11 +132,11 @@ void listener_close(struct listener *listener)
 {
     if (!listener)
         return;
-    for (size_t i = 0; i < MAX_DOORS; i++)
-        fd_close(&listener->doors[i]);
+    for (size_t i = 0; i < MAX_LISTEN_FDS; i++)
+        fd_close(&listener->listen_fds[i]);
     for (size_t i = 0; i < listener->capacity; i++)
-        fd_close(&listener->callers[i].fd);
-    free(listener->callers);
+        fd_close(&listener->pending[i].fd);
+    free(listener->pending);
     fd_close(&listener->epoll_fd);
     free(listener);
 }
@@ -143,19 +146,19 @@ int listener_fd(const struct listener *listener)
     return listener->epoll_fd;
 }
 
-/* Frees the caller's place, and returns its socket. */
-static int detach(struct listener *listener, struct caller *caller)
+/* Frees the connection's entry, and returns its socket. */
+static int detach(struct listener *listener, struct pending_conn *conn)
 {
-    int fd = caller->fd;
+    int fd = conn->fd;
     if (fd >= 0)
         epoll_ctl(listener->epoll_fd, EPOLL_CTL_DEL, fd, NULL);
-    *caller = (struct caller){.fd = -1};
+    *conn = (struct pending_conn){.fd = -1};
     return fd;
 }
 
-static void drop(struct listener *listener, struct caller *caller)
+static void drop(struct listener *listener, struct pending_conn *conn)
 {
-    int fd = detach(listener, caller);
+    int fd = detach(listener, conn);
     fd_close(&fd);
 }
 
@@ -164,9 +167,9 @@ static bool drop_silent(struct listener *listener, uint64_t overdue_ns)
 {
     bool any = false;
     for (size_t i = 0; i < listener->capacity; i++) {
-        struct caller *caller = &listener->callers[i];
-        if (caller->fd >= 0 && !caller->is_challenged && caller->overdue_ns < overdue_ns) {
-            drop(listener, caller);
+        struct pending_conn *conn = &listener->pending[i];
+        if (conn->fd >= 0 && !conn->is_challenged && conn->overdue_ns < overdue_ns) {
+            drop(listener, conn);
             any = true;
         }
     }
@@ -178,29 +181,29 @@ void listener_sweep(struct listener *listener)
     drop_silent(listener, clock_ns() - LONGEST_SILENCE_S * SECOND);
 }
 
-/* Returns the first new place, or NULL. */
-static struct caller *grow(struct listener *listener)
+/* Returns the first new entry, or NULL. */
+static struct pending_conn *grow(struct listener *listener)
 {
     size_t before = listener->capacity, capacity = max_u64(2 * before, 4);
-    struct caller *callers = reallocarray(listener->callers, capacity, sizeof *callers);
-    if (!callers)
+    struct pending_conn *pending = reallocarray(listener->pending, capacity, sizeof *pending);
+    if (!pending)
         return NULL;
     for (size_t i = before; i < capacity; i++)
-        callers[i] = (struct caller){.fd = -1};
-    listener->callers = callers;
+        pending[i] = (struct pending_conn){.fd = -1};
+    listener->pending = pending;
     listener->capacity = capacity;
-    return &callers[before];
+    return &pending[before];
 }
 
-static chorale_status answer_door(struct listener *listener, int listen_fd)
+static chorale_status accept_conn(struct listener *listener, int listen_fd)
 {
-    struct caller *caller = NULL, *oldest = NULL;
+    struct pending_conn *conn = NULL, *oldest = NULL;
     size_t count = 0;
     uint64_t now_ns = clock_ns();
     for (size_t i = 0; i < listener->capacity; i++) {
-        struct caller *each = &listener->callers[i];
+        struct pending_conn *each = &listener->pending[i];
         if (each->fd < 0)
-            caller = each;
+            conn = each;
         else if (each->overdue_ns > now_ns)
             count++;
         else if (!each->is_challenged) {
@@ -208,21 +211,21 @@ static chorale_status answer_door(struct listener *listener, int listen_fd)
             oldest = oldest && oldest->overdue_ns <= each->overdue_ns ? oldest : each;
         }
     }
-    if (count >= MAX_CALLERS && !oldest)
+    if (count >= MAX_PENDING && !oldest)
         return CHORALE_OK;
-    if (count >= MAX_CALLERS)
-        drop(listener, caller = oldest);
-    if (!caller && !(caller = grow(listener)))
+    if (count >= MAX_PENDING)
+        drop(listener, conn = oldest);
+    if (!conn && !(conn = grow(listener)))
         return fail_memory("a connection");
     int fd = socket_accept(listen_fd);
-    /* Strangers must not use up the descriptors. */
+    /* Outsiders must not use up the descriptors. */
     if (fd < 0 && (errno == EMFILE || errno == ENFILE) && !drop_silent(listener, NEVER))
         return fail_errno("accepting a connection");
     if (fd < 0)
         return CHORALE_OK;
-    *caller = (struct caller){.fd = fd, .overdue_ns = deadline_after(SILENCE_NS)};
-    if (!watch(listener, fd, MAX_DOORS + (size_t)(caller - listener->callers)))
-        drop(listener, caller);
+    *conn = (struct pending_conn){.fd = fd, .overdue_ns = deadline_after(SILENCE_NS)};
+    if (!watch(listener, fd, MAX_LISTEN_FDS + (size_t)(conn - listener->pending)))
+        drop(listener, conn);
     return CHORALE_OK;
 }
 
@@ -230,16 +233,16 @@ static chorale_status answer_door(struct listener *listener, int listen_fd)
 static bool is_replay(const struct listener *listener, const struct introduction *initiator)
 {
     for (size_t i = 0; i < listener->capacity; i++)
-        if (listener->callers[i].is_challenged &&
-            memcmp(&listener->callers[i].transcript.initiator, initiator, sizeof *initiator) == 0)
+        if (listener->pending[i].is_challenged &&
+            memcmp(&listener->pending[i].transcript.initiator, initiator, sizeof *initiator) == 0)
             return true;
     return false;
 }
 
-/* Nothing that a stranger says may end the wait for ranks, so its user only gets a warning. */
-static bool is_stranger(struct listener *listener, int fd)
+/* An outsider must not be able to end the wait for ranks, so this only warns. */
+static bool is_untrusted(struct listener *listener, const struct secret *secret, int fd)
 {
-    if (!secret_is_none(&listener->secret) || socket_peer_is_same_user(fd))
+    if (!secret_is_none(secret) || socket_peer_is_same_user(fd))
         return false;
     if (!listener->has_warned)
         log_line(LOG_WARN, "rank 0 has no secret, and turned away a caller that it cannot tell to "
@@ -249,45 +252,52 @@ static bool is_stranger(struct listener *listener, int fd)
 }
 
 /* H2 */
-static bool challenge_caller(struct listener *listener, struct caller *caller)
+static bool send_challenge(struct listener *listener, struct pending_conn *conn)
 {
-    struct transcript *transcript = &caller->transcript;
-    transcript->initiator = caller->hello.initiator;
-    if (is_stranger(listener, caller->fd) ||
-        !signatures_match(caller->hello.signature,
-                          transcript_sign(transcript, &listener->secret, LABEL_HELLO)) ||
-        transcript->initiator.to != listener->rank || is_replay(listener, &transcript->initiator) ||
+    struct transcript *transcript = &conn->transcript;
+    transcript->initiator = conn->hello.initiator;
+    const struct secret *secret =
+        listener->find_secret(listener->context, transcript->initiator.to);
+    if (!secret) {
+        if (transcript->initiator.unix_name == listener->unix_name)
+            socket_send(conn->fd, &(struct challenge){0}, sizeof(struct challenge), 0);
+        return false;
+    }
+    conn->secret = *secret;
+    if (is_untrusted(listener, secret, conn->fd) ||
+        !signatures_match(conn->hello.signature,
+                          transcript_sign(transcript, secret, LABEL_HELLO)) ||
+        is_replay(listener, &transcript->initiator) ||
         host_random(&transcript->listener, sizeof transcript->listener) != CHORALE_OK)
         return false;
     struct challenge challenge = {transcript->listener,
-                                  transcript_sign(transcript, &listener->secret, LABEL_CHALLENGE)};
-    caller->is_challenged = true;
-    caller->received = 0;
-    return socket_send(caller->fd, &challenge, sizeof challenge, 0);
+                                  transcript_sign(transcript, secret, LABEL_CHALLENGE)};
+    conn->is_challenged = true;
+    conn->received = 0;
+    return socket_send(conn->fd, &challenge, sizeof challenge, 0);
 }
 
-/* Returns true once the caller has proved itself. */
-static bool hear_caller(struct listener *listener, struct caller *caller)
+/* Returns true once the initiator has proved itself. */
+static bool advance_handshake(struct listener *listener, struct pending_conn *conn)
 {
-    bool is_whole = caller->is_challenged
-                        ? socket_receive_more(caller->fd, &caller->response,
-                                              sizeof caller->response, &caller->received)
-                        : socket_receive_more(caller->fd, &caller->hello, sizeof caller->hello,
-                                              &caller->received);
+    bool is_whole =
+        conn->is_challenged
+            ? socket_receive_more(conn->fd, &conn->response, sizeof conn->response, &conn->received)
+            : socket_receive_more(conn->fd, &conn->hello, sizeof conn->hello, &conn->received);
     if (!is_whole && socket_would_block()) {
-        /* A dialler sends each step in one piece, so half of one earns no protection. */
-        caller->overdue_ns = min_u64(caller->overdue_ns, clock_ns());
+        /* An initiator sends each step in one piece, so half of one earns no protection. */
+        conn->overdue_ns = min_u64(conn->overdue_ns, clock_ns());
         return false;
     }
-    if (is_whole && !caller->is_challenged) {
-        if (challenge_caller(listener, caller))
+    if (is_whole && !conn->is_challenged) {
+        if (send_challenge(listener, conn))
             return false;
-    } else if (is_whole && signatures_match(caller->response, /* H3 */
-                                            transcript_sign(&caller->transcript, &listener->secret,
-                                                            LABEL_RESPONSE))) {
+    } else if (is_whole && signatures_match(
+                               conn->response, /* H3 */
+                               transcript_sign(&conn->transcript, &conn->secret, LABEL_RESPONSE))) {
         return true;
     }
-    drop(listener, caller);
+    drop(listener, conn);
     return false;
 }
 
@@ -296,18 +306,18 @@ chorale_status listener_next(struct listener *listener, struct hello *hello, int
     *fd = -1;
     struct epoll_event event;
     for (int i = 0; i < EVENTS_PER_CALL && epoll_wait(listener->epoll_fd, &event, 1, 0) == 1; i++) {
-        if (event.data.u64 < MAX_DOORS) {
-            chorale_status status = answer_door(listener, listener->doors[event.data.u64]);
+        if (event.data.u64 < MAX_LISTEN_FDS) {
+            chorale_status status = accept_conn(listener, listener->listen_fds[event.data.u64]);
             if (status != CHORALE_OK)
                 return status;
             continue;
         }
-        struct caller *caller = &listener->callers[event.data.u64 - MAX_DOORS];
-        if (hear_caller(listener, caller)) {
-            const struct introduction *initiator = &caller->transcript.initiator;
-            *hello = (struct hello){listener->secret, initiator->from, initiator->to,
-                                    initiator->service, initiator->tag};
-            *fd = detach(listener, caller);
+        struct pending_conn *conn = &listener->pending[event.data.u64 - MAX_LISTEN_FDS];
+        if (advance_handshake(listener, conn)) {
+            const struct introduction *initiator = &conn->transcript.initiator;
+            *hello = (struct hello){conn->secret,       initiator->from, initiator->to,
+                                    initiator->service, initiator->tag,  conn->transcript.listener};
+            *fd = detach(listener, conn);
             break;
         }
     }

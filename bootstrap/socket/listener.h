@@ -1,4 +1,4 @@
-/* The answering side of hello.h. It never blocks, so a stranger cannot delay a job. */
+/* The listener's side of handshake.h. It never blocks, so an outsider cannot delay a job. */
 #ifndef BOOTSTRAP_SOCKET_LISTENER_H
 #define BOOTSTRAP_SOCKET_LISTENER_H
 
@@ -7,16 +7,21 @@
 
 struct listener;
 
-/* Admits those who hold `secret` and ask for `rank`. Without `ifnames`, the contact says where to
- * listen, and for a root that includes any Unix socket. */
-chorale_status listener_open(const char *ifnames, const struct secret *secret, uint32_t rank,
-                             struct listen_address *listen_address, struct listener **out);
+/* The secret that admits a hello to `to`, or NULL if there is no such destination. */
+typedef const struct secret *secret_lookup(void *context, uint64_t to);
+
+/* As a `unix_name`: any that is free. */
+#define ANY_UNIX_NAME 1
+
+/* Listens on the address's endpoints and Unix socket, and fills in what was left open. */
+chorale_status listener_open(struct listen_address *address, secret_lookup *find_secret,
+                             void *context, struct listener **out);
 void listener_close(struct listener *listener);
 
 /* Readable when listener_next() has work. */
 int listener_fd(const struct listener *listener);
 
-/* Drops callers that have been silent for long. It is due every second or so. */
+/* Drops pending connections that have been silent for long. It is due every second or so. */
 void listener_sweep(struct listener *listener);
 
 /* Gives an admitted connection, which the caller then owns, or -1 in *fd if there is none yet. */

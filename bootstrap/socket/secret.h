@@ -24,11 +24,12 @@ struct nonce {
 };
 
 enum secret_label {
-    LABEL_HELLO, /* the three steps of hello.h */
+    LABEL_HELLO, /* the three steps of handshake.h */
     LABEL_CHALLENGE,
     LABEL_RESPONSE,
     LABEL_DERIVED,
     LABEL_FINGERPRINT,
+    LABEL_MESSAGE,
 };
 
 #define MAX_SIGNED_BYTES 64
@@ -41,7 +42,7 @@ bool signatures_match(struct sha256_digest a, struct sha256_digest b);
 
 struct secret secret_from_digest(struct sha256_digest digest);
 
-/* The secret of a meeting that follows from another. It tells nothing about the parent's. */
+/* The secret of a job that is made from another. It tells nothing about the parent's. */
 struct secret secret_derive(const struct secret *parent, const struct nonce *nonce);
 
 /* Tells one job from another, and may be shown to anyone. */

@@ -6,7 +6,6 @@
 #include <linux/sockios.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
-#include <stdalign.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
@@ -17,22 +16,24 @@
 #include "lib/fd.h"
 #include "lib/settings.h"
 
+#define CANCEL_POLL_NS (10 * MILLISECOND)
+
 static void set_option(int fd, int level, int name, uint64_t value)
 {
     setsockopt(fd, level, name, &(int){(int)min_u64(value, INT_MAX)}, sizeof(int));
 }
 
-void socket_set_peer_timeout(int fd, uint64_t patience_ns)
+void socket_set_peer_timeout(int fd, uint64_t timeout_ns)
 {
     const uint64_t longest_idle_s = 600;
-    bool has_limit = patience_ns != NEVER;
+    bool has_limit = timeout_ns != NEVER;
     set_option(fd, SOL_SOCKET, SO_KEEPALIVE, has_limit);
     set_option(fd, IPPROTO_TCP, TCP_USER_TIMEOUT,
-               has_limit ? divide_up(patience_ns, MILLISECOND) : 0);
+               has_limit ? divide_up(timeout_ns, MILLISECOND) : 0);
     if (!has_limit)
         return;
     set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE,
-               clamp_u64(patience_ns / SECOND / 2, 1, longest_idle_s));
+               clamp_u64(timeout_ns / SECOND / 2, 1, longest_idle_s));
     set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, 1);
 }
 
@@ -69,6 +70,12 @@ struct socket_error socket_describe_error(int error)
     return description;
 }
 
+size_t socket_outstanding_bytes(int fd)
+{
+    int bytes = 0;
+    return ioctl(fd, SIOCOUTQ, &bytes) == 0 ? (size_t)bytes : 0;
+}
+
 size_t socket_unsent_bytes(int fd)
 {
     int bytes = 0;
@@ -103,15 +110,23 @@ static bool await(int fd, short events, uint64_t deadline_ns)
     return socket_poll(&(struct pollfd){.fd = fd, .events = events}, 1, deadline_ns);
 }
 
-bool socket_await(int fd, const int *cancel_fds, size_t cancel_count, uint64_t deadline_ns)
+bool socket_poll_unless(struct pollfd *polls, size_t count, const atomic_bool *cancel,
+                        uint64_t deadline_ns)
 {
-    struct pollfd polls[1 + MAX_CANCEL_FDS] = {{.fd = fd, .events = POLLIN}};
-    for (size_t i = 0; i < cancel_count; i++)
-        polls[1 + i] = (struct pollfd){.fd = cancel_fds[i], .events = POLLIN};
-    if (!socket_poll(polls, 1 + cancel_count, deadline_ns))
-        return false;
-    errno = ECANCELED;
-    return polls[0].revents;
+    while (
+        !socket_poll(polls, count,
+                     cancel ? min_u64(deadline_ns, deadline_after(CANCEL_POLL_NS)) : deadline_ns)) {
+        if (cancel && *cancel)
+            errno = ECANCELED;
+        if (errno != ETIMEDOUT || clock_ns() >= deadline_ns)
+            return false;
+    }
+    return true;
+}
+
+bool socket_await(int fd, const atomic_bool *cancel, uint64_t deadline_ns)
+{
+    return socket_poll_unless(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, cancel, deadline_ns);
 }
 
 bool socket_send(int fd, const void *data, size_t bytes, uint64_t deadline_ns)
@@ -167,48 +182,43 @@ bool socket_peer_is_same_user(int fd)
     return is_same;
 }
 
-/* A descriptor has to ride on at least one byte of data. */
-struct parcel {
-    char byte;
-    struct iovec data;
-    alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
+union fd_buffer {
+    struct cmsghdr header;
+    char bytes[CMSG_SPACE(MAX_PASSED_FDS * sizeof(int))];
 };
 
-static struct msghdr parcel_wrap(struct parcel *parcel)
+ssize_t socket_send_with_fds(int fd, const void *data, size_t bytes, const int *fds,
+                             size_t fd_count)
 {
-    *parcel = (struct parcel){.data = {&parcel->byte, 1}};
-    return (struct msghdr){.msg_iov = &parcel->data,
-                           .msg_iovlen = 1,
-                           .msg_control = parcel->control,
-                           .msg_controllen = sizeof parcel->control};
+    if (!fd_count)
+        return send(fd, data, bytes, MSG_NOSIGNAL);
+    size_t fds_bytes = fd_count * sizeof *fds;
+    union fd_buffer buffer = {.bytes = ""};
+    buffer.header = (struct cmsghdr){
+        .cmsg_len = CMSG_LEN(fds_bytes), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+    memcpy(buffer.bytes + CMSG_LEN(0), fds, fds_bytes);
+    struct msghdr message = {.msg_iov = &(struct iovec){(void *)data, bytes},
+                             .msg_iovlen = 1,
+                             .msg_control = &buffer,
+                             .msg_controllen = CMSG_SPACE(fds_bytes)};
+    return sendmsg(fd, &message, MSG_NOSIGNAL);
 }
 
-bool socket_send_fd(int fd, int passed)
+ssize_t socket_receive_with_fds(int fd, void *data, size_t bytes, int fds[MAX_PASSED_FDS],
+                                size_t *fd_count)
 {
-    struct parcel parcel;
-    struct msghdr message = parcel_wrap(&parcel);
-    struct cmsghdr *header = (struct cmsghdr *)parcel.control;
-    header->cmsg_level = SOL_SOCKET;
-    header->cmsg_type = SCM_RIGHTS;
-    header->cmsg_len = CMSG_LEN(sizeof passed);
-    memcpy(CMSG_DATA(header), &passed, sizeof passed);
-    return sendmsg(fd, &message, MSG_NOSIGNAL) == 1;
-}
-
-bool socket_receive_fd(int fd, uint64_t deadline_ns, int *passed)
-{
-    struct parcel parcel;
-    struct msghdr message = parcel_wrap(&parcel);
-    if (!await(fd, POLLIN, deadline_ns))
-        return false;
+    union fd_buffer buffer;
+    struct msghdr message = {.msg_iov = &(struct iovec){data, bytes},
+                             .msg_iovlen = 1,
+                             .msg_control = &buffer,
+                             .msg_controllen = sizeof buffer};
     fd_fill_standard();
-    if (recvmsg(fd, &message, MSG_CMSG_CLOEXEC) < 0)
-        return false;
-    struct cmsghdr *header = CMSG_FIRSTHDR(&message);
-    if (!header || header->cmsg_type != SCM_RIGHTS) {
-        errno = message.msg_flags & MSG_CTRUNC ? EMFILE : ECONNRESET;
-        return false;
-    }
-    memcpy(passed, CMSG_DATA(header), sizeof *passed);
-    return true;
+    ssize_t got = recvmsg(fd, &message, MSG_CMSG_CLOEXEC);
+    const struct cmsghdr *header = got > 0 ? CMSG_FIRSTHDR(&message) : NULL;
+    bool has_fds = header && header->cmsg_type == SCM_RIGHTS;
+    *fd_count = has_fds ? (header->cmsg_len - CMSG_LEN(0)) / sizeof *fds : 0;
+    memcpy(fds, buffer.bytes + CMSG_LEN(0), *fd_count * sizeof *fds);
+    for (size_t i = 0; i < *fd_count; i++)
+        fd_keep_from_children(fds[i]);
+    return got;
 }

@@ -10,20 +10,19 @@ static chorale_status collective(const char *function, chorale_comm *comm, struc
                                  const struct list *lists)
 {
     const struct collective_traits *traits = &collective_traits[call->collective];
-    struct arg_check arg_check = {function, comm, call->type, call->stream};
+    struct arg_check check = {function, comm, call->type, call->stream};
     chorale_status status = comm_check(function, comm);
     if (status != CHORALE_OK)
         return status;
-    status = check_common(&arg_check);
+    status = check_common(&check);
     if (status == CHORALE_OK && traits->root != HAS_NO_ROOT)
         status = comm_check_rank(function, comm, "root", (int)call->root);
     if (status == CHORALE_OK && traits->reduces)
         status = operator_resolve(function, call);
     if (status == CHORALE_OK && call->scale.address)
-        status = check_buffer(&arg_check, "the scalar of op", call->scale.address, 0);
+        status = check_buffer(&check, "the scalar of op", call->scale.address, 0);
     if (status == CHORALE_OK)
-        status = lists ? check_listed_parts(&arg_check, lists, call)
-                       : check_even_parts(&arg_check, call);
+        status = lists ? check_listed_parts(&check, lists, call) : check_even_parts(&check, call);
     if (status != CHORALE_OK)
         return group_refuse_call(comm, call->stream, status);
     trace_begin(function);
@@ -123,33 +122,31 @@ chorale_status chorale_barrier(chorale_comm *comm, chorale_stream stream)
     return collective(__func__, comm, &(struct call){BARRIER, .stream = stream}, NULL);
 }
 
-static chorale_status transfer(const struct arg_check *arg_check, bool sends, const void *buffer,
+static chorale_status transfer(const struct arg_check *check, bool sends, const void *buffer,
                                size_t count, int peer)
 {
-    chorale_status status = comm_check(arg_check->function, arg_check->comm);
+    chorale_status status = comm_check(check->function, check->comm);
     if (status == CHORALE_OK)
-        status = comm_check_rank(arg_check->function, arg_check->comm, "peer", peer);
+        status = comm_check_rank(check->function, check->comm, "peer", peer);
     if (status != CHORALE_OK)
         return status;
-    status = check_common(arg_check);
+    status = check_common(check);
     if (status == CHORALE_OK)
-        status = check_count(arg_check, count, 1);
+        status = check_count(check, count, 1);
     if (status == CHORALE_OK && count)
-        status = check_buffer(arg_check, "buffer", buffer, 0);
-    struct transfer_call call = {.buffer = (void *)buffer,
-                                 .peer = (uint32_t)peer,
-                                 .sends = sends,
-                                 .stream = arg_check->stream};
+        status = check_buffer(check, "buffer", buffer, 0);
+    struct transfer_call call = {
+        .buffer = (void *)buffer, .peer = (uint32_t)peer, .sends = sends, .stream = check->stream};
     if (status != CHORALE_OK)
-        return group_refuse_transfer(arg_check->comm, call, status);
-    struct exec_context *ctx = &arg_check->comm->ctx;
-    call.bytes = count * chorale_type_bytes(arg_check->type);
+        return group_refuse_transfer(check->comm, call, status);
+    struct exec_context *ctx = &check->comm->ctx;
+    call.bytes = count * chorale_type_bytes(check->type);
     if (sends && call.bytes > EAGER_BYTES && call.bytes >= ctx->job.settings.direct_bytes &&
         !ctx->links.flag_links && ctx->links.peers[peer].transport &&
-        ctx->links.peers[peer].transport->share)
+        ctx->links.peers[peer].transport->ipc)
         call.key = registry_find_key(ctx->links.registry, buffer, call.bytes);
-    trace_begin(arg_check->function);
-    status = group_add_transfer(arg_check->comm, &call);
+    trace_begin(check->function);
+    status = group_add_transfer(check->comm, &call);
     trace_end();
     return status;
 }

@@ -1,5 +1,6 @@
 /* The entry points of chorale_channel.h. */
 #include "collectives/api/checks.h"
+#include "collectives/api/init.h"
 #include "collectives/comm/group.h"
 #include "collectives/comm/peer_wait.h"
 #include "transports/channel/channel_proxy.h"
@@ -197,26 +198,6 @@ chorale_status chorale_channel_comm(const chorale_channel *channel, chorale_comm
         return refuse_null(__func__, channel ? "comm" : "channel");
     *comm = channel->comm;
     return CHORALE_OK;
-}
-
-void comm_flush_channels(chorale_comm *comm)
-{
-    if (!comm->channel_proxy)
-        return;
-    struct job *job = &comm->ctx.job;
-    struct backoff backoff = {0};
-    uint64_t stuck_ns = 0, warned_ns = 0;
-    for (uint32_t peer;
-         (peer = channel_proxy_find_unflushed(comm->channel_proxy, &stuck_ns)) != NO_PEER;) {
-        diagnose_wait(job, &(struct awaited_ranks){1, {peer}},
-                      signature_of_wait(WAIT_CHANNEL, AWAITS_FLUSH), stuck_ns, &warned_ns);
-        if (fault_report(&job->fault) != CHORALE_OK)
-            return;
-        if (!stuck_ns)
-            backoff = (struct backoff){0};
-        backoff_pause(&backoff);
-    }
-    channel_proxy_flush_credits(comm->channel_proxy);
 }
 
 static void on_stall(struct job *job, uint32_t peer, uint64_t waited_ns, uint64_t *warned_ns)

@@ -16,58 +16,58 @@ chorale_status check_bytes(const char *function, size_t bytes)
     return CHORALE_OK;
 }
 
-chorale_status check_common(const struct arg_check *arg_check)
+chorale_status check_common(const struct arg_check *check)
 {
 
-    if (arg_check->stream && !device_is_gpu(&arg_check->comm->ctx.device))
+    if (check->stream && !device_is_gpu(&check->comm->ctx.device))
         return fail(CHORALE_ERR_ARGUMENT, "%s: stream must be NULL, because this is a CPU rank",
-                    arg_check->function);
-    return check_type(arg_check->function, arg_check->type);
+                    check->function);
+    return check_type(check->function, check->type);
 }
 
-chorale_status check_count(const struct arg_check *arg_check, size_t count, uint32_t copies)
+chorale_status check_count(const struct arg_check *check, size_t count, uint32_t copies)
 {
     uint64_t bytes;
-    if (__builtin_mul_overflow(count, chorale_type_bytes(arg_check->type) * copies, &bytes) ||
+    if (__builtin_mul_overflow(count, chorale_type_bytes(check->type) * copies, &bytes) ||
         bytes > LARGEST_BYTES)
         return fail(CHORALE_ERR_ARGUMENT, "%s: count is %zu, which is too large for any buffer",
-                    arg_check->function, count);
+                    check->function, count);
     return CHORALE_OK;
 }
 
-chorale_status check_buffer(const struct arg_check *arg_check, const char *name, const void *buffer,
+chorale_status check_buffer(const struct arg_check *check, const char *name, const void *buffer,
                             uint64_t offset)
 {
-    size_t element_bytes = chorale_type_bytes(arg_check->type);
+    size_t element_bytes = chorale_type_bytes(check->type);
     if (!buffer)
-        return refuse_null(arg_check->function, name);
+        return refuse_null(check->function, name);
     if ((uintptr_t)buffer & (element_bytes - 1))
         return fail(CHORALE_ERR_ARGUMENT, "%s: %s is %p, which is not aligned to its %zu-byte type",
-                    arg_check->function, name, buffer, element_bytes);
-    chorale_comm *comm = arg_check->comm;
+                    check->function, name, buffer, element_bytes);
+    chorale_comm *comm = check->comm;
     chorale_status status =
-        memory_check(&comm->ctx.device, chorale_address((uintptr_t)buffer + offset),
-                     arg_check->stream, &comm->pages);
+        memory_check(&comm->ctx.device, chorale_address((uintptr_t)buffer + offset), check->stream,
+                     &comm->pages);
     if (status == CHORALE_ERR_ARGUMENT)
-        return fail(status, "%s: %s is %p: %s", arg_check->function, name, buffer,
+        return fail(status, "%s: %s is %p: %s", check->function, name, buffer,
                     chorale_last_error());
     return status == CHORALE_OK ? status : job_fail(&comm->ctx.job, status);
 }
 
-chorale_status check_even_parts(const struct arg_check *arg_check, struct call *call)
+chorale_status check_even_parts(const struct arg_check *check, struct call *call)
 {
     const struct collective_traits *traits = &collective_traits[call->collective];
-    const struct job *job = &arg_check->comm->ctx.job;
+    const struct job *job = &check->comm->ctx.job;
     uint32_t input_parts = traits->input == HOLDS_ALL ? job->size : 1;
     uint32_t output_parts = traits->output == HOLDS_ALL ? job->size : 1;
     chorale_status status =
-        check_count(arg_check, call->count, (uint32_t)max_u64(input_parts, output_parts));
+        check_count(check, call->count, (uint32_t)max_u64(input_parts, output_parts));
     bool reads = call->count && (traits->root != ROOT_SENDS || job->rank == call->root);
     bool writes = call->count && (traits->root != ROOT_RECEIVES || job->rank == call->root);
     if (status == CHORALE_OK && reads)
-        status = check_buffer(arg_check, "send", call->input, 0);
+        status = check_buffer(check, "send", call->input, 0);
     if (status == CHORALE_OK && writes && !(reads && call->output == call->input))
-        status = check_buffer(arg_check, "recv", call->output, 0);
+        status = check_buffer(check, "recv", call->output, 0);
     call->input = reads ? call->input : NULL;
     call->output = writes ? call->output : NULL;
     if (status != CHORALE_OK || !reads || !writes)
@@ -81,6 +81,6 @@ chorale_status check_even_parts(const struct arg_check *arg_check, struct call *
         !in_place && send < recv + output_parts * bytes && recv < send + input_parts * bytes;
     if (call->copies_input && !job->settings.copy_overlaps)
         return fail(CHORALE_ERR_ARGUMENT, "%s: send and recv overlap, but are not in place",
-                    arg_check->function);
+                    check->function);
     return CHORALE_OK;
 }

@@ -2,10 +2,25 @@
 #ifndef COLLECTIVES_API_CHECKS_H
 #define COLLECTIVES_API_CHECKS_H
 
-#include "collectives/comm/comm.h"
+#include "collectives/comm/lifetime.h"
 
 /* Beyond any address space, and low enough that no offset within a message can overflow. */
 #define LARGEST_BYTES ((uint64_t)1 << 56)
+
+/* The first check of any call that needs the communicator. */
+static inline chorale_status comm_check(const char *function, const chorale_comm *comm)
+{
+    return comm ? comm_await_start(comm) : refuse_null(function, "comm");
+}
+
+static inline chorale_status comm_check_rank(const char *function, const chorale_comm *comm,
+                                             const char *argument, int rank)
+{
+    if (rank < 0 || (uint32_t)rank >= comm->ctx.job.size)
+        return fail(CHORALE_ERR_ARGUMENT, "%s: %s is %d, but the ranks are 0 to %u", function,
+                    argument, rank, comm->ctx.job.size - 1);
+    return CHORALE_OK;
+}
 
 /* What the checks of one call have in common. */
 struct arg_check {
@@ -19,13 +34,13 @@ chorale_status check_type(const char *function, chorale_type type);
 chorale_status check_bytes(const char *function, size_t bytes);
 
 /* Of the stream and the type. It comes first, after comm_check(). */
-chorale_status check_common(const struct arg_check *arg_check);
+chorale_status check_common(const struct arg_check *check);
 
 /* Whether a buffer could hold `copies` times `count` elements. */
-chorale_status check_count(const struct arg_check *arg_check, size_t count, uint32_t copies);
+chorale_status check_count(const struct arg_check *check, size_t count, uint32_t copies);
 
 /* For a buffer that is read or written, from `offset` bytes on. */
-chorale_status check_buffer(const struct arg_check *arg_check, const char *name, const void *buffer,
+chorale_status check_buffer(const struct arg_check *check, const char *name, const void *buffer,
                             uint64_t offset);
 
 /* The counts and offsets of one buffer's parts, as the user gave them. */
@@ -35,10 +50,10 @@ struct list {
 };
 
 /* Checks as many lists as the collective has, and the buffers. On success the call has extents. */
-chorale_status check_listed_parts(const struct arg_check *arg_check, const struct list *lists,
+chorale_status check_listed_parts(const struct arg_check *check, const struct list *lists,
                                   struct call *call);
 
 /* For the other collectives. It makes NULL a buffer that this rank does not use. */
-chorale_status check_even_parts(const struct arg_check *arg_check, struct call *call);
+chorale_status check_even_parts(const struct arg_check *check, struct call *call);
 
 #endif

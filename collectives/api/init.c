@@ -1,11 +1,14 @@
-/* Making a communicator from an id or an address. */
+/* The entry points that make a communicator from an id or an address. */
+#include "collectives/api/init.h"
+
 #include <string.h>
 
 #include "bootstrap/rendezvous/by_address.h"
-#include "collectives/comm/comm.h"
+#include "bootstrap/rendezvous/server.h"
+#include "collectives/comm/init_task.h"
 #include "lib/parse.h"
 
-_Static_assert(sizeof(struct unique_id) <= sizeof(chorale_id), "an id holds an invitation");
+_Static_assert(sizeof(struct unique_id) <= sizeof(chorale_id), "the public id has room");
 
 static chorale_status load_settings(struct settings *settings)
 {
@@ -38,8 +41,8 @@ chorale_status chorale_id_from_address(const char *address, const char *source, 
     chorale_status status = load_settings(&settings);
     if (status == CHORALE_OK)
         status = address_read(source ? source : "address", address, &unique_id);
-    if (status == CHORALE_OK && endpoint_is_loopback(unique_id.root.endpoints))
-        status = address_add_interfaces(&settings, &unique_id.root);
+    if (status == CHORALE_OK && endpoint_is_loopback(unique_id.server.endpoints))
+        status = address_add_interfaces(&settings, &unique_id.server);
     if (status == CHORALE_OK)
         memcpy(id->bytes, &unique_id, sizeof unique_id);
     return status;
@@ -47,7 +50,7 @@ chorale_status chorale_id_from_address(const char *address, const char *source, 
 
 static bool is_address(const struct unique_id *unique_id)
 {
-    return unique_id->magic == ADDRESS_MAGIC && unique_id->root.endpoint_count <= MAX_ENDPOINTS;
+    return unique_id->magic == ADDRESS_MAGIC && unique_id->server.endpoint_count <= MAX_ENDPOINTS;
 }
 
 static chorale_status read_id(const char *function, const chorale_id *id,
@@ -61,7 +64,7 @@ static chorale_status read_id(const char *function, const chorale_id *id,
     return CHORALE_OK;
 }
 
-/* A meeting of one, which is over at once. */
+/* A rendezvous of one rank, which is over at once. */
 chorale_status chorale_id_discard(const chorale_id *id)
 {
     struct unique_id unique_id;
@@ -70,8 +73,7 @@ chorale_status chorale_id_discard(const chorale_id *id)
     chorale_status status = read_id(__func__, id, &unique_id);
     if (status != CHORALE_OK || is_address(&unique_id))
         return status;
-    struct rendezvous rendezvous = {
-        .size = 1, .timeout_ns = settings.network_timeout_ns, .cancel_fds = {-1, -1}};
+    struct rendezvous rendezvous = {.size = 1, .timeout_ns = settings.network_timeout_ns};
     status = rendezvous_join(&unique_id, 0, &rendezvous);
     if (status == CHORALE_OK)
         status = rendezvous_finish(&rendezvous);
@@ -80,9 +82,9 @@ chorale_status chorale_id_discard(const chorale_id *id)
 
 int chorale_config_names_transport(const chorale_config *config, const char *name)
 {
-    struct comm_options comm_options;
-    return name && comm_options_read(config, NULL, &comm_options) == CHORALE_OK &&
-           parse_filter_names(comm_options.settings.transports, name);
+    struct comm_options options;
+    return name && comm_options_read(config, NULL, &options) == CHORALE_OK &&
+           parse_filter_names(options.settings.transports, name);
 }
 
 static chorale_status copy_carrier(const chorale_carrier *carrier, int rank,
@@ -102,8 +104,8 @@ static chorale_status copy_carrier(const chorale_carrier *carrier, int rank,
 }
 
 /* The first step of each way to make one. */
-static chorale_status take_seat(const char *function, int rank, int size, chorale_comm **comm,
-                                struct seat *seat)
+static chorale_status check_rank(const char *function, int rank, int size, chorale_comm **comm,
+                                 struct init_task *task)
 {
     if (!comm)
         return refuse_null(function, "comm");
@@ -114,51 +116,35 @@ static chorale_status take_seat(const char *function, int rank, int size, choral
     if (rank < 0 || rank >= size)
         return fail(CHORALE_ERR_ARGUMENT, "%s: rank is %d, but must be from 0 to %d", function,
                     rank, size - 1);
-    *seat = (struct seat){.rank = (uint32_t)rank, .size = (uint32_t)size};
+    task->rank = (uint32_t)rank;
+    task->size = (uint32_t)size;
     return CHORALE_OK;
 }
 
-static chorale_status meet_at_address(struct init_task *init_task)
-{
-    const struct settings *settings = &init_task->comm_options.settings;
-    struct seat *seat = &init_task->seat;
-    chorale_status status = CHORALE_ERR_ARGUMENT;
-    if (secret_is_none(&seat->unique_id.secret))
-        seat->unique_id.secret = secret_from_digest(settings->secret.digest);
-    /* With a malformed secret, it cannot tell the others. */
-    if (!settings->secret.length || settings->secret.length >= LEAST_SECRET_BYTES)
-        status =
-            address_meet(settings, seat->rank, seat->size, init_task->cancel_fd, &seat->unique_id);
-    return status == CHORALE_OK || init_task->status == CHORALE_OK
-               ? status
-               : fail(init_task->status, "%s", init_task->message);
-}
-
-static chorale_status start(struct init_task *plan, const chorale_config *config,
+static chorale_status start(struct init_task *task, const chorale_config *config,
                             const chorale_carrier *carrier, chorale_comm **comm)
 {
     /* A rank with a bad setting still shows up, so that the others do not wait for it. */
-    plan->status = comm_options_read(config, NULL, &plan->comm_options);
-    if (plan->status == CHORALE_OK)
-        plan->status = interfaces_check(&plan->comm_options.settings);
-    if (plan->status == CHORALE_OK && carrier)
-        plan->status = copy_carrier(carrier, (int)plan->seat.rank, &plan->comm_options.carrier_ref);
-    if (plan->status != CHORALE_OK)
-        text_append(plan->message, sizeof plan->message, "%s", chorale_last_error());
-    if (is_address(&plan->seat.unique_id))
-        plan->find_seat = meet_at_address;
-    return init_task_start(plan, comm);
+    task->status = comm_options_read(config, NULL, &task->options);
+    if (task->status == CHORALE_OK)
+        task->status = interfaces_check(&task->options.settings);
+    if (task->status == CHORALE_OK && carrier)
+        task->status = copy_carrier(carrier, (int)task->rank, &task->options.carrier_ref);
+    if (task->status != CHORALE_OK)
+        text_append(task->message, sizeof task->message, "%s", chorale_last_error());
+
+    return init_task_start(task, comm);
 }
 
 chorale_status comm_init(const char *function, const chorale_id *id, int rank, int size,
                          const chorale_config *config, const chorale_carrier *carrier,
                          chorale_comm **comm)
 {
-    struct init_task plan = {0};
-    chorale_status status = take_seat(function, rank, size, comm, &plan.seat);
+    struct init_task task = {0};
+    chorale_status status = check_rank(function, rank, size, comm, &task);
     if (status == CHORALE_OK)
-        status = read_id(function, id, &plan.seat.unique_id);
-    return status == CHORALE_OK ? start(&plan, config, carrier, comm) : status;
+        status = read_id(function, id, &task.id);
+    return status == CHORALE_OK ? start(&task, config, carrier, comm) : status;
 }
 
 chorale_status chorale_comm_init_id(const chorale_id *id, int rank, int size,
@@ -178,8 +164,8 @@ chorale_status chorale_comm_init_address(const char *address, const char *secret
                                          int size, const chorale_config *config,
                                          chorale_comm **comm)
 {
-    struct init_task plan = {0};
-    chorale_status status = take_seat(__func__, rank, size, comm, &plan.seat);
+    struct init_task task = {0};
+    chorale_status status = check_rank(__func__, rank, size, comm, &task);
     if (status != CHORALE_OK)
         return status;
     if (!address)
@@ -187,8 +173,8 @@ chorale_status chorale_comm_init_address(const char *address, const char *secret
     struct secret_setting given = {0};
     status = secret ? settings_read_secret("secret", secret, &given) : CHORALE_OK;
     if (status == CHORALE_OK)
-        status = address_read("address", address, &plan.seat.unique_id);
-    plan.seat.unique_id.secret = secret_from_digest(given.digest);
-    return status == CHORALE_OK ? start(&plan, config, NULL, comm)
+        status = address_read("address", address, &task.id);
+    task.id.secret = secret_from_digest(given.digest);
+    return status == CHORALE_OK ? start(&task, config, NULL, comm)
                                 : fail(status, "%s: %s", __func__, chorale_last_error());
 }

@@ -1,9 +1,9 @@
 /* The entry points for the application's own set-up messages. */
-#include <stdlib.h>
 #include <string.h>
 
-#include "bootstrap/control/message.h"
-#include "collectives/comm/comm.h"
+#include "bootstrap/control/allgather.h"
+#include "bootstrap/control/message_queue.h"
+#include "collectives/api/checks.h"
 #include "collectives/comm/peer_wait.h"
 
 static chorale_status check_message(const char *function, const void *data, size_t bytes)
@@ -30,18 +30,18 @@ static void refuse_send(struct job *job, uint32_t peer, uint64_t tag)
 {
     char reason[MESSAGE_BYTES] = "";
     text_append(reason, sizeof reason, "%s", chorale_last_error());
-    message_send(job->messages, peer, (struct message_header){tag, MESSAGE_REFUSED, 0}, NULL, NULL);
+    message_send(job, peer, (struct outgoing){.tag = tag, .flags = MESSAGE_REFUSED});
     status_describe("%s", reason);
 }
 
 static chorale_status receive(struct job *job, void *data, size_t bytes, uint32_t peer,
                               uint64_t tag)
 {
-    struct peer_wait peer_wait = {job, peer, signature_of_wait(WAIT_MESSAGE, tag), .warned_ns = 0};
+    struct peer_wait wait = {job, peer, signature_of_wait(WAIT_MESSAGE, tag), .warned_ns = 0};
     struct message *message = NULL;
     chorale_status status = fault_report(&job->fault);
-    while (status == CHORALE_OK && !(message = message_take(job->messages, peer, tag)))
-        status = peer_wait_pause(&peer_wait);
+    while (status == CHORALE_OK && !(message = message_take(job, peer, tag)))
+        status = peer_wait_pause(&wait);
     if (message && message->header.bytes != bytes) {
         diagnose_mismatch(job, peer, signature_of_transfer(bytes),
                           signature_of_transfer(message->header.bytes));
@@ -62,8 +62,8 @@ chorale_status chorale_bootstrap_send(const void *data, size_t bytes, int peer, 
     comm_ref(comm);
     status = check_message(__func__, data, bytes);
     if (status == CHORALE_OK)
-        status = message_send(comm->ctx.job.messages, (uint32_t)peer,
-                              (struct message_header){(uint64_t)tag, bytes, 0}, data, NULL);
+        status = message_send(&comm->ctx.job, (uint32_t)peer,
+                              (struct outgoing){.tag = (uint64_t)tag, data, bytes});
     else
         refuse_send(&comm->ctx.job, (uint32_t)peer, (uint64_t)tag);
     comm_unref(comm);
@@ -81,52 +81,37 @@ chorale_status chorale_bootstrap_recv(void *data, size_t bytes, int peer, int ta
     if (status == CHORALE_OK)
         status = receive(&comm->ctx.job, data, bytes, (uint32_t)peer, (uint64_t)tag);
     else
-        message_skip(comm->ctx.job.messages, (uint32_t)peer, (uint64_t)tag);
+        message_skip(&comm->ctx.job, (uint32_t)peer, (uint64_t)tag);
     comm_unref(comm);
     return status;
 }
 
-/* `parts` runs from this rank's part on, round the ring, and doubles in each step. So a rank keeps
- * only log(size) sockets. */
-static chorale_status gather(struct job *job, char *parts, size_t bytes)
+static chorale_status exchange(void *context, uint32_t known, const void *out, void *in,
+                               size_t bytes)
+{
+    struct job *job = context;
+    chorale_status status = message_send(job, allgather_target(job, known),
+                                         (struct outgoing){.tag = MESSAGE_TAG_GATHER, out, bytes});
+    return status == CHORALE_OK
+               ? receive(job, in, bytes, allgather_source(job, known), MESSAGE_TAG_GATHER)
+               : status;
+}
+
+static chorale_status allgather(struct job *job, const void *data, void *all, size_t bytes)
 {
     chorale_status status = fault_report(&job->fault);
-    for (uint32_t known = 1; known < job->size && status == CHORALE_OK; known *= 2) {
-        size_t step_bytes = min_u64(known, job->size - known) * bytes;
-        status =
-            message_send(job->messages, (job->rank + job->size - known) % job->size,
-                         (struct message_header){MESSAGE_TAG_GATHER, step_bytes, 0}, parts, NULL);
-        if (status == CHORALE_OK)
-            status = receive(job, parts + known * bytes, step_bytes,
-                             (job->rank + known) % job->size, MESSAGE_TAG_GATHER);
-    }
-    return status;
+    if (status == CHORALE_OK)
+        status = allgather_run(job, data, bytes, all, exchange, job);
+    return status == CHORALE_OK ? status : job_fail(job, status);
 }
 
 /* The same steps, without a wait. */
 static void refuse_gather(struct job *job)
 {
     for (uint32_t known = 1; known < job->size; known *= 2) {
-        refuse_send(job, (job->rank + job->size - known) % job->size, MESSAGE_TAG_GATHER);
-        message_skip(job->messages, (job->rank + known) % job->size, MESSAGE_TAG_GATHER);
+        refuse_send(job, allgather_target(job, known), MESSAGE_TAG_GATHER);
+        message_skip(job, allgather_source(job, known), MESSAGE_TAG_GATHER);
     }
-}
-
-static chorale_status allgather(struct job *job, const void *data, char *all, size_t bytes)
-{
-    size_t before = job->rank * bytes, total = job->size * bytes;
-    char *parts = malloc(total + 1);
-    if (!parts)
-        return job_fail(job, fail_memory("a message"));
-    if (bytes)
-        memcpy(parts, data, bytes);
-    chorale_status status = gather(job, parts, bytes);
-    if (status == CHORALE_OK && bytes) {
-        memcpy(all + before, parts, total - before);
-        memcpy(all, parts + total - before, before);
-    }
-    free(parts);
-    return status;
 }
 
 chorale_status chorale_bootstrap_allgather(const void *data, void *all, size_t bytes,

@@ -2,7 +2,7 @@
 #include <chorale_channel.h>
 #include <stdlib.h>
 
-#include "collectives/comm/comm.h"
+#include "collectives/api/checks.h"
 #include "transports/registration/registry.h"
 
 static chorale_status find_offset(const struct links *links, const void *memory, size_t bytes,

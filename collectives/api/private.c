@@ -1,6 +1,7 @@
 #include "collectives/api/private.h"
 
-#include "collectives/comm/comm.h"
+#include "collectives/api/checks.h"
+#include "collectives/api/split.h"
 
 chorale_status chorale_private_gauge_create(chorale_comm *parent, size_t capacity,
                                             chorale_comm **comm)
@@ -15,8 +16,8 @@ chorale_status chorale_private_gauge_create(chorale_comm *parent, size_t capacit
 chorale_status chorale_private_gauge_put(chorale_comm *comm, const void *send, void *recv,
                                          size_t bytes)
 {
-    if (max_u64(bytes, 1) > comm->init_task.put_bench_bytes)
-        return fail(CHORALE_ERR_ARGUMENT, "the gauge has no room for %zu bytes", bytes);
+    if (max_u64(bytes, 1) > comm->init.put_bench_bytes)
+        return fail(CHORALE_ERR_ARGUMENT, "the benchmark has no room for %zu bytes", bytes);
     chorale_status status = put_bench_put(&comm->put_bench, send, recv, bytes);
     return status == CHORALE_OK ? status : job_fail(&comm->ctx.job, status);
 }

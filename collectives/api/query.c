@@ -1,6 +1,6 @@
 /* Questions about a communicator, which any thread may ask. */
 
-#include "collectives/comm/comm.h"
+#include "collectives/api/checks.h"
 #include "collectives/exec/diagnose.h"
 
 static chorale_status check(const char *function, const chorale_comm *comm, const void *out,
@@ -9,18 +9,18 @@ static chorale_status check(const char *function, const chorale_comm *comm, cons
     return comm && !out ? refuse_null(function, out_name) : comm_check(function, comm);
 }
 
-/* The seat is known from the start, unless the creation has to find it. */
-static chorale_status check_seat(const char *function, const chorale_comm *comm, const void *out,
-                                 const char *out_name)
+/* The rank and the size are known from the start, except in a split. */
+static chorale_status check_rank_query(const char *function, const chorale_comm *comm,
+                                       const void *out, const char *out_name)
 {
-    return comm && out && !comm->init_task.find_seat && !comm_is_inherited(comm)
+    return comm && out && !comm->init.split.parent && !comm_is_inherited(comm)
                ? CHORALE_OK
                : check(function, comm, out, out_name);
 }
 
 chorale_status chorale_comm_status(const chorale_comm *comm)
 {
-    if (comm && comm->life == LIFE_CREATING && !comm_is_inherited(comm))
+    if (comm && comm->state == COMM_CREATING && !comm_is_inherited(comm))
         return CHORALE_IN_PROGRESS;
     chorale_status status = comm_check(__func__, comm);
     if (status == CHORALE_OK && (status = fault_report(&comm->ctx.job.fault)) != CHORALE_OK)
@@ -30,17 +30,17 @@ chorale_status chorale_comm_status(const chorale_comm *comm)
 
 chorale_status chorale_comm_rank(const chorale_comm *comm, int *rank)
 {
-    chorale_status status = check_seat(__func__, comm, rank, "rank");
+    chorale_status status = check_rank_query(__func__, comm, rank, "rank");
     if (status == CHORALE_OK)
-        *rank = (int)comm->init_task.seat.rank;
+        *rank = (int)(comm->init.split.parent ? comm->ctx.job.rank : comm->init.rank);
     return status;
 }
 
 chorale_status chorale_comm_size(const chorale_comm *comm, int *size)
 {
-    chorale_status status = check_seat(__func__, comm, size, "size");
+    chorale_status status = check_rank_query(__func__, comm, size, "size");
     if (status == CHORALE_OK)
-        *size = (int)comm->init_task.seat.size;
+        *size = (int)(comm->init.split.parent ? comm->ctx.job.size : comm->init.size);
     return status;
 }
 
@@ -48,7 +48,7 @@ chorale_status chorale_comm_node_rank(const chorale_comm *comm, int *node_rank)
 {
     chorale_status status = check(__func__, comm, node_rank, "node_rank");
     if (status == CHORALE_OK)
-        *node_rank = (int)comm->ctx.job.topology.node_rank_of[comm->ctx.job.rank];
+        *node_rank = (int)comm->ctx.job.topology.nodes.local_rank_of[comm->ctx.job.rank];
     return status;
 }
 
@@ -73,9 +73,8 @@ chorale_status chorale_comm_gpu_bytes(const chorale_comm *comm, size_t *bytes)
     chorale_status status = check(__func__, comm, bytes, "bytes");
     if (status != CHORALE_OK)
         return status;
-    *bytes = comm->ctx.device.gpu_bytes + comm->ctx.links.multicast.gpu_bytes;
-    for (size_t i = 0; i < MAX_TRANSPORTS; i++)
-        *bytes += comm->ctx.links.arenas[i].region.gpu_bytes;
+    const struct links *links = &comm->ctx.links;
+    *bytes = comm->ctx.device.gpu_bytes + links->multicast.gpu_bytes + links->arena_gpu_bytes;
     return status;
 }
 

@@ -1,13 +1,16 @@
-/* Every survivor knows who the others are, so it needs only an invitation, which the lowest of them
- * hands out. The usual start-up follows. */
+/* The entry points for shrinking and recovery. Every survivor knows who the others are, so it needs
+ * only an id, which the lowest of them hands out. The usual start-up follows. */
+#include <chorale/front.h>
 #include <stdlib.h>
 
 #include "bootstrap/control/liveness.h"
+#include "collectives/api/checks.h"
 #include "collectives/comm/group.h"
+#include "collectives/comm/init_task.h"
 
 /* A recovery gives up when so many shrinks have failed, or timed out, with no further rank lost. */
-#define MOST_FAILURES 10
-#define MOST_TIMEOUTS 3
+#define MAX_FAILURES 10
+#define MAX_TIMEOUTS 3
 
 static chorale_status read_list(const char *function, chorale_comm *parent, const int *excluded,
                                 int count, struct shrink **shrink)
@@ -22,31 +25,32 @@ static chorale_status read_list(const char *function, chorale_comm *parent, cons
         status = comm_check_rank(function, parent, "an excluded rank", excluded[i]);
     if (status == CHORALE_OK)
         status = shrink_make(job, excluded, count, shrink);
-    if (status == CHORALE_OK && (*shrink)->is_out[job->rank])
+    if (status == CHORALE_OK && (*shrink)->is_excluded[job->rank])
         return fail(CHORALE_ERR_ARGUMENT, "%s: rank %u excludes itself", function, job->rank);
     return status;
 }
 
 /* The caller holds the parent. */
-static chorale_status plan_shrink(const int *excluded, int count, const chorale_config *config,
-                                  bool has_output, struct init_task *plan)
+static chorale_status prepare_shrink(const int *excluded, int count, const chorale_config *config,
+                                     bool has_output, struct init_task *task)
 {
     static const char function[] = "chorale_comm_shrink";
-    chorale_comm *parent = plan->parent;
+    chorale_comm *parent = task->parent;
     struct job *job = &parent->ctx.job;
-    chorale_status status = read_list(function, parent, excluded, count, &plan->shrink);
+    chorale_status status = read_list(function, parent, excluded, count, &task->shrink);
     if (status == CHORALE_OK)
-        status = has_output ? comm_options_inherit(function, parent, config, &plan->comm_options)
+        status = has_output ? comm_options_inherit(function, parent, config, &task->options)
                             : refuse_null(function, "comm");
     if (status != CHORALE_OK) {
-        shrinks_note_refusal(job, plan->shrink);
+        shrinks_note_refusal(job, task->shrink);
         return status;
     }
     if (fault_status(&job->fault) != CHORALE_OK)
         comm_revoke(parent); /* which lets its streams go on */
-    plan->seat = (struct seat){.rank = plan->shrink->rank, .size = plan->shrink->size};
-    status = shrink_begin(plan->shrink, &plan->seat.unique_id);
-    return status == CHORALE_OK ? status : shrink_end(plan->shrink, NULL, status);
+    task->rank = task->shrink->rank;
+    task->size = task->shrink->size;
+    status = shrink_begin(task->shrink, &task->id);
+    return status == CHORALE_OK ? status : shrink_end(task->shrink, NULL, status);
 }
 
 chorale_status chorale_comm_shrink(chorale_comm *parent, const int *excluded, int count,
@@ -56,15 +60,14 @@ chorale_status chorale_comm_shrink(chorale_comm *parent, const int *excluded, in
         *comm = NULL;
     if (!parent)
         return refuse_null(__func__, "parent");
-    struct init_task plan = {.parent = parent};
-    comm_ref(parent);
-    parent->splits++;
+    struct init_task task = {0};
+    init_task_hold_parent(&task, parent);
     chorale_status status = comm_await_start(parent);
     if (status == CHORALE_OK)
-        status = plan_shrink(excluded, count, config, comm, &plan);
+        status = prepare_shrink(excluded, count, config, comm, &task);
     if (status == CHORALE_OK)
-        return init_task_start(&plan, comm);
-    init_task_release_parent(&plan);
+        return init_task_start(&task, comm);
+    init_task_release_parent(&task);
     return status;
 }
 
@@ -102,7 +105,7 @@ static chorale_status shrink_until_done(chorale_comm *failed, const chorale_conf
         timeouts += status == CHORALE_ERR_TIMEOUT;
         bool may_pass = status == CHORALE_ERR_PEER || status == CHORALE_ERR_MISMATCH ||
                         status == CHORALE_ERR_TIMEOUT;
-        if (!may_pass || ++failures == MOST_FAILURES || timeouts == MOST_TIMEOUTS)
+        if (!may_pass || ++failures == MAX_FAILURES || timeouts == MAX_TIMEOUTS)
             return status;
     }
 }
@@ -137,4 +140,13 @@ chorale_status chorale_comm_recover(chorale_comm *failed, const chorale_config *
     text_append(reason, sizeof reason, "%s", chorale_last_error());
     chorale_comm_abort(failed);
     return status == CHORALE_OK ? status : fail(status, "%s", reason);
+}
+
+chorale_status chorale_comm_decline_shrink(chorale_comm *parent, const char *reason)
+{
+    bool is_built = parent && comm_await_start(parent) == CHORALE_OK;
+    chorale_status status = fail(CHORALE_ERR_ARGUMENT, "%s", reason ? reason : "a bad argument");
+    if (is_built)
+        shrinks_note_refusal(&parent->ctx.job, NULL);
+    return status;
 }

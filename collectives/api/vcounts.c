@@ -10,20 +10,19 @@ struct claim {
     bool writes;
 };
 
-static chorale_status read_list(const struct arg_check *arg_check, const struct list *list,
+static chorale_status read_list(const struct arg_check *check, const struct list *list,
                                 struct extent *extents)
 {
     if (!list->counts)
-        return refuse_null(arg_check->function, list->counts_name);
-    size_t element_bytes = chorale_type_bytes(arg_check->type),
-           most = LARGEST_BYTES / element_bytes;
+        return refuse_null(check->function, list->counts_name);
+    size_t element_bytes = chorale_type_bytes(check->type), most = LARGEST_BYTES / element_bytes;
     size_t next = 0;
-    for (uint32_t part = 0; part < arg_check->comm->ctx.job.size; part++) {
+    for (uint32_t part = 0; part < check->comm->ctx.job.size; part++) {
         size_t count = list->counts[part], offset = list->offsets ? list->offsets[part] : next;
         offset = count ? offset : 0;
         if (offset > most || count > most - offset)
             return fail(CHORALE_ERR_ARGUMENT,
-                        "%s: %s[%u] is %zu, which is too large for any buffer", arg_check->function,
+                        "%s: %s[%u] is %zu, which is too large for any buffer", check->function,
                         offset > most ? list->offsets_name : list->counts_name, part,
                         offset > most ? offset : count);
         extents[part] = (struct extent){offset * element_bytes, count * element_bytes};
@@ -40,11 +39,11 @@ static struct extent extent_in(enum buffer_shape buffer_shape, const struct exte
                                      : (struct extent){0, part == rank ? extents[part].bytes : 0};
 }
 
-static chorale_status list_claims(const struct arg_check *arg_check, const struct call *call,
+static chorale_status list_claims(const struct arg_check *check, const struct call *call,
                                   struct claim *claims, size_t *count)
 {
     const struct collective_traits *traits = &collective_traits[call->collective];
-    const struct job *job = &arg_check->comm->ctx.job;
+    const struct job *job = &check->comm->ctx.job;
     const struct extent *outputs = call->extents + (traits->lists - 1) * job->size;
     bool reads = false, writes = false;
     chorale_status status = CHORALE_OK;
@@ -55,11 +54,11 @@ static chorale_status list_claims(const struct arg_check *arg_check, const struc
             return fail(CHORALE_ERR_ARGUMENT,
                         "%s: send_counts[%u] and recv_counts[%u] differ, "
                         "but both are this rank's own part",
-                        arg_check->function, part, part);
+                        check->function, part, part);
         if (in.bytes && !reads)
-            status = check_buffer(arg_check, "send", call->input, in.offset);
+            status = check_buffer(check, "send", call->input, in.offset);
         if (out.bytes && !writes && status == CHORALE_OK)
-            status = check_buffer(arg_check, "recv", call->output, out.offset);
+            status = check_buffer(check, "recv", call->output, out.offset);
         reads |= in.bytes != 0;
         writes |= out.bytes != 0;
         uintptr_t from = (uintptr_t)call->input + in.offset,
@@ -97,27 +96,27 @@ static chorale_status check_claims(const char *function, struct claim *claims, s
     return CHORALE_OK;
 }
 
-chorale_status check_listed_parts(const struct arg_check *arg_check, const struct list *lists,
+chorale_status check_listed_parts(const struct arg_check *check, const struct list *lists,
                                   struct call *call)
 {
-    const struct exec_context *ctx = &arg_check->comm->ctx;
+    const struct exec_context *ctx = &check->comm->ctx;
     size_t size = ctx->job.size, list_count = collective_traits[call->collective].lists;
     if (device_is_gpu(&ctx->device) && size > CHORALE_MAX_GPU_RANKS_V)
         return fail(CHORALE_ERR_USAGE, "%s takes at most CHORALE_MAX_GPU_RANKS_V (%d) GPU ranks",
-                    arg_check->function, CHORALE_MAX_GPU_RANKS_V);
+                    check->function, CHORALE_MAX_GPU_RANKS_V);
     call->extents =
         malloc(list_count * size * sizeof(struct extent) + 2 * size * sizeof(struct claim));
     if (!call->extents)
         return fail_memory("the list of parts");
     struct claim *claims = (struct claim *)(call->extents + list_count * size);
     size_t claim_count = 0;
-    chorale_status status = read_list(arg_check, &lists[0], call->extents);
+    chorale_status status = read_list(check, &lists[0], call->extents);
     if (status == CHORALE_OK && list_count == 2)
-        status = read_list(arg_check, &lists[1], call->extents + size);
+        status = read_list(check, &lists[1], call->extents + size);
     if (status == CHORALE_OK)
-        status = list_claims(arg_check, call, claims, &claim_count);
+        status = list_claims(check, call, claims, &claim_count);
     if (status == CHORALE_OK)
-        status = check_claims(arg_check->function, claims, claim_count);
+        status = check_claims(check->function, claims, claim_count);
     if (status != CHORALE_OK)
         free(call->extents);
     return status;

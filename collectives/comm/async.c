@@ -1,88 +1,91 @@
+#include "collectives/comm/async.h"
+
 #include <stdlib.h>
 #include <string.h>
 
-#include "collectives/comm/comm.h"
+#include "collectives/comm/progress.h"
 #include "collectives/comm/request.h"
 #include "lib/backoff.h"
 
-/* Waking a thread takes longer than a small call, so it first looks out for the next request. */
+/* Waking a thread takes longer than a small call, so the worker first polls for the next request.
+ */
 #define LINGER_NS (200 * MICROSECOND)
 
-/* The batch's arrays come after it. */
-struct errand {
+/* One communicator's part of a request. The batch's arrays come after it. */
+struct async_op {
     struct batch batch;
     chorale_request *request;
-    struct errand *next;
+    STAILQ_ENTRY(async_op) link;
 };
 
-static struct errand *errand_take(struct runner *runner, struct pending_ops *pending_ops,
-                                  chorale_request *request)
+static struct async_op *take_op(chorale_comm *comm, chorale_request *request)
 {
-    size_t calls_bytes = pending_ops->call_count * sizeof *pending_ops->calls;
-    size_t transfers_bytes = pending_ops->transfer_count * sizeof *pending_ops->transfers;
-    struct errand *errand = malloc(sizeof *errand + calls_bytes + transfers_bytes +
-                                   pending_ops->batch.queue_count * sizeof *pending_ops->queues);
-    if (!errand)
+    struct pending_ops *pending = &comm->pending_ops;
+    size_t calls_bytes = pending->call_count * sizeof *pending->calls;
+    size_t transfers_bytes = pending->transfer_count * sizeof *pending->transfers;
+    struct async_op *op = malloc(sizeof *op + calls_bytes + transfers_bytes +
+                                 pending->batch.queue_count * sizeof *pending->queues);
+    if (!op)
         return NULL;
-    char *arrays = (char *)(errand + 1);
-    *errand = (struct errand){.batch = pending_ops->batch, .request = request};
+    char *arrays = (char *)(op + 1);
+    *op = (struct async_op){.batch = pending->batch, .request = request};
     if (calls_bytes)
-        errand->batch.calls = memcpy(arrays, pending_ops->calls, calls_bytes);
+        op->batch.calls = memcpy(arrays, pending->calls, calls_bytes);
     if (transfers_bytes)
-        errand->batch.transfers =
-            memcpy(arrays + calls_bytes, pending_ops->transfers, transfers_bytes);
-    errand->batch.queues = (struct batch_queue *)(arrays + calls_bytes + transfers_bytes);
-    errand->batch.ended = &runner->ended;
-    pending_ops->call_count = 0; /* their extents are the errand's now */
-    atomic_fetch_add(&request->errands, 1);
-    return errand;
+        op->batch.transfers = memcpy(arrays + calls_bytes, pending->transfers, transfers_bytes);
+    op->batch.queues = (struct batch_queue *)(arrays + calls_bytes + transfers_bytes);
+    op->batch.ended = &comm->async.ended;
+    pending->call_count = 0; /* the calls' extents are the operation's now */
+    atomic_fetch_add(&request->open_ops, 1);
+    return op;
 }
 
-static void errand_end(struct errand *errand, chorale_status status)
+static void end_op(struct async_op *op, chorale_status status)
 {
-    chorale_request *request = errand->request;
-    for (uint32_t i = 0; i < errand->batch.call_count; i++)
-        free(errand->batch.calls[i].extents);
-    free(errand);
+    chorale_request *request = op->request;
+    for (uint32_t i = 0; i < op->batch.call_count; i++)
+        free(op->batch.calls[i].extents);
+    free(op);
     request_note(request, status);
-    atomic_fetch_sub_explicit(&request->errands, 1, memory_order_release);
+    atomic_fetch_sub_explicit(&request->open_ops, 1, memory_order_release);
 }
 
-static void begin_waiting_errands(struct runner *runner)
+static void submit_waiting(chorale_comm *comm)
 {
-    const chorale_comm *comm = runner->comm;
-    pthread_mutex_lock(&runner->lock);
-    struct errand *errand = atomic_exchange(&runner->waiting, NULL);
-    pthread_mutex_unlock(&runner->lock);
-    for (struct errand *next; errand; errand = next) {
-        next = errand->next;
-        if (fault_status(&comm->ctx.job.fault) == CHORALE_OK &&
-            comm->executor->submit(comm->executor_state, &errand->batch) == CHORALE_OK)
+    struct async *async = &comm->async;
+    pthread_mutex_lock(&async->lock);
+    struct async_op *op = STAILQ_FIRST(&async->waiting);
+    STAILQ_INIT(&async->waiting);
+    async->has_waiting = false;
+    pthread_mutex_unlock(&async->lock);
+    for (struct async_op *next; op; op = next) {
+        next = STAILQ_NEXT(op, link);
+        if (comm_submit(comm, &op->batch) == CHORALE_OK)
             continue;
-        errand->batch.is_cancelled = true;
-        errand->batch.next = runner->ended;
-        runner->ended = &errand->batch;
+        op->batch.is_cancelled = true;
+        op->batch.next = async->ended;
+        async->ended = &op->batch;
     }
 }
 
-static void end_errands(const struct fault *fault, struct batch *batch)
+static void end_ops(const struct fault *fault, struct batch *batch)
 {
     for (struct batch *next; batch; batch = next) {
         next = batch->next;
-        errand_end((struct errand *)batch, batch->is_cancelled ? fault_report(fault) : CHORALE_OK);
+        end_op((struct async_op *)batch, batch->is_cancelled ? fault_report(fault) : CHORALE_OK);
     }
 }
 
-/* It hands the executor back before it ends the last errand, so that whoever has waited for that
- * finds the runner idle. */
-static void work_until_idle(struct runner *runner)
+/* Hands the executor back before it ends the last operation, so that whoever has waited for that
+ * finds the worker idle. */
+static void work_until_idle(chorale_comm *comm)
 {
-    const chorale_comm *comm = runner->comm;
+    struct async *async = &comm->async;
     struct backoff backoff = {0};
     uint64_t idle_ns = 0;
     for (bool is_idle = false; !is_idle;) {
-        if (runner->waiting) {
-            begin_waiting_errands(runner);
+        if (async->has_waiting) {
+            submit_waiting(comm);
             backoff = (struct backoff){0};
         }
         enum progress progress = PROGRESS_DONE;
@@ -90,79 +93,67 @@ static void work_until_idle(struct runner *runner)
             progress = comm->executor->poll(comm->executor_state, idle_ns);
         else
             comm->executor->cancel(comm->executor_state);
-        struct batch *ended = runner->ended;
-        runner->ended = NULL;
+        struct batch *ended = async->ended;
+        async->ended = NULL;
         if (progress == PROGRESS_DONE) {
-            pthread_mutex_lock(&runner->lock);
-            is_idle = !runner->waiting;
-            runner->is_busy = !is_idle;
-            pthread_mutex_unlock(&runner->lock);
+            pthread_mutex_lock(&async->lock);
+            is_idle = !async->has_waiting;
+            async->is_busy = !is_idle;
+            pthread_mutex_unlock(&async->lock);
         }
-        end_errands(&comm->ctx.job.fault, ended);
+        end_ops(&comm->ctx.job.fault, ended);
         if (progress != PROGRESS_NONE)
             backoff = (struct backoff){0};
         idle_ns = progress == PROGRESS_NONE ? backoff_pause(&backoff) : 0;
     }
 }
 
-/* False when it is time to stop. */
-static bool await_errands(struct runner *runner)
+/* Returns false if there are none, and the worker is to go back to its pool. */
+static bool await_ops(struct async *async)
 {
     for (struct backoff backoff = {0};
-         !runner->waiting && !runner->must_stop && backoff_pause(&backoff) < LINGER_NS;)
+         !async->has_waiting && !async->must_stop && backoff_pause(&backoff) < LINGER_NS;)
         ;
-    pthread_mutex_lock(&runner->lock);
-    while (!runner->waiting && !runner->must_stop)
-        pthread_cond_wait(&runner->wake, &runner->lock);
-    pthread_mutex_unlock(&runner->lock);
-    return runner->waiting;
+    pthread_mutex_lock(&async->lock);
+    bool has_waiting = async->is_scheduled = async->has_waiting;
+    pthread_mutex_unlock(&async->lock);
+    return has_waiting;
 }
 
-static void *run(void *runner)
+static void work(void *context, struct work_item *item)
 {
-    while (await_errands(runner))
-        work_until_idle(runner);
-    return NULL;
+    (void)item;
+    chorale_comm *comm = context;
+    while (await_ops(&comm->async))
+        work_until_idle(comm);
 }
 
-void runner_init(chorale_comm *comm, struct runner *runner)
+void async_init(chorale_comm *comm)
 {
-    *runner = (struct runner){
-        .comm = comm, .lock = PTHREAD_MUTEX_INITIALIZER, .wake = PTHREAD_COND_INITIALIZER};
+    comm->async = (struct async){.lock = PTHREAD_MUTEX_INITIALIZER};
+    STAILQ_INIT(&comm->async.waiting);
+    work_queue_init(work, comm, &comm->async.worker);
 }
 
-chorale_status runner_post(struct runner *runner, struct pending_ops *pending_ops,
-                           chorale_request *request)
+chorale_status async_post(chorale_comm *comm, chorale_request *request)
 {
-    struct job *job = &runner->comm->ctx.job;
-    if (!runner->has_thread) {
-        chorale_status status = host_start_thread("chorale-runner", run, runner, &runner->thread);
-        if (status != CHORALE_OK)
-            return job_fail(job, status);
-        runner->has_thread = true;
+    struct async *async = &comm->async;
+    pthread_mutex_lock(&async->lock);
+    chorale_status status =
+        async->is_scheduled ? CHORALE_OK : work_queue_post(&async->worker, &async->item);
+    async->is_scheduled = status == CHORALE_OK;
+    struct async_op *op = status == CHORALE_OK ? take_op(comm, request) : NULL;
+    if (op) {
+        STAILQ_INSERT_TAIL(&async->waiting, op, link);
+        async->is_busy = true;
+        async->has_waiting = true;
     }
-    struct errand *errand = errand_take(runner, pending_ops, request);
-    if (!errand)
-        return job_fail(job, fail_memory("a request"));
-    pthread_mutex_lock(&runner->lock);
-    runner->is_busy = true;
-    if (runner->waiting)
-        runner->last_waiting->next = errand;
-    else
-        runner->waiting = errand;
-    runner->last_waiting = errand;
-    pthread_cond_signal(&runner->wake);
-    pthread_mutex_unlock(&runner->lock);
-    return CHORALE_OK;
+    pthread_mutex_unlock(&async->lock);
+    return op ? status : job_fail(&comm->ctx.job, status ? status : fail_memory("a request"));
 }
 
-void runner_close(struct runner *runner)
+void async_close(chorale_comm *comm)
 {
-    if (!runner->has_thread)
-        return;
-    pthread_mutex_lock(&runner->lock);
-    runner->must_stop = true;
-    pthread_cond_signal(&runner->wake);
-    pthread_mutex_unlock(&runner->lock);
-    pthread_join(runner->thread, NULL);
+    comm->async.must_stop = true;
+    work_queue_close(&comm->async.worker);
 }

@@ -61,27 +61,27 @@ static void apply_config(const chorale_config *config, struct settings *settings
 }
 
 chorale_status comm_options_read(const chorale_config *given, const struct comm_options *inherited,
-                                 struct comm_options *comm_options)
+                                 struct comm_options *options)
 {
     chorale_config config = CHORALE_CONFIG_INIT;
-    *comm_options = inherited ? *inherited : (struct comm_options){0};
-    chorale_status status = inherited ? CHORALE_OK : settings_load(&comm_options->settings);
+    *options = inherited ? *inherited : (struct comm_options){0};
+    chorale_status status = inherited ? CHORALE_OK : settings_load(&options->settings);
     if (given && copy_config(given, &config) != CHORALE_OK)
         status = CHORALE_ERR_ARGUMENT;
-    comm_options->nonblocking = config.nonblocking;
+    options->nonblocking = config.nonblocking;
     if (status == CHORALE_OK)
         status = check_config(&config);
     if (status != CHORALE_OK)
         return status;
-    apply_config(&config, &comm_options->settings);
-    comm_options->device = config.device;
+    apply_config(&config, &options->settings);
+    options->device = config.device;
     if (config.name)
-        snprintf(comm_options->name, sizeof comm_options->name, "%s", config.name);
-    struct settings *settings = &comm_options->settings;
+        snprintf(options->name, sizeof options->name, "%s", config.name);
+    struct settings *settings = &options->settings;
     if (config.transports)
         status = settings_set_transports("config.transports", config.transports, settings);
     return status == CHORALE_OK
                ? transports_parse(settings->transports, settings->transports_origin.name,
-                                  comm_options->transports)
+                                  options->transports)
                : status;
 }

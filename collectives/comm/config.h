@@ -1,4 +1,4 @@
-/* What the caller wants of a new communicator: its config, laid over the settings. */
+/* The options of a new communicator: its config, laid over the settings. */
 #ifndef COLLECTIVES_COMM_CONFIG_H
 #define COLLECTIVES_COMM_CONFIG_H
 
@@ -18,6 +18,6 @@ struct comm_options {
 /* `given` may be NULL. It is laid over `inherited`, or over the environment if that is NULL. The
  * settings are usable even after a failure. */
 chorale_status comm_options_read(const chorale_config *given, const struct comm_options *inherited,
-                                 struct comm_options *comm_options);
+                                 struct comm_options *options);
 
 #endif

@@ -1,9 +1,8 @@
-/* A process that exits with its calls finished says goodbye, as if it had destroyed its
- * communicators. This comes after the program's own exit handlers, which may still use them. CUDA
- * may be torn down by then and other threads may be running, so nothing is freed or asked of a GPU.
- */
-#include "bootstrap/control/control.h"
-#include "collectives/comm/comm.h"
+#include "collectives/comm/exit.h"
+
+#include "bootstrap/control/failure_ring.h"
+#include "collectives/comm/async.h"
+#include "collectives/comm/progress.h"
 #include "lib/backoff.h"
 #include "lib/log.h"
 #include "transports/channel/channel_proxy.h"
@@ -28,7 +27,7 @@ void exit_list_remove(chorale_comm *comm)
 /* Each call in progress holds a reference beside the handle's. */
 static bool has_finished(chorale_comm *comm)
 {
-    return comm->life == LIFE_BUILT && comm->references <= 1 && !runner_is_busy(&comm->runner);
+    return comm->state == COMM_BUILT && comm->references <= 1 && !async_is_busy(comm);
 }
 
 /* Nobody is left to take an error, so it waits only until a peer counts as silent. */
@@ -58,8 +57,8 @@ __attribute__((destructor(101))) static void leave_all(void)
     LIST_FOREACH (comm, &comms, in_exit_list) {
         if (has_finished(comm)) {
             comm_log_end(comm, false);
-            control_check_calls(comm->ctx.job.control, check_deadline_ns);
-            control_say_goodbye(comm->ctx.job.control);
+            ring_check_calls(comm->ctx.job.ring, check_deadline_ns);
+            ring_leave(comm->ctx.job.ring);
         }
     }
     uint64_t start_ns = clock_ns();

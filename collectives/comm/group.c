@@ -4,20 +4,23 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "collectives/comm/async.h"
+#include "collectives/comm/lifetime.h"
+#include "collectives/comm/progress.h"
 #include "collectives/comm/request.h"
 #include "lib/trace.h"
 
-#define FEW_COMMS 8
+#define INLINE_COMMS 8
 
 struct group {
     uint32_t depth;
 
     /* Sorted by serial, so that ranks launch in one order whatever order they called in. */
     size_t count, capacity;
-    chorale_comm **many; /* once `few` is too small */
-    chorale_comm *few[FEW_COMMS];
+    chorale_comm **heap_comms; /* once `inline_comms` is too small */
+    chorale_comm *inline_comms[INLINE_COMMS];
 
-    chorale_comm *creations;
+    SLIST_HEAD(, chorale_comm) inits; /* whose creation its end waits for */
 };
 
 /* Finding a thread's own variable takes a call, which the compiler would repeat at every use. */
@@ -28,31 +31,32 @@ static struct group *this_threads_group(void)
     return address;
 }
 
-static chorale_comm **members(struct group *group)
+static chorale_comm **comms_of(struct group *group)
 {
-    return group->many ? group->many : group->few;
+    return group->heap_comms ? group->heap_comms : group->inline_comms;
 }
 
 static chorale_status make_room(struct group *group)
 {
-    if (group->count < (group->many ? group->capacity : FEW_COMMS))
+    if (group->count < (group->heap_comms ? group->capacity : INLINE_COMMS))
         return CHORALE_OK;
-    chorale_comm **many = calloc(2 * group->count, sizeof *many);
-    if (!many)
+    chorale_comm **heap_comms = calloc(2 * group->count, sizeof *heap_comms);
+    if (!heap_comms)
         return fail_memory("the group's communicators");
-    memcpy(many, members(group), group->count * sizeof *many);
-    free(group->many);
-    group->many = many;
+    memcpy(heap_comms, comms_of(group), group->count * sizeof *heap_comms);
+    free(group->heap_comms);
+    group->heap_comms = heap_comms;
     group->capacity = 2 * group->count;
     return CHORALE_OK;
 }
 
-/* The second kernel would never start, because the first waits for it. */
+/* Rejects two ranks of one communicator on one stream: the first rank's kernel would wait for the
+ * second's, which is queued behind it. */
 static chorale_status check_stream(struct group *group, const chorale_comm *comm,
                                    chorale_stream stream)
 {
     for (size_t i = 0; i < group->count && !comm->executor->blocks; i++) {
-        const chorale_comm *other = members(group)[i];
+        const chorale_comm *other = comms_of(group)[i];
         if (other != comm && other->serial == comm->serial &&
             other->ctx.device.ordinal == comm->ctx.device.ordinal &&
             pending_ops_uses_stream(&other->pending_ops, stream))
@@ -64,22 +68,22 @@ static chorale_status check_stream(struct group *group, const chorale_comm *comm
 }
 
 /* A call that is lost would leave this rank out of step, so a lack of memory fails the job. */
-static chorale_status stick(chorale_comm *comm, chorale_status status)
+static chorale_status fail_job_if_lost(chorale_comm *comm, chorale_status status)
 {
     return status == CHORALE_ERR_SYSTEM ? job_fail(&comm->ctx.job, status) : status;
 }
 
-static chorale_status enlist(struct group *group, chorale_comm *comm)
+static chorale_status add_comm(struct group *group, chorale_comm *comm)
 {
     chorale_status status = fault_report(&comm->ctx.job.fault);
     if (status != CHORALE_OK || comm->group == group)
         return status;
     if (comm->group)
         return fail(CHORALE_ERR_USAGE, "another thread is using this communicator");
-    status = stick(comm, make_room(group));
+    status = fail_job_if_lost(comm, make_room(group));
     if (status != CHORALE_OK)
         return status;
-    chorale_comm **comms = members(group);
+    chorale_comm **comms = comms_of(group);
     size_t place = group->count++;
     for (; place && comms[place - 1]->serial > comm->serial; place--)
         comms[place] = comms[place - 1];
@@ -95,12 +99,6 @@ static chorale_status later(chorale_status first, chorale_status second)
     return second == CHORALE_OK ? first : second;
 }
 
-static chorale_status submit(chorale_comm *comm, struct batch *batch)
-{
-    chorale_status status = fault_report(&comm->ctx.job.fault);
-    return status == CHORALE_OK ? comm->executor->submit(comm->executor_state, batch) : status;
-}
-
 /* Launches all but the last collective of some ranks of one communicator, in turns. One rank's
  * launches could otherwise fill its stream, and block before the ranks that it waits for begin. */
 static void launch_in_turns(chorale_comm **comms, size_t count)
@@ -111,25 +109,25 @@ static void launch_in_turns(chorale_comm **comms, size_t count)
             struct batch *rest = &comms[i]->pending_ops.batch;
             if (rest->call_count <= 1)
                 continue;
-            submit(comms[i], &(struct batch){.calls = rest->calls++,
-                                             .call_count = 1,
-                                             .streams = rest->streams,
-                                             .stream_count = rest->stream_count});
+            comm_submit(comms[i], &(struct batch){.calls = rest->calls++,
+                                                  .call_count = 1,
+                                                  .streams = rest->streams,
+                                                  .stream_count = rest->stream_count});
             rest->call_count--; /* a failure sticks, and shows with the rest */
             any = true;
         }
     }
 }
 
-static size_t count_fellows(chorale_comm *const *comms, size_t count)
+static size_t count_same_job(chorale_comm *const *comms, size_t count)
 {
-    size_t fellows = 1;
-    while (fellows < count && comms[fellows]->serial == comms[0]->serial)
-        fellows++;
-    return fellows;
+    size_t same = 1;
+    while (same < count && comms[same]->serial == comms[0]->serial)
+        same++;
+    return same;
 }
 
-/* Work goes to a communicator's runner if the caller will not wait, or if that has earlier work.
+/* Work goes to a communicator's worker if the caller will not wait, or if that has earlier work.
  * One communicator's failure does not keep the others from running: their peers are waiting. */
 static chorale_status run_all(chorale_comm **comms, size_t count, bool waits,
                               chorale_request *request)
@@ -139,13 +137,13 @@ static chorale_status run_all(chorale_comm **comms, size_t count, bool waits,
     for (size_t i = 0; i < count; i++) {
         chorale_comm *comm = comms[i];
         bool blocks = comm->executor->blocks;
-        if (blocks && (!waits || runner_is_busy(&comm->runner))) {
-            status = later(status, runner_post(&comm->runner, &comm->pending_ops, request));
+        if (blocks && (!waits || async_is_busy(comm))) {
+            status = later(status, async_post(comm, request));
             continue;
         }
         if (!blocks)
-            launch_in_turns(comms + i, count_fellows(comms + i, count - i));
-        chorale_status submitted = submit(comm, &comm->pending_ops.batch);
+            launch_in_turns(comms + i, count_same_job(comms + i, count - i));
+        chorale_status submitted = comm_submit(comm, &comm->pending_ops.batch);
         status = later(status, submitted);
         if (submitted == CHORALE_OK && blocks) {
             comms[i] = comms[blocking];
@@ -155,56 +153,55 @@ static chorale_status run_all(chorale_comm **comms, size_t count, bool waits,
     return later(status, comms_wait(comms, blocking));
 }
 
-static chorale_status await_creations(struct group *group, chorale_status status)
+static chorale_status await_inits(struct group *group, chorale_status status)
 {
-    while (group->creations) {
-        chorale_comm *comm = group->creations;
-        group->creations = comm->init_task.next_in_group;
-        status = later(status, comm_await_creation(comm));
+    for (chorale_comm *comm; (comm = SLIST_FIRST(&group->inits));) {
+        SLIST_REMOVE_HEAD(&group->inits, init.in_group);
+        status = later(status, comm_await_init(comm));
         status = later(status, comm_unref(comm));
     }
     return status;
 }
 
-/* `status` is how its calls have fared. */
-static chorale_status disband(struct group *group, chorale_status status)
+/* Empties the group. `status` is the result of its calls. */
+static chorale_status reset(struct group *group, chorale_status status)
 {
-    chorale_comm **comms = members(group);
+    chorale_comm **comms = comms_of(group);
     for (size_t i = 0; i < group->count; i++) {
         pending_ops_clear(&comms[i]->pending_ops);
         comms[i]->group = NULL;
         status = later(status, comm_unref(comms[i]));
     }
     group->count = 0;
-    if (group->many)
-        free(group->many);
-    group->many = NULL;
-    return await_creations(group, status);
+    if (group->heap_comms)
+        free(group->heap_comms);
+    group->heap_comms = NULL;
+    return await_inits(group, status);
 }
 
 /* Without a `request`, it waits. */
 static chorale_status finish(struct group *group, chorale_request *request)
 {
-    chorale_comm **comms = members(group);
+    chorale_comm **comms = comms_of(group);
     chorale_status status = CHORALE_OK;
     for (size_t i = 0; i < group->count; i++) {
         chorale_comm *comm = comms[i];
-        status =
-            later(status, stick(comm, pending_ops_make_batch(&comm->pending_ops, &comm->ctx.job)));
+        status = later(status, fail_job_if_lost(comm, pending_ops_make_batch(&comm->pending_ops,
+                                                                             &comm->ctx.job)));
     }
     chorale_request own;
     request_init(&own);
     status = later(status, run_all(comms, group->count, !request, request ? request : &own));
-    return disband(group, later(status, request_await(&own)));
+    return reset(group, later(status, request_await(&own)));
 }
 
-/* `noted` is how the call just made has fared. */
+/* `noted` is the result of adding the latest call. */
 static chorale_status finish_unless_open(struct group *group, chorale_status noted)
 {
     return group->depth ? noted : later(noted, finish(group, NULL));
 }
 
-static void remember(struct job *job, struct chorale_signature call)
+static void log_call(struct job *job, struct chorale_signature call)
 {
     call_log_write(&job->call_log, job->calls_made++, call);
 }
@@ -224,8 +221,8 @@ static chorale_status note_call(chorale_comm *comm, const struct call *call, boo
     if (status == CHORALE_OK)
         status = pending_ops_add_call(&comm->pending_ops, call);
     if (status == CHORALE_OK)
-        remember(&comm->ctx.job, signature_of_call(call));
-    return stick(comm, status);
+        log_call(&comm->ctx.job, signature_of_call(call));
+    return fail_job_if_lost(comm, status);
 }
 
 chorale_status group_refuse_call(chorale_comm *comm, chorale_stream stream, chorale_status refusal)
@@ -233,7 +230,7 @@ chorale_status group_refuse_call(chorale_comm *comm, chorale_stream stream, chor
     char message[MESSAGE_BYTES] = "";
     text_append(message, sizeof message, "%s", chorale_last_error());
     struct group *group = this_threads_group();
-    if (enlist(group, comm) == CHORALE_OK)
+    if (add_comm(group, comm) == CHORALE_OK)
         note_call(comm, &(struct call){.stream = stream, .is_refused = true},
                   check_stream(group, comm, stream) == CHORALE_OK);
     return finish_refusal(group, refusal, message);
@@ -246,7 +243,7 @@ static chorale_status note_transfer(chorale_comm *comm, const struct transfer_ca
         has_stream ? pending_ops_add_stream(&comm->pending_ops, call->stream) : CHORALE_OK;
     if (status == CHORALE_OK)
         status = pending_ops_add_transfer(&comm->pending_ops, call);
-    return stick(comm, status);
+    return fail_job_if_lost(comm, status);
 }
 
 chorale_status group_refuse_transfer(chorale_comm *comm, struct transfer_call call,
@@ -256,7 +253,7 @@ chorale_status group_refuse_transfer(chorale_comm *comm, struct transfer_call ca
     text_append(message, sizeof message, "%s", chorale_last_error());
     struct group *group = this_threads_group();
     call.is_refused = true;
-    if (enlist(group, comm) == CHORALE_OK)
+    if (add_comm(group, comm) == CHORALE_OK)
         note_transfer(comm, &call, check_stream(group, comm, call.stream) == CHORALE_OK);
     return finish_refusal(group, refusal, message);
 }
@@ -269,7 +266,7 @@ chorale_status group_add_call(chorale_comm *comm, const struct call *call)
         free(call->extents);
         return group_refuse_call(comm, call->stream, status);
     }
-    status = enlist(group, comm);
+    status = add_comm(group, comm);
     if (status == CHORALE_OK)
 
         status = note_call(comm, call, true);
@@ -284,14 +281,14 @@ chorale_status group_add_transfer(chorale_comm *comm, const struct transfer_call
     chorale_status status = check_stream(group, comm, call->stream);
     if (status != CHORALE_OK)
         return group_refuse_transfer(comm, *call, status);
-    status = enlist(group, comm);
+    status = add_comm(group, comm);
     if (status == CHORALE_OK)
         status = note_transfer(comm, call, true);
     struct chorale_signature signature =
         signature_directed(signature_of_transfer(call->bytes), call->sends);
     signature.tag |= (uint64_t)call->peer << TAG_ROOT_SHIFT;
     if (status == CHORALE_OK)
-        remember(&comm->ctx.job, signature);
+        log_call(&comm->ctx.job, signature);
     return finish_unless_open(group, status);
 }
 
@@ -300,12 +297,10 @@ bool group_is_open(void)
     return this_threads_group()->depth;
 }
 
-void group_add_creation(chorale_comm *comm)
+void group_add_init(chorale_comm *comm)
 {
     comm_ref(comm);
-    struct group *group = this_threads_group();
-    comm->init_task.next_in_group = group->creations;
-    group->creations = comm;
+    SLIST_INSERT_HEAD(&this_threads_group()->inits, comm, init.in_group);
 }
 
 chorale_status chorale_group_begin(void)
@@ -326,22 +321,23 @@ chorale_status chorale_group_end(void)
     return status;
 }
 
-static chorale_status drop(const char *function, bool uses_places)
+static chorale_status drop(const char *function, bool counts_as_refused)
 {
     struct group *group = this_threads_group();
     if (!group->depth)
         return fail(CHORALE_ERR_USAGE, "%s: there was no chorale_group_begin", function);
     if (--group->depth)
         return CHORALE_OK;
-    for (chorale_comm *comm = group->creations; comm; comm = comm->init_task.next_in_group)
-        init_task_cancel(comm);
-    for (size_t i = 0; uses_places && i < group->count; i++)
-        pending_ops_refuse_all(&members(group)[i]->pending_ops);
+    chorale_comm *comm;
+    SLIST_FOREACH (comm, &group->inits, init.in_group)
+        comm_cancel_init(comm);
+    for (size_t i = 0; counts_as_refused && i < group->count; i++)
+        pending_ops_refuse_all(&comms_of(group)[i]->pending_ops);
     /* A communicator keeps its own failure. */
-    if (uses_places)
+    if (counts_as_refused)
         finish(group, NULL);
     else
-        disband(group, CHORALE_OK);
+        reset(group, CHORALE_OK);
     return CHORALE_OK;
 }
 

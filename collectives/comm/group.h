@@ -17,6 +17,6 @@ chorale_status group_refuse_transfer(chorale_comm *comm, struct transfer_call ca
 bool group_is_open(void);
 
 /* The open group's end will wait for this communicator's creation. */
-void group_add_creation(chorale_comm *comm);
+void group_add_init(chorale_comm *comm);
 
 #endif

@@ -1,11 +1,17 @@
-#include <stdlib.h>
-#include <sys/eventfd.h>
+#include "collectives/comm/init_task.h"
 
+#include <stdlib.h>
+#include <string.h>
+
+#include "bootstrap/control/start.h"
+#include "bootstrap/rendezvous/by_address.h"
+#include "collectives/comm/async.h"
+#include "collectives/comm/exit.h"
 #include "collectives/comm/group.h"
+#include "collectives/comm/lifetime.h"
 #include "collectives/cpu/executor.h"
 #include "collectives/gpu/copy_engine/executor.h"
 #include "collectives/gpu/kernel/executor.h"
-#include "lib/backoff.h"
 #include "lib/device/open.h"
 #include "lib/log.h"
 #include "transports/setup/select.h"
@@ -20,57 +26,120 @@ static const struct executor_ops *executor_for(const struct exec_context *ctx)
     return &cpu_executor;
 }
 
-static chorale_status open_links(chorale_comm *comm, const struct comm_options *comm_options)
+static chorale_status learn_devices(chorale_comm *comm, const uint32_t *parent_ranks)
 {
     struct exec_context *ctx = &comm->ctx;
-    size_t put_bench_bytes = comm->init_task.put_bench_bytes;
+    ctx->devices = calloc(ctx->job.size, sizeof *ctx->devices);
+    if (!ctx->devices)
+        return fail_memory("the list of devices");
+    if (!parent_ranks)
+        return devices_gather(&ctx->job, &ctx->device, ctx->devices);
+    for (uint32_t rank = 0; rank < ctx->job.size; rank++)
+        ctx->devices[rank] = comm->init.parent->ctx.devices[parent_ranks[rank]];
+    return CHORALE_OK;
+}
+
+/* A revoked parent may have failed because of a transport, so its choice is not inherited. */
+static chorale_status open_links(chorale_comm *comm, const uint32_t *parent_ranks)
+{
+    struct exec_context *ctx = &comm->ctx;
+    const struct init_task *init = &comm->init;
     struct link_needs needs = inbox_link_needs(&ctx->layout);
-    if (put_bench_bytes)
-        put_bench_add_needs(put_bench_bytes, &needs);
-    chorale_status status = links_open(&ctx->job, &ctx->device, comm_options->transports,
-                                       &comm_options->carrier_ref, needs, &ctx->links);
-    return status == CHORALE_OK && put_bench_bytes
-               ? put_bench_open(&ctx->links, put_bench_bytes, &comm->put_bench)
+    if (init->put_bench_bytes)
+        put_bench_add_needs(init->put_bench_bytes, &needs);
+    bool inherits = parent_ranks && !init->split.ignores_failure;
+    struct parent_links parent = {inherits ? &init->parent->ctx.links : NULL, parent_ranks};
+    chorale_status status =
+        links_open(&ctx->job, &ctx->device, init->options.transports, &init->options.carrier_ref,
+                   needs, inherits ? &parent : NULL, &ctx->links);
+    return status == CHORALE_OK && init->put_bench_bytes
+               ? put_bench_open(&ctx->links, init->put_bench_bytes, &comm->put_bench)
                : status;
 }
 
-static chorale_status build(chorale_comm *comm, const struct comm_options *comm_options)
+/* Once the ranks know each other. `parent_ranks` is NULL unless it is a split. */
+static chorale_status build(chorale_comm *comm, const uint32_t *parent_ranks)
 {
     struct exec_context *ctx = &comm->ctx;
     struct job *job = &ctx->job;
-    const struct inbox_layout *layout = &ctx->layout;
-    struct shrink *shrink = comm->init_task.shrink;
-    job->rendezvous.watch = shrink ? shrink_watch : NULL;
-    job->rendezvous.watch_context = shrink;
-    if (shrink)
-        job->rendezvous.later_timeout_ns =
-            shrink_later_timeout_ns(shrink, job->settings.timeout_ns);
-
-    chorale_status status = job_start(job, comm_options->name, shrink ? shrink->shrink_hash : 0);
-    if (status == CHORALE_OK && shrink)
-        shrink_note_arrival_of_all(shrink);
-    if (status == CHORALE_OK)
-        status = device_open(comm_options->device, (int)job->topology.node_rank_of[job->rank],
-                             &ctx->device);
+    const struct comm_options *options = &comm->init.options;
+    comm->serial = secret_fingerprint(&job->secret);
+    chorale_status status = device_open(
+        options->device, (int)job->topology.nodes.local_rank_of[job->rank], &ctx->device);
     if (status != CHORALE_OK)
         return status;
     comm->executor = executor_for(ctx);
     if (comm->executor->free_deferred)
         comm->executor->free_deferred(&ctx->device);
-    status = inbox_layout_agree(job, &ctx->device, comm_options->transports, &ctx->layout);
+    if ((status = learn_devices(comm, parent_ranks)) != CHORALE_OK)
+        return status;
+    inbox_layout_derive(job, ctx->devices, &ctx->device, options->transports, &ctx->layout);
+    struct rank_table *ranks = &ctx->planner.rank_table;
+    status = open_links(comm, parent_ranks);
     if (status == CHORALE_OK)
-        status = open_links(comm, comm_options);
+        status = rank_table_build(&job->topology.nodes, job->rank, ranks);
     if (status == CHORALE_OK)
-        status = rank_table_build(&job->topology, job->rank, &ctx->planner.rank_table);
-    if (status == CHORALE_OK)
-        status = link_table_open(&ctx->planner.rank_table, &ctx->links, layout, &ctx->link_table);
+        status = link_table_open(ranks, &ctx->links, &ctx->layout, &ctx->link_table);
     if (status != CHORALE_OK)
         return status;
-    ctx->planner.one_shot_bytes = layout->one_shot_bytes;
+    ctx->planner.one_shot_bytes = ctx->layout.one_shot_bytes;
     comm->executor = executor_for(ctx); /* the links may have changed the answer */
     status = comm->executor->open(ctx, &comm->executor_state);
-    job->connect_timeout_ns = job->settings.timeout_ns;
-    return status == CHORALE_OK ? rendezvous_finish(&job->rendezvous) : status;
+    return status == CHORALE_OK ? job_finish_start(job) : status;
+}
+
+static bool joins_none(const struct init_task *init)
+{
+    return init->split.parent && init->split.color == CHORALE_SPLIT_NONE;
+}
+
+static chorale_status create_by_split(chorale_comm *comm)
+{
+    const struct init_task *init = &comm->init;
+    uint32_t *parent_ranks;
+    chorale_status status =
+        split_run(&init->split, &comm->ctx.job, init->options.name, &parent_ranks);
+    if (status == CHORALE_OK && !joins_none(init))
+        status = build(comm, parent_ranks);
+    free(parent_ranks);
+    return status;
+}
+
+/* Replaces the address in the id with the id of a rendezvous. */
+static chorale_status resolve_address(struct init_task *init, const atomic_bool *cancel)
+{
+    const struct settings *settings = &init->options.settings;
+    if (secret_is_none(&init->id.secret))
+        init->id.secret = secret_from_digest(settings->secret.digest);
+    /* With a malformed secret it cannot reach the others, and has its failure already. */
+    return settings->secret.length && settings->secret.length < LEAST_SECRET_BYTES
+               ? CHORALE_ERR_ARGUMENT
+               : address_rendezvous(settings, init->rank, init->size, cancel, &init->id);
+}
+
+static chorale_status create_by_id(chorale_comm *comm)
+{
+    struct init_task *init = &comm->init;
+    struct job *job = &comm->ctx.job;
+    struct shrink *shrink = init->shrink;
+    chorale_status status = init->id.magic == ADDRESS_MAGIC
+                                ? resolve_address(init, job->rendezvous.cancel)
+                                : CHORALE_OK;
+    if (status == CHORALE_OK)
+        status = job_enter(job, &init->id, init->rank, init->size);
+    if (init->status != CHORALE_OK)
+        status = fail(init->status, "%s", init->message);
+    if (shrink) {
+        job->rendezvous.check = shrink_check;
+        job->rendezvous.check_context = shrink;
+        job->rendezvous.later_timeout_ns =
+            shrink_later_timeout_ns(shrink, job->settings.timeout_ns);
+    }
+    if (status == CHORALE_OK)
+        status = job_join(job, init->options.name, shrink ? shrink->shrink_hash : 0);
+    if (status == CHORALE_OK && shrink)
+        shrink_note_arrival_of_all(shrink);
+    return status == CHORALE_OK ? build(comm, NULL) : status;
 }
 
 static void log_start(const struct exec_context *ctx)
@@ -79,186 +148,121 @@ static void log_start(const struct exec_context *ctx)
     log_line(LOG_INFO,
              "%s: one of %u ranks on %u nodes, on %s; %u workers, lanes of %u slots of %u bytes, "
              "inboxes of %zu bytes",
-             ctx->job.fault.label, ctx->job.size, ctx->job.topology.node_count, ctx->device.name,
+             ctx->job.fault.label, ctx->job.size, ctx->job.topology.nodes.count, ctx->device.name,
              ctx->layout.workers, lanes->depth, lanes->slot_bytes, ctx->links.needs.box_bytes);
 }
 
-static chorale_status join(chorale_comm *comm)
+static void create(chorale_comm *comm, const atomic_bool *cancel)
 {
-    const struct init_task *init_task = &comm->init_task;
-    const struct seat *seat = &init_task->seat;
+    struct init_task *init = &comm->init;
     struct job *job = &comm->ctx.job;
-    comm->serial = secret_fingerprint(&seat->unique_id.secret);
-    chorale_status status = job_open(&seat->unique_id, seat->rank, seat->size,
-                                     &init_task->comm_options.settings, init_task->cancel_fd, job);
-    if (init_task->status != CHORALE_OK)
-        status = fail(init_task->status, "%s", init_task->message);
-    if (status == CHORALE_OK)
-        status = build(comm, &init_task->comm_options);
-    if (status == CHORALE_OK) {
+    job_init(&init->options.settings, cancel, job);
+    chorale_status status = init->split.parent ? create_by_split(comm) : create_by_id(comm);
+    bool is_built = status == CHORALE_OK && !joins_none(init);
+    if (status != CHORALE_OK)
+        status = job_quit(job, status);
+    if (is_built) {
         log_start(&comm->ctx);
         exit_list_add(comm);
     } else {
-        status = rendezvous_quit(&job->rendezvous, status);
         comm_teardown(comm);
     }
-    return init_task->shrink ? shrink_end(init_task->shrink, &job->rendezvous, status) : status;
-}
-
-static bool joins_none(const struct init_task *init_task)
-{
-    return init_task->find_seat && init_task->color == CHORALE_SPLIT_NONE;
-}
-
-static void create(chorale_comm *comm)
-{
-    struct init_task *init_task = &comm->init_task;
-    chorale_status status = init_task->find_seat ? init_task->find_seat(init_task) : CHORALE_OK;
-    if (status == CHORALE_OK && !joins_none(init_task))
-        status = join(comm);
-    init_task->status = status;
-    *init_task->message = '\0';
-    if (status != CHORALE_OK)
-        text_append(init_task->message, sizeof init_task->message, "%s", chorale_last_error());
-    if (!init_task->find_seat)
-        init_task_release_parent(init_task);
-    atomic_store_explicit(
-        &comm->life, status == CHORALE_OK && !joins_none(init_task) ? LIFE_BUILT : LIFE_STILLBORN,
-        memory_order_release);
+    init->status = init->shrink ? shrink_end(init->shrink, &job->rendezvous, status) : status;
+    *init->message = '\0';
+    if (init->status != CHORALE_OK)
+        text_append(init->message, sizeof init->message, "%s", chorale_last_error());
+    init_task_release_parent(init);
+    atomic_store_explicit(&comm->state, is_built ? COMM_BUILT : COMM_FAILED, memory_order_release);
 }
 
 /* Where the caller gets no handle, the thread has it. */
 static void *run(void *argument)
 {
     chorale_comm *comm = argument;
-    bool has_handle = joins_none(&comm->init_task);
-    create(comm);
+    bool has_handle = joins_none(&comm->init);
+    create(comm, &comm->init.is_cancelled);
     if (has_handle)
         comm_unref(comm);
     return NULL;
 }
 
-static chorale_status start_thread(chorale_comm *comm)
-{
-    struct init_task *init_task = &comm->init_task;
-    init_task->cancel_fd = eventfd(0, EFD_CLOEXEC);
-    if (init_task->cancel_fd < 0)
-        return fail_errno("creating an event descriptor");
-    chorale_status status = host_start_thread("chorale-create", run, comm, &init_task->thread);
-    init_task->has_thread = status == CHORALE_OK;
-    return status;
-}
-
 chorale_status comm_options_inherit(const char *function, const chorale_comm *parent,
-                                    const chorale_config *config, struct comm_options *comm_options)
+                                    const chorale_config *config, struct comm_options *options)
 {
     int device = parent->ctx.device.ordinal;
-    chorale_status status =
-        comm_options_read(config, &parent->init_task.comm_options, comm_options);
-    if (status == CHORALE_OK && comm_options->device != CHORALE_DEVICE_AUTO &&
-        comm_options->device != device)
+    chorale_status status = comm_options_read(config, &parent->init.options, options);
+    if (status == CHORALE_OK && options->device != CHORALE_DEVICE_AUTO && options->device != device)
         return fail(CHORALE_ERR_ARGUMENT, "%s: config.device is %d, but the parent's device is %d",
-                    function, comm_options->device, device);
-    comm_options->device = device;
+                    function, options->device, device);
+    options->device = device;
     /* It may be narrower than the setting. */
-    memcpy(comm_options->settings.ifname, parent->ctx.job.settings.ifname,
-           sizeof comm_options->settings.ifname);
+    memcpy(options->settings.ifname, parent->ctx.job.settings.ifname,
+           sizeof options->settings.ifname);
     return status;
 }
 
-void init_task_release_parent(const struct init_task *init_task)
+void init_task_hold_parent(struct init_task *task, chorale_comm *parent)
 {
-    if (!init_task->parent)
-        return;
-    init_task->parent->splits--;
-    comm_unref(init_task->parent);
+    task->parent = parent;
+    comm_ref(parent);
+    parent->children++;
 }
 
-chorale_status init_task_decline(const struct init_task *plan, chorale_status status)
+void init_task_release_parent(const struct init_task *task)
+{
+    if (!task->parent)
+        return;
+    task->parent->children--;
+    comm_unref(task->parent);
+}
+
+chorale_status init_task_refuse(const struct init_task *task, chorale_status status)
 {
     char reason[MESSAGE_BYTES] = "";
     text_append(reason, sizeof reason, "%s", chorale_last_error());
-    struct rendezvous rendezvous = {.size = plan->seat.size,
-                                    .timeout_ns = plan->comm_options.settings.timeout_ns,
-                                    .cancel_fds = {-1, -1}};
-    rendezvous_join(&plan->seat.unique_id, plan->seat.rank, &rendezvous);
-    rendezvous_quit(&rendezvous, fail(status, "%s", reason));
-    if (plan->shrink)
-        shrink_end(plan->shrink, NULL, status);
-    init_task_release_parent(plan);
+    if (task->split.parent) {
+        split_refuse(&task->split, status);
+    } else {
+        struct rendezvous rendezvous = {.size = task->size,
+                                        .timeout_ns = task->options.settings.timeout_ns};
+        rendezvous_join(&task->id, task->rank, &rendezvous);
+        rendezvous_quit(&rendezvous, fail(status, "%s", reason));
+    }
+    if (task->shrink)
+        shrink_end(task->shrink, NULL, status);
+    init_task_release_parent(task);
     return fail(status, "%s", reason);
 }
 
-chorale_status init_task_start(const struct init_task *plan, chorale_comm **comm)
+chorale_status init_task_start(const struct init_task *task, chorale_comm **comm)
 {
     chorale_comm *made = calloc(1, sizeof *made);
     if (!made)
-        return init_task_decline(plan, fail_memory("a communicator"));
+        return init_task_refuse(task, fail_memory("a communicator"));
     made->fork_generation = fork_generation;
-    struct init_task *init_task = &made->init_task;
-    *init_task = *plan;
-    init_task->cancel_fd = -1;
-    if (init_task->comm_options.device == CHORALE_DEVICE_AUTO)
-        init_task->comm_options.device = device_of_this_thread();
-    runner_init(made, &made->runner);
+    struct init_task *init = &made->init;
+    *init = *task;
+    if (init->options.device == CHORALE_DEVICE_AUTO)
+        init->options.device = device_of_this_thread();
+    async_init(made);
     atomic_init(&made->references, 2); /* the handle's, and this function's */
 
     chorale_status status;
-    if (plan->comm_options.nonblocking || group_is_open()) {
-        status = start_thread(made);
+    if (task->options.nonblocking || group_is_open()) {
+        status = host_start_thread("chorale-create", run, made, &init->thread);
+        init->has_thread = status == CHORALE_OK;
         if (status != CHORALE_OK)
-            init_task_decline(plan, status);
-        if (status == CHORALE_OK && !plan->comm_options.nonblocking)
-            group_add_creation(made);
+            init_task_refuse(task, status);
+        else if (!task->options.nonblocking)
+            group_add_init(made);
     } else {
-        create(made);
-        status = comm_await_creation(made);
+        create(made, NULL);
+        status = comm_await_init(made);
     }
-    if (status == CHORALE_OK && !joins_none(plan))
+    if (status == CHORALE_OK && !joins_none(task))
         *comm = made;
-    else if (!init_task->has_thread)
+    else if (!init->has_thread)
         atomic_fetch_sub(&made->references, 1);
     comm_unref(made);
     return status;
-}
-
-static void await_end(const chorale_comm *comm)
-{
-    for (struct backoff backoff = {0}; comm->life == LIFE_CREATING;)
-        backoff_pause(&backoff);
-}
-
-/* An abort may free the communicator as soon as this returns, so it then must fail. */
-chorale_status comm_await_creation(const chorale_comm *comm)
-{
-    chorale_comm *held = (chorale_comm *)comm;
-    const struct init_task *init_task = &comm->init_task;
-    if (comm_is_inherited(comm))
-        return fail(CHORALE_ERR_USAGE, "a forked child cannot use its parent's communicator");
-    comm_ref(held);
-    await_end(comm);
-    chorale_status status = init_task->status;
-    if (status != CHORALE_OK)
-        status = fail(status, "%s", init_task->message);
-    else if (init_task->is_cancelled)
-        status = fail(CHORALE_ERR_ABORTED, "the communicator was aborted as it was created");
-    comm_unref(held);
-    return status;
-}
-
-void init_task_cancel(chorale_comm *comm)
-{
-    if (comm->life != LIFE_CREATING)
-        return;
-    comm->init_task.is_cancelled = true;
-    eventfd_write(comm->init_task.cancel_fd, 1);
-    await_end(comm);
-}
-
-void init_task_join(struct init_task *init_task)
-{
-    if (init_task->has_thread && pthread_equal(init_task->thread, pthread_self()))
-        pthread_detach(init_task->thread);
-    else if (init_task->has_thread)
-        pthread_join(init_task->thread, NULL);
 }

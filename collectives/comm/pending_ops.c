@@ -17,35 +17,35 @@ static void *reserve(void *array, uint32_t *capacity, uint64_t count, size_t ite
 }
 
 /* From the end, since calls tend to stay on a stream. */
-bool pending_ops_uses_stream(const struct pending_ops *pending_ops, chorale_stream stream)
+bool pending_ops_uses_stream(const struct pending_ops *ops, chorale_stream stream)
 {
-    for (uint32_t i = pending_ops->stream_count; i--;)
-        if (pending_ops->streams[i] == stream)
+    for (uint32_t i = ops->stream_count; i--;)
+        if (ops->streams[i] == stream)
             return true;
     return false;
 }
 
-chorale_status pending_ops_add_stream(struct pending_ops *pending_ops, chorale_stream stream)
+chorale_status pending_ops_add_stream(struct pending_ops *ops, chorale_stream stream)
 {
-    if (pending_ops_uses_stream(pending_ops, stream))
+    if (pending_ops_uses_stream(ops, stream))
         return CHORALE_OK;
-    chorale_stream *streams = reserve(pending_ops->streams, &pending_ops->stream_capacity,
-                                      pending_ops->stream_count + 1, sizeof(chorale_stream));
+    chorale_stream *streams =
+        reserve(ops->streams, &ops->stream_capacity, ops->stream_count + 1, sizeof(chorale_stream));
     if (!streams)
         return fail_memory("the group's streams");
-    pending_ops->streams = streams;
-    streams[pending_ops->stream_count++] = stream;
+    ops->streams = streams;
+    streams[ops->stream_count++] = stream;
     return CHORALE_OK;
 }
 
-chorale_status pending_ops_add_call(struct pending_ops *pending_ops, const struct call *call)
+chorale_status pending_ops_add_call(struct pending_ops *ops, const struct call *call)
 {
-    struct call *calls = reserve(pending_ops->calls, &pending_ops->call_capacity,
-                                 pending_ops->call_count + 1, sizeof *calls);
+    struct call *calls =
+        reserve(ops->calls, &ops->call_capacity, ops->call_count + 1, sizeof *calls);
     if (!calls)
         return fail_memory("the group's calls");
-    pending_ops->calls = calls;
-    calls[pending_ops->call_count++] = *call;
+    ops->calls = calls;
+    calls[ops->call_count++] = *call;
     return CHORALE_OK;
 }
 
@@ -53,17 +53,16 @@ chorale_status pending_ops_add_call(struct pending_ops *pending_ops, const struc
  * `queue_end` is its place among the calls, and its `refusals` says whether it was refused. */
 enum { FIRST_RECEIVE_QUEUE = CHORALE_MAX_RANKS };
 
-chorale_status pending_ops_add_transfer(struct pending_ops *pending_ops,
-                                        const struct transfer_call *call)
+chorale_status pending_ops_add_transfer(struct pending_ops *ops, const struct transfer_call *call)
 {
-    uint32_t index = pending_ops->transfer_count;
+    uint32_t index = ops->transfer_count;
     struct transfer *transfers =
-        reserve(pending_ops->transfers, &pending_ops->transfer_capacity,
-                max_u64(index + 1, LEAST_TRANSFER_ROOM), sizeof *transfers);
+        reserve(ops->transfers, &ops->transfer_capacity, max_u64(index + 1, LEAST_TRANSFER_ROOM),
+                sizeof *transfers);
     if (!transfers)
         return fail_memory("the group's sends and receives");
-    pending_ops->transfers = transfers;
-    transfers[pending_ops->transfer_count++] =
+    ops->transfers = transfers;
+    transfers[ops->transfer_count++] =
         (struct transfer){.buffer = call->buffer,
                           .bytes = call->bytes,
                           .key = call->key,
@@ -74,32 +73,31 @@ chorale_status pending_ops_add_transfer(struct pending_ops *pending_ops,
     return CHORALE_OK;
 }
 
-void pending_ops_refuse_all(struct pending_ops *pending_ops)
+void pending_ops_refuse_all(struct pending_ops *ops)
 {
-    for (uint32_t i = 0; i < pending_ops->call_count; i++)
-        pending_ops->calls[i].is_refused = true;
-    for (uint32_t i = 0; i < pending_ops->transfer_count; i++)
-        pending_ops->transfers[i].refusals = true;
+    for (uint32_t i = 0; i < ops->call_count; i++)
+        ops->calls[i].is_refused = true;
+    for (uint32_t i = 0; i < ops->transfer_count; i++)
+        ops->transfers[i].refusals = true;
 }
 
 /* Leaves out the refused transfers, and gives each of the others the count of those before it. A
  * rank's transfers to itself meet within the group, so no refusal can shift them. */
-static chorale_status count_refusals(struct pending_ops *pending_ops, const struct job *job)
+static chorale_status count_refusals(struct pending_ops *ops, const struct job *job)
 {
-    uint32_t count = pending_ops->transfer_count;
-    pending_ops->transfer_count = 0;
+    uint32_t count = ops->transfer_count;
+    ops->transfer_count = 0;
     for (uint32_t i = 0; i < count; i++) {
-        struct transfer transfer = pending_ops->transfers[i];
+        struct transfer transfer = ops->transfers[i];
         uint32_t index = refusals_index(transfer.peer, transfer.queue < FIRST_RECEIVE_QUEUE);
         if (!transfer.refusals) {
-            transfer.refusals = pending_ops->refusals ? pending_ops->refusals[index] : 0;
-            pending_ops->transfers[pending_ops->transfer_count++] = transfer;
+            transfer.refusals = ops->refusals ? ops->refusals[index] : 0;
+            ops->transfers[ops->transfer_count++] = transfer;
         } else if (transfer.peer != job->rank) {
-            if (!pending_ops->refusals &&
-                !(pending_ops->refusals = calloc(job->size, sizeof(uint16_t[2]))))
+            if (!ops->refusals && !(ops->refusals = calloc(job->size, sizeof(uint16_t[2]))))
                 return fail_memory("the count of refused calls");
-            pending_ops->refusals[index] = (pending_ops->refusals[index] + 1) % REFUSALS_MODULUS;
-            pending_ops->batch.refusals = pending_ops->refusals;
+            ops->refusals[index] = (ops->refusals[index] + 1) % REFUSALS_MODULUS;
+            ops->batch.refusals = ops->refusals;
         }
     }
     return CHORALE_OK;
@@ -114,21 +112,20 @@ static int compare_transfers(const void *a, const void *b)
 }
 
 /* The next transfer of a queue from *index on, or NULL. */
-static const struct transfer *next_in(const struct pending_ops *pending_ops, uint32_t queue,
+static const struct transfer *next_in(const struct pending_ops *ops, uint32_t queue,
                                       uint32_t *index)
 {
-    while (*index < pending_ops->transfer_count)
-        if (pending_ops->transfers[(*index)++].queue == queue)
-            return &pending_ops->transfers[*index - 1];
+    while (*index < ops->transfer_count)
+        if (ops->transfers[(*index)++].queue == queue)
+            return &ops->transfers[*index - 1];
     return NULL;
 }
 
-static chorale_status check_own(const struct pending_ops *pending_ops, uint32_t rank)
+static chorale_status check_own(const struct pending_ops *ops, uint32_t rank)
 {
     for (uint32_t next_send = 0, next_receive = 0;;) {
-        const struct transfer *send = next_in(pending_ops, rank, &next_send);
-        const struct transfer *recv =
-            next_in(pending_ops, FIRST_RECEIVE_QUEUE + rank, &next_receive);
+        const struct transfer *send = next_in(ops, rank, &next_send);
+        const struct transfer *recv = next_in(ops, FIRST_RECEIVE_QUEUE + rank, &next_receive);
         if (!send && !recv)
             return CHORALE_OK;
         if (!send || !recv)
@@ -142,16 +139,16 @@ static chorale_status check_own(const struct pending_ops *pending_ops, uint32_t 
     }
 }
 
-static chorale_status match_own(struct pending_ops *pending_ops, uint32_t rank)
+static chorale_status match_own(struct pending_ops *ops, uint32_t rank)
 {
-    chorale_status status = check_own(pending_ops, rank);
+    chorale_status status = check_own(ops, rank);
     if (status == CHORALE_OK)
         return CHORALE_OK;
     uint32_t kept = 0;
-    for (uint32_t i = 0; i < pending_ops->transfer_count; i++)
-        if (pending_ops->transfers[i].peer != rank)
-            pending_ops->transfers[kept++] = pending_ops->transfers[i];
-    pending_ops->transfer_count = kept;
+    for (uint32_t i = 0; i < ops->transfer_count; i++)
+        if (ops->transfers[i].peer != rank)
+            ops->transfers[kept++] = ops->transfers[i];
+    ops->transfer_count = kept;
     return status;
 }
 
@@ -172,44 +169,44 @@ static void form_queues(struct transfer *transfers, struct batch *batch)
     }
 }
 
-chorale_status pending_ops_make_batch(struct pending_ops *pending_ops, const struct job *job)
+chorale_status pending_ops_make_batch(struct pending_ops *ops, const struct job *job)
 {
-    struct batch *batch = &pending_ops->batch;
-    *batch = (struct batch){.calls = pending_ops->calls,
-                            .call_count = pending_ops->call_count,
-                            .transfers = pending_ops->transfers,
-                            .streams = pending_ops->streams,
-                            .stream_count = pending_ops->stream_count};
-    if (!pending_ops->transfer_count)
+    struct batch *batch = &ops->batch;
+    *batch = (struct batch){.calls = ops->calls,
+                            .call_count = ops->call_count,
+                            .transfers = ops->transfers,
+                            .streams = ops->streams,
+                            .stream_count = ops->stream_count};
+    if (!ops->transfer_count)
         return CHORALE_OK;
-    chorale_status status = count_refusals(pending_ops, job);
+    chorale_status status = count_refusals(ops, job);
     if (status == CHORALE_OK)
-        status = match_own(pending_ops, job->rank);
-    batch->transfer_count = pending_ops->transfer_count;
+        status = match_own(ops, job->rank);
+    batch->transfer_count = ops->transfer_count;
     if (!batch->transfer_count)
         return status;
-    form_queues(pending_ops->transfers, batch);
-    batch->queues = reserve(pending_ops->queues, &pending_ops->queue_capacity, batch->queue_count,
-                            sizeof *batch->queues);
+    form_queues(ops->transfers, batch);
+    batch->queues =
+        reserve(ops->queues, &ops->queue_capacity, batch->queue_count, sizeof *batch->queues);
     if (!batch->queues)
         return fail_memory("the group's sends and receives");
-    pending_ops->queues = batch->queues;
+    ops->queues = batch->queues;
     return status;
 }
 
-void pending_ops_clear(struct pending_ops *pending_ops)
+void pending_ops_clear(struct pending_ops *ops)
 {
-    for (uint32_t i = 0; i < pending_ops->call_count; i++)
-        if (pending_ops->calls[i].extents)
-            free(pending_ops->calls[i].extents);
-    pending_ops->call_count = pending_ops->transfer_count = pending_ops->stream_count = 0;
+    for (uint32_t i = 0; i < ops->call_count; i++)
+        if (ops->calls[i].extents)
+            free(ops->calls[i].extents);
+    ops->call_count = ops->transfer_count = ops->stream_count = 0;
 }
 
-void pending_ops_free(struct pending_ops *pending_ops)
+void pending_ops_free(struct pending_ops *ops)
 {
-    free(pending_ops->calls);
-    free(pending_ops->transfers);
-    free(pending_ops->streams);
-    free(pending_ops->queues);
-    free(pending_ops->refusals);
+    free(ops->calls);
+    free(ops->transfers);
+    free(ops->streams);
+    free(ops->queues);
+    free(ops->refusals);
 }

@@ -27,22 +27,21 @@ struct pending_ops {
 };
 
 /* These leave out the stream. */
-chorale_status pending_ops_add_call(struct pending_ops *pending_ops, const struct call *call);
-chorale_status pending_ops_add_transfer(struct pending_ops *pending_ops,
-                                        const struct transfer_call *call);
+chorale_status pending_ops_add_call(struct pending_ops *ops, const struct call *call);
+chorale_status pending_ops_add_transfer(struct pending_ops *ops, const struct transfer_call *call);
 
-bool pending_ops_uses_stream(const struct pending_ops *pending_ops, chorale_stream stream);
-chorale_status pending_ops_add_stream(struct pending_ops *pending_ops, chorale_stream stream);
+bool pending_ops_uses_stream(const struct pending_ops *ops, chorale_stream stream);
+chorale_status pending_ops_add_stream(struct pending_ops *ops, chorale_stream stream);
 
 /* Turns all that it holds into refusals. */
-void pending_ops_refuse_all(struct pending_ops *pending_ops);
+void pending_ops_refuse_all(struct pending_ops *ops);
 
-/* Fills in the agenda's batch, which is valid until it is cleared. If the rank's sends to itself do
+/* Fills in the batch, which is valid until it is cleared. If the rank's sends to itself do
  * not match its receives, it leaves them all out and returns CHORALE_ERR_USAGE. */
-chorale_status pending_ops_make_batch(struct pending_ops *pending_ops, const struct job *job);
+chorale_status pending_ops_make_batch(struct pending_ops *ops, const struct job *job);
 
-/* Empties the agenda, and frees its calls' extents. */
-void pending_ops_clear(struct pending_ops *pending_ops);
-void pending_ops_free(struct pending_ops *pending_ops);
+/* Empties the list, and frees its calls' extents. */
+void pending_ops_clear(struct pending_ops *ops);
+void pending_ops_free(struct pending_ops *ops);
 
 #endif

@@ -1,4 +1,5 @@
-/* A request counts the unfinished errands of one group, and keeps their first failure. */
+/* A request counts the unfinished operations of one group, one for each communicator, and keeps
+ * their first failure. */
 #ifndef COLLECTIVES_COMM_REQUEST_H
 #define COLLECTIVES_COMM_REQUEST_H
 
@@ -7,22 +8,27 @@
 #include "lib/status.h"
 
 struct chorale_request {
-    atomic_uint errands; /* a runner's release of its own is its last touch */
+    atomic_uint open_ops; /* a worker does not touch the request after its decrement */
     atomic_bool has_failed;
     chorale_status status;
     char message[MESSAGE_BYTES];
 };
 
-/* Every blocking call has one, so it leaves the message alone. */
+/* Leaves the message uninitialised, because every blocking call has a request. */
 static inline void request_init(chorale_request *request)
 {
-    atomic_init(&request->errands, 0);
+    atomic_init(&request->open_ops, 0);
     atomic_init(&request->has_failed, false);
     request->status = CHORALE_OK;
 }
 
 /* Any thread may note a status, with its message in chorale_last_error(). */
 void request_note(chorale_request *request, chorale_status status);
+
+static inline bool request_is_over(const chorale_request *request)
+{
+    return atomic_load_explicit(&request->open_ops, memory_order_acquire) == 0;
+}
 
 chorale_status request_await(const chorale_request *request);
 

@@ -2,6 +2,7 @@
 #ifndef COLLECTIVES_CPU_RUN_STATE_H
 #define COLLECTIVES_CPU_RUN_STATE_H
 
+#include "bootstrap/control/stall_probe.h"
 #include "collectives/cpu/shared_slots.h"
 #include "collectives/cpu/store_policy.h"
 #include "collectives/exec/executor.h"

@@ -21,7 +21,7 @@ struct shared_slots {
 /* Whether a side sends each piece to all ranks, and all can read the shared slots. */
 static inline bool shared_slots_apply(const struct links *links, const struct side *to)
 {
-    return links->board && links->all_mapped && !to->routed && to->count == links->job->size;
+    return links->shared_slots && links->all_mapped && !to->routed && to->count == links->job->size;
 }
 
 static inline uint32_t shared_slots_next(const struct shared_slots *slots,

@@ -41,7 +41,8 @@ static char *locate_piece(struct run *run, const struct move *move, const struct
     else
         held->location = spare_slots_peek(held->spare_slots);
     if (held->location >= FIRST_SHARED_SLOT)
-        return (sends ? ctx->links.board : ctx->links.peers[link->peer].board.address) +
+        return (sends ? ctx->links.shared_slots
+                      : ctx->links.peers[link->peer].shared_slots.address) +
                shared_slot_offset(layout, held->location);
     return held->location == NO_SPARE_SLOT
                ? chorale_lane_slot(&held->lane)

@@ -2,11 +2,9 @@
 
 #include <inttypes.h>
 
-#include "bootstrap/control/control.h"
+#include "bootstrap/control/failure_ring.h"
 #include "lib/log.h"
 #include "lib/names.h"
-
-#define SUSPICIOUS_NS (50 * MILLISECOND)
 
 atomic_bool failure_was_polled;
 
@@ -122,23 +120,27 @@ static void describe_wait(const struct job *job, uint32_t peer, uint32_t culprit
         text_append(message, MESSAGE_BYTES, ", by way of rank %u", peer);
 }
 
-void diagnose_wait(struct job *job, const struct awaited_ranks *awaited_ranks,
+void diagnose_wait(struct job *job, const struct awaited_ranks *awaited,
                    struct chorale_signature call, uint64_t waited_ns, uint64_t *warned_ns)
 {
     bool expired = waited_ns >= job->settings.timeout_ns;
-    if (!expired && waited_ns < SUSPICIOUS_NS)
+    if (!expired && waited_ns < STALL_NS)
         return;
-    struct wait_state wait_state =
-        stall_probe_note_wait(job, awaited_ranks, (uint64_t[]){call.count, call.tag}, waited_ns);
-    uint32_t peer = wait_state.awaited;
-    struct chorale_signature theirs = {wait_state.call[0], wait_state.call[1]};
-    if (wait_state.is_waiting && is_same_call_made_differently(call, theirs))
+    struct wait_state state =
+        stall_probe_note_wait(job, awaited, (uint64_t[]){call.count, call.tag}, waited_ns);
+    uint32_t peer = state.awaited;
+    struct chorale_signature theirs = {state.call[0], state.call[1]};
+    if (state.has_left)
+        fault_raise(&job->fault, CHORALE_ERR_PEER,
+                    "%s has destroyed its communicator or exited, but %s is waiting for it",
+                    job_name(job, peer).text, job_name(job, job->rank).text);
+    if (state.is_waiting && is_same_call_made_differently(call, theirs))
         diagnose_mismatch(job, peer, call, theirs);
     if (!expired &&
         (waited_ns < job->settings.warn_after_ns || clock_ns() - waited_ns < *warned_ns))
         return;
     char message[MESSAGE_BYTES] = "";
-    describe_wait(job, peer, wait_state.culprit, call, waited_ns, message);
+    describe_wait(job, peer, state.culprit, call, waited_ns, message);
     *warned_ns = clock_ns();
     if (expired)
         fault_raise(&job->fault, CHORALE_ERR_TIMEOUT, "%s; CHORALE_TIMEOUT sets the limit",
@@ -149,15 +151,15 @@ void diagnose_wait(struct job *job, const struct awaited_ranks *awaited_ranks,
 
 void diagnose_list_calls(const struct job *job, const char *indent, char *text, size_t capacity)
 {
-    struct call_log history;
-    call_log_copy(&job->call_log, &history);
+    struct call_log log;
+    call_log_copy(&job->call_log, &log);
     uint64_t end = 0;
     for (size_t i = 0; i < CALL_LOG_ENTRIES; i++)
-        if (call_log_entry_is_whole(&history.entries[i]))
-            end = max_u64(end, history.entries[i].number + 1);
+        if (call_log_entry_is_whole(&log.entries[i]))
+            end = max_u64(end, log.entries[i].number + 1);
     *text = '\0';
     for (uint64_t number = end - min_u64(end, CALL_LOG_ENTRIES); number < end; number++) {
-        const struct call_log_entry *entry = &history.entries[number % CALL_LOG_ENTRIES];
+        const struct call_log_entry *entry = &log.entries[number % CALL_LOG_ENTRIES];
         if (!call_log_entry_is_whole(entry) || entry->number != number)
             continue;
         text_append(text, capacity, "%s%s%s", *text ? "\n" : "", indent,
@@ -180,10 +182,10 @@ static void log_calls(const struct fault *fault)
 void diagnose_begin(struct job *job, const struct call_log *call_log)
 {
     job->fault.on_failure = log_calls;
-    control_set_call_check(job->control, (struct call_check){call_log, diagnose_mismatch});
+    ring_set_call_check(job->ring, (struct call_check){call_log, diagnose_mismatch});
 }
 
 void diagnose_end(struct job *job)
 {
-    control_set_call_check(job->control, (struct call_check){0});
+    ring_set_call_check(job->ring, (struct call_check){0});
 }

@@ -48,6 +48,7 @@ enum progress { PROGRESS_NONE, PROGRESS_SOME, PROGRESS_DONE };
 struct exec_context {
     struct job job;
     struct device device;
+    struct device_summary *devices; /* by rank */
     struct inbox_layout layout;
     struct links links;
     struct planner planner;

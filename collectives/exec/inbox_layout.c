@@ -1,22 +1,22 @@
 #include "collectives/exec/inbox_layout.h"
 
-#include <stdlib.h>
 #include <string.h>
 
+#include "bootstrap/control/rounds.h"
 #include "collectives/exec/direct.h"
 #include "lib/parse.h"
 
-/* A GPU's slots should fit in its L2 cache, and a CPU rank's in its core's. With trays and a
- * board it touches about a quarter of them. */
+/* A GPU's slots should fit in its L2 cache, and a CPU rank's in its core's. With spare and
+ * shared slots it touches about a quarter of them. */
 #define GPU_STAGING_BYTES (28 * MIB)
 #define CPU_STAGING_BYTES (4 * MIB)
 #define DEFAULT_DEPTH 4
-#define MOST_SLOT_BYTES (64 * KIB)
-#define MOST_WIDE_PAIR_LANES 128  /* with slots of that size, they take 16 MiB */
-#define MOST_PAIR_BYTES (6 * MIB) /* for one peer; more gains little */
+#define MAX_SLOT_BYTES (64 * KIB)
+#define MAX_WIDE_PAIR_LANES 128  /* with slots of that size, they take 16 MiB */
+#define MAX_PAIR_BYTES (6 * MIB) /* for one peer; more gains little */
 
-/* One write to lines that others have read costs about as much as two to trays. */
-#define LEAST_BOARD_RANKS 4
+/* One write to lines that others have read costs about as much as two to spare slots. */
+#define MIN_SHARED_SLOT_RANKS 4
 
 /* A network takes longer over each piece, and needs more of them in flight. */
 #define NETWORK_FACTOR 4
@@ -24,39 +24,32 @@
 #define MULTICAST_STAGING_BYTES (16 * MIB)
 
 /* The host queues several operations for each piece, so copy engines get large ones. */
-#define ENGINE_STAGING_BYTES (48 * MIB)
-#define MOST_ENGINE_SLOT_BYTES (4 * MIB)
+#define CE_STAGING_BYTES (48 * MIB)
+#define MAX_CE_SLOT_BYTES (4 * MIB)
 
-#define DEFAULT_MOST_BLOCKS 32
+#define DEFAULT_MAX_BLOCKS 32
 #define DEFAULT_PACKET_BYTES (1280 * KIB)
 
 /* More than the deepest lane, and few enough that a short test gets across. */
 #define COUNTS_BEFORE_WRAP 80
 
-struct card {
-    unsigned char uuid[16];
-    uint64_t max_blocks;
-    uint64_t process;
-    uint16_t multiprocessors, may_use_mps;
-    int32_t ordinal;
-};
-
-static bool is_same_gpu(const struct card *a, const struct card *b)
+static bool is_same_gpu(const struct device_summary *a, const struct device_summary *b)
 {
     return memcmp(a->uuid, b->uuid, sizeof a->uuid) == 0;
 }
 
-static uint32_t count_sharers(const struct job *job, const struct card *cards, uint32_t rank)
+static uint32_t count_gpu_ranks(const struct job *job, const struct device_summary *devices,
+                                uint32_t rank)
 {
-    uint32_t sharers = 1;
+    uint32_t gpu_ranks = 1;
     for (uint32_t other = 0; other < job->size; other++)
-        sharers += other != rank && is_same_gpu(&cards[other], &cards[rank]);
-    return sharers;
+        gpu_ranks += other != rank && is_same_gpu(&devices[other], &devices[rank]);
+    return gpu_ranks;
 }
 
 /* Processes on one GPU take turns without MPS, and a kernel that waits wastes its turn. But ranks
  * of one process on one GPU share its queues, where a waiting stream could hold up its peer. */
-static bool wants_copy_engines(const struct job *job, const struct card *cards,
+static bool wants_copy_engines(const struct job *job, const struct device_summary *devices,
                                const struct transport *engines)
 {
     if (!engines || job->size == 1)
@@ -64,12 +57,12 @@ static bool wants_copy_engines(const struct job *job, const struct card *cards,
     if (parse_filter_names(job->settings.transports, engines->name))
         return true;
     bool take_turns = false, share_queues = false;
-    for (uint32_t rank = 1; job->topology.node_count == 1 && rank < job->size; rank++) {
-        for (const struct card *other = cards; other < cards + rank; other++) {
-            if (!is_same_gpu(&cards[rank], other))
+    for (uint32_t rank = 1; job->topology.domains.count == 1 && rank < job->size; rank++) {
+        for (const struct device_summary *other = devices; other < devices + rank; other++) {
+            if (!is_same_gpu(&devices[rank], other))
                 continue;
-            share_queues |= cards[rank].process == other->process;
-            take_turns |= !cards[rank].may_use_mps || !other->may_use_mps;
+            share_queues |= devices[rank].process == other->process;
+            take_turns |= !devices[rank].may_use_mps || !other->may_use_mps;
         }
     }
     return take_turns && !share_queues;
@@ -77,26 +70,27 @@ static bool wants_copy_engines(const struct job *job, const struct card *cards,
 
 /* Blocks that wait for each other must all be resident, each on a multiprocessor of its own. By
  * default a communicator takes a quarter of what it could. */
-static uint32_t blocks_for(const struct card *card, uint32_t sharers)
+static uint32_t blocks_for(const struct device_summary *summary, uint64_t max_blocks,
+                           uint32_t gpu_ranks)
 {
-    uint64_t resident = max_u64(card->multiprocessors / sharers, 1);
-    uint64_t modest = clamp_u64(resident / 4, 1, DEFAULT_MOST_BLOCKS);
-    return (uint32_t)min_u64(setting_or(card->max_blocks, modest), resident);
+    uint64_t resident = max_u64(summary->multiprocessors / gpu_ranks, 1);
+    uint64_t by_default = clamp_u64(resident / 4, 1, DEFAULT_MAX_BLOCKS);
+    return (uint32_t)min_u64(setting_or(max_blocks, by_default), resident);
 }
 
-static chorale_status check_cards(const struct job *job, const struct card *cards)
+static chorale_status check_devices(const struct job *job, const struct device_summary *devices)
 {
-    bool on_gpu = cards[0].ordinal >= 0;
+    bool on_gpu = devices[0].ordinal >= 0;
     for (uint32_t rank = 1; rank < job->size; rank++)
-        if ((cards[rank].ordinal >= 0) != on_gpu)
+        if ((devices[rank].ordinal >= 0) != on_gpu)
             return fail(CHORALE_ERR_MISMATCH, "%s is a GPU rank, but %s is a CPU rank",
                         job_name(job, on_gpu ? 0 : rank).text,
                         job_name(job, on_gpu ? rank : 0).text);
     uint32_t most = on_gpu ? MAX_FAN : MAX_NODE_RANKS;
-    if (job->topology.largest_node > most)
+    if (job->topology.domains.largest > most)
         return fail(CHORALE_ERR_UNAVAILABLE,
                     "a node has %u %s ranks, and the most is %u; CHORALE_NODE can split it",
-                    job->topology.largest_node, on_gpu ? "GPU" : "CPU", most);
+                    job->topology.domains.largest, on_gpu ? "GPU" : "CPU", most);
     return CHORALE_OK;
 }
 
@@ -117,8 +111,8 @@ static uint64_t packet_bytes(const struct job *job, const struct inbox_layout *l
 }
 
 /* These come first, because copy engines put their slots over all that follows. */
-static void lay_transfers(const struct job *job, uint64_t slot_bytes, uint32_t depth,
-                          struct inbox_layout *layout)
+static void lay_out_transfers(const struct job *job, uint64_t slot_bytes, uint32_t depth,
+                              struct inbox_layout *layout)
 {
     /* A network holds some credits back, for which the ring needs room as well. */
     uint16_t eager_depth = layout->has_network ? 2 * EAGER_SENDS : EAGER_SENDS;
@@ -137,7 +131,7 @@ static void lay_transfers(const struct job *job, uint64_t slot_bytes, uint32_t d
         EAGER_BOX_BYTES + layout->workers * chorale_packet_box_bytes(CHORALE_PACKET_TILE_BYTES);
 }
 
-static void lay_lanes(const struct job *job, uint32_t sharers, struct inbox_layout *layout)
+static void lay_out_lanes(const struct job *job, uint32_t gpu_ranks, struct inbox_layout *layout)
 {
     const struct settings *settings = &job->settings;
     bool is_gpu_node = layout->on_gpu && !layout->has_network;
@@ -145,10 +139,11 @@ static void lay_lanes(const struct job *job, uint32_t sharers, struct inbox_layo
     uint64_t factor = layout->has_network ? NETWORK_FACTOR : 1;
     uint64_t budget =
         setting_or(settings->staging_bytes, layout->on_gpu ? GPU_STAGING_BYTES : CPU_STAGING_BYTES);
-    uint64_t peers = job->topology.largest_node - 1 + min_u64(job->topology.node_count, FAN_IN) - 1;
-    uint64_t slots = max_u64(sharers * peers * layout->workers * 2 * depth, 1);
+    uint64_t peers =
+        job->topology.nodes.largest - 1 + min_u64(job->topology.nodes.count, FAN_IN) - 1;
+    uint64_t slots = max_u64(gpu_ranks * peers * layout->workers * 2 * depth, 1);
     uint64_t least = layout->on_gpu ? 4 * KIB : 16 * KIB;
-    uint64_t most = settings->staging_bytes == SETTING_AUTO ? factor * MOST_SLOT_BYTES : 16 * MIB;
+    uint64_t most = settings->staging_bytes == SETTING_AUTO ? factor * MAX_SLOT_BYTES : 16 * MIB;
     uint64_t slot_bytes = clamp_u64(budget / slots / (4 * KIB) * (4 * KIB), least, most);
     uint64_t slice_bytes = slot_bytes;
     /* A pair of ranks has only its own lanes to keep busy, so it gets fewer and larger slots. */
@@ -158,23 +153,23 @@ static void lay_lanes(const struct job *job, uint32_t sharers, struct inbox_layo
         slice_bytes =
             (uint64_t)1 << (63 - __builtin_clzll(slot_bytes)); /* for the intranode kernel */
         /* A plan that goes one way uses half of the lanes, so it may fill twice as much of each. */
-        bool has_room = slots / sharers * 2 * slice_bytes <= budget;
+        bool has_room = slots / gpu_ranks * 2 * slice_bytes <= budget;
         slot_bytes = min_u64(slice_bytes << has_room, most);
-        uint64_t wide_bytes = MOST_PAIR_BYTES / (2 * layout->workers) / (4 * KIB) * (4 * KIB);
-        if (peers * layout->workers <= MOST_WIDE_PAIR_LANES)
-            pair_bytes = max_u64(slice_bytes, clamp_u64(wide_bytes, 32 * KIB, MOST_SLOT_BYTES));
+        uint64_t wide_bytes = MAX_PAIR_BYTES / (2 * layout->workers) / (4 * KIB) * (4 * KIB);
+        if (peers * layout->workers <= MAX_WIDE_PAIR_LANES)
+            pair_bytes = max_u64(slice_bytes, clamp_u64(wide_bytes, 32 * KIB, MAX_SLOT_BYTES));
     }
     layout->round_trip_slice_bytes =
         (uint32_t)round_up(setting_or(settings->slot_bytes, slice_bytes), CHORALE_LINE_BYTES);
     if (layout->ce_slot_bytes)
         pair_bytes = layout->ce_slot_bytes / layout->workers;
-    lay_transfers(job, setting_or(settings->slot_bytes, pair_bytes),
-                  (uint32_t)setting_or(settings->depth, layout->on_gpu ? 2 : depth), layout);
+    lay_out_transfers(job, setting_or(settings->slot_bytes, pair_bytes),
+                      (uint32_t)setting_or(settings->depth, layout->on_gpu ? 2 : depth), layout);
     add_lane_class(layout, LANES_UP, setting_or(settings->slot_bytes, slot_bytes), depth);
     add_lane_class(layout, LANES_DOWN, setting_or(settings->slot_bytes, slot_bytes), depth);
 }
 
-static void lay_packets(const struct job *job, struct inbox_layout *layout)
+static void lay_out_packets(const struct job *job, struct inbox_layout *layout)
 {
     uint64_t bytes = packet_bytes(job, layout);
     layout->packets_offset = layout->lanes_bytes + layout->workers * sizeof(struct direct_header);
@@ -189,7 +184,7 @@ static void lay_packets(const struct job *job, struct inbox_layout *layout)
         layout->workers * chorale_packet_box_bytes(inbox_packet_payload_bytes(layout));
 }
 
-static void lay_spare_slots_and_board(const struct job *job, struct inbox_layout *layout)
+static void lay_out_cpu_slots(const struct job *job, struct inbox_layout *layout)
 {
     if (layout->on_gpu || layout->has_network)
         return;
@@ -197,31 +192,31 @@ static void lay_spare_slots_and_board(const struct job *job, struct inbox_layout
     layout->spare_slots_offset = layout->inbox_bytes;
     layout->spare_slots = MAX_SPARE_SLOTS;
     layout->inbox_bytes += (size_t)layout->spare_slots * set->slot_bytes;
-    if (job->size >= LEAST_BOARD_RANKS)
+    if (job->size >= MIN_SHARED_SLOT_RANKS)
         layout->shared_slots_bytes = (size_t)LANES_PAIR * set->depth * set->slot_bytes;
 }
 
 /* A half has a slot for each rank. */
-static void lay_multicast(const struct job *job, struct inbox_layout *layout)
+static void lay_out_multicast(const struct job *job, struct inbox_layout *layout)
 {
     const struct settings *settings = &job->settings;
     uint64_t slots = 2 * (uint64_t)layout->workers * job->size;
     uint64_t budget = setting_or(settings->staging_bytes, MULTICAST_STAGING_BYTES);
     uint64_t slot_bytes =
-        clamp_u64(budget / slots / (4 * KIB) * (4 * KIB), 4 * KIB, 2 * MOST_SLOT_BYTES);
+        clamp_u64(budget / slots / (4 * KIB) * (4 * KIB), 4 * KIB, 2 * MAX_SLOT_BYTES);
     slot_bytes = round_up(setting_or(settings->slot_bytes, slot_bytes), CHORALE_LINE_BYTES);
     layout->multicast_half_bytes = (uint32_t)(job->size * slot_bytes);
     layout->barriers_offset = layout->inbox_bytes;
     layout->inbox_bytes += (size_t)layout->workers * BARRIER_BYTES;
 }
 
-/* Transfers get as much room as each channel of the collectives. */
+/* Transfers get as much room as each lane class of the collectives. */
 static size_t ce_slot_bytes(const struct job *job)
 {
     const struct settings *settings = &job->settings;
     const uint64_t slots = (uint64_t)LANE_CLASS_COUNT * CE_DEPTH;
-    uint64_t budget = setting_or(settings->staging_bytes, ENGINE_STAGING_BYTES);
-    uint64_t most = settings->staging_bytes == SETTING_AUTO ? MOST_ENGINE_SLOT_BYTES : GIB;
+    uint64_t budget = setting_or(settings->staging_bytes, CE_STAGING_BYTES);
+    uint64_t most = settings->staging_bytes == SETTING_AUTO ? MAX_CE_SLOT_BYTES : GIB;
     uint64_t slot_bytes = clamp_u64(
         budget / (slots * max_u64(job->size - 1, 1)) / (4 * KIB) * (4 * KIB), 4 * KIB, most);
     return round_up(setting_or(settings->slot_bytes, slot_bytes), CHORALE_LINE_BYTES);
@@ -231,61 +226,52 @@ static size_t ce_slot_bytes(const struct job *job)
 static uint64_t default_one_shot_bytes(const struct job *job, bool on_gpu)
 {
     uint64_t intake_bytes = on_gpu ? 512 * KIB : 16 * KIB;
-    return intake_bytes / max_u64(job->topology.largest_node - 1, 1);
+    return intake_bytes / max_u64(job->topology.nodes.largest - 1, 1);
 }
 
-static void derive(const struct job *job, const struct card *cards, const struct device *device,
-                   const struct transport *const *allowed, struct inbox_layout *layout)
+void inbox_layout_derive(const struct job *job, const struct device_summary *devices,
+                         const struct device *device, const struct transport *const *allowed,
+                         struct inbox_layout *layout)
 {
-    *layout = (struct inbox_layout){
-        .on_gpu = cards[0].ordinal >= 0,
-        .has_network = job->topology.node_count > 1 || transports_begin_with_net(allowed, device),
-        .wants_copy_engines =
-            wants_copy_engines(job, cards, transports_find_copy_engine(allowed, device)),
-        .workers = 1};
-    if (layout->wants_copy_engines && job->topology.node_count == 1)
+    *layout = (struct inbox_layout){.on_gpu = devices[0].ordinal >= 0,
+                                    .has_network = job->topology.domains.count > 1 ||
+                                                   transports_begin_with_net(allowed, device),
+                                    .wants_copy_engines = wants_copy_engines(
+                                        job, devices, transports_find_copy_engine(allowed, device)),
+                                    .workers = 1};
+    if (layout->wants_copy_engines && job->topology.domains.count == 1)
         layout->ce_slot_bytes = ce_slot_bytes(job);
-    uint32_t most_sharers = 1;
+    uint32_t max_gpu_ranks = 1;
     for (uint32_t rank = 0; layout->on_gpu && rank < job->size; rank++) {
-        uint32_t sharers = count_sharers(job, cards, rank);
-        uint32_t blocks = blocks_for(&cards[rank], sharers);
-        most_sharers = (uint32_t)max_u64(most_sharers, sharers);
+        uint32_t gpu_ranks = count_gpu_ranks(job, devices, rank);
+        uint32_t blocks = blocks_for(&devices[rank], job->ranks[rank].max_blocks, gpu_ranks);
+        max_gpu_ranks = (uint32_t)max_u64(max_gpu_ranks, gpu_ranks);
         layout->workers = rank ? (uint32_t)min_u64(layout->workers, blocks) : blocks;
     }
     for (uint32_t rank = 0; rank < min_u64(job->size, MAX_FAN); rank++)
-        layout->processes[rank] = cards[rank].process;
-    layout->shares_gpus = most_sharers > 1;
-    lay_lanes(job, most_sharers, layout);
-    lay_packets(job, layout);
-    lay_spare_slots_and_board(job, layout);
+        layout->processes[rank] = devices[rank].process;
+    layout->shares_gpus = max_gpu_ranks > 1;
+    lay_out_lanes(job, max_gpu_ranks, layout);
+    lay_out_packets(job, layout);
+    lay_out_cpu_slots(job, layout);
     if (!layout->has_network && transports_find_multicast(allowed, device))
-        lay_multicast(job, layout);
+        lay_out_multicast(job, layout);
     layout->inbox_bytes = max_u64(layout->inbox_bytes, inbox_ce_slot_offset(layout, LANES_PAIR, 0));
     layout->first_count = job->settings.counters == COUNTERS_WRAP ? -COUNTS_BEFORE_WRAP : 0;
     layout->one_shot_bytes =
         setting_or(job->settings.one_shot_bytes, default_one_shot_bytes(job, layout->on_gpu));
 }
 
-chorale_status inbox_layout_agree(struct job *job, const struct device *device,
-                                  const struct transport *const *allowed,
-                                  struct inbox_layout *layout)
+chorale_status devices_gather(struct job *job, const struct device *device,
+                              struct device_summary *devices)
 {
-    struct card card = {.max_blocks = job->settings.max_blocks,
-                        .process = host_process_token(),
-                        .may_use_mps = device->may_use_mps,
-                        .multiprocessors = (uint16_t)device->multiprocessors,
-                        .ordinal = device->ordinal};
-    memcpy(card.uuid, device->uuid, sizeof card.uuid);
-    struct card *cards = calloc(job->size, sizeof *cards);
-    if (!cards)
-        return fail_memory("the list of devices");
-    chorale_status status = rendezvous_allgather(&job->rendezvous, &card, sizeof card, cards);
-    if (status == CHORALE_OK)
-        status = check_cards(job, cards);
-    if (status == CHORALE_OK)
-        derive(job, cards, device, allowed, layout);
-    free(cards);
-    return status;
+    struct device_summary own = {.process = host_process_token(),
+                                 .may_use_mps = device->may_use_mps,
+                                 .multiprocessors = (uint16_t)device->multiprocessors,
+                                 .ordinal = device->ordinal};
+    memcpy(own.uuid, device->uuid, sizeof own.uuid);
+    chorale_status status = round_allgather(job, &own, sizeof own, devices);
+    return status == CHORALE_OK ? check_devices(job, devices) : status;
 }
 
 struct link_needs inbox_link_needs(const struct inbox_layout *layout)

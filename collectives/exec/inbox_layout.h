@@ -44,11 +44,21 @@ struct inbox_layout {
     uint64_t processes[MAX_FAN]; /* of the first ranks; see host_process_token() */
 };
 
-/* Computes the layout. Collective: it takes a round of the job's rendezvous to learn the other
- * ranks' devices. */
-chorale_status inbox_layout_agree(struct job *job, const struct device *device,
-                                  const struct transport *const *allowed,
-                                  struct inbox_layout *layout);
+/* What the ranks know of each other's devices. */
+struct device_summary {
+    unsigned char uuid[16];
+    uint64_t process; /* see host_process_token() */
+    uint16_t multiprocessors, may_use_mps;
+    int32_t ordinal;
+};
+
+/* A round of start-up. It fills in a summary for each rank, and fails if they cannot form a job. */
+chorale_status devices_gather(struct job *job, const struct device *device,
+                              struct device_summary *devices);
+
+void inbox_layout_derive(const struct job *job, const struct device_summary *devices,
+                         const struct device *device, const struct transport *const *allowed,
+                         struct inbox_layout *layout);
 
 static inline size_t inbox_ce_slot_offset(const struct inbox_layout *layout, uint32_t lane_class,
                                           uint32_t slot)

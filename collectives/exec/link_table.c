@@ -12,11 +12,7 @@ chorale_status link_table_open(const struct rank_table *rank_table, struct links
                             .table = calloc(rank_table->entry_count, sizeof *link_table->table)};
     if (!link_table->table)
         return fail_memory("the table of links");
-    chorale_status status = CHORALE_OK;
-    for (uint32_t entry = 0; entry < rank_table->entry_count && status == CHORALE_OK; entry++)
-        if (links->peers[rank_table->ranks[entry]].link.inbox)
-            status = link_table_require(link_table, entry);
-    return status;
+    return links->lazy ? CHORALE_OK : link_table_require_mapped(link_table);
 }
 
 void link_table_close(struct link_table *link_table)
@@ -104,5 +100,16 @@ chorale_status link_table_require_plan(struct link_table *link_table, const stru
         if (status == CHORALE_OK)
             status = require_side(link_table, &plan->steps[i].to);
     }
+    return status;
+}
+
+chorale_status link_table_require_mapped(struct link_table *link_table)
+{
+    const struct rank_table *ranks = link_table->rank_table;
+    chorale_status status = CHORALE_OK;
+    for (uint32_t entry = 0; entry < ranks->entry_count && status == CHORALE_OK; entry++)
+        if (links_is_mapped(link_table->links, ranks->ranks[entry]))
+            status = link_table_require(link_table, entry);
+    link_table->has_all_mapped = status == CHORALE_OK;
     return status;
 }

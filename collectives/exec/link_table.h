@@ -13,6 +13,7 @@ struct link_table {
     const struct inbox_layout *layout;
     struct chorale_link *table; /* an entry's inbox is NULL until it is first needed */
     uint64_t made;              /* how many entries have a link */
+    bool has_all_mapped;
 };
 
 /* The table may be closed even if this fails. */
@@ -23,5 +24,8 @@ void link_table_close(struct link_table *link_table);
 /* These make any links that are missing. A failure fails the job. */
 chorale_status link_table_require(struct link_table *link_table, uint32_t entry);
 chorale_status link_table_require_plan(struct link_table *link_table, const struct plan *plan);
+
+/* All the mapped links, which executors take for granted in a collective. */
+chorale_status link_table_require_mapped(struct link_table *link_table);
 
 #endif

@@ -67,7 +67,7 @@ static chorale_status enqueue(struct gpu_executor *executor, const struct batch 
                               const struct enqueue_ops *ops)
 {
     struct launcher *launcher = &executor->launcher;
-    chorale_status status = CHORALE_OK;
+    chorale_status status = launcher_upload_links(launcher);
     launcher->stream = batch->streams[0];
     for (struct call *call = batch->calls;
          call < batch->calls + batch->call_count && status == CHORALE_OK; call++) {

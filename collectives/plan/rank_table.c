@@ -28,8 +28,8 @@ void rank_table_locate(const struct rank_table *table, uint32_t rank, struct pos
         const struct level *level = &table->levels[l];
         uint32_t unit = position->units[l];
         if (groups_by_node(table, l)) {
-            position->units[l + 1] = table->topology->node_of[unit];
-            position->indices[l] = table->topology->node_rank_of[unit];
+            position->units[l + 1] = table->nodes->group_of[unit];
+            position->indices[l] = table->nodes->local_rank_of[unit];
         } else {
             position->units[l + 1] = group_of(level, unit);
             position->indices[l] = unit - first_unit(level, position->units[l + 1]);
@@ -40,28 +40,28 @@ void rank_table_locate(const struct rank_table *table, uint32_t rank, struct pos
 static uint32_t group_size(const struct rank_table *table, uint32_t l, uint32_t group)
 {
     const struct level *level = &table->levels[l];
-    return groups_by_node(table, l) ? topology_node_size(table->topology, group)
+    return groups_by_node(table, l) ? partition_group_size(table->nodes, group)
                                     : first_unit(level, group + 1) - first_unit(level, group);
 }
 
 static uint32_t unit_at(const struct rank_table *table, uint32_t l, uint32_t group, uint32_t index)
 {
-    return groups_by_node(table, l) ? topology_rank_at(table->topology, group, index)
+    return groups_by_node(table, l) ? partition_rank_at(table->nodes, group, index)
                                     : first_unit(&table->levels[l], group) + index;
 }
 
 static chorale_status shape_levels(struct rank_table *table)
 {
-    const struct topology *topology = table->topology;
-    table->joins_nodes = topology->node_count == 1 || topology->largest_node > 1;
+    const struct partition *nodes = table->nodes;
+    table->joins_nodes = nodes->count == 1 || nodes->largest > 1;
     table->parts_per_row = 1;
     for (uint32_t units = table->size, l = 0; l == 0 || units > 1; l++) {
         if (l == MAX_LEVELS)
-            return fail(CHORALE_ERR_UNAVAILABLE, "%u nodes are too many", topology->node_count);
+            return fail(CHORALE_ERR_UNAVAILABLE, "%u nodes are too many", nodes->count);
         struct level *level = &table->levels[table->level_count++];
         level->owners = level->units = units;
         units = level->groups =
-            groups_by_node(table, l) ? topology->node_count : (uint32_t)divide_up(units, FAN_IN);
+            groups_by_node(table, l) ? nodes->count : (uint32_t)divide_up(units, FAN_IN);
         for (uint32_t group = 0; group < level->groups; group++)
             level->owners = (uint32_t)min_u64(level->owners, group_size(table, l, group));
         table->parts_per_row *= level->owners;
@@ -152,18 +152,17 @@ static chorale_status assign_part_indices(struct rank_table *table)
     return status;
 }
 
-chorale_status rank_table_build(const struct topology *topology, uint32_t rank,
+chorale_status rank_table_build(const struct partition *nodes, uint32_t rank,
                                 struct rank_table *table)
 {
-    size_t capacity =
-        2 * (size_t)topology->size + topology->largest_node + MAX_LEVELS * (FAN_IN + 1);
-    *table = (struct rank_table){.topology = topology,
+    size_t capacity = 2 * (size_t)nodes->size + nodes->largest + MAX_LEVELS * (FAN_IN + 1);
+    *table = (struct rank_table){.nodes = nodes,
                                  .rank = rank,
-                                 .size = topology->size,
+                                 .size = nodes->size,
                                  .ranks = calloc(capacity, sizeof *table->ranks)};
     if (!table->ranks)
         return fail_memory("the rank table");
-    for (; table->entry_count < topology->size; table->entry_count++)
+    for (; table->entry_count < nodes->size; table->entry_count++)
         table->ranks[table->entry_count] = table->entry_count;
     chorale_status status = shape_levels(table);
     if (status != CHORALE_OK)

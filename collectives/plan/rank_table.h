@@ -43,7 +43,7 @@ struct position {
 };
 
 struct rank_table {
-    const struct topology *topology;
+    const struct partition *nodes;
     uint32_t rank, size;
     bool joins_nodes; /* at its first level */
     uint32_t level_count;
@@ -59,7 +59,7 @@ struct rank_table {
 };
 
 /* The topology must outlive the table. The table may be freed even if this fails. */
-chorale_status rank_table_build(const struct topology *topology, uint32_t rank,
+chorale_status rank_table_build(const struct partition *nodes, uint32_t rank,
                                 struct rank_table *table);
 void rank_table_free(struct rank_table *table);
 

@@ -1,32 +1,41 @@
-/* Which ranks share a node. Nodes are numbered in the order of their lowest rank. */
+/* How a job's ranks are grouped.
+ *
+ * A node is the public grouping: CHORALE_NODE, a rank's node rank, and the first level of a
+ * reduction. So it fixes the bits of a result. A domain is the ranks that may map each other's
+ * memory, and so only chooses transports. Today each domain is one node. */
 #ifndef LIB_TOPOLOGY_TOPOLOGY_H
 #define LIB_TOPOLOGY_TOPOLOGY_H
 
 #include <chorale.h>
 #include <stdint.h>
 
-struct topology {
-    uint32_t size, node_count;
-    uint32_t largest_node;  /* in ranks */
-    uint32_t *node_of;      /* by rank */
-    uint32_t *node_rank_of; /* by rank: its number on its node */
-    uint32_t *node_start;   /* node n has ranks[node_start[n]] up to ranks[node_start[n + 1]] */
+/* The ranks, divided into groups that are numbered in the order of their lowest rank. */
+struct partition {
+    uint32_t size, count;
+    uint32_t largest;        /* group, in ranks */
+    uint32_t *group_of;      /* by rank */
+    uint32_t *local_rank_of; /* by rank: its number in its group */
+    uint32_t *start;         /* group g has ranks[start[g]] up to ranks[start[g + 1]] */
     uint32_t *ranks;
 };
 
-/* Ranks with equal labels share a node. */
-chorale_status topology_build(const uint64_t *labels, uint32_t size, struct topology *topology);
-void topology_free(struct topology *topology);
+struct topology {
+    struct partition nodes, domains;
+};
 
-static inline uint32_t topology_node_size(const struct topology *topology, uint32_t node)
+/* Ranks with equal labels share a group. */
+chorale_status partition_build(const uint64_t *labels, uint32_t size, struct partition *partition);
+void partition_free(struct partition *partition);
+
+static inline uint32_t partition_group_size(const struct partition *partition, uint32_t group)
 {
-    return topology->node_start[node + 1] - topology->node_start[node];
+    return partition->start[group + 1] - partition->start[group];
 }
 
-static inline uint32_t topology_rank_at(const struct topology *topology, uint32_t node,
-                                        uint32_t place)
+static inline uint32_t partition_rank_at(const struct partition *partition, uint32_t group,
+                                         uint32_t local_rank)
 {
-    return topology->ranks[topology->node_start[node] + place];
+    return partition->ranks[partition->start[group] + local_rank];
 }
 
 #endif

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "bootstrap/control/start.h"
+#include "bootstrap/rendezvous/server.h"
 #include "collectives/frontends/mpi/carrier.h"
 #include "test/harness/clock.h"
 #include "transports/setup/select.h"
@@ -14,18 +16,19 @@ static char wanted[FIXTURE_BOX_BYTES], got[FIXTURE_BOX_BYTES];
 static chorale_status start(struct fixture *fixture, const struct settings *settings,
                             const struct unique_id *unique_id)
 {
-    const struct transport *allowed[] = {fixture->transport, NULL};
+    struct job *job = &fixture->job;
+    fixture->allowed[0] = fixture->transport;
     struct link_needs needs = {FIXTURE_BOX_BYTES, FIXTURE_SLOTS, .least_depth = 1};
-    chorale_status status =
-        job_open(unique_id, fixture->rank, fixture->size, settings, -1, &fixture->job);
+    job_init(settings, NULL, job);
+    chorale_status status = job_enter(job, unique_id, fixture->rank, fixture->size);
     if (status == CHORALE_OK)
-        status = job_start(&fixture->job, "", 0);
+        status = job_join(job, "", 0);
     if (status == CHORALE_OK)
-        status = links_open(&fixture->job, fixture->device, allowed, &fixture->carrier_ref, needs,
-                            &fixture->links);
+        status = links_open(job, fixture->device, fixture->allowed, &fixture->carrier_ref, needs,
+                            NULL, &fixture->links);
     if (status == CHORALE_OK)
-        return rendezvous_finish(&fixture->job.rendezvous);
-    return rendezvous_quit(&fixture->job.rendezvous, status);
+        status = job_finish_start(job);
+    return status == CHORALE_OK ? status : job_quit(job, status);
 }
 
 bool fixture_open(struct fixture *fixture)

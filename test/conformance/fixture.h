@@ -16,6 +16,7 @@ struct fixture {
     bool is_open;
     struct job job;
     struct carrier_ref carrier_ref;
+    const struct transport *allowed[2];
     struct links links;
 };
 

@@ -72,19 +72,25 @@ static void receive_message(chorale_comm *comm, size_t bytes)
            "the message is wrong");
 }
 
-static void notice_a_reset_of_messages(void)
+/* Each reset comes while much of a message is still in the sockets. */
+static void outlast_resets_of_messages(void)
 {
     rank_open();
     chorale_comm *comm = rank_connect();
-    if (self.rank == 0)
-        send_message(comm, BLOCKING_BYTES, 1);
-    else
+    for (int round = 0; round < 6; round++) {
+        if (self.rank == 0) {
+            send_message(comm, BLOCKING_BYTES, 1);
+            EXPECT_OK(chorale_bootstrap_send(&round, sizeof round, 1, 0, comm));
+            reset_busy_connections(OUTGOING);
+            continue;
+        }
+        int number = -1;
         receive_message(comm, BLOCKING_BYTES);
-    rank_barrier();
-    if (self.rank == 0)
-        reset_busy_connections(OUTGOING);
-    expect_lost_connection(comm, self.rank ? chorale_bootstrap_recv(message, 1, 0, 0, comm)
-                                           : await_status(comm, now_s() + NOTICE_WITHIN_S));
+        EXPECT_OK(chorale_bootstrap_recv(&number, sizeof number, 0, 0, comm));
+        expect(number == round, "message %d came in the place of %d", number, round);
+    }
+    expect_working(comm);
+    EXPECT_OK(chorale_comm_destroy(comm));
 }
 
 /* Returns with rank 0 connected to rank 1, which is stopped. */
@@ -147,10 +153,10 @@ static void send_past_a_blocked_send(void)
 
 const struct fault_case connection_cases[] = {
     {"message_to_a_stopped_rank_outlasts_the_network_timeout_and_destroy", send_and_destroy,
-     stop_rank_1_past_the_network_timeout, .cpu = {"shm", 2}},
+     stop_rank_1_past_the_network_timeout, .cpu = {"shm,tcp", 2}},
     {"message_to_a_stopped_rank_holds_up_no_other", send_past_a_blocked_send,
-     stop_rank_1_between_notifications, .cpu = {"shm", 3}},
-    {"reset_of_messages_is_named_as_such", notice_a_reset_of_messages, NULL, .cpu = {"shm", 2}},
+     stop_rank_1_between_notifications, .cpu = {"shm,tcp", 3}},
+    {"reset_loses_and_repeats_no_message", outlast_resets_of_messages, NULL, .cpu = {"tcp", 2}},
     {"reset_link_is_named_as_such_in_a_call", notice_a_reset_link, NULL, .cpu = {"tcp", 2},
      .gpu = {"tcp", 2}, .extra_runs = 2, .call = {LARGE_ALLREDUCE}},
     {"reset_link_is_named_as_such_while_idle", notice_a_reset_link, NULL, .cpu = {"tcp", 2},

@@ -73,9 +73,11 @@ static void reset_own_connections(void)
         reset_connection(fds[count]);
 }
 
+/* There is no call before the resets, so the only connections are those for messages. */
 static void outlast_resets(void)
 {
-    chorale_comm *comm = rank_start();
+    rank_open();
+    chorale_comm *comm = rank_connect();
     for (int round = 0; round < 10; round++) {
         expect_status(await_status(comm, now_s() + 0.1), CHORALE_OK, "a reset");
         rank_barrier();
@@ -91,7 +93,8 @@ static void outlast_resets(void)
 /* Rank 1 cannot accept the new connection until it wakes. */
 static void fail_after_a_reset(void)
 {
-    chorale_comm *comm = rank_start();
+    rank_open();
+    chorale_comm *comm = rank_connect();
     rank_notify();
     rank_await_supervisor();
     if (self.rank == 0) {
@@ -118,9 +121,9 @@ const struct fault_case cut_cases[] = {
      .call = {LARGE_ALLREDUCE}},
     {"cut_of_loopback_while_idle_is_named", notice_the_cut, cut_the_network, .cpu = {"tcp", 2},
      .gpu = {"tcp", 2}, .prepare = isolate_on_loopback},
-    {"reset_is_no_death_and_hides_none", outlast_resets, kill_victims, .cpu = {"shm", 3},
-     .gpu = {"cuda_ipc", 2}, .victims = RANK(1), .call = {SMALL_ALLREDUCE}},
+    {"reset_is_no_death_and_hides_none", outlast_resets, kill_victims, .cpu = {"tcp", 3},
+     .gpu = {"tcp", 2}, .victims = RANK(1), .call = {SMALL_ALLREDUCE}},
     {"reset_loses_no_failure", fail_after_a_reset, stop_rank_1_between_notifications,
-     .cpu = {"shm", 2}},
+     .cpu = {"tcp", 2}},
     {0},
 };

@@ -16,7 +16,7 @@
 #define IDLE_S 2.0
 #define NAMES_BYTES 300
 
-#ifdef __SANITIZE_ADDRESS__
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
 #define IS_SANITIZED true
 #else
 #define IS_SANITIZED false
@@ -157,6 +157,71 @@ static void cycle_with_abort(void)
     expect_flat_cycles(abort_unused);
 }
 
+static chorale_comm *duplicate(chorale_comm *parent)
+{
+    chorale_comm *comm;
+    EXPECT_OK(chorale_comm_split(parent, 0, 0, NULL, &comm));
+    return comm;
+}
+
+static void cycle_with_splits(void)
+{
+    rank_open();
+    chorale_comm *parent = rank_connect();
+    bool is_fast = strcmp(scenario.layout->name, "shm") == 0 && !IS_SANITIZED;
+    int cycles = is_fast ? 20000 : 200, cycles_per_use = is_fast ? 100 : 5;
+    long before[LENGTH(resources)], after[LENGTH(resources)];
+    for (int cycle = -WARM_UP_CYCLES; cycle < cycles; cycle++) {
+        if (cycle == 0)
+            read_settled(false, before);
+        if (cycle % cycles_per_use == 0)
+            use_and_destroy(duplicate(parent), cycle);
+        else
+            EXPECT_OK(chorale_comm_destroy(duplicate(parent)));
+    }
+    read_settled(false, after);
+    for (size_t i = 0; i < LENGTH(resources); i++)
+        expect(resources[i].is_read_after || after[i] - before[i] <= resources[i].slack ||
+                   (IS_SANITIZED && resources[i].is_skewed_by_asan),
+               "%d splits left %ld more %s", cycles, after[i] - before[i], resources[i].name);
+    EXPECT_OK(chorale_comm_destroy(parent));
+}
+
+static void expect_at_most(const char *what, long added, long limit)
+{
+    expect(added <= limit, "the duplicates added %ld %s, where %ld are allowed", added, what,
+           limit);
+}
+
+/* A network link has sockets, and a GPU's inboxes are large, so there only some are used. */
+static void keep_many_duplicates(void)
+{
+    enum { COUNT = 1000, SHARED_THREADS = 4 };
+    static chorale_comm *comms[COUNT];
+    struct rlimit limit = {MAX_DESCRIPTORS, MAX_DESCRIPTORS};
+    expect(setrlimit(RLIMIT_NOFILE, &limit) == 0, "limiting descriptors: %m");
+    chorale_comm *parent = rank_start();
+    sleep_s(SETTLE_S);
+    long fds = descriptors(), thread_count = threads(), resident = resident_bytes();
+    for (int i = 0; i < COUNT; i++)
+        comms[i] = duplicate(parent);
+    expect_at_most("descriptors", descriptors() - fds, 0);
+    expect_at_most("threads", threads() - thread_count, 0);
+    if (!IS_SANITIZED)
+        expect_at_most("resident bytes each", (resident_bytes() - resident) / COUNT, 256 * KIB);
+    size_t bytes;
+    EXPECT_OK(chorale_comm_gpu_bytes(comms[0], &bytes));
+    expect_at_most("bytes of GPU memory each", (long)bytes, 2 * MIB);
+    rank_barrier();
+
+    EXPECT_OK(chorale_comm_destroy(parent));
+    for (int i = 0; i < COUNT; i += scenario.gpu || scenario.layout->far ? 50 : 1)
+        EXPECT_OK(run_call(comms[i], (struct call){.count = 100, .seed = i}));
+    expect_at_most("threads", threads() - thread_count, SHARED_THREADS);
+    for (int i = 0; i < COUNT; i++) /* each rank in another order */
+        EXPECT_OK(chorale_comm_destroy(comms[self.rank ? i : COUNT - 1 - i]));
+}
+
 static double cpu_time_s(void)
 {
     struct timespec used;
@@ -194,6 +259,10 @@ const struct fault_case resource_cases[] = {
      .gpu = {"cuda_ipc,*-zero-copy,staged,tcp,ucx,ib", 2}, .extra_s = 90, .needs_whole_gpu = true},
     {"cycles_of_create_and_abort_leak_nothing", cycle_with_abort, .cpu = {"shm,tcp,ucx,ib", 2},
      .gpu = {"cuda_ipc,staged,tcp,ucx,ib", 2}, .extra_s = 90, .needs_whole_gpu = true},
+    {"cycles_of_split_and_destroy_leak_nothing", cycle_with_splits, .cpu = {"*", 2},
+     .gpu = {"cuda_ipc,staged,tcp", 2}, .extra_s = 90, .needs_whole_gpu = true},
+    {"thousand_duplicates_take_no_thread_or_descriptor", keep_many_duplicates,
+     .cpu = {"shm,tcp", 2}, .gpu = {"cuda_ipc", 2}, .extra_s = 30},
     {"idle_communicator_uses_under_1_percent_of_a_core", idle_after_traffic, .cpu = {"*", 2},
      .gpu = {"*-zero-copy,tcp,ucx,ib", 2}},
     {"dev_shm_of_1_mb_is_enough", make_large_calls, .cpu = {"*", 3},

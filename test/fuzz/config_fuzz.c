@@ -4,7 +4,7 @@
 
 #include "collectives/comm/config.h"
 #include "lib/parse.h"
-#include "test/fuzz/rig.h"
+#include "test/fuzz/fixture.h"
 #include "transports/setup/table.h"
 
 static void check_transports(const struct comm_options *comm_options)

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "lib/device/open.h"
-#include "test/fuzz/rig.h"
+#include "test/fuzz/fixture.h"
 #include "transports/channel/connect.c" // NOLINT(bugprone-suspicious-include): for handle_request
 
 #define FILE_BYTES (64 * KIB)
@@ -21,10 +21,10 @@ static struct message *make_message(int fd)
     size_t bytes = take_byte() < 240 ? sizeof request : take_byte();
     struct message *message = allocate(sizeof *message + bytes);
     message->header = (struct message_header){.bytes = bytes, .fd_count = take_byte() % 3};
-    static int fds[MAX_MESSAGE_FDS];
+    static int fds[MAX_PASSED_FDS];
     message->fds = fds;
     memcpy(message->data, &request, bytes);
-    for (size_t i = 0; i < MAX_MESSAGE_FDS; i++)
+    for (size_t i = 0; i < MAX_PASSED_FDS; i++)
         message->fds[i] = i < message->header.fd_count ? fd : -1;
     return message;
 }
@@ -35,7 +35,7 @@ void fuzz(void)
     require(fd >= 0 || host_create_shared(FILE_BYTES, &fd) == CHORALE_OK);
     struct job job;
     struct device device;
-    lonely_job_open(&job);
+    fake_job_open(&job);
     require(device_open(CHORALE_DEVICE_HOST, 0, &device) == CHORALE_OK);
     struct relay relay = {&job, &device, .peer = 1, .is_linked = true};
     chorale_channel channel = {.relay = &relay};
@@ -50,5 +50,5 @@ void fuzz(void)
     }
     shm_ops.release(&device, &channel.mapping);
     free(message);
-    job_close(&job);
+    free(job.ranks);
 }

@@ -6,7 +6,7 @@ FUZZ_PROGRAMS := $(patsubst %_fuzz.c,$(BUILD)/%,$(wildcard test/fuzz/*_fuzz.c))
 FUZZ_SOURCES := $(filter lib/% bootstrap/%,$(CPU_SOURCES)) collectives/comm/config.c \
 	$(patsubst %,transports/%.c,$(addprefix core/,transport net net_conn proxy fifo) \
 	setup/table tcp/tcp shm/shm mpi/mpi channel/channel channel/relay) \
-	test/fuzz/rig.c
+	test/fuzz/fixture.c
 
 # Not ALL_CPPFLAGS, which would bring in CUDA, ib and ucx.
 $(BUILD)/obj/fuzz/%.o: %.c

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "test/fuzz/rig.h"
+#include "test/fuzz/fixture.h"
 
 void fuzz(void)
 {
@@ -12,9 +12,9 @@ void fuzz(void)
     unique_id.magic ^= UNIQUE_ID_MAGIC; /* so that zeros are valid */
     if (!unique_id_is_valid(&unique_id))
         return;
-    require(unique_id.root.endpoint_count <= LENGTH(unique_id.root.endpoints));
+    require(unique_id.server.endpoint_count <= LENGTH(unique_id.server.endpoints));
     char *text = allocate(capacity);
-    listen_address_describe(&unique_id.root, text, capacity);
+    listen_address_describe(&unique_id.server, text, capacity);
     require(strlen(text) < capacity);
     free(text);
 }

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "test/fuzz/rig.h"
+#include "test/fuzz/fixture.h"
 #include "transports/core/net_conn.h"
 
 #define PEER 1
@@ -131,7 +131,7 @@ static void open_conn(const struct target *target)
 void fuzz(void)
 {
     struct job job;
-    lonely_job_open(&job);
+    fake_job_open(&job);
     ctx = (struct net_context){.transport = &tcp_transport,
                                .job = &job,
                                .box_bytes = BOX_BYTES,
@@ -152,5 +152,5 @@ void fuzz(void)
     free(conn);
     free(ctx.conns);
     fd_close(&peer_fd);
-    job_close(&job);
+    free(job.ranks);
 }

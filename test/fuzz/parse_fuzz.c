@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "lib/parse.h"
-#include "test/fuzz/rig.h"
+#include "test/fuzz/fixture.h"
 
 /* The value must be the number that the text starts with, times one of the units. */
 static bool is_scaled(const char *text, uint64_t value, const uint64_t *units)

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "lib/device/open.h"
-#include "test/fuzz/rig.h"
+#include "test/fuzz/fixture.h"
 #include "transports/channel/relay.h"
 
 #define MEMORY_BYTES 1000
@@ -11,7 +11,7 @@ void fuzz(void)
 {
     struct job job;
     struct device device;
-    lonely_job_open(&job);
+    fake_job_open(&job);
     require(device_open(CHORALE_DEVICE_HOST, 0, &device) == CHORALE_OK);
     size_t box_bytes = relay_needs().box_bytes;
     char *boxes, *target = allocate(MEMORY_BYTES);
@@ -44,5 +44,5 @@ void fuzz(void)
     free(channel.handle.memory);
     free(target);
     host_unmap(boxes, 2 * box_bytes);
-    job_close(&job);
+    free(job.ranks);
 }

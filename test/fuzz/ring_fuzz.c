@@ -1,50 +1,63 @@
-/* A neighbour sends any bulletins. A failure is one that a peer can cause, and is passed on. */
+/* Ranks send any messages of the ring. A failure is one that a peer can cause, and is passed on.
+ *
+ * This file stands in for the message service. */
 #include <string.h>
 
 #include "bootstrap/control/failure_ring.h"
-#include "test/fuzz/rig.h"
+#include "test/fuzz/fixture.h"
+
+static message_handler *handle;
+static bool has_failure[FAKE_JOB_SIZE]; /* by rank: it has been sent the job's */
+
+void message_set_handler(struct job *job, enum service service, message_handler *handler,
+                         void *context)
+{
+    require(service == SERVICE_RING && context == job->ring);
+    handle = handler;
+}
+
+chorale_status message_post(const struct job *job, uint32_t peer, const struct outgoing *outgoing)
+{
+    require(peer < job->size && outgoing->bytes <= MAX_FRAME_BYTES);
+    has_failure[peer] |= outgoing->data == job->fault.message;
+    return CHORALE_OK;
+}
+
+chorale_status message_watch(const struct job *job, uint32_t peer, struct watch *watch)
+{
+    require(peer < job->size && watch->on_loss);
+    return CHORALE_OK;
+}
+
+void message_linger(const struct job *job)
+{
+    (void)job;
+}
 
 void fuzz(void)
 {
     struct job job;
-    struct ring ring;
-    lonely_job_open(&job);
-    ring_init(&job, &ring);
-    int fd, next = open_pair(&fd);
-    ring_add_next(&ring, fd);
-    int previous = open_pair(&fd);
-    ring_add_previous(&ring, job.size - 1, fd);
-
-    /* The greeting shows how long a bulletin is. */
-    char bulletin[4 * MESSAGE_BYTES];
-    ssize_t whole = recv(previous, bulletin, sizeof bulletin, 0);
-    require(whole > 0);
+    fake_job_open(&job);
+    memset(has_failure, 0, sizeof has_failure);
+    require(ring_open(&job) == CHORALE_OK);
     for (int count = 0; count < 8 && input_left(); count++) {
-        uint32_t head[4];
-        for (size_t i = 0; i < LENGTH(head); i++)
-            head[i] = (uint32_t)take_number(0);
-        memset(bulletin, take_byte(), sizeof bulletin);
-        memcpy(bulletin, head, sizeof head);
-        size_t missing = take_byte();
-        feed(previous, bulletin, (size_t)whole - missing);
-        if (missing) /* or the ring would wait for the rest */
-            shutdown(previous, SHUT_WR);
-        ring_serve(&ring, false);
+        struct message_header header = {.from = job.size - 1};
+        header.tag = take_byte() % 16 | take_number(0) << 4;
+        header.bytes = take_number(sizeof(struct known_calls)) % (4 * KIB);
+        struct message *message = message_alloc(&header);
+        memset(message->data, take_byte(), header.bytes);
+        handle(job.ring, message);
+        if (take_byte() % 2)
+            ring_serve(job.ring, true);
     }
 
     chorale_status status = fault_status(&job.fault);
     if (status != CHORALE_OK) {
         require(status == CHORALE_ERR_PEER || status == CHORALE_ERR_MISMATCH ||
                 status == CHORALE_ERR_TIMEOUT);
-        require(memchr(job.fault.message, 0, sizeof job.fault.message));
-        bool is_passed_on = false;
-        while (!is_passed_on && socket_receive(next, bulletin, (size_t)whole, 0))
-            is_passed_on =
-                memmem(bulletin, (size_t)whole, job.fault.message, strlen(job.fault.message));
-        require(is_passed_on);
+        require(memchr(job.fault.message, 0, sizeof job.fault.message) && has_failure[1]);
     }
-    fd_close(&next);
-    fd_close(&previous);
-    ring_leave(&ring);
-    job_close(&job);
+    ring_leave(job.ring);
+    ring_close(job.ring);
+    free(job.ranks);
 }

@@ -4,7 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "test/fuzz/rig.h"
+#include "test/fuzz/fixture.h"
 
 #define MOST_VARIABLES 4
 

@@ -1,5 +1,5 @@
 /* The lane of include/chorale/device/detail/lane.h, with the loans of tile.h, at depths 1, 2 and 4. It
- * carries pieces for ever, from every allowed start. -DPOSTED puts it on the link of wire.pml.
+ * carries pieces for ever, from every allowed start. -DPOSTED puts it on the link of net_conn.pml.
  * Each BUG_ switch plants a bug that the search must find. */
 
 #define MOST_DEPTH 4
@@ -27,7 +27,7 @@ bool is_copied; /* whether the receiver has had it */
 #define every_slot(test) (test(0) && test(1) && test(2) && test(3))
 
 #ifdef POSTED
-#include "wire.pml"
+#include "net_conn.pml"
 #else
 #define inbox(slot) memory[OUTBOX(slot)]
 #define send_data_ready(slot, value) store(DATA_READY(slot), value)

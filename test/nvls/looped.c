@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "bootstrap/control/control.h"
+#include "bootstrap/control/rounds.h"
 #include "collectives/plan/call.h"
 #include "lib/backoff.h"
 #include "lib/device/vmm.h"
@@ -50,7 +50,7 @@ static chorale_status share_own(struct multicast *multicast)
         result = vmm_export(copies->own.base, &copies->fd);
     if (result != CUDA_SUCCESS)
         return driver_fail(result, "sharing a copy");
-    control_publish(multicast->job->control, copies->fd);
+
     multicast->own = copies->own.base;
     multicast->gpu_bytes = copies->own.bytes;
     return gpu_zero(multicast->device, multicast->own + pages * LOOPED_PAGE_BYTES,
@@ -60,7 +60,7 @@ static chorale_status share_own(struct multicast *multicast)
 static chorale_status map_all(struct multicast *multicast)
 {
     struct copies *copies = multicast->state;
-    const struct job *job = multicast->job;
+    struct job *job = multicast->job;
     int fds[MAX_FAN];
     uint64_t bytes[MAX_FAN];
     chorale_status status = CHORALE_OK;
@@ -68,7 +68,9 @@ static chorale_status map_all(struct multicast *multicast)
         bytes[rank] = copies->own.bytes;
         fds[rank] = rank == job->rank ? dup(copies->fd) : -1;
         if (status == CHORALE_OK && rank != job->rank)
-            status = control_fetch(job, rank, &fds[rank]);
+            status = round_send_fd(job, rank, copies->fd);
+        if (status == CHORALE_OK && rank != job->rank)
+            status = round_receive_fd(job, rank, &fds[rank]);
     }
     copies->all.bytes = job->size * copies->own.bytes;
     if (status == CHORALE_OK)
@@ -99,7 +101,7 @@ static void close_copies(struct multicast *multicast)
 {
     struct copies *copies = multicast->state;
     const struct device *device = multicast->device;
-    control_publish(multicast->job->control, -1);
+
     fd_close(&copies->fd);
     device->ops->release(device, MEMORY_LOCAL, WINDOWS_BYTES, multicast->windows);
     if (copies->all.base)

@@ -18,7 +18,8 @@ static int count_sockets(void)
     return count;
 }
 
-/* A rank listens on two sockets, and has two in the failure ring. Rank 0 is left out, because its
+/* A rank listens on two sockets, and has two for each neighbour in the failure ring and, for a
+ * while, for each rank of its node. Rank 0 is left out, because its
  * rendezvous server may still have sockets open. */
 static void start_up_opens_no_mesh_of_sockets(struct team *team)
 {
@@ -26,8 +27,14 @@ static void start_up_opens_no_mesh_of_sockets(struct team *team)
         return;
     chorale_config config = team_config(team);
     int before = count_sockets();
+    int peers = 0;
+    for (int rank = 0; rank < team->size; rank++)
+        peers += rank != team->rank &&
+                 (team->node_of[rank] == team->node_of[team->rank] ||
+                  rank == team_neighbour(team, 1) || rank == team_neighbour(team, -1));
     if (team_connect(team, &config, 0) && team->rank != 0)
-        expect(count_sockets() - before == 4, "%d sockets were opened", count_sockets() - before);
+        expect(count_sockets() - before <= 2 + 2 * peers, "%d sockets were opened",
+               count_sockets() - before);
 }
 
 static void mpi_transport_names_a_low_thread_level(struct team *team)

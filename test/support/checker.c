@@ -68,7 +68,7 @@ struct lane {
 
 struct world {
     const struct check *check;
-    struct topology topology;
+    struct partition nodes;
     struct rank *ranks;
     symbol *reductions; /* a cache for symbols_expected() */
     struct check_result result;
@@ -121,7 +121,7 @@ static struct lane *open_lane(struct world *world, const struct task *task, uint
         to = world->check->size + entry;
     uint32_t lane_class = (sends ? task->step->to : task->step->from).lane_class;
     uint32_t other_class = lane_class == LANES_UP ? LANES_DOWN : LANES_UP;
-    if (world->topology.node_count == 1 && peer != rank && !world->ranks[rank].plan.is_round_trip &&
+    if (world->nodes.count == 1 && peer != rank && !world->ranks[rank].plan.is_round_trip &&
         hash_table_find(&world->lanes_by_key, key_of(from, to, other_class)))
         FLAW(world, "rank %u is on a round trip, and its plan does not say so", rank);
     uint64_t key = key_of(from, to, lane_class);
@@ -131,7 +131,7 @@ static struct lane *open_lane(struct world *world, const struct task *task, uint
             allocate(1, sizeof *lane + world->check->depth * slot_length(world) * sizeof(symbol));
         lane->key = key;
         lane->is_to_self = peer == rank;
-        lane->is_between_nodes = world->topology.node_of[peer] != world->topology.node_of[rank];
+        lane->is_between_nodes = world->nodes.group_of[peer] != world->nodes.group_of[rank];
         SLIST_INSERT_HEAD(&world->lanes, lane, link);
         if (!hash_table_insert(&world->lanes_by_key, key, lane))
             abort();
@@ -164,7 +164,7 @@ static bool find_ends(struct world *world, struct task *task, bool sends)
     const struct side *side = sends ? &task->step->to : &task->step->from;
     struct task_side *found = &task->sides[sends];
     uint32_t count = side_end_count(side, task->items);
-    if (count > MAX_FAN && count > world->topology.largest_node) {
+    if (count > MAX_FAN && count > world->nodes.largest) {
         FLAW(world, "a move of rank %u has %u ends on one side", task->rank, count);
         return false;
     }
@@ -455,7 +455,7 @@ static void make_rank(struct world *world, uint32_t rank)
 {
     const struct check *check = world->check;
     struct rank *self = &world->ranks[rank];
-    if (rank_table_build(&world->topology, rank, &self->planner.rank_table) != CHORALE_OK)
+    if (rank_table_build(&world->nodes, rank, &self->planner.rank_table) != CHORALE_OK)
         abort();
     self->planner.one_shot_bytes = check->one_shot ? UINT64_MAX : 0;
     struct call call = make_call(check, rank, self);
@@ -476,7 +476,7 @@ static void make_rank(struct world *world, uint32_t rank)
 struct check_result check_plans(const struct check *check)
 {
     struct world world = {.check = check, .ranks = allocate(check->size, sizeof *world.ranks)};
-    if (topology_build(check->nodes, check->size, &world.topology) != CHORALE_OK)
+    if (partition_build(check->nodes, check->size, &world.nodes) != CHORALE_OK)
         abort();
     for (uint32_t rank = 0; rank < check->size; rank++)
         make_rank(&world, rank);
@@ -493,6 +493,6 @@ struct check_result check_plans(const struct check *check)
     }
     free(world.reductions);
     free(world.ranks);
-    topology_free(&world.topology);
+    partition_free(&world.nodes);
     return world.result;
 }

@@ -29,11 +29,11 @@ static chorale_status send_to_previous(int rank)
 
 static void expect_departure_is_named(const char *transport)
 {
-    struct errand waiter;
+    struct rank_thread waiter;
     ranks_connect(2, transport);
     cr_assert_eq(rank_destroy(1), CHORALE_OK);
-    errand_start(&waiter, receive_from_next, 0);
-    errand_finish(&waiter, CHORALE_ERR_PEER, "has destroyed its communicator");
+    rank_thread_start(&waiter, receive_from_next, 0);
+    rank_thread_finish(&waiter, CHORALE_ERR_PEER, "has destroyed its communicator");
     cr_assert_eq(strncmp(waiter.error, "rank 1", 6), 0);
 }
 
@@ -58,14 +58,14 @@ static chorale_status reduce_until_it_fails_then_destroy(int rank)
 Test(lifetime, revoke_is_safe_at_any_moment)
 {
     for (int round = 0; round < 20; round++) {
-        struct errand errands[2];
+        struct rank_thread threads[2];
         ranks_connect(2, "shm");
         for (int rank = 0; rank < 2; rank++)
-            errand_start(&errands[rank], reduce_until_it_fails_then_destroy, rank);
+            rank_thread_start(&threads[rank], reduce_until_it_fails_then_destroy, rank);
         usleep(100 * round);
         cr_assert_eq(chorale_comm_revoke(ranks.comms[0]), CHORALE_OK);
-        errand_finish(&errands[0], CHORALE_ERR_ABORTED, "rank 0");
-        errand_finish(&errands[1], CHORALE_ERR_PEER, "rank 0");
+        rank_thread_finish(&threads[0], CHORALE_ERR_ABORTED, "rank 0");
+        rank_thread_finish(&threads[1], CHORALE_ERR_PEER, "rank 0");
     }
 }
 
@@ -92,17 +92,17 @@ static chorale_status request_a_receive_and_destroy(int rank)
 
 Test(lifetime, abort_ends_a_destroy_that_waits)
 {
-    struct errand destroyer;
+    struct rank_thread destroyer;
     ranks_connect(2, "tcp");
-    errand_start(&destroyer, request_a_receive_and_destroy, 1);
+    rank_thread_start(&destroyer, request_a_receive_and_destroy, 1);
     usleep(300000);
     cr_assert_eq(chorale_comm_abort(ranks.comms[1]), CHORALE_OK);
-    errand_finish(&destroyer, CHORALE_ERR_ABORTED, "rank 1");
+    rank_thread_finish(&destroyer, CHORALE_ERR_ABORTED, "rank 1");
 }
 
 Test(lifetime, an_open_group_keeps_others_off_its_communicator)
 {
-    struct errand intruder;
+    struct rank_thread intruder;
     int value = 3, sum = 0;
     ranks_connect(1, NULL);
     chorale_group_begin();
@@ -111,22 +111,22 @@ Test(lifetime, an_open_group_keeps_others_off_its_communicator)
         CHORALE_OK);
     cr_assert_eq(chorale_comm_sync(ranks.comms[0]), CHORALE_ERR_USAGE);
     cr_assert_eq(chorale_comm_destroy(ranks.comms[0]), CHORALE_ERR_USAGE);
-    errand_start(&intruder, rank_reduce, 0);
-    errand_finish(&intruder, CHORALE_ERR_USAGE, "another thread");
+    rank_thread_start(&intruder, rank_reduce, 0);
+    rank_thread_finish(&intruder, CHORALE_ERR_USAGE, "another thread");
     cr_assert_eq(chorale_group_end(), CHORALE_OK);
     cr_assert_eq(sum, 3);
 }
 
 Test(lifetime, an_unmatched_send_to_oneself_spares_the_rest_of_its_group)
 {
-    struct errand receiver;
+    struct rank_thread receiver;
     ranks_connect(2, "shm");
-    errand_start(&receiver, receive_from_next, 0);
+    rank_thread_start(&receiver, receive_from_next, 0);
     chorale_group_begin();
     cr_assert_eq(chorale_send(message, 1, CHORALE_UINT8, 1, ranks.comms[1], NULL), CHORALE_OK);
     cr_assert_eq(send_to_previous(1), CHORALE_OK);
     cr_assert_eq(chorale_group_end(), CHORALE_ERR_USAGE);
-    errand_finish(&receiver, CHORALE_OK, "");
+    rank_thread_finish(&receiver, CHORALE_OK, "");
 }
 
 static chorale_status pass_along(int rank)
@@ -141,15 +141,15 @@ static chorale_status pass_along(int rank)
 
 Test(lifetime, a_chain_of_waits_names_its_end)
 {
-    struct errand errands[3];
+    struct rank_thread threads[3];
     ranks.config.timeout_s = 2;
     ranks_connect(4, "shm");
     for (int rank = 0; rank < 3; rank++) {
-        errand_start(&errands[rank], pass_along, rank);
+        rank_thread_start(&threads[rank], pass_along, rank);
         usleep(200000); /* so that the rank furthest from the culprit times out first */
     }
     for (int rank = 0; rank < 3; rank++)
-        errand_finish(&errands[rank], CHORALE_ERR_TIMEOUT, "for rank 3");
+        rank_thread_finish(&threads[rank], CHORALE_ERR_TIMEOUT, "for rank 3");
 }
 
 /* Rank 0 makes the id, and every rank exits as soon as it can. */
@@ -169,7 +169,7 @@ Test(lifetime, the_maker_of_the_id_may_exit_first)
 {
     int id_pipe[2], status;
     cr_assert_eq(pipe(id_pipe), 0);
-    ranks.size = MOST_RANKS;
+    ranks.size = MAX_RANKS;
     for (int round = 0; round < 60; round++) {
         for (int rank = 0; rank < ranks.size; rank++)
             if (fork() == 0)
@@ -214,14 +214,14 @@ static void abort_during(chorale_status (*call)(int), chorale_status wanted)
     cr_assert_eq(write(id_pipe[1], &ranks.id, sizeof ranks.id), sizeof ranks.id);
     cr_assert_eq(rank_join(0), CHORALE_OK);
     cr_assert_eq(waitpid(peer, NULL, WUNTRACED), peer);
-    struct errand waiter;
-    errand_start(&waiter, call, 0);
+    struct rank_thread waiter;
+    rank_thread_start(&waiter, call, 0);
     usleep(300000);
     signal(SIGUSR2, doze); /* so that the abort is over before the waiter looks again */
     pthread_kill(waiter.thread, SIGUSR2);
     cr_assert_eq(chorale_comm_abort(ranks.comms[0]), CHORALE_OK);
     kill(peer, SIGKILL);
-    errand_finish(&waiter, wanted, "");
+    rank_thread_finish(&waiter, wanted, "");
     ranks.comms[0] = NULL;
 }
 

@@ -13,12 +13,27 @@
 
 static const struct hello good = {.secret = {{1, 2, 3}}, .from = 5, .to = 3};
 static struct listener *listener;
-static struct listen_address listen_address;
+static struct listen_address listen_address, unix_address;
+static struct connector last_connector;
+
+static const struct secret *find_secret(void *secret, uint64_t to)
+{
+    return to == good.to ? secret : NULL;
+}
+
+static void listen_with(const struct secret *secret)
+{
+    cr_assert_eq(listen_address_from_interfaces("lo", &listen_address), CHORALE_OK);
+    listen_address.unix_name = ANY_UNIX_NAME;
+    cr_assert_eq(listener_open(&listen_address, find_secret, (void *)secret, &listener),
+                 CHORALE_OK);
+    unix_address = listen_address;
+    unix_address.endpoint_count = 0;
+}
 
 static void open_listener(void)
 {
-    cr_assert_eq(listener_open("lo", &good.secret, good.to, &listen_address, &listener),
-                 CHORALE_OK);
+    listen_with(&good.secret);
 }
 
 static void close_listener(void)
@@ -28,45 +43,56 @@ static void close_listener(void)
 
 TestSuite(listener, .init = open_listener, .fini = close_listener);
 
-/* Steps both ends until the dialler is admitted or has failed. */
-static bool admits(struct hello hello)
+/* Steps both ends until the initiator is admitted or has failed. */
+static bool admits(const struct listen_address *address, struct hello hello)
 {
     struct connector connector;
-    struct hello heard;
-    int dialled = -1, admitted = -1;
+    struct hello received;
+    int connected = -1, admitted = -1;
     enum connect_state state = CONNECT_PENDING;
-    connector_start(&listen_address, &hello, &connector);
+    connector_start(address, &hello, &connector);
     for (uint64_t end = deadline_after(5 * SECOND); state != CONNECT_FAILED && admitted < 0;) {
         cr_assert_lt(clock_ns(), end);
         if (state == CONNECT_PENDING)
-            state = connector_advance(&connector, &dialled);
-        cr_assert_eq(listener_next(listener, &heard, &admitted), CHORALE_OK);
+            state = connector_advance(&connector, &connected);
+        cr_assert_eq(listener_next(listener, &received, &admitted), CHORALE_OK);
     }
     bool is_admitted = admitted >= 0;
-    cr_assert(!is_admitted || heard.from == hello.from);
-    fd_close(&dialled);
+    cr_assert(!is_admitted ||
+              (received.from == hello.from &&
+               !memcmp(&received.nonce, &connector.hello.nonce, sizeof received.nonce)));
+    last_connector = connector;
+    fd_close(&connected);
     fd_close(&admitted);
     return is_admitted;
 }
 
 Test(listener, admits_the_secret_over_tcp_and_unix_sockets)
 {
-    struct hello hello = good;
-    cr_assert(admits(hello));
-    hello.service = SERVICE_FETCH;
-    cr_assert(admits(hello));
+    cr_assert(admits(&listen_address, good));
+    cr_assert(admits(&unix_address, good));
 }
 
-Test(listener, turns_away_a_wrong_secret_or_rank)
+Test(listener, turns_away_a_wrong_secret)
 {
-    struct hello wrong_secret = good, wrong_rank = good;
-    wrong_secret.secret.bytes[15] = 1;
-    wrong_rank.to++;
-    cr_assert_not(admits(wrong_secret));
-    cr_assert_not(admits(wrong_rank));
+    struct hello hello = good;
+    hello.secret.bytes[15] = 1;
+    cr_assert_not(admits(&listen_address, hello));
+    cr_assert_not(last_connector.has_left);
 }
 
-Test(listener, is_not_held_up_by_silent_callers)
+Test(listener, says_that_a_rank_has_left_only_to_those_who_know_its_name)
+{
+    struct hello hello = good;
+    hello.to++;
+    cr_assert_not(admits(&listen_address, hello));
+    cr_assert(last_connector.has_left && last_connector.error == ECONNREFUSED);
+    listen_address.unix_name += 2;
+    cr_assert_not(admits(&listen_address, hello));
+    cr_assert(!last_connector.has_left && last_connector.error == ECONNRESET);
+}
+
+Test(listener, is_not_held_up_by_silent_connections)
 {
     int silent[100];
     struct address address = endpoint_address(&listen_address.endpoints[0]);
@@ -74,7 +100,7 @@ Test(listener, is_not_held_up_by_silent_callers)
         silent[i] = socket(address.any.sa_family, SOCK_STREAM, 0);
         cr_assert_eq(connect(silent[i], &address.any, address.length), 0);
     }
-    cr_assert(admits(good));
+    cr_assert(admits(&listen_address, good));
     for (size_t i = 0; i < LENGTH(silent); i++)
         fd_close(&silent[i]);
 }
@@ -89,26 +115,26 @@ Test(listener, lists_the_interfaces_when_one_is_unknown)
 
 Test(listener, admits_a_crowd_that_is_slow_to_confirm)
 {
-    struct connector connect_tries[100];
-    int dialled[LENGTH(connect_tries)], fd;
+    struct connector connectors[100];
+    int connected[LENGTH(connectors)], fd;
     size_t admitted = 0;
-    for (size_t i = 0; i < LENGTH(connect_tries); i++) {
-        dialled[i] = -1;
-        connector_start(&listen_address, &good, &connect_tries[i]);
-        cr_assert_eq(connector_advance(&connect_tries[i], &dialled[i]), CONNECT_PENDING);
+    for (size_t i = 0; i < LENGTH(connectors); i++) {
+        connected[i] = -1;
+        connector_start(&listen_address, &good, &connectors[i]);
+        cr_assert_eq(connector_advance(&connectors[i], &connected[i]), CONNECT_PENDING);
     }
     uint64_t confirm_ns = deadline_after(200 * MILLISECOND), end_ns = deadline_after(5 * SECOND);
-    while (admitted < LENGTH(connect_tries) && clock_ns() < end_ns) {
+    while (admitted < LENGTH(connectors) && clock_ns() < end_ns) {
         cr_assert_eq(listener_next(listener, &(struct hello){0}, &fd), CHORALE_OK);
         admitted += fd >= 0;
         fd_close(&fd);
-        for (size_t i = 0; i < LENGTH(connect_tries) && clock_ns() > confirm_ns; i++)
-            if (dialled[i] < 0)
-                cr_assert_neq(connector_advance(&connect_tries[i], &dialled[i]), CONNECT_FAILED);
+        for (size_t i = 0; i < LENGTH(connectors) && clock_ns() > confirm_ns; i++)
+            if (connected[i] < 0)
+                cr_assert_neq(connector_advance(&connectors[i], &connected[i]), CONNECT_FAILED);
     }
-    cr_assert_eq(admitted, LENGTH(connect_tries));
-    for (size_t i = 0; i < LENGTH(connect_tries); i++)
-        fd_close(&dialled[i]);
+    cr_assert_eq(admitted, LENGTH(connectors));
+    for (size_t i = 0; i < LENGTH(connectors); i++)
+        fd_close(&connected[i]);
 }
 
 /* Gives the listener a turn, in which it must admit nobody. */
@@ -126,7 +152,7 @@ static struct signed_hello hello_with_nonce(unsigned char nonce)
                                  transcript_sign(&transcript, &good.secret, LABEL_HELLO)};
 }
 
-static int say(struct signed_hello hello)
+static int send_hello(struct signed_hello hello)
 {
     struct address address = endpoint_address(&listen_address.endpoints[0]);
     int fd = socket(address.any.sa_family, SOCK_STREAM, 0);
@@ -146,7 +172,7 @@ Test(listener, turns_away_a_hello_that_was_altered, .timeout = 10)
     for (size_t i = 0; i < sizeof(struct signed_hello); i++) {
         struct signed_hello hello = hello_with_nonce(1);
         ((char *)&hello)[i] ^= 1;
-        int fd = say(hello);
+        int fd = send_hello(hello);
         expect_no_admission();
         expect_hang_up(fd);
     }
@@ -158,7 +184,7 @@ Test(listener, turns_away_a_response_that_is_replayed_or_reflected, .timeout = 1
     for (int is_replayed = 0; is_replayed < 2; is_replayed++) {
         struct signed_hello hello = hello_with_nonce(1);
         struct challenge challenge;
-        int fd = say(hello);
+        int fd = send_hello(hello);
         expect_no_admission();
         cr_assert(socket_receive(fd, &challenge, sizeof challenge, NEVER));
         socket_send(fd, is_replayed ? &earlier : &challenge.signature, sizeof earlier, NEVER);
@@ -173,83 +199,83 @@ Test(listener, is_not_held_up_by_recorded_hellos)
 {
     int replays[100];
     for (size_t i = 0; i < LENGTH(replays); i++)
-        replays[i] = say(hello_with_nonce((unsigned char)i));
-    cr_assert(admits(good));
+        replays[i] = send_hello(hello_with_nonce((unsigned char)i));
+    cr_assert(admits(&listen_address, good));
     for (size_t i = 0; i < LENGTH(replays); i++)
         fd_close(&replays[i]);
 }
 
-Test(listener, must_prove_itself_to_the_dialler, .timeout = 10)
+Test(listener, must_prove_itself_to_the_initiator, .timeout = 10)
 {
-    struct listen_address impostor = listen_address;
+    struct listen_address impostor = unix_address;
     impostor.unix_name += 2;
-    struct address address = listen_address_unix_address(&impostor);
-    int listen_fd = socket(AF_UNIX, SOCK_STREAM, 0), dialled = -1;
+    struct address address = listen_address_unix(&impostor);
+    int listen_fd = socket(AF_UNIX, SOCK_STREAM, 0), connected = -1;
     cr_assert(bind(listen_fd, &address.any, address.length) == 0 && listen(listen_fd, 1) == 0);
     struct connector connector;
-    connector_start(&impostor, &(struct hello){good.secret, .service = SERVICE_FETCH}, &connector);
-    cr_assert_eq(connector_advance(&connector, &dialled), CONNECT_PENDING);
+    connector_start(&impostor, &(struct hello){good.secret, .to = good.to}, &connector);
+    cr_assert_eq(connector_advance(&connector, &connected), CONNECT_PENDING);
     int fd = accept(listen_fd, NULL, NULL);
     struct signed_hello hello;
     cr_assert(socket_receive(fd, &hello, sizeof hello, NEVER));
     socket_send(fd, &(struct challenge){.signature = hello.signature}, sizeof(struct challenge), 0);
-    cr_assert(connector_advance(&connector, &dialled) == CONNECT_FAILED &&
+    cr_assert(connector_advance(&connector, &connected) == CONNECT_FAILED &&
               connector.error == EPROTO);
     expect_hang_up(fd);
     fd_close(&listen_fd);
 }
 
-Test(listener, keeps_a_dialler_that_stops_before_its_response)
+Test(listener, keeps_a_initiator_that_stops_before_its_response)
 {
     struct connector connector;
-    int dialled = -1, admitted = -1;
+    int connected = -1, admitted = -1;
     connector_start(&listen_address, &good, &connector);
     socket_poll(connector.attempts, MAX_ENDPOINTS, NEVER);
-    cr_assert_eq(connector_advance(&connector, &dialled), CONNECT_PENDING);
+    cr_assert_eq(connector_advance(&connector, &connected), CONNECT_PENDING);
     expect_no_admission();
     socket_poll(NULL, 0, deadline_after(1200 * MILLISECOND)); /* past LONGEST_SILENCE_S */
     listener_sweep(listener);
-    cr_assert_eq(connector_advance(&connector, &dialled), CONNECT_DONE);
+    cr_assert_eq(connector_advance(&connector, &connected), CONNECT_DONE);
     socket_poll(&(struct pollfd){listener_fd(listener), POLLIN, 0}, 1, deadline_after(SECOND));
     cr_assert(listener_next(listener, &(struct hello){0}, &admitted) == CHORALE_OK &&
               admitted >= 0);
-    fd_close(&dialled);
+    fd_close(&connected);
     fd_close(&admitted);
 }
 
 static void listen_without_a_secret(void)
 {
     close_listener();
-    cr_assert_eq(listener_open("lo", &(struct secret){0}, 0, &listen_address, &listener),
-                 CHORALE_OK);
+    static const struct secret none;
+    listen_with(&none);
     log_set_level(LOG_OFF);
 }
 
 Test(listener, without_a_secret_admits_nobody_over_tcp, .timeout = 10)
 {
     listen_without_a_secret();
-    cr_assert(admits((struct hello){.service = SERVICE_FETCH}));
-    struct transcript zeros = {0};
+    cr_assert(admits(&unix_address, (struct hello){.to = good.to}));
+    struct transcript zeros = {.initiator.to = good.to};
     struct secret none = {0};
-    int fd =
-        say((struct signed_hello){zeros.initiator, transcript_sign(&zeros, &none, LABEL_HELLO)});
+    int fd = send_hello(
+        (struct signed_hello){zeros.initiator, transcript_sign(&zeros, &none, LABEL_HELLO)});
     expect_no_admission();
     expect_hang_up(fd);
 }
 
 Test(listener, without_a_secret_neither_end_trusts_another_user)
 {
-    const struct hello hello = {.service = SERVICE_FETCH};
+    const struct hello hello = {.to = good.to};
     struct connector connector;
     int fd = -1;
     listen_without_a_secret();
     if (geteuid() != 0 || seteuid(1) != 0)
         cr_skip_test("changing the user needs root");
-    connector_start(&listen_address, &hello, &connector);
+    connector_start(&unix_address, &hello, &connector);
     cr_assert(connector_advance(&connector, &fd) == CONNECT_FAILED && connector.error == EACCES);
 
     /* The kernel notes the user at the connect. */
-    connector_start(&listen_address, &hello, &connector);
+    connector_start(&unix_address, &hello, &connector);
     cr_assert_eq(seteuid(0), 0);
     cr_assert_eq(connector_advance(&connector, &fd), CONNECT_PENDING);
     expect_no_admission();

@@ -13,7 +13,7 @@
 
 static char *record;
 static atomic_size_t recorded_bytes;
-static chorale_comm *children[MOST_RANKS];
+static chorale_comm *children[MAX_RANKS];
 static char address[32];
 
 ssize_t __real_send(int fd, const void *data, size_t bytes, int flags);

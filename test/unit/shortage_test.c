@@ -13,7 +13,7 @@
 #include "test/support/famine.h"
 #include "test/support/process.h"
 
-enum { RANKS = 3, MOST_STEPS = 200 };
+enum { RANKS = 3, MAX_STEPS = 200 };
 enum shortage { ONE_REQUEST, MEMORY, DESCRIPTORS };
 
 struct trial {
@@ -101,7 +101,7 @@ static void live(const struct trial *trial, int rank)
         text_append(flaw, MESSAGE_BYTES, "the sum is %d: %s", sum, chorale_last_error());
     chorale_comm_destroy(comm);
     for (int i = 0; i < 3000 && count_holdings() != before; i++)
-        usleep(1000); /* for the root's thread */
+        usleep(1000); /* for the server's thread */
     if (count_holdings() != before)
         text_append(flaw, MESSAGE_BYTES, "blocks, fds and threads went from %ld to %ld", before,
                     count_holdings());
@@ -126,14 +126,14 @@ static bool run(struct trial trial)
     return board->ranks[0].status != CHORALE_OK;
 }
 
-/* A few steps have a way round, such as a slower transport. Rank 0 also has the root. */
+/* A few steps have a way round, such as a slower transport. Rank 0 also has the server. */
 static void run_each_step(enum shortage shortage, bool is_nonblocking, int least_failures)
 {
     for (int victim = 0; victim < RANKS; victim += 2) {
         struct trial trial = {shortage, victim, 0, is_nonblocking};
         int failures = 0;
         for (bool failed = true; failed || board->was_refused; trial.step++) {
-            cr_assert_lt(trial.step, MOST_STEPS);
+            cr_assert_lt(trial.step, MAX_STEPS);
             failures += failed = run(trial);
         }
         cr_assert_geq(failures, least_failures);

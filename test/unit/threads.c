@@ -23,23 +23,23 @@ void ranks_tear_down(void)
 
 static void *run_errand(void *argument)
 {
-    struct errand *errand = argument;
-    errand->status = errand->run(errand->rank);
-    strncpy(errand->error, chorale_last_error(), sizeof errand->error - 1);
+    struct rank_thread *thread = argument;
+    thread->status = thread->run(thread->rank);
+    strncpy(thread->error, chorale_last_error(), sizeof thread->error - 1);
     return NULL;
 }
 
-void errand_start(struct errand *errand, chorale_status (*run)(int), int rank)
+void rank_thread_start(struct rank_thread *thread, chorale_status (*run)(int), int rank)
 {
-    *errand = (struct errand){.run = run, .rank = rank};
-    cr_assert_eq(pthread_create(&errand->thread, NULL, run_errand, errand), 0);
+    *thread = (struct rank_thread){.run = run, .rank = rank};
+    cr_assert_eq(pthread_create(&thread->thread, NULL, run_errand, thread), 0);
 }
 
-void errand_finish(struct errand *errand, chorale_status wanted, const char *words)
+void rank_thread_finish(struct rank_thread *thread, chorale_status wanted, const char *words)
 {
-    pthread_join(errand->thread, NULL);
-    cr_assert(errand->status == wanted && strstr(errand->error, words), "rank %d got %s: %s",
-              errand->rank, chorale_status_name(errand->status), errand->error);
+    pthread_join(thread->thread, NULL);
+    cr_assert(thread->status == wanted && strstr(thread->error, words), "rank %d got %s: %s",
+              thread->rank, chorale_status_name(thread->status), thread->error);
 }
 
 chorale_status rank_join(int rank)
@@ -49,11 +49,11 @@ chorale_status rank_join(int rank)
 
 void ranks_run(chorale_status (*run)(int))
 {
-    struct errand errands[MOST_RANKS];
+    struct rank_thread threads[MAX_RANKS];
     for (int rank = 0; rank < ranks.size; rank++)
-        errand_start(&errands[rank], run, rank);
+        rank_thread_start(&threads[rank], run, rank);
     for (int rank = 0; rank < ranks.size; rank++)
-        errand_finish(&errands[rank], CHORALE_OK, "");
+        rank_thread_finish(&threads[rank], CHORALE_OK, "");
 }
 
 void ranks_connect(int size, const char *transports)

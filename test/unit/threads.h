@@ -5,13 +5,13 @@
 #include <chorale.h>
 #include <pthread.h>
 
-enum { MOST_RANKS = 8 };
+enum { MAX_RANKS = 8 };
 
 extern struct ranks {
     chorale_id id;
     chorale_config config;
     int size;
-    chorale_comm *comms[MOST_RANKS];
+    chorale_comm *comms[MAX_RANKS];
 } ranks;
 
 void ranks_set_up(void);
@@ -19,7 +19,7 @@ void ranks_tear_down(void);
 void ranks_connect(int size, const char *transports);
 
 /* A function that runs for a rank in a thread of its own. */
-struct errand {
+struct rank_thread {
     chorale_status (*run)(int rank);
     pthread_t thread;
     int rank;
@@ -27,8 +27,8 @@ struct errand {
     char error[1024];
 };
 
-void errand_start(struct errand *errand, chorale_status (*run)(int), int rank);
-void errand_finish(struct errand *errand, chorale_status wanted, const char *words);
+void rank_thread_start(struct rank_thread *thread, chorale_status (*run)(int), int rank);
+void rank_thread_finish(struct rank_thread *thread, chorale_status wanted, const char *words);
 
 /* Runs it for every rank at once, and expects success. */
 void ranks_run(chorale_status (*run)(int));

@@ -3,13 +3,13 @@
 #include <inttypes.h>
 #include <unistd.h>
 
-#include "bootstrap/control/message.h"
+#include "bootstrap/control/message_queue.h"
 #include "lib/log.h"
 #include "transports/channel/exposure.h"
 #include "transports/channel/relay.h"
 #include "transports/shm/shm.h"
 
-_Static_assert(MAX_SEGMENTS < MAX_MESSAGE_FDS, "a message holds a mem_handle and an inbox");
+_Static_assert(MAX_SEGMENTS < MAX_PASSED_FDS, "a message holds a mem_handle and an inbox");
 
 #define MESSAGE_TAG_CLOSE (MESSAGE_TAG_CHANNELS << 8) /* above the tags of requests */
 
@@ -71,7 +71,7 @@ chorale_status channel_connect_request(const struct links *links, const chorale_
 {
     const struct relay *relay = channel->relay;
     const chorale_channel_handle *own = &channel->handle;
-    const struct ipc_ops *share = transport_to(links, relay)->share;
+    const struct ipc_ops *ipc = transport_to(links, relay)->ipc;
     struct conn_request request = {
         channel->sequence,
         own->index,
@@ -79,23 +79,24 @@ chorale_status channel_connect_request(const struct links *links, const chorale_
         own->bytes,
         channel->flags,
         .mem_handle = {.base = (uintptr_t)own->memory, .process = host_process_token()}};
-    int fds[MAX_MESSAGE_FDS];
-    if (share && own->bytes &&
-        share->export(relay->device, own->memory, own->bytes, &request.mem_handle, fds) !=
-            CHORALE_OK)
+    int fds[MAX_PASSED_FDS];
+    if (ipc && own->bytes &&
+        ipc->export(relay->device, own->memory, own->bytes, &request.mem_handle, fds) != CHORALE_OK)
         log_not_mapped(relay, "this rank's");
     fds[request.mem_handle.fd_count] = inbox_fd;
-    struct message_header header = {MESSAGE_TAG_CHANNELS + channel->number, sizeof request,
-                                    request.mem_handle.fd_count + (inbox_fd >= 0)};
-    chorale_status status = message_send(relay->job->messages, relay->peer, header, &request, fds);
+    struct outgoing outgoing = {.tag = MESSAGE_TAG_CHANNELS + channel->number,
+                                &request,
+                                sizeof request,
+                                fds,
+                                request.mem_handle.fd_count + (inbox_fd >= 0)};
+    chorale_status status = message_send(relay->job, relay->peer, outgoing);
     fds_close(fds, request.mem_handle.fd_count);
     return status;
 }
 
 static void send_number(const struct relay *relay, uint64_t tag, uint64_t number)
 {
-    message_send(relay->job->messages, relay->peer, (struct message_header){tag, sizeof number, 0},
-                 &number, NULL);
+    message_send(relay->job, relay->peer, (struct outgoing){.tag = tag, &number, sizeof number});
 }
 
 static bool read_number(const struct message *message, uint64_t *number)
@@ -124,7 +125,7 @@ void channel_receive_closes(const struct relay *relay)
     if (!relay->is_linked || relay->own_table)
         return;
     for (struct message *message;
-         (message = message_take(relay->job->messages, relay->peer, MESSAGE_TAG_CLOSE));) {
+         (message = message_take(relay->job, relay->peer, MESSAGE_TAG_CLOSE));) {
         uint64_t number;
         chorale_channel *channel = read_number(message, &number) ? relay_find(relay, number) : NULL;
         if (channel)
@@ -167,13 +168,13 @@ static chorale_status link_network(struct relay *relay, struct net *net)
 }
 
 /* Memory that cannot be mapped is not a failure: the channel is then relayed. */
-static chorale_status try_mapping(const struct ipc_ops *share, const struct conn_request *request,
+static chorale_status try_mapping(const struct ipc_ops *ipc, const struct conn_request *request,
                                   const int *fds, chorale_channel *channel)
 {
     const struct relay *relay = channel->relay;
     struct region mapping = {0};
-    channel->is_mapped = !request->bytes || share->map(relay->device, &request->mem_handle, fds,
-                                                       &mapping) == CHORALE_OK;
+    channel->is_mapped = !request->bytes ||
+                         ipc->map(relay->device, &request->mem_handle, fds, &mapping) == CHORALE_OK;
     if (!channel->is_mapped)
         log_not_mapped(relay, "its");
     if (!channel->is_mapped || !request->bytes)
@@ -206,8 +207,8 @@ static chorale_status handle_request(const struct transport *transport, struct n
                                 ? link_mapped(relay, message->fds[request->mem_handle.fd_count])
                             : relay->is_linked ? CHORALE_OK
                                                : link_network(relay, net);
-    if (status == CHORALE_OK && transport->share)
-        status = try_mapping(transport->share, request, message->fds, channel);
+    if (status == CHORALE_OK && transport->ipc)
+        status = try_mapping(transport->ipc, request, message->fds, channel);
     channel->handle.peer_bytes = request->bytes;
     channel->peer_index = (uint32_t)request->index;
     channel->peer_is_in_process = request->mem_handle.process == host_process_token();
@@ -253,10 +254,10 @@ bool channel_connect_advance(const struct links *links, struct net *net, chorale
     }
     const struct transport *transport = transport_to(links, relay);
     if (!channel->has_request) {
-        struct message *message = relay->is_linked || !channel->number
-                                      ? message_take(relay->job->messages, relay->peer,
-                                                     MESSAGE_TAG_CHANNELS + channel->number)
-                                      : NULL;
+        struct message *message =
+            relay->is_linked || !channel->number
+                ? message_take(relay->job, relay->peer, MESSAGE_TAG_CHANNELS + channel->number)
+                : NULL;
         chorale_status status =
             message ? handle_message(transport, net, message, channel) : CHORALE_OK;
         if (status != CHORALE_OK)
@@ -265,9 +266,9 @@ bool channel_connect_advance(const struct links *links, struct net *net, chorale
         message_free(message);
         return has_stepped;
     }
-    if (transport->share && !channel->has_sent_map_result) /* O3 */
+    if (transport->ipc && !channel->has_sent_map_result) /* O3 */
         return channel->has_sent_map_result = relay_send_map_result(channel);
-    if (!transport->share || channel->has_map_result)
+    if (!transport->ipc || channel->has_map_result)
         choose_path(links, channel);
     return channel->is_open;
 }
@@ -276,7 +277,7 @@ void channel_unmap_peer(const struct links *links, chorale_channel *channel)
 {
     if (channel->mapping.address)
         transport_to(links, channel->relay)
-            ->share->unmap(links->device, channel->mem_handle_kind, &channel->mapping);
+            ->ipc->unmap(links->device, channel->mem_handle_kind, &channel->mapping);
 }
 
 void channel_unmap_relay(struct relay *relay)

@@ -1,6 +1,6 @@
 #include "transports/core/links.h"
 
-#include "bootstrap/control/message.h"
+#include "bootstrap/control/message_queue.h"
 #include "lib/backoff.h"
 
 const char *links_transport_name(const struct links *links, uint32_t peer)
@@ -15,8 +15,12 @@ const char *links_transport_name(const struct links *links, uint32_t peer)
 
 chorale_status links_get(struct links *links, uint32_t peer, struct chorale_link *link)
 {
-    *link = links->peers[peer].link;
-    return link->inbox ? CHORALE_OK : net_link(links->net, peer, link);
+    if (!links_is_mapped(links, peer))
+        return net_link(links->net, peer, link);
+    chorale_status status = links->lazy ? links->await_link(links->lazy, peer) : CHORALE_OK;
+    if (status == CHORALE_OK)
+        *link = links->peers[peer].link;
+    return status;
 }
 
 bool links_are_flushed(struct links *links, bool closing, uint64_t idle_ns)
@@ -32,7 +36,7 @@ bool links_are_flushed(struct links *links, bool closing, uint64_t idle_ns)
 
 bool links_flush(struct links *links, uint64_t deadline_ns)
 {
-    if (!messages_flush(links->job->messages, deadline_ns))
+    if (!message_flush(links->job, deadline_ns))
         return false;
     if (!links->net)
         return true;

@@ -1,12 +1,7 @@
 #include "transports/core/multicast.h"
 
-#include <stdlib.h>
-
+#include "bootstrap/control/rounds.h"
 #include "lib/log.h"
-
-struct ballot {
-    char objection[MESSAGE_BYTES / 4]; /* empty if there is none */
-};
 
 void multicast_fall_back(struct multicast *multicast, const char *reason)
 {
@@ -15,33 +10,18 @@ void multicast_fall_back(struct multicast *multicast, const char *reason)
     multicast_close(multicast);
 }
 
-static void count_ballots(struct multicast *multicast, const struct ballot *ballots)
-{
-    const struct job *job = multicast->job;
-    uint32_t rank = 0;
-    while (rank < job->size && !*ballots[rank].objection)
-        rank++;
-    if (rank == job->size)
-        return;
-    char reason[MESSAGE_BYTES] = "";
-    text_append(reason, sizeof reason, "of %s: %.*s", job_name(job, rank).text,
-                (int)sizeof ballots->objection, ballots[rank].objection);
-    multicast_fall_back(multicast, reason);
-}
-
 bool multicast_vote(struct multicast *multicast, chorale_status own)
 {
-    struct job *job = multicast->job;
-    struct ballot ballot = {""}, *ballots = calloc(job->size, sizeof *ballots);
-    if (own != CHORALE_OK)
-        text_append(ballot.objection, sizeof ballot.objection, "%s", chorale_last_error());
-    multicast->rendezvous =
-        ballots ? rendezvous_allgather(&job->rendezvous, &ballot, sizeof ballot, ballots)
-                : fail_memory("a vote on multicast");
-    if (multicast->rendezvous == CHORALE_OK)
-        count_ballots(multicast, ballots);
-    free(ballots);
-    return multicast->rendezvous == CHORALE_OK && multicast->transport;
+    struct vote_result result;
+    multicast->start_status =
+        round_vote(multicast->job, own == CHORALE_OK ? VOTE_WORKS : VOTE_FAILS, &result);
+    if (multicast->start_status == CHORALE_OK && result.vote != VOTE_WORKS) {
+        char reason[MESSAGE_BYTES] = "";
+        text_append(reason, sizeof reason, "of %s: %s", job_name(multicast->job, result.rank).text,
+                    result.reason);
+        multicast_fall_back(multicast, reason);
+    }
+    return multicast->start_status == CHORALE_OK && multicast->transport;
 }
 
 bool multicast_open(struct multicast *multicast, size_t bytes)
@@ -63,7 +43,7 @@ void multicast_close(struct multicast *multicast)
 void multicast_bind(struct multicast *multicast, uint32_t key, void *address, size_t bytes)
 {
     if (multicast->windows &&
-        multicast->transport->multicast->admit(multicast, key, address, bytes) != CHORALE_OK)
+        multicast->transport->multicast->bind(multicast, key, address, bytes) != CHORALE_OK)
         log_line(LOG_INFO, "%s: %s will stage calls on %zu registered bytes: %s",
                  multicast->job->fault.label, multicast->transport->name, bytes,
                  chorale_last_error());
@@ -72,7 +52,7 @@ void multicast_bind(struct multicast *multicast, uint32_t key, void *address, si
 void multicast_unbind(struct multicast *multicast, uint32_t key)
 {
     if (multicast->windows)
-        multicast->transport->multicast->evict(multicast, key);
+        multicast->transport->multicast->unbind(multicast, key);
 }
 
 static chorale_status write_word(const struct multicast *multicast, uint64_t *word, uint64_t value)

@@ -14,12 +14,12 @@ struct multicast {
     char *own, *all; /* this rank's copy, and the address of all, which only `multimem` may use */
     struct chorale_window *windows; /* from registered memory to offsets from `all`; may be NULL */
     size_t gpu_bytes;
-    void *state;               /* the transport's */
-    chorale_status rendezvous; /* a failure of that ends start-up */
+    void *state;                 /* the transport's */
+    chorale_status start_status; /* of the latest vote; a failure ends start-up */
 };
 
 /* All ranks call these two alike, and get the same answer: whether they still have multicast. If
- * not, the reason has been logged and everything released, or else the meeting has failed. */
+ * not, the reason has been logged and everything released, or else start-up has failed. */
 
 /* The memory is not zeroed. */
 bool multicast_open(struct multicast *multicast, size_t bytes);
@@ -32,7 +32,8 @@ void multicast_fall_back(struct multicast *multicast, const char *reason);
 
 void multicast_close(struct multicast *multicast);
 
-/* Lets the multicast address reach a registration, if it can, and ends that. Both are local. */
+/* Bind a registration to the multicast address if that is possible, and unbind it. Both are local.
+ */
 void multicast_bind(struct multicast *multicast, uint32_t key, void *address, size_t bytes);
 void multicast_unbind(struct multicast *multicast, uint32_t key);
 

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "bootstrap/control/control.h"
+#include "bootstrap/control/message.h"
 #include "bootstrap/socket/socket.h"
 #include "lib/topology/locality.h"
 #include "transports/core/fifo.h"
@@ -146,13 +146,14 @@ static chorale_status push_pending(struct net *net, uint32_t peer, int fd)
     return CHORALE_OK;
 }
 
-static void on_connection(void *context, const struct hello *hello, int fd)
+static void on_connection(void *context, struct message *message)
 {
-    uint32_t peer = hello->from;
+    uint32_t peer = message->header.from, tag = (uint32_t)message->header.tag;
+    int fd = message_take_fd(message);
     struct net *net = context;
-    if (hello->tag == ~net_handshake_tag(&net->ctx))
-        socket_send(fd, "", 1, 0);                    /* W4 */
-    if (hello->tag != net_handshake_tag(&net->ctx)) { /* a probe, or from a failed self-test */
+    if (tag == ~net_handshake_tag(&net->ctx))
+        socket_send(fd, "", 1, 0);             /* W4 */
+    if (tag != net_handshake_tag(&net->ctx)) { /* a probe, or from a failed self-test */
         fd_close(&fd);
         return;
     }
@@ -217,7 +218,7 @@ chorale_status net_open(const struct transport *transport, struct job *job,
         status =
             proxy_attach(PROXY_NETWORK, device, progress_from_proxy, net, &net->progress_client);
     if (status == CHORALE_OK)
-        control_set_handler(job->control, net->ctx.service, on_connection, net);
+        message_set_handler(job, net->ctx.service, on_connection, net);
     return status;
 }
 
@@ -231,7 +232,7 @@ void net_close(struct net *net)
     if (!net)
         return;
     struct net_context *ctx = &net->ctx;
-    control_set_handler(ctx->job->control, ctx->service, NULL, NULL);
+    message_set_handler(ctx->job, ctx->service, NULL, NULL);
     proxy_detach(&net->setup_client);
     proxy_detach(&net->progress_client);
     for (struct pending_conn *pending; (pending = pop_pending(net)); free(pending))

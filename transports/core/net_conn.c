@@ -127,7 +127,7 @@ static chorale_status send_conn_info(const struct net_context *ctx, struct net_c
     conn->stage = NET_CONN_INFO_SENT;
     if (state == CONNECT_FAILED) {
         conn->peer = conn->connector.error == ECONNREFUSED ? PEER_LEFT : PEER_UNREACHABLE;
-        return job_fail_to_connect(ctx->job, conn->link.peer, ctx->service, conn->connector.error);
+        return job_fail_to_connect(ctx->job, conn->link.peer, conn->connector.error);
     }
     /* A stopped peer would run out a timeout here, so only the incoming socket detects a dead
      * network. */

@@ -71,8 +71,8 @@ struct multicast_ops {
 
     /* Bind and unbind a registered buffer, if the multicast has windows. Any thread may call these.
      */
-    chorale_status (*admit)(struct multicast *, uint32_t key, void *address, size_t bytes);
-    void (*evict)(struct multicast *, uint32_t key);
+    chorale_status (*bind)(struct multicast *, uint32_t key, void *address, size_t bytes);
+    void (*unbind)(struct multicast *, uint32_t key);
 };
 
 struct net_context;
@@ -122,7 +122,7 @@ struct transport {
 
     const struct mapped_ops *mapped; /* one of these two */
     const struct net_ops *net;
-    const struct ipc_ops *share; /* may be NULL */
+    const struct ipc_ops *ipc; /* may be NULL */
 
     /* A transport with a base transport makes no links: naming it also selects the base, which
      * does. It either provides multicast, and is used only when named, or drives streams, and its

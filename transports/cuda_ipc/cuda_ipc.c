@@ -58,4 +58,4 @@ const struct transport cuda_ipc_transport = {.name = "cuda_ipc",
                                              .serves_gpu = true,
                                              .probe = ipc_probe,
                                              .mapped = &arena_ops,
-                                             .share = &cuda_ipc_ops};
+                                             .ipc = &cuda_ipc_ops};

@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-#include "bootstrap/control/control.h"
+#include "bootstrap/control/rounds.h"
 #include "transports/cuda_ipc/export.h"
 
 #ifdef DRIVER_HAS_MULTICAST
@@ -55,8 +55,8 @@ static chorale_status prepare(struct multicast *multicast)
     struct mc_object *object = multicast->state = malloc(sizeof *object);
     if (!object)
         return fail_memory("a multicast object");
-    *object = (struct mc_object){
-        .gpu = multicast->device->handle, .fd = -1, .lock = PTHREAD_MUTEX_INITIALIZER};
+    *object =
+        (struct mc_object){.gpu = multicast->device->handle, .lock = PTHREAD_MUTEX_INITIALIZER};
     return driver_check(choose_sizes(multicast, object), "sizing a multicast object");
 }
 
@@ -65,20 +65,23 @@ static chorale_status create(struct multicast *multicast)
     struct mc_object *object = multicast->state;
     if (multicast->job->rank != CREATOR)
         return CHORALE_OK;
+    int fd = -1;
     CUresult result = driver.cuMulticastCreate(&object->handle, &object->properties);
     object->is_held = result == CUDA_SUCCESS;
     if (result == CUDA_SUCCESS)
-        result =
-            driver.cuMemExportToShareableHandle(&object->fd, object->handle, VMM_HANDLE_TYPE, 0);
-    if (result == CUDA_SUCCESS)
-        control_publish(multicast->job->control, object->fd);
-    return driver_check(result, "creating a multicast object");
+        result = driver.cuMemExportToShareableHandle(&fd, object->handle, VMM_HANDLE_TYPE, 0);
+    chorale_status status = driver_check(result, "creating a multicast object");
+    for (uint32_t rank = 0; rank < multicast->job->size && status == CHORALE_OK; rank++)
+        if (rank != CREATOR)
+            status = round_send_fd(multicast->job, rank, fd);
+    fd_close(&fd);
+    return status;
 }
 
-static chorale_status import(const struct job *job, struct mc_object *object)
+static chorale_status import(struct job *job, struct mc_object *object)
 {
     int fd = -1;
-    chorale_status status = control_fetch(job, CREATOR, &fd);
+    chorale_status status = round_receive_fd(job, CREATOR, &fd);
     if (status == CHORALE_OK)
         status =
             driver_check(driver.cuMemImportFromShareableHandle(
@@ -101,17 +104,11 @@ static chorale_status join(struct multicast *multicast)
                         "adding the GPU to the multicast object");
 }
 
-static void stop_sharing(const struct multicast *multicast, struct mc_object *object)
-{
-    control_publish(multicast->job->control, -1);
-    fd_close(&object->fd);
-}
-
 static chorale_status bind_memory(struct multicast *multicast)
 {
     struct mc_object *object = multicast->state;
     struct gpu_buffer *memory = &object->memory;
-    stop_sharing(multicast, object);
+
     CUresult result = vmm_allocate(multicast->device, memory->bytes, &memory->base);
     if (result != CUDA_SUCCESS)
         return driver_fail(result, "allocating GPU memory for multicast");
@@ -179,7 +176,7 @@ static void release(struct gpu_buffer buffer)
 
 static void nvls_close(struct multicast *multicast)
 {
-    stop_sharing(multicast, multicast->state);
+
     const struct device *device = multicast->device;
     device->ops->release(device, MEMORY_LOCAL, WINDOWS_BYTES, multicast->windows);
     gpu_free_later(device, release, (struct gpu_buffer){.base = multicast->state});

@@ -17,7 +17,7 @@ struct mc_object {
     CUdevice gpu;
     CUmulticastObjectProp properties;
     size_t min_granularity, recommended_granularity;
-    int fd; /* of the creator, until all have joined */
+
     bool is_held, is_bound, is_mapped;
     CUmemGenericAllocationHandle handle;
     CUdeviceptr address;

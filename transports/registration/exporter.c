@@ -1,155 +1,161 @@
-/* The side of share.h that owns the memory. */
+#include "transports/registration/exporter.h"
+
 #include <chorale/device/detail/window.h>
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/eventfd.h>
+#include <string.h>
 
-#include "bootstrap/socket/connect.h"
-#include "bootstrap/socket/socket.h"
-#include "lib/work_queue.h"
-#include "transports/registration/protocol.h"
+#include "bootstrap/control/request.h"
+#include "lib/fd.h"
 
-struct parcel {
-    struct share_request request;
-    int fds[MAX_SEGMENTS];
-    char obstacle[SHARE_REASON_BYTES]; /* why the deed is private, if it is */
-};
-
-struct window_state {
-    struct work_item chore;
-    uint32_t sent_key; /* that the peers know */
-    atomic_bool is_queued;
+struct peer_request {
+    struct request request;
+    struct exporter *exporter;
+    struct import_reply reply;
+    bool is_open; /* its reply has yet to be passed on */
 };
 
 struct exporter {
-    const struct peer_set *peer_set;
-    struct share_source source;
-    int stop_fd;
-    struct work_queue work_queue;
-    struct window_state windows[CHORALE_WINDOWS];
+    const struct peer_set *set;
+    struct export_source source;
+    struct work_queue worker;
+    struct work_item item;
+    atomic_bool is_queued, is_closing;
+    atomic_bool has_changed[CHORALE_WINDOWS];
 
-    struct connection {
-        int fd;
-        int error; /* once it is broken, which is for good */
-    } connections[];
+    /* The worker's. */
+    uint32_t sent_keys[CHORALE_WINDOWS]; /* that the peers know */
+    uint32_t window;                     /* the latest to have had its turn */
+    uint32_t open_requests;
+    char own_reason[IMPORT_REASON_BYTES]; /* why that window's handle is private, if it is */
+    struct peer_request requests[];
 };
 
-static bool send_parcel(const struct exporter *exporter, uint32_t peer, const struct parcel *parcel,
-                        int *fd)
+static chorale_status schedule(struct exporter *exporter)
 {
-    const struct job *job = exporter->peer_set->job;
-    struct hello hello = job_hello(job, peer, SERVICE_SHARE);
-    if (*fd < 0)
-        *fd = connect_and_wait(&job->ranks[peer].listen_address, &hello, NEVER, exporter->stop_fd);
-    /* The socket is empty, so a request fits. */
-    bool sent = *fd >= 0 && socket_send(*fd, &parcel->request, sizeof parcel->request, 0);
-    for (uint32_t i = 0; sent && i < parcel->request.mem_handle.fd_count; i++)
-        sent = socket_send_fd(*fd, parcel->fds[i]);
-    return sent;
+    if (exporter->is_closing || atomic_exchange(&exporter->is_queued, true))
+        return CHORALE_OK;
+    chorale_status status = work_queue_post(&exporter->worker, &exporter->item);
+    if (status != CHORALE_OK)
+        exporter->is_queued = false;
+    return status;
 }
 
-static bool receive_reply(const struct exporter *exporter, int fd, struct share_reply *reply)
+static void on_end(struct request *request)
 {
-    return socket_await(fd, &exporter->stop_fd, 1, NEVER) &&
-           socket_receive(fd, reply, sizeof *reply, deadline_after(SECOND));
+    struct exporter *exporter = ((struct peer_request *)request)->exporter;
+    chorale_status status = schedule(exporter);
+    if (status != CHORALE_OK)
+        job_fail(exporter->set->job, status);
 }
 
-static void hang_up(struct connection *connection)
+static void pass_on_reply(struct exporter *exporter, uint32_t index)
 {
-    connection->error = errno;
-    fd_close(&connection->fd);
+    struct peer_request *each = &exporter->requests[index];
+    struct import_reply *reply = &each->reply;
+    errno = each->request.error;
+    if (each->request.error)
+        snprintf(reply->reason, sizeof reply->reason, "it cannot be reached: %m");
+    reply->reason[sizeof reply->reason - 1] = '\0';
+    if (*reply->reason && *exporter->own_reason)
+        memcpy(reply->reason, exporter->own_reason, sizeof reply->reason);
+    exporter->source.on_reply(exporter->source.context, exporter->sent_keys[exporter->window],
+                              index, reply);
+    each->is_open = false;
+    exporter->open_requests--;
 }
 
-/* All peers get the request before the first reply is awaited, so they map side by side. */
-static void deliver(struct exporter *exporter, const struct parcel *parcel)
+/* A peer that this does not reach keeps the mapping until it closes. */
+static void send_unmap(const struct peer_set *set, uint32_t key)
 {
-    const struct peer_set *peer_set = exporter->peer_set;
-    for (uint32_t member = 0; member < peer_set->count; member++) {
-        struct connection *connection = &exporter->connections[member];
-        if (!connection->error &&
-            !send_parcel(exporter, peer_set->peers[member], parcel, &connection->fd))
-            hang_up(connection);
+    struct import_request unmap = {.key = key};
+    for (uint32_t i = 0; i < set->count; i++)
+        message_post(set->job, set->peers[i],
+                     &(struct outgoing){SERVICE_REGISTRATION, .data = &unmap, sizeof unmap});
+}
+
+static void send_map(struct exporter *exporter, uint32_t key)
+{
+    const struct peer_set *set = exporter->set;
+    struct import_request map = {key, .maps = true};
+    int fds[MAX_SEGMENTS];
+    *exporter->own_reason = '\0';
+    if (exporter->source.export(exporter->source.context, key, &map.handle, fds) != CHORALE_OK)
+        text_append(exporter->own_reason, sizeof exporter->own_reason, "%s", chorale_last_error());
+    struct outgoing outgoing = {SERVICE_REGISTRATION, .data = &map, sizeof map, fds,
+                                map.handle.fd_count};
+    exporter->open_requests = set->count;
+    for (uint32_t i = 0; i < set->count; i++) {
+        struct peer_request *each = &exporter->requests[i];
+        each->is_open = true;
+        request_start(set->job, set->peers[i], outgoing, &each->reply, sizeof each->reply, NEVER,
+                      &each->request);
     }
-    for (uint32_t member = 0; member < peer_set->count; member++) {
-        struct connection *connection = &exporter->connections[member];
-        struct share_reply reply = {0};
-        if (!connection->error && !receive_reply(exporter, connection->fd, &reply))
-            hang_up(connection);
-        errno = connection->error;
-        if (connection->error)
-            snprintf(reply.obstacle, sizeof reply.obstacle, "it cannot be reached: %m");
-        reply.obstacle[sizeof reply.obstacle - 1] = '\0';
-        if (*reply.obstacle && *parcel->obstacle)
-            snprintf(reply.obstacle, sizeof reply.obstacle, "%s", parcel->obstacle);
-        if (parcel->request.maps)
-            exporter->source.hear(exporter->source.context, parcel->request.key, member, &reply);
-    }
+    fds_close(fds, map.handle.fd_count);
 }
 
-static void offer(struct exporter *exporter, uint32_t key)
+static void update_window(struct exporter *exporter)
 {
-    struct parcel parcel = {.request = {key, .maps = true}};
-    struct mem_handle *mem_handle = &parcel.request.mem_handle;
-    if (exporter->source.export(exporter->source.context, key, mem_handle, parcel.fds) !=
-        CHORALE_OK)
-        text_append(parcel.obstacle, sizeof parcel.obstacle, "%s", chorale_last_error());
-    deliver(exporter, &parcel);
-    fds_close(parcel.fds, mem_handle->fd_count);
-}
-
-static void update_peers(void *context, struct work_item *chore)
-{
-    struct exporter *exporter = context;
-    struct window_state *window = (struct window_state *)chore;
-    window->is_queued = false;
-    uint32_t key =
-        exporter->source.key_in(exporter->source.context, (uint32_t)(window - exporter->windows));
-    if (key == window->sent_key || fault_status(&exporter->peer_set->job->fault) != CHORALE_OK)
+    uint32_t key = exporter->source.key_in(exporter->source.context, exporter->window);
+    uint32_t *sent_key = &exporter->sent_keys[exporter->window];
+    if (key == *sent_key || fault_status(&exporter->set->job->fault) != CHORALE_OK)
         return;
-    if (window->sent_key != CHORALE_NO_KEY)
-        deliver(exporter, &(struct parcel){.request.key = window->sent_key});
-    window->sent_key = key;
+    if (*sent_key != CHORALE_NO_KEY)
+        send_unmap(exporter->set, *sent_key);
+    *sent_key = key;
     if (key != CHORALE_NO_KEY)
-        offer(exporter, key);
+        send_map(exporter, key);
+}
+
+static void advance(void *context, struct work_item *item)
+{
+    (void)item;
+    struct exporter *exporter = context;
+    exporter->is_queued = false;
+    for (uint32_t i = 0; i < exporter->set->count; i++)
+        if (exporter->requests[i].is_open && !exporter->requests[i].request.is_pending)
+            pass_on_reply(exporter, i);
+    for (uint32_t i = 0; i < CHORALE_WINDOWS && !exporter->open_requests; i++) {
+        exporter->window = (exporter->window + 1) % CHORALE_WINDOWS;
+        atomic_bool *has_changed = &exporter->has_changed[exporter->window];
+        if (*has_changed && atomic_exchange(has_changed, false) && !exporter->is_closing)
+            update_window(exporter);
+    }
 }
 
 chorale_status exporter_post(struct exporter *exporter, uint32_t window)
 {
-    struct window_state *state = &exporter->windows[window];
-    if (atomic_exchange(&state->is_queued, true))
-        return CHORALE_OK;
-    chorale_status status = work_queue_post(&exporter->work_queue, &state->chore);
-    if (status != CHORALE_OK)
-        state->is_queued = false;
-    return status;
+    exporter->has_changed[window] = true;
+    return schedule(exporter);
 }
 
-chorale_status exporter_open(const struct peer_set *peer_set, struct share_source source,
+chorale_status exporter_open(const struct peer_set *set, struct export_source source,
                              struct exporter **out)
 {
-    struct exporter *exporter =
-        calloc(1, sizeof *exporter + peer_set->count * sizeof *exporter->connections);
+    struct exporter *exporter = *out =
+        calloc(1, sizeof *exporter + set->count * sizeof *exporter->requests);
     if (!exporter)
-        return fail_memory("the sharer");
-    exporter->peer_set = peer_set;
+        return fail_memory("the exporter");
+    exporter->set = set;
     exporter->source = source;
-    exporter->stop_fd = eventfd(0, EFD_CLOEXEC);
-    work_queue_init("chorale-sharer", update_peers, exporter, &exporter->work_queue);
-    for (uint32_t member = 0; member < peer_set->count; member++)
-        exporter->connections[member] = (struct connection){.fd = -1};
-    *out = exporter;
-    return exporter->stop_fd < 0 ? fail_errno("creating an event descriptor") : CHORALE_OK;
+    for (uint32_t i = 0; i < set->count; i++) {
+        exporter->requests[i].request.on_end = on_end;
+        exporter->requests[i].exporter = exporter;
+    }
+    work_queue_init(advance, exporter, &exporter->worker);
+    return CHORALE_OK;
 }
 
 void exporter_close(struct exporter *exporter)
 {
     if (!exporter)
         return;
-    eventfd_write(exporter->stop_fd, 1); /* no wait for a peer lasts any longer */
-    work_queue_close(&exporter->work_queue);
-    for (uint32_t member = 0; member < exporter->peer_set->count; member++)
-        fd_close(&exporter->connections[member].fd);
-    fd_close(&exporter->stop_fd);
+    control_lock(); /* so that no reply is just scheduling the worker */
+    exporter->is_closing = true;
+    control_unlock();
+    work_queue_close(&exporter->worker);
+    for (uint32_t i = 0; i < exporter->set->count; i++)
+        request_cancel(&exporter->requests[i].request);
     free(exporter);
 }

@@ -6,12 +6,13 @@
 #include "lib/backoff.h"
 #include "lib/device/memory.h"
 #include "lib/log.h"
-#include "transports/registration/protocol.h"
+#include "transports/registration/exporter.h"
+#include "transports/registration/importer.h"
 
-#define OUTSIDERS \
+#define UNREACHABLE_PEERS \
     "a rank on this node cannot map it: its transport does not reach this rank's memory"
 
-/* How many of the circle have mapped a range, best first. An answer that is awaited counts as
+/* How many peers have mapped a range, best first. An answer that is awaited counts as
  * some, because a graph may run much later. */
 enum reach { REACH_ALL, REACH_SOME, REACH_NONE, REACHES };
 
@@ -23,26 +24,26 @@ struct shared_range {
     struct interval in_registry, in_process;
     uint32_t key;
     uint32_t awaited, mapped; /* peers */
-    char obstacle[SHARE_REASON_BYTES + 128];
+    char reason[IMPORT_REASON_BYTES + 128];
 };
 
 struct chorale_registration {
     struct registry *registry;
     struct shared_range *range; /* NULL if it has no window */
-    const char *obstacle;       /* may be NULL; it comes before the range's */
+    const char *reason;         /* may be NULL; it comes before the range's */
     LIST_ENTRY(chorale_registration) link;
 };
 
 struct registry {
-    struct peer_set peer_set;
-    bool has_outsiders; /* ranks on this node that are not in the circle */
+    struct peer_set set;
+    bool has_unreachable_peers; /* ranks of this domain that are not in the set */
     uint32_t fork_generation;
-    struct chorale_window *windows; /* a table for each member of the circle */
+    struct chorale_window *windows; /* a table for each peer in the set */
     struct multicast *multicast;
     struct exporter *exporter;
     struct importer *importer;
     uint32_t last_key, range_count;
-    const char *last_logged; /* obstacle */
+    const char *last_logged; /* reason */
     LIST_HEAD(, chorale_registration) registrations;
     struct interval_tree by_reach[REACHES];
     struct shared_range *by_window[CHORALE_WINDOWS];
@@ -80,29 +81,29 @@ static void unlock_both(void)
     pthread_mutex_unlock(&window_lock);
 }
 
-static struct chorale_window *window_of(const struct registry *registry, uint32_t member,
+static struct chorale_window *window_of(const struct registry *registry, uint32_t index,
                                         uint32_t key)
 {
-    return &registry->windows[(size_t)member * CHORALE_WINDOWS + key % CHORALE_WINDOWS];
+    return &registry->windows[(size_t)index * CHORALE_WINDOWS + key % CHORALE_WINDOWS];
 }
 
 static size_t windows_bytes(const struct registry *registry)
 {
-    return (size_t)registry->peer_set.count * CHORALE_WINDOWS * sizeof *registry->windows;
+    return (size_t)registry->set.count * CHORALE_WINDOWS * sizeof *registry->windows;
 }
 
 static struct interval_tree *tree_of(const struct shared_range *range)
 {
     struct registry *registry = range->registry;
-    return &registry->by_reach[range->mapped == registry->peer_set.count ? REACH_ALL
-                               : range->mapped || range->awaited         ? REACH_SOME
-                                                                         : REACH_NONE];
+    return &registry->by_reach[range->mapped == registry->set.count ? REACH_ALL
+                               : range->mapped || range->awaited    ? REACH_SOME
+                                                                    : REACH_NONE];
 }
 
-static void log_obstacle(const struct registry *registry, size_t bytes, const char *obstacle)
+static void log_staging(const struct registry *registry, size_t bytes, const char *reason)
 {
     log_line(LOG_INFO, "%s: calls on %zu registered bytes will be staged, because %s",
-             registry->peer_set.job->fault.label, bytes, obstacle);
+             registry->set.job->fault.label, bytes, reason);
 }
 
 static size_t bytes_of(const struct shared_range *range)
@@ -110,13 +111,13 @@ static size_t bytes_of(const struct shared_range *range)
     return range->in_process.end - range->in_process.start;
 }
 
-/* It has happened when this returns. A GPU that fails to do it fails the job. */
+/* Has finished when it returns. A GPU that fails to write fails the job. */
 static void write_word(const struct registry *registry, uint64_t *word, uint64_t value)
 {
-    const struct peer_set *peer_set = &registry->peer_set;
-    chorale_status status = device_store_semaphore(peer_set->device, word, value);
+    const struct peer_set *set = &registry->set;
+    chorale_status status = device_store_semaphore(set->device, word, value);
     if (status != CHORALE_OK)
-        job_fail(peer_set->job, status);
+        job_fail(set->job, status);
 }
 
 static uint32_t key_in(void *context, uint32_t window)
@@ -136,52 +137,51 @@ static struct shared_range *range_of(struct registry *registry, uint32_t key)
     return key_in(registry, window) == key ? registry->by_window[window] : NULL;
 }
 
-static chorale_status export_range(void *context, uint32_t key, struct mem_handle *mem_handle,
-                                   int *fds)
+static chorale_status export_range(void *context, uint32_t key, struct mem_handle *handle, int *fds)
 {
     struct registry *registry = context;
-    const struct peer_set *peer_set = &registry->peer_set;
+    const struct peer_set *set = &registry->set;
     pthread_mutex_lock(&window_lock);
     const struct shared_range *range = range_of(registry, key);
     chorale_status status = range ? CHORALE_OK : fail(CHORALE_ERR_UNAVAILABLE, "it has ended");
     if (range) {
-        *mem_handle =
+        *handle =
             (struct mem_handle){.base = range->in_process.start, .process = host_process_token()};
         fd_fill_standard();
-        status = peer_set->ops->export(peer_set->device, chorale_address(mem_handle->base),
-                                       bytes_of(range), mem_handle, fds);
+        status = set->ops->export(set->device, chorale_address(handle->base), bytes_of(range),
+                                  handle, fds);
     }
     pthread_mutex_unlock(&window_lock);
     return status;
 }
 
-static void count_reply(struct shared_range *range, uint32_t member, const char *obstacle)
+static void count_reply(struct shared_range *range, uint32_t index, const char *reason)
 {
-    const struct peer_set *peer_set = &range->registry->peer_set;
-    if (*obstacle && !*range->obstacle) {
-        text_append(range->obstacle, sizeof range->obstacle, "%s cannot map it: %s",
-                    job_name(peer_set->job, peer_set->peers[member]).text, obstacle);
-        log_obstacle(range->registry, bytes_of(range), range->obstacle);
+    const struct peer_set *set = &range->registry->set;
+    if (*reason && !*range->reason) {
+        text_append(range->reason, sizeof range->reason, "%s cannot map it: %s",
+                    job_name(set->job, set->peers[index]).text, reason);
+        log_staging(range->registry, bytes_of(range), range->reason);
     }
     interval_remove(tree_of(range), &range->in_registry);
-    range->mapped += !*obstacle;
+    range->mapped += !*reason;
     range->awaited--;
     interval_insert(tree_of(range), &range->in_registry);
 }
 
-static void hear_reply(void *context, uint32_t key, uint32_t member,
-                       const struct share_reply *reply)
+static void take_reply(void *context, uint32_t key, uint32_t index,
+                       const struct import_reply *reply)
 {
     struct registry *registry = context;
     pthread_mutex_lock(&window_lock);
     struct shared_range *range = range_of(registry, key);
-    if (range && !*reply->obstacle) {
-        write_word(registry, &window_of(registry, member, key)->shift, reply->shift); /* W1 */
-        write_word(registry, &window_of(registry, member, key)->key, key);            /* W2 */
+    if (range && !*reply->reason) {
+        write_word(registry, &window_of(registry, index, key)->shift, reply->shift); /* W1 */
+        write_word(registry, &window_of(registry, index, key)->key, key);            /* W2 */
     }
     pthread_mutex_lock(&lock);
     if (range)
-        count_reply(range, member, reply->obstacle);
+        count_reply(range, index, reply->reason);
     unlock_both();
 }
 
@@ -208,7 +208,7 @@ static const char *add_range(struct registry *registry, uintptr_t start, size_t 
     }
     struct interval span = {start, .end = start + min_u64(bytes, UINTPTR_MAX - start)};
     *range = (struct shared_range){registry, .in_registry = span, .in_process = span, .key = key,
-                                   .awaited = registry->peer_set.count};
+                                   .awaited = registry->set.count};
     interval_insert(tree_of(range), &range->in_registry);
     interval_insert(&all_ranges, &range->in_process);
     *out = registry->by_window[key % CHORALE_WINDOWS] = range;
@@ -217,28 +217,28 @@ static const char *add_range(struct registry *registry, uintptr_t start, size_t 
 }
 
 /* Returns the key, because an automatic range may be gone once the lock is. */
-static uint32_t share(struct registry *registry, void *address, size_t bytes,
-                      chorale_registration *registration)
+static uint32_t share_range(struct registry *registry, void *address, size_t bytes,
+                            chorale_registration *registration)
 {
     struct shared_range *range = NULL;
     pthread_mutex_lock(&lock);
-    const char *obstacle =
-        registry->peer_set.count ? add_range(registry, (uintptr_t)address, bytes, &range) : NULL;
-    if (registry->has_outsiders)
-        obstacle = OUTSIDERS;
+    const char *reason =
+        registry->set.count ? add_range(registry, (uintptr_t)address, bytes, &range) : NULL;
+    if (registry->has_unreachable_peers)
+        reason = UNREACHABLE_PEERS;
     uint32_t key = range ? range->key : CHORALE_NO_KEY;
     if (range)
         range->registration = registration;
     if (registration) {
-        *registration = (chorale_registration){registry, range, .obstacle = obstacle};
+        *registration = (chorale_registration){registry, range, .reason = reason};
         LIST_INSERT_HEAD(&registry->registrations, registration, link);
     }
-    bool is_news = obstacle && obstacle != registry->last_logged;
-    if (is_news)
-        registry->last_logged = obstacle;
+    bool is_new = reason && reason != registry->last_logged;
+    if (is_new)
+        registry->last_logged = reason;
     pthread_mutex_unlock(&lock);
-    if (is_news)
-        log_obstacle(registry, bytes, obstacle);
+    if (is_new)
+        log_staging(registry, bytes, reason);
     if (key != CHORALE_NO_KEY)
         multicast_bind(registry->multicast, key, address, bytes);
     return key;
@@ -252,15 +252,15 @@ static void withdraw(struct shared_range *range)
     interval_remove(tree_of(range), &range->in_registry);
     interval_remove(&all_ranges, &range->in_process);
     pthread_mutex_unlock(&lock);
-    for (uint32_t member = 0; range->mapped && member < registry->peer_set.count; member++)
-        write_word(registry, &window_of(registry, member, key)->key, CHORALE_NO_KEY);
+    for (uint32_t index = 0; range->mapped && index < registry->set.count; index++)
+        write_word(registry, &window_of(registry, index, key)->key, CHORALE_NO_KEY);
     multicast_unbind(registry->multicast, key);
     pthread_mutex_lock(&lock);
     if (range->registration)
         range->registration->range = NULL;
     registry->by_window[key % CHORALE_WINDOWS] = NULL;
     registry->range_count--;
-    exporter_post(registry->exporter, key % CHORALE_WINDOWS); /* cannot fail, as its thread runs */
+    exporter_post(registry->exporter, key % CHORALE_WINDOWS);
     free(range);
 }
 
@@ -269,7 +269,7 @@ chorale_status registry_add(struct registry *registry, void *address, size_t byt
 {
     if (!(*out = malloc(sizeof **out)))
         return fail_memory("a registration");
-    share(registry, address, bytes, *out);
+    share_range(registry, address, bytes, *out);
     return CHORALE_OK;
 }
 
@@ -287,7 +287,7 @@ void registration_remove(chorale_registration *registration)
 
 struct job *registration_job(const chorale_registration *registration)
 {
-    return registration->registry->peer_set.job;
+    return registration->registry->set.job;
 }
 
 chorale_status registration_wait(chorale_registration *registration)
@@ -299,16 +299,16 @@ chorale_status registration_wait(chorale_registration *registration)
         pthread_mutex_lock(&lock);
         const struct shared_range *range = registration->range;
         bool is_awaited = range && range->awaited;
-        const char *obstacle = registration->obstacle ? registration->obstacle
-                               : range                ? range->obstacle
-                                                      : "";
+        const char *reason = registration->reason ? registration->reason
+                             : range              ? range->reason
+                                                  : "";
         if (fault_status(&job->fault) != CHORALE_OK)
             status = fault_report(&job->fault);
-        else if (!is_awaited && !*obstacle)
+        else if (!is_awaited && !*reason)
             status = CHORALE_OK;
         else if (!is_awaited || is_late)
             status = fail(CHORALE_ERR_UNAVAILABLE, "calls on this memory are staged, because %s",
-                          is_awaited ? "some ranks have not answered yet" : obstacle);
+                          is_awaited ? "some ranks have not answered yet" : reason);
         pthread_mutex_unlock(&lock);
     }
     return status;
@@ -316,7 +316,7 @@ chorale_status registration_wait(chorale_registration *registration)
 
 uint32_t registry_find_key(struct registry *registry, const void *address, size_t bytes)
 {
-    if (!registry->peer_set.count)
+    if (!registry->set.count)
         return CHORALE_NO_KEY;
     uint32_t key = CHORALE_NO_KEY;
     struct interval *found = NULL;
@@ -329,8 +329,8 @@ uint32_t registry_find_key(struct registry *registry, const void *address, size_
     pthread_mutex_unlock(&lock);
     struct allocation allocation;
     if (!found && memory_find(address, bytes, &allocation) &&
-        allocation.device.ordinal == registry->peer_set.device->ordinal)
-        return share(registry, allocation.base, allocation.bytes, NULL);
+        allocation.device.ordinal == registry->set.device->ordinal)
+        return share_range(registry, allocation.base, allocation.bytes, NULL);
     return key;
 }
 
@@ -340,25 +340,25 @@ void registries_forget(const void *address, size_t bytes, const char *reason)
     for (struct interval *found; (found = interval_find_overlap(&all_ranges, address, bytes));) {
         struct shared_range *range = INTERVAL_OWNER(found, struct shared_range, in_process);
         if (range->registration)
-            range->registration->obstacle = reason;
+            range->registration->reason = reason;
         withdraw(range);
     }
     unlock_both();
 }
 
-static void form_circle(const struct links *links, struct registry *registry)
+static void choose_peers(const struct links *links, struct registry *registry)
 {
-    struct peer_set *peer_set = &registry->peer_set;
-    const struct topology *topology = &links->job->topology;
-    uint32_t node = topology->node_of[links->job->rank];
-    for (uint32_t place = 0; place < topology_node_size(topology, node); place++) {
-        uint32_t peer = topology_rank_at(topology, node, place);
+    struct peer_set *set = &registry->set;
+    const struct partition *domains = &links->job->topology.domains;
+    uint32_t domain = domains->group_of[links->job->rank];
+    for (uint32_t i = 0; i < partition_group_size(domains, domain); i++) {
+        uint32_t peer = partition_rank_at(domains, domain, i);
         const struct transport *transport = links->peers[peer].transport;
-        if (transport && transport->share) {
-            peer_set->ops = transport->share;
-            peer_set->peers[peer_set->count++] = peer;
+        if (transport && transport->ipc) {
+            set->ops = transport->ipc;
+            set->peers[set->count++] = peer;
         } else if (transport) {
-            registry->has_outsiders = true;
+            registry->has_unreachable_peers = true;
         }
     }
 }
@@ -370,27 +370,27 @@ chorale_status registry_open(struct links *links)
         return fail_memory("the registry");
     registry->fork_generation = fork_generation;
     registry->multicast = &links->multicast;
-    struct peer_set *peer_set = &registry->peer_set;
-    *peer_set = (struct peer_set){
-        .job = links->job,
-        .device = links->device,
-        .peers = calloc(links->job->topology.largest_node, sizeof *peer_set->peers)};
-    if (!peer_set->peers)
+    struct peer_set *set = &registry->set;
+    *set = (struct peer_set){.job = links->job,
+                             .device = links->device,
+                             .peers =
+                                 calloc(links->job->topology.domains.largest, sizeof *set->peers)};
+    if (!set->peers)
         return fail_memory("the registry");
-    form_circle(links, registry);
-    if (!peer_set->count)
+    choose_peers(links, registry);
+    if (!set->count)
         return CHORALE_OK;
     void *windows = NULL;
     chorale_status status = links->device->ops->allocate(links->device, MEMORY_LOCAL,
                                                          windows_bytes(registry), &windows);
     registry->windows = windows;
-    for (uint32_t member = 0; windows && member < peer_set->count; member++)
-        links->peers[peer_set->peers[member]].link.windows = window_of(registry, member, 0);
+    for (uint32_t index = 0; windows && index < set->count; index++)
+        links->peers[set->peers[index]].link.windows = window_of(registry, index, 0);
     if (status == CHORALE_OK)
-        status = exporter_open(peer_set,
-                               (struct share_source){registry, key_in, export_range, hear_reply},
-                               &registry->exporter);
-    return status == CHORALE_OK ? importer_open(peer_set, &registry->importer) : status;
+        status =
+            exporter_open(set, (struct export_source){registry, key_in, export_range, take_reply},
+                          &registry->exporter);
+    return status == CHORALE_OK ? importer_open(set, &registry->importer) : status;
 }
 
 void registry_close(struct registry *registry)
@@ -412,9 +412,9 @@ void registry_close(struct registry *registry)
         next = LIST_NEXT(each, link);
         free(each);
     }
-    const struct device *device = registry->peer_set.device;
+    const struct device *device = registry->set.device;
     if (registry->windows)
         device->ops->release(device, MEMORY_LOCAL, windows_bytes(registry), registry->windows);
-    free(registry->peer_set.peers);
+    free(registry->set.peers);
     free(registry);
 }

@@ -4,11 +4,18 @@
 
 #include "transports/core/links.h"
 
-/* Takes part in the job's meeting. Whatever it returns, the links may be closed. */
+/* The links of the job that a split comes from, and each rank's number in that. */
+struct parent_links {
+    const struct links *links;
+    const uint32_t *ranks;
+};
+
+/* Takes part in the job's start-up, unless the choice of `parent` serves; that may be NULL.
+ * `allowed` must outlive the links. Whatever it returns, the links may be closed. */
 chorale_status links_open(struct job *job, const struct device *device,
                           const struct transport *const *allowed,
                           const struct carrier_ref *carrier_ref, struct link_needs needs,
-                          struct links *links);
+                          const struct parent_links *parent, struct links *links);
 void links_close(struct links *links);
 
 #endif

@@ -81,4 +81,4 @@ static void shm_unmap(const struct device *device, uint32_t kind, struct region 
 static const struct ipc_ops shm_ipc_ops = {shm_export, shm_map_mem_handle, shm_unmap};
 
 const struct transport shm_transport = {
-    .name = "shm", .serves_cpu = true, .mapped = &shm_ops, .share = &shm_ipc_ops};
+    .name = "shm", .serves_cpu = true, .mapped = &shm_ops, .ipc = &shm_ipc_ops};

@@ -12,8 +12,8 @@ static void *on_host(const struct ce_executor *ce, const void *address)
 static struct rank_flags *rank_flags_on_host(const struct ce_executor *ce, uint32_t rank)
 {
     const struct links *flag_links = ce->base.ctx->links.flag_links;
-    return rank == flag_links->job->rank ? on_host(ce, flag_links->board)
-                                         : flag_links->peers[rank].board.base;
+    return rank == flag_links->job->rank ? on_host(ce, flag_links->shared_slots)
+                                         : flag_links->peers[rank].shared_slots.base;
 }
 
 static void visit_slots(const struct ce_executor *ce,

@@ -39,8 +39,8 @@ static inline struct rank_flags *ce_rank_flags(const struct ce_executor *ce, uin
 {
     const struct links *flag_links = ce->base.ctx->links.flag_links;
     return (struct rank_flags *)(rank == flag_links->job->rank
-                                     ? flag_links->board
-                                     : flag_links->peers[rank].board.address);
+                                     ? flag_links->shared_slots
+                                     : flag_links->peers[rank].shared_slots.address);
 }
 
 #endif

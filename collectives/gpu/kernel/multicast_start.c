@@ -115,5 +115,5 @@ chorale_status multicast_start(struct exec_context *ctx, struct kernel_table *ke
         passes_self_test(multicast, kernels->multicast_self_test))
         log_line(LOG_INFO, "%s: %s reaches all ranks, through %zu bytes of each",
                  ctx->job.fault.label, multicast->transport->name, multicast->bytes);
-    return multicast->rendezvous;
+    return multicast->start_status;
 }

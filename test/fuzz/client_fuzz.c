@@ -1,13 +1,13 @@
-/* A root answers anything. A member succeeds just when it has had a whole, good answer. */
+/* A server answers anything. A rank succeeds just when it has had a whole, good answer. */
 #include <stdlib.h>
 #include <string.h>
 
-#include "test/fuzz/rig.h"
+#include "test/fuzz/fixture.h"
 
 void fuzz(void)
 {
     struct rendezvous rendezvous = {.size = 1 + take_byte() % 4, .timeout_ns = NEVER};
-    memset(rendezvous.cancel_fds, -1, sizeof rendezvous.cancel_fds);
+
     char mine[UINT8_MAX] = "";
     uint32_t bytes = take_byte();
     bool is_last = !bytes;
@@ -19,9 +19,9 @@ void fuzz(void)
     memset(&answer, take_byte(), sizeof answer);
     take_bytes(&answer, min_u64(input_left(), sizeof answer));
 
-    int root = open_pair(&rendezvous.fd);
-    feed(root, &answer, sent);
-    shutdown(root, SHUT_WR);
+    int server = open_pair(&rendezvous.fd);
+    feed(server, &answer, sent);
+    shutdown(server, SHUT_WR);
     size_t all_bytes = (size_t)bytes * rendezvous.size;
     char *all = allocate(all_bytes);
     chorale_status status = is_last ? rendezvous_finish(&rendezvous)
@@ -34,5 +34,5 @@ void fuzz(void)
     require(status < CHORALE_IN_PROGRESS);
     free(all);
     fd_close(&rendezvous.fd);
-    fd_close(&root);
+    fd_close(&server);
 }

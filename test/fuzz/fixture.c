@@ -1,4 +1,4 @@
-#include "test/fuzz/rig.h"
+#include "test/fuzz/fixture.h"
 
 #include <sanitizer/common_interface_defs.h>
 #include <stdio.h>
@@ -59,7 +59,7 @@ char *take_text(void)
 }
 
 /* Through the sanitizer, whose output stays open when libFuzzer closes stderr. */
-void break_claim(const char *file, int line, const char *claim)
+void fail_requirement(const char *file, int line, const char *claim)
 {
     char summary[512];
     snprintf(summary, sizeof summary, "SUMMARY: %s:%d: not true: %s", file, line, claim);
@@ -87,11 +87,10 @@ void feed(int fd, const void *data, size_t bytes)
     socket_send(fd, data, bytes, 0);
 }
 
-void lonely_job_open(struct job *job)
+void fake_job_open(struct job *job)
 {
-    *job = (struct job){.size = LONELY_JOB_SIZE,
-                        .ranks = allocate(LONELY_JOB_SIZE * sizeof *job->ranks),
+    *job = (struct job){.size = FAKE_JOB_SIZE,
+                        .ranks = allocate(FAKE_JOB_SIZE * sizeof *job->ranks),
                         .rendezvous.fd = -1};
-    stall_probe_init(&job->stall_probe);
-    require(fault_open(&job->fault, "fuzz") == CHORALE_OK);
+    fault_init(&job->fault, NULL);
 }

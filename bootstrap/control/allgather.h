@@ -1,0 +1,26 @@
+/* Bruck's allgather, over any way to send and receive. In each step a rank sends all the parts that
+ * it has and gets as many more, so it talks to only log(size) ranks each way. */
+#ifndef BOOTSTRAP_CONTROL_ALLGATHER_H
+#define BOOTSTRAP_CONTROL_ALLGATHER_H
+
+#include "bootstrap/job/job.h"
+
+/* Of the step in which a rank has `known` parts, a power of two below the size. */
+static inline uint32_t allgather_target(const struct job *job, uint32_t known)
+{
+    return (job->rank + job->size - known) % job->size;
+}
+
+static inline uint32_t allgather_source(const struct job *job, uint32_t known)
+{
+    return (job->rank + known) % job->size;
+}
+
+typedef chorale_status allgather_step(void *context, uint32_t known, const void *out, void *in,
+                                      size_t bytes);
+
+/* With no bytes it is a barrier, and `all` may be NULL. */
+chorale_status allgather_run(const struct job *job, const void *mine, size_t bytes, void *all,
+                             allgather_step *step, void *context);
+
+#endif

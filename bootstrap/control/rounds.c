@@ -1,0 +1,88 @@
+#include "bootstrap/control/rounds.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "bootstrap/control/allgather.h"
+#include "bootstrap/control/message_queue.h"
+#include "bootstrap/control/setup_wait.h"
+
+#define TAG_DATA MESSAGE_TAG_ROUNDS
+#define TAG_FDS (MESSAGE_TAG_ROUNDS + 1)
+
+static chorale_status receive(struct job *job, uint32_t peer, uint64_t tag,
+                              struct message **message)
+{
+    struct setup_wait wait = setup_wait_of_start(job);
+    return setup_wait_for_message(&wait, peer, tag, message);
+}
+
+static chorale_status exchange(void *context, uint32_t known, const void *out, void *in,
+                               size_t bytes)
+{
+    struct job *job = context;
+    uint32_t source = allgather_source(job, known);
+    struct message *message = NULL;
+    chorale_status status = message_enqueue(job, allgather_target(job, known),
+                                            (struct outgoing){.tag = TAG_DATA, out, bytes});
+    if (status == CHORALE_OK)
+        status = receive(job, source, TAG_DATA, &message);
+    if (status == CHORALE_OK && message->header.bytes != bytes)
+        status = fail(CHORALE_ERR_MISMATCH, "rank %u is out of step in start-up", source);
+    if (status == CHORALE_OK)
+        memcpy(in, message->data, bytes);
+    message_free(message);
+    return status;
+}
+
+chorale_status round_allgather(struct job *job, const void *mine, uint32_t bytes, void *all)
+{
+    job->rounds++;
+    return job->has_rendezvous ? rendezvous_allgather(&job->rendezvous, mine, bytes, all)
+                               : allgather_run(job, mine, bytes, all, exchange, job);
+}
+
+/* The reasons take a round of their own, because they are large and rarely needed. */
+static chorale_status share_reason(struct job *job, struct vote_result *result)
+{
+    char(*reasons)[sizeof result->reason] = calloc(job->size, sizeof *reasons);
+    if (!reasons)
+        return fail_memory("a vote");
+    chorale_status status = round_allgather(job, result->reason, sizeof *reasons, reasons);
+    memcpy(result->reason, reasons[result->rank], sizeof result->reason - 1);
+    free(reasons);
+    return status;
+}
+
+chorale_status round_vote(struct job *job, enum vote own, struct vote_result *result)
+{
+    *result = (struct vote_result){.vote = own};
+    if (own != VOTE_WORKS)
+        text_append(result->reason, sizeof result->reason, "%s", chorale_last_error());
+    uint8_t *votes = malloc(job->size);
+    if (!votes)
+        return fail_memory("a vote");
+    chorale_status status = round_allgather(job, &(uint8_t){own}, 1, votes);
+    for (uint32_t rank = job->size; status == CHORALE_OK && rank--;) {
+        result->vote = votes[rank] == own ? result->vote : VOTE_FAILS;
+        result->rank = votes[rank] == VOTE_WORKS ? result->rank : rank;
+    }
+    free(votes);
+    return status == CHORALE_OK && result->vote == VOTE_FAILS ? share_reason(job, result) : status;
+}
+
+chorale_status round_send_fd(struct job *job, uint32_t peer, int fd)
+{
+    return message_enqueue(job, peer,
+                           (struct outgoing){.tag = TAG_FDS,
+                                             .fds = &fd,
+                                             .fd_count = fd >= 0 && job_can_pass_fds(job, peer)});
+}
+
+chorale_status round_receive_fd(struct job *job, uint32_t peer, int *fd)
+{
+    struct message *message = NULL;
+    chorale_status status = receive(job, peer, TAG_FDS, &message);
+    *fd = message ? message_take_fd(message) : -1;
+    return status;
+}

@@ -1,0 +1,30 @@
+/* Starts a job from some ranks of another. The parent's ranks gather each other's records with one
+ * allgather over the parent's messages, so a split needs no server, thread or socket of its own.
+ *
+ * A rank that refuses or gives up sends its reason to all its targets in that allgather, also after
+ * their data, and waits for nobody. Each that gets the reason does the same. */
+#ifndef BOOTSTRAP_CONTROL_SPLIT_H
+#define BOOTSTRAP_CONTROL_SPLIT_H
+
+#include "bootstrap/job/job.h"
+
+struct split {
+    struct job *parent;
+    uint64_t tag; /* of its messages */
+    bool ignores_failure;
+    int color, key;
+};
+
+/* Takes the next place in the order of the parent's splits. Ranks may have made different numbers
+ * of them when the parent failed, so those of a revoked parent are counted apart. */
+struct split split_make(struct job *parent, bool is_revoked, int color, int key);
+
+/* Tells the others chorale_last_error(), which it keeps, and returns `status`. */
+chorale_status split_refuse(const struct split *split, chorale_status status);
+
+/* In place of job_join(). With CHORALE_SPLIT_NONE it starts nothing. Otherwise *parent_ranks gets
+ * each rank's number in the parent, which the caller frees even after a failure. */
+chorale_status split_run(const struct split *split, struct job *job, const char *name,
+                         uint32_t **parent_ranks);
+
+#endif

@@ -1,0 +1,116 @@
+#include "transports/setup/lazy_links.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "bootstrap/control/setup_wait.h"
+#include "lib/fd.h"
+#include "transports/setup/arena.h"
+
+struct lazy_links {
+    struct links *links;
+    struct work_queue worker;
+    pthread_mutex_t lock; /* held while the arenas are created */
+    bool has_arenas;
+};
+
+static chorale_status share_arena(struct links *links, struct arena *arena)
+{
+    const struct job *job = links->job;
+    const struct partition *domains = &job->topology.domains;
+    uint32_t domain = domains->group_of[job->rank];
+    int fd = -1;
+    chorale_status status = arena_create(links, arena, &fd);
+    for (uint32_t i = 0; i < partition_group_size(domains, domain) && status == CHORALE_OK; i++) {
+        uint32_t peer = partition_rank_at(domains, domain, i);
+        if (links->peers[peer].transport == arena->transport)
+            status = message_post(job, peer,
+                                  &(struct outgoing){SERVICE_ARENA, .fds = &fd, .fd_count = 1,
+                                                     .flags = MESSAGE_MUST_ARRIVE});
+    }
+    fd_close(&fd);
+    return status;
+}
+
+/* A failure fails the job. */
+static chorale_status share_arenas(struct lazy_links *lazy)
+{
+    struct links *links = lazy->links;
+    pthread_mutex_lock(&lazy->lock);
+    chorale_status status = fault_report(&links->job->fault);
+    for (size_t i = 0; i < MAX_TRANSPORTS && !lazy->has_arenas && status == CHORALE_OK; i++)
+        if (links->arenas[i].transport && (status = share_arena(links, &links->arenas[i])))
+            status = job_fail(links->job, status);
+    lazy->has_arenas = true;
+    pthread_mutex_unlock(&lazy->lock);
+    return status;
+}
+
+static chorale_status link_peer(struct links *links, const struct message *message)
+{
+    uint32_t peer = message->header.from;
+    errno = EMFILE;
+    if (message->lacks_fds)
+        return fail_errno("taking a descriptor from rank %u", peer);
+    if (!links_is_mapped(links, peer) || links->peers[peer].is_ready || !message->header.fd_count)
+        return fail(CHORALE_ERR_PEER, "rank %u sent a broken message", peer);
+    const struct arena *arena = links->arenas;
+    while (arena->transport != links->peers[peer].transport)
+        arena++;
+    chorale_status status = arena_map_peer(links, arena, peer, *message->fds);
+    if (status == CHORALE_OK)
+        arena_link_peer(links, arena, peer);
+    return status;
+}
+
+static void take_arena(void *context, struct work_item *item)
+{
+    struct lazy_links *lazy = context;
+    struct message *message = (struct message *)item;
+    chorale_status status = share_arenas(lazy);
+    if (status == CHORALE_OK && (status = link_peer(lazy->links, message)))
+        job_fail(lazy->links->job, status);
+    message_free(message);
+}
+
+static void pass_to_worker(void *context, struct message *message)
+{
+    struct lazy_links *lazy = context;
+    chorale_status status = work_queue_post(&lazy->worker, &message->item);
+    if (status == CHORALE_OK)
+        return;
+    job_fail(lazy->links->job, status);
+    message_free(message);
+}
+
+/* The peer must get this rank's arena even if this rank sends and ends at once. */
+static chorale_status await_link(struct lazy_links *lazy, uint32_t peer)
+{
+    struct job *job = lazy->links->job;
+    struct setup_wait wait = {job, "its first call", .timeout_ns = job->settings.timeout_ns};
+    chorale_status status = share_arenas(lazy);
+    while (status == CHORALE_OK && !lazy->links->peers[peer].is_ready)
+        status = setup_wait_pause(&wait, peer);
+    return status == CHORALE_OK ? setup_wait_until_sent(&wait, peer, SERVICE_ARENA) : status;
+}
+
+chorale_status lazy_links_open(struct links *links)
+{
+    struct lazy_links *lazy = links->lazy = malloc(sizeof *lazy);
+    if (!lazy)
+        return fail_memory("the links");
+    *lazy = (struct lazy_links){links, .lock = PTHREAD_MUTEX_INITIALIZER};
+    links->await_link = await_link;
+    work_queue_init(take_arena, lazy, &lazy->worker);
+    message_set_handler(links->job, SERVICE_ARENA, pass_to_worker, lazy);
+    return CHORALE_OK;
+}
+
+void lazy_links_close(struct lazy_links *lazy)
+{
+    if (!lazy)
+        return;
+    message_set_handler(lazy->links->job, SERVICE_ARENA, NULL, NULL);
+    work_queue_close(&lazy->worker);
+    free(lazy);
+}
