@@ -212,10 +212,10 @@ chorale_status chorale_comm_init_address(const char *address, const char *secret
  * *comm is NULL. The new communicator is independent of `parent`, and is on the same device. It
  * inherits each field that `config` leaves at its default, except `nonblocking`; `config` may be
  * NULL. A parent that has failed can be split once all of its ranks have revoked it. Otherwise as
- * chorale_comm_init_id(), but the queries of rank and size wait too, and even in the background it
- * first waits for an answer from the process of the parent's rank 0. If it is refused on one rank,
- * the others get CHORALE_ERR_PEER, and `parent` is unharmed.
- * Blocks: for all ranks. Threads: one. Owns: gives *comm. Errors: start-up, sticky. */
+ * chorale_comm_init_id(), but the queries of rank and size wait too. Its first call also waits for
+ * the peers' processes to make their links. If it is refused on one rank, the others get
+ * CHORALE_ERR_PEER, and `parent` is unharmed. Blocks: for all ranks. Threads: one. Owns: gives
+ * *comm. Errors: start-up, sticky. */
 chorale_status chorale_comm_split(chorale_comm *parent, int color, int key,
                                   const chorale_config *config, chorale_comm **comm);
 

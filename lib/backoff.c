@@ -43,9 +43,9 @@ uint64_t backoff_pause(struct backoff *backoff)
         crowded = clock_ns() - now > CROWDED_YIELD_NS;
     } else {
         /* In proportion, so that oversleeping adds little to a wait of any length. */
-        uint64_t most_ns = clamp_u64(waited / 256, LONG_SLEEP_NS, LONGEST_SLEEP_NS);
-        struct timespec nap = {.tv_nsec = (long)min_u64(waited / 32, most_ns)};
-        nanosleep(&nap, NULL);
+        uint64_t max_ns = clamp_u64(waited / 256, LONG_SLEEP_NS, LONGEST_SLEEP_NS);
+        struct timespec pause = {.tv_nsec = (long)min_u64(waited / 32, max_ns)};
+        nanosleep(&pause, NULL);
     }
     return waited;
 }

@@ -7,13 +7,13 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define MOST_FDS (1 << 20)
+#define MAX_FDS (1 << 20)
 
 uint32_t fork_generation;
 
 /* A bit is set after its descriptor opens and cleared before it closes, so whenever a fork comes,
  * the child closes none of the application's. */
-static _Atomic uint64_t kept[MOST_FDS / 64];
+static _Atomic uint64_t kept[MAX_FDS / 64];
 static atomic_int highest_kept;
 
 static pthread_mutex_t reserve_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -32,7 +32,7 @@ void fd_fill_standard(void)
 
 int fd_keep_from_children(int fd)
 {
-    if (fd < 0 || fd >= MOST_FDS)
+    if (fd < 0 || fd >= MAX_FDS)
         return fd;
     for (int seen = highest_kept;
          seen < fd && !atomic_compare_exchange_weak(&highest_kept, &seen, fd);)

@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-#define LEAST_CAPACITY 16
+#define MIN_CAPACITY 16
 
 static size_t home_of(const struct hash_table *table, uint64_t key)
 {
@@ -21,7 +21,7 @@ static struct hash_entry *probe(const struct hash_table *table, uint64_t key)
 
 static bool grow(struct hash_table *table)
 {
-    size_t capacity = max_u64(2 * table->capacity, LEAST_CAPACITY);
+    size_t capacity = max_u64(2 * table->capacity, MIN_CAPACITY);
     struct hash_table larger = {calloc(capacity, sizeof *larger.entries), capacity, table->count};
     if (!larger.entries)
         return false;

@@ -26,7 +26,7 @@ struct setting {
     enum kind kind;
     enum scope scope;
     struct {
-        uint64_t least, most;
+        uint64_t min, max;
         const char *choices;
     } limits;
 };
@@ -102,9 +102,9 @@ chorale_status settings_read_secret(const char *name, const char *text,
 {
     secret->length = parse_trim(&text);
     secret->digest = sha256(text, secret->length);
-    if (secret->length < LEAST_SECRET_BYTES)
+    if (secret->length < MIN_SECRET_BYTES)
         return fail(CHORALE_ERR_ARGUMENT, "%s has %zu characters, and needs at least %d", name,
-                    secret->length, LEAST_SECRET_BYTES);
+                    secret->length, MIN_SECRET_BYTES);
     return CHORALE_OK;
 }
 
@@ -150,7 +150,7 @@ static chorale_status read_number(const struct setting_input *input, uint64_t *v
     if (parse_is_word(text, "auto"))
         return CHORALE_OK;
     bool parsed = setting->kind == BYTES ? parse_bytes(text, value) : parse_count(text, value);
-    if (parsed && *value >= setting->limits.least && *value <= setting->limits.most &&
+    if (parsed && *value >= setting->limits.min && *value <= setting->limits.max &&
         (setting->kind != POWER_OF_TWO || !(*value & (*value - 1))))
         return CHORALE_OK;
     static const char *const nouns[] = {[COUNT] = "a whole number",
@@ -158,7 +158,7 @@ static chorale_status read_number(const struct setting_input *input, uint64_t *v
                                         [BYTES] = "a size in bytes (4096, 64K and 4 MiB are fine)"};
     char wanted[160];
     snprintf(wanted, sizeof wanted, "%s from %" PRIu64 " to %" PRIu64 ", or auto",
-             nouns[setting->kind], setting->limits.least, setting->limits.most);
+             nouns[setting->kind], setting->limits.min, setting->limits.max);
     return refuse(input, wanted);
 }
 

@@ -8,14 +8,14 @@ static void set_sizes(const struct rank_table *table, const struct call *call, s
     bool by_rank = traits->input == HOLDS_ALL || traits->output == HOLDS_ALL;
     plan->part_bytes = call->count * chorale_type_bytes(call->type);
     plan->message_bytes = plan->part_bytes * (by_rank ? table->size : 1);
-    plan->extent_count = traits->lists * table->size;
-    plan->first_output_extent = traits->lists == 2 ? table->size : 0;
+    plan->extent_count = traits->extent_arrays * table->size;
+    plan->first_output_extent = traits->extent_arrays == 2 ? table->size : 0;
     for (uint32_t i = 0; i < plan->extent_count; i++)
         plan->part_bytes = max_u64(plan->part_bytes, call->extents[i].bytes);
 
-    uint64_t own_offset = traits->lists ? call->extents[table->rank].offset
-                          : by_rank     ? table->rank * plan->part_bytes
-                                        : 0;
+    uint64_t own_offset = traits->extent_arrays ? call->extents[table->rank].offset
+                          : by_rank             ? table->rank * plan->part_bytes
+                                                : 0;
     plan->input_origin = traits->input == HOLDS_ONE ? own_offset : 0;
     plan->output_origin = traits->output == HOLDS_ONE ? own_offset : 0;
 }

@@ -7,7 +7,7 @@
 
 /* `lists` has as many as the collective takes. */
 static chorale_status collective(const char *function, chorale_comm *comm, struct call *call,
-                                 const struct list *lists)
+                                 const struct vcounts *lists)
 {
     const struct collective_traits *traits = &collective_traits[call->collective];
     struct arg_check check = {function, comm, call->type, call->stream};
@@ -22,7 +22,7 @@ static chorale_status collective(const char *function, chorale_comm *comm, struc
     if (status == CHORALE_OK && call->scale.address)
         status = check_buffer(&check, "the scalar of op", call->scale.address, 0);
     if (status == CHORALE_OK)
-        status = lists ? check_listed_parts(&check, lists, call) : check_even_parts(&check, call);
+        status = lists ? check_variable_parts(&check, lists, call) : check_even_parts(&check, call);
     if (status != CHORALE_OK)
         return group_refuse_call(comm, call->stream, status);
     trace_begin(function);
@@ -60,7 +60,7 @@ chorale_status chorale_reduce_scatterv(const void *send, void *recv, const size_
                                        chorale_stream stream)
 {
     struct call call = {REDUCE_SCATTERV, COMMON, .op = op};
-    return collective(__func__, comm, &call, &(struct list){"counts", "counts", counts, NULL});
+    return collective(__func__, comm, &call, &(struct vcounts){"counts", "counts", counts, NULL});
 }
 
 chorale_status chorale_allgather(const void *send, void *recv, size_t count, chorale_type type,
@@ -75,7 +75,8 @@ chorale_status chorale_allgatherv(const void *send, void *recv, const size_t *co
                                   chorale_stream stream)
 {
     struct call call = {ALLGATHERV, COMMON};
-    return collective(__func__, comm, &call, &(struct list){"counts", "offsets", counts, offsets});
+    return collective(__func__, comm, &call,
+                      &(struct vcounts){"counts", "offsets", counts, offsets});
 }
 
 chorale_status chorale_broadcast(const void *send, void *recv, size_t count, chorale_type type,
@@ -112,8 +113,8 @@ chorale_status chorale_alltoallv(const void *send, const size_t *send_counts,
                                  chorale_stream stream)
 {
     struct call call = {ALLTOALLV, COMMON};
-    struct list lists[] = {{"send_counts", "send_offsets", send_counts, send_offsets},
-                           {"recv_counts", "recv_offsets", recv_counts, recv_offsets}};
+    struct vcounts lists[] = {{"send_counts", "send_offsets", send_counts, send_offsets},
+                              {"recv_counts", "recv_offsets", recv_counts, recv_offsets}};
     return collective(__func__, comm, &call, lists);
 }
 

@@ -38,7 +38,7 @@ static chorale_status await_open(chorale_channel *channel)
     chorale_status status = fault_report(&job_of(channel)->fault);
     if (channel->is_open)
         return status;
-    struct peer_wait wait = peer_wait_on(channel, AWAITS_OPENING);
+    struct peer_wait wait = peer_wait_on(channel, AWAITS_CONNECT);
     while (status == CHORALE_OK && !channel->is_open)
         status = progress_or_pause(channel, &wait);
     return status;

@@ -44,14 +44,14 @@ chorale_status check_buffer(const struct arg_check *check, const char *name, con
                             uint64_t offset);
 
 /* The counts and offsets of one buffer's parts, as the user gave them. */
-struct list {
+struct vcounts {
     const char *counts_name, *offsets_name;
     const size_t *counts, *offsets;
 };
 
 /* Checks as many lists as the collective has, and the buffers. On success the call has extents. */
-chorale_status check_listed_parts(const struct arg_check *check, const struct list *lists,
-                                  struct call *call);
+chorale_status check_variable_parts(const struct arg_check *check, const struct vcounts *lists,
+                                    struct call *call);
 
 /* For the other collectives. It makes NULL a buffer that this rank does not use. */
 chorale_status check_even_parts(const struct arg_check *check, struct call *call);

@@ -95,7 +95,7 @@ static chorale_status copy_carrier(const chorale_carrier *carrier, int rank,
     if (carrier->size < sizeof *carrier)
         return fail(CHORALE_ERR_ARGUMENT, "carrier.size is %zu, not the struct's", carrier->size);
     if (carrier->obstacle)
-        text_append(carrier_ref->obstacle, sizeof carrier_ref->obstacle, "%s", carrier->obstacle);
+        text_append(carrier_ref->reason, sizeof carrier_ref->reason, "%s", carrier->obstacle);
     else if (!carrier->send || !carrier->receive || !carrier->test || !carrier->cancel)
         return fail(CHORALE_ERR_ARGUMENT, "the carrier lacks a function");
     else

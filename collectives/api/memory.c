@@ -72,7 +72,7 @@ chorale_status chorale_mem_free(void *memory)
 {
     if (!memory)
         return CHORALE_OK;
-    struct allocation *allocation = memory_unlist(memory);
+    struct allocation *allocation = memory_remove(memory);
     if (!allocation)
         return fail(CHORALE_ERR_ARGUMENT,
                     "%s: memory is %p, which is not from chorale_mem_alloc, or has been freed",

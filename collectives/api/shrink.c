@@ -12,8 +12,8 @@
 #define MAX_FAILURES 10
 #define MAX_TIMEOUTS 3
 
-static chorale_status read_list(const char *function, chorale_comm *parent, const int *excluded,
-                                int count, struct shrink **shrink)
+static chorale_status read_vcounts(const char *function, chorale_comm *parent, const int *excluded,
+                                   int count, struct shrink **shrink)
 {
     struct job *job = &parent->ctx.job;
     if (count < 0)
@@ -37,7 +37,7 @@ static chorale_status prepare_shrink(const int *excluded, int count, const chora
     static const char function[] = "chorale_comm_shrink";
     chorale_comm *parent = task->parent;
     struct job *job = &parent->ctx.job;
-    chorale_status status = read_list(function, parent, excluded, count, &task->shrink);
+    chorale_status status = read_vcounts(function, parent, excluded, count, &task->shrink);
     if (status == CHORALE_OK)
         status = has_output ? comm_options_inherit(function, parent, config, &task->options)
                             : refuse_null(function, "comm");
@@ -89,12 +89,12 @@ chorale_status chorale_comm_lost_ranks(chorale_comm *comm, int *ranks, int *coun
 static chorale_status shrink_until_done(chorale_comm *failed, const chorale_config *config,
                                         int *lost, chorale_comm **comm)
 {
-    for (int most_lost = 0, failures = 0, timeouts = 0, count;;) {
+    for (int max_lost = 0, failures = 0, timeouts = 0, count;;) {
         chorale_status status = chorale_comm_lost_ranks(failed, lost, &count);
         if (status != CHORALE_OK)
             return status;
-        if (count > most_lost) {
-            most_lost = count;
+        if (count > max_lost) {
+            max_lost = count;
             failures = timeouts = 0;
         }
         status = chorale_comm_shrink(failed, lost, count, config, comm);

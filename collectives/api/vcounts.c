@@ -10,8 +10,8 @@ struct claim {
     bool writes;
 };
 
-static chorale_status read_list(const struct arg_check *check, const struct list *list,
-                                struct extent *extents)
+static chorale_status read_vcounts(const struct arg_check *check, const struct vcounts *list,
+                                   struct extent *extents)
 {
     if (!list->counts)
         return refuse_null(check->function, list->counts_name);
@@ -44,7 +44,7 @@ static chorale_status list_claims(const struct arg_check *check, const struct ca
 {
     const struct collective_traits *traits = &collective_traits[call->collective];
     const struct job *job = &check->comm->ctx.job;
-    const struct extent *outputs = call->extents + (traits->lists - 1) * job->size;
+    const struct extent *outputs = call->extents + (traits->extent_arrays - 1) * job->size;
     bool reads = false, writes = false;
     chorale_status status = CHORALE_OK;
     for (uint32_t part = 0; part < job->size && status == CHORALE_OK; part++) {
@@ -96,11 +96,11 @@ static chorale_status check_claims(const char *function, struct claim *claims, s
     return CHORALE_OK;
 }
 
-chorale_status check_listed_parts(const struct arg_check *check, const struct list *lists,
-                                  struct call *call)
+chorale_status check_variable_parts(const struct arg_check *check, const struct vcounts *lists,
+                                    struct call *call)
 {
     const struct exec_context *ctx = &check->comm->ctx;
-    size_t size = ctx->job.size, list_count = collective_traits[call->collective].lists;
+    size_t size = ctx->job.size, list_count = collective_traits[call->collective].extent_arrays;
     if (device_is_gpu(&ctx->device) && size > CHORALE_MAX_GPU_RANKS_V)
         return fail(CHORALE_ERR_USAGE, "%s takes at most CHORALE_MAX_GPU_RANKS_V (%d) GPU ranks",
                     check->function, CHORALE_MAX_GPU_RANKS_V);
@@ -110,9 +110,9 @@ chorale_status check_listed_parts(const struct arg_check *check, const struct li
         return fail_memory("the list of parts");
     struct claim *claims = (struct claim *)(call->extents + list_count * size);
     size_t claim_count = 0;
-    chorale_status status = read_list(check, &lists[0], call->extents);
+    chorale_status status = read_vcounts(check, &lists[0], call->extents);
     if (status == CHORALE_OK && list_count == 2)
-        status = read_list(check, &lists[1], call->extents + size);
+        status = read_vcounts(check, &lists[1], call->extents + size);
     if (status == CHORALE_OK)
         status = list_claims(check, call, claims, &claim_count);
     if (status == CHORALE_OK)

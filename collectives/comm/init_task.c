@@ -112,7 +112,7 @@ static chorale_status resolve_address(struct init_task *init, const atomic_bool 
     if (secret_is_none(&init->id.secret))
         init->id.secret = secret_from_digest(settings->secret.digest);
     /* With a malformed secret it cannot reach the others, and has its failure already. */
-    return settings->secret.length && settings->secret.length < LEAST_SECRET_BYTES
+    return settings->secret.length && settings->secret.length < MIN_SECRET_BYTES
                ? CHORALE_ERR_ARGUMENT
                : address_rendezvous(settings, init->rank, init->size, cancel, &init->id);
 }

@@ -57,7 +57,7 @@ chorale_status pending_ops_add_transfer(struct pending_ops *ops, const struct tr
 {
     uint32_t index = ops->transfer_count;
     struct transfer *transfers =
-        reserve(ops->transfers, &ops->transfer_capacity, max_u64(index + 1, LEAST_TRANSFER_ROOM),
+        reserve(ops->transfers, &ops->transfer_capacity, max_u64(index + 1, MIN_TRANSFER_CAPACITY),
                 sizeof *transfers);
     if (!transfers)
         return fail_memory("the group's sends and receives");

@@ -18,7 +18,7 @@ void run_publish_addresses(struct run *run)
 {
     uint64_t part_bytes = run->self.part_bytes = run->plan.part_bytes;
     EACH_PEER (run)
-        if (!direct_draft(&run->self, link_to(run, peer), &run->addresses[peer]))
+        if (!direct_translate(&run->self, link_to(run, peer), &run->addresses[peer]))
             return;
     EACH_PEER (run) {
         /* A CPU rank writes to no peer, so its sink is where it produces its own part, for the peer
@@ -48,14 +48,14 @@ void run_poll_peers(struct run *run)
     const struct chorale_lane_set *lanes =
         &run->ctx->layout.lanes[direct_opening_lane_class(&run->plan)];
     EACH_PEER (run) {
-        struct offer *theirs = &run->addresses[peer];
+        struct buffer_addresses *theirs = &run->addresses[peer];
         struct chorale_lane first_lane = chorale_lane_open(link_to(run, peer), lanes, 0, false);
-        enum answer answer = direct_poll_answer(&run->self, link_to(run, peer), &first_lane);
-        if (answer == ANSWER_NONE)
+        enum peer_choice choice = direct_poll_peer(&run->self, link_to(run, peer), &first_lane);
+        if (choice == PEER_UNDECIDED)
             run_note_wait(run, peer, false);
-        if (answer == ANSWER_LANES)
+        if (choice == PEER_STAGED)
             run_withdraw(run);
-        if (answer != ANSWER_ADDRESSES)
+        if (choice != PEER_DIRECT)
             return;
         *theirs = direct_addresses_of(&run->self, link_to(run, peer));
         if (!chorale_signature_equal(theirs->signature, run->self.signature)) {

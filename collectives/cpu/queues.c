@@ -145,7 +145,7 @@ void queues_cancel(struct queues *queues)
     for (struct peer_queue *pending; (pending = LIST_FIRST(&queues->active));) {
         const struct batch_queue *queue = oldest(pending);
         if (is_for_sends(queues, pending) && queue->state.is_exposed) {
-            queue_recall(&queues->work, queue->first, &queue->state);
+            queue_withdraw(&queues->work, queue->first, &queue->state);
             reader_await_exit(queues->run, &queues->work.links[queue->first->peer]);
         }
         while (!STAILQ_EMPTY(&pending->waiting)) {

@@ -13,7 +13,7 @@ void run_init(struct exec_context *ctx, const chorale_notice_sink *sink, struct 
     run->process = host_process_token();
     run->iter =
         (struct plan_iter){&run->plan, &run->tiling, NULL, ctx->planner.rank_table.part_ranks, 0};
-    run->self.mailboxes_offset = layout->lanes_bytes;
+    run->self.direct_headers_offset = layout->lanes_bytes;
     run->store_policy.slots =
         layout->lanes[LANES_UP].depth * (uint32_t)max_u64(ctx->job.topology.nodes.largest - 1, 1);
     run->shared_slots.store_policy =

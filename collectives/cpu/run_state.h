@@ -39,7 +39,8 @@ struct run {
     bool streams_output; /* the output is too large for the cache, so stores bypass it */
 
     enum run_phase phase;
-    struct offer addresses[MAX_NODE_RANKS]; /* by peer: those sent to it, and from O3 its own */
+    struct buffer_addresses
+        addresses[MAX_NODE_RANKS]; /* by peer: those sent to it, and from O3 its own */
     uint64_t zero_copy_count;
     uint64_t process; /* see host_process_token() */
 

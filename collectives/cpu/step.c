@@ -20,7 +20,7 @@ struct move {
 
 static bool is_to_another_core(const struct chorale_link *link)
 {
-    return !link->posted && link->inbox != link->outbox;
+    return !link->is_network && link->inbox != link->outbox;
 }
 
 /* The address of a ready lane's piece: in the lane's own slot, a spare slot or a shared slot. */
@@ -95,7 +95,7 @@ static void release_slot(struct run *run, const struct move *move, struct held_s
 static uint64_t locate_direct(const struct run *run, const struct step *step,
                               const struct chorale_link *link, uint64_t offset)
 {
-    const struct offer *theirs = &run->addresses[link->peer];
+    const struct buffer_addresses *theirs = &run->addresses[link->peer];
     if (step == direct_step(&run->plan) || direct_only_routes(&run->plan))
         return theirs->source;
     if (chorale_semaphore_read(&direct_header_in(&run->self, link->inbox)->produced) > offset)

@@ -25,9 +25,9 @@ static unsigned collective_of(struct chorale_signature signature)
 static void name_arguments(struct chorale_signature signature, char *text, size_t capacity)
 {
     const struct collective_traits *traits = &collective_traits[collective_of(signature)];
-    if (!traits->lists)
+    if (!traits->extent_arrays)
         text_append(text, capacity, "count %" PRIu64 ", ", signature.count);
-    else if (signature.count != COUNT_LISTED)
+    else if (signature.count != COUNT_VARIABLE)
         text_append(text, capacity, "a part of %" PRIu64 " bytes, ", signature.count);
     text_append(text, capacity, "%s",
                 or_unknown(chorale_type_name(signature.tag >> TAG_TYPE_SHIFT & 0xf)));

@@ -34,19 +34,19 @@
 
 /* What a worker publishes to one peer: where that peer's whole part lies in the worker's input and
  * output, in the peer's address space. */
-struct offer {
+struct buffer_addresses {
     struct chorale_signature signature;
     uint64_t scale;
     uint64_t source, sink;
 };
 
 struct direct_header {
-    struct offer addresses;
+    struct buffer_addresses addresses;
     uint64_t published, finished;
     uint64_t produced; /* bytes of the sink, for CPU ranks */
     uint64_t reader;   /* set by the owner of the inbox; see collectives/cpu/readers.h */
     uint64_t own_gates, peer_gates; /* worker 0 only; see collectives/gpu/kernel/gate.cu */
-    char line[CHORALE_LINE_BYTES - sizeof(struct offer) - 48];
+    char line[CHORALE_LINE_BYTES - sizeof(struct buffer_addresses) - 48];
 };
 
 /* The registration of each buffer that the peers need, or CHORALE_NO_KEY. Part p of such a buffer
@@ -57,7 +57,7 @@ struct direct_keys {
 
 /* One worker's call. */
 struct direct_call {
-    uint64_t mailboxes_offset; /* of the direct_headers in an inbox */
+    uint64_t direct_headers_offset; /* of the direct_headers in an inbox */
     uint32_t worker;
     uint64_t input, output, part_bytes;
     struct direct_keys keys;
@@ -67,7 +67,7 @@ struct direct_call {
 };
 
 /* What a peer has done so far: nothing, published its addresses, or chosen its lanes. */
-enum answer { ANSWER_NONE, ANSWER_ADDRESSES, ANSWER_LANES };
+enum peer_choice { PEER_UNDECIDED, PEER_DIRECT, PEER_STAGED };
 
 /* The step that touches the peers' buffers. */
 CHORALE_INLINE const struct step *direct_step(const struct plan *plan)
@@ -100,7 +100,7 @@ CHORALE_INLINE bool direct_only_routes(const struct plan *plan)
 /* `box` is a link's inbox or outbox. */
 CHORALE_INLINE struct direct_header *direct_header_in(const struct direct_call *call, char *box)
 {
-    return (struct direct_header *)(box + call->mailboxes_offset) + call->worker;
+    return (struct direct_header *)(box + call->direct_headers_offset) + call->worker;
 }
 
 /* The value of `published` and `finished` for this call. It is odd, so zeroed memory matches no
@@ -118,8 +118,9 @@ CHORALE_INLINE uint64_t direct_withdrawal(const struct direct_call *call)
 
 /* Works out the addresses for one peer. Returns false if the peer has not mapped a buffer that it
  * needs. */
-CHORALE_INLINE bool direct_draft(const struct direct_call *call, const struct chorale_link *link,
-                                 struct offer *addresses)
+CHORALE_INLINE bool direct_translate(const struct direct_call *call,
+                                     const struct chorale_link *link,
+                                     struct buffer_addresses *addresses)
 {
     struct direct_keys keys = call->keys;
     uint64_t part = link->peer * call->part_bytes;
@@ -133,7 +134,7 @@ CHORALE_INLINE bool direct_draft(const struct direct_call *call, const struct ch
 
 CHORALE_INLINE void direct_send_addresses(const struct direct_call *call,
                                           const struct chorale_link *link,
-                                          const struct offer *addresses)
+                                          const struct buffer_addresses *addresses)
 {
     struct direct_header *header = direct_header_in(call, link->outbox);
     header->addresses = *addresses; /* O1 */
@@ -156,22 +157,22 @@ CHORALE_INLINE bool direct_has_addresses(const struct direct_call *call,
 }
 
 /* O3, without waiting. `first_lane` is the lane from the peer of direct_opening_lane_class(). */
-CHORALE_INLINE enum answer direct_poll_answer(const struct direct_call *call,
-                                              const struct chorale_link *link,
-                                              const struct chorale_lane *first_lane)
+CHORALE_INLINE enum peer_choice direct_poll_peer(const struct direct_call *call,
+                                                 const struct chorale_link *link,
+                                                 const struct chorale_lane *first_lane)
 {
     uint64_t data_ready = chorale_semaphore_peek(&chorale_lane_header(first_lane)->data_ready);
     uint64_t published = chorale_semaphore_read(&direct_header_in(call, link->inbox)->published);
     if (published == direct_number(call))
-        return ANSWER_ADDRESSES;
+        return PEER_DIRECT;
     return published == direct_withdrawal(call) || data_ready == first_lane->piece + 1
-               ? ANSWER_LANES
-               : ANSWER_NONE;
+               ? PEER_STAGED
+               : PEER_UNDECIDED;
 }
 
-/* After ANSWER_ADDRESSES. */
-CHORALE_INLINE struct offer direct_addresses_of(const struct direct_call *call,
-                                                const struct chorale_link *link)
+/* After PEER_DIRECT. */
+CHORALE_INLINE struct buffer_addresses direct_addresses_of(const struct direct_call *call,
+                                                           const struct chorale_link *link)
 {
     return direct_header_in(call, link->inbox)->addresses;
 }

@@ -126,7 +126,7 @@ static void lay_out_transfers(const struct job *job, uint64_t slot_bytes, uint32
         min_u64(packet_bytes(job, layout), (uint64_t)layout->workers * CHORALE_PACKET_TILE_BYTES);
     if (!bytes)
         return;
-    layout->transfers.least_staged_bytes = (uint32_t)bytes + 1;
+    layout->transfers.min_staged_bytes = (uint32_t)bytes + 1;
     layout->lanes_bytes +=
         EAGER_BOX_BYTES + layout->workers * chorale_packet_box_bytes(CHORALE_PACKET_TILE_BYTES);
 }
@@ -177,7 +177,7 @@ static void lay_out_packets(const struct job *job, struct inbox_layout *layout)
     if (!bytes || job->size == 1 || job->size > CHORALE_PACKET_RANKS)
         return;
     uint64_t way_bytes = chorale_tile_stride(bytes, 2 * (job->size - 1));
-    uint64_t tile_bytes = max_u64(divide_up(way_bytes, layout->workers), LEAST_TILE_BYTES);
+    uint64_t tile_bytes = max_u64(divide_up(way_bytes, layout->workers), MIN_TILE_BYTES);
     layout->packet_part_bytes = 2 * way_bytes;
     layout->packet_rows = 2 * (uint32_t)divide_up(tile_bytes, CHORALE_PACKET_ROW_BYTES);
     layout->inbox_bytes +=
@@ -278,13 +278,13 @@ struct link_needs inbox_link_needs(const struct inbox_layout *layout)
 {
     struct link_needs needs = {.box_bytes = layout->inbox_bytes,
                                .slots = layout->transfers.eager_depth,
-                               .least_depth = UINT32_MAX,
+                               .min_depth = UINT32_MAX,
                                .shared_slots_bytes = layout->shared_slots_bytes,
                                .wants_copy_engines = layout->wants_copy_engines};
     for (enum lane_class lane_class = 0; lane_class < LANE_CLASS_COUNT; lane_class++) {
         uint32_t depth = layout->lanes[lane_class].depth;
         needs.slots += (size_t)layout->workers * depth;
-        needs.least_depth = (uint32_t)min_u64(needs.least_depth, depth);
+        needs.min_depth = (uint32_t)min_u64(needs.min_depth, depth);
     }
     return needs;
 }
@@ -293,7 +293,7 @@ struct tiling inbox_even_tiling(const struct inbox_layout *layout, uint64_t part
                                 uint32_t slice_bytes)
 {
     uint32_t workers =
-        (uint32_t)clamp_u64(divide_up(part_bytes, LEAST_TILE_BYTES), 1, layout->workers);
+        (uint32_t)clamp_u64(divide_up(part_bytes, MIN_TILE_BYTES), 1, layout->workers);
     return (struct tiling){.tile_bytes = chorale_tile_stride(part_bytes, workers),
                            .slice_bytes = slice_bytes,
                            .workers = workers};

@@ -17,7 +17,7 @@ enum {
 };
 
 /* The count in a variable-count call's signature. Its pieces carry their part's bytes instead. */
-#define COUNT_LISTED UINT64_MAX
+#define COUNT_VARIABLE UINT64_MAX
 
 /* Adds the call's sequence number. The executor does the counting, since the host does not see a
  * graph's replays. */
@@ -42,7 +42,7 @@ CHORALE_INLINE struct chorale_signature signature_unnumbered(struct chorale_sign
 CHORALE_INLINE struct chorale_signature signature_of_part(struct chorale_signature call,
                                                           uint64_t part_bytes)
 {
-    call.count = call.count == COUNT_LISTED ? part_bytes : call.count;
+    call.count = call.count == COUNT_VARIABLE ? part_bytes : call.count;
     return call;
 }
 
@@ -77,7 +77,7 @@ enum wait { WAIT_MESSAGE = SEND_RECV + 1, WAIT_CHANNEL };
 enum { REFUSED_CALL = WAIT_CHANNEL + 1 };
 
 /* The details of WAIT_CHANNEL. The detail of WAIT_MESSAGE is the message's tag. */
-enum { AWAITS_OPENING, AWAITS_SIGNAL, AWAITS_FLUSH, AWAITS_IN_KERNEL };
+enum { AWAITS_CONNECT, AWAITS_SIGNAL, AWAITS_FLUSH, AWAITS_IN_KERNEL };
 
 static inline struct chorale_signature signature_of_wait(enum wait wait, uint64_t detail)
 {
@@ -88,7 +88,7 @@ static inline struct chorale_signature signature_of_call(const struct call *call
 {
     if (call->is_refused)
         return (struct chorale_signature){0, (uint64_t)REFUSED_CALL << TAG_COLLECTIVE_SHIFT};
-    return (struct chorale_signature){call->extents ? COUNT_LISTED : call->count,
+    return (struct chorale_signature){call->extents ? COUNT_VARIABLE : call->count,
                                       (uint64_t)call->root << TAG_ROOT_SHIFT |
                                           call->collective << TAG_COLLECTIVE_SHIFT |
                                           call->type << TAG_TYPE_SHIFT | call->op};

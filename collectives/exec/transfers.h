@@ -41,13 +41,13 @@ struct transfer {
 };
 
 /* The minimum capacity of a list: a launch may copy this many transfers, however few are in use. */
-#define LEAST_TRANSFER_ROOM 128
+#define MIN_TRANSFER_CAPACITY 128
 
 /* How transfers are cut. It is the same at both ends. */
 struct transfer_layout {
     struct chorale_lane_set lanes;
-    uint64_t boxes_offset;       /* of the packet buffers: the eager one, then each worker's */
-    uint32_t least_staged_bytes; /* smaller transfers go as packets */
+    uint64_t boxes_offset;     /* of the packet buffers: the eager one, then each worker's */
+    uint32_t min_staged_bytes; /* smaller transfers go as packets */
     uint16_t workers, eager_depth;
 };
 
@@ -56,7 +56,7 @@ struct transfer_layout {
 
 CHORALE_INLINE bool transfer_is_packets(const struct transfer_layout *layout, uint64_t bytes)
 {
-    return bytes < layout->least_staged_bytes;
+    return bytes < layout->min_staged_bytes;
 }
 
 CHORALE_INLINE uint32_t transfer_workers(const struct transfer_layout *layout, uint64_t bytes)
@@ -127,12 +127,12 @@ transfer_send(struct chorale_crew crew, const struct transfer_work *work,
 {
     struct chorale_signature signature = transfer_signature(transfer);
     bool leads = chorale_crew_leads(crew);
-    bool may_expose = transfer->key != CHORALE_NO_KEY && !tile->pieces_moved && !tile->is_lent;
+    bool may_expose = transfer->key != CHORALE_NO_KEY && !tile->pieces_moved && !tile->is_exposed;
     uint64_t address = 0;
     if (may_expose && leads)
         address = chorale_window_translate(work->links[transfer->peer].windows, transfer->key,
                                            (uintptr_t)transfer->buffer);
-    if (!tile->is_lent && !(may_expose && chorale_crew_any(crew, address)))
+    if (!tile->is_exposed && !(may_expose && chorale_crew_any(crew, address)))
         return chorale_send_tile(crew, work->sink, lane, signature, tile);
     enum chorale_tile_state state =
         chorale_expose_tile(crew, work->sink, lane, signature, address, tile);
@@ -172,7 +172,7 @@ CHORALE_INLINE bool transfer_peek(const struct transfer_work *work, const struct
 #ifdef __CUDACC__
     uint32_t bytes;
     uint16_t refusals;
-    if (work->layout->least_staged_bytes &&
+    if (work->layout->min_staged_bytes &&
         transfer_packet_tile(work, link, receive, &lane, is_eager).peek(bytes, refusals)) {
         *theirs = signature_after_refusals(bytes, refusals);
         return true;
@@ -228,10 +228,10 @@ CHORALE_INLINE struct transfer_outcome queue_advance(struct chorale_crew crew,
         struct chorale_tile tile =
             chorale_tile_cut(transfer->buffer, transfer->bytes, workers, work->worker);
         tile.pieces_moved = state.pieces_moved;
-        tile.is_lent = state.is_exposed;
+        tile.is_exposed = state.is_exposed;
         outcome.state = transfer_move(crew, work, transfer, &lane, &tile);
         state.pieces_moved = tile.pieces_moved;
-        state.is_exposed = tile.is_lent;
+        state.is_exposed = tile.is_exposed;
         if (outcome.state == CHORALE_TILE_MISMATCH)
             outcome.theirs = chorale_lane_header(&lane)->signature;
     } else {
@@ -249,8 +249,8 @@ CHORALE_INLINE struct transfer_outcome queue_advance(struct chorale_crew crew,
 }
 
 /* Withdraws an exposed tile, for one thread of a sender that gives up. A fence must follow. */
-CHORALE_INLINE void queue_recall(const struct transfer_work *work, const struct transfer *first,
-                                 const struct queue_state *state)
+CHORALE_INLINE void queue_withdraw(const struct transfer_work *work, const struct transfer *first,
+                                   const struct queue_state *state)
 {
     if (state->is_exposed)
         chorale_recall_tile(transfer_lane(work, &work->links[first->peer], false, true));

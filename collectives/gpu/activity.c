@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <sys/queue.h>
 
+#include "bootstrap/control/event_loop.h"
 #include "lib/device/deferred_free.h"
 
 struct activity {
@@ -15,6 +16,9 @@ struct activity {
     /* Copies for `watchdog` and `event` to point to, once the communicator has been freed. */
     struct watchdog own_watchdog;
     CUevent own_event;
+
+    /* Ticks that watchdog. The free thread cannot, as its free may be waiting for these kernels. */
+    struct event_hook hook;
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -27,6 +31,23 @@ static bool is_running(const struct activity *activity)
            watchdog_has_stall(activity->watchdog);
 }
 
+static void tick(void *watchdog, bool is_tick)
+{
+    if (is_tick)
+        watchdog_tick_after_close(watchdog);
+}
+
+static void free_closed(struct activity *activity)
+{
+    LIST_REMOVE(activity, link);
+    control_lock();
+    event_loop_remove_hook(&activity->hook);
+    control_unlock();
+    event_loop_unref();
+    driver.cuEventDestroy(activity->own_event);
+    free(activity);
+}
+
 static bool is_gpu_busy(CUcontext context)
 {
     bool is_busy = false;
@@ -34,15 +55,11 @@ static bool is_gpu_busy(CUcontext context)
     for (struct activity *each = LIST_FIRST(&activities), *next; each; each = next) {
         next = LIST_NEXT(each, link);
         bool is_here = each->context == context;
-        if (is_here && each->own_event)
-            watchdog_tick_after_close(&each->own_watchdog);
+
         bool runs = is_here && is_running(each);
         is_busy |= runs;
-        if (is_here && !runs && each->own_event) {
-            LIST_REMOVE(each, link);
-            driver.cuEventDestroy(each->own_event);
-            free(each);
-        }
+        if (is_here && !runs && each->own_event)
+            free_closed(each);
     }
     pthread_mutex_unlock(&lock);
     return is_busy;
@@ -75,6 +92,11 @@ void activity_close(struct activity *activity)
         *activity->event = NULL;
         activity->watchdog = &activity->own_watchdog;
         activity->event = &activity->own_event;
+        activity->hook = (struct event_hook){.run = tick, .context = &activity->own_watchdog};
+        event_loop_ref(); /* cannot fail, because the job still has a reference */
+        control_lock();
+        event_loop_add_hook(&activity->hook);
+        control_unlock();
     } else {
         LIST_REMOVE(activity, link);
         free(activity);

@@ -116,7 +116,7 @@ chorale_status launcher_prepare_transfers(struct launcher *launcher, const struc
                                    launcher->fifo,   launcher->refusals, batch->transfer_count,
                                    batch->send_count};
     if (!ctx->links.all_mapped || ctx->links.flag_links)
-        args->layout.least_staged_bytes = 0;
+        args->layout.min_staged_bytes = 0;
     chorale_status status = CHORALE_OK;
     *blocks = 1;
     for (uint32_t i = 0; i < args->count && status == CHORALE_OK; i++) {

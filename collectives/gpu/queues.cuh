@@ -89,7 +89,7 @@ class queue_poller
     {
         const transfer_work work = work_of(args);
         for (uint32_t head = first(); Sends && head < end(); head = list[head].queue_end)
-            queue_recall(&work, &list[head], &states[list[head].queue]);
+            queue_withdraw(&work, &list[head], &states[list[head].queue]);
         chorale_semaphore_fence_in_full();
     }
 

@@ -4,14 +4,15 @@ const struct collective_traits collective_traits[SEND_RECV] = {
     [ALLREDUCE] = {"allreduce", HOLDS_ONE, HOLDS_ONE, .reduces = true},
     [REDUCE] = {"reduce", HOLDS_ONE, HOLDS_ONE, ROOT_RECEIVES, .reduces = true},
     [REDUCE_SCATTER] = {"reduce_scatter", HOLDS_ALL, HOLDS_ONE, .reduces = true},
-    [REDUCE_SCATTERV] = {"reduce_scatterv", HOLDS_ALL, HOLDS_ONE, .reduces = true, .lists = 1},
+    [REDUCE_SCATTERV] = {"reduce_scatterv", HOLDS_ALL, HOLDS_ONE, .reduces = true,
+                         .extent_arrays = 1},
     [ALLGATHER] = {"allgather", HOLDS_ONE, .output = HOLDS_ALL},
-    [ALLGATHERV] = {"allgatherv", HOLDS_ONE, HOLDS_ALL, .lists = 1},
+    [ALLGATHERV] = {"allgatherv", HOLDS_ONE, HOLDS_ALL, .extent_arrays = 1},
     [BROADCAST] = {"broadcast", HOLDS_ONE, HOLDS_ONE, .root = ROOT_SENDS},
     [GATHER] = {"gather", HOLDS_ONE, HOLDS_ALL, .root = ROOT_RECEIVES},
     [SCATTER] = {"scatter", HOLDS_ALL, HOLDS_ONE, .root = ROOT_SENDS},
     [ALLTOALL] = {"alltoall", HOLDS_ALL, .output = HOLDS_ALL},
-    [ALLTOALLV] = {"alltoallv", HOLDS_ALL, HOLDS_ALL, .lists = 2},
+    [ALLTOALLV] = {"alltoallv", HOLDS_ALL, HOLDS_ALL, .extent_arrays = 2},
     [BARRIER] = {.name = "barrier"},
 };
 

@@ -34,7 +34,7 @@ struct collective_traits {
     bool reduces;
     /* For a variable-count collective, its arrays of one extent for each rank: 1, or 2 if the
      * output has its own. Otherwise 0, and the parts are even. */
-    uint8_t lists;
+    uint8_t extent_arrays;
 };
 
 extern const struct collective_traits collective_traits[SEND_RECV];

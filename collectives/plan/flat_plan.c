@@ -6,11 +6,11 @@ bool plan_flatten(const struct plan *plan, const struct call *call, uint32_t ran
                   struct flat_plan *flat)
 {
     const struct collective_traits *traits = &collective_traits[call->collective];
-    if (traits->lists || traits->root == ROOT_RECEIVES || !plan->message_bytes)
+    if (traits->extent_arrays || traits->root == ROOT_RECEIVES || !plan->message_bytes)
         return false;
     /* An input with a part for each rank has different data for each, which multicast cannot
      * send. */
-    bool spreads = traits->input == HOLDS_ONE;
+    bool broadcasts = traits->input == HOLDS_ONE;
     bool is_by_rank = traits->input == HOLDS_ALL || traits->output == HOLDS_ALL;
     uint32_t parts = traits->root == ROOT_SENDS ? 1 : ranks;
     *flat = (struct flat_plan){.message_bytes = plan->message_bytes,
@@ -22,6 +22,6 @@ bool plan_flatten(const struct plan *plan, const struct call *call, uint32_t ran
                                .parts = parts,
                                .first_owner = call->root,
                                .reduces = traits->reduces,
-                               .spreads = spreads};
-    return flat->reduces || flat->spreads;
+                               .broadcasts = broadcasts};
+    return flat->reduces || flat->broadcasts;
 }

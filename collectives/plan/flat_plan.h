@@ -13,7 +13,7 @@ struct flat_plan {
     uint64_t message_bytes, part_bytes;
     uint64_t input_origin, output_origin;
     uint32_t parts, first_owner; /* part p belongs to rank first_owner + p */
-    bool reduces, spreads;
+    bool reduces, broadcasts;
 };
 
 /* Returns false if the call has no such form. */

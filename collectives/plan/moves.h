@@ -9,12 +9,12 @@
 #include "lib/names.h"
 
 /* The smallest tile that is worth a worker of its own. */
-#define LEAST_TILE_BYTES 2048
+#define MIN_TILE_BYTES 2048
 
 /* How a plan's parts are cut. The two ends of a lane must arrive at the same pieces. */
 struct tiling {
-    uint64_t tile_bytes;       /* never 0, so that even an empty call exchanges signatures */
-    uint64_t least_part_bytes; /* smaller variable-count parts were already sent as packets */
+    uint64_t tile_bytes;     /* never 0, so that even an empty call exchanges signatures */
+    uint64_t min_part_bytes; /* smaller variable-count parts were already sent as packets */
     uint32_t slice_bytes;
     uint32_t workers;
 };
@@ -168,7 +168,7 @@ CHORALE_INLINE struct part step_part(const struct plan_iter *iter, const struct 
     }
     part.input -= plan->input_origin;
     part.output -= plan->output_origin;
-    part.exists = part.bytes >= iter->tiling->least_part_bytes;
+    part.exists = part.bytes >= iter->tiling->min_part_bytes;
     return part;
 }
 
@@ -176,7 +176,7 @@ CHORALE_INLINE struct part step_part(const struct plan_iter *iter, const struct 
 CHORALE_INLINE uint64_t variable_tile_bytes(uint64_t part_bytes, uint32_t workers)
 {
     uint64_t stride = chorale_tile_stride(part_bytes, workers);
-    return stride < LEAST_TILE_BYTES ? LEAST_TILE_BYTES : stride;
+    return stride < MIN_TILE_BYTES ? MIN_TILE_BYTES : stride;
 }
 
 /* The worker's tile of item `index` of a move. It is the same in every slice. */

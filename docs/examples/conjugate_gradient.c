@@ -9,7 +9,7 @@
 
 #include "conjugate_gradient.h"
 
-enum { ROWS = 128, MOST_STEPS = 2000 };
+enum { ROWS = 128, MAX_STEPS = 2000 };
 
 struct solver {
     chorale_comm *comm;
@@ -97,7 +97,7 @@ static int solve(const struct solver *s, double *x, double *r, double *p, double
     const struct arithmetic *local = s->arithmetic;
     double squares = dot(s, r, r), goal = 1e-24 * squares, beta = 0;
     int steps = 0;
-    for (; squares > goal && steps < MOST_STEPS; steps++) {
+    for (; squares > goal && steps < MAX_STEPS; steps++) {
         local->combine(1, r, beta, s->count, p);
         multiply(s, p, q);
         double alpha = squares / dot(s, p, q), before = squares;

@@ -5,7 +5,7 @@
 
 #include "example.cuh"
 
-constexpr int tokens = 4, hidden = 4096, most_ranks = 8, quads = hidden / 4, calls = 200;
+constexpr int tokens = 4, hidden = 4096, max_ranks = 8, quads = hidden / 4, calls = 200;
 constexpr int fused_share = 2; /* quads for each thread, over which it spreads its set-up */
 constexpr float epsilon = 1e-6f;
 
@@ -25,11 +25,11 @@ struct layer {
 constexpr size_t area_bytes = chorale::packet_area_bytes(sizeof(quad[quads]));
 
 struct inbox {
-    char areas[2][most_ranks][tokens][area_bytes];
+    char areas[2][max_ranks][tokens][area_bytes];
 };
 
 struct peers {
-    chorale::channel to[most_ranks];
+    chorale::channel to[max_ranks];
     int rank, size;
     bool holds_rows; /* some channel reads its source later */
 };
@@ -94,7 +94,7 @@ __global__ void __launch_bounds__(quads / fused_share)
         own[k] = row[k * blockDim.x + threadIdx.x];
     uint32_t call = layer->calls[blockIdx.x], flag = call | 0x80000000u;
     auto area_of = [=](int rank) {
-        return ((call % 2 * most_ranks + rank) * tokens + blockIdx.x) * area_bytes;
+        return ((call % 2 * max_ranks + rank) * tokens + blockIdx.x) * area_bytes;
     };
     if (!chorale::send_packets_to_all<16, Ranks>(block, peers.to, peers.size, area_of(peers.rank),
                                                  row, sizeof(quad[quads]), flag))
@@ -184,7 +184,7 @@ static double time_us(const job &job, Step step)
 int main(int argc, char **argv)
 {
     job job(&argc, &argv);
-    require(job.size <= most_ranks, "this example takes up to 8 ranks");
+    require(job.size <= max_ranks, "this example takes up to 8 ranks");
     layer *own = job.allocate<layer>();
     fill(job, own->weight, hidden, 0);
     fill(job, own->residual, tokens * hidden, 1);
@@ -198,7 +198,7 @@ int main(int argc, char **argv)
     for (int rank : ranks)
         peers.holds_rows |= peers.to[rank].path != CHORALE_PATH_MAPPED;
 
-    auto kernel = job.size <= 2 ? fused<2> : job.size <= 4 ? fused<4> : fused<most_ranks>;
+    auto kernel = job.size <= 2 ? fused<2> : job.size <= 4 ? fused<4> : fused<max_ranks>;
     double fused_us =
         time_us(job, [&] { kernel<<<tokens, quads / fused_share, 0, job.stream>>>(own, peers); });
     int wrong = count_wrong(job, own);

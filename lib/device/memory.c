@@ -147,7 +147,7 @@ chorale_status memory_allocate(chorale_mem_kind kind, int device, size_t bytes, 
     return status;
 }
 
-struct allocation *memory_unlist(void *base)
+struct allocation *memory_remove(void *base)
 {
     pthread_mutex_lock(&lock);
     struct allocation *allocation = hash_table_remove(&by_base, (uintptr_t)base);

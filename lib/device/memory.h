@@ -12,7 +12,7 @@ chorale_status memory_allocate(chorale_mem_kind kind, int device, size_t bytes, 
 
 /* Removes the allocation that starts at `base` from the process's table, and returns it, or
  * NULL. */
-struct allocation *memory_unlist(void *base);
+struct allocation *memory_remove(void *base);
 void memory_release(struct allocation *allocation);
 
 /* Copies the record of the mapped allocation that holds all of a range. */

@@ -15,7 +15,7 @@
 static const struct setting {
     const char *key, *variable;
     struct {
-        uint64_t least, most;
+        uint64_t min, max;
         const char *choices;
     } limits;
 } settings[SETTING_COUNT] = {
@@ -47,8 +47,8 @@ static bool read_value(enum swept_setting swept, const char *start, size_t lengt
     if (parse_is_word(text, "auto"))
         return true;
     const struct setting *setting = swept_settings[swept].setting;
-    return swept_settings[swept].parse(text, value) && *value >= setting->limits.least &&
-           *value <= setting->limits.most &&
+    return swept_settings[swept].parse(text, value) && *value >= setting->limits.min &&
+           *value <= setting->limits.max &&
            !(swept_settings[swept].is_power_of_two && (*value & (*value - 1)));
 }
 
@@ -68,7 +68,7 @@ bool settings_grid_read(struct settings_grid *grid, enum swept_setting swept, co
     const struct setting *setting = swept_settings[swept].setting;
     return error_append(
         expected, "%s from %" PRIu64 " to %" PRIu64 ", or auto, or up to %d of them with commas",
-        swept_settings[swept].noun, setting->limits.least, setting->limits.most, MAX_SWEPT_VALUES);
+        swept_settings[swept].noun, setting->limits.min, setting->limits.max, MAX_SWEPT_VALUES);
 }
 
 bool settings_grid_is_set(const struct settings_grid *grid)

@@ -18,7 +18,7 @@ static chorale_status start(struct fixture *fixture, const struct settings *sett
 {
     struct job *job = &fixture->job;
     fixture->allowed[0] = fixture->transport;
-    struct link_needs needs = {FIXTURE_BOX_BYTES, FIXTURE_SLOTS, .least_depth = 1};
+    struct link_needs needs = {FIXTURE_BOX_BYTES, FIXTURE_SLOTS, .min_depth = 1};
     job_init(settings, NULL, job);
     chorale_status status = job_enter(job, unique_id, fixture->rank, fixture->size);
     if (status == CHORALE_OK)
@@ -94,7 +94,7 @@ void fixture_put(struct fixture *fixture, uint32_t peer, struct piece piece)
     make_bytes(fixture->rank, piece);
     copy(fixture, wanted, piece.bytes, semaphore + 1);
     chorale_semaphore_fence();
-    if (!link.posted) {
+    if (!link.is_network) {
         copy(fixture, &piece.value, sizeof piece.value, semaphore);
         return;
     }
@@ -110,7 +110,7 @@ uint64_t fixture_read(struct fixture *fixture, uint32_t peer, size_t offset)
     uint64_t value = 0;
     if (!EXPECT_OK(links_get(&fixture->links, peer, &link)))
         return 0;
-    if (link.posted) {
+    if (link.is_network) {
         net_lock(fixture->links.net);
         net_progress(fixture->links.net);
         net_unlock(fixture->links.net);

@@ -1,4 +1,4 @@
-/* An id that passes for valid can be described. Its addresses are never dialled. */
+/* An id that passes for valid can be described. Its addresses are never connected to. */
 #include <stdlib.h>
 #include <string.h>
 

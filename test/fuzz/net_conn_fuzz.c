@@ -111,7 +111,7 @@ static void compare_and_free(char *found, char *expected, size_t bytes)
 static void open_conn(const struct target *target)
 {
     conn = allocate(sizeof *conn);
-    conn->link = (struct chorale_link){.inbox = target->inbox, .peer = PEER, .posted = true};
+    conn->link = (struct chorale_link){.inbox = target->inbox, .peer = PEER, .is_network = true};
     conn->stage = NET_CONN_ACKED;
     conn->out_fd = conn->in_fd = conn->probe_fd = conn->dma_buf = -1;
     int fd;

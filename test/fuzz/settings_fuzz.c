@@ -6,17 +6,17 @@
 
 #include "test/fuzz/fixture.h"
 
-#define MOST_VARIABLES 4
+#define MAX_VARIABLES 4
 
 struct limits {
-    uint64_t least, most;
+    uint64_t min, max;
     const char *choices;
 };
 
 static bool is_in_range(uint64_t value, const char *fallback, struct limits limits)
 {
     return value == SETTING_AUTO ? strcmp(fallback, "auto") == 0
-                                 : value >= limits.least && value <= limits.most;
+                                 : value >= limits.min && value <= limits.max;
 }
 
 static bool is_a_choice(uint64_t value, struct limits limits)
@@ -30,7 +30,7 @@ static bool is_a_choice(uint64_t value, struct limits limits)
 #define IS_TEXT(value, fallback, limits) memchr(value, 0, sizeof(value))
 #define IS_FILTER IS_TEXT
 #define IS_SECRET(value, fallback, limits) \
-    (status != CHORALE_OK || !(value).length || (value).length >= LEAST_SECRET_BYTES)
+    (status != CHORALE_OK || !(value).length || (value).length >= MIN_SECRET_BYTES)
 #define IS_DURATION(value, fallback, limits) ((value) == NEVER || (value)-1 < NEVER / 2)
 #define IS_CHOICE(value, fallback, limits) is_a_choice(value, limits)
 #define IS_COUNT is_in_range
@@ -57,8 +57,8 @@ static char *take_variable(void)
 
 void fuzz(void)
 {
-    char *variables[MOST_VARIABLES + 1] = {0}, **real = environ;
-    for (size_t i = 0; i < MOST_VARIABLES && input_left(); i++)
+    char *variables[MAX_VARIABLES + 1] = {0}, **real = environ;
+    for (size_t i = 0; i < MAX_VARIABLES && input_left(); i++)
         variables[i] = take_variable();
     struct settings settings;
     environ = variables;
@@ -69,6 +69,6 @@ void fuzz(void)
     require(IS_##kind(settings.field, fallback, LIMITS limits));
 #include "lib/settings.def"
     settings_digest(&settings, &(struct settings_digest){0});
-    for (size_t i = 0; i < MOST_VARIABLES; i++)
+    for (size_t i = 0; i < MAX_VARIABLES; i++)
         free(variables[i]);
 }

@@ -1,4 +1,4 @@
-/* One call of collectives/exec/direct.h on 3 ranks, any of which may have nothing to offer or may
+/* One call of collectives/exec/direct.h on 3 ranks, any of which may have no addresses to send or may
  * give up. -DKERNEL has the ranks write to each other, and otherwise they only read. Each BUG_
  * switch plants a bug that the search must find. */
 

@@ -1,16 +1,16 @@
 /* The lane of include/chorale/device/detail/lane.h, with the loans of tile.h, at depths 1, 2 and 4. It
- * carries pieces for ever, from every allowed start. -DPOSTED puts it on the link of net_conn.pml.
+ * carries pieces for ever, from every allowed start. -DNETWORK puts it on the link of net_conn.pml.
  * Each BUG_ switch plants a bug that the search must find. */
 
-#define MOST_DEPTH 4
+#define MAX_DEPTH 4
 #define MODULUS 8 /* stands for 2^64 */
 #define next(count) (((count) + 1) % MODULUS)
 #define minus(a, b) (((a) + MODULUS - (b)) % MODULUS)
 
 /* The sender stores to the first two kinds of cell, and the receiver to the last. */
 #define OUTBOX(slot) (slot)
-#define DATA_READY(slot) (MOST_DEPTH + (slot))
-#define SLOT_FREE (2 * MOST_DEPTH)
+#define DATA_READY(slot) (MAX_DEPTH + (slot))
+#define SLOT_FREE (2 * MAX_DEPTH)
 #define CELLS (SLOT_FREE + 1)
 #include "world.pml"
 
@@ -26,7 +26,7 @@ bool is_copied; /* whether the receiver has had it */
 #define slot_of(piece) ((piece) % depth)
 #define every_slot(test) (test(0) && test(1) && test(2) && test(3))
 
-#ifdef POSTED
+#ifdef NETWORK
 #include "net_conn.pml"
 #else
 #define inbox(slot) memory[OUTBOX(slot)]
@@ -35,7 +35,7 @@ bool is_copied; /* whether the receiver has had it */
 #endif
 
 /* The receiver's loads also happen late, up to its next fence. This is what each must find. */
-byte loading[MOST_DEPTH];
+byte loading[MAX_DEPTH];
 
 inline load(slot)
 {
@@ -102,7 +102,7 @@ proctype sender()
        if
        :: store(OUTBOX(slot_of(sent)), bytes_of(sent));
           S2()
-#ifndef POSTED
+#ifndef NETWORK
        :: d_step { lent = true; store(OUTBOX(slot_of(sent)), LOAN) }
           S2();
           if /* chorale_lane_is_drained */
@@ -156,7 +156,7 @@ init
         if
         :: depth = 1
         :: depth = 2
-        :: depth = MOST_DEPTH
+        :: depth = MAX_DEPTH
         fi;
         do
         :: sent < LAST_START -> sent++

@@ -8,7 +8,7 @@
 /* Each rank picks its own calls, so they may differ. The kind serves as the signature. */
 #define BARRIER 1   /* no data */
 #define BROADCAST 2 /* rank 0 gives, and needs nothing back */
-#define ALLREDUCE 3 /* all give, then all tell */
+#define ALLREDUCE 3 /* a scatter, then a gather */
 
 /* The places in a half. Three ranks make no allreduce, which would take too long to search. */
 #define SIGNATURE 0
@@ -48,9 +48,9 @@
  * a stale packet shows, however old it is. */
 #define PAYLOADS 4
 #define packet (flag * PAYLOADS + kind)
-#define heard(peer, place) memory[cell(peer, me, place)]
-#define has_arrived(peer, place) (heard(peer, place) / PAYLOADS == flag)
-#define wipe(peer, place) heard(peer, place) = heard(peer, place) / PAYLOADS * PAYLOADS
+#define received(peer, place) memory[cell(peer, me, place)]
+#define has_arrived(peer, place) (received(peer, place) / PAYLOADS == flag)
+#define wipe(peer, place) received(peer, place) = received(peer, place) / PAYLOADS * PAYLOADS
 
 #ifdef BUG_NO_SCRUB
 #define scrub_is_due false
@@ -85,13 +85,13 @@ end:
 #define agrees(peer) true
 #else
 #define is_signed(peer) has_arrived(peer, SIGNATURE)
-#define agrees(peer) (!is_signed(peer) || heard(peer, SIGNATURE) == packet)
+#define agrees(peer) (!is_signed(peer) || received(peer, SIGNATURE) == packet)
 #endif
 #define has_given(peer) (!gives(peer) || has_arrived(peer, GIVEN))
 #define has_told(peer) has_arrived(peer, TOLD)
 
 /* A packet that is polled for must never pass for this call's when it is an earlier one's. */
-#define is_stale(peer, place) (heard(peer, place) == flag * PAYLOADS)
+#define is_stale(peer, place) (received(peer, place) == flag * PAYLOADS)
 #define is_fresh(peer) \
     (!is_stale(peer, SIGNATURE) && !(gives(peer) && is_stale(peer, GIVEN)) && \
      !(kind == ALLREDUCE && is_stale(peer, TOLD)))
@@ -100,18 +100,18 @@ inline open(peer)
 {
     store(cell(me, peer, SIGNATURE), packet); /* begin */
     if
-    :: gives(me) -> store(cell(me, peer, GIVEN), packet) /* give */
+    :: gives(me) -> store(cell(me, peer, GIVEN), packet) /* scatter_send */
     :: else
     fi
 }
 
 inline use(peer, place)
 {
-    assert(heard(peer, place) == packet);
+    assert(received(peer, place) == packet);
     wipe(peer, place)
 }
 
-inline middle(peer)
+inline reduce_phase(peer)
 {
     wipe(peer, SIGNATURE);
     if
@@ -124,7 +124,7 @@ inline middle(peer)
     fi
 }
 
-inline take(peer)
+inline gather_recv(peer)
 {
     use(peer, TOLD)
 }
@@ -151,7 +151,7 @@ active [RANKS] proctype rank()
            d_step { for_peers(open) }
        }
        atomic {
-           if /* collect */
+           if /* receive */
            :: !every_peer(is_fresh) -> assert(false)
            :: every_peer(is_signed) && every_peer(agrees) && every_peer(has_given)
            :: at_last && !every_peer(agrees) -> aborted = true; break /* hold_on_mismatch */
@@ -161,10 +161,10 @@ active [RANKS] proctype rank()
            :: at_last && aborted -> break
 #endif
            fi;
-           d_step { for_peers(middle) }
+           d_step { for_peers(reduce_phase) }
            if
            :: kind != ALLREDUCE
-           :: kind == ALLREDUCE && every_peer(has_told) -> d_step { for_peers(take) }
+           :: kind == ALLREDUCE && every_peer(has_told) -> d_step { for_peers(gather_recv) }
            :: kind == ALLREDUCE && at_last && aborted -> break
            fi;
            d_step {

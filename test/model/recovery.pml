@@ -1,14 +1,14 @@
-/* The census and the shrink of bootstrap/control/liveness.h, in the loop of docs/failures.md, on RANKS ranks.
+/* The liveness check and the shrink of bootstrap/control/liveness.h, in the loop of docs/failures.md, on RANKS ranks.
  * At most KILLS of them die, at any step. Claims:
  *
  *   - All ranks that get a communicator get the same one.
- *   - With deaths alone, no census fails unless a rank is in doubt, and no wait needs a timeout.
+ *   - With deaths alone, no check fails unless a rank is in doubt, and no wait needs a timeout.
  *
  * SILENCE lets any rank find any other silent, one-sidedly and at any step, because that one is
  * suspended. With CUT the network is the cause, so nobody is marked as suspended. SIDE keeps
  * larger jobs within reach: that set of ranks and the others are silent to each other as a whole,
- * and only the two at its ends die, before their census. STEPWISE lets things happen between the
- * answers of one census, and needs SILENCE. */
+ * and only the two at its ends die, before their check. STEPWISE lets things happen between the
+ * answers of one check, and needs SILENCE. */
 
 #define ALL ((1 << RANKS) - 1)
 #define BIT(r) (1 << (r))
@@ -36,7 +36,7 @@ byte group;       /* the first to get a communicator */
 bool saw_doubt;
 hidden byte i;
 
-/* The root ends a meeting that a member leaves before all have spoken. */
+/* The server ends a rendezvous that a rank leaves before all have sent their part. */
 inline leave_meeting()
 {
     if
@@ -99,8 +99,8 @@ inline ask(rank)
 #define MAY_GO_ON (IS_QUORUM(answers) || !silent && (C4 || C5))
 #endif
 
-/* A program that ignores a failed census goes on to shrink by the empty list. */
-inline conclude_census()
+/* A program that ignores a failed check goes on to shrink by the empty list. */
+inline conclude_check()
 {
     if
     :: !is_refused && MAY_GO_ON -> list[_pid] = answers
@@ -133,7 +133,7 @@ active [RANKS] proctype rank()
     byte tries, answers, seen, silent, next;
     bool is_unsure, is_refused;
 
-census:
+check:
     if
     :: atomic { MAY_DIE -> goto die }
 #ifdef STEPWISE
@@ -146,9 +146,9 @@ census:
               note_silence(BIT(next))
            fi;
            next++;
-           goto census
+           goto check
        }
-    :: d_step { next == RANKS -> next = 0; tries++; conclude_census() }
+    :: d_step { next == RANKS -> next = 0; tries++; conclude_check() }
 #else
     :: atomic {
            tries < TRIES ->
@@ -173,7 +173,7 @@ census:
                    fi
                }
                tries++;
-               conclude_census()
+               conclude_check()
            }
        }
 #endif
@@ -193,7 +193,7 @@ census:
     :: atomic { HAS(gathering, _pid) && MAY_BE_SILENT && timeout -> goto retry }
     fi;
 
-    if /* up to this rank's speech in the last round */
+    if /* up to this rank's part of the last round */
     :: atomic { MAY_DIE -> goto die }
     :: atomic { HAS(is_broken, _pid) -> goto retry }
     :: d_step {
@@ -229,7 +229,7 @@ census:
 #ifdef BUG_NO_C6
            HAS(is_complete, _pid) -> is_complete = is_complete & ~ME;
            list[_pid] = 0;
-           goto census
+           goto check
 #else
            in_doubt = in_doubt | ME
 #endif
@@ -253,7 +253,7 @@ retry:
         has_spoken = has_spoken & ~ME;
         leave_meeting();
         list[_pid] = 0;
-        goto census
+        goto check
     }
 
 die:

@@ -434,7 +434,7 @@ static struct call make_call(const struct check *check, uint32_t rank, struct ra
         memcpy(extents, extents + check->size, check->size * sizeof *extents);
     self->in_place = check->placement == IN_PLACE || (check->placement != APART && rank % 2);
     const uint64_t output = (uint64_t)1 << 40;
-    bool has_counts = collective_traits[check->collective].lists;
+    bool has_counts = collective_traits[check->collective].extent_arrays;
     if (has_counts)
         self->extents = extents;
     else

@@ -33,7 +33,9 @@ static uint64_t pick_cells(const struct check *check)
     const struct collective_traits *traits = &collective_traits[check->collective];
     bool is_split = traits->input == HOLDS_ONE && traits->output == HOLDS_ONE && !check->one_shot;
     /* A variable-count part reaches a second worker only if it exceeds the smallest tile. */
-    uint32_t limit = is_split ? 12 * check->size : traits->lists && check->size < 12 ? 200 : 12;
+    uint32_t limit = is_split                                    ? 12 * check->size
+                     : traits->extent_arrays && check->size < 12 ? 200
+                                                                 : 12;
     return pick(4) ? pick(limit) : pick(3);
 }
 

@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #include "lib/status.h"
-#include "test/support/famine.h"
+#include "test/support/alloc_failure.h"
 #include "test/support/process.h"
 
 enum { RANKS = 3, MAX_STEPS = 200 };
@@ -22,7 +22,7 @@ struct trial {
     bool is_nonblocking;
 };
 
-static struct board {
+static struct shared {
     chorale_id id;
     atomic_bool has_id;
     bool was_refused;
@@ -30,7 +30,7 @@ static struct board {
         chorale_status status;
         char flaw[MESSAGE_BYTES];
     } ranks[RANKS];
-} * board;
+} * shared;
 
 static void set_up(void)
 {
@@ -38,7 +38,7 @@ static void set_up(void)
     setenv("CHORALE_IFNAME", "lo", 1);
     setenv("CHORALE_LOG", "off", 1);
     setenv("CHORALE_TIMEOUT", "15", 1);
-    board = mmap(NULL, sizeof *board, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    shared = mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 }
 
 TestSuite(shortage, .init = set_up, .timeout = 120);
@@ -65,12 +65,12 @@ static chorale_status create(const struct trial *trial, int rank, chorale_comm *
     if (rank == trial->victim && trial->shortage == DESCRIPTORS)
         run_short_of_fds(trial->step, plugs, &plug_count);
     else if (rank == trial->victim)
-        famine_begin(trial->step, trial->shortage == MEMORY ? LONG_MAX : 1);
-    chorale_status status = chorale_comm_init_id(&board->id, rank, RANKS, &config, comm);
+        alloc_failure_begin(trial->step, trial->shortage == MEMORY ? LONG_MAX : 1);
+    chorale_status status = chorale_comm_init_id(&shared->id, rank, RANKS, &config, comm);
     if (status == CHORALE_OK)
         status = chorale_comm_sync(*comm);
-    if (famine_end())
-        board->was_refused = true;
+    if (alloc_failure_end())
+        shared->was_refused = true;
     while (plug_count)
         close(plugs[--plug_count]);
     return status;
@@ -78,7 +78,8 @@ static chorale_status create(const struct trial *trial, int rank, chorale_comm *
 
 static long count_holdings(void)
 {
-    return famine_count_live() * 1000000 + process_count_fds() * 1000 + process_count_threads();
+    return alloc_failure_count_live() * 1000000 + process_count_fds() * 1000 +
+           process_count_threads();
 }
 
 /* A rank that has started may yet hear that another has not. */
@@ -86,17 +87,17 @@ static void live(const struct trial *trial, int rank)
 {
     setenv("CHORALE_NODE", rank == 1 ? "b" : "a", 1);
     long before = count_holdings();
-    char *flaw = board->ranks[rank].flaw;
+    char *flaw = shared->ranks[rank].flaw;
     if (rank == 0)
-        board->has_id = chorale_id_create(&board->id) == CHORALE_OK;
-    for (int i = 0; i < 10000 && !board->has_id; i++)
+        shared->has_id = chorale_id_create(&shared->id) == CHORALE_OK;
+    for (int i = 0; i < 10000 && !shared->has_id; i++)
         usleep(500);
     chorale_comm *comm;
     int sum = 1;
     chorale_status status = create(trial, rank, &comm);
     if (status == CHORALE_OK)
         status = chorale_allreduce(&sum, &sum, 1, CHORALE_INT32, CHORALE_SUM, comm, NULL);
-    board->ranks[rank].status = status;
+    shared->ranks[rank].status = status;
     if (status == CHORALE_ERR_TIMEOUT || (status == CHORALE_OK && sum != RANKS))
         text_append(flaw, MESSAGE_BYTES, "the sum is %d: %s", sum, chorale_last_error());
     chorale_comm_destroy(comm);
@@ -111,19 +112,19 @@ static void live(const struct trial *trial, int rank)
 /* Returns whether the ranks failed. */
 static bool run(struct trial trial)
 {
-    *board = (struct board){0};
+    *shared = (struct shared){0};
     for (int rank = 0; rank < RANKS; rank++)
         if (fork() == 0)
             live(&trial, rank);
     for (int rank = 0, status; rank < RANKS; rank++)
         cr_assert(wait(&status) > 0 && status == 0, "a rank crashed at step %d", trial.step);
     for (int rank = 0; rank < RANKS; rank++) {
-        cr_assert_str_empty(board->ranks[rank].flaw, "rank %d, at step %d of rank %d: %s", rank,
-                            trial.step, trial.victim, board->ranks[rank].flaw);
-        cr_assert_eq(!board->ranks[rank].status, !board->ranks[0].status,
+        cr_assert_str_empty(shared->ranks[rank].flaw, "rank %d, at step %d of rank %d: %s", rank,
+                            trial.step, trial.victim, shared->ranks[rank].flaw);
+        cr_assert_eq(!shared->ranks[rank].status, !shared->ranks[0].status,
                      "only some ranks failed at step %d of rank %d", trial.step, trial.victim);
     }
-    return board->ranks[0].status != CHORALE_OK;
+    return shared->ranks[0].status != CHORALE_OK;
 }
 
 /* A few steps have a way round, such as a slower transport. Rank 0 also has the server. */
@@ -132,7 +133,7 @@ static void run_each_step(enum shortage shortage, bool is_nonblocking, int least
     for (int victim = 0; victim < RANKS; victim += 2) {
         struct trial trial = {shortage, victim, 0, is_nonblocking};
         int failures = 0;
-        for (bool failed = true; failed || board->was_refused; trial.step++) {
+        for (bool failed = true; failed || shared->was_refused; trial.step++) {
             cr_assert_lt(trial.step, MAX_STEPS);
             failures += failed = run(trial);
         }

@@ -11,7 +11,7 @@ struct link_needs relay_needs(void)
     return (struct link_needs){
         .box_bytes = round_up(chorale_lane_bytes(&lanes), (size_t)sysconf(_SC_PAGESIZE)),
         .slots = RELAY_DEPTH,
-        .least_depth = 1, /* so that no credit is held back: a flush needs each */
+        .min_depth = 1, /* so that no credit is held back: a flush needs each */
         .is_for_channels = true};
 }
 

@@ -8,8 +8,8 @@
 /* A zeroed struct means that there is no carrier. */
 struct carrier_ref {
     chorale_carrier carrier;
-    int address;        /* this rank's address on the carrier */
-    char obstacle[256]; /* why there is no carrier, if the front end has said */
+    int address;      /* this rank's address on the carrier */
+    char reason[256]; /* why there is no carrier, if the front end has said */
 };
 
 #endif

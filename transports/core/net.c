@@ -205,7 +205,7 @@ chorale_status net_open(const struct transport *transport, struct job *job,
     for (net->queue_length = 1; net->queue_length < 2 * needs->slots;)
         net->queue_length *= 2;
     /* Every lane keeps over half of its slots in use, and plans need only one. */
-    net->max_held_credits = (needs->least_depth - 1) / 2;
+    net->max_held_credits = (needs->min_depth - 1) / 2;
     net->is_in_self_test = true;
     pthread_mutex_init(&net->progress_lock, NULL);
     pthread_mutex_init(&net->create_lock, NULL);

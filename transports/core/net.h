@@ -15,7 +15,7 @@
 struct link_needs {
     size_t box_bytes;
     size_t slots;              /* in one inbox */
-    uint32_t least_depth;      /* of any lane */
+    uint32_t min_depth;        /* of any lane */
     size_t shared_slots_bytes; /* that each rank exposes to all its mapped peers; may be 0 */
     bool wants_copy_engines;
 

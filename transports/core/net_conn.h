@@ -97,7 +97,7 @@ struct net_conn {
     char error_text[MESSAGE_BYTES];
 
     uint32_t zero_copy_range_count;
-    struct chorale_zero_copy_range zero_copy_ranges[2 * MOST_DEPTH];
+    struct chorale_zero_copy_range zero_copy_ranges[2 * MAX_DEPTH];
 
     uint64_t posted, due, taken; /* frames; credits that are held back are not due */
     size_t queue_length;         /* a power of two */

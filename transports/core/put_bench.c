@@ -22,7 +22,7 @@ void put_bench_add_needs(size_t capacity, struct link_needs *needs)
 {
     needs->box_bytes += box_bytes_for(capacity);
     needs->slots += MAX_CHUNKS;
-    needs->least_depth = 1;
+    needs->min_depth = 1;
 }
 
 chorale_status put_bench_open(struct links *links, size_t capacity, struct put_bench *bench)
@@ -35,7 +35,7 @@ chorale_status put_bench_open(struct links *links, size_t capacity, struct put_b
     chorale_status status = links_get(links, (job->rank + 1) % job->size, &bench->next);
     if (status == CHORALE_OK)
         status = links_get(links, (job->rank + job->size - 1) % job->size, &bench->previous);
-    if (status == CHORALE_OK && !bench->next.posted)
+    if (status == CHORALE_OK && !bench->next.is_network)
         status = links->device->ops->allocate(links->device, MEMORY_LOCAL, links->needs.box_bytes,
                                               &bench->source);
     return status;
@@ -120,7 +120,7 @@ static bool progress_net(struct links *links, uint64_t idle_ns, bool *is_flushed
 static chorale_status await_chunks(const struct put_bench *bench, size_t chunks)
 {
     struct job *job = bench->links->job;
-    size_t awaited = bench->previous.posted ? 0 : chunks - 1;
+    size_t awaited = bench->previous.is_network ? 0 : chunks - 1;
     struct backoff backoff = {0};
     chorale_status status = CHORALE_OK;
     uint64_t idle_ns = 0;
@@ -151,9 +151,10 @@ chorale_status put_bench_put(struct put_bench *bench, const char *send, char *re
 {
     size_t chunks = max_u64(divide_up(bytes, bench->chunk_bytes), 1);
     bench->puts++;
-    chorale_status status = copy_chunks(
-        bench, (char *)send, bench->next.posted ? bench->next.outbox : bench->source, bytes, true);
-    if (status == CHORALE_OK && bench->next.posted)
+    chorale_status status =
+        copy_chunks(bench, (char *)send,
+                    bench->next.is_network ? bench->next.outbox : bench->source, bytes, true);
+    if (status == CHORALE_OK && bench->next.is_network)
         post_chunks(bench, bytes, chunks);
     else if (status == CHORALE_OK)
         status = store_chunks(bench, bytes, chunks);

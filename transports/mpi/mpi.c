@@ -51,10 +51,9 @@ static chorale_status mpi_open(struct net_context *ctx)
     const struct carrier_ref *carrier_ref = ctx->carrier_ref;
     if (!carrier_ref->carrier.send)
         return fail(CHORALE_ERR_UNAVAILABLE, "%s",
-                    *carrier_ref->obstacle
-                        ? carrier_ref->obstacle
-                        : "the communicator, or its first parent, must come from "
-                          "chorale_comm_init_mpi() with this transport named");
+                    *carrier_ref->reason ? carrier_ref->reason
+                                         : "the communicator, or its first parent, must come from "
+                                           "chorale_comm_init_mpi() with this transport named");
     uint64_t tag = atomic_fetch_add(&tags_used, 2);
     if (tag >= (uint64_t)carrier_ref->carrier.largest_tag)
         return fail(CHORALE_ERR_UNAVAILABLE, "this process has used all of MPI's tags");

@@ -51,8 +51,9 @@ struct call_args {
     uint64_t part_bytes;
     struct direct_keys keys;
     uint32_t rank, size;
-    bool is_rooted; /* so a rank may finish without receiving from every other */
-    bool offers;    /* its buffers to the peers, to skip staging; see collectives/exec/direct.h */
+    bool is_rooted;     /* so a rank may finish without receiving from every other */
+    bool may_go_direct; /* it sends the peers its addresses; see collectives/exec/direct.h
+                         */
     uint8_t opening_lane_class;
     struct tiling tiling;
 };

@@ -15,35 +15,35 @@ class direct_warp
     {
     }
 
-    /* O1 to O3. Returns whether the call goes direct, with the peer's offer in `theirs`. */
+    /* O1 to O3. Returns whether the call goes direct, with the peer's addresses in `theirs`. */
     __device__ __forceinline__ bool negotiate(worker_state worker, uint64_t scale,
-                                              offer &theirs) const
+                                              buffer_addresses &theirs) const
     {
         const direct_call call = call_after(worker.calls, scale);
         chorale_lane opening = {};
         if (is_peer)
             opening =
                 chorale_lane_open(&link, &args.lanes[args.opening_lane_class], blockIdx.x, false);
-        offer mine = {};
+        buffer_addresses mine = {};
         if (!__all_sync(whole_warp,
-                        (!is_peer || direct_draft(&call, &link, &mine)) && !worker.dead))
+                        (!is_peer || direct_translate(&call, &link, &mine)) && !worker.dead))
             return false;
         if (is_peer)
             direct_send_addresses(&call, &link, &mine);
         chorale_semaphore_fence_in_full();
 
-        /* An offer may be withdrawn while another is awaited, so all are polled to the end. */
-        answer answer;
-        bool all_offer = await_all(call,
-                                   [&] {
-                                       answer = is_peer ? direct_poll_answer(&call, &link, &opening)
-                                                        : ANSWER_ADDRESSES;
-                                       return __any_sync(whole_warp, answer == ANSWER_LANES) ||
-                                              answer == ANSWER_ADDRESSES;
-                                   }) &&
-                         __all_sync(whole_warp, answer == ANSWER_ADDRESSES);
+        /* One peer may withdraw while another is awaited, so all are polled to the end. */
+        peer_choice choice;
+        bool all_offer =
+            await_all(call,
+                      [&] {
+                          choice = is_peer ? direct_poll_peer(&call, &link, &opening) : PEER_DIRECT;
+                          return __any_sync(whole_warp, choice == PEER_STAGED) ||
+                                 choice == PEER_DIRECT;
+                      }) &&
+            __all_sync(whole_warp, choice == PEER_DIRECT);
         theirs = is_peer && all_offer ? direct_addresses_of(&call, &link)
-                                      : offer{call.signature, scale, 0, 0};
+                                      : buffer_addresses{call.signature, scale, 0, 0};
         if (all_offer &&
             __all_sync(whole_warp, chorale_signature_equal(theirs.signature, call.signature)))
             return true;

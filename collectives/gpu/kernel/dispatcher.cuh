@@ -127,9 +127,9 @@ class dispatcher
     }
 };
 
-/* Queues the one step of a call that goes direct. Thread p has rank p's offer. */
+/* Queues the one step of a call that goes direct. Thread p has rank p's addresses. */
 __device__ __forceinline__ void dispatch_direct(const call_args &args, plan_iter iter,
-                                                move_queue &queue, const offer &theirs)
+                                                move_queue &queue, const buffer_addresses &theirs)
 {
     const step own_step = *direct_step(iter.plan);
     tiling coarse = args.tiling;

@@ -92,12 +92,12 @@ struct thread_end {
         own.is_lane = true;
     }
 
-    /* Thread p has rank p's offer. */
-    __device__ __forceinline__ void route_to_peer(const call_args &call, const offer &offer,
-                                                  route &own) const
+    /* Thread p has rank p's addresses. */
+    __device__ __forceinline__ void
+    route_to_peer(const call_args &call, const buffer_addresses &addresses, route &own) const
     {
-        uint64_t source = __shfl_sync(whole_warp, offer.source, peer);
-        uint64_t sink = __shfl_sync(whole_warp, offer.sink, peer);
+        uint64_t source = __shfl_sync(whole_warp, addresses.source, peer);
+        uint64_t sink = __shfl_sync(whole_warp, addresses.sink, peer);
         if (is_lane)
             own.address =
                 chorale_address((sends ? sink : source) + blockIdx.x * call.tiling.tile_bytes);
@@ -326,11 +326,11 @@ __device__ __forceinline__ bool set_routes(const intranode_args &args, block_sta
     route &own = block.routes[step_index][thread_in_warp() % max_ends];
     if (thread_in_warp() < max_ends)
         own = {chorale_address(end.tile), end.bytes, 0, false};
-    offer offer;
-    bool is_direct =
-        args.call.offers && step_index == args.direct_step && direct.negotiate(worker, 0, offer);
+    buffer_addresses addresses;
+    bool is_direct = args.call.may_go_direct && step_index == args.direct_step &&
+                     direct.negotiate(worker, 0, addresses);
     if (is_direct) {
-        end.route_to_peer(args.call, offer, own);
+        end.route_to_peer(args.call, addresses, own);
     } else {
         end.open(args.call, args.steps[step_index]);
         end.route_through_lane(own);

@@ -96,8 +96,9 @@ static struct call_args call_args_of(struct launcher *launcher, const struct cal
     args.part_bytes = iter->plan->part_bytes;
     args.tiling = *iter->tiling;
     memcpy(args.lanes, ctx->layout.lanes, sizeof args.lanes);
-    args.offers = exec_find_keys(ctx, call, iter->plan, &args.keys);
-    args.opening_lane_class = args.offers ? (uint8_t)direct_opening_lane_class(iter->plan) : 0;
+    args.may_go_direct = exec_find_keys(ctx, call, iter->plan, &args.keys);
+    args.opening_lane_class =
+        args.may_go_direct ? (uint8_t)direct_opening_lane_class(iter->plan) : 0;
     return args;
 }
 
@@ -144,8 +145,8 @@ chorale_status launch_call(struct gpu_executor *base, const struct call *call)
     chorale_status status = has_packets ? launch_packets(executor, call, &iter)
                                         : launch_gate_if_due(executor, call, &plan);
     if (has_packets)
-        tiling.least_part_bytes = inbox_packet_part_bytes(&ctx->layout, &plan) + 1;
-    if (status != CHORALE_OK || plan.part_bytes < tiling.least_part_bytes)
+        tiling.min_part_bytes = inbox_packet_part_bytes(&ctx->layout, &plan) + 1;
+    if (status != CHORALE_OK || plan.part_bytes < tiling.min_part_bytes)
         return status;
     struct flat_plan flat;
     if (ctx->links.multicast.transport && plan_flatten(&plan, call, ctx->job.size, &flat) &&
@@ -158,7 +159,7 @@ chorale_status launch_transfers(struct gpu_executor *base, const struct batch *b
 {
     struct kernel_executor *executor = (struct kernel_executor *)base;
     struct launcher *launcher = &base->launcher;
-    if (batch->transfer_count > LEAST_TRANSFER_ROOM) {
+    if (batch->transfer_count > MIN_TRANSFER_CAPACITY) {
         struct stored_transfers stored;
         chorale_status status = stored_begin(launcher, batch, &stored);
         return status == CHORALE_OK ? stored_launch(launcher, &stored) : status;

@@ -62,7 +62,7 @@ bool lower_to_intranode(const struct plan *plan, struct intranode_args *args)
     args->origins[1] = plan->output_origin;
     args->slice_shift = __builtin_ctz(tiling->slice_bytes);
     args->slices = (uint32_t)((tiling->tile_bytes - 1) >> args->slice_shift) + 1;
-    args->direct_step = args->call.offers ? (uint32_t)(direct_step(plan) - plan->steps) : 0;
+    args->direct_step = args->call.may_go_direct ? (uint32_t)(direct_step(plan) - plan->steps) : 0;
     for (uint32_t i = 0; i < plan->step_count; i++)
         if (!lower_step(&plan->steps[i], &args->call, &args->steps[i]))
             return false;

@@ -16,7 +16,7 @@ bool multicast_suits(const struct call *call, const struct flat_plan *flat)
 static bool find_keys(struct exec_context *ctx, const struct flat_plan *flat,
                       struct call_args *call)
 {
-    uint64_t bits = (flat->reduces ? call->input : 0) | (flat->spreads ? call->output : 0) |
+    uint64_t bits = (flat->reduces ? call->input : 0) | (flat->broadcasts ? call->output : 0) |
                     flat->part_bytes | flat->message_bytes;
     if (bits % VECTOR_BYTES || flat->message_bytes < ctx->job.settings.direct_bytes)
         return false;
@@ -24,7 +24,7 @@ static bool find_keys(struct exec_context *ctx, const struct flat_plan *flat,
     if (flat->reduces)
         call->keys.input =
             registry_find_key(registry, chorale_address(call->input), flat->message_bytes);
-    if (flat->spreads)
+    if (flat->broadcasts)
         call->keys.output =
             registry_find_key(registry, chorale_address(call->output), flat->message_bytes);
     return call->keys.input || call->keys.output;
@@ -40,7 +40,7 @@ void lower_to_multicast(struct exec_context *ctx, struct multicast_args *args)
     call->output -= flat->output_origin;
     call->tiling =
         inbox_even_tiling(layout, flat->part_bytes, layout->multicast_half_bytes / flat->parts);
-    call->offers = multicast->windows && find_keys(ctx, flat, call);
+    call->may_go_direct = multicast->windows && find_keys(ctx, flat, call);
     args->own = multicast->own;
     args->all = multicast->all;
     args->windows = multicast->windows;

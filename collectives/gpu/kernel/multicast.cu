@@ -33,17 +33,17 @@ class block_barrier
 
     /* The first barrier, which exchanges signatures and offers. A thread with no peer gets `mine`
      * as `theirs`. Like sync(), it returns false on abort. */
-    __device__ __forceinline__ bool open(multicast_offer mine, multicast_offer &theirs)
+    __device__ __forceinline__ bool open(multicast_addresses mine, multicast_addresses &theirs)
     {
         if (remote) {
             remote->signature = signature;
-            remote->offer = mine;
+            remote->addresses = mine;
         }
         theirs = mine;
         offered_at = mine.source || mine.sink ? count + 1 : 0;
         return run_barrier([&] {
             if (local)
-                theirs = local->offer;
+                theirs = local->addresses;
             const chorale_signature found = local ? local->signature : signature;
             if (offered_at && !__all_sync(whole_warp, chorale_signature_equal(found, signature)))
                 withdraw();
@@ -105,7 +105,7 @@ class block_barrier
         chorale_semaphore_fence_in_full();
         auto has_stopped = [&] {
             return !local || chorale_semaphore_read(&local->arrived) != offered_at ||
-                   !(local->offer.source | local->offer.sink) || has_withdrawn();
+                   !(local->addresses.source | local->addresses.sink) || has_withdrawn();
         };
         warp_wait_for_writers(call.state, has_stopped, describe()); /* M4 */
     }
@@ -156,7 +156,7 @@ template <bool Stages>
 __device__ __forceinline__ void copy_slices(const multicast_args &args, uint32_t index)
 {
     const call_args &call = args.call;
-    if (!(Stages ? args.flat_plan.reduces : args.flat_plan.spreads))
+    if (!(Stages ? args.flat_plan.reduces : args.flat_plan.broadcasts))
         return;
     bool has_own_part = !args.flat_plan.reduces && call.input == call.output;
     uint32_t units = (slice(args, 0, index).bytes + UNIT_BYTES - 1) / UNIT_BYTES;
@@ -181,7 +181,7 @@ __device__ __forceinline__ void copy_slices(const multicast_args &args, uint32_t
 struct owner_work {
     char *from, *to;
     uint32_t bytes;
-    bool spreads;
+    bool broadcasts;
 };
 
 /* `load` fills a vector, given its share of a buffer. */
@@ -201,7 +201,7 @@ __device__ __forceinline__ void move_vectors(const owner_work &work, Load load)
 #pragma unroll
         for (int i = 0; i < Vectors; i++) {
             uint32_t at = first + i * stride;
-            if (!work.spreads)
+            if (!work.broadcasts)
                 share{at, Grain, work.bytes}.store(chorale::place{work.to, ptx::cache_policy(true)},
                                                    values[i]);
             else if (at < work.bytes)
@@ -226,12 +226,12 @@ template <chorale_type Type>
 __device__ __forceinline__ void move_sums(const owner_work &work)
 {
     move_in_grains(
-        work, work.spreads ? 0 : chorale::low_bits(work.to) | work.bytes,
+        work, work.broadcasts ? 0 : chorale::low_bits(work.to) | work.bytes,
         [&](auto share, uint4 &sum) { sum = multimem::load_sum<Type>(work.from + share.first); });
 }
 
 __device__ __forceinline__ void run_owner(const multicast_args &args, uint32_t index,
-                                          bool is_direct, multicast_offer offer)
+                                          bool is_direct, multicast_addresses addresses)
 {
     const flat_plan &shape = args.flat_plan;
     if (own_part(args) >= shape.parts)
@@ -240,10 +240,12 @@ __device__ __forceinline__ void run_owner(const multicast_args &args, uint32_t i
     auto in_all = [&](uint64_t offered) {
         return args.all + (is_direct ? offered + piece.in_message : piece.in_copy);
     };
-    const owner_work work = {
-        shape.reduces ? in_all(offer.source) : chorale_address(args.call.input + piece.in_message),
-        shape.spreads ? in_all(offer.sink) : chorale_address(args.call.output + piece.in_message),
-        piece.bytes, shape.spreads};
+    const owner_work work = {shape.reduces ? in_all(addresses.source)
+                                           : chorale_address(args.call.input + piece.in_message),
+                             shape.broadcasts
+                                 ? in_all(addresses.sink)
+                                 : chorale_address(args.call.output + piece.in_message),
+                             piece.bytes, shape.broadcasts};
     if (!shape.reduces)
         move_in_grains(work, chorale::low_bits(work.from) | work.bytes,
                        [&](auto share, uint4 &value) {
@@ -259,20 +261,20 @@ __device__ __forceinline__ void run_owner(const multicast_args &args, uint32_t i
 
 /* Makes this block's offer. Only one thread reads the windows, because one may close at any
  * time. */
-__device__ __forceinline__ multicast_offer make_offer(const multicast_args &args)
+__device__ __forceinline__ multicast_addresses make_addresses(const multicast_args &args)
 {
-    __shared__ multicast_offer offer;
+    __shared__ multicast_addresses addresses;
     const call_args &call = args.call;
-    if (!call.offers)
+    if (!call.may_go_direct)
         return {};
     if (threadIdx.x == 0) {
         uint64_t source = chorale_window_translate(args.windows, call.keys.input, call.input);
         uint64_t sink = chorale_window_translate(args.windows, call.keys.output, call.output);
-        bool is_whole = (source || !args.flat_plan.reduces) && (sink || !args.flat_plan.spreads);
-        offer = is_whole ? multicast_offer{source, sink} : multicast_offer{};
+        bool is_whole = (source || !args.flat_plan.reduces) && (sink || !args.flat_plan.broadcasts);
+        addresses = is_whole ? multicast_addresses{source, sink} : multicast_addresses{};
     }
     __syncthreads();
-    return offer;
+    return addresses;
 }
 
 enum call_mode { MODE_ABORTED, MODE_STAGED, MODE_DIRECT };
@@ -280,19 +282,19 @@ enum call_mode { MODE_ABORTED, MODE_STAGED, MODE_DIRECT };
 /* Agrees on the mode with the peers. Unless the call goes direct, all ranks have staged their first
  * slice afterwards. */
 __device__ __forceinline__ call_mode open_call(const multicast_args &args, block_barrier &barrier,
-                                               multicast_offer mine)
+                                               multicast_addresses mine)
 {
-    bool offers = mine.source || mine.sink;
-    if (!offers)
+    bool may_go_direct = mine.source || mine.sink;
+    if (!may_go_direct)
         copy_slices<true>(args, 0);
-    multicast_offer theirs;
+    multicast_addresses theirs;
     if (!barrier.open(mine, theirs))
         return MODE_ABORTED;
     if (!__syncthreads_or(theirs.source != mine.source || theirs.sink != mine.sink))
-        return offers ? MODE_DIRECT : MODE_STAGED;
+        return may_go_direct ? MODE_DIRECT : MODE_STAGED;
     if (!args.flat_plan.reduces)
         return MODE_STAGED;
-    if (offers)
+    if (may_go_direct)
         copy_slices<true>(args, 0);
     return barrier.sync() ? MODE_STAGED : MODE_ABORTED;
 }
@@ -309,15 +311,15 @@ __device__ __forceinline__ void run(const multicast_args &args)
         log_rooted_call(call, worker.calls);
     }
     block_barrier barrier(args, worker.calls);
-    const multicast_offer offer = make_offer(args);
-    const call_mode mode = open_call(args, barrier, offer);
+    const multicast_addresses addresses = make_addresses(args);
+    const call_mode mode = open_call(args, barrier, addresses);
     if (mode == MODE_ABORTED)
         return;
     const auto slices =
         static_cast<uint32_t>((call.tiling.tile_bytes - 1) / call.tiling.slice_bytes + 1);
 #pragma unroll 1
     for (uint32_t index = 0; index < slices; index++) {
-        run_owner(args, index, mode == MODE_DIRECT, offer);
+        run_owner(args, index, mode == MODE_DIRECT, addresses);
         if (mode == MODE_DIRECT)
             continue;
         if (index > 0)

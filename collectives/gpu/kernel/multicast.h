@@ -39,7 +39,7 @@
 #define MULTICAST_THREADS 512
 
 /* Offsets from the multicast address, or 0 for a buffer that is not offered. */
-struct multicast_offer {
+struct multicast_addresses {
     uint64_t source, sink;
 };
 
@@ -47,7 +47,7 @@ struct multicast_offer {
 struct multicast_barrier {
     uint64_t arrived; /* the peer sets this line */
     struct chorale_signature signature;
-    struct multicast_offer offer;
+    struct multicast_addresses addresses;
     uint64_t withdrawn; /* the count of the barrier whose offer no longer stands */
     char peer_line[CHORALE_LINE_BYTES - 48];
     uint64_t count; /* of this block's barriers so far */

@@ -40,7 +40,7 @@ struct head_word {
         : in(args.peers[peer()].in), out(args.peers[peer()].out)
     {
         sent_count = expected_count = args.operands.signature.count;
-        if (sent_count == COUNT_LISTED) {
+        if (sent_count == COUNT_VARIABLE) {
             sent_count = args.sent_bytes[peer()];
             expected_count = args.received_bytes[peer()];
         }

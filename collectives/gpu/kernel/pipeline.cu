@@ -43,23 +43,23 @@ __device__ __forceinline__ void run_copy_warp(const pipeline_args &args, move_qu
 }
 
 /* Agrees with the peers whether the call goes direct. Only the first warp's result counts. */
-__device__ __forceinline__ bool negotiate(const call_args &call, offer *offers)
+__device__ __forceinline__ bool negotiate(const call_args &call, buffer_addresses *addresses)
 {
-    if (!call.offers || threadIdx.x >= warp_size)
+    if (!call.may_go_direct || threadIdx.x >= warp_size)
         return false;
     worker_state worker = load_worker_state(call.state);
-    return direct_warp(call).negotiate(worker, load_scale(call.operands), offers[threadIdx.x]);
+    return direct_warp(call).negotiate(worker, load_scale(call.operands), addresses[threadIdx.x]);
 }
 
 __device__ __forceinline__ void run(const pipeline_args &args, const extent *extents)
 {
     __shared__ move_queue queue;
-    __shared__ offer offers[warp_size];
+    __shared__ buffer_addresses addresses[warp_size];
     const call_args &call = args.call;
     const plan_iter iter = {&args.plan, &call.tiling, extents, args.part_ranks, blockIdx.x};
     uint32_t warp = threadIdx.x / warp_size, steps = args.plan.step_count;
     queue.reset();
-    bool is_direct = __syncthreads_or(negotiate(call, offers));
+    bool is_direct = __syncthreads_or(negotiate(call, addresses));
     if (warp > steps) {
         run_copy_warp(args, queue);
         return;
@@ -68,7 +68,7 @@ __device__ __forceinline__ void run(const pipeline_args &args, const extent *ext
     uint64_t earlier_calls = worker.calls - args.continues;
     if (warp < steps) {
         if (is_direct && warp == 0)
-            dispatch_direct(call, iter, queue, offers[threadIdx.x]);
+            dispatch_direct(call, iter, queue, addresses[threadIdx.x]);
         else if (!is_direct && !__any_sync(whole_warp, worker.dead))
             dispatcher(call, iter, warp, earlier_calls).run(queue);
         queue.close_dispatcher();

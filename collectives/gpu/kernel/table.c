@@ -35,7 +35,7 @@ chorale_status kernel_table_load(const struct device *device, struct kernel_tabl
     *table = (struct kernel_table){.pipeline.capacities = {FEW_EXTENTS, MAX_EXTENTS},
                                    .intranode = by_ranks,
                                    .packets = {by_ranks, by_ranks, by_ranks, by_ranks},
-                                   .transfers.capacities = {16, LEAST_TRANSFER_ROOM},
+                                   .transfers.capacities = {16, MIN_TRANSFER_CAPACITY},
                                    .small_transfers.capacities = {PACKET_CREWS}};
     const struct {
         const void *fatbin;

@@ -122,5 +122,5 @@ extern "C" __global__ void __launch_bounds__(PACKET_CREWS *PACKET_CREW_THREADS, 
 TRANSFER_KERNEL(16)
 TRANSFER_KERNEL(128)
 
-static_assert(PACKET_CREWS == 4 && LEAST_TRANSFER_ROOM == 128,
+static_assert(PACKET_CREWS == 4 && MIN_TRANSFER_CAPACITY == 128,
               "the kernels' names give their sizes");

@@ -89,7 +89,7 @@ CHORALE_INLINE struct chorale_lane chorale_lane_open(const struct chorale_link *
     lane.slot_bytes = set->slot_bytes;
     lane.depth = set->depth;
     lane.slots_offset = sizeof(struct chorale_lane_head);
-    lane.posted_to = link->posted ? link->peer : CHORALE_MAPPED;
+    lane.posted_to = link->is_network ? link->peer : CHORALE_MAPPED;
     lane.sends = sends;
     return lane;
 }

@@ -9,7 +9,7 @@
 struct chorale_link {
     char *inbox, *outbox;
     uint32_t peer;
-    uint32_t posted;
+    uint32_t is_network;
     const struct chorale_window *windows; /* NULL if the peer cannot map this rank's buffers */
 };
 

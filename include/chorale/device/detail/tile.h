@@ -19,7 +19,7 @@ struct chorale_tile {
     char *buffer; /* the whole message */
     uint64_t offset, bytes;
     uint64_t pieces_moved;
-    bool is_lent; /* exposed for a direct read */
+    bool is_exposed; /* exposed for a direct read */
 };
 
 /* How much of an exposed tile a receiver copies before it polls its other peers. */
@@ -54,7 +54,7 @@ CHORALE_INLINE struct chorale_tile chorale_tile_cut(void *buffer, uint64_t bytes
     tile.offset = worker * stride;
     tile.bytes = chorale_bytes_within(tile.offset, stride, bytes);
     tile.pieces_moved = 0;
-    tile.is_lent = false;
+    tile.is_exposed = false;
     return tile;
 }
 
@@ -118,22 +118,22 @@ CHORALE_INLINE bool chorale_tile_move_piece(struct chorale_crew crew,
                                             const chorale_notice_sink *sink,
                                             struct chorale_lane *lane, struct chorale_tile *tile)
 {
-    uint32_t piece_bytes = tile->is_lent ? CHORALE_EXPOSED_PIECE_BYTES : lane->slot_bytes;
+    uint32_t piece_bytes = tile->is_exposed ? CHORALE_EXPOSED_PIECE_BYTES : lane->slot_bytes;
     uint64_t start = tile->pieces_moved++ * piece_bytes;
     uint32_t bytes = (uint32_t)chorale_bytes_within(start, piece_bytes, tile->bytes);
     if (bytes && !chorale_tile_try_zero_copy(sink, lane, tile, start)) {
         struct chorale_end near = {tile->buffer + tile->offset + start, false};
-        struct chorale_end far = {chorale_lane_slot(lane), !tile->is_lent};
-        if (tile->is_lent)
+        struct chorale_end far = {chorale_lane_slot(lane), !tile->is_exposed};
+        if (tile->is_exposed)
             far.address = chorale_address(chorale_lane_header(lane)->note + tile->offset + start);
         chorale_crew_copy(crew, lane->sends ? near : far, lane->sends ? far : near, bytes);
     }
     bool is_last = start + bytes == tile->bytes;
-    if (is_last && tile->is_lent && !chorale_tile_is_still_exposed(crew, lane)) {
+    if (is_last && tile->is_exposed && !chorale_tile_is_still_exposed(crew, lane)) {
         tile->pieces_moved--;
         return false;
     }
-    if (is_last || !tile->is_lent)
+    if (is_last || !tile->is_exposed)
         chorale_tile_pass_piece(crew, sink, lane, bytes);
     return is_last;
 }
@@ -148,7 +148,7 @@ CHORALE_INLINE bool chorale_tile_open(struct chorale_crew crew, const struct cho
         chorale_lane_sign(lane, signature, note);
     if (lane->sends)
         return true;
-    tile->is_lent = header->note;
+    tile->is_exposed = header->note;
     return chorale_signature_equal(header->signature, signature);
 }
 
@@ -180,7 +180,7 @@ CHORALE_INLINE enum chorale_tile_state chorale_send_tile(struct chorale_crew cre
                                                          struct chorale_tile *tile)
 {
     lane->sends = true; /* as it was opened; saying so lets the compiler drop the other half */
-    tile->is_lent = false;
+    tile->is_exposed = false;
     return chorale_tile_move(crew, sink, lane, signature, tile);
 }
 
@@ -192,7 +192,7 @@ chorale_expose_tile(struct chorale_crew crew, const chorale_notice_sink *sink,
                     struct chorale_tile *tile)
 {
     lane->sends = true;
-    if (tile->is_lent)
+    if (tile->is_exposed)
         return chorale_crew_any(crew, chorale_crew_leads(crew) && chorale_lane_is_drained(lane))
                    ? CHORALE_TILE_DONE
                    : CHORALE_TILE_BLOCKED;
@@ -200,7 +200,7 @@ chorale_expose_tile(struct chorale_crew crew, const chorale_notice_sink *sink,
         return CHORALE_TILE_BLOCKED;
     chorale_tile_open(crew, lane, signature, address, tile);
     chorale_tile_pass_piece(crew, sink, lane, 0);
-    tile->is_lent = true;
+    tile->is_exposed = true;
     return CHORALE_TILE_MOVING;
 }
 

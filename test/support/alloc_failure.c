@@ -1,4 +1,4 @@
-#include "test/support/famine.h"
+#include "test/support/alloc_failure.h"
 
 #include <errno.h>
 #include <pthread.h>
@@ -9,20 +9,20 @@
 static atomic_long successes_left, failures_left, live;
 static atomic_bool has_failed;
 
-void famine_begin(long successes, long failures)
+void alloc_failure_begin(long successes, long failures)
 {
     has_failed = false;
     successes_left = successes;
     failures_left = failures;
 }
 
-bool famine_end(void)
+bool alloc_failure_end(void)
 {
     failures_left = 0;
     return has_failed;
 }
 
-long famine_count_live(void)
+long alloc_failure_count_live(void)
 {
     return live;
 }
