@@ -1,11 +1,14 @@
 #include "lib/fd.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+#include "lib/base.h"
 
 #define MAX_FDS (1 << 20)
 
@@ -22,6 +25,9 @@ static ino_t reserve_inode;
 
 void fd_fill_standard(void)
 {
+    struct pollfd standard[] = {{.fd = STDIN_FILENO}, {.fd = STDOUT_FILENO}, {.fd = STDERR_FILENO}};
+    if (poll(standard, LENGTH(standard), 0) == 0) /* all are open, which is cheaper to find out */
+        return;
     int fd;
     do
         fd = open("/", O_PATH | O_CLOEXEC);

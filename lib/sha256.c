@@ -4,6 +4,8 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "lib/base.h"
+
 #define BLOCK_BYTES 64
 
 /* The names of variables are those of FIPS 180-4, section 6.2. */
@@ -41,27 +43,29 @@ static void compress(struct hash *hash)
         w[t] = (rotr(w[t - 2], 17) ^ rotr(w[t - 2], 19) ^ w[t - 2] >> 10) + w[t - 7] +
                (rotr(w[t - 15], 7) ^ rotr(w[t - 15], 18) ^ w[t - 15] >> 3) + w[t - 16];
 
-    enum { A, B, C, D, E, F, G, H };
-    uint32_t v[8];
-    memcpy(v, hash->h, sizeof v);
+    uint32_t a = hash->h[0], b = hash->h[1], c = hash->h[2], d = hash->h[3];
+    uint32_t e = hash->h[4], f = hash->h[5], g = hash->h[6], h = hash->h[7];
+#pragma GCC unroll 8
     for (size_t t = 0; t < 64; t++) {
-        uint32_t t1 = v[H] + (rotr(v[E], 6) ^ rotr(v[E], 11) ^ rotr(v[E], 25)) +
-                      ((v[E] & v[F]) ^ (~v[E] & v[G])) + k[t] + w[t];
-        uint32_t t2 = (rotr(v[A], 2) ^ rotr(v[A], 13) ^ rotr(v[A], 22)) +
-                      ((v[A] & v[B]) ^ (v[A] & v[C]) ^ (v[B] & v[C]));
-        memmove(v + B, v + A, sizeof v - sizeof *v);
-        v[E] += t1;
-        v[A] = t1 + t2;
+        uint32_t t1 =
+            h + (rotr(e, 6) ^ rotr(e, 11) ^ rotr(e, 25)) + ((e & f) ^ (~e & g)) + k[t] + w[t];
+        uint32_t t2 = (rotr(a, 2) ^ rotr(a, 13) ^ rotr(a, 22)) + ((a & b) ^ (a & c) ^ (b & c));
+        h = g, g = f, f = e, e = d + t1;
+        d = c, c = b, b = a, a = t1 + t2;
     }
+    const uint32_t sums[] = {a, b, c, d, e, f, g, h};
     for (size_t i = 0; i < 8; i++)
-        hash->h[i] += v[i];
+        hash->h[i] += sums[i];
 }
 
 static void update(struct hash *hash, const void *data, size_t bytes)
 {
-    for (size_t i = 0; i < bytes; i++) {
-        hash->block[hash->bytes++ % BLOCK_BYTES] = ((const unsigned char *)data)[i];
-        if (hash->bytes % BLOCK_BYTES == 0)
+    for (size_t done = 0, taken; done < bytes; done += taken) {
+        size_t used = hash->bytes % BLOCK_BYTES;
+        taken = min_u64(bytes - done, BLOCK_BYTES - used);
+        memcpy(hash->block + used, (const char *)data + done, taken);
+        hash->bytes += taken;
+        if (used + taken == BLOCK_BYTES)
             compress(hash);
     }
 }
@@ -69,9 +73,9 @@ static void update(struct hash *hash, const void *data, size_t bytes)
 static struct sha256_digest finish(struct hash *hash)
 {
     uint64_t bits = htobe64(8 * hash->bytes);
-    update(hash, "\x80", 1);
-    while (hash->bytes % BLOCK_BYTES != BLOCK_BYTES - sizeof bits)
-        update(hash, "", 1);
+    static const unsigned char padding[BLOCK_BYTES] = {0x80};
+    update(hash, padding,
+           1 + (2 * BLOCK_BYTES - sizeof bits - 1 - hash->bytes % BLOCK_BYTES) % BLOCK_BYTES);
     update(hash, &bits, sizeof bits);
 
     struct sha256_digest digest;
@@ -92,8 +96,10 @@ static struct sha256_digest hash_after_key(const unsigned char key[BLOCK_BYTES],
                                            const void *data, size_t bytes)
 {
     struct hash hash = initial;
+    unsigned char padded[BLOCK_BYTES];
     for (size_t i = 0; i < BLOCK_BYTES; i++)
-        update(&hash, &(unsigned char){key[i] ^ pad}, 1);
+        padded[i] = key[i] ^ pad;
+    update(&hash, padded, sizeof padded);
     update(&hash, data, bytes);
     return finish(&hash);
 }

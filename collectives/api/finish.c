@@ -93,7 +93,8 @@ static chorale_status check_last_calls(chorale_comm *comm, chorale_status status
     const struct job *job = &comm->ctx.job;
     if (comm->state != COMM_BUILT || (status != CHORALE_OK && status != CHORALE_ERR_MISMATCH))
         return status;
-    ring_check_calls(job->ring, deadline_after(CHECK_NS));
+    if (!links_are_unused(&comm->ctx.links))
+        ring_check_calls(job->ring, deadline_after(CHECK_NS));
     return fault_status(&job->fault) == CHORALE_ERR_MISMATCH ? fault_report(&job->fault) : status;
 }
 

@@ -57,7 +57,8 @@ __attribute__((destructor(101))) static void leave_all(void)
     LIST_FOREACH (comm, &comms, in_exit_list) {
         if (has_finished(comm)) {
             comm_log_end(comm, false);
-            ring_check_calls(comm->ctx.job.ring, check_deadline_ns);
+            if (!links_are_unused(&comm->ctx.links))
+                ring_check_calls(comm->ctx.job.ring, check_deadline_ns);
             ring_leave(comm->ctx.job.ring);
         }
     }

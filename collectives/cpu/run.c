@@ -18,7 +18,7 @@ void run_init(struct exec_context *ctx, const chorale_notice_sink *sink, struct 
         layout->lanes[LANES_UP].depth * (uint32_t)max_u64(ctx->job.topology.nodes.largest - 1, 1);
     run->shared_slots.store_policy =
         (struct store_policy){.slots = layout->lanes[LANES_UP].depth, .has_many_readers = true};
-    for (uint32_t peer = 0; peer < LENGTH(run->spare_slots); peer++)
+    for (uint32_t peer = 0; peer < min_u64(ctx->job.size, LENGTH(run->spare_slots)); peer++)
         spare_slots_init(layout, &run->spare_slots[peer]);
 }
 

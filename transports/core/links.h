@@ -41,6 +41,7 @@ struct links {
     /* NULL unless mapped links are made on first use. */
     struct lazy_links *lazy;
     chorale_status (*await_link)(struct lazy_links *, uint32_t peer);
+    atomic_bool has_shared_arenas;
 
     struct net *net; /* NULL if no rank needs one */
     struct registry *registry;
@@ -54,6 +55,12 @@ struct links {
 static inline bool links_is_mapped(const struct links *links, uint32_t peer)
 {
     return links->peers[peer].transport && links->peers[peer].transport->mapped;
+}
+
+/* True only if no rank can have begun a collective, which takes a link to every mapped peer. */
+static inline bool links_are_unused(const struct links *links)
+{
+    return links->lazy && links->all_mapped && !links->has_shared_arenas;
 }
 
 /* The name of the best transport that reaches a peer, or NULL for this rank. */

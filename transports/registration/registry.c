@@ -38,15 +38,17 @@ struct registry {
     struct peer_set set;
     bool has_unreachable_peers; /* ranks of this domain that are not in the set */
     uint32_t fork_generation;
+    struct links *links;
+    pthread_mutex_t prepare_lock;
+    atomic_bool is_prepared;        /* the next three exist */
     struct chorale_window *windows; /* a table for each peer in the set */
-    struct multicast *multicast;
+    struct shared_range **by_window;
     struct exporter *exporter;
     struct importer *importer;
     uint32_t last_key, range_count;
     const char *last_logged; /* reason */
     LIST_HEAD(, chorale_registration) registrations;
     struct interval_tree by_reach[REACHES];
-    struct shared_range *by_window[CHORALE_WINDOWS];
 };
 
 /* These serve all registries, because freeing memory concerns all. Whoever opens or closes windows,
@@ -185,6 +187,38 @@ static void take_reply(void *context, uint32_t key, uint32_t index,
     unlock_both();
 }
 
+static chorale_status allocate_tables(struct registry *registry)
+{
+    const struct peer_set *set = &registry->set;
+    chorale_status status = CHORALE_OK;
+    void *windows = registry->windows;
+    if (!windows)
+        status = set->device->ops->allocate(set->device, MEMORY_LOCAL, windows_bytes(registry),
+                                            &windows);
+    registry->windows = windows;
+    if (status == CHORALE_OK && !registry->by_window &&
+        !(registry->by_window = calloc(CHORALE_WINDOWS, sizeof(struct shared_range *))))
+        status = fail_memory("the registry");
+    if (status == CHORALE_OK)
+        status =
+            exporter_open(set, (struct export_source){registry, key_in, export_range, take_reply},
+                          &registry->exporter);
+    for (uint32_t index = 0; status == CHORALE_OK && index < set->count; index++)
+        registry->links->peers[set->peers[index]].link.windows = window_of(registry, index, 0);
+    return status;
+}
+
+chorale_status registry_prepare(struct registry *registry)
+{
+    if (registry->is_prepared || !registry->set.count)
+        return CHORALE_OK;
+    pthread_mutex_lock(&registry->prepare_lock);
+    chorale_status status = registry->is_prepared ? CHORALE_OK : allocate_tables(registry);
+    registry->is_prepared = status == CHORALE_OK;
+    pthread_mutex_unlock(&registry->prepare_lock);
+    return status;
+}
+
 /* CHORALE_NO_KEY if all windows are taken, or all keys have been used. */
 static uint32_t take_key(struct registry *registry)
 {
@@ -198,6 +232,8 @@ static uint32_t take_key(struct registry *registry)
 static const char *add_range(struct registry *registry, uintptr_t start, size_t bytes,
                              struct shared_range **out)
 {
+    if (!registry->is_prepared)
+        return "the process is out of memory";
     uint32_t key = take_key(registry);
     if (key == CHORALE_NO_KEY)
         return "the communicator has no more room for registrations";
@@ -221,6 +257,7 @@ static uint32_t share_range(struct registry *registry, void *address, size_t byt
                             chorale_registration *registration)
 {
     struct shared_range *range = NULL;
+    registry_prepare(registry);
     pthread_mutex_lock(&lock);
     const char *reason =
         registry->set.count ? add_range(registry, (uintptr_t)address, bytes, &range) : NULL;
@@ -240,7 +277,7 @@ static uint32_t share_range(struct registry *registry, void *address, size_t byt
     if (is_new)
         log_staging(registry, bytes, reason);
     if (key != CHORALE_NO_KEY)
-        multicast_bind(registry->multicast, key, address, bytes);
+        multicast_bind(&registry->links->multicast, key, address, bytes);
     return key;
 }
 
@@ -254,7 +291,7 @@ static void withdraw(struct shared_range *range)
     pthread_mutex_unlock(&lock);
     for (uint32_t index = 0; range->mapped && index < registry->set.count; index++)
         write_word(registry, &window_of(registry, index, key)->key, CHORALE_NO_KEY);
-    multicast_unbind(registry->multicast, key);
+    multicast_unbind(&registry->links->multicast, key);
     pthread_mutex_lock(&lock);
     if (range->registration)
         range->registration->range = NULL;
@@ -369,7 +406,8 @@ chorale_status registry_open(struct links *links)
     if (!registry)
         return fail_memory("the registry");
     registry->fork_generation = fork_generation;
-    registry->multicast = &links->multicast;
+    registry->links = links;
+    pthread_mutex_init(&registry->prepare_lock, NULL);
     struct peer_set *set = &registry->set;
     *set = (struct peer_set){.job = links->job,
                              .device = links->device,
@@ -378,19 +416,7 @@ chorale_status registry_open(struct links *links)
     if (!set->peers)
         return fail_memory("the registry");
     choose_peers(links, registry);
-    if (!set->count)
-        return CHORALE_OK;
-    void *windows = NULL;
-    chorale_status status = links->device->ops->allocate(links->device, MEMORY_LOCAL,
-                                                         windows_bytes(registry), &windows);
-    registry->windows = windows;
-    for (uint32_t index = 0; windows && index < set->count; index++)
-        links->peers[set->peers[index]].link.windows = window_of(registry, index, 0);
-    if (status == CHORALE_OK)
-        status =
-            exporter_open(set, (struct export_source){registry, key_in, export_range, take_reply},
-                          &registry->exporter);
-    return status == CHORALE_OK ? importer_open(set, &registry->importer) : status;
+    return set->count ? importer_open(set, &registry->importer) : CHORALE_OK;
 }
 
 void registry_close(struct registry *registry)
@@ -398,7 +424,7 @@ void registry_close(struct registry *registry)
     if (!registry)
         return;
     lock_both();
-    for (uint32_t window = 0; window < CHORALE_WINDOWS; window++) {
+    for (uint32_t window = 0; registry->range_count && window < CHORALE_WINDOWS; window++) {
         if (registry->by_window[window])
             interval_remove(&all_ranges, &registry->by_window[window]->in_process);
         free(registry->by_window[window]);
@@ -415,6 +441,7 @@ void registry_close(struct registry *registry)
     const struct device *device = registry->set.device;
     if (registry->windows)
         device->ops->release(device, MEMORY_LOCAL, windows_bytes(registry), registry->windows);
+    free(registry->by_window);
     free(registry->set.peers);
     free(registry);
 }

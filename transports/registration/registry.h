@@ -4,9 +4,13 @@
 
 #include "transports/core/links.h"
 
-/* Gives windows to the mapped links that can have them. links->registry may be set, and must then
+/* links->registry may be set, and must then
  * be closed, even on failure. */
 chorale_status registry_open(struct links *links);
+
+/* Gives windows to the mapped links that can have them, and so comes before their first use. Later
+ * calls do nothing. */
+chorale_status registry_prepare(struct registry *registry);
 
 /* Ends its registrations. NULL is accepted. */
 void registry_close(struct registry *registry);

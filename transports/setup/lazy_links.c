@@ -5,13 +5,13 @@
 
 #include "bootstrap/control/setup_wait.h"
 #include "lib/fd.h"
+#include "transports/registration/registry.h"
 #include "transports/setup/arena.h"
 
 struct lazy_links {
     struct links *links;
     struct work_queue worker;
     pthread_mutex_t lock; /* held while the arenas are created */
-    bool has_arenas;
 };
 
 static chorale_status share_arena(struct links *links, struct arena *arena)
@@ -38,10 +38,14 @@ static chorale_status share_arenas(struct lazy_links *lazy)
     struct links *links = lazy->links;
     pthread_mutex_lock(&lazy->lock);
     chorale_status status = fault_report(&links->job->fault);
-    for (size_t i = 0; i < MAX_TRANSPORTS && !lazy->has_arenas && status == CHORALE_OK; i++)
-        if (links->arenas[i].transport && (status = share_arena(links, &links->arenas[i])))
+    if (status == CHORALE_OK && !atomic_exchange(&links->has_shared_arenas, true)) {
+        status = registry_prepare(links->registry);
+        for (size_t i = 0; i < MAX_TRANSPORTS && status == CHORALE_OK; i++)
+            if (links->arenas[i].transport)
+                status = share_arena(links, &links->arenas[i]);
+        if (status != CHORALE_OK)
             status = job_fail(links->job, status);
-    lazy->has_arenas = true;
+    }
     pthread_mutex_unlock(&lazy->lock);
     return status;
 }

@@ -236,11 +236,11 @@ static chorale_status inherit_transports(struct links *links, const struct paren
     }
     links->domains_are_mapped =
         parent->links->domains_are_mapped || job->topology.domains.largest == 1;
-    chorale_status status = lazy_links_open(links);
-    if (status == CHORALE_OK && network)
-        status =
-            net_open(network, job, links->device, links->carrier_ref, &links->needs, &links->net);
-    if (status == CHORALE_OK && network)
+    if (!network)
+        return CHORALE_OK;
+    chorale_status status =
+        net_open(network, job, links->device, links->carrier_ref, &links->needs, &links->net);
+    if (status == CHORALE_OK)
         net_pass_self_test(links->net);
     return status;
 }
@@ -261,14 +261,15 @@ chorale_status links_open(struct job *job, const struct device *device,
                             .peers = calloc(job->size, sizeof *links->peers)};
     if (!links->peers)
         return fail_memory("the links");
-    chorale_status status = parent && can_inherit(links, parent->links)
-                                ? inherit_transports(links, parent)
-                                : probe_transports(links);
+    bool inherits = parent && can_inherit(links, parent->links);
+    chorale_status status = inherits ? inherit_transports(links, parent) : probe_transports(links);
     links->all_mapped = links->domains_are_mapped && job->topology.domains.count == 1;
     if (status == CHORALE_OK)
         status = choose_copy_engines(links, allowed);
     if (status == CHORALE_OK)
         status = registry_open(links);
+    if (status == CHORALE_OK)
+        status = inherits ? lazy_links_open(links) : registry_prepare(links->registry);
     if (status == CHORALE_OK)
         choose_multicast(links, allowed);
     return status;
