@@ -26,7 +26,8 @@ static ino_t reserve_inode;
 void fd_fill_standard(void)
 {
     struct pollfd standard[] = {{.fd = STDIN_FILENO}, {.fd = STDOUT_FILENO}, {.fd = STDERR_FILENO}};
-    if (poll(standard, LENGTH(standard), 0) == 0) /* all are open, which is cheaper to find out */
+    if (poll(standard, LENGTH(standard), 0) >= 0 && /* which costs less than an open */
+        !((standard[0].revents | standard[1].revents | standard[2].revents) & POLLNVAL))
         return;
     int fd;
     do
