@@ -68,6 +68,18 @@ static void equip(int rank, int gpu, bool registers)
     ASSERT_OK(chorale_registration_wait(registration));
 }
 
+static void replace_with_split(void)
+{
+    chorale_comm *parents[MAX_RANKS];
+    memcpy(parents, ranks.comms, sizeof parents);
+    ASSERT_OK(chorale_group_begin());
+    for (int rank = 0; rank < ranks.size; rank++)
+        ASSERT_OK(chorale_comm_split(parents[rank], 0, 0, NULL, &ranks.comms[rank]));
+    ASSERT_OK(chorale_group_end());
+    for (int rank = 0; rank < ranks.size; rank++)
+        ASSERT_OK(chorale_comm_destroy(parents[rank]));
+}
+
 void ranks_join(struct setup setup)
 {
     int gpus;
@@ -86,6 +98,8 @@ void ranks_join(struct setup setup)
     }
     for (int rank = 0; rank < ranks.size; rank++)
         ASSERT_OK(chorale_comm_sync(ranks.comms[rank]));
+    if (setup.splits)
+        replace_with_split();
     for (int rank = 0; rank < ranks.size; rank++)
         equip(rank, rank % gpus, setup.registers);
 }

@@ -27,6 +27,7 @@ struct setup {
     int blocks;         /* 0 for two */
     int ranks_per_node; /* 0 for all */
     bool registers;     /* the buffers, and lets calls of any size go direct */
+    bool splits; /* the ranks get a split that has yet to be used, and its parent is destroyed */
 };
 
 extern struct ranks {
