@@ -14,12 +14,13 @@
 
 enum kind { CALLS, ACK, FAILURE, CHECK, ANSWER, DROP, GOODBYE, DEPARTURE };
 
-/* A message's tag. A failure's data is its text, and any other's the known calls, if there are any.
- */
+/* A message's tag. A failure's data is its text, and any other's the known calls, if any. */
 union tag {
     uint64_t bits;
     struct {
-        uint32_t kind : 4, status : 7;
+        uint32_t kind : 3, status : 7;
+        uint32_t
+            drops : 1; /* in every message to a dropped rank, so that no goodbye comes without it */
         uint32_t departed : 21, splits; /* R6; see struct departure */
     };
 };
@@ -30,6 +31,7 @@ struct neighbour {
     uint32_t rank;
     bool is_confirmed;    /* it watches this rank, and so will say goodbye */
     uint64_t deadline_ns; /* for its first message, or for its goodbye; else NEVER */
+    bool is_passed_over;  /* by a repair. It is still owed a goodbye, as it may wake and watch */
     bool knows_failure, knows_drop, knows_departure;
     bool awaits_ack;                               /* R4 */
     bool needs_check, awaits_answer, wants_answer; /* R5 */
@@ -61,31 +63,17 @@ static struct neighbour *find(const struct ring *ring, uint32_t rank)
     return neighbour;
 }
 
+static bool has_next(const struct ring *ring)
+{
+    const struct neighbour *next = find(ring, ring->next);
+    return ring->next == ring->job->rank || (next && !next->is_passed_over);
+}
+
 static void remove_neighbour(struct neighbour *neighbour)
 {
     watch_stop(&neighbour->watch);
     LIST_REMOVE(neighbour, link);
     free(neighbour);
-}
-
-/* A message that cannot be posted fails the job. The failure itself is tried again on each tick. */
-static bool send_to(const struct ring *ring, uint32_t rank, enum kind kind)
-{
-    static const struct known_calls none;
-    struct job *job = ring->job;
-    struct departure departure = job->departure;
-    union tag tag = {
-        .kind = kind, fault_status(&job->fault), departure.rank_after, departure.splits};
-    struct outgoing outgoing = {SERVICE_RING, tag.bits, &ring->known,
-                                .flags = kind == CALLS || kind == CHECK ? MESSAGE_BOUNCES : 0};
-    if (kind == FAILURE) {
-        outgoing.data = job->fault.message;
-        outgoing.bytes = strlen(job->fault.message);
-    } else if (memcmp(&ring->known, &none, sizeof none) != 0) {
-        outgoing.bytes = sizeof ring->known;
-    }
-    chorale_status status = message_post(job, rank, &outgoing);
-    return status == CHORALE_OK || job_fail(job, status) == CHORALE_OK;
 }
 
 static bool is_on(const struct ring *ring, enum ring_side side, uint32_t rank)
@@ -97,6 +85,29 @@ static bool drops(const struct ring *ring, uint32_t rank)
 {
     return (ring->drops[SIDE_BEFORE] && is_on(ring, SIDE_BEFORE, rank)) ||
            (ring->drops[SIDE_AFTER] && is_on(ring, SIDE_AFTER, rank));
+}
+
+/* A message that cannot be posted fails the job. The failure itself is tried again on each tick. */
+static bool send_to(const struct ring *ring, uint32_t rank, enum kind kind)
+{
+    static const struct known_calls none;
+    struct job *job = ring->job;
+    struct departure departure = job->departure;
+    union tag tag = {.kind = kind,
+                     fault_status(&job->fault),
+                     drops(ring, rank),
+                     departure.rank_after,
+                     departure.splits};
+    struct outgoing outgoing = {SERVICE_RING, tag.bits, &ring->known,
+                                .flags = kind == CALLS || kind == CHECK ? MESSAGE_BOUNCES : 0};
+    if (kind == FAILURE) {
+        outgoing.data = job->fault.message;
+        outgoing.bytes = strlen(job->fault.message);
+    } else if (memcmp(&ring->known, &none, sizeof none) != 0) {
+        outgoing.bytes = sizeof ring->known;
+    }
+    chorale_status status = message_post(job, rank, &outgoing);
+    return status == CHORALE_OK || job_fail(job, status) == CHORALE_OK;
 }
 
 /* The rank has ended, and all that it sent has been read. */
@@ -238,16 +249,10 @@ static void take_contents(struct ring *ring, const struct message *message)
         call_check_run(&ring->check, job, (const struct known_calls *)message->data, &ring->known);
     note_departure(ring, (struct departure){tag.departed, tag.splits});
     ring->saw_failed_rank_leave |= kind == GOODBYE && status != CHORALE_OK;
-    ring->was_dropped |= kind == DROP;
-    if (kind == DROP)
+    ring->was_dropped |= tag.drops;
+    if (tag.drops)
         fault_raise(&job->fault, CHORALE_ERR_PEER, "%s is going on without %s",
                     job_name(job, header->from).text, job_name(job, job->rank).text);
-}
-
-static void say_goodbye(const struct ring *ring, uint32_t rank)
-{
-    if (!drops(ring, rank) || send_to(ring, rank, DROP))
-        send_to(ring, rank, GOODBYE);
 }
 
 static void take_message(void *context, struct message *message)
@@ -265,17 +270,18 @@ static void take_message(void *context, struct message *message)
             remove_neighbour(neighbour);
     } else if (ring->has_left) {
         if (kind == CALLS) /* a repair */
-            say_goodbye(ring, rank);
+            send_to(ring, rank, GOODBYE);
     } else if (neighbour || (neighbour = add_neighbour(ring, rank, true))) {
         if (neighbour->watch.peer)
             neighbour->deadline_ns = NEVER;
         neighbour->is_confirmed = true;
+        neighbour->is_passed_over = false;
         take_kind(ring, neighbour, kind);
     }
     ring_serve(ring, false);
 }
 
-/* The first message also shows whether the rank exists: one that gave up on a split does not. */
+/* The first message also bounces if the rank has already given up on its split. */
 static void send_calls(struct ring *ring) /* R4 */
 {
     struct neighbour *next = find(ring, ring->next);
@@ -286,10 +292,19 @@ static void send_calls(struct ring *ring) /* R4 */
     ring->has_sent_calls = next->awaits_ack = send_to(ring, next->rank, CALLS);
 }
 
+/* After a short cut, only one end may have failed. It tells the other once it hears from it. */
+static void greet_after_resets(struct ring *ring)
+{
+    struct neighbour *each;
+    LIST_FOREACH (each, &ring->neighbours, link)
+        if (each->watch.was_reset)
+            each->watch.was_reset = !send_to(ring, each->rank, CALLS);
+}
+
 static void repair(struct ring *ring) /* R3 */
 {
     const struct job *job = ring->job;
-    if (ring->next == job->rank || find(ring, ring->next))
+    if (has_next(ring))
         return;
     ring->next = job_rank_beside(job, ring->next, SIDE_AFTER);
     ring->has_sent_calls = false;
@@ -305,9 +320,12 @@ static void expire_deadlines(struct ring *ring)
         next = LIST_NEXT(each, link);
         if (each->deadline_ns == NEVER || clock_ns() < each->deadline_ns)
             continue;
-        if (each->is_confirmed)
+        each->deadline_ns = NEVER;
+        each->is_passed_over = !each->is_confirmed;
+        if (each->is_confirmed) {
             report_loss(ring->job, each->rank, ECONNREFUSED);
-        remove_neighbour(each);
+            remove_neighbour(each);
+        }
     }
 }
 
@@ -324,12 +342,12 @@ static void spread_failure(struct ring *ring) /* R2 */
 
 static bool is_being_checked(const struct neighbour *neighbour)
 {
-    return neighbour->needs_check || neighbour->awaits_answer;
+    return !neighbour->is_passed_over && (neighbour->needs_check || neighbour->awaits_answer);
 }
 
 static void serve_checks(struct ring *ring) /* R5 */
 {
-    bool is_over = ring->next == ring->job->rank || find(ring, ring->next);
+    bool is_over = has_next(ring);
     struct neighbour *each, *other;
     LIST_FOREACH (each, &ring->neighbours, link) {
         if (each->needs_check && !each->awaits_answer) {
@@ -361,6 +379,7 @@ void ring_serve(struct ring *ring, bool is_tick)
         expire_deadlines(ring);
         check_own_calls(ring);
         send_calls(ring);
+        greet_after_resets(ring);
         spread_departure(ring);
     }
     if (is_tick || ring->is_checking)
@@ -379,7 +398,6 @@ void ring_set_call_check(struct ring *ring, struct call_check check)
 
 void ring_check_calls(struct ring *ring, uint64_t deadline_ns)
 {
-
     control_lock();
     check_own_calls(ring);
     ring->is_checking = !ring->has_left;
@@ -431,7 +449,7 @@ void ring_leave(struct ring *ring)
     note_departure(ring, (struct departure){ring->job->rank + 1, ring->job->splits_made[0]});
     for (struct neighbour *each = LIST_FIRST(&ring->neighbours), *next; each; each = next) {
         next = LIST_NEXT(each, link);
-        say_goodbye(ring, each->rank);
+        send_to(ring, each->rank, GOODBYE);
         remove_neighbour(each);
     }
     control_unlock();

@@ -6,10 +6,9 @@
  *      A neighbour that is lost without a goodbye has died.
  *   R4 A rank sends the next one the calls that it knows of, each time they have changed and the
  *      last have been acknowledged. If any two ranks differ in a call, so do two neighbours.
- *   R5 Before a rank leaves in good order, it sends each neighbour a check. The
- *      check travels on, up to the highest rank or down to the lowest, and each rank answers once
- *      those beyond it have. Both carry the known calls, so a mismatch comes back before the
- * answer.
+ *   R5 Before a rank leaves in good order, it sends each neighbour a check. The check travels on,
+ *      up to the highest rank or down to the lowest, and each rank answers once those beyond it
+ *      have. Both carry the known calls, so a mismatch comes back before the answer.
  *   R6 A goodbye says how many splits the rank has made, and that is passed on to all ranks. So a
  *      later split does not wait for it. This waits for a tick, by when all have often left.
  *

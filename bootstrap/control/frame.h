@@ -7,13 +7,15 @@
  *      is signed with the secret of its own job, over the connection's nonce.
  *   F2 On TCP the sender keeps a message until the receiver has acknowledged it. After a reset it
  *      connects again and repeats what it has kept, and the receiver drops repeats by their
- * sequence numbers. So messages arrive once and in order, or the peer is reported lost. F3 A frame
- * for a rank that has left bounces: its header comes back as a receipt. F4 A sender closes an idle
- * connection with a last frame that says so. A connection that ends without one shows that the
- * sending process has ended, or has left all its jobs. F5 Such an end also shows that nothing is
- * missing, unless the last frame warned otherwise. A process that ends with a receipt unread resets
- * its connection instead, which shows nothing. So receipts are rare: an acknowledgement comes only
- * when the sender asks for it. */
+ *      sequence numbers. So messages arrive once and in order, or the peer is reported lost.
+ *   F3 A frame for a rank that has left bounces: its header comes back as a receipt.
+ *   F4 A sender closes an idle connection with a last frame that says so, and resets one that it
+ *      gives up. So any other end shows that its process has ended, or has left all its jobs.
+ *   F5 Such an end also shows that nothing is missing, unless the last frame warned otherwise. An
+ *      empty frame gives or withdraws that warning when no message does.
+ *
+ * A process that ends with a receipt unread resets its connection, which shows nothing. So receipts
+ * are rare: an acknowledgement comes only when the sender asks for it. */
 #ifndef BOOTSTRAP_CONTROL_FRAME_H
 #define BOOTSTRAP_CONTROL_FRAME_H
 
@@ -52,7 +54,7 @@ struct message {
     bool lacks_fds; /* the process had no room for them, and fd_count is 0 */
     /* Of a message that is being sent. It may outlive its job. */
     bool was_written;
-
+    uint64_t end_offset; /* in the latest connection that it was written to */
     struct secret secret;
 
     /* The frame. */
@@ -65,8 +67,7 @@ STAILQ_HEAD(message_list, message);
 
 #define FRAME_HEAD_BYTES (offsetof(struct message, data) - offsetof(struct message, header))
 
-/* Has room for the header's bytes and descriptors, which start as -1. NULL if there is no memory.
- */
+/* Has room for the header's bytes and descriptors, which start as -1. NULL without memory. */
 struct message *message_alloc(const struct message_header *header);
 
 /* Closes the message's descriptors. NULL is accepted. */

@@ -15,7 +15,7 @@
  *      have found them silent: none of them has been suspended for long, or seen a rank leave after
  *      a failure, as those next to a cut in the network do.
  *   C6 A rank that has sent its part of a shrink's last round, and lost the server before the
- * answer, is in doubt: the others may have succeeded. It counts as gone, and its own check fails.
+ *      answer, is in doubt: the others may have succeeded. It counts as gone, and its check fails.
  *
  * By C6 no rank is in two groups, so no two groups are quorums. By C2, a group that is none has
  * found all others gone, and by C3 to C5 those had not formed a quorum before. Only C5 takes

@@ -14,8 +14,7 @@
 
 #define LINGER_NS (250 * MILLISECOND)
 
-/* A listener that cannot accept for this many ticks fails its jobs, as any may be the one sought.
- */
+/* A listener that cannot accept for this many ticks fails all its jobs. */
 #define MAX_FAILED_ACCEPTS 3
 
 struct shared_listener {
@@ -38,7 +37,8 @@ struct mailbox {
         message_handler *handle;
         void *context;
     } handlers[SERVICE_COUNT];
-    bool is_holding;
+    atomic_bool is_holding;
+    bool is_leaving;
     struct message_list held;
     LIST_ENTRY(mailbox) link;
 };
@@ -66,6 +66,16 @@ static void fail_job(struct job *job, chorale_status status)
         fault_raise(&job->fault, status, "pid %d failed: %s", getpid(), chorale_last_error());
 }
 
+/* For a failure of what they share, when it is not known which of them it concerns. */
+static void fail_all_jobs(const struct shared_listener *shared, chorale_status status)
+{
+    char reason[MESSAGE_BYTES] = "";
+    text_append(reason, sizeof reason, "%s", chorale_last_error());
+    const struct mailbox *mailbox;
+    LIST_FOREACH (mailbox, &shared->mailboxes, link)
+        fail_job(mailbox->job, fail(status, "%s", reason));
+}
+
 static void dispatch(struct mailbox *mailbox, struct message *message)
 {
     const struct message_header *header = &message->header;
@@ -81,7 +91,9 @@ static void dispatch(struct mailbox *mailbox, struct message *message)
     }
     if (header->flags & MESSAGE_IS_REQUEST && is_valid) /* an empty reply is a refusal */
         message_post(mailbox->job, header->from,
-                     &(struct outgoing){.service = SERVICE_REPLY, .tag = header->tag});
+                     &(struct outgoing){.service = SERVICE_REPLY,
+                                        .tag = header->tag,
+                                        .flags = MESSAGE_MUST_ARRIVE});
     message_free(message);
 }
 
@@ -130,15 +142,15 @@ static chorale_status pass_connection(struct mailbox *mailbox, const struct hell
 static void take_connection(struct shared_listener *shared, const struct hello *hello, int fd)
 {
     struct mailbox *mailbox = hash_table_find(&mailboxes, hello->to);
-    chorale_status status = CHORALE_OK;
-    if (hello->service == SERVICE_OF_FRAMES)
-        status = peer_accept(&shared->peers, hello, fd);
-    else if (mailbox)
-        status = pass_connection(mailbox, hello, fd);
-    else
+    chorale_status status;
+    if (hello->service == SERVICE_OF_FRAMES) {
+        if ((status = peer_accept(&shared->peers, hello, fd)) != CHORALE_OK)
+            fail_all_jobs(shared, status);
+    } else if (!mailbox) {
         fd_close(&fd);
-    if (status != CHORALE_OK && mailbox)
+    } else if ((status = pass_connection(mailbox, hello, fd)) != CHORALE_OK) {
         fail_job(mailbox->job, status);
+    }
 }
 
 static void serve_listener(void *context)
@@ -153,12 +165,8 @@ static void serve_listener(void *context)
     if (status == CHORALE_OK)
         return;
     event_loop_remove(listener_fd(shared->listener));
-    char reason[MESSAGE_BYTES] = "";
-    text_append(reason, sizeof reason, "%s", chorale_last_error());
-    struct mailbox *mailbox;
     if (shared->failed_accepts >= MAX_FAILED_ACCEPTS)
-        LIST_FOREACH (mailbox, &shared->mailboxes, link)
-            fail_job(mailbox->job, fail(status, "%s", reason));
+        fail_all_jobs(shared, status);
 }
 
 static void run_hook(void *context, bool is_tick)
@@ -308,7 +316,8 @@ static struct route route_to(const struct job *job, uint32_t peer)
         {.source = job->mailbox->id, .destination = info->id, .from = job->rank, .to = peer},
         &job->secret,
         &info->listen_address,
-        job_can_pass_fds(job, peer)};
+        job_can_pass_fds(job, peer),
+        job->mailbox->is_holding};
 }
 
 static chorale_status copy_fds(const struct outgoing *outgoing, struct message *message)
@@ -363,12 +372,39 @@ struct backlog message_find_backlog(const struct job *job, uint32_t peer, uint8_
     return backlog;
 }
 
+static bool is_last_to_leave(struct mailbox *own)
+{
+    const struct mailbox *other;
+    control_lock();
+    own->is_leaving = true;
+    LIST_FOREACH (other, &own->listener->mailboxes, link)
+        if (!other->is_leaving)
+            break;
+    control_unlock();
+    return !other;
+}
+
+static bool holds_back_goodbyes(const struct shared_listener *shared)
+{
+    control_lock();
+    bool is_backed_up = peer_table_is_backed_up(&shared->peers, SERVICE_RING);
+    control_unlock();
+    return is_backed_up;
+}
+
 /* The time runs from when the peer began to lag, so many jobs do not each wait for it in turn. */
 void message_linger(const struct job *job)
 {
-    for (struct backoff backoff = {0};; backoff_pause(&backoff)) {
+    struct backoff backoff = {0};
+    for (;; backoff_pause(&backoff)) {
         struct backlog backlog = message_find_backlog(job, ANY_RANK, ANY_SERVICE);
         if (!backlog.bytes || clock_ns() - backlog.since_ns > LINGER_NS)
-            return;
+            break;
     }
+    if (!is_last_to_leave(job->mailbox))
+        return;
+    uint64_t deadline_ns = deadline_after(job_peer_timeout_ns(job));
+    while (holds_back_goodbyes(job->mailbox->listener) && clock_ns() < deadline_ns &&
+           fault_status(&job->fault) == CHORALE_OK)
+        backoff_pause(&backoff);
 }

@@ -19,8 +19,8 @@ chorale_status mailbox_open(struct job *job, const struct job *parent, struct ra
  * mailbox is accepted. */
 void mailbox_close(struct job *job);
 
-/* Runs on the control thread, owns the message, and must not block. A connection comes as a message
- * with its hello's tag and one descriptor. */
+/* Runs under the control lock, owns the message, and must not block. A connection comes as a
+ * message with its hello's tag and one descriptor. */
 typedef void message_handler(void *context, struct message *message);
 
 /* With NULL, no handler is running when this returns. */
@@ -51,8 +51,9 @@ chorale_status message_watch(const struct job *job, uint32_t peer, struct watch 
 /* Of what the job has posted. `service` may be ANY_SERVICE. */
 struct backlog message_find_backlog(const struct job *job, uint32_t peer, uint8_t service);
 
-/* Gives the job's last messages a moment to leave, since the process may end next. The caller must
- * not hold the lock. */
+/* Gives the job's last messages a moment to leave, since the process may end next. The last job to
+ * leave also waits, unless it has failed, for a stopped peer that has no room for the goodbyes of
+ * all. The caller must not hold the lock. */
 void message_linger(const struct job *job);
 
 #endif

@@ -28,7 +28,8 @@ struct peer {
     uint64_t last_used_ns;
     uint64_t refused_ns; /* 0 unless a refusal waits for the receiver to drain */
 
-    bool may_return; /* after a reset or a cut, with its state as it was */
+    bool has_discarded; /* a received message, for lack of memory */
+    bool may_return;    /* after a reset or a cut, with its state as it was */
     LIST_ENTRY(peer) link;
 };
 
@@ -74,12 +75,15 @@ static void lose(struct peer *peer, struct peer_loss loss)
     bool has_ended = !loss.error || loss.error == ECONNREFUSED;
     peer->refused_ns = 0;
     peer->may_return = loss.error && (peer->may_return || !has_ended);
-    sender_disconnect(&peer->sender);
-    for (struct message *message; (message = sender_drop(&peer->sender)); message_free(message))
+    struct message_list dropped = STAILQ_HEAD_INITIALIZER(dropped);
+    sender_give_up(&peer->sender, &dropped);
+    end_watches(peer, 0, loss); /* first, as they say more about the cause */
+    const struct message *message;
+    STAILQ_FOREACH (message, &dropped, link)
         if (needs_report(&message->header, has_ended) && !(message->was_written && has_ended))
             peer->table->report_undelivered(&message->header,
                                             has_ended ? ECONNREFUSED : loss.error);
-    end_watches(peer, 0, loss);
+    message_list_free(&dropped);
 }
 
 static void lose_if_refused(struct peer *peer)
@@ -94,6 +98,7 @@ static void push(struct peer *peer, const struct route *route, struct message *m
     if (!sender_is_open(sender)) {
         sender->address = *route->address;
         sender->address.endpoint_count *= !route->is_unix;
+        sender->is_prompt |= !route->is_starting;
         peer->table->open_senders++;
     }
     message->secret = *route->secret;
@@ -155,6 +160,9 @@ static void serve_sender(void *context)
 /* The sender cannot know that the other direction has broken, until it writes. */
 static void note_break(struct peer *peer, int error)
 {
+    struct watch *watch;
+    LIST_FOREACH (watch, &peer->watches, link)
+        watch->was_reset = true;
     peer->may_return = true;
     if (socket_was_cut(error))
         lose(peer, (struct peer_loss){.error = error});
@@ -172,11 +180,13 @@ static bool receive(struct peer *peer)
     struct message *message = NULL;
     enum receiver_event event = receiver_next(receiver, &message);
     if (event == RECEIVER_ENDED)
-        lose(peer, (struct peer_loss){.is_complete = receiver->is_complete});
+        lose(peer,
+             (struct peer_loss){.is_complete = receiver->is_complete && !peer->has_discarded});
     else if (event == RECEIVER_BROKEN)
         note_break(peer, receiver->error);
     if (event != RECEIVER_MESSAGE)
         return false;
+    peer->has_discarded |= !message;
     enum delivery delivery =
         peer->table->deliver(header, receiver->head.signature, &receiver->nonce, message);
     if (delivery == DESTINATION_HAS_LEFT && header->flags & MESSAGE_BOUNCES)
@@ -246,8 +256,8 @@ void peer_table_serve(struct peer_table *table, bool is_tick)
         const struct sender *sender = &peer->sender;
         if (sender->is_connecting || sender->unwritten || sender->fd < 0)
             serve_sender(peer);
-        if (is_tick && sender->fd >= 0)
-            peer->sender.tries = 0;
+        if (is_tick)
+            sender_tick(&peer->sender);
         close_if_unused(peer);
         open_senders += sender_is_open(sender);
         next = LIST_NEXT(peer, link);
@@ -291,6 +301,8 @@ chorale_status peer_watch(struct peer_table *table, struct watch *watch)
     if (!watch->peer)
         return fail_memory("a connection");
     LIST_INSERT_HEAD(&watch->peer->watches, watch, link);
+    if (route->is_starting && watch->peer->sender.is_connecting)
+        probe(watch->peer); /* so that the job's start waits for the connection */
     keep_connected(watch->peer);
     return CHORALE_OK;
 }
@@ -319,4 +331,15 @@ struct backlog peer_find_backlog(const struct peer_table *table, const struct ro
                                      key_of(listen_address_id(route->address), route->is_unix))))
         note_backlog(&peer->sender, source, service, &backlog);
     return backlog;
+}
+
+bool peer_table_is_backed_up(const struct peer_table *table, uint8_t service)
+{
+    const struct peer *peer;
+    LIST_FOREACH (peer, &table->peers, link)
+        for (const struct message *message = peer->sender.unwritten;
+             message && peer->sender.wants_room; message = STAILQ_NEXT(message, link))
+            if (message->header.service == service)
+                return true;
+    return false;
 }

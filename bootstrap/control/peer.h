@@ -14,6 +14,7 @@ struct route {
     const struct secret *secret;
     const struct listen_address *address;
     bool is_unix;
+    bool is_starting; /* the job is, so a connection may be slow to come */
 };
 
 struct peer_loss {
@@ -27,6 +28,7 @@ struct watch {
     void (*on_loss)(struct watch *, const struct peer_loss *);
     struct route route;
     struct peer *peer; /* NULL unless it is active */
+    bool was_reset;    /* the rank's connection, as when it has given up on this process */
     LIST_ENTRY(watch) link;
 };
 
@@ -78,5 +80,8 @@ struct backlog {
  * the backlog that has moved last. */
 struct backlog peer_find_backlog(const struct peer_table *table, const struct route *route,
                                  uint64_t source, uint8_t service);
+
+/* Whether a message of any job for that service waits behind a full socket. */
+bool peer_table_is_backed_up(const struct peer_table *table, uint8_t service);
 
 #endif

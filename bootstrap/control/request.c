@@ -106,7 +106,8 @@ void request_reply(struct job *job, struct message *message, const void *reply, 
 {
     chorale_status status =
         message_post(job, message->header.from,
-                     &(struct outgoing){SERVICE_REPLY, message->header.tag, reply, .bytes = bytes});
+                     &(struct outgoing){SERVICE_REPLY, message->header.tag, reply, bytes,
+                                        .flags = MESSAGE_MUST_ARRIVE});
     if (status != CHORALE_OK)
         job_fail(job, status);
     message_free(message);

@@ -41,22 +41,38 @@ static void watch_attempts(struct sender *sender)
         event_loop_wake();
 }
 
-void sender_disconnect(struct sender *sender)
+static void disconnect(struct sender *sender)
 {
     if (sender->is_connecting) {
         pause_attempts(sender);
         connector_cancel(&sender->connector);
     }
     event_loop_close(&sender->fd);
-    sender->is_connecting = sender->wants_room = sender->is_congested = false;
+    sender->is_connecting = sender->wants_room = sender->is_congested = sender->has_warned = false;
+    sender->offset = 0;
     sender->unwritten = STAILQ_FIRST(&sender->queue); /* F2 */
     sender->written_bytes = sender->receipt_bytes = sender->unasked_bytes = 0;
     sender->progress_ns = clock_ns();
 }
 
+static void reset(struct sender *sender) /* F4 */
+{
+    if (sender->fd >= 0)
+        socket_reset_on_close(sender->fd);
+    disconnect(sender);
+}
+
+void sender_give_up(struct sender *sender, struct message_list *dropped)
+{
+    STAILQ_CONCAT(dropped, &sender->queue);
+    sender->queued_bytes = 0;
+    sender->has_lost_peer = true;
+    reset(sender);
+}
+
 void sender_close(struct sender *sender)
 {
-    sender_disconnect(sender);
+    disconnect(sender);
     message_list_free(&sender->queue);
 }
 
@@ -70,12 +86,6 @@ static struct message *dequeue(struct sender *sender)
     return message;
 }
 
-struct message *sender_drop(struct sender *sender)
-{
-    sender->has_dropped_messages = true;
-    return STAILQ_EMPTY(&sender->queue) ? NULL : dequeue(sender);
-}
-
 static void start_connecting(struct sender *sender) /* F1 */
 {
     const struct message *first = STAILQ_FIRST(&sender->queue);
@@ -85,7 +95,8 @@ static void start_connecting(struct sender *sender) /* F1 */
                           .service = SERVICE_OF_FRAMES,
                           .tag = !is_tcp(sender)};
     connector_start(&sender->address, &hello, &sender->connector);
-    sender->connector.is_prompt = sender->is_connecting = true;
+    sender->connector.is_prompt = sender->is_prompt;
+    sender->is_connecting = true;
     sender->tries++;
     sender->error = 0;
     watch_attempts(sender);
@@ -103,14 +114,15 @@ static void set_congested(struct sender *sender, bool is_congested)
 static void sign_frame(struct sender *sender, struct message *message)
 {
     struct message_header *header = &message->header;
-    set_congested(sender, socket_outstanding_bytes(sender->fd) + header->bytes > CONGESTED_BYTES);
+    bool may_fill = socket_outstanding_bytes(sender->fd) + header->bytes > CONGESTED_BYTES;
+    set_congested(sender, sender->is_congested || may_fill);
     header->flags &= ~FRAME_MAY_NOT_BE_LAST;
     sender->unasked_bytes += is_tcp(sender) ? FRAME_HEAD_BYTES + header->bytes : 0;
     if (sender->unasked_bytes >= BYTES_PER_ACK) {
         header->flags |= FRAME_ASKS_FOR_ACK;
         sender->unasked_bytes = 0;
     }
-    if (sender->is_congested || STAILQ_NEXT(message, link) || sender->has_dropped_messages)
+    if (may_fill || STAILQ_NEXT(message, link) || sender->has_lost_peer)
         header->flags |= FRAME_MAY_NOT_BE_LAST; /* F5 */
     message->signature = frame_sign(header, &message->secret, &sender->connector.hello.nonce);
 }
@@ -128,8 +140,23 @@ static bool write_frame(struct sender *sender, struct message *message)
         if (sent < 0)
             return false;
         sender->written_bytes += (size_t)sent;
+        sender->offset += (size_t)sent;
     }
     sender->written_bytes = 0;
+    sender->has_warned = message->header.flags & FRAME_MAY_NOT_BE_LAST;
+    message->end_offset = sender->offset;
+    return true;
+}
+
+/* A frame with no message, sequence number or signature. The socket must not be congested. */
+static bool send_empty_frame(struct sender *sender, uint16_t flags)
+{
+    struct message empty = {.header.flags = flags};
+    if (!socket_send(sender->fd, (char *)&empty + offsetof(struct message, header),
+                     FRAME_HEAD_BYTES, 0))
+        return false;
+    sender->offset += FRAME_HEAD_BYTES;
+    sender->has_warned = flags & FRAME_MAY_NOT_BE_LAST;
     return true;
 }
 
@@ -147,6 +174,8 @@ static void write_queue(struct sender *sender)
     if (sender->unwritten && socket_was_cut(errno))
         sender->error = errno; /* the send has taken it from the socket */
     bool wants_room = sender->unwritten && socket_would_block();
+    if (sender->unwritten && errno == ETOOMANYREFS && !sender->has_warned)
+        send_empty_frame(sender, FRAME_MAY_NOT_BE_LAST);
     if (wants_room != sender->wants_room)
         event_loop_add(sender->fd, wants_room ? EPOLLIN | EPOLLOUT : EPOLLIN, &sender->source);
     sender->wants_room = wants_room;
@@ -162,8 +191,8 @@ void sender_resume(struct sender *sender)
 
 void sender_push(struct sender *sender, struct message *message)
 {
-    static uint64_t
-        last_sequence; /* of the process, so that a receiver's memory of it stays true */
+    /* Of the process, so that it only grows even if this sender replaces a forgotten one. */
+    static uint64_t last_sequence;
     message->header.sequence = ++last_sequence;
 
     STAILQ_INSERT_TAIL(&sender->queue, message, link);
@@ -178,7 +207,7 @@ void sender_push(struct sender *sender, struct message *message)
 
 static enum sender_event fail_or_reset(struct sender *sender, int error)
 {
-    sender_disconnect(sender);
+    reset(sender);
     sender->error = error;
     if (connect_is_worth_retrying(error, sender->tries))
         return SENDER_RESET;
@@ -189,7 +218,7 @@ static enum sender_event fail_or_reset(struct sender *sender, int error)
 /* The rank whose secret was offered has left, so its first message bounces. */
 static enum sender_event bounce_first(struct sender *sender, struct message_header *bounced)
 {
-    sender_disconnect(sender);
+    disconnect(sender);
     sender->tries = 0;
     struct message *message = dequeue(sender);
     *bounced = message->header;
@@ -211,6 +240,7 @@ static enum sender_event advance_connect(struct sender *sender, struct message_h
         return sender->connector.has_left ? bounce_first(sender, bounced)
                                           : fail_or_reset(sender, sender->connector.error);
     sender->is_connecting = false;
+    sender->is_prompt = true;
     if (!event_loop_add(sender->fd, EPOLLIN, &sender->source))
         return fail_or_reset(sender, errno);
     write_queue(sender);
@@ -253,15 +283,22 @@ bool sender_has_delivered(const struct sender *sender, const struct message *mes
 {
     return sender->fd >= 0 &&
            (!sender->unwritten || message->header.sequence < sender->unwritten->header.sequence) &&
-           !socket_outstanding_bytes(sender->fd);
+           message->end_offset + socket_outstanding_bytes(sender->fd) <= sender->offset;
 }
 
-/* A frame with no message, sequence number or signature. An idle socket has room for it. */
-static bool send_empty_frame(const struct sender *sender, uint16_t flags)
+void sender_tick(struct sender *sender)
 {
-    struct message empty = {.header.flags = flags | FRAME_MAY_NOT_BE_LAST};
-    return socket_send(sender->fd, (char *)&empty + offsetof(struct message, header),
-                       FRAME_HEAD_BYTES, 0);
+    if (sender->fd < 0)
+        return;
+    sender->tries = 0;
+    size_t outstanding = socket_outstanding_bytes(sender->fd);
+    if (outstanding && socket_unsent_bytes(sender->fd) == outstanding) /* its window is shut */
+        set_congested(sender, true);
+    if (outstanding || sender->unwritten)
+        return;
+    set_congested(sender, false);
+    if (sender->has_warned && !sender->has_lost_peer)
+        send_empty_frame(sender, 0); /* F5 */
 }
 
 void sender_close_if_idle(struct sender *sender)
@@ -269,10 +306,11 @@ void sender_close_if_idle(struct sender *sender)
     if (sender->fd < 0 || sender->unwritten ||
         (is_tcp(sender) && socket_outstanding_bytes(sender->fd) > CONGESTED_BYTES))
         return;
-    if (sender->unasked_bytes && send_empty_frame(sender, FRAME_ASKS_FOR_ACK))
+    if (sender->unasked_bytes &&
+        send_empty_frame(sender, FRAME_ASKS_FOR_ACK | FRAME_MAY_NOT_BE_LAST))
         sender->unasked_bytes = 0;
     if (STAILQ_EMPTY(&sender->queue) && send_empty_frame(sender, FRAME_CLOSES)) {
-        sender_disconnect(sender);
+        disconnect(sender);
         sender->tries = 0;
     }
 }

@@ -20,13 +20,16 @@ struct sender {
     size_t written_bytes;      /* of that */
     size_t unasked_bytes;      /* written since an acknowledgement was last asked for */
     uint64_t progress_ns;      /* when the queue last moved, or began to wait */
-    bool has_dropped_messages;
+    bool has_lost_peer;        /* so a later connection cannot show that nothing is missing */
 
     bool is_connecting;
+    bool is_prompt; /* see struct connector */
     struct connector connector;
     uint32_t tries; /* since a connection last lasted */
     int fd, error;
+    uint64_t offset; /* bytes written to it */
     bool wants_room, is_congested;
+    bool has_warned; /* F5, in its latest frame */
     struct message_header receipt;
     size_t receipt_bytes;
 };
@@ -35,13 +38,15 @@ enum sender_event {
     SENDER_IDLE,
     SENDER_BOUNCED, /* F3 */
     SENDER_RESET,   /* sender_resume() connects again */
-    SENDER_FAILED,  /* with `error`. The owner must empty the queue */
+    SENDER_FAILED,  /* with `error`. The owner must call sender_give_up() */
 };
 
 void sender_init(struct event_source source, uint64_t process, struct sender *sender);
 
-/* The first keeps the queue, and the second frees it. */
-void sender_disconnect(struct sender *sender);
+/* Resets the connection, and moves the queue to `dropped`. */
+void sender_give_up(struct sender *sender, struct message_list *dropped);
+
+/* F4, for a process that has left all its jobs. Frees the queue. */
 void sender_close(struct sender *sender);
 
 static inline bool sender_is_open(const struct sender *sender)
@@ -58,8 +63,7 @@ void sender_resume(struct sender *sender);
 /* Call it until it is idle, also after each wake and tick. */
 enum sender_event sender_serve(struct sender *sender, struct message_header *bounced);
 
-/* Takes the oldest message off the queue of a sender that is not open. NULL if there is none. */
-struct message *sender_drop(struct sender *sender);
+void sender_tick(struct sender *sender);
 
 /* Whether a queued message would arrive even if this process ended now. */
 bool sender_has_delivered(const struct sender *sender, const struct message *message);

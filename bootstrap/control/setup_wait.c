@@ -27,16 +27,28 @@ static chorale_status check_stall(struct setup_wait *wait, uint32_t peer, uint64
     return CHORALE_OK;
 }
 
+static chorale_status check_failure(struct setup_wait *wait)
+{
+    chorale_status status = wait->ignores_failure ? CHORALE_OK : fault_status(&wait->job->fault);
+    if (status == CHORALE_OK)
+        return status;
+    wait->failed_ns = wait->failed_ns ? wait->failed_ns : clock_ns();
+    return status == CHORALE_ERR_PEER && clock_ns() - wait->failed_ns < wait->grace_ns
+               ? CHORALE_OK
+               : fault_report(&wait->job->fault);
+}
+
 chorale_status setup_wait_pause(struct setup_wait *wait, uint32_t peer)
 {
     struct job *job = wait->job;
     if (wait->cancel && *wait->cancel)
         return rendezvous_cancelled();
-    chorale_status status = wait->ignores_failure ? CHORALE_OK : fault_report(&job->fault);
+    chorale_status status = check_failure(wait);
     uint64_t waited_ns = status == CHORALE_OK ? backoff_pause(&wait->backoff) : 0;
     if (waited_ns && job->rendezvous.fd >= 0)
         status = rendezvous_poll(&job->rendezvous);
-    return status == CHORALE_OK && waited_ns >= min_u64(STALL_NS, wait->timeout_ns)
+    return status == CHORALE_OK && !wait->failed_ns &&
+                   waited_ns >= min_u64(STALL_NS, wait->timeout_ns)
                ? check_stall(wait, peer, waited_ns)
                : status;
 }

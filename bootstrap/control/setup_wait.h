@@ -12,10 +12,12 @@ struct setup_wait {
     uint64_t timeout_ns;
     const atomic_bool *cancel; /* may be NULL */
     bool ignores_failure;      /* of the job */
+    uint64_t grace_ns;         /* for which the wait goes on after a peer has failed the job */
 
     /* The rest starts zeroed. */
     struct backoff backoff;
     bool has_warned;
+    uint64_t failed_ns;
 };
 
 /* For the job's own start-up. */

@@ -8,6 +8,10 @@
 #include "bootstrap/control/setup_wait.h"
 #include "bootstrap/control/start.h"
 
+/* A rank that has finished may abort the parent or die, while the others' messages are under way.
+ */
+#define GRACE_NS SECOND
+
 /* The data of a message with MESSAGE_REFUSED. */
 struct refusal {
     uint32_t status;
@@ -128,8 +132,8 @@ static chorale_status gather_records(const struct split *split, struct job *job,
     self.color = split->color;
     self.key = split->key;
     struct gathering gathering = {split, .wait = {parent, "a split", job->settings.timeout_ns,
-                                                  job->rendezvous.cancel,
-                                                  .ignores_failure = split->ignores_failure}};
+                                                  job->rendezvous.cancel, split->ignores_failure,
+                                                  .grace_ns = GRACE_NS}};
     chorale_status status =
         split->color == CHORALE_SPLIT_NONE ? CHORALE_OK : job_describe_self(job, parent, &self);
     if (status == CHORALE_OK)

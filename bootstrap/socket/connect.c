@@ -151,7 +151,11 @@ enum connect_state connector_advance(struct connector *connector, int *fd)
         if (attempt->fd >= 0)
             state = CONNECT_PENDING;
     }
-    return state;
+    if (!connector->has_left)
+        return state;
+    connector_cancel(connector); /* the listener itself has answered */
+    connector->error = ECONNREFUSED;
+    return CONNECT_FAILED;
 }
 
 static int connect_once(const struct listen_address *listen_address, const struct hello *hello,

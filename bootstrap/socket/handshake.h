@@ -5,8 +5,7 @@
  *      answers with a challenge, which has a nonce of its own. A challenge of all zeros says that
  *      the destination has left.
  *   H3 The initiator checks the challenge's signature, responds to the first good one with a last
- *      signature, and closes the other sockets. The listener checks that, and admits the
- * connection.
+ *      signature, and closes the other sockets. The listener checks that, and accepts.
  *
  * Each signature covers its step and the transcript so far, so none is of use in another step or
  * connection. A hello can be replayed, so it earns only an answer. H1 and H2 also prove reach, so

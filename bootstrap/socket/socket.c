@@ -37,6 +37,11 @@ void socket_set_peer_timeout(int fd, uint64_t timeout_ns)
     set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, 1);
 }
 
+void socket_reset_on_close(int fd)
+{
+    setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1}, sizeof(struct linger));
+}
+
 int socket_open(int family)
 {
     fd_fill_standard();

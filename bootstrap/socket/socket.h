@@ -19,7 +19,10 @@ int socket_accept(int listen_fd);
  * process that is stopped, until that has more unread than its buffer holds. */
 void socket_set_peer_timeout(int fd, uint64_t timeout_ns);
 
-/* Whether an errno is that of such a failure. */
+/* Closing a TCP socket then sends a reset, and not the orderly end that an exit sends. */
+void socket_reset_on_close(int fd);
+
+/* Whether an errno says that the other host has been silent. */
 bool socket_was_cut(int error);
 
 /* The errno's text, with advice if it is that of a cut. */

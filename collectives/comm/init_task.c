@@ -64,8 +64,9 @@ static chorale_status build(chorale_comm *comm, const uint32_t *parent_ranks)
     struct job *job = &ctx->job;
     const struct comm_options *options = &comm->init.options;
     comm->serial = secret_fingerprint(&job->secret);
-    chorale_status status = device_open(
-        options->device, (int)job->topology.nodes.local_rank_of[job->rank], &ctx->device);
+    int node_rank = parent_ranks ? comm->init.parent->ctx.device.node_rank
+                                 : (int)job->topology.nodes.local_rank_of[job->rank];
+    chorale_status status = device_open(options->device, node_rank, &ctx->device);
     if (status != CHORALE_OK)
         return status;
     comm->executor = executor_for(ctx);

@@ -7,18 +7,10 @@
 #include "lib/log.h"
 #include "transports/channel/channel_proxy.h"
 
-static bool has_collective(const struct batch *batch)
-{
-    for (uint32_t i = 0; i < batch->call_count; i++)
-        if (!batch->calls[i].is_refused)
-            return true;
-    return false;
-}
-
 chorale_status comm_submit(chorale_comm *comm, struct batch *batch)
 {
     chorale_status status = fault_report(&comm->ctx.job.fault);
-    if (status == CHORALE_OK && !comm->ctx.link_table.has_all_mapped && has_collective(batch))
+    if (status == CHORALE_OK && !comm->ctx.link_table.has_all_mapped && batch->call_count)
         status = link_table_require_mapped(&comm->ctx.link_table);
     return status == CHORALE_OK ? comm->executor->submit(comm->executor_state, batch) : status;
 }

@@ -46,7 +46,8 @@ static chorale_status start_counters(const struct link_table *link_table, char *
 {
     const struct inbox_layout *layout = link_table->layout;
     const struct device *device = link_table->links->device;
-    uint64_t first = layout->first_count;
+    /* Copy engines have no lanes, and a peer may have filled their slots already. */
+    uint64_t first = link_table->links->flag_links ? 0 : layout->first_count;
     struct chorale_lane_head head = {
         .slot_free = first, .sent = first, .slot_free_seen = first, .received = first};
     /* The transfers' lanes stay at 0: a count must not wrap before its slot's first use, which

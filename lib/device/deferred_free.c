@@ -5,11 +5,10 @@
 #include <stdlib.h>
 #include <sys/queue.h>
 
-#include "lib/fd.h"
+#include "lib/device/exit_guard.h"
 #include "lib/host.h"
 
 #define POLL_NS (20 * MILLISECOND)
-#define EXIT_WAIT_NS (2 * SECOND)
 
 /* A queued buffer. It holds a reference to its GPU's primary context. */
 struct pending_free {
@@ -32,13 +31,9 @@ static struct gpu {
     bool has_thread;
 } gpus[64];
 
-/* Protects the next two variables, and each GPU's `pending` and `has_thread`. */
+/* Protects `guard`, and each GPU's `pending` and `has_thread`. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static bool (*guard)(CUcontext);
-static bool is_exiting;
-
-static atomic_int thread_count;
-static uint32_t threads_generation; /* a forked child has none of the threads */
 
 static struct gpu *gpu_of(CUdevice handle)
 {
@@ -118,49 +113,28 @@ static void *free_thread(void *argument)
     struct gpu *gpu = argument;
     for (bool has_work = true; has_work;) {
         sleep_ns(POLL_NS);
+        if (!exit_guard_enter())
+            break;
         pthread_mutex_lock(&lock);
-        if (!is_exiting && !LIST_EMPTY(&gpu->pending))
+        if (!LIST_EMPTY(&gpu->pending))
             free_if_idle(gpu, LIST_FIRST(&gpu->pending)->context);
-        has_work = gpu->has_thread = !is_exiting && !LIST_EMPTY(&gpu->pending);
+        has_work = gpu->has_thread = !LIST_EMPTY(&gpu->pending);
         pthread_mutex_unlock(&lock);
+        exit_guard_leave();
     }
-    thread_count--;
     return NULL;
-}
-
-/* Waits for the threads, so that none is inside the driver while the driver shuts down. */
-static void stop_at_exit(void)
-{
-    if (!thread_count || threads_generation != fork_generation)
-        return;
-    pthread_mutex_lock(&lock);
-    is_exiting = true;
-    pthread_mutex_unlock(&lock);
-    uint64_t deadline_ns = deadline_after(EXIT_WAIT_NS);
-    while (thread_count && clock_ns() < deadline_ns)
-        sleep_ns(MILLISECOND);
-}
-
-/* Registered after the driver has started, so that the handler runs before the driver's own. */
-static void register_exit_handler(void)
-{
-    threads_generation = fork_generation;
-    atexit(stop_at_exit);
 }
 
 /* The caller holds the lock. If the thread cannot start, the buffers stay queued until the next
  * attempt; only that failure overwrites chorale_last_error(). */
 static void start_thread_if_needed(struct gpu *gpu)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    if (gpu->has_thread || LIST_EMPTY(&gpu->pending) || is_exiting)
+    if (gpu->has_thread || LIST_EMPTY(&gpu->pending))
         return;
-    pthread_once(&once, register_exit_handler);
     pthread_t thread;
     if (host_start_thread("chorale-free", free_thread, gpu, &thread) != CHORALE_OK)
         return;
     gpu->has_thread = true;
-    thread_count++;
     pthread_detach(thread);
 }
 

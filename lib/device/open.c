@@ -3,6 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "lib/device/exit_guard.h"
 #include "lib/device/gpu_memory.h"
 #include "lib/host.h"
 #include "lib/status.h"
@@ -76,7 +77,8 @@ int device_of_this_thread(void)
 
 chorale_status device_open(int wanted, int node_rank, struct device *device)
 {
-    *device = (struct device){.ops = &host_ops, .ordinal = CHORALE_DEVICE_HOST, .name = "host"};
+    *device = (struct device){
+        .ops = &host_ops, .ordinal = CHORALE_DEVICE_HOST, .node_rank = node_rank, .name = "host"};
     if (wanted == CHORALE_DEVICE_HOST)
         return CHORALE_OK;
     int count;
@@ -93,9 +95,9 @@ chorale_status device_open(int wanted, int node_rank, struct device *device)
 #ifdef CHORALE_WITH_CUDA
     if (wanted == CHORALE_DEVICE_AUTO)
         wanted = gpu_current_or(node_rank % count);
+    exit_guard_install();
     status = gpu_open(wanted, device);
-#else
-    (void)node_rank;
+    device->node_rank = node_rank;
 #endif
     return status;
 }

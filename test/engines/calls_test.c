@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "lib/base.h"
+#include "test/driver/splits.h"
 #include "test/engines/ce_fixture.h"
 #include "test/support/reference.h"
 
@@ -57,6 +58,24 @@ Test(engine_calls, a_sum_is_exact_when_its_blocks_take_several_turns)
     for (int i = 0; i < 4; i++)
         call_case_run((struct call_case){i % 2 ? REDUCE_SCATTER : ALLREDUCE, 15003,
                                          CHORALE_BFLOAT16, CHORALE_AVG, .is_staggered = i / 2});
+    ce_fixture_end();
+}
+
+/* The root's data is in its peers' slots before they make their first call. */
+Test(engine_calls, first_calls_on_a_split_are_exact)
+{
+    setenv("CHORALE_COUNTERS", "wrap", 1);
+    ce_fixture_begin(3);
+    replace_with_splits(fixture.comms, fixture.size, true);
+    fixture_expect_transport("copy_engine");
+    struct call_case scatter = {SCATTER, 100, .type = CHORALE_UINT32};
+    for (int rank = 0; rank < fixture.size; rank++) {
+        call_case_enqueue(scatter, rank);
+        engines_settle();
+    }
+    call_case_expect(scatter);
+    ce_fixture_check("the first call");
+    call_case_run((struct call_case){ALLREDUCE, 1301, .type = CHORALE_UINT32});
     ce_fixture_end();
 }
 

@@ -13,7 +13,7 @@ $(STREAMS): $(STREAMS_OBJECTS) $(EMULATOR) $(call host_kernels,copy_engine store
 	$(call brief,LD)$(CXX) $(ALL_LDFLAGS) -shared -Wl,-soname,$(@F),-z,now,-rpath,'$$ORIGIN/../switch' $^ -ldl -o $@
 
 $(BUILD)/test/engines: $(call objects,$(wildcard test/engines/*.c) test/driver/fixture.c \
-		$(REFERENCE)) $(STREAMS) $(BUILD)/test/switch/libmock.so \
+		test/driver/splits.c $(REFERENCE)) $(STREAMS) $(BUILD)/test/switch/libmock.so \
 		| $(BUILD)/lib/libchorale.so
 	$(call brief,LD)$(CC) $(ALL_LDFLAGS) $^ -L$(BUILD)/lib -lchorale -lcriterion -lm -o $@ \
 		-Wl,--disable-new-dtags,-rpath,'$$ORIGIN/../lib:$$ORIGIN/streams:$$ORIGIN/switch'

@@ -111,11 +111,43 @@ static void fail_after_a_reset(void)
 }
 
 /* Without loopback the ranks of one node would lose each other too, so there each node has one. */
+/* Rank 0 gives up on rank 1, first on the connection that has been idle for longer. The network is
+ * mended while rank 1 is still patient, and must not bring it what looks like a death. */
+static void outlast_a_cut_on_one_side(void)
+{
+    setenv("CHORALE_NETWORK_TIMEOUT", self.rank ? "8s" : "2s", 1);
+    enter_bridged_node(node_of(self.rank));
+    chorale_comm *comm = rank_start();
+    sleep_s(0.6);
+    EXPECT_OK(self.rank ? chorale_bootstrap_recv(&(char){0}, 1, 0, 0, comm)
+                        : chorale_bootstrap_send("", 1, 1, 0, comm));
+    sleep_s(0.1);
+    rank_notify();
+    if (self.rank)
+        rank_notify();
+    expect_status(await_status(comm, now_s() + 10), CHORALE_ERR_PEER, "the cut");
+    expect_mention("has stopped answering rank 0");
+    if (!self.rank)
+        rank_notify();
+    rank_barrier();
+    destroy_failed(comm);
+}
+
+static void cut_until_rank_0_notices(void)
+{
+    supervisor_await_ranks();
+    cut_bridge();
+    supervisor_await_ranks();
+    mend_bridge();
+}
+
 const struct fault_case cut_cases[] = {
     {"cut_in_mid_traffic_is_named_on_both_sides", notice_the_cut, cut_the_network,
      .cpu = {"tcp,ucx", 4}, .prepare = isolate_on_bridge, .call = {LARGE_ALLREDUCE}},
     {"cut_while_idle_is_named_on_both_sides", notice_the_cut, cut_the_network,
      .cpu = {"tcp,ucx", 4}, .prepare = isolate_on_bridge},
+    {"cut_that_one_side_outlasts_is_named_on_both", outlast_a_cut_on_one_side,
+     cut_until_rank_0_notices, .cpu = {"tcp", 2}, .prepare = isolate_on_bridge},
     {"cut_of_loopback_in_mid_traffic_is_named", notice_the_cut, cut_the_network,
      .cpu = {"tcp,ucx", 2}, .gpu = {"tcp,ucx", 2}, .prepare = isolate_on_loopback,
      .call = {LARGE_ALLREDUCE}},

@@ -71,6 +71,22 @@ static void outlive_the_victims(void)
     recover_among(start_and_lose_the_victims(), EVERYONE & ~scenario.test->victims);
 }
 
+static void outlive_rank_0_after_a_long_message(void)
+{
+    static char message[40 << 10];
+    rank_open();
+    chorale_comm *comm = rank_connect();
+    sleep_s(0.5); /* so that the message is the last */
+    EXPECT_OK(self.rank ? chorale_bootstrap_recv(message, sizeof message, 0, 0, comm)
+                        : chorale_bootstrap_send(message, sizeof message, 1, 0, comm));
+    sleep_s(0.5);
+    rank_notify();
+    if (rank_is_victim())
+        rank_await_kill();
+    rank_await_deaths();
+    recover_among(comm, RANK(1));
+}
+
 static void outlive_the_victims_with_one_late(void)
 {
     setenv("CHORALE_NETWORK_TIMEOUT", SHORT_TIMEOUT, 1);
@@ -282,6 +298,8 @@ const struct fault_case recovery_cases[] = {
      .gpu = {"cuda_ipc,tcp", 3}, .victims = RANK(0)},
     {"recovery_drops_a_dead_majority", outlive_the_victims, kill_victims,
      .cpu = {"shm", MAX_TRIAL_RANKS}, .victims = (RANK(MAX_TRIAL_RANKS) - 1) & ~RANK(4)},
+    {"recovery_drops_a_rank_that_died_after_a_long_message", outlive_rank_0_after_a_long_message,
+     kill_victims, .cpu = {"shm,tcp", 2}, .victims = RANK(0)},
     {"recovery_waits_for_a_late_survivor", outlive_the_victims_with_one_late, kill_victims,
      .cpu = {"shm", 4}, .victims = RANK(1)},
     {"recovery_outlives_a_second_death", lose_another_in_the_shrink, kill_twice,

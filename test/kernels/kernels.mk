@@ -27,7 +27,8 @@ $(EMULATED): $(call objects,test/driver/launches.c) $(EMULATOR) \
 	$(call brief,LD)$(CXX) $(ALL_LDFLAGS) -shared -Wl,-Bsymbolic-functions \
 		-Wl,-soname,$(@F),-z,now,-rpath,'$$ORIGIN/../switch' $^ -ldl -o $@
 
-KERNEL_TESTS := $(wildcard test/kernels/*_test.c) test/kernels/ranks.c test/kernels/calls.c
+KERNEL_TESTS := $(wildcard test/kernels/*_test.c) test/kernels/ranks.c test/kernels/calls.c \
+	test/driver/splits.c
 $(call objects,$(KERNEL_TESTS)): WARNINGS += -Wno-missing-field-initializers
 
 $(BUILD)/test/kernels: $(call objects,$(KERNEL_TESTS) $(REFERENCE)) $(EMULATED) \

@@ -7,6 +7,7 @@
 #include <string.h>
 #include <time.h>
 
+#include "test/driver/splits.h"
 #include "test/support/reference.h"
 
 #define MAX_REGIONS 512
@@ -68,18 +69,6 @@ static void equip(int rank, int gpu, bool registers)
     ASSERT_OK(chorale_registration_wait(registration));
 }
 
-static void replace_with_split(void)
-{
-    chorale_comm *parents[MAX_RANKS];
-    memcpy(parents, ranks.comms, sizeof parents);
-    ASSERT_OK(chorale_group_begin());
-    for (int rank = 0; rank < ranks.size; rank++)
-        ASSERT_OK(chorale_comm_split(parents[rank], 0, 0, NULL, &ranks.comms[rank]));
-    ASSERT_OK(chorale_group_end());
-    for (int rank = 0; rank < ranks.size; rank++)
-        ASSERT_OK(chorale_comm_destroy(parents[rank]));
-}
-
 void ranks_join(struct setup setup)
 {
     int gpus;
@@ -99,7 +88,7 @@ void ranks_join(struct setup setup)
     for (int rank = 0; rank < ranks.size; rank++)
         ASSERT_OK(chorale_comm_sync(ranks.comms[rank]));
     if (setup.splits)
-        replace_with_split();
+        replace_with_splits(ranks.comms, ranks.size, !setup.shares_a_process);
     for (int rank = 0; rank < ranks.size; rank++)
         equip(rank, rank % gpus, setup.registers);
 }

@@ -23,6 +23,14 @@ Test(split, takes_its_gpu_memory_at_its_first_call)
     ranks_leave();
 }
 
+Test(split, takes_it_at_once_if_one_thread_may_drive_its_ranks)
+{
+    ranks_join((struct setup){2, PACKETS, .splits = true, .shares_a_process = true});
+    for (int rank = 0; rank < ranks.size; rank++)
+        cr_assert_geq(gpu_bytes(rank), 2 << 20);
+    ranks_leave();
+}
+
 Test(split, first_collective_runs_on_every_kernel)
 {
     static const char *const kernels[] = {".*packets.*", "intranode.*", "pipeline.*"};

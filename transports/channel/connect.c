@@ -51,9 +51,7 @@ chorale_status channel_connect_prepare(const struct links *links, struct relay *
         return CHORALE_OK;
     chorale_status status =
         net_open(transport, links->job, links->device, links->carrier_ref, &needs, net);
-    if (status == CHORALE_OK) {
-        net_pass_self_test(*net);
-    } else {
+    if (status != CHORALE_OK) {
         net_close(*net);
         *net = NULL;
     }

@@ -171,8 +171,7 @@ static enum proxy_result progress_from_proxy(void *context)
     struct net *net = context;
     if (!net->conns)
         return PROXY_PARK;
-    /* A caller that keeps taking the lock makes the progress itself, and must find the lock free.
-     */
+    /* A caller that keeps taking the lock makes progress itself, and must find the lock free. */
     if (atomic_load_explicit(&net->is_wanted, memory_order_relaxed)) {
         net->is_wanted = false;
         return PROXY_IDLE;
@@ -206,7 +205,7 @@ chorale_status net_open(const struct transport *transport, struct job *job,
         net->queue_length *= 2;
     /* Every lane keeps over half of its slots in use, and plans need only one. */
     net->max_held_credits = (needs->min_depth - 1) / 2;
-    net->is_in_self_test = true;
+    net->is_in_self_test = needs->is_tested_first;
     pthread_mutex_init(&net->progress_lock, NULL);
     pthread_mutex_init(&net->create_lock, NULL);
     pthread_mutex_init(&net->pending_lock, NULL);

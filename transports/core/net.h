@@ -22,12 +22,13 @@ struct link_needs {
     /* The network of a rank's channels is separate from that of its collectives. Its boxes are in
      * host memory, and the channel proxy makes all its progress. */
     bool is_for_channels;
+
+    bool is_tested_first; /* until net_pass_self_test(), a broken link does not fail the job */
 };
 
 struct net;
 
-/* Until net_pass_self_test(), a broken link does not fail the job. *out may be set, and must then
- * be closed, even on failure. */
+/* *out may be set, and must then be closed, even on failure. */
 chorale_status net_open(const struct transport *transport, struct job *job,
                         const struct device *device, const struct carrier_ref *carrier_ref,
                         const struct link_needs *needs, struct net **out);

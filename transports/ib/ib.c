@@ -70,9 +70,8 @@ static chorale_status ib_open(struct net_context *ctx)
     if (!ib)
         return fail_memory("the ib transport");
     struct port ports[MAX_RAILS];
-    chorale_status status =
-        ports_open(&job->settings, ctx->device, job->topology.nodes.local_rank_of[job->rank], ports,
-                   &ib->rail_count);
+    chorale_status status = ports_open(&job->settings, ctx->device,
+                                       (uint32_t)ctx->device->node_rank, ports, &ib->rail_count);
     for (uint32_t i = 0; i < ib->rail_count; i++) {
         ib->rails[i].port = ports[i];
         if (status == CHORALE_OK)

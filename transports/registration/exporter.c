@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "bootstrap/control/request.h"
+#include "lib/device/exit_guard.h"
 #include "lib/fd.h"
 
 struct peer_request {
@@ -81,7 +82,14 @@ static void send_map(struct exporter *exporter, uint32_t key)
     struct import_request map = {key, .maps = true};
     int fds[MAX_SEGMENTS];
     *exporter->own_reason = '\0';
-    if (exporter->source.export(exporter->source.context, key, &map.handle, fds) != CHORALE_OK)
+    chorale_status status;
+    if (exit_guard_enter()) {
+        status = exporter->source.export(exporter->source.context, key, &map.handle, fds);
+        exit_guard_leave();
+    } else {
+        status = fail(CHORALE_ERR_UNAVAILABLE, "this process is exiting");
+    }
+    if (status != CHORALE_OK)
         text_append(exporter->own_reason, sizeof exporter->own_reason, "%s", chorale_last_error());
     struct outgoing outgoing = {SERVICE_REGISTRATION, .data = &map, sizeof map, fds,
                                 map.handle.fd_count};

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "bootstrap/control/request.h"
+#include "lib/device/exit_guard.h"
 
 struct imported_region {
     struct work_item item;
@@ -31,7 +32,10 @@ static void release(void *context, void *value)
 
 static void unmap(void *context, struct work_item *item)
 {
+    if (!exit_guard_enter())
+        return;
     release(context, item);
+    exit_guard_leave();
 }
 
 /* Unmapping may wait for this rank's kernels, which may be waiting for the rank that asks. So it is
@@ -87,10 +91,14 @@ static void serve(void *context, struct work_item *item)
     const struct import_request *request = (const struct import_request *)message->data;
     uint64_t shift = 0;
     chorale_status status = CHORALE_OK;
-    if (request->maps)
-        status = map_key(context, message, &shift);
-    else
+    if (!request->maps) {
         unmap_key(context, message->header.from, request->key);
+    } else if (exit_guard_enter()) {
+        status = map_key(context, message, &shift);
+        exit_guard_leave();
+    } else {
+        status = fail(CHORALE_ERR_UNAVAILABLE, "its process is exiting");
+    }
     reply(context, message, status, shift);
 }
 

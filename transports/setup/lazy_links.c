@@ -4,14 +4,21 @@
 #include <stdlib.h>
 
 #include "bootstrap/control/setup_wait.h"
+#include "lib/device/exit_guard.h"
 #include "lib/fd.h"
 #include "transports/registration/registry.h"
 #include "transports/setup/arena.h"
 
+/* Each rank sends a descriptor to all its mapped peers at once. */
+#define MAX_RANKS 64
+#define MAX_FDS_IN_A_PROCESS 256
+
 struct lazy_links {
     struct links *links;
     struct work_queue worker;
-    pthread_mutex_t lock; /* held while the arenas are created */
+    pthread_mutex_t lock; /* held while the arenas are created, and over `late` */
+    /* Arenas that came while the process was exiting. A call from an exit handler maps them. */
+    struct message_list late;
 };
 
 static chorale_status share_arena(struct links *links, struct arena *arena)
@@ -67,14 +74,37 @@ static chorale_status link_peer(struct links *links, const struct message *messa
     return status;
 }
 
-static void take_arena(void *context, struct work_item *item)
+static void take_arena(struct lazy_links *lazy, struct message *message)
 {
-    struct lazy_links *lazy = context;
-    struct message *message = (struct message *)item;
     chorale_status status = share_arenas(lazy);
     if (status == CHORALE_OK && (status = link_peer(lazy->links, message)))
         job_fail(lazy->links->job, status);
     message_free(message);
+}
+
+static void work(void *context, struct work_item *item)
+{
+    struct lazy_links *lazy = context;
+    struct message *message = (struct message *)item;
+    if (exit_guard_enter()) {
+        take_arena(lazy, message);
+        exit_guard_leave();
+        return;
+    }
+    pthread_mutex_lock(&lazy->lock);
+    STAILQ_INSERT_TAIL(&lazy->late, message, link);
+    pthread_mutex_unlock(&lazy->lock);
+}
+
+static void take_late_arena(struct lazy_links *lazy)
+{
+    pthread_mutex_lock(&lazy->lock);
+    struct message *message = STAILQ_FIRST(&lazy->late);
+    if (message)
+        STAILQ_REMOVE_HEAD(&lazy->late, link);
+    pthread_mutex_unlock(&lazy->lock);
+    if (message)
+        take_arena(lazy, message);
 }
 
 static void pass_to_worker(void *context, struct message *message)
@@ -93,9 +123,35 @@ static chorale_status await_link(struct lazy_links *lazy, uint32_t peer)
     struct job *job = lazy->links->job;
     struct setup_wait wait = {job, "its first call", .timeout_ns = job->settings.timeout_ns};
     chorale_status status = share_arenas(lazy);
-    while (status == CHORALE_OK && !lazy->links->peers[peer].is_ready)
+    while (status == CHORALE_OK && !lazy->links->peers[peer].is_ready) {
+        take_late_arena(lazy);
         status = setup_wait_pause(&wait, peer);
+    }
     return status == CHORALE_OK ? setup_wait_until_sent(&wait, peer, SERVICE_ARENA) : status;
+}
+
+static uint32_t most_ranks_in_a_process(const struct job *job)
+{
+    const struct partition *domains = &job->topology.domains;
+    uint32_t most = 1;
+    for (uint32_t rank = 0; rank < job->size; rank++) {
+        uint32_t count = 1;
+        for (uint32_t i = 0; i < domains->local_rank_of[rank]; i++)
+            count += job->ranks[partition_rank_at(domains, domains->group_of[rank], i)].pid ==
+                     job->ranks[rank].pid;
+        most = count > most ? count : most;
+    }
+    return most;
+}
+
+/* Making a GPU's link waits for the GPU, perhaps behind a kernel of another communicator. That
+ * kernel may be waiting for a rank which the same thread has yet to launch. */
+bool lazy_links_are_possible(const struct links *links)
+{
+    uint32_t ranks = links->job->topology.domains.largest;
+    return ranks <= MAX_RANKS &&
+           most_ranks_in_a_process(links->job) <=
+               (device_is_gpu(links->device) ? 1 : MAX_FDS_IN_A_PROCESS / ranks);
 }
 
 chorale_status lazy_links_open(struct links *links)
@@ -105,7 +161,8 @@ chorale_status lazy_links_open(struct links *links)
         return fail_memory("the links");
     *lazy = (struct lazy_links){links, .lock = PTHREAD_MUTEX_INITIALIZER};
     links->await_link = await_link;
-    work_queue_init(take_arena, lazy, &lazy->worker);
+    STAILQ_INIT(&lazy->late);
+    work_queue_init(work, lazy, &lazy->worker);
     message_set_handler(links->job, SERVICE_ARENA, pass_to_worker, lazy);
     return CHORALE_OK;
 }
@@ -116,5 +173,6 @@ void lazy_links_close(struct lazy_links *lazy)
         return;
     message_set_handler(lazy->links->job, SERVICE_ARENA, NULL, NULL);
     work_queue_close(&lazy->worker);
+    message_list_free(&lazy->late);
     free(lazy);
 }

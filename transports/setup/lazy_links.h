@@ -9,8 +9,8 @@
 
 #include "transports/core/links.h"
 
-/* In a larger domain, a rank would have too many descriptors in flight at once. */
-#define MAX_LAZY_RANKS 64
+/* All ranks come to the same answer. */
+bool lazy_links_are_possible(const struct links *links);
 
 /* Each peer's transport and each arena's is set. This sets links->lazy. */
 chorale_status lazy_links_open(struct links *links);

@@ -122,7 +122,9 @@ static enum vote try_to_open(struct links *links, const struct transport *transp
     if ((!is_named && transport->recommend && transport->recommend() != CHORALE_OK) ||
         transport_probe(transport, links->device) != CHORALE_OK)
         return VOTE_LACKS;
-    return net_open(transport, links->job, links->device, links->carrier_ref, &links->needs,
+    struct link_needs needs = links->needs;
+    needs.is_tested_first = true;
+    return net_open(transport, links->job, links->device, links->carrier_ref, &needs,
                     &links->net) == CHORALE_OK
                ? VOTE_WORKS
                : VOTE_FAILS;

@@ -216,7 +216,7 @@ static bool can_inherit(const struct links *links, const struct links *parent)
            (parent->domains_are_mapped ||
             transports_begin_with_net(links->allowed, links->device)) &&
            !transports_find_multicast(links->allowed, links->device) &&
-           links->job->topology.domains.largest <= MAX_LAZY_RANKS;
+           lazy_links_are_possible(links);
 }
 
 static chorale_status inherit_transports(struct links *links, const struct parent_links *parent)
@@ -236,13 +236,9 @@ static chorale_status inherit_transports(struct links *links, const struct paren
     }
     links->domains_are_mapped =
         parent->links->domains_are_mapped || job->topology.domains.largest == 1;
-    if (!network)
-        return CHORALE_OK;
-    chorale_status status =
-        net_open(network, job, links->device, links->carrier_ref, &links->needs, &links->net);
-    if (status == CHORALE_OK)
-        net_pass_self_test(links->net);
-    return status;
+    return network ? net_open(network, job, links->device, links->carrier_ref, &links->needs,
+                              &links->net)
+                   : CHORALE_OK;
 }
 
 chorale_status links_open(struct job *job, const struct device *device,
