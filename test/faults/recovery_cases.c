@@ -83,6 +83,7 @@ static void outlive_rank_0_after_a_long_message(void)
     rank_notify();
     if (rank_is_victim())
         rank_await_kill();
+    expect_death(await_status(comm, now_s() + NOTICE_WITHIN_S), RANK(0));
     rank_await_deaths();
     recover_among(comm, RANK(1));
 }
