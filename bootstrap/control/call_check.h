@@ -21,8 +21,8 @@ struct known_calls {
     } calls[CALL_LOG_ENTRIES][2];
 };
 
-/* Compares `received` with this rank's call log, and adds both to `known`, which may be `received`.
- */
+/* Compares `received` with this rank's call log, and adds both to `known`, which may
+ * be `received`. */
 void call_check_run(const struct call_check *check, struct job *job,
                     const struct known_calls *received, struct known_calls *known);
 

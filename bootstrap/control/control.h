@@ -10,8 +10,8 @@ chorale_status control_start(struct job *job);
 /* NULL is accepted. */
 void control_stop(struct control *control);
 
-/* Has the thread call `tick` ten times a second. With NULL, no tick is running when this returns.
- */
+/* Has the thread call `tick` ten times a second. With NULL, no tick is running when
+ * this returns. */
 void control_set_tick(struct control *control, void (*tick)(void *), void *context);
 
 #endif

@@ -8,8 +8,8 @@
 #include "bootstrap/control/setup_wait.h"
 #include "bootstrap/control/start.h"
 
-/* A rank that has finished may abort the parent or die, while the others' messages are under way.
- */
+/* A rank that has finished may abort the parent or die, while the others' messages are
+ * under way. */
 #define GRACE_NS SECOND
 
 /* The data of a message with MESSAGE_REFUSED. */

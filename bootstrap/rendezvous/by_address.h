@@ -3,8 +3,8 @@
  *
  * Rank 0 opens the port, and a Unix socket that is named after it. Ranks with a secret use the
  * port. Those with none use the Unix socket, where the handshake admits only the same user. The
- * nonce that they get there is then the job's secret, in effect, and it too stays off the network.
- */
+ * nonce that they get there is then the job's secret, in effect, and it too stays off
+ * the network. */
 #ifndef BOOTSTRAP_RENDEZVOUS_BY_ADDRESS_H
 #define BOOTSTRAP_RENDEZVOUS_BY_ADDRESS_H
 
@@ -13,8 +13,8 @@
 /* In place of UNIQUE_ID_MAGIC: no server has been started yet. */
 #define ADDRESS_MAGIC 0x41454c41524f4843u /* "CHORALEA" */
 
-/* Makes the id of that rendezvous, with no secret, from the text that a user has typed in `name`.
- */
+/* Makes the id of that rendezvous, with no secret, from the text that a user has typed
+ * in `name`. */
 chorale_status address_read(const char *name, const char *address, struct unique_id *id);
 
 /* Adds this host's interfaces, for an id that may be passed to other hosts. On its own host, a name

@@ -39,8 +39,8 @@ struct address {
 chorale_status listen_address_from_interfaces(const char *ifnames,
                                               struct listen_address *listen_address);
 
-/* Fails if the settings name interfaces that cannot be used. A failure names the user's variable.
- */
+/* Fails if the settings name interfaces that cannot be used. A failure names the
+ * user's variable. */
 chorale_status interfaces_check(const struct settings *settings);
 
 /* Does nothing if the list has that IP address already, or is full. */

@@ -15,8 +15,8 @@
 
 /* With this many connections in their handshakes, one that has been silent for a while is dropped;
  * a real initiator tries again. One that has been challenged must stay, because its process may be
- * stopped and will then think itself connected. It ceases to count instead, as it may be a replay.
- */
+ * stopped and will then think itself connected. It ceases to count instead, as it may be
+ * a replay. */
 #define MAX_PENDING 64
 #define SILENCE_NS (50 * MILLISECOND)
 
@@ -48,8 +48,8 @@ struct listener {
     bool has_warned;
 };
 
-/* An event's number is an index into `listen_fds`, or MAX_LISTEN_FDS and an index into `pending`.
- */
+/* An event's number is an index into `listen_fds`, or MAX_LISTEN_FDS and an index
+ * into `pending`. */
 static bool watch(struct listener *listener, int fd, size_t number)
 {
     struct epoll_event event = {.events = EPOLLIN, .data.u64 = number};

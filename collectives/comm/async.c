@@ -7,8 +7,8 @@
 #include "collectives/comm/request.h"
 #include "lib/backoff.h"
 
-/* Waking a thread takes longer than a small call, so the worker first polls for the next request.
- */
+/* Waking a thread takes longer than a small call, so the worker first polls for the
+ * next request. */
 #define LINGER_NS (200 * MICROSECOND)
 
 /* One communicator's part of a request. The batch's arrays come after it. */

@@ -1,7 +1,7 @@
 /* A process that exits with its calls finished says goodbye, as if it had destroyed its
  * communicators. This comes after the program's own exit handlers, which may still use them. CUDA
- * may be torn down by then and other threads may be running, so nothing is freed or asked of a GPU.
- */
+ * may be torn down by then and other threads may be running, so nothing is freed or asked of
+ * a GPU. */
 #ifndef COLLECTIVES_COMM_EXIT_H
 #define COLLECTIVES_COMM_EXIT_H
 

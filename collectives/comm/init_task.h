@@ -1,5 +1,5 @@
-/* The one way to create a communicator. It runs in the caller's thread, or else in one of its own.
- */
+/* The one way to create a communicator. It runs in the caller's thread, or else in one of
+ * its own. */
 #ifndef COLLECTIVES_COMM_INIT_TASK_H
 #define COLLECTIVES_COMM_INIT_TASK_H
 

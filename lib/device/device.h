@@ -18,8 +18,7 @@ enum device_phase { DEVICE_OPEN, DEVICE_CLOSING, DEVICE_ABANDONED };
 struct device {
     const struct device_ops *ops;
     int ordinal;   /* or CHORALE_DEVICE_HOST */
-    int node_rank; /* chooses among equally near NICs. A split keeps its parent's, and so its NICs
-                    */
+    int node_rank; /* chooses among equally near NICs; a split keeps its parent's */
 
     /* The rest is for a GPU. */
     int handle;

@@ -19,8 +19,8 @@ struct contender {
                  char description[DESCRIPTION_BYTES]);
     void (*call)(const struct call *call);
 
-    /* The rest may be NULL. With -R, the last contender that has `allocate` supplies the buffers.
-     */
+    /* The rest may be NULL. With -R, the last contender that has `allocate` supplies
+     * the buffers. */
     void *(*allocate)(const struct options *options, int local, size_t bytes);
     void (*release)(void *memory);
     void (*load)(const struct options *options); /* collective; before start-up is timed */

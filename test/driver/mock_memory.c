@@ -1,5 +1,5 @@
-/* The mock driver's memory. A GPU address is reserved but unreadable, and its bytes lie elsewhere.
- */
+/* The mock driver's memory. A GPU address is reserved but unreadable, and its bytes
+ * lie elsewhere. */
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdint.h>

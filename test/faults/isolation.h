@@ -17,8 +17,8 @@ void enter_bridged_node(int node);
 void cut_bridge(void);
 void mend_bridge(void);
 
-/* The same, with two more interfaces: void0 drops all packets, and same0 has one address on both.
- */
+/* The same, with two more interfaces: void0 drops all packets, and same0 has one address
+ * on both. */
 void isolate_on_bridge_with_bad_addresses(void);
 
 /* Disconnects a TCP socket, which sends the other end a reset, as a firewall does. Another thread

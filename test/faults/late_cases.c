@@ -27,8 +27,8 @@ static void time_out_early(void)
     setenv("CHORALE_TIMEOUT", text, 1);
 }
 
-/* The supervisor's first notification lets the others make their call, and its second the victim.
- */
+/* The supervisor's first notification lets the others make their call, and its second
+ * the victim. */
 static chorale_comm *start_and_await_turn(void)
 {
     chorale_comm *comm = rank_start();
@@ -147,8 +147,8 @@ static void suspend_all_past_the_timeout(void)
     supervisor_notify();
 }
 
-/* Rank 1 keeps rank 0's group moving for far longer than the timeout, and the victim sends nothing.
- */
+/* Rank 1 keeps rank 0's group moving for far longer than the timeout, and the victim
+ * sends nothing. */
 static void trickle_beside_a_stuck_receive(void)
 {
     enum { PIECES = 120 };

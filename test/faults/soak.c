@@ -140,8 +140,8 @@ static chorale_comm *recover(chorale_comm *failed, uint64_t *own)
     totals->left_out += status != CHORALE_OK;
     if (has_long_stops())
         return comm;
-    /* The loop by hand may run out of tries. The library's fails only on a death in its last round.
-     */
+    /* The loop by hand may run out of tries. The library's fails only on a death in its
+     * last round. */
     expect(status == CHORALE_OK || is_by_hand ||
                (trial.shared->killed && text_mentions(chorale_last_error(), "may have gone on")),
            "recovery failed: %s", chorale_last_error());
@@ -209,8 +209,8 @@ static void make_fault(uint64_t *random)
         supervisor_kill(RANK(random_live_rank(random)));
         totals->kills++;
     } else if (kind == 1 && has_long_stops()) {
-        /* A rank is dropped after two timeouts: one for the call, and one for the liveness check.
-         */
+        /* A rank is dropped after two timeouts: one for the call, and one for the
+         * liveness check. */
         for (int ranks = 1 + random_below(random, 3); ranks; ranks--, totals->long_stops++)
             stop_one(random, timeout_s() * (1 + random_below(random, 250) * 0.01));
     } else {

@@ -1,5 +1,5 @@
-/* A collective or a transfer as a value: its arguments, the layout of its buffers, and its launch.
- */
+/* A collective or a transfer as a value: its arguments, the layout of its buffers, and
+ * its launch. */
 #ifndef TEST_HARNESS_CALL_H
 #define TEST_HARNESS_CALL_H
 

@@ -14,8 +14,8 @@
 #define RANK(rank) (1u << (rank)) /* as a member of a set */
 
 struct shared_state {
-    /* The first process to fail or skip sets `has_writer`, writes the result, and sets `is_done`.
-     */
+    /* The first process to fail or skip sets `has_writer`, writes the result, and
+     * sets `is_done`. */
     atomic_bool has_writer, is_done;
     struct result result;
 

@@ -150,8 +150,8 @@ constexpr host_kernel describe_kernel(const char *name, void (*)(Args...))
             }};
 }
 
-/* The alignment keeps the compiler from padding the entries, which the emulator reads as an array.
- */
+/* The alignment keeps the compiler from padding the entries, which the emulator reads as
+ * an array. */
 #define HOST_KERNEL(name) \
     __attribute__((used, section("host_kernels"), \
                    aligned(alignof(host_kernel)))) static constexpr host_kernel host_##name = \

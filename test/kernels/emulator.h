@@ -78,8 +78,8 @@ enum warp_operation { WARP_SYNC, WARP_VOTE, WARP_OR, WARP_MIN, WARP_MAX, WARP_SH
 uint32_t warp_reduce(enum warp_operation operation, uint32_t value);
 uint64_t warp_shuffle(uint64_t value, uint32_t source_lane);
 
-/* Arrives at a named barrier for so many threads. If it waits, it returns whether any voted true.
- */
+/* Arrives at a named barrier for so many threads. If it waits, it returns whether any
+ * voted true. */
 bool block_barrier(uint32_t index, uint32_t threads, bool waits, bool vote);
 
 #ifdef __cplusplus

@@ -1,5 +1,5 @@
-/* The host's version of <chorale/device/ptx.cuh>, whose include guard it takes. Part of cuda.cuh.
- */
+/* The host's version of <chorale/device/ptx.cuh>, whose include guard it takes. Part
+ * of cuda.cuh. */
 #ifndef CHORALE_DEVICE_PTX_CUH
 #define CHORALE_DEVICE_PTX_CUH
 

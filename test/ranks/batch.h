@@ -52,8 +52,8 @@ void batch_clear(void);
 /* Makes the n-th call alone, counting the begin and end of a group, and expects nothing. */
 chorale_status batch_try_call(int index);
 
-/* Checks the guards and inputs but not the outputs, for after a failure. No call may hold a stream.
- */
+/* Checks the guards and inputs but not the outputs, for after a failure. No call may hold
+ * a stream. */
 void batch_check_guards(void);
 
 /* ---- Reusing buffers. Steps of one shape have the same addresses in the scratch area. The copies

@@ -1,6 +1,6 @@
 /* The tables of rank cases, and helpers that they share. All ranks of a team run a case. It starts
- * with team->comms[0] connected, and may leave the communicators in any state that its ranks share.
- */
+ * with team->comms[0] connected, and may leave the communicators in any state that its
+ * ranks share. */
 #ifndef TEST_RANKS_CASES_H
 #define TEST_RANKS_CASES_H
 

@@ -1,5 +1,5 @@
-/* A mesh is a channel to every rank, all on one range of memory. The cases about channels use it.
- */
+/* A mesh is a channel to every rank, all on one range of memory. The cases about channels
+ * use it. */
 #ifndef TEST_RANKS_MESH_H
 #define TEST_RANKS_MESH_H
 

@@ -133,8 +133,8 @@ static void mismatch_of_collectives_is_named(struct team *team)
     expect_mismatch(team, &call, "allreduce", "allgather");
 }
 
-/* A rank that only sends, or whose sender agrees with it, may finish before the failure reaches it.
- */
+/* A rank that only sends, or whose sender agrees with it, may finish before the failure
+ * reaches it. */
 static void expect_mismatch_in_the_end(struct team *team, struct call call, const char *words)
 {
     batch_add(call);
@@ -185,8 +185,8 @@ static void expect_refusal_named(struct team *team, chorale_status status)
     team_disconnect(team);
 }
 
-/* The odd one has its first call refused, and then makes `further` calls that are like the others'.
- */
+/* The odd one has its first call refused, and then makes `further` calls that are like
+ * the others'. */
 static void refuse_on_one_rank(struct team *team, struct call call, int further)
 {
     char *input = batch_scratch(), *output = input + 8 * MIB;

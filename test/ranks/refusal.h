@@ -1,5 +1,5 @@
-/* Helpers for the cases about bad arguments. A call that returns CHORALE_ERR_ARGUMENT is "refused".
- */
+/* Helpers for the cases about bad arguments. A call that returns CHORALE_ERR_ARGUMENT
+ * is "refused". */
 #ifndef TEST_RANKS_REFUSAL_H
 #define TEST_RANKS_REFUSAL_H
 

@@ -87,8 +87,8 @@ static void overlapping_registrations_stand_by_themselves(struct team *team)
     EXPECT_OK(chorale_mem_free(arena));
 }
 
-/* More registrations than the table of windows holds at once, so that its entries are then reused.
- */
+/* More registrations than the table of windows holds at once, so that its entries are
+ * then reused. */
 static void registrations_may_be_many(struct team *team)
 {
     enum { MANY = 2100 };

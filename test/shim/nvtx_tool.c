@@ -1,5 +1,5 @@
-/* A minimal profiler to load with NVTX_INJECTION64_PATH. It prints each range on stderr as it ends.
- */
+/* A minimal profiler to load with NVTX_INJECTION64_PATH. It prints each range on stderr as
+ * it ends. */
 #include <nvtx3/nvToolsExt.h>
 #include <stdio.h>
 

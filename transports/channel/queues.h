@@ -1,5 +1,5 @@
-/* What only the channels of a GPU rank have: the FIFO of kernels' commands, and streams for copies.
- */
+/* What only the channels of a GPU rank have: the FIFO of kernels' commands, and streams
+ * for copies. */
 #ifndef TRANSPORTS_CHANNEL_QUEUES_H
 #define TRANSPORTS_CHANNEL_QUEUES_H
 
@@ -15,8 +15,8 @@ struct gpu_queues {
     struct CUstream_st *streams[CHORALE_COPY_QUEUES];
     struct CUevent_st *events[CHORALE_COPY_QUEUES];
 
-    /* Bit masks: the streams with copies in flight, and those whose event follows their last copy.
-     */
+    /* Bit masks: the streams with copies in flight, and those whose event follows their
+     * last copy. */
     uint32_t busy_streams, recorded_streams;
 };
 

@@ -32,8 +32,8 @@ void multicast_fall_back(struct multicast *multicast, const char *reason);
 
 void multicast_close(struct multicast *multicast);
 
-/* Bind a registration to the multicast address if that is possible, and unbind it. Both are local.
- */
+/* Bind a registration to the multicast address if that is possible, and unbind it. Both
+ * are local. */
 void multicast_bind(struct multicast *multicast, uint32_t key, void *address, size_t bytes);
 void multicast_unbind(struct multicast *multicast, uint32_t key);
 

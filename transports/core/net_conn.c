@@ -283,8 +283,8 @@ bool net_conn_check_failure(const struct net_context *ctx, struct net_conn *conn
         net_conn_break(ctx, conn, fail(CHORALE_ERR_PEER, "the connection has ended"));
     if (!conn->fails_at_ns)
         return false;
-    /* A peer that has left needs no more credits, but must not have left before its data arrived.
-     */
+    /* A peer that has left needs no more credits, but must not have left before its
+     * data arrived. */
     bool has_left =
         conn->peer == PEER_LEFT || (conn->peer == PEER_PROBED && now_ns >= conn->fails_at_ns);
     bool is_harmless = has_left && conn->status == CHORALE_ERR_PEER;

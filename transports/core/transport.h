@@ -69,8 +69,8 @@ struct multicast_ops {
     /* Called if `state` is set, whichever step ran last. */
     void (*close)(struct multicast *);
 
-    /* Bind and unbind a registered buffer, if the multicast has windows. Any thread may call these.
-     */
+    /* Bind and unbind a registered buffer, if the multicast has windows. Any thread may
+     * call these. */
     chorale_status (*bind)(struct multicast *, uint32_t key, void *address, size_t bytes);
     void (*unbind)(struct multicast *, uint32_t key);
 };

@@ -14,8 +14,8 @@ struct batch {
     struct ibv_sge sges[BATCH_LENGTH];
 };
 
-/* A request's wr_id holds the peer, and below it the number of requests that its completion covers.
- */
+/* A request's wr_id holds the peer, and below it the number of requests that its
+ * completion covers. */
 #define PEER_SHIFT 32
 
 static struct ibv_send_wr *add_request(const struct net_conn *conn, enum ibv_wr_opcode opcode,

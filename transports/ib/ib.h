@@ -1,8 +1,8 @@
 /* The ib transport, for InfiniBand and RoCE. A connection has a reliable queue pair on each rail.
  *
  * A frame's bytes are RDMA writes, and the frame follows them on the same queue pair, as
- * recv_queue.h describes. Frames with bytes use the rails round-robin, and credits use the first.
- */
+ * recv_queue.h describes. Frames with bytes use the rails round-robin, and credits use
+ * the first. */
 #ifndef TRANSPORTS_IB_IB_H
 #define TRANSPORTS_IB_IB_H
 

@@ -69,8 +69,8 @@ chorale_status rail_create_qp(const struct rail *rail, struct ibv_cq *completion
     *out = verbs.ibv_create_qp(rail->pd, &attributes);
     if (!*out)
         return verbs_fail("creating a queue pair", port->name);
-    /* A varying start puts stray packets for an earlier queue pair of this number out of sequence.
-     */
+    /* A varying start puts stray packets for an earlier queue pair of this number out
+     * of sequence. */
     uint32_t first_psn = (uint32_t)(clock_ns() % PSN_MODULUS);
     *info = (struct qp_info){.gid = port->gid.gid,
                              .qp_number = (*out)->qp_num,

@@ -5,8 +5,8 @@
 
 #ifdef DRIVER_HAS_MULTICAST
 
-/* A binding holds a reference to its memory, because unbinding can fail once the memory is freed.
- */
+/* A binding holds a reference to its memory, because unbinding can fail once the memory
+ * is freed. */
 struct mc_binding {
     uint32_t key;
     CUmemGenericAllocationHandle memory;

@@ -119,8 +119,8 @@ static void create_keys(void)
 }
 
 /* All Chorale communicators made from `mpi_comm` share one duplicate of it. The duplicate is never
- * freed, because a late message could then arrive on an MPI communicator that reuses its context.
- */
+ * freed, because a late message could then arrive on an MPI communicator that reuses
+ * its context. */
 static chorale_status find_duplicate(MPI_Comm mpi_comm, void **context)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;

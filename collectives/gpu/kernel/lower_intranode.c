@@ -35,8 +35,8 @@ static bool lower_step(const struct step *step, const struct call_args *call,
         return false;
     for (uint32_t item = 0; item < items; item++)
         add_item(step, item, lowered);
-    /* A reduction has as many loads in flight as a copy, spread over the kernel's number of ranks.
-     */
+    /* A reduction has as many loads in flight as a copy, spread over the kernel's number
+     * of ranks. */
     uint32_t ranks_shift = call->size > 4 ? 3 : call->size > 2 ? 2 : 1;
     uint32_t shift = __builtin_ctz(UNIT_BYTES) - (step->reduces ? ranks_shift : 0);
     lowered->unit_shift = shift;

@@ -113,8 +113,8 @@ static void run_round(struct trial *trial, struct pair *first, const struct pair
 }
 
 /* Runs each round that has a slow pair; a pair that has not been timed counts as slow. The whole
- * round runs, because a pair that had the network to itself could not be compared with the median.
- */
+ * round runs, because a pair that had the network to itself could not be compared with
+ * the median. */
 static void run_slow_rounds(struct pair_table *table)
 {
     struct pair *first = table->pairs, *last = first + table->count;

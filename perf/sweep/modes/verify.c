@@ -28,8 +28,8 @@ static bool is_wanted(const char *transport)
     return !comms_allowed_transports(filter) && parse_filter_admits(filter, transport, NULL);
 }
 
-/* config.transports overrides CHORALE_TRANSPORT here, so the library does not check the variable.
- */
+/* config.transports overrides CHORALE_TRANSPORT here, so the library does not check
+ * the variable. */
 static void refuse_bad_transports(void)
 {
     char filter[FILTER_BYTES], name[FILTER_BYTES] = "";
