@@ -52,8 +52,7 @@ struct call_args {
     struct direct_keys keys;
     uint32_t rank, size;
     bool is_rooted;     /* so a rank may finish without receiving from every other */
-    bool may_go_direct; /* it sends the peers its addresses; see collectives/exec/direct.h
-                         */
+    bool may_go_direct; /* it sends the peers its addresses; see exec/direct.h */
     uint8_t opening_lane_class;
     struct tiling tiling;
 };
