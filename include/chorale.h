@@ -25,16 +25,17 @@
  * Errors. A call that fails returns a status and leaves a message in chorale_last_error(). Only a
  * sticky failure harms a communicator. CHORALE_ERR_ARGUMENT and CHORALE_ERR_USAGE mean that nothing
  * was done, except where a function says otherwise. But a refused collective, split or shrink, or a
- * refused send or receive with a valid peer, uses up its place in the order. That is harmless if
- * all ranks concerned refuse it. Otherwise it is a mismatch, or fails the others' split or shrink.
- * Once a failed call has given its buffers back, no other rank writes them or relies on them.
+ * refused send or receive with a valid peer, still counts in the order of calls. That is harmless
+ * if all ranks concerned refuse it. Otherwise it is a mismatch, or fails the others' split or
+ * shrink. Once a failed call has given its buffers back, no other rank writes them or relies on
+ * them.
  *
  * Threads. Different communicators are independent. Ranks may be processes or threads, or one
  * thread may drive several in a group.
  *
  * Creation. Whatever its tag says, a call that needs a communicator first waits for a creation that
  * goes on in the background, and returns its failure. chorale_comm_status(), chorale_comm_test(),
- * revoking and aborting do not wait for that; chorale_comm_init_id() has the details.
+ * revoking and aborting do not wait for it to complete; chorale_comm_init_id() has the details.
  *
  * Processes. One that exits with its calls finished leaves its communicators as destroying would,
  * after its own exit handlers. One that ends in any other way fails their other ranks. In a
@@ -108,8 +109,8 @@ typedef struct chorale_id {
     unsigned char bytes[128];
 } chorale_id;
 
-/* The calling thread's current GPU; if it has none, the visible GPU that the rank's number on its
- * node picks; with no GPU at all, the host. */
+/* The calling thread's current GPU; if it has none, the GPU whose number is the node rank modulo
+ * the number of visible GPUs; with no GPU at all, the host. */
 #define CHORALE_DEVICE_AUTO (-1)
 #define CHORALE_DEVICE_HOST (-2)
 
@@ -156,8 +157,8 @@ const char *chorale_last_error(void);
  * Blocks: no. Threads: any. Owns: nothing. Errors: none. */
 const char *chorale_status_name(chorale_status status);
 
-/* Types and built-in operators are numbered from 0 with no gaps. Past the last, these give NULL or
- * 0.
+/* Types and built-in operators are numbered from 0 with no gaps. Past the last, the names are NULL
+ * and the size is 0.
  * Blocks: no. Threads: any. Owns: nothing. Errors: none. */
 const char *chorale_type_name(chorale_type type);
 size_t chorale_type_bytes(chorale_type type);
@@ -172,8 +173,8 @@ const char *chorale_transport_name(int index);
 
 /* Opens a rendezvous server in this process, which must live until all ranks have joined. Hand the
  * id to every rank by any means. An id serves one attempt to make a communicator, and keeps a
- * thread until that is over. Blocks: no. Threads: any. Owns: gives *id. Errors: ARGUMENT,
- * UNAVAILABLE, SYSTEM. */
+ * thread until that is over.
+ * Blocks: no. Threads: any. Owns: gives *id. Errors: ARGUMENT, UNAVAILABLE, SYSTEM. */
 chorale_status chorale_id_create(chorale_id *id);
 
 /* Closes the rendezvous server of an id that no rank is going to use. Any process may call it.
@@ -214,17 +215,17 @@ chorale_status chorale_comm_init_address(const char *address, const char *secret
  * NULL. A parent that has failed can be split once all of its ranks have revoked it. Otherwise as
  * chorale_comm_init_id(), but the queries of rank and size wait too. Its first call also waits for
  * the peers' processes to make their links. If it is refused on one rank, the others get
- * CHORALE_ERR_PEER, and `parent` is unharmed. Blocks: for all ranks. Threads: one. Owns: gives
- * *comm. Errors: start-up, sticky. */
+ * CHORALE_ERR_PEER, and `parent` is unharmed.
+ * Blocks: for all ranks. Threads: one. Owns: gives *comm. Errors: start-up, sticky. */
 chorale_status chorale_comm_split(chorale_comm *parent, int color, int key,
                                   const chorale_config *config, chorale_comm **comm);
 
 /* Lists, in order, the ranks that are gone or do not answer within CHORALE_NETWORK_TIMEOUT, or the
  * communicator's timeout if that is shorter. `ranks` has room for the communicator's size. It works
- * after a failure, and needs no call from the others. Of the groups that shrink by such lists, at
- * most one succeeds. So it gives CHORALE_ERR_PEER, and a count of 0, if others may go on without
- * this rank. To list a rank that is only silent, more than half of all ranks must answer, or half
- * with rank 0 among them.
+ * after a failure, and needs no call from the others. If several sets of survivors each shrink by
+ * such a list, at most one succeeds. So it gives CHORALE_ERR_PEER, and a count of 0, if others may
+ * go on without this rank. To list a rank that is only silent, more than half of all ranks must
+ * answer, or half with rank 0 among them.
  * Blocks: for the answers. Threads: any. Owns: nothing. Errors: ARGUMENT, SYSTEM, PEER. */
 chorale_status chorale_comm_lost_ranks(chorale_comm *comm, int *ranks, int *count);
 
@@ -248,10 +249,10 @@ chorale_status chorale_comm_shrink(chorale_comm *parent, const int *excluded, in
 chorale_status chorale_comm_recover(chorale_comm *failed, const chorale_config *config,
                                     chorale_comm **comm);
 
-/* Blocks until the calls made so far have finished, or the communicator has failed. It sees graph
- * replays too, but for calls inside a conditional node or with CHORALE_ORDER_GRAPHS=off: wait for
- * those on their stream, polling chorale_comm_status(). It is refused while an open group has calls
- * for the communicator.
+/* Blocks until the calls made so far have finished, or the communicator has failed. It waits for
+ * graph replays too, except for calls inside a conditional node or with CHORALE_ORDER_GRAPHS=off:
+ * wait for those on their stream, polling chorale_comm_status(). It is refused while an open group
+ * has calls for the communicator.
  * Blocks: for its calls. Threads: one. Owns: nothing. Errors: ARGUMENT, USAGE, sticky. */
 chorale_status chorale_comm_sync(chorale_comm *comm);
 
@@ -312,9 +313,9 @@ chorale_status chorale_comm_recent_calls(const chorale_comm *comm, char *text, s
  *
  * On GPU ranks a call is ordered on `stream`, returns at once, and may be captured in a CUDA graph.
  * A communicator's eager calls run in the order made, whatever their streams, and so do those of
- * one capture; ordering graph replays against each other and against eager calls is up to the
- * caller, unless CHORALE_ORDER_GRAPHS is on. On CPU ranks `stream` is NULL and the call blocks.
- * A GPU call can still wait inside the driver, as when a late peer lets its queue fill up.
+ * one capture; graph replays are ordered against each other and against eager calls, unless
+ * CHORALE_ORDER_GRAPHS=off. On CPU ranks `stream` is NULL and the call blocks. A GPU call can still
+ * wait inside the driver, as when a late peer lets its queue fill up.
  *
  * GPU ranks take device, managed and pinned buffers, and CPU ranks any that the host can reach.
  * Buffers must be aligned to their element, and may be NULL if nothing is read from or written to
@@ -400,10 +401,10 @@ chorale_status chorale_alltoallv(const void *send, const size_t *send_counts,
 chorale_status chorale_barrier(chorale_comm *comm, chorale_stream stream);
 
 /* There are no tags: the n-th send to a peer meets that peer's n-th receive from this rank, and the
- * two must have the same size in bytes. At least 64 sends of up to 1 KiB to a peer go ahead of
- * their receives. Any other may wait for its receive. So ranks that send to each other, or round a
- * ring, before they receive can deadlock, unless each puts its send and receive in one group. A
- * send to oneself needs its receive in the same group.
+ * two must have the same size in bytes. At least 64 sends of up to 1 KiB to a peer complete without
+ * waiting for their receives. Any other may wait for its receive. So ranks that send to each other,
+ * or round a ring, before they receive can deadlock, unless each puts its send and receive in one
+ * group. A send to oneself needs its receive in the same group.
  * Blocks: on CPUs. Threads: one. Owns: borrows buffers. Errors: ARGUMENT, USAGE, sticky. */
 chorale_status chorale_send(const void *buffer, size_t count, chorale_type type, int peer,
                             chorale_comm *comm, chorale_stream stream);
@@ -485,7 +486,7 @@ chorale_status chorale_group_discard(void);
 /* Ends the outermost group without waiting for its calls. A thread of the library carries on with
  * the calls of CPU ranks, whose buffers must be left alone until the request is over. Later calls
  * and requests on those communicators may follow at once: collectives run in the order made, and so
- * do the sends to one peer and the receives from it. Calls of GPU ranks are launched as ever, and
+ * do the sends to one peer and the receives from it. Calls of GPU ranks are launched as usual, and
  * the request does not wait for them. If it is refused, the group stays open. Otherwise any failure
  * comes from the request. With no memory for one, it acts as chorale_group_end() and leaves
  * *request NULL.
@@ -493,7 +494,7 @@ chorale_status chorale_group_discard(void);
 chorale_status chorale_group_end_request(chorale_request **request);
 
 /* Returns CHORALE_IN_PROGRESS, or else frees the request, sets *request to NULL and returns what
- * chorale_group_end() would have. A NULL *request is over. These two work also after the
+ * chorale_group_end() would have. A NULL *request counts as complete. These two work also after the
  * communicators were destroyed.
  * Blocks: no. Threads: one. Owns: frees *request. Errors: ARGUMENT, USAGE, start-up, sticky. */
 chorale_status chorale_request_test(chorale_request **request);
@@ -545,7 +546,7 @@ const char *chorale_mem_kind_name(chorale_mem_kind kind);
 
 /* The memory is zeroed, and aligned to at least 256 bytes. `device` is a CUDA ordinal, or
  * CHORALE_DEVICE_AUTO for the calling thread's current GPU, else the first; host memory ignores it.
- * No bytes give NULL.
+ * If `bytes` is 0, that is NULL.
  *
  * Device memory on GPU ranks, and host memory on CPU ranks, is ready for zero-copy: a communicator
  * registers it by itself when a large call first uses it, and freeing it ends that.
@@ -571,7 +572,7 @@ chorale_status chorale_copy(void *dst, const void *src, size_t bytes, chorale_st
 /* Lets the ranks of this node reach the memory, so that large calls on it skip staging. It is local
  * to this rank, and never waits for another: peers map the memory in the background. Calls are
  * right whichever ranks have registered, and also on memory that cannot be shared. Ranges may
- * overlap. No bytes give NULL.
+ * overlap. If `bytes` is 0, that is NULL.
  * Blocks: in CUDA. Threads: any. Owns: gives *registration, borrows memory.
  * Errors: ARGUMENT, SYSTEM. */
 chorale_status chorale_mem_register(void *memory, size_t bytes, chorale_comm *comm,

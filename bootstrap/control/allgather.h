@@ -1,11 +1,12 @@
 /* Bruck's allgather, over any way to send and receive. In each step a rank sends all the parts that
- * it has and gets as many more, so it talks to only log(size) ranks each way. */
+ * it has and gets as many more, or fewer in the last, so it talks to only log(size)
+ * ranks each way. */
 #ifndef BOOTSTRAP_CONTROL_ALLGATHER_H
 #define BOOTSTRAP_CONTROL_ALLGATHER_H
 
 #include "bootstrap/job/job.h"
 
-/* Of the step in which a rank has `known` parts, a power of two below the size. */
+/* Whom to send to and receive from when each rank has `known` parts, which is a power of two. */
 static inline uint32_t allgather_target(const struct job *job, uint32_t known)
 {
     return (job->rank + job->size - known) % job->size;

@@ -15,7 +15,7 @@ void event_loop_unref(void);
 void control_lock(void);
 void control_unlock(void);
 
-/* Has the hooks run soon. It takes no lock, and does nothing if there is no thread. */
+/* Wakes the thread to run the hooks. It takes no lock, and does nothing if there is no thread. */
 void event_loop_wake(void);
 
 /* ---- The rest needs the lock ---- */
@@ -33,7 +33,7 @@ void event_loop_remove(int fd);
 /* Removes and closes the descriptor, unless it is negative. */
 void event_loop_close(int *fd);
 
-/* Runs every CLOCK_TICK_NS with `is_tick`, and after each wake without. */
+/* Runs every CLOCK_TICK_NS with `is_tick` true, and after a wake with it false. */
 struct event_hook {
     void (*run)(void *context, bool is_tick);
     void *context;

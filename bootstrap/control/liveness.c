@@ -8,14 +8,15 @@
 
 #define QUERIES_AT_ONCE 32
 
-/* A rank refuses connections a moment before the ranks beside it see its connections end. */
+/* A rank refuses connections a moment before the ranks beside it see its connections end. So a
+ * check that is inconclusive is repeated. */
 #define MAX_PASSES 10
 #define PASS_PAUSE_NS (100 * MILLISECOND)
 
-/* For a rank that has been silent to every check since it was first found so. */
+/* The shorter timeout for a rank that was silent in the previous check. */
 #define STILL_SILENT_NS SECOND
 
-/* What is known of a rank. */
+/* What is known of a rank. The last two say whether a neighbour that answers saw its end (C4). */
 enum { ANSWERS = 1, IS_SILENT = 2, END_WAS_SEEN = 4, END_WAS_MISSED = 8 };
 
 struct liveness {

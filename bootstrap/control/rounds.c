@@ -45,7 +45,7 @@ chorale_status round_allgather(struct job *job, const void *mine, uint32_t bytes
 /* The reasons take a round of their own, because they are large and rarely needed. */
 static chorale_status share_reason(struct job *job, struct vote_result *result)
 {
-    char(*reasons)[sizeof result->reason] = calloc(job->size, sizeof *reasons);
+    char(*reasons)[sizeof result->reason] = reallocarray(NULL, job->size, sizeof *reasons);
     if (!reasons)
         return fail_memory("a vote");
     chorale_status status = round_allgather(job, result->reason, sizeof *reasons, reasons);

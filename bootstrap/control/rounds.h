@@ -8,7 +8,7 @@
 /* With no bytes, a barrier. */
 chorale_status round_allgather(struct job *job, const void *mine, uint32_t bytes, void *all);
 
-/* Whether something that a rank has tried works. */
+/* Whether something works on a rank, is not there at all, or is there and does not work. */
 enum vote { VOTE_WORKS, VOTE_LACKS, VOTE_FAILS };
 
 struct vote_result {

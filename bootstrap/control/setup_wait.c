@@ -7,8 +7,9 @@
 static chorale_status check_stall(struct setup_wait *wait, uint32_t peer, uint64_t waited_ns)
 {
     struct job *job = wait->job;
-    struct wait_state state = stall_probe_note_wait(job, &(struct awaited_ranks){1, {peer}},
-                                                    (uint64_t[]){0, 0}, waited_ns);
+    const uint64_t no_call[2] = {0};
+    struct wait_state state =
+        stall_probe_note_wait(job, &(struct awaited_ranks){1, {peer}}, no_call, waited_ns);
     bool is_expired = waited_ns >= wait->timeout_ns;
     if (state.has_left)
         return fail(CHORALE_ERR_PEER,

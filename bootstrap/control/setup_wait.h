@@ -1,5 +1,5 @@
-/* A host thread's wait for one peer while a job or a link is being set up. It names the rank that
- * is really late, and does not itself fail the job. */
+/* A host thread's wait for one peer while a job or a link is being set up. It names the rank at the
+ * end of the chain of waits, and does not itself fail the job. */
 #ifndef BOOTSTRAP_CONTROL_SETUP_WAIT_H
 #define BOOTSTRAP_CONTROL_SETUP_WAIT_H
 
@@ -11,8 +11,8 @@ struct setup_wait {
     const char *what; /* as in "a split" */
     uint64_t timeout_ns;
     const atomic_bool *cancel; /* may be NULL */
-    bool ignores_failure;      /* of the job */
-    uint64_t grace_ns;         /* for which the wait goes on after a peer has failed the job */
+    bool ignores_failure;      /* keeps waiting even if the job has failed */
+    uint64_t grace_ns;         /* how long to keep waiting after a peer fails the job */
 
     /* The rest starts zeroed. */
     struct backoff backoff;
@@ -27,7 +27,7 @@ static inline struct setup_wait setup_wait_of_start(struct job *job)
                                .cancel = job->rendezvous.cancel};
 }
 
-/* After each poll that fails. Returns a failure if the wait must end. */
+/* Call it after each poll that finds nothing. Returns a failure if the wait must end. */
 chorale_status setup_wait_pause(struct setup_wait *wait, uint32_t peer);
 
 /* For a message of message_queue.h. */

@@ -62,7 +62,7 @@ void shrinks_fill_report(struct shrinks *shrinks, uint32_t asker, uint64_t shrin
         report->refusals_before = oldest->refusals_before;
     }
     if (oldest && report->awaits_asker && shrink_hash && shrink_hash != oldest->shrink_hash)
-        oldest->rival = asker;
+        oldest->conflicting_rank = asker;
     report->is_in_doubt = shrinks->is_in_doubt;
     report->gathered_hash = shrinks->gathered_hash;
     report->refusals = shrinks->refusals;
@@ -78,7 +78,7 @@ chorale_status shrink_make(struct job *job, const int *excluded, int count, stru
         return fail_memory("the shrink");
     shrink->job = job;
     shrink->shrink_hash = HASH_START;
-    shrink->rival = shrink->asked = job->rank;
+    shrink->conflicting_rank = shrink->asked = job->rank;
     for (int i = 0; i < count; i++)
         shrink->is_excluded[excluded[i]] = true;
     for (uint32_t rank = 0; rank < job->size; rank++) {
@@ -147,10 +147,10 @@ chorale_status shrink_begin(struct shrink *shrink, struct unique_id *unique_id)
         shrink->is_by_lost_ranks ? job_peer_timeout_ns(job) : job->settings.timeout_ns, unique_id);
 }
 
-static chorale_status fail_for_rival(const struct job *job, uint32_t rival)
+static chorale_status fail_for_conflict(const struct job *job, uint32_t conflicting_rank)
 {
     return fail(CHORALE_ERR_MISMATCH, "%s and %s have shrunk by different lists of ranks",
-                job_name(job, job->rank).text, job_name(job, rival).text);
+                job_name(job, job->rank).text, job_name(job, conflicting_rank).text);
 }
 
 static chorale_status check_presence(const struct shrink *shrink)
@@ -182,8 +182,8 @@ static void end_sweep(struct shrink *shrink)
 static chorale_status take_report(struct shrink *shrink)
 {
     const struct report *report = &shrink->query.report;
-    bool was_suspected = shrink->suspects_rival;
-    shrink->suspects_rival = false;
+    bool was_suspected = shrink->suspects_conflict;
+    shrink->suspects_conflict = false;
     chorale_status status = check_presence(shrink);
     if (status != CHORALE_OK || shrink->query.request.error)
         return status;
@@ -194,9 +194,9 @@ static chorale_status take_report(struct shrink *shrink)
         end_sweep(shrink);
     } else if (is_in_step) {
         if (was_suspected)
-            return fail_for_rival(shrink->job, shrink->asked);
+            return fail_for_conflict(shrink->job, shrink->asked);
         /* It may be about to notice what has made the lists differ. */
-        shrink->suspects_rival = true;
+        shrink->suspects_conflict = true;
         shrink->next_query_ns = deadline_after(2 * SWEEP_PAUSE_NS);
     } else if (report->refusals > shrink->refusals_before + is_last_refusal_void) {
         shrink->has_met_refusal = true;
@@ -208,7 +208,7 @@ static chorale_status take_report(struct shrink *shrink)
 static void ask_next(struct shrink *shrink)
 {
     const struct job *job = shrink->job;
-    if (!shrink->suspects_rival) {
+    if (!shrink->suspects_conflict) {
         do
             shrink->asked = (shrink->asked + 1) % job->size;
         while (shrink->is_excluded[shrink->asked]);
@@ -217,7 +217,7 @@ static void ask_next(struct shrink *shrink)
     if (!shrink->has_asked)
         end_sweep(shrink);
     else
-        query_start(job, shrink->asked, shrink->suspects_rival ? shrink->shrink_hash : 0,
+        query_start(job, shrink->asked, shrink->suspects_conflict ? shrink->shrink_hash : 0,
                     shrink->is_by_lost_ranks ? job_peer_timeout_ns(job) : SILENCE_NS,
                     &shrink->query);
 }
@@ -228,9 +228,10 @@ chorale_status shrink_check(void *context)
     struct job *job = shrink->job;
     control_lock();
     bool is_oldest = TAILQ_FIRST(&job->shrinks->gathering) == shrink;
-    uint32_t rival = shrink->rival;
+    uint32_t conflicting_rank = shrink->conflicting_rank;
     control_unlock();
-    chorale_status status = rival == job->rank ? CHORALE_OK : fail_for_rival(job, rival);
+    chorale_status status =
+        conflicting_rank == job->rank ? CHORALE_OK : fail_for_conflict(job, conflicting_rank);
     for (uint64_t end_ns = deadline_after(TURN_NS); is_oldest && status == CHORALE_OK &&
                                                     clock_ns() >= shrink->next_query_ns &&
                                                     clock_ns() < end_ns;) {

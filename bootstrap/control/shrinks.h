@@ -2,11 +2,11 @@
  *
  * The ranks of a shrink hold a rendezvous that the lowest of them hosts. A rank that is missing may
  * never reach it: it may be dead, have another list, or have had its call refused. So each rank
- * that waits asks the ranks after it for their reports, up to the next that waits with it.
+ * that waits asks the following ranks for their reports, until it reaches one in the same shrink.
  *
- * A refused call uses up its place in the order. A rank counts its refused shrinks since the last
- * to which all came, and only ranks with equal counts meet. One that finds a peer's count ahead of
- * its own has made the call that the peer had refused, so that fails and is counted too. */
+ * A refused call still counts in the order of calls. A rank counts its refused shrinks since the
+ * last one that all ranks joined, and only ranks with equal counts meet. If a peer's count is
+ * higher, this call was refused on that peer, so it fails here and is counted too. */
 #ifndef BOOTSTRAP_CONTROL_SHRINKS_H
 #define BOOTSTRAP_CONTROL_SHRINKS_H
 
@@ -22,14 +22,17 @@ struct shrink {
     uint32_t rank, size, lowest;
 
     /* The rest is shrinks.c's. */
-    uint64_t refusals_before, hash_before;
-    bool is_gathering, is_by_lost_ranks, is_recovery, has_met_refusal;
+    uint64_t refusals_before, hash_before; /* `refusals` and `gathered_hash` when it began */
+    bool is_gathering;                     /* it waits for ranks to arrive */
+    bool is_by_lost_ranks;                 /* its list is the latest list of lost ranks */
+    bool is_recovery;                      /* that, or the job has failed */
+    bool has_met_refusal;                  /* a peer's matching call was refused */
     TAILQ_ENTRY(shrink) link;
-    uint32_t rival; /* a rank that is sure to have another list, or else this rank */
+    uint32_t conflicting_rank; /* that is sure to have another list, or else this rank */
 
     struct query query;
-    uint32_t asked, sweeps;
-    bool has_asked, suspects_rival;
+    uint32_t asked, sweeps; /* a sweep is one pass of queries */
+    bool has_asked, suspects_conflict;
     uint64_t next_query_ns;
 
     bool is_excluded[]; /* by rank */
@@ -38,9 +41,10 @@ struct shrink {
 /* The control lock guards it. */
 struct shrinks {
     TAILQ_HEAD(, shrink) gathering; /* those that wait for ranks to arrive, the oldest first */
-    struct shrink *recovery; /* the latest to succeed; it has all the ranks that any has dropped */
-    uint64_t lost_hash, gathered_hash;
-    atomic_bool is_in_doubt;
+    struct shrink *recovery; /* the latest to succeed; it also excludes all that earlier ones did */
+    uint64_t lost_hash;      /* of the latest list of lost ranks */
+    uint64_t gathered_hash;  /* of the latest shrink that all its ranks have joined */
+    atomic_bool is_in_doubt; /* C6 of liveness.h */
 
     uint64_t refusals;
     char refusal[REFUSAL_BYTES];
@@ -53,7 +57,7 @@ chorale_status shrinks_open(struct job *job);
 /* NULL is accepted. */
 void shrinks_close(struct shrinks *shrinks);
 
-/* Notes the latest list of lost ranks. A shrink by that list is held to liveness.h. */
+/* Notes the latest list of lost ranks. A shrink by that list follows C3 and C6 of liveness.h. */
 void shrinks_note_lost(struct shrinks *shrinks, const int *lost, int count);
 bool shrinks_have_dropped(struct shrinks *shrinks, uint32_t rank);
 
@@ -80,8 +84,8 @@ uint64_t shrink_later_timeout_ns(const struct shrink *shrink, uint64_t timeout_n
 /* Comes after the first round, and before the last. */
 void shrink_note_arrival_of_all(struct shrink *shrink);
 
-/* Ends and frees one that has begun, and returns its status. `rendezvous` is NULL if it never came
- * to that. */
+/* Ends and frees one that has begun, and returns its status. `rendezvous` is NULL if the shrink
+ * failed before that began. */
 chorale_status shrink_end(struct shrink *shrink, const struct rendezvous *rendezvous,
                           chorale_status status);
 

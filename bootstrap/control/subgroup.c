@@ -52,10 +52,10 @@ static void take_request(void *context, struct message *message)
     struct subgroup_kind kind = {0};
     memcpy(&kind, message->data, min_u64(message->header.bytes, sizeof kind));
     struct pending_subgroup *pending;
-    TAILQ_FOREACH(pending, &subgroups->pending, link)
-    if (pending->kind.key == kind.key && pending->kind.expected_ranks == kind.expected_ranks &&
-        pending->is_answered[rank] == !!kind.cancels)
-        break;
+    TAILQ_FOREACH (pending, &subgroups->pending, link)
+        if (pending->kind.key == kind.key && pending->kind.expected_ranks == kind.expected_ranks &&
+            pending->is_answered[rank] == !!kind.cancels)
+            break;
     if (!pending && !kind.cancels)
         pending = add_pending(subgroups, kind);
     struct answer none = {CHORALE_ERR_SYSTEM, .message = "out of memory"};

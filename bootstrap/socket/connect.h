@@ -11,7 +11,6 @@
 /* A connection being made, by a thread that must not block and polls `attempts`. */
 struct connector {
     struct hello hello;
-    uint32_t unix_name;
     struct pollfd attempts[MAX_ENDPOINTS]; /* unused ones have a negative fd */
     struct handshake {
         struct transcript transcript;
@@ -19,6 +18,7 @@ struct connector {
         size_t received; /* bytes of the challenge */
     } handshakes[MAX_ENDPOINTS];
     uint64_t refused_ns;
+    uint32_t unix_name;
     int error;     /* the errno of the failed attempt that says most */
     bool has_left; /* with ECONNREFUSED: the listener is there, but the destination is not */
     bool is_shared[MAX_ENDPOINTS]; /* this host has that address too, as with Docker's bridge */

@@ -6,7 +6,8 @@ static struct step reduce_everywhere(const struct hierarchy *hierarchy, const st
                                      struct step step)
 {
     uint32_t top = hierarchy->levels - 1;
-    /* In place, the reduction could overwrite input that has yet to be sent, so it reads a copy. */
+    /* This rank's data goes through a lane to itself if it comes from a lower level, or if the call
+     * is in place, where the result could overwrite input that has yet to be sent. */
     bool by_lane = top || plan_is_in_place(hierarchy->plan, call);
     step.to =
         side_of_team(hierarchy_team(hierarchy, top), LANES_UP, by_lane ? SELF_LANE : SELF_NOTHING);

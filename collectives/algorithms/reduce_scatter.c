@@ -1,5 +1,5 @@
-/* Reduce-scatter goes up the hierarchy. It ends at the leaders, which send the other ranks of their
- * groups their parts (see rank_table.h). On one node it is a single hop. */
+/* Reduce-scatter goes up the hierarchy. It ends at the leaders (plan/rank_table.h). Each then sends
+ * every other rank of its group that rank's part. On one node it is a single hop. */
 #include "collectives/algorithms/hierarchy.h"
 
 void plan_reduce_scatter(const struct planner *planner, const struct call *call, struct plan *plan)

@@ -13,6 +13,7 @@ static void set_sizes(const struct rank_table *table, const struct call *call, s
     for (uint32_t i = 0; i < plan->extent_count; i++)
         plan->part_bytes = max_u64(plan->part_bytes, call->extents[i].bytes);
 
+    /* A buffer holds every rank's part or only one. Its origin is its offset in the message. */
     uint64_t own_offset = traits->extent_arrays ? call->extents[table->rank].offset
                           : by_rank             ? table->rank * plan->part_bytes
                                                 : 0;

@@ -33,7 +33,7 @@ struct arg_check {
 chorale_status check_type(const char *function, chorale_type type);
 chorale_status check_bytes(const char *function, size_t bytes);
 
-/* Of the stream and the type. It comes first, after comm_check(). */
+/* Checks the stream and the type. Call it right after comm_check(). */
 chorale_status check_common(const struct arg_check *check);
 
 /* Whether a buffer could hold `copies` times `count` elements. */
@@ -53,7 +53,7 @@ struct vcounts {
 chorale_status check_variable_parts(const struct arg_check *check, const struct vcounts *lists,
                                     struct call *call);
 
-/* For the other collectives. It makes NULL a buffer that this rank does not use. */
+/* For the other collectives. It sets to NULL any buffer that this rank does not use. */
 chorale_status check_even_parts(const struct arg_check *check, struct call *call);
 
 #endif

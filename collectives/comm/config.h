@@ -1,4 +1,4 @@
-/* The options of a new communicator: its config, laid over the settings. */
+/* The options of a new communicator: the settings, with its config overriding them. */
 #ifndef COLLECTIVES_COMM_CONFIG_H
 #define COLLECTIVES_COMM_CONFIG_H
 
@@ -15,7 +15,7 @@ struct comm_options {
     struct carrier_ref carrier_ref;
 };
 
-/* `given` may be NULL. It is laid over `inherited`, or over the environment if that is NULL. The
+/* Fields set in `given`, which may be NULL, override `inherited`, or else the environment. The
  * settings are usable even after a failure. */
 chorale_status comm_options_read(const chorale_config *given, const struct comm_options *inherited,
                                  struct comm_options *options);

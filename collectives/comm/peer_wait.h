@@ -14,7 +14,7 @@ struct peer_wait {
     uint64_t activity; /* the peer's, when it was last noted */
 };
 
-/* After each poll that fails. Returns the job's failure, which may be this wait's timeout. */
+/* Call it after each poll that finds nothing. Returns the job's failure, such as this timeout. */
 static inline chorale_status peer_wait_pause(struct peer_wait *peer_wait)
 {
     uint64_t waited_ns = backoff_pause(&peer_wait->backoff);

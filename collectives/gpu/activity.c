@@ -17,14 +17,15 @@ struct activity {
     struct watchdog own_watchdog;
     CUevent own_event;
 
-    /* Ticks that watchdog. The free thread cannot, as its free may be waiting for these kernels. */
+    /* Runs that watchdog on the control thread, as chorale-free may be blocked by these kernels. */
     struct event_hook hook;
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static LIST_HEAD(, activity) activities;
 
-/* A graph that is not stream-ordered records no event, but its stalls still show that it runs. */
+/* With CHORALE_ORDER_GRAPHS=off a graph records no event, but a kernel that reports a long wait is
+ * still running. */
 static bool is_running(const struct activity *activity)
 {
     return driver.cuEventQuery(*activity->event) == CUDA_ERROR_NOT_READY ||
@@ -55,7 +56,6 @@ static bool is_gpu_busy(CUcontext context)
     for (struct activity *each = LIST_FIRST(&activities), *next; each; each = next) {
         next = LIST_NEXT(each, link);
         bool is_here = each->context == context;
-
         bool runs = is_here && is_running(each);
         is_busy |= runs;
         if (is_here && !runs && each->own_event)

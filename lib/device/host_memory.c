@@ -14,7 +14,7 @@
 #define READ_WRITE (PROT_READ | PROT_WRITE)
 #define ANONYMOUS (MAP_PRIVATE | MAP_ANONYMOUS)
 
-/* MADV_DONTFORK keeps the mapping from a child whose fork runs no handlers. */
+/* MADV_DONTFORK keeps a child from inheriting the mapping if its fork skips the handlers. */
 static chorale_status map_file(const struct allocation *allocation, char *pages, size_t bytes,
                                int sharing)
 {
@@ -34,7 +34,7 @@ chorale_status host_memory_map(struct allocation *allocation)
         return fail_errno("allocating %zu bytes", bytes);
     allocation->base = base;
     /* Without a descriptor the memory still works, through staging. So allocations leave half of
-     * the descriptor limit to code that cannot do without. */
+     * the descriptor limit for sockets and links. */
     if (host_create_shared(bytes, &allocation->fd) == CHORALE_OK &&
         allocation->fd >= sysconf(_SC_OPEN_MAX) / 2)
         fd_close(&allocation->fd);
@@ -81,7 +81,7 @@ static struct pages pages_of(const struct allocation *allocation)
     return (struct pages){allocation->base - head, round_up(head + allocation->bytes, page_bytes)};
 }
 
-/* Linux overcommits, and would kill a process to find the pages. */
+/* Linux overcommits, so too large a snapshot would call up the OOM killer, and not fail. */
 static bool host_has_room_for(uint64_t bytes)
 {
     FILE *file = fopen("/proc/meminfo", "re");
@@ -134,7 +134,7 @@ static char *take_snapshot(const struct allocation *allocation)
 void host_memory_prepare_fork(struct allocation *allocation)
 {
     allocation->snapshot = take_snapshot(allocation);
-    if (allocation->fd >= 0) /* or another fork handler could take the address in the child */
+    if (allocation->fd >= 0) /* so that no other fork handler maps something there in the child */
         madvise(allocation->base, allocation->bytes, MADV_DOFORK);
 }
 

@@ -1,5 +1,5 @@
 /* A rank's links to its peers. Network links are made on first use. Mapped links are made at
- * start-up, unless a split has inherited its transports; see lazy_links.h. */
+ * start-up, unless a split has inherited its transports; see setup/lazy_links.h. */
 #ifndef TRANSPORTS_CORE_LINKS_H
 #define TRANSPORTS_CORE_LINKS_H
 
@@ -8,13 +8,13 @@
 
 #define MAX_NODE_RANKS 256
 
-/* At the end of each box, for the self-test of a network link. */
+/* Reserved at the end of each inbox and outbox for a network link's self-test. */
 #define SPARE_BOX_BYTES (48 * KIB)
 
 struct peer_link {
     const struct transport *transport; /* NULL for this rank */
 
-    /* Of a mapped link. The flag is set after the rest. */
+    /* For mapped links only. `is_ready` is set last, once the other fields are valid. */
     atomic_bool is_ready;
     struct chorale_link link;
     struct region outbox, shared_slots;
@@ -27,10 +27,10 @@ struct links {
     const struct carrier_ref *carrier_ref;
     struct link_needs needs;
     struct peer_link *peers;
-    bool domains_are_mapped; /* between every two ranks of each */
-    bool all_mapped;         /* between every two ranks of the job */
+    bool domains_are_mapped; /* every pair within a domain has a mapped link */
+    bool all_mapped;         /* every pair of the job has */
 
-    /* For each allowed transport, the memory with this rank's inboxes; see arena.h. */
+    /* For each allowed transport, the memory with this rank's inboxes; see setup/arena.h. */
     struct arena {
         const struct transport *transport;
         struct region region;
@@ -41,14 +41,14 @@ struct links {
     /* NULL unless mapped links are made on first use. */
     struct lazy_links *lazy;
     chorale_status (*await_link)(struct lazy_links *, uint32_t peer);
-    atomic_bool has_shared_arenas;
+    atomic_bool has_shared_arenas; /* this rank has begun to send them to its peers */
 
-    struct net *net; /* NULL if no rank needs one */
-    struct registry *registry;
+    struct net *net;            /* NULL if no rank needs one */
+    struct registry *registry;  /* of the buffers that users have registered */
     struct multicast multicast; /* the executor opens it, since its self-test takes a kernel */
 
     /* NULL unless all ranks use copy engines: a second set of mapped links, in host memory, whose
-     * boxes and shared slots are a page each. */
+     * boxes and shared slots are a page each. They hold the flags that streams wait on. */
     struct links *flag_links;
 };
 
@@ -57,7 +57,7 @@ static inline bool links_is_mapped(const struct links *links, uint32_t peer)
     return links->peers[peer].transport && links->peers[peer].transport->mapped;
 }
 
-/* True only if no rank can have begun a collective, which takes a link to every mapped peer. */
+/* True only if no rank has begun a collective, which would wait for this rank's arena. */
 static inline bool links_are_unused(const struct links *links)
 {
     return links->lazy && links->all_mapped && !links->has_shared_arenas;
@@ -69,8 +69,9 @@ const char *links_transport_name(const struct links *links, uint32_t peer);
 /* Makes the link to another rank if this is its first use. */
 chorale_status links_get(struct links *links, uint32_t peer, struct chorale_link *link);
 
-/* Needs the network's lock. Returns whether all that was posted is on its way, and fails the job if
- * that has been stuck for `idle_ns` and so past the timeout. */
+/* Needs the network's lock. Returns whether all posted data has been sent. If not, it fails the job
+ * once `idle_ns`, the time without progress, reaches the timeout. For `closing`, see
+ * net_find_unflushed(). */
 bool links_are_flushed(struct links *links, bool closing, uint64_t idle_ns);
 
 /* Returns true once all that was posted will arrive even if the links are closed, or false if the

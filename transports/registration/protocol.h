@@ -5,9 +5,9 @@
  * descriptors. The peer's importer maps the memory, and replies with a `struct import_reply`. Both
  * work on worker threads, because CUDA calls can stall, and neither waits for the other.
  *
- * An exporter has one window's requests out at a time, and exports what is in a window when its
- * turn comes. So a slow peer costs neither memory nor descriptors, and is sent nothing of a
- * registration that has ended.
+ * An exporter has requests outstanding for one window at a time, and looks up a window's
+ * registration only when it is about to send it. So a slow peer costs neither memory nor
+ * descriptors, and is sent nothing of a registration that has ended.
  *
  * Once its job has failed an exporter sends nothing more, and an importer keeps its mappings until
  * it is closed: the kernels of a failed call may still be using them. */
@@ -20,12 +20,12 @@
 
 struct import_request {
     uint32_t key;
-    uint32_t maps; /* or else the key's memory is to be unmapped, which gets no reply */
+    uint32_t maps; /* 1 to map the key's memory; 0 to unmap it, with no reply */
     struct mem_handle handle;
 };
 
 struct import_reply {
-    uint64_t shift;
+    uint64_t shift;                   /* the importer's address minus the exporter's */
     char reason[IMPORT_REASON_BYTES]; /* empty if the memory was mapped */
 };
 

@@ -9,8 +9,8 @@
 #include "transports/registration/registry.h"
 #include "transports/setup/arena.h"
 
-/* Each rank sends a descriptor to all its mapped peers at once. */
-#define MAX_RANKS 64
+/* These bound the descriptors in flight, since each rank sends one to every mapped peer at once. */
+#define MAX_DOMAIN_RANKS 64
 #define MAX_FDS_IN_A_PROCESS 256
 
 struct lazy_links {
@@ -117,11 +117,12 @@ static void pass_to_worker(void *context, struct message *message)
     message_free(message);
 }
 
-/* The peer must get this rank's arena even if this rank sends and ends at once. */
+/* Also waits until this rank's arena has been sent, in case the process exits after the call. */
 static chorale_status await_link(struct lazy_links *lazy, uint32_t peer)
 {
     struct job *job = lazy->links->job;
-    struct setup_wait wait = {job, "its first call", .timeout_ns = job->settings.timeout_ns};
+    struct setup_wait wait = {job, "the set-up of a split's first call",
+                              .timeout_ns = job->settings.timeout_ns};
     chorale_status status = share_arenas(lazy);
     while (status == CHORALE_OK && !lazy->links->peers[peer].is_ready) {
         take_late_arena(lazy);
@@ -145,11 +146,12 @@ static uint32_t most_ranks_in_a_process(const struct job *job)
 }
 
 /* Making a GPU's link waits for the GPU, perhaps behind a kernel of another communicator. That
- * kernel may be waiting for a rank which the same thread has yet to launch. */
+ * kernel may be waiting for a rank which the same thread has yet to launch. So GPU links are lazy
+ * only with one rank in each process. */
 bool lazy_links_are_possible(const struct links *links)
 {
     uint32_t ranks = links->job->topology.domains.largest;
-    return ranks <= MAX_RANKS &&
+    return ranks <= MAX_DOMAIN_RANKS &&
            most_ranks_in_a_process(links->job) <=
                (device_is_gpu(links->device) ? 1 : MAX_FDS_IN_A_PROCESS / ranks);
 }

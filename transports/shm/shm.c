@@ -51,7 +51,7 @@ static chorale_status shm_export(const struct device *device, void *address, siz
     fd_fill_standard();
     *fds = fcntl(allocation.fd, F_DUPFD_CLOEXEC, 0);
     if (*fds < 0)
-        return fail_errno("copying its descriptor");
+        return fail_errno("duplicating the allocation's descriptor");
     handle->kind = MEM_HANDLE_SHARED;
     handle->fd_count = 1;
     handle->base = (uintptr_t)allocation.base;

@@ -30,11 +30,11 @@ ucs_status_t ucx_handle_frame(void *context, const void *header, size_t header_b
     struct net_conn *conn = net_validate_frame(context, frame);
     if (!conn || head_bytes + bytes != (bytes ? frame->bytes : 0))
         return UCS_OK;
-    char *in_box = frame_data(frame, conn->link.inbox);
-    memcpy(in_box, am.head, head_bytes);
-    store_bytes(conn, frame, head_bytes, bytes ? data : in_box);
+    char *box_data = frame_data(frame, conn->link.inbox);
+    memcpy(box_data, am.head, head_bytes);
+    store_bytes(conn, frame, head_bytes, bytes ? data : box_data);
     net_conn_end_zero_copy(conn, frame, conn->link.inbox);
-    /* UCP promises no order, so a credit may have been overtaken. */
+    /* UCP promises no order, so a credit, which has no data, may be older than the stored value. */
     uint64_t before = *(uint64_t *)(conn->link.inbox + frame->offset);
     if (frame->bytes || (int64_t)(frame->value - before) > 0)
         net_conn_publish(conn, frame);
@@ -77,20 +77,21 @@ static void put_bytes(const struct net_conn *conn, struct send_op *op)
 
 static void start_op(struct net_conn *conn, const struct frame *frame, struct send_op *op)
 {
-    char *in_box = frame_data(frame, conn->link.outbox);
+    char *box_data = frame_data(frame, conn->link.outbox);
     struct iovec rest = net_conn_locate(conn, frame, conn->link.outbox, 0);
+    /* The bytes before a zero-copy range travel in the active message's header. */
     size_t head_bytes = rest.iov_len < frame->bytes ? rest.iov_len : 0;
     if (head_bytes)
         rest = net_conn_locate(conn, frame, conn->link.outbox, head_bytes);
     net_conn_end_zero_copy(conn, frame, conn->link.outbox);
     op->am.frame = *frame;
     if (frame->bytes <= MAX_EAGER_BYTES || ((struct ucx_conn *)conn->state)->is_on_sockets) {
-        memcpy(op->am.head, in_box, head_bytes);
+        memcpy(op->am.head, box_data, head_bytes);
         send_frame(conn, op, head_bytes, rest);
         return;
     }
-    if (head_bytes) /* only the boxes are registered */
-        memcpy(in_box + head_bytes, rest.iov_base, rest.iov_len);
+    if (head_bytes) /* only the outbox is registered with UCX */
+        memcpy(box_data + head_bytes, rest.iov_base, rest.iov_len);
     put_bytes(conn, op);
 }
 
@@ -139,7 +140,8 @@ bool ucx_receive(struct net_context *ctx)
     return ucp.ucp_worker_progress(ucx->worker) != 0;
 }
 
-/* A send completes once UCX has copied it, which is before the peer has it. */
+/* A send completes once UCX has copied it, which is before the peer has it. So this starts a flush
+ * if anything has been sent since the last. */
 bool ucx_has_unsent(struct net_context *ctx, struct net_conn *conn)
 {
     (void)ctx;

@@ -19,9 +19,9 @@
 static struct variable *find(struct variables *variables, const char *name)
 {
     struct variable *variable;
-    STAILQ_FOREACH(variable, &variables->list, in_list)
-    if (strcmp(variable->name, name) == 0)
-        break;
+    STAILQ_FOREACH (variable, &variables->list, in_list)
+        if (strcmp(variable->name, name) == 0)
+            break;
     return variable;
 }
 

@@ -2,8 +2,8 @@
  * by step.
  *
  * On one node, every rank's steps use the classes of lanes in the same order, and a step uses a
- * lane once in a slice. So a wait is always for an earlier place in that order, and one stream
- * cannot deadlock. */
+ * lane once in a slice. So a stream waits only for what its peer has queued at an earlier slice or
+ * step, and the waits cannot form a cycle. */
 #include "collectives/gpu/copy_engine/stream_ops.h"
 
 struct lowering {
@@ -48,8 +48,8 @@ static uint32_t find_peers(const struct lowering *lowering, const struct side *s
     return peers & ~(1u << table->rank);
 }
 
-static void gather_stage(const struct lowering *lowering, const struct step *step, uint64_t offset,
-                         struct stage *stage)
+static void fill_stage(const struct lowering *lowering, const struct step *step, uint64_t offset,
+                       struct stage *stage)
 {
     const struct plan_iter *iter = &lowering->iter;
     uint8_t slot = offset / iter->tiling->slice_bytes % CE_DEPTH;
@@ -179,17 +179,17 @@ chorale_status ce_enqueue_call(struct gpu_executor *base, const struct call *cal
     stream_ops_init_signatures(ops, operands_of(call, ctx->job.size), &lowering.signatures);
 
     for (uint32_t i = 0; i < plan.step_count; i++) {
-        gather_stage(&lowering, &plan.steps[i], 0, &stage);
+        fill_stage(&lowering, &plan.steps[i], 0, &stage);
         add_signature_ops(&lowering, &stage, true);
     }
     stream_ops_sign(ops, &lowering.signatures);
     for (uint64_t offset = 0; offset < tiling.tile_bytes; offset += tiling.slice_bytes) {
         for (uint32_t i = 0; i < plan.step_count; i++) {
-            gather_stage(&lowering, &plan.steps[i], offset, &stage);
+            fill_stage(&lowering, &plan.steps[i], offset, &stage);
             run_stage(&lowering, &stage, offset == 0);
         }
         for (uint32_t i = 0; i < plan.step_count; i++) {
-            gather_stage(&lowering, &plan.steps[i], offset, &stage);
+            fill_stage(&lowering, &plan.steps[i], offset, &stage);
             copy_local(ops, &stage);
         }
     }

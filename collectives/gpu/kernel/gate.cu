@@ -2,8 +2,8 @@
  * call's blocks each fill a multiprocessor even while they only wait for a late rank, whereas the
  * gate is one warp.
  *
- * The gate is only a hint. It orders no memory and checks no signature, and after a while it gives
- * way to the call's own kernel, which can report a late rank. */
+ * The gate is only a hint. It orders no memory and checks no signature, and after 20 ms it exits.
+ * The call's own kernel then starts, and can report a late rank. */
 #include "collectives/gpu/kernel/args.h"
 #include "collectives/gpu/wait.cuh"
 
@@ -26,8 +26,9 @@ static __device__ __forceinline__ void await_peer(const gate_args &args, uint32_
             return;
 }
 
-/* The gate may start while its predecessor finishes, which hides its round trip. The predecessor
- * has waited for the previous gate, and the next kernel waits only for this one. */
+/* The gate overlaps the previous kernel, which hides its round trip. Two gates never overlap,
+ * because that kernel waited for the last one. The gate waits for that kernel before it exits,
+ * because the next kernel waits only for the gate. */
 extern "C" __global__ void chorale_gate(const __grid_constant__ gate_args args)
 {
     if (threadIdx.x < args.size && threadIdx.x != args.rank)

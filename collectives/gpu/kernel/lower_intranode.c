@@ -25,7 +25,8 @@ static void add_item(const struct step *step, uint32_t item, struct intranode_st
     }
 }
 
-/* A step fits if it has one move to a slice. */
+/* A step fits if one move covers all its items, it waits for no other step, and any reduction is a
+ * plain sum. A unit is what one warp moves at a time. */
 static bool lower_step(const struct step *step, const struct call_args *call,
                        struct intranode_step *lowered)
 {
@@ -35,8 +36,8 @@ static bool lower_step(const struct step *step, const struct call_args *call,
         return false;
     for (uint32_t item = 0; item < items; item++)
         add_item(step, item, lowered);
-    /* A reduction has as many loads in flight as a copy, spread over the kernel's number
-     * of ranks. */
+    /* A reduction loads from every rank, so its unit is divided by their number, rounded up to 2, 4
+     * or 8. It then has as many loads in flight as a copy. */
     uint32_t ranks_shift = call->size > 4 ? 3 : call->size > 2 ? 2 : 1;
     uint32_t shift = __builtin_ctz(UNIT_BYTES) - (step->reduces ? ranks_shift : 0);
     lowered->unit_shift = shift;
@@ -50,7 +51,7 @@ static bool lower_step(const struct step *step, const struct call_args *call,
 bool lower_to_intranode(const struct plan *plan, struct intranode_args *args)
 {
     const struct tiling *tiling = &args->call.tiling;
-    /* Even a rank that only copies must pass on its scale, and this kernel has none. */
+    /* In a premultiplied sum even a rank that only copies sends its scalar. This kernel cannot. */
     if (args->call.operands.op == OP_PREMUL_SUM)
         return false;
     if (args->call.size > INTRANODE_RANKS || plan->step_count > INTRANODE_STEPS ||

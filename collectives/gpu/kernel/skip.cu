@@ -1,5 +1,6 @@
-/* The skip kernel stands in for a refused collective: it only advances every block's count of
- * calls. The next call's signature then differs from that of a peer which made the collective. */
+/* The skip kernel stands in for a refused collective: it only logs the call, and advances every
+ * block's count of calls. The next call's signature then differs from that of a peer which made the
+ * collective. */
 #include "collectives/gpu/kernel/args.h"
 #include "collectives/gpu/wait.cuh"
 
