@@ -77,7 +77,7 @@ void *hash_table_remove(struct hash_table *table, uint64_t key)
 void hash_table_clear(struct hash_table *table, void (*destroy)(void *context, void *value),
                       void *context)
 {
-    for (size_t i = 0; i < table->capacity; i++)
+    for (size_t i = 0; destroy && i < table->capacity; i++)
         if (table->entries[i].value)
             destroy(context, table->entries[i].value);
     free(table->entries);

@@ -28,7 +28,7 @@ bool hash_table_insert(struct hash_table *table, uint64_t key, void *value);
 void *hash_table_find(const struct hash_table *table, uint64_t key);
 void *hash_table_remove(struct hash_table *table, uint64_t key);
 
-/* Empties the table, and passes each value to `destroy`. */
+/* Empties the table, and passes each value to `destroy` unless that is NULL. */
 void hash_table_clear(struct hash_table *table, void (*destroy)(void *context, void *value),
                       void *context);
 

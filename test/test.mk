@@ -87,7 +87,7 @@ sanitized-programs: examples $(addprefix $(BUILD)/,test/unit test/ranks test/con
 test:
 	$(Q)$(MAKE) $(ALL_CORES) test-programs
 	$(Q)$(MAKE) instrumented-programs
-	$(TEST_RUN) cpu $(BUILD) models $(BUILD) fuzz $(BUILD) sanitized $(BUILD)/sanitized \
+	$(TEST_RUN) models $(BUILD) cpu $(BUILD) fuzz $(BUILD) sanitized $(BUILD)/sanitized \
 		threads $(BUILD)/threads gpu-if-any $(BUILD)
 
 test-gpu:

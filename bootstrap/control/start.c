@@ -12,7 +12,6 @@
 #include "bootstrap/control/shrinks.h"
 #include "bootstrap/control/stall_probe.h"
 #include "bootstrap/control/subgroup.h"
-#include "lib/fd.h"
 
 #define LOOPBACK_NAME "lo"
 
@@ -145,7 +144,12 @@ chorale_status job_join(struct job *job, const char *name, uint64_t shrink_hash)
     struct rank_record *records = calloc(job->size, sizeof *records);
     if (!records)
         return fail_memory("the list of ranks");
-    chorale_status status = exchange_records(job, shrink_hash, records);
+    /* In a shrink, a relay that is lost would take the ranks below it along. */
+    chorale_status status = shrink_hash
+                                ? CHORALE_OK
+                                : rendezvous_join_tree(&job->settings, job->rank, &job->rendezvous);
+    if (status == CHORALE_OK)
+        status = exchange_records(job, shrink_hash, records);
     /* A job on one host needs no other interface. */
     if (status == CHORALE_OK && should_move_to_loopback(job, records)) {
         strcpy(job->settings.ifname, LOOPBACK_NAME);
@@ -190,7 +194,7 @@ void job_close(struct job *job)
     free(job->stall_probe);
     message_queue_close(job->messages);
     requests_close(job);
-    fd_close(&job->rendezvous.fd);
+    rendezvous_close(&job->rendezvous);
     partition_free(&job->topology.nodes);
     partition_free(&job->topology.domains);
     free(job->ranks);

@@ -201,6 +201,8 @@ chorale_status address_rendezvous(const struct settings *settings, uint32_t rank
     chorale_status status = rank ? CHORALE_OK : open_server(settings, id);
     if (status == CHORALE_OK)
         status = await_server(settings, id, rank, &rendezvous);
+    if (status == CHORALE_OK)
+        status = rendezvous_join_tree(settings, rank, &rendezvous);
     if (status == CHORALE_OK) /* so that no server is started for ranks that never come */
         status = rendezvous_allgather(&rendezvous, NULL, 0, NULL);
     if (status == CHORALE_OK)

@@ -1,14 +1,14 @@
 #include "bootstrap/rendezvous/client.h"
 
 #include <errno.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "bootstrap/socket/connect.h"
 #include "lib/host.h"
 #include "lib/status.h"
 
-/* The server knows who is missing, so it gets time to say so. */
+/* The server knows who is missing, so it gets time to say so. Each relay gets a second more than
+ * its parent, so that the first to give up is the one just below a rank that is silent. */
 #define SERVER_GRACE_NS (5 * SECOND)
 
 /* How long a rank that is giving up still tries to reach the server, to tell the others. */
@@ -46,12 +46,17 @@ chorale_status rendezvous_join(const struct unique_id *id, uint32_t rank,
         rank, where);
 }
 
+void rendezvous_close(struct rendezvous *rendezvous)
+{
+    fd_close(&rendezvous->fd);
+    rendezvous_relay_close(rendezvous->relay);
+    rendezvous->relay = NULL;
+}
+
 static chorale_status lose_server(struct rendezvous *rendezvous)
 {
-    chorale_status status = fail(errno == ETIMEDOUT ? CHORALE_ERR_TIMEOUT : CHORALE_ERR_PEER,
-                                 "lost %sthe process that made the id%s during start-up: %m",
-                                 rendezvous->server_name, *rendezvous->server_name ? "," : "");
-    fd_close(&rendezvous->fd);
+    chorale_status status = rendezvous_parent_lost(&rendezvous->parent);
+    rendezvous_close(rendezvous);
     return status;
 }
 
@@ -93,11 +98,13 @@ static chorale_status await_server(struct rendezvous *rendezvous, uint64_t deadl
     return CHORALE_OK;
 }
 
-static chorale_status receive_answer(struct rendezvous *rendezvous, size_t bytes, void *all)
+static chorale_status receive(struct rendezvous *rendezvous, uint32_t wanted, size_t bytes,
+                              void *all)
 {
-    uint64_t deadline_ns = rendezvous->timeout_ns == NEVER
-                               ? NEVER
-                               : deadline_after(rendezvous->timeout_ns + SERVER_GRACE_NS);
+    uint64_t deadline_ns =
+        rendezvous->timeout_ns == NEVER
+            ? NEVER
+            : deadline_after(rendezvous->timeout_ns + SERVER_GRACE_NS + rendezvous->depth * SECOND);
     struct round_header answer;
     do {
         chorale_status status = await_server(rendezvous, deadline_ns);
@@ -106,11 +113,10 @@ static chorale_status receive_answer(struct rendezvous *rendezvous, size_t bytes
         if (!socket_receive(rendezvous->fd, &answer, sizeof answer, deadline_ns))
             return lose_server(rendezvous);
         if (answer.status == CHORALE_IN_PROGRESS)
-            snprintf(rendezvous->server_name, sizeof rendezvous->server_name, "rank %u, ",
-                     answer.size);
+            rendezvous->parent = (struct rendezvous_parent){.has_rank = true, .rank = answer.size};
     } while (answer.status == CHORALE_IN_PROGRESS);
     rendezvous->is_in_doubt = false;
-    if (answer.status == CHORALE_OK)
+    if (answer.status == wanted)
         return socket_receive(rendezvous->fd, all, bytes, deadline_ns) ? CHORALE_OK
                                                                        : lose_server(rendezvous);
     rendezvous->has_refused_rank = answer.size == CHORALE_ERR_ARGUMENT;
@@ -118,10 +124,71 @@ static chorale_status receive_answer(struct rendezvous *rendezvous, size_t bytes
     if (!socket_receive(rendezvous->fd, message, min_u64(answer.bytes, sizeof message - 1),
                         deadline_ns))
         return lose_server(rendezvous);
-    fd_close(&rendezvous->fd);
-    return fail(answer.status < CHORALE_IN_PROGRESS ? (chorale_status)answer.status
-                                                    : CHORALE_ERR_PEER,
+    rendezvous_close(rendezvous);
+    return fail(answer.status && answer.status < CHORALE_IN_PROGRESS ? (chorale_status)answer.status
+                                                                     : CHORALE_ERR_PEER,
                 "%s", message);
+}
+
+static chorale_status receive_answer(struct rendezvous *rendezvous, size_t bytes, void *all)
+{
+    return receive(rendezvous, CHORALE_OK, bytes, all);
+}
+
+static chorale_status move_to_relay(const struct placement *placement, uint32_t rank,
+                                    struct rendezvous *rendezvous) /* T2 */
+{
+    struct rendezvous_parent parent = {true, true, placement->parent_rank};
+    struct hello hello = rendezvous_hello(&rendezvous->secret, rank);
+    hello.tag = placement->is_relay;
+    uint64_t deadline_ns = deadline_after(rendezvous->timeout_ns);
+    struct round_header attached;
+    int fd = connect_and_wait(&placement->parent, &hello, deadline_ns, rendezvous->cancel);
+    if (fd < 0 || !socket_await(fd, rendezvous->cancel, deadline_ns) ||
+        !socket_receive(fd, &attached, sizeof attached, deadline_ns)) {
+        int cause = errno;
+        char where[256];
+        listen_address_describe(&placement->parent, where, sizeof where);
+        fd_close(&fd);
+        errno = cause;
+        return cause == ECANCELED ? rendezvous_cancelled()
+               : cause == EMFILE || cause == ENFILE
+                   ? fail_errno("opening a socket to rank %u", parent.rank)
+                   : fail(cause == ETIMEDOUT ? CHORALE_ERR_TIMEOUT : CHORALE_ERR_PEER,
+                          "rank %u cannot reach rank %u at %s: %m", rank, parent.rank, where);
+    }
+    send_round(rendezvous, (struct round_header){.status = ROUND_ATTACHED}, NULL);
+    fd_close(&rendezvous->fd);
+    rendezvous->fd = fd;
+    rendezvous->parent = parent;
+    rendezvous->depth = placement->depth;
+    return CHORALE_OK;
+}
+
+chorale_status rendezvous_join_tree(const struct settings *settings, uint32_t rank,
+                                    struct rendezvous *rendezvous)
+{
+    if (rendezvous->size <= settings->startup_fanout)
+        return CHORALE_OK;
+    struct listen_address address;
+    struct placement placement = {0};
+    chorale_status status =
+        rendezvous_relay_open(settings, &rendezvous->secret, &address, &rendezvous->relay);
+    if (status == CHORALE_OK) {
+        send_round(rendezvous, (struct round_header){ROUND_OFFER, .bytes = sizeof address},
+                   &address);
+        status = receive(rendezvous, ROUND_PLACEMENT, sizeof placement, &placement);
+    }
+    if (status == CHORALE_OK && placement.parent.endpoint_count > MAX_ENDPOINTS)
+        status = fail(CHORALE_ERR_PEER, "the rendezvous server sent a broken placement");
+    if (status == CHORALE_OK && placement.depth)
+        status = move_to_relay(&placement, rank, rendezvous);
+    if (status == CHORALE_OK && placement.is_relay)
+        return rendezvous_relay_start(rendezvous->relay, rank, rendezvous->size, rendezvous->parent,
+                                      &rendezvous->fd);
+    rendezvous_relay_close(rendezvous->relay);
+    rendezvous->relay = NULL;
+    return status;
 }
 
 chorale_status rendezvous_allgather(struct rendezvous *rendezvous, const void *mine, uint32_t bytes,
@@ -132,7 +199,6 @@ chorale_status rendezvous_allgather(struct rendezvous *rendezvous, const void *m
     rendezvous->check = NULL;
     if (rendezvous->later_timeout_ns)
         rendezvous->timeout_ns = rendezvous->later_timeout_ns;
-
     return status;
 }
 
@@ -147,7 +213,7 @@ chorale_status rendezvous_finish(struct rendezvous *rendezvous)
     rendezvous->is_in_doubt = !socket_await(rendezvous->fd, NULL, 0);
     send_round(rendezvous, (struct round_header){.is_last = 1}, NULL);
     chorale_status status = receive_answer(rendezvous, 0, NULL);
-    fd_close(&rendezvous->fd);
+    rendezvous_close(rendezvous);
     return status;
 }
 
@@ -167,7 +233,7 @@ chorale_status rendezvous_quit(struct rendezvous *rendezvous, chorale_status sta
         chorale_status result = receive_answer(rendezvous, 0, NULL);
         status = result == CHORALE_OK ? status : result;
     }
-    fd_close(&rendezvous->fd);
+    rendezvous_close(rendezvous);
     fd_restock_reserve();
     return status;
 }

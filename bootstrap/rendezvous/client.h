@@ -2,7 +2,7 @@
 #ifndef BOOTSTRAP_RENDEZVOUS_CLIENT_H
 #define BOOTSTRAP_RENDEZVOUS_CLIENT_H
 
-#include "bootstrap/rendezvous/protocol.h"
+#include "bootstrap/rendezvous/relay.h"
 #include "bootstrap/socket/socket.h"
 #include "lib/fault.h"
 
@@ -12,8 +12,10 @@ struct rendezvous {
     uint32_t size;
     uint64_t timeout_ns;
     uint64_t later_timeout_ns; /* after the first round; 0 for the same */
-    char server_name[24];      /* "rank 3, ", once that is known */
-    const atomic_bool *cancel; /* ends any wait with CHORALE_ERR_ABORTED; may be NULL */
+    struct rendezvous_parent parent;
+    uint32_t depth;                 /* the number of relays between this rank and the server */
+    struct rendezvous_relay *relay; /* this rank's, or NULL */
+    const atomic_bool *cancel;      /* ends any wait with CHORALE_ERR_ABORTED; may be NULL */
 
     /* May be NULL. The job's failure ends a wait, unless the last round may have succeeded. */
     const struct fault *fault;
@@ -31,6 +33,11 @@ struct rendezvous {
 chorale_status rendezvous_join(const struct unique_id *id, uint32_t rank,
                                struct rendezvous *rendezvous);
 
+/* T1 and T2, if the rendezvous is large. It comes before the first round. A rank that leaves this
+ * out stays connected to the server. */
+chorale_status rendezvous_join_tree(const struct settings *settings, uint32_t rank,
+                                    struct rendezvous *rendezvous);
+
 /* With no bytes, a barrier. */
 chorale_status rendezvous_allgather(struct rendezvous *rendezvous, const void *mine, uint32_t bytes,
                                     void *all);
@@ -40,6 +47,9 @@ chorale_status rendezvous_poll(struct rendezvous *rendezvous);
 
 /* The last round, a barrier. */
 chorale_status rendezvous_finish(struct rendezvous *rendezvous);
+
+/* Ends it without a word. Does nothing after the end. */
+void rendezvous_close(struct rendezvous *rendezvous);
 
 /* Describes a wait that has been cancelled. */
 chorale_status rendezvous_cancelled(void);

@@ -8,7 +8,18 @@
  *
  * - The server's CHORALE_IN_PROGRESS is only a notice: `size` is the rank in its own process.
  * - If a rank has ended the rendezvous, the `size` of the server's last header is its status.
- * - A rank that ends it over another's fault sets `is_last`, and its message is passed on as is. */
+ * - A rank that ends it over another's fault sets `is_last`, and its message is passed on as is.
+ *
+ * In a large job the ranks form a tree below the server, in the order in which they arrive, so that
+ * no process has more than CHORALE_STARTUP_FANOUT children. A rank with children runs a relay.
+ *
+ *   T1 A rank first offers the server the address of a listener. The server answers with its
+ *      placement: its parent, and whether it is to be a relay.
+ *   T2 If the parent is a relay, the rank connects to it and waits to be accepted. It then tells the
+ *      server, and closes that connection. So its death, or another's, is noticed throughout.
+ *   T3 A relay passes up each child's messages and hang-up, and passes down what its parent sends.
+ *   T4 Before the server names the ranks that are late, it pings the relays. One that does not
+ *      answer is named in place of the ranks below it. */
 #ifndef BOOTSTRAP_RENDEZVOUS_PROTOCOL_H
 #define BOOTSTRAP_RENDEZVOUS_PROTOCOL_H
 
@@ -59,6 +70,27 @@ struct round_header {
     uint64_t timeout_ns;
 };
 
+/* The statuses of the tree's headers. */
+enum {
+    ROUND_OFFER = 0x100, /* T1, with a struct listen_address */
+    ROUND_PLACEMENT,     /* T1, with a struct placement */
+    ROUND_ATTACHED,      /* T2 */
+    ROUND_RELAYED,       /* T3: the next header is from the rank in `size` */
+    ROUND_HANG_UP,       /* T3 */
+    ROUND_PING,          /* T4, both ways */
+};
+
+struct placement {
+    struct listen_address parent;
+    uint32_t parent_rank;
+    uint32_t depth; /* 0 if the server is the parent */
+    uint32_t is_relay;
+};
+
+/* For a message that has begun to arrive, or for a child to take a part of an answer. */
+#define ROUND_TRANSFER_NS (30 * SECOND)
+
+/* Its tag is 1 if the rank is a relay. */
 static inline struct hello rendezvous_hello(const struct secret *secret, uint32_t rank)
 {
     return (struct hello){.secret = *secret, .from = rank};

@@ -15,10 +15,11 @@
 
 /* With this many connections in their handshakes, one that has been silent for a while is dropped;
  * a real initiator tries again. One that has been challenged must stay, because its process may be
- * stopped and will then think itself connected. It ceases to count instead, as it may be
- * a replay. */
-#define MAX_PENDING 64
+ * stopped and will then think itself connected. It ceases to count instead, as it may be a replay,
+ * but late enough that a crowd of slow ranks is bounded too. */
+#define MAX_PENDING 32
 #define SILENCE_NS (50 * MILLISECOND)
+#define CHALLENGED_SILENCE_NS (2 * SECOND)
 
 /* The kernel holds a silent connection for this long, and the listener then for as long again. */
 #define LONGEST_SILENCE_S 1
@@ -273,6 +274,7 @@ static bool send_challenge(struct listener *listener, struct pending_conn *conn)
     struct challenge challenge = {transcript->listener,
                                   transcript_sign(transcript, secret, LABEL_CHALLENGE)};
     conn->is_challenged = true;
+    conn->overdue_ns = deadline_after(CHALLENGED_SILENCE_NS);
     conn->received = 0;
     return socket_send(conn->fd, &challenge, sizeof challenge, 0);
 }

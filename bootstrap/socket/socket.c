@@ -59,6 +59,18 @@ int socket_accept(int listen_fd)
     return fd_keep_from_children(accept4(listen_fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
 }
 
+bool socket_open_pair(int fds[2])
+{
+    fd_fill_standard();
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, fds) != 0)
+        return false;
+    for (int i = 0; i < 2; i++)
+        fds[i] = fd_keep_from_children(fds[i]);
+    if (fds[0] < 0 || fds[1] < 0)
+        fds_close(fds, 2);
+    return fds[0] >= 0 && fds[1] >= 0;
+}
+
 bool socket_was_cut(int error)
 {
     return error == ETIMEDOUT || error == EHOSTUNREACH || error == ENETUNREACH;

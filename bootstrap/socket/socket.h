@@ -15,6 +15,9 @@
 int socket_open(int family);
 int socket_accept(int listen_fd);
 
+/* Two connected Unix sockets of that kind. */
+bool socket_open_pair(int fds[2]);
+
 /* The socket fails once the other host has been silent for so long. Its kernel answers for a
  * process that is stopped, until that has more unread than its buffer holds. */
 void socket_set_peer_timeout(int fd, uint64_t timeout_ns);

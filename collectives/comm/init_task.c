@@ -74,9 +74,11 @@ static chorale_status build(chorale_comm *comm, const uint32_t *parent_ranks)
         comm->executor->free_deferred(&ctx->device);
     if ((status = learn_devices(comm, parent_ranks)) != CHORALE_OK)
         return status;
-    inbox_layout_derive(job, ctx->devices, &ctx->device, options->transports, &ctx->layout);
     struct rank_table *ranks = &ctx->planner.rank_table;
-    status = open_links(comm, parent_ranks);
+    status =
+        inbox_layout_derive(job, ctx->devices, &ctx->device, options->transports, &ctx->layout);
+    if (status == CHORALE_OK)
+        status = open_links(comm, parent_ranks);
     if (status == CHORALE_OK)
         status = rank_table_build(&job->topology.nodes, job->rank, ranks);
     if (status == CHORALE_OK)

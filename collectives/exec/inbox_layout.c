@@ -1,5 +1,6 @@
 #include "collectives/exec/inbox_layout.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "bootstrap/control/rounds.h"
@@ -38,13 +39,17 @@ static bool is_same_gpu(const struct device_summary *a, const struct device_summ
     return memcmp(a->uuid, b->uuid, sizeof a->uuid) == 0;
 }
 
-static uint32_t count_gpu_ranks(const struct job *job, const struct device_summary *devices,
-                                uint32_t rank)
+static chorale_status group_by_gpu(const struct job *job, const struct device_summary *devices,
+                                   struct partition *gpus)
 {
-    uint32_t gpu_ranks = 1;
-    for (uint32_t other = 0; other < job->size; other++)
-        gpu_ranks += other != rank && is_same_gpu(&devices[other], &devices[rank]);
-    return gpu_ranks;
+    uint64_t *labels = calloc(job->size, sizeof *labels);
+    if (!labels)
+        return fail_memory("the list of GPUs");
+    for (uint32_t rank = 0; rank < job->size; rank++)
+        labels[rank] = hash_bytes(HASH_START, devices[rank].uuid, sizeof devices->uuid);
+    chorale_status status = partition_build(labels, job->size, gpus);
+    free(labels);
+    return status;
 }
 
 /* Processes on one GPU take turns without MPS, and a kernel that waits wastes its turn. But ranks
@@ -229,9 +234,10 @@ static uint64_t default_one_shot_bytes(const struct job *job, bool on_gpu)
     return intake_bytes / max_u64(job->topology.nodes.largest - 1, 1);
 }
 
-void inbox_layout_derive(const struct job *job, const struct device_summary *devices,
-                         const struct device *device, const struct transport *const *allowed,
-                         struct inbox_layout *layout)
+chorale_status inbox_layout_derive(const struct job *job, const struct device_summary *devices,
+                                   const struct device *device,
+                                   const struct transport *const *allowed,
+                                   struct inbox_layout *layout)
 {
     *layout = (struct inbox_layout){.on_gpu = devices[0].ordinal >= 0,
                                     .has_network = job->topology.domains.count > 1 ||
@@ -241,13 +247,17 @@ void inbox_layout_derive(const struct job *job, const struct device_summary *dev
                                     .workers = 1};
     if (layout->wants_copy_engines && job->topology.domains.count == 1)
         layout->ce_slot_bytes = ce_slot_bytes(job);
-    uint32_t max_gpu_ranks = 1;
+    struct partition gpus = {.largest = 1};
+    chorale_status status = layout->on_gpu ? group_by_gpu(job, devices, &gpus) : CHORALE_OK;
+    if (status != CHORALE_OK)
+        return status;
+    uint32_t max_gpu_ranks = gpus.largest;
     for (uint32_t rank = 0; layout->on_gpu && rank < job->size; rank++) {
-        uint32_t gpu_ranks = count_gpu_ranks(job, devices, rank);
+        uint32_t gpu_ranks = partition_group_size(&gpus, gpus.group_of[rank]);
         uint32_t blocks = blocks_for(&devices[rank], job->ranks[rank].max_blocks, gpu_ranks);
-        max_gpu_ranks = (uint32_t)max_u64(max_gpu_ranks, gpu_ranks);
         layout->workers = rank ? (uint32_t)min_u64(layout->workers, blocks) : blocks;
     }
+    partition_free(&gpus);
     for (uint32_t rank = 0; rank < min_u64(job->size, MAX_FAN); rank++)
         layout->processes[rank] = devices[rank].process;
     layout->shares_gpus = max_gpu_ranks > 1;
@@ -260,6 +270,7 @@ void inbox_layout_derive(const struct job *job, const struct device_summary *dev
     layout->first_count = job->settings.counters == COUNTERS_WRAP ? -COUNTS_BEFORE_WRAP : 0;
     layout->one_shot_bytes =
         setting_or(job->settings.one_shot_bytes, default_one_shot_bytes(job, layout->on_gpu));
+    return CHORALE_OK;
 }
 
 chorale_status devices_gather(struct job *job, const struct device *device,

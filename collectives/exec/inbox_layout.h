@@ -56,9 +56,10 @@ struct device_summary {
 chorale_status devices_gather(struct job *job, const struct device *device,
                               struct device_summary *devices);
 
-void inbox_layout_derive(const struct job *job, const struct device_summary *devices,
-                         const struct device *device, const struct transport *const *allowed,
-                         struct inbox_layout *layout);
+chorale_status inbox_layout_derive(const struct job *job, const struct device_summary *devices,
+                                   const struct device *device,
+                                   const struct transport *const *allowed,
+                                   struct inbox_layout *layout);
 
 static inline size_t inbox_ce_slot_offset(const struct inbox_layout *layout, uint32_t lane_class,
                                           uint32_t slot)

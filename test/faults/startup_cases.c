@@ -98,6 +98,91 @@ static void kill_at_a_random_moment(void)
     supervisor_kill(scenario.test->victims);
 }
 
+static void form_a_tree(void)
+{
+    setenv("CHORALE_STARTUP_FANOUT", "2", 1);
+}
+
+/* The victim comes first, so that it is a relay, and its child is one too. */
+static void join_a_tree_before_a_late_rank(void)
+{
+    rank_open();
+    chorale_id id = rank_share_id();
+    sleep_s(rank_is_victim() ? 0 : 0.3);
+    rank_notify();
+    if (is_last())
+        rank_barrier();
+    join_and_expect_the_death(&id);
+    if (!is_last())
+        rank_barrier();
+}
+
+/* The victim stops as a relay that has sent its own part. The last rank is then placed below it. */
+static void join_below_a_stopped_relay(void)
+{
+    rank_open();
+    chorale_id id = rank_share_id();
+    chorale_config config = rank_config();
+    chorale_comm *comm;
+    config.timeout_s = 3;
+    sleep_s(rank_is_victim() ? 0 : 0.3);
+    rank_notify();
+    if (is_last())
+        rank_await_supervisor();
+    chorale_status status = chorale_comm_init_id(&id, self.rank, trial.size, &config, &comm);
+    expect_status(status, CHORALE_ERR_TIMEOUT, "start-up");
+    expect_named(scenario.test->victims);
+    expect(is_last() || !text_names_one_of(chorale_last_error(), ~scenario.test->victims), "%s",
+           chorale_last_error());
+    rank_notify();
+}
+
+static void stop_a_waiting_relay(void)
+{
+    await_all_but_the_last();
+    supervisor_stop(first_victim());
+    supervisor_notify();
+    supervisor_await_ranks_except(first_victim());
+    supervisor_kill(scenario.test->victims);
+}
+
+static void refuse_deep_in_a_tree(void)
+{
+    rank_open();
+    chorale_id id = rank_share_id();
+    chorale_config config = rank_config();
+    chorale_comm *comm;
+    double start_s = now_s();
+    if (is_last()) {
+        sleep_s(0.3);
+        config.device = 99;
+    }
+    chorale_status status = chorale_comm_init_id(&id, self.rank, trial.size, &config, &comm);
+    expect_status(status, is_last() ? CHORALE_ERR_UNAVAILABLE : CHORALE_ERR_PEER, "start-up");
+    expect_mention("config.device is 99");
+    expect_within(start_s, NOTICE_WITHIN_S, "hearing of the failure");
+}
+
+static void form_trees_at_an_address(void)
+{
+    rank_open();
+    chorale_config config = rank_config();
+    for (int has_secret = 0; has_secret < 2; has_secret++) {
+        chorale_comm *comm;
+        EXPECT_OK(chorale_comm_init_address("127.0.0.1:29500",
+                                            has_secret ? "known to all of the ranks" : NULL,
+                                            self.rank, trial.size, &config, &comm));
+        expect_working(comm);
+        EXPECT_OK(chorale_comm_destroy(comm));
+    }
+}
+
+static void form_a_tree_on_own_loopback(void)
+{
+    form_a_tree();
+    isolate_on_loopback();
+}
+
 /* Rank 0 goes on waiting, since a connection without the secret need not be from a rank. */
 static void rendezvous_across_hosts(void)
 {
@@ -145,6 +230,20 @@ const struct fault_case startup_cases[] = {
     {"startup_names_an_ids_maker_that_dies_at_any_moment", join_at_the_set_moment,
      kill_at_a_random_moment, .cpu = {"shm,tcp,ib", 4}, .gpu = {"cuda_ipc", 3}, .extra_runs = 2,
      .victims = RANK(1), .id_maker = 1},
+    {"startup_tree_names_a_relay_that_dies_waiting", join_a_tree_before_a_late_rank,
+     kill_a_waiting_rank, .cpu = {"shm", 8}, .prepare = form_a_tree, .victims = RANK(1)},
+    {"startup_tree_names_an_ids_maker_that_dies_waiting", join_a_tree_before_a_late_rank,
+     kill_a_waiting_rank, .cpu = {"shm", 8}, .prepare = form_a_tree, .victims = RANK(1),
+     .id_maker = 1},
+    {"startup_tree_names_a_rank_that_dies_at_any_moment", join_at_the_set_moment,
+     kill_at_a_random_moment, .cpu = {"shm,tcp", 8}, .prepare = form_a_tree, .extra_runs = 2,
+     .victims = RANK(1)},
+    {"startup_tree_names_a_stopped_relay_alone", join_below_a_stopped_relay, stop_a_waiting_relay,
+     .cpu = {"shm", 8}, .prepare = form_a_tree, .victims = RANK(1)},
+    {"startup_tree_carries_the_reason_of_a_failure", refuse_deep_in_a_tree, .cpu = {"shm", 8},
+     .prepare = form_a_tree},
+    {"startup_tree_forms_at_an_address", form_trees_at_an_address, .cpu = {"shm", 8},
+     .prepare = form_a_tree_on_own_loopback},
     {"startup_at_an_address_asks_another_host_for_a_secret", rendezvous_across_hosts, NULL,
      .cpu = {"tcp", 2}, .prepare = isolate_on_bridge},
     {0},

@@ -1,48 +1,33 @@
-/* A peer sends any pieces to a relay. They touch only the channel's memory, or fail the job. */
-#include <stdlib.h>
+/* A relay's parent sends anything. The relay ends, and passes on a whole answer unchanged. */
+#include <string.h>
 
-#include "lib/device/open.h"
 #include "test/fuzz/fixture.h"
-#include "transports/channel/relay.h"
-
-#define MEMORY_BYTES 1000
 
 void fuzz(void)
 {
-    struct job job;
-    struct device device;
-    fake_job_open(&job);
-    require(device_open(CHORALE_DEVICE_HOST, 0, &device) == CHORALE_OK);
-    size_t box_bytes = relay_needs().box_bytes;
-    char *boxes, *target = allocate(MEMORY_BYTES);
-    require(host_map(2 * box_bytes, (void **)&boxes) == CHORALE_OK);
-    struct relay relay, peer;
-    relay_init(&job, &device, 1, &relay);
-    relay_init(&job, &device, 0, &peer);
-    relay_link(&relay, &(struct chorale_link){boxes, boxes + box_bytes, 1, false, NULL});
-    relay_link(&peer, &(struct chorale_link){boxes + box_bytes, boxes, 0, false, NULL});
-    chorale_channel channel = {.relay = &relay,
-                               .handle = {.memory = allocate(MEMORY_BYTES), .bytes = MEMORY_BYTES}};
-    STAILQ_INIT(&channel.ops);
-    LIST_INSERT_HEAD(&relay.channels, &channel, in_relay);
-    struct channel_op get = {CHORALE_COMMAND_GET, .buffer = target, .bytes = MEMORY_BYTES,
-                             .channel = &channel};
-    require(op_queue_add(&channel.ops, get) == CHORALE_OK && relay_send_op(&channel));
+    uint32_t size = 1 + take_byte() % 4;
+    struct {
+        struct round_header header;
+        char data[MESSAGE_BYTES];
+    } sent = {0}, got;
+    take_bytes(&sent, sizeof sent);
+    sent.header.status = take_byte() % 2 ? sent.header.status : CHORALE_OK;
 
-    while (input_left() && fault_status(&job.fault) == CHORALE_OK) {
-        require(chorale_lane_ready(&peer.out));
-        *(struct relay_header *)chorale_lane_slot(&peer.out) =
-            (struct relay_header){take_byte() % 8, take_byte() / 200, take_number(MEMORY_BYTES),
-                                  take_number(MEMORY_BYTES), take_byte()};
-        struct chorale_notice notice = chorale_lane_advance(&peer.out, 0);
-        chorale_semaphore_set(notice.semaphore, notice.value);
-        relay_serve(&relay);
-    }
-    require(fault_status(&job.fault) == CHORALE_OK || fault_status(&job.fault) == CHORALE_ERR_PEER);
-    op_queue_clear(&relay.gets);
-    op_queue_clear(&relay.replies);
-    free(channel.handle.memory);
-    free(target);
-    host_unmap(boxes, 2 * box_bytes);
-    free(job.ranks);
+    struct rendezvous_relay *relay;
+    int fd, parent = open_pair(&fd);
+    require(rendezvous_relay_open(NULL, &(struct secret){{0}}, &(struct listen_address){0},
+                                  &relay) == CHORALE_OK);
+    feed(parent, &sent, sizeof sent);
+    shutdown(parent, SHUT_WR);
+    require(rendezvous_relay_start(relay, 0, size, (struct rendezvous_parent){0}, &fd) ==
+            CHORALE_OK);
+    rendezvous_relay_close(relay);
+
+    size_t bytes = sizeof sent.header + (size_t)sent.header.bytes * size;
+    require(socket_receive(fd, &got.header, sizeof got.header, 0));
+    if (sent.header.status == CHORALE_OK && bytes <= sizeof sent)
+        require(socket_receive(fd, got.data, bytes - sizeof got.header, 0) &&
+                memcmp(&got, &sent, bytes) == 0);
+    fd_close(&fd);
+    fd_close(&parent);
 }

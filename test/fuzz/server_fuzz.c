@@ -25,6 +25,21 @@ static int always_ready;
 static pthread_key_t thread_end;
 static sem_t ended;
 
+/* One of the tree's messages, which leaves the round as it is or else fails it. */
+static void send_tree_message(const struct client *client, uint32_t status)
+{
+    struct round_header header = {status, .size = size ? size : CLIENTS, .timeout_ns = NEVER};
+    size = header.size;
+    if (status == ROUND_RELAYED) {
+        header.size = (uint32_t)take_number(CLIENTS);
+        feed(client->fd, &header, sizeof header);
+        header.status = ROUND_PING;
+    }
+    header.bytes = status == ROUND_OFFER ? sizeof(struct listen_address) - take_byte() % 2 : 0;
+    feed(client->fd, &header, sizeof header);
+    feed(client->fd, client->data, header.bytes);
+}
+
 static void send_round(struct client *client)
 {
     struct round_header round_header = {0};
@@ -37,7 +52,7 @@ static void send_round(struct client *client)
     round_header.is_last = oddities & 1;
     round_header.version = oddities & 2;
     round_header.process = oddities & 16 ? (uint32_t)host_process_token() : 0;
-    round_header.status = oddities & 4 ? (uint32_t)take_number(0) : CHORALE_OK;
+    round_header.status = oddities & 4 ? take_byte() : CHORALE_OK;
     size_t whole = sizeof round_header + round_header.bytes;
     size_t sent = min_u64(oddities & 8 ? take_byte() : sizeof client->data, whole);
     feed(client->fd, &round_header, min_u64(sent, sizeof round_header));
@@ -59,6 +74,16 @@ static void check_gathered(int fd, const struct round_header *answer)
     }
 }
 
+static bool is_notice(int fd, const struct round_header *answer)
+{
+    struct placement placement;
+    if (answer->status == ROUND_PLACEMENT)
+        require(socket_receive(fd, &placement, sizeof placement, 0) && placement.depth < size &&
+                placement.parent_rank < size);
+    return answer->status == CHORALE_IN_PROGRESS || answer->status == ROUND_PLACEMENT ||
+           answer->status == ROUND_PING;
+}
+
 static void read_answers(void)
 {
     bool is_round_over = false;
@@ -68,7 +93,7 @@ static void read_answers(void)
         bool has_answer;
         do
             has_answer = client->fd >= 0 && socket_receive(client->fd, &answer, sizeof answer, 0);
-        while (has_answer && answer.status == CHORALE_IN_PROGRESS);
+        while (has_answer && is_notice(client->fd, &answer));
         if (!has_answer)
             continue;
         is_round_over = true;
@@ -118,7 +143,11 @@ chorale_status listener_next(struct listener *listener, struct hello *hello, int
         client->rank = (uint32_t)take_number(0);
         *hello = (struct hello){.from = client->rank};
     }
-    send_round(client);
+    uint32_t status = ROUND_OFFER + take_byte() % 16;
+    if (status <= ROUND_PING)
+        send_tree_message(client, status);
+    else
+        send_round(client);
     return CHORALE_OK;
 }
 
@@ -137,8 +166,9 @@ void fuzz(void)
     size = 0;
     for (size_t i = 0; i < CLIENTS; i++)
         clients[i] = (struct client){.fd = -1};
-    require(rendezvous_server_start_at(&(struct settings){.warn_after_ns = NEVER},
-                                       &(struct unique_id){0}) == CHORALE_OK);
+    require(
+        rendezvous_server_start_at(&(struct settings){.startup_fanout = 2, .warn_after_ns = NEVER},
+                                   &(struct unique_id){0}) == CHORALE_OK);
     while (sem_wait(&ended) != 0)
         continue;
     read_answers();

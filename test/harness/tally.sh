@@ -20,22 +20,29 @@ tally_line() {
     esac
 }
 
-# tally NAME SECONDS COMMAND...: a crash, a time-out or a run with no result fails as NAME.
-tally() {
-    local name=$1 limit_s=$2 failed_before=$tally_failed start_s=$SECONDS code=0 line log pid
-    local total_before=$((tally_passed + tally_failed + tally_skipped))
-    shift 2
+# tally_start NAME SECONDS COMMAND...: starts a program, whose results tally_finish reads. Several
+# may be started, and tally_finish takes the latest.
+tally_names=() tally_limits=() tally_logs=() tally_pids=() tally_starts=()
+tally_start() {
     # A file and not a pipe, which a stray child could hold open for ever.
-    log=$(mktemp)
-    timeout --kill-after 10 "$limit_s" "$@" </dev/null >>"$log" 2>&1 &
-    pid=$!
-    trap 'kill "$pid"; rm -f "$log"; exit 130' INT TERM
+    tally_names+=("$1") tally_limits+=("$2") tally_logs+=("$(mktemp)") tally_starts+=("$SECONDS")
+    timeout --kill-after 10 "${@:2}" </dev/null >>"${tally_logs[-1]}" 2>&1 &
+    tally_pids+=($!)
+    trap 'kill "${tally_pids[@]}"; rm -f "${tally_logs[@]}"; exit 130' INT TERM
+}
+
+# A crash, a time-out or a run with no result fails under the program's name.
+tally_finish() {
+    local name=${tally_names[-1]} limit_s=${tally_limits[-1]} log=${tally_logs[-1]}
+    local pid=${tally_pids[-1]} start_s=${tally_starts[-1]} failed_before=$tally_failed code=0 line
+    local total_before=$((tally_passed + tally_failed + tally_skipped))
     while IFS= read -r line || [[ $line ]]; do
         tally_line "$line"
     done < <(tail --lines +1 --follow --sleep-interval 0.1 --pid "$pid" "$log")
     wait "$pid" || code=$?
-    trap - INT TERM
     rm -f "$log"
+    unset 'tally_names[-1]' 'tally_limits[-1]' 'tally_logs[-1]' 'tally_pids[-1]' 'tally_starts[-1]'
+    ((${#tally_pids[@]})) || trap - INT TERM
 
     if ((code == 124)); then
         tally_line "FAIL $name: still running after $limit_s s"
@@ -45,6 +52,12 @@ tally() {
         tally_line "FAIL $name: printed no result"
     fi
     echo "# $tally_prefix$name took $((SECONDS - start_s)) s"
+}
+
+# tally NAME SECONDS COMMAND...: runs a program, and counts its results as they come.
+tally() {
+    tally_start "$@"
+    tally_finish
 }
 
 # Repeats the failures and prints the totals. Succeeds if there was no failure.

@@ -3,6 +3,9 @@
 #include <criterion/redirect.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "bootstrap/rendezvous/client.h"
@@ -97,6 +100,50 @@ Test(start_up, refuses_too_many_ranks_at_once)
                  CHORALE_ERR_ARGUMENT);
     cr_assert(strstr(chorale_last_error(), "1048576"));
     cr_assert_eq(rank_join(0), CHORALE_OK);
+}
+
+/* Returns the exit status. The id's maker passes it on in shared memory. */
+static int run_one_of_many(int rank, int size, chorale_id *id, atomic_bool *has_id)
+{
+    char node[16];
+    snprintf(node, sizeof node, "node%d", rank / 8);
+    setenv("CHORALE_NODE", node, 1);
+    setenv("CHORALE_LOG", "error", 1);
+    setrlimit(RLIMIT_NOFILE, &(struct rlimit){128, 128});
+    if (rank == 0)
+        *has_id = chorale_id_create(id) == CHORALE_OK;
+    for (int i = 0; i < 3000 && !*has_id; i++)
+        usleep(20000);
+    chorale_comm *comm;
+    int sum = rank;
+    ranks.config.transports = "shm,tcp";
+    ranks.config.timeout_s = 50;
+    if (chorale_comm_init_id(id, rank, size, &ranks.config, &comm) ||
+        chorale_allreduce(&sum, &sum, 1, CHORALE_INT32, CHORALE_SUM, comm, NULL) ||
+        chorale_comm_destroy(comm))
+        return fprintf(stderr, "rank %d: %s\n", rank, chorale_last_error()), 1;
+    return sum != size * (size - 1) / 2;
+}
+
+Test(start_up, needs_no_descriptor_for_each_rank)
+{
+    enum { RANKS = 256 };
+    struct {
+        chorale_id id;
+        atomic_bool has_id;
+    } *shared =
+        mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    cr_assert_neq(shared, MAP_FAILED);
+    for (int rank = RANKS; rank--;) {
+        pid_t child = fork();
+        cr_assert_geq(child, 0);
+        if (!child)
+            _exit(run_one_of_many(rank, RANKS, &shared->id, &shared->has_id));
+    }
+    int successes = 0;
+    for (int status; wait(&status) > 0;)
+        successes += status == 0;
+    cr_assert_eq(successes, RANKS);
 }
 
 enum { OUTSIDERS_PER_LISTENER = 90, MAX_OUTSIDERS = 8 * OUTSIDERS_PER_LISTENER };
