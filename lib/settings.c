@@ -341,3 +341,8 @@ void settings_describe(int index, struct setting_description *description)
                                      .value = value && setting->kind == SECRET ? "(hidden)" : value,
                                      .all_ranks = setting->scope == ALL_RANKS};
 }
+
+bool environment_has(const char *name)
+{
+    return getenv(name);
+}

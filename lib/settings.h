@@ -95,4 +95,7 @@ struct setting_description {
 
 void settings_describe(int index, struct setting_description *description);
 
+/* Whether another library's variable is set. */
+bool environment_has(const char *name);
+
 #endif

@@ -3,6 +3,7 @@
 # shellcheck disable=SC2317 # the cases are called by name
 set -u
 perf=${1:?usage: rdma_test.sh BUILD}/bin/chorale-perf
+conformance=$1/test/conformance
 launch=$(dirname "$0")/launch
 # shellcheck source=test/harness/cases.sh
 source "$(dirname "$0")/harness/cases.sh"
@@ -46,6 +47,21 @@ unknown_partition_falls_back_to_ucx_with_a_warning() {
         says 'warn.*because of ib: CHORALE_IB_PARTITION_KEY is 0x8123'
 }
 
+# As in a container that was not given the device files.
+devices_that_cannot_be_driven_give_one_warning() {
+    CHORALE_TRANSPORT=ib,tcp run 0 unshare --mount sh -c \
+        'mount -t tmpfs none /dev/infiniband && exec "$@"' rank && says 'tcp reaches rank 1' &&
+        (($(grep -c 'warn.*because of ib: ' <<<"$output") == 1))
+}
+
+# The program starts a job for each of its cases.
+gpu_direct_that_is_off_gives_one_warning() {
+    output=$(timeout 100 "$launch" 2 "$conformance" mock-staged ib 2>&1) || return
+    local jobs
+    jobs=$(grep -c '^PASS ' <<<"$output")
+    ((jobs > 0 && $(grep -c 'warn.*GPUDirect RDMA is off on rxe0:1: the GPU lacks' <<<"$output") == jobs))
+}
+
 low_locked_memory_limit_is_quoted() {
     CHORALE_TRANSPORT=ib run 1 setpriv --bounding-set -ipc_lock prlimit --memlock=1048576 &&
         says 'registering [0-9]+ bytes on rxe0:1.*\(ulimit -l\) is 1024 KiB'
@@ -71,4 +87,5 @@ dead_fabric_falls_back_after_its_trial() {
 run_cases ib ib_is_chosen_with_routable_gids_and_stripes \
     settings_pick_the_port_and_shape_the_connection unknown_device_is_refused_with_those_present \
     unknown_partition_falls_back_to_ucx_with_a_warning low_locked_memory_limit_is_quoted \
+    devices_that_cannot_be_driven_give_one_warning gpu_direct_that_is_off_gives_one_warning \
     ranks_on_different_devices_are_linked dead_fabric_falls_back_after_its_trial

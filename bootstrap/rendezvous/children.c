@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "lib/fault.h"
 #include "lib/fd.h"
 
 #define OWN_POLLS 2
@@ -88,22 +89,29 @@ void child_receive(struct child *child, struct round_message *message)
     message->relayed = (struct round_header){.status = ROUND_RELAYED, .size = rank};
 }
 
-static void send_part(const struct children *children, unsigned roles, const void *data,
-                      size_t bytes)
+chorale_status round_describe_failure(const struct round_message *message)
 {
-    for (const struct child *each = children->entries, *end = each + children->count; each < end;
-         each++)
-        if (has_role(each, roles) &&
-            !socket_send(each->fd, data, bytes, deadline_after(ROUND_TRANSFER_NS)))
-            shutdown(each->fd, SHUT_RDWR);
+    const struct round_header *header = &message->header;
+    chorale_status status = fault_status_for_peers((chorale_status)header->status);
+    return header->is_last ? fail(status, "%.*s", (int)header->bytes, message->data)
+                           : fail(status, "rank %u could not start: %.*s", message->relayed.size,
+                                  (int)header->bytes, message->data);
 }
 
-void children_send(const struct children *children, unsigned roles, const void *data, size_t bytes)
+static const unsigned sending_order[] = {ALL_CHILDREN & ~CHILD_LOCAL, CHILD_LOCAL};
+
+void children_send(const struct children *children, unsigned roles,
+                   const struct round_header *header, const void *data, size_t bytes)
 {
-    for (size_t done = 0; children->count && done < bytes; done += ROUND_PART_BYTES) {
-        size_t part = min_u64(bytes - done, ROUND_PART_BYTES);
-        send_part(children, roles & ~CHILD_LOCAL, (const char *)data + done, part);
-        send_part(children, roles & CHILD_LOCAL, (const char *)data + done, part);
+    for (size_t turn = 0; turn < LENGTH(sending_order); turn++) {
+        for (uint32_t i = 0; i < children->count; i++) {
+            const struct child *child = &children->entries[i];
+            uint64_t deadline_ns = deadline_after(ROUND_TRANSFER_NS);
+            if (has_role(child, roles & sending_order[turn]) &&
+                !(socket_send(child->fd, header, sizeof *header, deadline_ns) &&
+                  socket_send(child->fd, data, bytes, deadline_ns)))
+                shutdown(child->fd, SHUT_RDWR);
+        }
     }
 }
 
@@ -117,9 +125,8 @@ void child_send_failure(int fd, chorale_status status, uint32_t size, const char
 void children_send_failure(const struct children *children, chorale_status status, uint32_t size,
                            const char *reason)
 {
-    const unsigned order[] = {ALL_CHILDREN & ~CHILD_LOCAL, CHILD_LOCAL};
-    for (size_t turn = 0; turn < LENGTH(order); turn++)
+    for (size_t turn = 0; turn < LENGTH(sending_order); turn++)
         for (uint32_t i = 0; i < children->count; i++)
-            if (has_role(&children->entries[i], order[turn]))
+            if (has_role(&children->entries[i], sending_order[turn]))
                 child_send_failure(children->entries[i].fd, status, size, reason);
 }

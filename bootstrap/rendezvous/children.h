@@ -47,19 +47,20 @@ struct round_message {
     char data[MAX_ROUND_BYTES];
 };
 
+/* Describes the failure that a rank has sent, as its peers are to hear of it. */
+chorale_status round_describe_failure(const struct round_message *message);
+
 /* If the connection has ended or is broken, this closes it and gives ROUND_HANG_UP. */
 void child_receive(struct child *child, struct round_message *message);
 
 /* Sends to the children with these roles. A local one comes last, because it may then end the
  * process. A child that does not take the bytes in time is next read as having hung up. */
-void children_send(const struct children *children, unsigned roles, const void *data, size_t bytes);
+void children_send(const struct children *children, unsigned roles,
+                   const struct round_header *header, const void *data, size_t bytes);
 
 /* Sends a header with this failure and `size`, and the reason. It does not wait. */
 void child_send_failure(int fd, chorale_status status, uint32_t size, const char *reason);
 void children_send_failure(const struct children *children, chorale_status status, uint32_t size,
                            const char *reason);
-
-/* An answer goes to all children in parts of this size, so that the levels of the tree overlap. */
-#define ROUND_PART_BYTES (64 * KIB)
 
 #endif

@@ -73,6 +73,13 @@ static void send_round(const struct rendezvous *rendezvous, struct round_header 
         socket_send(rendezvous->fd, data, header.bytes, deadline_ns);
 }
 
+static uint64_t deadline_for_server(const struct rendezvous *rendezvous)
+{
+    uint64_t grace_ns = SERVER_GRACE_NS + rendezvous->depth * SECOND;
+    return rendezvous->timeout_ns == NEVER ? NEVER
+                                           : deadline_after(rendezvous->timeout_ns + grace_ns);
+}
+
 static bool has_failed(const struct rendezvous *rendezvous)
 {
     chorale_status status = rendezvous->fault ? fault_status(rendezvous->fault) : CHORALE_OK;
@@ -98,13 +105,21 @@ static chorale_status await_server(struct rendezvous *rendezvous, uint64_t deadl
     return CHORALE_OK;
 }
 
+static chorale_status receive_data(struct rendezvous *rendezvous, size_t bytes, void *data,
+                                   uint64_t deadline_ns)
+{
+    chorale_status status = CHORALE_OK;
+    for (size_t done = 0;
+         status == CHORALE_OK && !socket_receive_more(rendezvous->fd, data, bytes, &done);)
+        status =
+            socket_would_block() ? await_server(rendezvous, deadline_ns) : lose_server(rendezvous);
+    return status;
+}
+
 static chorale_status receive(struct rendezvous *rendezvous, uint32_t wanted, size_t bytes,
                               void *all)
 {
-    uint64_t deadline_ns =
-        rendezvous->timeout_ns == NEVER
-            ? NEVER
-            : deadline_after(rendezvous->timeout_ns + SERVER_GRACE_NS + rendezvous->depth * SECOND);
+    uint64_t deadline_ns = deadline_for_server(rendezvous);
     struct round_header answer;
     do {
         chorale_status status = await_server(rendezvous, deadline_ns);
@@ -116,9 +131,10 @@ static chorale_status receive(struct rendezvous *rendezvous, uint32_t wanted, si
             rendezvous->parent = (struct rendezvous_parent){.has_rank = true, .rank = answer.size};
     } while (answer.status == CHORALE_IN_PROGRESS);
     rendezvous->is_in_doubt = false;
-    if (answer.status == wanted)
-        return socket_receive(rendezvous->fd, all, bytes, deadline_ns) ? CHORALE_OK
-                                                                       : lose_server(rendezvous);
+    if (answer.status == wanted) {
+        rendezvous->check = NULL; /* all have come */
+        return receive_data(rendezvous, bytes, all, deadline_ns);
+    }
     rendezvous->has_refused_rank = answer.size == CHORALE_ERR_ARGUMENT;
     char message[MESSAGE_BYTES] = "";
     if (!socket_receive(rendezvous->fd, message, min_u64(answer.bytes, sizeof message - 1),
@@ -135,32 +151,65 @@ static chorale_status receive_answer(struct rendezvous *rendezvous, size_t bytes
     return receive(rendezvous, CHORALE_OK, bytes, all);
 }
 
+/* The server is heard meanwhile, also when it finds that the relay is late. */
+static chorale_status await_relay(struct rendezvous *rendezvous, struct pollfd *polls, size_t count,
+                                  uint64_t deadline_ns)
+{
+    if (socket_poll_unless(polls, count, rendezvous->cancel, deadline_after(CLOCK_TICK_NS)))
+        return CHORALE_OK;
+    if (errno == ECANCELED)
+        return rendezvous_cancelled();
+    return clock_ns() < deadline_ns ? rendezvous_poll(rendezvous) : lose_server(rendezvous);
+}
+
+static chorale_status fail_to_reach(const struct placement *placement, uint32_t rank, int cause)
+{
+    char where[256];
+    listen_address_describe(&placement->parent, where, sizeof where);
+    errno = cause;
+    return cause == EMFILE || cause == ENFILE
+               ? fail_errno("opening a socket to rank %u", placement->parent_rank)
+               : fail(CHORALE_ERR_PEER, "rank %u cannot reach rank %u at %s: %m", rank,
+                      placement->parent_rank, where);
+}
+
+static chorale_status connect_to_relay(const struct placement *placement, uint32_t rank,
+                                       struct rendezvous *rendezvous, int *fd)
+{
+    struct hello hello = rendezvous_hello(&rendezvous->secret, rank);
+    hello.tag = placement->is_relay;
+    uint64_t deadline_ns = deadline_for_server(rendezvous);
+    struct connector connector;
+    connector_start(&placement->parent, &hello, &connector);
+    chorale_status status = CHORALE_OK;
+    while (status == CHORALE_OK && connector_advance(&connector, fd) == CONNECT_PENDING)
+        status = await_relay(rendezvous, connector.attempts, MAX_ENDPOINTS, deadline_ns);
+    connector_cancel(&connector);
+    if (status == CHORALE_OK && *fd < 0)
+        return fail_to_reach(placement, rank, connector.error);
+    struct round_header attached;
+    for (size_t done = 0;
+         status == CHORALE_OK && !socket_receive_more(*fd, &attached, sizeof attached, &done);)
+        status =
+            socket_would_block()
+                ? await_relay(rendezvous, &(struct pollfd){*fd, .events = POLLIN}, 1, deadline_ns)
+                : fail_to_reach(placement, rank, errno);
+    return status;
+}
+
 static chorale_status move_to_relay(const struct placement *placement, uint32_t rank,
                                     struct rendezvous *rendezvous) /* T2 */
 {
-    struct rendezvous_parent parent = {true, true, placement->parent_rank};
-    struct hello hello = rendezvous_hello(&rendezvous->secret, rank);
-    hello.tag = placement->is_relay;
-    uint64_t deadline_ns = deadline_after(rendezvous->timeout_ns);
-    struct round_header attached;
-    int fd = connect_and_wait(&placement->parent, &hello, deadline_ns, rendezvous->cancel);
-    if (fd < 0 || !socket_await(fd, rendezvous->cancel, deadline_ns) ||
-        !socket_receive(fd, &attached, sizeof attached, deadline_ns)) {
-        int cause = errno;
-        char where[256];
-        listen_address_describe(&placement->parent, where, sizeof where);
+    int fd = -1;
+    chorale_status status = connect_to_relay(placement, rank, rendezvous, &fd);
+    if (status != CHORALE_OK) {
         fd_close(&fd);
-        errno = cause;
-        return cause == ECANCELED ? rendezvous_cancelled()
-               : cause == EMFILE || cause == ENFILE
-                   ? fail_errno("opening a socket to rank %u", parent.rank)
-                   : fail(cause == ETIMEDOUT ? CHORALE_ERR_TIMEOUT : CHORALE_ERR_PEER,
-                          "rank %u cannot reach rank %u at %s: %m", rank, parent.rank, where);
+        return status;
     }
     send_round(rendezvous, (struct round_header){.status = ROUND_ATTACHED}, NULL);
     fd_close(&rendezvous->fd);
     rendezvous->fd = fd;
-    rendezvous->parent = parent;
+    rendezvous->parent = (struct rendezvous_parent){true, true, placement->parent_rank};
     rendezvous->depth = placement->depth;
     return CHORALE_OK;
 }

@@ -87,7 +87,7 @@ struct placement {
     uint32_t is_relay;
 };
 
-/* For a message that has begun to arrive, or for a child to take a part of an answer. */
+/* For a message that has begun to arrive, or for a child to take an answer. */
 #define ROUND_TRANSFER_NS (30 * SECOND)
 
 /* Its tag is 1 if the rank is a relay. */

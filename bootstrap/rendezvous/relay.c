@@ -22,7 +22,12 @@ struct rendezvous_relay {
     uint64_t deadline_ns;
     bool has_thread;
     pthread_t thread;
-    char part[ROUND_PART_BYTES];
+    struct round_message own_last; /* the rank's own latest message, but for its hang-up */
+
+    /* What is coming from the parent. It is passed on whole, so that a failure can follow. */
+    struct round_header header;
+    char *data;
+    size_t header_bytes, data_bytes;
 };
 
 chorale_status rendezvous_parent_lost(const struct rendezvous_parent *parent)
@@ -41,9 +46,9 @@ static void stop_listening(struct rendezvous_relay *relay)
     relay->listener = NULL;
 }
 
-static void lose_parent(struct rendezvous_relay *relay)
+/* For the reason in chorale_last_error(). */
+static void end_with(struct rendezvous_relay *relay, chorale_status status)
 {
-    chorale_status status = rendezvous_parent_lost(&relay->parent);
     children_send_failure(&relay->children, status, 0, chorale_last_error());
     fd_close(&relay->parent_fd);
 }
@@ -78,38 +83,62 @@ static void serve_child(struct rendezvous_relay *relay, struct child *child) /* 
     send_up(relay, &message, offsetof(struct round_message, data) + message.header.bytes);
     if (child->role == CHILD_LOCAL && child->fd < 0)
         relay->deadline_ns = deadline_after(LAST_WORD_NS);
+    else if (child->role == CHILD_LOCAL)
+        relay->own_last = message;
 }
 
-static void pass_down(struct rendezvous_relay *relay, const struct round_header *header) /* T3 */
+/* A rank that has left with no reason has waited for the parent in vain. */
+static void end_without_server(struct rendezvous_relay *relay)
 {
-    bool goes_on = header->status == CHORALE_OK && !header->is_last;
-    size_t left = (size_t)header->bytes * (header->status == CHORALE_OK ? relay->size : 1);
-    stop_listening(relay);
-    children_send(&relay->children, ALL_CHILDREN, header, sizeof *header);
-    for (size_t bytes; (bytes = min_u64(left, sizeof relay->part)); left -= bytes) {
-        if (!socket_receive(relay->parent_fd, relay->part, bytes,
-                            deadline_after(2 * ROUND_TRANSFER_NS)))
-            break;
-        children_send(&relay->children, ALL_CHILDREN, relay->part, bytes);
-    }
-    if (!goes_on || left)
-        fd_close(&relay->parent_fd);
+    const struct round_message *last = &relay->own_last;
+    errno = ETIMEDOUT;
+    if (last->header.status == CHORALE_OK)
+        end_with(relay, rendezvous_parent_lost(&relay->parent));
+    else
+        end_with(relay, round_describe_failure(last));
+}
+
+static size_t data_bytes_of(const struct rendezvous_relay *relay)
+{
+    return (size_t)relay->header.bytes * (relay->header.status == CHORALE_OK ? relay->size : 1);
+}
+
+/* Returns whether the message is whole. If not, errno says why. */
+static bool receive_from_parent(struct rendezvous_relay *relay)
+{
+    if (!socket_receive_more(relay->parent_fd, &relay->header, sizeof relay->header,
+                             &relay->header_bytes))
+        return false;
+    errno = EPROTO;
+    return relay->header.bytes <= MAX_ROUND_BYTES &&
+           (relay->data || (relay->data = malloc(data_bytes_of(relay) + 1))) &&
+           socket_receive_more(relay->parent_fd, relay->data, data_bytes_of(relay),
+                               &relay->data_bytes);
 }
 
 static void serve_parent(struct rendezvous_relay *relay)
 {
-    struct round_header header;
-    if (!socket_receive(relay->parent_fd, &header, sizeof header,
-                        deadline_after(ROUND_TRANSFER_NS))) {
-        lose_parent(relay);
-    } else if (header.status == CHORALE_IN_PROGRESS) {
-        relay->parent = (struct rendezvous_parent){.has_rank = true, .rank = header.size};
-    } else if (header.status == ROUND_PING) { /* T4 */
-        send_up(relay, &header, sizeof header);
-        children_send(&relay->children, CHILD_RELAY, &header, sizeof header);
-    } else {
-        pass_down(relay, &header);
+    const struct round_header *header = &relay->header;
+    if (!receive_from_parent(relay)) {
+        if (!socket_would_block())
+            end_with(relay, rendezvous_parent_lost(&relay->parent));
+        return;
     }
+    if (header->status == CHORALE_IN_PROGRESS) {
+        relay->parent = (struct rendezvous_parent){.has_rank = true, .rank = header->size};
+    } else if (header->status == ROUND_PING) { /* T4 */
+        struct round_header ping = {.status = ROUND_PING};
+        send_up(relay, &ping, sizeof ping);
+        children_send(&relay->children, CHILD_RELAY, &ping, NULL, 0);
+    } else { /* T3 */
+        stop_listening(relay);
+        children_send(&relay->children, ALL_CHILDREN, header, relay->data, relay->data_bytes);
+        if (header->status != CHORALE_OK || header->is_last)
+            fd_close(&relay->parent_fd);
+    }
+    free(relay->data);
+    relay->data = NULL;
+    relay->header_bytes = relay->data_bytes = 0;
 }
 
 static void serve(struct rendezvous_relay *relay)
@@ -120,8 +149,10 @@ static void serve(struct rendezvous_relay *relay)
         listener_sweep(relay->listener);
     if (!children_poll(&relay->children, own,
                        min_u64(relay->deadline_ns, deadline_after(SECOND)))) {
-        if (errno != ETIMEDOUT || clock_ns() >= relay->deadline_ns)
-            lose_parent(relay);
+        if (errno != ETIMEDOUT)
+            end_with(relay, rendezvous_parent_lost(&relay->parent));
+        else if (clock_ns() >= relay->deadline_ns)
+            end_without_server(relay);
         return;
     }
     for (uint32_t i = 0; i < relay->children.count; i++)
@@ -194,5 +225,6 @@ void rendezvous_relay_close(struct rendezvous_relay *relay)
         pthread_join(relay->thread, NULL);
     stop_listening(relay);
     children_close(&relay->children);
+    free(relay->data);
     free(relay);
 }

@@ -6,7 +6,6 @@
 
 #include "bootstrap/rendezvous/children.h"
 #include "bootstrap/socket/listener.h"
-#include "lib/fault.h"
 #include "lib/host.h"
 #include "lib/log.h"
 
@@ -80,8 +79,7 @@ static void answer_all(struct server *server)
         listener_close(server->listener);
         server->listener = NULL;
     }
-    children_send(&server->children, ATTACHED_CHILDREN, &server->round, sizeof server->round);
-    children_send(&server->children, ATTACHED_CHILDREN, server->gathered,
+    children_send(&server->children, ATTACHED_CHILDREN, &server->round, server->gathered,
                   (size_t)server->round.bytes * server->size);
     for (uint32_t rank = 0; rank < server->size; rank++)
         server->members[rank].has_sent = false;
@@ -105,12 +103,8 @@ static chorale_status record(struct server *server, const struct round_message *
         return CHORALE_OK;
     }
     server->rank_status = header->status;
-    if (header->status != CHORALE_OK && header->is_last)
-        return fail(fault_status_for_peers((chorale_status)header->status), "%.*s",
-                    (int)header->bytes, message->data);
     if (header->status != CHORALE_OK)
-        return fail(fault_status_for_peers((chorale_status)header->status),
-                    "rank %u could not start: %.*s", rank, (int)header->bytes, message->data);
+        return round_describe_failure(message);
     if (server->senders == 0)
         server->round = *header;
     if (member->has_sent || header->bytes != server->round.bytes ||
@@ -164,7 +158,7 @@ static void announce_local_rank(const struct server *server, const struct child 
 {
     struct round_header notice = {.status = CHORALE_IN_PROGRESS, .size = server->local_rank};
     if (arrival->role == CHILD_LOCAL)
-        children_send(&server->children, ATTACHED_CHILDREN, &notice, sizeof notice);
+        children_send(&server->children, ATTACHED_CHILDREN, &notice, NULL, 0);
     if (server->local_rank != NO_RANK)
         socket_send(arrival->fd, &notice, sizeof notice, 0);
 }
@@ -270,7 +264,7 @@ static void ping_relays(struct server *server) /* T4 */
     struct round_header ping = {.status = ROUND_PING};
     for (uint32_t i = 0; i < min_u64(server->placed, relay_count(server)); i++)
         server->members[server->below_relays[i].parent_rank].owes_ping = true;
-    children_send(&server->children, CHILD_RELAY, &ping, sizeof ping);
+    children_send(&server->children, CHILD_RELAY, &ping, NULL, 0);
     server->pinged_ns = clock_ns();
 }
 
@@ -283,12 +277,20 @@ static uint32_t find_culprit(const struct server *server, uint32_t rank)
     return culprit;
 }
 
+/* For more ranks on their way to relays. The children of one that is stopped leave some. */
+static bool has_room(const struct server *server)
+{
+    return children_count(&server->children, CHILD_MOVING) < server->fanout * 3 / 2;
+}
+
+/* While there is no room, a rank that has not arrived may be waiting to be accepted. */
 static void list_missing(struct server *server, char *text, size_t capacity)
 {
     const uint32_t shown = 16;
     uint32_t missing = 0;
+    bool accepts = has_room(server);
     for (uint32_t rank = 0; rank < server->size; rank++)
-        if (!server->members[rank].has_sent)
+        if (!server->members[rank].has_sent && (accepts || server->members[rank].has_arrived))
             server->members[find_culprit(server, rank)].is_blamed = true;
     for (uint32_t rank = 0; rank < server->size; rank++) {
         if (server->members[rank].is_blamed && missing++ < shown)
@@ -338,10 +340,8 @@ static uint64_t keep_time(struct server *server)
 
 static void serve(struct server *server, uint64_t *due_ns)
 {
-    /* The children of one relay that is stopped must leave room for the others to move. */
-    bool has_room = children_count(&server->children, CHILD_MOVING) < server->fanout * 3 / 2;
-    struct pollfd own[] = {{has_room ? listener_fd(server->listener) : -1, .events = POLLIN},
-                           {.fd = -1}};
+    struct pollfd own[] = {
+        {has_room(server) ? listener_fd(server->listener) : -1, .events = POLLIN}, {.fd = -1}};
     listener_sweep(server->listener);
     if (!children_poll(&server->children, own, min_u64(*due_ns, deadline_after(SECOND)))) {
         if (errno == ETIMEDOUT) {

@@ -47,6 +47,7 @@ struct listener {
     struct pending_conn *pending;
     size_t capacity;
     bool has_warned;
+    uint64_t paused_until_ns; /* 0 unless challenged connections leave no room to accept */
 };
 
 /* An event's number is an index into `listen_fds`, or MAX_LISTEN_FDS and an index
@@ -147,6 +148,15 @@ int listener_fd(const struct listener *listener)
     return listener->epoll_fd;
 }
 
+/* With 0 it accepts again. */
+static void pause_until(struct listener *listener, uint64_t until_ns)
+{
+    for (size_t i = 0; i < MAX_LISTEN_FDS && !until_ns != !listener->paused_until_ns; i++)
+        epoll_ctl(listener->epoll_fd, EPOLL_CTL_MOD, listener->listen_fds[i],
+                  &(struct epoll_event){.events = until_ns ? 0 : EPOLLIN, .data.u64 = i});
+    listener->paused_until_ns = until_ns;
+}
+
 /* Frees the connection's entry, and returns its socket. */
 static int detach(struct listener *listener, struct pending_conn *conn)
 {
@@ -154,6 +164,7 @@ static int detach(struct listener *listener, struct pending_conn *conn)
     if (fd >= 0)
         epoll_ctl(listener->epoll_fd, EPOLL_CTL_DEL, fd, NULL);
     *conn = (struct pending_conn){.fd = -1};
+    pause_until(listener, 0);
     return fd;
 }
 
@@ -180,6 +191,8 @@ static bool drop_silent(struct listener *listener, uint64_t overdue_ns)
 void listener_sweep(struct listener *listener)
 {
     drop_silent(listener, clock_ns() - LONGEST_SILENCE_S * SECOND);
+    if (clock_ns() >= listener->paused_until_ns)
+        pause_until(listener, 0);
 }
 
 /* Returns the first new entry, or NULL. */
@@ -200,20 +213,23 @@ static chorale_status accept_conn(struct listener *listener, int listen_fd)
 {
     struct pending_conn *conn = NULL, *oldest = NULL;
     size_t count = 0;
-    uint64_t now_ns = clock_ns();
+    uint64_t now_ns = clock_ns(), room_ns = NEVER; /* when the next ceases to count */
     for (size_t i = 0; i < listener->capacity; i++) {
         struct pending_conn *each = &listener->pending[i];
-        if (each->fd < 0)
+        if (each->fd < 0) {
             conn = each;
-        else if (each->overdue_ns > now_ns)
+        } else if (each->overdue_ns > now_ns) {
             count++;
-        else if (!each->is_challenged) {
+            room_ns = min_u64(room_ns, each->overdue_ns);
+        } else if (!each->is_challenged) {
             count++;
             oldest = oldest && oldest->overdue_ns <= each->overdue_ns ? oldest : each;
         }
     }
-    if (count >= MAX_PENDING && !oldest)
+    if (count >= MAX_PENDING && !oldest) {
+        pause_until(listener, room_ns > now_ns + SILENCE_NS ? room_ns : 0);
         return CHORALE_OK;
+    }
     if (count >= MAX_PENDING)
         drop(listener, conn = oldest);
     if (!conn && !(conn = grow(listener)))

@@ -110,17 +110,18 @@ static void free_if_idle(struct gpu *gpu, CUcontext context)
 
 static void *free_thread(void *argument)
 {
+    const struct device any_gpu = {.ordinal = 0};
     struct gpu *gpu = argument;
     for (bool has_work = true; has_work;) {
         sleep_ns(POLL_NS);
-        if (!exit_guard_enter())
+        if (!exit_guard_enter(&any_gpu))
             break;
         pthread_mutex_lock(&lock);
         if (!LIST_EMPTY(&gpu->pending))
             free_if_idle(gpu, LIST_FIRST(&gpu->pending)->context);
         has_work = gpu->has_thread = !LIST_EMPTY(&gpu->pending);
         pthread_mutex_unlock(&lock);
-        exit_guard_leave();
+        exit_guard_leave(&any_gpu);
     }
     return NULL;
 }

@@ -12,8 +12,10 @@
 static atomic_bool is_exiting;
 static atomic_int threads_inside;
 
-bool exit_guard_enter(void)
+bool exit_guard_enter(const struct device *device)
 {
+    if (!device_is_gpu(device))
+        return true;
     threads_inside++;
     if (!is_exiting)
         return true;
@@ -21,9 +23,9 @@ bool exit_guard_enter(void)
     return false;
 }
 
-void exit_guard_leave(void)
+void exit_guard_leave(const struct device *device)
 {
-    threads_inside--;
+    threads_inside -= device_is_gpu(device);
 }
 
 static void wait_for_threads(void)

@@ -2,13 +2,14 @@
 #ifndef LIB_DEVICE_EXIT_GUARD_H
 #define LIB_DEVICE_EXIT_GUARD_H
 
-#include <stdbool.h>
+#include "lib/device/device.h"
 
 /* Call it once the driver has started, so that the handler runs before the driver's own. */
 void exit_guard_install(void);
 
-/* Returns false if the process is exiting. Otherwise an exit waits a moment for the leave. */
-bool exit_guard_enter(void);
-void exit_guard_leave(void);
+/* For a GPU, returns false if the process is exiting, and otherwise has an exit wait a moment for
+ * the leave. */
+bool exit_guard_enter(const struct device *device);
+void exit_guard_leave(const struct device *device);
 
 #endif

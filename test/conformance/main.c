@@ -9,8 +9,9 @@
 
 static const char usage[] =
     "usage: test/launch N conformance DEVICE TRANSPORT...\n"
-    "  N is 2 or more. DEVICE is host or gpu, or else mock-ordered or mock-flushed: host memory\n"
-    "  that passes for that of a GPU, whose RDMA writes are ordered or need a flush.\n";
+    "  N is 2 or more. DEVICE is host or gpu, or else host memory that passes for that of a GPU:\n"
+    "  mock-ordered, mock-flushed or mock-staged, whose RDMA writes are ordered, need a flush or\n"
+    "  cannot reach it.\n";
 
 static chorale_status lack_dma_buf(const struct device *device, void *memory, size_t bytes,
                                    int *fd) // NOLINT(readability-non-const-parameter)
@@ -34,7 +35,7 @@ static bool open_device(const char *kind, struct device *device)
                                       : strcmp(kind, "mock-flushed") == 0 ? RDMA_NEEDS_FLUSH
                                                                           : RDMA_NONE};
     setenv("CHORALE_IB_GPU_DIRECT", "on", 1);
-    return device->rdma != RDMA_NONE;
+    return device->rdma != RDMA_NONE || strcmp(kind, "mock-staged") == 0;
 }
 
 /* A mock that was quietly staged would prove nothing. */
@@ -43,8 +44,9 @@ static void expect_route(const struct fixture *fixture)
     if (!device_is_gpu(fixture->device) || fixture->device->context)
         return;
     const char *route = net_route(fixture->links.net);
-    expect(strstr(route, "in GPU memory") &&
-               !strstr(route, "flush") == (fixture->device->rdma == RDMA_ORDERED),
+    enum rdma_support rdma = fixture->device->rdma;
+    expect(!strstr(route, "in GPU memory") == (rdma == RDMA_NONE) &&
+               !strstr(route, "flush") == (rdma != RDMA_NEEDS_FLUSH),
            "the route is \"%s\"", route);
 }
 

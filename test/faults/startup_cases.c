@@ -132,7 +132,7 @@ static void join_below_a_stopped_relay(void)
     chorale_status status = chorale_comm_init_id(&id, self.rank, trial.size, &config, &comm);
     expect_status(status, CHORALE_ERR_TIMEOUT, "start-up");
     expect_named(scenario.test->victims);
-    expect(is_last() || !text_names_one_of(chorale_last_error(), ~scenario.test->victims), "%s",
+    expect(!text_names_one_of(chorale_last_error(), ~scenario.test->victims), "%s",
            chorale_last_error());
     rank_notify();
 }

@@ -25,7 +25,8 @@ void fuzz(void)
 
     size_t bytes = sizeof sent.header + (size_t)sent.header.bytes * size;
     require(socket_receive(fd, &got.header, sizeof got.header, 0));
-    if (sent.header.status == CHORALE_OK && bytes <= sizeof sent)
+    if (sent.header.status == CHORALE_OK && sent.header.bytes <= MAX_ROUND_BYTES &&
+        bytes <= sizeof sent)
         require(socket_receive(fd, got.data, bytes - sizeof got.header, 0) &&
                 memcmp(&got, &sent, bytes) == 0);
     fd_close(&fd);

@@ -257,6 +257,11 @@ const char *net_route(const struct net *net)
     return net->ctx.route;
 }
 
+const char *net_drawback(const struct net *net)
+{
+    return net->ctx.drawback;
+}
+
 chorale_status net_open_fifo(struct net *net, uint64_t first_ticket, struct chorale_fifo *fifo)
 {
     chorale_status status = fifo_open(net->ctx.device, first_ticket, &net->fifo);

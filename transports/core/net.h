@@ -44,6 +44,9 @@ chorale_status net_link(struct net *net, uint32_t peer, struct chorale_link *lin
 /* The route for the log, as in " over mlx5_0:1", or an empty string. */
 const char *net_route(const struct net *net);
 
+/* Why the network is slower than its hardware allows, or an empty string. */
+const char *net_drawback(const struct net *net);
+
 /* Allocates a FIFO for a GPU rank's kernels. The proxy posts the notices that they push. */
 chorale_status net_open_fifo(struct net *net, uint64_t first_ticket, struct chorale_fifo *fifo);
 

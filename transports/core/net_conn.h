@@ -63,6 +63,7 @@ struct net_context {
     enum memory_kind box_memory; /* MEMORY_HOST to begin with */
     bool boxes_are_in_use;       /* by operations that could not be cancelled, so never freed */
     char route[400];             /* for the log, as in " over mlx5_0:1" */
+    char drawback[256];          /* why it is slower than the hardware allows, if it is */
 };
 
 enum net_conn_stage { NET_CONN_NEW, NET_CONN_CONNECTING, NET_CONN_INFO_SENT, NET_CONN_ACKED };

@@ -117,6 +117,9 @@ struct transport {
     /* Fails with the reason if the machine lacks what the transport needs. May be NULL. */
     chorale_status (*probe)(const struct device *);
 
+    /* Whether the machine has its hardware, so that a failed probe earns a warning. May be NULL. */
+    bool (*has_hardware)(void);
+
     /* Fails with the reason if the transport is used only when named. May be NULL. */
     chorale_status (*recommend)(void);
 

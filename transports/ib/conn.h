@@ -6,7 +6,8 @@
 
 /* A connection's resources on one rail. */
 struct rail_qp {
-    struct ibv_mr *mr; /* of both boxes */
+    struct ibv_mr *signal_mr; /* for L2 and L3 of recv_queue.h, if the boxes are in GPU memory */
+    struct ibv_mr *mr;        /* of both boxes */
     struct ibv_qp *qp;
     uint32_t in_flight;
 };

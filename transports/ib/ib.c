@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "lib/topology/locality.h"
+#include "lib/topology/rdma_devices.h"
 #include "transports/ib/recv_queue.h"
 
 static chorale_status ib_probe(const struct device *device)
@@ -22,6 +23,10 @@ static chorale_status check_gpu_direct(const struct net_context *ctx)
         return fail(CHORALE_ERR_UNAVAILABLE, "CHORALE_IB_GPU_DIRECT is off");
     if (ctx->device->rdma == RDMA_NONE)
         return fail(CHORALE_ERR_UNAVAILABLE, "the GPU lacks GPUDirect RDMA");
+    if (setting == GPU_DIRECT_AUTO && ib->rails->port.distance == DISTANCE_UNKNOWN)
+        return fail(
+            CHORALE_ERR_UNAVAILABLE,
+            "hwloc 2 is missing, or does not know the port or the GPU; see CHORALE_IB_GPU_DIRECT");
     if (setting == GPU_DIRECT_AUTO && ib->rails->port.distance >= DISTANCE_HOST_BRIDGE)
         return fail(CHORALE_ERR_UNAVAILABLE,
                     "hwloc shows no PCI switch between it and the GPU; see CHORALE_IB_GPU_DIRECT");
@@ -39,7 +44,8 @@ static chorale_status try_gpu_memory(const struct net_context *ctx)
         device->ops->export_dma_buf(device, memory, GPU_PAGE_BYTES, &dma_buf);
     for (uint32_t i = 0; i < ib->rail_count && status == CHORALE_OK; i++) {
         struct ibv_mr *region;
-        status = rail_register(&ib->rails[i], memory, GPU_PAGE_BYTES, dma_buf, &region);
+        status =
+            rail_register(&ib->rails[i], memory, GPU_PAGE_BYTES, dma_buf, ORDER_STRICT, &region);
         if (status == CHORALE_OK)
             verbs.ibv_dereg_mr(region);
         else
@@ -56,6 +62,9 @@ static void choose_gpu_boxes(struct net_context *ctx)
     if (check_gpu_direct(ctx) != CHORALE_OK || try_gpu_memory(ctx) != CHORALE_OK) {
         text_append(ctx->route, sizeof ctx->route, ", staged in host memory (%s)",
                     chorale_last_error());
+        if (ctx->job->settings.ib_gpu_direct != GPU_DIRECT_OFF)
+            text_append(ctx->drawback, sizeof ctx->drawback, "GPUDirect RDMA is off on %s: %s",
+                        ((struct ib *)ctx->state)->rails->port.name, chorale_last_error());
         return;
     }
     ctx->box_memory = MEMORY_LOCAL;
@@ -109,8 +118,11 @@ static chorale_status ib_attach(struct net_context *ctx, struct net_conn *conn,
     for (uint32_t i = 0; i < ib->rail_count && status == CHORALE_OK; i++) {
         const struct rail *rail = &ib->rails[i];
         struct rail_qp *rail_qp = &ib_conn->qps[i];
-        status =
-            rail_register(rail, conn->link.inbox, 2 * ctx->box_bytes, conn->dma_buf, &rail_qp->mr);
+        status = rail_register(rail, conn->link.inbox, 2 * ctx->box_bytes, conn->dma_buf,
+                               ORDER_RELAXED, &rail_qp->mr);
+        if (status == CHORALE_OK && ctx->box_memory == MEMORY_LOCAL)
+            status = rail_register(rail, conn->link.inbox, ctx->box_bytes, conn->dma_buf,
+                                   ORDER_STRICT, &rail_qp->signal_mr);
         if (status == CHORALE_OK) {
             info->keys[i] = rail_qp->mr->rkey;
             status = rail_create_qp(rail, rail->send_cq, &rail_qp->qp, &info->qp_infos[i]);
@@ -147,6 +159,8 @@ static void ib_detach(struct net_context *ctx, struct net_conn *conn)
             verbs.ibv_destroy_qp(ib_conn->qps[i].qp);
         if (ib_conn->qps[i].mr)
             verbs.ibv_dereg_mr(ib_conn->qps[i].mr);
+        if (ib_conn->qps[i].signal_mr)
+            verbs.ibv_dereg_mr(ib_conn->qps[i].signal_mr);
     }
     free(ib_conn);
 }
@@ -161,5 +175,9 @@ static const struct net_ops ib_ops = {.needs_self_test = true,
                                       .detach = ib_detach,
                                       .close = ib_close};
 
-const struct transport ib_transport = {
-    .name = "ib", .serves_cpu = true, .serves_gpu = true, .probe = ib_probe, .net = &ib_ops};
+const struct transport ib_transport = {.name = "ib",
+                                       .serves_cpu = true,
+                                       .serves_gpu = true,
+                                       .probe = ib_probe,
+                                       .has_hardware = rdma_devices_exist,
+                                       .net = &ib_ops};

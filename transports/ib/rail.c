@@ -5,6 +5,9 @@
 #define MAX_COMPLETIONS 4096
 #define PSN_MODULUS (1u << 24)
 
+/* On RoCE the kernel resolves the peer's address, and gives up after a second on a busy fabric. */
+#define RESOLUTION_TRIES 8
+
 /* In the codes of the InfiniBand specification. */
 #define RECEIVER_NOT_READY_10_US 1
 #define RETRY_FOR_EVER 7
@@ -32,13 +35,14 @@ void rail_close(struct rail *rail)
 }
 
 chorale_status rail_register(const struct rail *rail, void *memory, size_t bytes, int dma_buf,
-                             struct ibv_mr **out)
+                             enum pcie_order order, struct ibv_mr **out)
 {
+    int access = ACCESS | (order == ORDER_RELAXED ? IBV_ACCESS_RELAXED_ORDERING : 0);
     *out = dma_buf < 0
                ? NULL
-               : verbs.ibv_reg_dmabuf_mr(rail->pd, 0, bytes, (uintptr_t)memory, dma_buf, ACCESS);
+               : verbs.ibv_reg_dmabuf_mr(rail->pd, 0, bytes, (uintptr_t)memory, dma_buf, access);
     if (!*out)
-        *out = verbs.ibv_reg_mr(rail->pd, memory, bytes, ACCESS);
+        *out = verbs.ibv_reg_mr_iova2(rail->pd, memory, bytes, (uintptr_t)memory, access);
     if (*out)
         return CHORALE_OK;
     int cause = errno;
@@ -51,7 +55,10 @@ chorale_status rail_register(const struct rail *rail, void *memory, size_t bytes
 static chorale_status modify(const struct rail *rail, struct ibv_qp *qp,
                              struct ibv_qp_attr *attributes, int mask)
 {
-    errno = verbs.ibv_modify_qp(qp, attributes, IBV_QP_STATE | mask);
+    int tries = 0;
+    do
+        errno = verbs.ibv_modify_qp(qp, attributes, IBV_QP_STATE | mask);
+    while (errno == ETIMEDOUT && ++tries < RESOLUTION_TRIES);
     return errno ? verbs_fail("connecting a queue pair", rail->port.name) : CHORALE_OK;
 }
 

@@ -5,6 +5,9 @@
 #include "transports/core/net_conn.h"
 #include "transports/ib/ports.h"
 
+/* Whether a port's write may pass its earlier ones on PCIe. Many hosts need that for full speed. */
+enum pcie_order { ORDER_STRICT, ORDER_RELAXED };
+
 #define SEND_QUEUE_LENGTH 256
 
 struct rail {
@@ -34,7 +37,7 @@ void rail_close(struct rail *rail);
 
 /* Registers memory by its dma-buf if that is not -1 and works, and otherwise by its address. */
 chorale_status rail_register(const struct rail *rail, void *memory, size_t bytes, int dma_buf,
-                             struct ibv_mr **out);
+                             enum pcie_order order, struct ibv_mr **out);
 
 /* *out may be set, and must then be destroyed, even on failure. */
 chorale_status rail_create_qp(const struct rail *rail, struct ibv_cq *completions,

@@ -57,7 +57,8 @@ chorale_status recv_queue_open(const struct net_context *ctx, struct rail *rail)
     if (status != CHORALE_OK)
         return status;
     rail->recv_queue = memory;
-    status = rail_register(rail, memory, sizeof *rail->recv_queue, -1, &rail->recv_queue->mr);
+    status = rail_register(rail, memory, sizeof *rail->recv_queue, -1, ORDER_STRICT,
+                           &rail->recv_queue->mr);
     if (status == CHORALE_OK)
         status = open_srq(rail);
     return status == CHORALE_OK && ctx->box_memory == MEMORY_LOCAL ? open_loopback(rail) : status;
@@ -105,7 +106,8 @@ struct signals {
 static void add_signal(const struct net_conn *conn, const struct frame *frame, uint32_t rail_index,
                        struct signals *signals)
 {
-    uint32_t at = ++signals->count, key = ((struct ib_conn *)conn->state)->own.keys[rail_index];
+    uint32_t at = ++signals->count,
+             key = ((struct ib_conn *)conn->state)->qps[rail_index].signal_mr->rkey;
     signals->sges[at] = (struct ibv_sge){(uintptr_t)&frame->value, sizeof frame->value, 0};
     signals->requests[at] =
         (struct ibv_send_wr){.next = signals->requests + at + 1,

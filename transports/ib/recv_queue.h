@@ -8,7 +8,8 @@
  *   L2 If the GPU needs a flush, the receiver reads from the inbox through the same port.
  *   L3 The receiver sets the semaphore: in GPU memory, by a write through the port behind L2.
  *
- * No step makes a CUDA call. */
+ * The bytes are written with relaxed PCIe ordering. L2 and L3 use a key without it, so that they
+ * cannot pass the bytes. No step makes a CUDA call. */
 #ifndef TRANSPORTS_IB_RECV_QUEUE_H
 #define TRANSPORTS_IB_RECV_QUEUE_H
 

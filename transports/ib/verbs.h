@@ -9,7 +9,6 @@
 /* These macros choose among functions at link time. */
 #undef ibv_get_device_list
 #undef ibv_query_port
-#undef ibv_reg_mr
 
 #define VERBS_FUNCTIONS(X) \
     X(ibv_get_device_list) \
@@ -22,7 +21,7 @@
     X(ibv_query_pkey) \
     X(ibv_alloc_pd) \
     X(ibv_dealloc_pd) \
-    X(ibv_reg_mr) \
+    X(ibv_reg_mr_iova2) \
     X(ibv_reg_dmabuf_mr) \
     X(ibv_dereg_mr) \
     X(ibv_create_cq) \

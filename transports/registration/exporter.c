@@ -83,9 +83,9 @@ static void send_map(struct exporter *exporter, uint32_t key)
     int fds[MAX_SEGMENTS];
     *exporter->own_reason = '\0';
     chorale_status status;
-    if (exit_guard_enter()) {
+    if (exit_guard_enter(set->device)) {
         status = exporter->source.export(exporter->source.context, key, &map.handle, fds);
-        exit_guard_leave();
+        exit_guard_leave(set->device);
     } else {
         status = fail(CHORALE_ERR_UNAVAILABLE, "this process is exiting");
     }

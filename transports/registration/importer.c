@@ -32,10 +32,11 @@ static void release(void *context, void *value)
 
 static void unmap(void *context, struct work_item *item)
 {
-    if (!exit_guard_enter())
+    const struct device *device = ((struct importer *)context)->set->device;
+    if (!exit_guard_enter(device))
         return;
     release(context, item);
-    exit_guard_leave();
+    exit_guard_leave(device);
 }
 
 /* Unmapping may wait for this rank's kernels, which may be waiting for the rank that asks. So it is
@@ -87,15 +88,16 @@ static void reply(struct importer *importer, struct message *message, chorale_st
 
 static void serve(void *context, struct work_item *item)
 {
+    const struct device *device = ((struct importer *)context)->set->device;
     struct message *message = (struct message *)item;
     const struct import_request *request = (const struct import_request *)message->data;
     uint64_t shift = 0;
     chorale_status status = CHORALE_OK;
     if (!request->maps) {
         unmap_key(context, message->header.from, request->key);
-    } else if (exit_guard_enter()) {
+    } else if (exit_guard_enter(device)) {
         status = map_key(context, message, &shift);
-        exit_guard_leave();
+        exit_guard_leave(device);
     } else {
         status = fail(CHORALE_ERR_UNAVAILABLE, "its process is exiting");
     }

@@ -86,9 +86,9 @@ static void work(void *context, struct work_item *item)
 {
     struct lazy_links *lazy = context;
     struct message *message = (struct message *)item;
-    if (exit_guard_enter()) {
+    if (exit_guard_enter(lazy->links->device)) {
         take_arena(lazy, message);
-        exit_guard_leave();
+        exit_guard_leave(lazy->links->device);
         return;
     }
     pthread_mutex_lock(&lazy->lock);

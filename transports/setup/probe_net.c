@@ -4,6 +4,7 @@
 
 #include "bootstrap/control/rounds.h"
 #include "lib/backoff.h"
+#include "lib/log.h"
 #include "lib/parse.h"
 
 #define SELF_TEST_NS (10 * SECOND)
@@ -109,8 +110,9 @@ static chorale_status vote(struct job *job, enum vote own, struct skip_reason *r
         text_append(reason->text, sizeof reason->text, "%s", chorale_last_error());
     struct vote_result result;
     chorale_status status = round_vote(job, own, &result);
-    reason->is_unexpected = status == CHORALE_OK && result.vote == VOTE_FAILS;
-    if (reason->is_unexpected && own == VOTE_WORKS)
+    bool has_failed = status == CHORALE_OK && result.vote == VOTE_FAILS;
+    reason->is_unexpected = has_failed && job->rank == 0; /* one warning for the job */
+    if (has_failed && own == VOTE_WORKS)
         text_append(reason->text, sizeof reason->text, "%s cannot use it: %s",
                     job_name(job, result.rank).text, result.reason);
     return status;
@@ -119,15 +121,29 @@ static chorale_status vote(struct job *job, enum vote own, struct skip_reason *r
 static enum vote try_to_open(struct links *links, const struct transport *transport)
 {
     bool is_named = parse_filter_names(links->job->settings.transports, transport->name);
-    if ((!is_named && transport->recommend && transport->recommend() != CHORALE_OK) ||
-        transport_probe(transport, links->device) != CHORALE_OK)
+    if (!is_named && transport->recommend && transport->recommend() != CHORALE_OK)
         return VOTE_LACKS;
+    if (transport_probe(transport, links->device) != CHORALE_OK)
+        return transport->has_hardware && transport->has_hardware() ? VOTE_FAILS : VOTE_LACKS;
     struct link_needs needs = links->needs;
     needs.is_tested_first = true;
     return net_open(transport, links->job, links->device, links->carrier_ref, &needs,
                     &links->net) == CHORALE_OK
                ? VOTE_WORKS
                : VOTE_FAILS;
+}
+
+static chorale_status warn_of_drawback(const struct links *links)
+{
+    struct job *job = links->job;
+    const char *drawback = net_drawback(links->net);
+    struct vote_result result;
+    chorale_status own = *drawback ? fail(CHORALE_ERR_UNAVAILABLE, "%s", drawback) : CHORALE_OK;
+    chorale_status status = round_vote(job, own == CHORALE_OK ? VOTE_WORKS : VOTE_FAILS, &result);
+    if (status == CHORALE_OK && result.vote == VOTE_FAILS && job->rank == 0)
+        log_line(LOG_WARN, "%s: the network will be slow for %s, and perhaps others: %s",
+                 job->fault.label, job_name(job, result.rank).text, result.reason);
+    return status;
 }
 
 chorale_status probe_net(struct links *links, const struct transport *transport,
@@ -140,6 +156,8 @@ chorale_status probe_net(struct links *links, const struct transport *transport,
                       reason);
     if (status == CHORALE_OK && !*reason->text) {
         net_pass_self_test(links->net);
+        if (transport->net->needs_self_test)
+            status = warn_of_drawback(links);
     } else if (status == CHORALE_OK) {
         net_close(links->net);
         links->net = NULL;

@@ -8,6 +8,9 @@
 
 #define UCP_FUNCTIONS(X) \
     X(ucs_status_string) \
+    X(ucp_config_read) \
+    X(ucp_config_modify) \
+    X(ucp_config_release) \
     X(ucp_init_version) \
     X(ucp_cleanup) \
     X(ucp_worker_create) \

@@ -1,10 +1,13 @@
 /* Setting up the worker and the connections. */
 #include "transports/ucx/ucx.h"
 
-#include <dirent.h>
+#include <net/if.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "lib/parse.h"
+#include "lib/topology/rdma_devices.h"
 
 #define CLOSING_NS SECOND
 
@@ -18,16 +21,9 @@ struct ucx_info {
  * tcp transport. */
 static chorale_status ucx_recommend(void)
 {
-    DIR *devices = opendir("/sys/class/infiniband");
-    const struct dirent *entry = NULL;
-    while (devices && (entry = readdir(devices)) && entry->d_name[0] == '.')
-        ;
-    bool has_one = entry;
-    if (devices)
-        closedir(devices);
-    return has_one ? CHORALE_OK
-                   : fail(CHORALE_ERR_UNAVAILABLE,
-                          "without an RDMA device, it is used only if it is named");
+    return rdma_devices_exist() ? CHORALE_OK
+                                : fail(CHORALE_ERR_UNAVAILABLE,
+                                       "without an RDMA device, it is used only if it is named");
 }
 
 static chorale_status ucx_probe(const struct device *device)
@@ -36,13 +32,46 @@ static chorale_status ucx_probe(const struct device *device)
     return ucp_load();
 }
 
+/* All RDMA ports, and the interfaces that the filter admits. */
+static ucs_status_t limit_devices(const char *ifnames, ucp_config_t *config)
+{
+    char devices[4 * KIB] = "";
+    rdma_devices_list_ports(devices, sizeof devices);
+    struct if_nameindex *interfaces = if_nameindex();
+    if (!interfaces)
+        return UCS_ERR_NO_MEMORY;
+    for (const struct if_nameindex *each = interfaces; each->if_name; each++)
+        if (parse_filter_admits(ifnames, each->if_name, NULL))
+            text_append(devices, sizeof devices, ",%s", each->if_name);
+    if_freenameindex(interfaces);
+    return *devices ? ucp.ucp_config_modify(config, "NET_DEVICES", devices + 1) : UCS_ERR_NO_DEVICE;
+}
+
+/* The user's own UCX_* variables come first. Unless UCX is named, it is left no sockets, so that a
+ * job whose RDMA does not work goes on to the tcp transport. */
+static ucs_status_t open_context(const struct settings *settings, struct ucx *ucx)
+{
+    ucp_params_t params = {.field_mask = UCP_PARAM_FIELD_FEATURES,
+                           .features = UCP_FEATURE_RMA | UCP_FEATURE_AM};
+    ucp_config_t *config;
+    ucs_status_t result = ucp.ucp_config_read(NULL, NULL, &config);
+    if (result != UCS_OK)
+        return result;
+    if (!parse_filter_names(settings->transports, "ucx") && !environment_has("UCX_TLS"))
+        result = ucp.ucp_config_modify(config, "TLS", "^tcp");
+    if (result == UCS_OK && *settings->ifname && !environment_has("UCX_NET_DEVICES"))
+        result = limit_devices(settings->ifname, config);
+    if (result == UCS_OK)
+        result = ucp.ucp_init_version(UCP_API_MAJOR, UCP_API_MINOR, &params, config, &ucx->context);
+    ucp.ucp_config_release(config);
+    return result;
+}
+
 static chorale_status ucx_open(struct net_context *ctx)
 {
     struct ucx *ucx = ctx->state = calloc(1, sizeof *ucx);
     if (!ucx)
         return fail_memory("the ucx transport");
-    ucp_params_t params = {.field_mask = UCP_PARAM_FIELD_FEATURES,
-                           .features = UCP_FEATURE_RMA | UCP_FEATURE_AM};
     ucp_worker_params_t worker = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
                                   .thread_mode = UCS_THREAD_MODE_SERIALIZED};
     ucp_am_handler_param_t handler = {
@@ -52,8 +81,7 @@ static chorale_status ucx_open(struct net_context *ctx)
         .flags = UCP_AM_FLAG_WHOLE_MSG,
         .cb = ucx_handle_frame,
         .arg = ctx};
-    ucs_status_t result =
-        ucp.ucp_init_version(UCP_API_MAJOR, UCP_API_MINOR, &params, NULL, &ucx->context);
+    ucs_status_t result = open_context(&ctx->job->settings, ucx);
     if (result == UCS_OK)
         result = ucp.ucp_worker_create(ucx->context, &worker, &ucx->worker);
     if (result == UCS_OK)
