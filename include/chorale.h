@@ -393,8 +393,8 @@ chorale_status chorale_alltoallv(const void *send, const size_t *send_counts,
                                  const size_t *recv_offsets, chorale_type type, chorale_comm *comm,
                                  chorale_stream stream);
 
-/* The most GPU ranks that the three calls with arrays of counts take. */
-#define CHORALE_MAX_GPU_RANKS_V 960
+/* The most GPU ranks that the three calls with arrays of counts take, which is any number. */
+#define CHORALE_MAX_GPU_RANKS_V CHORALE_MAX_RANKS
 
 /* No rank, or on GPUs no rank's stream, passes it until all have reached it.
  * Blocks: on CPUs. Threads: one. Owns: nothing. Errors: ARGUMENT, USAGE, sticky. */

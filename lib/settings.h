@@ -3,13 +3,13 @@
 #define LIB_SETTINGS_H
 
 #include <chorale.h>
+#include <chorale/device/detail/lane.h>
 #include <stdint.h>
 
 #include "lib/parse.h"
 #include "lib/sha256.h"
 
 #define SETTING_AUTO UINT64_MAX
-#define MAX_DEPTH 64
 #define SETTING_TEXT_BYTES FILTER_BYTES
 #define MIN_SECRET_BYTES 16
 

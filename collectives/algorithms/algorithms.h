@@ -9,7 +9,11 @@
 /* What an algorithm knows besides the call. */
 struct planner {
     struct rank_table rank_table;
-    uint64_t one_shot_bytes; /* the largest message that is not split among owners */
+    uint64_t one_shot_bytes; /* the most that a team holds without splitting it among owners */
+
+    /* For several nodes. */
+    uint64_t min_part_bytes; /* a team has fewer owners rather than smaller parts */
+    uint64_t combined_bytes; /* the most that an alltoall collects for a peer; it fits one piece */
 };
 
 typedef void algorithm(const struct planner *planner, const struct call *call, struct plan *plan);
@@ -32,7 +36,8 @@ static inline struct side side_of_team(struct team team, enum lane_class lane_cl
                          .count = team.count,
                          .self = team.self,
                          .lane_class = lane_class,
-                         .self_mode = self_mode};
+                         .self_mode = self_mode,
+                         .packs = team.spans_nodes};
 }
 
 /* Item i goes to, or comes from, member i. */
@@ -48,8 +53,9 @@ static inline struct side side_of_each(struct team team, enum lane_class lane_cl
 static inline struct side side_of_one(struct team team, uint32_t member, enum lane_class lane_class,
                                       enum self_mode self_mode)
 {
-    return side_of_team((struct team){team.first + member, 1, team.self != member}, lane_class,
-                        self_mode);
+    return side_of_team(
+        (struct team){team.first + member, 1, team.self != member, team.spans_nodes}, lane_class,
+        self_mode);
 }
 
 /* Removes a member from the side. */
@@ -62,7 +68,7 @@ static inline void side_leave_out(struct side *side, uint32_t member)
 
 static inline struct team team_of_all(const struct rank_table *table)
 {
-    return (struct team){0, table->size, table->rank};
+    return (struct team){0, table->size, table->rank, false};
 }
 
 #endif

@@ -66,7 +66,7 @@ void plan_broadcast(const struct planner *planner, const struct call *call, stru
 {
     bool one_shot = plan->message_bytes <= planner->one_shot_bytes;
     struct hierarchy hierarchy;
-    hierarchy_start_rooted(&planner->rank_table, one_shot, true, call->root, plan, &hierarchy);
+    hierarchy_start_rooted(planner, true, call->root, plan, &hierarchy);
     if (one_shot && hierarchy.levels > 1)
         hierarchy_down(&hierarchy, send_up_whole(&hierarchy), hierarchy.levels);
     else if (hierarchy.distance == 0)

@@ -1,5 +1,8 @@
-/* Gather, scatter and alltoall. Each part has one sender and one receiver, and takes one hop. */
+/* Gather, scatter and alltoall. Each part has one sender and one receiver. It goes straight from
+ * one to the other, except in a small alltoall between nodes. */
 #include "collectives/algorithms/algorithms.h"
+#include "collectives/plan/moves.h"
+#include "lib/base.h"
 
 static struct part_range every_part(const struct rank_table *table)
 {
@@ -19,6 +22,7 @@ static void plan_with_root(const struct rank_table *table, const struct call *ca
         is_root ? side_of_each(team_of_all(table), LANES_UP, self_mode)
                 : side_of_one(team_of_all(table), call->root, LANES_UP, self_mode);
     plan_add_step(plan, &step);
+    plan->is_exchange = true;
 }
 
 void plan_gather(const struct planner *planner, const struct call *call, struct plan *plan)
@@ -40,9 +44,32 @@ static bool is_in_place(const struct plan *plan, const struct call *call, uint32
            (uintptr_t)call->input + in->offset == (uintptr_t)call->output + out->offset;
 }
 
+/* Each part first goes to the rank of this node that is on its receiver's rail. That rank sends the
+ * node's parts for each receiver as one piece, which divides the messages by the size of a node. */
+static void plan_by_node(const struct rank_table *table, bool in_place, struct plan *plan)
+{
+    struct team node = table->levels[0].team;
+    struct side local = side_of_each(node, LANES_UP, SELF_LANE);
+    struct side rail = side_of_each(table->rail, LANES_UP, SELF_LANE);
+    rail.run = (uint16_t)node.count;
+    struct part_range parts = {table->first_part_by_node, 1, table->size};
+    plan_add_step(plan, &(struct step){.to = local, .parts = parts});
+    plan_add_step(plan, &(struct step){.from = local, .to = rail, .parts = parts});
+    plan_add_step(plan, &(struct step){.from = rail, .parts = parts, .follows = in_place});
+    plan->has_part_ranks = true;
+    plan->packed_items = node.count;
+}
+
 void plan_alltoall(const struct planner *planner, const struct call *call, struct plan *plan)
 {
     const struct rank_table *table = &planner->rank_table;
+    plan->is_exchange = true;
+    if (table->rail.count && !plan->extent_count &&
+        round_up(plan->part_bytes, PACKED_ALIGNMENT) * table->nodes->largest <=
+            planner->combined_bytes) {
+        plan_by_node(table, plan_is_in_place(plan, call), plan);
+        return;
+    }
     bool stays = is_in_place(plan, call, table->rank), overwrites = stays;
     for (uint32_t part = 0; part < plan->first_output_extent; part++)
         overwrites |= is_in_place(plan, call, part);

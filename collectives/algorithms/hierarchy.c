@@ -2,67 +2,96 @@
 
 #include <chorale/device/detail/tile.h>
 
+#include "lib/base.h"
 #include "lib/names.h"
 
 /* Sets the fields one by one: zeroing the whole struct would slow small calls. */
-static void begin(const struct rank_table *table, bool one_shot, struct plan *plan,
-                  struct hierarchy *hierarchy)
+static void begin(const struct rank_table *table, struct plan *plan, struct hierarchy *hierarchy)
 {
     hierarchy->table = table;
     hierarchy->plan = plan;
-    hierarchy->levels = table->level_count;
+    hierarchy->split_levels = hierarchy->levels = table->level_count;
     for (uint32_t l = 0; l < hierarchy->levels; l++) {
         hierarchy->owners[l] = side_of_each(hierarchy_team(hierarchy, l), LANES_UP, SELF_NOTHING);
-        hierarchy->owners[l].count = one_shot ? 1 : table->levels[l].owners;
+        hierarchy->owners[l].count = table->levels[l].owners;
     }
+}
+
+static uint32_t shares_at(const struct hierarchy *hierarchy, uint32_t level)
+{
+    return level < hierarchy->split_levels ? hierarchy->owners[level].count : 1;
 }
 
 static void assign_parts(struct hierarchy *hierarchy, uint32_t parts)
 {
+    uint32_t items = parts / shares_at(hierarchy, 0);
+    bool has_node_level = hierarchy->table->joins_nodes && hierarchy->levels > 1;
+    hierarchy->plan->packed_items = has_node_level ? items / shares_at(hierarchy, 1) : items;
     struct part_range range = {0, 1, parts};
     for (hierarchy->height = 0;; hierarchy->height++) {
         const struct side *owners = &hierarchy->owners[hierarchy->height];
         hierarchy->parts[hierarchy->height] = range;
         if (hierarchy->height == hierarchy->levels || owners->self >= owners->count)
             return;
-        range.first_part += owners->self * range.part_stride;
-        range.part_stride *= owners->count;
-        range.items /= owners->count;
+        uint32_t shares = shares_at(hierarchy, hierarchy->height);
+        range.first_part += owners->self % shares * range.part_stride;
+        range.part_stride *= shares;
+        range.items /= shares;
     }
 }
 
 static void cut_evenly(struct hierarchy *hierarchy)
 {
     uint32_t parts = 1;
-    for (uint32_t l = 0; l < hierarchy->levels; l++)
+    for (uint32_t l = 0; l < hierarchy->split_levels; l++)
         parts *= hierarchy->owners[l].count;
     hierarchy->plan->part_bytes = chorale_tile_stride(hierarchy->plan->message_bytes, parts);
     assign_parts(hierarchy, parts);
 }
 
-void hierarchy_start(const struct rank_table *table, bool one_shot, struct plan *plan,
-                     struct hierarchy *hierarchy)
+/* Leaves a team no more owners than `bytes` has parts for, and returns each one's share. */
+static uint64_t limit_owners(const struct planner *planner, uint64_t bytes, struct side *owners)
 {
-    begin(table, one_shot, plan, hierarchy);
+    if (planner->rank_table.nodes->count > 1)
+        owners->count = (uint32_t)clamp_u64(bytes / planner->min_part_bytes, 1, owners->count);
+    return divide_up(bytes, owners->count);
+}
+
+/* Below a network, splitting among a node's ranks adds no hop and uses all of their NICs. */
+void hierarchy_start(const struct planner *planner, struct plan *plan, struct hierarchy *hierarchy)
+{
+    const struct rank_table *table = &planner->rank_table;
+    begin(table, plan, hierarchy);
+    uint32_t l = 0,
+             always_split = table->size == 1 || (table->joins_nodes && hierarchy->levels > 1);
+    for (uint64_t bytes = plan->message_bytes;
+         l < hierarchy->levels && (l < always_split || bytes > planner->one_shot_bytes); l++)
+        bytes = limit_owners(planner, bytes, &hierarchy->owners[l]);
+    hierarchy->split_levels = l;
+    for (; l < hierarchy->levels; l++)
+        hierarchy->owners[l].routed = false;
     cut_evenly(hierarchy);
 }
 
 void hierarchy_start_by_rank(const struct rank_table *table, struct plan *plan,
                              struct hierarchy *hierarchy)
 {
-    begin(table, false, plan, hierarchy);
+    begin(table, plan, hierarchy);
     assign_parts(hierarchy, table->rows * table->parts_per_row);
-    plan->has_part_ranks = table->part_ranks != NULL;
+    plan->has_part_ranks = !table->is_in_rank_order;
     plan->is_symmetric = hierarchy->levels == 1;
 }
 
 /* A single owner is the member with the root's index, modulo the owners. At the top, the root's
  * unit sends or receives the whole message, which fills its links; so it owns everything or
  * nothing. */
-void hierarchy_start_rooted(const struct rank_table *table, bool one_shot, bool root_sends,
-                            uint32_t root, struct plan *plan, struct hierarchy *hierarchy)
+void hierarchy_start_rooted(const struct planner *planner, bool root_sends, uint32_t root,
+                            struct plan *plan, struct hierarchy *hierarchy)
 {
-    begin(table, one_shot, plan, hierarchy);
+    const struct rank_table *table = &planner->rank_table;
+    uint64_t bytes = plan->message_bytes;
+    bool one_shot = bytes <= planner->one_shot_bytes;
+    begin(table, plan, hierarchy);
     rank_table_locate(table, root, &hierarchy->root);
     for (hierarchy->distance = 0;
          hierarchy->root.units[hierarchy->distance] != table->position.units[hierarchy->distance];)
@@ -78,12 +107,13 @@ void hierarchy_start_rooted(const struct rank_table *table, bool one_shot, bool 
                                   LANES_UP, SELF_NOTHING);
         else if ((is_top || sends_between_nodes) && index < owners->count)
             side_leave_out(owners, index);
+        bytes = limit_owners(planner, bytes, owners);
     }
     cut_evenly(hierarchy);
 }
 
-static struct side owner_side(const struct hierarchy *hierarchy, uint32_t level,
-                              enum lane_class lane_class)
+struct side hierarchy_owners(const struct hierarchy *hierarchy, uint32_t level,
+                             enum lane_class lane_class)
 {
     struct side side = hierarchy->owners[level];
     side.lane_class = lane_class;
@@ -113,14 +143,14 @@ struct step hierarchy_reduce(const struct hierarchy *hierarchy, chorale_type typ
 
 struct step hierarchy_from_owners(const struct hierarchy *hierarchy, uint32_t level)
 {
-    return (struct step){.from = owner_side(hierarchy, level, LANES_DOWN),
+    return (struct step){.from = hierarchy_owners(hierarchy, level, LANES_DOWN),
                          .parts = hierarchy->parts[level]};
 }
 
 void hierarchy_send_to_owners(const struct hierarchy *hierarchy, struct step step, uint32_t level)
 {
     step.parts = hierarchy->parts[level];
-    step.to = owner_side(hierarchy, level, LANES_UP);
+    step.to = hierarchy_owners(hierarchy, level, LANES_UP);
     plan_add_step(hierarchy->plan, &step);
 }
 

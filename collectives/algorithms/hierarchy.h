@@ -2,8 +2,9 @@
  *
  * Going up, each team sends every part to the member that owns it, so a rank holds fewer parts at
  * each level: a reduce-scatter. Coming down, owners send their parts to their teams: an allgather.
- * That moves the fewest bytes. In the one-shot form a team has a single owner, which takes fewer
- * pieces and wins for small messages. Who owns a part has no effect on the order of a reduction. */
+ * That moves the fewest bytes. A small message has fewer owners, which takes fewer pieces, and in
+ * the one-shot form a team has a single one. Who owns a part has no effect on the order of a
+ * reduction. */
 #ifndef COLLECTIVES_ALGORITHMS_HIERARCHY_H
 #define COLLECTIVES_ALGORITHMS_HIERARCHY_H
 
@@ -13,7 +14,8 @@ struct hierarchy {
     const struct rank_table *table;
     struct plan *plan;
     uint32_t levels;
-    uint32_t height; /* the number of levels at which this rank is an owner */
+    uint32_t height;       /* the number of levels at which this rank is an owner */
+    uint32_t split_levels; /* above these, every owner holds all of its team's parts */
     struct side owners[MAX_LEVELS];
     struct part_range parts[MAX_LEVELS + 1]; /* that this rank brings to each level */
 
@@ -22,14 +24,13 @@ struct hierarchy {
     uint32_t distance; /* the lowest level at which this rank is in the root's unit */
 };
 
-/* These choose the owners, and cut the plan's message to suit. The second is for a message that has
- * a part for each rank. */
-void hierarchy_start(const struct rank_table *table, bool one_shot, struct plan *plan,
-                     struct hierarchy *hierarchy);
+/* These choose the owners, and cut the plan's message to suit. Only the first leaves levels
+ * unsplit. The second is for a message that has a part for each rank. */
+void hierarchy_start(const struct planner *planner, struct plan *plan, struct hierarchy *hierarchy);
 void hierarchy_start_by_rank(const struct rank_table *table, struct plan *plan,
                              struct hierarchy *hierarchy);
-void hierarchy_start_rooted(const struct rank_table *table, bool one_shot, bool root_sends,
-                            uint32_t root, struct plan *plan, struct hierarchy *hierarchy);
+void hierarchy_start_rooted(const struct planner *planner, bool root_sends, uint32_t root,
+                            struct plan *plan, struct hierarchy *hierarchy);
 
 static inline struct team hierarchy_team(const struct hierarchy *hierarchy, uint32_t level)
 {
@@ -45,6 +46,10 @@ static inline enum self_mode hierarchy_self_mode(uint32_t level)
 /* The member of this rank's team that is in the root's unit. */
 struct side hierarchy_toward_root(const struct hierarchy *hierarchy, uint32_t level,
                                   enum lane_class lane_class);
+
+/* The side for data that goes to the owners at a level, or comes from them. */
+struct side hierarchy_owners(const struct hierarchy *hierarchy, uint32_t level,
+                             enum lane_class lane_class);
 
 /* These return a step without its `to` side. The first reduces from the team, and the second copies
  * each part from its owner. */

@@ -101,9 +101,6 @@ chorale_status check_variable_parts(const struct arg_check *check, const struct 
 {
     const struct exec_context *ctx = &check->comm->ctx;
     size_t size = ctx->job.size, list_count = collective_traits[call->collective].extent_arrays;
-    if (device_is_gpu(&ctx->device) && size > CHORALE_MAX_GPU_RANKS_V)
-        return fail(CHORALE_ERR_USAGE, "%s takes at most CHORALE_MAX_GPU_RANKS_V (%d) GPU ranks",
-                    check->function, CHORALE_MAX_GPU_RANKS_V);
     call->extents =
         malloc(list_count * size * sizeof(struct extent) + 2 * size * sizeof(struct claim));
     if (!call->extents)

@@ -57,8 +57,10 @@ static void cpu_close(void *state)
 static chorale_status cpu_submit(void *state, struct batch *batch)
 {
     struct cpu *cpu = state;
-    for (uint32_t i = 0; i < batch->transfer_count; i = batch->transfers[i].queue_end) {
-        chorale_status status = link_table_require(&cpu->ctx->link_table, batch->transfers[i].peer);
+    for (uint32_t i = 0; i < batch->transfer_count; i++) {
+        struct transfer_path path;
+        chorale_status status =
+            link_table_require_transfer(&cpu->ctx->link_table, &batch->transfers[i], &path);
         if (status != CHORALE_OK)
             return status;
     }

@@ -8,13 +8,14 @@
 chorale_status queues_open(struct run *run, struct queues *queues)
 {
     const struct exec_context *ctx = run->ctx;
-    *queues =
-        (struct queues){.run = run,
-                        .work = {.links = ctx->link_table.table,
-                                 .layout = &ctx->layout.transfers,
-                                 .sink = run->sink,
-                                 .zero_copy_count = &run->zero_copy_count},
-                        .by_peer = calloc(2 * (size_t)ctx->job.size, sizeof *queues->by_peer)};
+    *queues = (struct queues){
+        .run = run,
+        .layout = link_table_transfer_layout(&ctx->link_table, ctx->link_table.table),
+        .work = {.links = ctx->link_table.table,
+                 .layout = &queues->layout,
+                 .sink = run->sink,
+                 .zero_copy_count = &run->zero_copy_count},
+        .by_peer = calloc(2 * (size_t)ctx->job.size, sizeof *queues->by_peer)};
     return queues->by_peer ? CHORALE_OK : fail_memory("the CPU executor");
 }
 

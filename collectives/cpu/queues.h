@@ -14,6 +14,7 @@ struct peer_queue {
 
 struct queues {
     const struct run *run;
+    struct transfer_layout layout;
     struct transfer_work work;
     struct peer_queue *by_peer;     /* for each peer: receives, then sends */
     LIST_HEAD(, peer_queue) active; /* those that are not empty */

@@ -18,8 +18,8 @@ void run_init(struct exec_context *ctx, const chorale_notice_sink *sink, struct 
         layout->lanes[LANES_UP].depth * (uint32_t)max_u64(ctx->job.topology.nodes.largest - 1, 1);
     run->shared_slots.store_policy =
         (struct store_policy){.slots = layout->lanes[LANES_UP].depth, .has_many_readers = true};
-    for (uint32_t peer = 0; peer < min_u64(ctx->job.size, LENGTH(run->spare_slots)); peer++)
-        spare_slots_init(layout, &run->spare_slots[peer]);
+    for (uint32_t i = 0; i < ctx->job.topology.domains.largest; i++)
+        spare_slots_init(layout, &run->spare_slots[i]);
 }
 
 /* Reuses the last plan if it fits: programs repeat their calls, and planning is a large share of a
@@ -36,10 +36,12 @@ static chorale_status prepare_plan(struct run *run, const struct call *call)
     run->planned_signature = signature;
     run->planned_distance = distance;
     plan_call(&ctx->planner, call, &run->plan);
-    run->tiling = inbox_tiling(&ctx->layout, &run->plan);
+    enum link_kind kind = exec_tile(ctx, &run->plan, &run->tiling);
+    run->staged_slice_bytes = run->tiling.slice_bytes;
+    run->shared_lanes = link_table_shared_lanes(&ctx->link_table, ctx->link_table.table, kind);
     /* In place, the output has just been read and is in cache anyway. */
     run->streams_output = distance && run->plan.message_bytes >= ctx->job.settings.stream_bytes;
-    return link_table_require_plan(&ctx->link_table, &run->plan);
+    return link_table_require_plan(&ctx->link_table, &run->plan, kind);
 }
 
 chorale_status run_start(struct run *run, const struct call *call, uint64_t earlier_calls)
@@ -47,7 +49,7 @@ chorale_status run_start(struct run *run, const struct call *call, uint64_t earl
     struct exec_context *ctx = run->ctx;
     chorale_status status = prepare_plan(run, call);
     run->call = call;
-    run->tiling.slice_bytes = ctx->layout.lanes[LANES_UP].slot_bytes;
+    run->tiling.slice_bytes = run->staged_slice_bytes;
     run->iter.extents = call->extents;
     run->self.input = (uintptr_t)call->input;
     run->self.output = (uintptr_t)call->output;

@@ -12,7 +12,7 @@ enum run_phase { PHASE_STAGED, PHASE_NEGOTIATING, PHASE_DIRECT, PHASE_FINISHING 
 
 /* A lane's slot that the current move reads or writes. */
 struct held_slot {
-    struct chorale_lane lane;
+    struct shared_lane shared;       /* only its `lane` is used if it has no `state` */
     struct spare_slots *spare_slots; /* NULL if the link has none */
     uint32_t location; /* of the data: a spare slot, a shared slot, or NO_SPARE_SLOT */
 };
@@ -26,7 +26,7 @@ struct run {
     struct cursor cursors[MAX_STEPS];
     struct awaited_ranks *awaited; /* NULL unless this poll is timed */
     struct store_policy store_policy;
-    struct spare_slots spare_slots[MAX_NODE_RANKS]; /* by peer */
+    struct spare_slots spare_slots[MAX_NODE_RANKS]; /* by the peer's local rank */
     struct shared_slots shared_slots;
     uint64_t scales[MAX_NODE_RANKS]; /* by source of the step that scales */
 
@@ -36,6 +36,8 @@ struct run {
     uintptr_t planned_distance;
     struct plan plan;
     struct tiling tiling;
+    uint32_t staged_slice_bytes;
+    struct shared_lanes shared_lanes;
     bool streams_output; /* the output is too large for the cache, so stores bypass it */
 
     enum run_phase phase;

@@ -1,5 +1,5 @@
-/* Shared slots are memory of one rank that all the others can read. A piece that goes to all ranks
- * is written there once, and each lane's header points to it.
+/* Shared slots are memory of one rank that the others of its node can read. A piece that goes to
+ * them all is written there once, and each lane's header points to it.
  *
  * There are `depth` shared slots for each lane class, used in turn. Every use also takes a piece in
  * every lane of the class. So S1 of those lanes (see lane.h) shows that all peers have drained the
@@ -9,6 +9,7 @@
 
 #include "collectives/cpu/spare_slots.h"
 #include "collectives/cpu/store_policy.h"
+#include "collectives/exec/executor.h"
 
 /* In a slot header, shared slots are numbered after the spare slots. */
 #define FIRST_SHARED_SLOT (FIRST_SPARE_SLOT + 2 * MAX_SPARE_SLOTS)
@@ -18,10 +19,13 @@ struct shared_slots {
     struct store_policy store_policy;
 };
 
-/* Whether a side sends each piece to all ranks, and all can read the shared slots. */
-static inline bool shared_slots_apply(const struct links *links, const struct side *to)
+/* Whether a side sends each piece to the whole node, and all its ranks can read the shared slots.
+ */
+static inline bool shared_slots_apply(const struct exec_context *ctx, const struct side *to)
 {
-    return links->shared_slots && links->all_mapped && !to->routed && to->count == links->job->size;
+    const struct team *node = &ctx->planner.rank_table.levels[0].team;
+    return ctx->links.shared_slots && ctx->links.domains_are_mapped && !to->routed && !to->gap &&
+           to->first == node->first && to->count == node->count;
 }
 
 static inline uint32_t shared_slots_next(const struct shared_slots *slots,

@@ -14,13 +14,14 @@ struct move {
     struct cursor cursor;
     struct tile_range tile;
     struct slice_range slice;
+    struct slice_span span;
     struct chorale_signature signature;
     bool uses_shared_slot;
 };
 
 static bool is_to_another_core(const struct chorale_link *link)
 {
-    return !link->is_network && link->inbox != link->outbox;
+    return !chorale_link_is_network(link) && link->inbox != link->outbox;
 }
 
 /* The address of a ready lane's piece: in the lane's own slot, a spare slot or a shared slot. */
@@ -29,13 +30,16 @@ static char *locate_piece(struct run *run, const struct move *move, const struct
 {
     const struct exec_context *ctx = run->ctx;
     const struct inbox_layout *layout = &ctx->layout;
-    bool sends = held->lane.sends;
-    held->spare_slots =
-        layout->spare_slots && is_to_another_core(link) ? &run->spare_slots[link->peer] : NULL;
+    const struct chorale_lane *lane = &held->shared.lane;
+    bool sends = lane->sends;
+    held->spare_slots = is_to_another_core(link)
+                            ? &run->spare_slots[ctx->job.topology.domains.local_rank_of[link->peer]]
+                            : NULL;
     if (!held->spare_slots)
-        return chorale_lane_slot(&held->lane);
+        return held->shared.state ? shared_lane_slice(&held->shared, move->span)
+                                  : chorale_lane_slot(lane);
     if (!sends)
-        held->location = (uint32_t)chorale_lane_header(&held->lane)->place;
+        held->location = (uint32_t)chorale_lane_header(lane)->place;
     else if (move->uses_shared_slot)
         held->location = shared_slots_next(&run->shared_slots, layout, move->step->to.lane_class);
     else
@@ -45,20 +49,32 @@ static char *locate_piece(struct run *run, const struct move *move, const struct
                       : ctx->links.peers[link->peer].shared_slots.address) +
                shared_slot_offset(layout, held->location);
     return held->location == NO_SPARE_SLOT
-               ? chorale_lane_slot(&held->lane)
+               ? chorale_lane_slot(lane)
                : spare_slot_address(layout, link, (uint8_t)held->location);
+}
+
+/* The entry's shared link, or NULL if it has lanes of the ordinary kind. */
+static const struct shared_link *find_shared_link(const struct run *run, uint32_t entry)
+{
+    const struct shared_link *links = run->shared_lanes.links;
+    return links && links[entry].states ? &links[entry] : NULL;
 }
 
 /* Opens the lane of one end. Returns its piece, or NULL if the lane is not ready or the signatures
  * differ. */
 static char *hold_slot(struct run *run, const struct move *move, const struct chorale_link *link,
-                       bool sends, uint64_t *scale)
+                       const struct shared_link *shared, bool sends, uint64_t *scale)
 {
     const struct side *side = sends ? &move->step->to : &move->step->from;
     struct held_slot *held = &run->held[run->held_count++];
-    struct chorale_lane *lane = &held->lane;
-    *lane = chorale_lane_open(link, &run->ctx->layout.lanes[side->lane_class], 0, sends);
-    if (!chorale_lane_ready(lane)) { /* S1 or R1 */
+    struct chorale_lane *lane = &held->shared.lane;
+    if (shared) {
+        held->shared = shared_lane_open(&run->shared_lanes, shared, side->lane_class, 0, sends);
+    } else {
+        *lane = chorale_lane_open(link, &run->ctx->layout.lanes[side->lane_class], 0, sends);
+        held->shared.state = NULL;
+    }
+    if (!(shared ? shared_lane_ready(&held->shared) : chorale_lane_ready(lane))) { /* S1 or R1 */
         run_note_wait(run, link->peer, sends);
         return NULL;
     }
@@ -78,7 +94,7 @@ static char *hold_slot(struct run *run, const struct move *move, const struct ch
 /* The receiver is polling the header's cache line, so all stores to it come together. */
 static void release_slot(struct run *run, const struct move *move, struct held_slot *held)
 {
-    struct chorale_lane *lane = &held->lane;
+    struct chorale_lane *lane = &held->shared.lane;
     struct chorale_slot_header *header = chorale_lane_header(lane);
     if (held->spare_slots && lane->sends)
         header->place =
@@ -88,7 +104,16 @@ static void release_slot(struct run *run, const struct move *move, struct held_s
     if (lane->sends && !move->cursor.offset)
         chorale_lane_sign(lane, move->signature, run->self.scale);
     chorale_semaphore_fence(); /* S2 or R2 */
-    chorale_notice_send(run->sink, chorale_lane_advance(lane, move->slice.bytes));
+    if (!held->shared.state) {
+        chorale_notice_send(run->sink, chorale_lane_advance(lane, move->slice.bytes));
+        return;
+    }
+    const struct side *side = lane->sends ? &move->step->to : &move->step->from;
+    bool ends_piece =
+        side_ends_piece(move->step, side, &run->tiling, move->cursor, held->shared.moves);
+    struct chorale_notice notice = shared_lane_advance(&held->shared, 0, move->span, ends_piece);
+    if (ends_piece)
+        shared_lane_arrive(run->sink, held->shared.state, notice);
 }
 
 /* The part of a peer's buffer that stands for its lane, or 0 if that is not ready at `offset`. */
@@ -121,11 +146,13 @@ static uint32_t resolve_side(struct run *run, const struct move *move, bool send
     uint32_t count = 0;
     char *shared_slot = NULL;
     for (uint32_t i = 0; i < side_end_count(side, 1); i++) {
-        struct move_end end = side_end(side, move->cursor, i);
+        struct move_end end = tile_end(tile, side, move->cursor, i);
         if (end.kind == END_NOTHING ||
             (end.kind == END_LANE && sends && run->phase == PHASE_DIRECT))
             continue;
-        const struct chorale_link *link = &run->ctx->link_table.table[end.entry];
+        const struct shared_link *shared = find_shared_link(run, end.entry);
+        const struct chorale_link *link =
+            shared ? &shared->link : &run->ctx->link_table.table[end.entry];
         uint64_t start = sends ? run->self.output + tile->output : run->self.input + tile->input;
         uint64_t scale = run->self.scale;
         char *slot = NULL;
@@ -135,7 +162,7 @@ static uint32_t resolve_side(struct run *run, const struct move *move, bool send
                 return NOT_READY;
             scale = run->addresses[link->peer].scale;
         } else if (end.kind == END_LANE) {
-            slot = hold_slot(run, move, link, sends, &scale);
+            slot = hold_slot(run, move, link, shared, sends, &scale);
             if (!slot)
                 return NOT_READY;
         }
@@ -145,7 +172,7 @@ static uint32_t resolve_side(struct run *run, const struct move *move, bool send
         }
         if (sends && end.kind == END_BUFFER)
             run->output = chorale_address(start + move->cursor.offset);
-        if (!sends && move->step->scales && move->cursor.offset == 0)
+        if (!sends && move->step->scales && move->cursor.offset == 0 && !tile->is_missing)
             run->scales[i] = scale;
         list_address(run, sends ? run->sinks : run->sources, count++,
                      slot ? slot : chorale_address(start + move->cursor.offset),
@@ -200,13 +227,15 @@ static void copy_or_reduce(struct run *run, const struct move *move, uint32_t so
 static bool try_move(struct run *run, const struct step *step, struct cursor cursor)
 {
     struct tile_range tile = move_tile_range(&run->iter, step, cursor, 0);
+    struct slice_range slice = tile_slice(&run->iter, &tile, cursor);
     struct move move = {step,
                         cursor,
                         tile,
-                        tile_slice(&run->iter, &tile, cursor),
+                        slice,
+                        {0, slice.bytes},
                         signature_of_part(run->self.signature, tile.part_bytes),
-                        run->phase == PHASE_STAGED &&
-                            shared_slots_apply(&run->ctx->links, &step->to)};
+                        run->phase == PHASE_STAGED && !tile.is_missing &&
+                            shared_slots_apply(run->ctx, &step->to)};
     if (move.slice.is_skipped)
         return true;
     run->held_count = run->local_sinks = 0;

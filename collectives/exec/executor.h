@@ -55,6 +55,14 @@ struct exec_context {
     struct link_table link_table;
 };
 
+/* Cuts a plan for the job's links, and returns their kind: LINK_BASIC if all are mapped. */
+static inline enum link_kind exec_tile(const struct exec_context *ctx, const struct plan *plan,
+                                       struct tiling *tiling)
+{
+    *tiling = inbox_tiling(&ctx->layout, plan);
+    return ctx->links.all_mapped ? LINK_BASIC : net_layout_tile(&ctx->layout.net, plan, tiling);
+}
+
 /* Finds the registrations with which a call can go direct. Returns false if it must be staged. */
 bool exec_find_keys(struct exec_context *ctx, const struct call *call, const struct plan *plan,
                     struct direct_keys *keys);

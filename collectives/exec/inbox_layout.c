@@ -19,8 +19,11 @@
 /* One write to lines that others have read costs about as much as two to spare slots. */
 #define MIN_SHARED_SLOT_RANKS 4
 
-/* A network takes longer over each piece, and needs more of them in flight. */
-#define NETWORK_FACTOR 4
+/* In a job with a network, a CPU rank's slice may be a piece there too. */
+#define MAX_CPU_SLOT_BYTES_WITH_NETWORK (256 * KIB)
+
+/* Below this, another message between nodes costs more than its bytes. */
+#define MIN_PART_BYTES (4 * KIB)
 
 #define MULTICAST_STAGING_BYTES (16 * MIB)
 
@@ -110,23 +113,18 @@ static void add_lane_class(struct inbox_layout *layout, enum lane_class lane_cla
 
 static uint64_t packet_bytes(const struct job *job, const struct inbox_layout *layout)
 {
-    return layout->on_gpu && !layout->has_network
-               ? setting_or(job->settings.packet_bytes, DEFAULT_PACKET_BYTES)
-               : 0;
+    return layout->on_gpu ? setting_or(job->settings.packet_bytes, DEFAULT_PACKET_BYTES) : 0;
 }
 
 /* These come first, because copy engines put their slots over all that follows. */
 static void lay_out_transfers(const struct job *job, uint64_t slot_bytes, uint32_t depth,
                               struct inbox_layout *layout)
 {
-    /* A network holds some credits back, for which the ring needs room as well. */
-    uint16_t eager_depth = layout->has_network ? 2 * EAGER_SENDS : EAGER_SENDS;
-    layout->lanes_bytes = eager_depth * EAGER_SLOT_STRIDE;
+    layout->lanes_bytes = EAGER_SENDS * EAGER_SLOT_STRIDE;
     add_lane_class(layout, LANES_PAIR, slot_bytes, depth);
     layout->transfers = (struct transfer_layout){.lanes = layout->lanes[LANES_PAIR],
                                                  .boxes_offset = layout->lanes_bytes,
-                                                 .workers = (uint16_t)layout->workers,
-                                                 .eager_depth = eager_depth};
+                                                 .workers = layout->workers};
     uint64_t bytes =
         min_u64(packet_bytes(job, layout), (uint64_t)layout->workers * CHORALE_PACKET_TILE_BYTES);
     if (!bytes)
@@ -141,29 +139,28 @@ static void lay_out_lanes(const struct job *job, uint32_t gpu_ranks, struct inbo
     const struct settings *settings = &job->settings;
     bool is_gpu_node = layout->on_gpu && !layout->has_network;
     uint32_t depth = (uint32_t)setting_or(settings->depth, is_gpu_node ? 2 : DEFAULT_DEPTH);
-    uint64_t factor = layout->has_network ? NETWORK_FACTOR : 1;
     uint64_t budget =
         setting_or(settings->staging_bytes, layout->on_gpu ? GPU_STAGING_BYTES : CPU_STAGING_BYTES);
-    uint64_t peers =
-        job->topology.nodes.largest - 1 + min_u64(job->topology.nodes.count, FAN_IN) - 1;
+    uint64_t peers = job->topology.nodes.largest - 1;
     uint64_t slots = max_u64(gpu_ranks * peers * layout->workers * 2 * depth, 1);
     uint64_t least = layout->on_gpu ? 4 * KIB : 16 * KIB;
-    uint64_t most = settings->staging_bytes == SETTING_AUTO ? factor * MAX_SLOT_BYTES : 16 * MIB;
+    uint64_t most = settings->staging_bytes != SETTING_AUTO  ? 16 * MIB
+                    : layout->has_network && !layout->on_gpu ? MAX_CPU_SLOT_BYTES_WITH_NETWORK
+                                                             : MAX_SLOT_BYTES;
     uint64_t slot_bytes = clamp_u64(budget / slots / (4 * KIB) * (4 * KIB), least, most);
     uint64_t slice_bytes = slot_bytes;
     /* A pair of ranks has only its own lanes to keep busy, so it gets fewer and larger slots. */
-    uint64_t pair_bytes =
-        max_u64(layout->has_network ? 2 * slot_bytes : slot_bytes, factor * 32 * KIB);
+    uint64_t pair_bytes = max_u64(slot_bytes, 32 * KIB);
     if (is_gpu_node) {
         slice_bytes =
             (uint64_t)1 << (63 - __builtin_clzll(slot_bytes)); /* for the intranode kernel */
         /* A plan that goes one way uses half of the lanes, so it may fill twice as much of each. */
         bool has_room = slots / gpu_ranks * 2 * slice_bytes <= budget;
         slot_bytes = min_u64(slice_bytes << has_room, most);
-        uint64_t wide_bytes = MAX_PAIR_BYTES / (2 * layout->workers) / (4 * KIB) * (4 * KIB);
-        if (peers * layout->workers <= MAX_WIDE_PAIR_LANES)
-            pair_bytes = max_u64(slice_bytes, clamp_u64(wide_bytes, 32 * KIB, MAX_SLOT_BYTES));
     }
+    uint64_t wide_bytes = MAX_PAIR_BYTES / (2 * layout->workers) / (4 * KIB) * (4 * KIB);
+    if (layout->on_gpu && peers * layout->workers <= MAX_WIDE_PAIR_LANES)
+        pair_bytes = max_u64(slice_bytes, clamp_u64(wide_bytes, 32 * KIB, MAX_SLOT_BYTES));
     layout->round_trip_slice_bytes =
         (uint32_t)round_up(setting_or(settings->slot_bytes, slice_bytes), CHORALE_LINE_BYTES);
     if (layout->ce_slot_bytes)
@@ -179,7 +176,7 @@ static void lay_out_packets(const struct job *job, struct inbox_layout *layout)
     uint64_t bytes = packet_bytes(job, layout);
     layout->packets_offset = layout->lanes_bytes + layout->workers * sizeof(struct direct_header);
     layout->inbox_bytes = layout->packets_offset;
-    if (!bytes || job->size == 1 || job->size > CHORALE_PACKET_RANKS)
+    if (!bytes || layout->has_network || job->size == 1 || job->size > CHORALE_PACKET_RANKS)
         return;
     uint64_t way_bytes = chorale_tile_stride(bytes, 2 * (job->size - 1));
     uint64_t tile_bytes = max_u64(divide_up(way_bytes, layout->workers), MIN_TILE_BYTES);
@@ -191,13 +188,13 @@ static void lay_out_packets(const struct job *job, struct inbox_layout *layout)
 
 static void lay_out_cpu_slots(const struct job *job, struct inbox_layout *layout)
 {
-    if (layout->on_gpu || layout->has_network)
+    if (layout->on_gpu)
         return;
     const struct chorale_lane_set *set = &layout->lanes[LANES_UP];
     layout->spare_slots_offset = layout->inbox_bytes;
     layout->spare_slots = MAX_SPARE_SLOTS;
     layout->inbox_bytes += (size_t)layout->spare_slots * set->slot_bytes;
-    if (job->size >= MIN_SHARED_SLOT_RANKS)
+    if (job->topology.domains.largest >= MIN_SHARED_SLOT_RANKS)
         layout->shared_slots_bytes = (size_t)LANES_PAIR * set->depth * set->slot_bytes;
 }
 
@@ -227,11 +224,14 @@ static size_t ce_slot_bytes(const struct job *job)
     return round_up(setting_or(settings->slot_bytes, slot_bytes), CHORALE_LINE_BYTES);
 }
 
-/* One shot saves a hop, but each rank takes in the whole message from every other. */
+/* One shot saves a hop, but each rank takes in the whole message from every other in its team.
+ * Between nodes that is through a NIC, which a node's CPU ranks share. */
 static uint64_t default_one_shot_bytes(const struct job *job, bool on_gpu)
 {
-    uint64_t intake_bytes = on_gpu ? 512 * KIB : 16 * KIB;
-    return intake_bytes / max_u64(job->topology.nodes.largest - 1, 1);
+    const struct partition *nodes = &job->topology.nodes;
+    if (nodes->count == 1)
+        return (on_gpu ? 512 * KIB : 16 * KIB) / max_u64(nodes->largest - 1, 1);
+    return (on_gpu ? 256 * KIB : 64 * KIB / nodes->largest) / (min_u64(nodes->count, FAN_IN) - 1);
 }
 
 chorale_status inbox_layout_derive(const struct job *job, const struct device_summary *devices,
@@ -264,6 +264,7 @@ chorale_status inbox_layout_derive(const struct job *job, const struct device_su
     lay_out_lanes(job, max_gpu_ranks, layout);
     lay_out_packets(job, layout);
     lay_out_cpu_slots(job, layout);
+    net_layout_derive(job, layout->workers, &layout->net);
     if (!layout->has_network && transports_find_multicast(allowed, device))
         lay_out_multicast(job, layout);
     layout->inbox_bytes = max_u64(layout->inbox_bytes, inbox_ce_slot_offset(layout, LANES_PAIR, 0));
@@ -288,23 +289,24 @@ chorale_status devices_gather(struct job *job, const struct device *device,
 struct link_needs inbox_link_needs(const struct inbox_layout *layout)
 {
     struct link_needs needs = {.box_bytes = layout->inbox_bytes,
-                               .slots = layout->transfers.eager_depth,
-                               .min_depth = UINT32_MAX,
                                .shared_slots_bytes = layout->shared_slots_bytes,
                                .wants_copy_engines = layout->wants_copy_engines};
-    for (enum lane_class lane_class = 0; lane_class < LANE_CLASS_COUNT; lane_class++) {
-        uint32_t depth = layout->lanes[lane_class].depth;
-        needs.slots += (size_t)layout->workers * depth;
-        needs.min_depth = (uint32_t)min_u64(needs.min_depth, depth);
-    }
+    memcpy(needs.net_boxes, layout->net.boxes, sizeof layout->net.boxes);
     return needs;
+}
+
+void inbox_configure_planner(const struct inbox_layout *layout, struct planner *planner)
+{
+    planner->one_shot_bytes = layout->one_shot_bytes;
+    planner->min_part_bytes = MIN_PART_BYTES;
+    planner->combined_bytes = net_layout_combined_bytes(&layout->net);
 }
 
 struct tiling inbox_even_tiling(const struct inbox_layout *layout, uint64_t part_bytes,
                                 uint32_t slice_bytes)
 {
-    uint32_t workers =
-        (uint32_t)clamp_u64(divide_up(part_bytes, MIN_TILE_BYTES), 1, layout->workers);
+    uint16_t workers =
+        (uint16_t)clamp_u64(divide_up(part_bytes, MIN_TILE_BYTES), 1, layout->workers);
     return (struct tiling){.tile_bytes = chorale_tile_stride(part_bytes, workers),
                            .slice_bytes = slice_bytes,
                            .workers = workers};
@@ -319,5 +321,5 @@ struct tiling inbox_tiling(const struct inbox_layout *layout, const struct plan 
     /* A rank may not know all the listed sizes, so it cannot choose its workers by them. */
     return (struct tiling){.tile_bytes = variable_tile_bytes(plan->part_bytes, layout->workers),
                            .slice_bytes = slice_bytes,
-                           .workers = layout->workers};
+                           .workers = (uint16_t)layout->workers};
 }

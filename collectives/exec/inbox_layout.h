@@ -1,13 +1,13 @@
-/* The layout of an inbox, and the sizes at which calls change protocol. Every rank computes the
- * same values. */
+/* The layout of a mapped inbox, and the sizes at which calls change protocol. Every rank computes
+ * the same values. */
 #ifndef COLLECTIVES_EXEC_INBOX_LAYOUT_H
 #define COLLECTIVES_EXEC_INBOX_LAYOUT_H
 
 #include <chorale/device/detail/packet.h>
 
 #include "bootstrap/job/job.h"
-#include "collectives/exec/transfers.h"
-#include "collectives/plan/moves.h"
+#include "collectives/algorithms/algorithms.h"
+#include "collectives/exec/net_layout.h"
 #include "transports/core/links.h"
 
 #define MAX_SPARE_SLOTS 4
@@ -41,6 +41,7 @@ struct inbox_layout {
 
     uint64_t first_count; /* the starting value of every counter */
     uint64_t one_shot_bytes;
+    struct net_layout net;
     uint64_t processes[MAX_FAN]; /* of the first ranks; see host_process_token() */
 };
 
@@ -80,6 +81,7 @@ static inline uint64_t inbox_packet_part_bytes(const struct inbox_layout *layout
 }
 
 struct link_needs inbox_link_needs(const struct inbox_layout *layout);
+void inbox_configure_planner(const struct inbox_layout *layout, struct planner *planner);
 struct tiling inbox_tiling(const struct inbox_layout *layout, const struct plan *plan);
 
 /* The tiling for parts whose size all ranks know. */

@@ -43,12 +43,39 @@ struct transfer {
 /* The minimum capacity of a list: a launch may copy this many transfers, however few are in use. */
 #define MIN_TRANSFER_CAPACITY 128
 
+/* The kinds of network link; see net_layout.h. A transfer takes the first whose `max_bytes` it
+ * fits. If that is not the basic link, an empty eager piece with its signature goes there first. So
+ * all transfers to a peer are checked in one order, whatever their sizes. */
+enum link_kind {
+    LINK_BASIC,
+    LINK_MEDIUM_TRANSFERS,
+    LINK_LARGE_TRANSFERS,
+    TRANSFER_LINK_KINDS,
+    LINK_SMALL_PLANS = TRANSFER_LINK_KINDS,
+    LINK_EXCHANGES,
+    LINK_HIERARCHY,
+    LINK_KINDS
+};
+
+struct net_transfer_kind {
+    struct chorale_lane_set lanes;
+    uint64_t max_bytes;
+    uint32_t min_tile_bytes, workers;
+};
+
+struct net_transfer_layout {
+    struct net_transfer_kind kinds[TRANSFER_LINK_KINDS];
+    uint32_t links_per_kind; /* in the table of links */
+};
+
 /* How transfers are cut. It is the same at both ends. */
 struct transfer_layout {
     struct chorale_lane_set lanes;
     uint64_t boxes_offset;     /* of the packet buffers: the eager one, then each worker's */
-    uint32_t min_staged_bytes; /* smaller transfers go as packets */
-    uint16_t workers, eager_depth;
+    uint32_t min_staged_bytes; /* smaller transfers on a mapped link go as packets */
+    uint32_t workers;
+    const struct net_transfer_layout
+        *net; /* in the executor's memory; NULL if all links are mapped */
 };
 
 #define EAGER_SLOT_STRIDE (sizeof(struct chorale_slot_header) + EAGER_BYTES)
@@ -66,6 +93,32 @@ CHORALE_INLINE uint32_t transfer_workers(const struct transfer_layout *layout, u
     return more < layout->workers ? (uint32_t)more + 1 : layout->workers;
 }
 
+/* The way that one transfer takes. */
+struct transfer_path {
+    struct chorale_lane_set lanes;
+    uint32_t workers, kind;
+    bool is_packets;
+};
+
+CHORALE_INLINE struct transfer_path transfer_path_of(const struct transfer_layout *layout,
+                                                     const struct chorale_link *basic,
+                                                     uint64_t bytes)
+{
+    const struct net_transfer_layout *net = layout->net;
+    struct transfer_path path = {layout->lanes, transfer_workers(layout, bytes), LINK_BASIC,
+                                 transfer_is_packets(layout, bytes)};
+    if (!net || !chorale_link_is_network(basic))
+        return path;
+    while (bytes > net->kinds[path.kind].max_bytes)
+        path.kind++;
+    uint64_t tiles = bytes / net->kinds[path.kind].min_tile_bytes;
+    uint32_t most = net->kinds[path.kind].workers;
+    path.lanes = net->kinds[path.kind].lanes;
+    path.workers = tiles >= most ? most : tiles ? (uint32_t)tiles : 1;
+    path.is_packets = false;
+    return path;
+}
+
 CHORALE_INLINE struct chorale_signature transfer_signature(const struct transfer *transfer)
 {
     return signature_after_refusals(transfer->bytes, transfer->refusals);
@@ -80,7 +133,7 @@ struct queue_state {
 
 /* What one worker needs to run transfers. */
 struct transfer_work {
-    const struct chorale_link *links; /* by peer */
+    const struct chorale_link *links; /* by kind, and then by peer */
     const struct transfer_layout *layout;
     const chorale_notice_sink *sink;
     uint64_t *zero_copy_count;
@@ -107,14 +160,15 @@ struct transfer_outcome {
 };
 
 CHORALE_INLINE struct chorale_lane transfer_lane(const struct transfer_work *work,
-                                                 const struct chorale_link *link, bool is_eager,
-                                                 bool sends)
+                                                 const struct chorale_link *link,
+                                                 const struct chorale_lane_set *lanes,
+                                                 bool is_eager, bool sends)
 {
-    struct chorale_lane lane = chorale_lane_open(link, &work->layout->lanes, work->worker, sends);
+    struct chorale_lane lane = chorale_lane_open(link, lanes, work->worker, sends);
     if (is_eager) {
         lane.slot_bytes = EAGER_BYTES;
-        lane.depth = work->layout->eager_depth;
-        lane.slots_offset = -(int32_t)(lane.depth * EAGER_SLOT_STRIDE);
+        lane.depth = EAGER_SENDS;
+        lane.slots_offset = -(int32_t)(EAGER_SENDS * EAGER_SLOT_STRIDE);
     }
     return lane;
 }
@@ -164,7 +218,8 @@ CHORALE_INLINE bool transfer_peek(const struct transfer_work *work, const struct
                                   bool is_eager, struct chorale_signature *theirs)
 {
     const struct chorale_link *link = &work->links[receive->peer];
-    struct chorale_lane lane = transfer_lane(work, link, is_eager, false);
+    const struct transfer_path path = transfer_path_of(work->layout, link, 0);
+    struct chorale_lane lane = transfer_lane(work, link, &path.lanes, is_eager, false);
     if (chorale_lane_ready(&lane)) {
         *theirs = chorale_lane_header(&lane)->signature;
         return true;
@@ -172,7 +227,7 @@ CHORALE_INLINE bool transfer_peek(const struct transfer_work *work, const struct
 #ifdef __CUDACC__
     uint32_t bytes;
     uint16_t refusals;
-    if (work->layout->min_staged_bytes &&
+    if (path.is_packets &&
         transfer_packet_tile(work, link, receive, &lane, is_eager).peek(bytes, refusals)) {
         *theirs = signature_after_refusals(bytes, refusals);
         return true;
@@ -196,10 +251,13 @@ CHORALE_INLINE bool transfer_is_mismatched(const struct transfer_work *work,
 
 CHORALE_INLINE enum chorale_tile_state
 transfer_move(struct chorale_crew crew, const struct transfer_work *work,
-              const struct transfer *transfer, struct chorale_lane *lane, struct chorale_tile *tile)
+              const struct transfer *transfer, const struct transfer_path *path,
+              struct chorale_lane *lane, struct chorale_tile *tile)
 {
-#ifdef __CUDACC__
-    if (transfer_is_packets(work->layout, transfer->bytes)) {
+#ifndef __CUDACC__
+    (void)path;
+#else
+    if (path->is_packets) {
         chorale::packet_tile packets = transfer_packet_tile(
             work, &work->links[transfer->peer], transfer, lane, transfer->bytes <= EAGER_BYTES);
         bool has_moved = lane->sends ? packets.send(crew, *tile) : packets.receive(crew, *tile);
@@ -221,16 +279,27 @@ CHORALE_INLINE struct transfer_outcome queue_advance(struct chorale_crew crew,
     struct transfer_outcome outcome = {CHORALE_TILE_DONE, first + state.finished, {0, 0}};
     const struct transfer counted = transfer_counted(work, *outcome.transfer, sends),
                           *transfer = &counted;
-    uint32_t workers = transfer_workers(work->layout, transfer->bytes);
-    if (work->worker < workers) {
-        struct chorale_lane lane = transfer_lane(work, &work->links[transfer->peer],
-                                                 transfer->bytes <= EAGER_BYTES, sends);
+    const struct chorale_link *link = &work->links[transfer->peer];
+    struct transfer_path path = transfer_path_of(work->layout, link, transfer->bytes);
+    if (work->worker < path.workers) {
+        /* The piece that announces a transfer counts as the first worker's first. */
+        bool announces = path.kind != LINK_BASIC && work->worker == 0 && !state.pieces_moved;
+        bool has_announced = path.kind != LINK_BASIC && work->worker == 0 && state.pieces_moved;
+        uint64_t bytes = announces ? 0 : transfer->bytes;
+        if (announces)
+            path.lanes = work->layout->net->kinds[LINK_BASIC].lanes;
+        else if (path.kind != LINK_BASIC)
+            link += (size_t)path.kind * work->layout->net->links_per_kind;
+        struct chorale_lane lane =
+            transfer_lane(work, link, &path.lanes, bytes <= EAGER_BYTES, sends);
         struct chorale_tile tile =
-            chorale_tile_cut(transfer->buffer, transfer->bytes, workers, work->worker);
-        tile.pieces_moved = state.pieces_moved;
+            chorale_tile_cut(transfer->buffer, bytes, path.workers, work->worker);
+        tile.pieces_moved = state.pieces_moved - has_announced;
         tile.is_exposed = state.is_exposed;
-        outcome.state = transfer_move(crew, work, transfer, &lane, &tile);
-        state.pieces_moved = tile.pieces_moved;
+        outcome.state = transfer_move(crew, work, transfer, &path, &lane, &tile);
+        if (announces && outcome.state == CHORALE_TILE_DONE)
+            outcome.state = CHORALE_TILE_MOVING;
+        state.pieces_moved = tile.pieces_moved + has_announced;
         state.is_exposed = tile.is_exposed;
         if (outcome.state == CHORALE_TILE_MISMATCH)
             outcome.theirs = chorale_lane_header(&lane)->signature;
@@ -253,7 +322,8 @@ CHORALE_INLINE void queue_withdraw(const struct transfer_work *work, const struc
                                    const struct queue_state *state)
 {
     if (state->is_exposed)
-        chorale_recall_tile(transfer_lane(work, &work->links[first->peer], false, true));
+        chorale_recall_tile(
+            transfer_lane(work, &work->links[first->peer], &work->layout->lanes, false, true));
 }
 
 #endif

@@ -34,11 +34,9 @@ static chorale_status allocate_state(struct launcher *launcher)
     const struct device *device = &launcher->ctx->device;
     const struct rank_table *table = &launcher->ctx->planner.rank_table;
     uint32_t workers = launcher->ctx->layout.workers;
-    size_t part_ranks_bytes =
-        table->part_ranks ? (size_t)table->rows * table->parts_per_row * sizeof *table->part_ranks
-                          : 0;
-    launcher->state_bytes = workers * sizeof(struct worker_state) +
-                            table->entry_count * sizeof(struct chorale_link) +
+    size_t links_bytes = launcher->ctx->link_table.bytes;
+    size_t part_ranks_bytes = table->part_rank_count * sizeof *table->part_ranks;
+    launcher->state_bytes = workers * sizeof(struct worker_state) + links_bytes +
                             sizeof(struct kernel_counters) + part_ranks_bytes +
                             launcher->ctx->job.size * sizeof(uint16_t[2]);
     void *memory;
@@ -49,7 +47,7 @@ static chorale_status allocate_state(struct launcher *launcher)
 
     launcher->state.workers = memory;
     launcher->links = (struct chorale_link *)(launcher->state.workers + workers);
-    launcher->state.counters = (struct kernel_counters *)(launcher->links + table->entry_count);
+    launcher->state.counters = (struct kernel_counters *)((char *)launcher->links + links_bytes);
     launcher->part_ranks = (uint32_t *)(launcher->state.counters + 1);
     launcher->refusals = (uint16_t *)((char *)launcher->part_ranks + part_ranks_bytes);
     if (part_ranks_bytes)
@@ -61,7 +59,7 @@ chorale_status launcher_open(struct exec_context *ctx, struct kernel_status *ker
                              struct launcher *launcher)
 {
     static const char *const names[STORED_KERNELS] = {
-        "chorale_store_transfers", "chorale_run_transfers", "chorale_add_refusals"};
+        "chorale_store_words", "chorale_run_transfers", "chorale_add_refusals"};
     launcher->ctx = ctx;
     launcher->state.status = kernel_status;
     launcher->fifo.abort = &kernel_status->released;
@@ -100,29 +98,29 @@ chorale_status launcher_launch(const struct launcher *launcher, CUfunction kerne
 
 chorale_status launcher_upload_links(struct launcher *launcher)
 {
-    const struct link_table *links = &launcher->ctx->link_table;
-    if (launcher->links_uploaded == links->made)
-        return CHORALE_OK;
-    launcher->links_uploaded = links->made;
-    return gpu_copy(&launcher->ctx->device, links->table,
-                    links->rank_table->entry_count * sizeof *links->table, launcher->links);
+    struct link_table *links = &launcher->ctx->link_table;
+    size_t start = links->changed_start, bytes = links->changed_end - start;
+    links->changed_start = links->changed_end = 0;
+    return bytes ? gpu_copy(&launcher->ctx->device, (char *)links->table + start, bytes,
+                            (char *)launcher->links + start)
+                 : CHORALE_OK;
 }
 
 chorale_status launcher_prepare_transfers(struct launcher *launcher, const struct batch *batch,
-                                          struct transfer_args *args, uint32_t *blocks)
+                                          struct transfer_args *args, struct transfer_shape *shape)
 {
-    struct exec_context *ctx = launcher->ctx;
-    *args = (struct transfer_args){launcher->state,  launcher->links,    ctx->layout.transfers,
-                                   launcher->fifo,   launcher->refusals, batch->transfer_count,
-                                   batch->send_count};
-    if (!ctx->links.all_mapped || ctx->links.flag_links)
-        args->layout.min_staged_bytes = 0;
+    struct link_table *links = &launcher->ctx->link_table;
+    *args = (struct transfer_args){
+        launcher->state,  launcher->links,    link_table_transfer_layout(links, launcher->links),
+        launcher->fifo,   launcher->refusals, batch->transfer_count,
+        batch->send_count};
     chorale_status status = CHORALE_OK;
-    *blocks = 1;
+    *shape = (struct transfer_shape){.blocks = 1, .are_packets = true};
     for (uint32_t i = 0; i < args->count && status == CHORALE_OK; i++) {
-        const struct transfer *transfer = &batch->transfers[i];
-        *blocks = (uint32_t)max_u64(*blocks, transfer_workers(&args->layout, transfer->bytes));
-        status = link_table_require(&ctx->link_table, transfer->peer);
+        struct transfer_path path;
+        status = link_table_require_transfer(links, &batch->transfers[i], &path);
+        shape->blocks = (uint32_t)max_u64(shape->blocks, path.workers);
+        shape->are_packets &= path.is_packets;
     }
     return status == CHORALE_OK ? launcher_upload_links(launcher) : status;
 }

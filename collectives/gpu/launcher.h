@@ -9,7 +9,7 @@
 #include "collectives/gpu/transfer_args.h"
 #include "lib/device/driver.h"
 
-enum stored_kernel { STORE_TRANSFERS, RUN_TRANSFERS, ADD_REFUSALS, STORED_KERNELS };
+enum stored_kernel { STORE_WORDS, RUN_TRANSFERS, ADD_REFUSALS, STORED_KERNELS };
 
 /* Starts zeroed. */
 struct launcher {
@@ -19,8 +19,7 @@ struct launcher {
     struct kernel_state state;
     struct chorale_fifo fifo;
     struct chorale_link *links; /* the link table, in GPU memory */
-    uint64_t links_uploaded;
-    uint32_t *part_ranks; /* the rank table's, in GPU memory */
+    uint32_t *part_ranks;       /* the rank table's, in GPU memory */
     uint16_t *refusals; /* refused transfers, counted on the GPU because the host sees no replays */
 
     size_t state_bytes;            /* of one allocation, from state.workers to the refusals */
@@ -38,14 +37,18 @@ chorale_status launcher_launch(const struct launcher *launcher, CUfunction kerne
                                bool starts_early, uint32_t blocks, uint32_t threads,
                                void **arguments);
 
-/* Copies the link table to the GPU if it has new links. Running kernels read only entries that do
+/* Copies the link table's new links to the GPU. Running kernels read only entries that do
  * not change. */
 chorale_status launcher_upload_links(struct launcher *launcher);
 
-/* Connects the links that the batch's transfers need, and gives the kernel's arguments and
- * blocks. */
+struct transfer_shape {
+    uint32_t blocks;
+    bool are_packets; /* all of them */
+};
+
+/* Connects the links that the batch's transfers need, and gives the kernel's arguments. */
 chorale_status launcher_prepare_transfers(struct launcher *launcher, const struct batch *batch,
-                                          struct transfer_args *args, uint32_t *blocks);
+                                          struct transfer_args *args, struct transfer_shape *shape);
 
 /* Gives GPU scratch memory for one call, which the next may overwrite. A graph may keep the
  * address, so the memory lasts until the launcher is closed. */

@@ -9,14 +9,38 @@ static chorale_status launch(const struct launcher *launcher, enum stored_kernel
     return launcher_launch(launcher, launcher->stored[kernel], false, blocks, threads, &args);
 }
 
+/* Stores whole words, and zeroes those that follow them. */
+static chorale_status store(const struct launcher *launcher, const void *list, size_t bytes,
+                            size_t zeroed_bytes, uint64_t *to)
+{
+    size_t count = bytes / sizeof *to;
+    struct store_args args = {.zeroed = to + count, .zeroed_count = zeroed_bytes / sizeof *to};
+    chorale_status status = CHORALE_OK;
+    for (size_t done = 0; done < count && status == CHORALE_OK; done += args.count) {
+        args.to = to + done;
+        args.count = (uint32_t)min_u64(count - done, STORE_CAPACITY);
+        memcpy(args.words, (const char *)list + done * sizeof *to, args.count * sizeof *to);
+        status = launch(launcher, STORE_WORDS, 1, STORE_THREADS, &args);
+        args.zeroed_count = 0;
+    }
+    return status;
+}
+
+chorale_status stored_copy(struct launcher *launcher, const void *list, size_t bytes, void **copy)
+{
+    chorale_status status = launcher_reserve_scratch(launcher, bytes, copy);
+    return status == CHORALE_OK ? store(launcher, list, bytes, 0, *copy) : status;
+}
+
 chorale_status stored_begin(struct launcher *launcher, const struct batch *batch,
                             struct stored_transfers *stored)
 {
     struct stored_args *args = &stored->args;
     *args =
         (struct stored_args){.queue_count = batch->queue_count, .rank = launcher->ctx->job.rank};
-    chorale_status status =
-        launcher_prepare_transfers(launcher, batch, &args->group, &stored->blocks);
+    struct transfer_shape shape;
+    chorale_status status = launcher_prepare_transfers(launcher, batch, &args->group, &shape);
+    stored->blocks = shape.blocks;
     size_t list_bytes = batch->transfer_count * sizeof *args->list;
     size_t state_bytes =
         sizeof *args->finished_workers +
@@ -31,17 +55,7 @@ chorale_status stored_begin(struct launcher *launcher, const struct batch *batch
     args->finished_workers = (unsigned long long *)(args->list + batch->transfer_count);
     args->workers = (struct stored_worker *)(args->finished_workers + 1);
     args->states = (struct queue_state *)(args->workers + stored->blocks);
-    struct store_args store = {.zeroed = (uint64_t *)args->finished_workers,
-                               .zeroed_count = state_bytes / sizeof(uint64_t)};
-    for (uint32_t done = 0; done < batch->transfer_count && status == CHORALE_OK;
-         done += store.count) {
-        store.to = (struct transfer *)memory + done;
-        store.count = (uint32_t)min_u64(batch->transfer_count - done, STORE_CAPACITY);
-        memcpy(store.items, batch->transfers + done, store.count * sizeof *store.items);
-        status = launch(launcher, STORE_TRANSFERS, 1, STORE_THREADS, &store);
-        store.zeroed_count = 0;
-    }
-    return status;
+    return store(launcher, batch->transfers, list_bytes, state_bytes, memory);
 }
 
 chorale_status stored_launch(const struct launcher *launcher, struct stored_transfers *stored)

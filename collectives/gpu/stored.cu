@@ -47,10 +47,10 @@ __device__ __forceinline__ bool must_skip(const stored_args &args)
 
 } // namespace
 
-extern "C" __global__ void chorale_store_transfers(const __grid_constant__ store_args args)
+extern "C" __global__ void chorale_store_words(const __grid_constant__ store_args args)
 {
-    if (threadIdx.x < args.count)
-        args.to[threadIdx.x] = args.items[threadIdx.x];
+    for (uint32_t i = threadIdx.x; i < args.count; i += STORE_THREADS)
+        args.to[i] = args.words[i];
     for (uint64_t i = threadIdx.x; i < args.zeroed_count; i += STORE_THREADS)
         args.zeroed[i] = 0;
 }

@@ -1,5 +1,5 @@
-/* Launches the kernels of stored.cu, which run sends and receives from a list in GPU memory; see
- * transfer_args.h. The GPU must be current. */
+/* Launches the kernels of stored.cu, which put lists into GPU memory and run sends and receives
+ * from there; see transfer_args.h. The GPU must be current. */
 #ifndef COLLECTIVES_GPU_STORED_H
 #define COLLECTIVES_GPU_STORED_H
 
@@ -10,6 +10,9 @@ struct stored_transfers {
     struct stored_args args;
     uint32_t blocks;
 };
+
+/* Queues the launches that copy whole words to the launcher's scratch memory. */
+chorale_status stored_copy(struct launcher *launcher, const void *list, size_t bytes, void **copy);
 
 /* Queues the launches that copy the batch's list of transfers to GPU memory. */
 chorale_status stored_begin(struct launcher *launcher, const struct batch *batch,

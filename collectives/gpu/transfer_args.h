@@ -11,7 +11,7 @@
 
 #define TRANSFER_THREADS 512
 #define STORE_THREADS 128
-#define STORE_CAPACITY 120 /* transfers, so that a launch has under 4 KiB of arguments */
+#define STORE_CAPACITY 480 /* words, so that a launch has under 4 KiB of arguments */
 
 /* What every transfer kernel takes, apart from the list. */
 struct transfer_args {
@@ -25,11 +25,11 @@ struct transfer_args {
 
 /* Copies part of a list to GPU memory. */
 struct store_args {
-    struct transfer *to;
+    uint64_t *to;
     uint64_t *zeroed; /* the progress state, which the first launch clears */
     uint64_t zeroed_count;
     uint32_t count;
-    struct transfer items[STORE_CAPACITY];
+    uint64_t words[STORE_CAPACITY];
 };
 
 /* Adds to one count of refused transfers. */

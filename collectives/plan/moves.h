@@ -16,7 +16,8 @@ struct tiling {
     uint64_t tile_bytes;     /* never 0, so that even an empty call exchanges signatures */
     uint64_t min_part_bytes; /* smaller variable-count parts were already sent as packets */
     uint32_t slice_bytes;
-    uint32_t workers;
+    uint16_t workers;
+    uint16_t moves_per_piece; /* on a side that packs; 0 if the job has no network link */
 };
 
 /* What one worker needs to iterate over a plan. All of it lies in the executor's memory. */
@@ -56,6 +57,7 @@ struct tile_range {
     uint64_t input, output; /* offsets of that start */
     uint64_t part_bytes;
     bool is_skipped; /* the part does not exist, or its data stays where it is */
+    bool is_missing; /* the part does not exist */
 };
 
 /* One slice of a tile. Unless it is skipped, it takes a piece in each lane even if it has no
@@ -101,6 +103,8 @@ CHORALE_INLINE uint32_t step_op(const struct step *step, uint32_t op)
 /* Limits a move that starts at `item`, so that it uses no member of the side twice. */
 CHORALE_INLINE uint32_t side_limit_items(const struct side *side, uint32_t item, uint32_t max_items)
 {
+    if (side->run)
+        return 1;
     uint32_t fresh_lanes = side->count ? side->count - item % side->count : max_items;
     return fresh_lanes < max_items ? fresh_lanes : max_items;
 }
@@ -138,7 +142,27 @@ CHORALE_INLINE struct move_end side_end(const struct side *side, struct cursor c
     struct move_end buffer = {END_BUFFER, 0};
     if (!side->count)
         return buffer;
-    return side_member(side, side_is_single(side) ? (cursor.item + index) % side->count : index);
+    uint32_t turn = side->run ? cursor.item / side->run : cursor.item + index;
+    return side_member(side, side_is_single(side) ? turn % side->count : index);
+}
+
+CHORALE_INLINE bool side_packs(const struct side *side, const struct tiling *tiling)
+{
+    return side->packs && tiling->moves_per_piece > 1;
+}
+
+/* Whether the move of `item` at `offset` is the last of its piece, in which `moves` came before it.
+ * That depends on no size, so all lanes of a side end their pieces together. If one ran ahead, its
+ * receiver could wait for a piece that cannot be filled until that lane is drained. */
+CHORALE_INLINE bool side_ends_piece(const struct step *step, const struct side *side,
+                                    const struct tiling *tiling, struct cursor at, uint32_t moves)
+{
+    if (!side_packs(side, tiling) || moves + 1 == tiling->moves_per_piece)
+        return true;
+    uint32_t run = side->run ? side->run : 1, next = at.item + 1;
+    if (side->routed && next % run == 0)
+        next += (side->count - 1) * run;
+    return next >= step->parts.items && at.offset + tiling->slice_bytes >= tiling->tile_bytes;
 }
 
 /* Whether the data of item `index` of a move stays where it is. */
@@ -179,6 +203,12 @@ CHORALE_INLINE uint64_t variable_tile_bytes(uint64_t part_bytes, uint32_t worker
     return stride < MIN_TILE_BYTES ? MIN_TILE_BYTES : stride;
 }
 
+CHORALE_INLINE uint64_t part_tile_bytes(const struct plan_iter *iter, uint64_t part_bytes)
+{
+    return iter->plan->extent_count ? variable_tile_bytes(part_bytes, iter->tiling->workers)
+                                    : iter->tiling->tile_bytes;
+}
+
 /* The worker's tile of item `index` of a move. It is the same in every slice. */
 CHORALE_INLINE struct tile_range move_tile_range(const struct plan_iter *iter,
                                                  const struct step *step, struct cursor cursor,
@@ -186,29 +216,76 @@ CHORALE_INLINE struct tile_range move_tile_range(const struct plan_iter *iter,
 {
     struct tile_range tile;
     struct part part = step_part(iter, step, cursor.item + index);
-    uint64_t tile_bytes = iter->plan->extent_count
-                              ? variable_tile_bytes(part.bytes, iter->tiling->workers)
-                              : iter->tiling->tile_bytes;
+    uint64_t tile_bytes = part_tile_bytes(iter, part.bytes);
     tile.start = iter->worker * tile_bytes;
     tile.bytes = chorale_bytes_within(tile.start, tile_bytes, part.bytes);
     tile.input = part.input + tile.start;
     tile.output = part.output + tile.start;
     tile.part_bytes = part.bytes;
-    tile.is_skipped = !part.exists || step_skips_item(step, cursor, index);
+    tile.is_missing = !part.exists;
+    bool packs = side_packs(&step->from, iter->tiling) || side_packs(&step->to, iter->tiling);
+    tile.is_skipped = (tile.is_missing && !packs) || step_skips_item(step, cursor, index);
     return tile;
 }
 
+/* End `index` of a move. A missing part keeps its place on a side that packs, where the move may
+ * end a piece. On the other side it is then no bytes of the buffer. */
+CHORALE_INLINE struct move_end tile_end(const struct tile_range *tile, const struct side *side,
+                                        struct cursor cursor, uint32_t index)
+{
+    struct move_end end = side_end(side, cursor, index);
+    if (tile->is_missing && !side->packs && end.kind == END_LANE)
+        end.kind = END_BUFFER;
+    return end;
+}
+
 /* Empty slices of a variable-count part are skipped, except for the first, which carries the
- * signature. */
+ * signature. Workers that share lanes must all skip the same ones, so they follow the first. */
 CHORALE_INLINE struct slice_range tile_slice(const struct plan_iter *iter,
                                              const struct tile_range *tile, struct cursor cursor)
 {
     struct slice_range slice;
     slice.bytes =
         (uint32_t)chorale_bytes_within(cursor.offset, iter->tiling->slice_bytes, tile->bytes);
-    slice.is_skipped = tile->is_skipped || (iter->plan->extent_count && !slice.bytes &&
-                                            (iter->worker || cursor.offset));
+    slice.is_skipped = tile->is_skipped;
+    if (!iter->plan->extent_count || slice.bytes)
+        return slice;
+    if (iter->tiling->moves_per_piece)
+        slice.is_skipped |=
+            cursor.offset && (cursor.offset >= tile->part_bytes ||
+                              cursor.offset >= part_tile_bytes(iter, tile->part_bytes));
+    else
+        slice.is_skipped |= iter->worker || cursor.offset;
     return slice;
+}
+
+/* Where the workers share a lane, their slices lie side by side. */
+struct slice_span {
+    uint32_t start; /* of this worker's */
+    uint32_t bytes; /* of all */
+};
+
+CHORALE_INLINE struct slice_span tile_span(const struct plan_iter *iter,
+                                           const struct tile_range *tile, struct cursor cursor)
+{
+    uint64_t tile_bytes = part_tile_bytes(iter, tile->part_bytes);
+    uint64_t full_tiles = tile->part_bytes / tile_bytes;
+    uint64_t rest = tile->part_bytes - full_tiles * tile_bytes;
+    uint64_t full = chorale_bytes_within(cursor.offset, iter->tiling->slice_bytes, tile_bytes);
+    struct slice_span span;
+    span.start = (uint32_t)(iter->worker * full);
+    span.bytes = (uint32_t)(full_tiles * full +
+                            chorale_bytes_within(cursor.offset, iter->tiling->slice_bytes, rest));
+    return span;
+}
+
+/* In a piece, each move's bytes start on a multiple of this, so that they can be moved as vectors.
+ */
+#define PACKED_ALIGNMENT 16
+
+CHORALE_INLINE uint32_t packed_start(uint32_t bytes_before)
+{
+    return (bytes_before + PACKED_ALIGNMENT - 1) & ~(PACKED_ALIGNMENT - 1u);
 }
 
 /* Whether a move of a step that `follows`, ending at `end`, may run once step 0 is at `lead`. */

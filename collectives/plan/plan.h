@@ -32,9 +32,11 @@ struct side {
     uint32_t first, count; /* entries of the rank table; a count of 0 means the user's buffer */
     uint32_t self;         /* this rank's index among them; may be past the end */
     uint16_t gap;          /* if not 0, entry first + gap - 1 is skipped and not counted */
+    uint16_t run;          /* if routed and not 0, so many items in a row go with one member */
     uint8_t lane_class;
     uint8_t self_mode;
     uint8_t routed; /* item i involves only member i % count, instead of all */
+    uint8_t packs;  /* its members are on different nodes, so a piece may hold several moves */
 };
 
 /* The parts that a step works on, which are called its items.
@@ -67,6 +69,8 @@ struct plan {
     uint32_t extent_count;                /* 0 unless the call is variable-count */
     uint32_t first_output_extent;         /* 0 if both buffers use the same extents */
     uint32_t step_count;
+    uint32_t packed_items;  /* the most that any rank has on one lane of a side that packs */
+    uint8_t is_exchange;    /* a rank may be linked to all others, and not only to its teams */
     uint8_t has_part_ranks; /* steps name parts by part index; see rank_table.h */
     uint8_t is_symmetric;   /* all ranks exchange with all, in the same steps; see direct.h */
     uint8_t is_round_trip;  /* within a team, data may go from a rank to a peer both up and down */

@@ -85,6 +85,7 @@ static void list_teams(struct rank_table *table)
         uint32_t group = table->position.units[l + 1];
         team->count = owns ? group_size(table, l, group) : 0;
         team->self = table->position.indices[l];
+        team->spans_nodes = !groups_by_node(table, l);
         owns = owns && team->self < table->levels[l].owners;
         if (table->level_count == 1)
             return; /* the team is the start of the table */
@@ -112,22 +113,49 @@ static uint32_t assign_part_index(const struct rank_table *table, uint32_t rank,
     return column + table->parts_per_row * (is_leader ? 0 : ++follower_counts[column]);
 }
 
-static chorale_status list_part_ranks(struct rank_table *table, const uint32_t *part_index_of)
+static void list_leader_group(struct rank_table *table, const uint32_t *part_index_of)
 {
-    size_t count = (size_t)table->rows * table->parts_per_row;
-    table->part_ranks = malloc(count * sizeof *table->part_ranks);
-    if (!table->part_ranks)
-        return fail_memory("the rank table");
+    size_t count = table->first_part_by_node;
     memset(table->part_ranks, 0xff, count * sizeof *table->part_ranks);
     for (uint32_t rank = 0; rank < table->size; rank++)
         table->part_ranks[part_index_of[rank]] = rank;
     struct team *group = &table->leader_group;
-    *group = (struct team){table->entry_count, 0, table->part_index / table->parts_per_row};
+    *group = (struct team){table->entry_count, 0, table->part_index / table->parts_per_row, false};
     for (size_t part_index = table->part_index % table->parts_per_row;
          part_index < count && table->part_ranks[part_index] != NO_PART_RANK;
          part_index += table->parts_per_row)
         table->ranks[group->first + group->count++] = table->part_ranks[part_index];
     table->entry_count += group->count;
+}
+
+static void list_rail(struct rank_table *table)
+{
+    const struct partition *nodes = table->nodes;
+    table->rail =
+        (struct team){table->entry_count, nodes->count, nodes->group_of[table->rank], true};
+    for (uint32_t node = 0; node < nodes->count; node++)
+        table->ranks[table->entry_count++] =
+            partition_rank_at(nodes, node, nodes->local_rank_of[table->rank]);
+    memcpy(table->part_ranks + table->first_part_by_node, nodes->ranks,
+           table->size * sizeof *table->part_ranks);
+}
+
+static chorale_status list_part_ranks(struct rank_table *table, const uint32_t *part_index_of)
+{
+    const struct partition *nodes = table->nodes;
+    bool has_rail = nodes->count > 1 && nodes->largest > 1 &&
+                    (uint64_t)nodes->count * nodes->largest == table->size;
+    table->first_part_by_node = table->is_in_rank_order ? 0 : table->rows * table->parts_per_row;
+    table->part_rank_count = table->first_part_by_node + (has_rail ? table->size : 0);
+    if (!table->part_rank_count)
+        return CHORALE_OK;
+    table->part_ranks = malloc(table->part_rank_count * sizeof *table->part_ranks);
+    if (!table->part_ranks)
+        return fail_memory("the rank table");
+    if (!table->is_in_rank_order)
+        list_leader_group(table, part_index_of);
+    if (has_rail)
+        list_rail(table);
     return CHORALE_OK;
 }
 
@@ -146,8 +174,8 @@ static chorale_status assign_part_indices(struct rank_table *table)
         in_order &= part_index_of[rank] == rank;
     }
     table->part_index = part_index_of[table->rank];
-    chorale_status status =
-        in_order && table->rows == 1 ? CHORALE_OK : list_part_ranks(table, part_index_of);
+    table->is_in_rank_order = in_order && table->rows == 1;
+    chorale_status status = list_part_ranks(table, part_index_of);
     free(part_index_of);
     return status;
 }
@@ -155,7 +183,8 @@ static chorale_status assign_part_indices(struct rank_table *table)
 chorale_status rank_table_build(const struct partition *nodes, uint32_t rank,
                                 struct rank_table *table)
 {
-    size_t capacity = 2 * (size_t)nodes->size + nodes->largest + MAX_LEVELS * (FAN_IN + 1);
+    size_t capacity =
+        2 * (size_t)nodes->size + nodes->largest + nodes->count + MAX_LEVELS * (FAN_IN + 1);
     *table = (struct rank_table){.nodes = nodes,
                                  .rank = rank,
                                  .size = nodes->size,

@@ -1,6 +1,6 @@
 /* The rank table lists the ranks that one rank's plans can name: first all ranks in order, then its
- * team at each level of the hierarchy, then its leader group. Where there are several levels, each
- * team is followed by one more entry for the rank itself.
+ * team at each level of the hierarchy, then its leader group, then its rail. Where there are
+ * several levels, each team is followed by one more entry for the rank itself.
  *
  * The topology alone fixes the hierarchy, and with it the order of every reduction. A level joins
  * units into groups, and those groups are the next level's units. The first level joins the ranks
@@ -16,7 +16,11 @@
  * is an owner at every level is a leader, and its part index is that of the part it ends up owning.
  * Any other rank joins the group of the leader whose indices match its own modulo the owners. The
  * leaders' parts form the first row of part indices, and the groups' other members fill further
- * rows, in their leader's column. */
+ * rows, in their leader's column.
+ *
+ * A rank's rail has the rank with its local rank on every node. It exists only if there are several
+ * nodes, which all have the same number of ranks, and more than one. The part indices then go on
+ * with a second list, of all ranks by node. */
 #ifndef COLLECTIVES_PLAN_RANK_TABLE_H
 #define COLLECTIVES_PLAN_RANK_TABLE_H
 
@@ -29,6 +33,7 @@
 
 struct team {
     uint32_t first, count, self; /* entries of the table, and this rank's index among them */
+    bool spans_nodes;            /* no two of its members share a node */
 };
 
 struct level {
@@ -51,8 +56,10 @@ struct rank_table {
     struct position position;
 
     uint32_t parts_per_row, rows, part_index;
-    uint32_t *part_ranks; /* by part index, or NO_PART_RANK; NULL if rank r has index r */
-    struct team leader_group;
+    bool is_in_rank_order; /* rank r has part index r, and `part_ranks` leaves that list out */
+    uint32_t first_part_by_node, part_rank_count;
+    uint32_t *part_ranks; /* by part index, or NO_PART_RANK */
+    struct team leader_group, rail;
 
     uint32_t entry_count;
     uint32_t *ranks; /* by entry */

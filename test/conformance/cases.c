@@ -126,7 +126,7 @@ static void closing_after_the_peer_frees_the_boxes(struct fixture *fixture)
     struct chorale_link link;
     struct piece piece = {0, 1, 8};
     link.inbox = NULL;
-    if (fixture->rank == 1 && EXPECT_OK(links_get(&fixture->links, 0, &link))) {
+    if (fixture->rank == 1 && EXPECT_OK(links_get(&fixture->links, 0, 0, &link))) {
         fixture_put(fixture, 0, piece);
         fixture_read(fixture, 0, 0);
     }

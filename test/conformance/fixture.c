@@ -18,7 +18,8 @@ static chorale_status start(struct fixture *fixture, const struct settings *sett
 {
     struct job *job = &fixture->job;
     fixture->allowed[0] = fixture->transport;
-    struct link_needs needs = {FIXTURE_BOX_BYTES, FIXTURE_SLOTS, .min_depth = 1};
+    struct link_needs needs = {FIXTURE_BOX_BYTES,
+                               .net_boxes[0] = {FIXTURE_BOX_BYTES, FIXTURE_SLOTS, 0}};
     job_init(settings, NULL, job);
     chorale_status status = job_enter(job, unique_id, fixture->rank, fixture->size);
     if (status == CHORALE_OK)
@@ -88,19 +89,19 @@ static void make_bytes(uint32_t sender, struct piece piece)
 void fixture_put(struct fixture *fixture, uint32_t peer, struct piece piece)
 {
     struct chorale_link link;
-    if (case_failed() || !EXPECT_OK(links_get(&fixture->links, peer, &link)))
+    if (case_failed() || !EXPECT_OK(links_get(&fixture->links, peer, 0, &link)))
         return;
     uint64_t *semaphore = (uint64_t *)(link.outbox + piece.offset);
     make_bytes(fixture->rank, piece);
     copy(fixture, wanted, piece.bytes, semaphore + 1);
     chorale_semaphore_fence();
-    if (!link.is_network) {
+    if (!chorale_link_is_network(&link)) {
         copy(fixture, &piece.value, sizeof piece.value, semaphore);
         return;
     }
     net_lock(fixture->links.net);
     net_post(fixture->links.net,
-             &(struct chorale_notice){semaphore, piece.value, piece.bytes, peer});
+             &(struct chorale_notice){semaphore, piece.value, piece.bytes, link.posted_to});
     net_unlock(fixture->links.net);
 }
 
@@ -108,9 +109,9 @@ uint64_t fixture_read(struct fixture *fixture, uint32_t peer, size_t offset)
 {
     struct chorale_link link;
     uint64_t value = 0;
-    if (!EXPECT_OK(links_get(&fixture->links, peer, &link)))
+    if (!EXPECT_OK(links_get(&fixture->links, peer, 0, &link)))
         return 0;
-    if (link.is_network) {
+    if (chorale_link_is_network(&link)) {
         net_lock(fixture->links.net);
         net_progress(fixture->links.net);
         net_unlock(fixture->links.net);
@@ -135,7 +136,7 @@ void fixture_expect(struct fixture *fixture, uint32_t peer, struct piece piece)
     for (double start_s = now_s(); fixture_read(fixture, peer, piece.offset) != piece.value;)
         if (!fixture_may_wait(fixture, start_s, "a signal"))
             return;
-    EXPECT_OK(links_get(&fixture->links, peer, &link));
+    EXPECT_OK(links_get(&fixture->links, peer, 0, &link));
     /* The end first, as it is the likeliest to be late. */
     size_t head = piece.bytes - min_u64(piece.bytes, GUARD_BYTES);
     const char *data = link.inbox + piece.offset + sizeof piece.value;

@@ -49,7 +49,8 @@ static bool send_conn_info(void)
 static bool copy_frame(const struct frame *frame, const char *data, struct target *target)
 {
     uint64_t start = frame->offset + sizeof frame->value, end = start + frame->bytes;
-    if (frame->from != PEER || frame->offset % 8 || frame->offset > BOX_BYTES || end > BOX_BYTES)
+    if (frame->from != net_link_number(PEER, 0) || frame->offset % 8 || frame->offset > BOX_BYTES ||
+        end > BOX_BYTES)
         return false;
     for (size_t slot = 0; slot < SLOTS; slot++) {
         uint64_t at = SLOT_OFFSET(slot);
@@ -77,7 +78,7 @@ static bool send_frames(struct target *expected)
     for (int count = 1 + take_byte() % 4; count > 0; count--) {
         struct frame frame = {.offset = take_number(BOX_BYTES)};
         frame.bytes = (uint32_t)take_number(BOX_BYTES - frame.offset);
-        frame.from = PEER ^ (uint32_t)take_number(0);
+        frame.from = net_link_number(PEER, 0) ^ (uint32_t)take_number(0);
         frame.value = ~(uint64_t)take_byte();
         const char *data = pattern + frame.value % 256;
         size_t bytes = min_u64(frame.bytes, 2 * BOX_BYTES);
@@ -111,9 +112,11 @@ static void compare_and_free(char *found, char *expected, size_t bytes)
 static void open_conn(const struct target *target)
 {
     conn = allocate(sizeof *conn);
-    conn->link = (struct chorale_link){.inbox = target->inbox, .peer = PEER, .is_network = true};
+    conn->link = (struct chorale_link){
+        .inbox = target->inbox, .peer = PEER, .posted_to = net_link_number(PEER, 0)};
+    conn->box_bytes = BOX_BYTES;
     conn->stage = NET_CONN_ACKED;
-    conn->out_fd = conn->in_fd = conn->probe_fd = conn->dma_buf = -1;
+    conn->out_fd = conn->in_fd = conn->probe_fd = -1;
     int fd;
     peer_fd = open_pair(&fd);
     conn->accepted_fd = fd;
@@ -123,9 +126,10 @@ static void open_conn(const struct target *target)
         if (target->is_zero_copy[slot])
             conn->zero_copy_ranges[conn->zero_copy_range_count++] =
                 (struct chorale_zero_copy_range){target->inbox + SLOT_OFFSET(slot),
-                                                 target->buffers[slot], SLOT_BYTES, PEER};
+                                                 target->buffers[slot], SLOT_BYTES,
+                                                 conn->link.posted_to};
     require(tcp_transport.net->attach(&ctx, conn, conn->own) == CHORALE_OK);
-    ctx.conns[PEER] = conn;
+    ctx.conns[conn->link.posted_to] = conn;
 }
 
 void fuzz(void)
@@ -134,8 +138,8 @@ void fuzz(void)
     fake_job_open(&job);
     ctx = (struct net_context){.transport = &tcp_transport,
                                .job = &job,
-                               .box_bytes = BOX_BYTES,
-                               .conns = allocate(job.size * sizeof *ctx.conns)};
+                               .conns = allocate(net_link_number(job.size, 0) * sizeof *ctx.conns),
+                               .active = &(struct net_conn *){NULL}};
 
     uint8_t zero_copy_mask = take_byte();
     struct target found = target_open(zero_copy_mask), expected = target_open(zero_copy_mask);

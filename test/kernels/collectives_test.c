@@ -8,7 +8,7 @@
 #define ANY_PACKETS "[a-z_]*packet[a-z_]*_[248]"
 
 static const char *const kernels_of[] = {
-    [PACKETS] = ANY_PACKETS, [INTRANODE] = "intranode_[248]", [PIPELINE] = "pipeline_32"};
+    [PACKETS] = ANY_PACKETS, [INTRANODE] = "intranode_[248]", [PIPELINE] = "pipeline"};
 
 static const chorale_type common_types[] = {CHORALE_FLOAT32, CHORALE_BFLOAT16, CHORALE_FLOAT16};
 
@@ -29,7 +29,7 @@ static void run_collectives(enum collective end, size_t count, const char *kerne
                                      common_types[turn % LENGTH(common_types)],
                                      turn % 5 ? CHORALE_SUM : CHORALE_AVG, turn / 2 % ranks.size,
                                      is_in_place, is_misaligned},
-                       overwrites ? "pipeline_32" : kernels);
+                       overwrites ? "pipeline" : kernels);
         }
         if (collective % 3 == 2)
             ranks_check();
@@ -210,7 +210,7 @@ Test(packets, large_variable_parts_are_left_to_the_pipeline)
     ranks_join((struct setup){4, PACKETS});
     for (enum collective collective = REDUCE_SCATTERV; collective < COLLECTIVES; collective++) {
         call_queue((struct call){collective, 4001, CHORALE_INT64, .root = 1},
-                   ANY_PACKETS " pipeline_32");
+                   ANY_PACKETS " pipeline");
         call_queue((struct call){ALLREDUCE, 9, CHORALE_FLOAT32}, ANY_PACKETS);
         ranks_check();
     }
@@ -285,7 +285,7 @@ Test(pipeline, every_collective_is_right)
 {
     for (int size = 2; size <= 4; size++) {
         ranks_join((struct setup){size, PIPELINE});
-        run_collectives(COLLECTIVES, size == 3 ? 8 : 2400, "pipeline_32");
+        run_collectives(COLLECTIVES, size == 3 ? 8 : 2400, "pipeline");
         ranks_leave();
     }
 }
@@ -293,7 +293,7 @@ Test(pipeline, every_collective_is_right)
 Test(pipeline, barrier_holds_every_rank)
 {
     ranks_join((struct setup){3, PIPELINE});
-    run_barrier("pipeline_32");
+    run_barrier("pipeline");
     ranks_leave();
 }
 
@@ -302,7 +302,7 @@ Test(pipeline, every_type_and_operator_is_right)
 {
     for (int size = 2; size <= 3; size++) {
         ranks_join((struct setup){size, PIPELINE, .blocks = 1});
-        run_types_and_operators(size == 2 ? 1088 : 2688, "pipeline_32");
+        run_types_and_operators(size == 2 ? 1088 : 2688, "pipeline");
         ranks_leave();
     }
 }
@@ -312,8 +312,8 @@ Test(pipeline, long_calls_are_right)
 {
     setenv("CHORALE_DEPTH", "32", 1);
     ranks_join((struct setup){3, INTRANODE, .blocks = 1});
-    call_queue((struct call){ALLREDUCE, 60000, CHORALE_INT32}, "pipeline_32");
-    call_queue((struct call){ALLTOALL, 90001, CHORALE_UINT8, .is_in_place = true}, "pipeline_32");
+    call_queue((struct call){ALLREDUCE, 60000, CHORALE_INT32}, "pipeline");
+    call_queue((struct call){ALLTOALL, 90001, CHORALE_UINT8, .is_in_place = true}, "pipeline");
     ranks_leave();
 }
 
@@ -341,21 +341,47 @@ Test(pipeline, nine_ranks_are_too_many_for_the_other_kernels)
 {
     ranks_join((struct setup){9, PACKETS, .blocks = 1});
     for (enum collective collective = 0; collective < COLLECTIVES; collective++)
-        call_queue((struct call){collective, 721, CHORALE_FLOAT32, .root = 8}, "pipeline_32");
+        call_queue((struct call){collective, 721, CHORALE_FLOAT32, .root = 8}, "pipeline");
     ranks_leave();
 }
 
-Test(pipeline, many_variable_counts_take_the_larger_build)
+Test(pipeline, many_variable_counts_are_stored_first)
 {
     ranks_join((struct setup){17, PIPELINE, .blocks = 1});
-    call_queue((struct call){ALLTOALLV, 33, CHORALE_INT32}, "pipeline_1920");
+    call_queue((struct call){ALLTOALLV, 33, CHORALE_INT32}, "store_words pipeline");
     ranks_leave();
 }
 
 /* Between the nodes, the kernels hand their pieces to the proxy, which sends them over loopback. */
 Test(pipeline, every_collective_is_right_across_nodes)
 {
-    ranks_join((struct setup){4, PIPELINE, .blocks = 1, .ranks_per_node = 2});
-    run_collectives(COLLECTIVES, 1000, "pipeline_32");
+    ranks_join((struct setup){4, PIPELINE, .blocks = 3, .ranks_per_node = 2});
+    /* The workers that a small call leaves out must find their place in the next. */
+    run_collectives(COLLECTIVES, 100, "pipeline");
+    run_collectives(COLLECTIVES, 9000, "pipeline");
+    ranks_leave();
+}
+
+Test(pipeline, shared_lanes_survive_the_wrap)
+{
+    setenv("CHORALE_COUNTERS", "wrap", 1);
+    ranks_join((struct setup){2, PIPELINE, .blocks = 2, .ranks_per_node = 1});
+    for (int call = 0; call < 12; call++) {
+        call_queue((struct call){ALLREDUCE, call % 2 ? 1000 : 20000, CHORALE_FLOAT32}, "pipeline");
+        ranks_check();
+    }
+    ranks_leave();
+}
+
+/* Nine nodes make teams of four and five, so some parts of a reduce-scatter are missing. */
+Test(pipeline, several_parts_share_a_piece_on_uneven_teams)
+{
+    ranks_join((struct setup){9, PIPELINE, .blocks = 2, .ranks_per_node = 1});
+    for (size_t count = 50; count <= 700; count += 650) {
+        call_queue((struct call){REDUCE_SCATTER, count, CHORALE_FLOAT32, REFERENCE_PREMUL_SUM},
+                   "pipeline");
+        call_queue((struct call){ALLGATHER, count, CHORALE_FLOAT32}, "pipeline");
+        call_queue((struct call){ALLREDUCE, 8 * count, CHORALE_FLOAT32}, "pipeline");
+    }
     ranks_leave();
 }

@@ -68,6 +68,18 @@ Word atomicAdd(Word *to, std::common_type_t<Word> value)
     return __atomic_fetch_add(to, value, __ATOMIC_RELAXED);
 }
 
+inline uint32_t atomicInc(uint32_t *to, uint32_t most)
+{
+    thread_count_access();
+    uint32_t before = *to; /* threads take turns only where an access is counted */
+    *to = before >= most ? 0 : before + 1;
+    return before;
+}
+
+inline void __threadfence()
+{
+}
+
 inline void __nanosleep(uint32_t)
 {
     thread_sleep();

@@ -10,9 +10,9 @@ static const struct {
     const char *kernel;
 } collective_cases[] = {{{2, PACKETS, .blocks = 1}, "common_packets_2"},
                         {{2, INTRANODE, .blocks = 1}, "intranode_2"},
-                        {{2, PIPELINE, .blocks = 1}, "pipeline_32"},
+                        {{2, PIPELINE, .blocks = 1}, "pipeline"},
                         {{2, INTRANODE, .blocks = 1, .registers = true}, "intranode_2"},
-                        {{2, PIPELINE, .blocks = 1, .registers = true}, "pipeline_32"}};
+                        {{2, PIPELINE, .blocks = 1, .registers = true}, "pipeline"}};
 
 /* Rank 0 sends so many messages to rank 1. */
 #define MAX_MESSAGES 129
@@ -23,7 +23,7 @@ static const struct transfer_case {
 } transfer_cases[] = {{PACKETS, 1, 2000, "small_transfers_4"},
                       {PACKETS, 2, 2000, "transfers_16"},
                       {INTRANODE, 1, 2000, "transfers_16"},
-                      {PACKETS, MAX_MESSAGES, 2000, "(store_transfers )+run_transfers"}};
+                      {PACKETS, MAX_MESSAGES, 2000, "(store_words )+run_transfers"}};
 
 static struct call prepare_allreduce(void)
 {

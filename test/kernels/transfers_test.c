@@ -5,7 +5,7 @@
 #include "test/kernels/calls.h"
 
 #define MAX_MESSAGES 160
-#define STORED "(store_transfers )+run_transfers"
+#define STORED "(store_words )+run_transfers"
 
 TestSuite(transfers, .timeout = TEST_SECONDS);
 
@@ -147,5 +147,9 @@ Test(transfers, messages_cross_nodes)
 {
     ranks_join((struct setup){3, PACKETS, .ranks_per_node = 2});
     queue_exchange(4, LENGTH(sizes), "transfers_16");
+    ranks_check();
+    /* A mapped peer still gets packets, and the largest kind of link takes both blocks. */
+    messages_queue((struct message[]){{0, 1, 1000}, {2, 2, 1000}}, 2, "small_transfers_4");
+    messages_queue((struct message[]){{0, 2, 300001}, {0, 2, 8}, {2, 1, 8}}, 3, "transfers_16");
     ranks_leave();
 }

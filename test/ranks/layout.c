@@ -22,6 +22,9 @@ static const struct setting streamed[] = {{"CHORALE_STREAM_BYTES", "0"}, {0}};
 static const struct setting small_halves[] = {
     {"CHORALE_SLOT_BYTES", "4k"}, {"CHORALE_MAX_BLOCKS", "3"}, {"CHORALE_PACKET_BYTES", "0"}, {0}};
 
+/* Slices are then far smaller than the network's pieces. */
+static const struct setting packed[] = {{"CHORALE_STAGING_BYTES", "1k"}, {0}};
+
 static const struct setting small_slots[] = {{"CHORALE_SLOT_BYTES", "16k"}, {0}};
 
 static const struct setting all_direct[] = {{"CHORALE_DIRECT_BYTES", "1"},
@@ -56,6 +59,7 @@ const struct layout cpu_layouts[] = {
     {"tcp/interleaved", "abcabca", "shm,tcp", DATA, 100, 2 * MIB, NULL},
     {"tcp/2x2-one-slot", "aabb", "shm,tcp", DATA, 100, 128 * KIB, one_slot},
     {"tcp/3+1-two-slots", "aaab", "shm,tcp", DATA, 100, 128 * KIB, two_slots},
+    {"tcp/2x4-packed", "aaaabbbb", "shm,tcp", DATA, 50, 2 * MIB, packed},
     {"ucx/2x1", "ab", "shm,ucx", DATA | INTERFACE, 100, 2 * MIB, NULL},
     {"ucx/2x2", "aabb", "shm,ucx", DATA | EXAMPLES, 100, 2 * MIB, NULL},
     {"ucx/3+1", "aaab", "shm,ucx", DATA, 100, 1 * MIB, NULL},
@@ -72,7 +76,7 @@ const struct layout cpu_layouts[] = {
     {"huge/shm", "aa", "shm", HUGE_COUNTS, 0, 0, NULL},
     /* More nodes than one level of the hierarchy takes. */
     {"deep/9x2", "aabbccddeeffgghhii", "shm,tcp", DATA | SCALE, 20, 128 * KIB, NULL},
-    {"deep/uneven", "aaabcdefghii", "shm,tcp", DATA, 20, 128 * KIB, NULL},
+    {"deep/uneven", "aaabcdefghii", "shm,tcp", DATA, 20, 512 * KIB, packed},
     {0},
 };
 
@@ -122,6 +126,7 @@ const struct layout gpu_layouts[] = {
     {"tcp/2x2", "aabb", "cuda_ipc,staged,tcp", DATA | EXAMPLES, 300, 8 * MIB, NULL},
     {"tcp/3+1", "aaab", "cuda_ipc,staged,tcp", DATA, 100, 4 * MIB, NULL},
     {"tcp/2x4", "aaaabbbb", "cuda_ipc,staged,tcp", DATA, 100, 4 * MIB, NULL},
+    {"tcp/4x2-packed", "aabbccdd", "cuda_ipc,staged,tcp", DATA, 100, 4 * MIB, packed},
     {"tcp/interleaved", "abcab", "staged,tcp", DATA, 100, 2 * MIB, NULL},
     {"tcp/2x2-one-slot", "aabb", "cuda_ipc,staged,tcp", DATA, 100, 128 * KIB, one_slot},
     {"ucx/2x2", "aabb", "cuda_ipc,ucx", DATA | EXAMPLES, 100, 2 * MIB, NULL},

@@ -15,12 +15,14 @@
 struct slice {
     uint64_t input, output; /* offsets */
     struct slice_range range;
+    struct tile_range tile;
 };
 
 /* A source or a sink of a move. */
 struct end {
     struct lane *lane; /* NULL for the user's buffer */
     uint32_t item;
+    bool ends_piece;
 };
 
 struct task_side {
@@ -54,16 +56,19 @@ struct rank {
     uint32_t *reads;         /* by cell of the input */
     symbol *output;          /* 0 where it is unwritten */
     uint64_t bytes_moved[2]; /* received, sent */
+    uint64_t messages_sent;
 };
 
 struct lane {
     uint64_t pieces[2];         /* received, sent */
+    uint32_t moves[2];          /* in the current piece */
+    uint32_t piece_moves;       /* the most */
     struct task *blocked;       /* the end that waits for the other, if any */
     const struct task *ends[2]; /* receiver, sender */
     bool is_to_self, is_between_nodes;
     uint64_t key;
     SLIST_ENTRY(lane) link;
-    symbol slots[]; /* each is a length, then the cells */
+    symbol slots[]; /* for each move: its length, whether it ends its piece, then the cells */
 };
 
 struct world {
@@ -93,9 +98,11 @@ static void *allocate(size_t count, size_t bytes)
          ? (void)0 \
          : text_append((world)->result.flaw, sizeof(world)->result.flaw, __VA_ARGS__))
 
+enum { MOVE_BYTES, MOVE_ENDS_PIECE, FIRST_CELL };
+
 static size_t slot_length(const struct world *world)
 {
-    return 1 + world->check->slice_bytes / CELL_BYTES;
+    return FIRST_CELL + world->check->slice_bytes / CELL_BYTES;
 }
 
 static uint64_t key_of(uint64_t from, uint64_t to, uint32_t lane_class)
@@ -119,7 +126,12 @@ static struct lane *open_lane(struct world *world, const struct task *task, uint
     uint64_t from = sends ? rank : peer, to = sends ? peer : rank;
     if (peer == rank) /* each entry of a rank for itself is a separate link */
         to = world->check->size + entry;
-    uint32_t lane_class = (sends ? task->step->to : task->step->from).lane_class;
+    const struct side *side = sends ? &task->step->to : &task->step->from;
+    const struct rank *self = &world->ranks[rank];
+    uint32_t lane_class = side->lane_class;
+    uint32_t piece_moves = side_packs(side, &self->tiling) ? self->tiling.moves_per_piece : 1;
+    uint64_t slices = divide_up(self->tiling.tile_bytes, self->tiling.slice_bytes);
+    piece_moves = (uint32_t)min_u64(piece_moves, slices * self->plan.packed_items);
     uint32_t other_class = lane_class == LANES_UP ? LANES_DOWN : LANES_UP;
     if (world->nodes.count == 1 && peer != rank && !world->ranks[rank].plan.is_round_trip &&
         hash_table_find(&world->lanes_by_key, key_of(from, to, other_class)))
@@ -127,8 +139,9 @@ static struct lane *open_lane(struct world *world, const struct task *task, uint
     uint64_t key = key_of(from, to, lane_class);
     struct lane *lane = hash_table_find(&world->lanes_by_key, key);
     if (!lane) {
-        lane =
-            allocate(1, sizeof *lane + world->check->depth * slot_length(world) * sizeof(symbol));
+        lane = allocate(1, sizeof *lane + (size_t)world->check->depth * piece_moves *
+                                              slot_length(world) * sizeof(symbol));
+        lane->piece_moves = piece_moves;
         lane->key = key;
         lane->is_to_self = peer == rank;
         lane->is_between_nodes = world->nodes.group_of[peer] != world->nodes.group_of[rank];
@@ -138,13 +151,16 @@ static struct lane *open_lane(struct world *world, const struct task *task, uint
     }
     if (lane->ends[sends] && lane->ends[sends] != task)
         FLAW(world, "two steps of rank %u share a lane", rank);
+    if (side->packs && peer != rank && !lane->is_between_nodes)
+        FLAW(world, "rank %u packs moves within its node", rank);
     lane->ends[sends] = task;
     return lane;
 }
 
 static symbol *slot_of(const struct world *world, struct lane *lane, bool sends)
 {
-    return lane->slots + (lane->pieces[sends] & (world->check->depth - 1)) * slot_length(world);
+    uint64_t slot = lane->pieces[sends] & (world->check->depth - 1);
+    return lane->slots + (slot * lane->piece_moves + lane->moves[sends]) * slot_length(world);
 }
 
 static struct slice slice_of(const struct world *world, const struct task *task, uint32_t item)
@@ -154,7 +170,7 @@ static struct slice slice_of(const struct world *world, const struct task *task,
                              self->planner.rank_table.part_ranks, world->worker};
     struct tile_range tile = move_tile_range(&iter, task->step, task->cursor, item);
     return (struct slice){tile.input + task->cursor.offset, tile.output + task->cursor.offset,
-                          tile_slice(&iter, &tile, task->cursor)};
+                          tile_slice(&iter, &tile, task->cursor), tile};
 }
 
 /* Lists one side of the task's next move. Returns false if a lane is not ready, and then the lane's
@@ -170,8 +186,9 @@ static bool find_ends(struct world *world, struct task *task, bool sends)
     }
     bool is_paired = step_is_paired(task->step);
     for (; found->scanned < count; found->scanned++) {
-        struct move_end end = side_end(side, task->cursor, found->scanned);
         uint32_t item = is_paired ? found->scanned : 0;
+        struct move_end end =
+            tile_end(&task->slices[item].tile, side, task->cursor, found->scanned);
         if (end.kind == END_NOTHING || task->slices[item].range.is_skipped)
             continue;
         struct lane *lane = NULL;
@@ -183,7 +200,11 @@ static bool find_ends(struct world *world, struct task *task, bool sends)
             lane->blocked = task;
             return false;
         }
-        found->ends[found->end_count++] = (struct end){lane, item};
+        struct cursor at = {task->cursor.offset, task->cursor.item + item};
+        found->ends[found->end_count++] =
+            (struct end){lane, item,
+                         lane && side_ends_piece(task->step, side, &world->ranks[task->rank].tiling,
+                                                 at, lane->moves[sends])};
     }
     return true;
 }
@@ -235,17 +256,28 @@ static struct item_ends ends_of_item(const struct task_side *side, uint32_t item
     return (struct item_ends){side->ends + first, *next - first};
 }
 
-static void finish_piece(struct world *world, uint32_t rank, struct lane *lane, bool sends,
-                         uint32_t bytes)
+static void finish_move(struct world *world, uint32_t rank, struct end end, bool sends,
+                        uint32_t bytes)
 {
-    symbol *length = slot_of(world, lane, sends);
-    if (!sends && *length != bytes)
-        FLAW(world, "rank %u takes %u bytes from a piece of %" PRIu64, rank, bytes, *length);
+    struct lane *lane = end.lane;
+    symbol *slot = slot_of(world, lane, sends);
+    if (!sends && slot[MOVE_BYTES] != bytes)
+        FLAW(world, "rank %u takes %u bytes from a move of %" PRIu64, rank, bytes,
+             slot[MOVE_BYTES]);
+    if (!sends && slot[MOVE_ENDS_PIECE] != end.ends_piece)
+        FLAW(world, "rank %u ends a piece where its sender does not", rank);
     if (!sends && lane->is_between_nodes)
         world->result.bytes_between_nodes += bytes;
     if (!lane->is_to_self)
         world->ranks[rank].bytes_moved[sends] += bytes;
-    *length = bytes;
+    slot[MOVE_BYTES] = bytes;
+    slot[MOVE_ENDS_PIECE] = end.ends_piece;
+    if (!end.ends_piece && ++lane->moves[sends] < lane->piece_moves)
+        return;
+    if (!end.ends_piece)
+        FLAW(world, "rank %u has more items on a lane than its plan says", rank);
+    world->ranks[rank].messages_sent += sends && lane->is_between_nodes;
+    lane->moves[sends] = 0;
     lane->pieces[sends]++;
     wake(world, lane->blocked);
     lane->blocked = NULL;
@@ -259,7 +291,7 @@ static void move_item(struct world *world, uint32_t rank, const struct step *ste
         symbol value = 0;
         for (uint32_t i = 0; i < sources.count; i++) {
             struct lane *lane = sources.ends[i].lane;
-            symbol term = lane ? slot_of(world, lane, false)[1 + at / CELL_BYTES]
+            symbol term = lane ? slot_of(world, lane, false)[FIRST_CELL + at / CELL_BYTES]
                                : read_input(world, rank, slice.input + at);
             term = step->scales ? symbol_scale(term) : term;
             value = step->reduces || value ? symbol_add(value, term) : term;
@@ -267,17 +299,17 @@ static void move_item(struct world *world, uint32_t rank, const struct step *ste
         value = step->reduces ? symbol_round(value, step->divides) : value;
         for (uint32_t i = 0; i < sinks.count; i++) {
             if (sinks.ends[i].lane)
-                slot_of(world, sinks.ends[i].lane, true)[1 + at / CELL_BYTES] = value;
+                slot_of(world, sinks.ends[i].lane, true)[FIRST_CELL + at / CELL_BYTES] = value;
             else
                 write_output(world, rank, step, slice.output + at, value);
         }
     }
     for (uint32_t i = 0; i < sources.count; i++)
         if (sources.ends[i].lane)
-            finish_piece(world, rank, sources.ends[i].lane, false, slice.range.bytes);
+            finish_move(world, rank, sources.ends[i], false, slice.range.bytes);
     for (uint32_t i = 0; i < sinks.count; i++)
         if (sinks.ends[i].lane)
-            finish_piece(world, rank, sinks.ends[i].lane, true, slice.range.bytes);
+            finish_move(world, rank, sinks.ends[i], true, slice.range.bytes);
 }
 
 static bool try_move(struct world *world, struct task *task)
@@ -360,8 +392,11 @@ static void run_worker(struct world *world)
     for (uint32_t rank = 0; rank < world->check->size; rank++)
         end_tasks(world, rank);
     for (struct lane *lane; (lane = SLIST_FIRST(&world->lanes));) {
-        if (lane->pieces[0] != lane->pieces[1])
+        if (lane->pieces[0] != lane->pieces[1] || lane->moves[1])
             FLAW(world, "a piece is left in a lane");
+        if (lane->is_between_nodes)
+            world->result.max_pieces_between_nodes =
+                max_u64(world->result.max_pieces_between_nodes, lane->pieces[1]);
         SLIST_REMOVE_HEAD(&world->lanes, link);
         free(hash_table_remove(&world->lanes_by_key, lane->key));
     }
@@ -410,6 +445,8 @@ static void verify_rank(struct world *world, uint32_t rank)
     result->max_steps = (uint32_t)max_u64(result->max_steps, self->plan.step_count);
     result->max_links = (uint32_t)max_u64(result->max_links, count_links(self, world->check->size));
     result->max_bytes_sent = max_u64(result->max_bytes_sent, self->bytes_moved[1]);
+    result->max_messages_sent = max_u64(result->max_messages_sent, self->messages_sent);
+    result->part_bytes = self->plan.part_bytes;
 }
 
 static struct extent extent_of(struct cell_range cells, uint64_t *buffer_cells)
@@ -457,20 +494,27 @@ static void make_rank(struct world *world, uint32_t rank)
     struct rank *self = &world->ranks[rank];
     if (rank_table_build(&world->nodes, rank, &self->planner.rank_table) != CHORALE_OK)
         abort();
-    self->planner.one_shot_bytes = check->one_shot ? UINT64_MAX : 0;
+    self->planner.one_shot_bytes = check->one_shot_bytes;
+    self->planner.min_part_bytes = max_u64(check->min_part_bytes, 1);
+    self->planner.combined_bytes = check->combined_bytes;
     struct call call = make_call(check, rank, self);
     self->reads = allocate(self->input_cells, sizeof *self->reads);
     self->output = allocate(self->output_cells, sizeof *self->output);
     plan_call(&self->planner, &call, &self->plan);
     if (check->mutate)
         check->mutate(rank, &self->plan);
-    if (!call.extents && self->plan.part_bytes != world->ranks[0].plan.part_bytes)
+    const struct plan *first = &world->ranks[0].plan;
+    if (self->plan.packed_items != first->packed_items ||
+        (!call.extents && self->plan.part_bytes != first->part_bytes))
         FLAW(world, "rank %u cuts the message differently", rank);
     self->tiling =
         (struct tiling){.tile_bytes = (call.extents ? variable_tile_bytes : chorale_tile_stride)(
                             self->plan.part_bytes, check->workers),
                         .slice_bytes = check->slice_bytes,
-                        .workers = check->workers};
+                        .workers = (uint16_t)check->workers};
+    if (world->nodes.count > 1)
+        self->tiling.moves_per_piece =
+            call.extents ? 1 : (uint16_t)max_u64(check->moves_per_piece, 1);
 }
 
 struct check_result check_plans(const struct check *check)

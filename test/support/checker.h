@@ -3,11 +3,14 @@
  *
  *  - every output is the contract's expression, with its order, scaling and rounding;
  *  - nothing deadlocks, and every lane ends empty;
+ *  - both ends of a lane put the same moves into each piece, and no more than the plan says;
  *  - on one node, only a round trip uses both lane classes from one rank to another;
  *  - no access leaves its buffer, and a call in place loses no input.
  *
  * One run stands for every interleaving. Each lane has one step at each end, which the checker
- * verifies, and a step's moves do not depend on timing, so the steps form a Kahn network. */
+ * verifies, and a step's moves do not depend on timing, so the steps form a Kahn network.
+ * Workers that share lanes make the same moves, so they can keep in step wherever one alone can go
+ * on. */
 #ifndef TEST_SUPPORT_CHECKER_H
 #define TEST_SUPPORT_CHECKER_H
 
@@ -16,6 +19,9 @@
 struct check_result {
     char flaw[256]; /* empty if the plans are proven */
     uint64_t bytes_between_nodes;
+    uint64_t max_pieces_between_nodes; /* on one lane */
+    uint64_t max_messages_sent;        /* pieces between nodes, by any one rank */
+    uint64_t part_bytes;
     uint64_t max_bytes_sent, max_bytes_received; /* by any one rank, to or from others */
     uint32_t max_steps, max_links; /* of any one rank; links are the peers that its plan names */
 };

@@ -20,10 +20,11 @@ struct check {
     uint32_t root;
     uint64_t bytes; /* of the call's count; a variable-count part has at most so many */
     enum placement placement;
-    bool one_shot;
+    uint64_t one_shot_bytes, min_part_bytes, combined_bytes; /* as in struct planner */
     uint32_t workers, slice_bytes;
-    uint32_t depth;       /* a power of two */
-    uint32_t widest_move; /* in items */
+    uint32_t moves_per_piece; /* as in struct tiling; 0 counts as 1 on several nodes */
+    uint32_t depth;           /* a power of two */
+    uint32_t widest_move;     /* in items */
     void (*mutate)(uint32_t rank,
                    struct plan *plan); /* breaks a plan, to test the checker; may be NULL */
 };

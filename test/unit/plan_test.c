@@ -21,22 +21,39 @@ static struct check_result prove(struct check check)
     struct check_result result = check_plans(&check);
     if (*result.flaw)
         cr_assert_fail("%s: %s of %lu bytes on %u ranks, root %u, type %d, placement %d, one shot "
-                       "%d, %u workers, slices of %u, depth %u, moves of %u",
+                       "%lu, parts from %lu, combining %lu, %u workers, slices of %u, depth %u, "
+                       "moves of %u, pieces of %u",
                        result.flaw, collective_traits[check.collective].name, check.bytes,
-                       check.size, check.root, check.type, check.placement, check.one_shot,
-                       check.workers, check.slice_bytes, check.depth, check.widest_move);
+                       check.size, check.root, check.type, check.placement, check.one_shot_bytes,
+                       check.min_part_bytes, check.combined_bytes, check.workers, check.slice_bytes,
+                       check.depth, check.widest_move, check.moves_per_piece);
     return result;
 }
 
 static uint64_t pick_cells(const struct check *check)
 {
     const struct collective_traits *traits = &collective_traits[check->collective];
-    bool is_split = traits->input == HOLDS_ONE && traits->output == HOLDS_ONE && !check->one_shot;
+    bool is_split =
+        traits->input == HOLDS_ONE && traits->output == HOLDS_ONE && !check->one_shot_bytes;
     /* A variable-count part reaches a second worker only if it exceeds the smallest tile. */
     uint32_t limit = is_split                                    ? 12 * check->size
                      : traits->extent_arrays && check->size < 12 ? 200
                                                                  : 12;
     return pick(4) ? pick(limit) : pick(3);
+}
+
+/* A share may become small enough for one shot at any level. An alltoall by node takes one piece.
+ */
+static void vary_between_nodes(struct check *check)
+{
+    check->moves_per_piece = pick(3) ? 1 + pick(5) : UINT16_MAX;
+    check->min_part_bytes = pick(2) ? 1 : 1 + pick(512);
+    if (!check->one_shot_bytes && pick(2))
+        check->one_shot_bytes = check->bytes >> (1 + pick(5));
+    if (check->collective == ALLTOALL && pick(3)) {
+        check->combined_bytes = UINT64_MAX;
+        check->moves_per_piece = UINT16_MAX;
+    }
 }
 
 /* Every algorithm, with both widths of move and the rest drawn at random. Depth 1 is where a
@@ -52,7 +69,7 @@ static void prove_all_algorithms(uint32_t size)
             struct check check = {.size = size,
                                   .collective = collective,
                                   .root = collective_traits[collective].root ? pick(size) : 0,
-                                  .one_shot = variant % shot_modes,
+                                  .one_shot_bytes = variant % shot_modes ? UINT64_MAX : 0,
                                   .widest_move = variant / shot_modes % 2 ? 1 : MAX_FAN,
                                   .placement = (enum placement)((variant / shot_modes + size) % 3),
                                   .type = pick(2) ? CHORALE_FLOAT32 : CHORALE_BFLOAT16,
@@ -60,6 +77,7 @@ static void prove_all_algorithms(uint32_t size)
                                   .slice_bytes = 128 << pick(2),
                                   .depth = pick(4) ? 1 : 2};
             check.bytes = CELL_BYTES * pick_cells(&check);
+            vary_between_nodes(&check);
             prove(check);
         }
     }
@@ -132,7 +150,8 @@ Test(plan, is_proven_through_five_levels)
         struct check check = plain_allreduce(1100, 1024);
         check.collective = collectives[variant / 2];
         check.root = check.collective == ALLREDUCE ? 0 : 1099 - 333 * variant / 2;
-        check.one_shot = variant % 2;
+        check.one_shot_bytes = variant % 2 ? UINT64_MAX : 0;
+        check.moves_per_piece = 3;
         prove(check);
     }
 }
@@ -142,6 +161,7 @@ Test(plan, part_indices_are_proven_through_four_uneven_levels)
     for (uint32_t rank = 0; rank < 170; rank++)
         nodes[rank] = rank % 77;
     struct check check = plain_allreduce(170, CELL_BYTES);
+    check.moves_per_piece = 3;
     check.collective = REDUCE_SCATTER;
     prove(check);
     check.collective = ALLGATHER;
@@ -325,7 +345,7 @@ Test(checker, rejects_a_read_outside_the_buffer)
 Test(checker, rejects_a_race_in_place)
 {
     struct check check = plain_allreduce(4, 2048);
-    check.one_shot = true;
+    check.one_shot_bytes = UINT64_MAX;
     check.placement = IN_PLACE;
     expect_flaw(check, reduce_from_the_buffer, "overwrite input");
     check.collective = ALLTOALL;

@@ -151,14 +151,14 @@ static chorale_status link_mapped(struct relay *relay, int inbox_fd)
         return status;
     relay->peer_table = table_in(&relay->outbox);
     relay_link(relay, &(struct chorale_link){relay->inbox.address, relay->outbox.address,
-                                             relay->peer, false, NULL});
+                                             relay->peer, CHORALE_MAPPED, NULL});
     return CHORALE_OK;
 }
 
 static chorale_status link_network(struct relay *relay, struct net *net)
 {
     struct chorale_link link;
-    chorale_status status = net_link(net, relay->peer, &link);
+    chorale_status status = net_link(net, relay->peer, 0, &link);
     relay->sink = net_host_sink(net);
     if (status == CHORALE_OK)
         relay_link(relay, &link);

@@ -8,11 +8,10 @@ static const struct chorale_lane_set lanes = {0, CHORALE_LINE_BYTES + RELAY_PIEC
 
 struct link_needs relay_needs(void)
 {
+    size_t bytes = round_up(chorale_lane_bytes(&lanes), (size_t)sysconf(_SC_PAGESIZE));
+    /* No credit is held back, because a flush needs each. */
     return (struct link_needs){
-        .box_bytes = round_up(chorale_lane_bytes(&lanes), (size_t)sysconf(_SC_PAGESIZE)),
-        .slots = RELAY_DEPTH,
-        .min_depth = 1, /* so that no credit is held back: a flush needs each */
-        .is_for_channels = true};
+        .box_bytes = bytes, .net_boxes[0] = {bytes, RELAY_DEPTH, 0}, .is_for_channels = true};
 }
 
 void relay_init(struct job *job, const struct device *device, uint32_t peer, struct relay *relay)

@@ -13,10 +13,11 @@ const char *links_transport_name(const struct links *links, uint32_t peer)
     return transport ? transport->name : NULL;
 }
 
-chorale_status links_get(struct links *links, uint32_t peer, struct chorale_link *link)
+chorale_status links_get(struct links *links, uint32_t peer, uint32_t kind,
+                         struct chorale_link *link)
 {
     if (!links_is_mapped(links, peer))
-        return net_link(links->net, peer, link);
+        return net_link(links->net, peer, kind, link);
     chorale_status status = links->lazy ? links->await_link(links->lazy, peer) : CHORALE_OK;
     if (status == CHORALE_OK)
         *link = links->peers[peer].link;

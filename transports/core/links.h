@@ -8,9 +8,6 @@
 
 #define MAX_NODE_RANKS 256
 
-/* Reserved at the end of each inbox and outbox for a network link's self-test. */
-#define SPARE_BOX_BYTES (48 * KIB)
-
 struct peer_link {
     const struct transport *transport; /* NULL for this rank */
 
@@ -66,8 +63,10 @@ static inline bool links_are_unused(const struct links *links)
 /* The name of the best transport that reaches a peer, or NULL for this rank. */
 const char *links_transport_name(const struct links *links, uint32_t peer);
 
-/* Makes the link to another rank if this is its first use. */
-chorale_status links_get(struct links *links, uint32_t peer, struct chorale_link *link);
+/* Makes the link to another rank if this is its first use. A mapped peer has one link, whatever the
+ * kind. */
+chorale_status links_get(struct links *links, uint32_t peer, uint32_t kind,
+                         struct chorale_link *link);
 
 /* Needs the network's lock. Returns whether all posted data has been sent. If not, it fails the job
  * once `idle_ns`, the time without progress, reaches the timeout. For `closing`, see

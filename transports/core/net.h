@@ -11,11 +11,21 @@
 #include "transports/core/carrier.h"
 #include "transports/core/transport.h"
 
-/* What a rank requires of each link. A box is an inbox or an outbox. */
+/* Two ranks may have a network link of each kind. The kinds differ only in the size of their boxes,
+ * so that a peer takes no more memory than its traffic needs. The last is for the self-test. */
+#define NET_LINK_KINDS 8
+#define SELF_TEST_LINK (NET_LINK_KINDS - 1)
+
+struct net_box_needs {
+    size_t bytes;              /* 0 if the kind is not used */
+    uint32_t slots;            /* in one inbox */
+    uint32_t max_held_credits; /* that may wait for data to travel with */
+};
+
+/* What a rank requires of its links. A box is an inbox or an outbox. */
 struct link_needs {
-    size_t box_bytes;
-    size_t slots;              /* in one inbox */
-    uint32_t min_depth;        /* of any lane */
+    size_t box_bytes; /* of a mapped link */
+    struct net_box_needs net_boxes[NET_LINK_KINDS];
     size_t shared_slots_bytes; /* that each rank exposes to all its mapped peers; may be 0 */
     bool wants_copy_engines;
 
@@ -37,9 +47,9 @@ void net_pass_self_test(struct net *net);
 /* NULL is accepted. */
 void net_close(struct net *net);
 
-/* Returns the link to a peer, creating it on first use. Does not wait for the peer, and notices may
+/* Returns a link to a peer, creating it on first use. Does not wait for the peer, and notices may
  * be posted at once. Any thread may call this. */
-chorale_status net_link(struct net *net, uint32_t peer, struct chorale_link *link);
+chorale_status net_link(struct net *net, uint32_t peer, uint32_t kind, struct chorale_link *link);
 
 /* The route for the log, as in " over mlx5_0:1", or an empty string. */
 const char *net_route(const struct net *net);

@@ -12,6 +12,9 @@
 /* How often the sockets of a link that has work are checked. */
 #define BUSY_CHECK_NS (50 * MILLISECOND)
 
+/* With this many pieces waiting in the inbox, the sender may be short of slots. */
+#define MAX_UNRELEASED_WHILE_HOLDING 32
+
 #define CONN_INFO_HEAD_BYTES offsetof(struct conn_info, data)
 
 static uint32_t find_zero_copy_range(const struct net_conn *conn, const struct frame *frame,
@@ -44,18 +47,54 @@ void net_conn_end_zero_copy(struct net_conn *conn, const struct frame *frame, ch
         conn->zero_copy_ranges[index] = conn->zero_copy_ranges[--conn->zero_copy_range_count];
 }
 
-struct net_conn *net_validate_frame(const struct net_context *ctx, const struct frame *frame)
+void net_conn_activate(const struct net_context *ctx, struct net_conn *conn)
 {
-    size_t max_offset = ctx->box_bytes - sizeof frame->value;
-    bool fits = frame->offset % sizeof frame->value == 0 && frame->offset <= max_offset &&
-                frame->bytes <= max_offset - frame->offset;
-    struct net_conn *conn = fits && frame->from < ctx->job->size ? ctx->conns[frame->from] : NULL;
-    uint32_t index = conn ? find_zero_copy_range(conn, frame, conn->link.inbox) : 0;
-    if (!conn || index == conn->zero_copy_range_count)
-        return conn;
+    if (conn->is_active)
+        return;
+    conn->is_active = true;
+    conn->next_active = *ctx->active;
+    *ctx->active = conn;
+}
+
+/* Credits are held back, because one that is sent with data costs no message of its own. */
+static void make_due(const struct net_context *ctx, struct net_conn *conn, bool has_data)
+{
+    uint64_t held = conn->posted - max_u64(conn->due, conn->taken);
+    if (has_data || held > conn->max_held_credits ||
+        conn->unreleased > MAX_UNRELEASED_WHILE_HOLDING)
+        conn->due = conn->posted;
+    if (conn->taken < conn->due || !conn->is_open)
+        net_conn_activate(ctx, conn);
+}
+
+void net_conn_post(const struct net_context *ctx, struct net_conn *conn, struct frame frame)
+{
+    conn->queue[conn->posted++ & (conn->queue_length - 1)] = frame;
+    conn->unreleased -= !frame.bytes && conn->unreleased;
+    make_due(ctx, conn, frame.bytes);
+}
+
+static bool frame_fits(const struct net_conn *conn, const struct frame *frame)
+{
+    size_t max_offset = conn->box_bytes - sizeof frame->value;
+    if (frame->offset % sizeof frame->value || frame->offset > max_offset ||
+        frame->bytes > max_offset - frame->offset)
+        return false;
+    uint32_t index = find_zero_copy_range(conn, frame, conn->link.inbox);
     const struct chorale_zero_copy_range *range = &conn->zero_copy_ranges[index];
-    const char *end = frame_data(frame, conn->link.inbox) + frame->bytes;
-    return end <= range->slot + range->bytes ? conn : NULL;
+    return index == conn->zero_copy_range_count ||
+           frame_data(frame, conn->link.inbox) + frame->bytes <= range->slot + range->bytes;
+}
+
+struct net_conn *net_accept_frame(const struct net_context *ctx, const struct frame *frame)
+{
+    struct net_conn *conn =
+        frame->from < net_link_number(ctx->job->size, 0) ? ctx->conns[frame->from] : NULL;
+    if (!conn || !frame_fits(conn, frame))
+        return NULL;
+    conn->unreleased += frame->bytes != 0;
+    make_due(ctx, conn, false);
+    return conn;
 }
 
 void net_conn_publish(const struct net_conn *conn, const struct frame *frame)
@@ -75,14 +114,15 @@ void net_conn_break(const struct net_context *ctx, struct net_conn *conn, choral
                 chorale_last_error());
     conn->status = status;
     conn->is_open = false;
+    net_conn_activate(ctx, conn);
     conn->fails_at_ns = deadline_after(status == CHORALE_ERR_PEER ? GRACE_NS : 0);
 }
 
 void net_break_all(const struct net_context *ctx, chorale_status status)
 {
-    for (uint32_t peer = 0; peer < ctx->job->size; peer++)
-        if (ctx->conns[peer])
-            net_conn_break(ctx, ctx->conns[peer], status);
+    for (uint32_t number = 0; number < net_link_number(ctx->job->size, 0); number++)
+        if (ctx->conns[number])
+            net_conn_break(ctx, ctx->conns[number], status);
 }
 
 uint32_t net_handshake_tag(const struct net_context *ctx)
@@ -91,11 +131,12 @@ uint32_t net_handshake_tag(const struct net_context *ctx)
     return (uint32_t)hash_bytes(HASH_START, name, strlen(name));
 }
 
-static void start_connect(const struct net_context *ctx, struct net_conn *conn, uint32_t tag)
+static void start_connect(const struct net_context *ctx, struct net_conn *conn)
 {
     const struct job *job = ctx->job;
     struct hello hello = job_hello(job, conn->link.peer, ctx->service);
-    hello.tag = tag;
+    hello.tag =
+        net_handshake_tag(ctx) + (conn->peer == PEER_PROBED ? NET_LINK_KINDS : net_conn_kind(conn));
     connector_start(&job->ranks[conn->link.peer].listen_address, &hello, &conn->connector);
     conn->connect_tries++;
 }
@@ -109,7 +150,7 @@ static chorale_status attach(struct net_context *ctx, struct net_conn *conn)
     chorale_status status = ctx->transport->net->attach(ctx, conn, conn->own);
     if (status != CHORALE_OK)
         return status;
-    start_connect(ctx, conn, net_handshake_tag(ctx));
+    start_connect(ctx, conn);
     conn->stage = NET_CONN_CONNECTING;
     return CHORALE_OK;
 }
@@ -121,7 +162,7 @@ static chorale_status send_conn_info(const struct net_context *ctx, struct net_c
         return CHORALE_OK;
     if (state == CONNECT_FAILED &&
         connect_is_worth_retrying(conn->connector.error, conn->connect_tries)) {
-        start_connect(ctx, conn, net_handshake_tag(ctx));
+        start_connect(ctx, conn);
         return CHORALE_OK;
     }
     conn->stage = NET_CONN_INFO_SENT;
@@ -229,7 +270,8 @@ static void start_probe(const struct net_context *ctx, struct net_conn *conn)
         return;
     conn->peer = PEER_PROBED;
     conn->connect_tries = 0;
-    start_connect(ctx, conn, ~net_handshake_tag(ctx));
+    net_conn_activate(ctx, conn);
+    start_connect(ctx, conn);
 }
 
 static void advance_probe(const struct net_context *ctx, struct net_conn *conn) /* W4 */
@@ -238,7 +280,7 @@ static void advance_probe(const struct net_context *ctx, struct net_conn *conn) 
         conn->probe_fd < 0 ? connector_advance(&conn->connector, &conn->probe_fd) : CONNECT_DONE;
     if (state == CONNECT_FAILED &&
         connect_is_worth_retrying(conn->connector.error, conn->connect_tries))
-        start_connect(ctx, conn, ~net_handshake_tag(ctx));
+        start_connect(ctx, conn);
     else if (state == CONNECT_DONE && socket_receive(conn->probe_fd, &(char){0}, 1, 0))
         mark_unreachable(
             ctx, conn,
@@ -304,6 +346,5 @@ void net_conn_close(struct net_context *ctx, struct net_conn *conn)
     fd_close(&conn->out_fd);
     fd_close(&conn->in_fd);
     fd_close(&(int){conn->accepted_fd});
-    fd_close(&conn->dma_buf);
     free(conn->own);
 }

@@ -25,19 +25,19 @@
 #include <sys/uio.h>
 
 #include "bootstrap/socket/connect.h"
-#include "transports/core/carrier.h"
-#include "transports/core/transport.h"
+#include "transports/core/box_pool.h"
+#include "transports/core/net.h"
 
 /* A notice in its wire format. In the boxes, a frame's bytes follow its semaphore. */
 struct frame {
     uint64_t offset; /* of the semaphore */
     uint64_t value;
     uint32_t bytes;
-    uint32_t from; /* the sender's rank */
+    uint32_t from; /* the number of the link at its receiving end */
 };
 
-/* GPU memory of this size starts on a page, as a dma-buf must. */
-#define GPU_PAGE_BYTES (2 * MIB)
+/* The last bytes of every box are the transport's own. */
+#define BOX_TAIL_BYTES 16
 
 #define MAX_CONN_INFO_BYTES (16 * KIB)
 
@@ -53,10 +53,10 @@ struct net_context {
     struct job *job;
     const struct device *device;
     const struct carrier_ref *carrier_ref;
-    size_t box_bytes;
     enum service service; /* in the handshakes of its connections */
     bool may_use_gpu_memory;
-    _Atomic(struct net_conn *) *conns; /* by rank */
+    _Atomic(struct net_conn *) *conns; /* by net_link_number() */
+    struct net_conn **active;          /* the head of the list that net_progress() visits */
 
     /* The transport may set the rest. */
     void *state;
@@ -71,12 +71,14 @@ enum net_conn_stage { NET_CONN_NEW, NET_CONN_CONNECTING, NET_CONN_INFO_SENT, NET
 enum peer_state { PEER_LINKED, PEER_PROBED, PEER_LEFT, PEER_UNREACHABLE };
 
 struct net_conn {
-    struct chorale_link link; /* the outbox follows the inbox, in one allocation */
-    struct net_conn *next;
+    struct chorale_link link; /* the outbox follows the inbox */
+    size_t box_bytes;
+    struct box_memory memory; /* of both boxes */
+    struct net_conn *next, *next_active;
+    bool is_active;
 
-    /* The transport owns these three. */
+    /* The transport owns these two. */
     void *state;
-    int dma_buf;        /* of boxes in GPU memory, or -1 */
     uint32_t in_flight; /* operations that have started and must be polled to completion */
 
     enum net_conn_stage stage;
@@ -98,14 +100,33 @@ struct net_conn {
     char error_text[MESSAGE_BYTES];
 
     uint32_t zero_copy_range_count;
-    struct chorale_zero_copy_range zero_copy_ranges[2 * MAX_DEPTH];
+    struct chorale_zero_copy_range zero_copy_ranges[2 * CHORALE_MAX_DEPTH];
 
+    uint32_t max_held_credits;
+    uint32_t unreleased; /* pieces that have arrived, and for which no credit is posted yet */
     uint64_t posted, due, taken; /* frames; credits that are held back are not due */
     size_t queue_length;         /* a power of two */
     struct frame queue[];
 };
 
+static inline uint32_t net_link_number(uint32_t peer, uint32_t kind)
+{
+    return peer * NET_LINK_KINDS + kind;
+}
+
+static inline uint32_t net_conn_kind(const struct net_conn *conn)
+{
+    return conn->link.posted_to % NET_LINK_KINDS;
+}
+
 /* ---- For transports ---- */
+
+/* The `from` of the frames that this end sends. */
+static inline uint32_t net_conn_far_number(const struct net_context *ctx,
+                                           const struct net_conn *conn)
+{
+    return net_link_number(ctx->job->rank, net_conn_kind(conn));
+}
 
 /* The frame `ahead` places after the next one to send, or NULL. */
 static inline const struct frame *net_conn_peek(const struct net_conn *conn, uint64_t ahead)
@@ -126,8 +147,8 @@ struct iovec net_conn_locate(const struct net_conn *conn, const struct frame *fr
 void net_conn_end_zero_copy(struct net_conn *conn, const struct frame *frame, char *box);
 
 /* Returns the connection that a received frame is for, or NULL if the frame names none or is out of
- * bounds. */
-struct net_conn *net_validate_frame(const struct net_context *ctx, const struct frame *frame);
+ * bounds. Call it once for each frame. */
+struct net_conn *net_accept_frame(const struct net_context *ctx, const struct frame *frame);
 
 /* Sets the semaphore of a frame whose bytes have arrived in host memory. */
 void net_conn_publish(const struct net_conn *conn, const struct frame *frame);
@@ -145,10 +166,17 @@ void net_conn_note_input_end(const struct net_context *ctx, struct net_conn *con
 /* Breaks every link, for a failure that no single peer has caused. */
 void net_break_all(const struct net_context *ctx, chorale_status status);
 
-/* ---- For net.c ---- */
+/* Has net_progress() visit the connection until it is open and has nothing to do. */
+void net_conn_activate(const struct net_context *ctx, struct net_conn *conn);
 
-/* The tag in the handshake of a link. A probe's tag is the complement. */
+/* ---- For net.c and net_progress.c ---- */
+
+/* The tag in the handshake of a link of kind 0, to which other kinds add their number. A probe has
+ * the tag that follows them. */
 uint32_t net_handshake_tag(const struct net_context *ctx);
+
+/* Queues a frame. */
+void net_conn_post(const struct net_context *ctx, struct net_conn *conn, struct frame frame);
 
 /* Takes the next steps of W1 and W3. Returns whether there were any. */
 bool net_conn_set_up(struct net_context *ctx, struct net_conn *conn);

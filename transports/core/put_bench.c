@@ -4,6 +4,7 @@
 
 #include "lib/backoff.h"
 
+#define BENCH_LINK (SELF_TEST_LINK - 1)
 #define MAX_CHUNKS 64
 #define MIN_CHUNK_BYTES (256 * KIB)
 
@@ -20,22 +21,30 @@ static size_t box_bytes_for(size_t capacity)
 
 void put_bench_add_needs(size_t capacity, struct link_needs *needs)
 {
-    needs->box_bytes += box_bytes_for(capacity);
-    needs->slots += MAX_CHUNKS;
-    needs->min_depth = 1;
+    needs->box_bytes = round_up(needs->box_bytes, CHORALE_LINE_BYTES) + box_bytes_for(capacity);
+    needs->net_boxes[BENCH_LINK] = (struct net_box_needs){box_bytes_for(capacity), MAX_CHUNKS, 0};
+}
+
+/* On a mapped link the chunks are at the end of the boxes. */
+static chorale_status find_link(struct links *links, uint32_t peer, size_t capacity,
+                                struct chorale_link *link)
+{
+    chorale_status status = links_get(links, peer % links->job->size, BENCH_LINK, link);
+    if (status == CHORALE_OK && !chorale_link_is_network(link)) {
+        link->inbox += links->needs.box_bytes - box_bytes_for(capacity);
+        link->outbox += links->needs.box_bytes - box_bytes_for(capacity);
+    }
+    return status;
 }
 
 chorale_status put_bench_open(struct links *links, size_t capacity, struct put_bench *bench)
 {
     const struct job *job = links->job;
-    *bench = (struct put_bench){.links = links,
-                                .offset = links->needs.box_bytes - SPARE_BOX_BYTES -
-                                          box_bytes_for(capacity),
-                                .chunk_bytes = chunk_bytes_for(capacity)};
-    chorale_status status = links_get(links, (job->rank + 1) % job->size, &bench->next);
+    *bench = (struct put_bench){.links = links, .chunk_bytes = chunk_bytes_for(capacity)};
+    chorale_status status = find_link(links, job->rank + 1, capacity, &bench->next);
     if (status == CHORALE_OK)
-        status = links_get(links, (job->rank + job->size - 1) % job->size, &bench->previous);
-    if (status == CHORALE_OK && !bench->next.is_network)
+        status = find_link(links, job->rank + job->size - 1, capacity, &bench->previous);
+    if (status == CHORALE_OK && !chorale_link_is_network(&bench->next))
         status = links->device->ops->allocate(links->device, MEMORY_LOCAL, links->needs.box_bytes,
                                               &bench->source);
     return status;
@@ -51,8 +60,7 @@ void put_bench_close(struct put_bench *bench)
 
 static char *chunk_in(const struct put_bench *bench, char *box, size_t chunk)
 {
-    return box + bench->offset + CHORALE_LINE_BYTES +
-           chunk * (CHORALE_LINE_BYTES + bench->chunk_bytes);
+    return box + CHORALE_LINE_BYTES + chunk * (CHORALE_LINE_BYTES + bench->chunk_bytes);
 }
 
 static uint64_t *semaphore_of(char *chunk)
@@ -86,7 +94,7 @@ static void post_chunks(const struct put_bench *bench, size_t bytes, size_t chun
         size_t own = chorale_bytes_within(i * bench->chunk_bytes, bench->chunk_bytes, bytes);
         net_post(bench->links->net,
                  &(struct chorale_notice){semaphore_of(chunk_in(bench, bench->next.outbox, i)),
-                                          bench->puts, (uint32_t)own, bench->next.peer});
+                                          bench->puts, (uint32_t)own, bench->next.posted_to});
     }
     net_unlock(bench->links->net);
 }
@@ -120,7 +128,7 @@ static bool progress_net(struct links *links, uint64_t idle_ns, bool *is_flushed
 static chorale_status await_chunks(const struct put_bench *bench, size_t chunks)
 {
     struct job *job = bench->links->job;
-    size_t awaited = bench->previous.is_network ? 0 : chunks - 1;
+    size_t awaited = chorale_link_is_network(&bench->previous) ? 0 : chunks - 1;
     struct backoff backoff = {0};
     chorale_status status = CHORALE_OK;
     uint64_t idle_ns = 0;
@@ -151,10 +159,10 @@ chorale_status put_bench_put(struct put_bench *bench, const char *send, char *re
 {
     size_t chunks = max_u64(divide_up(bytes, bench->chunk_bytes), 1);
     bench->puts++;
-    chorale_status status =
-        copy_chunks(bench, (char *)send,
-                    bench->next.is_network ? bench->next.outbox : bench->source, bytes, true);
-    if (status == CHORALE_OK && bench->next.is_network)
+    chorale_status status = copy_chunks(
+        bench, (char *)send,
+        chorale_link_is_network(&bench->next) ? bench->next.outbox : bench->source, bytes, true);
+    if (status == CHORALE_OK && chorale_link_is_network(&bench->next))
         post_chunks(bench, bytes, chunks);
     else if (status == CHORALE_OK)
         status = store_chunks(bench, bytes, chunks);

@@ -10,7 +10,7 @@
 /* A message is cut into chunks with a semaphore each, so that it can be striped over rails. */
 struct put_bench {
     struct links *links;
-    size_t offset, chunk_bytes; /* in the boxes */
+    size_t chunk_bytes;
     struct chorale_link next, previous;
     void *source; /* for a mapped link, whose outbox is the target */
     uint64_t puts;

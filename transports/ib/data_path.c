@@ -14,16 +14,16 @@ struct batch {
     struct ibv_sge sges[BATCH_LENGTH];
 };
 
-/* A request's wr_id holds the peer, and below it the number of requests that its
+/* A request's wr_id holds the link's number, and below it the number of requests that its
  * completion covers. */
-#define PEER_SHIFT 32
+#define LINK_SHIFT 32
 
 static struct ibv_send_wr *add_request(const struct net_conn *conn, enum ibv_wr_opcode opcode,
                                        struct ibv_sge source, struct batch *batch)
 {
     struct ibv_send_wr *request = &batch->requests[batch->count];
     batch->sges[batch->count] = source;
-    *request = (struct ibv_send_wr){.wr_id = (uint64_t)conn->link.peer << PEER_SHIFT,
+    *request = (struct ibv_send_wr){.wr_id = (uint64_t)conn->link.posted_to << LINK_SHIFT,
                                     .next = request + 1,
                                     .sg_list = &batch->sges[batch->count++],
                                     .num_sge = 1,
@@ -113,7 +113,7 @@ static bool poll_sends(struct net_context *ctx, uint32_t index)
     if (count < 0)
         net_break_all(ctx, fail(CHORALE_ERR_SYSTEM, "%s has failed", rail->port.name));
     for (int i = 0; i < count; i++) {
-        struct net_conn *conn = ctx->conns[completions[i].wr_id >> PEER_SHIFT];
+        struct net_conn *conn = ctx->conns[completions[i].wr_id >> LINK_SHIFT];
         uint32_t requests = (uint32_t)completions[i].wr_id;
         rail->in_flight -= requests;
         ((struct ib_conn *)conn->state)->qps[index].in_flight -= requests;

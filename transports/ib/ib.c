@@ -36,24 +36,20 @@ static chorale_status check_gpu_direct(const struct net_context *ctx)
 static chorale_status try_gpu_memory(const struct net_context *ctx)
 {
     const struct ib *ib = ctx->state;
-    const struct device *device = ctx->device;
-    void *memory = NULL;
-    int dma_buf = -1;
-    chorale_status status = device->ops->allocate(device, MEMORY_LOCAL, GPU_PAGE_BYTES, &memory);
-    if (status == CHORALE_OK) /* without a dma-buf, a peer-memory module may serve */
-        device->ops->export_dma_buf(device, memory, GPU_PAGE_BYTES, &dma_buf);
+    struct box_pool pool = {0};
+    struct box_memory memory;
+    chorale_status status =
+        box_pool_allocate(&pool, ctx->device, MEMORY_LOCAL, GPU_PAGE_BYTES, &memory);
     for (uint32_t i = 0; i < ib->rail_count && status == CHORALE_OK; i++) {
         struct ibv_mr *region;
-        status =
-            rail_register(&ib->rails[i], memory, GPU_PAGE_BYTES, dma_buf, ORDER_STRICT, &region);
+        status = rail_register(&ib->rails[i], memory, GPU_PAGE_BYTES, ORDER_STRICT, &region);
         if (status == CHORALE_OK)
             verbs.ibv_dereg_mr(region);
         else
             status =
                 fail(status, "neither dma-buf nor nvidia-peermem works: %s", chorale_last_error());
     }
-    fd_close(&dma_buf);
-    device->ops->release(device, MEMORY_LOCAL, GPU_PAGE_BYTES, memory);
+    box_pool_close(&pool, ctx->device, MEMORY_LOCAL, false);
     return status;
 }
 
@@ -118,11 +114,11 @@ static chorale_status ib_attach(struct net_context *ctx, struct net_conn *conn,
     for (uint32_t i = 0; i < ib->rail_count && status == CHORALE_OK; i++) {
         const struct rail *rail = &ib->rails[i];
         struct rail_qp *rail_qp = &ib_conn->qps[i];
-        status = rail_register(rail, conn->link.inbox, 2 * ctx->box_bytes, conn->dma_buf,
-                               ORDER_RELAXED, &rail_qp->mr);
+        status =
+            rail_register(rail, conn->memory, 2 * conn->box_bytes, ORDER_RELAXED, &rail_qp->mr);
         if (status == CHORALE_OK && ctx->box_memory == MEMORY_LOCAL)
-            status = rail_register(rail, conn->link.inbox, ctx->box_bytes, conn->dma_buf,
-                                   ORDER_STRICT, &rail_qp->signal_mr);
+            status = rail_register(rail, conn->memory, conn->box_bytes, ORDER_STRICT,
+                                   &rail_qp->signal_mr);
         if (status == CHORALE_OK) {
             info->keys[i] = rail_qp->mr->rkey;
             status = rail_create_qp(rail, rail->send_cq, &rail_qp->qp, &info->qp_infos[i]);

@@ -34,15 +34,16 @@ void rail_close(struct rail *rail)
     port_close(&rail->port);
 }
 
-chorale_status rail_register(const struct rail *rail, void *memory, size_t bytes, int dma_buf,
+chorale_status rail_register(const struct rail *rail, struct box_memory memory, size_t bytes,
                              enum pcie_order order, struct ibv_mr **out)
 {
     int access = ACCESS | (order == ORDER_RELAXED ? IBV_ACCESS_RELAXED_ORDERING : 0);
-    *out = dma_buf < 0
-               ? NULL
-               : verbs.ibv_reg_dmabuf_mr(rail->pd, 0, bytes, (uintptr_t)memory, dma_buf, access);
+    uintptr_t address = (uintptr_t)memory.address;
+    *out = memory.dma_buf < 0 ? NULL
+                              : verbs.ibv_reg_dmabuf_mr(rail->pd, memory.dma_buf_offset, bytes,
+                                                        address, memory.dma_buf, access);
     if (!*out)
-        *out = verbs.ibv_reg_mr_iova2(rail->pd, memory, bytes, (uintptr_t)memory, access);
+        *out = verbs.ibv_reg_mr_iova2(rail->pd, memory.address, bytes, address, access);
     if (*out)
         return CHORALE_OK;
     int cause = errno;

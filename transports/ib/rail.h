@@ -36,7 +36,7 @@ chorale_status rail_open(const struct settings *settings, struct rail *rail);
 void rail_close(struct rail *rail);
 
 /* Registers memory by its dma-buf if that is not -1 and works, and otherwise by its address. */
-chorale_status rail_register(const struct rail *rail, void *memory, size_t bytes, int dma_buf,
+chorale_status rail_register(const struct rail *rail, struct box_memory memory, size_t bytes,
                              enum pcie_order order, struct ibv_mr **out);
 
 /* *out may be set, and must then be destroyed, even on failure. */

@@ -57,8 +57,8 @@ chorale_status recv_queue_open(const struct net_context *ctx, struct rail *rail)
     if (status != CHORALE_OK)
         return status;
     rail->recv_queue = memory;
-    status = rail_register(rail, memory, sizeof *rail->recv_queue, -1, ORDER_STRICT,
-                           &rail->recv_queue->mr);
+    status = rail_register(rail, (struct box_memory){memory, -1, 0}, sizeof *rail->recv_queue,
+                           ORDER_STRICT, &rail->recv_queue->mr);
     if (status == CHORALE_OK)
         status = open_srq(rail);
     return status == CHORALE_OK && ctx->box_memory == MEMORY_LOCAL ? open_loopback(rail) : status;
@@ -146,7 +146,7 @@ bool recv_queue_poll(const struct net_context *ctx, const struct rail *rail, uin
     for (int i = 0; i < count; i++) { /* a sender detects its own failures */
         const struct frame *frame = &queue->frames[completions[i].wr_id];
         const struct net_conn *conn =
-            completions[i].status == IBV_WC_SUCCESS ? net_validate_frame(ctx, frame) : NULL;
+            completions[i].status == IBV_WC_SUCCESS ? net_accept_frame(ctx, frame) : NULL;
         if (conn && !queue->loopback_qp)
             net_conn_publish(conn, frame); /* L3 */
         else if (conn && conn->has_joined)

@@ -137,13 +137,13 @@ static bool mpi_send(struct net_context *ctx, struct net_conn *conn)
 }
 
 /* A send can complete while MPI still buffers its data. Messages are matched in order, so one more
- * synchronous send confirms all earlier ones. It goes to the spare end of the box. */
+ * synchronous send confirms all earlier ones. It goes to the tail of the box. */
 static bool mpi_has_unsent(struct net_context *ctx, struct net_conn *conn)
 {
     struct outgoing *out = conn->state;
     if (out->confirmed == out->ring.started)
         return false;
-    struct frame last = {ctx->box_bytes - 2 * sizeof last.value, 1, 1, ctx->job->rank};
+    struct frame last = {conn->box_bytes - BOX_TAIL_BYTES, 1, 1, net_conn_far_number(ctx, conn)};
     chorale_status status = start_send(&ctx->carrier_ref->carrier, conn, &last, MESSAGE_FRAME);
     if (status == CHORALE_OK)
         status = start_send(&ctx->carrier_ref->carrier, conn, &last, MESSAGE_CONFIRMATION);
@@ -158,7 +158,7 @@ static chorale_status handle_frame(struct net_context *ctx, const struct frame *
 {
     const chorale_carrier *carrier = &ctx->carrier_ref->carrier;
     struct incoming *in = ctx->state;
-    struct net_conn *conn = net_validate_frame(ctx, frame);
+    struct net_conn *conn = net_accept_frame(ctx, frame);
     if (!conn || !conn->has_joined)
         return fail(CHORALE_ERR_SYSTEM, "MPI has delivered a message that is not Chorale's");
     if (!frame->bytes) {

@@ -58,6 +58,7 @@ void arena_link_peer(struct links *links, const struct arena *arena, uint32_t pe
     entry->link.inbox = arena->region.address + inbox_offset(links, links->job->rank, peer);
     entry->link.outbox = entry->outbox.address;
     entry->link.peer = peer;
+    entry->link.posted_to = CHORALE_MAPPED;
     if (links->needs.shared_slots_bytes && !links->shared_slots)
         links->shared_slots = arena->region.address + shared_slots_offset(links);
     entry->is_ready = true;

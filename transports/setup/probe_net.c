@@ -15,13 +15,8 @@
 
 struct sample {
     uint64_t semaphore;
-    uint64_t words[SPARE_BOX_BYTES / SAMPLES / 8 - 1];
+    uint64_t words[12 * KIB / 8 - 1];
 };
-
-static struct sample *samples_in(const struct links *links, char *box)
-{
-    return (struct sample *)(box + links->needs.box_bytes) - SAMPLES;
-}
 
 static struct sample sample_from(const struct job *job, uint32_t rank)
 {
@@ -45,13 +40,14 @@ static chorale_status send_samples(const struct links *links)
 {
     struct chorale_link link;
     struct sample sample = sample_from(links->job, links->job->rank);
-    chorale_status status = net_link(links->net, neighbour(links->job, true), &link);
+    chorale_status status =
+        net_link(links->net, neighbour(links->job, true), SELF_TEST_LINK, &link);
     for (size_t i = 0; i < SAMPLES && status == CHORALE_OK; i++) {
-        struct sample *slot = samples_in(links, link.outbox) + i;
+        struct sample *slot = (struct sample *)link.outbox + i;
         status = links->device->ops->copy(links->device, &sample, sizeof sample, slot);
         net_lock(links->net);
         net_post(links->net, &(struct chorale_notice){&slot->semaphore, sample.semaphore,
-                                                      sizeof sample.words, link.peer});
+                                                      sizeof sample.words, link.posted_to});
         net_unlock(links->net);
     }
     return status;
@@ -97,9 +93,9 @@ static chorale_status exchange_samples(const struct links *links)
     struct chorale_link link;
     chorale_status status = send_samples(links);
     if (status == CHORALE_OK)
-        status = net_link(links->net, neighbour(links->job, false), &link);
+        status = net_link(links->net, neighbour(links->job, false), SELF_TEST_LINK, &link);
     for (size_t i = 0; i < SAMPLES && status == CHORALE_OK; i++)
-        status = await_sample(links, link.peer, samples_in(links, link.inbox) + i);
+        status = await_sample(links, link.peer, (struct sample *)link.inbox + i);
     return status;
 }
 
@@ -127,6 +123,8 @@ static enum vote try_to_open(struct links *links, const struct transport *transp
         return transport->has_hardware && transport->has_hardware() ? VOTE_FAILS : VOTE_LACKS;
     struct link_needs needs = links->needs;
     needs.is_tested_first = true;
+    needs.net_boxes[SELF_TEST_LINK] =
+        (struct net_box_needs){.bytes = SAMPLES * sizeof(struct sample), .slots = SAMPLES};
     return net_open(transport, links->job, links->device, links->carrier_ref, &needs,
                     &links->net) == CHORALE_OK
                ? VOTE_WORKS

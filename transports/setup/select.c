@@ -247,7 +247,7 @@ chorale_status links_open(struct job *job, const struct device *device,
                           const struct parent_links *parent, struct links *links)
 {
     size_t page_bytes = (size_t)sysconf(_SC_PAGESIZE);
-    needs.box_bytes = round_up(needs.box_bytes + SPARE_BOX_BYTES, page_bytes);
+    needs.box_bytes = round_up(needs.box_bytes, page_bytes);
     needs.shared_slots_bytes = round_up(needs.shared_slots_bytes, page_bytes);
     *links = (struct links){.job = job,
                             .device = device,

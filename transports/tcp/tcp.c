@@ -126,7 +126,7 @@ static bool advance_receive(const struct net_context *ctx, struct net_conn *conn
     struct stream *stream = conn->state;
     const struct frame *frame = &stream->incoming;
     stream->received_bytes += bytes;
-    if (stream->received_bytes == sizeof *frame && net_validate_frame(ctx, frame) != conn)
+    if (stream->received_bytes == sizeof *frame && net_accept_frame(ctx, frame) != conn)
         return false;
     if (stream->received_bytes == sizeof *frame + frame->bytes) {
         net_conn_end_zero_copy(conn, frame, conn->link.inbox);

@@ -27,7 +27,7 @@ ucs_status_t ucx_handle_frame(void *context, const void *header, size_t header_b
     if (head_bytes > sizeof am.head)
         return UCS_OK;
     memcpy(&am, header, header_bytes);
-    struct net_conn *conn = net_validate_frame(context, frame);
+    struct net_conn *conn = net_accept_frame(context, frame);
     if (!conn || head_bytes + bytes != (bytes ? frame->bytes : 0))
         return UCS_OK;
     char *box_data = frame_data(frame, conn->link.inbox);

@@ -128,7 +128,7 @@ static chorale_status ucx_attach(struct net_context *ctx, struct net_conn *conn,
                                                 UCP_MEM_MAP_PARAM_FIELD_LENGTH |
                                                 UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE,
                                   .address = conn->link.inbox,
-                                  .length = 2 * ctx->box_bytes,
+                                  .length = 2 * conn->box_bytes,
                                   .memory_type = UCS_MEMORY_TYPE_HOST};
     ucs_status_t result = ucp.ucp_mem_map(ucx->context, &boxes, &ucx_conn->memory);
     if (result != UCS_OK)

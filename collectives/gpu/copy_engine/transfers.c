@@ -27,7 +27,7 @@ static uint32_t count_rounds(const struct transfer_layout *layout, const struct 
             pieces += divide_up(bytes, (uint64_t)transfer_workers(layout, bytes) *
                                            layout->lanes.slot_bytes);
     }
-    uint64_t laps = pieces / layout->lanes.depth + eager_pieces / layout->eager_depth;
+    uint64_t laps = pieces / layout->lanes.depth + eager_pieces / EAGER_SENDS;
     return (uint32_t)min_u64(laps + batch->queue_count + 2, MAX_ROUNDS);
 }
 

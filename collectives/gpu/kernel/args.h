@@ -6,6 +6,7 @@
 #include <chorale/device/detail/packet.h>
 
 #include "collectives/exec/direct.h"
+#include "collectives/exec/shared_lane.h"
 #include "collectives/gpu/operands.h"
 #include "collectives/gpu/status.h"
 #include "collectives/gpu/transfer_args.h"
@@ -22,7 +23,6 @@
 #define PACKET_THREADS 512 /* at most */
 #define PACKET_UNIT_BYTES 8
 #define FEW_EXTENTS 32
-#define MAX_EXTENTS (2 * CHORALE_MAX_GPU_RANKS_V)
 
 #ifndef __CUDACC__
 _Static_assert(32 * PACKET_UNIT_BYTES == CHORALE_PACKET_ROW_BYTES, "a warp sends one row");
@@ -67,14 +67,15 @@ __device__ __forceinline__ void log_rooted_call(const call_args &call, uint64_t 
 }
 #endif
 
-/* For pipeline.cu. The plan's extents are a second argument, whose capacity is in the kernel's
- * name. */
 struct pipeline_args {
     struct call_args call;
     const uint32_t *part_ranks;
     struct chorale_fifo fifo;
+    struct shared_lanes shared_lanes;
     bool continues; /* the packet kernel has done the small parts, and has counted the call */
     struct plan plan;
+    const struct extent *stored_extents; /* in GPU memory, or NULL if they fit the next field */
+    struct extent extents[FEW_EXTENTS];
 };
 
 /* A plan's step for intranode.cu, without the items and ends that it skips. `parts` and `move_ends`

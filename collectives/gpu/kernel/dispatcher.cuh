@@ -6,16 +6,18 @@
 #include "collectives/gpu/kernel/enqueue.cuh"
 
 /* The source or sink of a step that one thread handles. Its lane stays open while successive moves
- * use it. */
-template <bool Sends>
+ * use it. Without `HasShared`, the code for shared lanes is left out. */
+template <bool Sends, bool HasShared>
 struct thread_end {
     move_end_kind kind = END_NOTHING;
     uint32_t entry;
-    chorale_lane lane;
+    shared_lane open; /* only its `lane` is used, unless is_shared() */
     bool is_ready;
 
-    __device__ __forceinline__ void choose(const call_args &args, const side &side, move_end end,
-                                           bool skips)
+    __device__ __forceinline__ bool is_shared() const { return HasShared && open.state; }
+
+    __device__ __forceinline__ void choose(const pipeline_args &args, const side &side,
+                                           move_end end, bool skips)
     {
         bool is_open = kind == END_LANE && end.entry == entry;
         kind = skips ? END_NOTHING : end.kind;
@@ -23,44 +25,69 @@ struct thread_end {
         is_ready = kind != END_LANE;
         if (kind != END_LANE || is_open)
             return;
-        chorale_link link = args.links[entry];
-        lane = chorale_lane_open(&link, &args.lanes[side.lane_class], blockIdx.x, Sends);
+        if (HasShared && args.shared_lanes.links[entry].states) {
+            shared_link link = args.shared_lanes.links[entry];
+            open = shared_lane_open(&args.shared_lanes, &link, side.lane_class, blockIdx.x, Sends);
+            return;
+        }
+        chorale_link link = args.call.links[entry];
+        open.lane = chorale_lane_open(&link, &args.call.lanes[side.lane_class], blockIdx.x, Sends);
+        open.state = nullptr;
     }
 
-    __device__ __forceinline__ bool poll()
+    __device__ __forceinline__ uint32_t peer(const pipeline_args &args) const
     {
-        lane.sends = Sends;
-        return is_ready = is_ready || chorale_lane_ready(&lane); /* S1 or R1 */
+        return kind == END_LANE && is_shared() ? args.shared_lanes.links[entry].link.peer
+                                               : args.call.links[entry].peer;
     }
 
-    __device__ __forceinline__ resolved_end advance(uint64_t buffer, uint32_t bytes)
+    __device__ __forceinline__ bool poll() /* S1 or R1 */
     {
-        resolved_end end = {kind, chorale_address(buffer), {}};
-        lane.sends = Sends;
-        if (kind == END_LANE) {
-            end.address = chorale_lane_slot(&lane);
-            end.notice = chorale_lane_advance(&lane, bytes);
+        open.lane.sends = Sends;
+        return is_ready = is_ready ||
+                          (is_shared() ? shared_lane_ready(&open) : chorale_lane_ready(&open.lane));
+    }
+
+    /* `at` is the cursor of this thread's own item. */
+    __device__ __forceinline__ resolved_end advance(const plan_iter &iter, const step &step,
+                                                    const tile_range &tile, cursor at,
+                                                    uint64_t buffer, uint32_t bytes)
+    {
+        resolved_end end = {kind, chorale_address(buffer), {}, nullptr};
+        open.lane.sends = Sends;
+        if (kind == END_LANE && is_shared()) {
+            slice_span span = tile_span(&iter, &tile, at);
+            end.address = shared_lane_slice(&open, span);
+            end.shared_lane = open.state;
+            end.notice = shared_lane_advance(
+                &open, blockIdx.x, span,
+                side_ends_piece(&step, Sends ? &step.to : &step.from, iter.tiling, at, open.moves));
+        } else if (kind == END_LANE) {
+            end.address = chorale_lane_slot(&open.lane);
+            end.notice = chorale_lane_advance(&open.lane, bytes);
         }
         return end;
     }
 };
 
+template <bool HasShared>
 class dispatcher
 {
   public:
-    __device__ __forceinline__ dispatcher(const call_args &args, const plan_iter &iter,
+    __device__ __forceinline__ dispatcher(const pipeline_args &args, const plan_iter &iter,
                                           uint32_t step_index, uint64_t earlier_calls)
         : args(args), iter(iter), own_step(iter.plan->steps[step_index]), step_index(step_index),
-          tag(signature_numbered(args.operands.signature, earlier_calls).tag)
+          tag(signature_numbered(args.call.operands.signature, earlier_calls).tag)
     {
     }
 
     __device__ __forceinline__ void run(move_queue &queue)
     {
+        const call_args &call = args.call;
         bool leads = step_index == 0 && iter.plan->steps[iter.plan->step_count - 1].follows;
-        uint32_t moves = 0;
+        uint32_t items_done = 0;
         thread_move own_move(iter, own_step, {});
-        for (cursor cursor = {}; !cursor_is_done(cursor, &args.tiling);) {
+        for (cursor cursor = {}; !cursor_is_done(cursor, &call.tiling);) {
             /* Most steps have one move to a slice, and this warp's pace is the pipeline's. */
             if (cursor.item != own_move.item)
                 own_move = thread_move(iter, own_step, cursor);
@@ -68,61 +95,64 @@ class dispatcher
             slice_range slice = tile_slice(&iter, &tile, cursor);
             source.choose(args, own_step.from, own_move.from, slice.is_skipped);
             sink.choose(args, own_step.to, own_move.to, slice.is_skipped);
-            if (!await_lanes() ||
-                (cursor.offset == 0 && !exchange_signatures(queue, tile.part_bytes)))
+            if (!await_lanes() || (cursor.offset == 0 && !exchange_signatures(queue, tile)))
                 return;
-            moves++;
-            if (own_step.follows && !queue.await_lead(moves))
+            items_done += own_move.items;
+            if (own_step.follows && !queue.await_lead(items_done))
                 return;
-            ticket ticket = enqueue(
-                queue, args.operands, own_step,
-                source.advance(args.input + tile.input + cursor.offset, slice.bytes),
-                sink.advance(args.output + tile.output + cursor.offset, slice.bytes), slice.bytes);
+            const ::cursor at = {cursor.offset,
+                                 cursor.item + (own_move.items > 1 ? thread_in_warp() : 0)};
+            ticket ticket = enqueue<HasShared>(
+                queue, call.operands, own_step,
+                source.advance(iter, own_step, tile, at, call.input + tile.input + cursor.offset,
+                               slice.bytes),
+                sink.advance(iter, own_step, tile, at, call.output + tile.output + cursor.offset,
+                             slice.bytes),
+                slice.bytes);
             if (leads)
-                queue.publish_lead(moves, ticket);
-            cursor_advance(&cursor, &own_step, &args.tiling, own_move.items);
+                queue.publish_lead(items_done, ticket);
+            cursor_advance(&cursor, &own_step, &call.tiling, own_move.items);
         }
     }
 
   private:
-    const call_args &args;
+    const pipeline_args &args;
     const plan_iter &iter;
     const step &own_step; /* registers are scarce, and a spill is slow behind an acquire */
     const uint32_t step_index;
     const uint64_t tag;
-    thread_end<false> source;
-    thread_end<true> sink;
+    thread_end<false, HasShared> source;
+    thread_end<true, HasShared> sink;
 
     __device__ __forceinline__ chorale_signature signature() const
     {
-        return {args.operands.signature.count, tag};
+        return {args.call.operands.signature.count, tag};
     }
 
     __device__ __forceinline__ bool await_lanes()
     {
         return warp_wait(
-            args.state, [&] { return sink.poll() & source.poll(); },
+            args.call.state, [&] { return sink.poll() & source.poll(); },
             [&] {
                 return stall{2 * step_index + source.is_ready,
-                             args.links[source.is_ready ? sink.entry : source.entry].peer,
-                             signature()};
+                             source.is_ready ? sink.peer(args) : source.peer(args), signature()};
             });
     }
 
-    __device__ __forceinline__ bool exchange_signatures(move_queue &queue, uint64_t part_bytes)
+    __device__ __forceinline__ bool exchange_signatures(move_queue &queue, const tile_range &tile)
     {
-        chorale_signature mine = signature_of_part(signature(), part_bytes), theirs = mine;
-        uint64_t scale = load_scale(args.operands);
-        if (sink.kind == END_LANE)
-            chorale_lane_sign(&sink.lane, mine, scale);
+        chorale_signature mine = signature_of_part(signature(), tile.part_bytes), theirs = mine;
+        uint64_t scale = load_scale(args.call.operands);
+        if (sink.kind == END_LANE && (!sink.is_shared() || blockIdx.x == 0))
+            chorale_lane_sign(&sink.open.lane, mine, scale);
         if (source.kind == END_LANE) {
-            theirs = chorale_lane_header(&source.lane)->signature;
-            scale = chorale_lane_header(&source.lane)->note;
+            theirs = chorale_lane_header(&source.open.lane)->signature;
+            scale = chorale_lane_header(&source.open.lane)->note;
         }
-        if (own_step.scales && source.kind != END_NOTHING)
+        if (own_step.scales && source.kind != END_NOTHING && !tile.is_missing)
             queue.scales[thread_in_warp()] = scale;
-        return warp_check_signatures(args.state, theirs, mine, [&] {
-            return stall{2 * step_index, args.links[source.entry].peer, mine};
+        return warp_check_signatures(args.call.state, theirs, mine, [&] {
+            return stall{2 * step_index, source.peer(args), mine};
         });
     }
 };
@@ -141,13 +171,15 @@ __device__ __forceinline__ void dispatch_direct(const call_args &args, plan_iter
         uint64_t tile = end.kind == END_LANE ? peers + own_move.own.start : own;
         return resolved_end{end.kind == END_NOTHING ? END_NOTHING : END_BUFFER,
                             chorale_address(tile + cursor.offset),
-                            {}};
+                            {},
+                            nullptr};
     };
     for (cursor cursor = {}; !cursor_is_done(cursor, &coarse);) {
-        enqueue(queue, args.operands, own_step,
-                resolve(own_move.from, args.input + own_move.own.input, theirs.source, cursor),
-                resolve(own_move.to, args.output + own_move.own.output, theirs.sink, cursor),
-                tile_slice(&iter, &own_move.own, cursor).bytes);
+        enqueue<false>(
+            queue, args.operands, own_step,
+            resolve(own_move.from, args.input + own_move.own.input, theirs.source, cursor),
+            resolve(own_move.to, args.output + own_move.own.output, theirs.sink, cursor),
+            tile_slice(&iter, &own_move.own, cursor).bytes);
         cursor_advance(&cursor, &own_step, &coarse, own_move.items);
     }
 }

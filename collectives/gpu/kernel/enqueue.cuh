@@ -11,7 +11,8 @@ static_assert(MAX_FAN <= warp_size, "a dispatcher has a thread for each end");
 struct resolved_end {
     move_end_kind kind;
     char *address;
-    chorale_notice notice; /* of a lane */
+    chorale_notice notice;          /* of a lane */
+    shared_lane_state *shared_lane; /* or NULL */
 
     __device__ __forceinline__ uint32_t bits() const
     {
@@ -20,17 +21,21 @@ struct resolved_end {
 
     /* Adds this end to `side`, leaving no gaps for threads that have none. Returns its index
      * there. */
+    template <bool HasShared>
     __device__ __forceinline__ uint32_t enter(move_side &side) const
     {
         uint32_t index = thread_in_warp();
         uint32_t present = __ballot_sync(whole_warp, kind != END_NOTHING);
         uint32_t place = __popc(present & ((1u << index) - 1));
         uint32_t buffers = __reduce_or_sync(whole_warp, (kind == END_BUFFER) << place);
-        uint32_t lanes = __ballot_sync(whole_warp, kind == END_LANE);
+        bool notifies = kind == END_LANE && (!HasShared || notice.semaphore);
+        uint32_t lanes = __ballot_sync(whole_warp, notifies);
         if (kind != END_NOTHING)
             side.addresses[place] = address;
-        if (kind == END_LANE)
+        if (notifies)
             side.notices[index] = notice;
+        if (notifies && HasShared)
+            side.shared_lanes[index] = shared_lane;
         if (index == 0) {
             side.count = __popc(present);
             side.buffers = buffers;
@@ -59,13 +64,14 @@ struct thread_move {
     __device__ __forceinline__ move_end end_of(const side &side, cursor cursor) const
     {
         uint32_t index = thread_in_warp();
-        move_end end = side_end(&side, cursor, index);
+        move_end end = tile_end(&own, &side, cursor, index);
         if (index >= side_end_count(&side, items) || own.is_skipped)
             end.kind = END_NOTHING;
         return end;
     }
 };
 
+template <bool HasShared>
 __device__ __forceinline__ ticket enqueue(move_queue &queue, const operands &operands,
                                           const step &step, const resolved_end &source,
                                           const resolved_end &sink, uint32_t bytes)
@@ -78,8 +84,8 @@ __device__ __forceinline__ ticket enqueue(move_queue &queue, const operands &ope
     uint32_t bits = __reduce_or_sync(whole_warp, source.bits() | sink.bits());
     ticket ticket = queue.reserve(units);
     move &move = queue.moves[ticket.number % queue_length];
-    uint32_t place = source.enter(move.from);
-    sink.enter(move.to);
+    uint32_t place = source.enter<HasShared>(move.from);
+    sink.enter<HasShared>(move.to);
     if (has_item)
         move.bytes[place] = bytes;
     if (thread_in_warp() == 0) {

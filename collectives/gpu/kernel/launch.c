@@ -105,12 +105,13 @@ static struct call_args call_args_of(struct launcher *launcher, const struct cal
 /* Launches the intranode or the pipeline kernel. They follow the same protocols, so each rank
  * chooses for itself. */
 static chorale_status launch_lanes(struct kernel_executor *executor, const struct call *call,
-                                   const struct plan_iter *iter, bool continues)
+                                   const struct plan_iter *iter, enum link_kind kind,
+                                   bool continues)
 {
     struct launcher *launcher = &executor->base.launcher;
     struct exec_context *ctx = launcher->ctx;
     const struct plan *plan = iter->plan;
-    chorale_status status = link_table_require_plan(&ctx->link_table, plan);
+    chorale_status status = link_table_require_plan(&ctx->link_table, plan, kind);
     if (status == CHORALE_OK)
         status = launcher_upload_links(launcher);
     if (status != CHORALE_OK)
@@ -119,12 +120,21 @@ static chorale_status launch_lanes(struct kernel_executor *executor, const struc
     if (ctx->links.all_mapped && lower_to_intranode(plan, &intranode))
         return launch(executor, kernel_for(&executor->kernels.intranode, ctx->job.size),
                       iter->tiling->workers, INTRANODE_THREADS, (void *[]){&intranode});
-    struct pipeline_args args = {intranode.call, launcher->part_ranks, launcher->fifo, continues,
-                                 *plan};
-    if (call->extents)
-        memcpy(executor->extents, call->extents, plan->extent_count * sizeof *call->extents);
-    return launch(executor, kernel_for(&executor->kernels.pipeline, plan->extent_count),
-                  iter->tiling->workers, PIPELINE_THREADS, (void *[]){&args, executor->extents});
+    struct pipeline_args args = {
+        .call = intranode.call,
+        .part_ranks = launcher->part_ranks,
+        .fifo = launcher->fifo,
+        .shared_lanes = link_table_shared_lanes(&ctx->link_table, launcher->links, kind),
+        .continues = continues,
+        .plan = *plan};
+    size_t extents_bytes = plan->extent_count * sizeof *call->extents;
+    if (extents_bytes > sizeof args.extents)
+        status = stored_copy(launcher, call->extents, extents_bytes, (void **)&args.stored_extents);
+    else if (extents_bytes)
+        memcpy(args.extents, call->extents, extents_bytes);
+    return status == CHORALE_OK ? launch(executor, executor->kernels.pipeline,
+                                         iter->tiling->workers, PIPELINE_THREADS, (void *[]){&args})
+                                : status;
 }
 
 chorale_status launch_call(struct gpu_executor *base, const struct call *call)
@@ -139,7 +149,8 @@ chorale_status launch_call(struct gpu_executor *base, const struct call *call)
 
     struct plan plan;
     plan_call(&ctx->planner, call, &plan);
-    struct tiling tiling = inbox_tiling(&ctx->layout, &plan);
+    struct tiling tiling;
+    enum link_kind kind = exec_tile(ctx, &plan, &tiling);
     const struct plan_iter iter = {&plan, &tiling, call->extents, NULL, 0};
     bool has_packets = starts_as_packets(ctx, &plan);
     chorale_status status = has_packets ? launch_packets(executor, call, &iter)
@@ -152,7 +163,7 @@ chorale_status launch_call(struct gpu_executor *base, const struct call *call)
     if (ctx->links.multicast.transport && plan_flatten(&plan, call, ctx->job.size, &flat) &&
         multicast_suits(call, &flat))
         return launch_multicast(executor, call, &flat);
-    return launch_lanes(executor, call, &iter, has_packets);
+    return launch_lanes(executor, call, &iter, kind, has_packets);
 }
 
 chorale_status launch_transfers(struct gpu_executor *base, const struct batch *batch)
@@ -166,17 +177,16 @@ chorale_status launch_transfers(struct gpu_executor *base, const struct batch *b
     }
 
     struct transfer_args args;
-    uint32_t blocks;
-    chorale_status status = launcher_prepare_transfers(launcher, batch, &args, &blocks);
+    struct transfer_shape shape;
+    chorale_status status = launcher_prepare_transfers(launcher, batch, &args, &shape);
     if (status != CHORALE_OK)
         return status;
-    bool are_small = args.count <= PACKET_CREWS && batch->queue_count == args.count;
-    for (uint32_t i = 0; are_small && i < args.count; i++)
-        are_small = transfer_is_packets(&args.layout, batch->transfers[i].bytes);
+    bool are_small =
+        shape.are_packets && args.count <= PACKET_CREWS && batch->queue_count == args.count;
     const struct kernel_table *kernels = &executor->kernels;
     return launch(
         executor,
-        kernel_for(are_small ? &kernels->small_transfers : &kernels->transfers, args.count), blocks,
-        are_small ? args.count * PACKET_CREW_THREADS : TRANSFER_THREADS,
+        kernel_for(are_small ? &kernels->small_transfers : &kernels->transfers, args.count),
+        shape.blocks, are_small ? args.count * PACKET_CREW_THREADS : TRANSFER_THREADS,
         (void *[]){&args, (void *)batch->transfers});
 }

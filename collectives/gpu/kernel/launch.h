@@ -10,7 +10,6 @@
 struct kernel_executor {
     struct gpu_executor base; /* first, so that the two convert by a cast */
     struct kernel_table kernels;
-    struct extent extents[MAX_EXTENTS]; /* a launch copies as many as its kernel takes */
 };
 
 /* For enqueue_ops. `base` belongs to a kernel_executor. */

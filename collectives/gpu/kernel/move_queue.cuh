@@ -24,6 +24,7 @@ constexpr uint32_t queue_lap = 1u << 20; /* more than the units of any move */
 struct move_side {
     char *addresses[warp_size];
     chorale_notice notices[warp_size];
+    shared_lane_state *shared_lanes[warp_size]; /* by notice, in a call that has any */
     uint32_t count;
     uint32_t buffers; /* a bit for each address that is the user's */
     uint32_t lanes;   /* a bit for each notice */
@@ -52,8 +53,8 @@ struct move_queue {
     uint64_t ranges[queue_length]; /* first unit << 32 | units */
     uint32_t progress[queue_length];
     uint64_t issued; /* units << 32 | tickets */
-    uint32_t claimed_units, retired, idle_dispatchers;
-    uint64_t lead;              /* the first step's moves << 32 | the ticket after its latest */
+    uint32_t claimed_units, retired, idle_dispatchers, has_lead_ended;
+    uint64_t lead;              /* the first step's items << 32 | the ticket after its latest */
     uint64_t scales[warp_size]; /* by source of the step that scales */
 
     /* Whole warps call every function. A barrier must follow reset(). */
@@ -62,7 +63,7 @@ struct move_queue {
         if (threadIdx.x < queue_length)
             ranges[threadIdx.x] = progress[threadIdx.x] = 0;
         if (threadIdx.x == 0)
-            issued = lead = claimed_units = retired = idle_dispatchers = 0;
+            issued = lead = claimed_units = retired = idle_dispatchers = has_lead_ended = 0;
     }
 
     __device__ __forceinline__ ticket reserve(uint32_t units)
@@ -89,20 +90,20 @@ struct move_queue {
         }
     }
 
-    __device__ __forceinline__ void publish_lead(uint32_t moves, ticket latest)
+    __device__ __forceinline__ void publish_lead(uint32_t items, ticket latest)
     {
         if (thread_in_warp() == 0)
-            ptx::shared_store_release(&lead, uint64_t{moves} << 32 | (latest.number + 1));
+            ptx::shared_store_release(&lead, uint64_t{items} << 32 | (latest.number + 1));
     }
 
-    /* Waits until the first step has finished `moves` moves. Returns false if that step has
-     * aborted. */
-    __device__ __forceinline__ bool await_lead(uint32_t moves)
+    /* Waits until the first step has moved `items`, counted over all slices. Returns false if that
+     * step has aborted. */
+    __device__ __forceinline__ bool await_lead(uint32_t items)
     {
         for (;; pause_briefly()) {
-            bool has_stopped = ptx::shared_load_acquire(&idle_dispatchers);
+            bool has_stopped = ptx::shared_load_acquire(&has_lead_ended);
             uint64_t seen = ptx::shared_load_acquire(&lead);
-            if (__all_sync(whole_warp, static_cast<int32_t>((seen >> 32) - moves) >= 0)) {
+            if (__all_sync(whole_warp, static_cast<int32_t>((seen >> 32) - items) >= 0)) {
                 while (static_cast<int32_t>(ptx::shared_load_acquire(&retired) - seen) < 0)
                     pause_briefly();
                 return true;
@@ -112,9 +113,11 @@ struct move_queue {
         }
     }
 
-    __device__ __forceinline__ void close_dispatcher()
+    __device__ __forceinline__ void close_dispatcher(bool is_first)
     {
         __syncwarp();
+        if (thread_in_warp() == 0 && is_first)
+            ptx::shared_add_release(&has_lead_ended, 1);
         if (thread_in_warp() == 0)
             ptx::shared_add_release(&idle_dispatchers, 1);
     }

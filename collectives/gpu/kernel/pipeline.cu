@@ -15,8 +15,13 @@ namespace
 
 __device__ __forceinline__ void send_notices(const pipeline_args &args, const move_side &side)
 {
-    if (side.lanes >> thread_in_warp() & 1)
-        chorale_notice_send(&args.fifo, side.notices[thread_in_warp()]);
+    uint32_t index = thread_in_warp();
+    if (!(side.lanes >> index & 1))
+        return;
+    if (args.shared_lanes.links && side.shared_lanes[index])
+        shared_lane_arrive(&args.fifo, side.shared_lanes[index], side.notices[index]);
+    else
+        chorale_notice_send(&args.fifo, side.notices[index]);
 }
 
 __device__ __forceinline__ void run_signal_warp(const pipeline_args &args, move_queue &queue)
@@ -51,11 +56,23 @@ __device__ __forceinline__ bool negotiate(const call_args &call, buffer_addresse
     return direct_warp(call).negotiate(worker, load_scale(call.operands), addresses[threadIdx.x]);
 }
 
-__device__ __forceinline__ void run(const pipeline_args &args, const extent *extents)
+/* Workers that share lanes check each other's signatures, so even those that sit out must count. */
+__device__ __forceinline__ void count_call(const pipeline_args &args, uint64_t calls)
+{
+    worker_state *workers = args.call.state.workers;
+    if (thread_in_warp() == 0)
+        workers[blockIdx.x].calls = calls;
+    for (uint32_t idle = gridDim.x + thread_in_warp();
+         blockIdx.x == 0 && idle < args.shared_lanes.max_workers; idle += warp_size)
+        workers[idle].calls = calls;
+}
+
+__device__ __forceinline__ void run(const pipeline_args &args)
 {
     __shared__ move_queue queue;
     __shared__ buffer_addresses addresses[warp_size];
     const call_args &call = args.call;
+    const extent *extents = args.stored_extents ? args.stored_extents : args.extents;
     const plan_iter iter = {&args.plan, &call.tiling, extents, args.part_ranks, blockIdx.x};
     uint32_t warp = threadIdx.x / warp_size, steps = args.plan.step_count;
     queue.reset();
@@ -67,11 +84,14 @@ __device__ __forceinline__ void run(const pipeline_args &args, const extent *ext
     worker_state worker = load_worker_state(call.state);
     uint64_t earlier_calls = worker.calls - args.continues;
     if (warp < steps) {
+        bool is_staged = !is_direct && !__any_sync(whole_warp, worker.dead);
         if (is_direct && warp == 0)
             dispatch_direct(call, iter, queue, addresses[threadIdx.x]);
-        else if (!is_direct && !__any_sync(whole_warp, worker.dead))
-            dispatcher(call, iter, warp, earlier_calls).run(queue);
-        queue.close_dispatcher();
+        else if (is_staged && args.shared_lanes.links)
+            dispatcher<true>(args, iter, warp, earlier_calls).run(queue);
+        else if (is_staged)
+            dispatcher<false>(args, iter, warp, earlier_calls).run(queue);
+        queue.close_dispatcher(warp == 0);
         return;
     }
     if (thread_in_warp() == 0)
@@ -79,27 +99,13 @@ __device__ __forceinline__ void run(const pipeline_args &args, const extent *ext
     run_signal_warp(args, queue);
     if (is_direct)
         direct_warp(call).finish(earlier_calls);
-    if (thread_in_warp() == 0)
-        call.state.workers[blockIdx.x].calls = earlier_calls + 1;
+    count_call(args, earlier_calls + 1);
 }
 
 } // namespace
 
-template <int Capacity>
-struct extent_list {
-    extent items[Capacity];
-};
-
-/* A launch takes longer with larger arguments, so there are two sizes. */
-#define PIPELINE_KERNEL(capacity) \
-    extern "C" __global__ void __launch_bounds__(PIPELINE_THREADS, 1) \
-        chorale_pipeline_##capacity(const __grid_constant__ pipeline_args args, \
-                                    const __grid_constant__ extent_list<capacity> list) \
-    { \
-        run(args, list.items); \
-    }
-
-PIPELINE_KERNEL(32)
-PIPELINE_KERNEL(1920)
-
-static_assert(FEW_EXTENTS == 32 && MAX_EXTENTS == 1920, "the kernels' names give their sizes");
+extern "C" __global__ void __launch_bounds__(PIPELINE_THREADS, 1)
+    chorale_pipeline(const __grid_constant__ pipeline_args args)
+{
+    run(args);
+}

@@ -32,8 +32,7 @@ static chorale_status load_family(const struct device *device, const void *fatbi
 chorale_status kernel_table_load(const struct device *device, struct kernel_table *table)
 {
     const struct kernel_family by_ranks = {.capacities = {2, 4, 8}};
-    *table = (struct kernel_table){.pipeline.capacities = {FEW_EXTENTS, MAX_EXTENTS},
-                                   .intranode = by_ranks,
+    *table = (struct kernel_table){.intranode = by_ranks,
                                    .packets = {by_ranks, by_ranks, by_ranks, by_ranks},
                                    .transfers.capacities = {16, MIN_TRANSFER_CAPACITY},
                                    .small_transfers.capacities = {PACKET_CREWS}};
@@ -41,8 +40,7 @@ chorale_status kernel_table_load(const struct device *device, struct kernel_tabl
         const void *fatbin;
         const char *name;
         struct kernel_family *family;
-    } families[] = {{pipeline_fatbin, "pipeline", &table->pipeline},
-                    {intranode_fatbin, "intranode", &table->intranode},
+    } families[] = {{intranode_fatbin, "intranode", &table->intranode},
                     {packets_fatbin, "packets", &table->packets[PACKETS_ANY]},
                     {packets_fatbin, "common_packets", &table->packets[PACKETS_COMMON]},
                     {packets_fatbin, "packet_sums", &table->packets[PACKETS_SUM]},
@@ -53,14 +51,15 @@ chorale_status kernel_table_load(const struct device *device, struct kernel_tabl
     for (size_t i = 0; i < LENGTH(families) && status == CHORALE_OK; i++)
         status = load_family(device, families[i].fatbin, families[i].name, families[i].family);
     if (status == CHORALE_OK)
+        status = module_find_kernel(device, pipeline_fatbin, "chorale_pipeline", &table->pipeline);
+    if (status == CHORALE_OK)
         status = module_find_kernel(device, gate_fatbin, "chorale_gate", &table->gate);
     if (status == CHORALE_OK)
         status = module_find_kernel(device, skip_fatbin, "chorale_skip", &table->skip);
     if (status != CHORALE_OK)
         return status;
     return driver_check(driver.cuFuncGetAttribute(&table->ptx_version,
-                                                  CU_FUNC_ATTRIBUTE_PTX_VERSION,
-                                                  table->pipeline.functions[0]),
+                                                  CU_FUNC_ATTRIBUTE_PTX_VERSION, table->pipeline),
                         "loading the kernels");
 }
 

@@ -7,7 +7,7 @@
 
 #define KERNEL_SIZES 3
 
-/* Builds of one kernel for different numbers of extents, ranks or transfers. The smallest comes
+/* Builds of one kernel for different numbers of ranks or transfers. The smallest comes
  * first, and unused entries have a capacity of 0. */
 struct kernel_family {
     uint32_t capacities[KERNEL_SIZES];
@@ -16,8 +16,8 @@ struct kernel_family {
 
 struct kernel_table {
     int ptx_version; /* the compute capability that the kernels were built for */
-    struct kernel_family pipeline, intranode, packets[PACKET_SCOPES], transfers, small_transfers;
-    CUfunction gate, skip;
+    struct kernel_family intranode, packets[PACKET_SCOPES], transfers, small_transfers;
+    CUfunction pipeline, gate, skip;
     CUfunction multicast, multicast_self_test; /* NULL unless the communicator uses multicast */
 };
 

@@ -45,7 +45,7 @@ __device__ __forceinline__ chorale_link link_of(const channel &on, const lanes &
     bool is_self = on.peer == on.rank, is_mapped = on.path == CHORALE_PATH_MAPPED;
     return {on.memory + room.offset + (on.rank > on.peer ? half : 0),
             (is_mapped ? on.peer_memory : on.memory) + room.offset + (on.rank < on.peer ? half : 0),
-            on.index, !is_mapped && !is_self, nullptr};
+            on.index, is_mapped || is_self ? CHORALE_MAPPED : on.index, nullptr};
 }
 
 template <bool Sends>

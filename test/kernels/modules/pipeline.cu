@@ -3,5 +3,4 @@
 
 #include "collectives/gpu/kernel/pipeline.cu"
 
-HOST_KERNEL(chorale_pipeline_32);
-HOST_KERNEL(chorale_pipeline_1920);
+HOST_KERNEL(chorale_pipeline);

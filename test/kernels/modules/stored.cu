@@ -3,6 +3,6 @@
 
 #include "collectives/gpu/stored.cu"
 
-HOST_KERNEL(chorale_store_transfers);
+HOST_KERNEL(chorale_store_words);
 HOST_KERNEL(chorale_add_refusals);
 HOST_KERNEL(chorale_run_transfers);

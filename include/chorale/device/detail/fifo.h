@@ -37,7 +37,7 @@ struct chorale_zero_copy_range {
     const char *slot; /* in the outbox or the inbox */
     char *address;
     uint32_t bytes;
-    uint32_t peer;
+    uint32_t posted_to; /* as in the link */
 };
 
 /* A transport's entry points, for a CPU rank. */

@@ -19,6 +19,7 @@
 #include "link.h"
 
 #define CHORALE_LINE_BYTES 128
+#define CHORALE_MAX_DEPTH 64
 
 struct chorale_signature {
     uint64_t count;
@@ -76,21 +77,32 @@ CHORALE_INLINE uint64_t chorale_lane_bytes(const struct chorale_lane_set *set)
     return CHORALE_LANE_BYTES(set->slot_bytes, set->depth);
 }
 
-CHORALE_INLINE struct chorale_lane chorale_lane_open(const struct chorale_link *link,
-                                                     const struct chorale_lane_set *set,
-                                                     uint32_t worker, bool sends)
+/* A lane at piece 0. */
+CHORALE_INLINE struct chorale_lane chorale_lane_locate(const struct chorale_link *link,
+                                                       const struct chorale_lane_set *set,
+                                                       uint32_t worker, bool sends)
 {
     uint64_t offset = set->offset + worker * chorale_lane_bytes(set);
     struct chorale_lane lane;
     lane.near = (struct chorale_lane_head *)(link->inbox + offset);
     lane.far = (struct chorale_lane_head *)(link->outbox + offset);
-    lane.piece = sends ? lane.near->sent : lane.near->received;
-    lane.slot_free_seen = sends ? lane.near->slot_free_seen : 0;
+    lane.piece = lane.slot_free_seen = 0;
     lane.slot_bytes = set->slot_bytes;
     lane.depth = set->depth;
     lane.slots_offset = sizeof(struct chorale_lane_head);
-    lane.posted_to = link->is_network ? link->peer : CHORALE_MAPPED;
+    lane.posted_to = link->posted_to;
     lane.sends = sends;
+    return lane;
+}
+
+/* A lane at its next piece. */
+CHORALE_INLINE struct chorale_lane chorale_lane_open(const struct chorale_link *link,
+                                                     const struct chorale_lane_set *set,
+                                                     uint32_t worker, bool sends)
+{
+    struct chorale_lane lane = chorale_lane_locate(link, set, worker, sends);
+    lane.piece = sends ? lane.near->sent : lane.near->received;
+    lane.slot_free_seen = sends ? lane.near->slot_free_seen : 0;
     return lane;
 }
 
@@ -134,16 +146,23 @@ CHORALE_INLINE bool chorale_lane_is_drained(const struct chorale_lane *lane)
     return chorale_semaphore_read(&lane->near->slot_free) == lane->piece;
 }
 
-/* Goes on to the next piece. Sending the result, once the slot is filled with `bytes` or drained,
- * is S2 or R2. */
-CHORALE_INLINE struct chorale_notice chorale_lane_advance(struct chorale_lane *lane, uint32_t bytes)
+/* Sending the result, once the slot is filled with `bytes` or drained, is S2 or R2. */
+CHORALE_INLINE struct chorale_notice chorale_lane_notice(const struct chorale_lane *lane,
+                                                         uint32_t bytes)
 {
     struct chorale_notice notice;
     notice.semaphore = lane->sends ? &chorale_lane_header(lane)->data_ready : &lane->far->slot_free;
-    notice.value = ++lane->piece;
+    notice.value = lane->piece + 1;
     notice.bytes = lane->sends ? (uint32_t)(sizeof(struct chorale_signature) + 8) + bytes : 0;
     notice.posted_to = lane->posted_to;
-    *(lane->sends ? &lane->near->sent : &lane->near->received) = lane->piece;
+    return notice;
+}
+
+/* Goes on to the next piece, and returns the notice for this one. */
+CHORALE_INLINE struct chorale_notice chorale_lane_advance(struct chorale_lane *lane, uint32_t bytes)
+{
+    struct chorale_notice notice = chorale_lane_notice(lane, bytes);
+    *(lane->sends ? &lane->near->sent : &lane->near->received) = ++lane->piece;
     return notice;
 }
 

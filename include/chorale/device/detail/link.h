@@ -4,23 +4,28 @@
 
 #include "window.h"
 
-/* On a mapped link the outbox is the peer's inbox. On a network link, for which `posted` is set,
- * the outbox is a local mirror whose parts a transport sends to the peer. */
+#define CHORALE_MAPPED UINT32_MAX
+
+/* On a mapped link the outbox is the peer's inbox. On a network link it is a local mirror, whose
+ * parts a transport sends to the peer. */
 struct chorale_link {
     char *inbox, *outbox;
     uint32_t peer;
-    uint32_t is_network;
+    uint32_t posted_to;                   /* the number of a network link, or CHORALE_MAPPED */
     const struct chorale_window *windows; /* NULL if the peer cannot map this rank's buffers */
 };
+
+CHORALE_INLINE bool chorale_link_is_network(const struct chorale_link *link)
+{
+    return link->posted_to != CHORALE_MAPPED;
+}
 
 /* A request to set a semaphore in an outbox, after the `bytes` that follow it have arrived. */
 struct chorale_notice {
     uint64_t *semaphore;
     uint64_t value;
     uint32_t bytes;
-    uint32_t posted_to; /* the peer of a network link, or CHORALE_MAPPED */
+    uint32_t posted_to; /* as in the link */
 };
-
-#define CHORALE_MAPPED UINT32_MAX
 
 #endif

@@ -1,0 +1,176 @@
+/* Driving a network. A pass visits only the links that have work, or are being set up. */
+#include "transports/core/fifo.h"
+#include "transports/core/net_state.h"
+
+/* How often the sockets of a link that has no work are checked. */
+#define IDLE_CHECK_NS (500 * MILLISECOND)
+
+enum proxy_result net_progress_from_proxy(void *context)
+{
+    struct net *net = context;
+    if (!net->conns)
+        return PROXY_PARK;
+    /* A caller that keeps taking the lock makes progress itself, and must find the lock free. */
+    if (atomic_load_explicit(&net->is_wanted, memory_order_relaxed)) {
+        net->is_wanted = false;
+        return PROXY_IDLE;
+    }
+    if (pthread_mutex_trylock(&net->progress_lock) != 0)
+        return PROXY_IDLE;
+    bool moved = !net->is_paused && net_progress(net);
+    pthread_mutex_unlock(&net->progress_lock);
+    return moved ? PROXY_MOVED : PROXY_IDLE;
+}
+
+void net_lock(struct net *net)
+{
+    atomic_store_explicit(&net->is_wanted, true, memory_order_relaxed);
+    pthread_mutex_lock(&net->progress_lock);
+}
+
+void net_unlock(struct net *net)
+{
+    net->is_paused = false;
+    pthread_mutex_unlock(&net->progress_lock);
+}
+
+void net_unlock_paused(struct net *net)
+{
+    net->is_paused = true;
+    pthread_mutex_unlock(&net->progress_lock);
+}
+
+void net_post(struct net *net, const struct chorale_notice *notice)
+{
+    struct net_conn *conn = net->ctx.conns[notice->posted_to];
+    net_conn_post(&net->ctx, conn,
+                  (struct frame){(uint64_t)((char *)notice->semaphore - conn->link.outbox),
+                                 notice->value, notice->bytes,
+                                 net_conn_far_number(&net->ctx, conn)});
+}
+
+static void post(void *net, const struct chorale_notice *notice)
+{
+    net_post(net, notice);
+}
+
+static void post_from_fifo(void *net, const struct chorale_notice *notice, uint64_t ticket)
+{
+    (void)ticket;
+    net_post(net, notice);
+}
+
+static void add_zero_copy_range(void *context, const struct chorale_zero_copy_range *range)
+{
+    struct net *net = context;
+    struct net_conn *conn = net->ctx.conns[range->posted_to];
+    conn->zero_copy_ranges[conn->zero_copy_range_count++] = *range;
+}
+
+struct chorale_host_sink net_host_sink(struct net *net)
+{
+    return (struct chorale_host_sink){
+        post, net, net->ctx.transport->net->has_zero_copy ? add_zero_copy_range : NULL};
+}
+
+static bool has_work(const struct net_conn *conn)
+{
+    return conn->taken < conn->due || conn->in_flight;
+}
+
+/* Other threads create connections, and cannot touch the active list. */
+static void activate_new(struct net *net)
+{
+    struct net_conn *newest = net->conns;
+    for (struct net_conn *conn = newest; conn != net->newest_seen; conn = conn->next) {
+        net_conn_activate(&net->ctx, conn);
+        net->seen_count++;
+    }
+    net->newest_seen = newest;
+}
+
+/* The checks are spread over their period, so that no pass makes many system calls. */
+static void check_idle_sockets(struct net *net)
+{
+    uint64_t now_ns = clock_ns(), spacing_ns = IDLE_CHECK_NS / max_u64(net->seen_count, 1);
+    if (now_ns - net->checked_ns < spacing_ns)
+        return;
+    uint64_t count = min_u64((now_ns - net->checked_ns) / spacing_ns, net->seen_count);
+    net->checked_ns = now_ns;
+    while (count--) {
+        struct net_conn *conn = net->next_checked ? net->next_checked : net->newest_seen;
+        net_conn_check_sockets(&net->ctx, conn);
+        net->next_checked = conn->next;
+    }
+}
+
+/* Returns whether anything moved. */
+static bool progress_conn(struct net *net, struct net_conn *conn)
+{
+    struct net_context *ctx = &net->ctx;
+    if (conn->peer == PEER_PROBED)
+        net_conn_check_sockets(ctx, conn);
+    bool moved = !conn->is_open && !conn->fails_at_ns && net_conn_set_up(ctx, conn);
+    if ((!conn->is_open || has_work(conn)) && net_conn_check_failure(ctx, conn) &&
+        !net->is_in_self_test)
+        fault_raise(&ctx->job->fault, conn->status, "%s", conn->error_text);
+    return (conn->is_open && has_work(conn) && ctx->transport->net->send(ctx, conn)) || moved;
+}
+
+static bool is_at_rest(const struct net_conn *conn)
+{
+    return conn->peer != PEER_PROBED && (conn->is_open ? !has_work(conn) : conn->is_finished);
+}
+
+bool net_progress(struct net *net)
+{
+    bool moved = net->has_fifo && fifo_drain(net->fifo.host, post_from_fifo, net);
+    activate_new(net);
+    check_idle_sockets(net);
+    /* Visiting one connection may activate others. */
+    struct net_conn *unvisited = net->active;
+    net->active = NULL;
+    for (struct net_conn *conn; (conn = unvisited);) {
+        unvisited = conn->next_active;
+        moved |= progress_conn(net, conn);
+        conn->is_active = false;
+        if (!is_at_rest(conn))
+            net_conn_activate(&net->ctx, conn);
+    }
+    return (net->ctx.state && net->ctx.transport->net->receive(&net->ctx)) || moved;
+}
+
+static bool is_flushed(struct net_context *ctx, struct net_conn *conn, bool closing)
+{
+    const struct net_ops *ops = ctx->transport->net;
+    /* What was sent last may have been lost to a reset. */
+    if (closing && conn->is_open) {
+        conn->next_check_ns = 0;
+        net_conn_check_failure(ctx, conn);
+    }
+    if (conn->fails_at_ns)
+        return conn->is_finished && conn->taken == conn->posted;
+    if (conn->taken < conn->due || (conn->in_flight && (closing || !ops->is_offloaded)))
+        return false;
+    return !closing || !conn->is_open || !ops->has_unsent || !ops->has_unsent(ctx, conn);
+}
+
+uint32_t net_find_unflushed(struct net *net, bool closing)
+{
+    for (struct net_conn *conn = closing ? net->conns : net->active; conn;
+         conn = closing ? conn->next : conn->next_active) {
+        if (!is_flushed(&net->ctx, conn, closing)) {
+            net_conn_activate(&net->ctx, conn);
+            return conn->link.peer;
+        }
+    }
+    return NO_PEER;
+}
+
+chorale_status net_check(const struct net *net)
+{
+    for (const struct net_conn *conn = net->conns; conn; conn = conn->next)
+        if (conn->fails_at_ns)
+            return fail(conn->status, "%s", conn->error_text);
+    return CHORALE_OK;
+}
