@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <unistd.h>
 
 #include "bootstrap/socket/socket.h"
 #include "lib/host.h"
@@ -15,8 +16,8 @@
 
 /* With this many connections in their handshakes, one that has been silent for a while is dropped;
  * a real initiator tries again. One that has been challenged must stay, because its process may be
- * stopped and will then think itself connected. It ceases to count instead, as it may be a replay,
- * but late enough that a crowd of slow ranks is bounded too. */
+ * stopped and will then think itself connected. It ceases to count instead, as it may be a replay.
+ * Once descriptors are scarce it does so later, which bounds a crowd of slow ranks too. */
 #define MAX_PENDING 32
 #define SILENCE_NS (50 * MILLISECOND)
 #define CHALLENGED_SILENCE_NS (2 * SECOND)
@@ -290,7 +291,8 @@ static bool send_challenge(struct listener *listener, struct pending_conn *conn)
     struct challenge challenge = {transcript->listener,
                                   transcript_sign(transcript, secret, LABEL_CHALLENGE)};
     conn->is_challenged = true;
-    conn->overdue_ns = deadline_after(CHALLENGED_SILENCE_NS);
+    if (conn->fd >= sysconf(_SC_OPEN_MAX) / 4)
+        conn->overdue_ns = deadline_after(CHALLENGED_SILENCE_NS);
     conn->received = 0;
     return socket_send(conn->fd, &challenge, sizeof challenge, 0);
 }

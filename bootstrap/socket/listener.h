@@ -21,7 +21,8 @@ void listener_close(struct listener *listener);
 /* Readable when listener_next() has work. */
 int listener_fd(const struct listener *listener);
 
-/* Drops pending connections that have been silent for long. It is due every second or so. */
+/* Drops pending connections that have been silent for long, and accepts again if that was paused
+ * for lack of room. It is due every second or so. */
 void listener_sweep(struct listener *listener);
 
 /* Gives an admitted connection, which the caller then owns, or -1 in *fd if there is none yet. */

@@ -155,16 +155,18 @@ static bool is_flushed(struct net_context *ctx, struct net_conn *conn, bool clos
     return !closing || !conn->is_open || !ops->has_unsent || !ops->has_unsent(ctx, conn);
 }
 
+/* It goes on past the first, so that the links of peers that have left all time out together. */
 uint32_t net_find_unflushed(struct net *net, bool closing)
 {
+    uint32_t peer = NO_PEER;
     for (struct net_conn *conn = closing ? net->conns : net->active; conn;
          conn = closing ? conn->next : conn->next_active) {
         if (!is_flushed(&net->ctx, conn, closing)) {
             net_conn_activate(&net->ctx, conn);
-            return conn->link.peer;
+            peer = conn->link.peer;
         }
     }
-    return NO_PEER;
+    return peer;
 }
 
 chorale_status net_check(const struct net *net)

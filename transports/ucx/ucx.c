@@ -137,11 +137,31 @@ static chorale_status ucx_attach(struct net_context *ctx, struct net_conn *conn,
     return write_conn_info(ucx, conn, own);
 }
 
+static struct net_conn *link_of_kind(const struct net_conn *conn, uint32_t kind)
+{
+    return ((struct ucx_conn *)conn->state)->ctx->conns[net_link_number(conn->link.peer, kind)];
+}
+
+/* The link that has made the endpoint to this one's peer, or NULL. */
+static const struct ucx_conn *find_endpoint_owner(const struct net_conn *conn)
+{
+    for (uint32_t kind = 0; kind < NET_LINK_KINDS; kind++) {
+        const struct net_conn *other = link_of_kind(conn, kind);
+        if (other && other->state && ((struct ucx_conn *)other->state)->owns_endpoint)
+            return other->state;
+    }
+    return NULL;
+}
+
 static void on_endpoint_error(void *context, ucp_ep_h endpoint, ucs_status_t result)
 {
     (void)endpoint;
-    struct net_conn *conn = context;
-    net_conn_break(((struct ucx_conn *)conn->state)->ctx, conn, ucp_check(result, "its endpoint"));
+    const struct net_conn *owner = context;
+    chorale_status status = ucp_check(result, "its endpoint");
+    for (uint32_t kind = 0; kind < NET_LINK_KINDS; kind++)
+        if (link_of_kind(owner, kind))
+            net_conn_break(((struct ucx_conn *)owner->state)->ctx, link_of_kind(owner, kind),
+                           status);
 }
 
 /* Parses the endpoint's description, because only later UCX releases have a query for its
@@ -175,7 +195,11 @@ static chorale_status ucx_join(struct net_context *ctx, struct net_conn *conn,
                             .err_mode = UCP_ERR_HANDLING_MODE_PEER,
                             .err_handler = {on_endpoint_error, conn}};
     ucx_conn->peer_inbox = info.inbox;
-    ucs_status_t result = ucp.ucp_ep_create(ucx->worker, &peer, &ucx_conn->endpoint);
+    const struct ucx_conn *owner = find_endpoint_owner(conn);
+    ucx_conn->endpoint = owner ? owner->endpoint : NULL;
+    ucs_status_t result =
+        owner ? UCS_OK : ucp.ucp_ep_create(ucx->worker, &peer, &ucx_conn->endpoint);
+    ucx_conn->owns_endpoint = !owner && result == UCS_OK;
     if (result == UCS_OK)
         ucx_conn->first_flush = ucp.ucp_ep_flush_nbx(ucx_conn->endpoint, &(ucp_request_param_t){0});
     conn->in_flight = result == UCS_OK;
@@ -190,10 +214,12 @@ static void ucx_detach(struct net_context *ctx, struct net_conn *conn)
 {
     struct ucx *ucx = ctx->state;
     struct ucx_conn *ucx_conn = conn->state;
-    ucx->is_in_wireup |= ucx_conn->endpoint ? ucx_conn->is_on_sockets &&
-                                                  ucp_poll(&ucx_conn->first_flush) == UCS_INPROGRESS
-                                            : conn->out_fd >= 0; /* the peer may have begun */
-    if (ucx_conn->key && !conn->in_flight) { /* otherwise a put may need it until the end */
+    if (ucx_conn->owns_endpoint)
+        ucx->is_in_wireup |=
+            ucx_conn->is_on_sockets && ucp_poll(&ucx_conn->first_flush) == UCS_INPROGRESS;
+    else if (!find_endpoint_owner(conn))
+        ucx->is_in_wireup |= conn->out_fd >= 0; /* the peer may have begun */
+    if (ucx_conn->key && !conn->in_flight) {    /* otherwise a put may need it until the end */
         ucp.ucp_rkey_destroy(ucx_conn->key);
         ucx_conn->key = NULL;
     }
@@ -209,12 +235,13 @@ static void close_endpoints(const struct ucx *ucx)
                                                .flags = UCP_EP_CLOSE_FLAG_FORCE};
     struct ucx_conn *ucx_conn;
     SLIST_FOREACH (ucx_conn, &ucx->closing, in_closing)
-        if (ucx_conn->endpoint)
+        if (ucx_conn->owns_endpoint)
             ucx_conn->closure = ucp.ucp_ep_close_nbx(ucx_conn->endpoint, &params);
     uint64_t end_ns = deadline_after(CLOSING_NS);
-    SLIST_FOREACH (ucx_conn, &ucx->closing, in_closing) {
+    SLIST_FOREACH (ucx_conn, &ucx->closing, in_closing)
         while (ucp_poll(&ucx_conn->closure) == UCS_INPROGRESS && clock_ns() < end_ns)
             ucp.ucp_worker_progress(ucx->worker);
+    SLIST_FOREACH (ucx_conn, &ucx->closing, in_closing) {
         ucp_release_request(ucx_conn->closure);
         ucp_release_request(ucx_conn->first_flush);
         for (size_t i = 0; i < RING_OPS; i++)

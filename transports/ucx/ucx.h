@@ -46,7 +46,8 @@ struct send_op {
 struct ucx_conn {
     const struct net_context *ctx;
     ucp_mem_h memory;
-    ucp_ep_h endpoint;
+    ucp_ep_h endpoint; /* all links to one peer share that of the first */
+    bool owns_endpoint;
     ucp_rkey_h key;
     uint64_t peer_inbox;
     bool is_on_sockets;
