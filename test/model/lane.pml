@@ -2,15 +2,15 @@
  * carries pieces for ever, from every allowed start. -DNETWORK puts it on the link of net_conn.pml.
  * Each BUG_ switch plants a bug that the search must find. */
 
-#define CHORALE_MAX_DEPTH 4
+#define MAX_DEPTH 4
 #define MODULUS 8 /* stands for 2^64 */
 #define next(count) (((count) + 1) % MODULUS)
 #define minus(a, b) (((a) + MODULUS - (b)) % MODULUS)
 
 /* The sender stores to the first two kinds of cell, and the receiver to the last. */
 #define OUTBOX(slot) (slot)
-#define DATA_READY(slot) (CHORALE_MAX_DEPTH + (slot))
-#define SLOT_FREE (2 * CHORALE_MAX_DEPTH)
+#define DATA_READY(slot) (MAX_DEPTH + (slot))
+#define SLOT_FREE (2 * MAX_DEPTH)
 #define CELLS (SLOT_FREE + 1)
 #include "world.pml"
 
@@ -35,7 +35,7 @@ bool is_copied; /* whether the receiver has had it */
 #endif
 
 /* The receiver's loads also happen late, up to its next fence. This is what each must find. */
-byte loading[CHORALE_MAX_DEPTH];
+byte loading[MAX_DEPTH];
 
 inline load(slot)
 {
@@ -156,7 +156,7 @@ init
         if
         :: depth = 1
         :: depth = 2
-        :: depth = CHORALE_MAX_DEPTH
+        :: depth = MAX_DEPTH
         fi;
         do
         :: sent < LAST_START -> sent++

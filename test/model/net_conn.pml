@@ -1,11 +1,11 @@
-/* The network link under lane.pml: transports/core/net_conn.h, and net_post() in net.c. */
+/* The network link under lane.pml: transports/core/net_conn.h, and net_conn_post(). */
 
-byte arrived[CHORALE_MAX_DEPTH];
+byte arrived[MAX_DEPTH];
 #define inbox(slot) arrived[slot]
 
 /* Each slot has its own process, so frames with bytes overtake each other. */
-bool is_posted[CHORALE_MAX_DEPTH];
-byte frame_value[CHORALE_MAX_DEPTH];
+bool is_posted[MAX_DEPTH];
+byte frame_value[MAX_DEPTH];
 
 inline send_data_ready(slot, value)
 {
@@ -14,10 +14,10 @@ inline send_data_ready(slot, value)
     frame_value[slot] = value
 }
 
-active [CHORALE_MAX_DEPTH] proctype deliver_data()
+active [MAX_DEPTH] proctype deliver_data()
 {
     byte bytes;
-#define OWN (_pid % CHORALE_MAX_DEPTH)
+#define OWN (_pid % MAX_DEPTH)
 end:
     do
     :: d_step { is_posted[OWN] -> bytes = memory[OUTBOX(OWN)] } /* long after the notice */
@@ -39,7 +39,7 @@ end:
 #define MAX_HELD ((depth - 1) / 2)
 #endif
 
-chan credits = [CHORALE_MAX_DEPTH] of { byte };
+chan credits = [MAX_DEPTH] of { byte };
 byte held; /* the last ones in the queue, which are not due */
 
 inline send_slot_free(value)

@@ -2,7 +2,7 @@
  * packet tiles and slot pieces for ever. Each BUG_ switch plants a bug that the search must
  * find. */
 
-#define CHORALE_MAX_DEPTH 4
+#define MAX_DEPTH 4
 #define MODULUS 8 /* stands for 2^31 in a tile's number, and for 2^64 in a piece's */
 #define SCRUB_TILES (MODULUS / 2)
 #define next(count) (((count) + 1) % MODULUS)
@@ -12,7 +12,7 @@
 #define HEAD(tile) (2 * ((tile) % 2))
 #define DATA(tile) (HEAD(tile) + 1)
 #define DATA_READY(piece) (4 + (piece) % depth)
-#define SLOT_FREE (4 + CHORALE_MAX_DEPTH)
+#define SLOT_FREE (4 + MAX_DEPTH)
 #define CELLS (SLOT_FREE + 1)
 #include "world.pml"
 
@@ -41,8 +41,8 @@
 #define count_of(piece) (1 + (piece))
 
 byte depth, sent, received, tiles_sent, tiles_received;
-byte truth[CHORALE_MAX_DEPTH]; /* the size of each piece on its way, which only assertions read */
-#define truth_of(piece) truth[(piece) % CHORALE_MAX_DEPTH]
+byte truth[MAX_DEPTH]; /* the size of each piece on its way, which only assertions read */
+#define truth_of(piece) truth[(piece) % MAX_DEPTH]
 
 /* The zeros of a scrub are buffered apart from the sender's stores, so either may land last. */
 bool zeroing[2];
@@ -167,7 +167,7 @@ init
         if
         :: depth = 1
         :: depth = 2
-        :: depth = CHORALE_MAX_DEPTH
+        :: depth = MAX_DEPTH
         fi;
         run sender();
         run receiver()
