@@ -10,6 +10,7 @@
 #include "lib/sha256.h"
 
 #define SETTING_AUTO UINT64_MAX
+#define MAX_TCP_STREAMS 8
 #define SETTING_TEXT_BYTES FILTER_BYTES
 #define MIN_SECRET_BYTES 16
 

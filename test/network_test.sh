@@ -59,6 +59,37 @@ device_marks_the_network() {
         'mount -t tmpfs net /sys/class/net; mkdir -p /sys/class/net/eth0/lower_eno1/device'
 }
 
+# with_speeds ETH0 ETH1 SUBNET: two hosts get a second interface on the bridge, and /sys is made to
+# show both as devices of these speeds. Each rank prints the bytes that it has received on eth1.
+# SUBNET may name the rank, which keeps the hosts' eth1 from reaching each other.
+with_speeds() {
+    # shellcheck disable=SC2016 # each rank's shell expands them
+    CHORALE_LOG=warn CHORALE_TIMEOUT=8 timeout 30 "$apart" ab env -u CHORALE_IFNAME bash -ec '
+        rank=${PMIX_RANK-$PMI_RANK}
+        ip link add eth1 up link eth0 type macvlan mode bridge
+        ip address add "10.79.${3/RANK/$rank}.$((rank + 1))/24" dev eth1
+        mount -t tmpfs net /sys/class/net
+        mkdir -p /sys/class/net/eth{0,1}/device
+        echo "$1" >/sys/class/net/eth0/speed && echo "$2" >/sys/class/net/eth1/speed
+        "${@:4}" && sed -n "s/^ *eth1: *\([0-9]*\).*/received \1/p" /proc/net/dev' \
+        rank "$@" "${ranks[@]}" --layout tcp/2x1 --case allgather_is_exact_at_every_size 2>&1
+}
+
+# count_received MIN MAX: how many ranks received so many bytes.
+count_received() { awk -v min="$1" -v max="$2" '/^received/ && $2 >= min && $2 < max' | wc -l; }
+
+fastest_interface_carries_the_data() {
+    (($(with_speeds 1000 100000 0 | count_received 1000000 1e12) == 2)) &&
+        (($(with_speeds 100000 1000 0 | count_received 0 100000) == 2))
+}
+
+fastest_interface_that_leads_nowhere_gives_a_warning() {
+    local output
+    output=$(with_speeds 1000 100000 RANK) || return
+    echo "$output"
+    [[ $output == *'fastest interfaces of rank 1'*'10.79.1.2:'*'tcp uses a slower one'* ]]
+}
+
 unknown_interface_is_refused_with_those_present() {
     local output
     output=$(timeout 15 "$apart" ab env CHORALE_IFNAME=eth7 "${ranks[@]}" --layout tcp/2x1 \
@@ -81,4 +112,5 @@ done
 
 run_cases network dead_interfaces_do_not_stall_start_up bridges_do_not_crowd_out_the_network \
     default_route_marks_the_network default_ipv6_route_marks_the_network device_marks_the_network \
+    fastest_interface_carries_the_data fastest_interface_that_leads_nowhere_gives_a_warning \
     unknown_interface_is_refused_with_those_present && ((tally_failed == 0))

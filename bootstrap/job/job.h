@@ -12,8 +12,8 @@
 /* What a connection or a message is for. */
 enum service {
     /* Connections. The first is the one that carries messages. */
-    SERVICE_LINK = 1, /* a network link */
-    SERVICE_RELAY,    /* a network link for channels */
+    SERVICE_LINK = 1, /* a socket of a network */
+    SERVICE_RELAY,    /* the same, of the channels' network */
     /* Messages. */
     SERVICE_RING,
     SERVICE_REPLY,
@@ -23,6 +23,8 @@ enum service {
     SERVICE_SUBGROUP,
     SERVICE_ARENA,
     SERVICE_REGISTRATION,
+    SERVICE_LINK_SETUP,
+    SERVICE_RELAY_SETUP,
     SERVICE_COUNT
 };
 

@@ -82,6 +82,14 @@ void connector_cancel(struct connector *connector)
         fd_close(&connector->attempts[i].fd);
 }
 
+bool connector_has_answer(const struct connector *connector)
+{
+    for (size_t i = 0; i < MAX_ENDPOINTS; i++)
+        if (connector->attempts[i].fd >= 0 && connector->attempts[i].events == POLLIN)
+            return true;
+    return false;
+}
+
 /* H1. A failed connect shows as a failed send. */
 static bool send_hello(const struct connector *connector, int fd, struct transcript *transcript)
 {

@@ -36,6 +36,9 @@ void connector_start(const struct listen_address *listen_address, const struct h
 enum connect_state connector_advance(struct connector *connector, int *fd);
 void connector_cancel(struct connector *connector);
 
+/* Whether the kernel at some address has accepted the connection. */
+bool connector_has_answer(const struct connector *connector);
+
 /* Whether to try again after this errno and so many tries. */
 bool connect_is_worth_retrying(int error, uint32_t tries);
 

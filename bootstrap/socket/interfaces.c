@@ -3,6 +3,7 @@
 #include <ifaddrs.h>
 #include <net/if.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
@@ -90,21 +91,65 @@ static bool rests_on_device(const char *name)
            sysfs_has(name, "lower_*/lower_*/lower_*/device");
 }
 
-/* Best first. Loopback serves this host's ranks, and the rest go by how likely they are to lead to
- * other hosts. A bridge with no device under it serves containers or guests. */
-enum preference { LOOPBACK, DEFAULT_ROUTE, DEVICE, VIRTUAL, LOCAL_BRIDGE, PREFERENCE_COUNT };
+struct interface_name {
+    char text[IF_NAMESIZE];
+};
 
-static enum preference preference_of(const struct ifaddrs *entry)
+/* The entry may be an alias, such as eth0:1. */
+static struct interface_name interface_of(const struct ifaddrs *entry)
 {
-    char name[IF_NAMESIZE]; /* of the interface, where the entry is an alias such as eth0:1 */
-    snprintf(name, sizeof name, "%.*s", (int)strcspn(entry->ifa_name, ":"), entry->ifa_name);
+    struct interface_name name;
+    snprintf(name.text, sizeof name.text, "%.*s", (int)strcspn(entry->ifa_name, ":"),
+             entry->ifa_name);
+    return name;
+}
+
+/* In Mb/s, or 0 if it is unknown. A virtual interface's own figure is made up. */
+static int speed_of(const struct ifaddrs *entry)
+{
+    struct interface_name name = interface_of(entry);
+    char path[64], text[16] = "";
+    snprintf(path, sizeof path, "/sys/class/net/%s/speed", name.text);
+    FILE *file = rests_on_device(name.text) ? fopen(path, "re") : NULL;
+    if (!file)
+        return 0;
+    long speed = fgets(text, sizeof text, file) ? strtol(text, NULL, 10) : 0;
+    fclose(file);
+    return speed > 0 ? (int)speed : 0;
+}
+
+static int top_speed(const struct ifaddrs *all, const char *filter)
+{
+    int top = 0;
+    for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next) {
+        bool counts = is_usable(entry) && parse_filter_admits(filter, entry->ifa_name, NULL);
+        top = counts && speed_of(entry) > top ? speed_of(entry) : top;
+    }
+    return top;
+}
+
+/* Best first. Loopback serves this host's ranks, and the rest go by how likely they are to lead to
+ * other hosts, and then by speed. A bridge with no device under it serves containers or guests. */
+enum preference {
+    LOOPBACK,
+    DEFAULT_ROUTE,
+    FASTEST_DEVICE,
+    DEVICE,
+    VIRTUAL,
+    LOCAL_BRIDGE,
+    PREFERENCE_COUNT
+};
+
+static enum preference preference_of(const struct ifaddrs *entry, int top)
+{
+    struct interface_name name = interface_of(entry);
     if (entry->ifa_flags & IFF_LOOPBACK)
-        return strcmp(name, entry->ifa_name) == 0 ? LOOPBACK : VIRTUAL;
-    if (has_default_route(name))
+        return strcmp(name.text, entry->ifa_name) == 0 ? LOOPBACK : VIRTUAL;
+    if (has_default_route(name.text))
         return DEFAULT_ROUTE;
-    if (rests_on_device(name))
-        return DEVICE;
-    return sysfs_has(name, "bridge") ? LOCAL_BRIDGE : VIRTUAL;
+    if (rests_on_device(name.text))
+        return speed_of(entry) == top ? FASTEST_DEVICE : DEVICE;
+    return sysfs_has(name.text, "bridge") ? LOCAL_BRIDGE : VIRTUAL;
 }
 
 /* A host may have more interfaces than a listen address has room for. */
@@ -113,17 +158,33 @@ static void add_preferred(const struct ifaddrs *all, const char *filter,
 {
     const struct ifaddrs *found[PREFERENCE_COUNT][MAX_ENDPOINTS];
     size_t counts[PREFERENCE_COUNT] = {0};
+    int top = top_speed(all, filter);
     for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next) {
         if (best_address(all, entry->ifa_name) != entry ||
             !parse_filter_admits(filter, entry->ifa_name, NULL))
             continue;
-        enum preference preference = preference_of(entry);
+        enum preference preference = preference_of(entry, top);
         if (counts[preference] < MAX_ENDPOINTS)
             found[preference][counts[preference]++] = entry;
     }
     for (int preference = 0; preference < PREFERENCE_COUNT; preference++)
         for (size_t i = 0; i < counts[preference]; i++)
             add_endpoint(found[preference][i], listen_address);
+}
+
+static void mark_fastest(const struct ifaddrs *all, struct listen_address *listen_address)
+{
+    int top = 1;
+    for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next) {
+        for (unsigned i = 0; is_usable(entry) && i < listen_address->endpoint_count; i++) {
+            struct endpoint own = endpoint_of(entry->ifa_addr, 0);
+            bool is_listed = memcmp(own.ip, listen_address->endpoints[i].ip, sizeof own.ip) == 0;
+            int speed = is_listed ? speed_of(entry) : 0;
+            if (speed >= top)
+                listen_address->fastest = (speed == top ? listen_address->fastest : 0) | 1u << i;
+            top = speed > top ? speed : top;
+        }
+    }
 }
 
 /* A pattern need not match, but a plain name must. */
@@ -159,6 +220,7 @@ chorale_status listen_address_from_interfaces(const char *ifnames,
         add_preferred(all, ifnames, listen_address);
     if (status == CHORALE_OK && !listen_address->endpoint_count && *ifnames)
         status = refuse_interface(all, NULL);
+    mark_fastest(all, listen_address);
     freeifaddrs(all);
     if (status == CHORALE_OK && !listen_address->endpoint_count)
         return fail(CHORALE_ERR_UNAVAILABLE, "no network interface is up, not even loopback");

@@ -59,6 +59,19 @@ void listen_address_add(struct listen_address *listen_address, struct endpoint e
         listen_address->endpoints[listen_address->endpoint_count++] = endpoint;
 }
 
+struct listen_address listen_address_fastest(const struct listen_address *all, uint32_t turn)
+{
+    struct listen_address kept = {.host = all->host, .unix_name = all->unix_name};
+    uint32_t count = (uint32_t)__builtin_popcount(all->fastest), seen = 0;
+    for (uint32_t i = 0; i < min_u64(all->endpoint_count, MAX_ENDPOINTS); i++) {
+        bool is_chosen =
+            all->fastest >> i & 1 && (turn == EVERY_ENDPOINT || turn % count == seen++);
+        if (!count || is_chosen || endpoint_is_loopback(&all->endpoints[i]))
+            listen_address_add(&kept, all->endpoints[i]);
+    }
+    return kept;
+}
+
 struct address listen_address_unix(const struct listen_address *listen_address)
 {
     struct address address = {.local.sun_family = AF_UNIX};

@@ -19,7 +19,8 @@ struct endpoint {
 
 struct listen_address {
     uint64_t host; /* see host_identity() */
-    uint16_t endpoint_count;
+    uint8_t endpoint_count;
+    uint8_t fastest; /* a bit for each endpoint on the fastest devices; 0 if no speed is known */
     struct endpoint endpoints[MAX_ENDPOINTS];
     uint32_t unix_name; /* of an abstract Unix socket, and so unique on the host; 0 for none */
 };
@@ -45,6 +46,11 @@ chorale_status interfaces_check(const struct settings *settings);
 
 /* Does nothing if the list has that IP address already, or is full. */
 void listen_address_add(struct listen_address *listen_address, struct endpoint endpoint);
+
+#define EVERY_ENDPOINT UINT32_MAX
+
+/* Keeps loopback, and of the fastest endpoints the one whose turn it is, or EVERY_ENDPOINT. */
+struct listen_address listen_address_fastest(const struct listen_address *all, uint32_t turn);
 
 /* Tells apart listeners that have Unix sockets. */
 static inline uint64_t listen_address_id(const struct listen_address *address)

@@ -69,6 +69,7 @@ static chorale_status enqueue(struct gpu_executor *executor, const struct batch 
     struct launcher *launcher = &executor->launcher;
     chorale_status status = launcher_upload_links(launcher);
     launcher->stream = batch->streams[0];
+    launcher->is_captured = executor->order.current != &executor->order.eager;
     for (struct call *call = batch->calls;
          call < batch->calls + batch->call_count && status == CHORALE_OK; call++) {
         if (call->copies_input && !call->is_refused)

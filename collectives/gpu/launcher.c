@@ -96,6 +96,12 @@ chorale_status launcher_launch(const struct launcher *launcher, CUfunction kerne
                         "launching a kernel");
 }
 
+struct launch_mark launcher_mark(const struct launcher *launcher)
+{
+    struct net *net = launcher->ctx->links.net;
+    return net ? net_expect_launch(net, launcher->is_captured) : (struct launch_mark){0};
+}
+
 chorale_status launcher_upload_links(struct launcher *launcher)
 {
     struct link_table *links = &launcher->ctx->link_table;
@@ -110,10 +116,15 @@ chorale_status launcher_prepare_transfers(struct launcher *launcher, const struc
                                           struct transfer_args *args, struct transfer_shape *shape)
 {
     struct link_table *links = &launcher->ctx->link_table;
-    *args = (struct transfer_args){
-        launcher->state,  launcher->links,    link_table_transfer_layout(links, launcher->links),
-        launcher->fifo,   launcher->refusals, batch->transfer_count,
-        batch->send_count};
+    *args = (struct transfer_args){launcher->state,
+                                   launcher->links,
+                                   link_table_transfer_layout(links, launcher->links),
+                                   launcher->fifo,
+                                   launcher->refusals,
+                                   batch->transfer_count,
+                                   batch->send_count,
+                                   {0}};
+    bool uses_network = false;
     chorale_status status = CHORALE_OK;
     *shape = (struct transfer_shape){.blocks = 1, .are_packets = true};
     for (uint32_t i = 0; i < args->count && status == CHORALE_OK; i++) {
@@ -121,7 +132,10 @@ chorale_status launcher_prepare_transfers(struct launcher *launcher, const struc
         status = link_table_require_transfer(links, &batch->transfers[i], &path);
         shape->blocks = (uint32_t)max_u64(shape->blocks, path.workers);
         shape->are_packets &= path.is_packets;
+        uses_network |= chorale_link_is_network(&links->table[batch->transfers[i].peer]);
     }
+    if (status == CHORALE_OK && uses_network)
+        args->mark = launcher_mark(launcher);
     return status == CHORALE_OK ? launcher_upload_links(launcher) : status;
 }
 

@@ -14,7 +14,8 @@ enum stored_kernel { STORE_WORDS, RUN_TRANSFERS, ADD_REFUSALS, STORED_KERNELS };
 /* Starts zeroed. */
 struct launcher {
     struct exec_context *ctx;
-    CUstream stream; /* for the next launches */
+    CUstream stream;  /* for the next launches */
+    bool is_captured; /* that stream is */
     CUfunction stored[STORED_KERNELS];
     struct kernel_state state;
     struct chorale_fifo fifo;
@@ -36,6 +37,9 @@ void launcher_close(struct launcher *launcher);
 chorale_status launcher_launch(const struct launcher *launcher, CUfunction kernel,
                                bool starts_early, uint32_t blocks, uint32_t threads,
                                void **arguments);
+
+/* For a kernel that uses network links. */
+struct launch_mark launcher_mark(const struct launcher *launcher);
 
 /* Copies the link table's new links to the GPU. Running kernels read only entries that do
  * not change. */

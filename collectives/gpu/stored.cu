@@ -111,4 +111,6 @@ extern "C" __global__ void __launch_bounds__(TRANSFER_THREADS, 1)
     }
     if (leads && args.doorbells)
         finish(args, saved);
+    if (leads && blockIdx.x == 0)
+        launch_mark_end(&args.group.mark);
 }

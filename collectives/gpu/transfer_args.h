@@ -8,6 +8,7 @@
 
 #include "collectives/exec/transfers.h"
 #include "collectives/gpu/status.h"
+#include "transports/core/launch_mark.h"
 
 #define TRANSFER_THREADS 512
 #define STORE_THREADS 128
@@ -21,6 +22,7 @@ struct transfer_args {
     struct chorale_fifo fifo;
     const uint16_t *refusals;
     uint32_t count, send_count;
+    struct launch_mark mark;
 };
 
 /* Copies part of a list to GPU memory. */

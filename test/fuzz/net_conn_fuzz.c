@@ -1,4 +1,4 @@
-/* A peer sends any conn_info and any frames over tcp's socket, in any pieces. Frames that fit
+/* A peer sends any frames over tcp's socket, in any pieces. Frames that fit
  * arrive in the inbox or its zero-copy ranges, as in a plain copy. The first that does not fit
  * breaks the link. */
 #include <stdlib.h>
@@ -30,19 +30,8 @@ static void deliver(const void *data, size_t bytes)
         size_t wanted = pieces++ < 3 ? take_byte() : 0;
         piece = wanted ? min_u64(wanted, bytes - done) : bytes - done;
         feed(peer_fd, (const char *)data + done, piece);
-        if (!conn->has_joined)
-            net_conn_set_up(&ctx, conn);
         tcp_transport.net->receive(&ctx);
     }
-}
-
-static bool send_conn_info(void)
-{
-    static uint64_t conn_info[2 * MAX_CONN_INFO_BYTES / sizeof(uint64_t)];
-    uint64_t bytes = conn_info[0] = take_number(MAX_CONN_INFO_BYTES);
-    deliver(conn_info, sizeof bytes + min_u64(bytes, sizeof conn_info - sizeof bytes));
-    require(conn->has_joined == (bytes <= MAX_CONN_INFO_BYTES));
-    return conn->has_joined;
 }
 
 /* The reference. Returns whether the frame fits. */
@@ -87,7 +76,7 @@ static bool send_frames(struct target *expected)
         fit = fit && copy_frame(&frame, data, expected);
     }
     deliver(stream, used);
-    require(fit == !conn->fails_at_ns);
+    require(fit == (conn->sockets->state == PEER_LINKED));
     return fit;
 }
 
@@ -108,27 +97,23 @@ static void compare_and_free(char *found, char *expected, size_t bytes)
     free(expected);
 }
 
-/* Starts as after W1 and the peer's acknowledgement, so that nothing is ever connected to. */
+/* Only the incoming socket exists, so that nothing is ever connected to. */
 static void open_conn(const struct target *target)
 {
     conn = allocate(sizeof *conn);
     conn->link = (struct chorale_link){
         .inbox = target->inbox, .peer = PEER, .posted_to = net_link_number(PEER, 0)};
     conn->box_bytes = BOX_BYTES;
-    conn->stage = NET_CONN_ACKED;
-    conn->out_fd = conn->in_fd = conn->probe_fd = -1;
-    int fd;
-    peer_fd = open_pair(&fd);
-    conn->accepted_fd = fd;
-    conn->own = allocate(2 * sizeof *conn->own);
-    conn->remote = conn->own + 1;
+    conn->sockets = net_sockets_create(ctx.job, PEER, SERVICE_LINK, 0);
+    require(conn->sockets);
+    peer_fd = open_pair(&conn->sockets->in_fds[0]);
     for (size_t slot = 0; slot < SLOTS; slot++)
         if (target->is_zero_copy[slot])
             conn->zero_copy_ranges[conn->zero_copy_range_count++] =
                 (struct chorale_zero_copy_range){target->inbox + SLOT_OFFSET(slot),
                                                  target->buffers[slot], SLOT_BYTES,
                                                  conn->link.posted_to};
-    require(tcp_transport.net->attach(&ctx, conn, conn->own) == CHORALE_OK);
+    require(tcp_transport.net->watch_input(&ctx, conn->sockets, 0) == CHORALE_OK);
     ctx.conns[conn->link.posted_to] = conn;
 }
 
@@ -145,13 +130,13 @@ void fuzz(void)
     struct target found = target_open(zero_copy_mask), expected = target_open(zero_copy_mask);
     open_conn(&found);
 
-    for (bool is_valid = send_conn_info(); is_valid && input_left();)
+    for (bool is_valid = true; is_valid && input_left();)
         is_valid = send_frames(&expected);
 
     compare_and_free(found.inbox, expected.inbox, BOX_BYTES);
     for (size_t slot = 0; slot < SLOTS; slot++)
         compare_and_free(found.buffers[slot], expected.buffers[slot], SLOT_BYTES);
-    net_conn_close(&ctx, conn);
+    net_sockets_destroy(conn->sockets);
     tcp_transport.net->close(&ctx);
     free(conn);
     free(ctx.conns);

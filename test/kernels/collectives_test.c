@@ -2,6 +2,8 @@
  * that ranks drift apart and launches overlap. */
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/resource.h>
+#include <unistd.h>
 
 #include "test/kernels/calls.h"
 
@@ -359,6 +361,32 @@ Test(pipeline, every_collective_is_right_across_nodes)
     /* The workers that a small call leaves out must find their place in the next. */
     run_collectives(COLLECTIVES, 100, "pipeline");
     run_collectives(COLLECTIVES, 9000, "pipeline");
+    ranks_leave();
+}
+
+static long count_sleeps_in_100_ms(void)
+{
+    struct rusage before, after;
+    usleep(50000);
+    getrusage(RUSAGE_SELF, &before);
+    usleep(100000);
+    getrusage(RUSAGE_SELF, &after);
+    return after.ru_nvcsw - before.ru_nvcsw;
+}
+
+/* The emulated kernels run only when the test steps them, so they can be left pending. */
+Test(pipeline, proxies_stay_alert_until_their_kernels_have_ended)
+{
+    ranks_join((struct setup){2, PIPELINE, .ranks_per_node = 1});
+    for (int kind = 0; kind < 2; kind++) {
+        if (kind)
+            messages_queue(&(struct message){0, 1, 30000}, 1, "transfers_16");
+        else
+            call_queue((struct call){ALLREDUCE, 100, CHORALE_FLOAT32}, "pipeline");
+        cr_assert_gt(count_sleeps_in_100_ms(), 400);
+        ranks_check();
+        cr_assert_lt(count_sleeps_in_100_ms(), 100);
+    }
     ranks_leave();
 }
 

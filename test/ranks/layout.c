@@ -25,6 +25,8 @@ static const struct setting small_halves[] = {
 /* Slices are then far smaller than the network's pieces. */
 static const struct setting packed[] = {{"CHORALE_STAGING_BYTES", "1k"}, {0}};
 
+static const struct setting three_streams[] = {{"CHORALE_TCP_STREAMS", "3"}, {0}};
+
 static const struct setting small_slots[] = {{"CHORALE_SLOT_BYTES", "16k"}, {0}};
 
 static const struct setting all_direct[] = {{"CHORALE_DIRECT_BYTES", "1"},
@@ -53,8 +55,8 @@ const struct layout cpu_layouts[] = {
     {"shm/3-registered", "aaa", "shm", DATA | ALL_REGISTERED, 100, 512 * KIB, all_direct},
     {"shm/3-some-registered", "aaa", "shm", DATA | SOME_REGISTERED, 100, 512 * KIB, all_direct},
     {"tcp/2x1", "ab", "shm,tcp", DATA | INTERFACE, 300, 8 * MIB, NULL},
-    {"tcp/5x1", "abcde", "shm,tcp", DATA, 100, 2 * MIB, NULL},
-    {"tcp/2x2", "aabb", "shm,tcp", DATA | EXAMPLES | INTERFACE, 300, 8 * MIB, NULL},
+    {"tcp/5x1", "abcde", "shm,tcp", DATA, 100, 2 * MIB, three_streams},
+    {"tcp/2x2", "aabb", "shm,tcp", DATA | EXAMPLES | INTERFACE, 300, 8 * MIB, three_streams},
     {"tcp/3+1", "aaab", "shm,tcp", DATA | COMBINATIONS, 100, 4 * MIB, NULL},
     {"tcp/interleaved", "abcabca", "shm,tcp", DATA, 100, 2 * MIB, NULL},
     {"tcp/2x2-one-slot", "aabb", "shm,tcp", DATA, 100, 128 * KIB, one_slot},

@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <sys/stat.h>
 
+#include "test/ranks/batch.h"
 #include "test/ranks/cases.h"
 
 static int count_sockets(void)
@@ -37,6 +38,26 @@ static void start_up_opens_no_mesh_of_sockets(struct team *team)
                count_sockets() - before);
 }
 
+/* Each size takes another kind of link. */
+static void links_to_one_peer_share_their_sockets(struct team *team)
+{
+    static const size_t counts[] = {1, 10000, 100000};
+    if (team->size != 2 || team->node_of[0] == team->node_of[1]) {
+        skip("it is for two ranks on two nodes");
+        return;
+    }
+    int before = 0;
+    for (int i = 0; i < LENGTH(counts); i++) {
+        batch_add((struct call){.kind = ALLTOALL, .type = CHORALE_UINT8, .count = counts[i]});
+        batch_add((struct call){.kind = ALLREDUCE, .type = CHORALE_INT32, .count = counts[i]});
+        batch_add((struct call){.kind = RING, .type = CHORALE_INT32, .count = counts[i]});
+        batch_run();
+        wait_for_ranks(team->mpi);
+        before = i ? before : count_sockets();
+    }
+    expect(count_sockets() <= before, "the sockets went from %d to %d", before, count_sockets());
+}
+
 static void mpi_transport_names_a_low_thread_level(struct team *team)
 {
     int level;
@@ -55,6 +76,7 @@ static void mpi_transport_names_a_low_thread_level(struct team *team)
 
 const struct rank_case network_cases[] = {
     CASE(start_up_opens_no_mesh_of_sockets, SCALE, 2),
+    CASE(links_to_one_peer_share_their_sockets, INTERFACE, 2),
     CASE(mpi_transport_names_a_low_thread_level, INTERFACE, 2),
     {0},
 };

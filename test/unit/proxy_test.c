@@ -107,6 +107,26 @@ Test(proxy, a_parked_client_is_called_once_for_each_wake)
     proxy_detach(&other.client);
 }
 
+static uint64_t calls_in_100_ms(const struct counter *counter)
+{
+    uint64_t calls = counter->calls;
+    usleep(100000);
+    return counter->calls - calls;
+}
+
+/* A sleep of 100 microseconds would give 1000 calls, but a busy machine oversleeps. */
+Test(proxy, sleeps_only_briefly_while_a_client_expects_work)
+{
+    static struct counter counter;
+    start(PROXY_NETWORK, &gpu, PROXY_EXPECTING, &counter);
+    usleep(200000);
+    cr_assert(EVENTUALLY(calls_in_100_ms(&counter) > 1000));
+    counter.result = PROXY_IDLE;
+    usleep(100000);
+    cr_assert_leq(calls_in_100_ms(&counter), 20);
+    proxy_detach(&counter.client);
+}
+
 static void *release_soon(void *counter)
 {
     usleep(100000);

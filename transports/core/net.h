@@ -9,6 +9,7 @@
 #include <chorale/device/detail/fifo.h>
 
 #include "transports/core/carrier.h"
+#include "transports/core/launch_mark.h"
 #include "transports/core/transport.h"
 
 /* Two ranks may have a network link of each kind. The kinds differ only in the size of their boxes,
@@ -59,6 +60,11 @@ const char *net_drawback(const struct net *net);
 
 /* Allocates a FIFO for a GPU rank's kernels. The proxy posts the notices that they push. */
 chorale_status net_open_fifo(struct net *net, uint64_t first_ticket, struct chorale_fifo *fifo);
+
+/* Keeps the proxy from sleeping for long until the kernel that is launched next has ended. A
+ * graph's replays make no host call, so after a capture it never does again. For one thread at a
+ * time. */
+struct launch_mark net_expect_launch(struct net *net, bool is_captured);
 
 /* ---- The functions after net_lock() need the lock ---- */
 

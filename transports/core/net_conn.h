@@ -6,27 +6,23 @@
  *
  * Each end sets itself up, and never blocks on the other:
  *
- *   W1 Attach to the transport, connect to the peer's listener, and send a conn_info.
- *   W2 A rank that accepts such a connection creates its end if it has none, so the application
- *      need make no call.
- *   W3 Read the peer's conn_info from the accepted socket, join, and acknowledge with one byte.
+ *   W1 Connect to the peer, unless an earlier link has; see net_sockets.h. Attach to the transport,
+ *      and send a conn_info as a message.
+ *   W2 A rank that gets such a message creates its end if it has none, so the application need make
+ *      no call.
+ *   W3 Join with the peer's conn_info, and acknowledge with another message.
  *
- * An end is open once it has done W3 and has the peer's acknowledgement. Both sockets stay open,
- * and a transport may send on the outgoing one. When either ends, the peer may have left, or the
- * connection may have been reset. The two cases look alike, so:
- *
- *   W4 Connect to the peer again, as a probe. The peer's network replies with one byte until it
- *      starts to close. A reply means that the link is lost, and a refusal or a hang-up that the
- *      peer has left. A stopped peer gives neither, and counts as having left until it replies. */
+ * An end is open once it has done W3 and has the peer's acknowledgement. A stopped peer that is
+ * being probed counts as having left, until it replies. */
 #ifndef TRANSPORTS_CORE_NET_CONN_H
 #define TRANSPORTS_CORE_NET_CONN_H
 
 #include <chorale/device/detail/fifo.h>
 #include <sys/uio.h>
 
-#include "bootstrap/socket/connect.h"
 #include "transports/core/box_pool.h"
 #include "transports/core/net.h"
+#include "transports/core/net_sockets.h"
 
 /* A notice in its wire format. In the boxes, a frame's bytes follow its semaphore. */
 struct frame {
@@ -38,6 +34,11 @@ struct frame {
 
 /* The last bytes of every box are the transport's own. */
 #define BOX_TAIL_BYTES 16
+
+static inline size_t net_box_bytes(const struct net_box_needs *needs)
+{
+    return round_up(needs->bytes + BOX_TAIL_BYTES, 4 * KIB);
+}
 
 #define MAX_CONN_INFO_BYTES (16 * KIB)
 
@@ -53,7 +54,8 @@ struct net_context {
     struct job *job;
     const struct device *device;
     const struct carrier_ref *carrier_ref;
-    enum service service; /* in the handshakes of its connections */
+    enum service service, setup_service; /* of its sockets, and of its messages */
+    uint32_t tag;                        /* to which those add; it differs between transports */
     bool may_use_gpu_memory;
     _Atomic(struct net_conn *) *conns; /* by net_link_number() */
     struct net_conn **active;          /* the head of the list that net_progress() visits */
@@ -66,10 +68,6 @@ struct net_context {
     char drawback[256];          /* why it is slower than the hardware allows, if it is */
 };
 
-enum net_conn_stage { NET_CONN_NEW, NET_CONN_CONNECTING, NET_CONN_INFO_SENT, NET_CONN_ACKED };
-
-enum peer_state { PEER_LINKED, PEER_PROBED, PEER_LEFT, PEER_UNREACHABLE };
-
 struct net_conn {
     struct chorale_link link; /* the outbox follows the inbox */
     size_t box_bytes;
@@ -77,25 +75,19 @@ struct net_conn {
     struct net_conn *next, *next_active;
     bool is_active;
 
-    /* The transport owns these two. */
+    struct net_sockets *sockets; /* NULL until net_progress() first sees the link */
+
+    /* The transport owns these three. */
     void *state;
-    uint32_t in_flight; /* operations that have started and must be polled to completion */
+    uint32_t partly_sent; /* frames with bytes that it has taken, and has not passed on in full */
+    uint32_t in_flight;   /* operations that have started and must be polled to completion */
 
-    enum net_conn_stage stage;
-    bool has_joined, is_open;
-    struct connector connector;
-    uint32_t connect_tries;
-    int out_fd, in_fd;
-    atomic_int accepted_fd; /* from the control thread */
-    struct conn_info *own, *remote;
-    size_t info_bytes;
+    bool has_sent_info, has_joined, is_acked, is_open;
+    struct message *remote_info; /* from W2 until W3 */
 
-    enum peer_state peer;
-    int probe_fd;           /* once the connector has connected for W4 */
-    bool has_received;      /* frames, on in_fd */
-    bool is_finished;       /* the peer has left, and nothing is lost */
-    uint64_t next_check_ns; /* of the sockets */
-    uint64_t fails_at_ns;   /* 0 unless the link is broken */
+    bool is_finished;     /* the peer has left, and nothing is lost */
+    bool is_unreachable;  /* the peer is, and `error_text` says why */
+    uint64_t fails_at_ns; /* 0 unless the link is broken */
     chorale_status status;
     char error_text[MESSAGE_BYTES];
 
@@ -157,11 +149,11 @@ void net_conn_publish(const struct net_conn *conn, const struct frame *frame);
  * peer turns out to have left with all its data. */
 void net_conn_break(const struct net_context *ctx, struct net_conn *conn, chorale_status status);
 
-/* Turns the errno of a link's socket into a failure. */
-chorale_status net_conn_fail_socket(int error);
+/* Has net_progress() visit the peer's links, because the state of its sockets has changed. */
+void net_activate_peer(const struct net_context *ctx, uint32_t peer);
 
-/* Reports that reading in_fd has failed with this errno, or with 0 at end of file. */
-void net_conn_note_input_end(const struct net_context *ctx, struct net_conn *conn, int error);
+/* Breaks all links to one peer. */
+void net_break_peer(const struct net_context *ctx, uint32_t peer, chorale_status status);
 
 /* Breaks every link, for a failure that no single peer has caused. */
 void net_break_all(const struct net_context *ctx, chorale_status status);
@@ -171,18 +163,17 @@ void net_conn_activate(const struct net_context *ctx, struct net_conn *conn);
 
 /* ---- For net.c and net_progress.c ---- */
 
-/* The tag in the handshake of a link of kind 0, to which other kinds add their number. A probe has
- * the tag that follows them. */
-uint32_t net_handshake_tag(const struct net_context *ctx);
+/* The tag of a set-up message, less the network's. */
+static inline uint32_t net_setup_tag(uint32_t kind, bool is_ack)
+{
+    return 2 * kind + is_ack;
+}
 
 /* Queues a frame. */
 void net_conn_post(const struct net_context *ctx, struct net_conn *conn, struct frame frame);
 
 /* Takes the next steps of W1 and W3. Returns whether there were any. */
 bool net_conn_set_up(struct net_context *ctx, struct net_conn *conn);
-
-/* Checks whether a socket has ended, and takes the next steps of W4. */
-void net_conn_check_sockets(const struct net_context *ctx, struct net_conn *conn);
 
 /* Checks a connection that has work or is not open. Returns true if the job must fail with its
  * `error_text`. */

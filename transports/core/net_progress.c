@@ -5,10 +5,16 @@
 /* How often the sockets of a link that has no work are checked. */
 #define IDLE_CHECK_NS (500 * MILLISECOND)
 
+static bool expects_launch(const struct net *net)
+{
+    return net->has_fifo && net->last_launch != chorale_semaphore_peek(net->last_ended_launch) &&
+           fault_status(&net->ctx.job->fault) == CHORALE_OK;
+}
+
 enum proxy_result net_progress_from_proxy(void *context)
 {
     struct net *net = context;
-    if (!net->conns)
+    if (!net->conns && !net->has_arrived)
         return PROXY_PARK;
     /* A caller that keeps taking the lock makes progress itself, and must find the lock free. */
     if (atomic_load_explicit(&net->is_wanted, memory_order_relaxed)) {
@@ -19,7 +25,7 @@ enum proxy_result net_progress_from_proxy(void *context)
         return PROXY_IDLE;
     bool moved = !net->is_paused && net_progress(net);
     pthread_mutex_unlock(&net->progress_lock);
-    return moved ? PROXY_MOVED : PROXY_IDLE;
+    return moved ? PROXY_MOVED : expects_launch(net) ? PROXY_EXPECTING : PROXY_IDLE;
 }
 
 void net_lock(struct net *net)
@@ -78,29 +84,90 @@ static bool has_work(const struct net_conn *conn)
     return conn->taken < conn->due || conn->in_flight;
 }
 
+/* NULL without memory. */
+static struct net_sockets *sockets_to(struct net *net, uint32_t peer)
+{
+    struct net_sockets **sockets = &net->sockets_by_peer[peer];
+    if (!*sockets &&
+        (*sockets = net_sockets_create(net->ctx.job, peer, net->ctx.service, net->ctx.tag))) {
+        (*sockets)->next = net->sockets;
+        net->sockets = *sockets;
+        net->sockets_count++;
+    }
+    return *sockets;
+}
+
+static chorale_status take_socket(struct net *net, struct message *message)
+{
+    uint32_t stream = (uint32_t)message->header.tag - net->ctx.tag;
+    struct net_sockets *sockets = sockets_to(net, message->header.from);
+    if (!sockets || sockets->in_fds[stream] >= 0) {
+        message_free(message);
+        return sockets ? CHORALE_OK : fail_memory("a link");
+    }
+    sockets->in_fds[stream] = message_take_fd(message);
+    const struct net_ops *ops = net->ctx.transport->net;
+    return ops->watch_input ? ops->watch_input(&net->ctx, sockets, stream) : CHORALE_OK;
+}
+
+static void take_setup_message(struct net *net, struct message *message)
+{
+    struct net_conn *conn = net->ctx.conns[net_link_of_message(net, message)];
+    bool is_ack = ((uint32_t)message->header.tag - net->ctx.tag) % 2;
+    conn->is_acked |= is_ack;
+    if (is_ack || conn->has_joined || conn->remote_info)
+        message_free(message);
+    else
+        conn->remote_info = message;
+}
+
+/* Returns whether there were any. */
+static bool take_messages(struct net *net)
+{
+    if (!atomic_load_explicit(&net->has_arrived, memory_order_relaxed))
+        return false;
+    struct message_list arrived = STAILQ_HEAD_INITIALIZER(arrived);
+    pthread_mutex_lock(&net->message_lock);
+    STAILQ_CONCAT(&arrived, &net->arrived);
+    net->has_arrived = false;
+    pthread_mutex_unlock(&net->message_lock);
+    for (struct message *message; (message = STAILQ_FIRST(&arrived));) {
+        STAILQ_REMOVE_HEAD(&arrived, link);
+        chorale_status status = CHORALE_OK;
+        if (message->header.service == net->ctx.service)
+            status = take_socket(net, message);
+        else
+            take_setup_message(net, message);
+        if (status != CHORALE_OK)
+            job_fail(net->ctx.job, status);
+    }
+    return true;
+}
+
 /* Other threads create connections, and cannot touch the active list. */
 static void activate_new(struct net *net)
 {
     struct net_conn *newest = net->conns;
-    for (struct net_conn *conn = newest; conn != net->newest_seen; conn = conn->next) {
+    for (struct net_conn *conn = newest; conn != net->newest_seen; conn = conn->next)
         net_conn_activate(&net->ctx, conn);
-        net->seen_count++;
-    }
     net->newest_seen = newest;
 }
 
 /* The checks are spread over their period, so that no pass makes many system calls. */
 static void check_idle_sockets(struct net *net)
 {
-    uint64_t now_ns = clock_ns(), spacing_ns = IDLE_CHECK_NS / max_u64(net->seen_count, 1);
+    uint64_t now_ns = clock_ns(), spacing_ns = IDLE_CHECK_NS / max_u64(net->sockets_count, 1);
     if (now_ns - net->checked_ns < spacing_ns)
         return;
-    uint64_t count = min_u64((now_ns - net->checked_ns) / spacing_ns, net->seen_count);
+    uint64_t count = min_u64((now_ns - net->checked_ns) / spacing_ns, net->sockets_count);
     net->checked_ns = now_ns;
     while (count--) {
-        struct net_conn *conn = net->next_checked ? net->next_checked : net->newest_seen;
-        net_conn_check_sockets(&net->ctx, conn);
-        net->next_checked = conn->next;
+        struct net_sockets *sockets = net->next_checked ? net->next_checked : net->sockets;
+        enum peer_state before = sockets->state;
+        net_sockets_check(sockets, 0);
+        if (sockets->state != before)
+            net_activate_peer(&net->ctx, sockets->peer);
+        net->next_checked = sockets->next;
     }
 }
 
@@ -108,23 +175,30 @@ static void check_idle_sockets(struct net *net)
 static bool progress_conn(struct net *net, struct net_conn *conn)
 {
     struct net_context *ctx = &net->ctx;
-    if (conn->peer == PEER_PROBED)
-        net_conn_check_sockets(ctx, conn);
-    bool moved = !conn->is_open && !conn->fails_at_ns && net_conn_set_up(ctx, conn);
-    if ((!conn->is_open || has_work(conn)) && net_conn_check_failure(ctx, conn) &&
-        !net->is_in_self_test)
+    if (!conn->sockets && !(conn->sockets = sockets_to(net, conn->link.peer))) {
+        job_fail(ctx->job, fail_memory("a link"));
+        return false;
+    }
+    conn->sockets->wanted_count += !conn->sockets->wanted_count;
+    conn->sockets->carries_data = ctx->transport->net->watch_input;
+    bool moved = net_sockets_are_busy(conn->sockets) && net_sockets_advance(conn->sockets);
+    moved |= !conn->is_open && !conn->fails_at_ns && net_conn_set_up(ctx, conn);
+    if ((!conn->is_open || has_work(conn) || conn->sockets->state == PEER_UNREACHABLE) &&
+        net_conn_check_failure(ctx, conn) && !net->is_in_self_test)
         fault_raise(&ctx->job->fault, conn->status, "%s", conn->error_text);
     return (conn->is_open && has_work(conn) && ctx->transport->net->send(ctx, conn)) || moved;
 }
 
 static bool is_at_rest(const struct net_conn *conn)
 {
-    return conn->peer != PEER_PROBED && (conn->is_open ? !has_work(conn) : conn->is_finished);
+    return conn->sockets && !net_sockets_are_busy(conn->sockets) &&
+           (conn->is_open ? !has_work(conn) : conn->is_finished);
 }
 
 bool net_progress(struct net *net)
 {
     bool moved = net->has_fifo && fifo_drain(net->fifo.host, post_from_fifo, net);
+    moved |= take_messages(net);
     activate_new(net);
     check_idle_sockets(net);
     /* Visiting one connection may activate others. */
@@ -145,7 +219,7 @@ static bool is_flushed(struct net_context *ctx, struct net_conn *conn, bool clos
     const struct net_ops *ops = ctx->transport->net;
     /* What was sent last may have been lost to a reset. */
     if (closing && conn->is_open) {
-        conn->next_check_ns = 0;
+        net_sockets_check(conn->sockets, 0);
         net_conn_check_failure(ctx, conn);
     }
     if (conn->fails_at_ns)

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 
 #include "lib/backoff.h"
 #include "lib/base.h"
@@ -19,7 +20,11 @@ enum { TIER_BUSY, TIER_RECENT, TIER_IDLE, TIER_COUNT };
 static const uint64_t spacing_ns[TIER_COUNT] = {
     [TIER_RECENT] = 20 * MICROSECOND, [TIER_IDLE] = 50 * MICROSECOND};
 
-/* For a proxy that does not spin. */
+/* Less than backoff_pause() takes to begin sleeping, from which nothing could wake it. */
+#define SPIN_NS MILLISECOND
+
+/* For a proxy that is not spinning. */
+#define EXPECTING_SLEEP_NS (40 * MICROSECOND)
 #define MIN_SLEEP_NS (50 * MICROSECOND)
 #define MAX_SLEEP_NS (10 * MILLISECOND)
 
@@ -32,7 +37,7 @@ struct proxy {
     enum proxy_kind kind;
     int ordinal; /* of the device, as is the PCI id */
     char pci_id[PCI_ID_BYTES];
-    bool spins;
+    uint64_t spin_ns; /* after its last work */
     pthread_t thread;
 
     LIST_ENTRY(proxy) in_proxies; /* `proxies_lock` guards these two */
@@ -42,7 +47,7 @@ struct proxy {
     pthread_cond_t wake, callback_returned;
     struct proxy_tier tiers[TIER_COUNT];
     struct proxy_client *running;
-    bool is_woken, must_stop;
+    bool is_woken, is_expecting, must_stop;
 };
 
 static pthread_mutex_t proxies_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -84,7 +89,9 @@ static bool poll_client(struct proxy *proxy, struct proxy_client *client, uint64
     proxy->running = NULL;
     if (result == PROXY_MOVED)
         client->active_ns = now_ns;
-    size_t tier = now_ns < client->active_ns + BUSY_NS     ? TIER_BUSY
+    proxy->is_expecting |= result == PROXY_EXPECTING;
+    bool is_busy = result == PROXY_EXPECTING || now_ns < client->active_ns + BUSY_NS;
+    size_t tier = is_busy                                  ? TIER_BUSY
                   : now_ns < client->active_ns + RECENT_NS ? TIER_RECENT
                                                            : TIER_IDLE;
     if (client->is_detached)
@@ -98,7 +105,7 @@ static bool poll_client(struct proxy *proxy, struct proxy_client *client, uint64
 /* Returns whether anything moved. */
 static bool poll_tiers(struct proxy *proxy)
 {
-    bool moved = false;
+    bool moved = proxy->is_expecting = false;
     uint64_t now_ns = clock_monotonic_ns();
     for (size_t i = 0; i < TIER_COUNT; i++) {
         struct proxy_tier *tier = &proxy->tiers[i];
@@ -132,8 +139,9 @@ static void *run(void *argument)
 {
     struct proxy *proxy = argument;
     locality_bind_thread(proxy->pci_id);
+    prctl(PR_SET_TIMERSLACK, 1); /* the default would double the shortest sleep */
     struct backoff backoff = {0};
-    uint64_t sleep_ns = MIN_SLEEP_NS;
+    uint64_t spun_ns = 0, sleep_ns = MIN_SLEEP_NS;
     pthread_mutex_lock(&proxy->lock);
     while (!proxy->must_stop) {
         if (are_all_parked(proxy)) {
@@ -141,11 +149,14 @@ static void *run(void *argument)
         } else if (poll_tiers(proxy) || proxy->is_woken) {
             proxy->is_woken = false;
             backoff = (struct backoff){0};
+            spun_ns = 0;
             sleep_ns = MIN_SLEEP_NS;
-        } else if (proxy->spins) {
+        } else if (spun_ns < proxy->spin_ns) {
             pthread_mutex_unlock(&proxy->lock);
-            backoff_pause(&backoff);
+            spun_ns = backoff_pause(&backoff);
             pthread_mutex_lock(&proxy->lock);
+        } else if (proxy->is_expecting) {
+            sleep_unless_woken(proxy, EXPECTING_SLEEP_NS);
         } else {
             sleep_unless_woken(proxy, sleep_ns);
             sleep_ns = min_u64(2 * sleep_ns, MAX_SLEEP_NS);
@@ -155,12 +166,14 @@ static void *run(void *argument)
     return NULL;
 }
 
-/* Kernels and channel peers give a proxy work without any host call that could wake it, so it spins
- * before it sleeps. A CPU rank's network proxy only serves peers between calls, and shares a core
- * with the application, so it always sleeps between passes. */
-static bool should_spin(enum proxy_kind kind, const struct device *device)
+/* Users' kernels and channel peers give a proxy work unannounced, so it only ever backs off. A CPU
+ * rank's network proxy serves peers between calls, and shares a core with the application, so it
+ * always sleeps between passes. */
+static uint64_t spin_ns_of(enum proxy_kind kind, const struct device *device)
 {
-    return kind == PROXY_CHANNELS || (kind == PROXY_NETWORK && device_is_gpu(device));
+    return kind == PROXY_CHANNELS                           ? NEVER
+           : kind == PROXY_NETWORK && device_is_gpu(device) ? SPIN_NS
+                                                            : 0;
 }
 
 static chorale_status find_or_start(enum proxy_kind kind, const struct device *device,
@@ -177,7 +190,7 @@ static chorale_status find_or_start(enum proxy_kind kind, const struct device *d
         return fail_memory("a proxy thread");
     *proxy = (struct proxy){.kind = kind,
                             .ordinal = device->ordinal,
-                            .spins = should_spin(kind, device),
+                            .spin_ns = spin_ns_of(kind, device),
                             .lock = PTHREAD_MUTEX_INITIALIZER,
                             .wake = PTHREAD_COND_INITIALIZER,
                             .callback_returned = PTHREAD_COND_INITIALIZER};

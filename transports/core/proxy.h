@@ -19,8 +19,9 @@ enum proxy_kind {
 
 enum proxy_result {
     PROXY_MOVED,
-    PROXY_IDLE, /* nothing moved, but something may at any time */
-    PROXY_PARK  /* nothing can move until proxy_wake() */
+    PROXY_EXPECTING, /* nothing moved, but a kernel may give it work that must not wait */
+    PROXY_IDLE,      /* nothing moved, but something may at any time */
+    PROXY_PARK       /* nothing can move until proxy_wake() */
 };
 
 typedef enum proxy_result proxy_callback(void *context);

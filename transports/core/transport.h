@@ -78,6 +78,7 @@ struct multicast_ops {
 struct net_context;
 struct net_conn;
 struct conn_info;
+struct net_sockets;
 
 /* For transports that carry the frames of net_conn.h. One thread at a time calls these, and none of
  * them blocks. */
@@ -97,6 +98,9 @@ struct net_ops {
     /* Connects this end to the peer's. From then on it must receive what the peer sends. */
     chorale_status (*join)(struct net_context *, struct net_conn *, const struct conn_info *remote);
 
+    /* For a transport that sends on the sockets: one more has come from the peer. May be NULL. */
+    chorale_status (*watch_input)(struct net_context *, struct net_sockets *, uint32_t stream);
+
     /* Both return whether anything moved. `send` is called for an open connection that has frames
      * due or in flight. */
     bool (*send)(struct net_context *, struct net_conn *);
@@ -106,7 +110,7 @@ struct net_ops {
      * May be NULL. */
     bool (*has_unsent)(struct net_context *, struct net_conn *);
 
-    void (*detach)(struct net_context *, struct net_conn *);
+    void (*detach)(struct net_context *, struct net_conn *); /* only if its `state` is set */
     void (*close)(struct net_context *);
 };
 

@@ -218,8 +218,8 @@ static void ucx_detach(struct net_context *ctx, struct net_conn *conn)
         ucx->is_in_wireup |=
             ucx_conn->is_on_sockets && ucp_poll(&ucx_conn->first_flush) == UCS_INPROGRESS;
     else if (!find_endpoint_owner(conn))
-        ucx->is_in_wireup |= conn->out_fd >= 0; /* the peer may have begun */
-    if (ucx_conn->key && !conn->in_flight) {    /* otherwise a put may need it until the end */
+        ucx->is_in_wireup |= conn->has_sent_info; /* the peer may have begun */
+    if (ucx_conn->key && !conn->in_flight) {      /* otherwise a put may need it until the end */
         ucp.ucp_rkey_destroy(ucx_conn->key);
         ucx_conn->key = NULL;
     }

@@ -72,6 +72,7 @@ struct pipeline_args {
     const uint32_t *part_ranks;
     struct chorale_fifo fifo;
     struct shared_lanes shared_lanes;
+    struct launch_mark mark;
     bool continues; /* the packet kernel has done the small parts, and has counted the call */
     struct plan plan;
     const struct extent *stored_extents; /* in GPU memory, or NULL if they fit the next field */

@@ -125,6 +125,7 @@ static chorale_status launch_lanes(struct kernel_executor *executor, const struc
         .part_ranks = launcher->part_ranks,
         .fifo = launcher->fifo,
         .shared_lanes = link_table_shared_lanes(&ctx->link_table, launcher->links, kind),
+        .mark = launcher_mark(launcher),
         .continues = continues,
         .plan = *plan};
     size_t extents_bytes = plan->extent_count * sizeof *call->extents;

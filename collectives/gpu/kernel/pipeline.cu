@@ -100,6 +100,8 @@ __device__ __forceinline__ void run(const pipeline_args &args)
     if (is_direct)
         direct_warp(call).finish(earlier_calls);
     count_call(args, earlier_calls + 1);
+    if (blockIdx.x == 0 && thread_in_warp() == 0)
+        launch_mark_end(&args.mark);
 }
 
 } // namespace

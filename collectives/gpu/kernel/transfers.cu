@@ -47,6 +47,11 @@ __device__ __forceinline__ void run(const transfer_args &args, const transfer *l
         run_crew<true>(args, list, states, {threadIdx.x, senders, 1});
     else
         run_crew<false>(args, list, states, {threadIdx.x - senders, TRANSFER_THREADS - senders, 2});
+    if (blockIdx.x || !args.mark.last_ended)
+        return;
+    __syncthreads();
+    if (threadIdx.x == 0)
+        launch_mark_end(&args.mark);
 }
 
 /* Moves one transfer as packets. An eager transfer has one block and one unit for each thread.
