@@ -35,11 +35,33 @@ static chorale_status exchange(void *context, uint32_t known, const void *out, v
     return status;
 }
 
+/* The launcher's allgather has the cluster's fast network, but no deadline, and it names nobody. So
+ * a round of the rendezvous first shows that every rank has come this far, and can use it. */
+static chorale_status agree_on_launcher(struct job *job, bool *is_used)
+{
+    uint8_t *answers = malloc(job->size);
+    if (!answers)
+        return fail_memory("a vote");
+    uint8_t own = job->allgather.run && job->size > job->settings.startup_fanout;
+    chorale_status status = rendezvous_allgather(&job->rendezvous, &own, sizeof own, answers);
+    *is_used = status == CHORALE_OK && !memchr(answers, 0, job->size);
+    job->lacks_allgather = !*is_used;
+    free(answers);
+    return status;
+}
+
 chorale_status round_allgather(struct job *job, const void *mine, uint32_t bytes, void *all)
 {
     job->rounds++;
-    return job->has_rendezvous ? rendezvous_allgather(&job->rendezvous, mine, bytes, all)
-                               : allgather_run(job, mine, bytes, all, exchange, job);
+    if (!job->has_rendezvous)
+        return allgather_run(job, mine, bytes, all, exchange, job);
+    bool uses_launcher = false;
+    chorale_status status =
+        bytes > 1 && !job->lacks_allgather ? agree_on_launcher(job, &uses_launcher) : CHORALE_OK;
+    if (status != CHORALE_OK)
+        return status;
+    return uses_launcher ? job->allgather.run(job->allgather.context, mine, bytes, all)
+                         : rendezvous_allgather(&job->rendezvous, mine, bytes, all);
 }
 
 /* The reasons take a round of their own, because they are large and rarely needed. */

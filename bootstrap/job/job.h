@@ -46,6 +46,12 @@ struct departure {
     uint32_t splits;
 };
 
+/* The allgather of whatever has launched the ranks, such as MPI. */
+struct launcher_allgather {
+    chorale_status (*run)(void *context, const void *mine, size_t bytes, void *all); /* or NULL */
+    void *context;
+};
+
 struct job {
     uint32_t rank, size;
     struct secret secret;
@@ -59,6 +65,8 @@ struct job {
     /* Start-up. A split has no rendezvous, and its rounds go by messages. */
     struct rendezvous rendezvous;
     bool has_rendezvous;
+    struct launcher_allgather allgather;
+    bool lacks_allgather; /* as all ranks know */
     uint32_t rounds;
 
     /* Of this job as a parent; see bootstrap/control/split.c. */

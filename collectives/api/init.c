@@ -87,19 +87,20 @@ int chorale_config_names_transport(const chorale_config *config, const char *nam
            parse_filter_names(options.settings.transports, name);
 }
 
-static chorale_status copy_carrier(const chorale_carrier *carrier, int rank,
-                                   struct carrier_ref *carrier_ref)
+static chorale_status copy_carrier(const chorale_carrier *given, struct init_task *task)
 {
-    _Static_assert(sizeof *carrier == offsetof(chorale_carrier, cancel) + sizeof carrier->cancel,
-                   "once it grows, accept the carriers that end here");
-    if (carrier->size < sizeof *carrier)
-        return fail(CHORALE_ERR_ARGUMENT, "carrier.size is %zu, not the struct's", carrier->size);
-    if (carrier->obstacle)
-        text_append(carrier_ref->reason, sizeof carrier_ref->reason, "%s", carrier->obstacle);
-    else if (!carrier->send || !carrier->receive || !carrier->test || !carrier->cancel)
+    struct carrier_ref *carrier_ref = &task->options.carrier_ref;
+    chorale_carrier carrier = {0};
+    if (given->size < offsetof(chorale_carrier, allgather))
+        return fail(CHORALE_ERR_ARGUMENT, "carrier.size is %zu, not the struct's", given->size);
+    memcpy(&carrier, given, min_u64(given->size, sizeof carrier));
+    task->allgather = (struct launcher_allgather){carrier.allgather, carrier.allgather_context};
+    if (carrier.obstacle)
+        text_append(carrier_ref->reason, sizeof carrier_ref->reason, "%s", carrier.obstacle);
+    else if (!carrier.send || !carrier.receive || !carrier.test || !carrier.cancel)
         return fail(CHORALE_ERR_ARGUMENT, "the carrier lacks a function");
     else
-        *carrier_ref = (struct carrier_ref){.carrier = *carrier, .address = rank};
+        *carrier_ref = (struct carrier_ref){.carrier = carrier, .address = (int)task->rank};
     return CHORALE_OK;
 }
 
@@ -129,7 +130,7 @@ static chorale_status start(struct init_task *task, const chorale_config *config
     if (task->status == CHORALE_OK)
         task->status = interfaces_check(&task->options.settings);
     if (task->status == CHORALE_OK && carrier)
-        task->status = copy_carrier(carrier, (int)task->rank, &task->options.carrier_ref);
+        task->status = copy_carrier(carrier, task);
     if (task->status != CHORALE_OK)
         text_append(task->message, sizeof task->message, "%s", chorale_last_error());
 

@@ -22,6 +22,7 @@ struct init_task {
     /* Unless it is a split. */
     struct unique_id id;
     uint32_t rank, size;
+    struct launcher_allgather allgather;
 
     atomic_bool is_cancelled;
     bool has_thread;

@@ -132,6 +132,8 @@ static chorale_status create_by_id(chorale_comm *comm)
         status = job_enter(job, &init->id, init->rank, init->size);
     if (init->status != CHORALE_OK)
         status = fail(init->status, "%s", init->message);
+    job->allgather = init->allgather;
+    job->lacks_allgather = shrink;
     if (shrink) {
         job->rendezvous.check = shrink_check;
         job->rendezvous.check_context = shrink;
@@ -252,6 +254,7 @@ chorale_status init_task_start(const struct init_task *task, chorale_comm **comm
 
     chorale_status status;
     if (task->options.nonblocking || group_is_open()) {
+        init->allgather.run = NULL; /* only the caller's thread may use it */
         status = host_start_thread("chorale-create", run, made, &init->thread);
         init->has_thread = status == CHORALE_OK;
         if (status != CHORALE_OK)

@@ -82,7 +82,7 @@ int chorale_config_names_transport(const chorale_config *config, const char *nam
 typedef struct chorale_carrier {
     size_t size; /* of this struct, so that it can grow */
     const char
-        *obstacle; /* if not NULL, why the carrier cannot be used; the rest is then ignored */
+        *obstacle; /* if not NULL, why the carrier cannot be used; the transfers are then ignored */
     void *context;
     int largest_tag;
 
@@ -98,6 +98,12 @@ typedef struct chorale_carrier {
 
     /* Ends the ticket. Returns CHORALE_IN_PROGRESS if its buffer may still be used. */
     chorale_status (*cancel)(void *context, uint64_t *ticket, int is_receive);
+
+    /* May be NULL. A blocking allgather of `bytes` from each rank, on which a large job's start-up
+     * exchanges its lists. An obstacle does not rule it out. It is called only within
+     * chorale_comm_init_carried(), by that thread, once all ranks are known to call it too. */
+    chorale_status (*allgather)(void *allgather_context, const void *mine, size_t bytes, void *all);
+    void *allgather_context;
 } chorale_carrier;
 
 #define CHORALE_ANY_PEER (-1)

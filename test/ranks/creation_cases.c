@@ -1,5 +1,8 @@
-/* Non-blocking creation of a communicator. */
+/* Creating a communicator without blocking, or with a front end's allgather. */
+#include <chorale/front.h>
+
 #include "test/harness/clock.h"
+#include "test/ranks/environment.h"
 #include "test/ranks/refusal.h"
 
 /* Collective. Ends the team's communicators too. */
@@ -88,7 +91,46 @@ static void failed_creation_in_a_group_shows_at_its_end(struct team *team)
     expect_status(chorale_comm_destroy(comm), wanted, "destroying it");
 }
 
+static size_t gathered_bytes;
+
+static chorale_status gather_by_mpi(void *team, const void *mine, size_t bytes, void *all)
+{
+    gathered_bytes += bytes;
+    MPI_Allgather(mine, (int)bytes, MPI_BYTE, all, (int)bytes, MPI_BYTE,
+                  ((struct team *)team)->mpi);
+    return CHORALE_OK;
+}
+
+/* In the later rounds the last rank cannot take part: it does not block, or its carrier is from
+ * before the field was added. */
+static void large_start_uses_the_allgather_only_if_every_rank_can(struct team *team)
+{
+    environment_push("CHORALE_STARTUP_FANOUT", "2");
+    chorale_id id;
+    for (int round = 0; round < 3 && share_id(team, &id); round++) {
+        bool is_last = team->rank == team->size - 1;
+        chorale_config config = team_config(team);
+        config.nonblocking = round == 1 && is_last;
+        chorale_carrier carrier = {
+            .size = round == 2 && is_last ? offsetof(chorale_carrier, allgather) : sizeof carrier,
+            .obstacle = "it only gathers",
+            .allgather = gather_by_mpi,
+            .allgather_context = team};
+        gathered_bytes = 0;
+        EXPECT_OK(chorale_comm_init_carried(&id, team->rank, team->size, &config, &carrier,
+                                            &team->comms[0]));
+        expect_usable();
+        expect(round ? !gathered_bytes : gathered_bytes > 100,
+               "%zu bytes were gathered in round %d", gathered_bytes, round);
+    }
+    chorale_config config = team_config(team);
+    if (team_reconnect(team, &config))
+        expect_usable();
+    environment_pop();
+}
+
 const struct rank_case creation_cases[] = {
+    CASE(large_start_uses_the_allgather_only_if_every_rank_can, INTERFACE, 3),
     CASE(nonblocking_creation_returns_at_once, INTERFACE, 2),
     CASE(abort_ends_a_creation_and_tells_the_others, INTERFACE, 2),
     CASE(failed_creation_in_a_group_shows_at_its_end, INTERFACE, 1),

@@ -1,5 +1,5 @@
-/* chorale_comm_init_mpi(), which broadcasts a unique id over MPI. Data goes over MPI only if the
- * user names the `mpi` transport. */
+/* chorale_comm_init_mpi(), which broadcasts a unique id over MPI, and lends start-up its allgather.
+ * Data goes over MPI only if the user names the `mpi` transport. */
 #include <chorale_mpi.h>
 #include <stdio.h>
 
@@ -48,6 +48,13 @@ static chorale_status broadcast_id(MPI_Comm mpi_comm, int rank, chorale_id *id)
                      : chorale_error_set(CHORALE_ERR_PEER, message.error);
 }
 
+static chorale_status allgather(void *mpi_comm, const void *mine, size_t bytes, void *all)
+{
+    return check_mpi(
+        MPI_Allgather(mine, (int)bytes, MPI_BYTE, all, (int)bytes, MPI_BYTE, *(MPI_Comm *)mpi_comm),
+        "MPI_Allgather");
+}
+
 chorale_status chorale_comm_init_mpi(MPI_Comm mpi_comm, const chorale_config *config,
                                      chorale_comm **comm)
 {
@@ -66,6 +73,8 @@ chorale_status chorale_comm_init_mpi(MPI_Comm mpi_comm, const chorale_config *co
         status = carrier_open(mpi_comm, chorale_config_names_transport(config, "mpi"), &carrier);
     if (status == CHORALE_OK)
         status = broadcast_id(mpi_comm, rank, &id);
+    carrier.allgather = allgather;
+    carrier.allgather_context = &mpi_comm;
     return status == CHORALE_OK ? chorale_comm_init_carried(&id, rank, size, config, &carrier, comm)
                                 : status;
 }
