@@ -11,7 +11,7 @@ include test/harness/harness.mk
 
 WRAPPED := malloc calloc reallocarray free mmap munmap pthread_create getifaddrs freeifaddrs send
 $(BUILD)/test/unit: $(call objects,$(addprefix collectives/frontends/nccl/,handles.c results.c))
-$(BUILD)/test/unit: $(UNIT_OBJECTS) $(SUPPORT_OBJECTS) $(LIBRARY_OBJECTS)
+$(BUILD)/test/unit: $(UNIT_OBJECTS) $(SUPPORT_OBJECTS) $(TRAFFIC_OBJECTS) $(LIBRARY_OBJECTS)
 	@mkdir -p $(@D)
 	$(call brief,LD)$(CC) $(ALL_LDFLAGS) $^ $(LIBRARY_LIBS) -lcriterion -lm $(WRAPPED:%=-Wl,--wrap=%) -o $@
 
@@ -60,7 +60,7 @@ include test/fuzz/fuzz.mk
 rank-test-programs: all $(BUILD)/bin/chorale-perf $(BUILD)/test/ranks $(BUILD)/test/conformance
 gpu-test-programs: rank-test-programs $(GPU_TESTS) examples
 test-programs: gpu-test-programs $(BUILD)/test/unit $(if $(NVCC),$(BUILD)/test/driver)
-test-programs: $(SHIMS)
+test-programs: $(SHIMS) cluster-programs
 
 # With no goal beside these, what only the tests need is left out.
 BUILDING_GOALS := run all bench examples install
@@ -111,7 +111,8 @@ SCRIPTS = $(shell grep -rlE '^.!.*\b(ba)?sh$$' .ci $(SOURCE_FOLDERS))
 
 # clang-tidy takes the flags of the build, so without nvcc it leaves out the files that need CUDA.
 NEEDS_CUDA += $(GPU_SOURCES) perf/sweep/gpu.c test/ranks/gpu_% test/driver/% test/shim/nvtx_%
-TIDY_SOURCES = $(filter-out $(if $(NVCC),,$(NEEDS_CUDA)),$(filter %.c,$(ALL_SOURCES)))
+UNBUILT = $(if $(NVCC),,$(NEEDS_CUDA)) $(if $(WITH_SIMGRID),,perf/simulation/engine.c)
+TIDY_SOURCES = $(filter-out $(UNBUILT),$(filter %.c,$(ALL_SOURCES)))
 
 PYTHON_TOOLS := $(BUILD)/python/bin
 $(PYTHON_TOOLS)/ruff:
@@ -125,7 +126,7 @@ lint-sources: $(PYTHON_TOOLS)/ruff
 	$(PYTHON_TOOLS)/ruff format --check $(SOURCE_FOLDERS)
 	$(PYTHON_TOOLS)/ruff check $(SOURCE_FOLDERS)
 	$(PYTHON_TOOLS)/mypy --strict --ignore-missing-imports --cache-dir $(BUILD)/mypy \
-		perf/*.py perf/bench/*.py docs/examples/*.py
+		perf/*.py perf/*/*.py docs/examples/*.py
 	clang-format --dry-run --Werror $(ALL_SOURCES)
 	shellcheck $(SCRIPTS)
 	test/lint/sources .
