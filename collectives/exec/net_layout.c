@@ -13,7 +13,7 @@
 #define MAX_SLICE_BYTES (16 * KIB)
 
 /* A lane gets at least this many pieces if they can be large enough, so that the levels overlap. */
-#define PIECES_FOR_OVERLAP 8
+#define PIECES_FOR_OVERLAP 16
 
 #define EXCHANGE_BUDGET_BYTES (256 * MIB)
 #define MEDIUM_LANES_BYTES (256 * KIB)
