@@ -171,6 +171,12 @@ static void check_idle_sockets(struct net *net)
     }
 }
 
+/* A job can pass the self-test though some of its links fail, as on a rail-only fabric. */
+static bool is_abandoned(const struct net *net, const struct net_conn *conn)
+{
+    return !conn->is_open && net_conn_kind(conn) == SELF_TEST_LINK && !net->is_in_self_test;
+}
+
 /* Returns whether anything moved. */
 static bool progress_conn(struct net *net, struct net_conn *conn)
 {
@@ -184,7 +190,7 @@ static bool progress_conn(struct net *net, struct net_conn *conn)
     bool moved = net_sockets_are_busy(conn->sockets) && net_sockets_advance(conn->sockets);
     moved |= !conn->is_open && !conn->fails_at_ns && net_conn_set_up(ctx, conn);
     if ((!conn->is_open || has_work(conn) || conn->sockets->state == PEER_UNREACHABLE) &&
-        net_conn_check_failure(ctx, conn) && !net->is_in_self_test)
+        net_conn_check_failure(ctx, conn) && !net->is_in_self_test && !is_abandoned(net, conn))
         fault_raise(&ctx->job->fault, conn->status, "%s", conn->error_text);
     return (conn->is_open && has_work(conn) && ctx->transport->net->send(ctx, conn)) || moved;
 }
@@ -208,7 +214,7 @@ bool net_progress(struct net *net)
         unvisited = conn->next_active;
         moved |= progress_conn(net, conn);
         conn->is_active = false;
-        if (!is_at_rest(conn))
+        if (!is_at_rest(conn) && !is_abandoned(net, conn))
             net_conn_activate(&net->ctx, conn);
     }
     return (net->ctx.state && net->ctx.transport->net->receive(&net->ctx)) || moved;
@@ -235,7 +241,7 @@ uint32_t net_find_unflushed(struct net *net, bool closing)
     uint32_t peer = NO_PEER;
     for (struct net_conn *conn = closing ? net->conns : net->active; conn;
          conn = closing ? conn->next : conn->next_active) {
-        if (!is_flushed(&net->ctx, conn, closing)) {
+        if (!is_abandoned(net, conn) && !is_flushed(&net->ctx, conn, closing)) {
             net_conn_activate(&net->ctx, conn);
             peer = conn->link.peer;
         }
