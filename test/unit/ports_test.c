@@ -4,6 +4,7 @@
 #include <criterion/criterion.h>
 
 #include "lib/topology/locality.h"
+#include "transports/ib/connect.h"
 #include "transports/ib/ports.h"
 
 static const char *choose(struct port *ports, uint32_t count, uint32_t max_count,
@@ -22,6 +23,44 @@ Test(ports, the_nearest_wins)
                            {.name = "b", .distance = 4},
                            {.name = "c", .distance = 2}};
     cr_assert_str_eq(choose(ports, 3, 2, 0), "c");
+}
+
+Test(ports, a_port_that_is_down_is_passed_over_and_keeps_its_position)
+{
+    struct port ports[] = {{.name = "b", .distance = 2},
+                           {.name = "a", .distance = 2, .is_down = true},
+                           {.name = "near", .distance = 1, .is_down = true}};
+    cr_assert_str_eq(choose(ports, 3, 2, 0), "b");
+    cr_assert_eq(ports->position, 1);
+}
+
+/* A digit is the position of a rail's port, or the number of its partner. A dash is none. */
+static const char *pair(const char *own, const char *peer)
+{
+    static char text[MAX_RAILS + 1];
+    struct ib_info infos[2] = {0};
+    for (size_t end = 0; end < 2; end++)
+        for (size_t i = 0; i < MAX_RAILS; i++) {
+            char digit = (end ? peer : own)[i];
+            infos[end].rails[i].is_offered = digit != '-';
+            infos[end].rails[i].position = (uint32_t)(digit - '0');
+        }
+    uint32_t partners[MAX_RAILS];
+    connect_pair_rails(&infos[0], &infos[1], partners);
+    for (size_t i = 0; i < MAX_RAILS; i++)
+        text[i] = "0123-"[partners[i]];
+    return text;
+}
+
+Test(ports, rails_pair_by_position_and_then_in_order)
+{
+    cr_assert_str_eq(pair("01--", "01--"), "01--");
+    cr_assert_str_eq(pair("1---", "01--"), "1---");
+    cr_assert_str_eq(pair("01--", "1---"), "-0--");
+    cr_assert_str_eq(pair("-1--", "01--"), "-1--");
+    cr_assert_str_eq(pair("01--", "23--"), "01--");
+    cr_assert_str_eq(pair("012-", "23--"), "1-0-");
+    cr_assert_str_eq(pair("23--", "012-"), "20--");
 }
 
 Test(ports, infiniband_comes_before_a_nearer_ethernet_port)

@@ -1,12 +1,15 @@
-/* Setting up the rails and the connections. */
-#include "transports/ib/ib.h"
-
+/* The ib transport, for InfiniBand and RoCE. A connection has a reliable queue pair on each rail.
+ * This file opens and closes the rails, and polls them. */
 #include <stdlib.h>
-#include <string.h>
 
 #include "lib/topology/locality.h"
 #include "lib/topology/rdma_devices.h"
+#include "transports/ib/connect.h"
+#include "transports/ib/events.h"
+#include "transports/ib/failover.h"
+#include "transports/ib/loopback.h"
 #include "transports/ib/recv_queue.h"
+#include "transports/ib/send.h"
 
 static chorale_status ib_probe(const struct device *device)
 {
@@ -87,13 +90,14 @@ static chorale_status ib_open(struct net_context *ctx)
     if (status == CHORALE_OK && ctx->may_use_gpu_memory)
         choose_gpu_boxes(ctx);
     for (uint32_t i = 0; i < ib->rail_count && status == CHORALE_OK; i++)
-        status = recv_queue_open(ctx, &ib->rails[i]);
-    return status;
+        status = recv_queue_open(&ib->rails[i]);
+    return status == CHORALE_OK && ctx->box_memory == MEMORY_LOCAL ? loopback_open(ctx) : status;
 }
 
 static void ib_close(struct net_context *ctx)
 {
     struct ib *ib = ctx->state;
+    loopback_close(ib->loopback);
     for (uint32_t i = 0; i < ib->rail_count; i++) {
         recv_queue_close(&ib->rails[i]);
         rail_close(&ib->rails[i]);
@@ -101,74 +105,40 @@ static void ib_close(struct net_context *ctx)
     free(ib);
 }
 
-static chorale_status ib_attach(struct net_context *ctx, struct net_conn *conn,
-                                struct conn_info *own)
+static void poll_loopback(const struct net_context *ctx, uint32_t index)
 {
     const struct ib *ib = ctx->state;
-    struct ib_conn *ib_conn = conn->state = calloc(1, sizeof *ib_conn);
-    if (!ib_conn)
-        return fail_memory("a link");
-    struct ib_info *info = &ib_conn->own;
-    *info = (struct ib_info){.inbox = (uintptr_t)conn->link.inbox, .rail_count = ib->rail_count};
-    chorale_status status = CHORALE_OK;
-    for (uint32_t i = 0; i < ib->rail_count && status == CHORALE_OK; i++) {
-        const struct rail *rail = &ib->rails[i];
-        struct rail_qp *rail_qp = &ib_conn->qps[i];
-        status =
-            rail_register(rail, conn->memory, 2 * conn->box_bytes, ORDER_RELAXED, &rail_qp->mr);
-        if (status == CHORALE_OK && ctx->box_memory == MEMORY_LOCAL)
-            status = rail_register(rail, conn->memory, conn->box_bytes, ORDER_STRICT,
-                                   &rail_qp->signal_mr);
-        if (status == CHORALE_OK) {
-            info->keys[i] = rail_qp->mr->rkey;
-            status = rail_create_qp(rail, rail->send_cq, &rail_qp->qp, &info->qp_infos[i]);
-        }
-    }
-    memcpy(own->data, info, own->bytes = sizeof *info);
-    return status;
+    if (ib->rails[index].has_failed)
+        return;
+    chorale_status status = loopback_poll(ib->loopback, index, ib->now_ns);
+    if (status != CHORALE_OK)
+        failover_fail_rail(ctx, index, status);
 }
 
-static chorale_status ib_join(struct net_context *ctx, struct net_conn *conn,
-                              const struct conn_info *remote)
+static bool ib_receive(struct net_context *ctx)
 {
-    const struct ib *ib = ctx->state;
-    struct ib_conn *ib_conn = conn->state;
-    memcpy(&ib_conn->peer, remote->data, sizeof ib_conn->peer);
-    ib_conn->rail_count = (uint32_t)clamp_u64(ib_conn->peer.rail_count, 1, ib->rail_count);
-    ib_conn->max_message_bytes = UINT32_MAX;
-    chorale_status status = CHORALE_OK;
-    for (uint32_t i = 0; i < ib_conn->rail_count && status == CHORALE_OK; i++) {
-        const struct qp_info *own = &ib_conn->own.qp_infos[i], *peer = &ib_conn->peer.qp_infos[i];
-        ib_conn->max_message_bytes = (uint32_t)min_u64(
-            ib_conn->max_message_bytes, min_u64(own->max_message_bytes, peer->max_message_bytes));
-        status = rail_connect_qp(&ib->rails[i], ib_conn->qps[i].qp, own, peer);
+    struct ib *ib = ctx->state;
+    bool moved = false;
+    events_tick(ctx);
+    for (uint32_t i = 0; i < ib->rail_count; i++) {
+        moved |= send_poll(ctx, i);
+        if (ib->loopback)
+            poll_loopback(ctx, i);
+        moved |= recv_queue_poll(ctx, i);
+        if (ib->loopback)
+            loopback_post(ib->loopback, ib->now_ns);
     }
-    return status;
-}
-
-static void ib_detach(struct net_context *ctx, struct net_conn *conn)
-{
-    (void)ctx;
-    struct ib_conn *ib_conn = conn->state;
-    for (size_t i = 0; i < MAX_RAILS; i++) {
-        if (ib_conn->qps[i].qp)
-            verbs.ibv_destroy_qp(ib_conn->qps[i].qp);
-        if (ib_conn->qps[i].mr)
-            verbs.ibv_dereg_mr(ib_conn->qps[i].mr);
-        if (ib_conn->qps[i].signal_mr)
-            verbs.ibv_dereg_mr(ib_conn->qps[i].signal_mr);
-    }
-    free(ib_conn);
+    return moved;
 }
 
 static const struct net_ops ib_ops = {.needs_self_test = true,
                                       .is_offloaded = true,
                                       .open = ib_open,
-                                      .attach = ib_attach,
-                                      .join = ib_join,
-                                      .send = ib_send,
+                                      .attach = connect_attach,
+                                      .join = connect_join,
+                                      .send = send_frames,
                                       .receive = ib_receive,
-                                      .detach = ib_detach,
+                                      .detach = connect_detach,
                                       .close = ib_close};
 
 const struct transport ib_transport = {.name = "ib",

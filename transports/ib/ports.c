@@ -1,5 +1,6 @@
 #include "transports/ib/ports.h"
 
+#include <fcntl.h>
 #include <limits.h>
 #include <netinet/in.h>
 #include <stdio.h>
@@ -14,8 +15,8 @@
 
 struct port_list {
     struct ibv_device **devices;
-    uint32_t count;
-    struct port ports[MAX_PORTS]; /* the active ones, without contexts */
+    uint32_t count, active_count;
+    struct port ports[MAX_PORTS]; /* the allowed ones, without contexts */
     char seen[MESSAGE_BYTES / 2];
 };
 
@@ -51,9 +52,11 @@ static void add_device(struct ibv_device *nic, const char *allowed, const struct
                     : is_active ? ""
                                 : " (down)");
         port.is_ethernet = port.attributes.link_layer == IBV_LINK_LAYER_ETHERNET;
-        if (!is_active || !is_known || !parse_filter_admits(allowed, nic->name, port.name))
+        if (!is_known || !parse_filter_admits(allowed, nic->name, port.name))
             continue;
         port.distance = distance_to(nic, device);
+        port.is_down = !is_active;
+        list->active_count += is_active;
         list->ports[list->count++] = port;
     }
     verbs.ibv_close_device(context);
@@ -73,7 +76,7 @@ static chorale_status port_list_create(const struct settings *settings, const st
     list->devices = verbs.ibv_get_device_list(NULL);
     for (size_t i = 0; list->devices && list->devices[i]; i++)
         add_device(list->devices[i], allowed, device, list);
-    if (list->count)
+    if (list->active_count)
         return CHORALE_OK;
     if (!*list->seen)
         return fail(CHORALE_ERR_UNAVAILABLE, "there is no RDMA device");
@@ -116,8 +119,14 @@ static int compare_ports(const void *left, const void *right)
 uint32_t ports_choose(struct port *ports, uint32_t count, uint32_t max_count, uint32_t node_rank)
 {
     qsort(ports, count, sizeof *ports, compare_ports);
-    uint32_t best = 0;
-    while (best < count && cost_of(&ports[best]) == cost_of(ports))
+    uint32_t active = 0, best = 0;
+    for (uint32_t i = 0; i < count; i++)
+        ports[i].position =
+            i && cost_of(&ports[i]) == cost_of(&ports[i - 1]) ? ports[i - 1].position + 1 : 0;
+    for (uint32_t i = 0; i < count; i++)
+        if (!ports[i].is_down)
+            ports[active++] = ports[i];
+    while (best < active && cost_of(&ports[best]) == cost_of(ports))
         best++;
     if (best <= max_count || !max_count)
         return best;
@@ -175,11 +184,28 @@ static chorale_status find_partition(uint64_t wanted, struct port *port)
                 (unsigned)wanted, port->name);
 }
 
+/* Ports beyond the table's size share its last entry. */
+static struct port_history *find_history(const char *name)
+{
+    static struct port_history histories[MAX_PORTS];
+    uint64_t hash = hash_bytes(HASH_START, name, strlen(name)) | 1;
+    struct port_history *history = histories;
+    for (; history < histories + MAX_PORTS - 1; history++) {
+        uint64_t found = 0;
+        if (atomic_compare_exchange_strong(&history->name_hash, &found, hash) || found == hash)
+            break;
+    }
+    return history;
+}
+
 static chorale_status open_port(const struct settings *settings, struct port *port)
 {
     port->context = verbs.ibv_open_device(port->nic);
     if (!port->context)
         return verbs_fail("opening the device", port->name);
+    if (fcntl(port->context->async_fd, F_SETFL, O_NONBLOCK) != 0)
+        return verbs_fail("preparing to read events", port->name);
+    port->history = find_history(port->name);
     chorale_status status = find_gid(settings->ib_gid_index, port);
     return status == CHORALE_OK ? find_partition(settings->ib_partition_key, port) : status;
 }

@@ -2,23 +2,36 @@
 #ifndef TRANSPORTS_IB_PORTS_H
 #define TRANSPORTS_IB_PORTS_H
 
+#include <stdatomic.h>
+
 #include "lib/device/device.h"
 #include "lib/settings.h"
 #include "transports/ib/verbs.h"
 
 #define MAX_RAILS 4
+#define PORT_NAME_BYTES (IBV_SYSFS_NAME_MAX + 8)
+
+/* What a process has learnt of a port. It outlasts a network, because splits and channels open the
+ * port again with no self-test. */
+struct port_history {
+    _Atomic uint64_t name_hash;
+    atomic_bool is_cut_off; /* in the latest self-test it reached no peer, and another port did */
+    atomic_bool has_warning;
+};
 
 struct port {
     struct ibv_device *nic;
     struct ibv_context *context;
+    struct port_history *history;
     struct ibv_gid_entry gid;
     struct ibv_port_attr attributes;
     unsigned distance; /* from the rank's device */
+    uint32_t position; /* among the equally good ports, whether they are up or down */
     uint32_t max_completions;
     uint16_t partition_index;
     uint8_t number;
-    bool is_ethernet;
-    char name[IBV_SYSFS_NAME_MAX + 8]; /* "mlx5_0:1" */
+    bool is_ethernet, is_down;
+    char name[PORT_NAME_BYTES]; /* "mlx5_0:1" */
 };
 
 /* Fails with the reason unless some port is active. */
@@ -32,7 +45,8 @@ void port_close(struct port *port);
 
 /* ---- The choices themselves, which need no hardware ---- */
 
-/* Moves the best ports to the front, and returns how many of them to use. */
+/* Sets the ports' positions, moves the best of those that are up to the front, and returns how many
+ * of them to use. */
 uint32_t ports_choose(struct port *ports, uint32_t count, uint32_t max_count, uint32_t node_rank);
 
 /* Ranks a GID: higher is better, and 0 is unusable. */

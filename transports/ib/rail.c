@@ -5,14 +5,32 @@
 #define MAX_COMPLETIONS 4096
 #define PSN_MODULUS (1u << 24)
 
-/* On RoCE the kernel resolves the peer's address, and gives up after a second on a busy fabric. */
-#define RESOLUTION_TRIES 8
-
 /* In the codes of the InfiniBand specification. */
 #define RECEIVER_NOT_READY_10_US 1
-#define RETRY_FOR_EVER 7
 
 #define ACCESS (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ)
+
+/* No verb gives the limit on inline data, so it is found by trying. */
+static uint32_t find_max_message_bytes(const struct rail *rail)
+{
+    static const uint32_t sizes[] = {MAX_MESSAGE_BYTES, 192, 96, 48};
+    for (size_t i = 0; i < LENGTH(sizes); i++) {
+        struct ibv_qp_init_attr attributes = {.send_cq = rail->send_cq,
+                                              .recv_cq = rail->send_cq,
+                                              .cap = {.max_send_wr = 1,
+                                                      .max_recv_wr = 1,
+                                                      .max_send_sge = 1,
+                                                      .max_recv_sge = 1,
+                                                      .max_inline_data = sizes[i]},
+                                              .qp_type = IBV_QPT_RC};
+        struct ibv_qp *qp = verbs.ibv_create_qp(rail->pd, &attributes);
+        if (qp) {
+            verbs.ibv_destroy_qp(qp);
+            return sizes[i];
+        }
+    }
+    return sizeof(struct frame);
+}
 
 chorale_status rail_open(const struct settings *settings, struct rail *rail)
 {
@@ -22,7 +40,10 @@ chorale_status rail_open(const struct settings *settings, struct rail *rail)
         return verbs_fail("allocating a protection domain", rail->port.name);
     rail->capacity = (uint32_t)min_u64(MAX_COMPLETIONS, rail->port.max_completions);
     rail->send_cq = verbs.ibv_create_cq(rail->port.context, (int)rail->capacity, NULL, NULL, 0);
-    return rail->send_cq ? CHORALE_OK : verbs_fail("creating a completion queue", rail->port.name);
+    if (!rail->send_cq)
+        return verbs_fail("creating a completion queue", rail->port.name);
+    rail->max_message_bytes = find_max_message_bytes(rail);
+    return CHORALE_OK;
 }
 
 void rail_close(struct rail *rail)
@@ -56,23 +77,29 @@ chorale_status rail_register(const struct rail *rail, struct box_memory memory, 
 static chorale_status modify(const struct rail *rail, struct ibv_qp *qp,
                              struct ibv_qp_attr *attributes, int mask)
 {
-    int tries = 0;
-    do
-        errno = verbs.ibv_modify_qp(qp, attributes, IBV_QP_STATE | mask);
-    while (errno == ETIMEDOUT && ++tries < RESOLUTION_TRIES);
-    return errno ? verbs_fail("connecting a queue pair", rail->port.name) : CHORALE_OK;
+    int error = errno = verbs.ibv_modify_qp(qp, attributes, IBV_QP_STATE | mask);
+    chorale_status status =
+        error ? verbs_fail("connecting a queue pair", rail->port.name) : CHORALE_OK;
+    return error == ETIMEDOUT ? CHORALE_ERR_TIMEOUT : status;
 }
 
-chorale_status rail_create_qp(const struct rail *rail, struct ibv_cq *completions,
-                              struct ibv_qp **out, struct qp_info *info)
+/* This fails only with the device, which then moves no bytes either. */
+void rail_stop_qp(struct ibv_qp *qp)
+{
+    verbs.ibv_modify_qp(qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE);
+}
+
+chorale_status rail_create_qp(const struct rail *rail, struct qp_shape shape, struct ibv_qp **out,
+                              struct qp_info *info)
 {
     const struct port *port = &rail->port;
-    struct ibv_qp_init_attr attributes = {.send_cq = completions,
+    struct ibv_qp_init_attr attributes = {.qp_context = shape.owner,
+                                          .send_cq = shape.completions,
                                           .recv_cq = rail->recv_cq,
                                           .srq = rail->srq,
-                                          .cap = {.max_send_wr = SEND_QUEUE_LENGTH,
+                                          .cap = {.max_send_wr = shape.length,
                                                   .max_send_sge = 1,
-                                                  .max_inline_data = sizeof(struct frame)},
+                                                  .max_inline_data = shape.inline_bytes},
                                           .qp_type = IBV_QPT_RC};
     *out = verbs.ibv_create_qp(rail->pd, &attributes);
     if (!*out)
@@ -80,10 +107,15 @@ chorale_status rail_create_qp(const struct rail *rail, struct ibv_cq *completion
     /* A varying start puts stray packets for an earlier queue pair of this number out
      * of sequence. */
     uint32_t first_psn = (uint32_t)(clock_ns() % PSN_MODULUS);
+    struct ibv_ece ece = {0};
+    if (verbs.ibv_query_ece(*out, &ece) != 0)
+        ece = (struct ibv_ece){0};
     *info = (struct qp_info){.gid = port->gid.gid,
                              .qp_number = (*out)->qp_num,
                              .first_psn = first_psn,
-                             .max_message_bytes = port->attributes.max_msg_sz,
+                             .max_write_bytes = port->attributes.max_msg_sz,
+                             .ece_vendor = ece.vendor_id,
+                             .ece_options = ece.options,
                              .lid = port->attributes.lid,
                              .mtu = (uint8_t)port->attributes.active_mtu,
                              .is_ethernet = port->is_ethernet};
@@ -111,16 +143,31 @@ static struct ibv_ah_attr route_to(const struct rail *rail, const struct qp_info
                                 .port_num = port->number};
 }
 
-/* Encodes an ACK timeout, which is 4096 ns times 2 to the power of the code, or infinite for 0. */
-static uint8_t timeout_code(uint64_t timeout_ns)
+/* An ACK timeout is 4096 ns times 2 to the power of its code, or infinite for 0. */
+struct ack_policy ack_policy_of(uint64_t timeout_ns, uint64_t retries)
 {
-    uint8_t power = 1;
-    while (power < 31 && (uint64_t)4096 << power < timeout_ns)
-        power++;
-    return timeout_ns == NEVER ? 0 : power;
+    if (timeout_ns == NEVER)
+        return (struct ack_policy){0, (uint8_t)retries, NEVER};
+    uint8_t code = 1;
+    while (code < 31 && (uint64_t)4096 << code < timeout_ns)
+        code++;
+    return (struct ack_policy){code, (uint8_t)retries,
+                               (retries + 1) * ((uint64_t)4096 << code) + SECOND};
 }
 
-chorale_status rail_connect_qp(const struct rail *rail, struct ibv_qp *qp,
+/* Both ends must ask for the same options, whose meaning only the vendor knows. Their offers cross,
+ * so neither can answer the other's, and ends that differ ask for none. */
+static chorale_status set_ece(const struct rail *rail, struct ibv_qp *qp, const struct qp_info *own,
+                              const struct qp_info *remote)
+{
+    bool is_same = own->ece_vendor == remote->ece_vendor && own->ece_options == remote->ece_options;
+    struct ibv_ece ece = {.vendor_id = own->ece_vendor, .options = is_same ? own->ece_options : 0};
+    errno = own->ece_vendor ? verbs.ibv_set_ece(qp, &ece) : 0;
+    return errno && errno != EOPNOTSUPP ? verbs_fail("setting ECE options", rail->port.name)
+                                        : CHORALE_OK;
+}
+
+chorale_status rail_connect_qp(const struct rail *rail, struct ibv_qp *qp, struct ack_policy acks,
                                const struct qp_info *own, const struct qp_info *remote)
 {
     if (own->is_ethernet != remote->is_ethernet)
@@ -136,14 +183,16 @@ chorale_status rail_connect_qp(const struct rail *rail, struct ibv_qp *qp,
                                     .min_rnr_timer = RECEIVER_NOT_READY_10_US,
                                     .ah_attr = route_to(rail, remote)};
     struct ibv_qp_attr sending = {.qp_state = IBV_QPS_RTS,
-                                  .timeout = timeout_code(rail->settings->ib_timeout_ns),
-                                  .retry_cnt = (uint8_t)rail->settings->ib_retries,
+                                  .timeout = acks.timeout_code,
+                                  .retry_cnt = acks.retries,
                                   .rnr_retry = RETRY_FOR_EVER,
                                   .sq_psn = own->first_psn,
                                   .max_rd_atomic = 1};
-    chorale_status status = modify(rail, qp, &receiving,
-                                   IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-                                       IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
+    chorale_status status = set_ece(rail, qp, own, remote);
+    if (status == CHORALE_OK)
+        status = modify(rail, qp, &receiving,
+                        IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+                            IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
     if (status != CHORALE_OK)
         return status;
     return modify(rail, qp, &sending,

@@ -1,28 +1,23 @@
 #include "transports/ib/recv_queue.h"
 
 #include <errno.h>
+#include <string.h>
 
-#include "transports/ib/conn.h"
+#include "transports/ib/events.h"
+#include "transports/ib/failover.h"
+#include "transports/ib/loopback.h"
 
-/* When all receives are used up, the senders' NICs retry. */
-#define RECV_DEPTH 1024
-#define FRAMES_PER_POLL 32
+#define MESSAGES_PER_POLL 32
 
 struct recv_queue {
-    struct ibv_mr *mr; /* of this struct */
-    struct frame frames[RECV_DEPTH];
-
-    /* For boxes in GPU memory: a queue pair that is connected to itself. */
-    struct ibv_qp *loopback_qp;
-    struct ibv_cq *loopback_cq;
-    uint32_t in_flight;
-    uint64_t scratch;
+    char messages[RECV_DEPTH][MAX_MESSAGE_BYTES];
+    struct ibv_mr *mr; /* of the messages */
 };
 
 static int post_receive(const struct rail *rail, uint64_t index)
 {
     const struct recv_queue *queue = rail->recv_queue;
-    struct ibv_sge sge = {(uintptr_t)&queue->frames[index], sizeof(struct frame), queue->mr->lkey};
+    struct ibv_sge sge = {(uintptr_t)queue->messages[index], MAX_MESSAGE_BYTES, queue->mr->lkey};
     struct ibv_recv_wr request = {.wr_id = index, .sg_list = &sge, .num_sge = 1}, *bad_request;
     return ibv_post_srq_recv(rail->srq, &request, &bad_request);
 }
@@ -39,29 +34,16 @@ static chorale_status open_srq(struct rail *rail)
     return CHORALE_OK;
 }
 
-static chorale_status open_loopback(const struct rail *rail)
-{
-    struct recv_queue *queue = rail->recv_queue;
-    queue->loopback_cq = verbs.ibv_create_cq(rail->port.context, SEND_QUEUE_LENGTH, NULL, NULL, 0);
-    if (!queue->loopback_cq)
-        return verbs_fail("creating a completion queue", rail->port.name);
-    struct qp_info self;
-    chorale_status status = rail_create_qp(rail, queue->loopback_cq, &queue->loopback_qp, &self);
-    return status == CHORALE_OK ? rail_connect_qp(rail, queue->loopback_qp, &self, &self) : status;
-}
-
-chorale_status recv_queue_open(const struct net_context *ctx, struct rail *rail)
+chorale_status recv_queue_open(struct rail *rail)
 {
     void *memory;
     chorale_status status = host_map(sizeof *rail->recv_queue, &memory);
     if (status != CHORALE_OK)
         return status;
     rail->recv_queue = memory;
-    status = rail_register(rail, (struct box_memory){memory, -1, 0}, sizeof *rail->recv_queue,
-                           ORDER_STRICT, &rail->recv_queue->mr);
-    if (status == CHORALE_OK)
-        status = open_srq(rail);
-    return status == CHORALE_OK && ctx->box_memory == MEMORY_LOCAL ? open_loopback(rail) : status;
+    status = rail_register(rail, (struct box_memory){memory, -1, 0},
+                           sizeof rail->recv_queue->messages, ORDER_STRICT, &rail->recv_queue->mr);
+    return status == CHORALE_OK ? open_srq(rail) : status;
 }
 
 void recv_queue_close(struct rail *rail)
@@ -69,10 +51,6 @@ void recv_queue_close(struct rail *rail)
     struct recv_queue *queue = rail->recv_queue;
     if (!queue)
         return;
-    if (queue->loopback_qp)
-        verbs.ibv_destroy_qp(queue->loopback_qp);
-    if (queue->loopback_cq)
-        verbs.ibv_destroy_cq(queue->loopback_cq);
     if (rail->srq)
         verbs.ibv_destroy_srq(rail->srq);
     if (rail->recv_cq)
@@ -82,83 +60,89 @@ void recv_queue_close(struct rail *rail)
     host_unmap(queue, sizeof *queue);
 }
 
-/* Returns whether the loopback queue pair has room for the requests of one poll. */
-static bool poll_sends(const struct net_context *ctx, const struct rail *rail)
+/* Returns false if the message is malformed. */
+static bool accept_frames(const struct net_context *ctx, struct ib_conn *ib_conn,
+                          uint32_t rail_index, const char *message, uint32_t bytes)
 {
-    struct recv_queue *queue = rail->recv_queue;
-    struct ibv_wc done;
-    while (queue->in_flight && ibv_poll_cq(queue->loopback_cq, 1, &done) == 1) {
-        queue->in_flight -= (uint32_t)done.wr_id;
-        if (done.status != IBV_WC_SUCCESS)
-            net_break_all(ctx, fail(CHORALE_ERR_SYSTEM, "%s cannot reach GPU memory: %s",
-                                    rail->port.name, verbs.ibv_wc_status_str(done.status)));
+    struct loopback *loopback = ((struct ib *)ctx->state)->loopback;
+    const struct net_conn *conn = ib_conn->conn;
+    for (struct frame frame; bytes >= sizeof frame;) {
+        memcpy(&frame, message, sizeof frame);
+        uint32_t inline_bytes = frame.bytes <= ib_conn->max_inline_bytes ? frame.bytes : 0;
+        uint32_t record_bytes = sizeof frame + (uint32_t)round_up(inline_bytes, 8);
+        if (record_bytes > bytes || frame.from != conn->link.posted_to ||
+            !net_accept_frame(ctx, &frame))
+            return false;
+        if (inline_bytes)
+            memcpy(frame_data(&frame, conn->link.inbox), message + sizeof frame, inline_bytes);
+        if (loopback)
+            loopback_add(loopback, ib_conn, rail_index, &frame);
+        else
+            net_conn_publish(conn, &frame); /* L3 */
+        ib_conn->qps[rail_index].received++;
+        message += record_bytes;
+        bytes -= record_bytes;
     }
-    return queue->in_flight + 1 + FRAMES_PER_POLL <= SEND_QUEUE_LENGTH;
+    return !bytes;
 }
 
-/* The writes that set semaphores in GPU memory. The first entry is reserved for L2. */
-struct signals {
-    uint32_t count;
-    struct ibv_send_wr requests[1 + FRAMES_PER_POLL];
-    struct ibv_sge sges[1 + FRAMES_PER_POLL];
-};
-
-static void add_signal(const struct net_conn *conn, const struct frame *frame, uint32_t rail_index,
-                       struct signals *signals)
+/* Returns NULL unless the message names the link of its queue pair, and F3 still accepts it. */
+static struct ib_conn *find_conn(const struct net_context *ctx, uint32_t rail_index,
+                                 const struct ibv_wc *completion, uint32_t number)
 {
-    uint32_t at = ++signals->count,
-             key = ((struct ib_conn *)conn->state)->qps[rail_index].signal_mr->rkey;
-    signals->sges[at] = (struct ibv_sge){(uintptr_t)&frame->value, sizeof frame->value, 0};
-    signals->requests[at] =
-        (struct ibv_send_wr){.next = signals->requests + at + 1,
-                             .sg_list = &signals->sges[at],
-                             .num_sge = 1,
-                             .opcode = IBV_WR_RDMA_WRITE,
-                             .send_flags = IBV_SEND_INLINE | IBV_SEND_FENCE,
-                             .wr.rdma = {(uintptr_t)conn->link.inbox + frame->offset, key}};
+    const struct net_conn *conn =
+        number < net_link_number(ctx->job->size, 0) ? ctx->conns[number] : NULL;
+    struct ib_conn *ib_conn = conn ? conn->state : NULL;
+    const struct rail_qp *rail_qp = ib_conn ? &ib_conn->qps[rail_index] : NULL;
+    return rail_qp && rail_qp->state != QP_UNUSED && rail_qp->state <= QP_DRAINING &&
+                   rail_qp->qp->qp_num == completion->qp_num
+               ? ib_conn
+               : NULL;
 }
 
-static int post_signals(struct recv_queue *queue, bool needs_flush, struct signals *signals)
+static void accept_message(struct net_context *ctx, uint32_t rail_index,
+                           const struct ibv_wc *completion, const char *message)
 {
-    struct ibv_send_wr *last = &signals->requests[signals->count], *bad_request;
-    signals->sges[0] =
-        (struct ibv_sge){(uintptr_t)&queue->scratch, sizeof queue->scratch, queue->mr->lkey};
-    signals->requests[0] = (struct ibv_send_wr){.next = signals->requests + 1, /* L2 */
-                                                .sg_list = signals->sges,
-                                                .num_sge = 1,
-                                                .opcode = IBV_WR_RDMA_READ,
-                                                .wr.rdma = last->wr.rdma};
-    last->next = NULL;
-    last->send_flags |= IBV_SEND_SIGNALED;
-    last->wr_id = signals->count + needs_flush;
-    queue->in_flight += (uint32_t)last->wr_id;
-    return ibv_post_send(queue->loopback_qp, signals->requests + !needs_flush, &bad_request);
+    _Static_assert(sizeof(struct report) == sizeof(struct frame) &&
+                       offsetof(struct report, from) == offsetof(struct frame, from),
+                   "any message can be read as a report, for its marker and its link");
+    struct report report;
+    if (completion->byte_len < sizeof report)
+        return;
+    memcpy(&report, message, sizeof report);
+    struct ib_conn *ib_conn = find_conn(ctx, rail_index, completion, report.from);
+    if (!ib_conn)
+        return;
+    bool is_report = report.marker == REPORT_MARKER;
+    if (is_report)
+        events_read(ctx);
+    if (is_report ? !failover_accept_report(ctx, ib_conn, &report)
+                  : !accept_frames(ctx, ib_conn, rail_index, message, completion->byte_len))
+        net_conn_break(ctx, ib_conn->conn, fail(CHORALE_ERR_PEER, "it sent a broken message"));
 }
 
-bool recv_queue_poll(const struct net_context *ctx, const struct rail *rail, uint32_t rail_index)
+bool recv_queue_poll(struct net_context *ctx, uint32_t rail_index)
 {
-    struct recv_queue *queue = rail->recv_queue;
-    struct ibv_wc completions[FRAMES_PER_POLL];
-    struct signals signals;
-    int count =
-        poll_sends(ctx, rail) ? ibv_poll_cq(rail->recv_cq, FRAMES_PER_POLL, completions) : 0;
-    signals.count = 0;
-    for (int i = 0; i < count; i++) { /* a sender detects its own failures */
-        const struct frame *frame = &queue->frames[completions[i].wr_id];
-        const struct net_conn *conn =
-            completions[i].status == IBV_WC_SUCCESS ? net_accept_frame(ctx, frame) : NULL;
-        if (conn && !queue->loopback_qp)
-            net_conn_publish(conn, frame); /* L3 */
-        else if (conn && conn->has_joined)
-            add_signal(conn, frame, rail_index, &signals);
+    struct ib *ib = ctx->state;
+    struct rail *rail = &ib->rails[rail_index];
+    int wanted = MESSAGES_PER_POLL, error = 0;
+    if (ib->loopback)
+        wanted = (int)min_u64(loopback_room(ib->loopback) / MAX_MESSAGE_FRAMES, MESSAGES_PER_POLL);
+    if (!wanted)
+        return false;
+    struct ibv_wc completions[MESSAGES_PER_POLL];
+    int count = ibv_poll_cq(rail->recv_cq, wanted, completions);
+    for (int i = 0; i < count; i++) {
+        uint64_t index = completions[i].wr_id;
+        if (completions[i].status == IBV_WC_SUCCESS) /* a sender detects its own failures */
+            accept_message(ctx, rail_index, &completions[i], rail->recv_queue->messages[index]);
+        error = error ? error : post_receive(rail, index);
     }
-    int error =
-        signals.count ? post_signals(queue, ctx->device->rdma == RDMA_NEEDS_FLUSH, &signals) : 0;
-    for (int i = 0; i < count && !error; i++)
-        error = post_receive(rail, completions[i].wr_id);
-    if (error) {
-        errno = error;
-        net_break_all(ctx, verbs_fail("passing on a signal", rail->port.name));
+    rail->drained += count > 0 ? (uint32_t)count : RECV_DEPTH;
+    if ((count < 0 || error) && !rail->has_failed) {
+        events_read(ctx);
+        errno = error ? error : EIO;
+        failover_fail_rail(ctx, rail_index, fail_errno("receiving"));
     }
     return count > 0;
 }

@@ -31,6 +31,11 @@
     X(ibv_create_qp) \
     X(ibv_modify_qp) \
     X(ibv_destroy_qp) \
+    X(ibv_query_ece) \
+    X(ibv_set_ece) \
+    X(ibv_get_async_event) \
+    X(ibv_ack_async_event) \
+    X(ibv_event_type_str) \
     X(ibv_wc_status_str)
 
 extern struct verbs {

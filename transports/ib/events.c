@@ -1,0 +1,98 @@
+#include "transports/ib/events.h"
+
+#include "lib/log.h"
+#include "transports/ib/failover.h"
+
+#define TICK_NS (20 * MILLISECOND)
+
+/* Returns whether the port has gone down or come up. */
+static bool note_port_event(const struct net_context *ctx, struct rail *rail,
+                            enum ibv_event_type type)
+{
+    static const char *const texts[] = {
+        [IBV_EVENT_PORT_ERR] = "the port went down",
+        [IBV_EVENT_PORT_ACTIVE] = "the port went down and came back",
+        [IBV_EVENT_LID_CHANGE] = "the port's LID changed",
+        [IBV_EVENT_PKEY_CHANGE] = "the port's partition keys changed",
+        [IBV_EVENT_GID_CHANGE] = "the port's GIDs changed"};
+    bool was_down = rail->is_down;
+    if (type == IBV_EVENT_PORT_ERR || type == IBV_EVENT_PORT_ACTIVE) {
+        rail->is_down = type == IBV_EVENT_PORT_ERR;
+        if (rail->is_down == was_down)
+            return false;
+    } else if (was_down) {
+        return false;
+    }
+    rail->last_event = texts[type];
+    log_line(LOG_INFO, "%s: %s: %s", ctx->job->fault.label, rail->port.name, rail->last_event);
+    if (type == IBV_EVENT_PORT_ACTIVE)
+        rail->port.history->has_warning = false;
+    return rail->is_down != was_down;
+}
+
+static chorale_status describe(chorale_status status, const struct ibv_async_event *event)
+{
+    return fail(status, "the device reports: %s", verbs.ibv_event_type_str(event->event_type));
+}
+
+/* Returns whether the port has gone down or come up. */
+static bool handle(const struct net_context *ctx, uint32_t index,
+                   const struct ibv_async_event *event)
+{
+    struct rail *rail = &((struct ib *)ctx->state)->rails[index];
+    switch (event->event_type) {
+    case IBV_EVENT_PORT_ERR:
+    case IBV_EVENT_PORT_ACTIVE:
+    case IBV_EVENT_LID_CHANGE:
+    case IBV_EVENT_PKEY_CHANGE:
+    case IBV_EVENT_GID_CHANGE:
+        return event->element.port_num == rail->port.number &&
+               note_port_event(ctx, rail, event->event_type);
+    case IBV_EVENT_QP_FATAL:
+    case IBV_EVENT_QP_REQ_ERR:
+    case IBV_EVENT_QP_ACCESS_ERR:
+        if (event->element.qp->qp_context) /* the loopback queue pair has none */
+            failover_retire(ctx, event->element.qp->qp_context, index,
+                            describe(CHORALE_ERR_PEER, event));
+        else
+            failover_fail_rail(ctx, index, describe(CHORALE_ERR_SYSTEM, event));
+        return false;
+    case IBV_EVENT_CQ_ERR:
+    case IBV_EVENT_SRQ_ERR:
+    case IBV_EVENT_DEVICE_FATAL:
+        failover_fail_rail(ctx, index, describe(CHORALE_ERR_SYSTEM, event));
+        return false;
+    default:
+        return false;
+    }
+}
+
+/* All ports are read before any is left, so that no link moves to one that went down with it. */
+void events_read(const struct net_context *ctx)
+{
+    const struct ib *ib = ctx->state;
+    bool has_changed = false;
+    for (uint32_t i = 0; i < ib->rail_count; i++) {
+        struct ibv_async_event event;
+        while (verbs.ibv_get_async_event(ib->rails[i].port.context, &event) == 0) {
+            has_changed |= handle(ctx, i, &event);
+            verbs.ibv_ack_async_event(&event);
+        }
+    }
+    for (uint32_t i = 0; has_changed && i < ib->rail_count; i++)
+        if (ib->rails[i].is_down && !ib->rails[i].has_failed)
+            failover_leave_port(ctx, i);
+}
+
+void events_tick(const struct net_context *ctx)
+{
+    struct ib *ib = ctx->state;
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+    uint64_t passed_ns = (uint64_t)now.tv_sec * SECOND + (uint64_t)now.tv_nsec - ib->ticked_at_ns;
+    if (passed_ns < TICK_NS)
+        return;
+    ib->ticked_at_ns += passed_ns;
+    ib->now_ns += min_u64(passed_ns, CLOCK_TICK_NS);
+    events_read(ctx);
+}

@@ -1,0 +1,197 @@
+#include "transports/ib/failover.h"
+
+#include "lib/log.h"
+#include "transports/ib/loopback.h"
+
+void failover_pass_trial(const struct net_context *ctx, struct ib_conn *ib_conn,
+                         uint32_t rail_index)
+{
+    struct rail *rail = &((struct ib *)ctx->state)->rails[rail_index];
+    ib_conn->qps[rail_index].state = QP_LIVE;
+    ib_conn->order[ib_conn->tried_count++] = (uint8_t)rail_index;
+    if (ib_conn_is_self_test(ib_conn) && !rail->has_passed_self_test) {
+        rail->has_passed_self_test = true;
+        rail->port.history->is_cut_off = rail->port.history->has_warning = false;
+    }
+}
+
+bool failover_has_other_rail(const struct net_context *ctx, const struct ib_conn *ib_conn,
+                             uint32_t rail_index)
+{
+    const struct ib *ib = ctx->state;
+    for (uint32_t i = 0; i < ib->rail_count; i++)
+        if (i != rail_index && qp_is_connected(&ib_conn->qps[i]) && rail_is_up(&ib->rails[i]))
+            return true;
+    return false;
+}
+
+static const char *peer_port_name(const struct ib_conn *ib_conn, uint32_t rail_index)
+{
+    return ib_conn->peer.rails[ib_conn->qps[rail_index].peer_rail].port_name;
+}
+
+static void break_if_all_are_retired(const struct net_context *ctx, const struct ib_conn *ib_conn,
+                                     chorale_status status)
+{
+    const struct ib *ib = ctx->state;
+    char text[MESSAGE_BYTES] = "";
+    for (uint32_t i = 0; i < ib->rail_count; i++) {
+        if (qp_is_connected(&ib_conn->qps[i]))
+            return;
+        if (qp_is_retired(&ib_conn->qps[i]))
+            text_append(text, sizeof text, "%sfrom %s to %s: %s", *text ? "; " : "",
+                        ib->rails[i].port.name, peer_port_name(ib_conn, i), ib_conn->qps[i].cause);
+    }
+    if (!ib_conn->tried_count && status == CHORALE_ERR_PEER)
+        text_append(text, sizeof text,
+                    "; nothing has ever passed between these ports, so the fabric may not join "
+                    "them, as when it is rail-only");
+    net_conn_break(ctx, ib_conn->conn, fail(status, "%s", text));
+}
+
+static void retire(const struct net_context *ctx, struct ib_conn *ib_conn, uint32_t rail_index,
+                   enum retire_reason reason, chorale_status status, const char *cause)
+{
+    const struct rail *rail = &((struct ib *)ctx->state)->rails[rail_index];
+    struct rail_qp *rail_qp = &ib_conn->qps[rail_index];
+    if (!qp_is_connected(rail_qp))
+        return;
+    text_append(rail_qp->cause, sizeof rail_qp->cause, "%s", cause);
+    if (reason != RETIRED_WITH_PORT && rail->last_event)
+        text_append(rail_qp->cause, sizeof rail_qp->cause, ", after %s", rail->last_event);
+    rail_stop_qp(rail_qp->qp); /* F2 */
+    rail_qp->state = QP_DRAINING;
+    rail_qp->reason = reason;
+    rail_qp->awaited = rail->drained + RECV_DEPTH;
+    for (uint32_t i = 0; i < MAX_RAILS; i++)
+        ib_conn->qps[i].is_reported = false;
+    ib_conn->is_recovering = true;
+    ib_conn_count_in_flight(ib_conn);
+    net_conn_activate(ctx, ib_conn->conn);
+    break_if_all_are_retired(ctx, ib_conn, status);
+}
+
+void failover_retire(const struct net_context *ctx, struct ib_conn *ib_conn, uint32_t rail_index,
+                     chorale_status status)
+{
+    retire(ctx, ib_conn, rail_index, RETIRED_ON_ERROR, status, chorale_last_error());
+}
+
+/* A process warns once of a port, however many links and communicators use it. */
+static enum log_level level_for(const struct rail *rail)
+{
+    return atomic_exchange(&rail->port.history->has_warning, true) ? LOG_INFO : LOG_WARN;
+}
+
+/* Prefers a port that is up. Returns MAX_RAILS if all others have failed. */
+static uint32_t find_other_rail(const struct ib *ib, uint32_t rail_index)
+{
+    uint32_t found = MAX_RAILS;
+    for (uint32_t i = 0; i < ib->rail_count; i++)
+        if (i != rail_index && !ib->rails[i].has_failed &&
+            (found == MAX_RAILS || ib->rails[found].is_down))
+            found = i;
+    return found;
+}
+
+void failover_fail_rail(const struct net_context *ctx, uint32_t rail_index, chorale_status status)
+{
+    struct ib *ib = ctx->state;
+    struct rail *rail = &ib->rails[rail_index];
+    if (rail->has_failed)
+        return;
+    rail->has_failed = true;
+    text_append(rail->failure, sizeof rail->failure, "%s", chorale_last_error());
+    uint32_t other = find_other_rail(ib, rail_index);
+    if (other != MAX_RAILS)
+        log_line(level_for(rail), "%s: going on without %s: %s", ctx->job->fault.label,
+                 rail->port.name, rail->failure);
+    if (ib->loopback)
+        loopback_replace_rail(ib->loopback, rail_index, other);
+    for (struct ib_conn *ib_conn = ib->conns; ib_conn; ib_conn = ib_conn->next)
+        retire(ctx, ib_conn, rail_index, RETIRED_WITH_PORT, status, rail->failure);
+}
+
+void failover_leave_port(const struct net_context *ctx, uint32_t rail_index)
+{
+    static const char cause[] = "the port has gone down";
+    struct ib *ib = ctx->state;
+    struct rail *rail = &ib->rails[rail_index];
+    uint32_t other = find_other_rail(ib, rail_index);
+    if (other == MAX_RAILS || ib->rails[other].is_down)
+        return;
+    log_line(level_for(rail), "%s: going on without %s: %s", ctx->job->fault.label, rail->port.name,
+             cause);
+    bool is_needed = false;
+    for (struct ib_conn *ib_conn = ib->conns; ib_conn; ib_conn = ib_conn->next) {
+        if (failover_has_other_rail(ctx, ib_conn, rail_index))
+            retire(ctx, ib_conn, rail_index, RETIRED_WITH_PORT, CHORALE_ERR_PEER, cause);
+        is_needed |= qp_is_connected(&ib_conn->qps[rail_index]);
+    }
+    /* A port that is down may not serve its loopback queue pair either. */
+    if (ib->loopback && !is_needed)
+        failover_fail_rail(ctx, rail_index, fail(CHORALE_ERR_SYSTEM, "%s", cause));
+}
+
+bool failover_take_report(const struct net_context *ctx, struct ib_conn *ib_conn,
+                          uint32_t rail_index, struct report *report)
+{
+    const struct ib *ib = ctx->state;
+    struct rail_qp *rail_qp = &ib_conn->qps[rail_index];
+    if (rail_qp->state == QP_DRAINING && ib->rails[rail_index].drained >= rail_qp->awaited) {
+        rail_qp->state = QP_SIGNALLING;
+        rail_qp->awaited = ib->loopback ? ib->loopback->added : 0;
+    }
+    if (rail_qp->state == QP_SIGNALLING &&
+        (!ib->loopback || ib->loopback->done >= rail_qp->awaited))
+        rail_qp->state = QP_COUNTED;
+    if (rail_qp->state != QP_COUNTED || rail_qp->is_reported)
+        return false;
+    *report = (struct report){REPORT_MARKER, rail_qp->received, (uint16_t)rail_qp->peer_rail,
+                              (uint16_t)rail_qp->reason, net_conn_far_number(ctx, ib_conn->conn)};
+    return rail_qp->is_reported = true;
+}
+
+/* Only the peer's report shows that a rail is at fault, and not the peer. Start-up gathers the
+ * self-test's findings into one warning for the job. */
+static void tell_user(struct net_context *ctx, const struct ib_conn *ib_conn,
+                      const struct report *report)
+{
+    const struct rail *rail = &((struct ib *)ctx->state)->rails[report->rail];
+    const struct rail_qp *rail_qp = &ib_conn->qps[report->rail];
+    const struct job *job = ctx->job;
+    uint32_t peer = ib_conn->conn->link.peer;
+    if (rail_qp->reason != RETIRED_ON_ERROR || report->reason > RETIRED_ON_ERROR)
+        return;
+    char text[MESSAGE_BYTES] = "";
+    text_append(text, sizeof text, "%s does not reach %s of %s: %s", rail->port.name,
+                peer_port_name(ib_conn, report->rail), job_name(job, peer).text, rail_qp->cause);
+    if (ib_conn_is_self_test(ib_conn)) {
+        if (!rail->has_passed_self_test)
+            rail->port.history->is_cut_off = true;
+        if (level_for(rail) == LOG_WARN || !*ctx->drawback)
+            text_append(ctx->drawback, sizeof ctx->drawback, "%sgoing on without a rail, since %s",
+                        *ctx->drawback ? "; " : "", text);
+    } else if (report->reason == RETIRED_BY_PEER || job->rank < peer) {
+        log_line(level_for(rail), "%s: going on without a rail, since %s", job->fault.label, text);
+    }
+}
+
+bool failover_accept_report(struct net_context *ctx, struct ib_conn *ib_conn,
+                            const struct report *report)
+{
+    if (report->rail >= MAX_RAILS || ib_conn->qps[report->rail].state == QP_UNUSED)
+        return false;
+    struct rail_qp *rail_qp = &ib_conn->qps[report->rail];
+    if (rail_qp->sent - report->received > min_u64(rail_qp->sent, ib_conn->conn->queue_length))
+        return false;
+    if (rail_qp->has_peer_report)
+        return true;
+    retire(ctx, ib_conn, report->rail, RETIRED_BY_PEER, CHORALE_ERR_PEER,
+           report->reason == RETIRED_WITH_PORT ? "the peer has lost its port"
+                                               : "the peer's sends have failed");
+    rail_qp->has_peer_report = true;
+    rail_qp->resent = report->received;
+    tell_user(ctx, ib_conn, report);
+    return true;
+}
