@@ -54,11 +54,11 @@ devices_that_cannot_be_driven_give_one_warning() {
         (($(grep -c 'warn.*because of ib: ' <<<"$output") == 1))
 }
 
-# The program starts a job for each of its cases.
+# The program starts several jobs.
 gpu_direct_that_is_off_gives_one_warning() {
     output=$(timeout 100 "$launch" 2 "$conformance" mock-staged ib 2>&1) || return
     local jobs
-    jobs=$(grep -c '^PASS ' <<<"$output")
+    jobs=$(grep -c 'rank 0: ib reaches rank 1' <<<"$output")
     ((jobs > 0 && $(grep -c 'warn.*GPUDirect RDMA is off on rxe0:1: the GPU lacks' <<<"$output") == jobs))
 }
 
@@ -69,10 +69,6 @@ low_locked_memory_limit_is_quoted() {
 
 # shellcheck disable=SC2016 # each rank's shell expands them
 own_device=(bash -c 'CHORALE_IB_DEVICES=rxe${PMIX_RANK-$PMI_RANK} exec "$@"' rank)
-
-ranks_on_different_devices_are_linked() {
-    CHORALE_TRANSPORT=ib run 0 "${own_device[@]}" && says 'reaches rank 0 .* over rxe1:1'
-}
 
 # The ports stay active, but nothing that one sends reaches the other.
 dead_fabric_falls_back_after_its_trial() {
@@ -88,4 +84,4 @@ run_cases ib ib_is_chosen_with_routable_gids_and_stripes \
     settings_pick_the_port_and_shape_the_connection unknown_device_is_refused_with_those_present \
     unknown_partition_falls_back_to_ucx_with_a_warning low_locked_memory_limit_is_quoted \
     devices_that_cannot_be_driven_give_one_warning gpu_direct_that_is_off_gives_one_warning \
-    ranks_on_different_devices_are_linked dead_fabric_falls_back_after_its_trial
+    dead_fabric_falls_back_after_its_trial

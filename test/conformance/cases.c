@@ -170,13 +170,13 @@ static void closing_in_mid_flight_leaves_nothing(struct fixture *fixture)
 }
 
 const struct transport_case transport_cases[] = {
-    CASE(bytes_come_before_their_signal, false),
-    CASE(a_full_queue_to_every_peer_loses_nothing, false),
-    CASE(credits_never_go_back, false),
-    CASE(delivery_needs_no_call_from_the_peer, false),
-    CASE(credits_for_a_peer_that_left_do_no_harm, false),
-    CASE(bytes_for_a_peer_that_left_fail_naming_it, true),
-    CASE(closing_after_the_peer_frees_the_boxes, true),
-    CASE(closing_in_mid_flight_leaves_nothing, false),
+    CASE(bytes_come_before_their_signal, .needs_network = false),
+    CASE(a_full_queue_to_every_peer_loses_nothing, .needs_network = false),
+    CASE(credits_never_go_back, .needs_network = false),
+    CASE(delivery_needs_no_call_from_the_peer, .needs_network = false),
+    CASE(credits_for_a_peer_that_left_do_no_harm, .needs_network = false),
+    CASE(bytes_for_a_peer_that_left_fail_naming_it, .needs_network = true),
+    CASE(closing_after_the_peer_frees_the_boxes, .needs_network = true),
+    CASE(closing_in_mid_flight_leaves_nothing, .needs_network = false),
     {0},
 };

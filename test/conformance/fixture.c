@@ -19,7 +19,8 @@ static chorale_status start(struct fixture *fixture, const struct settings *sett
     struct job *job = &fixture->job;
     fixture->allowed[0] = fixture->transport;
     struct link_needs needs = {FIXTURE_BOX_BYTES,
-                               .net_boxes[0] = {FIXTURE_BOX_BYTES, FIXTURE_SLOTS, 0}};
+                               .net_boxes[0] = {FIXTURE_BOX_BYTES, FIXTURE_SLOTS, 0},
+                               .net_boxes[1] = {MIB, FIXTURE_SLOTS, 0}};
     job_init(settings, NULL, job);
     chorale_status status = job_enter(job, unique_id, fixture->rank, fixture->size);
     if (status == CHORALE_OK)
@@ -86,10 +87,10 @@ static void make_bytes(uint32_t sender, struct piece piece)
         memcpy(wanted + done, wanted, min_u64(done, piece.bytes - done));
 }
 
-void fixture_put(struct fixture *fixture, uint32_t peer, struct piece piece)
+void fixture_queue(struct fixture *fixture, uint32_t peer, struct piece piece)
 {
     struct chorale_link link;
-    if (case_failed() || !EXPECT_OK(links_get(&fixture->links, peer, 0, &link)))
+    if (case_failed() || !EXPECT_OK(links_get(&fixture->links, peer, fixture->kind, &link)))
         return;
     uint64_t *semaphore = (uint64_t *)(link.outbox + piece.offset);
     make_bytes(fixture->rank, piece);
@@ -99,17 +100,25 @@ void fixture_put(struct fixture *fixture, uint32_t peer, struct piece piece)
         copy(fixture, &piece.value, sizeof piece.value, semaphore);
         return;
     }
-    net_lock(fixture->links.net);
     net_post(fixture->links.net,
              &(struct chorale_notice){semaphore, piece.value, piece.bytes, link.posted_to});
-    net_unlock(fixture->links.net);
+}
+
+void fixture_put(struct fixture *fixture, uint32_t peer, struct piece piece)
+{
+    struct net *net = fixture->links.net;
+    if (net)
+        net_lock(net);
+    fixture_queue(fixture, peer, piece);
+    if (net)
+        net_unlock(net);
 }
 
 uint64_t fixture_read(struct fixture *fixture, uint32_t peer, size_t offset)
 {
     struct chorale_link link;
     uint64_t value = 0;
-    if (!EXPECT_OK(links_get(&fixture->links, peer, 0, &link)))
+    if (!EXPECT_OK(links_get(&fixture->links, peer, fixture->kind, &link)))
         return 0;
     if (chorale_link_is_network(&link)) {
         net_lock(fixture->links.net);
@@ -136,7 +145,7 @@ void fixture_expect(struct fixture *fixture, uint32_t peer, struct piece piece)
     for (double start_s = now_s(); fixture_read(fixture, peer, piece.offset) != piece.value;)
         if (!fixture_may_wait(fixture, start_s, "a signal"))
             return;
-    EXPECT_OK(links_get(&fixture->links, peer, 0, &link));
+    EXPECT_OK(links_get(&fixture->links, peer, fixture->kind, &link));
     /* The end first, as it is the likeliest to be late. */
     size_t head = piece.bytes - min_u64(piece.bytes, GUARD_BYTES);
     const char *data = link.inbox + piece.offset + sizeof piece.value;

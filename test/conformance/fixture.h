@@ -13,6 +13,7 @@ struct fixture {
     const struct transport *transport;
     const struct device *device;
     uint32_t rank, size, next, previous;
+    uint32_t kind; /* of the links that are used: 0 at first, or 1 */
     bool is_open;
     struct job job;
     struct carrier_ref carrier_ref;
@@ -37,6 +38,9 @@ struct piece {
 
 void fixture_put(struct fixture *fixture, uint32_t peer, struct piece piece);
 
+/* The same, for a caller that holds the network's lock if there is a network. */
+void fixture_queue(struct fixture *fixture, uint32_t peer, struct piece piece);
+
 /* Drives the links once, and reads a semaphore. */
 uint64_t fixture_read(struct fixture *fixture, uint32_t peer, size_t offset);
 
@@ -51,8 +55,12 @@ struct transport_case {
     const char *name; /* NULL ends the table */
     void (*run)(struct fixture *fixture);
     bool needs_network;
+    void (*prepare)(void); /* before the fixture opens; may be NULL */
 };
 
 extern const struct transport_case transport_cases[];
+
+/* For two ranks on the fabric of test/rails_test.sh. Empty in a build without `ib`. */
+extern const struct transport_case rail_cases[];
 
 #endif

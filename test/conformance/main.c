@@ -1,4 +1,5 @@
-/* Runs the cases of cases.c on each transport that the command line names. */
+/* Runs the cases of cases.c on each transport that the command line names, or those of
+ * rail_cases.c. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,6 +10,8 @@
 
 static const char usage[] =
     "usage: test/launch N conformance DEVICE TRANSPORT...\n"
+    "       test/launch 2 conformance --rails DEVICE CASES [DEVICE CASES]...    (see "
+    "test/rails_test.sh)\n"
     "  N is 2 or more. DEVICE is host or gpu, or else host memory that passes for that of a GPU:\n"
     "  mock-ordered, mock-flushed or mock-staged, whose RDMA writes are ordered, need a flush or\n"
     "  cannot reach it.\n";
@@ -52,6 +55,8 @@ static void expect_route(const struct fixture *fixture)
 
 static void run_case(struct fixture *fixture, const struct transport_case *test)
 {
+    if (test->prepare)
+        test->prepare();
     if (fixture_open(fixture)) {
         expect_route(fixture);
         WITH_COUNTING(true, test->run(fixture));
@@ -62,30 +67,42 @@ static void run_case(struct fixture *fixture, const struct transport_case *test)
     fixture_close(fixture);
 }
 
+static void run_cases(const char *device_name, const char *transport_name,
+                      const struct transport_case *cases, const char *patterns)
+{
+    static struct fixture fixture;
+    const struct transport_case *const tables[] = {cases, NULL};
+    const struct filter filter = {.cases = patterns};
+    const struct transport *chosen[MAX_TRANSPORTS + 1];
+    struct device device;
+    if (!open_device(device_name, &device))
+        die("%s", usage);
+    if (transports_parse(transport_name, "the command line", chosen) != CHORALE_OK)
+        die("%s", chorale_last_error());
+    fixture = (struct fixture){.transport = chosen[0], .device = &device};
+    EACH_CASE (test, tables, &filter) {
+        if (test->needs_network && !chosen[0]->net)
+            continue;
+        run_case(&fixture, test);
+        case_report(MPI_COMM_WORLD, "conformance/%s/%s/%s", device_name, chosen[0]->name,
+                    test->name);
+    }
+    device_close(&device);
+}
+
 int main(int argc, char **argv)
 {
-    static const struct transport_case *const tables[] = {transport_cases, NULL};
-    static const struct filter all;
-    static struct fixture fixture;
-    struct device device;
     int rank, size;
     setenv("CHORALE_TIMEOUT", "30", 0);
     mpi_driver_start(MPI_THREAD_MULTIPLE, &rank, &size);
-    if (argc < 3 || size < 2 || !open_device(argv[1], &device))
+    bool tests_rails = argc > 1 && strcmp(argv[1], "--rails") == 0;
+    if (argc < 3 || size < 2 || (tests_rails && (size != 2 || argc % 2)))
         die("%s", usage);
-    for (int i = 2; i < argc; i++) {
-        const struct transport *chosen[MAX_TRANSPORTS + 1];
-        if (transports_parse(argv[i], "the command line", chosen) != CHORALE_OK)
-            die("%s", chorale_last_error());
-        fixture = (struct fixture){.transport = chosen[0], .device = &device};
-        EACH_CASE (test, tables, &all) {
-            if (test->needs_network && !chosen[0]->net)
-                continue;
-            run_case(&fixture, test);
-            case_report(MPI_COMM_WORLD, "conformance/%s/%s/%s", argv[1], chosen[0]->name,
-                        test->name);
-        }
+    for (int i = 2; i < argc; i += tests_rails ? 2 : 1) {
+        if (tests_rails)
+            run_cases(argv[i], "ib", rail_cases, argv[i + 1]);
+        else
+            run_cases(argv[1], argv[i], transport_cases, NULL);
     }
-    device_close(&device);
     return mpi_driver_finish();
 }
