@@ -44,18 +44,19 @@ static bool is_in_place(const struct plan *plan, const struct call *call, uint32
            (uintptr_t)call->input + in->offset == (uintptr_t)call->output + out->offset;
 }
 
-/* Each part first goes to the rank of this node that is on its receiver's rail. That rank sends the
- * node's parts for each receiver as one piece, which divides the messages by the size of a node. */
+/* Each part first goes to the rank of this node that has its receiver's local rank. That rank sends
+ * the node's parts for each receiver as one piece, which divides the messages by the size of a
+ * node. */
 static void plan_by_node(const struct rank_table *table, bool in_place, struct plan *plan)
 {
     struct team node = table->levels[0].team;
     struct side local = side_of_each(node, LANES_UP, SELF_LANE);
-    struct side rail = side_of_each(table->rail, LANES_UP, SELF_LANE);
-    rail.run = (uint16_t)node.count;
+    struct side counterparts = side_of_each(table->counterparts, LANES_UP, SELF_LANE);
+    counterparts.items_per_member = (uint16_t)node.count;
     struct part_range parts = {table->first_part_by_node, 1, table->size};
     plan_add_step(plan, &(struct step){.to = local, .parts = parts});
-    plan_add_step(plan, &(struct step){.from = local, .to = rail, .parts = parts});
-    plan_add_step(plan, &(struct step){.from = rail, .parts = parts, .follows = in_place});
+    plan_add_step(plan, &(struct step){.from = local, .to = counterparts, .parts = parts});
+    plan_add_step(plan, &(struct step){.from = counterparts, .parts = parts, .follows = in_place});
     plan->has_part_ranks = true;
     plan->packed_items = node.count;
 }
@@ -64,7 +65,7 @@ void plan_alltoall(const struct planner *planner, const struct call *call, struc
 {
     const struct rank_table *table = &planner->rank_table;
     plan->is_exchange = true;
-    if (table->rail.count && !plan->extent_count &&
+    if (table->counterparts.count && !plan->extent_count &&
         round_up(plan->part_bytes, PACKED_ALIGNMENT) * table->nodes->largest <=
             planner->combined_bytes) {
         plan_by_node(table, plan_is_in_place(plan, call), plan);

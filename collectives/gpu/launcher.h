@@ -15,7 +15,7 @@ enum stored_kernel { STORE_WORDS, RUN_TRANSFERS, ADD_REFUSALS, STORED_KERNELS };
 struct launcher {
     struct exec_context *ctx;
     CUstream stream;  /* for the next launches */
-    bool is_captured; /* that stream is */
+    bool is_captured; /* whether those go into a graph */
     CUfunction stored[STORED_KERNELS];
     struct kernel_state state;
     struct chorale_fifo fifo;

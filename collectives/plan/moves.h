@@ -103,7 +103,7 @@ CHORALE_INLINE uint32_t step_op(const struct step *step, uint32_t op)
 /* Limits a move that starts at `item`, so that it uses no member of the side twice. */
 CHORALE_INLINE uint32_t side_limit_items(const struct side *side, uint32_t item, uint32_t max_items)
 {
-    if (side->run)
+    if (side->items_per_member)
         return 1;
     uint32_t fresh_lanes = side->count ? side->count - item % side->count : max_items;
     return fresh_lanes < max_items ? fresh_lanes : max_items;
@@ -142,7 +142,8 @@ CHORALE_INLINE struct move_end side_end(const struct side *side, struct cursor c
     struct move_end buffer = {END_BUFFER, 0};
     if (!side->count)
         return buffer;
-    uint32_t turn = side->run ? cursor.item / side->run : cursor.item + index;
+    uint32_t turn =
+        side->items_per_member ? cursor.item / side->items_per_member : cursor.item + index;
     return side_member(side, side_is_single(side) ? turn % side->count : index);
 }
 
@@ -159,7 +160,7 @@ CHORALE_INLINE bool side_ends_piece(const struct step *step, const struct side *
 {
     if (!side_packs(side, tiling) || moves + 1 == tiling->moves_per_piece)
         return true;
-    uint32_t run = side->run ? side->run : 1, next = at.item + 1;
+    uint32_t run = side->items_per_member ? side->items_per_member : 1, next = at.item + 1;
     if (side->routed && next % run == 0)
         next += (side->count - 1) * run;
     return next >= step->parts.items && at.offset + tiling->slice_bytes >= tiling->tile_bytes;
@@ -228,8 +229,9 @@ CHORALE_INLINE struct tile_range move_tile_range(const struct plan_iter *iter,
     return tile;
 }
 
-/* End `index` of a move. A missing part keeps its place on a side that packs, where the move may
- * end a piece. On the other side it is then no bytes of the buffer. */
+/* End `index` of a move. The move of a missing part still counts on a side that packs, because
+ * it may end a piece. It takes no lane on a side that does not, where it stands as an empty access
+ * to the buffer. */
 CHORALE_INLINE struct move_end tile_end(const struct tile_range *tile, const struct side *side,
                                         struct cursor cursor, uint32_t index)
 {

@@ -29,10 +29,10 @@ enum lane_class { LANES_UP, LANES_DOWN, LANES_PAIR, LANE_CLASS_COUNT };
 enum self_mode { SELF_LANE, SELF_BUFFER, SELF_NOTHING };
 
 struct side {
-    uint32_t first, count; /* entries of the rank table; a count of 0 means the user's buffer */
-    uint32_t self;         /* this rank's index among them; may be past the end */
-    uint16_t gap;          /* if not 0, entry first + gap - 1 is skipped and not counted */
-    uint16_t run;          /* if routed and not 0, so many items in a row go with one member */
+    uint32_t first, count;     /* entries of the rank table; a count of 0 means the user's buffer */
+    uint32_t self;             /* this rank's index among them; may be past the end */
+    uint16_t gap;              /* if not 0, entry first + gap - 1 is skipped and not counted */
+    uint16_t items_per_member; /* if routed and not 0, so many in a row go with one member */
     uint8_t lane_class;
     uint8_t self_mode;
     uint8_t routed; /* item i involves only member i % count, instead of all */

@@ -128,10 +128,10 @@ static void list_leader_group(struct rank_table *table, const uint32_t *part_ind
     table->entry_count += group->count;
 }
 
-static void list_rail(struct rank_table *table)
+static void list_counterparts(struct rank_table *table)
 {
     const struct partition *nodes = table->nodes;
-    table->rail =
+    table->counterparts =
         (struct team){table->entry_count, nodes->count, nodes->group_of[table->rank], true};
     for (uint32_t node = 0; node < nodes->count; node++)
         table->ranks[table->entry_count++] =
@@ -143,10 +143,10 @@ static void list_rail(struct rank_table *table)
 static chorale_status list_part_ranks(struct rank_table *table, const uint32_t *part_index_of)
 {
     const struct partition *nodes = table->nodes;
-    bool has_rail = nodes->count > 1 && nodes->largest > 1 &&
-                    (uint64_t)nodes->count * nodes->largest == table->size;
+    bool has_counterparts = nodes->count > 1 && nodes->largest > 1 &&
+                            (uint64_t)nodes->count * nodes->largest == table->size;
     table->first_part_by_node = table->is_in_rank_order ? 0 : table->rows * table->parts_per_row;
-    table->part_rank_count = table->first_part_by_node + (has_rail ? table->size : 0);
+    table->part_rank_count = table->first_part_by_node + (has_counterparts ? table->size : 0);
     if (!table->part_rank_count)
         return CHORALE_OK;
     table->part_ranks = malloc(table->part_rank_count * sizeof *table->part_ranks);
@@ -154,8 +154,8 @@ static chorale_status list_part_ranks(struct rank_table *table, const uint32_t *
         return fail_memory("the rank table");
     if (!table->is_in_rank_order)
         list_leader_group(table, part_index_of);
-    if (has_rail)
-        list_rail(table);
+    if (has_counterparts)
+        list_counterparts(table);
     return CHORALE_OK;
 }
 

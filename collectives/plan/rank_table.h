@@ -1,6 +1,6 @@
 /* The rank table lists the ranks that one rank's plans can name: first all ranks in order, then its
- * team at each level of the hierarchy, then its leader group, then its rail. Where there are
- * several levels, each team is followed by one more entry for the rank itself.
+ * team at each level of the hierarchy, then its leader group, then its counterparts. Where there
+ * are several levels, each team is followed by one more entry for the rank itself.
  *
  * The topology alone fixes the hierarchy, and with it the order of every reduction. A level joins
  * units into groups, and those groups are the next level's units. The first level joins the ranks
@@ -18,9 +18,9 @@
  * leaders' parts form the first row of part indices, and the groups' other members fill further
  * rows, in their leader's column.
  *
- * A rank's rail has the rank with its local rank on every node. It exists only if there are several
- * nodes, which all have the same number of ranks, and more than one. The part indices then go on
- * with a second list, of all ranks by node. */
+ * A rank's counterparts are the ranks with its local rank, one on every node. They are listed only
+ * if there are several nodes, which all have the same number of ranks, and more than one. The part
+ * indices then go on with a second list, of all ranks by node. */
 #ifndef COLLECTIVES_PLAN_RANK_TABLE_H
 #define COLLECTIVES_PLAN_RANK_TABLE_H
 
@@ -59,7 +59,7 @@ struct rank_table {
     bool is_in_rank_order; /* rank r has part index r, and `part_ranks` leaves that list out */
     uint32_t first_part_by_node, part_rank_count;
     uint32_t *part_ranks; /* by part index, or NO_PART_RANK */
-    struct team leader_group, rail;
+    struct team leader_group, counterparts;
 
     uint32_t entry_count;
     uint32_t *ranks; /* by entry */

@@ -1,6 +1,6 @@
 /* A peer sends any frames over tcp's socket, in any pieces. Frames that fit
- * arrive in the inbox or its zero-copy ranges, as in a plain copy. The first that does not fit
- * breaks the link. */
+ * arrive in the inbox or its zero-copy ranges, as in a plain copy, or are set-up frames. The first
+ * that does not fit breaks the link. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -22,6 +22,7 @@ struct target {
 
 static struct net_context ctx;
 static struct net_conn *conn;
+static struct message_list setup_frames;
 static int peer_fd;
 
 static void deliver(const void *data, size_t bytes)
@@ -37,6 +38,8 @@ static void deliver(const void *data, size_t bytes)
 /* The reference. Returns whether the frame fits. */
 static bool copy_frame(const struct frame *frame, const char *data, struct target *target)
 {
+    if (frame->offset == SETUP_FRAME)
+        return frame->bytes <= MAX_CONN_INFO_BYTES;
     uint64_t start = frame->offset + sizeof frame->value, end = start + frame->bytes;
     if (frame->from != net_link_number(PEER, 0) || frame->offset % 8 || frame->offset > BOX_BYTES ||
         end > BOX_BYTES)
@@ -67,6 +70,7 @@ static bool send_frames(struct target *expected)
     for (int count = 1 + take_byte() % 4; count > 0; count--) {
         struct frame frame = {.offset = take_number(BOX_BYTES)};
         frame.bytes = (uint32_t)take_number(BOX_BYTES - frame.offset);
+        frame.offset = take_byte() % 8 == 1 ? SETUP_FRAME : frame.offset;
         frame.from = net_link_number(PEER, 0) ^ (uint32_t)take_number(0);
         frame.value = ~(uint64_t)take_byte();
         const char *data = pattern + frame.value % 256;
@@ -124,7 +128,9 @@ void fuzz(void)
     ctx = (struct net_context){.transport = &tcp_transport,
                                .job = &job,
                                .conns = allocate(net_link_number(job.size, 0) * sizeof *ctx.conns),
-                               .active = &(struct net_conn *){NULL}};
+                               .active = &(struct net_conn *){NULL},
+                               .setup_frames = &setup_frames};
+    STAILQ_INIT(&setup_frames);
 
     uint8_t zero_copy_mask = take_byte();
     struct target found = target_open(zero_copy_mask), expected = target_open(zero_copy_mask);
@@ -137,6 +143,7 @@ void fuzz(void)
     for (size_t slot = 0; slot < SLOTS; slot++)
         compare_and_free(found.buffers[slot], expected.buffers[slot], SLOT_BYTES);
     net_sockets_destroy(conn->sockets);
+    message_list_free(&setup_frames);
     tcp_transport.net->close(&ctx);
     free(conn);
     free(ctx.conns);

@@ -38,6 +38,18 @@ static void start_up_opens_no_mesh_of_sockets(struct team *team)
                count_sockets() - before);
 }
 
+static void linking_all_ranks_takes_two_sockets_for_each(struct team *team)
+{
+    chorale_config config = team_config(team);
+    if (!team_reconnect(team, &config))
+        return;
+    int before = count_sockets();
+    batch_add((struct call){.kind = ALLTOALLV, .type = CHORALE_UINT8, .count = 100});
+    batch_run();
+    int added = count_sockets() - before;
+    expect(added <= 2 * team->size, "%d sockets were opened for %d ranks", added, team->size);
+}
+
 /* Each size takes another kind of link. */
 static void links_to_one_peer_share_their_sockets(struct team *team)
 {
@@ -76,6 +88,7 @@ static void mpi_transport_names_a_low_thread_level(struct team *team)
 
 const struct rank_case network_cases[] = {
     CASE(start_up_opens_no_mesh_of_sockets, SCALE, 2),
+    CASE(linking_all_ranks_takes_two_sockets_for_each, SCALE, 2),
     CASE(links_to_one_peer_share_their_sockets, INTERFACE, 2),
     CASE(mpi_transport_names_a_low_thread_level, INTERFACE, 2),
     {0},

@@ -2,8 +2,6 @@
 
 #include <string.h>
 
-#include "bootstrap/control/message.h"
-
 /* A broken link usually follows from a failure elsewhere, whose report gets this long to arrive. */
 #define GRACE_NS SECOND
 
@@ -11,7 +9,7 @@
 #define BUSY_CHECK_NS (50 * MILLISECOND)
 
 /* With this many pieces waiting in the inbox, the sender may be short of slots. */
-#define MAX_UNRELEASED_WHILE_HOLDING 32
+#define MAX_UNDRAINED_WHILE_HOLDING 32
 
 static uint32_t find_zero_copy_range(const struct net_conn *conn, const struct frame *frame,
                                      char *box)
@@ -56,8 +54,7 @@ void net_conn_activate(const struct net_context *ctx, struct net_conn *conn)
 static void make_due(const struct net_context *ctx, struct net_conn *conn, bool has_data)
 {
     uint64_t held = conn->posted - max_u64(conn->due, conn->taken);
-    if (has_data || held > conn->max_held_credits ||
-        conn->unreleased > MAX_UNRELEASED_WHILE_HOLDING)
+    if (has_data || held > conn->max_held_credits || conn->undrained > MAX_UNDRAINED_WHILE_HOLDING)
         conn->due = conn->posted;
     if (conn->taken < conn->due || !conn->is_open)
         net_conn_activate(ctx, conn);
@@ -66,7 +63,7 @@ static void make_due(const struct net_context *ctx, struct net_conn *conn, bool 
 void net_conn_post(const struct net_context *ctx, struct net_conn *conn, struct frame frame)
 {
     conn->queue[conn->posted++ & (conn->queue_length - 1)] = frame;
-    conn->unreleased -= !frame.bytes && conn->unreleased;
+    conn->undrained -= !frame.bytes && conn->undrained;
     make_due(ctx, conn, frame.bytes);
 }
 
@@ -88,7 +85,7 @@ struct net_conn *net_accept_frame(const struct net_context *ctx, const struct fr
         frame->from < net_link_number(ctx->job->size, 0) ? ctx->conns[frame->from] : NULL;
     if (!conn || !frame_fits(conn, frame))
         return NULL;
-    conn->unreleased += frame->bytes != 0;
+    conn->undrained += frame->bytes != 0;
     make_due(ctx, conn, false);
     return conn;
 }
@@ -134,37 +131,28 @@ void net_break_all(const struct net_context *ctx, chorale_status status)
         net_break_peer(ctx, peer, status);
 }
 
-static chorale_status post_setup(const struct net_context *ctx, const struct net_conn *conn,
-                                 const struct conn_info *info)
-{
-    return message_post(
-        ctx->job, conn->link.peer,
-        &(struct outgoing){.service = ctx->setup_service,
-                           .tag = ctx->tag + net_setup_tag(net_conn_kind(conn), !info),
-                           .data = info ? info->data : NULL,
-                           .bytes = info ? info->bytes : 0,
-                           .flags = MESSAGE_MUST_ARRIVE});
-}
-
 static chorale_status attach(struct net_context *ctx, struct net_conn *conn) /* W1 */
 {
     struct conn_info own = {0};
     chorale_status status = ctx->transport->net->attach(ctx, conn, &own);
     conn->has_sent_info = status == CHORALE_OK;
-    return status == CHORALE_OK ? post_setup(ctx, conn, &own) : status;
+    return status == CHORALE_OK
+               ? net_setup_post(conn->sockets, net_setup_tag(net_conn_kind(conn), false), own.data,
+                                own.bytes)
+               : status;
 }
 
 static chorale_status join(struct net_context *ctx, struct net_conn *conn) /* W3 */
 {
     struct conn_info remote = {.bytes = conn->remote_info->header.bytes};
-    memcpy(remote.data, conn->remote_info->data, min_u64(remote.bytes, sizeof remote.data));
+    memcpy(remote.data, conn->remote_info->data, remote.bytes);
     message_free(conn->remote_info);
     conn->remote_info = NULL;
-    chorale_status status = remote.bytes <= sizeof remote.data
-                                ? ctx->transport->net->join(ctx, conn, &remote)
-                                : fail(CHORALE_ERR_PEER, "its connection info is too long");
+    chorale_status status = ctx->transport->net->join(ctx, conn, &remote);
     conn->has_joined = status == CHORALE_OK;
-    return status == CHORALE_OK ? post_setup(ctx, conn, NULL) : status;
+    return status == CHORALE_OK
+               ? net_setup_post(conn->sockets, net_setup_tag(net_conn_kind(conn), true), NULL, 0)
+               : status;
 }
 
 bool net_conn_set_up(struct net_context *ctx, struct net_conn *conn)

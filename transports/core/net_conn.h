@@ -7,10 +7,10 @@
  * Each end sets itself up, and never blocks on the other:
  *
  *   W1 Connect to the peer, unless an earlier link has; see net_sockets.h. Attach to the transport,
- *      and send a conn_info as a message.
- *   W2 A rank that gets such a message creates its end if it has none, so the application need make
+ *      and send a conn_info; see net_setup.h.
+ *   W2 A rank that gets one creates its end if it has none, so the application need make
  *      no call.
- *   W3 Join with the peer's conn_info, and acknowledge with another message.
+ *   W3 Join with the peer's conn_info, and acknowledge it.
  *
  * An end is open once it has done W3 and has the peer's acknowledgement. A stopped peer that is
  * being probed counts as having left, until it replies. */
@@ -21,16 +21,10 @@
 #include <sys/uio.h>
 
 #include "transports/core/box_pool.h"
-#include "transports/core/net.h"
-#include "transports/core/net_sockets.h"
-
-/* A notice in its wire format. In the boxes, a frame's bytes follow its semaphore. */
-struct frame {
-    uint64_t offset; /* of the semaphore */
-    uint64_t value;
-    uint32_t bytes;
-    uint32_t from; /* the number of the link at its receiving end */
-};
+#include "transports/core/carrier.h"
+#include "transports/core/link_needs.h"
+#include "transports/core/net_setup.h"
+#include "transports/core/transport.h"
 
 /* The last bytes of every box are the transport's own. */
 #define BOX_TAIL_BYTES 16
@@ -39,8 +33,6 @@ static inline size_t net_box_bytes(const struct net_box_needs *needs)
 {
     return round_up(needs->bytes + BOX_TAIL_BYTES, 4 * KIB);
 }
-
-#define MAX_CONN_INFO_BYTES (16 * KIB)
 
 /* What a transport sends to the other end of a link, such as addresses and keys. */
 struct conn_info {
@@ -54,11 +46,12 @@ struct net_context {
     struct job *job;
     const struct device *device;
     const struct carrier_ref *carrier_ref;
-    enum service service, setup_service; /* of its sockets, and of its messages */
-    uint32_t tag;                        /* to which those add; it differs between transports */
+    enum service service; /* in the hellos of its sockets */
+    uint32_t tag;         /* the same; it differs between transports */
     bool may_use_gpu_memory;
     _Atomic(struct net_conn *) *conns; /* by net_link_number() */
     struct net_conn **active;          /* the head of the list that net_progress() visits */
+    struct message_list *setup_frames; /* that have arrived */
 
     /* The transport may set the rest. */
     void *state;
@@ -95,9 +88,10 @@ struct net_conn {
     struct chorale_zero_copy_range zero_copy_ranges[2 * CHORALE_MAX_DEPTH];
 
     uint32_t max_held_credits;
-    uint32_t unreleased; /* pieces that have arrived, and for which no credit is posted yet */
-    uint64_t posted, due, taken; /* frames; credits that are held back are not due */
-    size_t queue_length;         /* a power of two */
+    uint32_t undrained; /* pieces that have arrived, and for which no credit is posted yet */
+    /* Counts of frames. Those up to `due` must be sent now, and any after it are held credits. */
+    uint64_t posted, due, taken;
+    size_t queue_length; /* a power of two */
     struct frame queue[];
 };
 
@@ -163,7 +157,7 @@ void net_conn_activate(const struct net_context *ctx, struct net_conn *conn);
 
 /* ---- For net.c and net_progress.c ---- */
 
-/* The tag of a set-up message, less the network's. */
+/* The tag of a set-up frame. */
 static inline uint32_t net_setup_tag(uint32_t kind, bool is_ack)
 {
     return 2 * kind + is_ack;

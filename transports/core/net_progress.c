@@ -1,9 +1,18 @@
-/* Driving a network. A pass visits only the links that have work, or are being set up. */
+#include "transports/core/net_progress.h"
+
+#include <sys/epoll.h>
+
 #include "transports/core/fifo.h"
+#include "transports/core/net_create.h"
 #include "transports/core/net_state.h"
 
 /* How often the sockets of a link that has no work are checked. */
 #define IDLE_CHECK_NS (500 * MILLISECOND)
+
+/* How often set-up frames are looked for. It is a system call, which RDMA otherwise does without.
+ */
+#define SETUP_POLL_NS (100 * MICROSECOND)
+#define EVENTS_PER_POLL 32
 
 static bool expects_launch(const struct net *net)
 {
@@ -14,7 +23,7 @@ static bool expects_launch(const struct net *net)
 enum proxy_result net_progress_from_proxy(void *context)
 {
     struct net *net = context;
-    if (!net->conns && !net->has_arrived)
+    if (!net->conns && !net->has_had_socket)
         return PROXY_PARK;
     /* A caller that keeps taking the lock makes progress itself, and must find the lock free. */
     if (atomic_load_explicit(&net->is_wanted, memory_order_relaxed)) {
@@ -97,6 +106,34 @@ static struct net_sockets *sockets_to(struct net *net, uint32_t peer)
     return *sockets;
 }
 
+static chorale_status watch_setup(struct net *net, struct net_sockets *sockets)
+{
+    if (net->setup_epoll_fd < 0) {
+        fd_fill_standard();
+        net->setup_epoll_fd = fd_keep_from_children(epoll_create1(EPOLL_CLOEXEC));
+    }
+    struct epoll_event event = {.events = EPOLLIN, .data.ptr = sockets};
+    return net->setup_epoll_fd >= 0 &&
+                   epoll_ctl(net->setup_epoll_fd, EPOLL_CTL_ADD, sockets->in_fds[0], &event) == 0
+               ? CHORALE_OK
+               : fail_errno("watching a socket");
+}
+
+static void read_setup_frames(struct net *net)
+{
+    if (net->setup_epoll_fd < 0 || clock_ns() - net->setup_polled_ns < SETUP_POLL_NS)
+        return;
+    net->setup_polled_ns = clock_ns();
+    struct epoll_event events[EVENTS_PER_POLL];
+    for (int left = epoll_wait(net->setup_epoll_fd, events, EVENTS_PER_POLL, 0); left > 0; left--) {
+        struct net_sockets *sockets = events[left - 1].data.ptr;
+        if (net_setup_read(sockets, &net->setup_frames))
+            continue;
+        epoll_ctl(net->setup_epoll_fd, EPOLL_CTL_DEL, sockets->in_fds[0], NULL);
+        net_activate_peer(&net->ctx, sockets->peer);
+    }
+}
+
 static chorale_status take_socket(struct net *net, struct message *message)
 {
     uint32_t stream = (uint32_t)message->header.tag - net->ctx.tag;
@@ -107,13 +144,24 @@ static chorale_status take_socket(struct net *net, struct message *message)
     }
     sockets->in_fds[stream] = message_take_fd(message);
     const struct net_ops *ops = net->ctx.transport->net;
-    return ops->watch_input ? ops->watch_input(&net->ctx, sockets, stream) : CHORALE_OK;
+    return ops->watch_input ? ops->watch_input(&net->ctx, sockets, stream)
+           : stream         ? CHORALE_OK
+                            : watch_setup(net, sockets);
 }
 
-static void take_setup_message(struct net *net, struct message *message)
+static void take_setup_frame(struct net *net, struct message *message)
 {
-    struct net_conn *conn = net->ctx.conns[net_link_of_message(net, message)];
-    bool is_ack = ((uint32_t)message->header.tag - net->ctx.tag) % 2;
+    uint64_t kind = message->header.tag / 2;
+    bool is_ack = message->header.tag % 2;
+    if (kind >= NET_LINK_KINDS || !net->box_needs[kind].bytes) {
+        message_free(message);
+        return;
+    }
+    struct net_conn *conn = net->ctx.conns[net_link_of_message(message)];
+    if (!conn) {
+        net_create_link_for(net, message);
+        return;
+    }
     conn->is_acked |= is_ack;
     if (is_ack || conn->has_joined || conn->remote_info)
         message_free(message);
@@ -124,24 +172,25 @@ static void take_setup_message(struct net *net, struct message *message)
 /* Returns whether there were any. */
 static bool take_messages(struct net *net)
 {
-    if (!atomic_load_explicit(&net->has_arrived, memory_order_relaxed))
-        return false;
-    struct message_list arrived = STAILQ_HEAD_INITIALIZER(arrived);
-    pthread_mutex_lock(&net->message_lock);
-    STAILQ_CONCAT(&arrived, &net->arrived);
-    net->has_arrived = false;
-    pthread_mutex_unlock(&net->message_lock);
-    for (struct message *message; (message = STAILQ_FIRST(&arrived));) {
-        STAILQ_REMOVE_HEAD(&arrived, link);
+    read_setup_frames(net);
+    if (atomic_load_explicit(&net->has_arrived, memory_order_relaxed)) {
+        pthread_mutex_lock(&net->message_lock);
+        STAILQ_CONCAT(&net->setup_frames, &net->arrived);
+        net->has_arrived = false;
+        pthread_mutex_unlock(&net->message_lock);
+    }
+    bool has_any = !STAILQ_EMPTY(&net->setup_frames);
+    for (struct message *message; (message = STAILQ_FIRST(&net->setup_frames));) {
+        STAILQ_REMOVE_HEAD(&net->setup_frames, link);
         chorale_status status = CHORALE_OK;
         if (message->header.service == net->ctx.service)
             status = take_socket(net, message);
         else
-            take_setup_message(net, message);
+            take_setup_frame(net, message);
         if (status != CHORALE_OK)
             job_fail(net->ctx.job, status);
     }
-    return true;
+    return has_any;
 }
 
 /* Other threads create connections, and cannot touch the active list. */
@@ -189,6 +238,7 @@ static bool progress_conn(struct net *net, struct net_conn *conn)
     conn->sockets->carries_data = ctx->transport->net->watch_input;
     bool moved = net_sockets_are_busy(conn->sockets) && net_sockets_advance(conn->sockets);
     moved |= !conn->is_open && !conn->fails_at_ns && net_conn_set_up(ctx, conn);
+    moved |= !STAILQ_EMPTY(&conn->sockets->setup_output) && net_setup_write(conn->sockets);
     if ((!conn->is_open || has_work(conn) || conn->sockets->state == PEER_UNREACHABLE) &&
         net_conn_check_failure(ctx, conn) && !net->is_in_self_test && !is_abandoned(net, conn))
         fault_raise(&ctx->job->fault, conn->status, "%s", conn->error_text);
@@ -198,6 +248,7 @@ static bool progress_conn(struct net *net, struct net_conn *conn)
 static bool is_at_rest(const struct net_conn *conn)
 {
     return conn->sockets && !net_sockets_are_busy(conn->sockets) &&
+           (conn->is_finished || STAILQ_EMPTY(&conn->sockets->setup_output)) &&
            (conn->is_open ? !has_work(conn) : conn->is_finished);
 }
 

@@ -6,8 +6,9 @@
 #include "bootstrap/socket/socket.h"
 #include "lib/log.h"
 
-/* How long the faster addresses get to answer, before others are tried too. */
-#define PREFERENCE_NS SECOND
+/* How long the faster addresses get to answer, before others are tried too. It outlasts the
+ * kernel's first repeat of a lost SYN. */
+#define PREFERENCE_NS (2 * SECOND)
 
 struct net_sockets *net_sockets_create(const struct job *job, uint32_t peer, enum service service,
                                        uint32_t tag)
@@ -21,6 +22,7 @@ struct net_sockets *net_sockets_create(const struct job *job, uint32_t peer, enu
                                     .choice = FASTEST_ADDRESSES,
                                     .probe_fd = -1};
     sockets->hello.tag = tag;
+    STAILQ_INIT(&sockets->setup_output);
     for (size_t i = 0; i < MAX_STREAMS; i++)
         sockets->out_fds[i] = sockets->in_fds[i] = -1;
     return sockets;
@@ -39,6 +41,8 @@ void net_sockets_destroy(struct net_sockets *sockets)
     fd_close(&sockets->probe_fd);
     fds_close(sockets->out_fds, MAX_STREAMS);
     fds_close(sockets->in_fds, MAX_STREAMS);
+    message_list_free(&sockets->setup_output);
+    message_free(sockets->setup_input);
     free(sockets->transport_state);
     free(sockets);
 }
@@ -54,14 +58,18 @@ static struct listen_address chosen_addresses(const struct net_sockets *sockets)
                                            : EVERY_ENDPOINT);
 }
 
+static bool has_more_addresses(const struct net_sockets *sockets)
+{
+    return sockets->choice != ALL_ADDRESSES &&
+           chosen_addresses(sockets).endpoint_count !=
+               sockets->job->ranks[sockets->peer].listen_address.endpoint_count;
+}
+
 static void start_connect(struct net_sockets *sockets)
 {
     struct hello hello = sockets->hello;
     hello.tag += sockets->state == PEER_PROBED ? PROBE_STREAM : sockets->out_count;
     struct listen_address addresses = chosen_addresses(sockets);
-    if (addresses.endpoint_count ==
-        sockets->job->ranks[sockets->peer].listen_address.endpoint_count)
-        sockets->choice = ALL_ADDRESSES;
     connector_start(&addresses, &hello, &sockets->connector);
     sockets->connect_tries++;
     sockets->connect_ns = clock_ns();
@@ -81,7 +89,7 @@ static enum connect_state advance_connect(struct net_sockets *sockets, int *fd)
     }
     bool is_silent = state == CONNECT_PENDING && !connector_has_answer(&sockets->connector) &&
                      clock_ns() - sockets->connect_ns > PREFERENCE_NS;
-    bool widens = (state == CONNECT_FAILED || is_silent) && sockets->choice != ALL_ADDRESSES;
+    bool widens = (state == CONNECT_FAILED || is_silent) && has_more_addresses(sockets);
     sockets->choice += widens;
     if (widens || state != CONNECT_PENDING)
         stop_connecting(sockets);
@@ -94,8 +102,8 @@ static void warn_if_slower(const struct net_sockets *sockets)
     const struct job *job = sockets->job;
     const struct listen_address *all = &job->ranks[sockets->peer].listen_address;
     struct listen_address fastest = listen_address_fastest(all, EVERY_ENDPOINT);
-    if (sockets->choice != ALL_ADDRESSES || fastest.endpoint_count == all->endpoint_count ||
-        job->topology.nodes.local_rank_of[job->rank] || atomic_exchange(&has_warned, true))
+    if (sockets->choice != ALL_ADDRESSES || job->topology.nodes.local_rank_of[job->rank] ||
+        atomic_exchange(&has_warned, true))
         return;
     char where[256];
     listen_address_describe(&fastest, where, sizeof where);

@@ -11,8 +11,10 @@
 #ifndef TRANSPORTS_CORE_NET_SOCKETS_H
 #define TRANSPORTS_CORE_NET_SOCKETS_H
 
+#include "bootstrap/control/frame.h"
 #include "bootstrap/job/job.h"
 #include "bootstrap/socket/connect.h"
+#include "transports/core/net_frame.h"
 
 /* A hello's tag is the network's, plus the stream's index or this for a probe. */
 #define MAX_STREAMS (1 + MAX_TCP_STREAMS)
@@ -33,8 +35,14 @@ struct net_sockets {
 
     /* The transport may set this group. Its state is from malloc, and is freed with the sockets. */
     uint32_t wanted_count;
-    bool carries_data;
+    bool carries_data, is_in_frame; /* on the first socket */
     void *transport_state;
+
+    /* See net_setup.h. */
+    struct message_list setup_output;
+    struct message *setup_input;
+    struct frame setup_header;
+    size_t setup_written, setup_read;
 
     struct connector connector;
     uint32_t connect_tries; /* 0 unless the connector is at work */

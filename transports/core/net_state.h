@@ -1,4 +1,4 @@
-/* The state of a network, which net.c and net_progress.c share. */
+/* The state of a network, which net.c, net_create.c and net_progress.c share. */
 #ifndef TRANSPORTS_CORE_NET_STATE_H
 #define TRANSPORTS_CORE_NET_STATE_H
 
@@ -6,7 +6,7 @@
 #include "transports/core/net_conn.h"
 #include "transports/core/proxy.h"
 
-#define ANY_TIME UINT64_MAX
+#define LAUNCHES_UNANNOUNCED UINT64_MAX
 
 struct net {
     struct net_context ctx;
@@ -23,34 +23,33 @@ struct net {
     struct net_sockets **sockets_by_peer, *sockets; /* the second is a list */
     uint32_t sockets_count;
     struct net_sockets *next_checked;
+    struct message_list setup_frames;
+    int setup_epoll_fd; /* of the first sockets, if the transport does not read them; or -1 */
+    uint64_t setup_polled_ns;
     uint64_t checked_ns;
 
     struct chorale_fifo fifo;
     atomic_bool has_fifo;
     uint64_t *last_ended_launch;  /* a kernel writes it */
-    _Atomic uint64_t last_launch; /* or ANY_TIME, once a graph has one */
+    _Atomic uint64_t last_launch; /* or LAUNCHES_UNANNOUNCED, once a graph has one */
 
     pthread_mutex_t create_lock; /* held while a connection is created */
     struct box_pool boxes;
     _Atomic(struct net_conn *) conns; /* only grows, so readers need no lock */
 
-    /* Allocating boxes can stall in CUDA, so the control thread leaves W2 to the setup proxy. */
+    /* Allocating boxes can stall in CUDA, so W2 is left to the setup proxy. */
     struct proxy_client setup_client;
 
     pthread_mutex_t message_lock; /* guards the lists */
     struct message_list unlinked; /* for links that have yet to be created */
-    struct message_list arrived;  /* sockets and set-up messages, for net_progress() */
-    atomic_bool has_arrived;
+    struct message_list arrived;  /* sockets and set-up frames, for net_progress() */
+    atomic_bool has_arrived, has_had_socket;
 };
 
-/* The number of the link that a set-up message is for. */
-static inline uint32_t net_link_of_message(const struct net *net, const struct message *message)
+/* The number of the link that a set-up frame is for. */
+static inline uint32_t net_link_of_message(const struct message *message)
 {
-    return net_link_number(message->header.from,
-                           ((uint32_t)message->header.tag - net->ctx.tag) / 2);
+    return net_link_number(message->header.from, (uint32_t)message->header.tag / 2);
 }
-
-/* The callback of `progress_client`. */
-proxy_callback net_progress_from_proxy;
 
 #endif

@@ -98,7 +98,8 @@ struct net_ops {
     /* Connects this end to the peer's. From then on it must receive what the peer sends. */
     chorale_status (*join)(struct net_context *, struct net_conn *, const struct conn_info *remote);
 
-    /* For a transport that sends on the sockets: one more has come from the peer. May be NULL. */
+    /* For a transport that sends on the sockets: one more has come from the peer. It then reads
+     * the set-up frames too; see net_setup.h. May be NULL. */
     chorale_status (*watch_input)(struct net_context *, struct net_sockets *, uint32_t stream);
 
     /* Both return whether anything moved. `send` is called for an open connection that has frames

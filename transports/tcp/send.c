@@ -23,9 +23,9 @@ static size_t write_vectors(const struct net_context *ctx, const struct net_sock
     return sent < 0 ? 0 : (size_t)sent;
 }
 
-/* Goes on with the frame that a stream has begun. Any link does so for another, or one that
- * always has more to send would keep the stream. */
-static bool resume(const struct net_context *ctx, const struct net_sockets *sockets, uint32_t index)
+/* Goes on with the frame that a stream has begun, even if that is another link's. Otherwise a link
+ * that always has more to send would never leave the stream between frames for the others. */
+static bool resume(const struct net_context *ctx, struct net_sockets *sockets, uint32_t index)
 {
     struct stream *stream = output_of(sockets, index);
     struct net_conn *conn = stream->conn;
@@ -39,6 +39,7 @@ static bool resume(const struct net_context *ctx, const struct net_sockets *sock
         conn->in_flight--;
         conn->partly_sent -= stream->frame.bytes != 0;
         stream->conn = NULL;
+        sockets->is_in_frame &= index != 0;
     }
     return sent;
 }
@@ -57,6 +58,7 @@ static bool write_frames(const struct net_context *ctx, struct net_conn *conn, u
         const struct frame *frame = net_conn_peek(conn, 0);
         if (left < sizeof *frame + frame->bytes) {
             *output_of(conn->sockets, index) = (struct stream){conn, *frame, left};
+            conn->sockets->is_in_frame |= index == 0;
             conn->in_flight++;
             conn->partly_sent += frame->bytes != 0;
             left = 0;
@@ -95,7 +97,9 @@ static bool send_next(const struct net_context *ctx, struct net_conn *conn)
         count++;
     if (!count)
         return stripe_frame(ctx, conn);
-    return !output_of(conn->sockets, 0)->conn && write_frames(ctx, conn, 0, count);
+    net_setup_write(conn->sockets);
+    return !conn->sockets->is_in_frame && STAILQ_EMPTY(&conn->sockets->setup_output) &&
+           write_frames(ctx, conn, 0, count);
 }
 
 bool tcp_send(struct net_context *ctx, struct net_conn *conn)

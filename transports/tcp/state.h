@@ -21,7 +21,7 @@ struct stream {
 struct input {
     struct stream stream;
     struct net_sockets *sockets;
-    int fd;
+    uint32_t index;
 };
 
 /* The `transport_state` of a peer's sockets. */

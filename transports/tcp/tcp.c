@@ -1,4 +1,5 @@
 /* The tcp transport, which sends on the sockets that a network has to each peer. */
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
@@ -51,7 +52,10 @@ static uint32_t offer_streams(const struct net_context *ctx, const struct net_so
     bool is_on_this_host =
         job->ranks[sockets->peer].listen_address.host == job->ranks[job->rank].listen_address.host;
     uint64_t streams = setting_or(job->settings.tcp_streams, is_on_this_host ? 1 : DEFAULT_STREAMS);
-    uint64_t fds = (uint64_t)sockets->out_fds[0] + 2 * streams * (tcp->striped_peers + 1);
+    fd_fill_standard();
+    int lowest_free = fcntl(sockets->out_fds[0], F_DUPFD_CLOEXEC, 0);
+    uint64_t fds = (uint32_t)lowest_free + 2 * streams * (tcp->striped_peers + 1);
+    fd_close(&lowest_free);
     if (tcp->striped_peers == MAX_STRIPED_PEERS || fds > (uint64_t)sysconf(_SC_OPEN_MAX) / 2)
         return 1;
     tcp->striped_peers++;
@@ -92,9 +96,10 @@ static chorale_status tcp_watch_input(struct net_context *ctx, struct net_socket
     if (status != CHORALE_OK)
         return status;
     struct input *input = &((struct tcp_peer *)sockets->transport_state)->inputs[stream];
-    *input = (struct input){.sockets = sockets, .fd = sockets->in_fds[stream]};
+    *input = (struct input){.sockets = sockets, .index = stream};
     struct epoll_event event = {.events = EPOLLIN, .data.ptr = input};
-    return epoll_ctl(((struct tcp *)ctx->state)->epoll_fd, EPOLL_CTL_ADD, input->fd, &event) == 0
+    return epoll_ctl(((struct tcp *)ctx->state)->epoll_fd, EPOLL_CTL_ADD, sockets->in_fds[stream],
+                     &event) == 0
                ? CHORALE_OK
                : fail_errno("watching a socket");
 }
