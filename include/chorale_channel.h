@@ -28,7 +28,7 @@ typedef struct chorale_channel chorale_channel;
 typedef enum chorale_channel_path {
     CHORALE_PATH_MAPPED = 0,      /* by the caller's own loads and stores */
     CHORALE_PATH_COPY_ENGINE = 1, /* by a GPU's copy engines */
-    CHORALE_PATH_RELAYED = 2      /* through host memory, by a thread of the library at each end */
+    CHORALE_PATH_RELAYED = 2      /* by a thread of the library at each end, or by RDMA */
 } chorale_channel_path;
 
 /* A flag. If either end gives it, GPU ranks take copy engines in place of the mapped path. */

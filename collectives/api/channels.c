@@ -96,6 +96,8 @@ static chorale_status enter(const char *function, const chorale_channel *channel
 
 static chorale_status leave(const chorale_channel *channel, chorale_status status)
 {
+    if (status != CHORALE_OK && fault_status(&job_of(channel)->fault) != CHORALE_OK)
+        channel_proxy_revoke_keys(channel->proxy);
     comm_unref(channel->comm);
     return status;
 }

@@ -29,6 +29,8 @@ static chorale_status await_delivery(chorale_comm *comm)
         links_flush(&comm->ctx.links, NEVER);
         comm_flush_channels(comm);
     }
+    if (comm->channel_proxy && fault_status(&comm->ctx.job.fault) != CHORALE_OK)
+        channel_proxy_revoke_keys(comm->channel_proxy);
     return chorale_comm_status(comm);
 }
 

@@ -2,9 +2,11 @@
 #include <chorale/front.h>
 #include <chorale_channel.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include "test/faults/cases.h"
@@ -13,9 +15,9 @@ enum { BYTES = 4 << 20, MARK = 'm' };
 
 static char *memory, *trap;
 
-static bool is_marked(void)
+static bool is_marked(const char *bytes)
 {
-    return *memory == MARK && memcmp(memory, memory + 1, BYTES - 1) == 0;
+    return *bytes == MARK && memcmp(bytes, bytes + 1, BYTES - 1) == 0;
 }
 
 static chorale_channel *open_channel(chorale_comm *comm)
@@ -80,7 +82,7 @@ static void mark_and_wake(double start_s)
     memset(memory, MARK, BYTES);
     rank_notify();
     rank_barrier();
-    expect(is_marked(), "the peer wrote to memory that rank 0 had back");
+    expect(is_marked(memory), "the peer wrote to memory that rank 0 had back");
 }
 
 enum ending { CLOSE, DESTROY, ABORT };
@@ -144,7 +146,7 @@ static void abort_beside_other_users(void)
     }
     expect_status(chorale_signal(other, 0, 1), CHORALE_ERR_PEER, "a signal on the other channel");
     EXPECT_OK(chorale_allreduce(memory, memory, BYTES, CHORALE_INT8, CHORALE_SUM, third, NULL));
-    expect(is_marked(), "a peer has read stale pages");
+    expect(is_marked(memory), "a peer has read stale pages");
     EXPECT_OK(chorale_comm_abort(second));
     EXPECT_OK(chorale_comm_destroy(third));
     EXPECT_OK(chorale_mem_free(memory));
@@ -263,7 +265,89 @@ static void flush_beside_traffic(void)
     EXPECT_OK(chorale_comm_abort(comm));
 }
 
+struct place {
+    char *memory;
+    long pid;
+};
+
+/* Rank 1's memory, as its NIC has left it. */
+static bool peer_is_marked(struct place place)
+{
+    static char copy[BYTES];
+    struct iovec own = {copy, BYTES}, theirs = {place.memory, BYTES};
+    return process_vm_readv((pid_t)place.pid, &own, 1, &theirs, 1, 0) == BYTES && is_marked(copy);
+}
+
+/* The second run's source is not the channel's memory. */
+static void put_to_a_stopped_rank(void)
+{
+    chorale_comm *comm = rank_start();
+    chorale_channel *channel = open_channel(comm);
+    struct place own = {memory, getpid()}, places[2];
+    char *source = scenario.run ? allocate_shared(BYTES) : memory;
+    EXPECT_OK(chorale_bootstrap_allgather(&own, places, sizeof own, comm));
+    EXPECT_OK(chorale_signal(channel, 0, 0));
+    EXPECT_OK(chorale_flush(channel));
+    await_fault();
+    if (self.rank == 0) {
+        EXPECT_OK(chorale_put(channel, 0, memset(source, MARK, BYTES), BYTES));
+        sleep_s(1);
+        expect(peer_is_marked(places[1]), "the put has waited for its target's process");
+        rank_notify();
+        EXPECT_OK(chorale_flush(channel));
+        memset(source, 0, BYTES);
+        EXPECT_OK(chorale_get(channel, source, 0, BYTES));
+        EXPECT_OK(chorale_flush(channel));
+        expect(is_marked(source), "the get is wrong");
+    }
+    rank_barrier();
+    EXPECT_OK(chorale_comm_destroy(comm));
+}
+
+static long pinned_kib(void)
+{
+    char line[256];
+    long kib = 0;
+    FILE *file = fopen("/proc/self/status", "r");
+    while (file && fgets(line, sizeof line, file))
+        kib = strncmp(line, "VmPin:", 6) == 0 ? strtol(line + 6, NULL, 10) : kib;
+    if (file)
+        fclose(file);
+    return kib;
+}
+
+/* Rank 1 wakes to a get whose flush has failed. It may hear of the failure first, so the buffer
+ * must also be seen to have been unpinned. */
+static void get_from_a_stopped_rank(void)
+{
+    chorale_comm *comm = rank_start();
+    chorale_channel *channel = open_channel(comm);
+    EXPECT_OK(chorale_signal(channel, 0, 0));
+    EXPECT_OK(chorale_flush(channel));
+    await_fault();
+    if (self.rank == 0) {
+        memory = allocate_shared(BYTES);
+        long before_kib = pinned_kib();
+        EXPECT_OK(chorale_get(channel, memory, 0, BYTES));
+        expect(pinned_kib() >= before_kib + BYTES / 1024, "the buffer has not been registered");
+        sleep_s(0.3);
+        EXPECT_OK(chorale_comm_revoke(comm));
+        expect_status(chorale_flush(channel), CHORALE_ERR_ABORTED, "the flush");
+        expect(pinned_kib() <= before_kib, "the buffer is still registered");
+        memset(memory, MARK, BYTES);
+        rank_notify();
+        sleep_s(1);
+        expect(is_marked(memory), "the peer wrote to a buffer that rank 0 had back");
+    }
+    rank_barrier();
+    EXPECT_OK(chorale_comm_abort(comm));
+}
+
 const struct fault_case channel_cases[] = {
+    {"put_by_rdma_lands_while_its_target_is_stopped", put_to_a_stopped_rank,
+     stop_rank_1_between_notifications, .cpu = {"ib", 2}, .extra_runs = 1},
+    {"failed_get_by_rdma_writes_nothing_later", get_from_a_stopped_rank,
+     stop_rank_1_between_notifications, .cpu = {"ib", 2}},
     {"stopped_put_writes_nothing_after_a_close", close_during_a_put,
      stop_rank_1_between_notifications, .cpu = {"shm", 2}},
     {"stopped_put_writes_nothing_after_a_destroy", destroy_during_a_put,

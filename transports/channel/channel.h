@@ -6,6 +6,7 @@
 #include <sys/queue.h>
 
 #include "lib/interval_tree.h"
+#include "transports/core/net_region.h"
 #include "transports/core/transport.h"
 
 struct channel_op {
@@ -15,6 +16,12 @@ struct channel_op {
     uint64_t offset, bytes; /* of what is left to do */
     uint64_t value;         /* of a signal; for a kernel's flush, its ticket + 1 */
     struct chorale_channel *channel;
+
+    /* See rdma.h. */
+    bool is_prepared, is_written;
+    uint64_t reply_address; /* in the origin's memory, with the key */
+    struct net_key reply_key;
+    struct buffer_region *own_region; /* of a buffer outside the channel's memory */
     STAILQ_ENTRY(channel_op) in_queue;
 };
 
@@ -41,6 +48,12 @@ struct chorale_channel {
     uint32_t mem_handle_kind;
     struct region mapping;
     char *peer_memory;
+
+    /* See rdma.h. */
+    struct net_region region;
+    bool offers_key;       /* the region was registered at the open */
+    uint64_t peer_address; /* 0 unless the peer has registered its memory */
+    struct net_key peer_key;
 
     /* See exposure.h. The lock in exposure.c guards `is_listed` and `range`. */
     uint32_t peer_index;

@@ -187,9 +187,24 @@ static bool has_ended(const struct channel_proxy *proxy)
     return has_failed(proxy) || proxy->is_withdrawn;
 }
 
+static void revoke_keys(struct channel_proxy *proxy)
+{
+    struct relay *relay;
+    SLIST_FOREACH (relay, &proxy->relays, in_proxy)
+        relay_revoke(relay);
+}
+
+void channel_proxy_revoke_keys(struct channel_proxy *proxy)
+{
+    acquire(proxy);
+    revoke_keys(proxy);
+    pthread_mutex_unlock(&proxy->lock);
+}
+
 static bool progress_locked(struct channel_proxy *proxy)
 {
     if (has_ended(proxy)) {
+        revoke_keys(proxy);
         channel_proxy_release_kernels(proxy);
         return false;
     }
@@ -231,6 +246,10 @@ static enum proxy_result progress_from_thread(void *context)
     if (!has_ended(proxy))
         return channel_proxy_progress(proxy) ? PROXY_MOVED : PROXY_IDLE;
     channel_proxy_release_kernels(proxy);
+    if (pthread_mutex_trylock(&proxy->lock) != 0)
+        return PROXY_IDLE;
+    revoke_keys(proxy);
+    pthread_mutex_unlock(&proxy->lock);
     return PROXY_PARK;
 }
 
@@ -284,6 +303,7 @@ void channel_proxy_say_goodbye(struct channel_proxy *proxy)
 static void withdraw(struct channel_proxy *proxy)
 {
     end_exposures(proxy);
+    revoke_keys(proxy);
     uint64_t since_ns = clock_ns();
     if (proxy->queues.ops && proxy->index_end) /* first, since the peers may be waiting likewise */
         finish_copies(proxy);
@@ -385,6 +405,7 @@ static chorale_status add_locked(struct channel_proxy *proxy, chorale_channel *c
     channel->handle.index = index;
     if (proxy->queues.ops)
         gpu_queues_add_channel(&proxy->queues, channel);
+    channel_connect_register(channel);
     exposure_begin(channel);
     proxy->channels[index] = channel;
     proxy->index_end += index == proxy->index_end;
@@ -441,7 +462,9 @@ void channel_proxy_remove(chorale_channel *channel)
     channel_send_close(channel);
     acquire(proxy);
     bool stays = has_failed(proxy);
-    if (!stays)
+    if (stays)
+        revoke_keys(proxy);
+    else
         unlist(proxy, channel);
     pthread_mutex_unlock(&proxy->lock);
     if (!stays)

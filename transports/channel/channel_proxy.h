@@ -21,6 +21,9 @@ chorale_status channel_proxy_open(const struct links *links, channel_stall_handl
 /* Ends all waits of kernels on these channels, now and later. Needs no lock. */
 void channel_proxy_release_kernels(const struct channel_proxy *proxy);
 
+/* For a job that has failed, before a caller gets its buffers back; see rdma.h. */
+void channel_proxy_revoke_keys(struct channel_proxy *proxy);
+
 /* Notifies the peers that all channels are closed, for a process that is about to exit. */
 void channel_proxy_say_goodbye(struct channel_proxy *proxy);
 

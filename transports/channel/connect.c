@@ -17,6 +17,8 @@ _Static_assert(MAX_SEGMENTS < MAX_PASSED_FDS, "a message holds a mem_handle and 
 struct conn_request {
     uint64_t sequence, index;
     uint64_t address, bytes, flags;
+    uint64_t is_registered; /* with the network, under the key */
+    struct net_key key;
     struct mem_handle mem_handle;
 };
 
@@ -47,15 +49,25 @@ chorale_status channel_connect_prepare(const struct links *links, struct relay *
     struct link_needs needs = relay_needs();
     if (transport->mapped)
         return create_inbox(relay, inbox_fd);
-    if (*net)
-        return CHORALE_OK;
     chorale_status status =
-        net_open(transport, links->job, links->device, links->carrier_ref, &needs, net);
+        *net ? CHORALE_OK
+             : net_open(transport, links->job, links->device, links->carrier_ref, &needs, net);
     if (status != CHORALE_OK) {
         net_close(*net);
         *net = NULL;
     }
+    relay->rdma.net = *net;
     return status;
+}
+
+void channel_connect_register(chorale_channel *channel)
+{
+    const struct relay *relay = channel->relay;
+    if (relay && relay->rdma.net && channel->handle.bytes &&
+        rdma_register_channel(&relay->rdma, channel) != CHORALE_OK)
+        log_line(LOG_INFO, "%s: a channel to rank %u copies its data in place of RDMA, because %s",
+                 relay->job->fault.label, relay->peer, chorale_last_error());
+    channel->offers_key = channel->region.state;
 }
 
 static void log_not_mapped(const struct relay *relay, const char *whose)
@@ -76,6 +88,8 @@ chorale_status channel_connect_request(const struct links *links, const chorale_
         (uintptr_t)own->memory,
         own->bytes,
         channel->flags,
+        channel->offers_key,
+        channel->region.remote_key,
         .mem_handle = {.base = (uintptr_t)own->memory, .process = host_process_token()}};
     int fds[MAX_PASSED_FDS];
     if (ipc && own->bytes &&
@@ -208,6 +222,8 @@ static chorale_status handle_request(const struct transport *transport, struct n
     if (status == CHORALE_OK && transport->ipc)
         status = try_mapping(transport->ipc, request, message->fds, channel);
     channel->handle.peer_bytes = request->bytes;
+    channel->peer_address = request->is_registered && relay->rdma.net ? request->address : 0;
+    channel->peer_key = request->key;
     channel->peer_index = (uint32_t)request->index;
     channel->peer_is_in_process = request->mem_handle.process == host_process_token();
     channel->peer_flags = (unsigned)request->flags;

@@ -22,6 +22,9 @@
 chorale_status channel_connect_prepare(const struct links *links, struct relay *relay,
                                        struct net **net, int *inbox_fd);
 
+/* Comes before O1. Memory that cannot be registered is not a failure; see rdma.h. */
+void channel_connect_register(chorale_channel *channel);
+
 /* O1. May block, and needs no lock. */
 chorale_status channel_connect_request(const struct links *links, const chorale_channel *channel,
                                        int inbox_fd);

@@ -15,8 +15,8 @@
 /* 1 GB/s, which is far below any link to a GPU. */
 #define SLOWEST_NS_PER_BYTE 1
 
-/* The host memory of all channels that another process may have mapped. Making a page private
- * breaks every channel that includes it. */
+/* The host memory of all channels that another process may have mapped, or a NIC has. Making a page
+ * private breaks every channel that includes it. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct interval_tree mapped_ranges;
 
@@ -50,13 +50,14 @@ static void init_locks(struct exposure_table *table)
 void exposure_begin(chorale_channel *channel)
 {
     const chorale_channel_handle *handle = &channel->handle;
-    if (!table_of(channel))
-        return;
-    if (!channel->number)
+    if (table_of(channel) && !channel->number)
         init_locks(table_of(channel));
-    table_of(channel)->ends[handle->index].bytes_in_flight = 0;
-    table_of(channel)->ends[handle->index].channel = channel->number + 1;
-    if (!handle->bytes || device_is_gpu(channel->relay->device))
+    if (table_of(channel)) {
+        table_of(channel)->ends[handle->index].bytes_in_flight = 0;
+        table_of(channel)->ends[handle->index].channel = channel->number + 1;
+    }
+    if (!(table_of(channel) || channel->region.state) || !handle->bytes ||
+        device_is_gpu(channel->relay->device))
         return;
     uintptr_t start = (uintptr_t)handle->memory;
     pthread_mutex_lock(&lock);
@@ -75,7 +76,8 @@ static void unlist(chorale_channel *channel)
 
 void exposure_note_path(chorale_channel *channel)
 {
-    if (channel->handle.path != CHORALE_PATH_RELAYED && !channel->peer_is_in_process)
+    if (channel->region.state ||
+        (channel->handle.path != CHORALE_PATH_RELAYED && !channel->peer_is_in_process))
         return;
     pthread_mutex_lock(&lock);
     unlist(channel);
@@ -86,17 +88,20 @@ void exposure_note_path(chorale_channel *channel)
 static void mark_closed(chorale_channel *channel)
 {
     struct exposure_table *table = table_of(channel);
+    unlist(channel);
+    if (!table)
+        return;
     table->has_failed = fault_status(&channel->relay->job->fault) != CHORALE_OK;
     /* E1, unless the index has passed to a newer channel. */
     atomic_compare_exchange_strong(&table->ends[channel->handle.index].channel,
                                    &(uint64_t){channel->number + 1}, 0);
-    unlist(channel);
 }
 
 void exposure_end(chorale_channel *channel)
 {
-    if (!table_of(channel))
+    if (!channel->relay)
         return;
+    net_deregister(channel->relay->rdma.net, &channel->region);
     pthread_mutex_lock(&lock);
     mark_closed(channel);
     pthread_mutex_unlock(&lock);

@@ -14,8 +14,8 @@
  * target ends E2 by making the published pages private. A GPU finishes its copies even if its
  * process is stopped, so E3 lasts no longer than they can take.
  *
- * A target on a network link instead sends a close message for each channel that it has flushed and
- * closed. */
+ * A target on a network link instead revokes the key of rdma.h at E1, and sends a close message for
+ * each channel that it has flushed and closed. */
 #ifndef TRANSPORTS_CHANNEL_EXPOSURE_H
 #define TRANSPORTS_CHANNEL_EXPOSURE_H
 
@@ -37,7 +37,7 @@ struct exposure_table {
     } ends[CHORALE_MAX_CHANNELS]; /* by the target's index */
 };
 
-/* ---- The target. These do nothing unless the link to the peer is mapped. ---- */
+/* ---- The target ---- */
 
 /* Called before the memory is offered to the peer. */
 void exposure_begin(chorale_channel *channel);

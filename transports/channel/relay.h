@@ -13,17 +13,19 @@
 
 #include <chorale/device/detail/lane.h>
 
-#include "transports/channel/channel.h"
-#include "transports/core/net.h"
+#include "transports/channel/rdma.h"
 
 #define RELAY_DEPTH 4
 #define RELAY_PIECE_BYTES (256 * KIB)
+#define RELAY_WRITE_BYTES MIB
 
 enum relay_kind { RELAY_MAP_RESULT, RELAY_PUT, RELAY_GET, RELAY_REPLY, RELAY_SIGNAL };
 
 /* The data of a put or a reply starts on the next cache line. */
 struct relay_header {
     uint64_t kind, channel, offset, bytes, value;
+    uint64_t is_written; /* see rdma.h; a get then has the origin's address as its value */
+    struct net_key key;
 };
 
 struct relay {
@@ -39,6 +41,7 @@ struct relay {
     struct exposure_table *own_table, *peer_table;
     _Atomic uint64_t report_deadline_ns; /* see access_try_fail() */
 
+    struct rdma rdma;
     bool is_linked;
     chorale_notice_sink sink;
     struct chorale_lane in, out;
@@ -52,6 +55,9 @@ struct relay {
 struct link_needs relay_needs(void);
 void relay_init(struct job *job, const struct device *device, uint32_t peer, struct relay *relay);
 void relay_link(struct relay *relay, const struct chorale_link *link);
+
+/* For a job that has failed: ends the NIC's access to all memory. May be repeated. */
+void relay_revoke(struct relay *relay);
 
 /* Returns NULL if the channel has been closed. */
 chorale_channel *relay_find(const struct relay *relay, uint64_t number);

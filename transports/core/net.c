@@ -113,6 +113,24 @@ const char *net_drawback(const struct net *net)
     return net->ctx.drawback;
 }
 
+chorale_status net_register(struct net *net, void *address, size_t bytes, bool is_on_gpu,
+                            struct net_region *region)
+{
+    const struct transport *transport = net->ctx.transport;
+    *region = (struct net_region){0};
+    return transport->net->register_memory
+               ? transport->net->register_memory(&net->ctx, address, bytes, is_on_gpu, region)
+               : fail(CHORALE_ERR_UNAVAILABLE, "%s does not offer that", transport->name);
+}
+
+void net_deregister(struct net *net, struct net_region *region)
+{
+    if (!region->state)
+        return;
+    net->ctx.transport->net->deregister_memory(region);
+    region->state = NULL;
+}
+
 chorale_status net_open_fifo(struct net *net, uint64_t first_ticket, struct chorale_fifo *fifo)
 {
     const struct device *device = net->ctx.device;

@@ -23,6 +23,7 @@
 #include "transports/core/box_pool.h"
 #include "transports/core/carrier.h"
 #include "transports/core/link_needs.h"
+#include "transports/core/net_region.h"
 #include "transports/core/net_setup.h"
 #include "transports/core/transport.h"
 
@@ -87,6 +88,12 @@ struct net_conn {
     uint32_t zero_copy_range_count;
     struct chorale_zero_copy_range zero_copy_ranges[2 * CHORALE_MAX_DEPTH];
 
+    /* By the value of the frame that each goes ahead of. A link with any has one lane. */
+    struct {
+        uint64_t value;
+        struct net_write write;
+    } writes[MAX_NET_WRITES];
+
     uint32_t max_held_credits;
     uint32_t undrained; /* pieces that have arrived, and for which no credit is posted yet */
     /* Counts of frames. Those up to `due` must be sent now, and any after it are held credits. */
@@ -124,6 +131,17 @@ static inline const struct frame *net_conn_peek(const struct net_conn *conn, uin
 static inline char *frame_data(const struct frame *frame, char *box)
 {
     return box + frame->offset + sizeof frame->value;
+}
+
+/* The write that must arrive before a frame, or NULL. */
+static inline const struct net_write *net_conn_find_write(const struct net_conn *conn,
+                                                          const struct frame *frame)
+{
+    size_t index = frame->value % MAX_NET_WRITES;
+    return frame->bytes && conn->writes[index].value == frame->value &&
+                   conn->writes[index].write.bytes
+               ? &conn->writes[index].write
+               : NULL;
 }
 
 /* Returns the contiguous part of a frame's bytes that starts at `done`: in the box, or in a user's

@@ -79,6 +79,7 @@ struct net_context;
 struct net_conn;
 struct conn_info;
 struct net_sockets;
+struct net_region;
 
 /* For transports that carry the frames of net_conn.h. One thread at a time calls these, and none of
  * them blocks. */
@@ -101,6 +102,12 @@ struct net_ops {
     /* For a transport that sends on the sockets: one more has come from the peer. It then reads
      * the set-up frames too; see net_setup.h. May be NULL. */
     chorale_status (*watch_input)(struct net_context *, struct net_sockets *, uint32_t stream);
+
+    /* For a transport that makes the writes of net_conn_find_write(). Once the second returns, the
+     * NIC no longer touches the memory. Both may be NULL. */
+    chorale_status (*register_memory)(struct net_context *, void *address, size_t bytes,
+                                      bool is_on_gpu, struct net_region *);
+    void (*deregister_memory)(struct net_region *);
 
     /* Both return whether anything moved. `send` is called for an open connection that has frames
      * due or in flight. */

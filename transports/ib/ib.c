@@ -2,38 +2,19 @@
  * This file opens and closes the rails, and polls them. */
 #include <stdlib.h>
 
-#include "lib/topology/locality.h"
 #include "lib/topology/rdma_devices.h"
 #include "transports/ib/connect.h"
 #include "transports/ib/events.h"
 #include "transports/ib/failover.h"
 #include "transports/ib/loopback.h"
 #include "transports/ib/recv_queue.h"
+#include "transports/ib/regions.h"
 #include "transports/ib/send.h"
 
 static chorale_status ib_probe(const struct device *device)
 {
     (void)device;
     return ports_probe();
-}
-
-/* Through a CPU's PCI root, a NIC reaches GPU memory more slowly than host memory, if at all. */
-static chorale_status check_gpu_direct(const struct net_context *ctx)
-{
-    const struct ib *ib = ctx->state;
-    uint64_t setting = ctx->job->settings.ib_gpu_direct;
-    if (setting == GPU_DIRECT_OFF)
-        return fail(CHORALE_ERR_UNAVAILABLE, "CHORALE_IB_GPU_DIRECT is off");
-    if (ctx->device->rdma == RDMA_NONE)
-        return fail(CHORALE_ERR_UNAVAILABLE, "the GPU lacks GPUDirect RDMA");
-    if (setting == GPU_DIRECT_AUTO && ib->rails->port.distance == DISTANCE_UNKNOWN)
-        return fail(
-            CHORALE_ERR_UNAVAILABLE,
-            "hwloc 2 is missing, or does not know the port or the GPU; see CHORALE_IB_GPU_DIRECT");
-    if (setting == GPU_DIRECT_AUTO && ib->rails->port.distance >= DISTANCE_HOST_BRIDGE)
-        return fail(CHORALE_ERR_UNAVAILABLE,
-                    "hwloc shows no PCI switch between it and the GPU; see CHORALE_IB_GPU_DIRECT");
-    return CHORALE_OK;
 }
 
 static chorale_status try_gpu_memory(const struct net_context *ctx)
@@ -58,7 +39,7 @@ static chorale_status try_gpu_memory(const struct net_context *ctx)
 
 static void choose_gpu_boxes(struct net_context *ctx)
 {
-    if (check_gpu_direct(ctx) != CHORALE_OK || try_gpu_memory(ctx) != CHORALE_OK) {
+    if (regions_check_gpu_direct(ctx) != CHORALE_OK || try_gpu_memory(ctx) != CHORALE_OK) {
         text_append(ctx->route, sizeof ctx->route, ", staged in host memory (%s)",
                     chorale_last_error());
         if (ctx->job->settings.ib_gpu_direct != GPU_DIRECT_OFF)
@@ -136,6 +117,8 @@ static const struct net_ops ib_ops = {.needs_self_test = true,
                                       .open = ib_open,
                                       .attach = connect_attach,
                                       .join = connect_join,
+                                      .register_memory = regions_register,
+                                      .deregister_memory = regions_deregister,
                                       .send = send_frames,
                                       .receive = ib_receive,
                                       .detach = connect_detach,

@@ -72,6 +72,19 @@ static void add_write(const char *start, uint32_t bytes, struct batch *batch)
     request->wr.rdma.rkey = batch->rail_qp->peer_key;
 }
 
+static void add_user_write(const struct net_write *write, struct batch *batch)
+{
+    const struct rail_qp *rail_qp = batch->rail_qp;
+    uint32_t most = batch->ib_conn->max_write_bytes;
+    for (uint64_t done = 0; done < write->bytes; done += most) {
+        struct ibv_sge source = {write->source + done, (uint32_t)min_u64(write->bytes - done, most),
+                                 write->source_key.words[rail_qp - batch->ib_conn->qps]};
+        struct ibv_send_wr *request = add_request(IBV_WR_RDMA_WRITE, source, batch);
+        request->wr.rdma.remote_addr = write->target + done;
+        request->wr.rdma.rkey = write->target_key.words[rail_qp->peer_rail];
+    }
+}
+
 static void end_message(struct batch *batch) /* L1 */
 {
     if (!batch->open_bytes)
@@ -96,8 +109,11 @@ static void add_frame(const struct frame *frame, struct batch *batch)
     const struct ib_conn *ib_conn = batch->ib_conn;
     const char *data = frame_data(frame, ib_conn->conn->link.outbox);
     uint32_t inline_bytes = frame->bytes <= ib_conn->max_inline_bytes ? frame->bytes : 0;
-    if (frame->bytes > SMALL_PIECE_BYTES)
+    const struct net_write *write = net_conn_find_write(ib_conn->conn, frame);
+    if (write || frame->bytes > SMALL_PIECE_BYTES)
         end_message(batch); /* earlier frames need not wait for these bytes */
+    if (write)
+        add_user_write(write, batch);
     for (uint64_t done = inline_bytes; done < frame->bytes; done += ib_conn->max_write_bytes)
         add_write(data + done, (uint32_t)min_u64(frame->bytes - done, ib_conn->max_write_bytes),
                   batch);
@@ -127,10 +143,12 @@ static void add_frames(struct ib_conn *ib_conn, const struct frame *queue, uint6
 {
     for (; *next < end; ++*next) {
         const struct frame *frame = &queue[*next & (ib_conn->conn->queue_length - 1)];
-        bool is_large = frame->bytes > SMALL_PIECE_BYTES;
+        const struct net_write *write = net_conn_find_write(ib_conn->conn, frame);
+        bool is_large = write || frame->bytes > SMALL_PIECE_BYTES;
         uint32_t place = find_live(ib_conn, is_large ? ib_conn->stripe : 0);
         struct batch *batch = &batches[ib_conn->order[place]];
-        if (!has_room(batch, frame->bytes))
+        if (!has_room(batch, frame->bytes +
+                                 (write ? (uint64_t)write->bytes + ib_conn->max_write_bytes : 0)))
             return;
         add_frame(frame, batch);
         if (is_large)

@@ -1,0 +1,87 @@
+#include "transports/ib/regions.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "lib/topology/locality.h"
+
+_Static_assert(MAX_RAILS <= LENGTH((struct net_key){0}.words), "a key has a word for each rail");
+
+/* Through a CPU's PCI root, a NIC reaches GPU memory more slowly than host memory, if at all. */
+chorale_status regions_check_gpu_direct(const struct net_context *ctx)
+{
+    const struct ib *ib = ctx->state;
+    uint64_t setting = ctx->job->settings.ib_gpu_direct;
+    if (setting == GPU_DIRECT_OFF)
+        return fail(CHORALE_ERR_UNAVAILABLE, "CHORALE_IB_GPU_DIRECT is off");
+    if (ctx->device->rdma == RDMA_NONE)
+        return fail(CHORALE_ERR_UNAVAILABLE, "the GPU lacks GPUDirect RDMA");
+    if (setting == GPU_DIRECT_AUTO && ib->rails->port.distance == DISTANCE_UNKNOWN)
+        return fail(
+            CHORALE_ERR_UNAVAILABLE,
+            "hwloc 2 is missing, or does not know the port or the GPU; see CHORALE_IB_GPU_DIRECT");
+    if (setting == GPU_DIRECT_AUTO && ib->rails->port.distance >= DISTANCE_HOST_BRIDGE)
+        return fail(CHORALE_ERR_UNAVAILABLE,
+                    "hwloc shows no PCI switch between it and the GPU; see CHORALE_IB_GPU_DIRECT");
+    return CHORALE_OK;
+}
+
+static chorale_status check_memory(const struct net_context *ctx, bool is_on_gpu)
+{
+    /* Under a limit, users' memory could take the room that links cannot do without. */
+    struct hint limit = host_memlock_hint();
+    if (*limit.text)
+        return fail(CHORALE_ERR_UNAVAILABLE, "it cannot be locked%s", limit.text);
+    if (is_on_gpu && ctx->device->rdma == RDMA_NEEDS_FLUSH)
+        return fail(CHORALE_ERR_UNAVAILABLE, "the GPU does not order a NIC's writes");
+    return is_on_gpu ? regions_check_gpu_direct(ctx) : CHORALE_OK;
+}
+
+/* A dma-buf is of whole pages. Without one, a peer-memory module may serve. */
+static struct box_memory export_pages(const struct device *device, char *address, size_t bytes)
+{
+    size_t page_bytes = (size_t)getpagesize();
+    struct box_memory memory = {address, -1, (uintptr_t)address % page_bytes};
+    device->ops->export_dma_buf(device, address - memory.dma_buf_offset,
+                                round_up(memory.dma_buf_offset + bytes, page_bytes),
+                                &memory.dma_buf);
+    return memory;
+}
+
+chorale_status regions_register(struct net_context *ctx, void *address, size_t bytes,
+                                bool is_on_gpu, struct net_region *region)
+{
+    const struct ib *ib = ctx->state;
+    chorale_status status = check_memory(ctx, is_on_gpu);
+    if (status != CHORALE_OK)
+        return status;
+    struct ibv_mr **mrs = region->state = calloc(MAX_RAILS, sizeof(struct ibv_mr *));
+    if (!mrs)
+        return fail_memory("a registration");
+    struct box_memory memory =
+        is_on_gpu ? export_pages(ctx->device, address, bytes) : (struct box_memory){address, -1, 0};
+    /* No signal follows these bytes through the port into the GPU, so they keep their order. */
+    enum pcie_order order = is_on_gpu ? ORDER_STRICT : ORDER_RELAXED;
+    for (uint32_t i = 0; i < ib->rail_count && status == CHORALE_OK; i++) {
+        if (ib->rails[i].has_failed)
+            continue;
+        status = rail_register(&ib->rails[i], memory, bytes, order, &mrs[i]);
+        region->local_key.words[i] = mrs[i] ? mrs[i]->lkey : 0;
+        region->remote_key.words[i] = mrs[i] ? mrs[i]->rkey : 0;
+    }
+    fd_close(&memory.dma_buf);
+    if (status != CHORALE_OK) {
+        regions_deregister(region);
+        region->state = NULL;
+    }
+    return status;
+}
+
+void regions_deregister(struct net_region *region)
+{
+    struct ibv_mr **mrs = region->state;
+    for (uint32_t i = 0; i < MAX_RAILS; i++)
+        if (mrs[i])
+            verbs.ibv_dereg_mr(mrs[i]);
+    free(mrs);
+}
