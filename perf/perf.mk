@@ -19,16 +19,17 @@ $(BUILD)/bin/chorale-perf: $(PERF_OBJECTS) $(call objects,lib/parse.c) \
 	@mkdir -p $(@D)
 	$(call brief,LD)$(MPICC) $(ALL_LDFLAGS) $^ $(CHORALE_LIBS) $(CUDART_LIBS) -ldl -lm -o $@
 
-WITH_SIMGRID := $(call declares,simgrid/engine.h,simgrid_run)
+# The simulation takes the sizes of messages from ib.
+WITH_SIMULATION := $(and $(WITH_IB),$(call declares,simgrid/engine.h,simgrid_run))
 simulation_objects = $(call objects,$(1:%=perf/simulation/%.c))
 TRAFFIC_OBJECTS := $(call simulation_objects,cluster joint_move traffic)
-CLUSTER_PROGRAMS := $(addprefix $(BUILD)/perf/,delay-line gpu-pieces $(if $(WITH_SIMGRID),simulate))
+CLUSTER_PROGRAMS := $(addprefix $(BUILD)/perf/,delay-line gpu-pieces $(if $(WITH_SIMULATION),simulate))
 
 $(BUILD)/perf/delay-line: $(call objects,perf/long-link/delay_line.c lib/parse.c)
 $(BUILD)/perf/gpu-pieces: $(call simulation_objects,gpu_pieces arguments) $(TRAFFIC_OBJECTS) \
 	$(LIBRARY_OBJECTS)
-$(BUILD)/perf/simulate: $(LIBRARY_OBJECTS) \
-	$(call simulation_objects,simulate arguments cluster joint_move machine engine fabric kernel)
+$(BUILD)/perf/simulate: $(LIBRARY_OBJECTS) $(call simulation_objects,simulate arguments cluster \
+	joint_move machine engine fabric work_requests kernel)
 $(BUILD)/perf/simulate: SIMGRID_LIBS = -lsimgrid
 
 $(CLUSTER_PROGRAMS):

@@ -32,7 +32,7 @@ gpu_pieces_reach_90_percent_of_the_raw_rate() { has_row "\$3 == \"gpu\" && $fill
 shallow_lane_does_not() { has_row "\$3 != \"gpu\" && raw > 380 && !$fills"; }
 
 simulation_is_within_20_percent() {
-    [[ -x $build/perf/simulate ]] || { echo "it was built without SimGrid"; return 77; }
+    [[ -x $build/perf/simulate ]] || { echo "it was built without SimGrid or libibverbs"; return 77; }
     local agrees='$6 >= 0.8 * $5 && $6 <= 1.2 * $5'
     has_row "\$3 == \"gpu\" && $agrees" && has_row "\$3 != \"gpu\" && $agrees"
 }

@@ -31,8 +31,13 @@ large_alltoall_reaches_90_percent_of_the_limit() {
         predicts "$reaches_90_percent" alltoall 4G 128
 }
 
+# With boxes in GPU memory, more than two nodes miss this; see docs/clusters.md.
 small_allreduce_is_within_one_and_a_half_times_its_floor() {
-    predicts 'time >= floor && time <= 1.5 * floor' --calls 16 allreduce 8K 2
+    local nodes near_floor='time >= floor && time <= 1.5 * floor'
+    predicts "$near_floor" --calls 16 allreduce 8K 2 || return
+    for nodes in 16 128 2048; do
+        CHORALE_IB_GPU_DIRECT=off predicts "$near_floor" --calls 16 allreduce 8 "$nodes" || return
+    done
 }
 
 shallow_lanes_and_a_slow_proxy_miss_the_limit() {
@@ -64,7 +69,7 @@ bad_arguments_are_refused() {
         exits_with 2 nic_gb_s "$simulate" --set nic_gb_s=0 allreduce 1M 2
 }
 
-[[ -x $simulate ]] || { echo "SKIP simulation: it was built without SimGrid"; exit 0; }
+[[ -x $simulate ]] || { echo "SKIP simulation: it was built without SimGrid or libibverbs"; exit 0; }
 run_cases simulation large_hierarchical_calls_reach_90_percent_of_the_limit \
     large_alltoall_reaches_90_percent_of_the_limit \
     small_allreduce_is_within_one_and_a_half_times_its_floor \

@@ -109,9 +109,9 @@ SOURCE_FOLDERS = include lib bootstrap transports collectives perf test docs
 ALL_SOURCES = $(shell find $(SOURCE_FOLDERS) -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh')
 SCRIPTS = $(shell grep -rlE '^.!.*\b(ba)?sh$$' .ci $(SOURCE_FOLDERS))
 
-# clang-tidy takes the flags of the build, so without nvcc it leaves out the files that need CUDA.
+# clang-tidy takes the flags of the build, so it leaves out the files that the build does.
 NEEDS_CUDA += $(GPU_SOURCES) perf/sweep/gpu.c test/ranks/gpu_% test/driver/% test/shim/nvtx_%
-UNBUILT = $(if $(NVCC),,$(NEEDS_CUDA)) $(if $(WITH_SIMGRID),,perf/simulation/engine.c)
+UNBUILT = $(if $(NVCC),,$(NEEDS_CUDA)) $(if $(WITH_SIMULATION),,perf/simulation/%)
 TIDY_SOURCES = $(filter-out $(UNBUILT),$(filter %.c,$(ALL_SOURCES)))
 
 PYTHON_TOOLS := $(BUILD)/python/bin

@@ -3,11 +3,14 @@
 #include <assert.h>
 #include <stdlib.h>
 
+#include "perf/simulation/work_requests.h"
+
 struct travelling_notice {
     struct task task;
     struct model_notice notice;
     struct frame frame;
     double arrival_us;
+    uint32_t work_requests; /* for the proxy that has it next */
     bool has_crossed;
 };
 
@@ -36,7 +39,7 @@ static void serve_nvlink_hop(struct task *task)
 static struct frame frame_of(const struct model_notice *notice)
 {
     const struct model_link *link = notice->link;
-    struct chorale_lane_head head[2];
+    struct chorale_lane_head head[2]; /* room for the notice to point into */
     struct chorale_lane lane = {.far = head, .depth = 1, .sends = notice->sends};
     return (struct frame){sizeof(uint64_t) * (2 * notice->lane_class + notice->sends),
                           notice->value, chorale_lane_notice(&lane, notice->bytes).bytes,
@@ -49,22 +52,19 @@ static struct model_notice notice_of(struct model_link *link, const struct frame
     return (struct model_notice){link, end / 2, frame->bytes, frame->value, end % 2};
 }
 
+/* The frames that are due are posted together, so the last one bears all their requests. */
 static void post_due_frames(struct model_link *link)
 {
-    for (struct net_conn *conn = link->conn; conn->taken < conn->due; conn->taken++) {
+    struct net_conn *conn = link->conn;
+    uint32_t work_requests = work_requests_to_send(&link->owner->model->cluster, conn);
+    for (; conn->taken < conn->due; conn->taken++) {
         struct travelling_notice *travelling = allocate_or_exit(1, sizeof *travelling);
         travelling->frame = *net_conn_peek(conn, 0);
         travelling->notice = notice_of(link, &travelling->frame);
+        travelling->work_requests = conn->taken + 1 == conn->due ? work_requests : 0;
         server_queue(&link->owner->proxy, &travelling->task);
     }
     server_wake(&link->owner->proxy);
-}
-
-/* The work requests that `ib` posts for a frame. A piece is a write and a send, and a credit is a
- * send. The receiver of either sets a semaphore in GPU memory with one more write. */
-static uint32_t work_requests(const struct travelling_notice *travelling, bool on_gpu)
-{
-    return travelling->has_crossed ? on_gpu : travelling->notice.sends ? 2 : 1;
 }
 
 /* A hop's time includes that of a lone frame's requests, so they only delay the frames behind. */
@@ -72,10 +72,8 @@ static void serve_proxy(struct task *task)
 {
     struct travelling_notice *travelling = (struct travelling_notice *)task;
     struct model_link *link = travelling->notice.link;
-    const struct model *model = link->owner->model;
     double busy_until_us =
-        engine_now_us() +
-        model->machine.post_us * work_requests(travelling, model->cluster.shape.on_gpu);
+        engine_now_us() + link->owner->model->machine.post_us * travelling->work_requests;
     if (travelling->has_crossed) {
         const struct net_conn *conn = net_accept_frame(&link->far->owner->net, &travelling->frame);
         assert(conn == link->far->conn);
@@ -108,8 +106,10 @@ static void serve_network_hop(struct task *task)
 {
     struct travelling_notice *travelling = (struct travelling_notice *)task;
     engine_wait_until(travelling->arrival_us);
+    struct model_rank *receiver = travelling->notice.link->far->owner;
     travelling->has_crossed = true;
-    hand_to(&travelling->notice.link->far->owner->proxy, travelling);
+    travelling->work_requests = work_requests_to_receive(&receiver->model->cluster);
+    hand_to(&receiver->proxy, travelling);
 }
 
 void fabric_send(struct model_notice notice)
