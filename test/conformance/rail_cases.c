@@ -260,7 +260,7 @@ static void a_rail_that_is_cut_at_start_up_is_left(struct fixture *fixture)
     net_lock(links->net);
     expect(!case_failed() && !conn_of(fixture)->qps[0].qp, "a new link has tried the rail again");
     net_unlock(links->net);
-    expect_warning(fixture, "n0r0:1 does not reach n1r0:1", "retry counter exceeded");
+    expect_warning(fixture, "n1r0:1", "retry counter exceeded");
     change_fabric("sw-n1r0" PASS_INPUT);
 }
 
@@ -328,6 +328,11 @@ static void a_fatal_event_of_a_device_is_named(struct fixture *fixture)
 static void a_fatal_event_of_a_queue_pair_is_named(struct fixture *fixture)
 {
     survive_event(fixture, IBV_EVENT_QP_FATAL);
+    net_lock(fixture->links.net);
+    fixture->kind = SELF_TEST_LINK;
+    expect(!case_failed() && qp_is_retired(&conn_of(fixture)->qps[0]),
+           "an idle link has kept the rail");
+    net_unlock(fixture->links.net);
 }
 
 static void loopback_signals_that_failed_are_repeated(struct fixture *fixture)

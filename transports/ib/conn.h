@@ -12,7 +12,7 @@
 #define MAX_MESSAGE_FRAMES (MAX_MESSAGE_BYTES / sizeof(struct frame))
 
 /* Why an end has retired a queue pair. The end with the greater reason gives the warning. */
-enum retire_reason { RETIRED_BY_PEER, RETIRED_ON_ERROR, RETIRED_WITH_PORT };
+enum retire_reason { RETIRED_WITH_OTHER_QP, RETIRED_ON_ERROR, RETIRED_WITH_PORT };
 
 #define REPORT_MARKER UINT64_MAX /* in the place of a frame's offset */
 

@@ -26,7 +26,7 @@ static bool note_port_event(const struct net_context *ctx, struct rail *rail,
     rail->last_event = texts[type];
     log_line(LOG_INFO, "%s: %s: %s", ctx->job->fault.label, rail->port.name, rail->last_event);
     if (type == IBV_EVENT_PORT_ACTIVE)
-        rail->port.history->has_warning = false;
+        rail->port.history->has_port_warning = false;
     return rail->is_down != was_down;
 }
 

@@ -11,7 +11,8 @@ void failover_pass_trial(const struct net_context *ctx, struct ib_conn *ib_conn,
     ib_conn->order[ib_conn->tried_count++] = (uint8_t)rail_index;
     if (ib_conn_is_self_test(ib_conn) && !rail->has_passed_self_test) {
         rail->has_passed_self_test = true;
-        rail->port.history->is_cut_off = rail->port.history->has_warning = false;
+        rail->port.history->is_cut_off = rail->port.history->has_path_warning = false;
+        rail->port.history->has_port_warning = false;
     }
 }
 
@@ -80,7 +81,7 @@ void failover_retire(const struct net_context *ctx, struct ib_conn *ib_conn, uin
 /* A process warns once of a port, however many links and communicators use it. */
 static enum log_level level_for(const struct rail *rail)
 {
-    return atomic_exchange(&rail->port.history->has_warning, true) ? LOG_INFO : LOG_WARN;
+    return atomic_exchange(&rail->port.history->has_port_warning, true) ? LOG_INFO : LOG_WARN;
 }
 
 /* Prefers a port that is up. Returns MAX_RAILS if all others have failed. */
@@ -118,8 +119,13 @@ void failover_leave_port(const struct net_context *ctx, uint32_t rail_index)
     struct ib *ib = ctx->state;
     struct rail *rail = &ib->rails[rail_index];
     uint32_t other = find_other_rail(ib, rail_index);
-    if (other == MAX_RAILS || ib->rails[other].is_down)
+    if (other == MAX_RAILS || ib->rails[other].is_down) {
+        log_line(level_for(rail),
+                 "%s: %s has gone down, and no other rail is up; its links fail unless it comes "
+                 "back within their retries",
+                 ctx->job->fault.label, rail->port.name);
         return;
+    }
     log_line(level_for(rail), "%s: going on without %s: %s", ctx->job->fault.label, rail->port.name,
              cause);
     bool is_needed = false;
@@ -161,19 +167,37 @@ static void tell_user(struct net_context *ctx, const struct ib_conn *ib_conn,
     const struct rail_qp *rail_qp = &ib_conn->qps[report->rail];
     const struct job *job = ctx->job;
     uint32_t peer = ib_conn->conn->link.peer;
-    if (rail_qp->reason != RETIRED_ON_ERROR || report->reason > RETIRED_ON_ERROR)
+    if (max_u64(rail_qp->reason, report->reason) != RETIRED_ON_ERROR)
         return;
+    bool is_own = rail_qp->reason == RETIRED_ON_ERROR &&
+                  (report->reason != RETIRED_ON_ERROR || job->rank < peer);
+    bool is_first = !atomic_exchange(&rail->port.history->has_path_warning, true);
     char text[MESSAGE_BYTES] = "";
     text_append(text, sizeof text, "%s does not reach %s of %s: %s", rail->port.name,
                 peer_port_name(ib_conn, report->rail), job_name(job, peer).text, rail_qp->cause);
     if (ib_conn_is_self_test(ib_conn)) {
         if (!rail->has_passed_self_test)
             rail->port.history->is_cut_off = true;
-        if (level_for(rail) == LOG_WARN || !*ctx->drawback)
+        if (rail_qp->reason == RETIRED_ON_ERROR && (is_first || !*ctx->drawback))
             text_append(ctx->drawback, sizeof ctx->drawback, "%sgoing on without a rail, since %s",
                         *ctx->drawback ? "; " : "", text);
-    } else if (report->reason == RETIRED_BY_PEER || job->rank < peer) {
-        log_line(level_for(rail), "%s: going on without a rail, since %s", job->fault.label, text);
+    } else if (is_own) {
+        log_line(is_first ? LOG_WARN : LOG_INFO, "%s: going on without a rail, since %s",
+                 job->fault.label, text);
+    }
+}
+
+/* The peer's other links join the same two ports, and would each wait out the retries. */
+static void retire_on_other_links(const struct net_context *ctx, uint32_t peer, uint32_t rail_index,
+                                  uint32_t peer_rail)
+{
+    for (uint32_t kind = 0; kind < NET_LINK_KINDS; kind++) {
+        const struct net_conn *conn = ctx->conns[net_link_number(peer, kind)];
+        struct ib_conn *ib_conn = conn ? conn->state : NULL;
+        if (ib_conn && ib_conn->qps[rail_index].peer_rail == peer_rail &&
+            failover_has_other_rail(ctx, ib_conn, rail_index))
+            retire(ctx, ib_conn, rail_index, RETIRED_WITH_OTHER_QP, CHORALE_ERR_PEER,
+                   "it has failed on another link");
     }
 }
 
@@ -187,11 +211,12 @@ bool failover_accept_report(struct net_context *ctx, struct ib_conn *ib_conn,
         return false;
     if (rail_qp->has_peer_report)
         return true;
-    retire(ctx, ib_conn, report->rail, RETIRED_BY_PEER, CHORALE_ERR_PEER,
+    retire(ctx, ib_conn, report->rail, RETIRED_WITH_OTHER_QP, CHORALE_ERR_PEER,
            report->reason == RETIRED_WITH_PORT ? "the peer has lost its port"
                                                : "the peer's sends have failed");
     rail_qp->has_peer_report = true;
     rail_qp->resent = report->received;
     tell_user(ctx, ib_conn, report);
+    retire_on_other_links(ctx, ib_conn->conn->link.peer, report->rail, rail_qp->peer_rail);
     return true;
 }

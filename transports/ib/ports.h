@@ -16,7 +16,8 @@
 struct port_history {
     _Atomic uint64_t name_hash;
     atomic_bool is_cut_off; /* in the latest self-test it reached no peer, and another port did */
-    atomic_bool has_warning;
+    atomic_bool has_port_warning; /* that it has failed */
+    atomic_bool has_path_warning; /* that it does not reach a peer, given by either end */
 };
 
 struct port {
