@@ -45,7 +45,7 @@ static inline struct side side_of_each(struct team team, enum lane_class lane_cl
                                        enum self_mode self_mode)
 {
     struct side side = side_of_team(team, lane_class, self_mode);
-    side.routed = true;
+    side.routing = ROUTE_IN_ORDER;
     return side;
 }
 

@@ -75,11 +75,16 @@ void plan_alltoall(const struct planner *planner, const struct call *call, struc
     for (uint32_t part = 0; part < plan->first_output_extent; part++)
         overwrites |= is_in_place(plan, call, part);
     struct team all = team_of_all(table);
-    plan_add_step(
-        plan, &(struct step){.to = side_of_each(all, LANES_UP, stays ? SELF_NOTHING : SELF_BUFFER),
-                             .parts = every_part(table)});
-    plan_add_step(plan, &(struct step){.from = side_of_each(all, LANES_UP, SELF_NOTHING),
-                                       .parts = every_part(table),
-                                       .follows = overwrites});
+    struct side to = side_of_each(all, LANES_UP, stays ? SELF_NOTHING : SELF_BUFFER);
+    struct side from = side_of_each(all, LANES_UP, SELF_NOTHING);
+    /* Parts arrive from the ranks before this one. In place, a part must leave before another takes
+     * its place, so both steps go the same way. */
+    if (table->nodes->count > 1) {
+        to.routing = ROUTE_AFTER_SELF;
+        from.routing = overwrites ? ROUTE_AFTER_SELF : ROUTE_BEFORE_SELF;
+    }
+    plan_add_step(plan, &(struct step){.to = to, .parts = every_part(table)});
+    plan_add_step(plan,
+                  &(struct step){.from = from, .parts = every_part(table), .follows = overwrites});
     plan->is_symmetric = !overwrites;
 }

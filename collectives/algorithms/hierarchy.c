@@ -69,7 +69,7 @@ void hierarchy_start(const struct planner *planner, struct plan *plan, struct hi
         bytes = limit_owners(planner, bytes, &hierarchy->owners[l]);
     hierarchy->split_levels = l;
     for (; l < hierarchy->levels; l++)
-        hierarchy->owners[l].routed = false;
+        hierarchy->owners[l].routing = ROUTE_TO_ALL;
     cut_evenly(hierarchy);
 }
 

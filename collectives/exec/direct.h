@@ -94,7 +94,7 @@ CHORALE_INLINE bool direct_writes_peers(const struct plan *plan)
 /* Whether each peer gets a part of the input as it is. */
 CHORALE_INLINE bool direct_only_routes(const struct plan *plan)
 {
-    return direct_step(plan)->to.routed;
+    return direct_step(plan)->to.routing != ROUTE_TO_ALL;
 }
 
 /* `box` is a link's inbox or outbox. */

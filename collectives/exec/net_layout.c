@@ -19,7 +19,8 @@
 #define MEDIUM_LANES_BYTES (256 * KIB)
 #define MAX_TRANSFER_WORKERS 16
 
-/* The least depth at which a credit may wait for data to travel with. */
+/* From this depth on, a lane has enough slots that one credit can wait to be sent along with data.
+ */
 #define HOLDING_DEPTH 4
 
 _Static_assert(LINK_KINDS < SELF_TEST_LINK, "the put benchmark needs a kind too");
@@ -49,8 +50,8 @@ static void lay_out_transfers(const struct job *job, uint32_t workers, struct ne
     transfers->kinds[LINK_BASIC] = (struct net_transfer_kind){
         add_lanes(1, 4 * KIB, HOLDING_DEPTH, &layout->boxes[LINK_BASIC]), 16 * KIB, 16 * KIB, 1};
 
-    /* The limit grows with the job, so that a group with a large link to every rank has buffers
-     * that are not much smaller than those links. */
+    /* The largest medium transfer grows with the job. So a group that makes a large link to every
+     * rank has buffers of its own that are not much smaller than all those links. */
     const struct {
         uint64_t lanes_bytes, max_bytes, min_tile_bytes, max_workers, min_slots;
     } shapes[] = {[LINK_MEDIUM_TRANSFERS] = {MEDIUM_LANES_BYTES,
@@ -79,11 +80,22 @@ static void add_plan_lanes(const struct job *job, uint32_t workers, enum link_ki
     uint64_t depth = round_down_to_power(lane_bytes / slot_bytes);
     if (settings->slot_bytes != SETTING_AUTO)
         slot_bytes = min_u64(workers * round_up(settings->slot_bytes, CHORALE_LINE_BYTES), GIB);
-    /* An exchange sends only up. */
+    /* The plans of exchanges use only LANES_UP. */
     for (uint32_t lane_class = 0; lane_class < (kind == LINK_EXCHANGES ? 1 : LANES_PAIR);
          lane_class++)
         layout->plan_lanes[kind][lane_class] =
             add_lanes(1, slot_bytes, setting_or(settings->depth, depth), &layout->boxes[kind]);
+}
+
+/* A rank's peers in a team share its NIC, so with more of them each lane needs less in flight.
+ * Between nodes a team has at most FAN_IN ranks, but a single node is one team of any size. */
+static uint64_t hierarchy_lane_bytes(const struct job *job)
+{
+    uint32_t node_count = job->topology.nodes.count;
+    uint64_t team_size = node_count > 1 ? min_u64(node_count, FAN_IN) : job->size;
+    if (team_size <= 3)
+        return DEEP_LANE_BYTES;
+    return max_u64(DEEP_LANE_BYTES / 2 / divide_up(team_size, FAN_IN), 2 * MIN_PIECE_BYTES);
 }
 
 void net_layout_derive(const struct job *job, uint32_t workers, struct net_layout *layout)
@@ -96,9 +108,7 @@ void net_layout_derive(const struct job *job, uint32_t workers, struct net_layou
             add_lanes(1, 2 * KIB, HOLDING_DEPTH, &layout->boxes[LINK_SMALL_PLANS]);
     uint64_t exchange_bytes = EXCHANGE_BUDGET_BYTES / (2 * (uint64_t)job->size);
     add_plan_lanes(job, workers, LINK_EXCHANGES, min_u64(exchange_bytes, DEEP_LANE_BYTES), layout);
-    /* In a larger team, no link gets more than a third of the NIC. */
-    add_plan_lanes(job, workers, LINK_HIERARCHY, DEEP_LANE_BYTES / (nodes->count > 3 ? 2 : 1),
-                   layout);
+    add_plan_lanes(job, workers, LINK_HIERARCHY, hierarchy_lane_bytes(job), layout);
 }
 
 uint64_t net_layout_combined_bytes(const struct net_layout *layout)

@@ -19,7 +19,7 @@ struct net_layout {
     struct net_transfer_layout transfers;
     struct chorale_lane_set plan_lanes[LINK_KINDS][LANES_PAIR]; /* see shared_lane.h */
     struct net_box_needs boxes[LINK_KINDS];
-    bool has_node_lanes; /* whose slots a slice must fit as well */
+    bool has_node_lanes; /* a slice then passes mapped lanes too, and must fit their slots */
 };
 
 void net_layout_derive(const struct job *job, uint32_t workers, struct net_layout *layout);

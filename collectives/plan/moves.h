@@ -85,7 +85,7 @@ CHORALE_INLINE void cursor_advance(struct cursor *cursor, const struct step *ste
 /* Whether each item has only one end on this side. */
 CHORALE_INLINE bool side_is_single(const struct side *side)
 {
-    return side->routed || side->count <= 1;
+    return side->routing || side->count <= 1;
 }
 
 /* Whether each item is a plain copy from one place to one other. */
@@ -136,6 +136,14 @@ CHORALE_INLINE struct move_end side_member(const struct side *side, uint32_t mem
     return end;
 }
 
+/* The member of a routed side whose turn it is. */
+CHORALE_INLINE uint32_t side_route(const struct side *side, uint32_t turn)
+{
+    if (side->routing >= ROUTE_AFTER_SELF)
+        turn = side->self + (side->routing == ROUTE_AFTER_SELF ? turn : side->count - turn);
+    return turn % side->count;
+}
+
 CHORALE_INLINE struct move_end side_end(const struct side *side, struct cursor cursor,
                                         uint32_t index)
 {
@@ -144,7 +152,7 @@ CHORALE_INLINE struct move_end side_end(const struct side *side, struct cursor c
         return buffer;
     uint32_t turn =
         side->items_per_member ? cursor.item / side->items_per_member : cursor.item + index;
-    return side_member(side, side_is_single(side) ? turn % side->count : index);
+    return side_member(side, side_is_single(side) ? side_route(side, turn) : index);
 }
 
 CHORALE_INLINE bool side_packs(const struct side *side, const struct tiling *tiling)
@@ -161,7 +169,7 @@ CHORALE_INLINE bool side_ends_piece(const struct step *step, const struct side *
     if (!side_packs(side, tiling) || moves + 1 == tiling->moves_per_piece)
         return true;
     uint32_t run = side->items_per_member ? side->items_per_member : 1, next = at.item + 1;
-    if (side->routed && next % run == 0)
+    if (side->routing && next % run == 0)
         next += (side->count - 1) * run;
     return next >= step->parts.items && at.offset + tiling->slice_bytes >= tiling->tile_bytes;
 }
@@ -178,6 +186,9 @@ CHORALE_INLINE struct part step_part(const struct plan_iter *iter, const struct 
 {
     const struct plan *plan = iter->plan;
     struct part part = {0, 0, 0, false};
+    const struct side *ring = step->to.count ? &step->to : &step->from;
+    if (ring->routing >= ROUTE_AFTER_SELF)
+        item = side_route(ring, item);
     uint32_t index = step->parts.first_part + item * step->parts.part_stride;
     if (plan->has_part_ranks && (index = iter->part_ranks[index]) == NO_PART_RANK)
         return part;

@@ -28,15 +28,25 @@ enum lane_class { LANES_UP, LANES_DOWN, LANES_PAIR, LANE_CLASS_COUNT };
 /* What a side uses for the member that is this rank: a lane to itself, its buffer, or nothing. */
 enum self_mode { SELF_LANE, SELF_BUFFER, SELF_NOTHING };
 
+/* Which members of a side an item involves. */
+enum routing {
+    ROUTE_TO_ALL,
+    ROUTE_IN_ORDER, /* item i has member i % count */
+    /* Item i has the member that is i places after or before this rank, around a ring, and that
+     * member's part. So the ranks of an alltoall send to different peers at any time. */
+    ROUTE_AFTER_SELF,
+    ROUTE_BEFORE_SELF
+};
+
 struct side {
     uint32_t first, count;     /* entries of the rank table; a count of 0 means the user's buffer */
     uint32_t self;             /* this rank's index among them; may be past the end */
     uint16_t gap;              /* if not 0, entry first + gap - 1 is skipped and not counted */
-    uint16_t items_per_member; /* if routed and not 0, so many in a row go with one member */
+    uint16_t items_per_member; /* if not 0, so many items in a row are routed to one member */
     uint8_t lane_class;
     uint8_t self_mode;
-    uint8_t routed; /* item i involves only member i % count, instead of all */
-    uint8_t packs;  /* its members are on different nodes, so a piece may hold several moves */
+    uint8_t routing;
+    uint8_t packs; /* its members are on different nodes, so a piece may hold several moves */
 };
 
 /* The parts that a step works on, which are called its items.

@@ -131,13 +131,15 @@ static void list_leader_group(struct rank_table *table, const uint32_t *part_ind
 static void list_counterparts(struct rank_table *table)
 {
     const struct partition *nodes = table->nodes;
-    table->counterparts =
-        (struct team){table->entry_count, nodes->count, nodes->group_of[table->rank], true};
-    for (uint32_t node = 0; node < nodes->count; node++)
+    table->counterparts = (struct team){table->entry_count, nodes->count, 0, true};
+    uint32_t *part_rank = table->part_ranks + table->first_part_by_node;
+    for (uint32_t i = 0; i < nodes->count; i++) {
+        uint32_t node = (nodes->group_of[table->rank] + i) % nodes->count;
         table->ranks[table->entry_count++] =
             partition_rank_at(nodes, node, nodes->local_rank_of[table->rank]);
-    memcpy(table->part_ranks + table->first_part_by_node, nodes->ranks,
-           table->size * sizeof *table->part_ranks);
+        for (uint32_t local_rank = 0; local_rank < nodes->largest; local_rank++)
+            *part_rank++ = partition_rank_at(nodes, node, local_rank);
+    }
 }
 
 static chorale_status list_part_ranks(struct rank_table *table, const uint32_t *part_index_of)

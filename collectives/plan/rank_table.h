@@ -20,7 +20,8 @@
  *
  * A rank's counterparts are the ranks with its local rank, one on every node. They are listed only
  * if there are several nodes, which all have the same number of ranks, and more than one. The part
- * indices then go on with a second list, of all ranks by node. */
+ * indices then go on with a second list, of all ranks by node. Both lists start with the
+ * rank's own node, so that the nodes do not all send to the same one first. */
 #ifndef COLLECTIVES_PLAN_RANK_TABLE_H
 #define COLLECTIVES_PLAN_RANK_TABLE_H
 

@@ -216,6 +216,10 @@ static bool join_links(const struct model *model, const struct model_rank *rank)
         if (!link)
             continue;
         uint32_t index = number % model->rank_count, block_start = number - index;
+        /* An exchange goes round a ring, so the mirror image of a later node is an earlier one. */
+        uint32_t node_start = block_start - block_start % model->cluster.shape.node_ranks;
+        if (rank->call.plan.is_exchange && node_start)
+            block_start += model->cluster.job.size - 2 * node_start;
         link->far = link->medium == OWN_MEMORY
                         ? link
                         : model->ranks[index].links[block_start + rank->call.rank];

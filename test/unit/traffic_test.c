@@ -100,3 +100,64 @@ Test(traffic, alltoall_on_1024_ranks_takes_at_most_512_mib_of_network_memory)
     cr_expect_leq(total_bytes, 512 * MIB, "it takes %.0f MiB", (double)total_bytes / MIB);
     cluster_close(&cluster);
 }
+
+static uint32_t first_peer_on_another_node(const struct rank_call *call)
+{
+    const struct step *step = call->plan.steps;
+    while (!step->to.packs && step->to.count != call->cluster->job.size)
+        step++;
+    for (struct cursor at = {0, 0};; at.item++) {
+        uint32_t peer = call->planner.rank_table.ranks[side_end(&step->to, at, 0).entry];
+        if (!cluster_shares_node(call->cluster, call->rank, peer))
+            return peer;
+    }
+}
+
+Test(traffic, nodes_start_an_alltoall_with_different_receivers)
+{
+    enum { NODES = 16 };
+    struct cluster cluster;
+    open_gpu_nodes(NODES, &cluster);
+    for (uint64_t bytes = 4 * KIB; bytes <= GIB; bytes *= 512) {
+        for (uint32_t node = 0; node < NODES; node++) {
+            struct rank_call call;
+            rank_call_open(&cluster, 8 * node, ALLTOALL, bytes, &call);
+            cr_expect_eq(first_peer_on_another_node(&call) / 8, (node + 1) % NODES);
+            rank_call_close(&call);
+        }
+    }
+    cluster_close(&cluster);
+}
+
+Test(traffic, piece_fits_its_slot_at_every_size)
+{
+    static const struct cluster_shape shapes[] = {{2, 8, true},   {3, 5, false},  {9, 1, true},
+                                                  {100, 8, true}, {73, 1, false}, {16, 32, true}};
+    for (size_t n = 0; n < LENGTH(shapes); n++) {
+        struct cluster cluster;
+        cluster_open(shapes[n], &cluster);
+        for (uint64_t bytes = 4 * cluster.job.size; bytes < 256 * MIB; bytes += bytes / 2) {
+            for (size_t i = 0; i < LENGTH(collectives); i++) {
+                struct rank_call call;
+                rank_call_open(&cluster, 0, collectives[i], bytes, &call);
+                cr_expect_leq(traffic_count(&call).largest_piece_bytes,
+                              cluster.layout.net.plan_lanes[call.kind][LANES_UP].slot_bytes,
+                              "%s of %lu bytes on %u ranks", collective_traits[collectives[i]].name,
+                              bytes, cluster.job.size);
+                rank_call_close(&call);
+            }
+        }
+        cluster_close(&cluster);
+    }
+}
+
+Test(traffic, single_node_on_a_network_takes_memory_for_a_team_and_not_for_each_peer)
+{
+    struct cluster cluster;
+    cluster_open((struct cluster_shape){1, 64, false}, &cluster);
+    struct net_layout layout;
+    net_layout_derive(&cluster.job, 1, &layout);
+    uint64_t total_bytes = 2 * net_box_bytes(&layout.boxes[LINK_HIERARCHY]) * 63;
+    cr_expect_leq(total_bytes, 64 * MIB, "it takes %.0f MiB", (double)total_bytes / MIB);
+    cluster_close(&cluster);
+}
