@@ -28,15 +28,15 @@ large_hierarchical_calls_reach_90_percent_of_the_limit() {
 
 large_alltoall_reaches_90_percent_of_the_limit() {
     predicts "$reaches_90_percent" alltoall 1G 2 && predicts "$reaches_90_percent" alltoall 1G 16 &&
-        predicts "$reaches_90_percent" alltoall 4G 128
+        predicts "$reaches_90_percent" alltoall 1G 128
 }
 
-# With boxes in GPU memory, more than two nodes miss this; see docs/clusters.md.
+# Above 256 bytes, more than two nodes miss this; see docs/clusters.md.
 small_allreduce_is_within_one_and_a_half_times_its_floor() {
     local nodes near_floor='time >= floor && time <= 1.5 * floor'
     predicts "$near_floor" --calls 16 allreduce 8K 2 || return
     for nodes in 16 128 2048; do
-        CHORALE_IB_GPU_DIRECT=off predicts "$near_floor" --calls 16 allreduce 8 "$nodes" || return
+        predicts "$near_floor" --calls 16 allreduce 256 "$nodes" || return
     done
 }
 

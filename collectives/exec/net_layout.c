@@ -106,6 +106,8 @@ void net_layout_derive(const struct job *job, uint32_t workers, struct net_layou
     for (uint32_t lane_class = 0; lane_class < LANES_PAIR; lane_class++)
         layout->plan_lanes[LINK_SMALL_PLANS][lane_class] =
             add_lanes(1, 2 * KIB, HOLDING_DEPTH, &layout->boxes[LINK_SMALL_PLANS]);
+    /* The proxy can store to host memory itself, which saves most work requests of a small call. */
+    layout->boxes[LINK_SMALL_PLANS].stays_in_host_memory = true;
     uint64_t exchange_bytes = EXCHANGE_BUDGET_BYTES / (2 * (uint64_t)job->size);
     add_plan_lanes(job, workers, LINK_EXCHANGES, min_u64(exchange_bytes, DEEP_LANE_BYTES), layout);
     add_plan_lanes(job, workers, LINK_HIERARCHY, hierarchy_lane_bytes(job), layout);

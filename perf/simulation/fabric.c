@@ -1,6 +1,7 @@
 #include "perf/simulation/fabric.h"
 
 #include <assert.h>
+#include <math.h>
 #include <stdlib.h>
 
 #include "perf/simulation/work_requests.h"
@@ -94,10 +95,14 @@ static void serve_queue_pair(struct task *task)
     struct model *model = link->owner->model;
     struct flow flow = {link->from_port, link->to_port,
                         sizeof(struct frame) + travelling->frame.bytes};
-    if (link->fixed_gb_s > 0)
-        engine_wait_until(engine_now_us() + (double)flow.bytes / link->fixed_gb_s / 1e3);
-    else
+    if (!link->takes_turns) {
         engine_wait_for_flows(&flow, 1);
+    } else if (travelling->frame.bytes) {
+        double *free_us = &link->owner->nic_free_us;
+        *free_us =
+            fmax(*free_us, engine_now_us()) + (double)flow.bytes / model->machine.nic_gb_s / 1e3;
+        engine_wait_until(*free_us);
+    }
     travelling->arrival_us = engine_now_us() + model->machine.network_hop_us;
     hand_to(&model->network_hop, travelling);
 }
@@ -106,9 +111,10 @@ static void serve_network_hop(struct task *task)
 {
     struct travelling_notice *travelling = (struct travelling_notice *)task;
     engine_wait_until(travelling->arrival_us);
-    struct model_rank *receiver = travelling->notice.link->far->owner;
+    const struct model_link *far = travelling->notice.link->far;
+    struct model_rank *receiver = far->owner;
     travelling->has_crossed = true;
-    travelling->work_requests = work_requests_to_receive(&receiver->model->cluster);
+    travelling->work_requests = work_requests_to_receive(&receiver->model->cluster, far->conn);
     hand_to(&receiver->proxy, travelling);
 }
 
@@ -155,19 +161,18 @@ static uint32_t count_remote_members(const struct rank_call *call, const struct 
 }
 
 /* A peer that is not simulated gets the same from all `senders` of its team at the same time, so
- * each has that share of its NIC. An exchange has one team, and its shares add up to the sender's
- * own rate. So its thousands of flows do not compete, and need no solving. */
+ * each has that share of its NIC. In an exchange it gets data as fast as this rank sends, so the
+ * thousands of pieces take turns on this rank's NIC, and need no solving. */
 static void choose_ports(uint32_t peer, uint32_t senders, struct model_link *link)
 {
     const struct model *model = link->owner->model;
-    double share_gb_s = model->machine.nic_gb_s / senders;
     link->from_port = link->owner->nic_port;
     if (peer < model->rank_count)
         link->to_port = model->ranks[peer].nic_port;
     else if (link->owner->call.plan.is_exchange)
-        link->fixed_gb_s = share_gb_s;
+        link->takes_turns = true;
     else
-        link->to_port = engine_add_port(share_gb_s);
+        link->to_port = engine_add_port(model->machine.nic_gb_s / senders);
 }
 
 static void open_side(struct model_rank *rank, const struct side *side, bool sends)

@@ -2,7 +2,8 @@
  *
  * Only the first `rank_count` ranks are simulated: one, a node, or all. The job is then taken to
  * consist of blocks of that many ranks which all act alike. So what simulated rank r sends to rank
- * i of block b is delivered to simulated rank i, as coming from rank r of block b. */
+ * i of block b is delivered to simulated rank i, as coming from rank r of block b, or in an
+ * exchange from the block that is as many nodes away in the other direction. */
 #ifndef PERF_SIMULATION_MODEL_H
 #define PERF_SIMULATION_MODEL_H
 
@@ -30,7 +31,7 @@ struct model_link {
     struct net_conn *conn;
     struct server queue_pair;
     uint32_t from_port, to_port;
-    double fixed_gb_s; /* in place of the ports, if not 0 */
+    bool takes_turns; /* its pieces do, on the owner's NIC, in place of the ports */
 };
 
 /* S2 or R2 of lane.h. */
@@ -48,6 +49,7 @@ struct model_rank {
     uint32_t nvlink_port, nic_port;
     struct net_context net;
     struct server proxy;
+    double nic_free_us;
 
     struct server kernel;
     struct cursor cursors[MAX_STEPS];

@@ -1,5 +1,5 @@
-/* How many work requests the proxy posts on `ib`; see transports/ib/conn.h and loopback.h. GPU
- * ranks have their boxes in GPU memory, unless CHORALE_IB_GPU_DIRECT is off. */
+/* How many work requests the proxy posts on `ib`; see transports/ib/conn.h and loopback.h.
+ * GPUDirect RDMA works, unless CHORALE_IB_GPU_DIRECT is off. */
 #ifndef PERF_SIMULATION_WORK_REQUESTS_H
 #define PERF_SIMULATION_WORK_REQUESTS_H
 
@@ -10,6 +10,6 @@
 uint32_t work_requests_to_send(const struct cluster *cluster, const struct net_conn *conn);
 
 /* For one frame that has arrived. */
-uint32_t work_requests_to_receive(const struct cluster *cluster);
+uint32_t work_requests_to_receive(const struct cluster *cluster, const struct net_conn *conn);
 
 #endif

@@ -2,6 +2,7 @@
 #include "test/conformance/fixture.h"
 #include "test/harness/clock.h"
 #include "test/support/process.h"
+#include "transports/core/net_state.h"
 
 #define CREDIT_OFFSET (FIXTURE_BOX_BYTES - 256)
 
@@ -51,6 +52,19 @@ static void a_full_queue_to_every_peer_loses_nothing(struct fixture *fixture)
         fixture_flush(fixture);
         wait_for_ranks(MPI_COMM_WORLD);
     }
+}
+
+static void a_link_in_host_memory_works_beside_the_others(struct fixture *fixture)
+{
+    for (uint32_t slot = 0; slot < 16; slot++) {
+        struct piece piece = {slot * KIB, 1, 1 + slot * 40};
+        fixture->kind = slot % 2 ? FIXTURE_HOST_KIND : 0;
+        fixture_put(fixture, fixture->next, piece);
+        fixture_expect(fixture, fixture->previous, piece);
+    }
+    const struct net_conn *conn =
+        fixture->links.net->ctx.conns[net_link_number(fixture->next, FIXTURE_HOST_KIND)];
+    expect(conn && conn->memory_kind == MEMORY_HOST, "its boxes are not in host memory");
 }
 
 static void credits_never_go_back(struct fixture *fixture)
@@ -172,6 +186,7 @@ static void closing_in_mid_flight_leaves_nothing(struct fixture *fixture)
 const struct transport_case transport_cases[] = {
     CASE(bytes_come_before_their_signal, .needs_network = false),
     CASE(a_full_queue_to_every_peer_loses_nothing, .needs_network = false),
+    CASE(a_link_in_host_memory_works_beside_the_others, .needs_network = true),
     CASE(credits_never_go_back, .needs_network = false),
     CASE(delivery_needs_no_call_from_the_peer, .needs_network = false),
     CASE(credits_for_a_peer_that_left_do_no_harm, .needs_network = false),

@@ -18,9 +18,10 @@ static chorale_status start(struct fixture *fixture, const struct settings *sett
 {
     struct job *job = &fixture->job;
     fixture->allowed[0] = fixture->transport;
-    struct link_needs needs = {FIXTURE_BOX_BYTES,
-                               .net_boxes[0] = {FIXTURE_BOX_BYTES, FIXTURE_SLOTS, 0},
-                               .net_boxes[1] = {MIB, FIXTURE_SLOTS, 0}};
+    struct link_needs needs = {
+        FIXTURE_BOX_BYTES, .net_boxes[0] = {.bytes = FIXTURE_BOX_BYTES, .slots = FIXTURE_SLOTS},
+        .net_boxes[1] = {.bytes = MIB, .slots = FIXTURE_SLOTS},
+        .net_boxes[FIXTURE_HOST_KIND] = {MIB, FIXTURE_SLOTS, .stays_in_host_memory = true}};
     job_init(settings, NULL, job);
     chorale_status status = job_enter(job, unique_id, fixture->rank, fixture->size);
     if (status == CHORALE_OK)

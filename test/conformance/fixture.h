@@ -8,12 +8,13 @@
 
 #define FIXTURE_BOX_BYTES (20 * MIB) /* more than Soft-RoCE takes in one message */
 #define FIXTURE_SLOTS 256
+#define FIXTURE_HOST_KIND 2
 
 struct fixture {
     const struct transport *transport;
     const struct device *device;
     uint32_t rank, size, next, previous;
-    uint32_t kind; /* of the links that are used: 0 at first, or 1 */
+    uint32_t kind; /* of the links that are used: 0 at first, and at most FIXTURE_HOST_KIND */
     bool is_open;
     struct job job;
     struct carrier_ref carrier_ref;

@@ -32,7 +32,7 @@ static chorale_status lack_dma_buf(const struct device *device, void *memory, si
 
 static const struct device_ops ops = {allocate, release, .export_dma_buf = lack_dma_buf};
 
-Test(box_pool, peer_with_only_small_traffic_takes_under_256_kib_of_gpu_memory)
+Test(box_pool, peer_with_only_small_traffic_takes_under_256_kib)
 {
     enum { PEERS = 200, WORKERS = 32 };
     static struct job job = {.size = PEERS + 1,

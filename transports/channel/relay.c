@@ -12,8 +12,9 @@ struct link_needs relay_needs(void)
 {
     size_t bytes = round_up(chorale_lane_bytes(&lanes), (size_t)sysconf(_SC_PAGESIZE));
     /* No credit is held back, because a flush needs each. */
-    return (struct link_needs){
-        .box_bytes = bytes, .net_boxes[0] = {bytes, RELAY_DEPTH, 0}, .is_for_channels = true};
+    return (struct link_needs){.box_bytes = bytes,
+                               .net_boxes[0] = {.bytes = bytes, .slots = RELAY_DEPTH},
+                               .is_for_channels = true};
 }
 
 void relay_init(struct job *job, const struct device *device, uint32_t peer, struct relay *relay)

@@ -97,7 +97,8 @@ void net_close(struct net *net)
         next = conn->next;
         free(conn);
     }
-    box_pool_close(&net->boxes, ctx->device, ctx->box_memory, ctx->boxes_are_in_use);
+    for (enum memory_kind kind = MEMORY_LOCAL; kind <= MEMORY_HOST; kind++)
+        box_pool_close(&net->boxes[kind], ctx->device, kind, ctx->boxes_are_in_use);
     free(net->sockets_by_peer);
     free(ctx->conns);
     free(net);

@@ -66,6 +66,7 @@ struct net_conn {
     struct chorale_link link; /* the outbox follows the inbox */
     size_t box_bytes;
     struct box_memory memory; /* of both boxes */
+    enum memory_kind memory_kind;
     struct net_conn *next, *next_active;
     bool is_active;
 

@@ -16,8 +16,10 @@ static chorale_status create_conn(struct net *net, uint32_t number)
     if (!conn)
         return fail_memory("a link");
     conn->box_bytes = net_box_bytes(needs);
-    chorale_status status = box_pool_allocate(&net->boxes, ctx->device, ctx->box_memory,
-                                              2 * conn->box_bytes, &conn->memory);
+    conn->memory_kind = needs->stays_in_host_memory ? MEMORY_HOST : ctx->box_memory;
+    chorale_status status =
+        box_pool_allocate(&net->boxes[conn->memory_kind], ctx->device, conn->memory_kind,
+                          2 * conn->box_bytes, &conn->memory);
     if (status != CHORALE_OK) {
         free(conn);
         return status;

@@ -11,17 +11,17 @@
 struct net {
     struct net_context ctx;
     struct net_box_needs box_needs[NET_LINK_KINDS];
-    atomic_bool is_in_self_test;
 
     struct proxy_client progress_client;
     atomic_bool is_wanted; /* by a caller, since the proxy last polled */
+    atomic_bool is_in_self_test;
 
     pthread_mutex_t progress_lock; /* guards this group, and the state of all connections */
-    bool is_paused;
     struct net_conn *active;
     struct net_conn *newest_seen;                   /* of `conns` */
     struct net_sockets **sockets_by_peer, *sockets; /* the second is a list */
     uint32_t sockets_count;
+    bool is_paused;
     struct net_sockets *next_checked;
     struct message_list setup_frames;
     int setup_epoll_fd; /* of the first sockets, if the transport does not read them; or -1 */
@@ -33,9 +33,9 @@ struct net {
     uint64_t *last_ended_launch;  /* a kernel writes it */
     _Atomic uint64_t last_launch; /* or LAUNCHES_UNANNOUNCED, once a graph has one */
 
-    pthread_mutex_t create_lock; /* held while a connection is created */
-    struct box_pool boxes;
-    _Atomic(struct net_conn *) conns; /* only grows, so readers need no lock */
+    pthread_mutex_t create_lock;            /* held while a connection is created */
+    struct box_pool boxes[MEMORY_HOST + 1]; /* by memory_kind */
+    _Atomic(struct net_conn *) conns;       /* only grows, so readers need no lock */
 
     /* Allocating boxes can stall in CUDA, so W2 is left to the setup proxy. */
     struct proxy_client setup_client;

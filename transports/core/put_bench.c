@@ -22,7 +22,8 @@ static size_t box_bytes_for(size_t capacity)
 void put_bench_add_needs(size_t capacity, struct link_needs *needs)
 {
     needs->box_bytes = round_up(needs->box_bytes, CHORALE_LINE_BYTES) + box_bytes_for(capacity);
-    needs->net_boxes[BENCH_LINK] = (struct net_box_needs){box_bytes_for(capacity), MAX_CHUNKS, 0};
+    needs->net_boxes[BENCH_LINK] =
+        (struct net_box_needs){.bytes = box_bytes_for(capacity), .slots = MAX_CHUNKS};
 }
 
 /* On a mapped link the chunks are at the end of the boxes. */

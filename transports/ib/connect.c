@@ -35,7 +35,7 @@ static chorale_status attach_rail(const struct net_context *ctx, struct ib_conn 
     struct rail_qp *rail_qp = &ib_conn->qps[index];
     struct rail_info *info = &ib_conn->own.rails[index];
     chorale_status status = CHORALE_OK;
-    if (ctx->box_memory == MEMORY_LOCAL && !rail->has_failed)
+    if (conn->memory_kind == MEMORY_LOCAL && !rail->has_failed)
         status =
             rail_register(rail, conn->memory, conn->box_bytes, ORDER_STRICT, &rail_qp->signal_mr);
     if (status != CHORALE_OK || !is_offered)
@@ -79,7 +79,7 @@ chorale_status connect_attach(struct net_context *ctx, struct net_conn *conn, st
         (uint32_t)clamp_u64(conn->queue_length, MIN_QUEUE_LENGTH, MAX_QUEUE_LENGTH);
     ib_conn->acks = choose_acks(&ctx->job->settings, ib_conn);
     ib_conn->own.inbox = (uintptr_t)conn->link.inbox;
-    ib_conn->own.max_inline_bytes = ctx->box_memory == MEMORY_LOCAL ? 0 : SMALL_PIECE_BYTES;
+    ib_conn->own.max_inline_bytes = conn->memory_kind == MEMORY_LOCAL ? 0 : SMALL_PIECE_BYTES;
 
     events_read(ctx);
     unsigned scores[MAX_RAILS] = {0}, best = 0;

@@ -75,7 +75,7 @@ static bool accept_frames(const struct net_context *ctx, struct ib_conn *ib_conn
             return false;
         if (inline_bytes)
             memcpy(frame_data(&frame, conn->link.inbox), message + sizeof frame, inline_bytes);
-        if (loopback)
+        if (conn->memory_kind == MEMORY_LOCAL)
             loopback_add(loopback, ib_conn, rail_index, &frame);
         else
             net_conn_publish(conn, &frame); /* L3 */
