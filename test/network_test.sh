@@ -60,7 +60,8 @@ device_marks_the_network() {
 }
 
 # with_speeds ETH0 ETH1 SUBNET: two hosts get a second interface on the bridge, and /sys is made to
-# show both as devices of these speeds. Each rank prints the bytes that it has received on eth1.
+# show both as devices of these speeds. Each rank prints the bytes that it has sent on eth1. Which
+# interface receives them varies, because both answer ARP for either address.
 # SUBNET may name the rank, which keeps the hosts' eth1 from reaching each other.
 with_speeds() {
     # shellcheck disable=SC2016 # each rank's shell expands them
@@ -71,16 +72,16 @@ with_speeds() {
         mount -t tmpfs net /sys/class/net
         mkdir -p /sys/class/net/eth{0,1}/device
         echo "$1" >/sys/class/net/eth0/speed && echo "$2" >/sys/class/net/eth1/speed
-        "${@:4}" && sed -n "s/^ *eth1: *\([0-9]*\).*/received \1/p" /proc/net/dev' \
+        "${@:4}" && awk -F "[: ]+" "/eth1:/ { print \"sent\", \$(NF - 7) }" /proc/net/dev' \
         rank "$@" "${ranks[@]}" --layout tcp/2x1 --case allgather_is_exact_at_every_size 2>&1
 }
 
-# count_received MIN MAX: how many ranks received so many bytes.
-count_received() { awk -v min="$1" -v max="$2" '/^received/ && $2 >= min && $2 < max' | wc -l; }
+# count_senders MIN MAX: how many ranks sent so many bytes.
+count_senders() { awk -v min="$1" -v max="$2" '/^sent/ && $2 >= min && $2 < max' | wc -l; }
 
 fastest_interface_carries_the_data() {
-    (($(with_speeds 1000 100000 0 | count_received 1000000 1e12) == 2)) &&
-        (($(with_speeds 100000 1000 0 | count_received 0 100000) == 2))
+    (($(with_speeds 1000 100000 0 | count_senders 1000000 1e12) == 2)) &&
+        (($(with_speeds 100000 1000 0 | count_senders 0 100000) == 2))
 }
 
 fastest_interface_that_leads_nowhere_gives_a_warning() {

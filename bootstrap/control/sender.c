@@ -8,7 +8,7 @@
 /* Less than any socket's buffer holds, so no frame has to wait unless one before it went past. */
 #define CONGESTED_BYTES (16 * KIB)
 
-#define BYTES_PER_ACK (64 * KIB)
+#define BYTES_PER_ACK (16 * KIB)
 
 void sender_init(struct event_source source, uint64_t process, struct sender *sender)
 {
