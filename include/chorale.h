@@ -584,8 +584,9 @@ chorale_status chorale_mem_register(void *memory, size_t bytes, chorale_comm *co
 chorale_status chorale_mem_deregister(chorale_registration *registration);
 
 /* Optional. Blocks until every other rank of this node has mapped the memory, which needs no call
- * from them. CHORALE_ERR_UNAVAILABLE says why calls on it will be staged instead, and harms
- * nothing. It also comes if some have not answered within the timeout. NULL is accepted.
+ * from them. CHORALE_ERR_UNAVAILABLE says why calls on it will be staged instead, within the node
+ * or by a NIC that could have written it, and harms nothing. It also comes if some have not
+ * answered within the timeout. NULL is accepted.
  * Blocks: for the node's ranks. Threads: any. Owns: nothing. Errors: UNAVAILABLE, sticky. */
 chorale_status chorale_registration_wait(chorale_registration *registration);
 

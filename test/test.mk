@@ -58,6 +58,7 @@ include test/fuzz/fuzz.mk
 
 # All that test/run needs.
 rank-test-programs: all $(BUILD)/bin/chorale-perf $(BUILD)/test/ranks $(BUILD)/test/conformance
+rdma-test-programs: rank-test-programs
 gpu-test-programs: rank-test-programs $(GPU_TESTS) examples
 test-programs: gpu-test-programs $(BUILD)/test/unit $(if $(NVCC),$(BUILD)/test/driver)
 test-programs: $(SHIMS) cluster-programs
@@ -95,7 +96,7 @@ test-gpu:
 	$(TEST_RUN) gpu $(BUILD)
 
 test-rdma:
-	$(Q)$(MAKE) $(ALL_CORES) rank-test-programs
+	$(Q)$(MAKE) $(ALL_CORES) rdma-test-programs
 	$(TEST_RUN) rdma $(BUILD)
 
 test-install:
@@ -149,6 +150,7 @@ format: $(PYTHON_TOOLS)/ruff
 	@$(PYTHON_TOOLS)/ruff format --quiet $(SOURCE_FOLDERS)
 	@clang-format -i $(ALL_SOURCES)
 
+.PHONY: rdma-test-programs
 .PHONY: deps test test-gpu test-rdma test-programs rank-test-programs gpu-test-programs lint format
 .PHONY: instrumented-programs sanitized-programs test-install abi-record lint-sources lint-library
 

@@ -123,6 +123,17 @@ chorale_status chorale_barrier(chorale_comm *comm, chorale_stream stream)
     return collective(__func__, comm, &(struct call){BARRIER, .stream = stream}, NULL);
 }
 
+/* A mapped peer reads a send's buffer, and a NIC needs the buffers of both ends. */
+static bool may_skip_staging(const struct exec_context *ctx, const struct transfer_call *call)
+{
+    const struct transport *transport = ctx->links.peers[call->peer].transport;
+    if (!transport || ctx->links.flag_links)
+        return false;
+    if (!transport->net)
+        return call->sends && transport->ipc;
+    return net_has_writes(ctx->links.net) && call->bytes > net_layout_held_bytes(&ctx->layout.net);
+}
+
 static chorale_status transfer(const struct arg_check *check, bool sends, const void *buffer,
                                size_t count, int peer)
 {
@@ -142,9 +153,8 @@ static chorale_status transfer(const struct arg_check *check, bool sends, const 
         return group_refuse_transfer(check->comm, call, status);
     struct exec_context *ctx = &check->comm->ctx;
     call.bytes = count * chorale_type_bytes(check->type);
-    if (sends && call.bytes > EAGER_BYTES && call.bytes >= ctx->job.settings.direct_bytes &&
-        !ctx->links.flag_links && ctx->links.peers[peer].transport &&
-        ctx->links.peers[peer].transport->ipc)
+    if (call.bytes > EAGER_BYTES && call.bytes >= ctx->job.settings.direct_bytes &&
+        may_skip_staging(ctx, &call))
         call.key = registry_find_key(ctx->links.registry, buffer, call.bytes);
     trace_begin(check->function);
     status = group_add_transfer(check->comm, &call);

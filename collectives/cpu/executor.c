@@ -187,6 +187,7 @@ static enum progress cpu_poll(void *state, uint64_t idle_ns)
 static void cpu_cancel(void *state)
 {
     struct cpu *cpu = state;
+    net_revoke_windows(cpu->ctx->links.net);
     run_withdraw(&cpu->run);
     queues_cancel(&cpu->queues);
     while (!STAILQ_EMPTY(&cpu->batches)) {

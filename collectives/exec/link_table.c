@@ -117,7 +117,7 @@ static chorale_status make_link(struct link_table *link_table, uint32_t entry, e
     void *box = NULL;
     chorale_status status =
         device->ops->allocate(device, MEMORY_LOCAL, own_box_bytes(link_table, kind), &box);
-    *link = (struct chorale_link){box, box, peer, CHORALE_MAPPED, NULL};
+    *link = (struct chorale_link){box, box, peer, .posted_to = CHORALE_MAPPED};
     return status;
 }
 

@@ -68,6 +68,13 @@ static void lay_out_transfers(const struct job *job, uint32_t workers, struct ne
                       setting_or(settings->depth, depth), &layout->boxes[kind]),
             shapes[kind].max_bytes, (uint32_t)shapes[kind].min_tile_bytes, lanes};
     }
+
+    /* For rdma_tile.h: each lane has a frame for its answer, and D4 needs every credit. */
+    const struct net_transfer_kind *large = &transfers->kinds[LINK_LARGE_TRANSFERS];
+    struct net_box_needs *box = &layout->boxes[LINK_LARGE_TRANSFERS];
+    box->write_stride = large->lanes.slot_bytes;
+    box->slots += large->workers;
+    box->max_held_credits = 0;
 }
 
 /* CHORALE_SLOT_BYTES is the share of one worker. */
@@ -111,6 +118,13 @@ void net_layout_derive(const struct job *job, uint32_t workers, struct net_layou
     uint64_t exchange_bytes = EXCHANGE_BUDGET_BYTES / (2 * (uint64_t)job->size);
     add_plan_lanes(job, workers, LINK_EXCHANGES, min_u64(exchange_bytes, DEEP_LANE_BYTES), layout);
     add_plan_lanes(job, workers, LINK_HIERARCHY, hierarchy_lane_bytes(job), layout);
+}
+
+uint64_t net_layout_held_bytes(const struct net_layout *layout)
+{
+    const struct net_transfer_kind *large = &layout->transfers.kinds[LINK_LARGE_TRANSFERS];
+    return max_u64((uint64_t)large->workers * large->lanes.depth * large->lanes.slot_bytes,
+                   layout->transfers.kinds[LINK_MEDIUM_TRANSFERS].max_bytes);
 }
 
 uint64_t net_layout_combined_bytes(const struct net_layout *layout)

@@ -24,6 +24,9 @@ struct net_layout {
 
 void net_layout_derive(const struct job *job, uint32_t workers, struct net_layout *layout);
 
+/* A transfer of up to this size is staged, even between registered buffers. */
+uint64_t net_layout_held_bytes(const struct net_layout *layout);
+
 /* The most that an alltoall should collect for one peer; see struct planner. */
 uint64_t net_layout_combined_bytes(const struct net_layout *layout);
 

@@ -5,6 +5,7 @@
 #include <chorale/device/detail/packet.h>
 #include <chorale/device/detail/tile.h>
 
+#include "collectives/exec/rdma_tile.h"
 #include "collectives/exec/signature.h"
 
 #ifdef __CUDACC__
@@ -33,7 +34,7 @@ CHORALE_INLINE uint32_t refusals_index(uint32_t peer, bool sends)
 struct transfer {
     void *buffer;
     uint64_t bytes;
-    uint32_t key; /* of a send's registration, or CHORALE_NO_KEY */
+    uint32_t key; /* of the buffer's registration, or CHORALE_NO_KEY */
     uint32_t peer : 20;
     uint32_t refusals : 12; /* of earlier calls of its kind for that peer */
     uint32_t queue;         /* from 0 up */
@@ -129,6 +130,7 @@ struct queue_state {
     uint64_t pieces_moved;
     uint32_t finished; /* transfers */
     bool is_exposed;   /* the receiver reads the tile from the send's buffer */
+    uint8_t rdma_phase;
 };
 
 /* What one worker needs to run transfers. */
@@ -173,8 +175,14 @@ CHORALE_INLINE struct chorale_lane transfer_lane(const struct transfer_work *wor
     return lane;
 }
 
+CHORALE_INLINE void transfer_count_zero_copy(const struct transfer_work *work)
+{
+    if (work->worker == 0)
+        chorale_semaphore_set(work->zero_copy_count, *work->zero_copy_count + 1);
+}
+
 /* A worker exposes its tile for a direct read if the peer has mapped the buffer, and otherwise
- * stages it. The first worker counts the zero-copy sends. */
+ * stages it. */
 CHORALE_INLINE enum chorale_tile_state
 transfer_send(struct chorale_crew crew, const struct transfer_work *work,
               const struct transfer *transfer, struct chorale_lane *lane, struct chorale_tile *tile)
@@ -190,9 +198,24 @@ transfer_send(struct chorale_crew crew, const struct transfer_work *work,
         return chorale_send_tile(crew, work->sink, lane, signature, tile);
     enum chorale_tile_state state =
         chorale_expose_tile(crew, work->sink, lane, signature, address, tile);
-    if (state == CHORALE_TILE_DONE && leads && work->worker == 0)
-        chorale_semaphore_set(work->zero_copy_count, *work->zero_copy_count + 1);
+    if (state == CHORALE_TILE_DONE && leads)
+        transfer_count_zero_copy(work);
     return state;
+}
+
+/* The leader does the work. The rest of the crew learns only whether anything moved. */
+CHORALE_INLINE enum chorale_tile_state
+transfer_by_rdma(struct chorale_crew crew, const struct transfer_work *work, struct rdma_tile rdma)
+{
+    enum chorale_tile_state state = CHORALE_TILE_BLOCKED;
+    chorale_crew_sync(crew); /* all must have opened the lane before its counts change */
+    if (chorale_crew_leads(crew))
+        state = rdma_tile_advance(&rdma);
+    if (state == CHORALE_TILE_DONE && rdma.lane->sends)
+        transfer_count_zero_copy(work);
+    bool has_moved =
+        chorale_crew_any(crew, state == CHORALE_TILE_MOVING || state == CHORALE_TILE_DONE);
+    return has_moved && !chorale_crew_leads(crew) ? CHORALE_TILE_MOVING : state;
 }
 
 #ifdef __CUDACC__
@@ -296,7 +319,15 @@ CHORALE_INLINE struct transfer_outcome queue_advance(struct chorale_crew crew,
             chorale_tile_cut(transfer->buffer, bytes, path.workers, work->worker);
         tile.pieces_moved = state.pieces_moved - has_announced;
         tile.is_exposed = state.is_exposed;
-        outcome.state = transfer_move(crew, work, transfer, &path, &lane, &tile);
+        if (path.kind == LINK_LARGE_TRANSFERS && !announces && link->writes &&
+            state.rdma_phase != RDMA_STAGED) {
+            struct rdma_tile rdma = {
+                work->sink,       link, &lane, &tile, transfer_signature(transfer), transfer->key,
+                &state.rdma_phase};
+            outcome.state = transfer_by_rdma(crew, work, rdma);
+        } else {
+            outcome.state = transfer_move(crew, work, transfer, &path, &lane, &tile);
+        }
         if (announces && outcome.state == CHORALE_TILE_DONE)
             outcome.state = CHORALE_TILE_MOVING;
         state.pieces_moved = tile.pieces_moved + has_announced;
@@ -309,6 +340,7 @@ CHORALE_INLINE struct transfer_outcome queue_advance(struct chorale_crew crew,
     if (outcome.state == CHORALE_TILE_DONE) {
         state.pieces_moved = 0;
         state.is_exposed = false;
+        state.rdma_phase = RDMA_UNDECIDED;
         state.finished++;
     }
     if (chorale_crew_leads(crew))

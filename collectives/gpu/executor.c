@@ -16,8 +16,10 @@ chorale_status gpu_executor_open(struct exec_context *ctx, struct gpu_executor *
     chorale_status status = stream_order_open(ctx->job.settings.order_graphs, &executor->order);
     if (status == CHORALE_OK)
         status = device->ops->allocate(device, MEMORY_HOST, sizeof(struct kernel_status), &memory);
-    executor->watchdog =
-        (struct watchdog){.job = &ctx->job, .status = memory, .may_use_mps = device->may_use_mps};
+    executor->watchdog = (struct watchdog){.job = &ctx->job,
+                                           .net = ctx->links.net,
+                                           .status = memory,
+                                           .may_use_mps = device->may_use_mps};
     if (status == CHORALE_OK)
         status = peer_processes_open(ctx, &executor->watchdog.peers);
     if (status == CHORALE_OK)

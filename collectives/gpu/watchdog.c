@@ -37,6 +37,7 @@ static void mark_dead_peers(struct watchdog *watchdog)
 
 void watchdog_release(const struct watchdog *watchdog)
 {
+    net_revoke_windows(watchdog->net);
     chorale_semaphore_set(&watchdog->status->released, 1);
     if (watchdog->release_streams)
         watchdog->release_streams(watchdog);

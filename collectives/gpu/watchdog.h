@@ -16,6 +16,7 @@ struct peer_processes {
 
 struct watchdog {
     struct job *job;
+    struct net *net; /* may be NULL */
     struct kernel_status *status;
     bool may_use_mps;
     struct chorale_signature seen; /* at the last tick */

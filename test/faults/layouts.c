@@ -6,6 +6,8 @@ const struct fault_layout cpu_fault_layouts[] = {
     {"tcp", .near = "shm", .far = "tcp"},
     {"ucx", .near = "shm", .far = "ucx", .may_be_lacking = true},
     {"ib", .near = "shm", .far = "ib", .may_be_lacking = true, .only_if_named = true},
+    {"ib-zero-copy", .near = "shm", .far = "ib", .zero_copy = true, .may_be_lacking = true,
+     .only_if_named = true},
     {0},
 };
 

@@ -27,14 +27,18 @@ $(EMULATED): $(call objects,test/driver/launches.c) $(EMULATOR) \
 	$(call brief,LD)$(CXX) $(ALL_LDFLAGS) -shared -Wl,-Bsymbolic-functions \
 		-Wl,-soname,$(@F),-z,now,-rpath,'$$ORIGIN/../switch' $^ -ldl -o $@
 
-KERNEL_TESTS := $(wildcard test/kernels/*_test.c) test/kernels/ranks.c test/kernels/calls.c \
-	test/driver/splits.c
-$(call objects,$(KERNEL_TESTS)): WARNINGS += -Wno-missing-field-initializers
+KERNEL_TESTS := $(wildcard test/kernels/*_test.c)
+KERNEL_FIXTURE := test/kernels/ranks.c test/kernels/calls.c test/driver/splits.c
+KERNEL_PROGRAMS := $(BUILD)/test/kernels $(BUILD)/test/kernels_over_ib
+$(call objects,$(wildcard test/kernels/*.c) $(KERNEL_FIXTURE)): WARNINGS += -Wno-missing-field-initializers
 
-$(BUILD)/test/kernels: $(call objects,$(KERNEL_TESTS) $(REFERENCE)) $(EMULATED) \
+$(BUILD)/test/kernels: $(call objects,$(KERNEL_TESTS))
+$(BUILD)/test/kernels_over_ib: $(call objects,test/kernels/over_ib.c test/support/process.c)
+$(KERNEL_PROGRAMS): $(call objects,$(KERNEL_FIXTURE) $(REFERENCE)) $(EMULATED) \
 		$(BUILD)/test/switch/libmock.so | $(BUILD)/lib/libchorale.so
 	$(call brief,LD)$(CC) $(ALL_LDFLAGS) $^ -L$(BUILD)/lib -lchorale -lcriterion -lm -o $@ \
 		-Wl,--disable-new-dtags,-rpath,'$$ORIGIN/../lib:$$ORIGIN/emulated:$$ORIGIN/switch'
 
-test-programs: $(BUILD)/test/kernels
+test-programs: $(KERNEL_PROGRAMS)
+rdma-test-programs: $(BUILD)/test/kernels_over_ib
 endif

@@ -26,6 +26,7 @@ struct setup {
     enum path path;
     int blocks;         /* 0 for two */
     int ranks_per_node; /* 0 for all */
+    bool uses_ib;       /* between nodes, in place of tcp, with GPUDirect RDMA */
     bool registers;     /* the buffers, and lets calls of any size go direct */
     bool splits; /* the ranks get a split that has yet to be used, and its parent is destroyed */
     bool shares_a_process; /* and the split knows it */

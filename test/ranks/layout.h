@@ -16,11 +16,12 @@ enum topic {
     EXAMPLES = 128,    /* sums with known results, which hold on one node or with four ranks */
     SCALE = 256,       /* what shows only on many nodes */
     MULTICAST = 512,   /* the nvls transport */
+    RDMA = 1024,       /* registered memory on a network that writes it, with a rank on each node */
 
     /* These two are flags, and choose no cases. They put the buffers of all ranks, or of all but
      * rank 1, in memory that is ready for zero-copy. */
-    ALL_REGISTERED = 1024,
-    SOME_REGISTERED = 2048
+    ALL_REGISTERED = 2048,
+    SOME_REGISTERED = 4096
 };
 
 struct setting {

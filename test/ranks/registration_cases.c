@@ -1,6 +1,7 @@
 /* Registered memory, and when calls on it skip staging. */
 #include "test/harness/clock.h"
 #include "test/ranks/sharing.h"
+#include "test/support/process.h"
 
 static char *allocate_arena(const struct team *team)
 {
@@ -127,6 +128,56 @@ static void private_memory_works_through_staging(struct team *team)
     deregister_arena(team, registration);
 }
 
+/* Collective. Expects that `written` of two large sends skip staging, and none of a smaller one. */
+static void run_large_sends(const struct team *team, size_t written)
+{
+    if (!team_is_ok(team))
+        return;
+    size_t before = zero_copy_count(team);
+    batch_add(
+        (struct call){.kind = RING, .type = CHORALE_UINT8, .count = 5 * MIB + 3, .stagger = 1});
+    batch_add((struct call){.kind = RING, .type = CHORALE_UINT8, .count = MIB});
+    batch_add((struct call){.kind = RING, .type = CHORALE_UINT8, .count = 10 * MIB});
+    batch_run();
+    size_t counted = case_failed() ? written : zero_copy_count(team) - before;
+    expect(counted == written, "%zu sends skipped staging, not %zu", counted, written);
+}
+
+static void nic_writes_a_send_only_while_both_ends_are_registered(struct team *team)
+{
+    char *arena = batch_plain_arena();
+    chorale_registration *first = team->rank ? NULL : register_arena(team, arena, CHORALE_OK);
+    run_large_sends(team, 0);
+    chorale_registration *second = team->rank ? register_arena(team, arena, CHORALE_OK) : NULL;
+    run_large_sends(team, 2);
+    deregister_arena(team, first);
+    run_large_sends(team, 0);
+    deregister_arena(team, second);
+}
+
+static void nic_writes_allocated_memory_from_its_first_use(struct team *team)
+{
+    char *arena = allocate_arena(team);
+    batch_use_arena(arena);
+    run_large_sends(team, 2);
+    deregister_arena(team, NULL);
+    EXPECT_OK(chorale_mem_free(arena));
+}
+
+/* Memory stays pinned for as long as a key reaches it. */
+static void failed_call_revokes_its_keys(struct team *team)
+{
+    register_arena(team, batch_plain_arena(), CHORALE_OK);
+    run_large_sends(team, 2);
+    long before = process_pinned_bytes();
+    batch_add((struct call){.kind = ALLREDUCE, .count = 100 + team->rank});
+    if (batch_load() && expect_status(call_and_sync(team), CHORALE_ERR_MISMATCH, "the call"))
+        expect(before - process_pinned_bytes() > (long)ARENA_BYTES / 2,
+               "the memory is still pinned");
+    team_disconnect(team);
+    batch_use_arena(NULL);
+}
+
 const struct rank_case registration_cases[] = {
     CASE(registered_calls_skip_staging, SHARING, 2),
     CASE(calls_are_right_when_only_some_have_registered, SHARING, 2),
@@ -136,10 +187,13 @@ const struct rank_case registration_cases[] = {
     CASE(overlapping_registrations_stand_by_themselves, SHARING, 2),
     CASE(registrations_may_be_many, SHARING, 2),
     CASE(mismatch_of_registered_calls_is_named, SHARING, 2),
+    CASE(nic_writes_a_send_only_while_both_ends_are_registered, RDMA, 2),
+    CASE(nic_writes_allocated_memory_from_its_first_use, RDMA, 2),
     {0},
 };
 
 const struct rank_case cpu_registration_cases[] = {
     CASE(private_memory_works_through_staging, SHARING, 2),
+    CASE(failed_call_revokes_its_keys, RDMA, 2),
     {0},
 };

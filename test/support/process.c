@@ -60,3 +60,15 @@ int process_reserve_port(unsigned *port)
     *port = ntohs(bound.sin_port);
     return fd;
 }
+
+long process_pinned_bytes(void)
+{
+    FILE *file = fopen("/proc/self/status", "r");
+    long kib = -1;
+    for (char line[256]; file && kib < 0 && fgets(line, sizeof line, file);)
+        if (strncmp(line, "VmPin:", 6) == 0)
+            kib = strtol(line + 6, NULL, 10);
+    if (file)
+        fclose(file);
+    return kib < 0 ? -1 : kib * 1024;
+}

@@ -7,6 +7,9 @@
 int process_count_fds(void);
 int process_count_threads(void);
 
+/* The memory that is pinned for RDMA devices, or -1 if that cannot be read. */
+long process_pinned_bytes(void);
+
 /* Lists the threads' names, oldest first, as far as they fit. */
 void process_name_threads(char *text, size_t capacity);
 

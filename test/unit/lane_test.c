@@ -32,7 +32,7 @@ static enum chorale_tile_state step_end(bool sends, bool over_network,
     static const chorale_notice_sink sink = {.post = post};
     uint32_t peer = sends;
     struct chorale_link link = {boxes[!peer], boxes[over_network ? 2 + peer : peer], peer,
-                                over_network ? peer : CHORALE_MAPPED, NULL};
+                                .posted_to = over_network ? peer : CHORALE_MAPPED};
     struct chorale_lane lane = chorale_lane_open(&link, &lanes, 0, sends);
     return sends ? chorale_send_tile(crew, &sink, &lane, expected, tile)
                  : chorale_recv_tile(crew, &sink, &lane, expected, tile);
@@ -85,7 +85,7 @@ Test(lane, holds_a_sender_until_its_exposed_tile_is_copied)
     memset(message, 7, sizeof message);
     struct chorale_tile out = chorale_tile_cut(message, MAX_BYTES, 1, 0);
     struct chorale_tile in = chorale_tile_cut(received, MAX_BYTES, 1, 0);
-    struct chorale_link link = {boxes[0], boxes[1], 1, CHORALE_MAPPED, NULL};
+    struct chorale_link link = {boxes[0], boxes[1], 1, .posted_to = CHORALE_MAPPED};
     struct chorale_lane lane = chorale_lane_open(&link, &lanes, 0, true);
     uint64_t address = (uintptr_t)message;
     cr_assert_eq(chorale_expose_tile(crew, NULL, &lane, signature, address, &out),

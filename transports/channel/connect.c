@@ -165,7 +165,7 @@ static chorale_status link_mapped(struct relay *relay, int inbox_fd)
         return status;
     relay->peer_table = table_in(&relay->outbox);
     relay_link(relay, &(struct chorale_link){relay->inbox.address, relay->outbox.address,
-                                             relay->peer, CHORALE_MAPPED, NULL});
+                                             relay->peer, .posted_to = CHORALE_MAPPED});
     return CHORALE_OK;
 }
 

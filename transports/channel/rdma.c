@@ -2,29 +2,19 @@
 
 #include <stdlib.h>
 
-#include "lib/device/memory.h"
-
 /* Below these, two copies by a CPU cost less than another work request, and than registering. */
 #define MIN_WRITTEN_BYTES (4 * KIB)
 #define MIN_REGISTERED_BYTES MIB
 
 chorale_status rdma_register_channel(const struct rdma *rdma, chorale_channel *channel)
 {
-    const chorale_channel_handle *handle = &channel->handle;
-    struct pointer_info info;
-    chorale_status status = memory_locate(handle->memory, &info);
-    if (status == CHORALE_OK && info.kind == CHORALE_MEM_MANAGED)
-        return fail(CHORALE_ERR_UNAVAILABLE, "managed memory may move");
-    return status == CHORALE_OK ? net_register(rdma->net, handle->memory, handle->bytes,
-                                               info.kind == CHORALE_MEM_DEVICE, &channel->region)
-                                : status;
+    return net_register(rdma->net, channel->handle.memory, channel->handle.bytes, &channel->region);
 }
 
 static struct buffer_region *register_buffer(struct rdma *rdma, const struct channel_op *op)
 {
     struct buffer_region *buffer = calloc(1, sizeof *buffer);
-    if (!buffer ||
-        net_register(rdma->net, op->buffer, op->bytes, false, &buffer->region) != CHORALE_OK) {
+    if (!buffer || net_register(rdma->net, op->buffer, op->bytes, &buffer->region) != CHORALE_OK) {
         free(buffer);
         return NULL;
     }

@@ -6,15 +6,14 @@
 static const struct chorale_lane_set lanes = {0, CHORALE_LINE_BYTES + RELAY_PIECE_BYTES,
                                               RELAY_DEPTH};
 
-_Static_assert(RELAY_DEPTH <= MAX_NET_WRITES, "every piece may have a write");
-
 struct link_needs relay_needs(void)
 {
     size_t bytes = round_up(chorale_lane_bytes(&lanes), (size_t)sysconf(_SC_PAGESIZE));
     /* No credit is held back, because a flush needs each. */
-    return (struct link_needs){.box_bytes = bytes,
-                               .net_boxes[0] = {.bytes = bytes, .slots = RELAY_DEPTH},
-                               .is_for_channels = true};
+    return (struct link_needs){
+        .box_bytes = bytes,
+        .net_boxes[0] = {.bytes = bytes, .slots = RELAY_DEPTH, .write_stride = lanes.slot_bytes},
+        .is_for_channels = true};
 }
 
 void relay_init(struct job *job, const struct device *device, uint32_t peer, struct relay *relay)
@@ -28,6 +27,7 @@ void relay_link(struct relay *relay, const struct chorale_link *link)
 {
     relay->in = chorale_lane_open(link, &lanes, 0, false);
     relay->out = chorale_lane_open(link, &lanes, 0, true);
+    relay->link = *link;
     relay->is_linked = true;
 }
 
@@ -66,8 +66,7 @@ static bool send_piece(struct relay *relay, struct relay_header header, const ch
     char *slot = chorale_lane_slot(&relay->out);
     *(struct relay_header *)slot = header;
     if (write) {
-        struct chorale_notice notice = chorale_lane_notice(&relay->out, 0);
-        net_add_write(relay->rdma.net, &notice, write);
+        net_add_write(&relay->link, chorale_lane_notice(&relay->out, 0), *write);
         source = NULL;
     }
     if (source &&

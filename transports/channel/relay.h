@@ -42,6 +42,7 @@ struct relay {
     _Atomic uint64_t report_deadline_ns; /* see access_try_fail() */
 
     struct rdma rdma;
+    struct chorale_link link;
     bool is_linked;
     chorale_notice_sink sink;
     struct chorale_lane in, out;

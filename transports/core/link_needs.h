@@ -15,6 +15,7 @@ struct net_box_needs {
     size_t bytes;              /* 0 if the kind is not used */
     uint32_t slots;            /* in one inbox */
     uint32_t max_held_credits; /* that may wait for data to travel with */
+    uint32_t write_stride;     /* between its slots, if RDMA writes may go ahead of their pieces */
     bool stays_in_host_memory; /* even if the transport can reach a GPU's */
 };
 

@@ -5,6 +5,7 @@
 
 #include "bootstrap/control/message.h"
 #include "bootstrap/socket/socket.h"
+#include "lib/device/memory.h"
 #include "transports/core/fifo.h"
 #include "transports/core/net_state.h"
 
@@ -46,6 +47,7 @@ chorale_status net_open(const struct transport *transport, struct job *job,
     pthread_mutex_init(&net->progress_lock, NULL);
     pthread_mutex_init(&net->create_lock, NULL);
     pthread_mutex_init(&net->message_lock, NULL);
+    pthread_mutex_init(&net->windows.lock, NULL);
     STAILQ_INIT(&net->unlinked);
     STAILQ_INIT(&net->arrived);
     STAILQ_INIT(&net->setup_frames);
@@ -85,6 +87,7 @@ void net_close(struct net *net)
     fd_close(&net->setup_epoll_fd);
     ctx->device->ops->release(ctx->device, MEMORY_HOST, sizeof(uint64_t), net->last_ended_launch);
     fifo_close(ctx->device, &net->fifo);
+    net_windows_close(net);
     for (struct net_conn *conn = net->conns; conn; conn = conn->next)
         net_conn_close(ctx, conn);
     for (struct net_sockets *sockets = net->sockets, *next; sockets; sockets = next) {
@@ -95,6 +98,7 @@ void net_close(struct net *net)
         ctx->transport->net->close(ctx);
     for (struct net_conn *conn = net->conns, *next; conn; conn = next) {
         next = conn->next;
+        net_writes_close(net, conn);
         free(conn);
     }
     for (enum memory_kind kind = MEMORY_LOCAL; kind <= MEMORY_HOST; kind++)
@@ -114,14 +118,20 @@ const char *net_drawback(const struct net *net)
     return net->ctx.drawback;
 }
 
-chorale_status net_register(struct net *net, void *address, size_t bytes, bool is_on_gpu,
-                            struct net_region *region)
+chorale_status net_register(struct net *net, void *address, size_t bytes, struct net_region *region)
 {
     const struct transport *transport = net->ctx.transport;
     *region = (struct net_region){0};
-    return transport->net->register_memory
-               ? transport->net->register_memory(&net->ctx, address, bytes, is_on_gpu, region)
-               : fail(CHORALE_ERR_UNAVAILABLE, "%s does not offer that", transport->name);
+    if (!transport->net->register_memory)
+        return fail(CHORALE_ERR_UNAVAILABLE, "%s does not offer that", transport->name);
+    struct pointer_info info;
+    chorale_status status = memory_locate(address, &info);
+    if (status != CHORALE_OK)
+        return status;
+    if (info.kind == CHORALE_MEM_MANAGED)
+        return fail(CHORALE_ERR_UNAVAILABLE, "managed memory may move");
+    return transport->net->register_memory(&net->ctx, address, bytes,
+                                           info.kind == CHORALE_MEM_DEVICE, region);
 }
 
 void net_deregister(struct net *net, struct net_region *region)

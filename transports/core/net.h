@@ -11,7 +11,7 @@
 #include "transports/core/link_needs.h"
 #include "transports/core/net_create.h"
 #include "transports/core/net_progress.h"
-#include "transports/core/net_region.h"
+#include "transports/core/net_windows.h"
 #include "transports/core/transport.h"
 
 /* *out may be set, and must then be closed, even on failure. */
@@ -31,7 +31,7 @@ const char *net_drawback(const struct net *net);
 
 /* Fails with the reason if the transport cannot write straight between users' buffers, or cannot
  * register this memory. The second function accepts a region that is not registered. */
-chorale_status net_register(struct net *net, void *address, size_t bytes, bool is_on_gpu,
+chorale_status net_register(struct net *net, void *address, size_t bytes,
                             struct net_region *region);
 void net_deregister(struct net *net, struct net_region *region);
 

@@ -89,12 +89,6 @@ struct net_conn {
     uint32_t zero_copy_range_count;
     struct chorale_zero_copy_range zero_copy_ranges[2 * CHORALE_MAX_DEPTH];
 
-    /* By the value of the frame that each goes ahead of. A link with any has one lane. */
-    struct {
-        uint64_t value;
-        struct net_write write;
-    } writes[MAX_NET_WRITES];
-
     uint32_t max_held_credits;
     uint32_t undrained; /* pieces that have arrived, and for which no credit is posted yet */
     /* Counts of frames. Those up to `due` must be sent now, and any after it are held credits. */
@@ -138,10 +132,12 @@ static inline char *frame_data(const struct frame *frame, char *box)
 static inline const struct net_write *net_conn_find_write(const struct net_conn *conn,
                                                           const struct frame *frame)
 {
-    size_t index = frame->value % MAX_NET_WRITES;
-    return frame->bytes && conn->writes[index].value == frame->value &&
-                   conn->writes[index].write.bytes
-               ? &conn->writes[index].write
+    const struct chorale_link_writes *writes = conn->link.writes;
+    if (!writes || !frame->bytes)
+        return NULL;
+    const struct net_slot_write *slot = &writes->slots[frame->offset / writes->slot_stride];
+    return slot->offset == frame->offset && slot->value == frame->value && slot->write.bytes
+               ? &slot->write
                : NULL;
 }
 

@@ -20,13 +20,15 @@ static chorale_status create_conn(struct net *net, uint32_t number)
     chorale_status status =
         box_pool_allocate(&net->boxes[conn->memory_kind], ctx->device, conn->memory_kind,
                           2 * conn->box_bytes, &conn->memory);
+    conn->link = (struct chorale_link){.peer = number / NET_LINK_KINDS, .posted_to = number};
+    if (status == CHORALE_OK)
+        status = net_writes_open(net, conn);
     if (status != CHORALE_OK) {
         free(conn);
         return status;
     }
-    char *inbox = conn->memory.address;
-    conn->link = (struct chorale_link){inbox, inbox + conn->box_bytes, number / NET_LINK_KINDS,
-                                       number, NULL};
+    conn->link.inbox = conn->memory.address;
+    conn->link.outbox = conn->link.inbox + conn->box_bytes;
     conn->queue_length = queue_length;
     conn->max_held_credits = needs->max_held_credits;
     conn->next = net->conns;

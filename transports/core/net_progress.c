@@ -64,14 +64,6 @@ void net_post(struct net *net, const struct chorale_notice *notice)
                                  net_conn_far_number(&net->ctx, conn)});
 }
 
-void net_add_write(struct net *net, const struct chorale_notice *notice,
-                   const struct net_write *write)
-{
-    struct net_conn *conn = net->ctx.conns[notice->posted_to];
-    conn->writes[notice->value % MAX_NET_WRITES].value = notice->value;
-    conn->writes[notice->value % MAX_NET_WRITES].write = *write;
-}
-
 static void post(void *net, const struct chorale_notice *notice)
 {
     net_post(net, notice);

@@ -5,7 +5,6 @@
 
 #include <chorale/device/detail/fifo.h>
 
-#include "transports/core/net_region.h"
 #include "transports/core/proxy.h"
 
 struct net;
@@ -24,10 +23,6 @@ void net_unlock_paused(struct net *net);
 
 /* Queues a notice, which the next net_progress() sends. */
 void net_post(struct net *net, const struct chorale_notice *notice);
-
-/* Has a write go ahead of the piece whose notice is posted next. */
-void net_add_write(struct net *net, const struct chorale_notice *notice,
-                   const struct net_write *write);
 
 struct chorale_host_sink net_host_sink(struct net *net);
 

@@ -1,8 +1,10 @@
-/* Users' memory that is registered with a network, so that the NIC moves it with no staging. */
+/* Users' memory that is registered with a network, so that the NIC moves it with no staging.
+ * Kernels use this header too. */
 #ifndef TRANSPORTS_CORE_NET_REGION_H
 #define TRANSPORTS_CORE_NET_REGION_H
 
-#include <stdint.h>
+#include <chorale/device/detail/link.h>
+#include <stddef.h>
 
 /* What a transport needs to reach a region. Sent as plain bytes. */
 struct net_key {
@@ -14,6 +16,12 @@ struct net_region {
     struct net_key local_key, remote_key;
 };
 
+/* A registration's region, which is found by its key as in window.h. */
+struct net_window {
+    uint64_t key;
+    struct net_region region;
+};
+
 /* An RDMA write from one rank's region into another's, which goes ahead of a piece. It holds keys
  * and no pointers, so it fails harmlessly if either region has gone. */
 struct net_write {
@@ -22,7 +30,35 @@ struct net_write {
     struct net_key source_key, target_key;
 };
 
-/* Of one link's pieces that have not been credited, the most that may have a write. */
-#define MAX_NET_WRITES 4
+struct net_slot_write {
+    uint64_t offset, value; /* of the piece's frame */
+    struct net_write write;
+};
+
+/* A link's writes, in host memory. A sender stores one between S1 and S2 of its piece, so the
+ * lane's credits keep it until the piece has arrived. */
+struct chorale_link_writes {
+    const struct net_window *windows; /* the network's */
+    struct net_slot_write *slots;
+    uint64_t slot_stride; /* in the link's boxes */
+};
+
+/* For a link that has writes. Call it before sending the notice. */
+CHORALE_INLINE void net_add_write(const struct chorale_link *link, struct chorale_notice notice,
+                                  struct net_write write)
+{
+    uint64_t offset = (uint64_t)((char *)notice.semaphore - link->outbox);
+    struct net_slot_write added = {offset, notice.value, write};
+    link->writes->slots[offset / link->writes->slot_stride] = added;
+}
+
+/* NULL if the NIC cannot reach the registration. */
+CHORALE_INLINE const struct net_region *net_find_region(const struct chorale_link *link,
+                                                        uint32_t key)
+{
+    const struct net_window *window = &link->writes->windows[key % CHORALE_WINDOWS];
+    return key != CHORALE_NO_KEY && chorale_semaphore_read(&window->key) == key ? &window->region
+                                                                                : NULL;
+}
 
 #endif

@@ -4,6 +4,7 @@
 
 #include "bootstrap/control/frame.h"
 #include "transports/core/net_conn.h"
+#include "transports/core/net_windows.h"
 #include "transports/core/proxy.h"
 
 #define LAUNCHES_UNANNOUNCED UINT64_MAX
@@ -32,6 +33,8 @@ struct net {
     atomic_bool has_fifo;
     uint64_t *last_ended_launch;  /* a kernel writes it */
     _Atomic uint64_t last_launch; /* or LAUNCHES_UNANNOUNCED, once a graph has one */
+
+    struct net_windows windows;
 
     pthread_mutex_t create_lock;            /* held while a connection is created */
     struct box_pool boxes[MEMORY_HOST + 1]; /* by memory_kind */

@@ -12,8 +12,8 @@
 #define UNREACHABLE_PEERS \
     "a rank on this node cannot map it: its transport does not reach this rank's memory"
 
-/* How many peers have mapped a range, best first. An answer that is awaited counts as
- * some, because a graph may run much later. */
+/* How many peers have mapped a range, best first. An answer that is awaited counts as some, because
+ * a graph may run much later. So does a NIC. */
 enum reach { REACH_ALL, REACH_SOME, REACH_NONE, REACHES };
 
 /* Memory that has a window. There are few windows, so what is searched stays small however many
@@ -40,7 +40,7 @@ struct registry {
     uint32_t fork_generation;
     struct links *links;
     pthread_mutex_t prepare_lock;
-    atomic_bool is_prepared;        /* the next three exist */
+    atomic_bool is_prepared;        /* the next three exist, as far as they are needed */
     struct chorale_window *windows; /* a table for each peer in the set */
     struct shared_range **by_window;
     struct exporter *exporter;
@@ -97,9 +97,16 @@ static size_t windows_bytes(const struct registry *registry)
 static struct interval_tree *tree_of(const struct shared_range *range)
 {
     struct registry *registry = range->registry;
-    return &registry->by_reach[range->mapped == registry->set.count ? REACH_ALL
-                               : range->mapped || range->awaited    ? REACH_SOME
-                                                                    : REACH_NONE];
+    return &registry
+                ->by_reach[range->mapped == registry->set.count ? REACH_ALL
+                           : range->mapped || range->awaited || net_has_writes(registry->links->net)
+                               ? REACH_SOME
+                               : REACH_NONE];
+}
+
+static bool has_users(const struct registry *registry)
+{
+    return registry->set.count || net_has_writes(registry->links->net);
 }
 
 static void log_staging(const struct registry *registry, size_t bytes, const char *reason)
@@ -192,14 +199,14 @@ static chorale_status allocate_tables(struct registry *registry)
     const struct peer_set *set = &registry->set;
     chorale_status status = CHORALE_OK;
     void *windows = registry->windows;
-    if (!windows)
+    if (!windows && set->count)
         status = set->device->ops->allocate(set->device, MEMORY_LOCAL, windows_bytes(registry),
                                             &windows);
     registry->windows = windows;
     if (status == CHORALE_OK && !registry->by_window &&
         !(registry->by_window = calloc(CHORALE_WINDOWS, sizeof(struct shared_range *))))
         status = fail_memory("the registry");
-    if (status == CHORALE_OK)
+    if (status == CHORALE_OK && set->count)
         status =
             exporter_open(set, (struct export_source){registry, key_in, export_range, take_reply},
                           &registry->exporter);
@@ -210,7 +217,7 @@ static chorale_status allocate_tables(struct registry *registry)
 
 chorale_status registry_prepare(struct registry *registry)
 {
-    if (registry->is_prepared || !registry->set.count)
+    if (registry->is_prepared || !has_users(registry))
         return CHORALE_OK;
     pthread_mutex_lock(&registry->prepare_lock);
     chorale_status status = registry->is_prepared ? CHORALE_OK : allocate_tables(registry);
@@ -228,6 +235,12 @@ static uint32_t take_key(struct registry *registry)
     return CHORALE_NO_KEY;
 }
 
+static chorale_status tell_peers(const struct registry *registry, uint32_t key)
+{
+    return registry->exporter ? exporter_post(registry->exporter, key % CHORALE_WINDOWS)
+                              : CHORALE_OK;
+}
+
 /* With the second lock. Returns NULL and gives the range, or returns why there is none. */
 static const char *add_range(struct registry *registry, uintptr_t start, size_t bytes,
                              struct shared_range **out)
@@ -238,7 +251,7 @@ static const char *add_range(struct registry *registry, uintptr_t start, size_t 
     if (key == CHORALE_NO_KEY)
         return "the communicator has no more room for registrations";
     struct shared_range *range = malloc(sizeof *range);
-    if (!range || exporter_post(registry->exporter, key % CHORALE_WINDOWS) != CHORALE_OK) {
+    if (!range || tell_peers(registry, key) != CHORALE_OK) {
         free(range);
         return "the process is out of memory or threads";
     }
@@ -252,6 +265,21 @@ static const char *add_range(struct registry *registry, uintptr_t start, size_t 
     return NULL;
 }
 
+static void share_with_network(struct registry *registry, uint32_t key, void *address, size_t bytes)
+{
+    struct net *net = registry->links->net;
+    if (!net_has_writes(net) || net_open_window(net, key, address, bytes) == CHORALE_OK)
+        return;
+    pthread_mutex_lock(&lock);
+    struct shared_range *range = registry->by_window[key % CHORALE_WINDOWS];
+    if (range && range->key == key && !*range->reason) {
+        text_append(range->reason, sizeof range->reason, "the NIC cannot reach it: %s",
+                    chorale_last_error());
+        log_staging(registry, bytes, range->reason);
+    }
+    pthread_mutex_unlock(&lock);
+}
+
 /* Returns the key, because an automatic range may be gone once the lock is. */
 static uint32_t share_range(struct registry *registry, void *address, size_t bytes,
                             chorale_registration *registration)
@@ -260,7 +288,7 @@ static uint32_t share_range(struct registry *registry, void *address, size_t byt
     registry_prepare(registry);
     pthread_mutex_lock(&lock);
     const char *reason =
-        registry->set.count ? add_range(registry, (uintptr_t)address, bytes, &range) : NULL;
+        has_users(registry) ? add_range(registry, (uintptr_t)address, bytes, &range) : NULL;
     if (registry->has_unreachable_peers)
         reason = UNREACHABLE_PEERS;
     uint32_t key = range ? range->key : CHORALE_NO_KEY;
@@ -276,8 +304,10 @@ static uint32_t share_range(struct registry *registry, void *address, size_t byt
     pthread_mutex_unlock(&lock);
     if (is_new)
         log_staging(registry, bytes, reason);
-    if (key != CHORALE_NO_KEY)
+    if (key != CHORALE_NO_KEY) {
         multicast_bind(&registry->links->multicast, key, address, bytes);
+        share_with_network(registry, key, address, bytes);
+    }
     return key;
 }
 
@@ -292,12 +322,14 @@ static void withdraw(struct shared_range *range)
     for (uint32_t index = 0; range->mapped && index < registry->set.count; index++)
         write_word(registry, &window_of(registry, index, key)->key, CHORALE_NO_KEY);
     multicast_unbind(&registry->links->multicast, key);
+    if (registry->links->net)
+        net_close_window(registry->links->net, key);
     pthread_mutex_lock(&lock);
     if (range->registration)
         range->registration->range = NULL;
     registry->by_window[key % CHORALE_WINDOWS] = NULL;
     registry->range_count--;
-    exporter_post(registry->exporter, key % CHORALE_WINDOWS);
+    tell_peers(registry, key);
     free(range);
 }
 
@@ -353,7 +385,7 @@ chorale_status registration_wait(chorale_registration *registration)
 
 uint32_t registry_find_key(struct registry *registry, const void *address, size_t bytes)
 {
-    if (!registry->set.count)
+    if (!has_users(registry))
         return CHORALE_NO_KEY;
     uint32_t key = CHORALE_NO_KEY;
     struct interval *found = NULL;

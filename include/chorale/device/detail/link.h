@@ -11,8 +11,11 @@
 struct chorale_link {
     char *inbox, *outbox;
     uint32_t peer;
-    uint32_t posted_to;                   /* the number of a network link, or CHORALE_MAPPED */
-    const struct chorale_window *windows; /* NULL if the peer cannot map this rank's buffers */
+    uint32_t posted_to; /* the number of a network link, or CHORALE_MAPPED */
+    union {
+        const struct chorale_window *windows; /* NULL if the peer cannot map this rank's buffers */
+        struct chorale_link_writes *writes; /* on a network link; NULL if it makes no RDMA writes */
+    };
 };
 
 CHORALE_INLINE bool chorale_link_is_network(const struct chorale_link *link)
