@@ -69,7 +69,8 @@ static void lay_out_transfers(const struct job *job, uint32_t workers, struct ne
             shapes[kind].max_bytes, (uint32_t)shapes[kind].min_tile_bytes, lanes};
     }
 
-    /* For rdma_tile.h: each lane has a frame for its answer, and D4 needs every credit. */
+    /* For rdma_tile.h: each slot may have a write, each lane has a frame for its answer, and D4
+     * needs every credit. */
     const struct net_transfer_kind *large = &transfers->kinds[LINK_LARGE_TRANSFERS];
     struct net_box_needs *box = &layout->boxes[LINK_LARGE_TRANSFERS];
     box->write_stride = large->lanes.slot_bytes;

@@ -2,7 +2,8 @@
  * Each worker settles that for its own tile, on its own lane (see lane.h), and copies nothing.
  *
  *   D1 A sender whose tile is registered, and more than the lane holds, sends an offer: an empty
- *      piece with the signature and a note. It would have had to wait for the receiver anyway.
+ *      piece with the signature and a note. Staging so much would also wait for the
+ *      receiver, so no send blocks that otherwise would not.
  *   D2 The receiver checks the signature, and answers with its tile's address and key. If its
  *      buffer is not registered, the address is 0, and the tile is staged as any other.
  *   D3 The sender sends empty pieces, with a write ahead of each. The receiver credits them.
@@ -17,7 +18,7 @@
 
 #include "transports/core/net_region.h"
 
-/* It takes no slot, so it may be larger than one, which spares the proxy. */
+/* A write does not pass through a slot, so it can be large, and the proxy posts few. */
 #define RDMA_PIECE_BYTES (1024 * 1024)
 
 #define RDMA_OFFER_NOTE 1
@@ -122,10 +123,10 @@ CHORALE_INLINE enum chorale_tile_state rdma_tile_write(const struct rdma_tile *r
     struct chorale_lane *lane = rdma->lane;
     if (rdma_tile_has_moved_all(rdma))
         return chorale_lane_is_drained(lane) ? CHORALE_TILE_DONE : CHORALE_TILE_BLOCKED;
-    const struct net_region *region =
-        chorale_lane_ready(lane) ? net_find_region(rdma->link, rdma->key) : NULL;
-    if (!region)
+    if (!chorale_lane_ready(lane))
         return CHORALE_TILE_BLOCKED;
+    /* If the window has closed since D1, the write fails, which is better than waiting. */
+    const struct net_region *region = &net_window_of(rdma->link, rdma->key)->region;
     const struct rdma_answer *answer = rdma_answer_in(lane->near);
     uint64_t start = rdma->tile->pieces_moved++ * RDMA_PIECE_BYTES;
     struct net_write write = {

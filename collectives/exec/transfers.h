@@ -203,7 +203,8 @@ transfer_send(struct chorale_crew crew, const struct transfer_work *work,
     return state;
 }
 
-/* The leader does the work. The rest of the crew learns only whether anything moved. */
+/* The leader does the work, and only its result is exact. The rest of the crew gets MOVING or
+ * BLOCKED. */
 CHORALE_INLINE enum chorale_tile_state
 transfer_by_rdma(struct chorale_crew crew, const struct transfer_work *work, struct rdma_tile rdma)
 {

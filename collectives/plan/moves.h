@@ -181,15 +181,21 @@ CHORALE_INLINE bool step_skips_item(const struct step *step, struct cursor curso
                                     side_end(&step->to, cursor, index).kind == END_NOTHING);
 }
 
+/* Where a side goes round a ring, the parts follow its members. */
+CHORALE_INLINE uint32_t step_part_index(const struct step *step, uint32_t item)
+{
+    const struct side *side = step->to.count ? &step->to : &step->from;
+    if (side->routing >= ROUTE_AFTER_SELF)
+        item = side_route(side, item);
+    return step->parts.first_part + item * step->parts.part_stride;
+}
+
 CHORALE_INLINE struct part step_part(const struct plan_iter *iter, const struct step *step,
                                      uint32_t item)
 {
     const struct plan *plan = iter->plan;
     struct part part = {0, 0, 0, false};
-    const struct side *ring = step->to.count ? &step->to : &step->from;
-    if (ring->routing >= ROUTE_AFTER_SELF)
-        item = side_route(ring, item);
-    uint32_t index = step->parts.first_part + item * step->parts.part_stride;
+    uint32_t index = step_part_index(step, item);
     if (plan->has_part_ranks && (index = iter->part_ranks[index]) == NO_PART_RANK)
         return part;
     if (plan->extent_count) {

@@ -12,7 +12,7 @@ CPU_SOURCES := $(filter-out $(GPU_SOURCES),$(call sources,lib lib/topology lib/d
 # These libraries are opened at run time, but their transports need their headers to be built.
 declares = $(shell echo 'void *found = (void *)$(2);' | \
 	$(CC) $(CPPFLAGS) -include $(1) -fsyntax-only -xc - 2>/dev/null && echo yes)
-WITH_IB := $(call declares,infiniband/verbs.h,ibv_reg_dmabuf_mr)
+WITH_IB := $(call declares,infiniband/verbs.h,ibv_is_fork_initialized)
 WITH_UCX := $(call declares,ucp/api/ucp.h,ucp_am_send_nbx)
 WITH_HWLOC := $(call declares,hwloc.h,hwloc_distrib)
 CPU_SOURCES += $(call sources,$(if $(WITH_IB),transports/ib) $(if $(WITH_UCX),transports/ucx))

@@ -5,7 +5,6 @@
 
 #include "bootstrap/control/message.h"
 #include "bootstrap/socket/socket.h"
-#include "lib/device/memory.h"
 #include "transports/core/fifo.h"
 #include "transports/core/net_state.h"
 
@@ -116,30 +115,6 @@ const char *net_route(const struct net *net)
 const char *net_drawback(const struct net *net)
 {
     return net->ctx.drawback;
-}
-
-chorale_status net_register(struct net *net, void *address, size_t bytes, struct net_region *region)
-{
-    const struct transport *transport = net->ctx.transport;
-    *region = (struct net_region){0};
-    if (!transport->net->register_memory)
-        return fail(CHORALE_ERR_UNAVAILABLE, "%s does not offer that", transport->name);
-    struct pointer_info info;
-    chorale_status status = memory_locate(address, &info);
-    if (status != CHORALE_OK)
-        return status;
-    if (info.kind == CHORALE_MEM_MANAGED)
-        return fail(CHORALE_ERR_UNAVAILABLE, "managed memory may move");
-    return transport->net->register_memory(&net->ctx, address, bytes,
-                                           info.kind == CHORALE_MEM_DEVICE, region);
-}
-
-void net_deregister(struct net *net, struct net_region *region)
-{
-    if (!region->state)
-        return;
-    net->ctx.transport->net->deregister_memory(region);
-    region->state = NULL;
 }
 
 chorale_status net_open_fifo(struct net *net, uint64_t first_ticket, struct chorale_fifo *fifo)

@@ -10,8 +10,8 @@
 #include "transports/core/launch_mark.h"
 #include "transports/core/link_needs.h"
 #include "transports/core/net_create.h"
+#include "transports/core/net_memory.h"
 #include "transports/core/net_progress.h"
-#include "transports/core/net_windows.h"
 #include "transports/core/transport.h"
 
 /* *out may be set, and must then be closed, even on failure. */
@@ -28,12 +28,6 @@ const char *net_route(const struct net *net);
 
 /* Why the network is slower than its hardware allows, or an empty string. */
 const char *net_drawback(const struct net *net);
-
-/* Fails with the reason if the transport cannot write straight between users' buffers, or cannot
- * register this memory. The second function accepts a region that is not registered. */
-chorale_status net_register(struct net *net, void *address, size_t bytes,
-                            struct net_region *region);
-void net_deregister(struct net *net, struct net_region *region);
 
 /* Allocates a FIFO for a GPU rank's kernels. The proxy posts the notices that they push. */
 chorale_status net_open_fifo(struct net *net, uint64_t first_ticket, struct chorale_fifo *fifo);

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "transports/core/net_memory.h"
 #include "transports/core/net_state.h"
 
 static chorale_status create_conn(struct net *net, uint32_t number)

@@ -52,11 +52,16 @@ CHORALE_INLINE void net_add_write(const struct chorale_link *link, struct choral
     link->writes->slots[offset / link->writes->slot_stride] = added;
 }
 
+CHORALE_INLINE const struct net_window *net_window_of(const struct chorale_link *link, uint32_t key)
+{
+    return &link->writes->windows[key % CHORALE_WINDOWS];
+}
+
 /* NULL if the NIC cannot reach the registration. */
 CHORALE_INLINE const struct net_region *net_find_region(const struct chorale_link *link,
                                                         uint32_t key)
 {
-    const struct net_window *window = &link->writes->windows[key % CHORALE_WINDOWS];
+    const struct net_window *window = net_window_of(link, key);
     return key != CHORALE_NO_KEY && chorale_semaphore_read(&window->key) == key ? &window->region
                                                                                 : NULL;
 }

@@ -4,10 +4,16 @@
 
 #include "bootstrap/control/frame.h"
 #include "transports/core/net_conn.h"
-#include "transports/core/net_windows.h"
 #include "transports/core/proxy.h"
 
 #define LAUNCHES_UNANNOUNCED UINT64_MAX
+
+/* See net_memory.h. */
+struct net_windows {
+    pthread_mutex_t lock; /* never held during a CUDA call, so revoking cannot stall */
+    atomic_bool is_revoked;
+    _Atomic(struct net_window *) table; /* NULL until it is first needed */
+};
 
 struct net {
     struct net_context ctx;

@@ -169,6 +169,8 @@ static void tell_user(struct net_context *ctx, const struct ib_conn *ib_conn,
     uint32_t peer = ib_conn->conn->link.peer;
     if (max_u64(rail_qp->reason, report->reason) != RETIRED_ON_ERROR)
         return;
+    if (fault_status(&job->fault) != CHORALE_OK) /* revoked keys give errors too */
+        return;
     bool is_own = rail_qp->reason == RETIRED_ON_ERROR &&
                   (report->reason != RETIRED_ON_ERROR || job->rank < peer);
     bool is_first = !atomic_exchange(&rail->port.history->has_path_warning, true);

@@ -28,10 +28,18 @@ chorale_status regions_check_gpu_direct(const struct net_context *ctx)
 
 static chorale_status check_memory(const struct net_context *ctx, bool is_on_gpu)
 {
+    const struct ib *ib = ctx->state;
+    for (uint32_t i = 0; i < ib->rail_count; i++)
+        if (ib->rails[i].port.attributes.max_msg_sz < MIB)
+            return fail(CHORALE_ERR_UNAVAILABLE, "%s writes too little at a time",
+                        ib->rails[i].port.name);
     /* Under a limit, users' memory could take the room that links cannot do without. */
     struct hint limit = host_memlock_hint();
     if (*limit.text)
         return fail(CHORALE_ERR_UNAVAILABLE, "it cannot be locked%s", limit.text);
+    if (!is_on_gpu && verbs.ibv_is_fork_initialized() == IBV_FORK_DISABLED)
+        return fail(CHORALE_ERR_UNAVAILABLE,
+                    "before Linux 5.12, a fork could leave the NIC with stale pages");
     if (is_on_gpu && ctx->device->rdma == RDMA_NEEDS_FLUSH)
         return fail(CHORALE_ERR_UNAVAILABLE, "the GPU does not order a NIC's writes");
     return is_on_gpu ? regions_check_gpu_direct(ctx) : CHORALE_OK;
@@ -60,7 +68,7 @@ chorale_status regions_register(struct net_context *ctx, void *address, size_t b
         return fail_memory("a registration");
     struct box_memory memory =
         is_on_gpu ? export_pages(ctx->device, address, bytes) : (struct box_memory){address, -1, 0};
-    /* No signal follows these bytes through the port into the GPU, so they keep their order. */
+    /* No signal need follow these bytes through the port into the GPU, so they must be ordered. */
     enum pcie_order order = is_on_gpu ? ORDER_STRICT : ORDER_RELAXED;
     for (uint32_t i = 0; i < ib->rail_count && status == CHORALE_OK; i++) {
         if (ib->rails[i].has_failed)

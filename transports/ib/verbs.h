@@ -19,6 +19,7 @@
     X(ibv_query_port) \
     X(_ibv_query_gid_ex) \
     X(ibv_query_pkey) \
+    X(ibv_is_fork_initialized) \
     X(ibv_alloc_pd) \
     X(ibv_dealloc_pd) \
     X(ibv_reg_mr_iova2) \

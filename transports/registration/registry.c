@@ -13,7 +13,7 @@
     "a rank on this node cannot map it: its transport does not reach this rank's memory"
 
 /* How many peers have mapped a range, best first. An answer that is awaited counts as some, because
- * a graph may run much later. So does a NIC. */
+ * a graph may run much later. A network that makes RDMA writes also counts as some. */
 enum reach { REACH_ALL, REACH_SOME, REACH_NONE, REACHES };
 
 /* Memory that has a window. There are few windows, so what is searched stays small however many
@@ -52,8 +52,8 @@ struct registry {
 };
 
 /* These serve all registries, because freeing memory concerns all. Whoever opens or closes windows,
- * or needs a range to last, takes the first throughout. The second may follow, and is over the
- * rest. It is never held during a CUDA call, which can stall: large calls need it. */
+ * or needs a range to last, takes the first throughout. The second may follow, and guards all
+ * other state. It is never held during a CUDA call, which can stall: large calls need it. */
 static pthread_mutex_t window_lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct interval_tree all_ranges;
@@ -265,19 +265,27 @@ static const char *add_range(struct registry *registry, uintptr_t start, size_t 
     return NULL;
 }
 
+/* The range may be withdrawn while its memory is being pinned. */
 static void share_with_network(struct registry *registry, uint32_t key, void *address, size_t bytes)
 {
     struct net *net = registry->links->net;
-    if (!net_has_writes(net) || net_open_window(net, key, address, bytes) == CHORALE_OK)
+    if (!net_has_writes(net))
         return;
+    struct net_region region;
+    chorale_status status = net_prepare_window(net, address, bytes, &region);
+    pthread_mutex_lock(&window_lock);
+    struct shared_range *range = range_of(registry, key);
+    if (range && status == CHORALE_OK)
+        net_open_window(net, key, region);
+    else
+        net_deregister(net, &region);
     pthread_mutex_lock(&lock);
-    struct shared_range *range = registry->by_window[key % CHORALE_WINDOWS];
-    if (range && range->key == key && !*range->reason) {
+    if (range && status != CHORALE_OK && !*range->reason) {
         text_append(range->reason, sizeof range->reason, "the NIC cannot reach it: %s",
                     chorale_last_error());
         log_staging(registry, bytes, range->reason);
     }
-    pthread_mutex_unlock(&lock);
+    unlock_both();
 }
 
 /* Returns the key, because an automatic range may be gone once the lock is. */

@@ -16,7 +16,7 @@ static void add_item(const struct step *step, uint32_t item, struct intranode_st
     struct cursor cursor = {0, item};
     if (step_skips_item(step, cursor, 0))
         return;
-    uint64_t part = step->parts.first_part + item * step->parts.part_stride;
+    uint64_t part = step_part_index(step, item);
     lowered->parts |= part << 8 * lowered->items++;
     for (size_t i = 0; i < LENGTH(sides); i++) {
         lowered->sides[i].lane_class = sides[i]->lane_class;

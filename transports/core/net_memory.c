@@ -1,6 +1,6 @@
-#include "transports/core/net_windows.h"
+#include "transports/core/net_memory.h"
 
-#include "transports/core/net.h"
+#include "lib/device/memory.h"
 #include "transports/core/net_state.h"
 
 #define TABLE_BYTES (CHORALE_WINDOWS * sizeof(struct net_window))
@@ -10,6 +10,31 @@ bool net_has_writes(const struct net *net)
     return net && net->ctx.transport->net->register_memory;
 }
 
+chorale_status net_register(struct net *net, void *address, size_t bytes, struct net_region *region)
+{
+    const struct transport *transport = net->ctx.transport;
+    *region = (struct net_region){0};
+    if (!transport->net->register_memory)
+        return fail(CHORALE_ERR_UNAVAILABLE, "%s does not offer that", transport->name);
+    struct pointer_info info;
+    chorale_status status = memory_locate(address, &info);
+    if (status != CHORALE_OK)
+        return status;
+    if (info.kind == CHORALE_MEM_MANAGED)
+        return fail(CHORALE_ERR_UNAVAILABLE, "managed memory may move");
+    return transport->net->register_memory(&net->ctx, address, bytes,
+                                           info.kind == CHORALE_MEM_DEVICE, region);
+}
+
+void net_deregister(struct net *net, struct net_region *region)
+{
+    if (!region->state)
+        return;
+    net->ctx.transport->net->deregister_memory(region);
+    region->state = NULL;
+}
+
+/* With the lock for creating connections. */
 static chorale_status require_table(struct net *net)
 {
     if (net->windows.table)
@@ -17,20 +42,24 @@ static chorale_status require_table(struct net *net)
     const struct device *device = net->ctx.device;
     void *table = NULL;
     chorale_status status = device->ops->allocate(device, MEMORY_HOST, TABLE_BYTES, &table);
-    struct net_window *none = NULL;
-    if (status == CHORALE_OK && !atomic_compare_exchange_strong(&net->windows.table, &none, table))
-        device->ops->release(device, MEMORY_HOST, TABLE_BYTES, table);
+    net->windows.table = table;
     return status;
 }
 
-chorale_status net_open_window(struct net *net, uint32_t key, void *address, size_t bytes)
+chorale_status net_prepare_window(struct net *net, void *address, size_t bytes,
+                                  struct net_region *region)
 {
-    struct net_region region;
+    *region = (struct net_region){0};
+    pthread_mutex_lock(&net->create_lock);
     chorale_status status = require_table(net);
-    if (status == CHORALE_OK)
-        status = net_register(net, address, bytes, &region);
-    if (status != CHORALE_OK)
+    pthread_mutex_unlock(&net->create_lock);
+    if (status != CHORALE_OK || net->windows.is_revoked)
         return status;
+    return net_register(net, address, bytes, region);
+}
+
+void net_open_window(struct net *net, uint32_t key, struct net_region region)
+{
     struct net_window *window = &net->windows.table[key % CHORALE_WINDOWS];
     pthread_mutex_lock(&net->windows.lock);
     if (net->windows.is_revoked) {
@@ -41,7 +70,6 @@ chorale_status net_open_window(struct net *net, uint32_t key, void *address, siz
         chorale_semaphore_set(&window->key, key);
     }
     pthread_mutex_unlock(&net->windows.lock);
-    return CHORALE_OK;
 }
 
 static void close_window(struct net *net, struct net_window *window)
