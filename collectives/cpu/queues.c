@@ -74,6 +74,16 @@ static struct transfer_outcome advance(const struct queues *queues, struct batch
     return outcome;
 }
 
+/* Its data can then share a packet with the announcement. A large send's would hold that up. */
+static bool has_just_announced_a_small_send(const struct queues *queues,
+                                            const struct batch_queue *queue)
+{
+    return queue->state.pieces_moved == 1 &&
+           transfer_path_of(&queues->layout, &queues->work.links[queue->first->peer],
+                            current_transfer(queue)->bytes)
+                   .kind == LINK_MEDIUM_TRANSFERS;
+}
+
 static void pop(struct peer_queue *pending)
 {
     struct batch_queue *queue = oldest(pending);
@@ -95,7 +105,10 @@ bool queues_advance(struct queues *queues)
     for (struct peer_queue *pending = LIST_FIRST(&queues->active), *next; pending; pending = next) {
         next = LIST_NEXT(pending, link);
         struct batch_queue *queue = oldest(pending);
-        struct transfer_outcome outcome = advance(queues, queue, is_for_sends(queues, pending));
+        bool sends = is_for_sends(queues, pending);
+        struct transfer_outcome outcome = advance(queues, queue, sends);
+        if (sends && has_just_announced_a_small_send(queues, queue))
+            advance(queues, queue, sends);
         if (outcome.state == CHORALE_TILE_MISMATCH) {
             report_mismatch(queues, outcome.transfer, outcome.theirs);
         } else if (outcome.state != CHORALE_TILE_BLOCKED) {

@@ -48,7 +48,9 @@ static void lay_out_transfers(const struct job *job, uint32_t workers, struct ne
     layout->boxes[LINK_BASIC] =
         (struct net_box_needs){.bytes = EAGER_SENDS * EAGER_SLOT_STRIDE, .slots = EAGER_SENDS};
     transfers->kinds[LINK_BASIC] = (struct net_transfer_kind){
-        add_lanes(1, 4 * KIB, HOLDING_DEPTH, &layout->boxes[LINK_BASIC]), 16 * KIB, 16 * KIB, 1};
+        add_lanes(1, 4 * KIB, HOLDING_DEPTH, &layout->boxes[LINK_BASIC]), 8 * KIB, 8 * KIB, 1};
+    /* The credits of the largest such transfer, which leaves the slots for another. */
+    layout->boxes[LINK_BASIC].max_held_credits = 2;
 
     /* The largest medium transfer grows with the job. So a group that makes a large link to every
      * rank has buffers of its own that are not much smaller than all those links. */

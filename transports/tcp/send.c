@@ -14,10 +14,10 @@ static struct stream *output_of(const struct net_sockets *sockets, uint32_t inde
 
 /* Returns the bytes written. */
 static size_t write_vectors(const struct net_context *ctx, const struct net_sockets *sockets,
-                            uint32_t index, struct iovec *vectors, size_t count)
+                            uint32_t index, struct iovec *vectors, size_t count, int flags)
 {
     struct msghdr message = {.msg_iov = vectors, .msg_iovlen = count};
-    ssize_t sent = sendmsg(sockets->out_fds[index], &message, MSG_NOSIGNAL);
+    ssize_t sent = sendmsg(sockets->out_fds[index], &message, flags | MSG_NOSIGNAL);
     if (sent < 0 && !socket_would_block())
         net_break_peer(ctx, sockets->peer, net_fail_socket(errno));
     return sent < 0 ? 0 : (size_t)sent;
@@ -32,7 +32,8 @@ static bool resume(const struct net_context *ctx, struct net_sockets *sockets, u
     struct iovec vectors[MAX_FRAME_VECTORS];
     size_t sent = write_vectors(
         ctx, sockets, index, vectors,
-        frame_fill_vectors(conn, &stream->frame, conn->link.outbox, stream->done_bytes, vectors));
+        frame_fill_vectors(conn, &stream->frame, conn->link.outbox, stream->done_bytes, vectors),
+        0);
     stream->done_bytes += sent;
     if (stream->done_bytes == sizeof stream->frame + stream->frame.bytes) {
         net_conn_end_zero_copy(conn, &stream->frame, conn->link.outbox);
@@ -44,6 +45,23 @@ static bool resume(const struct net_context *ctx, struct net_sockets *sockets, u
     return sent;
 }
 
+static bool is_striped(const struct net_conn *conn, const struct frame *frame)
+{
+    return conn->sockets->out_count > 1 && frame->bytes >= MIN_STRIPED_BYTES;
+}
+
+/* Whether another link is about to write to the first stream, so that both can share a packet. */
+static bool has_follower(const struct net_context *ctx, const struct net_conn *conn)
+{
+    for (uint32_t kind = 0; kind < NET_LINK_KINDS; kind++) {
+        const struct net_conn *other = ctx->conns[net_link_number(conn->link.peer, kind)];
+        if (other && other != conn && other->is_open && other->taken < other->due &&
+            !is_striped(other, net_conn_peek(other, 0)))
+            return true;
+    }
+    return false;
+}
+
 /* Writes the link's next `count` frames to a stream that is between frames, as far as they fit. */
 static bool write_frames(const struct net_context *ctx, struct net_conn *conn, uint32_t index,
                          size_t count)
@@ -53,7 +71,8 @@ static bool write_frames(const struct net_context *ctx, struct net_conn *conn, u
     for (size_t i = 0; i < count; i++)
         used +=
             frame_fill_vectors(conn, net_conn_peek(conn, i), conn->link.outbox, 0, vectors + used);
-    size_t sent = write_vectors(ctx, conn->sockets, index, vectors, used);
+    size_t sent = write_vectors(ctx, conn->sockets, index, vectors, used,
+                                !index && has_follower(ctx, conn) ? MSG_MORE : 0);
     for (size_t left = sent; left; conn->taken++) {
         const struct frame *frame = net_conn_peek(conn, 0);
         if (left < sizeof *frame + frame->bytes) {
@@ -68,11 +87,6 @@ static bool write_frames(const struct net_context *ctx, struct net_conn *conn, u
         }
     }
     return sent;
-}
-
-static bool is_striped(const struct net_conn *conn, const struct frame *frame)
-{
-    return conn->sockets->out_count > 1 && frame->bytes >= MIN_STRIPED_BYTES;
 }
 
 static bool stripe_frame(const struct net_context *ctx, struct net_conn *conn)
