@@ -1,5 +1,6 @@
 #include "bootstrap/control/rounds.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -39,6 +40,7 @@ static chorale_status exchange(void *context, uint32_t known, const void *out, v
  * a round of the rendezvous first shows that every rank has come this far, and can use it. */
 static chorale_status agree_on_launcher(struct job *job, bool *is_used)
 {
+    assert(job->size > 0);
     uint8_t *answers = malloc(job->size);
     if (!answers)
         return fail_memory("a vote");

@@ -65,8 +65,8 @@ struct listen_address listen_address_fastest(const struct listen_address *all, u
     uint32_t count = (uint32_t)__builtin_popcount(all->fastest), seen = 0;
     for (uint32_t i = 0; i < min_u64(all->endpoint_count, MAX_ENDPOINTS); i++) {
         bool is_chosen =
-            all->fastest >> i & 1 && (turn == EVERY_ENDPOINT || turn % count == seen++);
-        if (!count || is_chosen || endpoint_is_loopback(&all->endpoints[i]))
+            !count || (all->fastest >> i & 1 && (turn == EVERY_ENDPOINT || turn % count == seen++));
+        if (is_chosen || endpoint_is_loopback(&all->endpoints[i]))
             listen_address_add(&kept, all->endpoints[i]);
     }
     return kept;

@@ -1,5 +1,6 @@
 #include "collectives/algorithms/hierarchy.h"
 
+#include <assert.h>
 #include <chorale/device/detail/tile.h>
 
 #include "lib/base.h"
@@ -45,6 +46,7 @@ static void cut_evenly(struct hierarchy *hierarchy)
     uint32_t parts = 1;
     for (uint32_t l = 0; l < hierarchy->split_levels; l++)
         parts *= hierarchy->owners[l].count;
+    assert(parts > 0);
     hierarchy->plan->part_bytes = chorale_tile_stride(hierarchy->plan->message_bytes, parts);
     assign_parts(hierarchy, parts);
 }

@@ -51,9 +51,9 @@ struct chorale_channel {
 
     /* See rdma.h. */
     struct net_region region;
-    bool offers_key;       /* the region was registered at the open */
     uint64_t peer_address; /* 0 unless the peer has registered its memory */
     struct net_key peer_key;
+    bool offers_key; /* the region was registered at the open */
 
     /* See exposure.h. The lock in exposure.c guards `is_listed` and `range`. */
     uint32_t peer_index;
