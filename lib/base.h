@@ -40,6 +40,12 @@ static inline uint64_t round_up(uint64_t value, uint64_t multiple)
     return divide_up(value, multiple) * multiple;
 }
 
+/* To a power of two. 0 gives 1. */
+static inline uint64_t round_down_to_power(uint64_t value)
+{
+    return (uint64_t)1 << (63 - __builtin_clzll(value | 1));
+}
+
 /* Whether the inner range lies within the outer one. No sum is formed, so nothing overflows. */
 static inline bool range_holds(uint64_t start, uint64_t bytes, uint64_t inner, uint64_t inner_bytes)
 {

@@ -122,8 +122,8 @@ static int top_speed(const struct ifaddrs *all, const char *filter)
 {
     int top = 0;
     for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next) {
-        bool counts = is_usable(entry) && parse_filter_admits(filter, entry->ifa_name, NULL);
-        top = counts && speed_of(entry) > top ? speed_of(entry) : top;
+        if (is_usable(entry) && parse_filter_admits(filter, entry->ifa_name, NULL))
+            top = (int)max_u64((uint64_t)top, (uint64_t)speed_of(entry));
     }
     return top;
 }

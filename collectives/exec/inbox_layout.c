@@ -152,8 +152,7 @@ static void lay_out_lanes(const struct job *job, uint32_t gpu_ranks, struct inbo
     /* A pair of ranks has only its own lanes to keep busy, so it gets fewer and larger slots. */
     uint64_t pair_bytes = max_u64(slot_bytes, 32 * KIB);
     if (is_gpu_node) {
-        slice_bytes =
-            (uint64_t)1 << (63 - __builtin_clzll(slot_bytes)); /* for the intranode kernel */
+        slice_bytes = round_down_to_power(slot_bytes); /* for the intranode kernel */
         /* A plan that goes one way uses half of the lanes, so it may fill twice as much of each. */
         bool has_room = slots / gpu_ranks * 2 * slice_bytes <= budget;
         slot_bytes = min_u64(slice_bytes << has_room, most);

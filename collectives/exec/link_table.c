@@ -49,13 +49,6 @@ static size_t states_bytes(const struct link_table *link_table)
     return SHARED_LANE_STATES * shared_lane_state_bytes(link_table->layout->workers);
 }
 
-/* All entries that name one peer share the links of entry number `peer`. */
-static uint32_t original_of(const struct link_table *link_table, uint32_t entry)
-{
-    uint32_t peer = link_table->rank_table->ranks[entry];
-    return peer == link_table->rank_table->rank ? entry : peer;
-}
-
 static size_t own_box_bytes(const struct link_table *link_table, enum link_kind kind)
 {
     const struct inbox_layout *layout = link_table->layout;
@@ -71,7 +64,8 @@ void link_table_close(struct link_table *link_table)
         if (is_own)
             device->ops->release(device, MEMORY_LOCAL, own_box_bytes(link_table, LINK_BASIC),
                                  link_table->table[entry].inbox);
-        if (link_table->links->all_mapped || original_of(link_table, entry) != entry)
+        if (link_table->links->all_mapped ||
+            rank_table_link_entry(link_table->rank_table, entry) != entry)
             continue;
         for (enum link_kind kind = TRANSFER_LINK_KINDS; kind < LINK_KINDS; kind++) {
             const struct shared_link *row = row_of(link_table, link_table->table, kind);
@@ -179,7 +173,7 @@ static chorale_status require(struct link_table *link_table, uint32_t entry, enu
     struct chorale_link *row = row_of(link_table, link_table->table, kind);
     if (row[entry].inbox)
         return CHORALE_OK;
-    struct chorale_link *original = &row[original_of(link_table, entry)];
+    struct chorale_link *original = &row[rank_table_link_entry(link_table->rank_table, entry)];
     chorale_status status = CHORALE_OK;
     if (!original->inbox) {
         status = make_link(link_table, entry, kind, original);
@@ -198,7 +192,7 @@ static chorale_status require_shared(struct link_table *link_table, uint32_t ent
     struct shared_link *row = row_of(link_table, link_table->table, kind);
     if (row[entry].states)
         return CHORALE_OK;
-    struct shared_link *original = &row[original_of(link_table, entry)];
+    struct shared_link *original = &row[rank_table_link_entry(link_table->rank_table, entry)];
     chorale_status status = CHORALE_OK;
     if (!original->states) {
         note_change(link_table, original, sizeof *row);

@@ -25,11 +25,6 @@
 
 _Static_assert(LINK_KINDS < SELF_TEST_LINK, "the put benchmark needs a kind too");
 
-static uint64_t round_down_to_power(uint64_t value)
-{
-    return (uint64_t)1 << (63 - __builtin_clzll(value | 1));
-}
-
 static struct chorale_lane_set add_lanes(uint32_t count, uint64_t slot_bytes, uint64_t depth,
                                          struct net_box_needs *box)
 {

@@ -144,9 +144,7 @@ static void list_counterparts(struct rank_table *table)
 
 static chorale_status list_part_ranks(struct rank_table *table, const uint32_t *part_index_of)
 {
-    const struct partition *nodes = table->nodes;
-    bool has_counterparts = nodes->count > 1 && nodes->largest > 1 &&
-                            (uint64_t)nodes->count * nodes->largest == table->size;
+    bool has_counterparts = partition_is_grid(table->nodes);
     table->first_part_by_node = table->is_in_rank_order ? 0 : table->rows * table->parts_per_row;
     table->part_rank_count = table->first_part_by_node + (has_counterparts ? table->size : 0);
     if (!table->part_rank_count)

@@ -71,6 +71,14 @@ chorale_status rank_table_build(const struct partition *nodes, uint32_t rank,
                                 struct rank_table *table);
 void rank_table_free(struct rank_table *table);
 
+/* All entries that name one peer share the links of entry number `peer`. Each entry that names this
+ * rank has links of its own. */
+static inline uint32_t rank_table_link_entry(const struct rank_table *table, uint32_t entry)
+{
+    uint32_t peer = table->ranks[entry];
+    return peer == table->rank ? entry : peer;
+}
+
 void rank_table_locate(const struct rank_table *table, uint32_t rank, struct position *position);
 
 #endif

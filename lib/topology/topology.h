@@ -7,6 +7,7 @@
 #define LIB_TOPOLOGY_TOPOLOGY_H
 
 #include <chorale.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 /* The ranks, divided into groups that are numbered in the order of their lowest rank. */
@@ -26,6 +27,13 @@ struct topology {
 /* Ranks with equal labels share a group. */
 chorale_status partition_build(const uint64_t *labels, uint32_t size, struct partition *partition);
 void partition_free(struct partition *partition);
+
+/* Whether there are several groups, all of one size, and that is more than one rank. */
+static inline bool partition_is_grid(const struct partition *partition)
+{
+    return partition->count > 1 && partition->largest > 1 &&
+           (uint64_t)partition->count * partition->largest == partition->size;
+}
 
 static inline uint32_t partition_group_size(const struct partition *partition, uint32_t group)
 {

@@ -139,9 +139,7 @@ static void open_conn(uint32_t peer, struct model_link *link)
 {
     struct model_rank *rank = link->owner;
     const struct net_box_needs *needs = &rank->model->cluster.layout.net.boxes[rank->call.kind];
-    size_t queue_length = 1;
-    while (queue_length < 2 * (size_t)needs->slots)
-        queue_length *= 2;
+    size_t queue_length = net_queue_length(needs);
     struct net_conn *conn = allocate_or_exit(1, sizeof *conn + queue_length * sizeof *conn->queue);
     conn->link.posted_to = net_link_number(peer, rank->call.kind);
     conn->box_bytes = needs->bytes;

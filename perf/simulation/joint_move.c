@@ -4,8 +4,7 @@
 
 uint32_t link_number(const struct rank_call *call, uint32_t entry)
 {
-    uint32_t peer = call->planner.rank_table.ranks[entry];
-    return peer == call->rank ? entry : peer;
+    return rank_table_link_entry(&call->planner.rank_table, entry);
 }
 
 bool link_is_network(const struct rank_call *call, uint32_t link)

@@ -2,7 +2,6 @@
 #include <chorale/front.h>
 #include <chorale_channel.h>
 #include <signal.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -10,6 +9,7 @@
 #include <unistd.h>
 
 #include "test/faults/cases.h"
+#include "test/support/process.h"
 
 enum { BYTES = 4 << 20, MARK = 'm' };
 
@@ -304,18 +304,6 @@ static void put_to_a_stopped_rank(void)
     EXPECT_OK(chorale_comm_destroy(comm));
 }
 
-static long pinned_kib(void)
-{
-    char line[256];
-    long kib = 0;
-    FILE *file = fopen("/proc/self/status", "r");
-    while (file && fgets(line, sizeof line, file))
-        kib = strncmp(line, "VmPin:", 6) == 0 ? strtol(line + 6, NULL, 10) : kib;
-    if (file)
-        fclose(file);
-    return kib;
-}
-
 /* Rank 1 wakes to a get whose flush has failed. It may hear of the failure first, so the buffer
  * must also be seen to have been unpinned. */
 static void get_from_a_stopped_rank(void)
@@ -327,13 +315,13 @@ static void get_from_a_stopped_rank(void)
     await_fault();
     if (self.rank == 0) {
         memory = allocate_shared(BYTES);
-        long before_kib = pinned_kib();
+        long before = process_pinned_bytes();
         EXPECT_OK(chorale_get(channel, memory, 0, BYTES));
-        expect(pinned_kib() >= before_kib + BYTES / 1024, "the buffer has not been registered");
+        expect(process_pinned_bytes() >= before + BYTES, "the buffer has not been registered");
         sleep_s(0.3);
         EXPECT_OK(chorale_comm_revoke(comm));
         expect_status(chorale_flush(channel), CHORALE_ERR_ABORTED, "the flush");
-        expect(pinned_kib() <= before_kib, "the buffer is still registered");
+        expect(process_pinned_bytes() <= before, "the buffer is still registered");
         memset(memory, MARK, BYTES);
         rank_notify();
         sleep_s(1);

@@ -3,20 +3,20 @@
 #include <nvtx3/nvToolsExt.h>
 #include <stdio.h>
 
-#define CHORALE_MAX_DEPTH 8
+#define MAX_DEPTH 8
 
-static _Thread_local const char *names[CHORALE_MAX_DEPTH];
+static _Thread_local const char *names[MAX_DEPTH];
 static _Thread_local int depth;
 
 static int push(const char *name)
 {
-    names[depth % CHORALE_MAX_DEPTH] = name;
+    names[depth % MAX_DEPTH] = name;
     return depth++;
 }
 
 static int pop(void)
 {
-    fprintf(stderr, "range %s\n", names[--depth % CHORALE_MAX_DEPTH]);
+    fprintf(stderr, "range %s\n", names[--depth % MAX_DEPTH]);
     return depth;
 }
 

@@ -34,7 +34,6 @@ chorale_status net_open(const struct transport *transport, struct job *job,
         .device = device,
         .carrier_ref = carrier_ref,
         .service = needs->is_for_channels ? SERVICE_RELAY : SERVICE_LINK,
-
         .tag = (uint32_t)hash_bytes(HASH_START, transport->name, strlen(transport->name)),
         .may_use_gpu_memory = !needs->is_for_channels && device_is_gpu(device),
         .conns = calloc(net_link_number(job->size, 0), sizeof *net->ctx.conns),

@@ -35,6 +35,15 @@ static inline size_t net_box_bytes(const struct net_box_needs *needs)
     return round_up(needs->bytes + BOX_TAIL_BYTES, 4 * KIB);
 }
 
+/* Each slot can have one frame of data and one credit queued. */
+static inline size_t net_queue_length(const struct net_box_needs *needs)
+{
+    size_t queue_length = 1;
+    while (queue_length < 2 * (size_t)needs->slots)
+        queue_length *= 2;
+    return queue_length;
+}
+
 /* What a transport sends to the other end of a link, such as addresses and keys. */
 struct conn_info {
     uint64_t bytes;

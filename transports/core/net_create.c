@@ -9,10 +9,7 @@ static chorale_status create_conn(struct net *net, uint32_t number)
 {
     struct net_context *ctx = &net->ctx;
     const struct net_box_needs *needs = &net->box_needs[number % NET_LINK_KINDS];
-    /* Each slot can have one frame of data and one credit queued. */
-    size_t queue_length = 1;
-    while (queue_length < 2 * (size_t)needs->slots)
-        queue_length *= 2;
+    size_t queue_length = net_queue_length(needs);
     struct net_conn *conn = calloc(1, sizeof *conn + queue_length * sizeof *conn->queue);
     if (!conn)
         return fail_memory("a link");

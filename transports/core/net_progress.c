@@ -106,6 +106,16 @@ static struct net_sockets *sockets_to(struct net *net, uint32_t peer)
     return *sockets;
 }
 
+/* A peer's first link has them connect. Returns false without memory. */
+static bool give_sockets(struct net *net, struct net_conn *conn)
+{
+    if (!(conn->sockets = sockets_to(net, conn->link.peer)))
+        return false;
+    conn->sockets->wanted_count += !conn->sockets->wanted_count;
+    conn->sockets->carries_data = net->ctx.transport->net->watch_input;
+    return true;
+}
+
 static chorale_status watch_setup(struct net *net, struct net_sockets *sockets)
 {
     if (net->setup_epoll_fd < 0) {
@@ -230,12 +240,10 @@ static bool is_abandoned(const struct net *net, const struct net_conn *conn)
 static bool progress_conn(struct net *net, struct net_conn *conn)
 {
     struct net_context *ctx = &net->ctx;
-    if (!conn->sockets && !(conn->sockets = sockets_to(net, conn->link.peer))) {
+    if (!conn->sockets && !give_sockets(net, conn)) {
         job_fail(ctx->job, fail_memory("a link"));
         return false;
     }
-    conn->sockets->wanted_count += !conn->sockets->wanted_count;
-    conn->sockets->carries_data = ctx->transport->net->watch_input;
     bool moved = net_sockets_are_busy(conn->sockets) && net_sockets_advance(conn->sockets);
     moved |= !conn->is_open && !conn->fails_at_ns && net_conn_set_up(ctx, conn);
     moved |= !STAILQ_EMPTY(&conn->sockets->setup_output) && net_setup_write(conn->sockets);

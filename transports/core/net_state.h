@@ -1,4 +1,4 @@
-/* The state of a network, which net.c, net_create.c and net_progress.c share. */
+/* The state of a network, which net.c, net_create.c, net_memory.c and net_progress.c share. */
 #ifndef TRANSPORTS_CORE_NET_STATE_H
 #define TRANSPORTS_CORE_NET_STATE_H
 

@@ -104,12 +104,12 @@ static char *extend_message(uint32_t bytes, struct batch *batch)
     return place;
 }
 
-static void add_frame(const struct frame *frame, struct batch *batch)
+/* `write` may be NULL. */
+static void add_frame(const struct frame *frame, const struct net_write *write, struct batch *batch)
 {
     const struct ib_conn *ib_conn = batch->ib_conn;
     const char *data = frame_data(frame, ib_conn->conn->link.outbox);
     uint32_t inline_bytes = frame->bytes <= ib_conn->max_inline_bytes ? frame->bytes : 0;
-    const struct net_write *write = net_conn_find_write(ib_conn->conn, frame);
     if (write || frame->bytes > SMALL_PIECE_BYTES)
         end_message(batch); /* earlier frames need not wait for these bytes */
     if (write)
@@ -150,7 +150,7 @@ static void add_frames(struct ib_conn *ib_conn, const struct frame *queue, uint6
         if (!has_room(batch, frame->bytes +
                                  (write ? (uint64_t)write->bytes + ib_conn->max_write_bytes : 0)))
             return;
-        add_frame(frame, batch);
+        add_frame(frame, write, batch);
         if (is_large)
             ib_conn->stripe = place + 1;
     }

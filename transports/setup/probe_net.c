@@ -185,9 +185,7 @@ static chorale_status test_across_rails(const struct links *links,
                                         const struct transport *transport)
 {
     struct job *job = links->job;
-    const struct partition *domains = &job->topology.domains;
-    if (domains->count == 1 || domains->largest == 1 ||
-        domains->count * domains->largest != job->size)
+    if (!partition_is_grid(&job->topology.domains))
         return CHORALE_OK;
     struct vote_result result;
     chorale_status status =

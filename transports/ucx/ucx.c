@@ -137,16 +137,12 @@ static chorale_status ucx_attach(struct net_context *ctx, struct net_conn *conn,
     return write_conn_info(ucx, conn, own);
 }
 
-static struct net_conn *link_of_kind(const struct net_conn *conn, uint32_t kind)
-{
-    return ((struct ucx_conn *)conn->state)->ctx->conns[net_link_number(conn->link.peer, kind)];
-}
-
 /* The link that has made the endpoint to this one's peer, or NULL. */
 static const struct ucx_conn *find_endpoint_owner(const struct net_conn *conn)
 {
+    const struct net_context *ctx = ((struct ucx_conn *)conn->state)->ctx;
     for (uint32_t kind = 0; kind < NET_LINK_KINDS; kind++) {
-        const struct net_conn *other = link_of_kind(conn, kind);
+        const struct net_conn *other = ctx->conns[net_link_number(conn->link.peer, kind)];
         if (other && other->state && ((struct ucx_conn *)other->state)->owns_endpoint)
             return other->state;
     }
@@ -157,11 +153,8 @@ static void on_endpoint_error(void *context, ucp_ep_h endpoint, ucs_status_t res
 {
     (void)endpoint;
     const struct net_conn *owner = context;
-    chorale_status status = ucp_check(result, "its endpoint");
-    for (uint32_t kind = 0; kind < NET_LINK_KINDS; kind++)
-        if (link_of_kind(owner, kind))
-            net_conn_break(((struct ucx_conn *)owner->state)->ctx, link_of_kind(owner, kind),
-                           status);
+    net_break_peer(((struct ucx_conn *)owner->state)->ctx, owner->link.peer,
+                   ucp_check(result, "its endpoint"));
 }
 
 /* Parses the endpoint's description, because only later UCX releases have a query for its
