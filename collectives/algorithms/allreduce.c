@@ -45,6 +45,6 @@ void plan_allreduce(const struct planner *planner, const struct call *call, stru
     while (level-- > split)
         step = pass_to_non_owners(&hierarchy, step, level);
     hierarchy_down(&hierarchy, step, split);
-    plan->is_symmetric = hierarchy.levels == 1 && split;
+    plan->scatters_input = plan->gathers_output = hierarchy_node_is_symmetric(&hierarchy);
     plan->is_round_trip = split;
 }

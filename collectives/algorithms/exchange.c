@@ -57,8 +57,9 @@ static void plan_by_node(const struct rank_table *table, bool in_place, struct p
     plan_add_step(plan, &(struct step){.to = local, .parts = parts});
     plan_add_step(plan, &(struct step){.from = local, .to = counterparts, .parts = parts});
     plan_add_step(plan, &(struct step){.from = counterparts, .parts = parts, .follows = in_place});
-    plan->has_part_ranks = true;
+    plan->has_part_ranks = plan->is_by_level = true;
     plan->packed_items = node.count;
+    plan->node_items = table->counterparts.count;
 }
 
 void plan_alltoall(const struct planner *planner, const struct call *call, struct plan *plan)
@@ -86,5 +87,6 @@ void plan_alltoall(const struct planner *planner, const struct call *call, struc
     plan_add_step(plan, &(struct step){.to = to, .parts = every_part(table)});
     plan_add_step(plan,
                   &(struct step){.from = from, .parts = every_part(table), .follows = overwrites});
-    plan->is_symmetric = !overwrites;
+    plan->gathers_output =
+        !overwrites && !plan->extent_count && table->size > 1 && table->nodes->count == 1;
 }

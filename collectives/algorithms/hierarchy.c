@@ -28,6 +28,8 @@ static void assign_parts(struct hierarchy *hierarchy, uint32_t parts)
     uint32_t items = parts / shares_at(hierarchy, 0);
     bool has_node_level = hierarchy->table->joins_nodes && hierarchy->levels > 1;
     hierarchy->plan->packed_items = has_node_level ? items / shares_at(hierarchy, 1) : items;
+    hierarchy->plan->node_items = hierarchy->table->joins_nodes ? items : 0;
+    hierarchy->plan->is_by_level = true;
     struct part_range range = {0, 1, parts};
     for (hierarchy->height = 0;; hierarchy->height++) {
         const struct side *owners = &hierarchy->owners[hierarchy->height];
@@ -81,7 +83,7 @@ void hierarchy_start_by_rank(const struct rank_table *table, struct plan *plan,
     begin(table, plan, hierarchy);
     assign_parts(hierarchy, table->rows * table->parts_per_row);
     plan->has_part_ranks = !table->is_in_rank_order;
-    plan->is_symmetric = hierarchy->levels == 1;
+    plan->is_by_level = table->rows == 1; /* further rows pass through leader groups */
 }
 
 /* A single owner is the member with the root's index, modulo the owners. At the top, the root's

@@ -43,6 +43,14 @@ static inline enum self_mode hierarchy_self_mode(uint32_t level)
     return level ? SELF_LANE : SELF_BUFFER;
 }
 
+/* Whether the node has several ranks, and they all own even parts. */
+static inline bool hierarchy_node_is_symmetric(const struct hierarchy *hierarchy)
+{
+    uint32_t ranks = rank_table_node_team(hierarchy->table).count;
+    return ranks > 1 && hierarchy->split_levels && hierarchy->owners[0].count == ranks &&
+           !hierarchy->plan->extent_count;
+}
+
 /* The member of this rank's team that is in the root's unit. */
 struct side hierarchy_toward_root(const struct hierarchy *hierarchy, uint32_t level,
                                   enum lane_class lane_class);

@@ -14,4 +14,5 @@ void plan_reduce_scatter(const struct planner *planner, const struct call *call,
     else if (table->leader_group.count > 1)
         step.to = side_of_each(table->leader_group, LANES_DOWN, SELF_BUFFER);
     plan_add_step(plan, &step);
+    plan->scatters_input = hierarchy_node_is_symmetric(&hierarchy);
 }

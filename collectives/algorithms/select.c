@@ -40,8 +40,9 @@ void plan_call(const struct planner *planner, const struct call *call, struct pl
     };
     plan->step_count = 0;
     plan->packed_items = 1;
-    plan->is_exchange = plan->has_part_ranks = plan->is_symmetric = plan->is_round_trip = false;
+    plan->is_by_level = plan->is_exchange = false;
+    plan->has_part_ranks = plan->is_round_trip = false;
+    plan->scatters_input = plan->gathers_output = false;
     set_sizes(&planner->rank_table, call, plan);
     algorithms[call->collective](planner, call, plan);
-    plan->is_symmetric &= planner->rank_table.size > 1 && !plan->extent_count;
 }

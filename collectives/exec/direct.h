@@ -1,5 +1,7 @@
-/* The direct protocol runs a symmetric plan without staging, on the peers' registered buffers. Each
- * worker negotiates that for its own tiles, through a direct_header in each peer's inbox.
+/* The direct protocol leaves out the steps that only scatter the input or gather the output, and
+ * runs the steps beside them on the peers' registered buffers. Here the peers are the node's other
+ * ranks. Each worker negotiates that for its own tiles, through a direct_header in each peer's
+ * inbox.
  *
  *   O1 A worker writes its buffers' addresses, if all peers map them; O2 releases `published`.
  *   O3 It acquires every peer's `published`, and checks the signatures. Then it moves the data.
@@ -18,12 +20,15 @@
  * that sees this at O3 does not go direct. Once the buffers are the caller's again, no peer may
  * write them or take them for input:
  *
- * - A kernel runs one step: the reduction if there is one, and otherwise the first. That writes to
- *   peers, so after O6 the kernel O7 waits until each peer has withdrawn, finished or died. O2
- *   fences in full too, so O7 sees the addresses of any peer that has missed O6.
+ * - A kernel writes to peers, so after O6 it O7 waits until each peer has withdrawn, finished or
+ *   died. O2 fences in full too, so O7 sees the addresses of any peer that has missed O6.
  * - A CPU rank can be stopped in mid-move for any time, so nobody waits for it. Instead it never
  *   writes to a peer: it reads the results that the peers have `produced`. And it repeats O3 before
- *   each slice and before O4. */
+ *   each slice and before O4.
+ *
+ * With several nodes only kernels go direct, and each node decides for itself. A worker may then
+ * wait for the network, which must not hold up its peers. So one with no addresses does O6 at once,
+ * and one that has gone direct O8 keeps repeating O3, and stops once a peer has withdrawn. */
 #ifndef COLLECTIVES_EXEC_DIRECT_H
 #define COLLECTIVES_EXEC_DIRECT_H
 
@@ -33,7 +38,8 @@
 #define DIRECT_SLICE_BYTES (256 * 1024)
 
 /* What a worker publishes to one peer: where that peer's whole part lies in the worker's input and
- * output, in the peer's address space. */
+ * output, in the peer's address space. With several nodes it is where the message starts, because
+ * the peer has many parts. */
 struct buffer_addresses {
     struct chorale_signature signature;
     uint64_t scale;
@@ -59,7 +65,8 @@ struct direct_keys {
 struct direct_call {
     uint64_t direct_headers_offset; /* of the direct_headers in an inbox */
     uint32_t worker;
-    uint64_t input, output, part_bytes;
+    uint64_t input, output;
+    uint64_t part_bytes; /* 0 with several nodes */
     struct direct_keys keys;
     struct chorale_signature signature;
     uint64_t earlier_calls;
@@ -69,26 +76,21 @@ struct direct_call {
 /* What a peer has done so far: nothing, published its addresses, or chosen its lanes. */
 enum peer_choice { PEER_UNDECIDED, PEER_DIRECT, PEER_STAGED };
 
-/* The step that touches the peers' buffers. */
+CHORALE_INLINE bool direct_suits(const struct plan *plan)
+{
+    return plan->scatters_input || plan->gathers_output;
+}
+
+/* The first step that is not left out. On one node it is the only one. */
 CHORALE_INLINE const struct step *direct_step(const struct plan *plan)
 {
-    return &plan->steps[plan->steps[1].reduces];
+    return &plan->steps[plan->scatters_input];
 }
 
 /* The lane class on which a peer that does not go direct sends its first piece. */
 CHORALE_INLINE uint32_t direct_opening_lane_class(const struct plan *plan)
 {
     return plan->steps[1].from.lane_class;
-}
-
-CHORALE_INLINE bool direct_reads_peers(const struct plan *plan)
-{
-    return direct_step(plan)->from.count;
-}
-
-CHORALE_INLINE bool direct_writes_peers(const struct plan *plan)
-{
-    return direct_step(plan)->to.count;
 }
 
 /* Whether each peer gets a part of the input as it is. */

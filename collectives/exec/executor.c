@@ -5,10 +5,9 @@
 bool exec_find_keys(struct exec_context *ctx, const struct call *call, const struct plan *plan,
                     struct direct_keys *keys)
 {
-    if (!plan->is_symmetric || plan->message_bytes < ctx->job.settings.direct_bytes ||
-        !ctx->links.all_mapped || !plan->message_bytes)
+    if (!exec_may_go_direct(ctx, plan) || plan->message_bytes < ctx->job.settings.direct_bytes)
         return false;
-    bool reads = direct_reads_peers(plan), writes = direct_writes_peers(plan);
+    bool reads = plan->scatters_input, writes = plan->gathers_output;
     if (!ctx->layout.on_gpu && direct_only_routes(plan)) /* peers read it from the input */
         reads = true, writes = false;
     struct registry *registry = ctx->links.registry;

@@ -63,6 +63,13 @@ static inline enum link_kind exec_tile(const struct exec_context *ctx, const str
     return ctx->links.all_mapped ? LINK_BASIC : net_layout_tile(&ctx->layout.net, plan, tiling);
 }
 
+/* Whether the call would go direct on registered buffers. The ranks of a node agree. */
+static inline bool exec_may_go_direct(const struct exec_context *ctx, const struct plan *plan)
+{
+    return direct_suits(plan) && plan->message_bytes &&
+           (ctx->layout.on_gpu ? ctx->links.domains_are_mapped : ctx->links.all_mapped);
+}
+
 /* Finds the registrations with which a call can go direct. Returns false if it must be staged. */
 bool exec_find_keys(struct exec_context *ctx, const struct call *call, const struct plan *plan,
                     struct direct_keys *keys);

@@ -175,9 +175,13 @@ static void lay_out_packets(const struct job *job, struct inbox_layout *layout)
     uint64_t bytes = packet_bytes(job, layout);
     layout->packets_offset = layout->lanes_bytes + layout->workers * sizeof(struct direct_header);
     layout->inbox_bytes = layout->packets_offset;
-    if (!bytes || layout->has_network || job->size == 1 || job->size > CHORALE_PACKET_RANKS)
+    const struct partition *nodes = &job->topology.nodes;
+    if (!bytes || nodes->largest > CHORALE_PACKET_RANKS)
         return;
-    uint64_t way_bytes = chorale_tile_stride(bytes, 2 * (job->size - 1));
+    layout->has_stepwise = nodes->count > 1;
+    if (nodes->largest == 1)
+        return;
+    uint64_t way_bytes = chorale_tile_stride(bytes, 2 * (nodes->largest - 1));
     uint64_t tile_bytes = max_u64(divide_up(way_bytes, layout->workers), MIN_TILE_BYTES);
     layout->packet_part_bytes = 2 * way_bytes;
     layout->packet_rows = 2 * (uint32_t)divide_up(tile_bytes, CHORALE_PACKET_ROW_BYTES);
@@ -257,8 +261,10 @@ chorale_status inbox_layout_derive(const struct job *job, const struct device_su
         layout->workers = rank ? (uint32_t)min_u64(layout->workers, blocks) : blocks;
     }
     partition_free(&gpus);
-    for (uint32_t rank = 0; rank < min_u64(job->size, MAX_FAN); rank++)
-        layout->processes[rank] = devices[rank].process;
+    const struct partition *nodes = &job->topology.nodes;
+    uint32_t node = nodes->group_of[job->rank];
+    for (uint32_t i = 0; i < min_u64(partition_group_size(nodes, node), MAX_FAN); i++)
+        layout->processes[i] = devices[partition_rank_at(nodes, node, i)].process;
     layout->shares_gpus = max_gpu_ranks > 1;
     lay_out_lanes(job, max_gpu_ranks, layout);
     lay_out_packets(job, layout);

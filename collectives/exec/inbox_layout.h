@@ -16,6 +16,7 @@
 
 struct inbox_layout {
     bool on_gpu, has_network, shares_gpus, wants_copy_engines;
+    bool has_stepwise; /* small calls between nodes may use collectives/gpu/kernel/stepwise.cu */
     uint32_t workers;
     struct chorale_lane_set lanes[LANE_CLASS_COUNT];
     uint32_t round_trip_slice_bytes; /* other plans use half of the lanes, and fill their slots */
@@ -42,7 +43,7 @@ struct inbox_layout {
     uint64_t first_count; /* the starting value of every counter */
     uint64_t one_shot_bytes;
     struct net_layout net;
-    uint64_t processes[MAX_FAN]; /* of the first ranks; see host_process_token() */
+    uint64_t processes[MAX_FAN]; /* of the node's first ranks; see host_process_token() */
 };
 
 /* What the ranks know of each other's devices. */

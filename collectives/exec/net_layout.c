@@ -152,7 +152,7 @@ static void cut_into_pieces(const struct plan *plan, uint64_t slot_bytes, struct
 enum link_kind net_layout_tile(const struct net_layout *layout, const struct plan *plan,
                                struct tiling *tiling)
 {
-    uint64_t lane_bytes = plan->packed_items * round_up(plan->part_bytes, PACKED_ALIGNMENT);
+    uint64_t lane_bytes = net_lane_bytes(plan);
     bool is_small = !plan->extent_count &&
                     lane_bytes <= layout->plan_lanes[LINK_SMALL_PLANS][LANES_UP].slot_bytes;
     enum link_kind kind = is_small            ? LINK_SMALL_PLANS

@@ -30,6 +30,12 @@ uint64_t net_layout_held_bytes(const struct net_layout *layout);
 /* The most that an alltoall should collect for one peer; see struct planner. */
 uint64_t net_layout_combined_bytes(const struct net_layout *layout);
 
+/* The most that a plan with even parts sends on one lane of a side that packs. */
+static inline uint64_t net_lane_bytes(const struct plan *plan)
+{
+    return plan->packed_items * round_up(plan->part_bytes, PACKED_ALIGNMENT);
+}
+
 /* Adapts a tiling for mapped links to a job that has a network, and returns the kind of link. */
 enum link_kind net_layout_tile(const struct net_layout *layout, const struct plan *plan,
                                struct tiling *tiling);

@@ -117,17 +117,19 @@ CHORALE_INLINE struct chorale_notice shared_lane_advance(struct shared_lane *sha
     return notice;
 }
 
-/* A1 and A2. Call chorale_semaphore_fence() first. A CPU rank is its plans' only worker. */
+/* A1 and A2. Call chorale_semaphore_fence() first, unless a kernel of one block sends the notice
+ * through the FIFO, which has a fence of its own. A CPU rank is its plans' only worker. */
 CHORALE_INLINE void shared_lane_arrive(const chorale_notice_sink *sink,
                                        struct shared_lane_state *state,
                                        struct chorale_notice notice)
 {
 #ifdef __CUDACC__
-    __threadfence();
-    if (atomicInc(&state->arrivals[notice.value % CHORALE_MAX_DEPTH], gridDim.x - 1) !=
-        gridDim.x - 1)
-        return;
-    chorale_semaphore_fence();
+    if (uint32_t others = gridDim.x - 1) {
+        __threadfence();
+        if (atomicInc(&state->arrivals[notice.value % CHORALE_MAX_DEPTH], others) != others)
+            return;
+        __threadfence(); /* the notice goes to this GPU, or through the FIFO */
+    }
 #endif
     chorale_semaphore_set(&state->pieces_done, notice.value);
     chorale_notice_send(sink, notice);

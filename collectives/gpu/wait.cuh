@@ -114,8 +114,8 @@ __device__ __forceinline__ bool warp_wait(const kernel_state &state, Poll poll, 
 }
 
 /* Waits for peers that may be writing this rank's buffers, before a kernel returns them to the
- * caller. An abort does not end this wait: each thread waits until `has_stopped` holds or its
- * peer's process has ended. */
+ * caller. An abort does not end this wait: thread p waits until `has_stopped` holds or the
+ * process of the node's rank p has ended. */
 template <typename Poll>
 __device__ __forceinline__ void warp_wait_for_writers(const kernel_state &state, Poll has_stopped,
                                                       stall own)
@@ -124,7 +124,7 @@ __device__ __forceinline__ void warp_wait_for_writers(const kernel_state &state,
 #pragma unroll 1
     for (spin_timeout timeout; !__all_sync(whole_warp, is_over = is_over || has_stopped());)
         if (!is_over && timeout.should_abort(state, [&] { return own; }))
-            is_over = ptx::load_relaxed(&state.status->dead_peers) >> own.peer & 1;
+            is_over = ptx::load_relaxed(&state.status->dead_peers) >> thread_in_warp() & 1;
 }
 
 /* Reports to the host that the peer sent the signature `theirs` for this call. One thread is
@@ -141,13 +141,19 @@ __device__ __forceinline__ void report_mismatch(const kernel_state &state, stall
     }
 }
 
+/* Holds the stream of a failed call until the host releases it. */
+__device__ __forceinline__ void hold_stream(const kernel_state &state, stall mine)
+{
+    for (spin_timeout timeout; !timeout.should_abort(state, [=] { return mine; });)
+        __nanosleep(1000);
+}
+
 /* Reports a mismatch, and holds the stream until the host releases it. */
 static __device__ __noinline__ void hold_on_mismatch(kernel_state state, stall mine,
                                                      chorale_signature theirs)
 {
     report_mismatch(state, mine, theirs);
-    for (spin_timeout timeout; !timeout.should_abort(state, [=] { return mine; });)
-        __nanosleep(1000);
+    hold_stream(state, mine);
 }
 
 /* Whether every thread of the warp has the signature that it expects. On a mismatch, it returns

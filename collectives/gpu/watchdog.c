@@ -15,9 +15,9 @@
 
 chorale_status peer_processes_open(const struct exec_context *ctx, struct peer_processes *peers)
 {
-    if (!ctx->links.all_mapped)
+    if (!ctx->links.domains_are_mapped)
         return CHORALE_OK;
-    peers->count = ctx->job.size;
+    peers->count = rank_table_node_team(&ctx->planner.rank_table).count;
     memcpy(peers->tokens, ctx->layout.processes, sizeof peers->tokens);
     return process_announce();
 }

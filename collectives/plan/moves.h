@@ -144,15 +144,32 @@ CHORALE_INLINE uint32_t side_route(const struct side *side, uint32_t turn)
     return turn % side->count;
 }
 
+/* The member of a routed side that has the item. */
+CHORALE_INLINE uint32_t side_route_item(const struct side *side, uint32_t item)
+{
+    return side_route(side, side->items_per_member ? item / side->items_per_member : item);
+}
+
+/* How many of a step's `items` each lane of the side carries. */
+CHORALE_INLINE uint32_t side_lane_items(const struct side *side, uint32_t items)
+{
+    return side->routing ? items / side->count : items;
+}
+
+/* How many items come before this one on its lane. */
+CHORALE_INLINE uint32_t side_lane_position(const struct side *side, uint32_t item)
+{
+    return side->items_per_member ? item % side->items_per_member : side_lane_items(side, item);
+}
+
 CHORALE_INLINE struct move_end side_end(const struct side *side, struct cursor cursor,
                                         uint32_t index)
 {
     struct move_end buffer = {END_BUFFER, 0};
     if (!side->count)
         return buffer;
-    uint32_t turn =
-        side->items_per_member ? cursor.item / side->items_per_member : cursor.item + index;
-    return side_member(side, side_is_single(side) ? side_route(side, turn) : index);
+    return side_member(side,
+                       side_is_single(side) ? side_route_item(side, cursor.item + index) : index);
 }
 
 CHORALE_INLINE bool side_packs(const struct side *side, const struct tiling *tiling)

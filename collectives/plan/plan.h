@@ -80,10 +80,15 @@ struct plan {
     uint32_t first_output_extent;         /* 0 if both buffers use the same extents */
     uint32_t step_count;
     uint32_t packed_items;  /* the most that any rank has on one lane of a side that packs */
+    uint32_t node_items;    /* the same for the node's team, in a plan that `is_by_level` */
+    uint8_t is_by_level;    /* on every rank, each side packs or is of the node's team */
     uint8_t is_exchange;    /* a rank may be linked to all others, and not only to its teams */
     uint8_t has_part_ranks; /* steps name parts by part index; see rank_table.h */
-    uint8_t is_symmetric;   /* all ranks exchange with all, in the same steps; see direct.h */
     uint8_t is_round_trip;  /* within a team, data may go from a rank to a peer both up and down */
+
+    /* Whether the first step only carries the input to all other ranks of the node, and whether the
+     * last only collects the output from them. All of those ranks agree; see exec/direct.h. */
+    uint8_t scatters_input, gathers_output;
     struct step steps[MAX_STEPS];
 };
 

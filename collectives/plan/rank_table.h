@@ -79,6 +79,11 @@ static inline uint32_t rank_table_link_entry(const struct rank_table *table, uin
     return peer == table->rank ? entry : peer;
 }
 
+static inline struct team rank_table_node_team(const struct rank_table *table)
+{
+    return table->joins_nodes ? table->levels[0].team : (struct team){table->rank, 1, 0, false};
+}
+
 void rank_table_locate(const struct rank_table *table, uint32_t rank, struct position *position);
 
 #endif

@@ -340,6 +340,7 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
     } families[] = {{"pipeline", offsetof(struct pipeline_args, plan)},
                     {"intranode", sizeof(struct call_args)},
                     {"packet", sizeof(struct packet_args)},
+                    {"stepwise", offsetof(struct pipeline_args, plan)},
                     {"gate", sizeof(struct gate_args)},
                     {"skip", sizeof(struct skip_args)},
                     {"refusals", sizeof(uint16_t *)},

@@ -1,7 +1,8 @@
-/* Collectives on the packet, intranode and pipeline kernels. Calls are queued several at a time, so
- * that ranks drift apart and launches overlap. */
+/* Collectives on the packet, stepwise, intranode and pipeline kernels. Calls are queued several at
+ * a time, so that ranks drift apart and launches overlap. */
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -15,6 +16,7 @@ static const char *const kernels_of[] = {
 static const chorale_type common_types[] = {CHORALE_FLOAT32, CHORALE_BFLOAT16, CHORALE_FLOAT16};
 
 TestSuite(packets, .timeout = TEST_SECONDS);
+TestSuite(stepwise, .timeout = TEST_SECONDS);
 TestSuite(intranode, .timeout = TEST_SECONDS);
 TestSuite(pipeline, .timeout = TEST_SECONDS);
 
@@ -26,12 +28,16 @@ static void run_collectives(enum collective end, size_t count, const char *kerne
         for (int is_in_place = 0; is_in_place < 2; is_in_place++, turn++) {
             bool is_misaligned = (is_in_place + collective + ranks.size) % 2;
             /* The intranode kernel cannot wait for a part to leave before it is overwritten. */
-            bool overwrites = is_in_place && collective == ALLTOALL && end == REDUCE_SCATTERV;
+            bool overwrites = is_in_place && collective == ALLTOALL && strstr(kernels, "intranode");
+            /* Between nodes, these have no level for the stepwise kernel to go by. */
+            bool is_flat = (collective == GATHER || collective == SCATTER ||
+                            (collective == ALLTOALL && !ranks.is_grid)) &&
+                           strcmp(kernels, "stepwise") == 0;
             call_queue((struct call){collective, is_misaligned ? count | 1 : count,
                                      common_types[turn % LENGTH(common_types)],
                                      turn % 5 ? CHORALE_SUM : CHORALE_AVG, turn / 2 % ranks.size,
                                      is_in_place, is_misaligned},
-                       overwrites ? "pipeline" : kernels);
+                       overwrites || is_flat ? "pipeline" : kernels);
         }
         if (collective % 3 == 2)
             ranks_check();
@@ -68,7 +74,7 @@ static void run_types_and_operators(size_t bytes, const char *kernels)
             bool is_misaligned = turn++ % 4 == 3;
             call_queue((struct call){ALLREDUCE, bytes / chorale_type_bytes(type) + is_misaligned,
                                      type, op, .is_misaligned = is_misaligned},
-                       kernels);
+                       op == REFERENCE_PREMUL_SUM && ranks.is_grid ? "pipeline" : kernels);
         }
         ranks_check();
     }
@@ -127,19 +133,31 @@ static void run_registered(enum path path)
     ranks_leave();
 }
 
+/* Gives the rank a buffer that peers cannot map, and returns the one that it had. */
+static char *use_managed_buffer(int rank)
+{
+    char *before = ranks.buffers[rank];
+    int gpu;
+    ASSERT_OK(chorale_comm_device(ranks.comms[rank], &gpu));
+    ASSERT_OK(
+        chorale_mem_alloc(CHORALE_MEM_MANAGED, gpu, BUFFER_BYTES, (void **)&ranks.buffers[rank]));
+    return before;
+}
+
+static void restore_buffer(int rank, char *before)
+{
+    ASSERT_OK(chorale_mem_free(ranks.buffers[rank]));
+    ranks.buffers[rank] = before;
+}
+
 /* The others offer their buffers, and must withdraw them. */
 static void run_with_one_rank_unregistered(enum path path)
 {
     ranks_join((struct setup){3, path, .registers = true});
-    char *registered = ranks.buffers[1];
-    int gpu;
-    ASSERT_OK(chorale_comm_device(ranks.comms[1], &gpu));
-    ASSERT_OK(
-        chorale_mem_alloc(CHORALE_MEM_MANAGED, gpu, BUFFER_BYTES, (void **)&ranks.buffers[1]));
+    char *registered = use_managed_buffer(1);
     run_chain(path, 6001, 3);
     cr_assert_eq(ranks_zero_copies(0), 0);
-    ASSERT_OK(chorale_mem_free(ranks.buffers[1]));
-    ranks.buffers[1] = registered;
+    restore_buffer(1, registered);
     run_chain(path, 6001, 1);
     cr_assert_eq(ranks_zero_copies(0), 1);
     ranks_leave();
@@ -214,6 +232,81 @@ Test(packets, large_variable_parts_are_left_to_the_pipeline)
         call_queue((struct call){collective, 4001, CHORALE_INT64, .root = 1},
                    ANY_PACKETS " pipeline");
         call_queue((struct call){ALLREDUCE, 9, CHORALE_FLOAT32}, ANY_PACKETS);
+        ranks_check();
+    }
+    ranks_leave();
+}
+
+Test(stepwise, every_even_collective_is_right)
+{
+    static const struct {
+        int size, ranks_per_node;
+    } layouts[] = {{4, 2}, {3, 1}, {6, 3}};
+    for (size_t i = 0; i < LENGTH(layouts); i++) {
+        ranks_join(
+            (struct setup){layouts[i].size, PACKETS, .ranks_per_node = layouts[i].ranks_per_node});
+        run_collectives(REDUCE_SCATTERV, 4, "stepwise");
+        run_collectives(REDUCE_SCATTERV, 300, "stepwise");
+        run_barrier("stepwise");
+        ranks_leave();
+    }
+}
+
+/* The node's ranks then share the message, and each takes several blocks. */
+static void run_shared_out(size_t count, const char *kernels)
+{
+    for (int root = 0; root < ranks.size; root += ranks.size - 1) {
+        call_queue((struct call){ALLREDUCE, count + root, CHORALE_FLOAT32, CHORALE_AVG,
+                                 .is_in_place = root, .is_misaligned = root},
+                   kernels);
+        call_queue((struct call){REDUCE, count, CHORALE_BFLOAT16, .root = root}, kernels);
+        call_queue((struct call){BROADCAST, count + 1, CHORALE_FLOAT16, .root = root}, kernels);
+        ranks_check();
+    }
+}
+
+/* Some ranks of the larger node, or of the larger team of nodes, own no part. */
+Test(stepwise, uneven_nodes_and_teams_are_right)
+{
+    static const int ranks_per_node[] = {3, 1};
+    for (size_t i = 0; i < LENGTH(ranks_per_node); i++) {
+        ranks_join((struct setup){i ? 9 : 5, PACKETS, .ranks_per_node = ranks_per_node[i],
+                                  .slot_bytes = "32k"});
+        run_shared_out(20, "stepwise");
+        run_shared_out(4200, "stepwise");
+        call_queue((struct call){ALLGATHER, 10, CHORALE_FLOAT32}, "pipeline");
+        run_barrier("stepwise");
+        ranks_leave();
+    }
+}
+
+Test(stepwise, eight_ranks_of_a_node_are_right)
+{
+    ranks_join((struct setup){16, PACKETS, .blocks = 1, .ranks_per_node = 8});
+    run_collectives(REDUCE_SCATTERV, 6, "stepwise");
+    ranks_leave();
+}
+
+Test(stepwise, every_type_and_operator_is_right)
+{
+    ranks_join((struct setup){4, PACKETS, .blocks = 1, .ranks_per_node = 2});
+    run_types_and_operators(320, "stepwise");
+    ranks_leave();
+}
+
+/* The flags wrap at the 16th call, and the lanes' counters at their 80th piece. */
+Test(stepwise, shares_its_lanes_with_the_pipeline_across_the_wrap)
+{
+    setenv("CHORALE_COUNTERS", "wrap", 1);
+    ranks_join((struct setup){4, PACKETS, .ranks_per_node = 2});
+    for (int round = 0; round < 12; round++) {
+        struct call call = call_prepare(
+            (struct call){ALLREDUCE, round % 2 ? 1500 : 30, CHORALE_FLOAT32, .is_in_place = true});
+        for (int i = 0; i < 7; i++)
+            call_repeat(&call, "stepwise");
+        call_queue((struct call){ALLREDUCE, round % 3 ? 1500 : 30000, CHORALE_FLOAT32,
+                                 REFERENCE_PREMUL_SUM},
+                   "pipeline");
         ranks_check();
     }
     ranks_leave();
@@ -337,6 +430,45 @@ Test(pipeline, registered_buffers_skip_staging)
 Test(pipeline, one_unregistered_rank_stages_the_call)
 {
     run_with_one_rank_unregistered(PIPELINE);
+}
+
+/* Returns the calls that it has made. */
+static size_t run_symmetric_across_nodes(void)
+{
+    static const enum collective symmetric[] = {ALLREDUCE, REDUCE_SCATTER, ALLGATHER};
+    size_t calls = 0;
+    for (; calls < 2 * LENGTH(symmetric); calls++)
+        call_queue((struct call){symmetric[calls / 2], 7000 + calls % 2, common_types[calls % 3],
+                                 calls == 1 ? REFERENCE_PREMUL_SUM : CHORALE_SUM,
+                                 .is_in_place = calls % 2, .is_misaligned = calls % 2},
+                   "pipeline");
+    ranks_check();
+    return calls;
+}
+
+/* The larger of two uneven nodes has a rank that owns no part. */
+Test(pipeline, registered_buffers_skip_staging_within_each_symmetric_node)
+{
+    for (int size = 5; size <= 6; size++) {
+        ranks_join((struct setup){size, PIPELINE, .ranks_per_node = 3, .registers = true});
+        size_t calls = run_symmetric_across_nodes();
+        for (int rank = 0; rank < size; rank++)
+            cr_assert_eq(ranks_zero_copies(rank), size == 5 && rank < 3 ? 0 : calls);
+        ranks_leave();
+    }
+}
+
+/* Rank 1's allgather waits for rank 3, and rank 2's for rank 0, which must not wait for 1. */
+Test(pipeline, unregistered_rank_stages_only_its_own_node)
+{
+    ranks_join((struct setup){6, PIPELINE, .ranks_per_node = 2, .registers = true});
+    char *registered[] = {use_managed_buffer(1), use_managed_buffer(2)};
+    size_t calls = run_symmetric_across_nodes();
+    for (int rank = 0; rank < ranks.size; rank++)
+        cr_assert_eq(ranks_zero_copies(rank), rank < 4 ? 0 : calls);
+    restore_buffer(1, registered[0]);
+    restore_buffer(2, registered[1]);
+    ranks_leave();
 }
 
 Test(pipeline, nine_ranks_are_too_many_for_the_other_kernels)

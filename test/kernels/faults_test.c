@@ -8,11 +8,16 @@ TestSuite(faults, .timeout = TEST_SECONDS);
 static const struct {
     struct setup setup;
     const char *kernel;
-} collective_cases[] = {{{2, PACKETS, .blocks = 1}, "common_packets_2"},
-                        {{2, INTRANODE, .blocks = 1}, "intranode_2"},
-                        {{2, PIPELINE, .blocks = 1}, "pipeline"},
-                        {{2, INTRANODE, .blocks = 1, .registers = true}, "intranode_2"},
-                        {{2, PIPELINE, .blocks = 1, .registers = true}, "pipeline"}};
+} collective_cases[] = {
+    {{2, PACKETS, .blocks = 1}, "common_packets_2"},
+    {{2, INTRANODE, .blocks = 1}, "intranode_2"},
+    {{2, PIPELINE, .blocks = 1}, "pipeline"},
+    {{2, INTRANODE, .blocks = 1, .registers = true}, "intranode_2"},
+    {{2, PIPELINE, .blocks = 1, .registers = true}, "pipeline"},
+    {{2, PACKETS, .blocks = 1, .ranks_per_node = 1, .slot_bytes = "16k"}, "stepwise"},
+    {{3, PACKETS, .blocks = 1, .ranks_per_node = 2, .slot_bytes = "16k"}, "stepwise"},
+    {{2, PIPELINE, .blocks = 1, .ranks_per_node = 1}, "pipeline"},
+    {{3, PIPELINE, .blocks = 1, .ranks_per_node = 2}, "pipeline"}};
 
 /* Rank 0 sends so many messages to rank 1. */
 #define MAX_MESSAGES 129
@@ -99,8 +104,8 @@ Test(faults, refused_collective_is_harmless_only_if_all_refuse_it)
 {
     for (size_t i = 0; i < LENGTH(collective_cases); i++) {
         ranks_join(collective_cases[i].setup);
-        refuse_collective(0);
-        refuse_collective(1);
+        for (int rank = 0; rank < ranks.size; rank++)
+            refuse_collective(rank);
         struct call call = prepare_allreduce();
         call_repeat(&call, collective_cases[i].kernel);
         ranks_check();
@@ -199,6 +204,34 @@ Test(faults, late_peer_leaves_the_buffers_of_an_aborted_collective_alone)
         for (int rank = 0; rank < ranks.size; rank++)
             ASSERT_OK(call_make(&call, rank));
         abort_before_the_peer_starts();
+    }
+}
+
+/* Both ranks of a node have gone direct, and wait for the other node. Rank 0's abort must not have
+ * to wait for rank 1's, and rank 1 must not take what it has for a result. */
+static void abort_beside_a_waiting_peer(void)
+{
+    ranks_run_a_while();
+    ASSERT_OK(chorale_comm_revoke(ranks.comms[0]));
+    ranks_finish(0);
+    expect_held(1);
+    ranks_compare(0);
+    ranks_abort();
+}
+
+Test(faults, peer_that_waits_for_the_network_lets_go_of_an_aborted_collective)
+{
+    for (int mismatches = 0; mismatches < 2; mismatches++) {
+        ranks_join(
+            (struct setup){4, PIPELINE, .blocks = 1, .ranks_per_node = 2, .registers = true});
+        struct call call = call_prepare((struct call){ALLREDUCE, 4000, CHORALE_FLOAT32});
+        for (int rank = 0; rank < (mismatches ? 4 : 2); rank++) {
+            call.op = rank < 2 ? CHORALE_SUM : CHORALE_AVG;
+            ASSERT_OK(call_make(&call, rank));
+        }
+        if (mismatches)
+            ranks_expect_failure(1, CHORALE_ERR_MISMATCH, "avg");
+        abort_beside_a_waiting_peer();
     }
 }
 

@@ -40,7 +40,11 @@ static void choose_settings(struct setup setup)
     setenv("CHORALE_ON_ERROR", "hold", 1);
     setenv("CHORALE_ONE_SHOT_BYTES", "2500", 1);
     setenv("CHORALE_PACKET_BYTES", setup.path == PACKETS ? "128k" : "0", 1);
-    setenv("CHORALE_SLOT_BYTES", setup.path == PIPELINE ? "1152" : "4k", 1);
+    setenv("CHORALE_SLOT_BYTES",
+           setup.slot_bytes         ? setup.slot_bytes
+           : setup.path == PIPELINE ? "1152"
+                                    : "4k",
+           1);
     setenv("CHORALE_DIRECT_BYTES", setup.registers ? "1" : "1G", 1);
     setenv("CHORALE_TRANSPORT", setup.uses_ib ? "cuda_ipc,ib" : "cuda_ipc,tcp", 1);
     setenv("CHORALE_IB_GPU_DIRECT", "on", 1);
@@ -77,6 +81,7 @@ void ranks_join(struct setup setup)
     chorale_config config = CHORALE_CONFIG_INIT;
     config.nonblocking = true;
     ranks = (struct ranks){.size = setup.size};
+    ranks.is_grid = setup.ranks_per_node > 1 && setup.size % setup.ranks_per_node == 0;
     choose_settings(setup);
     ASSERT_OK(chorale_device_count(CHORALE_DEVICE_KIND_CUDA, &gpus));
     ASSERT_OK(chorale_id_create(&id));

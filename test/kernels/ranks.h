@@ -24,16 +24,18 @@ enum path { PACKETS, INTRANODE, PIPELINE };
 struct setup {
     int size;
     enum path path;
-    int blocks;         /* 0 for two */
-    int ranks_per_node; /* 0 for all */
-    bool uses_ib;       /* between nodes, in place of tcp, with GPUDirect RDMA */
-    bool registers;     /* the buffers, and lets calls of any size go direct */
+    int blocks;             /* 0 for two */
+    int ranks_per_node;     /* 0 for all */
+    const char *slot_bytes; /* NULL for what suits the path */
+    bool uses_ib;           /* between nodes, in place of tcp, with GPUDirect RDMA */
+    bool registers;         /* the buffers, and lets calls of any size go direct */
     bool splits; /* the ranks get a split that has yet to be used, and its parent is destroyed */
     bool shares_a_process; /* and the split knows it */
 };
 
 extern struct ranks {
     int size;
+    bool is_grid; /* there are several nodes, of the same several ranks each */
     int nodes[MAX_RANKS];
     chorale_comm *comms[MAX_RANKS];
     CUstream streams[MAX_RANKS];

@@ -17,11 +17,12 @@ enum topic {
     SCALE = 256,       /* what shows only on many nodes */
     MULTICAST = 512,   /* the nvls transport */
     RDMA = 1024,       /* registered memory on a network that writes it, with a rank on each node */
+    NODE_SHARING = 2048, /* registered memory on equal nodes of several ranks */
 
     /* These two are flags, and choose no cases. They put the buffers of all ranks, or of all but
      * rank 1, in memory that is ready for zero-copy. */
-    ALL_REGISTERED = 2048,
-    SOME_REGISTERED = 4096
+    ALL_REGISTERED = 4096,
+    SOME_REGISTERED = 8192
 };
 
 struct setting {

@@ -20,6 +20,18 @@ static void registered_calls_skip_staging(struct team *team)
     EXPECT_OK(chorale_mem_free(arena));
 }
 
+/* The alltoall is staged, and so is a send to another node. */
+static void registered_calls_skip_staging_within_nodes(struct team *team)
+{
+    const char *nodes = team->layout->nodes;
+    bool sends_within_node = nodes[team->rank] == nodes[(team->rank + 1) % team->size];
+    char *arena = allocate_arena(team);
+    chorale_registration *registration = register_arena(team, arena, CHORALE_OK);
+    run_large_calls(team, DIRECT_CALLS - 2 + sends_within_node);
+    deregister_arena(team, registration);
+    EXPECT_OK(chorale_mem_free(arena));
+}
+
 /* A send needs only its own rank's registration. */
 static void calls_are_right_when_only_some_have_registered(struct team *team)
 {
@@ -180,6 +192,7 @@ static void failed_call_revokes_its_keys(struct team *team)
 
 const struct rank_case registration_cases[] = {
     CASE(registered_calls_skip_staging, SHARING, 2),
+    CASE(registered_calls_skip_staging_within_nodes, NODE_SHARING, 4),
     CASE(calls_are_right_when_only_some_have_registered, SHARING, 2),
     CASE(allocated_memory_registers_itself, SHARING, 2),
     CASE(memory_at_the_same_address_is_never_stale, SHARING, 2),

@@ -11,7 +11,8 @@
 #include "collectives/gpu/status.h"
 #include "collectives/gpu/transfer_args.h"
 
-#define GATE_THREADS 32
+#define WARP_THREADS 32
+#define GATE_THREADS WARP_THREADS
 #define PIPELINE_THREADS 640
 #define INTRANODE_THREADS 768
 #define INTRANODE_RANKS 8
@@ -22,17 +23,19 @@
 #define PACKET_CREW_THREADS 256
 #define PACKET_THREADS 512 /* at most */
 #define PACKET_UNIT_BYTES 8
+#define STEPWISE_THREADS 512 /* at most */
+#define STEPWISE_MEMBERS 16  /* of one side */
 #define FEW_EXTENTS 32
 
 #ifndef __CUDACC__
-_Static_assert(32 * PACKET_UNIT_BYTES == CHORALE_PACKET_ROW_BYTES, "a warp sends one row");
+_Static_assert(WARP_THREADS *PACKET_UNIT_BYTES == CHORALE_PACKET_ROW_BYTES, "a warp sends one row");
 #endif
 
 struct gate_args {
     const struct kernel_status *status;
-    const struct chorale_link *links; /* by rank */
+    const struct chorale_link *links; /* by rank within the node */
     uint64_t direct_headers_offset;
-    uint32_t rank, size;
+    uint32_t rank, size; /* within the node */
 };
 
 struct skip_args {
@@ -40,19 +43,20 @@ struct skip_args {
     struct chorale_signature signature;
 };
 
-/* What the pipeline, intranode and multicast kernels all take. */
+/* What the pipeline, stepwise, intranode and multicast kernels all take. */
 struct call_args {
     struct kernel_state state;
     struct operands operands;
     uint64_t input, output;
-    const struct chorale_link *links; /* by entry of the rank table */
+    const struct chorale_link *links;      /* by entry of the rank table */
+    const struct chorale_link *node_links; /* those of them that are the node's team */
     struct chorale_lane_set lanes[LANES_PAIR];
     uint64_t direct_headers_offset;
-    uint64_t part_bytes;
+    uint64_t part_bytes; /* 0 with several nodes */
     struct direct_keys keys;
-    uint32_t rank, size;
-    bool is_rooted;     /* so a rank may finish without receiving from every other */
-    bool may_go_direct; /* it sends the peers its addresses; see exec/direct.h */
+    uint32_t rank, size; /* within the node */
+    bool is_rooted;      /* so a rank may finish without receiving from every other */
+    bool may_go_direct;  /* it sends the peers its addresses; see exec/direct.h */
     uint8_t opening_lane_class;
     struct tiling tiling;
 };
@@ -74,9 +78,39 @@ struct pipeline_args {
     struct shared_lanes shared_lanes;
     struct launch_mark mark;
     bool continues; /* the packet kernel has done the small parts, and has counted the call */
+    bool declines;  /* it does O6 of exec/direct.h unless the call goes direct */
     struct plan plan;
     const struct extent *stored_extents; /* in GPU memory, or NULL if they fit the next field */
     struct extent extents[FEW_EXTENTS];
+};
+
+#ifdef __CUDACC__
+/* Counts the call, and tells the proxy. One warp of each block calls this. Workers that share lanes
+ * check each other's signatures, so even those that sit out must count. */
+__device__ __forceinline__ void end_pipeline_call(const pipeline_args &args, uint64_t calls)
+{
+    worker_state *workers = args.call.state.workers;
+    uint32_t thread = threadIdx.x % WARP_THREADS;
+    if (thread == 0)
+        workers[blockIdx.x].calls = calls;
+    if (blockIdx.x)
+        return;
+    for (uint32_t idle = gridDim.x + thread; idle < args.shared_lanes.max_workers;
+         idle += WARP_THREADS)
+        workers[idle].calls = calls;
+    if (thread == 0)
+        launch_mark_end(&args.mark);
+}
+#endif
+
+/* What stepwise.cu takes besides the pipeline's arguments. */
+struct stepwise_args {
+    uint64_t offset; /* of the packet buffers in an inbox */
+    uint32_t half_bytes;
+    uint32_t class_pairs;   /* for each lane class, in a half */
+    uint32_t tile_bytes;    /* the most that any tile holds, in whole units */
+    uint32_t bits;          /* the low bits of all addresses and sizes, joined by `|` */
+    uint32_t checking_step; /* the step before which the heads from the node are checked */
 };
 
 /* A plan's step for intranode.cu, without the items and ends that it skips. `parts` and `move_ends`

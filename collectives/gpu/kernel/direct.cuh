@@ -1,17 +1,20 @@
 /* A block's side of the protocol in collectives/exec/direct.h, which runs a call on the peers'
- * buffers with no staging. Each function is for one warp, whose thread p deals with rank p. */
+ * buffers with no staging. Each function is for one warp, whose thread p deals with the
+ * node's rank p. */
 #ifndef COLLECTIVES_GPU_KERNEL_DIRECT_CUH
 #define COLLECTIVES_GPU_KERNEL_DIRECT_CUH
 
 #include "collectives/gpu/kernel/args.h"
 #include "collectives/gpu/wait.cuh"
 
+/* `IsOneNode` saves the register for the peer's rank in the job. */
+template <bool IsOneNode>
 class direct_warp
 {
   public:
     __device__ __forceinline__ explicit direct_warp(const call_args &args)
         : args(args), peer(thread_in_warp()), is_peer(peer < args.size && peer != args.rank),
-          link(load_link(&args.links[is_peer ? peer : 0]))
+          link(load_link(&args.node_links[is_peer ? peer : 0]))
     {
     }
 
@@ -48,9 +51,8 @@ class direct_warp
             __all_sync(whole_warp, chorale_signature_equal(theirs.signature, call.signature)))
             return true;
         withdraw(call);
-        warp_check_signatures(args.state, theirs.signature, call.signature, [&] {
-            return stall{0, peer, call.signature};
-        });
+        warp_check_signatures(args.state, theirs.signature, call.signature,
+                              [&] { return describe(call); });
         return false;
     }
 
@@ -64,6 +66,29 @@ class direct_warp
             withdraw(call);
         else if (blockIdx.x == 0 && peer == 0)
             atomicAdd(reinterpret_cast<unsigned long long *>(&args.state.counters->zero_copies), 1);
+    }
+
+    /* O6, for a block that touches no peer's buffer, and whose own no peer touches. */
+    __device__ __forceinline__ void decline(uint64_t earlier_calls) const
+    {
+        const direct_call call = call_after(earlier_calls, 0);
+        if (is_peer)
+            direct_withdraw(&call, &link);
+    }
+
+    /* One poll of O8. Returns whether a peer has withdrawn, and if so its rank in the job. */
+    __device__ __forceinline__ bool find_withdrawn(uint64_t earlier_calls, uint32_t &rank) const
+    {
+        const direct_call call = call_after(earlier_calls, 0);
+        uint32_t gone = __ballot_sync(whole_warp, is_peer && !direct_has_addresses(&call, &link));
+        rank = __shfl_sync(whole_warp, link.peer, gone ? __ffs(gone) - 1 : 0);
+        return gone;
+    }
+
+    /* In place of finish(), if moves are left undone. */
+    __device__ __forceinline__ void abandon(uint64_t earlier_calls) const
+    {
+        withdraw(call_after(earlier_calls, 0));
     }
 
   private:
@@ -85,24 +110,30 @@ class direct_warp
                 scale};
     }
 
+    __device__ __forceinline__ stall describe(const direct_call &call) const
+    {
+        return {0, IsOneNode ? peer : link.peer, call.signature};
+    }
+
     /* O6 and O7. */
     __device__ __forceinline__ void withdraw(const direct_call &call) const
     {
         if (is_peer)
             direct_withdraw(&call, &link);
         chorale_semaphore_fence_in_full();
-        warp_wait_for_writers(args.state,
-                              [&] {
-                                  return !is_peer || !direct_has_addresses(&call, &link) ||
-                                         direct_has_finished(&call, &link);
-                              },
-                              {0, peer, call.signature});
+        warp_wait_for_writers(
+            args.state,
+            [&] {
+                return !is_peer || !direct_has_addresses(&call, &link) ||
+                       direct_has_finished(&call, &link);
+            },
+            describe(call));
     }
 
     template <typename Poll>
     __device__ __forceinline__ bool await_all(const direct_call &call, Poll poll) const
     {
-        return warp_wait(args.state, poll, [&] { return stall{0, peer, call.signature}; });
+        return warp_wait(args.state, poll, [&] { return describe(call); });
     }
 };
 

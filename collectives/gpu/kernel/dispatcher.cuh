@@ -17,10 +17,10 @@ struct thread_end {
     __device__ __forceinline__ bool is_shared() const { return HasShared && open.state; }
 
     __device__ __forceinline__ void choose(const pipeline_args &args, const side &side,
-                                           move_end end, bool skips)
+                                           move_end end, bool skips, bool is_direct)
     {
         bool is_open = kind == END_LANE && end.entry == entry;
-        kind = skips ? END_NOTHING : end.kind;
+        kind = skips ? END_NOTHING : is_direct && end.kind == END_LANE ? END_BUFFER : end.kind;
         entry = end.entry;
         is_ready = kind != END_LANE;
         if (kind != END_LANE || is_open)
@@ -70,13 +70,16 @@ struct thread_end {
     }
 };
 
+/* `peers` is by rank within the node, and NULL unless a call with several nodes goes direct. */
 template <bool HasShared>
 class dispatcher
 {
   public:
     __device__ __forceinline__ dispatcher(const pipeline_args &args, const plan_iter &iter,
-                                          uint32_t step_index, uint64_t earlier_calls)
-        : args(args), iter(iter), own_step(iter.plan->steps[step_index]), step_index(step_index),
+                                          uint32_t step_index, uint64_t earlier_calls,
+                                          const buffer_addresses *peers)
+        : args(args), iter(iter), own_step(iter.plan->steps[step_index]), peers(peers),
+          step_index(step_index),
           tag(signature_numbered(args.call.operands.signature, earlier_calls).tag)
     {
     }
@@ -93,9 +96,9 @@ class dispatcher
                 own_move = thread_move(iter, own_step, cursor);
             const tile_range &tile = own_move.own;
             slice_range slice = tile_slice(&iter, &tile, cursor);
-            source.choose(args, own_step.from, own_move.from, slice.is_skipped);
-            sink.choose(args, own_step.to, own_move.to, slice.is_skipped);
-            if (!await_lanes() || (cursor.offset == 0 && !exchange_signatures(queue, tile)))
+            source.choose(args, own_step.from, own_move.from, slice.is_skipped, reads_peers());
+            sink.choose(args, own_step.to, own_move.to, slice.is_skipped, writes_peers());
+            if (!await_lanes(queue) || (cursor.offset == 0 && !exchange_signatures(queue, tile)))
                 return;
             items_done += own_move.items;
             if (own_step.follows && !queue.await_lead(items_done))
@@ -104,9 +107,9 @@ class dispatcher
                                  cursor.item + (own_move.items > 1 ? thread_in_warp() : 0)};
             ticket ticket = enqueue<HasShared>(
                 queue, call.operands, own_step,
-                source.advance(iter, own_step, tile, at, call.input + tile.input + cursor.offset,
+                source.advance(iter, own_step, tile, at, input() + tile.input + cursor.offset,
                                slice.bytes),
-                sink.advance(iter, own_step, tile, at, call.output + tile.output + cursor.offset,
+                sink.advance(iter, own_step, tile, at, output() + tile.output + cursor.offset,
                              slice.bytes),
                 slice.bytes);
             if (leads)
@@ -119,6 +122,7 @@ class dispatcher
     const pipeline_args &args;
     const plan_iter &iter;
     const step &own_step; /* registers are scarce, and a spill is slow behind an acquire */
+    const buffer_addresses *const peers;
     const uint32_t step_index;
     const uint64_t tag;
     thread_end<false, HasShared> source;
@@ -129,14 +133,45 @@ class dispatcher
         return {args.call.operands.signature.count, tag};
     }
 
-    __device__ __forceinline__ bool await_lanes()
+    __device__ __forceinline__ bool reads_peers() const
     {
-        return warp_wait(
-            args.call.state, [&] { return sink.poll() & source.poll(); },
-            [&] {
-                return stall{2 * step_index + source.is_ready,
-                             source.is_ready ? sink.peer(args) : source.peer(args), signature()};
-            });
+        return HasShared && peers && args.plan.scatters_input && step_index == 1;
+    }
+
+    __device__ __forceinline__ bool writes_peers() const
+    {
+        return HasShared && peers && args.plan.gathers_output &&
+               step_index + 2 == args.plan.step_count;
+    }
+
+    __device__ __forceinline__ uint64_t input() const
+    {
+        return reads_peers() && thread_in_warp() != args.call.rank ? peers[thread_in_warp()].source
+                                                                   : args.call.input;
+    }
+
+    __device__ __forceinline__ uint64_t output() const
+    {
+        return writes_peers() && thread_in_warp() != args.call.rank ? peers[thread_in_warp()].sink
+                                                                    : args.call.output;
+    }
+
+    /* Returns false if the call is abandoned. */
+    __device__ __forceinline__ bool await_lanes(move_queue &queue)
+    {
+        auto describe = [&] {
+            return stall{2 * step_index + source.is_ready,
+                         source.is_ready ? sink.peer(args) : source.peer(args), signature()};
+        };
+        for (spin_timeout timeout;;) {
+            bool is_ready = sink.poll() & source.poll();
+            if (__all_sync(whole_warp, is_ready))
+                return true;
+            if (!is_ready && timeout.should_abort(args.call.state, describe))
+                queue.abandon(describe().peer);
+            if (__any_sync(whole_warp, ptx::shared_load_acquire(&queue.abandoned_for)))
+                return false;
+        }
     }
 
     __device__ __forceinline__ bool exchange_signatures(move_queue &queue, const tile_range &tile)
@@ -149,15 +184,20 @@ class dispatcher
             theirs = chorale_lane_header(&source.open.lane)->signature;
             scale = chorale_lane_header(&source.open.lane)->note;
         }
+        if (reads_peers())
+            scale = peers[thread_in_warp()].scale;
         if (own_step.scales && source.kind != END_NOTHING && !tile.is_missing)
             queue.scales[thread_in_warp()] = scale;
-        return warp_check_signatures(args.call.state, theirs, mine, [&] {
-            return stall{2 * step_index, source.peer(args), mine};
-        });
+        bool differs = !chorale_signature_equal(mine, theirs);
+        if (differs) {
+            report_mismatch(args.call.state, {0, source.peer(args), mine}, theirs);
+            queue.abandon(source.peer(args));
+        }
+        return !__any_sync(whole_warp, differs);
     }
 };
 
-/* Queues the one step of a call that goes direct. Thread p has rank p's addresses. */
+/* Queues the one step of a call that goes direct on one node. Thread p has rank p's addresses. */
 __device__ __forceinline__ void dispatch_direct(const call_args &args, plan_iter iter,
                                                 move_queue &queue, const buffer_addresses &theirs)
 {

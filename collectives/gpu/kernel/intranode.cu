@@ -319,7 +319,7 @@ __device__ __forceinline__ void run_copy_warp(const intranode_args &args, block_
  * it goes direct. */
 __device__ __forceinline__ bool set_routes(const intranode_args &args, block_state &block,
                                            uint32_t step_index, thread_end &end,
-                                           const direct_warp &direct, worker_state worker)
+                                           const direct_warp<true> &direct, worker_state worker)
 {
     /* Every route first points to this rank's buffer. Storing that now frees registers, which the
      * negotiation would otherwise spill. */
@@ -346,7 +346,7 @@ __device__ __forceinline__ void run_control_warp(const intranode_args &args, blo
 {
     const call_args &call = args.call;
     const intranode_step &step = args.steps[step_index];
-    const direct_warp direct(call);
+    const direct_warp<true> direct(call);
     thread_end end(args, step);
     worker_state worker = load_worker_state(call.state);
     if (!is_poll_warp)

@@ -5,8 +5,6 @@
 #include "collectives/gpu/kernel/lower.h"
 #include "collectives/gpu/stored.h"
 
-#define WARP 32
-
 static chorale_status launch(const struct kernel_executor *executor, CUfunction kernel,
                              uint32_t blocks, uint32_t threads, void **arguments)
 {
@@ -45,7 +43,7 @@ static chorale_status launch_packets(const struct kernel_executor *executor,
     uint64_t rows = divide_up(bytes, (uint64_t)blocks * CHORALE_PACKET_ROW_BYTES);
     const struct kernel_family *family = &executor->kernels.packets[packet_scope_of(&args)];
     return launch(executor, kernel_for(family, args.size), blocks,
-                  (uint32_t)min_u64((rows + 1) * WARP, PACKET_THREADS), (void *[]){&args});
+                  (uint32_t)min_u64((rows + 1) * WARP_THREADS, PACKET_THREADS), (void *[]){&args});
 }
 
 /* Ranks count their gates, so all must choose alike here too. Only calls with no root have a gate,
@@ -55,25 +53,28 @@ static chorale_status launch_gate_if_due(const struct kernel_executor *executor,
 {
     const struct launcher *launcher = &executor->base.launcher;
     const struct exec_context *ctx = launcher->ctx;
-    if (!ctx->links.all_mapped || ctx->job.size == 1 || plan->extent_count ||
+    struct team node = rank_table_node_team(&ctx->planner.rank_table);
+    if (!ctx->links.domains_are_mapped || node.count == 1 || plan->extent_count ||
         collective_traits[call->collective].root != HAS_NO_ROOT ||
         plan->message_bytes < ctx->job.settings.gate_bytes)
         return CHORALE_OK;
-    struct gate_args args = {launcher->state.status, launcher->links, ctx->layout.lanes_bytes,
-                             ctx->job.rank, ctx->job.size};
+    struct gate_args args = {launcher->state.status, launcher->links + node.first,
+                             ctx->layout.lanes_bytes, node.self, node.count};
     return launch(executor, executor->kernels.gate, 1, GATE_THREADS, (void *[]){&args});
 }
 
 static struct call_args common_args_of(const struct launcher *launcher, const struct call *call)
 {
     const struct exec_context *ctx = launcher->ctx;
+    struct team node = rank_table_node_team(&ctx->planner.rank_table);
     return (struct call_args){.state = launcher->state,
                               .operands = operands_of(call, ctx->job.size),
                               .input = (uintptr_t)call->input,
                               .output = (uintptr_t)call->output,
                               .links = launcher->links,
-                              .rank = ctx->job.rank,
-                              .size = ctx->job.size,
+                              .node_links = launcher->links + node.first,
+                              .rank = node.self,
+                              .size = node.count,
                               .is_rooted = collective_traits[call->collective].root != HAS_NO_ROOT};
 }
 
@@ -93,7 +94,7 @@ static struct call_args call_args_of(struct launcher *launcher, const struct cal
     struct exec_context *ctx = launcher->ctx;
     struct call_args args = common_args_of(launcher, call);
     args.direct_headers_offset = ctx->layout.lanes_bytes;
-    args.part_bytes = iter->plan->part_bytes;
+    args.part_bytes = ctx->links.all_mapped ? iter->plan->part_bytes : 0;
     args.tiling = *iter->tiling;
     memcpy(args.lanes, ctx->layout.lanes, sizeof args.lanes);
     args.may_go_direct = exec_find_keys(ctx, call, iter->plan, &args.keys);
@@ -102,8 +103,8 @@ static struct call_args call_args_of(struct launcher *launcher, const struct cal
     return args;
 }
 
-/* Launches the intranode or the pipeline kernel. They follow the same protocols, so each rank
- * chooses for itself. */
+/* Launches the intranode, stepwise or pipeline kernel. The first and the last follow the same
+ * protocols, so each rank chooses between them for itself. */
 static chorale_status launch_lanes(struct kernel_executor *executor, const struct call *call,
                                    const struct plan_iter *iter, enum link_kind kind,
                                    bool continues)
@@ -127,7 +128,13 @@ static chorale_status launch_lanes(struct kernel_executor *executor, const struc
         .shared_lanes = link_table_shared_lanes(&ctx->link_table, launcher->links, kind),
         .mark = launcher_mark(launcher),
         .continues = continues,
+        .declines = !ctx->links.all_mapped && exec_may_go_direct(ctx, plan),
         .plan = *plan};
+    struct stepwise_args packets;
+    uint32_t threads = lower_to_stepwise(ctx, &args, &packets);
+    if (threads)
+        return launch(executor, executor->kernels.stepwise, iter->tiling->workers, threads,
+                      (void *[]){&args, &packets});
     size_t extents_bytes = plan->extent_count * sizeof *call->extents;
     if (extents_bytes > sizeof args.extents)
         status = stored_copy(launcher, call->extents, extents_bytes, (void **)&args.stored_extents);

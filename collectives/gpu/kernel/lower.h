@@ -1,5 +1,5 @@
-/* Lowers a plan to the arguments of the kernels that do not interpret plans: packets, intranode and
- * multicast. */
+/* Lowers a plan to the arguments of the kernels that take only some plans: packets, stepwise,
+ * intranode and multicast. */
 #ifndef COLLECTIVES_GPU_KERNEL_LOWER_H
 #define COLLECTIVES_GPU_KERNEL_LOWER_H
 
@@ -11,6 +11,11 @@
  * range. */
 uint32_t lower_to_packets(const struct inbox_layout *layout, const struct call *call,
                           const struct plan_iter *iter, struct packet_args *args);
+
+/* Returns the threads of a block, or 0 if the plan does not suit that kernel. All ranks agree on
+ * whether it does. */
+uint32_t lower_to_stepwise(const struct exec_context *ctx, const struct pipeline_args *args,
+                           struct stepwise_args *packets);
 
 /* Fills in `args`, which has only its call. Returns false if the plan does not suit that kernel. */
 bool lower_to_intranode(const struct plan *plan, struct intranode_args *args);

@@ -54,6 +54,7 @@ struct move_queue {
     uint32_t progress[queue_length];
     uint64_t issued; /* units << 32 | tickets */
     uint32_t claimed_units, retired, idle_dispatchers, has_lead_ended;
+    uint32_t abandoned_for;     /* 0, or 1 + the rank because of which the call cannot finish */
     uint64_t lead;              /* the first step's items << 32 | the ticket after its latest */
     uint64_t scales[warp_size]; /* by source of the step that scales */
 
@@ -63,7 +64,8 @@ struct move_queue {
         if (threadIdx.x < queue_length)
             ranges[threadIdx.x] = progress[threadIdx.x] = 0;
         if (threadIdx.x == 0)
-            issued = lead = claimed_units = retired = idle_dispatchers = has_lead_ended = 0;
+            issued = lead = claimed_units = retired = idle_dispatchers = has_lead_ended =
+                abandoned_for = 0;
     }
 
     __device__ __forceinline__ ticket reserve(uint32_t units)
@@ -111,6 +113,12 @@ struct move_queue {
             if (__all_sync(whole_warp, has_stopped))
                 return false;
         }
+    }
+
+    /* Has all dispatchers stop at their next wait. Any thread may call it. */
+    __device__ __forceinline__ void abandon(uint32_t peer)
+    {
+        ptx::shared_store_release(&abandoned_for, 1 + peer);
     }
 
     __device__ __forceinline__ void close_dispatcher(bool is_first)

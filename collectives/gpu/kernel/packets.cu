@@ -10,7 +10,7 @@
 
 #include "collectives/gpu/accumulator.cuh"
 #include "collectives/gpu/kernel/args.h"
-#include "collectives/gpu/wait.cuh"
+#include "collectives/gpu/kernel/packet_head.cuh"
 
 namespace
 {
@@ -19,7 +19,6 @@ using chorale::load_units, chorale::store_units, chorale::unit_place;
 
 constexpr uint32_t pair_bytes = sizeof(chorale_packet_pair);
 constexpr uint32_t fast_polls = 1024;
-enum : uint32_t { count_pair, tag_pair, scale_pair, head_pairs = 4 };
 
 static_assert(CHORALE_PACKET_RANKS * head_pairs <= warp_size,
               "a thread for each word of each head");
@@ -47,17 +46,6 @@ struct head_word {
         ptx::need_now(static_cast<uint32_t>(in - out + sent_count + expected_count));
     }
 };
-
-__device__ __forceinline__ chorale_packet_pair pair_of(uint64_t word, uint32_t flag)
-{
-    return chorale_packet_make(make_uint2(word, word >> 32), flag);
-}
-
-__device__ __forceinline__ uint64_t word_of(chorale_packet_pair pair)
-{
-    uint2 payload = chorale_packet_payload(pair);
-    return uint64_t{payload.y} << 32 | payload.x;
-}
 
 /* What a long wait needs to know of the call. Long waits are out of line, to keep stall reports out
  * of the fast polling loop. */

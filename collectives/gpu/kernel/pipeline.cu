@@ -3,8 +3,8 @@
  * Slots are small, so that they stay in the L2 cache, and a fence or a poll then takes as long as
  * filling one. So the warps that move data do neither. Each step has a dispatcher warp, which waits
  * for its lanes and queues moves. One signal warp notifies the peers of what has finished, with one
- * fence for many moves. All other warps are copy warps. A call that goes direct has one dispatcher,
- * and sends no notices. */
+ * fence for many moves. All other warps are copy warps. A call that goes direct leaves out the
+ * steps that only stage data within the node. */
 #include "collectives/gpu/kernel/direct.cuh"
 #include "collectives/gpu/kernel/dispatcher.cuh"
 
@@ -53,18 +53,59 @@ __device__ __forceinline__ bool negotiate(const call_args &call, buffer_addresse
     if (!call.may_go_direct || threadIdx.x >= warp_size)
         return false;
     worker_state worker = load_worker_state(call.state);
-    return direct_warp(call).negotiate(worker, load_scale(call.operands), addresses[threadIdx.x]);
+    return direct_warp<false>(call).negotiate(worker, load_scale(call.operands),
+                                              addresses[threadIdx.x]);
 }
 
-/* Workers that share lanes check each other's signatures, so even those that sit out must count. */
-__device__ __forceinline__ void count_call(const pipeline_args &args, uint64_t calls)
+/* O8, until all other dispatchers have finished. */
+__device__ __forceinline__ void watch_peers(const pipeline_args &args, move_queue &queue,
+                                            uint64_t earlier_calls)
 {
-    worker_state *workers = args.call.state.workers;
-    if (thread_in_warp() == 0)
-        workers[blockIdx.x].calls = calls;
-    for (uint32_t idle = gridDim.x + thread_in_warp();
-         blockIdx.x == 0 && idle < args.shared_lanes.max_workers; idle += warp_size)
-        workers[idle].calls = calls;
+    const direct_warp<false> direct(args.call);
+    uint32_t peer;
+    for (ticket end; !queue.is_closed(args.plan.step_count - 1, end); pause_briefly())
+        if (direct.find_withdrawn(earlier_calls, peer))
+            return queue.abandon(peer);
+}
+
+/* `peers` is NULL unless the call goes direct. A step that is then left out has a warp to spare. */
+__device__ __forceinline__ void run_dispatcher(const pipeline_args &args, move_queue &queue,
+                                               uint32_t index, uint64_t earlier_calls,
+                                               const buffer_addresses *peers)
+{
+    const plan &plan = args.plan;
+    const extent *extents = args.stored_extents ? args.stored_extents : args.extents;
+    const plan_iter iter = {&plan, &args.call.tiling, extents, args.part_ranks, blockIdx.x};
+    uint32_t last = plan.step_count - 1;
+    bool is_left_out =
+        peers && ((index == 0 && plan.scatters_input) || (index == last && plan.gathers_output));
+    if (!args.shared_lanes.links) {
+        if (!peers)
+            dispatcher<false>(args, iter, index, earlier_calls, nullptr).run(queue);
+        else if (!is_left_out)
+            dispatch_direct(args.call, iter, queue, peers[thread_in_warp()]);
+    } else if (!is_left_out) {
+        dispatcher<true>(args, iter, index, earlier_calls, peers).run(queue);
+    } else if (index == (plan.scatters_input ? 0 : last)) {
+        watch_peers(args, queue, earlier_calls);
+    }
+}
+
+/* For the signal warp, once all moves have been fenced. */
+__device__ __forceinline__ void end_call(const pipeline_args &args, const move_queue &queue,
+                                         uint64_t earlier_calls, bool is_direct)
+{
+    const call_args &call = args.call;
+    uint32_t abandoned_for = ptx::shared_load_acquire(&queue.abandoned_for);
+    if (is_direct && abandoned_for)
+        direct_warp<false>(call).abandon(earlier_calls);
+    else if (is_direct)
+        direct_warp<false>(call).finish(earlier_calls);
+    if (abandoned_for && thread_in_warp() == 0)
+        hold_stream(call.state, {0, abandoned_for - 1,
+                                 signature_numbered(call.operands.signature, earlier_calls)});
+    __syncwarp();
+    end_pipeline_call(args, earlier_calls + 1);
 }
 
 __device__ __forceinline__ void run(const pipeline_args &args)
@@ -72,8 +113,6 @@ __device__ __forceinline__ void run(const pipeline_args &args)
     __shared__ move_queue queue;
     __shared__ buffer_addresses addresses[warp_size];
     const call_args &call = args.call;
-    const extent *extents = args.stored_extents ? args.stored_extents : args.extents;
-    const plan_iter iter = {&args.plan, &call.tiling, extents, args.part_ranks, blockIdx.x};
     uint32_t warp = threadIdx.x / warp_size, steps = args.plan.step_count;
     queue.reset();
     bool is_direct = __syncthreads_or(negotiate(call, addresses));
@@ -84,24 +123,17 @@ __device__ __forceinline__ void run(const pipeline_args &args)
     worker_state worker = load_worker_state(call.state);
     uint64_t earlier_calls = worker.calls - args.continues;
     if (warp < steps) {
-        bool is_staged = !is_direct && !__any_sync(whole_warp, worker.dead);
-        if (is_direct && warp == 0)
-            dispatch_direct(call, iter, queue, addresses[threadIdx.x]);
-        else if (is_staged && args.shared_lanes.links)
-            dispatcher<true>(args, iter, warp, earlier_calls).run(queue);
-        else if (is_staged)
-            dispatcher<false>(args, iter, warp, earlier_calls).run(queue);
+        if (is_direct || !__any_sync(whole_warp, worker.dead))
+            run_dispatcher(args, queue, warp, earlier_calls, is_direct ? addresses : nullptr);
         queue.close_dispatcher(warp == 0);
         return;
     }
+    if (args.declines && !is_direct)
+        direct_warp<false>(call).decline(earlier_calls);
     if (thread_in_warp() == 0)
         log_rooted_call(call, earlier_calls);
     run_signal_warp(args, queue);
-    if (is_direct)
-        direct_warp(call).finish(earlier_calls);
-    count_call(args, earlier_calls + 1);
-    if (blockIdx.x == 0 && thread_in_warp() == 0)
-        launch_mark_end(&args.mark);
+    end_call(args, queue, earlier_calls, is_direct);
 }
 
 } // namespace

@@ -12,6 +12,7 @@
 EMBED(FATBIN_FOLDER, gate);
 EMBED(FATBIN_FOLDER, skip);
 EMBED(FATBIN_FOLDER, pipeline);
+EMBED(FATBIN_FOLDER, stepwise);
 EMBED(FATBIN_FOLDER, intranode);
 EMBED(FATBIN_FOLDER, packets);
 EMBED(FATBIN_FOLDER, transfers);
@@ -52,6 +53,8 @@ chorale_status kernel_table_load(const struct device *device, struct kernel_tabl
         status = load_family(device, families[i].fatbin, families[i].name, families[i].family);
     if (status == CHORALE_OK)
         status = module_find_kernel(device, pipeline_fatbin, "chorale_pipeline", &table->pipeline);
+    if (status == CHORALE_OK)
+        status = module_find_kernel(device, stepwise_fatbin, "chorale_stepwise", &table->stepwise);
     if (status == CHORALE_OK)
         status = module_find_kernel(device, gate_fatbin, "chorale_gate", &table->gate);
     if (status == CHORALE_OK)

@@ -17,7 +17,7 @@ struct kernel_family {
 struct kernel_table {
     int ptx_version; /* the compute capability that the kernels were built for */
     struct kernel_family intranode, packets[PACKET_SCOPES], transfers, small_transfers;
-    CUfunction pipeline, gate, skip;
+    CUfunction pipeline, stepwise, gate, skip;
     CUfunction multicast, multicast_self_test; /* NULL unless the communicator uses multicast */
 };
 
