@@ -126,6 +126,8 @@ const struct fault_case death_cases[] = {
     {"death_in_large_collectives_is_named", survive_a_death, kill_victims, .cpu = {"*", 4},
      .gpu = {"cuda_ipc,*-zero-copy,staged,tcp,ucx,ib", 3}, .victims = RANK(2),
      .call = {LARGE_ALLREDUCE}},
+    {"death_in_zero_copy_collectives_of_several_nodes_is_named", survive_a_death, kill_victims,
+     .gpu = {"tcp-registered", 4}, .victims = RANK(2), .call = {LARGE_ALLREDUCE}},
     {"death_in_send_and_recv_is_named", survive_a_death, kill_victims, .cpu = {"*", 4},
      .gpu = {"cuda_ipc,*-zero-copy,staged,tcp,ucx,ib", 3}, .victims = RANK(2),
      .call = {LARGE_RING}},

@@ -18,6 +18,7 @@ const struct fault_layout gpu_fault_layouts[] = {
     {"staged", .near = "staged"},
     {"copy_engine", .near = "copy_engine", .only_if_named = true, .takes_every_case = true},
     {"tcp", .near = "cuda_ipc", .far = "tcp"},
+    {"tcp-registered", .near = "cuda_ipc", .far = "tcp", .zero_copy = true, .may_be_lacking = true},
     {"ucx", .near = "cuda_ipc", .far = "ucx", .may_be_lacking = true},
     {"ib", .near = "cuda_ipc", .far = "ib", .may_be_lacking = true, .only_if_named = true},
     {0},

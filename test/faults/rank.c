@@ -67,8 +67,10 @@ void rank_warm_up(chorale_comm *comm)
     size_t direct_calls = 0;
     for (double start_s = now_s(); rank_any(direct_calls == 0);) {
         expect_within(start_s, ZERO_COPY_WITHIN_S, "the first call that skips staging");
-        EXPECT_OK(run_call(comm, scenario.layout->far ? (struct call){LARGE_RING}
-                                                      : (struct call){LARGE_ALLREDUCE}));
+        /* With several nodes, only the sends of CPU ranks skip staging. */
+        bool sends = scenario.layout->far && !scenario.gpu;
+        EXPECT_OK(
+            run_call(comm, sends ? (struct call){LARGE_RING} : (struct call){LARGE_ALLREDUCE}));
         EXPECT_OK(chorale_comm_zero_copy_count(comm, &direct_calls));
     }
 }

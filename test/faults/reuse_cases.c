@@ -79,6 +79,37 @@ static void stop_until_the_reuse(void)
     supervisor_wake(first_victim());
 }
 
+/* Ranks 0 and 1 have gone direct, and wait for the other node, which makes no call. Rank 1 holds
+ * its stream until after rank 0 has reused its buffers. */
+static void abort_beside_a_waiting_peer(void)
+{
+    chorale_comm *comm = rank_start();
+    load_call(comm, scenario.test->call);
+    rank_barrier();
+    if (self.rank == 1)
+        EXPECT_OK(launch_call(comm, scenario.test->call));
+    if (self.rank == 0)
+        abort_in_a_call_and_reuse(comm, false);
+    else
+        rank_notify();
+    rank_barrier();
+    expect(self.rank != 1 || !self.device->streams_are_idle(), "rank 1's stream has gone on");
+    if (self.rank != 0) {
+        await_status(comm, now_s() + NOTICE_WITHIN_S);
+        destroy_failed(comm);
+    }
+    rank_barrier();
+    if (self.rank == 0)
+        buffers_expect_mark();
+}
+
+static void notify_during_the_wait(void)
+{
+    supervisor_await_ranks();
+    supervisor_sleep(ENTER_WAIT_S);
+    supervisor_notify();
+}
+
 #define REUSE_CASE(name, run, call_kind, runs) \
     { \
         name, run, stop_until_the_reuse, .cpu = {"*-zero-copy", 2}, .gpu = {"*-zero-copy", 2}, \
@@ -95,5 +126,7 @@ const struct fault_case reuse_cases[] = {
                1),
     REUSE_CASE("stopped_alltoall_leaves_reused_buffers_alone", be_stopped_in_mid_call, ALLTOALL, 1),
     REUSE_CASE("stopped_receive_takes_no_reused_buffer", be_stopped_in_mid_call, RING, 2),
+    {"abort_needs_nothing_of_a_peer_that_waits_for_the_network", abort_beside_a_waiting_peer,
+     notify_during_the_wait, .gpu = {"tcp-registered", 4}, .call = {LARGE_ALLREDUCE}},
     {0},
 };

@@ -60,9 +60,11 @@ struct rank {
 };
 
 struct lane {
-    uint64_t pieces[2];         /* received, sent */
-    uint32_t moves[2];          /* in the current piece */
-    uint32_t piece_moves;       /* the most */
+    uint64_t pieces[2];    /* received, sent */
+    uint64_t all_moves[2]; /* counted only if it runs stepwise */
+    uint32_t moves[2];     /* in the current piece */
+    uint32_t piece_moves;  /* the most */
+    uint32_t depth;
     struct task *blocked;       /* the end that waits for the other, if any */
     const struct task *ends[2]; /* receiver, sender */
     bool is_to_self, is_between_nodes;
@@ -118,6 +120,12 @@ static void wake(struct world *world, struct task *task)
     SLIST_INSERT_HEAD(&world->runnable, task, link);
 }
 
+/* Each lane then holds just what the plan says that it carries. */
+static bool runs_stepwise(const struct world *world, const struct rank *self)
+{
+    return world->check->is_stepwise && self->plan.is_by_level;
+}
+
 /* Makes the task one end of the lane to or from an entry of its rank table. */
 static struct lane *open_lane(struct world *world, const struct task *task, uint32_t entry,
                               bool sends)
@@ -139,8 +147,12 @@ static struct lane *open_lane(struct world *world, const struct task *task, uint
     uint64_t key = key_of(from, to, lane_class);
     struct lane *lane = hash_table_find(&world->lanes_by_key, key);
     if (!lane) {
-        lane = allocate(1, sizeof *lane + (size_t)world->check->depth * piece_moves *
-                                              slot_length(world) * sizeof(symbol));
+        uint32_t depth = runs_stepwise(world, self) && !side->packs
+                             ? (uint32_t)slices * self->plan.node_items
+                             : world->check->depth;
+        lane = allocate(1, sizeof *lane +
+                               (size_t)depth * piece_moves * slot_length(world) * sizeof(symbol));
+        lane->depth = depth;
         lane->piece_moves = piece_moves;
         lane->key = key;
         lane->is_to_self = peer == rank;
@@ -153,13 +165,15 @@ static struct lane *open_lane(struct world *world, const struct task *task, uint
         FLAW(world, "two steps of rank %u share a lane", rank);
     if (side->packs && peer != rank && !lane->is_between_nodes)
         FLAW(world, "rank %u packs moves within its node", rank);
+    if (self->plan.is_by_level && !side->packs && lane->is_between_nodes)
+        FLAW(world, "rank %u leaves its node on a side that does not pack", rank);
     lane->ends[sends] = task;
     return lane;
 }
 
 static symbol *slot_of(const struct world *world, struct lane *lane, bool sends)
 {
-    uint64_t slot = lane->pieces[sends] & (world->check->depth - 1);
+    uint64_t slot = lane->pieces[sends] % lane->depth;
     return lane->slots + (slot * lane->piece_moves + lane->moves[sends]) * slot_length(world);
 }
 
@@ -171,6 +185,19 @@ static struct slice slice_of(const struct world *world, const struct task *task,
     struct tile_range tile = move_tile_range(&iter, task->step, task->cursor, item);
     return (struct slice){tile.input + task->cursor.offset, tile.output + task->cursor.offset,
                           tile_slice(&iter, &tile, task->cursor), tile};
+}
+
+/* The stepwise kernel finds a move's place in its lane by the item alone. */
+static void check_position(struct world *world, const struct task *task, struct lane *lane,
+                           struct cursor at, bool sends)
+{
+    const struct side *side = sends ? &task->step->to : &task->step->from;
+    uint64_t slice = at.offset / world->check->slice_bytes;
+    if (lane->all_moves[sends]++ !=
+        slice * side_lane_items(side, task->step->parts.items) + side_lane_position(side, at.item))
+        FLAW(world, "rank %u has a move out of place in its lane", task->rank);
+    if (lane->all_moves[sends] > (uint64_t)lane->depth * lane->piece_moves)
+        FLAW(world, "rank %u has more items on a lane than its plan says", task->rank);
 }
 
 /* Lists one side of the task's next move. Returns false if a lane is not ready, and then the lane's
@@ -196,11 +223,13 @@ static bool find_ends(struct world *world, struct task *task, bool sends)
             struct lane **cached = &found->lanes[end.entry - side->first];
             lane = *cached = *cached ? *cached : open_lane(world, task, end.entry, sends);
         }
-        if (lane && lane->pieces[1] - lane->pieces[0] == (sends ? world->check->depth : 0)) {
+        if (lane && lane->pieces[1] - lane->pieces[0] == (sends ? lane->depth : 0)) {
             lane->blocked = task;
             return false;
         }
         struct cursor at = {task->cursor.offset, task->cursor.item + item};
+        if (lane && runs_stepwise(world, &world->ranks[task->rank]))
+            check_position(world, task, lane, at, sends);
         found->ends[found->end_count++] =
             (struct end){lane, item,
                          lane && side_ends_piece(task->step, side, &world->ranks[task->rank].tiling,
@@ -316,7 +345,9 @@ static bool try_move(struct world *world, struct task *task)
 {
     struct rank *self = &world->ranks[task->rank];
     const struct step *step = task->step;
-    if (cursor_is_done(task->cursor, &self->tiling))
+    bool is_stepwise = runs_stepwise(world, self);
+    if (cursor_is_done(task->cursor, &self->tiling) ||
+        (is_stepwise && task > self->tasks && !cursor_is_done(task[-1].cursor, &self->tiling)))
         return false;
     if (!task->items) {
         task->items = move_items(step, task->cursor, world->check->widest_move);
@@ -337,6 +368,8 @@ static bool try_move(struct world *world, struct task *task)
     for (uint32_t i = 1; task == self->tasks && i < self->plan.step_count; i++)
         if (self->plan.steps[i].follows)
             wake(world, &self->tasks[i]);
+    if (is_stepwise && task + 1 < self->tasks + self->plan.step_count)
+        wake(world, task + 1);
     return true;
 }
 
@@ -505,6 +538,8 @@ static void make_rank(struct world *world, uint32_t rank)
         check->mutate(rank, &self->plan);
     const struct plan *first = &world->ranks[0].plan;
     if (self->plan.packed_items != first->packed_items ||
+        self->plan.is_by_level != first->is_by_level ||
+        (first->is_by_level && self->plan.node_items != first->node_items) ||
         (!call.extents && self->plan.part_bytes != first->part_bytes))
         FLAW(world, "rank %u cuts the message differently", rank);
     self->tiling =

@@ -25,6 +25,7 @@ struct check {
     uint32_t moves_per_piece; /* as in struct tiling; 0 counts as 1 on several nodes */
     uint32_t depth;           /* a power of two */
     uint32_t widest_move;     /* in items */
+    bool is_stepwise;         /* a rank runs its steps in order, if its plan is by level */
     void (*mutate)(uint32_t rank,
                    struct plan *plan); /* breaks a plan, to test the checker; may be NULL */
 };

@@ -22,11 +22,11 @@ static struct check_result prove(struct check check)
     if (*result.flaw)
         cr_assert_fail("%s: %s of %lu bytes on %u ranks, root %u, type %d, placement %d, one shot "
                        "%lu, parts from %lu, combining %lu, %u workers, slices of %u, depth %u, "
-                       "moves of %u, pieces of %u",
+                       "moves of %u, pieces of %u, stepwise %d",
                        result.flaw, collective_traits[check.collective].name, check.bytes,
                        check.size, check.root, check.type, check.placement, check.one_shot_bytes,
                        check.min_part_bytes, check.combined_bytes, check.workers, check.slice_bytes,
-                       check.depth, check.widest_move, check.moves_per_piece);
+                       check.depth, check.widest_move, check.moves_per_piece, check.is_stepwise);
     return result;
 }
 
@@ -56,6 +56,11 @@ static void vary_between_nodes(struct check *check)
     }
 }
 
+static bool spans_nodes(uint32_t size)
+{
+    return memcmp(nodes, nodes + 1, (size - 1) * sizeof *nodes) != 0;
+}
+
 /* Every algorithm, with both widths of move and the rest drawn at random. Depth 1 is where a
  * deadlock would be. Moves of one item are the CPU's, and of MAX_FAN the GPU's. */
 static void prove_all_algorithms(uint32_t size)
@@ -78,6 +83,11 @@ static void prove_all_algorithms(uint32_t size)
                                   .depth = pick(4) ? 1 : 2};
             check.bytes = CELL_BYTES * pick_cells(&check);
             vary_between_nodes(&check);
+            prove(check);
+            if (collective_traits[collective].extent_arrays || !spans_nodes(size))
+                continue;
+            check.is_stepwise = true;
+            check.moves_per_piece = UINT16_MAX;
             prove(check);
         }
     }
@@ -304,6 +314,30 @@ static void forget_to_follow(uint32_t rank, struct plan *plan)
 static void deny_the_round_trip(uint32_t rank, struct plan *plan)
 {
     plan->is_round_trip &= rank != 2;
+}
+
+static void swap_the_first_steps(uint32_t rank, struct plan *plan)
+{
+    (void)rank;
+    struct step first = plan->steps[0];
+    plan->steps[0] = plan->steps[1];
+    plan->steps[1] = first;
+}
+
+static void understate_the_node_items(uint32_t rank, struct plan *plan)
+{
+    (void)rank;
+    plan->node_items--;
+}
+
+Test(checker, rejects_a_plan_that_cannot_run_stepwise)
+{
+    nodes[2] = nodes[3] = 1;
+    struct check check = plain_allreduce(4, 2048);
+    check.is_stepwise = true;
+    check.moves_per_piece = UINT16_MAX;
+    expect_flaw(check, swap_the_first_steps, "deadlock");
+    expect_flaw(check, understate_the_node_items, "deadlock");
 }
 
 Test(checker, rejects_a_hidden_round_trip)
