@@ -27,6 +27,10 @@ struct channel_op {
 
 STAILQ_HEAD(op_queue, channel_op);
 
+/* Called repeatedly while a kernel has been waiting for long. *warned_ns starts at 0. */
+typedef void channel_stall_handler(struct job *job, uint32_t peer, uint64_t waited_ns,
+                                   uint64_t *warned_ns);
+
 struct chorale_channel {
     chorale_comm *comm; /* these two belong to the entry points */
     bool owns_comm;
