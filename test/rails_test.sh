@@ -33,27 +33,46 @@ make_fabric() {
     for port in "${ports[@]}"; do rdma link add "$port" type rxe netdev "$port" || return; done
 }
 
-# on_nodes RANKS COMMAND...: each of the two nodes has RANKS ranks, which share out its ports.
+# on_nodes RANKS COMMAND...: each of the two nodes has RANKS ranks, which share out its ports. The
+# second may have fewer if TOTAL is set. With PINS set, each rank is allowed only its own port.
 on_nodes() {
     # shellcheck disable=SC2016 # each rank's shell expands them
-    CHORALE_IB_RAILS=$((2 / $1)) timeout 100 "$launch" $((2 * $1)) bash -c \
-        'node=n$((${PMIX_RANK-$PMI_RANK} / $1)); CHORALE_NODE=$node CHORALE_IB_DEVICES="$node*" exec "${@:2}"' \
+    CHORALE_IB_RAILS=$((2 / $1)) timeout 100 "$launch" "${TOTAL:-$((2 * $1))}" bash -c \
+        'rank=${PMIX_RANK-$PMI_RANK}; node=n$((rank / $1))
+        CHORALE_NODE=$node CHORALE_IB_DEVICES="$node${PINS:+r$((rank % $1))}*" exec "${@:2}"' \
         rank "$@"
 }
 
-# chorale-perf checks the results.
-a_rail_only_fabric_is_noticed_and_carries_allreduce() {
+# warns_once WORDS COMMAND...: on two ranks to a node. The command checks its own results.
+warns_once() {
     local output
-    output=$(CHORALE_TRANSPORT=shm,ib CHORALE_IB_TIMEOUT=60ms on_nodes 2 "$build/bin/chorale-perf" \
-        allreduce --device host -b 256K -e 256K -n 1 -w 1 2>&1)
+    output=$(CHORALE_TRANSPORT=shm,ib CHORALE_IB_TIMEOUT=60ms on_nodes 2 "${@:2}" 2>&1)
     local status=$?
     echo "$output"
     ((status == 0 && $(grep -c 'chorale warning' <<<"$output") == 1)) &&
-        grep -q 'chorale warning.*seems to be rail-only' <<<"$output"
+        grep -q "chorale warning.*seems to be rail-only.*$1" <<<"$output"
+}
+
+perf=("$build/bin/chorale-perf" --device host -b 256K -e 256K -n 1 -w 1)
+
+a_rail_only_fabric_carries_alltoall() { warns_once 'farther port' "${perf[@]}" alltoall; }
+a_rail_only_fabric_serves_uneven_nodes() { TOTAL=3 warns_once 'farther port' "${perf[@]}" allgather; }
+ranks_that_may_use_one_rail_still_reduce() { PINS=1 warns_once 'will fail' "${perf[@]}" allreduce; }
+
+# Too large for the lanes, so between registered buffers on one rail it would be an RDMA write.
+registered_sends_cross_rails() {
+    warns_once 'farther port' "${perf[@]}" sendrecv -b 5M -e 5M -w 0 -R 1
+}
+
+# The splits have no self-test, and their ranks' node ranks are not the parent's.
+splits_and_channels_cross_rails() {
+    CHORALE_TIMEOUT=8 CHORALE_LOG=off on_nodes 2 "$build/test/ranks" --real-nodes --layout rails/2x2 \
+        --light --case 'channels_put_*,splits_may_overlap_*'
 }
 
 make_fabric || { echo "FAIL rails: the fabric could not be made"; exit 1; }
 on_nodes 1 "$build/test/conformance" --rails host 'a_*,lost_*,ece_*,the_*' \
     mock-flushed 'loopback_*,lost_*_credits_*,a_port_*,a_small_*' || status=1
-run_cases rails a_rail_only_fabric_is_noticed_and_carries_allreduce
+run_cases rails a_rail_only_fabric_carries_alltoall a_rail_only_fabric_serves_uneven_nodes \
+    ranks_that_may_use_one_rail_still_reduce registered_sends_cross_rails splits_and_channels_cross_rails
 exit "$status"

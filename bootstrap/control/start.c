@@ -46,6 +46,7 @@ chorale_status job_describe_self(struct job *job, const struct job *parent,
     info->pid = getpid();
     info->peer_timeout_ns = job_peer_timeout_ns(job);
     info->max_blocks = job->settings.max_blocks;
+    info->port_bits = parent ? parent->ranks[parent->rank].port_bits : 0;
     host_name(info->host);
     settings_digest(&job->settings, &self->settings);
     return status;

@@ -33,6 +33,7 @@ struct rank_info {
     uint64_t node, domain;                /* labels; see struct topology */
     uint64_t peer_timeout_ns;             /* its job_peer_timeout_ns() */
     uint64_t max_blocks;                  /* its setting */
+    uint64_t port_bits; /* 0, unless the fabric is rail-only; see struct net_context */
     char host[HOST_NAME_BYTES];
     int64_t pid;
     atomic_bool is_silent; /* as this rank's latest liveness check has found it */

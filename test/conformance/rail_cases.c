@@ -33,7 +33,7 @@ static void change_fabric(const char *change)
 #define DROP_INPUT " type bridge_slave learning off flood off fdb_flush"
 #define PASS_INPUT " type bridge_slave learning on flood on"
 
-static struct ib *ib_of(const struct fixture *fixture)
+static struct rail_set *rails_of(const struct fixture *fixture)
 {
     return fixture->links.net->ctx.state;
 }
@@ -223,7 +223,7 @@ static void await_port_up(struct fixture *fixture)
     for (double start_s = now_s(); is_down && fixture_may_wait(fixture, start_s, "an event");) {
         net_lock(fixture->links.net);
         net_progress(fixture->links.net);
-        is_down = ib_of(fixture)->rails[0].is_down;
+        is_down = rails_of(fixture)->rails[0].is_down;
         net_unlock(fixture->links.net);
     }
 }
@@ -311,7 +311,7 @@ static void survive_event(struct fixture *fixture, enum ibv_event_type type)
     net_lock(fixture->links.net);
     if (fixture->rank == 0 && !case_failed()) {
         mock_event = (struct ibv_async_event){.element.qp = conn_of(fixture)->qps[0].qp, type};
-        event_source = ib_of(fixture)->rails[0].port.context;
+        event_source = rails_of(fixture)->rails[0].port.context;
     }
     net_unlock(fixture->links.net);
     use_a_new_link(fixture); /* which reads the events at the latest */
@@ -340,7 +340,7 @@ static void loopback_signals_that_failed_are_repeated(struct fixture *fixture)
     warm_up(fixture);
     uint32_t rail = first_rail(fixture);
     if (fixture->rank == 1)
-        rail_stop_qp(ib_of(fixture)->loopback->rails[rail].qp);
+        rail_stop_qp(rails_of(fixture)->loopback->rails[rail].qp);
     wait_for_ranks(MPI_COMM_WORLD);
     finish_stream(fixture);
     expect_warning(fixture, rail ? "n1r1:1" : "n1r0:1", "GPU memory");
@@ -352,7 +352,7 @@ static void loopback_signals_that_landed_move_nothing_back(struct fixture *fixtu
     warm_up(fixture);
     uint32_t rail = !first_rail(fixture);
     struct net *net = fixture->links.net;
-    struct loopback *loopback = ib_of(fixture)->loopback;
+    struct loopback *loopback = rails_of(fixture)->loopback;
     struct ibv_cq *real = loopback->rails[rail].cq,
                   *empty = verbs.ibv_create_cq(real->context, 1, NULL, NULL, 0);
     net_lock(net);
@@ -386,12 +386,12 @@ static void a_small_piece_and_its_credits_share_a_request(struct fixture *fixtur
 {
     warm_up(fixture);
     struct net *net = fixture->links.net;
-    struct ib *ib = ib_of(fixture);
+    struct rail_set *set = rails_of(fixture);
     struct piece piece = {0, 100, SMALL_PIECE_BYTES};
     net_lock(net);
-    real_post_send = ib->rails->port.context->ops.post_send;
-    for (uint32_t i = 0; i < ib->rail_count; i++)
-        ib->rails[i].port.context->ops.post_send = count_requests;
+    real_post_send = set->rails->port.context->ops.post_send;
+    for (uint32_t i = 0; i < set->rail_count; i++)
+        set->rails[i].port.context->ops.post_send = count_requests;
     request_count = 0;
     for (uint64_t value = 101; value <= 102; value++)
         fixture_queue(fixture, fixture->next, (struct piece){CREDIT_OFFSET, value, 0});
@@ -400,7 +400,7 @@ static void a_small_piece_and_its_credits_share_a_request(struct fixture *fixtur
     fixture_expect(fixture, fixture->next, piece);
     fixture_expect(fixture, fixture->next, (struct piece){CREDIT_OFFSET, 102, 0});
     expect_warning(fixture, "", "");
-    expect(request_count == (ib->loopback ? 2 : 1), "they took %u requests", request_count);
+    expect(request_count == (set->loopback ? 2 : 1), "they took %u requests", request_count);
 }
 
 static void a_message_that_lacks_its_bytes_breaks_the_link(struct fixture *fixture)

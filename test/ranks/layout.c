@@ -73,6 +73,7 @@ const struct layout cpu_layouts[] = {
     {"ib/2x2", "aabb", "shm,ib", DATA | EXAMPLES, 100, 2 * MIB, NULL},
     {"ib/2+1-registered", "aab", "shm,ib", LONG_RUN | ALL_REGISTERED, 100, 2 * MIB, one_slot},
     {"ib/3+1-one-slot", "aaab", "shm,ib", DATA, 100, 128 * KIB, one_slot},
+    {"rails/2x2", "aabb", "shm,ib", INTERFACE, 100, 128 * KIB, NULL}, /* for test/rails_test.sh */
     {"long/shm", "aaa", "shm", LONG_RUN, 10000, 2 * MIB, NULL},
     {"long/shm-wrap", "aaa", "shm", LONG_RUN | ALL_REGISTERED, 10000, 2 * MIB, near_wrap},
     {"long/tcp-wrap", "aab", "shm,tcp", LONG_RUN | ALL_REGISTERED, 10000, 1 * MIB, near_wrap},

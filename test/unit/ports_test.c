@@ -34,6 +34,17 @@ Test(ports, a_port_that_is_down_is_passed_over_and_keeps_its_position)
     cr_assert_eq(ports->position, 1);
 }
 
+Test(ports, listed_ports_are_found_by_name_however_far_they_are)
+{
+    struct port ports[] = {{.name = "mlx5_10", .distance = 9},
+                           {.name = "mlx5_2", .distance = 9, .is_down = true},
+                           {.name = "mlx5_3", .distance = 1},
+                           {.name = "mlx5_1", .distance = 1}};
+    cr_assert_eq(ports_choose_listed(ports, 4, 1 << 1 | 1 << 3), 1);
+    cr_assert_str_eq(ports->name, "mlx5_10");
+    cr_assert_eq(ports->position, 3);
+}
+
 /* A digit is the position of a rail's port, or the number of its partner. A dash is none. */
 static const char *pair(const char *own, const char *peer)
 {

@@ -7,6 +7,7 @@
 #include "lib/log.h"
 #include "transports/channel/exposure.h"
 #include "transports/channel/relay.h"
+#include "transports/core/net_rails.h"
 #include "transports/shm/shm.h"
 
 _Static_assert(MAX_SEGMENTS < MAX_PASSED_FDS, "a message holds a mem_handle and an inbox");
@@ -56,7 +57,7 @@ chorale_status channel_connect_prepare(const struct links *links, struct relay *
         net_close(*net);
         *net = NULL;
     }
-    relay->rdma.net = *net;
+    relay->rdma.net = net_crosses_rails(links->job, relay->peer) ? NULL : *net;
     return status;
 }
 

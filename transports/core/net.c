@@ -8,7 +8,7 @@
 #include "transports/core/fifo.h"
 #include "transports/core/net_state.h"
 
-/* Other tags are of a transport whose self-test has failed. */
+/* Other tags are of a network whose self-test has failed. */
 static void on_connection(void *context, struct message *message)
 {
     struct net *net = context;
@@ -34,7 +34,8 @@ chorale_status net_open(const struct transport *transport, struct job *job,
         .device = device,
         .carrier_ref = carrier_ref,
         .service = needs->is_for_channels ? SERVICE_RELAY : SERVICE_LINK,
-        .tag = (uint32_t)hash_bytes(HASH_START, transport->name, strlen(transport->name)),
+        .tag = (uint32_t)hash_bytes(HASH_START + (job->ranks[job->rank].port_bits != 0),
+                                    transport->name, strlen(transport->name)),
         .may_use_gpu_memory = !needs->is_for_channels && device_is_gpu(device),
         .conns = calloc(net_link_number(job->size, 0), sizeof *net->ctx.conns),
         .active = &net->active,
@@ -114,6 +115,11 @@ const char *net_route(const struct net *net)
 const char *net_drawback(const struct net *net)
 {
     return net->ctx.drawback;
+}
+
+uint64_t net_port_bits(const struct net *net)
+{
+    return net->ctx.port_bits;
 }
 
 chorale_status net_open_fifo(struct net *net, uint64_t first_ticket, struct chorale_fifo *fifo)

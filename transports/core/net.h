@@ -29,6 +29,9 @@ const char *net_route(const struct net *net);
 /* Why the network is slower than its hardware allows, or an empty string. */
 const char *net_drawback(const struct net *net);
 
+/* See struct net_context. 0 if the transport has no ports. */
+uint64_t net_port_bits(const struct net *net);
+
 /* Allocates a FIFO for a GPU rank's kernels. The proxy posts the notices that they push. */
 chorale_status net_open_fifo(struct net *net, uint64_t first_ticket, struct chorale_fifo *fifo);
 

@@ -57,7 +57,7 @@ struct net_context {
     const struct device *device;
     const struct carrier_ref *carrier_ref;
     enum service service; /* in the hellos of its sockets */
-    uint32_t tag;         /* the same; it differs between transports */
+    uint32_t tag;         /* the same; it differs between the networks that start-up tries */
     bool may_use_gpu_memory;
     _Atomic(struct net_conn *) *conns; /* by net_link_number() */
     struct net_conn **active;          /* the head of the list that net_progress() visits */
@@ -67,8 +67,9 @@ struct net_context {
     void *state;
     enum memory_kind box_memory; /* MEMORY_HOST to begin with */
     bool boxes_are_in_use;       /* by operations that could not be cancelled, so never freed */
-    char route[400];             /* for the log, as in " over mlx5_0:1" */
-    char drawback[256];          /* why it is slower than the hardware allows, if it is */
+    uint64_t port_bits; /* the rank's own among the node's ports; like ports share a rail */
+    char route[400];    /* for the log, as in " over mlx5_0:1" */
+    char drawback[256]; /* why it is slower than the hardware allows, if it is */
 };
 
 struct net_conn {

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "transports/core/net_memory.h"
+#include "transports/core/net_rails.h"
 #include "transports/core/net_state.h"
 
 static chorale_status create_conn(struct net *net, uint32_t number)
@@ -14,7 +15,10 @@ static chorale_status create_conn(struct net *net, uint32_t number)
     if (!conn)
         return fail_memory("a link");
     conn->box_bytes = net_box_bytes(needs);
-    conn->memory_kind = needs->stays_in_host_memory ? MEMORY_HOST : ctx->box_memory;
+    conn->memory_kind =
+        needs->stays_in_host_memory || net_borrows_ports(ctx->job, number / NET_LINK_KINDS)
+            ? MEMORY_HOST
+            : ctx->box_memory;
     chorale_status status =
         box_pool_allocate(&net->boxes[conn->memory_kind], ctx->device, conn->memory_kind,
                           2 * conn->box_bytes, &conn->memory);

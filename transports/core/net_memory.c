@@ -1,6 +1,7 @@
 #include "transports/core/net_memory.h"
 
 #include "lib/device/memory.h"
+#include "transports/core/net_rails.h"
 #include "transports/core/net_state.h"
 
 #define TABLE_BYTES (CHORALE_WINDOWS * sizeof(struct net_window))
@@ -113,7 +114,7 @@ static size_t writes_bytes(const struct net_conn *conn, uint64_t slot_stride)
 chorale_status net_writes_open(struct net *net, struct net_conn *conn)
 {
     uint64_t stride = net->box_needs[net_conn_kind(conn)].write_stride;
-    if (!stride || !net_has_writes(net))
+    if (!stride || !net_has_writes(net) || net_crosses_rails(net->ctx.job, conn->link.peer))
         return CHORALE_OK;
     const struct device *device = net->ctx.device;
     void *memory = NULL;

@@ -104,12 +104,18 @@ struct ib_conn {
     uint32_t max_inline_bytes; /* 0 unless both ends have their boxes in host memory */
     struct ack_policy acks;
 
+    struct rail_set *set;
     struct net_conn *conn;
     struct ib_conn *next;
     struct ib_info own, peer;
 };
 
-struct ib {
+/* The rails that a link stripes over. A network's state is the rank's own set. On a rail-only
+ * fabric it is followed by any that the rank has borrowed; see net_borrows_ports(). */
+struct rail_set {
+    struct net_context *ctx;
+    struct rail_set *next;
+    uint64_t port_bits; /* that it was opened for, or 0 for the nearest ports */
     uint32_t rail_count;
     struct rail rails[MAX_RAILS];
     struct loopback *loopback; /* NULL unless the boxes are in GPU memory */

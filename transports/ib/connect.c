@@ -5,6 +5,7 @@
 
 #include "transports/ib/events.h"
 #include "transports/ib/failover.h"
+#include "transports/ib/rail_set.h"
 
 /* In work requests. Each has room for a whole message, so a link with few slots gets few. */
 #define MIN_QUEUE_LENGTH (MAX_FRAME_WRITES + 2)
@@ -27,10 +28,10 @@ static unsigned score(const struct rail *rail, const struct ib_conn *ib_conn)
 }
 
 /* A rail that is not offered may still have to set the link's semaphores. */
-static chorale_status attach_rail(const struct net_context *ctx, struct ib_conn *ib_conn,
-                                  uint32_t index, bool is_offered)
+static chorale_status attach_rail(struct rail_set *set, struct ib_conn *ib_conn, uint32_t index,
+                                  bool is_offered)
 {
-    const struct rail *rail = &((struct ib *)ctx->state)->rails[index];
+    const struct rail *rail = &set->rails[index];
     const struct net_conn *conn = ib_conn->conn;
     struct rail_qp *rail_qp = &ib_conn->qps[index];
     struct rail_info *info = &ib_conn->own.rails[index];
@@ -68,29 +69,32 @@ static struct ack_policy choose_acks(const struct settings *settings, const stru
 
 chorale_status connect_attach(struct net_context *ctx, struct net_conn *conn, struct conn_info *own)
 {
-    struct ib *ib = ctx->state;
+    struct rail_set *set;
+    chorale_status status = rail_set_find(ctx, conn->link.peer, &set);
+    if (status != CHORALE_OK)
+        return status;
     struct ib_conn *ib_conn = conn->state = calloc(1, sizeof *ib_conn);
     if (!ib_conn)
         return fail_memory("a link");
+    ib_conn->set = set;
     ib_conn->conn = conn;
-    ib_conn->next = ib->conns;
-    ib->conns = ib_conn;
+    ib_conn->next = set->conns;
+    set->conns = ib_conn;
     ib_conn->queue_length =
         (uint32_t)clamp_u64(conn->queue_length, MIN_QUEUE_LENGTH, MAX_QUEUE_LENGTH);
     ib_conn->acks = choose_acks(&ctx->job->settings, ib_conn);
     ib_conn->own.inbox = (uintptr_t)conn->link.inbox;
     ib_conn->own.max_inline_bytes = conn->memory_kind == MEMORY_LOCAL ? 0 : SMALL_PIECE_BYTES;
 
-    events_read(ctx);
+    events_read(set);
     unsigned scores[MAX_RAILS] = {0}, best = 0;
-    for (uint32_t i = 0; i < ib->rail_count; i++)
-        best = (unsigned)max_u64(best, scores[i] = score(&ib->rails[i], ib_conn));
+    for (uint32_t i = 0; i < set->rail_count; i++)
+        best = (unsigned)max_u64(best, scores[i] = score(&set->rails[i], ib_conn));
     if (!best)
-        return fail(CHORALE_ERR_SYSTEM, "%s has failed: %s", ib->rails->port.name,
-                    ib->rails->failure);
-    chorale_status status = CHORALE_OK;
-    for (uint32_t i = 0; i < ib->rail_count && status == CHORALE_OK; i++)
-        status = attach_rail(ctx, ib_conn, i, scores[i] == best);
+        return fail(CHORALE_ERR_SYSTEM, "%s has failed: %s", set->rails->port.name,
+                    set->rails->failure);
+    for (uint32_t i = 0; i < set->rail_count && status == CHORALE_OK; i++)
+        status = attach_rail(set, ib_conn, i, scores[i] == best);
     memcpy(own->data, &ib_conn->own, own->bytes = sizeof ib_conn->own);
     return status;
 }
@@ -114,23 +118,22 @@ void connect_pair_rails(const struct ib_info *own, const struct ib_info *peer,
     }
 }
 
-static bool has_passed_self_test(const struct ib *ib)
+static bool has_passed_self_test(const struct rail_set *set)
 {
-    for (uint32_t i = 0; i < ib->rail_count; i++)
-        if (ib->rails[i].has_passed_self_test)
+    for (uint32_t i = 0; i < set->rail_count; i++)
+        if (set->rails[i].has_passed_self_test)
             return true;
     return false;
 }
 
 /* The rails take turns, so that one which cannot be resolved does not use up the tries. */
-static void connect_rails(const struct net_context *ctx, struct ib_conn *ib_conn)
+static void connect_rails(struct rail_set *set, struct ib_conn *ib_conn)
 {
-    const struct ib *ib = ctx->state;
     bool is_connected[MAX_RAILS] = {0};
-    bool is_optional = ib_conn_is_self_test(ib_conn) && has_passed_self_test(ib);
+    bool is_optional = ib_conn_is_self_test(ib_conn) && has_passed_self_test(set);
     for (uint32_t timeouts = 0, round = 0; round < RESOLUTION_TRIES; round++) {
-        for (uint32_t i = 0; i < ib->rail_count; i++) {
-            const struct rail *rail = &ib->rails[i];
+        for (uint32_t i = 0; i < set->rail_count; i++) {
+            const struct rail *rail = &set->rails[i];
             const struct rail_qp *rail_qp = &ib_conn->qps[i];
             if (!qp_is_connected(rail_qp) || is_connected[i])
                 continue;
@@ -145,7 +148,7 @@ static void connect_rails(const struct net_context *ctx, struct ib_conn *ib_conn
                 ++timeouts < (is_optional ? OPTIONAL_RESOLUTION_TRIES : RESOLUTION_TRIES))
                 continue;
             if (status != CHORALE_OK)
-                failover_retire(ctx, ib_conn, i,
+                failover_retire(set, ib_conn, i,
                                 status == CHORALE_ERR_TIMEOUT ? CHORALE_ERR_PEER : status);
         }
     }
@@ -154,8 +157,9 @@ static void connect_rails(const struct net_context *ctx, struct ib_conn *ib_conn
 chorale_status connect_join(struct net_context *ctx, struct net_conn *conn,
                             const struct conn_info *remote)
 {
-    const struct ib *ib = ctx->state;
+    (void)ctx;
     struct ib_conn *ib_conn = conn->state;
+    struct rail_set *set = ib_conn->set;
     struct ib_info *own = &ib_conn->own, *peer = &ib_conn->peer;
     if (remote->bytes == sizeof *peer)
         memcpy(peer, remote->data, sizeof *peer);
@@ -183,10 +187,10 @@ chorale_status connect_join(struct net_context *ctx, struct net_conn *conn,
                     "the ports write %u bytes at a time, too few for buffers of %zu; lower "
                     "CHORALE_SLOT_BYTES",
                     ib_conn->max_write_bytes, conn->box_bytes);
-    connect_rails(ctx, ib_conn);
-    for (uint32_t i = 0; i < ib->rail_count; i++) /* a port may have gone down since the offer */
-        if (ib->rails[i].is_down && qp_is_connected(&ib_conn->qps[i]))
-            failover_leave_port(ctx, i);
+    connect_rails(set, ib_conn);
+    for (uint32_t i = 0; i < set->rail_count; i++) /* a port may have gone down since the offer */
+        if (set->rails[i].is_down && qp_is_connected(&ib_conn->qps[i]))
+            failover_leave_port(set, i);
     return conn->fails_at_ns ? conn->status : CHORALE_OK;
 }
 

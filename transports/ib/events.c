@@ -6,8 +6,7 @@
 #define TICK_NS (20 * MILLISECOND)
 
 /* Returns whether the port has gone down or come up. */
-static bool note_port_event(const struct net_context *ctx, struct rail *rail,
-                            enum ibv_event_type type)
+static bool note_port_event(struct rail_set *set, struct rail *rail, enum ibv_event_type type)
 {
     static const char *const texts[] = {
         [IBV_EVENT_PORT_ERR] = "the port went down",
@@ -24,7 +23,7 @@ static bool note_port_event(const struct net_context *ctx, struct rail *rail,
         return false;
     }
     rail->last_event = texts[type];
-    log_line(LOG_INFO, "%s: %s: %s", ctx->job->fault.label, rail->port.name, rail->last_event);
+    log_line(LOG_INFO, "%s: %s: %s", set->ctx->job->fault.label, rail->port.name, rail->last_event);
     if (type == IBV_EVENT_PORT_ACTIVE)
         rail->port.history->has_port_warning = false;
     return rail->is_down != was_down;
@@ -36,10 +35,9 @@ static chorale_status describe(chorale_status status, const struct ibv_async_eve
 }
 
 /* Returns whether the port has gone down or come up. */
-static bool handle(const struct net_context *ctx, uint32_t index,
-                   const struct ibv_async_event *event)
+static bool handle(struct rail_set *set, uint32_t index, const struct ibv_async_event *event)
 {
-    struct rail *rail = &((struct ib *)ctx->state)->rails[index];
+    struct rail *rail = &set->rails[index];
     switch (event->event_type) {
     case IBV_EVENT_PORT_ERR:
     case IBV_EVENT_PORT_ACTIVE:
@@ -47,20 +45,20 @@ static bool handle(const struct net_context *ctx, uint32_t index,
     case IBV_EVENT_PKEY_CHANGE:
     case IBV_EVENT_GID_CHANGE:
         return event->element.port_num == rail->port.number &&
-               note_port_event(ctx, rail, event->event_type);
+               note_port_event(set, rail, event->event_type);
     case IBV_EVENT_QP_FATAL:
     case IBV_EVENT_QP_REQ_ERR:
     case IBV_EVENT_QP_ACCESS_ERR:
         if (event->element.qp->qp_context) /* the loopback queue pair has none */
-            failover_retire(ctx, event->element.qp->qp_context, index,
+            failover_retire(set, event->element.qp->qp_context, index,
                             describe(CHORALE_ERR_PEER, event));
         else
-            failover_fail_rail(ctx, index, describe(CHORALE_ERR_SYSTEM, event));
+            failover_fail_rail(set, index, describe(CHORALE_ERR_SYSTEM, event));
         return false;
     case IBV_EVENT_CQ_ERR:
     case IBV_EVENT_SRQ_ERR:
     case IBV_EVENT_DEVICE_FATAL:
-        failover_fail_rail(ctx, index, describe(CHORALE_ERR_SYSTEM, event));
+        failover_fail_rail(set, index, describe(CHORALE_ERR_SYSTEM, event));
         return false;
     default:
         return false;
@@ -68,31 +66,29 @@ static bool handle(const struct net_context *ctx, uint32_t index,
 }
 
 /* All ports are read before any is left, so that no link moves to one that went down with it. */
-void events_read(const struct net_context *ctx)
+void events_read(struct rail_set *set)
 {
-    const struct ib *ib = ctx->state;
     bool has_changed = false;
-    for (uint32_t i = 0; i < ib->rail_count; i++) {
+    for (uint32_t i = 0; i < set->rail_count; i++) {
         struct ibv_async_event event;
-        while (verbs.ibv_get_async_event(ib->rails[i].port.context, &event) == 0) {
-            has_changed |= handle(ctx, i, &event);
+        while (verbs.ibv_get_async_event(set->rails[i].port.context, &event) == 0) {
+            has_changed |= handle(set, i, &event);
             verbs.ibv_ack_async_event(&event);
         }
     }
-    for (uint32_t i = 0; has_changed && i < ib->rail_count; i++)
-        if (ib->rails[i].is_down && !ib->rails[i].has_failed)
-            failover_leave_port(ctx, i);
+    for (uint32_t i = 0; has_changed && i < set->rail_count; i++)
+        if (set->rails[i].is_down && !set->rails[i].has_failed)
+            failover_leave_port(set, i);
 }
 
-void events_tick(const struct net_context *ctx)
+void events_tick(struct rail_set *set)
 {
-    struct ib *ib = ctx->state;
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
-    uint64_t passed_ns = (uint64_t)now.tv_sec * SECOND + (uint64_t)now.tv_nsec - ib->ticked_at_ns;
+    uint64_t passed_ns = (uint64_t)now.tv_sec * SECOND + (uint64_t)now.tv_nsec - set->ticked_at_ns;
     if (passed_ns < TICK_NS)
         return;
-    ib->ticked_at_ns += passed_ns;
-    ib->now_ns += min_u64(passed_ns, CLOCK_TICK_NS);
-    events_read(ctx);
+    set->ticked_at_ns += passed_ns;
+    set->now_ns += min_u64(passed_ns, CLOCK_TICK_NS);
+    events_read(set);
 }

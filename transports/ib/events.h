@@ -6,9 +6,9 @@
 #include "transports/ib/conn.h"
 
 /* Acts on the events that have come. Does not block, and may change chorale_last_error(). */
-void events_read(const struct net_context *ctx);
+void events_read(struct rail_set *set);
 
 /* If a tick is due, advances the transport's clock and reads the events. */
-void events_tick(const struct net_context *ctx);
+void events_tick(struct rail_set *set);
 
 #endif

@@ -1,12 +1,11 @@
 /* The ib transport, for InfiniBand and RoCE. A connection has a reliable queue pair on each rail.
- * This file opens and closes the rails, and polls them. */
-#include <stdlib.h>
-
+ * This file chooses where the boxes lie, and polls the rails. */
 #include "lib/topology/rdma_devices.h"
 #include "transports/ib/connect.h"
 #include "transports/ib/events.h"
 #include "transports/ib/failover.h"
 #include "transports/ib/loopback.h"
+#include "transports/ib/rail_set.h"
 #include "transports/ib/recv_queue.h"
 #include "transports/ib/regions.h"
 #include "transports/ib/send.h"
@@ -19,14 +18,14 @@ static chorale_status ib_probe(const struct device *device)
 
 static chorale_status try_gpu_memory(const struct net_context *ctx)
 {
-    const struct ib *ib = ctx->state;
+    const struct rail_set *set = ctx->state;
     struct box_pool pool = {0};
     struct box_memory memory;
     chorale_status status =
         box_pool_allocate(&pool, ctx->device, MEMORY_LOCAL, GPU_PAGE_BYTES, &memory);
-    for (uint32_t i = 0; i < ib->rail_count && status == CHORALE_OK; i++) {
+    for (uint32_t i = 0; i < set->rail_count && status == CHORALE_OK; i++) {
         struct ibv_mr *region;
-        status = rail_register(&ib->rails[i], memory, GPU_PAGE_BYTES, ORDER_STRICT, &region);
+        status = rail_register(&set->rails[i], memory, GPU_PAGE_BYTES, ORDER_STRICT, &region);
         if (status == CHORALE_OK)
             verbs.ibv_dereg_mr(region);
         else
@@ -44,7 +43,7 @@ static void choose_gpu_boxes(struct net_context *ctx)
                     chorale_last_error());
         if (ctx->job->settings.ib_gpu_direct != GPU_DIRECT_OFF)
             text_append(ctx->drawback, sizeof ctx->drawback, "GPUDirect RDMA is off on %s: %s",
-                        ((struct ib *)ctx->state)->rails->port.name, chorale_last_error());
+                        ((struct rail_set *)ctx->state)->rails->port.name, chorale_last_error());
         return;
     }
     ctx->box_memory = MEMORY_LOCAL;
@@ -54,61 +53,59 @@ static void choose_gpu_boxes(struct net_context *ctx)
 
 static chorale_status ib_open(struct net_context *ctx)
 {
-    const struct job *job = ctx->job;
-    struct ib *ib = ctx->state = calloc(1, sizeof *ib);
-    if (!ib)
-        return fail_memory("the ib transport");
-    struct port ports[MAX_RAILS];
-    chorale_status status = ports_open(&job->settings, ctx->device,
-                                       (uint32_t)ctx->device->node_rank, ports, &ib->rail_count);
-    for (uint32_t i = 0; i < ib->rail_count; i++) {
-        ib->rails[i].port = ports[i];
-        if (status == CHORALE_OK)
-            status = rail_open(&job->settings, &ib->rails[i]);
+    struct rail_set *set;
+    chorale_status status = rail_set_open(ctx, ctx->job->ranks[ctx->job->rank].port_bits, &set);
+    if (status != CHORALE_OK)
+        return status;
+    ctx->state = set;
+    for (uint32_t i = 0; i < set->rail_count; i++) {
+        const struct port *port = &set->rails[i].port;
+        ctx->port_bits |= (uint64_t)1 << port->index;
         text_append(ctx->route, sizeof ctx->route, "%s %s (GID %u)", i ? " and" : " over",
-                    ports[i].name, ports[i].gid.gid_index);
+                    port->name, port->gid.gid_index);
     }
-    if (status == CHORALE_OK && ctx->may_use_gpu_memory)
+    if (ctx->may_use_gpu_memory)
         choose_gpu_boxes(ctx);
-    for (uint32_t i = 0; i < ib->rail_count && status == CHORALE_OK; i++)
-        status = recv_queue_open(&ib->rails[i]);
-    return status == CHORALE_OK && ctx->box_memory == MEMORY_LOCAL ? loopback_open(ctx) : status;
+    return ctx->box_memory == MEMORY_LOCAL ? loopback_open(set) : CHORALE_OK;
 }
 
 static void ib_close(struct net_context *ctx)
 {
-    struct ib *ib = ctx->state;
-    loopback_close(ib->loopback);
-    for (uint32_t i = 0; i < ib->rail_count; i++) {
-        recv_queue_close(&ib->rails[i]);
-        rail_close(&ib->rails[i]);
+    for (struct rail_set *set = ctx->state, *next; set; set = next) {
+        next = set->next;
+        rail_set_close(set);
     }
-    free(ib);
 }
 
-static void poll_loopback(const struct net_context *ctx, uint32_t index)
+static void poll_loopback(struct rail_set *set, uint32_t index)
 {
-    const struct ib *ib = ctx->state;
-    if (ib->rails[index].has_failed)
+    if (set->rails[index].has_failed)
         return;
-    chorale_status status = loopback_poll(ib->loopback, index, ib->now_ns);
+    chorale_status status = loopback_poll(set->loopback, index, set->now_ns);
     if (status != CHORALE_OK)
-        failover_fail_rail(ctx, index, status);
+        failover_fail_rail(set, index, status);
+}
+
+static bool poll_set(struct rail_set *set)
+{
+    bool moved = false;
+    events_tick(set);
+    for (uint32_t i = 0; i < set->rail_count; i++) {
+        moved |= send_poll(set, i);
+        if (set->loopback)
+            poll_loopback(set, i);
+        moved |= recv_queue_poll(set, i);
+        if (set->loopback)
+            loopback_post(set->loopback, set->now_ns);
+    }
+    return moved;
 }
 
 static bool ib_receive(struct net_context *ctx)
 {
-    struct ib *ib = ctx->state;
     bool moved = false;
-    events_tick(ctx);
-    for (uint32_t i = 0; i < ib->rail_count; i++) {
-        moved |= send_poll(ctx, i);
-        if (ib->loopback)
-            poll_loopback(ctx, i);
-        moved |= recv_queue_poll(ctx, i);
-        if (ib->loopback)
-            loopback_post(ib->loopback, ib->now_ns);
-    }
+    for (struct rail_set *set = ctx->state; set; set = set->next)
+        moved |= poll_set(set);
     return moved;
 }
 

@@ -26,19 +26,19 @@ static chorale_status open_rail(const struct rail *rail, struct loopback *loopba
                                 : status;
 }
 
-chorale_status loopback_open(const struct net_context *ctx)
+chorale_status loopback_open(struct rail_set *set)
 {
-    struct ib *ib = ctx->state;
     void *memory;
-    chorale_status status = host_map(sizeof *ib->loopback, &memory);
+    chorale_status status = host_map(sizeof *set->loopback, &memory);
     if (status != CHORALE_OK)
         return status;
-    struct loopback *loopback = ib->loopback = memory;
-    loopback->needs_flush = ctx->device->rdma == RDMA_NEEDS_FLUSH;
-    loopback->acks = ack_policy_of(ctx->job->settings.ib_timeout_ns, ctx->job->settings.ib_retries);
-    for (uint32_t i = 0; i < ib->rail_count && status == CHORALE_OK; i++) {
+    struct loopback *loopback = set->loopback = memory;
+    loopback->needs_flush = set->ctx->device->rdma == RDMA_NEEDS_FLUSH;
+    loopback->acks =
+        ack_policy_of(set->ctx->job->settings.ib_timeout_ns, set->ctx->job->settings.ib_retries);
+    for (uint32_t i = 0; i < set->rail_count && status == CHORALE_OK; i++) {
         loopback->rails[i].server = i;
-        status = open_rail(&ib->rails[i], loopback, &loopback->rails[i]);
+        status = open_rail(&set->rails[i], loopback, &loopback->rails[i]);
     }
     return status;
 }

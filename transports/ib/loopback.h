@@ -50,7 +50,7 @@ struct loopback {
 };
 
 /* Needs the rails' receive queues. The state's `loopback` must be closed even on failure. */
-chorale_status loopback_open(const struct net_context *ctx);
+chorale_status loopback_open(struct rail_set *set);
 
 /* NULL is accepted. */
 void loopback_close(struct loopback *loopback);

@@ -10,7 +10,7 @@
 #include "lib/parse.h"
 #include "lib/topology/locality.h"
 
-#define MAX_PORTS 64
+#define MAX_PORTS 64 /* each has a bit in a word */
 #define FULL_MEMBER 0x8000
 
 struct port_list {
@@ -107,17 +107,38 @@ static unsigned cost_of(const struct port *port)
     return port->is_ethernet << 16 | port->distance;
 }
 
+static int compare_names(const void *a, const void *b)
+{
+    return strverscmp(((const struct port *)a)->name, ((const struct port *)b)->name);
+}
+
 /* Equally good ports are sorted by name, so that all nodes pair up the same rails. */
 static int compare_ports(const void *left, const void *right)
 {
     const struct port *a = left, *b = right;
-    return cost_of(a) == cost_of(b)  ? strverscmp(a->name, b->name)
-           : cost_of(a) < cost_of(b) ? -1
-                                     : 1;
+    return cost_of(a) == cost_of(b) ? compare_names(a, b) : cost_of(a) < cost_of(b) ? -1 : 1;
+}
+
+static void set_indices(struct port *ports, uint32_t count)
+{
+    qsort(ports, count, sizeof *ports, compare_names);
+    for (uint32_t i = 0; i < count; i++)
+        ports[i].position = ports[i].index = i;
+}
+
+uint32_t ports_choose_listed(struct port *ports, uint32_t count, uint64_t port_bits)
+{
+    set_indices(ports, count);
+    uint32_t chosen = 0;
+    for (uint32_t i = 0; i < count && chosen < MAX_RAILS; i++)
+        if (port_bits >> i & 1 && !ports[i].is_down)
+            ports[chosen++] = ports[i];
+    return chosen;
 }
 
 uint32_t ports_choose(struct port *ports, uint32_t count, uint32_t max_count, uint32_t node_rank)
 {
+    set_indices(ports, count);
     qsort(ports, count, sizeof *ports, compare_ports);
     uint32_t active = 0, best = 0;
     for (uint32_t i = 0; i < count; i++)
@@ -211,13 +232,18 @@ static chorale_status open_port(const struct settings *settings, struct port *po
 }
 
 chorale_status ports_open(const struct settings *settings, const struct device *device,
-                          uint32_t node_rank, struct port ports[MAX_RAILS], uint32_t *count)
+                          uint64_t port_bits, struct port ports[MAX_RAILS], uint32_t *count)
 {
     struct port_list *list = NULL;
     chorale_status status = port_list_create(settings, device, &list);
-    uint32_t chosen = status == CHORALE_OK ? ports_choose(list->ports, list->count,
-                                                          (uint32_t)settings->ib_rails, node_rank)
-                                           : 0;
+    uint32_t chosen = 0;
+    if (status == CHORALE_OK)
+        chosen = port_bits ? ports_choose_listed(list->ports, list->count, port_bits)
+                           : ports_choose(list->ports, list->count, (uint32_t)settings->ib_rails,
+                                          (uint32_t)device->node_rank);
+    if (status == CHORALE_OK && !chosen)
+        status = fail(CHORALE_ERR_UNAVAILABLE,
+                      "no port is up on the rail that it needs; there are:%s", list->seen + 1);
     for (*count = 0; *count < chosen && status == CHORALE_OK; ++*count) {
         ports[*count] = list->ports[*count];
         status = open_port(settings, &ports[*count]);

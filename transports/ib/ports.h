@@ -27,6 +27,7 @@ struct port {
     struct ibv_gid_entry gid;
     struct ibv_port_attr attributes;
     unsigned distance; /* from the rank's device */
+    uint32_t index;    /* among all allowed ports, up or down, in the order of their names */
     uint32_t position; /* among the equally good ports, whether they are up or down */
     uint32_t max_completions;
     uint16_t partition_index;
@@ -38,17 +39,21 @@ struct port {
 /* Fails with the reason unless some port is active. */
 chorale_status ports_probe(void);
 
-/* Opens the ports for a rank's rails, each with a context of its own. `node_rank` spreads ranks
- * over equally good ports. The first *count must be closed, even on failure. */
+/* Opens the ports for a set of rails, each with a context of its own. `port_bits` has a bit for
+ * each index that is wanted, or is 0 for the best ports. The first *count must be closed, even on
+ * failure. */
 chorale_status ports_open(const struct settings *settings, const struct device *device,
-                          uint32_t node_rank, struct port ports[MAX_RAILS], uint32_t *count);
+                          uint64_t port_bits, struct port ports[MAX_RAILS], uint32_t *count);
 void port_close(struct port *port);
 
 /* ---- The choices themselves, which need no hardware ---- */
 
 /* Sets the ports' positions, moves the best of those that are up to the front, and returns how many
- * of them to use. */
+ * of them to use. `node_rank` spreads ranks over equally good ports. */
 uint32_t ports_choose(struct port *ports, uint32_t count, uint32_t max_count, uint32_t node_rank);
+
+/* The same, for the ports whose indices have a bit. */
+uint32_t ports_choose_listed(struct port *ports, uint32_t count, uint64_t port_bits);
 
 /* Ranks a GID: higher is better, and 0 is unusable. */
 unsigned gid_score(const struct ibv_gid_entry *entry);

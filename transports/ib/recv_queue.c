@@ -61,17 +61,17 @@ void recv_queue_close(struct rail *rail)
 }
 
 /* Returns false if the message is malformed. */
-static bool accept_frames(const struct net_context *ctx, struct ib_conn *ib_conn,
-                          uint32_t rail_index, const char *message, uint32_t bytes)
+static bool accept_frames(struct rail_set *set, struct ib_conn *ib_conn, uint32_t rail_index,
+                          const char *message, uint32_t bytes)
 {
-    struct loopback *loopback = ((struct ib *)ctx->state)->loopback;
+    struct loopback *loopback = set->loopback;
     const struct net_conn *conn = ib_conn->conn;
     for (struct frame frame; bytes >= sizeof frame;) {
         memcpy(&frame, message, sizeof frame);
         uint32_t inline_bytes = frame.bytes <= ib_conn->max_inline_bytes ? frame.bytes : 0;
         uint32_t record_bytes = sizeof frame + (uint32_t)round_up(inline_bytes, 8);
         if (record_bytes > bytes || frame.from != conn->link.posted_to ||
-            !net_accept_frame(ctx, &frame))
+            !net_accept_frame(set->ctx, &frame))
             return false;
         if (inline_bytes)
             memcpy(frame_data(&frame, conn->link.inbox), message + sizeof frame, inline_bytes);
@@ -87,20 +87,21 @@ static bool accept_frames(const struct net_context *ctx, struct ib_conn *ib_conn
 }
 
 /* Returns NULL unless the message names the link of its queue pair, and F3 still accepts it. */
-static struct ib_conn *find_conn(const struct net_context *ctx, uint32_t rail_index,
+static struct ib_conn *find_conn(struct rail_set *set, uint32_t rail_index,
                                  const struct ibv_wc *completion, uint32_t number)
 {
     const struct net_conn *conn =
-        number < net_link_number(ctx->job->size, 0) ? ctx->conns[number] : NULL;
+        number < net_link_number(set->ctx->job->size, 0) ? set->ctx->conns[number] : NULL;
     struct ib_conn *ib_conn = conn ? conn->state : NULL;
-    const struct rail_qp *rail_qp = ib_conn ? &ib_conn->qps[rail_index] : NULL;
+    const struct rail_qp *rail_qp =
+        ib_conn && ib_conn->set == set ? &ib_conn->qps[rail_index] : NULL;
     return rail_qp && rail_qp->state != QP_UNUSED && rail_qp->state <= QP_DRAINING &&
                    rail_qp->qp->qp_num == completion->qp_num
                ? ib_conn
                : NULL;
 }
 
-static void accept_message(struct net_context *ctx, uint32_t rail_index,
+static void accept_message(struct rail_set *set, uint32_t rail_index,
                            const struct ibv_wc *completion, const char *message)
 {
     _Static_assert(sizeof(struct report) == sizeof(struct frame) &&
@@ -110,24 +111,23 @@ static void accept_message(struct net_context *ctx, uint32_t rail_index,
     if (completion->byte_len < sizeof report)
         return;
     memcpy(&report, message, sizeof report);
-    struct ib_conn *ib_conn = find_conn(ctx, rail_index, completion, report.from);
+    struct ib_conn *ib_conn = find_conn(set, rail_index, completion, report.from);
     if (!ib_conn)
         return;
     bool is_report = report.marker == REPORT_MARKER;
     if (is_report)
-        events_read(ctx);
-    if (is_report ? !failover_accept_report(ctx, ib_conn, &report)
-                  : !accept_frames(ctx, ib_conn, rail_index, message, completion->byte_len))
-        net_conn_break(ctx, ib_conn->conn, fail(CHORALE_ERR_PEER, "it sent a broken message"));
+        events_read(set);
+    if (is_report ? !failover_accept_report(set, ib_conn, &report)
+                  : !accept_frames(set, ib_conn, rail_index, message, completion->byte_len))
+        net_conn_break(set->ctx, ib_conn->conn, fail(CHORALE_ERR_PEER, "it sent a broken message"));
 }
 
-bool recv_queue_poll(struct net_context *ctx, uint32_t rail_index)
+bool recv_queue_poll(struct rail_set *set, uint32_t rail_index)
 {
-    struct ib *ib = ctx->state;
-    struct rail *rail = &ib->rails[rail_index];
+    struct rail *rail = &set->rails[rail_index];
     int wanted = MESSAGES_PER_POLL, error = 0;
-    if (ib->loopback)
-        wanted = (int)min_u64(loopback_room(ib->loopback) / MAX_MESSAGE_FRAMES, MESSAGES_PER_POLL);
+    if (set->loopback)
+        wanted = (int)min_u64(loopback_room(set->loopback) / MAX_MESSAGE_FRAMES, MESSAGES_PER_POLL);
     if (!wanted)
         return false;
     struct ibv_wc completions[MESSAGES_PER_POLL];
@@ -135,14 +135,14 @@ bool recv_queue_poll(struct net_context *ctx, uint32_t rail_index)
     for (int i = 0; i < count; i++) {
         uint64_t index = completions[i].wr_id;
         if (completions[i].status == IBV_WC_SUCCESS) /* a sender detects its own failures */
-            accept_message(ctx, rail_index, &completions[i], rail->recv_queue->messages[index]);
+            accept_message(set, rail_index, &completions[i], rail->recv_queue->messages[index]);
         error = error ? error : post_receive(rail, index);
     }
     rail->drained += count > 0 ? (uint32_t)count : RECV_DEPTH;
     if ((count < 0 || error) && !rail->has_failed) {
-        events_read(ctx);
+        events_read(set);
         errno = error ? error : EIO;
-        failover_fail_rail(ctx, rail_index, fail_errno("receiving"));
+        failover_fail_rail(set, rail_index, fail_errno("receiving"));
     }
     return count > 0;
 }

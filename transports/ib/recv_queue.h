@@ -12,6 +12,6 @@ void recv_queue_close(struct rail *rail);
 
 /* Sets the semaphores of the frames that have arrived, or for GPU memory adds them to the loopback.
  * Returns whether there were any messages. */
-bool recv_queue_poll(struct net_context *ctx, uint32_t rail_index);
+bool recv_queue_poll(struct rail_set *set, uint32_t rail_index);
 
 #endif

@@ -10,17 +10,17 @@ _Static_assert(MAX_RAILS <= LENGTH((struct net_key){0}.words), "a key has a word
 /* Through a CPU's PCI root, a NIC reaches GPU memory more slowly than host memory, if at all. */
 chorale_status regions_check_gpu_direct(const struct net_context *ctx)
 {
-    const struct ib *ib = ctx->state;
+    const struct rail_set *set = ctx->state;
     uint64_t setting = ctx->job->settings.ib_gpu_direct;
     if (setting == GPU_DIRECT_OFF)
         return fail(CHORALE_ERR_UNAVAILABLE, "CHORALE_IB_GPU_DIRECT is off");
     if (ctx->device->rdma == RDMA_NONE)
         return fail(CHORALE_ERR_UNAVAILABLE, "the GPU lacks GPUDirect RDMA");
-    if (setting == GPU_DIRECT_AUTO && ib->rails->port.distance == DISTANCE_UNKNOWN)
+    if (setting == GPU_DIRECT_AUTO && set->rails->port.distance == DISTANCE_UNKNOWN)
         return fail(
             CHORALE_ERR_UNAVAILABLE,
             "hwloc 2 is missing, or does not know the port or the GPU; see CHORALE_IB_GPU_DIRECT");
-    if (setting == GPU_DIRECT_AUTO && ib->rails->port.distance >= DISTANCE_HOST_BRIDGE)
+    if (setting == GPU_DIRECT_AUTO && set->rails->port.distance >= DISTANCE_HOST_BRIDGE)
         return fail(CHORALE_ERR_UNAVAILABLE,
                     "hwloc shows no PCI switch between it and the GPU; see CHORALE_IB_GPU_DIRECT");
     return CHORALE_OK;
@@ -28,11 +28,11 @@ chorale_status regions_check_gpu_direct(const struct net_context *ctx)
 
 static chorale_status check_memory(const struct net_context *ctx, bool is_on_gpu)
 {
-    const struct ib *ib = ctx->state;
-    for (uint32_t i = 0; i < ib->rail_count; i++)
-        if (ib->rails[i].port.attributes.max_msg_sz < MIB)
+    const struct rail_set *set = ctx->state;
+    for (uint32_t i = 0; i < set->rail_count; i++)
+        if (set->rails[i].port.attributes.max_msg_sz < MIB)
             return fail(CHORALE_ERR_UNAVAILABLE, "%s writes too little at a time",
-                        ib->rails[i].port.name);
+                        set->rails[i].port.name);
     /* Under a limit, users' memory could take the room that links cannot do without. */
     struct hint limit = host_memlock_hint();
     if (*limit.text)
@@ -59,7 +59,7 @@ static struct box_memory export_pages(const struct device *device, char *address
 chorale_status regions_register(struct net_context *ctx, void *address, size_t bytes,
                                 bool is_on_gpu, struct net_region *region)
 {
-    const struct ib *ib = ctx->state;
+    const struct rail_set *set = ctx->state;
     chorale_status status = check_memory(ctx, is_on_gpu);
     if (status != CHORALE_OK)
         return status;
@@ -70,10 +70,10 @@ chorale_status regions_register(struct net_context *ctx, void *address, size_t b
         is_on_gpu ? export_pages(ctx->device, address, bytes) : (struct box_memory){address, -1, 0};
     /* No signal need follow these bytes through the port into the GPU, so they must be ordered. */
     enum pcie_order order = is_on_gpu ? ORDER_STRICT : ORDER_RELAXED;
-    for (uint32_t i = 0; i < ib->rail_count && status == CHORALE_OK; i++) {
-        if (ib->rails[i].has_failed)
+    for (uint32_t i = 0; i < set->rail_count && status == CHORALE_OK; i++) {
+        if (set->rails[i].has_failed)
             continue;
-        status = rail_register(&ib->rails[i], memory, bytes, order, &mrs[i]);
+        status = rail_register(&set->rails[i], memory, bytes, order, &mrs[i]);
         region->local_key.words[i] = mrs[i] ? mrs[i]->lkey : 0;
         region->remote_key.words[i] = mrs[i] ? mrs[i]->rkey : 0;
     }

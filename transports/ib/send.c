@@ -157,15 +157,14 @@ static void add_frames(struct ib_conn *ib_conn, const struct frame *queue, uint6
 }
 
 /* Returns whether it has ended the connection's recovery. */
-static bool recover(const struct net_context *ctx, struct ib_conn *ib_conn,
-                    struct batch batches[MAX_RAILS])
+static bool recover(struct rail_set *set, struct ib_conn *ib_conn, struct batch batches[MAX_RAILS])
 {
     struct batch *first = &batches[ib_conn->order[find_live(ib_conn, 0)]];
     bool has_exchanged = true;
     for (uint32_t i = 0; i < MAX_RAILS; i++) {
         struct rail_qp *rail_qp = &ib_conn->qps[i];
         struct report report;
-        if (has_room(first, 0) && failover_take_report(ctx, ib_conn, i, &report)) { /* F4 */
+        if (has_room(first, 0) && failover_take_report(set, ib_conn, i, &report)) { /* F4 */
             memcpy(extend_message(sizeof report, first), &report, sizeof report);
             end_message(first);
         }
@@ -191,103 +190,102 @@ static void begin_trial(struct batch *batch) /* F1 */
     batch->rail_qp->state = QP_ON_TRIAL;
 }
 
-static void post_batch(struct net_context *ctx, uint32_t index, struct batch *batch)
+static void post_batch(struct rail_set *set, uint32_t index, struct batch *batch)
 {
-    struct ib *ib = ctx->state;
     struct rail_qp *rail_qp = batch->rail_qp;
     struct ibv_send_wr *last = &batch->requests[batch->count - 1], *bad_request;
     last->next = NULL;
     last->send_flags |= IBV_SEND_SIGNALED;
     last->wr_id |= batch->count;
     if (!rail_qp->in_flight)
-        rail_qp->progress_ns = ib->now_ns;
-    ib->rails[index].in_flight += batch->count;
+        rail_qp->progress_ns = set->now_ns;
+    set->rails[index].in_flight += batch->count;
     rail_qp->in_flight += batch->count;
     int error = ibv_post_send(rail_qp->qp, batch->requests, &bad_request);
     if (!error)
         return;
-    events_read(ctx);
+    events_read(set);
     errno = error;
-    failover_retire(ctx, batch->ib_conn, index, fail(CHORALE_ERR_PEER, "posting a send: %m"));
+    failover_retire(set, batch->ib_conn, index, fail(CHORALE_ERR_PEER, "posting a send: %m"));
 }
 
 /* A peer that is stopped holds up sends too, once its receives are used up. So the last queue pair
  * has a deadline only if its device may retry for ever. */
-static void check_deadline(struct net_context *ctx, struct ib_conn *ib_conn, uint32_t index)
+static void check_deadline(struct rail_set *set, struct ib_conn *ib_conn, uint32_t index)
 {
     const struct rail_qp *rail_qp = &ib_conn->qps[index];
-    uint64_t waited_ns = ((struct ib *)ctx->state)->now_ns - rail_qp->progress_ns;
+    uint64_t waited_ns = set->now_ns - rail_qp->progress_ns;
     if (!rail_qp->in_flight || waited_ns <= ib_conn->acks.deadline_ns || !qp_is_connected(rail_qp))
         return;
-    if (ib_conn->acks.retries == RETRY_FOR_EVER || failover_has_other_rail(ctx, ib_conn, index))
+    if (ib_conn->acks.retries == RETRY_FOR_EVER || failover_has_other_rail(set, ib_conn, index))
         failover_retire(
-            ctx, ib_conn, index,
+            set, ib_conn, index,
             fail(CHORALE_ERR_PEER, "no acknowledgement for %.1f s", (double)waited_ns / SECOND));
 }
 
 bool send_frames(struct net_context *ctx, struct net_conn *conn)
 {
-    const struct ib *ib = ctx->state;
+    (void)ctx;
     struct ib_conn *ib_conn = conn->state;
+    struct rail_set *set = ib_conn->set;
     struct batch batches[MAX_RAILS];
-    const uint32_t rail_count = ib->rail_count;
+    const uint32_t rail_count = set->rail_count;
     bool has_live = false, has_trial = false, moved = false;
     for (uint32_t i = 0; i < rail_count; i++) {
         struct rail_qp *rail_qp = &ib_conn->qps[i];
-        check_deadline(ctx, ib_conn, i);
-        begin_batch(&ib->rails[i], ib_conn, rail_qp, &batches[i]);
+        check_deadline(set, ib_conn, i);
+        begin_batch(&set->rails[i], ib_conn, rail_qp, &batches[i]);
         if (rail_qp->state == QP_UNTRIED && has_room(&batches[i], 0))
             begin_trial(&batches[i]);
         has_live |= rail_qp->state == QP_LIVE;
         has_trial |= rail_qp->state == QP_UNTRIED || rail_qp->state == QP_ON_TRIAL;
     }
     /* The self-test is to end only once it has judged every rail. */
-    if (has_live && (!ib_conn->is_recovering || recover(ctx, ib_conn, batches)) &&
+    if (has_live && (!ib_conn->is_recovering || recover(set, ib_conn, batches)) &&
         !(has_trial && ib_conn_is_self_test(ib_conn)))
         add_frames(ib_conn, conn->queue, &conn->taken, conn->due, batches);
     for (uint32_t i = 0; i < rail_count; i++) {
         end_message(&batches[i]);
         moved |= batches[i].count;
         if (batches[i].count && qp_is_connected(&ib_conn->qps[i]))
-            post_batch(ctx, i, &batches[i]);
+            post_batch(set, i, &batches[i]);
     }
     ib_conn_count_in_flight(ib_conn);
     return moved;
 }
 
-static void complete(struct net_context *ctx, uint32_t index, const struct ibv_wc *completion)
+static void complete(struct rail_set *set, uint32_t index, const struct ibv_wc *completion)
 {
-    struct ib *ib = ctx->state;
-    struct ib_conn *ib_conn = ctx->conns[completion->wr_id >> LINK_SHIFT]->state;
+    struct ib_conn *ib_conn = set->ctx->conns[completion->wr_id >> LINK_SHIFT]->state;
     struct rail_qp *rail_qp = &ib_conn->qps[index];
     uint32_t requests = (uint32_t)completion->wr_id;
-    ib->rails[index].in_flight -= requests;
+    set->rails[index].in_flight -= requests;
     rail_qp->in_flight -= requests;
-    rail_qp->progress_ns = ib->now_ns;
+    rail_qp->progress_ns = set->now_ns;
     if (completion->status != IBV_WC_SUCCESS && !qp_is_retired(rail_qp)) {
-        events_read(ctx);
-        failover_retire(ctx, ib_conn, index,
+        events_read(set);
+        failover_retire(set, ib_conn, index,
                         fail(CHORALE_ERR_PEER, "%s (vendor code %#x)",
                              verbs.ibv_wc_status_str(completion->status), completion->vendor_err));
     } else if (rail_qp->state == QP_ON_TRIAL) {
-        failover_pass_trial(ctx, ib_conn, index);
+        failover_pass_trial(set, ib_conn, index);
     }
     ib_conn_count_in_flight(ib_conn);
 }
 
-bool send_poll(struct net_context *ctx, uint32_t rail_index)
+bool send_poll(struct rail_set *set, uint32_t rail_index)
 {
-    struct rail *rail = &((struct ib *)ctx->state)->rails[rail_index];
+    struct rail *rail = &set->rails[rail_index];
     if (!rail->in_flight || rail->has_failed)
         return false;
     struct ibv_wc completions[COMPLETIONS_PER_POLL];
     int count = ibv_poll_cq(rail->send_cq, COMPLETIONS_PER_POLL, completions);
     if (count < 0) {
-        events_read(ctx);
-        failover_fail_rail(ctx, rail_index,
+        events_read(set);
+        failover_fail_rail(set, rail_index,
                            fail(CHORALE_ERR_SYSTEM, "its completions cannot be read"));
     }
     for (int i = 0; i < count; i++)
-        complete(ctx, rail_index, &completions[i]);
+        complete(set, rail_index, &completions[i]);
     return count > 0;
 }

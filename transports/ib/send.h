@@ -7,6 +7,6 @@
 
 /* Both return whether anything moved. */
 bool send_frames(struct net_context *ctx, struct net_conn *conn);
-bool send_poll(struct net_context *ctx, uint32_t rail_index);
+bool send_poll(struct rail_set *set, uint32_t rail_index);
 
 #endif

@@ -1,5 +1,6 @@
 #include "transports/setup/probe_net.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "bootstrap/control/rounds.h"
@@ -178,51 +179,106 @@ static chorale_status warn_of_drawback(const struct links *links)
     return status;
 }
 
-/* A rail-only fabric keeps the transport, because collectives that go through the hierarchy stay on
- * their rails there, and any fallback is many times slower. On an irregular layout they do not, and
- * the first test has crossed the rails already. */
-static chorale_status test_across_rails(const struct links *links,
-                                        const struct transport *transport)
+/* What one try of a transport has found. The text of `reason` is empty if it works on its rails. */
+struct findings {
+    struct skip_reason *reason;
+    bool has_opened;
+    struct vote_result across_rails; /* on an irregular layout, the first test has crossed them */
+};
+
+/* The proxy serves the others' self-tests while this rank waits for their votes. */
+static chorale_status try_network(struct links *links, const struct transport *transport,
+                                  struct findings *found)
 {
     struct job *job = links->job;
-    if (!partition_is_grid(&job->topology.domains))
-        return CHORALE_OK;
-    struct vote_result result;
-    chorale_status status =
-        round_vote(job, exchange_samples(links, partners_across_rails(job)), &result);
-    if (status == CHORALE_OK && result.vote == VOTE_FAILS && job->rank == 0)
-        log_line(
-            LOG_WARN,
-            "%s: the fabric seems to be rail-only: between nodes, %s joins only ranks with the "
-            "same node rank. Calls that link others, such as alltoall, will fail; for those, "
-            "give all ranks the same ports or set CHORALE_TRANSPORT=^ib,ucx. %s found: %s",
-            job->fault.label, transport->name, job_name(job, result.rank).text, result.reason);
+    *found->reason = (struct skip_reason){0};
+    found->across_rails.vote = VOTE_WORKS;
+    chorale_status status = vote(job, try_to_open(links, transport), found->reason);
+    found->has_opened = status == CHORALE_OK && !*found->reason->text;
+    if (!found->has_opened || !transport->net->needs_self_test)
+        return status;
+    status = vote(job, exchange_samples(links, partners_on_rail(job)), found->reason);
+    if (status != CHORALE_OK || *found->reason->text || !partition_is_grid(&job->topology.domains))
+        return status;
+    return round_vote(job, exchange_samples(links, partners_across_rails(job)),
+                      &found->across_rails);
+}
+
+static bool has_failed_self_test(const struct findings *found)
+{
+    return found->has_opened && (*found->reason->text || found->across_rails.vote != VOTE_WORKS);
+}
+
+/* `port_bits` is by rank, or NULL for none. */
+static void close_network(struct links *links, const uint64_t *port_bits)
+{
+    net_close(links->net);
+    links->net = NULL;
+    for (uint32_t rank = 0; rank < links->job->size; rank++)
+        links->job->ranks[rank].port_bits = port_bits ? port_bits[rank] : 0;
+}
+
+/* If ranks are on different rails, the fabric may be rail-only. They then try again, knowing each
+ * other's ports; see net_crosses_rails(). */
+static chorale_status retry_as_rail_only(struct links *links, const struct transport *transport,
+                                         struct findings *found)
+{
+    struct job *job = links->job;
+    uint64_t own = net_port_bits(links->net), shared = own;
+    uint64_t *port_bits = calloc(job->size, sizeof *port_bits);
+    if (!port_bits)
+        return fail_memory("the list of ports");
+    chorale_status status = round_allgather(job, &own, sizeof own, port_bits);
+    for (uint32_t rank = 0; rank < job->size; rank++)
+        shared &= port_bits[rank];
+    bool retries = status == CHORALE_OK && own && !shared;
+    if (retries)
+        close_network(links, port_bits);
+    free(port_bits);
+    if (retries)
+        status = try_network(links, transport, found);
+    if (retries && status == CHORALE_OK && found->has_opened && !has_failed_self_test(found) &&
+        job->rank == 0)
+        log_line(LOG_WARN,
+                 "%s: the fabric seems to be rail-only. A link between rails, as in an alltoall, "
+                 "will use a farther port, through host memory",
+                 job->fault.label);
     return status;
 }
 
-/* The proxy serves the others' self-tests while this rank waits for their votes. */
-static chorale_status run_self_test(const struct links *links, const struct transport *transport,
-                                    struct skip_reason *reason)
+/* The job keeps the transport, because collectives that go through the hierarchy stay on their
+ * rails, and any fallback is many times slower. */
+static void warn_of_unjoined_rails(const struct job *job, const struct transport *transport,
+                                   const struct vote_result *result)
 {
-    struct job *job = links->job;
-    chorale_status status = vote(job, exchange_samples(links, partners_on_rail(job)), reason);
-    if (status != CHORALE_OK || *reason->text)
-        return status;
-    status = test_across_rails(links, transport);
-    return status == CHORALE_OK ? warn_of_drawback(links) : status;
+    if (result->vote != VOTE_WORKS && job->rank == 0)
+        log_line(
+            LOG_WARN,
+            "%s: the fabric seems to be rail-only, and not all ranks may use each rail: between "
+            "nodes, %s joins only ranks with the same node rank. Calls that link others, such as "
+            "alltoall, will fail; for those, let CHORALE_IB_DEVICES allow all ranks the same "
+            "ports, or set CHORALE_TRANSPORT=^ib,ucx. %s found: %s",
+            job->fault.label, transport->name, job_name(job, result->rank).text, result->reason);
 }
 
 chorale_status probe_net(struct links *links, const struct transport *transport,
                          struct skip_reason *reason)
 {
-    chorale_status status = vote(links->job, try_to_open(links, transport), reason);
-    if (status == CHORALE_OK && !*reason->text && transport->net->needs_self_test)
-        status = run_self_test(links, transport, reason);
-    if (status == CHORALE_OK && !*reason->text) {
-        net_pass_self_test(links->net);
-    } else if (status == CHORALE_OK) {
-        net_close(links->net);
-        links->net = NULL;
+    struct job *job = links->job;
+    struct findings found = {.reason = reason};
+    chorale_status status = try_network(links, transport, &found);
+    if (status == CHORALE_OK && has_failed_self_test(&found) && !job->ranks[job->rank].port_bits)
+        status = retry_as_rail_only(links, transport, &found);
+    if (status != CHORALE_OK)
+        return status;
+    if (*reason->text) {
+        close_network(links, NULL);
+        return CHORALE_OK;
     }
+    warn_of_unjoined_rails(job, transport, &found.across_rails);
+    if (transport->net->needs_self_test)
+        status = warn_of_drawback(links);
+    if (status == CHORALE_OK)
+        net_pass_self_test(links->net);
     return status;
 }
