@@ -31,12 +31,14 @@ large_alltoall_reaches_90_percent_of_the_limit() {
         predicts "$reaches_90_percent" alltoall 1G 128
 }
 
-# Above 256 bytes, more than two nodes miss this; see docs/clusters.md.
+# Above 2 KiB, more than two nodes miss this; see docs/clusters.md.
 small_allreduce_is_within_one_and_a_half_times_its_floor() {
-    local nodes near_floor='time >= floor && time <= 1.5 * floor'
-    predicts "$near_floor" --calls 16 allreduce 8K 2 || return
+    local nodes bytes near_floor='time >= floor && time <= 1.5 * floor'
+    predicts "$near_floor" --calls 16 allreduce 64K 2 || return
     for nodes in 16 128 2048; do
-        predicts "$near_floor" --calls 16 allreduce 256 "$nodes" || return
+        for bytes in 8 300 2K; do
+            predicts "$near_floor" --calls 16 allreduce "$bytes" "$nodes" || return
+        done
     done
 }
 

@@ -12,8 +12,9 @@ struct planner {
     uint64_t one_shot_bytes; /* the most that a team holds without splitting it among owners */
 
     /* For several nodes. */
-    uint64_t min_part_bytes; /* a team has fewer owners rather than smaller parts */
-    uint64_t combined_bytes; /* the most that an alltoall collects for a peer; it fits one piece */
+    uint64_t min_part_bytes;  /* a team has fewer owners rather than smaller parts */
+    uint64_t node_part_bytes; /* the node's team has no more owners than it takes for this */
+    uint64_t combined_bytes;  /* the most that an alltoall collects for a peer; it fits one piece */
 };
 
 typedef void algorithm(const struct planner *planner, const struct call *call, struct plan *plan);

@@ -56,8 +56,10 @@ static void cut_evenly(struct hierarchy *hierarchy)
 /* Leaves a team no more owners than `bytes` has parts for, and returns each one's share. */
 static uint64_t limit_owners(const struct planner *planner, uint64_t bytes, struct side *owners)
 {
+    uint64_t parts = owners->packs ? bytes / planner->min_part_bytes
+                                   : divide_up(bytes, planner->node_part_bytes);
     if (planner->rank_table.nodes->count > 1)
-        owners->count = (uint32_t)clamp_u64(bytes / planner->min_part_bytes, 1, owners->count);
+        owners->count = (uint32_t)clamp_u64(parts, 1, owners->count);
     return divide_up(bytes, owners->count);
 }
 

@@ -25,6 +25,10 @@
 /* Below this, another message between nodes costs more than its bytes. */
 #define MIN_PART_BYTES (4 * KIB)
 
+/* Each GPU rank has a proxy of its own, so more of them can send for the node at no cost. A part of
+ * this size takes half the work requests of a larger one. */
+#define GPU_NODE_PART_BYTES 256
+
 #define MULTICAST_STAGING_BYTES (16 * MIB)
 
 /* The host queues several operations for each piece, so copy engines get large ones. */
@@ -304,6 +308,7 @@ void inbox_configure_planner(const struct inbox_layout *layout, struct planner *
 {
     planner->one_shot_bytes = layout->one_shot_bytes;
     planner->min_part_bytes = MIN_PART_BYTES;
+    planner->node_part_bytes = layout->on_gpu ? GPU_NODE_PART_BYTES : MIN_PART_BYTES;
     planner->combined_bytes = net_layout_combined_bytes(&layout->net);
 }
 

@@ -5,6 +5,10 @@ set -u
 # shellcheck source=test/perf/fixture.sh
 source "$(dirname "$0")/fixture.sh"
 
+case_compare_makes_nodes_of_the_ranks() {
+    prints 'Rank  3 .* transport tcp,shm$' env BUILD="$build" RANKS=2x2 "$root/perf/compare" cpu -e 256 -n 2
+}
+
 case_compare_runs_each_rank_count() {
     exits 0 env BUILD="$build" RANKS='1 2' "$root/perf/compare" cpu allgather -e 1K -n 2 \
         --json "$scratch/on-%r.json"

@@ -529,6 +529,7 @@ static void make_rank(struct world *world, uint32_t rank)
         abort();
     self->planner.one_shot_bytes = check->one_shot_bytes;
     self->planner.min_part_bytes = max_u64(check->min_part_bytes, 1);
+    self->planner.node_part_bytes = divide_up(self->planner.min_part_bytes, 2);
     self->planner.combined_bytes = check->combined_bytes;
     struct call call = make_call(check, rank, self);
     self->reads = allocate(self->input_cells, sizeof *self->reads);
