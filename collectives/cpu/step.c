@@ -74,7 +74,7 @@ static char *hold_slot(struct run *run, const struct move *move, const struct ch
         *lane = chorale_lane_open(link, &run->ctx->layout.lanes[side->lane_class], 0, sends);
         held->shared.state = NULL;
     }
-    if (!(shared ? shared_lane_ready(&held->shared) : chorale_lane_ready(lane))) { /* S1 or R1 */
+    if (!(shared ? shared_lane_ready(&held->shared, 0) : chorale_lane_ready(lane))) { /* S1 or R1 */
         run_note_wait(run, link->peer, sends);
         return NULL;
     }

@@ -153,7 +153,7 @@ static chorale_status make_states(const struct link_table *link_table, char **st
         return fail_memory("a link");
     for (size_t at = 0; at < bytes; at += shared_lane_state_bytes(layout->workers)) {
         struct shared_lane_state *state = (struct shared_lane_state *)(start + at);
-        state->pieces_done = layout->first_count;
+        state->pieces_done = state->pieces_ready = layout->first_count;
         for (uint32_t worker = 0; worker < layout->workers; worker++)
             shared_lane_positions(state)[worker].piece = layout->first_count;
     }

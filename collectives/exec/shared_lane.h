@@ -2,13 +2,19 @@
  * network on these. A worker's slices are sized for the cache, and a NIC needs far larger writes,
  * so a piece holds one slice of every worker, and on a side that packs, of several moves.
  *
- * Every worker makes the same moves, and does S1 or R1 for itself. In place of S2 or R2:
+ * Every worker makes the same moves. The boxes may be in host memory, where a GPU's reads of one
+ * line cross the bus one after another. So only the first worker touches a semaphore or a
+ * signature:
+ *
+ *   B1 The first worker does S1 or R1, writes or checks any signature, and releases `pieces_ready`.
+ *   B2 The others acquire that.
+ *
+ * In place of S2 or R2:
  *
  *   A1 After its last move of a piece, a worker releases its work and counts its arrival.
  *   A2 The last to arrive acquires the others' work, notes the piece as done, and does S2 or R2.
  *
- * A worker arrives for a piece only after its A2 of the one before, so notices keep their order.
- * The first worker writes the signature, and all check it. */
+ * A worker arrives for a piece only after its A2 of the one before, so notices keep their order. */
 #ifndef COLLECTIVES_EXEC_SHARED_LANE_H
 #define COLLECTIVES_EXEC_SHARED_LANE_H
 
@@ -17,7 +23,7 @@
 /* One end of a shared lane. It is in the executor's own memory, since the boxes may be the host's,
  * where a GPU's atomics are slow. A struct worker_position for each worker follows it. */
 struct shared_lane_state {
-    uint64_t pieces_done;
+    uint64_t pieces_done, pieces_ready;
     uint32_t arrivals[CHORALE_MAX_DEPTH]; /* by slot */
 };
 
@@ -80,15 +86,28 @@ CHORALE_INLINE struct shared_lane shared_lane_open(const struct shared_lanes *la
     return shared;
 }
 
-/* S1 or R1, without waiting. */
-CHORALE_INLINE bool shared_lane_ready(struct shared_lane *shared)
+/* S1, R1 or B2, without waiting. */
+CHORALE_INLINE bool shared_lane_ready(struct shared_lane *shared, uint32_t worker)
 {
     struct chorale_lane *lane = &shared->lane;
     if (shared->moves)
         return true;
+    if (worker)
+        return (int64_t)(chorale_semaphore_read(&shared->state->pieces_ready) - lane->piece) > 0;
     return lane->sends ? lane->piece - chorale_semaphore_read(&lane->near->slot_free) < lane->depth
                        : chorale_lane_ready(lane);
 }
+
+#ifdef __CUDACC__
+/* The end of B1. Any worker may call it, before any move. */
+CHORALE_INLINE void shared_lane_pass_on(const struct shared_lane *shared)
+{
+    if (blockIdx.x || gridDim.x == 1 || shared->moves)
+        return;
+    __threadfence();
+    chorale_semaphore_set(&shared->state->pieces_ready, shared->lane.piece + 1);
+}
+#endif
 
 /* Where the worker's slice of the next move lies. */
 CHORALE_INLINE char *shared_lane_slice(const struct shared_lane *shared, struct slice_span span)

@@ -29,6 +29,12 @@ CHORALE_INLINE uint32_t refusals_index(uint32_t peer, bool sends)
     return 2 * peer + sends;
 }
 
+/* Both are below the modulus. */
+CHORALE_INLINE uint32_t refusals_add(uint32_t a, uint32_t b)
+{
+    return a + b < REFUSALS_MODULUS ? a + b : a + b - REFUSALS_MODULUS;
+}
+
 /* One send or receive. In a batch's list, sends come before receives, and each kind is sorted by
  * peer and then by the order of the calls. A queue is the run of one kind for one peer. */
 struct transfer {
@@ -141,6 +147,7 @@ struct transfer_work {
     uint64_t *zero_copy_count;
     uint32_t worker;
     const uint16_t *refusals; /* for kernels: the counts before the batch, by refusals_index() */
+    bool is_alone;            /* as in struct chorale_tile */
 };
 
 /* Adds the refusals of earlier batches to a transfer's count. A graph's arguments hold only those
@@ -148,10 +155,12 @@ struct transfer_work {
 CHORALE_INLINE struct transfer transfer_counted(const struct transfer_work *work,
                                                 struct transfer transfer, bool sends)
 {
-    if (work->refusals)
-        transfer.refusals =
-            (transfer.refusals + work->refusals[refusals_index(transfer.peer, sends)]) %
-            REFUSALS_MODULUS;
+#ifdef __CUDACC__
+    transfer.refusals =
+        refusals_add(transfer.refusals, work->refusals[refusals_index(transfer.peer, sends)]);
+#else
+    (void)work, (void)sends;
+#endif
     return transfer;
 }
 
@@ -220,19 +229,24 @@ transfer_by_rdma(struct chorale_crew crew, const struct transfer_work *work, str
 }
 
 #ifdef __CUDACC__
+CHORALE_INLINE chorale::packet_box transfer_packet_box(const struct transfer_layout *layout,
+                                                       uint32_t worker, bool is_eager)
+{
+    uint64_t own_offset = layout->boxes_offset + EAGER_BOX_BYTES +
+                          worker * chorale_packet_box_bytes(CHORALE_PACKET_TILE_BYTES);
+    chorale::packet_box eager = {layout->boxes_offset, EAGER_BYTES, EAGER_SENDS, 0},
+                        own = {own_offset, CHORALE_PACKET_TILE_BYTES, 2, 1};
+    return is_eager ? eager : own;
+}
+
 CHORALE_INLINE chorale::packet_tile transfer_packet_tile(const struct transfer_work *work,
                                                          const struct chorale_link *link,
                                                          const struct transfer *transfer,
                                                          const struct chorale_lane *lane,
                                                          bool is_eager)
 {
-    uint64_t offset = work->layout->boxes_offset;
-    uint64_t own_offset = offset + EAGER_BOX_BYTES +
-                          work->worker * chorale_packet_box_bytes(CHORALE_PACKET_TILE_BYTES);
-    chorale::packet_box eager = {offset, EAGER_BYTES, EAGER_SENDS, 0},
-                        own = {own_offset, CHORALE_PACKET_TILE_BYTES, 2, 1};
-    return {*link, *lane, is_eager ? eager : own, static_cast<uint32_t>(transfer->bytes),
-            static_cast<uint16_t>(transfer->refusals)};
+    return {*link, *lane, transfer_packet_box(work->layout, work->worker, is_eager),
+            static_cast<uint32_t>(transfer->bytes), static_cast<uint16_t>(transfer->refusals)};
 }
 #endif
 
@@ -320,6 +334,7 @@ CHORALE_INLINE struct transfer_outcome queue_advance(struct chorale_crew crew,
             chorale_tile_cut(transfer->buffer, bytes, path.workers, work->worker);
         tile.pieces_moved = state.pieces_moved - has_announced;
         tile.is_exposed = state.is_exposed;
+        tile.is_alone = work->is_alone;
         if (path.kind == LINK_LARGE_TRANSFERS && !announces && link->writes &&
             state.rdma_phase != RDMA_STAGED) {
             struct rdma_tile rdma = {

@@ -126,12 +126,13 @@ chorale_status launcher_prepare_transfers(struct launcher *launcher, const struc
                                    {0}};
     bool uses_network = false;
     chorale_status status = CHORALE_OK;
-    *shape = (struct transfer_shape){.blocks = 1, .are_packets = true};
+    *shape = (struct transfer_shape){.blocks = 1, .are_packets = true, .are_eager = true};
     for (uint32_t i = 0; i < args->count && status == CHORALE_OK; i++) {
         struct transfer_path path;
         status = link_table_require_transfer(links, &batch->transfers[i], &path);
         shape->blocks = (uint32_t)max_u64(shape->blocks, path.workers);
         shape->are_packets &= path.is_packets;
+        shape->are_eager &= batch->transfers[i].bytes <= EAGER_BYTES;
         uses_network |= chorale_link_is_network(&links->table[batch->transfers[i].peer]);
     }
     if (status == CHORALE_OK && uses_network)

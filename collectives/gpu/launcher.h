@@ -47,7 +47,7 @@ chorale_status launcher_upload_links(struct launcher *launcher);
 
 struct transfer_shape {
     uint32_t blocks;
-    bool are_packets; /* all of them */
+    bool are_packets, are_eager; /* all of them */
 };
 
 /* Connects the links that the batch's transfers need, and gives the kernel's arguments. */

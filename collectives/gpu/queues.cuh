@@ -11,8 +11,8 @@
 
 __device__ __forceinline__ transfer_work work_of(const transfer_args &args)
 {
-    return {args.links, &args.layout, &args.fifo, &args.state.counters->zero_copies,
-            blockIdx.x, args.refusals};
+    return {args.links, &args.layout,  &args.fifo, &args.state.counters->zero_copies,
+            blockIdx.x, args.refusals, false};
 }
 
 __device__ __forceinline__ stall stall_of(const transfer_args &args, const transfer &given,
@@ -48,11 +48,18 @@ class queue_poller
     {
     }
 
+    __device__ __forceinline__ bool has_one_queue() const
+    {
+        return first() < end() && list[first()].queue_end == end();
+    }
+
     /* Advances each queue once, and calls `on_move` with the peer of each queue that moved. */
     template <typename OnMove>
-    __device__ __forceinline__ poll_outcome poll(chorale_crew crew, OnMove on_move)
+    __device__ __forceinline__ poll_outcome poll(chorale_crew crew, OnMove on_move,
+                                                 bool is_alone = false)
     {
-        const transfer_work work = work_of(args);
+        transfer_work work = work_of(args);
+        work.is_alone = is_alone;
         bool is_done = true, has_seen_timed = false, is_blocked = false;
         for (uint32_t head = first(); head < end(); head = list[head].queue_end) {
             if (!is_unfinished(head))

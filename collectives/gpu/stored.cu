@@ -57,7 +57,7 @@ extern "C" __global__ void chorale_store_words(const __grid_constant__ store_arg
 
 extern "C" __global__ void chorale_add_refusals(const __grid_constant__ refusal_args args)
 {
-    *args.count = static_cast<uint16_t>((*args.count + args.added) % REFUSALS_MODULUS);
+    *args.count = static_cast<uint16_t>(refusals_add(*args.count, args.added));
 }
 
 extern "C" __global__ void __launch_bounds__(TRANSFER_THREADS, 1)

@@ -137,7 +137,7 @@ Test(faults, refused_transfer_is_harmless_only_if_both_ends_refuse_it)
         ranks_join((struct setup){2, path, .blocks = 1});
         refuse_transfer(0);
         refuse_transfer(1);
-        messages_queue(&message, 1, path == PACKETS ? "small_transfers_4" : "transfers_16");
+        messages_queue(&message, 1, path == PACKETS ? "eager_transfers_4" : "transfers_16");
         ranks_check();
 
         refuse_transfer(0);

@@ -62,7 +62,7 @@ Test(split, first_transfer_may_come_before_a_collective)
 {
     ranks_join((struct setup){3, PACKETS, .splits = true});
     struct message ring[] = {{0, 1, 24}, {1, 2, 24}, {2, 0, 24}};
-    messages_queue(ring, LENGTH(ring), "small_transfers_4");
+    messages_queue(ring, LENGTH(ring), "eager_transfers_4");
     call_queue(sum, ".*packets.*");
     ranks_leave();
 }

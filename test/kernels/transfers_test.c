@@ -9,6 +9,11 @@
 
 TestSuite(transfers, .timeout = TEST_SECONDS);
 
+static const char *small_kernel(size_t bytes)
+{
+    return bytes <= 1024 ? "eager_transfers_4" : "small_transfers_4";
+}
+
 static const size_t sizes[] = {0, 1, 24, 1024, 1025, 2049, 8200, 16384, 16385, 50001};
 
 static void queue_ring(size_t bytes, bool is_misaligned, const char *kernels)
@@ -44,7 +49,8 @@ Test(transfers, ring_is_right_at_every_size)
         ranks_join((struct setup){3, path});
         for (size_t i = 0; i < 2 * LENGTH(sizes); i++) {
             bool is_packets = path == PACKETS && sizes[i / 2] <= 16384;
-            queue_ring(sizes[i / 2], i % 2, is_packets ? "small_transfers_4" : "transfers_16");
+            queue_ring(sizes[i / 2], i % 2,
+                       is_packets ? small_kernel(sizes[i / 2]) : "transfers_16");
         }
         ranks_leave();
     }
@@ -55,7 +61,7 @@ Test(transfers, lone_send_meets_lone_receive)
     ranks_join((struct setup){2, PACKETS});
     for (size_t i = 0; i < LENGTH(sizes); i++)
         messages_queue(&(struct message){i % 2 == 1, i % 2 == 0, sizes[i]}, 1,
-                       sizes[i] <= 16384 ? "small_transfers_4" : "transfers_16");
+                       sizes[i] <= 16384 ? small_kernel(sizes[i]) : "transfers_16");
     ranks_leave();
 }
 
@@ -149,7 +155,7 @@ Test(transfers, messages_cross_nodes)
     queue_exchange(4, LENGTH(sizes), "transfers_16");
     ranks_check();
     /* A mapped peer still gets packets, and the largest kind of link takes both blocks. */
-    messages_queue((struct message[]){{0, 1, 1000}, {2, 2, 1000}}, 2, "small_transfers_4");
+    messages_queue((struct message[]){{0, 1, 1000}, {2, 2, 1000}}, 2, "eager_transfers_4");
     messages_queue((struct message[]){{0, 2, 300001}, {0, 2, 8}, {2, 1, 8}}, 3, "transfers_16");
     ranks_leave();
 }

@@ -157,10 +157,12 @@ static void ranks_cannot_share_a_stream(struct team *team)
         return;
     EXPECT_OK(chorale_group_begin());
     for (int rank = 0; rank < RANKS; rank++) {
+        EXPECT_OK(sum(&ranks[rank], LARGE_COUNT, rank));
         if (rank > 0 && EXPECT_MISUSE(sum(&ranks[rank], LARGE_COUNT, 0)))
             expect_mention("stream");
-        EXPECT_OK(sum(&ranks[rank], LARGE_COUNT, rank));
     }
+    /* The refusal has used up a place in the order, so rank 0 needs one too. */
+    EXPECT_REFUSAL("count", sum(&ranks[0], SIZE_MAX, 0));
     EXPECT_OK(chorale_group_end());
     end(ranks);
     check(team, 0, 0);

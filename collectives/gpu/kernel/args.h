@@ -85,20 +85,11 @@ struct pipeline_args {
 };
 
 #ifdef __CUDACC__
-/* Counts the call, and tells the proxy. One warp of each block calls this. Workers that share lanes
- * check each other's signatures, so even those that sit out must count. */
+/* Counts the call, and tells the proxy. One thread of each block calls this. */
 __device__ __forceinline__ void end_pipeline_call(const pipeline_args &args, uint64_t calls)
 {
-    worker_state *workers = args.call.state.workers;
-    uint32_t thread = threadIdx.x % WARP_THREADS;
-    if (thread == 0)
-        workers[blockIdx.x].calls = calls;
-    if (blockIdx.x)
-        return;
-    for (uint32_t idle = gridDim.x + thread; idle < args.shared_lanes.max_workers;
-         idle += WARP_THREADS)
-        workers[idle].calls = calls;
-    if (thread == 0)
+    args.call.state.workers[blockIdx.x].calls = calls;
+    if (blockIdx.x == 0)
         launch_mark_end(&args.mark);
 }
 #endif

@@ -44,8 +44,20 @@ struct thread_end {
     __device__ __forceinline__ bool poll() /* S1 or R1 */
     {
         open.lane.sends = Sends;
-        return is_ready = is_ready ||
-                          (is_shared() ? shared_lane_ready(&open) : chorale_lane_ready(&open.lane));
+        return is_ready = is_ready || (is_shared() ? shared_lane_ready(&open, blockIdx.x)
+                                                   : chorale_lane_ready(&open.lane));
+    }
+
+    /* Whether this move deals with the piece's signature. */
+    __device__ __forceinline__ bool has_signature() const
+    {
+        return kind == END_LANE && (!is_shared() || (blockIdx.x == 0 && !open.moves));
+    }
+
+    __device__ __forceinline__ void pass_on() const
+    {
+        if (kind == END_LANE && is_shared())
+            shared_lane_pass_on(&open);
     }
 
     /* `at` is the cursor of this thread's own item. */
@@ -100,6 +112,8 @@ class dispatcher
             sink.choose(args, own_step.to, own_move.to, slice.is_skipped, writes_peers());
             if (!await_lanes(queue) || (cursor.offset == 0 && !exchange_signatures(queue, tile)))
                 return;
+            source.pass_on();
+            sink.pass_on();
             items_done += own_move.items;
             if (own_step.follows && !queue.await_lead(items_done))
                 return;
@@ -178,12 +192,12 @@ class dispatcher
     {
         chorale_signature mine = signature_of_part(signature(), tile.part_bytes), theirs = mine;
         uint64_t scale = load_scale(args.call.operands);
-        if (sink.kind == END_LANE && (!sink.is_shared() || blockIdx.x == 0))
+        if (sink.has_signature())
             chorale_lane_sign(&sink.open.lane, mine, scale);
-        if (source.kind == END_LANE) {
+        if (source.has_signature())
             theirs = chorale_lane_header(&source.open.lane)->signature;
+        if (source.kind == END_LANE && step_op(&own_step, args.call.operands.op) == OP_PREMUL_SUM)
             scale = chorale_lane_header(&source.open.lane)->note;
-        }
         if (reads_peers())
             scale = peers[thread_in_warp()].scale;
         if (own_step.scales && source.kind != END_NOTHING && !tile.is_missing)

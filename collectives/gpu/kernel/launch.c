@@ -192,9 +192,10 @@ chorale_status launch_transfers(struct gpu_executor *base, const struct batch *b
     bool are_small =
         shape.are_packets && args.count <= PACKET_CREWS && batch->queue_count == args.count;
     const struct kernel_table *kernels = &executor->kernels;
-    return launch(
-        executor,
-        kernel_for(are_small ? &kernels->small_transfers : &kernels->transfers, args.count),
-        shape.blocks, are_small ? args.count * PACKET_CREW_THREADS : TRANSFER_THREADS,
-        (void *[]){&args, (void *)batch->transfers});
+    const struct kernel_family *family = !are_small        ? &kernels->transfers
+                                         : shape.are_eager ? &kernels->eager_transfers
+                                                           : &kernels->small_transfers;
+    return launch(executor, kernel_for(family, args.count), shape.blocks,
+                  are_small ? args.count * PACKET_CREW_THREADS : TRANSFER_THREADS,
+                  (void *[]){&args, (void *)batch->transfers});
 }

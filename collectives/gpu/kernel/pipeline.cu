@@ -101,10 +101,11 @@ __device__ __forceinline__ void end_call(const pipeline_args &args, const move_q
         direct_warp<false>(call).abandon(earlier_calls);
     else if (is_direct)
         direct_warp<false>(call).finish(earlier_calls);
-    if (abandoned_for && thread_in_warp() == 0)
+    if (thread_in_warp())
+        return;
+    if (abandoned_for)
         hold_stream(call.state, {0, abandoned_for - 1,
                                  signature_numbered(call.operands.signature, earlier_calls)});
-    __syncwarp();
     end_pipeline_call(args, earlier_calls + 1);
 }
 

@@ -85,7 +85,7 @@ class member_end
                                     blockIdx.x, sends());
     }
 
-    /* S1 or R1, and the signatures. Returns false on abort. */
+    /* B1 or B2. Returns false on abort. */
     __device__ __forceinline__ bool await(const block_call &call)
     {
         const kernel_state &state = call.args.call.state;
@@ -93,13 +93,18 @@ class member_end
         auto describe = [&] { return stall{2 * step_index + sends(), link.link.peer, mine}; };
         bool is_ready = !is_network();
         if (!warp_wait(
-                state, [&] { return is_ready = is_ready || shared_lane_ready(&lane); }, describe))
+                state, [&] { return is_ready = is_ready || shared_lane_ready(&lane, blockIdx.x); },
+                describe))
             return false;
-        if (is_network() && !sends())
-            theirs = chorale_lane_header(&lane.lane)->signature;
-        else if (is_network() && blockIdx.x == 0)
+        if (is_network() && blockIdx.x == 0 && sends())
             chorale_lane_sign(&lane.lane, mine, 0);
-        return warp_check_signatures(state, theirs, mine, describe);
+        else if (is_network() && blockIdx.x == 0)
+            theirs = chorale_lane_header(&lane.lane)->signature;
+        if (!warp_check_signatures(state, theirs, mine, describe))
+            return false;
+        if (is_network())
+            shared_lane_pass_on(&lane);
+        return true;
     }
 
     __device__ __forceinline__ member_place place(const block_call &call) const
@@ -419,8 +424,8 @@ extern "C" __global__ void __launch_bounds__(STEPWISE_THREADS, 1)
     if (threadIdx.x == blockDim.x - 1)
         log_rooted_call(args.call, call.worker.calls);
     run_steps(call, end, peer, is_last_warp);
-    if (threadIdx.x == blockDim.x - 1)
+    if (threadIdx.x == blockDim.x - 1) {
         args.call.state.workers[blockIdx.x].packet_calls = call.worker.packet_calls + 1;
-    if (is_last_warp)
         end_pipeline_call(args, call.worker.calls + 1);
+    }
 }

@@ -36,7 +36,8 @@ chorale_status kernel_table_load(const struct device *device, struct kernel_tabl
     *table = (struct kernel_table){.intranode = by_ranks,
                                    .packets = {by_ranks, by_ranks, by_ranks, by_ranks},
                                    .transfers.capacities = {16, MIN_TRANSFER_CAPACITY},
-                                   .small_transfers.capacities = {PACKET_CREWS}};
+                                   .small_transfers.capacities = {PACKET_CREWS},
+                                   .eager_transfers.capacities = {PACKET_CREWS}};
     const struct {
         const void *fatbin;
         const char *name;
@@ -47,7 +48,8 @@ chorale_status kernel_table_load(const struct device *device, struct kernel_tabl
                     {packets_fatbin, "packet_sums", &table->packets[PACKETS_SUM]},
                     {packets_fatbin, "ragged_packet_sums", &table->packets[PACKETS_RAGGED_SUM]},
                     {transfers_fatbin, "transfers", &table->transfers},
-                    {transfers_fatbin, "small_transfers", &table->small_transfers}};
+                    {transfers_fatbin, "small_transfers", &table->small_transfers},
+                    {transfers_fatbin, "eager_transfers", &table->eager_transfers}};
     chorale_status status = CHORALE_OK;
     for (size_t i = 0; i < LENGTH(families) && status == CHORALE_OK; i++)
         status = load_family(device, families[i].fatbin, families[i].name, families[i].family);

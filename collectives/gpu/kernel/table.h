@@ -16,7 +16,8 @@ struct kernel_family {
 
 struct kernel_table {
     int ptx_version; /* the compute capability that the kernels were built for */
-    struct kernel_family intranode, packets[PACKET_SCOPES], transfers, small_transfers;
+    struct kernel_family intranode, packets[PACKET_SCOPES], transfers, small_transfers,
+        eager_transfers;
     CUfunction pipeline, stepwise, gate, skip;
     CUfunction multicast, multicast_self_test; /* NULL unless the communicator uses multicast */
 };

@@ -16,9 +16,10 @@ __device__ __forceinline__ void run_crew(const transfer_args &args, const transf
                                          queue_state *states, chorale_crew crew)
 {
     queue_poller<Sends> poller(args, list, states);
-    bool leads = chorale_crew_leads(crew);
+    const bool leads = chorale_crew_leads(crew), is_alone = poller.has_one_queue();
     for (spin_timeout timeout;;) {
-        poll_outcome outcome = poller.poll(crew, [](uint32_t) {});
+        poll_outcome outcome = poller.poll(
+            crew, [](uint32_t) {}, is_alone);
         if (outcome == ALL_DONE)
             return;
         if (outcome == TIMED_QUEUE_MOVED)
@@ -54,28 +55,32 @@ __device__ __forceinline__ void run(const transfer_args &args, const transfer *l
         launch_mark_end(&args.mark);
 }
 
-/* Moves one transfer as packets. An eager transfer has one block and one unit for each thread.
- * Knowing that at compile time takes the division into tiles, and the choice of box, off the path
- * of the smallest messages. */
-template <bool Sends, bool IsEager>
+/* Moves one transfer as packets. An eager transfer has one block and one unit for each thread, so
+ * `AreEager` takes the division into tiles off the path of the smallest messages. */
+template <bool Sends, bool AreEager>
 __device__ __forceinline__ void run_packet_crew(const transfer_args &args, const transfer &transfer,
                                                 chorale_crew crew)
 {
-    constexpr int units = IsEager ? 1 : chorale::packet_tile::max_units;
-    const uint32_t workers = IsEager ? 1 : transfer_workers(&args.layout, transfer.bytes);
-    const chorale_link link = load_link(&args.links[transfer.peer]);
-    const chorale_tile tile =
-        IsEager ? chorale_tile{static_cast<char *>(transfer.buffer), 0, transfer.bytes, 0, false}
-                : chorale_tile_cut(transfer.buffer, transfer.bytes, workers, blockIdx.x);
-    ptx::need_now(static_cast<uint32_t>(link.inbox - link.outbox + tile.bytes));
-    bool is_dead = load_worker_state(args.state).dead;
-    if (blockIdx.x >= workers)
+    constexpr int units = AreEager ? 1 : chorale::packet_tile::max_units;
+    const uint32_t worker = AreEager ? 0 : blockIdx.x;
+    const uint32_t workers = AreEager ? 1 : transfer_workers(&args.layout, transfer.bytes);
+    if (worker >= workers)
         return;
-    const transfer_work work = work_of(args);
-    const chorale_lane lane =
-        chorale_lane_open(&link, &args.layout.lanes, IsEager ? 0 : blockIdx.x, Sends);
-    const auto counted = transfer_counted(&work, transfer, Sends);
-    chorale::packet_tile packets = transfer_packet_tile(&work, &link, &counted, &lane, IsEager);
+    const chorale_link link = load_link(&args.links[transfer.peer]);
+    const chorale_tile tile = chorale_tile_cut(transfer.buffer, transfer.bytes, workers, worker);
+    const chorale::packet_box box =
+        transfer_packet_box(&args.layout, worker, AreEager || transfer.bytes <= EAGER_BYTES);
+    const uint16_t *earlier_refusals = &args.refusals[refusals_index(transfer.peer, Sends)];
+    const uint32_t refusals = transfer.refusals;
+    chorale_lane lane = chorale_lane_locate(&link, &args.layout.lanes, worker, Sends);
+    /* The arguments are slow to fetch, which the load of the link hides. */
+    ptx::need_now(chorale::low_bits(lane.near) + chorale::low_bits(lane.far) +
+                  chorale::low_bits(earlier_refusals) + chorale::low_bits(args.state.workers) +
+                  static_cast<uint32_t>(tile.bytes + box.offset) + refusals);
+    bool is_dead = load_worker_state(args.state).dead;
+    lane.piece = Sends ? lane.near->sent : lane.near->received;
+    chorale::packet_tile packets(link, lane, box, static_cast<uint32_t>(transfer.bytes),
+                                 static_cast<uint16_t>(refusals_add(refusals, *earlier_refusals)));
     auto describe = [&] {
         if (!Sends)
             report_if_mismatched(args, transfer);
@@ -86,6 +91,18 @@ __device__ __forceinline__ void run_packet_crew(const transfer_args &args, const
         if (chorale_crew_any(crew, is_dead || (chorale_crew_leads(crew) &&
                                                timeout.should_abort(args.state, describe))))
             return;
+}
+
+/* No two of the transfers may have the same peer and direction. */
+template <bool AreEager>
+__device__ __forceinline__ void run_small(const transfer_args &args, const transfer *list)
+{
+    uint32_t index = threadIdx.x / PACKET_CREW_THREADS;
+    chorale_crew crew = {threadIdx.x % PACKET_CREW_THREADS, PACKET_CREW_THREADS, 1 + index};
+    if (index < args.send_count)
+        run_packet_crew<true, AreEager>(args, list[index], crew);
+    else
+        run_packet_crew<false, AreEager>(args, list[index], crew);
 }
 
 } // namespace
@@ -105,25 +122,16 @@ struct transfer_list {
         run(args, list.items, states); \
     }
 
-/* No two of its transfers may have the same peer and direction. */
-extern "C" __global__ void __launch_bounds__(PACKET_CREWS *PACKET_CREW_THREADS, 1)
-    chorale_small_transfers_4(const __grid_constant__ transfer_args args,
-                              const __grid_constant__ transfer_list<PACKET_CREWS> list)
-{
-    uint32_t index = threadIdx.x / PACKET_CREW_THREADS;
-    chorale_crew crew = {threadIdx.x % PACKET_CREW_THREADS, PACKET_CREW_THREADS, 1 + index};
-    const transfer &transfer = list.items[index];
-    const bool sends = index < args.send_count, is_eager = transfer.bytes <= EAGER_BYTES;
-    if (is_eager && sends)
-        run_packet_crew<true, true>(args, transfer, crew);
-    else if (is_eager)
-        run_packet_crew<false, true>(args, transfer, crew);
-    else if (sends)
-        run_packet_crew<true, false>(args, transfer, crew);
-    else
-        run_packet_crew<false, false>(args, transfer, crew);
-}
+#define SMALL_TRANSFER_KERNEL(name, are_eager) \
+    extern "C" __global__ void __launch_bounds__(PACKET_CREWS *PACKET_CREW_THREADS, 1) \
+        chorale_##name##_4(const __grid_constant__ transfer_args args, \
+                           const __grid_constant__ transfer_list<PACKET_CREWS> list) \
+    { \
+        run_small<are_eager>(args, list.items); \
+    }
 
+SMALL_TRANSFER_KERNEL(eager_transfers, true)
+SMALL_TRANSFER_KERNEL(small_transfers, false)
 TRANSFER_KERNEL(16)
 TRANSFER_KERNEL(128)
 

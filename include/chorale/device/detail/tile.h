@@ -20,7 +20,12 @@ struct chorale_tile {
     uint64_t offset, bytes;
     uint64_t pieces_moved;
     bool is_exposed; /* exposed for a direct read */
+    bool is_alone;   /* the crew has nothing else to serve, so each call stays with it for longer */
 };
+
+/* For a tile that is alone. Opening a lane again takes several loads, one after another. */
+#define CHORALE_ALONE_POLLS 16
+#define CHORALE_ALONE_LAPS 16
 
 /* How much of an exposed tile a receiver copies before it polls its other peers. */
 #define CHORALE_EXPOSED_PIECE_BYTES (256 * 1024)
@@ -54,7 +59,7 @@ CHORALE_INLINE struct chorale_tile chorale_tile_cut(void *buffer, uint64_t bytes
     tile.offset = worker * stride;
     tile.bytes = chorale_bytes_within(tile.offset, stride, bytes);
     tile.pieces_moved = 0;
-    tile.is_exposed = false;
+    tile.is_exposed = tile.is_alone = false;
     return tile;
 }
 
@@ -99,9 +104,13 @@ CHORALE_INLINE bool chorale_tile_try_zero_copy(const chorale_notice_sink *sink,
 #endif
 }
 
-CHORALE_INLINE bool chorale_tile_may_move(struct chorale_crew crew, struct chorale_lane *lane)
+CHORALE_INLINE bool chorale_tile_may_move(struct chorale_crew crew, struct chorale_lane *lane,
+                                          uint32_t polls)
 {
-    return chorale_crew_any(crew, chorale_crew_leads(crew) && chorale_lane_ready(lane));
+    bool is_ready = false;
+    for (; chorale_crew_leads(crew) && polls && !is_ready; polls--)
+        is_ready = chorale_lane_ready(lane);
+    return chorale_crew_any(crew, is_ready);
 }
 
 CHORALE_INLINE bool chorale_tile_is_still_exposed(struct chorale_crew crew,
@@ -110,7 +119,7 @@ CHORALE_INLINE bool chorale_tile_is_still_exposed(struct chorale_crew crew,
     chorale_crew_sync(crew);
     if (chorale_crew_leads(crew))
         chorale_semaphore_fence();
-    return chorale_tile_may_move(crew, lane); /* R1 again */
+    return chorale_tile_may_move(crew, lane, 1); /* R1 again */
 }
 
 /* Moves the piece that is next, whose slot is ready. Returns whether it was the last. */
@@ -158,8 +167,10 @@ CHORALE_INLINE enum chorale_tile_state chorale_tile_move(struct chorale_crew cre
                                                          struct chorale_signature signature,
                                                          struct chorale_tile *tile)
 {
-    for (uint32_t moved = 0; moved < lane->depth; moved++) {
-        if (!chorale_tile_may_move(crew, lane)) /* S1 or R1 */
+    uint32_t most = lane->depth * (tile->is_alone ? CHORALE_ALONE_LAPS : 1);
+    for (uint32_t moved = 0; moved < most; moved++) {
+        if (!chorale_tile_may_move(crew, lane,
+                                   tile->is_alone ? CHORALE_ALONE_POLLS : 1)) /* S1 or R1 */
             return moved ? CHORALE_TILE_MOVING : CHORALE_TILE_BLOCKED;
         if (!tile->pieces_moved && !chorale_tile_open(crew, lane, signature, 0, tile))
             return CHORALE_TILE_MISMATCH;
@@ -169,7 +180,7 @@ CHORALE_INLINE enum chorale_tile_state chorale_tile_move(struct chorale_crew cre
     return CHORALE_TILE_MOVING;
 }
 
-/* These three move up to one lane's worth of a tile, and never wait: the caller repeats them until
+/* These three move a bounded part of a tile, and never wait for long: the caller repeats them until
  * the tile is done, serving other peers and checking for abort in between. An empty tile still
  * takes one piece. Sync the crew before opening the lane again. */
 
@@ -196,7 +207,7 @@ chorale_expose_tile(struct chorale_crew crew, const chorale_notice_sink *sink,
         return chorale_crew_any(crew, chorale_crew_leads(crew) && chorale_lane_is_drained(lane))
                    ? CHORALE_TILE_DONE
                    : CHORALE_TILE_BLOCKED;
-    if (!chorale_tile_may_move(crew, lane)) /* S1 */
+    if (!chorale_tile_may_move(crew, lane, 1)) /* S1 */
         return CHORALE_TILE_BLOCKED;
     chorale_tile_open(crew, lane, signature, address, tile);
     chorale_tile_pass_piece(crew, sink, lane, 0);
