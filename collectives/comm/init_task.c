@@ -85,7 +85,7 @@ static chorale_status build(chorale_comm *comm, const uint32_t *parent_ranks)
         status = link_table_open(ranks, &ctx->links, &ctx->layout, &ctx->link_table);
     if (status != CHORALE_OK)
         return status;
-    inbox_configure_planner(&ctx->layout, &ctx->planner);
+    inbox_configure_planner(&ctx->layout, net_is_offloaded(ctx->links.net), &ctx->planner);
     comm->executor = executor_for(ctx); /* the links may have changed the answer */
     status = comm->executor->open(ctx, &comm->executor_state);
     return status == CHORALE_OK ? job_finish_start(job) : status;

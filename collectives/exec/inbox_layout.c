@@ -25,9 +25,11 @@
 /* Below this, another message between nodes costs more than its bytes. */
 #define MIN_PART_BYTES (4 * KIB)
 
-/* Each GPU rank has a proxy of its own, so more of them can send for the node at no cost. A part of
- * this size takes half the work requests of a larger one. */
-#define GPU_NODE_PART_BYTES 256
+/* Each GPU rank has a proxy of its own, so a node's ranks share even a small message. Where the NIC
+ * moves the data, a part of the first size takes half the work requests of a larger one. Where the
+ * proxy does, a part of the second costs about as much again as an empty one. */
+#define OFFLOADED_NODE_PART_BYTES 256
+#define COPIED_NODE_PART_BYTES (16 * KIB)
 
 #define MULTICAST_STAGING_BYTES (16 * MIB)
 
@@ -304,11 +306,14 @@ struct link_needs inbox_link_needs(const struct inbox_layout *layout)
     return needs;
 }
 
-void inbox_configure_planner(const struct inbox_layout *layout, struct planner *planner)
+void inbox_configure_planner(const struct inbox_layout *layout, bool is_offloaded,
+                             struct planner *planner)
 {
     planner->one_shot_bytes = layout->one_shot_bytes;
     planner->min_part_bytes = MIN_PART_BYTES;
-    planner->node_part_bytes = layout->on_gpu ? GPU_NODE_PART_BYTES : MIN_PART_BYTES;
+    planner->node_part_bytes = !layout->on_gpu ? MIN_PART_BYTES
+                               : is_offloaded  ? OFFLOADED_NODE_PART_BYTES
+                                               : COPIED_NODE_PART_BYTES;
     planner->combined_bytes = net_layout_combined_bytes(&layout->net);
 }
 

@@ -82,7 +82,11 @@ static inline uint64_t inbox_packet_part_bytes(const struct inbox_layout *layout
 }
 
 struct link_needs inbox_link_needs(const struct inbox_layout *layout);
-void inbox_configure_planner(const struct inbox_layout *layout, struct planner *planner);
+
+/* `is_offloaded` is of the network; see net_is_offloaded(). */
+void inbox_configure_planner(const struct inbox_layout *layout, bool is_offloaded,
+                             struct planner *planner);
+
 struct tiling inbox_tiling(const struct inbox_layout *layout, const struct plan *plan);
 
 /* The tiling for parts whose size all ranks know. */

@@ -107,13 +107,20 @@ struct transfer_path {
     bool is_packets;
 };
 
+CHORALE_INLINE struct transfer_path transfer_mapped_path(const struct transfer_layout *layout,
+                                                         uint64_t bytes)
+{
+    struct transfer_path path = {layout->lanes, transfer_workers(layout, bytes), LINK_BASIC,
+                                 transfer_is_packets(layout, bytes)};
+    return path;
+}
+
 CHORALE_INLINE struct transfer_path transfer_path_of(const struct transfer_layout *layout,
                                                      const struct chorale_link *basic,
                                                      uint64_t bytes)
 {
     const struct net_transfer_layout *net = layout->net;
-    struct transfer_path path = {layout->lanes, transfer_workers(layout, bytes), LINK_BASIC,
-                                 transfer_is_packets(layout, bytes)};
+    struct transfer_path path = transfer_mapped_path(layout, bytes);
     if (!net || !chorale_link_is_network(basic))
         return path;
     while (bytes > net->kinds[path.kind].max_bytes)
@@ -148,6 +155,7 @@ struct transfer_work {
     uint32_t worker;
     const uint16_t *refusals; /* for kernels: the counts before the batch, by refusals_index() */
     bool is_alone;            /* as in struct chorale_tile */
+    bool is_all_mapped; /* as a constant, it lets the compiler drop the code for network links */
 };
 
 /* Adds the refusals of earlier batches to a transfer's count. A graph's arguments hold only those
@@ -318,7 +326,9 @@ CHORALE_INLINE struct transfer_outcome queue_advance(struct chorale_crew crew,
     const struct transfer counted = transfer_counted(work, *outcome.transfer, sends),
                           *transfer = &counted;
     const struct chorale_link *link = &work->links[transfer->peer];
-    struct transfer_path path = transfer_path_of(work->layout, link, transfer->bytes);
+    struct transfer_path path = work->is_all_mapped
+                                    ? transfer_mapped_path(work->layout, transfer->bytes)
+                                    : transfer_path_of(work->layout, link, transfer->bytes);
     if (work->worker < path.workers) {
         /* The piece that announces a transfer counts as the first worker's first. */
         bool announces = path.kind != LINK_BASIC && work->worker == 0 && !state.pieces_moved;
@@ -330,6 +340,8 @@ CHORALE_INLINE struct transfer_outcome queue_advance(struct chorale_crew crew,
             link += (size_t)path.kind * work->layout->net->links_per_kind;
         struct chorale_lane lane =
             transfer_lane(work, link, &path.lanes, bytes <= EAGER_BYTES, sends);
+        if (work->is_all_mapped)
+            lane.posted_to = CHORALE_MAPPED;
         struct chorale_tile tile =
             chorale_tile_cut(transfer->buffer, bytes, path.workers, work->worker);
         tile.pieces_moved = state.pieces_moved - has_announced;

@@ -124,7 +124,6 @@ chorale_status launcher_prepare_transfers(struct launcher *launcher, const struc
                                    batch->transfer_count,
                                    batch->send_count,
                                    {0}};
-    bool uses_network = false;
     chorale_status status = CHORALE_OK;
     *shape = (struct transfer_shape){.blocks = 1, .are_packets = true, .are_eager = true};
     for (uint32_t i = 0; i < args->count && status == CHORALE_OK; i++) {
@@ -133,9 +132,9 @@ chorale_status launcher_prepare_transfers(struct launcher *launcher, const struc
         shape->blocks = (uint32_t)max_u64(shape->blocks, path.workers);
         shape->are_packets &= path.is_packets;
         shape->are_eager &= batch->transfers[i].bytes <= EAGER_BYTES;
-        uses_network |= chorale_link_is_network(&links->table[batch->transfers[i].peer]);
+        shape->uses_network |= chorale_link_is_network(&links->table[batch->transfers[i].peer]);
     }
-    if (status == CHORALE_OK && uses_network)
+    if (status == CHORALE_OK && shape->uses_network)
         args->mark = launcher_mark(launcher);
     return status == CHORALE_OK ? launcher_upload_links(launcher) : status;
 }

@@ -48,6 +48,7 @@ chorale_status launcher_upload_links(struct launcher *launcher);
 struct transfer_shape {
     uint32_t blocks;
     bool are_packets, are_eager; /* all of them */
+    bool uses_network;
 };
 
 /* Connects the links that the batch's transfers need, and gives the kernel's arguments. */

@@ -12,7 +12,7 @@
 __device__ __forceinline__ transfer_work work_of(const transfer_args &args)
 {
     return {args.links, &args.layout,  &args.fifo, &args.state.counters->zero_copies,
-            blockIdx.x, args.refusals, false};
+            blockIdx.x, args.refusals, false,      false};
 }
 
 __device__ __forceinline__ stall stall_of(const transfer_args &args, const transfer &given,
@@ -36,7 +36,7 @@ static __device__ __noinline__ void report_if_mismatched(const transfer_args &ar
 
 enum poll_outcome { ALL_DONE, TIMED_QUEUE_MOVED, TIMED_QUEUE_BLOCKED };
 
-template <bool Sends>
+template <bool Sends, bool HasNetwork = true>
 class queue_poller
 {
   public:
@@ -60,6 +60,7 @@ class queue_poller
     {
         transfer_work work = work_of(args);
         work.is_alone = is_alone;
+        work.is_all_mapped = !HasNetwork;
         bool is_done = true, has_seen_timed = false, is_blocked = false;
         for (uint32_t head = first(); head < end(); head = list[head].queue_end) {
             if (!is_unfinished(head))

@@ -27,7 +27,6 @@ struct device {
     unsigned char uuid[16];
     uint32_t multiprocessors;
     bool may_use_mps;
-    bool pins_in_place; /* host memory that it pins has the same address there */
     enum rdma_support rdma;
     _Atomic enum device_phase phase;
     _Atomic size_t gpu_bytes; /* MEMORY_LOCAL in use */
@@ -57,14 +56,6 @@ struct device_ops {
 static inline bool device_is_gpu(const struct device *device)
 {
     return device->ordinal >= 0;
-}
-
-/* Whether a GPU's MEMORY_HOST of this size is a mapping of its own. Releasing it then leaves the
- * pages as they are for whoever still refers to them, where CUDA's allocator would use them again.
- */
-static inline bool device_has_own_pages(const struct device *device, size_t bytes)
-{
-    return device->pins_in_place && bytes >= (size_t)256 * 1024;
 }
 
 void device_close(struct device *device);

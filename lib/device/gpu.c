@@ -1,10 +1,8 @@
 #include "lib/device/gpu.h"
 
 #include <string.h>
-#include <sys/mman.h>
 
 #include "lib/device/deferred_free.h"
-#include "lib/host.h"
 
 chorale_status gpu_count(int *count)
 {
@@ -67,21 +65,6 @@ static chorale_status allocate_pinned(size_t bytes, void **out)
     return CHORALE_OK;
 }
 
-static chorale_status map_and_pin(size_t bytes, void **out)
-{
-    void *memory;
-    chorale_status status = host_map(bytes, &memory);
-    if (status != CHORALE_OK)
-        return status;
-    madvise(memory, bytes, MADV_HUGEPAGE);
-    CUresult result = driver.cuMemHostRegister(memory, bytes, CU_MEMHOSTREGISTER_DEVICEMAP);
-    if (result == CUDA_SUCCESS)
-        *out = memory;
-    else
-        host_unmap(memory, bytes);
-    return driver_check(result, "allocating pinned host memory");
-}
-
 /* Casts away const: `gpu_bytes` is the one field that the users of a device change. */
 static void count_usage(const struct device *device, enum memory_kind kind, size_t change)
 {
@@ -93,9 +76,8 @@ static chorale_status allocate(const struct device *device, enum memory_kind kin
                                void **out)
 {
     struct gpu_scope scope = gpu_enter(device);
-    chorale_status status = kind == MEMORY_LOCAL ? allocate_local(device, bytes, out)
-                            : device_has_own_pages(device, bytes) ? map_and_pin(bytes, out)
-                                                                  : allocate_pinned(bytes, out);
+    chorale_status status =
+        kind == MEMORY_LOCAL ? allocate_local(device, bytes, out) : allocate_pinned(bytes, out);
     gpu_leave(scope);
     count_usage(device, kind, status == CHORALE_OK ? bytes : 0);
     return status;
@@ -111,20 +93,11 @@ static void free_pinned(struct gpu_buffer buffer)
     driver.cuMemFreeHost(buffer.base);
 }
 
-static void unpin_and_unmap(struct gpu_buffer buffer)
-{
-    driver.cuMemHostUnregister(buffer.base);
-    host_unmap(buffer.base, buffer.bytes);
-}
-
 static void release(const struct device *device, enum memory_kind kind, size_t bytes, void *memory)
 {
     count_usage(device, kind, memory ? -bytes : 0);
     if (memory)
-        gpu_free_later(device,
-                       kind == MEMORY_LOCAL                  ? free_local
-                       : device_has_own_pages(device, bytes) ? unpin_and_unmap
-                                                             : free_pinned,
+        gpu_free_later(device, kind == MEMORY_LOCAL ? free_local : free_pinned,
                        (struct gpu_buffer){.base = memory, .bytes = bytes, .waits_for_gpu = true});
 }
 
@@ -215,11 +188,6 @@ chorale_status gpu_open(int ordinal, struct device *device)
     if (result != CUDA_SUCCESS)
         return driver_fail(result, "opening the GPU");
     device->may_use_mps = may_use_mps(device->handle);
-    int pins_in_place = 0;
-    driver.cuDeviceGetAttribute(&pins_in_place,
-                                CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM,
-                                device->handle);
-    device->pins_in_place = pins_in_place;
     device->rdma = find_rdma_support(device->handle);
     if (driver.cuDeviceGetPCIBusId(device->pci_id, PCI_ID_BYTES, device->handle) != CUDA_SUCCESS)
         *device->pci_id = '\0';

@@ -66,7 +66,7 @@ void rank_call_open(const struct cluster *cluster, uint32_t rank, enum collectiv
                                        bytes / sizeof(float) / (by_rank ? cluster->job.size : 1)};
     *call = (struct rank_call){.cluster = cluster, .rank = rank};
     check(rank_table_build(&cluster->job.topology.nodes, rank, &call->planner.rank_table));
-    inbox_configure_planner(&cluster->layout, &call->planner);
+    inbox_configure_planner(&cluster->layout, true, &call->planner);
     plan_call(&call->planner, &arguments, &call->plan);
     call->tiling = inbox_tiling(&cluster->layout, &call->plan);
     call->kind = net_layout_tile(&cluster->layout.net, &call->plan, &call->tiling);

@@ -34,7 +34,6 @@ static bool open_device(const char *kind, struct device *device)
     mock_ops = *device->ops;
     mock_ops.export_dma_buf = lack_dma_buf;
     *device = (struct device){.ops = &mock_ops,
-                              .pins_in_place = true,
                               .rdma = strcmp(kind, "mock-ordered") == 0   ? RDMA_ORDERED
                                       : strcmp(kind, "mock-flushed") == 0 ? RDMA_NEEDS_FLUSH
                                                                           : RDMA_NONE};

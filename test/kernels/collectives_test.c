@@ -270,10 +270,10 @@ Test(stepwise, uneven_nodes_and_teams_are_right)
 {
     static const int ranks_per_node[] = {3, 1};
     for (size_t i = 0; i < LENGTH(ranks_per_node); i++) {
-        ranks_join((struct setup){i ? 9 : 5, PACKETS, .ranks_per_node = ranks_per_node[i],
-                                  .slot_bytes = "32k"});
+        ranks_join((struct setup){i ? 9 : 5, PACKETS, .blocks = 3,
+                                  .ranks_per_node = ranks_per_node[i], .slot_bytes = "32k"});
         run_shared_out(20, "stepwise");
-        run_shared_out(4200, "stepwise");
+        run_shared_out(8400, "stepwise");
         call_queue((struct call){ALLGATHER, 10, CHORALE_FLOAT32}, "pipeline");
         run_barrier("stepwise");
         ranks_leave();
@@ -438,7 +438,8 @@ static size_t run_symmetric_across_nodes(void)
     static const enum collective symmetric[] = {ALLREDUCE, REDUCE_SCATTER, ALLGATHER};
     size_t calls = 0;
     for (; calls < 2 * LENGTH(symmetric); calls++)
-        call_queue((struct call){symmetric[calls / 2], 7000 + calls % 2, common_types[calls % 3],
+        call_queue((struct call){symmetric[calls / 2], (calls < 2 ? 17000 : 4000) + calls % 2,
+                                 common_types[calls % 3],
                                  calls == 1 ? REFERENCE_PREMUL_SUM : CHORALE_SUM,
                                  .is_in_place = calls % 2, .is_misaligned = calls % 2},
                    "pipeline");
@@ -512,7 +513,7 @@ Test(pipeline, proxies_stay_alert_until_their_kernels_have_ended)
     ranks_join((struct setup){2, PIPELINE, .ranks_per_node = 1});
     for (int kind = 0; kind < 2; kind++) {
         if (kind)
-            messages_queue(&(struct message){0, 1, 30000}, 1, "transfers_16");
+            messages_queue(&(struct message){0, 1, 30000}, 1, "transfers_128");
         else
             call_queue((struct call){ALLREDUCE, 100, CHORALE_FLOAT32}, "pipeline");
         cr_assert_gt(count_sleeps_in_100_ms(), 400);

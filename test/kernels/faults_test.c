@@ -224,7 +224,7 @@ Test(faults, peer_that_waits_for_the_network_lets_go_of_an_aborted_collective)
     for (int mismatches = 0; mismatches < 2; mismatches++) {
         ranks_join(
             (struct setup){4, PIPELINE, .blocks = 1, .ranks_per_node = 2, .registers = true});
-        struct call call = call_prepare((struct call){ALLREDUCE, 4000, CHORALE_FLOAT32});
+        struct call call = call_prepare((struct call){ALLREDUCE, 8000, CHORALE_FLOAT32});
         for (int rank = 0; rank < (mismatches ? 4 : 2); rank++) {
             call.op = rank < 2 ? CHORALE_SUM : CHORALE_AVG;
             ASSERT_OK(call_make(&call, rank));

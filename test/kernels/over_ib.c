@@ -24,7 +24,7 @@ Test(over_ib, nic_writes_large_sends_between_registered_buffers)
     ranks_join(pair);
     struct message messages[] = {
         {0, 1, LARGE_BYTES}, {0, 1, 9000}, {1, 0, LARGE_BYTES, true}, {0, 1, LARGE_BYTES, true}};
-    messages_queue(messages, LENGTH(messages), "transfers_16");
+    messages_queue(messages, LENGTH(messages), "transfers_128");
     ranks_check();
     cr_expect_eq(ranks_zero_copies(0), 2);
     cr_expect_eq(ranks_zero_copies(1), 1);

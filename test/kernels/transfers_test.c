@@ -152,10 +152,10 @@ Test(transfers, nine_ranks_exchange_messages)
 Test(transfers, messages_cross_nodes)
 {
     ranks_join((struct setup){3, PACKETS, .ranks_per_node = 2});
-    queue_exchange(4, LENGTH(sizes), "transfers_16");
+    queue_exchange(4, LENGTH(sizes), "transfers_128");
     ranks_check();
     /* A mapped peer still gets packets, and the largest kind of link takes both blocks. */
     messages_queue((struct message[]){{0, 1, 1000}, {2, 2, 1000}}, 2, "eager_transfers_4");
-    messages_queue((struct message[]){{0, 2, 300001}, {0, 2, 8}, {2, 1, 8}}, 3, "transfers_16");
+    messages_queue((struct message[]){{0, 2, 300001}, {0, 2, 8}, {2, 1, 8}}, 3, "transfers_128");
     ranks_leave();
 }

@@ -117,6 +117,11 @@ const char *net_drawback(const struct net *net)
     return net->ctx.drawback;
 }
 
+bool net_is_offloaded(const struct net *net)
+{
+    return net && net->ctx.transport->net->is_offloaded;
+}
+
 uint64_t net_port_bits(const struct net *net)
 {
     return net->ctx.port_bits;

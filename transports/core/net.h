@@ -29,6 +29,9 @@ const char *net_route(const struct net *net);
 /* Why the network is slower than its hardware allows, or an empty string. */
 const char *net_drawback(const struct net *net);
 
+/* Whether a NIC moves the data, and not the proxy. NULL is accepted. */
+bool net_is_offloaded(const struct net *net);
+
 /* See struct net_context. 0 if the transport has no ports. */
 uint64_t net_port_bits(const struct net *net);
 

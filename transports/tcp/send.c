@@ -6,7 +6,6 @@
 
 #define FRAMES_PER_SEND 64
 #define MIN_STRIPED_BYTES (64 * KIB)
-#define MIN_SPLICED_BYTES (64 * KIB) /* below this, copying costs less than the further calls */
 
 static struct stream *output_of(const struct net_sockets *sockets, uint32_t index)
 {
@@ -24,36 +23,17 @@ static size_t write_vectors(const struct net_context *ctx, const struct net_sock
     return sent < 0 ? 0 : (size_t)sent;
 }
 
-/* Only for GPU ranks. A CPU rank's bytes are in its cache, where splicing them gains nothing. */
-static bool is_spliced(const struct net_context *ctx, const struct net_conn *conn,
-                       const struct frame *frame)
-{
-    return frame->bytes >= MIN_SPLICED_BYTES && !((struct tcp *)ctx->state)->splicer.has_failed &&
-           device_has_own_pages(ctx->device, 2 * conn->box_bytes);
-}
-
-/* Returns the bytes written. A frame's header is always copied, since its place is used again. */
-static size_t write_rest(const struct net_context *ctx, const struct net_sockets *sockets,
-                         uint32_t index)
-{
-    const struct stream *stream = output_of(sockets, index);
-    struct iovec vectors[MAX_FRAME_VECTORS];
-    size_t count = frame_fill_vectors(stream->conn, &stream->frame, stream->conn->link.outbox,
-                                      stream->done_bytes, vectors);
-    ssize_t spliced = -1;
-    if (stream->done_bytes >= sizeof stream->frame && is_spliced(ctx, stream->conn, &stream->frame))
-        spliced = splicer_send(&((struct tcp *)ctx->state)->splicer, sockets->out_fds[index],
-                               vectors, count);
-    return spliced < 0 ? write_vectors(ctx, sockets, index, vectors, count, 0) : (size_t)spliced;
-}
-
 /* Goes on with the frame that a stream has begun, even if that is another link's. Otherwise a link
  * that always has more to send would never leave the stream between frames for the others. */
 static bool resume(const struct net_context *ctx, struct net_sockets *sockets, uint32_t index)
 {
     struct stream *stream = output_of(sockets, index);
     struct net_conn *conn = stream->conn;
-    size_t sent = write_rest(ctx, sockets, index);
+    struct iovec vectors[MAX_FRAME_VECTORS];
+    size_t sent = write_vectors(
+        ctx, sockets, index, vectors,
+        frame_fill_vectors(conn, &stream->frame, conn->link.outbox, stream->done_bytes, vectors),
+        0);
     stream->done_bytes += sent;
     if (stream->done_bytes == sizeof stream->frame + stream->frame.bytes) {
         net_conn_end_zero_copy(conn, &stream->frame, conn->link.outbox);
@@ -82,22 +62,17 @@ static bool has_follower(const struct net_context *ctx, const struct net_conn *c
     return false;
 }
 
-/* Writes the link's next `count` frames to a stream that is between frames, as far as they fit.
- * One that is spliced ends the write after its header, and is resumed at once. */
+/* Writes the link's next `count` frames to a stream that is between frames, as far as they fit. */
 static bool write_frames(const struct net_context *ctx, struct net_conn *conn, uint32_t index,
                          size_t count)
 {
     struct iovec vectors[MAX_FRAME_VECTORS * FRAMES_PER_SEND];
     size_t used = 0;
-    bool splices = false;
-    for (size_t i = 0; i < count && !splices; i++) {
-        const struct frame *frame = net_conn_peek(conn, i);
-        size_t added = frame_fill_vectors(conn, frame, conn->link.outbox, 0, vectors + used);
-        splices = is_spliced(ctx, conn, frame);
-        used += splices ? 1 : added;
-    }
+    for (size_t i = 0; i < count; i++)
+        used +=
+            frame_fill_vectors(conn, net_conn_peek(conn, i), conn->link.outbox, 0, vectors + used);
     size_t sent = write_vectors(ctx, conn->sockets, index, vectors, used,
-                                splices || (!index && has_follower(ctx, conn)) ? MSG_MORE : 0);
+                                !index && has_follower(ctx, conn) ? MSG_MORE : 0);
     for (size_t left = sent; left; conn->taken++) {
         const struct frame *frame = net_conn_peek(conn, 0);
         if (left < sizeof *frame + frame->bytes) {
@@ -111,8 +86,6 @@ static bool write_frames(const struct net_context *ctx, struct net_conn *conn, u
             net_conn_end_zero_copy(conn, frame, conn->link.outbox);
         }
     }
-    if (splices && output_of(conn->sockets, index)->conn)
-        resume(ctx, conn->sockets, index);
     return sent;
 }
 

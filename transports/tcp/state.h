@@ -7,7 +7,6 @@
 #define TRANSPORTS_TCP_STATE_H
 
 #include "transports/core/net_conn.h"
-#include "transports/tcp/splice.h"
 
 /* Copying this much costs less than another system call. */
 #define READ_AHEAD_BYTES (8 * KIB)
@@ -37,7 +36,6 @@ struct tcp_peer {
 struct tcp {
     int epoll_fd;
     uint32_t striped_peers;
-    struct splicer splicer;
     char ahead[READ_AHEAD_BYTES];
 };
 

@@ -32,10 +32,8 @@ static chorale_status create_state(struct net_context *ctx)
 
 static void tcp_close(struct net_context *ctx)
 {
-    struct tcp *tcp = ctx->state;
-    splicer_close(&tcp->splicer);
-    fd_close(&tcp->epoll_fd);
-    free(tcp);
+    fd_close(&((struct tcp *)ctx->state)->epoll_fd);
+    free(ctx->state);
 }
 
 static chorale_status prepare(struct net_context *ctx, struct net_sockets *sockets)

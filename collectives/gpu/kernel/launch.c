@@ -195,7 +195,8 @@ chorale_status launch_transfers(struct gpu_executor *base, const struct batch *b
     const struct kernel_family *family = !are_small        ? &kernels->transfers
                                          : shape.are_eager ? &kernels->eager_transfers
                                                            : &kernels->small_transfers;
-    return launch(executor, kernel_for(family, args.count), shape.blocks,
-                  are_small ? args.count * PACKET_CREW_THREADS : TRANSFER_THREADS,
+    return launch(executor,
+                  kernel_for(family, shape.uses_network ? MIN_TRANSFER_CAPACITY : args.count),
+                  shape.blocks, are_small ? args.count * PACKET_CREW_THREADS : TRANSFER_THREADS,
                   (void *[]){&args, (void *)batch->transfers});
 }

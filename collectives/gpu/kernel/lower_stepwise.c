@@ -2,7 +2,7 @@
 #include "collectives/gpu/kernel/lower.h"
 
 /* A thread has one unit in flight, so beyond this the pipeline kernel is faster. */
-#define MAX_BLOCK_BYTES (32 * KIB)
+#define MAX_BLOCK_BYTES (16 * KIB)
 
 _Static_assert(FAN_IN <= CHORALE_PACKET_RANKS && FAN_IN < STEPWISE_MEMBERS,
                "a thread loads from a whole team, and a side may add a lane to this rank");

@@ -11,11 +11,11 @@ static_assert(TRANSFER_THREADS / 2 >= chorale::min_packet_crew &&
               PACKET_CREW_THREADS >= chorale::min_packet_crew);
 static_assert(EAGER_BYTES <= PACKET_CREW_THREADS * chorale::unit_bytes);
 
-template <bool Sends>
+template <bool Sends, bool HasNetwork>
 __device__ __forceinline__ void run_crew(const transfer_args &args, const transfer *list,
                                          queue_state *states, chorale_crew crew)
 {
-    queue_poller<Sends> poller(args, list, states);
+    queue_poller<Sends, HasNetwork> poller(args, list, states);
     const bool leads = chorale_crew_leads(crew), is_alone = poller.has_one_queue();
     for (spin_timeout timeout;;) {
         poll_outcome outcome = poller.poll(
@@ -33,6 +33,7 @@ __device__ __forceinline__ void run_crew(const transfer_args &args, const transf
         poller.give_up();
 }
 
+template <bool HasNetwork>
 __device__ __forceinline__ void run(const transfer_args &args, const transfer *list,
                                     queue_state *states)
 {
@@ -45,10 +46,11 @@ __device__ __forceinline__ void run(const transfer_args &args, const transfer *l
                        : args.send_count             ? TRANSFER_THREADS / 2
                                                      : 0;
     if (threadIdx.x < senders)
-        run_crew<true>(args, list, states, {threadIdx.x, senders, 1});
+        run_crew<true, HasNetwork>(args, list, states, {threadIdx.x, senders, 1});
     else
-        run_crew<false>(args, list, states, {threadIdx.x - senders, TRANSFER_THREADS - senders, 2});
-    if (blockIdx.x || !args.mark.last_ended)
+        run_crew<false, HasNetwork>(args, list, states,
+                                    {threadIdx.x - senders, TRANSFER_THREADS - senders, 2});
+    if (!HasNetwork || blockIdx.x || !args.mark.last_ended)
         return;
     __syncthreads();
     if (threadIdx.x == 0)
@@ -78,6 +80,9 @@ __device__ __forceinline__ void run_packet_crew(const transfer_args &args, const
                   chorale::low_bits(earlier_refusals) + chorale::low_bits(args.state.workers) +
                   static_cast<uint32_t>(tile.bytes + box.offset) + refusals);
     bool is_dead = load_worker_state(args.state).dead;
+    uint2 values[units];
+    if (Sends)
+        chorale::packet_tile::load(crew, tile, values);
     lane.piece = Sends ? lane.near->sent : lane.near->received;
     chorale::packet_tile packets(link, lane, box, static_cast<uint32_t>(transfer.bytes),
                                  static_cast<uint16_t>(refusals_add(refusals, *earlier_refusals)));
@@ -86,8 +91,11 @@ __device__ __forceinline__ void run_packet_crew(const transfer_args &args, const
             report_if_mismatched(args, transfer);
         return stall_of(args, transfer, Sends);
     };
-    for (spin_timeout timeout; !(Sends ? packets.send<units>(crew, tile, is_dead)
-                                       : packets.receive<units>(crew, tile, is_dead));)
+    /* The first read stands outside the loop, where it need not wait for the lane's counters. */
+    uint64_t slot_free = Sends ? packets.read_slot_free() : 0;
+    for (spin_timeout timeout; !(Sends ? packets.send(crew, tile, values, slot_free, is_dead)
+                                       : packets.receive<units>(crew, tile, is_dead));
+         slot_free = Sends ? packets.read_slot_free() : 0)
         if (chorale_crew_any(crew, is_dead || (chorale_crew_leads(crew) &&
                                                timeout.should_abort(args.state, describe))))
             return;
@@ -112,14 +120,15 @@ struct transfer_list {
     transfer items[Capacity];
 };
 
-/* A launch takes longer with larger arguments, so there are several sizes. */
-#define TRANSFER_KERNEL(capacity) \
+/* A launch takes longer with larger arguments, so there are two sizes. The smaller leaves out the
+ * code for network links, because a call starts with a cold instruction cache. */
+#define TRANSFER_KERNEL(capacity, has_network) \
     extern "C" __global__ void __launch_bounds__(TRANSFER_THREADS, 1) \
         chorale_transfers_##capacity(const __grid_constant__ transfer_args args, \
                                      const __grid_constant__ transfer_list<capacity> list) \
     { \
         __shared__ queue_state states[capacity]; \
-        run(args, list.items, states); \
+        run<has_network>(args, list.items, states); \
     }
 
 #define SMALL_TRANSFER_KERNEL(name, are_eager) \
@@ -132,8 +141,8 @@ struct transfer_list {
 
 SMALL_TRANSFER_KERNEL(eager_transfers, true)
 SMALL_TRANSFER_KERNEL(small_transfers, false)
-TRANSFER_KERNEL(16)
-TRANSFER_KERNEL(128)
+TRANSFER_KERNEL(16, false)
+TRANSFER_KERNEL(128, true)
 
 static_assert(PACKET_CREWS == 4 && MIN_TRANSFER_CAPACITY == 128,
               "the kernels' names give their sizes");

@@ -47,16 +47,35 @@ class packet_tile
                                                        (number() & (box.depth - 1)) * half_bytes());
     }
 
-    /* Returns whether the tile was sent. Any member may veto sending, which saves the caller a
-     * barrier. */
-    template <int Units = max_units>
-    __device__ __forceinline__ bool send(chorale_crew crew, const chorale_tile &tile,
-                                         bool vetoes = false)
+    /* A sender may do this before it opens the lane, so that the loads of both overlap. */
+    template <int Units>
+    static __device__ __forceinline__ void load(chorale_crew crew, const chorale_tile &tile,
+                                                uint2 (&values)[Units])
     {
-        uint2 values[Units];
         load_units(
             bits_of(tile), [&](int i) { return place_of(crew, tile, i); }, values);
-        uint64_t slot_free = chorale_semaphore_read(&lane.near->slot_free); /* T1 */
+    }
+
+    __device__ __forceinline__ uint64_t read_slot_free() const
+    {
+        return chorale_semaphore_read(&lane.near->slot_free); /* T1 */
+    }
+
+    /* Returns whether the tile was sent. */
+    __device__ __forceinline__ bool send(chorale_crew crew, const chorale_tile &tile)
+    {
+        uint2 values[max_units];
+        load(crew, tile, values);
+        return send(crew, tile, values, read_slot_free(), false);
+    }
+
+    /* The same, after those two steps. Any member may veto sending, which saves the caller a
+     * barrier. */
+    template <int Units>
+    __device__ __forceinline__ bool send(chorale_crew crew, const chorale_tile &tile,
+                                         const uint2 (&values)[Units], uint64_t slot_free,
+                                         bool vetoes)
+    {
         if (chorale_crew_any(crew, vetoes || lane.piece - slot_free >= box.depth))
             return false;
 #pragma unroll
