@@ -36,11 +36,11 @@ struct partners {
 };
 
 /* On a regular layout, the ranks with the same local rank in the domains on either side. */
-static struct partners partners_on_rail(const struct job *job)
+static struct partners partners_on_rail(const struct job *job, uint32_t rank)
 {
     const struct partition *domains = &job->topology.domains;
     uint32_t stride = domains->count > 1 ? domains->largest : 1;
-    uint32_t at = domains->start[domains->group_of[job->rank]] + domains->local_rank_of[job->rank];
+    uint32_t at = domains->start[domains->group_of[rank]] + domains->local_rank_of[rank];
     return (struct partners){{domains->ranks[(at + job->size - stride) % job->size],
                               domains->ranks[(at + stride) % job->size]},
                              min_u64(SELF_TEST_NS, job->settings.timeout_ns / 2)};
@@ -197,7 +197,7 @@ static chorale_status try_network(struct links *links, const struct transport *t
     found->has_opened = status == CHORALE_OK && !*found->reason->text;
     if (!found->has_opened || !transport->net->needs_self_test)
         return status;
-    status = vote(job, exchange_samples(links, partners_on_rail(job)), found->reason);
+    status = vote(job, exchange_samples(links, partners_on_rail(job, job->rank)), found->reason);
     if (status != CHORALE_OK || *found->reason->text || !partition_is_grid(&job->topology.domains))
         return status;
     return round_vote(job, exchange_samples(links, partners_across_rails(job)),
@@ -218,31 +218,45 @@ static void close_network(struct links *links, const uint64_t *port_bits)
         links->job->ranks[rank].port_bits = port_bits ? port_bits[rank] : 0;
 }
 
-/* If ranks are on different rails, the fabric may be rail-only. They then try again, knowing each
- * other's ports; see net_crosses_rails(). */
-static chorale_status retry_as_rail_only(struct links *links, const struct transport *transport,
+/* Whether the ranks' ports explain the failed self-test. They do not if all ranks share a rail, or
+ * if ranks that have reached each other seem to share none, as when nodes differ in their ports. */
+static bool seems_rail_only(const struct job *job, const uint64_t *port_bits, bool works_on_rail)
+{
+    uint64_t shared = UINT64_MAX;
+    for (uint32_t rank = 0; rank < job->size; rank++) {
+        uint32_t partner = partners_on_rail(job, rank).ranks[SIDE_AFTER];
+        if (!port_bits[rank] || (works_on_rail && !(port_bits[rank] & port_bits[partner])))
+            return false;
+        shared &= port_bits[rank];
+    }
+    return !shared;
+}
+
+/* The ranks try again, knowing each other's ports; see net_crosses_rails(). */
+static chorale_status retry_if_rail_only(struct links *links, const struct transport *transport,
                                          struct findings *found)
 {
     struct job *job = links->job;
-    uint64_t own = net_port_bits(links->net), shared = own;
-    uint64_t *port_bits = calloc(job->size, sizeof *port_bits);
+    uint64_t own = net_port_bits(links->net), *port_bits = calloc(job->size, sizeof *port_bits);
     if (!port_bits)
         return fail_memory("the list of ports");
+    bool works_on_rail = !*found->reason->text;
     chorale_status status = round_allgather(job, &own, sizeof own, port_bits);
-    for (uint32_t rank = 0; rank < job->size; rank++)
-        shared &= port_bits[rank];
-    bool retries = status == CHORALE_OK && own && !shared;
+    bool retries = status == CHORALE_OK && seems_rail_only(job, port_bits, works_on_rail);
     if (retries)
         close_network(links, port_bits);
     free(port_bits);
-    if (retries)
-        status = try_network(links, transport, found);
-    if (retries && status == CHORALE_OK && found->has_opened && !has_failed_self_test(found) &&
-        job->rank == 0)
+    if (!retries)
+        return status;
+    char cause[MESSAGE_BYTES / 2] = "";
+    text_append(cause, sizeof cause, "%s",
+                works_on_rail ? found->across_rails.reason : found->reason->text);
+    status = try_network(links, transport, found);
+    if (status == CHORALE_OK && found->has_opened && !has_failed_self_test(found) && job->rank == 0)
         log_line(LOG_WARN,
                  "%s: the fabric seems to be rail-only. A link between rails, as in an alltoall, "
-                 "will use a farther port, through host memory",
-                 job->fault.label);
+                 "will use a farther port, through host memory. Without that, %s",
+                 job->fault.label, cause);
     return status;
 }
 
@@ -254,7 +268,7 @@ static void warn_of_unjoined_rails(const struct job *job, const struct transport
     if (result->vote != VOTE_WORKS && job->rank == 0)
         log_line(
             LOG_WARN,
-            "%s: the fabric seems to be rail-only, and not all ranks may use each rail: between "
+            "%s: the fabric seems to be rail-only, and the ranks' lists of ports differ: between "
             "nodes, %s joins only ranks with the same node rank. Calls that link others, such as "
             "alltoall, will fail; for those, let CHORALE_IB_DEVICES allow all ranks the same "
             "ports, or set CHORALE_TRANSPORT=^ib,ucx. %s found: %s",
@@ -268,7 +282,7 @@ chorale_status probe_net(struct links *links, const struct transport *transport,
     struct findings found = {.reason = reason};
     chorale_status status = try_network(links, transport, &found);
     if (status == CHORALE_OK && has_failed_self_test(&found) && !job->ranks[job->rank].port_bits)
-        status = retry_as_rail_only(links, transport, &found);
+        status = retry_if_rail_only(links, transport, &found);
     if (status != CHORALE_OK)
         return status;
     if (*reason->text) {

@@ -57,6 +57,18 @@ struct block_call {
     }
 };
 
+/* As load_link(), which needs a larger alignment. */
+__device__ __forceinline__ shared_link load_shared_link(const shared_link *from)
+{
+    uint64_t words[sizeof *from / sizeof(uint64_t)];
+#pragma unroll
+    for (size_t i = 0; i < sizeof words / sizeof *words; i++)
+        words[i] = ptx::load_relaxed(reinterpret_cast<const uint64_t *>(from) + i);
+    shared_link link;
+    memcpy(&link, words, sizeof link);
+    return link;
+}
+
 /* The member of a step's side that one thread of the step's warp handles. */
 class member_end
 {
@@ -73,9 +85,9 @@ class member_end
                                            : move_end{side.count ? END_NOTHING : END_BUFFER, 0};
         kind = end.kind;
         if (kind == END_LANE && side.packs)
-            link = args.shared_lanes.links[end.entry];
+            link = load_shared_link(&args.shared_lanes.links[end.entry]);
         else if (kind == END_LANE)
-            link.link = args.call.links[end.entry];
+            link.link = load_link(&args.call.links[end.entry]);
     }
 
     __device__ __forceinline__ void open(const pipeline_args &args)
@@ -424,6 +436,7 @@ extern "C" __global__ void __launch_bounds__(STEPWISE_THREADS, 1)
     if (threadIdx.x == blockDim.x - 1)
         log_rooted_call(args.call, call.worker.calls);
     run_steps(call, end, peer, is_last_warp);
+    __syncthreads(); /* the proxy must have the last notices before it may go to sleep */
     if (threadIdx.x == blockDim.x - 1) {
         args.call.state.workers[blockIdx.x].packet_calls = call.worker.packet_calls + 1;
         end_pipeline_call(args, call.worker.calls + 1);
