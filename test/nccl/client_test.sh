@@ -9,7 +9,7 @@ need_client "$kind"
 
 CHORALE_LOG=info CHORALE_LOG_FILE=$scratch/log \
     "$(dirname "$0")/../launch" 4 "$build/test/nccl_client" "$kind" "${@:3}" || status=$?
-(($# < 3)) || exit
+(($# < 3)) || exit "$status"
 
 all_ranks_log() { (($(grep -c "$1" "$scratch/log") == 4)); }
 windows_skip_staging() { all_ranks_log 'windows.* ends after 1 calls; 1 skipped staging'; }
