@@ -18,7 +18,6 @@ chorale_status check_bytes(const char *function, size_t bytes)
 
 chorale_status check_common(const struct arg_check *check)
 {
-
     if (check->stream && !device_is_gpu(&check->comm->ctx.device))
         return fail(CHORALE_ERR_ARGUMENT, "%s: stream must be NULL, because this is a CPU rank",
                     check->function);

@@ -268,7 +268,6 @@ chorale_status group_add_call(chorale_comm *comm, const struct call *call)
     }
     status = add_comm(group, comm);
     if (status == CHORALE_OK)
-
         status = note_call(comm, call, true);
     if (status != CHORALE_OK)
         free(call->extents);

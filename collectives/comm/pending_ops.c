@@ -172,11 +172,15 @@ static void form_queues(struct transfer *transfers, struct batch *batch)
 chorale_status pending_ops_make_batch(struct pending_ops *ops, const struct job *job)
 {
     struct batch *batch = &ops->batch;
-    *batch = (struct batch){.calls = ops->calls,
-                            .call_count = ops->call_count,
-                            .transfers = ops->transfers,
-                            .streams = ops->streams,
-                            .stream_count = ops->stream_count};
+    /* Field by field: zeroing the whole batch compiles to a string instruction, which is slow to
+     * start. */
+    batch->calls = ops->calls;
+    batch->call_count = ops->call_count;
+    batch->transfers = ops->transfers;
+    batch->transfer_count = batch->send_count = batch->queue_count = 0;
+    batch->streams = ops->streams;
+    batch->stream_count = ops->stream_count;
+    batch->refusals = NULL;
     if (!ops->transfer_count)
         return CHORALE_OK;
     chorale_status status = count_refusals(ops, job);

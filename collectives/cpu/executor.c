@@ -64,6 +64,8 @@ static chorale_status cpu_submit(void *state, struct batch *batch)
         if (status != CHORALE_OK)
             return status;
     }
+    batch->calls_finished = 0;
+    batch->is_cancelled = false;
     batch->unfinished = batch->queue_count + 1;
     queues_add(&cpu->queues, batch);
     if (batch->call_count)
