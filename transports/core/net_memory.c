@@ -15,7 +15,7 @@ chorale_status net_register(struct net *net, void *address, size_t bytes, struct
 {
     const struct transport *transport = net->ctx.transport;
     *region = (struct net_region){0};
-    if (!transport->net->register_memory)
+    if (!net_has_writes(net))
         return fail(CHORALE_ERR_UNAVAILABLE, "%s does not offer that", transport->name);
     struct pointer_info info;
     chorale_status status = memory_locate(address, &info);
