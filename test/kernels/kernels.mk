@@ -27,7 +27,7 @@ $(EMULATED): $(call objects,test/driver/launches.c) $(EMULATOR) \
 	$(call brief,LD)$(CXX) $(ALL_LDFLAGS) -shared -Wl,-Bsymbolic-functions \
 		-Wl,-soname,$(@F),-z,now,-rpath,'$$ORIGIN/../switch' $^ -ldl -o $@
 
-KERNEL_TESTS := $(wildcard test/kernels/*_test.c)
+KERNEL_TESTS := $(wildcard test/kernels/*_test.c) test/kernels/scenarios.c
 KERNEL_FIXTURE := test/kernels/ranks.c test/kernels/calls.c test/driver/splits.c
 KERNEL_PROGRAMS := $(BUILD)/test/kernels $(BUILD)/test/kernels_over_ib
 $(call objects,$(wildcard test/kernels/*.c) $(KERNEL_FIXTURE)): WARNINGS += -Wno-missing-field-initializers
