@@ -234,6 +234,11 @@ static void take_kind(struct ring *ring, struct neighbour *neighbour, enum kind 
             other->needs_check |= is_beyond(ring, neighbour, other) && !other->awaits_answer;
 }
 
+static void check_own_calls(struct ring *ring)
+{
+    call_check_run(&ring->check, ring->job, &ring->known, &ring->known);
+}
+
 static void take_contents(struct ring *ring, const struct message *message)
 {
     const struct message_header *header = &message->header;
@@ -247,6 +252,8 @@ static void take_contents(struct ring *ring, const struct message *message)
                     message->data);
     else if (header->bytes == sizeof ring->known)
         call_check_run(&ring->check, job, (const struct known_calls *)message->data, &ring->known);
+    else
+        check_own_calls(ring); /* the reply carries them, though the sender knows of none */
     note_departure(ring, (struct departure){tag.departed, tag.splits});
     ring->saw_failed_rank_leave |= kind == GOODBYE && status != CHORALE_OK;
     ring->was_dropped |= tag.drops;
@@ -363,11 +370,6 @@ static void serve_checks(struct ring *ring) /* R5 */
     }
     if (is_over)
         ring->is_checking = false;
-}
-
-static void check_own_calls(struct ring *ring)
-{
-    call_check_run(&ring->check, ring->job, &ring->known, &ring->known);
 }
 
 void ring_serve(struct ring *ring, bool is_tick)

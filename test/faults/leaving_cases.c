@@ -144,6 +144,26 @@ static void destroy_together_after_a_mismatch(void)
     }
 }
 
+/* Rank 2 lies between the victims, and goes before a tick has carried their calls to it. */
+static void destroy_an_idle_rank_first_after_a_mismatch(void)
+{
+    static const int turns[] = {2, 3, 1, 0, 4};
+    rank_open();
+    for (int round = 0; round < 5; round++) {
+        chorale_comm *comm = rank_connect();
+        if (rank_is_victim())
+            call_as_root(comm);
+        for (size_t turn = 0; turn < LENGTH(turns); turn++) {
+            rank_barrier();
+            if (self.rank != turns[turn])
+                continue;
+            chorale_status status = chorale_comm_destroy(comm);
+            if (rank_is_victim())
+                expect_status(status, CHORALE_ERR_MISMATCH, "destroy");
+        }
+    }
+}
+
 /* Rank 2 makes its call last, when both of its neighbours have gone. */
 static void destroy_in_turn_after_a_mismatch(void)
 {
@@ -175,6 +195,9 @@ const struct fault_case leaving_cases[] = {
      .cpu = {"shm,tcp", 2}, .gpu = {"cuda_ipc", 2}, .victims = RANK(0) | RANK(1)},
     {"destroy_reports_a_mismatch_across_idle_ranks", destroy_together_after_a_mismatch,
      .cpu = {"shm", 5}, .victims = RANK(1) | RANK(3)},
+    {"destroy_reports_a_mismatch_after_an_idle_rank_has_left",
+     destroy_an_idle_rank_first_after_a_mismatch, .cpu = {"shm", 5},
+     .victims = RANK(1) | RANK(3)},
     {"destroy_reports_a_mismatch_with_a_rank_that_has_left", destroy_in_turn_after_a_mismatch,
      .cpu = {"shm", 5}, .victims = RANK(0) | RANK(2)},
     {0},
