@@ -113,13 +113,23 @@ CHORALE_INLINE bool chorale_tile_may_move(struct chorale_crew crew, struct chora
     return chorale_crew_any(crew, is_ready);
 }
 
-CHORALE_INLINE bool chorale_tile_is_still_exposed(struct chorale_crew crew,
-                                                  struct chorale_lane *lane)
+/* R1 again and then R2, after the last copy from an exposed tile. One fence puts the copy before
+ * both. Returns false if the tile has been recalled. */
+CHORALE_INLINE bool chorale_tile_pass_exposed(struct chorale_crew crew,
+                                              const chorale_notice_sink *sink,
+                                              struct chorale_lane *lane)
 {
+    bool has_passed = false;
     chorale_crew_sync(crew);
-    if (chorale_crew_leads(crew))
+    if (chorale_crew_leads(crew)) {
         chorale_semaphore_fence();
-    return chorale_tile_may_move(crew, lane, 1); /* R1 again */
+        has_passed = chorale_lane_ready(lane);
+        if (has_passed)
+            chorale_notice_send(sink, chorale_lane_advance(lane, 0));
+    }
+    has_passed = chorale_crew_any(crew, has_passed);
+    lane->piece += has_passed && !chorale_crew_leads(crew);
+    return has_passed;
 }
 
 /* Moves the piece that is next, whose slot is ready. Returns whether it was the last. */
@@ -138,12 +148,12 @@ CHORALE_INLINE bool chorale_tile_move_piece(struct chorale_crew crew,
         chorale_crew_copy(crew, lane->sends ? near : far, lane->sends ? far : near, bytes);
     }
     bool is_last = start + bytes == tile->bytes;
-    if (is_last && tile->is_exposed && !chorale_tile_is_still_exposed(crew, lane)) {
+    if (!tile->is_exposed) {
+        chorale_tile_pass_piece(crew, sink, lane, bytes);
+    } else if (is_last && !chorale_tile_pass_exposed(crew, sink, lane)) {
         tile->pieces_moved--;
         return false;
     }
-    if (is_last || !tile->is_exposed)
-        chorale_tile_pass_piece(crew, sink, lane, bytes);
     return is_last;
 }
 
