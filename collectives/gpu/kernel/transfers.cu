@@ -58,20 +58,19 @@ __device__ __forceinline__ void run(const transfer_args &args, const transfer *l
 }
 
 /* Moves one transfer as packets. An eager transfer has one block and one unit for each thread, so
- * `AreEager` takes the division into tiles off the path of the smallest messages. */
-template <bool Sends, bool AreEager>
+ * `IsEager` takes the division into tiles off the path of the smallest messages. */
+template <bool Sends, bool IsEager>
 __device__ __forceinline__ void run_packet_crew(const transfer_args &args, const transfer &transfer,
                                                 chorale_crew crew)
 {
-    constexpr int units = AreEager ? 1 : chorale::packet_tile::max_units;
-    const uint32_t worker = AreEager ? 0 : blockIdx.x;
-    const uint32_t workers = AreEager ? 1 : transfer_workers(&args.layout, transfer.bytes);
-    if (worker >= workers)
+    constexpr int units = IsEager ? 1 : chorale::packet_tile::max_units;
+    const uint32_t worker = IsEager ? 0 : blockIdx.x;
+    const uint32_t workers = IsEager ? 1 : transfer_workers(&args.layout, transfer.bytes);
+    if (blockIdx.x >= workers)
         return;
     const chorale_link link = load_link(&args.links[transfer.peer]);
     const chorale_tile tile = chorale_tile_cut(transfer.buffer, transfer.bytes, workers, worker);
-    const chorale::packet_box box =
-        transfer_packet_box(&args.layout, worker, AreEager || transfer.bytes <= EAGER_BYTES);
+    const chorale::packet_box box = transfer_packet_box(&args.layout, worker, IsEager);
     const uint16_t *earlier_refusals = &args.refusals[refusals_index(transfer.peer, Sends)];
     const uint32_t refusals = transfer.refusals;
     chorale_lane lane = chorale_lane_locate(&link, &args.layout.lanes, worker, Sends);
@@ -107,10 +106,13 @@ __device__ __forceinline__ void run_small(const transfer_args &args, const trans
 {
     uint32_t index = threadIdx.x / PACKET_CREW_THREADS;
     chorale_crew crew = {threadIdx.x % PACKET_CREW_THREADS, PACKET_CREW_THREADS, 1 + index};
-    if (index < args.send_count)
-        run_packet_crew<true, AreEager>(args, list[index], crew);
+    const bool sends = index < args.send_count;
+    if (!AreEager && list[index].bytes > EAGER_BYTES)
+        sends ? run_packet_crew<true, false>(args, list[index], crew)
+              : run_packet_crew<false, false>(args, list[index], crew);
     else
-        run_packet_crew<false, AreEager>(args, list[index], crew);
+        sends ? run_packet_crew<true, true>(args, list[index], crew)
+              : run_packet_crew<false, true>(args, list[index], crew);
 }
 
 } // namespace
