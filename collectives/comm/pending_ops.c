@@ -152,9 +152,15 @@ static chorale_status match_own(struct pending_ops *ops, uint32_t rank)
     return status;
 }
 
-static void form_queues(struct transfer *transfers, struct batch *batch)
+/* Sends go round the ranks one way from this one, and receives the other way. So the ranks of an
+ * exchange all send to different peers at any time. */
+static void form_queues(const struct job *job, struct transfer *transfers, struct batch *batch)
 {
     uint32_t count = batch->transfer_count;
+    for (struct transfer *each = transfers; count > 1 && each < transfers + count; each++)
+        each->queue = each->queue < FIRST_RECEIVE_QUEUE
+                          ? (job->size + each->peer - job->rank) % job->size
+                          : (job->size + job->rank - each->peer) % job->size + FIRST_RECEIVE_QUEUE;
     if (count > 1)
         qsort(transfers, count, sizeof *transfers, compare_transfers);
     for (uint32_t head = 0, end = 0; head < count; batch->queue_count++) {
@@ -189,7 +195,7 @@ chorale_status pending_ops_make_batch(struct pending_ops *ops, const struct job 
     batch->transfer_count = ops->transfer_count;
     if (!batch->transfer_count)
         return status;
-    form_queues(ops->transfers, batch);
+    form_queues(job, ops->transfers, batch);
     batch->queues =
         reserve(ops->queues, &ops->queue_capacity, batch->queue_count, sizeof *batch->queues);
     if (!batch->queues)

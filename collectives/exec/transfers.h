@@ -35,8 +35,8 @@ CHORALE_INLINE uint32_t refusals_add(uint32_t a, uint32_t b)
     return a + b < REFUSALS_MODULUS ? a + b : a + b - REFUSALS_MODULUS;
 }
 
-/* One send or receive. In a batch's list, sends come before receives, and each kind is sorted by
- * peer and then by the order of the calls. A queue is the run of one kind for one peer. */
+/* One send or receive. In a batch's list, sends come before receives, and each kind is grouped by
+ * peer, in the order of the calls. A queue is the run of one kind for one peer. */
 struct transfer {
     void *buffer;
     uint64_t bytes;
