@@ -60,7 +60,7 @@ chorale_status stored_begin(struct launcher *launcher, const struct batch *batch
 
 chorale_status stored_launch(const struct launcher *launcher, struct stored_transfers *stored)
 {
-    return launch(launcher, RUN_TRANSFERS, stored->blocks, TRANSFER_THREADS, &stored->args);
+    return launch(launcher, RUN_TRANSFERS, stored->blocks, LONE_CREW_THREADS, &stored->args);
 }
 
 chorale_status stored_add_refusals(const struct launcher *launcher, const uint16_t *refusals)

@@ -60,7 +60,7 @@ extern "C" __global__ void chorale_add_refusals(const __grid_constant__ refusal_
     *args.count = static_cast<uint16_t>(refusals_add(*args.count, args.added));
 }
 
-extern "C" __global__ void __launch_bounds__(TRANSFER_THREADS, 1)
+extern "C" __global__ void __launch_bounds__(LONE_CREW_THREADS, 1)
     chorale_run_transfers(const __grid_constant__ stored_args args)
 {
     const chorale_crew crew = {threadIdx.x, blockDim.x, 0};

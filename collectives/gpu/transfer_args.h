@@ -10,7 +10,9 @@
 #include "collectives/gpu/status.h"
 #include "transports/core/launch_mark.h"
 
-#define TRANSFER_THREADS 512
+/* Each crew has an odd number of warps; see chorale_tile_copy(). */
+#define TRANSFER_THREADS 576
+#define LONE_CREW_THREADS 544
 #define STORE_THREADS 128
 #define STORE_CAPACITY 480 /* words, so that a launch has under 4 KiB of arguments */
 

@@ -42,14 +42,12 @@ __device__ __forceinline__ void run(const transfer_args &args, const transfer *l
     if (__syncthreads_or(load_worker_state(args.state).dead))
         return;
 
-    uint32_t senders = args.send_count == args.count ? TRANSFER_THREADS
-                       : args.send_count             ? TRANSFER_THREADS / 2
-                                                     : 0;
-    if (threadIdx.x < senders)
-        run_crew<true, HasNetwork>(args, list, states, {threadIdx.x, senders, 1});
-    else
-        run_crew<false, HasNetwork>(args, list, states,
-                                    {threadIdx.x - senders, TRANSFER_THREADS - senders, 2});
+    bool sends;
+    const chorale_crew crew = transfer_crew(args, sends);
+    if (crew.size && sends)
+        run_crew<true, HasNetwork>(args, list, states, crew);
+    else if (crew.size)
+        run_crew<false, HasNetwork>(args, list, states, crew);
     if (!HasNetwork || blockIdx.x || !args.mark.last_ended)
         return;
     __syncthreads();

@@ -63,19 +63,36 @@ CHORALE_INLINE struct chorale_tile chorale_tile_cut(void *buffer, uint64_t bytes
     return tile;
 }
 
-/* S2 or R2, once the whole crew has done its part. */
-CHORALE_INLINE void chorale_tile_pass_piece(struct chorale_crew crew,
-                                            const chorale_notice_sink *sink,
-                                            struct chorale_lane *lane, uint32_t bytes)
+/* Goes on to the next piece. Only the leader gets the notice for this one. */
+CHORALE_INLINE struct chorale_notice
+chorale_tile_advance(struct chorale_crew crew, struct chorale_lane *lane, uint32_t bytes)
 {
-    chorale_crew_sync(crew);
-    if (chorale_crew_leads(crew)) {
-        struct chorale_notice notice = chorale_lane_advance(lane, bytes);
-        chorale_semaphore_fence();
-        chorale_notice_send(sink, notice);
-    } else {
-        lane->piece++;
-    }
+    struct chorale_notice none = {NULL, 0, 0, 0};
+    if (chorale_crew_leads(crew))
+        return chorale_lane_advance(lane, bytes);
+    lane->piece++;
+    return none;
+}
+
+/* S2 or R2, after a barrier that shows that the whole crew has done its part. */
+CHORALE_INLINE void chorale_tile_notify(const chorale_notice_sink *sink,
+                                        struct chorale_notice notice)
+{
+    if (!notice.semaphore)
+        return;
+    chorale_semaphore_fence();
+    chorale_notice_send(sink, notice);
+}
+
+/* A crew with an odd number of warps keeps its first for polls and fences, which then overlap the
+ * copy of the next piece. */
+CHORALE_INLINE void chorale_tile_copy(struct chorale_crew crew, struct chorale_end source,
+                                      struct chorale_end sink, uint32_t bytes)
+{
+    uint32_t spared = crew.size > 32 ? crew.size & 32 : 0;
+    struct chorale_crew copiers = {crew.member - spared, crew.size - spared, crew.barrier};
+    if (crew.member >= spared)
+        chorale_crew_copy(copiers, source, sink, bytes);
 }
 
 /* Lets a network transport move a piece straight from or to the user's buffer. Returns whether the
@@ -132,29 +149,24 @@ CHORALE_INLINE bool chorale_tile_pass_exposed(struct chorale_crew crew,
     return has_passed;
 }
 
-/* Moves the piece that is next, whose slot is ready. Returns whether it was the last. */
-CHORALE_INLINE bool chorale_tile_move_piece(struct chorale_crew crew,
-                                            const chorale_notice_sink *sink,
-                                            struct chorale_lane *lane, struct chorale_tile *tile)
+/* Copies the piece that is next, whose slot is ready, and returns its bytes. */
+CHORALE_INLINE uint32_t chorale_tile_copy_piece(struct chorale_crew crew,
+                                                const chorale_notice_sink *sink,
+                                                const struct chorale_lane *lane,
+                                                const struct chorale_tile *tile, bool *is_last)
 {
     uint32_t piece_bytes = tile->is_exposed ? CHORALE_EXPOSED_PIECE_BYTES : lane->slot_bytes;
-    uint64_t start = tile->pieces_moved++ * piece_bytes;
+    uint64_t start = tile->pieces_moved * piece_bytes;
     uint32_t bytes = (uint32_t)chorale_bytes_within(start, piece_bytes, tile->bytes);
     if (bytes && !chorale_tile_try_zero_copy(sink, lane, tile, start)) {
         struct chorale_end near = {tile->buffer + tile->offset + start, false};
         struct chorale_end far = {chorale_lane_slot(lane), !tile->is_exposed};
         if (tile->is_exposed)
             far.address = chorale_address(chorale_lane_header(lane)->note + tile->offset + start);
-        chorale_crew_copy(crew, lane->sends ? near : far, lane->sends ? far : near, bytes);
+        chorale_tile_copy(crew, lane->sends ? near : far, lane->sends ? far : near, bytes);
     }
-    bool is_last = start + bytes == tile->bytes;
-    if (!tile->is_exposed) {
-        chorale_tile_pass_piece(crew, sink, lane, bytes);
-    } else if (is_last && !chorale_tile_pass_exposed(crew, sink, lane)) {
-        tile->pieces_moved--;
-        return false;
-    }
-    return is_last;
+    *is_last = start + bytes == tile->bytes;
+    return bytes;
 }
 
 /* Writes or reads what the first piece carries. Returns whether the signatures agree. */
@@ -171,23 +183,34 @@ CHORALE_INLINE bool chorale_tile_open(struct chorale_crew crew, const struct cho
     return chorale_signature_equal(header->signature, signature);
 }
 
+/* One barrier both ends a piece and begins the next. */
 CHORALE_INLINE enum chorale_tile_state chorale_tile_move(struct chorale_crew crew,
                                                          const chorale_notice_sink *sink,
                                                          struct chorale_lane *lane,
                                                          struct chorale_signature signature,
                                                          struct chorale_tile *tile)
 {
-    uint32_t most = lane->depth * (tile->is_alone ? CHORALE_ALONE_LAPS : 1);
-    for (uint32_t moved = 0; moved < most; moved++) {
-        if (!chorale_tile_may_move(crew, lane,
-                                   tile->is_alone ? CHORALE_ALONE_POLLS : 1)) /* S1 or R1 */
-            return moved ? CHORALE_TILE_MOVING : CHORALE_TILE_BLOCKED;
-        if (!tile->pieces_moved && !chorale_tile_open(crew, lane, signature, 0, tile))
-            return CHORALE_TILE_MISMATCH;
-        if (chorale_tile_move_piece(crew, sink, lane, tile))
-            return CHORALE_TILE_DONE;
+    const uint32_t polls = tile->is_alone ? CHORALE_ALONE_POLLS : 1;
+    if (!chorale_tile_may_move(crew, lane, polls)) /* S1 or R1 */
+        return CHORALE_TILE_BLOCKED;
+    if (!tile->pieces_moved && !chorale_tile_open(crew, lane, signature, 0, tile))
+        return CHORALE_TILE_MISMATCH;
+    for (uint32_t left = lane->depth * (tile->is_alone ? CHORALE_ALONE_LAPS : 1);;) {
+        bool is_last;
+        uint32_t bytes = chorale_tile_copy_piece(crew, sink, lane, tile, &is_last);
+        if (tile->is_exposed && is_last)
+            return chorale_tile_pass_exposed(crew, sink, lane) ? CHORALE_TILE_DONE
+                                                               : CHORALE_TILE_BLOCKED;
+        tile->pieces_moved++;
+        struct chorale_notice notice = {NULL, 0, 0, 0};
+        if (!tile->is_exposed)
+            notice = chorale_tile_advance(crew, lane, bytes);
+        bool goes_on = !is_last && --left;
+        bool is_ready = chorale_tile_may_move(crew, lane, goes_on);
+        chorale_tile_notify(sink, notice);
+        if (!is_ready && !(goes_on && polls > 1 && chorale_tile_may_move(crew, lane, polls)))
+            return is_last ? CHORALE_TILE_DONE : CHORALE_TILE_MOVING;
     }
-    return CHORALE_TILE_MOVING;
 }
 
 /* These three move a bounded part of a tile, and never wait for long: the caller repeats them until
@@ -220,7 +243,7 @@ chorale_expose_tile(struct chorale_crew crew, const chorale_notice_sink *sink,
     if (!chorale_tile_may_move(crew, lane, 1)) /* S1 */
         return CHORALE_TILE_BLOCKED;
     chorale_tile_open(crew, lane, signature, address, tile);
-    chorale_tile_pass_piece(crew, sink, lane, 0);
+    chorale_tile_notify(sink, chorale_tile_advance(crew, lane, 0));
     tile->is_exposed = true;
     return CHORALE_TILE_MOVING;
 }
