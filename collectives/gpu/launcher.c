@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "collectives/gpu/module.h"
+#include "lib/device/gpu.h"
 
 #define MIN_SCRATCH_BYTES (64 * KIB)
 
@@ -63,6 +64,11 @@ chorale_status launcher_open(struct exec_context *ctx, struct kernel_status *ker
     launcher->ctx = ctx;
     launcher->state.status = kernel_status;
     launcher->fifo.abort = &kernel_status->released;
+    int version = 0;
+    driver.cuDriverGetVersion(&version);
+    launcher->graphs_start_early = version >= 12030;
+    launcher->has_sync_domains =
+        gpu_attribute(&ctx->device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) >= 9;
     chorale_status status = CHORALE_OK;
     for (size_t i = 0; i < STORED_KERNELS && status == CHORALE_OK; i++)
         status = module_find_kernel(&ctx->device, stored_fatbin, names[i], &launcher->stored[i]);
@@ -88,10 +94,15 @@ chorale_status launcher_launch(const struct launcher *launcher, CUfunction kerne
                                bool starts_early, uint32_t blocks, uint32_t threads,
                                void **arguments)
 {
-    CUlaunchAttribute early = {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
-                               .value.programmaticStreamSerializationAllowed = 1};
-    CUlaunchConfig config = {blocks,           1,      1,           threads, 1, 1, 0,
-                             launcher->stream, &early, starts_early};
+    /* A fence waits for the stores of all kernels in its memory-sync domain. In the remote one,
+     * stores to peers do not slow the fences of the application's kernels. */
+    CUlaunchAttribute attributes[] = {{.id = CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN,
+                                       .value.memSyncDomain = CU_LAUNCH_MEM_SYNC_DOMAIN_REMOTE},
+                                      {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+                                       .value.programmaticStreamSerializationAllowed = 1}};
+    starts_early &= !launcher->is_captured || launcher->graphs_start_early;
+    unsigned count = launcher->has_sync_domains ? 1 + starts_early : 0;
+    CUlaunchConfig config = {blocks, 1, 1, threads, 1, 1, 0, launcher->stream, attributes, count};
     return driver_check(driver.cuLaunchKernelEx(&config, kernel, arguments, NULL),
                         "launching a kernel");
 }

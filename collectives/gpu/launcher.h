@@ -16,6 +16,8 @@ struct launcher {
     struct exec_context *ctx;
     CUstream stream;  /* for the next launches */
     bool is_captured; /* whether those go into a graph */
+    bool graphs_start_early; /* the driver can capture a programmatic dependent launch */
+    bool has_sync_domains;   /* as does every GPU that has such launches */
     CUfunction stored[STORED_KERNELS];
     struct kernel_state state;
     struct chorale_fifo fifo;

@@ -28,6 +28,7 @@ struct device {
     uint32_t multiprocessors;
     bool may_use_mps;
     enum rdma_support rdma;
+    bool has_vmm_rdma; /* NICs can also reach memory of vmm.h */
     _Atomic enum device_phase phase;
     _Atomic size_t gpu_bytes; /* MEMORY_LOCAL in use */
     char pci_id[PCI_ID_BYTES];

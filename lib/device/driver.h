@@ -9,6 +9,7 @@
 
 #define DRIVER_FUNCTIONS(X) \
     X(cuInit) \
+    X(cuDriverGetVersion) \
     X(cuGetErrorString) \
     X(cuDeviceGet) \
     X(cuDeviceGetCount) \
@@ -17,6 +18,7 @@
     X(cuDeviceGetPCIBusId) \
     X(cuDeviceGetAttribute) \
     X(cuDeviceTotalMem) \
+    X(cuDeviceCanAccessPeer) \
     X(cuDevicePrimaryCtxRetain) \
     X(cuDevicePrimaryCtxRelease) \
     X(cuCtxGetCurrent) \

@@ -20,6 +20,13 @@ int gpu_current_or(int fallback)
     return driver.cuCtxGetDevice(&current) == CUDA_SUCCESS ? current : fallback;
 }
 
+int gpu_attribute(const struct device *device, CUdevice_attribute attribute)
+{
+    int value = 0;
+    driver.cuDeviceGetAttribute(&value, attribute, device->handle);
+    return value;
+}
+
 chorale_status gpu_zero(const struct device *device, void *memory, size_t bytes)
 {
     struct gpu_scope scope = gpu_enter(device);
@@ -138,15 +145,11 @@ static bool may_use_mps(CUdevice handle)
     return uses;
 }
 
-static enum rdma_support find_rdma_support(CUdevice handle)
+static enum rdma_support find_rdma_support(const struct device *device)
 {
-    int is_supported = 0, ordering = CU_GPU_DIRECT_RDMA_WRITES_ORDERING_NONE;
-    driver.cuDeviceGetAttribute(&is_supported, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED,
-                                handle);
-    driver.cuDeviceGetAttribute(&ordering, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING,
-                                handle);
-    if (!is_supported)
+    if (!gpu_attribute(device, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED))
         return RDMA_NONE;
+    int ordering = gpu_attribute(device, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING);
     return ordering >= CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER ? RDMA_ORDERED : RDMA_NEEDS_FLUSH;
 }
 
@@ -188,7 +191,9 @@ chorale_status gpu_open(int ordinal, struct device *device)
     if (result != CUDA_SUCCESS)
         return driver_fail(result, "opening the GPU");
     device->may_use_mps = may_use_mps(device->handle);
-    device->rdma = find_rdma_support(device->handle);
+    device->rdma = find_rdma_support(device);
+    device->has_vmm_rdma =
+        gpu_attribute(device, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED);
     if (driver.cuDeviceGetPCIBusId(device->pci_id, PCI_ID_BYTES, device->handle) != CUDA_SUCCESS)
         *device->pci_id = '\0';
     struct gpu_scope scope = gpu_enter(device);

@@ -32,7 +32,11 @@ static CUresult allocate_in_context(struct allocation *allocation, void **base)
     allocation->is_mapped &= allocation->kind == CHORALE_MEM_DEVICE && vmm_is_supported(device);
     if (allocation->is_mapped) {
         CUresult result = vmm_round_to_pages(device, &allocation->bytes);
-        return result == CUDA_SUCCESS ? vmm_allocate(device, allocation->bytes, base) : result;
+        if (result == CUDA_SUCCESS)
+            result = vmm_allocate(device, allocation->bytes, base);
+        if (result == CUDA_SUCCESS)
+            vmm_grant_to_peers(device, *base, allocation->bytes);
+        return result;
     }
     if (allocation->kind == CHORALE_MEM_PINNED)
         return driver.cuMemHostAlloc(base, allocation->bytes,

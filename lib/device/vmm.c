@@ -7,16 +7,20 @@ static CUmemAllocationProp properties_for(const struct device *device)
     return (CUmemAllocationProp){
         .type = CU_MEM_ALLOCATION_TYPE_PINNED,
         .requestedHandleTypes = VMM_HANDLE_TYPE,
-        .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device->ordinal}};
+        .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device->ordinal},
+        .allocFlags.gpuDirectRDMACapable = device->has_vmm_rdma};
 }
 
 bool vmm_is_supported(const struct device *device)
 {
-    int supported = 0;
-    driver.cuDeviceGetAttribute(&supported,
-                                CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED,
-                                device->handle);
-    return supported;
+    return gpu_attribute(device, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED);
+}
+
+static CUresult grant_access(int ordinal, CUdeviceptr start, size_t bytes)
+{
+    CUmemAccessDesc access = {{CU_MEM_LOCATION_TYPE_DEVICE, ordinal},
+                              CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    return driver.cuMemSetAccess(start, bytes, &access, 1);
 }
 
 CUresult vmm_round_to_pages(const struct device *device, size_t *bytes)
@@ -59,10 +63,8 @@ CUresult vmm_import(const struct device *device, const int *fds, const uint64_t 
         result = map_segment(device, fds ? &fds[i] : NULL, bytes[i], start + mapped_bytes);
         mapped_bytes += result == CUDA_SUCCESS ? bytes[i] : 0;
     }
-    CUmemAccessDesc access = {.location = properties_for(device).location,
-                              .flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
     if (result == CUDA_SUCCESS)
-        result = driver.cuMemSetAccess(start, total_bytes, &access, 1);
+        result = grant_access(device->ordinal, start, total_bytes);
     if (result == CUDA_SUCCESS) {
         *base = driver_pointer(start);
         return result;
@@ -76,6 +78,20 @@ CUresult vmm_import(const struct device *device, const int *fds, const uint64_t 
 CUresult vmm_allocate(const struct device *device, size_t bytes, void **base)
 {
     return vmm_import(device, NULL, &(uint64_t){bytes}, 1, base);
+}
+
+void vmm_grant_to_peers(const struct device *device, void *base, size_t bytes)
+{
+    int count = 0;
+    driver.cuDeviceGetCount(&count);
+    for (int ordinal = 0; ordinal < count; ordinal++) {
+        CUdevice peer;
+        int can_access = 0;
+        if (ordinal != device->ordinal && driver.cuDeviceGet(&peer, ordinal) == CUDA_SUCCESS)
+            driver.cuDeviceCanAccessPeer(&can_access, peer, device->handle);
+        if (can_access)
+            grant_access(ordinal, (CUdeviceptr)base, bytes);
+    }
 }
 
 CUresult vmm_export(void *address, int *fd)

@@ -16,6 +16,9 @@ CUresult vmm_round_to_pages(const struct device *device, size_t *bytes);
 /* `bytes` must be a whole number of pages. */
 CUresult vmm_allocate(const struct device *device, size_t bytes, void **base);
 
+/* Lets each of the process's GPUs that has peer access reach the memory. */
+void vmm_grant_to_peers(const struct device *device, void *base, size_t bytes);
+
 /* Exports the allocation that is mapped at `address`. */
 CUresult vmm_export(void *address, int *fd);
 

@@ -319,8 +319,17 @@ Test(gpus, the_mock_notices_a_stream_of_another)
     cr_assert_str_not_empty(mock_first_error());
 }
 
+Test(gpus, allocations_are_within_reach_of_the_others)
+{
+    struct rank rank = {.ordinal = 1};
+    add_buffer_and_stream(&rank);
+    make_current(0);
+    cr_assert_eq(mock_check_addresses(&rank.buffer, sizeof rank.buffer), CUDA_SUCCESS);
+}
+
 Test(gpus, the_mock_notices_an_address_out_of_reach)
 {
+    setenv("MOCK_NO_PEER_ACCESS", "1", 1);
     struct rank rank = {.ordinal = 1};
     add_buffer_and_stream(&rank);
     make_current(0);

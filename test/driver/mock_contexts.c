@@ -95,6 +95,19 @@ CUresult cuInit(unsigned flags)
     return visible ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
 }
 
+CUresult cuDriverGetVersion(int *version)
+{
+    const char *chosen = getenv("MOCK_DRIVER_VERSION");
+    *version = chosen ? (int)strtol(chosen, NULL, 10) : CUDA_VERSION;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceCanAccessPeer(int *can_access, CUdevice device, CUdevice peer)
+{
+    *can_access = device != peer && mock_has_peer_access();
+    return CUDA_SUCCESS;
+}
+
 CUresult cuGetErrorString(CUresult error, const char **text)
 {
     *text = "refused by the mock driver";
@@ -128,6 +141,8 @@ CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice device)
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device)
 {
     *value = attribute == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT ? 8 : 1;
+    if (attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)
+        *value = 9;
     if (attribute == CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING)
         *value = CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER;
     return CUDA_SUCCESS;
