@@ -100,7 +100,7 @@ static chorale_status check_devices(const struct job *job, const struct device_s
             return fail(CHORALE_ERR_MISMATCH, "%s is a GPU rank, but %s is a CPU rank",
                         job_name(job, on_gpu ? 0 : rank).text,
                         job_name(job, on_gpu ? rank : 0).text);
-    uint32_t most = on_gpu ? MAX_FAN : MAX_NODE_RANKS;
+    uint32_t most = on_gpu ? MAX_GPU_RANKS : MAX_NODE_RANKS;
     if (job->topology.domains.largest > most)
         return fail(CHORALE_ERR_UNAVAILABLE,
                     "a node has %u %s ranks, and the most is %u; CHORALE_NODE can split it",
@@ -182,7 +182,7 @@ static void lay_out_packets(const struct job *job, struct inbox_layout *layout)
     layout->packets_offset = layout->lanes_bytes + layout->workers * sizeof(struct direct_header);
     layout->inbox_bytes = layout->packets_offset;
     const struct partition *nodes = &job->topology.nodes;
-    if (!bytes || nodes->largest > CHORALE_PACKET_RANKS)
+    if (!bytes || (nodes->count > 1 && nodes->largest > CHORALE_PACKET_BATCH))
         return;
     layout->has_stepwise = nodes->count > 1;
     if (nodes->largest == 1)
@@ -254,6 +254,11 @@ chorale_status inbox_layout_derive(const struct job *job, const struct device_su
                                     .wants_copy_engines = wants_copy_engines(
                                         job, devices, transports_find_copy_engine(allowed, device)),
                                     .workers = 1};
+    if (layout->wants_copy_engines && job->topology.domains.count == 1 && job->size > MAX_FAN)
+        return fail(CHORALE_ERR_UNAVAILABLE,
+                    "copy_engine takes at most %d ranks, and there are %u; use MPS for ranks that "
+                    "share a GPU",
+                    MAX_FAN, job->size);
     if (layout->wants_copy_engines && job->topology.domains.count == 1)
         layout->ce_slot_bytes = ce_slot_bytes(job);
     struct partition gpus = {.largest = 1};
@@ -269,7 +274,7 @@ chorale_status inbox_layout_derive(const struct job *job, const struct device_su
     partition_free(&gpus);
     const struct partition *nodes = &job->topology.nodes;
     uint32_t node = nodes->group_of[job->rank];
-    for (uint32_t i = 0; i < min_u64(partition_group_size(nodes, node), MAX_FAN); i++)
+    for (uint32_t i = 0; i < min_u64(partition_group_size(nodes, node), MAX_GPU_RANKS); i++)
         layout->processes[i] = devices[partition_rank_at(nodes, node, i)].process;
     layout->shares_gpus = max_gpu_ranks > 1;
     lay_out_lanes(job, max_gpu_ranks, layout);

@@ -43,7 +43,7 @@ struct inbox_layout {
     uint64_t first_count; /* the starting value of every counter */
     uint64_t one_shot_bytes;
     struct net_layout net;
-    uint64_t processes[MAX_FAN]; /* of the node's first ranks; see host_process_token() */
+    uint64_t processes[MAX_GPU_RANKS]; /* of the node's first ranks; see host_process_token() */
 };
 
 /* What the ranks know of each other's devices. */

@@ -123,6 +123,12 @@ chorale_status launcher_upload_links(struct launcher *launcher)
                  : CHORALE_OK;
 }
 
+static enum small_scope small_scope_of(const struct transfer *transfer)
+{
+    bool is_aligned = ((uintptr_t)transfer->buffer | transfer->bytes) % sizeof(uint64_t) == 0;
+    return transfer->bytes <= EAGER_BYTES ? SMALL_EAGER : is_aligned ? SMALL_ALIGNED : SMALL_ANY;
+}
+
 chorale_status launcher_prepare_transfers(struct launcher *launcher, const struct batch *batch,
                                           struct transfer_args *args, struct transfer_shape *shape)
 {
@@ -136,13 +142,14 @@ chorale_status launcher_prepare_transfers(struct launcher *launcher, const struc
                                    batch->send_count,
                                    {0}};
     chorale_status status = CHORALE_OK;
-    *shape = (struct transfer_shape){.blocks = 1, .are_packets = true, .are_eager = true};
+    *shape = (struct transfer_shape){.blocks = 1, .are_packets = true};
     for (uint32_t i = 0; i < args->count && status == CHORALE_OK; i++) {
         struct transfer_path path;
         status = link_table_require_transfer(links, &batch->transfers[i], &path);
         shape->blocks = (uint32_t)max_u64(shape->blocks, path.workers);
         shape->are_packets &= path.is_packets;
-        shape->are_eager &= batch->transfers[i].bytes <= EAGER_BYTES;
+        enum small_scope scope = small_scope_of(&batch->transfers[i]);
+        shape->scope = !i || shape->scope == scope ? scope : SMALL_ANY;
         shape->uses_network |= chorale_link_is_network(&links->table[batch->transfers[i].peer]);
     }
     if (status == CHORALE_OK && shape->uses_network)

@@ -14,8 +14,8 @@ enum stored_kernel { STORE_WORDS, RUN_TRANSFERS, ADD_REFUSALS, STORED_KERNELS };
 /* Starts zeroed. */
 struct launcher {
     struct exec_context *ctx;
-    CUstream stream;  /* for the next launches */
-    bool is_captured; /* whether those go into a graph */
+    CUstream stream;         /* for the next launches */
+    bool is_captured;        /* whether those go into a graph */
     bool graphs_start_early; /* the driver can capture a programmatic dependent launch */
     bool has_sync_domains;   /* as does every GPU that has such launches */
     CUfunction stored[STORED_KERNELS];
@@ -49,7 +49,8 @@ chorale_status launcher_upload_links(struct launcher *launcher);
 
 struct transfer_shape {
     uint32_t blocks;
-    bool are_packets, are_eager; /* all of them */
+    bool are_packets;       /* all of them */
+    enum small_scope scope; /* if so */
     bool uses_network;
 };
 

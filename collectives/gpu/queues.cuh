@@ -15,18 +15,6 @@ __device__ __forceinline__ transfer_work work_of(const transfer_args &args)
             blockIdx.x, args.refusals, false,      false};
 }
 
-/* This thread's crew, which has no size if the thread is idle. Half of the block sends and half
- * receives, unless the list has only one kind. */
-__device__ __forceinline__ chorale_crew transfer_crew(const transfer_args &args, bool &sends)
-{
-    constexpr uint32_t half = TRANSFER_THREADS / 2;
-    bool has_both = args.send_count && args.send_count != args.count;
-    sends = has_both ? threadIdx.x < half : args.send_count;
-    if (has_both)
-        return {sends ? threadIdx.x : threadIdx.x - half, half, 2u - sends};
-    return {threadIdx.x, threadIdx.x < LONE_CREW_THREADS ? LONE_CREW_THREADS : 0u, 1};
-}
-
 __device__ __forceinline__ stall stall_of(const transfer_args &args, const transfer &given,
                                           bool sends)
 {

@@ -12,8 +12,8 @@
  * a wrong result. Only `released` ends it, which the host sets on abort and destroy. */
 struct kernel_status {
     uint64_t released;
-    uint64_t
-        dead_peers; /* by rank within the node, whose process has ended; set only after release */
+    /* A bit for each rank of the node whose process has ended. Set only after release. */
+    uint64_t dead_peers[(MAX_GPU_RANKS + 63) / 64];
 
     /* A waiting kernel keeps rewriting these, and the host keeps clearing them. */
     uint64_t stalls[2 * MAX_STEPS]; /* milliseconds << 32 | peer; for data, then for a slot */

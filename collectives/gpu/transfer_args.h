@@ -16,6 +16,10 @@
 #define STORE_THREADS 128
 #define STORE_CAPACITY 480 /* words, so that a launch has under 4 KiB of arguments */
 
+/* The builds of the kernel for a few transfers that go as packets: for eager ones, for larger ones
+ * of whole, aligned units, and for any. */
+enum small_scope { SMALL_EAGER, SMALL_ALIGNED, SMALL_ANY, SMALL_SCOPES };
+
 /* What every transfer kernel takes, apart from the list. */
 struct transfer_args {
     struct kernel_state state;

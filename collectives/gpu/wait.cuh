@@ -18,6 +18,17 @@ __device__ __forceinline__ uint32_t thread_in_warp()
     return threadIdx.x % warp_size;
 }
 
+/* A warp deals with more than 32 things in several turns. */
+__device__ constexpr int warp_turns(int count)
+{
+    return (count - 1) / warp_size + 1;
+}
+
+__device__ __forceinline__ uint32_t warp_index(int turn)
+{
+    return turn * warp_size + thread_in_warp();
+}
+
 /* Backs off between two polls of shared memory. */
 __device__ __forceinline__ void pause_briefly()
 {
@@ -114,17 +125,17 @@ __device__ __forceinline__ bool warp_wait(const kernel_state &state, Poll poll, 
 }
 
 /* Waits for peers that may be writing this rank's buffers, before a kernel returns them to the
- * caller. An abort does not end this wait: thread p waits until `has_stopped` holds or the
- * process of the node's rank p has ended. */
+ * caller. An abort does not end this wait: each thread waits until `has_stopped` holds or
+ * the process of its `writer`, a rank within the node, has ended. */
 template <typename Poll>
-__device__ __forceinline__ void warp_wait_for_writers(const kernel_state &state, Poll has_stopped,
-                                                      stall own)
+__device__ __forceinline__ void warp_wait_for_writers(const kernel_state &state, uint32_t writer,
+                                                      Poll has_stopped, stall own)
 {
     bool is_over = false;
 #pragma unroll 1
     for (spin_timeout timeout; !__all_sync(whole_warp, is_over = is_over || has_stopped());)
         if (!is_over && timeout.should_abort(state, [&] { return own; }))
-            is_over = ptx::load_relaxed(&state.status->dead_peers) >> thread_in_warp() & 1;
+            is_over = ptx::load_relaxed(&state.status->dead_peers[writer / 64]) >> writer % 64 & 1;
 }
 
 /* Reports to the host that the peer sent the signature `theirs` for this call. One thread is

@@ -25,14 +25,13 @@ chorale_status peer_processes_open(const struct exec_context *ctx, struct peer_p
 static void mark_dead_peers(struct watchdog *watchdog)
 {
     struct peer_processes *peers = &watchdog->peers;
-    uint64_t dead = 0;
     for (uint32_t rank = 0; rank < peers->count; rank++) {
         if (!peers->ended_ns[rank] && process_has_ended(peers->tokens[rank]))
             peers->ended_ns[rank] = clock_ns();
         if (peers->ended_ns[rank] && clock_ns() - peers->ended_ns[rank] > KERNELS_END_NS)
-            dead |= (uint64_t)1 << rank;
+            __atomic_fetch_or(&watchdog->status->dead_peers[rank / 64], (uint64_t)1 << rank % 64,
+                              __ATOMIC_RELAXED);
     }
-    chorale_semaphore_set(&watchdog->status->dead_peers, dead);
 }
 
 void watchdog_release(const struct watchdog *watchdog)

@@ -10,8 +10,8 @@
 /* The processes of the ranks that may write this rank's buffers. */
 struct peer_processes {
     uint32_t count;
-    uint64_t tokens[MAX_FAN];
-    uint64_t ended_ns[MAX_FAN]; /* when each was first found gone, or 0 */
+    uint64_t tokens[MAX_GPU_RANKS];
+    uint64_t ended_ns[MAX_GPU_RANKS]; /* when each was first found gone, or 0 */
 };
 
 struct watchdog {

@@ -64,7 +64,10 @@ struct call {
 /* The size of the input buffer, for a call with even parts. */
 uint64_t call_input_bytes(const struct call *call, uint32_t ranks);
 
-/* The most sources or sinks that one move can have, except among the ranks of a CPU node. */
+/* The most sources or sinks that one move can have, unless they are the ranks of a larger node. */
 #define MAX_FAN 32
+
+/* The most GPU ranks that can map each other's memory. */
+#define MAX_GPU_RANKS 72
 
 #endif

@@ -20,7 +20,7 @@ struct CUevent_st {
 
 struct CUfunc_st {
     CUcontext context;
-    size_t argument_bytes;
+    size_t argument_bytes, boxes_bytes; /* to check, of the first argument and the second */
 };
 
 static struct CUctx_st contexts[MOCK_GPUS];
@@ -366,7 +366,8 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
     while (!strstr(name, families[family].name))
         family++;
     *function = &functions[context->ordinal][family];
-    **function = (struct CUfunc_st){context, families[family].bytes};
+    **function = (struct CUfunc_st){context, families[family].bytes,
+                                    strstr(name, "packet") ? 2 * sizeof(struct packet_boxes) : 0};
     return CUDA_SUCCESS;
 }
 
@@ -384,6 +385,8 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, voi
         result = mock_check_stream(__func__, config->hStream);
     if (result == CUDA_SUCCESS)
         result = mock_check_addresses(arguments[0], function->argument_bytes);
+    if (result == CUDA_SUCCESS && function->boxes_bytes)
+        result = mock_check_addresses(arguments[1], function->boxes_bytes);
     function->context->launches += result == CUDA_SUCCESS;
     return result;
 }

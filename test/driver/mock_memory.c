@@ -12,7 +12,7 @@
 #include "test/driver/mock.h"
 
 #define PAGE_BYTES ((size_t)2 << 20)
-#define MAX_MAPPINGS 1024
+#define MAX_MAPPINGS 16384
 #define ANY_GPU (~0u)
 
 enum origin { UNUSED, PLAIN, MANAGED, PINNED, VMM };
@@ -25,7 +25,7 @@ static struct mapping {
     CUcontext owner;
     unsigned readers; /* a bit for each ordinal, apart from peer access */
     int fd; /* of a VMM allocation; its size is the memory's plus the physical GPU's number */
-} mappings[MAX_MAPPINGS];
+} mappings[MAX_MAPPINGS], *mappings_end = mappings;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
@@ -39,7 +39,7 @@ static struct mapping *find(CUdeviceptr address)
 {
     struct mapping *found = NULL;
     pthread_mutex_lock(&lock);
-    for (struct mapping *each = mappings; each < mappings + MAX_MAPPINGS && !found; each++)
+    for (struct mapping *each = mappings; each < mappings_end && !found; each++)
         if (each->origin && address - each->base < each->bytes)
             found = each;
     pthread_mutex_unlock(&lock);
@@ -54,6 +54,7 @@ static CUresult add(struct mapping mapping)
         if (++place == mappings + MAX_MAPPINGS)
             abort();
     *place = mapping;
+    mappings_end += place == mappings_end;
     pthread_mutex_unlock(&lock);
     mock_count(1);
     return CUDA_SUCCESS;

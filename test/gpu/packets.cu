@@ -49,14 +49,14 @@ bool run(fixture &s)
     args.operands.vector_type = CHORALE_UINT32;
     args.size = 2;
     args.half_bytes = sizeof s.inbox[0];
-    args.sends_same = args.reduces = true;
-    args.scatter_send = args.scatter_recv = {1 << 1, CHORALE_PACKET_HEAD_PAIRS, sizeof s.input};
-    args.reduce_input = args.peers[0].input = reinterpret_cast<char *>(s.input);
-    args.peers[0].input_bytes = sizeof s.input;
+    args.reduces = true;
+    by_rank<packet_boxes, 2> peers = {};
+    args.scatter_send = args.scatter_recv = {{1 << 1}, CHORALE_PACKET_HEAD_PAIRS, sizeof s.input};
+    args.reduce_input = args.same_input = reinterpret_cast<char *>(s.input);
     args.reduce_output = reinterpret_cast<char *>(s.output);
-    args.peers[1].in = reinterpret_cast<char *>(s.inbox);
-    args.peers[1].out = reinterpret_cast<char *>(s.outbox);
-    chorale_packets_2<<<1, units + warp_size>>>(args);
+    peers.of[1].in = reinterpret_cast<char *>(s.inbox);
+    peers.of[1].out = reinterpret_cast<char *>(s.outbox);
+    chorale_packets_2<<<1, units + warp_size>>>(args, peers, {});
     return cudaGetLastError() == cudaSuccess && cudaDeviceSynchronize() == cudaSuccess;
 }
 

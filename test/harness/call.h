@@ -9,7 +9,7 @@
 
 #include "test/harness/device.h"
 
-#define MAX_RANKS 32
+#define MAX_RANKS 34
 #define TYPES (CHORALE_FLOAT8_E5M2 + 1)
 
 /* After the built-in operators come these two, for which call_launch() creates one. */

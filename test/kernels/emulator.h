@@ -18,7 +18,7 @@
 extern "C" {
 #endif
 
-#define MAX_KERNEL_ARGUMENTS 2
+#define MAX_KERNEL_ARGUMENTS 3
 
 struct host_kernel {
     const char *name;

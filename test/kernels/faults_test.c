@@ -25,7 +25,7 @@ static const struct transfer_case {
     enum path path;
     size_t count, bytes;
     const char *kernels;
-} transfer_cases[] = {{PACKETS, 1, 2000, "small_transfers_4"},
+} transfer_cases[] = {{PACKETS, 1, 2000, "aligned_small_transfers_4"},
                       {PACKETS, 2, 2000, "transfers_16"},
                       {INTRANODE, 1, 2000, "transfers_16"},
                       {PACKETS, MAX_MESSAGES, 2000, "(store_words )+run_transfers"}};

@@ -103,14 +103,6 @@ Test(pipeline, unregistered_rank_stages_only_its_own_node)
     ranks_leave();
 }
 
-Test(pipeline, nine_ranks_are_too_many_for_the_other_kernels)
-{
-    ranks_join((struct setup){9, PACKETS, .blocks = 1});
-    for (enum collective collective = 0; collective < COLLECTIVES; collective++)
-        call_queue((struct call){collective, 721, CHORALE_FLOAT32, .root = 8}, "pipeline");
-    ranks_leave();
-}
-
 Test(pipeline, many_variable_counts_are_stored_first)
 {
     ranks_join((struct setup){17, PIPELINE, .blocks = 1});

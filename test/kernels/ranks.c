@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <time.h>
 
 #include "test/driver/splits.h"
@@ -14,7 +15,7 @@
 #define POISON 0x77
 
 /* Of this thread's CPU time, so that a busy machine fails no test. */
-#define DEADLOCK_SECONDS 10
+#define DEADLOCK_SECONDS (10 + ranks.size / 2.0)
 
 struct ranks ranks;
 
@@ -83,6 +84,9 @@ void ranks_join(struct setup setup)
     ranks = (struct ranks){.size = setup.size};
     ranks.is_grid = setup.ranks_per_node > 1 && setup.size % setup.ranks_per_node == 0;
     choose_settings(setup);
+    struct rlimit files; /* the mock driver keeps a descriptor for each mapping */
+    getrlimit(RLIMIT_NOFILE, &files);
+    setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
     ASSERT_OK(chorale_device_count(CHORALE_DEVICE_KIND_CUDA, &gpus));
     ASSERT_OK(chorale_id_create(&id));
     for (int rank = 0; rank < ranks.size; rank++) {

@@ -8,7 +8,7 @@
 
 #include "test/driver/launches.h"
 
-#define MAX_RANKS 17
+#define MAX_RANKS 72
 #define BUFFER_BYTES ((size_t)2 << 20)
 #define GUARD_BYTES 256
 

@@ -6,7 +6,7 @@
 #include "lib/names.h"
 
 static const char *const kernels_of[] = {
-    [PACKETS] = ANY_PACKETS, [INTRANODE] = "intranode_[248]", [PIPELINE] = "pipeline"};
+    [PACKETS] = ANY_PACKETS, [INTRANODE] = "intranode_[0-9]+", [PIPELINE] = "(wide_)?pipeline"};
 
 const chorale_type common_types[] = {CHORALE_FLOAT32, CHORALE_BFLOAT16, CHORALE_FLOAT16};
 
@@ -26,7 +26,7 @@ void run_collectives(enum collective end, size_t count, const char *kernels)
                                      common_types[turn % LENGTH(common_types)],
                                      turn % 5 ? CHORALE_SUM : CHORALE_AVG, turn / 2 % ranks.size,
                                      is_in_place, is_misaligned},
-                       overwrites || is_flat ? "pipeline" : kernels);
+                       overwrites || is_flat ? kernels_of[PIPELINE] : kernels);
         }
         if (collective % 3 == 2)
             ranks_check();

@@ -5,7 +5,7 @@
 
 #include "test/kernels/calls.h"
 
-#define ANY_PACKETS "[a-z_]*packet[a-z_]*_[248]"
+#define ANY_PACKETS "[a-z_]*packet[a-z_]*_[0-9]+"
 
 extern const chorale_type common_types[3];
 

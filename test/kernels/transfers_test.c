@@ -11,7 +11,7 @@ TestSuite(transfers, .timeout = TEST_SECONDS);
 
 static const char *small_kernel(size_t bytes)
 {
-    return bytes <= 1024 ? "eager_transfers_4" : "small_transfers_4";
+    return bytes <= 1024 ? "eager_transfers_4" : "(aligned_)?small_transfers_4";
 }
 
 static const size_t sizes[] = {0, 1, 24, 1024, 1025, 2049, 8200, 16384, 16385, 50001};

@@ -147,6 +147,13 @@ const struct layout gpu_layouts[] = {
     {"long/cuda_ipc", "aaaa", "cuda_ipc", LONG_RUN, 10000, 4 * MIB, NULL},
     {"long/cuda_ipc-wrap", "aaa", "cuda_ipc", LONG_RUN | ALL_REGISTERED, 10000, 4 * MIB, near_wrap},
     {"long/tcp-wrap", "aab", "cuda_ipc,tcp", LONG_RUN | ALL_REGISTERED, 10000, 1 * MIB, near_wrap},
+    /* One for each build of the kernels beyond 8 ranks. */
+    {"many/9", "aaaaaaaaa", "cuda_ipc", DATA, 50, 4 * MIB, NULL},
+    {"many/16-registered", "aaaaaaaaaaaaaaaa", "cuda_ipc", DATA | ALL_REGISTERED, 50, 2 * MIB,
+     all_direct},
+    {"many/32", "aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa", "cuda_ipc", DATA, 20, 2 * MIB, NULL},
+    {"many/34-registered", "aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa", "cuda_ipc", DATA | ALL_REGISTERED,
+     20, 1 * MIB, all_direct},
     {"huge/cuda_ipc", "aa", "cuda_ipc", HUGE_COUNTS, 0, 0, NULL},
     {0},
 };

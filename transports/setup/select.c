@@ -184,8 +184,9 @@ static void choose_multicast(struct links *links, const struct transport *const 
         return;
     links->multicast =
         (struct multicast){.job = links->job, .device = links->device, .transport = transport};
-    const char *reason =
-        links->flag_links ? "copy engines move the data" : why_not_all_mapped(links);
+    const char *reason = links->flag_links       ? "copy engines move the data"
+                         : links->job->size > 32 ? "there are more than 32 ranks"
+                                                 : why_not_all_mapped(links);
     if (reason)
         multicast_fall_back(&links->multicast, reason);
 }

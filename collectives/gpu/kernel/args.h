@@ -12,12 +12,10 @@
 #include "collectives/gpu/transfer_args.h"
 
 #define WARP_THREADS 32
-#define GATE_THREADS WARP_THREADS
 #define PIPELINE_THREADS 640
 #define INTRANODE_THREADS 768
-#define INTRANODE_RANKS 8
 #define INTRANODE_STEPS 3
-#define INTRANODE_BUFFER INTRANODE_RANKS
+#define INTRANODE_BUFFER UINT8_MAX
 #define UNIT_BYTES 4096 /* the most that one warp moves at a time */
 #define PACKET_CREWS 4
 #define PACKET_CREW_THREADS 256
@@ -26,6 +24,9 @@
 #define STEPWISE_THREADS 512 /* at most */
 #define STEPWISE_MEMBERS 16  /* of one side */
 #define FEW_EXTENTS 32
+
+/* The packet and intranode kernels have a build for up to each of these numbers of ranks. */
+#define FOR_EACH_CAPACITY(X) X(2) X(4) X(8) X(16) X(72)
 
 #ifndef __CUDACC__
 _Static_assert(WARP_THREADS *PACKET_UNIT_BYTES == CHORALE_PACKET_ROW_BYTES, "a warp sends one row");
@@ -104,19 +105,23 @@ struct stepwise_args {
     uint32_t checking_step; /* the step before which the heads from the node are checked */
 };
 
-/* A plan's step for intranode.cu, without the items and ends that it skips. `parts` and `move_ends`
- * are lists with a byte for each entry. With several items, end i of each side belongs to item
- * i. */
+/* A plan's step for intranode.cu, without the items and ends that it skips. With several items, end
+ * i of each side belongs to item i. */
 struct intranode_step {
-    uint64_t parts;
     struct intranode_side {
-        uint64_t move_ends; /* the rank at a lane's other end, or INTRANODE_BUFFER */
         uint32_t count, lane_class;
     } sides[2];                  /* from, to */
     uint32_t items, unit_shift;  /* a unit is 1 << unit_shift bytes of one item */
     uint32_t slice_units, units; /* in a slice, and in all */
     uint32_t divisor;
     bool reduces;
+};
+
+/* Eight entries of each step's lists, with a byte for each. The kernel's second argument is an
+ * array of these, as long as its ranks need. */
+struct intranode_lists {
+    uint64_t parts[INTRANODE_STEPS];
+    uint64_t move_ends[INTRANODE_STEPS][2]; /* entries of the rank table, or INTRANODE_BUFFER */
 };
 
 struct intranode_args {
@@ -129,7 +134,7 @@ struct intranode_args {
 
 /* One phase of packets.cu: what a rank sends to, or receives from, some peers. */
 struct packet_phase {
-    uint32_t peers;      /* a bit for each */
+    uint8_t peers[MAX_GPU_RANKS / CHORALE_PACKET_BATCH]; /* a bit for each */
     uint32_t first_pair; /* where the phase's packets start in a box */
     uint32_t bytes;      /* the largest size for any one peer */
 };
@@ -145,10 +150,10 @@ struct packet_args {
     struct operands operands;
     uint32_t size, rank;
     uint32_t half_bytes;
-    uint32_t bits;   /* the low bits of all addresses and sizes, joined by `|` */
-    bool sends_same; /* every peer gets the input of peers[0] */
+    uint32_t bits; /* the low bits of all addresses and sizes, joined by `|` */
     bool reduces;
     struct packet_phase scatter_send, scatter_recv, gather_send, gather_recv;
+    const char *same_input; /* if not NULL, every peer of scatter_send gets this part */
     const char *reduce_input;
     char *reduce_output; /* may be NULL */
 
@@ -157,17 +162,22 @@ struct packet_args {
         char *to;
         uint32_t bytes;
     } own; /* from the input straight to the output */
+};
 
-    struct packet_peer {
-        char *in, *out; /* the first worker's boxes */
-        const char *input;
-        char *output;
-        uint32_t input_bytes, output_bytes;
-    } peers[CHORALE_PACKET_RANKS];
+/* The packet kernel's further arguments are arrays of these two, by rank. A launch takes longer
+ * with larger arguments, so the builds for sums go without the second. */
+struct packet_boxes {
+    char *in, *out; /* the first worker's */
+};
+
+struct packet_parts {
+    const char *input;
+    char *output;
+    uint32_t input_bytes, output_bytes;
 
     /* For the signatures of calls with variable counts. They include parts too large for
      * packets. */
-    uint64_t sent_bytes[CHORALE_PACKET_RANKS], received_bytes[CHORALE_PACKET_RANKS];
+    uint64_t sent_bytes, received_bytes;
 };
 
 /* The packet kernel's specialisations. The first two are for one-shot sums of the common types,
@@ -180,8 +190,8 @@ static inline enum packet_scope packet_scope_of(const struct packet_args *args)
     if (args->operands.op == OP_PREMUL_SUM ||
         (args->reduces && !operands_are_common_sum(&args->operands)))
         return PACKETS_ANY;
-    if (args->sends_same && args->reduces && !args->gather_send.peers && !args->gather_recv.peers &&
-        !args->own.bytes)
+    if (args->same_input && args->operands.signature.count != COUNT_VARIABLE && args->reduces &&
+        !args->gather_send.bytes && !args->gather_recv.bytes && !args->own.bytes)
         return args->bits ? PACKETS_RAGGED_SUM : PACKETS_SUM;
     return args->bits ? PACKETS_ANY : PACKETS_COMMON;
 }

@@ -1,58 +1,73 @@
 /* A block's side of the protocol in collectives/exec/direct.h, which runs a call on the peers'
- * buffers with no staging. Each function is for one warp, whose thread p deals with the
- * node's rank p. */
+ * buffers with no staging. Each function is for one warp, whose thread p deals with the node's
+ * ranks p, p + 32 and so on. */
 #ifndef COLLECTIVES_GPU_KERNEL_DIRECT_CUH
 #define COLLECTIVES_GPU_KERNEL_DIRECT_CUH
 
 #include "collectives/gpu/kernel/args.h"
 #include "collectives/gpu/wait.cuh"
 
-/* `IsOneNode` saves the register for the peer's rank in the job. */
-template <bool IsOneNode>
+/* For up to `Ranks` ranks. `IsOneNode` saves the register for the peer's rank in the job. */
+template <bool IsOneNode, int Ranks>
 class direct_warp
 {
   public:
-    __device__ __forceinline__ explicit direct_warp(const call_args &args)
-        : args(args), peer(thread_in_warp()), is_peer(peer < args.size && peer != args.rank),
-          link(load_link(&args.node_links[is_peer ? peer : 0]))
+    static constexpr int turns = warp_turns(Ranks);
+
+    __device__ __forceinline__ explicit direct_warp(const call_args &args) : args(args)
     {
+#pragma unroll
+        for (int i = 0; i < turns; i++)
+            links[i] = load_link(&args.node_links[is_peer(i) ? warp_index(i) : 0]);
     }
 
-    /* O1 to O3. Returns whether the call goes direct, with the peer's addresses in `theirs`. */
+    /* O1 to O3. Returns whether the call goes direct, with the peers' addresses in `theirs`. */
     __device__ __forceinline__ bool negotiate(worker_state worker, uint64_t scale,
-                                              buffer_addresses &theirs) const
+                                              buffer_addresses (&theirs)[turns]) const
     {
         const direct_call call = call_after(worker.calls, scale);
-        chorale_lane opening = {};
-        if (is_peer)
-            opening =
-                chorale_lane_open(&link, &args.lanes[args.opening_lane_class], blockIdx.x, false);
-        buffer_addresses mine = {};
-        if (!__all_sync(whole_warp,
-                        (!is_peer || direct_translate(&call, &link, &mine)) && !worker.dead))
+        chorale_lane openings[turns] = {};
+        buffer_addresses mine[turns] = {};
+        bool is_mapped = !worker.dead;
+        for_peers([&](int i) {
+            openings[i] = chorale_lane_open(&links[i], &args.lanes[args.opening_lane_class],
+                                            blockIdx.x, false);
+            is_mapped &= direct_translate(&call, &links[i], &mine[i]);
+        });
+        if (!__all_sync(whole_warp, is_mapped))
             return false;
-        if (is_peer)
-            direct_send_addresses(&call, &link, &mine);
+        for_peers([&](int i) { direct_send_addresses(&call, &links[i], &mine[i]); });
         chorale_semaphore_fence_in_full();
 
         /* One peer may withdraw while another is awaited, so all are polled to the end. */
-        peer_choice choice;
+        bool is_staged;
+        int shown = 0;
+        auto has_decided = [&] {
+            bool is_direct = true;
+            is_staged = false;
+            for_peers([&](int i) {
+                peer_choice choice = direct_poll_peer(&call, &links[i], &openings[i]);
+                is_staged |= choice == PEER_STAGED;
+                is_direct &= choice == PEER_DIRECT;
+                shown = choice == PEER_DIRECT ? shown : i;
+            });
+            return (is_staged = __any_sync(whole_warp, is_staged)) || is_direct;
+        };
         bool all_offer =
-            await_all(call,
-                      [&] {
-                          choice = is_peer ? direct_poll_peer(&call, &link, &opening) : PEER_DIRECT;
-                          return __any_sync(whole_warp, choice == PEER_STAGED) ||
-                                 choice == PEER_DIRECT;
-                      }) &&
-            __all_sync(whole_warp, choice == PEER_DIRECT);
-        theirs = is_peer && all_offer ? direct_addresses_of(&call, &link)
-                                      : buffer_addresses{call.signature, scale, 0, 0};
-        if (all_offer &&
-            __all_sync(whole_warp, chorale_signature_equal(theirs.signature, call.signature)))
+            warp_wait(args.state, has_decided, [&] { return describe(call, shown); }) && !is_staged;
+        chorale_signature found;
+#pragma unroll
+        for (int i = 0; i < turns; i++) {
+            theirs[i] = is_peer(i) && all_offer ? direct_addresses_of(&call, &links[i])
+                                                : buffer_addresses{call.signature, scale, 0, 0};
+            if (i == 0 || !chorale_signature_equal(theirs[i].signature, call.signature))
+                found = theirs[i].signature, shown = i;
+        }
+        if (all_offer && __all_sync(whole_warp, chorale_signature_equal(found, call.signature)))
             return true;
         withdraw(call);
-        warp_check_signatures(args.state, theirs.signature, call.signature,
-                              [&] { return describe(call); });
+        warp_check_signatures(args.state, found, call.signature,
+                              [&] { return describe(call, shown); });
         return false;
     }
 
@@ -60,11 +75,15 @@ class direct_warp
     __device__ __forceinline__ void finish(uint64_t earlier_calls) const
     {
         const direct_call call = call_after(earlier_calls, 0);
-        if (is_peer)
-            direct_send_finish(&call, &link);
-        if (!await_all(call, [&] { return !is_peer || direct_has_finished(&call, &link); }))
+        for_peers([&](int i) { direct_send_finish(&call, &links[i]); });
+        int late;
+        auto have_finished = [&] {
+            late = find_peer([&](int i) { return !direct_has_finished(&call, &links[i]); });
+            return late < 0;
+        };
+        if (!warp_wait(args.state, have_finished, [&] { return describe(call, late); }))
             withdraw(call);
-        else if (blockIdx.x == 0 && peer == 0)
+        else if (blockIdx.x == 0 && thread_in_warp() == 0)
             atomicAdd(reinterpret_cast<unsigned long long *>(&args.state.counters->zero_copies), 1);
     }
 
@@ -72,16 +91,16 @@ class direct_warp
     __device__ __forceinline__ void decline(uint64_t earlier_calls) const
     {
         const direct_call call = call_after(earlier_calls, 0);
-        if (is_peer)
-            direct_withdraw(&call, &link);
+        for_peers([&](int i) { direct_withdraw(&call, &links[i]); });
     }
 
     /* One poll of O8. Returns whether a peer has withdrawn, and if so its rank in the job. */
     __device__ __forceinline__ bool find_withdrawn(uint64_t earlier_calls, uint32_t &rank) const
     {
         const direct_call call = call_after(earlier_calls, 0);
-        uint32_t gone = __ballot_sync(whole_warp, is_peer && !direct_has_addresses(&call, &link));
-        rank = __shfl_sync(whole_warp, link.peer, gone ? __ffs(gone) - 1 : 0);
+        int turn = find_peer([&](int i) { return !direct_has_addresses(&call, &links[i]); });
+        uint32_t gone = __ballot_sync(whole_warp, turn >= 0);
+        rank = __shfl_sync(whole_warp, job_rank(turn), gone ? __ffs(gone) - 1 : 0);
         return gone;
     }
 
@@ -93,9 +112,39 @@ class direct_warp
 
   private:
     const call_args &args;
-    const uint32_t peer;
-    const bool is_peer;
-    const chorale_link link;
+    chorale_link links[turns];
+
+    __device__ __forceinline__ bool is_peer(int turn) const
+    {
+        return warp_index(turn) < args.size && warp_index(turn) != args.rank;
+    }
+
+    template <typename Body>
+    __device__ __forceinline__ void for_peers(Body body) const
+    {
+#pragma unroll
+        for (int i = 0; i < turns; i++)
+            if (is_peer(i))
+                body(i);
+    }
+
+    /* The turn of one of this thread's peers for which `holds` does, or -1. */
+    template <typename Holds>
+    __device__ __forceinline__ int find_peer(Holds holds) const
+    {
+        int found = -1;
+        for_peers([&](int i) { found = holds(i) ? i : found; });
+        return found;
+    }
+
+    __device__ __forceinline__ uint32_t job_rank(int turn) const
+    {
+        uint32_t rank = IsOneNode ? warp_index(0) : links[0].peer;
+#pragma unroll
+        for (int i = 1; i < turns; i++)
+            rank = i == turn ? links[i].peer : rank;
+        return rank;
+    }
 
     __device__ __forceinline__ direct_call call_after(uint64_t earlier_calls, uint64_t scale) const
     {
@@ -110,30 +159,25 @@ class direct_warp
                 scale};
     }
 
-    __device__ __forceinline__ stall describe(const direct_call &call) const
+    __device__ __forceinline__ stall describe(const direct_call &call, int turn) const
     {
-        return {0, IsOneNode ? peer : link.peer, call.signature};
+        return {0, job_rank(turn), call.signature};
     }
 
     /* O6 and O7. */
     __device__ __forceinline__ void withdraw(const direct_call &call) const
     {
-        if (is_peer)
-            direct_withdraw(&call, &link);
+        for_peers([&](int i) { direct_withdraw(&call, &links[i]); });
         chorale_semaphore_fence_in_full();
-        warp_wait_for_writers(
-            args.state,
-            [&] {
-                return !is_peer || !direct_has_addresses(&call, &link) ||
-                       direct_has_finished(&call, &link);
-            },
-            describe(call));
-    }
-
-    template <typename Poll>
-    __device__ __forceinline__ bool await_all(const direct_call &call, Poll poll) const
-    {
-        return warp_wait(args.state, poll, [&] { return describe(call); });
+#pragma unroll
+        for (int i = 0; i < turns; i++)
+            warp_wait_for_writers(
+                args.state, warp_index(i),
+                [&] {
+                    return !is_peer(i) || !direct_has_addresses(&call, &links[i]) ||
+                           direct_has_finished(&call, &links[i]);
+                },
+                describe(call, i));
     }
 };
 

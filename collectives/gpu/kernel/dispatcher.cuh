@@ -5,7 +5,10 @@
 
 #include "collectives/gpu/kernel/enqueue.cuh"
 
-/* The source or sink of a step that one thread handles. Its lane stays open while successive moves
+namespace
+{
+
+/* A source or sink of a step, which one thread handles. Its lane stays open while successive moves
  * use it. Without `HasShared`, the code for shared lanes is left out. */
 template <bool Sends, bool HasShared>
 struct thread_end {
@@ -108,24 +111,37 @@ class dispatcher
                 own_move = thread_move(iter, own_step, cursor);
             const tile_range &tile = own_move.own;
             slice_range slice = tile_slice(&iter, &tile, cursor);
-            source.choose(args, own_step.from, own_move.from, slice.is_skipped, reads_peers());
-            sink.choose(args, own_step.to, own_move.to, slice.is_skipped, writes_peers());
+#pragma unroll
+            for (int i = 0; i < end_turns; i++) {
+                sources[i].choose(args, own_step.from, own_move.from[i], slice.is_skipped,
+                                  reads_peers());
+                sinks[i].choose(args, own_step.to, own_move.to[i], slice.is_skipped,
+                                writes_peers());
+            }
             if (!await_lanes(queue) || (cursor.offset == 0 && !exchange_signatures(queue, tile)))
                 return;
-            source.pass_on();
-            sink.pass_on();
+#pragma unroll
+            for (int i = 0; i < end_turns; i++) {
+                sources[i].pass_on();
+                sinks[i].pass_on();
+            }
             items_done += own_move.items;
             if (own_step.follows && !queue.await_lead(items_done))
                 return;
             const ::cursor at = {cursor.offset,
                                  cursor.item + (own_move.items > 1 ? thread_in_warp() : 0)};
-            ticket ticket = enqueue<HasShared>(
-                queue, call.operands, own_step,
-                source.advance(iter, own_step, tile, at, input() + tile.input + cursor.offset,
-                               slice.bytes),
-                sink.advance(iter, own_step, tile, at, output() + tile.output + cursor.offset,
-                             slice.bytes),
-                slice.bytes);
+            resolved_end from[end_turns], to[end_turns];
+#pragma unroll
+            for (int i = 0; i < end_turns; i++) {
+                from[i] = sources[i].advance(iter, own_step, tile, at,
+                                             input(warp_index(i)) + tile.input + cursor.offset,
+                                             slice.bytes);
+                to[i] = sinks[i].advance(iter, own_step, tile, at,
+                                         output(warp_index(i)) + tile.output + cursor.offset,
+                                         slice.bytes);
+            }
+            ticket ticket =
+                enqueue<HasShared>(queue, call.operands, own_step, from, to, slice.bytes);
             if (leads)
                 queue.publish_lead(items_done, ticket);
             cursor_advance(&cursor, &own_step, &call.tiling, own_move.items);
@@ -139,8 +155,8 @@ class dispatcher
     const buffer_addresses *const peers;
     const uint32_t step_index;
     const uint64_t tag;
-    thread_end<false, HasShared> source;
-    thread_end<true, HasShared> sink;
+    thread_end<false, HasShared> sources[end_turns];
+    thread_end<true, HasShared> sinks[end_turns];
 
     __device__ __forceinline__ chorale_signature signature() const
     {
@@ -158,27 +174,36 @@ class dispatcher
                step_index + 2 == args.plan.step_count;
     }
 
-    __device__ __forceinline__ uint64_t input() const
+    __device__ __forceinline__ uint64_t input(uint32_t member) const
     {
-        return reads_peers() && thread_in_warp() != args.call.rank ? peers[thread_in_warp()].source
-                                                                   : args.call.input;
+        return reads_peers() && member != args.call.rank ? peers[member].source : args.call.input;
     }
 
-    __device__ __forceinline__ uint64_t output() const
+    __device__ __forceinline__ uint64_t output(uint32_t member) const
     {
-        return writes_peers() && thread_in_warp() != args.call.rank ? peers[thread_in_warp()].sink
-                                                                    : args.call.output;
+        return writes_peers() && member != args.call.rank ? peers[member].sink : args.call.output;
     }
 
     /* Returns false if the call is abandoned. */
     __device__ __forceinline__ bool await_lanes(move_queue &queue)
     {
         auto describe = [&] {
-            return stall{2 * step_index + source.is_ready,
-                         source.is_ready ? sink.peer(args) : source.peer(args), signature()};
+            stall late = {0, 0, signature()};
+#pragma unroll
+            for (const auto &sink : sinks)
+                if (!sink.is_ready)
+                    late = {2 * step_index + 1, sink.peer(args), signature()};
+#pragma unroll
+            for (const auto &source : sources)
+                if (!source.is_ready)
+                    late = {2 * step_index, source.peer(args), signature()};
+            return late;
         };
         for (spin_timeout timeout;;) {
-            bool is_ready = sink.poll() & source.poll();
+            bool is_ready = true;
+#pragma unroll
+            for (int i = 0; i < end_turns; i++)
+                is_ready &= sinks[i].poll() & sources[i].poll();
             if (__all_sync(whole_warp, is_ready))
                 return true;
             if (!is_ready && timeout.should_abort(args.call.state, describe))
@@ -190,52 +215,72 @@ class dispatcher
 
     __device__ __forceinline__ bool exchange_signatures(move_queue &queue, const tile_range &tile)
     {
-        chorale_signature mine = signature_of_part(signature(), tile.part_bytes), theirs = mine;
-        uint64_t scale = load_scale(args.call.operands);
-        if (sink.has_signature())
-            chorale_lane_sign(&sink.open.lane, mine, scale);
-        if (source.has_signature())
-            theirs = chorale_lane_header(&source.open.lane)->signature;
-        if (source.kind == END_LANE && step_op(&own_step, args.call.operands.op) == OP_PREMUL_SUM)
-            scale = chorale_lane_header(&source.open.lane)->note;
-        if (reads_peers())
-            scale = peers[thread_in_warp()].scale;
-        if (own_step.scales && source.kind != END_NOTHING && !tile.is_missing)
-            queue.scales[thread_in_warp()] = scale;
-        bool differs = !chorale_signature_equal(mine, theirs);
-        if (differs) {
-            report_mismatch(args.call.state, {0, source.peer(args), mine}, theirs);
-            queue.abandon(source.peer(args));
+        const chorale_signature mine = signature_of_part(signature(), tile.part_bytes);
+        const uint64_t own_scale = load_scale(args.call.operands);
+        bool differs = false;
+#pragma unroll
+        for (int i = 0; i < end_turns; i++) {
+            const auto &source = sources[i];
+            chorale_signature theirs = mine;
+            uint64_t scale = own_scale;
+            if (sinks[i].has_signature())
+                chorale_lane_sign(&sinks[i].open.lane, mine, scale);
+            if (source.has_signature())
+                theirs = chorale_lane_header(&source.open.lane)->signature;
+            if (source.kind == END_LANE &&
+                step_op(&own_step, args.call.operands.op) == OP_PREMUL_SUM)
+                scale = chorale_lane_header(&source.open.lane)->note;
+            if (reads_peers())
+                scale = peers[warp_index(i)].scale;
+            if (own_step.scales && source.kind != END_NOTHING && !tile.is_missing)
+                queue.scales[warp_index(i)] = scale;
+            if (!chorale_signature_equal(mine, theirs)) {
+                differs = true;
+                report_mismatch(args.call.state, {0, source.peer(args), mine}, theirs);
+                queue.abandon(source.peer(args));
+            }
         }
         return !__any_sync(whole_warp, differs);
     }
 };
 
-/* Queues the one step of a call that goes direct on one node. Thread p has rank p's addresses. */
+/* Queues the one step of a call that goes direct on one node. `peers` is by rank. */
 __device__ __forceinline__ void dispatch_direct(const call_args &args, plan_iter iter,
-                                                move_queue &queue, const buffer_addresses &theirs)
+                                                move_queue &queue, const buffer_addresses *peers)
 {
     const step own_step = *direct_step(iter.plan);
     tiling coarse = args.tiling;
     coarse.slice_bytes = DIRECT_SLICE_BYTES;
-    queue.scales[thread_in_warp()] = theirs.scale;
+#pragma unroll
+    for (int i = 0; i < end_turns; i++)
+        queue.scales[warp_index(i)] = peers[warp_index(i)].scale;
     iter.tiling = &coarse;
-    const thread_move own_move(iter, own_step, {});
-    auto resolve = [&](move_end end, uint64_t own, uint64_t peers, cursor cursor) {
-        uint64_t tile = end.kind == END_LANE ? peers + own_move.own.start : own;
-        return resolved_end{end.kind == END_NOTHING ? END_NOTHING : END_BUFFER,
-                            chorale_address(tile + cursor.offset),
-                            {},
-                            nullptr};
-    };
+    thread_move own_move(iter, own_step, {});
     for (cursor cursor = {}; !cursor_is_done(cursor, &coarse);) {
-        enqueue<false>(
-            queue, args.operands, own_step,
-            resolve(own_move.from, args.input + own_move.own.input, theirs.source, cursor),
-            resolve(own_move.to, args.output + own_move.own.output, theirs.sink, cursor),
-            tile_slice(&iter, &own_move.own, cursor).bytes);
+        if (end_turns > 1 && cursor.item != own_move.item)
+            own_move = thread_move(iter, own_step, cursor);
+        auto resolve = [&](move_end end, uint64_t own, uint64_t theirs) {
+            uint64_t tile = end.kind == END_LANE ? theirs + own_move.own.start : own;
+            return resolved_end{end.kind == END_NOTHING ? END_NOTHING : END_BUFFER,
+                                chorale_address(tile + cursor.offset),
+                                {},
+                                nullptr};
+        };
+        resolved_end from[end_turns], to[end_turns];
+#pragma unroll
+        for (int i = 0; i < end_turns; i++) {
+            auto peer_of = [&](move_end end) { return peers + (end.kind == END_LANE) * end.entry; };
+            from[i] = resolve(own_move.from[i], args.input + own_move.own.input,
+                              peer_of(own_move.from[i])->source);
+            to[i] = resolve(own_move.to[i], args.output + own_move.own.output,
+                            peer_of(own_move.to[i])->sink);
+        }
+        enqueue<false>(queue, args.operands, own_step, from, to,
+                       tile_slice(&iter, &own_move.own, cursor).bytes);
         cursor_advance(&cursor, &own_step, &coarse, own_move.items);
     }
 }
+
+} // namespace
 
 #endif

@@ -12,7 +12,8 @@ static chorale_status build(struct exec_context *ctx, struct kernel_executor *ex
     struct gpu_executor *base = &executor->base;
     chorale_status status = gpu_executor_open(ctx, base);
     if (status == CHORALE_OK)
-        status = kernel_table_load(&ctx->device, &executor->kernels);
+        status =
+            kernel_table_load(&ctx->device, ctx->job.topology.domains.largest, &executor->kernels);
     if (status == CHORALE_OK)
         status = multicast_start(ctx, &executor->kernels);
     if (status == CHORALE_OK && ctx->links.net)

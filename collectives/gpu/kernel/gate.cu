@@ -1,13 +1,11 @@
 /* The gate kernel, which holds back a large call until every peer's stream has reached it. The
  * call's blocks each fill a multiprocessor even while they only wait for a late rank, whereas the
- * gate is one warp.
+ * gate has a thread for each rank.
  *
  * The gate is only a hint. It orders no memory and checks no signature, and after 20 ms it exits.
  * The call's own kernel then starts, and can report a late rank. */
 #include "collectives/gpu/kernel/args.h"
 #include "collectives/gpu/wait.cuh"
-
-static_assert(MAX_FAN <= GATE_THREADS && GATE_THREADS == warp_size, "a thread for each peer");
 
 static __device__ __forceinline__ void await_peer(const gate_args &args, uint32_t peer)
 {
@@ -33,7 +31,7 @@ extern "C" __global__ void chorale_gate(const __grid_constant__ gate_args args)
 {
     if (threadIdx.x < args.size && threadIdx.x != args.rank)
         await_peer(args, threadIdx.x);
-    __syncwarp();
+    __syncthreads();
     ptx::let_next_kernel_start();
     ptx::await_previous_kernel();
 }

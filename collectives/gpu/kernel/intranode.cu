@@ -1,10 +1,10 @@
-/* The intranode kernel runs the pipeline kernel's common case: copies and plain sums among a few
+/* The intranode kernel runs the pipeline kernel's common case: copies and plain sums among the
  * ranks of one node, where each step uses the same lanes for every slice. Addresses then follow
  * from a small table, so there is no queue. The short code matters as much, because a call starts
  * with a cold instruction cache.
  *
  * A step's data is cut into units, which the copy warps take round-robin. Each step also has two
- * control warps, with a thread for each source and sink. S1 to R2 are the steps of lane.h.
+ * control warps, whose threads share out its sources and sinks. S1 to R2 are the steps of lane.h.
  *
  * Poll warp:    E1 S1 or R1 on every lane; release `ready`, the number of units that may move.
  * Copy warp:    E2 acquire ready > next; move that unit; E3 release its `next` unit.
@@ -18,11 +18,16 @@
 namespace
 {
 
-constexpr uint32_t max_ends = 2 * INTRANODE_RANKS; /* the sources, then the sinks */
 constexpr uint32_t control_warps = 2 * INTRANODE_STEPS,
                    copy_warps = INTRANODE_THREADS / warp_size - control_warps;
 
-static_assert(max_ends <= warp_size && copy_warps <= warp_size, "a thread for each");
+static_assert(copy_warps <= warp_size, "a thread for each");
+
+/* A step's sources are numbered from 0, and its sinks from `first_sink`. */
+template <int Ranks>
+constexpr uint32_t first_sink = Ranks < 8 ? 8 : Ranks;
+template <int Ranks>
+constexpr uint32_t max_ends = 2 * first_sink<Ranks>;
 
 /* Where the copy warps find one source or sink of a step. */
 struct __align__(16) route
@@ -35,7 +40,6 @@ struct __align__(16) route
 
 /* In shared memory. */
 struct block_state {
-    route routes[INTRANODE_STEPS][max_ends];
     uint32_t next[INTRANODE_STEPS][warp_size];
     uint32_t ready[INTRANODE_STEPS];
     uint32_t has_stopped; /* a poll warp has aborted */
@@ -46,10 +50,9 @@ __device__ __forceinline__ uint32_t step_of_thread()
     return min(thread_in_warp(), INTRANODE_STEPS - 1);
 }
 
-/* The source or sink of a step that one thread of a control warp handles. */
+/* A source or sink of a step, which one thread of a control warp handles. */
 struct thread_end {
-    const bool sends = thread_in_warp() >= INTRANODE_RANKS;
-    bool is_lane;
+    bool sends, is_lane;
     uint32_t peer;
     uint64_t tile; /* in the user's buffer */
     uint32_t bytes;
@@ -57,16 +60,21 @@ struct thread_end {
     chorale_lane lane = {};
 
     /* Reads nothing that a kernel writes, so it may run before the previous kernel ends. */
-    __device__ __forceinline__ thread_end(const intranode_args &args, const intranode_step &step)
+    template <int Ranks>
+    __device__ __forceinline__ void locate(const intranode_args &args, const intranode_lists *lists,
+                                           uint32_t step_index, uint32_t number)
     {
         const call_args &call = args.call;
-        uint32_t index = thread_in_warp() % INTRANODE_RANKS;
-        peer = static_cast<uint8_t>(step.sides[sends].move_ends >> 8 * index);
-        bool exists = thread_in_warp() < max_ends && index < step.sides[sends].count;
+        const intranode_step &step = args.steps[step_index];
+        uint32_t index = number % first_sink<Ranks>;
+        sends = number >= first_sink<Ranks>;
+        peer = static_cast<uint8_t>(lists[index / 8].move_ends[step_index][sends] >> index % 8 * 8);
+        bool exists = number < max_ends<Ranks> && index < step.sides[sends].count;
         is_lane = exists && peer != INTRANODE_BUFFER;
         link = load_link(&call.links[is_lane ? peer : 0]);
-        uint64_t part =
-            static_cast<uint8_t>(step.parts >> (step.items > 1 ? 8 * index : 0)) * call.part_bytes;
+        uint32_t item = step.items > 1 ? index : 0;
+        uint64_t part = static_cast<uint8_t>(lists[item / 8].parts[step_index] >> item % 8 * 8) *
+                        call.part_bytes;
         uint64_t start = blockIdx.x * call.tiling.tile_bytes;
         tile = exists ? (sends ? call.output : call.input) + part - args.origins[sends] + start : 0;
         bytes =
@@ -92,42 +100,69 @@ struct thread_end {
         own.is_lane = true;
     }
 
-    /* Thread p has rank p's addresses. */
-    __device__ __forceinline__ void
-    route_to_peer(const call_args &call, const buffer_addresses &addresses, route &own) const
+    /* `addresses` are from direct_warp::negotiate(). */
+    template <int Turns>
+    __device__ __forceinline__ void route_to_peer(const call_args &call,
+                                                  const buffer_addresses (&addresses)[Turns],
+                                                  route &own) const
     {
-        uint64_t source = __shfl_sync(whole_warp, addresses.source, peer);
-        uint64_t sink = __shfl_sync(whole_warp, addresses.sink, peer);
+        uint64_t address = 0;
+#pragma unroll
+        for (int i = 0; i < Turns; i++) {
+            uint64_t source = __shfl_sync(whole_warp, addresses[i].source, peer % warp_size);
+            uint64_t sink = __shfl_sync(whole_warp, addresses[i].sink, peer % warp_size);
+            address = Turns == 1 || peer / warp_size == i ? (sends ? sink : source) : address;
+        }
         if (is_lane)
-            own.address =
-                chorale_address((sends ? sink : source) + blockIdx.x * call.tiling.tile_bytes);
+            own.address = chorale_address(address + blockIdx.x * call.tiling.tile_bytes);
     }
 };
 
 /* Polls a step's lanes, some of which may be ahead of others. Returns false on abort. */
+template <int Turns>
 __device__ __forceinline__ bool run_poll_warp(const intranode_args &args, uint32_t step_index,
-                                              thread_end &end, chorale_signature signature,
-                                              uint32_t &ready_units)
+                                              thread_end (&ends)[Turns],
+                                              chorale_signature signature, uint32_t &ready_units)
 {
     const intranode_step &step = args.steps[step_index];
-    auto describe = [&] { return stall{2 * step_index + end.sends, end.peer, signature}; };
-    uint32_t own_slices = end.is_lane ? 0 : args.slices;
+    uint32_t own_slices[Turns];
+#pragma unroll
+    for (int i = 0; i < Turns; i++)
+        own_slices[i] = ends[i].is_lane ? 0 : args.slices;
     for (uint32_t slices = 0; slices < args.slices;) {
         chorale_signature theirs = signature;
-        auto poll = [&] {
-            if (own_slices < args.slices && chorale_lane_ready(&end.lane)) { /* S1 or R1 */
-                if (own_slices++ == 0 && end.sends)
-                    chorale_lane_sign(&end.lane, signature, 0);
-                else if (own_slices == 1)
-                    theirs = chorale_lane_header(&end.lane)->signature;
-                end.lane.piece++;
-            }
-            return own_slices > slices;
+        uint32_t fewest, sender = 0;
+        auto describe_wait = [&] {
+            stall late = {2 * step_index + ends[0].sends, ends[0].peer, signature};
+#pragma unroll
+            for (int i = 1; i < Turns; i++)
+                if (own_slices[i] == slices)
+                    late = {2 * step_index + ends[i].sends, ends[i].peer, signature};
+            return late;
         };
-        if (!warp_wait(args.call.state, poll, describe) ||
-            !warp_check_signatures(args.call.state, theirs, signature, describe))
+        auto poll = [&] {
+            fewest = args.slices;
+#pragma unroll
+            for (int i = 0; i < Turns; i++) {
+                thread_end &end = ends[i];
+                if (own_slices[i] < args.slices && chorale_lane_ready(&end.lane)) { /* S1 or R1 */
+                    if (own_slices[i]++ == 0 && end.sends)
+                        chorale_lane_sign(&end.lane, signature, 0);
+                    else if (own_slices[i] == 1 &&
+                             (Turns == 1 || chorale_signature_equal(theirs, signature)))
+                        theirs = chorale_lane_header(&end.lane)->signature, sender = end.peer;
+                    end.lane.piece++;
+                }
+                fewest = min(fewest, own_slices[i]);
+            }
+            return fewest > slices;
+        };
+        if (!warp_wait(args.call.state, poll, describe_wait) ||
+            !warp_check_signatures(args.call.state, theirs, signature, [&] {
+                return stall{2 * step_index, Turns == 1 ? ends[0].peer : sender, signature};
+            }))
             return false;
-        slices = __reduce_min_sync(whole_warp, own_slices);
+        slices = __reduce_min_sync(whole_warp, fewest);
         __syncwarp();
         if (thread_in_warp() == 0) /* E1 */
             ptx::shared_store_release(&ready_units, min(slices * step.slice_units, step.units));
@@ -162,8 +197,9 @@ __device__ __forceinline__ void let_next_start_if_all_ready(const intranode_args
         ptx::let_next_kernel_start();
 }
 
+template <int Turns>
 __device__ __forceinline__ void run_signal_warp(const intranode_args &args, block_state &block,
-                                                uint32_t step_index, thread_end &end)
+                                                uint32_t step_index, thread_end (&ends)[Turns])
 {
     const intranode_step &step = args.steps[step_index];
     auto units_below = [&](uint32_t slice) { return min(slice * step.slice_units, step.units); };
@@ -176,15 +212,20 @@ __device__ __forceinline__ void run_signal_warp(const intranode_args &args, bloc
         chorale_semaphore_fence();
 #pragma unroll 1
         for (; slice < args.slices && units_below(slice + 1) <= done; slice++) {
-            if (end.is_lane) { /* S2 or R2 */
-                chorale_notice notice = chorale_lane_advance(&end.lane, 0);
-                chorale_semaphore_set(notice.semaphore, notice.value);
+#pragma unroll
+            for (thread_end &end : ends) {
+                if (end.is_lane) { /* S2 or R2 */
+                    chorale_notice notice = chorale_lane_advance(&end.lane, 0);
+                    chorale_semaphore_set(notice.semaphore, notice.value);
+                }
             }
         }
     }
 }
 
-/* A unit as copy_warp.cuh takes it. Thread i holds the address of end i. */
+/* A unit as copy_warp.cuh takes it. If the warp has a thread for each end, thread i holds the
+ * address of end i. Otherwise each is worked out from its route when it is needed. */
+template <int Ranks>
 class routed_unit
 {
   public:
@@ -192,48 +233,72 @@ class routed_unit
     uint32_t bytes, bits, sources, sinks, divisor;
 
     __device__ __forceinline__ routed_unit(const intranode_args &args, const intranode_step &step,
-                                           route own, uint32_t unit)
+                                           const route *routes, uint32_t unit)
         : sources(step.sides[0].count), sinks(step.items > 1 ? 1 : step.sides[1].count),
-          divisor(step.divisor), item(step.items > 1 ? unit % step.items : 0)
+          divisor(step.divisor), args(args), routes(routes),
+          item(step.items > 1 ? unit % step.items : 0),
+          offset((step.items > 1 ? unit / step.items : unit) << step.unit_shift)
     {
-        const chorale_lane_set &lanes = args.call.lanes[0]; /* all have its shape */
-        uint32_t offset = (step.items > 1 ? unit / step.items : unit) << step.unit_shift;
-        uint32_t slot = (own.first_slot + (offset >> args.slice_shift)) & (lanes.depth - 1);
-        uint32_t in_lane = slot * (lanes.slot_bytes + uint32_t{sizeof(chorale_slot_header)}) +
-                           (offset & (args.call.tiling.slice_bytes - 1));
-        address = reinterpret_cast<uintptr_t>(own.address) + (own.is_lane ? in_lane : offset);
+        uint32_t own_bits = 0;
+        route own;
+#pragma unroll
+        for (int i = 0; i < turns; i++) {
+            own = routes[warp_index(i) % max_ends<Ranks>];
+            address = address_on(own);
+            if (step.items == 1 || warp_index(i) % first_sink<Ranks> == item)
+                own_bits |= static_cast<uint32_t>(address);
+        }
         lane_ends = __ballot_sync(whole_warp, own.is_lane);
-        bits = __reduce_or_sync(whole_warp,
-                                step.items == 1 || thread_in_warp() % INTRANODE_RANKS == item
-                                    ? static_cast<uint32_t>(address)
-                                    : 0);
-        uint32_t tile_bytes = __shfl_sync(whole_warp, own.bytes, item);
+        bits = __reduce_or_sync(whole_warp, own_bits);
+        uint32_t tile_bytes =
+            turns == 1 ? __shfl_sync(whole_warp, own.bytes, item) : routes[item].bytes;
         bytes = min(tile_bytes - min(offset, tile_bytes), 1u << step.unit_shift);
     }
 
-    __device__ __forceinline__ chorale::place source(uint32_t i) const { return end(item + i); }
+    __device__ __forceinline__ chorale::place source(uint32_t i) const
+    {
+        return end(item + i);
+    }
     __device__ __forceinline__ chorale::place sink(uint32_t i) const
     {
-        return end(INTRANODE_RANKS + item + i);
+        return end(first_sink<Ranks> + item + i);
     }
-    static __device__ __forceinline__ uint64_t scale(uint32_t) { return 0; }
+    static __device__ __forceinline__ uint64_t scale(uint32_t)
+    {
+        return 0;
+    }
 
   private:
-    const uint32_t item;
+    static constexpr int turns = warp_turns(max_ends<Ranks>);
+    const intranode_args &args;
+    const route *const routes;
+    const uint32_t item, offset;
     uint64_t address;
     uint32_t lane_ends;
 
+    __device__ __forceinline__ uint64_t address_on(route route) const
+    {
+        const chorale_lane_set &lanes = args.call.lanes[0]; /* all have its shape */
+        uint32_t slot = (route.first_slot + (offset >> args.slice_shift)) & (lanes.depth - 1);
+        uint32_t in_lane = slot * (lanes.slot_bytes + uint32_t{sizeof(chorale_slot_header)}) +
+                           (offset & (args.call.tiling.slice_bytes - 1));
+        return reinterpret_cast<uintptr_t>(route.address) + (route.is_lane ? in_lane : offset);
+    }
+
     __device__ __forceinline__ chorale::place end(uint32_t index) const
     {
-        return {chorale_address(__shfl_sync(whole_warp, address, index)),
-                ptx::cache_policy(!(lane_ends >> index & 1))};
+        if constexpr (turns == 1)
+            return {chorale_address(__shfl_sync(whole_warp, address, index)),
+                    ptx::cache_policy(!(lane_ends >> index & 1))};
+        const route route = routes[index];
+        return {chorale_address(address_on(route)), ptx::cache_policy(!route.is_lane)};
     }
 };
 
 /* Sums one vector at a time, which needs few registers. */
 template <int Ranks, typename Share>
-__device__ __forceinline__ void sum_vectors(const routed_unit &unit, uint32_t type, Share share,
-                                            typename Share::packed &result)
+__device__ __forceinline__ void sum_vectors(const routed_unit<Ranks> &unit, uint32_t type,
+                                            Share share, typename Share::packed &result)
 {
     typename Share::packed values[Ranks];
     load_sources(unit, 0, share, values);
@@ -252,11 +317,18 @@ __device__ __forceinline__ void sum_vectors(const routed_unit &unit, uint32_t ty
 }
 
 template <int Ranks>
-__device__ __forceinline__ void reduce_unit(const routed_unit &unit, uint32_t type)
+__device__ __forceinline__ void reduce_unit(const routed_unit<Ranks> &unit, uint32_t type)
 {
+    constexpr int batch = Ranks < unit_vectors ? Ranks : unit_vectors;
     if (is_whole_vectors(unit)) {
-        reduce_vectors<Ranks>(
-            unit, [&](auto share, auto &result) { sum_vectors<Ranks>(unit, type, share, result); });
+        reduce_vectors<batch>(unit, [&](auto share, auto &result) {
+            if constexpr (Ranks == batch)
+                sum_vectors<Ranks>(unit, type, share, result);
+            else
+                with_common_format(type, [&](auto format) {
+                    reduce_share<decltype(format), batch, false>(unit, share, result);
+                });
+        });
         return;
     }
     with_common_format(type, [&](auto format) {
@@ -294,6 +366,7 @@ __device__ __forceinline__ bool await_work(block_state &block, uint32_t next, ui
 
 template <int Ranks>
 __device__ __forceinline__ void run_copy_warp(const intranode_args &args, block_state &block,
+                                              const route (*routes)[max_ends<Ranks>],
                                               uint32_t copy_warp)
 {
     uint32_t next = copy_warp, units = args.steps[step_of_thread()].units;
@@ -301,8 +374,8 @@ __device__ __forceinline__ void run_copy_warp(const intranode_args &args, block_
         units = 0;
     for (uint32_t index; await_work(block, next, units, index);) {
         const intranode_step &step = args.steps[index];
-        const routed_unit unit(args, step, block.routes[index][thread_in_warp() % max_ends],
-                               __shfl_sync(whole_warp, next, index));
+        const routed_unit<Ranks> unit(args, step, routes[index],
+                                      __shfl_sync(whole_warp, next, index));
         if (step.reduces)
             reduce_unit<Ranks>(unit, args.call.operands.type);
         else
@@ -315,25 +388,31 @@ __device__ __forceinline__ void run_copy_warp(const intranode_args &args, block_
     }
 }
 
-/* Writes a step's routes, and opens this thread's lane unless the call goes direct. Returns whether
- * it goes direct. */
-__device__ __forceinline__ bool set_routes(const intranode_args &args, block_state &block,
-                                           uint32_t step_index, thread_end &end,
-                                           const direct_warp<true> &direct, worker_state worker)
+/* Writes a step's routes, and opens this thread's lanes unless the call goes direct. Returns
+ * whether it goes direct. */
+template <int Ranks, int Turns>
+__device__ __forceinline__ bool
+set_routes(const intranode_args &args, block_state &block, route *routes, uint32_t step_index,
+           thread_end (&ends)[Turns], const direct_warp<true, Ranks> &direct, worker_state worker)
 {
     /* Every route first points to this rank's buffer. Storing that now frees registers, which the
      * negotiation would otherwise spill. */
-    route &own = block.routes[step_index][thread_in_warp() % max_ends];
-    if (thread_in_warp() < max_ends)
-        own = {chorale_address(end.tile), end.bytes, 0, false};
-    buffer_addresses addresses;
+#pragma unroll
+    for (int i = 0; i < Turns; i++)
+        if (warp_index(i) < max_ends<Ranks>)
+            routes[warp_index(i)] = {chorale_address(ends[i].tile), ends[i].bytes, 0, false};
+    buffer_addresses addresses[warp_turns(Ranks)];
     bool is_direct = args.call.may_go_direct && step_index == args.direct_step &&
                      direct.negotiate(worker, 0, addresses);
-    if (is_direct) {
-        end.route_to_peer(args.call, addresses, own);
-    } else {
-        end.open(args.call, args.steps[step_index]);
-        end.route_through_lane(own);
+#pragma unroll
+    for (int i = 0; i < Turns; i++) {
+        route &own = routes[warp_index(i) % max_ends<Ranks>];
+        if (is_direct) {
+            ends[i].route_to_peer(args.call, addresses, own);
+        } else {
+            ends[i].open(args.call, args.steps[step_index]);
+            ends[i].route_through_lane(own);
+        }
     }
     block.next[step_index][thread_in_warp()] =
         thread_in_warp() < copy_warps ? thread_in_warp() : UINT32_MAX;
@@ -341,20 +420,28 @@ __device__ __forceinline__ bool set_routes(const intranode_args &args, block_sta
     return is_direct;
 }
 
-__device__ __forceinline__ void run_control_warp(const intranode_args &args, block_state &block,
-                                                 uint32_t step_index, bool is_poll_warp)
+template <int Ranks>
+__device__ __forceinline__ void
+run_control_warp(const intranode_args &args, const intranode_lists *lists, block_state &block,
+                 route *routes, uint32_t step_index, bool is_poll_warp)
 {
+    constexpr int turns = warp_turns(max_ends<Ranks>);
     const call_args &call = args.call;
     const intranode_step &step = args.steps[step_index];
-    const direct_warp<true> direct(call);
-    thread_end end(args, step);
+    const direct_warp<true, Ranks> direct(call);
+    thread_end ends[turns];
+#pragma unroll
+    for (int i = 0; i < turns; i++)
+        ends[i].template locate<Ranks>(args, lists, step_index, warp_index(i));
     worker_state worker = load_worker_state(call.state);
-    if (!is_poll_warp)
-        end.open(call, step);
+#pragma unroll
+    for (thread_end &end : ends)
+        if (!is_poll_warp)
+            end.open(call, step);
     if (threadIdx.x == 0)
         block.has_stopped = false;
-    bool is_direct =
-        sync_block(is_poll_warp && set_routes(args, block, step_index, end, direct, worker));
+    bool is_direct = sync_block(is_poll_warp &&
+                                set_routes(args, block, routes, step_index, ends, direct, worker));
     if (threadIdx.x == control_warps * warp_size - 1) {
         call.state.workers[blockIdx.x].calls = worker.calls + 1;
         log_rooted_call(call, worker.calls);
@@ -363,7 +450,7 @@ __device__ __forceinline__ void run_control_warp(const intranode_args &args, blo
         return;
     if (is_poll_warp) {
         if (__any_sync(whole_warp, worker.dead) ||
-            !run_poll_warp(args, step_index, end,
+            !run_poll_warp(args, step_index, ends,
                            signature_numbered(call.operands.signature, worker.calls),
                            block.ready[step_index]))
             ptx::shared_store_release(&block.has_stopped, true);
@@ -373,30 +460,36 @@ __device__ __forceinline__ void run_control_warp(const intranode_args &args, blo
         chorale_semaphore_fence();
         direct.finish(worker.calls);
     } else {
-        run_signal_warp(args, block, step_index, end);
+        run_signal_warp(args, block, step_index, ends);
     }
 }
 
 template <int Ranks>
-__device__ __forceinline__ void run(const intranode_args &args)
+__device__ __forceinline__ void run(const intranode_args &args, const intranode_lists *lists)
 {
     __shared__ block_state block;
-    uint32_t warp = threadIdx.x / warp_size;
+    __shared__ route routes[INTRANODE_STEPS][max_ends<Ranks>];
+    uint32_t warp = threadIdx.x / warp_size, step_index = warp % INTRANODE_STEPS;
     if (warp < control_warps)
-        run_control_warp(args, block, warp % INTRANODE_STEPS, warp < INTRANODE_STEPS);
+        run_control_warp<Ranks>(args, lists, block, routes[step_index], step_index,
+                                warp < INTRANODE_STEPS);
     else
-        run_copy_warp<Ranks>(args, block, warp - control_warps);
+        run_copy_warp<Ranks>(args, block, routes, warp - control_warps);
 }
 
 } // namespace
 
+template <int Ranks>
+struct intranode_tail {
+    intranode_lists lists[(Ranks + 7) / 8];
+};
+
 #define INTRANODE_KERNEL(ranks) \
     extern "C" __global__ void __launch_bounds__(INTRANODE_THREADS, 1) \
-        chorale_intranode_##ranks(const __grid_constant__ intranode_args args) \
+        chorale_intranode_##ranks(const __grid_constant__ intranode_args args, \
+                                  const __grid_constant__ intranode_tail<ranks> tail) \
     { \
-        run<ranks>(args); \
+        run<ranks>(args, tail.lists); \
     }
 
-INTRANODE_KERNEL(2)
-INTRANODE_KERNEL(4)
-INTRANODE_KERNEL(8)
+FOR_EACH_CAPACITY(INTRANODE_KERNEL)

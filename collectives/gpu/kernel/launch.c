@@ -32,18 +32,22 @@ static chorale_status launch_packets(const struct kernel_executor *executor,
                                .rank = ctx->job.rank,
                                .half_bytes = (uint32_t)chorale_packet_half_bytes(
                                    inbox_packet_payload_bytes(&ctx->layout))};
+    struct packet_boxes boxes[MAX_GPU_RANKS];
+    struct packet_parts peers[MAX_GPU_RANKS];
+    memset(boxes, 0, executor->kernels.capacity * sizeof *boxes);
+    memset(peers, 0, executor->kernels.capacity * sizeof *peers);
     for (uint32_t peer = 0; peer < args.size; peer++) {
-        if (peer != args.rank) {
-            args.peers[peer].in = ctx->link_table.table[peer].inbox + ctx->layout.packets_offset;
-            args.peers[peer].out = ctx->link_table.table[peer].outbox + ctx->layout.packets_offset;
-        }
+        const struct chorale_link *link = &ctx->link_table.table[peer];
+        if (peer != args.rank)
+            boxes[peer] = (struct packet_boxes){link->inbox + ctx->layout.packets_offset,
+                                                link->outbox + ctx->layout.packets_offset};
     }
-    uint64_t bytes = lower_to_packets(&ctx->layout, call, iter, &args);
+    uint64_t bytes = lower_to_packets(&ctx->layout, call, iter, &args, peers);
     uint32_t blocks = iter->tiling->workers;
     uint64_t rows = divide_up(bytes, (uint64_t)blocks * CHORALE_PACKET_ROW_BYTES);
-    const struct kernel_family *family = &executor->kernels.packets[packet_scope_of(&args)];
-    return launch(executor, kernel_for(family, args.size), blocks,
-                  (uint32_t)min_u64((rows + 1) * WARP_THREADS, PACKET_THREADS), (void *[]){&args});
+    return launch(executor, executor->kernels.packets[packet_scope_of(&args)], blocks,
+                  (uint32_t)min_u64((rows + 1) * WARP_THREADS, PACKET_THREADS),
+                  (void *[]){&args, boxes, peers});
 }
 
 /* Ranks count their gates, so all must choose alike here too. Only calls with no root have a gate,
@@ -60,7 +64,8 @@ static chorale_status launch_gate_if_due(const struct kernel_executor *executor,
         return CHORALE_OK;
     struct gate_args args = {launcher->state.status, launcher->links + node.first,
                              ctx->layout.lanes_bytes, node.self, node.count};
-    return launch(executor, executor->kernels.gate, 1, GATE_THREADS, (void *[]){&args});
+    return launch(executor, executor->kernels.gate, 1, (uint32_t)round_up(node.count, WARP_THREADS),
+                  (void *[]){&args});
 }
 
 static struct call_args common_args_of(const struct launcher *launcher, const struct call *call)
@@ -118,9 +123,11 @@ static chorale_status launch_lanes(struct kernel_executor *executor, const struc
     if (status != CHORALE_OK)
         return status;
     struct intranode_args intranode = {.call = call_args_of(launcher, call, iter)};
-    if (ctx->links.all_mapped && lower_to_intranode(plan, &intranode))
-        return launch(executor, kernel_for(&executor->kernels.intranode, ctx->job.size),
-                      iter->tiling->workers, INTRANODE_THREADS, (void *[]){&intranode});
+    struct intranode_lists lists[MAX_GPU_RANKS / 8];
+    if (ctx->links.all_mapped &&
+        lower_to_intranode(plan, executor->kernels.capacity, &intranode, lists))
+        return launch(executor, executor->kernels.intranode, iter->tiling->workers,
+                      INTRANODE_THREADS, (void *[]){&intranode, lists});
     struct pipeline_args args = {
         .call = intranode.call,
         .part_ranks = launcher->part_ranks,
@@ -192,11 +199,10 @@ chorale_status launch_transfers(struct gpu_executor *base, const struct batch *b
     bool are_small =
         shape.are_packets && args.count <= PACKET_CREWS && batch->queue_count == args.count;
     const struct kernel_table *kernels = &executor->kernels;
-    const struct kernel_family *family = !are_small        ? &kernels->transfers
-                                         : shape.are_eager ? &kernels->eager_transfers
-                                                           : &kernels->small_transfers;
-    return launch(executor,
-                  kernel_for(family, shape.uses_network ? MIN_TRANSFER_CAPACITY : args.count),
-                  shape.blocks, are_small ? args.count * PACKET_CREW_THREADS : TRANSFER_THREADS,
+    CUfunction kernel = are_small ? kernels->small_transfers[shape.scope]
+                        : shape.uses_network || args.count > FEW_TRANSFERS ? kernels->transfers
+                                                                           : kernels->few_transfers;
+    return launch(executor, kernel, shape.blocks,
+                  are_small ? args.count * PACKET_CREW_THREADS : TRANSFER_THREADS,
                   (void *[]){&args, (void *)batch->transfers});
 }

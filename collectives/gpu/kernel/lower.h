@@ -6,19 +6,22 @@
 #include "collectives/exec/executor.h"
 #include "collectives/gpu/kernel/multicast.h"
 
-/* Fills in the phases of `args`, which has its rank and is otherwise zero there. The ranks must all
+/* Fills in the phases of `args` and the parts of `peers`, which start as zeros. The ranks must all
  * be on one node. Parts too large for packets are left out. Returns the bytes of the longest
  * range. */
 uint32_t lower_to_packets(const struct inbox_layout *layout, const struct call *call,
-                          const struct plan_iter *iter, struct packet_args *args);
+                          const struct plan_iter *iter, struct packet_args *args,
+                          struct packet_parts *peers);
 
 /* Returns the threads of a block, or 0 if the plan does not suit that kernel. All ranks agree on
  * whether it does. */
 uint32_t lower_to_stepwise(const struct exec_context *ctx, const struct pipeline_args *args,
                            struct stepwise_args *packets);
 
-/* Fills in `args`, which has only its call. Returns false if the plan does not suit that kernel. */
-bool lower_to_intranode(const struct plan *plan, struct intranode_args *args);
+/* Fills in `args`, which has only its call, and the lists for a build with that capacity. Returns
+ * false if the plan does not suit that kernel. */
+bool lower_to_intranode(const struct plan *plan, uint32_t capacity, struct intranode_args *args,
+                        struct intranode_lists *lists);
 
 /* Whether the multicast kernel can run the call. All ranks get the same answer. */
 bool multicast_suits(const struct call *call, const struct flat_plan *flat);

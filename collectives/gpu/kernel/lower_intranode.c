@@ -1,44 +1,50 @@
 /* Lowers a plan to the arguments of intranode.cu. */
 #include "collectives/gpu/kernel/lower.h"
 
+#include <string.h>
+
 #define MAX_TILE_BYTES GIB /* so that offsets and counts of units fit in 32 bits */
 
-static void add_end(struct intranode_side *side, struct move_end end)
+static void add_item(const struct plan *plan, uint32_t index, uint32_t item,
+                     struct intranode_step *lowered, struct intranode_lists *lists)
 {
-    if (end.kind != END_NOTHING)
-        side->move_ends |= (uint64_t)(end.kind == END_LANE ? end.entry : INTRANODE_BUFFER)
-                           << 8 * side->count++;
-}
-
-static void add_item(const struct step *step, uint32_t item, struct intranode_step *lowered)
-{
+    const struct step *step = &plan->steps[index];
     const struct side *sides[] = {&step->from, &step->to};
     struct cursor cursor = {0, item};
     if (step_skips_item(step, cursor, 0))
         return;
-    uint64_t part = step_part_index(step, item);
-    lowered->parts |= part << 8 * lowered->items++;
-    for (size_t i = 0; i < LENGTH(sides); i++) {
-        lowered->sides[i].lane_class = sides[i]->lane_class;
-        for (uint32_t end = 0; end < side_end_count(sides[i], 1); end++)
-            add_end(&lowered->sides[i], side_end(sides[i], cursor, end));
+    uint32_t place = lowered->items++;
+    lists[place / 8].parts[index] |= (uint64_t)step_part_index(step, item) << place % 8 * 8;
+    for (size_t side = 0; side < LENGTH(sides); side++) {
+        lowered->sides[side].lane_class = sides[side]->lane_class;
+        for (uint32_t i = 0; i < side_end_count(sides[side], 1); i++) {
+            struct move_end end = side_end(sides[side], cursor, i);
+            if (end.kind == END_NOTHING)
+                continue;
+            uint64_t entry = end.kind == END_LANE ? end.entry : INTRANODE_BUFFER;
+            place = lowered->sides[side].count++;
+            lists[place / 8].move_ends[index][side] |= entry << place % 8 * 8;
+        }
     }
 }
 
 /* A step fits if one move covers all its items, it waits for no other step, and any reduction is a
  * plain sum. A unit is what one warp moves at a time. */
-static bool lower_step(const struct step *step, const struct call_args *call,
-                       struct intranode_step *lowered)
+static bool lower_step(const struct plan *plan, uint32_t index, uint32_t capacity,
+                       struct intranode_args *args, struct intranode_lists *lists)
 {
+    const struct call_args *call = &args->call;
+    const struct step *step = &plan->steps[index];
+    struct intranode_step *lowered = &args->steps[index];
     uint32_t items = step->parts.items;
-    if (step->follows || move_items(step, (struct cursor){0}, INTRANODE_RANKS) != items ||
+    if (step->follows || move_items(step, (struct cursor){0}, capacity) != items ||
         (step->reduces && !operands_are_common_sum(&call->operands)))
         return false;
     for (uint32_t item = 0; item < items; item++)
-        add_item(step, item, lowered);
-    /* A reduction loads from every rank, so its unit is divided by their number, rounded up to 2, 4
-     * or 8. It then has as many loads in flight as a copy. */
-    uint32_t ranks_shift = call->size > 4 ? 3 : call->size > 2 ? 2 : 1;
+        add_item(plan, index, item, lowered, lists);
+    /* A reduction loads from up to 8 ranks at a time, so its unit is divided by their number. It
+     * then has as many loads in flight as a copy. */
+    uint32_t ranks_shift = __builtin_ctzll(min_u64(capacity, 8));
     uint32_t shift = __builtin_ctz(UNIT_BYTES) - (step->reduces ? ranks_shift : 0);
     lowered->unit_shift = shift;
     lowered->slice_units = lowered->items * (call->tiling.slice_bytes >> shift);
@@ -48,15 +54,16 @@ static bool lower_step(const struct step *step, const struct call_args *call,
     return true;
 }
 
-bool lower_to_intranode(const struct plan *plan, struct intranode_args *args)
+bool lower_to_intranode(const struct plan *plan, uint32_t capacity, struct intranode_args *args,
+                        struct intranode_lists *lists)
 {
     const struct tiling *tiling = &args->call.tiling;
     /* In a premultiplied sum even a rank that only copies sends its scalar. This kernel cannot. */
     if (args->call.operands.op == OP_PREMUL_SUM)
         return false;
-    if (args->call.size > INTRANODE_RANKS || plan->step_count > INTRANODE_STEPS ||
-        plan->extent_count || plan->has_part_ranks || tiling->tile_bytes > MAX_TILE_BYTES ||
-        tiling->slice_bytes < UNIT_BYTES || __builtin_popcount(tiling->slice_bytes) != 1)
+    if (plan->step_count > INTRANODE_STEPS || plan->extent_count || plan->has_part_ranks ||
+        tiling->tile_bytes > MAX_TILE_BYTES || tiling->slice_bytes < UNIT_BYTES ||
+        __builtin_popcount(tiling->slice_bytes) != 1)
         return false;
     args->message_bytes = plan->message_bytes;
     args->origins[0] = plan->input_origin;
@@ -64,8 +71,9 @@ bool lower_to_intranode(const struct plan *plan, struct intranode_args *args)
     args->slice_shift = __builtin_ctz(tiling->slice_bytes);
     args->slices = (uint32_t)((tiling->tile_bytes - 1) >> args->slice_shift) + 1;
     args->direct_step = args->call.may_go_direct ? (uint32_t)(direct_step(plan) - plan->steps) : 0;
+    memset(lists, 0, divide_up(capacity, 8) * sizeof *lists);
     for (uint32_t i = 0; i < plan->step_count; i++)
-        if (!lower_step(&plan->steps[i], &args->call, &args->steps[i]))
+        if (!lower_step(plan, i, capacity, args, lists))
             return false;
     return true;
 }

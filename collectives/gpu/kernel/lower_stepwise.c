@@ -4,7 +4,7 @@
 /* A thread has one unit in flight, so beyond this the pipeline kernel is faster. */
 #define MAX_BLOCK_BYTES (16 * KIB)
 
-_Static_assert(FAN_IN <= CHORALE_PACKET_RANKS && FAN_IN < STEPWISE_MEMBERS,
+_Static_assert(FAN_IN <= CHORALE_PACKET_BATCH && FAN_IN < STEPWISE_MEMBERS,
                "a thread loads from a whole team, and a side may add a lane to this rank");
 
 static bool fits_lanes(const struct inbox_layout *layout, const struct pipeline_args *args,

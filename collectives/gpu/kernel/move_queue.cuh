@@ -18,16 +18,25 @@
 #include "collectives/gpu/kernel/args.h"
 #include "collectives/gpu/wait.cuh"
 
-constexpr uint32_t queue_length = 16;
+/* wide_pipeline.cu raises it. Its moves are so large that a short queue is enough. */
+#ifndef PIPELINE_FAN
+#define PIPELINE_FAN MAX_FAN
+#endif
+
+namespace
+{
+
+constexpr int end_turns = warp_turns(PIPELINE_FAN);
+constexpr uint32_t queue_length = end_turns == 1 ? 16 : 4;
 constexpr uint32_t queue_lap = 1u << 20; /* more than the units of any move */
 
 struct move_side {
-    char *addresses[warp_size];
-    chorale_notice notices[warp_size];
-    shared_lane_state *shared_lanes[warp_size]; /* by notice, in a call that has any */
+    char *addresses[PIPELINE_FAN];
+    chorale_notice notices[PIPELINE_FAN];
+    shared_lane_state *shared_lanes[PIPELINE_FAN]; /* by notice, in a call that has any */
     uint32_t count;
-    uint32_t buffers; /* a bit for each address that is the user's */
-    uint32_t lanes;   /* a bit for each notice */
+    uint32_t lanes[end_turns];    /* a bit for each notice */
+    bool is_buffer[PIPELINE_FAN]; /* by address: it is the user's */
 };
 
 /* A reduction of few sources takes longer units, to have as many loads in flight as the others. */
@@ -54,9 +63,9 @@ struct move_queue {
     uint32_t progress[queue_length];
     uint64_t issued; /* units << 32 | tickets */
     uint32_t claimed_units, retired, idle_dispatchers, has_lead_ended;
-    uint32_t abandoned_for;     /* 0, or 1 + the rank because of which the call cannot finish */
-    uint64_t lead;              /* the first step's items << 32 | the ticket after its latest */
-    uint64_t scales[warp_size]; /* by source of the step that scales */
+    uint32_t abandoned_for; /* 0, or 1 + the rank because of which the call cannot finish */
+    uint64_t lead;          /* the first step's items << 32 | the ticket after its latest */
+    uint64_t scales[end_turns * warp_size]; /* by source of the step that scales */
 
     /* Whole warps call every function. A barrier must follow reset(). */
     __device__ __forceinline__ void reset()
@@ -195,5 +204,7 @@ struct move_queue {
             ptx::shared_add_release(&retired, count); /* N2 */
     }
 };
+
+} // namespace
 
 #endif

@@ -107,7 +107,7 @@ class block_barrier
             return !local || chorale_semaphore_read(&local->arrived) != offered_at ||
                    !(local->addresses.source | local->addresses.sink) || has_withdrawn();
         };
-        warp_wait_for_writers(call.state, has_stopped, describe()); /* M4 */
+        warp_wait_for_writers(call.state, threadIdx.x, has_stopped, describe()); /* M4 */
     }
 
     template <typename Check>

@@ -20,28 +20,28 @@ using chorale::load_units, chorale::store_units, chorale::unit_place;
 constexpr uint32_t pair_bytes = sizeof(chorale_packet_pair);
 constexpr uint32_t fast_polls = 1024;
 
-static_assert(CHORALE_PACKET_RANKS * head_pairs <= warp_size,
-              "a thread for each word of each head");
-
-/* The word of one peer's head that a thread sends and checks. Indexing the arguments by thread is
- * slow, so it is done before the wait for the previous kernel. */
+/* The word of one peer's head that a thread sends and checks: the count or the tag. Indexing the
+ * arguments by thread is slow, so it is done before the wait for the previous kernel. */
 struct head_word {
+    static constexpr uint32_t peers_per_warp = warp_size / 2;
     char *in, *out;
     uint64_t sent_count, expected_count;
 
-    static __device__ __forceinline__ uint32_t peer()
+    static __device__ __forceinline__ uint32_t peer(int turn)
     {
-        return threadIdx.x % warp_size / head_pairs;
+        return turn * peers_per_warp + thread_in_warp() / 2;
     }
-    static __device__ __forceinline__ uint32_t pair() { return threadIdx.x % head_pairs; }
+    static __device__ __forceinline__ uint32_t pair() { return threadIdx.x % 2; }
 
-    __device__ __forceinline__ explicit head_word(const packet_args &args)
-        : in(args.peers[peer()].in), out(args.peers[peer()].out)
+    __device__ __forceinline__ void load(const packet_args &args, const packet_boxes *boxes,
+                                         const packet_parts *parts, uint32_t peer)
     {
+        in = boxes[peer].in;
+        out = boxes[peer].out;
         sent_count = expected_count = args.operands.signature.count;
-        if (sent_count == COUNT_VARIABLE) {
-            sent_count = args.sent_bytes[peer()];
-            expected_count = args.received_bytes[peer()];
+        if (parts && sent_count == COUNT_VARIABLE) {
+            sent_count = parts[peer].sent_bytes;
+            expected_count = parts[peer].received_bytes;
         }
         ptx::need_now(static_cast<uint32_t>(in - out + sent_count + expected_count));
     }
@@ -51,6 +51,8 @@ struct head_word {
  * of the fast polling loop. */
 struct inbox {
     const packet_args &args;
+    const packet_boxes *boxes;
+    const packet_parts *parts; /* NULL in the builds for sums */
     uint64_t earlier_calls;
     uint32_t flag, half_offset;
 
@@ -65,8 +67,7 @@ __device__ __forceinline__ bool await_word(const inbox &box, uint32_t peer, uint
                                            uint64_t &word)
 {
     auto place =
-        reinterpret_cast<const chorale_packet_pair *>(box.args.peers[peer].in + box.half_offset) +
-        index;
+        reinterpret_cast<const chorale_packet_pair *>(box.boxes[peer].in + box.half_offset) + index;
     for (spin_timeout timeout;;) {
         chorale_packet_pair pair = chorale_packet_peek(place);
         word = word_of(pair);
@@ -80,15 +81,17 @@ __device__ __forceinline__ bool await_word(const inbox &box, uint32_t peer, uint
 }
 
 /* The slow path of receive(): the warp checks all heads, and then waits for pair `index` from
- * `peers`. */
-__device__ __noinline__ bool receive_slow_path(inbox box, uint32_t peers, uint32_t index,
-                                               uint64_t *words)
+ * `peers`, whose first bit is for rank `first`. */
+__device__ __noinline__ bool receive_slow_path(inbox box, uint32_t first, uint32_t peers,
+                                               uint32_t index, uint64_t *words)
 {
     const packet_args &args = box.args;
-    uint32_t peer = threadIdx.x % warp_size;
     bool ok = true;
-    if (peer < args.size && peer != args.rank) {
-        chorale_signature mine = signature_of_part(box.signature(), args.received_bytes[peer]),
+    for (uint32_t peer = thread_in_warp(); ok && peer < args.size; peer += warp_size) {
+        if (peer == args.rank)
+            continue;
+        chorale_signature mine = signature_of_part(box.signature(),
+                                                   box.parts ? box.parts[peer].received_bytes : 0),
                           theirs;
         ok = await_word(box, peer, count_pair, theirs.count) &&
              await_word(box, peer, tag_pair, theirs.tag);
@@ -98,30 +101,33 @@ __device__ __noinline__ bool receive_slow_path(inbox box, uint32_t peers, uint32
         }
     }
     for (ok = __all_sync(whole_warp, ok); ok && peers; peers &= peers - 1)
-        ok = await_word(box, __ffs(peers) - 1, index, words[__ffs(peers) - 1]);
+        ok = await_word(box, first + __ffs(peers) - 1, index, words[__ffs(peers) - 1]);
     return __all_sync(whole_warp, ok);
 }
 
-/* One thread's part in a call on more than `Ranks` / 2 ranks, and at most `Ranks`. With so few
- * warps nothing hides the cost of an instruction or a branch, so each build leaves out what its
- * scope rules out. */
+/* One thread's part in a call on at most `Ranks` ranks. With so few warps nothing hides the cost of
+ * an instruction or a branch, so each build leaves out what its scope rules out. A thread deals
+ * with the ranks a batch at a time. A build with a single batch needs more than `Ranks` / 2. */
 template <int Ranks, packet_scope Scope>
 class packet_call
 {
   public:
-    __device__ __forceinline__ packet_call(const packet_args &args, const head_word &word,
-                                           uint64_t *scales)
-        : args(args), word(word), scales(scales)
+    __device__ __forceinline__ packet_call(const packet_args &args, const packet_boxes *boxes,
+                                           const packet_parts *parts, uint64_t *scales)
+        : args(args), boxes(boxes), parts(parts), scales(scales)
     {
+#pragma unroll
+        for (int turn = 0; turn < head_turns; turn++)
+            heads[turn].load(args, boxes, parts, min(head_word::peer(turn), Ranks - 1u));
     }
 
     __device__ __forceinline__ void run()
     {
         ptx::await_previous_kernel();
-        if (is_sum || args.sends_same)
+        if (is_sum || args.same_input)
             scatter_send<1>();
-        else if (args.scatter_send.peers)
-            scatter_send<Ranks>();
+        else if (args.scatter_send.bytes)
+            scatter_send<batch>();
         else
             begin();
         open();
@@ -130,9 +136,9 @@ class packet_call
         reduce_phase();
         if (!is_sum)
             gather_recv();
-        uint2 nothing[Ranks];
+        uint2 nothing[batch];
         if (!is_checked && threadIdx.x < warp_size)
-            receive(0, 0, uint2(), nothing);
+            receive(0, 0, 0, uint2(), nothing);
         if (chorale_packet_scrub_is_due(worker.packet_calls, 2))
             scrub();
     }
@@ -142,13 +148,21 @@ class packet_call
     static constexpr uint32_t min_grain = Scope == PACKETS_ANY          ? 1
                                           : Scope == PACKETS_RAGGED_SUM ? 2
                                                                         : chorale::unit_bytes;
+    static constexpr bool is_wide = Ranks > CHORALE_PACKET_BATCH;
+    static constexpr int batch = is_wide ? CHORALE_PACKET_BATCH : Ranks;
+    static constexpr int head_turns = (Ranks - 1) / head_word::peers_per_warp + 1;
     const packet_args &args;
-    const head_word word;
+    const packet_boxes *const boxes;
+    const packet_parts *const parts;
+    head_word heads[head_turns];
     uint64_t *const scales; /* by rank, in shared memory */
     worker_state worker;    /* from begin() on */
     uint32_t is_checked = false, gave_up = false;
 
-    __device__ __forceinline__ bool is_alive() const { return !(worker.dead | gave_up); }
+    __device__ __forceinline__ bool is_alive() const
+    {
+        return !(worker.dead | gave_up);
+    }
     __device__ __forceinline__ bool give_up()
     {
         gave_up = true;
@@ -178,7 +192,7 @@ class packet_call
 
     __device__ __forceinline__ inbox box() const
     {
-        return {args, worker.calls, flag(), half_offset()};
+        return {args, boxes, parts, worker.calls, flag(), half_offset()};
     }
 
     __device__ __forceinline__ chorale_packet_pair *pair_at(char *box, uint32_t index) const
@@ -202,43 +216,75 @@ class packet_call
         return signature_numbered(args.operands.signature, worker.calls);
     }
 
+    /* Moves on to the first rank of the next batch. Returns false after the last. */
+    __device__ __forceinline__ bool next_batch(uint32_t &first) const
+    {
+        return is_wide && (first += batch) < args.size;
+    }
+
+    static __device__ __forceinline__ uint32_t peers_in(const packet_phase &phase, uint32_t first)
+    {
+        return phase.peers[first / CHORALE_PACKET_BATCH];
+    }
+
+    /* `mask` is of the batch that starts at `first`. */
     template <int N>
-    __device__ __forceinline__ void send(uint32_t peers, uint32_t index, const uint2 (&values)[N])
+    __device__ __forceinline__ void send(uint32_t first, uint32_t mask, uint32_t index,
+                                         const uint2 (&values)[N])
     {
 #pragma unroll
-        for (int p = 0; p < Ranks; p++)
-            ptx::store_relaxed_if(peers >> p & 1, pair_at(args.peers[p].out, index),
+        for (int p = 0; p < batch; p++)
+            ptx::store_relaxed_if(mask >> p & 1, pair_at(boxes[first + p].out, index),
                                   chorale_packet_make(values[p % N], flag()));
     }
 
-    /* Waits for pair `index` from `peers`, polling them all at once, and the first time also for
-     * all heads. Other ranks give `own`. Returns whether the warp may go on. */
-    __device__ __forceinline__ bool receive(uint32_t peers, uint32_t index, uint2 own,
-                                            uint2 (&values)[Ranks])
+    __device__ __forceinline__ void send_to_all(const packet_phase &phase, bool is_sent,
+                                                uint32_t unit, const uint2 (&value)[1])
+    {
+        uint32_t first = 0;
+#pragma unroll 1
+        do
+            send(first, is_sent ? peers_in(phase, first) : 0, phase.first_pair + unit, value);
+        while (next_batch(first));
+    }
+
+    /* Waits for pair `index` from some ranks of a batch, polling them all at once, and the first
+     * time also for all heads. Other ranks give `own`. Returns whether the warp may go on. */
+    __device__ __forceinline__ bool receive(uint32_t first, uint32_t mask, uint32_t index,
+                                            uint2 own, uint2 (&values)[batch])
     {
         if (!is_alive())
             return false;
-        const chorale_packet_pair expected =
-            pair_of(word.pair() == count_pair ? word.expected_count : signature().tag, flag());
-        bool checks = !is_checked && is_peer(word.peer()) && word.pair() <= tag_pair;
-        const chorale_packet_pair *head_place = pair_at(word.in, word.pair()), *places[Ranks];
-        chorale_packet_pair head = expected, pairs[Ranks];
+        const chorale_packet_pair *head_places[head_turns], *places[batch];
+        chorale_packet_pair expected[head_turns], found[head_turns], pairs[batch];
 #pragma unroll
-        for (int p = 0; p < Ranks; p++) {
-            places[p] = pair_at(args.peers[p].in, index);
+        for (int turn = 0; turn < head_turns; turn++) {
+            head_places[turn] = pair_at(heads[turn].in, head_word::pair());
+            found[turn] = expected[turn] = head_pair(heads[turn].expected_count);
+        }
+#pragma unroll
+        for (int p = 0; p < batch; p++) {
+            places[p] = pair_at(boxes[first + p].in, index);
             pairs[p] = chorale_packet_make(own, flag());
         }
         auto poll_briefly = [&] {
 #pragma unroll 1
             for (uint32_t polls = 0; polls < fast_polls; polls++) {
-                ptx::load_relaxed_if(checks, head_place, head);
 #pragma unroll
-                for (int p = 0; p < Ranks; p++)
-                    ptx::load_relaxed_if(peers >> p & 1, places[p], pairs[p]);
-                uint64_t head_diff = (head.x ^ expected.x) | (head.y ^ expected.y);
+                for (int turn = 0; turn < head_turns; turn++)
+                    ptx::load_relaxed_if(!is_checked && is_peer(head_word::peer(turn)),
+                                         head_places[turn], found[turn]);
+#pragma unroll
+                for (int p = 0; p < batch; p++)
+                    ptx::load_relaxed_if(mask >> p & 1, places[p], pairs[p]);
+                uint64_t head_diff = 0;
+#pragma unroll
+                for (int turn = 0; turn < head_turns; turn++)
+                    head_diff |=
+                        (found[turn].x ^ expected[turn].x) | (found[turn].y ^ expected[turn].y);
                 uint32_t flag_diff = static_cast<uint32_t>(head_diff | head_diff >> 32);
 #pragma unroll
-                for (int p = 0; p < Ranks; p++)
+                for (int p = 0; p < batch; p++)
                     flag_diff |= chorale_packet_flag_diff(pairs[p], flag());
                 if (!__any_sync(whole_warp, flag_diff))
                     return true;
@@ -247,15 +293,15 @@ class packet_call
         };
         if (__builtin_expect(poll_briefly(), true)) {
 #pragma unroll
-            for (int p = 0; p < Ranks; p++)
+            for (int p = 0; p < batch; p++)
                 values[p] = chorale_packet_payload(pairs[p]);
         } else {
-            uint64_t words[Ranks];
-            if (!receive_slow_path(box(), peers, index, words))
+            uint64_t words[batch];
+            if (!receive_slow_path(box(), first, mask, index, words))
                 return give_up();
 #pragma unroll
-            for (int p = 0; p < Ranks; p++)
-                values[p] = peers >> p & 1 ? make_uint2(words[p], words[p] >> 32) : own;
+            for (int p = 0; p < batch; p++)
+                values[p] = mask >> p & 1 ? make_uint2(words[p], words[p] >> 32) : own;
         }
         /* Any sooner, the next kernel could take multiprocessors that a peer on this GPU needs. */
         if (!is_checked)
@@ -269,29 +315,34 @@ class packet_call
         return threadIdx.x >= blockDim.x - warp_size;
     }
 
-    __device__ __forceinline__ bool exchanges() const
+    __device__ __forceinline__ chorale_packet_pair head_pair(uint64_t count) const
     {
-        return is_peer(word.peer()) && is_alive();
+        return pair_of(head_word::pair() == count_pair ? count : signature().tag, flag());
     }
 
     __device__ __forceinline__ void begin()
     {
         worker = read_worker_state(args.state);
-        uint64_t own = word.pair() == count_pair ? word.sent_count : signature().tag;
-        ptx::store_relaxed_if(is_last_warp() && exchanges() && word.pair() <= tag_pair,
-                              pair_at(word.out, word.pair()), pair_of(own, flag()));
+#pragma unroll
+        for (int turn = 0; turn < head_turns; turn++)
+            ptx::store_relaxed_if(is_last_warp() && is_peer(head_word::peer(turn)) && is_alive(),
+                                  pair_at(heads[turn].out, head_word::pair()),
+                                  head_pair(heads[turn].sent_count));
     }
 
     __device__ __forceinline__ void exchange_scales()
     {
-        if (word.pair() == scale_pair && word.peer() < Ranks) {
-            uint64_t scale = load_scale(args.operands);
-            if (exchanges()) {
-                chorale_packet_send(pair_at(word.out, scale_pair), make_uint2(scale, scale >> 32),
-                                    flag());
-                gave_up = !await_word(box(), word.peer(), scale_pair, scale);
-            }
-            scales[word.peer()] = scale;
+        const uint64_t own = load_scale(args.operands);
+#pragma unroll 1
+        for (uint32_t p = thread_in_warp(); p < args.size; p += warp_size)
+            ptx::store_relaxed_if(is_peer(p) && is_alive(), pair_at(boxes[p].out, scale_pair),
+                                  pair_of(own, flag()));
+#pragma unroll 1
+        for (uint32_t p = thread_in_warp(); p < args.size; p += warp_size) {
+            uint64_t scale = own;
+            if (is_peer(p) && is_alive())
+                gave_up = !await_word(box(), p, scale_pair, scale);
+            scales[p] = scale;
         }
         __syncwarp();
     }
@@ -316,25 +367,32 @@ class packet_call
         }
     }
 
-    /* Sends `N` different units in each round. The first loads of data come before the load of the
-     * block's state, so that they overlap. */
+    /* Sends one unit to all peers in each round, or a different one to each of a batch. The first
+     * loads of data come before the load of the block's state, so that they overlap. */
     template <int N>
     __device__ __forceinline__ void scatter_send()
     {
-        uint32_t unit = threadIdx.x;
+        uint32_t unit = threadIdx.x, first = 0;
         auto place_of = [&](int p) {
-            bool is_sent = N == 1 || args.scatter_send.peers >> p & 1;
-            return unit_place(args.peers[p].input, is_sent ? args.peers[p].input_bytes : 0,
-                              offset_of(unit));
+            if constexpr (N == 1)
+                return unit_place(args.same_input, args.scatter_send.bytes, offset_of(unit));
+            else
+                return unit_place(parts[first + p].input, parts[first + p].input_bytes,
+                                  offset_of(unit));
         };
         uint2 values[N];
         load_units(bits(), place_of, values);
         for (begin();;) {
-            uint32_t peers = N == 1 ? (place_of(0).exists() ? args.scatter_send.peers : 0)
-                                    : ranks_with_unit(place_of);
-            send(is_alive() ? peers : 0, args.scatter_send.first_pair + unit, values);
-            if (row_offset(unit += blockDim.x) >= args.scatter_send.bytes)
-                break;
+            if constexpr (N == 1)
+                send_to_all(args.scatter_send, is_alive() && place_of(0).exists(), unit, values);
+            else
+                send(first, is_alive() ? ranks_with_unit(place_of) : 0,
+                     args.scatter_send.first_pair + unit, values);
+            if (N == 1 || !next_batch(first)) {
+                first = 0;
+                if (row_offset(unit += blockDim.x) >= args.scatter_send.bytes)
+                    break;
+            }
             load_units(bits(), place_of, values);
         }
     }
@@ -344,7 +402,7 @@ class packet_call
     {
         uint32_t ranks = 0;
 #pragma unroll
-        for (int p = 0; p < Ranks; p++)
+        for (int p = 0; p < batch; p++)
             ranks |= place_of(p).exists() << p;
         return ranks;
     }
@@ -364,18 +422,34 @@ class packet_call
         }
     }
 
-    __device__ __forceinline__ void reduce(const uint2 (&values)[Ranks], uint2 &result) const
+    /* Holds the accumulator of any format from one batch to the next. */
+    struct partial_result {
+        uint32_t words[PACKET_UNIT_BYTES];
+    };
+
+    /* Sets `result` in the last batch. */
+    __device__ __forceinline__ void reduce(uint32_t first, const uint2 (&values)[batch],
+                                           partial_result &partial, uint2 &result) const
     {
         auto combine = [&](auto format) {
             accumulator<decltype(format), uint2> total;
+            static_assert(sizeof total <= sizeof partial);
             with_op<decltype(format)>(is_common ? CHORALE_SUM : args.operands.op, [&](uint32_t op) {
-                total.start(op, values[0], scales[0]);
+                if (first) {
+                    memcpy(static_cast<void *>(&total), &partial, sizeof total);
+                    total.add(op, values[0], scales[first]);
+                } else {
+                    total.start(op, values[0], scales[0]);
+                }
 #pragma unroll
-                for (int p = 1; p < Ranks; p++)
-                    if (p <= Ranks / 2 || p < args.size)
-                        total.add(op, values[p], scales[p]);
+                for (int p = 1; p < batch; p++)
+                    if ((!is_wide && p <= batch / 2) || first + p < args.size)
+                        total.add(op, values[p], scales[first + p]);
             });
-            total.finish(args.operands.divisor, result);
+            if (is_wide && first + batch < args.size)
+                memcpy(&partial, &total, sizeof total);
+            else
+                total.finish(args.operands.divisor, result);
         };
         if constexpr (is_common)
             with_common_format(args.operands.type, combine);
@@ -384,10 +458,10 @@ class packet_call
     }
 
     /* Passes on the one value that was received. All the others are zero. */
-    static __device__ __forceinline__ void relay(const uint2 (&values)[Ranks], uint2 &result)
+    static __device__ __forceinline__ void relay(const uint2 (&values)[batch], uint2 &result)
     {
 #pragma unroll
-        for (int p = 0; p < Ranks; p++)
+        for (int p = 0; p < batch; p++)
             result = make_uint2(result.x | values[p].x, result.y | values[p].y);
     }
 
@@ -396,8 +470,9 @@ class packet_call
     {
         uint32_t bytes = args.scatter_recv.bytes;
         for (uint32_t unit = threadIdx.x; row_offset(unit) < bytes; unit += blockDim.x) {
-            uint32_t offset = offset_of(unit), mask = offset < bytes ? ~0u : 0;
-            uint2 own[1], values[Ranks];
+            uint32_t offset = offset_of(unit), first = 0;
+            uint2 own[1], values[batch];
+            partial_result partial = {};
             load_units(
                 bits(),
                 [&](int) {
@@ -405,15 +480,18 @@ class packet_call
                                       offset);
                 },
                 own);
-            if (!receive(args.scatter_recv.peers & mask, args.scatter_recv.first_pair + unit,
-                         own[0], values))
-                return;
-            if (is_sum || args.reduces)
-                reduce(values, own[0]);
-            else
-                relay(values, own[0]);
+#pragma unroll 1
+            do {
+                if (!receive(first, offset < bytes ? peers_in(args.scatter_recv, first) : 0,
+                             args.scatter_recv.first_pair + unit, own[0], values))
+                    return;
+                if (is_sum || args.reduces)
+                    reduce(first, values, partial, own[0]);
+                else
+                    relay(values, own[0]);
+            } while (next_batch(first));
             if (!is_sum)
-                send(args.gather_send.peers & mask, args.gather_send.first_pair + unit, own);
+                send_to_all(args.gather_send, offset < bytes, unit, own);
             store_units(
                 bits(),
                 [&](int) {
@@ -427,15 +505,19 @@ class packet_call
     {
         for (uint32_t unit = threadIdx.x; row_offset(unit) < args.gather_recv.bytes;
              unit += blockDim.x) {
+            uint32_t first = 0;
             auto place_of = [&](int p) {
-                return unit_place(args.peers[p].output, args.peers[p].output_bytes,
-                                  offset_of(unit));
+                const packet_parts &peer = parts[first + p];
+                return unit_place(peer.output, peer.output_bytes, offset_of(unit));
             };
-            uint2 values[Ranks];
-            if (!receive(ranks_with_unit(place_of), args.gather_recv.first_pair + unit, uint2(),
-                         values))
-                return;
-            store_units(bits(), place_of, values);
+#pragma unroll 1
+            do {
+                uint2 values[batch];
+                if (!receive(first, ranks_with_unit(place_of), args.gather_recv.first_pair + unit,
+                             uint2(), values))
+                    return;
+                store_units(bits(), place_of, values);
+            } while (next_batch(first));
         }
     }
 
@@ -445,39 +527,55 @@ class packet_call
 #pragma unroll 1
         for (uint32_t p = 0; p < args.size; p++)
             if (is_peer(p))
-                chorale_packet_scrub(pair_at(args.peers[p].in, 0), args.half_bytes, threadIdx.x,
+                chorale_packet_scrub(pair_at(boxes[p].in, 0), args.half_bytes, threadIdx.x,
                                      blockDim.x);
         ptx::fence(); /* before the next call lets a peer write here again */
     }
 };
 
 /* A kernel that has started early fetches its arguments while it waits for the one before. */
-template <int Ranks>
-__device__ __forceinline__ void fetch_arguments(const packet_args &args)
+template <typename Argument>
+__device__ __forceinline__ uint32_t fetch(const Argument &argument)
 {
-    constexpr uint32_t bytes = offsetof(packet_args, peers) + Ranks * sizeof(*args.peers);
     uint32_t all = 0;
 #pragma unroll
-    for (uint32_t at = 0; at < bytes; at += 32)
-        all ^= reinterpret_cast<const uint32_t *>(&args)[at / sizeof all];
-    ptx::need_now(all);
+    for (uint32_t at = 0; at < sizeof argument; at += 32)
+        all ^= reinterpret_cast<const uint32_t *>(&argument)[at / sizeof all];
+    return all;
 }
 
 } // namespace
 
-#define PACKET_KERNEL(name, scope, ranks) \
+template <typename Entry, int Ranks>
+struct by_rank {
+    Entry of[Ranks];
+};
+
+#define PACKET_SUM_KERNEL(name, scope, ranks) \
     extern "C" __global__ void __launch_bounds__(PACKET_THREADS, 1) \
-        chorale_##name##_##ranks(const __grid_constant__ packet_args args) \
+        chorale_##name##_##ranks(const __grid_constant__ packet_args args, \
+                                 const __grid_constant__ by_rank<packet_boxes, ranks> boxes) \
     { \
         __shared__ uint64_t scales[ranks]; \
-        fetch_arguments<ranks>(args); \
-        packet_call<ranks, scope>(args, head_word(args), scales).run(); \
+        ptx::need_now(fetch(args) ^ fetch(boxes)); \
+        packet_call<ranks, scope>(args, boxes.of, nullptr, scales).run(); \
     }
 
-#define PACKET_KERNELS(name, scope) \
-    PACKET_KERNEL(name, scope, 2) PACKET_KERNEL(name, scope, 4) PACKET_KERNEL(name, scope, 8)
+#define PACKET_KERNEL(name, scope, ranks) \
+    extern "C" __global__ void __launch_bounds__(PACKET_THREADS, 1) \
+        chorale_##name##_##ranks(const __grid_constant__ packet_args args, \
+                                 const __grid_constant__ by_rank<packet_boxes, ranks> boxes, \
+                                 const __grid_constant__ by_rank<packet_parts, ranks> parts) \
+    { \
+        __shared__ uint64_t scales[ranks]; \
+        ptx::need_now(fetch(args) ^ fetch(boxes) ^ fetch(parts)); \
+        packet_call<ranks, scope>(args, boxes.of, parts.of, scales).run(); \
+    }
 
-PACKET_KERNELS(packet_sums, PACKETS_SUM)
-PACKET_KERNELS(ragged_packet_sums, PACKETS_RAGGED_SUM)
-PACKET_KERNELS(common_packets, PACKETS_COMMON)
-PACKET_KERNELS(packets, PACKETS_ANY)
+#define PACKET_KERNELS(ranks) \
+    PACKET_SUM_KERNEL(packet_sums, PACKETS_SUM, ranks) \
+    PACKET_SUM_KERNEL(ragged_packet_sums, PACKETS_RAGGED_SUM, ranks) \
+    PACKET_KERNEL(common_packets, PACKETS_COMMON, ranks) \
+    PACKET_KERNEL(packets, PACKETS_ANY, ranks)
+
+FOR_EACH_CAPACITY(PACKET_KERNELS)

@@ -13,15 +13,20 @@ static_assert(MAX_STEPS + 1 < PIPELINE_THREADS / warp_size, "some warps are left
 namespace
 {
 
+using node_warp = direct_warp<false, PIPELINE_FAN>;
+
 __device__ __forceinline__ void send_notices(const pipeline_args &args, const move_side &side)
 {
-    uint32_t index = thread_in_warp();
-    if (!(side.lanes >> index & 1))
-        return;
-    if (args.shared_lanes.links && side.shared_lanes[index])
-        shared_lane_arrive(&args.fifo, side.shared_lanes[index], side.notices[index]);
-    else
-        chorale_notice_send(&args.fifo, side.notices[index]);
+#pragma unroll
+    for (int i = 0; i < end_turns; i++) {
+        uint32_t index = warp_index(i);
+        if (!(side.lanes[i] >> thread_in_warp() & 1))
+            continue;
+        if (args.shared_lanes.links && side.shared_lanes[index])
+            shared_lane_arrive(&args.fifo, side.shared_lanes[index], side.notices[index]);
+        else
+            chorale_notice_send(&args.fifo, side.notices[index]);
+    }
 }
 
 __device__ __forceinline__ void run_signal_warp(const pipeline_args &args, move_queue &queue)
@@ -53,15 +58,20 @@ __device__ __forceinline__ bool negotiate(const call_args &call, buffer_addresse
     if (!call.may_go_direct || threadIdx.x >= warp_size)
         return false;
     worker_state worker = load_worker_state(call.state);
-    return direct_warp<false>(call).negotiate(worker, load_scale(call.operands),
-                                              addresses[threadIdx.x]);
+    buffer_addresses theirs[end_turns];
+    if (!node_warp(call).negotiate(worker, load_scale(call.operands), theirs))
+        return false;
+#pragma unroll
+    for (int i = 0; i < end_turns; i++)
+        addresses[warp_index(i)] = theirs[i];
+    return true;
 }
 
 /* O8, until all other dispatchers have finished. */
 __device__ __forceinline__ void watch_peers(const pipeline_args &args, move_queue &queue,
                                             uint64_t earlier_calls)
 {
-    const direct_warp<false> direct(args.call);
+    const node_warp direct(args.call);
     uint32_t peer;
     for (ticket end; !queue.is_closed(args.plan.step_count - 1, end); pause_briefly())
         if (direct.find_withdrawn(earlier_calls, peer))
@@ -83,7 +93,7 @@ __device__ __forceinline__ void run_dispatcher(const pipeline_args &args, move_q
         if (!peers)
             dispatcher<false>(args, iter, index, earlier_calls, nullptr).run(queue);
         else if (!is_left_out)
-            dispatch_direct(args.call, iter, queue, peers[thread_in_warp()]);
+            dispatch_direct(args.call, iter, queue, peers);
     } else if (!is_left_out) {
         dispatcher<true>(args, iter, index, earlier_calls, peers).run(queue);
     } else if (index == (plan.scatters_input ? 0 : last)) {
@@ -98,9 +108,9 @@ __device__ __forceinline__ void end_call(const pipeline_args &args, const move_q
     const call_args &call = args.call;
     uint32_t abandoned_for = ptx::shared_load_acquire(&queue.abandoned_for);
     if (is_direct && abandoned_for)
-        direct_warp<false>(call).abandon(earlier_calls);
+        node_warp(call).abandon(earlier_calls);
     else if (is_direct)
-        direct_warp<false>(call).finish(earlier_calls);
+        node_warp(call).finish(earlier_calls);
     if (thread_in_warp())
         return;
     if (abandoned_for)
@@ -112,7 +122,7 @@ __device__ __forceinline__ void end_call(const pipeline_args &args, const move_q
 __device__ __forceinline__ void run(const pipeline_args &args)
 {
     __shared__ move_queue queue;
-    __shared__ buffer_addresses addresses[warp_size];
+    __shared__ buffer_addresses addresses[end_turns * warp_size];
     const call_args &call = args.call;
     uint32_t warp = threadIdx.x / warp_size, steps = args.plan.step_count;
     queue.reset();
@@ -130,7 +140,7 @@ __device__ __forceinline__ void run(const pipeline_args &args)
         return;
     }
     if (args.declines && !is_direct)
-        direct_warp<false>(call).decline(earlier_calls);
+        node_warp(call).decline(earlier_calls);
     if (thread_in_warp() == 0)
         log_rooted_call(call, earlier_calls);
     run_signal_warp(args, queue);
@@ -139,8 +149,12 @@ __device__ __forceinline__ void run(const pipeline_args &args)
 
 } // namespace
 
+#ifndef PIPELINE_KERNEL
+#define PIPELINE_KERNEL chorale_pipeline
+#endif
+
 extern "C" __global__ void __launch_bounds__(PIPELINE_THREADS, 1)
-    chorale_pipeline(const __grid_constant__ pipeline_args args)
+    PIPELINE_KERNEL(const __grid_constant__ pipeline_args args)
 {
     run(args);
 }

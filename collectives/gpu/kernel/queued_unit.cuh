@@ -5,6 +5,9 @@
 #include "collectives/gpu/kernel/copy_warp.cuh"
 #include "collectives/gpu/kernel/move_queue.cuh"
 
+namespace
+{
+
 constexpr int few_sources = 2, many_sources = 4;
 
 __device__ __forceinline__ move_shape shape_of(const step &step, const operands &operands)
@@ -67,8 +70,7 @@ class queued_unit
 
     __device__ __forceinline__ chorale::place move_end(const move_side &side, uint32_t i) const
     {
-        return {side.addresses[item + i] + start,
-                ptx::cache_policy(side.buffers >> (item + i) & 1)};
+        return {side.addresses[item + i] + start, ptx::cache_policy(side.is_buffer[item + i])};
     }
 
     template <int Sources>
@@ -85,5 +87,7 @@ class queued_unit
         });
     }
 };
+
+} // namespace
 
 #endif

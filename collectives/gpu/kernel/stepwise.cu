@@ -18,7 +18,7 @@ namespace
 
 using chorale::unit_bytes, chorale::unit_place;
 
-constexpr int max_sources = CHORALE_PACKET_RANKS;
+constexpr int max_sources = CHORALE_PACKET_BATCH;
 
 static_assert(2 * STEPWISE_MEMBERS <= warp_size, "a thread for each member of both sides");
 static_assert(MAX_STEPS < STEPWISE_THREADS / warp_size, "a warp for each step, and one more");

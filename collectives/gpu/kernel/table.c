@@ -12,55 +12,58 @@
 EMBED(FATBIN_FOLDER, gate);
 EMBED(FATBIN_FOLDER, skip);
 EMBED(FATBIN_FOLDER, pipeline);
+EMBED(FATBIN_FOLDER, wide_pipeline);
 EMBED(FATBIN_FOLDER, stepwise);
 EMBED(FATBIN_FOLDER, intranode);
 EMBED(FATBIN_FOLDER, packets);
 EMBED(FATBIN_FOLDER, transfers);
 EMBED(MULTICAST_FOLDER, multicast);
 
-static chorale_status load_family(const struct device *device, const void *fatbin, const char *name,
-                                  struct kernel_family *family)
+static uint32_t capacity_for(uint32_t ranks)
 {
-    chorale_status status = CHORALE_OK;
-    for (size_t i = 0; i < KERNEL_SIZES && family->capacities[i] && status == CHORALE_OK; i++) {
-        char symbol[64];
-        snprintf(symbol, sizeof symbol, "chorale_%s_%u", name, family->capacities[i]);
-        status = module_find_kernel(device, fatbin, symbol, &family->functions[i]);
-    }
-    return status;
+#define ENTRY(capacity) capacity,
+    static const uint32_t capacities[] = {FOR_EACH_CAPACITY(ENTRY)};
+#undef ENTRY
+    size_t i = 0;
+    while (i + 1 < LENGTH(capacities) && capacities[i] < ranks)
+        i++;
+    return capacities[i];
 }
 
-chorale_status kernel_table_load(const struct device *device, struct kernel_table *table)
+chorale_status kernel_table_load(const struct device *device, uint32_t ranks,
+                                 struct kernel_table *table)
 {
-    const struct kernel_family by_ranks = {.capacities = {2, 4, 8}};
-    *table = (struct kernel_table){.intranode = by_ranks,
-                                   .packets = {by_ranks, by_ranks, by_ranks, by_ranks},
-                                   .transfers.capacities = {16, MIN_TRANSFER_CAPACITY},
-                                   .small_transfers.capacities = {PACKET_CREWS},
-                                   .eager_transfers.capacities = {PACKET_CREWS}};
+    uint32_t capacity = capacity_for(ranks);
+    *table = (struct kernel_table){.capacity = capacity};
     const struct {
         const void *fatbin;
         const char *name;
-        struct kernel_family *family;
-    } families[] = {{intranode_fatbin, "intranode", &table->intranode},
-                    {packets_fatbin, "packets", &table->packets[PACKETS_ANY]},
-                    {packets_fatbin, "common_packets", &table->packets[PACKETS_COMMON]},
-                    {packets_fatbin, "packet_sums", &table->packets[PACKETS_SUM]},
-                    {packets_fatbin, "ragged_packet_sums", &table->packets[PACKETS_RAGGED_SUM]},
-                    {transfers_fatbin, "transfers", &table->transfers},
-                    {transfers_fatbin, "small_transfers", &table->small_transfers},
-                    {transfers_fatbin, "eager_transfers", &table->eager_transfers}};
+        uint32_t capacity; /* ends the name, unless it is 0 */
+        CUfunction *kernel;
+    } kernels[] = {
+        {intranode_fatbin, "intranode", capacity, &table->intranode},
+        {packets_fatbin, "packets", capacity, &table->packets[PACKETS_ANY]},
+        {packets_fatbin, "common_packets", capacity, &table->packets[PACKETS_COMMON]},
+        {packets_fatbin, "packet_sums", capacity, &table->packets[PACKETS_SUM]},
+        {packets_fatbin, "ragged_packet_sums", capacity, &table->packets[PACKETS_RAGGED_SUM]},
+        {transfers_fatbin, "transfers", MIN_TRANSFER_CAPACITY, &table->transfers},
+        {transfers_fatbin, "transfers", FEW_TRANSFERS, &table->few_transfers},
+        {transfers_fatbin, "small_transfers", PACKET_CREWS, &table->small_transfers[SMALL_ANY]},
+        {transfers_fatbin, "aligned_small_transfers", PACKET_CREWS,
+         &table->small_transfers[SMALL_ALIGNED]},
+        {transfers_fatbin, "eager_transfers", PACKET_CREWS, &table->small_transfers[SMALL_EAGER]},
+        {ranks > MAX_FAN ? wide_pipeline_fatbin : pipeline_fatbin,
+         ranks > MAX_FAN ? "wide_pipeline" : "pipeline", 0, &table->pipeline},
+        {stepwise_fatbin, "stepwise", 0, &table->stepwise},
+        {gate_fatbin, "gate", 0, &table->gate},
+        {skip_fatbin, "skip", 0, &table->skip}};
     chorale_status status = CHORALE_OK;
-    for (size_t i = 0; i < LENGTH(families) && status == CHORALE_OK; i++)
-        status = load_family(device, families[i].fatbin, families[i].name, families[i].family);
-    if (status == CHORALE_OK)
-        status = module_find_kernel(device, pipeline_fatbin, "chorale_pipeline", &table->pipeline);
-    if (status == CHORALE_OK)
-        status = module_find_kernel(device, stepwise_fatbin, "chorale_stepwise", &table->stepwise);
-    if (status == CHORALE_OK)
-        status = module_find_kernel(device, gate_fatbin, "chorale_gate", &table->gate);
-    if (status == CHORALE_OK)
-        status = module_find_kernel(device, skip_fatbin, "chorale_skip", &table->skip);
+    for (size_t i = 0; i < LENGTH(kernels) && status == CHORALE_OK; i++) {
+        char symbol[64];
+        snprintf(symbol, sizeof symbol, kernels[i].capacity ? "chorale_%s_%u" : "chorale_%s",
+                 kernels[i].name, kernels[i].capacity);
+        status = module_find_kernel(device, kernels[i].fatbin, symbol, kernels[i].kernel);
+    }
     if (status != CHORALE_OK)
         return status;
     return driver_check(driver.cuFuncGetAttribute(&table->ptx_version,

@@ -42,12 +42,14 @@ __device__ __forceinline__ void run(const transfer_args &args, const transfer *l
     if (__syncthreads_or(load_worker_state(args.state).dead))
         return;
 
-    bool sends;
-    const chorale_crew crew = transfer_crew(args, sends);
-    if (crew.size && sends)
-        run_crew<true, HasNetwork>(args, list, states, crew);
-    else if (crew.size)
-        run_crew<false, HasNetwork>(args, list, states, crew);
+    constexpr uint32_t half = TRANSFER_THREADS / 2;
+    const bool has_both = args.send_count && args.send_count != args.count;
+    const uint32_t size = has_both ? half : LONE_CREW_THREADS;
+    const uint32_t first_receiver = has_both ? half : 0;
+    if (args.send_count && threadIdx.x < size)
+        run_crew<true, HasNetwork>(args, list, states, {threadIdx.x, size, 1});
+    else if (args.send_count != args.count && threadIdx.x - first_receiver < size)
+        run_crew<false, HasNetwork>(args, list, states, {threadIdx.x - first_receiver, size, 2});
     if (!HasNetwork || blockIdx.x || !args.mark.last_ended)
         return;
     __syncthreads();
@@ -57,7 +59,7 @@ __device__ __forceinline__ void run(const transfer_args &args, const transfer *l
 
 /* Moves one transfer as packets. An eager transfer has one block and one unit for each thread, so
  * `IsEager` takes the division into tiles off the path of the smallest messages. */
-template <bool Sends, bool IsEager>
+template <bool Sends, bool IsEager, bool IsAligned = false>
 __device__ __forceinline__ void run_packet_crew(const transfer_args &args, const transfer &transfer,
                                                 chorale_crew crew)
 {
@@ -79,7 +81,7 @@ __device__ __forceinline__ void run_packet_crew(const transfer_args &args, const
     bool is_dead = load_worker_state(args.state).dead;
     uint2 values[units];
     if (Sends)
-        chorale::packet_tile::load(crew, tile, values);
+        chorale::packet_tile::load<IsAligned>(crew, tile, values);
     lane.piece = Sends ? lane.near->sent : lane.near->received;
     chorale::packet_tile packets(link, lane, box, static_cast<uint32_t>(transfer.bytes),
                                  static_cast<uint16_t>(refusals_add(refusals, *earlier_refusals)));
@@ -91,23 +93,25 @@ __device__ __forceinline__ void run_packet_crew(const transfer_args &args, const
     /* The first read stands outside the loop, where it need not wait for the lane's counters. */
     uint64_t slot_free = Sends ? packets.read_slot_free() : 0;
     for (spin_timeout timeout; !(Sends ? packets.send(crew, tile, values, slot_free, is_dead)
-                                       : packets.receive<units>(crew, tile, is_dead));
+                                       : packets.receive<units, IsAligned>(crew, tile, is_dead));
          slot_free = Sends ? packets.read_slot_free() : 0)
         if (chorale_crew_any(crew, is_dead || (chorale_crew_leads(crew) &&
                                                timeout.should_abort(args.state, describe))))
             return;
 }
 
-/* No two of the transfers may have the same peer and direction. */
-template <bool AreEager>
+/* No two of the transfers may have the same peer and direction. Fetching code takes much of a small
+ * call's time, so each build has only what its scope needs. */
+template <small_scope Scope>
 __device__ __forceinline__ void run_small(const transfer_args &args, const transfer *list)
 {
+    constexpr bool is_aligned = Scope == SMALL_ALIGNED;
     uint32_t index = threadIdx.x / PACKET_CREW_THREADS;
     chorale_crew crew = {threadIdx.x % PACKET_CREW_THREADS, PACKET_CREW_THREADS, 1 + index};
     const bool sends = index < args.send_count;
-    if (!AreEager && list[index].bytes > EAGER_BYTES)
-        sends ? run_packet_crew<true, false>(args, list[index], crew)
-              : run_packet_crew<false, false>(args, list[index], crew);
+    if (is_aligned || (Scope == SMALL_ANY && list[index].bytes > EAGER_BYTES))
+        sends ? run_packet_crew<true, false, is_aligned>(args, list[index], crew)
+              : run_packet_crew<false, false, is_aligned>(args, list[index], crew);
     else
         sends ? run_packet_crew<true, true>(args, list[index], crew)
               : run_packet_crew<false, true>(args, list[index], crew);
@@ -131,16 +135,17 @@ struct transfer_list {
         run<has_network>(args, list.items, states); \
     }
 
-#define SMALL_TRANSFER_KERNEL(name, are_eager) \
+#define SMALL_TRANSFER_KERNEL(name, scope) \
     extern "C" __global__ void __launch_bounds__(PACKET_CREWS *PACKET_CREW_THREADS, 1) \
         chorale_##name##_4(const __grid_constant__ transfer_args args, \
                            const __grid_constant__ transfer_list<PACKET_CREWS> list) \
     { \
-        run_small<are_eager>(args, list.items); \
+        run_small<scope>(args, list.items); \
     }
 
-SMALL_TRANSFER_KERNEL(eager_transfers, true)
-SMALL_TRANSFER_KERNEL(small_transfers, false)
+SMALL_TRANSFER_KERNEL(eager_transfers, SMALL_EAGER)
+SMALL_TRANSFER_KERNEL(aligned_small_transfers, SMALL_ALIGNED)
+SMALL_TRANSFER_KERNEL(small_transfers, SMALL_ANY)
 TRANSFER_KERNEL(16, false)
 TRANSFER_KERNEL(128, true)
 

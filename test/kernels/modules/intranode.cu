@@ -3,6 +3,6 @@
 
 #include "collectives/gpu/kernel/intranode.cu"
 
-HOST_KERNEL(chorale_intranode_2);
-HOST_KERNEL(chorale_intranode_4);
-HOST_KERNEL(chorale_intranode_8);
+#define HOST_KERNELS(ranks) HOST_KERNEL(chorale_intranode_##ranks);
+
+FOR_EACH_CAPACITY(HOST_KERNELS)

@@ -3,15 +3,10 @@
 
 #include "collectives/gpu/kernel/packets.cu"
 
-HOST_KERNEL(chorale_packet_sums_2);
-HOST_KERNEL(chorale_packet_sums_4);
-HOST_KERNEL(chorale_packet_sums_8);
-HOST_KERNEL(chorale_ragged_packet_sums_2);
-HOST_KERNEL(chorale_ragged_packet_sums_4);
-HOST_KERNEL(chorale_ragged_packet_sums_8);
-HOST_KERNEL(chorale_common_packets_2);
-HOST_KERNEL(chorale_common_packets_4);
-HOST_KERNEL(chorale_common_packets_8);
-HOST_KERNEL(chorale_packets_2);
-HOST_KERNEL(chorale_packets_4);
-HOST_KERNEL(chorale_packets_8);
+#define HOST_KERNELS(ranks) \
+    HOST_KERNEL(chorale_packet_sums_##ranks); \
+    HOST_KERNEL(chorale_ragged_packet_sums_##ranks); \
+    HOST_KERNEL(chorale_common_packets_##ranks); \
+    HOST_KERNEL(chorale_packets_##ranks);
+
+FOR_EACH_CAPACITY(HOST_KERNELS)

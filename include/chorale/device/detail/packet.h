@@ -14,8 +14,8 @@
 
 #include "lane.h"
 
-/* A thread polls all peers at once, from registers. */
-#define CHORALE_PACKET_RANKS 8
+/* How many peers a thread polls at once, from registers. */
+#define CHORALE_PACKET_BATCH 8
 
 /* What one warp sends at a time. */
 #define CHORALE_PACKET_ROW_BYTES 256

@@ -47,13 +47,14 @@ class packet_tile
                                                        (number() & (box.depth - 1)) * half_bytes());
     }
 
-    /* A sender may do this before it opens the lane, so that the loads of both overlap. */
-    template <int Units>
+    /* A sender may do this before it opens the lane, so that the loads of both overlap.
+     * `IsAligned` promises whole, aligned units. */
+    template <bool IsAligned = false, int Units>
     static __device__ __forceinline__ void load(chorale_crew crew, const chorale_tile &tile,
                                                 uint2 (&values)[Units])
     {
         load_units(
-            bits_of(tile), [&](int i) { return place_of(crew, tile, i); }, values);
+            IsAligned ? 0 : bits_of(tile), [&](int i) { return place_of(crew, tile, i); }, values);
     }
 
     __device__ __forceinline__ uint64_t read_slot_free() const
@@ -90,7 +91,7 @@ class packet_tile
     }
 
     /* Returns whether the tile was received. */
-    template <int Units = max_units>
+    template <int Units = max_units, bool IsAligned = false>
     __device__ __forceinline__ bool receive(chorale_crew crew, const chorale_tile &tile,
                                             bool vetoes = false)
     {
@@ -112,7 +113,7 @@ class packet_tile
         if (chorale_crew_any(crew, vetoes || flag_diff))
             return false;
         store_units(
-            bits_of(tile), [&](int i) { return place_of(crew, tile, i); }, values);
+            IsAligned ? 0 : bits_of(tile), [&](int i) { return place_of(crew, tile, i); }, values);
         if (chorale_packet_scrub_is_due(number(), box.depth)) {
             chorale_packet_scrub(half, half_bytes(), crew.member, crew.size);
             chorale_crew_sync(crew);

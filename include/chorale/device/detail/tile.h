@@ -64,8 +64,8 @@ CHORALE_INLINE struct chorale_tile chorale_tile_cut(void *buffer, uint64_t bytes
 }
 
 /* Goes on to the next piece. Only the leader gets the notice for this one. */
-CHORALE_INLINE struct chorale_notice
-chorale_tile_advance(struct chorale_crew crew, struct chorale_lane *lane, uint32_t bytes)
+CHORALE_INLINE struct chorale_notice chorale_tile_advance(struct chorale_crew crew,
+                                                          struct chorale_lane *lane, uint32_t bytes)
 {
     struct chorale_notice none = {NULL, 0, 0, 0};
     if (chorale_crew_leads(crew))

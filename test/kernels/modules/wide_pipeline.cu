@@ -1,0 +1,6 @@
+/* The host's build of wide_pipeline.cu. */
+#include "test/kernels/cuda.cuh"
+
+#include "collectives/gpu/kernel/wide_pipeline.cu"
+
+HOST_KERNEL(chorale_wide_pipeline);
