@@ -159,3 +159,4 @@ include test/nccl/nccl.mk
 include test/kernels/kernels.mk
 include test/nvls/nvls.mk
 include test/engines/engines.mk
+include test/links/links.mk
