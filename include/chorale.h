@@ -480,6 +480,12 @@ chorale_status chorale_group_end(void);
  * Blocks: no. Threads: own. Owns: nothing. Errors: USAGE. */
 chorale_status chorale_group_discard(void);
 
+/* The time that the cost model predicts for the open group's calls so far, if all ranks make them
+ * at once. With calls on several communicators, it is that of the slowest. To ask without running
+ * them, end the group with chorale_group_discard().
+ * Blocks: no. Threads: own. Owns: nothing. Errors: ARGUMENT, USAGE. */
+chorale_status chorale_group_estimate(double *seconds);
+
 /* This many sends and receives always fit in a group. It is not a limit. */
 #define CHORALE_MAX_TRANSFERS 1024
 

@@ -16,6 +16,7 @@
 
 enum on_error { ON_ERROR_EXIT, ON_ERROR_HOLD, ON_ERROR_EXIT_UNLESS_POLLED };
 enum gpu_direct { GPU_DIRECT_AUTO, GPU_DIRECT_ON, GPU_DIRECT_OFF };
+enum fabric { FABRIC_AUTO, FABRIC_ON, FABRIC_OFF };
 enum counters { COUNTERS_ZERO, COUNTERS_WRAP };
 
 /* Where a value came from, for messages: a variable or a config field, and the user's text. */

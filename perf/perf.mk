@@ -6,7 +6,7 @@ PERF_OBJECTS := $(call objects,$(PERF_SOURCES))
 
 all: $(BUILD)/bin/chorale-info
 
-$(BUILD)/bin/chorale-info: $(call objects,perf/info.c) $(LIBRARY_OBJECTS)
+$(BUILD)/bin/chorale-info: $(call objects,$(call sources,perf/info)) $(LIBRARY_OBJECTS)
 	@mkdir -p $(@D)
 	$(call brief,LD)$(CC) $(ALL_LDFLAGS) $^ $(LIBRARY_LIBS) -o $@
 

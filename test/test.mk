@@ -42,7 +42,15 @@ $(MOCK): $(MOCK_OBJECTS)
 	@mkdir -p $(@D)
 	$(call brief,LD)$(CC) $(ALL_LDFLAGS) -shared -Wl,-soname,$(@F) $^ -o $@
 
-$(BUILD)/test/driver: $(call objects,test/driver/gpus_test.c test/driver/channels_test.c) \
+MOCK_NVML := $(BUILD)/test/mock/libnvidia-ml.so.1
+$(call objects,test/driver/nvml_mock.c): WARNINGS += -Wno-unused-parameter
+
+$(MOCK_NVML): $(call objects,test/driver/nvml_mock.c)
+	@mkdir -p $(@D)
+	$(call brief,LD)$(CC) $(ALL_LDFLAGS) -shared $^ -o $@
+
+$(BUILD)/test/driver: | $(MOCK_NVML)
+$(BUILD)/test/driver: $(call objects,$(addprefix test/driver/,gpus_test.c channels_test.c machines_test.c)) \
 		 $(MOCK) | $(BUILD)/lib/libchorale.so
 	$(call brief,LD)$(CC) $(ALL_LDFLAGS) $^ -L$(BUILD)/lib -lchorale -lcriterion -o $@ \
 		-Wl,--disable-new-dtags,-rpath,'$$ORIGIN/../lib:$$ORIGIN/mock'

@@ -95,18 +95,22 @@ chorale_status round_vote(struct job *job, enum vote own, struct vote_result *re
     return status == CHORALE_OK && result->vote == VOTE_FAILS ? share_reason(job, result) : status;
 }
 
-chorale_status round_send_fd(struct job *job, uint32_t peer, int fd)
+chorale_status round_send(struct job *job, uint32_t peer, int fd, const void *data, uint32_t bytes)
 {
     return message_enqueue(job, peer,
                            (struct outgoing){.tag = TAG_FDS,
+                                             .data = data,
+                                             .bytes = bytes,
                                              .fds = &fd,
                                              .fd_count = fd >= 0 && job_can_pass_fds(job, peer)});
 }
 
-chorale_status round_receive_fd(struct job *job, uint32_t peer, int *fd)
+chorale_status round_receive(struct job *job, uint32_t peer, int *fd, void *data, uint32_t bytes)
 {
     struct message *message = NULL;
     chorale_status status = receive(job, peer, TAG_FDS, &message);
+    if (message && bytes)
+        memcpy(data, message->data, min_u64(bytes, message->header.bytes));
     *fd = message ? message_take_fd(message) : -1;
     return status;
 }

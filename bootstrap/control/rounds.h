@@ -20,9 +20,9 @@ struct vote_result {
 /* Unless `own` is VOTE_WORKS, chorale_last_error() has the reason. */
 chorale_status round_vote(struct job *job, enum vote own, struct vote_result *result);
 
-/* Pass a descriptor, or -1 for none. Each send has one receive, in the same order. Where ranks
- * cannot pass descriptors, the receiver gets -1. */
-chorale_status round_send_fd(struct job *job, uint32_t peer, int fd);
-chorale_status round_receive_fd(struct job *job, uint32_t peer, int *fd);
+/* Pass a descriptor, or -1 for none, and some bytes. Each send has one receive, in the same order.
+ * Where ranks cannot pass descriptors, the receiver gets -1. */
+chorale_status round_send(struct job *job, uint32_t peer, int fd, const void *data, uint32_t bytes);
+chorale_status round_receive(struct job *job, uint32_t peer, int *fd, void *data, uint32_t bytes);
 
 #endif

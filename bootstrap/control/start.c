@@ -42,7 +42,7 @@ chorale_status job_describe_self(struct job *job, const struct job *parent,
     chorale_status status = mailbox_open(job, parent, info);
     const char *node = job->settings.node;
     info->node = *node ? hash_bytes(HASH_START, node, strlen(node)) : info->listen_address.host;
-    info->domain = info->node;
+    info->has_named_node = *node;
     info->pid = getpid();
     info->peer_timeout_ns = job_peer_timeout_ns(job);
     info->max_blocks = job->settings.max_blocks;
@@ -69,16 +69,14 @@ static chorale_status check_records(const struct job *job, const struct rank_rec
 
 static chorale_status find_topology(struct job *job)
 {
-    uint64_t *labels = calloc(2 * (size_t)job->size, sizeof *labels);
+    uint64_t *labels = calloc(job->size, sizeof *labels);
     if (!labels)
         return fail_memory("the topology");
-    for (uint32_t rank = 0; rank < job->size; rank++) {
+    for (uint32_t rank = 0; rank < job->size; rank++)
         labels[rank] = job->ranks[rank].node;
-        labels[job->size + rank] = job->ranks[rank].domain;
-    }
     chorale_status status = partition_build(labels, job->size, &job->topology.nodes);
     if (status == CHORALE_OK)
-        status = partition_build(labels + job->size, job->size, &job->topology.domains);
+        status = topology_set_domains(&job->topology, false);
     free(labels);
     return status;
 }
@@ -196,7 +194,6 @@ void job_close(struct job *job)
     message_queue_close(job->messages);
     requests_close(job);
     rendezvous_close(&job->rendezvous);
-    partition_free(&job->topology.nodes);
-    partition_free(&job->topology.domains);
+    topology_free(&job->topology);
     free(job->ranks);
 }

@@ -30,12 +30,13 @@ enum service {
 struct rank_info {
     struct listen_address listen_address; /* of its process */
     uint64_t id;                          /* within its process; never 0, and never used again */
-    uint64_t node, domain;                /* labels; see struct topology */
+    uint64_t node;                        /* a label; see struct topology */
     uint64_t peer_timeout_ns;             /* its job_peer_timeout_ns() */
     uint64_t max_blocks;                  /* its setting */
     uint64_t port_bits; /* 0, unless the fabric is rail-only; see struct net_context */
     char host[HOST_NAME_BYTES];
     int64_t pid;
+    bool has_named_node;   /* by its setting */
     atomic_bool is_silent; /* as this rank's latest liveness check has found it */
 };
 
@@ -105,7 +106,7 @@ static inline struct hello job_hello(const struct job *job, uint32_t peer, enum 
 static inline bool job_can_pass_fds(const struct job *job, uint32_t peer)
 {
     const struct rank_info *own = &job->ranks[job->rank], *other = &job->ranks[peer];
-    return own->domain == other->domain && own->listen_address.host == other->listen_address.host;
+    return own->node == other->node && own->listen_address.host == other->listen_address.host;
 }
 
 /* The ranks on either side of one, counting round. */

@@ -4,23 +4,16 @@
 #ifndef COLLECTIVES_ALGORITHMS_ALGORITHMS_H
 #define COLLECTIVES_ALGORITHMS_ALGORITHMS_H
 
-#include "collectives/plan/call.h"
-
-/* What an algorithm knows besides the call. */
-struct planner {
-    struct rank_table rank_table;
-    uint64_t one_shot_bytes; /* the most that a team holds without splitting it among owners */
-
-    /* For several nodes. */
-    uint64_t min_part_bytes;  /* a team has fewer owners rather than smaller parts */
-    uint64_t node_part_bytes; /* the node's team has no more owners than it takes for this */
-    uint64_t combined_bytes;  /* the most that an alltoall collects for a peer; it fits one piece */
-};
+#include "collectives/algorithms/planner.h"
 
 typedef void algorithm(const struct planner *planner, const struct call *call, struct plan *plan);
 
 algorithm plan_allreduce, plan_reduce, plan_reduce_scatter, plan_allgather, plan_broadcast,
-    plan_gather, plan_scatter, plan_alltoall;
+    plan_gather, plan_scatter, plan_alltoall, plan_by_groups;
+
+/* Whether plan_by_groups() takes the call, and whether it then passes a reduction along a chain. */
+bool groups_suit(const struct call *call);
+bool groups_can_chain(const struct call *call);
 
 /* Whether the same bytes of the message have the same address in both buffers. */
 static inline bool plan_is_in_place(const struct plan *plan, const struct call *call)

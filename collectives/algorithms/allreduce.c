@@ -37,7 +37,7 @@ static struct step pass_to_non_owners(const struct hierarchy *hierarchy, struct 
 void plan_allreduce(const struct planner *planner, const struct call *call, struct plan *plan)
 {
     struct hierarchy hierarchy;
-    hierarchy_start(planner, plan, &hierarchy);
+    hierarchy_start(planner, call, plan, &hierarchy);
     uint32_t split = hierarchy.split_levels, level = split;
     struct step step = hierarchy_up(&hierarchy, call->type, split);
     for (; level < hierarchy.levels && level <= hierarchy.height; level++)

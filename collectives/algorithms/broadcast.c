@@ -64,9 +64,9 @@ static void forward(const struct hierarchy *hierarchy)
 
 void plan_broadcast(const struct planner *planner, const struct call *call, struct plan *plan)
 {
-    bool one_shot = plan->message_bytes <= planner->one_shot_bytes;
+    bool one_shot = plan->message_bytes <= planner_one_shot_bytes(planner, call);
     struct hierarchy hierarchy;
-    hierarchy_start_rooted(planner, true, call->root, plan, &hierarchy);
+    hierarchy_start_rooted(planner, call, plan, &hierarchy);
     if (one_shot && hierarchy.levels > 1)
         hierarchy_down(&hierarchy, send_up_whole(&hierarchy), hierarchy.levels);
     else if (hierarchy.distance == 0)

@@ -28,7 +28,7 @@ static void assign_parts(struct hierarchy *hierarchy, uint32_t parts)
     uint32_t items = parts / shares_at(hierarchy, 0);
     bool has_node_level = hierarchy->table->joins_nodes && hierarchy->levels > 1;
     hierarchy->plan->packed_items = has_node_level ? items / shares_at(hierarchy, 1) : items;
-    hierarchy->plan->node_items = hierarchy->table->joins_nodes ? items : 0;
+    hierarchy->plan->node_items = hierarchy_team(hierarchy, 0).spans_nodes ? 0 : items;
     hierarchy->plan->is_by_level = true;
     struct part_range range = {0, 1, parts};
     for (hierarchy->height = 0;; hierarchy->height++) {
@@ -64,14 +64,17 @@ static uint64_t limit_owners(const struct planner *planner, uint64_t bytes, stru
 }
 
 /* Below a network, splitting among a node's ranks adds no hop and uses all of their NICs. */
-void hierarchy_start(const struct planner *planner, struct plan *plan, struct hierarchy *hierarchy)
+void hierarchy_start(const struct planner *planner, const struct call *call, struct plan *plan,
+                     struct hierarchy *hierarchy)
 {
     const struct rank_table *table = &planner->rank_table;
     begin(table, plan, hierarchy);
     uint32_t l = 0,
              always_split = table->size == 1 || (table->joins_nodes && hierarchy->levels > 1);
     for (uint64_t bytes = plan->message_bytes;
-         l < hierarchy->levels && (l < always_split || bytes > planner->one_shot_bytes); l++)
+         l < hierarchy->levels &&
+         (l < always_split || bytes > planner_one_shot_bytes(planner, call));
+         l++)
         bytes = limit_owners(planner, bytes, &hierarchy->owners[l]);
     hierarchy->split_levels = l;
     for (; l < hierarchy->levels; l++)
@@ -91,14 +94,15 @@ void hierarchy_start_by_rank(const struct rank_table *table, struct plan *plan,
 /* A single owner is the member with the root's index, modulo the owners. At the top, the root's
  * unit sends or receives the whole message, which fills its links; so it owns everything or
  * nothing. */
-void hierarchy_start_rooted(const struct planner *planner, bool root_sends, uint32_t root,
+void hierarchy_start_rooted(const struct planner *planner, const struct call *call,
                             struct plan *plan, struct hierarchy *hierarchy)
 {
     const struct rank_table *table = &planner->rank_table;
     uint64_t bytes = plan->message_bytes;
-    bool one_shot = bytes <= planner->one_shot_bytes;
+    bool one_shot = bytes <= planner_one_shot_bytes(planner, call);
+    bool root_sends = collective_traits[call->collective].root == ROOT_SENDS;
     begin(table, plan, hierarchy);
-    rank_table_locate(table, root, &hierarchy->root);
+    rank_table_locate(table, call->root, &hierarchy->root);
     for (hierarchy->distance = 0;
          hierarchy->root.units[hierarchy->distance] != table->position.units[hierarchy->distance];)
         hierarchy->distance++;
@@ -143,7 +147,7 @@ struct step hierarchy_reduce(const struct hierarchy *hierarchy, chorale_type typ
                              side_of_team(hierarchy_team(hierarchy, level), LANES_UP, self_mode),
                          .parts = hierarchy->parts[level < hierarchy->height ? level + 1 : level],
                          .reduces = true,
-                         .scales = level == 0,
+                         .scales = level == 0 ? SCALES_ALL : SCALES_NONE,
                          .divides = level == dividing_level};
 }
 

@@ -26,10 +26,11 @@ struct hierarchy {
 
 /* These choose the owners, and cut the plan's message to suit. Only the first leaves levels
  * unsplit. The second is for a message that has a part for each rank. */
-void hierarchy_start(const struct planner *planner, struct plan *plan, struct hierarchy *hierarchy);
+void hierarchy_start(const struct planner *planner, const struct call *call, struct plan *plan,
+                     struct hierarchy *hierarchy);
 void hierarchy_start_by_rank(const struct rank_table *table, struct plan *plan,
                              struct hierarchy *hierarchy);
-void hierarchy_start_rooted(const struct planner *planner, bool root_sends, uint32_t root,
+void hierarchy_start_rooted(const struct planner *planner, const struct call *call,
                             struct plan *plan, struct hierarchy *hierarchy);
 
 static inline struct team hierarchy_team(const struct hierarchy *hierarchy, uint32_t level)

@@ -4,7 +4,7 @@
 void plan_reduce(const struct planner *planner, const struct call *call, struct plan *plan)
 {
     struct hierarchy hierarchy;
-    hierarchy_start_rooted(planner, false, call->root, plan, &hierarchy);
+    hierarchy_start_rooted(planner, call, plan, &hierarchy);
     struct step step = hierarchy_up(&hierarchy, call->type, hierarchy.levels);
     if (hierarchy.height < hierarchy.levels)
         step = hierarchy_from_owners(&hierarchy, hierarchy.height);

@@ -1,6 +1,7 @@
 #include "collectives/algorithms/select.h"
 
 #include "lib/base.h"
+#include "lib/names.h"
 
 static void set_sizes(const struct rank_table *table, const struct call *call, struct plan *plan)
 {
@@ -19,6 +20,15 @@ static void set_sizes(const struct rank_table *table, const struct call *call, s
                                                 : 0;
     plan->input_origin = traits->input == HOLDS_ONE ? own_offset : 0;
     plan->output_origin = traits->output == HOLDS_ONE ? own_offset : 0;
+}
+
+/* Only the rounding of floats makes the nodes matter. */
+bool plan_can_be_flat(const struct planner *planner, const struct call *call)
+{
+    return planner->rank_table.nodes->count == 1 ||
+           (planner->as_one_node &&
+            (!collective_traits[call->collective].reduces || type_is_integer(call->type) ||
+             call->op == CHORALE_MIN || call->op == CHORALE_MAX));
 }
 
 void plan_call(const struct planner *planner, const struct call *call, struct plan *plan)
@@ -44,5 +54,10 @@ void plan_call(const struct planner *planner, const struct call *call, struct pl
     plan->has_part_ranks = plan->is_round_trip = false;
     plan->scatters_input = plan->gathers_output = false;
     set_sizes(&planner->rank_table, call, plan);
-    algorithms[call->collective](planner, call, plan);
+    plan->is_flat = call->form != FORM_BY_GROUPS && plan_can_be_flat(planner, call);
+    if (call->form == FORM_BY_GROUPS)
+        plan_by_groups(planner->by_groups, call, plan);
+    else
+        algorithms[call->collective](
+            plan->is_flat && planner->as_one_node ? planner->as_one_node : planner, call, plan);
 }

@@ -6,4 +6,7 @@
 
 void plan_call(const struct planner *planner, const struct call *call, struct plan *plan);
 
+/* Whether the call may treat all ranks as one node. */
+bool plan_can_be_flat(const struct planner *planner, const struct call *call);
+
 #endif

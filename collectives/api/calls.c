@@ -130,7 +130,8 @@ static bool may_skip_staging(const struct exec_context *ctx, const struct transf
     if (!transport || ctx->links.flag_links)
         return false;
     if (!transport->net)
-        return call->sends && transport->ipc;
+        return call->sends && transport->ipc &&
+               !link_costs_between(&ctx->layout.costs, ctx->job.rank, call->peer).has_slow_loads;
     return net_has_writes(ctx->links.net) && call->bytes > net_layout_held_bytes(&ctx->layout.net);
 }
 

@@ -216,10 +216,13 @@ static chorale_status finish_refusal(struct group *group, chorale_status refusal
 
 static chorale_status note_call(chorale_comm *comm, const struct call *call, bool has_stream)
 {
-    chorale_status status =
-        has_stream ? pending_ops_add_stream(&comm->pending_ops, call->stream) : CHORALE_OK;
+    struct pending_ops *ops = &comm->pending_ops;
+    chorale_status status = has_stream ? pending_ops_add_stream(ops, call->stream) : CHORALE_OK;
     if (status == CHORALE_OK)
-        status = pending_ops_add_call(&comm->pending_ops, call);
+        status = pending_ops_add_call(ops, call);
+    if (status == CHORALE_OK && !call->is_refused &&
+        (status = model_choose(&comm->ctx.model, &ops->calls[ops->call_count - 1])) != CHORALE_OK)
+        ops->call_count--;
     if (status == CHORALE_OK)
         log_call(&comm->ctx.job, signature_of_call(call));
     return fail_job_if_lost(comm, status);
@@ -337,6 +340,22 @@ static chorale_status drop(const char *function, bool counts_as_refused)
         finish(group, NULL);
     else
         reset(group, CHORALE_OK);
+    return CHORALE_OK;
+}
+
+chorale_status chorale_group_estimate(double *seconds)
+{
+    if (!seconds)
+        return refuse_null(__func__, "seconds");
+    struct group *group = this_threads_group();
+    if (!group->depth)
+        return fail(CHORALE_ERR_USAGE, "%s: there was no chorale_group_begin", __func__);
+    *seconds = 0;
+    for (size_t i = 0; i < group->count; i++) {
+        const chorale_comm *comm = comms_of(group)[i];
+        double own = pending_ops_estimate_us(&comm->pending_ops, &comm->ctx) / 1e6;
+        *seconds = own > *seconds ? own : *seconds;
+    }
     return CHORALE_OK;
 }
 

@@ -32,11 +32,13 @@ static chorale_status learn_devices(chorale_comm *comm, const uint32_t *parent_r
     ctx->devices = calloc(ctx->job.size, sizeof *ctx->devices);
     if (!ctx->devices)
         return fail_memory("the list of devices");
-    if (!parent_ranks)
-        return devices_gather(&ctx->job, &ctx->device, ctx->devices);
-    for (uint32_t rank = 0; rank < ctx->job.size; rank++)
-        ctx->devices[rank] = comm->init.parent->ctx.devices[parent_ranks[rank]];
-    return CHORALE_OK;
+    const struct exec_context *parent = parent_ranks ? &comm->init.parent->ctx : NULL;
+    chorale_status status = parent ? devices_inherit(&ctx->job, &parent->job, parent->devices,
+                                                     parent_ranks, ctx->devices)
+                                   : devices_gather(&ctx->job, &ctx->device, ctx->devices);
+    return status == CHORALE_OK ? links_join_fabric(&ctx->job, &ctx->device,
+                                                    comm->init.options.transports, MAX_GPU_RANKS)
+                                : status;
 }
 
 /* A revoked parent may have failed because of a transport, so its choice is not inherited. */
@@ -57,6 +59,26 @@ static chorale_status open_links(chorale_comm *comm, const uint32_t *parent_rank
                : status;
 }
 
+/* The model chooses only among mapped links that kernels or CPU ranks drive. */
+static chorale_status open_planner(struct exec_context *ctx)
+{
+    const struct job *job = &ctx->job;
+    const struct links *links = &ctx->links;
+    inbox_layout_fit(links, &ctx->layout);
+    ctx->model =
+        (struct model){&job->settings, &ctx->layout, &ctx->planner,
+                       .chooses = links->all_mapped && !links->flag_links && job->size > 1};
+    chorale_status status =
+        planner_open(&job->topology, ctx->model.chooses ? &ctx->layout.costs.groups : NULL,
+                     job->rank, &ctx->planner);
+    if (status != CHORALE_OK)
+        return status;
+    inbox_configure_planner(&ctx->layout, links->all_mapped || net_is_offloaded(links->net),
+                            &ctx->planner);
+    return link_table_open(planner_entries(&ctx->planner), &ctx->links, &ctx->layout,
+                           &ctx->link_table);
+}
+
 /* Once the ranks know each other. `parent_ranks` is NULL unless it is a split. */
 static chorale_status build(chorale_comm *comm, const uint32_t *parent_ranks)
 {
@@ -74,18 +96,14 @@ static chorale_status build(chorale_comm *comm, const uint32_t *parent_ranks)
         comm->executor->free_deferred(&ctx->device);
     if ((status = learn_devices(comm, parent_ranks)) != CHORALE_OK)
         return status;
-    struct rank_table *ranks = &ctx->planner.rank_table;
     status =
         inbox_layout_derive(job, ctx->devices, &ctx->device, options->transports, &ctx->layout);
     if (status == CHORALE_OK)
         status = open_links(comm, parent_ranks);
     if (status == CHORALE_OK)
-        status = rank_table_build(&job->topology.nodes, job->rank, ranks);
-    if (status == CHORALE_OK)
-        status = link_table_open(ranks, &ctx->links, &ctx->layout, &ctx->link_table);
+        status = open_planner(ctx);
     if (status != CHORALE_OK)
         return status;
-    inbox_configure_planner(&ctx->layout, net_is_offloaded(ctx->links.net), &ctx->planner);
     comm->executor = executor_for(ctx); /* the links may have changed the answer */
     status = comm->executor->open(ctx, &comm->executor_state);
     return status == CHORALE_OK ? job_finish_start(job) : status;

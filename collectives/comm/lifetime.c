@@ -64,7 +64,8 @@ void comm_teardown(chorale_comm *comm)
     if (comm->executor_state)
         comm->executor->close(comm->executor_state);
     link_table_close(&ctx->link_table);
-    rank_table_free(&ctx->planner.rank_table);
+    model_close(&ctx->model);
+    planner_close(&ctx->planner);
     put_bench_close(&comm->put_bench);
     links_close(&ctx->links);
     free(ctx->devices);

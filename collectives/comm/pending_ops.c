@@ -73,6 +73,22 @@ chorale_status pending_ops_add_transfer(struct pending_ops *ops, const struct tr
     return CHORALE_OK;
 }
 
+static bool is_send(const struct transfer *transfer)
+{
+    return transfer->queue < FIRST_RECEIVE_QUEUE;
+}
+
+double pending_ops_estimate_us(const struct pending_ops *ops, const struct exec_context *ctx)
+{
+    double us = ops->transfer_count
+                    ? cost_of_transfers_us(&ctx->layout, ctx->job.rank, ops->transfers,
+                                           ops->transfer_count, is_send)
+                    : 0;
+    for (const struct call *call = ops->calls; call < ops->calls + ops->call_count; call++)
+        us += call->is_refused ? 0 : model_estimate_us(&ctx->model, call);
+    return us;
+}
+
 void pending_ops_refuse_all(struct pending_ops *ops)
 {
     for (uint32_t i = 0; i < ops->call_count; i++)
@@ -89,7 +105,7 @@ static chorale_status count_refusals(struct pending_ops *ops, const struct job *
     ops->transfer_count = 0;
     for (uint32_t i = 0; i < count; i++) {
         struct transfer transfer = ops->transfers[i];
-        uint32_t index = refusals_index(transfer.peer, transfer.queue < FIRST_RECEIVE_QUEUE);
+        uint32_t index = refusals_index(transfer.peer, is_send(&transfer));
         if (!transfer.refusals) {
             transfer.refusals = ops->refusals ? ops->refusals[index] : 0;
             ops->transfers[ops->transfer_count++] = transfer;
@@ -158,7 +174,7 @@ static void form_queues(const struct job *job, struct transfer *transfers, struc
 {
     uint32_t count = batch->transfer_count;
     for (struct transfer *each = transfers; count > 1 && each < transfers + count; each++)
-        each->queue = each->queue < FIRST_RECEIVE_QUEUE
+        each->queue = is_send(each)
                           ? (job->size + each->peer - job->rank) % job->size
                           : (job->size + job->rank - each->peer) % job->size + FIRST_RECEIVE_QUEUE;
     if (count > 1)
@@ -166,7 +182,7 @@ static void form_queues(const struct job *job, struct transfer *transfers, struc
     for (uint32_t head = 0, end = 0; head < count; batch->queue_count++) {
         while (end < count && transfers[end].queue == transfers[head].queue)
             end++;
-        if (transfers[head].queue < FIRST_RECEIVE_QUEUE)
+        if (is_send(&transfers[head]))
             batch->send_count = end;
         for (; head < end; head++) {
             transfers[head].queue = batch->queue_count;

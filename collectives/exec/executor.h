@@ -8,6 +8,7 @@
 #include "collectives/exec/direct.h"
 #include "collectives/exec/inbox_layout.h"
 #include "collectives/exec/link_table.h"
+#include "collectives/exec/model.h"
 #include "collectives/exec/transfers.h"
 
 /* A blocking executor's state for one queue of a batch; see transfers.h. */
@@ -52,6 +53,7 @@ struct exec_context {
     struct inbox_layout layout;
     struct links links;
     struct planner planner;
+    struct model model;
     struct link_table link_table;
 };
 
@@ -63,10 +65,13 @@ static inline enum link_kind exec_tile(const struct exec_context *ctx, const str
     return ctx->links.all_mapped ? LINK_BASIC : net_layout_tile(&ctx->layout.net, plan, tiling);
 }
 
-/* Whether the call would go direct on registered buffers. The ranks of a node agree. */
+/* Whether the call would go direct on registered buffers. The ranks of a node agree. It would
+ * load its peers' inputs, so it does not where that is slower than their stores. */
 static inline bool exec_may_go_direct(const struct exec_context *ctx, const struct plan *plan)
 {
     return direct_suits(plan) && plan->message_bytes &&
+           !topology_spans_fabric(&ctx->job.topology) &&
+           !(plan->scatters_input && ctx->layout.costs.worst.has_slow_loads) &&
            (ctx->layout.on_gpu ? ctx->links.domains_are_mapped : ctx->links.all_mapped);
 }
 

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "bootstrap/control/rounds.h"
 #include "collectives/exec/direct.h"
 #include "lib/parse.h"
 
@@ -13,8 +12,11 @@
 #define CPU_STAGING_BYTES (4 * MIB)
 #define DEFAULT_DEPTH 4
 #define MAX_SLOT_BYTES (64 * KIB)
-#define MAX_WIDE_PAIR_LANES 128  /* with slots of that size, they take 16 MiB */
-#define MAX_PAIR_BYTES (6 * MIB) /* for one peer; more gains little */
+
+/* For the lanes of a GPU's sends and receives: in all, for one peer, and in all on fast links. */
+#define PAIR_BUDGET_BYTES (16 * MIB)
+#define MAX_PAIR_BYTES (6 * MIB)
+#define MAX_WINDOWS_BYTES (56 * MIB)
 
 /* One write to lines that others have read costs about as much as two to spare slots. */
 #define MIN_SHARED_SLOT_RANKS 4
@@ -43,11 +45,6 @@
 /* More than the deepest lane, and few enough that a short test gets across. */
 #define COUNTS_BEFORE_WRAP 80
 
-static bool is_same_gpu(const struct device_summary *a, const struct device_summary *b)
-{
-    return memcmp(a->uuid, b->uuid, sizeof a->uuid) == 0;
-}
-
 static chorale_status group_by_gpu(const struct job *job, const struct device_summary *devices,
                                    struct partition *gpus)
 {
@@ -71,9 +68,9 @@ static bool wants_copy_engines(const struct job *job, const struct device_summar
     if (parse_filter_names(job->settings.transports, engines->name))
         return true;
     bool take_turns = false, share_queues = false;
-    for (uint32_t rank = 1; job->topology.domains.count == 1 && rank < job->size; rank++) {
+    for (uint32_t rank = 1; job->topology.nodes.count == 1 && rank < job->size; rank++) {
         for (const struct device_summary *other = devices; other < devices + rank; other++) {
-            if (!is_same_gpu(&devices[rank], other))
+            if (!devices_are_one_gpu(&devices[rank], other))
                 continue;
             share_queues |= devices[rank].process == other->process;
             take_turns |= !devices[rank].may_use_mps || !other->may_use_mps;
@@ -83,29 +80,15 @@ static bool wants_copy_engines(const struct job *job, const struct device_summar
 }
 
 /* Blocks that wait for each other must all be resident, each on a multiprocessor of its own. By
- * default a communicator takes a quarter of what it could. */
+ * default a communicator takes a quarter of what it could, or fewer if those fill its links. */
 static uint32_t blocks_for(const struct device_summary *summary, uint64_t max_blocks,
-                           uint32_t gpu_ranks)
+                           uint32_t gpu_ranks, const struct inbox_layout *layout)
 {
     uint64_t resident = max_u64(summary->multiprocessors / gpu_ranks, 1);
     uint64_t by_default = clamp_u64(resident / 4, 1, DEFAULT_MAX_BLOCKS);
+    if (!layout->has_network)
+        by_default = min_u64(by_default, link_blocks_to_fill(&layout->costs.worst));
     return (uint32_t)min_u64(setting_or(max_blocks, by_default), resident);
-}
-
-static chorale_status check_devices(const struct job *job, const struct device_summary *devices)
-{
-    bool on_gpu = devices[0].ordinal >= 0;
-    for (uint32_t rank = 1; rank < job->size; rank++)
-        if ((devices[rank].ordinal >= 0) != on_gpu)
-            return fail(CHORALE_ERR_MISMATCH, "%s is a GPU rank, but %s is a CPU rank",
-                        job_name(job, on_gpu ? 0 : rank).text,
-                        job_name(job, on_gpu ? rank : 0).text);
-    uint32_t most = on_gpu ? MAX_GPU_RANKS : MAX_NODE_RANKS;
-    if (job->topology.domains.largest > most)
-        return fail(CHORALE_ERR_UNAVAILABLE,
-                    "a node has %u %s ranks, and the most is %u; CHORALE_NODE can split it",
-                    job->topology.domains.largest, on_gpu ? "GPU" : "CPU", most);
-    return CHORALE_OK;
 }
 
 static void add_lane_class(struct inbox_layout *layout, enum lane_class lane_class,
@@ -140,14 +123,34 @@ static void lay_out_transfers(const struct job *job, uint64_t slot_bytes, uint32
         EAGER_BOX_BYTES + layout->workers * chorale_packet_box_bytes(CHORALE_PACKET_TILE_BYTES);
 }
 
-static void lay_out_lanes(const struct job *job, uint32_t gpu_ranks, struct inbox_layout *layout)
+/* A pair of ranks has only its own lanes to keep busy, so a GPU's are as long as a budget allows,
+ * or as the link needs. With four slots, a piece's fence overlaps the copies of the next. */
+static void lay_out_gpu_transfers(const struct job *job, uint64_t least_slot_bytes,
+                                  struct inbox_layout *layout)
 {
+    uint64_t peers = max_u64(job->topology.domains.largest - 1, 1);
+    uint64_t window_bytes =
+        min_u64(link_window_bytes(&layout->costs.worst), MAX_WINDOWS_BYTES / peers);
+    uint64_t peer_bytes = max_u64(min_u64(PAIR_BUDGET_BYTES / peers, MAX_PAIR_BYTES), window_bytes);
+    uint64_t lane_bytes =
+        clamp_u64(peer_bytes / layout->workers, MAX_SLOT_BYTES, 4 * MAX_SLOT_BYTES);
+    uint32_t depth = lane_bytes >= 2 * MAX_SLOT_BYTES && !layout->ce_slot_bytes ? 4 : 2;
+    uint64_t slot_bytes = max_u64(lane_bytes / depth / (16 * KIB) * (16 * KIB), least_slot_bytes);
+    if (layout->ce_slot_bytes)
+        slot_bytes = layout->ce_slot_bytes / layout->workers;
+    lay_out_transfers(job, setting_or(job->settings.slot_bytes, slot_bytes),
+                      (uint32_t)setting_or(job->settings.depth, depth), layout);
+}
+
+static void lay_out_lanes(const struct job *job, struct inbox_layout *layout)
+{
+    const uint32_t gpu_ranks = layout->gpu_ranks;
     const struct settings *settings = &job->settings;
     bool is_gpu_node = layout->on_gpu && !layout->has_network;
     uint32_t depth = (uint32_t)setting_or(settings->depth, is_gpu_node ? 2 : DEFAULT_DEPTH);
     uint64_t budget =
         setting_or(settings->staging_bytes, layout->on_gpu ? GPU_STAGING_BYTES : CPU_STAGING_BYTES);
-    uint64_t peers = job->topology.nodes.largest - 1;
+    uint64_t peers = job->topology.domains.largest - 1;
     uint64_t slots = max_u64(gpu_ranks * peers * layout->workers * 2 * depth, 1);
     uint64_t least = layout->on_gpu ? 4 * KIB : 16 * KIB;
     uint64_t most = settings->staging_bytes != SETTING_AUTO  ? 16 * MIB
@@ -155,23 +158,20 @@ static void lay_out_lanes(const struct job *job, uint32_t gpu_ranks, struct inbo
                                                              : MAX_SLOT_BYTES;
     uint64_t slot_bytes = clamp_u64(budget / slots / (4 * KIB) * (4 * KIB), least, most);
     uint64_t slice_bytes = slot_bytes;
-    /* A pair of ranks has only its own lanes to keep busy, so it gets fewer and larger slots. */
-    uint64_t pair_bytes = max_u64(slot_bytes, 32 * KIB);
     if (is_gpu_node) {
         slice_bytes = round_down_to_power(slot_bytes); /* for the intranode kernel */
         /* A plan that goes one way uses half of the lanes, so it may fill twice as much of each. */
         bool has_room = slots / gpu_ranks * 2 * slice_bytes <= budget;
         slot_bytes = min_u64(slice_bytes << has_room, most);
     }
-    uint64_t wide_bytes = MAX_PAIR_BYTES / (2 * layout->workers) / (4 * KIB) * (4 * KIB);
-    if (layout->on_gpu && peers * layout->workers <= MAX_WIDE_PAIR_LANES)
-        pair_bytes = max_u64(slice_bytes, clamp_u64(wide_bytes, 32 * KIB, MAX_SLOT_BYTES));
     layout->round_trip_slice_bytes =
         (uint32_t)round_up(setting_or(settings->slot_bytes, slice_bytes), CHORALE_LINE_BYTES);
-    if (layout->ce_slot_bytes)
-        pair_bytes = layout->ce_slot_bytes / layout->workers;
-    lay_out_transfers(job, setting_or(settings->slot_bytes, pair_bytes),
-                      (uint32_t)setting_or(settings->depth, layout->on_gpu ? 2 : depth), layout);
+    if (layout->on_gpu)
+        lay_out_gpu_transfers(job, settings->staging_bytes == SETTING_AUTO ? 0 : slice_bytes,
+                              layout);
+    else
+        lay_out_transfers(job, setting_or(settings->slot_bytes, max_u64(slot_bytes, 32 * KIB)),
+                          depth, layout);
     add_lane_class(layout, LANES_UP, setting_or(settings->slot_bytes, slot_bytes), depth);
     add_lane_class(layout, LANES_DOWN, setting_or(settings->slot_bytes, slot_bytes), depth);
 }
@@ -181,13 +181,12 @@ static void lay_out_packets(const struct job *job, struct inbox_layout *layout)
     uint64_t bytes = packet_bytes(job, layout);
     layout->packets_offset = layout->lanes_bytes + layout->workers * sizeof(struct direct_header);
     layout->inbox_bytes = layout->packets_offset;
-    const struct partition *nodes = &job->topology.nodes;
-    if (!bytes || (nodes->count > 1 && nodes->largest > CHORALE_PACKET_BATCH))
+    const struct partition *nodes = &job->topology.nodes, *domains = &job->topology.domains;
+    layout->has_stepwise = bytes && nodes->count > 1 && nodes->largest <= CHORALE_PACKET_BATCH;
+    layout->variable_packet_bytes = UINT64_MAX;
+    if (!bytes || domains->largest == 1 || (domains->count > 1 && !layout->has_stepwise))
         return;
-    layout->has_stepwise = nodes->count > 1;
-    if (nodes->largest == 1)
-        return;
-    uint64_t way_bytes = chorale_tile_stride(bytes, 2 * (nodes->largest - 1));
+    uint64_t way_bytes = chorale_tile_stride(bytes, 2 * (domains->largest - 1));
     uint64_t tile_bytes = max_u64(divide_up(way_bytes, layout->workers), MIN_TILE_BYTES);
     layout->packet_part_bytes = 2 * way_bytes;
     layout->packet_rows = 2 * (uint32_t)divide_up(tile_bytes, CHORALE_PACKET_ROW_BYTES);
@@ -233,8 +232,9 @@ static size_t ce_slot_bytes(const struct job *job)
     return round_up(setting_or(settings->slot_bytes, slot_bytes), CHORALE_LINE_BYTES);
 }
 
-/* One shot saves a hop, but each rank takes in the whole message from every other in its team.
- * Between nodes that is through a NIC, which a node's CPU ranks share. */
+/* For calls that the cost model does not choose for. One shot saves a hop, but each rank takes in
+ * the whole message from every other in its team. Between nodes that is through a NIC, which a
+ * node's CPU ranks share. */
 static uint64_t default_one_shot_bytes(const struct job *job, bool on_gpu)
 {
     const struct partition *nodes = &job->topology.nodes;
@@ -254,21 +254,23 @@ chorale_status inbox_layout_derive(const struct job *job, const struct device_su
                                     .wants_copy_engines = wants_copy_engines(
                                         job, devices, transports_find_copy_engine(allowed, device)),
                                     .workers = 1};
-    if (layout->wants_copy_engines && job->topology.domains.count == 1 && job->size > MAX_FAN)
+    if (layout->wants_copy_engines && job->topology.nodes.count == 1 && job->size > MAX_FAN)
         return fail(CHORALE_ERR_UNAVAILABLE,
                     "copy_engine takes at most %d ranks, and there are %u; use MPS for ranks that "
                     "share a GPU",
                     MAX_FAN, job->size);
-    if (layout->wants_copy_engines && job->topology.domains.count == 1)
+    if (layout->wants_copy_engines && job->topology.nodes.count == 1)
         layout->ce_slot_bytes = ce_slot_bytes(job);
+    link_costs_expect(job, device, allowed, &layout->costs);
     struct partition gpus = {.largest = 1};
     chorale_status status = layout->on_gpu ? group_by_gpu(job, devices, &gpus) : CHORALE_OK;
     if (status != CHORALE_OK)
         return status;
-    uint32_t max_gpu_ranks = gpus.largest;
+    layout->gpu_ranks = gpus.largest;
     for (uint32_t rank = 0; layout->on_gpu && rank < job->size; rank++) {
         uint32_t gpu_ranks = partition_group_size(&gpus, gpus.group_of[rank]);
-        uint32_t blocks = blocks_for(&devices[rank], job->ranks[rank].max_blocks, gpu_ranks);
+        uint32_t blocks =
+            blocks_for(&devices[rank], job->ranks[rank].max_blocks, gpu_ranks, layout);
         layout->workers = rank ? (uint32_t)min_u64(layout->workers, blocks) : blocks;
     }
     partition_free(&gpus);
@@ -276,8 +278,7 @@ chorale_status inbox_layout_derive(const struct job *job, const struct device_su
     uint32_t node = nodes->group_of[job->rank];
     for (uint32_t i = 0; i < min_u64(partition_group_size(nodes, node), MAX_GPU_RANKS); i++)
         layout->processes[i] = devices[partition_rank_at(nodes, node, i)].process;
-    layout->shares_gpus = max_gpu_ranks > 1;
-    lay_out_lanes(job, max_gpu_ranks, layout);
+    lay_out_lanes(job, layout);
     lay_out_packets(job, layout);
     lay_out_cpu_slots(job, layout);
     net_layout_derive(job, layout->workers, &layout->net);
@@ -290,16 +291,17 @@ chorale_status inbox_layout_derive(const struct job *job, const struct device_su
     return CHORALE_OK;
 }
 
-chorale_status devices_gather(struct job *job, const struct device *device,
-                              struct device_summary *devices)
+void inbox_layout_fit(const struct links *links, struct inbox_layout *layout)
 {
-    struct device_summary own = {.process = host_process_token(),
-                                 .may_use_mps = device->may_use_mps,
-                                 .multiprocessors = (uint16_t)device->multiprocessors,
-                                 .ordinal = device->ordinal};
-    memcpy(own.uuid, device->uuid, sizeof own.uuid);
-    chorale_status status = round_allgather(job, &own, sizeof own, devices);
-    return status == CHORALE_OK ? check_devices(job, devices) : status;
+    const struct transport *by_path[PATH_KINDS];
+    for (size_t kind = 0; kind < PATH_KINDS; kind++)
+        by_path[kind] = links->flag_links ? links->flag_links->by_path[kind] : links->by_path[kind];
+    link_costs_derive(&links->job->topology, by_path, &layout->costs);
+    if (links->job->settings.packet_bytes != SETTING_AUTO)
+        return;
+    uint64_t limit = layout->variable_packet_bytes = link_packet_limit_bytes(&layout->costs.worst);
+    if (layout->transfers.min_staged_bytes > limit)
+        layout->transfers.min_staged_bytes = (uint32_t)limit + 1;
 }
 
 struct link_needs inbox_link_needs(const struct inbox_layout *layout)
@@ -315,6 +317,8 @@ void inbox_configure_planner(const struct inbox_layout *layout, bool is_offloade
                              struct planner *planner)
 {
     planner->one_shot_bytes = layout->one_shot_bytes;
+    if (planner->as_one_node)
+        planner->as_one_node->one_shot_bytes = layout->one_shot_bytes;
     planner->min_part_bytes = MIN_PART_BYTES;
     planner->node_part_bytes = !layout->on_gpu ? MIN_PART_BYTES
                                : is_offloaded  ? OFFLOADED_NODE_PART_BYTES

@@ -7,6 +7,8 @@
 
 #include "bootstrap/job/job.h"
 #include "collectives/algorithms/algorithms.h"
+#include "collectives/exec/devices.h"
+#include "collectives/exec/link_costs.h"
 #include "collectives/exec/net_layout.h"
 #include "transports/core/links.h"
 
@@ -15,9 +17,11 @@
 #define BARRIER_BYTES (2 * CHORALE_LINE_BYTES)
 
 struct inbox_layout {
-    bool on_gpu, has_network, shares_gpus, wants_copy_engines;
+    bool on_gpu, has_network, wants_copy_engines;
     bool has_stepwise; /* small calls between nodes may use collectives/gpu/kernel/stepwise.cu */
     uint32_t workers;
+    uint32_t gpu_ranks; /* the most that share one GPU, or 1 */
+    struct link_costs costs;
     struct chorale_lane_set lanes[LANE_CLASS_COUNT];
     uint32_t round_trip_slice_bytes; /* other plans use half of the lanes, and fill their slots */
     struct transfer_layout transfers;
@@ -26,8 +30,9 @@ struct inbox_layout {
     /* The lanes are followed by a direct_header for each worker, and then by any packet buffers. */
     size_t packets_offset;
     /* A round trip gets half of the next two for each direction. */
-    uint32_t packet_rows;       /* that one worker may send to one peer */
-    uint64_t packet_part_bytes; /* the largest part that goes as packets */
+    uint32_t packet_rows;           /* that one worker may send to one peer */
+    uint64_t packet_part_bytes;     /* the largest part that goes as packets */
+    uint64_t variable_packet_bytes; /* a further limit, for parts that only two ranks know */
     /* CPU ranks have these in place of packets; see collectives/cpu/spare_slots.h. */
     size_t spare_slots_offset;
     uint32_t spare_slots;
@@ -46,22 +51,13 @@ struct inbox_layout {
     uint64_t processes[MAX_GPU_RANKS]; /* of the node's first ranks; see host_process_token() */
 };
 
-/* What the ranks know of each other's devices. */
-struct device_summary {
-    unsigned char uuid[16];
-    uint64_t process; /* see host_process_token() */
-    uint16_t multiprocessors, may_use_mps;
-    int32_t ordinal;
-};
-
-/* A round of start-up. It fills in a summary for each rank, and fails if they cannot form a job. */
-chorale_status devices_gather(struct job *job, const struct device *device,
-                              struct device_summary *devices);
-
 chorale_status inbox_layout_derive(const struct job *job, const struct device_summary *devices,
                                    const struct device *device,
                                    const struct transport *const *allowed,
                                    struct inbox_layout *layout);
+
+/* Replaces the expected costs with those of the links that were made. No memory moves. */
+void inbox_layout_fit(const struct links *links, struct inbox_layout *layout);
 
 static inline size_t inbox_ce_slot_offset(const struct inbox_layout *layout, uint32_t lane_class,
                                           uint32_t slot)
@@ -78,7 +74,8 @@ static inline uint32_t inbox_packet_payload_bytes(const struct inbox_layout *lay
 static inline uint64_t inbox_packet_part_bytes(const struct inbox_layout *layout,
                                                const struct plan *plan)
 {
-    return layout->packet_part_bytes >> plan->is_round_trip;
+    uint64_t bytes = layout->packet_part_bytes >> plan->is_round_trip;
+    return plan->extent_count ? min_u64(bytes, layout->variable_packet_bytes) : bytes;
 }
 
 struct link_needs inbox_link_needs(const struct inbox_layout *layout);

@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-#include "collectives/gpu/module.h"
 #include "lib/device/gpu.h"
+#include "lib/device/module.h"
 
 #define MIN_SCRATCH_BYTES (64 * KIB)
 
@@ -33,7 +33,7 @@ static chorale_status start_workers(const struct launcher *launcher)
 static chorale_status allocate_state(struct launcher *launcher)
 {
     const struct device *device = &launcher->ctx->device;
-    const struct rank_table *table = &launcher->ctx->planner.rank_table;
+    const struct rank_table *table = planner_entries(&launcher->ctx->planner);
     uint32_t workers = launcher->ctx->layout.workers;
     size_t links_bytes = launcher->ctx->link_table.bytes;
     size_t part_ranks_bytes = table->part_rank_count * sizeof *table->part_ranks;

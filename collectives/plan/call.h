@@ -45,6 +45,14 @@ struct scale {
     const void *address; /* if not NULL, the bits are read from here when the call runs */
 };
 
+/* Which of a collective's algorithms a call takes. They all give the same bits. */
+enum plan_form {
+    FORM_BY_SIZE,  /* one of the next two, by the planner's `one_shot_bytes` */
+    FORM_ONE_SHOT, /* the message is not shared out among owners, which saves a hop */
+    FORM_SPLIT,
+    FORM_BY_GROUPS /* see collectives/algorithms/groups.c */
+};
+
 /* Fields that a collective does not use are 0. */
 struct call {
     enum collective collective;
@@ -58,6 +66,8 @@ struct call {
     struct extent *extents; /* variable-count only; from malloc, and freed with the call */
     struct scale scale;
     bool is_refused;   /* failed its argument checks: it only takes a sequence number */
+    uint8_t form;      /* enum plan_form. The cost model sets this and the next */
+    bool as_packets;   /* if it fits them */
     bool copies_input; /* the output overlaps the input, which is copied first */
 };
 

@@ -55,11 +55,15 @@ struct part_range {
     uint32_t first_part, part_stride, items;
 };
 
+/* Which sources of a step are the ranks' inputs, which a pre-multiplied sum scales. In a chain the
+ * first is instead the running result, and only the step that divides completes it. */
+enum scaling { SCALES_NONE, SCALES_ALL, SCALES_ALL_BUT_FIRST };
+
 struct step {
     struct side from, to;
     struct part_range parts;
     uint8_t reduces; /* reduces `from` in order, instead of copying */
-    uint8_t scales;  /* the sources are the ranks' inputs, which a pre-multiplied sum scales */
+    uint8_t scales;  /* enum scaling */
     uint8_t divides; /* an average is divided by the number of ranks here */
     uint8_t follows; /* each move waits for that of step 0 whose input it overwrites */
 };
@@ -80,8 +84,9 @@ struct plan {
     uint32_t first_output_extent;         /* 0 if both buffers use the same extents */
     uint32_t step_count;
     uint32_t packed_items;  /* the most that any rank has on one lane of a side that packs */
-    uint32_t node_items;    /* the same for the node's team, in a plan that `is_by_level` */
+    uint32_t node_items;    /* the same for the other sides, in a plan that `is_by_level` */
     uint8_t is_by_level;    /* on every rank, each side packs or is of the node's team */
+    uint8_t is_flat;        /* it has one level, whose team is all ranks */
     uint8_t is_exchange;    /* a rank may be linked to all others, and not only to its teams */
     uint8_t has_part_ranks; /* steps name parts by part index; see rank_table.h */
     uint8_t is_round_trip;  /* within a team, data may go from a rank to a peer both up and down */

@@ -50,6 +50,13 @@ static uint32_t unit_at(const struct rank_table *table, uint32_t l, uint32_t gro
                                     : first_unit(&table->levels[l], group) + index;
 }
 
+static uint32_t count_groups(const struct rank_table *table, uint32_t l, uint32_t units)
+{
+    if (table->groups)
+        return l < table->groups->levels ? table->size / table->groups->sizes[l] : 1;
+    return groups_by_node(table, l) ? table->nodes->count : (uint32_t)divide_up(units, FAN_IN);
+}
+
 static chorale_status shape_levels(struct rank_table *table)
 {
     const struct partition *nodes = table->nodes;
@@ -60,8 +67,7 @@ static chorale_status shape_levels(struct rank_table *table)
             return fail(CHORALE_ERR_UNAVAILABLE, "%u nodes are too many", nodes->count);
         struct level *level = &table->levels[table->level_count++];
         level->owners = level->units = units;
-        units = level->groups =
-            groups_by_node(table, l) ? nodes->count : (uint32_t)divide_up(units, FAN_IN);
+        units = level->groups = count_groups(table, l, units);
         for (uint32_t group = 0; group < level->groups; group++)
             level->owners = (uint32_t)min_u64(level->owners, group_size(table, l, group));
         table->parts_per_row *= level->owners;
@@ -144,7 +150,7 @@ static void list_counterparts(struct rank_table *table)
 
 static chorale_status list_part_ranks(struct rank_table *table, const uint32_t *part_index_of)
 {
-    bool has_counterparts = partition_is_grid(table->nodes);
+    bool has_counterparts = !table->groups && partition_is_grid(table->nodes);
     table->first_part_by_node = table->is_in_rank_order ? 0 : table->rows * table->parts_per_row;
     table->part_rank_count = table->first_part_by_node + (has_counterparts ? table->size : 0);
     if (!table->part_rank_count)
@@ -180,12 +186,13 @@ static chorale_status assign_part_indices(struct rank_table *table)
     return status;
 }
 
-chorale_status rank_table_build(const struct partition *nodes, uint32_t rank,
-                                struct rank_table *table)
+static chorale_status build(const struct partition *nodes, const struct pcie_groups *groups,
+                            uint32_t rank, struct rank_table *table)
 {
-    size_t capacity =
-        2 * (size_t)nodes->size + nodes->largest + nodes->count + MAX_LEVELS * (FAN_IN + 1);
+    size_t capacity = (groups ? 5 : 2) * (size_t)nodes->size + nodes->largest + nodes->count +
+                      MAX_LEVELS * (FAN_IN + 1);
     *table = (struct rank_table){.nodes = nodes,
+                                 .groups = groups,
                                  .rank = rank,
                                  .size = nodes->size,
                                  .ranks = calloc(capacity, sizeof *table->ranks)};
@@ -199,6 +206,39 @@ chorale_status rank_table_build(const struct partition *nodes, uint32_t rank,
     rank_table_locate(table, rank, &table->position);
     list_teams(table);
     return assign_part_indices(table);
+}
+
+chorale_status rank_table_build(const struct partition *nodes, uint32_t rank,
+                                struct rank_table *table)
+{
+    return build(nodes, NULL, rank, table);
+}
+
+chorale_status rank_table_build_by_groups(const struct partition *innermost,
+                                          const struct pcie_groups *groups, uint32_t rank,
+                                          struct rank_table *table)
+{
+    chorale_status status = build(innermost, groups, rank, table);
+    if (status != CHORALE_OK)
+        return status;
+    rank_table_map_all(table);
+    uint32_t members = innermost->largest, group = rank / members, index = rank % members;
+    table->column = (struct team){table->entry_count, innermost->count, group, false};
+    for (uint32_t each = index; each < table->size; each += members)
+        table->ranks[table->entry_count++] = each;
+    table->chain = (struct team){table->entry_count, !!group + members, !!group + index, false};
+    if (group)
+        table->ranks[table->entry_count++] = rank - members;
+    for (uint32_t member = 0; member < members; member++)
+        table->ranks[table->entry_count++] = group * members + member;
+    return CHORALE_OK;
+}
+
+void rank_table_map_all(struct rank_table *table)
+{
+    for (uint32_t l = 0; l < table->level_count; l++)
+        table->levels[l].team.spans_nodes = false;
+    table->counterparts.count = 0;
 }
 
 void rank_table_free(struct rank_table *table)

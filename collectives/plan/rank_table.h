@@ -28,13 +28,13 @@
 #include <stdbool.h>
 
 #include "collectives/plan/plan.h"
-#include "lib/topology/topology.h"
+#include "lib/topology/pcie_groups.h"
 
 #define FAN_IN 8
 
 struct team {
     uint32_t first, count, self; /* entries of the table, and this rank's index among them */
-    bool spans_nodes;            /* no two of its members share a node */
+    bool spans_nodes;            /* a network lies between any two of its members */
 };
 
 struct level {
@@ -62,6 +62,11 @@ struct rank_table {
     uint32_t *part_ranks; /* by part index, or NO_PART_RANK */
     struct team leader_group, counterparts;
 
+    /* Only in a table by groups. The column has the rank with this one's index in every innermost
+     * group. The chain is the one before this rank in its column, if any, and then its group. */
+    const struct pcie_groups *groups;
+    struct team column, chain;
+
     uint32_t entry_count;
     uint32_t *ranks; /* by entry */
 };
@@ -69,6 +74,15 @@ struct rank_table {
 /* The topology must outlive the table. The table may be freed even if this fails. */
 chorale_status rank_table_build(const struct partition *nodes, uint32_t rank,
                                 struct rank_table *table);
+
+/* The same for one node, whose PCIe groups make the levels. `innermost` stands for the nodes. */
+chorale_status rank_table_build_by_groups(const struct partition *innermost,
+                                          const struct pcie_groups *groups, uint32_t rank,
+                                          struct rank_table *table);
+
+/* For a job with no network: no team packs its moves, and no alltoall is combined. */
+void rank_table_map_all(struct rank_table *table);
+
 void rank_table_free(struct rank_table *table);
 
 /* All entries that name one peer share the links of entry number `peer`. Each entry that names this

@@ -70,6 +70,7 @@
     X(cuStreamCreate) \
     X(cuStreamDestroy) \
     X(cuStreamSynchronize) \
+    X(cuStreamQuery) \
     X(cuStreamGetCaptureInfo) \
     X(cuStreamIsCapturing) \
     X(cuStreamGetCtx) \

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "lib/device/deferred_free.h"
+#include "lib/device/store_trial.h"
 
 chorale_status gpu_count(int *count)
 {
@@ -132,7 +133,8 @@ static void close_gpu(struct device *device)
         driver.cuDevicePrimaryCtxRelease(device->handle);
 }
 
-static const struct device_ops gpu_ops = {allocate, release, gpu_copy, export_dma_buf, close_gpu};
+static const struct device_ops gpu_ops = {allocate,       release,         gpu_copy,
+                                          export_dma_buf, store_trial_run, close_gpu};
 
 static bool may_use_mps(CUdevice handle)
 {

@@ -2,6 +2,9 @@
 
 #include "lib/fd.h"
 
+/* CUDA 12.2 does not name it, and its driver refuses it. */
+#define FABRIC_HANDLE_TYPE ((CUmemAllocationHandleType)8)
+
 static CUmemAllocationProp properties_for(const struct device *device)
 {
     return (CUmemAllocationProp){
@@ -33,15 +36,24 @@ CUresult vmm_round_to_pages(const struct device *device, size_t *bytes)
     return result;
 }
 
-/* Imports and maps `fd`, or new memory if `fd` is NULL. */
-static CUresult map_segment(const struct device *device, const int *fd, size_t bytes,
-                            CUdeviceptr address)
+/* Where the memory of a range comes from. With neither kind of handle, it is new. */
+struct source {
+    CUmemAllocationHandleType type;
+    const int *fds;
+    const unsigned char *fabric_handle;
+};
+
+static CUresult map_segment(const struct device *device, struct source source, uint32_t index,
+                            size_t bytes, CUdeviceptr address)
 {
     CUmemAllocationProp properties = properties_for(device);
+    properties.requestedHandleTypes = source.type;
+    void *shared =
+        source.fds ? driver_pointer((CUdeviceptr)source.fds[index]) : (void *)source.fabric_handle;
     CUmemGenericAllocationHandle handle = 0;
-    CUresult result = fd ? driver.cuMemImportFromShareableHandle(
-                               &handle, driver_pointer((CUdeviceptr)*fd), VMM_HANDLE_TYPE)
-                         : driver.cuMemCreate(&handle, bytes, &properties, 0);
+    CUresult result = source.fds || shared
+                          ? driver.cuMemImportFromShareableHandle(&handle, shared, source.type)
+                          : driver.cuMemCreate(&handle, bytes, &properties, 0);
     if (result != CUDA_SUCCESS)
         return result;
     result = driver.cuMemMap(address, bytes, 0, handle, 0);
@@ -49,8 +61,8 @@ static CUresult map_segment(const struct device *device, const int *fd, size_t b
     return result;
 }
 
-CUresult vmm_import(const struct device *device, const int *fds, const uint64_t *bytes,
-                    uint32_t count, void **base)
+static CUresult map_range(const struct device *device, struct source source, const uint64_t *bytes,
+                          uint32_t count, void **base)
 {
     size_t total_bytes = 0, mapped_bytes = 0;
     for (uint32_t i = 0; i < count; i++)
@@ -60,7 +72,7 @@ CUresult vmm_import(const struct device *device, const int *fds, const uint64_t 
     if (result != CUDA_SUCCESS)
         return result;
     for (uint32_t i = 0; i < count && result == CUDA_SUCCESS; i++) {
-        result = map_segment(device, fds ? &fds[i] : NULL, bytes[i], start + mapped_bytes);
+        result = map_segment(device, source, i, bytes[i], start + mapped_bytes);
         mapped_bytes += result == CUDA_SUCCESS ? bytes[i] : 0;
     }
     if (result == CUDA_SUCCESS)
@@ -75,9 +87,29 @@ CUresult vmm_import(const struct device *device, const int *fds, const uint64_t 
     return result;
 }
 
+CUresult vmm_import(const struct device *device, const int *fds, const uint64_t *bytes,
+                    uint32_t count, void **base)
+{
+    return map_range(device, (struct source){VMM_HANDLE_TYPE, .fds = fds}, bytes, count, base);
+}
+
+CUresult vmm_import_from_fabric(const struct device *device,
+                                const unsigned char handle[FABRIC_HANDLE_BYTES], size_t bytes,
+                                void **base)
+{
+    return map_range(device, (struct source){FABRIC_HANDLE_TYPE, .fabric_handle = handle},
+                     &(uint64_t){bytes}, 1, base);
+}
+
 CUresult vmm_allocate(const struct device *device, size_t bytes, void **base)
 {
-    return vmm_import(device, NULL, &(uint64_t){bytes}, 1, base);
+    return map_range(device, (struct source){.type = VMM_HANDLE_TYPE}, &(uint64_t){bytes}, 1, base);
+}
+
+CUresult vmm_allocate_in_fabric(const struct device *device, size_t bytes, void **base)
+{
+    return map_range(device, (struct source){.type = FABRIC_HANDLE_TYPE}, &(uint64_t){bytes}, 1,
+                     base);
 }
 
 void vmm_grant_to_peers(const struct device *device, void *base, size_t bytes)
@@ -94,16 +126,26 @@ void vmm_grant_to_peers(const struct device *device, void *base, size_t bytes)
     }
 }
 
-CUresult vmm_export(void *address, int *fd)
+static CUresult export_as(CUmemAllocationHandleType type, void *address, void *shared)
 {
     CUmemGenericAllocationHandle handle = 0;
     CUresult result = driver.cuMemRetainAllocationHandle(&handle, address);
     if (result != CUDA_SUCCESS)
         return result;
-    fd_fill_standard();
-    result = driver.cuMemExportToShareableHandle(fd, handle, VMM_HANDLE_TYPE, 0);
+    result = driver.cuMemExportToShareableHandle(shared, handle, type, 0);
     driver.cuMemRelease(handle);
     return result;
+}
+
+CUresult vmm_export(void *address, int *fd)
+{
+    fd_fill_standard();
+    return export_as(VMM_HANDLE_TYPE, address, fd);
+}
+
+CUresult vmm_export_to_fabric(void *address, unsigned char handle[FABRIC_HANDLE_BYTES])
+{
+    return export_as(FABRIC_HANDLE_TYPE, address, handle);
 }
 
 void vmm_release(struct gpu_buffer buffer)

@@ -26,6 +26,15 @@ CUresult vmm_export(void *address, int *fd);
 CUresult vmm_import(const struct device *device, const int *fds, const uint64_t *bytes,
                     uint32_t count, void **base);
 
+/* The same three for memory that GPUs of other hosts can map. They need CUDA 12.3, and an IMEX
+ * channel that the user may open. */
+#define FABRIC_HANDLE_BYTES 64
+CUresult vmm_allocate_in_fabric(const struct device *device, size_t bytes, void **base);
+CUresult vmm_export_to_fabric(void *address, unsigned char handle[FABRIC_HANDLE_BYTES]);
+CUresult vmm_import_from_fabric(const struct device *device,
+                                const unsigned char handle[FABRIC_HANDLE_BYTES], size_t bytes,
+                                void **base);
+
 void vmm_release(struct gpu_buffer buffer);
 
 #endif

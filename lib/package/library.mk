@@ -2,7 +2,7 @@
 
 sources = $(wildcard $(1:%=%/*.c))
 GPU_SOURCES := transports/channel/gpu_queues.c \
-	$(wildcard $(addprefix lib/device/,driver.c vmm.c deferred_free.c gpu*.c)) \
+	$(wildcard $(addprefix lib/device/,driver.c vmm.c deferred_free.c module.c store_trial.c gpu*.c)) \
 	$(call sources,$(addprefix transports/,cuda_ipc staged copy_engine nvls)) \
 	$(call sources,$(addprefix collectives/,gpu gpu/kernel gpu/copy_engine))
 CPU_SOURCES := $(filter-out $(GPU_SOURCES),$(call sources,lib lib/topology lib/device bootstrap/* \
@@ -67,7 +67,9 @@ $(BUILD)/obj/collectives/gpu/kernel/multicast.fatbin: NVCC_FLAGS += --no-compres
 $(call objects,collectives/gpu/launcher.c): $(call fatbins,collectives/gpu)
 $(call objects,collectives/gpu/kernel/table.c): $(FATBINS)
 $(call objects,collectives/gpu/copy_engine/executor.c): $(call fatbins,collectives/gpu/copy_engine)
-$(BUILD)/obj/collectives/gpu/%.o tidy/collectives/gpu/%: ALL_CPPFLAGS += -DFATBIN_FOLDER='"$(@D)"'
+$(call objects,lib/device/store_trial.c): $(call fatbins,lib/device)
+$(BUILD)/obj/collectives/gpu/%.o tidy/collectives/gpu/% $(BUILD)/obj/lib/device/%.o tidy/lib/device/%: \
+	ALL_CPPFLAGS += -DFATBIN_FOLDER='"$(@D)"'
 endif
 
 # The soname's version. It changes only when the ABI breaks, whatever the release's version.

@@ -22,6 +22,8 @@
     X(hwloc_bitmap_free) \
     X(hwloc_bitmap_and) \
     X(hwloc_bitmap_intersects) \
+    X(hwloc_bitmap_first) \
+    X(hwloc_bitmap_weight) \
     X(hwloc_get_cpubind) \
     X(hwloc_set_cpubind) \
     X(hwloc_get_membind) \
@@ -73,22 +75,29 @@ static hwloc_obj_t non_io_ancestor(hwloc_obj_t device)
     return device;
 }
 
-static bool is_below(hwloc_obj_t device, hwloc_obj_t bridge)
+/* A switch appears as a bridge with a further bridge for each of its ports. One with a single port
+ * in use joins nothing. */
+void locality_find_place(const char *pci_id, struct place *place)
 {
-    while (device && device != bridge)
-        device = device->parent;
-    return device;
-}
-
-static unsigned distance_between(hwloc_obj_t from, hwloc_obj_t to)
-{
-    unsigned steps = 1;
-    for (hwloc_obj_t bridge = from->parent; !bridge->cpuset; bridge = bridge->parent, steps++)
-        if (is_below(to, bridge))
-            return bridge->parent->cpuset ? DISTANCE_HOST_BRIDGE : steps;
-    return hw.hwloc_bitmap_intersects(non_io_ancestor(from)->nodeset, non_io_ancestor(to)->nodeset)
-               ? DISTANCE_SAME_MEMORY
-               : DISTANCE_OTHER_MEMORY;
+    *place = (struct place){.bus = pci_bus_parse(pci_id)};
+    hwloc_obj_t above = find_device(pci_id);
+    for (size_t switches = 0; above && !above->cpuset; above = above->parent) {
+        if (above->type != HWLOC_OBJ_BRIDGE)
+            continue;
+        const struct hwloc_bridge_attr_s *bridge = &above->attr->bridge;
+        pci_bus bus =
+            pci_bus_of(bridge->downstream.pci.domain, bridge->downstream.pci.secondary_bus);
+        if (above->parent->cpuset)
+            place->host_bridge = bus;
+        else if (above->io_arity > 1 && above->io_first_child->type == HWLOC_OBJ_BRIDGE &&
+                 switches < MAX_SWITCHES)
+            place->switches[switches++] = bus;
+    }
+    if (above && hw.hwloc_bitmap_weight(above->nodeset) == 1)
+        place->numa_node = (uint8_t)(hw.hwloc_bitmap_first(above->nodeset) + 1);
+    while (above && above->type != HWLOC_OBJ_PACKAGE)
+        above = above->parent;
+    place->socket = above ? (uint8_t)(above->logical_index + 1) : 0;
 }
 
 /* Returns NULL on failure. */
@@ -101,12 +110,10 @@ static hwloc_cpuset_t cpus_of_this_thread(void)
     return NULL;
 }
 
-unsigned locality_distance(const char *from, const char *to)
+unsigned locality_distance_from_thread(const char *pci_id)
 {
-    hwloc_obj_t target = find_device(to), source = target ? find_device(from) : NULL;
-    if (source)
-        return distance_between(source, target);
-    hwloc_cpuset_t cpus = target && !*from ? cpus_of_this_thread() : NULL;
+    hwloc_obj_t target = find_device(pci_id);
+    hwloc_cpuset_t cpus = target ? cpus_of_this_thread() : NULL;
     if (!cpus)
         return DISTANCE_UNKNOWN;
     bool is_near = hw.hwloc_bitmap_intersects(cpus, non_io_ancestor(target)->cpuset);
@@ -154,9 +161,14 @@ void locality_leave_memory(struct numa_scope scope)
 
 #else
 
-unsigned locality_distance(const char *from, const char *to)
+void locality_find_place(const char *pci_id, struct place *place)
 {
-    (void)from, (void)to;
+    *place = (struct place){.bus = pci_bus_parse(pci_id)};
+}
+
+unsigned locality_distance_from_thread(const char *pci_id)
+{
+    (void)pci_id;
     return DISTANCE_UNKNOWN;
 }
 

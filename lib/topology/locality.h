@@ -3,7 +3,9 @@
 #ifndef LIB_TOPOLOGY_LOCALITY_H
 #define LIB_TOPOLOGY_LOCALITY_H
 
-/* Smaller is nearer. A value n below DISTANCE_HOST_BRIDGE means a common PCI switch, n bridges up.
+#include "lib/topology/place.h"
+
+/* Smaller is nearer. A value n below DISTANCE_HOST_BRIDGE means that the nth PCIe switch is common.
  * "Memory" means the NUMA node. */
 enum distance {
     DISTANCE_HOST_BRIDGE = 16,
@@ -12,8 +14,11 @@ enum distance {
     DISTANCE_OTHER_MEMORY
 };
 
-/* An empty `from` stands for the CPUs that the calling thread may run on. */
-unsigned locality_distance(const char *from, const char *to);
+/* Gives the device's bus, and what lies above it. */
+void locality_find_place(const char *pci_id, struct place *place);
+
+/* From the CPUs that the calling thread may run on. */
+unsigned locality_distance_from_thread(const char *pci_id);
 
 /* Binds the calling thread to the device's CPUs, within its present affinity if the two overlap. */
 void locality_bind_thread(const char *pci_id);

@@ -42,3 +42,32 @@ void partition_free(struct partition *partition)
     free(partition->group_of);
     *partition = (struct partition){0};
 }
+
+struct path topology_path(const struct topology *topology, uint32_t a, uint32_t b)
+{
+    if (topology->domains.group_of[a] != topology->domains.group_of[b])
+        return (struct path){.kind = PATH_NETWORK};
+    return topology->places ? path_between(&topology->places[a], &topology->places[b])
+                            : (struct path){.kind = PATH_SAME_DEVICE};
+}
+
+chorale_status topology_set_domains(struct topology *topology, bool are_all_one)
+{
+    const struct partition *nodes = &topology->nodes;
+    uint64_t *labels = calloc(nodes->size, sizeof *labels);
+    if (!labels)
+        return fail_memory("the topology");
+    for (uint32_t rank = 0; !are_all_one && rank < nodes->size; rank++)
+        labels[rank] = nodes->group_of[rank];
+    partition_free(&topology->domains);
+    chorale_status status = partition_build(labels, nodes->size, &topology->domains);
+    free(labels);
+    return status;
+}
+
+void topology_free(struct topology *topology)
+{
+    partition_free(&topology->nodes);
+    partition_free(&topology->domains);
+    free(topology->places);
+}

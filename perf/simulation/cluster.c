@@ -40,7 +40,7 @@ void cluster_open(struct cluster_shape shape, struct cluster *cluster)
         memcpy(devices[rank].uuid, &rank, sizeof rank);
     }
     check(partition_build(labels, job->size, &job->topology.nodes));
-    job->topology.domains = job->topology.nodes;
+    check(topology_set_domains(&job->topology, false));
     const struct transport *const no_transports[] = {NULL};
     check(inbox_layout_derive(job, devices, &(struct device){.ordinal = devices[0].ordinal},
                               no_transports, &cluster->layout));
@@ -50,7 +50,7 @@ void cluster_open(struct cluster_shape shape, struct cluster *cluster)
 
 void cluster_close(struct cluster *cluster)
 {
-    partition_free(&cluster->job.topology.nodes);
+    topology_free(&cluster->job.topology);
     free(cluster->job.ranks);
 }
 
@@ -65,7 +65,7 @@ void rank_call_open(const struct cluster *cluster, uint32_t rank, enum collectiv
                                    .count =
                                        bytes / sizeof(float) / (by_rank ? cluster->job.size : 1)};
     *call = (struct rank_call){.cluster = cluster, .rank = rank};
-    check(rank_table_build(&cluster->job.topology.nodes, rank, &call->planner.rank_table));
+    check(planner_open(&cluster->job.topology, NULL, rank, &call->planner));
     inbox_configure_planner(&cluster->layout, true, &call->planner);
     plan_call(&call->planner, &arguments, &call->plan);
     call->tiling = inbox_tiling(&cluster->layout, &call->plan);
@@ -74,5 +74,5 @@ void rank_call_open(const struct cluster *cluster, uint32_t rank, enum collectiv
 
 void rank_call_close(struct rank_call *call)
 {
-    rank_table_free(&call->planner.rank_table);
+    planner_close(&call->planner);
 }

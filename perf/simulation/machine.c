@@ -1,4 +1,5 @@
 #include "perf/simulation/machine.h"
+#include "lib/topology/figures.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -35,8 +35,8 @@ void fixture_begin_join(int size, const char *transports)
     SUCCEEDS(chorale_id_create(&id));
     for (int rank = 0; rank < size; rank++) {
         config.device = fixture.shares_a_gpu ? 0 : rank;
-        if (fixture.spans_nodes)
-            setenv("CHORALE_NODE", rank ? "b" : "a", 1);
+        if (fixture.ranks_per_node)
+            setenv("CHORALE_NODE", (char[]){(char)('a' + rank / fixture.ranks_per_node), '\0'}, 1);
         SUCCEEDS(chorale_comm_init_id(&id, rank, size, &config, &fixture.comms[rank]));
     }
 }

@@ -13,7 +13,8 @@
 
 extern struct fixture {
     int size;
-    bool shares_a_gpu, spans_nodes;
+    bool shares_a_gpu;
+    int ranks_per_node; /* 0 for all */
     chorale_comm *comms[MOCK_GPUS];
 } fixture;
 

@@ -138,13 +138,17 @@ static void note_name(struct stream *stream, const char *name)
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name)
 {
     *function = (CUfunction)host_kernel_find(name);
-    return *function ? CUDA_SUCCESS : CUDA_ERROR_NOT_FOUND;
+    return *function               ? CUDA_SUCCESS
+           : strstr(name, "trial") ? BELOW(cuModuleGetFunction)(function, module, name)
+                                   : CUDA_ERROR_NOT_FOUND;
 }
 
 CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **arguments,
                           void **extra)
 {
     const struct host_kernel *kernel = host_kernel_of(function);
+    if (!kernel)
+        return BELOW(cuLaunchKernelEx)(config, function, arguments, extra);
     if (!config->hStream || mock_check_stream(__func__, config->hStream) != CUDA_SUCCESS)
         return CUDA_ERROR_INVALID_HANDLE;
     struct grid *grid = grid_create(kernel, config->gridDimX, config->blockDimX, arguments);

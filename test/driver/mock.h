@@ -3,7 +3,10 @@
  * error when they are mixed up, or when a kernel gets an address that its GPU cannot reach.
  *
  * CUDA_VISIBLE_DEVICES may list the GPUs by number. If MOCK_NO_PEER_ACCESS is set, none reaches
- * another's memory. The host cannot read device memory. */
+ * another's memory. The host cannot read device memory.
+ *
+ * Only the trial of store_trial.h has an effect. MOCK_LOST_STORES=25 loses its stores from GPU 2 to
+ * GPU 5, and MOCK_STUCK_STORES has them hang. MOCK_NO_IMEX refuses memory for a fabric. */
 #ifndef TEST_DRIVER_MOCK_H
 #define TEST_DRIVER_MOCK_H
 
@@ -11,12 +14,20 @@
 #include <stdbool.h>
 
 #define MOCK_GPUS 8
+#define MOCK_FIRST_BUS 0xa0
 
 /* The first misuse of the driver, or "". */
 const char *mock_first_error(void);
 
 /* The kernels launched on a visible GPU. */
 int mock_launches(int ordinal);
+
+struct mock_launch {
+    char kernel[48];
+    unsigned blocks;
+    bool is_in_remote_domain;
+};
+struct mock_launch mock_last_launch(int ordinal);
 
 /* Mappings, streams, events and holds on contexts that have not been released. */
 int mock_live_objects(void);
@@ -33,6 +44,7 @@ struct CUctx_st {
     int ordinal, physical; /* `physical` is the same in every process */
     unsigned peers;        /* a bit for each ordinal whose plain allocations it may reach */
     int launches;
+    struct mock_launch last_launch;
 };
 
 /* Records a misuse, and returns the error code for it. */
@@ -49,6 +61,9 @@ CUresult mock_check_stream(const char *function, CUstream stream);
 /* Whether the current GPU reaches every address among these bytes, and in the tables of its own
  * that they point to. */
 CUresult mock_check_addresses(const void *arguments, size_t bytes);
+
+/* Runs the kernel of store_trial.h. Returns whether it ends. */
+bool mock_run_store_trial(const void *arguments, unsigned blocks);
 
 #define NEED_CONTEXT() \
     do { \

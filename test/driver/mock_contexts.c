@@ -1,4 +1,5 @@
 /* The mock driver's GPUs, contexts, streams, events and kernels. */
+#include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -6,12 +7,15 @@
 #include <unistd.h>
 
 #include "collectives/gpu/kernel/args.h"
+#include "lib/device/store_trial.h"
 #include "test/driver/mock.h"
 
 #define STACK_DEPTH 8
+#define MAX_FUNCTIONS 64
 
 struct CUstream_st {
     CUcontext context;
+    bool is_stuck;
 };
 
 struct CUevent_st {
@@ -19,6 +23,7 @@ struct CUevent_st {
 };
 
 struct CUfunc_st {
+    char name[sizeof(struct mock_launch){0}.kernel];
     CUcontext context;
     size_t argument_bytes, boxes_bytes; /* to check, of the first argument and the second */
 };
@@ -40,6 +45,11 @@ const char *mock_first_error(void)
 int mock_launches(int ordinal)
 {
     return contexts[ordinal].launches;
+}
+
+struct mock_launch mock_last_launch(int ordinal)
+{
+    return contexts[ordinal].last_launch;
 }
 
 int mock_leaked_objects(void)
@@ -140,7 +150,10 @@ CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice device)
 
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device)
 {
-    *value = attribute == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT ? 8 : 1;
+    const char *multiprocessors = getenv("MOCK_MULTIPROCESSORS");
+    *value = 1;
+    if (attribute == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)
+        *value = multiprocessors ? (int)strtol(multiprocessors, NULL, 10) : 8;
     if (attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)
         *value = 9;
     if (attribute == CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING)
@@ -150,7 +163,7 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
 
 CUresult cuDeviceGetPCIBusId(char *id, int capacity, CUdevice device)
 {
-    snprintf(id, (size_t)capacity, "0000:%02x:00.0", 0xa0 + device);
+    snprintf(id, (size_t)capacity, "0000:%02x:00.0", MOCK_FIRST_BUS + contexts[device].physical);
     return CUDA_SUCCESS;
 }
 
@@ -256,7 +269,7 @@ CUresult mock_check_stream(const char *function, CUstream stream)
 static CUresult create_object(void **object)
 {
     NEED_CONTEXT();
-    *object = malloc(sizeof(CUcontext));
+    *object = calloc(1, sizeof(struct CUstream_st));
     if (!*object)
         return CUDA_ERROR_OUT_OF_MEMORY;
     *(CUcontext *)*object = mock_current();
@@ -284,6 +297,11 @@ CUresult cuStreamDestroy(CUstream stream)
 CUresult cuStreamSynchronize(CUstream stream)
 {
     return mock_check_stream(__func__, stream);
+}
+
+CUresult cuStreamQuery(CUstream stream)
+{
+    return stream && stream->is_stuck ? CUDA_ERROR_NOT_READY : mock_check_stream(__func__, stream);
 }
 
 CUresult cuStreamGetCtx(CUstream stream, CUcontext *context)
@@ -359,15 +377,25 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
                     {"gate", sizeof(struct gate_args)},
                     {"skip", sizeof(struct skip_args)},
                     {"refusals", sizeof(uint16_t *)},
+                    {"trial", sizeof(struct store_trial_args)},
                     {"", sizeof(struct transfer_args)}};
-    static struct CUfunc_st functions[MOCK_GPUS][sizeof families / sizeof *families];
+    static struct CUfunc_st functions[MOCK_GPUS][MAX_FUNCTIONS];
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     CUcontext context = (CUcontext)module;
     int family = 0;
     while (!strstr(name, families[family].name))
         family++;
-    *function = &functions[context->ordinal][family];
-    **function = (struct CUfunc_st){context, families[family].bytes,
+    pthread_mutex_lock(&lock);
+    CUfunction found = functions[context->ordinal];
+    while (found->context && strcmp(found->name, name) != 0)
+        found++;
+    if (!found->context) {
+        *found = (struct CUfunc_st){"", context, families[family].bytes,
                                     strstr(name, "packet") ? 2 * sizeof(struct packet_boxes) : 0};
+        snprintf(found->name, sizeof found->name, "%s", name);
+    }
+    pthread_mutex_unlock(&lock);
+    *function = found;
     return CUDA_SUCCESS;
 }
 
@@ -387,6 +415,19 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, voi
         result = mock_check_addresses(arguments[0], function->argument_bytes);
     if (result == CUDA_SUCCESS && function->boxes_bytes)
         result = mock_check_addresses(arguments[1], function->boxes_bytes);
-    function->context->launches += result == CUDA_SUCCESS;
-    return result;
+    if (result != CUDA_SUCCESS)
+        return result;
+    if (strstr(function->name, "trial")) {
+        config->hStream->is_stuck = !mock_run_store_trial(arguments[0], config->gridDimX);
+        return CUDA_SUCCESS;
+    }
+    struct mock_launch *launch = &function->context->last_launch;
+    *launch = (struct mock_launch){.blocks = config->gridDimX};
+    memcpy(launch->kernel, function->name, sizeof launch->kernel);
+    for (unsigned i = 0; i < config->numAttrs; i++)
+        launch->is_in_remote_domain |=
+            config->attrs[i].id == CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN &&
+            config->attrs[i].value.memSyncDomain == CU_LAUNCH_MEM_SYNC_DOMAIN_REMOTE;
+    function->context->launches++;
+    return CUDA_SUCCESS;
 }

@@ -1,19 +1,23 @@
 /* The mock driver's memory. A GPU address is reserved but unreadable, and its bytes
  * lie elsewhere. */
+#include <fcntl.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdint.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "lib/device/store_trial.h"
 #include "test/driver/mock.h"
 
 #define PAGE_BYTES ((size_t)2 << 20)
 #define MAX_MAPPINGS 16384
 #define ANY_GPU (~0u)
+#define FABRIC_HANDLE 8
 
 enum origin { UNUSED, PLAIN, MANAGED, PINNED, VMM };
 
@@ -175,7 +179,7 @@ CUresult cuMemGetAllocationGranularity(size_t *bytes, const CUmemAllocationProp 
     return CUDA_SUCCESS;
 }
 
-/* A handle is a descriptor. */
+/* A handle is a descriptor. That of memory for a fabric allows seals. */
 CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t bytes,
                      const CUmemAllocationProp *properties, unsigned long long flags)
 {
@@ -184,7 +188,10 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t bytes,
         return mock_error(__func__, "the memory is not on the current GPU");
     if (is_out_of_memory())
         return CUDA_ERROR_OUT_OF_MEMORY;
-    int fd = memfd_create("mock", MFD_CLOEXEC);
+    bool is_for_fabric = properties->requestedHandleTypes == FABRIC_HANDLE;
+    if (is_for_fabric && getenv("MOCK_NO_IMEX"))
+        return CUDA_ERROR_NOT_PERMITTED;
+    int fd = memfd_create("mock", MFD_CLOEXEC | (is_for_fabric ? MFD_ALLOW_SEALING : 0));
     *handle = (CUmemGenericAllocationHandle)fd;
     return ftruncate(fd, (off_t)bytes + owner->physical) ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_SUCCESS;
 }
@@ -197,15 +204,29 @@ CUresult cuMemRelease(CUmemGenericAllocationHandle handle)
 CUresult cuMemExportToShareableHandle(void *fd, CUmemGenericAllocationHandle handle,
                                       CUmemAllocationHandleType type, unsigned long long flags)
 {
-    *(int *)fd = dup((int)handle);
+    if ((type == FABRIC_HANDLE) != !(fcntl((int)handle, F_GET_SEALS) & F_SEAL_SEAL))
+        return mock_error(__func__, "the memory was created for another type of handle");
+    if (type != FABRIC_HANDLE) {
+        *(int *)fd = dup((int)handle);
+        return CUDA_SUCCESS;
+    }
+    /* A fabric handle is the path of a descriptor that lasts as long as the owner's mapping. */
+    struct stat wanted, found;
+    fstat((int)handle, &wanted);
+    pthread_mutex_lock(&lock);
+    for (const struct mapping *each = mappings; each < mappings_end; each++)
+        if (each->origin == VMM && !fstat(each->fd, &found) && found.st_ino == wanted.st_ino)
+            snprintf(fd, 64, "/proc/%d/fd/%d", getpid(), each->fd);
+    pthread_mutex_unlock(&lock);
     return CUDA_SUCCESS;
 }
 
 CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *handle, void *fd,
                                         CUmemAllocationHandleType type)
 {
-    *handle = (CUmemGenericAllocationHandle)dup((int)(uintptr_t)fd);
-    return CUDA_SUCCESS;
+    int own = type == FABRIC_HANDLE ? open(fd, O_RDWR | O_CLOEXEC) : dup((int)(uintptr_t)fd);
+    *handle = (CUmemGenericAllocationHandle)own;
+    return own < 0 ? CUDA_ERROR_INVALID_HANDLE : CUDA_SUCCESS;
 }
 
 CUresult cuMemRetainAllocationHandle(CUmemGenericAllocationHandle *handle, void *address)
@@ -316,6 +337,31 @@ CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes, CUst
         return mock_error(__func__, "the current GPU does not reach the memory");
     memset(contents_at(to), value, bytes);
     return mock_check_stream(__func__, stream);
+}
+
+/* Whether the variable names the way from the current GPU to the one that has the address. */
+static bool is_named_in(const char *variable, const void *address)
+{
+    const struct mapping *mapping = find((CUdeviceptr)address);
+    const char *pair = getenv(variable);
+    struct stat status;
+    return pair && mapping && !fstat(mapping->fd, &status) &&
+           pair[0] - '0' == mock_current()->physical &&
+           pair[1] - '0' == (int)((size_t)status.st_size % PAGE_BYTES);
+}
+
+bool mock_run_store_trial(const void *arguments, unsigned blocks)
+{
+    const struct store_trial_args *args = arguments;
+    bool ends = true;
+    for (unsigned i = 0; i < blocks; i++) {
+        bool is_stuck = is_named_in("MOCK_STUCK_STORES", args->addresses[i]);
+        if (!is_stuck && !is_named_in("MOCK_LOST_STORES", args->addresses[i]))
+            *(uint64_t *)contents_at((CUdeviceptr)args->addresses[i]) = args->value;
+        args->states[i] = is_stuck ? STORE_BEGUN : STORE_FENCED;
+        ends &= !is_stuck;
+    }
+    return ends;
 }
 
 static bool reaches_all(const char *words, size_t bytes)

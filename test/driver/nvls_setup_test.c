@@ -138,7 +138,7 @@ Test(nvls_setup, ranks_that_share_a_gpu_fall_back)
 Test(nvls_setup, ranks_on_a_network_fall_back)
 {
     expect_fallback("tcp,nvls", "tcp", "linked by a network");
-    fixture.spans_nodes = true;
+    fixture.ranks_per_node = 1;
     expect_fallback("nvls,tcp", "tcp", "several nodes");
 }
 

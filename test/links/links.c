@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "collectives/gpu/launcher.h"
-#include "collectives/gpu/module.h"
+#include "lib/device/module.h"
 #include "lib/device/vmm.h"
 #include "test/links/state.h"
 #include "transports/setup/arena.h"
@@ -124,13 +124,13 @@ CUresult __wrap_vmm_import(const struct device *device, const int *fds, const ui
 }
 
 chorale_status __wrap_arena_map_peer(struct links *links, const struct arena *arena, uint32_t peer,
-                                     int fd)
+                                     const struct arena_handle *handle)
 {
     chorale_status status =
         device_is_gpu(links->device) ? require_state(links->device) : CHORALE_OK;
     range = &(const uint64_t){ARENAS_OFFSET};
     if (status == CHORALE_OK)
-        status = __real_arena_map_peer(links, arena, peer, fd);
+        status = __real_arena_map_peer(links, arena, peer, handle);
     range = NULL;
     return status;
 }

@@ -68,9 +68,9 @@ static chorale_status map_all(struct multicast *multicast)
         bytes[rank] = copies->own.bytes;
         fds[rank] = rank == job->rank ? dup(copies->fd) : -1;
         if (status == CHORALE_OK && rank != job->rank)
-            status = round_send_fd(job, rank, copies->fd);
+            status = round_send(job, rank, copies->fd, NULL, 0);
         if (status == CHORALE_OK && rank != job->rank)
-            status = round_receive_fd(job, rank, &fds[rank]);
+            status = round_receive(job, rank, &fds[rank], NULL, 0);
     }
     copies->all.bytes = job->size * copies->own.bytes;
     if (status == CHORALE_OK)

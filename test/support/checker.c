@@ -68,6 +68,7 @@ struct lane {
     struct task *blocked;       /* the end that waits for the other, if any */
     const struct task *ends[2]; /* receiver, sender */
     bool is_to_self, is_between_nodes;
+    uint32_t sender, receiver;
     uint64_t key;
     SLIST_ENTRY(lane) link;
     symbol slots[]; /* for each move: its length, whether it ends its piece, then the cells */
@@ -75,7 +76,7 @@ struct lane {
 
 struct world {
     const struct check *check;
-    struct partition nodes;
+    struct topology topology;
     struct rank *ranks;
     symbol *reductions; /* a cache for symbols_expected() */
     struct check_result result;
@@ -130,7 +131,7 @@ static bool runs_stepwise(const struct world *world, const struct rank *self)
 static struct lane *open_lane(struct world *world, const struct task *task, uint32_t entry,
                               bool sends)
 {
-    uint32_t rank = task->rank, peer = world->ranks[rank].planner.rank_table.ranks[entry];
+    uint32_t rank = task->rank, peer = planner_entries(&world->ranks[rank].planner)->ranks[entry];
     uint64_t from = sends ? rank : peer, to = sends ? peer : rank;
     if (peer == rank) /* each entry of a rank for itself is a separate link */
         to = world->check->size + entry;
@@ -141,7 +142,8 @@ static struct lane *open_lane(struct world *world, const struct task *task, uint
     uint64_t slices = divide_up(self->tiling.tile_bytes, self->tiling.slice_bytes);
     piece_moves = (uint32_t)min_u64(piece_moves, slices * self->plan.packed_items);
     uint32_t other_class = lane_class == LANES_UP ? LANES_DOWN : LANES_UP;
-    if (world->nodes.count == 1 && peer != rank && !world->ranks[rank].plan.is_round_trip &&
+    if (world->topology.nodes.count == 1 && peer != rank &&
+        !world->ranks[rank].plan.is_round_trip &&
         hash_table_find(&world->lanes_by_key, key_of(from, to, other_class)))
         FLAW(world, "rank %u is on a round trip, and its plan does not say so", rank);
     uint64_t key = key_of(from, to, lane_class);
@@ -156,7 +158,10 @@ static struct lane *open_lane(struct world *world, const struct task *task, uint
         lane->piece_moves = piece_moves;
         lane->key = key;
         lane->is_to_self = peer == rank;
-        lane->is_between_nodes = world->nodes.group_of[peer] != world->nodes.group_of[rank];
+        lane->is_between_nodes =
+            world->topology.domains.group_of[peer] != world->topology.domains.group_of[rank];
+        lane->sender = sends ? rank : peer;
+        lane->receiver = sends ? peer : rank;
         SLIST_INSERT_HEAD(&world->lanes, lane, link);
         if (!hash_table_insert(&world->lanes_by_key, key, lane))
             abort();
@@ -181,7 +186,7 @@ static struct slice slice_of(const struct world *world, const struct task *task,
 {
     const struct rank *self = &world->ranks[task->rank];
     struct plan_iter iter = {&self->plan, &self->tiling, self->extents,
-                             self->planner.rank_table.part_ranks, world->worker};
+                             planner_entries(&self->planner)->part_ranks, world->worker};
     struct tile_range tile = move_tile_range(&iter, task->step, task->cursor, item);
     return (struct slice){tile.input + task->cursor.offset, tile.output + task->cursor.offset,
                           tile_slice(&iter, &tile, task->cursor), tile};
@@ -207,7 +212,7 @@ static bool find_ends(struct world *world, struct task *task, bool sends)
     const struct side *side = sends ? &task->step->to : &task->step->from;
     struct task_side *found = &task->sides[sends];
     uint32_t count = side_end_count(side, task->items);
-    if (count > MAX_FAN && count > world->nodes.largest) {
+    if (count > MAX_FAN && count > world->topology.domains.largest) {
         FLAW(world, "a move of rank %u has %u ends on one side", task->rank, count);
         return false;
     }
@@ -295,6 +300,10 @@ static void finish_move(struct world *world, uint32_t rank, struct end end, bool
              slot[MOVE_BYTES]);
     if (!sends && slot[MOVE_ENDS_PIECE] != end.ends_piece)
         FLAW(world, "rank %u ends a piece where its sender does not", rank);
+    const struct pcie_groups *groups = &world->check->groups;
+    for (uint32_t l = 0; sends && l < groups->levels; l++)
+        if (lane->sender / groups->sizes[l] != lane->receiver / groups->sizes[l])
+            world->result.bytes_out_of_group[l][rank / groups->sizes[l]] += bytes;
     if (!sends && lane->is_between_nodes)
         world->result.bytes_between_nodes += bytes;
     if (!lane->is_to_self)
@@ -322,10 +331,14 @@ static void move_item(struct world *world, uint32_t rank, const struct step *ste
             struct lane *lane = sources.ends[i].lane;
             symbol term = lane ? slot_of(world, lane, false)[FIRST_CELL + at / CELL_BYTES]
                                : read_input(world, rank, slice.input + at);
-            term = step->scales ? symbol_scale(term) : term;
-            value = step->reduces || value ? symbol_add(value, term) : term;
+            bool is_running_result = step->scales == SCALES_ALL_BUT_FIRST && i == 0;
+            term = step->scales && !is_running_result ? symbol_scale(term) : term;
+            value = (step->reduces && !is_running_result) || value ? symbol_add(value, term) : term;
         }
-        value = step->reduces ? symbol_round(value, step->divides) : value;
+        /* Within a node, a result of a type that is its own accumulator is passed on exactly. */
+        bool is_exact = world->topology.nodes.count == 1 && !step->divides &&
+                        !type_is_narrow(world->check->type);
+        value = step->reduces && !is_exact ? symbol_round(value, step->divides) : value;
         for (uint32_t i = 0; i < sinks.count; i++) {
             if (sinks.ends[i].lane)
                 slot_of(world, sinks.ends[i].lane, true)[FIRST_CELL + at / CELL_BYTES] = value;
@@ -438,7 +451,7 @@ static void run_worker(struct world *world)
 static uint32_t count_links(const struct rank *self, uint32_t size)
 {
     bool *is_linked = allocate(size, sizeof *is_linked);
-    const struct rank_table *table = &self->planner.rank_table;
+    const struct rank_table *table = planner_entries(&self->planner);
     uint32_t links = 0;
     is_linked[table->rank] = true;
     for (uint32_t i = 0; i < 2 * self->plan.step_count; i++) {
@@ -525,13 +538,16 @@ static void make_rank(struct world *world, uint32_t rank)
 {
     const struct check *check = world->check;
     struct rank *self = &world->ranks[rank];
-    if (rank_table_build(&world->nodes, rank, &self->planner.rank_table) != CHORALE_OK)
+    if (planner_open(&world->topology, &check->groups, rank, &self->planner) != CHORALE_OK)
         abort();
     self->planner.one_shot_bytes = check->one_shot_bytes;
+    if (self->planner.as_one_node)
+        self->planner.as_one_node->one_shot_bytes = check->one_shot_bytes;
     self->planner.min_part_bytes = max_u64(check->min_part_bytes, 1);
     self->planner.node_part_bytes = divide_up(self->planner.min_part_bytes, 2);
     self->planner.combined_bytes = check->combined_bytes;
     struct call call = make_call(check, rank, self);
+    call.form = check->groups.levels && groups_suit(&call) ? FORM_BY_GROUPS : FORM_BY_SIZE;
     self->reads = allocate(self->input_cells, sizeof *self->reads);
     self->output = allocate(self->output_cells, sizeof *self->output);
     plan_call(&self->planner, &call, &self->plan);
@@ -548,7 +564,7 @@ static void make_rank(struct world *world, uint32_t rank)
                             self->plan.part_bytes, check->workers),
                         .slice_bytes = check->slice_bytes,
                         .workers = (uint16_t)check->workers};
-    if (world->nodes.count > 1)
+    if (world->topology.domains.count > 1)
         self->tiling.moves_per_piece =
             call.extents ? 1 : (uint16_t)max_u64(check->moves_per_piece, 1);
 }
@@ -556,7 +572,8 @@ static void make_rank(struct world *world, uint32_t rank)
 struct check_result check_plans(const struct check *check)
 {
     struct world world = {.check = check, .ranks = allocate(check->size, sizeof *world.ranks)};
-    if (partition_build(check->nodes, check->size, &world.nodes) != CHORALE_OK)
+    if (partition_build(check->nodes, check->size, &world.topology.nodes) != CHORALE_OK ||
+        topology_set_domains(&world.topology, check->is_one_domain) != CHORALE_OK)
         abort();
     for (uint32_t rank = 0; rank < check->size; rank++)
         make_rank(&world, rank);
@@ -566,13 +583,13 @@ struct check_result check_plans(const struct check *check)
     for (uint32_t rank = 0; rank < check->size; rank++) {
         struct rank *self = &world.ranks[rank];
         verify_rank(&world, rank);
-        rank_table_free(&self->planner.rank_table);
+        planner_close(&self->planner);
         free(self->extents);
         free(self->reads);
         free(self->output);
     }
     free(world.reductions);
     free(world.ranks);
-    partition_free(&world.nodes);
+    topology_free(&world.topology);
     return world.result;
 }

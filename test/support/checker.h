@@ -23,6 +23,7 @@ struct check_result {
     uint64_t max_pieces_between_nodes; /* on one lane */
     uint64_t max_messages_sent;        /* pieces between nodes, by any one rank */
     uint64_t part_bytes;
+    uint64_t bytes_out_of_group[MAX_GROUP_LEVELS][MAX_GROUPED_RANKS];
     uint64_t max_bytes_sent, max_bytes_received; /* by any one rank, to or from others */
     uint32_t max_steps, max_links; /* of any one rank; links are the peers that its plan names */
 };

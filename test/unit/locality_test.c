@@ -6,7 +6,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "lib/topology/locality.h"
+#include "lib/topology/locate.h"
 
 #define GPU "0000:03:00.0"
 #define NIC_OF_CPU_1 "0000:80:00.0"
@@ -22,12 +22,12 @@ TestSuite(locality, .init = set_up);
 
 Test(locality, distance_grows_with_each_step_up)
 {
-    cr_assert_lt(locality_distance(GPU, "0000:04:00.0"), DISTANCE_HOST_BRIDGE);
-    cr_assert_eq(locality_distance(GPU, "0000:05:00.0"), DISTANCE_HOST_BRIDGE);
-    cr_assert_eq(locality_distance(GPU, "0000:10:00.0"), DISTANCE_SAME_MEMORY);
-    cr_assert_eq(locality_distance(GPU, NIC_OF_CPU_1), DISTANCE_OTHER_MEMORY);
-    cr_assert_eq(locality_distance(GPU, "0000:77:00.0"), DISTANCE_UNKNOWN);
-    cr_assert_eq(locality_distance(GPU, "virtual"), DISTANCE_UNKNOWN);
+    cr_assert_lt(locate_distance("", GPU, "0000:04:00.0"), DISTANCE_HOST_BRIDGE);
+    cr_assert_eq(locate_distance("", GPU, "0000:05:00.0"), DISTANCE_HOST_BRIDGE);
+    cr_assert_eq(locate_distance("", GPU, "0000:10:00.0"), DISTANCE_SAME_MEMORY);
+    cr_assert_eq(locate_distance("", GPU, NIC_OF_CPU_1), DISTANCE_OTHER_MEMORY);
+    cr_assert_eq(locate_distance("", GPU, "0000:77:00.0"), DISTANCE_UNKNOWN);
+    cr_assert_eq(locate_distance("", GPU, "virtual"), DISTANCE_UNKNOWN);
 }
 
 static void expect_only_cpu(int cpu)
@@ -44,10 +44,10 @@ Test(locality, a_thread_moves_to_its_device)
         cr_skip_test("it needs CPUs 0 and 1");
     locality_bind_thread(NIC_OF_CPU_1);
     expect_only_cpu(1);
-    cr_assert_eq(locality_distance("", NIC_OF_CPU_1), DISTANCE_SAME_MEMORY);
+    cr_assert_eq(locate_distance("", "", NIC_OF_CPU_1), DISTANCE_SAME_MEMORY);
     locality_bind_thread(GPU);
     expect_only_cpu(0);
-    cr_assert_eq(locality_distance("", NIC_OF_CPU_1), DISTANCE_OTHER_MEMORY);
+    cr_assert_eq(locate_distance("", "", NIC_OF_CPU_1), DISTANCE_OTHER_MEMORY);
 }
 
 /* MPOL_DEFAULT is 0. */

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "lib/base.h"
 #include "test/support/checker.h"
 
 #define MAX_RANKS 4096
@@ -63,8 +64,9 @@ static bool spans_nodes(uint32_t size)
 
 /* Every algorithm, with both widths of move and the rest drawn at random. Depth 1 is where a
  * deadlock would be. Moves of one item are the CPU's, and of MAX_FAN the GPU's. */
-static void prove_all_algorithms(uint32_t size)
+static void prove_all_algorithms_for(struct check job)
 {
+    const uint32_t size = job.size;
     for (enum collective collective = 0; collective < SEND_RECV; collective++) {
         int shot_modes = collective_traits[collective].input == HOLDS_ONE &&
                                  collective_traits[collective].output == HOLDS_ONE
@@ -72,6 +74,8 @@ static void prove_all_algorithms(uint32_t size)
                              : 1;
         for (int variant = 0; variant < (size <= 16 ? 6 : 2) * shot_modes; variant++) {
             struct check check = {.size = size,
+                                  .groups = job.groups,
+                                  .is_one_domain = job.is_one_domain,
                                   .collective = collective,
                                   .root = collective_traits[collective].root ? pick(size) : 0,
                                   .one_shot_bytes = variant % shot_modes ? UINT64_MAX : 0,
@@ -93,6 +97,11 @@ static void prove_all_algorithms(uint32_t size)
     }
 }
 
+static void prove_all_algorithms(uint32_t size)
+{
+    prove_all_algorithms_for((struct check){.size = size});
+}
+
 #ifdef __SANITIZE_ADDRESS__
 #define SWEPT_RANKS 20
 #else
@@ -110,6 +119,53 @@ Test(plan, is_proven_for_1_to_64_ranks_on_one_node)
 {
     for (uint32_t size = 1; size <= SWEPT_RANKS; size++)
         prove_all_algorithms(size);
+}
+
+Test(plan, is_proven_by_pcie_groups)
+{
+    static const struct check jobs[] = {
+        {4, .groups = {1, {2}}},     {6, .groups = {1, {2}}},        {6, .groups = {1, {3}}},
+        {8, .groups = {1, {4}}},     {8, .groups = {2, {2, 4}}},     {10, .groups = {1, {5}}},
+        {12, .groups = {2, {2, 6}}}, {16, .groups = {3, {2, 4, 8}}}, {32, .groups = {1, {2}}}};
+    for (size_t i = 0; i < LENGTH(jobs); i++)
+        prove_all_algorithms_for(jobs[i]);
+}
+
+/* In messages, from each of two sockets with two switches each. A flat allreduce sends 4 from both.
+ */
+Test(plan, crosses_between_sockets_as_seldom_as_the_order_allows)
+{
+    static const struct {
+        enum collective collective;
+        chorale_type type;
+        double out_of_socket[2];
+    } cases[] = {{ALLREDUCE, CHORALE_FLOAT32, {1, 1}}, {ALLREDUCE, CHORALE_BFLOAT16, {2.5, 2.5}},
+                 {REDUCE, CHORALE_FLOAT32, {1, 1}},    {REDUCE_SCATTER, CHORALE_FLOAT32, {1, 0.5}},
+                 {BROADCAST, CHORALE_FLOAT32, {1, 0}}, {ALLGATHER, CHORALE_FLOAT32, {0.5, 0.5}}};
+    const uint64_t message_bytes = 8192;
+    for (size_t i = 0; i < LENGTH(cases); i++) {
+        bool is_by_rank = cases[i].collective == REDUCE_SCATTER || cases[i].collective == ALLGATHER;
+        struct check_result result = prove((struct check){
+            8, .collective = cases[i].collective, cases[i].type,
+            .bytes = is_by_rank ? message_bytes / 8 : message_bytes, .workers = 1,
+            .slice_bytes = 256, .depth = 1, .groups = {2, {2, 4}}, .widest_move = MAX_FAN});
+        for (size_t socket = 0; socket < 2; socket++)
+            cr_assert_eq(result.bytes_out_of_group[1][socket],
+                         (uint64_t)(cases[i].out_of_socket[socket] * message_bytes),
+                         "case %zu sends %lu bytes from socket %zu", i,
+                         result.bytes_out_of_group[1][socket], socket);
+    }
+}
+
+Test(plan, is_proven_for_nodes_that_are_one_domain)
+{
+    static const uint32_t shapes[][2] = {{2, 1}, {4, 2}, {7, 3}, {11, 1}, {20, 2}, {72, 4}};
+    for (size_t i = 0; i < LENGTH(shapes) && (shapes[i][0] <= SWEPT_RANKS || SWEPT_RANKS > 20);
+         i++) {
+        for (uint32_t rank = 0; rank < shapes[i][0]; rank++)
+            nodes[rank] = rank / shapes[i][1];
+        prove_all_algorithms_for((struct check){shapes[i][0], .is_one_domain = true});
+    }
 }
 
 Test(plan, is_proven_for_1_to_64_ranks_on_regular_nodes)

@@ -23,9 +23,13 @@ struct conn_request {
     struct mem_handle mem_handle;
 };
 
+/* Host threads serve a relay, so between nodes it takes the network even where NVLink joins them.
+ */
 static const struct transport *transport_to(const struct links *links, const struct relay *relay)
 {
-    return links->peers[relay->peer].transport;
+    const uint32_t *node_of = links->job->topology.nodes.group_of;
+    return node_of[relay->peer] == node_of[links->job->rank] ? links->peers[relay->peer].transport
+                                                             : links->by_path[PATH_NETWORK];
 }
 
 static struct exposure_table *table_in(const struct region *box)
@@ -48,6 +52,9 @@ chorale_status channel_connect_prepare(const struct links *links, struct relay *
 {
     const struct transport *transport = transport_to(links, relay);
     struct link_needs needs = relay_needs();
+    if (!transport)
+        return fail(CHORALE_ERR_UNAVAILABLE,
+                    "a channel to another node needs a network, and none that is allowed works");
     if (transport->mapped)
         return create_inbox(relay, inbox_fd);
     chorale_status status =

@@ -2,6 +2,7 @@
  * The flags that the streams wait on are in host memory, so that an abort can end the waits without
  * calling the driver. */
 #include "lib/device/driver.h"
+#include "lib/topology/figures.h"
 #include "transports/cuda_ipc/export.h"
 #include "transports/staged/staged.h"
 
@@ -15,7 +16,15 @@ static chorale_status copy_engine_probe(const struct device *device)
                             device->ordinal);
 }
 
+static struct link_cost engine_cost(struct path path)
+{
+    struct link_cost cost = cuda_ipc_transport.cost(path);
+    cost.hop_us = COPY_ENGINE_HOP_US;
+    return cost;
+}
+
 const struct transport copy_engine_transport = {.name = "copy_engine",
+                                                .cost = engine_cost,
                                                 .serves_gpu = true,
                                                 .probe = copy_engine_probe,
                                                 .mapped = &staged_ops,

@@ -27,6 +27,10 @@ struct links {
     bool domains_are_mapped; /* every pair within a domain has a mapped link */
     bool all_mapped;         /* every pair of the job has */
 
+    /* For each kind of path, the slowest transport that links any two ranks of the job on one. All
+     * ranks have the same table. */
+    const struct transport *by_path[PATH_KINDS];
+
     /* For each allowed transport, the memory with this rank's inboxes; see setup/arena.h. */
     struct arena {
         const struct transport *transport;
@@ -40,7 +44,8 @@ struct links {
     chorale_status (*await_link)(struct lazy_links *, uint32_t peer);
     atomic_bool has_shared_arenas; /* this rank has begun to send them to its peers */
 
-    struct net *net;            /* NULL if no rank needs one */
+    struct net *net;       /* NULL if no rank needs one */
+    struct net *spare_net; /* where NVLink joins several nodes: the one that channels would use */
     struct registry *registry;  /* of the buffers that users have registered */
     struct multicast multicast; /* the executor opens it, since its self-test takes a kernel */
 

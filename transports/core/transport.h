@@ -16,6 +16,15 @@ struct region {
     size_t gpu_bytes; /* of GPU memory that an arena uses */
 };
 
+#define IPC_HANDLE_BYTES 64
+
+/* Lets another rank map an arena: a descriptor within a node, or bytes across an NVLink fabric. */
+struct arena_handle {
+    int fd; /* or -1 */
+    bool is_in_fabric;
+    unsigned char fabric[IPC_HANDLE_BYTES];
+};
+
 /* For transports whose ranks map each other's memory. Each rank creates one arena, which holds its
  * inboxes for those peers. */
 struct mapped_ops {
@@ -28,10 +37,18 @@ struct mapped_ops {
 
     /* Needed even after a failure. The memory lives until every rank has released it. */
     void (*release)(const struct device *, struct region *);
+
+    /* The first two again, for a domain of several nodes. May be NULL. */
+    chorale_status (*create_in_fabric)(const struct device *, size_t bytes, struct region *arena,
+                                       unsigned char handle[IPC_HANDLE_BYTES]);
+    chorale_status (*map_from_fabric)(const struct device *,
+                                      const unsigned char handle[IPC_HANDLE_BYTES],
+                                      size_t arena_bytes, size_t offset, struct region *out);
+
+    bool needs_trial; /* a mapping may be granted and still not work */
 };
 
 #define MAX_SEGMENTS 128
-#define IPC_HANDLE_BYTES 64
 #define MEM_HANDLE_PRIVATE 0 /* the memory can be used only within its process */
 
 /* What a peer needs, with some descriptors, to map a user's buffer. Sent as plain bytes. */
@@ -122,6 +139,14 @@ struct net_ops {
     void (*close)(struct net_context *);
 };
 
+/* What a transport makes of the path between two ranks. */
+struct link_cost {
+    double hop_us;       /* from a store to the peer's seeing it */
+    double gb_s;         /* 0 if only the ranks' own speed limits it */
+    double poll_us;      /* for each row of packets, if the inbox is not in the GPU's memory */
+    bool has_slow_loads; /* a load from the peer waits for a round trip, with few in flight */
+};
+
 struct transport {
     const char *name;
     bool serves_cpu, serves_gpu;
@@ -134,6 +159,8 @@ struct transport {
 
     /* Fails with the reason if the transport is used only when named. May be NULL. */
     chorale_status (*recommend)(void);
+
+    struct link_cost (*cost)(struct path);
 
     const struct mapped_ops *mapped; /* one of these two */
     const struct net_ops *net;
@@ -153,6 +180,19 @@ static inline bool transport_serves(const struct transport *transport, const str
 {
     return device_is_gpu(device) ? transport->serves_gpu : transport->serves_cpu;
 }
+
+/* The `cost` of a transport whose NICs do RDMA, and of one whose CPUs copy to sockets. */
+struct link_cost rdma_cost(struct path path);
+struct link_cost socket_cost(struct path path);
+
+/* The first transport in a list that could link a pair on this path, or NULL. If `by_cost`, the
+ * fastest of the mapped ones takes their place. */
+const struct transport *transports_pick(const struct transport *const *list,
+                                        const struct device *device, struct path path,
+                                        bool by_cost);
+
+/* A list that names transports gives their order too. */
+bool transports_are_by_cost(const struct settings *settings);
 
 /* Whether the first transport in a list that serves this kind of device is a network. */
 bool transports_begin_with_net(const struct transport *const *list, const struct device *device);

@@ -122,6 +122,7 @@ static const struct net_ops ib_ops = {.needs_self_test = true,
                                       .close = ib_close};
 
 const struct transport ib_transport = {.name = "ib",
+                                       .cost = rdma_cost,
                                        .serves_cpu = true,
                                        .serves_gpu = true,
                                        .probe = ib_probe,

@@ -8,7 +8,7 @@
 #include <string.h>
 
 #include "lib/parse.h"
-#include "lib/topology/locality.h"
+#include "lib/topology/locate.h"
 
 #define MAX_PORTS 64 /* each has a bit in a word */
 #define FULL_MEMBER 0x8000
@@ -20,16 +20,18 @@ struct port_list {
     char seen[MESSAGE_BYTES / 2];
 };
 
-static unsigned distance_to(const struct ibv_device *nic, const struct device *device)
+static unsigned distance_to(const struct ibv_device *nic, const struct device *device,
+                            const char *topology_file)
 {
     char link[IBV_SYSFS_PATH_MAX + 8], path[PATH_MAX];
     snprintf(link, sizeof link, "%s/device", nic->ibdev_path);
-    return device && realpath(link, path) ? locality_distance(device->pci_id, basename(path))
-                                          : DISTANCE_UNKNOWN;
+    return device && realpath(link, path)
+               ? locate_distance(topology_file, device->pci_id, basename(path))
+               : DISTANCE_UNKNOWN;
 }
 
-static void add_device(struct ibv_device *nic, const char *allowed, const struct device *device,
-                       struct port_list *list)
+static void add_device(struct ibv_device *nic, const struct settings *settings,
+                       const struct device *device, struct port_list *list)
 {
     struct ibv_device_attr limits = {0};
     struct ibv_context *context = verbs.ibv_open_device(nic);
@@ -52,9 +54,10 @@ static void add_device(struct ibv_device *nic, const char *allowed, const struct
                     : is_active ? ""
                                 : " (down)");
         port.is_ethernet = port.attributes.link_layer == IBV_LINK_LAYER_ETHERNET;
-        if (!is_known || !parse_filter_admits(allowed, nic->name, port.name))
+        if (!is_known ||
+            !parse_filter_admits(settings ? settings->ib_devices : "", nic->name, port.name))
             continue;
-        port.distance = distance_to(nic, device);
+        port.distance = distance_to(nic, device, settings ? settings->topology_file : "");
         port.is_down = !is_active;
         list->active_count += is_active;
         list->ports[list->count++] = port;
@@ -75,7 +78,7 @@ static chorale_status port_list_create(const struct settings *settings, const st
         return fail_memory("the list of RDMA ports");
     list->devices = verbs.ibv_get_device_list(NULL);
     for (size_t i = 0; list->devices && list->devices[i]; i++)
-        add_device(list->devices[i], allowed, device, list);
+        add_device(list->devices[i], settings, device, list);
     if (list->active_count)
         return CHORALE_OK;
     if (!*list->seen)

@@ -252,6 +252,7 @@ static const struct net_ops mpi_ops = {.needs_self_test = true,
                                        .close = mpi_close};
 
 const struct transport mpi_transport = {.name = "mpi",
+                                        .cost = rdma_cost,
                                         .serves_cpu = true,
                                         .serves_gpu = true,
                                         .recommend = mpi_recommend,

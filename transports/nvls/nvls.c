@@ -73,7 +73,7 @@ static chorale_status create(struct multicast *multicast)
     chorale_status status = driver_check(result, "creating a multicast object");
     for (uint32_t rank = 0; rank < multicast->job->size && status == CHORALE_OK; rank++)
         if (rank != CREATOR)
-            status = round_send_fd(multicast->job, rank, fd);
+            status = round_send(multicast->job, rank, fd, NULL, 0);
     fd_close(&fd);
     return status;
 }
@@ -81,7 +81,7 @@ static chorale_status create(struct multicast *multicast)
 static chorale_status import(struct job *job, struct mc_object *object)
 {
     int fd = -1;
-    chorale_status status = round_receive_fd(job, CREATOR, &fd);
+    chorale_status status = round_receive(job, CREATOR, &fd, NULL, 0);
     if (status == CHORALE_OK)
         status =
             driver_check(driver.cuMemImportFromShareableHandle(

@@ -426,10 +426,10 @@ void registries_forget(const void *address, size_t bytes, const char *reason)
 static void choose_peers(const struct links *links, struct registry *registry)
 {
     struct peer_set *set = &registry->set;
-    const struct partition *domains = &links->job->topology.domains;
-    uint32_t domain = domains->group_of[links->job->rank];
-    for (uint32_t i = 0; i < partition_group_size(domains, domain); i++) {
-        uint32_t peer = partition_rank_at(domains, domain, i);
+    const struct partition *nodes = &links->job->topology.nodes;
+    uint32_t node = nodes->group_of[links->job->rank];
+    for (uint32_t i = 0; i < partition_group_size(nodes, node); i++) {
+        uint32_t peer = partition_rank_at(nodes, node, i);
         const struct transport *transport = links->peers[peer].transport;
         if (transport && transport->ipc) {
             set->ops = transport->ipc;
@@ -449,10 +449,10 @@ chorale_status registry_open(struct links *links)
     registry->links = links;
     pthread_mutex_init(&registry->prepare_lock, NULL);
     struct peer_set *set = &registry->set;
-    *set = (struct peer_set){.job = links->job,
-                             .device = links->device,
-                             .peers =
-                                 calloc(links->job->topology.domains.largest, sizeof *set->peers)};
+    *set =
+        (struct peer_set){.job = links->job,
+                          .device = links->device,
+                          .peers = calloc(links->job->topology.nodes.largest, sizeof *set->peers)};
     if (!set->peers)
         return fail_memory("the registry");
     choose_peers(links, registry);

@@ -1,5 +1,7 @@
 #include "transports/setup/arena.h"
 
+#include "lib/fd.h"
+
 static size_t shared_slots_offset(const struct links *links)
 {
     const struct partition *domains = &links->job->topology.domains;
@@ -19,10 +21,19 @@ static size_t inbox_offset(const struct links *links, uint32_t owner, uint32_t w
     return (local_rank_of[writer] - (writer > owner)) * links->needs.box_bytes;
 }
 
-chorale_status arena_create(struct links *links, struct arena *arena, int *fd)
+chorale_status arena_create(struct links *links, struct arena *arena, struct arena_handle *handle)
 {
+    const struct mapped_ops *ops = arena->transport->mapped;
+    const struct device *device = links->device;
+    size_t bytes = arena_bytes(links);
+    bool spans = topology_spans_fabric(&links->job->topology) && ops->create_in_fabric;
+    *handle = (struct arena_handle){.fd = -1};
     chorale_status status =
-        arena->transport->mapped->create(links->device, arena_bytes(links), &arena->region, fd);
+        spans ? ops->create_in_fabric(device, bytes, &arena->region, handle->fabric)
+              : ops->create(device, bytes, &arena->region, &handle->fd);
+    handle->is_in_fabric = spans && status == CHORALE_OK;
+    if (status != CHORALE_OK)
+        fd_close(&handle->fd);
     links->arena_gpu_bytes += arena->region.gpu_bytes;
     return status;
 }
@@ -33,13 +44,18 @@ void arena_release(struct links *links, struct arena *arena)
     arena->transport->mapped->release(links->device, &arena->region);
 }
 
-chorale_status arena_map_peer(struct links *links, const struct arena *arena, uint32_t peer, int fd)
+chorale_status arena_map_peer(struct links *links, const struct arena *arena, uint32_t peer,
+                              const struct arena_handle *handle)
 {
     const struct mapped_ops *ops = arena->transport->mapped;
     struct peer_link *entry = &links->peers[peer];
-    chorale_status status =
-        ops->map(links->device, fd, arena_bytes(links), inbox_offset(links, peer, links->job->rank),
-                 links->needs.box_bytes, &entry->outbox);
+    size_t offset = inbox_offset(links, peer, links->job->rank);
+    int fd = handle->fd;
+    if (handle->is_in_fabric && ops->map_from_fabric)
+        return ops->map_from_fabric(links->device, handle->fabric, arena_bytes(links), offset,
+                                    &entry->outbox);
+    chorale_status status = ops->map(links->device, fd, arena_bytes(links), offset,
+                                     links->needs.box_bytes, &entry->outbox);
     if (status == CHORALE_OK && links->needs.shared_slots_bytes)
         status = ops->map(links->device, fd, arena_bytes(links), shared_slots_offset(links),
                           links->needs.shared_slots_bytes, &entry->shared_slots);
@@ -52,10 +68,15 @@ void arena_unmap_peer(struct links *links, const struct transport *transport, ui
     transport->mapped->release(links->device, &links->peers[peer].shared_slots);
 }
 
+char *arena_inbox(const struct links *links, const struct arena *arena, uint32_t peer)
+{
+    return arena->region.address + inbox_offset(links, links->job->rank, peer);
+}
+
 void arena_link_peer(struct links *links, const struct arena *arena, uint32_t peer)
 {
     struct peer_link *entry = &links->peers[peer];
-    entry->link.inbox = arena->region.address + inbox_offset(links, links->job->rank, peer);
+    entry->link.inbox = arena_inbox(links, arena, peer);
     entry->link.outbox = entry->outbox.address;
     entry->link.peer = peer;
     entry->link.posted_to = CHORALE_MAPPED;

@@ -5,16 +5,19 @@
 
 #include "transports/core/links.h"
 
-/* `fd` lets peers map the arena, and is the caller's to close even on failure. */
-chorale_status arena_create(struct links *links, struct arena *arena, int *fd);
+/* The handle's descriptor is the caller's to close. */
+chorale_status arena_create(struct links *links, struct arena *arena, struct arena_handle *handle);
 void arena_release(struct links *links, struct arena *arena);
 
 /* Maps this rank's part of a peer's arena. Unmapping accepts a peer that is not mapped. */
 chorale_status arena_map_peer(struct links *links, const struct arena *arena, uint32_t peer,
-                              int fd);
+                              const struct arena_handle *handle);
 void arena_unmap_peer(struct links *links, const struct transport *transport, uint32_t peer);
 
 /* Makes the link to a peer whose arena is mapped. */
 void arena_link_peer(struct links *links, const struct arena *arena, uint32_t peer);
+
+/* Where the peer writes to this rank. */
+char *arena_inbox(const struct links *links, const struct arena *arena, uint32_t peer);
 
 #endif

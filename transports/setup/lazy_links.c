@@ -26,16 +26,16 @@ static chorale_status share_arena(struct links *links, struct arena *arena)
     const struct job *job = links->job;
     const struct partition *domains = &job->topology.domains;
     uint32_t domain = domains->group_of[job->rank];
-    int fd = -1;
-    chorale_status status = arena_create(links, arena, &fd);
+    struct arena_handle handle;
+    chorale_status status = arena_create(links, arena, &handle);
     for (uint32_t i = 0; i < partition_group_size(domains, domain) && status == CHORALE_OK; i++) {
         uint32_t peer = partition_rank_at(domains, domain, i);
         if (links->peers[peer].transport == arena->transport)
             status = message_post(job, peer,
-                                  &(struct outgoing){SERVICE_ARENA, .fds = &fd, .fd_count = 1,
-                                                     .flags = MESSAGE_MUST_ARRIVE});
+                                  &(struct outgoing){SERVICE_ARENA, .fds = &handle.fd,
+                                                     .fd_count = 1, .flags = MESSAGE_MUST_ARRIVE});
     }
-    fd_close(&fd);
+    fd_close(&handle.fd);
     return status;
 }
 
@@ -68,7 +68,8 @@ static chorale_status link_peer(struct links *links, const struct message *messa
     const struct arena *arena = links->arenas;
     while (arena->transport != links->peers[peer].transport)
         arena++;
-    chorale_status status = arena_map_peer(links, arena, peer, *message->fds);
+    chorale_status status =
+        arena_map_peer(links, arena, peer, &(struct arena_handle){.fd = *message->fds});
     if (status == CHORALE_OK)
         arena_link_peer(links, arena, peer);
     return status;

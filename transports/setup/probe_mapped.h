@@ -13,6 +13,7 @@ struct rank_mask {
 /* Every rank holds the same tables, so all take the same steps and agree on each fallback. */
 struct probe_mapped {
     const struct partition *domains;
+    bool picks_by_cost;
     struct rank_mask *linked; /* by rank */
     struct rank_mask *mapped; /* by rank: the peers that it mapped with the latest transport */
 };

@@ -1,6 +1,7 @@
 #include "transports/setup/select.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "lib/log.h"
@@ -26,7 +27,7 @@ static chorale_status try_transports(struct links *links, struct selection *sele
         const struct transport *transport = selection->allowed[i];
         bool is_complete = probe_mapped_is_complete(probe);
         if (!transport_serves(transport, links->device) || transport->base_transport ||
-            (is_complete && (transport->mapped || domains->count == 1)))
+            (is_complete && (transport->mapped || links->job->topology.nodes.count == 1)))
             continue;
         if (transport->mapped) {
             links->arenas[i].transport = transport;
@@ -34,11 +35,18 @@ static chorale_status try_transports(struct links *links, struct selection *sele
             continue;
         }
         status = probe_net(links, transport, &selection->reasons[i]);
+        for (enum path_kind kind = 0; links->net && kind < PATH_KINDS; kind++)
+            if (kind == PATH_NETWORK || !is_complete)
+                links->by_path[kind] = transport;
         for (uint32_t peer = 0; links->net && peer < domains->size; peer++)
             if (peer != links->job->rank && !links->peers[peer].transport)
                 links->peers[peer].transport = transport;
     }
     links->domains_are_mapped = probe_mapped_is_complete(probe);
+    if (links->domains_are_mapped && domains->count == 1) {
+        links->spare_net = links->net;
+        links->net = NULL;
+    }
     return status;
 }
 
@@ -56,12 +64,19 @@ static void explain(const struct links *links, const struct selection *selection
         if (allowed[i]->base_transport && transport_serves(allowed[i], links->device))
             continue;
         const char *reason = selection->reasons[i].text;
+        bool is_slower =
+            allowed[i] !=
+            transports_pick(allowed + i, links->device,
+                            topology_path(&links->job->topology, links->job->rank, peer),
+                            transports_are_by_cost(&links->job->settings));
         if (allowed[i]->mapped && !shares_domain(links->job, peer))
             reason = "the peer is on another node";
         if (!transport_serves(allowed[i], links->device))
             reason = device_is_gpu(links->device) ? "it is for CPU ranks" : "it is for GPU ranks";
         text_append(text, MESSAGE_BYTES, "; not %s: %s", allowed[i]->name,
-                    *reason ? reason : "the peer cannot use it, and says why");
+                    *reason     ? reason
+                    : is_slower ? "it is slower on this path"
+                                : "the peer cannot use it, and says why");
     }
 }
 
@@ -104,9 +119,9 @@ static void log_choices(const struct links *links, const struct selection *selec
 /* NULL if all links are mapped. */
 static const char *why_not_all_mapped(const struct links *links)
 {
-    return links->job->topology.domains.count > 1 ? "the ranks are on several nodes"
-           : !links->all_mapped                   ? "some ranks are linked by a network"
-                                                  : NULL;
+    return links->job->topology.nodes.count > 1 ? "the ranks are on several nodes"
+           : !links->all_mapped                 ? "some ranks are linked by a network"
+                                                : NULL;
 }
 
 static void close_mapped(struct links *links)
@@ -128,28 +143,72 @@ static void close_flag_links(struct links *links)
     links->flag_links = NULL;
 }
 
+/* Links all the pairs that one transport can, with boxes of a page. */
+static chorale_status open_small_links(struct job *job, const struct device *device,
+                                       const struct transport *transport, size_t shared_pages,
+                                       struct skip_reason *skipped, struct links *links)
+{
+    size_t page_bytes = (size_t)sysconf(_SC_PAGESIZE);
+    *links = (struct links){
+        .job = job,
+        .device = device,
+        .needs = {.box_bytes = page_bytes, .shared_slots_bytes = shared_pages * page_bytes},
+        .peers = calloc(job->size, sizeof *links->peers),
+        .arenas[0].transport = transport};
+    if (!links->peers)
+        return fail_memory("the links");
+    struct probe_mapped probe;
+    chorale_status status = probe_mapped_open(job, &probe);
+    if (status == CHORALE_OK)
+        status = probe_mapped_try(&probe, links->arenas, links, skipped);
+    links->all_mapped = status == CHORALE_OK && probe_mapped_is_complete(&probe);
+    probe_mapped_close(&probe);
+    return status;
+}
+
 static chorale_status open_flag_links(struct links *links, const struct transport *transport,
                                       struct skip_reason *skipped)
 {
-    size_t page_bytes = (size_t)sysconf(_SC_PAGESIZE);
-    struct links *flag_links = links->flag_links = malloc(sizeof *flag_links);
-    if (!flag_links)
-        return fail_memory("the links");
-    *flag_links =
-        (struct links){.job = links->job,
-                       .device = links->device,
-                       .needs = {.box_bytes = page_bytes, .shared_slots_bytes = page_bytes},
-                       .peers = calloc(links->job->size, sizeof *flag_links->peers),
-                       .arenas[0].transport = transport};
-    if (!flag_links->peers)
-        return fail_memory("the links");
-    struct probe_mapped probe;
-    chorale_status status = probe_mapped_open(links->job, &probe);
+    links->flag_links = malloc(sizeof *links->flag_links);
+    return links->flag_links ? open_small_links(links->job, links->device, transport, 1, skipped,
+                                                links->flag_links)
+                             : fail_memory("the links");
+}
+
+static bool is_in_one_fabric(const struct job *job)
+{
+    const struct place *places = job->topology.places;
+    bool is = places && places->fabric && job->settings.fabric != FABRIC_OFF;
+    for (uint32_t rank = 0; is && rank < job->size; rank++)
+        is = places[rank].fabric == places->fabric &&
+             (job->settings.fabric == FABRIC_ON || !job->ranks[rank].has_named_node);
+    return is;
+}
+
+chorale_status links_join_fabric(struct job *job, const struct device *device,
+                                 const struct transport *const *allowed, uint32_t max_ranks)
+{
+    struct topology *topology = &job->topology;
+    const struct transport *transport =
+        transports_pick(allowed, device, (struct path){.kind = PATH_NVSWITCH}, false);
+    if (topology->nodes.count == 1 || job->size > max_ranks || !is_in_one_fabric(job) ||
+        !transport || !transport->mapped || !transport->mapped->create_in_fabric)
+        return CHORALE_OK;
+    struct skip_reason skipped = {0};
+    struct links trial = {0};
+    chorale_status status = topology_set_domains(topology, true);
     if (status == CHORALE_OK)
-        status = probe_mapped_try(&probe, flag_links->arenas, flag_links, skipped);
-    flag_links->all_mapped = status == CHORALE_OK && probe_mapped_is_complete(&probe);
-    probe_mapped_close(&probe);
-    return status;
+        status = open_small_links(job, device, transport, 0, &skipped, &trial);
+    close_mapped(&trial);
+    if (status != CHORALE_OK || trial.all_mapped)
+        return status;
+    if (*skipped.text)
+        log_line(LOG_WARN,
+                 "%s: using the network between nodes that NVLink joins, because of %s: %s",
+                 job->fault.label, transport->name, skipped.text);
+    for (uint32_t rank = 0; rank < job->size; rank++)
+        topology->places[rank].fabric = 0; /* so that splits do not try again */
+    return topology_set_domains(topology, false);
 }
 
 /* All ranks come to the same answer. */
@@ -191,6 +250,14 @@ static void choose_multicast(struct links *links, const struct transport *const 
         multicast_fall_back(&links->multicast, reason);
 }
 
+static const char *first_reason(const struct selection *selection)
+{
+    size_t i = 0;
+    while (i + 1 < MAX_TRANSPORTS && !*selection->reasons[i].text)
+        i++;
+    return selection->reasons[i].text;
+}
+
 static chorale_status probe_transports(struct links *links)
 {
     struct selection selection = {.allowed = links->allowed};
@@ -198,6 +265,12 @@ static chorale_status probe_transports(struct links *links)
     chorale_status status = probe_mapped_open(links->job, &probe);
     if (status == CHORALE_OK)
         status = try_transports(links, &selection, &probe);
+    if (status == CHORALE_OK && topology_spans_fabric(&links->job->topology) &&
+        !links->domains_are_mapped)
+        status = fail(CHORALE_ERR_UNAVAILABLE,
+                      "the ranks could not map their inboxes over NVLink, though they had passed "
+                      "its trial; CHORALE_FABRIC=off uses the network%s%s",
+                      *first_reason(&selection) ? ": " : "", first_reason(&selection));
     if (status == CHORALE_OK)
         status = check_reach(links, &selection);
     if (status == CHORALE_OK)
@@ -213,7 +286,9 @@ static bool can_inherit(const struct links *links, const struct links *parent)
     size_t i = 0;
     while (links->allowed[i] && links->allowed[i] == parent->allowed[i])
         i++;
-    return links->allowed[i] == parent->allowed[i] &&
+    const struct topology *topology = &links->job->topology;
+    return links->allowed[i] == parent->allowed[i] && !topology_spans_fabric(topology) &&
+           (topology->nodes.count == 1 || !topology_spans_fabric(&parent->job->topology)) &&
            (parent->domains_are_mapped ||
             transports_begin_with_net(links->allowed, links->device)) &&
            !transports_find_multicast(links->allowed, links->device) &&
@@ -224,6 +299,7 @@ static chorale_status inherit_transports(struct links *links, const struct paren
 {
     struct job *job = links->job;
     const struct transport *network = NULL;
+    memcpy(links->by_path, parent->links->by_path, sizeof links->by_path);
     for (uint32_t peer = 0; peer < job->size; peer++) {
         const struct transport *transport = parent->links->peers[parent->ranks[peer]].transport;
         links->peers[peer].transport = transport;
@@ -278,6 +354,7 @@ void links_close(struct links *links)
     registry_close(links->registry);
     multicast_close(&links->multicast);
     net_close(links->net);
+    net_close(links->spare_net);
     close_flag_links(links);
     close_mapped(links);
 }

@@ -18,4 +18,9 @@ chorale_status links_open(struct job *job, const struct device *device,
                           const struct parent_links *parent, struct links *links);
 void links_close(struct links *links);
 
+/* For a job of several nodes, before its links are opened. Makes all ranks one domain if there are
+ * few enough, NVLink joins them all, and every pair passes a trial. */
+chorale_status links_join_fabric(struct job *job, const struct device *device,
+                                 const struct transport *const *allowed, uint32_t max_ranks);
+
 #endif

@@ -36,7 +36,7 @@ static void shm_release(const struct device *device, struct region *region)
     *region = (struct region){0};
 }
 
-const struct mapped_ops shm_ops = {shm_create, shm_map, shm_release};
+const struct mapped_ops shm_ops = {.create = shm_create, .map = shm_map, .release = shm_release};
 
 static chorale_status shm_export(const struct device *device, void *address, size_t bytes,
                                  struct mem_handle *handle, int *fds)
@@ -80,5 +80,12 @@ static void shm_unmap(const struct device *device, uint32_t kind, struct region 
 
 static const struct ipc_ops shm_ipc_ops = {shm_export, shm_map_mem_handle, shm_unmap};
 
+/* The cores' own speed is the limit. */
+static struct link_cost shm_cost(struct path path)
+{
+    (void)path;
+    return (struct link_cost){0};
+}
+
 const struct transport shm_transport = {
-    .name = "shm", .serves_cpu = true, .mapped = &shm_ops, .ipc = &shm_ipc_ops};
+    .name = "shm", .cost = shm_cost, .serves_cpu = true, .mapped = &shm_ops, .ipc = &shm_ipc_ops};

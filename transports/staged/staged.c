@@ -2,6 +2,7 @@
  * kernels write and read shared host memory, which each rank has pinned. */
 #include "transports/staged/staged.h"
 
+#include "lib/topology/figures.h"
 #include "transports/cuda_ipc/export.h"
 #include "transports/shm/shm.h"
 
@@ -50,7 +51,16 @@ static void staged_release(const struct device *device, struct region *region)
     *region = (struct region){0};
 }
 
-const struct mapped_ops staged_ops = {staged_create, staged_map, staged_release};
+const struct mapped_ops staged_ops = {
+    .create = staged_create, .map = staged_map, .release = staged_release};
+
+static struct link_cost staged_cost(struct path path)
+{
+    return (struct link_cost){HOST_MEMORY_HOP_US,
+                              HOST_MEMORY_SHARE *
+                                  (path.pcie_gb_s ? path.pcie_gb_s : PCIE_NOMINAL_GB_S),
+                              HOST_MEMORY_POLL_US, true};
+}
 
 const struct transport staged_transport = {
-    .name = "staged", .serves_gpu = true, .mapped = &staged_ops};
+    .name = "staged", .cost = staged_cost, .serves_gpu = true, .mapped = &staged_ops};

@@ -123,4 +123,4 @@ static const struct net_ops tcp_ops = {.has_zero_copy = true,
                                        .close = tcp_close};
 
 const struct transport tcp_transport = {
-    .name = "tcp", .serves_cpu = true, .serves_gpu = true, .net = &tcp_ops};
+    .name = "tcp", .cost = socket_cost, .serves_cpu = true, .serves_gpu = true, .net = &tcp_ops};

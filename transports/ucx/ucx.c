@@ -284,6 +284,7 @@ static const struct net_ops ucx_ops = {.needs_self_test = true,
                                        .close = ucx_close};
 
 const struct transport ucx_transport = {.name = "ucx",
+                                        .cost = rdma_cost,
                                         .serves_cpu = true,
                                         .serves_gpu = true,
                                         .probe = ucx_probe,

@@ -57,10 +57,11 @@ ncclResult_t ncclGroupEnd(void)
 
 ncclResult_t ncclGroupSimulateEnd(ncclSimInfo_t *info)
 {
+    double seconds;
     if (info && (info->magic != SIMULATION_MAGIC || info->size < sizeof *info))
         group_record(result_fail(ncclInvalidArgument,
                                  "%s: start simInfo from NCCL_SIM_INFO_INITIALIZER", __func__));
-    else if (info)
-        info->estimatedTime = NCCL_UNDEF_FLOAT; /* Chorale has no model of its speed */
+    else if (info && chorale_group_estimate(&seconds) == CHORALE_OK)
+        info->estimatedTime = (float)(seconds * 1e6);
     return end(__func__, false);
 }

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 
 #include "collectives/gpu/copy_engine/state.h"
-#include "collectives/gpu/module.h"
 #include "lib/device/deferred_free.h"
+#include "lib/device/module.h"
 
 EMBED(FATBIN_FOLDER, kernels);
 

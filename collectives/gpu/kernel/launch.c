@@ -15,9 +15,10 @@ static chorale_status launch(const struct kernel_executor *executor, CUfunction 
 }
 
 /* Depends only on what all ranks agree on, so that all choose alike. */
-static bool starts_as_packets(const struct exec_context *ctx, const struct plan *plan)
+static bool starts_as_packets(const struct exec_context *ctx, const struct call *call,
+                              const struct plan *plan)
 {
-    return ctx->layout.packet_rows && ctx->links.all_mapped &&
+    return call->as_packets && ctx->layout.packet_rows && ctx->links.all_mapped && plan->is_flat &&
            (plan->extent_count || plan->part_bytes <= inbox_packet_part_bytes(&ctx->layout, plan));
 }
 
@@ -50,6 +51,13 @@ static chorale_status launch_packets(const struct kernel_executor *executor,
                   (void *[]){&args, boxes, peers});
 }
 
+/* The ranks of this one's domain. */
+static struct team mapped_team(const struct exec_context *ctx)
+{
+    const struct rank_table *table = &ctx->planner.rank_table;
+    return ctx->planner.as_one_node ? team_of_all(table) : rank_table_node_team(table);
+}
+
 /* Ranks count their gates, so all must choose alike here too. Only calls with no root have a gate,
  * because in those each rank needs all the others anyway. */
 static chorale_status launch_gate_if_due(const struct kernel_executor *executor,
@@ -57,7 +65,7 @@ static chorale_status launch_gate_if_due(const struct kernel_executor *executor,
 {
     const struct launcher *launcher = &executor->base.launcher;
     const struct exec_context *ctx = launcher->ctx;
-    struct team node = rank_table_node_team(&ctx->planner.rank_table);
+    struct team node = mapped_team(ctx);
     if (!ctx->links.domains_are_mapped || node.count == 1 || plan->extent_count ||
         collective_traits[call->collective].root != HAS_NO_ROOT ||
         plan->message_bytes < ctx->job.settings.gate_bytes)
@@ -71,7 +79,7 @@ static chorale_status launch_gate_if_due(const struct kernel_executor *executor,
 static struct call_args common_args_of(const struct launcher *launcher, const struct call *call)
 {
     const struct exec_context *ctx = launcher->ctx;
-    struct team node = rank_table_node_team(&ctx->planner.rank_table);
+    struct team node = mapped_team(ctx);
     return (struct call_args){.state = launcher->state,
                               .operands = operands_of(call, ctx->job.size),
                               .input = (uintptr_t)call->input,
@@ -124,7 +132,7 @@ static chorale_status launch_lanes(struct kernel_executor *executor, const struc
         return status;
     struct intranode_args intranode = {.call = call_args_of(launcher, call, iter)};
     struct intranode_lists lists[MAX_GPU_RANKS / 8];
-    if (ctx->links.all_mapped &&
+    if (ctx->links.all_mapped && plan->is_flat &&
         lower_to_intranode(plan, executor->kernels.capacity, &intranode, lists))
         return launch(executor, executor->kernels.intranode, iter->tiling->workers,
                       INTRANODE_THREADS, (void *[]){&intranode, lists});
@@ -167,7 +175,7 @@ chorale_status launch_call(struct gpu_executor *base, const struct call *call)
     struct tiling tiling;
     enum link_kind kind = exec_tile(ctx, &plan, &tiling);
     const struct plan_iter iter = {&plan, &tiling, call->extents, NULL, 0};
-    bool has_packets = starts_as_packets(ctx, &plan);
+    bool has_packets = starts_as_packets(ctx, call, &plan);
     chorale_status status = has_packets ? launch_packets(executor, call, &iter)
                                         : launch_gate_if_due(executor, call, &plan);
     if (has_packets)

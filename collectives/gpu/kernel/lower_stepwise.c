@@ -14,7 +14,8 @@ static bool fits_lanes(const struct inbox_layout *layout, const struct pipeline_
     uint64_t node_bytes = (uint64_t)plan->node_items * packets->tile_bytes;
     return node_bytes <= (uint64_t)packets->class_pairs * PACKET_UNIT_BYTES &&
            node_bytes <= layout->lanes[LANES_UP].slot_bytes &&
-           net_lane_bytes(plan) <= args->shared_lanes.sets[LANES_UP].slot_bytes;
+           (!args->shared_lanes.links ||
+            net_lane_bytes(plan) <= args->shared_lanes.sets[LANES_UP].slot_bytes);
 }
 
 /* Packets must not be used before their heads are checked, nor the call end. */
@@ -34,7 +35,7 @@ uint32_t lower_to_stepwise(const struct exec_context *ctx, const struct pipeline
     const struct plan *plan = &args->plan;
     const struct call_args *call = &args->call;
     if (!layout->has_stepwise || !ctx->links.domains_are_mapped || !plan->is_by_level ||
-        plan->extent_count || call->operands.op == OP_PREMUL_SUM ||
+        plan->is_flat || plan->extent_count || call->operands.op == OP_PREMUL_SUM ||
         plan->message_bytes > call->tiling.workers * MAX_BLOCK_BYTES ||
         (plan->is_exchange && ctx->job.topology.nodes.count > STEPWISE_MEMBERS))
         return 0;

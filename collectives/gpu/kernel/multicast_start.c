@@ -109,7 +109,7 @@ chorale_status multicast_start(struct exec_context *ctx, struct kernel_table *ke
     struct multicast *multicast = &ctx->links.multicast;
     if (!multicast->transport)
         return CHORALE_OK;
-    multicast->shares_gpus = layout->shares_gpus;
+    multicast->shares_gpus = layout->gpu_ranks > 1;
     if (multicast_open(multicast, 2 * (size_t)layout->workers * layout->multicast_half_bytes) &&
         multicast_vote(multicast, kernel_table_load_multicast(&ctx->device, kernels)) &&
         passes_self_test(multicast, kernels->multicast_self_test))

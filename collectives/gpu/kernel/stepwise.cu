@@ -1,12 +1,12 @@
 /* The stepwise kernel runs a small call between nodes. Every lane holds all that the plan sends on
  * it, so a block runs the steps one after another, with no queue. Each level has its own protocol:
  *
- * - Within the node, data goes as the flagged packets of packet.h, with no fence.
- * - Between nodes, it goes as one piece of a shared lane; see shared_lane.h.
+ * - Over mapped links, data goes as the flagged packets of packet.h, with no fence.
+ * - Over the network, it goes as one piece of a shared lane; see shared_lane.h.
  * - A lane to the rank itself is plain memory, which the barrier between two steps orders.
  *
  * Warp s opens the lanes of step s, waits for them and sends their notices. The last warp exchanges
- * signatures with the node's other ranks. All warps move data, in units of 8 bytes. */
+ * signatures with the domain's other ranks. All warps move data, in units of 8 bytes. */
 #include <chorale/device/detail/unit.cuh>
 
 #include "collectives/gpu/accumulator.cuh"
@@ -176,14 +176,14 @@ class member_end
     }
 };
 
-/* The rank of the node that one thread of the last warp exchanges heads with. */
+/* A rank of the domain that one thread of the last warp exchanges heads with. */
 class node_peer
 {
   public:
-    __device__ __forceinline__ node_peer(const call_args &call, bool is_last_warp)
+    __device__ __forceinline__ node_peer(const call_args &call, bool is_last_warp, uint32_t member)
     {
-        if (is_last_warp && thread_in_warp() < call.size && thread_in_warp() != call.rank)
-            link = load_link(&call.node_links[thread_in_warp()]);
+        if (is_last_warp && member < call.size && member != call.rank)
+            link = load_link(&call.node_links[member]);
     }
 
     __device__ __forceinline__ void send_head(const block_call &call) const
@@ -399,8 +399,13 @@ __device__ __forceinline__ void run_steps(const block_call &call, member_end &en
     __shared__ member_place places[warp_size];
     const pipeline_args &args = call.args;
     bool is_alive = !__any_sync(whole_warp, call.worker.dead);
-    if (is_alive)
-        peer.send_head(call);
+    const uint32_t turns = is_last_warp ? warp_turns(args.call.size) : 1;
+    auto peer_at = [&](uint32_t turn) {
+        return turn ? node_peer(args.call, true, warp_index(turn)) : peer;
+    };
+#pragma unroll 1
+    for (uint32_t turn = 0; is_alive && turn < turns; turn++)
+        peer_at(turn).send_head(call);
     end.open(args);
 #pragma unroll 1
     for (uint32_t index = 0; index < args.plan.step_count; index++) {
@@ -409,7 +414,9 @@ __device__ __forceinline__ void run_steps(const block_call &call, member_end &en
             is_alive = end.await(call);
             places[thread_in_warp()] = end.place(call);
         } else if (is_alive && is_last_warp && index == call.packets.checking_step) {
-            is_alive = peer.check_head(call);
+#pragma unroll 1
+            for (uint32_t turn = 0; is_alive && turn < turns; turn++)
+                is_alive = peer_at(turn).check_head(call);
         }
         if (__syncthreads_or(!is_alive) || __syncthreads_or(!move_units(call, index, places)))
             return;
@@ -431,7 +438,7 @@ extern "C" __global__ void __launch_bounds__(STEPWISE_THREADS, 1)
 {
     bool is_last_warp = threadIdx.x >= blockDim.x - warp_size;
     member_end end(args, threadIdx.x / warp_size);
-    const node_peer peer(args.call, is_last_warp);
+    const node_peer peer(args.call, is_last_warp, thread_in_warp());
     const block_call call = {args, packets, load_worker_state(args.call.state)};
     if (threadIdx.x == blockDim.x - 1)
         log_rooted_call(args.call, call.worker.calls);

@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-#include "collectives/gpu/module.h"
+#include "lib/device/module.h"
 
 /* The tests link a second build of the multicast kernels. */
 #ifndef MULTICAST_FOLDER

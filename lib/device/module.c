@@ -1,4 +1,4 @@
-#include "collectives/gpu/module.h"
+#include "lib/device/module.h"
 
 #include <pthread.h>
 #include <stdlib.h>

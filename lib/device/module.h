@@ -1,6 +1,6 @@
 /* Loads the CUDA modules that are embedded in the library. */
-#ifndef COLLECTIVES_GPU_MODULE_H
-#define COLLECTIVES_GPU_MODULE_H
+#ifndef LIB_DEVICE_MODULE_H
+#define LIB_DEVICE_MODULE_H
 
 #include "lib/device/gpu.h"
 

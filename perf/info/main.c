@@ -1,9 +1,11 @@
-/* chorale-info: the devices, transports and settings that a communicator made here would see. */
+/* chorale-info: the machine, devices, transports and settings that a communicator made here would
+ * see. */
 #include <stdio.h>
 #include <string.h>
 
 #include "collectives/comm/config.h"
 #include "lib/device/open.h"
+#include "perf/info/machine.h"
 #include "transports/setup/table.h"
 
 static void print_transports(const struct device *device)
@@ -73,17 +75,37 @@ static void print_settings_table(void)
     }
 }
 
-static bool check_settings(void)
+static int report_failure(void)
 {
-    struct comm_options options;
-    if (comm_options_read(NULL, NULL, &options) == CHORALE_OK &&
-        interfaces_check(&options.settings) == CHORALE_OK &&
-        listen_address_from_interfaces(options.settings.ifname, &(struct listen_address){0}) ==
-            CHORALE_OK)
-        return true;
     fflush(stdout);
     fprintf(stderr, "chorale-info: %s\n", chorale_last_error());
-    return false;
+    return 1;
+}
+
+static bool settings_are_good(struct comm_options *options)
+{
+    return comm_options_read(NULL, NULL, options) == CHORALE_OK &&
+           interfaces_check(&options->settings) == CHORALE_OK &&
+           listen_address_from_interfaces(options->settings.ifname, &(struct listen_address){0}) ==
+               CHORALE_OK;
+}
+
+/* `file` may be empty. */
+static int draw_machine(const char *file)
+{
+    struct machine machine;
+    if ((*file ? topology_file_read(file, &machine) : machine_discover(&machine)) != CHORALE_OK)
+        return report_failure();
+    machine_draw(&machine);
+    return 0;
+}
+
+static int save_machine(const char *path)
+{
+    struct machine machine;
+    return machine_discover(&machine) == CHORALE_OK && machine_save(&machine, path) == CHORALE_OK
+               ? 0
+               : report_failure();
 }
 
 int main(int argc, char **argv)
@@ -92,17 +114,27 @@ int main(int argc, char **argv)
         print_settings_table();
         return 0;
     }
+    if (argc == 3 && strcmp(argv[1], "--topology") == 0 && *argv[2])
+        return draw_machine(argv[2]);
+    if (argc == 3 && strcmp(argv[1], "--save-topology") == 0)
+        return save_machine(argv[2]);
     if (argc > 1) {
         bool asked = strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0;
         fprintf(asked ? stdout : stderr,
-                "usage: chorale-info [--markdown]\n"
-                "Lists the devices, transports and settings. Exits with 1 if a setting is\n"
-                "malformed or the CUDA driver is broken. --markdown prints the manual's table.\n");
+                "usage: chorale-info [--topology FILE | --save-topology FILE | --markdown]\n"
+                "Lists the devices, transports and settings, and draws the machine. Exits with 1\n"
+                "if a setting is malformed or the CUDA driver is broken.\n"
+                "  --topology FILE       draw only the machine that the file describes\n"
+                "  --save-topology FILE  save this machine, as NVML and hwloc see it\n"
+                "  --markdown            print the manual's table of settings\n");
         return asked ? 0 : 2;
     }
     printf("Chorale %d.%d.%d\n", CHORALE_VERSION_MAJOR, CHORALE_VERSION_MINOR,
            CHORALE_VERSION_PATCH);
     bool healthy = print_devices();
     print_settings();
-    return check_settings() && healthy ? 0 : 1;
+    struct comm_options options;
+    if (!settings_are_good(&options))
+        return report_failure();
+    return draw_machine(options.settings.topology_file) || !healthy;
 }

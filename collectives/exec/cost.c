@@ -1,0 +1,186 @@
+#include "collectives/exec/cost.h"
+
+#include "lib/topology/figures.h"
+
+/* A block polls at most so many rows of packets at a time. */
+#define POLLED_ROWS ((double)MIN_TILE_BYTES / CHORALE_PACKET_ROW_BYTES)
+
+/* What one rank does in a call. Each pair of values is for receiving, and for sending. */
+struct load {
+    uint32_t rank;
+    double copied_bytes; /* half of all that it loads and stores */
+    double lane_bytes, step_bytes;
+    double shared_us[2], network_us[2]; /* on the links that all its peers share */
+    double wired_us;                    /* on the slowest link that only one peer uses */
+    double polled_bytes;                /* of the largest part */
+    uint32_t hops, network_hops, peers;
+};
+
+static double larger(double a, double b)
+{
+    return a > b ? a : b;
+}
+
+static double time_us(double bytes, double gb_s)
+{
+    return gb_s ? bytes / 1e3 / gb_s : 0;
+}
+
+/* Returns whether the peer is reached by a network. */
+static bool add_lane(const struct inbox_layout *layout, uint32_t peer, bool sends, double bytes,
+                     struct load *load)
+{
+    const struct link_costs *costs = &layout->costs;
+    enum path_kind kind = topology_path(costs->topology, load->rank, peer).kind;
+    bool is_network = costs->by_path[kind] && costs->by_path[kind]->net;
+    double us = time_us(bytes, link_costs_between(costs, load->rank, peer).gb_s);
+    if (is_network)
+        load->network_us[sends] += us;
+    else if (kind == PATH_NVLINK)
+        load->wired_us = larger(load->wired_us, us);
+    else
+        load->shared_us[sends] += us;
+    load->lane_bytes += bytes;
+    return is_network;
+}
+
+static void add_crossings(const struct pcie_groups *groups, uint32_t from, uint32_t to,
+                          double bytes, struct group_traffic *traffic)
+{
+    for (uint32_t level = 0; level < groups->levels; level++) {
+        uint32_t size = groups->sizes[level];
+        if (from / size == to / size)
+            return;
+        traffic->bytes[level][from / size][true] += bytes;
+        traffic->bytes[level][to / size][false] += bytes;
+    }
+}
+
+static void add_step(const struct inbox_layout *layout, const struct rank_table *table,
+                     const struct plan_iter *iter, const struct step *step, struct load *load,
+                     struct group_traffic *traffic)
+{
+    bool has_hop[2] = {false, false}, has_lanes = false;
+    double largest = 0;
+    for (struct cursor at = {0}; at.item < step->parts.items; at.item++) {
+        double bytes = (double)step_part(iter, step, at.item).bytes;
+        for (int sends = 0; sends < 2 && !step_skips_item(step, at, 0); sends++) {
+            const struct side *side = sends ? &step->to : &step->from;
+            for (uint32_t i = 0; i < side_end_count(side, 1); i++) {
+                struct move_end end = side_end(side, at, i);
+                load->copied_bytes += end.kind == END_NOTHING ? 0 : bytes / 2;
+                uint32_t peer = end.kind == END_LANE ? table->ranks[end.entry] : load->rank;
+                if (peer == load->rank)
+                    continue;
+                has_hop[add_lane(layout, peer, sends, bytes, load)] |= !sends;
+                has_lanes = true;
+                if (sends)
+                    add_crossings(&layout->costs.groups, load->rank, peer, bytes, traffic);
+            }
+        }
+        largest = larger(largest, bytes);
+    }
+    load->step_bytes += has_lanes ? largest : 0;
+    load->polled_bytes = larger(load->polled_bytes, largest);
+    load->network_hops += has_hop[true];
+    load->hops += has_hop[false] && !has_hop[true];
+}
+
+/* Ranks on one GPU share its links, and CPU ranks their node's NIC. */
+static double links_us(const struct inbox_layout *layout, const struct load *load)
+{
+    double shared_us = larger(load->shared_us[0], load->shared_us[1]);
+    double network_us = larger(load->network_us[0], load->network_us[1]);
+    uint32_t network_ranks = layout->on_gpu ? 1 : layout->costs.topology->nodes.largest;
+    return larger(larger(shared_us, load->wired_us) * layout->gpu_ranks,
+                  network_us * network_ranks);
+}
+
+static double core_us(const struct inbox_layout *layout, const struct load *load,
+                      uint64_t message_bytes)
+{
+    double gb_s = message_bytes > CORE_CACHED_BYTES ? CORE_UNCACHED_GB_S : CORE_GB_S;
+    return load->hops * (CORE_HOP_US + CORE_PEER_US * load->peers) +
+           larger(time_us(load->copied_bytes, gb_s), links_us(layout, load));
+}
+
+static double lanes_us(const struct inbox_layout *layout, const struct load *load, uint32_t blocks)
+{
+    double hop_us = LANE_HOP_US + LANE_SHARED_HOP_US * layout->gpu_ranks +
+                    CROSSINGS_PER_PIECE * layout->costs.worst.hop_us;
+    double copy_us = larger(time_us(load->copied_bytes, blocks * LANE_BLOCK_GB_S),
+                            time_us(load->copied_bytes * layout->gpu_ranks, GPU_MEMORY_GB_S));
+    return LANE_START_US + load->hops * hop_us + larger(copy_us, links_us(layout, load));
+}
+
+/* Packets have twice their payload's size. Their first rows move while the latency passes. */
+static double packets_us(const struct inbox_layout *layout, const struct load *load,
+                         uint32_t blocks)
+{
+    const struct link_cost *link = &layout->costs.worst;
+    double rows = load->polled_bytes / blocks / CHORALE_PACKET_ROW_BYTES;
+    double hop_us = PACKET_HOP_US + PACKET_SHARED_HOP_US * layout->gpu_ranks +
+                    larger(link->hop_us, link->poll_us * (rows < POLLED_ROWS ? rows : POLLED_ROWS));
+    double latency_us = PACKET_START_US + larger(load->hops, 1) * hop_us;
+    double blocks_us = time_us(load->step_bytes, blocks * PACKET_STEP_GB_S) +
+                       time_us(load->lane_bytes, blocks * PACKET_BLOCK_GB_S);
+    double bytes_us = larger(blocks_us, (link->poll_us ? 6 : 2) * links_us(layout, load));
+    return larger(latency_us + bytes_us / 3, latency_us / 2 + bytes_us);
+}
+
+static double total_us(const struct inbox_layout *layout, const struct load *load,
+                       uint64_t message_bytes, uint32_t blocks, bool as_packets)
+{
+    double network_us =
+        load->network_hops * larger(layout->costs.network.hop_us, layout->costs.worst.hop_us);
+    return network_us + (!layout->on_gpu ? core_us(layout, load, message_bytes)
+                         : as_packets    ? packets_us(layout, load, blocks)
+                                         : lanes_us(layout, load, blocks));
+}
+
+double cost_of_plan_us(const struct inbox_layout *layout, const struct rank_table *table,
+                       const struct plan *plan, const struct extent *extents, bool as_packets,
+                       struct group_traffic *traffic)
+{
+    const struct tiling tiling = inbox_tiling(layout, plan);
+    const struct plan_iter iter = {plan, &tiling, extents, table->part_ranks, 0};
+    struct load load = {table->rank, .peers = layout->costs.topology->domains.largest - 1};
+    for (const struct step *step = plan->steps; step < plan->steps + plan->step_count; step++)
+        add_step(layout, table, &iter, step, &load, traffic);
+    return total_us(layout, &load, plan->message_bytes, tiling.workers, as_packets);
+}
+
+double cost_of_group_traffic_us(const struct inbox_layout *layout,
+                                const struct group_traffic *traffic)
+{
+    const struct link_costs *costs = &layout->costs;
+    double slowest_us = 0;
+    for (uint32_t level = 0; level < costs->groups.levels; level++) {
+        uint32_t size = costs->groups.sizes[level];
+        double gb_s = link_costs_between(costs, 0, size).gb_s;
+        for (uint32_t group = 0; group < costs->topology->nodes.size / size; group++) {
+            const double *bytes = traffic->bytes[level][group];
+            slowest_us = larger(slowest_us, time_us(larger(bytes[0], bytes[1]), gb_s));
+        }
+    }
+    return slowest_us;
+}
+
+double cost_of_transfers_us(const struct inbox_layout *layout, uint32_t rank,
+                            const struct transfer *transfers, uint32_t count,
+                            bool (*is_send)(const struct transfer *))
+{
+    struct load load = {rank, .peers = 1};
+    uint64_t largest = 0;
+    for (uint32_t i = 0; i < count; i++) {
+        bool is_network =
+            transfers[i].peer != rank && add_lane(layout, transfers[i].peer, is_send(&transfers[i]),
+                                                  (double)transfers[i].bytes, &load);
+        *(is_network ? &load.network_hops : &load.hops) = 1;
+        load.copied_bytes += (double)transfers[i].bytes;
+        largest = max_u64(largest, transfers[i].bytes);
+    }
+    load.polled_bytes = (double)largest;
+    return total_us(layout, &load, largest, transfer_workers(&layout->transfers, largest),
+                    !load.network_hops && transfer_is_packets(&layout->transfers, largest));
+}
