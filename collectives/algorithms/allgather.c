@@ -17,5 +17,6 @@ void plan_allgather(const struct planner *planner, const struct call *call, stru
     hierarchy_down(&hierarchy, step, hierarchy.levels);
     if (hierarchy.levels == 1 && plan_is_in_place(plan, call))
         plan->steps[0].to.self_mode = SELF_NOTHING;
+    plan->sends_same = hierarchy.levels == 1 && !plan->extent_count;
     plan->gathers_output = hierarchy_node_is_symmetric(&hierarchy);
 }

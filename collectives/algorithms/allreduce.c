@@ -47,4 +47,5 @@ void plan_allreduce(const struct planner *planner, const struct call *call, stru
     hierarchy_down(&hierarchy, step, split);
     plan->scatters_input = plan->gathers_output = hierarchy_node_is_symmetric(&hierarchy);
     plan->is_round_trip = split;
+    plan->sends_same = hierarchy.levels == 1 && !split;
 }

@@ -67,6 +67,7 @@ void plan_broadcast(const struct planner *planner, const struct call *call, stru
     bool one_shot = plan->message_bytes <= planner_one_shot_bytes(planner, call);
     struct hierarchy hierarchy;
     hierarchy_start_rooted(planner, call, plan, &hierarchy);
+    plan->sends_same = one_shot && hierarchy.levels == 1;
     if (one_shot && hierarchy.levels > 1)
         hierarchy_down(&hierarchy, send_up_whole(&hierarchy), hierarchy.levels);
     else if (hierarchy.distance == 0)

@@ -22,6 +22,26 @@ static void set_sizes(const struct rank_table *table, const struct call *call, s
     plan->output_origin = traits->output == HOLDS_ONE ? own_offset : 0;
 }
 
+/* The switch involves every copy, so this rank's own data passes through one too. */
+static void join_by_multicast(struct step *sender)
+{
+    struct side *sides[] = {&sender->to, &sender[1].from};
+    for (size_t i = 0; i < LENGTH(sides); i++) {
+        sides[i]->self_mode = SELF_LANE;
+        sides[i]->is_multicast = true;
+    }
+}
+
+/* Below a network, the switch takes over the node's steps at either end of the plan. */
+static void use_multicast(enum multicast_use use, struct plan *plan)
+{
+    if (plan->scatters_input && use == MULTICAST_SUMS)
+        join_by_multicast(plan->steps);
+    if (plan->gathers_output)
+        join_by_multicast(&plan->steps[plan->step_count - 2]);
+    plan->scatters_input = plan->gathers_output = plan->is_by_level = false;
+}
+
 /* Only the rounding of floats makes the nodes matter. */
 bool plan_can_be_flat(const struct planner *planner, const struct call *call)
 {
@@ -50,7 +70,7 @@ void plan_call(const struct planner *planner, const struct call *call, struct pl
     };
     plan->step_count = 0;
     plan->packed_items = 1;
-    plan->is_by_level = plan->is_exchange = false;
+    plan->is_by_level = plan->is_exchange = plan->sends_same = false;
     plan->has_part_ranks = plan->is_round_trip = false;
     plan->scatters_input = plan->gathers_output = false;
     set_sizes(&planner->rank_table, call, plan);
@@ -60,4 +80,6 @@ void plan_call(const struct planner *planner, const struct call *call, struct pl
     else
         algorithms[call->collective](
             plan->is_flat && planner->as_one_node ? planner->as_one_node : planner, call, plan);
+    if (call->multicast && !plan->is_flat)
+        use_multicast(call->multicast, plan);
 }

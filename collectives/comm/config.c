@@ -80,8 +80,10 @@ chorale_status comm_options_read(const chorale_config *given, const struct comm_
     struct settings *settings = &options->settings;
     if (config.transports)
         status = settings_set_transports("config.transports", config.transports, settings);
-    return status == CHORALE_OK
-               ? transports_parse(settings->transports, settings->transports_origin.name,
-                                  options->transports)
-               : status;
+    if (status == CHORALE_OK)
+        status = transports_parse(settings->transports, settings->transports_origin.name,
+                                  options->transports);
+    if (status == CHORALE_OK && settings->multicast)
+        transports_add_multicast(options->transports);
+    return status;
 }

@@ -66,7 +66,7 @@ static chorale_status open_planner(struct exec_context *ctx)
     const struct links *links = &ctx->links;
     inbox_layout_fit(links, &ctx->layout);
     ctx->model =
-        (struct model){&job->settings, &ctx->layout, &ctx->planner,
+        (struct model){&job->settings, &ctx->layout, &ctx->planner, &links->multicast,
                        .chooses = links->all_mapped && !links->flag_links && job->size > 1};
     chorale_status status =
         planner_open(&job->topology, ctx->model.chooses ? &ctx->layout.costs.groups : NULL,

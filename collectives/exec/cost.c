@@ -8,6 +8,7 @@
 /* What one rank does in a call. Each pair of values is for receiving, and for sending. */
 struct load {
     uint32_t rank;
+    bool multicasts_packets;
     double copied_bytes; /* half of all that it loads and stores */
     double lane_bytes, step_bytes;
     double shared_us[2], network_us[2]; /* on the links that all its peers share */
@@ -56,6 +57,18 @@ static void add_crossings(const struct pcie_groups *groups, uint32_t from, uint3
     }
 }
 
+/* A rank touches each byte once, and it crosses the rank's link once: to be summed or after it has
+ * been, or as the original or a copy. */
+static void add_multicast(const struct inbox_layout *layout, const struct side *side, bool sends,
+                          double bytes, struct load *load)
+{
+    bool is_summed = side->is_multicast && side->lane_class == LANES_UP;
+    load->copied_bytes += bytes / 2;
+    load->lane_bytes += bytes;
+    load->shared_us[sends] +=
+        time_us(bytes, layout->costs.worst.gb_s * (is_summed ? MULTICAST_SUM_SHARE : 1));
+}
+
 static void add_step(const struct inbox_layout *layout, const struct rank_table *table,
                      const struct plan_iter *iter, const struct step *step, struct load *load,
                      struct group_traffic *traffic)
@@ -66,6 +79,12 @@ static void add_step(const struct inbox_layout *layout, const struct rank_table 
         double bytes = (double)step_part(iter, step, at.item).bytes;
         for (int sends = 0; sends < 2 && !step_skips_item(step, at, 0); sends++) {
             const struct side *side = sends ? &step->to : &step->from;
+            if (side->is_multicast || (sends && side->count > 1 && load->multicasts_packets)) {
+                add_multicast(layout, side, sends, bytes, load);
+                has_hop[false] |= !sends;
+                has_lanes = true;
+                continue;
+            }
             for (uint32_t i = 0; i < side_end_count(side, 1); i++) {
                 struct move_end end = side_end(side, at, i);
                 load->copied_bytes += end.kind == END_NOTHING ? 0 : bytes / 2;
@@ -139,15 +158,29 @@ static double total_us(const struct inbox_layout *layout, const struct load *loa
 }
 
 double cost_of_plan_us(const struct inbox_layout *layout, const struct rank_table *table,
-                       const struct plan *plan, const struct extent *extents, bool as_packets,
+                       const struct plan *plan, const struct call *call,
                        struct group_traffic *traffic)
 {
     const struct tiling tiling = inbox_tiling(layout, plan);
-    const struct plan_iter iter = {plan, &tiling, extents, table->part_ranks, 0};
+    const struct plan_iter iter = {plan, &tiling, call->extents, table->part_ranks, 0};
     struct load load = {table->rank, .peers = layout->costs.topology->domains.largest - 1};
+    load.multicasts_packets = call->multicast && call->as_packets;
     for (const struct step *step = plan->steps; step < plan->steps + plan->step_count; step++)
         add_step(layout, table, &iter, step, &load, traffic);
-    return total_us(layout, &load, plan->message_bytes, tiling.workers, as_packets);
+    return total_us(layout, &load, plan->message_bytes, tiling.workers, call->as_packets) +
+           (call->multicast ? MULTICAST_HOP_US : 0);
+}
+
+double cost_of_flat_plan_us(const struct inbox_layout *layout, const struct flat_plan *plan)
+{
+    double all = (double)plan->message_bytes, own = (double)plan->part_bytes;
+    double gb_s = layout->costs.worst.gb_s * (plan->reduces ? MULTICAST_SUM_SHARE : 1);
+    struct load load = {.copied_bytes = own + (plan->reduces + plan->broadcasts) * all,
+                        .shared_us = {time_us(plan->reduces * own + plan->broadcasts * all, gb_s),
+                                      time_us(plan->reduces * all + plan->broadcasts * own, gb_s)},
+                        .hops = 2};
+    return lanes_us(layout, &load, inbox_even_tiling(layout, plan->part_bytes, 0).workers) +
+           MULTICAST_HOP_US;
 }
 
 double cost_of_group_traffic_us(const struct inbox_layout *layout,

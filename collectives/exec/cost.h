@@ -8,6 +8,7 @@
 
 #include "collectives/algorithms/planner.h"
 #include "collectives/exec/inbox_layout.h"
+#include "collectives/plan/flat_plan.h"
 
 /* The bytes that each PCIe group sends, and that it receives. Starts zeroed. */
 struct group_traffic {
@@ -16,8 +17,11 @@ struct group_traffic {
 
 /* For one rank, whose entries are in `table`. Adds what it sends to `traffic`. */
 double cost_of_plan_us(const struct inbox_layout *layout, const struct rank_table *table,
-                       const struct plan *plan, const struct extent *extents, bool as_packets,
+                       const struct plan *plan, const struct call *call,
                        struct group_traffic *traffic);
+
+/* For the multicast kernel. */
+double cost_of_flat_plan_us(const struct inbox_layout *layout, const struct flat_plan *plan);
 
 double cost_of_group_traffic_us(const struct inbox_layout *layout,
                                 const struct group_traffic *traffic);

@@ -210,12 +210,25 @@ static void lay_out_cpu_slots(const struct job *job, struct inbox_layout *layout
 static void lay_out_multicast(const struct job *job, struct inbox_layout *layout)
 {
     const struct settings *settings = &job->settings;
+    struct multicast_layout *multicast = &layout->multicast;
+    const struct chorale_lane_set *lanes = &layout->lanes[LANES_UP];
+    multicast->slots_offset = multicast->boxes_offset =
+        round_up(layout->workers * sizeof(uint32_t), CHORALE_LINE_BYTES);
+    if (job->topology.nodes.count > 1) {
+        multicast->bytes =
+            multicast->slots_offset + (size_t)LANES_PAIR * job->topology.nodes.largest *
+                                          layout->workers * lanes->depth * lanes->slot_bytes;
+        return;
+    }
+    multicast->box_bytes = layout->inbox_bytes - layout->packets_offset;
+    multicast->slots_offset += job->size * multicast->box_bytes;
     uint64_t slots = 2 * (uint64_t)layout->workers * job->size;
     uint64_t budget = setting_or(settings->staging_bytes, MULTICAST_STAGING_BYTES);
     uint64_t slot_bytes =
         clamp_u64(budget / slots / (4 * KIB) * (4 * KIB), 4 * KIB, 2 * MAX_SLOT_BYTES);
     slot_bytes = round_up(setting_or(settings->slot_bytes, slot_bytes), CHORALE_LINE_BYTES);
-    layout->multicast_half_bytes = (uint32_t)(job->size * slot_bytes);
+    multicast->half_bytes = (uint32_t)(job->size * slot_bytes);
+    multicast->bytes = multicast->slots_offset + slots * slot_bytes;
     layout->barriers_offset = layout->inbox_bytes;
     layout->inbox_bytes += (size_t)layout->workers * BARRIER_BYTES;
 }
@@ -282,7 +295,7 @@ chorale_status inbox_layout_derive(const struct job *job, const struct device_su
     lay_out_packets(job, layout);
     lay_out_cpu_slots(job, layout);
     net_layout_derive(job, layout->workers, &layout->net);
-    if (!layout->has_network && transports_find_multicast(allowed, device))
+    if (transports_find_multicast(allowed, device))
         lay_out_multicast(job, layout);
     layout->inbox_bytes = max_u64(layout->inbox_bytes, inbox_ce_slot_offset(layout, LANES_PAIR, 0));
     layout->first_count = job->settings.counters == COUNTERS_WRAP ? -COUNTS_BEFORE_WRAP : 0;

@@ -16,6 +16,14 @@
 
 #define BARRIER_BYTES (2 * CHORALE_LINE_BYTES)
 
+/* A rank's copy of the multicast memory. On one node it starts with a count of calls for each
+ * worker, and packet buffers for each rank. Slots follow. */
+struct multicast_layout {
+    size_t boxes_offset, box_bytes; /* of one rank's buffers */
+    size_t slots_offset, bytes;
+    uint32_t half_bytes; /* of the multicast kernel; with a network, the slots are those of lanes */
+};
+
 struct inbox_layout {
     bool on_gpu, has_network, wants_copy_engines;
     bool has_stepwise; /* small calls between nodes may use collectives/gpu/kernel/stepwise.cu */
@@ -36,9 +44,9 @@ struct inbox_layout {
     /* CPU ranks have these in place of packets; see collectives/cpu/spare_slots.h. */
     size_t spare_slots_offset;
     uint32_t spare_slots;
-    /* Both are 0 unless a multicast transport is listed; see collectives/gpu/kernel/multicast.h. */
+    /* Zeros unless a multicast transport is listed; see collectives/gpu/kernel/multicast.h. */
     size_t barriers_offset;
-    uint32_t multicast_half_bytes;
+    struct multicast_layout multicast;
     /* 0 unless copy engines are wanted. If they are used, their slots replace all of the above
      * except what transfers need. */
     size_t ce_slot_bytes;

@@ -9,20 +9,28 @@
 /* Four to each doubling, up to 256 MiB. */
 #define SIZE_CLASSES (4 * 27)
 
+/* Whether a reduction can go along a chain, and whether the switch can do it. */
+#define CAN_CHAIN 1
+#define CAN_SUM_IN_SWITCH 2
+#define REDUCTION_KINDS 4
+
 /* Starts zeroed. */
 struct model {
     const struct settings *settings;
     const struct inbox_layout *layout;
     const struct planner *own;
-    bool chooses; /* otherwise the sizes in the planner and the layout do */
+    const struct multicast *multicast;
+    bool chooses; /* the form and the protocol; otherwise the sizes in the planner and the layout do
+                   */
 
     /* Made on first use. */
     struct planner *samples;
     uint32_t sample_count;
-    uint8_t (*choices)[2][SIZE_CLASSES]; /* by collective, and by whether its reduction can chain */
+    uint8_t (*choices)[REDUCTION_KINDS][SIZE_CLASSES]; /* by collective */
 };
 
-/* Sets the call's `form` and `as_packets`. It is for the one thread that is making calls. */
+/* Sets the call's `form`, `as_packets` and `multicast`. It is for the one thread that is making
+ * calls. */
 chorale_status model_choose(struct model *model, struct call *call);
 
 /* For a call that has been through model_choose(). */

@@ -50,8 +50,12 @@ enum plan_form {
     FORM_BY_SIZE,  /* one of the next two, by the planner's `one_shot_bytes` */
     FORM_ONE_SHOT, /* the message is not shared out among owners, which saves a hop */
     FORM_SPLIT,
-    FORM_BY_GROUPS /* see collectives/algorithms/groups.c */
+    FORM_BY_GROUPS, /* see collectives/algorithms/groups.c */
+    PLAN_FORMS
 };
+
+/* What an NVLink switch does in a call. Only sums can change bits. */
+enum multicast_use { MULTICAST_NONE, MULTICAST_COPIES, MULTICAST_SUMS };
 
 /* Fields that a collective does not use are 0. */
 struct call {
@@ -66,8 +70,9 @@ struct call {
     struct extent *extents; /* variable-count only; from malloc, and freed with the call */
     struct scale scale;
     bool is_refused;   /* failed its argument checks: it only takes a sequence number */
-    uint8_t form;      /* enum plan_form. The cost model sets this and the next */
+    uint8_t form;      /* enum plan_form. The cost model sets this and the next two */
     bool as_packets;   /* if it fits them */
+    uint8_t multicast; /* enum multicast_use */
     bool copies_input; /* the output overlaps the input, which is copied first */
 };
 

@@ -46,7 +46,11 @@ struct side {
     uint8_t lane_class;
     uint8_t self_mode;
     uint8_t routing;
-    uint8_t packs; /* its members are on different nodes, so a piece may hold several moves */
+    uint8_t packs : 1; /* its members are on different nodes, so a piece may hold several moves */
+
+    /* Its lanes' data lies in multicast memory, where one store reaches all members and one load
+     * sums them. A routed side of this kind touches only this rank's copy. */
+    uint8_t is_multicast : 1;
 };
 
 /* The parts that a step works on, which are called its items.
@@ -87,6 +91,7 @@ struct plan {
     uint32_t node_items;    /* the same for the other sides, in a plan that `is_by_level` */
     uint8_t is_by_level;    /* on every rank, each side packs or is of the node's team */
     uint8_t is_flat;        /* it has one level, whose team is all ranks */
+    uint8_t sends_same;     /* every rank sends at most one part, and that to all others */
     uint8_t is_exchange;    /* a rank may be linked to all others, and not only to its teams */
     uint8_t has_part_ranks; /* steps name parts by part index; see rank_table.h */
     uint8_t is_round_trip;  /* within a team, data may go from a rank to a peer both up and down */

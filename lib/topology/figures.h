@@ -9,6 +9,10 @@
 #define NVLINK_SHARE (370.0 / 450) /* published */
 #define NVLINK_HOP_US 2.0          /* from a store to the peer's seeing it; assumed */
 
+#define MULTICAST_SUM_SHARE \
+    (480.0 / 370 * 1.125 / 1.75) /* of that rate; from a published allreduce */
+#define MULTICAST_HOP_US 0.3     /* added to a hop; assumed */
+
 #define PCIE_NOMINAL_GB_S 64
 #define PCIE_SHARE 0.8          /* assumed */
 #define PCIE_SOCKETS_SHARE 0.25 /* of stores to a GPU of another socket; assumed */

@@ -29,6 +29,7 @@ struct contender {
     void (*end_group)(void);
     bool (*lacks)(const struct call *call);
     bool (*is_unchecked)(const struct call *call); /* its output may differ from the pattern's */
+    double (*predict)(const struct call *call);    /* its seconds, in place of making it */
     void (*poll)(int local);                       /* checks whether queued calls have failed */
     void (*abort)(void);                           /* ends kernels that wait for other ranks */
     void (*close)(void);
@@ -38,7 +39,7 @@ extern const struct contender contender_chorale, contender_nccl, contender_mpi, 
     contender_put, contender_launch;
 
 /* Chorale again, on the same communicators, but called in another way. */
-extern const struct contender contender_odd, contender_shifted, contender_eager;
+extern const struct contender contender_odd, contender_shifted, contender_eager, contender_model;
 
 bool contender_is_never_checked(const struct call *call);
 

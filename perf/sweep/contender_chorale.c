@@ -148,6 +148,16 @@ void contender_chorale_transports(int local, char *list, size_t list_bytes)
     }
 }
 
+static double predict(const struct call *call)
+{
+    double seconds = 0;
+    begin_group();
+    make_call(call);
+    comms_require(chorale_group_estimate(&seconds));
+    comms_require(chorale_group_discard());
+    return seconds;
+}
+
 #define CALLS \
     .call = make_call, .begin_group = begin_group, .end_group = end_group, .poll = poll_comm
 
@@ -193,4 +203,10 @@ const struct contender contender_eager = {
     .name = "eager",
     .description = "Chorale, never in a graph",
     CALLS,
+};
+
+const struct contender contender_model = {
+    .name = "model",
+    .description = "the time that Chorale's cost model predicts",
+    .predict = predict,
 };

@@ -85,6 +85,11 @@ void measure(const struct options *options, const struct buffers *buffers, const
         results[i] = (struct result){NAN, UNCHECKED};
         if (!can_make(options->contenders[i], call))
             continue;
+        if (options->contenders[i]->predict) {
+            results[i].time_us =
+                1e6 * job_average(measure_local_prediction(buffers, *call), AVERAGE_MAX);
+            continue;
+        }
         entries[count].result = &results[i];
         entries[count].loop = (struct loop){
             options,
@@ -152,4 +157,10 @@ double measure_local_seconds(const struct options *options, const struct buffers
     for (int round = 0; round < options->repeats; round++)
         seconds[round] = loop_run(&loop, 0);
     return median(seconds, options->repeats);
+}
+
+double measure_local_prediction(const struct buffers *buffers, struct call call)
+{
+    call_bind(&call, 0, buffers);
+    return contender_model.predict(&call);
 }

@@ -28,4 +28,7 @@ int64_t measure_local_wrong(const struct options *options, const struct buffers 
 double measure_local_seconds(const struct options *options, const struct buffers *buffers,
                              struct call call, int iters);
 
+/* The seconds that the cost model predicts for the first local rank. It is not collective. */
+double measure_local_prediction(const struct buffers *buffers, struct call call);
+
 #endif

@@ -9,7 +9,7 @@
 #define EVERY (-1)            /* `all`, as a type, an operator or a root */
 #define LARGE_BYTES (1 << 20) /* above this, --large-iters applies */
 #define MAX_REPEATS 1000
-#define MAX_CONTENDERS 9
+#define MAX_CONTENDERS 10
 
 struct collective;
 struct contender;
@@ -26,7 +26,7 @@ struct options {
     int checks, average, device, timeout_s;
     int threads, gpus, calls_per_group, registers, offset_bytes, live_comms;
     bool reuse_buffers, help;
-    const char *nccl_lib, *json;
+    const char *nccl_lib, *json, *report;
     const struct contender *contenders[MAX_CONTENDERS]; /* Chorale, then the peers */
     int contender_count;
     struct settings_grid grid;

@@ -20,6 +20,7 @@ void fixture_open(void)
     setenv("CHORALE_IFNAME", "lo", 1);
     setenv("CHORALE_TIMEOUT", "20", 1);
     setenv("CHORALE_PACKET_BYTES", "0", 1);
+    setenv("CHORALE_MULTICAST_BYTES", "0", 1);
     setenv("CHORALE_SLOT_BYTES", "4k", 1);
     unsetenv("CUDA_VISIBLE_DEVICES");
 }

@@ -216,3 +216,11 @@ Test(machines, kernels_launch_in_the_remote_sync_domain)
     SUCCEEDS(allreduce(0, 256, CHORALE_FLOAT32));
     cr_assert(mock_last_launch(0).is_in_remote_domain);
 }
+
+Test(machines, nvml_alone_tells_pcie_from_nvlink)
+{
+    setenv("MOCK_NVML", "pcie", 1);
+    fixture_join(MOCK_GPUS, NULL);
+    expect_launch(64 * MIB, CHORALE_FLOAT32, "intranode_8", 4);
+    expect_near(predicted_gb_s(CHORALE_FLOAT32), 0.8 * 32 / 1.75);
+}

@@ -47,7 +47,11 @@ static void choose_settings(struct setup setup)
                                     : "4k",
            1);
     setenv("CHORALE_DIRECT_BYTES", setup.registers ? "1" : "1G", 1);
-    setenv("CHORALE_TRANSPORT", setup.uses_ib ? "cuda_ipc,ib" : "cuda_ipc,tcp", 1);
+    setenv("CHORALE_TRANSPORT",
+           setup.transports ? setup.transports
+           : setup.uses_ib  ? "cuda_ipc,ib"
+                            : "cuda_ipc,tcp",
+           1);
     setenv("CHORALE_IB_GPU_DIRECT", "on", 1);
     set_number("CHORALE_MAX_BLOCKS", setup.blocks ? setup.blocks : 2);
     unsetenv("CUDA_VISIBLE_DEVICES");

@@ -28,6 +28,7 @@ struct setup {
     int ranks_per_node;     /* 0 for all */
     const char *slot_bytes; /* NULL for what suits the path */
     bool uses_ib;           /* between nodes, in place of tcp, with GPUDirect RDMA */
+    const char *transports; /* NULL for cuda_ipc and a network */
     bool registers;         /* the buffers, and lets calls of any size go direct */
     bool splits; /* the ranks get a split that has yet to be used, and its parent is destroyed */
     bool shares_a_process; /* and the split knows it */

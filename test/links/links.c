@@ -2,6 +2,10 @@
  * library's own. */
 #include <dlfcn.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "collectives/gpu/launcher.h"
 #include "lib/device/module.h"
@@ -13,6 +17,7 @@ EMBED(FATBIN_FOLDER, release);
 
 // NOLINTBEGIN(bugprone-reserved-identifier): the linker's names
 __typeof__(vmm_import) __real_vmm_import, __wrap_vmm_import;
+__typeof__(arena_create) __real_arena_create, __wrap_arena_create;
 __typeof__(arena_map_peer) __real_arena_map_peer, __wrap_arena_map_peer;
 __typeof__(module_find_kernel) __real_module_find_kernel, __wrap_module_find_kernel;
 __typeof__(launcher_launch) __real_launcher_launch, __wrap_launcher_launch;
@@ -47,6 +52,51 @@ static CUresult unreserve(CUdeviceptr base, size_t bytes)
         return real.cuMemAddressFree(base, bytes);
     is_taken[(base - reservation) / MAPPING_BYTES] = false;
     return CUDA_SUCCESS;
+}
+
+/* A fabric handle names a descriptor of the owner's, which stays open until the process ends. */
+#define FABRIC_HANDLE 8
+
+struct fabric_handle {
+    pid_t pid;
+    int fd;
+};
+
+static CUresult create(CUmemGenericAllocationHandle *handle, size_t bytes,
+                       const CUmemAllocationProp *given, unsigned long long flags)
+{
+    CUmemAllocationProp properties = *given;
+    if (properties.requestedHandleTypes == FABRIC_HANDLE)
+        properties.requestedHandleTypes = VMM_HANDLE_TYPE;
+    return real.cuMemCreate(handle, bytes, &properties, flags);
+}
+
+static CUresult export(void *shared, CUmemGenericAllocationHandle handle,
+                       CUmemAllocationHandleType type, unsigned long long flags)
+{
+    if (type != FABRIC_HANDLE)
+        return real.cuMemExportToShareableHandle(shared, handle, type, flags);
+    struct fabric_handle own = {getpid(), -1};
+    prctl(PR_SET_PTRACER, getppid()); /* the launcher's other children may take the descriptor */
+    CUresult result = real.cuMemExportToShareableHandle(&own.fd, handle, VMM_HANDLE_TYPE, flags);
+    memcpy(shared, &own, sizeof own);
+    return result;
+}
+
+static CUresult import(CUmemGenericAllocationHandle *handle, void *shared,
+                       CUmemAllocationHandleType type)
+{
+    if (type != FABRIC_HANDLE)
+        return real.cuMemImportFromShareableHandle(handle, shared, type);
+    struct fabric_handle theirs;
+    memcpy(&theirs, shared, sizeof theirs);
+    int process = (int)syscall(SYS_pidfd_open, theirs.pid, 0);
+    int fd = (int)syscall(SYS_pidfd_getfd, process, theirs.fd, 0);
+    CUresult result = real.cuMemImportFromShareableHandle(handle, driver_pointer((CUdeviceptr)fd),
+                                                          VMM_HANDLE_TYPE);
+    close(process);
+    close(fd);
+    return result;
 }
 
 /* A module that was built without the hooks has no such variable. */
@@ -86,6 +136,9 @@ static chorale_status create_state(const struct device *device)
     CUresult result = driver.cuMemAddressReserve(&reservation, RESERVED_BYTES, 0, 0, 0);
     driver.cuMemAddressReserve = reserve;
     driver.cuMemAddressFree = unreserve;
+    driver.cuMemCreate = create;
+    driver.cuMemExportToShareableHandle = export;
+    driver.cuMemImportFromShareableHandle = import;
     range = &(const uint64_t){0};
     if (result == CUDA_SUCCESS)
         result = driver.cuDevicePrimaryCtxRetain(&(CUcontext){0}, device->handle);
@@ -123,14 +176,19 @@ CUresult __wrap_vmm_import(const struct device *device, const int *fds, const ui
     return result;
 }
 
-chorale_status __wrap_arena_map_peer(struct links *links, const struct arena *arena, uint32_t peer,
-                                     const struct arena_handle *handle)
+chorale_status __wrap_arena_create(struct links *links, struct arena *arena,
+                                   struct arena_handle *handle)
 {
     chorale_status status =
         device_is_gpu(links->device) ? require_state(links->device) : CHORALE_OK;
+    return status == CHORALE_OK ? __real_arena_create(links, arena, handle) : status;
+}
+
+chorale_status __wrap_arena_map_peer(struct links *links, const struct arena *arena, uint32_t peer,
+                                     const struct arena_handle *handle)
+{
     range = &(const uint64_t){ARENAS_OFFSET};
-    if (status == CHORALE_OK)
-        status = __real_arena_map_peer(links, arena, peer, handle);
+    chorale_status status = __real_arena_map_peer(links, arena, peer, handle);
     range = NULL;
     return status;
 }

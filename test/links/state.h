@@ -6,6 +6,8 @@
  *   LINKS_MB_PER_S        Each rank sends at most so much, and receives at most so much.
  *   LINKS_LATENCY_NS      With that, the time that a store takes to reach a peer.
  *
+ * It also stands in for fabric handles, so that nodes on one host can form one domain.
+ *
  * A kernel tells a remote address by its value, since the state, the peers' arenas and their
  * buffers are all mapped within one reservation, at these offsets. */
 #ifndef TEST_LINKS_STATE_H

@@ -22,6 +22,11 @@ ib_variables_are_translated() {
         says 'TRANSPORT=^cuda_ipc,ib,ucx' && lacks ignored
 }
 
+nvls_allows_only_copies() {
+    start NCCL_NVLS_ENABLE=1 && says MULTICAST=1 && lacks TRANSPORT && lacks ignored &&
+        start NCCL_NVLS_ENABLE=2 && says MULTICAST=off
+}
+
 interfaces_are_prefixes_unless_exact() {
     start NCCL_SOCKET_IFNAME=absent,lo && says 'IFNAME=absent*,lo*,' &&
         start NCCL_SOCKET_IFNAME==absent,lo && ! start NCCL_SOCKET_IFNAME==l && says 'there are: lo'
@@ -93,7 +98,8 @@ ending_the_process_is_no_death() {
     start && says 'ends after 0 calls' && lacks error
 }
 
-run_cases nccl/variables ib_variables_are_translated interfaces_are_prefixes_unless_exact \
+run_cases nccl/variables ib_variables_are_translated nvls_allows_only_copies \
+    interfaces_are_prefixes_unless_exact \
     interfaces_may_be_excluded chorales_settings_come_first bad_value_is_refused_under_its_own_name \
     others_are_reported_once installed_plugin_is_reported_and_not_loaded log_goes_to_the_debug_file \
     file_is_read_as_people_write_it mistake_in_a_file_is_refused_with_its_line users_own_file_is_found \

@@ -61,23 +61,23 @@ static chorale_status map_all(struct multicast *multicast)
 {
     struct copies *copies = multicast->state;
     struct job *job = multicast->job;
-    int fds[MAX_FAN];
-    uint64_t bytes[MAX_FAN];
+    int fds[MAX_GPU_RANKS];
+    uint64_t bytes[MAX_GPU_RANKS];
     chorale_status status = CHORALE_OK;
-    for (uint32_t rank = 0; rank < job->size; rank++) {
+    for (uint32_t rank = 0; rank < multicast->size; rank++) {
         bytes[rank] = copies->own.bytes;
-        fds[rank] = rank == job->rank ? dup(copies->fd) : -1;
-        if (status == CHORALE_OK && rank != job->rank)
-            status = round_send(job, rank, copies->fd, NULL, 0);
-        if (status == CHORALE_OK && rank != job->rank)
-            status = round_receive(job, rank, &fds[rank], NULL, 0);
+        fds[rank] = rank == multicast->rank ? dup(copies->fd) : -1;
+        if (status == CHORALE_OK && rank != multicast->rank)
+            status = round_send(job, multicast_member(multicast, rank), copies->fd, NULL, 0);
+        if (status == CHORALE_OK && rank != multicast->rank)
+            status = round_receive(job, multicast_member(multicast, rank), &fds[rank], NULL, 0);
     }
-    copies->all.bytes = job->size * copies->own.bytes;
+    copies->all.bytes = multicast->size * copies->own.bytes;
     if (status == CHORALE_OK)
-        status =
-            driver_check(vmm_import(multicast->device, fds, bytes, job->size, &copies->all.base),
-                         "mapping copies");
-    fds_close(fds, job->size);
+        status = driver_check(
+            vmm_import(multicast->device, fds, bytes, multicast->size, &copies->all.base),
+            "mapping copies");
+    fds_close(fds, multicast->size);
     return status;
 }
 
@@ -85,13 +85,16 @@ static chorale_status fill_table(struct multicast *multicast)
 {
     const struct copies *copies = multicast->state;
     const struct device *device = multicast->device;
-    struct looped_row *table = table_of(copies, multicast->job->rank);
+    struct looped_row *table = table_of(copies, multicast->rank);
     multicast->all =
         chorale_address(LOOPED_MARK + (uintptr_t)table / LOOPED_PAGE_BYTES * LOOPED_BYTES);
     void *windows = NULL;
-    chorale_status status = device->ops->allocate(device, MEMORY_LOCAL, WINDOWS_BYTES, &windows);
+    chorale_status status =
+        multicast_takes_buffers(multicast)
+            ? device->ops->allocate(device, MEMORY_LOCAL, WINDOWS_BYTES, &windows)
+            : CHORALE_OK;
     multicast->windows = windows;
-    for (uint32_t rank = 0; rank < multicast->job->size && status == CHORALE_OK; rank++)
+    for (uint32_t rank = 0; rank < multicast->size && status == CHORALE_OK; rank++)
         status = write_pages(multicast, (uintptr_t)copies->all.base + rank * copies->own.bytes,
                              copies->used_pages, table[rank].pages);
     return status;

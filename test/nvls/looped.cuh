@@ -41,6 +41,12 @@ static __device__ __noinline__ void store(char *all, uint4 words)
         ptx::store_relaxed(reinterpret_cast<ulonglong2 *>(copy), value);
 }
 
+static __device__ __noinline__ void store(char *all, uint64_t word)
+{
+    for (uint32_t i = 0; char *copy = FIND_COPY(all, i); i++)
+        ptx::store_relaxed(reinterpret_cast<uint64_t *>(copy), word);
+}
+
 } // namespace chorale::multimem
 
 #endif

@@ -7,12 +7,14 @@ ifneq ($(NVCC),)
 LOOPED := $(BUILD)/test/looped/libchorale.so
 LOOPED_FOLDER := $(BUILD)/obj/test/nvls
 
-$(LOOPED_FOLDER)/multicast.fatbin: collectives/gpu/kernel/multicast.cu $(NVCC_CHOICES)
+LOOPED_FATBINS := $(patsubst %,$(LOOPED_FOLDER)/%.fatbin,multicast packets pipeline)
+
+$(LOOPED_FATBINS): $(LOOPED_FOLDER)/%.fatbin: collectives/gpu/kernel/%.cu $(NVCC_CHOICES)
 	@mkdir -p $(@D)
-	$(call brief,NVCC)$(NVCC) $(NVCC_FLAGS) $(NVCC_ARCHS) --no-compress -include test/nvls/looped.cuh -MMD -MP \
+	$(call brief,NVCC)$(NVCC) $(NVCC_FLAGS) $(NVCC_ARCHS) -include test/nvls/looped.cuh -MMD -MP \
 		-MF $@.d -fatbin $< -o $@
 
-$(LOOPED_FOLDER)/table.o: collectives/gpu/kernel/table.c $(FATBINS) $(LOOPED_FOLDER)/multicast.fatbin
+$(LOOPED_FOLDER)/table.o: collectives/gpu/kernel/table.c $(FATBINS) $(LOOPED_FATBINS)
 	$(call brief,CC)$(CC) $(ALL_CPPFLAGS) $(ALL_CFLAGS) -DFATBIN_FOLDER='"$(BUILD)/obj/collectives/gpu/kernel"' \
 		-DMULTICAST_FOLDER='"$(@D)"' -MMD -MP -c $< -o $@
 
@@ -20,6 +22,14 @@ $(LOOPED): $(filter-out %/kernel/table.o $(BUILD)/obj/transports/nvls/%,$(LIBRAR
 		$(LOOPED_FOLDER)/table.o $(LOOPED_FOLDER)/looped.o
 	@mkdir -p $(@D)
 	$(call brief,LD)$(CC) $(SHARED) $^ $(LIBRARY_LIBS) -o $@
+	$(Q)ln -sf $(@F) $(@D)/$(SONAME)
+
+$(call objects,test/nvls/kernels_test.c): WARNINGS += -Wno-missing-field-initializers
+
+$(BUILD)/test/looped_kernels: $(call objects,test/nvls/kernels_test.c test/kernels/scenarios.c \
+		$(KERNEL_FIXTURE) $(REFERENCE)) $(EMULATED) $(BUILD)/test/switch/libmock.so $(LOOPED)
+	$(call brief,LD)$(CC) $(ALL_LDFLAGS) $^ -lcriterion -lm -o $@ \
+		-Wl,--disable-new-dtags,-rpath,'$$ORIGIN/looped:$$ORIGIN/emulated:$$ORIGIN/switch'
 
 # The switch takes the driver's name, and passes what it does not serve to the mock driver.
 SWITCH := $(BUILD)/test/switch/libcuda.so.1
@@ -42,5 +52,5 @@ $(BUILD)/test/nvls: $(call objects,$(wildcard test/driver/nvls_*.c) test/driver/
 $(BUILD)/test/driver: $(call objects,test/driver/old_driver_test.c test/driver/fixture.c)
 
 gpu-test-programs: $(LOOPED)
-test-programs: $(BUILD)/test/nvls
+test-programs: $(BUILD)/test/nvls $(BUILD)/test/looped_kernels
 endif

@@ -14,6 +14,23 @@ case_verify_tries_every_transport() {
     output_has '^# OK: '
 }
 
+case_verify_compares_with_the_model_and_saves_a_report() {
+    CHORALE_SLOT_BYTES=128 CHORALE_DEPTH=1 verify 0 2 '' --report "$scratch/report"
+    output_has '^default: allreduce takes [0-9.]+ and [0-9]+ us, and the model predicts [0-9.]+ and [0-9]+: OVER TWICE'
+    output_has '^shm: timed 1 pair .*; the model predicts [0-9.]+ us and [0-9.]+ GB/s'
+    output_has '^# [0-9]+ large calls took over twice'
+    [[ $(<"$scratch/report") == "# chorale-verify report, version 1"*'shm: all 13'*'# OK: '*Machine* ]] ||
+        fail "the report lacks a part"
+    verify 2 2 '' --report "$scratch/absent/report"
+    reports_once 'cannot write'
+}
+
+case_the_model_can_stand_beside_a_sweep() {
+    sweep 0 2 allreduce -b 1M -e 1M --vs model
+    output_has 'model'
+    awk '!/^#/ && NF { exit !($14 > 50 && $14 < 1000) }' "$out" || fail "no plausible prediction"
+}
+
 case_verify_tries_only_the_named_transports() {
     verify 0 2 ' TCP'
     output_has '^# OK: transports tried 1,'

@@ -27,7 +27,8 @@ static void comm_knows_its_place(struct team *team)
 static void comm_uses_the_chosen_transports(struct team *team)
 {
     for (int peer = 0; peer < team->size; peer++) {
-        bool near = team->node_of[peer] == team->node_of[team->rank];
+        bool near =
+            team->node_of[peer] == team->node_of[team->rank] || team->layout->topics & FABRIC;
         const char *wanted = peer == team->rank ? "self"
                              : near             ? team->layout->transports
                                                 : strrchr(team->layout->transports, ',') + 1;

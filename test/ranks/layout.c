@@ -112,6 +112,10 @@ const struct layout gpu_layouts[] = {
      all_direct},
     {"nvls/3-some-registered", "aaa", "nvls", DATA | MULTICAST | SOME_REGISTERED, 100, 2 * MIB,
      all_direct},
+    {"nvls/2x3", "aaabbb", "nvls,tcp", DATA | MULTICAST, 100, 4 * MIB, NULL},
+    /* These need the build with emulated links, and a topology that puts the GPU in a fabric. */
+    {"fabric/3x2", "aabbcc", "cuda_ipc,tcp", DATA | EXAMPLES | FABRIC, 100, 4 * MIB, NULL},
+    {"fabric/3+1", "aaab", "cuda_ipc,tcp", DATA | FABRIC, 100, 2 * MIB, NULL},
     {"copy_engine/2", "aa", "copy_engine", DATA | INTERFACE | COMBINATIONS, 300, 16 * MIB, NULL},
     {"copy_engine/3", "aaa", "copy_engine", DATA | INTERFACE, 100, 16 * MIB, NULL},
     {"copy_engine/3-small-slots", "aaa", "copy_engine", DATA, 100, 128 * KIB, small_slots},

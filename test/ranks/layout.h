@@ -22,7 +22,8 @@ enum topic {
     /* These two are flags, and choose no cases. They put the buffers of all ranks, or of all but
      * rank 1, in memory that is ready for zero-copy. */
     ALL_REGISTERED = 4096,
-    SOME_REGISTERED = 8192
+    SOME_REGISTERED = 8192,
+    FABRIC = 16384 /* a flag too: the first transport joins the nodes as well */
 };
 
 struct setting {

@@ -34,6 +34,8 @@ bool team_open(const struct layout *layout, struct device *device, bool light, b
         team->node_of[rank] = layout->nodes[rank] - 'a';
     if (team->fakes_nodes)
         environment_push("CHORALE_NODE", (char[]){layout->nodes[team->rank], '\0'});
+    if (layout->topics & MULTICAST) /* the model would seldom choose the switch on one GPU */
+        environment_push("CHORALE_MULTICAST_BYTES", "0");
     for (const struct setting *setting = layout->settings; setting && setting->name; setting++)
         environment_push(setting->name, setting->value);
     return true;
@@ -43,6 +45,8 @@ void team_close(struct team *team)
 {
     const struct layout *layout = team->layout;
     for (const struct setting *setting = layout->settings; setting && setting->name; setting++)
+        environment_pop();
+    if (layout->topics & MULTICAST)
         environment_pop();
     if (team->fakes_nodes)
         environment_pop();

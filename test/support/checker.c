@@ -548,6 +548,8 @@ static void make_rank(struct world *world, uint32_t rank)
     self->planner.combined_bytes = check->combined_bytes;
     struct call call = make_call(check, rank, self);
     call.form = check->groups.levels && groups_suit(&call) ? FORM_BY_GROUPS : FORM_BY_SIZE;
+    const struct collective_traits *traits = &collective_traits[call.collective];
+    call.multicast = traits->root || traits->extent_arrays ? MULTICAST_NONE : check->multicast;
     self->reads = allocate(self->input_cells, sizeof *self->reads);
     self->output = allocate(self->output_cells, sizeof *self->output);
     plan_call(&self->planner, &call, &self->plan);

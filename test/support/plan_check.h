@@ -25,9 +25,10 @@ struct check {
     uint32_t moves_per_piece;  /* as in struct tiling; 0 counts as 1 on several nodes */
     uint32_t depth;            /* a power of two */
     struct pcie_groups groups; /* of one node; with any, a call that suits them takes their plan */
-    bool is_one_domain;        /* its nodes map each other's memory */
-    uint32_t widest_move;      /* in items */
-    bool is_stepwise;          /* a rank runs its steps in order, if its plan is by level */
+    enum multicast_use multicast; /* for calls with no root and even parts, on a grid of nodes */
+    bool is_one_domain;           /* its nodes map each other's memory */
+    uint32_t widest_move;         /* in items */
+    bool is_stepwise;             /* a rank runs its steps in order, if its plan is by level */
     void (*mutate)(uint32_t rank,
                    struct plan *plan); /* breaks a plan, to test the checker; may be NULL */
 };

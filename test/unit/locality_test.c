@@ -30,6 +30,20 @@ Test(locality, distance_grows_with_each_step_up)
     cr_assert_eq(locate_distance("", GPU, "virtual"), DISTANCE_UNKNOWN);
 }
 
+Test(locality, a_place_has_its_switch_bridge_and_socket)
+{
+    struct place gpu, beside, other;
+    locality_find_place(GPU, &gpu);
+    locality_find_place("0000:04:00.0", &beside);
+    locality_find_place(NIC_OF_CPU_1, &other);
+    cr_assert_str_eq(pci_bus_name(gpu.switches[0]).text, "0000:02");
+    cr_assert_eq(gpu.switches[1], 0);
+    cr_assert_str_eq(pci_bus_name(other.host_bridge).text, "0000:80");
+    cr_assert(gpu.socket == 1 && other.socket == 2 && other.numa_node == 2);
+    cr_assert_eq(path_by_pcie(&gpu, &beside, &(uint32_t){0}), PATH_PCIE_SWITCH);
+    cr_assert_eq(path_by_pcie(&gpu, &other, &(uint32_t){0}), PATH_SOCKETS);
+}
+
 static void expect_only_cpu(int cpu)
 {
     cpu_set_t cpus;

@@ -76,6 +76,7 @@ static void prove_all_algorithms_for(struct check job)
             struct check check = {.size = size,
                                   .groups = job.groups,
                                   .is_one_domain = job.is_one_domain,
+                                  .multicast = job.multicast,
                                   .collective = collective,
                                   .root = collective_traits[collective].root ? pick(size) : 0,
                                   .one_shot_bytes = variant % shot_modes ? UINT64_MAX : 0,
@@ -154,6 +155,17 @@ Test(plan, crosses_between_sockets_as_seldom_as_the_order_allows)
                          (uint64_t)(cases[i].out_of_socket[socket] * message_bytes),
                          "case %zu sends %lu bytes from socket %zu", i,
                          result.bytes_out_of_group[1][socket], socket);
+    }
+}
+
+Test(plan, is_proven_with_multicast_below_a_network)
+{
+    static const uint32_t shapes[][2] = {{4, 2}, {9, 3}, {16, 8}, {20, 2}};
+    for (size_t i = 0; i < 2 * LENGTH(shapes); i++) {
+        for (uint32_t rank = 0; rank < shapes[i / 2][0]; rank++)
+            nodes[rank] = rank / shapes[i / 2][1];
+        prove_all_algorithms_for((struct check){
+            shapes[i / 2][0], .multicast = i % 2 ? MULTICAST_SUMS : MULTICAST_COPIES});
     }
 }
 

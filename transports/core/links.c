@@ -6,7 +6,7 @@
 const char *links_transport_name(const struct links *links, uint32_t peer)
 {
     const struct transport *transport = links->peers[peer].transport;
-    if (transport && links->multicast.transport)
+    if (links_is_mapped(links, peer) && links->multicast.transport)
         transport = links->multicast.transport;
     if (transport && links->flag_links)
         transport = links->flag_links->peers[peer].transport;

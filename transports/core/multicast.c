@@ -3,10 +3,11 @@
 #include "bootstrap/control/rounds.h"
 #include "lib/log.h"
 
+/* Job scripts turn copies on whatever the machine, so only a transport that is named warns. */
 void multicast_fall_back(struct multicast *multicast, const char *reason)
 {
-    log_line(LOG_WARN, "%s: not using %s, because %s", multicast->job->fault.label,
-             multicast->transport->name, reason);
+    log_line(multicast->is_named ? LOG_WARN : LOG_INFO, "%s: not using %s, because %s",
+             multicast->job->fault.label, multicast->transport->name, reason);
     multicast_close(multicast);
 }
 

@@ -28,8 +28,7 @@ static chorale_status nvls_probe(const struct device *device)
 static CUresult choose_sizes(const struct multicast *multicast, struct mc_object *object)
 {
     CUmulticastObjectProp *properties = &object->properties;
-    *properties =
-        (CUmulticastObjectProp){multicast->job->size, multicast->bytes, VMM_HANDLE_TYPE, 0};
+    *properties = (CUmulticastObjectProp){multicast->size, multicast->bytes, VMM_HANDLE_TYPE, 0};
     CUresult result = driver.cuMulticastGetGranularity(&object->min_granularity, properties,
                                                        CU_MULTICAST_GRANULARITY_MINIMUM);
     if (result == CUDA_SUCCESS)
@@ -39,8 +38,10 @@ static CUresult choose_sizes(const struct multicast *multicast, struct mc_object
         return result;
     object->memory.bytes = round_up(multicast->bytes, object->min_granularity);
     result = vmm_round_to_pages(multicast->device, &object->memory.bytes);
-    properties->size = round_up(object->memory.bytes + multicast->job->settings.nvls_bytes,
-                                object->recommended_granularity);
+    properties->size =
+        round_up(object->memory.bytes +
+                     (multicast_takes_buffers(multicast) ? multicast->job->settings.nvls_bytes : 0),
+                 object->recommended_granularity);
     return result;
 }
 
@@ -63,7 +64,7 @@ static chorale_status prepare(struct multicast *multicast)
 static chorale_status create(struct multicast *multicast)
 {
     struct mc_object *object = multicast->state;
-    if (multicast->job->rank != CREATOR)
+    if (multicast->rank != CREATOR)
         return CHORALE_OK;
     int fd = -1;
     CUresult result = driver.cuMulticastCreate(&object->handle, &object->properties);
@@ -71,17 +72,18 @@ static chorale_status create(struct multicast *multicast)
     if (result == CUDA_SUCCESS)
         result = driver.cuMemExportToShareableHandle(&fd, object->handle, VMM_HANDLE_TYPE, 0);
     chorale_status status = driver_check(result, "creating a multicast object");
-    for (uint32_t rank = 0; rank < multicast->job->size && status == CHORALE_OK; rank++)
+    for (uint32_t rank = 0; rank < multicast->size && status == CHORALE_OK; rank++)
         if (rank != CREATOR)
-            status = round_send(multicast->job, rank, fd, NULL, 0);
+            status = round_send(multicast->job, multicast_member(multicast, rank), fd, NULL, 0);
     fd_close(&fd);
     return status;
 }
 
-static chorale_status import(struct job *job, struct mc_object *object)
+static chorale_status import(const struct multicast *multicast, struct mc_object *object)
 {
     int fd = -1;
-    chorale_status status = round_receive(job, CREATOR, &fd, NULL, 0);
+    chorale_status status =
+        round_receive(multicast->job, multicast_member(multicast, CREATOR), &fd, NULL, 0);
     if (status == CHORALE_OK)
         status =
             driver_check(driver.cuMemImportFromShareableHandle(
@@ -97,7 +99,7 @@ static chorale_status import(struct job *job, struct mc_object *object)
 static chorale_status join(struct multicast *multicast)
 {
     struct mc_object *object = multicast->state;
-    chorale_status status = object->is_held ? CHORALE_OK : import(multicast->job, object);
+    chorale_status status = object->is_held ? CHORALE_OK : import(multicast, object);
     if (status != CHORALE_OK)
         return status;
     return driver_check(driver.cuMulticastAddDevice(object->handle, object->gpu),
@@ -150,7 +152,7 @@ static chorale_status allocate_windows(struct multicast *multicast)
     const struct device *device = multicast->device;
     void *windows = NULL;
     chorale_status status = CHORALE_OK;
-    if (multicast->job->settings.nvls_bytes)
+    if (multicast_takes_buffers(multicast))
         status = device->ops->allocate(device, MEMORY_LOCAL, WINDOWS_BYTES, &windows);
     multicast->windows = windows;
     return status;

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "lib/log.h"
+#include "lib/parse.h"
 #include "transports/registration/registry.h"
 #include "transports/setup/arena.h"
 #include "transports/setup/lazy_links.h"
@@ -241,11 +242,22 @@ static void choose_multicast(struct links *links, const struct transport *const 
     const struct transport *transport = transports_find_multicast(allowed, links->device);
     if (!transport || links->job->size == 1)
         return;
-    links->multicast =
-        (struct multicast){.job = links->job, .device = links->device, .transport = transport};
-    const char *reason = links->flag_links       ? "copy engines move the data"
-                         : links->job->size > 32 ? "there are more than 32 ranks"
-                                                 : why_not_all_mapped(links);
+    const struct partition *nodes = &links->job->topology.nodes;
+    links->multicast = (struct multicast){
+        .job = links->job,
+        .device = links->device,
+        .transport = transport,
+        .is_named = parse_filter_names(links->job->settings.transports, transport->name),
+        .rank = nodes->local_rank_of[links->job->rank],
+        .size = nodes->largest};
+    const char *reason = links->flag_links ? "copy engines move the data"
+                         : !links->domains_are_mapped
+                             ? "some ranks of a node are linked by a network"
+                         : nodes->count > 1 && (!partition_is_grid(nodes) || links->all_mapped ||
+                                                nodes->largest > MAX_MULTICAST_NODE_RANKS)
+                             ? "the ranks are on several nodes, which would all need the same 2 to "
+                               "32 ranks and a network between them"
+                             : NULL;
     if (reason)
         multicast_fall_back(&links->multicast, reason);
 }

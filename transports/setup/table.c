@@ -102,3 +102,10 @@ chorale_status transports_parse(const char *list, const char *source,
     memset(chosen + count, 0, (MAX_TRANSPORTS + 1 - count) * sizeof *chosen);
     return count ? CHORALE_OK : fail(CHORALE_ERR_ARGUMENT, "%s leaves out every transport", source);
 }
+
+void transports_add_multicast(const struct transport *chosen[MAX_TRANSPORTS + 1])
+{
+    for (size_t i = 0; chosen[i]; i++)
+        if (chosen[i] == nvls_transport.base_transport)
+            choose(&nvls_transport, chosen);
+}

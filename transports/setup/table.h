@@ -12,4 +12,7 @@ extern const struct transport *const transports[];
 chorale_status transports_parse(const char *list, const char *source,
                                 const struct transport *chosen[MAX_TRANSPORTS + 1]);
 
+/* Adds the transport that has multicast, if the list has its base. */
+void transports_add_multicast(const struct transport *chosen[MAX_TRANSPORTS + 1]);
+
 #endif

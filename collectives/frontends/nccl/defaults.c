@@ -119,6 +119,12 @@ static const char *convert_level(const char *value, char *text)
     return "one of NONE, VERSION, WARN, INFO and TRACE";
 }
 
+/* Many job scripts set it, so it allows only what changes no result. 2 is NCCL's own default. */
+static const char *convert_nvls(const char *value, char *text)
+{
+    return convert_verbatim(is_one_of(value, "2 auto ") ? "off" : value, text);
+}
+
 static const struct translation {
     const char *variable, *setting;
     const char *(*convert)(const char *value, char *text);
@@ -131,6 +137,7 @@ static const struct translation {
     {"NCCL_IB_TIMEOUT", "CHORALE_IB_TIMEOUT", convert_exponent},
     {"NCCL_IB_RETRY_CNT", "CHORALE_IB_RETRIES", convert_retries},
     {"NCCL_MAX_CTAS", "CHORALE_MAX_BLOCKS", convert_limit},
+    {"NCCL_NVLS_ENABLE", "CHORALE_MULTICAST", convert_nvls},
     {"NCCL_DEBUG", "CHORALE_LOG", convert_level},
     {"NCCL_DEBUG_FILE", "CHORALE_LOG_FILE", convert_verbatim},
     {"NCCL_GRAPH_MIXING_SUPPORT", "CHORALE_ORDER_GRAPHS", convert_verbatim},

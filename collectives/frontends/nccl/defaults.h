@@ -6,7 +6,7 @@
 
 #include "collectives/frontends/nccl/variables.h"
 
-#define MAX_DEFAULTS 17
+#define MAX_DEFAULTS 18
 #define DEFAULT_BYTES 512
 
 struct defaults {

@@ -80,6 +80,10 @@ struct pipeline_args {
     struct launch_mark mark;
     bool continues; /* the packet kernel has done the small parts, and has counted the call */
     bool declines;  /* it does O6 of exec/direct.h unless the call goes direct */
+    /* The slots of multicast sides: in this rank's copy, and in all of the node's. They lie by lane
+     * class, then by the rank that owns their parts, then by worker. */
+    char *own_slots, *all_slots;
+    uint32_t multicast_workers;
     struct plan plan;
     const struct extent *stored_extents; /* in GPU memory, or NULL if they fit the next field */
     struct extent extents[FEW_EXTENTS];
@@ -154,6 +158,12 @@ struct packet_args {
     bool reduces;
     struct packet_phase scatter_send, scatter_recv, gather_send, gather_recv;
     const char *same_input; /* if not NULL, every peer of scatter_send gets this part */
+
+    /* If not NULL, the boxes lie in multicast memory. This is the address of this rank's in all
+     * copies, and the next has each block's count of such calls. */
+    char *multicast_box;
+    uint32_t *multicast_calls;
+
     const char *reduce_input;
     char *reduce_output; /* may be NULL */
 
@@ -190,7 +200,8 @@ static inline enum packet_scope packet_scope_of(const struct packet_args *args)
     if (args->operands.op == OP_PREMUL_SUM ||
         (args->reduces && !operands_are_common_sum(&args->operands)))
         return PACKETS_ANY;
-    if (args->same_input && args->operands.signature.count != COUNT_VARIABLE && args->reduces &&
+    if (args->same_input && !args->multicast_box &&
+        args->operands.signature.count != COUNT_VARIABLE && args->reduces &&
         !args->gather_send.bytes && !args->gather_recv.bytes && !args->own.bytes)
         return args->bits ? PACKETS_RAGGED_SUM : PACKETS_SUM;
     return args->bits ? PACKETS_ANY : PACKETS_COMMON;

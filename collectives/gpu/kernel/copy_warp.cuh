@@ -1,10 +1,13 @@
 /* How one warp copies or reduces one unit of data. It deals only in addresses, not lanes.
  *
  * A `Unit` has `bytes`, `bits` as chorale::cover_copy() takes them, and the counts `sources` and
- * `sinks`, whose addresses `source(i)` and `sink(i)` give. For a reduction it also has `op`,
+ * `sinks`, whose addresses `source(i)` and `sink(i)` give. The one sink is a multicast address if
+ * `is_to_all()`. For a reduction it also has `op`,
  * `divisor` and `scale(i)`. A `Share` is one thread's part of the unit; see vector.cuh. */
 #ifndef COLLECTIVES_GPU_KERNEL_COPY_WARP_CUH
 #define COLLECTIVES_GPU_KERNEL_COPY_WARP_CUH
+
+#include <chorale/device/multimem.cuh>
 
 #include "collectives/gpu/accumulator.cuh"
 #include "collectives/gpu/kernel/args.h"
@@ -17,6 +20,14 @@ template <typename Unit, typename Share>
 __device__ __forceinline__ void store_to_sinks(const Unit &unit, Share share,
                                                const typename Share::packed &values)
 {
+    if constexpr (Share::grains * chorale::vector_bytes == sizeof values) {
+        if (unit.is_to_all()) {
+            share.each_grain([&](int i, uint32_t offset) {
+                chorale::multimem::store(unit.sink(0).address + offset, values[i]);
+            });
+            return;
+        }
+    }
 #pragma unroll 1
     for (uint32_t sink = 0; sink < unit.sinks; sink++)
         share.store(unit.sink(sink), values);

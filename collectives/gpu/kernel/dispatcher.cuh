@@ -16,6 +16,7 @@ struct thread_end {
     uint32_t entry;
     shared_lane open; /* only its `lane` is used, unless is_shared() */
     bool is_ready;
+    uint32_t multicast_pieces = 0; /* in this call */
 
     __device__ __forceinline__ bool is_shared() const { return HasShared && open.state; }
 
@@ -44,9 +45,14 @@ struct thread_end {
                                                : args.call.links[entry].peer;
     }
 
-    __device__ __forceinline__ bool poll() /* S1 or R1 */
+    /* S1 or R1. Multicast slots are taken from the first on in each call, so that all ranks agree
+     * on them. The first piece therefore waits until the lane is empty. */
+    __device__ __forceinline__ bool poll(const side &side)
     {
         open.lane.sends = Sends;
+        if (HasShared && Sends && side.is_multicast && !multicast_pieces && !is_ready &&
+            !chorale_lane_is_drained(&open.lane))
+            return false;
         return is_ready = is_ready || (is_shared() ? shared_lane_ready(&open, blockIdx.x)
                                                    : chorale_lane_ready(&open.lane));
     }
@@ -63,8 +69,23 @@ struct thread_end {
             shared_lane_pass_on(&open);
     }
 
+    /* Where the next piece of a multicast side lies. One member stands for a whole team, and the
+     * others get NULL. */
+    __device__ __forceinline__ char *take_multicast_slot(const pipeline_args &args,
+                                                         const side &side)
+    {
+        const chorale_lane_set &lanes = args.call.lanes[side.lane_class];
+        uint32_t member = entry - side.first, owner = side.routing ? member : side.self;
+        uint32_t lane =
+            (side.lane_class * side.count + owner) * args.multicast_workers + blockIdx.x;
+        uint64_t slot = lane * lanes.depth + (multicast_pieces++ & (lanes.depth - 1));
+        char *slots = side.routing ? args.own_slots : args.all_slots;
+        return side.routing || member == 0 ? slots + slot * lanes.slot_bytes : nullptr;
+    }
+
     /* `at` is the cursor of this thread's own item. */
-    __device__ __forceinline__ resolved_end advance(const plan_iter &iter, const step &step,
+    __device__ __forceinline__ resolved_end advance(const pipeline_args &args,
+                                                    const plan_iter &iter, const step &step,
                                                     const tile_range &tile, cursor at,
                                                     uint64_t buffer, uint32_t bytes)
     {
@@ -78,7 +99,9 @@ struct thread_end {
                 &open, blockIdx.x, span,
                 side_ends_piece(&step, Sends ? &step.to : &step.from, iter.tiling, at, open.moves));
         } else if (kind == END_LANE) {
-            end.address = chorale_lane_slot(&open.lane);
+            const side &side = Sends ? step.to : step.from;
+            end.address = HasShared && side.is_multicast ? take_multicast_slot(args, side)
+                                                         : chorale_lane_slot(&open.lane);
             end.notice = chorale_lane_advance(&open.lane, bytes);
         }
         return end;
@@ -133,10 +156,10 @@ class dispatcher
             resolved_end from[end_turns], to[end_turns];
 #pragma unroll
             for (int i = 0; i < end_turns; i++) {
-                from[i] = sources[i].advance(iter, own_step, tile, at,
+                from[i] = sources[i].advance(args, iter, own_step, tile, at,
                                              input(warp_index(i)) + tile.input + cursor.offset,
                                              slice.bytes);
-                to[i] = sinks[i].advance(iter, own_step, tile, at,
+                to[i] = sinks[i].advance(args, iter, own_step, tile, at,
                                          output(warp_index(i)) + tile.output + cursor.offset,
                                          slice.bytes);
             }
@@ -203,7 +226,7 @@ class dispatcher
             bool is_ready = true;
 #pragma unroll
             for (int i = 0; i < end_turns; i++)
-                is_ready &= sinks[i].poll() & sources[i].poll();
+                is_ready &= sinks[i].poll(own_step.to) & sources[i].poll(own_step.from);
             if (__all_sync(whole_warp, is_ready))
                 return true;
             if (!is_ready && timeout.should_abort(args.call.state, describe))

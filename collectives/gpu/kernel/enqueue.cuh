@@ -34,11 +34,13 @@ __device__ __forceinline__ uint32_t enter_ends(const resolved_end (&ends)[end_tu
 #pragma unroll
     for (int i = 0; i < end_turns; i++) {
         const resolved_end &end = ends[i];
-        uint32_t present = __ballot_sync(whole_warp, end.kind != END_NOTHING);
+        bool has_address =
+            end.kind == END_BUFFER || (end.kind == END_LANE && (!HasShared || end.address));
+        uint32_t present = __ballot_sync(whole_warp, has_address);
         uint32_t place = count + __popc(present & ((1u << thread_in_warp()) - 1));
         bool notifies = end.kind == END_LANE && (!HasShared || end.notice.semaphore);
         uint32_t lanes = __ballot_sync(whole_warp, notifies);
-        if (end.kind != END_NOTHING) {
+        if (has_address) {
             side.addresses[place] = end.address;
             side.is_buffer[place] = end.kind == END_BUFFER;
         }
@@ -92,7 +94,12 @@ __device__ __forceinline__ ticket enqueue(move_queue &queue, const operands &ope
                                           const resolved_end (&sinks)[end_turns], uint32_t bytes)
 {
     bool has_item = sources[0].kind != END_NOTHING, is_paired = step_is_paired(&step);
-    move_shape shape = shape_of(step, operands);
+    bool from_all = HasShared && step.from.is_multicast && !step.from.routing;
+    bool to_all = HasShared && step.to.is_multicast && !step.to.routing;
+    move_shape shape = from_all ? move_shape::copy : shape_of(step, operands);
+    if (from_all ||
+        to_all) /* the switch takes whole vectors, and the other side is a lane with room */
+        bytes = packed_start(bytes);
     uint32_t longest = __reduce_max_sync(whole_warp, has_item ? bytes : 0);
     uint32_t units_per_item = (longest + (1u << unit_shift(shape)) - 1) >> unit_shift(shape);
     uint32_t units = units_per_item * (is_paired ? __popc(__ballot_sync(whole_warp, has_item)) : 1);
@@ -112,6 +119,8 @@ __device__ __forceinline__ ticket enqueue(move_queue &queue, const operands &ope
         move.divisor = step.divides ? operands.divisor : 0;
         move.op = step_op(&step, operands.op);
         move.is_paired = is_paired;
+        move.from_all = from_all;
+        move.to_all = to_all;
         move.bits = bits % chorale::vector_bytes;
         move.shape = shape;
     }

@@ -263,6 +263,10 @@ class routed_unit
     {
         return end(first_sink<Ranks> + item + i);
     }
+    static __device__ __forceinline__ bool is_to_all()
+    {
+        return false;
+    }
     static __device__ __forceinline__ uint64_t scale(uint32_t)
     {
         return 0;

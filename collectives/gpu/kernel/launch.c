@@ -22,6 +22,17 @@ static bool starts_as_packets(const struct exec_context *ctx, const struct call 
            (plan->extent_count || plan->part_bytes <= inbox_packet_part_bytes(&ctx->layout, plan));
 }
 
+static void use_multicast_boxes(const struct exec_context *ctx, struct packet_args *args,
+                                struct packet_boxes *boxes)
+{
+    const struct multicast *multicast = &ctx->links.multicast;
+    const struct multicast_layout *layout = &ctx->layout.multicast;
+    for (uint32_t peer = 0; peer < args->size; peer++)
+        boxes[peer].in = multicast->own + layout->boxes_offset + peer * layout->box_bytes;
+    args->multicast_box = multicast->all + layout->boxes_offset + args->rank * layout->box_bytes;
+    args->multicast_calls = (uint32_t *)multicast->own;
+}
+
 static chorale_status launch_packets(const struct kernel_executor *executor,
                                      const struct call *call, const struct plan_iter *iter)
 {
@@ -43,6 +54,8 @@ static chorale_status launch_packets(const struct kernel_executor *executor,
             boxes[peer] = (struct packet_boxes){link->inbox + ctx->layout.packets_offset,
                                                 link->outbox + ctx->layout.packets_offset};
     }
+    if (call->multicast && iter->plan->sends_same && call->op != OP_PREMUL_SUM)
+        use_multicast_boxes(ctx, &args, boxes);
     uint64_t bytes = lower_to_packets(&ctx->layout, call, iter, &args, peers);
     uint32_t blocks = iter->tiling->workers;
     uint64_t rows = divide_up(bytes, (uint64_t)blocks * CHORALE_PACKET_ROW_BYTES);
@@ -145,6 +158,11 @@ static chorale_status launch_lanes(struct kernel_executor *executor, const struc
         .continues = continues,
         .declines = !ctx->links.all_mapped && exec_may_go_direct(ctx, plan),
         .plan = *plan};
+    if (call->multicast && !plan->is_flat) {
+        args.own_slots = ctx->links.multicast.own + ctx->layout.multicast.slots_offset;
+        args.all_slots = ctx->links.multicast.all + ctx->layout.multicast.slots_offset;
+        args.multicast_workers = ctx->layout.workers;
+    }
     struct stepwise_args packets;
     uint32_t threads = lower_to_stepwise(ctx, &args, &packets);
     if (threads)
@@ -183,8 +201,8 @@ chorale_status launch_call(struct gpu_executor *base, const struct call *call)
     if (status != CHORALE_OK || plan.part_bytes < tiling.min_part_bytes)
         return status;
     struct flat_plan flat;
-    if (ctx->links.multicast.transport && plan_flatten(&plan, call, ctx->job.size, &flat) &&
-        multicast_suits(call, &flat))
+    if (call->multicast && plan.is_flat && plan_flatten(&plan, call, ctx->job.size, &flat) &&
+        (!flat.reduces || call->multicast == MULTICAST_SUMS))
         return launch_multicast(executor, call, &flat);
     return launch_lanes(executor, call, &iter, kind, has_packets);
 }

@@ -23,9 +23,6 @@ uint32_t lower_to_stepwise(const struct exec_context *ctx, const struct pipeline
 bool lower_to_intranode(const struct plan *plan, uint32_t capacity, struct intranode_args *args,
                         struct intranode_lists *lists);
 
-/* Whether the multicast kernel can run the call. All ranks get the same answer. */
-bool multicast_suits(const struct call *call, const struct flat_plan *flat);
-
 /* Completes `args`, which has its flat plan and the fields of its call that every kernel shares. */
 void lower_to_multicast(struct exec_context *ctx, struct multicast_args *args);
 

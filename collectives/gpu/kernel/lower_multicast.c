@@ -5,12 +5,6 @@
 
 #define VECTOR_BYTES 16
 
-/* An average is ruled out, because the switch would round the sum before it could be divided. */
-bool multicast_suits(const struct call *call, const struct flat_plan *flat)
-{
-    return !flat->reduces || (call->op == CHORALE_SUM && type_is_common(call->type));
-}
-
 /* Finds the buffers' registrations, for a call with no staging. The switch moves only whole,
  * aligned vectors. */
 static bool find_keys(struct exec_context *ctx, const struct flat_plan *flat,
@@ -39,11 +33,12 @@ void lower_to_multicast(struct exec_context *ctx, struct multicast_args *args)
     call->input -= flat->input_origin;
     call->output -= flat->output_origin;
     call->tiling =
-        inbox_even_tiling(layout, flat->part_bytes, layout->multicast_half_bytes / flat->parts);
+        inbox_even_tiling(layout, flat->part_bytes, layout->multicast.half_bytes / flat->parts);
     call->may_go_direct = multicast->windows && find_keys(ctx, flat, call);
     args->own = multicast->own;
     args->all = multicast->all;
     args->windows = multicast->windows;
     args->barriers_offset = layout->barriers_offset;
-    args->half_bytes = layout->multicast_half_bytes;
+    args->slots_offset = layout->multicast.slots_offset;
+    args->half_bytes = layout->multicast.half_bytes;
 }

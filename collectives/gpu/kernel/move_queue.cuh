@@ -50,6 +50,7 @@ struct move {
     uint8_t op;
     uint8_t bits; /* the low bits of all addresses, joined by `|` */
     bool is_paired;
+    bool from_all, to_all; /* the side is one multicast address */
     move_shape shape;
 };
 

@@ -5,8 +5,6 @@
 #include "collectives/gpu/kernel/multicast.h"
 #include "collectives/gpu/wait.cuh"
 
-static_assert(MAX_FAN <= warp_size, "a barrier has a thread for each rank");
-
 namespace
 {
 
@@ -44,16 +42,13 @@ class block_barrier
         return run_barrier([&] {
             if (local)
                 theirs = local->addresses;
-            const chorale_signature found = local ? local->signature : signature;
-            if (offered_at && !__all_sync(whole_warp, chorale_signature_equal(found, signature)))
-                withdraw();
-            return warp_check_signatures(call.state, found, signature, [&] { return describe(); });
+            return local ? local->signature : signature;
         });
     }
 
     __device__ __forceinline__ bool sync()
     {
-        return run_barrier([] { return true; });
+        return run_barrier([&] { return signature; });
     }
 
   private:
@@ -65,8 +60,14 @@ class block_barrier
 
     __device__ __forceinline__ stall describe() const { return {0, threadIdx.x, signature}; }
 
-    /* M1 and M2, for the first warp. A peer may be one barrier ahead. */
-    __device__ __forceinline__ bool arrive_and_wait()
+    __device__ __forceinline__ bool has_peers() const
+    {
+        return threadIdx.x / warp_size * warp_size < call.size;
+    }
+
+    /* M1 and M2, for the warps that have peers. A peer may be one barrier ahead. Returns false on
+     * abort, or once any warp has found that a peer has withdrawn. */
+    __device__ __forceinline__ bool arrive_and_wait(uint32_t &is_refused)
     {
         ptx::fence_aliases(); /* M1 */
         chorale_semaphore_fence();
@@ -75,22 +76,17 @@ class block_barrier
             chorale_semaphore_set(&remote->arrived, count);
             local->count = count;
         }
-        bool is_offering = count == offered_at, is_refused = false;
+        bool is_offering = count == offered_at, stops = false;
         if (is_offering)
             chorale_semaphore_fence_in_full();
         auto is_over = [&] {
             bool has_arrived = !local || chorale_semaphore_read(&local->arrived) >= count;
-            is_refused = is_offering && __any_sync(whole_warp, local && has_withdrawn());
-            return has_arrived || is_refused;
+            if (is_offering && local && has_withdrawn())
+                ptx::shared_store_release(&is_refused, true);
+            stops = is_offering && __any_sync(whole_warp, ptx::shared_load_acquire(&is_refused));
+            return has_arrived || stops;
         };
-        if (warp_wait(call.state, is_over, [&] { return describe(); }) && !is_refused) /* M2 */
-            return true;
-        if (offered_at)
-            withdraw();
-        if (is_refused) /* hold the stream, as any failed call does */
-            warp_wait(
-                call.state, [&] { return !local; }, [&] { return describe(); });
-        return false;
+        return warp_wait(call.state, is_over, [&] { return describe(); }) && !stops; /* M2 */
     }
 
     __device__ __forceinline__ bool has_withdrawn() const
@@ -110,14 +106,41 @@ class block_barrier
         warp_wait_for_writers(call.state, threadIdx.x, has_stopped, describe()); /* M4 */
     }
 
-    template <typename Check>
-    __device__ __forceinline__ bool run_barrier(Check check)
+    /* `read` gives the signature that the thread's peer has sent. */
+    template <typename Read>
+    __device__ __forceinline__ bool run_barrier(Read read)
     {
+        __shared__ uint32_t is_refused;
+        if (threadIdx.x == 0)
+            is_refused = false;
         __syncthreads(); /* M1 */
-        bool gives_up = threadIdx.x < warp_size && !(arrive_and_wait() && check());
-        return !__syncthreads_or(gives_up); /* M2 */
+        bool has_passed = !has_peers() || arrive_and_wait(is_refused);
+        const chorale_signature found = has_passed ? read() : signature;
+        bool differs = !chorale_signature_equal(found, signature);
+        if (!__syncthreads_or(!has_passed || differs)) /* M2 */
+            return true;
+        if (offered_at && has_peers())
+            withdraw();
+        if (differs)
+            report_mismatch(call.state, describe(), found);
+        if (local) /* as any failed call does; after an abort this returns at once */
+            hold_stream(call.state, describe());
+        __syncthreads();
+        return false;
     }
 };
+
+/* The warps that do one phase. */
+struct phase_crew {
+    uint32_t thread, threads;
+};
+
+constexpr uint32_t half_threads = MULTICAST_THREADS / 2;
+
+__device__ __forceinline__ phase_crew whole_block()
+{
+    return {threadIdx.x, MULTICAST_THREADS};
+}
 
 /* One slice of this block's tile of a part. */
 struct slice {
@@ -134,7 +157,8 @@ struct slice {
             chorale_bytes_within(part_start, shape.part_bytes, shape.message_bytes);
         uint64_t tile_bytes = chorale_bytes_within(tile_start, tiles.tile_bytes, part_bytes);
         in_message = part_start + tile_start + in_tile;
-        in_copy = uint64_t{2 * blockIdx.x + index % 2} * args.half_bytes + part * tiles.slice_bytes;
+        in_copy = args.slots_offset + uint64_t{2 * blockIdx.x + index % 2} * args.half_bytes +
+                  part * tiles.slice_bytes;
         bytes = static_cast<uint32_t>(chorale_bytes_within(in_tile, tiles.slice_bytes, tile_bytes));
     }
 };
@@ -153,7 +177,8 @@ __device__ __noinline__ void copy_unit(chorale_end from, chorale_end to, uint32_
 
 /* Stages or collects a slice of every part, in units that are dealt to the warps. */
 template <bool Stages>
-__device__ __forceinline__ void copy_slices(const multicast_args &args, uint32_t index)
+__device__ __forceinline__ void copy_slices(const multicast_args &args, uint32_t index,
+                                            phase_crew crew = whole_block())
 {
     const call_args &call = args.call;
     if (!(Stages ? args.flat_plan.reduces : args.flat_plan.broadcasts))
@@ -161,8 +186,8 @@ __device__ __forceinline__ void copy_slices(const multicast_args &args, uint32_t
     bool has_own_part = !args.flat_plan.reduces && call.input == call.output;
     uint32_t units = (slice(args, 0, index).bytes + UNIT_BYTES - 1) / UNIT_BYTES;
 #pragma unroll 1
-    for (uint32_t unit = threadIdx.x / warp_size; unit < args.flat_plan.parts * units;
-         unit += MULTICAST_THREADS / warp_size) {
+    for (uint32_t unit = crew.thread / warp_size; unit < args.flat_plan.parts * units;
+         unit += crew.threads / warp_size) {
         uint32_t part = unit / units, at = unit % units * UNIT_BYTES;
         const slice piece(args, part, index);
         if (at >= piece.bytes || (has_own_part && part == own_part(args)))
@@ -182,6 +207,7 @@ struct owner_work {
     char *from, *to;
     uint32_t bytes;
     bool broadcasts;
+    phase_crew crew;
 };
 
 /* `load` fills a vector, given its share of a buffer. */
@@ -189,9 +215,9 @@ template <int Vectors, int Grain, typename Load>
 __device__ __forceinline__ void move_vectors(const owner_work &work, Load load)
 {
     using share = chorale::share<uint4, Grain>;
-    constexpr uint32_t stride = MULTICAST_THREADS * vector_bytes;
+    const uint32_t stride = work.crew.threads * vector_bytes;
 #pragma unroll 1
-    for (uint32_t first = threadIdx.x * vector_bytes; first < work.bytes;
+    for (uint32_t first = work.crew.thread * vector_bytes; first < work.bytes;
          first += Vectors * stride) {
         uint4 values[Vectors] = {};
 #pragma unroll
@@ -215,7 +241,7 @@ template <typename Load>
 __device__ __forceinline__ void move_in_grains(const owner_work &work, uint32_t bits, Load load)
 {
     if (bits % vector_bytes == 0)
-        move_vectors<4, vector_bytes>(work, load);
+        move_vectors<8, vector_bytes>(work, load);
     else if (bits % 4 == 0)
         move_vectors<2, 4>(work, load);
     else
@@ -245,7 +271,9 @@ __device__ __forceinline__ void run_owner(const multicast_args &args, uint32_t i
                              shape.broadcasts
                                  ? in_all(addresses.sink)
                                  : chorale_address(args.call.output + piece.in_message),
-                             piece.bytes, shape.broadcasts};
+                             piece.bytes,
+                             shape.broadcasts,
+                             {threadIdx.x, is_direct ? MULTICAST_THREADS : half_threads}};
     if (!shape.reduces)
         move_in_grains(work, chorale::low_bits(work.from) | work.bytes,
                        [&](auto share, uint4 &value) {
@@ -319,14 +347,17 @@ __device__ __forceinline__ void run(const multicast_args &args)
         static_cast<uint32_t>((call.tiling.tile_bytes - 1) / call.tiling.slice_bytes + 1);
 #pragma unroll 1
     for (uint32_t index = 0; index < slices; index++) {
-        run_owner(args, index, mode == MODE_DIRECT, addresses);
-        if (mode == MODE_DIRECT)
-            continue;
-        if (index > 0)
-            copy_slices<false>(args, index - 1);
-        __syncthreads(); /* the next slice goes where the collected one was */
-        copy_slices<true>(args, index + 1);
-        if (!barrier.sync())
+        if (mode == MODE_DIRECT || threadIdx.x < half_threads) {
+            run_owner(args, index, mode == MODE_DIRECT, addresses);
+        } else {
+            const phase_crew crew = {threadIdx.x - half_threads, half_threads};
+            if (index > 0)
+                copy_slices<false>(args, index - 1, crew);
+            ptx::barrier_wait(1,
+                              half_threads); /* the next slice goes where the collected one was */
+            copy_slices<true>(args, index + 1, crew);
+        }
+        if (mode == MODE_STAGED && !barrier.sync())
             return;
     }
     if (mode == MODE_STAGED)

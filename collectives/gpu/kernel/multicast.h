@@ -8,9 +8,10 @@
  * - Collect: if all ranks get the result, copy the slice of every part from this rank's copy to the
  *   output.
  *
- * A block first stages slice 0 and passes a barrier. For each slice k it then processes k, collects
- * k - 1, stages k + 1 and passes a barrier. Last it collects the final slice. The barrier is with
- * the same block of all ranks, over the ordinary links:
+ * A block first stages slice 0 and passes a barrier. For each slice k, half of its warps then
+ * process k while the others collect k - 1 and stage k + 1, and it passes a barrier. Last it
+ * collects the final slice. The barrier is with the same block of all ranks, over the ordinary
+ * links:
  *
  * M1 Sync the block; fence the aliases; release `arrived` at every peer.
  * M2 Acquire every peer's `arrived`; sync the block.
@@ -60,7 +61,7 @@ struct multicast_args {
     struct flat_plan flat_plan;
     char *own, *all;
     const struct chorale_window *windows;
-    uint64_t barriers_offset;
+    uint64_t barriers_offset, slots_offset;
     uint32_t half_bytes;
 };
 

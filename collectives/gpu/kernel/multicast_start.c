@@ -20,7 +20,7 @@ struct self_test {
     struct multicast *multicast;
     uint32_t rank, size;
     size_t offset, bytes;
-    union vector vectors[SELF_TEST_ROWS * MAX_FAN];
+    union vector vectors[SELF_TEST_ROWS * MAX_GPU_RANKS];
 };
 
 /* The sum of the values that ranks `first` to `end` - 1 give for an element. The values are small,
@@ -88,15 +88,14 @@ static chorale_status check_results(struct self_test *test)
     for (uint32_t i = 0; i < SELF_TEST_ROWS * test->size && status == CHORALE_OK; i++)
         if (memcmp(got[i].words, test->vectors[i].words, sizeof got[i].words) != 0)
             return fail(CHORALE_ERR_UNAVAILABLE, "the self-test gave it a wrong %s from rank %u",
-                        rows[i / test->size], i % test->size);
+                        rows[i / test->size], multicast_member(test->multicast, i % test->size));
     return status;
 }
 
 static bool passes_self_test(struct multicast *multicast, CUfunction kernel)
 {
-    const struct job *job = multicast->job;
-    size_t bytes = SELF_TEST_ROWS * job->size * sizeof(union vector);
-    struct self_test test = {multicast, job->rank, job->size, multicast->bytes - bytes,
+    size_t bytes = SELF_TEST_ROWS * multicast->size * sizeof(union vector);
+    struct self_test test = {multicast, multicast->rank, multicast->size, multicast->bytes - bytes,
                              .bytes = bytes};
     return multicast_vote(multicast, write_inputs(&test)) &&
            multicast_vote(multicast, run(&test, kernel)) &&
@@ -110,10 +109,12 @@ chorale_status multicast_start(struct exec_context *ctx, struct kernel_table *ke
     if (!multicast->transport)
         return CHORALE_OK;
     multicast->shares_gpus = layout->gpu_ranks > 1;
-    if (multicast_open(multicast, 2 * (size_t)layout->workers * layout->multicast_half_bytes) &&
+    if (multicast_open(multicast, layout->multicast.bytes) &&
+        multicast_vote(multicast,
+                       gpu_zero(&ctx->device, multicast->own, layout->multicast.slots_offset)) &&
         multicast_vote(multicast, kernel_table_load_multicast(&ctx->device, kernels)) &&
         passes_self_test(multicast, kernels->multicast_self_test))
-        log_line(LOG_INFO, "%s: %s reaches all ranks, through %zu bytes of each",
+        log_line(LOG_INFO, "%s: %s reaches all ranks of the node, through %zu bytes of each",
                  ctx->job.fault.label, multicast->transport->name, multicast->bytes);
     return multicast->start_status;
 }

@@ -7,6 +7,7 @@
  * for the peers' heads along with its first data, so the check adds no wait of its own. A warp
  * stores nothing that it has received until it has found the signatures equal. */
 #include <chorale/device/detail/unit.cuh>
+#include <chorale/device/multimem.cuh>
 
 #include "collectives/gpu/accumulator.cuh"
 #include "collectives/gpu/kernel/args.h"
@@ -238,9 +239,27 @@ class packet_call
                                   chorale_packet_make(values[p % N], flag()));
     }
 
+    __device__ __forceinline__ bool is_multicast() const
+    {
+        return !is_sum && args.multicast_box;
+    }
+
+    /* A packet's flag shows that it has come, so the two addresses of its memory need no fence. */
+    __device__ __forceinline__ void multicast(uint32_t index, chorale_packet_pair pair) const
+    {
+        char *all = reinterpret_cast<char *>(pair_at(args.multicast_box, index));
+        chorale::multimem::store(all, uint64_t{pair.x});
+        chorale::multimem::store(all + sizeof pair.x, uint64_t{pair.y});
+    }
+
     __device__ __forceinline__ void send_to_all(const packet_phase &phase, bool is_sent,
                                                 uint32_t unit, const uint2 (&value)[1])
     {
+        if (is_multicast()) {
+            if (is_sent && phase.bytes)
+                multicast(phase.first_pair + unit, chorale_packet_make(value[0], flag()));
+            return;
+        }
         uint32_t first = 0;
 #pragma unroll 1
         do
@@ -323,6 +342,12 @@ class packet_call
     __device__ __forceinline__ void begin()
     {
         worker = read_worker_state(args.state);
+        if (is_multicast()) {
+            worker.packet_calls = CHORALE_PACKET_FIRST_CALL + args.multicast_calls[blockIdx.x];
+            if (is_last_warp() && head_word::peer(0) == 0 && is_alive())
+                multicast(head_word::pair(), head_pair(heads[0].sent_count));
+            return;
+        }
 #pragma unroll
         for (int turn = 0; turn < head_turns; turn++)
             ptx::store_relaxed_if(is_last_warp() && is_peer(head_word::peer(turn)) && is_alive(),
@@ -363,7 +388,11 @@ class packet_call
         }
         if (threadIdx.x == blockDim.x - 1) {
             args.state.workers[blockIdx.x].calls = worker.calls + 1;
-            args.state.workers[blockIdx.x].packet_calls = worker.packet_calls + 1;
+            if (is_multicast())
+                args.multicast_calls[blockIdx.x] =
+                    worker.packet_calls + 1 - CHORALE_PACKET_FIRST_CALL;
+            else
+                args.state.workers[blockIdx.x].packet_calls = worker.packet_calls + 1;
         }
     }
 
@@ -529,6 +558,8 @@ class packet_call
             if (is_peer(p))
                 chorale_packet_scrub(pair_at(boxes[p].in, 0), args.half_bytes, threadIdx.x,
                                      blockDim.x);
+        if (is_multicast())
+            ptx::fence_aliases();
         ptx::fence(); /* before the next call lets a peer write here again */
     }
 };

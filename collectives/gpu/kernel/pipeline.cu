@@ -33,6 +33,8 @@ __device__ __forceinline__ void run_signal_warp(const pipeline_args &args, move_
 {
     uint32_t next = 0;
     while (uint32_t count = queue.await_finished(args.plan.step_count, next)) {
+        if (args.all_slots)
+            ptx::fence_aliases();
         chorale_semaphore_fence(); /* S2 and R2 */
 #pragma unroll 1
         for (uint32_t end = next + count; next != end; next++) {

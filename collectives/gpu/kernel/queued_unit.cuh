@@ -49,10 +49,13 @@ class queued_unit
         return move_end(whole.to, i);
     }
     __device__ __forceinline__ const uint64_t &scale(uint32_t i) const { return scales[i]; }
+    __device__ __forceinline__ bool is_to_all() const { return whole.to_all; }
 
     __device__ __forceinline__ void run(const operands &operands) const
     {
-        if (whole.shape == move_shape::copy)
+        if (whole.from_all)
+            sum_in_switch(operands.type);
+        else if (whole.shape == move_shape::copy)
             copy_unit(*this);
         else if (!is_whole_vectors(*this))
             with_format(operands.type,
@@ -71,6 +74,19 @@ class queued_unit
     __device__ __forceinline__ chorale::place move_end(const move_side &side, uint32_t i) const
     {
         return {side.addresses[item + i] + start, ptx::cache_policy(side.is_buffer[item + i])};
+    }
+
+    __device__ __forceinline__ void sum_in_switch(uint32_t type) const
+    {
+        namespace multimem = chorale::multimem;
+        reduce_vectors<1>(*this, [&](auto share, auto &result) {
+            share.each_grain([&](int i, uint32_t offset) {
+                const char *all = source(0).address + offset;
+                result[i] = type == CHORALE_FLOAT32    ? multimem::load_sum<CHORALE_FLOAT32>(all)
+                            : type == CHORALE_BFLOAT16 ? multimem::load_sum<CHORALE_BFLOAT16>(all)
+                                                       : multimem::load_sum<CHORALE_FLOAT16>(all);
+            });
+        });
     }
 
     template <int Sources>

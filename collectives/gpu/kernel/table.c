@@ -4,18 +4,18 @@
 
 #include "lib/device/module.h"
 
-/* The tests link a second build of the multicast kernels. */
+/* The tests link other builds of some kernels. These are the ones with `multimem` instructions. */
 #ifndef MULTICAST_FOLDER
 #define MULTICAST_FOLDER FATBIN_FOLDER
 #endif
 
 EMBED(FATBIN_FOLDER, gate);
 EMBED(FATBIN_FOLDER, skip);
-EMBED(FATBIN_FOLDER, pipeline);
+EMBED(MULTICAST_FOLDER, pipeline);
 EMBED(FATBIN_FOLDER, wide_pipeline);
 EMBED(FATBIN_FOLDER, stepwise);
 EMBED(FATBIN_FOLDER, intranode);
-EMBED(FATBIN_FOLDER, packets);
+EMBED(MULTICAST_FOLDER, packets);
 EMBED(FATBIN_FOLDER, transfers);
 EMBED(MULTICAST_FOLDER, multicast);
 

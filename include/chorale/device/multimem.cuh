@@ -46,6 +46,13 @@ __device__ __forceinline__ void store(char *all, uint4 value)
                      : "memory");
 }
 
+/* The same for one word, which no reader sees torn. It needs an alignment of only 8 bytes. */
+__device__ __forceinline__ void store(char *all, uint64_t word)
+{
+    CHORALE_MULTIMEM("multimem.st.relaxed.sys.global.b64 [%0], %1;" ::"l"(all), "l"(word)
+                     : "memory");
+}
+
 } // namespace chorale::multimem
 
 #undef CHORALE_MULTIMEM_SUM

@@ -15,8 +15,8 @@
 #define MAX_FACTOR 32768
 
 static const struct contender *const peers[] = {
-    &contender_nccl,   &contender_mpi, &contender_copy,    &contender_put,
-    &contender_launch, &contender_odd, &contender_shifted, &contender_eager};
+    &contender_nccl, &contender_mpi,     &contender_copy,  &contender_put,  &contender_launch,
+    &contender_odd,  &contender_shifted, &contender_eager, &contender_model};
 _Static_assert(LENGTH(peers) + 1 == MAX_CONTENDERS, "Chorale and every peer must fit");
 
 static void *field(const struct flag *flag, struct options *options)
@@ -183,7 +183,7 @@ const struct flag flags[] = {
      "start the buffers this far past an aligned address [0]"},
     {'c', "check", "N", read_number, FIELD(checks), 0, INT_MAX, "checked calls at each size [1]"},
     {0, "vs", "PEERS", read_peers, 0, 0, 0,
-     "also time any of nccl,mpi,copy,put,launch,odd,shifted,eager"},
+     "also time any of nccl,mpi,copy,put,launch,odd,shifted,eager,model"},
     {0, "nccl-lib", "PATH", read_path, FIELD(nccl_lib), 0, 0, "the NCCL to open [libnccl.so.2]"},
     {0, "device", "WHERE", read_device, FIELD(device), 0, INT_MAX,
      "host, gpu or a CUDA ordinal [gpu if there is one]"},
@@ -205,6 +205,8 @@ const struct flag flags[] = {
      "in split, the duplicates to keep at once [50]"},
     {'T', "timeout", "SECONDS", read_number, FIELD(timeout_s), 1, INT_MAX,
      "longest wait for the GPU [600]; in verify, for a rank [60]"},
+    {0, "report", "FILE", read_path, FIELD(report), 0, 0,
+     "in verify, save the output and the machine's description"},
     {0, "json", "FILE", read_path, FIELD(json), 0, 0, "save the rows, if the run succeeds"},
     {'h', "help", NULL, read_switch, FIELD(help), 0, 0, "print this"},
 };

@@ -66,7 +66,7 @@ const struct mode modes[] = {
         .name = "verify",
         .usage = "mpirun -n RANKS chorale-perf verify",
         .purpose = "checks every transport, collective and pair of ranks at two sizes",
-        .flags = "minbytes maxbytes iters large-iters warmup_iters repeats device timeout",
+        .flags = "minbytes maxbytes iters large-iters warmup_iters repeats device timeout report",
         .tries_every_transport = true,
         .defaults = {.min_bytes = 256, .max_bytes = 4 << 20, .repeats = 3, .timeout_s = 60},
         .run = verify_run,

@@ -7,7 +7,8 @@
 #include "perf/sweep/loop.h"
 #include "perf/sweep/measure.h"
 
-/* A pair is slow if it exceeds the median by both the factor and the margin. The margin is needed
+/* A pair is slow if it exceeds the median by both the factor and the margin, once that is scaled by
+ * what the model predicts for its path. The margin is needed
  * because placement on CPU sockets and caches alone can double a short time. */
 #define SLOW_FACTOR 2
 #define SLOW_MARGIN_S 5e-6
@@ -19,7 +20,7 @@ static const char *const kind_names[PAIR_KINDS] = {"within a node", "across node
 
 /* One rank's measurements in one round. */
 struct sample {
-    double seconds[SIZES];
+    double seconds[SIZES], predicted[SIZES];
     int64_t wrong;
 };
 
@@ -28,6 +29,7 @@ struct pair {
     enum pair_kind kind;
     double seconds[SIZES]; /* the best time of one exchange */
     int64_t wrong[2];      /* the most wrong elements that each rank has received in a round */
+    double predicted[SIZES];
 };
 
 /* All pairs and their results. Every rank has the same copy, so all repeat the same rounds. */
@@ -35,7 +37,8 @@ struct pair_table {
     struct trial *trial;
     struct pair *pairs; /* in the order of their rounds */
     int count;
-    double medians_s[PAIR_KINDS][SIZES]; /* zeros until all pairs have been timed */
+    double medians_s[PAIR_KINDS][SIZES];   /* zeros until all pairs have been timed */
+    double predicted_s[PAIR_KINDS][SIZES]; /* medians too */
 };
 
 static void list_pairs(struct pair_table *table)
@@ -52,7 +55,7 @@ static void list_pairs(struct pair_table *table)
             enum pair_kind kind = schedule_same_node(schedule, a, b) ? WITHIN_NODE : ACROSS_NODES;
             if (a < b && partners[b] == a)
                 table->pairs[table->count++] =
-                    (struct pair){round, {a, b}, kind, {INFINITY, INFINITY}, {0}};
+                    (struct pair){round, {a, b}, kind, {INFINITY, INFINITY}, {0}, {0}};
         }
         free(partners);
     }
@@ -62,6 +65,8 @@ static bool is_slow(const struct pair_table *table, const struct pair *pair)
 {
     for (enum size size = 0; size < SIZES; size++) {
         double median_s = table->medians_s[pair->kind][size];
+        if (median_s > 0)
+            median_s *= pair->predicted[size] / table->predicted_s[pair->kind][size];
         if (pair->seconds[size] > fmax(SLOW_FACTOR * median_s, median_s + SLOW_MARGIN_S))
             return true;
     }
@@ -81,6 +86,7 @@ static struct sample exchange_with(const struct trial *trial, int partner)
             call.count = 0;
         sample.wrong += measure_local_wrong(trial->options, trial->buffers, call);
         sample.seconds[size] = measure_local_seconds(trial->options, trial->buffers, call, iters);
+        sample.predicted[size] = measure_local_prediction(trial->buffers, call);
     }
     return sample;
 }
@@ -88,9 +94,11 @@ static struct sample exchange_with(const struct trial *trial, int partner)
 static void record(struct pair *pair, const struct sample *samples)
 {
     const struct sample *ends[2] = {&samples[pair->ranks[0]], &samples[pair->ranks[1]]};
-    for (enum size size = 0; size < SIZES; size++)
+    for (enum size size = 0; size < SIZES; size++) {
         pair->seconds[size] =
             fmin(pair->seconds[size], fmax(ends[0]->seconds[size], ends[1]->seconds[size]));
+        pair->predicted[size] = ends[0]->predicted[size];
+    }
     for (int end = 0; end < 2; end++)
         if (ends[end]->wrong > pair->wrong[end])
             pair->wrong[end] = ends[end]->wrong;
@@ -144,19 +152,26 @@ static struct speed speed_of(const struct trial *trial, const double seconds[SIZ
 
 static void find_medians(struct pair_table *table, enum pair_kind kind)
 {
-    double *values = job_calloc((size_t)table->count + 1, sizeof *values);
+    double *values = job_calloc(2 * (size_t)table->count + 1, sizeof *values);
+    double *predicted = values + table->count;
     int count = 0;
     for (enum size size = 0; size < SIZES; size++) {
         count = 0;
-        for (int i = 0; i < table->count; i++)
-            if (table->pairs[i].kind == kind)
-                values[count++] = table->pairs[i].seconds[size];
+        for (const struct pair *pair = table->pairs; pair < table->pairs + table->count; pair++) {
+            if (pair->kind != kind)
+                continue;
+            predicted[count] = pair->predicted[size];
+            values[count++] = pair->seconds[size];
+        }
         table->medians_s[kind][size] = count ? median(values, count) : 0;
+        table->predicted_s[kind][size] = count ? median(predicted, count) : 0;
     }
     free(values);
     if (count)
-        trial_print(table->trial, "timed %d pair%s %s: median %s", count, count == 1 ? "" : "s",
-                    kind_names[kind], speed_of(table->trial, table->medians_s[kind]).text);
+        trial_print(table->trial, "timed %d pair%s %s: median %s; the model predicts %s", count,
+                    count == 1 ? "" : "s", kind_names[kind],
+                    speed_of(table->trial, table->medians_s[kind]).text,
+                    speed_of(table->trial, table->predicted_s[kind]).text);
 }
 
 static void report_if_wrong(struct trial *trial, const struct pair *pair)
@@ -175,10 +190,12 @@ static void report_if_slow(const struct pair_table *table, const struct pair *pa
     if (!is_slow(table, pair))
         return;
     trial->slow_pairs++;
-    trial_print(trial, "SLOW between %s and %s: %s, but the median %s is %s",
-                trial_label(trial, pair->ranks[0]).text, trial_label(trial, pair->ranks[1]).text,
-                speed_of(trial, pair->seconds).text, kind_names[pair->kind],
-                speed_of(trial, table->medians_s[pair->kind]).text);
+    trial_print(
+        trial,
+        "SLOW between %s and %s: %s, but the median %s is %s; the model predicts %s for this pair",
+        trial_label(trial, pair->ranks[0]).text, trial_label(trial, pair->ranks[1]).text,
+        speed_of(trial, pair->seconds).text, kind_names[pair->kind],
+        speed_of(trial, table->medians_s[pair->kind]).text, speed_of(trial, pair->predicted).text);
 }
 
 void pairs_test(struct trial *trial)

@@ -3,6 +3,8 @@
 #include <stdarg.h>
 #include <string.h>
 
+#include "perf/sweep/modes/transcript.h"
+
 struct rank_label trial_label(const struct trial *trial, int rank)
 {
     const struct location *location = &trial->schedule->locations[rank];
@@ -28,20 +30,17 @@ bool trial_links(const struct trial *trial, int peer)
 {
     const char *name = "";
     comms_require(chorale_comm_transport(comms[0], peer, &name));
-    return !strcmp(name, trial->transport);
+    return trial->transport ? !strcmp(name, trial->transport) : peer != job.process;
 }
 
 void trial_print(const struct trial *trial, const char *format, ...)
 {
-    if (job.process != 0)
-        return;
-    printf("%s: ", trial->transport);
+    char text[2 * sizeof(struct failure)];
     va_list arguments;
     va_start(arguments, format);
-    vprintf(format, arguments);
+    vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
-    putchar('\n');
-    fflush(stdout);
+    transcript_print("%s: %s\n", trial->name, text);
 }
 
 int trial_find_cause(const struct trial *trial, struct failure *cause)

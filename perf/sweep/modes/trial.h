@@ -14,10 +14,12 @@ struct trial {
     const struct options *options;
     const struct buffers *buffers;
     const struct schedule *schedule;
-    const char *transport;
+    const char *name;
+    const char *list;       /* for config.transports, or NULL for the default */
+    const char *transport;  /* that is tested, or NULL for whichever links a pair */
     struct failure failure; /* this rank's */
     bool has_failed;        /* this and the rest are the same on every rank */
-    int wrong_calls, wrong_pairs, slow_pairs;
+    int wrong_calls, wrong_pairs, slow_pairs, slow_calls;
 };
 
 struct rank_label {

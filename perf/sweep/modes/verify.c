@@ -10,21 +10,22 @@
 #include "perf/sweep/device_open.h"
 #include "perf/sweep/measure.h"
 #include "perf/sweep/modes/pairs.h"
+#include "perf/sweep/modes/speeds.h"
+#include "perf/sweep/modes/transcript.h"
 
 #define FALLBACK "tcp" /* it reaches every rank */
-#define ONLY_IF_NAMED "nvls,copy_engine"
+#define SWITCH "nvls"
+#define SWITCH_BASE "cuda_ipc"
 #define GRACE_S 10
 
 struct totals {
-    int tried, failed, wrong_calls, wrong_pairs, slow_pairs;
+    int tried, failed, wrong_calls, wrong_pairs, slow_pairs, slow_calls;
 };
 
 /* Whether CHORALE_TRANSPORT allows `transport` to be tested. */
 static bool is_wanted(const char *transport)
 {
     char filter[FILTER_BYTES];
-    if (parse_list_has(ONLY_IF_NAMED, transport))
-        return comms_setting_names(transport);
     return !comms_allowed_transports(filter) && parse_filter_admits(filter, transport, NULL);
 }
 
@@ -77,10 +78,11 @@ static int64_t count_linked_pairs(const struct trial *trial)
  * no fallback, because only then does the library's error say why the transport is unavailable. */
 static bool open_transport(struct trial *trial, int timeout_s)
 {
-    struct failure alone = reopen(trial, trial->transport, timeout_s), last = alone;
-    if (alone.status == CHORALE_ERR_UNAVAILABLE && strcmp(trial->transport, FALLBACK) != 0) {
+    struct failure alone = reopen(trial, trial->list, timeout_s), last = alone;
+    if (alone.status == CHORALE_ERR_UNAVAILABLE && trial->list &&
+        strcmp(trial->list, FALLBACK) != 0) {
         char both[80];
-        snprintf(both, sizeof both, "%s," FALLBACK, trial->transport);
+        snprintf(both, sizeof both, "%s," FALLBACK, trial->list);
         last = reopen(trial, both, timeout_s);
     }
     if (last.status != CHORALE_ERR_UNAVAILABLE && !trial_is_ok(trial, "making a communicator"))
@@ -126,14 +128,21 @@ static void check_collectives(struct trial *trial)
         trial_print(trial, "all %d collectives are right", COLLECTIVE_COUNT);
 }
 
-static void try_transport(struct trial trial, int timeout_s, struct totals *totals)
+/* With `baseline`, the trial adds the switch to a transport whose pairs have been tested. */
+static struct speeds try_transport(struct trial trial, int timeout_s, const struct speeds *baseline,
+                                   struct totals *totals)
 {
+    struct speeds speeds = {0};
     comms_record_failures(&trial.failure);
     bool is_open = open_transport(&trial, timeout_s);
     if (is_open)
         check_collectives(&trial);
-    if (is_open && !trial.has_failed)
+    if (is_open && !trial.has_failed && !baseline && trial.transport)
         pairs_test(&trial);
+    if (is_open && !trial.has_failed)
+        speeds_test(&trial, &speeds);
+    if (baseline)
+        speeds_compare(&trial, &speeds, SWITCH_BASE, baseline);
     comms_close();
     if (is_open)
         trial_is_ok(&trial, "destroying the communicator");
@@ -144,6 +153,43 @@ static void try_transport(struct trial trial, int timeout_s, struct totals *tota
     totals->wrong_calls += trial.wrong_calls;
     totals->wrong_pairs += trial.wrong_pairs;
     totals->slow_pairs += trial.slow_pairs;
+    totals->slow_calls += trial.slow_calls;
+    return speeds;
+}
+
+/* The switch is made to take every call that it can, whatever the model expects. */
+static void try_switch(struct trial trial, int timeout_s, const struct speeds *baseline,
+                       struct totals *totals)
+{
+    setenv("CHORALE_MULTICAST_BYTES", "0", 1);
+    trial.name = trial.list = trial.transport = SWITCH;
+    int tried = totals->tried;
+    try_transport(trial, timeout_s, baseline, totals);
+    if (totals->tried == tried)
+        return;
+    setenv("CHORALE_MULTICAST", "on", 1);
+    trial.name = SWITCH " without sums";
+    trial.list = SWITCH_BASE;
+    try_transport(trial, timeout_s, baseline, totals);
+}
+
+static void try_all(struct trial trial, int timeout_s, struct totals *totals)
+{
+    char filter[FILTER_BYTES];
+    struct speeds baseline = {0};
+    if (job_all(!comms_allowed_transports(filter) && !*filter)) {
+        trial.name = "default";
+        try_transport(trial, timeout_s, NULL, totals);
+    }
+    setenv("CHORALE_MULTICAST", "off", 1);
+    for (int i = 0; (trial.name = trial.list = trial.transport = chorale_transport_name(i)); i++) {
+        if (!is_wanted(trial.name) || strcmp(trial.name, SWITCH) == 0)
+            continue;
+        struct speeds speeds = try_transport(trial, timeout_s, NULL, totals);
+        baseline = strcmp(trial.name, SWITCH_BASE) == 0 ? speeds : baseline;
+    }
+    if (is_wanted(SWITCH))
+        try_switch(trial, timeout_s, &baseline, totals);
 }
 
 static bool print_totals(const struct totals *totals)
@@ -153,11 +199,12 @@ static bool print_totals(const struct totals *totals)
                          : !totals->tried     ? "NOTHING CHECKED"
                          : totals->slow_pairs ? "SLOW"
                                               : "OK";
-    if (job.process == 0)
-        printf(
-            "# %s: transports tried %d, failed %d; wrong calls %d, wrong pairs %d, slow pairs %d\n",
-            result, totals->tried, totals->failed, totals->wrong_calls, totals->wrong_pairs,
-            totals->slow_pairs);
+    if (totals->slow_calls)
+        transcript_print("# %d large calls took over twice the model's time\n", totals->slow_calls);
+    transcript_print(
+        "# %s: transports tried %d, failed %d; wrong calls %d, wrong pairs %d, slow pairs %d\n",
+        result, totals->tried, totals->failed, totals->wrong_calls, totals->wrong_pairs,
+        totals->slow_pairs);
     return ok;
 }
 
@@ -171,6 +218,7 @@ bool verify_run(const struct options *asked)
 
     job_require(job.size > 1, "verify needs at least 2 ranks; start it with mpirun");
     refuse_bad_transports();
+    transcript_open(options.report);
     device_open(options.device, 1);
     struct buffers buffers;
     size_t bytes = options.max_bytes + (size_t)job.size * sizeof(float); /* no part is empty */
@@ -179,20 +227,19 @@ bool verify_run(const struct options *asked)
     contenders_abort_on_failure(&options);
     struct schedule schedule;
     schedule_open(&schedule);
-    if (job.process == 0)
-        printf("# Verifying %d %s ranks on %d node%s, at %" PRIu64 " and %" PRIu64 " bytes\n",
-               job.size, device_is_gpu() ? "GPU" : "CPU", schedule.node_count,
-               schedule.node_count == 1 ? "" : "s", options.min_bytes, options.max_bytes);
+    transcript_print("# Verifying %d %s ranks on %d node%s, at %" PRIu64 " and %" PRIu64 " bytes\n",
+                     job.size, device_is_gpu() ? "GPU" : "CPU", schedule.node_count,
+                     schedule.node_count == 1 ? "" : "s", options.min_bytes, options.max_bytes);
 
     struct totals totals = {0};
     struct trial trial = {.options = &options, .buffers = &buffers, .schedule = &schedule};
-    for (int i = 0; (trial.transport = chorale_transport_name(i)); i++)
-        if (is_wanted(trial.transport))
-            try_transport(trial, asked->timeout_s, &totals);
+    try_all(trial, asked->timeout_s, &totals);
 
     job.before_abort = NULL; /* it refers to `options`, which is local */
     schedule_close(&schedule);
     check_close();
     buffers_close(&buffers, device.release);
-    return print_totals(&totals);
+    bool ok = print_totals(&totals);
+    transcript_close();
+    return ok;
 }

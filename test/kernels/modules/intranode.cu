@@ -1,6 +1,8 @@
 /* The host's build of intranode.cu. */
 #include "test/kernels/cuda.cuh"
 
+#include "test/nvls/looped.cuh"
+
 #include "collectives/gpu/kernel/intranode.cu"
 
 #define HOST_KERNELS(ranks) HOST_KERNEL(chorale_intranode_##ranks);

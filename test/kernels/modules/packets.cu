@@ -1,6 +1,8 @@
 /* The host's build of packets.cu. */
 #include "test/kernels/cuda.cuh"
 
+#include "test/nvls/looped.cuh"
+
 #include "collectives/gpu/kernel/packets.cu"
 
 #define HOST_KERNELS(ranks) \

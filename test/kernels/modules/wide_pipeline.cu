@@ -1,6 +1,8 @@
 /* The host's build of wide_pipeline.cu. */
 #include "test/kernels/cuda.cuh"
 
+#include "test/nvls/looped.cuh"
+
 #include "collectives/gpu/kernel/wide_pipeline.cu"
 
 HOST_KERNEL(chorale_wide_pipeline);

@@ -57,6 +57,16 @@ struct share {
         }
     }
 
+    /* Calls `body` with the index and the offset of each grain that lies below the end. */
+    template <typename Body>
+    __device__ __forceinline__ void each_grain(Body body) const
+    {
+#pragma unroll
+        for (int i = 0; i < grains; i++)
+            if (has(i))
+                body(i, first + i * stride);
+    }
+
   private:
     __device__ __forceinline__ bool has(int grain) const
     {
