@@ -127,7 +127,7 @@ static double lanes_us(const struct inbox_layout *layout, const struct load *loa
 {
     double hop_us = LANE_HOP_US + LANE_SHARED_HOP_US * layout->gpu_ranks +
                     CROSSINGS_PER_PIECE * layout->costs.worst.hop_us;
-    double copy_us = larger(time_us(load->copied_bytes, blocks * LANE_BLOCK_GB_S),
+    double copy_us = larger(time_us(load->copied_bytes, blocks * link_block_gb_s(&layout->costs.worst)),
                             time_us(load->copied_bytes * layout->gpu_ranks, GPU_MEMORY_GB_S));
     return LANE_START_US + load->hops * hop_us + larger(copy_us, links_us(layout, load));
 }
@@ -138,13 +138,13 @@ static double packets_us(const struct inbox_layout *layout, const struct load *l
 {
     const struct link_cost *link = &layout->costs.worst;
     double rows = load->polled_bytes / blocks / CHORALE_PACKET_ROW_BYTES;
-    double hop_us = PACKET_HOP_US + PACKET_SHARED_HOP_US * layout->gpu_ranks +
+    double hop_us = PACKET_HOP_US + PACKET_PEER_US * load->peers + PACKET_SHARED_HOP_US * layout->gpu_ranks +
                     larger(link->hop_us, link->poll_us * (rows < POLLED_ROWS ? rows : POLLED_ROWS));
     double latency_us = PACKET_START_US + larger(load->hops, 1) * hop_us;
     double blocks_us = time_us(load->step_bytes, blocks * PACKET_STEP_GB_S) +
                        time_us(load->lane_bytes, blocks * PACKET_BLOCK_GB_S);
     double bytes_us = larger(blocks_us, (link->poll_us ? 6 : 2) * links_us(layout, load));
-    return larger(latency_us + bytes_us / 3, latency_us / 2 + bytes_us);
+    return larger(latency_us + bytes_us / 3, latency_us * 2 / 3 + bytes_us);
 }
 
 static double total_us(const struct inbox_layout *layout, const struct load *load,
@@ -213,7 +213,7 @@ double cost_of_transfers_us(const struct inbox_layout *layout, uint32_t rank,
         load.copied_bytes += (double)transfers[i].bytes;
         largest = max_u64(largest, transfers[i].bytes);
     }
-    load.polled_bytes = (double)largest;
+    load.polled_bytes = load.step_bytes = (double)largest;
     return total_us(layout, &load, largest, transfer_workers(&layout->transfers, largest),
                     !load.network_hops && transfer_is_packets(&layout->transfers, largest));
 }

@@ -67,10 +67,15 @@ uint64_t link_packet_limit_bytes(const struct link_cost *link)
                          : UINT64_MAX;
 }
 
+double link_block_gb_s(const struct link_cost *link)
+{
+    return link->poll_us ? HOST_MEMORY_BLOCK_GB_S : LANE_BLOCK_GB_S;
+}
+
 /* A block copies each byte that it sends, and each that it receives. */
 uint32_t link_blocks_to_fill(const struct link_cost *link)
 {
-    return link->gb_s ? (uint32_t)max_u64((uint64_t)(3 * link->gb_s / LANE_BLOCK_GB_S) + 1, 4)
+    return link->gb_s ? (uint32_t)max_u64((uint64_t)(3 * link->gb_s / link_block_gb_s(link)) + 1, 4)
                       : UINT32_MAX;
 }
 

@@ -29,6 +29,9 @@ struct link_cost link_costs_between(const struct link_costs *costs, uint32_t a, 
 /* The most bytes for which packets beat lanes wherever they fit, or UINT64_MAX. */
 uint64_t link_packet_limit_bytes(const struct link_cost *link);
 
+/* The rate at which one block copies to and from the link's slots. */
+double link_block_gb_s(const struct link_cost *link);
+
 /* How many blocks keep a link full, with room to spare. */
 uint32_t link_blocks_to_fill(const struct link_cost *link);
 

@@ -18,7 +18,8 @@
 #define PCIE_SOCKETS_SHARE 0.25 /* of stores to a GPU of another socket; assumed */
 #define PCIE_HOP_US 2.0         /* assumed */
 
-#define HOST_MEMORY_SHARE 0.58  /* of a GPU that both writes and reads it; measured */
+#define HOST_MEMORY_SHARE 0.5  /* of a GPU that both writes and reads it; measured */
+#define HOST_MEMORY_BLOCK_GB_S 6.5 /* copied through it by one block; measured */
 #define HOST_MEMORY_HOP_US 1.5  /* measured */
 #define HOST_MEMORY_POLL_US 2.2 /* for each row of packets that a block polls there; measured */
 
@@ -38,18 +39,19 @@
 #define LANE_HOP_US 0.8
 #define LANE_SHARED_HOP_US 0.36
 
-#define PACKET_BLOCK_GB_S 29.0 /* of payload that one block sends or receives */
-#define PACKET_STEP_GB_S 13.6  /* at which it passes through a step's part */
-#define PACKET_START_US 1.05
+#define PACKET_BLOCK_GB_S 28.0 /* of payload that one block sends or receives */
+#define PACKET_STEP_GB_S 8.5  /* at which it passes through a step's part */
+#define PACKET_START_US 1.15
 #define PACKET_HOP_US 0.2
-#define PACKET_SHARED_HOP_US 0.28
+#define PACKET_PEER_US 0.18 /* added for each peer of a hop */
+#define PACKET_SHARED_HOP_US 0.09
 
 /* ---- A CPU rank, measured on a Xeon ---- */
 
 #define CORE_GB_S 11.0
 #define CORE_UNCACHED_GB_S 7.0
 #define CORE_CACHED_BYTES (4 << 20) /* the largest message that moves at the first rate */
-#define CORE_HOP_US 0.4
-#define CORE_PEER_US 0.13 /* added for each peer of a hop */
+#define CORE_HOP_US 0.45
+#define CORE_PEER_US 0.22 /* added for each peer of a hop */
 
 #endif

@@ -86,7 +86,7 @@ Test(machines, an_nvswitch_gets_flat_plans_on_all_blocks)
     cr_assert_eq(fixture_count_in_log("chorale"), 0);
 }
 
-/* Host memory carries 18.56 GB/s. Floats cross between the sockets once each way. A half type's
+/* Host memory carries 16 GB/s. Floats cross between the sockets once each way. A half type's
  * four inputs of each part cross, and then the result. A flat plan would take 4 times the message.
  */
 Test(machines, pcie_gets_host_memory_between_sockets_and_few_crossings)
@@ -96,9 +96,9 @@ Test(machines, pcie_gets_host_memory_between_sockets_and_few_crossings)
     expect_pair(0, 3, "cuda_ipc");
     expect_pair(3, 4, "staged");
     expect_launch(256, CHORALE_FLOAT32, "packet_sums_8", 1);
-    expect_launch(64 * MIB, CHORALE_FLOAT32, "pipeline", 4);
-    cr_assert_gt(predicted_gb_s(CHORALE_FLOAT32), 18.56 / 2);
-    expect_near(predicted_gb_s(CHORALE_BFLOAT16), 18.56 / 2.5);
+    expect_launch(64 * MIB, CHORALE_FLOAT32, "pipeline", 8);
+    cr_assert_gt(predicted_gb_s(CHORALE_FLOAT32), 16.0 / 2);
+    expect_near(predicted_gb_s(CHORALE_BFLOAT16), 16.0 / 2.5);
     cr_assert_eq(fixture_count_in_log("chorale"), 0);
 }
 

@@ -25,11 +25,11 @@ a_missing_fence_in_the_intranode_kernel_is_caught() {
 }
 
 a_missing_fence_in_the_pipeline_kernel_is_caught() {
-    is_caught pipeline.cu cuda_ipc/3 'alltoallv_*'
+    is_caught pipeline.cu cuda_ipc/3-no-packets 'alltoallv_*'
 }
 
 a_missing_fence_in_a_send_is_caught() {
-    is_caught tile.h cuda_ipc/3 'ring_is_exact_*'
+    is_caught tile.h cuda_ipc/3-no-packets 'ring_is_exact_*'
 }
 
 # An NVSwitch's 370 GB/s and 2 µs, slowed by so much that one GPU can feed eight ranks.

@@ -98,6 +98,7 @@ static void simulated_group_does_not_run(void)
     if (self.rank == 0)
         OK(ncclAllReduce(self.in, self.out, COUNT, ncclInt32, ncclSum, COMM_AND_STREAM));
     OK(ncclGroupSimulateEnd(&info));
+    expect(self.rank != 0 || info.estimatedTime > 0, "the estimate is %g", info.estimatedTime);
     expect_poison(0);
     expect_working(self.comm, self.rank, self.size);
 }
