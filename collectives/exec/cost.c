@@ -127,8 +127,9 @@ static double lanes_us(const struct inbox_layout *layout, const struct load *loa
 {
     double hop_us = LANE_HOP_US + LANE_SHARED_HOP_US * layout->gpu_ranks +
                     CROSSINGS_PER_PIECE * layout->costs.worst.hop_us;
-    double copy_us = larger(time_us(load->copied_bytes, blocks * link_block_gb_s(&layout->costs.worst)),
-                            time_us(load->copied_bytes * layout->gpu_ranks, GPU_MEMORY_GB_S));
+    double copy_us =
+        larger(time_us(load->copied_bytes, blocks * link_block_gb_s(&layout->costs.worst)),
+               time_us(load->copied_bytes * layout->gpu_ranks, GPU_MEMORY_GB_S));
     return LANE_START_US + load->hops * hop_us + larger(copy_us, links_us(layout, load));
 }
 
@@ -138,7 +139,8 @@ static double packets_us(const struct inbox_layout *layout, const struct load *l
 {
     const struct link_cost *link = &layout->costs.worst;
     double rows = load->polled_bytes / blocks / CHORALE_PACKET_ROW_BYTES;
-    double hop_us = PACKET_HOP_US + PACKET_PEER_US * load->peers + PACKET_SHARED_HOP_US * layout->gpu_ranks +
+    double hop_us = PACKET_HOP_US + PACKET_PEER_US * load->peers +
+                    PACKET_SHARED_HOP_US * layout->gpu_ranks +
                     larger(link->hop_us, link->poll_us * (rows < POLLED_ROWS ? rows : POLLED_ROWS));
     double latency_us = PACKET_START_US + larger(load->hops, 1) * hop_us;
     double blocks_us = time_us(load->step_bytes, blocks * PACKET_STEP_GB_S) +

@@ -18,10 +18,10 @@
 #define PCIE_SOCKETS_SHARE 0.25 /* of stores to a GPU of another socket; assumed */
 #define PCIE_HOP_US 2.0         /* assumed */
 
-#define HOST_MEMORY_SHARE 0.5  /* of a GPU that both writes and reads it; measured */
+#define HOST_MEMORY_SHARE 0.5      /* of a GPU that both writes and reads it; measured */
 #define HOST_MEMORY_BLOCK_GB_S 6.5 /* copied through it by one block; measured */
-#define HOST_MEMORY_HOP_US 1.5  /* measured */
-#define HOST_MEMORY_POLL_US 2.2 /* for each row of packets that a block polls there; measured */
+#define HOST_MEMORY_HOP_US 1.5     /* measured */
+#define HOST_MEMORY_POLL_US 2.2    /* for each row of packets that a block polls there; measured */
 
 #define COPY_ENGINE_HOP_US 110 /* measured without MPS */
 
@@ -40,7 +40,7 @@
 #define LANE_SHARED_HOP_US 0.36
 
 #define PACKET_BLOCK_GB_S 28.0 /* of payload that one block sends or receives */
-#define PACKET_STEP_GB_S 8.5  /* at which it passes through a step's part */
+#define PACKET_STEP_GB_S 8.5   /* at which it passes through a step's part */
 #define PACKET_START_US 1.15
 #define PACKET_HOP_US 0.2
 #define PACKET_PEER_US 0.18 /* added for each peer of a hop */
