@@ -63,7 +63,7 @@ refuses_a_bad_topology_with_its_line() {
         ! errors=$(printf '%b' "$text" | "$info" --topology /dev/stdin 2>&1) &&
             [[ $errors == *"$words"* ]] || return 1
     done <<'END'
-|is empty
+|has no line
 gpu 0000:3b|line 1: "gpu" is not "chorale-topology 1"
 chorale-topology 2|it reads 1
 chorale-topology 1\ngpu 3b|line 2: "3b" is not a PCI bus

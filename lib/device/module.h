@@ -2,7 +2,7 @@
 #ifndef LIB_DEVICE_MODULE_H
 #define LIB_DEVICE_MODULE_H
 
-#include "lib/device/gpu.h"
+#include "lib/device/gpu_context.h"
 
 /* Embeds `folder`/`name`.fatbin, and declares it as `name`_fatbin. */
 #define EMBED(folder, name) \

@@ -146,7 +146,8 @@ static chorale_status read_lines(const char *path, FILE *file, struct machine *m
         status = fail(CHORALE_ERR_ARGUMENT, "reading the topology %s: %m", path);
     free(text);
     return status == CHORALE_OK && !has_header
-               ? fail(CHORALE_ERR_ARGUMENT, "the topology %s is empty", path)
+               ? fail(CHORALE_ERR_ARGUMENT, "the topology %s has no line \"" FORMAT_NAME " 1\"",
+                      path)
                : status;
 }
 

@@ -147,7 +147,7 @@ Test(plan, crosses_between_sockets_as_seldom_as_the_order_allows)
     for (size_t i = 0; i < LENGTH(cases); i++) {
         bool is_by_rank = cases[i].collective == REDUCE_SCATTER || cases[i].collective == ALLGATHER;
         struct check_result result = prove((struct check){
-            8, .collective = cases[i].collective, cases[i].type,
+            8, .collective = cases[i].collective, .type = cases[i].type,
             .bytes = is_by_rank ? message_bytes / 8 : message_bytes, .workers = 1,
             .slice_bytes = 256, .depth = 1, .groups = {2, {2, 4}}, .widest_move = MAX_FAN});
         for (size_t socket = 0; socket < 2; socket++)
@@ -176,7 +176,7 @@ Test(plan, is_proven_for_nodes_that_are_one_domain)
          i++) {
         for (uint32_t rank = 0; rank < shapes[i][0]; rank++)
             nodes[rank] = rank / shapes[i][1];
-        prove_all_algorithms_for((struct check){shapes[i][0], .is_one_domain = true});
+        prove_all_algorithms_for((struct check){.size = shapes[i][0], .is_one_domain = true});
     }
 }
 

@@ -5,6 +5,7 @@
 
 #include "collectives/gpu/copy_engine/state.h"
 #include "lib/device/deferred_free.h"
+#include "lib/device/gpu.h"
 #include "lib/device/module.h"
 
 EMBED(FATBIN_FOLDER, kernels);
