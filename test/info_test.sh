@@ -34,8 +34,15 @@ draws_a_saved_machine() {
     output=$("$info" --topology "$machines/pcie") &&
         grep -Eq '^  GPU2 +NODE +NODE +X +PIX( +SYS){4} +NODE$' <<<"$output" &&
         grep -q '^        GPU7 at 0000:a7, PCIe 32 GB/s$' <<<"$output" &&
-        grep -q 'SYS .* try staged first' <<<"$output" &&
         CHORALE_TOPOLOGY_FILE=$machines/bridges "$info" | grep -Eq '^  GPU0 +X +NV( +NODE){6}$'
+}
+
+says_which_transport_a_path_gets() {
+    if "$info" | grep -q 'built without CUDA'; then
+        echo "the library was built without CUDA"
+        return 77
+    fi
+    "$info" --topology "$machines/pcie" | grep -q 'SYS .* try staged first'
 }
 
 # discovers MACHINE WORDS: on the mocks of the driver and NVML, every GPU's line ends so.
@@ -73,7 +80,8 @@ chorale-topology 1\ngpu 0:3b\nnic 0:3b|line 3: "0000:3b" is not allowed on two l
 END
 }
 
-cases=(draws_a_saved_machine reads_a_topology_as_people_type_it refuses_a_bad_topology_with_its_line)
+cases=(says_which_transport_a_path_gets \
+    draws_a_saved_machine reads_a_topology_as_people_type_it refuses_a_bad_topology_with_its_line)
 if [[ -e ${info%/bin/*}/test/mock/libnvidia-ml.so.1 ]]; then
     cases+=(saves_what_nvml_says)
 else

@@ -9,6 +9,8 @@ LOOPED_FOLDER := $(BUILD)/obj/test/nvls
 
 LOOPED_FATBINS := $(patsubst %,$(LOOPED_FOLDER)/%.fatbin,multicast packets pipeline)
 
+# Their PTX stays uncompressed for instructions_test.sh.
+$(LOOPED_FATBINS): NVCC_FLAGS += --no-compress
 $(LOOPED_FATBINS): $(LOOPED_FOLDER)/%.fatbin: collectives/gpu/kernel/%.cu $(NVCC_CHOICES)
 	@mkdir -p $(@D)
 	$(call brief,NVCC)$(NVCC) $(NVCC_FLAGS) $(NVCC_ARCHS) -include test/nvls/looped.cuh -MMD -MP \
