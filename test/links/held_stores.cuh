@@ -48,16 +48,11 @@ __device__ __forceinline__ void commit(const volatile held_store &store)
 }
 
 /* Commits the store that has the place, if any, and puts another there unless `address` is 0. The
- * first fence makes that commit visible before another thread can find the place free. Returns
- * false if another thread has the lock. */
-static __device__ __noinline__ bool try_replace(held_store &place, uint64_t address,
-                                                ulonglong2 value, uint32_t bytes)
+ * first fence makes that commit visible before another thread can find the place free. */
+__device__ __forceinline__ void replace_and_unlock(held_store &place, uint64_t address,
+                                                   ulonglong2 value, uint32_t bytes)
 {
     volatile held_store &store = place;
-    if (atomicCAS(&place.lock, 0, 1)) {
-        __nanosleep(50);
-        return false;
-    }
     __threadfence();
     if (store.address)
         commit(store);
@@ -72,15 +67,19 @@ static __device__ __noinline__ bool try_replace(held_store &place, uint64_t addr
     store.address = address;
     __threadfence();
     atomicExch(&place.lock, 0);
-    return true;
 }
 
-/* The retry lies outside the call, so that a thread never holds the lock while it waits to rejoin
- * threads of its warp that want it. */
-__device__ __forceinline__ void replace(held_store &place, uint64_t address, ulonglong2 value,
-                                        uint32_t bytes)
+/* A warp does not schedule its diverged threads fairly, so those that spin for a lock could starve
+ * the one that holds it. The vote has them wait for it instead, after each try. */
+static __device__ __noinline__ void replace(held_store &place, uint64_t address, ulonglong2 value,
+                                            uint32_t bytes)
 {
-    while (!try_replace(place, address, value, bytes)) {
+    const uint32_t together = __activemask();
+    for (bool is_done = false;; __nanosleep(50)) {
+        if (!is_done && (is_done = !atomicCAS(&place.lock, 0, 1)))
+            replace_and_unlock(place, address, value, bytes);
+        if (__all_sync(together, is_done))
+            return;
     }
 }
 
@@ -97,8 +96,8 @@ __device__ __forceinline__ bool hold_store(uint64_t address, ulonglong2 value, u
 
 __device__ __forceinline__ void release_if_held(held_store &place)
 {
-    while (real_load_acquire(&place.address) && !try_replace(place, 0, {}, 0)) {
-    }
+    if (real_load_acquire(&place.address))
+        replace(place, 0, {}, 0);
 }
 
 __device__ __forceinline__ void release_stores_of_block()
@@ -115,8 +114,8 @@ __device__ __forceinline__ void release_a_due_store()
     held_store &place = emulated_links()
                             .blocks[random / HELD_STORES % min(gridDim.x, STATE_BLOCKS)]
                             .held[random % HELD_STORES];
-    if (real_load_relaxed(&place.address) && real_load_relaxed(&place.due_ns) <= clock_ns())
-        try_replace(place, 0, {}, 0);
+    if (real_load_relaxed(&place.due_ns) <= clock_ns())
+        release_if_held(place);
 }
 
 } // namespace chorale::ptx

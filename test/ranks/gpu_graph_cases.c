@@ -115,10 +115,12 @@ static void graph_has_one_kernel_for_a_call(struct team *team)
 {
     struct counts counts = counts_of_protocols(CHORALE_FLOAT32, team->max_bytes);
     for (int kind = 0; kind < SYMMETRIC_KINDS; kind++) {
-        /* A large variable-count call takes a second launch. */
+        /* A variable-count call that is too large for packets takes a second launch. */
         for (int i = 0; i < (kind_traits[kind].has_counts ? 1 : counts.length) && team_is_ok(team);
              i++) {
-            struct call call = {.kind = kind, .type = CHORALE_FLOAT32, .count = counts.values[i]};
+            struct call call = {.kind = kind,
+                                .type = CHORALE_FLOAT32,
+                                .count = kind_traits[kind].has_counts ? 64 : counts.values[i]};
             batch_add(call_divided(call, team->size));
             struct graph graph = graph_capture(team, 0);
             expect_kernels(graph, 1, 0, call_describe(&call));
