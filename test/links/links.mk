@@ -24,5 +24,6 @@ $(LINKED): $(filter-out %/kernel/table.o,$(LIBRARY_OBJECTS)) $(LINKED_FOLDER)/ta
 	@mkdir -p $(@D)
 	$(call brief,LD)$(CC) $(SHARED) $^ $(LIBRARY_LIBS) $(LINKED_WRAPS:%=-Wl,--wrap=%) -o $@
 
-gpu-test-programs: $(LINKED)
+# The kernels take minutes to compile, so `make test` without a GPU builds only the hooks.
+gpu-test-programs: $(if $(PRESENT_ARCHS)$(filter gpu-test-programs,$(MAKECMDGOALS)),$(LINKED),$(LINKED_FOLDER)/links.o)
 endif
