@@ -241,7 +241,11 @@ CUresult cuMemRetainAllocationHandle(CUmemGenericAllocationHandle *handle, void 
 CUresult cuMemAddressReserve(CUdeviceptr *base, size_t bytes, size_t alignment, CUdeviceptr hint,
                              unsigned long long flags)
 {
-    *base = (CUdeviceptr)map_pages(bytes, PROT_NONE, -1);
+    char *wider = map_pages(bytes + PAGE_BYTES, PROT_NONE, -1);
+    size_t before = -(uintptr_t)wider % PAGE_BYTES; /* a reservation starts a page */
+    munmap(wider, before);
+    munmap(wider + before + bytes, PAGE_BYTES - before);
+    *base = (CUdeviceptr)(wider + before);
     return CUDA_SUCCESS;
 }
 
@@ -261,9 +265,14 @@ CUresult cuMemMap(CUdeviceptr base, size_t bytes, size_t offset,
 
 CUresult cuMemUnmap(CUdeviceptr base, size_t bytes)
 {
-    struct mapping mapping = take(base, __func__);
-    munmap(mapping.contents, mapping.bytes);
-    close(mapping.fd);
+    for (CUdeviceptr end = base + bytes; base < end;) { /* the range may hold several mappings */
+        struct mapping mapping = take(base, __func__);
+        if (!mapping.bytes)
+            return CUDA_ERROR_INVALID_VALUE;
+        munmap(mapping.contents, mapping.bytes);
+        close(mapping.fd);
+        base += mapping.bytes;
+    }
     return CUDA_SUCCESS;
 }
 

@@ -86,3 +86,11 @@ Test(multicast, copies_alone_serve_the_node_below_a_network)
     setenv("CHORALE_MULTICAST", "on", 1);
     run_below_a_network(4, 2, NULL);
 }
+
+Test(multicast, starts_again_where_earlier_communicators_were_mapped)
+{
+    for (int i = 0; i < 8; i++) {
+        join((struct setup){6, PIPELINE, .ranks_per_node = 3 - i % 2, .transports = "nvls,tcp"});
+        ranks_leave();
+    }
+}
