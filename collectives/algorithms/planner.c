@@ -16,7 +16,7 @@ static chorale_status add_planner(struct planner **planner)
 static chorale_status open_by_groups(const struct pcie_groups *groups, uint32_t size, uint32_t rank,
                                      struct planner *planner)
 {
-    uint64_t labels[MAX_FAN];
+    uint64_t labels[MAX_GROUPED_RANKS];
     for (uint32_t each = 0; each < size; each++)
         labels[each] = each / groups->sizes[0];
     chorale_status status = partition_build(labels, size, &planner->groups);

@@ -1,6 +1,7 @@
 #include "transports/core/transport.h"
 
 #include "lib/parse.h"
+#include "lib/status.h"
 #include "lib/topology/figures.h"
 
 /* Transports are compared by their time for one message of this size. */
@@ -39,8 +40,6 @@ const struct transport *transports_pick(const struct transport *const *list,
     }
     return best;
 }
-
-#include "lib/status.h"
 
 bool transports_begin_with_net(const struct transport *const *list, const struct device *device)
 {
