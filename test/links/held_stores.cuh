@@ -48,11 +48,13 @@ __device__ __forceinline__ void commit(const volatile held_store &store)
 }
 
 /* Commits the store that has the place, if any, and puts another there unless `address` is 0. The
- * first fence makes that commit visible before another thread can find the place free. */
-__device__ __forceinline__ void replace_and_unlock(held_store &place, uint64_t address,
-                                                   ulonglong2 value, uint32_t bytes)
+ * place's address changes only once that commit is visible. Fails if another thread is doing so. */
+static __device__ __noinline__ bool try_replace(held_store &place, uint64_t address,
+                                                ulonglong2 value, uint32_t bytes)
 {
     volatile held_store &store = place;
+    if (store.lock || atomicCAS(&place.lock, 0, 1))
+        return false;
     __threadfence();
     if (store.address)
         commit(store);
@@ -67,20 +69,15 @@ __device__ __forceinline__ void replace_and_unlock(held_store &place, uint64_t a
     store.address = address;
     __threadfence();
     atomicExch(&place.lock, 0);
+    return true;
 }
 
-/* A warp does not schedule its diverged threads fairly, so those that spin for a lock could starve
- * the one that holds it. The vote has them wait for it instead, after each try. */
-static __device__ __noinline__ void replace(held_store &place, uint64_t address, ulonglong2 value,
-                                            uint32_t bytes)
+/* Returns once some thread has committed the store to `address`. Were each to take the lock in
+ * turn, one fence of a warp would last milliseconds. */
+__device__ __forceinline__ void release(held_store &place, uint64_t address)
 {
-    const uint32_t together = __activemask();
-    for (bool is_done = false;; __nanosleep(50)) {
-        if (!is_done && (is_done = !atomicCAS(&place.lock, 0, 1)))
-            replace_and_unlock(place, address, value, bytes);
-        if (__all_sync(together, is_done))
-            return;
-    }
+    while (real_load_acquire(&place.address) == address && !try_replace(place, 0, {}, 0))
+        ;
 }
 
 __device__ __forceinline__ bool hold_store(uint64_t address, ulonglong2 value, uint32_t bytes,
@@ -90,14 +87,16 @@ __device__ __forceinline__ bool hold_store(uint64_t address, ulonglong2 value, u
     bool is_semaphore = is_flag && bytes == sizeof(uint64_t);
     if (!is_semaphore && hash / HELD_STORES % held_data_share)
         return false;
-    replace(links_of_block().held[hash % HELD_STORES], address, value, bytes);
-    return true;
+    held_store &place = links_of_block().held[hash % HELD_STORES];
+    if (uint64_t held = real_load_acquire(&place.address); (held ^ address) < sizeof value)
+        release(place, held);
+    return try_replace(place, address, value, bytes);
 }
 
 __device__ __forceinline__ void release_if_held(held_store &place)
 {
-    if (real_load_acquire(&place.address))
-        replace(place, 0, {}, 0);
+    if (uint64_t held = real_load_acquire(&place.address))
+        release(place, held);
 }
 
 __device__ __forceinline__ void release_stores_of_block()
@@ -114,8 +113,8 @@ __device__ __forceinline__ void release_a_due_store()
     held_store &place = emulated_links()
                             .blocks[random / HELD_STORES % min(gridDim.x, STATE_BLOCKS)]
                             .held[random % HELD_STORES];
-    if (real_load_relaxed(&place.due_ns) <= clock_ns())
-        release_if_held(place);
+    if (real_load_relaxed(&place.address) && real_load_relaxed(&place.due_ns) <= clock_ns())
+        try_replace(place, 0, {}, 0);
 }
 
 } // namespace chorale::ptx
