@@ -1,22 +1,46 @@
 #include "lib/backoff.h"
 
+#include <linux/futex.h>
 #include <sched.h>
 #include <stdbool.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "lib/base.h"
 
 #define SPINS 64
-#define YIELD_NS (2 * MILLISECOND)
+#define AWAKE_NS (2 * MILLISECOND)
 
 /* Waking a thousand times a second takes over 1% of a core, so the longest waits sleep longer. */
 #define LONG_SLEEP_NS MILLISECOND
 #define LONGEST_SLEEP_NS (4 * MILLISECOND)
 
-/* A yield that takes this long has run another thread. */
-#define CROWDED_YIELD_NS (3 * MICROSECOND)
+/* A thread that seems to be alone on its core yields this often, to find out if it still is. */
+#define YIELD_INTERVAL_NS (10 * MICROSECOND)
 
-/* Whether this thread shares its core, in which case spinning only delays the peer it waits for. */
-static _Thread_local bool crowded;
+/* A yield that takes the first of these has run another thread. One that takes the second has given
+ * a time slice to a thread that does not wait. */
+#define SHARED_YIELD_NS (3 * MICROSECOND)
+#define BUSY_YIELD_NS (500 * MICROSECOND)
+
+/* Each such yield adds this weight, and each other takes off 1. One alone may be chance. */
+#define BUSY_WEIGHT 4
+
+/* Beside a busy thread, the next try at yielding comes only after this many times the loss. Peers
+ * that have their own cores answer soon, so until then a wait spins for a while before it sleeps.
+ */
+#define BUSY_PERIODS 32
+#define LONGEST_BUSY_NS (200 * MILLISECOND)
+#define BUSY_SPIN_NS (200 * MICROSECOND)
+
+/* What this thread knows of the others on its core. */
+struct core {
+    bool is_shared; /* so spinning only delays the peer that it waits for */
+    uint32_t busy_weight;
+    uint64_t yielded_ns, busy_until_ns;
+};
+
+static _Thread_local struct core this_core;
 
 static void relax(void)
 {
@@ -27,25 +51,75 @@ static void relax(void)
 #endif
 }
 
-uint64_t backoff_pause(struct backoff *backoff)
+static bool has_peer_on_core(const struct waiters *waiters)
 {
-    if (backoff->spins < SPINS && !crowded) {
+    int core = sched_getcpu() + 1;
+    if (waiters->own->core != core)
+        waiters->own->core = core;
+    for (uint32_t i = 0; core && i < waiters->count; i++)
+        if (waiters->peers[i] && waiters->peers[i]->core == core)
+            return true;
+    return false;
+}
+
+static void yield(struct core *core, uint64_t now_ns)
+{
+    sched_yield();
+    core->yielded_ns = clock_ns();
+    uint64_t taken_ns = core->yielded_ns - now_ns;
+    core->is_shared |= taken_ns > SHARED_YIELD_NS;
+    if (taken_ns < BUSY_YIELD_NS) {
+        core->busy_weight -= core->busy_weight > 0;
+        return;
+    }
+    if (core->busy_weight)
+        core->busy_until_ns = core->yielded_ns + min_u64(BUSY_PERIODS * taken_ns, LONGEST_BUSY_NS);
+    core->busy_weight = BUSY_WEIGHT;
+}
+
+/* A waiter first only says that it is asleep, so that its caller polls once more. */
+static void sleep_once(struct waiter *own, uint64_t waited_ns)
+{
+    /* Unless it can be woken, in proportion, so that oversleeping adds little to any wait. */
+    uint64_t max_ns = clamp_u64(waited_ns / 256, LONG_SLEEP_NS, LONGEST_SLEEP_NS);
+    struct timespec pause = {.tv_nsec = (long)(own ? max_ns : min_u64(waited_ns / 32, max_ns))};
+    if (!own)
+        nanosleep(&pause, NULL);
+    else if (atomic_exchange(&own->is_asleep, true))
+        syscall(SYS_futex, &own->is_asleep, FUTEX_WAIT, true, &pause);
+}
+
+void waiter_wake_sleeper(struct waiter *waiter)
+{
+    if (atomic_exchange(&waiter->is_asleep, false))
+        syscall(SYS_futex, &waiter->is_asleep, FUTEX_WAKE, 1);
+}
+
+uint64_t backoff_pause_among(struct backoff *backoff, const struct waiters *waiters)
+{
+    struct core *core = &this_core;
+    if (backoff->spins < SPINS && !core->is_shared) {
         backoff->spins++;
         relax();
         return 0;
     }
-    uint64_t now = clock_ns();
+    uint64_t now_ns = clock_ns();
     if (!backoff->since_ns)
-        backoff->since_ns = now;
-    uint64_t waited = now - backoff->since_ns;
-    if (waited < YIELD_NS) {
-        sched_yield();
-        crowded = clock_ns() - now > CROWDED_YIELD_NS;
-    } else {
-        /* In proportion, so that oversleeping adds little to a wait of any length. */
-        uint64_t max_ns = clamp_u64(waited / 256, LONG_SLEEP_NS, LONGEST_SLEEP_NS);
-        struct timespec pause = {.tv_nsec = (long)min_u64(waited / 32, max_ns)};
-        nanosleep(&pause, NULL);
-    }
-    return waited;
+        backoff->since_ns = now_ns;
+    uint64_t waited_ns = now_ns - backoff->since_ns;
+    bool is_busy = now_ns < core->busy_until_ns;
+    bool was_shared = core->is_shared;
+    core->is_shared = waiters && has_peer_on_core(waiters);
+    if (waited_ns >= (!is_busy ? AWAKE_NS : core->is_shared ? 0 : BUSY_SPIN_NS))
+        sleep_once(waiters ? waiters->own : NULL, waited_ns);
+    else if (!is_busy && (was_shared || now_ns - core->yielded_ns > YIELD_INTERVAL_NS))
+        yield(core, now_ns);
+    else
+        relax();
+    return waited_ns;
+}
+
+uint64_t backoff_pause(struct backoff *backoff)
+{
+    return backoff_pause_among(backoff, NULL);
 }

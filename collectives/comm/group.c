@@ -8,6 +8,7 @@
 #include "collectives/comm/lifetime.h"
 #include "collectives/comm/progress.h"
 #include "collectives/comm/request.h"
+#include "collectives/plan/single_hop.h"
 #include "lib/trace.h"
 
 #define INLINE_COMMS 8
@@ -99,7 +100,7 @@ static chorale_status later(chorale_status first, chorale_status second)
     return second == CHORALE_OK ? first : second;
 }
 
-/* Launches all but the last collective of some ranks of one communicator, in turns. One rank's
+/* Launches all but the last collectives of some ranks of one communicator, in turns. One rank's
  * launches could otherwise fill its stream, and block before the ranks that it waits for begin. */
 static void launch_in_turns(chorale_comm **comms, size_t count)
 {
@@ -107,13 +108,14 @@ static void launch_in_turns(chorale_comm **comms, size_t count)
         any = false;
         for (size_t i = 0; i < count; i++) {
             struct batch *rest = &comms[i]->pending_ops.batch;
-            if (rest->call_count <= 1)
+            if (rest->call_count <= MAX_FUSED_CALLS)
                 continue;
-            comm_submit(comms[i], &(struct batch){.calls = rest->calls++,
-                                                  .call_count = 1,
+            comm_submit(comms[i], &(struct batch){.calls = rest->calls,
+                                                  .call_count = MAX_FUSED_CALLS,
                                                   .streams = rest->streams,
                                                   .stream_count = rest->stream_count});
-            rest->call_count--; /* a failure sticks, and shows with the rest */
+            rest->calls += MAX_FUSED_CALLS;
+            rest->call_count -= MAX_FUSED_CALLS; /* a failure sticks, and shows with the rest */
             any = true;
         }
     }
@@ -352,7 +354,7 @@ chorale_status chorale_group_estimate(double *seconds)
         return fail(CHORALE_ERR_USAGE, "%s: there was no chorale_group_begin", __func__);
     *seconds = 0;
     for (size_t i = 0; i < group->count; i++) {
-        const chorale_comm *comm = comms_of(group)[i];
+        chorale_comm *comm = comms_of(group)[i];
         double own = pending_ops_estimate_us(&comm->pending_ops, &comm->ctx) / 1e6;
         *seconds = own > *seconds ? own : *seconds;
     }

@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "collectives/exec/fusion.h"
+
 /* Returns the array with room for `count` items, or NULL. */
 static void *reserve(void *array, uint32_t *capacity, uint64_t count, size_t item_bytes)
 {
@@ -78,14 +80,21 @@ static bool is_send(const struct transfer *transfer)
     return transfer->queue < FIRST_RECEIVE_QUEUE;
 }
 
-double pending_ops_estimate_us(const struct pending_ops *ops, const struct exec_context *ctx)
+double pending_ops_estimate_us(const struct pending_ops *ops, struct exec_context *ctx)
 {
     double us = ops->transfer_count
                     ? cost_of_transfers_us(&ctx->layout, ctx->job.rank, ops->transfers,
                                            ops->transfer_count, is_send)
                     : 0;
-    for (const struct call *call = ops->calls; call < ops->calls + ops->call_count; call++)
-        us += call->is_refused ? 0 : model_estimate_us(&ctx->model, call);
+    for (uint32_t i = 0; i < ops->call_count; i++) {
+        struct fusion fusion;
+        if (fusion_find(ctx, &ops->calls[i], ops->call_count - i, &fusion)) {
+            us += fusion_estimate_us(ctx, &fusion);
+            i += fusion.count - 1;
+        } else if (!ops->calls[i].is_refused) {
+            us += model_estimate_us(&ctx->model, &ops->calls[i]);
+        }
+    }
     return us;
 }
 

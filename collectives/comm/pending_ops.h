@@ -34,7 +34,7 @@ bool pending_ops_uses_stream(const struct pending_ops *ops, chorale_stream strea
 chorale_status pending_ops_add_stream(struct pending_ops *ops, chorale_stream stream);
 
 /* Before a batch is made of them. */
-double pending_ops_estimate_us(const struct pending_ops *ops, const struct exec_context *ctx);
+double pending_ops_estimate_us(const struct pending_ops *ops, struct exec_context *ctx);
 
 /* Turns all that it holds into refusals. */
 void pending_ops_refuse_all(struct pending_ops *ops);

@@ -15,6 +15,11 @@ chorale_status comm_submit(chorale_comm *comm, struct batch *batch)
     return status == CHORALE_OK ? comm->executor->submit(comm->executor_state, batch) : status;
 }
 
+static const struct waiters *waiters_of(const chorale_comm *comm)
+{
+    return comm->executor->waiters ? comm->executor->waiters(comm->executor_state) : NULL;
+}
+
 chorale_status comms_wait(chorale_comm **comms, size_t count)
 {
     chorale_status status = CHORALE_OK;
@@ -40,7 +45,7 @@ chorale_status comms_wait(chorale_comm **comms, size_t count)
         }
         if (moved)
             backoff = (struct backoff){0};
-        idle_ns = moved ? 0 : backoff_pause(&backoff);
+        idle_ns = moved ? 0 : backoff_pause_among(&backoff, count == 1 ? waiters_of(*comms) : NULL);
     }
     return status;
 }

@@ -6,6 +6,7 @@
 #include "collectives/cpu/direct.h"
 #include "collectives/cpu/queues.h"
 #include "collectives/cpu/run.h"
+#include "collectives/cpu/shared_ring.h"
 #include "collectives/exec/diagnose.h"
 
 /* Each wait is timed separately, so that traffic with one peer cannot hide a stall on another.
@@ -18,15 +19,18 @@ struct cpu {
     chorale_notice_sink sink;
     struct queues queues;
     uint64_t polls, warned_ns;
+    uint32_t found_waiters; /* the first collective finds those of all ranks */
 
     /* The batches that have collectives left, oldest first. */
     STAILQ_HEAD(, batch) batches;
     uint64_t calls_started;
     struct call_log call_log;
-    bool is_running;
+    struct chorale_signature signature; /* of the latest */
+    bool is_running, is_on_ring;
     uint64_t blocked_since_ns;       /* 0 if it has moved since it was last timed */
     struct awaited_ranks awaited[2]; /* see run_note_wait() */
     void *input_copy;                /* if the call has one */
+    struct shared_ring ring;
     struct run run;
 };
 
@@ -35,7 +39,7 @@ static chorale_status cpu_open(struct exec_context *ctx, void **state)
     struct cpu *cpu = *state = calloc(1, sizeof *cpu);
     if (!cpu)
         return fail_memory("the CPU executor");
-    cpu->ctx = ctx;
+    cpu->ring.ctx = cpu->ctx = ctx;
     STAILQ_INIT(&cpu->batches);
     diagnose_begin(&ctx->job, &cpu->call_log);
     if (ctx->links.net)
@@ -54,6 +58,26 @@ static void cpu_close(void *state)
     free(cpu);
 }
 
+/* With a network, peers cannot wake this rank for all that it waits for. Links may be made on first
+ * use, so this follows each request for one. */
+static void find_waiter(struct cpu *cpu, uint32_t rank)
+{
+    const struct exec_context *ctx = cpu->ctx;
+    struct waiters *waiters = &cpu->run.waiters;
+    if (ctx->links.net || rank == ctx->job.rank)
+        return;
+    const size_t offset = ctx->layout.waiter_offset;
+    waiters->own = (struct waiter *)(links_shared_memory(&ctx->links, ctx->job.rank) + offset);
+    waiters->peers[rank] = (struct waiter *)(links_shared_memory(&ctx->links, rank) + offset);
+    waiters->count = ctx->job.size;
+}
+
+static const struct waiters *cpu_waiters(void *state)
+{
+    const struct waiters *waiters = &((struct cpu *)state)->run.waiters;
+    return waiters->own ? waiters : NULL;
+}
+
 static chorale_status cpu_submit(void *state, struct batch *batch)
 {
     struct cpu *cpu = state;
@@ -63,7 +87,10 @@ static chorale_status cpu_submit(void *state, struct batch *batch)
             link_table_require_transfer(&cpu->ctx->link_table, &batch->transfers[i], &path);
         if (status != CHORALE_OK)
             return status;
+        find_waiter(cpu, batch->transfers[i].peer);
     }
+    for (; batch->call_count && cpu->found_waiters < cpu->ctx->job.size; cpu->found_waiters++)
+        find_waiter(cpu, cpu->found_waiters);
     batch->calls_finished = 0;
     batch->is_cancelled = false;
     batch->unfinished = batch->queue_count + 1;
@@ -95,11 +122,15 @@ static chorale_status copy_input(struct cpu *cpu, struct call *call)
 static chorale_status start_call(struct cpu *cpu, struct call *call)
 {
     uint64_t number = cpu->calls_started++;
-    call_log_write(&cpu->call_log, number, signature_numbered(signature_of_call(call), number));
+    cpu->signature = signature_numbered(signature_of_call(call), number);
+    call_log_write(&cpu->call_log, number, cpu->signature);
     if (call->is_refused)
         return CHORALE_OK;
     chorale_status status = call->copies_input ? copy_input(cpu, call) : CHORALE_OK;
-    return status == CHORALE_OK ? run_start(&cpu->run, call, number) : status;
+    if (status != CHORALE_OK)
+        return status;
+    cpu->is_on_ring = shared_ring_start(&cpu->ring, call, cpu->signature);
+    return cpu->is_on_ring ? CHORALE_OK : run_start(&cpu->run, call, number);
 }
 
 /* Returns whether the collective moved. */
@@ -107,15 +138,17 @@ static bool advance_call(struct cpu *cpu)
 {
     struct batch *batch = STAILQ_FIRST(&cpu->batches);
     struct call *call = &batch->calls[batch->calls_finished];
-    if (!cpu->is_running) {
-        if (start_call(cpu, call) != CHORALE_OK)
-            return false;
-        cpu->blocked_since_ns = 0;
-    }
-    enum progress progress = call->is_refused ? PROGRESS_DONE : run_advance(&cpu->run);
-    cpu->is_running = progress != PROGRESS_DONE;
-    if (progress == PROGRESS_NONE)
+    const bool starts = !cpu->is_running; /* which may publish addresses */
+    if (starts && start_call(cpu, call) != CHORALE_OK)
         return false;
+    enum progress progress = call->is_refused  ? PROGRESS_DONE
+                             : cpu->is_on_ring ? shared_ring_advance(&cpu->ring, cpu->run.awaited)
+                                               : run_advance(&cpu->run);
+    cpu->is_running = progress != PROGRESS_DONE;
+    if (progress == PROGRESS_NONE && !starts)
+        return false;
+    for (uint32_t i = 0; i < cpu->run.waiters.count; i++)
+        waiter_wake(cpu->run.waiters.peers[i]);
     cpu->blocked_since_ns = 0;
     if (!cpu->is_running && ++batch->calls_finished == batch->call_count)
         end_calls(cpu);
@@ -137,7 +170,7 @@ static void time_waits(struct cpu *cpu)
         return;
     struct awaited_ranks *awaited = cpu->awaited;
     if (2 * call_ns >= longest_ns) {
-        call = cpu->run.self.signature;
+        call = cpu->signature;
         for (uint32_t i = 0; i < awaited[1].count; i++)
             awaited_ranks_add(awaited, awaited[1].ranks[i]);
     } else {
@@ -208,6 +241,7 @@ const struct executor_ops cpu_executor = {.blocks = true,
                                           .open = cpu_open,
                                           .submit = cpu_submit,
                                           .poll = cpu_poll,
+                                          .waiters = cpu_waiters,
                                           .cancel = cpu_cancel,
                                           .count_zero_copies = cpu_count_zero_copies,
                                           .close = cpu_close};

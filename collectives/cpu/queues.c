@@ -113,6 +113,8 @@ bool queues_advance(struct queues *queues)
             report_mismatch(queues, outcome.transfer, outcome.theirs);
         } else if (outcome.state != CHORALE_TILE_BLOCKED) {
             moved = true;
+            if (queues->run->waiters.count)
+                waiter_wake(queues->run->waiters.peers[queue->first->peer]);
             pending->blocked_since_ns = 0;
         }
         if (current_transfer(queue) == queue->batch->transfers + queue->first->queue_end)

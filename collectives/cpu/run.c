@@ -10,6 +10,7 @@ void run_init(struct exec_context *ctx, const chorale_notice_sink *sink, struct 
     const struct inbox_layout *layout = &ctx->layout;
     run->ctx = ctx;
     run->sink = sink;
+    run->waiters.peers = run->peer_waiters;
     run->process = host_process_token();
     run->iter =
         (struct plan_iter){&run->plan, &run->tiling, NULL, ctx->planner.rank_table.part_ranks, 0};

@@ -25,6 +25,8 @@ struct run {
     struct direct_call self; /* most of it serves staged calls as well */
     struct cursor cursors[MAX_STEPS];
     struct awaited_ranks *awaited; /* NULL unless this poll is timed */
+    struct waiters waiters;        /* has no peers if the job has a network */
+    struct waiter *peer_waiters[MAX_NODE_RANKS];
     struct store_policy store_policy;
     struct spare_slots spare_slots[MAX_NODE_RANKS]; /* by the peer's local rank */
     struct shared_slots shared_slots;

@@ -45,8 +45,7 @@ static char *locate_piece(struct run *run, const struct move *move, const struct
     else
         held->location = spare_slots_peek(held->spare_slots);
     if (held->location >= FIRST_SHARED_SLOT)
-        return (sends ? ctx->links.shared_slots
-                      : ctx->links.peers[link->peer].shared_slots.address) +
+        return links_shared_memory(&ctx->links, sends ? ctx->job.rank : link->peer) +
                shared_slot_offset(layout, held->location);
     return held->location == NO_SPARE_SLOT
                ? chorale_lane_slot(lane)

@@ -123,6 +123,13 @@ static double core_us(const struct inbox_layout *layout, const struct load *load
            larger(time_us(load->copied_bytes, gb_s), links_us(layout, load));
 }
 
+/* Each hop reads one entry of every sender, all at once. */
+static double ring_us(const struct load *load)
+{
+    return RING_START_US + load->hops * (RING_HOP_US + RING_PEER_US * load->peers) +
+           time_us(load->copied_bytes, RING_GB_S);
+}
+
 static double lanes_us(const struct inbox_layout *layout, const struct load *load, uint32_t blocks)
 {
     double hop_us = LANE_HOP_US + LANE_SHARED_HOP_US * layout->gpu_ranks +
@@ -154,9 +161,9 @@ static double total_us(const struct inbox_layout *layout, const struct load *loa
 {
     double network_us =
         load->network_hops * larger(layout->costs.network.hop_us, layout->costs.worst.hop_us);
-    return network_us + (!layout->on_gpu ? core_us(layout, load, message_bytes)
-                         : as_packets    ? packets_us(layout, load, blocks)
-                                         : lanes_us(layout, load, blocks));
+    return network_us + (layout->on_gpu ? (as_packets ? packets_us : lanes_us)(layout, load, blocks)
+                         : as_packets   ? ring_us(load)
+                                        : core_us(layout, load, message_bytes));
 }
 
 double cost_of_plan_us(const struct inbox_layout *layout, const struct rank_table *table,

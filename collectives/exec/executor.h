@@ -10,6 +10,7 @@
 #include "collectives/exec/link_table.h"
 #include "collectives/exec/model.h"
 #include "collectives/exec/transfers.h"
+#include "lib/backoff.h"
 
 /* A blocking executor's state for one queue of a batch; see transfers.h. */
 struct batch_queue {
@@ -65,6 +66,13 @@ static inline enum link_kind exec_tile(const struct exec_context *ctx, const str
     return ctx->links.all_mapped ? LINK_BASIC : net_layout_tile(&ctx->layout.net, plan, tiling);
 }
 
+/* For a GPU rank. It depends only on what all ranks agree on, so that all choose alike. */
+static inline bool exec_starts_as_packets(const struct exec_context *ctx, const struct call *call,
+                                          const struct plan *plan)
+{
+    return call->as_packets && ctx->links.all_mapped && inbox_fits_packets(&ctx->layout, plan);
+}
+
 /* Whether the call would go direct on registered buffers. The ranks of a node agree. It would
  * load its peers' inputs, so it does not where that is slower than their stores. */
 static inline bool exec_may_go_direct(const struct exec_context *ctx, const struct plan *plan)
@@ -95,6 +103,10 @@ struct executor_ops {
     /* Advances all batches, and never waits. `idle_ns` is how long the caller has seen no
      * progress. */
     enum progress (*poll)(void *state, uint64_t idle_ns);
+
+    /* Who can end a wait for the next poll, or NULL unless all of them will wake the rank. May be
+     * NULL. */
+    const struct waiters *(*waiters)(void *state);
 
     /* For the thread that polls, once the job has failed and before any buffer goes back to its
      * owner: drops all batches, and ends the peers' use of their buffers. May be NULL. */

@@ -41,6 +41,7 @@
 
 #define DEFAULT_MAX_BLOCKS 32
 #define DEFAULT_PACKET_BYTES (1280 * KIB)
+#define DEFAULT_RING_HALF_BYTES (128 * KIB)
 
 /* More than the deepest lane, and few enough that a short test gets across. */
 #define COUNTS_BEFORE_WRAP 80
@@ -202,8 +203,16 @@ static void lay_out_cpu_slots(const struct job *job, struct inbox_layout *layout
     layout->spare_slots_offset = layout->inbox_bytes;
     layout->spare_slots = MAX_SPARE_SLOTS;
     layout->inbox_bytes += (size_t)layout->spare_slots * set->slot_bytes;
+    if (job->topology.domains.largest == 1)
+        return;
     if (job->topology.domains.largest >= MIN_SHARED_SLOT_RANKS)
-        layout->shared_slots_bytes = (size_t)LANES_PAIR * set->depth * set->slot_bytes;
+        layout->waiter_offset = (size_t)LANES_PAIR * set->depth * set->slot_bytes;
+    layout->ring_offset = layout->waiter_offset + CHORALE_LINE_BYTES;
+    if (!layout->has_network)
+        layout->ring_half_bytes = (uint32_t)round_up(
+            setting_or(job->settings.packet_bytes, DEFAULT_RING_HALF_BYTES), CHORALE_LINE_BYTES);
+    layout->shared_bytes =
+        layout->ring_offset + RING_ENTRIES_BYTES + 2 * (size_t)layout->ring_half_bytes;
 }
 
 /* A half has a slot for each rank. */
@@ -320,7 +329,7 @@ void inbox_layout_fit(const struct links *links, struct inbox_layout *layout)
 struct link_needs inbox_link_needs(const struct inbox_layout *layout)
 {
     struct link_needs needs = {.box_bytes = layout->inbox_bytes,
-                               .shared_slots_bytes = layout->shared_slots_bytes,
+                               .shared_slots_bytes = layout->shared_bytes,
                                .wants_copy_engines = layout->wants_copy_engines};
     memcpy(needs.net_boxes, layout->net.boxes, sizeof layout->net.boxes);
     return needs;

@@ -14,6 +14,10 @@
 
 #define MAX_SPARE_SLOTS 4
 
+/* A rank can be this many calls ahead, and its log must still have those that its peers are in. */
+#define RING_ENTRIES CALL_LOG_ENTRIES
+#define RING_ENTRIES_BYTES (RING_ENTRIES * CHORALE_LINE_BYTES)
+
 #define BARRIER_BYTES (2 * CHORALE_LINE_BYTES)
 
 /* A rank's copy of the multicast memory. On one node it starts with a count of calls for each
@@ -51,7 +55,11 @@ struct inbox_layout {
      * except what transfers need. */
     size_t ce_slot_bytes;
     size_t inbox_bytes;
-    size_t shared_slots_bytes; /* see collectives/cpu/shared_slots.h */
+
+    /* A CPU rank's memory that all its mapped peers reach. It starts with any shared slots, and has
+     * the rank's `struct waiter` and its ring; see shared_slots.h and shared_ring.h. */
+    size_t waiter_offset, ring_offset, shared_bytes;
+    uint32_t ring_half_bytes; /* the largest input that the ring takes; 0 if there is none */
 
     uint64_t first_count; /* the starting value of every counter */
     uint64_t one_shot_bytes;
@@ -84,6 +92,17 @@ static inline uint64_t inbox_packet_part_bytes(const struct inbox_layout *layout
 {
     uint64_t bytes = layout->packet_part_bytes >> plan->is_round_trip;
     return plan->extent_count ? min_u64(bytes, layout->variable_packet_bytes) : bytes;
+}
+
+/* With listed sizes, that is whether its small parts do. On CPUs it is whether the ring takes it.
+ */
+static inline bool inbox_fits_packets(const struct inbox_layout *layout, const struct plan *plan)
+{
+    if (layout->ring_half_bytes)
+        return !plan->extent_count && (plan->sends_same ? plan->part_bytes : plan->message_bytes) <=
+                                          layout->ring_half_bytes;
+    return layout->packet_rows && plan->is_flat &&
+           (plan->extent_count || plan->part_bytes <= inbox_packet_part_bytes(layout, plan));
 }
 
 struct link_needs inbox_link_needs(const struct inbox_layout *layout);

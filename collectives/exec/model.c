@@ -42,12 +42,6 @@ void model_close(struct model *model)
     model->choices = NULL;
 }
 
-static bool fits_packets(const struct inbox_layout *layout, const struct plan *plan)
-{
-    return layout->packet_rows && plan->is_flat &&
-           plan->part_bytes <= inbox_packet_part_bytes(layout, plan);
-}
-
 /* The time of the slowest of these ranks, or 0 if the call cannot run as it says. */
 static double cost_us(const struct model *model, const struct planner *planners, uint32_t count,
                       const struct call *call)
@@ -60,7 +54,9 @@ static double cost_us(const struct model *model, const struct planner *planners,
         struct plan plan;
         plan_call(each, call, &plan);
         struct call taken = *call;
-        taken.as_packets &= fits_packets(model->layout, &plan);
+        taken.as_packets &=
+            inbox_fits_packets(model->layout, &plan) &&
+            (!call->extents || plan.part_bytes <= inbox_packet_part_bytes(model->layout, &plan));
         struct flat_plan flat;
         bool is_flattened = call->multicast && !taken.as_packets && plan.is_flat;
         if (is_flattened && (!plan_flatten(&plan, call, each->rank_table.size, &flat) ||

@@ -72,8 +72,14 @@ static chorale_status enqueue(struct gpu_executor *executor, const struct batch 
     chorale_status status = launcher_upload_links(launcher);
     launcher->stream = batch->streams[0];
     launcher->is_captured = executor->order.current != &executor->order.eager;
-    for (struct call *call = batch->calls;
-         call < batch->calls + batch->call_count && status == CHORALE_OK; call++) {
+    for (uint32_t i = 0; i < batch->call_count && status == CHORALE_OK; i++) {
+        struct call *call = &batch->calls[i];
+        struct fusion fusion;
+        if (ops->fused && fusion_find(executor->ctx, call, batch->call_count - i, &fusion)) {
+            status = ops->fused(executor, call, &fusion);
+            i += fusion.count - 1;
+            continue;
+        }
         if (call->copies_input && !call->is_refused)
             status = copy_input(launcher, call);
         if (status == CHORALE_OK)

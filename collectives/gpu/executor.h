@@ -2,6 +2,7 @@
 #ifndef COLLECTIVES_GPU_EXECUTOR_H
 #define COLLECTIVES_GPU_EXECUTOR_H
 
+#include "collectives/exec/fusion.h"
 #include "collectives/gpu/launcher.h"
 #include "collectives/gpu/stream_order.h"
 #include "collectives/gpu/watchdog.h"
@@ -29,6 +30,8 @@ void gpu_executor_close(struct gpu_executor *executor);
 struct enqueue_ops {
     chorale_status (*call)(struct gpu_executor *, const struct call *);
     chorale_status (*transfers)(struct gpu_executor *, const struct batch *);
+    /* May be NULL. The fusion is of the first calls. */
+    chorale_status (*fused)(struct gpu_executor *, const struct call *, const struct fusion *);
     bool suits_conditional_nodes; /* whose graphs may hold only kernels and copies */
 };
 

@@ -22,6 +22,7 @@ struct launcher {
     struct kernel_state state;
     struct chorale_fifo fifo;
     struct chorale_link *links; /* the link table, in GPU memory */
+    uint64_t *verdicts;         /* for each worker; see kernel/fused.cu */
     uint32_t *part_ranks;       /* the rank table's, in GPU memory */
     uint16_t *refusals; /* refused transfers, counted on the GPU because the host sees no replays */
 

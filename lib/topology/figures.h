@@ -54,4 +54,9 @@
 #define CORE_HOP_US 0.45
 #define CORE_PEER_US 0.22 /* added for each peer of a hop */
 
+#define RING_START_US 0.1
+#define RING_HOP_US 0.25
+#define RING_PEER_US 0.03
+#define RING_GB_S 10.0
+
 #endif

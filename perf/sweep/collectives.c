@@ -19,6 +19,7 @@ const struct collective collectives[COLLECTIVE_COUNT] = {
     {ALLTOALLV, "alltoallv", .is_uneven = true, SENDS_PARTS, RECEIVES_PARTS},
     {BARRIER, .name = "barrier"},
     {SENDRECV, .name = "sendrecv"},
+    {SEND, .name = "send"},
 };
 
 double collective_bus_factor(const struct collective *collective, int ranks)
@@ -34,6 +35,13 @@ int call_neighbour(const struct call *call, int distance)
     return call->is_paired ? call->partner : (call->rank + job.size + distance) % job.size;
 }
 
+int call_peer(const struct call *call, bool sends)
+{
+    int peer = call_neighbour(call, sends ? 1 : -1), sender = sends ? call->rank : peer;
+    return call->collective->id == SENDRECV || (sender % 2 == 0 && sender + 1 < job.size) ? peer
+                                                                                          : -1;
+}
+
 struct origin call_origin(const struct call *call, int part)
 {
     const struct collective *collective = call->collective;
@@ -44,7 +52,7 @@ struct origin call_origin(const struct call *call, int part)
         origin.rank = ORIGIN_REDUCED;
     else if (collective->recv_part_per_rank)
         origin.rank = part;
-    else if (collective->id == SENDRECV)
-        origin.rank = call_neighbour(call, -1);
+    else if (collective->id >= SENDRECV)
+        origin.rank = call_peer(call, false) < 0 ? ORIGIN_NONE : call_peer(call, false);
     return origin;
 }

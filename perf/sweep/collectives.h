@@ -23,6 +23,7 @@ enum collective_id {
     ALLTOALLV,
     BARRIER,
     SENDRECV, /* a shift around the ring */
+    SEND,     /* the same from the even ranks only */
     COLLECTIVE_COUNT
 };
 
@@ -62,7 +63,7 @@ extern const struct collective collectives[COLLECTIVE_COUNT];
 
 static inline bool collective_has_in_place(const struct collective *collective)
 {
-    return collective->id != SENDRECV && collective->id != BARRIER;
+    return collective->id < BARRIER;
 }
 
 /* Bus bandwidth over algorithm bandwidth. */
@@ -70,6 +71,9 @@ double collective_bus_factor(const struct collective *collective, int ranks);
 
 /* Where a part of this rank's output comes from. */
 struct origin call_origin(const struct call *call, int part);
+
+/* For SENDRECV and SEND: the rank to which this one sends, or from which it receives, or -1. */
+int call_peer(const struct call *call, bool sends);
 
 /* The rank that is `distance` places further round the ring. */
 int call_neighbour(const struct call *call, int distance);

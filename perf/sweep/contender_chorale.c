@@ -71,9 +71,12 @@ static void release(void *memory)
 
 static chorale_status shift(const struct call *c, chorale_comm *comm)
 {
+    int to = call_peer(c, true), from = call_peer(c, false);
     begin_group();
-    comms_require(chorale_send(c->send, c->count, c->type, call_neighbour(c, 1), comm, c->stream));
-    comms_require(chorale_recv(c->recv, c->count, c->type, call_neighbour(c, -1), comm, c->stream));
+    if (to >= 0)
+        comms_require(chorale_send(c->send, c->count, c->type, to, comm, c->stream));
+    if (from >= 0)
+        comms_require(chorale_recv(c->recv, c->count, c->type, from, comm, c->stream));
     return chorale_group_end();
 }
 

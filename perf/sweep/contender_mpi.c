@@ -130,6 +130,11 @@ static void call_uneven(const struct call *c, const void *send, MPI_Datatype typ
         MPI_Alltoallv(send, counts, offsets, type, c->recv, counts, offsets, type, MPI_COMM_WORLD);
 }
 
+static int peer_or_none(const struct call *call, bool sends)
+{
+    return call_peer(call, sends) < 0 ? MPI_PROC_NULL : call_peer(call, sends);
+}
+
 static void call_directly(const struct call *c)
 {
     MPI_Comm world = MPI_COMM_WORLD;
@@ -167,8 +172,9 @@ static void call_directly(const struct call *c)
         MPI_Barrier(world);
         break;
     case SENDRECV:
-        MPI_Sendrecv(send, count, type, call_neighbour(c, 1), 0, c->recv, count, type,
-                     call_neighbour(c, -1), 0, world, MPI_STATUS_IGNORE);
+    case SEND:
+        MPI_Sendrecv(send, count, type, peer_or_none(c, true), 0, c->recv, count, type,
+                     peer_or_none(c, false), 0, world, MPI_STATUS_IGNORE);
         break;
     default:
         call_uneven(c, send, type);

@@ -155,10 +155,10 @@ static ncclResult_t exchange(const struct call *c, ncclComm_t comm)
     begin_group();
     for (int peer = 0; peer < job.size; peer++) {
         struct part out = call_send_part(c, peer), in = call_recv_part(c, peer);
-        bool sends = id == SENDRECV ? peer == call_neighbour(c, 1)
+        bool sends = id >= SENDRECV ? peer == call_peer(c, true)
                      : id == GATHER ? peer == c->root
                                     : id != SCATTER || c->rank == c->root;
-        bool receives = id == SENDRECV  ? peer == call_neighbour(c, -1)
+        bool receives = id >= SENDRECV  ? peer == call_peer(c, false)
                         : id == SCATTER ? peer == c->root
                                         : id != GATHER || c->rank == c->root;
         if (sends)

@@ -58,10 +58,12 @@ static void print_settings(FILE *out, const struct options *options)
     fprintf(out,
             "],\n  \"flags\": {\"warmup_iters\": %d, \"cudagraph\": %d, \"repeats\": %d, "
             "\"average\": %d, \"check\": %d, \"nthreads\": %d, \"ngpus\": %d, "
-            "\"agg_iters\": %d, \"local_register\": %d, \"offset\": %d, \"reuse_buffers\": %s},\n",
+            "\"agg_iters\": %d, \"local_register\": %d, \"offset\": %d, \"reuse_buffers\": %s, "
+            "\"rewrite_inputs\": %s},\n",
             options->warmup_iters, options->graph_launches, options->repeats, options->average,
             options->checks, options->threads, options->gpus, options->calls_per_group,
-            options->registers, options->offset_bytes, options->reuse_buffers ? "true" : "false");
+            options->registers, options->offset_bytes, options->reuse_buffers ? "true" : "false",
+            options->rewrites_inputs ? "true" : "false");
 
     fputs("  \"environment\": {", out);
     const char *separator = "";

@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <sched.h>
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
 
 #define ALIGNED_BYTES 256
@@ -14,7 +15,7 @@ struct thread_task {
     int first, end; /* its range of local ranks */
     int launches;
     pthread_barrier_t *start;
-    double seconds;
+    double seconds, untimed_s;
 };
 
 double now_s(void)
@@ -36,8 +37,21 @@ double median(double *values, int count)
     return (values[(count - 1) / 2] + values[count / 2]) / 2;
 }
 
+/* An application has just computed its input, so no other core still has a copy. Returns the time
+ * taken. Any value of these bytes is an ordinary number in every type. */
+static double rewrite_input(const struct call *call, int round)
+{
+    const struct collective *collective = call->collective;
+    if (call->is_checked || !call->count ||
+        (collective->has_root && !collective->only_root_receives && call->rank != call->root))
+        return 0;
+    double start_s = now_s();
+    memset(call->send, 0x30 + round % 8, call_send_bytes(call));
+    return now_s() - start_s;
+}
+
 /* Like nccl-tests, moves on through the buffers, so that a call seldom finds its data cached. */
-static void issue(const struct thread_task *task)
+static void issue(struct thread_task *task)
 {
     const struct loop *loop = task->loop;
     const struct contender *contender = loop->contender;
@@ -57,6 +71,8 @@ static void issue(const struct thread_task *task)
                 call.send = (char *)call.send + offset;
                 call.recv = (char *)call.recv + offset;
                 device.select(local);
+                if (loop->options->rewrites_inputs)
+                    task->untimed_s += rewrite_input(&call, i);
                 contender->call(&call);
             }
             offset = offset + stride + bytes <= loop->buffers->bytes ? offset + stride : 0;
@@ -84,7 +100,7 @@ static void await_rank(const struct loop *loop, int local)
     }
 }
 
-static void replay(const struct thread_task *task)
+static void replay(struct thread_task *task)
 {
     for (int i = 0; i < task->launches; i++) {
         for (int local = task->first; local < task->end; local++) {
@@ -107,14 +123,14 @@ static void *time_task(void *argument)
     (loop->graphs[0] ? replay : issue)(task);
     for (int local = task->first; local < task->end; local++)
         await_rank(loop, local);
-    task->seconds = (now_s() - start_s) / loop->iters / loop->calls_per_group /
+    task->seconds = (now_s() - start_s - task->untimed_s) / loop->iters / loop->calls_per_group /
                     (loop->graphs[0] ? task->launches : 1);
     return NULL;
 }
 
 static void *capture_task(void *argument)
 {
-    const struct thread_task *task = argument;
+    struct thread_task *task = argument;
     for (int local = task->first; local < task->end; local++) {
         device.select(local);
         device.capture_begin();
@@ -135,9 +151,9 @@ static void run_tasks(struct loop *loop, int launches, void *(*run)(void *),
     pthread_t threads[MAX_LOCAL_RANKS];
     pthread_barrier_t start;
     pthread_barrier_init(&start, NULL, (unsigned)count);
-    tasks[0] = (struct thread_task){loop, 0, ranks, launches, &start, 0};
+    tasks[0] = (struct thread_task){loop, 0, ranks, launches, &start, 0, 0};
     for (int i = 1; i < count; i++) {
-        tasks[i] = (struct thread_task){loop, i * ranks, (i + 1) * ranks, launches, &start, 0};
+        tasks[i] = (struct thread_task){loop, i * ranks, (i + 1) * ranks, launches, &start, 0, 0};
         if (pthread_create(&threads[i], NULL, run, &tasks[i]) != 0)
             job_die("cannot start thread %d", i);
     }

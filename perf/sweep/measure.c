@@ -10,6 +10,8 @@ static void loop_warm_up(struct loop *loop)
 {
     struct loop eager = *loop;
     eager.iters = loop->options->warmup_iters ? loop->options->warmup_iters : 1;
+    if (loop->iters < loop->options->iters && loop->iters < eager.iters) /* by --large-iters */
+        eager.iters = loop->iters;
     loop_run(&eager, 1);
     loop_capture_if_asked(loop);
     if (loop->graphs[0])
@@ -52,8 +54,11 @@ static int64_t count_wrong(struct loop single)
     return wrong;
 }
 
-static bool can_make(const struct contender *contender, const struct call *call)
+static bool can_make(const struct options *options, const struct contender *contender,
+                     const struct call *call)
 {
+    if (options->placement == (call->in_place ? ONLY_OUT_OF_PLACE : ONLY_IN_PLACE))
+        return false;
     if (call->in_place && !collective_has_in_place(call->collective))
         return false;
     return !contender->lacks || job_all(!contender->lacks(call));
@@ -83,7 +88,7 @@ void measure(const struct options *options, const struct buffers *buffers, const
     int count = 0;
     for (int i = 0; i < options->contender_count; i++) {
         results[i] = (struct result){NAN, UNCHECKED};
-        if (!can_make(options->contenders[i], call))
+        if (!can_make(options, options->contenders[i], call))
             continue;
         if (options->contenders[i]->predict) {
             results[i].time_us =

@@ -11,6 +11,8 @@
 #define MAX_REPEATS 1000
 #define MAX_CONTENDERS 10
 
+enum measured_placement { BOTH_PLACEMENTS, ONLY_OUT_OF_PLACE, ONLY_IN_PLACE };
+
 struct collective;
 struct contender;
 struct mode;
@@ -25,7 +27,8 @@ struct options {
     int type, op, root;
     int checks, average, device, timeout_s;
     int threads, gpus, calls_per_group, registers, offset_bytes, live_comms;
-    bool reuse_buffers, help;
+    int placement;
+    bool reuse_buffers, rewrites_inputs, help;
     const char *nccl_lib, *json, *report;
     const struct contender *contenders[MAX_CONTENDERS]; /* Chorale, then the peers */
     int contender_count;

@@ -51,10 +51,11 @@ static void print_settings(const struct report *report)
     else
         printf(" step: %" PRIu64 "(bytes)", options->step_bytes);
     printf(" warmup iters: %d iters: %d large iters: %d agg iters: %d validation: %d "
-           "graph: %d repeats: %d%s\n",
+           "graph: %d repeats: %d%s%s\n",
            options->warmup_iters, options->iters, options->large_iters, options->calls_per_group,
            options->checks, options->graph_launches, options->repeats,
-           options->reuse_buffers ? " buffers: reused" : "");
+           options->reuse_buffers ? " buffers: reused" : "",
+           options->rewrites_inputs ? " inputs: rewritten" : "");
     for (int peer = 1; peer < options->contender_count; peer++)
         printf("# vs %s: %s\n", options->contenders[peer]->name, report->descriptions[peer]);
     if (options->contender_count > 1)

@@ -374,6 +374,7 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
                     {"intranode", sizeof(struct call_args)},
                     {"packet", sizeof(struct packet_args)},
                     {"stepwise", offsetof(struct pipeline_args, plan)},
+                    {"fused", sizeof(struct fused_args)},
                     {"gate", sizeof(struct gate_args)},
                     {"skip", sizeof(struct skip_args)},
                     {"refusals", sizeof(uint16_t *)},

@@ -44,11 +44,11 @@ void prepare(fixture &s, uint32_t call)
 bool run(fixture &s)
 {
     packet_args args = {};
-    args.state = {&s.host, &s.worker, &s.counted};
+    args.job.state = {&s.host, &s.worker, &s.counted};
     args.operands.signature.count = expected_signature.count;
     args.operands.vector_type = CHORALE_UINT32;
-    args.size = 2;
-    args.half_bytes = sizeof s.inbox[0];
+    args.job.size = 2;
+    args.job.half_bytes = sizeof s.inbox[0];
     args.reduces = true;
     by_rank<packet_boxes, 2> peers = {};
     args.scatter_send = args.scatter_recv = {{1 << 1}, CHORALE_PACKET_HEAD_PAIRS, sizeof s.input};

@@ -21,7 +21,7 @@ EMULATED := $(BUILD)/test/emulated/libcuda.so.1
 $(call objects,test/driver/launches.c): WARNINGS += -Wno-unused-parameter
 
 $(EMULATED): $(call objects,test/driver/launches.c) $(EMULATOR) \
-		$(call host_kernels,packets stepwise intranode pipeline wide_pipeline transfers stored gate skip \
+		$(call host_kernels,packets fused stepwise intranode pipeline wide_pipeline transfers stored gate skip \
 			looped_multicast) \
 		$(BUILD)/test/switch/libmock.so
 	@mkdir -p $(@D)

@@ -117,7 +117,43 @@ static void random_mix_is_exact(struct team *team)
     }
 }
 
+static void add_small_collectives(const struct team *team, int calls, int group, uint64_t *state)
+{
+    for (int i = 0; i < calls; i++) {
+        struct call call;
+        do
+            call = random_call(team, state);
+        while (call.kind == RING);
+        call.count %= random_below(state, 16) ? 300 : 5000;
+        call.stream = 0;
+        if (i % group == 0)
+            batch_begin_group();
+        batch_add(call);
+        if (i % group == group - 1 || i == calls - 1)
+            batch_end_group();
+    }
+}
+
+/* On GPUs they share launches, if the ranks agree on which do. */
+static void grouped_collectives_are_exact_however_each_rank_groups_them(struct team *team)
+{
+    uint64_t state = seed_with(run_seed, team->size);
+    const int calls = 70, groups[] = {calls, 5, team->rank ? calls : 1, 4 + team->rank % 3};
+    for (int i = 0; i < LENGTH(groups); i++) {
+        add_small_collectives(team, calls, groups[i], &state);
+        batch_run();
+    }
+    for (int kind = 0; kind < SYMMETRIC_KINDS; kind++) {
+        batch_begin_group();
+        for (int i = 0; i < (kind == ALLREDUCE ? calls : 4); i++)
+            batch_add((struct call){kind, .type = CHORALE_BFLOAT16, .count = 1000 + i});
+        batch_end_group();
+    }
+    batch_run();
+}
+
 const struct rank_case sequence_cases[] = {
+    CASE(grouped_collectives_are_exact_however_each_rank_groups_them, DATA, 1),
     CASE(back_to_back_calls_survive_skew, DATA, 2),
     CASE(buffers_can_be_reused_at_once, DATA, 1),
     CASE(random_mix_is_exact, DATA | LONG_RUN, 1),

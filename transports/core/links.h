@@ -59,6 +59,12 @@ static inline bool links_is_mapped(const struct links *links, uint32_t peer)
     return links->peers[peer].transport && links->peers[peer].transport->mapped;
 }
 
+/* The `needs.shared_slots_bytes` of this rank, or of a mapped peer whose link has been made. */
+static inline char *links_shared_memory(const struct links *links, uint32_t rank)
+{
+    return rank == links->job->rank ? links->shared_slots : links->peers[rank].shared_slots.address;
+}
+
 /* True only if no rank has begun a collective, which would wait for this rank's arena. */
 static inline bool links_are_unused(const struct links *links)
 {

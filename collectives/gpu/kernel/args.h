@@ -10,6 +10,7 @@
 #include "collectives/gpu/operands.h"
 #include "collectives/gpu/status.h"
 #include "collectives/gpu/transfer_args.h"
+#include "collectives/plan/single_hop.h"
 
 #define WARP_THREADS 32
 #define PIPELINE_THREADS 640
@@ -136,6 +137,13 @@ struct intranode_args {
     struct intranode_step steps[INTRANODE_STEPS]; /* any that are unused have no units */
 };
 
+/* What packets.cu and fused.cu know of the communicator. */
+struct packet_job {
+    struct kernel_state state;
+    uint32_t size, rank;
+    uint32_t half_bytes;
+};
+
 /* One phase of packets.cu: what a rank sends to, or receives from, some peers. */
 struct packet_phase {
     uint8_t peers[MAX_GPU_RANKS / CHORALE_PACKET_BATCH]; /* a bit for each */
@@ -150,10 +158,8 @@ struct packet_phase {
  * - gather_send: send that result to other peers.
  * - gather_recv: receive parts of the output from peers. */
 struct packet_args {
-    struct kernel_state state;
+    struct packet_job job;
     struct operands operands;
-    uint32_t size, rank;
-    uint32_t half_bytes;
     uint32_t bits; /* the low bits of all addresses and sizes, joined by `|` */
     bool reduces;
     struct packet_phase scatter_send, scatter_recv, gather_send, gather_recv;
@@ -188,6 +194,27 @@ struct packet_parts {
     /* For the signatures of calls with variable counts. They include parts too large for
      * packets. */
     uint64_t sent_bytes, received_bytes;
+};
+
+struct fused_call {
+    struct single_hop hop;
+    uint32_t tag;     /* of its signature */
+    uint16_t workers; /* if it runs by itself */
+    uint8_t element_shift;
+    uint8_t vector_type : 4, op : 4;
+};
+
+/* The fields of a `struct fusion`, and what fused.cu needs to agree on it. */
+struct fused_args {
+    struct packet_job job;
+    const struct chorale_link *links;
+    uint64_t packets_offset;
+    uint64_t digest;
+    uint64_t *verdicts; /* by block; zeros between launches */
+    uint32_t count;
+    bool splits;
+    uint16_t first_rows[MAX_FUSED_CALLS + 1];
+    struct fused_call calls[MAX_FUSED_CALLS];
 };
 
 /* The packet kernel's specialisations. The first two are for one-shot sums of the common types,

@@ -36,7 +36,7 @@ static chorale_status kernel_open(struct exec_context *ctx, void **state)
 
 static chorale_status kernel_submit(void *state, struct batch *batch)
 {
-    static const struct enqueue_ops ops = {launch_call, launch_transfers,
+    static const struct enqueue_ops ops = {launch_call, launch_transfers, launch_fused,
                                            .suits_conditional_nodes = true};
     return gpu_executor_submit(state, batch, &ops);
 }

@@ -14,12 +14,12 @@ static chorale_status launch(const struct kernel_executor *executor, CUfunction 
                            arguments);
 }
 
-/* Depends only on what all ranks agree on, so that all choose alike. */
-static bool starts_as_packets(const struct exec_context *ctx, const struct call *call,
-                              const struct plan *plan)
+static struct packet_job packet_job_of(const struct launcher *launcher)
 {
-    return call->as_packets && ctx->layout.packet_rows && ctx->links.all_mapped && plan->is_flat &&
-           (plan->extent_count || plan->part_bytes <= inbox_packet_part_bytes(&ctx->layout, plan));
+    const struct exec_context *ctx = launcher->ctx;
+    return (struct packet_job){
+        launcher->state, ctx->job.size, ctx->job.rank,
+        (uint32_t)chorale_packet_half_bytes(inbox_packet_payload_bytes(&ctx->layout))};
 }
 
 static void use_multicast_boxes(const struct exec_context *ctx, struct packet_args *args,
@@ -27,9 +27,10 @@ static void use_multicast_boxes(const struct exec_context *ctx, struct packet_ar
 {
     const struct multicast *multicast = &ctx->links.multicast;
     const struct multicast_layout *layout = &ctx->layout.multicast;
-    for (uint32_t peer = 0; peer < args->size; peer++)
+    for (uint32_t peer = 0; peer < args->job.size; peer++)
         boxes[peer].in = multicast->own + layout->boxes_offset + peer * layout->box_bytes;
-    args->multicast_box = multicast->all + layout->boxes_offset + args->rank * layout->box_bytes;
+    args->multicast_box =
+        multicast->all + layout->boxes_offset + args->job.rank * layout->box_bytes;
     args->multicast_calls = (uint32_t *)multicast->own;
 }
 
@@ -38,19 +39,15 @@ static chorale_status launch_packets(const struct kernel_executor *executor,
 {
     const struct launcher *launcher = &executor->base.launcher;
     const struct exec_context *ctx = launcher->ctx;
-    struct packet_args args = {.state = launcher->state,
-                               .operands = operands_of(call, ctx->job.size),
-                               .size = ctx->job.size,
-                               .rank = ctx->job.rank,
-                               .half_bytes = (uint32_t)chorale_packet_half_bytes(
-                                   inbox_packet_payload_bytes(&ctx->layout))};
+    struct packet_args args = {packet_job_of(launcher), operands_of(call, ctx->job.size),
+                               .bits = 0};
     struct packet_boxes boxes[MAX_GPU_RANKS];
     struct packet_parts peers[MAX_GPU_RANKS];
     memset(boxes, 0, executor->kernels.capacity * sizeof *boxes);
     memset(peers, 0, executor->kernels.capacity * sizeof *peers);
-    for (uint32_t peer = 0; peer < args.size; peer++) {
+    for (uint32_t peer = 0; peer < args.job.size; peer++) {
         const struct chorale_link *link = &ctx->link_table.table[peer];
-        if (peer != args.rank)
+        if (peer != args.job.rank)
             boxes[peer] = (struct packet_boxes){link->inbox + ctx->layout.packets_offset,
                                                 link->outbox + ctx->layout.packets_offset};
     }
@@ -193,7 +190,7 @@ chorale_status launch_call(struct gpu_executor *base, const struct call *call)
     struct tiling tiling;
     enum link_kind kind = exec_tile(ctx, &plan, &tiling);
     const struct plan_iter iter = {&plan, &tiling, call->extents, NULL, 0};
-    bool has_packets = starts_as_packets(ctx, call, &plan);
+    bool has_packets = exec_starts_as_packets(ctx, call, &plan);
     chorale_status status = has_packets ? launch_packets(executor, call, &iter)
                                         : launch_gate_if_due(executor, call, &plan);
     if (has_packets)
@@ -205,6 +202,31 @@ chorale_status launch_call(struct gpu_executor *base, const struct call *call)
         (!flat.reduces || call->multicast == MULTICAST_SUMS))
         return launch_multicast(executor, call, &flat);
     return launch_lanes(executor, call, &iter, kind, has_packets);
+}
+
+chorale_status launch_fused(struct gpu_executor *base, const struct call *calls,
+                            const struct fusion *fusion)
+{
+    const struct launcher *launcher = &base->launcher;
+    struct fused_args args = {packet_job_of(launcher),
+                              launcher->links,
+                              launcher->ctx->layout.packets_offset,
+                              HASH_START,
+                              launcher->verdicts,
+                              fusion->count,
+                              .splits = fusion->splits};
+    memcpy(args.first_rows, fusion->first_rows, (args.count + 1) * sizeof *args.first_rows);
+    for (uint32_t i = 0; i < args.count; i++) {
+        struct operands operands = operands_of(&calls[i], args.job.size);
+        args.calls[i] = (struct fused_call){
+            fusion->hops[i],        (uint32_t)operands.signature.tag,
+            fusion->own_workers[i], (uint8_t)__builtin_ctz(operands.element_bytes),
+            operands.vector_type,   operands.op};
+        args.digest = hash_bytes(args.digest, &operands.signature, sizeof operands.signature);
+    }
+    struct kernel_executor *executor = (struct kernel_executor *)base;
+    return launch(executor, executor->kernels.fused, fusion->workers, PACKET_THREADS,
+                  (void *[]){&args});
 }
 
 chorale_status launch_transfers(struct gpu_executor *base, const struct batch *batch)

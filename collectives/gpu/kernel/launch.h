@@ -14,6 +14,8 @@ struct kernel_executor {
 
 /* For enqueue_ops. `base` belongs to a kernel_executor. */
 chorale_status launch_call(struct gpu_executor *base, const struct call *call);
+chorale_status launch_fused(struct gpu_executor *base, const struct call *calls,
+                            const struct fusion *fusion);
 chorale_status launch_transfers(struct gpu_executor *base, const struct batch *batch);
 
 #endif

@@ -108,8 +108,8 @@ uint32_t lower_to_packets(const struct inbox_layout *layout, const struct call *
         for (uint32_t item = 0; item < step->parts.items; item++) {
             struct part part = step_part(iter, step, item);
             struct hop hop;
-            find_ends(class_pairs, &step->from, item, args->rank, &hop.from);
-            find_ends(class_pairs, &step->to, item, args->rank, &hop.to);
+            find_ends(class_pairs, &step->from, item, args->job.rank, &hop.from);
+            find_ends(class_pairs, &step->to, item, args->job.rank, &hop.to);
             hop.input = chorale_address((uintptr_t)call->input + part.input);
             hop.output = chorale_address((uintptr_t)call->output + part.output);
             hop.bytes = (uint32_t)part.bytes;

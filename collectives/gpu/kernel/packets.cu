@@ -1,7 +1,7 @@
 /* The packet kernel runs a plan as the flagged packets of packet.h, which wins while latency
  * matters more than bytes. struct packet_args describes its phases.
  *
- * Every range is dealt to the blocks in rows of one warp. Each thread carries the same units of 8
+ * Each thread carries the same units of 8
  * bytes through every phase, so a call in place needs no barrier. The block's last warp, which is a
  * spare one if there is room, sends each peer a head with the call's signature. Every warp polls
  * for the peers' heads along with its first data, so the check adds no wait of its own. A warp
@@ -9,9 +9,7 @@
 #include <chorale/device/detail/unit.cuh>
 #include <chorale/device/multimem.cuh>
 
-#include "collectives/gpu/accumulator.cuh"
-#include "collectives/gpu/kernel/args.h"
-#include "collectives/gpu/kernel/packet_head.cuh"
+#include "collectives/gpu/kernel/packet_box.cuh"
 
 namespace
 {
@@ -48,61 +46,16 @@ struct head_word {
     }
 };
 
-/* What a long wait needs to know of the call. Long waits are out of line, to keep stall reports out
- * of the fast polling loop. */
-struct inbox {
-    const packet_args &args;
-    const packet_boxes *boxes;
-    const packet_parts *parts; /* NULL in the builds for sums */
-    uint64_t earlier_calls;
-    uint32_t flag, half_offset;
-
-    __device__ __forceinline__ chorale_signature signature() const
-    {
-        return signature_numbered(args.operands.signature, earlier_calls);
-    }
-};
-
-/* Waits for one pair of packets from a peer. Returns false on abort. */
-__device__ __forceinline__ bool await_word(const inbox &box, uint32_t peer, uint32_t index,
-                                           uint64_t &word)
+/* The slow path of receive(), which is out of line to keep stall reports out of the fast polling
+ * loop. The warp checks all heads, and then waits for pair `index` from `peers`, whose first bit is
+ * for rank `first`. */
+__device__ __noinline__ bool receive_slow_path(packet_halves halves, const packet_parts *parts,
+                                               uint32_t first, uint32_t peers, uint32_t index,
+                                               uint64_t *words)
 {
-    auto place =
-        reinterpret_cast<const chorale_packet_pair *>(box.boxes[peer].in + box.half_offset) + index;
-    for (spin_timeout timeout;;) {
-        chorale_packet_pair pair = chorale_packet_peek(place);
-        word = word_of(pair);
-        if (chorale_packet_has_arrived(pair, box.flag))
-            return true;
-        if (timeout.should_abort(box.args.state, [&] {
-                return stall{index >= head_pairs, peer, box.signature()};
-            }))
-            return false;
-    }
-}
-
-/* The slow path of receive(): the warp checks all heads, and then waits for pair `index` from
- * `peers`, whose first bit is for rank `first`. */
-__device__ __noinline__ bool receive_slow_path(inbox box, uint32_t first, uint32_t peers,
-                                               uint32_t index, uint64_t *words)
-{
-    const packet_args &args = box.args;
-    bool ok = true;
-    for (uint32_t peer = thread_in_warp(); ok && peer < args.size; peer += warp_size) {
-        if (peer == args.rank)
-            continue;
-        chorale_signature mine = signature_of_part(box.signature(),
-                                                   box.parts ? box.parts[peer].received_bytes : 0),
-                          theirs;
-        ok = await_word(box, peer, count_pair, theirs.count) &&
-             await_word(box, peer, tag_pair, theirs.tag);
-        if (ok && !chorale_signature_equal(mine, theirs)) {
-            hold_on_mismatch(args.state, {0, peer, mine}, theirs);
-            ok = false;
-        }
-    }
-    for (ok = __all_sync(whole_warp, ok); ok && peers; peers &= peers - 1)
-        ok = await_word(box, first + __ffs(peers) - 1, index, words[__ffs(peers) - 1]);
+    bool ok = halves.check_heads(parts);
+    for (; ok && peers; peers &= peers - 1)
+        ok = halves.await_word(first + __ffs(peers) - 1, index, words[__ffs(peers) - 1]);
     return __all_sync(whole_warp, ok);
 }
 
@@ -179,7 +132,7 @@ class packet_call
     }
     __device__ __forceinline__ bool is_peer(uint32_t p) const
     {
-        return p < args.size && p != args.rank;
+        return p < args.job.size && p != args.job.rank;
     }
     __device__ __forceinline__ uint32_t flag() const
     {
@@ -188,12 +141,12 @@ class packet_call
 
     __device__ __forceinline__ uint32_t half_offset() const
     {
-        return (2 * blockIdx.x + worker.packet_calls % 2) * args.half_bytes;
+        return half_offset_of(worker, args.job.half_bytes);
     }
 
-    __device__ __forceinline__ inbox box() const
+    __device__ __forceinline__ packet_halves halves() const
     {
-        return {args, boxes, parts, worker.calls, flag(), half_offset()};
+        return {args.job, boxes, signature(), flag(), half_offset()};
     }
 
     __device__ __forceinline__ chorale_packet_pair *pair_at(char *box, uint32_t index) const
@@ -220,7 +173,7 @@ class packet_call
     /* Moves on to the first rank of the next batch. Returns false after the last. */
     __device__ __forceinline__ bool next_batch(uint32_t &first) const
     {
-        return is_wide && (first += batch) < args.size;
+        return is_wide && (first += batch) < args.job.size;
     }
 
     static __device__ __forceinline__ uint32_t peers_in(const packet_phase &phase, uint32_t first)
@@ -316,7 +269,7 @@ class packet_call
                 values[p] = chorale_packet_payload(pairs[p]);
         } else {
             uint64_t words[batch];
-            if (!receive_slow_path(box(), first, mask, index, words))
+            if (!receive_slow_path(halves(), parts, first, mask, index, words))
                 return give_up();
 #pragma unroll
             for (int p = 0; p < batch; p++)
@@ -341,7 +294,7 @@ class packet_call
 
     __device__ __forceinline__ void begin()
     {
-        worker = read_worker_state(args.state);
+        worker = read_worker_state(args.job.state);
         if (is_multicast()) {
             worker.packet_calls = CHORALE_PACKET_FIRST_CALL + args.multicast_calls[blockIdx.x];
             if (is_last_warp() && head_word::peer(0) == 0 && is_alive())
@@ -359,14 +312,14 @@ class packet_call
     {
         const uint64_t own = load_scale(args.operands);
 #pragma unroll 1
-        for (uint32_t p = thread_in_warp(); p < args.size; p += warp_size)
+        for (uint32_t p = thread_in_warp(); p < args.job.size; p += warp_size)
             ptx::store_relaxed_if(is_peer(p) && is_alive(), pair_at(boxes[p].out, scale_pair),
                                   pair_of(own, flag()));
 #pragma unroll 1
-        for (uint32_t p = thread_in_warp(); p < args.size; p += warp_size) {
+        for (uint32_t p = thread_in_warp(); p < args.job.size; p += warp_size) {
             uint64_t scale = own;
             if (is_peer(p) && is_alive())
-                gave_up = !await_word(box(), p, scale_pair, scale);
+                gave_up = !halves().await_word(p, scale_pair, scale);
             scales[p] = scale;
         }
         __syncwarp();
@@ -387,12 +340,12 @@ class packet_call
             ptx::barrier_pass(barrier, blockDim.x);
         }
         if (threadIdx.x == blockDim.x - 1) {
-            args.state.workers[blockIdx.x].calls = worker.calls + 1;
+            args.job.state.workers[blockIdx.x].calls = worker.calls + 1;
             if (is_multicast())
                 args.multicast_calls[blockIdx.x] =
                     worker.packet_calls + 1 - CHORALE_PACKET_FIRST_CALL;
             else
-                args.state.workers[blockIdx.x].packet_calls = worker.packet_calls + 1;
+                args.job.state.workers[blockIdx.x].packet_calls = worker.packet_calls + 1;
         }
     }
 
@@ -451,34 +404,14 @@ class packet_call
         }
     }
 
-    /* Holds the accumulator of any format from one batch to the next. */
-    struct partial_result {
-        uint32_t words[PACKET_UNIT_BYTES];
-    };
-
     /* Sets `result` in the last batch. */
     __device__ __forceinline__ void reduce(uint32_t first, const uint2 (&values)[batch],
                                            partial_result &partial, uint2 &result) const
     {
         auto combine = [&](auto format) {
-            accumulator<decltype(format), uint2> total;
-            static_assert(sizeof total <= sizeof partial);
-            with_op<decltype(format)>(is_common ? CHORALE_SUM : args.operands.op, [&](uint32_t op) {
-                if (first) {
-                    memcpy(static_cast<void *>(&total), &partial, sizeof total);
-                    total.add(op, values[0], scales[first]);
-                } else {
-                    total.start(op, values[0], scales[0]);
-                }
-#pragma unroll
-                for (int p = 1; p < batch; p++)
-                    if ((!is_wide && p <= batch / 2) || first + p < args.size)
-                        total.add(op, values[p], scales[first + p]);
-            });
-            if (is_wide && first + batch < args.size)
-                memcpy(&partial, &total, sizeof total);
-            else
-                total.finish(args.operands.divisor, result);
+            reduce_batch<decltype(format), is_wide>(is_common ? CHORALE_SUM : args.operands.op,
+                                                    args.operands.divisor, first, args.job.size,
+                                                    values, scales, partial, result);
         };
         if constexpr (is_common)
             with_common_format(args.operands.type, combine);
@@ -552,15 +485,10 @@ class packet_call
 
     __device__ __forceinline__ void scrub()
     {
-        __syncthreads();
-#pragma unroll 1
-        for (uint32_t p = 0; p < args.size; p++)
-            if (is_peer(p))
-                chorale_packet_scrub(pair_at(boxes[p].in, 0), args.half_bytes, threadIdx.x,
-                                     blockDim.x);
+        halves().scrub();
         if (is_multicast())
             ptx::fence_aliases();
-        ptx::fence(); /* before the next call lets a peer write here again */
+        ptx::fence();
     }
 };
 

@@ -11,7 +11,7 @@
 
 #include "collectives/gpu/accumulator.cuh"
 #include "collectives/gpu/kernel/args.h"
-#include "collectives/gpu/kernel/packet_head.cuh"
+#include "collectives/gpu/kernel/packet_box.cuh"
 
 namespace
 {

@@ -16,6 +16,7 @@ EMBED(FATBIN_FOLDER, wide_pipeline);
 EMBED(FATBIN_FOLDER, stepwise);
 EMBED(FATBIN_FOLDER, intranode);
 EMBED(MULTICAST_FOLDER, packets);
+EMBED(FATBIN_FOLDER, fused);
 EMBED(FATBIN_FOLDER, transfers);
 EMBED(MULTICAST_FOLDER, multicast);
 
@@ -54,6 +55,7 @@ chorale_status kernel_table_load(const struct device *device, uint32_t ranks,
         {transfers_fatbin, "eager_transfers", PACKET_CREWS, &table->small_transfers[SMALL_EAGER]},
         {ranks > MAX_FAN ? wide_pipeline_fatbin : pipeline_fatbin,
          ranks > MAX_FAN ? "wide_pipeline" : "pipeline", 0, &table->pipeline},
+        {fused_fatbin, "fused", 0, &table->fused},
         {stepwise_fatbin, "stepwise", 0, &table->stepwise},
         {gate_fatbin, "gate", 0, &table->gate},
         {skip_fatbin, "skip", 0, &table->skip}};

@@ -31,6 +31,7 @@ static void refuse_impossible(const struct options *options)
     job_require(options->root < job.size, "-r %d: the ranks are 0 to %d", options->root,
                 job.size - 1);
     job_require(!options->graph_launches || device_is_gpu(), "-G needs GPU ranks");
+    job_require(!options->rewrites_inputs || !device_is_gpu(), "--rewrite-inputs needs CPU ranks");
     job_require(!options->grid.counts[SWEPT_BLOCKS] || device_is_gpu(), "--blocks needs GPU ranks");
     bool can_save = job.process != 0 || !options->json || save_is_possible(options->json);
     job_require(can_save, "--json: cannot write %s: %s", options->json, strerror(errno));

@@ -1,0 +1,345 @@
+/* The fused kernel runs several small collectives as one call of packet.h, whose rows are those of
+ * their parts laid end to end. Peers may have grouped their calls otherwise, so block 0 first
+ * agrees on that with them:
+ *
+ *   G1 In place of a head, it sends each peer an offer: a digest of the calls' signatures.
+ *   G2 It waits until every peer has made the same offer, or one has made another or sent a head.
+ *   G3 It passes that verdict to the other blocks.
+ *
+ * A rank sends a head only if it has made no offer or has seen a reason at G2, so all reach the
+ * same verdict. Unless that is to fuse, the calls run one by one with the very packets that
+ * packets.cu sends for them, which also shows any mismatch. An offer proves as much as a head
+ * does: that the peer has finished its earlier calls. */
+#include <chorale/device/detail/unit.cuh>
+
+#include "collectives/gpu/kernel/packet_box.cuh"
+
+namespace
+{
+
+using chorale::load_units, chorale::store_units, chorale::unit_place;
+
+constexpr uint32_t batch = CHORALE_PACKET_BATCH;
+
+enum verdict : uint32_t { UNDECIDED, FUSED, ONE_BY_ONE, ABORTED };
+
+/* A thread's unit of one row. */
+struct row_unit {
+    const fused_call &call;
+    uint32_t offset, pair; /* within a part, and within a half */
+    uint32_t owner;        /* who reduces it for the others, or EVERY_RANK */
+
+    __device__ __forceinline__ bool exists() const { return offset < call.hop.part_bytes; }
+
+    __device__ __forceinline__ uint32_t bits() const
+    {
+        return chorale::low_bits(call.hop.input) | chorale::low_bits(call.hop.output) |
+               call.hop.part_bytes;
+    }
+
+    __device__ __forceinline__ unit_place input_for(uint32_t receiver, bool is_read) const
+    {
+        const single_hop &hop = call.hop;
+        return {hop.input + (hop.input_has_parts ? receiver * hop.part_bytes : 0),
+                is_read ? hop.part_bytes : 0, offset};
+    }
+
+    __device__ __forceinline__ unit_place output_from(uint32_t sender, bool is_written) const
+    {
+        const single_hop &hop = call.hop;
+        return {hop.output + (hop.output_has_parts ? sender * hop.part_bytes : 0),
+                is_written ? hop.part_bytes : 0, offset};
+    }
+};
+
+/* One block's part in one call of packet.h, which stands for calls [first, end) of the group. Each
+ * thread carries the same units through every pass, so a call in place needs no barrier. */
+class fused_calls
+{
+  public:
+    __device__ __forceinline__ fused_calls(const fused_args &args, const packet_halves &halves,
+                                           uint32_t first, uint32_t end, uint32_t workers)
+        : args(args), halves(halves), first(first), end(end), workers(workers),
+          splits(args.splits && end - first > 1)
+    {
+    }
+
+    /* Returns false on abort. */
+    __device__ __forceinline__ bool run() const
+    {
+        const uint32_t rank = args.job.rank;
+        each_row([&](const row_unit &unit) {
+            if (single_hop_includes(unit.call.hop.sender, rank))
+                send(unit, unit.owner == EVERY_RANK ? unit.call.hop.receiver : unit.owner);
+            return true;
+        });
+        /* The second pass is for the rows that other ranks own. */
+        bool ok = true;
+#pragma unroll 1
+        for (uint32_t pass = 0; ok && pass <= splits; pass++)
+            ok = each_row([&](const row_unit &unit) {
+                const single_hop &hop = unit.call.hop;
+                return !single_hop_includes(hop.receiver, rank) ||
+                       single_hop_includes(unit.owner, rank) == pass ||
+                       receive(unit, pass ? unit.owner : hop.sender, hop.reduces && !pass);
+            });
+        return ok;
+    }
+
+  private:
+    const fused_args &args;
+    const packet_halves &halves;
+    const uint32_t first, end, workers;
+    const bool splits;
+
+    __device__ __forceinline__ uint32_t call_with_row(uint32_t row) const
+    {
+        uint32_t found = first;
+#pragma unroll
+        for (uint32_t step = MAX_FUSED_CALLS / 2; step; step /= 2)
+            if (found + step < end && args.first_rows[found + step] <= row)
+                found += step;
+        return found;
+    }
+
+    /* Stops once `body` returns false. */
+    template <typename Body>
+    __device__ __forceinline__ bool each_row(Body body) const
+    {
+        constexpr uint32_t warps = PACKET_THREADS / warp_size;
+#pragma unroll 1
+        for (uint32_t index = threadIdx.x / warp_size;; index += warps) {
+            uint32_t row = args.first_rows[first] + index * workers + blockIdx.x;
+            if (row >= args.first_rows[end])
+                return true;
+            uint32_t number = call_with_row(row);
+            const fused_call &call = args.calls[number];
+            bool has_owner =
+                splits && single_hop_can_split(&call.hop) && call.hop.receiver == EVERY_RANK;
+            /* A warp's rows have different owners, so that all warps reduce some. */
+            if (!body({call,
+                       (row - args.first_rows[number]) * CHORALE_PACKET_ROW_BYTES +
+                           thread_in_warp() * PACKET_UNIT_BYTES,
+                       CHORALE_PACKET_HEAD_PAIRS + index * warp_size + thread_in_warp(),
+                       has_owner ? (index + index / warps) % args.job.size : EVERY_RANK}))
+                return false;
+        }
+    }
+
+    /* Of the batch that starts at `start`, the peers among `ranks`. */
+    __device__ __forceinline__ uint32_t peers_among(uint32_t ranks, uint32_t start) const
+    {
+        auto bit = [=](uint32_t rank) { return rank - start < batch ? 1u << (rank - start) : 0; };
+        uint32_t all = (1u << min(args.job.size - start, batch)) - 1;
+        return (ranks == EVERY_RANK ? all : bit(ranks)) & ~bit(args.job.rank);
+    }
+
+    template <int N>
+    __device__ __forceinline__ void store(const row_unit &unit, uint32_t start, uint32_t peers,
+                                          const uint2 (&values)[N]) const
+    {
+#pragma unroll
+        for (uint32_t p = 0; p < batch; p++)
+            ptx::store_relaxed_if(unit.exists() && peers >> p & 1, halves.out(start + p, unit.pair),
+                                  chorale_packet_make(values[p % N], halves.flag));
+    }
+
+    __device__ __forceinline__ void send(const row_unit &unit, uint32_t receivers) const
+    {
+#pragma unroll 1
+        for (uint32_t start = 0; start < args.job.size; start += batch) {
+            const uint32_t peers = peers_among(receivers, start);
+            uint2 values[batch];
+            load_units(
+                unit.bits(), [&](int p) { return unit.input_for(start + p, peers >> p & 1); },
+                values);
+            store(unit, start, peers, values);
+        }
+    }
+
+    /* Waits for the unit from some peers of a batch, polling them all at once. Other ranks give
+     * `own`. */
+    __device__ __forceinline__ bool await(const row_unit &unit, uint32_t start, uint32_t peers,
+                                          uint2 own, uint2 (&values)[batch]) const
+    {
+        chorale_packet_pair pairs[batch];
+        uint32_t missing = unit.exists() ? peers : 0;
+        auto poll = [&] {
+#pragma unroll
+            for (uint32_t p = 0; p < batch; p++)
+                ptx::load_relaxed_if(missing >> p & 1, halves.in(start + p, unit.pair), pairs[p]);
+#pragma unroll
+            for (uint32_t p = 0; p < batch; p++)
+                missing &= ~(chorale_packet_has_arrived(pairs[p], halves.flag) << p);
+            return !missing;
+        };
+#pragma unroll
+        for (chorale_packet_pair &pair : pairs)
+            pair = {};
+        bool ok = warp_wait(args.job.state, poll, [&] {
+            return stall{1, start + __ffs(missing) - 1, halves.signature};
+        });
+#pragma unroll
+        for (uint32_t p = 0; p < batch; p++)
+            values[p] = peers >> p & 1 ? chorale_packet_payload(pairs[p]) : own;
+        return ok;
+    }
+
+    __device__ __forceinline__ bool receive(const row_unit &unit, uint32_t senders,
+                                            bool reduces) const
+    {
+        const uint32_t size = args.job.size, rank = args.job.rank;
+        /* The bound leaves out the code for a pre-multiplied sum, which alone reads the scales. */
+        const uint32_t op = min(uint32_t{unit.call.op}, uint32_t{CHORALE_BXOR});
+        [[maybe_unused]] __shared__ uint64_t no_scales[MAX_GPU_RANKS];
+        uint2 own[1], result[1], values[batch];
+        partial_result partial = {};
+        load_units(
+            unit.bits(),
+            [&](int) { return unit.input_for(rank, single_hop_includes(senders, rank)); }, own);
+#pragma unroll 1
+        for (uint32_t start = 0; start < size; start += batch) {
+            if (!await(unit, start, peers_among(senders, start), own[0], values))
+                return false;
+            if (reduces)
+                with_format(unit.call.vector_type, [&](auto format) {
+                    reduce_batch<decltype(format), true>(op, op == CHORALE_AVG ? size : 0, start,
+                                                         size, values, no_scales, partial,
+                                                         result[0]);
+                });
+            else
+                store_units(
+                    unit.bits(),
+                    [&](int p) {
+                        return unit.output_from(
+                            start + p, start + p < size && single_hop_includes(senders, start + p));
+                    },
+                    values);
+        }
+        if (!reduces)
+            return true;
+#pragma unroll 1
+        for (uint32_t start = 0; unit.owner == rank && start < size; start += batch)
+            store(unit, start, peers_among(EVERY_RANK, start), result);
+        store_units(
+            unit.bits(), [&](int) { return unit.output_from(0, true); }, result);
+        return true;
+    }
+};
+
+__device__ __forceinline__ void send_to_peers(const packet_halves &halves, uint32_t index,
+                                              uint64_t word)
+{
+    for (uint32_t peer = thread_in_warp(); peer < halves.job.size; peer += warp_size)
+        ptx::store_relaxed_if(peer != halves.job.rank, halves.out(peer, index),
+                              pair_of(word, halves.flag));
+}
+
+/* G1 and G2, for one warp. */
+__device__ __forceinline__ verdict negotiate(const packet_halves &halves, uint64_t offer)
+{
+    const packet_job &job = halves.job;
+    send_to_peers(halves, offer_pair, offer);
+    uint32_t late = 0;
+    bool is_refused = false;
+    auto has_decided = [&] {
+        bool has_offers = true;
+        for (uint32_t peer = thread_in_warp(); peer < job.size; peer += warp_size) {
+            if (peer == job.rank)
+                continue;
+            chorale_packet_pair theirs = chorale_packet_peek(halves.in(peer, offer_pair));
+            chorale_packet_pair head = chorale_packet_peek(halves.in(peer, tag_pair));
+            bool has_offer = chorale_packet_has_arrived(theirs, halves.flag);
+            is_refused |= chorale_packet_has_arrived(head, halves.flag) ||
+                          (has_offer && word_of(theirs) != offer);
+            has_offers &= has_offer;
+            late = has_offer ? late : peer;
+        }
+        return (is_refused = __any_sync(whole_warp, is_refused)) || has_offers;
+    };
+    if (!warp_wait(job.state, has_decided, [&] { return stall{0, late, halves.signature}; }))
+        return ABORTED;
+    return is_refused ? ONE_BY_ONE : FUSED;
+}
+
+/* G1 to G3, for the first warp of each block, whose first thread gets the verdict. A block clears
+ * its copy for the next launch. */
+__device__ __forceinline__ verdict decide(const fused_args &args, const packet_halves &halves,
+                                          const worker_state &worker)
+{
+    if (blockIdx.x == 0) {
+        verdict found = worker.dead ? ABORTED : negotiate(halves, args.digest + worker.calls);
+        for (uint32_t block = 1 + thread_in_warp(); block < gridDim.x; block += warp_size)
+            ptx::store_relaxed(&args.verdicts[block], found);
+        return found;
+    }
+    uint64_t found = UNDECIDED;
+    while (thread_in_warp() == 0 && found == UNDECIDED) /* block 0's wait ends on abort */
+        found = ptx::load_relaxed(&args.verdicts[blockIdx.x]);
+    if (thread_in_warp() == 0)
+        ptx::store_relaxed(&args.verdicts[blockIdx.x], UNDECIDED);
+    return static_cast<verdict>(found);
+}
+
+__device__ __forceinline__ bool exchange_heads(const packet_halves &halves)
+{
+    if (threadIdx.x >= warp_size)
+        return true;
+    send_to_peers(halves, count_pair, halves.signature.count);
+    send_to_peers(halves, tag_pair, halves.signature.tag);
+    return halves.check_heads(nullptr);
+}
+
+} // namespace
+
+extern "C" __global__ void __launch_bounds__(PACKET_THREADS, 1)
+    chorale_fused(const __grid_constant__ fused_args args)
+{
+    __shared__ packet_boxes boxes[MAX_GPU_RANKS];
+    __shared__ verdict decided;
+    if (threadIdx.x < args.job.size) {
+        chorale_link link = load_link(&args.links[threadIdx.x]);
+        boxes[threadIdx.x] = {link.inbox + args.packets_offset, link.outbox + args.packets_offset};
+    }
+    __syncthreads();
+    worker_state worker = load_worker_state(args.job.state);
+    auto halves_of = [&](const fused_call &call) {
+        chorale_signature signature = {call.hop.part_bytes >> call.element_shift, call.tag};
+        return packet_halves{args.job, boxes, signature_numbered(signature, worker.calls),
+                             chorale_packet_flag(worker.packet_calls),
+                             half_offset_of(worker, args.job.half_bytes)};
+    };
+    if (threadIdx.x < warp_size) {
+        verdict found = decide(args, halves_of(args.calls[0]), worker);
+        if (threadIdx.x == 0)
+            decided = found;
+    }
+    if (__syncthreads_or(worker.dead) || decided == ABORTED) {
+        args.job.state.workers[blockIdx.x].dead = true;
+        return;
+    }
+    const bool is_fused = decided == FUSED;
+#pragma unroll 1
+    for (uint32_t first = 0, end; first < args.count; first = end) {
+        end = is_fused ? args.count : first + 1;
+        const uint32_t workers = is_fused ? gridDim.x : args.calls[first].workers;
+        const packet_halves halves = halves_of(args.calls[first]);
+        if (blockIdx.x >= workers)
+            continue;
+        if ((!is_fused && __syncthreads_or(!exchange_heads(halves))) ||
+            __syncthreads_or(!fused_calls(args, halves, first, end, workers).run()))
+            return;
+        bool scrubs = chorale_packet_scrub_is_due(worker.packet_calls++, 2);
+        worker.calls += end - first;
+        if (threadIdx.x == 0) {
+            args.job.state.workers[blockIdx.x].calls = worker.calls;
+            args.job.state.workers[blockIdx.x].packet_calls = worker.packet_calls;
+        }
+        if (scrubs)
+            halves.scrub();
+        if (scrubs || !is_fused) { /* the next head lets the peers write the half before */
+            ptx::fence();
+            __syncthreads();
+        }
+    }
+}
