@@ -39,7 +39,8 @@ static chorale_status cpu_open(struct exec_context *ctx, void **state)
     struct cpu *cpu = *state = calloc(1, sizeof *cpu);
     if (!cpu)
         return fail_memory("the CPU executor");
-    cpu->ring.ctx = cpu->ctx = ctx;
+    cpu->ctx = ctx;
+    shared_ring_init(ctx, &cpu->ring);
     STAILQ_INIT(&cpu->batches);
     diagnose_begin(&ctx->job, &cpu->call_log);
     if (ctx->links.net)

@@ -62,7 +62,7 @@ chorale_status run_start(struct run *run, const struct call *call, uint64_t earl
     for (uint32_t i = 0; i < run->plan.step_count; i++)
         run->cursors[i] = (struct cursor){0};
     run->phase = PHASE_STAGED;
-    if (status == CHORALE_OK && exec_find_keys(ctx, call, &run->plan, &run->self.keys))
+    if (status == CHORALE_OK && exec_find_keys(ctx, call, &run->plan, false, &run->self.keys))
         run_publish_addresses(run);
     return status;
 }

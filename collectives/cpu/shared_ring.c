@@ -156,12 +156,12 @@ static bool publish_input(struct shared_ring *ring, struct awaited_ranks *awaite
         memcpy(data, hop->input, own.offset);
         memcpy(data + end, hop->input + end, bytes - end);
     } else if (bytes) {
-        memcpy(data, hop->input, bytes);
+        store_policy_copy(&ring->store_policy, data, hop->input, bytes, true);
     }
     publish(ring, start, start + bytes);
     /* Programs repeat their calls. */
     uint32_t next = data_offset(ring, ring->published + (ring->share_bytes != 0), all_bytes);
-    if (next != start)
+    if (next != start && !store_policy_has_choice(bytes))
         claim_lines(data_of(ring, job->rank, next), bytes);
     claim_lines((char *)entry_of(ring, job->rank, ring->published), 1);
     return true;
@@ -179,9 +179,11 @@ static void list_sources(const struct shared_ring *ring, uint32_t offset, uint32
     }
 }
 
-static void copy_unless_in_place(char *to, const char *from, uint32_t bytes)
+static void copy_out(const struct shared_ring *ring, char *to, const char *from, uint32_t bytes)
 {
-    if (to != from)
+    if (to != from && ring->streams_output)
+        store_policy_stream(to, from, bytes);
+    else if (to != from)
         memcpy(to, from, bytes);
 }
 
@@ -217,10 +219,10 @@ static void receive(struct shared_ring *ring)
     const struct share own = share_of(ring, job->rank);
     const uint32_t offset = ring->uses[(ring->published - 1) % RING_ENTRIES].start + own.offset;
     if (hop->sender != EVERY_RANK) {
-        copy_unless_in_place(hop->output,
-                             hop->sender == job->rank ? hop->input + own.offset
-                                                      : data_of(ring, hop->sender, offset),
-                             own.bytes);
+        copy_out(ring, hop->output,
+                 hop->sender == job->rank ? hop->input + own.offset
+                                          : data_of(ring, hop->sender, offset),
+                 own.bytes);
         return;
     }
     const char *sources[MAX_NODE_RANKS];
@@ -229,7 +231,7 @@ static void receive(struct shared_ring *ring)
     if (hop->reduces)
         reduce(ring, sources, own);
     for (uint32_t rank = 0; !hop->reduces && rank < job->size; rank++)
-        copy_unless_in_place(hop->output + (size_t)rank * own.bytes, sources[rank], own.bytes);
+        copy_out(ring, hop->output + (size_t)rank * own.bytes, sources[rank], own.bytes);
 }
 
 static void collect_shares(const struct shared_ring *ring)
@@ -245,14 +247,29 @@ static void collect_shares(const struct shared_ring *ring)
     }
 }
 
+/* Half of the entries' pieces fit the ring, so the sender is ahead while the others read. */
+static void take_piece(struct shared_ring *ring)
+{
+    const uint32_t half_bytes = ring->ctx->layout.ring_half_bytes;
+    ring->hop.part_bytes =
+        (uint32_t)min_u64(ring->bytes_left, round_up(half_bytes / 4, CHORALE_LINE_BYTES));
+    ring->bytes_left -= ring->hop.part_bytes;
+}
+
+void shared_ring_init(struct exec_context *ctx, struct shared_ring *ring)
+{
+    ring->ctx = ctx;
+    ring->store_policy =
+        (struct store_policy){RING_ENTRIES / 2, .has_many_readers = ctx->job.size > 2};
+}
+
 bool shared_ring_start(struct shared_ring *ring, const struct call *call,
                        struct chorale_signature signature)
 {
     const struct exec_context *ctx = ring->ctx;
     const struct job *job = &ctx->job;
-    if (!call->as_packets || !ctx->layout.ring_half_bytes || !ctx->links.all_mapped ||
-        call->extents || call->op == OP_PREMUL_SUM ||
-        call_input_bytes(call, job->size) > ctx->layout.ring_half_bytes)
+    if (!call->as_packets || !ctx->links.all_mapped || call->op == OP_PREMUL_SUM ||
+        !inbox_fits_ring(&ctx->layout, call))
         return false;
     for (uint32_t rank = 0; !ring->entries[job->size - 1]; rank++)
         ring->entries[rank] =
@@ -260,6 +277,10 @@ bool shared_ring_start(struct shared_ring *ring, const struct call *call,
     ring->call = call;
     ring->signature = signature;
     ring->hop = single_hop_of(call);
+    ring->bytes_left = single_hop_is_broadcast(call) ? call_input_bytes(call, job->size) : 0;
+    ring->streams_output = ring->bytes_left && ring->bytes_left >= job->settings.stream_bytes;
+    if (ring->bytes_left)
+        take_piece(ring);
     bool splits = single_hop_can_split(&ring->hop) &&
                   ring->hop.part_bytes > planner_one_shot_bytes(&ctx->planner, call);
     ring->share_bytes = splits ? (uint32_t)chorale_tile_stride(ring->hop.part_bytes, job->size) : 0;
@@ -267,7 +288,7 @@ bool shared_ring_start(struct shared_ring *ring, const struct call *call,
     return true;
 }
 
-enum progress shared_ring_advance(struct shared_ring *ring, struct awaited_ranks *awaited)
+static enum progress advance_piece(struct shared_ring *ring, struct awaited_ranks *awaited)
 {
     const struct single_hop *hop = &ring->hop;
     const bool receives = single_hop_includes(hop->receiver, ring->ctx->job.rank);
@@ -294,4 +315,17 @@ enum progress shared_ring_advance(struct shared_ring *ring, struct awaited_ranks
         return waiting;
     collect_shares(ring);
     return PROGRESS_DONE;
+}
+
+enum progress shared_ring_advance(struct shared_ring *ring, struct awaited_ranks *awaited)
+{
+    struct single_hop *hop = &ring->hop;
+    enum progress progress = advance_piece(ring, awaited);
+    if (progress != PROGRESS_DONE || !ring->bytes_left)
+        return progress;
+    hop->input = hop->input ? hop->input + hop->part_bytes : NULL;
+    hop->output += hop->part_bytes;
+    take_piece(ring);
+    ring->phase = RING_PUBLISHING;
+    return PROGRESS_SOME;
 }

@@ -1,6 +1,7 @@
 /* Small calls among the CPU ranks of one node. A lane costs several cache lines for each peer. Here
  * a rank writes its data once, into a ring of entries in its own memory, and the receivers read it
- * there. Every rank publishes an entry for each hop, with or without data.
+ * there. Every rank publishes an entry for each hop, with or without data. Where one rank sends
+ * the same to all, a large message goes round the ring in pieces.
  *
  *   P1 It waits until all peers have finished the entries whose memory it needs.
  *   P2 It writes its data and the call's signature, and P3 releases the entry's `stamp`.
@@ -14,6 +15,7 @@
 #define COLLECTIVES_CPU_SHARED_RING_H
 
 #include "bootstrap/control/stall_probe.h"
+#include "collectives/cpu/store_policy.h"
 #include "collectives/exec/executor.h"
 #include "collectives/plan/single_hop.h"
 
@@ -34,13 +36,19 @@ struct shared_ring {
         uint32_t start, end; /* of its data, from the first entry */
     } uses[RING_ENTRIES];
 
+    struct store_policy store_policy;
+
     /* The current call. */
     const struct call *call;
     struct chorale_signature signature;
-    struct single_hop hop;
+    struct single_hop hop; /* of the current piece */
+    uint64_t bytes_left;   /* after that piece */
+    bool streams_output;
     uint32_t share_bytes; /* if not 0, each rank reduces so much, and a second hop collects it */
     enum { RING_PUBLISHING, RING_RECEIVING, RING_COLLECTING } phase;
 };
+
+void shared_ring_init(struct exec_context *ctx, struct shared_ring *ring);
 
 /* Returns false if the call must go through lanes. All ranks decide alike. */
 bool shared_ring_start(struct shared_ring *ring, const struct call *call,

@@ -24,8 +24,8 @@ struct shared_slots {
 static inline bool shared_slots_apply(const struct exec_context *ctx, const struct side *to)
 {
     const struct team *node = &ctx->planner.rank_table.levels[0].team;
-    return ctx->layout.waiter_offset && ctx->links.domains_are_mapped && !to->routing && !to->gap &&
-           to->first == node->first && to->count == node->count;
+    return ctx->layout.has_shared_slots && ctx->links.domains_are_mapped && !to->routing &&
+           !to->gap && to->first == node->first && to->count == node->count;
 }
 
 static inline uint32_t shared_slots_next(const struct shared_slots *slots,

@@ -11,6 +11,8 @@ struct load {
     bool multicasts_packets;
     double copied_bytes; /* half of all that it loads and stores */
     double lane_bytes, step_bytes;
+    double
+        shared_bytes; /* of those on lanes, what a CPU rank saves by writing once for all peers */
     double shared_us[2], network_us[2]; /* on the links that all its peers share */
     double wired_us;                    /* on the slowest link that only one peer uses */
     double polled_bytes;                /* of the largest part */
@@ -85,7 +87,7 @@ static void add_step(const struct inbox_layout *layout, const struct rank_table 
                 has_lanes = true;
                 continue;
             }
-            for (uint32_t i = 0; i < side_end_count(side, 1); i++) {
+            for (uint32_t i = 0, peers = 0; i < side_end_count(side, 1); i++) {
                 struct move_end end = side_end(side, at, i);
                 load->copied_bytes += end.kind == END_NOTHING ? 0 : bytes / 2;
                 uint32_t peer = end.kind == END_LANE ? table->ranks[end.entry] : load->rank;
@@ -93,6 +95,7 @@ static void add_step(const struct inbox_layout *layout, const struct rank_table 
                     continue;
                 has_hop[add_lane(layout, peer, sends, bytes, load)] |= !sends;
                 has_lanes = true;
+                load->shared_bytes += sends && peers++ ? bytes : 0;
                 if (sends)
                     add_crossings(&layout->costs.groups, load->rank, peer, bytes, traffic);
             }
@@ -119,15 +122,19 @@ static double core_us(const struct inbox_layout *layout, const struct load *load
                       uint64_t message_bytes)
 {
     double gb_s = message_bytes > CORE_CACHED_BYTES ? CORE_UNCACHED_GB_S : CORE_GB_S;
+    double saved_bytes = layout->has_shared_slots ? load->shared_bytes / 2 : 0;
+    double slices = load->polled_bytes / layout->lanes[LANES_UP].slot_bytes;
     return load->hops * (CORE_HOP_US + CORE_PEER_US * load->peers) +
-           larger(time_us(load->copied_bytes, gb_s), links_us(layout, load));
+           larger(time_us(load->copied_bytes - saved_bytes, gb_s) +
+                      slices * CORE_PEER_US * load->peers,
+                  links_us(layout, load));
 }
 
 /* Each hop reads one entry of every sender, all at once. */
 static double ring_us(const struct load *load)
 {
     return RING_START_US + load->hops * (RING_HOP_US + RING_PEER_US * load->peers) +
-           time_us(load->copied_bytes, RING_GB_S);
+           time_us(load->lane_bytes - load->shared_bytes, RING_GB_S);
 }
 
 static double lanes_us(const struct inbox_layout *layout, const struct load *load, uint32_t blocks)

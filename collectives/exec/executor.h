@@ -85,7 +85,7 @@ static inline bool exec_may_go_direct(const struct exec_context *ctx, const stru
 
 /* Finds the registrations with which a call can go direct. Returns false if it must be staged. */
 bool exec_find_keys(struct exec_context *ctx, const struct call *call, const struct plan *plan,
-                    struct direct_keys *keys);
+                    bool is_captured, struct direct_keys *keys);
 
 /* A failure in any of these fails the job, except when a batch is refused with
  * CHORALE_ERR_USAGE. */

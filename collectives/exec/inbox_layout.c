@@ -13,10 +13,15 @@
 #define DEFAULT_DEPTH 4
 #define MAX_SLOT_BYTES (64 * KIB)
 
-/* For the lanes of a GPU's sends and receives: in all, for one peer, and in all on fast links. */
+/* A slot comes back to its sender some 7 µs after it was filled, in which time a block copies
+ * 300 KiB. So a GPU's lanes take as much of this as the budget has room for. */
+#define MAX_GPU_LANE_BYTES (512 * KIB)
+#define MIN_GPU_SLOT_BYTES (4 * KIB)
+
+/* For the lanes of a GPU's sends and receives: in all, in all on fast links, and for one. */
 #define PAIR_BUDGET_BYTES (16 * MIB)
-#define MAX_PAIR_BYTES (6 * MIB)
 #define MAX_WINDOWS_BYTES (56 * MIB)
+#define MAX_PAIR_LANE_BYTES MIB
 
 /* One write to lines that others have read costs about as much as two to spare slots. */
 #define MIN_SHARED_SLOT_RANKS 4
@@ -81,12 +86,14 @@ static bool wants_copy_engines(const struct job *job, const struct device_summar
 }
 
 /* Blocks that wait for each other must all be resident, each on a multiprocessor of its own. By
- * default a communicator takes a quarter of what it could, or fewer if those fill its links. */
+ * default a communicator takes a quarter of the GPU for a rank and half for all ranks on it, or
+ * fewer blocks if those fill its links. */
 static uint32_t blocks_for(const struct device_summary *summary, uint64_t max_blocks,
                            uint32_t gpu_ranks, const struct inbox_layout *layout)
 {
     uint64_t resident = max_u64(summary->multiprocessors / gpu_ranks, 1);
-    uint64_t by_default = clamp_u64(resident / 4, 1, DEFAULT_MAX_BLOCKS);
+    uint64_t by_default =
+        clamp_u64(min_u64(summary->multiprocessors / 4, resident / 2), 1, DEFAULT_MAX_BLOCKS);
     if (!layout->has_network)
         by_default = min_u64(by_default, link_blocks_to_fill(&layout->costs.worst));
     return (uint32_t)min_u64(setting_or(max_blocks, by_default), resident);
@@ -132,9 +139,9 @@ static void lay_out_gpu_transfers(const struct job *job, uint64_t least_slot_byt
     uint64_t peers = max_u64(job->topology.domains.largest - 1, 1);
     uint64_t window_bytes =
         min_u64(link_window_bytes(&layout->costs.worst), MAX_WINDOWS_BYTES / peers);
-    uint64_t peer_bytes = max_u64(min_u64(PAIR_BUDGET_BYTES / peers, MAX_PAIR_BYTES), window_bytes);
+    uint64_t peer_bytes = max_u64(PAIR_BUDGET_BYTES / peers, window_bytes);
     uint64_t lane_bytes =
-        clamp_u64(peer_bytes / layout->workers, MAX_SLOT_BYTES, 4 * MAX_SLOT_BYTES);
+        clamp_u64(peer_bytes / layout->workers, MAX_SLOT_BYTES, MAX_PAIR_LANE_BYTES);
     uint32_t depth = lane_bytes >= 2 * MAX_SLOT_BYTES && !layout->ce_slot_bytes ? 4 : 2;
     uint64_t slot_bytes = max_u64(lane_bytes / depth / (16 * KIB) * (16 * KIB), least_slot_bytes);
     if (layout->ce_slot_bytes)
@@ -143,26 +150,36 @@ static void lay_out_gpu_transfers(const struct job *job, uint64_t least_slot_byt
                       (uint32_t)setting_or(job->settings.depth, depth), layout);
 }
 
+/* A lane with more slots loses less of its length to the one that is being filled. */
+static uint32_t gpu_node_depth(uint64_t lane_bytes)
+{
+    return lane_bytes >= MAX_GPU_LANE_BYTES / 2 ? 8 : lane_bytes >= 4 * MIN_GPU_SLOT_BYTES ? 4 : 2;
+}
+
 static void lay_out_lanes(const struct job *job, struct inbox_layout *layout)
 {
     const uint32_t gpu_ranks = layout->gpu_ranks;
     const struct settings *settings = &job->settings;
     bool is_gpu_node = layout->on_gpu && !layout->has_network;
-    uint32_t depth = (uint32_t)setting_or(settings->depth, is_gpu_node ? 2 : DEFAULT_DEPTH);
     uint64_t budget =
         setting_or(settings->staging_bytes, layout->on_gpu ? GPU_STAGING_BYTES : CPU_STAGING_BYTES);
     uint64_t peers = job->topology.domains.largest - 1;
-    uint64_t slots = max_u64(gpu_ranks * peers * layout->workers * 2 * depth, 1);
-    uint64_t least = layout->on_gpu ? 4 * KIB : 16 * KIB;
+    uint64_t lanes = max_u64(gpu_ranks * peers * layout->workers * 2, 1),
+             lane_bytes = budget / lanes;
+    if (is_gpu_node && settings->staging_bytes == SETTING_AUTO) /* so it may exceed it by a third */
+        lane_bytes = round_down_to_power(clamp_u64(lane_bytes * 4 / 3, 1, MAX_GPU_LANE_BYTES));
+    uint32_t depth = (uint32_t)setting_or(settings->depth,
+                                          is_gpu_node ? gpu_node_depth(lane_bytes) : DEFAULT_DEPTH);
+    uint64_t least = layout->on_gpu ? MIN_GPU_SLOT_BYTES : 16 * KIB;
     uint64_t most = settings->staging_bytes != SETTING_AUTO  ? 16 * MIB
                     : layout->has_network && !layout->on_gpu ? MAX_CPU_SLOT_BYTES_WITH_NETWORK
                                                              : MAX_SLOT_BYTES;
-    uint64_t slot_bytes = clamp_u64(budget / slots / (4 * KIB) * (4 * KIB), least, most);
+    uint64_t slot_bytes = clamp_u64(lane_bytes / depth / (4 * KIB) * (4 * KIB), least, most);
     uint64_t slice_bytes = slot_bytes;
     if (is_gpu_node) {
         slice_bytes = round_down_to_power(slot_bytes); /* for the intranode kernel */
         /* A plan that goes one way uses half of the lanes, so it may fill twice as much of each. */
-        bool has_room = slots / gpu_ranks * 2 * slice_bytes <= budget;
+        bool has_room = lanes / gpu_ranks * depth * 2 * slice_bytes <= budget;
         slot_bytes = min_u64(slice_bytes << has_room, most);
     }
     layout->round_trip_slice_bytes =
@@ -205,7 +222,8 @@ static void lay_out_cpu_slots(const struct job *job, struct inbox_layout *layout
     layout->inbox_bytes += (size_t)layout->spare_slots * set->slot_bytes;
     if (job->topology.domains.largest == 1)
         return;
-    if (job->topology.domains.largest >= MIN_SHARED_SLOT_RANKS)
+    layout->has_shared_slots = job->topology.domains.largest >= MIN_SHARED_SLOT_RANKS;
+    if (layout->has_shared_slots)
         layout->waiter_offset = (size_t)LANES_PAIR * set->depth * set->slot_bytes;
     layout->ring_offset = layout->waiter_offset + CHORALE_LINE_BYTES;
     if (!layout->has_network)

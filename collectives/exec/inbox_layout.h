@@ -10,6 +10,7 @@
 #include "collectives/exec/devices.h"
 #include "collectives/exec/link_costs.h"
 #include "collectives/exec/net_layout.h"
+#include "collectives/plan/single_hop.h"
 #include "transports/core/links.h"
 
 #define MAX_SPARE_SLOTS 4
@@ -59,6 +60,7 @@ struct inbox_layout {
     /* A CPU rank's memory that all its mapped peers reach. It starts with any shared slots, and has
      * the rank's `struct waiter` and its ring; see shared_slots.h and shared_ring.h. */
     size_t waiter_offset, ring_offset, shared_bytes;
+    bool has_shared_slots;
     uint32_t ring_half_bytes; /* the largest input that the ring takes; 0 if there is none */
 
     uint64_t first_count; /* the starting value of every counter */
@@ -94,13 +96,17 @@ static inline uint64_t inbox_packet_part_bytes(const struct inbox_layout *layout
     return plan->extent_count ? min_u64(bytes, layout->variable_packet_bytes) : bytes;
 }
 
-/* With listed sizes, that is whether its small parts do. On CPUs it is whether the ring takes it.
- */
+/* The ring is to CPU ranks what packets are to GPU ranks. */
+static inline bool inbox_fits_ring(const struct inbox_layout *layout, const struct call *call)
+{
+    return layout->ring_half_bytes && !call->extents &&
+           (single_hop_is_broadcast(call) ||
+            call_input_bytes(call, layout->costs.topology->nodes.size) <= layout->ring_half_bytes);
+}
+
+/* With listed sizes, that is whether its small parts do. */
 static inline bool inbox_fits_packets(const struct inbox_layout *layout, const struct plan *plan)
 {
-    if (layout->ring_half_bytes)
-        return !plan->extent_count && (plan->sends_same ? plan->part_bytes : plan->message_bytes) <=
-                                          layout->ring_half_bytes;
     return layout->packet_rows && plan->is_flat &&
            (plan->extent_count || plan->part_bytes <= inbox_packet_part_bytes(layout, plan));
 }

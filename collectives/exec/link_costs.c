@@ -75,8 +75,8 @@ double link_block_gb_s(const struct link_cost *link)
 /* A block copies each byte that it sends, and each that it receives. */
 uint32_t link_blocks_to_fill(const struct link_cost *link)
 {
-    return link->gb_s ? (uint32_t)max_u64((uint64_t)(3 * link->gb_s / link_block_gb_s(link)) + 1, 4)
-                      : UINT32_MAX;
+    uint64_t blocks = (uint64_t)(3 * link->gb_s / link_block_gb_s(link)) + 1;
+    return link->gb_s ? (uint32_t)round_up(blocks, 4) : UINT32_MAX;
 }
 
 /* A slot is filled, announced, drained and given back. Each of those takes about a hop. */

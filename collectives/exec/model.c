@@ -54,9 +54,9 @@ static double cost_us(const struct model *model, const struct planner *planners,
         struct plan plan;
         plan_call(each, call, &plan);
         struct call taken = *call;
-        taken.as_packets &=
-            inbox_fits_packets(model->layout, &plan) &&
-            (!call->extents || plan.part_bytes <= inbox_packet_part_bytes(model->layout, &plan));
+        taken.as_packets &= inbox_fits_ring(model->layout, call) ||
+                            (inbox_fits_packets(model->layout, &plan) &&
+                             plan.part_bytes <= inbox_packet_part_bytes(model->layout, &plan));
         struct flat_plan flat;
         bool is_flattened = call->multicast && !taken.as_packets && plan.is_flat;
         if (is_flattened && (!plan_flatten(&plan, call, each->rank_table.size, &flat) ||

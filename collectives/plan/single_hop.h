@@ -35,7 +35,14 @@ CHORALE_INLINE bool single_hop_can_split(const struct single_hop *hop)
 }
 
 #ifndef __CUDACC__
-/* For a call with even parts, of under 4 GiB each. */
+/* Whether one rank sends the same to all. */
+static inline bool single_hop_is_broadcast(const struct call *call)
+{
+    const struct collective_traits *traits = &collective_traits[call->collective];
+    return traits->root == ROOT_SENDS && traits->input == HOLDS_ONE;
+}
+
+/* For a call with even parts. The size is right if they are under 4 GiB. */
 static inline struct single_hop single_hop_of(const struct call *call)
 {
     const struct collective_traits *traits = &collective_traits[call->collective];

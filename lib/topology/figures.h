@@ -34,7 +34,7 @@
 
 #define GPU_MEMORY_GB_S 1850.0 /* copied; the L2 cache serves the slots */
 
-#define LANE_BLOCK_GB_S 31.0 /* copied by one block */
+#define LANE_BLOCK_GB_S 39.0 /* copied by one block */
 #define LANE_START_US 5.2
 #define LANE_HOP_US 0.8
 #define LANE_SHARED_HOP_US 0.36
@@ -51,12 +51,12 @@
 #define CORE_GB_S 11.0
 #define CORE_UNCACHED_GB_S 7.0
 #define CORE_CACHED_BYTES (4 << 20) /* the largest message that moves at the first rate */
-#define CORE_HOP_US 0.45
-#define CORE_PEER_US 0.22 /* added for each peer of a hop */
+#define CORE_HOP_US 0.5
+#define CORE_PEER_US 0.33 /* added for each peer of a hop */
 
-#define RING_START_US 0.1
-#define RING_HOP_US 0.25
-#define RING_PEER_US 0.03
-#define RING_GB_S 10.0
+#define RING_START_US 0.3
+#define RING_HOP_US 0.38
+#define RING_PEER_US 0.045
+#define RING_GB_S 6.5 /* written into the ring, or read from a peer's */
 
 #endif

@@ -140,6 +140,11 @@ inline uint32_t __reduce_max_sync(uint32_t mask, uint32_t value)
     return warp_reduce(WARP_MAX, value);
 }
 
+inline uint32_t __funnelshift_r(uint32_t low, uint32_t high, uint32_t bits)
+{
+    return static_cast<uint32_t>((uint64_t{high} << 32 | low) >> bits % 32);
+}
+
 template <typename Word>
 Word __shfl_sync(uint32_t mask, Word value, uint32_t source_lane)
 {

@@ -57,6 +57,24 @@ Test(fused, mixed_calls_share_one_launch)
     }
 }
 
+Test(fused, every_common_build_is_right)
+{
+    static const struct {
+        int size;
+        const char *kernel;
+    } builds[] = {{2, "common_fused_2"}, {3, "common_fused_4"}, {9, "common_fused_8"}};
+    for (size_t i = 0; i < LENGTH(builds); i++) {
+        struct call calls[EVEN_COLLECTIVES];
+        ranks_join((struct setup){builds[i].size, PACKETS});
+        for (int k = 0; k < EVEN_COLLECTIVES; k++)
+            calls[k] =
+                call_prepare((struct call){k, 132, common_types[k % LENGTH(common_types)],
+                                           k % 2 ? CHORALE_AVG : CHORALE_SUM, 1, k % 3 == 0});
+        run_group(calls, LENGTH(calls), builds[i].kernel);
+        ranks_leave();
+    }
+}
+
 Test(fused, long_group_takes_several_launches)
 {
     struct call calls[MAX_CALLS];
@@ -65,7 +83,7 @@ Test(fused, long_group_takes_several_launches)
     run_group(calls, MAX_CALLS, "fused fused");
     for (int i = 0; i < 12; i++) /* more than the boxes hold */
         calls[i] = call_prepare((struct call){ALLGATHER, 4000, CHORALE_INT32});
-    run_group(calls, 12, "fused fused");
+    run_group(calls, 12, "common_fused_2 common_fused_2");
     ranks_leave();
 }
 

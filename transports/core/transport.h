@@ -71,6 +71,10 @@ struct ipc_ops {
     chorale_status (*map)(const struct device *, const struct mem_handle *, const int *fds,
                           struct region *out);
     void (*unmap)(const struct device *, uint32_t kind, struct region *);
+
+    /* Whether ranks of this process reach the memory at its own address, once they have mapped any
+     * MEMORY_LOCAL of this device. */
+    bool (*is_shared_in_process)(const struct device *, const void *address);
 };
 
 struct multicast;

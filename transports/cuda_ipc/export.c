@@ -55,21 +55,26 @@ static chorale_status export_legacy(struct mem_handle *handle)
     return driver_check(result, "exporting it");
 }
 
+static bool is_legacy(CUdeviceptr address)
+{
+    unsigned is_capable = 0;
+    driver.cuPointerGetAttribute(&is_capable, CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE,
+                                 address);
+    return is_capable;
+}
+
 static chorale_status export_in_scope(CUdeviceptr start, CUdeviceptr end, struct mem_handle *handle,
                                       int *fds)
 {
     CUmemoryPool pool = NULL;
-    unsigned is_legacy = 0;
     CUdeviceptr base = 0;
     size_t bytes = 0;
     driver.cuPointerGetAttribute(&pool, CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE, start);
-    driver.cuPointerGetAttribute(&is_legacy, CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE,
-                                 start);
     CUresult result = driver.cuMemGetAddressRange(&base, &bytes, start);
     if (result != CUDA_SUCCESS)
         return driver_fail(result, "finding its allocation");
     handle->base = base;
-    handle->kind = pool ? MEM_HANDLE_POOL : is_legacy ? MEM_HANDLE_LEGACY : MEM_HANDLE_VMM;
+    handle->kind = pool ? MEM_HANDLE_POOL : is_legacy(start) ? MEM_HANDLE_LEGACY : MEM_HANDLE_VMM;
     if (handle->kind == MEM_HANDLE_VMM)
         return export_vmm(end, handle, fds);
     if (end - base > bytes)
@@ -193,4 +198,12 @@ static void cuda_unmap(const struct device *device, uint32_t kind, struct region
                        region_gpu_buffer(region));
 }
 
-const struct ipc_ops cuda_ipc_ops = {cuda_export, cuda_map, cuda_unmap};
+/* Peer access covers all that cuMemAlloc has given or will give, and nothing else. */
+static bool cuda_is_shared_in_process(const struct device *device, const void *address)
+{
+    struct pointer_info found;
+    return memory_locate(address, &found) == CHORALE_OK && found.kind == CHORALE_MEM_DEVICE &&
+           found.device == device->ordinal && is_legacy((CUdeviceptr)address);
+}
+
+const struct ipc_ops cuda_ipc_ops = {cuda_export, cuda_map, cuda_unmap, cuda_is_shared_in_process};

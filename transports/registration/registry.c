@@ -46,6 +46,7 @@ struct registry {
     struct exporter *exporter;
     struct importer *importer;
     uint32_t last_key, range_count;
+    uint32_t process_key;    /* CHORALE_NO_KEY until it is needed */
     const char *last_logged; /* reason */
     LIST_HEAD(, chorale_registration) registrations;
     struct interval_tree by_reach[REACHES];
@@ -408,6 +409,23 @@ uint32_t registry_find_key(struct registry *registry, const void *address, size_
     if (!found && memory_find(address, bytes, &allocation) &&
         allocation.device.ordinal == registry->set.device->ordinal)
         return share_range(registry, allocation.base, allocation.bytes, NULL);
+    return key;
+}
+
+/* A window has no bounds, so one onto the table of windows serves for all. */
+uint32_t registry_find_process_key(struct registry *registry, const void *address)
+{
+    const struct peer_set *set = &registry->set;
+    if (!set->count || !set->ops->is_shared_in_process(set->device, address) ||
+        registry_prepare(registry) != CHORALE_OK)
+        return CHORALE_NO_KEY;
+    struct shared_range *range = NULL;
+    pthread_mutex_lock(&lock);
+    if (registry->process_key == CHORALE_NO_KEY &&
+        !add_range(registry, (uintptr_t)registry->windows, windows_bytes(registry), &range))
+        registry->process_key = range->key;
+    uint32_t key = registry->process_key;
+    pthread_mutex_unlock(&lock);
     return key;
 }
 

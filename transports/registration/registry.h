@@ -26,6 +26,11 @@ chorale_status registration_wait(chorale_registration *registration);
  * allocated for zero-copy is registered here on its first use. */
 uint32_t registry_find_key(struct registry *registry, const void *address, size_t bytes);
 
+/* For a rank whose mapped peers are all in its process: a key for the memory, registered or not, or
+ * CHORALE_NO_KEY. Such peers use the owner's own addresses. So they keep no freed memory alive, and
+ * reach whatever lies at an address when the call runs. */
+uint32_t registry_find_process_key(struct registry *registry, const void *address);
+
 /* Closes every registry's windows onto any of this memory. `reason` must be a literal. */
 void registries_forget(const void *address, size_t bytes, const char *reason);
 

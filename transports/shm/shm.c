@@ -78,7 +78,14 @@ static void shm_unmap(const struct device *device, uint32_t kind, struct region 
     shm_release(device, region);
 }
 
-static const struct ipc_ops shm_ipc_ops = {shm_export, shm_map_mem_handle, shm_unmap};
+static bool shm_is_shared_in_process(const struct device *device, const void *address)
+{
+    (void)device, (void)address;
+    return true;
+}
+
+static const struct ipc_ops shm_ipc_ops = {shm_export, shm_map_mem_handle, shm_unmap,
+                                           shm_is_shared_in_process};
 
 /* The cores' own speed is the limit. */
 static struct link_cost shm_cost(struct path path)

@@ -141,6 +141,7 @@ static const struct translation {
     {"NCCL_DEBUG", "CHORALE_LOG", convert_level},
     {"NCCL_DEBUG_FILE", "CHORALE_LOG_FILE", convert_verbatim},
     {"NCCL_GRAPH_MIXING_SUPPORT", "CHORALE_ORDER_GRAPHS", convert_verbatim},
+    {"NCCL_GRAPH_REGISTER", "CHORALE_GRAPH_REGISTER", convert_verbatim},
 };
 
 _Static_assert(LENGTH(translations) + 6 <= MAX_DEFAULTS, "translate() adds six more");

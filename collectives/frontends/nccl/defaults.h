@@ -6,7 +6,7 @@
 
 #include "collectives/frontends/nccl/variables.h"
 
-#define MAX_DEFAULTS 18
+#define MAX_DEFAULTS 19
 #define DEFAULT_BYTES 512
 
 struct defaults {

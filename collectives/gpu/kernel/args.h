@@ -21,6 +21,7 @@
 #define PACKET_CREWS 4
 #define PACKET_CREW_THREADS 256
 #define PACKET_THREADS 512 /* at most */
+#define FUSED_THREADS 544
 #define PACKET_UNIT_BYTES 8
 #define STEPWISE_THREADS 512 /* at most */
 #define STEPWISE_MEMBERS 16  /* of one side */

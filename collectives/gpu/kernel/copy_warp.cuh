@@ -20,7 +20,8 @@ template <typename Unit, typename Share>
 __device__ __forceinline__ void store_to_sinks(const Unit &unit, Share share,
                                                const typename Share::packed &values)
 {
-    if constexpr (Share::grains * chorale::vector_bytes == sizeof values) {
+    if constexpr (std::is_same_v<Share,
+                                 chorale::share<typename Share::packed, chorale::vector_bytes>>) {
         if (unit.is_to_all()) {
             share.each_grain([&](int i, uint32_t offset) {
                 chorale::multimem::store(unit.sink(0).address + offset, values[i]);
@@ -38,7 +39,7 @@ __device__ __forceinline__ void copy_unit(const Unit &unit)
 {
     chorale::cover_copy(thread_in_warp(), warp_size, unit.bytes, unit.bits, [&](auto share) {
         typename decltype(share)::packed values;
-        share.load(unit.source(0), values);
+        share.finish_load(share.load(unit.source(0), values), values);
         store_to_sinks(unit, share, values);
     });
 }
@@ -47,12 +48,15 @@ template <int Sources, typename Unit, typename Share>
 __device__ __forceinline__ void load_sources(const Unit &unit, uint32_t first, Share share,
                                              typename Share::packed (&values)[Sources])
 {
+    uint32_t loaded[Sources];
 #pragma unroll
     for (int i = 0; i < Sources; i++) {
         bool exists = i == 0 || first + i < unit.sources;
-        Share{share.first, share.stride, exists ? share.end : 0}.load(
-            unit.source(exists ? first + i : 0), values[i]);
+        loaded[i] = share.only_if(exists).load(unit.source(exists ? first + i : 0), values[i]);
     }
+#pragma unroll
+    for (int i = 0; i < Sources; i++)
+        share.finish_load(loaded[i], values[i]);
 }
 
 /* Reduces one thread's share, loading `Sources` sources at a time. `AreAll` promises that there are
@@ -84,16 +88,24 @@ __device__ __forceinline__ bool is_whole_vectors(const Unit &unit)
     return (unit.bits | unit.bytes) % chorale::vector_bytes == 0;
 }
 
-/* Reduces a unit of whole vectors, of up to UNIT_BYTES / Sources. `reduce` takes a share and fills
- * in its result. */
-template <int Sources, typename Unit, typename Reduce>
-__device__ __forceinline__ void reduce_vectors(const Unit &unit, Reduce reduce)
+/* `reduce` takes the share and fills in what goes to the sinks. */
+template <typename Unit, typename Share, typename Reduce>
+__device__ __forceinline__ void move_share(const Unit &unit, Share share, Reduce reduce)
 {
-    chorale::share<uint4[unit_vectors / Sources], chorale::vector_bytes> share = {
-        thread_in_warp() * chorale::vector_bytes, warp_size * chorale::vector_bytes, unit.bytes};
-    typename decltype(share)::packed result = {};
+    typename Share::packed result = {};
     reduce(share, result);
     store_to_sinks(unit, share, result);
+}
+
+/* The same for a unit of whole vectors, of up to UNIT_BYTES / Sources. */
+template <int Sources, typename Unit, typename Reduce>
+__device__ __forceinline__ void move_vectors(const Unit &unit, Reduce reduce)
+{
+    move_share(unit,
+               chorale::share<uint4[unit_vectors / Sources], chorale::vector_bytes>{
+                   thread_in_warp() * chorale::vector_bytes, warp_size * chorale::vector_bytes,
+                   unit.bytes},
+               reduce);
 }
 
 /* Reduces a unit of any alignment. It keeps `Vectors` loads from each of `Sources` in flight. */

@@ -19,9 +19,14 @@ namespace
 
 using chorale::load_units, chorale::store_units, chorale::unit_place;
 
-constexpr uint32_t batch = CHORALE_PACKET_BATCH;
+constexpr uint32_t row_warps = FUSED_THREADS / warp_size - 1; /* the last agrees with the peers */
 
 enum verdict : uint32_t { UNDECIDED, FUSED, ONE_BY_ONE, ABORTED };
+
+__device__ __forceinline__ bool is_last_warp()
+{
+    return threadIdx.x >= row_warps * warp_size;
+}
 
 /* A thread's unit of one row. */
 struct row_unit {
@@ -30,12 +35,6 @@ struct row_unit {
     uint32_t owner;        /* who reduces it for the others, or EVERY_RANK */
 
     __device__ __forceinline__ bool exists() const { return offset < call.hop.part_bytes; }
-
-    __device__ __forceinline__ uint32_t bits() const
-    {
-        return chorale::low_bits(call.hop.input) | chorale::low_bits(call.hop.output) |
-               call.hop.part_bytes;
-    }
 
     __device__ __forceinline__ unit_place input_for(uint32_t receiver, bool is_read) const
     {
@@ -54,6 +53,7 @@ struct row_unit {
 
 /* One block's part in one call of packet.h, which stands for calls [first, end) of the group. Each
  * thread carries the same units through every pass, so a call in place needs no barrier. */
+template <int Batch, bool IsCommon>
 class fused_calls
 {
   public:
@@ -62,6 +62,19 @@ class fused_calls
         : args(args), halves(halves), first(first), end(end), workers(workers),
           splits(args.splits && end - first > 1)
     {
+    }
+
+    /* Brings the first row's description and input into the caches. */
+    __device__ __forceinline__ void prefetch() const
+    {
+        each_row([&](const row_unit &unit) {
+            uint2 own[1];
+            load_units(
+                bits_of(unit),
+                [&](int) { return unit.input_for(args.job.rank, unit.call.hop.input); }, own);
+            ptx::need_now(own[0].x ^ own[0].y);
+            return false;
+        });
     }
 
     /* Returns false on abort. */
@@ -87,10 +100,19 @@ class fused_calls
     }
 
   private:
+    static constexpr uint32_t batch = Batch;
     const fused_args &args;
     const packet_halves &halves;
     const uint32_t first, end, workers;
     const bool splits;
+
+    static __device__ __forceinline__ uint32_t bits_of(const row_unit &unit)
+    {
+        const single_hop &hop = unit.call.hop;
+        return IsCommon
+                   ? 0
+                   : chorale::low_bits(hop.input) | chorale::low_bits(hop.output) | hop.part_bytes;
+    }
 
     __device__ __forceinline__ uint32_t call_with_row(uint32_t row) const
     {
@@ -106,11 +128,10 @@ class fused_calls
     template <typename Body>
     __device__ __forceinline__ bool each_row(Body body) const
     {
-        constexpr uint32_t warps = PACKET_THREADS / warp_size;
 #pragma unroll 1
-        for (uint32_t index = threadIdx.x / warp_size;; index += warps) {
+        for (uint32_t index = threadIdx.x / warp_size;; index += row_warps) {
             uint32_t row = args.first_rows[first] + index * workers + blockIdx.x;
-            if (row >= args.first_rows[end])
+            if (row >= args.first_rows[end] || is_last_warp())
                 return true;
             uint32_t number = call_with_row(row);
             const fused_call &call = args.calls[number];
@@ -121,7 +142,7 @@ class fused_calls
                        (row - args.first_rows[number]) * CHORALE_PACKET_ROW_BYTES +
                            thread_in_warp() * PACKET_UNIT_BYTES,
                        CHORALE_PACKET_HEAD_PAIRS + index * warp_size + thread_in_warp(),
-                       has_owner ? (index + index / warps) % args.job.size : EVERY_RANK}))
+                       has_owner ? (index + index / row_warps) % args.job.size : EVERY_RANK}))
                 return false;
         }
     }
@@ -151,7 +172,7 @@ class fused_calls
             const uint32_t peers = peers_among(receivers, start);
             uint2 values[batch];
             load_units(
-                unit.bits(), [&](int p) { return unit.input_for(start + p, peers >> p & 1); },
+                bits_of(unit), [&](int p) { return unit.input_for(start + p, peers >> p & 1); },
                 values);
             store(unit, start, peers, values);
         }
@@ -195,34 +216,40 @@ class fused_calls
         uint2 own[1], result[1], values[batch];
         partial_result partial = {};
         load_units(
-            unit.bits(),
+            bits_of(unit),
             [&](int) { return unit.input_for(rank, single_hop_includes(senders, rank)); }, own);
 #pragma unroll 1
         for (uint32_t start = 0; start < size; start += batch) {
             if (!await(unit, start, peers_among(senders, start), own[0], values))
                 return false;
-            if (reduces)
-                with_format(unit.call.vector_type, [&](auto format) {
-                    reduce_batch<decltype(format), true>(op, op == CHORALE_AVG ? size : 0, start,
-                                                         size, values, no_scales, partial,
-                                                         result[0]);
-                });
+            auto combine = [&](auto format) {
+                reduce_batch<decltype(format), true>(IsCommon ? CHORALE_SUM : op,
+                                                     op == CHORALE_AVG ? size : 0, start, size,
+                                                     values, no_scales, partial, result[0]);
+            };
+            if (reduces && IsCommon)
+                with_common_format(unit.call.vector_type, combine);
+            else if (reduces)
+                with_format(unit.call.vector_type, combine);
             else
                 store_units(
-                    unit.bits(),
+                    bits_of(unit),
                     [&](int p) {
                         return unit.output_from(
                             start + p, start + p < size && single_hop_includes(senders, start + p));
                     },
                     values);
         }
+        /* Any sooner, the next kernel could take multiprocessors that a peer on this GPU needs. */
+        if (senders == EVERY_RANK && end - first > 1)
+            ptx::let_next_kernel_start();
         if (!reduces)
             return true;
 #pragma unroll 1
         for (uint32_t start = 0; unit.owner == rank && start < size; start += batch)
             store(unit, start, peers_among(EVERY_RANK, start), result);
         store_units(
-            unit.bits(), [&](int) { return unit.output_from(0, true); }, result);
+            bits_of(unit), [&](int) { return unit.output_from(0, true); }, result);
         return true;
     }
 };
@@ -262,7 +289,7 @@ __device__ __forceinline__ verdict negotiate(const packet_halves &halves, uint64
     return is_refused ? ONE_BY_ONE : FUSED;
 }
 
-/* G1 to G3, for the first warp of each block, whose first thread gets the verdict. A block clears
+/* G1 to G3, for one warp of each block, whose first thread gets the verdict. A block clears
  * its copy for the next launch. */
 __device__ __forceinline__ verdict decide(const fused_args &args, const packet_halves &halves,
                                           const worker_state &worker)
@@ -283,18 +310,17 @@ __device__ __forceinline__ verdict decide(const fused_args &args, const packet_h
 
 __device__ __forceinline__ bool exchange_heads(const packet_halves &halves)
 {
-    if (threadIdx.x >= warp_size)
+    if (!is_last_warp())
         return true;
     send_to_peers(halves, count_pair, halves.signature.count);
     send_to_peers(halves, tag_pair, halves.signature.tag);
     return halves.check_heads(nullptr);
 }
 
-} // namespace
-
-extern "C" __global__ void __launch_bounds__(PACKET_THREADS, 1)
-    chorale_fused(const __grid_constant__ fused_args args)
+template <int Batch, bool IsCommon>
+__device__ __forceinline__ void run(const fused_args &args)
 {
+    using calls = fused_calls<Batch, IsCommon>;
     __shared__ packet_boxes boxes[MAX_GPU_RANKS];
     __shared__ verdict decided;
     if (threadIdx.x < args.job.size) {
@@ -309,16 +335,19 @@ extern "C" __global__ void __launch_bounds__(PACKET_THREADS, 1)
                              chorale_packet_flag(worker.packet_calls),
                              half_offset_of(worker, args.job.half_bytes)};
     };
-    if (threadIdx.x < warp_size) {
+    if (is_last_warp()) {
         verdict found = decide(args, halves_of(args.calls[0]), worker);
-        if (threadIdx.x == 0)
+        if (thread_in_warp() == 0)
             decided = found;
     }
+    calls(args, halves_of(args.calls[0]), 0, args.count, gridDim.x).prefetch();
     if (__syncthreads_or(worker.dead) || decided == ABORTED) {
         args.job.state.workers[blockIdx.x].dead = true;
         return;
     }
     const bool is_fused = decided == FUSED;
+    if (is_fused && gridDim.x == 1) /* the peers' only blocks are running */
+        ptx::let_next_kernel_start();
 #pragma unroll 1
     for (uint32_t first = 0, end; first < args.count; first = end) {
         end = is_fused ? args.count : first + 1;
@@ -327,7 +356,7 @@ extern "C" __global__ void __launch_bounds__(PACKET_THREADS, 1)
         if (blockIdx.x >= workers)
             continue;
         if ((!is_fused && __syncthreads_or(!exchange_heads(halves))) ||
-            __syncthreads_or(!fused_calls(args, halves, first, end, workers).run()))
+            __syncthreads_or(!calls(args, halves, first, end, workers).run()))
             return;
         bool scrubs = chorale_packet_scrub_is_due(worker.packet_calls++, 2);
         worker.calls += end - first;
@@ -343,3 +372,19 @@ extern "C" __global__ void __launch_bounds__(PACKET_THREADS, 1)
         }
     }
 }
+
+} // namespace
+
+/* A small call's time goes on fetching code, so the common builds leave out all but aligned copies
+ * and sums, and deal with fewer ranks at a time. */
+#define FUSED_KERNEL(name, batch, is_common) \
+    extern "C" __global__ void __launch_bounds__(FUSED_THREADS, 1) \
+        chorale_##name(const __grid_constant__ fused_args args) \
+    { \
+        run<batch, is_common>(args); \
+    }
+
+FUSED_KERNEL(fused, CHORALE_PACKET_BATCH, false)
+FUSED_KERNEL(common_fused_2, 2, true)
+FUSED_KERNEL(common_fused_4, 4, true)
+FUSED_KERNEL(common_fused_8, 8, true)

@@ -321,26 +321,43 @@ __device__ __forceinline__ void sum_vectors(const routed_unit<Ranks> &unit, uint
 }
 
 template <int Ranks>
-__device__ __forceinline__ void reduce_unit(const routed_unit<Ranks> &unit, uint32_t type)
+constexpr int batch_sources = Ranks < unit_vectors ? Ranks : unit_vectors;
+
+template <int Ranks, typename Share>
+__device__ __forceinline__ void sum_share(const routed_unit<Ranks> &unit, uint32_t type,
+                                          Share share, typename Share::packed &result)
 {
-    constexpr int batch = Ranks < unit_vectors ? Ranks : unit_vectors;
-    if (is_whole_vectors(unit)) {
-        reduce_vectors<batch>(unit, [&](auto share, auto &result) {
-            if constexpr (Ranks == batch)
-                sum_vectors<Ranks>(unit, type, share, result);
-            else
-                with_common_format(type, [&](auto format) {
-                    reduce_share<decltype(format), batch, false>(unit, share, result);
-                });
+    if constexpr (Ranks == batch_sources<Ranks>)
+        sum_vectors<Ranks>(unit, type, share, result);
+    else
+        with_common_format(type, [&](auto format) {
+            reduce_share<decltype(format), batch_sources<Ranks>, false>(unit, share, result);
         });
-        return;
-    }
-    with_common_format(type, [&](auto format) {
-        using Format = decltype(format);
-        constexpr int vectors = chorale::vectors_in_flight<sizeof(typename Format::stored)>;
-        constexpr int sources = Ranks < vectors ? Ranks : vectors;
-        reduce_elements<Format, sources, vectors / sources>(unit);
-    });
+}
+
+/* Returns false, and moves nothing, if `IsAligned` and the unit is not. */
+template <bool IsAligned, int Ranks>
+__device__ __forceinline__ bool move_unit(const routed_unit<Ranks> &unit, bool reduces,
+                                          uint32_t type)
+{
+    using shifted = chorale::shifted_share<unit_vectors / batch_sources<Ranks>>;
+    auto sum = [&](auto share, auto &result) { sum_share(unit, type, share, result); };
+    if (IsAligned && !is_whole_vectors(unit))
+        return false;
+    if (IsAligned && reduces)
+        move_vectors<batch_sources<Ranks>>(unit, sum);
+    else if (IsAligned)
+        move_vectors<1>(unit,
+                        [&](auto share, auto &values) { share.load(unit.source(0), values); });
+    else if (!reduces)
+        copy_unit(unit);
+    else if (unit.bytes == shifted::bytes)
+        move_share(unit, shifted{0, thread_in_warp()}, sum);
+    else
+        with_common_format(type, [&](auto format) {
+            reduce_elements<decltype(format), batch_sources<Ranks> / 2, 1>(unit);
+        });
+    return true;
 }
 
 /* The barrier that publishes the routes. Every warp calls it once. Returns whether the call goes
@@ -368,6 +385,28 @@ __device__ __forceinline__ bool await_work(block_state &block, uint32_t next, ui
     return false;
 }
 
+/* Returns false where move_unit() does. */
+template <bool IsAligned, int Ranks>
+__device__ __forceinline__ bool move_units(const intranode_args &args, block_state &block,
+                                           const route (*routes)[max_ends<Ranks>],
+                                           uint32_t copy_warp, uint32_t units, uint32_t &next)
+{
+    for (uint32_t index; await_work(block, next, units, index);) {
+        const intranode_step &step = args.steps[index];
+        const routed_unit<Ranks> unit(args, step, routes[index],
+                                      __shfl_sync(whole_warp, next, index));
+        if (!move_unit<IsAligned>(unit, step.reduces, args.call.operands.type))
+            return false;
+        __syncwarp();
+        if (step_of_thread() == index) {
+            next += copy_warps;
+            ptx::shared_store_release(&block.next[index][copy_warp], next); /* E3 */
+        }
+    }
+    return true;
+}
+
+/* Aligned units have a loop of their own, so that it spills no registers. */
 template <int Ranks>
 __device__ __forceinline__ void run_copy_warp(const intranode_args &args, block_state &block,
                                               const route (*routes)[max_ends<Ranks>],
@@ -376,20 +415,8 @@ __device__ __forceinline__ void run_copy_warp(const intranode_args &args, block_
     uint32_t next = copy_warp, units = args.steps[step_of_thread()].units;
     if (sync_block(false) && step_of_thread() != args.direct_step)
         units = 0;
-    for (uint32_t index; await_work(block, next, units, index);) {
-        const intranode_step &step = args.steps[index];
-        const routed_unit<Ranks> unit(args, step, routes[index],
-                                      __shfl_sync(whole_warp, next, index));
-        if (step.reduces)
-            reduce_unit<Ranks>(unit, args.call.operands.type);
-        else
-            copy_unit(unit);
-        __syncwarp();
-        if (step_of_thread() == index) {
-            next += copy_warps;
-            ptx::shared_store_release(&block.next[index][copy_warp], next); /* E3 */
-        }
-    }
+    if (!move_units<true, Ranks>(args, block, routes, copy_warp, units, next))
+        move_units<false, Ranks>(args, block, routes, copy_warp, units, next);
 }
 
 /* Writes a step's routes, and opens this thread's lanes unless the call goes direct. Returns

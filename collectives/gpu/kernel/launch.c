@@ -120,7 +120,7 @@ static struct call_args call_args_of(struct launcher *launcher, const struct cal
     args.part_bytes = ctx->links.all_mapped ? iter->plan->part_bytes : 0;
     args.tiling = *iter->tiling;
     memcpy(args.lanes, ctx->layout.lanes, sizeof args.lanes);
-    args.may_go_direct = exec_find_keys(ctx, call, iter->plan, &args.keys);
+    args.may_go_direct = exec_find_keys(ctx, call, iter->plan, launcher->is_captured, &args.keys);
     args.opening_lane_class =
         args.may_go_direct ? (uint8_t)direct_opening_lane_class(iter->plan) : 0;
     return args;
@@ -216,17 +216,25 @@ chorale_status launch_fused(struct gpu_executor *base, const struct call *calls,
                               fusion->count,
                               .splits = fusion->splits};
     memcpy(args.first_rows, fusion->first_rows, (args.count + 1) * sizeof *args.first_rows);
+    bool are_common = true;
     for (uint32_t i = 0; i < args.count; i++) {
+        const struct single_hop *hop = &fusion->hops[i];
         struct operands operands = operands_of(&calls[i], args.job.size);
-        args.calls[i] = (struct fused_call){
-            fusion->hops[i],        (uint32_t)operands.signature.tag,
-            fusion->own_workers[i], (uint8_t)__builtin_ctz(operands.element_bytes),
-            operands.vector_type,   operands.op};
+        args.calls[i] = (struct fused_call){*hop,
+                                            (uint32_t)operands.signature.tag,
+                                            fusion->own_workers[i],
+                                            (uint8_t)__builtin_ctz(operands.element_bytes),
+                                            operands.vector_type,
+                                            operands.op};
+        are_common &= (!hop->reduces || operands_are_common_sum(&operands)) &&
+                      ((uintptr_t)hop->input | (uintptr_t)hop->output | hop->part_bytes) %
+                              PACKET_UNIT_BYTES ==
+                          0;
         args.digest = hash_bytes(args.digest, &operands.signature, sizeof operands.signature);
     }
     struct kernel_executor *executor = (struct kernel_executor *)base;
-    return launch(executor, executor->kernels.fused, fusion->workers, PACKET_THREADS,
-                  (void *[]){&args});
+    return launch(executor, are_common ? executor->kernels.common_fused : executor->kernels.fused,
+                  fusion->workers, FUSED_THREADS, (void *[]){&args});
 }
 
 chorale_status launch_transfers(struct gpu_executor *base, const struct batch *batch)

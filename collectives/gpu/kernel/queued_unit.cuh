@@ -79,7 +79,7 @@ class queued_unit
     __device__ __forceinline__ void sum_in_switch(uint32_t type) const
     {
         namespace multimem = chorale::multimem;
-        reduce_vectors<1>(*this, [&](auto share, auto &result) {
+        move_vectors<1>(*this, [&](auto share, auto &result) {
             share.each_grain([&](int i, uint32_t offset) {
                 const char *all = source(0).address + offset;
                 result[i] = type == CHORALE_FLOAT32    ? multimem::load_sum<CHORALE_FLOAT32>(all)
@@ -92,7 +92,7 @@ class queued_unit
     template <int Sources>
     __device__ __forceinline__ void reduce(uint32_t type) const
     {
-        reduce_vectors<Sources>(*this, [&](auto share, auto &result) {
+        move_vectors<Sources>(*this, [&](auto share, auto &result) {
             with_format(type, [&](auto format) {
                 using Format = decltype(format);
                 if constexpr (sizeof(typename Format::stored) > 1)

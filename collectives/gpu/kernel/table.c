@@ -56,6 +56,8 @@ chorale_status kernel_table_load(const struct device *device, uint32_t ranks,
         {ranks > MAX_FAN ? wide_pipeline_fatbin : pipeline_fatbin,
          ranks > MAX_FAN ? "wide_pipeline" : "pipeline", 0, &table->pipeline},
         {fused_fatbin, "fused", 0, &table->fused},
+        {fused_fatbin, "common_fused", (uint32_t)min_u64(capacity, CHORALE_PACKET_BATCH),
+         &table->common_fused},
         {stepwise_fatbin, "stepwise", 0, &table->stepwise},
         {gate_fatbin, "gate", 0, &table->gate},
         {skip_fatbin, "skip", 0, &table->skip}};

@@ -11,7 +11,7 @@
 struct kernel_table {
     uint32_t capacity; /* in ranks, of the next two */
     CUfunction intranode, packets[PACKET_SCOPES];
-    CUfunction pipeline, stepwise, fused, gate, skip;
+    CUfunction pipeline, stepwise, fused, common_fused, gate, skip;
     CUfunction small_transfers[SMALL_SCOPES], few_transfers, transfers;
     CUfunction multicast, multicast_self_test;
     int ptx_version;

@@ -82,7 +82,7 @@ CHORALE_INLINE void chorale_crew_copy(struct chorale_crew crew, struct chorale_e
     uint32_t bits = chorale::low_bits(from.address) | chorale::low_bits(to.address);
     auto move = [&](auto share) {
         typename decltype(share)::packed values;
-        share.load(from, values);
+        share.finish_load(share.load(from, values), values);
         share.store(to, values);
     };
     if (!crew.barrier && crew.size == 1)

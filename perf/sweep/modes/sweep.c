@@ -12,6 +12,7 @@
 #include "perf/sweep/table.h"
 #include "perf/sweep/types.h"
 
+#define MAX_GROUP_BYTES (64 * MIB)
 #define FIRST_CALL_BYTES 256
 
 struct sweep {
@@ -69,7 +70,9 @@ static void open_buffers(struct sweep *sweep)
             sweep->allocator = options->contenders[i];
         varies |= options->contenders[i]->vary != NULL;
     }
-    size_t bytes = options->max_bytes ? options->max_bytes : 1;
+    /* The calls of a group would otherwise share buffers, and have to run one after another. */
+    size_t bytes = max_u64(options->max_bytes, 1);
+    bytes *= clamp_u64(MAX_GROUP_BYTES / bytes, 1, (uint64_t)options->calls_per_group);
     if (varies)
         bytes += (size_t)job.size * sizeof(uint64_t);
     for (int local = 0; local < job.locals; local++)

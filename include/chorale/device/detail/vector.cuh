@@ -5,7 +5,7 @@
 
 #include <string.h>
 
-#include "../ptx.cuh"
+#include "shifted.cuh"
 
 namespace chorale
 {
@@ -32,8 +32,13 @@ struct share {
     static constexpr int grains = sizeof(Packed) / Grain;
     uint32_t first, stride, end;
 
+    __device__ __forceinline__ share only_if(bool condition) const
+    {
+        return {first, stride, condition ? end : 0};
+    }
+
     template <typename Place>
-    __device__ __forceinline__ void load(Place from, Packed &values) const
+    __device__ __forceinline__ uint32_t load(Place from, Packed &values) const
     {
         ptx::word<Grain> words[grains] = {};
 #pragma unroll
@@ -43,6 +48,11 @@ struct share {
 #pragma unroll
         for (int i = 0; i < grains; i++)
             memcpy(reinterpret_cast<char *>(&values) + i * Grain, &words[i], Grain);
+        return 0;
+    }
+
+    __device__ __forceinline__ void finish_load(uint32_t, Packed &) const
+    {
     }
 
     template <typename Place>
@@ -75,38 +85,52 @@ struct share {
 };
 
 /* Calls `body` with the shares of one of `threads`, which are whole warps, until they have covered
- * `bytes` between them. Neighbours take neighbouring grains, so that small ones coalesce too.
- * A lone thread is a warp of 1. */
+ * the span from `start` to `bytes`. Neighbours take neighbouring grains, so that small ones
+ * coalesce too. A lone thread is a warp of 1. */
 template <int Vectors, int Grain, uint32_t warp = 32, typename Body>
-__device__ __forceinline__ void cover(uint32_t thread, uint32_t threads, uint32_t bytes, Body body)
+__device__ __forceinline__ void cover(uint32_t thread, uint32_t threads, uint32_t bytes, Body body,
+                                      uint32_t start = 0)
 {
     constexpr uint32_t thread_bytes = Vectors * vector_bytes;
-    uint32_t at = thread / warp * warp * thread_bytes;
+    uint32_t at = start + thread / warp * warp * thread_bytes;
 #pragma unroll 1
     do
         body(share<uint4[Vectors], Grain>{at + thread % warp * Grain, warp * Grain, bytes});
     while ((at += threads * thread_bytes) < bytes);
 }
 
-/* How many vectors a thread keeps in flight, in no more than 32 loads. */
+/* How many vectors a thread keeps in flight. Smaller grains serve only the ends of spans. */
 template <int Grain>
-constexpr int vectors_in_flight = Grain < 4 ? 2 * Grain : 8;
+constexpr int vectors_in_flight = Grain == vector_bytes ? 8
+                                  : Grain < 4           ? Grain
+                                                        : 4;
 
 /* cover() for a copy, in the largest grains that the alignment allows. `bits` joins the addresses
- * by `|`. */
+ * by `|`. `body` must call finish_load(). */
 template <uint32_t warp = 32, typename Body>
 __device__ __forceinline__ void cover_copy(uint32_t thread, uint32_t threads, uint32_t bytes,
                                            uint32_t bits, Body body)
 {
+    constexpr int vectors = vectors_in_flight<vector_bytes>;
     bits |= bytes;
     if (bits % vector_bytes == 0)
-        cover<vectors_in_flight<vector_bytes>, vector_bytes, warp>(thread, threads, bytes, body);
-    else if (bits % 4 == 0)
-        cover<vectors_in_flight<4>, 4, warp>(thread, threads, bytes, body);
+        return cover<vectors, vector_bytes, warp>(thread, threads, bytes, body);
+    uint32_t start = 0;
+    if constexpr (warp > 1) {
+        constexpr uint32_t span = shifted_share<vectors / 2>::bytes;
+        start = bytes / span * span;
+#pragma unroll 1
+        for (uint32_t at = thread / warp * span; at < start; at += threads / warp * span)
+            body(shifted_share<vectors / 2>{at, thread % warp});
+        if (start == bytes)
+            return;
+    }
+    if (bits % 4 == 0)
+        cover<vectors_in_flight<4>, 4, warp>(thread, threads, bytes, body, start);
     else if (bits % 2 == 0)
-        cover<vectors_in_flight<2>, 2, warp>(thread, threads, bytes, body);
+        cover<vectors_in_flight<2>, 2, warp>(thread, threads, bytes, body, start);
     else
-        cover<vectors_in_flight<1>, 1, warp>(thread, threads, bytes, body);
+        cover<vectors_in_flight<1>, 1, warp>(thread, threads, bytes, body, start);
 }
 
 __device__ __forceinline__ uint32_t low_bits(const void *address)
