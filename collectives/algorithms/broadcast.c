@@ -33,6 +33,10 @@ static void send_from_root(const struct hierarchy *hierarchy, const struct call 
     struct plan *plan = hierarchy->plan;
     bool in_place = plan_is_in_place(plan, call),
          owns_all = hierarchy->height && hierarchy->levels == 1;
+    const struct step own_copy = {.parts = hierarchy->parts[0]};
+    /* Kernels prefer later steps, and this one is always ready, so it would hold up the others. */
+    if (!in_place && !owns_all && hierarchy->levels == 1)
+        plan_add_step(plan, &own_copy);
     hierarchy_send_to_owners(hierarchy, (struct step){0}, 0);
     if (hierarchy->height)
         plan_add_step(plan, &(struct step){.to = side_of_team(
@@ -41,8 +45,8 @@ static void send_from_root(const struct hierarchy *hierarchy, const struct call 
                                            .parts = hierarchy->parts[1]});
     if (hierarchy->height && !owns_all)
         hierarchy_send_to_owners(hierarchy, (struct step){0}, 1);
-    if (!in_place && !owns_all)
-        plan_add_step(plan, &(struct step){.parts = hierarchy->parts[0]});
+    if (!in_place && hierarchy->levels > 1)
+        plan_add_step(plan, &own_copy);
 }
 
 /* The parts that come from the root's unit go both ways: down to the team, and further up. */

@@ -41,7 +41,7 @@ static chorale_status prepare_plan(struct run *run, const struct call *call)
     run->staged_slice_bytes = run->tiling.slice_bytes;
     run->shared_lanes = link_table_shared_lanes(&ctx->link_table, ctx->link_table.table, kind);
     /* In place, the output has just been read and is in cache anyway. */
-    run->streams_output = distance && run->plan.message_bytes >= ctx->job.settings.stream_bytes;
+    run->streams_output = distance && run->plan.message_bytes >= ctx->layout.stream_bytes;
     return link_table_require_plan(&ctx->link_table, &run->plan, kind);
 }
 

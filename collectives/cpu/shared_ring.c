@@ -278,7 +278,7 @@ bool shared_ring_start(struct shared_ring *ring, const struct call *call,
     ring->signature = signature;
     ring->hop = single_hop_of(call);
     ring->bytes_left = single_hop_is_broadcast(call) ? call_input_bytes(call, job->size) : 0;
-    ring->streams_output = ring->bytes_left && ring->bytes_left >= job->settings.stream_bytes;
+    ring->streams_output = ring->bytes_left && ring->bytes_left >= ctx->layout.stream_bytes;
     if (ring->bytes_left)
         take_piece(ring);
     bool splits = single_hop_can_split(&ring->hop) &&

@@ -8,7 +8,7 @@
 /* What one rank does in a call. Each pair of values is for receiving, and for sending. */
 struct load {
     uint32_t rank;
-    bool multicasts_packets;
+    bool multicasts_packets, is_broadcast;
     double copied_bytes; /* half of all that it loads and stores */
     double lane_bytes, step_bytes;
     double
@@ -118,10 +118,15 @@ static double links_us(const struct inbox_layout *layout, const struct load *loa
                   network_us * network_ranks);
 }
 
+static double core_gb_s(uint64_t message_bytes)
+{
+    return message_bytes > CORE_CACHED_BYTES ? CORE_UNCACHED_GB_S : CORE_GB_S;
+}
+
 static double core_us(const struct inbox_layout *layout, const struct load *load,
                       uint64_t message_bytes)
 {
-    double gb_s = message_bytes > CORE_CACHED_BYTES ? CORE_UNCACHED_GB_S : CORE_GB_S;
+    double gb_s = core_gb_s(message_bytes);
     double saved_bytes = layout->has_shared_slots ? load->shared_bytes / 2 : 0;
     double slices = load->polled_bytes / layout->lanes[LANES_UP].slot_bytes;
     return load->hops * (CORE_HOP_US + CORE_PEER_US * load->peers) +
@@ -130,11 +135,13 @@ static double core_us(const struct inbox_layout *layout, const struct load *load
                   links_us(layout, load));
 }
 
-/* Each hop reads one entry of every sender, all at once. */
-static double ring_us(const struct load *load)
+/* Each hop reads one entry of every sender, all at once. A broadcast overlaps writing and reading.
+ */
+static double ring_us(const struct load *load, uint64_t message_bytes)
 {
     return RING_START_US + load->hops * (RING_HOP_US + RING_PEER_US * load->peers) +
-           time_us(load->lane_bytes - load->shared_bytes, RING_GB_S);
+           time_us(load->lane_bytes - load->shared_bytes,
+                   load->is_broadcast ? core_gb_s(message_bytes) : RING_GB_S);
 }
 
 static double lanes_us(const struct inbox_layout *layout, const struct load *load, uint32_t blocks)
@@ -169,7 +176,7 @@ static double total_us(const struct inbox_layout *layout, const struct load *loa
     double network_us =
         load->network_hops * larger(layout->costs.network.hop_us, layout->costs.worst.hop_us);
     return network_us + (layout->on_gpu ? (as_packets ? packets_us : lanes_us)(layout, load, blocks)
-                         : as_packets   ? ring_us(load)
+                         : as_packets   ? ring_us(load, message_bytes)
                                         : core_us(layout, load, message_bytes));
 }
 
@@ -180,6 +187,7 @@ double cost_of_plan_us(const struct inbox_layout *layout, const struct rank_tabl
     const struct tiling tiling = inbox_tiling(layout, plan);
     const struct plan_iter iter = {plan, &tiling, call->extents, table->part_ranks, 0};
     struct load load = {table->rank, .peers = layout->costs.topology->domains.largest - 1};
+    load.is_broadcast = single_hop_is_broadcast(call);
     load.multicasts_packets = call->multicast && call->as_packets;
     for (const struct step *step = plan->steps; step < plan->steps + plan->step_count; step++)
         add_step(layout, table, &iter, step, &load, traffic);

@@ -57,17 +57,22 @@ static bool add_if_independent(struct footprint *seen, uint32_t count, const str
     return true;
 }
 
-/* The workers that the call takes by itself, or 0 unless it then goes as packets in one hop. */
-static uint16_t single_hop_workers(const struct exec_context *ctx, const struct call *call)
+static bool can_split(const struct single_hop *hop)
 {
-    const struct collective_traits *traits = &collective_traits[call->collective];
+    return single_hop_can_split(hop) && hop->receiver == EVERY_RANK;
+}
+
+/* Finds how the call runs by itself. Returns false if the fused kernel could not do the same. */
+static bool plan_alone(const struct exec_context *ctx, const struct call *call,
+                       struct fusion_member *member)
+{
+    const struct single_hop *hop = &member->hop;
     struct plan plan;
     plan_call(&ctx->planner, call, &plan);
-    bool has_owners = traits->input != HOLDS_ALL && traits->output != HOLDS_ALL &&
-                      plan.message_bytes > planner_one_shot_bytes(&ctx->planner, call);
-    return !has_owners && exec_starts_as_packets(ctx, call, &plan)
-               ? inbox_tiling(&ctx->layout, &plan).workers
-               : 0;
+    member->own_workers = inbox_tiling(&ctx->layout, &plan).workers;
+    member->splits_alone = !hop->input_has_parts && !hop->output_has_parts &&
+                           plan.message_bytes > planner_one_shot_bytes(&ctx->planner, call);
+    return exec_starts_as_packets(ctx, call, &plan) && (!member->splits_alone || can_split(hop));
 }
 
 static bool is_plain(const struct call *call)
@@ -76,64 +81,98 @@ static bool is_plain(const struct call *call)
            call->op != OP_PREMUL_SUM;
 }
 
-/* An allreduce that moves as much as those rows. */
-static struct call call_of_rows(uint32_t rows)
+/* Takes the first calls that could be fused if there were room. */
+static void list_members(const struct exec_context *ctx, const struct call *calls, uint32_t count,
+                         struct fusion *fusion)
 {
-    return (struct call){ALLREDUCE, CHORALE_UINT8, CHORALE_SUM,
-                         .output = chorale_address((uint64_t)1 << 60),
-                         .count = (uint64_t)rows * CHORALE_PACKET_ROW_BYTES};
+    struct footprint seen;
+    seen.all_inputs = seen.all_outputs = (struct span){UINTPTR_MAX, 0};
+    for (fusion->count = 0; fusion->count < min_u64(count, MAX_FUSED_CALLS); fusion->count++) {
+        const struct call *call = &calls[fusion->count];
+        struct fusion_member *member = &fusion->members[fusion->count];
+        if (!is_plain(call))
+            return;
+        bool repeats = fusion->count && chorale_signature_equal(signature_of_call(call),
+                                                                signature_of_call(call - 1));
+        if (repeats)
+            *member = member[-1];
+        member->hop = single_hop_of(call);
+        if ((!repeats && !plan_alone(ctx, call, member)) ||
+            !add_if_independent(&seen, fusion->count, &member->hop, ctx->job.size))
+            return;
+    }
 }
 
-/* Two ranks would send as much either way. */
-static bool gains_by_splitting(struct exec_context *ctx, uint32_t rows)
+static struct call allreduce_of(uint64_t bytes)
 {
-    struct call all = call_of_rows(rows);
-    return ctx->job.size > 2 && model_choose(&ctx->model, &all) == CHORALE_OK &&
-           all.count > planner_one_shot_bytes(&ctx->planner, &all);
+    return (struct call){ALLREDUCE, CHORALE_UINT8, CHORALE_SUM,
+                         .output = chorale_address((uint64_t)1 << 60), .count = bytes};
+}
+
+/* Splits the reductions if one allreduce of all their bytes would be, and their shares fill half
+ * a row. Two ranks would send as much either way. */
+static void choose_shares(struct exec_context *ctx, struct fusion *fusion)
+{
+    const uint32_t ranks = ctx->job.size, least_bytes = ranks * CHORALE_PACKET_ROW_BYTES / 2;
+    struct fusion_member *const end = fusion->members + fusion->count;
+    struct call all = allreduce_of(0);
+    for (const struct fusion_member *each = fusion->members; each < end; each++)
+        all.count +=
+            can_split(&each->hop) && each->hop.part_bytes >= least_bytes ? each->hop.part_bytes : 0;
+    bool splits = ranks > 2 && all.count && model_choose(&ctx->model, &all) == CHORALE_OK &&
+                  all.count > planner_one_shot_bytes(&ctx->planner, &all);
+    for (struct fusion_member *each = fusion->members; each < end; each++)
+        each->share_bytes = each->splits_alone || (splits && can_split(&each->hop) &&
+                                                   each->hop.part_bytes >= least_bytes)
+                                ? (uint32_t)chorale_tile_stride(each->hop.part_bytes, ranks)
+                                : 0;
+}
+
+/* Keeps the members that fit the boxes, of which reduced shares take one half. */
+static void fit_boxes(const struct inbox_layout *layout, struct fusion *fusion)
+{
+    uint64_t rows = 0, worker_rows = layout->packet_rows, workers = 1;
+    for (uint32_t i = 0; i < fusion->count; i++) {
+        const struct fusion_member *member = &fusion->members[i];
+        uint64_t bytes = member->share_bytes ? member->share_bytes : member->hop.part_bytes;
+        uint64_t all_rows = rows + divide_up(bytes, CHORALE_PACKET_ROW_BYTES);
+        uint64_t room = member->share_bytes ? layout->packet_rows / 2 : worker_rows;
+        if (all_rows > min_u64(layout->workers * room, UINT16_MAX)) {
+            fusion->count = i;
+            break;
+        }
+        rows = all_rows;
+        worker_rows = room;
+        workers = max_u64(workers, member->own_workers);
+    }
+    fusion->workers = (uint32_t)clamp_u64(divide_up(rows, min_u64(worker_rows, ROWS_PER_WORKER)),
+                                          workers, layout->workers);
 }
 
 bool fusion_find(struct exec_context *ctx, const struct call *calls, uint32_t count,
                  struct fusion *fusion)
 {
-    const struct inbox_layout *layout = &ctx->layout;
-    if (count < MIN_FUSED_CALLS || !layout->packet_rows || ctx->links.flag_links)
+    if (count < MIN_FUSED_CALLS || !ctx->layout.packet_rows || ctx->links.flag_links)
         return false;
-    const uint64_t max_rows = min_u64((uint64_t)layout->workers * layout->packet_rows, UINT16_MAX);
-    struct footprint seen;
-    seen.all_inputs = seen.all_outputs = (struct span){UINTPTR_MAX, 0};
-    uint32_t taken = 0, split_rows = 0, workers = 0;
-    for (fusion->first_rows[0] = 0; taken < min_u64(count, MAX_FUSED_CALLS); taken++) {
-        const struct call *call = &calls[taken];
-        if (!is_plain(call))
-            break;
-        bool repeats =
-            taken && chorale_signature_equal(signature_of_call(call), signature_of_call(call - 1));
-        uint16_t own = repeats ? fusion->own_workers[taken - 1] : single_hop_workers(ctx, call);
-        const struct single_hop hop = fusion->hops[taken] = single_hop_of(call);
-        uint32_t rows = (uint32_t)divide_up(hop.part_bytes, CHORALE_PACKET_ROW_BYTES);
-        if (!own || fusion->first_rows[taken] + rows > max_rows ||
-            !add_if_independent(&seen, taken, &hop, ctx->job.size))
-            break;
-        fusion->own_workers[taken] = own;
-        fusion->first_rows[taken + 1] = (uint16_t)(fusion->first_rows[taken] + rows);
-        split_rows += single_hop_can_split(&hop) && hop.receiver == EVERY_RANK ? rows : 0;
-        workers = (uint32_t)max_u64(workers, own);
-    }
-    if (taken < MIN_FUSED_CALLS)
+    list_members(ctx, calls, count, fusion);
+    if (fusion->count < MIN_FUSED_CALLS)
         return false;
-    fusion->count = taken;
-    fusion->workers = (uint32_t)clamp_u64(divide_up(fusion->first_rows[taken], ROWS_PER_WORKER),
-                                          workers, layout->workers);
-    fusion->splits = gains_by_splitting(ctx, split_rows);
-    return true;
+    choose_shares(ctx, fusion);
+    fit_boxes(&ctx->layout, fusion);
+    return fusion->count >= MIN_FUSED_CALLS;
 }
 
-/* The agreement costs as much as a barrier. */
+/* As a barrier for the agreement, and then one allreduce that sends as many rows. */
 double fusion_estimate_us(const struct exec_context *ctx, const struct fusion *fusion)
 {
-    struct call all = call_of_rows(fusion->first_rows[fusion->count]), barrier = call_of_rows(0);
-    all.form = fusion->splits ? FORM_SPLIT : FORM_ONE_SHOT;
-    barrier.form = FORM_ONE_SHOT;
+    struct call all = allreduce_of(0), barrier = allreduce_of(0);
+    all.form = barrier.form = FORM_ONE_SHOT;
     all.as_packets = barrier.as_packets = true;
+    for (const struct fusion_member *each = fusion->members; each < fusion->members + fusion->count;
+         each++) {
+        all.count += (uint64_t)fusion_rows(each, each->share_bytes) * CHORALE_PACKET_ROW_BYTES;
+        all.form = each->share_bytes ? FORM_SPLIT : all.form;
+    }
+    all.count *= all.form == FORM_SPLIT ? ctx->job.size : 1;
     return model_estimate_us(&ctx->model, &barrier) + model_estimate_us(&ctx->model, &all);
 }

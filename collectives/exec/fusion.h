@@ -1,20 +1,31 @@
 /* Chooses which of a group's collectives share one launch on GPU ranks. Those are small ones in a
- * row, each of which would by itself go as packets in a single hop, and whose buffers are
- * independent. Ranks need not choose alike; see collectives/gpu/kernel/fused.cu. */
+ * row, each of which would by itself go as packets in a single hop or as a split allreduce, and
+ * whose buffers are independent. Ranks need not choose alike; see collectives/gpu/kernel/fused.cu.
+ */
 #ifndef COLLECTIVES_EXEC_FUSION_H
 #define COLLECTIVES_EXEC_FUSION_H
 
 #include "collectives/exec/executor.h"
 #include "collectives/plan/single_hop.h"
 
-struct fusion {
-    uint32_t count;
-    uint32_t workers;
-    bool splits; /* the reductions that all ranks receive are shared out, at the cost of a hop */
-    struct single_hop hops[MAX_FUSED_CALLS];
-    uint16_t own_workers[MAX_FUSED_CALLS];    /* of each call by itself */
-    uint16_t first_rows[MAX_FUSED_CALLS + 1]; /* of packets, with the parts laid end to end */
+struct fusion_member {
+    struct single_hop hop;
+    uint32_t share_bytes; /* if not 0, each rank reduces so much, and a second hop collects it */
+    uint16_t own_workers; /* this and the next are of the call by itself */
+    bool splits_alone;
 };
+
+struct fusion {
+    uint32_t count, workers;
+    struct fusion_member members[MAX_FUSED_CALLS];
+};
+
+/* The rows of packets that go to one peer in a hop. */
+static inline uint16_t fusion_rows(const struct fusion_member *member, bool splits)
+{
+    return (uint16_t)divide_up(splits ? member->share_bytes : member->hop.part_bytes,
+                               CHORALE_PACKET_ROW_BYTES);
+}
 
 /* Fuses some of the first calls. Returns false if the first runs by itself. */
 bool fusion_find(struct exec_context *ctx, const struct call *calls, uint32_t count,

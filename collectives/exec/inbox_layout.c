@@ -46,7 +46,11 @@
 
 #define DEFAULT_MAX_BLOCKS 32
 #define DEFAULT_PACKET_BYTES (1280 * KIB)
-#define DEFAULT_RING_HALF_BYTES (128 * KIB)
+#define DEFAULT_RING_HALF_BYTES (512 * KIB)
+
+/* A node's outputs of more than this in all would leave its caches before they are read. */
+#define CACHED_OUTPUT_BYTES (32 * MIB)
+#define MIN_STREAMED_OUTPUT_BYTES (2 * MIB)
 
 /* More than the deepest lane, and few enough that a short test gets across. */
 #define COUNTS_BEFORE_WRAP 80
@@ -217,6 +221,10 @@ static void lay_out_cpu_slots(const struct job *job, struct inbox_layout *layout
     if (layout->on_gpu)
         return;
     const struct chorale_lane_set *set = &layout->lanes[LANES_UP];
+    layout->stream_bytes =
+        setting_or(job->settings.stream_bytes,
+                   max_u64(CACHED_OUTPUT_BYTES / max_u64(job->topology.nodes.largest, 2),
+                           MIN_STREAMED_OUTPUT_BYTES));
     layout->spare_slots_offset = layout->inbox_bytes;
     layout->spare_slots = MAX_SPARE_SLOTS;
     layout->inbox_bytes += (size_t)layout->spare_slots * set->slot_bytes;

@@ -64,7 +64,7 @@ struct inbox_layout {
     uint32_t ring_half_bytes; /* the largest input that the ring takes; 0 if there is none */
 
     uint64_t first_count; /* the starting value of every counter */
-    uint64_t one_shot_bytes;
+    uint64_t one_shot_bytes, stream_bytes;
     struct net_layout net;
     uint64_t processes[MAX_GPU_RANKS]; /* of the node's first ranks; see host_process_token() */
 };

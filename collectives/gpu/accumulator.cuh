@@ -43,7 +43,7 @@ struct float_format {
     static __device__ __forceinline__ float maximum(float a, float b) { return f32_max(a, b); }
     static __device__ __forceinline__ double minimum(double a, double b) { return f64_min(a, b); }
     static __device__ __forceinline__ double maximum(double a, double b) { return f64_max(a, b); }
-    static __device__ __forceinline__ wide divide(wide a, uint32_t n)
+    static __device__ __noinline__ wide divide(wide a, uint32_t n)
     {
         return a / static_cast<wide>(n);
     }
@@ -169,11 +169,8 @@ class accumulator
     /* Divides unless `divisor` is 0, and rounds. */
     __device__ __forceinline__ void finish(uint32_t divisor, Packed &packed)
     {
-        if (divisor) {
-#pragma unroll
-            for (wide &value : values)
-                value = Format::divide(value, divisor);
-        }
+        if (divisor)
+            divide(divisor);
         stored elements[count];
 #pragma unroll
         for (int i = 0; i < count; i++)
@@ -185,6 +182,21 @@ class accumulator
     using stored = typename Format::stored;
     using wide = typename Format::wide;
     static constexpr int count = sizeof(Packed) / sizeof(stored);
+
+    /* A power of two has an exact inverse, so a product gives the quotient's bits. */
+    __device__ __forceinline__ void divide(uint32_t divisor)
+    {
+        if (std::is_floating_point_v<wide> && __popc(divisor) == 1) {
+            const wide inverse = Format::divide(1, divisor);
+#pragma unroll
+            for (wide &value : values)
+                value = Format::product(value, inverse);
+            return;
+        }
+#pragma unroll
+        for (wide &value : values)
+            value = Format::divide(value, divisor);
+    }
 
     static __device__ __forceinline__ wide widen_scale(uint64_t bits)
     {

@@ -92,9 +92,9 @@ Test(fused, many_reductions_are_shared_out)
     struct call calls[12];
     ranks_join((struct setup){4, PACKETS});
     for (int i = 0; i < (int)LENGTH(calls); i++)
-        calls[i] = call_prepare((struct call){i == 5 ? REDUCE : ALLREDUCE, 900 + i,
-                                              CHORALE_BFLOAT16, i % 2 ? CHORALE_AVG : CHORALE_SUM,
-                                              .is_in_place = i % 3 == 0});
+        calls[i] = call_prepare((struct call){
+            i == 5 ? REDUCE : ALLREDUCE, i % 4 ? 900 + i : 10 + 250 * i, CHORALE_BFLOAT16,
+            i % 2 ? CHORALE_AVG : CHORALE_SUM, .is_in_place = i % 3 == 0});
     run_group(calls, LENGTH(calls), "fused");
     ranks_leave();
 }
@@ -107,6 +107,9 @@ Test(fused, ranks_may_group_their_calls_differently)
     for (size_t i = 0; i < LENGTH(groups); i++) {
         struct call calls[12];
         prepare_mixture(calls, LENGTH(calls), 3000);
+        calls[2] =
+            call_prepare((struct call){ALLREDUCE, 3501, CHORALE_FLOAT32}); /* split by itself */
+        calls[9] = call_prepare((struct call){ALLREDUCE, 500, CHORALE_FLOAT32}); /* only if fused */
         for (int rank = 0; rank < ranks.size; rank++)
             make_in_groups(calls, LENGTH(calls), groups[i][rank], rank);
         model_and_check(calls, LENGTH(calls));

@@ -1,7 +1,7 @@
 /* Delays and reorders a block's remote stores. A held store becomes visible when the block fences,
- * when a later store takes its place, at a poll once it is due, or after the kernel. Stores to one
- * address share a place, and so keep their order, which is all that PTX promises between fences.
- * Part of hooks.cuh. */
+ * when a later store takes its place, once it is due, or after the kernel; see release.cu. Stores
+ * to one address share a place, and so keep their order, which is all that PTX promises between
+ * fences. Part of hooks.cuh. */
 #ifndef TEST_LINKS_HELD_STORES_CUH
 #define TEST_LINKS_HELD_STORES_CUH
 
@@ -76,7 +76,7 @@ static __device__ __noinline__ bool try_replace(held_store &place, uint64_t addr
  * turn, one fence of a warp would last milliseconds. */
 __device__ __forceinline__ void release(held_store &place, uint64_t address)
 {
-    while (real_load_acquire(&place.address) == address && !try_replace(place, 0, {}, 0))
+    while (load_acquire(&place.address) == address && !try_replace(place, 0, {}, 0))
         ;
 }
 
@@ -88,14 +88,14 @@ __device__ __forceinline__ bool hold_store(uint64_t address, ulonglong2 value, u
     if (!is_semaphore && hash / HELD_STORES % held_data_share)
         return false;
     held_store &place = links_of_block().held[hash % HELD_STORES];
-    if (uint64_t held = real_load_acquire(&place.address); (held ^ address) < sizeof value)
+    if (uint64_t held = load_acquire(&place.address); (held ^ address) < sizeof value)
         release(place, held);
     return try_replace(place, address, value, bytes);
 }
 
 __device__ __forceinline__ void release_if_held(held_store &place)
 {
-    if (uint64_t held = real_load_acquire(&place.address))
+    if (uint64_t held = load_acquire(&place.address))
         release(place, held);
 }
 
@@ -104,17 +104,6 @@ __device__ __forceinline__ void release_stores_of_block()
 #pragma unroll 1
     for (held_store &place : links_of_block().held)
         release_if_held(place);
-}
-
-/* The store may be of any block, because its own may have ended. */
-__device__ __forceinline__ void release_a_due_store()
-{
-    uint32_t random = scramble(clock64() + (threadIdx.x << 20));
-    held_store &place = emulated_links()
-                            .blocks[random / HELD_STORES % min(gridDim.x, STATE_BLOCKS)]
-                            .held[random % HELD_STORES];
-    if (real_load_relaxed(&place.address) && real_load_relaxed(&place.due_ns) <= clock_ns())
-        try_replace(place, 0, {}, 0);
 }
 
 } // namespace chorale::ptx

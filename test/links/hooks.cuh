@@ -1,20 +1,14 @@
-/* Included ahead of each kernel of the build with emulated links. It passes the accesses of ptx.cuh
- * that may reach a peer through held_stores.cuh and link_clocks.cuh. */
+/* Included ahead of each kernel of the build with emulated links. It passes the stores of ptx.cuh
+ * that may reach a peer, and its fences, through held_stores.cuh and link_clocks.cuh. */
 #ifndef TEST_LINKS_HOOKS_CUH
 #define TEST_LINKS_HOOKS_CUH
 
-#define load_acquire real_load_acquire
-#define load_relaxed real_load_relaxed
-#define load_relaxed_if real_load_relaxed_if
 #define store_relaxed real_store_relaxed
 #define store_relaxed_if real_store_relaxed_if
 #define store_if real_store_if
 #define fence real_fence
 #define fence_in_full real_fence_in_full
 #include <chorale/device/ptx.cuh>
-#undef load_acquire
-#undef load_relaxed
-#undef load_relaxed_if
 #undef store_relaxed
 #undef store_relaxed_if
 #undef store_if
@@ -45,38 +39,12 @@ __device__ __forceinline__ bool is_held(void *to, Value value, bool is_flag)
     return address - reservation < RESERVED_BYTES && store_remotely(address, words, Bytes, is_flag);
 }
 
-static __device__ __noinline__ void before_poll()
-{
-    if (emulated_links().max_delay_ns)
-        release_a_due_store();
-}
-
 static __device__ __noinline__ void before_fence(uint32_t file)
 {
     if (emulated_links().mb_per_s)
         await_acknowledgements();
     if (emulated_links().max_delay_ns && file != emulated_links().file_without_fences)
         release_stores_of_block();
-}
-
-__device__ __forceinline__ uint64_t load_acquire(const uint64_t *from)
-{
-    before_poll();
-    return real_load_acquire(from);
-}
-
-template <typename Value>
-__device__ __forceinline__ Value load_relaxed(const Value *from)
-{
-    before_poll();
-    return real_load_relaxed(from);
-}
-
-__device__ __forceinline__ void load_relaxed_if(bool condition, const ulonglong2 *from,
-                                                ulonglong2 &value)
-{
-    if (condition)
-        value = load_relaxed(from);
 }
 
 __device__ __forceinline__ void store_relaxed(uint64_t *to, uint64_t value)

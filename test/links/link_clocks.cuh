@@ -65,7 +65,7 @@ __device__ __forceinline__ void charge_store(uint64_t address, uint32_t bytes, b
 /* A fence waits until the peers have acknowledged the block's stores. */
 __device__ __forceinline__ void await_acknowledgements()
 {
-    sleep_until(real_load_relaxed(&links_of_block().last_arrival_ns) + emulated_links().latency_ns);
+    sleep_until(load_relaxed(&links_of_block().last_arrival_ns) + emulated_links().latency_ns);
 }
 
 } // namespace chorale::ptx

@@ -46,8 +46,8 @@ static const struct platform {
     {"gpu",
      &gpu_device,
      gpu_layouts,
-     {COMMON_CASES, stream_cases, graph_cases, gpu_thread_cases, gpu_memory_cases, gpu_sum_cases,
-      gpu_channel_cases}},
+     {COMMON_CASES, stream_cases, graph_cases, gpu_thread_cases, gpu_memory_cases, gpu_reuse_cases,
+      gpu_sum_cases, gpu_channel_cases}},
 #else
     {"gpu", NULL, gpu_layouts, {COMMON_CASES}},
 #endif

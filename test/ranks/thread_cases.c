@@ -130,6 +130,24 @@ static void one_thread_may_drive_all_ranks(struct team *team)
     end(ranks);
 }
 
+/* The window opens in the background, so the first calls may be staged. */
+static void ranks_of_one_process_skip_staging_unasked(struct team *team)
+{
+    chorale_id id;
+    struct thread_rank ranks[RANKS];
+    if (!join_in_one_group(team, &id, ranks))
+        return;
+    size_t count = 0;
+    for (int round = 0; round < 200 && !count && !case_failed(); round++) {
+        struct thread_rank unused[RANKS];
+        load(team, &id, unused);
+        sum_in_one_group(team, ranks, 0);
+        EXPECT_OK(chorale_comm_zero_copy_count(ranks[0].comm, &count));
+    }
+    expect(count, "no call skipped staging");
+    end(ranks);
+}
+
 /* Any memory will do, since the ranks share an address space. */
 static void ranks_of_one_process_skip_staging(struct team *team)
 {
@@ -172,6 +190,7 @@ const struct rank_case thread_cases[] = {
     CASE(ranks_may_be_threads, ONE_PROCESS, 1),
     CASE(one_thread_may_drive_all_ranks, ONE_PROCESS, 1),
     CASE(ranks_of_one_process_skip_staging, ONE_PROCESS, 1),
+    CASE(ranks_of_one_process_skip_staging_unasked, ONE_PROCESS, 1),
     {0},
 };
 

@@ -199,10 +199,11 @@ struct packet_parts {
 
 struct fused_call {
     struct single_hop hop;
-    uint32_t tag;     /* of its signature */
-    uint16_t workers; /* if it runs by itself */
-    uint8_t element_shift;
-    uint8_t vector_type : 4, op : 4;
+    uint32_t tag;                   /* of its signature */
+    uint32_t share_bytes;           /* 0 unless it is split */
+    uint16_t own_workers, own_rows; /* these two and the next are for when it runs by itself */
+    bool splits_alone;
+    uint8_t element_shift, vector_type, op;
 };
 
 /* The fields of a `struct fusion`, and what fused.cu needs to agree on it. */
@@ -213,7 +214,8 @@ struct fused_args {
     uint64_t digest;
     uint64_t *verdicts; /* by block; zeros between launches */
     uint32_t count;
-    bool splits;
+    uint32_t share_pairs; /* from the packets of the inputs to those of the reduced shares */
+    bool has_shares;
     uint16_t first_rows[MAX_FUSED_CALLS + 1];
     struct fused_call calls[MAX_FUSED_CALLS];
 };

@@ -34,26 +34,31 @@ __device__ __forceinline__ void store_to_sinks(const Unit &unit, Share share,
         share.store(unit.sink(sink), values);
 }
 
-template <typename Unit>
+template <int ShiftedVectors = 4, typename Unit>
 __device__ __forceinline__ void copy_unit(const Unit &unit)
 {
-    chorale::cover_copy(thread_in_warp(), warp_size, unit.bytes, unit.bits, [&](auto share) {
-        typename decltype(share)::packed values;
-        share.finish_load(share.load(unit.source(0), values), values);
-        store_to_sinks(unit, share, values);
-    });
+    chorale::cover_copy<warp_size, ShiftedVectors>(
+        thread_in_warp(), warp_size, unit.bytes, unit.bits, [&](auto share) {
+            typename decltype(share)::packed values;
+            share.finish_load(share.load(unit.source(0), values), values);
+            store_to_sinks(unit, share, values);
+        });
 }
 
 template <int Sources, typename Unit, typename Share>
 __device__ __forceinline__ void load_sources(const Unit &unit, uint32_t first, Share share,
                                              typename Share::packed (&values)[Sources])
 {
+    /* Finding a source may take a shuffle, across which the compiler would wait for earlier loads.
+     */
+    chorale::place sources[Sources];
     uint32_t loaded[Sources];
 #pragma unroll
-    for (int i = 0; i < Sources; i++) {
-        bool exists = i == 0 || first + i < unit.sources;
-        loaded[i] = share.only_if(exists).load(unit.source(exists ? first + i : 0), values[i]);
-    }
+    for (int i = 0; i < Sources; i++)
+        sources[i] = unit.source(first + i < unit.sources ? first + i : 0);
+#pragma unroll
+    for (int i = 0; i < Sources; i++)
+        loaded[i] = share.only_if(i == 0 || first + i < unit.sources).load(sources[i], values[i]);
 #pragma unroll
     for (int i = 0; i < Sources; i++)
         share.finish_load(loaded[i], values[i]);

@@ -28,26 +28,31 @@ __device__ __forceinline__ bool is_last_warp()
     return threadIdx.x >= row_warps * warp_size;
 }
 
-/* A thread's unit of one row. */
+/* A thread's unit of one row. If the call is split, each rank reduces a share of the part and then
+ * sends it to all, and a row stands for the same row of every share. */
 struct row_unit {
     const fused_call &call;
-    uint32_t offset, pair; /* within a part, and within a half */
-    uint32_t owner;        /* who reduces it for the others, or EVERY_RANK */
-
-    __device__ __forceinline__ bool exists() const { return offset < call.hop.part_bytes; }
+    uint32_t share_bytes;  /* 0 unless it is split */
+    uint32_t offset, pair; /* within a part or share, and within a half */
 
     __device__ __forceinline__ unit_place input_for(uint32_t receiver, bool is_read) const
     {
-        const single_hop &hop = call.hop;
-        return {hop.input + (hop.input_has_parts ? receiver * hop.part_bytes : 0),
-                is_read ? hop.part_bytes : 0, offset};
+        return place(call.hop.input, call.hop.input_has_parts, receiver, is_read);
     }
 
     __device__ __forceinline__ unit_place output_from(uint32_t sender, bool is_written) const
     {
-        const single_hop &hop = call.hop;
-        return {hop.output + (hop.output_has_parts ? sender * hop.part_bytes : 0),
-                is_written ? hop.part_bytes : 0, offset};
+        return place(call.hop.output, call.hop.output_has_parts, sender, is_written);
+    }
+
+  private:
+    __device__ __forceinline__ unit_place place(const char *buffer, bool has_parts, uint32_t rank,
+                                                bool is_used) const
+    {
+        uint32_t bytes = call.hop.part_bytes, start = rank * (has_parts ? bytes : share_bytes);
+        if (share_bytes)
+            bytes = min(share_bytes, bytes - min(start, bytes));
+        return {buffer + start, is_used ? bytes : 0, offset};
     }
 };
 
@@ -59,8 +64,7 @@ class fused_calls
   public:
     __device__ __forceinline__ fused_calls(const fused_args &args, const packet_halves &halves,
                                            uint32_t first, uint32_t end, uint32_t workers)
-        : args(args), halves(halves), first(first), end(end), workers(workers),
-          splits(args.splits && end - first > 1)
+        : args(args), halves(halves), first(first), end(end), workers(workers)
     {
     }
 
@@ -83,18 +87,16 @@ class fused_calls
         const uint32_t rank = args.job.rank;
         each_row([&](const row_unit &unit) {
             if (single_hop_includes(unit.call.hop.sender, rank))
-                send(unit, unit.owner == EVERY_RANK ? unit.call.hop.receiver : unit.owner);
+                send(unit);
             return true;
         });
-        /* The second pass is for the rows that other ranks own. */
         bool ok = true;
 #pragma unroll 1
-        for (uint32_t pass = 0; ok && pass <= splits; pass++)
+        for (uint32_t collects = 0; ok && collects <= args.has_shares; collects++)
             ok = each_row([&](const row_unit &unit) {
-                const single_hop &hop = unit.call.hop;
-                return !single_hop_includes(hop.receiver, rank) ||
-                       single_hop_includes(unit.owner, rank) == pass ||
-                       receive(unit, pass ? unit.owner : hop.sender, hop.reduces && !pass);
+                bool receives =
+                    collects ? unit.share_bytes : single_hop_includes(unit.call.hop.receiver, rank);
+                return !receives || receive(unit, collects);
             });
         return ok;
     }
@@ -104,7 +106,11 @@ class fused_calls
     const fused_args &args;
     const packet_halves &halves;
     const uint32_t first, end, workers;
-    const bool splits;
+
+    __device__ __forceinline__ bool is_fused() const
+    {
+        return end - first > 1;
+    }
 
     static __device__ __forceinline__ uint32_t bits_of(const row_unit &unit)
     {
@@ -130,19 +136,16 @@ class fused_calls
     {
 #pragma unroll 1
         for (uint32_t index = threadIdx.x / warp_size;; index += row_warps) {
-            uint32_t row = args.first_rows[first] + index * workers + blockIdx.x;
-            if (row >= args.first_rows[end] || is_last_warp())
+            uint32_t row = index * workers + blockIdx.x, number = first;
+            if (is_last_warp() ||
+                row >= (is_fused() ? args.first_rows[end] : args.calls[first].own_rows))
                 return true;
-            uint32_t number = call_with_row(row);
+            if (is_fused())
+                row -= args.first_rows[number = call_with_row(row)];
             const fused_call &call = args.calls[number];
-            bool has_owner =
-                splits && single_hop_can_split(&call.hop) && call.hop.receiver == EVERY_RANK;
-            /* A warp's rows have different owners, so that all warps reduce some. */
-            if (!body({call,
-                       (row - args.first_rows[number]) * CHORALE_PACKET_ROW_BYTES +
-                           thread_in_warp() * PACKET_UNIT_BYTES,
-                       CHORALE_PACKET_HEAD_PAIRS + index * warp_size + thread_in_warp(),
-                       has_owner ? (index + index / row_warps) % args.job.size : EVERY_RANK}))
+            if (!body({call, is_fused() || call.splits_alone ? call.share_bytes : 0,
+                       row * CHORALE_PACKET_ROW_BYTES + thread_in_warp() * PACKET_UNIT_BYTES,
+                       CHORALE_PACKET_HEAD_PAIRS + index * warp_size + thread_in_warp()}))
                 return false;
         }
     }
@@ -155,40 +158,50 @@ class fused_calls
         return (ranks == EVERY_RANK ? all : bit(ranks)) & ~bit(args.job.rank);
     }
 
+    /* Of a batch, the ranks for which `place_of` has a unit. */
+    template <typename PlaceOf>
+    static __device__ __forceinline__ uint32_t ranks_with_unit(PlaceOf place_of)
+    {
+        uint32_t ranks = 0;
+#pragma unroll
+        for (uint32_t p = 0; p < batch; p++)
+            ranks |= place_of(p).exists() << p;
+        return ranks;
+    }
+
     template <int N>
-    __device__ __forceinline__ void store(const row_unit &unit, uint32_t start, uint32_t peers,
+    __device__ __forceinline__ void store(uint32_t pair, uint32_t start, uint32_t peers,
                                           const uint2 (&values)[N]) const
     {
 #pragma unroll
         for (uint32_t p = 0; p < batch; p++)
-            ptx::store_relaxed_if(unit.exists() && peers >> p & 1, halves.out(start + p, unit.pair),
+            ptx::store_relaxed_if(peers >> p & 1, halves.out(start + p, pair),
                                   chorale_packet_make(values[p % N], halves.flag));
     }
 
-    __device__ __forceinline__ void send(const row_unit &unit, uint32_t receivers) const
+    __device__ __forceinline__ void send(const row_unit &unit) const
     {
 #pragma unroll 1
         for (uint32_t start = 0; start < args.job.size; start += batch) {
-            const uint32_t peers = peers_among(receivers, start);
+            const uint32_t peers = peers_among(unit.call.hop.receiver, start);
+            auto place_of = [&](int p) { return unit.input_for(start + p, peers >> p & 1); };
             uint2 values[batch];
-            load_units(
-                bits_of(unit), [&](int p) { return unit.input_for(start + p, peers >> p & 1); },
-                values);
-            store(unit, start, peers, values);
+            load_units(bits_of(unit), place_of, values);
+            store(unit.pair, start, ranks_with_unit(place_of), values);
         }
     }
 
-    /* Waits for the unit from some peers of a batch, polling them all at once. Other ranks give
+    /* Waits for a pair from some peers of a batch, polling them all at once. Other ranks give
      * `own`. */
-    __device__ __forceinline__ bool await(const row_unit &unit, uint32_t start, uint32_t peers,
-                                          uint2 own, uint2 (&values)[batch]) const
+    __device__ __forceinline__ bool await(uint32_t index, uint32_t start, uint32_t peers, uint2 own,
+                                          uint2 (&values)[batch]) const
     {
         chorale_packet_pair pairs[batch];
-        uint32_t missing = unit.exists() ? peers : 0;
+        uint32_t missing = peers;
         auto poll = [&] {
 #pragma unroll
             for (uint32_t p = 0; p < batch; p++)
-                ptx::load_relaxed_if(missing >> p & 1, halves.in(start + p, unit.pair), pairs[p]);
+                ptx::load_relaxed_if(missing >> p & 1, halves.in(start + p, index), pairs[p]);
 #pragma unroll
             for (uint32_t p = 0; p < batch; p++)
                 missing &= ~(chorale_packet_has_arrived(pairs[p], halves.flag) << p);
@@ -206,21 +219,29 @@ class fused_calls
         return ok;
     }
 
-    __device__ __forceinline__ bool receive(const row_unit &unit, uint32_t senders,
-                                            bool reduces) const
+    /* `collects` is for the reduced shares of the other ranks. */
+    __device__ __forceinline__ bool receive(const row_unit &unit, bool collects) const
     {
-        const uint32_t size = args.job.size, rank = args.job.rank;
+        const uint32_t size = args.job.size, rank = args.job.rank, senders = unit.call.hop.sender;
+        const uint32_t share_pair = unit.pair + args.share_pairs;
+        const bool reduces = unit.call.hop.reduces && !collects;
+        const bool has_own = single_hop_includes(senders, rank) && !collects;
         /* The bound leaves out the code for a pre-multiplied sum, which alone reads the scales. */
         const uint32_t op = min(uint32_t{unit.call.op}, uint32_t{CHORALE_BXOR});
         [[maybe_unused]] __shared__ uint64_t no_scales[MAX_GPU_RANKS];
         uint2 own[1], result[1], values[batch];
         partial_result partial = {};
         load_units(
-            bits_of(unit),
-            [&](int) { return unit.input_for(rank, single_hop_includes(senders, rank)); }, own);
+            bits_of(unit), [&](int) { return unit.input_for(rank, has_own); }, own);
 #pragma unroll 1
         for (uint32_t start = 0; start < size; start += batch) {
-            if (!await(unit, start, peers_among(senders, start), own[0], values))
+            const uint32_t peers = peers_among(senders, start);
+            auto place_of = [&](int p) {
+                return unit.output_from(reduces ? rank : start + p,
+                                        peers >> p & 1 || (start + p == rank && has_own));
+            };
+            if (!await(collects ? share_pair : unit.pair, start, peers & ranks_with_unit(place_of),
+                       own[0], values))
                 return false;
             auto combine = [&](auto format) {
                 reduce_batch<decltype(format), true>(IsCommon ? CHORALE_SUM : op,
@@ -232,24 +253,19 @@ class fused_calls
             else if (reduces)
                 with_format(unit.call.vector_type, combine);
             else
-                store_units(
-                    bits_of(unit),
-                    [&](int p) {
-                        return unit.output_from(
-                            start + p, start + p < size && single_hop_includes(senders, start + p));
-                    },
-                    values);
+                store_units(bits_of(unit), place_of, values);
         }
         /* Any sooner, the next kernel could take multiprocessors that a peer on this GPU needs. */
-        if (senders == EVERY_RANK && end - first > 1)
+        if (senders == EVERY_RANK && is_fused())
             ptx::let_next_kernel_start();
         if (!reduces)
             return true;
+        const unit_place output = unit.output_from(rank, true);
 #pragma unroll 1
-        for (uint32_t start = 0; unit.owner == rank && start < size; start += batch)
-            store(unit, start, peers_among(EVERY_RANK, start), result);
+        for (uint32_t start = 0; unit.share_bytes && start < size; start += batch)
+            store(share_pair, start, output.exists() ? peers_among(EVERY_RANK, start) : 0, result);
         store_units(
-            bits_of(unit), [&](int) { return unit.output_from(0, true); }, result);
+            bits_of(unit), [&](int) { return output; }, result);
         return true;
     }
 };
@@ -351,7 +367,7 @@ __device__ __forceinline__ void run(const fused_args &args)
 #pragma unroll 1
     for (uint32_t first = 0, end; first < args.count; first = end) {
         end = is_fused ? args.count : first + 1;
-        const uint32_t workers = is_fused ? gridDim.x : args.calls[first].workers;
+        const uint32_t workers = is_fused ? gridDim.x : args.calls[first].own_workers;
         const packet_halves halves = halves_of(args.calls[first]);
         if (blockIdx.x >= workers)
             continue;

@@ -350,12 +350,15 @@ __device__ __forceinline__ bool move_unit(const routed_unit<Ranks> &unit, bool r
         move_vectors<1>(unit,
                         [&](auto share, auto &values) { share.load(unit.source(0), values); });
     else if (!reduces)
-        copy_unit(unit);
-    else if (unit.bytes == shifted::bytes)
+        copy_unit<unit_vectors>(unit);
+    else if (type != CHORALE_FLOAT32 && unit.bytes == shifted::bytes)
         move_share(unit, shifted{0, thread_in_warp()}, sum);
     else
         with_common_format(type, [&](auto format) {
-            reduce_elements<decltype(format), batch_sources<Ranks> / 2, 1>(unit);
+            using Format = decltype(format);
+            constexpr int vectors = chorale::vectors_in_flight<sizeof(typename Format::stored)>;
+            constexpr int sources = Ranks < vectors ? Ranks : vectors;
+            reduce_elements<Format, sources, vectors / sources>(unit);
         });
     return true;
 }

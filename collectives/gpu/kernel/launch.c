@@ -208,30 +208,9 @@ chorale_status launch_fused(struct gpu_executor *base, const struct call *calls,
                             const struct fusion *fusion)
 {
     const struct launcher *launcher = &base->launcher;
-    struct fused_args args = {packet_job_of(launcher),
-                              launcher->links,
-                              launcher->ctx->layout.packets_offset,
-                              HASH_START,
-                              launcher->verdicts,
-                              fusion->count,
-                              .splits = fusion->splits};
-    memcpy(args.first_rows, fusion->first_rows, (args.count + 1) * sizeof *args.first_rows);
-    bool are_common = true;
-    for (uint32_t i = 0; i < args.count; i++) {
-        const struct single_hop *hop = &fusion->hops[i];
-        struct operands operands = operands_of(&calls[i], args.job.size);
-        args.calls[i] = (struct fused_call){*hop,
-                                            (uint32_t)operands.signature.tag,
-                                            fusion->own_workers[i],
-                                            (uint8_t)__builtin_ctz(operands.element_bytes),
-                                            operands.vector_type,
-                                            operands.op};
-        are_common &= (!hop->reduces || operands_are_common_sum(&operands)) &&
-                      ((uintptr_t)hop->input | (uintptr_t)hop->output | hop->part_bytes) %
-                              PACKET_UNIT_BYTES ==
-                          0;
-        args.digest = hash_bytes(args.digest, &operands.signature, sizeof operands.signature);
-    }
+    struct fused_args args = {packet_job_of(launcher), launcher->links,
+                              .verdicts = launcher->verdicts};
+    bool are_common = lower_to_fused(&launcher->ctx->layout, calls, fusion, &args);
     struct kernel_executor *executor = (struct kernel_executor *)base;
     return launch(executor, are_common ? executor->kernels.common_fused : executor->kernels.fused,
                   fusion->workers, FUSED_THREADS, (void *[]){&args});

@@ -1,9 +1,9 @@
-/* Lowers a plan to the arguments of the kernels that take only some plans: packets, stepwise,
- * intranode and multicast. */
+/* Lowers a plan to the arguments of the kernels that take only some plans: packets, fused,
+ * stepwise, intranode and multicast. */
 #ifndef COLLECTIVES_GPU_KERNEL_LOWER_H
 #define COLLECTIVES_GPU_KERNEL_LOWER_H
 
-#include "collectives/exec/executor.h"
+#include "collectives/exec/fusion.h"
 #include "collectives/gpu/kernel/multicast.h"
 
 /* Fills in the phases of `args` and the parts of `peers`, which start as zeros. The ranks must all
@@ -12,6 +12,11 @@
 uint32_t lower_to_packets(const struct inbox_layout *layout, const struct call *call,
                           const struct plan_iter *iter, struct packet_args *args,
                           struct packet_parts *peers);
+
+/* Completes `args`, which has its job and is otherwise zeros. Returns whether the calls are all
+ * aligned copies and common sums. */
+bool lower_to_fused(const struct inbox_layout *layout, const struct call *calls,
+                    const struct fusion *fusion, struct fused_args *args);
 
 /* Returns the threads of a block, or 0 if the plan does not suit that kernel. All ranks agree on
  * whether it does. */

@@ -99,15 +99,14 @@ __device__ __forceinline__ void cover(uint32_t thread, uint32_t threads, uint32_
     while ((at += threads * thread_bytes) < bytes);
 }
 
-/* How many vectors a thread keeps in flight. Smaller grains serve only the ends of spans. */
+/* How many vectors a thread keeps in flight, in no more than 32 loads. Grains of under a word serve
+ * only the ends of spans. */
 template <int Grain>
-constexpr int vectors_in_flight = Grain == vector_bytes ? 8
-                                  : Grain < 4           ? Grain
-                                                        : 4;
+constexpr int vectors_in_flight = Grain < 4 ? Grain : 8;
 
 /* cover() for a copy, in the largest grains that the alignment allows. `bits` joins the addresses
  * by `|`. `body` must call finish_load(). */
-template <uint32_t warp = 32, typename Body>
+template <uint32_t warp = 32, int ShiftedVectors = 4, typename Body>
 __device__ __forceinline__ void cover_copy(uint32_t thread, uint32_t threads, uint32_t bytes,
                                            uint32_t bits, Body body)
 {
@@ -115,19 +114,19 @@ __device__ __forceinline__ void cover_copy(uint32_t thread, uint32_t threads, ui
     bits |= bytes;
     if (bits % vector_bytes == 0)
         return cover<vectors, vector_bytes, warp>(thread, threads, bytes, body);
+    if (bits % 4 == 0)
+        return cover<vectors_in_flight<4>, 4, warp>(thread, threads, bytes, body);
     uint32_t start = 0;
     if constexpr (warp > 1) {
-        constexpr uint32_t span = shifted_share<vectors / 2>::bytes;
+        constexpr uint32_t span = shifted_share<ShiftedVectors>::bytes;
         start = bytes / span * span;
 #pragma unroll 1
         for (uint32_t at = thread / warp * span; at < start; at += threads / warp * span)
-            body(shifted_share<vectors / 2>{at, thread % warp});
+            body(shifted_share<ShiftedVectors>{at, thread % warp});
         if (start == bytes)
             return;
     }
-    if (bits % 4 == 0)
-        cover<vectors_in_flight<4>, 4, warp>(thread, threads, bytes, body, start);
-    else if (bits % 2 == 0)
+    if (bits % 2 == 0)
         cover<vectors_in_flight<2>, 2, warp>(thread, threads, bytes, body, start);
     else
         cover<vectors_in_flight<1>, 1, warp>(thread, threads, bytes, body, start);
