@@ -9,7 +9,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from runs import SWEEPS, load, save_library_size
-from summary import table
+from summary import tables
 
 
 def main() -> int:
@@ -19,10 +19,19 @@ def main() -> int:
         "--only", default="*", help="patterns for sweeps, as in 'cpu-*,allreduce-8'"
     )
     parser.add_argument("--nccl-lib", default="libnccl.so.2")
+    parser.add_argument(
+        "--mpi",
+        nargs=3,
+        action="append",
+        default=[],
+        metavar=("NAME", "BUILD", "LAUNCHER"),
+        help="a further MPI for the CPU sweeps, the build that was made with it, and its launcher",
+    )
     arguments = parser.parse_args()
     arguments.folder.mkdir(parents=True, exist_ok=True)
     status = 0
-    for sweep in SWEEPS:
+    on_cpus = [sweep for sweep in SWEEPS if not sweep.is_on_gpu]
+    for sweep in [*SWEEPS, *(sweep.on_mpi(*mpi) for mpi in arguments.mpi for sweep in on_cpus)]:
         for ranks in sweep.rank_counts:
             name = f"{sweep.name}-{ranks}"
             if not any(fnmatch(name, pattern) for pattern in arguments.only.split(",")):
@@ -42,7 +51,7 @@ def main() -> int:
     )
     if library.exists() and shutil.which("strip"):
         save_library_size(library, arguments.folder)
-    print(table(arguments.folder))
+    print(tables(arguments.folder))
     if not importlib.util.find_spec("matplotlib"):
         print("There are no plots without matplotlib.", file=sys.stderr)
     elif load(arguments.folder, "allreduce", 2, "chorale"):

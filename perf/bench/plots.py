@@ -3,14 +3,13 @@
 from pathlib import Path
 
 from matplotlib.figure import Figure
-from runs import load
-from summary import MIB, RANK_COUNTS
+from runs import GPU_RANKS, load
+from summary import MIB
 
 LINES = (
     ("Chorale", "allreduce", "chorale", "C0-"),
-    ("Chorale, registered", "registered", "chorale", "C0--"),
     ("NCCL", "allreduce", "nccl", "C1-"),
-    ("NCCL, symmetric windows", "registered", "nccl", "C1--"),
+    ("NCCL, set to be repeatable", "repeatable", "nccl", "C1:"),
 )
 
 
@@ -22,8 +21,8 @@ def name_size(size: int) -> str:
 
 def draw(folder: Path) -> Path:
     figure = Figure(figsize=(12, 6.5), layout="constrained")
-    latencies, bandwidths = figure.subplots(2, len(RANK_COUNTS))
-    for ranks, latency, bandwidth in zip(RANK_COUNTS, latencies, bandwidths, strict=True):
+    latencies, bandwidths = figure.subplots(2, len(GPU_RANKS))
+    for ranks, latency, bandwidth in zip(GPU_RANKS, latencies, bandwidths, strict=True):
         for label, sweep, who, style in LINES:
             times = load(folder, sweep, ranks, who)
             small = {size: time for size, time in times.items() if size <= MIB}

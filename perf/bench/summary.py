@@ -1,119 +1,165 @@
-"""The summary table of `make bench`, computed from the saved results."""
+"""The summary tables of `make bench`, computed from the saved results."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import geometric_mean
 
-from runs import OTHER_COLLECTIVES, Times, load, read
+from runs import (
+    BLOCKS,
+    COLLECTIVES,
+    CPU_COLLECTIVES,
+    CPU_RANKS,
+    GPU_RANKS,
+    GROUPS,
+    STAGED,
+    TYPES,
+    load,
+    on_each_mpi,
+    read,
+)
 
-KIB, MIB = 1 << 10, 1 << 20
-RANK_COUNTS = (2, 4, 8)
+MIB = 1 << 20
+
+Ratios = Callable[[Path, int], list[float]]  # by size; empty if the sweep has not run
+Figure = Callable[[Path, int], str | None]
 
 
-@dataclass(frozen=True)
-class Speedup:
-    """A row with the peer's time over Chorale's. The peer is the best of `peers` at each size."""
+def against(own: tuple[str, str], *peers: tuple[str, str], min_bytes: int = 0) -> Ratios:
+    """The best peer's time over Chorale's. Each pair is a sweep and a contender in it."""
 
-    title: str
-    sweeps: tuple[str, ...]
-    peers: tuple[tuple[str, str], ...]  # a sweep, or "" for the same one, and a contender in it
-    min_bytes: int = 0
-    max_bytes: int = 1 << 40
-    is_worst_case: bool = False  # the lowest ratio, in place of the geometric mean
-    who: str = "chorale"
-
-    def ratios(self, folder: Path, sweep: str, ranks: int) -> list[float]:
-        own = load(folder, sweep, ranks, self.who)
-        peers: list[Times] = [load(folder, name or sweep, ranks, who) for name, who in self.peers]
+    def ratios(folder: Path, ranks: int) -> list[float]:
+        others = [load(folder, sweep, ranks, who) for sweep, who in peers]
         return [
-            min(peer[size] for peer in peers) / time
-            for size, time in own.items()
-            if self.min_bytes <= size <= self.max_bytes and all(size in peer for peer in peers)
+            min(other[size] for other in others) / time
+            for size, time in load(folder, own[0], ranks, own[1]).items()
+            if size >= min_bytes and all(size in other for other in others)
         ]
 
-    def figure(self, folder: Path, ranks: int) -> float | None:
-        each = [self.ratios(folder, sweep, ranks) for sweep in self.sweeps]
+    return ratios
+
+
+def against_nccl(sweep: str, is_eager: bool = False) -> Ratios:
+    own, peer = ("eager", "nccl_eager") if is_eager else ("chorale", "nccl")
+    return against((sweep, own), (sweep, peer))
+
+
+def against_best_mpi(sweep: str) -> Ratios:
+    """At each size, the ratio from the run whose MPI was the fastest."""
+
+    def ratios(folder: Path, ranks: int) -> list[float]:
+        runs = [
+            (load(folder, name, ranks, "mpi"), load(folder, name, ranks, "chorale"))
+            for name in on_each_mpi(folder, sweep, ranks)
+        ]
+        sizes = runs[0][0] if runs else {}
+        best = (min((mpi[size], own[size]) for mpi, own in runs) for size in sizes)
+        return [mpi / own for mpi, own in best]
+
+    return ratios
+
+
+def mean_and_worst(*parts: Ratios) -> Figure:
+    def figure(folder: Path, ranks: int) -> str | None:
+        each = [part(folder, ranks) for part in parts]
         if not all(each):
             return None
         ratios = [ratio for some in each for ratio in some]
-        return min(ratios) if self.is_worst_case else geometric_mean(ratios)
+        mean = f"{geometric_mean(ratios):.2f}"
+        return f"{mean} ({min(ratios):.2f})" if len(ratios) > 1 else mean
+
+    return figure
+
+
+def send_gb_s(folder: Path, ranks: int) -> str | None:
+    rows = read(folder, f"send-{ranks}").get("rows", [])
+    rates = (row["out_of_place"]["chorale"]["algbw_gb_s"] / row["max_blocks"] for row in rows)
+    return ", ".join(f"{rate:.0f}" for rate in rates) or None
+
+
+def start_up_ratio(folder: Path, ranks: int) -> str | None:
+    contenders = read(folder, f"allreduce-{ranks}").get("contenders", {})
+    own, peer = (contenders.get(who, {}).get("start_up_ms") for who in ("chorale", "nccl"))
+    return f"{peer / own:.0f}" if own and peer else None
+
+
+def gpu_mib(folder: Path, ranks: int) -> str | None:
+    each = read(folder, f"allreduce-{ranks}").get("ranks", [])
+    sizes = [rank["gpu_bytes"] / MIB for rank in each if "gpu_bytes" in rank]
+    return f"{max(sizes):.0f}" if sizes else None
+
+
+def library_mb(folder: Path, _ranks: int) -> str | None:
+    saved = read(folder, "library")
+    return f"{saved['stripped_bytes'] / 1e6:.1f}" if saved else None
 
 
 @dataclass(frozen=True)
-class Measure:
-    """A row with any other figure, which is None where it has not been measured."""
-
+class Row:
     title: str
-    figure: Callable[[Path, int], float | None]
+    figure: Figure
 
 
-def eager_excess_us(folder: Path, ranks: int) -> float | None:
-    eager, launch, graph = (
-        load(folder, "variants", ranks, who) for who in ("eager", "launch", "chorale")
-    )
-    small = (size for size in launch if size <= 64 * KIB)
-    return max((eager[size] - launch[size] - graph[size] for size in small), default=None)
+def both_ways(title: str, sweep: str) -> Iterable[Row]:
+    yield Row(f"{title}, in graphs", mean_and_worst(against_nccl(sweep)))
+    yield Row(f"{title}, eager", mean_and_worst(against_nccl(sweep, is_eager=True)))
 
 
-def start_up_ratio(folder: Path, ranks: int) -> float | None:
-    contenders = read(folder, f"allreduce-{ranks}").get("contenders", {})
-    own, peer = (contenders.get(who, {}).get("start_up_ms") for who in ("chorale", "nccl"))
-    return peer / own if own and peer else None
+def registered(name: str) -> Ratios:
+    return against((name, "chorale"), (f"{name}-registered", "chorale"))
 
 
-def gpu_mib(folder: Path, ranks: int) -> float | None:
-    each = read(folder, f"allreduce-{ranks}").get("ranks", [])
-    return max((rank["gpu_bytes"] / MIB for rank in each if "gpu_bytes" in rank), default=None)
+NCCL_MODES = [(sweep, "nccl") for sweep in ("equal", "windows", "windows-capped")]
 
-
-def library_mb(folder: Path, _ranks: int) -> float | None:
-    saved = read(folder, "library")
-    return saved["stripped_bytes"] / 1e6 if saved else None
-
-
-NCCL, COPY, MPI = (("", "nccl"),), (("", "copy"),), (("", "mpi"),)
-BEST = (("allreduce", "nccl"), ("registered", "nccl"), ("registered-capped", "nccl"))
-PLAIN, REGISTERED = ("allreduce",), ("registered",)
-EVERY = (*PLAIN, *OTHER_COLLECTIVES, "sendrecv", "allreduce-bf16", "reduce_scatter-bf16")
-
-ROWS: list[Speedup | Measure] = [
-    Speedup("Allreduce to 64 KiB, against NCCL", PLAIN, NCCL, max_bytes=64 * KIB),
-    Speedup("The same, against NCCL's best", PLAIN, BEST, max_bytes=64 * KIB),
-    Speedup("Allreduce, 256 KiB to 16 MiB", PLAIN, NCCL, 256 * KIB, 16 * MIB),
-    Speedup("Allreduce from 64 MiB", PLAIN, NCCL, 64 * MIB),
-    Speedup("Registered from 1 MiB, against NCCL's best", REGISTERED, BEST, MIB),
-    Speedup("Registered, 256 MiB, against a copy", REGISTERED, COPY, 256 * MIB),
-    *(Speedup(f"`{name}`", (name,), NCCL) for name in OTHER_COLLECTIVES),
-    Speedup("Send/recv to 64 KiB", ("sendrecv",), NCCL, max_bytes=64 * KIB),
-    Speedup("Send/recv, 256 MiB, against a copy", ("sendrecv",), COPY, 256 * MIB),
-    Speedup("The same, registered", ("sendrecv-registered",), COPY),
-    Speedup("The worst size of any of these", EVERY, NCCL, is_worst_case=True),
+GPU_ROWS = [
+    *(row for name in (*COLLECTIVES, "sendrecv") for row in both_ways(f"`{name}`", name)),
+    *(row for calls in GROUPS for row in both_ways(f"Groups of {calls}", f"group-{calls}")),
     *(
-        Speedup(title, ("variants",), (("", "chorale"),), is_worst_case=True, who=who)
-        for title, who in (
-            ("Misaligned allreduce at its worst size, against aligned", "shifted"),
-            ("The same with an odd count", "odd"),
+        Row(
+            f"`{name}` from 16 MiB, both on 4, 8 and 16 blocks",
+            mean_and_worst(*(against_nccl(f"{name}-on-{blocks}") for blocks in BLOCKS)),
         )
+        for name in STAGED
     ),
-    Measure("Eager to 64 KiB: most µs over a launch and the time in a graph", eager_excess_us),
-    *(Speedup(f"Allreduce on {n} blocks", (f"{n}-blocks",), NCCL) for n in (8, 16)),
-    Speedup("CPU allreduce, against MPI", ("cpu-allreduce",), MPI),
-    Speedup("Its worst size", ("cpu-allreduce",), MPI, is_worst_case=True),
-    *(Speedup(f"CPU `{name}`", (f"cpu-{name}",), MPI) for name in OTHER_COLLECTIVES),
-    Measure("Start-up, against NCCL", start_up_ratio),
-    Measure("GPU memory of a rank, in MiB", gpu_mib),
-    Measure("The stripped library, in MB", library_mb),
+    Row("Those from 4 MiB, against Chorale registered", mean_and_worst(*map(registered, STAGED))),
+    Row(
+        "Registered allreduce, against NCCL's best",
+        mean_and_worst(against(("windows", "chorale"), *NCCL_MODES)),
+    ),
+    Row("Allreduce, against repeatable NCCL", mean_and_worst(against_nccl("repeatable"))),
+    *(
+        Row(
+            f"Misaligned or odd {name}, against aligned",
+            mean_and_worst(
+                *(against((sweep, who), (sweep, "chorale")) for who in ("odd", "shifted"))
+            ),
+        )
+        for name, sweep in ((name, f"offsets-{name}") for name in TYPES)
+    ),
+    Row("One-way send on 4, 8 and 16 blocks, in GB/s for each", send_gb_s),
+    Row("Start-up, against NCCL", start_up_ratio),
+    Row("GPU memory of a rank, in MiB", gpu_mib),
+    Row("The stripped library, in MB", library_mb),
+]
+
+CPU_ROWS = [
+    *(
+        Row(f"`{name}`", mean_and_worst(against_best_mpi(f"cpu-{name}")))
+        for name in CPU_COLLECTIVES
+    ),
+    Row("Allreduce beside a busy process", mean_and_worst(against_best_mpi("cpu-busy"))),
+    Row("Allreduce with two ranks on each core", mean_and_worst(against_best_mpi("cpu-crowded"))),
 ]
 
 
-def cell(figure: float | None) -> str:
-    return "not run" if figure is None else f"{figure:.2f}"
+def table(folder: Path, title: str, rows: list[Row], rank_counts: Sequence[int]) -> str:
+    cells = [[title, *(f"{ranks} ranks" for ranks in rank_counts)]]
+    cells += [[row.title, *(row.figure(folder, n) or "-" for n in rank_counts)] for row in rows]
+    lines = [f"| {' | '.join(row)} |" for row in cells]
+    return "\n".join([lines[0], "|---" * len(cells[0]) + "|", *lines[1:]])
 
 
-def table(folder: Path) -> str:
+def tables(folder: Path) -> str:
     """Return the summary as Markdown."""
-    rows = [["Work", *(f"{ranks} ranks" for ranks in RANK_COUNTS)]]
-    rows += [[row.title, *(cell(row.figure(folder, n)) for n in RANK_COUNTS)] for row in ROWS]
-    lines = [f"| {' | '.join(row)} |" for row in rows]
-    return "\n".join([lines[0], "|---" * len(rows[0]) + "|", *lines[1:]])
+    gpu = table(folder, "GPU ranks", GPU_ROWS, GPU_RANKS)
+    return f"{gpu}\n\n{table(folder, 'CPU ranks', CPU_ROWS, CPU_RANKS)}"

@@ -35,8 +35,8 @@ struct contender {
     void (*close)(void);
 };
 
-extern const struct contender contender_chorale, contender_nccl, contender_mpi, contender_copy,
-    contender_put, contender_launch;
+extern const struct contender contender_chorale, contender_nccl, contender_nccl_eager,
+    contender_mpi, contender_copy, contender_put, contender_launch;
 
 /* Chorale again, on the same communicators, but called in another way. */
 extern const struct contender contender_odd, contender_shifted, contender_eager, contender_model;

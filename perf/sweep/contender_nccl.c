@@ -269,3 +269,23 @@ const struct contender contender_nccl = {
     .abort = abort_comms,
     .close = close_comms,
 };
+
+static void require_nccl(const struct options *options)
+{
+    bool has_nccl = false;
+    for (int i = 0; i < options->contender_count; i++)
+        has_nccl |= options->contenders[i] == &contender_nccl;
+    job_require(has_nccl, "nccl_eager uses the communicators of nccl, so --vs must name both");
+}
+
+const struct contender contender_nccl_eager = {
+    .name = "nccl_eager",
+    .description = "NCCL, never in a graph",
+    .load = require_nccl,
+    .call = make_call,
+    .begin_group = begin_group,
+    .end_group = end_group,
+    .lacks = lacks,
+    .is_unchecked = is_unchecked,
+    .poll = poll_comm,
+};

@@ -9,7 +9,7 @@
 #define EVERY (-1)            /* `all`, as a type, an operator or a root */
 #define LARGE_BYTES (1 << 20) /* above this, --large-iters applies */
 #define MAX_REPEATS 1000
-#define MAX_CONTENDERS 10
+#define MAX_CONTENDERS 11
 
 enum measured_placement { BOTH_PLACEMENTS, ONLY_OUT_OF_PLACE, ONLY_IN_PLACE };
 

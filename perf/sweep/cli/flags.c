@@ -15,8 +15,8 @@
 #define MAX_FACTOR 32768
 
 static const struct contender *const peers[] = {
-    &contender_nccl, &contender_mpi,     &contender_copy,  &contender_put,  &contender_launch,
-    &contender_odd,  &contender_shifted, &contender_eager, &contender_model};
+    &contender_nccl, &contender_mpi,     &contender_copy,  &contender_put,   &contender_launch,
+    &contender_odd,  &contender_shifted, &contender_eager, &contender_model, &contender_nccl_eager};
 _Static_assert(LENGTH(peers) + 1 == MAX_CONTENDERS, "Chorale and every peer must fit");
 
 static void *field(const struct flag *flag, struct options *options)
