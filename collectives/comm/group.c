@@ -263,9 +263,32 @@ chorale_status group_refuse_transfer(chorale_comm *comm, struct transfer_call ca
     return finish_refusal(group, refusal, message);
 }
 
-chorale_status group_add_call(chorale_comm *comm, const struct call *call)
+/* A CPU rank's call outside any group needs no lists, which would add half to a small one's time.
+ */
+static chorale_status run_alone(struct group *group, chorale_comm *comm, struct call *call)
+{
+    struct batch batch;
+    batch_start(call, 1, &batch);
+    comm->group = group;
+    comm_ref(comm);
+    chorale_status status = fail_job_if_lost(comm, model_choose(&comm->ctx.model, call));
+    if (status == CHORALE_OK) {
+        log_call(&comm->ctx.job, signature_of_call(call));
+        status = comm_submit(comm, &batch);
+    }
+    if (status == CHORALE_OK)
+        status = comms_wait(&comm, 1);
+    free(call->extents);
+    comm->group = NULL;
+    return later(status, comm_unref(comm));
+}
+
+chorale_status group_add_call(chorale_comm *comm, struct call *call)
 {
     struct group *group = this_threads_group();
+    if (!group->depth && comm->executor->blocks && !comm->group && !async_is_busy(comm) &&
+        fault_status(&comm->ctx.job.fault) == CHORALE_OK)
+        return run_alone(group, comm, call);
     chorale_status status = check_stream(group, comm, call->stream);
     if (status != CHORALE_OK) {
         free(call->extents);

@@ -5,7 +5,7 @@
 #include "collectives/comm/comm.h"
 
 /* The communicator has been built. The group takes over the call's extents, even if it fails. */
-chorale_status group_add_call(chorale_comm *comm, const struct call *call);
+chorale_status group_add_call(chorale_comm *comm, struct call *call);
 chorale_status group_add_transfer(chorale_comm *comm, const struct transfer_call *call);
 
 /* A call that was refused still uses up its place in the order, or later ones would meet the wrong

@@ -203,15 +203,10 @@ static void form_queues(const struct job *job, struct transfer *transfers, struc
 chorale_status pending_ops_make_batch(struct pending_ops *ops, const struct job *job)
 {
     struct batch *batch = &ops->batch;
-    /* Field by field: zeroing the whole batch compiles to a string instruction, which is slow to
-     * start. */
-    batch->calls = ops->calls;
-    batch->call_count = ops->call_count;
+    batch_start(ops->calls, ops->call_count, batch);
     batch->transfers = ops->transfers;
-    batch->transfer_count = batch->send_count = batch->queue_count = 0;
     batch->streams = ops->streams;
     batch->stream_count = ops->stream_count;
-    batch->refusals = NULL;
     if (!ops->transfer_count)
         return CHORALE_OK;
     chorale_status status = count_refusals(ops, job);

@@ -219,6 +219,7 @@ static void receive(struct shared_ring *ring)
     const struct share own = share_of(ring, job->rank);
     const uint32_t offset = ring->uses[(ring->published - 1) % RING_ENTRIES].start + own.offset;
     if (hop->sender != EVERY_RANK) {
+        __builtin_prefetch(entry_of(ring, hop->sender, ring->published)); /* it may be ahead */
         copy_out(ring, hop->output,
                  hop->sender == job->rank ? hop->input + own.offset
                                           : data_of(ring, hop->sender, offset),

@@ -44,6 +44,17 @@ struct batch {
     struct batch *next;            /* in `ended` */
 };
 
+/* A batch of only these calls. Zeroing all of it would compile to a string instruction, which is
+ * slow to start. */
+static inline void batch_start(struct call *calls, uint32_t count, struct batch *batch)
+{
+    batch->calls = calls;
+    batch->call_count = count;
+    batch->transfer_count = batch->send_count = batch->queue_count = batch->stream_count = 0;
+    batch->refusals = NULL;
+    batch->ended = NULL;
+}
+
 enum progress { PROGRESS_NONE, PROGRESS_SOME, PROGRESS_DONE };
 
 /* The state of a communicator that its executor uses. It outlives the executor. */
