@@ -10,7 +10,7 @@ Test(intranode, every_even_collective_is_right)
     for (int size = 2; size <= 4; size++) {
         ranks_join((struct setup){size, INTRANODE});
         run_collectives(REDUCE_SCATTERV, size == 3 ? 8 : 11000,
-                        size > 2 ? "intranode_4" : "intranode_2");
+                        size > 2 ? "(shifting_)?intranode_4" : "(shifting_)?intranode_2");
         ranks_leave();
     }
 }
@@ -21,8 +21,8 @@ Test(intranode, largest_build_is_right)
         ranks_join((struct setup){size, INTRANODE, .blocks = 1});
         call_queue((struct call){ALLREDUCE, 24000, CHORALE_FLOAT32}, "intranode_8");
         call_queue((struct call){REDUCE_SCATTER, 701, CHORALE_BFLOAT16, .is_misaligned = true},
-                   "intranode_8");
-        call_queue((struct call){ALLTOALL, 4099, CHORALE_UINT8}, "intranode_8");
+                   "shifting_intranode_8");
+        call_queue((struct call){ALLTOALL, 4099, CHORALE_UINT8}, "shifting_intranode_8");
         ranks_leave();
     }
 }
@@ -67,4 +67,14 @@ Test(intranode, registered_buffers_skip_staging)
 Test(intranode, one_unregistered_rank_stages_the_call)
 {
     run_with_one_rank_unregistered(INTRANODE);
+}
+
+/* Parts of odd sizes lie at every distance from alignment. */
+Test(intranode, every_shift_is_right)
+{
+    ranks_join((struct setup){4, INTRANODE, .blocks = 1});
+    for (size_t extra = 1; extra < 16; extra += 2)
+        call_queue((struct call){ALLTOALL, 8192 + extra, CHORALE_UINT8}, "shifting_intranode_4");
+    call_queue((struct call){REDUCE_SCATTER, 4099, CHORALE_BFLOAT16}, "shifting_intranode_4");
+    ranks_leave();
 }

@@ -5,8 +5,9 @@
 
 #include "lib/names.h"
 
-static const char *const kernels_of[] = {
-    [PACKETS] = ANY_PACKETS, [INTRANODE] = "intranode_[0-9]+", [PIPELINE] = "(wide_)?pipeline"};
+static const char *const kernels_of[] = {[PACKETS] = ANY_PACKETS,
+                                         [INTRANODE] = "(shifting_)?intranode_[0-9]+",
+                                         [PIPELINE] = "(wide_)?pipeline"};
 
 const chorale_type common_types[] = {CHORALE_FLOAT32, CHORALE_BFLOAT16, CHORALE_FLOAT16};
 

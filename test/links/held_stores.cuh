@@ -1,5 +1,5 @@
 /* Delays and reorders a block's remote stores. A held store becomes visible when the block fences,
- * when a later store takes its place, once it is due, or after the kernel; see release.cu. Stores
+ * when a later store takes its place, in a wait once it is due, or after the kernel. Stores
  * to one address share a place, and so keep their order, which is all that PTX promises between
  * fences. Part of hooks.cuh. */
 #ifndef TEST_LINKS_HELD_STORES_CUH
@@ -43,14 +43,15 @@ __device__ __forceinline__ void commit(const volatile held_store &store)
     else if (store.bytes == 8)
         real_store_relaxed(static_cast<uint64_t *>(to), store.value[0]);
     else
+#pragma unroll 1
         for (uint32_t i = 0; i < store.bytes; i++)
             static_cast<volatile uint8_t *>(to)[i] = static_cast<uint8_t>(store.value[0] >> 8 * i);
 }
 
 /* Commits the store that has the place, if any, and puts another there unless `address` is 0. The
  * place's address changes only once that commit is visible. Fails if another thread is doing so. */
-static __device__ __noinline__ bool try_replace(held_store &place, uint64_t address,
-                                                ulonglong2 value, uint32_t bytes)
+__device__ __forceinline__ bool try_replace_inline(held_store &place, uint64_t address,
+                                                   ulonglong2 value, uint32_t bytes)
 {
     volatile held_store &store = place;
     if (store.lock || atomicCAS(&place.lock, 0, 1))
@@ -70,6 +71,12 @@ static __device__ __noinline__ bool try_replace(held_store &place, uint64_t addr
     __threadfence();
     atomicExch(&place.lock, 0);
     return true;
+}
+
+static __device__ __noinline__ bool try_replace(held_store &place, uint64_t address,
+                                                ulonglong2 value, uint32_t bytes)
+{
+    return try_replace_inline(place, address, value, bytes);
 }
 
 /* Returns once some thread has committed the store to `address`. Were each to take the lock in
@@ -104,6 +111,17 @@ __device__ __forceinline__ void release_stores_of_block()
 #pragma unroll 1
     for (held_store &place : links_of_block().held)
         release_if_held(place);
+}
+
+/* The store may be of another block, because that may have ended. This makes no call: kernels hung
+ * where threads that had left one early met the rest at a barrier. */
+__device__ __forceinline__ void release_a_due_store()
+{
+    uint32_t random = scramble(clock64() + (threadIdx.x << 20));
+    uint32_t block = random >> 31 ? blockIdx.x : random / HELD_STORES % gridDim.x;
+    held_store &place = emulated_links().blocks[block % STATE_BLOCKS].held[random % HELD_STORES];
+    if (load_relaxed(&place.address) && load_relaxed(&place.due_ns) <= clock_ns())
+        try_replace_inline(place, 0, {}, 0);
 }
 
 } // namespace chorale::ptx

@@ -1,5 +1,6 @@
 /* Included ahead of each kernel of the build with emulated links. It passes the stores of ptx.cuh
- * that may reach a peer, and its fences, through held_stores.cuh and link_clocks.cuh. */
+ * that may reach a peer, its fences and failed polls through held_stores.cuh and link_clocks.cuh.
+ */
 #ifndef TEST_LINKS_HOOKS_CUH
 #define TEST_LINKS_HOOKS_CUH
 
@@ -85,6 +86,24 @@ __device__ __forceinline__ void fence_in_full()
 }
 
 } // namespace chorale::ptx
+
+#define spin_timer real_spin_timer
+#include <chorale/device/detail/spin_timer.cuh>
+#undef spin_timer
+
+namespace chorale::detail
+{
+
+struct spin_timer : real_spin_timer {
+    __device__ __forceinline__ bool count_poll()
+    {
+        if (ptx::emulated_links().max_delay_ns)
+            ptx::release_a_due_store();
+        return real_spin_timer::count_poll();
+    }
+};
+
+} // namespace chorale::detail
 
 #include <chorale/device/detail/semaphore.h>
 

@@ -28,9 +28,7 @@ static struct driver real;
 static CUdeviceptr reservation;
 static atomic_bool is_taken[RESERVED_BYTES / MAPPING_BYTES];
 static struct links_state state;
-static CUfunction release_kernel, due_kernel;
-static pthread_t releaser;
-static atomic_bool is_exiting;
+static CUfunction release_kernel;
 
 /* The offset from which this thread's next mapping must lie, or NULL for anywhere. */
 static _Thread_local const uint64_t *range;
@@ -124,41 +122,6 @@ static uint32_t number_of(const char *variable)
     return text ? (uint32_t)strtoul(text, NULL, 10) : 0;
 }
 
-static void *release_due_stores(void *context)
-{
-    CUlaunchConfig config = {.gridDimX = STATE_BLOCKS, 1, 1, HELD_STORES, 1, 1};
-    driver.cuCtxPushCurrent(context);
-    driver.cuThreadExchangeStreamCaptureMode(
-        &(CUstreamCaptureMode){CU_STREAM_CAPTURE_MODE_RELAXED});
-    CUresult result = driver.cuStreamCreate(&config.hStream, CU_STREAM_NON_BLOCKING);
-    while (result == CUDA_SUCCESS && !is_exiting) {
-        driver.cuLaunchKernelEx(&config, due_kernel, NULL, NULL);
-        result = driver.cuStreamSynchronize(config.hStream);
-        usleep(10);
-    }
-    return NULL;
-}
-
-static void stop_releaser(void)
-{
-    is_exiting = true;
-    pthread_join(releaser, NULL);
-}
-
-static chorale_status start_releaser(const struct device *device)
-{
-    chorale_status status =
-        find_kernel(device, release_fatbin, "release_held_stores", &release_kernel);
-    if (status == CHORALE_OK)
-        status = find_kernel(device, release_fatbin, "release_due_stores", &due_kernel);
-    if (status != CHORALE_OK)
-        return status;
-    if (pthread_create(&releaser, NULL, release_due_stores, device->context) ||
-        atexit(stop_releaser))
-        return fail_memory("the thread that releases held stores");
-    return CHORALE_OK;
-}
-
 /* The state is never freed, so its context must stay. */
 static chorale_status create_state(const struct device *device)
 {
@@ -187,7 +150,9 @@ static chorale_status create_state(const struct device *device)
     chorale_status status = driver_check(result, "allocating the emulated links");
     if (status == CHORALE_OK)
         status = gpu_copy(device, &state, sizeof state, base);
-    return status == CHORALE_OK && state.max_delay_ns ? start_releaser(device) : status;
+    return status == CHORALE_OK
+               ? find_kernel(device, release_fatbin, "release_held_stores", &release_kernel)
+               : status;
 }
 
 static chorale_status require_state(const struct device *device)

@@ -28,7 +28,8 @@
 #define FEW_EXTENTS 32
 
 /* The packet and intranode kernels have a build for up to each of these numbers of ranks. */
-#define FOR_EACH_CAPACITY(X) X(2) X(4) X(8) X(16) X(72)
+#define FOR_EACH_CAPACITY(X) FOR_EACH_SMALL_CAPACITY(X) X(16) X(72)
+#define FOR_EACH_SMALL_CAPACITY(X) X(2) X(4) X(8)
 
 #ifndef __CUDACC__
 _Static_assert(WARP_THREADS *PACKET_UNIT_BYTES == CHORALE_PACKET_ROW_BYTES, "a warp sends one row");

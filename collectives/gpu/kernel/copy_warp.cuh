@@ -34,10 +34,10 @@ __device__ __forceinline__ void store_to_sinks(const Unit &unit, Share share,
         share.store(unit.sink(sink), values);
 }
 
-template <int ShiftedVectors = 4, typename Unit>
+template <bool Shifts = true, typename Unit>
 __device__ __forceinline__ void copy_unit(const Unit &unit)
 {
-    chorale::cover_copy<warp_size, ShiftedVectors>(
+    chorale::cover_copy<warp_size, Shifts>(
         thread_in_warp(), warp_size, unit.bytes, unit.bits, [&](auto share) {
             typename decltype(share)::packed values;
             share.finish_load(share.load(unit.source(0), values), values);

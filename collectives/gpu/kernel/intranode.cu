@@ -335,32 +335,37 @@ __device__ __forceinline__ void sum_share(const routed_unit<Ranks> &unit, uint32
         });
 }
 
-/* Returns false, and moves nothing, if `IsAligned` and the unit is not. */
-template <bool IsAligned, int Ranks>
-__device__ __forceinline__ bool move_unit(const routed_unit<Ranks> &unit, bool reduces,
+/* `Shifts` is for buffers that are not aligned to words. That is a build of its own, because the
+ * registers that it takes would be spilled in the aligned case too. */
+template <bool Shifts, int Ranks>
+__device__ __forceinline__ void move_unit(const routed_unit<Ranks> &unit, bool reduces,
                                           uint32_t type)
 {
-    using shifted = chorale::shifted_share<unit_vectors / batch_sources<Ranks>>;
+    using copied = chorale::shifted_share<unit_vectors>;
+    using summed = chorale::shifted_share<unit_vectors / batch_sources<Ranks>>;
     auto sum = [&](auto share, auto &result) { sum_share(unit, type, share, result); };
-    if (IsAligned && !is_whole_vectors(unit))
-        return false;
-    if (IsAligned && reduces)
-        move_vectors<batch_sources<Ranks>>(unit, sum);
-    else if (IsAligned)
-        move_vectors<1>(unit,
-                        [&](auto share, auto &values) { share.load(unit.source(0), values); });
+    auto copy = [&](auto share, auto &values) {
+        share.finish_load(share.load(unit.source(0), values), values);
+    };
+    if (Shifts && !reduces && unit.bytes == copied::bytes)
+        move_share(unit, copied{0, thread_in_warp()}, copy);
+    else if (Shifts && reduces && unit.bytes == summed::bytes)
+        move_share(unit, summed{0, thread_in_warp()}, sum);
+    else if (Shifts && !reduces)
+        chorale::cover<1, 1>(thread_in_warp(), warp_size, unit.bytes,
+                             [&](auto share) { move_share(unit, share, copy); });
     else if (!reduces)
-        copy_unit<unit_vectors>(unit);
-    else if (type != CHORALE_FLOAT32 && unit.bytes == shifted::bytes)
-        move_share(unit, shifted{0, thread_in_warp()}, sum);
+        copy_unit<false>(unit);
+    else if (!Shifts && is_whole_vectors(unit))
+        move_vectors<batch_sources<Ranks>>(unit, sum);
     else
         with_common_format(type, [&](auto format) {
             using Format = decltype(format);
-            constexpr int vectors = chorale::vectors_in_flight<sizeof(typename Format::stored)>;
+            constexpr int vectors =
+                Shifts ? 2 : chorale::vectors_in_flight<sizeof(typename Format::stored)>;
             constexpr int sources = Ranks < vectors ? Ranks : vectors;
             reduce_elements<Format, sources, vectors / sources>(unit);
         });
-    return true;
 }
 
 /* The barrier that publishes the routes. Every warp calls it once. Returns whether the call goes
@@ -388,29 +393,7 @@ __device__ __forceinline__ bool await_work(block_state &block, uint32_t next, ui
     return false;
 }
 
-/* Returns false where move_unit() does. */
-template <bool IsAligned, int Ranks>
-__device__ __forceinline__ bool move_units(const intranode_args &args, block_state &block,
-                                           const route (*routes)[max_ends<Ranks>],
-                                           uint32_t copy_warp, uint32_t units, uint32_t &next)
-{
-    for (uint32_t index; await_work(block, next, units, index);) {
-        const intranode_step &step = args.steps[index];
-        const routed_unit<Ranks> unit(args, step, routes[index],
-                                      __shfl_sync(whole_warp, next, index));
-        if (!move_unit<IsAligned>(unit, step.reduces, args.call.operands.type))
-            return false;
-        __syncwarp();
-        if (step_of_thread() == index) {
-            next += copy_warps;
-            ptx::shared_store_release(&block.next[index][copy_warp], next); /* E3 */
-        }
-    }
-    return true;
-}
-
-/* Aligned units have a loop of their own, so that it spills no registers. */
-template <int Ranks>
+template <int Ranks, bool Shifts>
 __device__ __forceinline__ void run_copy_warp(const intranode_args &args, block_state &block,
                                               const route (*routes)[max_ends<Ranks>],
                                               uint32_t copy_warp)
@@ -418,8 +401,17 @@ __device__ __forceinline__ void run_copy_warp(const intranode_args &args, block_
     uint32_t next = copy_warp, units = args.steps[step_of_thread()].units;
     if (sync_block(false) && step_of_thread() != args.direct_step)
         units = 0;
-    if (!move_units<true, Ranks>(args, block, routes, copy_warp, units, next))
-        move_units<false, Ranks>(args, block, routes, copy_warp, units, next);
+    for (uint32_t index; await_work(block, next, units, index);) {
+        const intranode_step &step = args.steps[index];
+        const routed_unit<Ranks> unit(args, step, routes[index],
+                                      __shfl_sync(whole_warp, next, index));
+        move_unit<Shifts>(unit, step.reduces, args.call.operands.type);
+        __syncwarp();
+        if (step_of_thread() == index) {
+            next += copy_warps;
+            ptx::shared_store_release(&block.next[index][copy_warp], next); /* E3 */
+        }
+    }
 }
 
 /* Writes a step's routes, and opens this thread's lanes unless the call goes direct. Returns
@@ -498,7 +490,7 @@ run_control_warp(const intranode_args &args, const intranode_lists *lists, block
     }
 }
 
-template <int Ranks>
+template <int Ranks, bool Shifts>
 __device__ __forceinline__ void run(const intranode_args &args, const intranode_lists *lists)
 {
     __shared__ block_state block;
@@ -508,7 +500,7 @@ __device__ __forceinline__ void run(const intranode_args &args, const intranode_
         run_control_warp<Ranks>(args, lists, block, routes[step_index], step_index,
                                 warp < INTRANODE_STEPS);
     else
-        run_copy_warp<Ranks>(args, block, routes, warp - control_warps);
+        run_copy_warp<Ranks, Shifts>(args, block, routes, warp - control_warps);
 }
 
 } // namespace
@@ -518,12 +510,16 @@ struct intranode_tail {
     intranode_lists lists[(Ranks + 7) / 8];
 };
 
-#define INTRANODE_KERNEL(ranks) \
+#define INTRANODE_BUILD(name, ranks, shifts) \
     extern "C" __global__ void __launch_bounds__(INTRANODE_THREADS, 1) \
-        chorale_intranode_##ranks(const __grid_constant__ intranode_args args, \
-                                  const __grid_constant__ intranode_tail<ranks> tail) \
+        chorale_##name##_##ranks(const __grid_constant__ intranode_args args, \
+                                 const __grid_constant__ intranode_tail<ranks> tail) \
     { \
-        run<ranks>(args, tail.lists); \
+        run<ranks, shifts>(args, tail.lists); \
     }
 
+#define INTRANODE_KERNEL(ranks) INTRANODE_BUILD(intranode, ranks, false)
+#define SHIFTING_KERNEL(ranks) INTRANODE_BUILD(shifting_intranode, ranks, true)
+
 FOR_EACH_CAPACITY(INTRANODE_KERNEL)
+FOR_EACH_SMALL_CAPACITY(SHIFTING_KERNEL)

@@ -141,11 +141,14 @@ static chorale_status launch_lanes(struct kernel_executor *executor, const struc
     if (status != CHORALE_OK)
         return status;
     struct intranode_args intranode = {.call = call_args_of(launcher, call, iter)};
+    bool are_words = (intranode.call.input | intranode.call.output | plan->part_bytes) % 4 == 0;
     struct intranode_lists lists[MAX_GPU_RANKS / 8];
     if (ctx->links.all_mapped && plan->is_flat &&
         lower_to_intranode(plan, executor->kernels.capacity, &intranode, lists))
-        return launch(executor, executor->kernels.intranode, iter->tiling->workers,
-                      INTRANODE_THREADS, (void *[]){&intranode, lists});
+        return launch(executor,
+                      are_words ? executor->kernels.intranode
+                                : executor->kernels.shifting_intranode,
+                      iter->tiling->workers, INTRANODE_THREADS, (void *[]){&intranode, lists});
     struct pipeline_args args = {
         .call = intranode.call,
         .part_ranks = launcher->part_ranks,

@@ -43,6 +43,8 @@ chorale_status kernel_table_load(const struct device *device, uint32_t ranks,
         CUfunction *kernel;
     } kernels[] = {
         {intranode_fatbin, "intranode", capacity, &table->intranode},
+        {intranode_fatbin, capacity > CHORALE_PACKET_BATCH ? "intranode" : "shifting_intranode",
+         capacity, &table->shifting_intranode},
         {packets_fatbin, "packets", capacity, &table->packets[PACKETS_ANY]},
         {packets_fatbin, "common_packets", capacity, &table->packets[PACKETS_COMMON]},
         {packets_fatbin, "packet_sums", capacity, &table->packets[PACKETS_SUM]},

@@ -9,8 +9,8 @@
 #define FEW_TRANSFERS 16
 
 struct kernel_table {
-    uint32_t capacity; /* in ranks, of the next two */
-    CUfunction intranode, packets[PACKET_SCOPES];
+    uint32_t capacity; /* in ranks, of the next line */
+    CUfunction intranode, shifting_intranode, packets[PACKET_SCOPES];
     CUfunction pipeline, stepwise, fused, common_fused, gate, skip;
     CUfunction small_transfers[SMALL_SCOPES], few_transfers, transfers;
     CUfunction multicast, multicast_self_test;

@@ -106,7 +106,7 @@ constexpr int vectors_in_flight = Grain < 4 ? Grain : 8;
 
 /* cover() for a copy, in the largest grains that the alignment allows. `bits` joins the addresses
  * by `|`. `body` must call finish_load(). */
-template <uint32_t warp = 32, int ShiftedVectors = 4, typename Body>
+template <uint32_t warp = 32, bool Shifts = (warp > 1), typename Body>
 __device__ __forceinline__ void cover_copy(uint32_t thread, uint32_t threads, uint32_t bytes,
                                            uint32_t bits, Body body)
 {
@@ -117,12 +117,12 @@ __device__ __forceinline__ void cover_copy(uint32_t thread, uint32_t threads, ui
     if (bits % 4 == 0)
         return cover<vectors_in_flight<4>, 4, warp>(thread, threads, bytes, body);
     uint32_t start = 0;
-    if constexpr (warp > 1) {
-        constexpr uint32_t span = shifted_share<ShiftedVectors>::bytes;
+    if constexpr (Shifts) {
+        constexpr uint32_t span = shifted_share<vectors / 2>::bytes;
         start = bytes / span * span;
 #pragma unroll 1
         for (uint32_t at = thread / warp * span; at < start; at += threads / warp * span)
-            body(shifted_share<ShiftedVectors>{at, thread % warp});
+            body(shifted_share<vectors / 2>{at, thread % warp});
         if (start == bytes)
             return;
     }
