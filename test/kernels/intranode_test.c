@@ -78,3 +78,14 @@ Test(intranode, every_shift_is_right)
     call_queue((struct call){REDUCE_SCATTER, 4099, CHORALE_BFLOAT16}, "shifting_intranode_4");
     ranks_leave();
 }
+
+/* A warp then takes several times as much at once. */
+Test(intranode, long_lanes_get_larger_units)
+{
+    ranks_join((struct setup){2, INTRANODE, .blocks = 1, .slot_bytes = "128k"});
+    call_queue((struct call){ALLREDUCE, 230001, CHORALE_FLOAT32}, "intranode_2");
+    ranks_check();
+    call_queue((struct call){ALLREDUCE, 400003, CHORALE_BFLOAT16, .is_misaligned = true},
+               "(shifting_)?intranode_2");
+    ranks_leave();
+}

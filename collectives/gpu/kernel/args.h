@@ -17,7 +17,7 @@
 #define INTRANODE_THREADS 768
 #define INTRANODE_STEPS 3
 #define INTRANODE_BUFFER UINT8_MAX
-#define UNIT_BYTES 4096 /* the most that one warp moves at a time */
+#define UNIT_BYTES 4096 /* the most that one warp has in flight */
 #define PACKET_CREWS 4
 #define PACKET_CREW_THREADS 256
 #define PACKET_THREADS 512 /* at most */

@@ -102,27 +102,39 @@ __device__ __forceinline__ void move_share(const Unit &unit, Share share, Reduce
     store_to_sinks(unit, share, result);
 }
 
-/* The same for a unit of whole vectors, of up to UNIT_BYTES / Sources. */
+/* The same for all of a unit of whole vectors, loading from `Sources` at a time. */
 template <int Sources, typename Unit, typename Reduce>
 __device__ __forceinline__ void move_vectors(const Unit &unit, Reduce reduce)
 {
-    move_share(unit,
-               chorale::share<uint4[unit_vectors / Sources], chorale::vector_bytes>{
-                   thread_in_warp() * chorale::vector_bytes, warp_size * chorale::vector_bytes,
-                   unit.bytes},
-               reduce);
+    chorale::cover<unit_vectors / Sources, chorale::vector_bytes>(
+        thread_in_warp(), warp_size, unit.bytes,
+        [&](auto share) { move_share(unit, share, reduce); });
+}
+
+/* The same at any alignment, for as many spans of a shifted_share as fit. Returns their bytes. */
+template <typename Share, typename Unit, typename Reduce>
+__device__ __forceinline__ uint32_t move_shifted(const Unit &unit, Reduce reduce)
+{
+    uint32_t first = 0;
+#pragma unroll 1
+    for (; first + Share::bytes <= unit.bytes; first += Share::bytes)
+        move_share(unit, Share{first, thread_in_warp()}, reduce);
+    return first;
 }
 
 /* Reduces a unit of any alignment. It keeps `Vectors` loads from each of `Sources` in flight. */
 template <typename Format, int Sources, int Vectors, typename Unit>
-__device__ __forceinline__ void reduce_elements(const Unit &unit)
+__device__ __forceinline__ void reduce_elements(const Unit &unit, uint32_t start = 0)
 {
     constexpr int grain = sizeof(typename Format::stored);
-    chorale::cover<Vectors, grain>(thread_in_warp(), warp_size, unit.bytes, [&](auto share) {
-        typename decltype(share)::packed result;
-        reduce_share<Format, Sources, false>(unit, share, result);
-        store_to_sinks(unit, share, result);
-    });
+    chorale::cover<Vectors, grain>(
+        thread_in_warp(), warp_size, unit.bytes,
+        [&](auto share) {
+            typename decltype(share)::packed result;
+            reduce_share<Format, Sources, false>(unit, share, result);
+            store_to_sinks(unit, share, result);
+        },
+        start);
 }
 
 #endif

@@ -347,13 +347,15 @@ __device__ __forceinline__ void move_unit(const routed_unit<Ranks> &unit, bool r
     auto copy = [&](auto share, auto &values) {
         share.finish_load(share.load(unit.source(0), values), values);
     };
-    if (Shifts && !reduces && unit.bytes == copied::bytes)
-        move_share(unit, copied{0, thread_in_warp()}, copy);
-    else if (Shifts && reduces && unit.bytes == summed::bytes)
-        move_share(unit, summed{0, thread_in_warp()}, sum);
-    else if (Shifts && !reduces)
-        chorale::cover<1, 1>(thread_in_warp(), warp_size, unit.bytes,
-                             [&](auto share) { move_share(unit, share, copy); });
+    const uint32_t start = !Shifts   ? 0
+                           : reduces ? move_shifted<summed>(unit, sum)
+                                     : move_shifted<copied>(unit, copy);
+    if (Shifts && start == unit.bytes)
+        return;
+    if (Shifts && !reduces)
+        chorale::cover<1, 1>(
+            thread_in_warp(), warp_size, unit.bytes,
+            [&](auto share) { move_share(unit, share, copy); }, start);
     else if (!reduces)
         copy_unit<false>(unit);
     else if (!Shifts && is_whole_vectors(unit))
@@ -364,7 +366,7 @@ __device__ __forceinline__ void move_unit(const routed_unit<Ranks> &unit, bool r
             constexpr int vectors =
                 Shifts ? 2 : chorale::vectors_in_flight<sizeof(typename Format::stored)>;
             constexpr int sources = Ranks < vectors ? Ranks : vectors;
-            reduce_elements<Format, sources, vectors / sources>(unit);
+            reduce_elements<Format, sources, vectors / sources>(unit, start);
         });
 }
 

@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#define MIN_UNITS 64
 #define MAX_TILE_BYTES GIB /* so that offsets and counts of units fit in 32 bits */
 
 static void add_item(const struct plan *plan, uint32_t index, uint32_t item,
@@ -28,6 +29,19 @@ static void add_item(const struct plan *plan, uint32_t index, uint32_t item,
     }
 }
 
+/* A reduction loads from up to 8 ranks at a time, so its unit is divided by their number. It then
+ * has as many loads in flight as a copy. Finding a unit takes a warp as long as moving it, so units
+ * are up to four times larger where a lane and a tile still hold several for each warp. */
+static uint32_t unit_shift(const struct call_args *call, const struct step *step, uint32_t items,
+                           uint32_t capacity)
+{
+    const uint64_t least = UNIT_BYTES / (step->reduces ? min_u64(capacity, 8) : 1);
+    const uint64_t slice_bytes = call->tiling.slice_bytes;
+    uint64_t bytes = min_u64(slice_bytes * call->lanes[0].depth, call->tiling.tile_bytes) * items;
+    return (uint32_t)__builtin_ctzll(
+        round_down_to_power(clamp_u64(bytes / MIN_UNITS, least, min_u64(4 * least, slice_bytes))));
+}
+
 /* A step fits if one move covers all its items, it waits for no other step, and any reduction is a
  * plain sum. A unit is what one warp moves at a time. */
 static bool lower_step(const struct plan *plan, uint32_t index, uint32_t capacity,
@@ -42,10 +56,7 @@ static bool lower_step(const struct plan *plan, uint32_t index, uint32_t capacit
         return false;
     for (uint32_t item = 0; item < items; item++)
         add_item(plan, index, item, lowered, lists);
-    /* A reduction loads from up to 8 ranks at a time, so its unit is divided by their number. It
-     * then has as many loads in flight as a copy. */
-    uint32_t ranks_shift = __builtin_ctzll(min_u64(capacity, 8));
-    uint32_t shift = __builtin_ctz(UNIT_BYTES) - (step->reduces ? ranks_shift : 0);
+    uint32_t shift = unit_shift(call, step, lowered->items, capacity);
     lowered->unit_shift = shift;
     lowered->slice_units = lowered->items * (call->tiling.slice_bytes >> shift);
     lowered->units = lowered->items * (uint32_t)(((call->tiling.tile_bytes - 1) >> shift) + 1);
