@@ -47,15 +47,23 @@ static void claim_lines(const char *start, uint32_t bytes)
 #endif
 }
 
-/* Names the first call that differs. The peer cannot have overwritten its entry, as that takes
- * a later stamp that matches. */
+/* By how many entries the peer's in that place is later than this rank's. */
+static int32_t lead_of(uint64_t stamp, uint64_t own)
+{
+    return (int32_t)((stamp >> 32) - (own >> 32));
+}
+
+/* Names the first call that differs. The peer has replaced only entries that it found to match. */
 static void report_mismatch(const struct shared_ring *ring, uint32_t peer, uint32_t number)
 {
     struct job *job = &ring->ctx->job;
     uint32_t first = ring->finished;
-    while (first != number && chorale_semaphore_read(&entry_of(ring, peer, first)->stamp) ==
-                                  ring->uses[first % RING_ENTRIES].stamp)
-        first++;
+    for (; first != number; first++) {
+        uint64_t stamp = chorale_semaphore_read(&entry_of(ring, peer, first)->stamp);
+        uint64_t own = ring->uses[first % RING_ENTRIES].stamp;
+        if (stamp != own && !lead_of(stamp, own))
+            break;
+    }
     diagnose_mismatch(job, peer, entry_of(ring, job->rank, first)->signature,
                       entry_of(ring, peer, first)->signature);
 }
@@ -74,7 +82,7 @@ static bool have_published(struct shared_ring *ring, uint32_t ranks, uint32_t nu
     bool have_all = true;
     for (uint32_t peer = first; differences && peer < end; peer++) {
         uint64_t stamp = chorale_semaphore_read(&entry_of(ring, peer, number)->stamp);
-        int32_t lead = (int32_t)((stamp >> 32) - (own >> 32));
+        int32_t lead = lead_of(stamp, own);
         if (lead > 0 || stamp == own)
             continue;
         if (lead == 0)
@@ -93,7 +101,7 @@ static bool make_room(struct shared_ring *ring, uint32_t start, uint32_t end,
                       struct awaited_ranks *awaited)
 {
     const uint32_t open = ring->published - ring->finished;
-    uint32_t needed = open == RING_ENTRIES;
+    uint32_t needed = open == RING_ENTRIES - 1; /* the log has the waiting call too */
     for (uint32_t i = 0; start < end && i < open; i++) {
         const struct ring_use *use = &ring->uses[(ring->finished + i) % RING_ENTRIES];
         if (use->start < end && start < use->end)

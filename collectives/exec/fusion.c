@@ -6,6 +6,8 @@
 /* A block has a warp for each of so many rows. */
 #define ROWS_PER_WORKER 16
 
+#define MAX_ROWS UINT16_MAX /* of a launch, and of one call by itself */
+
 struct span {
     uintptr_t start, end;
 };
@@ -72,7 +74,9 @@ static bool plan_alone(const struct exec_context *ctx, const struct call *call,
     member->own_workers = inbox_tiling(&ctx->layout, &plan).workers;
     member->splits_alone = !hop->input_has_parts && !hop->output_has_parts &&
                            plan.message_bytes > planner_one_shot_bytes(&ctx->planner, call);
-    return exec_starts_as_packets(ctx, call, &plan) && (!member->splits_alone || can_split(hop));
+    return exec_starts_as_packets(ctx, call, &plan) &&
+           hop->part_bytes <= MAX_ROWS * CHORALE_PACKET_ROW_BYTES &&
+           (!member->splits_alone || can_split(hop));
 }
 
 static bool is_plain(const struct call *call)
@@ -137,7 +141,7 @@ static void fit_boxes(const struct inbox_layout *layout, struct fusion *fusion)
         uint64_t bytes = member->share_bytes ? member->share_bytes : member->hop.part_bytes;
         uint64_t all_rows = rows + divide_up(bytes, CHORALE_PACKET_ROW_BYTES);
         uint64_t room = member->share_bytes ? layout->packet_rows / 2 : worker_rows;
-        if (all_rows > min_u64(layout->workers * room, UINT16_MAX)) {
+        if (all_rows > min_u64(layout->workers * room, MAX_ROWS)) {
             fusion->count = i;
             break;
         }

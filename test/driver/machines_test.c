@@ -117,6 +117,24 @@ Test(machines, settings_override_the_model)
     expect_launch(MIB, CHORALE_FLOAT32, "packet_sums_8", 7);
 }
 
+/* Should the larger have to run by itself after all, its rows would be too many to count. */
+Test(machines, only_calls_of_under_16_mib_are_fused)
+{
+    setenv("CHORALE_PACKET_BYTES", "64M", 1);
+    setenv("CHORALE_ONE_SHOT_BYTES", "16M", 1);
+    fixture_join(3, NULL);
+    for (size_t bytes = 16 * MIB - 256; bytes <= 16 * MIB; bytes += 256) {
+        SUCCEEDS(chorale_group_begin());
+        for (int i = 0; i < 3; i++) {
+            char *buffer = (char *)buffer_of(0) + 16 * MIB * i;
+            SUCCEEDS(chorale_allreduce(buffer, buffer, i ? 4096 : bytes, CHORALE_UINT8, CHORALE_SUM,
+                                       fixture.comms[0], NULL));
+        }
+        SUCCEEDS(chorale_group_end());
+        cr_assert_eq(strstr(mock_last_launch(0).kernel, "fused") != NULL, bytes < 16 * MIB);
+    }
+}
+
 Test(machines, staged_leaves_packets_to_the_smallest_calls)
 {
     join_on("nvswitch", "staged");

@@ -22,8 +22,8 @@ extern const struct rank_case collective_cases[], transfer_cases[], sequence_cas
     arithmetic_cases[], argument_cases[], creation_cases[], thread_cases[], registration_cases[],
     split_cases[], request_cases[], memory_cases[], huge_cases[], stream_cases[], graph_cases[],
     gpu_memory_cases[], gpu_reuse_cases[], gpu_thread_cases[], cpu_registration_cases[],
-    network_cases[], gpu_sum_cases[], message_cases[], address_cases[], channel_cases[],
-    channel_fault_cases[], gpu_channel_cases[];
+    cpu_mismatch_cases[], network_cases[], gpu_sum_cases[], message_cases[], address_cases[],
+    channel_cases[], channel_fault_cases[], gpu_channel_cases[];
 
 /* The value of --seed, which is the same on all ranks. */
 extern uint64_t run_seed;

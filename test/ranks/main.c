@@ -41,7 +41,7 @@ static const struct platform {
     {"cpu",
      &cpu_device,
      cpu_layouts,
-     {COMMON_CASES, cpu_refusal_cases, request_cases, cpu_registration_cases}},
+     {COMMON_CASES, cpu_refusal_cases, request_cases, cpu_registration_cases, cpu_mismatch_cases}},
 #ifdef CHORALE_WITH_CUDA
     {"gpu",
      &gpu_device,

@@ -1,6 +1,7 @@
 /* The last rank, the "odd one", makes a different call from the others. */
 #include <stdio.h>
 
+#include "test/harness/clock.h"
 #include "test/ranks/cases.h"
 #include "test/ranks/environment.h"
 
@@ -259,6 +260,36 @@ static void mismatch_shows_that_counters_can_start_below_their_wrap(struct team 
     environment_pop();
 }
 
+/* The root needs nothing from the odd one, which comes late, and so may be many calls ahead. */
+static void expect_mismatch_behind_the_root(struct team *team, int odd_call, size_t odd_count)
+{
+    char *buffer = batch_scratch(), odd_value[32];
+    snprintf(odd_value, sizeof odd_value, "%zu", odd_count);
+    chorale_status status = CHORALE_OK;
+    for (int i = 0; i < 40 && status == CHORALE_OK; i++) {
+        if (is_odd_one(team) && (i == 0 || i == odd_call))
+            sleep_s(0.01);
+        status = chorale_scatter(buffer + MIB, buffer,
+                                 is_odd_one(team) && i == odd_call ? odd_count : 123, CHORALE_UINT8,
+                                 0, team->comms[0], NULL);
+    }
+    if (status == CHORALE_OK)
+        status = await_failure(team);
+    if (expect_status(status, CHORALE_ERR_MISMATCH, "scatter"))
+        expect_both_sides(team, "123", odd_value);
+    team_disconnect(team);
+}
+
+static void mismatch_is_named_although_the_root_has_gone_on(struct team *team)
+{
+    expect_mismatch_behind_the_root(team, 10, 321);
+}
+
+static void mismatch_of_a_first_call_is_named_although_the_root_has_gone_on(struct team *team)
+{
+    expect_mismatch_behind_the_root(team, 0, 654321);
+}
+
 const struct rank_case mismatch_cases[] = {
     CASE(mismatch_after_a_refused_small_call_is_named, INTERFACE, 2),
     CASE(mismatch_after_a_refused_large_call_is_named, INTERFACE, 2),
@@ -279,5 +310,11 @@ const struct rank_case mismatch_cases[] = {
     CASE(mismatch_of_roots_is_named, INTERFACE, 2),
     CASE(mismatch_of_listed_counts_is_named, INTERFACE, 2),
     CASE(mismatch_shows_that_counters_can_start_below_their_wrap, INTERFACE, 2),
+    {0},
+};
+
+const struct rank_case cpu_mismatch_cases[] = {
+    CASE(mismatch_is_named_although_the_root_has_gone_on, INTERFACE, 2),
+    CASE(mismatch_of_a_first_call_is_named_although_the_root_has_gone_on, INTERFACE, 2),
     {0},
 };
