@@ -6,11 +6,11 @@ set -u
 source "$(dirname "$0")/fixture.sh"
 
 case_compare_makes_nodes_of_the_ranks() {
-    prints 'Rank  3 .* transport tcp,shm$' env BUILD="$build" RANKS=2x2 "$root/perf/compare" cpu -e 256 -n 2
+    prints 'Rank  3 .* transport tcp,shm$' env BUILD="$build" RANKS=2x2 "$root/perf/compare" cpu -b 256 -e 256 -n 2
 }
 
 case_compare_runs_each_rank_count() {
-    exits 0 env BUILD="$build" RANKS='1 2' "$root/perf/compare" cpu allgather -e 1K -n 2 \
+    exits 0 env BUILD="$build" RANKS='1 2' "$root/perf/compare" cpu allgather -b 256 -e 1K -n 2 \
         --json "$scratch/on-%r.json"
     cells_are "$size" '256 1024 256 1024'
     [[ -s $scratch/on-1.json && -s $scratch/on-2.json ]] || fail "a JSON file is missing"
@@ -22,17 +22,23 @@ case_bench_summarises_saved_results() {
 import json, sys
 def save(name, **keys):
     json.dump({"format_version": 1, "rows": [], **keys}, open(f"{sys.argv[1]}/{name}.json", "w"))
-times = {"chorale": 2, "odd": 2.5, "shifted": 4, "eager": 7, "launch": 3}
-save("variants-2", rows=[{"bytes": 256, "out_of_place": {k: {"time_us": v} for k, v in times.items()}}])
+def rows(*times):
+    return [{"bytes": 256 << i, "out_of_place": {who: {"time_us": time} for who, time in each.items()}}
+            for i, each in enumerate(times)]
+save("offsets-float-2", rows=rows({"chorale": 2, "odd": 2, "shifted": 8}))
+save("reduce-4", rows=rows({"chorale": 2, "nccl": 6, "eager": 5, "nccl_eager": 10}))
+save("cpu-alltoall-16", rows=rows({"chorale": 1, "mpi": 8}, {"chorale": 4, "mpi": 2}))
+save("cpu-alltoall@other-16", rows=rows({"chorale": 2, "mpi": 4}, {"chorale": 1, "mpi": 9}))
 save("allreduce-8", ranks=[{"gpu_bytes": 1 << 20}, {"gpu_bytes": 65 << 20}],
      contenders={"chorale": {"start_up_ms": 100}, "nccl": {"start_up_ms": 400}})
 END
     exits 0 env BUILD="$build" python3 -B "$root/perf/bench/bench.py" "$scratch" --only nothing
-    output_has 'Misaligned .* \| 0.50 \| not run'
-    output_has 'odd count \| 0.80 \|'
-    output_has 'Eager .* \| 2.00 \|'
-    output_has 'Start-up.* \| 4.00 \|$'
-    output_has 'GPU memory .* \| 65.00 \|$'
+    output_has 'Misaligned .*float, .* \| 0.50 \(0.25\) \| - '
+    output_has 'reduce., in graphs \| - \| 3.00 \|'
+    output_has 'reduce., eager \| - \| 2.00 \|'
+    output_has 'alltoall. \| - \| - \| 1.00 \(0.50\) \|$'
+    output_has 'Start-up.* \| 4 \|$'
+    output_has 'GPU memory .* \| 65 \|$'
     output_has 'stripped library.*[1-9]'
 }
 

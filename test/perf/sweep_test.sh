@@ -200,6 +200,17 @@ case_odd_and_shifted_calls_reach_the_library() {
     output_lacks 'Warning: eager'
 }
 
+case_send_goes_one_way_from_the_even_ranks() {
+    sweep 0 3 send -b 1K -e 1K --vs mpi
+    cells_are "$wrong" 0
+}
+
+case_one_placement_is_measured_on_rewritten_inputs() {
+    sweep 0 2 allreduce -b 1K -e 1K --rewrite-inputs --placement 2
+    output_has 'inputs: rewritten'
+    cells_are "$wrong $wrong_in_place" N/A0
+}
+
 gpu_case_threads_replay_graphs_on_registered_buffers() {
     sweep 0 2 allreduce --device gpu -b 1K -e 4M -f 4096 -t 2 -m 2 -G 2 -R 1 -o mulsum -T 20
     output_has 'registered \([0-9.]+ MiB of GPU memory\): allreduce on 4 GPU ranks'

@@ -15,7 +15,9 @@ case_verify_tries_every_transport() {
 }
 
 case_verify_compares_with_the_model_and_saves_a_report() {
-    CHORALE_SLOT_BYTES=128 CHORALE_DEPTH=1 verify 0 2 '' --report "$scratch/report"
+    # On one core each slice costs a switch of ranks, of which the model knows nothing.
+    wrapper=(taskset -c "$(taskset -cp $$ | grep -oE '[0-9]+$')")
+    CHORALE_SLOT_BYTES=1K CHORALE_DEPTH=1 verify 0 2 '' --report "$scratch/report"
     output_has '^default: allreduce takes [0-9.]+ and [0-9]+ us, and the model predicts [0-9.]+ and [0-9]+: OVER TWICE'
     output_has '^shm: timed 1 pair .*; the model predicts [0-9.]+ us and [0-9.]+ GB/s'
     output_has '^# [0-9]+ large calls took over twice'

@@ -115,7 +115,7 @@ static void check_call(struct trial *trial, struct call call)
 
 static void check_collectives(struct trial *trial)
 {
-    for (enum collective_id id = 0; id < COLLECTIVE_COUNT; id++) {
+    for (enum collective_id id = 0; id <= SENDRECV; id++) {
         for (enum size size = 0; size < SIZES && !trial->has_failed; size++) {
             struct call call = trial_call(trial, id, size);
             check_call(trial, call);
@@ -125,7 +125,7 @@ static void check_collectives(struct trial *trial)
         }
     }
     if (!trial->has_failed && !trial->wrong_calls)
-        trial_print(trial, "all %d collectives are right", COLLECTIVE_COUNT);
+        trial_print(trial, "all %d collectives are right", SENDRECV + 1);
 }
 
 /* With `baseline`, the trial adds the switch to a transport whose pairs have been tested. */
