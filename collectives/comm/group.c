@@ -8,7 +8,7 @@
 #include "collectives/comm/lifetime.h"
 #include "collectives/comm/progress.h"
 #include "collectives/comm/request.h"
-#include "collectives/plan/single_hop.h"
+#include "collectives/exec/fusion.h"
 #include "lib/trace.h"
 
 #define INLINE_COMMS 8
@@ -108,14 +108,18 @@ static void launch_in_turns(chorale_comm **comms, size_t count)
         any = false;
         for (size_t i = 0; i < count; i++) {
             struct batch *rest = &comms[i]->pending_ops.batch;
-            if (rest->call_count <= MAX_FUSED_CALLS)
+            struct fusion fusion;
+            uint32_t calls = fusion_find(&comms[i]->ctx, rest->calls, rest->call_count, &fusion)
+                                 ? fusion.count
+                                 : 1;
+            if (rest->call_count <= calls)
                 continue;
             comm_submit(comms[i], &(struct batch){.calls = rest->calls,
-                                                  .call_count = MAX_FUSED_CALLS,
+                                                  .call_count = calls,
                                                   .streams = rest->streams,
                                                   .stream_count = rest->stream_count});
-            rest->calls += MAX_FUSED_CALLS;
-            rest->call_count -= MAX_FUSED_CALLS; /* a failure sticks, and shows with the rest */
+            rest->calls += calls;
+            rest->call_count -= calls; /* a failure sticks, and shows with the rest */
             any = true;
         }
     }

@@ -135,6 +135,21 @@ Test(machines, only_calls_of_under_16_mib_are_fused)
     }
 }
 
+/* A launch can block on one that the thread has yet to make for another rank. */
+Test(machines, ranks_of_one_thread_take_turns_at_launching)
+{
+    fixture_join(2, NULL);
+    int before = mock_launches(0);
+    SUCCEEDS(chorale_group_begin());
+    for (int rank = 0; rank < 2; rank++)
+        for (int call = 0; call < 3; call++) /* on one buffer, so that they are not fused */
+            SUCCEEDS(chorale_allreduce(buffer_of(rank), buffer_of(rank), 256, CHORALE_UINT8,
+                                       CHORALE_SUM, fixture.comms[rank], NULL));
+    SUCCEEDS(chorale_group_end());
+    cr_assert_eq(mock_launches(0), before + 3);
+    cr_assert_eq(mock_last_launch(1).number, mock_last_launch(0).number + 1);
+}
+
 Test(machines, staged_leaves_packets_to_the_smallest_calls)
 {
     join_on("nvswitch", "staged");

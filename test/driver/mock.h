@@ -24,6 +24,7 @@ int mock_launches(int ordinal);
 
 struct mock_launch {
     char kernel[48];
+    int number; /* among the launches on all GPUs */
     unsigned blocks;
     bool is_in_remote_domain;
 };

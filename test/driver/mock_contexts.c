@@ -422,8 +422,9 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, voi
         config->hStream->is_stuck = !mock_run_store_trial(arguments[0], config->gridDimX);
         return CUDA_SUCCESS;
     }
+    static atomic_int launches;
     struct mock_launch *launch = &function->context->last_launch;
-    *launch = (struct mock_launch){.blocks = config->gridDimX};
+    *launch = (struct mock_launch){.number = launches++, .blocks = config->gridDimX};
     memcpy(launch->kernel, function->name, sizeof launch->kernel);
     for (unsigned i = 0; i < config->numAttrs; i++)
         launch->is_in_remote_domain |=

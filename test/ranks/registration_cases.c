@@ -53,7 +53,7 @@ static void allocated_memory_registers_itself(struct team *team)
     size_t before = zero_copy_count(team);
     double start_s = now_s();
     for (bool is_staged = true; is_staged && team_is_ok(team); poll_pause(start_s)) {
-        batch_add((struct call){.kind = ALLREDUCE, .count = 2 * MIB});
+        batch_add((struct call){.kind = ALLREDUCE, .count = 8 * MIB});
         batch_run();
         is_staged = any_rank(team->mpi, case_failed() || zero_copy_count(team) == before);
         expect(now_s() < start_s + 10, "calls are still staged");

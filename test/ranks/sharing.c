@@ -19,9 +19,9 @@ void run_large_calls(const struct team *team, size_t skipped)
         batch_add((struct call){.kind = kinds[i],
                                 .type = CHORALE_FLOAT32,
                                 .op = (chorale_op)PREMUL_HOST,
-                                .count = 400004,
+                                .count = kinds[i] == ALLREDUCE ? 1000004 : 400004,
                                 .stagger = i % 2 ? 1 : 4});
-    batch_add((struct call){.kind = ALLREDUCE, .type = CHORALE_FLOAT32, .count = 400000});
+    batch_add((struct call){.kind = ALLREDUCE, .type = CHORALE_FLOAT32, .count = 1000000});
     batch_run();
     size_t counted = case_failed() ? skipped : zero_copy_count(team) - before;
     expect(counted == skipped, "%zu calls skipped staging, not %zu", counted, skipped);
