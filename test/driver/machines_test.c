@@ -250,6 +250,32 @@ Test(machines, kernels_launch_in_the_remote_sync_domain)
     cr_assert(mock_last_launch(0).is_in_remote_domain);
 }
 
+static void expect_early_start(const char *driver_version, bool in_graphs)
+{
+    setenv("MOCK_DRIVER_VERSION", driver_version, 1);
+    join_on("nvswitch", NULL);
+    CUstream stream;
+    cuCtxPushCurrent(mock_context(0));
+    cuStreamCreate(&stream, 0);
+    for (int is_captured = 0; is_captured < 2; is_captured++) {
+        if (is_captured)
+            mock_begin_capture(stream);
+        SUCCEEDS(chorale_allreduce(buffer_of(0), buffer_of(0), 64, CHORALE_FLOAT32, CHORALE_SUM,
+                                   fixture.comms[0], stream));
+        cr_assert_eq(mock_last_launch(0).starts_early, !is_captured || in_graphs);
+    }
+}
+
+Test(machines, captured_kernels_start_early_from_cuda_12_3)
+{
+    expect_early_start("12030", true);
+}
+
+Test(machines, only_eager_kernels_start_early_before_cuda_12_3)
+{
+    expect_early_start("12020", false);
+}
+
 Test(machines, nvml_alone_tells_pcie_from_nvlink)
 {
     setenv("MOCK_NVML", "pcie", 1);

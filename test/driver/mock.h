@@ -26,9 +26,12 @@ struct mock_launch {
     char kernel[48];
     int number; /* among the launches on all GPUs */
     unsigned blocks;
-    bool is_in_remote_domain;
+    bool is_in_remote_domain, starts_early;
 };
 struct mock_launch mock_last_launch(int ordinal);
+
+/* From now on the stream says that it is being captured. */
+void mock_begin_capture(CUstream stream);
 
 /* Mappings, streams, events and holds on contexts that have not been released. */
 int mock_live_objects(void);

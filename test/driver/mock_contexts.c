@@ -15,7 +15,7 @@
 
 struct CUstream_st {
     CUcontext context;
-    bool is_stuck;
+    bool is_stuck, is_capturing;
 };
 
 struct CUevent_st {
@@ -316,9 +316,15 @@ CUresult cuStreamGetId(CUstream stream, unsigned long long *id)
     return mock_check_stream(__func__, stream);
 }
 
+void mock_begin_capture(CUstream stream)
+{
+    stream->is_capturing = true;
+}
+
 CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status)
 {
-    *status = CU_STREAM_CAPTURE_STATUS_NONE;
+    *status = stream && stream->is_capturing ? CU_STREAM_CAPTURE_STATUS_ACTIVE
+                                             : CU_STREAM_CAPTURE_STATUS_NONE;
     return mock_check_stream(__func__, stream);
 }
 
@@ -426,10 +432,13 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, voi
     struct mock_launch *launch = &function->context->last_launch;
     *launch = (struct mock_launch){.number = launches++, .blocks = config->gridDimX};
     memcpy(launch->kernel, function->name, sizeof launch->kernel);
-    for (unsigned i = 0; i < config->numAttrs; i++)
+    for (unsigned i = 0; i < config->numAttrs; i++) {
+        launch->starts_early |=
+            config->attrs[i].id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
         launch->is_in_remote_domain |=
             config->attrs[i].id == CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN &&
             config->attrs[i].value.memSyncDomain == CU_LAUNCH_MEM_SYNC_DOMAIN_REMOTE;
+    }
     function->context->launches++;
     return CUDA_SUCCESS;
 }
