@@ -158,17 +158,6 @@ class fused_calls
         return (ranks == EVERY_RANK ? all : bit(ranks)) & ~bit(args.job.rank);
     }
 
-    /* Of a batch, the ranks for which `place_of` has a unit. */
-    template <typename PlaceOf>
-    static __device__ __forceinline__ uint32_t ranks_with_unit(PlaceOf place_of)
-    {
-        uint32_t ranks = 0;
-#pragma unroll
-        for (uint32_t p = 0; p < batch; p++)
-            ranks |= place_of(p).exists() << p;
-        return ranks;
-    }
-
     template <int N>
     __device__ __forceinline__ void store(uint32_t pair, uint32_t start, uint32_t peers,
                                           const uint2 (&values)[N]) const
@@ -187,7 +176,7 @@ class fused_calls
             auto place_of = [&](int p) { return unit.input_for(start + p, peers >> p & 1); };
             uint2 values[batch];
             load_units(bits_of(unit), place_of, values);
-            store(unit.pair, start, ranks_with_unit(place_of), values);
+            store(unit.pair, start, ranks_with_unit<batch>(place_of), values);
         }
     }
 
@@ -240,8 +229,8 @@ class fused_calls
                 return unit.output_from(reduces ? rank : start + p,
                                         peers >> p & 1 || (start + p == rank && has_own));
             };
-            if (!await(collects ? share_pair : unit.pair, start, peers & ranks_with_unit(place_of),
-                       own[0], values))
+            if (!await(collects ? share_pair : unit.pair, start,
+                       peers & ranks_with_unit<batch>(place_of), own[0], values))
                 return false;
             auto combine = [&](auto format) {
                 reduce_batch<decltype(format), true>(IsCommon ? CHORALE_SUM : op,

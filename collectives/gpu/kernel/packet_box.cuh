@@ -91,6 +91,17 @@ struct packet_halves {
     }
 };
 
+/* Of a batch, the ranks for which `place_of` has a unit. */
+template <int Batch, typename PlaceOf>
+__device__ __forceinline__ uint32_t ranks_with_unit(PlaceOf place_of)
+{
+    uint32_t ranks = 0;
+#pragma unroll
+    for (int p = 0; p < Batch; p++)
+        ranks |= place_of(p).exists() << p;
+    return ranks;
+}
+
 /* Holds the accumulator of any format from one batch of ranks to the next. */
 struct partial_result {
     uint32_t words[PACKET_UNIT_BYTES];

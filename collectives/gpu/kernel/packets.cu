@@ -368,7 +368,7 @@ class packet_call
             if constexpr (N == 1)
                 send_to_all(args.scatter_send, is_alive() && place_of(0).exists(), unit, values);
             else
-                send(first, is_alive() ? ranks_with_unit(place_of) : 0,
+                send(first, is_alive() ? ranks_with_unit<batch>(place_of) : 0,
                      args.scatter_send.first_pair + unit, values);
             if (N == 1 || !next_batch(first)) {
                 first = 0;
@@ -377,16 +377,6 @@ class packet_call
             }
             load_units(bits(), place_of, values);
         }
-    }
-
-    template <typename PlaceOf>
-    static __device__ __forceinline__ uint32_t ranks_with_unit(PlaceOf place_of)
-    {
-        uint32_t ranks = 0;
-#pragma unroll
-        for (int p = 0; p < batch; p++)
-            ranks |= place_of(p).exists() << p;
-        return ranks;
     }
 
     __device__ __forceinline__ void copy_local()
@@ -475,8 +465,8 @@ class packet_call
 #pragma unroll 1
             do {
                 uint2 values[batch];
-                if (!receive(first, ranks_with_unit(place_of), args.gather_recv.first_pair + unit,
-                             uint2(), values))
+                if (!receive(first, ranks_with_unit<batch>(place_of),
+                             args.gather_recv.first_pair + unit, uint2(), values))
                     return;
                 store_units(bits(), place_of, values);
             } while (next_batch(first));
