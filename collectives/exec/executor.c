@@ -19,11 +19,10 @@ static uint32_t find_key(struct exec_context *ctx, const void *buffer, uint64_t 
                          bool is_captured)
 {
     uint32_t key = registry_find_key(ctx->links.registry, buffer, bytes);
-    bool may_register =
-        (!is_captured || ctx->job.settings.graph_register) && node_is_one_process(ctx);
-    return key == CHORALE_NO_KEY && may_register
-               ? registry_find_process_key(ctx->links.registry, buffer)
-               : key;
+    if (key != CHORALE_NO_KEY || (is_captured && !ctx->job.settings.graph_register) ||
+        !node_is_one_process(ctx))
+        return key;
+    return registry_find_process_key(ctx->links.registry, buffer);
 }
 
 bool exec_find_keys(struct exec_context *ctx, const struct call *call, const struct plan *plan,
