@@ -126,11 +126,6 @@ static void publish(struct shared_ring *ring, uint32_t start, uint32_t end)
     chorale_semaphore_set(&entry->stamp, stamp);
 }
 
-static uint32_t input_bytes_of(const struct single_hop *hop, uint32_t ranks)
-{
-    return hop->part_bytes * (hop->input_has_parts ? ranks : 1);
-}
-
 /* A range of the input, or of the output when the shares are collected. */
 struct share {
     uint32_t offset, bytes;
@@ -150,7 +145,7 @@ static bool publish_input(struct shared_ring *ring, struct awaited_ranks *awaite
 {
     const struct job *job = &ring->ctx->job;
     const struct single_hop *hop = &ring->hop;
-    const uint32_t all_bytes = input_bytes_of(hop, job->size);
+    const uint32_t all_bytes = (uint32_t)single_hop_input_bytes(hop, job->size);
     const bool has_readers = single_hop_includes(hop->sender, job->rank) &&
                              (hop->receiver != job->rank || ring->share_bytes);
     const uint32_t bytes = has_readers ? all_bytes : 0;

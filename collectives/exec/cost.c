@@ -11,8 +11,7 @@ struct load {
     bool multicasts_packets, is_broadcast;
     double copied_bytes; /* half of all that it loads and stores */
     double lane_bytes, step_bytes;
-    double
-        shared_bytes; /* of those on lanes, what a CPU rank saves by writing once for all peers */
+    double shared_bytes; /* of those on lanes, what a CPU rank need not write again */
     double shared_us[2], network_us[2]; /* on the links that all its peers share */
     double wired_us;                    /* on the slowest link that only one peer uses */
     double polled_bytes;                /* of the largest part */

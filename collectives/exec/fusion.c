@@ -47,7 +47,7 @@ static void extend(struct span *all, struct span span)
 static bool add_if_independent(struct footprint *seen, uint32_t count, const struct single_hop *hop,
                                uint64_t ranks)
 {
-    struct span input = span_of(hop->input, hop->part_bytes * (hop->input_has_parts ? ranks : 1));
+    struct span input = span_of(hop->input, single_hop_input_bytes(hop, ranks));
     struct span output =
         span_of(hop->output, hop->part_bytes * (hop->output_has_parts ? ranks : 1));
     if (overlaps_any(input, seen->all_outputs, seen->outputs, count) ||

@@ -35,6 +35,11 @@ CHORALE_INLINE bool single_hop_can_split(const struct single_hop *hop)
 }
 
 #ifndef __CUDACC__
+static inline uint64_t single_hop_input_bytes(const struct single_hop *hop, uint64_t ranks)
+{
+    return hop->part_bytes * (hop->input_has_parts ? ranks : 1);
+}
+
 /* Whether one rank sends the same to all. */
 static inline bool single_hop_is_broadcast(const struct call *call)
 {
