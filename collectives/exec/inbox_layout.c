@@ -136,7 +136,8 @@ static void lay_out_transfers(const struct job *job, uint64_t slot_bytes, uint32
 }
 
 /* A pair of ranks has only its own lanes to keep busy, so a GPU's are as long as a budget allows,
- * or as the link needs. With four slots, a piece's fence overlaps the copies of the next. */
+ * or as the link needs. With four slots, a piece's fence overlaps the copies of the next. But a
+ * block fences one piece at a time, so each piece must last as long on the link as its fence. */
 static void lay_out_gpu_transfers(const struct job *job, uint64_t least_slot_bytes,
                                   struct inbox_layout *layout)
 {
@@ -146,7 +147,9 @@ static void lay_out_gpu_transfers(const struct job *job, uint64_t least_slot_byt
     uint64_t peer_bytes = max_u64(PAIR_BUDGET_BYTES / peers, window_bytes);
     uint64_t lane_bytes =
         clamp_u64(peer_bytes / layout->workers, MAX_SLOT_BYTES, MAX_PAIR_LANE_BYTES);
-    uint32_t depth = lane_bytes >= 2 * MAX_SLOT_BYTES && !layout->ce_slot_bytes ? 4 : 2;
+    uint64_t least_piece_bytes =
+        max_u64(MAX_SLOT_BYTES / 2, link_fence_bytes(&layout->costs.worst) / layout->workers);
+    uint32_t depth = lane_bytes >= 4 * least_piece_bytes && !layout->ce_slot_bytes ? 4 : 2;
     uint64_t slot_bytes = max_u64(lane_bytes / depth / (16 * KIB) * (16 * KIB), least_slot_bytes);
     if (layout->ce_slot_bytes)
         slot_bytes = layout->ce_slot_bytes / layout->workers;

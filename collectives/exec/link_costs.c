@@ -79,6 +79,11 @@ uint32_t link_blocks_to_fill(const struct link_cost *link)
     return link->gb_s ? (uint32_t)round_up(blocks, 4) : UINT32_MAX;
 }
 
+uint64_t link_fence_bytes(const struct link_cost *link)
+{
+    return (uint64_t)(CROSSINGS_PER_PIECE * link->hop_us * 1e3 * link->gb_s);
+}
+
 /* A slot is filled, announced, drained and given back. Each of those takes about a hop. */
 uint64_t link_window_bytes(const struct link_cost *link)
 {

@@ -35,6 +35,9 @@ double link_block_gb_s(const struct link_cost *link);
 /* How many blocks keep a link full, with room to spare. */
 uint32_t link_blocks_to_fill(const struct link_cost *link);
 
+/* The bytes that a link carries while a piece is fenced and announced. */
+uint64_t link_fence_bytes(const struct link_cost *link);
+
 /* The bytes that a sender must have under way to keep a link full. */
 uint64_t link_window_bytes(const struct link_cost *link);
 

@@ -54,7 +54,7 @@ fills_the_links() {
 allreduce_fills_the_links() { fills_the_links allreduce; }
 allgather_fills_the_links() { fills_the_links allgather; }
 alltoall_fills_the_links() { fills_the_links alltoall; }
-sendrecv_fills_the_links() { fills_the_links sendrecv 128K 4; }
+sendrecv_fills_the_links() { fills_the_links sendrecv 256K 2; }
 
 run_cases links a_missing_fence_in_{the_intranode_kernel,the_pipeline_kernel,a_send}_is_caught \
     {allreduce,allgather,alltoall,sendrecv}_fills_the_links
