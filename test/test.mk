@@ -62,10 +62,19 @@ $(SHIMS): $(BUILD)/test/%.so: $(BUILD)/obj/test/shim/%.o
 	@mkdir -p $(@D)
 	$(call brief,LD)$(CC) $(ALL_LDFLAGS) -shared $^ -ldl -o $@
 
+SHUFFLED_FABRIC := $(if $(WITH_OFI),$(BUILD)/test/shuffled/libfabric.so.1)
+$(call objects,test/shim/shuffled_fabric.c) tidy/test/shim/shuffled_fabric.c: \
+	ALL_CPPFLAGS += -DREAL_LIBFABRIC='"$(abspath $(shell $(CC) -print-file-name=libfabric.so.1))"'
+
+$(BUILD)/test/shuffled/libfabric.so.1: $(call objects,test/shim/shuffled_fabric.c lib/clock.c)
+	@mkdir -p $(@D)
+	$(call brief,LD)$(CC) $(ALL_LDFLAGS) -shared -Wl,-Bsymbolic $^ -ldl -o $@
+
 include test/fuzz/fuzz.mk
 
 # All that test/run needs.
 rank-test-programs: all $(BUILD)/bin/chorale-perf $(BUILD)/test/ranks $(BUILD)/test/conformance
+rank-test-programs: $(SHUFFLED_FABRIC)
 rdma-test-programs: rank-test-programs
 gpu-test-programs: rank-test-programs $(GPU_TESTS) examples
 test-programs: gpu-test-programs $(BUILD)/test/unit $(if $(NVCC),$(BUILD)/test/driver)
@@ -106,6 +115,10 @@ test-gpu:
 test-rdma:
 	$(Q)$(MAKE) $(ALL_CORES) rdma-test-programs
 	$(TEST_RUN) rdma $(BUILD)
+
+test-ofi:
+	$(Q)$(MAKE) $(ALL_CORES) rank-test-programs cluster-programs
+	$(TEST_RUN) ofi $(BUILD)
 
 test-install:
 	$(TEST_RUN) install $(BUILD)
@@ -159,7 +172,7 @@ format: $(PYTHON_TOOLS)/ruff
 	@clang-format -i $(ALL_SOURCES)
 
 .PHONY: rdma-test-programs
-.PHONY: deps test test-gpu test-rdma test-programs rank-test-programs gpu-test-programs lint format
+.PHONY: deps test test-gpu test-rdma test-ofi test-programs rank-test-programs gpu-test-programs lint format
 .PHONY: instrumented-programs sanitized-programs test-install abi-record lint-sources lint-library
 
 include test/faults/faults.mk

@@ -40,6 +40,7 @@ class Link:
     build: Path
     megabits: int
     round_trip_ms: float
+    transport: str
 
     def launch(self, command: list[str], settings: dict[str, str] | None = None) -> str:
         shape = [f"{self.build}/perf/delay-line", str(self.megabits), f"{self.round_trip_ms}ms"]
@@ -63,7 +64,7 @@ class Link:
             flags = ["-b", size, "-e", size, "-n", "1", "-w", "0", "-c", "0", "--json", file.name]
             self.launch(
                 [f"{self.build}/bin/chorale-perf", collective, "--device", "host", *flags],
-                settings | {"CHORALE_TRANSPORT": "tcp"},
+                settings | {"CHORALE_TRANSPORT": self.transport},
             )
             row = json.loads(Path(file.name).read_text())["rows"][0]
         cells = (row[placement]["chorale"] for placement in ("out_of_place", "in_place"))
@@ -84,11 +85,14 @@ def main() -> None:
     parser.add_argument("points", nargs="*", default=STANDARD_POINTS)
     parser.add_argument("--megabits", type=int, default=400)
     parser.add_argument("--round-trip-ms", type=float, default=20)
+    parser.add_argument("--transport", default="tcp", help="one that runs over sockets")
     arguments = parser.parse_intermixed_args()
     points = [point.split(":") for point in arguments.points]
     if any(len(point) != 3 for point in points):
         parser.error("a point is COLLECTIVE:BYTES:PIECES")
-    link = Link(arguments.build.resolve(), arguments.megabits, arguments.round_trip_ms)
+    link = Link(
+        arguments.build.resolve(), arguments.megabits, arguments.round_trip_ms, arguments.transport
+    )
     raw_gb_s = link.raw_gb_s()
     print(f"# raw rate: {raw_gb_s * 8e3:.1f} Mb/s")
     print(COLUMNS.format("# collective", "bytes", "pieces", "% of raw", "ms", "predicted ms"))

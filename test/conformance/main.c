@@ -48,8 +48,10 @@ static void expect_route(const struct fixture *fixture)
         return;
     const char *route = net_route(fixture->links.net);
     enum rdma_support rdma = fixture->device->rdma;
+    bool flushes = rdma == RDMA_NEEDS_FLUSH ||
+                   (rdma != RDMA_NONE && strcmp(fixture->transport->name, "ofi") == 0);
     expect(!strstr(route, "in GPU memory") == (rdma == RDMA_NONE) &&
-               !strstr(route, "flush") == (rdma != RDMA_NEEDS_FLUSH),
+               !strstr(route, "flush") == !flushes,
            "the route is \"%s\"", route);
 }
 

@@ -101,8 +101,8 @@ static void destroy_in_different_orders(void)
 
 const struct fault_case abort_cases[] = {
     {"abort_ends_a_small_call_and_a_new_communicator_works", abort_and_start_again,
-     signal_during_the_wait, .cpu = {"shm,tcp,ucx,ib", 2}, .gpu = {"cuda_ipc,*-no-packets,tcp", 2},
-     .call = {SMALL_ALLREDUCE}},
+     signal_during_the_wait, .cpu = {"shm,tcp,ucx,ofi,ib", 2},
+     .gpu = {"cuda_ipc,*-no-packets,tcp", 2}, .call = {SMALL_ALLREDUCE}},
     {"abort_ends_a_large_call_and_a_new_communicator_works", abort_and_start_again,
      signal_during_the_wait, .cpu = {"*", 2}, .gpu = {"*-zero-copy,staged,ucx,ib", 2},
      .call = {LARGE_ALLREDUCE}},

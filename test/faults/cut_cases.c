@@ -143,13 +143,13 @@ static void cut_until_rank_0_notices(void)
 
 const struct fault_case cut_cases[] = {
     {"cut_in_mid_traffic_is_named_on_both_sides", notice_the_cut, cut_the_network,
-     .cpu = {"tcp,ucx", 4}, .prepare = isolate_on_bridge, .call = {LARGE_ALLREDUCE}},
+     .cpu = {"tcp,ucx,ofi", 4}, .prepare = isolate_on_bridge, .call = {LARGE_ALLREDUCE}},
     {"cut_while_idle_is_named_on_both_sides", notice_the_cut, cut_the_network,
-     .cpu = {"tcp,ucx", 4}, .prepare = isolate_on_bridge},
+     .cpu = {"tcp,ucx,ofi", 4}, .prepare = isolate_on_bridge},
     {"cut_that_one_side_outlasts_is_named_on_both", outlast_a_cut_on_one_side,
      cut_until_rank_0_notices, .cpu = {"tcp", 2}, .prepare = isolate_on_bridge},
     {"cut_of_loopback_in_mid_traffic_is_named", notice_the_cut, cut_the_network,
-     .cpu = {"tcp,ucx", 2}, .gpu = {"tcp,ucx", 2}, .prepare = isolate_on_loopback,
+     .cpu = {"tcp,ucx,ofi", 2}, .gpu = {"tcp,ucx", 2}, .prepare = isolate_on_loopback,
      .call = {LARGE_ALLREDUCE}},
     {"cut_of_loopback_while_idle_is_named", notice_the_cut, cut_the_network, .cpu = {"tcp", 2},
      .gpu = {"tcp", 2}, .prepare = isolate_on_loopback},

@@ -121,7 +121,7 @@ static void outlive_a_child_that_misuses_it(void)
 
 const struct fault_case death_cases[] = {
     {"death_in_small_collectives_is_named", survive_a_death, kill_victims,
-     .cpu = {"shm,tcp,ucx,ib", 4}, .gpu = {"cuda_ipc,*-no-packets,staged,tcp,ucx,ib", 3},
+     .cpu = {"shm,tcp,ucx,ofi,ib", 4}, .gpu = {"cuda_ipc,*-no-packets,staged,tcp,ucx,ib", 3},
      .victims = RANK(2), .call = {SMALL_ALLREDUCE}},
     {"death_in_large_collectives_is_named", survive_a_death, kill_victims, .cpu = {"*", 4},
      .gpu = {"cuda_ipc,*-zero-copy,staged,tcp,ucx,ib", 3}, .victims = RANK(2),

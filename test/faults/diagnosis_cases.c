@@ -63,7 +63,7 @@ static void list_calls_after_a_death(void)
 
 const struct fault_case diagnosis_cases[] = {
     {"mismatch_of_ranks_that_only_send_is_found", broadcast_as_the_root,
-     .cpu = {"shm,tcp,ucx,ib", 4}, .gpu = {"cuda_ipc,*-no-packets,tcp", 2}},
+     .cpu = {"shm,tcp,ucx,ofi,ib", 4}, .gpu = {"cuda_ipc,*-no-packets,tcp", 2}},
     {"last_calls_are_logged_and_given_after_a_failure", list_calls_after_a_death, kill_victims,
      .cpu = {"shm,tcp", 4}, .gpu = {"cuda_ipc", 3}, .victims = RANK(2)},
     {0},

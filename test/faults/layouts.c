@@ -5,6 +5,7 @@ const struct fault_layout cpu_fault_layouts[] = {
     {"shm-zero-copy", .near = "shm", .zero_copy = true},
     {"tcp", .near = "shm", .far = "tcp"},
     {"ucx", .near = "shm", .far = "ucx", .may_be_lacking = true},
+    {"ofi", .near = "shm", .far = "ofi", .may_be_lacking = true, .only_if_named = true},
     {"ib", .near = "shm", .far = "ib", .may_be_lacking = true, .only_if_named = true},
     {"ib-zero-copy", .near = "shm", .far = "ib", .zero_copy = true, .may_be_lacking = true,
      .only_if_named = true},

@@ -1,4 +1,5 @@
 /* Tests the failure contract with real faults, through the public API. */
+#include <malloc.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -17,7 +18,7 @@ static const char usage[] =
     "usage: faults [OPTION...]\n"
     "  --gpu               use GPU ranks, which must not be under MPS\n"
     "  --layout PATTERNS   run only these layouts, as in 'shm*,tcp'\n"
-    "                      (ib and copy_engine run only if given)\n"
+    "                      (ib, ofi and copy_engine run only if given)\n"
     "  --case PATTERNS     run only these cases, as in 'death_*'\n"
     "  --exclude PATTERNS  leave out these layouts and cases\n"
     "  --jobs N            run N cases at once (8, or 5 on GPUs, or 2 in a soak)\n"
@@ -153,6 +154,9 @@ int main(int argc, char **argv)
     setenv("CHORALE_IFNAME", "lo", 0);
     setenv("UCX_NET_DEVICES", "lo", 0);
     setenv("UCX_TLS", "tcp", 0);
+    setenv("FI_PROVIDER", "tcp", 0);
+    /* libfabric frees blocks of many megabytes. Left to adapt, malloc would keep those resident. */
+    mallopt(M_MMAP_THRESHOLD, 1 << 20);
     /* Cases read the log, and a timeout from outside must not stand in for noticing a fault. */
     setenv("CHORALE_LOG", options.verbose ? "info" : "warn", 1);
     unsetenv("CHORALE_TIMEOUT");

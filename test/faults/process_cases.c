@@ -62,6 +62,6 @@ const struct fault_case process_cases[] = {
     {"closed_standard_descriptors_stay_unusable", run_without_input_and_output, .cpu = {"*", 2},
      .gpu = {"*-zero-copy", 2}},
     {"job_on_one_host_listens_only_on_loopback", start_on_one_host_with_a_network,
-     .cpu = {"shm,tcp,ucx", 2}, .prepare = isolate_on_bridge, .extra_runs = 1},
+     .cpu = {"shm,tcp,ucx,ofi", 2}, .prepare = isolate_on_bridge, .extra_runs = 1},
     {0},
 };

@@ -257,7 +257,7 @@ static void make_large_calls(void)
 const struct fault_case resource_cases[] = {
     {"cycles_of_create_and_destroy_leak_nothing", cycle_with_destroy, .cpu = {"*", 2},
      .gpu = {"cuda_ipc,*-zero-copy,staged,tcp,ucx,ib", 2}, .extra_s = 90, .needs_whole_gpu = true},
-    {"cycles_of_create_and_abort_leak_nothing", cycle_with_abort, .cpu = {"shm,tcp,ucx,ib", 2},
+    {"cycles_of_create_and_abort_leak_nothing", cycle_with_abort, .cpu = {"shm,tcp,ucx,ofi,ib", 2},
      .gpu = {"cuda_ipc,staged,tcp,ucx,ib", 2}, .extra_s = 90, .needs_whole_gpu = true},
     {"cycles_of_split_and_destroy_leak_nothing", cycle_with_splits, .cpu = {"*", 2},
      .gpu = {"cuda_ipc,staged,tcp", 2}, .extra_s = 90, .needs_whole_gpu = true},

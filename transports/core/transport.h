@@ -162,7 +162,7 @@ struct transport {
     bool (*has_hardware)(void);
 
     /* Fails with the reason if the transport is used only when named. May be NULL. */
-    chorale_status (*recommend)(void);
+    chorale_status (*recommend)(const struct settings *);
 
     struct link_cost (*cost)(struct path);
 

@@ -1,6 +1,7 @@
 /* The ib transport, for InfiniBand and RoCE. A connection has a reliable queue pair on each rail.
  * This file chooses where the boxes lie, and polls the rails. */
 #include "lib/topology/rdma_devices.h"
+#include "transports/core/gpu_direct.h"
 #include "transports/ib/connect.h"
 #include "transports/ib/events.h"
 #include "transports/ib/failover.h"
@@ -38,17 +39,11 @@ static chorale_status try_gpu_memory(const struct net_context *ctx)
 
 static void choose_gpu_boxes(struct net_context *ctx)
 {
-    if (regions_check_gpu_direct(ctx) != CHORALE_OK || try_gpu_memory(ctx) != CHORALE_OK) {
-        text_append(ctx->route, sizeof ctx->route, ", staged in host memory (%s)",
-                    chorale_last_error());
-        if (ctx->job->settings.ib_gpu_direct != GPU_DIRECT_OFF)
-            text_append(ctx->drawback, sizeof ctx->drawback, "GPUDirect RDMA is off on %s: %s",
-                        ((struct rail_set *)ctx->state)->rails->port.name, chorale_last_error());
-        return;
-    }
-    ctx->box_memory = MEMORY_LOCAL;
-    text_append(ctx->route, sizeof ctx->route, ", in GPU memory%s",
-                ctx->device->rdma == RDMA_NEEDS_FLUSH ? " with a flush" : "");
+    const struct rail_set *set = ctx->state;
+    if (regions_check_gpu_direct(ctx) == CHORALE_OK && try_gpu_memory(ctx) == CHORALE_OK)
+        gpu_direct_use(ctx, ctx->device->rdma == RDMA_NEEDS_FLUSH);
+    else
+        gpu_direct_decline(ctx, set->rails->port.name, chorale_last_error());
 }
 
 static chorale_status ib_open(struct net_context *ctx)

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "lib/topology/locality.h"
+#include "transports/core/gpu_direct.h"
 
 _Static_assert(MAX_RAILS <= LENGTH((struct net_key){0}.words), "a key has a word for each rail");
 
@@ -11,19 +12,7 @@ _Static_assert(MAX_RAILS <= LENGTH((struct net_key){0}.words), "a key has a word
 chorale_status regions_check_gpu_direct(const struct net_context *ctx)
 {
     const struct rail_set *set = ctx->state;
-    uint64_t setting = ctx->job->settings.ib_gpu_direct;
-    if (setting == GPU_DIRECT_OFF)
-        return fail(CHORALE_ERR_UNAVAILABLE, "CHORALE_IB_GPU_DIRECT is off");
-    if (ctx->device->rdma == RDMA_NONE)
-        return fail(CHORALE_ERR_UNAVAILABLE, "the GPU lacks GPUDirect RDMA");
-    if (setting == GPU_DIRECT_AUTO && set->rails->port.distance == DISTANCE_UNKNOWN)
-        return fail(
-            CHORALE_ERR_UNAVAILABLE,
-            "hwloc 2 is missing, or does not know the port or the GPU; see CHORALE_IB_GPU_DIRECT");
-    if (setting == GPU_DIRECT_AUTO && set->rails->port.distance >= DISTANCE_HOST_BRIDGE)
-        return fail(CHORALE_ERR_UNAVAILABLE,
-                    "hwloc shows no PCI switch between it and the GPU; see CHORALE_IB_GPU_DIRECT");
-    return CHORALE_OK;
+    return gpu_direct_check(ctx, set->rails->port.distance, DISTANCE_HOST_BRIDGE - 1);
 }
 
 static chorale_status check_memory(const struct net_context *ctx, bool is_on_gpu)

@@ -39,8 +39,9 @@ struct incoming {
     struct op_ring ring;
 };
 
-static chorale_status mpi_recommend(void)
+static chorale_status mpi_recommend(const struct settings *settings)
 {
+    (void)settings;
     return fail(CHORALE_ERR_UNAVAILABLE, "it is used only if it is named");
 }
 

@@ -150,7 +150,8 @@ static chorale_status vote(struct job *job, enum vote own, struct skip_reason *r
 static enum vote try_to_open(struct links *links, const struct transport *transport)
 {
     bool is_named = parse_filter_names(links->job->settings.transports, transport->name);
-    if (!is_named && transport->recommend && transport->recommend() != CHORALE_OK)
+    if (!is_named && transport->recommend &&
+        transport->recommend(&links->job->settings) != CHORALE_OK)
         return VOTE_LACKS;
     if (transport_probe(transport, links->device) != CHORALE_OK)
         return transport->has_hardware && transport->has_hardware() ? VOTE_FAILS : VOTE_LACKS;

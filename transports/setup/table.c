@@ -41,9 +41,23 @@ extern const struct transport ucx_transport;
 LACKING(ucx, true, "the headers of UCX 1.10 or later");
 #endif
 
-const struct transport *const transports[] = {
-    &nvls_transport, &cuda_ipc_transport, &copy_engine_transport, &shm_transport, &staged_transport,
-    &ib_transport,   &ucx_transport,      &tcp_transport,         &mpi_transport, NULL};
+#ifdef CHORALE_WITH_OFI
+extern const struct transport ofi_transport;
+#else
+LACKING(ofi, true, "the headers of libfabric 1.11 or later");
+#endif
+
+const struct transport *const transports[] = {&nvls_transport,
+                                              &cuda_ipc_transport,
+                                              &copy_engine_transport,
+                                              &shm_transport,
+                                              &staged_transport,
+                                              &ofi_transport,
+                                              &ib_transport,
+                                              &ucx_transport,
+                                              &tcp_transport,
+                                              &mpi_transport,
+                                              NULL};
 
 _Static_assert(LENGTH(transports) <= MAX_TRANSPORTS + 1, "every transport can be chosen");
 

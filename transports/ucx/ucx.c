@@ -19,8 +19,9 @@ struct ucx_info {
 
 /* Loading UCX installs its signal handlers and memory hooks, and over sockets it is slower than the
  * tcp transport. */
-static chorale_status ucx_recommend(void)
+static chorale_status ucx_recommend(const struct settings *settings)
 {
+    (void)settings;
     return rdma_devices_exist() ? CHORALE_OK
                                 : fail(CHORALE_ERR_UNAVAILABLE,
                                        "without an RDMA device, it is used only if it is named");

@@ -144,7 +144,7 @@ static const struct translation {
     {"NCCL_GRAPH_REGISTER", "CHORALE_GRAPH_REGISTER", convert_verbatim},
 };
 
-_Static_assert(LENGTH(translations) + 6 <= MAX_DEFAULTS, "translate() adds six more");
+_Static_assert(LENGTH(translations) + 7 <= MAX_DEFAULTS, "translate() adds seven more");
 
 /* Adds a default, and returns the buffer for its value. If a setting gets two, the first wins. */
 static char *add(struct defaults *defaults, const char *setting, const char *source)
@@ -211,12 +211,33 @@ static void exclude_transports(struct defaults *defaults)
                ib ? "ib,ucx" : "");
 }
 
+/* The plugin takes whatever provider libfabric has, so the request allows all of them. */
+static void translate_ofi_plugin(struct defaults *defaults)
+{
+    static const char *const names[] = {"NCCL_NET", "NCCL_NET_PLUGIN"};
+    char source[DEFAULT_BYTES] = "";
+    for (size_t i = 0; i < LENGTH(names); i++) {
+        const struct variable *variable = variables_find(&defaults->variables, names[i]);
+        if (!variable || !(is_one_of(variable->value, "ofi ") ||
+                           fnmatch("*-ofi*", variable->value, FNM_CASEFOLD) == 0 ||
+                           strcasestr(variable->value, "libfabric")))
+            continue;
+        variables_use(&defaults->variables, names[i]);
+        if (!*source)
+            append(source, "%s=%s", variable->label, variable->value);
+    }
+    if (*source)
+        append(add(defaults, "CHORALE_OFI_PROVIDERS", source), "*");
+    defaults->has_ofi_request = *source;
+}
+
 static void translate(int traffic_class, struct defaults *defaults)
 {
     struct variables *variables = &defaults->variables;
     for (size_t i = 0; i < LENGTH(translations); i++)
         translate_one(&translations[i], defaults);
     exclude_transports(defaults);
+    translate_ofi_plugin(defaults);
     if (traffic_class >= 0)
         append(add(defaults, "CHORALE_IB_TRAFFIC_CLASS", "config.trafficClass"), "%d",
                traffic_class);
@@ -262,8 +283,9 @@ static void log_first_use(const struct defaults *defaults)
                  (int)strcspn(each->source, "="), each->source, each->setting, each->value);
         chorale_log(CHORALE_LOG_INFO, text);
     }
-    if (is_installed("libnccl-net.so"))
-        chorale_log(CHORALE_LOG_WARNING, "NCCL's network plugin libnccl-net.so is ignored");
+    if (!defaults->has_ofi_request && is_installed("libnccl-net.so"))
+        chorale_log(CHORALE_LOG_WARNING,
+                    "NCCL's network plugin libnccl-net.so is ignored; EFA and Slingshot need none");
     const char *const heading = "these NCCL variables are ignored:";
     for (const struct variable *each = STAILQ_FIRST(&defaults->variables.list); each;) {
         snprintf(text, sizeof text, "%s", heading);

@@ -6,12 +6,13 @@
 
 #include "collectives/frontends/nccl/variables.h"
 
-#define MAX_DEFAULTS 19
+#define MAX_DEFAULTS 20
 #define DEFAULT_BYTES 512
 
 struct defaults {
     struct variables variables;
     size_t count;
+    bool has_ofi_request;
     chorale_default list[MAX_DEFAULTS + 1];
     char values[MAX_DEFAULTS][DEFAULT_BYTES], sources[MAX_DEFAULTS][DEFAULT_BYTES];
     const struct variable *comm_id; /* NCCL_COMM_ID, or NULL */

@@ -16,7 +16,7 @@
 #define LINE_BYTES 4096
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
-static struct variable *find(struct variables *variables, const char *name)
+struct variable *variables_find(const struct variables *variables, const char *name)
 {
     struct variable *variable;
     STAILQ_FOREACH (variable, &variables->list, in_list)
@@ -27,7 +27,7 @@ static struct variable *find(struct variables *variables, const char *name)
 
 const struct variable *variables_use(struct variables *variables, const char *name)
 {
-    struct variable *variable = find(variables, name);
+    struct variable *variable = variables_find(variables, name);
     if (variable)
         variable->is_used = true;
     return variable;
@@ -74,7 +74,7 @@ static void add(struct variables *variables, const char *assignment, const char 
         *letter = (char)toupper((unsigned char)*letter);
     variable->value = value ? unquote(trim(value)) : "";
     snprintf(variable->label, sizeof variable->label, "%s%s", variable->name, origin);
-    if (find(variables, variable->name) || !*variable->value)
+    if (variables_find(variables, variable->name) || !*variable->value)
         free(variable);
     else
         STAILQ_INSERT_TAIL(&variables->list, variable, in_list);

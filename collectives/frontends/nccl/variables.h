@@ -23,7 +23,8 @@ struct variables {
 void variables_read(bool warns, struct variables *variables);
 void variables_free(struct variables *variables);
 
-/* Returns the variable and marks it as used, or returns NULL if it is unset. */
+/* Both return NULL if the variable is unset. The second marks it as used. */
+struct variable *variables_find(const struct variables *variables, const char *name);
 const struct variable *variables_use(struct variables *variables, const char *name);
 
 /* Records an error, unless there already is one. */
