@@ -105,7 +105,7 @@ typedef struct chorale_channel_handle {
     int rank, peer;
     chorale_channel_path path;
 
-    /* The library's. The spare words leave room for paths on which a kernel drives the NIC. */
+    /* The library's. The spare words serve paths on which a kernel drives the NIC. */
     unsigned index;
     const struct chorale_hub *hub;
     uint64_t spare[9];

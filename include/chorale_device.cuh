@@ -9,7 +9,9 @@
  *
  * Blocks:  wait, flush, quiet, the barriers, the tile calls, and those that receive or read packets
  *          spin until they are done or the communicator has failed. Those that put, get, signal or
- *          send packets wait only for room in the FIFO, off the mapped path. The rest never wait.
+ *          send packets wait only for room in a queue, off the mapped path. On `ibgda` they also
+ *          wait for the link, and for the copy of a buffer outside the channel's memory. The rest
+ *          never wait.
  * Threads: All members of the crew make a call, with the same arguments, and any number of crews
  *          may share a channel. A function that takes no crew is for one thread, but grid_barrier
  *          is for the whole grid.

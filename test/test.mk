@@ -178,6 +178,7 @@ format: $(PYTHON_TOOLS)/ruff
 include test/faults/faults.mk
 include test/nccl/nccl.mk
 include test/kernels/kernels.mk
+include test/nic/nic.mk
 include test/nvls/nvls.mk
 include test/engines/engines.mk
 include test/links/links.mk

@@ -118,6 +118,20 @@ CHORALE_INLINE enum chorale_tile_state rdma_tile_take_answer(const struct rdma_t
     return CHORALE_TILE_MOVING;
 }
 
+/* The write goes ahead of the lane's next piece. */
+CHORALE_INLINE void rdma_tile_add_write(const struct rdma_tile *rdma, struct net_write write)
+{
+#ifdef __CUDACC__
+    const chorale_notice_sink *sink = rdma->sink;
+    if (sink->nic_routes) { /* D1 has connected the queue */
+        chorale::detail::nic_post(sink->nic_routes[rdma->lane->posted_to].queue,
+                                  {sink->fifo.abort, sink->stall}, net_write_request(&write), {});
+        return;
+    }
+#endif
+    net_add_write(rdma->link, chorale_lane_notice(rdma->lane, 0), write);
+}
+
 CHORALE_INLINE enum chorale_tile_state rdma_tile_write(const struct rdma_tile *rdma) /* D3, D4 */
 {
     struct chorale_lane *lane = rdma->lane;
@@ -133,7 +147,7 @@ CHORALE_INLINE enum chorale_tile_state rdma_tile_write(const struct rdma_tile *r
         rdma_tile_address(rdma) + start, answer->address + start,
         (uint32_t)chorale_bytes_within(start, RDMA_PIECE_BYTES, rdma->tile->bytes),
         region->local_key, answer->key};
-    net_add_write(rdma->link, chorale_lane_notice(lane, 0), write);
+    rdma_tile_add_write(rdma, write);
     rdma_tile_pass_piece(rdma);
     return CHORALE_TILE_MOVING;
 }

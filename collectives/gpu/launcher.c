@@ -64,7 +64,8 @@ chorale_status launcher_open(struct exec_context *ctx, struct kernel_status *ker
         "chorale_store_words", "chorale_run_transfers", "chorale_add_refusals"};
     launcher->ctx = ctx;
     launcher->state.status = kernel_status;
-    launcher->fifo.abort = &kernel_status->released;
+    launcher->sink.fifo.abort = &kernel_status->released;
+    launcher->sink.stall = &kernel_status->stalls[1]; /* as a wait for a slot */
     int version = 0;
     driver.cuDriverGetVersion(&version);
     launcher->graphs_start_early = version >= 12030;
@@ -137,7 +138,7 @@ chorale_status launcher_prepare_transfers(struct launcher *launcher, const struc
     *args = (struct transfer_args){launcher->state,
                                    launcher->links,
                                    link_table_transfer_layout(links, launcher->links),
-                                   launcher->fifo,
+                                   launcher->sink,
                                    launcher->refusals,
                                    batch->transfer_count,
                                    batch->send_count,

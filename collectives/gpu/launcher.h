@@ -20,7 +20,7 @@ struct launcher {
     bool has_sync_domains;   /* as does every GPU that has such launches */
     CUfunction stored[STORED_KERNELS];
     struct kernel_state state;
-    struct chorale_fifo fifo;
+    struct chorale_device_sink sink;
     struct chorale_link *links; /* the link table, in GPU memory */
     uint64_t *verdicts;         /* for each worker; see kernel/fused.cu */
     uint32_t *part_ranks;       /* the rank table's, in GPU memory */

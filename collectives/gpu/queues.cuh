@@ -11,7 +11,7 @@
 
 __device__ __forceinline__ transfer_work work_of(const transfer_args &args)
 {
-    return {args.links, &args.layout,  &args.fifo, &args.state.counters->zero_copies,
+    return {args.links, &args.layout,  &args.sink, &args.state.counters->zero_copies,
             blockIdx.x, args.refusals, false,      false};
 }
 

@@ -25,7 +25,7 @@ struct transfer_args {
     struct kernel_state state;
     const struct chorale_link *links;
     struct transfer_layout layout;
-    struct chorale_fifo fifo;
+    struct chorale_device_sink sink;
     const uint16_t *refusals;
     uint32_t count, send_count;
     struct launch_mark mark;

@@ -14,15 +14,17 @@ declares = $(shell echo 'void *found = (void *)$(2);' | \
 	$(CC) $(CPPFLAGS) -include $(1) -fsyntax-only -xc - 2>/dev/null && echo yes)
 WITH_IB := $(call declares,infiniband/verbs.h,ibv_is_fork_initialized)
 WITH_UCX := $(call declares,ucp/api/ucp.h,ucp_am_send_nbx)
+WITH_MLX5 := $(if $(WITH_IB),$(call declares,infiniband/mlx5dv.h,mlx5dv_is_supported))
 WITH_OFI := $(call declares,rdma/fi_domain.h,FI_HMEM_ZE)
 WITH_HWLOC := $(call declares,hwloc.h,hwloc_distrib)
 CPU_SOURCES += $(call sources,$(if $(WITH_IB),transports/ib) $(if $(WITH_UCX),transports/ucx) \
 	$(if $(WITH_OFI),transports/ofi))
+GPU_SOURCES += $(call sources,$(if $(WITH_MLX5),transports/ibgda))
 ALL_CPPFLAGS += $(if $(WITH_IB),-DCHORALE_WITH_IB) $(if $(WITH_UCX),-DCHORALE_WITH_UCX) \
-	$(if $(WITH_OFI),-DCHORALE_WITH_OFI) $(if $(WITH_HWLOC),-DCHORALE_WITH_HWLOC)
+	$(if $(WITH_MLX5),-DCHORALE_WITH_MLX5) $(if $(WITH_OFI),-DCHORALE_WITH_OFI) $(if $(WITH_HWLOC),-DCHORALE_WITH_HWLOC)
 
 # This stamp's name says which headers were found, so that installing one rebuilds what tests for it.
-FOUND := $(BUILD)/obj/found-ib$(WITH_IB)-ucx$(WITH_UCX)-ofi$(WITH_OFI)-hwloc$(WITH_HWLOC)
+FOUND := $(BUILD)/obj/found-ib$(WITH_IB)-mlx5$(WITH_MLX5)-ucx$(WITH_UCX)-ofi$(WITH_OFI)-hwloc$(WITH_HWLOC)
 $(call objects,transports/setup/table.c lib/topology/locality.c): $(FOUND)
 $(FOUND):
 	@mkdir -p $(@D) && rm -f $(@D)/found-* && touch $@
@@ -70,7 +72,8 @@ $(call objects,collectives/gpu/launcher.c): $(call fatbins,collectives/gpu)
 $(call objects,collectives/gpu/kernel/table.c): $(FATBINS)
 $(call objects,collectives/gpu/copy_engine/executor.c): $(call fatbins,collectives/gpu/copy_engine)
 $(call objects,lib/device/store_trial.c): $(call fatbins,lib/device)
-$(BUILD)/obj/collectives/gpu/%.o tidy/collectives/gpu/% $(BUILD)/obj/lib/device/%.o tidy/lib/device/%: \
+$(call objects,transports/ibgda/trial.c): $(call fatbins,transports/ibgda)
+$(foreach folder,collectives/gpu lib/device transports/ibgda,$(BUILD)/obj/$(folder)/%.o tidy/$(folder)/%): \
 	ALL_CPPFLAGS += -DFATBIN_FOLDER='"$(@D)"'
 endif
 

@@ -64,7 +64,9 @@ static void a_link_in_host_memory_works_beside_the_others(struct fixture *fixtur
     }
     const struct net_conn *conn =
         fixture->links.net->ctx.conns[net_link_number(fixture->next, FIXTURE_HOST_KIND)];
-    expect(conn && conn->memory_kind == MEMORY_HOST, "its boxes are not in host memory");
+    bool has_proxy = !fixture->links.net->ctx.nic_routes;
+    expect(conn && (conn->memory_kind == MEMORY_HOST) == has_proxy,
+           "its boxes are in the wrong memory");
 }
 
 static void credits_never_go_back(struct fixture *fixture)

@@ -153,6 +153,8 @@ CUresult cuMemFreeHost(void *base)
 CUresult cuMemHostRegister(void *base, size_t bytes, unsigned flags)
 {
     NEED_CONTEXT();
+    if (flags & CU_MEMHOSTREGISTER_IOMEMORY && getenv("MOCK_REFUSES_IO_MEMORY"))
+        return CUDA_ERROR_NOT_PERMITTED;
     CUcontext current = mock_current();
     return add((struct mapping){PINNED, (CUdeviceptr)base, bytes, base, current,
                                 1u << current->ordinal, -1});
@@ -169,7 +171,7 @@ CUresult cuMemHostGetDevicePointer(CUdeviceptr *address, void *base, unsigned fl
 {
     NEED_CONTEXT();
     *address = (CUdeviceptr)base;
-    return CUDA_SUCCESS;
+    return find(*address) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
 CUresult cuMemGetAllocationGranularity(size_t *bytes, const CUmemAllocationProp *properties,

@@ -104,7 +104,7 @@ const struct fault_case abort_cases[] = {
      signal_during_the_wait, .cpu = {"shm,tcp,ucx,ofi,ib", 2},
      .gpu = {"cuda_ipc,*-no-packets,tcp", 2}, .call = {SMALL_ALLREDUCE}},
     {"abort_ends_a_large_call_and_a_new_communicator_works", abort_and_start_again,
-     signal_during_the_wait, .cpu = {"*", 2}, .gpu = {"*-zero-copy,staged,ucx,ib", 2},
+     signal_during_the_wait, .cpu = {"*", 2}, .gpu = {"*-zero-copy,staged,ucx,ib*", 2},
      .call = {LARGE_ALLREDUCE}},
     {"abort_ends_a_creation_whose_peer_is_stopped", abort_a_creation, stop_during_creation,
      .cpu = {"shm,tcp", 2}, .gpu = {"cuda_ipc", 2}, .victims = RANK(1)},

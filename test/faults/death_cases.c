@@ -121,15 +121,15 @@ static void outlive_a_child_that_misuses_it(void)
 
 const struct fault_case death_cases[] = {
     {"death_in_small_collectives_is_named", survive_a_death, kill_victims,
-     .cpu = {"shm,tcp,ucx,ofi,ib", 4}, .gpu = {"cuda_ipc,*-no-packets,staged,tcp,ucx,ib", 3},
+     .cpu = {"shm,tcp,ucx,ofi,ib", 4}, .gpu = {"cuda_ipc,*-no-packets,staged,tcp,ucx,ib*", 3},
      .victims = RANK(2), .call = {SMALL_ALLREDUCE}},
     {"death_in_large_collectives_is_named", survive_a_death, kill_victims, .cpu = {"*", 4},
-     .gpu = {"cuda_ipc,*-zero-copy,staged,tcp,ucx,ib", 3}, .victims = RANK(2),
+     .gpu = {"cuda_ipc,*-zero-copy,staged,tcp,ucx,ib*", 3}, .victims = RANK(2),
      .call = {LARGE_ALLREDUCE}},
     {"death_in_zero_copy_collectives_of_several_nodes_is_named", survive_a_death, kill_victims,
      .gpu = {"tcp-registered", 4}, .victims = RANK(2), .call = {LARGE_ALLREDUCE}},
     {"death_in_send_and_recv_is_named", survive_a_death, kill_victims, .cpu = {"*", 4},
-     .gpu = {"cuda_ipc,*-zero-copy,staged,tcp,ucx,ib", 3}, .victims = RANK(2),
+     .gpu = {"cuda_ipc,*-zero-copy,staged,tcp,ucx,ib*", 3}, .victims = RANK(2),
      .call = {LARGE_RING}},
     {"death_on_a_channel_is_named", survive_a_death_on_a_channel, kill_victims,
      .cpu = {"shm,tcp,ib", 3}, .victims = RANK(2)},

@@ -21,6 +21,7 @@ const struct fault_layout gpu_fault_layouts[] = {
     {"tcp", .near = "cuda_ipc", .far = "tcp"},
     {"tcp-registered", .near = "cuda_ipc", .far = "tcp", .zero_copy = true, .may_be_lacking = true},
     {"ucx", .near = "cuda_ipc", .far = "ucx", .may_be_lacking = true},
+    {"ibgda", .near = "cuda_ipc", .far = "ibgda", .may_be_lacking = true, .only_if_named = true},
     {"ib", .near = "cuda_ipc", .far = "ib", .may_be_lacking = true, .only_if_named = true},
     {0},
 };

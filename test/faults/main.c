@@ -18,7 +18,7 @@ static const char usage[] =
     "usage: faults [OPTION...]\n"
     "  --gpu               use GPU ranks, which must not be under MPS\n"
     "  --layout PATTERNS   run only these layouts, as in 'shm*,tcp'\n"
-    "                      (ib, ofi and copy_engine run only if given)\n"
+    "                      (ib, ibgda, ofi and copy_engine run only if given)\n"
     "  --case PATTERNS     run only these cases, as in 'death_*'\n"
     "  --exclude PATTERNS  leave out these layouts and cases\n"
     "  --jobs N            run N cases at once (8, or 5 on GPUs, or 2 in a soak)\n"

@@ -88,7 +88,7 @@ static void shrink_with_different_lists(void)
 
 const struct fault_case shrink_cases[] = {
     {"shrink_carries_on_without_a_middle_rank", shrink_and_carry_on, kill_victims, .cpu = {"*", 4},
-     .gpu = {"*-zero-copy,ucx,ib", 3}, .victims = RANK(1), .call = {LARGE_ALLREDUCE}},
+     .gpu = {"*-zero-copy,ucx,ib*", 3}, .victims = RANK(1), .call = {LARGE_ALLREDUCE}},
     {"shrink_carries_on_without_rank_0", shrink_and_carry_on, kill_victims, .cpu = {"*", 4},
      .gpu = {"cuda_ipc,tcp", 3}, .victims = RANK(0), .call = {SMALL_ALLREDUCE}},
     {"shrink_carries_on_without_two_ranks", shrink_and_carry_on, kill_victims, .cpu = {"*", 5},

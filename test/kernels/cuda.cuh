@@ -11,6 +11,7 @@
 
 #define __CUDACC__
 #define __device__
+#define __host__
 #define __global__
 #define __grid_constant__
 #define __launch_bounds__(...)
@@ -66,6 +67,12 @@ Word atomicAdd(Word *to, std::common_type_t<Word> value)
 {
     thread_count_access();
     return __atomic_fetch_add(to, value, __ATOMIC_RELAXED);
+}
+
+inline void atomicMax(unsigned long long *to, unsigned long long value)
+{
+    thread_count_access();
+    *to = *to < value ? value : *to;
 }
 
 inline uint32_t atomicInc(uint32_t *to, uint32_t most)

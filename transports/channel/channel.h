@@ -19,6 +19,7 @@ struct channel_op {
 
     /* See rdma.h. */
     bool is_prepared, is_written;
+    uint64_t kernel_posts;  /* that a signal or a flush waits for */
     uint64_t reply_address; /* in the origin's memory, with the key */
     struct net_key reply_key;
     struct buffer_region *own_region; /* of a buffer outside the channel's memory */
@@ -57,7 +58,8 @@ struct chorale_channel {
     struct net_region region;
     uint64_t peer_address; /* 0 unless the peer has registered its memory */
     struct net_key peer_key;
-    bool offers_key; /* the region was registered at the open */
+    const struct chorale_nic_queue *nic_queue; /* NULL unless kernels post to the NIC */
+    bool offers_key;                           /* the region was registered at the open */
 
     /* See exposure.h. The lock in exposure.c guards `is_listed` and `range`. */
     uint32_t peer_index;

@@ -232,6 +232,8 @@ static chorale_status handle_request(const struct transport *transport, struct n
     channel->handle.peer_bytes = request->bytes;
     channel->peer_address = request->is_registered && relay->rdma.net ? request->address : 0;
     channel->peer_key = request->key;
+    if (status == CHORALE_OK)
+        rdma_offer_nic(&relay->rdma, &relay->link, channel);
     channel->peer_index = (uint32_t)request->index;
     channel->peer_is_in_process = request->mem_handle.process == host_process_token();
     channel->peer_flags = (unsigned)request->flags;

@@ -18,6 +18,7 @@ static chorale_status enqueue(chorale_channel *channel, struct channel_op op)
     if (copies && !op.bytes)
         return CHORALE_OK;
     op.channel = channel;
+    op.kernel_posts = copies ? 0 : rdma_kernel_posts(channel);
     chorale_status status = op_queue_add(&channel->ops, op);
     channel->posted += status == CHORALE_OK;
     channel->proxy->queued += status == CHORALE_OK;
@@ -87,6 +88,8 @@ static bool advance_op(struct channel_proxy *proxy, chorale_channel *channel)
     bool flushes = op->kind == CHORALE_COMMAND_FLUSH;
     if (!flushes && access_is_closed(channel))
         return ok_or_fail_job(proxy, access_try_fail(channel, "has used it"));
+    if (!rdma_has_completed(channel, op->kernel_posts))
+        return false;
     if (!flushes && channel->handle.path == CHORALE_PATH_RELAYED)
         return relay_send_op(channel);
     if ((flushes || op->kind == CHORALE_COMMAND_SIGNAL) && !has_delivered(channel))
@@ -224,7 +227,8 @@ uint32_t channel_proxy_find_unflushed(struct channel_proxy *proxy, uint64_t *stu
     for (uint32_t i = 0; i < proxy->index_end; i++) {
         chorale_channel *channel = proxy->channels[i];
         if (!channel || !channel->is_open ||
-            (STAILQ_EMPTY(&channel->ops) && has_delivered(channel)))
+            (STAILQ_EMPTY(&channel->ops) && has_delivered(channel) &&
+             rdma_has_completed(channel, rdma_kernel_posts(channel))))
             continue;
         uint64_t progress = channel->posted + channel_progress(channel);
         if (progress != channel->progress_seen)

@@ -11,6 +11,31 @@ chorale_status rdma_register_channel(const struct rdma *rdma, chorale_channel *c
     return net_register(rdma->net, channel->handle.memory, channel->handle.bytes, &channel->region);
 }
 
+void rdma_offer_nic(const struct rdma *rdma, const struct chorale_link *link,
+                    chorale_channel *channel)
+{
+    if (!channel->peer_address || (channel->handle.bytes && !channel->region.state))
+        return;
+    struct net_nic_queue queue = net_nic_queue(rdma->net, link);
+    uint64_t *spare = channel->handle.spare;
+    channel->nic_queue = queue.on_host;
+    spare[CHORALE_SPARE_NIC_QUEUE] = (uintptr_t)queue.on_gpu;
+    spare[CHORALE_SPARE_PEER_START] = channel->peer_address;
+    spare[CHORALE_SPARE_KEYS] =
+        (uint64_t)channel->peer_key.words[0] << 32 | channel->region.local_key.words[0];
+}
+
+uint64_t rdma_kernel_posts(const chorale_channel *channel)
+{
+    return channel->nic_queue ? chorale_semaphore_read(&channel->nic_queue->status->posted) : 0;
+}
+
+bool rdma_has_completed(const chorale_channel *channel, uint64_t posts)
+{
+    return !posts || rdma_kernel_posts(channel) - posts >= channel->nic_queue->window ||
+           chorale_nic_poll(channel->nic_queue, posts - 1) == CHORALE_NIC_DONE;
+}
+
 static struct buffer_region *register_buffer(struct rdma *rdma, const struct channel_op *op)
 {
     struct buffer_region *buffer = calloc(1, sizeof *buffer);

@@ -28,6 +28,15 @@ struct rdma {
 /* Fails with the reason if the channel's data has to pass through the slots. */
 chorale_status rdma_register_channel(const struct rdma *rdma, chorale_channel *channel);
 
+/* Lets kernels post the channel's requests to the NIC, if the network and both ends' keys allow. */
+void rdma_offer_nic(const struct rdma *rdma, const struct chorale_link *link,
+                    chorale_channel *channel);
+
+/* The count of the requests that kernels have posted to the channel's queue, and whether so many
+ * have completed. The host's signals and flushes come after those of kernels that have ended. */
+uint64_t rdma_kernel_posts(const chorale_channel *channel);
+bool rdma_has_completed(const chorale_channel *channel, uint64_t posts);
+
 /* Decides whether a put or a get is written, and if so sets its `is_written`. */
 void rdma_prepare_op(struct rdma *rdma, bool is_gpu_rank, struct channel_op *op);
 

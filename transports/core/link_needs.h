@@ -16,7 +16,7 @@ struct net_box_needs {
     uint32_t slots;            /* in one inbox */
     uint32_t max_held_credits; /* that may wait for data to travel with */
     uint32_t write_stride;     /* between its slots, if RDMA writes may go ahead of their pieces */
-    bool stays_in_host_memory; /* even if the transport can reach a GPU's */
+    bool stays_in_host_memory; /* where a proxy sets the semaphores, even if it can reach a GPU's */
 };
 
 /* What a rank requires of its links. A box is an inbox or an outbox. */

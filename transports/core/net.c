@@ -37,6 +37,7 @@ chorale_status net_open(const struct transport *transport, struct job *job,
         .tag = (uint32_t)hash_bytes(HASH_START + (job->ranks[job->rank].port_bits != 0),
                                     transport->name, strlen(transport->name)),
         .may_use_gpu_memory = !needs->is_for_channels && device_is_gpu(device),
+        .is_tested_first = needs->is_tested_first,
         .conns = calloc(net_link_number(job->size, 0), sizeof *net->ctx.conns),
         .active = &net->active,
         .setup_frames = &net->setup_frames,
@@ -127,7 +128,8 @@ uint64_t net_port_bits(const struct net *net)
     return net->ctx.port_bits;
 }
 
-chorale_status net_open_fifo(struct net *net, uint64_t first_ticket, struct chorale_fifo *fifo)
+chorale_status net_open_fifo(struct net *net, uint64_t first_ticket,
+                             struct chorale_device_sink *sink)
 {
     const struct device *device = net->ctx.device;
     chorale_status status = fifo_open(device, first_ticket, &net->fifo);
@@ -136,10 +138,16 @@ chorale_status net_open_fifo(struct net *net, uint64_t first_ticket, struct chor
                                        (void **)&net->last_ended_launch);
     if (status != CHORALE_OK)
         return status;
-    fifo->tickets = net->fifo.tickets;
-    fifo->host = net->fifo.host;
+    sink->fifo.tickets = net->fifo.tickets;
+    sink->fifo.host = net->fifo.host;
+    sink->nic_routes = net->ctx.nic_routes;
     net->has_fifo = true;
     return CHORALE_OK;
+}
+
+struct net_nic_queue net_nic_queue(const struct net *net, const struct chorale_link *link)
+{
+    return net->ctx.conns[link->posted_to]->nic_queue;
 }
 
 struct launch_mark net_expect_launch(struct net *net, bool is_captured)

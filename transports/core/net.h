@@ -35,8 +35,12 @@ bool net_is_offloaded(const struct net *net);
 /* See struct net_context. 0 if the transport has no ports. */
 uint64_t net_port_bits(const struct net *net);
 
-/* Allocates a FIFO for a GPU rank's kernels. The proxy posts the notices that they push. */
-chorale_status net_open_fifo(struct net *net, uint64_t first_ticket, struct chorale_fifo *fifo);
+/* Allocates a FIFO for a GPU rank's kernels. The proxy posts the notices that they push,
+ * unless the sink gets routes on which they post to the NIC themselves. */
+chorale_status net_open_fifo(struct net *net, uint64_t first_ticket,
+                             struct chorale_device_sink *sink);
+
+struct net_nic_queue net_nic_queue(const struct net *net, const struct chorale_link *link);
 
 /* Keeps the proxy from sleeping for long until the kernel that is launched next has ended. A
  * graph's replays make no host call, so after a capture it never does again. For one thread at a

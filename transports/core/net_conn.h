@@ -58,18 +58,19 @@ struct net_context {
     const struct carrier_ref *carrier_ref;
     enum service service; /* in the hellos of its sockets */
     uint32_t tag;         /* the same; it differs between the networks that start-up tries */
-    bool may_use_gpu_memory;
+    bool may_use_gpu_memory, is_tested_first;
     _Atomic(struct net_conn *) *conns; /* by net_link_number() */
     struct net_conn **active;          /* the head of the list that net_progress() visits */
     struct message_list *setup_frames; /* that have arrived */
 
     /* The transport may set the rest. */
     void *state;
-    enum memory_kind box_memory; /* MEMORY_HOST to begin with */
-    bool boxes_are_in_use;       /* by operations that could not be cancelled, so never freed */
-    uint64_t port_bits; /* the rank's own among the node's ports; like ports share a rail */
-    char route[400];    /* for the log, as in " over mlx5_0:1" */
-    char drawback[256]; /* why it is slower than the hardware allows, if it is */
+    enum memory_kind box_memory;          /* MEMORY_HOST to begin with */
+    struct chorale_nic_route *nic_routes; /* in GPU memory, by link, if kernels post to the NIC */
+    bool boxes_are_in_use; /* by operations that could not be cancelled, so never freed */
+    uint64_t port_bits;    /* the rank's own among the node's ports; like ports share a rail */
+    char route[400];       /* for the log, as in " over mlx5_0:1" */
+    char drawback[256];    /* why it is slower than the hardware allows, if it is */
 };
 
 struct net_conn {
@@ -82,8 +83,9 @@ struct net_conn {
 
     struct net_sockets *sockets; /* NULL until net_progress() first sees the link */
 
-    /* The transport owns these three. */
+    /* The transport owns these four. */
     void *state;
+    struct net_nic_queue nic_queue;
     uint32_t partly_sent; /* frames with bytes that it has taken, and has not passed on in full */
     uint32_t in_flight;   /* operations that have started and must be polled to completion */
 

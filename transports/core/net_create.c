@@ -15,24 +15,29 @@ static chorale_status create_conn(struct net *net, uint32_t number)
     if (!conn)
         return fail_memory("a link");
     conn->box_bytes = net_box_bytes(needs);
-    conn->memory_kind =
-        needs->stays_in_host_memory || net_borrows_ports(ctx->job, number / NET_LINK_KINDS)
-            ? MEMORY_HOST
-            : ctx->box_memory;
+    conn->memory_kind = (needs->stays_in_host_memory && !ctx->nic_routes) ||
+                                net_borrows_ports(ctx->job, number / NET_LINK_KINDS)
+                            ? MEMORY_HOST
+                            : ctx->box_memory;
     chorale_status status =
         box_pool_allocate(&net->boxes[conn->memory_kind], ctx->device, conn->memory_kind,
                           2 * conn->box_bytes, &conn->memory);
     conn->link = (struct chorale_link){.peer = number / NET_LINK_KINDS, .posted_to = number};
     if (status == CHORALE_OK)
         status = net_writes_open(net, conn);
+    conn->link.inbox = conn->memory.address;
+    conn->queue_length = queue_length;
+    conn->max_held_credits = needs->max_held_credits;
+    if (status == CHORALE_OK)
+        conn->link.outbox = conn->link.inbox + conn->box_bytes;
+    if (status == CHORALE_OK && ctx->transport->net->prepare)
+        status = ctx->transport->net->prepare(ctx, conn);
     if (status != CHORALE_OK) {
+        net_conn_close(ctx, conn);
+        net_writes_close(net, conn);
         free(conn);
         return status;
     }
-    conn->link.inbox = conn->memory.address;
-    conn->link.outbox = conn->link.inbox + conn->box_bytes;
-    conn->queue_length = queue_length;
-    conn->max_held_credits = needs->max_held_credits;
     conn->next = net->conns;
     ctx->conns[number] = conn;
     net->conns = conn;

@@ -4,6 +4,7 @@
 #define TRANSPORTS_CORE_NET_REGION_H
 
 #include <chorale/device/detail/link.h>
+#include <chorale/device/detail/nic_queue.h>
 #include <stddef.h>
 
 /* What a transport needs to reach a region. Sent as plain bytes. */
@@ -28,6 +29,25 @@ struct net_write {
     uint64_t source, target; /* addresses */
     uint32_t bytes;
     struct net_key source_key, target_key;
+};
+
+/* For a transport whose kernels post to the NIC, which has one rail. */
+CHORALE_INLINE struct chorale_nic_request net_write_request(const struct net_write *write)
+{
+    struct chorale_nic_request request = {write->source,
+                                          write->target,
+                                          write->bytes,
+                                          write->source_key.words[0],
+                                          write->target_key.words[0],
+                                          CHORALE_NIC_WRITE,
+                                          0};
+    return request;
+}
+
+/* A link's queue for kernels, as they and the host see it. Both are NULL if the proxy posts. */
+struct net_nic_queue {
+    struct chorale_nic_queue *on_gpu;
+    const struct chorale_nic_queue *on_host;
 };
 
 struct net_slot_write {

@@ -113,6 +113,10 @@ struct net_ops {
      * first `attach` sets it. `receive` and `close` are called only once it is set. */
     chorale_status (*open)(struct net_context *);
 
+    /* The part of `attach` that makes CUDA calls, which runs as the connection is created. It may
+     * run during other calls, but not during itself. May be NULL. */
+    chorale_status (*prepare)(struct net_context *, struct net_conn *);
+
     /* Creates this end, and describes it for the peer. The connection's `state` may be set, and is
      * then detached, even on failure. */
     chorale_status (*attach)(struct net_context *, struct net_conn *, struct conn_info *own);
@@ -163,6 +167,9 @@ struct transport {
 
     /* Fails with the reason if the transport is used only when named. May be NULL. */
     chorale_status (*recommend)(const struct settings *);
+
+    /* If this is set, the transport is used only when named, and naming it also allows this one. */
+    const struct transport *fallback;
 
     struct link_cost (*cost)(struct path);
 

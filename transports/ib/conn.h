@@ -120,6 +120,7 @@ struct rail_set {
     struct rail rails[MAX_RAILS];
     struct loopback *loopback; /* NULL unless the boxes are in GPU memory */
     struct ib_conn *conns;
+    bool writes_semaphores; /* peers do, even in users' memory, so all writes must be ordered */
 
     /* A coarse clock for deadlines. It skips long gaps, in which no completion could be seen. */
     uint64_t now_ns, ticked_at_ns;

@@ -58,7 +58,7 @@ chorale_status regions_register(struct net_context *ctx, void *address, size_t b
     struct box_memory memory =
         is_on_gpu ? export_pages(ctx->device, address, bytes) : (struct box_memory){address, -1, 0};
     /* No signal need follow these bytes through the port into the GPU, so they must be ordered. */
-    enum pcie_order order = is_on_gpu ? ORDER_STRICT : ORDER_RELAXED;
+    enum pcie_order order = is_on_gpu || set->writes_semaphores ? ORDER_STRICT : ORDER_RELAXED;
     for (uint32_t i = 0; i < set->rail_count && status == CHORALE_OK; i++) {
         if (set->rails[i].has_failed)
             continue;

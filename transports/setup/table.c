@@ -35,6 +35,12 @@ extern const struct transport ib_transport;
 LACKING(ib, true, "the headers of rdma-core 34 or later");
 #endif
 
+#if defined(CHORALE_WITH_CUDA) && defined(CHORALE_WITH_MLX5)
+extern const struct transport ibgda_transport;
+#else
+LACKING(ibgda, false, "CUDA, or the headers of rdma-core 34 or later", .fallback = &ib_transport);
+#endif
+
 #ifdef CHORALE_WITH_UCX
 extern const struct transport ucx_transport;
 #else
@@ -47,17 +53,10 @@ extern const struct transport ofi_transport;
 LACKING(ofi, true, "the headers of libfabric 1.11 or later");
 #endif
 
-const struct transport *const transports[] = {&nvls_transport,
-                                              &cuda_ipc_transport,
-                                              &copy_engine_transport,
-                                              &shm_transport,
-                                              &staged_transport,
-                                              &ofi_transport,
-                                              &ib_transport,
-                                              &ucx_transport,
-                                              &tcp_transport,
-                                              &mpi_transport,
-                                              NULL};
+const struct transport *const transports[] = {
+    &nvls_transport,   &cuda_ipc_transport, &copy_engine_transport, &shm_transport,
+    &staged_transport, &ofi_transport,      &ibgda_transport,       &ib_transport,
+    &ucx_transport,    &tcp_transport,      &mpi_transport,         NULL};
 
 _Static_assert(LENGTH(transports) <= MAX_TRANSPORTS + 1, "every transport can be chosen");
 
@@ -86,7 +85,7 @@ static bool is_default(const struct transport *transport, const char *exclusions
 {
     const struct transport *linker =
         transport->base_transport ? transport->base_transport : transport;
-    return (!transport->base_transport || transport->drives_streams) &&
+    return (!transport->base_transport || transport->drives_streams) && !transport->fallback &&
            !(exclusions && (parse_list_has(exclusions, transport->name) ||
                             parse_list_has(exclusions, linker->name)));
 }
@@ -106,6 +105,8 @@ chorale_status transports_parse(const char *list, const char *source,
         choose(transports[known], chosen);
         if (transports[known]->base_transport)
             choose(transports[known]->base_transport, chosen);
+        if (transports[known]->fallback)
+            choose(transports[known]->fallback, chosen);
     }
     if (chosen[0] && !exclusions)
         return CHORALE_OK;

@@ -78,7 +78,7 @@ __device__ __forceinline__ void log_rooted_call(const call_args &call, uint64_t 
 struct pipeline_args {
     struct call_args call;
     const uint32_t *part_ranks;
-    struct chorale_fifo fifo;
+    struct chorale_device_sink sink;
     struct shared_lanes shared_lanes;
     struct launch_mark mark;
     bool continues; /* the packet kernel has done the small parts, and has counted the call */

@@ -17,7 +17,7 @@ static chorale_status build(struct exec_context *ctx, struct kernel_executor *ex
     if (status == CHORALE_OK)
         status = multicast_start(ctx, &executor->kernels);
     if (status == CHORALE_OK && ctx->links.net)
-        status = net_open_fifo(ctx->links.net, ctx->layout.first_count, &base->launcher.fifo);
+        status = net_open_fifo(ctx->links.net, ctx->layout.first_count, &base->launcher.sink);
     if (status == CHORALE_OK)
         gpu_executor_start(base, watchdog_tick, &base->watchdog);
     return status;

@@ -152,7 +152,7 @@ static chorale_status launch_lanes(struct kernel_executor *executor, const struc
     struct pipeline_args args = {
         .call = intranode.call,
         .part_ranks = launcher->part_ranks,
-        .fifo = launcher->fifo,
+        .sink = launcher->sink,
         .shared_lanes = link_table_shared_lanes(&ctx->link_table, launcher->links, kind),
         .mark = launcher_mark(launcher),
         .continues = continues,

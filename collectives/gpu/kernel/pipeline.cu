@@ -23,9 +23,9 @@ __device__ __forceinline__ void send_notices(const pipeline_args &args, const mo
         if (!(side.lanes[i] >> thread_in_warp() & 1))
             continue;
         if (args.shared_lanes.links && side.shared_lanes[index])
-            shared_lane_arrive(&args.fifo, side.shared_lanes[index], side.notices[index]);
+            shared_lane_arrive(&args.sink, side.shared_lanes[index], side.notices[index]);
         else
-            chorale_notice_send(&args.fifo, side.notices[index]);
+            chorale_notice_send(&args.sink, side.notices[index]);
     }
 }
 

@@ -149,7 +149,7 @@ class member_end
             shared_lane_advance(&lane, blockIdx.x, {0, moves * part_stride(args)}, true);
         if (gridDim.x > 1)
             chorale_semaphore_fence();
-        shared_lane_arrive(&args.fifo, lane.state, notice);
+        shared_lane_arrive(&args.sink, lane.state, notice);
     }
 
   private:

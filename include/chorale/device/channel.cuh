@@ -84,6 +84,30 @@ __device__ __forceinline__ uint64_t push_command(const channel &on, chorale_comm
     return push(on.hub, {operand, offset, static_cast<uint32_t>(bytes), route});
 }
 
+__device__ __forceinline__ chorale_nic_route nic_route_of(const channel &on)
+{
+    uint64_t keys = on.spare[CHORALE_SPARE_KEYS];
+    return {reinterpret_cast<chorale_nic_queue *>(on.spare[CHORALE_SPARE_NIC_QUEUE]),
+            reinterpret_cast<uintptr_t>(on.memory), on.spare[CHORALE_SPARE_PEER_START],
+            static_cast<uint32_t>(keys), static_cast<uint32_t>(keys >> 32)};
+}
+
+__device__ __forceinline__ bool drives_nic(const channel &on)
+{
+    return on.spare[CHORALE_SPARE_NIC_QUEUE];
+}
+
+__device__ __forceinline__ nic_watch watch_of(const chorale_hub *hub)
+{
+    return {&hub->status->has_failed, &hub->status->stall};
+}
+
+static __device__ __noinline__ void post_to_nic(const chorale_hub *hub, chorale_nic_route route,
+                                                nic_transfer transfer)
+{
+    nic_post(route, watch_of(hub), transfer);
+}
+
 __device__ __forceinline__ bool fits(const channel &on, size_t offset, size_t bytes)
 {
     return offset <= on.peer_bytes && bytes <= on.peer_bytes - offset;
@@ -138,6 +162,34 @@ __device__ __forceinline__ void push_copy(chorale_crew crew, const channel &on,
                      (on.index + crew.member) % CHORALE_COPY_QUEUES);
 }
 
+/* Waits until the channel's earlier commands have taken effect. For one thread. */
+__device__ __forceinline__ bool flush_commands(const channel &on)
+{
+    uint64_t ticket = push_command(on, CHORALE_COMMAND_FLUSH);
+    const uint64_t *flushed = &on.hub->status->flushed[on.index];
+    return await(
+        on, on.peer, [=] { return chorale_semaphore_read(flushed) > ticket; }, false);
+}
+
+/* The NIC has a key only for the channel's memory. The host copies any other buffer, and must have
+ * done so before the NIC gets a signal. For a crew's leader. */
+static __device__ __noinline__ void copy_by_nic(chorale_crew crew, channel on,
+                                                chorale_command_kind kind, char *buffer,
+                                                size_t offset, size_t bytes)
+{
+    size_t start = reinterpret_cast<uintptr_t>(buffer) - reinterpret_cast<uintptr_t>(on.memory);
+    if (start > on.bytes || bytes > on.bytes - start) {
+        push_copy(crew, on, kind, buffer, offset, bytes);
+        flush_commands(on);
+        return;
+    }
+    uint8_t opcode = kind == CHORALE_COMMAND_PUT ? CHORALE_NIC_WRITE : CHORALE_NIC_READ;
+    for (size_t at = 0; at < bytes; at += max_copy_bytes)
+        post_to_nic(on.hub, nic_route_of(on),
+                    {opcode, static_cast<uint32_t>(smaller(bytes - at, max_copy_bytes)),
+                     reinterpret_cast<uintptr_t>(buffer) + at, offset + at, false, 0, 0});
+}
+
 template <chorale_command_kind Kind>
 __device__ __forceinline__ bool transfer(chorale_crew crew, const channel &on, char *buffer,
                                          size_t offset, size_t bytes)
@@ -145,26 +197,29 @@ __device__ __forceinline__ bool transfer(chorale_crew crew, const channel &on, c
     chorale_crew_sync(crew);
     if (!fits(on, offset, bytes))
         return refuse(crew, on, CHORALE_COMMAND_OUT_OF_RANGE, bytes, offset);
-    if (on.path != CHORALE_PATH_MAPPED)
-        push_copy(crew, on, Kind, buffer, offset, bytes);
-    else if (Kind == CHORALE_COMMAND_PUT)
+    if (on.path == CHORALE_PATH_MAPPED && Kind == CHORALE_COMMAND_PUT)
         copy(crew, on.peer_memory + offset, buffer, bytes);
-    else
+    else if (on.path == CHORALE_PATH_MAPPED)
         copy(crew, buffer, on.peer_memory + offset, bytes);
+    else if (!drives_nic(on))
+        push_copy(crew, on, Kind, buffer, offset, bytes);
+    else if (chorale_crew_leads(crew) && bytes)
+        copy_by_nic(crew, on, Kind, buffer, offset, bytes);
     return true;
 }
 
-/* Waits until the channel's earlier commands have taken effect. For one thread. */
+/* For one thread. */
 __device__ __forceinline__ bool flush(const channel &on)
 {
     if (on.path == CHORALE_PATH_MAPPED) {
         chorale_semaphore_fence();
         return true;
     }
-    uint64_t ticket = push_command(on, CHORALE_COMMAND_FLUSH);
-    const uint64_t *flushed = &on.hub->status->flushed[on.index];
-    return await(
-        on, on.peer, [=] { return chorale_semaphore_read(flushed) > ticket; }, false);
+    if (!drives_nic(on))
+        return flush_commands(on);
+    /* A post that the host has ended has left nothing to wait for. */
+    return nic_quiet(nic_route_of(on).queue, watch_of(on.hub)) &&
+           !chorale_semaphore_peek(&on.hub->status->has_failed);
 }
 
 } // namespace detail
@@ -197,6 +252,8 @@ __device__ __forceinline__ bool signal(chorale_crew crew, const channel &to, siz
     if (chorale_crew_leads(crew) && to.path == CHORALE_PATH_MAPPED) {
         chorale_semaphore_fence();
         chorale_semaphore_set(reinterpret_cast<uint64_t *>(to.peer_memory + offset), value);
+    } else if (chorale_crew_leads(crew) && detail::drives_nic(to)) {
+        detail::post_to_nic(to.hub, detail::nic_route_of(to), {0, 0, 0, 0, true, offset, value});
     } else if (chorale_crew_leads(crew)) {
         detail::push_command(to, CHORALE_COMMAND_SIGNAL, value, offset);
     }

@@ -45,7 +45,11 @@ __device__ __forceinline__ chorale_link link_of(const channel &on, const lanes &
     bool is_self = on.peer == on.rank, is_mapped = on.path == CHORALE_PATH_MAPPED;
     return {on.memory + room.offset + (on.rank > on.peer ? half : 0),
             (is_mapped ? on.peer_memory : on.memory) + room.offset + (on.rank < on.peer ? half : 0),
-            on.index, is_mapped || is_self ? CHORALE_MAPPED : on.index, nullptr};
+            on.index,
+            is_mapped || is_self ? CHORALE_MAPPED
+            : drives_nic(on)     ? 0
+                                 : on.index,
+            nullptr};
 }
 
 template <bool Sends>
@@ -60,10 +64,13 @@ __device__ __forceinline__ bool move_tile(chorale_crew crew, const channel &on, 
     chorale_tile tile = buffer.tile(worker);
     chorale_crew_sync(crew);
     chorale_lane lane = chorale_lane_open(&link, &set, worker, Sends);
-    const chorale_notice_sink *sink = &on.hub->fifo;
+    chorale_nic_route route = nic_route_of(on);
+    chorale_notice_sink sink = {};
+    if (chorale_link_is_network(&link))
+        sink = {on.hub->fifo, route.queue ? &route : nullptr, &on.hub->status->stall};
     for (spin_timeout timeout;;) {
-        chorale_tile_state state = Sends ? chorale_send_tile(crew, sink, &lane, signature, &tile)
-                                         : chorale_recv_tile(crew, sink, &lane, signature, &tile);
+        chorale_tile_state state = Sends ? chorale_send_tile(crew, &sink, &lane, signature, &tile)
+                                         : chorale_recv_tile(crew, &sink, &lane, signature, &tile);
         if (state == CHORALE_TILE_MISMATCH)
             return refuse(crew, on, CHORALE_COMMAND_MISMATCH,
                           chorale_lane_header(&lane)->signature.count, buffer.bytes);

@@ -182,6 +182,7 @@ static void try_all(struct trial trial, int timeout_s, struct totals *totals)
         try_transport(trial, timeout_s, NULL, totals);
     }
     setenv("CHORALE_MULTICAST", "off", 1);
+    setenv("FI_OFI_RXM_USE_SRX", "1", 0); /* see docs/libfabric.md */
     for (int i = 0; (trial.name = trial.list = trial.transport = chorale_transport_name(i)); i++) {
         if (!is_wanted(trial.name) || strcmp(trial.name, SWITCH) == 0)
             continue;

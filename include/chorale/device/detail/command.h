@@ -48,6 +48,14 @@ struct chorale_hub_status {
  * communicator. */
 enum chorale_peer_state { CHORALE_PEER_OPEN, CHORALE_PEER_CLOSED, CHORALE_PEER_AWAITED };
 
+/* Where kernels post a relayed channel's requests to the NIC themselves, a handle's spare words
+ * hold the chorale_nic_route between the two ends' memory. Otherwise the first of them is 0. */
+enum {
+    CHORALE_SPARE_NIC_QUEUE = 1,
+    CHORALE_SPARE_PEER_START,
+    CHORALE_SPARE_KEYS /* peer's << 32 */
+};
+
 /* What a kernel needs to reach the channel proxy, in GPU memory. */
 struct chorale_hub {
     struct chorale_fifo fifo;

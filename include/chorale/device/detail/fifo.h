@@ -1,9 +1,13 @@
-/* How notices for network links reach their transport. A CPU rank calls the transport, and a kernel
- * goes through a FIFO that a proxy thread drains. */
+/* How notices for network links reach their transport. A CPU rank calls the transport. A kernel
+ * goes through a FIFO that a proxy thread drains, or else posts to the NIC itself. */
 #ifndef CHORALE_DEVICE_DETAIL_FIFO_H
 #define CHORALE_DEVICE_DETAIL_FIFO_H
 
 #include "link.h"
+
+#ifdef __CUDACC__
+#include "nic_post.cuh"
+#endif
 
 #define CHORALE_FIFO_ENTRIES 4096
 
@@ -31,6 +35,13 @@ struct chorale_fifo {
     const uint64_t *abort; /* ends a wait for room */
 };
 
+/* Where a kernel's notices go. */
+struct chorale_device_sink {
+    struct chorale_fifo fifo;
+    const struct chorale_nic_route *nic_routes; /* by `posted_to`; NULL if they go to the FIFO */
+    uint64_t *stall;                            /* as in a nic_watch */
+};
+
 /* Asks the transport to move the next piece of a slot straight from or to `address`, with no copy
  * through the slot. */
 struct chorale_zero_copy_range {
@@ -49,7 +60,7 @@ struct chorale_host_sink {
 };
 
 #ifdef __CUDACC__
-typedef struct chorale_fifo chorale_notice_sink;
+typedef struct chorale_device_sink chorale_notice_sink;
 
 /* Returns the ticket. */
 CHORALE_INLINE uint64_t chorale_fifo_push(const chorale_fifo *fifo, struct chorale_notice notice)
@@ -70,10 +81,19 @@ CHORALE_INLINE uint64_t chorale_fifo_push(const chorale_fifo *fifo, struct chora
     return ticket;
 }
 
-static __device__ __noinline__ void chorale_notice_post(const chorale_notice_sink *fifo,
+static __device__ __noinline__ void chorale_notice_post(const chorale_notice_sink *sink,
                                                         struct chorale_notice notice)
 {
-    chorale_fifo_push(fifo, notice);
+    if (!sink->nic_routes) {
+        chorale_fifo_push(&sink->fifo, notice);
+        return;
+    }
+    chorale_nic_route route = sink->nic_routes[notice.posted_to];
+    uint64_t semaphore = reinterpret_cast<uintptr_t>(notice.semaphore),
+             offset = semaphore - route.start;
+    chorale::detail::nic_post(route, {sink->fifo.abort, sink->stall},
+                              {CHORALE_NIC_WRITE, notice.bytes, semaphore + sizeof notice.value,
+                               offset + sizeof notice.value, true, offset, notice.value});
 }
 #else
 typedef struct chorale_host_sink chorale_notice_sink;
