@@ -19,6 +19,8 @@
 #define ANY_GPU (~0u)
 #define FABRIC_HANDLE 8
 
+#define PINNED_SKEW 512 /* the driver packs small pinned allocations, so they need not start a page */
+
 enum origin { UNUSED, PLAIN, MANAGED, PINNED, VMM };
 
 static struct mapping {
@@ -113,7 +115,8 @@ static CUresult allocate(enum origin origin, size_t bytes, unsigned readers, CUd
     NEED_CONTEXT();
     if (is_out_of_memory())
         return CUDA_ERROR_OUT_OF_MEMORY;
-    char *contents = map_pages(bytes, PROT_READ | PROT_WRITE, -1);
+    size_t skew = origin == PINNED ? PINNED_SKEW : 0;
+    char *contents = (char *)map_pages(skew + bytes, PROT_READ | PROT_WRITE, -1) + skew;
     *base = (CUdeviceptr)(origin == PLAIN ? map_pages(bytes, PROT_NONE, -1) : contents);
     readers |= 1u << mock_current()->ordinal;
     return add((struct mapping){origin, *base, bytes, contents, mock_current(), readers, -1});
@@ -139,7 +142,8 @@ CUresult cuMemFree(CUdeviceptr base)
 {
     NEED_CONTEXT();
     struct mapping mapping = take(base, __func__);
-    munmap(mapping.contents, mapping.bytes);
+    size_t skew = mapping.origin == PINNED ? PINNED_SKEW : 0;
+    munmap(mapping.contents - skew, skew + mapping.bytes);
     if (mapping.origin == PLAIN)
         munmap(as_pointer(base), mapping.bytes);
     return CUDA_SUCCESS;

@@ -285,11 +285,11 @@ Test(parse, copy_engine_is_allowed_unless_it_or_cuda_ipc_is_left_out)
 Test(parse, transports_may_be_left_out_but_not_all)
 {
     const struct transport *chosen[MAX_TRANSPORTS + 1];
-    cr_assert_eq(transports_parse("^cuda_ipc,staged,IB,ucx,mpi", "it", chosen), CHORALE_OK);
+    cr_assert_eq(transports_parse("^cuda_ipc,staged,IB,ofi,ucx,mpi", "it", chosen), CHORALE_OK);
     cr_assert_str_eq(chosen[0]->name, "shm");
     cr_assert_str_eq(chosen[1]->name, "tcp");
     cr_assert_null(chosen[2]);
     cr_assert_eq(transports_parse("^nope", "it", chosen), CHORALE_ERR_ARGUMENT);
-    cr_assert_eq(transports_parse("^cuda_ipc,shm,staged,ib,ucx,tcp,mpi", "it", chosen),
+    cr_assert_eq(transports_parse("^cuda_ipc,shm,staged,ib,ofi,ucx,tcp,mpi", "it", chosen),
                  CHORALE_ERR_ARGUMENT);
 }

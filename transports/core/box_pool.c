@@ -19,16 +19,21 @@ static size_t room_in(const struct box_chunk *chunk)
     return chunk ? chunk->bytes - chunk->used : 0;
 }
 
+/* A GPU's driver packs small pinned allocations, so a chunk of those has a page to spare. */
 static chorale_status allocate_chunk(const struct device *device, enum memory_kind kind,
                                      size_t bytes, struct box_chunk *chunk)
 {
     void *base = NULL;
-    *chunk = (struct box_chunk){.bytes = round_up(bytes, kind == MEMORY_LOCAL ? GPU_PAGE_BYTES : 1),
+    size_t page_bytes = (size_t)getpagesize();
+    *chunk = (struct box_chunk){.bytes = kind == MEMORY_LOCAL    ? round_up(bytes, GPU_PAGE_BYTES)
+                                         : device_is_gpu(device) ? bytes + page_bytes
+                                                                 : bytes,
                                 .dma_buf = -1};
     struct numa_scope scope = locality_enter_memory(device->pci_id);
     chorale_status status = device->ops->allocate(device, kind, chunk->bytes, &base);
     locality_leave_memory(scope);
     chunk->base = base;
+    chunk->used = kind == MEMORY_HOST ? -(uintptr_t)base % page_bytes : 0;
     /* If the export fails, the transport registers by address. */
     if (status == CHORALE_OK && kind == MEMORY_LOCAL)
         device->ops->export_dma_buf(device, base, chunk->bytes, &chunk->dma_buf);
@@ -52,7 +57,7 @@ chorale_status box_pool_allocate(struct box_pool *pool, const struct device *dev
     }
     struct box_chunk *chunk = malloc(sizeof *chunk);
     chorale_status status =
-        chunk ? allocate_chunk(device, kind, bytes, chunk) : fail_memory("a link");
+        chunk ? allocate_chunk(device, kind, max_u64(bytes, pool->min_chunk_bytes), chunk) : fail_memory("a link");
     if (status != CHORALE_OK) {
         free(chunk);
         return status;

@@ -11,6 +11,7 @@
 /* Starts zeroed. */
 struct box_pool {
     struct box_chunk *chunks; /* the first has the most room */
+    size_t min_chunk_bytes;
 };
 
 /* Zeroed memory that starts on a page of the host. */

@@ -6,6 +6,8 @@
 #include "lib/device/deferred_free.h"
 #include "transports/ib/regions.h"
 
+#define HOST_CHUNK_BYTES (512 * KIB) /* a link has ten allocations, and pinning is slow */
+
 chorale_status nic_allocate(struct nic *nic, enum memory_kind kind, size_t bytes,
                             struct box_memory *out)
 {
@@ -65,6 +67,7 @@ static chorale_status check_hardware(const struct net_context *ctx, const struct
 chorale_status nic_open(struct net_context *ctx, struct nic *nic)
 {
     nic->set = (struct rail_set){.ctx = ctx, .writes_semaphores = true};
+    nic->host_memory.min_chunk_bytes = HOST_CHUNK_BYTES;
     struct settings settings = ctx->job->settings;
     settings.ib_rails = 1;
     struct port ports[MAX_RAILS];
