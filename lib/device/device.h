@@ -52,6 +52,9 @@ struct device_ops {
     /* Exports whole pages of a GPU's own memory as a dma-buf. */
     chorale_status (*export_dma_buf)(const struct device *, void *memory, size_t bytes, int *fd);
 
+    /* Returns run(argument), for a library that expects the GPU to be current. For a GPU. */
+    int (*run_as_current)(const struct device *, int (*run)(void *), void *argument);
+
     /* See store_trial.h. For a GPU. */
     chorale_status (*try_stores)(const struct device *, uint64_t *const *addresses, uint32_t count,
                                  uint64_t value, bool *is_stuck);

@@ -133,8 +133,16 @@ static void close_gpu(struct device *device)
         driver.cuDevicePrimaryCtxRelease(device->handle);
 }
 
-static const struct device_ops gpu_ops = {allocate,       release,         gpu_copy,
-                                          export_dma_buf, store_trial_run, close_gpu};
+static int gpu_run_as_current(const struct device *device, int (*run)(void *), void *argument)
+{
+    struct gpu_scope scope = gpu_enter(device);
+    int result = run(argument);
+    gpu_leave(scope);
+    return result;
+}
+
+static const struct device_ops gpu_ops = {
+    allocate, release, gpu_copy, export_dma_buf, gpu_run_as_current, store_trial_run, close_gpu};
 
 static bool may_use_mps(CUdevice handle)
 {

@@ -23,6 +23,12 @@ static chorale_status lack_dma_buf(const struct device *device, void *memory, si
     return fail(CHORALE_ERR_UNAVAILABLE, "a mock has no dma-buf");
 }
 
+static int run_plainly(const struct device *device, int (*run)(void *), void *argument)
+{
+    (void)device;
+    return run(argument);
+}
+
 static bool open_device(const char *kind, struct device *device)
 {
     static struct device_ops mock_ops;
@@ -33,6 +39,7 @@ static bool open_device(const char *kind, struct device *device)
         return true;
     mock_ops = *device->ops;
     mock_ops.export_dma_buf = lack_dma_buf;
+    mock_ops.run_as_current = run_plainly;
     *device = (struct device){.ops = &mock_ops,
                               .rdma = strcmp(kind, "mock-ordered") == 0   ? RDMA_ORDERED
                                       : strcmp(kind, "mock-flushed") == 0 ? RDMA_NEEDS_FLUSH

@@ -19,7 +19,8 @@
 #define ANY_GPU (~0u)
 #define FABRIC_HANDLE 8
 
-#define PINNED_SKEW 512 /* the driver packs small pinned allocations, so they need not start a page */
+#define PINNED_SKEW \
+    512 /* the driver packs small pinned allocations, so they need not start a page */
 
 enum origin { UNUSED, PLAIN, MANAGED, PINNED, VMM };
 

@@ -10,7 +10,7 @@
 namespace
 {
 
-constexpr uint32_t length = 256, posts_per_block = 2000, piece_bytes = 128 * 1024;
+constexpr uint32_t length = 256, piece_bytes = 128 * 1024;
 constexpr double wanted_gb_s = 50;
 
 struct pinned {
@@ -22,9 +22,9 @@ struct pinned {
     alignas(128) uint64_t abort, stall;
 };
 
-__global__ void post(chorale_nic_route route, pinned *host)
+__global__ void post(chorale_nic_route route, pinned *host, uint32_t count)
 {
-    for (uint32_t i = 0; i < posts_per_block; i++)
+    for (uint32_t i = 0; i < count; i++)
         chorale::detail::nic_post(route, {&host->abort, &host->stall},
                                   {CHORALE_NIC_WRITE, piece_bytes, route.start, 8, true, 0, i});
 }
@@ -52,8 +52,10 @@ uint64_t complete_all(pinned *host, bool kernels_ring, uint64_t count)
 }
 
 /* Returns the microseconds between posts, or 0 on failure. */
-double time_posts(pinned *host, chorale_nic_queue *on_gpu, bool kernels_ring, uint32_t blocks)
+double time_posts(pinned *host, chorale_nic_queue *on_gpu, bool kernels_ring, uint32_t blocks,
+                  uint32_t threads = 1)
 {
+    const uint32_t each = threads == 1 ? 2000 : 2, posts = blocks * threads * each;
     *host = {};
     memset(host->completions, 0xff, sizeof host->completions);
     host->status = {1, 4096, 1, 0};
@@ -68,14 +70,13 @@ double time_posts(pinned *host, chorale_nic_queue *on_gpu, bool kernels_ring, ui
                                1};
     cudaMemcpy(on_gpu, &queue, sizeof queue, cudaMemcpyHostToDevice);
     uint64_t wrong = 0;
-    std::thread nic(
-        [&] { wrong = complete_all(host, kernels_ring, 2ull * blocks * posts_per_block); });
+    std::thread nic([&] { wrong = complete_all(host, kernels_ring, 2ull * posts); });
     auto start = std::chrono::steady_clock::now();
-    post<<<blocks, 1>>>({on_gpu, 4096, 0, 1, 0}, host);
+    post<<<blocks, threads>>>({on_gpu, 4096, 0, 1, 0}, host, each);
     bool has_run = cudaDeviceSynchronize() == cudaSuccess;
     std::chrono::duration<double, std::micro> time = std::chrono::steady_clock::now() - start;
     nic.join();
-    return has_run && !wrong ? time.count() / (blocks * posts_per_block) : 0;
+    return has_run && !wrong ? time.count() / posts : 0;
 }
 
 } // namespace
@@ -101,5 +102,9 @@ int main()
         printf("%s gpu/nic_posts/are_in_place_and_would_fill_a_nic_when_rung_by_%s\n",
                has_failed ? "FAIL" : "PASS", ringer);
     }
-    return has_failed;
+    double us = has_failed ? 0 : time_posts(host, on_gpu, true, 132, 512);
+    printf("%s gpu/nic_posts/are_in_place_from_more_threads_than_the_indices_count\n# a post every "
+           "%.2f us\n",
+           us ? "PASS" : "FAIL", us);
+    return !us;
 }

@@ -65,6 +65,7 @@ int main(int argc, char **argv)
     setenv("CHORALE_NODE", std::to_string(rank).c_str(), 1);
     chorale_config config = CHORALE_CONFIG_INIT;
     config.device = 0;
+    config.timeout_s = 40; /* the last of many threads waits for the model to serve all others */
     config.transports = "ibgda";
     check(!cudaMalloc(&memory, channel_bytes) && !cudaMalloc(&outside, channel_bytes));
     check(!chorale_comm_init_mpi(MPI_COMM_WORLD, &config, &comm));

@@ -45,7 +45,9 @@ struct domain {
     struct fid_cq real_cq;
 
     bool has_hmem, may_call_cuda;
-    uint32_t bound_regions, held_count;
+    bool uses_descriptors;
+    _Atomic uint32_t bound_regions;
+    uint32_t held_count;
     unsigned seed;
     struct held_op held[MAX_HELD];
 };
@@ -127,7 +129,7 @@ static void check_buffer(const struct domain *domain, const struct iovec *buffer
     REQUIRE(count == 1 && region && region->domain == domain && region->is_enabled);
     REQUIRE(range_holds((uintptr_t)region->range.iov_base, region->range.iov_len,
                         (uintptr_t)buffer->iov_base, buffer->iov_len));
-    REQUIRE(buffer->iov_len <= max_bytes);
+    REQUIRE(buffer->iov_len <= max_bytes && domain->uses_descriptors == is_cxi);
 }
 
 /* ---- Operations ---- */
@@ -268,6 +270,23 @@ static int open_cq(struct fid_domain *fid, struct fi_cq_attr *attributes, struct
     return 0;
 }
 
+static int use_descriptors(struct fid *fid, bool is_enabled)
+{
+    struct domain *domain = WRAPPER(fid->ops, struct domain, fid_ops);
+    REQUIRE(!domain->ep);
+    domain->uses_descriptors = is_enabled;
+    return 0;
+}
+
+static int open_extensions(struct fid *fid, const char *name, uint64_t flags, void **out,
+                           void *context)
+{
+    static struct cxi_domain_ops ops = {.enable_hybrid_mr_desc = use_descriptors};
+    REQUIRE(fid && strcmp(name, CXI_DOMAIN_OPS) == 0 && !flags && !context);
+    *out = &ops;
+    return 0;
+}
+
 static int close_domain(struct fid *fid)
 {
     struct domain *domain = WRAPPER(fid->ops, struct domain, fid_ops);
@@ -296,6 +315,7 @@ static int open_domain(struct fid_fabric *fabric, struct fi_info *info, struct f
     domain->mr_ops = (struct fi_ops_mr){.regattr = register_region};
     domain->fid_ops = *(*out)->fid.ops;
     domain->fid_ops.close = close_domain;
+    domain->fid_ops.ops_open = open_extensions;
     (*out)->ops = &domain->ops;
     (*out)->mr = &domain->mr_ops;
     (*out)->fid.ops = &domain->fid_ops;
@@ -375,6 +395,7 @@ __attribute__((constructor)) static void load(void)
     REQUIRE(hints);
     hints->caps = FI_MSG | FI_RMA;
     hints->ep_attr->type = FI_EP_RDM;
+    hints->domain_attr->threading = FI_THREAD_SAFE;
     /* Until 1.18, the provider that needs no RxM had another name. */
     replace_name(&hints->fabric_attr->prov_name,
                  real.fi_version() < FI_VERSION(1, 18) ? "net" : "tcp");

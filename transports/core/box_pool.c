@@ -57,7 +57,8 @@ chorale_status box_pool_allocate(struct box_pool *pool, const struct device *dev
     }
     struct box_chunk *chunk = malloc(sizeof *chunk);
     chorale_status status =
-        chunk ? allocate_chunk(device, kind, max_u64(bytes, pool->min_chunk_bytes), chunk) : fail_memory("a link");
+        chunk ? allocate_chunk(device, kind, max_u64(bytes, pool->min_chunk_bytes), chunk)
+              : fail_memory("a link");
     if (status != CHORALE_OK) {
         free(chunk);
         return status;

@@ -11,6 +11,7 @@
 #include "lib/topology/locate.h"
 
 #define MAX_PORTS 64 /* each has a bit in a word */
+#define MAX_READS 16
 #define FULL_MEMBER 0x8000
 
 struct port_list {
@@ -43,6 +44,9 @@ static void add_device(struct ibv_device *nic, const struct settings *settings,
     for (uint32_t number = 1; number <= limits.phys_port_cnt && list->count < MAX_PORTS; number++) {
         struct port port = {
             .nic = nic, .number = (uint8_t)number, .max_completions = (uint32_t)limits.max_cqe};
+        port.max_reads = (uint8_t)clamp_u64(
+            min_u64((uint64_t)limits.max_qp_rd_atom, (uint64_t)limits.max_qp_init_rd_atom), 1,
+            MAX_READS);
         snprintf(port.name, sizeof port.name, "%s:%u", nic->name, number);
         verbs.ibv_query_port(context, port.number,
                              (struct _compat_ibv_port_attr *)&port.attributes);

@@ -30,6 +30,7 @@ struct port {
     uint32_t index;    /* among all allowed ports, up or down, in the order of their names */
     uint32_t position; /* among the equally good ports, whether they are up or down */
     uint32_t max_completions;
+    uint8_t max_reads; /* in flight on a queue pair, in either role */
     uint16_t partition_index;
     uint8_t number;
     bool is_ethernet, is_down;

@@ -118,7 +118,8 @@ chorale_status rail_create_qp(const struct rail *rail, struct qp_shape shape, st
                              .ece_options = ece.options,
                              .lid = port->attributes.lid,
                              .mtu = (uint8_t)port->attributes.active_mtu,
-                             .is_ethernet = port->is_ethernet};
+                             .is_ethernet = port->is_ethernet,
+                             .max_reads = port->max_reads};
     struct ibv_qp_attr start = {.qp_state = IBV_QPS_INIT,
                                 .pkey_index = port->partition_index,
                                 .port_num = port->number,
@@ -175,11 +176,12 @@ chorale_status rail_connect_qp(const struct rail *rail, struct ibv_qp *qp, struc
                     "one of %s and the peer's port is InfiniBand and the other RoCE; "
                     "CHORALE_IB_DEVICES picks the ports",
                     rail->port.name);
+    uint8_t reads = (uint8_t)min_u64(own->max_reads, remote->max_reads);
     struct ibv_qp_attr receiving = {.qp_state = IBV_QPS_RTR,
                                     .path_mtu = (enum ibv_mtu)min_u64(own->mtu, remote->mtu),
                                     .dest_qp_num = remote->qp_number,
                                     .rq_psn = remote->first_psn,
-                                    .max_dest_rd_atomic = 1,
+                                    .max_dest_rd_atomic = reads,
                                     .min_rnr_timer = RECEIVER_NOT_READY_10_US,
                                     .ah_attr = route_to(rail, remote)};
     struct ibv_qp_attr sending = {.qp_state = IBV_QPS_RTS,
@@ -187,7 +189,7 @@ chorale_status rail_connect_qp(const struct rail *rail, struct ibv_qp *qp, struc
                                   .retry_cnt = acks.retries,
                                   .rnr_retry = RETRY_FOR_EVER,
                                   .sq_psn = own->first_psn,
-                                  .max_rd_atomic = 1};
+                                  .max_rd_atomic = reads};
     chorale_status status = set_ece(rail, qp, own, remote);
     if (status == CHORALE_OK)
         status = modify(rail, qp, &receiving,

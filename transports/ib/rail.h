@@ -41,7 +41,7 @@ struct qp_info {
     uint32_t max_write_bytes;
     uint32_t ece_vendor, ece_options; /* 0 if the device has no ECE */
     uint16_t lid;
-    uint8_t mtu, is_ethernet;
+    uint8_t mtu, is_ethernet, max_reads;
 };
 
 struct qp_shape {

@@ -52,7 +52,9 @@ static enum ibv_wc_status status_of(uint8_t syndrome)
 
 chorale_status mlx5_fail_completion(const struct mlx5_err_cqe *completion, const char *port_name)
 {
-    return fail(CHORALE_ERR_PEER, "%s: %s (syndrome %#x, vendor code %#x)", port_name,
+    bool is_local = completion->syndrome < MLX5_CQE_SYNDROME_WR_FLUSH_ERR;
+    return fail(is_local ? CHORALE_ERR_SYSTEM : CHORALE_ERR_PEER,
+                "%s: %s (syndrome %#x, vendor code %#x)", port_name,
                 verbs.ibv_wc_status_str(status_of(completion->syndrome)), completion->syndrome,
                 completion->vendor_err_synd);
 }

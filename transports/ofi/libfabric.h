@@ -35,6 +35,14 @@ struct mr_dma_buf {
     void *base;
 };
 
+/* The start of the cxi provider's extensions, whose header comes only with that provider. */
+#define CXI_DOMAIN_OPS "dom_ops_v3"
+
+struct cxi_domain_ops {
+    void *cntr_read, *topology;
+    int (*enable_hybrid_mr_desc)(struct fid *domain, bool is_enabled);
+};
+
 chorale_status libfabric_load(void);
 uint32_t libfabric_api_version(void);
 

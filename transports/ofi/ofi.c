@@ -10,6 +10,7 @@
 #include "transports/ofi/send.h"
 
 #define COMPLETIONS_PER_POLL 32
+#define MAX_POLLS 128 /* of one rail in a pass */
 
 _Static_assert((uint64_t)CHORALE_MAX_RANKS *NET_LINK_KINDS << OFI_SEMAPHORE_BITS <= 1ull << 32,
                "remote CQ data holds every link's number");
@@ -42,11 +43,6 @@ static const char *provider_of(const struct ofi *ofi)
     return ofi->domains.infos[0]->fabric_attr->prov_name;
 }
 
-static bool is_slingshot(const struct ofi *ofi)
-{
-    return strcmp(provider_of(ofi), "cxi") == 0;
-}
-
 static void close_rails(struct ofi *ofi)
 {
     for (uint32_t i = 0; i < ofi->domains.count; i++)
@@ -71,9 +67,9 @@ static chorale_status try_gpu_memory(struct ofi *ofi)
     const struct device *device = ofi->ctx->device;
     chorale_status status = open_rails(ofi, FI_HMEM);
     if (status == CHORALE_OK)
-        status =
-            gpu_direct_check(ofi->ctx, ofi->domains.distance,
-                             is_slingshot(ofi) ? DISTANCE_SAME_MEMORY : DISTANCE_HOST_BRIDGE - 1);
+        status = gpu_direct_check(ofi->ctx, ofi->domains.distance,
+                                  ofi_is_slingshot(ofi->rails->info) ? DISTANCE_SAME_MEMORY
+                                                                     : DISTANCE_HOST_BRIDGE - 1);
     struct box_memory memory;
     if (status == CHORALE_OK)
         status =
@@ -104,7 +100,7 @@ static chorale_status ofi_open(struct net_context *ctx)
     }
     /* Slingshot's writes carry such data only if the user has turned that on. Under RxM, one that
      * is cut short crashes its target. */
-    ofi->has_cq_data = !is_slingshot(ofi) && !strstr(provider_of(ofi), "ofi_rxm");
+    ofi->has_cq_data = !ofi_is_slingshot(ofi->rails->info) && !strstr(provider_of(ofi), "ofi_rxm");
     text_append(ctx->route, sizeof ctx->route, " by %s", provider_of(ofi));
     for (uint32_t i = 0; i < ofi->domains.count; i++)
         text_append(ctx->route, sizeof ctx->route, "%s %s", i ? " and" : " over",
@@ -133,23 +129,32 @@ static uint64_t provider_hash(const struct ofi *ofi)
     return hash_bytes(HASH_START, provider_of(ofi), strlen(provider_of(ofi)));
 }
 
-static chorale_status ofi_attach(struct net_context *ctx, struct net_conn *conn,
-                                 struct conn_info *own)
+static chorale_status ofi_prepare(struct net_context *ctx, struct net_conn *conn)
 {
     struct ofi *ofi = ctx->state;
-    struct ofi_info info = {provider_hash(ofi), ofi->domains.count,
-                            .is_on_gpu = conn->memory_kind == MEMORY_LOCAL};
     struct ofi_conn *state = conn->state =
         calloc(1, sizeof *state + conn->queue_length * sizeof *state->semaphores);
     chorale_status status = state ? CHORALE_OK : fail_memory("a link");
-    for (uint32_t i = 0; i < info.rail_count && status == CHORALE_OK; i++) {
+    for (uint32_t i = 0; i < ofi->domains.count && status == CHORALE_OK; i++)
         status = ofi_rail_register(&ofi->rails[i], conn->memory, 2 * conn->box_bytes,
-                                   info.is_on_gpu ? ctx->device : NULL, &state->regions[i]);
+                                   conn->memory_kind == MEMORY_LOCAL ? ctx->device : NULL,
+                                   &state->regions[i]);
+    return status;
+}
+
+static chorale_status ofi_attach(struct net_context *ctx, struct net_conn *conn,
+                                 struct conn_info *own)
+{
+    const struct ofi *ofi = ctx->state;
+    const struct ofi_conn *state = conn->state;
+    struct ofi_info info = {provider_hash(ofi), ofi->domains.count,
+                            .is_on_gpu = conn->memory_kind == MEMORY_LOCAL};
+    for (uint32_t i = 0; i < info.rail_count; i++) {
         info.targets[i] = state->regions[i].target;
         info.addresses[i] = ofi->rails[i].address;
     }
     memcpy(own->data, &info, own->bytes = sizeof info);
-    return status;
+    return CHORALE_OK;
 }
 
 /* Both ends know each other's addresses before a link opens, as EFA needs for RMA. */
@@ -200,16 +205,17 @@ static void take_error(struct ofi *ofi, const struct ofi_rail *rail)
     struct ofi_op *op = error.entry.op_context;
     if (error.entry.flags & FI_REMOTE_WRITE) /* a sender detects its own failures */
         return;
-    if (!op)
-        net_break_all(ofi->ctx,
-                      fail(CHORALE_ERR_PEER, "%s: %s", rail->info->domain_attr->name, cause));
-    else if (op->kind == OFI_RECEIVE)
+    if (op && op->kind == OFI_RECEIVE && abs(error.entry.err) == FI_ECANCELED)
         post_op(ofi, op);
-    else
-        post_fail(ofi, op, cause);
+    else if (op && op->kind != OFI_RECEIVE)
+        post_fail(ofi, op, abs(error.entry.err), cause);
+    else /* the cause may be any peer's death, whose report then comes first */
+        net_break_all(ofi->ctx, fail(CHORALE_ERR_PEER, "receiving on %s: %s",
+                                     rail->info->domain_attr->name, cause));
 }
 
-static bool poll_rail(struct ofi *ofi, const struct ofi_rail *rail)
+/* Returns the count of completions, or an error. */
+static ssize_t poll_rail(struct ofi *ofi, const struct ofi_rail *rail)
 {
     struct fi_cq_data_entry entries[COMPLETIONS_PER_POLL];
     ssize_t count = fi_cq_read(rail->completions, entries, COMPLETIONS_PER_POLL);
@@ -226,21 +232,25 @@ static bool poll_rail(struct ofi *ofi, const struct ofi_rail *rail)
         else
             ofi_receive_complete(ofi, op, entries[i].len);
     }
-    return count > 0;
+    return count;
 }
 
 static bool ofi_progress(struct net_context *ctx)
 {
     struct ofi *ofi = ctx->state;
     bool moved = false;
-    for (uint32_t i = 0; i < ofi->domains.count; i++)
-        moved |= poll_rail(ofi, &ofi->rails[i]);
+    for (uint32_t i = 0; i < ofi->domains.count; i++) {
+        ssize_t count = COMPLETIONS_PER_POLL;
+        for (int polls = 0; count == COMPLETIONS_PER_POLL && polls < MAX_POLLS; polls++)
+            moved |= (count = poll_rail(ofi, &ofi->rails[i])) > 0;
+    }
     post_list(ofi, &ofi->deferred);
     return moved;
 }
 
 static const struct net_ops ofi_ops = {.needs_self_test = true,
                                        .open = ofi_open,
+                                       .prepare = ofi_prepare,
                                        .attach = ofi_attach,
                                        .join = ofi_join,
                                        .send = ofi_send,

@@ -68,22 +68,23 @@ static ssize_t post_to_inbox(const struct ofi *ofi, struct ofi_op *op) /* O4 and
                     op->frame.offset);
 }
 
-void post_op(struct ofi *ofi, struct ofi_op *op)
+bool post_op(struct ofi *ofi, struct ofi_op *op)
 {
     if (is_for_peer(op) && op->conn->fails_at_ns)
-        return;
+        return false;
     ssize_t result = op->kind == OFI_WRITE                             ? post_write(ofi, op)
                      : op->kind == OFI_SEND || op->kind == OFI_RECEIVE ? post_message(ofi, op)
                                                                        : post_to_inbox(ofi, op);
     if (result == -FI_EAGAIN) {
         STAILQ_INSERT_TAIL(&ofi->deferred, op, link);
     } else if (result) {
-        post_fail(ofi, op, libfabric.fi_strerror((int)-result));
+        post_fail(ofi, op, (int)-result, libfabric.fi_strerror((int)-result));
     } else if (is_for_peer(op)) {
         ((struct ofi_conn *)op->conn->state)->unposted -= op->kind == OFI_SEND;
         op->conn->partly_sent -= op->data_frames;
         ofi_conn_count_in_flight(op->conn);
     }
+    return !result || result == -FI_EAGAIN;
 }
 
 void post_list(struct ofi *ofi, struct ofi_op_list *list)
@@ -96,7 +97,7 @@ void post_list(struct ofi *ofi, struct ofi_op_list *list)
     }
 }
 
-void post_fail(struct ofi *ofi, struct ofi_op *op, const char *cause)
+void post_fail(struct ofi *ofi, struct ofi_op *op, int error, const char *cause)
 {
     static const char *const actions[] = {[OFI_WRITE] = "writing",
                                           [OFI_SEND] = "sending",
@@ -105,8 +106,10 @@ void post_fail(struct ofi *ofi, struct ofi_op *op, const char *cause)
                                           [OFI_SIGNAL] = "signalling the GPU"};
     status_describe("%s on %s: %s", actions[op->kind], ofi->rails[op->rail].info->domain_attr->name,
                     cause);
+    bool is_local = error == FI_EINVAL || error == FI_ENOMEM || error == FI_ENOSYS ||
+                    error == FI_EOPNOTSUPP || error == FI_EBADFLAGS;
     if (is_for_peer(op))
-        net_conn_break(ofi->ctx, op->conn, CHORALE_ERR_PEER);
+        net_conn_break(ofi->ctx, op->conn, is_local ? CHORALE_ERR_SYSTEM : CHORALE_ERR_PEER);
     else
         net_break_all(ofi->ctx, CHORALE_ERR_SYSTEM);
 }

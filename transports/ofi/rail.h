@@ -2,7 +2,8 @@
 #ifndef TRANSPORTS_OFI_RAIL_H
 #define TRANSPORTS_OFI_RAIL_H
 
-#include <sys/queue.h>
+#include <stdatomic.h>
+#include <string.h>
 
 #include "transports/core/box_pool.h"
 #include "transports/ofi/libfabric.h"
@@ -33,8 +34,8 @@ struct ofi_rail {
     struct fid_ep *endpoint;
     struct ofi_address address;
     fi_addr_t self;
-    uint64_t next_key;
-    SLIST_HEAD(, ofi_registration) registrations;
+    _Atomic uint64_t next_key;
+    _Atomic(struct ofi_registration *) registrations;
 };
 
 /* The rail borrows `info`. It must be closed even on failure. */
@@ -43,9 +44,15 @@ chorale_status ofi_rail_open(struct fi_info *info, struct ofi_rail *rail);
 /* Ends all operations and registrations. */
 void ofi_rail_close(struct ofi_rail *rail);
 
-/* Lasts until the rail is closed. `gpu` is NULL for host memory. */
+/* Lasts until the rail is closed. `gpu` is NULL for host memory. Any thread may call it, but for
+ * GPU memory the provider may make CUDA calls. */
 chorale_status ofi_rail_register(struct ofi_rail *rail, struct box_memory memory, size_t bytes,
                                  const struct device *gpu, struct ofi_region *region);
+
+static inline bool ofi_is_slingshot(const struct fi_info *info)
+{
+    return strcmp(info->fabric_attr->prov_name, "cxi") == 0;
+}
 
 chorale_status ofi_rail_add_peer(const struct ofi_rail *rail, const struct ofi_address *address,
                                  fi_addr_t *peer);

@@ -11,9 +11,8 @@ chorale_status ofi_receive_start(struct ofi *ofi)
 {
     for (size_t i = 0; i < min_u64(RECEIVES, ofi->rails->info->rx_attr->size); i++) {
         struct ofi_op *op = op_pool_take(ofi, OFI_RECEIVE, NULL);
-        if (!op)
+        if (!op || !post_op(ofi, op))
             return CHORALE_ERR_SYSTEM;
-        post_op(ofi, op);
     }
     return CHORALE_OK;
 }

@@ -15,6 +15,8 @@
 #ifndef TRANSPORTS_OFI_STATE_H
 #define TRANSPORTS_OFI_STATE_H
 
+#include <sys/queue.h>
+
 #include "transports/core/net_conn.h"
 #include "transports/ofi/domains.h"
 #include "transports/ofi/rail.h"

@@ -7,6 +7,7 @@
  *   N5 Ring the doorbell, and pass `written` on. Ringing takes two fences, during which no other
  *      thread can. So if another has reserved since, leave it to that one, and wait until it has.
  *
+ * `written` moves by atomics, so that each N3 reaches every later N4 with no fence between.
  * A queue pair's writes land in order, so a semaphore that follows its bytes needs nothing more. */
 #ifndef CHORALE_DEVICE_DETAIL_NIC_POST_CUH
 #define CHORALE_DEVICE_DETAIL_NIC_POST_CUH
@@ -72,9 +73,11 @@ __device__ __forceinline__ bool nic_await_completion(chorale_nic_queue *queue, n
     return nic_await(queue, watch, [&] {
         if (static_cast<int64_t>(nic_read(queue->completed) - count) >= 0)
             return true;
-        uint64_t tried = hoped_count;
+        uint64_t tried = hoped_count, rung = nic_read(queue->rung);
         hoped_count = count;
-        if (tried > nic_read(queue->rung) || chorale_nic_poll(queue, tried - 1) != CHORALE_NIC_DONE)
+        if (count > rung) /* thousands of threads may wait here, and would slow those ahead */
+            __nanosleep(static_cast<uint32_t>(count - rung < 200 ? count - rung : 200) * 100);
+        if (tried > rung || chorale_nic_poll(queue, tried - 1) != CHORALE_NIC_DONE)
             return false;
         ptx::fence();
         atomicMax(&queue->completed, tried);
@@ -85,19 +88,22 @@ __device__ __forceinline__ bool nic_await_completion(chorale_nic_queue *queue, n
 __device__ __forceinline__ bool nic_hand_over(chorale_nic_queue *queue, nic_watch watch,
                                               uint64_t begin, uint64_t end, uint64_t last)
 {
-    if (!nic_await(queue, watch, [=] { return ptx::load_acquire(&queue->written) == begin; }))
+    if (!nic_await(queue, watch, [=] { return nic_read(queue->written) == begin; }))
         return false; /* N4 */
     if (begin / nic_ring_interval == end / nic_ring_interval &&
         nic_read(queue->reserved) != end) { /* N5 */
-        ptx::store_relaxed(&queue->written, end);
+        atomicAdd(&queue->written, end - begin);
         return nic_await(queue, watch, [=] { return nic_read(queue->rung) >= end; });
     }
+    if (nic_read(queue->rung) !=
+        begin) /* it also releases the requests of those that wait for it */
+        ptx::fence();
     ptx::store_relaxed(&queue->status->posted, end);
     if (queue->doorbell)
         chorale_nic_ring(queue, queue->doorbell, end, last);
     ptx::fence();
-    ptx::store_relaxed(&queue->written, end);
     atomicMax(&queue->rung, end);
+    atomicAdd(&queue->written, end - begin);
     return true;
 }
 

@@ -42,8 +42,7 @@ struct chorale_nic_queue {
     uint32_t qp_number, peer, unused;
 
     /* For kernels; see nic_post.cuh. */
-    unsigned long long reserved, rung, completed;
-    uint64_t written;
+    unsigned long long reserved, written, rung, completed;
     uint64_t is_connected, peer_inbox, peer_key; /* copies of the status */
 };
 
