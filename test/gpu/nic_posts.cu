@@ -11,7 +11,7 @@ namespace
 {
 
 constexpr uint32_t length = 256, piece_bytes = 128 * 1024;
-constexpr double wanted_gb_s = 50;
+constexpr double wanted_gb_s = 50, max_crowded_us = 30;
 
 struct pinned {
     uint64_t requests[length][CHORALE_NIC_ENTRY_WORDS],
@@ -24,9 +24,13 @@ struct pinned {
 
 __global__ void post(chorale_nic_route route, pinned *host, uint32_t count)
 {
-    for (uint32_t i = 0; i < count; i++)
-        chorale::detail::nic_post(route, {&host->abort, &host->stall},
+    const chorale::detail::nic_watch watch = {&host->abort, &host->stall};
+    for (uint32_t i = 0; i < count; i++) {
+        chorale::detail::nic_post(route, watch,
                                   {CHORALE_NIC_WRITE, piece_bytes, route.start, 8, true, 0, i});
+        if (blockDim.x > 1)
+            chorale::detail::nic_quiet(route.queue, watch);
+    }
 }
 
 /* Returns how many requests were not in place. It gives up after five seconds. */
@@ -55,7 +59,10 @@ uint64_t complete_all(pinned *host, bool kernels_ring, uint64_t count)
 double time_posts(pinned *host, chorale_nic_queue *on_gpu, bool kernels_ring, uint32_t blocks,
                   uint32_t threads = 1)
 {
-    const uint32_t each = threads == 1 ? 2000 : 2, posts = blocks * threads * each;
+    const uint32_t each = threads == 1  ? 2000
+                          : blocks == 1 ? 20
+                                        : 1,
+                   posts = blocks * threads * each;
     *host = {};
     memset(host->completions, 0xff, sizeof host->completions);
     host->status = {1, 4096, 1, 0};
@@ -102,9 +109,14 @@ int main()
         printf("%s gpu/nic_posts/are_in_place_and_would_fill_a_nic_when_rung_by_%s\n",
                has_failed ? "FAIL" : "PASS", ringer);
     }
-    double us = has_failed ? 0 : time_posts(host, on_gpu, true, 132, 512);
-    printf("%s gpu/nic_posts/are_in_place_from_more_threads_than_the_indices_count\n# a post every "
-           "%.2f us\n",
-           us ? "PASS" : "FAIL", us);
-    return !us;
+    /* The second has more threads than the indices count. */
+    for (uint32_t blocks : {1, 132}) {
+        double us = time_posts(host, on_gpu, true, blocks, 512);
+        bool is_right = us && us < max_crowded_us;
+        has_failed |= !is_right;
+        printf("# %u threads that each post and wait: a post every %.2f us\n", blocks * 512, us);
+        printf("%s gpu/nic_posts/go_on_from_every_thread_of_%u_blocks\n",
+               is_right ? "PASS" : "FAIL", blocks);
+    }
+    return has_failed;
 }

@@ -230,7 +230,8 @@ uint32_t channel_proxy_find_unflushed(struct channel_proxy *proxy, uint64_t *stu
             (STAILQ_EMPTY(&channel->ops) && has_delivered(channel) &&
              rdma_has_completed(channel, rdma_kernel_posts(channel))))
             continue;
-        uint64_t progress = channel->posted + channel_progress(channel);
+        uint64_t progress =
+            channel->posted + channel_progress(channel) + rdma_kernel_posts(channel);
         if (progress != channel->progress_seen)
             channel->progress_ns = now_ns;
         channel->progress_seen = progress;

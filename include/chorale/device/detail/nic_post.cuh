@@ -21,6 +21,8 @@ namespace chorale::detail
 /* Whoever reaches a multiple of this rings in any case. It is well below any window. */
 constexpr uint64_t nic_ring_interval = 16;
 
+constexpr uint32_t nic_sleep_ns = 10000; /* less than a window's requests take */
+
 /* The host's words that end a wait, and that take a report of a long one. */
 struct nic_watch {
     const uint64_t *abort;
@@ -64,64 +66,66 @@ __device__ __forceinline__ uint64_t nic_read(const unsigned long long &counter)
     return ptx::load_acquire(reinterpret_cast<const uint64_t *>(&counter));
 }
 
-/* Waits until the first `count` requests have completed. The completions are across the bus, so it
- * first tries a later one, and `completed` keeps what is known. A completion has only 16 bits of
- * its index, so a request that is yet to be rung for is not looked up. */
-__device__ __forceinline__ bool nic_await_completion(chorale_nic_queue *queue, nic_watch watch,
-                                                     uint64_t count, uint64_t hoped_count)
+/* Whether the first `count` requests have completed. The completions are across the bus, so it
+ * looks up that of `tried` requests, which may be more, and `completed` keeps what is known. One
+ * has only 16 bits of its index, so a request that is yet to be rung for is not looked up. */
+__device__ __forceinline__ bool nic_has_completed(chorale_nic_queue *queue, uint64_t count,
+                                                  uint64_t tried)
 {
-    return nic_await(queue, watch, [&] {
-        if (static_cast<int64_t>(nic_read(queue->completed) - count) >= 0)
-            return true;
-        uint64_t tried = hoped_count, rung = nic_read(queue->rung);
-        hoped_count = count;
-        if (count > rung) /* thousands of threads may wait here, and would slow those ahead */
-            __nanosleep(static_cast<uint32_t>(count - rung < 200 ? count - rung : 200) * 100);
-        if (tried > rung || chorale_nic_poll(queue, tried - 1) != CHORALE_NIC_DONE)
-            return false;
+    int64_t missing = static_cast<int64_t>(count - nic_read(queue->completed));
+    if (missing <= 0)
+        return true;
+    if (tried <= nic_read(queue->rung) && chorale_nic_poll(queue, tried - 1) == CHORALE_NIC_DONE) {
         ptx::fence();
         atomicMax(&queue->completed, tried);
         return true;
-    });
+    }
+    /* Thousands of threads may wait here, and their polls would slow those ahead. */
+    if (missing > queue->window)
+        __nanosleep(nic_sleep_ns);
+    return false;
 }
 
-__device__ __forceinline__ bool nic_hand_over(chorale_nic_queue *queue, nic_watch watch,
-                                              uint64_t begin, uint64_t end, uint64_t last)
+/* N5, for the thread whose turn it is. */
+__device__ __forceinline__ void nic_hand_over(chorale_nic_queue *queue, uint64_t begin,
+                                              uint64_t end, uint64_t last)
 {
-    if (!nic_await(queue, watch, [=] { return nic_read(queue->written) == begin; }))
-        return false; /* N4 */
-    if (begin / nic_ring_interval == end / nic_ring_interval &&
-        nic_read(queue->reserved) != end) { /* N5 */
-        atomicAdd(&queue->written, end - begin);
-        return nic_await(queue, watch, [=] { return nic_read(queue->rung) >= end; });
-    }
-    if (nic_read(queue->rung) !=
-        begin) /* it also releases the requests of those that wait for it */
+    if (begin / nic_ring_interval != end / nic_ring_interval || nic_read(queue->reserved) == end) {
+        if (nic_read(queue->rung) != begin) /* it also releases the requests of those that wait */
+            ptx::fence();
+        ptx::store_relaxed(&queue->status->posted, end);
+        if (queue->doorbell)
+            chorale_nic_ring(queue, queue->doorbell, end, last);
         ptx::fence();
-    ptx::store_relaxed(&queue->status->posted, end);
-    if (queue->doorbell)
-        chorale_nic_ring(queue, queue->doorbell, end, last);
-    ptx::fence();
-    atomicMax(&queue->rung, end);
+        atomicMax(&queue->rung, end);
+    }
     atomicAdd(&queue->written, end - begin);
-    return true;
 }
 
 /* Posts `copy` unless it has no bytes, and then `signal` unless it has no address. The queue must
- * be connected. It returns false on abort. */
+ * be connected. It returns false on abort.
+ *
+ * All steps are in one loop. A thread that had left a loop would wait long for the rest of its
+ * warp, which may be waiting in that loop for it. */
 __device__ __forceinline__ bool nic_post(chorale_nic_queue *queue, nic_watch watch,
                                          chorale_nic_request copy, chorale_nic_request signal)
 {
     uint64_t count = (copy.bytes != 0) + (signal.remote != 0), last = 0;
     uint64_t begin = atomicAdd(&queue->reserved, count), end = begin + count; /* N2 */
-    if (!nic_await_completion(queue, watch, end - queue->window, end - queue->window / 2))
-        return false;
-    if (copy.bytes) /* N3 */
-        last = chorale_nic_write_request(queue, begin, copy);
-    if (signal.remote)
-        last = chorale_nic_write_request(queue, end - 1, signal);
-    ptx::fence();
-    return nic_hand_over(queue, watch, begin, end, last);
+    uint64_t needed = end - queue->window, tried = end - queue->window / 2;
+    return nic_await(queue, watch, [&] {
+        if (!last && nic_has_completed(queue, needed, tried)) { /* N3 */
+            if (copy.bytes)
+                last = chorale_nic_write_request(queue, begin, copy);
+            if (signal.remote)
+                last = chorale_nic_write_request(queue, end - 1, signal);
+            ptx::fence();
+        }
+        tried = needed;
+        if (last && nic_read(queue->written) == begin) /* N4 */
+            nic_hand_over(queue, begin, end, last);
+        return nic_read(queue->rung) >= end;
+    });
 }
 
 /* Copies to or from the peer's memory, and then sets a semaphore there. Both are by offset. */
@@ -155,7 +159,7 @@ __device__ __forceinline__ bool nic_post(chorale_nic_route route, nic_watch watc
 __device__ __forceinline__ bool nic_quiet(chorale_nic_queue *queue, nic_watch watch)
 {
     uint64_t count = nic_read(queue->rung);
-    return nic_await_completion(queue, watch, count, count);
+    return nic_await(queue, watch, [=] { return nic_has_completed(queue, count, count); });
 }
 
 } // namespace chorale::detail
