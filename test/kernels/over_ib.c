@@ -31,6 +31,15 @@ Test(over_ib, nic_writes_large_sends_between_registered_buffers)
     ranks_leave();
 }
 
+Test(over_ib, ibgda_falls_back_to_it_on_another_nic)
+{
+    ranks_join((struct setup){2, PIPELINE, .ranks_per_node = 1, .transports = "ibgda"});
+    const char *used;
+    ASSERT_OK(chorale_comm_transport(ranks.comms[0], 1, &used));
+    cr_expect_str_eq(used, "ib");
+    ranks_leave();
+}
+
 /* Memory stays pinned for as long as a key reaches it. */
 Test(over_ib, releasing_the_streams_revokes_the_keys)
 {

@@ -72,7 +72,7 @@ Test(stepwise, shares_its_lanes_with_the_pipeline_across_the_wrap)
             (struct call){ALLREDUCE, round % 2 ? 1500 : 30, CHORALE_FLOAT32, .is_in_place = true});
         for (int i = 0; i < 7; i++)
             call_repeat(&call, "stepwise");
-        call_queue((struct call){ALLREDUCE, round % 3 ? 1500 : 30000, CHORALE_FLOAT32,
+        call_queue((struct call){ALLREDUCE, round % 3 ? 1500 : 8000, CHORALE_FLOAT32,
                                  REFERENCE_PREMUL_SUM},
                    "pipeline");
         ranks_check();

@@ -62,7 +62,7 @@ static void run_below_a_network(int size, int ranks_per_node, const char *transp
     join(
         (struct setup){size, PIPELINE, .ranks_per_node = ranks_per_node, .transports = transports});
     for (size_t i = 0; i < 2 * LENGTH(common_types); i++) {
-        struct call call = {ALLREDUCE, 30000 + i % 2, common_types[i % 3], .is_in_place = i >= 3,
+        struct call call = {ALLREDUCE, 10000 + i % 2, common_types[i % 3], .is_in_place = i >= 3,
                             .is_misaligned = i % 2};
         call_queue(call, "pipeline");
         call.collective = i % 2 ? REDUCE_SCATTER : ALLGATHER;

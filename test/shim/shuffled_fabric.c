@@ -322,12 +322,12 @@ static int open_domain(struct fid_fabric *fabric, struct fi_info *info, struct f
     return 0;
 }
 
-int fi_fabric(struct fi_fabric_attr *attributes, struct fid_fabric **out, void *context)
+int fi_fabric(struct fi_fabric_attr *attr, struct fid_fabric **fabric, void *context)
 {
-    (void)attributes;
-    int result = real.fi_fabric(real_info->fabric_attr, out, context);
+    (void)attr;
+    int result = real.fi_fabric(real_info->fabric_attr, fabric, context);
     if (!result)
-        (*out)->ops = &fabric_ops;
+        (*fabric)->ops = &fabric_ops;
     return result;
 }
 
@@ -338,26 +338,26 @@ static void replace_name(char **name, const char *text)
 }
 
 int fi_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
-               const struct fi_info *hints, struct fi_info **list)
+               const struct fi_info *hints, struct fi_info **info)
 {
     int mr_mode = FI_MR_LOCAL | FI_MR_ALLOCATED |
                   (is_cxi ? FI_MR_ENDPOINT : FI_MR_VIRT_ADDR | FI_MR_PROV_KEY);
     REQUIRE(version == fi_version() && !node && !service && !flags);
-    *list = NULL;
+    *info = NULL;
     if (hints->tx_attr->msg_order || !(hints->mode & FI_CONTEXT2) ||
         mr_mode & ~hints->domain_attr->mr_mode)
         return -FI_ENODATA;
     for (int i = is_cxi ? 1 : 2; i--;) {
-        struct fi_info *info = real.fi_dupinfo(real_info);
-        REQUIRE(info);
-        replace_name(&info->fabric_attr->prov_name, is_cxi ? "cxi" : "efa");
-        replace_name(&info->domain_attr->name, i ? "model1" : "model0");
-        info->caps = hints->caps;
-        info->domain_attr->mr_mode = mr_mode;
-        info->domain_attr->mr_key_size = is_cxi ? 4 : 8;
-        info->ep_attr->max_msg_size = MAX_RMA_BYTES;
-        info->next = *list;
-        *list = info;
+        struct fi_info *entry = real.fi_dupinfo(real_info);
+        REQUIRE(entry);
+        replace_name(&entry->fabric_attr->prov_name, is_cxi ? "cxi" : "efa");
+        replace_name(&entry->domain_attr->name, i ? "model1" : "model0");
+        entry->caps = hints->caps;
+        entry->domain_attr->mr_mode = mr_mode;
+        entry->domain_attr->mr_key_size = is_cxi ? 4 : 8;
+        entry->ep_attr->max_msg_size = MAX_RMA_BYTES;
+        entry->next = *info;
+        *info = entry;
     }
     return 0;
 }
@@ -377,9 +377,9 @@ void fi_freeinfo(struct fi_info *info)
     real.fi_freeinfo(info);
 }
 
-const char *fi_strerror(int error)
+const char *fi_strerror(int errnum)
 {
-    return real.fi_strerror(error);
+    return real.fi_strerror(errnum);
 }
 
 __attribute__((constructor)) static void load(void)
