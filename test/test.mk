@@ -116,6 +116,10 @@ test-rdma:
 	$(Q)$(MAKE) $(ALL_CORES) rdma-test-programs
 	$(TEST_RUN) rdma $(BUILD)
 
+test-slow:
+	$(Q)$(MAKE) $(ALL_CORES) test-programs
+	$(TEST_RUN) slow $(BUILD)
+
 test-ofi:
 	$(Q)$(MAKE) $(ALL_CORES) rank-test-programs cluster-programs
 	$(TEST_RUN) ofi $(BUILD)
@@ -172,7 +176,7 @@ format: $(PYTHON_TOOLS)/ruff
 	@clang-format -i $(ALL_SOURCES)
 
 .PHONY: rdma-test-programs
-.PHONY: deps test test-gpu test-rdma test-ofi test-programs rank-test-programs gpu-test-programs lint format
+.PHONY: deps test test-gpu test-rdma test-ofi test-slow test-programs rank-test-programs gpu-test-programs lint format
 .PHONY: instrumented-programs sanitized-programs test-install abi-record lint-sources lint-library
 
 include test/faults/faults.mk

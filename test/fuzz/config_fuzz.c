@@ -19,9 +19,10 @@ static void check_transports(const struct comm_options *comm_options)
         const char *name = transports[known]->name;
         bool lacks_links = strcmp(name, "copy_engine") == 0 && exclusions &&
                            parse_list_has(exclusions, "cuda_ipc");
-        bool is_default = strcmp(name, "nvls") != 0 && !lacks_links;
+        bool is_default = strcmp(name, "nvls") != 0 && strcmp(name, "ibgda") != 0 && !lacks_links;
         bool is_brought = strcmp(name, "cuda_ipc") == 0 &&
                           (parse_list_has(list, "nvls") || parse_list_has(list, "copy_engine"));
+        is_brought |= strcmp(name, "ib") == 0 && parse_list_has(list, "ibgda");
         require(times == (exclusions   ? is_default && !parse_list_has(exclusions, name)
                           : names_none ? is_default
                                        : is_brought || parse_list_has(list, name)));

@@ -37,9 +37,9 @@ case_verify_tries_only_the_named_transports() {
     verify 0 2 ' TCP'
     output_has '^# OK: transports tried 1,'
     output_lacks '^(shm|cuda_ipc)'
-    verify 0 2 '^ib,ucx,mpi,shm'
+    verify 0 2 '^ib,ofi,ucx,mpi,shm'
     output_has '^# OK: transports tried 1,'
-    output_lacks '^(shm|ucx|mpi)'
+    output_lacks '^(shm|ofi|ucx|mpi)'
     verify 0 2 cuda_ipc
     output_has '^# NOTHING CHECKED'
 }
