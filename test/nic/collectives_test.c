@@ -78,10 +78,15 @@ Test(ibgda, completion_in_error_names_the_peer_and_holds_the_stream)
     join((struct setup){2, PIPELINE, .ranks_per_node = 1});
     queue_allreduce();
     ranks_check();
+    /* Rank 1's last credits must be through, or its link would be the first to fail. */
+    for (uint64_t tries = 0, seen = 0; tries < 50 && seen != nic_model.writes; tries++) {
+        seen = nic_model.writes;
+        usleep(200 * 1000);
+    }
     nic_model.fails_in = 1;
     launches_pause(ranks.streams[1], true);
     queue_allreduce();
-    ranks_expect_failure(0, CHORALE_ERR_PEER, "lost its ibgda link to rank ");
+    ranks_expect_failure(0, CHORALE_ERR_PEER, "lost its ibgda link to rank 1");
     ranks_expect_failure(0, CHORALE_ERR_PEER, NIC_MODEL_PORT ": retries exceeded");
     cr_expect(launches_are_pending(ranks.streams[0]));
     launches_pause(ranks.streams[1], false);
