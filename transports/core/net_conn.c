@@ -81,8 +81,7 @@ static bool frame_fits(const struct net_conn *conn, const struct frame *frame)
 
 struct net_conn *net_accept_frame(const struct net_context *ctx, const struct frame *frame)
 {
-    struct net_conn *conn =
-        frame->from < net_link_number(ctx->job->size, 0) ? ctx->conns[frame->from] : NULL;
+    struct net_conn *conn = net_find_conn(ctx, frame->from);
     if (!conn || !frame_fits(conn, frame))
         return NULL;
     conn->undrained += frame->bytes != 0;
@@ -94,6 +93,13 @@ void net_conn_publish(const struct net_conn *conn, const struct frame *frame)
 {
     chorale_semaphore_fence();
     chorale_semaphore_set((uint64_t *)(conn->link.inbox + frame->offset), frame->value);
+}
+
+void net_conn_publish_unordered(const struct net_conn *conn, const struct frame *frame)
+{
+    uint64_t before = chorale_semaphore_peek((const uint64_t *)(conn->link.inbox + frame->offset));
+    if (frame->bytes || (int64_t)(frame->value - before) > 0)
+        net_conn_publish(conn, frame);
 }
 
 void net_conn_break(const struct net_context *ctx, struct net_conn *conn, chorale_status status)

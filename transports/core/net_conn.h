@@ -128,6 +128,12 @@ static inline uint32_t net_conn_far_number(const struct net_context *ctx,
     return net_link_number(ctx->job->rank, net_conn_kind(conn));
 }
 
+/* The connection with a number that has come from a peer, or NULL. */
+static inline struct net_conn *net_find_conn(const struct net_context *ctx, uint32_t number)
+{
+    return number < net_link_number(ctx->job->size, 0) ? ctx->conns[number] : NULL;
+}
+
 /* The frame `ahead` places after the next one to send, or NULL. */
 static inline const struct frame *net_conn_peek(const struct net_conn *conn, uint64_t ahead)
 {
@@ -165,6 +171,10 @@ struct net_conn *net_accept_frame(const struct net_context *ctx, const struct fr
 
 /* Sets the semaphore of a frame whose bytes have arrived in host memory. */
 void net_conn_publish(const struct net_conn *conn, const struct frame *frame);
+
+/* The same, for a transport that keeps no order: a credit that a later one has overtaken is
+ * dropped. */
+void net_conn_publish_unordered(const struct net_conn *conn, const struct frame *frame);
 
 /* Marks the link broken, for the reason in chorale_last_error(). The job then fails, unless the
  * peer turns out to have left with all its data. */

@@ -90,8 +90,7 @@ static bool accept_frames(struct rail_set *set, struct ib_conn *ib_conn, uint32_
 static struct ib_conn *find_conn(struct rail_set *set, uint32_t rail_index,
                                  const struct ibv_wc *completion, uint32_t number)
 {
-    const struct net_conn *conn =
-        number < net_link_number(set->ctx->job->size, 0) ? set->ctx->conns[number] : NULL;
+    const struct net_conn *conn = net_find_conn(set->ctx, number);
     struct ib_conn *ib_conn = conn ? conn->state : NULL;
     const struct rail_qp *rail_qp =
         ib_conn && ib_conn->set == set ? &ib_conn->qps[rail_index] : NULL;

@@ -71,12 +71,9 @@ static bool signal_gpu(struct ofi *ofi, struct net_conn *conn, const struct ofi_
 
 static bool set_semaphore(struct ofi *ofi, struct net_conn *conn, const struct ofi_record *record)
 {
-    const struct frame *frame = &record->frame;
     if (conn->memory_kind == MEMORY_LOCAL)
         return signal_gpu(ofi, conn, record);
-    const uint64_t *semaphore = (const uint64_t *)(conn->link.inbox + frame->offset);
-    if (frame->bytes || is_later(frame->value, chorale_semaphore_peek(semaphore))) /* O3 */
-        net_conn_publish(conn, frame);
+    net_conn_publish_unordered(conn, &record->frame); /* O3 */
     return true;
 }
 
@@ -115,9 +112,7 @@ static void reject(const struct ofi *ofi, struct net_conn *conn)
 
 void ofi_receive_write(struct ofi *ofi, uint32_t data)
 {
-    const struct net_context *ctx = ofi->ctx;
-    uint32_t number = data >> OFI_SEMAPHORE_BITS;
-    struct net_conn *conn = number < net_link_number(ctx->job->size, 0) ? ctx->conns[number] : NULL;
+    struct net_conn *conn = net_find_conn(ofi->ctx, data >> OFI_SEMAPHORE_BITS);
     if (conn && conn->has_joined && !count_arrival(ofi, conn, data % MAX_OFI_SEMAPHORES, NULL))
         reject(ofi, conn);
 }

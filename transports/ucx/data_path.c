@@ -34,10 +34,7 @@ ucs_status_t ucx_handle_frame(void *context, const void *header, size_t header_b
     memcpy(box_data, am.head, head_bytes);
     store_bytes(conn, frame, head_bytes, bytes ? data : box_data);
     net_conn_end_zero_copy(conn, frame, conn->link.inbox);
-    /* UCP promises no order, so a credit, which has no data, may be older than the stored value. */
-    uint64_t before = *(uint64_t *)(conn->link.inbox + frame->offset);
-    if (frame->bytes || (int64_t)(frame->value - before) > 0)
-        net_conn_publish(conn, frame);
+    net_conn_publish_unordered(conn, frame); /* UCP promises no order */
     return UCS_OK;
 }
 
