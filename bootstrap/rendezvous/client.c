@@ -169,6 +169,9 @@ static chorale_status await_relay(struct rendezvous *rendezvous, struct pollfd *
 static chorale_status fail_to_reach(const struct placement *placement, uint32_t rank, int cause,
                                     struct rendezvous *rendezvous)
 {
+    errno = cause;
+    if (cause == EMFILE || cause == ENFILE)
+        return fail_errno("opening a socket to rank %u", placement->parent_rank);
     chorale_status status = CHORALE_OK;
     for (uint64_t end_ns = deadline_after(CULPRIT_NS); status == CHORALE_OK && clock_ns() < end_ns;)
         status = await_relay(rendezvous, NULL, 0, NEVER);
@@ -177,10 +180,8 @@ static chorale_status fail_to_reach(const struct placement *placement, uint32_t 
     char where[256];
     listen_address_describe(&placement->parent, where, sizeof where);
     errno = cause;
-    return cause == EMFILE || cause == ENFILE
-               ? fail_errno("opening a socket to rank %u", placement->parent_rank)
-               : fail(CHORALE_ERR_PEER, "rank %u cannot reach rank %u at %s: %m", rank,
-                      placement->parent_rank, where);
+    return fail(CHORALE_ERR_PEER, "rank %u cannot reach rank %u at %s: %m", rank,
+                placement->parent_rank, where);
 }
 
 static chorale_status connect_to_relay(const struct placement *placement, uint32_t rank,

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "collectives/api/checks.h"
 #include "collectives/api/init.h"
 #include "collectives/comm/init_task.h"
 #include "collectives/comm/lifetime.h"
@@ -79,10 +80,10 @@ static chorale_status read_list(const char *function, const int *ranks, int coun
     for (uint32_t i = 0; i < place.size && status == CHORALE_OK; i++) {
         listed[i] = (uint32_t)ranks[i];
         place.rank = listed[i] == parent->rank ? i : place.rank;
-        if (listed[i] >= parent->size || is_listed[listed[i]])
-            status = fail(CHORALE_ERR_ARGUMENT, "%s: ranks[%u] is %d, which %s", function, i,
-                          ranks[i], listed[i] < parent->size ? "is listed twice" : "is no rank");
-        else
+        status = comm_check_rank(function, task->parent, "one of ranks", ranks[i]);
+        if (status == CHORALE_OK && is_listed[listed[i]])
+            status = fail(CHORALE_ERR_ARGUMENT, "%s: rank %d is listed twice", function, ranks[i]);
+        if (status == CHORALE_OK)
             is_listed[listed[i]] = true;
     }
     if (status == CHORALE_OK && !is_listed[parent->rank])

@@ -340,7 +340,7 @@ chorale_status async_finish(chorale_request *request)
         unref(op->async);
         free(op);
     }
-    return request_status(request);
+    return request_end(request);
 }
 
 void async_close(chorale_comm *comm)

@@ -14,10 +14,9 @@ struct chorale_request {
     struct backoff tests;
     atomic_bool has_failed;
     chorale_status status;
-    char message[MESSAGE_BYTES];
+    char *message; /* of a failure; within the request, it would make that slow to allocate */
 };
 
-/* Leaves the message uninitialised, because every blocking call has a request. */
 static inline void request_init(chorale_request *request)
 {
     atomic_init(&request->open_ops, 0);
@@ -35,7 +34,7 @@ static inline bool request_is_over(const chorale_request *request)
     return atomic_load_explicit(&request->open_ops, memory_order_acquire) == 0;
 }
 
-/* Once it is over. */
-chorale_status request_status(const chorale_request *request);
+/* Once it is over: returns its status, and frees its message. */
+chorale_status request_end(chorale_request *request);
 
 #endif
