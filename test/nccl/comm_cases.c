@@ -27,6 +27,7 @@ static void config_may_be_shorter_or_longer(void)
     } config = {NCCL_CONFIG_INITIALIZER, "unknown fields"};
     ncclComm_t comm;
     config.known.size = sizeof config;
+    config.known.netName = "Socket";
     if (OK(ncclCommInitRankConfig(&comm, self.size, share_id(0), self.rank, &config.known)))
         use_and_destroy(comm, self.rank, self.size);
     config.known.size = offsetof(ncclConfig_t, cgaClusterSize);

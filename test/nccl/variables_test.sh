@@ -65,6 +65,12 @@ request_for_the_ofi_plugin_allows_libfabric() {
     start NCCL_NET_PLUGIN=profiler && lacks OFI_PROVIDERS
 }
 
+request_for_sockets_leaves_out_the_fabrics() {
+    start NCCL_NET=socket NCCL_P2P_DISABLE=1 && says 'Using network Socket' && lacks ignored &&
+        says 'NCCL_P2P_DISABLE or NCCL_NET gives CHORALE_TRANSPORT=^cuda_ipc,ib,ucx,ofi,' &&
+        start NCCL_NET=IB && lacks TRANSPORT && says 'ignored: NCCL_NET'
+}
+
 others_are_reported_once() {
     start NCCL_DEBUG=warn NCCL_ALGO=Ring NCCL_NET_PLUGIN=ucx NCCL_VERSION=1 &&
         says NCCL_ALGO && says NCCL_NET_PLUGIN && lacks NCCL_VERSION && (($(wc -l <<<"$output") == 1))
@@ -109,7 +115,8 @@ ending_the_process_is_no_death() {
 run_cases nccl/variables ib_variables_are_translated nvls_allows_only_copies \
     interfaces_are_prefixes_unless_exact \
     interfaces_may_be_excluded chorales_settings_come_first bad_value_is_refused_under_its_own_name \
-    request_for_the_ofi_plugin_allows_libfabric others_are_reported_once \
+    request_for_the_ofi_plugin_allows_libfabric request_for_sockets_leaves_out_the_fabrics \
+    others_are_reported_once \
     installed_plugin_is_reported_and_not_loaded log_goes_to_the_debug_file \
     file_is_read_as_people_write_it mistake_in_a_file_is_refused_with_its_line users_own_file_is_found \
     values_are_read_as_people_type_them ending_the_process_is_no_death

@@ -211,21 +211,43 @@ static void translate_one(const struct translation *translation, struct defaults
         append(add(defaults, translation->setting, source), "%s", text);
 }
 
-static void exclude_transports(struct defaults *defaults)
+bool defaults_name_sockets(const char *network)
+{
+    return network && is_one_of(network, "Socket ");
+}
+
+static void add_source(const char *label, const char *value, char *sources)
+{
+    sources[strcspn(sources, "=")] = '\0';
+    append(sources, "%s%s=%s", *sources ? " or " : "", label, value);
+}
+
+static bool is_disabled(const char *name, struct variables *variables, char *sources)
+{
+    const struct variable *variable = use_unless_auto(variables, name);
+    if (read_switch(variables, variable) != 1)
+        return false;
+    add_source(variable->label, variable->value, sources);
+    return true;
+}
+
+static void exclude_transports(const char *network, struct defaults *defaults)
 {
     struct variables *variables = &defaults->variables;
-    const struct variable *ib = use_unless_auto(variables, "NCCL_IB_DISABLE");
-    const struct variable *p2p = use_unless_auto(variables, "NCCL_P2P_DISABLE");
-    ib = read_switch(variables, ib) == 1 ? ib : NULL;
-    p2p = read_switch(variables, p2p) == 1 ? p2p : NULL;
-    char source[DEFAULT_BYTES] = "";
-    if (ib && p2p)
-        append(source, "%s or %s=%s", ib->label, p2p->label, ib->value);
-    else if (ib || p2p)
-        append(source, "%s=%s", (ib ? ib : p2p)->label, (ib ? ib : p2p)->value);
-    if (*source)
-        append(add(defaults, "CHORALE_TRANSPORT", source), "^%s%s", p2p ? "cuda_ipc," : "",
-               ib ? "ib,ucx" : "");
+    char sources[DEFAULT_BYTES] = "";
+    const bool lacks_ib = is_disabled("NCCL_IB_DISABLE", variables, sources);
+    const bool lacks_p2p = is_disabled("NCCL_P2P_DISABLE", variables, sources);
+    const struct variable *net = variables_find(variables, "NCCL_NET");
+    defaults->keeps_to_sockets = defaults_name_sockets(net ? net->value : network);
+    if (defaults->keeps_to_sockets) {
+        variables_use(variables, "NCCL_NET");
+        add_source(net ? net->label : "config.netName", "Socket", sources);
+    }
+    if (*sources)
+        append(add(defaults, "CHORALE_TRANSPORT", sources), "^%s%s", lacks_p2p ? "cuda_ipc," : "",
+               defaults->keeps_to_sockets ? "ib,ucx,ofi"
+               : lacks_ib                 ? "ib,ucx"
+                                          : "");
 }
 
 /* The plugin takes whatever provider libfabric has, so the request allows all of them. */
@@ -248,16 +270,16 @@ static void translate_ofi_plugin(struct defaults *defaults)
     defaults->has_ofi_request = *source;
 }
 
-static void translate(int traffic_class, struct defaults *defaults)
+static void translate(const ncclConfig_t *config, struct defaults *defaults)
 {
     struct variables *variables = &defaults->variables;
     for (size_t i = 0; i < LENGTH(translations); i++)
         translate_one(&translations[i], defaults);
-    exclude_transports(defaults);
+    exclude_transports(config ? config->netName : NULL, defaults);
     translate_ofi_plugin(defaults);
-    if (traffic_class >= 0)
+    if (config && config->trafficClass >= 0)
         append(add(defaults, "CHORALE_IB_TRAFFIC_CLASS", "config.trafficClass"), "%d",
-               traffic_class);
+               config->trafficClass);
     append(add(defaults, "CHORALE_COPY_OVERLAPS", NULL), "on");
     /* The framework has its own timeout, and decides how to exit once it has polled a failure. */
     append(add(defaults, "CHORALE_TIMEOUT", NULL), "none");
@@ -314,13 +336,13 @@ static void log_first_use(const struct defaults *defaults)
     }
 }
 
-void defaults_begin(int traffic_class, struct defaults *defaults)
+void defaults_begin(const ncclConfig_t *config, struct defaults *defaults)
 {
     static atomic_flag has_begun = ATOMIC_FLAG_INIT;
     bool is_first = !atomic_flag_test_and_set(&has_begun);
     *defaults = (struct defaults){0};
     variables_read(is_first, &defaults->variables);
-    translate(traffic_class, defaults);
+    translate(config, defaults);
     chorale_defaults_set(defaults->list); /* a bad value fails the call that follows */
     if (is_first)
         log_first_use(defaults);
@@ -335,7 +357,7 @@ void defaults_end(struct defaults *defaults)
 void ncclResetDebugInit(void)
 {
     struct defaults defaults;
-    defaults_begin(-1, &defaults);
+    defaults_begin(NULL, &defaults);
     defaults_end(&defaults);
 }
 

@@ -4,6 +4,7 @@
 
 #include <chorale/front.h>
 
+#include "collectives/frontends/nccl/abi.h"
 #include "collectives/frontends/nccl/variables.h"
 
 #define MAX_DEFAULTS 20
@@ -12,7 +13,7 @@
 struct defaults {
     struct variables variables;
     size_t count;
-    bool has_ofi_request;
+    bool has_ofi_request, keeps_to_sockets;
     chorale_default list[MAX_DEFAULTS + 1];
     char values[MAX_DEFAULTS][DEFAULT_BYTES], sources[MAX_DEFAULTS][DEFAULT_BYTES];
     const struct variable *comm_id; /* NCCL_COMM_ID, or NULL */
@@ -21,12 +22,15 @@ struct defaults {
 };
 
 /* Between these two calls, the defaults apply to the ids and communicators that the calling thread
- * makes. `traffic_class` is from an ncclConfig_t, or negative. */
-void defaults_begin(int traffic_class, struct defaults *defaults);
+ * makes. `config` may be NULL. */
+void defaults_begin(const ncclConfig_t *config, struct defaults *defaults);
 void defaults_end(struct defaults *defaults);
 
 /* The variables that have an effect, from 0 up, and NULL past the last. */
 const char *defaults_variable_name(size_t index);
+
+/* Whether a network's name, which may be NULL, is NCCL's for sockets. */
+bool defaults_name_sockets(const char *network);
 
 /* Reads a whole number, or a word such as `on` that a switch takes. */
 bool defaults_read_number(const char *text, long *number);

@@ -1,4 +1,5 @@
 /* The calls that make unique ids and communicators. */
+#include <stdio.h>
 #include <string.h>
 #include <time.h>
 
@@ -24,7 +25,7 @@ static chorale_status make_id(const struct defaults *defaults, bool is_for_other
 static ncclResult_t get_id(bool is_for_others, ncclUniqueId *id)
 {
     struct defaults defaults;
-    defaults_begin(-1, &defaults);
+    defaults_begin(NULL, &defaults);
     chorale_status status = make_id(&defaults, is_for_others, (chorale_id *)id);
     if (status == CHORALE_OK && !(defaults.comm_id && is_for_others))
         fresh_id = *id;
@@ -42,7 +43,12 @@ static ncclResult_t read_config(const char *function, const ncclConfig_t *given,
                                 ncclConfig_t *config)
 {
     const int unset = NCCL_CONFIG_UNDEF_INT;
-    *config = (ncclConfig_t){.blocking = unset, .maxCTAs = unset, .trafficClass = unset};
+    *config = (ncclConfig_t){.blocking = unset,
+                             .cgaClusterSize = unset,
+                             .minCTAs = unset,
+                             .maxCTAs = unset,
+                             .splitShare = unset,
+                             .trafficClass = unset};
     if (!given)
         return ncclSuccess;
     if (given->size < offsetof(ncclConfig_t, blocking) || given->magic != CONFIG_MAGIC)
@@ -60,9 +66,31 @@ static ncclResult_t read_config(const char *function, const ncclConfig_t *given,
         return result_fail(ncclInvalidArgument, "%s: config.maxCTAs is %d, but must be positive",
                            function, config->maxCTAs);
     static atomic_flag has_warned = ATOMIC_FLAG_INIT;
-    if (config->netName && !atomic_flag_test_and_set(&has_warned))
+    if (config->netName && !defaults_name_sockets(config->netName) &&
+        !atomic_flag_test_and_set(&has_warned))
         chorale_log(CHORALE_LOG_WARNING, "config.netName is ignored; see CHORALE_TRANSPORT");
     return ncclSuccess;
+}
+
+/* With NCCL's names for the fields, which scripts look for in its log. */
+static void log_config(const ncclConfig_t *config, const struct defaults *defaults)
+{
+    const struct {
+        const char *name;
+        int value;
+        bool is_ignored;
+    } fields[] = {{"Max CTAs", config->maxCTAs, defaults->caps_blocks},
+                  {"Min CTAs", config->minCTAs, true},
+                  {"CGA cluster size", config->cgaClusterSize, true},
+                  {"Split share", config->splitShare, true}};
+    for (size_t i = 0; i < sizeof fields / sizeof *fields; i++) {
+        if (fields[i].value == NCCL_CONFIG_UNDEF_INT)
+            continue;
+        char line[80];
+        snprintf(line, sizeof line, "the config's %s is %d%s", fields[i].name, fields[i].value,
+                 fields[i].is_ignored ? ", which is ignored" : "");
+        chorale_log(CHORALE_LOG_INFO, line);
+    }
 }
 
 /* The state of one call that creates a communicator, from begin() to finish(). */
@@ -87,7 +115,10 @@ static ncclResult_t begin(const char *function, ncclComm_t parent, const ncclCon
     ncclResult_t result = read_config(function, given, &config);
     if (result != ncclSuccess)
         return result;
-    defaults_begin(config.trafficClass, &pending->defaults);
+    defaults_begin(&config, &pending->defaults);
+    log_config(&config, &pending->defaults);
+    if (!parent && pending->defaults.keeps_to_sockets)
+        chorale_log(CHORALE_LOG_INFO, "Using network Socket, unless CHORALE_TRANSPORT is set");
     const int unset = NCCL_CONFIG_UNDEF_INT;
     int blocking =
         pending->defaults.blocking != unset ? pending->defaults.blocking : config.blocking;
