@@ -58,12 +58,16 @@ chorale_status chorale_comm_flush(chorale_comm *comm)
     return hold_during(__func__, comm, await_delivery);
 }
 
+static bool has_host_work(const chorale_comm *comm)
+{
+    return async_is_busy(comm) || comm->children;
+}
+
 /* A blocking executor has work only during a call, or in requests. */
 static bool is_at_rest(chorale_comm *comm)
 {
-    return !async_is_busy(comm) && !comm->children &&
-           (comm->executor->blocks ||
-            comm->executor->poll(comm->executor_state, 0) == PROGRESS_DONE);
+    return !has_host_work(comm) && (comm->executor->blocks ||
+                                    comm->executor->poll(comm->executor_state, 0) == PROGRESS_DONE);
 }
 
 chorale_status chorale_comm_test(chorale_comm *comm)
@@ -136,7 +140,7 @@ chorale_status chorale_comm_leave(chorale_comm *comm)
         return CHORALE_OK;
     comm_ref(comm);
     bool is_in_a_call = comm->references > 2; /* beyond the handle's and this function's */
-    if (!is_in_a_call && chorale_comm_status(comm) == CHORALE_OK && is_at_rest(comm) &&
+    if (!is_in_a_call && chorale_comm_status(comm) == CHORALE_OK && !has_host_work(comm) &&
         (!comm->channel_proxy ||
          channel_proxy_find_unflushed(comm->channel_proxy, &(uint64_t){0}) == NO_PEER) &&
         links_flush(&comm->ctx.links, deadline_after(SECOND))) {

@@ -28,8 +28,8 @@ static chorale_status start_workers(const struct launcher *launcher)
     if (!states)
         return fail_memory("the workers' states");
     for (uint32_t i = 0; i < ctx->layout.workers; i++)
-        states[i] =
-            (struct worker_state){ctx->layout.first_count, CHORALE_PACKET_FIRST_CALL, false};
+        states[i] = (struct worker_state){ctx->layout.first_count,
+                                          .packet_calls = CHORALE_PACKET_FIRST_CALL};
     chorale_status status = gpu_copy(&ctx->device, states, ctx->layout.workers * sizeof *states,
                                      launcher->state.workers);
     free(states);

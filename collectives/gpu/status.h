@@ -24,8 +24,8 @@ struct kernel_status {
     uint64_t mismatched_peer;
     struct chorale_signature mine, theirs;
 
-    /* Logs rooted calls that go through lanes, refused calls, and calls that have stalled. In any
-     * other call, the ranks have compared their signatures. */
+    /* Logs rooted calls that go through lanes or run ahead, refused calls, and calls that have
+     * stalled. In any other call, the ranks have compared their signatures. */
     struct call_log call_log;
 };
 
@@ -33,7 +33,8 @@ struct kernel_status {
 struct worker_state {
     uint64_t calls;        /* collectives that this block took part in */
     uint32_t packet_calls; /* those of them that went as packets */
-    uint32_t dead;         /* the block has aborted a call, and must skip those queued behind it */
+    uint16_t dead;         /* the block has aborted a call, and must skip those queued behind it */
+    uint16_t is_ahead;     /* it has yet to see the peers' heads of the last; see packet.h */
 } __attribute__((aligned(16)));
 
 /* Counters that all blocks share, in GPU memory. */

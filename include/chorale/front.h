@@ -79,10 +79,10 @@ chorale_status chorale_group_refuse(void);
  * Errors: ARGUMENT, USAGE, sticky. */
 chorale_status chorale_comm_flush(chorale_comm *comm);
 
-/* As chorale_comm_revoke(), but if this rank has no unfinished call it says goodbye as
- * chorale_comm_destroy() does, so that only ranks which go on to wait for it fail. It takes up to a
- * second to deliver what was sent. Abort the communicator next, or end the process. Another thread
- * may be blocked in a call on it, but must not start one. NULL is accepted.
+/* As chorale_comm_revoke(), but unless a thread is blocked in a call on it, or it has requests, the
+ * rank says goodbye as chorale_comm_destroy() does. Then only ranks that wait for it fail. It takes
+ * up to a second to deliver what was sent. Abort the communicator next, or end the process. No
+ * other thread may start a call meanwhile. NULL is accepted.
  * Blocks: for up to a second. Threads: any. Owns: nothing. Errors: none. */
 chorale_status chorale_comm_leave(chorale_comm *comm);
 

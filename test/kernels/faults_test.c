@@ -1,5 +1,7 @@
 /* What each kernel does about a mismatch, a refused call, an absent rank and an abort. */
+#include <chorale/front.h>
 #include <stdlib.h>
+#include <time.h>
 
 #include "test/kernels/calls.h"
 
@@ -43,6 +45,15 @@ static void join_with_messages(const struct transfer_case *with, struct message 
     messages_prepare(messages, with->count);
 }
 
+/* As ncclCommAbort does. The others hear of no failure, so they must find it from their waits. */
+static void leave_on_rank_0(void)
+{
+    ASSERT_OK(chorale_comm_leave(ranks.comms[0]));
+    ranks_finish(0);
+    ASSERT_OK(chorale_comm_abort(ranks.comms[0]));
+    ranks.comms[0] = NULL;
+}
+
 static void expect_held(int rank)
 {
     ranks_run_a_while();
@@ -71,6 +82,42 @@ Test(faults, mismatched_collective_is_named_and_holds_the_stream)
         }
         ranks_expect_failure(0, CHORALE_ERR_MISMATCH, "avg");
         expect_held_until_revoked(0);
+        ranks_abort();
+    }
+}
+
+Test(faults, roots_that_have_both_run_ahead_learn_of_their_mismatch)
+{
+    ranks_join((struct setup){2, PACKETS, .blocks = 1});
+    struct call call = call_prepare((struct call){BROADCAST, 100, CHORALE_FLOAT32});
+    launches_pause(ranks.streams[1], true);
+    for (call.root = 0; call.root < ranks.size; call.root++) {
+        ASSERT_OK(call_make(&call, call.root));
+        launches_pause(ranks.streams[call.root], false);
+        ranks_finish(call.root);
+    }
+    ranks_expect_failure(0, CHORALE_ERR_MISMATCH, "root 1");
+    ranks_abort();
+}
+
+/* PyTorch aborts a communicator whose call has timed out, while other ranks may be idle. */
+Test(faults, leaving_in_mid_call_fails_only_a_rank_that_goes_on_to_wait)
+{
+    for (size_t i = 0; i < 3; i++) {
+        ranks_join(collective_cases[(size_t[]){0, 3, 7}[i]].setup);
+        struct call call = prepare_allreduce();
+        call_repeat(&call, ".*");
+        ranks_check();
+        call = prepare_allreduce();
+        ASSERT_OK(call_make(&call, 0));
+        expect_held(0);
+        leave_on_rank_0();
+        nanosleep(&(struct timespec){.tv_nsec = 300000000}, NULL);
+        ASSERT_OK(chorale_comm_status(ranks.comms[1]));
+        for (int queued = 0; queued < 2; queued++)
+            ASSERT_OK(call_make(&call, 1));
+        ranks_expect_failure(1, CHORALE_ERR_PEER, "rank 0 (");
+        expect_held(1);
         ranks_abort();
     }
 }
@@ -188,9 +235,9 @@ static void abort_before_the_peer_starts(void)
 {
     launches_pause(ranks.streams[1], true);
     ranks_run_a_while();
-    ASSERT_OK(chorale_comm_revoke(ranks.comms[0]));
-    ranks_finish(0);
+    leave_on_rank_0();
     launches_pause(ranks.streams[1], false);
+    ranks_expect_failure(1, CHORALE_ERR_PEER, "rank 0 (");
     expect_held(1);
     ranks_compare(0);
     ranks_abort();
@@ -209,11 +256,12 @@ Test(faults, late_peer_leaves_the_buffers_of_an_aborted_collective_alone)
 
 /* Both ranks of a node have gone direct, and wait for the other node. Rank 0's abort must not have
  * to wait for rank 1's, and rank 1 must not take what it has for a result. */
-static void abort_beside_a_waiting_peer(void)
+static void abort_beside_a_waiting_peer(bool has_failed)
 {
     ranks_run_a_while();
-    ASSERT_OK(chorale_comm_revoke(ranks.comms[0]));
-    ranks_finish(0);
+    leave_on_rank_0();
+    if (!has_failed)
+        ranks_expect_failure(1, CHORALE_ERR_PEER, "rank 0 (");
     expect_held(1);
     ranks_compare(0);
     ranks_abort();
@@ -231,7 +279,7 @@ Test(faults, peer_that_waits_for_the_network_lets_go_of_an_aborted_collective)
         }
         if (mismatches)
             ranks_expect_failure(1, CHORALE_ERR_MISMATCH, "avg");
-        abort_beside_a_waiting_peer();
+        abort_beside_a_waiting_peer(mismatches);
     }
 }
 

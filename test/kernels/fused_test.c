@@ -174,3 +174,20 @@ Test(fused, abort_ends_the_wait_for_an_absent_rank)
     cr_assert(launches_are_pending(ranks.streams[0]), "the stream has gone on");
     ranks_abort();
 }
+
+Test(fused, a_root_that_has_run_ahead_catches_up_first)
+{
+    ranks_join((struct setup){2, PACKETS});
+    struct call calls[4];
+    for (size_t i = 0; i < LENGTH(calls); i++)
+        calls[i] =
+            call_prepare((struct call){BROADCAST, i ? 200 : 2000, CHORALE_FLOAT32, .root = i > 0});
+    for (int rank = 0; rank < ranks.size; rank++) {
+        ASSERT_OK(call_make(&calls[0], rank));
+        ranks_finish(rank);
+        make_in_groups(calls + 1, 3, 3, rank);
+        ranks_expect_kernels(rank, "common_packets_2 common_fused_2");
+    }
+    model_and_check(calls, LENGTH(calls));
+    ranks_leave();
+}

@@ -112,3 +112,32 @@ Test(packets, scan_and_exclusive_scan_are_told_apart)
     ranks_expect_failure(0, CHORALE_ERR_MISMATCH, "exscan");
     ranks_abort();
 }
+
+/* The third call would overwrite the first, which the late rank has yet to read. */
+Test(packets, a_rank_that_only_sends_runs_one_call_ahead_of_a_late_one)
+{
+    ranks_join((struct setup){3, PACKETS});
+    for (enum collective collective = 0; collective < SCAN; collective++) {
+        if (collective != BROADCAST && collective != SCATTER && collective != GATHER &&
+            collective != REDUCE)
+            continue;
+        const int late = 2, root = collective == GATHER || collective == REDUCE ? late : 0;
+        struct call calls[3];
+        for (size_t i = 0; i < LENGTH(calls); i++)
+            calls[i] = call_prepare((struct call){collective, 100, CHORALE_FLOAT32, .root = root});
+        ASSERT_OK(call_make(&calls[0], 0));
+        ranks_finish(0);
+        for (int rank = 0; rank < ranks.size; rank++) {
+            if (rank == late) {
+                ranks_run_a_while();
+                cr_assert(launches_are_pending(ranks.streams[0]));
+            }
+            for (size_t i = !rank; i < LENGTH(calls); i++)
+                ASSERT_OK(call_make(&calls[i], rank));
+        }
+        for (size_t i = 0; i < LENGTH(calls); i++)
+            call_model(&calls[i]);
+        ranks_check();
+    }
+    ranks_leave();
+}

@@ -126,7 +126,8 @@ void ranks_leave(void)
 void ranks_abort(void)
 {
     for (int rank = 0; rank < ranks.size; rank++)
-        ASSERT_OK(chorale_comm_revoke(ranks.comms[rank]));
+        if (ranks.comms[rank])
+            ASSERT_OK(chorale_comm_revoke(ranks.comms[rank]));
     for (int rank = 0; rank < ranks.size; rank++)
         ranks_finish(rank);
     for (int rank = 0; rank < ranks.size; rank++) {

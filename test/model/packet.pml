@@ -129,6 +129,18 @@ inline gather_recv(peer)
     use(peer, TOLD)
 }
 
+/* catch_up looks at the call before. */
+#define last_call ((call + MODULUS - 1) % MODULUS)
+#define last_head(peer) \
+    memory[(2 * me + last_call % 2) * HALF_CELLS + ((peer) + RANKS - 1 - me) % RANKS * PLACES]
+#define has_opened_last(peer) (last_head(peer) / PAYLOADS == flag - call + last_call)
+
+inline wipe_last_head(peer)
+{
+    assert(last_head(peer) % PAYLOADS);
+    last_head(peer) = last_head(peer) / PAYLOADS * PAYLOADS
+}
+
 /* A rank that gives up sends nothing more, so its peers cannot tell it from a slow one. Letting it
  * leave only when nothing else can move loses no behaviour, and spares most of the states. */
 #define at_last timeout
@@ -136,8 +148,19 @@ inline gather_recv(peer)
 active [RANKS] proctype rank()
 {
     byte me = _pid % RANKS, call = 1, kind;
+    bool is_ahead;
     do
     :: atomic {
+           if /* catch_up */
+#ifdef BUG_NO_CATCH_UP
+           :: true
+#else
+           :: !is_ahead
+           :: is_ahead && every_peer(has_opened_last) -> d_step { for_peers(wipe_last_head) }
+           :: is_ahead && at_last && aborted -> break
+#endif
+           fi;
+           is_ahead = false;
 #ifndef BUG_NO_FENCE_AFTER_SCRUB
            !zeroing[2 * me] && !zeroing[2 * me + 1]; /* the fence that ends scrub */
 #endif
@@ -154,6 +177,9 @@ active [RANKS] proctype rank()
            if /* receive */
            :: !every_peer(is_fresh) -> assert(false)
            :: every_peer(is_signed) && every_peer(agrees) && every_peer(has_given)
+#ifndef BUG_NO_TRADE
+           :: kind == BROADCAST && me == 0 && !scrub_is_due -> is_ahead = true /* run_ahead */
+#endif
            :: at_last && !every_peer(agrees) -> aborted = true; break /* hold_on_mismatch */
 #ifdef BUG_ADMIT_ON_ABORT
            :: aborted
@@ -161,7 +187,10 @@ active [RANKS] proctype rank()
            :: at_last && aborted -> break
 #endif
            fi;
-           d_step { for_peers(reduce_phase) }
+           if
+           :: is_ahead
+           :: else -> d_step { for_peers(reduce_phase) }
+           fi;
            if
            :: kind != ALLREDUCE
            :: kind == ALLREDUCE && every_peer(has_told) -> d_step { for_peers(gather_recv) }

@@ -164,6 +164,7 @@ struct packet_args {
     struct operands operands;
     uint32_t bits; /* the low bits of all addresses and sizes, joined by `|` */
     bool reduces;
+    bool may_run_ahead; /* this rank receives nothing; see packet.h */
     struct packet_phase scatter_send, scatter_recv, gather_send, gather_recv;
     const char *same_input; /* if not NULL, every peer of scatter_send gets this part */
 

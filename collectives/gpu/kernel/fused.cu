@@ -340,6 +340,8 @@ __device__ __forceinline__ void run(const fused_args &args)
                              chorale_packet_flag(worker.packet_calls),
                              half_offset_of(worker, args.job.half_bytes)};
     };
+    if (worker.is_ahead)
+        worker.dead = !catch_up(args.job, boxes, worker, halves_of(args.calls[0]).signature);
     if (is_last_warp()) {
         verdict found = decide(args, halves_of(args.calls[0]), worker);
         if (thread_in_warp() == 0)

@@ -91,6 +91,38 @@ struct packet_halves {
     }
 };
 
+/* For the last thread of a block, once all have read its state. The peers that receive check the
+ * call's signature, and the log lets the host compare it with that of other senders. */
+static __device__ __noinline__ void run_ahead(const kernel_state &state, uint64_t earlier_calls,
+                                              chorale_signature signature)
+{
+    state.workers[blockIdx.x].is_ahead = true;
+    if (blockIdx.x == 0)
+        call_log_write(&state.status->call_log, earlier_calls, signature);
+}
+
+/* For all of a block that is ahead, before it opens the call with this signature. Returns false on
+ * abort. A peer that is through this call, as in a fused one, may have replaced its head. */
+static __device__ __noinline__ bool catch_up(const packet_job &job, const packet_boxes *boxes,
+                                             worker_state worker, chorale_signature signature)
+{
+    const uint32_t last = --worker.packet_calls;
+    const packet_halves halves = {job, boxes, signature, 0, half_offset_of(worker, job.half_bytes)};
+    auto has_opened = [&](uint32_t peer) {
+        chorale_packet_pair head = chorale_packet_peek(halves.in(peer, tag_pair));
+        return chorale_packet_has_arrived(head, chorale_packet_flag(last)) ||
+               chorale_packet_has_arrived(head, chorale_packet_flag(last + 2));
+    };
+    bool ok = !worker.dead;
+    for (uint32_t peer = threadIdx.x; peer < job.size; peer += blockDim.x)
+        for (spin_timeout timeout; ok && peer != job.rank && !has_opened(peer);)
+            ok = !timeout.should_abort(job.state, [&] { return stall{0, peer, signature}; });
+    ok = !__syncthreads_or(!ok);
+    if (threadIdx.x == blockDim.x - 1)
+        job.state.workers[blockIdx.x].is_ahead = false;
+    return ok;
+}
+
 /* Of a batch, the ranks for which `place_of` has a unit. */
 template <int Batch, typename PlaceOf>
 __device__ __forceinline__ uint32_t ranks_with_unit(PlaceOf place_of)

@@ -91,7 +91,7 @@ class packet_call
         if (!is_sum)
             gather_recv();
         uint2 nothing[batch];
-        if (!is_checked && threadIdx.x < warp_size)
+        if (!is_checked && (may_run_ahead() ? is_last_warp() : threadIdx.x < warp_size))
             receive(0, 0, 0, uint2(), nothing);
         if (chorale_packet_scrub_is_due(worker.packet_calls, 2))
             scrub();
@@ -137,6 +137,13 @@ class packet_call
     __device__ __forceinline__ uint32_t flag() const
     {
         return chorale_packet_flag(worker.packet_calls);
+    }
+
+    /* A scrub would wipe the heads that are still to be seen. */
+    __device__ __forceinline__ bool may_run_ahead() const
+    {
+        return !is_sum && args.may_run_ahead &&
+               !chorale_packet_scrub_is_due(worker.packet_calls, 2);
     }
 
     __device__ __forceinline__ uint32_t half_offset() const
@@ -267,6 +274,10 @@ class packet_call
 #pragma unroll
             for (int p = 0; p < batch; p++)
                 values[p] = chorale_packet_payload(pairs[p]);
+        } else if (may_run_ahead()) {
+            if (threadIdx.x == blockDim.x - 1)
+                run_ahead(args.job.state, worker.calls, signature());
+            return false;
         } else {
             uint64_t words[batch];
             if (!receive_slow_path(halves(), parts, first, mask, index, words))
@@ -301,6 +312,8 @@ class packet_call
                 multicast(head_word::pair(), head_pair(heads[0].sent_count));
             return;
         }
+        if (__builtin_expect(worker.is_ahead, false))
+            gave_up = !catch_up(args.job, boxes, worker, signature());
 #pragma unroll
         for (int turn = 0; turn < head_turns; turn++)
             ptx::store_relaxed_if(is_last_warp() && is_peer(head_word::peer(turn)) && is_alive(),

@@ -5,7 +5,8 @@
  * Each worker has a packet buffer, its box, in each inbox. Calls alternate between its two halves.
  * A call opens by sending its signature to every peer and cannot finish until it has theirs. So a
  * rank that starts call n + 2 knows that every peer has finished call n, and may overwrite that
- * half.
+ * half. A rank that only sends need not wait for a late peer: it may run ahead, and then awaits the
+ * signatures of call n before it opens call n + 1.
  *
  * A flag is the call's number modulo 2^31, with the top bit set so that zeroed memory has none. The
  * receiver zeroes each half every 2^30 calls, before a stale flag could come round again. */
