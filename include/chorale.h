@@ -88,7 +88,8 @@ typedef enum chorale_type {
     CHORALE_COMPLEX64 = 14, /* two float32, the real part first */
     CHORALE_COMPLEX128 = 15,
 
-    /* Pairs of a value and its index, each laid out as a C struct of the two, padding included. */
+    /* Pairs of a value and its index, each laid out as a C struct of the two, padding included.
+     * In the result of MINLOC or MAXLOC, CPU ranks leave that as it is, and GPU ranks write it. */
     CHORALE_FLOAT32_INT32 = 16,
     CHORALE_FLOAT64_INT32 = 17,
     CHORALE_INT32_INT32 = 18,

@@ -40,6 +40,17 @@ static inline bool type_is_pair(chorale_type type)
     return type >= CHORALE_FLOAT32_INT32;
 }
 
+/* Two types of pair end in padding, which a CPU rank leaves as it is in the result of MINLOC or
+ * MAXLOC. As with MPI, a program may keep something else there. */
+#define PADDED_PAIR_BYTES 16
+#define UNPADDED_PAIR_BYTES 12
+
+static inline bool reduction_has_padding(chorale_type type, chorale_op op)
+{
+    return (op == CHORALE_MINLOC || op == CHORALE_MAXLOC) &&
+           (type == CHORALE_FLOAT64_INT32 || type == CHORALE_INT64_INT32);
+}
+
 /* The type of a complex number's parts, which are summed apart. Any other type is its own. */
 static inline chorale_type type_of_parts(chorale_type type)
 {

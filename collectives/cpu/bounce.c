@@ -47,6 +47,16 @@ static chorale_status reserve(struct job *job, const struct bounce *bounce,
     return CHORALE_OK;
 }
 
+static void leave_out_padding(struct bounce *bounce)
+{
+    for (struct bounce_copy *each = bounce->copies; each < bounce->copies + bounce->count; each++) {
+        const chorale_block pairs = {UNPADDED_PAIR_BYTES, each->copy.row_bytes / PADDED_PAIR_BYTES,
+                                     1, PADDED_PAIR_BYTES, 0};
+        if (each->is_output)
+            each->copy = block_copy_between(each->copy.to.address, &pairs, NULL, &pairs);
+    }
+}
+
 chorale_status cpu_bounce_start_call(struct job *job, struct bounce_memory *memory,
                                      struct call *call)
 {
@@ -54,6 +64,8 @@ chorale_status cpu_bounce_start_call(struct job *job, struct bounce_memory *memo
     chorale_status status = reserve(job, call->bounce, memory, by_kind);
     if (status != CHORALE_OK)
         return status;
+    if (reduction_has_padding(call->type, call->op))
+        leave_out_padding(call->bounce);
     bounce_attach_call(by_kind, call);
     return run_copies(job, call->bounce, false);
 }

@@ -1,6 +1,8 @@
 /* Picks a reduction kernel, and runs it in the default floating-point environment. */
 #include "collectives/cpu/reduce.h"
 
+#include <string.h>
+
 #include "collectives/cpu/reduce_fold.h"
 #include "collectives/cpu/reduce_kernels.h"
 
@@ -82,16 +84,24 @@ __attribute__((constructor)) static void find_kernels(void)
 }
 #endif
 
-/* The indirect call also keeps the compiler from moving arithmetic across a change of mode. */
+static copy_function *copy_of(const struct reduce_kernels *kernels, chorale_type type,
+                              chorale_op op)
+{
+    return reduction_has_padding(type, op) ? kernels->copy_pairs : memcpy;
+}
+
+/* The call to another file also keeps the compiler from moving arithmetic across a change of mode.
+ */
 static void run_kernel(const struct reduce_kernels *kernels, const struct reduce_args *args)
 {
     uint64_t control = fp_control_get();
     bool unusual = (control & FP_CONTROL_MODES) != FP_CONTROL_DEFAULT;
     if (unusual)
         fp_control_set(FP_CONTROL_DEFAULT);
-    (reduction_is_elementwise(args->type, args->op)
-         ? reduce_fold_elementwise
-         : kernels->run[type_of_parts(args->type)][args->op])(args);
+    if (reduction_is_elementwise(args->type, args->op))
+        reduce_fold_elementwise(args, copy_of(kernels, args->type, args->op));
+    else
+        kernels->run[type_of_parts(args->type)][args->op](args);
     if (unusual)
         fp_control_set(control);
 }
@@ -108,6 +118,11 @@ void reduce_for_call(const struct call *call, struct reduce_args *args)
         reduce_fold(args, call->function, call->function_bytes);
     else
         run_kernel(best_kernels, args);
+}
+
+void reduce_copy_result(const struct call *call, void *to, const void *from, size_t bytes)
+{
+    copy_of(best_kernels, call->type, call->op)(to, from, bytes);
 }
 
 bool reduce_isa_supported(enum reduce_isa isa)

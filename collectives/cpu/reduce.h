@@ -14,6 +14,9 @@ void reduce_run(const struct reduce_args *args);
 /* The same with the call's type, or with its function, which runs in the thread's own modes. */
 void reduce_for_call(const struct call *call, struct reduce_args *args);
 
+/* Copies data of the call, but not the padding of reduced pairs. */
+void reduce_copy_result(const struct call *call, void *to, const void *from, size_t bytes);
+
 /* For tests, which cover every instruction set. From worst to best. */
 enum reduce_isa { REDUCE_PORTABLE, REDUCE_AVX2, REDUCE_AVX512, REDUCE_ISA_COUNT };
 

@@ -26,4 +26,7 @@ struct reduce_args {
     size_t bytes; /* of each buffer */
 };
 
+/* As memcpy(). */
+typedef void *copy_function(void *to, const void *from, size_t bytes);
+
 #endif

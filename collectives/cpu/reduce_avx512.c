@@ -25,6 +25,12 @@ VECTOR_INLINE void vec_store_partial(vec value, size_t bytes, char *to)
     _mm512_mask_storeu_epi8(to, first_bytes(bytes), (__m512i)value);
 }
 
+#define HAS_MASKED_STORES
+VECTOR_INLINE void vec_copy_pairs(const char *from, char *to)
+{
+    _mm512_mask_storeu_epi32(to, 0x7777, _mm512_loadu_si512(from));
+}
+
 VECTOR_INLINE void vec_f16_widen(vec_u16 halves, vec wide[2])
 {
     wide[0] = (vec)_mm512_cvtph_ps(_mm512_castsi512_si256((__m512i)halves));

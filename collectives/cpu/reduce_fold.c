@@ -22,14 +22,28 @@ void reduce_fold(const struct reduce_args *args, struct op_function function, si
     }
 }
 
-static void combine_elementwise(const void *in, void *inout, size_t bytes, void *context)
+/* With a constant, MINLOC and MAXLOC get loops that do not test the operator. */
+__attribute__((flatten)) static void combine(const struct reduce_args *args, const char *earlier,
+                                             const char *later, char *out, size_t bytes)
 {
-    const struct reduce_args *args = context;
-    elementwise_combine(args->type, args->op, in, inout, bytes);
+    if (args->op == CHORALE_MINLOC)
+        elementwise_combine(args->type, CHORALE_MINLOC, earlier, later, out, bytes);
+    else if (args->op == CHORALE_MAXLOC)
+        elementwise_combine(args->type, CHORALE_MAXLOC, earlier, later, out, bytes);
+    else
+        elementwise_combine(args->type, args->op, earlier, later, out, bytes);
 }
 
-/* A chunk holds whole elements of any built-in type, so the function can count in bytes. */
-void reduce_fold_elementwise(const struct reduce_args *args)
+void reduce_fold_elementwise(const struct reduce_args *args, copy_function *copy_out)
 {
-    reduce_fold(args, (struct op_function){combine_elementwise, (void *)args}, 1);
+    _Alignas(64) char chunk[4096];
+    for (size_t offset = 0; offset < args->bytes; offset += sizeof chunk) {
+        const size_t bytes = min_u64(sizeof chunk, args->bytes - offset);
+        const char *result = args->sources[0] + offset;
+        for (uint32_t i = 1; i < args->source_count; i++, result = chunk)
+            combine(args, result, args->sources[i] + offset, chunk, bytes);
+        for (uint32_t i = 0; i < args->sink_count; i++)
+            if (args->sinks[i] + offset != result)
+                copy_out(args->sinks[i] + offset, result, bytes);
+    }
 }

@@ -9,6 +9,6 @@
 /* The buffers may have any alignment. It neither scales nor divides. */
 void reduce_fold(const struct reduce_args *args, struct op_function function, size_t element_bytes);
 
-void reduce_fold_elementwise(const struct reduce_args *args);
+void reduce_fold_elementwise(const struct reduce_args *args, copy_function *copy_out);
 
 #endif

@@ -7,6 +7,7 @@
 
 struct reduce_kernels {
     void (*run[TYPE_COUNT][OP_PREMUL_SUM + 1])(const struct reduce_args *args);
+    copy_function *copy_pairs; /* but not their padding */
 };
 
 extern const struct reduce_kernels reduce_portable_kernels;

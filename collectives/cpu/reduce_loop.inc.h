@@ -185,4 +185,16 @@ KERNEL(UINT8, BAND)
 KERNEL(UINT8, BOR)
 KERNEL(UINT8, BXOR)
 
-const struct reduce_kernels REDUCE_KERNELS = {{EACH_TYPE(KERNEL_ROW)}};
+VECTOR_TARGET static void *copy_pairs(void *to, const void *from, size_t bytes)
+{
+    size_t at = 0;
+#ifdef HAS_MASKED_STORES
+    for (; at + VECTOR_BYTES <= bytes; at += VECTOR_BYTES)
+        vec_copy_pairs((const char *)from + at, (char *)to + at);
+#endif
+    for (; at < bytes; at += PADDED_PAIR_BYTES)
+        memcpy((char *)to + at, (const char *)from + at, UNPADDED_PAIR_BYTES);
+    return to;
+}
+
+const struct reduce_kernels REDUCE_KERNELS = {{EACH_TYPE(KERNEL_ROW)}, copy_pairs};

@@ -45,7 +45,8 @@ static chorale_status prepare_plan(struct run *run, const struct call *call)
         run->tiling.moves_per_piece = 1;
     run->shared_lanes = link_table_shared_lanes(&ctx->link_table, ctx->link_table.table, kind);
     /* In place, the output has just been read and is in cache anyway. */
-    run->streams_output = distance && run->plan.message_bytes >= ctx->layout.stream_bytes;
+    run->streams_output = distance && run->plan.message_bytes >= ctx->layout.stream_bytes &&
+                          !reduction_has_padding(call->type, call->op);
     return link_table_require_plan(&ctx->link_table, &run->plan, kind);
 }
 

@@ -250,7 +250,8 @@ static void collect_shares(const struct shared_ring *ring)
     for (uint32_t rank = 0; rank < job->size; rank++) {
         struct share share = share_of(ring, rank);
         if (rank != job->rank)
-            memcpy(ring->hop.output + share.offset, sources[rank], share.bytes);
+            reduce_copy_result(ring->call, ring->hop.output + share.offset, sources[rank],
+                               share.bytes);
     }
 }
 

@@ -199,7 +199,7 @@ static void copy_or_reduce(struct run *run, const struct move *move, uint32_t so
             if (run->streams_output && run->sinks[i] == run->output)
                 store_policy_stream(run->sinks[i], run->sources[0], bytes);
             else
-                memcpy(run->sinks[i], run->sources[0], bytes);
+                reduce_copy_result(call, run->sinks[i], run->sources[0], bytes);
         }
         return;
     }

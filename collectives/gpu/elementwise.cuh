@@ -33,6 +33,7 @@ __device__ __forceinline__ void reduce_elementwise(uint32_t type, uint32_t op, u
         }
         if (i)
             elementwise_combine(type, op, reinterpret_cast<const char *>(&total),
+                                reinterpret_cast<const char *>(&next),
                                 reinterpret_cast<char *>(&next), elementwise_bytes);
         total = next;
     }

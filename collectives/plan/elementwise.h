@@ -7,14 +7,14 @@
 
 #include "collectives/plan/arith.h"
 
-/* Runs the statements on each element `a` of `in`, and stores `b` back in `inout`. */
+/* Runs the statements on each element `a` of `earlier` and `b` of `later`, and stores `b`. */
 #define EACH_ELEMENT(element, ...) \
     for (size_t at = 0; at < bytes; at += sizeof(element)) { \
         element a, b; \
-        memcpy(&a, in + at, sizeof a); \
-        memcpy(&b, inout + at, sizeof b); \
+        memcpy(&a, earlier + at, sizeof a); \
+        memcpy(&b, later + at, sizeof b); \
         __VA_ARGS__; \
-        memcpy(inout + at, &b, sizeof b); \
+        memcpy(out + at, &b, sizeof b); \
     } \
     break
 
@@ -42,10 +42,10 @@ typedef struct { int32_t value, index; } int32_pair;
 typedef struct { int64_t value; int32_t index, padding; } int64_pair;
 /* clang-format on */
 
-/* As a chorale_op_function, on whole elements at any address. */
+/* On whole elements at any address. `out` may be either operand. */
 // NOLINTBEGIN(misc-redundant-expression)
-ARITH_INLINE void elementwise_combine(uint32_t type, uint32_t op, const char *in, char *inout,
-                                      size_t bytes)
+ARITH_INLINE void elementwise_combine(uint32_t type, uint32_t op, const char *earlier,
+                                      const char *later, char *out, size_t bytes)
 {
     switch (type) {
     case CHORALE_INT8:

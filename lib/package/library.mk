@@ -98,8 +98,8 @@ $(BUILD)/lib/libchorale_mpi.so: $(MPI_OBJECTS) $(BUILD)/lib/libchorale.so
 
 PMPI_OBJECTS := $(call objects,$(wildcard collectives/frontends/pmpi/*.c))
 $(PMPI_OBJECTS): COMPILER = $(MPICC)
-# It is loaded with the program, so its thread-local variables need no call to find.
-$(PMPI_OBJECTS): ALL_CFLAGS += -ftls-model=initial-exec
+# It is loaded with the program, so its thread-local variables and its callees need no call to find.
+$(PMPI_OBJECTS): ALL_CFLAGS += -ftls-model=initial-exec -fno-plt
 $(BUILD)/lib/libchorale_pmpi.so: private EXPORTS = collectives/frontends/pmpi/exports.map
 $(BUILD)/lib/libchorale_pmpi.so: $(PMPI_OBJECTS) $(BUILD)/lib/libchorale.so collectives/frontends/pmpi/exports.map
 	$(call brief,LD)$(MPICC) $(SHARED) $(PMPI_OBJECTS) -L$(@D) -Wl,-rpath,'$$ORIGIN' -lchorale -ldl -o $@

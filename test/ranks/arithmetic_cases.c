@@ -90,9 +90,37 @@ static void random_floats_give_the_same_bits_alone_and_in_a_larger_buffer(struct
     expect_same_bits_at_any_place(team, CHORALE_BFLOAT16);
 }
 
+static void maxloc_leaves_the_padding_of_its_result_alone(struct team *team)
+{
+    struct pair {
+        double value;
+        int index, other;
+    } *in = (struct pair *)batch_scratch(), *out = in + MAX_BYTES / sizeof *in;
+    struct counts counts = counts_of_protocols(CHORALE_FLOAT64_INT32, team->max_bytes);
+    for (int i = 0; i < 2 * counts.length && team_is_ok(team); i++) {
+        const int count = (int)counts.values[i / 2], scans = i % 2;
+        for (int k = 0; k < count; k++) {
+            in[k] = (struct pair){team->rank, k, -1};
+            out[k] = (struct pair){-1, -1, k + team->rank};
+        }
+        EXPECT_OK((scans ? chorale_scan : chorale_allreduce)(in, out, count, CHORALE_FLOAT64_INT32,
+                                                             CHORALE_MAXLOC, team->comms[0], NULL));
+        int k = 0;
+        while (k < count && out[k].value == (scans ? team->rank : team->size - 1) &&
+               out[k].index == k && out[k].other == k + team->rank)
+            k++;
+        expect(k == count, "pair %d of %d is wrong", k, count);
+    }
+}
+
 const struct rank_case arithmetic_cases[] = {
     CASE(bf16_sum_of_256_and_four_ones_is_260, EXAMPLES, 5),
     CASE(fp16_average_of_60000_is_60000, EXAMPLES, 4),
     CASE(random_floats_give_the_same_bits_alone_and_in_a_larger_buffer, DATA, 2),
+    {0},
+};
+
+const struct rank_case cpu_arithmetic_cases[] = {
+    CASE(maxloc_leaves_the_padding_of_its_result_alone, DATA, 1),
     {0},
 };

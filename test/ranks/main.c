@@ -43,7 +43,7 @@ static const struct platform {
      &cpu_device,
      cpu_layouts,
      {COMMON_CASES, cpu_refusal_cases, request_cases, cpu_registration_cases, cpu_mismatch_cases,
-      function_cases, driving_cases}},
+      function_cases, cpu_arithmetic_cases, driving_cases}},
 #ifdef CHORALE_WITH_CUDA
     {"gpu",
      &gpu_device,

@@ -60,8 +60,8 @@ void reference_scan(chorale_type type, chorale_op op, const void *const *inputs,
 void reference_reduce_level(chorale_type type, chorale_op op, uint32_t divisor,
                             const void *const *inputs, int input_count, size_t count, void *out);
 
-/* Counts the elements whose bits differ, except that any NaN outside a pair equals any NaN. If
- * there is one, and `first` is not NULL, *first is the lowest such index. */
+/* Counts the elements whose bits differ, except in a pair's padding. Any NaN outside a pair equals
+ * any NaN. If there is one, and `first` is not NULL, *first is the lowest such index. */
 size_t reference_differences(chorale_type type, const void *got, const void *want, size_t count,
                              size_t *first);
 

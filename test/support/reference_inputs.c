@@ -104,8 +104,8 @@ uint64_t reference_scale(chorale_type type, int input)
 
 typedef uint64_t number_source(const struct format *format, chorale_op op, struct draw draw);
 
-/* The ranks choose among a few values and indices, so that both are often tied. Random padding
- * shows which of the tied has won. */
+/* The ranks choose among a few values and indices, so that both are often tied. Padding is random.
+ */
 static struct element pair(const struct format *half, chorale_op op, number_source *source,
                            struct draw draw)
 {

@@ -196,7 +196,8 @@ REDUCE_TEST(reads_nothing_outside_its_sources)
                 memset(out, POISON, sizeof out);
                 reduce_run_on(isa, &(struct reduce_args){type, op, 0, sources, NULL, 2,
                                                          (char *[]){out}, 1, bytes});
-                if (memcmp(out, zeros, bytes) != 0)
+                if (reference_differences(type, out, zeros, bytes / reference_type_bytes(type),
+                                          NULL))
                     cr_assert_fail("type %d, op %d, %zu bytes: not zero", type, op, bytes);
             }
         }

@@ -11,6 +11,7 @@ static void expect_result(chorale_type type, chorale_op op, const void *operands
                           const void *wanted)
 {
     const size_t bytes = reference_type_bytes(type);
+    const size_t unpadded_bytes = type == CHORALE_FLOAT64_INT32 ? 12 : bytes;
     const char *sources[3];
     uint64_t results[2][2];
     for (uint32_t i = 0; i < count; i++)
@@ -19,7 +20,7 @@ static void expect_result(chorale_type type, chorale_op op, const void *operands
     reduce_run(&(struct reduce_args){type, op, 0, sources, NULL, count,
                                      (char *[]){(char *)results[1]}, 1, bytes});
     for (size_t i = 0; i < LENGTH(results); i++)
-        cr_assert_arr_eq(results[i], wanted, bytes, "the %s is wrong for %s of %s",
+        cr_assert_arr_eq(results[i], wanted, unpadded_bytes, "the %s is wrong for %s of %s",
                          i ? "library" : "reference", chorale_op_name(op), chorale_type_name(type));
 }
 

@@ -12,8 +12,8 @@ static int keyval;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static LIST_HEAD(, comm) comms;
 
-/* MPI reuses handles, so a thread forgets what it has looked up once any has been freed. */
-static atomic_ulong frees;
+atomic_ulong comms_freed;
+_Thread_local struct recent_comm recent_comms[RECENT_COMMS];
 
 /* Only then can a communicator have processes of another world, which is slow to find out. */
 static atomic_bool has_merged;
@@ -179,26 +179,16 @@ static struct comm *add_attribute(MPI_Comm handle)
     return comm;
 }
 
-struct comm *comm_find(MPI_Comm handle)
+struct comm *comm_look_up(MPI_Comm handle)
 {
-    static _Thread_local struct recent {
-        MPI_Comm handle;
-        struct comm *comm;
-        unsigned long frees;
-    } recents[8];
-    struct recent *recent = &recents[(uint64_t)(uintptr_t)handle * 0x9e3779b97f4a7c15u >> 61];
-    unsigned long now = atomic_load_explicit(&frees, memory_order_relaxed);
-    if (recent->comm && recent->handle == handle && recent->frees == now)
-        return recent->comm;
     struct comm *comm = find_attribute(handle);
-    *recent = (struct recent){handle, comm ? comm : add_attribute(handle), now};
-    return recent->comm;
+    return comm ? comm : add_attribute(handle);
 }
 
 /* After a timeout MPI may yet write the sum, so one that has failed to start is never freed. */
-void comm_unref(struct comm *comm)
+void comm_destroy(struct comm *comm)
 {
-    if (process_count(&comm->references, -1) || comm->phase == COMM_FAILED)
+    if (comm->phase == COMM_FAILED)
         return;
     pthread_mutex_lock(&lock);
     LIST_REMOVE(comm, link);
@@ -213,7 +203,7 @@ static int delete_attribute(MPI_Comm handle, int key, void *value, void *unused)
 {
     (void)handle, (void)key, (void)unused;
     struct comm *comm = value;
-    frees++;
+    comms_freed++;
     comm->handle = MPI_COMM_WORLD;
     comm_unref(comm);
     return MPI_SUCCESS;

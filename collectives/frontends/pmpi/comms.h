@@ -6,6 +6,7 @@
 #include <pthread.h>
 
 #include "collectives/frontends/pmpi/operation.h"
+#include "collectives/frontends/pmpi/process.h"
 #include "collectives/frontends/pmpi/start.h"
 
 /* A non-blocking call. */
@@ -44,7 +45,26 @@ void comms_open(void);
 chorale_status comms_close(void);
 
 /* NULL if there is no memory. */
-struct comm *comm_find(MPI_Comm handle);
+struct comm *comm_look_up(MPI_Comm handle);
+
+/* MPI reuses handles, so a thread forgets what it has looked up once any has been freed. */
+#define RECENT_COMMS 8
+extern atomic_ulong comms_freed;
+extern _Thread_local struct recent_comm {
+    MPI_Comm handle;
+    struct comm *comm;
+    unsigned long comms_freed;
+} recent_comms[RECENT_COMMS];
+
+/* The same, with no call into MPI for one that the thread has used lately. */
+static inline struct comm *comm_find(MPI_Comm handle)
+{
+    struct recent_comm *recent = &recent_comms[hash_of_handle((uintptr_t)handle) >> 61];
+    unsigned long freed = atomic_load_explicit(&comms_freed, memory_order_relaxed);
+    if (!recent->comm || recent->handle != handle || recent->comms_freed != freed)
+        *recent = (struct recent_comm){handle, comm_look_up(handle), freed};
+    return recent->comm;
+}
 
 /* Starts Chorale's communicator for a first call. Unless that blocks, it leaves COMM_STARTING. */
 void comm_start(struct comm *comm, const char *function, bool blocks);
@@ -63,7 +83,13 @@ static inline bool comm_has_requests(const struct comm *comm)
     return comm->references > 1;
 }
 
-void comm_unref(struct comm *comm);
+void comm_destroy(struct comm *comm);
+
+static inline void comm_unref(struct comm *comm)
+{
+    if (!process_count(&comm->references, -1))
+        comm_destroy(comm);
+}
 
 /* Logs chorale_last_error(), and fails the other ranks. Returns MPI's code for it. */
 int comm_fail(struct comm *comm, const char *function, chorale_status status);

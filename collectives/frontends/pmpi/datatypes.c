@@ -16,21 +16,7 @@ enum family {
     INTEGER = SIGNED | UNSIGNED
 };
 
-/* The predefined types that are in common use, by a hash of their handles. */
-static struct datatype predefined[256];
-
-static struct datatype *slot_of(MPI_Datatype handle)
-{
-    size_t index = (uint64_t)(uintptr_t)handle * 0x9e3779b97f4a7c15u >> 56;
-    while (predefined[index].size && predefined[index].handle != handle)
-        index = (index + 1) % LENGTH(predefined);
-    return &predefined[index];
-}
-
-const struct datatype *datatype_predefined(MPI_Datatype handle)
-{
-    return slot_of(handle);
-}
+struct datatype predefined_datatypes[PREDEFINED_SLOTS];
 
 static uint8_t native_type(enum family family, size_t size)
 {
@@ -69,7 +55,7 @@ static void add_family(enum family family, const MPI_Datatype *handles, size_t c
     for (size_t i = 0; i < count; i++) {
         if (handles[i] == MPI_DATATYPE_NULL)
             continue;
-        struct datatype *type = slot_of(handles[i]);
+        struct datatype *type = datatype_predefined(handles[i]);
         measure(handles[i], type);
         type->is_dense = (MPI_Aint)type->size == type->extent;
         type->family = family;
@@ -82,7 +68,7 @@ static void add_family(enum family family, const MPI_Datatype *handles, size_t c
 
 static void set_native_pair(MPI_Datatype handle, chorale_type native)
 {
-    struct datatype *type = slot_of(handle);
+    struct datatype *type = datatype_predefined(handle);
     if (type->size && type->extent == (MPI_Aint)chorale_type_bytes(native))
         type->native = native;
 }
@@ -163,7 +149,7 @@ static bool is_dense(const struct datatype *type)
 // NOLINTNEXTLINE(misc-no-recursion)
 bool datatype_read(MPI_Datatype handle, struct datatype *type)
 {
-    *type = *slot_of(handle);
+    *type = *datatype_predefined(handle);
     if (type->size)
         return true;
     if (handle == MPI_DATATYPE_NULL || !handle) {

@@ -9,6 +9,12 @@
 
 #define NO_NATIVE_TYPE UINT8_MAX
 
+/* Its high bits are the good ones. */
+static inline uint64_t hash_of_handle(uintptr_t handle)
+{
+    return (uint64_t)handle * 0x9e3779b97f4a7c15u;
+}
+
 struct datatype {
     MPI_Datatype handle;
     size_t size;
@@ -21,8 +27,18 @@ struct datatype {
 /* Once MPI has started. */
 void datatypes_open(void);
 
-/* It is all zeros unless the type is predefined and in common use. */
-const struct datatype *datatype_predefined(MPI_Datatype handle);
+/* The predefined types that are in common use, by a hash of their handles. */
+#define PREDEFINED_SLOTS 256
+extern struct datatype predefined_datatypes[PREDEFINED_SLOTS];
+
+/* Its slot among those, which is all zeros for any other type. */
+static inline struct datatype *datatype_predefined(MPI_Datatype handle)
+{
+    uint8_t index = (uint8_t)(hash_of_handle((uintptr_t)handle) >> 56);
+    while (predefined_datatypes[index].handle != handle && predefined_datatypes[index].size)
+        index++;
+    return &predefined_datatypes[index];
+}
 
 /* Returns false for MPI_DATATYPE_NULL, which is described as empty. */
 bool datatype_read(MPI_Datatype handle, struct datatype *type);

@@ -1,8 +1,9 @@
 #include "collectives/frontends/pmpi/gpu_ranks.h"
 
-/* After so many votes in a row that find no device memory, only one call in so many has a vote. */
+/* After so many votes in a row that find no device memory, the calls between two votes double up to
+ * the longest interval. */
 #define MAX_MISSES 4
-#define VOTE_INTERVAL 32
+#define LONGEST_INTERVAL_SHIFT 8
 
 /* A vote is the union of these over the ranks. */
 enum { HAS_LARGE_DEVICE_BUFFER = 1, NEEDS_CPU_RANK = 2 };
@@ -58,7 +59,8 @@ chorale_status gpu_ranks_run_if_agreed(struct peers *peers, const struct operati
         gpu_ranks_shared_bytes(operation->collective, (size_t)operation->size,
                                send->shape ? send->part_bytes : recv->part_bytes,
                                send->bytes > recv->bytes ? send->bytes : recv->bytes);
-    if (operation->combiner != BY_CHORALE || gpu_ranks_skip_vote(peers, bytes))
+    const bool has_padding = send->shape && send->packed_size != send->type.size;
+    if (operation->combiner != BY_CHORALE || has_padding || gpu_ranks_skip_vote(peers, bytes))
         return operation_issue(operation, peers->host, NULL);
 
     struct vote_schedule *schedule = &peers->votes[bytes == SIZE_MAX];
@@ -66,8 +68,10 @@ chorale_status gpu_ranks_run_if_agreed(struct peers *peers, const struct operati
     uint8_t vote = own_vote(peers, operation, &device);
     chorale_status status =
         chorale_allreduce(&vote, &vote, 1, CHORALE_UINT8, CHORALE_BOR, peers->host, NULL);
-    schedule->misses = vote & HAS_LARGE_DEVICE_BUFFER ? 0 : schedule->misses + 1;
-    schedule->calls_to_skip = schedule->misses < MAX_MISSES ? 0 : VOTE_INTERVAL - 1;
+    schedule->misses = vote & HAS_LARGE_DEVICE_BUFFER
+                           ? 0
+                           : schedule->misses + (schedule->misses < LONGEST_INTERVAL_SHIFT);
+    schedule->calls_to_skip = schedule->misses < MAX_MISSES ? 0 : (1u << schedule->misses) - 1;
     if (status == CHORALE_OK && vote == HAS_LARGE_DEVICE_BUFFER && !peers->gpu)
         status = create_gpu_ranks(peers, device);
     if (status != CHORALE_OK)

@@ -103,7 +103,7 @@ static bool is_misaligned(const struct operation *operation, const void *base)
     return (uintptr_t)base & ((1u << (operation->type_shift - halves)) - 1);
 }
 
-/* A pair's padding may be read, but not written. */
+/* A pair's padding may be read, but not written, as a copy among one rank would. */
 static bool needs_copy(const struct operation *operation, const struct side *side, const void *base,
                        enum direction direction)
 {

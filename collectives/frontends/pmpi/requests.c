@@ -4,13 +4,15 @@
 #include <stdlib.h>
 
 #include "collectives/frontends/pmpi/interpose.h"
+#include "collectives/frontends/pmpi/native_call.h"
 #include "collectives/frontends/pmpi/process.h"
 #include "collectives/frontends/pmpi/usage.h"
 
 #define MAX_SPARES 16
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static void *by_handle; /* a tree of the open requests and the spare ones */
+static void *by_handle;        /* a tree of the open requests and the spare ones */
+static struct request *latest; /* of those, the last to be reused, or NULL */
 static STAILQ_HEAD(, request) spares = STAILQ_HEAD_INITIALIZER(spares);
 static size_t spare_count;
 static atomic_uint open_count;
@@ -69,13 +71,14 @@ static void unlist(const struct request *request)
 {
     lock_tree();
     tdelete(request, &by_handle, compare_handles);
+    latest = latest == request ? NULL : latest;
     unlock_tree();
 }
 
-static struct request *take_spare(void)
+ALWAYS_INLINE struct request *take_spare(void)
 {
     lock_tree();
-    struct request *request = STAILQ_FIRST(&spares);
+    struct request *request = latest = STAILQ_FIRST(&spares);
     if (request) {
         STAILQ_REMOVE_HEAD(&spares, link);
         spare_count--;
@@ -135,18 +138,20 @@ void requests_close(void)
         destroy(request);
 }
 
-static struct request *find(const MPI_Request *handle)
+ALWAYS_INLINE struct request *find(const MPI_Request *handle)
 {
     lock_tree();
-    struct request *const *node = tfind(handle, &by_handle, compare_handles);
+    struct request *const *node =
+        latest && latest->handle == *handle ? &latest : tfind(handle, &by_handle, compare_handles);
     struct request *request = node ? *node : NULL;
     unlock_tree();
     return request;
 }
 
-static chorale_status advance(struct request *request, bool blocks)
+ALWAYS_INLINE chorale_status advance(struct request *request, bool blocks)
 {
-    chorale_status status = comm_await_start(request->comm, blocks);
+    chorale_status status =
+        request->comm->phase == COMM_READY ? CHORALE_OK : comm_await_start(request->comm, blocks);
     if (status != CHORALE_OK)
         return status;
     if (!request->native)
@@ -154,7 +159,7 @@ static chorale_status advance(struct request *request, bool blocks)
     return (blocks ? chorale_request_wait : chorale_request_test)(&request->native);
 }
 
-static void release(struct request *request, void (*end)(struct request *))
+ALWAYS_INLINE void release(struct request *request, void (*end)(struct request *))
 {
     struct comm *comm = request->comm;
     end(request);
@@ -169,7 +174,7 @@ static void forget(struct request *request)
 }
 
 /* Returns whether the request is over. */
-static bool finish(struct request *request, bool blocks)
+ALWAYS_INLINE bool finish(struct request *request, bool blocks)
 {
     const uint64_t start_ns = usage_start();
     const enum collective collective = request->operation.collective;
@@ -199,7 +204,7 @@ struct completion {
 };
 
 /* Comes before MPI's own function. Returns whether any of the requests is still open. */
-static bool begin(struct completion *completion, bool blocks)
+ALWAYS_INLINE bool begin(struct completion *completion, bool blocks)
 {
     bool has_open = false;
     STAILQ_INIT(&completion->failed);
@@ -243,7 +248,7 @@ static void set_status(const struct completion *completion, const struct request
 }
 
 /* Adds to MPI's result the failures of the requests that it has taken. */
-static int end(struct completion *completion, int result)
+ALWAYS_INLINE int end(struct completion *completion, int result)
 {
     for (struct request *request; (request = STAILQ_FIRST(&completion->failed));) {
         STAILQ_REMOVE_HEAD(&completion->failed, link);
@@ -258,7 +263,7 @@ static int end(struct completion *completion, int result)
     return result;
 }
 
-/* The last arguments are the fields of its completion. */
+/* The last arguments are the fields of its completion, for which it gets its own code. */
 #define COMPLETING(name, blocks, parameters, arguments, ...) \
     INTERPOSE(name) parameters \
     { \

@@ -13,10 +13,6 @@
 /* The most ranks whose counts and offsets it lists on the stack. */
 #define SHORTCUT_RANKS 64
 
-/* Chorale would write the padding of pairs such as MPI_DOUBLE_INT. So a blocking reduction of a few
- * has its result on the stack, and copies that out. */
-#define SHORTCUT_PAIR_BYTES 1024
-
 struct shortcut_lists {
     size_t counts[SHORTCUT_RANKS], offsets[SHORTCUT_RANKS];
 };
@@ -67,16 +63,11 @@ ALWAYS_INLINE bool shortcut_read_reduction(const struct mpi_call *call, struct n
     return !(((uintptr_t)native->send.data | (uintptr_t)native->recv.data) & (alignment - 1));
 }
 
-/* The call's datatype if it has a few pairs with padding, or else NULL. */
-ALWAYS_INLINE const struct datatype *shortcut_padded_pair(const struct mpi_call *call)
+/* Whether it reduces pairs such as MPI_DOUBLE_INT, whose padding CPU ranks leave as it is. */
+ALWAYS_INLINE bool shortcut_has_padded_pairs(const struct mpi_call *call)
 {
-    if (call->is_nonblocking || (call->collective != REDUCE && call->collective != ALLREDUCE))
-        return NULL;
     const struct datatype *type = datatype_predefined(call->recv.type);
-    return !type->is_dense && type->family &&
-                   (size_t)call->recv.count * (size_t)type->extent <= SHORTCUT_PAIR_BYTES
-               ? type
-               : NULL;
+    return call->collective >= REDUCE && !type->is_dense && type->family;
 }
 
 ALWAYS_INLINE bool shortcut_post(const struct native_call *native, struct comm *comm,
@@ -116,18 +107,17 @@ ALWAYS_INLINE bool shortcut_serve(struct mpi_call call, int *result)
     struct native_call native = {call.collective, CHORALE_UINT8, .root = call.root};
     struct shortcut_lists lists[2];
     struct shortcut_bytes sent = {0}, received = {0};
-    const struct datatype *pair = shortcut_padded_pair(&call);
+    const bool has_pairs = !is_local && shortcut_has_padded_pairs(&call);
     if (call.collective == BCAST) { /* its one buffer is read once */
         if (!shortcut_read(&call.recv, ONE_PART, false, comm, lists, &native.recv, &received))
             return false;
         native.send = native.recv;
         sent = received;
-    } else if (!shortcut_read(&call.send, send, pair, comm, &lists[0], &native.send, &sent) ||
-               !shortcut_read(&call.recv, recv, pair, comm, &lists[1], &native.recv, &received) ||
+    } else if (!shortcut_read(&call.send, send, has_pairs, comm, &lists[0], &native.send, &sent) ||
+               !shortcut_read(&call.recv, recv, has_pairs, comm, &lists[1], &native.recv,
+                              &received) ||
                (send && recv && sent.own != received.own))
         return false;
-    _Alignas(max_align_t) char pairs[SHORTCUT_PAIR_BYTES];
-    native.recv.data = pair && recv ? pairs : native.recv.data;
     native.count = send ? sent.own : received.own;
     const size_t bytes = sent.all > received.all ? sent.all : received.all;
     if (call.collective >= REDUCE && !shortcut_read_reduction(&call, &native))
@@ -139,14 +129,11 @@ ALWAYS_INLINE bool shortcut_serve(struct mpi_call call, int *result)
     if (call.is_nonblocking) {
         if (!shortcut_post(&native, comm, call.request))
             return false;
-    } else if (is_local || gpu_ranks_skip_vote(comm->peers, shared_bytes)) {
+    } else if (is_local || has_pairs || gpu_ranks_skip_vote(comm->peers, shared_bytes)) {
         status = native_call_issue(&native, is_local ? NULL : comm->peers->host, NULL);
     } else {
         return false;
     }
-    if (pair && recv && status == CHORALE_OK)
-        status = packing_copy(&(struct elements){(char *)call.recv.base, native.count, *pair},
-                              (size_t)pair->extent, pairs, UNPACK);
     if (start_ns)
         usage_add_call(&(struct mpi_call){call.collective, .is_nonblocking = call.is_nonblocking,
                                           .bytes = bytes, .start_ns = start_ns});
