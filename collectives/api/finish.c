@@ -144,7 +144,7 @@ chorale_status chorale_comm_leave(chorale_comm *comm)
         (!comm->channel_proxy ||
          channel_proxy_find_unflushed(comm->channel_proxy, &(uint64_t){0}) == NO_PEER) &&
         links_flush(&comm->ctx.links, deadline_after(SECOND))) {
-        comm_log_end(comm, true);
+        comm_log_end(comm, false); /* a thread that waits for the stream can hold up CUDA calls */
         ring_leave(comm->ctx.job.ring);
         if (comm->channel_proxy)
             channel_proxy_say_goodbye(comm->channel_proxy);

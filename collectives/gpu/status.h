@@ -33,8 +33,13 @@ struct kernel_status {
 struct worker_state {
     uint64_t calls;        /* collectives that this block took part in */
     uint32_t packet_calls; /* those of them that went as packets */
-    uint16_t dead;         /* the block has aborted a call, and must skip those queued behind it */
-    uint16_t is_ahead;     /* it has yet to see the peers' heads of the last; see packet.h */
+    union {
+        struct {
+            uint16_t dead;     /* it has aborted a call, and must skip those queued behind it */
+            uint16_t is_ahead; /* it has yet to see the peers' heads of its last; see packet.h */
+        };
+        uint32_t cannot_send; /* either of those */
+    };
 } __attribute__((aligned(16)));
 
 /* Counters that all blocks share, in GPU memory. */

@@ -38,8 +38,9 @@ __device__ __forceinline__ void pause_briefly()
 __device__ __forceinline__ worker_state read_worker_state(const kernel_state &state)
 {
     ulonglong2 raw = ptx::load_relaxed(reinterpret_cast<ulonglong2 *>(&state.workers[blockIdx.x]));
-    return {raw.x, static_cast<uint32_t>(raw.y), static_cast<uint16_t>(raw.y >> 32),
-            static_cast<uint16_t>(raw.y >> 48)};
+    worker_state worker;
+    memcpy(&worker, &raw, sizeof worker);
+    return worker;
 }
 
 /* Waits for the previous kernel, and reads this block's state. It must be a kernel's first access

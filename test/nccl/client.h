@@ -51,6 +51,9 @@ void expect_poison(int first);
 /* Polls until the communicator is no longer in progress, and returns its state. */
 ncclResult_t await_state(ncclComm_t comm);
 
+/* For a thread: sleeps briefly, and aborts the communicator. */
+void *abort_soon(void *comm);
+
 /* Checks the communicator's shape, and that it sums. */
 void expect_working(ncclComm_t comm, int rank, int size);
 

@@ -254,7 +254,7 @@ static void mismatch_is_named(void)
     abort_comm();
 }
 
-static void *abort_soon(void *comm)
+void *abort_soon(void *comm)
 {
     sleep_s(0.2);
     ncclCommAbort(comm);

@@ -1,4 +1,6 @@
 /* What PyTorch 2.16 and vLLM 0.36 do with graphs, and with calls that are still in a stream. */
+#include <pthread.h>
+
 #include "test/harness/gpu_device.h"
 #include "test/nccl/client.h"
 
@@ -77,6 +79,28 @@ static void torch_deregisters_a_window_behind_a_stuck_call(void)
     expect_poison(1);
 }
 
+/* A copy to pageable memory holds up other threads' copies for as long as it waits. */
+static void torch_aborts_a_stuck_call_beside_a_copy_and_spares_the_idle(void)
+{
+    pthread_t thread;
+    expect_working(self.comm, self.rank, self.size);
+    if (self.rank == 0 &&
+        OK(ncclAllReduce(self.in, self.out, 1, ncclInt32, ncclSum, self.comm, self.stream)) &&
+        expect(!pthread_create(&thread, NULL, abort_soon, self.comm), "no thread")) {
+        const double start_s = now_s();
+        int result;
+        EXPECT_CUDA(
+            cudaMemcpyAsync(&result, self.out, sizeof result, cudaMemcpyDeviceToHost, self.stream));
+        pthread_join(thread, NULL);
+        expect(now_s() < start_s + 3, "the abort was held up");
+        self.comm = NULL;
+    }
+    wait_for_ranks(MPI_COMM_WORLD);
+    sleep_s(0.3);
+    if (self.comm)
+        OK(await_state(self.comm));
+}
+
 /* The largest batch comes first. With VLLM_USE_NCCL_SYMM_MEM the pool grows during a capture, and
  * its new segment becomes a window at once. The communicators are aborted before their graphs. */
 static void vllm_replays_its_graphs_after_a_sleep(void)
@@ -113,6 +137,7 @@ static void vllm_replays_its_graphs_after_a_sleep(void)
 const struct client_case gpu_framework_cases[] = {
     CASE(torch_registers_a_private_pool_during_its_capture),
     CASE(torch_deregisters_a_window_behind_a_stuck_call),
+    CASE(torch_aborts_a_stuck_call_beside_a_copy_and_spares_the_idle),
     CASE(vllm_replays_its_graphs_after_a_sleep),
     {0},
 };

@@ -340,8 +340,10 @@ __device__ __forceinline__ void run(const fused_args &args)
                              chorale_packet_flag(worker.packet_calls),
                              half_offset_of(worker, args.job.half_bytes)};
     };
-    if (worker.is_ahead)
-        worker.dead = !catch_up(args.job, boxes, worker, halves_of(args.calls[0]).signature);
+    if (__builtin_expect(worker.is_ahead, false)) {
+        catch_up(args.job, boxes, worker, halves_of(args.calls[0]).signature);
+        worker = read_worker_state(args.job.state);
+    }
     if (is_last_warp()) {
         verdict found = decide(args, halves_of(args.calls[0]), worker);
         if (thread_in_warp() == 0)

@@ -101,9 +101,10 @@ static __device__ __noinline__ void run_ahead(const kernel_state &state, uint64_
         call_log_write(&state.status->call_log, earlier_calls, signature);
 }
 
-/* For all of a block that is ahead, before it opens the call with this signature. Returns false on
- * abort. A peer that is through this call, as in a fused one, may have replaced its head. */
-static __device__ __noinline__ bool catch_up(const packet_job &job, const packet_boxes *boxes,
+/* For all of a block that is ahead, before it opens the call with this signature. Read the state
+ * again afterwards. A peer that is through this call, as in a fused one, may have replaced its
+ * head. */
+static __device__ __noinline__ void catch_up(const packet_job &job, const packet_boxes *boxes,
                                              worker_state worker, chorale_signature signature)
 {
     const uint32_t last = --worker.packet_calls;
@@ -117,10 +118,14 @@ static __device__ __noinline__ bool catch_up(const packet_job &job, const packet
     for (uint32_t peer = threadIdx.x; peer < job.size; peer += blockDim.x)
         for (spin_timeout timeout; ok && peer != job.rank && !has_opened(peer);)
             ok = !timeout.should_abort(job.state, [&] { return stall{0, peer, signature}; });
-    ok = !__syncthreads_or(!ok);
-    if (threadIdx.x == blockDim.x - 1)
-        job.state.workers[blockIdx.x].is_ahead = false;
-    return ok;
+    __syncthreads();
+    if (threadIdx.x == 0) { /* the packet kernel has counted the call already */
+        worker_state &stored = job.state.workers[blockIdx.x];
+        stored.calls = worker.calls;
+        stored.packet_calls = last + 1;
+        stored.is_ahead = false;
+    }
+    __syncthreads();
 }
 
 /* Of a batch, the ranks for which `place_of` has a unit. */

@@ -75,7 +75,9 @@ class packet_call
             heads[turn].load(args, boxes, parts, min(head_word::peer(turn), Ranks - 1u));
     }
 
-    __device__ __forceinline__ void run()
+    /* Returns false if the block has only caught up, and must run the call again. Until then it
+     * acts as a dead one does: a branch at the start would add 0.1 us to every call. */
+    __device__ __forceinline__ bool run()
     {
         ptx::await_previous_kernel();
         if (is_sum || args.same_input)
@@ -93,8 +95,13 @@ class packet_call
         uint2 nothing[batch];
         if (!is_checked && (may_run_ahead() ? is_last_warp() : threadIdx.x < warp_size))
             receive(0, 0, 0, uint2(), nothing);
+        if (__builtin_expect(worker.is_ahead, false)) {
+            catch_up(args.job, boxes, worker, signature());
+            return false;
+        }
         if (chorale_packet_scrub_is_due(worker.packet_calls, 2))
             scrub();
+        return true;
     }
 
   private:
@@ -115,7 +122,7 @@ class packet_call
 
     __device__ __forceinline__ bool is_alive() const
     {
-        return !(worker.dead | gave_up);
+        return !(worker.cannot_send | gave_up);
     }
     __device__ __forceinline__ bool give_up()
     {
@@ -307,13 +314,12 @@ class packet_call
     {
         worker = read_worker_state(args.job.state);
         if (is_multicast()) {
+            worker.is_ahead = false; /* only in the other box */
             worker.packet_calls = CHORALE_PACKET_FIRST_CALL + args.multicast_calls[blockIdx.x];
             if (is_last_warp() && head_word::peer(0) == 0 && is_alive())
                 multicast(head_word::pair(), head_pair(heads[0].sent_count));
             return;
         }
-        if (__builtin_expect(worker.is_ahead, false))
-            gave_up = !catch_up(args.job, boxes, worker, signature());
 #pragma unroll
         for (int turn = 0; turn < head_turns; turn++)
             ptx::store_relaxed_if(is_last_warp() && is_peer(head_word::peer(turn)) && is_alive(),
@@ -520,7 +526,8 @@ struct by_rank {
     { \
         __shared__ uint64_t scales[ranks]; \
         ptx::need_now(fetch(args) ^ fetch(boxes)); \
-        packet_call<ranks, scope>(args, boxes.of, nullptr, scales).run(); \
+        while (!packet_call<ranks, scope>(args, boxes.of, nullptr, scales).run()) \
+            ; \
     }
 
 #define PACKET_KERNEL(name, scope, ranks) \
@@ -531,7 +538,8 @@ struct by_rank {
     { \
         __shared__ uint64_t scales[ranks]; \
         ptx::need_now(fetch(args) ^ fetch(boxes) ^ fetch(parts)); \
-        packet_call<ranks, scope>(args, boxes.of, parts.of, scales).run(); \
+        while (!packet_call<ranks, scope>(args, boxes.of, parts.of, scales).run()) \
+            ; \
     }
 
 #define PACKET_KERNELS(ranks) \
