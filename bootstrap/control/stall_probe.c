@@ -34,7 +34,10 @@ struct stall_probe {
     uint32_t peer;
     bool has_result;         /* an answer, or none in time */
     struct wait_state state; /* its answer during this wait */
-    uint64_t left_ns;        /* when it was first found to have left, or 0 */
+
+    /* The latest that was found to have left. A kernel may name it only now and then. */
+    uint32_t left_peer;
+    uint64_t left_ns; /* when, or 0 */
 };
 
 static bool is_waiting(const struct stall_probe *probe)
@@ -63,7 +66,6 @@ static void turn_to(struct stall_probe *probe, uint32_t peer)
     probe->peer = peer;
     probe->has_result = false;
     probe->state = (struct wait_state){0};
-    probe->left_ns = 0;
 }
 
 static void turn_to_next(struct stall_probe *probe)
@@ -82,8 +84,10 @@ static void take_answer(struct request *question)
     struct stall_probe *probe = (struct stall_probe *)question;
     probe->has_result = true;
     probe->state = question->error ? (struct wait_state){0} : probe->reply;
-    if (question->error == ECONNREFUSED && !probe->left_ns)
+    if (question->error == ECONNREFUSED && !(probe->left_ns && probe->left_peer == probe->peer)) {
+        probe->left_peer = probe->peer;
         probe->left_ns = clock_ns();
+    }
 }
 
 static void ask_if_due(struct stall_probe *probe, uint64_t waited_ns)
@@ -122,8 +126,13 @@ static struct wait_state note_wait(struct stall_probe *probe, const struct await
     for (uint32_t i = 0; i < awaited->count; i++)
         if (is_other_rank(probe->job, awaited->ranks[i])) /* a lane to itself is never the cause */
             awaited_ranks_add(&probe->awaited, awaited->ranks[i]);
-    if (!is_waiting(probe) || !awaited_ranks_include(&probe->awaited, probe->peer)) {
-        turn_to(probe, probe->awaited.count ? probe->awaited.ranks[0] : probe->job->rank);
+    const uint32_t departed = job_departed_rank(probe->job);
+    const bool awaits_departed = awaited_ranks_include(&probe->awaited, departed);
+    if (!is_waiting(probe) || !awaited_ranks_include(&probe->awaited, probe->peer) ||
+        (awaits_departed && probe->peer != departed)) {
+        turn_to(probe, awaits_departed        ? departed
+                       : probe->awaited.count ? probe->awaited.ranks[0]
+                                              : probe->job->rank);
         probe->next_question_ns = min_u64(probe->next_question_ns, deadline_after(MIN_PAUSE_NS));
     }
     memcpy(probe->call, call, sizeof probe->call);
@@ -132,8 +141,8 @@ static struct wait_state note_wait(struct stall_probe *probe, const struct await
     struct wait_state state = probe->state;
     state.awaited = probe->peer;
     state.culprit = culprit_of(probe);
-    state.has_left =
-        probe->left_ns && waited_ns > DEPARTURE_NS && clock_ns() - probe->left_ns > DEPARTURE_NS;
+    state.has_left = probe->left_ns && probe->left_peer == probe->peer &&
+                     waited_ns > DEPARTURE_NS && clock_ns() - probe->left_ns > DEPARTURE_NS;
     ask_if_due(probe, waited_ns);
     return state;
 }

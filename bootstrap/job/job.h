@@ -127,4 +127,11 @@ static inline uint64_t job_peer_timeout_ns(const struct job *job)
 /* Describes a failure to connect, with the errno `cause`. */
 chorale_status job_fail_to_connect(const struct job *job, uint32_t peer, int cause);
 
+/* One that has said goodbye, or UINT32_MAX. */
+static inline uint32_t job_departed_rank(const struct job *job)
+{
+    const struct departure departure = job->departure;
+    return departure.rank_after - 1;
+}
+
 #endif

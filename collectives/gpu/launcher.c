@@ -70,6 +70,7 @@ chorale_status launcher_open(struct exec_context *ctx, struct kernel_status *ker
         "chorale_store_words", "chorale_run_transfers", "chorale_add_refusals"};
     launcher->ctx = ctx;
     launcher->state.status = kernel_status;
+    kernel_status->worker_count = ctx->layout.workers;
     launcher->sink.fifo.abort = &kernel_status->released;
     launcher->sink.stall = &kernel_status->stalls[1]; /* as a wait for a slot */
     int version = 0;

@@ -12,6 +12,7 @@
  * a wrong result. Only `released` ends it, which the host sets on abort and destroy. */
 struct kernel_status {
     uint64_t released;
+    uint64_t worker_count;
     /* A bit for each rank of the node whose process has ended. Set only after release. */
     uint64_t dead_peers[(MAX_GPU_RANKS + 63) / 64];
 
@@ -19,6 +20,7 @@ struct kernel_status {
     uint64_t stalls[2 * MAX_STEPS]; /* milliseconds << 32 | peer; for data, then for a slot */
     struct chorale_signature stalled_call;
     uint64_t first_block_tag; /* block 0's tag: only that block counts every call */
+    uint64_t is_held;         /* the call can no longer finish, so the stalls' peers mean little */
 
     uint64_t has_mismatch; /* releases the three fields below */
     uint64_t mismatched_peer;

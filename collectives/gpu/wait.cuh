@@ -91,6 +91,9 @@ static __device__ __noinline__ bool consult_host(kernel_status *status, worker_s
     }
     if (!ptx::load_relaxed(&status->released))
         return false;
+    /* A later call on fewer blocks must not send what this one has left unfinished. */
+    for (uint64_t other = ptx::load_relaxed(&status->worker_count); other--;)
+        (worker - blockIdx.x)[other].dead = true;
     worker->dead = true;
     return true;
 }
@@ -157,6 +160,7 @@ __device__ __forceinline__ void report_mismatch(const kernel_state &state, stall
 /* Holds the stream of a failed call until the host releases it. */
 __device__ __forceinline__ void hold_stream(const kernel_state &state, stall mine)
 {
+    ptx::store_relaxed(&state.status->is_held, 1);
     for (spin_timeout timeout; !timeout.should_abort(state, [=] { return mine; });)
         __nanosleep(1000);
 }

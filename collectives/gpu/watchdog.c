@@ -128,6 +128,10 @@ void watchdog_tick(void *context)
     watchdog->had_stall = awaited.count;
     if (!awaited.count)
         return;
+    /* Unless a failure is on its way, a peer has left in mid-call. */
+    const uint32_t departed = job_departed_rank(job);
+    if (chorale_semaphore_read(&watchdog->status->is_held) && departed < job->size)
+        awaited = (struct awaited_ranks){1, {departed}};
 
     if (chorale_semaphore_read(&watchdog->status->released))
         mark_dead_peers(watchdog);

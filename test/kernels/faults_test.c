@@ -1,5 +1,4 @@
 /* What each kernel does about a mismatch, a refused call, an absent rank and an abort. */
-#include <chorale/front.h>
 #include <stdlib.h>
 #include <time.h>
 
@@ -45,15 +44,6 @@ static void join_with_messages(const struct transfer_case *with, struct message 
     messages_prepare(messages, with->count);
 }
 
-/* As ncclCommAbort does. The others hear of no failure, so they must find it from their waits. */
-static void leave_on_rank_0(void)
-{
-    ASSERT_OK(chorale_comm_leave(ranks.comms[0]));
-    ranks_finish(0);
-    ASSERT_OK(chorale_comm_abort(ranks.comms[0]));
-    ranks.comms[0] = NULL;
-}
-
 static void expect_held(int rank)
 {
     ranks_run_a_while();
@@ -86,17 +76,32 @@ Test(faults, mismatched_collective_is_named_and_holds_the_stream)
     }
 }
 
-Test(faults, roots_that_have_both_run_ahead_learn_of_their_mismatch)
+Test(faults, late_root_finds_the_mismatch_with_one_that_has_run_ahead)
 {
     ranks_join((struct setup){2, PACKETS, .blocks = 1});
     struct call call = call_prepare((struct call){BROADCAST, 100, CHORALE_FLOAT32});
-    launches_pause(ranks.streams[1], true);
-    for (call.root = 0; call.root < ranks.size; call.root++) {
-        ASSERT_OK(call_make(&call, call.root));
-        launches_pause(ranks.streams[call.root], false);
-        ranks_finish(call.root);
-    }
-    ranks_expect_failure(0, CHORALE_ERR_MISMATCH, "root 1");
+    ASSERT_OK(call_make(&call, 0));
+    ranks_finish(0);
+    call.root = 1;
+    ASSERT_OK(call_make(&call, 1));
+    expect_held(1);
+    ranks_expect_failure(1, CHORALE_ERR_MISMATCH, "root 1");
+    ranks_abort();
+}
+
+/* The aborted receive takes one block, and the send behind it two. */
+Test(faults, no_block_sends_what_follows_an_aborted_call)
+{
+    struct message messages[] = {{1, 0, 100}, {0, 1, 40000}};
+    ranks_join((struct setup){2, PACKETS});
+    messages_prepare(messages, LENGTH(messages));
+    for (size_t i = 0; i < LENGTH(messages); i++)
+        messages_make(&messages[i], 1, 0);
+    messages_make(&messages[1], 1, 1);
+    expect_held(0);
+    ranks_abort_quietly(0);
+    expect_held(1);
+    ranks_compare(1);
     ranks_abort();
 }
 
@@ -111,7 +116,7 @@ Test(faults, leaving_in_mid_call_fails_only_a_rank_that_goes_on_to_wait)
         call = prepare_allreduce();
         ASSERT_OK(call_make(&call, 0));
         expect_held(0);
-        leave_on_rank_0();
+        ranks_abort_quietly(0);
         nanosleep(&(struct timespec){.tv_nsec = 300000000}, NULL);
         ASSERT_OK(chorale_comm_status(ranks.comms[1]));
         for (int queued = 0; queued < 2; queued++)
@@ -235,7 +240,7 @@ static void abort_before_the_peer_starts(void)
 {
     launches_pause(ranks.streams[1], true);
     ranks_run_a_while();
-    leave_on_rank_0();
+    ranks_abort_quietly(0);
     launches_pause(ranks.streams[1], false);
     ranks_expect_failure(1, CHORALE_ERR_PEER, "rank 0 (");
     expect_held(1);
@@ -259,7 +264,7 @@ Test(faults, late_peer_leaves_the_buffers_of_an_aborted_collective_alone)
 static void abort_beside_a_waiting_peer(bool has_failed)
 {
     ranks_run_a_while();
-    leave_on_rank_0();
+    ranks_abort_quietly(0);
     if (!has_failed)
         ranks_expect_failure(1, CHORALE_ERR_PEER, "rank 0 (");
     expect_held(1);

@@ -73,6 +73,23 @@ Test(machines, a_fabric_keeps_the_bits_of_its_nodes)
     }
 }
 
+/* The stepwise kernel's 16th call scrubs the boxes, whatever heads are still to be seen. */
+Test(machines, a_root_in_a_fabric_outlasts_late_peers_and_stepwise_calls)
+{
+    join_fabric(4, 2, PACKETS);
+    struct call first = call_prepare((struct call){BROADCAST, 40, CHORALE_FLOAT32});
+    for (int rank = 0; rank < ranks.size; rank++) {
+        ASSERT_OK(call_make(&first, rank));
+        ranks_expect_kernels(rank, ANY_PACKETS);
+        ranks_run_a_while();
+    }
+    call_model(&first);
+    for (int i = 0; i < 16; i++)
+        call_queue((struct call){ALLREDUCE, 40, CHORALE_FLOAT32}, "stepwise");
+    call_queue((struct call){BROADCAST, 40, CHORALE_FLOAT32}, ANY_PACKETS);
+    ranks_leave();
+}
+
 Test(machines, a_fabric_of_18_hosts_with_4_gpus_has_fast_paths)
 {
     join_fabric(72, 4, PACKETS);

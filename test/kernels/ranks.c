@@ -1,5 +1,6 @@
 #include "test/kernels/ranks.h"
 
+#include <chorale/front.h>
 #include <regex.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -121,6 +122,14 @@ void ranks_leave(void)
         ASSERT_OK(chorale_comm_destroy(ranks.comms[rank]));
         unequip(rank);
     }
+}
+
+void ranks_abort_quietly(int rank)
+{
+    ASSERT_OK(chorale_comm_leave(ranks.comms[rank]));
+    ranks_finish(rank);
+    ASSERT_OK(chorale_comm_abort(ranks.comms[rank]));
+    ranks.comms[rank] = NULL;
 }
 
 void ranks_abort(void)

@@ -49,6 +49,9 @@ void ranks_join(struct setup setup);
 void ranks_leave(void);
 void ranks_abort(void);
 
+/* As ncclCommAbort does. The others hear of no failure, so they must find it from their waits. */
+void ranks_abort_quietly(int rank);
+
 /* Returns the offset of a poisoned region in all buffers, with guard bytes on both sides. */
 __attribute__((format(printf, 2, 3))) size_t ranks_reserve(size_t bytes, const char *purpose, ...);
 

@@ -38,6 +38,24 @@ Test(multicast, small_packets_take_the_switch)
     ranks_leave();
 }
 
+/* The others withdraw their buffers too, and so cannot tell from those who was first. */
+Test(multicast, ranks_that_are_held_name_the_one_that_has_left)
+{
+    setenv("CHORALE_MULTICAST", "on", 1);
+    for (int leaver = 0; leaver < 3; leaver += 2) {
+        join((struct setup){3, INTRANODE, .registers = true});
+        struct call call = call_prepare((struct call){ALLGATHER, 9000, CHORALE_FLOAT32});
+        ASSERT_OK(call_make(&call, leaver));
+        ranks_expect_kernels(leaver, "multicast");
+        ranks_run_a_while();
+        ranks_abort_quietly(leaver);
+        ASSERT_OK(call_make(&call, 1));
+        ASSERT_OK(call_make(&call, 2 - leaver));
+        ranks_expect_failure(1, CHORALE_ERR_PEER, leaver ? "rank 2 (" : "rank 0 (");
+        ranks_abort();
+    }
+}
+
 Test(multicast, the_setting_allows_copies_but_no_sums)
 {
     setenv("CHORALE_MULTICAST", "on", 1);

@@ -54,8 +54,10 @@ static chorale_status launch_packets(const struct kernel_executor *executor,
     if (call->multicast && iter->plan->sends_same && call->op != OP_PREMUL_SUM)
         use_multicast_boxes(ctx, &args, boxes);
     uint64_t bytes = lower_to_packets(&ctx->layout, call, iter, &args, peers);
+    /* The stepwise kernel shares the boxes, and does not catch up. */
     args.may_run_ahead = collective_is_one_way(call->collective) && !call->extents &&
-                         !args.multicast_box && !args.scatter_recv.bytes && !args.gather_recv.bytes;
+                         !ctx->layout.has_stepwise && !args.multicast_box &&
+                         !args.scatter_recv.bytes && !args.gather_recv.bytes;
     uint32_t blocks = iter->tiling->workers;
     uint64_t rows = divide_up(bytes, (uint64_t)blocks * CHORALE_PACKET_ROW_BYTES);
     return launch(executor, executor->kernels.packets[packet_scope_of(&args)], blocks,

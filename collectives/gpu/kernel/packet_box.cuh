@@ -91,8 +91,8 @@ struct packet_halves {
     }
 };
 
-/* For the last thread of a block, once all have read its state. The peers that receive check the
- * call's signature, and the log lets the host compare it with that of other senders. */
+/* For the last thread of a block, once all have read its state. The late peers check the call's
+ * signature, and the log lets the host compare it with theirs if they wait elsewhere. */
 static __device__ __noinline__ void run_ahead(const kernel_state &state, uint64_t earlier_calls,
                                               chorale_signature signature)
 {

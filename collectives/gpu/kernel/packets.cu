@@ -277,11 +277,19 @@ class packet_call
             }
             return false;
         };
+        auto has_other_head = [&] {
+            bool differs = false;
+#pragma unroll
+            for (int turn = 0; turn < head_turns; turn++)
+                differs |= chorale_packet_has_arrived(found[turn], flag()) &&
+                           word_of(found[turn]) != word_of(expected[turn]);
+            return __any_sync(whole_warp, differs);
+        };
         if (__builtin_expect(poll_briefly(), true)) {
 #pragma unroll
             for (int p = 0; p < batch; p++)
                 values[p] = chorale_packet_payload(pairs[p]);
-        } else if (may_run_ahead()) {
+        } else if (may_run_ahead() && !has_other_head()) {
             if (threadIdx.x == blockDim.x - 1)
                 run_ahead(args.job.state, worker.calls, signature());
             return false;
