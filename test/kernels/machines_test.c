@@ -81,7 +81,8 @@ Test(machines, a_root_in_a_fabric_outlasts_late_peers_and_stepwise_calls)
     for (int rank = 0; rank < ranks.size; rank++) {
         ASSERT_OK(call_make(&first, rank));
         ranks_expect_kernels(rank, ANY_PACKETS);
-        ranks_run_a_while();
+        for (int i = 0; rank == 0 && i < 20; i++) /* long enough to give up on the others */
+            ranks_run_a_while();
     }
     call_model(&first);
     for (int i = 0; i < 16; i++)
