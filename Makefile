@@ -36,7 +36,7 @@ WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvl
 SANITIZER := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all)
 ALL_CPPFLAGS = -D_GNU_SOURCE -I. -Iinclude $(CUDA_CPPFLAGS) $(CPPFLAGS)
 # Contraction into fused multiply-adds would break the arithmetic contract.
-ALL_CFLAGS = -std=c11 -fPIC -fno-semantic-interposition -pthread -ffp-contract=off $(WARNINGS) \
+ALL_CFLAGS = -std=c11 -fPIC -fno-semantic-interposition -pthread -ffp-contract=off -fno-math-errno $(WARNINGS) \
 	$(SANITIZER) $(CFLAGS)
 ALL_LDFLAGS = -pthread $(SANITIZER) $(LDFLAGS)
 

@@ -6,6 +6,7 @@
 #include "collectives/cpu/queues.h"
 #include "collectives/cpu/run.h"
 #include "collectives/cpu/shared_ring.h"
+#include "collectives/cpu/stages.h"
 #include "collectives/exec/diagnose.h"
 
 /* Each wait is timed separately, so that traffic with one peer cannot hide a stall on another.
@@ -29,6 +30,7 @@ struct cpu {
     uint64_t blocked_since_ns;       /* 0 if it has moved since it was last timed */
     struct awaited_ranks awaited[2]; /* see run_note_wait() */
     struct bounce_memory bounce_memory;
+    struct stage_run stages;
     struct shared_ring ring;
     struct run run;
 };
@@ -55,6 +57,7 @@ static void cpu_close(void *state)
     diagnose_end(&cpu->ctx->job);
     queues_close(&cpu->queues);
     free(cpu->bounce_memory.base);
+    free(cpu->stages.scratch);
     free(cpu);
 }
 
@@ -113,18 +116,38 @@ static void end_calls(struct cpu *cpu)
     batch_end_part(&cpu->queues, batch);
 }
 
-static chorale_status start_call(struct cpu *cpu, struct call *call)
+/* A compound call then has its next collective in `stages`. */
+static chorale_status open_call(struct cpu *cpu, struct call *call)
 {
+    struct job *job = &cpu->ctx->job;
+    chorale_status status =
+        call->bounce ? cpu_bounce_start_call(job, &cpu->bounce_memory, call) : CHORALE_OK;
+    return status == CHORALE_OK && call->compound ? stage_run_advance(job, call, &cpu->stages)
+                                                  : status;
+}
+
+static chorale_status close_collective(struct cpu *cpu, const struct call *call)
+{
+    struct job *job = &cpu->ctx->job;
+    chorale_status status =
+        call->compound ? stage_run_advance(job, call, &cpu->stages) : CHORALE_OK;
+    return status == CHORALE_OK && call->bounce && !cpu->stages.next
+               ? cpu_bounce_finish_call(job, call)
+               : status;
+}
+
+static chorale_status start_collective(struct cpu *cpu, struct call *whole)
+{
+    chorale_status status =
+        cpu->stages.next || whole->is_refused ? CHORALE_OK : open_call(cpu, whole);
+    if (status != CHORALE_OK)
+        return status;
+    const struct call *call = cpu->stages.next ? &cpu->stages.call : whole;
     uint64_t number = cpu->calls_started++;
     cpu->signature = signature_numbered(signature_of_call(call), number);
     call_log_write(&cpu->call_log, number, cpu->signature);
     if (call->is_refused)
         return CHORALE_OK;
-    chorale_status status = call->bounce
-                                ? cpu_bounce_start_call(&cpu->ctx->job, &cpu->bounce_memory, call)
-                                : CHORALE_OK;
-    if (status != CHORALE_OK)
-        return status;
     cpu->is_on_ring = shared_ring_start(&cpu->ring, call, cpu->signature);
     return cpu->is_on_ring ? CHORALE_OK : run_start(&cpu->run, call, number);
 }
@@ -135,7 +158,7 @@ static bool advance_call(struct cpu *cpu)
     struct batch *batch = STAILQ_FIRST(&cpu->batches);
     struct call *call = &batch->calls[batch->calls_finished];
     const bool starts = !cpu->is_running; /* which may publish addresses */
-    if (starts && start_call(cpu, call) != CHORALE_OK)
+    if (starts && start_collective(cpu, call) != CHORALE_OK)
         return false;
     enum progress progress = call->is_refused  ? PROGRESS_DONE
                              : cpu->is_on_ring ? shared_ring_advance(&cpu->ring, cpu->run.awaited)
@@ -146,10 +169,9 @@ static bool advance_call(struct cpu *cpu)
     for (uint32_t i = 0; i < cpu->run.waiters.count; i++)
         waiter_wake(cpu->run.waiters.peers[i]);
     cpu->blocked_since_ns = 0;
-    if (!cpu->is_running && call->bounce && !call->is_refused &&
-        cpu_bounce_finish_call(&cpu->ctx->job, call) != CHORALE_OK)
+    if (!cpu->is_running && !call->is_refused && close_collective(cpu, call) != CHORALE_OK)
         return false;
-    if (!cpu->is_running && ++batch->calls_finished == batch->call_count)
+    if (!cpu->is_running && !cpu->stages.next && ++batch->calls_finished == batch->call_count)
         end_calls(cpu);
     return true;
 }

@@ -90,20 +90,38 @@ static copy_function *copy_of(const struct reduce_kernels *kernels, chorale_type
     return reduction_has_padding(type, op) ? kernels->copy_pairs : memcpy;
 }
 
+/* Returns the caller's control word. */
+static uint64_t enter_default_modes(void)
+{
+    const uint64_t control = fp_control_get();
+    if ((control & FP_CONTROL_MODES) != FP_CONTROL_DEFAULT)
+        fp_control_set(FP_CONTROL_DEFAULT);
+    return control;
+}
+
+static void leave_default_modes(uint64_t control)
+{
+    if ((control & FP_CONTROL_MODES) != FP_CONTROL_DEFAULT)
+        fp_control_set(control);
+}
+
 /* The call to another file also keeps the compiler from moving arithmetic across a change of mode.
  */
 static void run_kernel(const struct reduce_kernels *kernels, const struct reduce_args *args)
 {
-    uint64_t control = fp_control_get();
-    bool unusual = (control & FP_CONTROL_MODES) != FP_CONTROL_DEFAULT;
-    if (unusual)
-        fp_control_set(FP_CONTROL_DEFAULT);
+    const uint64_t control = enter_default_modes();
     if (reduction_is_elementwise(args->type, args->op))
         reduce_fold_elementwise(args, copy_of(kernels, args->type, args->op));
     else
         kernels->run[type_of_parts(args->type)][args->op](args);
-    if (unusual)
-        fp_control_set(control);
+    leave_default_modes(control);
+}
+
+void reduce_in_default_modes(void (*run)(const void *), const void *argument)
+{
+    const uint64_t control = enter_default_modes();
+    run(argument);
+    leave_default_modes(control);
 }
 
 void reduce_run(const struct reduce_args *args)

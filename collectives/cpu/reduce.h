@@ -14,6 +14,9 @@ void reduce_run(const struct reduce_args *args);
 /* The same with the call's type, or with its function, which runs in the thread's own modes. */
 void reduce_for_call(const struct call *call, struct reduce_args *args);
 
+/* Runs other arithmetic under the same rule. */
+void reduce_in_default_modes(void (*run)(const void *), const void *argument);
+
 /* Copies data of the call, but not the padding of reduced pairs. */
 void reduce_copy_result(const struct call *call, void *to, const void *from, size_t bytes);
 

@@ -55,6 +55,8 @@ chorale_status run_start(struct run *run, const struct call *call, uint64_t earl
     struct exec_context *ctx = run->ctx;
     chorale_status status = prepare_plan(run, call);
     run->call = call;
+    if (call->is_transformed)
+        run->transform = stage_transform(call);
     run->tiling.slice_bytes = run->staged_slice_bytes;
     run->iter.extents = call->extents;
     run->self.input = (uintptr_t)call->input;

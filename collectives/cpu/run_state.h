@@ -6,6 +6,7 @@
 #include "collectives/cpu/shared_slots.h"
 #include "collectives/cpu/store_policy.h"
 #include "collectives/exec/executor.h"
+#include "collectives/exec/stages.h"
 
 /* A call goes through the last three if it goes direct; see direct.h. */
 enum run_phase { PHASE_STAGED, PHASE_NEGOTIATING, PHASE_DIRECT, PHASE_FINISHING };
@@ -21,6 +22,7 @@ struct run {
     struct exec_context *ctx;
     const chorale_notice_sink *sink;
     const struct call *call;
+    struct transform transform; /* if the call has one */
     struct plan_iter iter;
     struct direct_call self; /* most of it serves staged calls as well */
     struct cursor cursors[MAX_STEPS];

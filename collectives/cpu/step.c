@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "collectives/cpu/reduce.h"
+#include "collectives/cpu/widen.h"
 #include "collectives/exec/diagnose.h"
 
 #define NOT_READY UINT32_MAX
@@ -14,10 +15,15 @@ struct move {
     struct cursor cursor;
     struct tile_range tile;
     struct slice_range slice;
-    struct slice_span span;
+    uint32_t shifts[2]; /* of the sources and of the sinks; see transform_shift() */
     struct chorale_signature signature;
     bool uses_shared_slot;
 };
+
+static struct slice_span span_of(const struct move *move, bool sends)
+{
+    return (struct slice_span){0, move->slice.bytes >> move->shifts[sends]};
+}
 
 static bool is_to_another_core(const struct chorale_link *link)
 {
@@ -36,7 +42,7 @@ static char *locate_piece(struct run *run, const struct move *move, const struct
                             ? &run->spare_slots[ctx->job.topology.domains.local_rank_of[link->peer]]
                             : NULL;
     if (!held->spare_slots)
-        return held->shared.state ? shared_lane_slice(&held->shared, move->span)
+        return held->shared.state ? shared_lane_slice(&held->shared, span_of(move, sends))
                                   : chorale_lane_slot(lane);
     if (!sends)
         held->location = (uint32_t)chorale_lane_header(lane)->place;
@@ -95,6 +101,7 @@ static void release_slot(struct run *run, const struct move *move, struct held_s
 {
     struct chorale_lane *lane = &held->shared.lane;
     struct chorale_slot_header *header = chorale_lane_header(lane);
+    const struct slice_span span = span_of(move, lane->sends);
     if (held->spare_slots && lane->sends)
         header->place =
             move->uses_shared_slot ? held->location : spare_slots_pop(held->spare_slots); /* T1 */
@@ -104,13 +111,13 @@ static void release_slot(struct run *run, const struct move *move, struct held_s
         chorale_lane_sign(lane, move->signature, run->self.scale);
     chorale_semaphore_fence(); /* S2 or R2 */
     if (!held->shared.state) {
-        chorale_notice_send(run->sink, chorale_lane_advance(lane, move->slice.bytes));
+        chorale_notice_send(run->sink, chorale_lane_advance(lane, span.bytes));
         return;
     }
     const struct side *side = lane->sends ? &move->step->to : &move->step->from;
     bool ends_piece =
         side_ends_piece(move->step, side, &run->tiling, move->cursor, held->shared.moves);
-    struct chorale_notice notice = shared_lane_advance(&held->shared, 0, move->span, ends_piece);
+    struct chorale_notice notice = shared_lane_advance(&held->shared, 0, span, ends_piece);
     if (ends_piece)
         shared_lane_arrive(run->sink, held->shared.state, notice);
 }
@@ -152,7 +159,9 @@ static uint32_t resolve_side(struct run *run, const struct move *move, bool send
         const struct shared_link *shared = find_shared_link(run, end.entry);
         const struct chorale_link *link =
             shared ? &shared->link : &run->ctx->link_table.table[end.entry];
-        uint64_t start = sends ? run->self.output + tile->output : run->self.input + tile->input;
+        const uint64_t offset = move->cursor.offset >> move->shifts[sends];
+        uint64_t start = sends ? run->self.output + tile->output
+                               : run->self.input + (tile->input >> move->shifts[sends]);
         uint64_t scale = run->self.scale;
         char *slot = NULL;
         if (end.kind == END_LANE && run->phase == PHASE_DIRECT) {
@@ -170,11 +179,11 @@ static uint32_t resolve_side(struct run *run, const struct move *move, bool send
             continue;
         }
         if (sends && end.kind == END_BUFFER)
-            run->output = chorale_address(start + move->cursor.offset);
+            run->output = chorale_address(start + offset);
         if (!sends && move->step->scales && move->cursor.offset == 0 && !tile->is_missing)
             run->scales[i] = scale;
         list_address(run, sends ? run->sinks : run->sources, count++,
-                     slot ? slot : chorale_address(start + move->cursor.offset),
+                     slot ? slot : chorale_address(start + offset),
                      sends && (!slot || !is_to_another_core(link)));
     }
     if (shared_slot)
@@ -182,11 +191,46 @@ static uint32_t resolve_side(struct run *run, const struct move *move, bool send
     return count;
 }
 
+static uint32_t divisor_of(const struct run *run, const struct step *step)
+{
+    return step->divides && run->call->op == CHORALE_AVG ? run->ctx->job.size : 0;
+}
+
+static void gather(const struct run *run, uint32_t bytes)
+{
+    for (uint32_t done = 0, part; done < bytes; done += part) {
+        part = bytes - done;
+        const char *from =
+            transform_gather(&run->transform, (uintptr_t)run->sources[0] + done, &part);
+        memcpy(run->sinks[0] + done, from, part);
+    }
+}
+
+/* Returns false for a move that is only a copy. */
+__attribute__((noinline)) static bool transform(const struct run *run, const struct step *step,
+                                                uint32_t bytes, uint32_t source_count,
+                                                uint32_t sink_count)
+{
+    const char *adding_sink = run->transform.adds ? run->output : NULL;
+    if ((uintptr_t)run->sources[0] >= GATHERED_INPUT)
+        gather(run, bytes);
+    else if (step->reduces || adding_sink)
+        sum_to_float32(
+            &(struct reduce_args){step->scales ? run->transform.input_type : CHORALE_FLOAT32,
+                                  CHORALE_SUM, divisor_of(run, step),
+                                  (const char *const *)run->sources, NULL, source_count, run->sinks,
+                                  sink_count, bytes},
+            adding_sink);
+    else
+        return false;
+    return true;
+}
+
 static void copy_or_reduce(struct run *run, const struct move *move, uint32_t source_count,
                            uint32_t sink_count)
 {
     const struct step *step = move->step;
-    uint32_t bytes = move->slice.bytes;
+    uint32_t bytes = span_of(move, true).bytes;
     struct store_policy *policy =
         move->uses_shared_slot ? &run->shared_slots.store_policy : &run->store_policy;
     const struct call *call = run->call;
@@ -210,9 +254,7 @@ static void copy_or_reduce(struct run *run, const struct move *move, uint32_t so
                                                : store_policy_streams(policy, bytes);
     uint32_t reduced_sinks = run->local_sinks && copies_after ? run->local_sinks : sink_count;
     reduce_for_call(call, &(struct reduce_args){.op = step_op(step, call->op),
-                                                .divisor = step->divides && call->op == CHORALE_AVG
-                                                               ? run->ctx->job.size
-                                                               : 0,
+                                                .divisor = divisor_of(run, step),
                                                 .sources = (const char *const *)run->sources,
                                                 .scales = run->scales,
                                                 .source_count = source_count,
@@ -231,19 +273,23 @@ static bool try_move(struct run *run, const struct step *step, struct cursor cur
                         cursor,
                         tile,
                         slice,
-                        {0, slice.bytes},
+                        {0, 0},
                         signature_of_part(run->self.signature, tile.part_bytes),
                         run->phase == PHASE_STAGED && !tile.is_missing &&
                             shared_slots_apply(run->ctx, &step->to)};
     if (move.slice.is_skipped)
         return true;
+    const bool is_transformed = run->call->is_transformed;
+    for (size_t sends = 0; is_transformed && sends < LENGTH(move.shifts); sends++)
+        move.shifts[sends] = transform_shift(&run->transform, step, sends);
     run->held_count = run->local_sinks = 0;
     run->output = NULL;
     uint32_t source_count = resolve_side(run, &move, false);
     uint32_t sink_count = source_count == NOT_READY ? NOT_READY : resolve_side(run, &move, true);
     if (sink_count == NOT_READY)
         return false;
-    if (move.slice.bytes)
+    if (slice.bytes &&
+        !(is_transformed && transform(run, step, slice.bytes, source_count, sink_count)))
         copy_or_reduce(run, &move, source_count, sink_count);
     for (uint32_t i = run->held_count; i--;) /* sinks first: peers are waiting for those */
         release_slot(run, &move, &run->held[i]);

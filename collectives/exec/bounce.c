@@ -1,6 +1,7 @@
 #include "collectives/exec/bounce.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "lib/status.h"
 
@@ -22,7 +23,23 @@ chorale_status bounce_add(struct bounce **bounce, const void *user, const choral
     list->copies[list->count++] =
         (struct bounce_copy){is_output ? block_copy_between((void *)user, block, NULL, NULL)
                                        : block_copy_between(NULL, NULL, user, block),
-                             offset, kind, is_output};
+                             offset, kind, .is_output = is_output};
+    return CHORALE_OK;
+}
+
+chorale_status bounce_add_field(struct bounce **bounce, const void *user, uint64_t bytes,
+                                bool is_written, size_t field)
+{
+    const chorale_block block = block_of_bytes(bytes);
+    for (int is_output = 0; is_output <= is_written; is_output++) {
+        if (is_output) /* it takes the place of the first */
+            (*bounce)->bytes[BOUNCE_UNREACHABLE] -= bytes;
+        chorale_status status =
+            bounce_add(bounce, user, &block, BOUNCE_UNREACHABLE, is_output, false);
+        if (status != CHORALE_OK)
+            return status;
+        (*bounce)->copies[(*bounce)->count - 1].field = (uint16_t)field;
+    }
     return CHORALE_OK;
 }
 
@@ -37,10 +54,13 @@ void bounce_attach_call(char *const memory[BOUNCE_KINDS], struct call *call)
 {
     for (uint32_t i = call->bounce->count; i--;) {
         struct bounce_copy *each = &call->bounce->copies[i];
-        if (each->is_output)
-            call->output = attach(each, memory);
+        char *address = attach(each, memory);
+        if (call->compound)
+            memcpy((char *)call->compound + each->field, &address, sizeof address);
+        else if (each->is_output)
+            call->output = address;
         else
-            call->input = attach(each, memory);
+            call->input = address;
     }
 }
 

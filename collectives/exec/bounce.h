@@ -19,6 +19,7 @@ struct bounce_copy {
     uint64_t offset;
     enum bounce_kind kind;
     bool is_output;
+    uint16_t field; /* in a compound call, the offset there of the buffer's address */
 };
 
 /* Of one collective, or of a batch's transfers. It is from malloc. */
@@ -32,6 +33,11 @@ struct bounce {
  * the one before is the next part of the same buffer. */
 chorale_status bounce_add(struct bounce **bounce, const void *user, const chorale_block *block,
                           enum bounce_kind kind, bool is_output, bool continues);
+
+/* Appends the copies for a buffer of a compound call. One that is written is read too, as the call
+ * may leave some of it alone. */
+chorale_status bounce_add_field(struct bounce **bounce, const void *user, uint64_t bytes,
+                                bool is_written, size_t field);
 
 /* These complete the copies, and put the bounce buffers in place of the user's. */
 void bounce_attach_call(char *const memory[BOUNCE_KINDS], struct call *call);

@@ -29,12 +29,33 @@ static uint32_t root_of(struct chorale_signature signature)
     return signature_field(signature, TAG_ROOT_SHIFT, TAG_FUNCTION_SHIFT);
 }
 
+static enum compound_kind compound_kind_of(struct chorale_signature signature)
+{
+    return collective_traits[collective_of(signature)].root
+               ? COMPOUND_NONE
+               : signature_field(signature, TAG_ROOT_SHIFT, TAG_DETAIL_SHIFT);
+}
+
+static void name_function(struct chorale_signature signature, char *text, size_t capacity)
+{
+    static const char *const endings[] = {"", "_to_float32", "_rms_norm"};
+    static const char *const exchanges[] = {"alltoallv_dynamic", "dispatch", "combine"};
+    const enum compound_kind kind = compound_kind_of(signature);
+    if (kind < COMPOUND_DYNAMIC)
+        text_append(text, capacity, "%s%s", collective_traits[collective_of(signature)].name,
+                    endings[kind]);
+    else
+        text_append(text, capacity, "%s", exchanges[(kind - COMPOUND_DYNAMIC) % LENGTH(exchanges)]);
+}
+
 static void name_arguments(struct chorale_signature signature, char *text, size_t capacity)
 {
     const struct collective_traits *traits = &collective_traits[collective_of(signature)];
-    if (!traits->extent_arrays)
+    const enum compound_kind kind = compound_kind_of(signature);
+    const uint32_t detail = signature_field(signature, TAG_DETAIL_SHIFT, TAG_FUNCTION_SHIFT);
+    if (!traits->extent_arrays && kind < COMPOUND_DYNAMIC)
         text_append(text, capacity, "count %" PRIu64 ", ", signature.count);
-    else if (signature.count != COUNT_VARIABLE)
+    else if (traits->extent_arrays && signature.count != COUNT_VARIABLE)
         text_append(text, capacity, "a part of %" PRIu64 " bytes, ", signature.count);
     text_append(text, capacity, "%s",
                 or_unknown(chorale_type_name(
@@ -44,6 +65,10 @@ static void name_arguments(struct chorale_signature signature, char *text, size_
                     or_unknown(op_name(signature_field(signature, 0, TAG_TYPE_SHIFT))));
     if (traits->root != HAS_NO_ROOT)
         text_append(text, capacity, ", root %u", root_of(signature));
+    else if (kind >= COMPOUND_DISPATCH)
+        text_append(text, capacity, ", %u experts", detail);
+    else if (detail)
+        text_append(text, capacity, ", accumulating");
 }
 
 static struct call_name name_wait(struct chorale_signature signature)
@@ -79,7 +104,8 @@ static struct call_name name_call(struct chorale_signature signature)
     if (collective == REFUSED_CALL) {
         text_append(name.text, sizeof name.text, "a collective that was refused");
     } else {
-        text_append(name.text, sizeof name.text, "%s(", collective_traits[collective].name);
+        name_function(signature, name.text, sizeof name.text);
+        text_append(name.text, sizeof name.text, "(");
         if (collective != BARRIER)
             name_arguments(signature, name.text, sizeof name.text);
         text_append(name.text, sizeof name.text, ")");
@@ -113,6 +139,26 @@ void diagnose_mismatch(struct job *job, uint32_t peer, struct chorale_signature 
                     is_shifted        ? "; a refused call uses up its number too"
                     : elements_differ ? "; the functions take elements of different sizes"
                                       : "");
+}
+
+void diagnose_bad_data(struct job *job, struct chorale_signature call, struct bad_data bad)
+{
+    char cause[160] = "";
+    if (bad.kind == BAD_EXPERT)
+        text_append(cause, sizeof cause, "token %" PRIu64 " has expert %d, which does not exist",
+                    bad.token, (int)bad.value);
+    else if (bad.kind == BAD_OWN_ROWS)
+        text_append(cause, sizeof cause,
+                    "it has %" PRIu64 " results for its own tokens, which expect %" PRIu64
+                    "; the routing is not that of a dispatch",
+                    bad.value, bad.limit);
+    else
+        text_append(cause, sizeof cause,
+                    "the rows that it %s come to %" PRIu64 "%s, and its capacity is %" PRIu64,
+                    bad.kind == TOO_MANY_SENT ? "sends" : "receives", bad.value,
+                    bad.value >= UINT32_MAX ? " or more" : "", bad.limit);
+    fault_raise(&job->fault, CHORALE_ERR_MISMATCH, "%s called %s, but %s",
+                job_name(job, job->rank).text, name_call(call).text, cause);
 }
 
 /* Calls of very different sizes may wait in different places, and never see each other's data. */

@@ -21,6 +21,9 @@ void diagnose_list_calls(const struct job *job, const char *indent, char *text, 
 void diagnose_mismatch(struct job *job, uint32_t peer, struct chorale_signature mine,
                        struct chorale_signature theirs);
 
+/* Fails the job: a compound call cannot use the counts or experts that it has read. */
+void diagnose_bad_data(struct job *job, struct chorale_signature call, struct bad_data bad);
+
 /* For as long as an executor waits for peers. It warns of a late rank, and fails the job past its
  * timeout or if a peer waits in a different call of the same number. *warned_ns starts at 0 and
  * keeps one wait from being reported over and over. */

@@ -28,7 +28,8 @@ static uint32_t find_key(struct exec_context *ctx, const void *buffer, uint64_t 
 bool exec_find_keys(struct exec_context *ctx, const struct call *call, const struct plan *plan,
                     bool is_captured, struct direct_keys *keys)
 {
-    if (!exec_may_go_direct(ctx, plan) || plan->message_bytes < ctx->job.settings.direct_bytes)
+    if (call->is_transformed || !exec_may_go_direct(ctx, plan) ||
+        plan->message_bytes < ctx->job.settings.direct_bytes)
         return false;
     bool reads = plan->scatters_input, writes = plan->gathers_output;
     if (!ctx->layout.on_gpu && direct_only_routes(plan)) /* peers read it from the input */

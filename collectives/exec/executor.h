@@ -115,6 +115,9 @@ struct executor_ops {
     /* Whether a batch has to finish before the call that submitted it returns. */
     bool blocks;
 
+    /* Whether it fixes the size of every move when a call is made, and so runs no transform. */
+    bool needs_sizes;
+
     /* *state may be set, and must then be closed, even on failure. */
     chorale_status (*open)(struct exec_context *, void **state);
 

@@ -81,8 +81,8 @@ static bool plan_alone(const struct exec_context *ctx, const struct call *call,
 
 static bool is_plain(const struct call *call)
 {
-    return !call->is_refused && !call->extents && !call->bounce && !call->multicast &&
-           call->op != OP_PREMUL_SUM;
+    return !call->is_refused && !call->extents && !call->bounce && !call->compound &&
+           !call->multicast && call->op != OP_PREMUL_SUM;
 }
 
 /* Takes the first calls that could be fused if there were room. */

@@ -11,7 +11,8 @@
 enum {
     TAG_TYPE_SHIFT = 4,
     TAG_COLLECTIVE_SHIFT = 9,
-    TAG_ROOT_SHIFT = 14,
+    TAG_ROOT_SHIFT = 14,     /* or the kind of a compound call */
+    TAG_DETAIL_SHIFT = 17,   /* of a compound call: its experts, or whether it adds */
     TAG_FUNCTION_SHIFT = 34, /* a hash of the size of a function's elements */
     TAG_NUMBERED_SHIFT = 39,
     TAG_SEQUENCE_SHIFT = 40
@@ -92,10 +93,22 @@ static inline struct chorale_signature signature_of_wait(enum wait wait, uint64_
     return (struct chorale_signature){detail, (uint64_t)wait << TAG_COLLECTIVE_SHIFT};
 }
 
+static inline struct chorale_signature signature_of_compound(const struct call *call)
+{
+    const struct compound *compound = call->compound;
+    return (struct chorale_signature){
+        call->extents ? COUNT_VARIABLE : call->count,
+        (uint64_t)(compound->experts + compound->adds) << TAG_DETAIL_SHIFT |
+            compound->kind << TAG_ROOT_SHIFT | call->collective << TAG_COLLECTIVE_SHIFT |
+            compound->type << TAG_TYPE_SHIFT | call->op};
+}
+
 static inline struct chorale_signature signature_of_call(const struct call *call)
 {
     if (call->is_refused)
         return (struct chorale_signature){0, (uint64_t)REFUSED_CALL << TAG_COLLECTIVE_SHIFT};
+    if (call->compound)
+        return signature_of_compound(call);
     return (struct chorale_signature){call->extents ? COUNT_VARIABLE : call->count,
                                       (uint64_t)(call->function_bytes % 31) << TAG_FUNCTION_SHIFT |
                                           (uint64_t)call->root << TAG_ROOT_SHIFT |

@@ -105,6 +105,16 @@ __device__ __forceinline__ void with_common_format(uint32_t type, Body body)
         body(narrow_format<uint16_t, f16_widen, f16_narrow>());
 }
 
+/* with_format() for only the types that accumulate in float32. */
+template <typename Body>
+__device__ __forceinline__ void with_widening_format(uint32_t type, Body body)
+{
+    with_format(type, [&](auto format) {
+        if constexpr (std::is_same_v<typename decltype(format)::wide, float>)
+            body(format);
+    });
+}
+
 template <typename Format>
 constexpr bool takes_bitwise_ops = std::is_same_v<Format, integer_format<uint32_t>> ||
                                    std::is_same_v<Format, integer_format<uint8_t>>;

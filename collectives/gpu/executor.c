@@ -7,6 +7,7 @@
 #include "collectives/gpu/activity.h"
 #include "collectives/gpu/bounce.h"
 #include "collectives/gpu/one_sided.h"
+#include "collectives/gpu/stages.h"
 #include "collectives/gpu/stored.h"
 #include "lib/device/deferred_free.h"
 #include "transports/registration/registry.h"
@@ -64,15 +65,32 @@ void gpu_executor_close(struct gpu_executor *executor)
                          executor->watchdog.status);
 }
 
+static chorale_status enqueue_stages(struct gpu_executor *executor, const struct call *whole,
+                                     const struct enqueue_ops *ops)
+{
+    const enum stage *stage;
+    chorale_status status = gpu_stages_begin(&executor->launcher, whole, ops->transformed, &stage);
+    for (; status == CHORALE_OK && *stage != STAGE_END; stage++) {
+        const struct call call = stage_call(whole, *stage);
+        status = *stage < LOCAL_STAGES ? gpu_stages_launch(&executor->launcher, whole, *stage)
+                 : call.is_transformed ? ops->transformed(executor, &call)
+                                       : ops->call(executor, &call);
+    }
+    return status;
+}
+
 static chorale_status enqueue_call(struct gpu_executor *executor, struct call *call,
                                    const struct enqueue_ops *ops)
 {
-    if (!call->bounce || call->is_refused)
+    if (call->is_refused)
         return ops->call(executor, call);
-    chorale_status status = gpu_bounce_start_call(&executor->launcher, call);
+    chorale_status status =
+        call->bounce ? gpu_bounce_start_call(&executor->launcher, call) : CHORALE_OK;
     if (status == CHORALE_OK)
-        status = ops->call(executor, call);
-    return status == CHORALE_OK ? gpu_bounce_finish(&executor->launcher, call->bounce) : status;
+        status = call->compound ? enqueue_stages(executor, call, ops) : ops->call(executor, call);
+    return status == CHORALE_OK && call->bounce
+               ? gpu_bounce_finish(&executor->launcher, call->bounce)
+               : status;
 }
 
 static chorale_status enqueue_transfers(struct gpu_executor *executor, const struct batch *batch,

@@ -32,6 +32,8 @@ struct enqueue_ops {
     chorale_status (*transfers)(struct gpu_executor *, const struct batch *);
     /* May be NULL. The fusion is of the first calls. */
     chorale_status (*fused)(struct gpu_executor *, const struct call *, const struct fusion *);
+    /* May be NULL. Any extents of the call are in GPU memory. */
+    chorale_status (*transformed)(struct gpu_executor *, const struct call *);
     bool suits_conditional_nodes; /* whose graphs may hold only kernels and copies */
 };
 

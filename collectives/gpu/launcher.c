@@ -9,6 +9,7 @@
 
 EMBED(FATBIN_FOLDER, stored);
 EMBED(FATBIN_FOLDER, one_sided);
+EMBED(FATBIN_FOLDER, stages);
 
 struct scratch {
     void *memory;
@@ -63,11 +64,38 @@ static chorale_status allocate_state(struct launcher *launcher)
     return status == CHORALE_OK ? start_workers(launcher) : status;
 }
 
+static chorale_status find_kernels(struct launcher *launcher)
+{
+    const struct {
+        const void *fatbin;
+        const char *name;
+        CUfunction *kernel;
+    } kernels[] = {{stored_fatbin, "chorale_store_words", &launcher->stored[STORE_WORDS]},
+                   {stored_fatbin, "chorale_run_transfers", &launcher->stored[RUN_TRANSFERS]},
+                   {stored_fatbin, "chorale_add_refusals", &launcher->stored[ADD_REFUSALS]},
+                   {one_sided_fatbin, "chorale_puts", &launcher->puts},
+                   {one_sided_fatbin, "chorale_signal_waits", &launcher->signal_waits},
+                   {stages_fatbin, "chorale_widen", &launcher->stages[STAGE_WIDEN]},
+                   {stages_fatbin, "chorale_add", &launcher->stages[STAGE_ADD]},
+                   {stages_fatbin, "chorale_normalise", &launcher->stages[STAGE_NORMALISE]},
+                   {stages_fatbin, "chorale_route_tokens", &launcher->stages[STAGE_ROUTE_TOKENS]},
+                   {stages_fatbin, "chorale_place_rows", &launcher->stages[STAGE_PLACE_ROWS]},
+                   {stages_fatbin, "chorale_route_results", &launcher->stages[STAGE_ROUTE_RESULTS]},
+                   {stages_fatbin, "chorale_weigh", &launcher->stages[STAGE_WEIGH]}};
+    for (size_t i = 0; i < LENGTH(kernels); i++) {
+        chorale_status status = module_find_kernel(&launcher->ctx->device, kernels[i].fatbin,
+                                                   kernels[i].name, kernels[i].kernel);
+        if (status != CHORALE_OK)
+            return status;
+    }
+    return driver_check(driver.cuFuncGetAttribute(&launcher->ptx_version,
+                                                  CU_FUNC_ATTRIBUTE_PTX_VERSION, launcher->puts),
+                        "loading the kernels");
+}
+
 chorale_status launcher_open(struct exec_context *ctx, struct kernel_status *kernel_status,
                              struct launcher *launcher)
 {
-    static const char *const names[STORED_KERNELS] = {
-        "chorale_store_words", "chorale_run_transfers", "chorale_add_refusals"};
     launcher->ctx = ctx;
     launcher->state.status = kernel_status;
     kernel_status->worker_count = ctx->layout.workers;
@@ -78,15 +106,7 @@ chorale_status launcher_open(struct exec_context *ctx, struct kernel_status *ker
     launcher->graphs_start_early = version >= 12030;
     launcher->has_sync_domains =
         gpu_attribute(&ctx->device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) >= 9;
-    chorale_status status = CHORALE_OK;
-    for (size_t i = 0; i < STORED_KERNELS && status == CHORALE_OK; i++)
-        status = module_find_kernel(&ctx->device, stored_fatbin, names[i], &launcher->stored[i]);
-    if (status == CHORALE_OK)
-        status =
-            module_find_kernel(&ctx->device, one_sided_fatbin, "chorale_puts", &launcher->puts);
-    if (status == CHORALE_OK)
-        status = module_find_kernel(&ctx->device, one_sided_fatbin, "chorale_signal_waits",
-                                    &launcher->signal_waits);
+    chorale_status status = find_kernels(launcher);
     if (status == CHORALE_OK)
         status = allocate_state(launcher);
     return status == CHORALE_OK ? launcher_upload_links(launcher) : status;
@@ -117,7 +137,9 @@ chorale_status launcher_launch(const struct launcher *launcher, CUfunction kerne
                                        .value.memSyncDomain = CU_LAUNCH_MEM_SYNC_DOMAIN_REMOTE},
                                       {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
                                        .value.programmaticStreamSerializationAllowed = 1}};
-    starts_early &= !launcher->graph || launcher->graphs_start_early;
+    /* Only kernels built for compute capability 9.0 or later wait for their predecessor. */
+    starts_early &=
+        launcher->ptx_version >= 90 && (!launcher->graph || launcher->graphs_start_early);
     unsigned count = launcher->has_sync_domains ? 1 + starts_early : 0;
     CUlaunchConfig config = {blocks, 1, 1, threads, 1, 1, 0, launcher->stream, attributes, count};
     return driver_check(driver.cuLaunchKernelEx(&config, kernel, arguments, NULL),

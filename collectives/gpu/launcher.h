@@ -6,13 +6,14 @@
 #include <sys/queue.h>
 
 #include "collectives/exec/executor.h"
+#include "collectives/exec/stages.h"
 #include "collectives/gpu/transfer_args.h"
 #include "lib/device/driver.h"
 
 enum stored_kernel { STORE_WORDS, RUN_TRANSFERS, ADD_REFUSALS, STORED_KERNELS };
 
 /* One call may need memory of each. The last is in host memory. */
-enum scratch_use { SCRATCH_LIST, SCRATCH_BOUNCE, SCRATCH_PINNED, SCRATCH_USES };
+enum scratch_use { SCRATCH_LIST, SCRATCH_BOUNCE, SCRATCH_STAGES, SCRATCH_PINNED, SCRATCH_USES };
 
 /* Starts zeroed. */
 struct launcher {
@@ -21,7 +22,8 @@ struct launcher {
     CUgraph graph;           /* into which those go, or NULL */
     bool graphs_start_early; /* the driver can capture a programmatic dependent launch */
     bool has_sync_domains;   /* as does every GPU that has such launches */
-    CUfunction stored[STORED_KERNELS], puts, signal_waits;
+    CUfunction stored[STORED_KERNELS], stages[LOCAL_STAGES], puts, signal_waits;
+    int ptx_version; /* of the kernels' build */
     struct kernel_state state;
     struct chorale_device_sink sink;
     struct chorale_link *links; /* the link table, in GPU memory */

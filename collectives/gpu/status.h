@@ -26,6 +26,9 @@ struct kernel_status {
     uint64_t mismatched_peer;
     struct chorale_signature mine, theirs;
 
+    uint64_t has_bad_data; /* releases `mine`, and the next */
+    struct bad_data bad_data;
+
     /* Logs rooted calls that go through lanes or run ahead, refused calls, and calls that have
      * stalled. In any other call, the ranks have compared their signatures. */
     struct call_log call_log;

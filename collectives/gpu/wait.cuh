@@ -35,9 +35,10 @@ __device__ __forceinline__ void pause_briefly()
     __nanosleep(20);
 }
 
-__device__ __forceinline__ worker_state read_worker_state(const kernel_state &state)
+__device__ __forceinline__ worker_state read_worker_state(const kernel_state &state,
+                                                          uint32_t block = blockIdx.x)
 {
-    ulonglong2 raw = ptx::load_relaxed(reinterpret_cast<ulonglong2 *>(&state.workers[blockIdx.x]));
+    ulonglong2 raw = ptx::load_relaxed(reinterpret_cast<ulonglong2 *>(&state.workers[block]));
     worker_state worker;
     memcpy(&worker, &raw, sizeof worker);
     return worker;

@@ -56,6 +56,8 @@ void watchdog_check_mismatch(const struct watchdog *watchdog)
     if (chorale_semaphore_read(&status->has_mismatch))
         diagnose_mismatch(watchdog->job, (uint32_t)status->mismatched_peer, status->mine,
                           status->theirs);
+    if (chorale_semaphore_read(&status->has_bad_data))
+        diagnose_bad_data(watchdog->job, status->mine, status->bad_data);
 }
 
 /* Takes the stalls since the last tick, and returns the longest in milliseconds. A wait of under

@@ -160,6 +160,13 @@ ARITH_INLINE uint8_t e5m2_narrow(float value)
 #endif
 }
 
+/* The factor of RMSNorm, from a row's sum of squares. The library links no libm, and compiles this
+ * to one instruction. */
+ARITH_INLINE float rms_scale(float squares, uint32_t width, float epsilon)
+{
+    return 1 / sqrtf(squares / (float)width + epsilon);
+}
+
 /* PTX min and max follow the rules above. The host's fmin and fmax leave the order of the zeros
  * open, and let a signalling NaN win. */
 #ifdef __CUDA_ARCH__

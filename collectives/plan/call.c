@@ -24,7 +24,8 @@ const struct collective_traits collective_traits[SEND_RECV] = {
 
 void call_release(const struct call *call)
 {
-    if (call->extents || call->bounce) {
+    if (call->extents || call->bounce || call->compound) {
+        free(call->compound);
         free(call->extents);
         free(call->bounce);
     }

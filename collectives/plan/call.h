@@ -4,6 +4,7 @@
 
 #include <chorale.h>
 
+#include "collectives/plan/compound.h"
 #include "collectives/plan/rank_table.h"
 
 enum collective {
@@ -89,6 +90,9 @@ struct call {
     chorale_stream stream;
     struct extent *extents; /* variable-count only */
     struct bounce *bounce;  /* NULL unless a buffer cannot be used as it is */
+    /* NULL unless the call is compound, or a stage of one. In the first case the other fields are
+     * those of a plain collective among its stages, without the buffers. */
+    struct compound *compound;
     union {
         struct scale scale;
         struct op_function function; /* if `function_bytes` is not 0 */
@@ -98,9 +102,10 @@ struct call {
     uint8_t form;            /* enum plan_form. The cost model sets this and the next two */
     bool as_packets;         /* if it fits them */
     uint8_t multicast;       /* enum multicast_use */
+    bool is_transformed;     /* see transform.h */
 };
 
-/* Frees the extents and the bounce, which are from malloc. */
+/* Frees the extents, the bounce and the compound, which are from malloc. */
 void call_release(const struct call *call);
 
 /* This rank's factor, which is zeros unless the call is a pre-multiplied sum. */

@@ -5,7 +5,7 @@ HARNESS := $(BUILD)/obj/test/harness/harness.a
 HARNESS_SOURCES := $(filter-out %/self_test.c $(if $(NVCC),,test/harness/gpu_%),$(wildcard test/harness/*.c))
 $(call objects,test/harness/mpi_driver.c test/harness/self_test.c): COMPILER = $(MPICC)
 
-$(HARNESS): $(call objects,$(HARNESS_SOURCES) $(REFERENCE) test/support/process.c)
+$(HARNESS): $(call objects,$(HARNESS_SOURCES) $(REFERENCE) test/support/process.c test/support/ml_calls.c)
 	$(call brief,AR)rm -f $@ && $(AR) rcs $@ $^
 
 $(BUILD)/test/harness: $(call objects,test/harness/self_test.c) $(HARNESS) \

@@ -37,7 +37,8 @@ def joined(parts):
 
 @case
 def constants_and_prototypes_agree_with_the_headers(comm):
-    text = (HEADERS / "chorale.h").read_text() + (HEADERS / "chorale/front.h").read_text()
+    headers = "chorale.h", "chorale_ml.h", "chorale/front.h"
+    text = "".join((HEADERS / header).read_text() for header in headers)
     for enum, name in (Type, "type"), (Op, "op"):
         body = re.search(rf"typedef enum chorale_{name} {{(.*?)}}", text, re.DOTALL)[1]
         declared = {key: int(value) for key, value in re.findall(r"CHORALE_(\w+) = (\d+)\b", body)}

@@ -24,7 +24,8 @@ extern const struct rank_case collective_cases[], transfer_cases[], sequence_cas
     gpu_memory_cases[], gpu_reuse_cases[], gpu_thread_cases[], cpu_registration_cases[],
     cpu_mismatch_cases[], network_cases[], gpu_sum_cases[], message_cases[], address_cases[],
     channel_cases[], channel_fault_cases[], gpu_channel_cases[], function_cases[], strided_cases[],
-    driving_cases[], gpu_bounce_cases[], window_cases[], suspend_cases[], cpu_arithmetic_cases[];
+    driving_cases[], gpu_bounce_cases[], window_cases[], suspend_cases[], cpu_arithmetic_cases[],
+    ml_cases[], gpu_ml_cases[];
 
 /* The value of --seed, which is the same on all ranks. */
 extern uint64_t run_seed;

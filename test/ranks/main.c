@@ -31,7 +31,7 @@ static const char usage[] =
         stall_cases, setting_cases, arithmetic_cases, argument_cases, creation_cases, \
         thread_cases, split_cases, memory_cases, registration_cases, huge_cases, network_cases, \
         message_cases, address_cases, strided_cases, channel_cases, channel_fault_cases, \
-        window_cases, suspend_cases
+        window_cases, suspend_cases, ml_cases
 
 static const struct platform {
     const char *name;
@@ -49,7 +49,7 @@ static const struct platform {
      &gpu_device,
      gpu_layouts,
      {COMMON_CASES, stream_cases, graph_cases, gpu_thread_cases, gpu_memory_cases, gpu_reuse_cases,
-      gpu_sum_cases, gpu_channel_cases, gpu_bounce_cases}},
+      gpu_sum_cases, gpu_channel_cases, gpu_bounce_cases, gpu_ml_cases}},
 #else
     {"gpu", NULL, gpu_layouts, {COMMON_CASES}},
 #endif

@@ -24,7 +24,7 @@ struct move {
 };
 
 /* All of a step's moves in one slice. */
-struct stage {
+struct ce_stage {
     const struct step *step;
     struct slots from, to;
     uint32_t move_count;
@@ -49,7 +49,7 @@ static uint32_t find_peers(const struct lowering *lowering, const struct side *s
 }
 
 static void fill_stage(const struct lowering *lowering, const struct step *step, uint64_t offset,
-                       struct stage *stage)
+                       struct ce_stage *stage)
 {
     const struct plan_iter *iter = &lowering->iter;
     uint8_t slot = offset / iter->tiling->slice_bytes % CE_DEPTH;
@@ -75,7 +75,7 @@ static void fill_stage(const struct lowering *lowering, const struct step *step,
     }
 }
 
-static void add_signature_ops(struct lowering *lowering, const struct stage *stage, bool sends)
+static void add_signature_ops(struct lowering *lowering, const struct ce_stage *stage, bool sends)
 {
     for (const struct move *move = stage->moves; move < stage->moves + stage->move_count; move++)
         for (uint32_t peers = sends ? move->to_peers : move->from_peers; peers; peers &= peers - 1)
@@ -84,7 +84,7 @@ static void add_signature_ops(struct lowering *lowering, const struct stage *sta
                                      &lowering->signatures);
 }
 
-static void reduce_move(struct lowering *lowering, const struct stage *stage,
+static void reduce_move(struct lowering *lowering, const struct ce_stage *stage,
                         const struct move *move)
 {
     const struct operands *operands = &lowering->signatures.operands;
@@ -106,7 +106,7 @@ static void reduce_move(struct lowering *lowering, const struct stage *stage,
     stream_ops_reduce(&lowering->ops, &args);
 }
 
-static void copy_move(struct stream_ops *ops, const struct stage *stage, const struct move *move)
+static void copy_move(struct stream_ops *ops, const struct ce_stage *stage, const struct move *move)
 {
     const char *source =
         move->from_peers
@@ -119,7 +119,7 @@ static void copy_move(struct stream_ops *ops, const struct stage *stage, const s
         stream_ops_copy(ops, source, move->bytes, move->output);
 }
 
-static void run_stage(struct lowering *lowering, const struct stage *stage, bool is_first_slice)
+static void run_stage(struct lowering *lowering, const struct ce_stage *stage, bool is_first_slice)
 {
     struct stream_ops *ops = &lowering->ops;
     stream_ops_acquire(ops, stage->from);
@@ -140,7 +140,7 @@ static void run_stage(struct lowering *lowering, const struct stage *stage, bool
 }
 
 /* Copies from the input straight to the output. It comes after the slice's signature checks. */
-static void copy_local(struct stream_ops *ops, const struct stage *stage)
+static void copy_local(struct stream_ops *ops, const struct ce_stage *stage)
 {
     for (const struct move *move = stage->moves; move < stage->moves + stage->move_count; move++)
         if (move->writes_output && !move->from_peers && !stage->step->reduces)
@@ -175,7 +175,7 @@ chorale_status ce_enqueue_call(struct gpu_executor *base, const struct call *cal
     struct lowering lowering = {
         .call = call, .iter = {&plan, &tiling, call->extents, ctx->planner.rank_table.part_ranks}};
     struct stream_ops *ops = &lowering.ops;
-    struct stage stage;
+    struct ce_stage stage;
     stream_ops_begin(ce, ops);
     stream_ops_init_signatures(ops, operands_of(call, ctx->job.size), &lowering.signatures);
 

@@ -86,7 +86,8 @@ static void ce_close(void *state)
     free(ce);
 }
 
-const struct executor_ops stream_executor = {.open = ce_open,
+const struct executor_ops stream_executor = {.needs_sizes = true,
+                                             .open = ce_open,
                                              .submit = ce_submit,
                                              .poll = gpu_executor_poll,
                                              .count_zero_copies = ce_count_zero_copies,

@@ -11,6 +11,7 @@
 #include "collectives/gpu/status.h"
 #include "collectives/gpu/transfer_args.h"
 #include "collectives/plan/single_hop.h"
+#include "collectives/plan/transform.h"
 
 #define WARP_THREADS 32
 #define PIPELINE_THREADS 640
@@ -87,6 +88,7 @@ struct pipeline_args {
      * class, then by the rank that owns their parts, then by worker. */
     char *own_slots, *all_slots;
     uint32_t multicast_workers;
+    struct transform transform; /* only for transforming_pipeline.cu */
     struct plan plan;
     const struct extent *stored_extents; /* in GPU memory, or NULL if they fit the next field */
     struct extent extents[FEW_EXTENTS];

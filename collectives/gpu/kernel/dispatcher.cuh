@@ -8,6 +8,12 @@
 namespace
 {
 
+__device__ __forceinline__ uint32_t shift_of(const pipeline_args &args, const step &step,
+                                             bool sends)
+{
+    return has_transform ? transform_shift(&args.transform, &step, sends) : 0;
+}
+
 /* A source or sink of a step, which one thread handles. Its lane stays open while successive moves
  * use it. Without `HasShared`, the code for shared lanes is left out. */
 template <bool Sends, bool HasShared>
@@ -93,6 +99,8 @@ struct thread_end {
         open.lane.sends = Sends;
         if (kind == END_LANE && is_shared()) {
             slice_span span = tile_span(&iter, &tile, at);
+            span = {span.start >> shift_of(args, step, Sends),
+                    span.bytes >> shift_of(args, step, Sends)};
             end.address = shared_lane_slice(&open, span);
             end.shared_lane = open.state;
             end.notice = shared_lane_advance(
@@ -128,7 +136,7 @@ class dispatcher
         bool leads = step_index == 0 && iter.plan->steps[iter.plan->step_count - 1].follows;
         uint32_t items_done = 0;
         thread_move own_move(iter, own_step, {});
-        for (cursor cursor = {}; !cursor_is_done(cursor, &call.tiling);) {
+        for (cursor cursor = {}; !cursor_is_done(cursor, iter.tiling);) {
             /* Most steps have one move to a slice, and this warp's pace is the pipeline's. */
             if (cursor.item != own_move.item)
                 own_move = thread_move(iter, own_step, cursor);
@@ -153,21 +161,23 @@ class dispatcher
                 return;
             const ::cursor at = {cursor.offset,
                                  cursor.item + (own_move.items > 1 ? thread_in_warp() : 0)};
+            const uint32_t bytes = slice.bytes >> shift_of(args, own_step, true);
             resolved_end from[end_turns], to[end_turns];
 #pragma unroll
             for (int i = 0; i < end_turns; i++) {
-                from[i] = sources[i].advance(args, iter, own_step, tile, at,
-                                             input(warp_index(i)) + tile.input + cursor.offset,
-                                             slice.bytes);
-                to[i] = sinks[i].advance(args, iter, own_step, tile, at,
-                                         output(warp_index(i)) + tile.output + cursor.offset,
-                                         slice.bytes);
+                from[i] =
+                    sources[i].advance(args, iter, own_step, tile, at,
+                                       input(warp_index(i)) + ((tile.input + cursor.offset) >>
+                                                               shift_of(args, own_step, false)),
+                                       bytes);
+                to[i] =
+                    sinks[i].advance(args, iter, own_step, tile, at,
+                                     output(warp_index(i)) + tile.output + cursor.offset, bytes);
             }
-            ticket ticket =
-                enqueue<HasShared>(queue, call.operands, own_step, from, to, slice.bytes);
+            ticket ticket = enqueue<HasShared>(queue, call.operands, own_step, from, to, bytes);
             if (leads)
                 queue.publish_lead(items_done, ticket);
-            cursor_advance(&cursor, &own_step, &call.tiling, own_move.items);
+            cursor_advance(&cursor, &own_step, iter.tiling, own_move.items);
         }
     }
 

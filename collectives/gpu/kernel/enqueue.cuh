@@ -123,6 +123,8 @@ __device__ __forceinline__ ticket enqueue(move_queue &queue, const operands &ope
         move.to_all = to_all;
         move.bits = bits % chorale::vector_bytes;
         move.shape = shape;
+        if (has_transform)
+            move.widens = step.scales;
     }
     queue.publish(ticket, units);
     return ticket;

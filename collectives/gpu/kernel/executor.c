@@ -15,7 +15,7 @@ static chorale_status build(struct exec_context *ctx, struct kernel_executor *ex
         status =
             kernel_table_load(&ctx->device, ctx->job.topology.domains.largest, &executor->kernels);
     if (status == CHORALE_OK)
-        status = multicast_start(ctx, &executor->kernels);
+        status = multicast_start(ctx, executor->base.launcher.ptx_version, &executor->kernels);
     if (status == CHORALE_OK && ctx->links.net)
         status = net_open_fifo(ctx->links.net, ctx->layout.first_count, &base->launcher.sink);
     if (status == CHORALE_OK)
@@ -37,7 +37,7 @@ static chorale_status kernel_open(struct exec_context *ctx, void **state)
 static chorale_status kernel_submit(void *state, struct batch *batch)
 {
     static const struct enqueue_ops ops = {launch_call, launch_transfers, launch_fused,
-                                           .suits_conditional_nodes = true};
+                                           launch_transformed, .suits_conditional_nodes = true};
     return gpu_executor_submit(state, batch, &ops);
 }
 

@@ -1,5 +1,6 @@
 #include "collectives/gpu/kernel/launch.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "collectives/gpu/kernel/lower.h"
@@ -8,10 +9,7 @@
 static chorale_status launch(const struct kernel_executor *executor, CUfunction kernel,
                              uint32_t blocks, uint32_t threads, void **arguments)
 {
-    /* Only kernels built for compute capability 9.0 or later wait for their predecessor. */
-    bool starts_early = executor->kernels.ptx_version >= 90;
-    return launcher_launch(&executor->base.launcher, kernel, starts_early, blocks, threads,
-                           arguments);
+    return launcher_launch(&executor->base.launcher, kernel, true, blocks, threads, arguments);
 }
 
 static struct packet_job packet_job_of(const struct launcher *launcher)
@@ -130,6 +128,28 @@ static struct call_args call_args_of(struct launcher *launcher, const struct cal
     return args;
 }
 
+static chorale_status require_links(struct launcher *launcher, const struct plan *plan,
+                                    enum link_kind kind)
+{
+    chorale_status status = link_table_require_plan(&launcher->ctx->link_table, plan, kind);
+    return status == CHORALE_OK ? launcher_upload_links(launcher) : status;
+}
+
+static struct pipeline_args pipeline_args_of(const struct launcher *launcher,
+                                             const struct call_args *call, const struct plan *plan,
+                                             enum link_kind kind)
+{
+    struct exec_context *ctx = launcher->ctx;
+    return (struct pipeline_args){
+        .call = *call,
+        .part_ranks = launcher->part_ranks,
+        .sink = launcher->sink,
+        .shared_lanes = link_table_shared_lanes(&ctx->link_table, launcher->links, kind),
+        .mark = launcher_mark(launcher),
+        .declines = !ctx->links.all_mapped && exec_may_go_direct(ctx, plan),
+        .plan = *plan};
+}
+
 /* Launches the intranode, stepwise or pipeline kernel. The first and the last follow the same
  * protocols, so each rank chooses between them for itself. */
 static chorale_status launch_lanes(struct kernel_executor *executor, const struct call *call,
@@ -139,9 +159,7 @@ static chorale_status launch_lanes(struct kernel_executor *executor, const struc
     struct launcher *launcher = &executor->base.launcher;
     struct exec_context *ctx = launcher->ctx;
     const struct plan *plan = iter->plan;
-    chorale_status status = link_table_require_plan(&ctx->link_table, plan, kind);
-    if (status == CHORALE_OK)
-        status = launcher_upload_links(launcher);
+    chorale_status status = require_links(launcher, plan, kind);
     if (status != CHORALE_OK)
         return status;
     struct intranode_args intranode = {.call = call_args_of(launcher, call, iter)};
@@ -153,15 +171,8 @@ static chorale_status launch_lanes(struct kernel_executor *executor, const struc
                       are_words ? executor->kernels.intranode
                                 : executor->kernels.shifting_intranode,
                       iter->tiling->workers, INTRANODE_THREADS, (void *[]){&intranode, lists});
-    struct pipeline_args args = {
-        .call = intranode.call,
-        .part_ranks = launcher->part_ranks,
-        .sink = launcher->sink,
-        .shared_lanes = link_table_shared_lanes(&ctx->link_table, launcher->links, kind),
-        .mark = launcher_mark(launcher),
-        .continues = continues,
-        .declines = !ctx->links.all_mapped && exec_may_go_direct(ctx, plan),
-        .plan = *plan};
+    struct pipeline_args args = pipeline_args_of(launcher, &intranode.call, plan, kind);
+    args.continues = continues;
     if (call->multicast && !plan->is_flat) {
         args.own_slots = ctx->links.multicast.own + ctx->layout.multicast.slots_offset;
         args.all_slots = ctx->links.multicast.all + ctx->layout.multicast.slots_offset;
@@ -209,6 +220,34 @@ chorale_status launch_call(struct gpu_executor *base, const struct call *call)
         (!flat.reduces || call->multicast == MULTICAST_SUMS))
         return launch_multicast(executor, call, &flat);
     return launch_lanes(executor, call, &iter, kind, has_packets);
+}
+
+/* No plan depends on the sizes of its listed parts, so it is made as if they were empty. */
+chorale_status launch_transformed(struct gpu_executor *base, const struct call *given)
+{
+    struct kernel_executor *executor = (struct kernel_executor *)base;
+    struct launcher *launcher = &base->launcher;
+    const struct exec_context *ctx = launcher->ctx;
+    struct call call = *given;
+    if (given->extents && !(call.extents = calloc(ctx->job.size, sizeof(struct extent[2]))))
+        return fail_memory("a call");
+    struct plan plan;
+    plan_call(&ctx->planner, &call, &plan);
+    free(call.extents);
+    struct tiling tiling;
+    const enum link_kind kind = exec_tile(ctx, &plan, &tiling);
+    chorale_status status = launch_gate_if_due(executor, given, &plan);
+    if (status == CHORALE_OK)
+        status = require_links(launcher, &plan, kind);
+    if (status != CHORALE_OK)
+        return status;
+    const struct call_args common =
+        call_args_of(launcher, given, &(struct plan_iter){&plan, &tiling, .worker = 0});
+    struct pipeline_args args = pipeline_args_of(launcher, &common, &plan, kind);
+    args.stored_extents = given->extents;
+    args.transform = stage_transform(given);
+    return launch(executor, executor->kernels.transforming_pipeline, tiling.workers,
+                  PIPELINE_THREADS, (void *[]){&args});
 }
 
 chorale_status launch_fused(struct gpu_executor *base, const struct call *calls,

@@ -23,9 +23,14 @@
 #define PIPELINE_FAN MAX_FAN
 #endif
 
+#ifndef PIPELINE_TRANSFORMS
+#define PIPELINE_TRANSFORMS false
+#endif
+
 namespace
 {
 
+constexpr bool has_transform = PIPELINE_TRANSFORMS;
 constexpr int end_turns = warp_turns(PIPELINE_FAN);
 constexpr uint32_t queue_length = end_turns == 1 ? 16 : 4;
 constexpr uint32_t queue_lap = 1u << 20; /* more than the units of any move */
@@ -52,6 +57,7 @@ struct move {
     bool is_paired;
     bool from_all, to_all; /* the side is one multicast address */
     move_shape shape;
+    bool widens; /* with a transform: it reduces the ranks' inputs */
 };
 
 struct ticket {

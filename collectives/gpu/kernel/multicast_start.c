@@ -102,7 +102,8 @@ static bool passes_self_test(struct multicast *multicast, CUfunction kernel)
            multicast_vote(multicast, check_results(&test));
 }
 
-chorale_status multicast_start(struct exec_context *ctx, struct kernel_table *kernels)
+chorale_status multicast_start(struct exec_context *ctx, int ptx_version,
+                               struct kernel_table *kernels)
 {
     const struct inbox_layout *layout = &ctx->layout;
     struct multicast *multicast = &ctx->links.multicast;
@@ -112,7 +113,8 @@ chorale_status multicast_start(struct exec_context *ctx, struct kernel_table *ke
     if (multicast_open(multicast, layout->multicast.bytes) &&
         multicast_vote(multicast,
                        gpu_zero(&ctx->device, multicast->own, layout->multicast.slots_offset)) &&
-        multicast_vote(multicast, kernel_table_load_multicast(&ctx->device, kernels)) &&
+        multicast_vote(multicast,
+                       kernel_table_load_multicast(&ctx->device, ptx_version, kernels)) &&
         passes_self_test(multicast, kernels->multicast_self_test))
         log_line(LOG_INFO, "%s: %s reaches all ranks of the node, through %zu bytes of each",
                  ctx->job.fault.label, multicast->transport->name, multicast->bytes);

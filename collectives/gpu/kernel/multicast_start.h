@@ -7,6 +7,7 @@
 
 /* If a multicast transport is named, opens it and checks it on known answers, or has all ranks fall
  * back. It fails only if the ranks cannot exchange their results. The GPU must be current. */
-chorale_status multicast_start(struct exec_context *ctx, struct kernel_table *kernels);
+chorale_status multicast_start(struct exec_context *ctx, int ptx_version,
+                               struct kernel_table *kernels);
 
 #endif

@@ -49,7 +49,11 @@ __device__ __forceinline__ void run_signal_warp(const pipeline_args &args, move_
 __device__ __forceinline__ void run_copy_warp(const pipeline_args &args, move_queue &queue)
 {
     for (uint32_t entry, index; queue.claim(args.plan.step_count, entry, index);) {
-        queued_unit(queue.moves[entry], queue.scales, index).run(args.call.operands);
+        queued_unit unit(queue.moves[entry], queue.scales, index);
+        if constexpr (has_transform)
+            unit.run(args.transform);
+        else
+            unit.run(args.call.operands);
         queue.complete(entry);
     }
 }
@@ -57,7 +61,7 @@ __device__ __forceinline__ void run_copy_warp(const pipeline_args &args, move_qu
 /* Agrees with the peers whether the call goes direct. Only the first warp's result counts. */
 __device__ __forceinline__ bool negotiate(const call_args &call, buffer_addresses *addresses)
 {
-    if (!call.may_go_direct || threadIdx.x >= warp_size)
+    if (has_transform || !call.may_go_direct || threadIdx.x >= warp_size)
         return false;
     worker_state worker = load_worker_state(call.state);
     buffer_addresses theirs[end_turns];
@@ -80,6 +84,21 @@ __device__ __forceinline__ void watch_peers(const pipeline_args &args, move_queu
             return queue.abandon(peer);
 }
 
+/* The host has not seen the extents that an earlier kernel has written. Any bound will do. */
+__device__ __forceinline__ tiling tiling_of_extents(const pipeline_args &args)
+{
+    uint32_t most_units = 0;
+    for (uint32_t i = thread_in_warp(); i < args.plan.extent_count; i += warp_size) {
+        const uint64_t units = (args.stored_extents[i].bytes + UNIT_BYTES - 1) / UNIT_BYTES;
+        most_units = units > most_units ? static_cast<uint32_t>(units) : most_units;
+    }
+    tiling tiling = args.call.tiling;
+    if (args.plan.extent_count)
+        tiling.tile_bytes = variable_tile_bytes(
+            uint64_t{__reduce_max_sync(whole_warp, most_units)} * UNIT_BYTES, tiling.workers);
+    return tiling;
+}
+
 /* `peers` is NULL unless the call goes direct. A step that is then left out has a warp to spare. */
 __device__ __forceinline__ void run_dispatcher(const pipeline_args &args, move_queue &queue,
                                                uint32_t index, uint64_t earlier_calls,
@@ -87,7 +106,9 @@ __device__ __forceinline__ void run_dispatcher(const pipeline_args &args, move_q
 {
     const plan &plan = args.plan;
     const extent *extents = args.stored_extents ? args.stored_extents : args.extents;
-    const plan_iter iter = {&plan, &args.call.tiling, extents, args.part_ranks, blockIdx.x};
+    const tiling fitted = has_transform ? tiling_of_extents(args) : tiling();
+    const plan_iter iter = {&plan, has_transform ? &fitted : &args.call.tiling, extents,
+                            args.part_ranks, blockIdx.x};
     uint32_t last = plan.step_count - 1;
     bool is_left_out =
         peers && ((index == 0 && plan.scatters_input) || (index == last && plan.gathers_output));

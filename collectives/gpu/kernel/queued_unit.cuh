@@ -5,6 +5,7 @@
 #include "collectives/gpu/elementwise.cuh"
 #include "collectives/gpu/kernel/copy_warp.cuh"
 #include "collectives/gpu/kernel/move_queue.cuh"
+#include "collectives/gpu/kernel/transformed_unit.cuh"
 
 namespace
 {
@@ -14,7 +15,7 @@ constexpr int few_sources = 2, many_sources = 4;
 __device__ __forceinline__ move_shape shape_of(const step &step, const operands &operands)
 {
     /* Bytes take four times the registers once they are widened. */
-    bool few = step.from.count <= few_sources && operands.element_bytes > 1;
+    bool few = has_transform || (step.from.count <= few_sources && operands.element_bytes > 1);
     return !step.reduces ? move_shape::copy
            : few         ? move_shape::reduce_few
                          : move_shape::reduce_many;
@@ -55,11 +56,15 @@ class queued_unit
 
     __device__ __forceinline__ chorale::place source(uint32_t i) const
     {
-        return move_end(whole.from, i);
+        return move_end(whole.from, i, start >> source_shift);
     }
     __device__ __forceinline__ chorale::place sink(uint32_t i) const
     {
-        return move_end(whole.to, i);
+        return move_end(whole.to, i, start);
+    }
+    __device__ __forceinline__ bool sink_is_buffer(uint32_t i) const
+    {
+        return whole.to.is_buffer[item + i];
     }
     __device__ __forceinline__ const uint64_t &scale(uint32_t i) const { return scales[i]; }
     __device__ __forceinline__ bool is_to_all() const { return whole.to_all; }
@@ -81,14 +86,33 @@ class queued_unit
             reduce<many_sources>(operands.vector_type);
     }
 
+    __device__ __forceinline__ void run(const transform &transform)
+    {
+        const bool copies = whole.shape == move_shape::copy;
+        bool adds = false;
+        for (uint32_t i = 0; transform.adds && i < sinks; i++)
+            adds |= sink_is_buffer(i);
+        if (reinterpret_cast<uintptr_t>(source(0).address) >= GATHERED_INPUT) {
+            gather_unit(*this, transform);
+        } else if (copies && !adds) {
+            copy_unit(*this);
+        } else {
+            sources = copies ? 1 : sources;
+            source_shift = whole.widens ? transform.input_shift : 0;
+            sum_unit_to_float32(*this, whole.widens ? transform.input_type : CHORALE_FLOAT32, adds);
+        }
+    }
+
   private:
     const move &whole;
     const uint64_t *const scales;
     const uint32_t item, start;
+    uint32_t source_shift = 0;
 
-    __device__ __forceinline__ chorale::place move_end(const move_side &side, uint32_t i) const
+    __device__ __forceinline__ chorale::place move_end(const move_side &side, uint32_t i,
+                                                       uint32_t offset) const
     {
-        return {side.addresses[item + i] + start, ptx::cache_policy(side.is_buffer[item + i])};
+        return {side.addresses[item + i] + offset, ptx::cache_policy(side.is_buffer[item + i])};
     }
 
     __device__ __forceinline__ void sum_in_switch(uint32_t type) const

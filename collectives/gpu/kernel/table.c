@@ -13,6 +13,8 @@ EMBED(FATBIN_FOLDER, gate);
 EMBED(FATBIN_FOLDER, skip);
 EMBED(MULTICAST_FOLDER, pipeline);
 EMBED(FATBIN_FOLDER, wide_pipeline);
+EMBED(FATBIN_FOLDER, transforming_pipeline);
+EMBED(FATBIN_FOLDER, wide_transforming_pipeline);
 EMBED(FATBIN_FOLDER, stepwise);
 EMBED(FATBIN_FOLDER, intranode);
 EMBED(MULTICAST_FOLDER, packets);
@@ -57,6 +59,9 @@ chorale_status kernel_table_load(const struct device *device, uint32_t ranks,
         {transfers_fatbin, "eager_transfers", PACKET_CREWS, &table->small_transfers[SMALL_EAGER]},
         {ranks > MAX_FAN ? wide_pipeline_fatbin : pipeline_fatbin,
          ranks > MAX_FAN ? "wide_pipeline" : "pipeline", 0, &table->pipeline},
+        {ranks > MAX_FAN ? wide_transforming_pipeline_fatbin : transforming_pipeline_fatbin,
+         ranks > MAX_FAN ? "wide_transforming_pipeline" : "transforming_pipeline", 0,
+         &table->transforming_pipeline},
         {fused_fatbin, "fused", 0, &table->fused},
         {fused_fatbin, "common_fused", (uint32_t)min_u64(capacity, CHORALE_PACKET_BATCH),
          &table->common_fused},
@@ -70,20 +75,17 @@ chorale_status kernel_table_load(const struct device *device, uint32_t ranks,
                  kernels[i].name, kernels[i].capacity);
         status = module_find_kernel(device, kernels[i].fatbin, symbol, kernels[i].kernel);
     }
-    if (status != CHORALE_OK)
-        return status;
-    return driver_check(driver.cuFuncGetAttribute(&table->ptx_version,
-                                                  CU_FUNC_ATTRIBUTE_PTX_VERSION, table->pipeline),
-                        "loading the kernels");
+    return status;
 }
 
-chorale_status kernel_table_load_multicast(const struct device *device, struct kernel_table *table)
+chorale_status kernel_table_load_multicast(const struct device *device, int ptx_version,
+                                           struct kernel_table *table)
 {
-    if (table->ptx_version < 90)
+    if (ptx_version < 90)
         return fail(CHORALE_ERR_UNAVAILABLE,
                     "the kernels for its %s were built for compute capability %d, and multicast "
                     "needs 90 or more in CUDA_ARCHS",
-                    device->name, table->ptx_version);
+                    device->name, ptx_version);
     chorale_status status =
         module_find_kernel(device, multicast_fatbin, "chorale_multicast", &table->multicast);
     if (status != CHORALE_OK)

@@ -11,10 +11,9 @@
 struct kernel_table {
     uint32_t capacity; /* in ranks, of the next line */
     CUfunction intranode, shifting_intranode, packets[PACKET_SCOPES];
-    CUfunction pipeline, stepwise, fused, common_fused, gate, skip;
+    CUfunction pipeline, transforming_pipeline, stepwise, fused, common_fused, gate, skip;
     CUfunction small_transfers[SMALL_SCOPES], few_transfers, transfers;
     CUfunction multicast, multicast_self_test;
-    int ptx_version;
 };
 
 /* The GPU must be current. `ranks` is the most that map each other's memory. */
@@ -22,6 +21,7 @@ chorale_status kernel_table_load(const struct device *device, uint32_t ranks,
                                  struct kernel_table *table);
 
 /* Adds the multicast kernels. */
-chorale_status kernel_table_load_multicast(const struct device *device, struct kernel_table *table);
+chorale_status kernel_table_load_multicast(const struct device *device, int ptx_version,
+                                           struct kernel_table *table);
 
 #endif

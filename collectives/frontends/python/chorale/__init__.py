@@ -1,5 +1,6 @@
 """Collective communication for GPU and CPU ranks. docs/python.md is the manual."""
 
+from . import ml
 from ._buffer import Buffer
 from ._communicator import Communicator, create_id
 from ._enums import Op, Type
@@ -38,4 +39,5 @@ __all__ = [
     "UnavailableError",
     "UsageError",
     "create_id",
+    "ml",
 ]

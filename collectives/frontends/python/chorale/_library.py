@@ -4,7 +4,7 @@ import ctypes
 import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from ctypes import POINTER, c_char_p, c_double, c_int, c_size_t, c_void_p
+from ctypes import POINTER, c_char_p, c_double, c_float, c_int, c_size_t, c_void_p
 from typing import Any
 
 from ._errors import BY_STATUS
@@ -35,10 +35,24 @@ class Default(ctypes.Structure):
     _fields_ = (("setting", c_char_p), ("value", c_char_p), ("source", c_char_p))
 
 
+class Routing(ctypes.Structure):
+    _fields_ = (
+        ("experts", c_int),
+        ("top_k", c_int),
+        ("tokens", c_size_t),
+        ("capacity", c_size_t),
+        ("token_experts", c_void_p),
+        ("row_experts", c_void_p),
+        ("row_counts", c_void_p),
+    )
+
+
 _comm = _stream = _data = c_void_p
 _type = _op = _rank = c_int
 _handle_out, _int_out, _sizes = POINTER(c_void_p), POINTER(c_int), POINTER(c_size_t)
 _config = POINTER(Config)
+_routing = POINTER(Routing)
+_listed = (_data, _data, c_size_t)
 _even = (_data, _data, c_size_t, _type)
 
 # The functions that return a chorale_status, without their prefix.
@@ -76,6 +90,12 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "exscan": (*_even, _op, _comm, _stream),
     "alltoall": (*_even, _comm, _stream),
     "alltoallv": (_data, _sizes, _sizes, _data, _sizes, _sizes, _type, _comm, _stream),
+    "allreduce_to_float32": (*_even, _op, c_int, _comm, _stream),
+    "reduce_scatter_to_float32": (*_even, _op, c_int, _comm, _stream),
+    "allreduce_rms_norm": (*[_data] * 4, c_size_t, c_size_t, c_float, _type, _comm, _stream),
+    "alltoallv_dynamic": (*_listed, *_listed, c_size_t, _type, _comm, _stream),
+    "dispatch": (*_even, _routing, _comm, _stream),
+    "combine": (_data, *_even, _routing, _comm, _stream),
     "barrier": (_comm, _stream),
     "send": (_data, c_size_t, _type, _rank, _comm, _stream),
     "recv": (_data, c_size_t, _type, _rank, _comm, _stream),

@@ -1,0 +1,260 @@
+/* The kernels for the stages of a compound call that work on the rank's own data. None waits for a
+ * peer, so they may have any number of blocks. */
+#include <chorale/device/detail/tile.h>
+
+#include "collectives/gpu/accumulator.cuh"
+#include "collectives/gpu/stage_args.h"
+#include "collectives/gpu/wait.cuh"
+#include "collectives/plan/routing.h"
+
+namespace
+{
+
+using group = float[GROUP_ELEMENTS];
+
+/* Waits for the previous kernel. What an aborted one has left is no data. */
+__device__ __forceinline__ bool may_run(const stage_args &args)
+{
+    ptx::await_previous_kernel();
+    return !read_worker_state(args.state, 0).dead;
+}
+
+/* One thread's group of elements in a row of any alignment. Those past the row's end read as 0. */
+template <typename Format>
+class row_group
+{
+  public:
+    __device__ __forceinline__ row_group(const char *row, uint64_t first, uint64_t width)
+        : address(reinterpret_cast<stored *>(const_cast<char *>(row)) + first),
+          count(static_cast<uint32_t>(chorale_bytes_within(first, GROUP_ELEMENTS, width)))
+    {
+    }
+
+    __device__ __forceinline__ void load(group &values) const
+    {
+        elements all = {};
+        if (is_whole()) {
+            all = *reinterpret_cast<const elements *>(address);
+        } else {
+#pragma unroll
+            for (uint32_t i = 0; i < GROUP_ELEMENTS; i++)
+                all.of[i] = i < count ? address[i] : stored();
+        }
+#pragma unroll
+        for (int i = 0; i < GROUP_ELEMENTS; i++)
+            values[i] = Format::widen(all.of[i]);
+    }
+
+    /* Leaves the rounded values in `values`. */
+    __device__ __forceinline__ void store(group &values) const
+    {
+        elements all;
+#pragma unroll
+        for (int i = 0; i < GROUP_ELEMENTS; i++)
+            values[i] = Format::widen(all.of[i] = Format::narrow(values[i]));
+        if (is_whole()) {
+            *reinterpret_cast<elements *>(address) = all;
+            return;
+        }
+#pragma unroll
+        for (uint32_t i = 0; i < GROUP_ELEMENTS; i++)
+            if (i < count)
+                address[i] = all.of[i];
+    }
+
+  private:
+    using stored = typename Format::stored;
+    struct alignas(sizeof(stored) == 1 ? 8 : 16) elements {
+        stored of[GROUP_ELEMENTS];
+    };
+    stored *const address;
+    const uint32_t count;
+
+    __device__ __forceinline__ bool is_whole() const
+    {
+        return count == GROUP_ELEMENTS && chorale::low_bits(address) % alignof(elements) == 0;
+    }
+};
+
+using float32_group = row_group<float_format<float>>;
+
+__device__ __forceinline__ uint64_t first_of_thread(uint64_t block)
+{
+    return (block * blockDim.x + threadIdx.x) * GROUP_ELEMENTS;
+}
+
+/* The sum of a balanced tree whose leaves are the values of a warp, thread by thread. */
+__device__ __forceinline__ float sum_in_pairs(const group &v)
+{
+    static_assert(GROUP_ELEMENTS == 8);
+    float sum = ((v[0] + v[1]) + (v[2] + v[3])) + ((v[4] + v[5]) + (v[6] + v[7]));
+#pragma unroll
+    for (uint32_t distance = 1; distance < warp_size; distance *= 2)
+        sum +=
+            f32_from_bits(__shfl_sync(whole_warp, f32_to_bits(sum), thread_in_warp() ^ distance));
+    return sum;
+}
+
+/* A block takes a row. Each thread keeps its last group in registers, which mostly is its only one.
+ */
+template <typename Format>
+__device__ __forceinline__ void normalise(const compound &call)
+{
+    constexpr uint32_t warp_elements = warp_size * GROUP_ELEMENTS;
+    static_assert(CHORALE_MAX_NORM_WIDTH == warp_elements * warp_elements, "a tree of two levels");
+    __shared__ float squares_of_warps[warp_elements];
+    const uint32_t width = static_cast<uint32_t>(call.width), stride = blockDim.x * GROUP_ELEMENTS;
+    const uint64_t row = blockIdx.x * call.width * call.element_bytes;
+    auto group_in = [&](const char *start, uint32_t first) {
+        return row_group<Format>(start, first, width);
+    };
+    group residuals, others, weights;
+    uint32_t first = threadIdx.x * GROUP_ELEMENTS;
+    for (;; first += stride) {
+        group_in(call.recv + row, first).load(others);
+        group_in(call.residual + row, first).load(residuals);
+        group_in(call.weights, first).load(weights);
+#pragma unroll
+        for (int i = 0; i < GROUP_ELEMENTS; i++)
+            residuals[i] += others[i];
+        group_in(call.residual + row, first).store(residuals);
+#pragma unroll
+        for (int i = 0; i < GROUP_ELEMENTS; i++)
+            others[i] = residuals[i] * residuals[i];
+        const float squares = sum_in_pairs(others);
+        if (thread_in_warp() == 0 && first < width)
+            squares_of_warps[first / warp_elements] = squares;
+        if (first / warp_elements * warp_elements + stride >= width)
+            break;
+    }
+    __syncthreads();
+#pragma unroll
+    for (uint32_t i = 0, warp = thread_in_warp() * GROUP_ELEMENTS; i < GROUP_ELEMENTS; i++, warp++)
+        others[i] = warp * warp_elements < width ? squares_of_warps[warp] : 0;
+    const float scale = rms_scale(sum_in_pairs(others), width, call.epsilon);
+    for (;;) {
+#pragma unroll
+        for (int i = 0; i < GROUP_ELEMENTS; i++)
+            others[i] = residuals[i] * scale * weights[i];
+        group_in(call.recv + row, first).store(others);
+        if (first < stride)
+            return;
+        group_in(call.residual + row, first -= stride).load(residuals);
+        group_in(call.weights, first).load(weights);
+    }
+}
+
+/* A block takes a part of a token's row. */
+template <typename Format>
+__device__ __forceinline__ void weigh(const compound &call)
+{
+    __shared__ const char *results[CHORALE_MAX_TOP_K];
+    __shared__ float weights[CHORALE_MAX_TOP_K];
+    const uint64_t token = blockIdx.x % call.rows, first = first_of_thread(blockIdx.x / call.rows);
+    if (threadIdx.x < call.top_k) {
+        const uint64_t entry = token * call.top_k + threadIdx.x;
+        results[threadIdx.x] = result_of_choice(&call, entry);
+        weights[threadIdx.x] = reinterpret_cast<const float *>(call.weights)[entry];
+    }
+    __syncthreads();
+    group sums = {}, values;
+    for (uint32_t choice = 0; choice < call.top_k; choice++) {
+        if (!results[choice])
+            continue;
+        row_group<Format>(results[choice], first, call.width).load(values);
+#pragma unroll
+        for (int i = 0; i < GROUP_ELEMENTS; i++)
+            sums[i] += weights[choice] * values[i];
+    }
+    float32_group(call.recv + token * call.width * sizeof(float), first, call.width).store(sums);
+}
+
+/* The first block sees all bad data, so only it holds the stream. Its first thread to have met any
+ * reports that. */
+__device__ __forceinline__ void hold_if_bad(const stage_args &args, bad_data bad)
+{
+    uint64_t count = 0;
+    if (blockIdx.x || crew_add_up(chorale::this_block(), bad.kind != 0, &count) || !bad.kind)
+        return;
+    kernel_status &status = *args.state.status;
+    status.mine = args.signature;
+    status.bad_data = bad;
+    chorale_semaphore_fence();
+    chorale_semaphore_set(&status.has_bad_data, 1);
+    hold_stream(args.state, {0, args.call.rank, args.signature});
+}
+
+/* A block takes a rank, and the first this one. */
+__device__ __forceinline__ uint32_t rank_of_block(const compound &call)
+{
+    return (call.rank + blockIdx.x) % call.size;
+}
+
+} // namespace
+
+#define STAGE_KERNEL(name, threads) \
+    extern "C" __global__ void __launch_bounds__(threads) \
+        chorale_##name(const __grid_constant__ stage_args args)
+
+STAGE_KERNEL(widen, STAGE_THREADS)
+{
+    const compound &call = args.call;
+    if (!may_run(args))
+        return;
+    group values = {};
+    with_widening_format(call.type, [&](auto format) {
+        row_group<decltype(format)>(call.send, first_of_thread(blockIdx.x), call.rows).load(values);
+    });
+    float32_group(call.received, first_of_thread(blockIdx.x), call.rows).store(values);
+}
+
+STAGE_KERNEL(add, STAGE_THREADS)
+{
+    const compound &call = args.call;
+    if (!may_run(args))
+        return;
+    const uint64_t first = first_of_thread(blockIdx.x);
+    group sums, values;
+    float32_group(call.recv, first, call.capacity).load(sums);
+    float32_group(compound_widened_result(&call), first, call.capacity).load(values);
+#pragma unroll
+    for (int i = 0; i < GROUP_ELEMENTS; i++)
+        sums[i] += values[i];
+    float32_group(call.recv, first, call.capacity).store(sums);
+}
+
+STAGE_KERNEL(normalise, NORM_THREADS)
+{
+    if (!may_run(args))
+        return;
+    ptx::let_next_kernel_start();
+    with_common_format(args.call.type,
+                       [&](auto format) { normalise<decltype(format)>(args.call); });
+}
+
+STAGE_KERNEL(route_tokens, STAGE_THREADS)
+{
+    if (may_run(args))
+        hold_if_bad(args,
+                    route_tokens(chorale::this_block(), &args.call, rank_of_block(args.call)));
+}
+
+STAGE_KERNEL(place_rows, STAGE_THREADS)
+{
+    if (may_run(args))
+        hold_if_bad(args, place_rows(chorale::this_block(), &args.call));
+}
+
+STAGE_KERNEL(route_results, STAGE_THREADS)
+{
+    if (may_run(args))
+        hold_if_bad(args,
+                    route_results(chorale::this_block(), &args.call, rank_of_block(args.call)));
+}
+
+STAGE_KERNEL(weigh, STAGE_THREADS)
+{
+    if (may_run(args))
+        with_widening_format(args.call.type,
+                             [&](auto format) { weigh<decltype(format)>(args.call); });
+}

@@ -1,0 +1,123 @@
+/* The kernels of chorale_ml.h. */
+#include "test/kernels/ranks.h"
+#include "test/support/ml_calls.h"
+
+TestSuite(ml, .timeout = TEST_SECONDS);
+
+#define SUM_KERNELS "(gate )?transforming_pipeline"
+#define COUNTS_KERNELS "\\w+ place_rows transforming_pipeline"
+#define EXPERTS_KERNELS \
+    "route_tokens " COUNTS_KERNELS \
+    " transforming_pipeline route_results transforming_pipeline( weigh)?"
+
+static struct ml_rank rank_of(int rank)
+{
+    return (struct ml_rank){rank, ranks.size, ranks.nodes};
+}
+
+/* Returns the call's region. */
+static size_t queue(struct ml_call call, const char *kernels)
+{
+    const size_t at = ranks_reserve(ml_bytes(&call, ranks.size), "call %d of %zu rows of %zu %s",
+                                    call.kind, call.rows, call.width, chorale_type_name(call.type));
+    for (int rank = 0; rank < ranks.size; rank++) {
+        ml_make_images(&call, rank_of(rank), ranks.buffers[rank] + at, ranks.expected[rank] + at);
+        ASSERT_OK(ml_launch(&call, rank_of(rank), ranks.buffers[rank] + at, ranks.comms[rank],
+                            ranks.streams[rank]));
+        ranks_expect_kernels(rank, kernels);
+    }
+    return at;
+}
+
+static const struct setup shapes[] = {{1, INTRANODE},
+                                      {5, INTRANODE},
+                                      {4, INTRANODE, .ranks_per_node = 2},
+                                      {3, INTRANODE, .ranks_per_node = 2, .blocks = 1},
+                                      {2, INTRANODE, .ranks_per_node = 1}};
+
+Test(ml, sums_widen_in_the_pipeline)
+{
+    static const chorale_type types[] = {CHORALE_BFLOAT16, CHORALE_FLOAT8_E4M3, CHORALE_FLOAT16,
+                                         CHORALE_FLOAT32, CHORALE_FLOAT8_E5M2};
+    for (size_t i = 0; i < LENGTH(shapes); i++) {
+        ranks_join(shapes[i]);
+        for (size_t k = 0; k < 4; k++)
+            queue((struct ml_call){k % 2 ? ML_ALLREDUCE : ML_REDUCE_SCATTER,
+                                   types[(i + k) % LENGTH(types)], 3, k == 3 ? 2051 : 1024,
+                                   .op = (i + k) % 3 ? CHORALE_SUM : CHORALE_AVG,
+                                   .accumulates = (i + k / 2) % 2, .is_misaligned = k == 2},
+                  SUM_KERNELS);
+        ranks_leave();
+    }
+}
+
+Test(ml, small_sums_widen_first)
+{
+    ranks_join((struct setup){3, PACKETS});
+    queue((struct ml_call){ML_ALLREDUCE, CHORALE_BFLOAT16, 1, .width = 301},
+          "widen \\w*packet\\w+");
+    queue((struct ml_call){ML_REDUCE_SCATTER, CHORALE_FLOAT8_E5M2, 1, 64, .op = CHORALE_AVG,
+                           .accumulates = true},
+          "widen \\w*packet\\w+ add");
+    ranks_leave();
+}
+
+Test(ml, rms_norm_takes_rows_of_any_width)
+{
+    static const size_t widths[] = {1, 255, 2048, 8200, 20000};
+    static const chorale_type types[] = {CHORALE_FLOAT32, CHORALE_FLOAT16, CHORALE_BFLOAT16};
+    ranks_join((struct setup){2, INTRANODE});
+    for (size_t i = 0; i < LENGTH(widths); i++)
+        queue((struct ml_call){ML_NORM, types[i % LENGTH(types)], 2, widths[i],
+                               .is_in_place = i % 2, .is_misaligned = i == 3},
+              ".* normalise");
+    ranks_leave();
+}
+
+Test(ml, rows_go_by_their_counts_and_experts)
+{
+    for (size_t i = 0; i < LENGTH(shapes); i++) {
+        ranks_join(shapes[i]);
+        queue((struct ml_call){ML_DYNAMIC, CHORALE_INT8, 9, 1001, .seed = i}, COUNTS_KERNELS);
+        queue(
+            (struct ml_call){ML_EXPERTS, CHORALE_BFLOAT16, 5, i % 2 ? 1024 : 333, 7, 3, .seed = i},
+            EXPERTS_KERNELS);
+        ranks_leave();
+    }
+}
+
+Test(ml, tokens_may_outnumber_a_block)
+{
+    ranks_join((struct setup){2, PACKETS, .blocks = 1});
+    queue((struct ml_call){ML_EXPERTS, CHORALE_FLOAT8_E4M3, 300, 1, 4, .top_k = 2},
+          EXPERTS_KERNELS);
+    ranks_leave();
+}
+
+Test(ml, unfit_data_is_named_and_holds_the_stream)
+{
+    static const char *const words[] = {[ML_NO_SUCH_EXPERT] = "token 1 has expert 4",
+                                        [ML_SMALL_CAPACITY] = "capacity is 1",
+                                        [ML_HUGE_COUNT] = "sends come to 4294967",
+                                        [ML_OTHER_ROUTING] = "not that of a dispatch"};
+    for (enum ml_flaw flaw = ML_NO_SUCH_EXPERT; flaw <= ML_OTHER_ROUTING; flaw++) {
+        ranks_join((struct setup){2, PACKETS});
+        const struct ml_call call = {flaw == ML_HUGE_COUNT ? ML_DYNAMIC : ML_EXPERTS,
+                                     CHORALE_FLOAT16,
+                                     9,
+                                     40,
+                                     4,
+                                     2,
+                                     .flaw = flaw};
+        const size_t at = queue(call, ".*");
+        ranks_expect_failure(1, CHORALE_ERR_MISMATCH, words[flaw]);
+        cr_assert(launches_are_pending(ranks.streams[1]));
+        for (int rank = 0; rank < ranks.size; rank++) {
+            ASSERT_OK(chorale_comm_revoke(ranks.comms[rank]));
+            ranks_finish(rank);
+            cr_assert_null(ml_find_difference(&call, rank_of(rank), ranks.buffers[rank] + at,
+                                              ranks.expected[rank] + at));
+        }
+        ranks_abort();
+    }
+}
