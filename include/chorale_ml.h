@@ -3,7 +3,8 @@
  *
  * They are collectives like those of chorale.h, which explains the tags: they take any buffer, and
  * work in groups and graphs. Unless a function says otherwise, a buffer that it writes may overlap
- * no other. A row is `width` adjacent elements, and a buffer's rows lie one after another. */
+ * no other. A row is `width` adjacent elements, and a buffer's rows lie one after another. A buffer
+ * has at most INT32_MAX rows, divided by `top_k` if there is one. */
 #ifndef CHORALE_ML_H
 #define CHORALE_ML_H
 
@@ -17,7 +18,7 @@ extern "C" {
 
 /* As chorale_allreduce() and chorale_reduce_scatter() would be on `send` converted to float32.
  * `type` is that of `send`: fp8, fp16, bf16 or float32. `op` is CHORALE_SUM or CHORALE_AVG. Unless
- * `accumulates` is 0, the result is added to what `recv` holds.
+ * `accumulates` is 0, the result is added to what `recv` holds; all ranks must agree on that.
  * Blocks: on CPUs. Threads: one. Owns: borrows buffers. Errors: ARGUMENT, USAGE, sticky. */
 chorale_status chorale_allreduce_to_float32(const void *send, float *recv, size_t count,
                                             chorale_type type, chorale_op op, int accumulates,
@@ -41,6 +42,7 @@ chorale_status chorale_allreduce_rms_norm(const void *send, void *recv, void *re
  * The first send_counts[0] rows of `send` go to rank 0, the next to rank 1, and so on. `recv` gets
  * the rows of rank 0, 1 and so on, and `recv_counts` their numbers. The capacities are the rows
  * that the buffers hold. Counts that exceed either fail the communicator with CHORALE_ERR_MISMATCH.
+ * Processes that share a GPU need MPS for this call and the next two.
  * Blocks: on CPUs. Threads: one. Owns: borrows buffers. Errors: ARGUMENT, USAGE, sticky. */
 chorale_status chorale_alltoallv_dynamic(const void *send, const size_t *send_counts,
                                          size_t send_capacity, void *recv, size_t *recv_counts,

@@ -13,6 +13,7 @@ from torch_runner import median_us, report_each_cap
 
 TOKENS, WIDTH, TOP_K, EXPERTS = 128, 7168, 8, 256
 CALLS = 10
+REPLAYS = 20  # the ranks start some tens of microseconds apart
 
 
 def stream() -> int:
@@ -25,7 +26,7 @@ def graph_us(call: Callable[[], object]) -> float:
     with torch.cuda.graph(graph):
         for _ in range(CALLS):
             call()
-    return median_us(graph.replay, 2) / CALLS
+    return median_us(graph.replay, REPLAYS) / CALLS
 
 
 def route_on_nccl(

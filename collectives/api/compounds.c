@@ -83,9 +83,10 @@ static chorale_status check_sum(const struct described_call *described)
     if (call->op != CHORALE_SUM && call->op != CHORALE_AVG)
         return fail(CHORALE_ERR_ARGUMENT, "%s: op must be CHORALE_SUM or CHORALE_AVG",
                     described->function);
+    const uint64_t most =
+        MAX_ELEMENTS / (call->collective == REDUCE_SCATTER ? described->compound.size : 1);
     chorale_status status = check_widens(described, true);
-    return status == CHORALE_OK ? check_at_most(described->function, "count", call->count,
-                                                MAX_ELEMENTS / described->compound.size)
+    return status == CHORALE_OK ? check_at_most(described->function, "count", call->count, most)
                                 : status;
 }
 

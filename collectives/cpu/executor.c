@@ -27,6 +27,7 @@ struct cpu {
     struct call_log call_log;
     struct chorale_signature signature; /* of the latest */
     bool is_running, is_on_ring;
+    bool is_closing;                 /* it has ended, and a local stage is next */
     uint64_t blocked_since_ns;       /* 0 if it has moved since it was last timed */
     struct awaited_ranks awaited[2]; /* see run_note_wait() */
     struct bounce_memory bounce_memory;
@@ -126,14 +127,25 @@ static chorale_status open_call(struct cpu *cpu, struct call *call)
                                                   : status;
 }
 
-static chorale_status close_collective(struct cpu *cpu, const struct call *call)
+/* Returns whether it moved. A local stage waits until the collective's data has left: it may take
+ * long, and the peers would have to wait that out. */
+static bool close_collective(struct cpu *cpu, struct batch *batch, uint64_t idle_ns)
 {
     struct job *job = &cpu->ctx->job;
-    chorale_status status =
-        call->compound ? stage_run_advance(job, call, &cpu->stages) : CHORALE_OK;
-    return status == CHORALE_OK && call->bounce && !cpu->stages.next
-               ? cpu_bounce_finish_call(job, call)
-               : status;
+    struct links *links = &cpu->ctx->links;
+    const struct call *call = &batch->calls[batch->calls_finished];
+    cpu->is_closing = cpu->stages.next && *cpu->stages.next < LOCAL_STAGES && links->net &&
+                      !links_are_flushed(links, false, idle_ns);
+    if (cpu->is_closing ||
+        (cpu->stages.next && stage_run_advance(job, call, &cpu->stages) != CHORALE_OK))
+        return false;
+    if (cpu->stages.next)
+        return true;
+    if (call->bounce && !call->is_refused && cpu_bounce_finish_call(job, call) != CHORALE_OK)
+        return false;
+    if (++batch->calls_finished == batch->call_count)
+        end_calls(cpu);
+    return true;
 }
 
 static chorale_status start_collective(struct cpu *cpu, struct call *whole)
@@ -153,9 +165,11 @@ static chorale_status start_collective(struct cpu *cpu, struct call *whole)
 }
 
 /* Returns whether the collective moved. */
-static bool advance_call(struct cpu *cpu)
+static bool advance_call(struct cpu *cpu, uint64_t idle_ns)
 {
     struct batch *batch = STAILQ_FIRST(&cpu->batches);
+    if (cpu->is_closing)
+        return close_collective(cpu, batch, idle_ns);
     struct call *call = &batch->calls[batch->calls_finished];
     const bool starts = !cpu->is_running; /* which may publish addresses */
     if (starts && start_collective(cpu, call) != CHORALE_OK)
@@ -169,11 +183,7 @@ static bool advance_call(struct cpu *cpu)
     for (uint32_t i = 0; i < cpu->run.waiters.count; i++)
         waiter_wake(cpu->run.waiters.peers[i]);
     cpu->blocked_since_ns = 0;
-    if (!cpu->is_running && !call->is_refused && close_collective(cpu, call) != CHORALE_OK)
-        return false;
-    if (!cpu->is_running && !cpu->stages.next && ++batch->calls_finished == batch->call_count)
-        end_calls(cpu);
-    return true;
+    return cpu->is_running || close_collective(cpu, batch, 0);
 }
 
 /* Reports a long wait. It names the peers of the longest wait, and those of all waits that are at
@@ -213,7 +223,7 @@ static enum progress advance_work(struct cpu *cpu, uint64_t idle_ns)
     if (is_timed)
         cpu->awaited[0].count = cpu->awaited[1].count = 0;
     bool moved = !LIST_EMPTY(&cpu->queues.active) && queues_advance(&cpu->queues);
-    moved |= !STAILQ_EMPTY(&cpu->batches) && advance_call(cpu);
+    moved |= !STAILQ_EMPTY(&cpu->batches) && advance_call(cpu, idle_ns);
     if (!has_work(cpu))
         return cpu->queues.has_lost_output ? PROGRESS_SOME : PROGRESS_DONE;
     if (is_timed)

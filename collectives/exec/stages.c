@@ -37,8 +37,8 @@ size_t stages_lay_out(char *scratch, bool widens_first, struct compound *compoun
     if (compound->kind == COMPOUND_DISPATCH) {
         compound->expert_extents = take(scratch, 2 * size * sizeof(struct extent), &used);
         compound->send_counts = take(scratch, size * sizeof(uint64_t), &used);
-        compound->sent_rows = take(scratch, size * rows * sizeof(uint32_t), &used);
-        compound->sent_experts = take(scratch, size * rows * top_k * sizeof(int32_t), &used);
+        compound->sent_rows = take(scratch, rows * top_k * sizeof(uint32_t), &used);
+        compound->sent_experts = take(scratch, rows * top_k * top_k * sizeof(int32_t), &used);
     } else if (compound->kind == COMPOUND_COMBINE) {
         compound->sent_rows = take(scratch, compound->capacity * top_k * sizeof(uint32_t), &used);
         compound->places = take(scratch, rows * top_k * sizeof(uint32_t), &used);

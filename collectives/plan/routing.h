@@ -91,16 +91,29 @@ CHORALE_INLINE uint32_t count_bits(uint32_t bits)
     return count;
 }
 
-/* Lists the rows that a dispatch sends to one rank. Each rank's list has room for all tokens. */
+CHORALE_INLINE void set_extents(const struct compound *call, uint64_t index, uint64_t first,
+                                uint64_t count)
+{
+    call->extents[index] = extent_of_rows(first, count, call->width * call->element_bytes);
+    if (call->kind == COMPOUND_DISPATCH)
+        call->expert_extents[index] =
+            extent_of_rows(first, count, call->top_k * sizeof *call->row_experts);
+}
+
+/* Lists the rows that a dispatch sends to one rank. Each rank's list has room for as many rows as
+ * the tokens have experts there. */
 CHORALE_INLINE struct bad_data route_tokens(struct chorale_crew crew, const struct compound *call,
                                             uint32_t rank)
 {
     struct bad_data bad = {DATA_IS_GOOD, 0, 0, 0};
     const int32_t first_expert = (int32_t)(rank * experts_per_rank(call));
-    uint64_t count = 0, lower = 0;
+    uint64_t first = 0, count = 0, own_lower = 0;
+    CREW_ROUNDS (token, 0, call->rows)
+        token_choices(call, token, rank, &own_lower, &bad);
+    crew_add_up(crew, own_lower, &first);
     CREW_ROUNDS (token, 0, call->rows) {
-        const uint32_t choices = token_choices(call, token, rank, &lower, &bad);
-        const uint64_t row = rank * call->rows + crew_add_up(crew, choices != 0, &count);
+        const uint32_t choices = token_choices(call, token, rank, &own_lower, &bad);
+        const uint64_t row = first + crew_add_up(crew, choices != 0, &count);
         if (!choices)
             continue;
         call->sent_rows[row] = (uint32_t)token;
@@ -109,33 +122,30 @@ CHORALE_INLINE struct bad_data route_tokens(struct chorale_crew crew, const stru
                 choices >> i & 1 ? call->token_experts[token * call->top_k + i] - first_expert
                                  : CHORALE_NO_EXPERT;
     }
-    if (chorale_crew_leads(crew))
+    if (chorale_crew_leads(crew)) {
         call->send_counts[rank] = count;
+        set_extents(call, rank, first, count);
+    }
     return bad;
 }
 
-/* Turns the counts into extents, once they have been exchanged. */
+/* Turns the counts into extents, once they have been exchanged. A dispatch has those that it
+ * sends already. */
 CHORALE_INLINE struct bad_data place_rows(struct chorale_crew crew, const struct compound *call)
 {
     struct bad_data bad = {DATA_IS_GOOD, 0, 0, 0};
     const bool dispatches = call->kind == COMPOUND_DISPATCH;
-    const uint64_t row_bytes = call->width * call->element_bytes;
-    const uint64_t experts_bytes = call->top_k * sizeof *call->row_experts;
     uint64_t totals[2] = {0, 0};
     CREW_ROUNDS (rank, 0, call->size) {
-        for (uint64_t receives = 0; receives < 2; receives++) {
+        for (uint64_t receives = dispatches; receives < 2; receives++) {
             const uint64_t count =
                 count_of_rank(call, receives ? call->recv_counts : call->send_counts, rank);
-            const uint64_t before = crew_add_up(crew, count, &totals[receives]);
-            const uint64_t first = dispatches && !receives ? rank * call->rows : before;
-            const uint64_t index = receives * call->size + rank;
+            const uint64_t first = crew_add_up(crew, count, &totals[receives]);
             if (rank < call->size)
-                call->extents[index] = extent_of_rows(first, count, row_bytes);
-            if (rank < call->size && dispatches)
-                call->expert_extents[index] = extent_of_rows(first, count, experts_bytes);
+                set_extents(call, receives * call->size + rank, first, count);
         }
     }
-    if (!dispatches && totals[0] > call->rows)
+    if (totals[0] > call->rows)
         note_bad_data(&bad, TOO_MANY_SENT, totals[0], call->rows, 0);
     if (totals[1] > call->capacity)
         note_bad_data(&bad, TOO_MANY_RECEIVED, totals[1], call->capacity, 0);
@@ -159,8 +169,7 @@ CHORALE_INLINE uint64_t place_results(struct chorale_crew crew, const struct com
     }
     crew_add_up(crew, own_lower, &lower);
     if (chorale_crew_leads(crew))
-        call->extents[call->size + rank] =
-            extent_of_rows(lower, count, call->width * call->element_bytes);
+        set_extents(call, call->size + rank, lower, count);
     return count;
 }
 
@@ -189,8 +198,7 @@ CHORALE_INLINE uint64_t list_results(struct chorale_crew crew, const struct comp
                 call->sent_rows[place++] = (uint32_t)(row * call->top_k + i);
     }
     if (chorale_crew_leads(crew))
-        call->extents[rank] =
-            extent_of_rows(first * call->top_k, count, call->width * call->element_bytes);
+        set_extents(call, rank, first * call->top_k, count);
     return count;
 }
 

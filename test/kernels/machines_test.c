@@ -74,7 +74,7 @@ Test(machines, a_fabric_keeps_the_bits_of_its_nodes)
 }
 
 /* The stepwise kernel's 16th call scrubs the boxes, whatever heads are still to be seen. */
-Test(machines, a_root_in_a_fabric_outlasts_late_peers_and_stepwise_calls)
+Test(machines, a_root_in_a_fabric_waits_for_late_peers_before_stepwise_calls)
 {
     join_fabric(4, 2, PACKETS);
     struct call first = call_prepare((struct call){BROADCAST, 40, CHORALE_FLOAT32});
@@ -83,6 +83,7 @@ Test(machines, a_root_in_a_fabric_outlasts_late_peers_and_stepwise_calls)
         ranks_expect_kernels(rank, ANY_PACKETS);
         for (int i = 0; rank == 0 && i < 20; i++) /* long enough to give up on the others */
             ranks_run_a_while();
+        cr_assert(rank > 0 || launches_are_pending(ranks.streams[0]), "the root has run ahead");
     }
     call_model(&first);
     for (int i = 0; i < 16; i++)

@@ -83,7 +83,7 @@ static void run_samples(const struct team *team, enum ml_kind kind)
 {
     const size_t most = min_u64(team->max_bytes, team->light ? MIB / 4 : MIB) / sizeof(float);
     const size_t sizes[] = {0, 50, 3000, most / 16, most};
-    for (int i = 0; ml_can_run(team, kind) && i < LENGTH(sizes) + (team->light ? 0 : 4); i++) {
+    for (int i = 0; i < LENGTH(sizes) + (team->light ? 0 : 4); i++) {
         const struct ml_call call =
             ml_sample(team, kind, sizes[i < LENGTH(sizes) ? i : 1 + i % 3], i + team->size);
         if (!ml_load(team, &call, team->device, batch_scratch()))
@@ -109,8 +109,18 @@ static void rms_norm_follows_its_stated_order(struct team *team)
     run_samples(team, ML_NORM);
 }
 
+static bool skips_rows(const struct team *team)
+{
+    const bool skips = !ml_can_run(team, ML_DYNAMIC);
+    if (skips)
+        skip("copy engines cannot read counts");
+    return skips;
+}
+
 static void rows_go_by_their_counts_and_experts(struct team *team)
 {
+    if (skips_rows(team))
+        return;
     run_samples(team, ML_DYNAMIC);
     run_samples(team, ML_EXPERTS);
 }
@@ -135,6 +145,8 @@ static void expect_failure(struct team *team, const struct ml_call *call, const 
 
 static void unfit_counts_and_experts_are_named_and_write_nothing_out_of_bounds(struct team *team)
 {
+    if (skips_rows(team))
+        return;
     struct ml_call call = {ML_EXPERTS, CHORALE_BFLOAT16,         40, 100, 2 * team->size,
                            3,          .flaw = ML_NO_SUCH_EXPERT};
     expect_failure(team, &call, "token 1 has expert");
@@ -174,6 +186,8 @@ static void pass_bad_sums(struct arguments a)
                    chorale_allreduce_to_float32(out, out, 8, F32, SUM, 0, a.comm, a.stream));
     EXPECT_REFUSAL("count", chorale_reduce_scatter_to_float32(a.in, out, SIZE_MAX / 2 + 1, F32, SUM,
                                                               0, a.comm, a.stream));
+    EXPECT_REFUSAL("1099511627776", chorale_allreduce_to_float32(a.in, out, SIZE_MAX / 8, F32, SUM,
+                                                                 0, a.comm, a.stream));
     EXPECT_REFUSAL("weight", chorale_allreduce_rms_norm(a.in, out, residual, NULL, 1, 8, 0, F32,
                                                         a.comm, a.stream));
     EXPECT_REFUSAL("overlap", chorale_allreduce_rms_norm(a.in, out, a.in, weight, 1, 8, 0, F32,

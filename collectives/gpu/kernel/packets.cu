@@ -509,6 +509,14 @@ class packet_call
     }
 };
 
+/* A second copy of the call: a loop around the first would add 0.15 us to it on 8 ranks. */
+template <int Ranks, packet_scope Scope>
+__device__ __noinline__ void run_again(const packet_args &args, const packet_boxes *boxes,
+                                       const packet_parts *parts, uint64_t *scales)
+{
+    packet_call<Ranks, Scope>(args, boxes, parts, scales).run();
+}
+
 /* A kernel that has started early fetches its arguments while it waits for the one before. */
 template <typename Argument>
 __device__ __forceinline__ uint32_t fetch(const Argument &argument)
@@ -534,8 +542,8 @@ struct by_rank {
     { \
         __shared__ uint64_t scales[ranks]; \
         ptx::need_now(fetch(args) ^ fetch(boxes)); \
-        while (!packet_call<ranks, scope>(args, boxes.of, nullptr, scales).run()) \
-            ; \
+        if (!packet_call<ranks, scope>(args, boxes.of, nullptr, scales).run()) \
+            run_again<ranks, scope>(args, boxes.of, nullptr, scales); \
     }
 
 #define PACKET_KERNEL(name, scope, ranks) \
@@ -546,8 +554,8 @@ struct by_rank {
     { \
         __shared__ uint64_t scales[ranks]; \
         ptx::need_now(fetch(args) ^ fetch(boxes) ^ fetch(parts)); \
-        while (!packet_call<ranks, scope>(args, boxes.of, parts.of, scales).run()) \
-            ; \
+        if (!packet_call<ranks, scope>(args, boxes.of, parts.of, scales).run()) \
+            run_again<ranks, scope>(args, boxes.of, parts.of, scales); \
     }
 
 #define PACKET_KERNELS(ranks) \
