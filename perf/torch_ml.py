@@ -74,12 +74,15 @@ def time_experts(comm: chorale.Communicator, group: dist.ProcessGroup) -> str:
 
 def time_reduce_scatter(comm: chorale.Communicator, group: dist.ProcessGroup, count: int) -> str:
     narrow = torch.randn(count, device="cuda").bfloat16()
-    wide, own, theirs = narrow.float(), *torch.empty(2, count // comm.size, device="cuda")
+    wide = narrow.float()
+    own, theirs = torch.empty(2, count // comm.size, device="cuda")
     own_us = graph_us(lambda: ml.reduce_scatter_to_float32(comm, narrow, own, stream=stream()))
     nccl_us = graph_us(lambda: dist.reduce_scatter_tensor(theirs, wide.copy_(narrow), group=group))
     torch.testing.assert_close(own, theirs)
     cast_us = graph_us(lambda: comm.reduce_scatter(wide.copy_(narrow), own, stream=stream()))
-    return f"reduce-scatter of {count}: {own_us:.1f} us, cast first {cast_us:.1f}, NCCL {nccl_us:.1f}"
+    return (
+        f"reduce-scatter of {count}: {own_us:.1f} us, cast first {cast_us:.1f}, NCCL {nccl_us:.1f}"
+    )
 
 
 def time_norm(comm: chorale.Communicator, rows: int, width: int) -> str:

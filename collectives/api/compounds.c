@@ -202,7 +202,7 @@ static chorale_status submit(struct described_call *described, chorale_type type
     chorale_status status = check(described, type, comm);
     if (status == CHORALE_OK && !(call->compound = malloc(sizeof *call->compound)))
         status = job_fail(&comm->ctx.job, fail_memory("a call"));
-    if (status != CHORALE_OK) {
+    if (!call->compound) {
         call_release(call);
         return group_refuse_call(comm, call->stream, status);
     }
@@ -283,13 +283,13 @@ chorale_status chorale_alltoallv_dynamic(const void *send, const size_t *send_co
     struct described_call described = {
         __func__,
         exchange_of_counts(stream),
-        {COMPOUND_DYNAMIC, BUFFERS, .send_counts = (uint64_t *)send_counts,
-         .recv_counts = recv_counts, .rows = send_capacity, .capacity = recv_capacity,
-         .width = width},
+        {COMPOUND_DYNAMIC, BUFFERS, .send_counts = (uint64_t *)send_counts, .rows = send_capacity,
+         .capacity = recv_capacity, .width = width},
         {READS("send", send, type, send_capacity * width),
          WRITES("recv", recv, type, recv_capacity * width),
          READS("send_counts", send_counts, CHORALE_UINT64, comm->ctx.job.size),
          WRITES("recv_counts", recv_counts, CHORALE_UINT64, comm->ctx.job.size)}};
+    described.compound.recv_counts = recv_counts;
     return submit(&described, type, comm);
 }
 

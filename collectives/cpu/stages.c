@@ -117,7 +117,7 @@ static chorale_status start(struct job *job, struct compound *compound, struct s
 chorale_status stage_run_advance(struct job *job, const struct call *whole, struct stage_run *run)
 {
     chorale_status status = run->next ? CHORALE_OK : start(job, whole->compound, run);
-    if (status != CHORALE_OK)
+    if (!run->next)
         return status;
     for (; *run->next < LOCAL_STAGES; run->next++) {
         const struct bad_data bad = run_local(whole->compound, *run->next);

@@ -42,9 +42,10 @@ void narrow_elements(chorale_type type, const float *from, size_t count, char *t
 /* Adds any `addend` to `total`, and divides that unless `divisor` is 0. */
 static void add(char *total, const float *addend, uint32_t divisor, size_t count)
 {
+    char *sink = total;
     reduce_run(&(struct reduce_args){CHORALE_FLOAT32, CHORALE_SUM, divisor,
                                      (const char *[]){total, (const char *)addend}, NULL,
-                                     addend ? 2 : 1, &total, 1, count * sizeof *addend});
+                                     addend ? 2 : 1, &sink, 1, count * sizeof *addend});
 }
 
 void sum_to_float32(const struct reduce_args *args, const char *adding_sink)

@@ -39,7 +39,7 @@ CHORALE_INLINE uint64_t crew_add_up(struct chorale_crew crew, uint64_t value, ui
 
 /* All members of the crew make the same number of rounds. */
 #define CREW_ROUNDS(index, first, end) \
-    for (uint64_t index = (first) + crew.member; index - crew.member < (end); index += crew.size)
+    for (uint64_t index = (first) + crew.member; (index)-crew.member < (end); (index) += crew.size)
 
 CHORALE_INLINE uint32_t experts_per_rank(const struct compound *call)
 {

@@ -79,7 +79,12 @@ class Layer:
         for block in self.attend, lambda hidden: self.mix_experts(hidden, stream):
             hidden = block(hidden)
             ml.allreduce_rms_norm(
-                self.comm, hidden, residual=residual, weight=self.norm, epsilon=EPSILON, stream=stream
+                self.comm,
+                hidden,
+                residual=residual,
+                weight=self.norm,
+                epsilon=EPSILON,
+                stream=stream,
             )
         return hidden
 

@@ -1,6 +1,5 @@
 /* The kernels of chorale_ml.h. */
-#include "test/kernels/ranks.h"
-#include "test/support/ml_calls.h"
+#include "test/kernels/scenarios.h"
 
 TestSuite(ml, .timeout = TEST_SECONDS);
 
@@ -10,43 +9,28 @@ TestSuite(ml, .timeout = TEST_SECONDS);
     "route_tokens " COUNTS_KERNELS \
     " transforming_pipeline route_results transforming_pipeline( weigh)?"
 
-static struct ml_rank rank_of(int rank)
-{
-    return (struct ml_rank){rank, ranks.size, ranks.nodes};
-}
+static const struct {
+    int size, blocks, ranks_per_node;
+} shapes[] = {{1}, {5}, {4, 0, 2}, {3, 1, 2}, {2, 0, 1}};
 
-/* Returns the call's region. */
-static size_t queue(struct ml_call call, const char *kernels)
+static void join_shape(size_t i)
 {
-    const size_t at = ranks_reserve(ml_bytes(&call, ranks.size), "call %d of %zu rows of %zu %s",
-                                    call.kind, call.rows, call.width, chorale_type_name(call.type));
-    for (int rank = 0; rank < ranks.size; rank++) {
-        ml_make_images(&call, rank_of(rank), ranks.buffers[rank] + at, ranks.expected[rank] + at);
-        ASSERT_OK(ml_launch(&call, rank_of(rank), ranks.buffers[rank] + at, ranks.comms[rank],
-                            ranks.streams[rank]));
-        ranks_expect_kernels(rank, kernels);
-    }
-    return at;
+    ranks_join(
+        (struct setup){shapes[i].size, INTRANODE, shapes[i].blocks, shapes[i].ranks_per_node});
 }
-
-static const struct setup shapes[] = {{1, INTRANODE},
-                                      {5, INTRANODE},
-                                      {4, INTRANODE, .ranks_per_node = 2},
-                                      {3, INTRANODE, .ranks_per_node = 2, .blocks = 1},
-                                      {2, INTRANODE, .ranks_per_node = 1}};
 
 Test(ml, sums_widen_in_the_pipeline)
 {
     static const chorale_type types[] = {CHORALE_BFLOAT16, CHORALE_FLOAT8_E4M3, CHORALE_FLOAT16,
                                          CHORALE_FLOAT32, CHORALE_FLOAT8_E5M2};
     for (size_t i = 0; i < LENGTH(shapes); i++) {
-        ranks_join(shapes[i]);
+        join_shape(i);
         for (size_t k = 0; k < 4; k++)
-            queue((struct ml_call){k % 2 ? ML_ALLREDUCE : ML_REDUCE_SCATTER,
-                                   types[(i + k) % LENGTH(types)], 3, k == 3 ? 2051 : 1024,
-                                   .op = (i + k) % 3 ? CHORALE_SUM : CHORALE_AVG,
-                                   .accumulates = (i + k / 2) % 2, .is_misaligned = k == 2},
-                  SUM_KERNELS);
+            ml_queue((struct ml_call){k % 2 ? ML_ALLREDUCE : ML_REDUCE_SCATTER,
+                                      types[(i + k) % LENGTH(types)], 3, k == 3 ? 2051 : 1024,
+                                      .op = (i + k) % 3 ? CHORALE_SUM : CHORALE_AVG,
+                                      .accumulates = (i + k / 2) % 2, .is_misaligned = k == 2},
+                     SUM_KERNELS);
         ranks_leave();
     }
 }
@@ -54,11 +38,11 @@ Test(ml, sums_widen_in_the_pipeline)
 Test(ml, small_sums_widen_first)
 {
     ranks_join((struct setup){3, PACKETS});
-    queue((struct ml_call){ML_ALLREDUCE, CHORALE_BFLOAT16, 1, .width = 301},
-          "widen \\w*packet\\w+");
-    queue((struct ml_call){ML_REDUCE_SCATTER, CHORALE_FLOAT8_E5M2, 1, 64, .op = CHORALE_AVG,
-                           .accumulates = true},
-          "widen \\w*packet\\w+ add");
+    ml_queue((struct ml_call){ML_ALLREDUCE, CHORALE_BFLOAT16, 1, .width = 301},
+             "widen \\w*packet\\w+");
+    ml_queue((struct ml_call){ML_REDUCE_SCATTER, CHORALE_FLOAT8_E5M2, 1, 64, .op = CHORALE_AVG,
+                              .accumulates = true},
+             "widen \\w*packet\\w+ add");
     ranks_leave();
 }
 
@@ -68,18 +52,18 @@ Test(ml, rms_norm_takes_rows_of_any_width)
     static const chorale_type types[] = {CHORALE_FLOAT32, CHORALE_FLOAT16, CHORALE_BFLOAT16};
     ranks_join((struct setup){2, INTRANODE});
     for (size_t i = 0; i < LENGTH(widths); i++)
-        queue((struct ml_call){ML_NORM, types[i % LENGTH(types)], 2, widths[i],
-                               .is_in_place = i % 2, .is_misaligned = i == 3},
-              ".* normalise");
+        ml_queue((struct ml_call){ML_NORM, types[i % LENGTH(types)], 2, widths[i],
+                                  .is_in_place = i % 2, .is_misaligned = i == 3},
+                 ".* normalise");
     ranks_leave();
 }
 
 Test(ml, rows_go_by_their_counts_and_experts)
 {
     for (size_t i = 0; i < LENGTH(shapes); i++) {
-        ranks_join(shapes[i]);
-        queue((struct ml_call){ML_DYNAMIC, CHORALE_INT8, 9, 1001, .seed = i}, COUNTS_KERNELS);
-        queue(
+        join_shape(i);
+        ml_queue((struct ml_call){ML_DYNAMIC, CHORALE_INT8, 9, 1001, .seed = i}, COUNTS_KERNELS);
+        ml_queue(
             (struct ml_call){ML_EXPERTS, CHORALE_BFLOAT16, 5, i % 2 ? 1024 : 333, 7, 3, .seed = i},
             EXPERTS_KERNELS);
         ranks_leave();
@@ -89,8 +73,8 @@ Test(ml, rows_go_by_their_counts_and_experts)
 Test(ml, tokens_may_outnumber_a_block)
 {
     ranks_join((struct setup){2, PACKETS, .blocks = 1});
-    queue((struct ml_call){ML_EXPERTS, CHORALE_FLOAT8_E4M3, 300, 1, 4, .top_k = 2},
-          EXPERTS_KERNELS);
+    ml_queue((struct ml_call){ML_EXPERTS, CHORALE_FLOAT8_E4M3, 300, 1, 4, .top_k = 2},
+             EXPERTS_KERNELS);
     ranks_leave();
 }
 
@@ -109,13 +93,13 @@ Test(ml, unfit_data_is_named_and_holds_the_stream)
                                      4,
                                      2,
                                      .flaw = flaw};
-        const size_t at = queue(call, ".*");
+        const size_t at = ml_queue(call, ".*");
         ranks_expect_failure(1, CHORALE_ERR_MISMATCH, words[flaw]);
         cr_assert(launches_are_pending(ranks.streams[1]));
         for (int rank = 0; rank < ranks.size; rank++) {
             ASSERT_OK(chorale_comm_revoke(ranks.comms[rank]));
             ranks_finish(rank);
-            cr_assert_null(ml_find_difference(&call, rank_of(rank), ranks.buffers[rank] + at,
+            cr_assert_null(ml_find_difference(&call, ml_rank_at(rank), ranks.buffers[rank] + at,
                                               ranks.expected[rank] + at));
         }
         ranks_abort();

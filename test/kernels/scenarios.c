@@ -172,3 +172,22 @@ void run_with_one_rank_unregistered(enum path path)
     cr_assert_eq(ranks_zero_copies(0), 1);
     ranks_leave();
 }
+
+struct ml_rank ml_rank_at(int rank)
+{
+    return (struct ml_rank){rank, ranks.size, ranks.nodes};
+}
+
+size_t ml_queue(struct ml_call call, const char *kernels)
+{
+    const size_t at = ranks_reserve(ml_bytes(&call, ranks.size), "call %d of %zu rows of %zu %s",
+                                    call.kind, call.rows, call.width, chorale_type_name(call.type));
+    for (int rank = 0; rank < ranks.size; rank++) {
+        ml_make_images(&call, ml_rank_at(rank), ranks.buffers[rank] + at,
+                       ranks.expected[rank] + at);
+        ASSERT_OK(ml_launch(&call, ml_rank_at(rank), ranks.buffers[rank] + at, ranks.comms[rank],
+                            ranks.streams[rank]));
+        ranks_expect_kernels(rank, kernels);
+    }
+    return at;
+}

@@ -4,6 +4,7 @@
 #define TEST_KERNELS_SCENARIOS_H
 
 #include "test/kernels/calls.h"
+#include "test/support/ml_calls.h"
 
 #define ANY_PACKETS "[a-z_]*packet[a-z_]*_[0-9]+"
 
@@ -36,5 +37,10 @@ void restore_buffer(int rank, char *before);
 
 /* The others offer their buffers, and must withdraw them. */
 void run_with_one_rank_unregistered(enum path path);
+
+struct ml_rank ml_rank_at(int rank);
+
+/* Queues a call of chorale_ml.h, and returns its region. */
+size_t ml_queue(struct ml_call call, const char *kernels);
 
 #endif

@@ -47,6 +47,15 @@ Test(ibgda, collectives_are_right_where_the_proxy_rings)
     run_both_kernels();
 }
 
+Test(ibgda, sums_widen_and_tokens_reach_their_experts)
+{
+    join((struct setup){3, PIPELINE, .ranks_per_node = 2});
+    ml_queue((struct ml_call){ML_REDUCE_SCATTER, CHORALE_BFLOAT16, 3, .width = 1025},
+             "transforming_pipeline");
+    ml_queue((struct ml_call){ML_EXPERTS, CHORALE_BFLOAT16, 5, 333, 7, .top_k = 3}, ".*");
+    leave();
+}
+
 Test(ibgda, lanes_cross_their_wrap)
 {
     setenv("CHORALE_COUNTERS", "wrap", 1);

@@ -35,7 +35,7 @@ struct ml_call ml_sample(const struct team *team, enum ml_kind kind, size_t elem
     elements /= kind == ML_ALLREDUCE || kind == ML_NORM
                     ? 1
                     : (size_t)team->size * (call.top_k ? call.top_k : 1);
-    call.width = min_u64(widths[random_below(&state, LENGTH(widths))], max_u64(elements, 1));
+    call.width = max_u64(min_u64(widths[random_below(&state, LENGTH(widths))], elements), 1);
     call.rows = divide_up(elements, call.width);
     call.op = kind <= ML_REDUCE_SCATTER && random_below(&state, 2) ? CHORALE_AVG : CHORALE_SUM;
     call.accumulates = call.is_in_place = random_below(&state, 2);

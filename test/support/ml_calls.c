@@ -6,6 +6,7 @@
 #include "test/harness/random.h"
 
 #define GUARD_BYTES 256
+#define MAX_ELEMENT_BYTES 4
 #define POISON 0x5a
 #define EPSILON 1e-5f
 
@@ -135,9 +136,9 @@ static void reduce_as(const struct ml_call *call, struct ml_rank self, chorale_t
                       size_t first, size_t count, void *out)
 {
     char **inputs = calloc((size_t)self.size, sizeof *inputs),
-         *given = calloc(count + 1, sizeof(float));
+         *given = calloc(count + 1, MAX_ELEMENT_BYTES);
     for (int rank = 0; rank < self.size; rank++) {
-        inputs[rank] = calloc(count + 1, sizeof(float));
+        inputs[rank] = calloc(count + 1, MAX_ELEMENT_BYTES);
         fill(call, SEND, rank, first, count, type == call->type ? inputs[rank] : given);
         for (size_t i = 0; type != call->type && i < count; i++)
             set_value(type, inputs[rank], i, value_at(call->type, given, i));
@@ -247,7 +248,7 @@ static void model_experts(const struct ml_call *call, struct ml_rank self,
         ((size_t *)images->after[RECV_COUNTS])[sender] = row - first;
     }
     float *sums = memset(images->after[SUMS], 0, tokens * call->width * sizeof(float));
-    char *result = calloc(call->width + 1, sizeof(float));
+    char *result = calloc(call->width + 1, MAX_ELEMENT_BYTES);
     for (size_t entry = 0; entry < tokens * k; entry++) {
         fill(call, RESULTS, self.rank, entry * call->width, call->width, result);
         for (size_t i = 0;
