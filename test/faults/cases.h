@@ -12,7 +12,7 @@
 extern const struct fault_case death_cases[], startup_cases[], late_cases[], cut_cases[],
     connection_cases[], shrink_cases[], recovery_cases[], leaving_cases[], abort_cases[],
     diagnosis_cases[], resource_cases[], memory_cases[], channel_cases[], reuse_cases[],
-    process_cases[], sharing_cases[], window_cases[], gpu_cases[];
+    process_cases[], sharing_cases[], window_cases[], ml_cases[], gpu_cases[];
 
 /* The recovery loop of docs/failures.md. It is safe even though it ignores a failure of
  * chorale_comm_lost_ranks(). */

@@ -32,7 +32,7 @@ static const struct fault_case *const tables[] = {
     resource_cases, memory_cases,     channel_cases,   late_cases,    recovery_cases,
     cut_cases,      connection_cases, death_cases,     leaving_cases, startup_cases,
     shrink_cases,   abort_cases,      diagnosis_cases, reuse_cases,   process_cases,
-    sharing_cases,  window_cases,
+    sharing_cases,  window_cases,     ml_cases,
 #ifdef CHORALE_WITH_CUDA
     gpu_cases,
 #endif
