@@ -1,5 +1,5 @@
-# The tools, chorale-info and chorale-perf, the programs of docs/clusters.md, and the targets `run`
-# and `bench`.
+# The tools, chorale-info and chorale-perf, the programs of docs/clusters.md, preload-cost, and the
+# targets `run` and `bench`.
 
 PERF_SOURCES := $(filter-out perf/sweep/$(if $(NVCC),no_gpu,gpu).c,$(call sources,perf/sweep perf/sweep/*))
 PERF_OBJECTS := $(call objects,$(PERF_SOURCES))
@@ -18,6 +18,14 @@ $(BUILD)/bin/chorale-perf: $(PERF_OBJECTS) $(call objects,lib/parse.c) \
 		| $(BUILD)/lib/libchorale.so $(BUILD)/lib/libchorale_mpi.so
 	@mkdir -p $(@D)
 	$(call brief,LD)$(MPICC) $(ALL_LDFLAGS) $^ $(CHORALE_LIBS) $(CUDART_LIBS) -ldl -lm -o $@
+
+PRELOAD_COST_OBJECTS := $(call objects,perf/preload_cost.c perf/sweep/timing.c)
+$(PRELOAD_COST_OBJECTS): COMPILER = $(MPICC)
+
+$(BUILD)/perf/preload-cost: $(PRELOAD_COST_OBJECTS) \
+		| $(BUILD)/lib/libchorale_mpi.so $(BUILD)/lib/libchorale_pmpi.so
+	@mkdir -p $(@D)
+	$(call brief,LD)$(MPICC) $(ALL_LDFLAGS) $^ $(CHORALE_LIBS) -o $@
 
 # The simulation takes the sizes of messages from ib.
 WITH_SIMULATION := $(and $(WITH_IB),$(call declares,simgrid/engine.h,simgrid_run))

@@ -78,7 +78,7 @@ rank-test-programs: $(SHUFFLED_FABRIC)
 rdma-test-programs: rank-test-programs
 gpu-test-programs: rank-test-programs $(GPU_TESTS) examples
 test-programs: gpu-test-programs $(BUILD)/test/unit $(if $(NVCC),$(BUILD)/test/driver)
-test-programs: $(SHIMS) cluster-programs
+test-programs: $(SHIMS) cluster-programs $(BUILD)/perf/preload-cost
 
 # With no goal beside these, what only the tests need is left out.
 BUILDING_GOALS := run all bench examples install wheel

@@ -5,6 +5,7 @@
 
 #include "perf/sweep/contender.h"
 #include "perf/sweep/device.h"
+#include "perf/sweep/timing.h"
 
 struct loop {
     const struct options *options;
@@ -20,10 +21,5 @@ double loop_run(struct loop *loop, int launches);
 
 void loop_capture_if_asked(struct loop *loop);
 void loop_release(struct loop *loop);
-
-double now_s(void);
-
-/* Sorts `values` in place. */
-double median(double *values, int count);
 
 #endif
