@@ -1,19 +1,32 @@
 """Times the calls of chorale.ml beside PyTorch doing the same on NCCL.
 
-torch_runner.py gives the arguments. Each pair is first checked to agree.
+torch_runner.py gives the arguments. Each pair is first checked to agree. If JSON names a file, it
+gets each contender's best time over the limits on blocks.
 """
 
+import json
+import math
+import os
 from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 
 import chorale
 import torch
 import torch.distributed as dist
 from chorale import ml
 from torch_runner import median_us, report_each_cap
+from triton_norm import WARP_COUNTS, add_and_normalise
 
+FORMAT_VERSION = 1
 TOKENS, WIDTH, TOP_K, EXPERTS = 128, 7168, 8, 256
+SUM_COUNTS = (1 << 13, 1 << 17, 1 << 21, 1 << 25)
+NORM_ROWS, NORM_WIDTHS, EPSILON = (1, 8, 32, 128, 512, 2048), (4096, 8192), 1e-5
 CALLS = 10
 REPLAYS = 20  # the ranks start some tens of microseconds apart
+
+Times = dict[str, float]  # in µs, by contender
+Results = dict[str, dict[str, Times]]  # by call and shape
 
 
 def stream() -> int:
@@ -48,7 +61,7 @@ def route_on_nccl(
     return torch.bmm(weights[:, None].bfloat16(), in_order.view(TOKENS, TOP_K, WIDTH))[:, 0]
 
 
-def time_experts(comm: chorale.Communicator, group: dist.ProcessGroup) -> str:
+def time_experts(comm: chorale.Communicator, group: dist.ProcessGroup) -> Times:
     """Every expert returns its row as it is."""
     capacity = TOKENS * comm.size
     tokens = torch.randn(TOKENS, WIDTH, device="cuda").bfloat16()
@@ -67,12 +80,14 @@ def time_experts(comm: chorale.Communicator, group: dist.ProcessGroup) -> str:
     route()
     theirs = route_on_nccl(group, tokens, chosen, weights)
     torch.testing.assert_close(sums, theirs.float(), rtol=0.02, atol=0.02)
-    own_us, eager_us = graph_us(route), median_us(route, CALLS)
-    nccl_us = median_us(lambda: route_on_nccl(group, tokens, chosen, weights), CALLS)
-    return f"dispatch and combine: {own_us:.0f} us, {eager_us:.0f} eagerly, NCCL {nccl_us:.0f}"
+    return {
+        "chorale": graph_us(route),
+        "eager": median_us(route, CALLS),
+        "nccl": median_us(lambda: route_on_nccl(group, tokens, chosen, weights), CALLS),
+    }
 
 
-def time_reduce_scatter(comm: chorale.Communicator, group: dist.ProcessGroup, count: int) -> str:
+def time_reduce_scatter(comm: chorale.Communicator, group: dist.ProcessGroup, count: int) -> Times:
     narrow = torch.randn(count, device="cuda").bfloat16()
     wide = narrow.float()
     own, theirs = torch.empty(2, count // comm.size, device="cuda")
@@ -80,32 +95,78 @@ def time_reduce_scatter(comm: chorale.Communicator, group: dist.ProcessGroup, co
     nccl_us = graph_us(lambda: dist.reduce_scatter_tensor(theirs, wide.copy_(narrow), group=group))
     torch.testing.assert_close(own, theirs)
     cast_us = graph_us(lambda: comm.reduce_scatter(wide.copy_(narrow), own, stream=stream()))
-    return (
-        f"reduce-scatter of {count}: {own_us:.1f} us, cast first {cast_us:.1f}, NCCL {nccl_us:.1f}"
-    )
+    return {"chorale": own_us, "unfused": cast_us, "nccl": nccl_us}
 
 
-def time_norm(comm: chorale.Communicator, rows: int, width: int) -> str:
-    send, recv, residual = torch.randn(3, rows, width, device="cuda").bfloat16()
-    weight = send[0].clone()
-    own_us = graph_us(
-        lambda: ml.allreduce_rms_norm(
-            comm, send, recv, residual=residual, weight=weight, epsilon=1e-5, stream=stream()
+def time_norm(comm: chorale.Communicator, group: dist.ProcessGroup, rows: int, width: int) -> Times:
+    """PyTorch's allreduce is in place, so all three are. The norm keeps their values bounded."""
+    inputs = torch.randn(2, rows, width, device="cuda").bfloat16()
+    weight = torch.rand(width, device="cuda").bfloat16()
+    operands = inputs.clone()
+    sums, residual = operands
+
+    def fused() -> None:
+        ml.allreduce_rms_norm(
+            comm, sums, sums, residual=residual, weight=weight, epsilon=EPSILON, stream=stream()
         )
-    )
-    plain_us = graph_us(lambda: comm.allreduce(send, recv, stream=stream()))
-    return f"RMSNorm of {rows} by {width}: {own_us:.1f} us, its allreduce alone {plain_us:.1f}"
+
+    def unfused(warps: int) -> None:
+        comm.allreduce(sums, sums, stream=stream())
+        add_and_normalise(sums, residual, weight, EPSILON, warps)
+
+    def on_nccl(warps: int) -> None:
+        dist.all_reduce(sums, group=group)
+        add_and_normalise(sums, residual, weight, EPSILON, warps)
+
+    def result_of(call: Callable[[], None]) -> torch.Tensor:
+        operands.copy_(inputs)
+        call()
+        return operands.clone()
+
+    # NCCL rounds to bf16 after each rank's addition.
+    for peer in (unfused, on_nccl):
+        theirs = result_of(partial(peer, WARP_COUNTS[0]))
+        torch.testing.assert_close(result_of(fused), theirs, rtol=0.02, atol=0.02 * comm.size)
+    unfused_us, warps = min((graph_us(partial(unfused, each)), each) for each in WARP_COUNTS)
+    nccl_us = graph_us(partial(on_nccl, warps))
+    return {"chorale": graph_us(fused), "unfused": unfused_us, "nccl": nccl_us}
 
 
-def measure(group: dist.ProcessGroup) -> str:
+def time_all(comm: chorale.Communicator, group: dist.ProcessGroup) -> Results:
+    return {
+        "experts": {f"{TOKENS}x{WIDTH}": time_experts(comm, group)},
+        "reduce_scatter": {f"{n}": time_reduce_scatter(comm, group, n) for n in SUM_COUNTS},
+        "rms_norm": {
+            f"{rows}x{width}": time_norm(comm, group, rows, width)
+            for width in NORM_WIDTHS
+            for rows in NORM_ROWS
+        },
+    }
+
+
+def measure(best: Results, group: dist.ProcessGroup) -> str:
     ids = [chorale.create_id() if group.rank() == 0 else b""]
     dist.broadcast_object_list(ids)
     with chorale.Communicator.from_id(ids[0], group.rank(), group.size()) as comm:
-        lines = [time_experts(comm, group)]
-        lines += [time_reduce_scatter(comm, group, 1 << shift) for shift in (13, 17, 21, 25)]
-        lines += [time_norm(comm, rows, 8192) for rows in (1, 16, 128, 2048)]
-    return "".join(f"\n  {line}" for line in lines)
+        results = time_all(comm, group)
+    text = ""
+    for call, shapes in results.items():
+        for shape, times in shapes.items():
+            text += f"\n  {call} of {shape}, in us:"
+            kept = best.setdefault(call, {}).setdefault(shape, {})
+            for who, us in times.items():
+                text += f" {who} {us:.1f}"
+                kept[who] = min(us, kept.get(who, math.inf))
+    return text
+
+
+def main() -> None:
+    best: Results = {}
+    report_each_cap(partial(measure, best))
+    if "JSON" in os.environ and os.environ["OMPI_COMM_WORLD_RANK"] == "0":
+        saved = {"format_version": FORMAT_VERSION, "time_us": best}
+        Path(os.environ["JSON"]).write_text(json.dumps(saved) + "\n")
 
 
 if __name__ == "__main__":
-    report_each_cap(measure)
+    main()

@@ -36,11 +36,9 @@ def main() -> int:
             name = f"{sweep.name}-{ranks}"
             if not any(fnmatch(name, pattern) for pattern in arguments.only.split(",")):
                 continue
-            if sweep.is_on_gpu and not shutil.which("nvidia-smi"):
-                outcome = "skipped, as there is no GPU"
-            elif not sweep.is_on_gpu and len(os.sched_getaffinity(0)) < ranks:
-                outcome = "skipped, as there are too few cores"
-            elif sweep.run(ranks, arguments.folder, ["--nccl-lib", arguments.nccl_lib]):
+            if lack := sweep.lack(ranks):
+                outcome = f"skipped, as {lack}"
+            elif sweep.run(ranks, arguments.folder, arguments.nccl_lib):
                 outcome = "done"
             else:
                 (arguments.folder / f"{name}.json").unlink(missing_ok=True)

@@ -1,8 +1,11 @@
 """The sweeps of `make bench`, and their saved results."""
 
+import importlib.util
 import json
 import os
+import shutil
 import subprocess
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -11,6 +14,7 @@ from tempfile import NamedTemporaryFile
 from typing import Any
 
 FORMAT_VERSION = 1
+PERF = Path(__file__).parents[1]
 GPU_RANKS, CPU_RANKS = (2, 4, 8), (2, 8, 16)
 STAGED = ("allreduce", "allgather", "reduce_scatter")
 COLLECTIVES = (*STAGED, "alltoall", "broadcast", "reduce", "gather", "scatter")
@@ -53,22 +57,48 @@ class Sweep:
         variables = self.variables | {"BUILD": build, "MPIRUN": launcher}
         return replace(self, name=f"{self.name}@{name}", variables=variables)
 
-    def run(self, ranks: int, folder: Path, flags: list[str]) -> bool:
+    def lack(self, ranks: int) -> str | None:
+        """Return why it cannot run here."""
+        if self.is_on_gpu:
+            return None if shutil.which("nvidia-smi") else "there is no GPU"
+        return "there are too few cores" if len(os.sched_getaffinity(0)) < ranks else None
+
+    def command(self, path: Path, nccl: str) -> list[str]:
+        flags = ["--nccl-lib", nccl, "--json", str(path)]
+        return [str(PERF / "compare"), *self.arguments.split(), *flags]
+
+    def run(self, ranks: int, folder: Path, nccl: str) -> bool:
         if self.has_busy_core:
             with busy_process():
-                return replace(self, has_busy_core=False).run(ranks, folder, flags)
+                return replace(self, has_busy_core=False).run(ranks, folder, nccl)
         variables = {name: value.format(cap=128 // ranks) for name, value in self.variables.items()}
         path = folder / f"{self.name}-{ranks}.json"
-        command = [str(Path(__file__).parents[1] / "compare"), *self.arguments.split(), *flags]
+        command = self.command(path, nccl)
         if self.ranks_per_core > 1:
             cores = sorted(os.sched_getaffinity(0))[:ranks]
             command = ["taskset", "-c", ",".join(map(str, cores)), *command]
         with path.with_suffix(".txt").open("w") as table:
             return not subprocess.call(
-                [*command, "--json", str(path)],
+                command,
                 stdout=table,
                 env=os.environ | variables | {"RANKS": str(ranks * self.ranks_per_core)},
             )
+
+
+class TorchSweep(Sweep):
+    """Its argument is a program of perf/compare-torch."""
+
+    @property
+    def is_on_gpu(self) -> bool:
+        return True
+
+    def lack(self, ranks: int) -> str | None:
+        has_torch = importlib.util.find_spec("torch")
+        return super().lack(ranks) if has_torch else "there is no PyTorch"
+
+    def command(self, path: Path, nccl: str) -> list[str]:
+        variables = [f"JSON={path}", f"PYTHON={sys.executable}"]
+        return ["env", *variables, str(PERF / "compare-torch"), nccl, self.arguments]
 
 
 BOTH_WAYS = "--vs eager,nccl_eager"
@@ -98,6 +128,7 @@ SWEEPS = [
     Sweep("send", "gpu send -b 256M --blocks 4,8,16 --vs none"),
     *(Sweep(f"offsets-{name}", f"gpu allreduce -d {name} --vs none,odd,shifted") for name in TYPES),
     Sweep("repeatable", "gpu allreduce --large-iters 1 -G 1 -n 50 --vs none,nccl", REPEATABLE),
+    TorchSweep("ml", "ml"),
     *(Sweep(f"cpu-{name}", f"cpu {name}") for name in CPU_COLLECTIVES),
     Sweep("cpu-busy", f"{CROWDED} -n 3000", has_busy_core=True),
     Sweep("cpu-crowded", f"{CROWDED} -n 10 -w 2", ranks_per_core=2),

@@ -59,6 +59,14 @@ def against_best_mpi(sweep: str) -> Ratios:
     return ratios
 
 
+def of_ml_call(call: str, peer: str) -> Ratios:
+    def ratios(folder: Path, ranks: int) -> list[float]:
+        shapes = read(folder, f"ml-{ranks}").get("time_us", {}).get(call, {})
+        return [times[peer] / times["chorale"] for times in shapes.values()]
+
+    return ratios
+
+
 def mean_and_worst(*parts: Ratios) -> Figure:
     def figure(folder: Path, ranks: int) -> str | None:
         each = [part(folder, ranks) for part in parts]
@@ -135,6 +143,15 @@ GPU_ROWS = [
             ),
         )
         for name, sweep in ((name, f"offsets-{name}") for name in TYPES)
+    ),
+    *(
+        Row(title, mean_and_worst(of_ml_call(call, peer)))
+        for title, call, peer in (
+            ("Dispatch and combine", "experts", "nccl"),
+            ("Reduce-scatter to float32", "reduce_scatter", "nccl"),
+            ("Allreduce with RMSNorm", "rms_norm", "nccl"),
+            ("That, against Chorale's allreduce and a norm kernel", "rms_norm", "unfused"),
+        )
     ),
     Row("One-way send on 4, 8 and 16 blocks, in GB/s for each", send_gb_s),
     Row("Start-up, against NCCL", start_up_ratio),

@@ -31,12 +31,17 @@ save("cpu-alltoall-16", rows=rows({"chorale": 1, "mpi": 8}, {"chorale": 4, "mpi"
 save("cpu-alltoall@other-16", rows=rows({"chorale": 2, "mpi": 4}, {"chorale": 1, "mpi": 9}))
 save("allreduce-8", ranks=[{"gpu_bytes": 1 << 20}, {"gpu_bytes": 65 << 20}],
      contenders={"chorale": {"start_up_ms": 100}, "nccl": {"start_up_ms": 400}})
+save("ml-8", time_us={"rms_norm": {"1x4096": {"chorale": 2, "unfused": 2, "nccl": 8},
+                                   "8x4096": {"chorale": 1, "unfused": 4, "nccl": 9}}})
 END
     exits 0 env BUILD="$build" python3 -B "$root/perf/bench/bench.py" "$scratch" --only nothing
     output_has 'Misaligned .*float, .* \| 0.50 \(0.25\) \| - '
     output_has 'reduce., in graphs \| - \| 3.00 \|'
     output_has 'reduce., eager \| - \| 2.00 \|'
     output_has 'alltoall. \| - \| - \| 1.00 \(0.50\) \|$'
+    output_has 'with RMSNorm \| - \| - \| 6.00 \(4.00\) \|$'
+    output_has 'a norm kernel \| - \| - \| 2.00 \(1.00\) \|$'
+    output_has 'Dispatch and combine \| - \| - \| - \|$'
     output_has 'Start-up.* \| 4 \|$'
     output_has 'GPU memory .* \| 65 \|$'
     output_has 'stripped library.*[1-9]'
