@@ -20,23 +20,27 @@ static atomic_bool has_merged;
 
 /* ---- Starting ---- */
 
-void comm_end_group(struct request *request, chorale_status status)
+chorale_request *comm_end_group(struct comm *comm, chorale_status status)
 {
-    chorale_comm *host = request->comm->peers->host;
+    chorale_comm *host = comm->peers->host;
+    chorale_request *native = NULL;
     if (status == CHORALE_OK) {
-        chorale_group_end_request(&request->native);
-        return;
+        chorale_group_end_request(&native);
+        return native;
     }
     if (chorale_comm_status(host) == CHORALE_OK)
         chorale_log(CHORALE_LOG_WARNING, chorale_last_error());
     chorale_comm_revoke(host);
     chorale_group_discard();
+    return NULL;
 }
 
 static void issue(struct request *request)
 {
+    struct comm *comm = request->comm;
     chorale_group_begin();
-    comm_end_group(request, operation_issue(&request->operation, request->comm->peers->host, NULL));
+    request->native =
+        comm_end_group(comm, operation_issue(&request->operation, comm->peers->host, NULL));
 }
 
 /* A failure of Chorale's own lets MPI take over only if no call has been deferred. */

@@ -75,8 +75,8 @@ chorale_status comm_await_start(struct comm *comm, bool blocks);
 /* Starts the request's operation, now or once the communicator is ready. */
 void comm_post(struct request *request);
 
-/* Ends the group in which the request's call was made, with that result. */
-void comm_end_group(struct request *request, chorale_status status);
+/* Ends the group of a non-blocking call that gave `status`. Returns NULL after a failure. */
+chorale_request *comm_end_group(struct comm *comm, chorale_status status);
 
 static inline bool comm_has_requests(const struct comm *comm)
 {

@@ -95,11 +95,11 @@ static void destroy(struct request *request)
     free(request);
 }
 
-struct request *request_take(void)
+static struct request *create(void)
 {
-    struct request *request = take_spare();
-    if (request || !(request = malloc(sizeof *request)))
-        return request;
+    struct request *request = malloc(sizeof *request);
+    if (!request)
+        return NULL;
     if (PMPI_Grequest_start(describe_status, free_nothing, refuse_cancel, NULL, &request->handle))
         free(request);
     else if (!list(request))
@@ -107,6 +107,13 @@ struct request *request_take(void)
     else
         return request;
     return NULL;
+}
+
+chorale_status request_take(struct request **request)
+{
+    if ((*request = take_spare()) || (*request = create()))
+        return CHORALE_OK;
+    return chorale_error_set(CHORALE_ERR_SYSTEM, "no memory for a request");
 }
 
 void request_open(struct request *request, struct comm *comm, MPI_Request *handle)
@@ -117,6 +124,22 @@ void request_open(struct request *request, struct comm *comm, MPI_Request *handl
     process_count(&comm->references, 1);
     process_count(&open_count, 1);
     *handle = request->handle;
+}
+
+chorale_status request_open_posted(enum collective collective, chorale_request *native,
+                                   struct comm *comm, MPI_Request *handle)
+{
+    struct request *request;
+    chorale_status status = request_take(&request);
+    if (!request) {
+        chorale_comm_revoke(comm->peers->host);
+        chorale_request_wait(&native);
+        return status;
+    }
+    operation_init(collective, &request->operation);
+    request_open(request, comm, handle);
+    request->native = native;
+    return CHORALE_OK;
 }
 
 void request_give_back(struct request *request)
@@ -200,6 +223,7 @@ struct completion {
     const int *indices, *index_count;
 
     bool takes_null; /* in place of a request that is over */
+    bool has_taken;  /* such a one */
     STAILQ_HEAD(, request) failed;
 };
 
@@ -219,6 +243,7 @@ ALWAYS_INLINE bool begin(struct completion *completion, bool blocks)
         }
         if (!request->error && completion->takes_null) {
             completion->handles[i] = MPI_REQUEST_NULL;
+            completion->has_taken = true;
             release(request, request_give_back);
             continue;
         }
@@ -273,8 +298,6 @@ ALWAYS_INLINE int end(struct completion *completion, int result)
     }
 
 /* clang-format off */
-COMPLETING(Wait, true, (MPI_Request *request, MPI_Status *status), (request, status),
-           1, request, .takes_null = true)
 COMPLETING(Waitall, true, (int count, MPI_Request all[], MPI_Status *statuses),
            (count, all, statuses), count, all, true, statuses, .takes_null = true)
 COMPLETING(Test, false, (MPI_Request *request, int *flag, MPI_Status *status),
@@ -291,6 +314,15 @@ COMPLETING(Testsome, false,
 COMPLETING(Request_get_status, false, (MPI_Request request, int *flag, MPI_Status *status),
            (request, flag, status), 1, .handles = &request)
 /* clang-format on */
+
+INTERPOSE(Wait)(MPI_Request *request, MPI_Status *status)
+{
+    struct completion completion = {1, request, .takes_null = true};
+    begin(&completion, true);
+    if (completion.has_taken && status == MPI_STATUS_IGNORE)
+        return MPI_SUCCESS;
+    return end(&completion, NEXT(Wait)(request, status));
+}
 
 INTERPOSE(Waitany)(int count, MPI_Request all[], int *index, MPI_Status *status)
 {

@@ -9,13 +9,17 @@
 
 #include "collectives/frontends/pmpi/comms.h"
 
-/* A request with a handle, or NULL if there is no memory. One of the next two must follow. */
-struct request *request_take(void);
+/* A request with a handle. One of the next two must follow. */
+chorale_status request_take(struct request **request);
 
 /* Hands it to the program. */
 void request_open(struct request *request, struct comm *comm, MPI_Request *handle);
 
 void request_give_back(struct request *request);
+
+/* Takes and opens one for a call that holds nothing but `native`. A failure revokes that call. */
+chorale_status request_open_posted(enum collective collective, chorale_request *native,
+                                   struct comm *comm, MPI_Request *handle);
 
 /* Frees the spare ones. */
 void requests_close(void);

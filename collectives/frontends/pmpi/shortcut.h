@@ -21,15 +21,15 @@ struct shortcut_bytes {
     size_t own, all; /* of this rank's part, and of the buffer */
 };
 
-/* Returns false unless the buffer is plain. */
-ALWAYS_INLINE bool shortcut_read(const struct mpi_buffer *buffer, enum shape shape, bool has_pairs,
-                                 const struct comm *comm, struct shortcut_lists *lists,
-                                 struct native_buffer *native, struct shortcut_bytes *bytes)
+/* Returns false unless the buffer is plain. `type` is what datatype_predefined() gave for it. */
+ALWAYS_INLINE bool shortcut_read(const struct mpi_buffer *buffer, const struct datatype *type,
+                                 enum shape shape, bool has_pairs, const struct comm *comm,
+                                 struct shortcut_lists *lists, struct native_buffer *native,
+                                 struct shortcut_bytes *bytes)
 {
     *native = (struct native_buffer){(char *)buffer->base, lists->counts, lists->offsets};
     if (shape == UNUSED)
         return true;
-    const struct datatype *type = datatype_predefined(buffer->type);
     struct datatype derived;
     if (!type->size && datatype_read(buffer->type, &derived))
         type = &derived;
@@ -52,35 +52,17 @@ ALWAYS_INLINE bool shortcut_read(const struct mpi_buffer *buffer, enum shape sha
     return signs >= 0;
 }
 
-ALWAYS_INLINE bool shortcut_read_reduction(const struct mpi_call *call, struct native_call *native)
+ALWAYS_INLINE bool shortcut_read_reduction(const struct mpi_call *call, const struct datatype *type,
+                                           struct native_call *native)
 {
-    const struct datatype *type = datatype_predefined(call->recv.type);
-    if (!type->family || datatype_find_combiner(type, call->op, &native->op) != BY_CHORALE)
+    chorale_op op; /* apart, so that *native stays in registers */
+    if (!type->family || datatype_find_combiner(type, call->op, &op) != BY_CHORALE)
         return false;
+    native->op = op;
     native->type = type->native;
     native->count = (size_t)call->recv.count;
     const size_t alignment = type->size < sizeof(double) ? type->size : sizeof(double);
     return !(((uintptr_t)native->send.data | (uintptr_t)native->recv.data) & (alignment - 1));
-}
-
-/* Whether it reduces pairs such as MPI_DOUBLE_INT, whose padding CPU ranks leave as it is. */
-ALWAYS_INLINE bool shortcut_has_padded_pairs(const struct mpi_call *call)
-{
-    const struct datatype *type = datatype_predefined(call->recv.type);
-    return call->collective >= REDUCE && !type->is_dense && type->family;
-}
-
-ALWAYS_INLINE bool shortcut_post(const struct native_call *native, struct comm *comm,
-                                 MPI_Request *handle)
-{
-    struct request *request = request_take();
-    if (!request)
-        return false;
-    operation_init(native->collective, &request->operation);
-    request_open(request, comm, handle);
-    chorale_group_begin();
-    comm_end_group(request, native_call_issue(native, comm->peers->host, NULL));
-    return true;
 }
 
 /* Returns whether it has made the call, and then sets *result. */
@@ -107,28 +89,37 @@ ALWAYS_INLINE bool shortcut_serve(struct mpi_call call, int *result)
     struct native_call native = {call.collective, CHORALE_UINT8, .root = call.root};
     struct shortcut_lists lists[2];
     struct shortcut_bytes sent = {0}, received = {0};
-    const bool has_pairs = !is_local && shortcut_has_padded_pairs(&call);
+    const struct datatype *type = datatype_predefined(call.recv.type);
+    const struct datatype *send_type =
+        call.send.type == call.recv.type ? type : datatype_predefined(call.send.type);
+    /* CPU ranks leave the padding of pairs such as MPI_DOUBLE_INT as it is. */
+    const bool has_pairs =
+        !is_local && call.collective >= REDUCE && !type->is_dense && type->family;
     if (call.collective == BCAST) { /* its one buffer is read once */
-        if (!shortcut_read(&call.recv, ONE_PART, false, comm, lists, &native.recv, &received))
+        if (!shortcut_read(&call.recv, type, ONE_PART, false, comm, lists, &native.recv, &received))
             return false;
         native.send = native.recv;
         sent = received;
-    } else if (!shortcut_read(&call.send, send, has_pairs, comm, &lists[0], &native.send, &sent) ||
-               !shortcut_read(&call.recv, recv, has_pairs, comm, &lists[1], &native.recv,
+    } else if (!shortcut_read(&call.send, send_type, send, has_pairs, comm, &lists[0], &native.send,
+                              &sent) ||
+               !shortcut_read(&call.recv, type, recv, has_pairs, comm, &lists[1], &native.recv,
                               &received) ||
                (send && recv && sent.own != received.own))
         return false;
     native.count = send ? sent.own : received.own;
     const size_t bytes = sent.all > received.all ? sent.all : received.all;
-    if (call.collective >= REDUCE && !shortcut_read_reduction(&call, &native))
+    if (call.collective >= REDUCE && !shortcut_read_reduction(&call, type, &native))
         return false;
     const size_t shared_bytes = gpu_ranks_shared_bytes(call.collective, (size_t)comm->size,
                                                        send ? sent.own : received.own, bytes);
     const uint64_t start_ns = usage_start();
     chorale_status status = CHORALE_OK;
     if (call.is_nonblocking) {
-        if (!shortcut_post(&native, comm, call.request))
-            return false;
+        /* The request is made afterwards, while the data travels. */
+        chorale_group_begin();
+        status = native_call_issue(&native, comm->peers->host, NULL);
+        status =
+            request_open_posted(call.collective, comm_end_group(comm, status), comm, call.request);
     } else if (is_local || has_pairs || gpu_ranks_skip_vote(comm->peers, shared_bytes)) {
         status = native_call_issue(&native, is_local ? NULL : comm->peers->host, NULL);
     } else {
@@ -137,9 +128,9 @@ ALWAYS_INLINE bool shortcut_serve(struct mpi_call call, int *result)
     if (start_ns)
         usage_add_call(&(struct mpi_call){call.collective, .is_nonblocking = call.is_nonblocking,
                                           .bytes = bytes, .start_ns = start_ns});
-    *result = status == CHORALE_OK
-                  ? MPI_SUCCESS
-                  : process_raise(call.comm, comm_fail(comm, traits->names[false], status));
+    const char *name = traits->names[call.is_nonblocking];
+    *result = status == CHORALE_OK ? MPI_SUCCESS
+                                   : process_raise(call.comm, comm_fail(comm, name, status));
     return true;
 }
 
