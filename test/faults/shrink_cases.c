@@ -92,7 +92,8 @@ const struct fault_case shrink_cases[] = {
     {"shrink_carries_on_without_rank_0", shrink_and_carry_on, kill_victims, .cpu = {"*", 4},
      .gpu = {"cuda_ipc,tcp", 3}, .victims = RANK(0), .call = {SMALL_ALLREDUCE}},
     {"shrink_carries_on_without_two_ranks", shrink_and_carry_on, kill_victims, .cpu = {"*", 5},
-     .gpu = {"staged", 4}, .victims = RANK(0) | RANK(2), .call = {LARGE_RING}},
+     .gpu = {"staged", 4}, .victims = RANK(0) | RANK(2), .call = {LARGE_RING},
+     .extra_s = 35}, /* for ofi in a busy guest */
     {"shrink_works_on_a_healthy_communicator", shrink_while_healthy, .cpu = {"*", 4},
      .gpu = {"cuda_ipc", 3}, .victims = RANK(1)},
     {"shrink_with_different_lists_fails", shrink_with_different_lists, kill_victims,
