@@ -31,19 +31,13 @@ static chorale_status run_copies(struct job *job, const struct bounce *bounce, b
 
 /* Both kinds lie in one allocation. */
 static chorale_status reserve(struct job *job, const struct bounce *bounce,
-                              struct bounce_memory *memory, char *by_kind[BOUNCE_KINDS])
+                              struct cpu_scratch *memory, char *by_kind[BOUNCE_KINDS])
 {
     size_t first_bytes = round_up(bounce->bytes[BOUNCE_REACHABLE], CHORALE_LINE_BYTES);
-    size_t bytes = first_bytes + bounce->bytes[BOUNCE_UNREACHABLE];
-    if (bytes > memory->bytes) {
-        free(memory->base);
-        memory->base = malloc(bytes);
-        memory->bytes = memory->base ? bytes : 0;
-    }
-    if (!memory->base)
+    if (!cpu_scratch_reserve(memory, first_bytes + bounce->bytes[BOUNCE_UNREACHABLE]))
         return job_fail(job, fail_memory("a bounce buffer"));
     by_kind[BOUNCE_REACHABLE] = memory->base;
-    by_kind[BOUNCE_UNREACHABLE] = (char *)memory->base + first_bytes;
+    by_kind[BOUNCE_UNREACHABLE] = memory->base + first_bytes;
     return CHORALE_OK;
 }
 
@@ -57,8 +51,7 @@ static void leave_out_padding(struct bounce *bounce)
     }
 }
 
-chorale_status cpu_bounce_start_call(struct job *job, struct bounce_memory *memory,
-                                     struct call *call)
+chorale_status cpu_bounce_start_call(struct job *job, struct cpu_scratch *memory, struct call *call)
 {
     char *by_kind[BOUNCE_KINDS];
     chorale_status status = reserve(job, call->bounce, memory, by_kind);
@@ -72,7 +65,7 @@ chorale_status cpu_bounce_start_call(struct job *job, struct bounce_memory *memo
 
 chorale_status cpu_bounce_start_transfers(struct job *job, struct batch *batch)
 {
-    struct bounce_memory memory = {0};
+    struct cpu_scratch memory = {0};
     char *by_kind[BOUNCE_KINDS];
     chorale_status status = reserve(job, batch->bounce, &memory, by_kind);
     if (status == CHORALE_OK) {

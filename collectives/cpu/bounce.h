@@ -2,16 +2,11 @@
 #ifndef COLLECTIVES_CPU_BOUNCE_H
 #define COLLECTIVES_CPU_BOUNCE_H
 
+#include "collectives/cpu/scratch.h"
 #include "collectives/exec/executor.h"
 
-/* The memory of one collective after another. Starts zeroed. */
-struct bounce_memory {
-    void *base;
-    size_t bytes;
-};
-
 /* These attach the memory, and copy the inputs. */
-chorale_status cpu_bounce_start_call(struct job *job, struct bounce_memory *memory,
+chorale_status cpu_bounce_start_call(struct job *job, struct cpu_scratch *memory,
                                      struct call *call);
 chorale_status cpu_bounce_start_transfers(struct job *job, struct batch *batch);
 

@@ -30,7 +30,7 @@ struct cpu {
     bool is_closing;                 /* it has ended, and a local stage is next */
     uint64_t blocked_since_ns;       /* 0 if it has moved since it was last timed */
     struct awaited_ranks awaited[2]; /* see run_note_wait() */
-    struct bounce_memory bounce_memory;
+    struct cpu_scratch bounce_memory;
     struct stage_run stages;
     struct shared_ring ring;
     struct run run;
@@ -58,7 +58,7 @@ static void cpu_close(void *state)
     diagnose_end(&cpu->ctx->job);
     queues_close(&cpu->queues);
     free(cpu->bounce_memory.base);
-    free(cpu->stages.scratch);
+    free(cpu->stages.scratch.base);
     free(cpu);
 }
 

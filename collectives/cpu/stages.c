@@ -1,7 +1,5 @@
 #include "collectives/cpu/stages.h"
 
-#include <stdlib.h>
-
 #include "collectives/cpu/reduce.h"
 #include "collectives/cpu/widen.h"
 #include "collectives/exec/diagnose.h"
@@ -101,15 +99,9 @@ static struct bad_data run_local(const struct compound *call, enum stage stage)
 
 static chorale_status start(struct job *job, struct compound *compound, struct stage_run *run)
 {
-    const size_t bytes = stages_lay_out(NULL, false, compound);
-    if (bytes > run->scratch_bytes) {
-        free(run->scratch);
-        run->scratch = malloc(bytes);
-        run->scratch_bytes = run->scratch ? bytes : 0;
-        if (!run->scratch)
-            return job_fail(job, fail_memory("a call's routes"));
-    }
-    stages_lay_out(run->scratch, false, compound);
+    if (!cpu_scratch_reserve(&run->scratch, stages_lay_out(NULL, false, compound)))
+        return job_fail(job, fail_memory("a call's routes"));
+    stages_lay_out(run->scratch.base, false, compound);
     run->next = stages_of(compound, false);
     return CHORALE_OK;
 }

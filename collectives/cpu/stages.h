@@ -3,14 +3,14 @@
 #define COLLECTIVES_CPU_STAGES_H
 
 #include "bootstrap/job/job.h"
+#include "collectives/cpu/scratch.h"
 #include "collectives/exec/stages.h"
 
-/* Starts zeroed. Free `scratch` at the end. */
+/* Starts zeroed. Free `scratch.base` at the end. */
 struct stage_run {
     const enum stage *next; /* NULL between calls */
     struct call call;       /* of the current stage */
-    void *scratch;
-    size_t scratch_bytes;
+    struct cpu_scratch scratch;
 };
 
 /* Runs the stages up to the next collective, which it leaves in `call` for the executor. If none is
