@@ -104,6 +104,10 @@ other_collective_names_the_rank() {
     aborts "$faulty" barrier 1 && logs "rank $last \([^)]*\) called barrier"
 }
 
+lack_of_a_request_fails_with_its_cause() {
+    aborts "$faulty" request 3 && logs '^chorale .*no memory for a request'
+}
+
 stuck_rank_is_named_at_the_timeout() {
     aborts CHORALE_TIMEOUT=0.5s "$faulty" stuck 3 && logs "waited .* for rank $last\b"
 }
@@ -194,6 +198,7 @@ if [[ $family == openmpi ]]; then
     run_client_on_two_nodes
     run_cases "pmpi/$family" skipped_later_call_names_the_rank other_collective_names_the_rank \
         stuck_rank_is_named_at_the_timeout late_rank_is_only_warned_of absent_transport_falls_back \
+        lack_of_a_request_fails_with_its_cause \
         malformed_setting_of_one_rank_falls_back shortage_costs_one_communicator_{on_a_node,across_nodes}
 fi
 exit "$status"

@@ -109,11 +109,14 @@ static struct request *create(void)
     return NULL;
 }
 
+static chorale_status lack_memory(void)
+{
+    return chorale_error_set(CHORALE_ERR_SYSTEM, "no memory for a request");
+}
+
 chorale_status request_take(struct request **request)
 {
-    if ((*request = take_spare()) || (*request = create()))
-        return CHORALE_OK;
-    return chorale_error_set(CHORALE_ERR_SYSTEM, "no memory for a request");
+    return (*request = take_spare()) || (*request = create()) ? CHORALE_OK : lack_memory();
 }
 
 void request_open(struct request *request, struct comm *comm, MPI_Request *handle)
@@ -130,11 +133,12 @@ chorale_status request_open_posted(enum collective collective, chorale_request *
                                    struct comm *comm, MPI_Request *handle)
 {
     struct request *request;
-    chorale_status status = request_take(&request);
+    request_take(&request);
     if (!request) {
+        chorale_log(CHORALE_LOG_WARNING, chorale_last_error());
         chorale_comm_revoke(comm->peers->host);
         chorale_request_wait(&native);
-        return status;
+        return lack_memory();
     }
     operation_init(collective, &request->operation);
     request_open(request, comm, handle);
