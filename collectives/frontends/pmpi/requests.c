@@ -95,11 +95,11 @@ static void destroy(struct request *request)
     free(request);
 }
 
-static struct request *create(void)
+struct request *request_take(void)
 {
-    struct request *request = malloc(sizeof *request);
-    if (!request)
-        return NULL;
+    struct request *request = take_spare();
+    if (request || !(request = malloc(sizeof *request)))
+        return request;
     if (PMPI_Grequest_start(describe_status, free_nothing, refuse_cancel, NULL, &request->handle))
         free(request);
     else if (!list(request))
@@ -107,16 +107,6 @@ static struct request *create(void)
     else
         return request;
     return NULL;
-}
-
-static chorale_status lack_memory(void)
-{
-    return chorale_error_set(CHORALE_ERR_SYSTEM, "no memory for a request");
-}
-
-chorale_status request_take(struct request **request)
-{
-    return (*request = take_spare()) || (*request = create()) ? CHORALE_OK : lack_memory();
 }
 
 void request_open(struct request *request, struct comm *comm, MPI_Request *handle)
@@ -132,13 +122,12 @@ void request_open(struct request *request, struct comm *comm, MPI_Request *handl
 chorale_status request_open_posted(enum collective collective, chorale_request *native,
                                    struct comm *comm, MPI_Request *handle)
 {
-    struct request *request;
-    request_take(&request);
+    struct request *request = request_take();
     if (!request) {
-        chorale_log(CHORALE_LOG_WARNING, chorale_last_error());
+        chorale_log(CHORALE_LOG_WARNING, NO_REQUEST_MESSAGE);
         chorale_comm_revoke(comm->peers->host);
         chorale_request_wait(&native);
-        return lack_memory();
+        return chorale_error_set(CHORALE_ERR_SYSTEM, NO_REQUEST_MESSAGE);
     }
     operation_init(collective, &request->operation);
     request_open(request, comm, handle);
@@ -227,7 +216,6 @@ struct completion {
     const int *indices, *index_count;
 
     bool takes_null; /* in place of a request that is over */
-    bool has_taken;  /* such a one */
     STAILQ_HEAD(, request) failed;
 };
 
@@ -247,7 +235,6 @@ ALWAYS_INLINE bool begin(struct completion *completion, bool blocks)
         }
         if (!request->error && completion->takes_null) {
             completion->handles[i] = MPI_REQUEST_NULL;
-            completion->has_taken = true;
             release(request, request_give_back);
             continue;
         }
@@ -323,8 +310,8 @@ INTERPOSE(Wait)(MPI_Request *request, MPI_Status *status)
 {
     struct completion completion = {1, request, .takes_null = true};
     begin(&completion, true);
-    if (completion.has_taken && status == MPI_STATUS_IGNORE)
-        return MPI_SUCCESS;
+    if (request && *request == MPI_REQUEST_NULL && status == MPI_STATUS_IGNORE)
+        return MPI_SUCCESS; /* MPI would have nothing to do */
     return end(&completion, NEXT(Wait)(request, status));
 }
 

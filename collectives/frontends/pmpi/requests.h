@@ -9,8 +9,10 @@
 
 #include "collectives/frontends/pmpi/comms.h"
 
-/* A request with a handle. One of the next two must follow. */
-chorale_status request_take(struct request **request);
+#define NO_REQUEST_MESSAGE "no memory for a request"
+
+/* A request with a handle, or NULL if there is no memory. One of the next two must follow. */
+struct request *request_take(void);
 
 /* Hands it to the program. */
 void request_open(struct request *request, struct comm *comm, MPI_Request *handle);

@@ -42,15 +42,14 @@ static chorale_status run(const struct mpi_call *call, struct comm *comm,
 
 static chorale_status post(struct mpi_call *call, struct comm *comm)
 {
-    struct request *request;
-    chorale_status status = request_take(&request);
-    if (status != CHORALE_OK)
-        return status;
+    struct request *request = request_take();
+    if (!request)
+        return chorale_error_set(CHORALE_ERR_SYSTEM, NO_REQUEST_MESSAGE);
     if (!take(call, comm, &request->operation)) {
         request_give_back(request);
         return CHORALE_OK;
     }
-    status = operation_prepare(call, &request->operation);
+    chorale_status status = operation_prepare(call, &request->operation);
     if (status == CHORALE_OK) {
         request_open(request, comm, call->request);
         comm_post(request);
