@@ -123,10 +123,11 @@ def time_norm(comm: chorale.Communicator, group: dist.ProcessGroup, rows: int, w
         call()
         return operands.clone()
 
+    own = result_of(fused)
     # NCCL rounds to bf16 after each rank's addition.
     for peer in (unfused, on_nccl):
         theirs = result_of(partial(peer, WARP_COUNTS[0]))
-        torch.testing.assert_close(result_of(fused), theirs, rtol=0.02, atol=0.02 * comm.size)
+        torch.testing.assert_close(own, theirs, rtol=0.02, atol=0.02 * comm.size)
     unfused_us, warps = min((graph_us(partial(unfused, each)), each) for each in WARP_COUNTS)
     nccl_us = graph_us(partial(on_nccl, warps))
     return {"chorale": graph_us(fused), "unfused": unfused_us, "nccl": nccl_us}
