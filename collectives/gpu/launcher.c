@@ -10,6 +10,7 @@
 EMBED(FATBIN_FOLDER, stored);
 EMBED(FATBIN_FOLDER, one_sided);
 EMBED(FATBIN_FOLDER, stages);
+EMBED(FATBIN_FOLDER, norm);
 
 struct scratch {
     void *memory;
@@ -77,7 +78,10 @@ static chorale_status find_kernels(struct launcher *launcher)
                    {one_sided_fatbin, "chorale_signal_waits", &launcher->signal_waits},
                    {stages_fatbin, "chorale_widen", &launcher->stages[STAGE_WIDEN]},
                    {stages_fatbin, "chorale_add", &launcher->stages[STAGE_ADD]},
-                   {stages_fatbin, "chorale_normalise", &launcher->stages[STAGE_NORMALISE]},
+                   {norm_fatbin, "chorale_any_norm", &launcher->norms[NORM_ANY]},
+                   {norm_fatbin, "chorale_aligned_norm", &launcher->norms[NORM_ALIGNED]},
+                   {norm_fatbin, "chorale_overlapped_norm", &launcher->norms[NORM_OVERLAPPED]},
+
                    {stages_fatbin, "chorale_route_tokens", &launcher->stages[STAGE_ROUTE_TOKENS]},
                    {stages_fatbin, "chorale_place_rows", &launcher->stages[STAGE_PLACE_ROWS]},
                    {stages_fatbin, "chorale_route_results", &launcher->stages[STAGE_ROUTE_RESULTS]},

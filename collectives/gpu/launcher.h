@@ -7,6 +7,7 @@
 
 #include "collectives/exec/executor.h"
 #include "collectives/exec/stages.h"
+#include "collectives/gpu/norm_args.h"
 #include "collectives/gpu/transfer_args.h"
 #include "lib/device/driver.h"
 
@@ -22,7 +23,8 @@ struct launcher {
     CUgraph graph;           /* into which those go, or NULL */
     bool graphs_start_early; /* the driver can capture a programmatic dependent launch */
     bool has_sync_domains;   /* as does every GPU that has such launches */
-    CUfunction stored[STORED_KERNELS], stages[LOCAL_STAGES], puts, signal_waits;
+    CUfunction stored[STORED_KERNELS], stages[LOCAL_STAGES], norms[NORM_KERNELS], puts,
+        signal_waits;
     int ptx_version; /* of the kernels' build */
     struct kernel_state state;
     struct chorale_device_sink sink;
@@ -30,6 +32,10 @@ struct launcher {
     uint64_t *verdicts;         /* for each worker; see kernel/fused.cu */
     uint32_t *part_ranks;       /* the rank table's, in GPU memory */
     uint16_t *refusals; /* refused transfers, counted on the GPU because the host sees no replays */
+    struct norm_so_far {
+        struct extent unadded;
+        struct output_progress progress;
+    } norm; /* what the allreduce of the current call does for its RMSNorm */
 
     size_t state_bytes; /* of one allocation, from state.workers to the refusals */
     SLIST_HEAD(, scratch) scratch[SCRATCH_USES]; /* the largest first */

@@ -5,8 +5,7 @@
 #include "collectives/gpu/status.h"
 
 #define STAGE_THREADS 256
-#define NORM_THREADS 1024 /* at most */
-#define GROUP_ELEMENTS 8  /* that a thread takes at a time */
+#define GROUP_ELEMENTS 8 /* that a thread takes at a time */
 
 struct stage_args {
     struct kernel_state state;

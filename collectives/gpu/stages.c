@@ -1,5 +1,6 @@
 #include "collectives/gpu/stages.h"
 
+#include "collectives/gpu/norm.h"
 #include "collectives/gpu/stage_args.h"
 
 /* A small sum is faster as packets between two short kernels than through lanes. */
@@ -21,6 +22,7 @@ chorale_status gpu_stages_begin(struct launcher *launcher, const struct call *wh
     chorale_status status =
         bytes ? launcher_reserve_scratch(launcher, SCRATCH_STAGES, bytes, &scratch) : CHORALE_OK;
     stages_lay_out(scratch, widens_first, compound);
+    launcher->norm = (struct norm_so_far){.unadded.bytes = UINT64_MAX};
     *stages = stages_of(compound, widens_first);
     return status;
 }
@@ -33,8 +35,6 @@ static uint64_t blocks_of(const struct compound *call, enum stage stage)
         return divide_up(call->rows, block_elements);
     case STAGE_ADD:
         return divide_up(call->capacity, block_elements);
-    case STAGE_NORMALISE:
-        return call->width ? call->rows : 0;
     case STAGE_PLACE_ROWS:
         return 1;
     case STAGE_WEIGH:
@@ -47,13 +47,11 @@ static uint64_t blocks_of(const struct compound *call, enum stage stage)
 chorale_status gpu_stages_launch(const struct launcher *launcher, const struct call *whole,
                                  enum stage stage)
 {
+    if (stage == STAGE_NORMALISE)
+        return gpu_norm_launch(launcher, whole);
     struct stage_args args = {launcher->state, signature_of_call(whole), *whole->compound};
     const uint64_t blocks = blocks_of(&args.call, stage);
-    const uint64_t threads =
-        stage == STAGE_NORMALISE
-            ? min_u64(round_up(divide_up(args.call.width, GROUP_ELEMENTS), 32), NORM_THREADS)
-            : STAGE_THREADS;
     return blocks ? launcher_launch(launcher, launcher->stages[stage], true, (uint32_t)blocks,
-                                    (uint32_t)threads, (void *[]){&args})
+                                    STAGE_THREADS, (void *[]){&args})
                   : CHORALE_OK;
 }

@@ -12,11 +12,10 @@ namespace
 
 using group = float[GROUP_ELEMENTS];
 
-/* Waits for the previous kernel. What an aborted one has left is no data. */
 __device__ __forceinline__ bool may_run(const stage_args &args)
 {
     ptx::await_previous_kernel();
-    return !read_worker_state(args.state, 0).dead;
+    return !has_aborted(args.state);
 }
 
 /* One thread's group of elements in a row of any alignment. Those past the row's end read as 0. */
@@ -45,13 +44,12 @@ class row_group
             values[i] = Format::widen(all.of[i]);
     }
 
-    /* Leaves the rounded values in `values`. */
-    __device__ __forceinline__ void store(group &values) const
+    __device__ __forceinline__ void store(const group &values) const
     {
         elements all;
 #pragma unroll
         for (int i = 0; i < GROUP_ELEMENTS; i++)
-            values[i] = Format::widen(all.of[i] = Format::narrow(values[i]));
+            all.of[i] = Format::narrow(values[i]);
         if (is_whole()) {
             *reinterpret_cast<elements *>(address) = all;
             return;
@@ -81,67 +79,6 @@ using float32_group = row_group<float_format<float>>;
 __device__ __forceinline__ uint64_t first_of_thread(uint64_t block)
 {
     return (block * blockDim.x + threadIdx.x) * GROUP_ELEMENTS;
-}
-
-/* The sum of a balanced tree whose leaves are the values of a warp, thread by thread. */
-__device__ __forceinline__ float sum_in_pairs(const group &v)
-{
-    static_assert(GROUP_ELEMENTS == 8);
-    float sum = ((v[0] + v[1]) + (v[2] + v[3])) + ((v[4] + v[5]) + (v[6] + v[7]));
-#pragma unroll
-    for (uint32_t distance = 1; distance < warp_size; distance *= 2)
-        sum +=
-            f32_from_bits(__shfl_sync(whole_warp, f32_to_bits(sum), thread_in_warp() ^ distance));
-    return sum;
-}
-
-/* A block takes a row. Each thread keeps its last group in registers, which mostly is its only one.
- */
-template <typename Format>
-__device__ __forceinline__ void normalise(const compound &call)
-{
-    constexpr uint32_t warp_elements = warp_size * GROUP_ELEMENTS;
-    static_assert(CHORALE_MAX_NORM_WIDTH == warp_elements * warp_elements, "a tree of two levels");
-    __shared__ float squares_of_warps[warp_elements];
-    const uint32_t width = static_cast<uint32_t>(call.width), stride = blockDim.x * GROUP_ELEMENTS;
-    const uint64_t row = blockIdx.x * call.width * call.element_bytes;
-    auto group_in = [&](const char *start, uint32_t first) {
-        return row_group<Format>(start, first, width);
-    };
-    group residuals, others, weights;
-    uint32_t first = threadIdx.x * GROUP_ELEMENTS;
-    for (;; first += stride) {
-        group_in(call.recv + row, first).load(others);
-        group_in(call.residual + row, first).load(residuals);
-        group_in(call.weights, first).load(weights);
-#pragma unroll
-        for (int i = 0; i < GROUP_ELEMENTS; i++)
-            residuals[i] += others[i];
-        group_in(call.residual + row, first).store(residuals);
-#pragma unroll
-        for (int i = 0; i < GROUP_ELEMENTS; i++)
-            others[i] = residuals[i] * residuals[i];
-        const float squares = sum_in_pairs(others);
-        if (thread_in_warp() == 0 && first < width)
-            squares_of_warps[first / warp_elements] = squares;
-        if (first / warp_elements * warp_elements + stride >= width)
-            break;
-    }
-    __syncthreads();
-#pragma unroll
-    for (uint32_t i = 0, warp = thread_in_warp() * GROUP_ELEMENTS; i < GROUP_ELEMENTS; i++, warp++)
-        others[i] = warp * warp_elements < width ? squares_of_warps[warp] : 0;
-    const float scale = rms_scale(sum_in_pairs(others), width, call.epsilon);
-    for (;;) {
-#pragma unroll
-        for (int i = 0; i < GROUP_ELEMENTS; i++)
-            others[i] = residuals[i] * scale * weights[i];
-        group_in(call.recv + row, first).store(others);
-        if (first < stride)
-            return;
-        group_in(call.residual + row, first -= stride).load(residuals);
-        group_in(call.weights, first).load(weights);
-    }
 }
 
 /* A block takes a part of a token's row. */
@@ -192,11 +129,11 @@ __device__ __forceinline__ uint32_t rank_of_block(const compound &call)
 
 } // namespace
 
-#define STAGE_KERNEL(name, threads) \
-    extern "C" __global__ void __launch_bounds__(threads) \
+#define STAGE_KERNEL(name) \
+    extern "C" __global__ void __launch_bounds__(STAGE_THREADS) \
         chorale_##name(const __grid_constant__ stage_args args)
 
-STAGE_KERNEL(widen, STAGE_THREADS)
+STAGE_KERNEL(widen)
 {
     const compound &call = args.call;
     if (!may_run(args))
@@ -208,7 +145,7 @@ STAGE_KERNEL(widen, STAGE_THREADS)
     float32_group(call.received, first_of_thread(blockIdx.x), call.rows).store(values);
 }
 
-STAGE_KERNEL(add, STAGE_THREADS)
+STAGE_KERNEL(add)
 {
     const compound &call = args.call;
     if (!may_run(args))
@@ -223,36 +160,27 @@ STAGE_KERNEL(add, STAGE_THREADS)
     float32_group(call.recv, first, call.capacity).store(sums);
 }
 
-STAGE_KERNEL(normalise, NORM_THREADS)
-{
-    if (!may_run(args))
-        return;
-    ptx::let_next_kernel_start();
-    with_common_format(args.call.type,
-                       [&](auto format) { normalise<decltype(format)>(args.call); });
-}
-
-STAGE_KERNEL(route_tokens, STAGE_THREADS)
+STAGE_KERNEL(route_tokens)
 {
     if (may_run(args))
         hold_if_bad(args,
                     route_tokens(chorale::this_block(), &args.call, rank_of_block(args.call)));
 }
 
-STAGE_KERNEL(place_rows, STAGE_THREADS)
+STAGE_KERNEL(place_rows)
 {
     if (may_run(args))
         hold_if_bad(args, place_rows(chorale::this_block(), &args.call));
 }
 
-STAGE_KERNEL(route_results, STAGE_THREADS)
+STAGE_KERNEL(route_results)
 {
     if (may_run(args))
         hold_if_bad(args,
                     route_results(chorale::this_block(), &args.call, rank_of_block(args.call)));
 }
 
-STAGE_KERNEL(weigh, STAGE_THREADS)
+STAGE_KERNEL(weigh)
 {
     if (may_run(args))
         with_widening_format(args.call.type,

@@ -44,6 +44,12 @@ __device__ __forceinline__ worker_state read_worker_state(const kernel_state &st
     return worker;
 }
 
+/* An abort marks all workers. What the aborted call has left is no data. */
+__device__ __forceinline__ bool has_aborted(const kernel_state &state)
+{
+    return read_worker_state(state, 0).dead;
+}
+
 /* Waits for the previous kernel, and reads this block's state. It must be a kernel's first access
  * to memory that kernels write. */
 __device__ __forceinline__ worker_state load_worker_state(const kernel_state &state)

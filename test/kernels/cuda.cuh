@@ -47,6 +47,17 @@ inline uint32_t min(uint32_t a, uint32_t b)
     return a < b ? a : b;
 }
 
+inline uint64_t min(uint64_t a, uint64_t b)
+{
+    return a < b ? a : b;
+}
+
+template <typename Value>
+Value __ldg(const Value *from)
+{
+    return *from;
+}
+
 inline int __ffs(uint32_t bits)
 {
     return __builtin_ffs(bits);
@@ -158,6 +169,12 @@ Word __shfl_sync(uint32_t mask, Word value, uint32_t source_lane)
     static_assert(std::is_integral_v<Word>);
     require_whole_warp(mask);
     return static_cast<Word>(warp_shuffle(value, source_lane));
+}
+
+template <typename Word>
+Word __shfl_xor_sync(uint32_t mask, Word value, uint32_t distance)
+{
+    return __shfl_sync(mask, value, threadIdx.x % 32 ^ distance);
 }
 
 template <typename... Args, size_t... Index>

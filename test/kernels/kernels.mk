@@ -22,7 +22,7 @@ $(call objects,test/driver/launches.c): WARNINGS += -Wno-unused-parameter
 
 $(EMULATED): $(call objects,test/driver/launches.c) $(EMULATOR) \
 		$(call host_kernels,packets fused stepwise intranode pipeline wide_pipeline transfers stored gate skip \
-			transforming_pipeline wide_transforming_pipeline stages one_sided looped_multicast nic_trial channel_user) \
+			transforming_pipeline wide_transforming_pipeline stages norm one_sided looped_multicast nic_trial channel_user) \
 		$(BUILD)/test/switch/libmock.so
 	@mkdir -p $(@D)
 	$(call brief,LD)$(CXX) $(ALL_LDFLAGS) -shared -Wl,-Bsymbolic-functions \

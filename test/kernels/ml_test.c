@@ -1,4 +1,7 @@
 /* The kernels of chorale_ml.h. */
+#include <stdlib.h>
+#include <string.h>
+
 #include "test/kernels/scenarios.h"
 
 TestSuite(ml, .timeout = TEST_SECONDS);
@@ -48,14 +51,79 @@ Test(ml, small_sums_widen_first)
 
 Test(ml, rms_norm_takes_rows_of_any_width)
 {
-    static const size_t widths[] = {1, 255, 2048, 8200, 20000};
+    static const size_t widths[] = {1, 255, 2048, 8200, 20000, 8192, 4096, 8};
     static const chorale_type types[] = {CHORALE_FLOAT32, CHORALE_FLOAT16, CHORALE_BFLOAT16};
     ranks_join((struct setup){2, INTRANODE});
     for (size_t i = 0; i < LENGTH(widths); i++)
         ml_queue((struct ml_call){ML_NORM, types[i % LENGTH(types)], 2, widths[i],
                                   .is_in_place = i % 2, .is_misaligned = i == 3},
-                 ".* normalise");
+                 i == 2 || i >= 5 ? ".* aligned_norm" : ".* any_norm");
     ranks_leave();
+}
+
+Test(ml, rms_norm_runs_beside_a_long_allreduce)
+{
+    setenv("MOCK_MULTIPROCESSORS", "32", 1);
+    for (int size = 1; size <= 3; size++) {
+        ranks_join((struct setup){size, INTRANODE});
+        run_long_norms("intranode_. overlapped_norm");
+        ranks_leave();
+    }
+}
+
+/* Its blocks take most of the GPU. */
+Test(ml, rms_norm_follows_an_allreduce_that_has_added_the_residual)
+{
+    ranks_join((struct setup){3, INTRANODE, .blocks = 3});
+    run_long_norms("intranode_4 aligned_norm");
+    ranks_leave();
+}
+
+Test(ml, rms_norm_follows_a_direct_allreduce)
+{
+    setenv("MOCK_MULTIPROCESSORS", "32", 1);
+    ranks_join((struct setup){2, INTRANODE, .registers = true});
+    run_long_norms("intranode_2 aligned_norm");
+    ranks_leave();
+}
+
+Test(ml, norms_behind_an_aborted_call_store_nothing)
+{
+    static const struct {
+        size_t rows, width;
+        const char *kernels;
+    } cases[] = {
+        {2, 64, ".* aligned_norm"}, {2, 63, ".* any_norm"}, {40, 1024, ".* overlapped_norm"}};
+    setenv("MOCK_MULTIPROCESSORS", "32", 1);
+    ranks_join((struct setup){2, INTRANODE});
+    for (size_t i = 0; i < LENGTH(cases); i++) {
+        const struct ml_call call = {ML_NORM, CHORALE_FLOAT32, cases[i].rows, cases[i].width};
+        const size_t bytes = ml_bytes(&call, 2), at = ranks_reserve(bytes, "norm %zu", i);
+        ml_make_images(&call, ml_rank_at(0), ranks.buffers[0] + at, ranks.expected[0] + at);
+        memcpy(ranks.expected[0] + at, ranks.buffers[0] + at, bytes);
+        ASSERT_OK(ml_launch(&call, ml_rank_at(0), ranks.buffers[0] + at, ranks.comms[0],
+                            ranks.streams[0]));
+        ranks_expect_kernels(0, cases[i].kernels);
+    }
+    ranks_run_a_while();
+    ASSERT_OK(chorale_comm_revoke(ranks.comms[0]));
+    ranks_finish(0);
+    ranks_compare(0);
+    ranks_abort();
+}
+
+Test(ml, abort_ends_a_norm_that_awaits_its_rows)
+{
+    setenv("MOCK_MULTIPROCESSORS", "32", 1);
+    for (int steps = 1; steps < 3000; steps *= 3) {
+        ranks_join((struct setup){2, INTRANODE, .blocks = 1});
+        ml_queue((struct ml_call){ML_NORM, CHORALE_FLOAT32, 100, .width = 1024},
+                 ".* overlapped_norm");
+        for (int step = 0; step < steps; step++)
+            launches_step();
+        ranks_abort_quietly(1);
+        ranks_abort();
+    }
 }
 
 Test(ml, rows_go_by_their_counts_and_experts)

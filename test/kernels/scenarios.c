@@ -191,3 +191,9 @@ size_t ml_queue(struct ml_call call, const char *kernels)
     }
     return at;
 }
+
+void run_long_norms(const char *kernels)
+{
+    ml_queue((struct ml_call){ML_NORM, CHORALE_FLOAT32, 101, .width = 524}, kernels);
+    ml_queue((struct ml_call){ML_NORM, CHORALE_BFLOAT16, 37, 2888, .is_in_place = true}, kernels);
+}

@@ -43,4 +43,7 @@ struct ml_rank ml_rank_at(int rank);
 /* Queues a call of chorale_ml.h, and returns its region. */
 size_t ml_queue(struct ml_call call, const char *kernels);
 
+/* Norms whose rows straddle slices, tiles and parts, in place and not. */
+void run_long_norms(const char *kernels);
+
 #endif

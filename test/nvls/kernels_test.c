@@ -38,6 +38,13 @@ Test(multicast, small_packets_take_the_switch)
     ranks_leave();
 }
 
+Test(multicast, rms_norm_runs_beside_the_allreduce)
+{
+    join((struct setup){3, INTRANODE, .transports = "nvls"});
+    run_long_norms("multicast overlapped_norm");
+    ranks_leave();
+}
+
 /* The others withdraw their buffers too, and so cannot tell from those who was first. */
 Test(multicast, ranks_that_are_held_name_the_one_that_has_left)
 {

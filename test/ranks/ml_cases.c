@@ -109,6 +109,19 @@ static void rms_norm_follows_its_stated_order(struct team *team)
     run_samples(team, ML_NORM);
 }
 
+/* A GPU's kernels share this work in other ways than that of a few rows. */
+static void rms_norm_of_many_rows_follows_its_stated_order(struct team *team)
+{
+    static const size_t widths[] = {2888, 4096, 520};
+    const size_t bytes = min_u64(team->max_bytes, team->light ? MIB / 8 : 2 * MIB);
+    struct ml_call call = ml_sample(team, ML_NORM, 1, team->size);
+    call.width = widths[call.seed % LENGTH(widths)];
+    call.rows = bytes / call.width / chorale_type_bytes(call.type);
+    call.is_misaligned = false;
+    if (ml_load(team, &call, team->device, batch_scratch()) && EXPECT_OK(launch(team, &call)))
+        ml_check(team, &call, team->device, batch_scratch());
+}
+
 static bool skips_rows(const struct team *team)
 {
     const bool skips = !ml_can_run(team, ML_DYNAMIC);
@@ -235,6 +248,7 @@ static void bad_arguments_of_compound_calls_are_refused(struct team *team)
 const struct rank_case ml_cases[] = {
     CASE(sums_to_float32_are_those_of_widened_inputs, DATA, 1),
     CASE(rms_norm_follows_its_stated_order, DATA, 1),
+    CASE(rms_norm_of_many_rows_follows_its_stated_order, DATA, 1),
     CASE(rows_go_by_their_counts_and_experts, DATA, 1),
     CASE(unfit_counts_and_experts_are_named_and_write_nothing_out_of_bounds, INTERFACE, 2),
     CASE(mismatch_of_compound_calls_is_named, INTERFACE, 2),

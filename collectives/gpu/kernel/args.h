@@ -8,6 +8,7 @@
 #include "collectives/exec/direct.h"
 #include "collectives/exec/shared_lane.h"
 #include "collectives/gpu/operands.h"
+#include "collectives/gpu/output_progress.h"
 #include "collectives/gpu/status.h"
 #include "collectives/gpu/transfer_args.h"
 #include "collectives/plan/single_hop.h"
@@ -124,6 +125,7 @@ struct intranode_step {
     uint32_t slice_units, units; /* in a slice, and in all */
     uint32_t divisor;
     bool reduces;
+    bool adds; /* its whole vectors to `accumulated`, in place of a store to the output */
 };
 
 /* Eight entries of each step's lists, with a byte for each. The kernel's second argument is an
@@ -135,9 +137,10 @@ struct intranode_lists {
 
 struct intranode_args {
     struct call_args call;
-    uint64_t message_bytes, origins[2];
+    uint64_t message_bytes, origins[2], accumulated;
     uint32_t slice_shift, slices;
     uint32_t direct_step;
+    struct finished_slices *progress;             /* by block, or NULL */
     struct intranode_step steps[INTRANODE_STEPS]; /* any that are unused have no units */
 };
 

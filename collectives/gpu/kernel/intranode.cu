@@ -14,6 +14,7 @@
  * warp takes whichever step is ready, so steps never wait for each other. */
 #include "collectives/gpu/kernel/copy_warp.cuh"
 #include "collectives/gpu/kernel/direct.cuh"
+#include "collectives/gpu/packed_word.cuh"
 
 namespace
 {
@@ -76,7 +77,8 @@ struct thread_end {
         uint64_t part = static_cast<uint8_t>(lists[item / 8].parts[step_index] >> item % 8 * 8) *
                         call.part_bytes;
         uint64_t start = blockIdx.x * call.tiling.tile_bytes;
-        tile = exists ? (sends ? call.output : call.input) + part - args.origins[sends] + start : 0;
+        uint64_t buffer = !sends ? call.input : step.adds ? args.accumulated : call.output;
+        tile = exists ? buffer + part - args.origins[sends] + start : 0;
         bytes =
             chorale_bytes_within(start, call.tiling.tile_bytes,
                                  chorale_bytes_within(part, call.part_bytes, args.message_bytes));
@@ -197,6 +199,25 @@ __device__ __forceinline__ void let_next_start_if_all_ready(const intranode_args
         ptx::let_next_kernel_start();
 }
 
+/* Begins P1 of output_progress.h, before the block's barrier. An unused step counts as finished. */
+__device__ __forceinline__ void reset_progress(const intranode_args &args)
+{
+    static_assert(INTRANODE_STEPS == PROGRESS_STEPS);
+    if (args.progress && threadIdx.x < PROGRESS_STEPS)
+        ptx::store_relaxed(&args.progress[blockIdx.x].of_step[threadIdx.x],
+                           args.steps[threadIdx.x].units ? 0 : args.slices);
+}
+
+/* P2, after the fence. It also ends P1, as any step but the first has a slice from every peer. */
+__device__ __forceinline__ void tell_progress(const intranode_args &args, uint32_t step_index,
+                                              uint32_t slices)
+{
+    if (thread_in_warp() == 0)
+        ptx::store_relaxed(&args.progress[blockIdx.x].of_step[step_index], slices);
+    if (step_index)
+        ptx::let_next_kernel_start();
+}
+
 template <int Turns>
 __device__ __forceinline__ void run_signal_warp(const intranode_args &args, block_state &block,
                                                 uint32_t step_index, thread_end (&ends)[Turns])
@@ -220,6 +241,8 @@ __device__ __forceinline__ void run_signal_warp(const intranode_args &args, bloc
                 }
             }
         }
+        if (args.progress)
+            tell_progress(args, step_index, slice);
     }
 }
 
@@ -335,6 +358,22 @@ __device__ __forceinline__ void sum_share(const routed_unit<Ranks> &unit, uint32
         });
 }
 
+/* Adds a unit of whole vectors to what its one sink holds. */
+template <int Ranks>
+__device__ __forceinline__ void add_unit(const routed_unit<Ranks> &unit, uint32_t type)
+{
+    const chorale::place from = unit.source(0), to = unit.sink(0);
+    chorale::cover<unit_vectors / 2, chorale::vector_bytes>(
+        thread_in_warp(), warp_size, unit.bytes, [&](auto share) {
+            typename decltype(share)::packed values, sums;
+            share.load(to, sums);
+            share.load(from, values);
+            with_common_format(type,
+                               [&](auto format) { add_packed<decltype(format)>(values, sums); });
+            share.store(to, sums);
+        });
+}
+
 /* `Shifts` is for buffers that are not aligned to words. That is a build of its own, because the
  * registers that it takes would be spilled in the aligned case too. */
 template <bool Shifts, int Ranks>
@@ -407,7 +446,10 @@ __device__ __forceinline__ void run_copy_warp(const intranode_args &args, block_
         const intranode_step &step = args.steps[index];
         const routed_unit<Ranks> unit(args, step, routes[index],
                                       __shfl_sync(whole_warp, next, index));
-        move_unit<Shifts>(unit, step.reduces, args.call.operands.type);
+        if (!Shifts && step.adds)
+            add_unit(unit, args.call.operands.type);
+        else
+            move_unit<Shifts>(unit, step.reduces, args.call.operands.type);
         __syncwarp();
         if (step_of_thread() == index) {
             next += copy_warps;
@@ -468,6 +510,7 @@ run_control_warp(const intranode_args &args, const intranode_lists *lists, block
             end.open(call, step);
     if (threadIdx.x == 0)
         block.has_stopped = false;
+    reset_progress(args);
     bool is_direct = sync_block(is_poll_warp &&
                                 set_routes(args, block, routes, step_index, ends, direct, worker));
     if (threadIdx.x == control_warps * warp_size - 1) {

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "collectives/gpu/kernel/lower.h"
+#include "collectives/gpu/norm.h"
 #include "collectives/gpu/stored.h"
 
 static chorale_status launch(const struct kernel_executor *executor, CUfunction kernel,
@@ -103,14 +104,28 @@ static struct call_args common_args_of(const struct launcher *launcher, const st
                               .is_one_way = collective_is_one_way(call->collective)};
 }
 
-static chorale_status launch_multicast(const struct kernel_executor *executor,
-                                       const struct call *call, const struct flat_plan *flat)
+/* In a direct call the peers write the output, and this rank cannot tell how far. */
+static chorale_status overlap_norm(struct launcher *launcher, const struct call *call,
+                                   const struct call_args *args, uint64_t part_bytes,
+                                   struct finished_slices **progress)
 {
-    const struct launcher *launcher = &executor->base.launcher;
+    return args->may_go_direct
+               ? CHORALE_OK
+               : gpu_norm_overlap(launcher, call, part_bytes, &args->tiling, progress);
+}
+
+static chorale_status launch_multicast(struct kernel_executor *executor, const struct call *call,
+                                       const struct flat_plan *flat)
+{
+    struct launcher *launcher = &executor->base.launcher;
     struct multicast_args args = {.call = common_args_of(launcher, call), .flat_plan = *flat};
     lower_to_multicast(launcher->ctx, &args);
-    return launch(executor, executor->kernels.multicast, args.call.tiling.workers,
-                  MULTICAST_THREADS, (void *[]){&args});
+    chorale_status status =
+        overlap_norm(launcher, call, &args.call, flat->part_bytes, &args.progress);
+    return status == CHORALE_OK
+               ? launch(executor, executor->kernels.multicast, args.call.tiling.workers,
+                        MULTICAST_THREADS, (void *[]){&args})
+               : status;
 }
 
 static struct call_args call_args_of(struct launcher *launcher, const struct call *call,
@@ -150,6 +165,37 @@ static struct pipeline_args pipeline_args_of(const struct launcher *launcher,
         .plan = *plan};
 }
 
+/* The step that gathers an allreduce's sums can add them to a norm's residual, which saves writing
+ * and reading them. The rank's own part also goes to the peers, and is left as it is. */
+static void share_adding(struct launcher *launcher, const struct call *call,
+                         const struct plan_iter *iter, struct intranode_args *args)
+{
+    const struct plan *plan = iter->plan;
+    if (!plan->is_round_trip || !plan->gathers_output || plan->step_count != INTRANODE_STEPS ||
+        args->call.may_go_direct)
+        return;
+    const struct part own = step_part(iter, &plan->steps[1], 0);
+    args->accumulated =
+        (uintptr_t)gpu_norm_share_adding(launcher, call, (struct extent){own.output, own.bytes});
+    args->steps[2].adds = args->accumulated;
+}
+
+static chorale_status launch_intranode(struct kernel_executor *executor, const struct call *call,
+                                       const struct plan_iter *iter, struct intranode_args *args,
+                                       struct intranode_lists *lists)
+{
+    const struct kernel_table *kernels = &executor->kernels;
+    const struct call_args *common = &args->call;
+    const bool are_words = (common->input | common->output | common->part_bytes) % 4 == 0;
+    share_adding(&executor->base.launcher, call, iter, args);
+    chorale_status status =
+        overlap_norm(&executor->base.launcher, call, common, common->part_bytes, &args->progress);
+    if (status != CHORALE_OK)
+        return status;
+    return launch(executor, are_words ? kernels->intranode : kernels->shifting_intranode,
+                  common->tiling.workers, INTRANODE_THREADS, (void *[]){args, lists});
+}
+
 /* Launches the intranode, stepwise or pipeline kernel. The first and the last follow the same
  * protocols, so each rank chooses between them for itself. */
 static chorale_status launch_lanes(struct kernel_executor *executor, const struct call *call,
@@ -163,14 +209,10 @@ static chorale_status launch_lanes(struct kernel_executor *executor, const struc
     if (status != CHORALE_OK)
         return status;
     struct intranode_args intranode = {.call = call_args_of(launcher, call, iter)};
-    bool are_words = (intranode.call.input | intranode.call.output | plan->part_bytes) % 4 == 0;
     struct intranode_lists lists[MAX_GPU_RANKS / 8];
     if (ctx->links.all_mapped && plan->is_flat &&
         lower_to_intranode(plan, executor->kernels.capacity, &intranode, lists))
-        return launch(executor,
-                      are_words ? executor->kernels.intranode
-                                : executor->kernels.shifting_intranode,
-                      iter->tiling->workers, INTRANODE_THREADS, (void *[]){&intranode, lists});
+        return launch_intranode(executor, call, iter, &intranode, lists);
     struct pipeline_args args = pipeline_args_of(launcher, &intranode.call, plan, kind);
     args.continues = continues;
     if (call->multicast && !plan->is_flat) {

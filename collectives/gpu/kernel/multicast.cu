@@ -327,6 +327,13 @@ __device__ __forceinline__ call_mode open_call(const multicast_args &args, block
     return barrier.sync() ? MODE_STAGED : MODE_ABORTED;
 }
 
+/* The stores of P1 and P2 in output_progress.h. The barriers have their fences. */
+__device__ __forceinline__ void tell_progress(const multicast_args &args, uint32_t slices)
+{
+    if (args.progress && threadIdx.x < PROGRESS_STEPS)
+        ptx::store_relaxed(&args.progress[blockIdx.x].of_step[threadIdx.x], slices);
+}
+
 __device__ __forceinline__ void run(const multicast_args &args)
 {
     const call_args &call = args.call;
@@ -340,9 +347,12 @@ __device__ __forceinline__ void run(const multicast_args &args)
     }
     block_barrier barrier(args, worker.calls);
     const multicast_addresses addresses = make_addresses(args);
+    tell_progress(args, 0);
     const call_mode mode = open_call(args, barrier, addresses);
     if (mode == MODE_ABORTED)
         return;
+    if (args.progress)
+        ptx::let_next_kernel_start();
     const auto slices =
         static_cast<uint32_t>((call.tiling.tile_bytes - 1) / call.tiling.slice_bytes + 1);
 #pragma unroll 1
@@ -359,6 +369,7 @@ __device__ __forceinline__ void run(const multicast_args &args)
         }
         if (mode == MODE_STAGED && !barrier.sync())
             return;
+        tell_progress(args, index);
     }
     if (mode == MODE_STAGED)
         copy_slices<false>(args, slices - 1);

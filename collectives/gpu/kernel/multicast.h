@@ -63,6 +63,7 @@ struct multicast_args {
     const struct chorale_window *windows;
     uint64_t barriers_offset, slots_offset;
     uint32_t half_bytes;
+    struct finished_slices *progress; /* by block, or NULL */
 };
 
 /* The self-test at start-up has rows of one vector for each rank. In each of the first three rows,

@@ -5,7 +5,6 @@
 
 HOST_KERNEL(chorale_widen);
 HOST_KERNEL(chorale_add);
-HOST_KERNEL(chorale_normalise);
 HOST_KERNEL(chorale_route_tokens);
 HOST_KERNEL(chorale_place_rows);
 HOST_KERNEL(chorale_route_results);

@@ -1,0 +1,8 @@
+/* The host's build of norm.cu. */
+#include "test/kernels/cuda.cuh"
+
+#include "collectives/gpu/norm.cu"
+
+HOST_KERNEL(chorale_any_norm);
+HOST_KERNEL(chorale_aligned_norm);
+HOST_KERNEL(chorale_overlapped_norm);
