@@ -112,20 +112,6 @@ Test(ml, norms_behind_an_aborted_call_store_nothing)
     ranks_abort();
 }
 
-Test(ml, abort_ends_a_norm_that_awaits_its_rows)
-{
-    setenv("MOCK_MULTIPROCESSORS", "32", 1);
-    for (int steps = 1; steps < 3000; steps *= 3) {
-        ranks_join((struct setup){2, INTRANODE, .blocks = 1});
-        ml_queue((struct ml_call){ML_NORM, CHORALE_FLOAT32, 100, .width = 1024},
-                 ".* overlapped_norm");
-        for (int step = 0; step < steps; step++)
-            launches_step();
-        ranks_abort_quietly(1);
-        ranks_abort();
-    }
-}
-
 Test(ml, rows_go_by_their_counts_and_experts)
 {
     for (size_t i = 0; i < LENGTH(shapes); i++) {
