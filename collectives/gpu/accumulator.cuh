@@ -57,6 +57,9 @@ struct narrow_format : float_format<float> {
     static __device__ __forceinline__ stored narrow(float a) { return Narrow(a); }
 };
 
+using f16_format = narrow_format<uint16_t, f16_widen, f16_narrow>;
+using bf16_format = narrow_format<uint16_t, bf16_widen, bf16_narrow>;
+
 /* Calls `body` with a value of the type's format. */
 template <typename Body>
 __device__ __forceinline__ void with_format(uint32_t type, Body body)
@@ -79,13 +82,13 @@ __device__ __forceinline__ void with_format(uint32_t type, Body body)
     case CHORALE_UINT64:
         return body(integer_format<uint64_t>());
     case CHORALE_FLOAT16:
-        return body(narrow_format<uint16_t, f16_widen, f16_narrow>());
+        return body(f16_format());
     case CHORALE_FLOAT32:
         return body(float_format<float>());
     case CHORALE_FLOAT64:
         return body(float_format<double>());
     case CHORALE_BFLOAT16:
-        return body(narrow_format<uint16_t, bf16_widen, bf16_narrow>());
+        return body(bf16_format());
     case CHORALE_FLOAT8_E4M3:
         return body(narrow_format<uint8_t, e4m3_widen, e4m3_narrow>());
     default:
@@ -100,9 +103,9 @@ __device__ __forceinline__ void with_common_format(uint32_t type, Body body)
     if (type == CHORALE_FLOAT32)
         body(float_format<float>());
     else if (type == CHORALE_BFLOAT16)
-        body(narrow_format<uint16_t, bf16_widen, bf16_narrow>());
+        body(bf16_format());
     else
-        body(narrow_format<uint16_t, f16_widen, f16_narrow>());
+        body(f16_format());
 }
 
 /* with_format() for only the types that accumulate in float32. */

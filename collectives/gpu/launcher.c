@@ -79,7 +79,9 @@ static chorale_status find_kernels(struct launcher *launcher)
                    {stages_fatbin, "chorale_widen", &launcher->stages[STAGE_WIDEN]},
                    {stages_fatbin, "chorale_add", &launcher->stages[STAGE_ADD]},
                    {norm_fatbin, "chorale_any_norm", &launcher->norms[NORM_ANY]},
-                   {norm_fatbin, "chorale_aligned_norm", &launcher->norms[NORM_ALIGNED]},
+                   {norm_fatbin, "chorale_aligned_norm_f32", &launcher->norms[NORM_ALIGNED_F32]},
+                   {norm_fatbin, "chorale_aligned_norm_f16", &launcher->norms[NORM_ALIGNED_F16]},
+                   {norm_fatbin, "chorale_aligned_norm_bf16", &launcher->norms[NORM_ALIGNED_BF16]},
                    {norm_fatbin, "chorale_overlapped_norm", &launcher->norms[NORM_OVERLAPPED]},
 
                    {stages_fatbin, "chorale_route_tokens", &launcher->stages[STAGE_ROUTE_TOKENS]},
@@ -131,6 +133,12 @@ void launcher_close(struct launcher *launcher)
     }
 }
 
+/* Only kernels built for compute capability 9.0 or later wait for their predecessor. */
+bool launcher_can_start_early(const struct launcher *launcher)
+{
+    return launcher->ptx_version >= 90 && (!launcher->graph || launcher->graphs_start_early);
+}
+
 chorale_status launcher_launch(const struct launcher *launcher, CUfunction kernel,
                                bool starts_early, uint32_t blocks, uint32_t threads,
                                void **arguments)
@@ -141,10 +149,8 @@ chorale_status launcher_launch(const struct launcher *launcher, CUfunction kerne
                                        .value.memSyncDomain = CU_LAUNCH_MEM_SYNC_DOMAIN_REMOTE},
                                       {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
                                        .value.programmaticStreamSerializationAllowed = 1}};
-    /* Only kernels built for compute capability 9.0 or later wait for their predecessor. */
-    starts_early &=
-        launcher->ptx_version >= 90 && (!launcher->graph || launcher->graphs_start_early);
-    unsigned count = launcher->has_sync_domains ? 1 + starts_early : 0;
+    unsigned count =
+        launcher->has_sync_domains ? 1 + (starts_early && launcher_can_start_early(launcher)) : 0;
     CUlaunchConfig config = {blocks, 1, 1, threads, 1, 1, 0, launcher->stream, attributes, count};
     return driver_check(driver.cuLaunchKernelEx(&config, kernel, arguments, NULL),
                         "launching a kernel");

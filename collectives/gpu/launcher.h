@@ -46,6 +46,8 @@ chorale_status launcher_open(struct exec_context *ctx, struct kernel_status *ker
                              struct launcher *launcher);
 void launcher_close(struct launcher *launcher);
 
+bool launcher_can_start_early(const struct launcher *launcher);
+
 /* `starts_early` asks for a programmatic dependent launch: the kernel may start before its
  * predecessor ends, and must call ptx::await_previous_kernel(). */
 chorale_status launcher_launch(const struct launcher *launcher, CUfunction kernel,

@@ -1,8 +1,5 @@
 #include "collectives/gpu/norm.h"
 
-/* Workers on more of a GPU than one part in this many leave no memory bandwidth for the norm. */
-#define OVERLAP_SHARE 4
-
 /* With fewer slices or rows in a tile, a norm on the whole GPU afterwards is faster. */
 #define MIN_OVERLAP_ROUNDS 4
 
@@ -43,13 +40,23 @@ char *gpu_norm_share_adding(struct launcher *launcher, const struct call *call,
     return call->compound->residual;
 }
 
+/* For a norm beside the allreduce. It is 0 if the workers leave too few, or no memory bandwidth,
+ * which is soonest so on two ranks. */
+static uint32_t spare_multiprocessors(const struct exec_context *ctx)
+{
+    const uint64_t share = ctx->device.multiprocessors / ctx->layout.gpu_ranks;
+    const uint64_t workers = ctx->layout.workers;
+    if (workers > share / (ctx->job.size > 2 ? 2 : 4))
+        return 0;
+    return (uint32_t)min_u64(share - workers, MULTIPROCESSORS_FOR_WORKER * workers);
+}
+
 chorale_status gpu_norm_overlap(struct launcher *launcher, const struct call *call,
                                 uint64_t part_bytes, const struct tiling *tiling,
                                 struct finished_slices **progress)
 {
-    const struct exec_context *ctx = launcher->ctx;
-    if (!is_norm(call) || !has_plain_rows(call->compound) ||
-        OVERLAP_SHARE * ctx->layout.workers * ctx->layout.gpu_ranks > ctx->device.multiprocessors ||
+    if (!is_norm(call) || !has_plain_rows(call->compound) || !launcher_can_start_early(launcher) ||
+        !spare_multiprocessors(launcher->ctx) ||
         tiling->tile_bytes <
             MIN_OVERLAP_ROUNDS * max_u64(row_bytes_of(call->compound), tiling->slice_bytes))
         return CHORALE_OK;
@@ -76,14 +83,16 @@ chorale_status gpu_norm_launch(const struct launcher *launcher, const struct cal
                              call->epsilon,
                              .unadded = launcher->norm.unadded,
                              .progress = launcher->norm.progress};
-    enum norm_kernel kernel = has_plain_rows(call) ? NORM_ALIGNED : NORM_ANY;
+    enum norm_kernel kernel = !has_plain_rows(call)           ? NORM_ANY
+                              : call->type == CHORALE_FLOAT32 ? NORM_ALIGNED_F32
+                              : call->type == CHORALE_FLOAT16 ? NORM_ALIGNED_F16
+                                                              : NORM_ALIGNED_BF16;
     uint32_t blocks = args.rows, threads = (uint32_t)min_u64(threads_for(call, 1), NORM_THREADS);
     if (args.progress.blocks) {
         kernel = NORM_OVERLAPPED;
-        threads =
-            threads_for(call, OVERLAPPED_NORM_VECTORS) + 32; /* one more warp finds the rows */
-        blocks = MULTIPROCESSORS_FOR_WORKER * args.progress.workers *
-                 (NORM_THREADS / threads_for(call, OVERLAPPED_NORM_VECTORS));
+        threads = threads_for(call, OVERLAPPED_NORM_VECTORS);
+        blocks = spare_multiprocessors(launcher->ctx) * (NORM_THREADS / threads);
+        threads += 32; /* the warp that finds the rows */
         args.tiles = args.progress.workers *
                      (uint32_t)divide_up(call->rows * args.row_bytes, args.progress.part_bytes);
     }

@@ -295,6 +295,17 @@ __device__ __forceinline__ void normalise_finished_rows(const norm_args &args)
     }
 
 NORM_KERNEL(any_norm, normalise_any_row, 1, sizeof(typename Format::stored), NORM_THREADS)
-NORM_KERNEL(aligned_norm, normalise_short_row, 1, vector_bytes, NORM_THREADS, 2)
 NORM_KERNEL(overlapped_norm, normalise_finished_rows, OVERLAPPED_NORM_VECTORS, vector_bytes,
             NORM_THREADS / OVERLAPPED_NORM_VECTORS + warp_size, OVERLAPPED_NORM_VECTORS)
+
+/* A small call starts with a cold instruction cache, where a choice of types would add 0.3 us. */
+#define ALIGNED_NORM_KERNEL(name, Format) \
+    extern "C" __global__ void __launch_bounds__(NORM_THREADS, 2) \
+        chorale_aligned_norm_##name(const __grid_constant__ norm_args args) \
+    { \
+        normalise_short_row<row_part<Format, 1, vector_bytes>>(args); \
+    }
+
+ALIGNED_NORM_KERNEL(f32, float_format<float>)
+ALIGNED_NORM_KERNEL(f16, f16_format)
+ALIGNED_NORM_KERNEL(bf16, bf16_format)

@@ -9,7 +9,14 @@
 #define NORM_VECTOR_BYTES 16
 #define OVERLAPPED_NORM_VECTORS 2 /* of a thread; in the other kernels it takes one at a time */
 
-enum norm_kernel { NORM_ANY, NORM_ALIGNED, NORM_OVERLAPPED, NORM_KERNELS };
+enum norm_kernel {
+    NORM_ANY,
+    NORM_OVERLAPPED,
+    NORM_ALIGNED_F32,
+    NORM_ALIGNED_F16,
+    NORM_ALIGNED_BF16,
+    NORM_KERNELS
+};
 
 struct norm_args {
     char *sums, *residual; /* the results replace the first */

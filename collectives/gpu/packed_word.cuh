@@ -44,8 +44,8 @@ struct packed_word {
 };
 
 #ifdef __CUDA_ARCH__
-using f16_pair = packed_word<narrow_format<uint16_t, f16_widen, f16_narrow>>;
-using bf16_pair = packed_word<narrow_format<uint16_t, bf16_widen, bf16_narrow>>;
+using f16_pair = packed_word<f16_format>;
+using bf16_pair = packed_word<bf16_format>;
 
 template <typename To, typename From>
 __device__ __forceinline__ To with_bits_of(From from)

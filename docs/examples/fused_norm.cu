@@ -1,5 +1,6 @@
-/* The end of a tensor-parallel layer, for a few tokens: allreduce, residual add and RMSNorm in one
- * kernel. It checks itself, and is timed beside chorale_allreduce() and a second kernel. */
+/* A collective of your own, on channels: allreduce, residual add and RMSNorm of a few tokens in one
+ * kernel. It checks itself, and is timed beside chorale_allreduce() and a second kernel. For just
+ * this job there is chorale_allreduce_rms_norm(). */
 #include <cmath>
 #include <cuda_bf16.h>
 

@@ -57,7 +57,7 @@ Test(ml, rms_norm_takes_rows_of_any_width)
     for (size_t i = 0; i < LENGTH(widths); i++)
         ml_queue((struct ml_call){ML_NORM, types[i % LENGTH(types)], 2, widths[i],
                                   .is_in_place = i % 2, .is_misaligned = i == 3},
-                 i == 2 || i >= 5 ? ".* aligned_norm" : ".* any_norm");
+                 i == 2 || i >= 5 ? ".* aligned_norm_.*" : ".* any_norm");
     ranks_leave();
 }
 
@@ -74,8 +74,18 @@ Test(ml, rms_norm_runs_beside_a_long_allreduce)
 /* Its blocks take most of the GPU. */
 Test(ml, rms_norm_follows_an_allreduce_that_has_added_the_residual)
 {
-    ranks_join((struct setup){3, INTRANODE, .blocks = 3});
-    run_long_norms("intranode_4 aligned_norm");
+    ranks_join((struct setup){3, INTRANODE, .blocks = 5});
+    run_long_norms("intranode_4 aligned_norm_.*");
+    ranks_leave();
+}
+
+/* Some ranks own a short part, or none. */
+Test(ml, rms_norm_takes_fewer_rows_than_ranks)
+{
+    ranks_join((struct setup){5, INTRANODE, .blocks = 1});
+    for (size_t rows = 1; rows <= 4; rows++)
+        ml_queue((struct ml_call){ML_NORM, CHORALE_FLOAT16, rows, .width = 2600},
+                 ".* aligned_norm_f16");
     ranks_leave();
 }
 
@@ -83,7 +93,7 @@ Test(ml, rms_norm_follows_a_direct_allreduce)
 {
     setenv("MOCK_MULTIPROCESSORS", "32", 1);
     ranks_join((struct setup){2, INTRANODE, .registers = true});
-    run_long_norms("intranode_2 aligned_norm");
+    run_long_norms("intranode_2 aligned_norm_.*");
     ranks_leave();
 }
 
@@ -93,7 +103,7 @@ Test(ml, norms_behind_an_aborted_call_store_nothing)
         size_t rows, width;
         const char *kernels;
     } cases[] = {
-        {2, 64, ".* aligned_norm"}, {2, 63, ".* any_norm"}, {40, 1024, ".* overlapped_norm"}};
+        {2, 64, ".* aligned_norm_.*"}, {2, 63, ".* any_norm"}, {40, 1024, ".* overlapped_norm"}};
     setenv("MOCK_MULTIPROCESSORS", "32", 1);
     ranks_join((struct setup){2, INTRANODE});
     for (size_t i = 0; i < LENGTH(cases); i++) {
