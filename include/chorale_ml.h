@@ -31,7 +31,8 @@ chorale_status chorale_reduce_scatter_to_float32(const void *send, float *recv, 
 
 /* Adds the sum of all ranks' `send` to `residual`, and gives `recv` each row of that divided by its
  * root mean square and multiplied by `weight`, which is one row. `epsilon` is added to the mean.
- * `type` is fp16, bf16 or float32. `recv` may be `send`.
+ * `type` is fp16, bf16 or float32. `recv` may be `send`. An unfinished call leaves `residual`
+ * undefined too.
  * Blocks: on CPUs. Threads: one. Owns: borrows buffers. Errors: ARGUMENT, USAGE, sticky. */
 chorale_status chorale_allreduce_rms_norm(const void *send, void *recv, void *residual,
                                           const void *weight, size_t rows, size_t width,

@@ -45,9 +45,10 @@ static chorale_status allocate_state(struct launcher *launcher)
     uint32_t workers = launcher->ctx->layout.workers;
     size_t links_bytes = launcher->ctx->link_table.bytes;
     size_t part_ranks_bytes = table->part_rank_count * sizeof *table->part_ranks;
-    launcher->state_bytes = workers * sizeof(struct worker_state) + links_bytes +
-                            sizeof(struct kernel_counters) + workers * sizeof *launcher->verdicts +
-                            part_ranks_bytes + launcher->ctx->job.size * sizeof(uint16_t[2]);
+    launcher->state_bytes =
+        workers * sizeof(struct worker_state) + links_bytes + sizeof(struct kernel_counters) +
+        workers * (sizeof *launcher->verdicts + sizeof *launcher->finished_slices) +
+        part_ranks_bytes + launcher->ctx->job.size * sizeof(uint16_t[2]);
     void *memory;
     chorale_status status =
         device->ops->allocate(device, MEMORY_LOCAL, launcher->state_bytes, &memory);
@@ -58,7 +59,8 @@ static chorale_status allocate_state(struct launcher *launcher)
     launcher->links = (struct chorale_link *)(launcher->state.workers + workers);
     launcher->state.counters = (struct kernel_counters *)((char *)launcher->links + links_bytes);
     launcher->verdicts = (uint64_t *)(launcher->state.counters + 1);
-    launcher->part_ranks = (uint32_t *)(launcher->verdicts + workers);
+    launcher->finished_slices = (struct finished_slices *)(launcher->verdicts + workers);
+    launcher->part_ranks = (uint32_t *)(launcher->finished_slices + workers);
     launcher->refusals = (uint16_t *)((char *)launcher->part_ranks + part_ranks_bytes);
     if (part_ranks_bytes)
         status = gpu_copy(device, table->part_ranks, part_ranks_bytes, launcher->part_ranks);

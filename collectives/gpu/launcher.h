@@ -32,6 +32,7 @@ struct launcher {
     uint64_t *verdicts;         /* for each worker; see kernel/fused.cu */
     uint32_t *part_ranks;       /* the rank table's, in GPU memory */
     uint16_t *refusals; /* refused transfers, counted on the GPU because the host sees no replays */
+    struct finished_slices *finished_slices; /* for each worker */
     struct norm_so_far {
         struct extent unadded;
         struct output_progress progress;

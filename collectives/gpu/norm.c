@@ -41,30 +41,28 @@ char *gpu_norm_share_adding(struct launcher *launcher, const struct call *call,
 }
 
 /* For a norm beside the allreduce. It is 0 if the workers leave too few, or no memory bandwidth,
- * which is soonest so on two ranks. */
+ * which is soonest so on two ranks. One rank has no links to wait for. */
 static uint32_t spare_multiprocessors(const struct exec_context *ctx)
 {
     const uint64_t share = ctx->device.multiprocessors / ctx->layout.gpu_ranks;
     const uint64_t workers = ctx->layout.workers;
-    if (workers > share / (ctx->job.size > 2 ? 2 : 4))
+    if (ctx->job.size == 1 || workers > share / (ctx->job.size > 2 ? 2 : 4))
         return 0;
     return (uint32_t)min_u64(share - workers, MULTIPROCESSORS_FOR_WORKER * workers);
 }
 
-chorale_status gpu_norm_overlap(struct launcher *launcher, const struct call *call,
-                                uint64_t part_bytes, const struct tiling *tiling,
-                                struct finished_slices **progress)
+struct finished_slices *gpu_norm_overlap(struct launcher *launcher, const struct call *call,
+                                         uint64_t part_bytes, const struct tiling *tiling)
 {
     if (!is_norm(call) || !has_plain_rows(call->compound) || !launcher_can_start_early(launcher) ||
         !spare_multiprocessors(launcher->ctx) ||
         tiling->tile_bytes <
             MIN_OVERLAP_ROUNDS * max_u64(row_bytes_of(call->compound), tiling->slice_bytes))
-        return CHORALE_OK;
-    chorale_status status = launcher_reserve_scratch(
-        launcher, SCRATCH_STAGES, tiling->workers * sizeof **progress, (void **)progress);
-    launcher->norm.progress = (struct output_progress){*progress, part_bytes, tiling->tile_bytes,
-                                                       tiling->slice_bytes, tiling->workers};
-    return status;
+        return NULL;
+    launcher->norm.progress =
+        (struct output_progress){launcher->finished_slices, part_bytes, tiling->tile_bytes,
+                                 tiling->slice_bytes, tiling->workers};
+    return launcher->finished_slices;
 }
 
 chorale_status gpu_norm_launch(const struct launcher *launcher, const struct call *whole)

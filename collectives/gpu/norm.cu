@@ -300,7 +300,7 @@ NORM_KERNEL(overlapped_norm, normalise_finished_rows, OVERLAPPED_NORM_VECTORS, v
 
 /* A small call starts with a cold instruction cache, where a choice of types would add 0.3 us. */
 #define ALIGNED_NORM_KERNEL(name, Format) \
-    extern "C" __global__ void __launch_bounds__(NORM_THREADS, 2) \
+    extern "C" __global__ void __launch_bounds__(NORM_THREADS) \
         chorale_aligned_norm_##name(const __grid_constant__ norm_args args) \
     { \
         normalise_short_row<row_part<Format, 1, vector_bytes>>(args); \

@@ -11,9 +11,8 @@ char *gpu_norm_share_adding(struct launcher *launcher, const struct call *call,
                             struct extent unadded);
 
 /* For a call that can tell its progress. Gives where to, or NULL if no norm runs beside it. */
-chorale_status gpu_norm_overlap(struct launcher *launcher, const struct call *call,
-                                uint64_t part_bytes, const struct tiling *tiling,
-                                struct finished_slices **progress);
+struct finished_slices *gpu_norm_overlap(struct launcher *launcher, const struct call *call,
+                                         uint64_t part_bytes, const struct tiling *tiling);
 
 /* Launches what is left. */
 chorale_status gpu_norm_launch(const struct launcher *launcher, const struct call *whole);

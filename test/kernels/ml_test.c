@@ -64,7 +64,7 @@ Test(ml, rms_norm_takes_rows_of_any_width)
 Test(ml, rms_norm_runs_beside_a_long_allreduce)
 {
     setenv("MOCK_MULTIPROCESSORS", "32", 1);
-    for (int size = 1; size <= 3; size++) {
+    for (int size = 2; size <= 3; size++) {
         ranks_join((struct setup){size, INTRANODE});
         run_long_norms("intranode_. overlapped_norm");
         ranks_leave();

@@ -228,7 +228,7 @@ __device__ __forceinline__ void run_signal_warp(const intranode_args &args, bloc
         uint32_t done = await_units(block, step_index, units_below(slice + 1));
         if (!done)
             return;
-        if (done >= step.units)
+        if (done >= step.units && !args.progress)
             let_next_start_if_all_ready(args, block);
         chorale_semaphore_fence();
 #pragma unroll 1

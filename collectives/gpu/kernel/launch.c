@@ -104,28 +104,16 @@ static struct call_args common_args_of(const struct launcher *launcher, const st
                               .is_one_way = collective_is_one_way(call->collective)};
 }
 
-/* In a direct call the peers write the output, and this rank cannot tell how far. */
-static chorale_status overlap_norm(struct launcher *launcher, const struct call *call,
-                                   const struct call_args *args, uint64_t part_bytes,
-                                   struct finished_slices **progress)
-{
-    return args->may_go_direct
-               ? CHORALE_OK
-               : gpu_norm_overlap(launcher, call, part_bytes, &args->tiling, progress);
-}
-
 static chorale_status launch_multicast(struct kernel_executor *executor, const struct call *call,
                                        const struct flat_plan *flat)
 {
     struct launcher *launcher = &executor->base.launcher;
     struct multicast_args args = {.call = common_args_of(launcher, call), .flat_plan = *flat};
     lower_to_multicast(launcher->ctx, &args);
-    chorale_status status =
-        overlap_norm(launcher, call, &args.call, flat->part_bytes, &args.progress);
-    return status == CHORALE_OK
-               ? launch(executor, executor->kernels.multicast, args.call.tiling.workers,
-                        MULTICAST_THREADS, (void *[]){&args})
-               : status;
+    if (!args.call.may_go_direct)
+        args.progress = gpu_norm_overlap(launcher, call, flat->part_bytes, &args.call.tiling);
+    return launch(executor, executor->kernels.multicast, args.call.tiling.workers,
+                  MULTICAST_THREADS, (void *[]){&args});
 }
 
 static struct call_args call_args_of(struct launcher *launcher, const struct call *call,
@@ -171,8 +159,7 @@ static void share_adding(struct launcher *launcher, const struct call *call,
                          const struct plan_iter *iter, struct intranode_args *args)
 {
     const struct plan *plan = iter->plan;
-    if (!plan->is_round_trip || !plan->gathers_output || plan->step_count != INTRANODE_STEPS ||
-        args->call.may_go_direct)
+    if (!plan->is_round_trip || !plan->gathers_output || plan->step_count != INTRANODE_STEPS)
         return;
     const struct part own = step_part(iter, &plan->steps[1], 0);
     args->accumulated =
@@ -187,11 +174,11 @@ static chorale_status launch_intranode(struct kernel_executor *executor, const s
     const struct kernel_table *kernels = &executor->kernels;
     const struct call_args *common = &args->call;
     const bool are_words = (common->input | common->output | common->part_bytes) % 4 == 0;
-    share_adding(&executor->base.launcher, call, iter, args);
-    chorale_status status =
-        overlap_norm(&executor->base.launcher, call, common, common->part_bytes, &args->progress);
-    if (status != CHORALE_OK)
-        return status;
+    if (!common->may_go_direct) { /* or the peers write the output */
+        share_adding(&executor->base.launcher, call, iter, args);
+        args->progress =
+            gpu_norm_overlap(&executor->base.launcher, call, common->part_bytes, iter->tiling);
+    }
     return launch(executor, are_words ? kernels->intranode : kernels->shifting_intranode,
                   common->tiling.workers, INTRANODE_THREADS, (void *[]){args, lists});
 }
