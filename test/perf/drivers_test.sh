@@ -16,6 +16,13 @@ case_compare_runs_each_rank_count() {
     [[ -s $scratch/on-1.json && -s $scratch/on-2.json ]] || fail "a JSON file is missing"
 }
 
+case_compare_torch_tries_only_limits_that_fit_the_gpu() {
+    printf '#!/bin/sh\necho GPU 0\n' >"$scratch/nvidia-smi"
+    chmod +x "$scratch/nvidia-smi"
+    prints 'beside NCCL 8 16$' env PATH="$scratch:$PATH" BUILD="$build" PYTHON=echo \
+        CUDA_MPS_PIPE_DIRECTORY="$scratch" "$root/perf/compare-torch" libm.so.6 ml
+}
+
 case_bench_summarises_saved_results() {
     command -v python3 >/dev/null || skip "there is no python3"
     python3 - "$scratch" <<'END'
