@@ -1,5 +1,6 @@
 #include "collectives/gpu/kernel/launch.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -161,6 +162,7 @@ static void share_adding(struct launcher *launcher, const struct call *call,
     const struct plan *plan = iter->plan;
     if (!plan->is_round_trip || !plan->gathers_output || plan->step_count != INTRANODE_STEPS)
         return;
+    assert(!plan->has_part_ranks); /* the kernel takes no such plan */
     const struct part own = step_part(iter, &plan->steps[1], 0);
     args->accumulated =
         (uintptr_t)gpu_norm_share_adding(launcher, call, (struct extent){own.output, own.bytes});
