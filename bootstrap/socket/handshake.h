@@ -1,9 +1,9 @@
 /* The handshake that opens every connection. Each end proves to the other that it holds a secret:
  *
  *   H1 The initiator sends a hello, with a nonce, to each of the listener's addresses at once.
- *   H2 The listener looks up the secret of the hello's destination, and checks the signature. It
- *      answers with a challenge, which has a nonce of its own. A challenge of all zeros says that
- *      the destination has left.
+ *   H2 The listener looks up the secret of the hello's destination, and checks the signature and
+ *      that it is the listener that is meant. It answers with a challenge, which has a nonce of its
+ *      own. A challenge of all zeros says that the destination has left.
  *   H3 The initiator checks the challenge's signature, responds to the first good one with a last
  *      signature, and closes the other sockets. The listener checks that, and accepts.
  *

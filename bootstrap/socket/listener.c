@@ -269,6 +269,14 @@ static bool is_untrusted(struct listener *listener, const struct secret *secret,
     return true;
 }
 
+/* Where hosts share an address, as of a container bridge, another listener of the job may have the
+ * same port there. Even names may differ, as a user's port may be forwarded to another. */
+static bool is_for_another(const struct listener *listener, const struct introduction *initiator)
+{
+    return (initiator->unix_name | listener->unix_name) % 2 &&
+           initiator->unix_name != listener->unix_name;
+}
+
 /* H2 */
 static bool send_challenge(struct listener *listener, struct pending_conn *conn)
 {
@@ -282,7 +290,8 @@ static bool send_challenge(struct listener *listener, struct pending_conn *conn)
         return false;
     }
     conn->secret = *secret;
-    if (is_untrusted(listener, secret, conn->fd) ||
+    if (is_for_another(listener, &transcript->initiator) ||
+        is_untrusted(listener, secret, conn->fd) ||
         !signatures_match(conn->hello.signature,
                           transcript_sign(transcript, secret, LABEL_HELLO)) ||
         is_replay(listener, &transcript->initiator) ||

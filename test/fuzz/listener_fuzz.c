@@ -33,8 +33,10 @@ struct client {
 static void connect_client(struct client *client, uint32_t rank)
 {
     struct address address = listen_address_unix(&listen_address);
-    *client = (struct client){.fd = socket_open(AF_UNIX),
-                              .transcript.initiator = {.from = rank, .to = good.to}};
+    *client =
+        (struct client){.fd = socket_open(AF_UNIX),
+                        .transcript.initiator = {
+                            .from = rank, .to = good.to, .unix_name = listen_address.unix_name}};
     require(connect(client->fd, &address.any, address.length) == 0);
     client->steps.hello =
         (struct signed_hello){client->transcript.initiator,

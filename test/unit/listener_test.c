@@ -81,6 +81,28 @@ Test(listener, turns_away_a_wrong_secret)
     cr_assert_not(last_connector.has_left);
 }
 
+/* The ranks of a job have one secret, and number their destinations alike. */
+Test(listener, turns_away_a_hello_for_another_process_at_the_same_address)
+{
+    listen_address.unix_name += 2;
+    cr_assert_not(admits(&listen_address, good));
+    cr_assert_not(last_connector.has_left);
+    listen_address.unix_name = 0;
+    cr_assert_not(admits(&listen_address, good));
+}
+
+Test(listener, without_a_name_takes_a_forwarded_port_but_no_hello_for_a_rank)
+{
+    close_listener();
+    cr_assert_eq(listen_address_from_interfaces("lo", &listen_address), CHORALE_OK);
+    cr_assert_eq(listener_open(&listen_address, find_secret, (void *)&good.secret, &listener),
+                 CHORALE_OK);
+    listen_address.unix_name = 2 * 29500;
+    cr_assert(admits(&listen_address, good));
+    listen_address.unix_name++;
+    cr_assert_not(admits(&listen_address, good));
+}
+
 Test(listener, says_that_a_rank_has_left_only_to_those_who_know_its_name)
 {
     struct hello hello = good;
@@ -147,7 +169,8 @@ static void expect_no_admission(void)
 
 static struct signed_hello hello_with_nonce(unsigned char nonce)
 {
-    struct transcript transcript = {.initiator = {.to = good.to, .nonce = {{nonce}}}};
+    struct transcript transcript = {
+        .initiator = {.to = good.to, .unix_name = listen_address.unix_name, .nonce = {{nonce}}}};
     return (struct signed_hello){transcript.initiator,
                                  transcript_sign(&transcript, &good.secret, LABEL_HELLO)};
 }
@@ -171,9 +194,13 @@ Test(listener, turns_away_a_hello_that_was_altered, .timeout = 10)
 {
     for (size_t i = 0; i < sizeof(struct signed_hello); i++) {
         struct signed_hello hello = hello_with_nonce(1);
+        struct challenge challenge;
         ((char *)&hello)[i] ^= 1;
         int fd = send_hello(hello);
         expect_no_admission();
+        if (hello.initiator.to != good.to) /* it is told that there is no such destination */
+            cr_assert(socket_receive(fd, &challenge, sizeof challenge, NEVER) &&
+                      !memcmp(&challenge, &(struct challenge){0}, sizeof challenge));
         expect_hang_up(fd);
     }
 }
@@ -255,7 +282,7 @@ Test(listener, without_a_secret_admits_nobody_over_tcp, .timeout = 10)
 {
     listen_without_a_secret();
     cr_assert(admits(&unix_address, (struct hello){.to = good.to}));
-    struct transcript zeros = {.initiator.to = good.to};
+    struct transcript zeros = {.initiator = {.to = good.to, .unix_name = listen_address.unix_name}};
     struct secret none = {0};
     int fd = send_hello(
         (struct signed_hello){zeros.initiator, transcript_sign(&zeros, &none, LABEL_HELLO)});
