@@ -51,7 +51,10 @@ static void send_more(struct client *client)
 {
     struct challenge challenge;
     if (socket_receive(client->fd, &challenge, sizeof challenge, 0)) {
-        require(client->sent == sizeof client->steps.hello && !client->is_spoilt);
+        /* A spoilt destination is said to have left. */
+        const bool has_left = !memcmp(&challenge, &(struct challenge){0}, sizeof challenge);
+        require(client->sent == sizeof client->steps.hello && client->is_spoilt == has_left &&
+                has_left == (client->steps.hello.initiator.to != good.to));
         client->transcript.listener = challenge.nonce;
         client->steps.response = transcript_sign(&client->transcript, &good.secret, LABEL_RESPONSE);
     }
