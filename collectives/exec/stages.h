@@ -16,12 +16,12 @@ enum stage {
     STAGE_WEIGH,
     LOCAL_STAGES,
 
-    /* Collectives, each of which counts as a call. */
+    /* Collectives. */
     STAGE_SUM = LOCAL_STAGES,
     STAGE_WIDENED_SUM,
     STAGE_WIDENING_SUM,
     STAGE_COUNTS,
-    STAGE_EXPERTS,
+    STAGE_EXPERTS, /* STAGE_ROWS follows, and needs nothing of it */
     STAGE_ROWS,
     STAGE_END
 };

@@ -72,9 +72,15 @@ static chorale_status enqueue_stages(struct gpu_executor *executor, const struct
     chorale_status status = gpu_stages_begin(&executor->launcher, whole, ops->transformed, &stage);
     for (; status == CHORALE_OK && *stage != STAGE_END; stage++) {
         const struct call call = stage_call(whole, *stage);
-        status = *stage < LOCAL_STAGES ? gpu_stages_launch(&executor->launcher, whole, *stage)
-                 : call.is_transformed ? ops->transformed(executor, &call)
-                                       : ops->call(executor, &call);
+        if (*stage < LOCAL_STAGES) {
+            status = gpu_stages_launch(&executor->launcher, whole, *stage);
+        } else if (*stage == STAGE_EXPERTS) { /* a launch of its own would add a round trip */
+            const struct call rows = stage_call(whole, *++stage);
+            status = ops->transformed(executor, &call, &rows);
+        } else {
+            status = call.is_transformed ? ops->transformed(executor, NULL, &call)
+                                         : ops->call(executor, &call);
+        }
     }
     return status;
 }

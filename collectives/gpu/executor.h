@@ -32,8 +32,10 @@ struct enqueue_ops {
     chorale_status (*transfers)(struct gpu_executor *, const struct batch *);
     /* May be NULL. The fusion is of the first calls. */
     chorale_status (*fused)(struct gpu_executor *, const struct call *, const struct fusion *);
-    /* May be NULL. Any extents of the call are in GPU memory. */
-    chorale_status (*transformed)(struct gpu_executor *, const struct call *);
+    /* May be NULL. Any extents are in GPU memory. `earlier` is NULL, or an exchange that goes
+     * first, of other buffers that need no transform. The two count as one call. */
+    chorale_status (*transformed)(struct gpu_executor *, const struct call *earlier,
+                                  const struct call *);
     bool suits_conditional_nodes; /* whose graphs may hold only kernels and copies */
 };
 

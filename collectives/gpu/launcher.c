@@ -85,7 +85,6 @@ static chorale_status find_kernels(struct launcher *launcher)
                    {norm_fatbin, "chorale_aligned_norm_f16", &launcher->norms[NORM_ALIGNED_F16]},
                    {norm_fatbin, "chorale_aligned_norm_bf16", &launcher->norms[NORM_ALIGNED_BF16]},
                    {norm_fatbin, "chorale_overlapped_norm", &launcher->norms[NORM_OVERLAPPED]},
-
                    {stages_fatbin, "chorale_route_tokens", &launcher->stages[STAGE_ROUTE_TOKENS]},
                    {stages_fatbin, "chorale_place_rows", &launcher->stages[STAGE_PLACE_ROWS]},
                    {stages_fatbin, "chorale_route_results", &launcher->stages[STAGE_ROUTE_RESULTS]},

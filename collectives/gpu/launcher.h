@@ -19,8 +19,13 @@ enum scratch_use { SCRATCH_LIST, SCRATCH_BOUNCE, SCRATCH_STAGES, SCRATCH_PINNED,
 /* Starts zeroed. */
 struct launcher {
     struct exec_context *ctx;
-    CUstream stream;         /* for the next launches */
-    CUgraph graph;           /* into which those go, or NULL */
+    CUstream stream; /* for the next launches */
+    CUgraph graph;   /* into which those go, or NULL */
+    struct norm_so_far {
+        struct extent unadded;
+        struct output_progress progress;
+    } norm; /* what the allreduce among those has done for an RMSNorm that is to follow */
+
     bool graphs_start_early; /* the driver can capture a programmatic dependent launch */
     bool has_sync_domains;   /* as does every GPU that has such launches */
     CUfunction stored[STORED_KERNELS], stages[LOCAL_STAGES], norms[NORM_KERNELS], puts,
@@ -33,10 +38,6 @@ struct launcher {
     uint32_t *part_ranks;       /* the rank table's, in GPU memory */
     uint16_t *refusals; /* refused transfers, counted on the GPU because the host sees no replays */
     struct finished_slices *finished_slices; /* for each worker */
-    struct norm_so_far {
-        struct extent unadded;
-        struct output_progress progress;
-    } norm; /* what the allreduce of the current call does for its RMSNorm */
 
     size_t state_bytes; /* of one allocation, from state.workers to the refusals */
     SLIST_HEAD(, scratch) scratch[SCRATCH_USES]; /* the largest first */

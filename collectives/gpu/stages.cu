@@ -23,54 +23,44 @@ template <typename Format>
 class row_group
 {
   public:
+    using stored = typename Format::stored;
+    using elements = stored[GROUP_ELEMENTS];
+
     __device__ __forceinline__ row_group(const char *row, uint64_t first, uint64_t width)
-        : address(reinterpret_cast<stored *>(const_cast<char *>(row)) + first),
-          count(static_cast<uint32_t>(chorale_bytes_within(first, GROUP_ELEMENTS, width)))
+        : place{const_cast<char *>(row) + first * sizeof(stored), ptx::cache_policy(true)},
+          bytes(chorale_bytes_within(first, GROUP_ELEMENTS, width) * sizeof(stored))
     {
     }
 
-    __device__ __forceinline__ void load(group &values) const
+    __device__ __forceinline__ void load(elements &all) const
     {
-        elements all = {};
-        if (is_whole()) {
-            all = *reinterpret_cast<const elements *>(address);
-        } else {
-#pragma unroll
-            for (uint32_t i = 0; i < GROUP_ELEMENTS; i++)
-                all.of[i] = i < count ? address[i] : stored();
-        }
-#pragma unroll
-        for (int i = 0; i < GROUP_ELEMENTS; i++)
-            values[i] = Format::widen(all.of[i]);
+        with_share([&](auto share) { share.load(place, all); });
     }
 
-    __device__ __forceinline__ void store(const group &values) const
+    static __device__ __forceinline__ void widen(const elements &all, group &values)
     {
-        elements all;
 #pragma unroll
         for (int i = 0; i < GROUP_ELEMENTS; i++)
-            all.of[i] = Format::narrow(values[i]);
-        if (is_whole()) {
-            *reinterpret_cast<elements *>(address) = all;
-            return;
-        }
-#pragma unroll
-        for (uint32_t i = 0; i < GROUP_ELEMENTS; i++)
-            if (i < count)
-                address[i] = all.of[i];
+            values[i] = Format::widen(all[i]);
+    }
+
+    __device__ __forceinline__ void store(const elements &all) const
+    {
+        with_share([&](auto share) { share.store(place, all); });
     }
 
   private:
-    using stored = typename Format::stored;
-    struct alignas(sizeof(stored) == 1 ? 8 : 16) elements {
-        stored of[GROUP_ELEMENTS];
-    };
-    stored *const address;
-    const uint32_t count;
+    const chorale::place place;
+    const uint32_t bytes;
 
-    __device__ __forceinline__ bool is_whole() const
+    template <typename Body>
+    __device__ __forceinline__ void with_share(Body body) const
     {
-        return count == GROUP_ELEMENTS && chorale::low_bits(address) % alignof(elements) == 0;
+        constexpr uint32_t widest = sizeof(stored) == 1 ? sizeof(elements) : chorale::vector_bytes;
+        if ((chorale::low_bits(place.address) | bytes) % widest == 0)
+            body(chorale::share<elements, widest>{0, widest, bytes});
+        else
+            body(chorale::share<elements, sizeof(stored)>{0, sizeof(stored), bytes});
     }
 };
 
@@ -85,6 +75,8 @@ __device__ __forceinline__ uint64_t first_of_thread(uint64_t block)
 template <typename Format>
 __device__ __forceinline__ void weigh(const compound &call)
 {
+    constexpr int batch = 2; /* of results, whose loads are in flight together */
+    static_assert(CHORALE_MAX_TOP_K % batch == 0);
     __shared__ const char *results[CHORALE_MAX_TOP_K];
     __shared__ float weights[CHORALE_MAX_TOP_K];
     const uint64_t token = blockIdx.x % call.rows, first = first_of_thread(blockIdx.x / call.rows);
@@ -92,16 +84,25 @@ __device__ __forceinline__ void weigh(const compound &call)
         const uint64_t entry = token * call.top_k + threadIdx.x;
         results[threadIdx.x] = result_of_choice(&call, entry);
         weights[threadIdx.x] = reinterpret_cast<const float *>(call.weights)[entry];
+    } else if (threadIdx.x < CHORALE_MAX_TOP_K) {
+        results[threadIdx.x] = nullptr;
     }
     __syncthreads();
     group sums = {}, values;
-    for (uint32_t choice = 0; choice < call.top_k; choice++) {
-        if (!results[choice])
-            continue;
-        row_group<Format>(results[choice], first, call.width).load(values);
+    for (uint32_t choice = 0; choice < call.top_k; choice += batch) {
+        typename row_group<Format>::elements loaded[batch];
 #pragma unroll
-        for (int i = 0; i < GROUP_ELEMENTS; i++)
-            sums[i] += weights[choice] * values[i];
+        for (int k = 0; k < batch; k++)
+            row_group<Format>(results[choice + k], first, results[choice + k] ? call.width : 0)
+                .load(loaded[k]);
+#pragma unroll
+        for (int k = 0; k < batch; k++) {
+            row_group<Format>::widen(loaded[k], values);
+#pragma unroll
+            for (int i = 0; i < GROUP_ELEMENTS; i++)
+                if (results[choice + k])
+                    sums[i] += weights[choice + k] * values[i];
+        }
     }
     float32_group(call.recv + token * call.width * sizeof(float), first, call.width).store(sums);
 }
@@ -140,7 +141,10 @@ STAGE_KERNEL(widen)
         return;
     group values = {};
     with_widening_format(call.type, [&](auto format) {
-        row_group<decltype(format)>(call.send, first_of_thread(blockIdx.x), call.rows).load(values);
+        using narrow_group = row_group<decltype(format)>;
+        typename narrow_group::elements loaded;
+        narrow_group(call.send, first_of_thread(blockIdx.x), call.rows).load(loaded);
+        narrow_group::widen(loaded, values);
     });
     float32_group(call.received, first_of_thread(blockIdx.x), call.rows).store(values);
 }

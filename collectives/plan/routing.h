@@ -173,7 +173,8 @@ CHORALE_INLINE uint64_t place_results(struct chorale_crew crew, const struct com
     return count;
 }
 
-/* Lists the results for the tokens of one rank, and returns how many there are. */
+/* Lists the results for the tokens of one rank, and returns how many there are. Those for this
+ * rank's own are not sent, but weighed where they are. */
 CHORALE_INLINE uint64_t list_results(struct chorale_crew crew, const struct compound *call,
                                      uint32_t rank, struct bad_data *bad)
 {
@@ -198,7 +199,7 @@ CHORALE_INLINE uint64_t list_results(struct chorale_crew crew, const struct comp
                 call->sent_rows[place++] = (uint32_t)(row * call->top_k + i);
     }
     if (chorale_crew_leads(crew))
-        set_extents(call, rank, first * call->top_k, count);
+        set_extents(call, rank, first * call->top_k, rank == call->rank ? 0 : count);
     return count;
 }
 
@@ -219,11 +220,13 @@ CHORALE_INLINE struct bad_data route_results(struct chorale_crew crew, const str
 CHORALE_INLINE const char *result_of_choice(const struct compound *call, uint64_t entry)
 {
     const int32_t expert = call->token_experts[entry];
-    if (expert == CHORALE_NO_EXPERT)
+    const uint64_t row_bytes = call->width * call->element_bytes;
+    if (expert == CHORALE_NO_EXPERT || !row_bytes)
         return NULL;
-    return call->received +
-           call->extents[call->size + (uint32_t)expert / experts_per_rank(call)].offset +
-           call->places[entry] * call->width * call->element_bytes;
+    const uint32_t rank = (uint32_t)expert / experts_per_rank(call), place = call->places[entry];
+    if (rank != call->rank)
+        return call->received + call->extents[call->size + rank].offset + place * row_bytes;
+    return call->send + call->sent_rows[call->extents[rank].offset / row_bytes + place] * row_bytes;
 }
 
 #undef CREW_ROUNDS

@@ -26,6 +26,7 @@ struct stream {
     int steps_to_skip;
     char names[1024];
     size_t names_length;
+    void *latest_argument;
     SLIST_ENTRY(stream) link;
 };
 
@@ -128,6 +129,14 @@ const char *launches_take_names(CUstream handle)
     return names;
 }
 
+const void *launches_latest_argument(CUstream handle)
+{
+    pthread_mutex_lock(&lock);
+    const void *argument = find_stream(handle)->latest_argument;
+    pthread_mutex_unlock(&lock);
+    return argument;
+}
+
 static void note_name(struct stream *stream, const char *name)
 {
     char *end = stream->names + stream->names_length;
@@ -164,6 +173,9 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, voi
     STAILQ_INSERT_TAIL(&stream->launches, launch, link);
     stream->launched++;
     note_name(stream, kernel->name);
+    free(stream->latest_argument);
+    stream->latest_argument =
+        memcpy(allocate(kernel->argument_bytes[0]), arguments[0], kernel->argument_bytes[0]);
     pthread_mutex_unlock(&lock);
     return CUDA_SUCCESS;
 }

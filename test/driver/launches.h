@@ -23,4 +23,7 @@ bool launches_are_pending(CUstream stream);
  * lasts until the next launch. */
 const char *launches_take_names(CUstream stream);
 
+/* The first argument of the stream's latest kernel. It lasts until the next launch. */
+const void *launches_latest_argument(CUstream stream);
+
 #endif

@@ -22,13 +22,14 @@ $(call objects,test/driver/launches.c): WARNINGS += -Wno-unused-parameter
 
 $(EMULATED): $(call objects,test/driver/launches.c) $(EMULATOR) \
 		$(call host_kernels,packets fused stepwise intranode pipeline wide_pipeline transfers stored gate skip \
-			transforming_pipeline wide_transforming_pipeline stages norm one_sided looped_multicast nic_trial channel_user) \
+			float32_pipeline wide_float32_pipeline row_pipeline wide_row_pipeline \
+			stages norm one_sided looped_multicast nic_trial channel_user) \
 		$(BUILD)/test/switch/libmock.so
 	@mkdir -p $(@D)
 	$(call brief,LD)$(CXX) $(ALL_LDFLAGS) -shared -Wl,-Bsymbolic-functions \
 		-Wl,-soname,$(@F),-z,now,-rpath,'$$ORIGIN/../switch' $^ -ldl -o $@
 
-KERNEL_TESTS := $(wildcard test/kernels/*_test.c) test/kernels/scenarios.c
+KERNEL_TESTS := $(wildcard test/kernels/*_test.c) test/kernels/scenarios.c test/kernels/norm_launch.c
 KERNEL_FIXTURE := test/kernels/ranks.c test/kernels/calls.c test/support/ml_calls.c test/driver/splits.c
 KERNEL_PROGRAMS := $(BUILD)/test/kernels $(BUILD)/test/kernels_over_ib
 $(call objects,$(wildcard test/kernels/*.c) $(KERNEL_FIXTURE)): WARNINGS += -Wno-missing-field-initializers

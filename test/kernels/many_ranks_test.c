@@ -98,6 +98,18 @@ Test(many_ranks, pipeline_is_right_on_72)
     run_lanes(72, PIPELINE, "wide_pipeline");
 }
 
+Test(many_ranks, pipeline_widens_sums_and_routes_tokens_on_33)
+{
+    ranks_join((struct setup){33, PACKETS, .blocks = 1});
+    ml_queue((struct ml_call){ML_EXPERTS, CHORALE_BFLOAT16, 3, 8, 66, .top_k = 4},
+             ".* wide_row_pipeline.*");
+    ranks_leave();
+    ranks_join((struct setup){33, INTRANODE, .blocks = 1});
+    ml_queue((struct ml_call){ML_REDUCE_SCATTER, CHORALE_BFLOAT16, 1, .width = 9},
+             "(gate )?wide_float32_pipeline");
+    ranks_leave();
+}
+
 Test(many_ranks, pipeline_is_right_between_nodes_of_33)
 {
     ranks_join((struct setup){66, PIPELINE, .blocks = 1, .ranks_per_node = 33, .registers = true});

@@ -2,15 +2,14 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "test/kernels/norm_launch.h"
 #include "test/kernels/scenarios.h"
 
 TestSuite(ml, .timeout = TEST_SECONDS);
 
-#define SUM_KERNELS "(gate )?transforming_pipeline"
-#define COUNTS_KERNELS "\\w+ place_rows transforming_pipeline"
-#define EXPERTS_KERNELS \
-    "route_tokens " COUNTS_KERNELS \
-    " transforming_pipeline route_results transforming_pipeline( weigh)?"
+#define SUM_KERNELS "(gate )?float32_pipeline"
+#define COUNTS_KERNELS "\\w+ place_rows row_pipeline"
+#define EXPERTS_KERNELS "route_tokens " COUNTS_KERNELS " route_results row_pipeline( weigh)?"
 
 static const struct {
     int size, blocks, ranks_per_node;
@@ -76,6 +75,8 @@ Test(ml, rms_norm_follows_an_allreduce_that_has_added_the_residual)
 {
     ranks_join((struct setup){3, INTRANODE, .blocks = 5});
     run_long_norms("intranode_4 aligned_norm_.*");
+    for (int rank = 0; rank < ranks.size; rank++)
+        cr_assert_lt(norm_share_to_add(ranks.streams[rank]), 0.5);
     ranks_leave();
 }
 
@@ -94,6 +95,7 @@ Test(ml, rms_norm_follows_a_direct_allreduce)
     setenv("MOCK_MULTIPROCESSORS", "32", 1);
     ranks_join((struct setup){2, INTRANODE, .registers = true});
     run_long_norms("intranode_2 aligned_norm_.*");
+    cr_assert_eq(norm_share_to_add(ranks.streams[0]), 1);
     ranks_leave();
 }
 
@@ -130,6 +132,29 @@ Test(ml, rows_go_by_their_counts_and_experts)
         ml_queue(
             (struct ml_call){ML_EXPERTS, CHORALE_BFLOAT16, 5, i % 2 ? 1024 : 333, 7, 3, .seed = i},
             EXPERTS_KERNELS);
+        ranks_leave();
+    }
+}
+
+/* A warp's unit holds many of the shortest rows, and parts of the longest. */
+Test(ml, aligned_rows_of_any_length_are_gathered)
+{
+    static const size_t widths[] = {8, 24, 264, 2888};
+    ranks_join((struct setup){2, PIPELINE});
+    for (size_t i = 0; i < LENGTH(widths); i++)
+        ml_queue((struct ml_call){ML_EXPERTS, CHORALE_BFLOAT16, i < 2 ? 200 : 11, widths[i], 6, 2,
+                                  .seed = i},
+                 EXPERTS_KERNELS);
+    ranks_leave();
+}
+
+/* The experts take several workers and pieces, so some workers start on the rows before others. */
+Test(ml, rows_follow_long_lists_of_experts)
+{
+    for (int ranks_per_node = 1; ranks_per_node <= 2; ranks_per_node++) {
+        ranks_join((struct setup){2, PIPELINE, 3, ranks_per_node, .slot_bytes = "1K"});
+        ml_queue((struct ml_call){ML_EXPERTS, CHORALE_FLOAT16, 250, 8, 64, .top_k = 32},
+                 EXPERTS_KERNELS);
         ranks_leave();
     }
 }

@@ -51,7 +51,7 @@ Test(ibgda, sums_widen_and_tokens_reach_their_experts)
 {
     join((struct setup){3, PIPELINE, .ranks_per_node = 2});
     ml_queue((struct ml_call){ML_REDUCE_SCATTER, CHORALE_BFLOAT16, 3, .width = 1025},
-             "transforming_pipeline");
+             "float32_pipeline");
     ml_queue((struct ml_call){ML_EXPERTS, CHORALE_BFLOAT16, 5, 333, 7, .top_k = 3}, ".*");
     leave();
 }

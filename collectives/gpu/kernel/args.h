@@ -89,7 +89,13 @@ struct pipeline_args {
      * class, then by the rank that owns their parts, then by worker. */
     char *own_slots, *all_slots;
     uint32_t multicast_workers;
-    struct transform transform; /* only for transforming_pipeline.cu */
+    struct transform transform; /* only for float32_pipeline.cu and row_pipeline.cu */
+    /* For row_pipeline.cu. It has the same plan, and goes through the lanes first. The call's own
+     * exchange follows with no wait for the peers. */
+    struct earlier_exchange {
+        uint64_t input, output;
+        const struct extent *extents; /* in GPU memory, or NULL if there is none */
+    } earlier;
     struct plan plan;
     const struct extent *stored_extents; /* in GPU memory, or NULL if they fit the next field */
     struct extent extents[FEW_EXTENTS];
@@ -125,7 +131,7 @@ struct intranode_step {
     uint32_t slice_units, units; /* in a slice, and in all */
     uint32_t divisor;
     bool reduces;
-    bool adds; /* its whole vectors to `accumulated`, in place of a store to the output */
+    uint64_t accumulated; /* if not 0, it adds whole vectors to this, and stores no output */
 };
 
 /* Eight entries of each step's lists, with a byte for each. The kernel's second argument is an
@@ -137,7 +143,7 @@ struct intranode_lists {
 
 struct intranode_args {
     struct call_args call;
-    uint64_t message_bytes, origins[2], accumulated;
+    uint64_t message_bytes, origins[2];
     uint32_t slice_shift, slices;
     uint32_t direct_step;
     struct finished_slices *progress;             /* by block, or NULL */

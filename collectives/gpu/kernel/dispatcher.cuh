@@ -11,7 +11,7 @@ namespace
 __device__ __forceinline__ uint32_t shift_of(const pipeline_args &args, const step &step,
                                              bool sends)
 {
-    return has_transform ? transform_shift(&args.transform, &step, sends) : 0;
+    return sums_to_float32 ? transform_shift(&args.transform, &step, sends) : 0;
 }
 
 /* A source or sink of a step, which one thread handles. Its lane stays open while successive moves
@@ -130,7 +130,8 @@ class dispatcher
     {
     }
 
-    __device__ __forceinline__ void run(move_queue &queue)
+    /* Returns false if the call is abandoned. */
+    __device__ __forceinline__ bool run(move_queue &queue)
     {
         const call_args &call = args.call;
         bool leads = step_index == 0 && iter.plan->steps[iter.plan->step_count - 1].follows;
@@ -150,7 +151,7 @@ class dispatcher
                                 writes_peers());
             }
             if (!await_lanes(queue) || (cursor.offset == 0 && !exchange_signatures(queue, tile)))
-                return;
+                return false;
 #pragma unroll
             for (int i = 0; i < end_turns; i++) {
                 sources[i].pass_on();
@@ -158,7 +159,7 @@ class dispatcher
             }
             items_done += own_move.items;
             if (own_step.follows && !queue.await_lead(items_done))
-                return;
+                return false;
             const ::cursor at = {cursor.offset,
                                  cursor.item + (own_move.items > 1 ? thread_in_warp() : 0)};
             const uint32_t bytes = slice.bytes >> shift_of(args, own_step, true);
@@ -179,6 +180,7 @@ class dispatcher
                 queue.publish_lead(items_done, ticket);
             cursor_advance(&cursor, &own_step, iter.tiling, own_move.items);
         }
+        return true;
     }
 
   private:
@@ -207,13 +209,22 @@ class dispatcher
                step_index + 2 == args.plan.step_count;
     }
 
+    __device__ __forceinline__ bool is_earlier() const
+    {
+        return moves_rows && iter.extents == args.earlier.extents;
+    }
+
     __device__ __forceinline__ uint64_t input(uint32_t member) const
     {
+        if (is_earlier())
+            return args.earlier.input;
         return reads_peers() && member != args.call.rank ? peers[member].source : args.call.input;
     }
 
     __device__ __forceinline__ uint64_t output(uint32_t member) const
     {
+        if (is_earlier())
+            return args.earlier.output;
         return writes_peers() && member != args.call.rank ? peers[member].sink : args.call.output;
     }
 

@@ -123,7 +123,7 @@ __device__ __forceinline__ ticket enqueue(move_queue &queue, const operands &ope
         move.to_all = to_all;
         move.bits = bits % chorale::vector_bytes;
         move.shape = shape;
-        if (has_transform)
+        if (sums_to_float32)
             move.widens = step.scales;
     }
     queue.publish(ticket, units);

@@ -77,7 +77,7 @@ struct thread_end {
         uint64_t part = static_cast<uint8_t>(lists[item / 8].parts[step_index] >> item % 8 * 8) *
                         call.part_bytes;
         uint64_t start = blockIdx.x * call.tiling.tile_bytes;
-        uint64_t buffer = !sends ? call.input : step.adds ? args.accumulated : call.output;
+        uint64_t buffer = !sends ? call.input : step.accumulated ? step.accumulated : call.output;
         tile = exists ? buffer + part - args.origins[sends] + start : 0;
         bytes =
             chorale_bytes_within(start, call.tiling.tile_bytes,
@@ -446,7 +446,7 @@ __device__ __forceinline__ void run_copy_warp(const intranode_args &args, block_
         const intranode_step &step = args.steps[index];
         const routed_unit<Ranks> unit(args, step, routes[index],
                                       __shfl_sync(whole_warp, next, index));
-        if (!Shifts && step.adds)
+        if (!Shifts && step.accumulated)
             add_unit(unit, args.call.operands.type);
         else
             move_unit<Shifts>(unit, step.reduces, args.call.operands.type);

@@ -1,6 +1,5 @@
 #include "collectives/gpu/kernel/launch.h"
 
-#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -154,21 +153,6 @@ static struct pipeline_args pipeline_args_of(const struct launcher *launcher,
         .plan = *plan};
 }
 
-/* The step that gathers an allreduce's sums can add them to a norm's residual, which saves writing
- * and reading them. The rank's own part also goes to the peers, and is left as it is. */
-static void share_adding(struct launcher *launcher, const struct call *call,
-                         const struct plan_iter *iter, struct intranode_args *args)
-{
-    const struct plan *plan = iter->plan;
-    if (!plan->is_round_trip || !plan->gathers_output || plan->step_count != INTRANODE_STEPS)
-        return;
-    assert(!plan->has_part_ranks); /* the kernel takes no such plan */
-    const struct part own = step_part(iter, &plan->steps[1], 0);
-    args->accumulated =
-        (uintptr_t)gpu_norm_share_adding(launcher, call, (struct extent){own.output, own.bytes});
-    args->steps[2].adds = args->accumulated;
-}
-
 static chorale_status launch_intranode(struct kernel_executor *executor, const struct call *call,
                                        const struct plan_iter *iter, struct intranode_args *args,
                                        struct intranode_lists *lists)
@@ -177,7 +161,7 @@ static chorale_status launch_intranode(struct kernel_executor *executor, const s
     const struct call_args *common = &args->call;
     const bool are_words = (common->input | common->output | common->part_bytes) % 4 == 0;
     if (!common->may_go_direct) { /* or the peers write the output */
-        share_adding(&executor->base.launcher, call, iter, args);
+        lower_adding_to_intranode(&executor->base.launcher, call, iter, args);
         args->progress =
             gpu_norm_overlap(&executor->base.launcher, call, common->part_bytes, iter->tiling);
     }
@@ -254,7 +238,8 @@ chorale_status launch_call(struct gpu_executor *base, const struct call *call)
 }
 
 /* No plan depends on the sizes of its listed parts, so it is made as if they were empty. */
-chorale_status launch_transformed(struct gpu_executor *base, const struct call *given)
+chorale_status launch_transformed(struct gpu_executor *base, const struct call *earlier,
+                                  const struct call *given)
 {
     struct kernel_executor *executor = (struct kernel_executor *)base;
     struct launcher *launcher = &base->launcher;
@@ -277,8 +262,13 @@ chorale_status launch_transformed(struct gpu_executor *base, const struct call *
     struct pipeline_args args = pipeline_args_of(launcher, &common, &plan, kind);
     args.stored_extents = given->extents;
     args.transform = stage_transform(given);
-    return launch(executor, executor->kernels.transforming_pipeline, tiling.workers,
-                  PIPELINE_THREADS, (void *[]){&args});
+    if (earlier)
+        args.earlier = (struct earlier_exchange){(uintptr_t)earlier->input,
+                                                 (uintptr_t)earlier->output, earlier->extents};
+    return launch(executor,
+                  given->extents ? executor->kernels.row_pipeline
+                                 : executor->kernels.float32_pipeline,
+                  tiling.workers, PIPELINE_THREADS, (void *[]){&args});
 }
 
 chorale_status launch_fused(struct gpu_executor *base, const struct call *calls,

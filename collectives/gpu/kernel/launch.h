@@ -17,7 +17,7 @@ chorale_status launch_call(struct gpu_executor *base, const struct call *call);
 chorale_status launch_fused(struct gpu_executor *base, const struct call *calls,
                             const struct fusion *fusion);
 chorale_status launch_transfers(struct gpu_executor *base, const struct batch *batch);
-
-chorale_status launch_transformed(struct gpu_executor *base, const struct call *given);
+chorale_status launch_transformed(struct gpu_executor *base, const struct call *earlier,
+                                  const struct call *given);
 
 #endif

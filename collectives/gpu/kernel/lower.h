@@ -5,6 +5,7 @@
 
 #include "collectives/exec/fusion.h"
 #include "collectives/gpu/kernel/multicast.h"
+#include "collectives/gpu/launcher.h"
 
 /* Fills in the phases of `args` and the parts of `peers`, which start as zeros. The ranks must all
  * be on one node. Parts too large for packets are left out. Returns the bytes of the longest
@@ -27,6 +28,11 @@ uint32_t lower_to_stepwise(const struct exec_context *ctx, const struct pipeline
  * false if the plan does not suit that kernel. */
 bool lower_to_intranode(const struct plan *plan, uint32_t capacity, struct intranode_args *args,
                         struct intranode_lists *lists);
+
+/* Has the step that gathers an allreduce's sums add them to any norm's residual, which saves
+ * writing and reading them. */
+void lower_adding_to_intranode(struct launcher *launcher, const struct call *call,
+                               const struct plan_iter *iter, struct intranode_args *args);
 
 /* Completes `args`, which has its flat plan and the fields of its call that every kernel shares. */
 void lower_to_multicast(struct exec_context *ctx, struct multicast_args *args);

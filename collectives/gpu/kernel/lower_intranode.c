@@ -3,6 +3,8 @@
 
 #include <string.h>
 
+#include "collectives/gpu/norm.h"
+
 #define MIN_UNITS 64
 #define MAX_TILE_BYTES GIB /* so that offsets and counts of units fit in 32 bits */
 
@@ -87,4 +89,16 @@ bool lower_to_intranode(const struct plan *plan, uint32_t capacity, struct intra
         if (!lower_step(plan, i, capacity, args, lists))
             return false;
     return true;
+}
+
+/* The rank's own part also goes to the peers, and so is left as it is. */
+void lower_adding_to_intranode(struct launcher *launcher, const struct call *call,
+                               const struct plan_iter *iter, struct intranode_args *args)
+{
+    const struct plan *plan = iter->plan;
+    if (!plan->is_round_trip || !plan->gathers_output || plan->step_count != INTRANODE_STEPS)
+        return;
+    const struct part own = step_part(iter, &plan->steps[1], 0);
+    args->steps[2].accumulated =
+        (uintptr_t)gpu_norm_share_adding(launcher, call, (struct extent){own.output, own.bytes});
 }

@@ -23,14 +23,18 @@
 #define PIPELINE_FAN MAX_FAN
 #endif
 
-#ifndef PIPELINE_TRANSFORMS
-#define PIPELINE_TRANSFORMS false
+#ifndef PIPELINE_TRANSFORM
+#define PIPELINE_TRANSFORM none
 #endif
 
 namespace
 {
 
-constexpr bool has_transform = PIPELINE_TRANSFORMS;
+enum class transform_kind { none, to_float32, rows };
+constexpr bool sums_to_float32 = transform_kind::PIPELINE_TRANSFORM == transform_kind::to_float32;
+constexpr bool moves_rows = transform_kind::PIPELINE_TRANSFORM == transform_kind::rows;
+constexpr bool has_transform = sums_to_float32 || moves_rows;
+
 constexpr int end_turns = warp_turns(PIPELINE_FAN);
 constexpr uint32_t queue_length = end_turns == 1 ? 16 : 4;
 constexpr uint32_t queue_lap = 1u << 20; /* more than the units of any move */
@@ -57,7 +61,7 @@ struct move {
     bool is_paired;
     bool from_all, to_all; /* the side is one multicast address */
     move_shape shape;
-    bool widens; /* with a transform: it reduces the ranks' inputs */
+    bool widens; /* in a sum to float32: it reduces the ranks' inputs */
 };
 
 struct ticket {

@@ -50,8 +50,10 @@ __device__ __forceinline__ void run_copy_warp(const pipeline_args &args, move_qu
 {
     for (uint32_t entry, index; queue.claim(args.plan.step_count, entry, index);) {
         queued_unit unit(queue.moves[entry], queue.scales, index);
-        if constexpr (has_transform)
-            unit.run(args.transform);
+        if constexpr (moves_rows)
+            unit.copy_rows(args.transform);
+        else if constexpr (sums_to_float32)
+            unit.sum_to_float32(args.transform);
         else
             unit.run(args.call.operands);
         queue.complete(entry);
@@ -85,18 +87,34 @@ __device__ __forceinline__ void watch_peers(const pipeline_args &args, move_queu
 }
 
 /* The host has not seen the extents that an earlier kernel has written. Any bound will do. */
-__device__ __forceinline__ tiling tiling_of_extents(const pipeline_args &args)
+__device__ __forceinline__ tiling tiling_of_extents(const pipeline_args &args,
+                                                    const extent *extents)
 {
     uint32_t most_units = 0;
     for (uint32_t i = thread_in_warp(); i < args.plan.extent_count; i += warp_size) {
-        const uint64_t units = (args.stored_extents[i].bytes + UNIT_BYTES - 1) / UNIT_BYTES;
+        const uint64_t units = (extents[i].bytes + UNIT_BYTES - 1) / UNIT_BYTES;
         most_units = units > most_units ? static_cast<uint32_t>(units) : most_units;
     }
     tiling tiling = args.call.tiling;
-    if (args.plan.extent_count)
-        tiling.tile_bytes = variable_tile_bytes(
-            uint64_t{__reduce_max_sync(whole_warp, most_units)} * UNIT_BYTES, tiling.workers);
+    tiling.tile_bytes = variable_tile_bytes(
+        uint64_t{__reduce_max_sync(whole_warp, most_units)} * UNIT_BYTES, tiling.workers);
     return tiling;
+}
+
+/* Runs a step of any earlier exchange, and then of the call. */
+__device__ __forceinline__ void run_row_dispatcher(const pipeline_args &args, move_queue &queue,
+                                                   uint32_t index, uint64_t earlier_calls)
+{
+#pragma unroll 1
+    for (uint32_t left = args.earlier.extents ? 2 : 1; left; left--) {
+        const extent *extents = left == 2 ? args.earlier.extents : args.stored_extents;
+        const tiling fitted = tiling_of_extents(args, extents);
+        const plan_iter iter = {&args.plan, &fitted, extents, args.part_ranks, blockIdx.x};
+        if (args.shared_lanes.links
+                ? !dispatcher<true>(args, iter, index, earlier_calls, nullptr).run(queue)
+                : !dispatcher<false>(args, iter, index, earlier_calls, nullptr).run(queue))
+            return;
+    }
 }
 
 /* `peers` is NULL unless the call goes direct. A step that is then left out has a warp to spare. */
@@ -104,11 +122,11 @@ __device__ __forceinline__ void run_dispatcher(const pipeline_args &args, move_q
                                                uint32_t index, uint64_t earlier_calls,
                                                const buffer_addresses *peers)
 {
+    if (moves_rows)
+        return run_row_dispatcher(args, queue, index, earlier_calls);
     const plan &plan = args.plan;
     const extent *extents = args.stored_extents ? args.stored_extents : args.extents;
-    const tiling fitted = has_transform ? tiling_of_extents(args) : tiling();
-    const plan_iter iter = {&plan, has_transform ? &fitted : &args.call.tiling, extents,
-                            args.part_ranks, blockIdx.x};
+    const plan_iter iter = {&plan, &args.call.tiling, extents, args.part_ranks, blockIdx.x};
     uint32_t last = plan.step_count - 1;
     bool is_left_out =
         peers && ((index == 0 && plan.scatters_input) || (index == last && plan.gathers_output));

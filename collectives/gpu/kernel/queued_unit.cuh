@@ -4,8 +4,9 @@
 
 #include "collectives/gpu/elementwise.cuh"
 #include "collectives/gpu/kernel/copy_warp.cuh"
+#include "collectives/gpu/kernel/float32_unit.cuh"
+#include "collectives/gpu/kernel/gathered_unit.cuh"
 #include "collectives/gpu/kernel/move_queue.cuh"
-#include "collectives/gpu/kernel/transformed_unit.cuh"
 
 namespace
 {
@@ -15,10 +16,10 @@ constexpr int few_sources = 2, many_sources = 4;
 __device__ __forceinline__ move_shape shape_of(const step &step, const operands &operands)
 {
     /* Bytes take four times the registers once they are widened. */
-    bool few = has_transform || (step.from.count <= few_sources && operands.element_bytes > 1);
-    return !step.reduces ? move_shape::copy
-           : few         ? move_shape::reduce_few
-                         : move_shape::reduce_many;
+    bool few = sums_to_float32 || (step.from.count <= few_sources && operands.element_bytes > 1);
+    return moves_rows || !step.reduces ? move_shape::copy
+           : few                       ? move_shape::reduce_few
+                                       : move_shape::reduce_many;
 }
 
 /* The log2 of a unit's bytes. */
@@ -86,15 +87,21 @@ class queued_unit
             reduce<many_sources>(operands.vector_type);
     }
 
-    __device__ __forceinline__ void run(const transform &transform)
+    __device__ __forceinline__ void copy_rows(const transform &transform) const
+    {
+        if (reinterpret_cast<uintptr_t>(source(0).address) >= GATHERED_INPUT)
+            gather_unit(*this, transform);
+        else
+            copy_unit(*this);
+    }
+
+    __device__ __forceinline__ void sum_to_float32(const transform &transform)
     {
         const bool copies = whole.shape == move_shape::copy;
         bool adds = false;
         for (uint32_t i = 0; transform.adds && i < sinks; i++)
             adds |= sink_is_buffer(i);
-        if (reinterpret_cast<uintptr_t>(source(0).address) >= GATHERED_INPUT) {
-            gather_unit(*this, transform);
-        } else if (copies && !adds) {
+        if (copies && !adds) {
             copy_unit(*this);
         } else {
             sources = copies ? 1 : sources;

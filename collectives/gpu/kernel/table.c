@@ -13,8 +13,10 @@ EMBED(FATBIN_FOLDER, gate);
 EMBED(FATBIN_FOLDER, skip);
 EMBED(MULTICAST_FOLDER, pipeline);
 EMBED(FATBIN_FOLDER, wide_pipeline);
-EMBED(FATBIN_FOLDER, transforming_pipeline);
-EMBED(FATBIN_FOLDER, wide_transforming_pipeline);
+EMBED(FATBIN_FOLDER, float32_pipeline);
+EMBED(FATBIN_FOLDER, wide_float32_pipeline);
+EMBED(FATBIN_FOLDER, row_pipeline);
+EMBED(FATBIN_FOLDER, wide_row_pipeline);
 EMBED(FATBIN_FOLDER, stepwise);
 EMBED(FATBIN_FOLDER, intranode);
 EMBED(MULTICAST_FOLDER, packets);
@@ -32,6 +34,12 @@ static uint32_t capacity_for(uint32_t ranks)
         i++;
     return capacities[i];
 }
+
+#define PIPELINE(name) \
+    { \
+        ranks > MAX_FAN ? wide_##name##_fatbin : name##_fatbin, \
+            ranks > MAX_FAN ? "wide_" #name : #name, 0, &table->name \
+    }
 
 chorale_status kernel_table_load(const struct device *device, uint32_t ranks,
                                  struct kernel_table *table)
@@ -57,11 +65,9 @@ chorale_status kernel_table_load(const struct device *device, uint32_t ranks,
         {transfers_fatbin, "aligned_small_transfers", PACKET_CREWS,
          &table->small_transfers[SMALL_ALIGNED]},
         {transfers_fatbin, "eager_transfers", PACKET_CREWS, &table->small_transfers[SMALL_EAGER]},
-        {ranks > MAX_FAN ? wide_pipeline_fatbin : pipeline_fatbin,
-         ranks > MAX_FAN ? "wide_pipeline" : "pipeline", 0, &table->pipeline},
-        {ranks > MAX_FAN ? wide_transforming_pipeline_fatbin : transforming_pipeline_fatbin,
-         ranks > MAX_FAN ? "wide_transforming_pipeline" : "transforming_pipeline", 0,
-         &table->transforming_pipeline},
+        PIPELINE(pipeline),
+        PIPELINE(float32_pipeline),
+        PIPELINE(row_pipeline),
         {fused_fatbin, "fused", 0, &table->fused},
         {fused_fatbin, "common_fused", (uint32_t)min_u64(capacity, CHORALE_PACKET_BATCH),
          &table->common_fused},

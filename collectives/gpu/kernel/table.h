@@ -11,7 +11,8 @@
 struct kernel_table {
     uint32_t capacity; /* in ranks, of the next line */
     CUfunction intranode, shifting_intranode, packets[PACKET_SCOPES];
-    CUfunction pipeline, transforming_pipeline, stepwise, fused, common_fused, gate, skip;
+    CUfunction pipeline, float32_pipeline, row_pipeline;
+    CUfunction stepwise, fused, common_fused, gate, skip;
     CUfunction small_transfers[SMALL_SCOPES], few_transfers, transfers;
     CUfunction multicast, multicast_self_test;
 };

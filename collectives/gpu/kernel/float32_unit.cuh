@@ -1,24 +1,9 @@
-/* How one warp moves a unit of a call that has a transform; see collectives/plan/transform.h. The
+/* How one warp moves a unit of a sum to float32; see collectives/plan/transform.h. The
  * `Unit` is as in copy_warp.cuh, and also says which sinks are the user's buffer. */
-#ifndef COLLECTIVES_GPU_KERNEL_TRANSFORMED_UNIT_CUH
-#define COLLECTIVES_GPU_KERNEL_TRANSFORMED_UNIT_CUH
+#ifndef COLLECTIVES_GPU_KERNEL_FLOAT32_UNIT_CUH
+#define COLLECTIVES_GPU_KERNEL_FLOAT32_UNIT_CUH
 
 #include "collectives/gpu/kernel/copy_warp.cuh"
-
-/* Copies from GATHERED_INPUT to the one sink, row by row. */
-template <typename Unit>
-__device__ __forceinline__ void gather_unit(const Unit &unit, const transform &transform)
-{
-    const chorale_crew warp = {thread_in_warp(), warp_size, 0};
-    const uintptr_t start = reinterpret_cast<uintptr_t>(unit.source(0).address);
-#pragma unroll 1
-    for (uint32_t done = 0, bytes; done < unit.bytes; done += bytes) {
-        bytes = unit.bytes - done;
-        const char *row = transform_gather(&transform, start + done, &bytes);
-        chorale_crew_copy(warp, {const_cast<char *>(row), true},
-                          {unit.sink(0).address + done, !unit.sink_is_buffer(0)}, bytes);
-    }
-}
 
 /* Sums one thread's share of `Grains` grains, each of `Elements`, from element `first` on. */
 template <typename Format, int Elements, int Grains, typename Unit>

@@ -1,8 +1,0 @@
-/* The host's build of wide_transforming_pipeline.cu. */
-#include "test/kernels/cuda.cuh"
-
-#include "test/nvls/looped.cuh"
-
-#include "collectives/gpu/kernel/wide_transforming_pipeline.cu"
-
-HOST_KERNEL(chorale_wide_transforming_pipeline);
