@@ -1,32 +1,41 @@
-/* How one warp moves a unit of a sum to float32; see collectives/plan/transform.h. The
- * `Unit` is as in copy_warp.cuh, and also says which sinks are the user's buffer. */
+/* How one warp moves a unit of a sum to float32; see collectives/plan/transform.h. The `Unit` is
+ * as in copy_warp.cuh, and also says which sinks are the user's buffer. */
 #ifndef COLLECTIVES_GPU_KERNEL_FLOAT32_UNIT_CUH
 #define COLLECTIVES_GPU_KERNEL_FLOAT32_UNIT_CUH
 
 #include "collectives/gpu/kernel/copy_warp.cuh"
+#include "collectives/gpu/packed_word.cuh"
+
+template <typename Packed, typename Element, int Elements, typename Unit>
+__device__ __forceinline__ auto share_of(const Unit &unit, uint32_t first)
+{
+    constexpr uint32_t size = sizeof(Element);
+    return chorale::share<Packed, Elements * size>{first * size, warp_size * Elements * size,
+                                                   unit.bytes / uint32_t{sizeof(float)} * size};
+}
 
 /* Sums one thread's share of `Grains` grains, each of `Elements`, from element `first` on. */
 template <typename Format, int Elements, int Grains, typename Unit>
 __device__ __forceinline__ void sum_share_to_float32(const Unit &unit, bool adds, uint32_t first)
 {
     using stored = typename Format::stored;
-    constexpr int count = Elements * Grains, batch = 2 * sizeof(float) / sizeof(stored);
-    auto share_of = [&](auto element) {
-        constexpr uint32_t size = sizeof element;
-        return chorale::share<decltype(element)[count], Elements * size>{
-            first * size, warp_size * Elements * size, unit.bytes / uint32_t{sizeof(float)} * size};
-    };
+    using word = packed_word<Format>;
+    constexpr int count = Elements * Grains;
+    constexpr int batch = 2;                      /* of sources; with more, registers spill */
+    using narrow = uint32_t[count / word::count]; /* single elements would take a register each */
+    const auto inputs = share_of<narrow, stored, Elements>(unit, first);
+    const auto outputs = share_of<float[count], float, Elements>(unit, first);
     accumulator<float_format<float>, float[count]> total;
     float values[count];
 #pragma unroll 1
     for (uint32_t source = 0; source < unit.sources; source += batch) {
-        stored loaded[batch][count];
-        load_sources(unit, source, share_of(stored()), loaded);
+        narrow loaded[batch];
+        load_sources(unit, source, inputs, loaded);
 #pragma unroll
         for (int i = 0; i < batch; i++) {
 #pragma unroll
             for (int k = 0; k < count; k++)
-                values[k] = Format::widen(loaded[i][k]);
+                values[k] = word::widen(loaded[i][k / word::count]).values[k % word::count];
             if (i == 0 && source == 0)
                 total.start(CHORALE_SUM, values, 0);
             else if (source + i < unit.sources)
@@ -37,15 +46,15 @@ __device__ __forceinline__ void sum_share_to_float32(const Unit &unit, bool adds
 #pragma unroll 1
     for (uint32_t sink = 0; sink < unit.sinks; sink++) {
         if (!adds || !unit.sink_is_buffer(sink)) {
-            share_of(float()).store(unit.sink(sink), values);
+            outputs.store(unit.sink(sink), values);
             continue;
         }
         float sums[count];
-        share_of(float()).load(unit.sink(sink), sums);
+        outputs.load(unit.sink(sink), sums);
 #pragma unroll
         for (int k = 0; k < count; k++)
             sums[k] += values[k];
-        share_of(float()).store(unit.sink(sink), sums);
+        outputs.store(unit.sink(sink), sums);
     }
 }
 
